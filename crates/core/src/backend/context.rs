@@ -1,0 +1,79 @@
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use super::Executor;
+use crate::{ConstantId, Result};
+
+/// The lowest precision that a backend may compute a model's `f32` layers in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// Nothing is lowered.
+    #[default]
+    F32,
+    /// Operands may be `f16`, and short blocks of a sum too.
+    F16,
+    /// Operands may be `bf16`.
+    BF16,
+}
+
+/// What an engine lends a backend while it makes a workload.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    /// The lowest precision that the user permits.
+    pub precision: Precision,
+    /// For packing weights. The workload will be run on an executor with no more threads than this one.
+    pub executor: &'a dyn Executor,
+    /// Where packed weights are shared between plans.
+    pub weights: &'a WeightStore,
+}
+
+/// Whatever backends prepare from constants, kept for as long as some workload holds it.
+#[derive(Default)]
+pub struct WeightStore {
+    entries: Mutex<HashMap<Key, Entry>>,
+}
+
+type Key = (TypeId, Vec<ConstantId>, Vec<u64>);
+
+struct Entry {
+    value: Weak<dyn Any + Send + Sync>,
+    bytes: usize,
+}
+
+impl WeightStore {
+    /// The `T` that was made from `sources` in this `format`, or else the one that `pack` makes now.
+    ///
+    /// The type tells backends and kinds of packing apart, and `format` holds every other number that the
+    /// result depends on. To keep new shapes cheap, those must not include a batch size, a sequence length or a
+    /// thread count. `pack` also gives the bytes that its result occupies.
+    pub fn get_or_pack<T: Any + Send + Sync>(
+        &self,
+        sources: impl IntoIterator<Item = ConstantId>,
+        format: &[u64],
+        pack: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<Arc<T>> {
+        let key = (TypeId::of::<T>(), sources.into_iter().collect(), format.to_vec());
+        let stored = self.entries().get(&key).and_then(|entry| entry.value.upgrade()?.downcast().ok());
+        if let Some(stored) = stored {
+            return Ok(stored);
+        }
+        let (value, bytes) = pack()?;
+        let value = Arc::new(value);
+        let mut entries = self.entries();
+        if entries.len() == entries.capacity() {
+            entries.retain(|_, entry| entry.value.strong_count() > 0);
+        }
+        entries.insert(key, Entry { value: Arc::downgrade(&value) as Weak<T>, bytes });
+        Ok(value)
+    }
+
+    /// The size of everything that is still held.
+    pub fn bytes(&self) -> usize {
+        self.entries().values().filter(|entry| entry.value.strong_count() > 0).map(|entry| entry.bytes).sum()
+    }
+
+    fn entries(&self) -> MutexGuard<'_, HashMap<Key, Entry>> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,83 @@
+//! Backends with memory of their own.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::WorkloadId;
+use crate::Result;
+
+/// An allocation on a device. Only the backend that made it knows its type.
+pub type DeviceBuffer = Arc<dyn Any + Send + Sync>;
+
+/// A tensor's place in a [`DeviceBuffer`].
+#[derive(Clone, Debug)]
+pub struct Region {
+    /// The allocation.
+    pub buffer: DeviceBuffer,
+    /// The first byte, at a multiple of [`Domain::alignment`].
+    pub offset: usize,
+    /// The size in bytes, which may be zero.
+    pub len: usize,
+}
+
+/// A device's memory, shared by all runners of an engine.
+pub trait Domain: Send + Sync {
+    /// What the offset of every [`Region`] must be a multiple of.
+    fn alignment(&self) -> usize;
+
+    /// The size of the largest single allocation.
+    fn max_allocation(&self) -> usize;
+
+    /// Allocates memory that holds anything. `bytes` may be zero.
+    fn allocate(&self, bytes: usize) -> Result<DeviceBuffer>;
+
+    /// Allocates memory that holds `contents`, for every queue to read.
+    fn allocate_constant(&self, contents: &[u8]) -> Result<DeviceBuffer>;
+
+    /// Makes a runner's queue. With `timed`, it records [`KernelTiming`]s.
+    fn queue(&self, timed: bool) -> Result<Box<dyn Queue>>;
+}
+
+/// One runner's commands to a device, which take effect in order.
+pub trait Queue: Any + Send {
+    /// Copies to the device. It has finished with `from` when it returns.
+    fn upload(&mut self, from: &[u8], to: &Region) -> Result<()>;
+
+    /// Waits for earlier commands, and copies from the device.
+    fn download(&mut self, from: &Region, to: &mut [u8]) -> Result<()>;
+
+    /// Waits for all commands, and gives the timings recorded since the last call.
+    fn finish(&mut self) -> Result<Vec<KernelTiming>>;
+}
+
+/// One or more layers, compiled for a device.
+pub trait DeviceWorkload: Send + Sync {
+    /// Fixes the memory to run on, once for each runner and plan. `inputs` follow
+    /// [`Prepared::reads`](super::Prepared::reads).
+    fn bind(&self, inputs: &[Region], outputs: &[Region], scratch: &Region) -> Result<Box<dyn Launch>>;
+}
+
+/// A [`DeviceWorkload`] with its arguments set.
+pub trait Launch: Send {
+    /// Queues a run on a queue of the workload's own domain, without waiting for it.
+    fn enqueue(&mut self, queue: &mut dyn Queue, id: WorkloadId) -> Result<()>;
+}
+
+/// One kernel's run, by the device's clock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelTiming {
+    /// The workload that queued it.
+    pub workload: WorkloadId,
+    /// The kernel's name.
+    pub kernel: String,
+    /// When it was queued, in nanoseconds.
+    pub queued_ns: u64,
+    /// When it started.
+    pub start_ns: u64,
+    /// When it ended.
+    pub end_ns: u64,
+    /// The work-items in each dimension.
+    pub global_size: [usize; 3],
+    /// The work-group's size in each dimension.
+    pub local_size: [usize; 3],
+}

@@ -1,0 +1,24 @@
+/// Runs the tasks of a workload, on several threads if it has them.
+pub trait Executor: Sync {
+    /// The most tasks that run at once.
+    fn threads(&self) -> usize;
+
+    /// Calls `task(index, worker)` once for each index below `count`, and returns when all are done.
+    ///
+    /// `worker` is below [`Self::threads`], and differs between calls that run at the same time.
+    fn run(&self, count: usize, task: &(dyn Fn(usize, usize) + Sync));
+}
+
+/// Runs every task on the calling thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sequential;
+
+impl Executor for Sequential {
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn run(&self, count: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+        (0..count).for_each(|index| task(index, 0));
+    }
+}

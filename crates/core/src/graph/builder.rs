@@ -1,0 +1,209 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Dim, Graph, Node, Origin, Port, State, Value, ValueId};
+use crate::{Constant, ElementType, Error, Layer, Result, ensure, invalid};
+
+/// Builds a [`Graph`], layer by layer.
+///
+/// Adding never fails: [`Self::finish`] reports a malformed graph, and layers are checked against their
+/// operands once the input shapes are known.
+#[derive(Debug, Default)]
+pub struct GraphBuilder {
+    graph: Graph,
+    origin: Option<Arc<Origin>>,
+    fault: Option<Error>,
+}
+
+impl GraphBuilder {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an input.
+    pub fn input(
+        &mut self,
+        name: impl Into<String>,
+        element: impl Into<ElementType>,
+        dims: impl IntoIterator<Item: Into<Dim>>,
+    ) -> ValueId {
+        self.declare_input(name, Some(element.into()), Some(dims.into_iter().map(Into::into).collect()))
+    }
+
+    /// Adds an input whose type or rank may be left open, as a subgraph's usually are.
+    pub fn declare_input(
+        &mut self,
+        name: impl Into<String>,
+        element: Option<ElementType>,
+        dims: Option<Vec<Dim>>,
+    ) -> ValueId {
+        let name = name.into();
+        let value = self.value(Value { name: Some(name.as_str().into()), ..Value::default() });
+        self.graph.inputs.push(Port { name, value, element, dims });
+        value
+    }
+
+    /// Adds stored data.
+    pub fn constant(&mut self, constant: impl Into<Constant>) -> ValueId {
+        self.value(Value { constant: Some(constant.into()), ..Value::default() })
+    }
+
+    /// Adds a tensor that lasts from run to run. It keeps its contents unless [`Self::update_state`] is called.
+    pub fn state(&mut self, name: impl Into<String>, initial: impl Into<Constant>) -> ValueId {
+        let value = self.value(Value::default());
+        self.graph.states.push(State { name: name.into(), initial: initial.into(), value, next: value });
+        value
+    }
+
+    /// Makes `next` the contents of `state` in the following run.
+    pub fn update_state(&mut self, state: ValueId, next: ValueId) {
+        self.check(next);
+        match self.graph.states.iter_mut().find(|known| known.value == state) {
+            Some(state) => state.next = next,
+            None => self.fail(invalid!("{state} is not a state")),
+        }
+    }
+
+    /// Adds a layer with one output. Inputs are [`ValueId`]s, or `Option`s of them where some are absent.
+    pub fn layer(
+        &mut self,
+        layer: impl Into<Layer>,
+        inputs: impl IntoIterator<Item: Into<Option<ValueId>>>,
+    ) -> ValueId {
+        match self.node(layer, inputs)[..] {
+            [output] => output,
+            ref outputs => {
+                self.fail(invalid!("a layer with {} outputs must be added with `node`", outputs.len()));
+                self.value(Value::default())
+            }
+        }
+    }
+
+    /// Adds a layer whose output has the given type: this is how a quantized layer gets its output's grid.
+    pub fn layer_as(
+        &mut self,
+        layer: impl Into<Layer>,
+        inputs: impl IntoIterator<Item: Into<Option<ValueId>>>,
+        element: impl Into<ElementType>,
+    ) -> ValueId {
+        let output = self.layer(layer, inputs);
+        self.declare_type(output, element);
+        output
+    }
+
+    /// Adds a layer with any number of outputs.
+    pub fn node(
+        &mut self,
+        layer: impl Into<Layer>,
+        inputs: impl IntoIterator<Item: Into<Option<ValueId>>>,
+    ) -> Vec<ValueId> {
+        let layer = layer.into();
+        let inputs: Vec<_> = inputs.into_iter().map(Into::into).collect();
+        inputs.iter().flatten().for_each(|&input| self.check(input));
+        let outputs: Vec<_> = (0..layer.output_count()).map(|_| self.value(Value::default())).collect();
+        let origin = self.origin.clone().unwrap_or_else(|| {
+            let (index, op) = (self.graph.nodes.len(), layer.name().to_owned());
+            Arc::new(Origin { index, name: format!("{op}_{index}"), op })
+        });
+        self.graph.nodes.push(Node { layer, inputs, outputs: outputs.clone(), origins: vec![origin] });
+        outputs
+    }
+
+    /// Keeps the first `count` rows of `rows`, where `count` is an integer that a run computes.
+    pub fn leading_rows(&mut self, rows: ValueId, count: ValueId) -> ValueId {
+        let cut = Layer::lowering("LeadingRows", 1, |graph, inputs| {
+            let [rows, count] = graph.required(inputs)?;
+            let count = usize::try_from(graph.int(count)?).map_err(|_| invalid!("the count is negative"))?;
+            Ok(vec![graph.slice(rows, 0, 0..count)?])
+        });
+        self.layer(cut, [rows, count])
+    }
+
+    /// Adds a copy of another graph's layers, fed with `inputs`, and returns its outputs.
+    pub fn inline(&mut self, other: &Graph, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
+        ensure!(other.states.is_empty(), "a graph with state cannot be inlined");
+        ensure!(
+            other.inputs.len() == inputs.len(),
+            "expected {} inputs, found {}",
+            other.inputs.len(),
+            inputs.len()
+        );
+        inputs.iter().for_each(|&input| self.check(input));
+        let mut copies = vec![None; other.values.len()];
+        other.inputs.iter().zip(inputs).for_each(|(port, &input)| copies[port.value.0] = Some(input));
+        let copies: Vec<_> = (copies.into_iter().zip(&other.values))
+            .map(|(input, value)| input.unwrap_or_else(|| self.value(value.clone())))
+            .collect();
+        self.graph.nodes.extend(other.nodes.iter().map(|node| Node {
+            inputs: node.inputs.iter().map(|input| input.map(|value| copies[value.0])).collect(),
+            outputs: node.outputs.iter().map(|value| copies[value.0]).collect(),
+            ..node.clone()
+        }));
+        Ok(other.outputs.iter().map(|port| copies[port.value.0]).collect())
+    }
+
+    /// Requires a layer's output to have this type. Real values are converted to it if need be.
+    pub fn declare_type(&mut self, value: ValueId, element: impl Into<ElementType>) {
+        self.check(value);
+        if let Some(value) = self.graph.values.get_mut(value.0) {
+            value.declared = Some(element.into());
+        }
+    }
+
+    /// Names a value, for errors and dumps.
+    pub fn name(&mut self, value: ValueId, name: &str) {
+        self.check(value);
+        if let Some(value) = self.graph.values.get_mut(value.0) {
+            value.name = Some(name.into());
+        }
+    }
+
+    /// Says which of a file's layers the following ones come from.
+    pub fn origin(&mut self, origin: Origin) {
+        self.origin = Some(Arc::new(origin));
+    }
+
+    /// Makes a value an output.
+    pub fn output(&mut self, name: impl Into<String>, value: ValueId) {
+        self.declare_output(Port { name: name.into(), value, element: None, dims: None });
+    }
+
+    /// Adds an output with the type and shape that a file declares. They inform users, and are not enforced.
+    pub fn declare_output(&mut self, port: Port) {
+        self.check(port.value);
+        self.graph.outputs.push(port);
+    }
+
+    /// The graph so far.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The finished graph, or the first mistake made in building it.
+    pub fn finish(self) -> Result<Graph> {
+        if let Some(fault) = self.fault {
+            return Err(fault);
+        }
+        let mut names = HashSet::new();
+        for Port { name, .. } in &self.graph.inputs {
+            ensure!(names.insert(name), "two inputs are named {name:?}");
+        }
+        Ok(self.graph)
+    }
+
+    fn value(&mut self, value: Value) -> ValueId {
+        self.graph.values.push(value);
+        ValueId(self.graph.values.len() - 1)
+    }
+
+    fn check(&mut self, value: ValueId) {
+        if value.0 >= self.graph.values.len() {
+            self.fail(invalid!("{value} belongs to another graph"));
+        }
+    }
+
+    fn fail(&mut self, fault: Error) {
+        self.fault.get_or_insert(fault);
+    }
+}

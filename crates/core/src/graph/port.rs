@@ -1,0 +1,97 @@
+use std::fmt;
+
+use crate::{Constant, ElementType, Result, TensorInfo, ValueId};
+
+/// An extent that a model declares.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dim {
+    /// Always this.
+    Fixed(usize),
+    /// Whatever the caller gives.
+    Symbolic {
+        /// The model's name for it; empty if it has none.
+        name: String,
+        /// The extent that the file suggests, if any.
+        default: Option<usize>,
+    },
+}
+
+impl Dim {
+    /// A symbolic extent.
+    pub fn symbol(name: impl Into<String>) -> Self {
+        Self::Symbolic { name: name.into(), default: None }
+    }
+}
+
+impl From<usize> for Dim {
+    fn from(extent: usize) -> Self {
+        Self::Fixed(extent)
+    }
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(extent) => write!(f, "{extent}"),
+            Self::Symbolic { name, .. } => f.write_str(if name.is_empty() { "?" } else { name }),
+        }
+    }
+}
+
+/// An input or output of a graph, with as much of its type and shape as the model declares.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    /// The name that callers use.
+    pub name: String,
+    /// The value inside the graph.
+    pub value: ValueId,
+    /// The type, if declared.
+    pub element: Option<ElementType>,
+    /// The extents, if the rank is declared.
+    pub dims: Option<Vec<Dim>>,
+}
+
+impl Port {
+    /// The type and shape, if the declaration leaves nothing open.
+    pub fn fixed_info(&self) -> Option<Result<TensorInfo>> {
+        let fixed = |dim: &Dim| if let Dim::Fixed(extent) = dim { Some(*extent) } else { None };
+        let dims: Vec<_> = self.dims.as_ref()?.iter().map(fixed).collect::<Option<_>>()?;
+        Some(TensorInfo::new(self.element.clone()?, &dims))
+    }
+
+    /// Whether a tensor has the declared stored type, rank and fixed extents.
+    pub fn accepts(&self, info: &TensorInfo) -> bool {
+        let fits = |(dim, &extent): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if *fixed != extent);
+        let shaped =
+            |dims: &Vec<Dim>| dims.len() == info.rank() && dims.iter().zip(info.shape().iter()).all(fits);
+        self.element.as_ref().is_none_or(|element| element.dtype == info.dtype())
+            && self.dims.as_ref().is_none_or(shaped)
+    }
+}
+
+impl fmt::Display for Port {
+    /// The declared type and shape, such as `f32[batch, 3]`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.element {
+            Some(element) => write!(f, "{element}")?,
+            None => f.write_str("any")?,
+        }
+        match &self.dims {
+            Some(dims) => write!(f, "[{}]", dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ")),
+            None => f.write_str("[...]"),
+        }
+    }
+}
+
+/// A tensor that a runner keeps from one run to the next.
+#[derive(Clone, Debug)]
+pub struct State {
+    /// Its name in the model.
+    pub name: String,
+    /// Its contents before the first run and after a reset.
+    pub initial: Constant,
+    /// Its value at the start of a run.
+    pub value: ValueId,
+    /// The value that it has in the next run.
+    pub next: ValueId,
+}

@@ -1,0 +1,115 @@
+use super::operands::{self, Operands};
+use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
+
+/// Reads the parts of a tensor that `i32` or `i64` indices name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gather {
+    /// Each index picks a slice along `axis`, as NumPy's `take` does.
+    Slices {
+        /// The axis that is indexed.
+        axis: usize,
+        /// How many leading axes the tensor and the indices share.
+        batch_dims: usize,
+    },
+    /// Each index picks one element along `axis`; the result has the shape of the indices.
+    Elements {
+        /// The axis that is indexed.
+        axis: usize,
+    },
+    /// Each row of the indices holds the leading coordinates of a slice.
+    Nd {
+        /// How many leading axes the tensor and the indices share.
+        batch_dims: usize,
+    },
+}
+
+impl Gather {
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Slices { .. } => "Gather",
+            Self::Elements { .. } => "GatherElements",
+            Self::Nd { .. } => "GatherNd",
+        }
+    }
+
+    pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
+        let [x, indices] = inputs.exactly()?;
+        operands::uniform(x)?;
+        x.with_shape(&self.picked(x.shape(), indices)?)
+    }
+
+    fn picked(&self, x: &Shape, indices: &TensorInfo) -> Result<Shape> {
+        operands::indices(indices)?;
+        let at = indices.shape();
+        let shares = |batch: usize| at.get(..batch).is_some_and(|shared| x.starts_with(shared));
+        match *self {
+            Self::Slices { axis, batch_dims }
+                if axis < x.rank() && batch_dims <= axis && shares(batch_dims) =>
+            {
+                Shape::collect(x[..axis].iter().chain(&at[batch_dims..]).chain(&x[axis + 1..]).copied())
+            }
+            Self::Elements { axis }
+                if axis < x.rank()
+                    && at.rank() == x.rank()
+                    && (0..x.rank()).all(|i| i == axis || at[i] <= x[i]) =>
+            {
+                Ok(*at)
+            }
+            Self::Nd { batch_dims }
+                if batch_dims < at.rank()
+                    && shares(batch_dims)
+                    && at[at.rank() - 1] <= x.rank() - batch_dims =>
+            {
+                let (rows, depth) = (&at[..at.rank() - 1], at[at.rank() - 1]);
+                Shape::collect(rows.iter().chain(&x[batch_dims + depth..]).copied())
+            }
+            _ => Err(invalid!("indices {indices} do not fit shape {x} in {self:?}")),
+        }
+    }
+}
+
+/// How a [`Scatter`] combines an update with what is there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the others are the binary operations of those names")]
+pub enum ScatterOp {
+    /// The update replaces it; of several for one place, the last wins.
+    Replace,
+    Add,
+    Mul,
+    Min,
+    Max,
+}
+
+/// A copy of a tensor with updates, in row-major order, at the places that a [`Gather`] would read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scatter {
+    /// How the indices name places. The updates have the shape of this gather's result.
+    pub places: Gather,
+    /// How an update combines with what is there.
+    pub op: ScatterOp,
+}
+
+impl Scatter {
+    pub(super) fn name(&self) -> &'static str {
+        match self.places {
+            Gather::Slices { .. } => "Scatter",
+            Gather::Elements { .. } => "ScatterElements",
+            Gather::Nd { .. } => "ScatterNd",
+        }
+    }
+
+    pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
+        let [x, indices, updates] = inputs.exactly()?;
+        operands::identical(x, updates)?;
+        let expected = self.places.picked(x.shape(), indices)?;
+        ensure!(*updates.shape() == expected, "updates {updates} must have shape {expected}");
+        Ok(x.clone())
+    }
+}
+
+pub(super) fn infer_non_zero(inputs: Operands) -> Result<Vec<TensorInfo>> {
+    let [x] = inputs.exactly()?;
+    operands::uniform(x)?;
+    let coordinates = TensorInfo::new(DataType::I64, &[x.elements(), x.rank()])?;
+    Ok(vec![coordinates, TensorInfo::plain(DataType::I64, Shape::SCALAR)])
+}

@@ -1,0 +1,102 @@
+use super::operands::{self, Operands};
+use crate::{Result, Shape, TensorInfo, ensure, invalid};
+
+/// Which elements of a float operand share a grid when it is quantized for a product with 8-bit weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DynamicRange {
+    /// Each row, as in TFLite's dynamic-range models.
+    #[default]
+    PerRow,
+    /// All of them, as in ONNX's `DynamicQuantizeLinear`.
+    PerTensor,
+}
+
+/// The matrix product `[..., m, k] x [..., k, n] + [n]`. Leading dimensions broadcast.
+///
+/// | `a` | `b` | bias | result |
+/// |---|---|---|---|
+/// | plain | the same | the same | the same |
+/// | quantized | quantized, per tensor or along `n` | `i32` or `i64`, in steps of `a`'s scale times `b`'s | the exact sum, [requantized](crate::quantized::Grid::requantize) or as plain `i32` |
+/// | `f32` | 8-bit quantized | `f32` | `a` is put on a [dynamic grid](crate::quantized::Grid::covering); then `sum as f32 * (a_scale * b_scale) + bias`, each step rounded |
+///
+/// With 8-bit operands, the sum and its bias wrap in `i32`; otherwise in `i64`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MatMul {
+    /// Whether `a` is stored as `[..., k, m]`.
+    pub transpose_a: bool,
+    /// Whether `b` is stored as `[..., n, k]`.
+    pub transpose_b: bool,
+    /// How a float `a` is quantized if `b` is.
+    pub dynamic_range: DynamicRange,
+}
+
+/// The sizes of a [`MatMul`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MatMulDims {
+    /// The result's leading dimensions.
+    pub batch: Shape,
+    /// The result's rows.
+    pub m: usize,
+    /// The length of each sum.
+    pub k: usize,
+    /// The result's columns.
+    pub n: usize,
+}
+
+impl MatMul {
+    /// A fully connected layer, whose weights are `[outputs, inputs]`.
+    pub const FULLY_CONNECTED: Self =
+        Self { transpose_a: false, transpose_b: true, dynamic_range: DynamicRange::PerRow };
+
+    /// The sizes of the product of two shapes.
+    pub fn dims(&self, a: &Shape, b: &Shape) -> Result<MatMulDims> {
+        let split = |shape: &Shape, transposed| match **shape {
+            [ref batch @ .., rows, columns] if transposed => Ok((Shape::new(batch)?, columns, rows)),
+            [ref batch @ .., rows, columns] => Ok((Shape::new(batch)?, rows, columns)),
+            _ => Err(invalid!("shape {shape} is not a matrix")),
+        };
+        let ((batch_a, m, k), (batch_b, depth, n)) =
+            (split(a, self.transpose_a)?, split(b, self.transpose_b)?);
+        ensure!(k == depth, "shapes {a} and {b} cannot be multiplied: {k} is not {depth}");
+        Ok(MatMulDims { batch: batch_a.broadcast(&batch_b)?, m, k, n })
+    }
+
+    pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
+        let ([a, b], [bias]) = inputs.split()?;
+        let MatMulDims { batch, m, n, .. } = self.dims(a.shape(), b.shape())?;
+        operands::product(a, b, b.rank() - if self.transpose_b { 2 } else { 1 }, bias)?;
+        a.with_shape(&Shape::collect(batch.iter().copied().chain([m, n]))?)
+    }
+}
+
+/// Multi-head attention on floats: `softmax(scale * query x key' + mask) x value` for each head.
+///
+/// The query is `[batch, queries, heads, depth]`, the key `[batch, keys, heads, depth]`, the value
+/// `[batch, keys, heads, width]` and the result `[batch, queries, heads, width]`: the layout that the
+/// projections around it use. The mask broadcasts to `[batch, heads, queries, keys]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attention {
+    /// The factor on the scores, usually `1 / sqrt(depth)`.
+    pub scale: f32,
+}
+
+impl Attention {
+    pub(super) fn infer(inputs: Operands) -> Result<TensorInfo> {
+        let ([query, key, value], [mask]) = inputs.split()?;
+        ensure!(query.dtype().is_float(), "needs floats, not {query}");
+        [key, value].into_iter().chain(mask).try_for_each(|other| operands::identical(query, other))?;
+        let misfit = || invalid!("query {query}, key {key} and value {value} do not fit together");
+        let (&[batch, queries, heads, depth], &[_, keys, _, width]) = (&**query.shape(), &**value.shape())
+        else {
+            return Err(misfit());
+        };
+        if **key.shape() != [batch, keys, heads, depth] || **value.shape() != [batch, keys, heads, width] {
+            return Err(misfit());
+        }
+        let scores = Shape::new(&[batch, heads, queries, keys])?;
+        if let Some(mask) = mask {
+            ensure!(mask.shape().broadcasts_to(&scores), "mask {mask} does not broadcast to {scores}");
+        }
+        query.with_shape(&[batch, queries, heads, width])
+    }
+}

@@ -1,0 +1,268 @@
+//! Layer descriptors, each with its validation and shape rule.
+//!
+//! Conventions that hold for every layer:
+//!
+//! - Images are channels-last: `[batch, spatial..., channels]`.
+//! - A quantized tensor stands for real numbers. A layer that computes gives the real result on its output's
+//!   grid, which the graph may choose; a layer that only moves elements keeps their type.
+//! - `f16` and `bf16` are computed in `f32` and rounded once. Plain integer arithmetic wraps.
+//! - Negative gather and scatter indices count from the end; an index out of range is an error at run time.
+
+mod control;
+mod conv;
+mod elementwise;
+mod extension;
+mod indexing;
+mod matmul;
+mod movement;
+mod normalize;
+mod operands;
+mod reduce;
+mod resize;
+mod window;
+
+use std::sync::Arc;
+
+pub use control::{If, Loop};
+pub use conv::{Conv, Pool, PoolKind, TransposeConv};
+pub use elementwise::{BinaryOp, CompareOp, UnaryOp};
+pub use extension::{CustomLayer, Lowering};
+pub use indexing::{Gather, Scatter, ScatterOp};
+pub use matmul::{Attention, DynamicRange, MatMul, MatMulDims};
+pub use movement::{Pad, PadMode, SliceAxis, Transpose};
+pub use normalize::{LayerNorm, Softmax};
+use operands::Operands;
+pub use reduce::{ArgReduce, Axes, Cumulative, Extreme, Reduce, ReduceOp, TopK};
+pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, Tap};
+pub use window::{Padding, Sweep, Window};
+
+use crate::{DataType, ElementType, Result, Shape, TensorInfo, invalid};
+
+/// One step of a model, with its descriptor. Inputs are listed as `(required, optional?)`.
+#[derive(Clone, Debug)]
+pub enum Layer {
+    /// `(x)`: a function of each element.
+    Unary(UnaryOp),
+    /// `(a, b)`: a function of each pair of elements, with broadcasting.
+    Binary(BinaryOp),
+    /// `(a, b)`: a comparison of each pair of elements, with broadcasting.
+    Compare(CompareOp),
+    /// `(condition, if_true, if_false)`, with broadcasting.
+    Select,
+    /// `(x)`: converts plain values. Floats round to floats, and truncate and saturate to integers (NaN gives
+    /// 0); integers wrap; anything but zero is true.
+    Cast(DataType),
+    /// `(x)`: brings floats, or values of another quantization, onto this type's grid.
+    Quantize(ElementType),
+    /// `(x)`: the real numbers that a quantized tensor stands for.
+    Dequantize(DataType),
+    /// `(x)`: the same bits as another type of the same size, which attaches or drops a quantization.
+    Reinterpret(ElementType),
+
+    /// `(x, filter, bias?)`
+    Conv(Conv),
+    /// `(x, filter, bias?)`
+    TransposeConv(TransposeConv),
+    /// `(x)`
+    Pool(Pool),
+    /// `(a, b, bias?)`
+    MatMul(MatMul),
+    /// `(query, key, value, mask?)`
+    Attention(Attention),
+    /// `(x)`
+    Resize(Resize),
+
+    /// `(x)`
+    Reduce(Reduce),
+    /// `(x)`
+    ArgReduce(ArgReduce),
+    /// `(x)`
+    Cumulative(Cumulative),
+    /// `(x)`, giving the values and their indices.
+    TopK(TopK),
+    /// `(x)`
+    Softmax(Softmax),
+    /// `(x, scale?, bias?)`
+    LayerNorm(LayerNorm),
+
+    /// `(x)`: the same elements with these extents, of which one may be -1 for "the rest".
+    Reshape(Vec<i64>),
+    /// `(x)`
+    Transpose(Transpose),
+    /// `(x)`: repeats `x` to fill this shape.
+    Broadcast(Shape),
+    /// `(x)`: evenly spaced elements along each axis.
+    Slice(Vec<SliceAxis>),
+    /// `(x, ...)`: joins tensors along this axis.
+    Concat(usize),
+    /// `(x, value?)`
+    Pad(Pad),
+    /// `(x, indices)`
+    Gather(Gather),
+    /// `(x, indices, updates)`
+    Scatter(Scatter),
+    /// `(x)`: the coordinates of the elements that are not zero, in row-major order, and their count.
+    ///
+    /// The coordinates are `i64[elements, rank]`, with zeros after the first `count` rows; the count is an
+    /// `i64` scalar. [`GraphBuilder::leading_rows`](crate::GraphBuilder::leading_rows) cuts off the rest.
+    NonZero,
+
+    /// `(condition, captures...)`
+    If(If),
+    /// `(trip_count?, condition?, carried..., captures...)`
+    Loop(Loop),
+    /// An operator that becomes other layers once its input shapes are known. Backends never see one.
+    Lowering(Arc<dyn Lowering>),
+    /// An operator defined outside Inferrite.
+    Custom(Arc<dyn CustomLayer>),
+}
+
+impl Layer {
+    /// The operator's name, for people.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Unary(op) => op.name(),
+            Self::Binary(op) => op.name(),
+            Self::Compare(op) => op.name(),
+            Self::Select => "Select",
+            Self::Cast(_) => "Cast",
+            Self::Quantize(_) => "Quantize",
+            Self::Dequantize(_) => "Dequantize",
+            Self::Reinterpret(_) => "Reinterpret",
+            Self::Conv(_) => "Conv",
+            Self::TransposeConv(_) => "TransposeConv",
+            Self::Pool(pool) => pool.name(),
+            Self::MatMul(_) => "MatMul",
+            Self::Attention(_) => "Attention",
+            Self::Resize(_) => "Resize",
+            Self::Reduce(reduce) => reduce.name(),
+            Self::ArgReduce(ArgReduce { extreme: Extreme::Min, .. }) => "ArgMin",
+            Self::ArgReduce(ArgReduce { extreme: Extreme::Max, .. }) => "ArgMax",
+            Self::Cumulative(Cumulative { product: false, .. }) => "CumSum",
+            Self::Cumulative(Cumulative { product: true, .. }) => "CumProd",
+            Self::TopK(_) => "TopK",
+            Self::Softmax(Softmax { log: false, .. }) => "Softmax",
+            Self::Softmax(Softmax { log: true, .. }) => "LogSoftmax",
+            Self::LayerNorm(LayerNorm { center: true, .. }) => "LayerNorm",
+            Self::LayerNorm(LayerNorm { center: false, .. }) => "RmsNorm",
+            Self::Reshape(_) => "Reshape",
+            Self::Transpose(_) => "Transpose",
+            Self::Broadcast(_) => "Broadcast",
+            Self::Slice(_) => "Slice",
+            Self::Concat(_) => "Concat",
+            Self::Pad(_) => "Pad",
+            Self::Gather(gather) => gather.name(),
+            Self::Scatter(scatter) => scatter.name(),
+            Self::NonZero => "NonZero",
+            Self::If(_) => "If",
+            Self::Loop(_) => "Loop",
+            Self::Lowering(lowering) => lowering.name(),
+            Self::Custom(custom) => custom.name(),
+        }
+    }
+
+    /// How many tensors the layer produces.
+    pub fn output_count(&self) -> usize {
+        match self {
+            Self::TopK(_) | Self::NonZero => 2,
+            Self::If(branches) => branches.then.outputs().len(),
+            Self::Loop(repeat) => repeat.body.outputs().len().saturating_sub(1),
+            Self::Lowering(lowering) => lowering.output_count(),
+            Self::Custom(custom) => custom.output_count(),
+            _ => 1,
+        }
+    }
+
+    /// Whether the output is the input's bytes unchanged, so that the two can share memory.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Reshape(_) | Self::Reinterpret(_))
+    }
+
+    /// Whether the layer computes on quantized inputs, so that its output can lie on any grid.
+    pub fn requantizes(&self) -> bool {
+        use Layer::*;
+        matches!(
+            self,
+            Unary(_)
+                | Binary(_)
+                | Conv(_)
+                | TransposeConv(_)
+                | Pool(_)
+                | MatMul(_)
+                | Resize(_)
+                | Reduce(_)
+                | Cumulative(_)
+                | Softmax(_)
+                | LayerNorm(_)
+        )
+    }
+
+    /// Validates the inputs and gives the outputs. A quantized output has the first input's grid.
+    pub fn infer(&self, inputs: &[Option<&TensorInfo>]) -> Result<Vec<TensorInfo>> {
+        let inputs = Operands(inputs);
+        Ok(vec![match self {
+            Self::Unary(op) => op.infer(inputs)?,
+            Self::Binary(op) => op.infer(inputs)?,
+            Self::Compare(_) => elementwise::infer_compare(inputs)?,
+            Self::Select => elementwise::infer_select(inputs)?,
+            Self::Cast(to) => elementwise::infer_cast(inputs, *to)?,
+            Self::Quantize(to) => elementwise::infer_quantize(inputs, to)?,
+            Self::Dequantize(to) => elementwise::infer_dequantize(inputs, *to)?,
+            Self::Reinterpret(to) => elementwise::infer_reinterpret(inputs, to)?,
+            Self::Conv(conv) => conv.infer(inputs)?,
+            Self::TransposeConv(conv) => conv.infer(inputs)?,
+            Self::Pool(pool) => pool.infer(inputs)?,
+            Self::MatMul(matmul) => matmul.infer(inputs)?,
+            Self::Attention(_) => Attention::infer(inputs)?,
+            Self::Resize(resize) => resize.infer(inputs)?,
+            Self::Reduce(reduce) => reduce.infer(inputs)?,
+            Self::ArgReduce(reduce) => reduce.infer(inputs)?,
+            Self::Cumulative(cumulative) => cumulative.infer(inputs)?,
+            Self::TopK(top) => return top.infer(inputs),
+            Self::Softmax(softmax) => softmax.infer(inputs)?,
+            Self::LayerNorm(norm) => norm.infer(inputs)?,
+            Self::Reshape(dims) => movement::infer_reshape(inputs, dims)?,
+            Self::Transpose(transpose) => transpose.infer(inputs)?,
+            Self::Broadcast(shape) => movement::infer_broadcast(inputs, shape)?,
+            Self::Slice(axes) => movement::infer_slice(inputs, axes)?,
+            Self::Concat(axis) => movement::infer_concat(inputs, *axis)?,
+            Self::Pad(pad) => pad.infer(inputs)?,
+            Self::Gather(gather) => gather.infer(inputs)?,
+            Self::Scatter(scatter) => scatter.infer(inputs)?,
+            Self::NonZero => return indexing::infer_non_zero(inputs),
+            Self::Custom(custom) => return custom.infer(inputs.0),
+            Self::If(_) | Self::Loop(_) | Self::Lowering(_) => {
+                return Err(invalid!("{} has no shape rule: the runtime expands it", self.name()));
+            }
+        }])
+    }
+
+    /// Whether the layer can write its result as `wanted`, where [`Self::infer`] gave `inferred`.
+    ///
+    /// Besides another grid, a quantized product can give its exact sums, as plain `i32`.
+    pub fn can_produce(&self, inferred: &TensorInfo, wanted: &ElementType) -> bool {
+        let product = matches!(self, Self::Conv(_) | Self::TransposeConv(_) | Self::MatMul(_));
+        let reachable = match &wanted.quantization {
+            Some(quantization) => quantization.axis().is_none() && self.requantizes(),
+            None => product && wanted.dtype == DataType::I32,
+        };
+        inferred.element() == wanted || (inferred.is_quantized() && reachable)
+    }
+}
+
+macro_rules! layer_from {
+    ($($descriptor:ident => $variant:ident),* $(,)?) => {$(
+        impl From<$descriptor> for Layer {
+            fn from(descriptor: $descriptor) -> Self {
+                Self::$variant(descriptor)
+            }
+        }
+    )*};
+}
+
+layer_from! {
+    UnaryOp => Unary, BinaryOp => Binary, CompareOp => Compare, Conv => Conv, TransposeConv => TransposeConv,
+    Pool => Pool, MatMul => MatMul, Attention => Attention, Resize => Resize, Reduce => Reduce,
+    ArgReduce => ArgReduce, Cumulative => Cumulative, TopK => TopK, Softmax => Softmax, LayerNorm => LayerNorm,
+    Transpose => Transpose, Pad => Pad, Gather => Gather, Scatter => Scatter, If => If, Loop => Loop,
+}

@@ -1,0 +1,240 @@
+use super::operands::{self, Operands};
+use crate::{ElementType, Result, Shape, TensorInfo, ensure, invalid};
+
+/// Reorders axes. NumPy's transpose and Arm NN's permute describe this in opposite ways.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transpose {
+    /// For each output axis, the input axis that it was.
+    pub sources: Vec<usize>,
+}
+
+impl Transpose {
+    /// NumPy's convention: output axis `i` is input axis `sources[i]`.
+    pub fn from_sources(sources: &[usize]) -> Self {
+        Self { sources: sources.to_vec() }
+    }
+
+    /// Arm NN's Permute: input axis `i` becomes output axis `destinations[i]`.
+    pub fn from_destinations(destinations: &[usize]) -> Self {
+        // An axis that nothing goes to gets a source that validation refuses.
+        let source = |axis| destinations.iter().position(|&to| to == axis).unwrap_or(destinations.len());
+        Self { sources: (0..destinations.len()).map(source).collect() }
+    }
+
+    /// Moves axis 1 of `rank` axes to the end: NCHW to NHWC.
+    pub fn to_channels_last(rank: usize) -> Self {
+        Self { sources: (0..rank).filter(|&axis| axis != 1).chain((rank > 1).then_some(1)).collect() }
+    }
+
+    /// Moves the last of `rank` axes to position 1: NHWC to NCHW.
+    pub fn to_channels_first(rank: usize) -> Self {
+        Self::to_channels_last(rank).inverse()
+    }
+
+    /// The transpose that undoes this one.
+    pub fn inverse(&self) -> Self {
+        Self::from_destinations(&self.sources)
+    }
+
+    pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
+        let [x] = inputs.exactly()?;
+        let complete =
+            self.sources.len() == x.rank() && (0..x.rank()).all(|axis| self.sources.contains(&axis));
+        ensure!(complete, "{:?} is not a permutation of the axes of {x}", self.sources);
+        let shape = Shape::collect(self.sources.iter().map(|&axis| x.shape()[axis]))?;
+        moved(x, &shape, |axis| self.sources.iter().position(|&source| source == axis))
+    }
+}
+
+/// The elements `start`, `start + step`, ... that a slice takes along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SliceAxis {
+    /// The first one's index.
+    pub start: usize,
+    /// How many.
+    pub len: usize,
+    /// The distance between them; negative to go backwards.
+    pub step: isize,
+}
+
+impl SliceAxis {
+    /// Neighbouring elements.
+    pub fn range(range: std::ops::Range<usize>) -> Self {
+        Self { start: range.start, len: range.len(), step: 1 }
+    }
+
+    /// Python's `[start:end:step]` on an axis of this extent: negative bounds count from the end, and clamp.
+    pub fn clamped(extent: usize, start: Option<i64>, end: Option<i64>, step: i64) -> Result<Self> {
+        ensure!(step != 0, "a slice's step must not be zero");
+        let extent = extent as i64;
+        let (low, high) = if step > 0 { (0, extent) } else { (-1, extent - 1) };
+        let bound = |given: i64| (if given < 0 { given + extent } else { given }).clamp(low, high);
+        let (first, last) = if step > 0 { (low, high) } else { (high, low) };
+        let (start, end) = (start.map_or(first, bound), end.map_or(last, bound));
+        Ok(match ((end - start) * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs()) {
+            0 => Self::range(0..0),
+            1 => Self::range(start as usize..start as usize + 1),
+            len => Self { start: start as usize, len: len as usize, step: step as isize },
+        })
+    }
+
+    fn fits(&self, extent: usize) -> bool {
+        let last = self.start as i128 + (self.len as i128 - 1) * self.step as i128;
+        let steps = self.step != 0 && self.step.unsigned_abs() <= extent.max(1);
+        self.len <= extent
+            && steps
+            && (self.len == 0 || (self.start < extent && (0..extent as i128).contains(&last)))
+    }
+}
+
+/// What a [`Pad`] fills the new positions with, shown for `a b c`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PadMode {
+    /// The layer's second input, a single element of the input's type; real zero without one.
+    Constant,
+    /// `c b | a b c | b a`
+    Reflect,
+    /// `b a | a b c | c b`
+    Symmetric,
+    /// `a a | a b c | c c`
+    Edge,
+    /// `b c | a b c | a b`
+    Wrap,
+}
+
+impl PadMode {
+    /// The index that fills `position`, which may lie outside an axis of this extent.
+    pub fn source(self, position: isize, extent: usize) -> Option<usize> {
+        let extent = extent as isize;
+        let folded = |period: isize, mirror: isize| {
+            let phase = position.rem_euclid(period.max(1));
+            if phase < extent { phase } else { mirror - phase }
+        };
+        let index = match self {
+            _ if extent == 0 => return None,
+            Self::Constant => position,
+            Self::Reflect => folded(2 * extent - 2, 2 * extent - 2),
+            Self::Symmetric => folded(2 * extent, 2 * extent - 1),
+            Self::Edge => position.clamp(0, extent - 1),
+            Self::Wrap => position.rem_euclid(extent),
+        };
+        (0..extent).contains(&index).then_some(index as usize)
+    }
+}
+
+/// Extends each axis at both ends.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pad {
+    /// How much goes before and after each axis.
+    pub amounts: Vec<[usize; 2]>,
+    /// What fills it.
+    pub mode: PadMode,
+}
+
+impl Pad {
+    pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
+        let ([x], [value]) = inputs.split()?;
+        operands::identical(x, value.unwrap_or(x))?;
+        ensure!(
+            value.is_none_or(|value| value.elements() == 1),
+            "the padding value must be a single element"
+        );
+        ensure!(self.amounts.len() == x.rank(), "padding {:?} does not fit {x}", self.amounts);
+        let extents = x.shape().iter().zip(&self.amounts);
+        let padded = extents.map(|(dim, [before, after])| dim.saturating_add(*before).saturating_add(*after));
+        let output = x.with_shape(&Shape::collect(padded)?)?;
+        let has_source = self.mode == PadMode::Constant || x.elements() > 0 || output.elements() == 0;
+        ensure!(has_source, "{x} has no elements to repeat");
+        Ok(output)
+    }
+}
+
+pub(super) fn infer_reshape(inputs: Operands, dims: &[i64]) -> Result<TensorInfo> {
+    let [x] = inputs.exactly()?;
+    let misfit = || invalid!("{x} cannot be reshaped to {dims:?}");
+    let given = Shape::collect(dims.iter().filter_map(|&dim| usize::try_from(dim).ok()))?;
+    let rest = match dims.len() - given.rank() {
+        0 => 0,
+        1 if dims.contains(&-1) => x.elements().checked_div(given.elements()).ok_or_else(misfit)?,
+        _ => return Err(misfit()),
+    };
+    let shape = Shape::collect(dims.iter().map(|&dim| usize::try_from(dim).unwrap_or(rest)))?;
+    if shape.elements() != x.elements() {
+        return Err(misfit());
+    }
+    moved(x, &shape, |axis| (0..shape.rank()).find(|&new| shape.around(new) == x.shape().around(axis)))
+}
+
+pub(super) fn infer_broadcast(inputs: Operands, shape: &Shape) -> Result<TensorInfo> {
+    let [x] = inputs.exactly()?;
+    ensure!(x.shape().broadcasts_to(shape), "{x} does not broadcast to {shape}");
+    moved(x, shape, |axis| Some(axis + shape.rank() - x.rank()))
+}
+
+pub(super) fn infer_slice(inputs: Operands, axes: &[SliceAxis]) -> Result<TensorInfo> {
+    let [x] = inputs.exactly()?;
+    let fits = axes.len() == x.rank() && axes.iter().zip(x.shape().iter()).all(|(axis, &dim)| axis.fits(dim));
+    ensure!(fits, "{axes:?} does not fit {x}");
+    let shape = Shape::collect(axes.iter().map(|axis| axis.len))?;
+    moved(x, &shape, |axis| (axes[axis] == SliceAxis::range(0..x.shape()[axis])).then_some(axis))
+}
+
+pub(super) fn infer_concat(inputs: Operands, axis: usize) -> Result<TensorInfo> {
+    let first = inputs.0.first().copied().flatten().ok_or_else(|| invalid!("input 0 is missing"))?;
+    let (others, mut total) = (first.shape().with(axis, 0)?, 0usize);
+    for (index, part) in inputs.0.iter().enumerate() {
+        let part = part.ok_or_else(|| invalid!("input {index} is missing"))?;
+        operands::identical(first, part)?;
+        ensure!(
+            part.shape().with(axis, 0)? == others,
+            "{first} and {part} cannot be joined along axis {axis}"
+        );
+        total = total.saturating_add(part.shape()[axis]);
+    }
+    first.with_shape(&others.with(axis, total)?)
+}
+
+/// The elements of `x` in a new shape, where `follow` says what became of an axis that has scales.
+fn moved(x: &TensorInfo, shape: &Shape, follow: impl FnOnce(usize) -> Option<usize>) -> Result<TensorInfo> {
+    let Some((quantization, axis)) = x.quantization().and_then(|q| Some((q, q.axis()?))) else {
+        return x.with_shape(shape);
+    };
+    let axis = follow(axis).ok_or_else(|| invalid!("the axis with the scales of {x} does not stay whole"))?;
+    TensorInfo::new(ElementType::quantized(x.dtype(), quantization.along(axis)), shape)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn permute_and_transpose_are_inverse_conventions() {
+        assert_eq!(Transpose::from_destinations(&[1, 2, 0]), Transpose::from_sources(&[2, 0, 1]));
+        assert_eq!(Transpose::to_channels_first(4).sources, [0, 3, 1, 2]);
+    }
+
+    #[test]
+    fn slices_clamp_as_in_python() -> Result<()> {
+        let cases = [
+            ((Some(3), None, -1), (3, 4, -1)),
+            ((Some(-2), Some(i64::MAX), 1), (3, 2, 1)),
+            ((None, Some(i64::MIN), -2), (4, 3, -2)),
+            ((Some(4), Some(2), 1), (0, 0, 1)),
+            ((None, None, i64::MIN), (4, 1, 1)),
+        ];
+        for ((start, end, by), (first, len, step)) in cases {
+            assert_eq!(SliceAxis::clamped(5, start, end, by)?, SliceAxis { start: first, len, step });
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn pad_modes_fold_positions_back() {
+        let row = |mode: PadMode| (-2..5).filter_map(|at| mode.source(at, 3)).collect::<Vec<_>>();
+        assert_eq!(row(PadMode::Reflect), [2, 1, 0, 1, 2, 1, 0]);
+        assert_eq!(row(PadMode::Symmetric), [1, 0, 0, 1, 2, 2, 1]);
+        assert_eq!(row(PadMode::Edge), [0, 0, 0, 1, 2, 2, 2]);
+        assert_eq!(row(PadMode::Wrap), [1, 2, 0, 1, 2, 0, 1]);
+        assert_eq!(row(PadMode::Constant), [0, 1, 2]);
+    }
+}

@@ -1,0 +1,100 @@
+//! Checks that the layers' shape rules share.
+
+use crate::{DataType, Result, TensorInfo, ensure, invalid};
+
+/// A layer's inputs, of which optional ones may be absent.
+#[derive(Clone, Copy)]
+pub(super) struct Operands<'a>(pub &'a [Option<&'a TensorInfo>]);
+
+type Split<'a, const N: usize, const M: usize> = ([&'a TensorInfo; N], [Option<&'a TensorInfo>; M]);
+
+impl<'a> Operands<'a> {
+    /// Exactly `N` inputs.
+    pub fn exactly<const N: usize>(self) -> Result<[&'a TensorInfo; N]> {
+        Ok(self.split::<N, 0>()?.0)
+    }
+
+    /// `N` required inputs, then up to `M` optional ones.
+    pub fn split<const N: usize, const M: usize>(self) -> Result<Split<'a, N, M>> {
+        let at = |index: usize| self.0.get(index).copied().flatten();
+        ensure!(self.0.len() <= N + M, "takes at most {} inputs, but has {}", N + M, self.0.len());
+        let mut required = [at(0).ok_or_else(|| invalid!("input 0 is missing"))?; N];
+        for (index, slot) in required.iter_mut().enumerate() {
+            *slot = at(index).ok_or_else(|| invalid!("input {index} is missing"))?;
+        }
+        Ok((required, std::array::from_fn(|index| at(N + index))))
+    }
+}
+
+/// Plain, or quantized with a single scale.
+pub(super) fn uniform(x: &TensorInfo) -> Result<()> {
+    ensure!(x.quantization().is_none_or(|q| q.axis().is_none()), "{x} must have a single scale");
+    Ok(())
+}
+
+/// Floats, or quantized with a single scale.
+pub(super) fn real(x: &TensorInfo) -> Result<()> {
+    ensure!(x.is_real(), "needs floats or quantized values, not {x}");
+    uniform(x)
+}
+
+/// Anything with arithmetic: [`real`], or plain integers.
+pub(super) fn numeric(x: &TensorInfo) -> Result<()> {
+    ensure!(x.dtype() != DataType::Bool, "needs numbers, not {x}");
+    uniform(x)
+}
+
+/// One plain type, or any two quantized types with single scales.
+pub(super) fn alike(a: &TensorInfo, b: &TensorInfo) -> Result<()> {
+    ensure!(
+        a.element() == b.element() || (a.is_quantized() && b.is_quantized()),
+        "{a} and {b} differ in type"
+    );
+    uniform(a).and(uniform(b))
+}
+
+/// One type, quantization included.
+pub(super) fn identical(a: &TensorInfo, b: &TensorInfo) -> Result<()> {
+    ensure!(a.element() == b.element(), "{a} and {b} differ in type");
+    uniform(a)
+}
+
+/// Plain `i32` or `i64`.
+pub(super) fn indices(x: &TensorInfo) -> Result<()> {
+    let fits = matches!(x.dtype(), DataType::I32 | DataType::I64) && !x.is_quantized();
+    ensure!(fits, "indices must be i32 or i64, not {x}");
+    Ok(())
+}
+
+/// The types of a convolution or matrix product with `channels` outputs along `weights`' `axis`.
+pub(super) fn product(
+    x: &TensorInfo,
+    weights: &TensorInfo,
+    axis: usize,
+    bias: Option<&TensorInfo>,
+) -> Result<()> {
+    numeric(x)?;
+    match weights.quantization() {
+        None => identical(x, weights)?,
+        Some(quantization) => {
+            let along = quantization.axis();
+            ensure!(
+                along.is_none_or(|own| own == axis),
+                "the scales of {weights} must run along axis {axis}"
+            );
+            let fits = match x.is_quantized() {
+                true => x.dtype().size() <= 2 && weights.dtype().size() <= 2,
+                false => x.dtype() == DataType::F32 && weights.dtype().size() == 1,
+            };
+            ensure!(fits, "{x} cannot be multiplied by {weights}");
+        }
+    }
+    let Some(bias) = bias else { return Ok(()) };
+    let channels = weights.shape()[axis];
+    ensure!(**bias.shape() == [channels], "the bias {bias} must have shape [{channels}]");
+    if x.is_quantized() {
+        ensure!(matches!(bias.dtype(), DataType::I32 | DataType::I64), "the bias {bias} must be i32 or i64");
+        return Ok(());
+    }
+    identical(x, bias)
+}

@@ -1,0 +1,189 @@
+use super::operands::{self, Operands};
+use crate::{Result, Shape, TensorInfo, ensure};
+
+/// Which neighbour is nearest to a fractional position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    /// The one before.
+    Floor,
+    /// The one after.
+    Ceil,
+    /// The closer one; the one before on a tie.
+    HalfDown,
+    /// The closer one; the one after on a tie.
+    HalfUp,
+}
+
+/// How a value is made for a position between elements.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Interpolation {
+    /// From one neighbour.
+    Nearest(Rounding),
+    /// From two neighbours along each axis.
+    Linear,
+    /// From four neighbours along each axis, with Keys' kernel of this coefficient (often -0.75).
+    Cubic(f32),
+}
+
+/// Where output index `i` lies in the input.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Coordinates {
+    /// `i / scale`
+    Asymmetric,
+    /// `(i + 0.5) / scale - 0.5`
+    HalfPixel,
+    /// `HalfPixel`, centred where the output's extent was rounded.
+    HalfPixelSymmetric,
+    /// `HalfPixel`, but 0 for an output of extent 1.
+    PytorchHalfPixel,
+    /// `(i + 0.5) / scale`, which TensorFlow's nearest-neighbour resize rounds down.
+    PixelCenter,
+    /// The first and last elements of input and output coincide.
+    AlignCorners,
+    /// As `AlignCorners`, on the part between two fractions of the input. Outside it lies [`Resize::fill`].
+    Crop(f32, f32),
+}
+
+/// How one axis is resized.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ResizeAxis {
+    /// The axis.
+    pub axis: usize,
+    /// Its new extent.
+    pub len: usize,
+    /// The magnification, where it is not `len` over the old extent.
+    pub scale: Option<f32>,
+    /// Where outputs lie in the input.
+    pub coordinates: Coordinates,
+}
+
+/// One input element's share in an output element.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tap {
+    /// The input index.
+    pub index: usize,
+    /// Its weight.
+    pub weight: f64,
+}
+
+/// Resamples some axes of a tensor, each independently.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resize {
+    /// The axes that change.
+    pub axes: Vec<ResizeAxis>,
+    /// How values are made.
+    pub interpolation: Interpolation,
+    /// Whether shrinking widens the kernel to cover every input element.
+    pub antialias: bool,
+    /// Whether taps beyond the ends are dropped, and do not repeat the end's element.
+    pub exclude_outside: bool,
+    /// The value outside the input, for [`Coordinates::Crop`].
+    pub fill: f32,
+}
+
+impl Resize {
+    /// Resizes the height and width of channels-last images.
+    pub fn image(
+        [height, width]: [usize; 2],
+        interpolation: Interpolation,
+        coordinates: Coordinates,
+    ) -> Self {
+        let axes =
+            [(1, height), (2, width)].map(|(axis, len)| ResizeAxis { axis, len, scale: None, coordinates });
+        Self { axes: axes.into(), interpolation, antialias: false, exclude_outside: false, fill: 0.0 }
+    }
+
+    /// The weighted input elements that make output `index` along an axis whose old extent is `extent`.
+    ///
+    /// No weight is zero. No taps at all mean [`Self::fill`].
+    pub fn taps(&self, axis: &ResizeAxis, extent: usize, index: usize) -> Vec<Tap> {
+        let last = extent as f64 - 1.0;
+        let position = axis.position(extent, index);
+        if matches!(axis.coordinates, Coordinates::Crop(..)) && !(0.0..=last).contains(&position) {
+            return Vec::new();
+        }
+        let clamped = |at: f64| at.clamp(0.0, last) as usize;
+        let (radius, cubic) = match self.interpolation {
+            Interpolation::Nearest(rounding) => {
+                return vec![Tap { index: clamped(rounding.apply(position)), weight: 1.0 }];
+            }
+            Interpolation::Linear => (1.0, None),
+            Interpolation::Cubic(a) => (2.0, Some(f64::from(a))),
+        };
+        let squeeze =
+            if self.antialias { axis.magnification(extent).clamp(1.0 / (last + 2.0), 1.0) } else { 1.0 };
+        let reach = radius / squeeze;
+        let position = position.clamp(-reach, last + reach);
+        let mut taps: Vec<_> = ((position - reach).ceil() as i64..=(position + reach).floor() as i64)
+            .map(|at| at as f64)
+            .filter(|at| !self.exclude_outside || (0.0..=last).contains(at))
+            .map(|at| Tap { index: clamped(at), weight: kernel(cubic, (at - position).abs() * squeeze) })
+            .filter(|tap| tap.weight != 0.0)
+            .collect();
+        let total: f64 = taps.iter().map(|tap| tap.weight).sum();
+        taps.iter_mut().for_each(|tap| tap.weight /= total);
+        taps
+    }
+
+    pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
+        let [x] = inputs.exactly()?;
+        let nearest = matches!(self.interpolation, Interpolation::Nearest(_));
+        if nearest { operands::uniform(x) } else { operands::real(x) }?;
+        let mut shape: Shape = *x.shape();
+        for (index, axis) in self.axes.iter().enumerate() {
+            shape = shape.with(axis.axis, axis.len)?;
+            let repeated = self.axes[..index].iter().any(|earlier| earlier.axis == axis.axis);
+            let scaled = axis.scale.is_none_or(|scale| scale.is_finite() && scale > 0.0);
+            ensure!(
+                !repeated && scaled && (x.shape()[axis.axis] > 0 || axis.len == 0),
+                "{axis:?} does not fit {x}"
+            );
+        }
+        x.with_shape(&shape)
+    }
+}
+
+/// The linear or cubic kernel at a distance.
+fn kernel(cubic: Option<f64>, d: f64) -> f64 {
+    match cubic {
+        None => (1.0 - d).max(0.0),
+        Some(a) if d < 1.0 => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
+        Some(a) if d < 2.0 => a * (d - 1.0) * (d - 2.0) * (d - 2.0),
+        Some(_) => 0.0,
+    }
+}
+
+impl ResizeAxis {
+    fn magnification(&self, extent: usize) -> f64 {
+        self.scale.map_or(self.len as f64 / extent as f64, f64::from)
+    }
+
+    fn position(&self, extent: usize, index: usize) -> f64 {
+        let (i, input, output) = (index as f64, extent as f64, self.len as f64);
+        // Multiplying first keeps positions that are whole or half exact, and so ties on the right side.
+        let shrunk = |x: f64| self.scale.map_or(x * input / output, |scale| x / f64::from(scale));
+        match self.coordinates {
+            Coordinates::Asymmetric => shrunk(i),
+            Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if self.len == 1 => 0.0,
+            Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => shrunk(i + 0.5) - 0.5,
+            Coordinates::HalfPixelSymmetric => (input - shrunk(output)) / 2.0 + shrunk(i + 0.5) - 0.5,
+            Coordinates::PixelCenter => shrunk(i + 0.5),
+            Coordinates::AlignCorners => i * (input - 1.0) / (output - 1.0),
+            Coordinates::Crop(start, end) => {
+                let along = if self.len == 1 { 0.5 } else { i / (output - 1.0) };
+                (f64::from(start) + along * (f64::from(end) - f64::from(start))) * (input - 1.0)
+            }
+        }
+    }
+}
+
+impl Rounding {
+    fn apply(self, position: f64) -> f64 {
+        match self {
+            Self::Floor => position.floor(),
+            Self::Ceil => position.ceil(),
+            Self::HalfDown => (position - 0.5).ceil(),
+            Self::HalfUp => (position + 0.5).floor(),
+        }
+    }
+}

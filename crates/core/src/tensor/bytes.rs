@@ -1,0 +1,145 @@
+use std::fmt;
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::Arc;
+
+use crate::{Error, Result};
+
+/// Zero-initialised bytes that start on a cache line. Pages that are never written cost no memory.
+#[derive(Default)]
+pub struct AlignedBytes {
+    storage: Box<[u8]>,
+    range: Range<usize>,
+}
+
+impl AlignedBytes {
+    /// The alignment of the first byte.
+    pub const ALIGNMENT: usize = 64;
+
+    /// Allocates `len` zeros, or reports that it cannot.
+    pub fn zeroed(len: usize) -> Result<Self> {
+        // Padding a byte-aligned allocation, unlike asking for alignment, gets untouched pages from `calloc`.
+        let storage = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(Self::ALIGNMENT))
+            .map_err(|()| Error::OutOfMemory(len))?;
+        Ok(Self::within(storage, len))
+    }
+
+    /// An aligned copy.
+    pub fn copy_of(bytes: &[u8]) -> Self {
+        let mut copy = Self::within(vec![0; bytes.len() + Self::ALIGNMENT].into(), bytes.len());
+        copy.copy_from_slice(bytes);
+        copy
+    }
+
+    fn within(storage: Box<[u8]>, len: usize) -> Self {
+        let start = storage.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
+        Self { storage, range: start..start + len }
+    }
+}
+
+impl Clone for AlignedBytes {
+    fn clone(&self) -> Self {
+        Self::copy_of(self)
+    }
+}
+
+impl Deref for AlignedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.storage[self.range.clone()]
+    }
+}
+
+impl DerefMut for AlignedBytes {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.storage[self.range.clone()]
+    }
+}
+
+impl fmt::Debug for AlignedBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "AlignedBytes({})", self.len())
+    }
+}
+
+/// The owner of some [`SharedBytes`]: a buffer, or a mapped file.
+pub trait Backing: Send + Sync + 'static {
+    /// The same bytes on every call.
+    fn bytes(&self) -> &[u8];
+
+    /// Hints that a range will not be read again soon. It stays readable.
+    fn release(&self, _range: Range<usize>) {}
+}
+
+impl Backing for Vec<u8> {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+impl Backing for &'static [u8] {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+impl Backing for AlignedBytes {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+/// A cheaply cloned piece of a model file, with no particular alignment.
+#[derive(Clone)]
+pub struct SharedBytes {
+    backing: Arc<dyn Backing>,
+    range: Range<usize>,
+}
+
+impl SharedBytes {
+    /// All the bytes of `backing`.
+    pub fn new(backing: impl Backing) -> Self {
+        let backing = Arc::new(backing);
+        Self { range: 0..backing.bytes().len(), backing }
+    }
+
+    /// A part of these bytes, unless the range goes beyond them.
+    pub fn slice(&self, range: Range<usize>) -> Option<Self> {
+        self.get(range.clone())?;
+        let start = self.range.start;
+        Some(Self { backing: self.backing.clone(), range: start + range.start..start + range.end })
+    }
+
+    /// Shares `part` if it was borrowed from these bytes, and copies it if not.
+    pub fn share(&self, part: &[u8]) -> Self {
+        let start = part.as_ptr().addr().checked_sub(self.as_ptr().addr());
+        start
+            .and_then(|start| self.slice(start..start + part.len()))
+            .unwrap_or_else(|| Self::new(AlignedBytes::copy_of(part)))
+    }
+
+    /// See [`Backing::release`].
+    pub fn release(&self) {
+        self.backing.release(self.range.clone());
+    }
+}
+
+impl Deref for SharedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.backing.bytes()[self.range.clone()]
+    }
+}
+
+impl AsRef<[u8]> for SharedBytes {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl fmt::Debug for SharedBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SharedBytes({})", self.len())
+    }
+}

@@ -1,0 +1,18 @@
+//! Element types, shapes and the memory behind them.
+
+mod bytes;
+mod constant;
+mod dense;
+mod dtype;
+mod info;
+mod quantization;
+mod shape;
+
+pub use bytes::{AlignedBytes, Backing, SharedBytes};
+pub(crate) use constant::SMALL_BYTES;
+pub use constant::{Constant, ConstantData, ConstantId};
+pub use dense::{Tensor, TensorMut, TensorView};
+pub use dtype::{DataType, Element};
+pub use info::{ElementType, TensorInfo};
+pub use quantization::Quantization;
+pub use shape::Shape;

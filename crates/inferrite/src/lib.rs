@@ -1,0 +1,1 @@
+//! A neural-network inference engine for TFLite and ONNX models on CPUs and OpenCL GPUs.

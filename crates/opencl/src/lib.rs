@@ -1,0 +1,1 @@
+//! Inferrite's OpenCL backend.

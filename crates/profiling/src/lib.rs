@@ -1,0 +1,1 @@
+//! Inferrite's profiler, as a tracing layer.

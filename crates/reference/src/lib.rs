@@ -1,0 +1,1 @@
+//! Inferrite's reference backend: every layer and type, written to be obviously right.

@@ -1,0 +1,1 @@
+//! Inferrite's graph rewrites, planning, memory and execution.

@@ -1,0 +1,1 @@
+//! Inferrite's NEON and AVX backend.

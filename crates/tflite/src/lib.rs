@@ -1,0 +1,1 @@
+//! Reads TensorFlow Lite (LiteRT) models into Inferrite graphs.

@@ -1,0 +1,1 @@
+//! Property tests that compare Inferrite's backends.

@@ -1,0 +1,1 @@
+//! Code generation, CI, benchmarks and the demo.
