@@ -1,1 +1,3 @@
 //! Inferrite's graph rewrites, planning, memory and execution.
+
+pub mod passes;
