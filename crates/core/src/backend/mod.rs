@@ -8,6 +8,7 @@ mod device;
 mod evaluate;
 mod executor;
 mod operation;
+pub mod trace;
 mod unsupported;
 mod workload;
 
