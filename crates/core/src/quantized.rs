@@ -39,20 +39,24 @@ impl Grid {
     }
 
     /// Divides in `f32`, rounds half to even, offsets and saturates. NaN becomes the least stored value.
+    #[inline]
     pub fn quantize(&self, real: f32) -> i64 {
         self.store(real / self.scale)
     }
 
     /// The real number that a stored value stands for.
+    #[inline]
     pub fn dequantize(&self, stored: i64) -> f32 {
         stored.saturating_sub(self.zero_point.into()) as f32 * self.scale
     }
 
     /// Brings an exact sum of products, bias included, onto this grid with its [`product_multiplier`].
+    #[inline]
     pub fn requantize(&self, accumulator: i64, multiplier: f32) -> i64 {
         self.store(accumulator as f32 * multiplier)
     }
 
+    #[inline]
     fn store(&self, steps: f32) -> i64 {
         if steps.is_nan() {
             return self.min;
@@ -62,6 +66,7 @@ impl Grid {
 }
 
 /// The factor that turns a sum of products of stored values into steps of the output.
+#[inline]
 pub fn product_multiplier(input_scale: f32, weight_scale: f32, output_scale: f32) -> f32 {
     let exact = f64::from(input_scale) * f64::from(weight_scale) / f64::from(output_scale);
     (exact as f32).min(f32::MAX)
