@@ -1,1 +1,14 @@
 //! Inferrite's vector micro-kernels for NEON, AVX2 and AVX-512.
+//!
+//! Kernels work on slices and know nothing of graphs or threads. Each is written once, against a small
+//! vector trait, and takes an [`Isa`] that picks the instructions at run time. None reads or writes outside
+//! the buffers that it is given; buffers that are too short for a call's sizes make it panic.
+
+#![deny(unsafe_code)]
+
+mod isa;
+mod matrix;
+mod vector;
+
+pub use isa::{Isa, UnknownIsa};
+pub use matrix::{MatMut, Tiles};

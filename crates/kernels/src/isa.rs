@@ -1,0 +1,163 @@
+//! Instruction-set tiers and their detection.
+
+use std::fmt;
+
+/// A tier of vector instructions that this CPU has. Holding one proves it: only detection makes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Isa(Tier);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Tier {
+    /// 128 bits: SSE2, or Armv8.0's NEON.
+    Baseline,
+    /// With FMA and F16C.
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni,
+    /// F, BW, DQ and VL.
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+    #[cfg(target_arch = "x86_64")]
+    Avx512Vnni,
+    /// With VBMI's byte permutes.
+    #[cfg(target_arch = "x86_64")]
+    Avx512Bf16,
+    /// `sdot` and half-precision arithmetic.
+    #[cfg(target_arch = "aarch64")]
+    NeonDot,
+    /// `smmla` and `bfmmla`.
+    #[cfg(target_arch = "aarch64")]
+    NeonMatrix,
+}
+
+const TIERS: &[(Tier, &str)] = &[
+    (Tier::Baseline, "baseline"),
+    #[cfg(target_arch = "x86_64")]
+    (Tier::Avx2, "avx2"),
+    #[cfg(target_arch = "x86_64")]
+    (Tier::AvxVnni, "avxvnni"),
+    #[cfg(target_arch = "x86_64")]
+    (Tier::Avx512, "avx512"),
+    #[cfg(target_arch = "x86_64")]
+    (Tier::Avx512Vnni, "avx512vnni"),
+    #[cfg(target_arch = "x86_64")]
+    (Tier::Avx512Bf16, "avx512bf16"),
+    #[cfg(target_arch = "aarch64")]
+    (Tier::NeonDot, "dotprod"),
+    #[cfg(target_arch = "aarch64")]
+    (Tier::NeonMatrix, "i8mm"),
+];
+
+impl Tier {
+    fn detected(self) -> bool {
+        #[cfg(target_arch = "aarch64")]
+        use std::arch::is_aarch64_feature_detected as has;
+        #[cfg(target_arch = "x86_64")]
+        use std::arch::is_x86_feature_detected as has;
+
+        match self {
+            Self::Baseline => true,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2"),
+            #[cfg(target_arch = "x86_64")]
+            Self::AvxVnni => Self::Avx2.detected() && has!("avxvnni"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => {
+                Self::Avx2.detected()
+                    && has!("avx512f")
+                    && has!("avx512bw")
+                    && has!("avx512dq")
+                    && has!("avx512vl")
+            }
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni => Self::Avx512.detected() && has!("avx512vnni"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16 => Self::Avx512Vnni.detected() && has!("avx512bf16") && has!("avx512vbmi"),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDot => has!("dotprod") && has!("fp16"),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonMatrix => Self::NeonDot.detected() && has!("i8mm") && has!("bf16"),
+        }
+    }
+}
+
+/// A name that is no tier of this architecture.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not an instruction tier; the tiers are {names}", names = tier_names())]
+pub struct UnknownIsa(pub String);
+
+fn tier_names() -> String {
+    TIERS.iter().map(|(_, name)| *name).collect::<Vec<_>>().join(", ")
+}
+
+impl Isa {
+    /// The 128-bit tier, which every CPU has.
+    pub const BASELINE: Self = Self(Tier::Baseline);
+
+    /// Every tier that this CPU has, lowest first.
+    pub fn available() -> Vec<Self> {
+        TIERS.iter().filter(|(tier, _)| tier.detected()).map(|&(tier, _)| Self(tier)).collect()
+    }
+
+    /// The highest tier that this CPU has.
+    pub fn best() -> Self {
+        Self::available().pop().unwrap_or(Self::BASELINE)
+    }
+
+    /// The highest tier that this CPU has, up to the one with this [name](Self::name).
+    pub fn capped(name: &str) -> Result<Self, UnknownIsa> {
+        let (cap, _) =
+            TIERS.iter().find(|(_, known)| *known == name).ok_or_else(|| UnknownIsa(name.into()))?;
+        Ok(Self::available().into_iter().rfind(|isa| isa.0 <= *cap).unwrap_or(Self::BASELINE))
+    }
+
+    /// The tier's name.
+    pub fn name(self) -> &'static str {
+        TIERS[self.0 as usize].1
+    }
+
+    /// The name of the lowest tier with the same `f32` instructions, for kernels that use no others.
+    pub fn vector_name(self) -> &'static str {
+        match self.lanes() {
+            16 => "avx512",
+            8 => "avx2",
+            _ if cfg!(target_arch = "aarch64") => "neon",
+            _ => "baseline",
+        }
+    }
+
+    /// How many `f32` a vector holds.
+    pub fn lanes(self) -> usize {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Tier::Avx2 | Tier::AvxVnni => 8,
+            #[cfg(target_arch = "x86_64")]
+            Tier::Avx512 | Tier::Avx512Vnni | Tier::Avx512Bf16 => 16,
+            _ => 4,
+        }
+    }
+
+    pub(crate) fn tier(self) -> Tier {
+        self.0
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_tier_is_found_by_its_name() {
+        for isa in Isa::available() {
+            assert_eq!(Isa::capped(isa.name()), Ok(isa));
+        }
+        assert!(Isa::capped("mmx").is_err_and(|error| error.to_string().contains("baseline")));
+    }
+}

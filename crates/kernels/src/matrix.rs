@@ -1,0 +1,170 @@
+//! Mutable views of strided matrices, which threads can split by columns as well as by rows.
+
+#![allow(unsafe_code, reason = "the rows of neighbouring blocks interleave, which slices cannot express")]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytemuck::Pod;
+
+/// Exclusive access to `rows` runs of `columns` elements that start `stride` apart.
+#[derive(Debug)]
+pub struct MatMut<'a, T> {
+    start: *mut T,
+    rows: usize,
+    columns: usize,
+    stride: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: this is an exclusive borrow of its elements, like `&mut [T]`.
+unsafe impl<T: Send> Send for MatMut<'_, T> {}
+// SAFETY: no element can be reached through a shared reference, but for the disjoint ones that `Tiles` gives.
+unsafe impl<T: Send> Sync for MatMut<'_, T> {}
+
+impl<'a, T: Pod> MatMut<'a, T> {
+    /// The start of `data`, as a dense matrix.
+    pub fn new(data: &'a mut [T], rows: usize, columns: usize) -> Self {
+        assert!(rows.checked_mul(columns).is_some_and(|len| len <= data.len()), "the matrix does not fit");
+        Self { start: data.as_mut_ptr(), rows, columns, stride: columns, borrow: PhantomData }
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of elements in a row.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// One row.
+    #[inline]
+    pub fn row(&mut self, row: usize) -> &mut [T] {
+        assert!(row < self.rows);
+        // SAFETY: the row is one of those borrowed.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(row * self.stride), self.columns) }
+    }
+
+    /// Calls `each` on runs of elements that cover the matrix: a single one if it is dense.
+    pub fn for_each_run(&mut self, mut each: impl FnMut(&mut [T])) {
+        if self.stride == self.columns && self.rows > 0 {
+            // SAFETY: the borrowed rows adjoin.
+            each(unsafe { std::slice::from_raw_parts_mut(self.start, self.rows * self.columns) });
+        } else {
+            (0..self.rows).for_each(|row| each(self.row(row)));
+        }
+    }
+
+    /// A part of the matrix.
+    #[inline]
+    pub fn block(&mut self, rows: Range<usize>, columns: Range<usize>) -> MatMut<'_, T> {
+        // SAFETY: `self` is borrowed exclusively for as long as the block lives.
+        unsafe { self.aliased_block(rows, columns) }
+    }
+
+    /// The whole matrix, for a shorter time.
+    #[inline]
+    pub fn reborrow(&mut self) -> MatMut<'_, T> {
+        self.block(0..self.rows, 0..self.columns)
+    }
+
+    /// The same memory as elements of another type. Panics unless every row is aligned for it and fits.
+    #[inline]
+    pub fn cast<U: Pod>(self) -> MatMut<'a, U> {
+        let [columns, stride] = [self.columns, self.stride].map(|count| count * size_of::<T>());
+        let start = self.start.cast::<U>();
+        assert!(start.is_aligned() && (columns | stride).is_multiple_of(size_of::<U>()));
+        let (columns, stride) = (columns / size_of::<U>(), stride / size_of::<U>());
+        MatMut { start, rows: self.rows, columns, stride, borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// Nothing else may reach the block's elements while it lives.
+    #[inline]
+    unsafe fn aliased_block(&self, rows: Range<usize>, columns: Range<usize>) -> MatMut<'a, T> {
+        assert!(rows.start <= rows.end && rows.end <= self.rows);
+        assert!(columns.start <= columns.end && columns.end <= self.columns);
+        let start = self.start.wrapping_add(rows.start * self.stride + columns.start);
+        MatMut { start, rows: rows.len(), columns: columns.len(), stride: self.stride, borrow: PhantomData }
+    }
+}
+
+/// Hands out the tiles of a matrix to threads, each tile once.
+///
+/// Every thread has a share of neighbouring tiles, the same from layer to layer, so it mostly reads what it
+/// wrote itself. When its share is done it takes from the others'.
+#[derive(Debug)]
+pub struct Tiles<'a, T> {
+    matrix: MatMut<'a, T>,
+    tile: [usize; 2],
+    across: usize,
+    count: usize,
+    shares: usize,
+    taken: [Counter; MAX_SHARES],
+}
+
+const MAX_SHARES: usize = 16;
+
+/// On a cache line of its own.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+struct Counter(AtomicUsize);
+
+impl<'a, T: Pod> Tiles<'a, T> {
+    /// Cuts `matrix` into tiles of `[rows, columns]`, smaller at its far edges, for this many threads.
+    pub fn new(matrix: MatMut<'a, T>, tile: [usize; 2], threads: usize) -> Self {
+        let tile = tile.map(|extent| extent.max(1));
+        let across = matrix.columns.div_ceil(tile[1]);
+        let count = matrix.rows.div_ceil(tile[0]) * across;
+        Self { matrix, tile, across, count, shares: threads.clamp(1, MAX_SHARES), taken: Default::default() }
+    }
+
+    /// The number of tiles.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The tiles that `thread` gets, each with the row and column at which it starts.
+    pub fn take(&self, thread: usize) -> impl Iterator<Item = ([usize; 2], MatMut<'a, T>)> {
+        (thread..thread + self.shares).map(|share| share % self.shares).flat_map(move |share| {
+            let [first, end] = [share, share + 1].map(|edge| (edge * self.count).div_ceil(self.shares));
+            std::iter::from_fn(move || {
+                let index = first + self.taken[share].0.fetch_add(1, Ordering::Relaxed);
+                let at =
+                    [index / self.across.max(1) * self.tile[0], index % self.across.max(1) * self.tile[1]];
+                let span =
+                    |axis: usize, limit: usize| at[axis]..limit.min(at[axis].saturating_add(self.tile[axis]));
+                (index < end).then(|| {
+                    let (rows, columns) = (span(0, self.matrix.rows), span(1, self.matrix.columns));
+                    // SAFETY: shares do not overlap, and a share's counter gives each index once.
+                    (at, unsafe { self.matrix.aliased_block(rows, columns) })
+                })
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_get_every_element_once() {
+        let mut counts = vec![0u8; 37 * 11];
+        let tiles = Tiles::new(MatMut::new(&mut counts, 37, 11), [5, 4], 3);
+        std::thread::scope(|scope| {
+            for thread in 0..2 {
+                let tiles = &tiles;
+                scope.spawn(move || {
+                    for (_, mut tile) in tiles.take(thread) {
+                        tile.for_each_run(|run| run.iter_mut().for_each(|count| *count += 1));
+                    }
+                });
+            }
+        });
+        assert_eq!(counts, vec![1; 37 * 11]);
+    }
+}

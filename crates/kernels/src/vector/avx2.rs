@@ -1,0 +1,187 @@
+//! The 256-bit tier: AVX2 with FMA.
+
+use std::arch::x86_64::*;
+
+use super::{Floats, Ints, Simd, operators};
+use crate::Isa;
+use crate::isa::Tier;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx2(());
+
+impl Avx2 {
+    #[inline(always)]
+    pub fn new(isa: Isa) -> Option<Self> {
+        (isa.tier() >= Tier::Avx2).then_some(Self(()))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct F32x8(pub __m256);
+
+#[derive(Clone, Copy)]
+pub(crate) struct I32x8(pub __m256i);
+
+operators!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+operators!(I32x8: Add add _mm256_add_epi32, Sub sub _mm256_sub_epi32, Mul mul _mm256_mullo_epi32);
+operators!(I32x8: BitAnd bitand _mm256_and_si256, BitOr bitor _mm256_or_si256, BitXor bitxor _mm256_xor_si256);
+
+#[inline(always)]
+fn first_lanes(count: usize) -> __m256i {
+    const EDGE: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
+    bytemuck::pod_read_unaligned(bytemuck::cast_slice(&EDGE[8 - count.min(8)..][..8]))
+}
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+
+    type F32 = F32x8;
+    type I32 = I32x8;
+    type Mask = __m256;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> F32x8 {
+        // SAFETY: the token proves its tier.
+        unsafe { F32x8(_mm256_set1_ps(value)) }
+    }
+
+    #[inline(always)]
+    fn splat_i32(self, value: i32) -> I32x8 {
+        // SAFETY: the token proves its tier.
+        unsafe { I32x8(_mm256_set1_epi32(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn read(self, from: *const f32) -> F32x8 {
+        // SAFETY: the token proves its tier, and the caller vouches for the memory.
+        unsafe { F32x8(_mm256_loadu_ps(from)) }
+    }
+
+    #[inline(always)]
+    fn load_partial(self, from: &[f32]) -> F32x8 {
+        // SAFETY: the token proves its tier, and the mask keeps within the slice.
+        unsafe { F32x8(_mm256_maskload_ps(from.as_ptr(), first_lanes(from.len()))) }
+    }
+
+    #[inline(always)]
+    fn load_bytes(self, from: &[u8]) -> I32x8 {
+        let bytes = match from.first_chunk() {
+            Some(&all) => i64::from_le_bytes(all),
+            None => from.iter().rfold(0, |bytes, &byte| bytes << 8 | i64::from(byte)),
+        };
+        // SAFETY: the token proves its tier.
+        unsafe { I32x8(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bytes))) }
+    }
+
+    #[inline(always)]
+    fn transpose(self, square: &mut [F32x8]) {
+        // SAFETY: the token proves its tier.
+        unsafe {
+            let mut quads = [square[0].0; 8];
+            for half in [0, 4] {
+                let [a, b, c, d] =
+                    [square[half].0, square[half + 1].0, square[half + 2].0, square[half + 3].0];
+                let (low_ac, low_bd) = (_mm256_unpacklo_ps(a, c), _mm256_unpacklo_ps(b, d));
+                let (high_ac, high_bd) = (_mm256_unpackhi_ps(a, c), _mm256_unpackhi_ps(b, d));
+                quads[half] = _mm256_unpacklo_ps(low_ac, low_bd);
+                quads[half + 1] = _mm256_unpackhi_ps(low_ac, low_bd);
+                quads[half + 2] = _mm256_unpacklo_ps(high_ac, high_bd);
+                quads[half + 3] = _mm256_unpackhi_ps(high_ac, high_bd);
+            }
+            for row in 0..4 {
+                square[row].0 = _mm256_permute2f128_ps::<0x20>(quads[row], quads[row + 4]);
+                square[row + 4].0 = _mm256_permute2f128_ps::<0x31>(quads[row], quads[row + 4]);
+            }
+        }
+    }
+}
+
+impl Floats<Avx2> for F32x8 {
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
+    }
+
+    #[inline(always)]
+    fn at_least(self, bound: Self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm256_max_ps(bound.0, self.0)) }
+    }
+
+    #[inline(always)]
+    fn at_most(self, bound: Self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm256_min_ps(bound.0, self.0)) }
+    }
+
+    #[inline(always)]
+    fn round_to_i32(self) -> I32x8 {
+        // SAFETY: the vector proves its tier.
+        unsafe { I32x8(_mm256_cvtps_epi32(self.0)) }
+    }
+
+    #[inline(always)]
+    fn to_bits(self) -> I32x8 {
+        // SAFETY: the vector proves its tier.
+        unsafe { I32x8(_mm256_castps_si256(self.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn write(self, to: *mut f32) {
+        // SAFETY: the vector proves its tier, and the caller vouches for the memory.
+        unsafe { _mm256_storeu_ps(to, self.0) }
+    }
+
+    #[inline(always)]
+    fn less_than(self, other: Self) -> __m256 {
+        // SAFETY: the vector proves its tier.
+        unsafe { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
+    }
+
+    #[inline(always)]
+    fn select(mask: __m256, if_true: Self, if_false: Self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm256_blendv_ps(if_false.0, if_true.0, mask)) }
+    }
+
+    #[inline(always)]
+    fn store_partial(self, to: &mut [f32]) {
+        // SAFETY: the vector proves its tier, and the mask keeps within the slice.
+        unsafe { _mm256_maskstore_ps(to.as_mut_ptr(), first_lanes(to.len()), self.0) }
+    }
+}
+
+impl Ints<Avx2> for I32x8 {
+    #[inline(always)]
+    fn shift_left(self, bits: u32) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm256_sllv_epi32(self.0, _mm256_set1_epi32(bits as i32))) }
+    }
+
+    #[inline(always)]
+    fn to_f32(self) -> F32x8 {
+        // SAFETY: the vector proves its tier.
+        unsafe { F32x8(_mm256_cvtepi32_ps(self.0)) }
+    }
+
+    #[inline(always)]
+    fn as_f32(self) -> F32x8 {
+        // SAFETY: the vector proves its tier.
+        unsafe { F32x8(_mm256_castsi256_ps(self.0)) }
+    }
+
+    #[inline(always)]
+    fn store_bytes(self, to: &mut [u8]) {
+        // SAFETY: the vector proves its tier.
+        let bytes = unsafe {
+            let low_bytes = _mm256_shuffle_epi8(self.0, _mm256_set1_epi32(0x0c08_0400));
+            let halves = (_mm256_castsi256_si128(low_bytes), _mm256_extracti128_si256::<1>(low_bytes));
+            _mm_cvtsi128_si64(_mm_unpacklo_epi32(halves.0, halves.1))
+        };
+        match to.first_chunk_mut() {
+            Some(all) => *all = bytes.to_le_bytes(),
+            None => to.iter_mut().enumerate().for_each(|(lane, byte)| *byte = (bytes >> (8 * lane)) as u8),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The 512-bit tier.
+
+use std::arch::x86_64::*;
+
+use super::{Floats, Ints, Simd, operators};
+use crate::Isa;
+use crate::isa::Tier;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512(());
+
+impl Avx512 {
+    #[inline(always)]
+    pub fn new(isa: Isa) -> Option<Self> {
+        (isa.tier() >= Tier::Avx512).then_some(Self(()))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct F32x16(pub __m512);
+
+#[derive(Clone, Copy)]
+pub(crate) struct I32x16(pub __m512i);
+
+operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
+operators!(I32x16: Add add _mm512_add_epi32, Sub sub _mm512_sub_epi32, Mul mul _mm512_mullo_epi32);
+operators!(I32x16: BitAnd bitand _mm512_and_si512, BitOr bitor _mm512_or_si512, BitXor bitxor _mm512_xor_si512);
+
+#[inline(always)]
+fn first_lanes(count: usize) -> __mmask16 {
+    ((1u32 << count.min(16)) - 1) as __mmask16
+}
+
+impl Simd for Avx512 {
+    const LANES: usize = 16;
+
+    type F32 = F32x16;
+    type I32 = I32x16;
+    type Mask = __mmask16;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> F32x16 {
+        // SAFETY: the token proves its tier.
+        unsafe { F32x16(_mm512_set1_ps(value)) }
+    }
+
+    #[inline(always)]
+    fn splat_i32(self, value: i32) -> I32x16 {
+        // SAFETY: the token proves its tier.
+        unsafe { I32x16(_mm512_set1_epi32(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn read(self, from: *const f32) -> F32x16 {
+        // SAFETY: the token proves its tier, and the caller vouches for the memory.
+        unsafe { F32x16(_mm512_loadu_ps(from)) }
+    }
+
+    #[inline(always)]
+    fn load_partial(self, from: &[f32]) -> F32x16 {
+        // SAFETY: the token proves its tier, and the mask keeps within the slice.
+        unsafe { F32x16(_mm512_maskz_loadu_ps(first_lanes(from.len()), from.as_ptr())) }
+    }
+
+    #[inline(always)]
+    fn load_bytes(self, from: &[u8]) -> I32x16 {
+        // SAFETY: the token proves its tier, and the mask keeps within the slice.
+        unsafe {
+            I32x16(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(from.len()), from.as_ptr().cast())))
+        }
+    }
+
+    #[inline(always)]
+    fn transpose(self, square: &mut [F32x16]) {
+        // SAFETY: the token proves its tier.
+        unsafe {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+            // Interleaving the two halves rotates an element's 8-bit position by one bit.
+            for _ in 0..4 {
+                let mut before = [square[0]; 16];
+                before.copy_from_slice(square);
+                for row in 0..8 {
+                    square[2 * row].0 = _mm512_permutex2var_ps(before[row].0, low, before[row + 8].0);
+                    square[2 * row + 1].0 = _mm512_permutex2var_ps(before[row].0, high, before[row + 8].0);
+                }
+            }
+        }
+    }
+}
+
+impl Floats<Avx512> for F32x16 {
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+    }
+
+    #[inline(always)]
+    fn at_least(self, bound: Self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm512_max_ps(bound.0, self.0)) }
+    }
+
+    #[inline(always)]
+    fn at_most(self, bound: Self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm512_min_ps(bound.0, self.0)) }
+    }
+
+    #[inline(always)]
+    fn round_to_i32(self) -> I32x16 {
+        // SAFETY: the vector proves its tier.
+        unsafe { I32x16(_mm512_cvtps_epi32(self.0)) }
+    }
+
+    #[inline(always)]
+    fn to_bits(self) -> I32x16 {
+        // SAFETY: the vector proves its tier.
+        unsafe { I32x16(_mm512_castps_si512(self.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn write(self, to: *mut f32) {
+        // SAFETY: the vector proves its tier, and the caller vouches for the memory.
+        unsafe { _mm512_storeu_ps(to, self.0) }
+    }
+
+    #[inline(always)]
+    fn less_than(self, other: Self) -> __mmask16 {
+        // SAFETY: the vector proves its tier.
+        unsafe { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
+    }
+
+    #[inline(always)]
+    fn select(mask: __mmask16, if_true: Self, if_false: Self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm512_mask_blend_ps(mask, if_false.0, if_true.0)) }
+    }
+
+    #[inline(always)]
+    fn store_partial(self, to: &mut [f32]) {
+        // SAFETY: the vector proves its tier, and the mask keeps within the slice.
+        unsafe { _mm512_mask_storeu_ps(to.as_mut_ptr(), first_lanes(to.len()), self.0) }
+    }
+}
+
+impl Ints<Avx512> for I32x16 {
+    #[inline(always)]
+    fn shift_left(self, bits: u32) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm512_sllv_epi32(self.0, _mm512_set1_epi32(bits as i32))) }
+    }
+
+    #[inline(always)]
+    fn to_f32(self) -> F32x16 {
+        // SAFETY: the vector proves its tier.
+        unsafe { F32x16(_mm512_cvtepi32_ps(self.0)) }
+    }
+
+    #[inline(always)]
+    fn as_f32(self) -> F32x16 {
+        // SAFETY: the vector proves its tier.
+        unsafe { F32x16(_mm512_castsi512_ps(self.0)) }
+    }
+
+    #[inline(always)]
+    fn store_bytes(self, to: &mut [u8]) {
+        // SAFETY: the vector proves its tier, and the mask keeps within the slice.
+        unsafe {
+            _mm_mask_storeu_epi8(to.as_mut_ptr().cast(), first_lanes(to.len()), _mm512_cvtepi32_epi8(self.0))
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The 128-bit tier, through `wide`: NEON on aarch64, SSE2 on x86-64, and portable code elsewhere.
+
+use bytemuck::cast;
+use wide::{f32x4, i32x4};
+
+use super::{Floats, Ints, Simd};
+use crate::Isa;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Baseline;
+
+impl Baseline {
+    /// Every tier includes this one.
+    #[inline(always)]
+    pub fn new(_: Isa) -> Self {
+        Self
+    }
+}
+
+impl Simd for Baseline {
+    const LANES: usize = 4;
+
+    type F32 = f32x4;
+    type I32 = i32x4;
+    type Mask = f32x4;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> f32x4 {
+        f32x4::splat(value)
+    }
+
+    #[inline(always)]
+    fn splat_i32(self, value: i32) -> i32x4 {
+        i32x4::splat(value)
+    }
+
+    #[inline(always)]
+    unsafe fn read(self, from: *const f32) -> f32x4 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { from.cast::<f32x4>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    fn load_partial(self, from: &[f32]) -> f32x4 {
+        f32x4::new(padded(from))
+    }
+
+    #[inline(always)]
+    fn load_bytes(self, from: &[u8]) -> i32x4 {
+        let [a, b, c, d] = padded(from);
+        i32x4::new([a.into(), b.into(), c.into(), d.into()])
+    }
+
+    #[inline(always)]
+    fn transpose(self, square: &mut [f32x4]) {
+        let transposed = f32x4::transpose([square[0], square[1], square[2], square[3]]);
+        square.copy_from_slice(&transposed);
+    }
+}
+
+#[inline(always)]
+fn padded<T: Copy + Default>(from: &[T]) -> [T; 4] {
+    let zero = T::default();
+    match *from {
+        [a, b, c, d, ..] => [a, b, c, d],
+        [a, b, c] => [a, b, c, zero],
+        [a, b] => [a, b, zero, zero],
+        [a] => [a, zero, zero, zero],
+        [] => [zero; 4],
+    }
+}
+
+/// Spelled out, because a copy of unknown length would be a call to `memcpy`.
+#[inline(always)]
+fn store_prefix<T: Copy>([a, b, c, d]: [T; 4], to: &mut [T]) {
+    match to {
+        [w, x, y, z, ..] => [*w, *x, *y, *z] = [a, b, c, d],
+        [x, y, z] => [*x, *y, *z] = [a, b, c],
+        [x, y] => [*x, *y] = [a, b],
+        [x] => *x = a,
+        [] => {}
+    }
+}
+
+impl Floats<Baseline> for f32x4 {
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        f32x4::mul_add(self, factor, addend)
+    }
+
+    #[inline(always)]
+    fn at_least(self, bound: Self) -> Self {
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: NEON is part of the target.
+        return cast(unsafe { std::arch::aarch64::vmaxq_f32(cast(self), cast(bound)) });
+        #[cfg(not(target_arch = "aarch64"))]
+        <Self as Floats<Baseline>>::select(self.less_than(bound), bound, self)
+    }
+
+    #[inline(always)]
+    fn at_most(self, bound: Self) -> Self {
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: NEON is part of the target.
+        return cast(unsafe { std::arch::aarch64::vminq_f32(cast(self), cast(bound)) });
+        #[cfg(not(target_arch = "aarch64"))]
+        <Self as Floats<Baseline>>::select(bound.less_than(self), bound, self)
+    }
+
+    #[inline(always)]
+    fn less_than(self, other: Self) -> Self {
+        self.simd_lt(other)
+    }
+
+    #[inline(always)]
+    fn select(mask: Self, if_true: Self, if_false: Self) -> Self {
+        mask.bitselect(if_true, if_false)
+    }
+
+    #[inline(always)]
+    fn round_to_i32(self) -> i32x4 {
+        self.fast_round_int()
+    }
+
+    #[inline(always)]
+    fn to_bits(self) -> i32x4 {
+        cast(self)
+    }
+
+    #[inline(always)]
+    unsafe fn write(self, to: *mut f32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<f32x4>().write_unaligned(self) }
+    }
+
+    #[inline(always)]
+    fn store_partial(self, to: &mut [f32]) {
+        store_prefix(self.to_array(), to);
+    }
+}
+
+impl Ints<Baseline> for i32x4 {
+    #[inline(always)]
+    fn shift_left(self, bits: u32) -> Self {
+        self << bits
+    }
+
+    #[inline(always)]
+    fn to_f32(self) -> f32x4 {
+        f32x4::from_i32x4(self)
+    }
+
+    #[inline(always)]
+    fn as_f32(self) -> f32x4 {
+        cast(self)
+    }
+
+    #[inline(always)]
+    fn store_bytes(self, to: &mut [u8]) {
+        let [a, b, c, d] = self.to_array();
+        store_prefix([a as u8, b as u8, c as u8, d as u8], to);
+    }
+}

@@ -1,0 +1,175 @@
+//! The vector operations that kernels are written in, and the step from an [`Isa`](crate::Isa) to them.
+//!
+//! Everything that is generic over [`Simd`] must be `#[inline(always)]`, closures included, so that it is
+//! compiled inside [`dispatch!`]'s function with the tier's instructions enabled.
+
+#![allow(
+    unsafe_code,
+    reason = "intrinsics are unsafe to call; a token or a vector proves that the CPU has them"
+)]
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
+pub(crate) mod baseline;
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+/// A token for one vector width. Loads and stores use the first [`Self::LANES`] elements of their slice.
+pub(crate) trait Simd: Copy {
+    /// The elements in a vector.
+    const LANES: usize;
+
+    type F32: Floats<Self>;
+    type I32: Ints<Self>;
+    /// The result of a comparison.
+    type Mask: Copy;
+
+    fn splat(self, value: f32) -> Self::F32;
+
+    fn splat_i32(self, value: i32) -> Self::I32;
+
+    /// # Safety
+    /// [`Self::LANES`] elements must be readable.
+    unsafe fn read(self, from: *const f32) -> Self::F32;
+
+    /// Up to [`Self::LANES`] elements, then zeros.
+    fn load_partial(self, from: &[f32]) -> Self::F32;
+
+    /// Up to [`Self::LANES`] bytes, each widened with zeros, then zeros.
+    fn load_bytes(self, from: &[u8]) -> Self::I32;
+
+    /// Transposes a square of [`Self::LANES`] vectors.
+    fn transpose(self, square: &mut [Self::F32]);
+
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> Self::F32 {
+        // SAFETY: slicing checks the length.
+        unsafe { self.read(from[..Self::LANES].as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn load_i32(self, from: &[i32]) -> Self::I32 {
+        self.load(bytemuck::cast_slice(from)).to_bits()
+    }
+}
+
+/// A vector of `f32`.
+pub(crate) trait Floats<S: Simd>:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    /// `self * factor + addend`, fused where the tier can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// The greater of the two, keeping a NaN in `self`. `bound` must not be NaN.
+    fn at_least(self, bound: Self) -> Self;
+
+    /// The lesser of the two, keeping a NaN in `self`. `bound` must not be NaN.
+    fn at_most(self, bound: Self) -> Self;
+
+    fn less_than(self, other: Self) -> S::Mask;
+
+    fn select(mask: S::Mask, if_true: Self, if_false: Self) -> Self;
+
+    /// Rounds half to even. Beyond the range of `i32` the result depends on the tier.
+    fn round_to_i32(self) -> S::I32;
+
+    fn to_bits(self) -> S::I32;
+
+    /// # Safety
+    /// [`Simd::LANES`] elements must be writable.
+    unsafe fn write(self, to: *mut f32);
+
+    /// Stores as many lanes as fit.
+    fn store_partial(self, to: &mut [f32]);
+
+    #[inline(always)]
+    fn store(self, to: &mut [f32]) {
+        // SAFETY: slicing checks the length.
+        unsafe { self.write(to[..S::LANES].as_mut_ptr()) }
+    }
+}
+
+/// A vector of `i32`. Arithmetic wraps.
+pub(crate) trait Ints<S: Simd>:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+{
+    fn shift_left(self, bits: u32) -> Self;
+
+    /// The nearest floats.
+    fn to_f32(self) -> S::F32;
+
+    /// The floats with these bits.
+    fn as_f32(self) -> S::F32;
+
+    /// Stores the low byte of as many lanes as fit.
+    fn store_bytes(self, to: &mut [u8]);
+}
+
+/// Implements operators on a vector newtype with the intrinsics of its tier.
+#[cfg(target_arch = "x86_64")]
+macro_rules! operators {
+    ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),* $(,)?) => {$(
+        impl std::ops::$operator for $vector {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                // SAFETY: the vector proves its tier.
+                Self(unsafe { $intrinsic(self.0, other.0) })
+            }
+        }
+    )*};
+}
+#[cfg(target_arch = "x86_64")]
+use operators;
+
+/// Evaluates `$body` with these target features enabled. The caller vouches that the CPU has them.
+macro_rules! with_features {
+    ($features:literal, $body:expr) => {{
+        // Defined at each use, so that kernels are compiled with their own module, in parallel.
+        #[target_feature(enable = $features)]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        enabled(
+            #[inline(always)]
+            || $body,
+        )
+    }};
+}
+pub(crate) use with_features;
+
+/// `dispatch!(isa, s => kernel(s, ...))` runs an expression with the widest [`Simd`] token that `isa` allows.
+macro_rules! dispatch {
+    ($isa:expr, $s:ident => $body:expr) => {
+        'tier: {
+            let isa: $crate::Isa = $isa;
+            #[cfg(target_arch = "x86_64")]
+            #[allow(unsafe_code)]
+            {
+                use $crate::vector::{avx2::Avx2, avx512::Avx512, with_features};
+                if let Some($s) = Avx512::new(isa) {
+                    // SAFETY: the token proves these features.
+                    break 'tier unsafe {
+                        with_features!("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi2", $body)
+                    };
+                }
+                if let Some($s) = Avx2::new(isa) {
+                    // SAFETY: the token proves these features.
+                    break 'tier unsafe { with_features!("avx2,fma,f16c,bmi2", $body) };
+                }
+            }
+            let $s = $crate::vector::baseline::Baseline::new(isa);
+            break 'tier $body;
+        }
+    };
+}
+pub(crate) use dispatch;
