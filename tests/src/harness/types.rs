@@ -1,0 +1,86 @@
+use inferrite_core::backend::Precision;
+use inferrite_core::{DataType, ElementType, Layer, Quantization, Result, ValueId};
+
+use super::Case;
+
+/// The types that a family of cases computes in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    F32,
+    /// `f16` or `bf16` tensors.
+    Half,
+    /// `f32` tensors, with 16-bit arithmetic permitted.
+    Lowered,
+    /// Quantized `i8` or `u8`.
+    Q8,
+    /// Quantized `i16`, with 8-bit weights.
+    Q16,
+    /// `f32` with 8-bit weights.
+    Dynamic,
+    /// Plain integers.
+    Integer,
+    /// Any of the types that hold numbers.
+    Any,
+}
+
+impl Case {
+    /// A type of this kind. If it is quantized, its grid is about as wide as `-size..size`.
+    pub fn element(&mut self, kind: Kind, size: f64) -> Result<ElementType> {
+        use DataType::*;
+        Ok(match kind {
+            Kind::F32 | Kind::Dynamic => F32.into(),
+            Kind::Half => self.pick(&[F16, BF16]).into(),
+            Kind::Lowered => {
+                self.precision = self.pick(&[Precision::BF16, Precision::F16]);
+                F32.into()
+            }
+            Kind::Q8 => {
+                let dtype = self.pick(&[I8, U8]);
+                self.grid(dtype, size)?
+            }
+            Kind::Q16 => self.grid(I16, size)?,
+            Kind::Integer => self.pick(&[I32, I32, I32, I64, I64, I64, I8, U8, I16, U16, U32, U64]).into(),
+            Kind::Any => {
+                let kinds = [Kind::F32, Kind::F32, Kind::Q8, Kind::Q8, Kind::Half, Kind::Integer, Kind::Q16];
+                let kind = self.pick(&kinds);
+                if self.one_in(16) { F64.into() } else { self.element(kind, size)? }
+            }
+        })
+    }
+
+    /// A quantized type whose grid is about as wide as `-size..size`, and may lie to one side of zero.
+    pub fn grid(&mut self, dtype: DataType, size: f64) -> Result<ElementType> {
+        let zero_point = if dtype == DataType::I16 { 0 } else { self.zero_point(dtype) };
+        Ok(ElementType::quantized(dtype, Quantization::per_tensor(self.scale(dtype, size), zero_point)?))
+    }
+
+    pub fn scale(&mut self, dtype: DataType, size: f64) -> f32 {
+        let scale = 2.0 * size / 256f64.powi(dtype.size() as i32) * (1.0 + self.below(64) as f64 / 97.0);
+        (if self.exact_scales { scale.log2().round().exp2() } else { scale }) as f32
+    }
+
+    pub fn zero_point(&mut self, dtype: DataType) -> i32 {
+        let (least, greatest) = dtype.quantized_range().unwrap_or_default();
+        let (span, middle) = (greatest - least + 1, (least + greatest + 1) / 2);
+        let near = middle + span * (self.below(64) as i64 - 32) / 256;
+        self.pick(&[middle, near, near, near, least, least, greatest]) as i32
+    }
+
+    /// The same type as `like`, on a new grid if it is quantized.
+    pub fn similar(&mut self, like: &ElementType, size: f64) -> Result<ElementType> {
+        if like.quantization.is_some() { self.grid(like.dtype, size) } else { Ok(like.clone()) }
+    }
+
+    /// Adds a layer whose results reach about `size`. If they are quantized, they get a grid of their own.
+    pub fn compute(
+        &mut self,
+        layer: impl Into<Layer>,
+        inputs: impl IntoIterator<Item: Into<Option<ValueId>>>,
+        size: f64,
+    ) -> Result<ValueId> {
+        let inputs: Vec<_> = inputs.into_iter().map(Into::into).collect();
+        let first = self.element_of(inputs[0].expect("a layer has a first input"));
+        let element = if self.one_in(6) && size <= 4.0 { first } else { self.similar(&first, size)? };
+        self.graph.layer_as(layer, inputs, &element)
+    }
+}
