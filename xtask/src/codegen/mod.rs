@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod tflite;
+
 use std::fs;
 use std::path::PathBuf;
 
@@ -10,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 /// Makes files: each one's path inside the repository, and its contents.
 type Generator = fn() -> Result<Vec<(PathBuf, String)>>;
 
-const GENERATORS: &[Generator] = &[];
+const GENERATORS: &[Generator] = &[tflite::generate];
 
 fn main() -> Result<()> {
     let check = std::env::args().any(|argument| argument == "--check");
