@@ -6,8 +6,13 @@
 
 #![deny(unsafe_code)]
 
+pub mod convert;
 mod isa;
 mod matrix;
+pub mod quantize;
+pub mod softmax;
+pub mod table;
+pub mod unary;
 mod vector;
 
 pub use isa::{Isa, UnknownIsa};

@@ -64,6 +64,11 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn first(self, count: usize) -> __m256 {
+        bytemuck::cast(first_lanes(count))
+    }
+
+    #[inline(always)]
     fn load_bytes(self, from: &[u8]) -> I32x8 {
         let bytes = match from.first_chunk() {
             Some(&all) => i64::from_le_bytes(all),
@@ -140,6 +145,35 @@ impl Floats<Avx2> for F32x8 {
     }
 
     #[inline(always)]
+    fn equals(self, other: Self) -> __m256 {
+        // SAFETY: the vector proves its tier.
+        unsafe { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm256_sqrt_ps(self.0)) }
+    }
+
+    #[inline(always)]
+    fn across(mut self, combine: impl Fn(Self, Self) -> Self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe {
+            self = combine(self, Self(_mm256_permute2f128_ps::<1>(self.0, self.0)));
+            self = combine(self, Self(_mm256_permute_ps::<0x4e>(self.0)));
+            self = combine(self, Self(_mm256_permute_ps::<0xb1>(self.0)));
+            self
+        }
+    }
+
+    #[inline(always)]
+    fn first_lane(self) -> f32 {
+        // SAFETY: the vector proves its tier.
+        unsafe { _mm256_cvtss_f32(self.0) }
+    }
+
+    #[inline(always)]
     fn select(mask: __m256, if_true: Self, if_false: Self) -> Self {
         // SAFETY: the vector proves its tier.
         unsafe { Self(_mm256_blendv_ps(if_false.0, if_true.0, mask)) }
@@ -157,6 +191,12 @@ impl Ints<Avx2> for I32x8 {
     fn shift_left(self, bits: u32) -> Self {
         // SAFETY: the vector proves its tier.
         unsafe { Self(_mm256_sllv_epi32(self.0, _mm256_set1_epi32(bits as i32))) }
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: u32) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm256_srav_epi32(self.0, _mm256_set1_epi32(bits as i32))) }
     }
 
     #[inline(always)]

@@ -63,6 +63,11 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn first(self, count: usize) -> __mmask16 {
+        first_lanes(count)
+    }
+
+    #[inline(always)]
     fn load_bytes(self, from: &[u8]) -> I32x16 {
         // SAFETY: the token proves its tier, and the mask keeps within the slice.
         unsafe {
@@ -133,6 +138,36 @@ impl Floats<Avx512> for F32x16 {
     }
 
     #[inline(always)]
+    fn equals(self, other: Self) -> __mmask16 {
+        // SAFETY: the vector proves its tier.
+        unsafe { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm512_sqrt_ps(self.0)) }
+    }
+
+    #[inline(always)]
+    fn across(mut self, combine: impl Fn(Self, Self) -> Self) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe {
+            self = combine(self, Self(_mm512_shuffle_f32x4::<0x4e>(self.0, self.0)));
+            self = combine(self, Self(_mm512_shuffle_f32x4::<0xb1>(self.0, self.0)));
+            self = combine(self, Self(_mm512_permute_ps::<0x4e>(self.0)));
+            self = combine(self, Self(_mm512_permute_ps::<0xb1>(self.0)));
+            self
+        }
+    }
+
+    #[inline(always)]
+    fn first_lane(self) -> f32 {
+        // SAFETY: the vector proves its tier.
+        unsafe { _mm512_cvtss_f32(self.0) }
+    }
+
+    #[inline(always)]
     fn select(mask: __mmask16, if_true: Self, if_false: Self) -> Self {
         // SAFETY: the vector proves its tier.
         unsafe { Self(_mm512_mask_blend_ps(mask, if_false.0, if_true.0)) }
@@ -150,6 +185,12 @@ impl Ints<Avx512> for I32x16 {
     fn shift_left(self, bits: u32) -> Self {
         // SAFETY: the vector proves its tier.
         unsafe { Self(_mm512_sllv_epi32(self.0, _mm512_set1_epi32(bits as i32))) }
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: u32) -> Self {
+        // SAFETY: the vector proves its tier.
+        unsafe { Self(_mm512_srav_epi32(self.0, _mm512_set1_epi32(bits as i32))) }
     }
 
     #[inline(always)]

@@ -19,6 +19,7 @@ impl Baseline {
 
 impl Simd for Baseline {
     const LANES: usize = 4;
+    const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
     type F32 = f32x4;
     type I32 = i32x4;
@@ -42,13 +43,13 @@ impl Simd for Baseline {
 
     #[inline(always)]
     fn load_partial(self, from: &[f32]) -> f32x4 {
-        f32x4::new(padded(from))
+        f32x4::from(padded(from))
     }
 
     #[inline(always)]
     fn load_bytes(self, from: &[u8]) -> i32x4 {
         let [a, b, c, d] = padded(from);
-        i32x4::new([a.into(), b.into(), c.into(), d.into()])
+        i32x4::from([a.into(), b.into(), c.into(), d.into()])
     }
 
     #[inline(always)]
@@ -112,6 +113,41 @@ impl Floats<Baseline> for f32x4 {
     }
 
     #[inline(always)]
+    fn equals(self, other: Self) -> Self {
+        self.simd_eq(other)
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        f32x4::sqrt(self)
+    }
+
+    #[inline(always)]
+    fn across(self, combine: impl Fn(Self, Self) -> Self) -> Self {
+        let [a, b, c, d] = self.to_array();
+        let pairs = combine(self, f32x4::from([c, d, a, b]));
+        let [a, b, c, d] = pairs.to_array();
+        combine(pairs, f32x4::from([b, a, d, c]))
+    }
+
+    #[inline(always)]
+    fn first_lane(self) -> f32 {
+        self.to_array()[0]
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        self.at_least(other)
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        self.at_most(other)
+    }
+
+    #[inline(always)]
     fn select(mask: Self, if_true: Self, if_false: Self) -> Self {
         mask.bitselect(if_true, if_false)
     }
@@ -142,6 +178,11 @@ impl Ints<Baseline> for i32x4 {
     #[inline(always)]
     fn shift_left(self, bits: u32) -> Self {
         self << bits
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: u32) -> Self {
+        self >> bits
     }
 
     #[inline(always)]

@@ -13,13 +13,21 @@ pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 pub(crate) mod baseline;
+pub(crate) mod math;
+pub(crate) mod steps;
+mod stream;
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+pub(crate) use steps::lanes;
+pub(crate) use stream::Stream;
 
 /// A token for one vector width. Loads and stores use the first [`Self::LANES`] elements of their slice.
 pub(crate) trait Simd: Copy {
     /// The elements in a vector.
     const LANES: usize;
+    /// Whether [`Floats::mul_add`] rounds only once.
+    const FUSED: bool = true;
 
     type F32: Floats<Self>;
     type I32: Ints<Self>;
@@ -53,6 +61,24 @@ pub(crate) trait Simd: Copy {
     fn load_i32(self, from: &[i32]) -> Self::I32 {
         self.load(bytemuck::cast_slice(from)).to_bits()
     }
+
+    /// Up to [`Self::LANES`] elements, then lanes of `rest`.
+    #[inline(always)]
+    fn load_or(self, from: &[f32], rest: Self::F32) -> Self::F32 {
+        Self::F32::select(self.first(from.len()), self.load_partial(from), rest)
+    }
+
+    /// Each lane's number.
+    #[inline(always)]
+    fn lane_numbers(self) -> Self::F32 {
+        self.load(&[0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.])
+    }
+
+    /// True in the first `count` lanes.
+    #[inline(always)]
+    fn first(self, count: usize) -> Self::Mask {
+        self.lane_numbers().less_than(self.splat(count.min(Self::LANES) as i32 as f32))
+    }
 }
 
 /// A vector of `f32`.
@@ -70,7 +96,28 @@ pub(crate) trait Floats<S: Simd>:
 
     fn less_than(self, other: Self) -> S::Mask;
 
+    fn equals(self, other: Self) -> S::Mask;
+
     fn select(mask: S::Mask, if_true: Self, if_false: Self) -> Self;
+
+    fn sqrt(self) -> Self;
+
+    /// Combines all lanes in a tree, and gives the result in each. `combine` must be commutative.
+    fn across(self, combine: impl Fn(Self, Self) -> Self) -> Self;
+
+    fn first_lane(self) -> f32;
+
+    /// The greater of the two, or NaN if either is.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        Self::select(other.equals(other), self.at_least(other), other)
+    }
+
+    /// The lesser of the two, or NaN if either is.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        Self::select(other.equals(other), self.at_most(other), other)
+    }
 
     /// Rounds half to even. Beyond the range of `i32` the result depends on the tier.
     fn round_to_i32(self) -> S::I32;
@@ -102,6 +149,9 @@ pub(crate) trait Ints<S: Simd>:
     + BitXor<Output = Self>
 {
     fn shift_left(self, bits: u32) -> Self;
+
+    /// Shifts in copies of the sign.
+    fn shift_right(self, bits: u32) -> Self;
 
     /// The nearest floats.
     fn to_f32(self) -> S::F32;
@@ -168,7 +218,7 @@ macro_rules! dispatch {
                 }
             }
             let $s = $crate::vector::baseline::Baseline::new(isa);
-            break 'tier $body;
+            $body
         }
     };
 }

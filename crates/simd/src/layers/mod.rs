@@ -1,5 +1,8 @@
 //! Every layer but the products.
 
+mod function;
+
+pub(crate) use function::function;
 use inferrite_core::Result;
 use inferrite_core::backend::{Context, Operation, Prepared, Unsupported};
 

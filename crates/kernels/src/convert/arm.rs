@@ -1,0 +1,37 @@
+//! NEON's conversions. Each does as many leading elements as the tier can, and says how many.
+
+#![allow(unsafe_code, reason = "an `Isa` proves that the CPU has these instructions")]
+
+use std::arch::aarch64::{float32x4_t, uint16x4_t};
+use std::arch::asm;
+
+use super::vectors;
+use crate::isa::{Isa, Tier};
+
+macro_rules! instruction {
+    ($template:literal, $from:ty => $to:ty) => {
+        |x: $from| {
+            let y: $to;
+            // SAFETY: it only converts registers, and the function around it has its features.
+            unsafe { asm!($template, out(vreg) y, in(vreg) x, options(pure, nomem, nostack)) };
+            Some(y)
+        }
+    };
+}
+
+pub fn f32_to_f16(_: Isa, from: &[f32], to: &mut [u16]) -> usize {
+    vectors(from, to, instruction!("fcvtn {:v}.4h, {:v}.4s", float32x4_t => uint16x4_t))
+}
+
+pub fn f16_to_f32(_: Isa, from: &[u16], to: &mut [f32]) -> usize {
+    vectors(from, to, instruction!("fcvtl {:v}.4s, {:v}.4h", uint16x4_t => float32x4_t))
+}
+
+pub fn f32_to_bf16(isa: Isa, from: &[f32], to: &mut [u16]) -> usize {
+    #[target_feature(enable = "bf16")]
+    fn narrow(from: &[f32], to: &mut [u16]) -> usize {
+        vectors(from, to, instruction!("bfcvtn {:v}.4h, {:v}.4s", float32x4_t => uint16x4_t))
+    }
+    // SAFETY: the tier has this feature.
+    if isa.tier() >= Tier::NeonMatrix { unsafe { narrow(from, to) } } else { 0 }
+}

@@ -1,0 +1,71 @@
+//! Conversions between `f32` and the bits of 16-bit floats. Narrowing rounds to nearest, ties to even.
+
+#[cfg(target_arch = "aarch64")]
+#[path = "arm.rs"]
+mod hardware;
+#[cfg(target_arch = "x86_64")]
+#[path = "x86.rs"]
+mod hardware;
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod hardware {
+    pub use {none as f16_to_f32, none as f32_to_bf16, none as f32_to_f16};
+
+    pub fn none<A, B>(_: crate::Isa, _: &[A], _: &mut [B]) -> usize {
+        0
+    }
+}
+
+use bytemuck::Pod;
+use half::f16;
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
+
+use crate::Isa;
+use crate::vector::dispatch;
+
+/// Narrows each element of `from` into the start of `to`.
+pub fn f32_to_f16(isa: Isa, from: &[f32], to: &mut [u16]) {
+    let to = &mut to[..from.len()];
+    let done = hardware::f32_to_f16(isa, from, to);
+    to[done..].reinterpret_cast_mut::<f16>().convert_from_f32_slice(&from[done..]);
+}
+
+/// Widens each element of `from` into the start of `to`.
+pub fn f16_to_f32(isa: Isa, from: &[u16], to: &mut [f32]) {
+    let to = &mut to[..from.len()];
+    let done = hardware::f16_to_f32(isa, from, to);
+    from[done..].reinterpret_cast::<f16>().convert_to_f32_slice(&mut to[done..]);
+}
+
+/// Narrows each element of `from` into the start of `to`.
+pub fn f32_to_bf16(isa: Isa, from: &[f32], to: &mut [u16]) {
+    let to = &mut to[..from.len()];
+    let done = hardware::f32_to_bf16(isa, from, to);
+    dispatch!(isa, _s => for (to, from) in to[done..].iter_mut().zip(&from[done..]) {
+        let bits = from.to_bits();
+        let rounded = if from.is_nan() { bits | 1 << 22 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) };
+        *to = (rounded >> 16) as u16;
+    });
+}
+
+/// Widens each element of `from` into the start of `to`.
+pub fn bf16_to_f32(isa: Isa, from: &[u16], to: &mut [f32]) {
+    dispatch!(isa, _s => for (to, &from) in to[..from.len()].iter_mut().zip(from) {
+        *to = f32::from_bits(u32::from(from) << 16);
+    });
+}
+
+/// Converts whole vectors until `convert` declines one.
+#[inline(always)]
+fn vectors<A: Pod, B: Pod, V: Pod, W: Pod>(
+    from: &[A],
+    to: &mut [B],
+    convert: impl Fn(V) -> Option<W>,
+) -> usize {
+    let (lanes, mut done) = (size_of::<V>() / size_of::<A>(), 0);
+    for (from, to) in from.chunks_exact(lanes).zip(to.chunks_exact_mut(lanes)) {
+        let Some(vector) = convert(bytemuck::pod_read_unaligned(bytemuck::cast_slice(from))) else { break };
+        bytemuck::cast_slice_mut(to).copy_from_slice(bytemuck::bytes_of(&vector));
+        done += lanes;
+    }
+    done
+}

@@ -1,0 +1,173 @@
+//! Functions of one `f32`, applied to slices.
+
+use crate::Isa;
+use crate::vector::{Floats, Ints, Simd, Stream, dispatch, math};
+
+/// A function of one element, accurate to a few parts in 10⁷. NaN gives NaN.
+///
+/// For the two GELUs that accuracy is absolute, where results are small.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "most variants are the function of that name")]
+pub enum Function {
+    Abs,
+    Neg,
+    Sign,
+    Square,
+    /// `max` wins if the bounds cross. Neither may be NaN.
+    Clamp {
+        min: f32,
+        max: f32,
+    },
+    Floor,
+    Ceil,
+    /// Halves go to the even neighbour.
+    Round,
+    Sqrt,
+    Rsqrt,
+    Reciprocal,
+    Exp,
+    Log,
+    Tanh,
+    Erf,
+    Sigmoid,
+    /// `x * sigmoid(x)`
+    Silu,
+    /// `ln(1 + exp(x))`
+    Softplus,
+    Gelu,
+    /// GELU's approximation through `tanh`.
+    GeluTanh,
+    /// `x * clamp(x / 6 + 1 / 2, 0, 1)`
+    HardSwish,
+    /// `clamp(alpha * x + beta, 0, 1)`
+    HardSigmoid {
+        alpha: f32,
+        beta: f32,
+    },
+    /// `alpha * x` below zero.
+    LeakyRelu {
+        alpha: f32,
+    },
+    /// `alpha * (exp(x) - 1)` below zero.
+    Elu {
+        alpha: f32,
+    },
+    /// `scale * x + offset`
+    Linear {
+        scale: f32,
+        offset: f32,
+    },
+    /// Any other function, called for each element.
+    Scalar(fn(f64) -> f64),
+}
+
+impl Function {
+    /// About how many cycles 16 elements take, for dividing work between threads.
+    pub fn cycles(self) -> usize {
+        use Function::*;
+        match self {
+            Scalar(_) => 600,
+            Sqrt
+            | Rsqrt
+            | Exp
+            | Log
+            | Tanh
+            | Erf
+            | Sigmoid
+            | Silu
+            | Softplus
+            | Gelu
+            | GeluTanh
+            | Elu { .. } => 12,
+            _ => 3,
+        }
+    }
+}
+
+/// Writes the function of each element of `from` to `to`, which must be as long.
+pub fn map(isa: Isa, function: Function, from: &[f32], to: &mut [f32]) {
+    stream(isa, function, Stream::between(from, to));
+}
+
+/// Replaces each element by its function.
+pub fn map_in_place(isa: Isa, function: Function, data: &mut [f32]) {
+    stream(isa, function, Stream::in_place(data));
+}
+
+fn stream(isa: Isa, function: Function, data: Stream<'_, f32>) {
+    dispatch!(isa, s => apply(s, function, data));
+}
+
+#[inline(always)]
+fn apply<S: Simd>(s: S, function: Function, mut data: Stream<'_, f32>) {
+    macro_rules! each {
+        ($x:ident => $result:expr) => {
+            data.map(
+                s,
+                0.0,
+                #[inline(always)]
+                |$x| $result,
+            )
+        };
+    }
+    let (zero, one) = (s.splat(0.0), s.splat(1.0));
+    let select = S::F32::select;
+    match function {
+        Function::Abs => each!(x => math::abs(s, x)),
+        Function::Neg => each!(x => math::negate(s, x)),
+        Function::Sign => {
+            each!(x => select(zero.less_than(x), one, math::by_sign(s, x, zero - one, x + zero)))
+        }
+        Function::Square => each!(x => x * x),
+        Function::Clamp { min, max } => each!(x => math::clamp(s, x, min, max)),
+        Function::Floor => each!(x => floor(s, x)),
+        Function::Ceil => each!(x => math::negate(s, floor(s, math::negate(s, x)))),
+        Function::Round => each!(x => round(s, x)),
+        Function::Sqrt => each!(x => x.sqrt()),
+        Function::Rsqrt => each!(x => one / x.sqrt()),
+        Function::Reciprocal => each!(x => one / x),
+        Function::Exp => each!(x => math::exp(s, x)),
+        Function::Log => each!(x => math::ln(s, x)),
+        Function::Tanh => each!(x => math::tanh(s, x)),
+        Function::Erf => each!(x => math::erf(s, x)),
+        Function::Sigmoid => each!(x => one / math::logistic_divisor(s, x)),
+        Function::Silu => each!(x => x / math::logistic_divisor(s, x)),
+        Function::Softplus => each!(x => {
+            x.at_least(zero) + math::ln_1p(s, math::exp_of_negative(s, math::negate(s, math::abs(s, x))))
+        }),
+        Function::Gelu => each!(x => x * math::normal_distribution(s, x)),
+        Function::GeluTanh => each!(x => {
+            const SLOPE: f32 = std::f32::consts::SQRT_2 * std::f32::consts::FRAC_2_SQRT_PI;
+            x / math::logistic_divisor(s, x * (x * x).mul_add(s.splat(SLOPE * 0.044715), s.splat(SLOPE)))
+        }),
+        Function::HardSwish => {
+            each!(x => x * (math::clamp(s, x + s.splat(3.0), 0.0, 6.0) * s.splat(1.0 / 6.0)))
+        }
+        Function::HardSigmoid { alpha, beta } => {
+            each!(x => math::clamp(s, x.mul_add(s.splat(alpha), s.splat(beta)), 0.0, 1.0));
+        }
+        Function::LeakyRelu { alpha } => each!(x => math::by_sign(s, x, x * s.splat(alpha), x)),
+        Function::Elu { alpha } => {
+            each!(x => math::by_sign(s, x, s.splat(alpha) * math::exp_m1_of_negative(s, x), x));
+        }
+        Function::Linear { scale, offset } => each!(x => x.mul_add(s.splat(scale), s.splat(offset))),
+        Function::Scalar(function) => {
+            for at in 0..data.len() {
+                data.output()[at] = function(data.input()[at].into()) as f32;
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn round<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let (size, whole) = (math::abs(s, x), s.splat((1 << 23) as f32));
+    let rounded = S::F32::select(size.less_than(whole), size + whole - whole, size);
+    (rounded.to_bits() | (x.to_bits() ^ size.to_bits())).as_f32()
+}
+
+#[inline(always)]
+fn floor<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let rounded = round(s, x);
+    S::F32::select(x.less_than(rounded), rounded - s.splat(1.0), rounded)
+}

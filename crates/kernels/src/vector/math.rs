@@ -1,0 +1,148 @@
+//! Elementary functions of vectors. Coefficients are minimax fits, highest power first.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+use super::{Floats, Ints, Simd};
+
+/// Adding this to a small number rounds it to an integer, and leaves that, as an exponent, in the low bits.
+const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
+/// `exp(t)` within half of `ln 2`.
+const EXP: [f32; 6] = [0.008290283, 0.041898098, 0.16667637, 0.49999148, 0.9999997, 1.0];
+/// Below this, `exp` is not a normal number.
+const LEAST_EXPONENT: f32 = -87.0;
+
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(s: S, x: S::F32, coefficients: [f32; N]) -> S::F32 {
+    let mut sum = s.splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, s.splat(coefficient));
+    }
+    sum
+}
+
+#[inline(always)]
+pub(crate) fn abs<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    (x.to_bits() & s.splat_i32(i32::MAX)).as_f32()
+}
+
+#[inline(always)]
+pub(crate) fn negate<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    (x.to_bits() ^ s.splat_i32(i32::MIN)).as_f32()
+}
+
+#[inline(always)]
+pub(crate) fn clamp<S: Simd>(s: S, x: S::F32, min: f32, max: f32) -> S::F32 {
+    x.at_least(s.splat(min)).at_most(s.splat(max))
+}
+
+/// `below` where `x` is negative, and `otherwise` elsewhere.
+#[inline(always)]
+pub(crate) fn by_sign<S: Simd>(s: S, x: S::F32, below: S::F32, otherwise: S::F32) -> S::F32 {
+    S::F32::select(x.less_than(s.splat(0.0)), below, otherwise)
+}
+
+/// `2^n`, from `n + ROUNDER`. It is zero for -127 and infinite for 128.
+#[inline(always)]
+fn power_of_two<S: Simd>(rounded: S::F32) -> S::F32 {
+    rounded.to_bits().shift_left(23).as_f32()
+}
+
+/// Splits `x` into `n * ln 2 + t`, and gives `n + ROUNDER` and `t`.
+#[inline(always)]
+fn split<S: Simd>(s: S, x: S::F32) -> (S::F32, S::F32) {
+    let rounded = x.mul_add(s.splat(LOG2_E), s.splat(ROUNDER));
+    let n = rounded - s.splat(ROUNDER);
+    let t = if S::FUSED {
+        n.mul_add(s.splat(-LN_2), x)
+    } else {
+        n.mul_add(s.splat(2.1219444e-4), n.mul_add(s.splat(-355.0 / 512.0), x))
+    };
+    (rounded, t)
+}
+
+#[inline(always)]
+pub(crate) fn exp<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let (rounded, t) = split(s, clamp(s, x, -105.0, 89.0));
+    // Scaling in two halves reaches the subnormal numbers, and the greatest ones.
+    let half = (rounded - s.splat(ROUNDER)).mul_add(s.splat(0.5), s.splat(ROUNDER));
+    let other_half = rounded - half + s.splat(ROUNDER);
+    polynomial(s, t, EXP) * power_of_two::<S>(half) * power_of_two::<S>(other_half)
+}
+
+/// `exp(x)` where `x` is at most zero. Results too small to be normal are zero.
+#[inline(always)]
+pub(crate) fn exp_of_negative<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let (rounded, t) = split(s, x);
+    let result = polynomial(s, t, EXP) * power_of_two::<S>(rounded);
+    S::F32::select(x.less_than(s.splat(LEAST_EXPONENT)), s.splat(0.0), result)
+}
+
+/// `exp(x) - 1` where `x` is at most zero.
+#[inline(always)]
+pub(crate) fn exp_m1_of_negative<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let (rounded, t) = split(s, x.at_least(s.splat(-18.0)));
+    let quotient = polynomial(s, t, [0.0013946481, 0.008366602, 0.04166628, 0.16666543, 0.5, 1.0]);
+    let scale = power_of_two::<S>(rounded);
+    (t * quotient).mul_add(scale, scale - s.splat(1.0))
+}
+
+/// `1 + exp(-x)`, the reciprocal of the sigmoid.
+#[inline(always)]
+pub(crate) fn logistic_divisor<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let (rounded, t) = split(s, negate(s, clamp(s, x, -88.7, 32.0)));
+    polynomial(s, t, EXP).mul_add(power_of_two::<S>(rounded), s.splat(1.0))
+}
+
+/// The odd rational function `x * P(x²) / Q(x²)`, which passes 1 before `limit` and is cut off there.
+#[inline(always)]
+fn saturating<S: Simd, const N: usize>(s: S, x: S::F32, limit: f32, p: [f32; N], q: [f32; N]) -> S::F32 {
+    let x = clamp(s, x, -limit, limit);
+    let square = x * x;
+    clamp(s, x * polynomial(s, square, p) / polynomial(s, square, q), -1.0, 1.0)
+}
+
+#[inline(always)]
+pub(crate) fn tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let p = [1.3419836e-8, 2.0661273e-5, 0.0034989966, 0.1338398, 1.0];
+    saturating(s, x, 10.0, p, [7.804735e-7, 0.00032910393, 0.025890209, 0.467173, 1.0])
+}
+
+#[inline(always)]
+pub(crate) fn erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let slope = std::f32::consts::FRAC_2_SQRT_PI;
+    let p = [2.0664743e-6, 0.0002850626, 0.0037383554, 0.052668113, 0.18966702, slope];
+    saturating(s, x, 4.2, p, [3.827005e-5, 0.0011573788, 0.014914296, 0.11381904, 0.5014208, 1.0])
+}
+
+/// The standard normal distribution function.
+#[inline(always)]
+pub(crate) fn normal_distribution<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    // The binary logarithm of the tail beyond `|x|`. At 13 it rounds to -127, which makes the tail zero.
+    let fit = [2.3876339e-5, -0.0006894376, 0.007823726, -0.053027883, -0.45904142, -1.1511219, -1.0];
+    let exponent = polynomial(s, abs(s, x).at_most(s.splat(13.0)), fit);
+    let rounded = exponent + s.splat(ROUNDER);
+    let t = exponent - (rounded - s.splat(ROUNDER));
+    let fraction = polynomial(s, t, [0.0013264726, 0.009671513, 0.055507336, 0.24022242, LN_2, 1.0]);
+    let tail = fraction * power_of_two::<S>(rounded);
+    by_sign(s, x, tail, s.splat(1.0) - tail)
+}
+
+/// `ln(1 + x)` for `x` from -0.5 to 1.
+#[inline(always)]
+pub(crate) fn ln_1p<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let z = x / (x + s.splat(2.0));
+    z * polynomial(s, z * z, [0.28011984, 0.28001806, 0.40021527, 0.6666642, 2.0])
+}
+
+#[inline(always)]
+pub(crate) fn ln<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let subnormal = x.less_than(s.splat(f32::MIN_POSITIVE));
+    let bits = S::F32::select(subnormal, x * s.splat((1 << 23) as f32), x).to_bits();
+    let exponent = (bits - s.splat(FRAC_1_SQRT_2).to_bits()).shift_right(23);
+    let near_one = (bits - exponent.shift_left(23)).as_f32();
+    let exponent = exponent.to_f32() - S::F32::select(subnormal, s.splat(23.0), s.splat(0.0));
+    let finite = exponent.mul_add(s.splat(LN_2), ln_1p(s, near_one - s.splat(1.0)));
+    let positive = S::F32::select(x.less_than(s.splat(f32::INFINITY)), finite, x);
+    let signed = by_sign(s, x, s.splat(f32::NAN), positive);
+    S::F32::select(x.equals(s.splat(0.0)), s.splat(f32::NEG_INFINITY), signed)
+}

@@ -1,0 +1,47 @@
+//! The kernel for each unary layer.
+
+use inferrite_core::layer::UnaryOp;
+use inferrite_kernels::unary::Function;
+
+/// The kernel that computes `op` on `f32`, unless `op` is not for floats.
+pub(crate) fn function(op: UnaryOp) -> Option<Function> {
+    Some(match op {
+        UnaryOp::Not => return None,
+        UnaryOp::Abs => Function::Abs,
+        UnaryOp::Neg => Function::Neg,
+        UnaryOp::Sign => Function::Sign,
+        UnaryOp::Square => Function::Square,
+        UnaryOp::Clamp { min, max } => Function::Clamp { min, max },
+        UnaryOp::Floor => Function::Floor,
+        UnaryOp::Ceil => Function::Ceil,
+        UnaryOp::Round => Function::Round,
+        UnaryOp::Sqrt => Function::Sqrt,
+        UnaryOp::Rsqrt => Function::Rsqrt,
+        UnaryOp::Reciprocal => Function::Reciprocal,
+        UnaryOp::Exp => Function::Exp,
+        UnaryOp::Log => Function::Log,
+        UnaryOp::Sin => Function::Scalar(f64::sin),
+        UnaryOp::Cos => Function::Scalar(f64::cos),
+        UnaryOp::Tan => Function::Scalar(f64::tan),
+        UnaryOp::Asin => Function::Scalar(f64::asin),
+        UnaryOp::Acos => Function::Scalar(f64::acos),
+        UnaryOp::Atan => Function::Scalar(f64::atan),
+        UnaryOp::Sinh => Function::Scalar(f64::sinh),
+        UnaryOp::Cosh => Function::Scalar(f64::cosh),
+        UnaryOp::Tanh => Function::Tanh,
+        UnaryOp::Asinh => Function::Scalar(f64::asinh),
+        UnaryOp::Acosh => Function::Scalar(f64::acosh),
+        UnaryOp::Atanh => Function::Scalar(f64::atanh),
+        UnaryOp::Erf => Function::Erf,
+        UnaryOp::Sigmoid => Function::Sigmoid,
+        UnaryOp::Silu => Function::Silu,
+        UnaryOp::Softplus => Function::Softplus,
+        UnaryOp::Gelu => Function::Gelu,
+        UnaryOp::GeluTanh => Function::GeluTanh,
+        UnaryOp::HardSwish => Function::HardSwish,
+        UnaryOp::HardSigmoid { alpha, beta } => Function::HardSigmoid { alpha, beta },
+        UnaryOp::LeakyRelu { alpha } => Function::LeakyRelu { alpha },
+        UnaryOp::Elu { alpha } => Function::Elu { alpha },
+        UnaryOp::Linear { scale, offset } => Function::Linear { scale, offset },
+    })
+}
