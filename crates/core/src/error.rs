@@ -54,6 +54,16 @@ pub enum Error {
     /// An allocation failed.
     #[error("cannot allocate {0} bytes")]
     OutOfMemory(usize),
+    /// A model needs more than one of the engine's adjustable limits allows.
+    #[error("the `{name}` limit is {max}, but the model needs at least {needed}")]
+    Limit {
+        /// The limit's name.
+        name: &'static str,
+        /// How much was needed when the limit was passed.
+        needed: u64,
+        /// The most that it allows.
+        max: u64,
+    },
     /// A backend was asked for a workload that it declines.
     #[error(transparent)]
     Unsupported(#[from] Unsupported),
@@ -71,6 +81,19 @@ pub enum Error {
 }
 
 impl Error {
+    /// Gives an [`Error::Limit`] if `needed` is above `max`.
+    pub fn check_limit(name: &'static str, needed: usize, max: usize) -> Result<()> {
+        if needed <= max { Ok(()) } else { Err(Self::Limit { name, needed: needed as u64, max: max as u64 }) }
+    }
+
+    /// The error itself, without the layers that it happened in.
+    pub fn root_cause(&self) -> &Self {
+        match self {
+            Self::InLayer { cause, .. } => cause.root_cause(),
+            other => other,
+        }
+    }
+
     /// Names the layer that this error happened in.
     pub fn in_layer(self, layer: impl std::fmt::Display) -> Self {
         Self::InLayer { layer: layer.to_string(), cause: Box::new(self) }

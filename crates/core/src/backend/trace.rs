@@ -16,12 +16,14 @@ pub const REPLAY: &str = "replay";
 pub const REWRITE: &str = "rewrite";
 /// `DEBUG` span: a backend packs weights or compiles kernels for the workload [`field::ID`].
 pub const PREPARE: &str = "prepare";
+/// `DEBUG` span: a runner fixes the memory of a plan's device workloads. Their kernels may be compiled here.
+pub const BIND: &str = "bind";
 
 /// `TRACE` span: one run of a model.
 pub const RUN: &str = "run";
 /// `TRACE` span: one run of the workload [`field::ID`]. On a device it covers only the queueing.
 pub const WORKLOAD: &str = "workload";
-/// `TRACE` span: a task of the workload [`field::ID`] on a pool thread, which is [`field::WORKER`].
+/// `TRACE` span: the share of the pool thread [`field::WORKER`] in one fork of the workload [`field::ID`].
 pub const TASK: &str = "task";
 /// `TRACE` span: a copy of [`field::BYTES`] to a device.
 pub const UPLOAD: &str = "upload";

@@ -3,7 +3,7 @@ use std::borrow::Cow;
 use super::{DeviceWorkload, Executor};
 use crate::{DataType, Result, ValueId};
 
-/// Links a workload's construction record to its runs. Unique within an engine.
+/// Links a workload's construction record to its runs. Unique within a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct WorkloadId(pub u64);
 

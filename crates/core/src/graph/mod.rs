@@ -3,6 +3,7 @@
 mod builder;
 mod custom;
 mod fold;
+mod fold_node;
 mod port;
 mod static_graph;
 

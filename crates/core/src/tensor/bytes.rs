@@ -30,6 +30,17 @@ impl AlignedBytes {
         copy
     }
 
+    /// Changes the length, leaving any contents. It allocates only to grow beyond its greatest length so far.
+    pub fn reuse(&mut self, len: usize) -> Result<()> {
+        if len <= self.storage.len() - self.range.start {
+            self.range.end = self.range.start + len;
+        } else {
+            *self = Self::default();
+            *self = Self::zeroed(len)?;
+        }
+        Ok(())
+    }
+
     fn within(storage: Box<[u8]>, len: usize) -> Self {
         let start = storage.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
         Self { storage, range: start..start + len }
@@ -69,6 +80,11 @@ pub trait Backing: Send + Sync + 'static {
 
     /// Hints that a range will not be read again soon. It stays readable.
     fn release(&self, _range: Range<usize>) {}
+
+    /// Whether the bytes are a file's, so that whatever is read in every run should be copied.
+    fn is_mapped(&self) -> bool {
+        false
+    }
 }
 
 impl Backing for Vec<u8> {
@@ -121,6 +137,31 @@ impl SharedBytes {
     /// See [`Backing::release`].
     pub fn release(&self) {
         self.backing.release(self.range.clone());
+    }
+
+    /// See [`Backing::is_mapped`].
+    pub fn is_mapped(&self) -> bool {
+        self.backing.is_mapped()
+    }
+
+    /// Releases the bytes if they fill enough pages to repay the system call.
+    pub(super) fn release_if_large(&self) {
+        if self.len() >= 64 << 10 {
+            self.release();
+        }
+    }
+
+    /// An aligned copy. The original is released piece by piece, so that the two are never both resident.
+    pub(super) fn move_out(&self) -> Result<Self> {
+        const PIECE: usize = 4 << 20;
+
+        let mut copy = AlignedBytes::zeroed(self.len())?;
+        for (start, to) in (0..).step_by(PIECE).zip(copy.chunks_mut(PIECE)) {
+            let from = self.share(&self[start..start + to.len()]);
+            to.copy_from_slice(&from);
+            from.release_if_large();
+        }
+        Ok(Self::new(copy))
     }
 }
 

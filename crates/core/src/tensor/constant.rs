@@ -117,18 +117,24 @@ impl Constant {
     /// Makes the contents available, aligned. For a large constant this is real work: do it once.
     pub fn read(&self) -> Result<ConstantData> {
         let info = self.info().clone();
-        let tensor = match &self.0.source {
-            Source::Stored(bytes) if check_layout(&info, bytes).is_ok() => {
-                return Ok(ConstantData { info, bytes: bytes.clone() });
+        let bytes = match &self.0.source {
+            Source::Stored(bytes) if check_layout(&info, bytes).is_ok() => bytes.clone(),
+            Source::Stored(bytes) => bytes.move_out()?,
+            Source::Derived { compute, .. } => {
+                SharedBytes::new(compute()?.reinterpreted(info.clone())?.into_parts().1)
             }
-            Source::Stored(bytes) => {
-                let copy = Tensor::from_bytes(info.clone(), bytes);
-                release_if_large(bytes);
-                copy?
-            }
-            Source::Derived { compute, .. } => compute()?.reinterpreted(info.clone())?,
         };
-        Ok(ConstantData { info, bytes: SharedBytes::new(tensor.into_parts().1) })
+        Ok(ConstantData { info, bytes })
+    }
+
+    /// Like [`Self::read`], for contents that are kept: they never lie in a mapped file.
+    pub fn read_to_keep(&self) -> Result<ConstantData> {
+        match &self.0.source {
+            Source::Stored(bytes) if bytes.is_mapped() => {
+                Ok(ConstantData { info: self.info().clone(), bytes: bytes.move_out()? })
+            }
+            _ => self.read(),
+        }
     }
 }
 
@@ -171,14 +177,7 @@ impl ConstantData {
 
 impl Drop for ConstantData {
     fn drop(&mut self) {
-        release_if_large(&self.bytes);
-    }
-}
-
-/// Releasing costs a system call, which only whole pages repay.
-fn release_if_large(bytes: &SharedBytes) {
-    if bytes.len() >= 64 << 10 {
-        bytes.release();
+        self.bytes.release_if_large();
     }
 }
 

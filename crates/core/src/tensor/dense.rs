@@ -68,6 +68,14 @@ impl Tensor {
         Ok(Self { info, bytes: self.bytes })
     }
 
+    /// Gives the tensor another description and any contents, in the memory that it has if that is enough.
+    pub fn reuse(&mut self, info: &TensorInfo) -> Result<()> {
+        let mut bytes = std::mem::take(self).bytes;
+        bytes.reuse(info.byte_len())?;
+        *self = Self { info: info.clone(), bytes };
+        Ok(())
+    }
+
     /// Borrows the tensor.
     pub fn view(&self) -> TensorView<'_> {
         TensorView { info: self.info.clone(), bytes: &self.bytes }
@@ -101,11 +109,18 @@ impl Tensor {
     /// The stored values for writing, if they are of type `T`.
     pub fn values_mut<T: Element>(&mut self) -> Result<&mut [T]> {
         check_type::<T>(&self.info)?;
-        Ok(bytemuck::cast_slice_mut(&mut self.bytes))
+        Ok(if self.bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(&mut self.bytes) })
     }
 
     pub(super) fn into_parts(self) -> (TensorInfo, AlignedBytes) {
         (self.info, self.bytes)
+    }
+}
+
+impl Default for Tensor {
+    /// `f32[0]`, which owns no memory.
+    fn default() -> Self {
+        Self { info: TensorInfo::plain(DataType::F32, Shape::EMPTY), bytes: AlignedBytes::default() }
     }
 }
 
@@ -178,6 +193,12 @@ impl<'a> TensorView<'a> {
 impl<'a> From<&'a Tensor> for TensorView<'a> {
     fn from(tensor: &'a Tensor) -> Self {
         tensor.view()
+    }
+}
+
+impl<'a> From<&TensorView<'a>> for TensorView<'a> {
+    fn from(view: &Self) -> Self {
+        view.clone()
     }
 }
 

@@ -19,6 +19,9 @@ impl Shape {
     /// The shape of a single value.
     pub const SCALAR: Self = Self { dims: [0; Self::MAX_RANK], rank: 0 };
 
+    /// The shape of a list of no values.
+    pub const EMPTY: Self = Self { dims: [0; Self::MAX_RANK], rank: 1 };
+
     const MAX_ELEMENTS: usize = isize::MAX as usize / 16;
 
     /// Checks the rank and the size.

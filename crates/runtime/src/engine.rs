@@ -1,0 +1,150 @@
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use inferrite_core::backend::{Backend, Executor};
+use inferrite_core::{Graph, Port, Tensor, TensorInfo};
+
+use crate::plan::{Plan, Planner};
+use crate::program::{Feed, Feeds, Program, Segment};
+use crate::{Description, Error, Result, Runner, Settings};
+
+/// A model, ready to run. Clones and [`Runner`]s share its weights, plans and threads.
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub graph: Arc<Graph>,
+    pub program: Program,
+    pub planner: Planner,
+    pub input_positions: HashMap<String, usize>,
+    pub output_names: Arc<[String]>,
+    pub initial_states: Vec<Tensor>,
+}
+
+impl Engine {
+    /// Prepares a graph to run on `backends`, the preferred one first.
+    ///
+    /// If the graph fixes the type and shape of every input, its plan is made now, and otherwise in the first
+    /// run with each set of shapes.
+    pub fn new(
+        graph: impl Into<Arc<Graph>>,
+        backends: Vec<Arc<dyn Backend>>,
+        settings: Settings,
+    ) -> Result<Self> {
+        let graph: Arc<Graph> = graph.into();
+        let mut state_bytes = 0usize;
+        let initial_states = graph.states().iter().map(|state| {
+            let info = state.initial.info();
+            state_bytes = state_bytes.saturating_add(info.byte_len());
+            inferrite_core::Error::check_limit("memory", state_bytes, settings.limits.memory)?;
+            Tensor::from_bytes(info.clone(), state.initial.read()?.bytes())
+        });
+        let engine = Self(Arc::new(Shared {
+            initial_states: initial_states.collect::<Result<_, _>>()?,
+            program: Program::new(&graph, &settings.limits)?,
+            planner: Planner::new(backends, settings)?,
+            input_positions: graph.inputs().iter().map(|port| port.name.clone()).zip(0..).collect(),
+            output_names: graph.outputs().iter().map(|port| port.name.clone()).collect(),
+            graph,
+        }));
+        if let Some(infos) = engine.inputs().iter().map(Port::fixed_info).collect::<Option<Vec<_>>>() {
+            engine.first_segment(&infos.into_iter().collect::<Result<Vec<_>, _>>()?)?;
+        }
+        Ok(engine)
+    }
+
+    /// Makes what one thread needs to run the model. Its memory is allocated by its first run.
+    pub fn runner(&self) -> Runner {
+        Runner::new(self.clone())
+    }
+
+    /// The model.
+    pub fn graph(&self) -> &Graph {
+        &self.0.graph
+    }
+
+    /// What a run takes.
+    pub fn inputs(&self) -> &[Port] {
+        self.graph().inputs()
+    }
+
+    /// What a run gives.
+    pub fn outputs(&self) -> &[Port] {
+        self.graph().outputs()
+    }
+
+    /// The backends, the preferred one first.
+    pub fn backends(&self) -> &[Arc<dyn Backend>] {
+        self.0.planner.registry.backends()
+    }
+
+    /// How many threads work on a run, the caller included.
+    pub fn threads(&self) -> usize {
+        self.0.planner.pool.threads()
+    }
+
+    /// Plans for inputs of these types and shapes, in the model's order, without running anything.
+    ///
+    /// The description ends where a shape depends on a tensor's contents. [`Runner::describe`] goes on.
+    pub fn describe(&self, inputs: &[TensorInfo]) -> Result<Description> {
+        let segment = self.first_segment(inputs)?;
+        Ok(self.description([&segment.plan], segment.next.is_none()))
+    }
+
+    pub(crate) fn description<'a>(
+        &self,
+        plans: impl IntoIterator<Item = &'a Plan> + Clone,
+        complete: bool,
+    ) -> Description {
+        Description {
+            workloads: plans.clone().into_iter().flat_map(|plan| plan.workloads.iter().cloned()).collect(),
+            complete,
+            weight_bytes: self.0.planner.weights.bytes(),
+            arena_bytes: plans.into_iter().map(Plan::arena_bytes).max().unwrap_or(0),
+        }
+    }
+
+    /// Checks a run's inputs, and gives each the quantization that the model declares for it.
+    pub(crate) fn check_inputs<'a>(
+        &self,
+        given: impl ExactSizeIterator<Item = &'a TensorInfo>,
+        checked: &mut Vec<TensorInfo>,
+    ) -> Result<()> {
+        if given.len() != self.inputs().len() {
+            return Err(Error::Count { role: "input", expected: self.inputs().len(), found: given.len() });
+        }
+        checked.clear();
+        for (port, info) in self.inputs().iter().zip(given) {
+            let element = port.element.as_ref().unwrap_or(info.element());
+            if !port.accepts(info) || (info.is_quantized() && info.element() != element) {
+                let (name, expected, found) = (port.name.clone(), port.to_string(), Box::new(info.clone()));
+                return Err(Error::Mismatch { role: "input", name, expected, found });
+            }
+            checked.push(TensorInfo::new(element.clone(), info.shape())?);
+        }
+        Ok(())
+    }
+
+    fn first_segment(&self, inputs: &[TensorInfo]) -> Result<Arc<Segment>> {
+        let mut infos = Vec::new();
+        self.check_inputs(inputs.iter(), &mut infos)?;
+        infos.extend(self.0.initial_states.iter().map(|state| state.info().clone()));
+        self.0.program.segment(0, &Described(infos), &self.0.planner)
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Planner { registry, settings, .. } = &self.0.planner;
+        f.debug_struct("Engine").field("backends", registry).field("settings", settings).finish()
+    }
+}
+
+struct Described(Vec<TensorInfo>);
+
+impl Feeds for Described {
+    fn feed(&self, index: usize) -> Feed<'_> {
+        Feed::Described(&self.0[index])
+    }
+}

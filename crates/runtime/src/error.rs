@@ -1,0 +1,110 @@
+use std::fmt;
+
+use inferrite_core::{Node, Origin, StaticGraph, TensorInfo, ValueId};
+use inferrite_registry::Declined;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an engine cannot be built, or a run gave no outputs.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A fault in the model, a limit that it passes, or a backend's failure.
+    #[error(transparent)]
+    Core(#[from] inferrite_core::Error),
+    /// No listed backend runs these layers.
+    #[error("no listed backend can run these layers:{}", list(.0))]
+    Unsupported(Vec<UnsupportedLayer>),
+    /// The model has no input of this name.
+    #[error("the model has no input {name:?}; its inputs are {known:?}")]
+    UnknownInput {
+        /// The name given.
+        name: String,
+        /// The model's inputs.
+        known: Vec<String>,
+    },
+    /// An input was not given.
+    #[error("input {name:?} is missing: expected {expected}")]
+    MissingInput {
+        /// The input's name.
+        name: String,
+        /// Its declared type and shape.
+        expected: String,
+    },
+    /// An input was given twice.
+    #[error("input {0:?} is given twice")]
+    RepeatedInput(String),
+    /// Too many or too few tensors were given by position.
+    #[error("the model has {expected} {role}s, but {found} were given")]
+    Count {
+        /// `input` or `output`.
+        role: &'static str,
+        /// How many the model has.
+        expected: usize,
+        /// How many were given.
+        found: usize,
+    },
+    /// A tensor has the wrong type or shape.
+    #[error("{role} {name:?} is {found}, but must be {expected}")]
+    Mismatch {
+        /// `input` or `output`.
+        role: &'static str,
+        /// Its name in the model.
+        name: String,
+        /// The type and shape that it must have.
+        expected: String,
+        /// Those that it has.
+        found: Box<TensorInfo>,
+    },
+    /// A [`Canceller`](crate::Canceller) stopped the run.
+    #[error("the run was cancelled")]
+    Cancelled,
+    /// The [`Settings`](crate::Settings) or the list of backends cannot be used.
+    #[error("{0}")]
+    Settings(String),
+    /// The system refused a thread.
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
+}
+
+/// A layer that every listed backend declines.
+#[derive(Clone, Debug)]
+pub struct UnsupportedLayer {
+    /// The layer's name, operator and inputs.
+    pub layer: String,
+    /// Each backend's reason.
+    pub declined: Declined,
+}
+
+/// One line for each set of reasons, so that a hundred layers of one kind do not hide another.
+fn list(layers: &[UnsupportedLayer]) -> String {
+    let mut kinds = std::collections::BTreeMap::new();
+    for UnsupportedLayer { layer, declined } in layers {
+        kinds.entry(declined.to_string()).or_insert_with(Vec::new).push(layer.as_str());
+    }
+    kinds.iter().map(|(reasons, layers)| format!("\n  {reasons}\n    {}", layers.join("\n    "))).collect()
+}
+
+/// Names a layer in an error: `"fc" (Gemm) with inputs f32[1, 8], f32[8, 2]`.
+pub(crate) fn label<'a>(
+    origin: Option<&Origin>,
+    op: &str,
+    inputs: impl IntoIterator<Item = &'a TensorInfo>,
+) -> String {
+    let name = origin.map_or_else(|| op.to_owned(), Origin::to_string);
+    match join(inputs, ", ") {
+        inputs if inputs.is_empty() => name,
+        inputs => format!("{name} with inputs {inputs}"),
+    }
+}
+
+/// The [`label`] of a node.
+pub(crate) fn node_label(graph: &StaticGraph, node: &Node) -> String {
+    let inputs = node.inputs.iter().flatten().map(|&input: &ValueId| graph.info(input));
+    label(node.origins.first().map(|origin| &**origin), node.layer.name(), inputs)
+}
+
+pub(crate) fn join(items: impl IntoIterator<Item: fmt::Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}

@@ -1,0 +1,142 @@
+//! Has the backends make their workloads, and records each.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use inferrite_core::backend::trace::{PREPARE, TARGET, field};
+use inferrite_core::backend::{Operand, Prepared, WorkloadId};
+use inferrite_core::{Layer, Result, StaticGraph, ValueId, ensure};
+
+use super::Planner;
+use super::assign::Placed;
+use super::fuse::Group;
+use crate::error::node_label;
+use crate::{ValueInfo, WorkloadInfo, trace};
+
+/// Reserves `count` numbers that nothing else in the process has, so that one subscriber can tell the
+/// workloads of several engines apart.
+pub(super) fn unique(count: usize) -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    NEXT.fetch_add(count, Ordering::Relaxed)
+}
+
+/// What the values of a graph have to do with each other.
+pub(super) struct Ids {
+    /// How many values the graph had before any was added for a backend's sake.
+    rewritten: usize,
+    originals: HashMap<ValueId, ValueId>,
+    roots: Vec<ValueId>,
+    first_key: usize,
+}
+
+impl Ids {
+    pub fn new(graph: &StaticGraph) -> Self {
+        Self { rewritten: graph.value_count(), originals: HashMap::new(), roots: Vec::new(), first_key: 0 }
+    }
+
+    /// Notes that `twin` is `original` in another type.
+    pub fn twin(&mut self, twin: ValueId, original: ValueId) {
+        self.originals.insert(twin, original);
+    }
+
+    /// Finds the roots, once the graph has all its values.
+    pub fn follow_views(&mut self, graph: &StaticGraph, placed: &[Placed]) {
+        static KEYS: AtomicUsize = AtomicUsize::new(0);
+
+        self.first_key = KEYS.fetch_add(graph.value_count(), Ordering::Relaxed);
+        self.roots = (0..graph.value_count()).map(ValueId).collect();
+        for Placed { node, .. } in placed.iter().filter(|placed| placed.node.layer.is_view()) {
+            if let ([Some(input)], [output]) = (&node.inputs[..], &node.outputs[..]) {
+                self.roots[output.0] = self.roots[input.0];
+            }
+        }
+    }
+
+    /// The value whose memory this one shares: itself, unless it is a view.
+    pub fn root(&self, value: ValueId) -> ValueId {
+        self.roots[value.0]
+    }
+
+    fn describe(&self, graph: &StaticGraph, operand: &Operand<'_>) -> ValueInfo {
+        let original = *self.originals.get(&operand.id).unwrap_or(&operand.id);
+        ValueInfo {
+            key: self.first_key.wrapping_add(self.root(operand.id).0),
+            id: (original.0 < self.rewritten).then_some(original),
+            name: graph.name(operand.id).cloned(),
+            info: operand.info.clone(),
+            constant: operand.constant.is_some(),
+        }
+    }
+}
+
+/// A workload whose memory is still to be found.
+pub(super) struct Unscheduled {
+    pub prepared: Prepared,
+    pub backend: usize,
+    pub outputs: Vec<ValueId>,
+    pub info: WorkloadInfo,
+}
+
+pub(super) fn prepare(
+    planner: &Planner,
+    graph: &StaticGraph,
+    groups: &[Group<'_>],
+    ids: &Ids,
+) -> Result<Vec<Unscheduled>> {
+    let numbered = groups.iter().zip(unique(groups.len()) as u64..);
+    numbered
+        .map(|(group, id)| {
+            let workload = prepare_group(planner, graph, group, ids, WorkloadId(id));
+            workload.map_err(|error| error.in_layer(node_label(graph, group.nodes[0])))
+        })
+        .collect()
+}
+
+fn prepare_group(
+    planner: &Planner,
+    graph: &StaticGraph,
+    Group { nodes, operations, choice }: &Group<'_>,
+    ids: &Ids,
+    id: WorkloadId,
+) -> Result<Unscheduled> {
+    let backend = planner.backend(choice.backend);
+    let prepared = tracing::debug_span!(target: TARGET, PREPARE, { field::ID } = id.0)
+        .in_scope(|| backend.create_workload(operations, &planner.context()))?;
+
+    let (last, inner) = (&operations[operations.len() - 1], &operations[..operations.len() - 1]);
+    let (mut operands, mut inputs, mut bytes) = (HashSet::new(), Vec::new(), 0u64);
+    for operation in operations {
+        for (position, input) in operation.inputs.iter().enumerate() {
+            let Some(input) = input else { continue };
+            if inner.iter().all(|earlier| earlier.output().id != input.id) && operands.insert(input.id) {
+                inputs.push(ids.describe(graph, input));
+                // These read no more of their source than they write.
+                let partial = position == 0 && matches!(operation.layer, Layer::Gather(_) | Layer::Slice(_));
+                let most = if partial { operation.output().info.byte_len() } else { usize::MAX };
+                bytes = bytes.saturating_add(input.info.byte_len().min(most) as u64);
+            }
+        }
+    }
+    for read in &prepared.reads {
+        ensure!(operands.contains(read), "the {} workload reads {read}, a stranger", backend.name());
+    }
+
+    let mut seen = HashSet::new();
+    let origins = nodes.iter().flat_map(|node| &node.origins);
+    let info = WorkloadInfo {
+        id,
+        layers: nodes.iter().map(|node| node.layer.clone()).collect(),
+        origins: origins.filter(|origin| seen.insert(Arc::as_ptr(origin))).cloned().collect(),
+        backend: backend.name().to_owned(),
+        declined: choice.declined.clone(),
+        record: prepared.record.clone(),
+        inputs,
+        outputs: last.outputs.iter().map(|output| ids.describe(graph, output)).collect(),
+        flops: operations.iter().fold(0, |sum, operation| sum.saturating_add(operation.flops())),
+        bytes: last.outputs.iter().fold(bytes, |sum, out| sum.saturating_add(out.info.byte_len() as u64)),
+    };
+    trace::created(&info);
+    let outputs = last.outputs.iter().map(|output| output.id).collect();
+    Ok(Unscheduled { prepared, backend: choice.backend, outputs, info })
+}

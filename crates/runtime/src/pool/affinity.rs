@@ -1,0 +1,41 @@
+//! Which cores a thread may run on. Only Linux and Android say.
+
+use crate::{Error, Result};
+
+/// Checks that the process may use each of these cores.
+pub(super) fn check(cores: &[usize]) -> Result<()> {
+    let allowed = allowed().ok_or_else(|| Error::Settings("this system has no thread affinity".into()))?;
+    if cores.is_empty() || cores.iter().any(|core| !allowed.contains(core)) {
+        return Err(Error::Settings(format!("the affinity {cores:?} must be some of the cores {allowed:?}")));
+    }
+    Ok(())
+}
+
+pub(super) use system::{allowed, confine_this_thread};
+
+#[cfg(any(target_os = "linux", target_os = "android"))]
+mod system {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+    pub fn allowed() -> Option<Vec<usize>> {
+        let set = sched_getaffinity(None).ok()?;
+        Some((0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect())
+    }
+
+    /// The cores must be among the [`allowed`] ones.
+    pub fn confine_this_thread(cores: &[usize]) {
+        let mut set = CpuSet::new();
+        cores.iter().for_each(|&core| set.set(core));
+        // This fails only if the cores have gone offline since, and then any other will do.
+        let _ = sched_setaffinity(None, &set);
+    }
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
+mod system {
+    pub fn allowed() -> Option<Vec<usize>> {
+        None
+    }
+
+    pub fn confine_this_thread(_: &[usize]) {}
+}

@@ -1,0 +1,50 @@
+//! Emits the events that [`inferrite_core::backend::trace`] describes.
+
+use inferrite_core::backend::KernelTiming;
+use inferrite_core::backend::trace::{CREATED, KERNEL, ORIGIN, TARGET, field};
+use tracing::{Level, event};
+
+use crate::error::join;
+use crate::{ValueInfo, WorkloadInfo};
+
+pub(crate) fn created(workload: &WorkloadInfo) {
+    let infos = |values: &[ValueInfo]| join(values.iter().map(|value| &value.info), "; ");
+    event!(name: CREATED, target: TARGET, Level::DEBUG, {
+        { field::ID } = workload.id.0,
+        { field::OP } = workload.op().as_str(),
+        { field::DESCRIPTOR } = join(workload.layers.iter().map(|layer| format!("{layer:?}")), "; ").as_str(),
+        { field::INPUTS } = infos(&workload.inputs).as_str(),
+        { field::OUTPUTS } = infos(&workload.outputs).as_str(),
+        { field::BACKEND } = workload.backend.as_str(),
+        { field::ALGORITHM } = &*workload.record.algorithm,
+        { field::INSTRUCTION_SET } = &*workload.record.instruction_set,
+        { field::ARITHMETIC } = workload.record.arithmetic.to_string().as_str(),
+        { field::FLOPS } = workload.flops,
+        { field::BYTES } = workload.bytes,
+    });
+    for origin in &workload.origins {
+        event!(name: ORIGIN, target: TARGET, Level::DEBUG, {
+            { field::ID } = workload.id.0,
+            { field::INDEX } = origin.index as u64,
+            { field::NAME } = origin.name.as_str(),
+            { field::OP } = origin.op.as_str(),
+        });
+    }
+}
+
+pub(crate) fn wants_kernels() -> bool {
+    tracing::event_enabled!(target: TARGET, Level::TRACE)
+}
+
+pub(crate) fn kernel(backend: &str, timing: &KernelTiming) {
+    event!(name: KERNEL, target: TARGET, Level::TRACE, {
+        { field::ID } = timing.workload.0,
+        { field::BACKEND } = backend,
+        { field::NAME } = timing.kernel.as_str(),
+        { field::QUEUED_NS } = timing.queued_ns,
+        { field::START_NS } = timing.start_ns,
+        { field::END_NS } = timing.end_ns,
+        { field::GLOBAL_SIZE } = join(timing.global_size, "x").as_str(),
+        { field::LOCAL_SIZE } = join(timing.local_size, "x").as_str(),
+    });
+}
