@@ -1,1 +1,50 @@
 //! A neural-network inference engine for TFLite and ONNX models on CPUs and OpenCL GPUs.
+//!
+//! ```no_run
+//! use inferrite::{Engine, Model, TensorView};
+//!
+//! let model = Model::open("mobilenet_v2.tflite")?;
+//! let engine = Engine::builder().backends(["simd", "reference"]).threads(4).build(model)?;
+//! let mut runner = engine.runner();
+//!
+//! let pixels = vec![0.0f32; 224 * 224 * 3];
+//! let outputs = runner.run([("input", TensorView::new(&[1, 224, 224, 3], &pixels)?)])?;
+//! let scores = outputs[0].values::<f32>()?;
+//! # Ok::<(), inferrite::Error>(())
+//! ```
+//!
+//! An [`Engine`] can be shared between threads, each with a [`Runner`] of its own. A [`GraphBuilder`] makes a
+//! model in code, and the [`backend`] module has what a backend of your own implements.
+//!
+//! The features `simd`, `opencl`, `onnx` and `tflite`, all on by default, each add a backend or a format.
+
+#![deny(unsafe_code)]
+
+mod engine;
+mod error;
+#[cfg(feature = "onnx")]
+mod external;
+#[allow(unsafe_code)]
+mod mapped;
+mod model;
+
+pub use engine::{BACKENDS, BackendChoice, Engine, EngineBuilder};
+pub use error::{Error, LoadError, Result};
+pub use inferrite_core as core;
+pub use inferrite_core::backend::Precision;
+pub use inferrite_core::*;
+#[cfg(feature = "onnx")]
+pub use inferrite_onnx as onnx;
+#[cfg(feature = "opencl")]
+pub use inferrite_opencl as opencl;
+pub use inferrite_reference as reference;
+pub use inferrite_registry as registry;
+pub use inferrite_runtime as runtime;
+pub use inferrite_runtime::{
+    Canceller, Description, Limits, Observed, Outputs, Refusal, Runner, ValueInfo, WorkloadInfo,
+};
+#[cfg(feature = "simd")]
+pub use inferrite_simd as simd;
+#[cfg(feature = "tflite")]
+pub use inferrite_tflite as tflite;
+pub use model::{Format, LoadOptions, Model};

@@ -1,0 +1,163 @@
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use inferrite_core::backend::trace::{LOAD, TARGET};
+use inferrite_core::{Backing, CustomOperators, Graph, Port, SharedBytes};
+
+use crate::{Error, Limits, LoadError, Result, mapped};
+
+/// A parsed and validated model. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub(crate) graph: Arc<Graph>,
+    format: Option<Format>,
+}
+
+/// A kind of model file. It is told by a file's contents, never by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// ONNX.
+    Onnx,
+    /// TensorFlow Lite, also called LiteRT.
+    Tflite,
+}
+
+/// How a model is read.
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    /// Operators that the application provides.
+    pub custom: CustomOperators,
+    /// The signature of a TFLite model to use, in place of its first subgraph.
+    pub signature: Option<String>,
+    /// Of these, `nodes`, `subgraph_depth` and `memory` apply while reading.
+    pub limits: Limits,
+}
+
+impl Model {
+    /// Maps a `.tflite` or `.onnx` file. ONNX external data must lie in the same folder or below it.
+    ///
+    /// The files are read here, and whenever an engine makes a plan: as it is built, and in a run with new
+    /// shapes. They must not be rewritten in place or truncated meanwhile; replacing or deleting them is safe.
+    /// [`Self::from_bytes`] has no such condition.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, &LoadOptions::default())
+    }
+
+    /// [`Self::open`], with options.
+    pub fn open_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let path = path.as_ref();
+        let model =
+            mapped::map(path).map_err(LoadError::Io).and_then(|file| parse(file, Some(path), options));
+        model.map_err(|cause| Error::Load { path: Some(path.to_owned()), cause })
+    }
+
+    /// Reads a model from a `Vec<u8>` or a `&'static [u8]`. It cannot have external data.
+    pub fn from_bytes(bytes: impl Backing) -> Result<Self> {
+        Self::from_bytes_with(bytes, &LoadOptions::default())
+    }
+
+    /// [`Self::from_bytes`], with options.
+    pub fn from_bytes_with(bytes: impl Backing, options: &LoadOptions) -> Result<Self> {
+        parse(SharedBytes::new(bytes), None, options).map_err(|cause| Error::Load { path: None, cause })
+    }
+
+    /// Its layers.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// What a run takes.
+    pub fn inputs(&self) -> &[Port] {
+        self.graph.inputs()
+    }
+
+    /// What a run gives.
+    pub fn outputs(&self) -> &[Port] {
+        self.graph.outputs()
+    }
+
+    /// The format that it was read from, unless it was built in code.
+    pub fn format(&self) -> Option<Format> {
+        self.format
+    }
+}
+
+impl From<Graph> for Model {
+    fn from(graph: Graph) -> Self {
+        Self { graph: Arc::new(graph), format: None }
+    }
+}
+
+impl From<&Model> for Model {
+    fn from(model: &Self) -> Self {
+        model.clone()
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Onnx => "ONNX",
+            Self::Tflite => "TFLite",
+        })
+    }
+}
+
+pub(crate) fn is_lfs_pointer(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"version https://git-lfs")
+}
+
+fn identify(bytes: &[u8]) -> Result<Format, LoadError> {
+    Err(LoadError::Foreign(match bytes {
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => return Ok(Format::Tflite),
+        [_, _, _, _, b'O', b'R', b'T', b'M', ..] => "a model in ONNX Runtime's own format",
+        _ if is_lfs_pointer(bytes) => return Err(LoadError::LfsPointer),
+        // ONNX has no mark, but starts with the tag of one of a model's fields: nearly always the first.
+        [0x08 | 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42 | 0x72, ..] => return Ok(Format::Onnx),
+        [] => "an empty file",
+        [b'P', b'K', 3, 4, ..] => "a zip archive",
+        [0x1f, 0x8b, ..] => "a gzip archive",
+        [b'<', ..] => "HTML or XML",
+        _ => "something else",
+    }))
+}
+
+#[cfg_attr(not(feature = "onnx"), expect(unused_variables, reason = "only ONNX needs all of them"))]
+fn parse(bytes: SharedBytes, path: Option<&Path>, options: &LoadOptions) -> Result<Model, LoadError> {
+    let _span = tracing::debug_span!(target: TARGET, LOAD).entered();
+    let (format, LoadOptions { custom, signature, limits }) = (identify(&bytes)?, options);
+    let graph: Result<Graph, _> = match format {
+        Format::Onnx if signature.is_some() => Err(LoadError::Signature),
+        #[cfg(feature = "tflite")]
+        Format::Tflite => {
+            let options = inferrite_tflite::Options {
+                custom_operators: custom.clone(),
+                signature: signature.clone(),
+                max_nodes: limits.nodes,
+                max_depth: limits.subgraph_depth,
+                max_state_bytes: limits.memory,
+            };
+            inferrite_tflite::parse(bytes.clone(), &options).map_err(|error| LoadError::Tflite(error.into()))
+        }
+        #[cfg(feature = "onnx")]
+        Format::Onnx => {
+            let beside = |model: std::path::PathBuf| -> Arc<inferrite_onnx::ExternalData> {
+                Arc::new(move |location| crate::external::read(&model, location))
+            };
+            let options = inferrite_onnx::Options {
+                custom_operators: custom.clone(),
+                external_data: path.map(Path::to_owned).map(beside),
+                max_nodes: limits.nodes,
+                max_depth: limits.subgraph_depth,
+            };
+            inferrite_onnx::parse(bytes.clone(), &options).map_err(|error| LoadError::Onnx(error.into()))
+        }
+        #[cfg(not(all(feature = "onnx", feature = "tflite")))]
+        _ => Err(LoadError::Disabled(format)),
+    };
+    // Reading a field between two weights brings in the pages around it too.
+    bytes.release();
+    Ok(Model { graph: Arc::new(graph?), format: Some(format) })
+}
