@@ -9,6 +9,7 @@
 pub mod convert;
 mod isa;
 mod matrix;
+pub mod peak;
 pub mod quantize;
 pub mod softmax;
 pub mod table;
