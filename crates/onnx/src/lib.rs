@@ -1,1 +1,87 @@
 //! Reads ONNX models into Inferrite graphs.
+//!
+//! ```no_run
+//! use inferrite_core::SharedBytes;
+//!
+//! let file = SharedBytes::new(std::fs::read("model.onnx")?);
+//! let graph = inferrite_onnx::parse(file, &inferrite_onnx::Options::default())?;
+//! println!("{} layers", graph.nodes().len());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod attributes;
+mod error;
+mod idioms;
+mod import;
+mod math;
+mod node;
+mod ops;
+mod order;
+#[path = "proto_generated.rs"]
+mod proto;
+mod tensor;
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+pub use error::Error;
+use inferrite_core::{CustomOperators, Graph, SharedBytes};
+use prost::Message;
+use prost::bytes::Bytes;
+
+use error::Result;
+
+/// The newest version of ONNX's standard operator set that is understood.
+pub const LATEST_OPSET: i64 = 29;
+
+/// Gives the whole of the file that a model names as the location of some of its weights.
+///
+/// The location is the model's own text: the loader decides which files a model may read.
+pub type ExternalData = dyn Fn(&str) -> io::Result<SharedBytes> + Send + Sync;
+
+/// How a model is read.
+#[derive(Clone)]
+pub struct Options {
+    /// Operators of the application's own, by operator type.
+    pub custom_operators: CustomOperators,
+    /// Finds weights that are stored outside the model. Without it, such a model is refused.
+    pub external_data: Option<Arc<ExternalData>>,
+    /// The most nodes that a model may have, once its functions are expanded.
+    pub max_nodes: usize,
+    /// How deeply subgraphs and function calls may nest.
+    pub max_depth: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let custom_operators = CustomOperators::default();
+        Self { custom_operators, external_data: None, max_nodes: 1_000_000, max_depth: 32 }
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("custom_operators", &self.custom_operators)
+            .field("max_nodes", &self.max_nodes)
+            .field("max_depth", &self.max_depth)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Reads a model. Its weights are neither copied nor touched: the graph shares `file`.
+pub fn parse(file: SharedBytes, options: &Options) -> Result<Graph> {
+    let mut model = proto::Model::decode(Bytes::from_owner(file.clone()))
+        .map_err(|cause| Error::NotOnnx(cause.to_string()))?;
+    if let Some(graph) = &mut model.graph {
+        idioms::fuse_dynamic_products(graph);
+    }
+    import::model(&model, file, options)
+}
+
+/// The domain and type of each built-in operator. The standard domain is the empty string.
+pub fn operators() -> impl Iterator<Item = (&'static str, &'static str)> {
+    ops::all().map(|(domain, (name, _))| (domain, *name))
+}

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod onnx;
 mod tflite;
 
 use std::fs;
@@ -12,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 /// Makes files: each one's path inside the repository, and its contents.
 type Generator = fn() -> Result<Vec<(PathBuf, String)>>;
 
-const GENERATORS: &[Generator] = &[tflite::generate];
+const GENERATORS: &[Generator] = &[onnx::generate, tflite::generate];
 
 fn main() -> Result<()> {
     let check = std::env::args().any(|argument| argument == "--check");

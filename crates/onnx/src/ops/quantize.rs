@@ -1,0 +1,241 @@
+//! Quantizing and dequantizing.
+//!
+//! ONNX's tensors are plain integers whose scales travel beside them. Where the model stores the scales, the
+//! integers are reinterpreted as a quantized type, from which the runtime makes integer layers. Scales that a
+//! run computes, and scales for blocks, are applied by plain arithmetic.
+
+use inferrite_core::layer::{Axes, BinaryOp, CompareOp, ReduceOp, UnaryOp};
+use inferrite_core::{
+    Constant, DataType, ElementType, Layer, Quantization, StaticGraph, TensorInfo, ValueId, ensure, invalid,
+};
+
+use super::Operator;
+use crate::Result;
+use crate::math::Math;
+use crate::node::{Lowered, Node, Outputs};
+use crate::tensor::data_type;
+
+pub const OPERATORS: &[Operator] = &[
+    ("DequantizeLinear", dequantize_linear),
+    ("DynamicQuantizeLinear", |n| n.lower(|g, [x], []| dynamic_quantize(g, x))),
+    ("QuantizeLinear", quantize_linear),
+];
+
+/// Joins scales and zero points, of which one may stand for all. Their axis is left to the caller.
+fn quantization(scale: &Constant, zero: Option<&Constant>) -> Lowered<Quantization> {
+    ensure!(scale.info().dtype().is_float(), "scales must be floats, not {}", scale.info());
+    let mut scales: Vec<_> = scale.read()?.view().to_f64s().into_iter().map(|scale| scale as f32).collect();
+    let zeros = zero.map_or(Ok(vec![0]), |zero| zero.read()?.view().to_i64s())?;
+    let zeros =
+        zeros.into_iter().map(|zero| i32::try_from(zero).map_err(|_| invalid!("{zero} is no zero point")));
+    let mut zeros: Vec<_> = zeros.collect::<Lowered<_>>()?;
+    match (&scales[..], &zeros[..]) {
+        (_, &[zero]) => zeros.resize(scales.len(), zero),
+        (&[scale], _) => scales.resize(zeros.len(), scale),
+        _ => {}
+    }
+    Quantization::per_axis(0, &scales, &zeros)
+}
+
+/// A scale and a zero point among a node's inputs. If the model stores both, they are checked and read once.
+pub struct Scales(Option<Quantization>);
+
+impl Scales {
+    /// Reads the inputs at `scale` and after it, which belong to the tensor called `name`.
+    pub fn read(n: &Node, name: Option<&String>, scale: usize) -> Result<Self> {
+        Self::read_apart(n, name, scale, scale + 1)
+    }
+
+    pub fn read_apart(n: &Node, name: Option<&String>, scale: usize, zero: usize) -> Result<Self> {
+        let stored = n.stored(scale).filter(|_| n.input(zero).is_none() || n.stored(zero).is_some());
+        let read = stored.map(|scale| quantization(scale, n.stored(zero))).transpose();
+        Ok(Self(read.map_err(|error| about(name, error))?))
+    }
+
+    /// The quantization along `axis`. Asking for scales that only a run can tell cuts the plan.
+    pub fn get(
+        &self,
+        g: &StaticGraph,
+        scale: ValueId,
+        zero: Option<ValueId>,
+        axis: usize,
+    ) -> Lowered<Quantization> {
+        if let Some(quantization) = &self.0 {
+            return Ok(quantization.along(axis));
+        }
+        let known = |value| g.known(value).ok_or(inferrite_core::Error::NotKnown(value));
+        Ok(quantization(known(scale)?, zero.map(known).transpose()?)?.along(axis))
+    }
+
+    /// Plain integers as the quantized type that they stand for.
+    pub fn attach(
+        &self,
+        g: &mut StaticGraph,
+        x: ValueId,
+        scale: ValueId,
+        zero: Option<ValueId>,
+        axis: usize,
+    ) -> Lowered {
+        let element = ElementType::quantized(g.dtype(x), self.get(g, scale, zero, axis)?);
+        g.layer(Layer::Reinterpret(element), [x])
+    }
+
+    /// The type of a result with one scale, which is stored as its zero point is, or else as `default`.
+    pub fn element(
+        &self,
+        g: &StaticGraph,
+        scale: ValueId,
+        zero: Option<ValueId>,
+        default: DataType,
+    ) -> Lowered<ElementType> {
+        Ok(ElementType::quantized(zero.map_or(default, |zero| g.dtype(zero)), self.get(g, scale, zero, 0)?))
+    }
+}
+
+fn about(name: Option<&String>, error: inferrite_core::Error) -> crate::Error {
+    crate::Error::from(error).within(format!("tensor {:?}", name.map_or("", String::as_str)))
+}
+
+/// A quantized tensor as the plain integers that it stores.
+pub fn stored_integers(g: &mut StaticGraph, x: ValueId) -> Lowered {
+    g.layer(Layer::Reinterpret(g.dtype(x).into()), [x])
+}
+
+/// What `QuantizeLinear` and `DequantizeLinear` share.
+struct Linear {
+    scales: Scales,
+    axis: i64,
+    block: usize,
+    output_type: Option<DataType>,
+}
+
+impl Linear {
+    fn read(n: &mut Node, name: Option<&String>) -> Result<Self> {
+        let (axis, block) = (n.or("axis", 1)?, n.or("block_size", 0)?);
+        let scales = if block == 0 { Scales::read(n, name, 1)? } else { Scales(None) };
+        let linear = Self { scales, axis, block, output_type: optional_type(n, "output_dtype")? };
+        if let (Some(quantization), Some(x)) = (&linear.scales.0, n.stored(0)) {
+            let axis =
+                linear.axis(x.info(), quantization.scales().len()).map_err(|error| about(name, error))?;
+            let element = ElementType::quantized(DataType::I64, quantization.along(axis));
+            TensorInfo::new(element, x.info().shape()).map_err(|error| about(name, error))?;
+        }
+        Ok(linear)
+    }
+
+    /// The axis that so many scales run along.
+    fn axis(&self, x: &TensorInfo, count: usize) -> Lowered<usize> {
+        match (count, x.rank()) {
+            (1, _) => Ok(0),
+            // Exporters leave the default axis on the biases that they quantize.
+            (_, 1) if self.axis == 1 => Ok(0),
+            _ => x.shape().axis(self.axis),
+        }
+    }
+
+    /// The quantization of `x`, if no run is needed to know it and a type can hold it.
+    fn known(
+        &self,
+        g: &StaticGraph,
+        x: ValueId,
+        scale: ValueId,
+        zero: Option<ValueId>,
+    ) -> Lowered<Option<Quantization>> {
+        if self.block > 0 || [scale].into_iter().chain(zero).any(|value| g.known(value).is_none()) {
+            return Ok(None);
+        }
+        let quantization = self.scales.get(g, scale, zero, 0)?;
+        Ok(Some(quantization.along(self.axis(g.info(x), quantization.scales().len())?)))
+    }
+
+    /// Shapes scales or zero points to broadcast to `x`, as this type.
+    fn spread(&self, g: &mut StaticGraph, x: ValueId, factors: ValueId, dtype: DataType) -> Lowered {
+        let (factors, shape, count) = (g.cast(factors, dtype)?, g.shape(x), g.info(factors).elements());
+        let axis = self.axis(g.info(x), count)?;
+        if count == 1 {
+            return g.reshape(factors, &[]);
+        }
+        if self.block == 0 {
+            ensure!(count == shape[axis], "{count} scales do not match axis {axis} of shape {shape}");
+            return g.along(factors, axis, shape.rank());
+        }
+        let blocks = shape.with(axis, shape[axis].div_ceil(self.block))?;
+        ensure!(g.shape(factors) == blocks, "scales and zero points for blocks must have shape {blocks}");
+        let positions = g.iota(shape[axis], 0)?;
+        let block = g.div(positions, self.block as f64)?;
+        g.take(factors, axis, block)
+    }
+}
+
+/// A type attribute in which 0 means none.
+fn optional_type(n: &mut Node, name: &str) -> Result<Option<DataType>> {
+    n.get(name)?.filter(|&code| code != 0).map(data_type).transpose()
+}
+
+fn quantize_linear(n: &mut Node) -> Outputs {
+    // This only applies to 8-bit floats, which are refused as types.
+    n.irrelevant("saturate");
+    let (linear, precision) = (Linear::read(n, n.proto.output.first())?, optional_type(n, "precision")?);
+    n.lower(move |g, [x, scale], [zero]| {
+        let stored = zero.map(|zero| g.dtype(zero)).or(linear.output_type).unwrap_or(DataType::U8);
+        ensure!(
+            stored.is_integer() && linear.output_type.is_none_or(|stated| stated == stored),
+            "cannot quantize to {stored}"
+        );
+        let precision = precision.unwrap_or(g.dtype(scale));
+        let x = g.cast(x, precision)?;
+        if let Some(quantization) = linear.known(g, x, scale, zero)? {
+            let y = g.layer(Layer::Quantize(ElementType::quantized(stored, quantization)), [x])?;
+            return stored_integers(g, y);
+        }
+        let scale = linear.spread(g, x, scale, precision)?;
+        let zero = zero.map(|zero| linear.spread(g, x, zero, DataType::F32)).transpose()?;
+        quantize(g, x, scale, zero, stored)
+    })
+}
+
+/// Quantizes by arithmetic, with a zero point that is an `f32`. The cast saturates.
+fn quantize(g: &mut StaticGraph, x: ValueId, scale: ValueId, zero: Option<ValueId>, to: DataType) -> Lowered {
+    let steps = g.div(x, scale)?;
+    let steps = g.unary(UnaryOp::Round, steps)?;
+    let steps = g.cast(steps, DataType::F32)?;
+    let shifted = g.biased(steps, zero)?;
+    g.cast(shifted, to)
+}
+
+fn dequantize_linear(n: &mut Node) -> Outputs {
+    let linear = Linear::read(n, n.proto.input.first())?;
+    n.lower(move |g, [x, scale], [zero]| {
+        let output = linear.output_type.unwrap_or(g.dtype(scale));
+        if let Some(quantization) = linear.known(g, x, scale, zero)? {
+            let x = g.layer(Layer::Reinterpret(ElementType::quantized(g.dtype(x), quantization)), [x])?;
+            return g.layer(Layer::Dequantize(output), [x]);
+        }
+        let mut steps = g.cast(x, DataType::F32)?;
+        if let Some(zero) = zero {
+            let zero = linear.spread(g, x, zero, DataType::F32)?;
+            steps = g.sub(steps, zero)?;
+        }
+        let scale = linear.spread(g, x, scale, DataType::F32)?;
+        let y = g.mul(steps, scale)?;
+        g.cast(y, output)
+    })
+}
+
+/// The values, scale and zero point on the grid of `Grid::covering`.
+pub fn dynamic_quantize(g: &mut StaticGraph, x: ValueId) -> Lowered<[ValueId; 3]> {
+    let mut bound = |reduce, widen| {
+        let extreme = g.reduce(reduce, x, Axes::all(&g.shape(x)))?;
+        let extreme = g.reshape(extreme, &[])?;
+        g.binary(widen, extreme, 0.0)
+    };
+    let (least, greatest) = (bound(ReduceOp::Min, BinaryOp::Min)?, bound(ReduceOp::Max, BinaryOp::Max)?);
+    let range = g.sub(greatest, least)?;
+    let step = g.div(range, 255.0)?;
+    let usable = g.compare(CompareOp::GreaterOrEqual, step, f32::MIN_POSITIVE)?;
+    let scale = g.select(usable, step, 1.0)?;
+    let depth = g.unary(UnaryOp::Neg, least)?;
+    let zero = quantize(g, depth, scale, None, DataType::U8)?;
+    let offset = g.cast(zero, DataType::F32)?;
+    Ok([quantize(g, x, scale, Some(offset), DataType::U8)?, scale, zero])
+}
