@@ -1,0 +1,124 @@
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use inferrite::Tensor;
+use serde::Serialize;
+
+use crate::inputs::Inputs;
+use crate::options::{Options, parse_seconds};
+use crate::output::{megabytes, note, print, print_json};
+use crate::timing::{install_profiler, milliseconds, record, time_runs};
+
+/// The share of the time from which a fallback backend is worth a remark.
+const NOTABLE_SHARE: f64 = 0.05;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How long to keep running; at least five runs are timed
+    #[arg(long, value_name = "S", default_value = "2", value_parser = parse_seconds)]
+    seconds: Duration,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Serialize)]
+struct Figures {
+    version: u32,
+    backends: Vec<String>,
+    threads: usize,
+    runs: usize,
+    median_ms: f64,
+    mean_ms: f64,
+    min_ms: f64,
+    p90_ms: f64,
+    p99_ms: f64,
+    max_ms: f64,
+    load_ms: f64,
+    first_result_ms: f64,
+    peak_memory_bytes: Option<usize>,
+    /// The share of the layers' time on each backend but the first.
+    fallback_shares: BTreeMap<String, f64>,
+}
+
+pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
+    let source = options.source(&[])?;
+    let start = Instant::now();
+    let engine = options.builder()?.build(source.load()?)?;
+    let load = start.elapsed();
+
+    let inputs = Inputs::read_or_generate(options, engine.inputs())?;
+    let start = Instant::now();
+    let mut runner = engine.runner();
+    let mut outputs = runner.run(inputs.named())?.into_tensors();
+    let first_result = load + start.elapsed();
+
+    let mut outputs: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
+    // The cap keeps the list of times small beside the peak memory.
+    let mut times = time_runs(&mut runner, &inputs.views(), &mut outputs, *seconds, 200_000)?;
+    times.sort_by(f64::total_cmp);
+    let percentile = |share: f64| times[((times.len() - 1) as f64 * share).round() as usize];
+    let peak_memory_bytes = peak_memory();
+
+    let preferred = &options.backends[0];
+    let mut fallback_shares = BTreeMap::new();
+    if runner.describe(inputs.named())?.workloads.iter().any(|workload| workload.backend != *preferred) {
+        let profiler = install_profiler()?;
+        let profile = record(&profiler, &options.open()?, &inputs, Duration::ZERO)?;
+        for operator in
+            profile.report(&[]).operators.into_iter().filter(|operator| operator.backend != *preferred)
+        {
+            *fallback_shares.entry(operator.backend).or_default() += operator.cost.share;
+        }
+    }
+
+    let figures = Figures {
+        version: 1,
+        backends: options.backends.clone(),
+        threads: engine.threads(),
+        runs: times.len(),
+        median_ms: percentile(0.5),
+        mean_ms: times.iter().sum::<f64>() / times.len() as f64,
+        min_ms: percentile(0.0),
+        p90_ms: percentile(0.9),
+        p99_ms: percentile(0.99),
+        max_ms: percentile(1.0),
+        load_ms: milliseconds(load),
+        first_result_ms: milliseconds(first_result),
+        peak_memory_bytes,
+        fallback_shares,
+    };
+    if *json { print_json(&figures) } else { print(&figures.text()) }?;
+    for (backend, share) in figures.fallback_shares.iter().filter(|(_, share)| **share >= NOTABLE_SHARE) {
+        note(&format!(
+            "note: {:.0}% of the time goes to layers that fell back to {backend}; `inferrite inspect` says why",
+            100.0 * share
+        ));
+    }
+    Ok(())
+}
+
+impl Figures {
+    fn text(&self) -> String {
+        let Self { runs, threads, median_ms, mean_ms, min_ms, p90_ms, p99_ms, max_ms, load_ms, .. } = self;
+        let memory = self.peak_memory_bytes.map(|bytes| format!("peak memory   {}\n", megabytes(bytes)));
+        format!(
+            "median        {median_ms:.3} ms ({runs} runs; backends {}; threads {threads})\n\
+             spread        min {min_ms:.3}, mean {mean_ms:.3}, p90 {p90_ms:.3}, p99 {p99_ms:.3}, max {max_ms:.3}\n\
+             first result  {:.1} ms, of which loading {load_ms:.1}\n{}",
+            self.backends.join(","),
+            self.first_result_ms,
+            memory.unwrap_or_default(),
+        )
+    }
+}
+
+/// The most that this process has had resident, on Linux.
+fn peak_memory() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.trim_end_matches("kB").trim().parse::<usize>().ok()? * 1024)
+}

@@ -1,0 +1,67 @@
+use anyhow::{Result, bail, ensure};
+use inferrite::backend::Precision;
+use inferrite_profiling::{Comparison, Difference, Table, compare};
+use serde_json::json;
+
+use crate::inputs::Inputs;
+use crate::options::{Options, backend_parser, precision_parser};
+use crate::output::{print, print_json};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The backends that are trusted
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(default_value = "reference", value_parser = backend_parser())]
+    against: Vec<String>,
+    /// The precision that they run at
+    #[arg(long, value_name = "PRECISION", default_value = "f32", value_parser = precision_parser())]
+    against_precision: Precision,
+    /// The relative error allowed [default: 0.001, or 0.1 after 16-bit or quantized arithmetic]
+    #[arg(long, value_name = "ERROR", value_parser = parse_tolerance)]
+    tolerance: Option<f64>,
+    /// Print one JSON object in place of the table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn main(Arguments { against, against_precision, tolerance, json, options }: &Arguments) -> Result<()> {
+    let model = options.source(against)?.load()?;
+    let mut trusted = options.clone();
+    (trusted.backends, trusted.precision) = (against.clone(), *against_precision);
+    // Unfused, the trusted engine has every tensor that the other can have.
+    let trusted = trusted.builder()?.fusion(false).build(model.clone())?;
+    let tested = options.builder()?.build(model)?;
+    let inputs = Inputs::read_or_generate(options, tested.inputs())?;
+    let comparison = compare(&tested, &trusted, &inputs.named(), *tolerance)?;
+
+    let (first, worst) = (comparison.first_beyond_tolerance(), comparison.worst());
+    if *json {
+        print_json(&json!({ "version": 1, "first": first, "worst": worst, "tensors": comparison.tensors }))?;
+    } else {
+        let verdict = |label, found: Option<&Difference>| found.map(|found| format!("{label}  {found}\n"));
+        let agreed = || format!("all {} tensors agree within the tolerance\n", comparison.tensors.len());
+        let first = verdict("first", first).unwrap_or_else(agreed);
+        print(&format!("{}\n{first}{}", table(&comparison), verdict("worst", worst).unwrap_or_default()))?;
+    }
+    match first {
+        Some(first) => bail!("the results differ, first at {first}"),
+        None => Ok(()),
+    }
+}
+
+fn table(comparison: &Comparison) -> Table {
+    let mut table = Table::new(&["", ">error", ">largest", "op", "output", "backend", "layer"]);
+    for difference @ Difference { error, largest, op, output, backend, layer, .. } in &comparison.tensors {
+        let mark = if difference.is_beyond_tolerance() { "!" } else { "" };
+        table.row([mark, &format!("{error:.2e}"), &format!("{largest:.2e}"), op, output, backend, layer]);
+    }
+    table
+}
+
+fn parse_tolerance(text: &str) -> Result<f64> {
+    let tolerance: f64 = text.parse()?;
+    ensure!(tolerance >= 0.0, "it must be zero or more");
+    Ok(tolerance)
+}

@@ -1,0 +1,72 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use inferrite::{Outputs, Tensor};
+use inferrite_profiling::{Table, real_values};
+
+use super::dump;
+use crate::inputs::Inputs;
+use crate::npy;
+use crate::options::Options;
+use crate::output::{Files, print};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Write the outputs to an .npz file, or a single one to an .npy file
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Write every intermediate tensor into a folder; implies --no-optimize
+    #[arg(long, value_name = "FOLDER")]
+    dump: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn main(Arguments { output, dump, options }: &Arguments) -> Result<()> {
+    let mut options = options.clone();
+    options.no_optimize |= dump.is_some();
+    let engine = options.open()?;
+    let inputs = Inputs::read(&options, engine.inputs())?;
+    let (mut runner, mut files) = (engine.runner(), Files::default());
+    let outputs = match dump {
+        Some(folder) => dump::run(&mut runner, &inputs, folder, &mut files)?,
+        None => runner.run(inputs.named())?,
+    };
+    match output {
+        Some(path) if path.extension().is_some_and(|extension| extension == "npy") => {
+            ensure!(outputs.len() == 1, "the model has {} outputs, which need an .npz file", outputs.len());
+            files.add(path, &npy::to_npy(&outputs[0].view())?)?;
+        }
+        Some(path) => files.add(path, &npy::to_npz(outputs.iter())?)?,
+        None => print(&summary(&outputs).to_string())?,
+    }
+    files.commit()
+}
+
+fn summary(outputs: &Outputs) -> Table {
+    let mut table = Table::new(&["output", "type", ">min", ">max", ">argmax", "values"]);
+    for (name, tensor) in outputs.iter() {
+        table.row([name.into(), tensor.info().to_string()].into_iter().chain(statistics(tensor)));
+    }
+    table
+}
+
+fn statistics(tensor: &Tensor) -> [String; 4] {
+    const SHOWN: usize = 6;
+
+    let show = |value: &f64| match value.abs() {
+        _ if !tensor.info().is_real() => value.to_string(),
+        0.0 | 1e-3..1e6 => format!("{value:.4}"),
+        _ => format!("{value:.3e}"),
+    };
+    let values = real_values(&tensor.view());
+    let least = values.iter().min_by(|a, b| a.total_cmp(b));
+    let greatest = values.iter().enumerate().rev().max_by(|a, b| a.1.total_cmp(b.1));
+    let first = values.iter().take(SHOWN).map(show).chain((values.len() > SHOWN).then(|| "...".into()));
+    [
+        least.map(show).unwrap_or_default(),
+        greatest.map(|(_, value)| show(value)).unwrap_or_default(),
+        greatest.map(|(index, _)| index.to_string()).unwrap_or_default(),
+        first.collect::<Vec<_>>().join(" "),
+    ]
+}

@@ -1,0 +1,107 @@
+//! The conversions that keep an array's meaning. Between integers and floats there is none: an image of bytes
+//! that is given to a float model has almost always missed its scaling.
+
+use anyhow::{Result, bail, ensure};
+use inferrite::quantized::Grid;
+use inferrite::{DataType, Port, Tensor, TensorInfo};
+
+/// An array as the type that an input declares.
+pub fn to_type_of(port: &Port, array: Tensor) -> Result<Tensor> {
+    let Some(element) = &port.element else { return Ok(array) };
+    let from = array.info().clone();
+    let to = TensorInfo::new(element.clone(), from.shape())?;
+    match (from.dtype().is_float(), to.dtype().is_float()) {
+        _ if from.dtype() == to.dtype() => Ok(array.reinterpreted(to)?),
+        (true, true) => round(&array, to),
+        (true, false) if to.is_quantized() => quantize(&array, to),
+        (false, false) => narrow(&array, to),
+        _ => bail!("expected {port}, found {from}"),
+    }
+}
+
+fn round(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
+    let values = array.view().to_f64s();
+    let rounded = Tensor::from_fn(to, |index| values[index])?;
+    for (value, kept) in values.iter().zip(rounded.view().to_f64s()) {
+        ensure!(
+            kept.is_finite() || !value.is_finite(),
+            "{value:e} does not fit in {}",
+            rounded.info().dtype()
+        );
+    }
+    Ok(rounded)
+}
+
+fn quantize(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
+    let values = array.view().to_f64s();
+    ensure!(!values.iter().any(|value| value.is_nan()), "NaN cannot be quantized");
+    let axis = to.quantization().and_then(|quantization| quantization.axis());
+    let [_, extent, inner] = axis.map_or([1; 3], |axis| to.shape().around(axis));
+    let grids: Vec<_> = (0..extent).filter_map(|index| Grid::at(to.element(), index)).collect();
+    Ok(Tensor::from_fn(to, |index| grids[index / inner % extent].quantize(values[index] as f32) as f64)?)
+}
+
+fn narrow(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
+    let values: Vec<i128> = match array.values::<u64>() {
+        Ok(values) => values.iter().map(|&value| value.into()).collect(),
+        Err(_) => array.view().to_i64s()?.into_iter().map(Into::into).collect(),
+    };
+    let (dtype, size) = (to.dtype(), to.dtype().size());
+    let range = match dtype {
+        DataType::Bool => 0..2,
+        DataType::U8 | DataType::U16 | DataType::U32 | DataType::U64 => 0..1 << (8 * size),
+        _ => -1 << (8 * size - 1)..1 << (8 * size - 1),
+    };
+    let low_bytes = if cfg!(target_endian = "little") { 0..size } else { 16 - size..16 };
+    let mut tensor = Tensor::zeros(to)?;
+    for (slot, value) in tensor.bytes_mut().chunks_exact_mut(size).zip(values) {
+        ensure!(range.contains(&value), "{value} does not fit in {dtype}");
+        slot.copy_from_slice(&value.to_ne_bytes()[low_bytes.clone()]);
+    }
+    Ok(tensor)
+}
+
+#[cfg(test)]
+mod tests {
+    use inferrite::{Element, ElementType, Quantization, ValueId};
+
+    use super::*;
+
+    fn convert<T: Element>(values: &[T], element: impl Into<ElementType>) -> Result<Tensor> {
+        let port = Port { name: "x".into(), value: ValueId(0), element: Some(element.into()), dims: None };
+        to_type_of(&port, Tensor::from_slice(&[values.len()], values)?)
+    }
+
+    #[test]
+    fn numbers_that_fit_are_kept_exactly() -> Result<()> {
+        assert_eq!(convert(&[i64::from(i32::MIN), 7], DataType::I32)?.values::<i32>()?, [i32::MIN, 7]);
+        assert_eq!(convert(&[(1u64 << 62) + 1], DataType::I64)?.values::<i64>()?, [(1 << 62) + 1]);
+        assert_eq!(convert(&[0i64, 1], DataType::Bool)?.bytes(), [0, 1]);
+        assert_eq!(convert(&[0.5, f64::INFINITY], DataType::F32)?.values::<f32>()?, [0.5, f32::INFINITY]);
+        Ok(())
+    }
+
+    #[test]
+    fn floats_are_quantized_and_integers_are_taken_as_stored() -> Result<()> {
+        let element = ElementType::quantized(DataType::I8, Quantization::per_tensor(0.5, 3)?);
+        assert_eq!(convert(&[1.0, 0.25, -900.0], element.clone())?.values::<i8>()?, [5, 3, -128]);
+        assert_eq!(convert(&[1i64, -128], element)?.values::<i8>()?, [1, -128]);
+        Ok(())
+    }
+
+    #[test]
+    fn whatever_would_change_its_meaning_is_refused() {
+        let cases = [
+            (convert(&[1i64 << 31], DataType::I32), "2147483648 does not fit in i32"),
+            (convert(&[u64::MAX], DataType::I64), "18446744073709551615 does not fit in i64"),
+            (convert(&[-1i8], DataType::U8), "-1 does not fit in u8"),
+            (convert(&[2i32], DataType::Bool), "2 does not fit in bool"),
+            (convert(&[1e300], DataType::F32), "1e300 does not fit in f32"),
+            (convert(&[255u8], DataType::F32), "expected f32[...], found u8[1]"),
+            (convert(&[1.5f32], DataType::I32), "expected i32[...], found f32[1]"),
+        ];
+        for (outcome, message) in cases {
+            assert_eq!(outcome.unwrap_err().to_string(), message);
+        }
+    }
+}

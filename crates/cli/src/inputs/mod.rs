@@ -1,0 +1,140 @@
+//! From `--input` and `--shape` to the tensors that a model takes.
+
+mod convert;
+mod generate;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use inferrite::{Port, Tensor, TensorView};
+
+use crate::npy;
+use crate::options::Options;
+use crate::output::note;
+
+/// A model's inputs, in its order.
+pub struct Inputs {
+    names: Vec<String>,
+    tensors: Vec<Tensor>,
+}
+
+impl Inputs {
+    /// Reads every input from the files given.
+    pub fn read(options: &Options, ports: &[Port]) -> Result<Self> {
+        let given = ports.iter().zip(read_files(options, ports)?);
+        let tensors = given.map(|(port @ Port { name, .. }, tensor)| {
+            tensor.with_context(|| {
+                format!("input {name:?} ({port}) is missing: give it with --input {name}=FILE.npy")
+            })
+        });
+        Ok(Self::new(ports, tensors.collect::<Result<_>>()?))
+    }
+
+    /// Reads the inputs that are given, and makes up the others.
+    pub fn read_or_generate(options: &Options, ports: &[Port]) -> Result<Self> {
+        let given = read_files(options, ports)?;
+        let mut shapes = generate::Shapes::default();
+        for (port, tensor) in ports.iter().zip(&given) {
+            if let Some(dims) =
+                tensor.as_ref().map(|tensor| &**tensor.info().shape()).or(options.shape_of(port))
+            {
+                shapes.learn(port, dims);
+            }
+        }
+        let mut generated = |port: &Port| {
+            let (dims, guessed) = match options.shape_of(port) {
+                Some(dims) => (dims.to_vec(), false),
+                None => shapes.choose(port)?,
+            };
+            let tensor = generate::tensor(port, &dims, options.limits().memory)?;
+            if guessed {
+                note(&format!(
+                    "note: taking input {:?} to be {}; --shape changes that",
+                    port.name,
+                    tensor.info()
+                ));
+            }
+            anyhow::Ok(tensor)
+        };
+        let tensors = ports.iter().zip(given).map(|(port, tensor)| {
+            tensor.map_or_else(|| generated(port), Ok).with_context(|| format!("input {:?}", port.name))
+        });
+        Ok(Self::new(ports, tensors.collect::<Result<_>>()?))
+    }
+
+    fn new(ports: &[Port], tensors: Vec<Tensor>) -> Self {
+        Self { names: ports.iter().map(|port| port.name.clone()).collect(), tensors }
+    }
+
+    pub fn named(&self) -> Vec<(&str, TensorView<'_>)> {
+        self.names.iter().map(String::as_str).zip(self.views()).collect()
+    }
+
+    pub fn views(&self) -> Vec<TensorView<'_>> {
+        self.tensors.iter().map(Tensor::view).collect()
+    }
+}
+
+fn read_files(options: &Options, ports: &[Port]) -> Result<Vec<Option<Tensor>>> {
+    for shape in &options.shapes {
+        position(ports, shape.input.as_deref()).context("--shape")?;
+    }
+    let mut tensors = vec![None; ports.len()];
+    for argument in &options.inputs {
+        let (name, path) = split(argument, ports);
+        let mut read = || {
+            let mut arrays = npy::read(path, options.limits().memory)?;
+            if let Some(name) = name {
+                // Of several arrays, the name picks one.
+                if arrays.len() != 1 {
+                    arrays.retain(|(key, _)| key.as_deref() == Some(name));
+                }
+                ensure!(arrays.len() == 1, "it has no array {name:?}");
+            }
+            for (key, array) in arrays {
+                let index = position(ports, name.or(key.as_deref()))?;
+                let port = &ports[index];
+                let tensor = fit(array, port, options).with_context(|| format!("input {:?}", port.name))?;
+                ensure!(tensors[index].replace(tensor).is_none(), "input {:?} is given twice", port.name);
+            }
+            Ok(())
+        };
+        read().with_context(|| path.display().to_string())?;
+    }
+    Ok(tensors)
+}
+
+fn fit(array: Tensor, port: &Port, options: &Options) -> Result<Tensor> {
+    let found = array.info().clone();
+    let tensor = convert::to_type_of(port, array)?;
+    ensure!(port.accepts(tensor.info()), "expected {port}, found {found}");
+    if let Some(dims) = options.shape_of(port) {
+        ensure!(dims == &**found.shape(), "--shape says {dims:?}, but the file has {found}");
+    }
+    Ok(tensor)
+}
+
+/// Reads `NAME=FILE` or `FILE`. Both a name and a path may hold `=`.
+fn split<'a>(argument: &'a str, ports: &'a [Port]) -> (Option<&'a str>, &'a Path) {
+    let known = |port: &'a Port| Some((&*port.name, argument.strip_prefix(&port.name)?.strip_prefix('=')?));
+    let unknown = || argument.split_once('=').filter(|_| !Path::new(argument).exists());
+    match ports.iter().filter_map(known).max_by_key(|(name, _)| name.len()).or_else(unknown) {
+        Some((name, path)) => (Some(name), Path::new(path)),
+        None => (None, Path::new(argument)),
+    }
+}
+
+/// Which input a name means. `numpy.savez` calls unnamed arrays `arr_0`, `arr_1` and so on.
+fn position(ports: &[Port], name: Option<&str>) -> Result<usize> {
+    let list = || ports.iter().map(|port| format!("{:?} ({port})", port.name)).collect::<Vec<_>>().join(", ");
+    ensure!(!ports.is_empty(), "the model has no inputs");
+    let Some(name) = name else {
+        ensure!(ports.len() == 1, "say which input is meant, with NAME=: the model has {}", list());
+        return Ok(0);
+    };
+    let numbered = || name.strip_prefix("arr_")?.parse().ok().filter(|&index| index < ports.len());
+    match ports.iter().position(|port| port.name == name).or_else(numbered) {
+        Some(index) => Ok(index),
+        None => bail!("the model has no input {name:?}, only {}", list()),
+    }
+}

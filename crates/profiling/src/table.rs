@@ -1,0 +1,64 @@
+use std::fmt;
+
+/// Text in aligned columns.
+#[derive(Clone, Debug)]
+pub struct Table {
+    right_aligned: Vec<bool>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// A table with these headings. One that starts with `>` aligns its column to the right.
+    pub fn new(headings: &[&str]) -> Self {
+        let right_aligned = headings.iter().map(|heading| heading.starts_with('>')).collect();
+        let headings = headings.iter().map(|heading| heading.trim_start_matches('>').into()).collect();
+        Self { right_aligned, rows: vec![headings] }
+    }
+
+    /// Adds a row. Its cells are made [`printable`].
+    pub fn row(&mut self, cells: impl IntoIterator<Item: AsRef<str>>) {
+        self.rows.push(cells.into_iter().map(|cell| printable(cell.as_ref())).collect());
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A longer cell pushes the rest of its own row aside.
+        const MAX_WIDTH: usize = 64;
+
+        let lengths =
+            |column: usize| self.rows.iter().filter_map(move |row| Some(row.get(column)?.chars().count()));
+        let widths: Vec<_> = (0..self.right_aligned.len())
+            .map(|column| lengths(column).max().unwrap_or(0).min(MAX_WIDTH))
+            .collect();
+        for row in &self.rows {
+            let columns = row.iter().zip(&widths).zip(&self.right_aligned);
+            let cells: Vec<_> = columns
+                .map(
+                    |((cell, width), &right)| {
+                        if right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+                    },
+                )
+                .collect();
+            writeln!(f, "{}", cells.join("  ").trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+/// Text from a model with its control characters escaped, so that it cannot command a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_align_and_control_characters_are_spelled_out() {
+        let mut table = Table::new(&[">ms", "layer", "op"]);
+        table.row(["12.5", "a\n\x1b", "Add"]);
+        assert_eq!(table.to_string(), "  ms  layer      op\n12.5  a\\n\\u{1b}  Add\n");
+    }
+}
