@@ -1,0 +1,90 @@
+//! Each limit refuses by name, and can be raised.
+
+use inferrite_core::layer::{BinaryOp, If, Loop, UnaryOp};
+use inferrite_core::{Layer, Shape};
+use inferrite_runtime::Limits;
+
+use crate::control::subgraph;
+use crate::*;
+
+#[track_caller]
+fn check(name: &str, graph: Graph, lower: fn(&mut Limits)) {
+    let run = |limits| {
+        let engine =
+            Engine::new(graph.clone(), vec![Arc::new(Reference)], Settings { limits, ..settings() })?;
+        apply(&engine, &floats(&[1.0]))
+    };
+    let mut limits = Limits::default();
+    run(limits).unwrap();
+    lower(&mut limits);
+    let message = message(run(limits));
+    assert!(message.contains(&format!("the `{name}` limit is")), "{message}");
+}
+
+fn broadcast(b: &mut GraphBuilder, x: ValueId, dims: &[usize]) -> ValueId {
+    b.layer(Layer::Broadcast(Shape::new(dims).unwrap()), [x])
+}
+
+/// `depth` nested `If`s, whose two branches are one subgraph.
+fn nest(depth: usize) -> Graph {
+    let innermost = subgraph(2, |_, inputs| vec![inputs[1]]);
+    let wrap = |inner: Arc<Graph>| If { then: inner.clone(), otherwise: inner };
+    let outermost = (1..depth).fold(innermost, |inner, _| {
+        subgraph(2, |b, inputs| b.node(wrap(inner), [inputs[0], inputs[0], inputs[1]]))
+    });
+    function(&[1], |b, x| {
+        let truth = b.layer(Layer::Cast(DataType::Bool), [x]);
+        b.layer(wrap(outermost), [truth, truth, x])
+    })
+}
+
+#[test]
+fn memory_bounds_each_tensor_and_their_sum() {
+    let graph = function(&[1], |b, x| {
+        let [a, c] = [(); 2].map(|()| broadcast(b, x, &[1000]));
+        b.layer(BinaryOp::Add, [a, c])
+    });
+    check("memory", graph.clone(), |limits| limits.memory = 3999);
+    check("memory", graph, |limits| limits.memory = 11_999);
+    let absurd = function(&[1], |b, x| broadcast(b, x, &[1 << 20, 1 << 20]));
+    assert!(message(on_reference(absurd)).contains("the `memory` limit is"));
+}
+
+#[test]
+fn nodes_counts_copies_of_subgraphs_and_what_lowerings_add() {
+    check("nodes", nest(8), |limits| limits.nodes = 200);
+    let unroll = Layer::lowering("Unroll", 1, |graph, inputs| {
+        let [x] = graph.required(inputs)?;
+        Ok(vec![(0..300).try_fold(x, |x, _| graph.layer(UnaryOp::Neg, [x]))?])
+    });
+    check("nodes", function(&[1], |b, x| b.layer(unroll, [x])), |limits| limits.nodes = 200);
+}
+
+#[test]
+fn subgraphs_nest_to_a_depth() {
+    check("subgraph_depth", nest(3), |limits| limits.subgraph_depth = 2);
+}
+
+#[test]
+fn folding_has_a_budget() {
+    let graph = function(&[1], |b, x| {
+        let one = b.constant(floats(&[1.0]));
+        let ones = broadcast(b, one, &[1000]);
+        let constant = (0..20).fold(ones, |x, _| b.layer(UnaryOp::Sin, [x]));
+        b.layer(BinaryOp::Add, [x, constant])
+    });
+    check("folding", graph, |limits| limits.folding = 100_000);
+}
+
+#[test]
+fn iterations_are_counted_over_nested_loops() {
+    let repeat = |b: &mut GraphBuilder, body, x| {
+        let trips = b.constant(Tensor::scalar(10i64));
+        b.layer(Loop { body, carried: 1 }, [Some(trips), None, Some(x)])
+    };
+    let inner = subgraph(3, |_, inputs| inputs[1..].to_vec());
+    let outer = subgraph(3, |b, inputs| vec![inputs[1], repeat(b, inner, inputs[2])]);
+    check("loop_iterations", function(&[1], |b, x| repeat(b, outer, x)), |limits| {
+        limits.loop_iterations = 109
+    });
+}

@@ -1,0 +1,74 @@
+//! The pool's protocol under every interleaving, up to a number of preemptions.
+
+#[path = "../src/pool/fork.rs"]
+mod fork;
+
+/// Stands in for the module of this name in the pool.
+mod sync {
+    use std::time::Duration;
+
+    pub use loom::cell::UnsafeCell;
+    pub use loom::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering, fence};
+    pub use loom::sync::{Condvar, Mutex};
+
+    pub fn spin_until(_: Duration, ready: impl Fn() -> bool) -> bool {
+        ready() || {
+            loom::thread::yield_now();
+            false
+        }
+    }
+}
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fork::Forks;
+use loom::cell::Cell;
+
+/// Loom reports any access to these that is not ordered after the one before.
+struct Counters([Cell<usize>; 3]);
+
+// SAFETY: that the pool orders the accesses is what the model checks.
+unsafe impl Sync for Counters {}
+
+fn fork_and_check(forks: &Forks, count: usize) {
+    let counters = &Counters([1; 3].map(Cell::new));
+    forks.fork(count, &move |_, tasks| {
+        let counters: &Counters = counters;
+        tasks.for_each(|index| counters.0[index].set(counters.0[index].get() + 1));
+    });
+    assert!(counters.0.iter().enumerate().all(|(index, runs)| runs.get() == 1 + usize::from(index < count)));
+}
+
+fn model(workers: usize, preemptions: usize, caller: fn(&Arc<Forks>)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(preemptions);
+    model.check(move || {
+        let forks = Arc::new(Forks::new(Duration::ZERO));
+        let serve = |(worker, forks): (usize, Arc<Forks>)| loom::thread::spawn(move || forks.serve(worker));
+        let workers: Vec<_> = (1..=workers).map(|worker| (worker, forks.clone())).map(serve).collect();
+        caller(&forks);
+        forks.stop();
+        workers.into_iter().for_each(|worker| worker.join().unwrap());
+    });
+}
+
+#[test]
+fn a_late_worker_does_not_mix_up_two_forks() {
+    model(1, 3, |forks| [2, 3].into_iter().for_each(|count| fork_and_check(forks, count)));
+}
+
+#[test]
+fn two_workers_share_a_fork() {
+    model(2, 2, |forks| fork_and_check(forks, 3));
+}
+
+#[test]
+fn two_callers_share_a_pool() {
+    model(1, 2, |forks| {
+        let other = forks.clone();
+        let other = loom::thread::spawn(move || fork_and_check(&other, 2));
+        fork_and_check(forks, 2);
+        other.join().unwrap();
+    });
+}
