@@ -25,6 +25,7 @@ pub mod backend;
 mod error;
 mod graph;
 pub mod layer;
+pub mod lowering;
 pub mod quantized;
 mod tensor;
 

@@ -18,7 +18,9 @@
 
 mod attention;
 mod conv;
+mod detection;
 mod elementwise;
+mod fourier;
 mod indexing;
 mod matmul;
 mod movement;
@@ -28,6 +30,7 @@ mod operand;
 mod product;
 mod reduce;
 mod resize;
+mod sample;
 mod walk;
 mod workload;
 

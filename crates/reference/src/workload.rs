@@ -5,7 +5,10 @@ use inferrite_core::layer::CustomLayer;
 use inferrite_core::{Layer, Result, TensorInfo, TensorMut, TensorView};
 
 use crate::operand::{Input, Output};
-use crate::{attention, conv, elementwise, indexing, matmul, movement, normalize, reduce, resize};
+use crate::{
+    attention, conv, detection, elementwise, fourier, indexing, matmul, movement, normalize, reduce, resize,
+    sample,
+};
 
 /// A layer and the descriptions of its operands. Nothing is prepared ahead of a run.
 pub struct Direct {
@@ -70,6 +73,9 @@ fn compute(layer: &Layer, inputs: &[Option<Input>], outputs: &mut [Output]) -> R
         Layer::MatMul(descriptor) => matmul::matmul(descriptor, x, input(1), optional(2), y)?,
         Layer::Attention(scores) => attention::attention(scores, [x, input(1), input(2)], optional(3), y)?,
         Layer::Resize(descriptor) => resize::resize(descriptor, x, y)?,
+        Layer::GridSample(descriptor) => sample::grid_sample(descriptor, x, input(1), y)?,
+        Layer::RoiAlign(align) => sample::roi_align(align, x, input(1), input(2), y)?,
+        Layer::Dft(dft) => fourier::dft(dft, x, y)?,
 
         Layer::Reduce(descriptor) => in_numbers_of!(x, reduce::reduce(descriptor, x, y))?,
         Layer::ArgReduce(descriptor) => in_numbers_of!(x, reduce::arg_reduce(descriptor, x, y))?,
@@ -87,6 +93,12 @@ fn compute(layer: &Layer, inputs: &[Option<Input>], outputs: &mut [Output]) -> R
         Layer::Gather(gather) => indexing::gather(gather, x, input(1), y)?,
         Layer::Scatter(scatter) => in_numbers_of!(x, indexing::scatter(scatter, x, input(1), input(2), y))?,
         Layer::NonZero => indexing::non_zero(x, y, &mut more[0])?,
+        Layer::NonMaxSuppression(descriptor) => {
+            detection::non_max_suppression(descriptor, x, input(1), outputs)?
+        }
+        Layer::DetectionPostProcess(descriptor) => {
+            detection::post_process(descriptor, [x, input(1), input(2)], outputs);
+        }
 
         Layer::If(_) | Layer::Loop(_) | Layer::Lowering(_) | Layer::Custom(_) => {
             return Err(Unsupported::Operator(layer.name().into()).into());

@@ -157,7 +157,7 @@ impl StaticGraph {
             inputs.pop();
         }
         let mut outputs = if let Layer::Lowering(lowering) = &layer {
-            lowering.lower(self, &inputs)?
+            lowering.lower_as(self, &inputs, declared)?
         } else {
             let operands: Vec<_> = inputs.iter().map(|input| input.map(|value| self.info(value))).collect();
             let mut infos = layer.infer(&operands)?;

@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Layer;
-use crate::{Result, StaticGraph, TensorInfo, TensorMut, TensorView, ValueId};
+use crate::{ElementType, Result, StaticGraph, TensorInfo, TensorMut, TensorView, ValueId};
 
 /// An operator that is written in terms of other layers, once the shapes of its inputs are known.
 ///
@@ -23,6 +23,17 @@ pub trait Lowering: fmt::Debug + Send + Sync + 'static {
     /// It may ask for the contents of its `inputs` with [`StaticGraph::contents`]. If only a run can tell,
     /// it must pass the error on: it is then called again when the answer is known.
     fn lower(&self, graph: &mut StaticGraph, inputs: &[Option<ValueId>]) -> Result<Vec<ValueId>>;
+
+    /// [`Self::lower`], for an operator that can itself produce the types `declared` for its outputs. An output
+    /// of another type is converted afterwards.
+    fn lower_as(
+        &self,
+        graph: &mut StaticGraph,
+        inputs: &[Option<ValueId>],
+        _declared: &[Option<&ElementType>],
+    ) -> Result<Vec<ValueId>> {
+        self.lower(graph, inputs)
+    }
 }
 
 impl<L: Lowering> From<L> for Layer {

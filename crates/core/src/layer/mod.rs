@@ -10,8 +10,10 @@
 
 mod control;
 mod conv;
+mod detection;
 mod elementwise;
 mod extension;
+mod fourier;
 mod indexing;
 mod matmul;
 mod movement;
@@ -19,14 +21,17 @@ mod normalize;
 mod operands;
 mod reduce;
 mod resize;
+mod sample;
 mod window;
 
 use std::sync::Arc;
 
 pub use control::{If, Loop};
 pub use conv::{Conv, Pool, PoolKind, TransposeConv};
+pub use detection::{DetectionPostProcess, NonMaxSuppression};
 pub use elementwise::{BinaryOp, CompareOp, UnaryOp};
 pub use extension::{CustomLayer, Lowering};
+pub use fourier::Dft;
 pub use indexing::{Gather, Scatter, ScatterOp};
 pub use matmul::{Attention, DynamicRange, MatMul, MatMulDims};
 pub use movement::{Pad, PadMode, SliceAxis, Transpose};
@@ -34,6 +39,7 @@ pub use normalize::{LayerNorm, Softmax};
 use operands::Operands;
 pub use reduce::{ArgReduce, Axes, Cumulative, Extreme, Reduce, ReduceOp, TopK};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, Tap};
+pub use sample::{GridSample, Outside, RoiAlign, Sampling};
 pub use window::{Padding, Sweep, Window};
 
 use crate::{DataType, ElementType, Result, Shape, TensorInfo, invalid};
@@ -71,6 +77,12 @@ pub enum Layer {
     Attention(Attention),
     /// `(x)`
     Resize(Resize),
+    /// `(x, grid)`
+    GridSample(GridSample),
+    /// `(x, regions, image_indices)`
+    RoiAlign(RoiAlign),
+    /// `(x)`
+    Dft(Dft),
 
     /// `(x)`
     Reduce(Reduce),
@@ -106,6 +118,10 @@ pub enum Layer {
     /// The coordinates are `i64[elements, rank]`, with zeros after the first `count` rows; the count is an
     /// `i64` scalar. [`GraphBuilder::leading_rows`](crate::GraphBuilder::leading_rows) cuts off the rest.
     NonZero,
+    /// `(boxes, scores)`, giving the picked indices, their scores and their count.
+    NonMaxSuppression(NonMaxSuppression),
+    /// `(encodings, scores, anchors)`, giving boxes, classes, scores and their count.
+    DetectionPostProcess(DetectionPostProcess),
 
     /// `(condition, captures...)`
     If(If),
@@ -135,6 +151,9 @@ impl Layer {
             Self::MatMul(_) => "MatMul",
             Self::Attention(_) => "Attention",
             Self::Resize(_) => "Resize",
+            Self::GridSample(_) => "GridSample",
+            Self::RoiAlign(_) => "RoiAlign",
+            Self::Dft(_) => "Dft",
             Self::Reduce(reduce) => reduce.name(),
             Self::ArgReduce(ArgReduce { extreme: Extreme::Min, .. }) => "ArgMin",
             Self::ArgReduce(ArgReduce { extreme: Extreme::Max, .. }) => "ArgMax",
@@ -154,6 +173,8 @@ impl Layer {
             Self::Gather(gather) => gather.name(),
             Self::Scatter(scatter) => scatter.name(),
             Self::NonZero => "NonZero",
+            Self::NonMaxSuppression(_) => "NonMaxSuppression",
+            Self::DetectionPostProcess(_) => "DetectionPostProcess",
             Self::If(_) => "If",
             Self::Loop(_) => "Loop",
             Self::Lowering(lowering) => lowering.name(),
@@ -165,6 +186,8 @@ impl Layer {
     pub fn output_count(&self) -> usize {
         match self {
             Self::TopK(_) | Self::NonZero => 2,
+            Self::NonMaxSuppression(_) => 3,
+            Self::DetectionPostProcess(_) => 4,
             Self::If(branches) => branches.then.outputs().len(),
             Self::Loop(repeat) => repeat.body.outputs().len().saturating_sub(1),
             Self::Lowering(lowering) => lowering.output_count(),
@@ -190,6 +213,8 @@ impl Layer {
                 | Pool(_)
                 | MatMul(_)
                 | Resize(_)
+                | GridSample(_)
+                | RoiAlign(_)
                 | Reduce(_)
                 | Cumulative(_)
                 | Softmax(_)
@@ -215,6 +240,9 @@ impl Layer {
             Self::MatMul(matmul) => matmul.infer(inputs)?,
             Self::Attention(_) => Attention::infer(inputs)?,
             Self::Resize(resize) => resize.infer(inputs)?,
+            Self::GridSample(_) => GridSample::infer(inputs)?,
+            Self::RoiAlign(align) => align.infer(inputs)?,
+            Self::Dft(dft) => dft.infer(inputs)?,
             Self::Reduce(reduce) => reduce.infer(inputs)?,
             Self::ArgReduce(reduce) => reduce.infer(inputs)?,
             Self::Cumulative(cumulative) => cumulative.infer(inputs)?,
@@ -230,6 +258,8 @@ impl Layer {
             Self::Gather(gather) => gather.infer(inputs)?,
             Self::Scatter(scatter) => scatter.infer(inputs)?,
             Self::NonZero => return indexing::infer_non_zero(inputs),
+            Self::NonMaxSuppression(suppression) => return suppression.infer(inputs),
+            Self::DetectionPostProcess(detection) => return detection.infer(inputs),
             Self::Custom(custom) => return custom.infer(inputs.0),
             Self::If(_) | Self::Loop(_) | Self::Lowering(_) => {
                 return Err(invalid!("{} has no shape rule: the runtime expands it", self.name()));
@@ -265,4 +295,6 @@ layer_from! {
     Pool => Pool, MatMul => MatMul, Attention => Attention, Resize => Resize, Reduce => Reduce,
     ArgReduce => ArgReduce, Cumulative => Cumulative, TopK => TopK, Softmax => Softmax, LayerNorm => LayerNorm,
     Transpose => Transpose, Pad => Pad, Gather => Gather, Scatter => Scatter, If => If, Loop => Loop,
+    GridSample => GridSample, RoiAlign => RoiAlign, Dft => Dft, NonMaxSuppression => NonMaxSuppression,
+    DetectionPostProcess => DetectionPostProcess,
 }

@@ -46,6 +46,7 @@ impl LayerNorm {
         let ([x], factors) = inputs.split::<1, 2>()?;
         operands::real(x)?;
         self.axes.check(x.shape())?;
+        ensure!(self.epsilon >= 0.0, "epsilon {} must not be negative", self.epsilon);
         for factor in factors.into_iter().flatten() {
             operands::alike(x, factor)?;
             ensure!(factor.shape().broadcasts_to(x.shape()), "{factor} does not broadcast to {x}");

@@ -142,6 +142,8 @@ impl ArgReduce {
         operands::indices(&output)?;
         let candidates = self.axes.elements(x.shape());
         ensure!(candidates > 0 || output.elements() == 0, "{x} has no elements along axes {:?}", self.axes);
+        let countable = self.index_type == DataType::I64 || i32::try_from(candidates).is_ok();
+        ensure!(countable, "the positions along axes {:?} of {x} do not fit in i32", self.axes);
         Ok(output)
     }
 }

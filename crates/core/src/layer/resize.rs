@@ -129,13 +129,20 @@ impl Resize {
         let [x] = inputs.exactly()?;
         let nearest = matches!(self.interpolation, Interpolation::Nearest(_));
         if nearest { operands::uniform(x) } else { operands::real(x) }?;
+        if let Interpolation::Cubic(coefficient) = self.interpolation {
+            ensure!(coefficient.is_finite(), "the cubic coefficient {coefficient} is not finite");
+        }
         let mut shape: Shape = *x.shape();
         for (index, axis) in self.axes.iter().enumerate() {
             shape = shape.with(axis.axis, axis.len)?;
             let repeated = self.axes[..index].iter().any(|earlier| earlier.axis == axis.axis);
             let scaled = axis.scale.is_none_or(|scale| scale.is_finite() && scale > 0.0);
+            let cropped = match axis.coordinates {
+                Coordinates::Crop(start, end) => start.is_finite() && end.is_finite(),
+                _ => true,
+            };
             ensure!(
-                !repeated && scaled && (x.shape()[axis.axis] > 0 || axis.len == 0),
+                !repeated && scaled && cropped && (x.shape()[axis.axis] > 0 || axis.len == 0),
                 "{axis:?} does not fit {x}"
             );
         }
@@ -144,7 +151,7 @@ impl Resize {
 }
 
 /// The linear or cubic kernel at a distance.
-fn kernel(cubic: Option<f64>, d: f64) -> f64 {
+pub(super) fn kernel(cubic: Option<f64>, d: f64) -> f64 {
     match cubic {
         None => (1.0 - d).max(0.0),
         Some(a) if d < 1.0 => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,

@@ -1,0 +1,99 @@
+use super::operands::{self, Operands};
+use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
+
+/// Picks boxes in order of score, dropping those that overlap a picked one of the same image and class.
+///
+/// The boxes are `[batch, boxes, 4]` and the scores `[batch, classes, boxes]`. The outputs are
+/// `(image, class, box)` rows of `i64`, their scores, and how many there are, as an `i64` scalar. The first two
+/// have `batch * classes * min(max_per_class, boxes)` rows, which are zero beyond that count.
+///
+/// Overlap is intersection over union, in `f32`. Of equal scores, the first box wins.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NonMaxSuppression {
+    /// The most boxes that are picked for one image and class.
+    pub max_per_class: usize,
+    /// A box is dropped if its overlap is above this.
+    pub iou_threshold: f32,
+    /// A box is dropped unless its score is above this.
+    pub score_threshold: f32,
+    /// If positive, a lesser overlap multiplies the score by `exp(-overlap² / (2 * soft_sigma))` (Soft-NMS).
+    pub soft_sigma: f32,
+    /// Whether a box is its centre and its extents, and not two opposite corners.
+    pub centered: bool,
+}
+
+impl NonMaxSuppression {
+    pub(super) fn infer(&self, inputs: Operands) -> Result<Vec<TensorInfo>> {
+        let [boxes, scores] = inputs.exactly()?;
+        operands::real(boxes).and(operands::real(scores))?;
+        let sound = !self.iou_threshold.is_nan() && !self.score_threshold.is_nan() && self.soft_sigma >= 0.0;
+        ensure!(sound, "{self:?} is out of range");
+        let rows = match **scores.shape() {
+            [batch, classes, count] if **boxes.shape() == [batch, count, 4] => {
+                batch * classes * count.min(self.max_per_class)
+            }
+            _ => return Err(invalid!("boxes {boxes} and scores {scores} do not fit together")),
+        };
+        let count = TensorInfo::plain(DataType::I64, Shape::SCALAR);
+        Ok(vec![TensorInfo::new(DataType::I64, &[rows, 3])?, scores.with_shape(&[rows])?, count])
+    }
+}
+
+/// The end of a single-shot detector: decodes boxes against their anchors, and suppresses overlapping ones.
+///
+/// The encodings are `[batch, anchors, 4 or more]` and the anchors `[anchors, 4]`, both as centre and extents
+/// `(y, x, height, width)`. The scores are `[batch, anchors, classes]`, or have a background class before those.
+///
+/// With `rows = max_detections * classes_per_detection`, the outputs are `f32`: boxes `[batch, rows, 4]` as
+/// `(top, left, bottom, right)`, classes and scores `[batch, rows]`, and the number of detections `[batch]`.
+/// The best come first, and unused rows are zero.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DetectionPostProcess {
+    /// The most detections in one image.
+    pub max_detections: usize,
+    /// How many rows each detection takes, for its best classes, unless `regular`.
+    pub classes_per_detection: usize,
+    /// The most detections of one class, if `regular`.
+    pub detections_per_class: usize,
+    /// The number of classes, without the background.
+    pub classes: usize,
+    /// A box is dropped if its score is below this.
+    pub score_threshold: f32,
+    /// A box is dropped if its overlap with a better one is above this.
+    pub iou_threshold: f32,
+    /// What the four numbers of an encoding are divided by.
+    pub scales: [f32; 4],
+    /// Whether each class is suppressed separately. If not, each box competes once, with its best score.
+    pub regular: bool,
+}
+
+impl DetectionPostProcess {
+    pub(super) fn infer(&self, inputs: Operands) -> Result<Vec<TensorInfo>> {
+        let [encodings, scores, anchors] = inputs.exactly()?;
+        [encodings, scores, anchors].into_iter().try_for_each(operands::real)?;
+        let sound = self.classes > 0
+            && self.classes_per_detection > 0
+            && self.scales.iter().all(|scale| scale.is_normal())
+            && !self.score_threshold.is_nan()
+            && (0.0..=1.0).contains(&self.iou_threshold);
+        ensure!(sound, "{self:?} is out of range");
+        let batch = match (&**encodings.shape(), &**scores.shape()) {
+            (&[batch, count, (4..)], &[images, scored, classes])
+                if [images, scored] == [batch, count]
+                    && **anchors.shape() == [count, 4]
+                    && matches!(classes.checked_sub(self.classes), Some(0 | 1)) =>
+            {
+                batch
+            }
+            _ => {
+                let classes = self.classes;
+                return Err(invalid!(
+                    "{encodings}, {scores} and {anchors} are not boxes of {classes} classes"
+                ));
+            }
+        };
+        let rows = self.max_detections.saturating_mul(self.classes_per_detection);
+        let shapes: [&[usize]; 4] = [&[batch, rows, 4], &[batch, rows], &[batch, rows], &[batch]];
+        shapes.into_iter().map(|dims| TensorInfo::new(DataType::F32, dims)).collect()
+    }
+}

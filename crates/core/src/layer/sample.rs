@@ -1,0 +1,118 @@
+use super::operands::{self, Operands};
+use super::resize::kernel;
+use super::{PadMode, Tap};
+use crate::{Result, Shape, TensorInfo, ensure, invalid};
+
+/// How a [`GridSample`] makes a value between pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sampling {
+    /// From the closest pixel; the even one on a tie.
+    Nearest,
+    /// From two neighbours along each axis.
+    Linear,
+    /// From four neighbours along each axis, with Keys' kernel of coefficient -0.75.
+    Cubic,
+}
+
+/// What a [`GridSample`] finds beyond the image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outside {
+    /// Real zeros.
+    Zeros,
+    /// The closest pixel.
+    Border,
+    /// The image, mirrored at -1 and 1.
+    Reflection,
+}
+
+/// Samples images at the points of a grid.
+///
+/// The grid is `[batch, output..., spatial axes]` and the result `[batch, output..., channels]`. A point's
+/// coordinates run from -1 to 1, and list the last spatial axis first: `(x, y)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GridSample {
+    /// How values are made.
+    pub interpolation: Sampling,
+    /// What lies beyond the image.
+    pub outside: Outside,
+    /// Whether -1 and 1 are the centres of the end pixels, and not their outer edges.
+    pub align_corners: bool,
+}
+
+impl GridSample {
+    /// The weighted pixels that make the value at a coordinate, along an axis of this extent. NaN has none.
+    pub fn taps(&self, coordinate: f64, extent: usize) -> impl Iterator<Item = Tap> + use<> {
+        let (along, size) = ((coordinate + 1.0) / 2.0, extent as f64);
+        let position = if self.align_corners { along * (size - 1.0) } else { along * size - 0.5 };
+        let position = position.clamp(i32::MIN.into(), i32::MAX.into());
+        let (position, reach, cubic) = match self.interpolation {
+            // A grid meant to lie halfway between pixels only does so to the precision of `f32`.
+            Sampling::Nearest => (f64::from((position as f32).round_ties_even()), 0..=0, None),
+            Sampling::Linear => (position, 0..=1, None),
+            Sampling::Cubic => (position, -1..=2, Some(-0.75)),
+        };
+        let mode = match self.outside {
+            Outside::Zeros => PadMode::Constant,
+            Outside::Border => PadMode::Edge,
+            Outside::Reflection if self.align_corners => PadMode::Reflect,
+            Outside::Reflection => PadMode::Symmetric,
+        };
+        reach.filter_map(move |offset: i32| {
+            let at = position.floor() + f64::from(offset);
+            let weight = kernel(cubic, (at - position).abs());
+            mode.source(at as isize, extent).filter(|_| weight != 0.0).map(|index| Tap { index, weight })
+        })
+    }
+
+    pub(super) fn infer(inputs: Operands) -> Result<TensorInfo> {
+        let [x, grid] = inputs.exactly()?;
+        operands::real(x).and(operands::real(grid))?;
+        match (&**x.shape(), &**grid.shape()) {
+            ([batch, input @ .., channels], [grids, output @ .., coordinates])
+                if batch == grids
+                    && !input.is_empty()
+                    && [output.len(), *coordinates] == [input.len(); 2] =>
+            {
+                x.with_shape(&Shape::collect([batch].into_iter().chain(output).chain([channels]).copied())?)
+            }
+            _ => Err(invalid!("grid {grid} does not fit {x}")),
+        }
+    }
+}
+
+/// Divides regions of images into bins, and pools bilinear samples in each.
+///
+/// The regions are `[regions, 4]`, as `(left, top, right, bottom)`, and the `i32` or `i64` indices `[regions]`
+/// say which image each is in. The result is `[regions, height, width, channels]`. A sample more than a pixel
+/// outside the image is zero.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RoiAlign {
+    /// The number of bins down and across.
+    pub output: [usize; 2],
+    /// The samples along each side of a bin; 0 for one in each pixel that the bin spans.
+    pub sampling_ratio: usize,
+    /// What turns a region's coordinates into pixels.
+    pub spatial_scale: f32,
+    /// Whether pixel centres lie at halves. If not, a region is at least a pixel wide and high.
+    pub half_pixel: bool,
+    /// Whether a bin is the greatest weighted pixel of any sample, as ONNX has it, and not the samples' mean.
+    pub max: bool,
+}
+
+impl RoiAlign {
+    /// The most samples along one side of a bin. A region that needs more is an error at run time.
+    pub const MAX_SAMPLES: usize = 1 << 12;
+
+    pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
+        let [x, regions, images] = inputs.exactly()?;
+        operands::real(x).and(operands::real(regions)).and(operands::indices(images))?;
+        let sound = self.spatial_scale.is_finite() && self.sampling_ratio <= Self::MAX_SAMPLES;
+        ensure!(sound, "{self:?} is out of range");
+        match (&**x.shape(), &**images.shape()) {
+            (&[_, (1..), (1..), channels], &[count]) if **regions.shape() == [count, 4] => {
+                x.with_shape(&[count, self.output[0], self.output[1], channels])
+            }
+            _ => Err(invalid!("regions {regions} and indices {images} do not fit {x}")),
+        }
+    }
+}
