@@ -1,0 +1,134 @@
+//! Extreme settings on awkward tensors give a result or an error, and never a panic.
+
+use inferrite_core::layer::*;
+use inferrite_core::lowering::*;
+use inferrite_core::{DataType, Layer, Tensor, TensorInfo};
+
+use crate::notation::{element, graph, results};
+
+/// Every kind of layer, with each setting made from one of three numbers.
+fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
+    let (axes, spatial) = (Axes::new([n % 8]).unwrap(), rank.saturating_sub(2));
+    let (flag, ones, margins) = (i < 0, vec![1; spatial], vec![[n, i as usize]; spatial]);
+    let paddings = [Padding::SameLower, Padding::Explicit(margins.clone())];
+    let windows =
+        paddings.map(|padding| Window { strides: vec![n; spatial], dilations: vec![n; spatial], padding });
+    let (output, crop, mask) = (vec![2; spatial], vec![i as isize; spatial], n as u32);
+    let order = if flag { DepthOrder::BlocksFirst } else { DepthOrder::ChannelsFirst };
+    let (begin, end, strides) = (vec![i], vec![n as i64], vec![i]);
+    let mut layers: Vec<Layer> = vec![
+        UnaryOp::Clamp { min: x, max: -x }.into(),
+        Layer::Select,
+        Layer::Cast(DataType::Bool),
+        Layer::Quantize(element("i16:0.5:0")),
+        Layer::Reshape(vec![i, n as i64]),
+        Layer::Slice(vec![SliceAxis { start: n, len: n, step: i as isize }; rank]),
+        Layer::Concat(n),
+        Layer::NonZero,
+        Transpose::from_destinations(&[n, 0]).into(),
+        TransposeConv { strides: vec![n; spatial], dilations: ones, crop, output, groups: 1 }.into(),
+        MatMul { transpose_a: flag, ..MatMul::default() }.into(),
+        Attention { scale: x }.into(),
+        Reduce { op: ReduceOp::Mean, axes, keep_dims: flag }.into(),
+        ArgReduce { extreme: Extreme::Max, axes, keep_dims: flag, last: flag, index_type: DataType::I32 }
+            .into(),
+        Cumulative { axis: n, product: flag, exclusive: flag, reverse: flag }.into(),
+        TopK { axis: n, k: i as usize, extreme: Extreme::Min }.into(),
+        Softmax { axis: n, beta: x, log: flag }.into(),
+        LayerNorm { axes, epsilon: x, center: flag }.into(),
+        Dft { axis: i as usize, len: n, inverse: n == 1, onesided: true }.into(),
+        GridSample { interpolation: Sampling::Cubic, outside: Outside::Reflection, align_corners: flag }
+            .into(),
+        Squeeze { axes: Some(vec![i]) }.into(),
+        ExpandDims { axes: vec![i, n as i64] }.into(),
+        Flatten { axis: i }.into(),
+        Fill.into(),
+        Range.into(),
+        Tile { repeats: vec![n; rank] }.into(),
+        OneHot { axis: i, depth: n, wrap_negative: true }.into(),
+        Trilu { upper: flag, diagonal: i }.into(),
+        Split { axis: 0, parts: Parts::Sizes(vec![i, n as i64]) }.into(),
+        Split { axis: i, parts: Parts::Chunks(n % 8) }.into(),
+        Stack { axis: i }.into(),
+        StridedSlice { begin, end, strides, shrink_mask: mask, end_is_offset: flag, ..Default::default() }
+            .into(),
+        Reverse { axes: vec![i] }.into(),
+        ReverseSequence { batch_axis: i, time_axis: n as i64 }.into(),
+        ChannelShuffle { axis: i, groups: n }.into(),
+        SpaceToDepth { block: n, order }.into(),
+        DepthToSpace { block: n, order }.into(),
+        SpaceToBatch { block: vec![n; spatial], padding: margins.clone() }.into(),
+        BatchToSpace { block: vec![n; spatial], crops: margins }.into(),
+        BatchNorm { epsilon: x }.into(),
+        GroupNorm { groups: n, epsilon: x }.into(),
+        L2Norm { axis: i, epsilon: x }.into(),
+        LocalResponseNorm { size: n, alpha: x, beta: x, bias: x, across_channels: flag }.into(),
+        FakeQuantize { min: -x, max: x, bits: mask, narrow_range: flag }.into(),
+        FullyConnected { keep_dims: flag }.into(),
+        RotaryEmbedding { interleaved: flag }.into(),
+        Stft { frame_len: n, step: i as usize, onesided: flag }.into(),
+        Rfft2d { lengths: [n, i as usize] }.into(),
+    ];
+    for window in windows {
+        layers.push(Conv { window: window.clone(), groups: i as usize }.into());
+        layers
+            .push(Pool { round_up: flag, ..Pool::new(PoolKind::Average, &vec![n; spatial], window) }.into());
+    }
+    for places in [
+        Gather::Slices { axis: n, batch_dims: i as usize },
+        Gather::Elements { axis: n },
+        Gather::Nd { batch_dims: n },
+    ] {
+        layers.extend([places.into(), Scatter { places, op: ScatterOp::Mul }.into()]);
+    }
+    for coordinates in [Coordinates::HalfPixelSymmetric, Coordinates::Crop(-x, x)] {
+        let axes = vec![ResizeAxis { axis: i as usize, len: n, scale: Some(x), coordinates }];
+        let interpolation =
+            if n == 1 { Interpolation::Nearest(Rounding::Ceil) } else { Interpolation::Cubic(x) };
+        layers.push(Resize { axes, interpolation, antialias: true, exclude_outside: true, fill: x }.into());
+    }
+    layers.extend(
+        [PadMode::Constant, PadMode::Reflect].map(|mode| Pad { amounts: vec![[n, 0]; rank], mode }.into()),
+    );
+    layers.extend([BinaryOp::Pow, BinaryOp::Mod, BinaryOp::ShiftLeft].map(Layer::from));
+    layers.extend(
+        ["...ii", "...a,a...->a", ",->...", "é...,..."].map(|text| Einsum { equation: text.into() }.into()),
+    );
+    layers
+}
+
+/// Adds a layer on `count` inputs, and runs it unless that would need large tensors.
+fn attempt(layer: &Layer, info: &TensorInfo, count: usize, integers: bool) -> bool {
+    let others = if integers { &TensorInfo::plain(DataType::I64, *info.shape()) } else { info };
+    let mut graph = graph();
+    let mut input = |info: &TensorInfo| match info.elements() {
+        0..100 => graph.constant(Tensor::from_fn(info.clone(), |index| (index % 3) as f64 - 1.0).unwrap()),
+        _ => graph.input(info.clone()),
+    };
+    let inputs = [info, others, info].into_iter().take(count).map(|info| Some(input(info))).collect();
+    let Ok(outputs) = graph.node(layer.clone(), inputs, &[]) else { return false };
+    let mut values = (0..graph.value_count()).map(inferrite_core::ValueId);
+    values.all(|value| graph.info(value).elements() < 1000) && results(&graph, &outputs).is_ok()
+}
+
+#[test]
+fn no_descriptor_panics() {
+    const HUGE: usize = 1 << 58;
+    let shapes: [&[usize]; 8] =
+        [&[], &[0], &[2, 2], &[2, 0, 1], &[1, 2, 2, 2], &[1, HUGE, 1], &[0, 1, HUGE, 1], &[1; 8]];
+    let sizes = [0, 1, 2, i32::MAX as usize, usize::MAX].into_iter();
+    let settings = sizes.flat_map(|n| [i64::MIN, -1, 0, 1, i64::MAX].map(|i| (n, i)));
+    let reals = [1.0, f32::NAN, f32::MAX, 1e-45, 0.5, f32::INFINITY].into_iter().cycle();
+    let mut types = ["f32", "i64", "u8:0.5:3", "f32", "bool", "f16", "i8"].map(element).into_iter().cycle();
+    let mut ran = 0;
+    for ((n, i), x) in settings.zip(reals) {
+        for dims in shapes {
+            let info = TensorInfo::new(types.next().unwrap(), dims).unwrap();
+            for layer in layers(n, i, x, dims.len()) {
+                let operands = [(1, false), (2, false), (2, true), (3, false), (3, true)].into_iter();
+                ran += operands.filter(|&(count, integers)| attempt(&layer, &info, count, integers)).count();
+            }
+        }
+    }
+    assert!(ran > 2000, "only {ran} attempts were valid");
+}
