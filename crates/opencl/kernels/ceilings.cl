@@ -1,0 +1,16 @@
+// Copies `count` vectors or, with CHAINS, multiplies and adds `rounds` times without touching memory.
+
+KERNEL {
+    const uint index = get_global_id(0);
+    if (index >= count) return;
+    float4 value = x[index];
+#if CHAINS
+    float4 chains[CHAINS];
+    UNROLL for (int i = 0; i < CHAINS; i++) chains[i] = value + (float)i;
+    for (int round = 0; round < rounds; round++) {
+        UNROLL for (int i = 0; i < CHAINS; i++) chains[i] = mad(chains[i], value.x, 1.0f);
+    }
+    UNROLL for (int i = 0; i < CHAINS; i++) value += chains[i];
+#endif
+    y[index] = value;
+}

@@ -1,0 +1,143 @@
+use std::ptr;
+use std::sync::Arc;
+
+use inferrite_core::backend::{self, KernelTiming, Region, WorkloadId};
+use inferrite_core::{Result, ensure};
+use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
+use opencl3::event::Event;
+
+use super::staging::Staging;
+use super::{Bound, Buffer, Device};
+use crate::Error;
+use crate::error::Attempt;
+
+/// What `report_fault` in `gather.cl` writes: whether an index was out of range, the index, and the axis's length.
+type Fault = [i64; 3];
+
+/// Some drivers start nothing until they are told to.
+const LAUNCHES_PER_FLUSH: usize = 16;
+
+/// One runner's commands.
+pub(crate) struct Queue {
+    commands: Arc<CommandQueue>,
+    staging: Staging,
+    launches: usize,
+    /// The kernels that have been queued, if this queue times them.
+    timings: Option<Vec<(Event, KernelTiming)>>,
+    fault: Buffer,
+    may_have_faulted: bool,
+}
+
+impl Queue {
+    pub fn new(device: &Arc<Device>, timed: bool) -> Result<Self, Error> {
+        let properties = if timed { CL_QUEUE_PROFILING_ENABLE } else { 0 };
+        let commands =
+            Arc::new(CommandQueue::create_default(&device.context, properties).to("make a queue")?);
+        let mut queue = Self {
+            staging: Staging::new(device.clone(), commands.clone()),
+            commands,
+            launches: 0,
+            timings: timed.then(Vec::new),
+            fault: device.allocate(size_of::<Fault>())?,
+            may_have_faulted: false,
+        };
+        queue.clear_fault()?;
+        Ok(queue)
+    }
+
+    pub fn launch(&mut self, bound: &Bound, workload: WorkloadId) -> Result<(), Error> {
+        if bound.groups == 0 {
+            return Ok(());
+        }
+        if let Some(index) = bound.fault_argument {
+            bound.set_buffer(index, &self.fault)?;
+            self.may_have_faulted = true;
+        }
+        let (global, local) = (bound.groups * bound.group_size, bound.group_size);
+        // `opencl3` makes an event for each launch, which costs more than the launch.
+        let mut event = ptr::null_mut();
+        let wanted = if self.timings.is_some() { &raw mut event } else { ptr::null_mut() };
+        let (queue, kernel) = (self.commands.get(), bound.kernel.get());
+        let status = cl3::load_library().as_ref().ok().and_then(|library| {
+            library.clEnqueueNDRangeKernel(
+                queue,
+                kernel,
+                1,
+                ptr::null(),
+                &global,
+                &local,
+                0,
+                ptr::null(),
+                wanted,
+            )
+        });
+        match status.unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE) {
+            CL_SUCCESS => {}
+            code => return Err(Error::Driver { action: "start a kernel", code }),
+        }
+        if let Some(timings) = &mut self.timings {
+            let (kernel, global_size, local_size) = (bound.name.to_owned(), [global, 1, 1], [local, 1, 1]);
+            let timing = KernelTiming {
+                workload,
+                kernel,
+                queued_ns: 0,
+                start_ns: 0,
+                end_ns: 0,
+                global_size,
+                local_size,
+            };
+            timings.push((Event::new(event), timing));
+        }
+        self.launches += 1;
+        if self.launches.is_multiple_of(LAUNCHES_PER_FLUSH) {
+            self.commands.flush().to("start a kernel")?;
+        }
+        Ok(())
+    }
+
+    fn clear_fault(&mut self) -> Result<(), Error> {
+        self.staging.upload(bytemuck::bytes_of(&Fault::default()), &self.fault, 0)
+    }
+
+    fn check_fault(&mut self) -> Result<()> {
+        let mut fault = Fault::default();
+        if std::mem::take(&mut self.may_have_faulted) {
+            self.staging.download(&self.fault, 0, bytemuck::bytes_of_mut(&mut fault))?;
+        }
+        let [raised, index, len] = fault;
+        if raised == 0 {
+            return Ok(());
+        }
+        self.clear_fault()?;
+        Err(inferrite_core::Error::IndexOutOfRange { index, len: len as usize })
+    }
+}
+
+impl backend::Queue for Queue {
+    fn upload(&mut self, from: &[u8], to: &Region) -> Result<()> {
+        ensure!(from.len() <= to.len, "{} bytes do not fit in {to:?}", from.len());
+        Ok(self.staging.upload(from, &*Buffer::of(to)?, to.offset)?)
+    }
+
+    fn download(&mut self, from: &Region, to: &mut [u8]) -> Result<()> {
+        ensure!(to.len() <= from.len, "{from:?} does not hold {} bytes", to.len());
+        self.staging.download(&*Buffer::of(from)?, from.offset, to)?;
+        self.check_fault()
+    }
+
+    fn finish(&mut self) -> Result<Vec<KernelTiming>> {
+        let queued = self.timings.as_mut().map(std::mem::take).unwrap_or_default();
+        self.staging.wait()?;
+        self.check_fault()?;
+        let complete = |(event, timing): (Event, KernelTiming)| {
+            Ok(KernelTiming {
+                queued_ns: event.profiling_command_queued()?,
+                start_ns: event.profiling_command_start()?,
+                end_ns: event.profiling_command_end()?,
+                ..timing
+            })
+        };
+        Ok(queued.into_iter().map(complete).collect::<opencl3::Result<_>>().to("time a kernel")?)
+    }
+}

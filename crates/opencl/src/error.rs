@@ -1,0 +1,62 @@
+use opencl3::error_codes::ClError;
+
+/// What can go wrong with an OpenCL device.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no OpenCL library, or it knows no usable device.
+    #[error(
+        "no OpenCL device was found: install your GPU's OpenCL driver and a loader (Debian and Ubuntu: \
+         ocl-icd-libopencl1, and pocl-opencl-icd to run on the CPU), or set OPENCL_DYLIB_PATH to the library"
+    )]
+    NoDevice,
+    /// [`Options::device`](crate::Options::device) names none of the devices.
+    #[error("no OpenCL device matches {wanted:?}; the devices are {}", available.join(", "))]
+    NoSuchDevice {
+        /// The index or name that was asked for.
+        wanted: String,
+        /// Each device's index and name.
+        available: Vec<String>,
+    },
+    /// The driver's compiler refused a kernel.
+    #[error("the OpenCL kernel {kernel} did not build: {log}")]
+    Build {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// What the compiler said.
+        log: String,
+    },
+    /// A buffer would be larger than the device allows.
+    #[error("cannot allocate {bytes} bytes on the OpenCL device, whose limit is {limit}")]
+    TooLarge {
+        /// The size that was asked for.
+        bytes: usize,
+        /// The size of the largest allocation.
+        limit: usize,
+    },
+    /// A call to the driver failed, as when the device is lost or out of memory.
+    #[error("OpenCL could not {action}: {}", ClError(*code))]
+    Driver {
+        /// What was being done.
+        action: &'static str,
+        /// OpenCL's error code.
+        code: i32,
+    },
+}
+
+impl From<Error> for inferrite_core::Error {
+    fn from(error: Error) -> Self {
+        Self::Backend(Box::new(error))
+    }
+}
+
+/// Says what a call to the driver was for.
+pub(crate) trait Attempt<T> {
+    fn to(self, action: &'static str) -> Result<T, Error>;
+}
+
+impl<T, E: Into<ClError>> Attempt<T> for Result<T, E> {
+    fn to(self, action: &'static str) -> Result<T, Error> {
+        self.map_err(|error| Error::Driver { action, code: error.into().0 })
+    }
+}

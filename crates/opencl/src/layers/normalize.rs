@@ -1,0 +1,114 @@
+//! Softmax and layer normalisation: one kernel where a row fits in a work-group's registers, and otherwise a
+//! reduction and then an elementwise pass.
+
+use inferrite_core::layer::{Axes, LayerNorm, ReduceOp, Softmax};
+use inferrite_core::{DataType, Result};
+
+use super::Job;
+use super::reduce::{Statistic, define_beta};
+use crate::codegen::{Epilogue, Kernel, Layout, Recipe, Source, group_size};
+
+impl Job<'_> {
+    pub(super) fn softmax(self, softmax: &Softmax) -> Result<Recipe> {
+        let (axes, beta) = (Axes::new([softmax.axis])?, softmax.beta);
+        if let Some((mut kernel, width)) = self.in_registers("softmax", axes) {
+            define_beta(&mut kernel, beta).flag("SOFTMAX", true).flag("LOG", softmax.log);
+            self.store_number(Epilogue::new(&mut kernel, width, "float"), "result")?;
+            return Ok(Recipe::new("rows in registers", DataType::F32).with(kernel));
+        }
+        self.in_two_passes(
+            "softmax",
+            Statistic::Exponentials { beta },
+            axes,
+            |epilogue, x, [greatest, sum]| {
+                let sign = if beta < 0.0 { "-" } else { "" };
+                let logit = format!("{} * ({sign}{x} - {greatest})", epilogue.float(beta.abs()));
+                if softmax.log { format!("{logit} - log({sum})") } else { format!("exp({logit}) / {sum}") }
+            },
+        )
+    }
+
+    pub(super) fn layer_norm(self, norm: &LayerNorm) -> Result<Recipe> {
+        let scaled = |epilogue: &mut Epilogue<'_>, mut number: String| {
+            for (input, operator) in [(1, '*'), (2, '+')] {
+                if let Some(operand) = self.head.optional(input) {
+                    number =
+                        format!("{number} {operator} {}", epilogue.read_number(operand, self.y().shape()));
+                }
+            }
+            number
+        };
+        if let Some((mut kernel, width)) = self.in_registers("layer_norm", norm.axes) {
+            kernel.flag("SOFTMAX", false).flag("CENTER", norm.center).float("epsilon", norm.epsilon);
+            let mut epilogue = Epilogue::new(&mut kernel, width, "float");
+            let number = scaled(&mut epilogue, "result".into());
+            self.store_number(epilogue, &number)?;
+            return Ok(Recipe::new("rows in registers", DataType::F32).with(kernel));
+        }
+        let factor = |epilogue: &mut Epilogue<'_>, squares: &str| {
+            let count = epilogue.float(norm.axes.elements(self.y().shape()) as f32);
+            format!("rsqrt({squares} / {count} + {})", epilogue.float(norm.epsilon))
+        };
+        if norm.center {
+            self.in_two_passes(
+                "layer_norm",
+                Statistic::Moments,
+                norm.axes,
+                |epilogue, x, [mean, squares, _, _]| {
+                    let number = format!("({x} - {mean}) * {}", factor(epilogue, &squares));
+                    scaled(epilogue, number)
+                },
+            )
+        } else {
+            let statistic = Statistic::Combined(ReduceOp::SumSquares);
+            self.in_two_passes("layer_norm", statistic, norm.axes, |epilogue, x, [squares]| {
+                let number = format!("{x} * {}", factor(epilogue, &squares));
+                scaled(epilogue, number)
+            })
+        }
+    }
+
+    /// The kernel of `normalize.cl` and its width, if the axes are the last ones and not too long.
+    fn in_registers(self, name: &'static str, axes: Axes) -> Option<(Kernel, usize)> {
+        const MOST_ELEMENTS_EACH: usize = 64;
+
+        let shape = self.y().shape();
+        let first = axes.iter().find(|&axis| shape[axis] > 1).unwrap_or(shape.rank());
+        let length = shape[first..].iter().product::<usize>();
+        let (group, width) = (group_size(self.device()), self.width(length));
+        let team = (length / width).div_ceil(4).next_power_of_two().min(group);
+        let items = (length / width).div_ceil(team).next_power_of_two().max(4);
+        if length != axes.elements(shape) || items * width.max(4) > MOST_ELEMENTS_EACH {
+            return None;
+        }
+        let rows = shape.elements() / length;
+        let file = include_str!("../../kernels/normalize.cl");
+        let mut kernel = Kernel::new(name, file, rows.div_ceil(group / team), group);
+        kernel.define("ITEMS", items).int("team_bits", team.ilog2() as usize);
+        kernel.int("rows", rows).int("length", length / width).numbers("x", &self.x().into(), width);
+        Some((kernel, width))
+    }
+
+    /// `normalize` makes the result from an element and the `N` floats of its statistic.
+    fn in_two_passes<const N: usize>(
+        self,
+        name: &'static str,
+        statistic: Statistic,
+        axes: Axes,
+        normalize: impl Fn(&mut Epilogue<'_>, String, [String; N]) -> String,
+    ) -> Result<Recipe> {
+        let (shape, mut recipe) =
+            (self.y().shape(), Recipe::new("reduction, then elementwise", DataType::F32));
+        let partials = self.reduction(statistic, axes).add_to(&mut recipe).into_scratch(&mut recipe);
+        let (partials, layout) =
+            (Source::new(partials, DataType::F32), Layout::broadcast(&axes.reduce(shape, true)?, shape));
+
+        let (mut kernel, width) = self.over_output(name);
+        let mut epilogue = Epilogue::new(&mut kernel, width, "int");
+        let x = epilogue.read_number(self.x(), shape);
+        let fields = std::array::from_fn(|field| epilogue.read(&partials, &layout.field(field, N)));
+        let number = normalize(&mut epilogue, x, fields);
+        self.store_number(epilogue, &number)?;
+        Ok(recipe.with(kernel))
+    }
+}

@@ -1,0 +1,126 @@
+//! A workload: kernels that run one after another.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use inferrite_core::backend::{self, DeviceWorkload, Launch, Region, WorkloadId};
+use inferrite_core::{Result, ValueId, ensure, invalid};
+
+use crate::CompileContext;
+use crate::codegen::{ALIGNMENT, Argument, Place, Recipe};
+use crate::context::Program;
+use crate::driver::{Bound, Buffer, Queue};
+
+pub(crate) struct Pipeline {
+    context: CompileContext,
+    steps: Vec<Step>,
+    reads: Vec<ValueId>,
+    /// The least lengths of the regions that it reads, of its output and of its scratch.
+    lengths: Vec<usize>,
+}
+
+struct Step {
+    program: Arc<Program>,
+    arguments: Vec<Argument>,
+    groups: usize,
+    group_size: usize,
+}
+
+impl Pipeline {
+    pub fn new(context: &CompileContext, recipe: Recipe) -> Result<Self> {
+        let (mut steps, mut reads, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut output_bytes, scratch_bytes) = (0, recipe.scratch_bytes());
+        for mut kernel in recipe.kernels {
+            for argument in &mut kernel.arguments {
+                let Argument::Tensor(place) = argument else { continue };
+                match place {
+                    Place::Input { id, bytes } if !reads.contains(id) => {
+                        reads.push(*id);
+                        lengths.push(*bytes);
+                    }
+                    Place::Output { bytes } => output_bytes = *bytes,
+                    Place::Table(bytes) => {
+                        *place = Place::Device(Arc::new(context.driver().constant(bytes)?))
+                    }
+                    _ => {}
+                }
+            }
+            let program = context.program(kernel.name, kernel.source(context.device()));
+            let (groups, group_size) = (kernel.groups, kernel.group_size);
+            steps.push(Step { program, arguments: kernel.arguments, groups, group_size });
+        }
+        lengths.extend([output_bytes, scratch_bytes]);
+        Ok(Self { context: context.clone(), steps, reads, lengths })
+    }
+
+    pub fn reads(&self) -> &[ValueId] {
+        &self.reads
+    }
+
+    /// Binds it to memory of its own that holds zeros.
+    pub fn bind_blank(&self, queue: &mut Queue) -> Result<Box<dyn Launch>> {
+        let blank = |&len: &usize| {
+            let region = Region { buffer: Arc::new(self.context.driver().allocate(len)?), offset: 0, len };
+            backend::Queue::upload(queue, &inferrite_core::AlignedBytes::zeroed(len)?, &region)?;
+            Ok(region)
+        };
+        let regions: Vec<_> = self.lengths.iter().map(blank).collect::<Result<_>>()?;
+        let (inputs, rest) = regions.split_at(self.reads.len());
+        self.bind(inputs, &rest[..1], &rest[1])
+    }
+
+    fn bind_step(&self, step: &Step, inputs: &[Region], output: &Region, scratch: &Region) -> Result<Bound> {
+        let compiled = self.context.compiled(&step.program)?;
+        let mut bound = compiled.kernel(step.program.kernel, step.groups, step.group_size)?;
+        let within =
+            |region: &Region, offset| Buffer::of(region).map(|buffer| (buffer, region.offset + offset));
+        for argument in &step.arguments {
+            match argument {
+                Argument::Word(word) => bound.push(*word)?,
+                Argument::Long(long) => bound.push(*long)?,
+                Argument::Words(words) => bound.push(*words)?,
+                Argument::Fault => bound.push_fault(),
+                Argument::Tensor(place) => {
+                    let (buffer, offset) = match place {
+                        Place::Input { id, .. } => {
+                            within(&inputs[self.reads.iter().take_while(|read| *read != id).count()], 0)?
+                        }
+                        Place::Output { .. } => within(output, 0)?,
+                        Place::Scratch(offset) => within(scratch, *offset)?,
+                        Place::Device(buffer) => (buffer.clone(), 0),
+                        Place::Table(_) => return Err(invalid!("a table was not uploaded")),
+                    };
+                    bound.push_buffer(buffer)?;
+                    bound.push((offset / ALIGNMENT) as u32)?;
+                }
+            }
+        }
+        Ok(bound)
+    }
+}
+
+impl DeviceWorkload for Pipeline {
+    fn bind(&self, inputs: &[Region], outputs: &[Region], scratch: &Region) -> Result<Box<dyn Launch>> {
+        let holds =
+            |(region, &len): (&Region, &usize)| region.len >= len && region.offset.is_multiple_of(ALIGNMENT);
+        ensure!(
+            inputs.len() == self.reads.len()
+                && outputs.len() == 1
+                && inputs.iter().chain(outputs).chain([scratch]).zip(&self.lengths).all(holds),
+            "the workload needs aligned regions of {:?} bytes",
+            self.lengths
+        );
+        let kernels = self.steps.iter().map(|step| self.bind_step(step, inputs, &outputs[0], scratch));
+        Ok(Box::new(Kernels(kernels.collect::<Result<_>>()?)))
+    }
+}
+
+struct Kernels(Vec<Bound>);
+
+impl Launch for Kernels {
+    fn enqueue(&mut self, queue: &mut dyn backend::Queue, id: WorkloadId) -> Result<()> {
+        let queue: &mut Queue =
+            (queue as &mut dyn Any).downcast_mut().ok_or_else(|| invalid!("the queue is not OpenCL's"))?;
+        Ok(self.0.iter().try_for_each(|kernel| queue.launch(kernel, id))?)
+    }
+}
