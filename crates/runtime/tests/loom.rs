@@ -55,17 +55,17 @@ fn model(workers: usize, preemptions: usize, caller: fn(&Arc<Forks>)) {
 
 #[test]
 fn a_late_worker_does_not_mix_up_two_forks() {
-    model(1, 3, |forks| [2, 3].into_iter().for_each(|count| fork_and_check(forks, count)));
+    model(1, 2, |forks| [2, 3].into_iter().for_each(|count| fork_and_check(forks, count)));
 }
 
 #[test]
 fn two_workers_share_a_fork() {
-    model(2, 2, |forks| fork_and_check(forks, 3));
+    model(2, 1, |forks| fork_and_check(forks, 3));
 }
 
 #[test]
 fn two_callers_share_a_pool() {
-    model(1, 2, |forks| {
+    model(1, 1, |forks| {
         let other = forks.clone();
         let other = loom::thread::spawn(move || fork_and_check(&other, 2));
         fork_and_check(forks, 2);

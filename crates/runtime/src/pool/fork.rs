@@ -78,7 +78,7 @@ impl Forks {
         // SAFETY: `busy` keeps other callers out, and no worker holds a claim between forks.
         self.offer.0.job.with_mut(|job| unsafe { *job = Job { work: erased, count } });
         self.done.0.store(0, Relaxed);
-        self.offer.0.unclaimed.store(shared, Release);
+        self.offer.0.unclaimed.swap(shared, Release);
         self.idle_workers.wake();
 
         let others = count - self.take_part(0, work, count, 0);

@@ -29,7 +29,7 @@ pub(super) enum Assumption {
     Info(TensorInfo),
     /// This constant.
     Constant(ConstantId),
-    /// A tensor with these contents.
+    /// A tensor with these contents. It follows an [`Self::Info`] on the same value.
     Contents(Tensor),
 }
 
@@ -75,8 +75,6 @@ pub(crate) struct Cache(HashMap<usize, Vec<Arc<Segment>>>);
 
 impl Cache {
     pub fn find(&mut self, start: usize, feeds: &dyn Feeds) -> Option<&Arc<Segment>> {
-        // Assumptions are in the order in which they were made, so one about a value that only some
-        // branch defines is reached only if that branch was taken.
         let fits = |segment: &Arc<Segment>| {
             segment.assumptions.iter().all(|(value, assumption)| assumption.holds(feeds.feed(value.0)))
         };
