@@ -75,7 +75,11 @@ fn data_type(element: TensorType) -> Result<DataType> {
     })
 }
 
-fn quantization<'a>(file: &File<'a>, raw: QuantizationRef<'a>, shape: &Shape) -> Result<Option<Quantization>> {
+fn quantization<'a>(
+    file: &File<'a>,
+    raw: QuantizationRef<'a>,
+    shape: &Shape,
+) -> Result<Option<Quantization>> {
     match raw.details()? {
         None => {}
         Some(QuantizationDetailsRef::Blockwise(_)) => return Ok(None),

@@ -21,15 +21,7 @@ pub enum Error {
         /// The model's keys.
         known: Vec<String>,
     },
-    /// The model goes beyond one of the limits in [`Options`](crate::Options).
-    #[error("the model exceeds the limit {name} = {limit}")]
-    Limit {
-        /// The option's name.
-        name: &'static str,
-        /// Its value.
-        limit: usize,
-    },
-    /// Parts of the model do not fit together, or use a feature that is not implemented.
+    /// Parts of the model do not fit together, use a feature that is not implemented, or pass a limit.
     #[error(transparent)]
     Invalid(#[from] inferrite_core::Error),
     /// Any of the above, and the tensor that it concerns.

@@ -36,10 +36,7 @@ impl Allowance {
 
     pub fn take(&self, amount: usize) -> Result<()> {
         self.used.set(self.used.get().saturating_add(amount));
-        if self.used.get() > self.limit {
-            return Err(Error::Limit { name: self.name, limit: self.limit });
-        }
-        Ok(())
+        Ok(inferrite_core::Error::check_limit(self.name, self.used.get(), self.limit)?)
     }
 }
 
@@ -66,9 +63,9 @@ impl<'a> File<'a> {
         let mut file = Self {
             model,
             options,
-            nodes: Allowance::new("max_nodes", options.max_nodes),
-            state_bytes: Allowance::new("max_state_bytes", options.max_state_bytes),
-            entries: Allowance::new("entries read", bytes.len().saturating_mul(2).saturating_add(1 << 23)),
+            nodes: Allowance::new("nodes", options.max_nodes),
+            state_bytes: Allowance::new("memory", options.max_state_bytes),
+            entries: Allowance::new("entries", bytes.len().saturating_mul(2).saturating_add(1 << 23)),
             bytes,
             codes: Vec::new(),
             buffers: RefCell::default(),
@@ -135,7 +132,8 @@ impl<'a> File<'a> {
         if bytes.is_empty() {
             return Ok(None);
         }
-        let constant = Constant::new(TensorInfo::new(DataType::U8, &[bytes.len()])?, self.bytes.share(bytes))?;
+        let constant =
+            Constant::new(TensorInfo::new(DataType::U8, &[bytes.len()])?, self.bytes.share(bytes))?;
         self.buffers.borrow_mut().insert(index, constant.clone());
         Ok(Some(constant))
     }

@@ -27,7 +27,8 @@ pub fn attributes(bytes: &[u8]) -> Option<Attributes> {
     let key_width = reader.unsigned(start - 2 * width, width).filter(|&width| width <= 8)? as usize;
     let mut attributes = Attributes::new();
     for (index, slot) in reader.elements(root)?.into_iter().enumerate() {
-        let key = bytes[reader.follow(keys + index * key_width, key_width)?..].split(|&byte| byte == 0).next()?;
+        let key =
+            bytes[reader.follow(keys + index * key_width, key_width)?..].split(|&byte| byte == 0).next()?;
         reader.spend(key.len())?;
         if let Some(value) = reader.attribute(slot) {
             attributes.insert(String::from_utf8_lossy(key).into(), value);
@@ -89,7 +90,9 @@ impl Reader<'_> {
             MAP | VECTOR => self.bytes.get(start + len * width + index).copied(),
             typed => Some((typed - VECTOR_INT + INT) << 2),
         };
-        (0..len).map(|index| Some(Slot { at: start + index * width, width, packed: packed(index)? })).collect()
+        (0..len)
+            .map(|index| Some(Slot { at: start + index * width, width, packed: packed(index)? }))
+            .collect()
     }
 
     fn int(&self, slot: Slot) -> Option<i64> {

@@ -44,11 +44,11 @@ pub struct Options {
     /// The signature to read, which also names the inputs and outputs. Without one, the first subgraph is
     /// read, and they have the names of their tensors.
     pub signature: Option<String>,
-    /// The most operators that are read, counting a subgraph's for each use.
+    /// The `nodes` limit: the most operators that are read, counting a subgraph's for each use.
     pub max_nodes: usize,
-    /// How deeply subgraphs may nest.
+    /// The `subgraph_depth` limit: how deeply subgraphs may nest.
     pub max_depth: usize,
-    /// The most memory that the model's variables may take.
+    /// The `memory` limit: the most bytes that the model's variables may take.
     pub max_state_bytes: usize,
 }
 

@@ -84,9 +84,7 @@ impl<'a> Scope<'a> {
     pub fn call(&mut self, index: i32, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
         ensure!(!self.callers.contains(&index), "subgraph {index} calls itself");
         let file = self.file;
-        if self.callers.len() > file.options.max_depth {
-            return Err(Error::Limit { name: "max_depth", limit: file.options.max_depth });
-        }
+        inferrite_core::Error::check_limit("subgraph_depth", self.callers.len(), file.options.max_depth)?;
         let mut frame = Frame::new(file.subgraph(index)?);
         let inputs = file.list(frame.subgraph.inputs())?;
         let (takes, given) = (inputs.len(), arguments.len());
@@ -122,7 +120,8 @@ impl<'a> Scope<'a> {
         let (reads, writes, code) = (file.list(raw.inputs())?, file.list(raw.outputs())?, file.code(raw)?);
         let declare = |&index| Ok(Rc::new(Declaration::read(file, subgraph, index)?));
         let results: Vec<_> = writes.iter().map(declare).collect::<Result<_>>()?;
-        let name = results.first().map_or_else(|| format!("{}_{index}", code.name), |first| first.name.clone());
+        let name =
+            results.first().map_or_else(|| format!("{}_{index}", code.name), |first| first.name.clone());
         file.spend(code.name.len())?;
         self.builder.origin(Origin { index, name, op: code.name.clone() });
 

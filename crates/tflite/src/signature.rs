@@ -23,7 +23,8 @@ impl Signature {
             let ports = |tensors| distinct(file.tables(tensors)?.map(|index| Ok((name(index)?, index))));
             return Ok(Self { subgraph: 0, inputs: ports(main.inputs())?, outputs: ports(main.outputs())? });
         };
-        let port = |named: planus::Result<NamedTensorRef>| Ok((file.text(named?.name())?, named?.tensor()? as i32));
+        let port =
+            |named: planus::Result<NamedTensorRef>| Ok((file.text(named?.name())?, named?.tensor()? as i32));
         let mut known = Vec::new();
         for signature in file.tables(file.model.signatures())? {
             let signature = signature?;

@@ -74,7 +74,12 @@ fn numbers<'a>(file: &File<'a>, list: Option<IndicesRef<'a>>) -> Result<Vec<usiz
 }
 
 /// A tensor of stored zeros, with `values` at `places`.
-pub fn densify(values: ValueId, places: &[i32], info: &TensorInfo, builder: &mut GraphBuilder) -> Result<ValueId> {
+pub fn densify(
+    values: ValueId,
+    places: &[i32],
+    info: &TensorInfo,
+    builder: &mut GraphBuilder,
+) -> Result<ValueId> {
     let places = builder.constant(Tensor::from_slice(&[places.len()], places)?);
     let info = info.clone();
     let densify = Layer::lowering("Densify", 1, move |graph, inputs| {

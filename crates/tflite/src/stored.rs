@@ -3,9 +3,7 @@
 //! Sparse and bit-packed weights are expanded by layers, so that this happens only when a backend packs them.
 
 use inferrite_core::layer::{BinaryOp, Gather};
-use inferrite_core::{
-    Constant, DataType, GraphBuilder, Layer, Tensor, TensorInfo, ValueId, ensure, invalid,
-};
+use inferrite_core::{Constant, DataType, GraphBuilder, Layer, Tensor, TensorInfo, ValueId, ensure, invalid};
 
 use crate::declaration::Declaration;
 use crate::file::File;
@@ -68,7 +66,11 @@ fn unpack(
         // The fields of every byte, lowest first.
         let fields = Tensor::from_fn(TensorInfo::new(info.dtype(), &[256, per_byte])?, |at| {
             let top = ((at / per_byte) << (8 - bits - at % per_byte * bits)) as u8;
-            if info.dtype() == DataType::I8 { (top as i8 >> (8 - bits)).into() } else { (top >> (8 - bits)).into() }
+            if info.dtype() == DataType::I8 {
+                (top as i8 >> (8 - bits)).into()
+            } else {
+                (top >> (8 - bits)).into()
+            }
         })?;
         let (fields, bytes) = (graph.constant(fields), graph.layer(Layer::Cast(DataType::I32), [inputs[0]])?);
         let values = graph.layer(Gather::Slices { axis: 0, batch_dims: 0 }, [fields, bytes])?;

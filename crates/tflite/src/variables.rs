@@ -37,7 +37,11 @@ impl Variables {
     }
 
     fn name(&self, handle: ValueId) -> Result<Rc<str>> {
-        Ok(self.handles.get(&handle).ok_or_else(|| invalid!("input 0 does not come from VAR_HANDLE"))?.clone())
+        Ok(self
+            .handles
+            .get(&handle)
+            .ok_or_else(|| invalid!("input 0 does not come from VAR_HANDLE"))?
+            .clone())
     }
 }
 
@@ -93,7 +97,12 @@ impl Scope<'_> {
         })
     }
 
-    fn state(&mut self, name: &str, info: &TensorInfo, initial: impl FnOnce() -> Result<Constant>) -> Result<ValueId> {
+    fn state(
+        &mut self,
+        name: &str,
+        info: &TensorInfo,
+        initial: impl FnOnce() -> Result<Constant>,
+    ) -> Result<ValueId> {
         self.variables.check_outermost(name)?;
         self.file.state_bytes.take(info.byte_len())?;
         // Updating a state searches them all.

@@ -11,7 +11,8 @@ const READER: &str = "crates/tflite/src/schema_generated.rs";
 pub fn generate() -> Result<Vec<(PathBuf, String)>> {
     let declarations =
         planus_translation::translate_files(&[xtask::root().join(SCHEMA)]).context("the schema is wrong")?;
-    let everything = planus_codegen::generate_rust(&declarations, true).map_err(|error| anyhow!("{error}"))?;
+    let everything =
+        planus_codegen::generate_rust(&declarations, true).map_err(|error| anyhow!("{error}"))?;
     let (head, module) = everything.split_once("mod root {\n").context("Planus made no root module")?;
     let version_check = head.lines().find(|line| line.starts_with("const _")).unwrap_or_default();
 

@@ -29,7 +29,9 @@ pub fn callees(code: &Code, operator: OperatorRef) -> Result<Vec<i32>> {
         ("CALL_ONCE", Ok(Some(BuiltinOptionsRef::CallOnce(o))), _) => vec![o.value()?],
         ("IF", Ok(Some(BuiltinOptionsRef::If(o))), _) => vec![o.then()?, o.otherwise()?],
         ("WHILE", Ok(Some(BuiltinOptionsRef::While(o))), _) => vec![o.condition()?, o.body()?],
-        ("STABLEHLO_COMPOSITE", _, Ok(Some(MoreOptionsRef::StablehloComposite(o)))) => vec![o.decomposition()?],
+        ("STABLEHLO_COMPOSITE", _, Ok(Some(MoreOptionsRef::StablehloComposite(o)))) => {
+            vec![o.decomposition()?]
+        }
         _ => vec![],
     };
     Ok(callees)
@@ -109,7 +111,8 @@ fn repeat(op: &mut Op) -> Outputs {
     let outputs = [vec![goes_on], pick(&carried, &next), variables(&inner)].concat();
 
     let repeat = Loop { carried: outputs.len() - 1, body: inner.finish(outputs)? };
-    let inputs = [vec![starts], pick(&carried, &values), variables(op.scope), pick(&captured, &values)].concat();
+    let inputs =
+        [vec![starts], pick(&carried, &values), variables(op.scope), pick(&captured, &values)].concat();
     let outputs = op.scope.builder.node(repeat, [None].into_iter().chain(inputs.into_iter().map(Some)));
     carried.iter().zip(leave_variables(op.scope, outputs)).for_each(|(&at, last)| values[at] = last);
     Ok(values)

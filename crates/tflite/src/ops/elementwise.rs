@@ -91,7 +91,8 @@ fn add_n(op: &mut Op) -> Outputs {
     op.all_inputs()?;
     let element = op.output_type()?;
     op.lower_all(1, move |graph, inputs| {
-        let mut terms = inputs.iter().flatten().map(|&term| real(graph, term)).collect::<Lowered<Vec<_>>>()?;
+        let mut terms =
+            inputs.iter().flatten().map(|&term| real(graph, term)).collect::<Lowered<Vec<_>>>()?;
         let first = terms.remove(0);
         let sum = terms.into_iter().try_fold(first, |sum, term| graph.layer(B::Add, [sum, term]))?;
         Ok(vec![graph.convert(sum, &element)?])
@@ -128,9 +129,10 @@ pub fn cast(op: &mut Op) -> Outputs {
 
 /// Also widens half-precision weights.
 fn dequantize(op: &mut Op) -> Outputs {
-    let (from, to) = (&op.operand(0)?.info, op.output_type()?.dtype);
-    let blockwise = op.operand(0)?.raw.quantization()?.is_some_and(|raw| matches!(raw.details(), Ok(Some(_))));
-    op.layer(if from.dtype().is_float() || blockwise { Layer::Cast(to) } else { Layer::Dequantize(to) })
+    op.lower(|graph, [x]| {
+        ensure!(graph.info(x).is_real(), "{} has no scale", graph.info(x));
+        Ok(x)
+    })
 }
 
 fn bitcast(op: &mut Op) -> Outputs {
@@ -154,7 +156,10 @@ impl CustomLayer for Bitcast {
         let [Some(x)] = inputs else { return Err(invalid!("takes one input")) };
         let (from, to, dims) = (x.dtype().size(), self.0.size(), x.shape());
         if from > to {
-            return Ok(vec![TensorInfo::plain(self.0, Shape::collect(dims.iter().copied().chain([from / to]))?)]);
+            return Ok(vec![TensorInfo::plain(
+                self.0,
+                Shape::collect(dims.iter().copied().chain([from / to]))?,
+            )]);
         }
         ensure!(dims.last() == Some(&(to / from)), "the last axis of {x} does not make one {}", self.0);
         Ok(vec![TensorInfo::new(self.0, &dims[..dims.rank() - 1])?])

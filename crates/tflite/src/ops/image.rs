@@ -19,7 +19,8 @@ pub const OPERATORS: &[Entry] = &[
 pub fn window(padding: Padding, strides: &[i32], dilations: &[i32]) -> Result<Window> {
     let positive = strides.iter().chain(dilations).all(|&step| step > 0);
     ensure!(positive, "strides {strides:?} and dilations {dilations:?} must be positive");
-    let [strides, dilations] = [strides, dilations].map(|steps| steps.iter().map(|&step| step as usize).collect());
+    let [strides, dilations] =
+        [strides, dilations].map(|steps| steps.iter().map(|&step| step as usize).collect());
     let padding = match padding {
         Padding::Same => layer::Padding::SameUpper,
         Padding::Valid => layer::Padding::Valid,
@@ -30,7 +31,8 @@ pub fn window(padding: Padding, strides: &[i32], dilations: &[i32]) -> Result<Wi
 fn pool(op: &mut Op, kind: PoolKind) -> Outputs {
     let o = options!(op, Pool2d);
     let kernel = [count(o.height()?, "the height")?, count(o.width()?, "the width")?];
-    let y = op.layer(Pool::new(kind, &kernel, window(o.padding()?, &[o.stride_h()?, o.stride_w()?], &[1, 1])?))?;
+    let y =
+        op.layer(Pool::new(kind, &kernel, window(o.padding()?, &[o.stride_h()?, o.stride_w()?], &[1, 1])?))?;
     op.activate(y, o.activation()?)
 }
 
@@ -60,7 +62,8 @@ fn resize(op: &mut Op, interpolation: Interpolation, coordinates: Coordinates) -
     op.lower(move |graph, [x, size]| {
         ensure!(graph.info(x).rank() == 4, "{} is not a batch of images", graph.info(x));
         let size = counts(graph, size, "the size")?;
-        let size = size.try_into().map_err(|size| invalid!("the size {size:?} must be a height and a width"))?;
+        let size =
+            size.try_into().map_err(|size| invalid!("the size {size:?} must be a height and a width"))?;
         graph.layer(Resize::image(size, interpolation, coordinates), [x])
     })
 }

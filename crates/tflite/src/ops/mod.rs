@@ -1,10 +1,15 @@
 //! The operators, in one table for each topic.
 
+mod complex;
 mod control;
+mod detection;
 mod elementwise;
 mod image;
+mod indexing;
 mod movement;
+mod normalize;
 mod product;
+mod recurrent;
 mod reduce;
 mod shape;
 
@@ -12,6 +17,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
+use inferrite_core::layer::Cumulative;
 use inferrite_core::{
     Attribute, DataType, ElementType, Layer, Shape, StaticGraph, Tensor, TensorInfo, ValueId, ensure, invalid,
 };
@@ -26,17 +32,23 @@ type Entry = (&'static str, RangeInclusive<usize>, fn(&mut Op) -> Outputs);
 const MANY: usize = usize::MAX;
 
 const BUILTINS: &[&[Entry]] = &[
+    complex::OPERATORS,
     control::OPERATORS,
+    detection::OPERATORS,
     elementwise::OPERATORS,
     image::OPERATORS,
+    indexing::OPERATORS,
     movement::OPERATORS,
+    normalize::OPERATORS,
     product::OPERATORS,
+    recurrent::OPERATORS,
     reduce::OPERATORS,
     shape::OPERATORS,
 ];
 
 const CUSTOM: &[Entry] = &[
     ("Convolution2DTransposeBias", 3..=3, product::mediapipe_transpose_conv),
+    ("TFLite_Detection_PostProcess", 3..=3, detection::post_process),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -63,9 +75,14 @@ pub fn check_supported(file: &File, subgraph: i32) -> Result<()> {
                 continue;
             }
             if find(code).is_none() {
-                unknown.insert(if code.custom { format!("custom {:?}", code.name) } else { code.name.clone() });
+                unknown.insert(if code.custom {
+                    format!("custom {:?}", code.name)
+                } else {
+                    code.name.clone()
+                });
             }
-            pending.extend(control::callees(code, operator)?.into_iter().filter(|&callee| seen.insert(callee)));
+            pending
+                .extend(control::callees(code, operator)?.into_iter().filter(|&callee| seen.insert(callee)));
         }
     }
     if unknown.is_empty() { Ok(()) } else { Err(Error::UnsupportedOperators(unknown.into_iter().collect())) }
@@ -85,6 +102,9 @@ pub fn convert(code: &Code, op: &mut Op) -> Outputs {
     ensure!(given <= most, "takes at most {most} inputs, but has {given}");
     (0..least).try_for_each(|index| op.input(index).map(drop))?;
     op.name = name;
+    if op.operands.iter().flatten().chain(&op.results).any(|tensor| tensor.complex) {
+        return complex::convert(op, *convert);
+    }
     convert(op)
 }
 
@@ -101,7 +121,11 @@ fn counts(graph: &StaticGraph, list: ValueId, what: &str) -> Lowered<Vec<usize>>
 
 /// The contents of a tensor that has a count for before and after each axis.
 fn pairs(graph: &StaticGraph, list: ValueId, what: &str) -> Lowered<Vec<[usize; 2]>> {
-    ensure!(matches!(**graph.info(list).shape(), [_, 2]), "{what} {} must have two columns", graph.info(list));
+    ensure!(
+        matches!(**graph.info(list).shape(), [_, 2]),
+        "{what} {} must have two columns",
+        graph.info(list)
+    );
     Ok(counts(graph, list, what)?.as_chunks().0.into())
 }
 
@@ -114,4 +138,10 @@ pub fn filled(graph: &mut StaticGraph, element: &ElementType, dims: &[usize], st
 /// A tensor of real zeros.
 fn zeros(graph: &mut StaticGraph, element: &ElementType, dims: &[usize]) -> Lowered {
     filled(graph, element, dims, element.quantization.as_ref().map_or(0, |grid| grid.zero_point(0)).into())
+}
+
+/// An `i32` tensor in which each element is its own position along `axis`.
+fn positions(graph: &mut StaticGraph, dims: &[usize], axis: usize) -> Lowered {
+    let ones = filled(graph, &DataType::I32.into(), dims, 1.0)?;
+    graph.layer(Cumulative { axis, product: false, exclusive: true, reverse: false }, [ones])
 }

@@ -1,7 +1,10 @@
 //! Convolutions and matrix products.
 
 use inferrite_core::layer::{Conv, MatMul, TransposeConv, Window};
-use inferrite_core::{DataType, ElementType, Layer, Quantization, StaticGraph, ValueId, ensure, invalid};
+use inferrite_core::lowering::FullyConnected;
+use inferrite_core::{
+    DataType, ElementType, Layer, Quantization, Shape, StaticGraph, ValueId, ensure, invalid,
+};
 
 use super::image::window;
 use super::{Entry, counts};
@@ -48,7 +51,8 @@ fn conv(op: &mut Op, window: Window, layout: &'static [usize]) -> Outputs {
     op.lower_all(1, move |graph, inputs| {
         let [x, filter] = graph.required(inputs)?;
         let filter = graph.transpose(filter, layout)?;
-        let [channels, depth] = [x, filter].map(|value| graph.info(value).shape().last().copied().unwrap_or(0));
+        let [channels, depth] =
+            [x, filter].map(|value| graph.info(value).shape().last().copied().unwrap_or(0));
         // With one channel in each sum, quantizing the input costs more than integer products save.
         let filter = weights(graph, x, filter, depth > 1)?;
         let conv = Conv { window: window.clone(), groups: channels.checked_div(depth).unwrap_or(1) };
@@ -77,7 +81,7 @@ fn transpose_conv(op: &mut Op, window: Window, padding: Padding, layout: &'stati
     let element = op.output_type()?;
     op.lower_all(1, move |graph, inputs| {
         let [shape, filter, x] = graph.required(inputs)?;
-        let shape = inferrite_core::Shape::new(&counts(graph, shape, "the output extent")?)?;
+        let shape = Shape::new(&counts(graph, shape, "the output extent")?)?;
         let filter = graph.transpose(filter, layout)?;
         let kernel = *graph.info(filter).shape();
         let fits = shape.rank() == layout.len() && shape.last() == kernel.first();
@@ -114,7 +118,8 @@ pub fn mediapipe_transpose_conv(op: &mut Op) -> Outputs {
             (trimmed as isize / 2, last.saturating_mul(stride).saturating_add(kernel[axis] - trimmed))
         };
         let (crop, output) = [1, 2].map(axis).into_iter().unzip();
-        let conv = TransposeConv { strides: strides.clone(), dilations: dilations.clone(), crop, output, groups: 1 };
+        let conv =
+            TransposeConv { strides: strides.clone(), dilations: dilations.clone(), crop, output, groups: 1 };
         let filter = weights(graph, x, filter, false)?;
         product(graph, conv, x, filter, Some(&Some(bias)), &element)
     })
@@ -127,16 +132,12 @@ fn fully_connected(op: &mut Op) -> Outputs {
     let (keep_dims, element) = (o.keep_dims()?, op.output_type()?);
     let y = op.lower_all(1, move |graph, inputs| {
         let [x, matrix] = graph.required(inputs)?;
-        let (shape, kernel) = (*graph.info(x).shape(), *graph.info(matrix).shape());
-        let [outputs, depth] = *kernel else { return Err(invalid!("weights {kernel} are not a matrix")) };
-        ensure!(!keep_dims || shape.last() == Some(&depth), "shape {shape} does not fit weights {kernel}");
-        let rows = match keep_dims && shape.rank() >= 2 {
-            true => x,
-            false => graph.reshape(x, &[shape.elements().checked_div(depth).unwrap_or(0), depth])?,
-        };
+        // Without reshapes around it, a backend can fuse the product with what follows.
+        let direct = keep_dims && graph.info(x).rank() >= 2 && graph.info(matrix).rank() == 2;
+        let layer: Layer =
+            if direct { MatMul::FULLY_CONNECTED.into() } else { FullyConnected { keep_dims }.into() };
         let matrix = weights(graph, x, matrix, true)?;
-        let y = product(graph, MatMul::FULLY_CONNECTED, rows, matrix, inputs.get(2), &element)?;
-        Ok(vec![if keep_dims { graph.reshape(y, &shape.with(shape.rank() - 1, outputs)?)? } else { y }])
+        Ok(vec![product(graph, layer, x, matrix, inputs.get(2), &element)?])
     })?;
     op.activate(y, o.activation()?)
 }
@@ -164,7 +165,8 @@ fn weights(graph: &mut StaticGraph, x: ValueId, mut weights: ValueId, dynamic_ra
 /// Early converters labelled the `i8` weights of float operators as `u8`.
 pub fn really_signed(weights: &ElementType) -> Option<ElementType> {
     let symmetric = weights.quantization.as_ref().is_some_and(|grid| grid.zero_points() == [0]);
-    (weights.dtype == DataType::U8 && symmetric).then(|| ElementType { dtype: DataType::I8, ..weights.clone() })
+    (weights.dtype == DataType::U8 && symmetric)
+        .then(|| ElementType { dtype: DataType::I8, ..weights.clone() })
 }
 
 fn product(

@@ -1,5 +1,6 @@
 //! Operators that read or change shapes, or make tensors from them.
 
+use inferrite_core::lowering::{ExpandDims, Fill, Range, Rank, ShapeOf, Squeeze};
 use inferrite_core::{DataType, Layer, Shape, Tensor, TensorInfo};
 
 use super::{Entry, counts, zeros};
@@ -7,7 +8,13 @@ use crate::op::{Op, Outputs, options};
 
 pub const OPERATORS: &[Entry] = &[
     ("BROADCAST_ARGS", 2..=2, broadcast_args),
+    ("EXPAND_DIMS", 2..=2, expand_dims),
+    ("FILL", 2..=2, |op| op.lower(|graph, [dims, value]| graph.layer(Fill, [dims, value]))),
+    ("RANGE", 3..=3, |op| op.layer(Range)),
+    ("RANK", 1..=1, |op| op.lower(|graph, [x]| graph.layer(Rank { dtype: DataType::I32 }, [x]))),
     ("RESHAPE", 1..=2, reshape),
+    ("SHAPE", 1..=1, |op| op.lower(|graph, [x]| graph.layer(ShapeOf { dtype: DataType::I64 }, [x]))),
+    ("SQUEEZE", 1..=1, squeeze),
     ("ZEROS_LIKE", 1..=1, zeros_like),
 ];
 
@@ -27,6 +34,17 @@ fn reshape(op: &mut Op) -> Outputs {
     })
 }
 
+fn squeeze(op: &mut Op) -> Outputs {
+    let mut axes: Vec<i64> = op.scope.file.tables(options!(op, Squeeze).values())?.map(i64::from).collect();
+    axes.dedup();
+    let axes = Some(axes).filter(|axes| !axes.is_empty());
+    op.lower(move |graph, [x]| graph.layer(Squeeze { axes: axes.clone() }, [x]))
+}
+
+fn expand_dims(op: &mut Op) -> Outputs {
+    op.lower(|graph, [x, axis]| graph.layer(ExpandDims { axes: vec![graph.int(axis)?] }, [x]))
+}
+
 fn zeros_like(op: &mut Op) -> Outputs {
     let element = op.output_type()?;
     op.lower(move |graph, [x]| {
@@ -37,7 +55,8 @@ fn zeros_like(op: &mut Op) -> Outputs {
 
 fn broadcast_args(op: &mut Op) -> Outputs {
     op.lower(|graph, [a, b]| {
-        let shape = Shape::new(&counts(graph, a, "extent")?)?.broadcast(&Shape::new(&counts(graph, b, "extent")?)?)?;
+        let shape = Shape::new(&counts(graph, a, "extent")?)?
+            .broadcast(&Shape::new(&counts(graph, b, "extent")?)?)?;
         let info = TensorInfo::new(DataType::I64, &[shape.rank()])?;
         Ok(graph.constant(Tensor::from_fn(info, |axis| shape[axis] as f64)?))
     })
