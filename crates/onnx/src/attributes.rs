@@ -66,6 +66,10 @@ impl FromAttribute<'_> for DataType {
 pub struct Attributes<'a>(pub Vec<(&'a str, &'a proto::Attribute)>);
 
 impl<'a> Attributes<'a> {
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(key, _)| *key == name)
+    }
+
     pub fn get<T: FromAttribute<'a>>(&mut self, name: &str) -> Result<Option<T>> {
         let found = self.0.iter().position(|(key, _)| *key == name).map(|index| self.0.remove(index).1);
         found.map(T::read).transpose().map_err(|error| error.within(format!("attribute {name:?}")))

@@ -81,7 +81,8 @@ impl Node<'_> {
 
     /// Checks that there are `required` inputs, then at most `optional` more.
     pub fn expect_inputs(&self, required: usize, optional: usize) -> Result<()> {
-        let (most, given) = (required + optional, self.inputs.len());
+        let given = self.inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        let most = required + optional;
         ensure!(given <= most, "takes at most {most} inputs, but has {given}");
         for index in 0..required {
             ensure!(self.input(index).is_some(), "input {index} is missing");

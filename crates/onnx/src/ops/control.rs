@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use inferrite_core::layer::{If, Loop, SliceAxis};
-use inferrite_core::{DataType, GraphBuilder, Layer, Port, StaticGraph, Tensor, ValueId, ensure};
+use inferrite_core::layer::{Gather, If, Loop};
+use inferrite_core::lowering::Reverse;
+use inferrite_core::{DataType, Graph, GraphBuilder, Layer, Port, StaticGraph, Tensor, ValueId, ensure};
 
 use super::Operator;
 use super::elementwise::identity;
-use super::shape::whole;
+
 use crate::Result;
 use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
@@ -68,12 +69,7 @@ impl Steps {
 
     /// Reverses the first axis if the steps run backwards.
     fn direct(self, g: &mut StaticGraph, x: ValueId) -> Lowered {
-        let mut slices = whole(&g.shape(x));
-        match slices.first_mut() {
-            Some(first) if self.backwards => *first = SliceAxis::clamped(first.len, None, None, -1)?,
-            _ => return Ok(x),
-        }
-        g.layer(Layer::Slice(slices), [x])
+        if self.backwards { g.layer(Reverse { axes: vec![0] }, [x]) } else { Ok(x) }
     }
 }
 
@@ -110,18 +106,24 @@ fn scan(n: &mut Node) -> Outputs {
     for output in scan.add(&mut each, &own[..inputs.len()], &own[inputs.len()..])? {
         each.output("", output);
     }
-    let plain = |count| vec![Steps { axis: 0, backwards: false }; count];
-    let outer = Scan {
-        body: &each.finish()?,
-        carried: 0,
-        inputs: plain(inputs.len()),
-        outputs: plain(carried + stacked),
-    };
-    outer.add(n.builder, &inputs, &captures)
+    scan_first_axes(n.builder, &each.finish()?, 0, &inputs, &captures)
+}
+
+/// Adds a scan that runs forwards along the first axis of all but the `carried` inputs and outputs.
+pub fn scan_first_axes(
+    builder: &mut GraphBuilder,
+    body: &Graph,
+    carried: usize,
+    inputs: &[ValueId],
+    captures: &[ValueId],
+) -> Outputs {
+    let plain = |count: usize| vec![Steps { axis: 0, backwards: false }; count - carried];
+    Scan { body, carried, inputs: plain(inputs.len()), outputs: plain(body.outputs().len()) }
+        .add(builder, inputs, captures)
 }
 
 struct Scan<'a> {
-    body: &'a inferrite_core::Graph,
+    body: &'a Graph,
     carried: usize,
     inputs: Vec<Steps>,
     outputs: Vec<Steps>,
@@ -158,14 +160,14 @@ impl Scan<'_> {
         Ok(outputs)
     }
 
-    fn iteration(&self) -> Result<inferrite_core::Graph> {
+    fn iteration(&self) -> Result<Graph> {
         let mut builder = GraphBuilder::new();
         let mut own: Vec<_> = (0..2 + self.body.inputs().len())
             .map(|index| builder.declare_input(index.to_string(), None, None))
             .collect();
         let (iteration, condition) = (own.remove(0), own.remove(0));
         for sequence in &mut own[self.carried..][..self.inputs.len()] {
-            let pick = inferrite_core::layer::Gather::Slices { axis: 0, batch_dims: 0 };
+            let pick = Gather::Slices { axis: 0, batch_dims: 0 };
             *sequence = builder.layer(pick, [*sequence, iteration]);
         }
         builder.output("condition", condition);

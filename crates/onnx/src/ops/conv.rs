@@ -1,7 +1,7 @@
 //! Convolutions. ONNX's images are channels-first, so each layer stands between two transposes.
 
 use inferrite_core::layer::{Conv, Padding, Transpose, TransposeConv, Window};
-use inferrite_core::{ElementType, Shape, StaticGraph, ValueId, ensure, invalid};
+use inferrite_core::{ElementType, Layer, Shape, StaticGraph, ValueId, ensure, invalid};
 
 use super::Operator;
 use crate::Result;
@@ -16,6 +16,13 @@ pub fn channels_last(g: &mut StaticGraph, x: ValueId) -> Lowered {
 
 pub fn channels_first(g: &mut StaticGraph, x: ValueId) -> Lowered {
     g.layer(Transpose::to_channels_first(g.rank(x)), [x])
+}
+
+/// Applies a layer for channels-last images to a channels-first one.
+pub fn on_image(g: &mut StaticGraph, layer: impl Into<Layer>, x: ValueId, others: &[ValueId]) -> Lowered {
+    let x = channels_last(g, x)?;
+    let y = g.layer(layer, [x].into_iter().chain(others.iter().copied()))?;
+    channels_first(g, y)
 }
 
 /// The extents after the batch and the channels.

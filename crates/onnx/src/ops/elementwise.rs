@@ -40,15 +40,19 @@ pub const OPERATORS: &[Operator] = &[
     ("Celu", celu),
     ("Clip", clip),
     ("Elu", |n| n.or("alpha", 1.0).and_then(|alpha| n.layer(1, UnaryOp::Elu { alpha }))),
+    ("Expm1", |n| n.lower(|g, [x], []| g.widened(x, expm1))),
+    ("GeGLU", geglu),
     ("Gelu", |n| gelu(n).and_then(|op| n.layer(1, op))),
     ("HardSigmoid", hard_sigmoid),
     ("IsInf", is_inf),
     ("IsNaN", |n| n.lower(|g, [x], []| g.compare(CompareOp::NotEqual, x, x))),
     ("LeakyRelu", |n| n.or("alpha", 0.01).and_then(|alpha| n.layer(1, UnaryOp::LeakyRelu { alpha }))),
+    ("Log1p", |n| n.lower(|g, [x], []| g.widened(x, log1p))),
     ("Mish", |n| n.lower(|g, [x], []| g.widened(x, mish))),
     ("Selu", selu),
     ("Shrink", shrink),
     ("Softsign", |n| n.lower(|g, [x], []| g.widened(x, softsign))),
+    ("SwiGLU", swiglu),
     ("Swish", |n| n.or("alpha", 1.0).and_then(|alpha| n.lower(move |g, [x], []| swish(g, x, alpha)))),
     ("ThresholdedRelu", |n| n.or("alpha", 1.0).and_then(|at| n.lower(move |g, [x], []| above(g, x, at)))),
     ("Add", |n| n.layer(2, BinaryOp::Add)),
@@ -87,7 +91,7 @@ pub fn identity(n: &mut Node) -> Outputs {
     n.variadic()
 }
 
-pub fn gelu(n: &mut Node) -> crate::Result<UnaryOp> {
+fn gelu(n: &mut Node) -> crate::Result<UnaryOp> {
     n.choice("approximate", &[("none", UnaryOp::Gelu), ("tanh", UnaryOp::GeluTanh)])
 }
 
@@ -100,10 +104,9 @@ fn celu(n: &mut Node) -> Outputs {
     let alpha: f32 = n.or("alpha", 1.0)?;
     n.lower(move |g, [x], []| {
         g.widened(x, |g, x| {
-            let shrunk = g.div(x, alpha.abs())?;
-            let bent = g.scaled(shrunk, alpha.signum())?;
-            let bent = g.unary(UnaryOp::Exp, bent)?;
-            let bent = g.unary(UnaryOp::Linear { scale: alpha, offset: -alpha }, bent)?;
+            let shrunk = g.div(x, alpha)?;
+            let bent = expm1(g, shrunk)?;
+            let bent = g.scaled(bent, alpha)?;
             let positive = g.compare(CompareOp::Greater, x, 0.0)?;
             g.select(positive, x, bent)
         })
@@ -129,6 +132,37 @@ fn shrink(n: &mut Node) -> Outputs {
             g.select(low, raised, rest)
         })
     })
+}
+
+/// `tanh(x / 2) * (exp(x) + 1)`, which is exact near zero.
+fn expm1(g: &mut StaticGraph, x: ValueId) -> Lowered {
+    let (half, power) = (g.mul(x, 0.5)?, g.unary(UnaryOp::Exp, x)?);
+    let (ratio, sum) = (g.unary(UnaryOp::Tanh, half)?, g.add(power, 1.0)?);
+    g.mul(ratio, sum)
+}
+
+/// Near zero, where `1 + x` would round, this is `2 * atanh(x / (x + 2))`.
+fn log1p(g: &mut StaticGraph, x: ValueId) -> Lowered {
+    let (sum, divisor, magnitude) = (g.add(x, 1.0)?, g.add(x, 2.0)?, g.unary(UnaryOp::Abs, x)?);
+    let (far, ratio) = (g.unary(UnaryOp::Log, sum)?, g.div(x, divisor)?);
+    let half = g.unary(UnaryOp::Atanh, ratio)?;
+    let (small, near) = (g.compare(CompareOp::Less, magnitude, 0.5)?, g.mul(half, 2.0)?);
+    g.select(small, near, far)
+}
+
+fn geglu(n: &mut Node) -> Outputs {
+    let op = gelu(n)?;
+    n.lower(move |g, [gate, x], []| g.unary(op, gate).and_then(|gate| g.mul(gate, x)))
+}
+
+fn swiglu(n: &mut Node) -> Outputs {
+    let alpha = n.or("alpha", 1.0)?;
+    n.lower(move |g, [gate, x], []| swish(g, gate, alpha).and_then(|gate| g.mul(gate, x)))
+}
+
+pub fn binarize(n: &mut Node) -> Outputs {
+    let threshold: f32 = n.or("threshold", 0.0)?;
+    n.lower(move |g, [x], []| g.widened(x, |g, x| g.compare(CompareOp::Greater, x, threshold)))
 }
 
 fn mish(g: &mut StaticGraph, x: ValueId) -> Lowered {

@@ -1,16 +1,18 @@
 //! Operators that make a tensor from a description.
 
 use inferrite_core::layer::CompareOp;
-use inferrite_core::{Constant, DataType, StaticGraph, Tensor, ValueId, ensure, invalid};
+use inferrite_core::lowering::{OneHot, Range};
+use inferrite_core::{Constant, Tensor, ensure, invalid};
 
 use super::Operator;
 use crate::math::Math;
-use crate::node::{Lowered, Node, Outputs};
+use crate::node::{Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
     ("Constant", constant),
     ("ConstantOfShape", constant_of_shape),
     ("EyeLike", eye_like),
+    ("OneHot", one_hot),
     ("Range", range),
 ];
 
@@ -61,33 +63,20 @@ fn eye_like(n: &mut Node) -> Outputs {
 }
 
 fn range(n: &mut Node) -> Outputs {
-    // 16-bit floats are always stepped in `f32`.
+    // Floats are always stepped in `f64`.
     n.irrelevant("stash_type");
-    n.lower(|g, [start, limit, step], []| {
-        let len = range_len(g, start, limit, step)?;
-        let steps = |g: &mut StaticGraph, start| {
-            let (indices, dtype) = (g.iota(len, 0)?, g.dtype(start));
-            let (indices, step) = (g.cast(indices, dtype)?, g.cast(step, dtype)?);
-            let (start, step) = (g.reshape(start, &[])?, g.reshape(step, &[])?);
-            let offsets = g.mul(indices, step)?;
-            g.add(offsets, start)
-        };
-        if g.dtype(start).is_float() { g.widened(start, steps) } else { steps(g, start) }
-    })
+    n.layer(3, Range)
 }
 
-fn range_len(g: &StaticGraph, start: ValueId, limit: ValueId, step: ValueId) -> Lowered<usize> {
-    ensure!(g.float(step)? != 0.0, "the step must not be zero");
-    if g.dtype(start).is_integer() {
-        let (span, step) = (i128::from(g.int(limit)?) - i128::from(g.int(start)?), g.int(step)?);
-        let len =
-            (span * i128::from(step.signum())).max(0).unsigned_abs().div_ceil(step.unsigned_abs().into());
-        return Ok(len.try_into().unwrap_or(usize::MAX));
-    }
-    let span = g.float(limit)? - g.float(start)?;
-    // The difference is taken in the tensor's own precision.
-    let span = if g.dtype(start) == DataType::F64 { span } else { f64::from(span as f32) };
-    let len = (span / g.float(step)?).ceil();
-    ensure!(len.is_finite(), "the bounds must be finite");
-    Ok(len as usize)
+fn one_hot(n: &mut Node) -> Outputs {
+    let (axis, wrap_negative) = (n.or("axis", -1)?, n.opset >= 11);
+    n.lower(move |g, [indices, depth, values], []| {
+        let depth = g.float(depth)?;
+        ensure!(
+            depth >= 0.0 && *g.shape(values) == [2],
+            "it needs a depth that is not negative, and two values"
+        );
+        let (off, on) = (g.slice(values, 0, 0..1)?, g.slice(values, 0, 1..2)?);
+        g.layer(OneHot { axis, depth: depth as usize, wrap_negative }, [indices, on, off])
+    })
 }

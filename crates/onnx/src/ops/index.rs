@@ -1,7 +1,8 @@
 //! Operators that move elements to or from places that a tensor names.
 
-use inferrite_core::layer::{BinaryOp, CompareOp, Gather, Scatter, ScatterOp};
-use inferrite_core::{DataType, Layer, Shape, ValueId, ensure};
+use inferrite_core::layer::{BinaryOp, Gather, Scatter, ScatterOp};
+use inferrite_core::lowering::ReverseSequence;
+use inferrite_core::{Layer, Shape, ValueId, ensure};
 
 use super::Operator;
 use crate::Result;
@@ -19,6 +20,7 @@ pub const OPERATORS: &[Operator] = &[
     ("ScatterElements", scatter_elements),
     ("ScatterND", |n| reduction(n).and_then(|op| n.layer(3, Scatter { places: ND, op }))),
     ("TensorScatter", tensor_scatter),
+    ("Unique", super::unique::unique),
 ];
 
 const ND: Gather = Gather::Nd { batch_dims: 0 };
@@ -74,18 +76,16 @@ fn compress(n: &mut Node) -> Outputs {
 }
 
 fn reverse_sequence(n: &mut Node) -> Outputs {
-    let (batch, time): (usize, usize) = (n.or("batch_axis", 1)?, n.or("time_axis", 0)?);
-    ensure!(batch + time == 1, "the batch and time axes must be 0 and 1, not {batch} and {time}");
-    n.lower(move |g, [x, lengths], []| {
-        let x = g.move_axis(x, batch, 0)?;
-        let (steps, lengths) =
-            (g.iota(g.shape(x).around(g.shape(x).axis(1)?)[1], 0)?, g.along(lengths, 0, 2)?);
-        let lengths = g.cast(lengths, DataType::I64)?;
-        let last = g.sub(lengths, 1.0)?;
-        let (inside, mirrored) = (g.compare(CompareOp::Less, steps, lengths)?, g.sub(last, steps)?);
-        let sources = g.select(inside, mirrored, steps)?;
-        let reversed = g.layer(Gather::Slices { axis: 1, batch_dims: 1 }, [x, sources])?;
-        g.move_axis(reversed, 0, batch)
+    let reverse = ReverseSequence { batch_axis: n.or("batch_axis", 1)?, time_axis: n.or("time_axis", 0)? };
+    n.layer(2, reverse)
+}
+
+/// Picks columns. A vector counts as one row.
+pub fn extract_features(n: &mut Node) -> Outputs {
+    n.lower(|g, [x, indices], []| {
+        let indices = g.reshape(indices, &[g.info(indices).elements()])?;
+        let x = g.reshape(x, &g.shape(x).broadcast(&Shape::new(&[1, 1])?)?)?;
+        g.take(x, g.rank(x) - 1, indices)
     })
 }
 

@@ -1,18 +1,22 @@
 //! Matrix products.
 
-use inferrite_core::layer::MatMul;
+use inferrite_core::layer::{Gather, MatMul};
+use inferrite_core::lowering::Einsum;
 use inferrite_core::{Shape, StaticGraph, ValueId, ensure};
 
 use super::Operator;
 use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
-pub const OPERATORS: &[Operator] =
-    &[("Gemm", gemm), ("MatMul", |n| n.lower(|g, [a, b], []| matmul(g, a, b)))];
-
-pub fn matmul(g: &mut StaticGraph, a: ValueId, b: ValueId) -> Lowered {
-    as_matrices(g, a, b, |g, a, b| g.layer(MatMul::default(), [a, b]))
-}
+pub const OPERATORS: &[Operator] = &[
+    ("Det", super::determinant::det),
+    ("Einsum", einsum),
+    ("Gemm", gemm),
+    ("GroupedMatMul", grouped_matmul),
+    ("MatMul", |n| {
+        n.lower(|g, [a, b], []| as_matrices(g, a, b, |g, a, b| g.layer(MatMul::default(), [a, b])))
+    }),
+];
 
 /// NumPy's rule for a product with vectors: the first is a row, the second a column, and neither axis stays.
 pub fn as_matrices(
@@ -30,25 +34,46 @@ pub fn as_matrices(
     g.reshape(y, &Shape::collect((0..shape.rank()).filter(|&axis| !added(axis)).map(|axis| shape[axis]))?)
 }
 
-fn gemm(n: &mut Node) -> Outputs {
+pub fn gemm(n: &mut Node) -> Outputs {
     let (transpose_a, transpose_b) = (n.or("transA", false)?, n.or("transB", false)?);
     let (alpha, beta) = (n.or("alpha", 1.0)?, n.or("beta", 1.0)?);
     if n.opset < 7 {
         n.irrelevant("broadcast");
     }
-    let product = MatMul { transpose_a, transpose_b, ..MatMul::default() };
     n.lower(move |g, [a, b], [c]| {
-        let columns = product.dims(&Shape::new(&g.dims::<2>(a)?)?, &Shape::new(&g.dims::<2>(b)?)?)?.n;
-        let c = c.filter(|_| beta != 0.0).map(|c| g.scaled(c, beta)).transpose()?;
-        if let Some(c) =
-            c.filter(|&c| alpha == 1.0 && matches!(*g.shape(c), [len] | [1, len] if len == columns))
-        {
-            let bias = g.reshape(c, &[columns])?;
-            return g.layer(product, [a, b, bias]);
-        }
-        let y = g.layer(product, [a, b])?;
+        let columns = g.dims::<2>(b)?[usize::from(!transpose_b)];
+        let mut c = c.filter(|_| beta != 0.0).map(|c| g.scaled(c, beta)).transpose()?;
+        let bias = c.take_if(|c| alpha == 1.0 && matches!(*g.shape(*c), [len] | [1, len] if len == columns));
+        let bias = bias.map(|bias| g.reshape(bias, &[columns])).transpose()?;
+        let product = MatMul { transpose_a: transpose_a && g.rank(a) > 1, transpose_b, ..MatMul::default() };
+        let y = as_matrices(g, a, b, |g, a, b| g.layer(product, [Some(a), Some(b), bias]))?;
         let (y, shape) = (g.scaled(y, alpha)?, g.shape(y));
         ensure!(c.is_none_or(|c| g.shape(c).broadcasts_to(&shape)), "C does not broadcast to {shape}");
         g.biased(y, c)
+    })
+}
+
+fn einsum(n: &mut Node) -> Outputs {
+    let equation = n.required::<&str>("equation")?.to_owned();
+    n.layer(n.inputs.len().max(1), Einsum { equation })
+}
+
+/// Multiplies each row by the matrices that it chooses.
+fn grouped_matmul(n: &mut Node) -> Outputs {
+    let product = MatMul { transpose_b: n.or("transB", false)?, ..MatMul::default() };
+    n.lower(move |g, [x, weights, chosen], [bias]| {
+        let ([rows, depth], [groups, _, _], [_, choices]) = (g.dims(x)?, g.dims(weights)?, g.dims(chosen)?);
+        // Few rows fetch their matrices. Many are multiplied by all of them, and pick among the results.
+        let y = if rows.saturating_mul(choices) < groups {
+            let operands = [g.reshape(x, &[rows, 1, 1, depth])?, g.take(weights, 0, chosen)?];
+            let y = g.layer(product, operands)?;
+            g.reshape(y, &[rows, choices, g.shape(y)[3]])?
+        } else {
+            let all = g.layer(product, [x, weights])?;
+            let all = g.move_axis(all, 0, 1)?;
+            g.layer(Gather::Slices { axis: 1, batch_dims: 1 }, [all, chosen])?
+        };
+        let bias = bias.map(|bias| g.take(bias, 0, chosen)).transpose()?;
+        g.biased(y, bias)
     })
 }

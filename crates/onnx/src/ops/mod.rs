@@ -1,18 +1,26 @@
 //! The operators, in one table for each topic.
 
+mod attention;
 mod control;
 mod conv;
+mod determinant;
 mod elementwise;
+mod fused;
 mod generate;
 mod index;
 mod matmul;
 mod normalize;
 mod pool;
+mod qlinear;
 mod quantize;
 mod quantized_product;
+mod recurrent;
 mod reduce;
 mod resize;
 mod shape;
+mod signal;
+mod unique;
+mod vision;
 
 use inferrite_core::invalid;
 
@@ -24,10 +32,15 @@ pub type Operator = (&'static str, fn(&mut Node) -> Outputs);
 /// The domain of ONNX Runtime's own operators.
 pub const MICROSOFT: &str = "com.microsoft";
 
+const ML_OPERATORS: &[Operator] =
+    &[("ArrayFeatureExtractor", index::extract_features), ("Binarizer", elementwise::binarize)];
+
 const TABLES: &[(&str, &[Operator])] = &[
+    ("", attention::OPERATORS),
     ("", control::OPERATORS),
     ("", conv::OPERATORS),
     ("", elementwise::OPERATORS),
+    ("", fused::OPERATORS),
     ("", generate::OPERATORS),
     ("", index::OPERATORS),
     ("", matmul::OPERATORS),
@@ -35,9 +48,17 @@ const TABLES: &[(&str, &[Operator])] = &[
     ("", pool::OPERATORS),
     ("", quantize::OPERATORS),
     ("", quantized_product::OPERATORS),
+    ("", recurrent::OPERATORS),
     ("", reduce::OPERATORS),
     ("", resize::OPERATORS),
     ("", shape::OPERATORS),
+    ("", signal::OPERATORS),
+    ("", vision::OPERATORS),
+    ("ai.onnx.ml", ML_OPERATORS),
+    ("ai.onnx.preview", attention::PREVIEW_OPERATORS),
+    (MICROSOFT, attention::microsoft::OPERATORS),
+    (MICROSOFT, fused::MICROSOFT_OPERATORS),
+    (MICROSOFT, qlinear::OPERATORS),
     (MICROSOFT, quantized_product::MICROSOFT_OPERATORS),
 ];
 

@@ -1,13 +1,11 @@
 //! Softmax and the normalisations.
 
-use inferrite_core::layer::{
-    ArgReduce, Axes, BinaryOp, CompareOp, Extreme, LayerNorm, Padding, Pool, PoolKind, ReduceOp, Softmax,
-    UnaryOp, Window,
-};
+use inferrite_core::layer::{ArgReduce, Axes, CompareOp, Extreme, LayerNorm, ReduceOp, Softmax, UnaryOp};
+use inferrite_core::lowering::{BatchNorm, Flatten, GroupNorm, InstanceNorm, LocalResponseNorm};
 use inferrite_core::{DataType, StaticGraph, ValueId, ensure};
 
 use super::Operator;
-use super::shape::flattened;
+use super::conv::on_image;
 use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
@@ -25,19 +23,27 @@ pub const OPERATORS: &[Operator] = &[
     ("Softmax", |n| along_axis(n, |g, x, axis| g.layer(Softmax::along(axis), [x]))),
 ];
 
-/// Before opset 13, these work on all the axes from `axis` on together.
 fn along_axis(n: &mut Node, formula: fn(&mut StaticGraph, ValueId, usize) -> Lowered) -> Outputs {
     let flattens = n.opset < 13;
     let axis = n.or("axis", if flattens { 1 } else { -1 })?;
-    n.lower(move |g, [x], []| {
-        let (shape, axis) = (g.shape(x), g.shape(x).axis(axis)?);
-        if !flattens || shape.around(axis)[2] == 1 {
-            return formula(g, x, axis);
-        }
-        let rows = flattened(g, x, axis)?;
-        let y = formula(g, rows, 1)?;
-        g.reshape(y, &shape)
-    })
+    n.lower(move |g, [x], []| apply_along(g, x, axis, flattens, formula))
+}
+
+/// Applies a formula along an axis or, as before opset 13, along all the axes from that one on together.
+pub fn apply_along(
+    g: &mut StaticGraph,
+    x: ValueId,
+    axis: i64,
+    flattens: bool,
+    formula: impl FnOnce(&mut StaticGraph, ValueId, usize) -> Lowered,
+) -> Lowered {
+    let (shape, axis) = (g.shape(x), g.shape(x).axis(axis)?);
+    if !flattens || shape.around(axis)[2] == 1 {
+        return formula(g, x, axis);
+    }
+    let rows = g.layer(Flatten { axis: axis as i64 }, [x])?;
+    let y = formula(g, rows, 1)?;
+    g.reshape(y, &shape)
 }
 
 fn hardmax(g: &mut StaticGraph, x: ValueId, axis: usize) -> Lowered {
@@ -57,43 +63,25 @@ fn moments(g: &mut StaticGraph, x: ValueId, axes: Axes, center: bool) -> Lowered
     Ok([mean, g.reduce(ReduceOp::Mean, squares, axes)?])
 }
 
-fn inverse_deviation(g: &mut StaticGraph, variance: ValueId, epsilon: f32) -> Lowered {
-    let padded = g.add(variance, epsilon)?;
-    g.unary(UnaryOp::Rsqrt, padded)
-}
-
 fn batch_norm(n: &mut Node) -> Outputs {
-    let (epsilon, momentum) = (n.or("epsilon", 1e-5)?, n.or("momentum", 0.9)?);
+    let (norm, momentum) = (BatchNorm { epsilon: n.or("epsilon", 1e-5)? }, n.or("momentum", 0.9)?);
     let (training, per_channel) = (n.or("training_mode", false)?, n.or("spatial", true)?);
     n.only("is_test", true)?;
     ensure!(training || !n.wants(1), "only the first output is supported without training_mode");
     n.lower(move |g, [x, scale, bias, mean, variance], []| {
-        let (rank, dtype) = (g.rank(x), g.dtype(x));
-        let wide = if dtype == DataType::F64 { dtype } else { DataType::F32 };
-        let mut widen = |value| g.cast(value, wide);
-        let (scale, bias, mut moving) = (widen(scale)?, widen(bias)?, [widen(mean)?, widen(variance)?]);
-        let mut used = moving;
+        let (rank, mut used, mut moving) = (g.rank(x), [mean, variance], [mean, variance]);
         if training {
-            let (sample, axes) = (g.cast(x, wide)?, Axes::new((0..rank).filter(|&axis| axis != 1))?);
-            used = moments(g, sample, axes, true)?;
-            for (used, moving) in used.iter_mut().zip(&mut moving) {
-                *used = g.reshape(*used, &g.shape(*moving))?;
-                let (kept, added) = (g.scaled(*moving, momentum)?, g.scaled(*used, 1.0 - momentum)?);
-                let updated = g.add(kept, added)?;
-                *moving = g.cast(updated, g.dtype(mean))?;
+            let sample = g.cast(x, g.dtype(mean))?;
+            used = moments(g, sample, Axes::new((0..rank).filter(|&axis| axis != 1))?, true)?;
+            for (&used, moving) in used.iter().zip(&mut moving) {
+                let used = g.reshape(used, &g.shape(*moving))?;
+                let (kept, added) = (g.scaled(*moving, momentum)?, g.scaled(used, 1.0 - momentum)?);
+                *moving = g.add(kept, added)?;
             }
         }
-        let factor = inverse_deviation(g, used[1], epsilon)?;
-        let factor = g.mul(factor, scale)?;
-        let shift = g.mul(used[0], factor)?;
-        let offset = g.sub(bias, shift)?;
-        let mut fit = |value| {
-            let value = g.cast(value, dtype)?;
-            if per_channel { g.along(value, 1, rank) } else { Ok(value) }
-        };
-        let (factor, offset) = (fit(factor)?, fit(offset)?);
-        let scaled = g.mul(x, factor)?;
-        Ok([g.add(scaled, offset)?, moving[0], moving[1]])
+        let mut fit = |value| if per_channel { g.along(value, 1, rank) } else { Ok(value) };
+        let inputs = [x, fit(used[0])?, fit(used[1])?, fit(scale)?, fit(bias)?];
+        Ok([g.layer(norm, inputs)?, moving[0], moving[1]])
     })
 }
 
@@ -109,36 +97,22 @@ pub fn layer_norm(n: &mut Node, center: bool) -> Outputs {
         }
         let x = g.cast(x, stash)?;
         let [mean, variance] = moments(g, x, axes, center)?;
-        let inverse = inverse_deviation(g, variance, epsilon)?;
+        let padded = g.add(variance, epsilon)?;
+        let inverse = g.unary(UnaryOp::Rsqrt, padded)?;
         Ok([y, if center { mean } else { inverse }, inverse])
     })
 }
 
 fn instance_norm(n: &mut Node) -> Outputs {
-    let epsilon = n.or("epsilon", 1e-5)?;
-    n.lower(move |g, [x, scale, bias], []| {
-        let rank = g.rank(x);
-        let inputs = [x, g.along(scale, 1, rank)?, g.along(bias, 1, rank)?];
-        g.layer(LayerNorm { axes: Axes::new(2..rank)?, epsilon, center: true }, inputs)
-    })
+    let norm = InstanceNorm { epsilon: n.or("epsilon", 1e-5)? };
+    n.lower(move |g, [x, scale, bias], []| on_image(g, norm, x, &[scale, bias]))
 }
 
 fn group_norm(n: &mut Node) -> Outputs {
     // Statistics are always taken in at least `f32`.
     n.irrelevant("stash_type");
-    let (groups, epsilon): (usize, _) = (n.required("num_groups")?, n.or("epsilon", 1e-5)?);
-    n.lower(move |g, [x, scale, bias], []| {
-        let shape = g.shape(x);
-        let [batch, channels, area] = shape.around(shape.axis(1)?);
-        ensure!(groups > 0 && channels.is_multiple_of(groups), "{channels} channels are not {groups} groups");
-        // Opset 18 has a scale and a bias for each group, and opset 21 for each channel.
-        let mut fit = |factor| g.reshape(factor, &[groups, g.info(factor).elements() / groups, 1]);
-        let (scale, bias) = (fit(scale)?, fit(bias)?);
-        let grouped = g.reshape(x, &[batch, groups, channels / groups, area])?;
-        let y =
-            g.layer(LayerNorm { axes: Axes::new([2, 3])?, epsilon, center: true }, [grouped, scale, bias])?;
-        g.reshape(y, &shape)
-    })
+    let norm = GroupNorm { groups: n.required("num_groups")?, epsilon: n.or("epsilon", 1e-5)? };
+    n.lower(move |g, [x, scale, bias], []| on_image(g, norm, x, &[scale, bias]))
 }
 
 fn mean_variance_norm(n: &mut Node) -> Outputs {
@@ -175,18 +149,8 @@ fn lp_norm(n: &mut Node) -> Outputs {
 
 fn local_response(n: &mut Node) -> Outputs {
     let size: usize = n.required("size")?;
-    ensure!(size > 0, "the size must be positive");
-    let (alpha, beta, bias): (_, f32, _) = (n.or("alpha", 1e-4)?, n.or("beta", 0.75)?, n.or("bias", 1.0)?);
-    let window = Window::new(&[1], Padding::Explicit(vec![[(size - 1) / 2, size / 2]]));
-    let pool = Pool { count_padding: true, ..Pool::new(PoolKind::Average, &[size], window) };
-    n.lower(move |g, [x], []| {
-        let shape = g.shape(x);
-        let squares = g.unary(UnaryOp::Square, x)?;
-        let squares = g.reshape(squares, &shape.around(shape.axis(1)?))?;
-        let means = g.layer(pool.clone(), [squares])?;
-        let means = g.reshape(means, &shape)?;
-        let base = g.unary(UnaryOp::Linear { scale: alpha, offset: bias }, means)?;
-        let factor = g.binary(BinaryOp::Pow, base, -beta)?;
-        g.mul(x, factor)
-    })
+    let (alpha, beta, bias) =
+        (n.or("alpha", 1e-4f32)? / size as f32, n.or("beta", 0.75)?, n.or("bias", 1.0)?);
+    let norm = LocalResponseNorm { size, alpha, beta, bias, across_channels: true };
+    n.lower(move |g, [x], []| on_image(g, norm, x, &[]))
 }

@@ -7,7 +7,7 @@ use inferrite_core::layer::{
 use inferrite_core::{DataType, Shape, StaticGraph, ValueId, ensure, invalid};
 
 use super::Operator;
-use super::conv::{Sliding, channels_first, channels_last, spatial};
+use super::conv::{Sliding, on_image, spatial};
 use crate::Result;
 use crate::math::{Math, coordinates};
 use crate::node::{Lowered, Node, Outputs};
@@ -23,7 +23,7 @@ pub const OPERATORS: &[Operator] = &[
     ("MaxUnpool", max_unpool),
 ];
 
-pub fn global(g: &mut StaticGraph, x: ValueId, op: ReduceOp) -> Lowered {
+fn global(g: &mut StaticGraph, x: ValueId, op: ReduceOp) -> Lowered {
     g.reduce(op, x, Axes::new(2..g.rank(x))?)
 }
 
@@ -35,12 +35,6 @@ pub fn descriptor(n: &mut Node, kind: PoolKind) -> Result<Pool> {
         n.or("ceil_mode", false)? && !matches!(window.padding, Padding::SameUpper | Padding::SameLower);
     let count_padding = kind == PoolKind::Average && n.or("count_include_pad", false)?;
     Ok(Pool { kind, kernel, window, round_up, count_padding })
-}
-
-pub fn apply(g: &mut StaticGraph, x: ValueId, pool: &Pool) -> Lowered {
-    let x = channels_last(g, x)?;
-    let y = g.layer(pool.clone(), [x])?;
-    channels_first(g, y)
 }
 
 /// The path of a window over an image of these spatial extents.
@@ -67,16 +61,16 @@ fn window_positions(g: &mut StaticGraph, sweeps: &[Sweep], outside: usize) -> Lo
 
 fn average_pool(n: &mut Node) -> Outputs {
     let pool = descriptor(n, PoolKind::Average)?;
-    n.lower(move |g, [x], []| apply(g, x, &pool))
+    n.lower(move |g, [x], []| on_image(g, pool.clone(), x, &[]))
 }
 
 fn max_pool(n: &mut Node) -> Outputs {
     let (pool, column_major) = (descriptor(n, PoolKind::Max)?, n.or("storage_order", false)?);
     if !n.wants(1) {
-        return n.lower(move |g, [x], []| apply(g, x, &pool));
+        return n.lower(move |g, [x], []| on_image(g, pool.clone(), x, &[]));
     }
     n.lower(move |g, [x], []| {
-        let (y, shape) = (apply(g, x, &pool)?, g.shape(x));
+        let (y, shape) = (on_image(g, pool.clone(), x, &[])?, g.shape(x));
         let image = Shape::new(spatial(&shape)?)?;
         let (planes, area) = (shape[0] * shape[1], image.elements());
         let positions = window_positions(g, &sweeps(&pool, &image)?, area)?;
@@ -139,9 +133,7 @@ fn lp_pool(n: &mut Node) -> Outputs {
         let conv = Conv { window: Window { padding, ..pool.window.clone() }, groups: shape[1] };
         norm(g, x, p, |g, powers| {
             let ones = g.full(g.dtype(powers), &[&[shape[1]], &pool.kernel[..], &[1]].concat(), 1.0)?;
-            let powers = channels_last(g, powers)?;
-            let sums = g.layer(conv, [powers, ones])?;
-            channels_first(g, sums)
+            on_image(g, conv, powers, &[ones])
         })
     })
 }

@@ -43,10 +43,7 @@ pub struct Scales(Option<Quantization>);
 impl Scales {
     /// Reads the inputs at `scale` and after it, which belong to the tensor called `name`.
     pub fn read(n: &Node, name: Option<&String>, scale: usize) -> Result<Self> {
-        Self::read_apart(n, name, scale, scale + 1)
-    }
-
-    pub fn read_apart(n: &Node, name: Option<&String>, scale: usize, zero: usize) -> Result<Self> {
+        let zero = scale + 1;
         let stored = n.stored(scale).filter(|_| n.input(zero).is_none() || n.stored(zero).is_some());
         let read = stored.map(|scale| quantization(scale, n.stored(zero))).transpose();
         Ok(Self(read.map_err(|error| about(name, error))?))
@@ -172,7 +169,7 @@ fn optional_type(n: &mut Node, name: &str) -> Result<Option<DataType>> {
     n.get(name)?.filter(|&code| code != 0).map(data_type).transpose()
 }
 
-fn quantize_linear(n: &mut Node) -> Outputs {
+pub fn quantize_linear(n: &mut Node) -> Outputs {
     // This only applies to 8-bit floats, which are refused as types.
     n.irrelevant("saturate");
     let (linear, precision) = (Linear::read(n, n.proto.output.first())?, optional_type(n, "precision")?);
@@ -203,7 +200,7 @@ fn quantize(g: &mut StaticGraph, x: ValueId, scale: ValueId, zero: Option<ValueI
     g.cast(shifted, to)
 }
 
-fn dequantize_linear(n: &mut Node) -> Outputs {
+pub fn dequantize_linear(n: &mut Node) -> Outputs {
     let linear = Linear::read(n, n.proto.input.first())?;
     n.lower(move |g, [x, scale], [zero]| {
         let output = linear.output_type.unwrap_or(g.dtype(scale));
@@ -223,7 +220,7 @@ fn dequantize_linear(n: &mut Node) -> Outputs {
 }
 
 /// The values, scale and zero point on the grid of `Grid::covering`.
-pub fn dynamic_quantize(g: &mut StaticGraph, x: ValueId) -> Lowered<[ValueId; 3]> {
+fn dynamic_quantize(g: &mut StaticGraph, x: ValueId) -> Lowered<[ValueId; 3]> {
     let mut bound = |reduce, widen| {
         let extreme = g.reduce(reduce, x, Axes::all(&g.shape(x)))?;
         let extreme = g.reshape(extreme, &[])?;

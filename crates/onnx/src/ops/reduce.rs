@@ -3,6 +3,7 @@
 use inferrite_core::layer::{
     ArgReduce, Axes, CompareOp, Cumulative, Extreme, Reduce, ReduceOp, TopK, UnaryOp,
 };
+use inferrite_core::lowering::Stack;
 use inferrite_core::{DataType, StaticGraph, Tensor, ValueId};
 
 use super::Operator;
@@ -14,6 +15,7 @@ pub const OPERATORS: &[Operator] = &[
     ("ArgMin", |n| arg_reduce(n, Extreme::Min)),
     ("CumProd", |n| cumulative(n, true)),
     ("CumSum", |n| cumulative(n, false)),
+    ("LogCumSumExp", log_cum_sum_exp),
     ("ReduceL1", |n| reduce(n, ReduceOp::Sum, l1)),
     ("ReduceL2", |n| reduce(n, ReduceOp::SumSquares, |g, x, reduce| then(g, x, reduce, UnaryOp::Sqrt))),
     ("ReduceLogSum", |n| reduce(n, ReduceOp::Sum, |g, x, reduce| then(g, x, reduce, UnaryOp::Log))),
@@ -68,6 +70,25 @@ fn log_sum_exp(g: &mut StaticGraph, x: ValueId, sum: Reduce) -> Lowered {
         let logarithm = then(g, powers, sum, UnaryOp::Log)?;
         let peak = g.reshape(peak, &g.shape(logarithm))?;
         g.add(logarithm, peak)
+    })
+}
+
+/// Each round doubles the length of the run that every element covers.
+fn log_cum_sum_exp(n: &mut Node) -> Outputs {
+    let axis = n.or("axis", 0)?;
+    n.lower(move |g, [x], []| {
+        let (shape, axis) = (g.shape(x), g.shape(x).axis(axis)?);
+        let pairs = Reduce { op: ReduceOp::Sum, axes: Axes::new([0])?, keep_dims: false };
+        g.widened(x, |g, mut x| {
+            for reach in (0..usize::BITS).map(|round| 1 << round).take_while(|&reach| reach < shape[axis]) {
+                let (done, later) = (g.slice(x, axis, 0..reach)?, g.slice(x, axis, reach..shape[axis])?);
+                let earlier = g.slice(x, axis, 0..shape[axis] - reach)?;
+                let both = g.layer(Stack { axis: 0 }, [earlier, later])?;
+                let joined = log_sum_exp(g, both, pairs)?;
+                x = g.concat(&[done, joined], axis)?;
+            }
+            Ok(x)
+        })
     })
 }
 

@@ -1,6 +1,7 @@
 //! Operators that read shapes, or move elements in a fixed pattern.
 
-use inferrite_core::layer::{Axes, Pad, PadMode, SliceAxis};
+use inferrite_core::layer::{Axes, Pad, PadMode, SliceAxis, Transpose};
+use inferrite_core::lowering::{ExpandDims, Flatten, Parts, Split, Squeeze, Tile, Trilu};
 use inferrite_core::{Layer, Shape, StaticGraph, Tensor, ValueId, ensure, invalid};
 
 use super::Operator;
@@ -11,7 +12,7 @@ pub const OPERATORS: &[Operator] = &[
     ("CenterCropPad", center_crop_pad),
     ("Concat", concat),
     ("Expand", expand),
-    ("Flatten", flatten),
+    ("Flatten", |n| n.or("axis", 1).and_then(|axis| n.layer(1, Flatten { axis }))),
     ("Pad", pad),
     ("Reshape", reshape),
     ("Shape", shape),
@@ -19,7 +20,9 @@ pub const OPERATORS: &[Operator] = &[
     ("Slice", slice),
     ("Split", split),
     ("Squeeze", squeeze),
+    ("Tile", |n| n.lower(|g, [x, repeats], []| g.layer(Tile { repeats: g.sizes(repeats)? }, [x]))),
     ("Transpose", transpose),
+    ("Trilu", trilu),
     ("Unsqueeze", unsqueeze),
 ];
 
@@ -35,7 +38,7 @@ pub fn listed_axes(shape: &Shape, given: Option<&[i64]>, count: usize) -> Lowere
 }
 
 /// Slices that keep every element.
-pub fn whole(shape: &Shape) -> Vec<SliceAxis> {
+fn whole(shape: &Shape) -> Vec<SliceAxis> {
     shape.iter().map(|&dim| SliceAxis::range(0..dim)).collect()
 }
 
@@ -59,49 +62,24 @@ fn reshape(n: &mut Node) -> Outputs {
     })
 }
 
-/// A tensor as a matrix whose columns are the axes from `axis` on.
-pub fn flattened(g: &mut StaticGraph, x: ValueId, axis: usize) -> Lowered {
-    let shape = g.shape(x);
-    g.reshape(x, &[shape[..axis].iter().product(), shape[axis..].iter().product()])
-}
-
-fn flatten(n: &mut Node) -> Outputs {
-    let axis: i64 = n.or("axis", 1)?;
-    n.lower(move |g, [x], []| {
-        let axis = if axis == g.rank(x) as i64 { g.rank(x) } else { g.shape(x).axis(axis)? };
-        flattened(g, x, axis)
-    })
-}
-
 fn squeeze(n: &mut Node) -> Outputs {
     n.became_input(13, "axes", 1)?;
     n.lower(|g, [x], [axes]| {
-        let shape = g.shape(x);
-        let axes = match axes.filter(|&axes| g.info(axes).elements() > 0) {
-            Some(axes) => Axes::resolve(&g.list(axes)?, &shape)?,
-            None => Axes::new((0..shape.rank()).filter(|&axis| shape[axis] == 1))?,
-        };
-        ensure!(axes.elements(&shape) == 1, "axes {axes:?} of shape {shape} do not all have extent 1");
-        g.reshape(x, &axes.reduce(&shape, false)?)
+        let axes = axes.map(|axes| g.list(axes)).transpose()?.filter(|axes| !axes.is_empty());
+        g.layer(Squeeze { axes }, [x])
     })
 }
 
 fn unsqueeze(n: &mut Node) -> Outputs {
-    n.became_input(13, "axes", 1)?;
-    n.lower(|g, [x, axes], []| {
-        let (old, axes) = (g.shape(x), g.list(axes)?);
-        let ones = Shape::collect(std::iter::repeat_n(1, old.rank() + axes.len()))?;
-        let added = Axes::resolve(&axes, &ones)?;
-        ensure!(added.iter().count() == axes.len(), "axes {axes:?} repeat");
-        let mut kept = old.iter().copied();
-        let extent = |axis| if added.contains(axis) { Some(1) } else { kept.next() };
-        g.reshape(x, &Shape::collect((0..ones.rank()).filter_map(extent))?)
-    })
+    if n.opset < 13 {
+        return n.required("axes").and_then(|axes| n.layer(1, ExpandDims { axes }));
+    }
+    n.lower(|g, [x, axes], []| g.layer(ExpandDims { axes: g.list(axes)? }, [x]))
 }
 
 fn transpose(n: &mut Node) -> Outputs {
     match n.get("perm")? {
-        Some(sources) => n.layer(1, inferrite_core::layer::Transpose { sources }),
+        Some(sources) => n.layer(1, Transpose { sources }),
         None => n.lower(|g, [x], []| g.transpose(x, &Vec::from_iter((0..g.rank(x)).rev()))),
     }
 }
@@ -124,28 +102,18 @@ fn concat(n: &mut Node) -> Outputs {
 fn split(n: &mut Node) -> Outputs {
     n.became_input(13, "split", 1)?;
     n.expect_inputs(1, 1)?;
-    let (axis, count, may_be_uneven) = (n.or("axis", 0)?, n.proto.output.len(), n.opset >= 18);
+    let (axis, count) = (n.or("axis", 0)?, n.proto.output.len());
     n.only("num_outputs", count)?;
+    let even = if n.opset < 18 { Parts::Equal(count) } else { Parts::Chunks(count) };
     n.add(Layer::lowering("Split", count, move |g, inputs| {
-        let [x] = g.required(inputs)?;
-        let axis = g.shape(x).axis(axis)?;
-        let extent = g.shape(x)[axis];
-        let lengths = match inputs.get(1).copied().flatten().filter(|&given| g.info(given).elements() > 0) {
-            Some(given) => g.sizes(given)?,
-            None if may_be_uneven => {
-                let each = extent.div_ceil(count);
-                (0..count).map(|part| extent.saturating_sub(part * each).min(each)).collect()
+        let parts = match inputs.get(1).copied().flatten().map(|sizes| g.list(sizes)).transpose()? {
+            Some(sizes) if !sizes.is_empty() => {
+                ensure!(sizes.len() == count, "sizes {sizes:?} do not make {count} parts");
+                Parts::Sizes(sizes)
             }
-            None => vec![extent / count; count],
+            _ => even.clone(),
         };
-        let total = lengths.iter().try_fold(0usize, |sum, &len| sum.checked_add(len));
-        ensure!(lengths.len() == count && total == Some(extent), "cannot split {extent} into {lengths:?}");
-        let mut end = 0;
-        let part = |len| {
-            end += len;
-            g.slice(x, axis, end - len..end)
-        };
-        lengths.into_iter().map(part).collect()
+        g.node(Split { axis, parts }.into(), inputs[..1].to_vec(), &[])
     }))
 }
 
@@ -225,4 +193,9 @@ fn center_crop_pad(n: &mut Node) -> Outputs {
         }
         pad_or_crop(g, x, &amounts, PadMode::Constant, None)
     })
+}
+
+fn trilu(n: &mut Node) -> Outputs {
+    let upper = n.or("upper", true)?;
+    n.lower(move |g, [x], [k]| g.layer(Trilu { upper, diagonal: k.map_or(Ok(0), |k| g.int(k))? }, [x]))
 }
