@@ -13,24 +13,49 @@ pub struct Source {
 
 impl Source {
     pub fn new(model: &Path, options: LoadOptions) -> Result<Self> {
-        let path = match model.to_str().and_then(|model| model.strip_prefix("hf:")) {
-            Some(name) => download(name)?,
-            None => model.into(),
-        };
-        Ok(Self { path, options })
+        match model.to_str().and_then(|model| model.strip_prefix("hf:")) {
+            Some(name) => Self::download(name, options),
+            None => Ok(Self { path: model.into(), options }),
+        }
     }
 
     pub fn load(&self) -> Result<Model> {
         Ok(Model::open_with(&self.path, &self.options)?)
     }
-}
 
-#[cfg(feature = "hub")]
-fn download(name: &str) -> Result<PathBuf> {
-    Ok(inferrite_hub::Hub::from_env()?.fetch(name)?)
-}
+    /// Fetches a model, and the files beside it that hold its weights.
+    #[cfg(feature = "hub")]
+    fn download(name: &str, options: LoadOptions) -> Result<Self> {
+        let hub = inferrite_hub::Hub::from_env()?;
+        let source = Self { path: hub.fetch(name)?, options };
+        let (folder, _) = name.rsplit_once('/').unwrap_or_default();
+        let mut fetched = std::collections::HashSet::new();
+        while let Some(file) = source.missing_file().filter(|file| fetched.insert(file.clone())) {
+            hub.fetch(&format!("{folder}/{}", file.trim_start_matches("./")))?;
+        }
+        Ok(source)
+    }
 
-#[cfg(not(feature = "hub"))]
-fn download(name: &str) -> Result<PathBuf> {
-    anyhow::bail!("cannot download {name}: this build does not have the feature `hub`")
+    #[cfg(not(feature = "hub"))]
+    fn download(name: &str, _: LoadOptions) -> Result<Self> {
+        anyhow::bail!("cannot download {name}: this build does not have the feature `hub`")
+    }
+
+    /// The file of external data whose absence keeps the model from loading.
+    #[cfg(feature = "hub")]
+    fn missing_file(&self) -> Option<String> {
+        #[cfg(feature = "onnx")]
+        if let Err(inferrite::Error::Load { cause: inferrite::LoadError::Onnx(mut error), .. }) =
+            Model::open_with(&self.path, &self.options)
+        {
+            use inferrite::onnx::Error;
+            while let Error::In { cause, .. } = *error {
+                error = cause;
+            }
+            if let Error::ExternalData { location, cause } = *error {
+                return (cause.kind() == std::io::ErrorKind::NotFound).then_some(location);
+            }
+        }
+        None
+    }
 }

@@ -32,4 +32,4 @@ pub use compare::{Comparison, Difference, compare, real_values};
 pub use profile::{Origin, Profile, Workload};
 pub use profiler::Profiler;
 pub use report::{Cost, KernelCost, LayerCost, OperatorCost, Report, Startup};
-pub use table::{Table, printable};
+pub use table::{Table, printable, short_name};

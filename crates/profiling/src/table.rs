@@ -51,6 +51,16 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
+/// A layer's name, cut to fit a table. TensorFlow's converter lists all that it has fused, of which the first
+/// is kept; of a long path, the end is.
+pub fn short_name(name: &str) -> String {
+    let (first, more) = name.split_once(';').map_or((name, ""), |(first, _)| (first, ";…"));
+    match first.char_indices().nth_back(55) {
+        Some((start, _)) if start > 0 => format!("…{}{more}", &first[start..]),
+        _ => format!("{first}{more}"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

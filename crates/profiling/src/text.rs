@@ -1,6 +1,6 @@
 //! A report for the terminal.
 
-use crate::{Cost, Report, Startup, Table, Workload};
+use crate::{Cost, Report, Startup, Table, Workload, short_name};
 
 const COST: [&str; 5] = [">ms", ">share", ">GFLOP/s", ">GB/s", ">ceiling"];
 
@@ -11,7 +11,7 @@ impl Report {
         for layer in &self.layers {
             let Workload { op, backend, algorithm, instruction_set, name, .. } = &layer.workload;
             let method = format!("{algorithm} ({instruction_set})");
-            let details = [op.clone(), shapes(&layer.workload), backend.clone(), method, tail(name)];
+            let details = [op.clone(), shapes(&layer.workload), backend.clone(), method, short_name(name)];
             table.row(cells(&layer.cost).into_iter().chain(details));
             for kernel in &layer.kernels {
                 let sizes = format!("{} in groups of {}", kernel.global_size, kernel.local_size);
@@ -90,12 +90,4 @@ fn shapes(workload: &Workload) -> String {
     };
     let some = |tensors: &[String]| tensors.iter().take(2).map(extents).collect::<Vec<_>>().join(", ");
     format!("{} -> {}", some(&workload.inputs), some(&workload.outputs))
-}
-
-/// The end of a long name, which is the part that tells layers apart.
-fn tail(name: &str) -> String {
-    match name.char_indices().nth_back(47) {
-        Some((start, _)) if start > 0 => format!("…{}", &name[start..]),
-        _ => name.into(),
-    }
 }

@@ -1,6 +1,6 @@
 use anyhow::{Result, bail, ensure};
 use inferrite::backend::Precision;
-use inferrite_profiling::{Comparison, Difference, Table, compare};
+use inferrite_profiling::{Comparison, Difference, Table, compare, short_name};
 use serde_json::json;
 
 use crate::inputs::Inputs;
@@ -36,7 +36,8 @@ pub fn main(Arguments { against, against_precision, tolerance, json, options }: 
     let inputs = Inputs::read_or_generate(options, tested.inputs())?;
     let comparison = compare(&tested, &trusted, &inputs.named(), *tolerance)?;
 
-    let (first, worst) = (comparison.first_beyond_tolerance(), comparison.worst());
+    let (first, worst) =
+        (comparison.first_beyond_tolerance(), comparison.worst().filter(|worst| worst.error > 0.0));
     if *json {
         print_json(&json!({ "version": 1, "first": first, "worst": worst, "tensors": comparison.tensors }))?;
     } else {
@@ -55,7 +56,15 @@ fn table(comparison: &Comparison) -> Table {
     let mut table = Table::new(&["", ">error", ">largest", "op", "output", "backend", "layer"]);
     for difference @ Difference { error, largest, op, output, backend, layer, .. } in &comparison.tensors {
         let mark = if difference.is_beyond_tolerance() { "!" } else { "" };
-        table.row([mark, &format!("{error:.2e}"), &format!("{largest:.2e}"), op, output, backend, layer]);
+        table.row([
+            mark,
+            &format!("{error:.2e}"),
+            &format!("{largest:.2e}"),
+            op,
+            output,
+            backend,
+            &short_name(layer),
+        ]);
     }
     table
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use inferrite::{Description, ValueInfo};
-use inferrite_profiling::printable;
+use inferrite_profiling::{printable, short_name};
 
 /// By a backend's place in the order of preference.
 const COLOURS: [&str; 3] = ["#cfe2ff", "#ffdcb3", "#f8c4cd"];
@@ -28,7 +28,7 @@ pub fn draw(description: &Description, backends: &[String]) -> String {
     for (index, workload) in description.workloads.iter().enumerate() {
         let node = format!("layer{index}");
         let place = backends.iter().position(|backend| *backend == workload.backend).unwrap_or(0);
-        let text = label(&[&workload.op(), workload.name(), &workload.backend]);
+        let text = label(&[&workload.op(), &short_name(workload.name()), &workload.backend]);
         lines.push(format!("{node} [label={text}, fillcolor=\"{}\"]", COLOURS[place % COLOURS.len()]));
         for input in workload.inputs.iter().filter(|input| !input.constant) {
             let source = sources.entry(input.key).or_insert_with(|| {

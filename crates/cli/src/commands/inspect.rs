@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use inferrite::{Description, Dim, Engine, Port, ValueInfo, WorkloadInfo};
-use inferrite_profiling::Table;
+use inferrite_profiling::{Table, short_name};
 use serde_json::{Value, json};
 
 use super::dot;
@@ -56,21 +56,23 @@ fn ports(engine: &Engine) -> Table {
 }
 
 fn layers(description: &Description) -> Table {
-    let mut table = Table::new(&[">#", "op", "output", "backend", "algorithm", "layer"]);
+    let mut headings = vec![">#", "op", "output", "backend", "algorithm", "layer"];
+    headings.extend(
+        description.workloads.iter().any(|workload| !workload.declined.is_empty()).then_some("declined by"),
+    );
+    let mut table = Table::new(&headings);
     for (index, workload) in description.workloads.iter().enumerate() {
         let outputs: Vec<_> = workload.outputs.iter().map(|output| output.info.to_string()).collect();
-        let WorkloadInfo { backend, record, declined, .. } = workload;
-        let mut layer = workload.name().to_owned();
-        for refusal in declined {
-            layer += &format!("  [{} declined: {}]", refusal.backend, refusal.reason);
-        }
+        let refusals =
+            workload.declined.iter().map(|refusal| format!("{}: {}", refusal.backend, refusal.reason));
         table.row([
-            &*index.to_string(),
-            &workload.op(),
-            &outputs.join(", "),
-            backend,
-            &record.algorithm,
-            &layer,
+            index.to_string(),
+            workload.op(),
+            outputs.join(", "),
+            workload.backend.clone(),
+            workload.record.algorithm.to_string(),
+            short_name(workload.name()),
+            refusals.collect::<Vec<_>>().join("; "),
         ]);
     }
     table

@@ -1,0 +1,125 @@
+//! `run`, with good and bad input.
+
+use serde_json::Value;
+
+use crate::fixture::{EXPECTED, Folder, field, floats, floats_in, model, npy, npz, weights};
+
+#[test]
+fn inputs_are_taken_as_people_have_them() {
+    let folder = Folder::new();
+    let doubles = npy(&[2, 2], &[1.0f64, 2.0, 3.0, 4.0]);
+    folder.write("named.npz", &npz("in/x:0", &doubles));
+    folder.write("unnamed.npz", &npz("arr_0", &doubles));
+    folder.write("a=b.data", &doubles);
+    folder.write("onnx.tflite", &folder.read("model.onnx"));
+    for input in ["x.npy", "in/x:0=x.npy", "named.npz", "unnamed.npz", "a=b.data", "in/x:0=a=b.data"] {
+        folder.succeed(&format!("run onnx.tflite --input {input} --output y.npz"));
+        assert_eq!(floats_in(&folder.read("y.npz"), "out:0"), EXPECTED, "{input}");
+        std::fs::remove_file(folder.path("y.npz")).unwrap();
+    }
+}
+
+#[test]
+fn outputs_go_to_an_npy_file_or_the_terminal() {
+    let folder = Folder::new();
+    folder.succeed("run model.onnx -i x.npy -o y.npy");
+    assert_eq!(floats(&*folder.read("y.npy")), EXPECTED);
+    assert!(folder.succeed("run model.onnx -i x.npy").contains("5.0000 0.0000 11.0000 0.0000"));
+
+    folder.write("none.npy", &npy::<f32>(&[0, 2], &[]));
+    folder.succeed("run model.onnx -i none.npy -o y.npy");
+    assert_eq!(npyz::NpyFile::new(&*folder.read("y.npy")).unwrap().shape(), [0, 2]);
+}
+
+#[test]
+fn bad_input_is_named_and_leaves_the_files_alone() {
+    let folder = Folder::new();
+    let (sound, x) = (folder.read("model.onnx"), folder.read("x.npy"));
+    let archive = npz("in/x:0", &x);
+    let files: [(_, &[u8]); 11] = [
+        ("y.npz", b"earlier results"),
+        ("cut.onnx", &sound[..sound.len() / 2]),
+        ("empty.onnx", b""),
+        ("lfs.onnx", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"),
+        ("odd.onnx", &model("Frobnicate", &field(9, &weights()))),
+        ("cut.npy", &x[..x.len() - 1]),
+        ("cut.npz", &archive[..archive.len() - 30]),
+        ("stranger.npz", &npz("image", &x)),
+        ("wide.npy", &npy(&[1, 3], &[0.0f32; 3])),
+        ("bytes.npy", &npy(&[1, 2], &[0u8; 2])),
+        ("notes.txt", b"1, 2"),
+    ];
+    files.iter().for_each(|(name, contents)| folder.write(name, contents));
+    let before = folder.list(".");
+
+    let cases: [(_, &[_]); 17] = [
+        ("absent.onnx -i x.npy", &["absent.onnx"]),
+        ("cut.onnx -i x.npy", &["cut.onnx", "truncated"]),
+        ("empty.onnx -i x.npy", &["empty.onnx", "empty file"]),
+        ("lfs.onnx -i x.npy", &["lfs.onnx", "Git LFS"]),
+        ("x.npy -i x.npy", &["x.npy", "expected a TFLite or ONNX model"]),
+        ("odd.onnx -i x.npy", &["Frobnicate"]),
+        ("model.onnx", &["in/x:0", "f32[batch, 2]", "missing"]),
+        ("model.onnx -i absent.npy", &["absent.npy"]),
+        ("model.onnx -i notes.txt", &["notes.txt", "not a NumPy file"]),
+        ("model.onnx -i cut.npy", &["cut.npy", "cut short"]),
+        ("model.onnx -i cut.npz", &["cut.npz", "damaged"]),
+        ("model.onnx -i stranger.npz", &["no input \"image\"", "in/x:0"]),
+        ("model.onnx -i image=x.npy", &["no input \"image\"", "in/x:0"]),
+        ("model.onnx -i wide.npy", &["in/x:0", "expected f32[batch, 2], found f32[1, 3]"]),
+        ("model.onnx -i bytes.npy", &["in/x:0", "expected f32[batch, 2], found u8[1, 2]"]),
+        ("model.onnx -i x.npy -i x.npy", &["in/x:0", "twice"]),
+        ("model.onnx -i x.npy --shape 3x2", &["--shape says [3, 2]"]),
+    ];
+    for (arguments, words) in cases {
+        let (status, _, error) = folder.call(&format!("run {arguments} --output y.npz"));
+        assert!(
+            status == 1 && words.iter().all(|word| error.contains(word)),
+            "{arguments}: {status}, {error}"
+        );
+    }
+    let (status, _, error) = folder.call("run model.onnx -i x.npy -o absent/y.npz");
+    assert!(status == 1 && error.contains("cannot write absent/y.npz"), "{error}");
+    assert_eq!((folder.list("."), folder.read("y.npz")), (before, b"earlier results".into()));
+}
+
+#[test]
+fn wrong_usage_has_status_two() {
+    let folder = Folder::new();
+    let options =
+        ["--threads 0", "--backends npu", "--precision f8", "--shape 1xa", "--seconds=-1", "--device 0"];
+    for line in options.map(|option| format!("bench model.onnx {option}")).iter().chain(&["run".into()]) {
+        assert_eq!(folder.call(line).0, 2, "{line}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let folder = Folder::new();
+    let output = folder.command("inspect model.onnx").stdout(writer).output().unwrap();
+    assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]));
+}
+
+#[cfg(unix)]
+#[test]
+fn an_output_is_written_through_a_link() {
+    let folder = Folder::new();
+    folder.write("real.npy", b"");
+    std::os::unix::fs::symlink("real.npy", folder.path("link.npy")).unwrap();
+    folder.succeed("run model.onnx -i x.npy -o link.npy");
+    assert_eq!(floats(&*folder.read("real.npy")), EXPECTED);
+}
+
+#[test]
+fn a_dump_has_every_tensor_and_no_name_can_steer_it() {
+    let folder = Folder::new();
+    folder.succeed("run model.onnx -i x.npy --dump a/b/dump");
+    assert_eq!(folder.list("a/b/dump"), ["0000_______up.npy", "0001_out_0.npy", "index.json"]);
+    assert_eq!([folder.list("a"), folder.list("a/b")], [["b"], ["dump"]]);
+    let index: Value = serde_json::from_slice(&folder.read("a/b/dump/index.json")).unwrap();
+    assert_eq!(index[0]["name"], "../../up");
+    let product = folder.read(&format!("a/b/dump/{}", index[0]["file"].as_str().unwrap()));
+    assert_eq!(floats(&*product), [5.0, -5.0, 11.0, -11.0]);
+}
