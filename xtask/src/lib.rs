@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -27,7 +28,38 @@ pub fn command(program: impl AsRef<OsStr>, arguments: &str) -> Command {
 
 /// A call of Cargo.
 pub fn cargo(arguments: &str) -> Command {
-    command("cargo", arguments)
+    let mut cargo = command("cargo", arguments);
+    // `cargo run` describes xtask in these, and build scripts that watch them would run again.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+/// The programs of a Python environment with the packages that a file lists. It is made on first use.
+pub fn python_environment(name: &str, requirements: &str) -> Result<PathBuf> {
+    let folder = target_dir().join("python").join(name);
+    let (wanted, installed) = (fs::read(root().join(requirements))?, folder.join("requirements.txt"));
+    if !fs::read(&installed).is_ok_and(|installed| installed == wanted) {
+        run(command("python3", "-m venv --clear").arg(&folder))?;
+        run(command(folder.join("bin/pip"), "install --quiet --requirement").arg(requirements))?;
+        fs::write(installed, wanted)?;
+    }
+    Ok(folder.join("bin"))
+}
+
+/// Writes a generated file of the repository. If the program was given `--check`, it must be up to date.
+pub fn write_generated(path: &Path, contents: &str) -> Result<()> {
+    let file = root().join(path);
+    if fs::read_to_string(&file).is_ok_and(|old| old == contents) {
+        return Ok(());
+    }
+    let check = std::env::args().any(|argument| argument == "--check");
+    ensure!(!check, "{} is out of date: run `cargo xtask codegen`", path.display());
+    eprintln!("writing {}", path.display());
+    fs::write(&file, contents).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Runs a command, which must succeed.

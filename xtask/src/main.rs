@@ -2,26 +2,69 @@
 
 #![forbid(unsafe_code)]
 
+mod lint;
+mod needs;
+mod suites;
+
 use anyhow::Result;
 use clap::Parser;
-use xtask::{cargo, run};
+use suites::Suite;
+use xtask::{cargo, command, python_environment, run};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Tasks for working on Inferrite")]
 enum Task {
-    /// Write the generated files
+    /// Embed sentences with all-MiniLM-L6-v2, and print how alike they are
+    Demo {
+        /// Sentences of your own
+        sentences: Vec<String>,
+    },
+    /// Run the tests, and name those that need something installed. If CI is set, that is a failure
+    Test {
+        /// Run only these
+        suites: Vec<Suite>,
+    },
+    /// Check formatting, lints, types and the generated files
+    Lint,
+    /// Lint, then run every test suite without skipping any
+    Ci,
+    /// Write the generated files: the format bindings and docs/operators.md
     Codegen {
         /// Write nothing, and fail if a file is out of date
         #[arg(long)]
         check: bool,
     },
+    /// Time Inferrite beside LiteRT, ONNX Runtime, OpenVINO, tract and rten
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Models and options: see `cargo xtask bench --help`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Demo { sentences } => {
+            run(cargo("run --release --package xtask --bin demo --features demo --").args(sentences))
+        }
+        Task::Test { suites } => {
+            suites::test(&suites, std::env::var_os("CI").is_some_and(|set| !set.is_empty()))
+        }
+        Task::Lint => lint::lint(),
+        Task::Ci => lint::lint().and_then(|()| suites::test(&[], true)),
         Task::Codegen { check } => {
-            run(cargo("run --package xtask --bin codegen --features codegen --")
-                .args(check.then_some("--check")))
+            // The operator table needs the engine, which needs the bindings.
+            for program in ["codegen --features codegen", "operators --features engine"] {
+                run(cargo(&format!("run --package xtask --bin {program} --"))
+                    .args(check.then_some("--check")))?;
+            }
+            Ok(())
+        }
+        Task::Bench { arguments } => {
+            let python = python_environment("bench", "xtask/bench/requirements.txt")?.join("python");
+            let mut race = command(python, "-B xtask/bench/race.py");
+            run(race.args(arguments).env("CARGO_TARGET_DIR", xtask::target_dir()))
         }
     }
 }

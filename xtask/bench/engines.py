@@ -1,0 +1,93 @@
+"""Times LiteRT, ONNX Runtime or OpenVINO. Usage: engines.py ENGINE MODEL THREADS SECONDS INPUTS.npz"""
+
+import importlib
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Tensors = dict[str, np.ndarray]
+# Runs a model once, from inputs in host memory to outputs in host memory.
+Run = Callable[[], Any]
+
+
+def litert(model: Path, inputs: Tensors, threads: int) -> Run:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(model), num_threads=threads)
+    interpreter.allocate_tensors()
+    feeds = [(port["index"], inputs[port["name"]]) for port in interpreter.get_input_details()]
+    outputs = {port["name"]: interpreter.tensor(port["index"]) for port in interpreter.get_output_details()}
+
+    def run() -> Tensors:
+        for index, value in feeds:
+            interpreter.set_tensor(index, value)
+        interpreter.invoke()
+        return {name: view() for name, view in outputs.items()}
+
+    return run
+
+
+def onnxruntime(model: Path, inputs: Tensors, threads: int) -> Run:
+    import onnxruntime as ort
+
+    ort.disable_telemetry_events()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def openvino(model: Path, inputs: Tensors, threads: int) -> Run:
+    import openvino as ov
+
+    core = ov.Core()
+    graph = core.read_model(model)
+    graph.reshape({name: list(value.shape) for name, value in inputs.items() if value.ndim})
+    # Left to itself, it would compute in 16 bits on CPUs that can.
+    config = {
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
+    request = core.compile_model(graph, "CPU", config).create_infer_request()
+    for name, value in inputs.items():
+        request.get_tensor(name).data[...] = value
+    return lambda: request.infer(share_outputs=True)
+
+
+# Each engine's module, and how it loads a model.
+ENGINES = {
+    "LiteRT": ("ai_edge_litert.interpreter", litert),
+    "ONNX Runtime": ("onnxruntime", onnxruntime),
+    "OpenVINO": ("openvino", openvino),
+}
+
+
+def measure(engine: str, model: Path, threads: int, seconds: float, inputs: Tensors) -> dict[str, float]:
+    module, load = ENGINES[engine]
+    importlib.import_module(module)
+    start = time.perf_counter()
+    run = load(model, inputs, threads)
+    run()
+    first = time.perf_counter() - start
+    for _ in range(2):
+        run()
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(times) < 5 or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return {"median_ms": statistics.median(times) * 1e3, "first_result_ms": first * 1e3}
+
+
+if __name__ == "__main__":
+    engine, model, threads, seconds, archive = sys.argv[1:]
+    print(json.dumps(measure(engine, Path(model), int(threads), float(seconds), dict(np.load(archive)))))

@@ -1,0 +1,149 @@
+"""Times Inferrite beside other engines: each in its own process, taking turns, and at full precision."""
+
+import argparse
+import dataclasses
+import fnmatch
+import importlib.metadata
+import importlib.util
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import engines
+import models
+import numpy as np
+from results import OURS, Result, chart, table
+
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
+RUST_ENGINES = TARGET / "release/rust-engines"
+NATIVE = {".tflite": "LiteRT", ".onnx": "ONNX Runtime"}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("cargo xtask bench", description=__doc__)
+    add = parser.add_argument
+    add("models", nargs="*", default=["*"], help=f"files, or patterns for: {', '.join(models.SOURCES)}")
+    add("--threads", type=int, action="append", help="may be repeated (default: 1 and 2)")
+    add("--rounds", type=int, default=3, help="each engine's best one counts (default: 3)")
+    add("--seconds", type=float, default=1, help="for each round and engine (default: 1)")
+    add("--no-rust-engines", action="store_true", help="leave out tract and rten, which take long to build")
+    add("--binary", type=Path, help="time this inferrite, and do not build one")
+    add("--output", type=Path, default=TARGET / "bench/results", help="gets the endings .md, .svg and .json")
+    return parser.parse_args()
+
+
+def select(pattern: str) -> list[Path]:
+    if Path(pattern).suffix in NATIVE and Path(pattern).is_file():
+        return [Path(pattern)]
+    names = fnmatch.filter(models.SOURCES, pattern)
+    if not names:
+        sys.exit(f"{pattern} is no model file, and matches none of: {', '.join(models.SOURCES)}")
+    return [models.fetch(name, TARGET / "bench/models") for name in names]
+
+
+def prepare(args: argparse.Namespace) -> None:
+    if not importlib.util.find_spec("openvino"):  # without its dependencies, one of which sends telemetry
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "openvino==2026.5.1"], check=True
+        )
+    if not args.binary:
+        subprocess.run(["cargo", "build", "--release", "--package", "inferrite-cli"], check=True)
+        args.binary = TARGET / "release/inferrite"
+    if not args.no_rust_engines:
+        manifest = models.HERE / "rust-engines/Cargo.toml"
+        subprocess.run(
+            ["cargo", "build", "--release", "--manifest-path", manifest, "--target-dir", TARGET], check=True
+        )
+
+
+def distance(binary: Path, model: Path, feed: Path) -> float:
+    """How far Inferrite's outputs lie from those of the format's own engine, relative to their size."""
+    produced = feed.with_name("outputs.npz")
+    subprocess.run([binary, "run", model, "--input", feed, "--output", produced], check=True)
+    run = engines.ENGINES[NATIVE[model.suffix]][1](model, dict(np.load(feed)), 1)
+    ours = np.load(produced)
+    pairs = [(ours[name].astype(float), theirs.astype(float)) for name, theirs in run().items()]
+    return float(np.max([np.linalg.norm(a - b) / (np.linalg.norm(b) or 1) for a, b in pairs]))
+
+
+def commands(args: argparse.Namespace, model: Path, feed: Path, threads: int) -> dict[str, list[object]]:
+    ours = [args.binary, "bench", model, "--input", feed, "--threads", threads, "--seconds", args.seconds]
+    found = {OURS: [*ours, "--json"]}
+    for engine in (NATIVE[model.suffix], "OpenVINO"):
+        found[engine] = [sys.executable, "-B", engines.__file__, engine, model, threads, args.seconds, feed]
+    if not args.no_rust_engines:
+        arrays = [feed.with_name(f"{index}.npy") for index in range(len(np.load(feed)))]
+        for engine in ["tract", "rten"] if model.suffix == ".onnx" else ["tract"]:
+            found[engine] = [RUST_ENGINES, engine, model, threads, args.seconds, *arrays]
+    return found
+
+
+def race(result: Result, entrants: dict[str, list[object]], rounds: int) -> None:
+    """Keeps each engine's best round, as noise only ever adds time."""
+    for _ in range(rounds):
+        for engine, command in list(entrants.items()):
+            done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+            if done.returncode:
+                reason = f"{engine} cannot run {result.model}: {' '.join(done.stderr.split())[-200:]}"
+                if engine in (OURS, *NATIVE.values()):
+                    sys.exit(reason)
+                print(reason, file=sys.stderr)
+                del entrants[engine]
+                continue
+            figures = json.loads(done.stdout)
+            for name, best in (("median_ms", result.median_ms), ("first_result_ms", result.first_result_ms)):
+                best[engine] = min(figures[name], best.get(engine, figures[name]))
+
+
+def measure(args: argparse.Namespace, model: Path, scratch: Path) -> list[Result]:
+    feed, inputs = scratch / "inputs.npz", models.inputs(model)
+    np.savez(feed, allow_pickle=False, **inputs)
+    for index, array in enumerate(inputs.values()):
+        np.save(scratch / f"{index}.npy", array)
+    apart = distance(args.binary, model, feed)
+    # On quantized models, established engines differ among themselves by tens of percent.
+    layers = json.loads(subprocess.check_output([args.binary, "inspect", model, "--input", feed, "--json"]))[
+        "layers"
+    ]
+    quantized = any(tensor["quantization"] for layer in layers for tensor in layer["inputs"])
+    if not apart <= (0.5 if quantized else 1e-3):
+        sys.exit(f"{model.name}: the outputs are {apart:.2%} away from those of {NATIVE[model.suffix]}")
+
+    results = [Result(model.name, threads, apart, {}, {}) for threads in args.threads or [1, 2]]
+    for result in results:
+        race(result, commands(args, model, feed, result.threads), args.rounds)
+        times = ", ".join(f"{engine} {ms:.2f}" for engine, ms in result.median_ms.items())
+        print(f"{model.name}, threads {result.threads}: {times} ms; {result.ratio():.2f}x", file=sys.stderr)
+    return results
+
+
+def machine() -> str:
+    cpus = re.findall(r"Model name:\s*(.+)", subprocess.getoutput("LC_ALL=C lscpu")) or [platform.machine()]
+    packages = {"LiteRT": "ai-edge-litert", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}
+    versions = ", ".join(f"{engine} {importlib.metadata.version(name)}" for engine, name in packages.items())
+    return f"{' and '.join(cpus)}, {os.cpu_count()} CPUs; {versions}"
+
+
+def main() -> None:
+    args = parse_arguments()
+    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+    files = [file for pattern in args.models for file in select(pattern)]
+    prepare(args)
+    with TemporaryDirectory() as scratch:
+        results = [result for model in files for result in measure(args, model, Path(scratch))]
+
+    data = {"machine": machine(), "results": [dataclasses.asdict(result) for result in results]}
+    args.output.parent.mkdir(parents=True, exist_ok=True)
+    args.output.with_suffix(".json").write_text(json.dumps(data, indent=1))
+    args.output.with_suffix(".md").write_text(table(results, machine()))
+    args.output.with_suffix(".svg").write_text(chart(results, machine()), encoding="utf-8")
+    print(f"{table(results, machine())}\nThe chart is {args.output.with_suffix('.svg')}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+//! The test suites.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use serde_json::Value;
+use xtask::{cargo, command, read, run, target_dir};
+
+use crate::needs::{self, EVERYTHING, Need, arm_cargo, built};
+
+/// Armv8.0, then with dot products and half precision, then with matrix instructions.
+const ARM_CPUS: [&str; 3] = ["cortex-a53", "cortex-a76", "max"];
+
+/// The name that Cargo gives to the property tests' program.
+const PROPERTIES: &str = "inferrite_tests";
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Suite {
+    /// Every test that needs only Rust
+    Native,
+    /// The OpenCL backend, on whatever device there is
+    Opencl,
+    /// A few OpenCL cases under Oclgrind, with a phone's limits and checks for races and bad accesses
+    Oclgrind,
+    /// The kernels and the SIMD backend on three Arm CPUs, emulated by QEMU
+    Arm,
+    /// ONNX's own operator tests
+    Conformance,
+}
+
+/// Runs some suites, or all if none is named. Unless `strict`, those that cannot run are only named.
+pub fn test(named: &[Suite], strict: bool) -> Result<()> {
+    needs::build()?;
+    let tests = test_programs(cargo(&format!("test {EVERYTHING}")))?;
+    let (mut summary, mut passed) = (String::new(), true);
+    for &suite in if named.is_empty() { Suite::value_variants() } else { named } {
+        let missing: Vec<_> =
+            suite.needs().iter().filter_map(|need| need.missing().transpose()).collect::<Result<_>>()?;
+        let start = Instant::now();
+        let verdict = if missing.is_empty() {
+            let outcome = suite.run(&tests);
+            passed &= outcome.is_ok();
+            outcome.map_or_else(
+                |error| format!("FAILED: {error:#}"),
+                |()| format!("passed in {:.0?}", start.elapsed()),
+            )
+        } else {
+            passed &= !strict && named.is_empty();
+            format!("not run; it needs: {}", missing.join(" && "))
+        };
+        summary += &format!("\n{:12} {verdict}", format!("{suite:?}").to_lowercase());
+    }
+    eprintln!("{summary}");
+    ensure!(passed, "not every suite passed");
+    Ok(())
+}
+
+impl Suite {
+    fn needs(self) -> &'static [Need] {
+        match self {
+            Self::Native => &[],
+            Self::Opencl => &[Need::OpenClDriver],
+            Self::Oclgrind => &[Need::Oclgrind],
+            Self::Arm => &[Need::Qemu, Need::ArmLinker, Need::ArmRust],
+            Self::Conformance => &[Need::Python],
+        }
+    }
+
+    /// A test needs an OpenCL driver if it belongs to that backend's crate or has `opencl` in its name.
+    fn run(self, tests: &[TestProgram]) -> Result<()> {
+        let of_opencl = |test: &&TestProgram| test.folder.ends_with("crates/opencl");
+        match self {
+            Self::Native => {
+                tests
+                    .iter()
+                    .filter(|test| !of_opencl(test))
+                    .try_for_each(|test| run(&mut test.call("", "--skip opencl")))?;
+                run(&mut cargo(&format!("test {EVERYTHING} --doc -- --skip opencl")))
+            }
+            Self::Opencl => {
+                tests.iter().try_for_each(|test| {
+                    run(&mut test.call("", if of_opencl(&test) { "" } else { "opencl" }))
+                })?;
+                run(&mut cargo(&format!("test {EVERYTHING} --doc -- opencl")))
+            }
+            Self::Oclgrind => tests.iter().filter(|test| test.name == PROPERTIES).try_for_each(oclgrind),
+            Self::Arm => arm(),
+            Self::Conformance => run(&mut built("conformance", "")),
+        }
+    }
+}
+
+fn oclgrind(test: &TestProgram) -> Result<()> {
+    let log = target_dir().join("oclgrind.log");
+    std::fs::write(&log, "")?;
+    let runner = "oclgrind --data-races --max-wgsize 256 --local-mem-size 32768";
+    run(test.call(runner, "opencl::").env("OCLGRIND_LOG", &log).env("PROPTEST_CASES", "2"))?;
+    // What Oclgrind finds does not change the exit status.
+    let findings = std::fs::read_to_string(&log)?;
+    ensure!(findings.trim().is_empty(), "Oclgrind found faults:\n{findings}");
+    Ok(())
+}
+
+fn arm() -> Result<()> {
+    let packages = "-p inferrite-kernels -p inferrite-simd -p inferrite-tests";
+    let tests =
+        test_programs(arm_cargo("test", &format!("{packages} --no-default-features --features simd"))?)?;
+    for cpu in ARM_CPUS {
+        for test in &tests {
+            let runner = format!("qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu {cpu}");
+            run(test
+                .call(&runner, if test.name == PROPERTIES { "simd::" } else { "" })
+                .env("PROPTEST_CASES", "16"))?;
+        }
+    }
+    Ok(())
+}
+
+/// A compiled test, which can be run many ways without asking Cargo again.
+struct TestProgram {
+    name: String,
+    path: String,
+    /// Its crate's folder.
+    folder: PathBuf,
+}
+
+impl TestProgram {
+    /// A call through `runner`, which may be empty.
+    fn call(&self, runner: &str, filters: &str) -> std::process::Command {
+        let mut words =
+            runner.split_whitespace().chain([&*self.path, "--quiet"]).chain(filters.split_whitespace());
+        let mut call = command(words.next().unwrap_or_default(), "");
+        call.args(words).current_dir(&self.folder);
+        call
+    }
+}
+
+fn test_programs(mut cargo_test: std::process::Command) -> Result<Vec<TestProgram>> {
+    let messages = read(cargo_test.args(["--no-run", "--message-format=json-render-diagnostics"]))?;
+    let program = |line: &str| {
+        let message =
+            serde_json::from_str::<Value>(line).ok().filter(|message| message["profile"]["test"] == true)?;
+        Some(TestProgram {
+            name: message["target"]["name"].as_str()?.into(),
+            path: message["executable"].as_str()?.into(),
+            folder: std::path::Path::new(message["manifest_path"].as_str()?).parent()?.into(),
+        })
+    };
+    let programs: Vec<_> = messages.lines().filter_map(program).collect();
+    ensure!(programs.iter().any(|test| test.name == PROPERTIES), "Cargo did not build {PROPERTIES}");
+    Ok(programs)
+}
