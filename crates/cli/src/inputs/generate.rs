@@ -31,7 +31,7 @@ impl Shapes {
             Dim::Fixed(extent) => *extent,
             Dim::Symbolic { name, default } => {
                 self.symbols.get(name).copied().or(*default).unwrap_or_else(|| {
-                    let extent = usual_extent(&name.to_lowercase(), axis, dims.len());
+                    let extent = usual_extent(&name.to_lowercase(), axis, dims);
                     guessed |= extent != 1;
                     extent
                 })
@@ -43,13 +43,15 @@ impl Shapes {
     }
 }
 
-fn usual_extent(name: &str, axis: usize, rank: usize) -> usize {
+fn usual_extent(name: &str, axis: usize, dims: &[Dim]) -> usize {
     match axis {
         _ if name.contains("batch") => 1,
         _ if name.contains("channel") => 3,
         _ if name.contains("seq") => 128,
         0 => 1,
-        _ if rank >= 4 => 224,
+        // A recurrent state is `[layers, batch, units]`.
+        1 if matches!(dims, [Dim::Fixed(2..), _, _]) => 1,
+        _ if dims.len() >= 4 => 224,
         _ => 128,
     }
 }
@@ -78,4 +80,29 @@ pub fn tensor(port: &Port, dims: &[usize], memory: usize) -> Result<Tensor> {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         least + spread * (state >> 40) as f64 / f64::from(1 << 24)
     })?)
+}
+
+#[cfg(test)]
+mod tests {
+    use inferrite::ValueId;
+
+    use super::*;
+
+    #[test]
+    fn open_extents_follow_other_inputs_then_the_file_then_custom() -> Result<()> {
+        let port = |dims: &[Dim]| Port { name: "x".into(), value: ValueId(0), element: None, dims: Some(dims.into()) };
+        let (open, suggested) = (Dim::symbol(""), Dim::Symbolic { name: String::new(), default: Some(5) });
+        let mut shapes = Shapes::default();
+        shapes.learn(&port(&[Dim::symbol("n"), open.clone()]), &[7, 9]);
+        let cases: [(&[Dim], &[usize], bool); 4] = [
+            (&[Dim::symbol("n"), suggested], &[7, 5], false),
+            (&[open.clone(), 3.into(), open.clone(), open.clone()], &[1, 3, 224, 224], true),
+            (&[Dim::symbol("sequence"), Dim::symbol("batch_size")], &[128, 1], true),
+            (&[2.into(), open, 64.into()], &[2, 1, 64], false),
+        ];
+        for (dims, extents, guessed) in cases {
+            assert_eq!(shapes.choose(&port(dims))?, (extents.into(), guessed));
+        }
+        Ok(())
+    }
 }
