@@ -6,13 +6,19 @@
 
 #![deny(unsafe_code)]
 
+pub mod binary;
 pub mod convert;
+pub mod copy;
 mod isa;
 mod matrix;
+pub mod normalize;
 pub mod peak;
 pub mod quantize;
+pub mod reduce;
+pub mod resample;
 pub mod softmax;
 pub mod table;
+pub mod transpose;
 pub mod unary;
 mod vector;
 

@@ -1,5 +1,6 @@
 //! Softmax and its logarithm, along the rows or the columns of a matrix.
 
+use crate::reduce::fold::{Peak, fold_row};
 use crate::vector::{Floats, Simd, Stream, dispatch, lanes, math};
 use crate::{Isa, MatMut};
 
@@ -73,31 +74,13 @@ fn add_mask<S: Simd>(s: S, mut row: Stream<'_, f32>, scale: f32, mut mask: &[f32
     );
 }
 
-/// The greatest element in every lane. With a NaN among them it is unspecified: their sum will be NaN.
-#[inline(always)]
-fn greatest<S: Simd>(s: S, row: &[f32]) -> S::F32 {
-    let least = s.splat(f32::NEG_INFINITY);
-    let (mut found, mut quads) = ([least; 4], row.chunks_exact(4 * S::LANES));
-    for quad in &mut quads {
-        for (index, found) in found.iter_mut().enumerate() {
-            *found = found.at_least(s.load(&quad[index * S::LANES..]));
-        }
-    }
-    let mut singles = quads.remainder().chunks_exact(S::LANES);
-    for single in &mut singles {
-        found[0] = found[0].at_least(s.load(single));
-    }
-    let rest = found[1].at_least(found[2]).at_least(found[3]).at_least(s.load_or(singles.remainder(), least));
-    rest.at_least(found[0]).across(S::F32::at_least)
-}
-
 /// `scale` is positive.
 #[inline(always)]
 fn normalize<S: Simd>(s: S, mut data: Stream<'_, f32>, rows: usize, len: usize, scale: f32, log: bool) {
     let (zero, scale) = (s.splat(0.0), s.splat(scale));
     let (mut peaks, mut sums) = ([zero; GROUP], [zero; GROUP]);
     for (row, peak) in peaks[..rows].iter_mut().enumerate() {
-        *peak = greatest(s, &data.input()[row * len..][..len]);
+        *peak = fold_row(s, Peak, &data.input()[row * len..][..len]);
     }
     for (row, (total, &peak)) in sums[..rows].iter_mut().zip(&peaks).enumerate() {
         for start in (0..len).step_by(RUN * S::LANES) {

@@ -4,7 +4,7 @@
 
 use crate::Isa;
 use crate::isa::Tier;
-use crate::vector::Stream;
+use crate::vector::{Stream, dispatch};
 
 /// Writes the entry for each byte of `from` to `to`, which must be as long.
 pub fn lookup(isa: Isa, table: &[u8; 256], from: &[u8], to: &mut [u8]) {
@@ -14,6 +14,15 @@ pub fn lookup(isa: Isa, table: &[u8; 256], from: &[u8], to: &mut [u8]) {
 /// Replaces each byte by its entry.
 pub fn lookup_in_place(isa: Isa, table: &[u8; 256], data: &mut [u8]) {
     stream(isa, table, Stream::in_place(data));
+}
+
+/// What [`lookup`] does, faster, for a table that only bounds the bytes.
+///
+/// Bytes and bounds compare as `u8` once the bits of `flip` are inverted in the bytes.
+pub fn clamp(isa: Isa, [least, greatest]: [u8; 2], flip: u8, from: &[u8], to: &mut [u8]) {
+    dispatch!(isa, _s => for (to, from) in to.iter_mut().zip(from) {
+        *to = (from ^ flip).max(least).min(greatest) ^ flip;
+    });
 }
 
 fn stream(isa: Isa, table: &[u8; 256], mut data: Stream<'_, u8>) {

@@ -13,6 +13,7 @@ pub enum Function {
     Neg,
     Sign,
     Square,
+    Cube,
     /// `max` wins if the bounds cross. Neither may be NaN.
     Clamp {
         min: f32,
@@ -119,6 +120,7 @@ fn apply<S: Simd>(s: S, function: Function, mut data: Stream<'_, f32>) {
             each!(x => select(zero.less_than(x), one, math::by_sign(s, x, zero - one, x + zero)))
         }
         Function::Square => each!(x => x * x),
+        Function::Cube => each!(x => x * x * x),
         Function::Clamp { min, max } => each!(x => math::clamp(s, x, min, max)),
         Function::Floor => each!(x => floor(s, x)),
         Function::Ceil => each!(x => math::negate(s, floor(s, math::negate(s, x)))),

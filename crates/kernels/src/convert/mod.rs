@@ -1,5 +1,6 @@
-//! Conversions between `f32` and the bits of 16-bit floats. Narrowing rounds to nearest, ties to even.
+//! Conversions between stored types. Narrowing a float rounds to nearest, ties to even.
 
+mod format;
 #[cfg(target_arch = "aarch64")]
 #[path = "arm.rs"]
 mod hardware;
@@ -16,6 +17,7 @@ mod hardware {
 }
 
 use bytemuck::Pod;
+pub use format::{Format, convert};
 use half::f16;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 

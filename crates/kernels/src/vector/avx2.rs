@@ -79,6 +79,23 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn store_byte_quad(self, [a, b, c, d]: [I32x8; 4], flip: u8, to: &mut [u8]) {
+        // SAFETY: the token proves its tier.
+        let bytes = unsafe {
+            let packed = _mm256_packus_epi16(_mm256_packs_epi32(a.0, b.0), _mm256_packs_epi32(c.0, d.0));
+            let ordered = _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+            _mm256_xor_si256(ordered, _mm256_set1_epi8(flip as i8))
+        };
+        to[..32].copy_from_slice(bytemuck::bytes_of(&bytes));
+    }
+
+    #[inline(always)]
+    fn mask_bits(self, mask: __m256) -> u32 {
+        // SAFETY: the token proves its tier.
+        unsafe { _mm256_movemask_ps(mask) as u32 }
+    }
+
+    #[inline(always)]
     fn transpose(self, square: &mut [F32x8]) {
         // SAFETY: the token proves its tier.
         unsafe {

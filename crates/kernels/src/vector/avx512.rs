@@ -76,6 +76,25 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn store_byte_quad(self, [a, b, c, d]: [I32x16; 4], flip: u8, to: &mut [u8]) {
+        // SAFETY: the token proves its tier.
+        let bytes = unsafe {
+            let packed = _mm512_packus_epi16(_mm512_packs_epi32(a.0, b.0), _mm512_packs_epi32(c.0, d.0));
+            let ordered = _mm512_permutexvar_epi32(
+                _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15),
+                packed,
+            );
+            _mm512_xor_si512(ordered, _mm512_set1_epi8(flip as i8))
+        };
+        to[..64].copy_from_slice(bytemuck::bytes_of(&bytes));
+    }
+
+    #[inline(always)]
+    fn mask_bits(self, mask: __mmask16) -> u32 {
+        mask.into()
+    }
+
+    #[inline(always)]
     fn transpose(self, square: &mut [F32x16]) {
         // SAFETY: the token proves its tier.
         unsafe {

@@ -1,7 +1,7 @@
 //! The 128-bit tier, through `wide`: NEON on aarch64, SSE2 on x86-64, and portable code elsewhere.
 
 use bytemuck::cast;
-use wide::{f32x4, i32x4};
+use wide::{f32x4, i16x8, i32x4, u8x16};
 
 use super::{Floats, Ints, Simd};
 use crate::Isa;
@@ -50,6 +50,31 @@ impl Simd for Baseline {
     fn load_bytes(self, from: &[u8]) -> i32x4 {
         let [a, b, c, d] = padded(from);
         i32x4::from([a.into(), b.into(), c.into(), d.into()])
+    }
+
+    #[inline(always)]
+    fn load_byte_quad(self, from: &[u8], flip: u8) -> [i32x4; 4] {
+        let bytes = bytemuck::pod_read_unaligned::<u8x16>(&from[..16]) ^ u8x16::splat(flip);
+        let [low, high] = [i16x8::from_u8x16_low(bytes), i16x8::from_u8x16_high(bytes)];
+        let zero = i16x8::splat(0);
+        cast([
+            low.interleave_low(zero),
+            low.interleave_high(zero),
+            high.interleave_low(zero),
+            high.interleave_high(zero),
+        ])
+    }
+
+    #[inline(always)]
+    fn store_byte_quad(self, [a, b, c, d]: [i32x4; 4], flip: u8, to: &mut [u8]) {
+        let [low, high] =
+            [i16x8::from_i32x8_saturate(cast([a, b])), i16x8::from_i32x8_saturate(cast([c, d]))];
+        to[..16].copy_from_slice(&(u8x16::narrow_i16x8(low, high) ^ u8x16::splat(flip)).to_array());
+    }
+
+    #[inline(always)]
+    fn mask_bits(self, mask: f32x4) -> u32 {
+        mask.to_bitmask()
     }
 
     #[inline(always)]

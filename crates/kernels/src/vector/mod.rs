@@ -48,6 +48,23 @@ pub(crate) trait Simd: Copy {
     /// Up to [`Self::LANES`] bytes, each widened with zeros, then zeros.
     fn load_bytes(self, from: &[u8]) -> Self::I32;
 
+    /// Four vectors' worth of bytes, each with the bits of `flip` inverted and then widened with zeros.
+    #[inline(always)]
+    fn load_byte_quad(self, from: &[u8], flip: u8) -> [Self::I32; 4] {
+        let (from, flip) = (&from[..4 * Self::LANES], self.splat_i32(flip.into()));
+        let mut quad = [flip; 4];
+        for (index, vector) in quad.iter_mut().enumerate() {
+            *vector = self.load_bytes(&from[index * Self::LANES..]) ^ flip;
+        }
+        quad
+    }
+
+    /// Saturates each lane to `u8`, inverts the bits of `flip`, and stores it.
+    fn store_byte_quad(self, quad: [Self::I32; 4], flip: u8, to: &mut [u8]);
+
+    /// A bit for each lane, the first lowest.
+    fn mask_bits(self, mask: Self::Mask) -> u32;
+
     /// Transposes a square of [`Self::LANES`] vectors.
     fn transpose(self, square: &mut [Self::F32]);
 
@@ -60,6 +77,12 @@ pub(crate) trait Simd: Copy {
     #[inline(always)]
     fn load_i32(self, from: &[i32]) -> Self::I32 {
         self.load(bytemuck::cast_slice(from)).to_bits()
+    }
+
+    /// [`Self::load_partial`], for slices that are usually long enough.
+    #[inline(always)]
+    fn load_up_to(self, from: &[f32]) -> Self::F32 {
+        if from.len() >= Self::LANES { self.load(from) } else { self.load_partial(from) }
     }
 
     /// Up to [`Self::LANES`] elements, then lanes of `rest`.
@@ -130,6 +153,12 @@ pub(crate) trait Floats<S: Simd>:
 
     /// Stores as many lanes as fit.
     fn store_partial(self, to: &mut [f32]);
+
+    /// [`Self::store_partial`], for slices that are usually long enough.
+    #[inline(always)]
+    fn store_up_to(self, to: &mut [f32]) {
+        if to.len() >= S::LANES { self.store(to) } else { self.store_partial(to) }
+    }
 
     #[inline(always)]
     fn store(self, to: &mut [f32]) {

@@ -1,6 +1,6 @@
 //! Loops over several slices of one length, a vector at a time.
 
-use super::{Floats, Ints, Simd};
+use super::{Floats, Simd};
 
 /// One step of [`lanes!`]: a whole vector's place in the slices, or the part of one at their end.
 #[derive(Clone, Copy)]
@@ -22,16 +22,6 @@ impl<S: Simd, const WHOLE: bool> At<S, WHOLE> {
     pub fn store(self, vector: S::F32, to: &mut [f32]) {
         let to = &mut to[self.start..self.end];
         if WHOLE { vector.store(to) } else { vector.store_partial(to) }
-    }
-
-    #[inline(always)]
-    pub fn load_bytes(self, from: &[u8]) -> S::I32 {
-        self.s.load_bytes(&from[self.start..self.end])
-    }
-
-    #[inline(always)]
-    pub fn store_bytes(self, vector: S::I32, to: &mut [u8]) {
-        vector.store_bytes(&mut to[self.start..self.end]);
     }
 }
 

@@ -1,0 +1,53 @@
+//! Permutations of axes, as transpositions of matrices that fit the cache.
+
+use inferrite_core::backend::Operation;
+use inferrite_core::layer::Transpose;
+use inferrite_kernels::transpose::transpose;
+
+use super::layout::{Axis, Layout, pieces};
+use super::movement::strided;
+use super::plan::{BYTES_PER_CYCLE, CACHED, Plan, Planner};
+
+/// Runs of this many bytes use whole cache lines in whatever order they are copied.
+const LONG_RUN: usize = 128;
+
+pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_>) -> Plan {
+    let (isa, x) = (planner.isa, operation.input(0).info);
+    let (size, strides) = (x.dtype().size(), x.shape().strides());
+    let layout = Layout::new(0, layer.sources.iter().map(|&axis| (x.shape()[axis], strides[axis] as isize)));
+    // Elements that stay together move as one.
+    let (together, axes) = match layout.axes() {
+        [Axis { extent, stride: 1 }, others @ ..] => (*extent, others),
+        all => (1, all),
+    };
+    // The output's innermost axis runs across the matrices, and the input's runs down them.
+    let unit = together * size;
+    let Some(down) = axes.iter().position(|axis| axis.stride == together as isize) else {
+        return strided(planner, layout, operation);
+    };
+    let (across, height) = (axes[0], axes[down].extent);
+    if unit >= LONG_RUN || across.extent * height < 32 {
+        return strided(planner, layout, operation);
+    }
+    let columns: usize = axes[..down].iter().map(|axis| axis.extent).product();
+    let rows = x.elements() / together / columns;
+
+    let area = CACHED / unit;
+    let fit = |wanted: usize, extent: usize| {
+        if extent <= wanted { wanted / extent * extent } else { wanted / 16 * 16 }
+    };
+    let side = (256 / unit).max(16);
+    let tile_rows = fit(side.max(area / columns), height).min(rows);
+    let tile_columns = fit(side.max(area / tile_rows), across.extent);
+    let split = planner.tiles([tile_rows, tile_columns * unit], 4 * x.byte_len() / BYTES_PER_CYCLE);
+    Plan::tiled("tiled transpose", operation, rows, split, move |inputs, mut tile| {
+        for (row, rows) in pieces(tile.row, tile.bytes.rows(), height) {
+            for (column, len) in pieces(tile.column / unit, tile.bytes.columns() / unit, across.extent) {
+                let from = &inputs[0][layout.offset((row * columns + column) * together) * size..];
+                let (top, left) = (row - tile.row, column * unit - tile.column);
+                let to = tile.bytes.block(top..top + rows, left..left + len * unit);
+                transpose(isa, unit, from, across.stride as usize * size, to);
+            }
+        }
+    })
+}
