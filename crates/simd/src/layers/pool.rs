@@ -70,7 +70,7 @@ struct Pooling {
 }
 
 pub(super) fn plan(planner: Planner, pool: &Pool, operation: &Operation<'_>) -> Result<Plan> {
-    let (x, y, Pool { kind, count_padding, .. }) = (operation.input(0).info, operation.output().info, *pool);
+    let (x, y, &Pool { kind, count_padding, .. }) = (operation.input(0).info, operation.output().info, pool);
     let (given, mut sweeps) = (pool.sweeps(x.shape())?, [Sweep::UNIT; 3]);
     sweeps[3 - given.len()..].copy_from_slice(&given);
     let op = match kind {
