@@ -13,6 +13,7 @@ mod isa;
 mod matrix;
 pub mod normalize;
 pub mod peak;
+pub mod product;
 pub mod quantize;
 pub mod reduce;
 pub mod resample;

@@ -48,13 +48,17 @@ impl<'a, T: Pod> MatMut<'a, T> {
         unsafe { std::slice::from_raw_parts_mut(self.start.add(row * self.stride), self.columns) }
     }
 
+    /// All elements as one slice, if the rows adjoin.
+    pub fn into_dense(self) -> Option<&'a mut [T]> {
+        // SAFETY: adjoining rows are one borrowed run.
+        (self.stride == self.columns).then(|| unsafe { std::slice::from_raw_parts_mut(self.start, self.rows * self.columns) })
+    }
+
     /// Calls `each` on runs of elements that cover the matrix: a single one if it is dense.
     pub fn for_each_run(&mut self, mut each: impl FnMut(&mut [T])) {
-        if self.stride == self.columns && self.rows > 0 {
-            // SAFETY: the borrowed rows adjoin.
-            each(unsafe { std::slice::from_raw_parts_mut(self.start, self.rows * self.columns) });
-        } else {
-            (0..self.rows).for_each(|row| each(self.row(row)));
+        match self.reborrow().into_dense() {
+            Some(all) => each(all),
+            None => (0..self.rows).for_each(|row| each(self.row(row))),
         }
     }
 
@@ -79,6 +83,12 @@ impl<'a, T: Pod> MatMut<'a, T> {
         assert!(start.is_aligned() && (columns | stride).is_multiple_of(size_of::<U>()));
         let (columns, stride) = (columns / size_of::<U>(), stride / size_of::<U>());
         MatMut { start, rows: self.rows, columns, stride, borrow: PhantomData }
+    }
+
+    /// The first element, and the distance between rows.
+    #[inline]
+    pub(crate) fn raw_parts(&mut self) -> (*mut T, usize) {
+        (self.start, self.stride)
     }
 
     /// # Safety

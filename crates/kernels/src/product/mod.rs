@@ -1,0 +1,25 @@
+//! Sums of products: matrix multiplication, depthwise convolution and Winograd's transforms.
+//!
+//! A [`Format`] names the operand types and the instruction that multiplies them. The right-hand matrix is
+//! packed once into panels of a few vectors' width; the left-hand one is read where it lies, so that a
+//! convolution needs no im2col copy.
+
+mod depthwise;
+mod finish;
+mod format;
+mod gemm;
+mod instruction;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod operands;
+mod pack;
+pub mod winograd;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub use depthwise::{Depthwise, Line, Sink};
+pub use finish::{Grid, Requantize, add_rows, clamp, scale_sums, subtract_outer};
+pub use format::{Format, Operand};
+pub use gemm::{Epilogue, Lhs, multiply};
+pub use operands::{flip, interleave_pairs, interleave_quads, widen};
+pub use pack::{pack_columns, pack_rows};

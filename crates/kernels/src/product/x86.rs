@@ -1,0 +1,95 @@
+//! The multiplying instructions of x86-64.
+
+#![allow(unsafe_code, reason = "intrinsics are unsafe to call; an instruction's token proves that the CPU has it")]
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use super::Operand;
+use super::instruction::{Instruction, Sums};
+use crate::Isa;
+use crate::vector::avx2::{Avx2, I32x8};
+use crate::vector::avx512::{Avx512, F32x16, I32x16};
+use crate::vector::{Floats, Ints, with_features};
+
+macro_rules! instruction {
+    ($token:ident($simd:ident, $operand:ident), $name:literal, $features:literal, $rows:expr,
+     |$sums:ident, $a:ident, $b:ident| $dot:expr) => {
+        #[derive(Clone, Copy)]
+        pub(super) struct $token($simd);
+
+        impl $token {
+            /// A [`Format`](super::Format) has this operand only on tiers with the features for it.
+            pub fn new(isa: Isa, operand: Operand) -> Option<Self> {
+                $simd::new(isa).filter(|_| operand == Operand::$operand).map(Self)
+            }
+        }
+
+        impl Instruction for $token {
+            type Simd = $simd;
+            const NAME: &'static str = $name;
+            const ROWS: [usize; 4] = $rows;
+
+            #[inline(always)]
+            fn simd(self) -> $simd {
+                self.0
+            }
+
+            fn enable<R>(self, body: impl FnOnce() -> R) -> R {
+                // SAFETY: the token proves these features.
+                unsafe { with_features!($features, body()) }
+            }
+
+            #[inline(always)]
+            fn dot(self, $sums: Sums<Self>, $a: Sums<Self>, $b: Sums<Self>) -> Sums<Self> {
+                #[allow(unused_unsafe)]
+                // SAFETY: the token proves the instruction, and any bits are a valid vector of any type.
+                unsafe {
+                    $dot
+                }
+            }
+        }
+    };
+}
+
+/// 24 of the 32 registers hold sums. Narrower tiles stop at eight rows, for lack of registers for pointers.
+const WIDE: [usize; 4] = [8, 8, 8, 6];
+/// 12 of the 16 registers hold sums.
+const NARROW: [usize; 4] = [8, 6, 0, 0];
+
+instruction!(Fma512(Avx512, F32), "avx512", "avx512f,avx512bw,avx512dq,avx512vl,bmi2", WIDE, |sums, a, b| {
+    a.mul_add(b, sums)
+});
+instruction!(Bf512(Avx512, BF16), "avx512bf16", "avx512bw,avx512dq,avx512vl,avx512bf16,bmi2", WIDE, |sums, a, b| {
+    let [a, b] = [a.0, b.0].map(|pairs| transmute::<__m512, __m512bh>(pairs));
+    F32x16(_mm512_dpbf16_ps(sums.0, a, b))
+});
+instruction!(Vnni512(Avx512, U8), "avx512vnni", "avx512bw,avx512dq,avx512vl,avx512vnni,bmi2", WIDE, |sums, a, b| {
+    I32x16(_mm512_dpbusd_epi32(sums.to_bits().0, a.to_bits().0, b.to_bits().0)).as_f32()
+});
+instruction!(Pairs512(Avx512, I16), "avx512", "avx512bw,avx512dq,avx512vl,bmi2", [8, 8, 6, 5], |sums, a, b| {
+    (sums.to_bits() + I32x16(_mm512_madd_epi16(a.to_bits().0, b.to_bits().0))).as_f32()
+});
+instruction!(Fma256(Avx2, F32), "avx2", "avx2,fma,bmi2", NARROW, |sums, a, b| a.mul_add(b, sums));
+instruction!(Vnni256(Avx2, U8), "avxvnni", "avx2,fma,avxvnni,bmi2", NARROW, |sums, a, b| {
+    I32x8(_mm256_dpbusd_avx_epi32(sums.to_bits().0, a.to_bits().0, b.to_bits().0)).as_f32()
+});
+instruction!(Pairs256(Avx2, I16), "avx2", "avx2,fma,bmi2", [6, 5, 0, 0], |sums, a, b| {
+    (sums.to_bits() + I32x8(_mm256_madd_epi16(a.to_bits().0, b.to_bits().0))).as_f32()
+});
+
+/// Evaluates `$body` with the widest instruction that the tier has for the operand.
+macro_rules! select {
+    ($isa:ident, $operand:ident, $instruction:ident => $body:expr) => {
+        $crate::product::x86::select!($isa, $operand, $instruction => $body;
+            Fma512 Bf512 Vnni512 Pairs512 Fma256 Vnni256 Pairs256)
+    };
+    ($isa:ident, $operand:ident, $instruction:ident => $body:expr; $($token:ident)*) => {
+        $(if let Some($instruction) = $crate::product::x86::$token::new($isa, $operand) {
+            $body
+        } else)* {
+            $crate::product::instruction::select_portable!($isa, $operand, $instruction => $body)
+        }
+    };
+}
+pub(super) use select;

@@ -1,0 +1,185 @@
+//! Matrix products whose right-hand side is packed as they run.
+
+use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Unsupported, Workload};
+use inferrite_core::layer::{MatMul, MatMulDims};
+use inferrite_core::quantized::product_multiplier;
+use inferrite_core::{DataType, Result, Shape, TensorInfo};
+use inferrite_kernels::product::{Epilogue, Format, Lhs, Requantize, multiply, pack_columns, pack_rows};
+use inferrite_kernels::{Isa, MatMut};
+
+use super::unit::Arithmetic;
+use super::{stage, take};
+use crate::parallel::{Split, padded, threads_for};
+
+/// The most rows that meet a panel once it is packed.
+const BLOCK: usize = 256;
+
+pub(super) struct Spec<'a> {
+    matmul: MatMul,
+    dims: MatMulDims,
+    arithmetic: Arithmetic,
+    operation: Operation<'a>,
+}
+
+impl<'a> Spec<'a> {
+    pub fn new(matmul: &MatMul, operation: &Operation<'a>) -> Result<Self, Unsupported> {
+        let (a, b) = (operation.input(0).info, operation.input(1).info);
+        let dims = matmul.dims(a.shape(), b.shape()).ok().filter(|dims| dims.k > 0);
+        let dims = dims.ok_or_else(|| Unsupported::shape("input", a, "it must not be empty"))?;
+        let arithmetic = Arithmetic::of(operation, 1)?;
+        match (arithmetic, operation.optional(2)) {
+            (Arithmetic::Dynamic(_) | Arithmetic::Wide, _) => {
+                Err(Unsupported::shape("weights", b, "these types need one constant matrix and plain rows"))
+            }
+            (_, Some(bias)) if bias.info.dtype() == DataType::I64 => Err(Unsupported::element("bias", bias.info)),
+            _ => Ok(Self { matmul: *matmul, dims, arithmetic, operation: operation.clone() }),
+        }
+    }
+}
+
+/// One side of the product, as vectors of length `k`: the rows of `a`, or the columns of `b`.
+struct Side {
+    info: TensorInfo,
+    /// The distance between matrices along each axis of the batch, in elements.
+    batch_strides: Vec<usize>,
+    /// The distance between vectors, and between the elements of one.
+    pitch: usize,
+    step: usize,
+}
+
+impl Side {
+    fn new(info: &TensorInfo, dims: &MatMulDims, count: usize, contiguous: bool) -> Result<Self> {
+        let batch = Shape::new(&info.shape()[..info.rank() - 2])?.broadcast_strides(&dims.batch);
+        let batch_strides = batch.into_iter().map(|stride| stride * count * dims.k).collect();
+        let (pitch, step) = if contiguous { (dims.k, 1) } else { (1, count) };
+        Ok(Self { info: info.clone(), batch_strides, pitch, step })
+    }
+
+    /// The index of the first element of a matrix.
+    fn start(&self, batch: &Shape, mut matrix: usize) -> usize {
+        let mut start = 0;
+        for (extent, stride) in batch.iter().zip(&self.batch_strides).rev() {
+            (start, matrix) = (start + matrix % extent * stride, matrix / extent);
+        }
+        start
+    }
+
+    /// Copies vectors from `first` on to the rows of `target`: floats, or 16-bit distances from the zero point.
+    fn copy(&self, data: &[u8], start: usize, first: usize, k: usize, target: &mut [u8], row_bytes: usize) {
+        for (vector, row) in (first..).zip(target.chunks_exact_mut(row_bytes)) {
+            let indices = (0..k).map(|index| start + vector * self.pitch + index * self.step);
+            let Some(quantization) = self.info.quantization() else {
+                let (data, row): (&[f32], &mut [f32]) = (bytemuck::cast_slice(data), bytemuck::cast_slice_mut(row));
+                row.iter_mut().zip(indices).for_each(|(to, from)| *to = data[from]);
+                continue;
+            };
+            let mask = if self.info.dtype() == DataType::I8 { 0x80 } else { 0 };
+            let (zero, row): (_, &mut [i16]) = (quantization.zero_point(vector) as i16 + i16::from(mask), bytemuck::cast_slice_mut(row));
+            row.iter_mut().zip(indices).for_each(|(to, from)| *to = i16::from(data[from] ^ mask) - zero);
+            row[k..].fill(0);
+        }
+    }
+}
+
+struct Batched {
+    format: Format,
+    dims: MatMulDims,
+    a: Side,
+    b: Side,
+    float: bool,
+    width: usize,
+    steps: usize,
+    /// For results in bytes: the multipliers, zero point and bounds.
+    requantize: Option<(Vec<f32>, i32, [i32; 2])>,
+    split: Split,
+}
+
+pub(super) fn create(isa: Isa, Spec { matmul, dims, arithmetic, operation }: &Spec<'_>, context: &Context<'_>) -> Result<Prepared> {
+    let (float, MatMulDims { batch, m, k, n }) = (*arithmetic == Arithmetic::Float, *dims);
+    let format = if float { Format::f32(isa) } else { Format::int16(isa) };
+    let b = Side::new(operation.input(1).info, dims, n, matmul.transpose_b)?;
+    let requantize = match (arithmetic, b.info.quantization()) {
+        (Arithmetic::Requantize(input, grid), Some(weights)) => {
+            let multipliers = (0..n).map(|column| product_multiplier(input.scale, weights.scale(column), grid.scale));
+            Some((multipliers.collect(), grid.zero_point, [grid.min as i32, grid.max as i32]))
+        }
+        _ => None,
+    };
+    let (width, size) = (format.panel_width(n), operation.output().info.dtype().size());
+    let threads = threads_for((operation.flops() / 2) as usize / format.rate() + b.info.elements(), context.executor);
+    let row_parts = m.div_ceil(BLOCK).max(threads.div_ceil(batch.elements() * n.div_ceil(width)));
+    let mut workload = Batched {
+        format,
+        dims: *dims,
+        a: Side::new(operation.input(0).info, dims, m, !matmul.transpose_a)?,
+        b,
+        float,
+        width,
+        steps: (k * format.operand().size()).div_ceil(format.step()),
+        requantize,
+        split: Split { tile: [m.div_ceil(row_parts), width * size], threads, scratch: 0 },
+    };
+    workload.split.scratch = workload.scratch_parts().map(padded).iter().sum();
+    let (reads, scratch_bytes) = (operation.inputs.iter().flatten().map(|input| input.id).collect(), workload.split.scratch_bytes());
+    Ok(super::prepared(workload, reads, scratch_bytes, stage::record(format!("gemm, packing panels of {width}"), format)))
+}
+
+impl Batched {
+    fn row_bytes(&self) -> usize {
+        self.steps * self.format.step()
+    }
+
+    /// The bytes of a panel, of its columns before packing, of copied rows, and of sums.
+    fn scratch_parts(&self) -> [usize; 4] {
+        let (rows, panel) = (self.split.tile[0], self.width * self.row_bytes());
+        match self.float {
+            true => [panel, 0, if self.a.step == 1 { 0 } else { rows * self.row_bytes() }, 0],
+            false => [panel, panel, rows * self.row_bytes(), rows * self.width * 4],
+        }
+    }
+
+    /// Computes a part of one panel of one matrix.
+    fn run_panel(&self, inputs: &[&[u8]], matrix: usize, [row, column]: [usize; 2], output: MatMut<'_, u8>, mut scratch: &mut [u8]) {
+        let [panel, columns, rows, sums] = self.scratch_parts().map(|bytes| take::<u8>(&mut scratch, bytes));
+        let (format, k, row_bytes) = (self.format, self.dims.k, self.row_bytes());
+        let (height, width) = (output.rows(), self.width.min(self.dims.n - column));
+        let (a_start, b_start) = (self.a.start(&self.dims.batch, matrix), self.b.start(&self.dims.batch, matrix));
+        if !self.float {
+            self.b.copy(inputs[1], b_start, column, k, &mut columns[..width * row_bytes], row_bytes);
+            pack_columns(format, columns, row_bytes, width, self.steps, panel);
+        } else if self.b.step == 1 {
+            pack_columns(format, &inputs[1][(b_start + column * self.b.pitch) * 4..], self.b.pitch * 4, width, k, panel);
+        } else {
+            pack_rows(format, &bytemuck::cast_slice(inputs[1])[b_start + column..], self.b.step, width, k, panel);
+        }
+        let lhs = if rows.is_empty() {
+            Lhs::matrix(&inputs[0][(a_start + row * self.a.pitch) * 4..], self.a.pitch * 4, self.steps)
+        } else {
+            self.a.copy(inputs[0], a_start, row, k, &mut rows[..height * row_bytes], row_bytes);
+            Lhs::matrix(rows, row_bytes, self.steps)
+        };
+        let start = inputs.get(2).map(|bias| &bytemuck::cast_slice(bias)[column..]);
+        let epilogue = Epilogue { start, ..Epilogue::default() };
+        let Some((multipliers, zero_point, bounds)) = &self.requantize else {
+            return multiply(format, &lhs, panel, &epilogue, output.cast());
+        };
+        let mut padded_sums = MatMut::new(bytemuck::cast_slice_mut(sums), height, width.next_multiple_of(format.isa().lanes()));
+        multiply(format, &lhs, panel, &epilogue, padded_sums.block(0..height, 0..width));
+        let requantize = Requantize { multipliers: &multipliers[column..], zero_point: *zero_point, bounds: *bounds };
+        requantize.apply(format.isa(), bytemuck::cast_slice(sums), output);
+    }
+}
+
+impl Workload for Batched {
+    fn run(&self, Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
+        let (MatMulDims { batch, m, n, .. }, size) = (self.dims, if self.requantize.is_some() { 1 } else { 4 });
+        let output = MatMut::new(outputs[0], batch.elements() * m, n * size);
+        self.split.run(executor, output, scratch, &|[first, byte], mut tile, scratch| {
+            for rows in super::pieces(first, tile.rows(), m) {
+                let (row, columns) = (first + rows.start, 0..tile.columns());
+                self.run_panel(inputs, row / m, [row % m, byte / size], tile.block(rows, columns), scratch);
+            }
+        });
+        Ok(())
+    }
+}
