@@ -51,7 +51,8 @@ impl<'a, T: Pod> MatMut<'a, T> {
     /// All elements as one slice, if the rows adjoin.
     pub fn into_dense(self) -> Option<&'a mut [T]> {
         // SAFETY: adjoining rows are one borrowed run.
-        (self.stride == self.columns).then(|| unsafe { std::slice::from_raw_parts_mut(self.start, self.rows * self.columns) })
+        (self.stride == self.columns)
+            .then(|| unsafe { std::slice::from_raw_parts_mut(self.start, self.rows * self.columns) })
     }
 
     /// Calls `each` on runs of elements that cover the matrix: a single one if it is dense.

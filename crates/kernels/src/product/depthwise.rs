@@ -3,7 +3,10 @@
 //! Inputs and weights are words: an `f32`, or the integers of two or four rows that were
 //! [interleaved](super::interleave_quads), so that one dot-product instruction covers a column of the kernel.
 
-#![allow(unsafe_code, reason = "tiles read and write through pointers, whose extent `Depthwise::run` checks once")]
+#![allow(
+    unsafe_code,
+    reason = "tiles read and write through pointers, whose extent `Depthwise::run` checks once"
+)]
 
 use std::ops::Range;
 use std::slice;
@@ -68,22 +71,37 @@ impl Depthwise {
     /// Lays out the `word` for each channel, kernel row and tap in zeroed memory.
     pub fn pack(&self, packed: &mut [f32], word: impl Fn(usize, usize, usize) -> f32) {
         let lanes = self.format.isa().lanes();
-        for (first, block) in self.vectors(lanes).zip(packed.chunks_exact_mut(self.height * self.taps * lanes)) {
+        for (first, block) in
+            self.vectors(lanes).zip(packed.chunks_exact_mut(self.height * self.taps * lanes))
+        {
             for (index, vector) in block.chunks_exact_mut(lanes).enumerate() {
                 let (row, tap) = (index / self.taps, index % self.taps);
-                (first..self.channels).zip(vector).for_each(|(channel, slot)| *slot = word(channel, row, tap));
+                (first..self.channels)
+                    .zip(vector)
+                    .for_each(|(channel, slot)| *slot = word(channel, row, tap));
             }
         }
     }
 
     /// Fills `sink` with pixels. The first one's first tap lies at pixel `origin` of lines that are `width`
     /// pixels long; taps outside them add nothing. Each channel's sum begins at its `start`.
-    pub fn run(&self, lines: &[Line<'_>], width: usize, origin: isize, weights: &[f32], start: &[f32], sink: Sink<'_>) {
+    pub fn run(
+        &self,
+        lines: &[Line<'_>],
+        width: usize,
+        origin: isize,
+        weights: &[f32],
+        start: &[f32],
+        sink: Sink<'_>,
+    ) {
         let lanes = self.format.isa().lanes();
         let words = width.saturating_mul(self.channels).saturating_add(lanes.saturating_sub(self.channels));
         assert!(lines.iter().all(|line| line.input.len() >= words && line.kernel_row < self.height));
         let vectors = self.channels.div_ceil(lanes);
-        assert!([self.height, self.taps, lanes].iter().fold(vectors, |n, &m| n.saturating_mul(m)) <= weights.len());
+        assert!(
+            [self.height, self.taps, lanes].iter().fold(vectors, |n, &m| n.saturating_mul(m))
+                <= weights.len()
+        );
         let row = Row { shape: *self, lines, width, origin, weights, start: &start[..self.channels] };
         with_instruction!(self.format, instruction => row.run(instruction, sink));
     }
@@ -121,7 +139,11 @@ impl Row<'_> {
 
     /// `TAPS` and `STRIDE` are the shape's, or both 0 for any shape.
     #[inline(always)]
-    fn run_tiles<I: Instruction, const TAPS: usize, const STRIDE: usize>(self, instruction: I, mut sink: Sink<'_>) {
+    fn run_tiles<I: Instruction, const TAPS: usize, const STRIDE: usize>(
+        self,
+        instruction: I,
+        mut sink: Sink<'_>,
+    ) {
         let (s, lanes, Depthwise { channels, height, taps, stride, dilation, .. }) =
             (instruction.simd(), I::Simd::LANES, self.shape);
         let outputs = match &sink {
@@ -133,7 +155,11 @@ impl Row<'_> {
         for phase in 0..phases.min(outputs) {
             for first in (phase..outputs).step_by(TILE * phases) {
                 let origin = self.origin.wrapping_add_unsigned(first * stride) as usize;
-                let count = if first + (TILE - 1) * phases < outputs { TILE } else { (outputs - first).div_ceil(phases) };
+                let count = if first + (TILE - 1) * phases < outputs {
+                    TILE
+                } else {
+                    (outputs - first).div_ceil(phases)
+                };
                 let mut inside = 0u32;
                 for column in 0..(TILE - 1) * STRIDE + TAPS {
                     inside |= u32::from(origin.wrapping_add(column * dilation) < self.width) << column;
@@ -141,7 +167,8 @@ impl Row<'_> {
                 for (v, channel) in self.shape.vectors(lanes).enumerate() {
                     let mut sums = [load_channels(s, self.start, channel); TILE];
                     for line in self.lines {
-                        let weights = self.weights.as_ptr().wrapping_add((v * height + line.kernel_row) * taps * lanes);
+                        let weights =
+                            self.weights.as_ptr().wrapping_add((v * height + line.kernel_row) * taps * lanes);
                         let input = line.input.as_ptr().wrapping_add(channel);
                         // SAFETY: `Depthwise::run` checked the weights, and the lines up to their width.
                         unsafe {
@@ -150,13 +177,22 @@ impl Row<'_> {
                             } else {
                                 let input = input.wrapping_add(origin.wrapping_mul(channels));
                                 let pitch = dilation * channels;
-                                slide::<I, TAPS, STRIDE>(instruction, &mut sums, input, pitch, inside, weights);
+                                slide::<I, TAPS, STRIDE>(
+                                    instruction,
+                                    &mut sums,
+                                    input,
+                                    pitch,
+                                    inside,
+                                    weights,
+                                );
                             }
                         }
                     }
                     let part = channel..channels.min(channel + lanes);
                     // SAFETY: `count` pixels, `phases` apart, lie in the sink from `first` on.
-                    unsafe { store::<I>(s, sums, count, first * channels, phases * channels, part, &mut sink) };
+                    unsafe {
+                        store::<I>(s, sums, count, first * channels, phases * channels, part, &mut sink)
+                    };
                 }
             }
         }
@@ -181,7 +217,8 @@ impl Row<'_> {
                 let pixel = origin.wrapping_add(x * shape.stride + tap * shape.dilation);
                 if pixel < self.width {
                     // SAFETY: the caller vouches for each pixel.
-                    *sum = instruction.dot(*sum, unsafe { s.read(input.add(pixel * shape.channels)) }, weight);
+                    *sum =
+                        instruction.dot(*sum, unsafe { s.read(input.add(pixel * shape.channels)) }, weight);
                 }
             }
         }
@@ -269,7 +306,9 @@ unsafe fn store<I: Instruction>(
             for (x, sum) in sums.into_iter().enumerate() {
                 if x < count {
                     // SAFETY: the caller vouches for these positions.
-                    let to = unsafe { slice::from_raw_parts_mut(output.as_mut_ptr().add(first + x * pitch), lanes) };
+                    let to = unsafe {
+                        slice::from_raw_parts_mut(output.as_mut_ptr().add(first + x * pitch), lanes)
+                    };
                     rounding.apply(sum.to_bits(), multipliers).store_bytes(to);
                 }
             }

@@ -67,7 +67,11 @@ impl Requantize<'_> {
             let (whole, last) = output.row(r).split_at_mut(width - S::LANES);
             for (v, &multipliers) in multipliers.iter().enumerate() {
                 let stored = rounding.apply(s.load_i32(&sums[v * S::LANES..]), multipliers);
-                stored.store_bytes(if v + 1 < VECTORS { &mut whole[v * S::LANES..][..S::LANES] } else { last });
+                stored.store_bytes(if v + 1 < VECTORS {
+                    &mut whole[v * S::LANES..][..S::LANES]
+                } else {
+                    last
+                });
             }
         }
     }
@@ -124,7 +128,8 @@ fn scale_sums_with<S: Simd>(
         let Grid { scale, zero_point } = rows[if rows.len() == 1 { 0 } else { r }];
         for (v, target) in output.row(r).chunks_mut(S::LANES).enumerate() {
             let at = v * S::LANES;
-            let offsets = s.splat_i32(zero_point) * s.load_partial(bytemuck::cast_slice(&column_sums[at..])).to_bits();
+            let offsets =
+                s.splat_i32(zero_point) * s.load_partial(bytemuck::cast_slice(&column_sums[at..])).to_bits();
             let exact = s.load_partial(bytemuck::cast_slice(&sums[r * stride + at..])).to_bits() - offsets;
             let scaled = exact.to_f32() * (s.splat(scale) * s.load_partial(&scales[at..]));
             (scaled + s.load_partial(&biases[at..])).store_partial(target);

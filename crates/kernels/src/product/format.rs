@@ -52,7 +52,8 @@ impl Format {
 
     /// `f16` operands, summed in `f16` over short blocks, if the tier can.
     pub fn f16(isa: Isa) -> Option<Self> {
-        (cfg!(target_arch = "aarch64") && isa.tier() > Tier::Baseline).then_some(Self { isa, operand: Operand::F16 })
+        (cfg!(target_arch = "aarch64") && isa.tier() > Tier::Baseline)
+            .then_some(Self { isa, operand: Operand::F16 })
     }
 
     /// The fastest exact way to multiply bytes: as they are with a dot-product instruction, or else widened.

@@ -40,7 +40,9 @@ impl<'a> Lhs<'a> {
 
     /// The bytes that `rows` rows reach over, unless that overflows.
     fn extent(&self, rows: usize, step: usize) -> Option<usize> {
-        let start = |line: usize, x: usize| line.checked_mul(self.line_pitch)?.checked_add(x.checked_mul(self.pitch)?);
+        let start = |line: usize, x: usize| {
+            line.checked_mul(self.line_pitch)?.checked_add(x.checked_mul(self.pitch)?)
+        };
         let last = self.first.checked_add(rows - 1)?;
         let furthest = if last < self.width {
             start(0, last)?
@@ -63,7 +65,13 @@ pub struct Epilogue<'a> {
 }
 
 /// Writes the product of `lhs` and a packed `panel` that is as wide as `output`.
-pub fn multiply(format: Format, lhs: &Lhs<'_>, panel: &[u8], epilogue: &Epilogue<'_>, output: MatMut<'_, f32>) {
+pub fn multiply(
+    format: Format,
+    lhs: &Lhs<'_>,
+    panel: &[u8],
+    epilogue: &Epilogue<'_>,
+    output: MatMut<'_, f32>,
+) {
     if output.rows() > 0 && output.columns() > 0 {
         with_instruction!(format, instruction => multiply_with(instruction, lhs, panel, epilogue, output));
     }
@@ -87,7 +95,8 @@ fn multiply_with<I: Instruction>(
     let most_rows = I::ROWS[vectors - 1];
     let (steps, step_bytes) = (lhs.steps.saturating_mul(lhs.segments.len()), vectors * lanes * I::STEP);
     assert!(most_rows > 0 && steps.saturating_mul(step_bytes) <= panel.len(), "the panel does not fit");
-    let fits = lhs.first < lhs.width && lhs.extent(rows, I::STEP).is_some_and(|bytes| bytes <= lhs.data.len());
+    let fits =
+        lhs.first < lhs.width && lhs.extent(rows, I::STEP).is_some_and(|bytes| bytes <= lhs.data.len());
     assert!(fits, "the rows do not fit");
     let start = epilogue.start.map(|start| Rows { first: start[..columns].as_ptr(), stride: 0 });
     let residual = epilogue.residual.map(|(residual, stride)| Rows {
@@ -191,7 +200,10 @@ unsafe fn run_tiles<I: Instruction>(instruction: I, shape: [usize; 2], count: us
 /// # Safety
 /// The job's buffers must hold one more tile of this shape.
 #[inline(always)]
-unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(instruction: I, job: &mut Job<'_>) {
+unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(
+    instruction: I,
+    job: &mut Job<'_>,
+) {
     let (s, lanes, lhs) = (instruction.simd(), I::Simd::LANES, job.lhs);
     let mut a = [job.row; ROWS];
     if job.left_in_line > ROWS {
@@ -203,7 +215,10 @@ unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(inst
         for row in &mut a {
             *row = job.row;
             (job.row, job.left_in_line) = match job.left_in_line {
-                1 => (job.row.wrapping_sub((lhs.width - 1) * lhs.pitch).wrapping_add(lhs.line_pitch), lhs.width),
+                1 => (
+                    job.row.wrapping_sub((lhs.width - 1) * lhs.pitch).wrapping_add(lhs.line_pitch),
+                    lhs.width,
+                ),
                 left => (job.row.wrapping_add(lhs.pitch), left - 1),
             };
         }
@@ -212,7 +227,9 @@ unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(inst
     let mut tile: Tile<I, ROWS, VECTORS> = [[s.splat(0.0); VECTORS]; ROWS];
     match &mut job.start {
         // SAFETY: the caller vouches for the row.
-        Some(bias) if bias.stride == 0 => tile = [unsafe { next_row::<I, VECTORS>(s, bias, job.last_lanes) }; ROWS],
+        Some(bias) if bias.stride == 0 => {
+            tile = [unsafe { next_row::<I, VECTORS>(s, bias, job.last_lanes) }; ROWS]
+        }
         Some(partial) => {
             for sums in &mut tile {
                 // SAFETY: the caller vouches for the rows.

@@ -2,7 +2,10 @@
 //!
 //! NEON has no load that broadcasts for free, so tiles load four steps of each row and multiply by lane.
 
-#![allow(unsafe_code, reason = "intrinsics and `asm!` are unsafe; an instruction's token proves that the CPU has it")]
+#![allow(
+    unsafe_code,
+    reason = "intrinsics and `asm!` are unsafe; an instruction's token proves that the CPU has it"
+)]
 
 use std::arch::aarch64::*;
 use std::arch::asm;
@@ -44,7 +47,10 @@ unsafe fn load<const BYTES: usize>(from: *const u8) -> Register {
             16 => from.cast::<Register>().read_unaligned(),
             8 => vcombine_f32(from.cast::<float32x2_t>().read_unaligned(), vdup_n_f32(0.0)),
             4 => vsetq_lane_f32::<0>(from.cast::<f32>().read_unaligned(), vdupq_n_f32(0.0)),
-            _ => vreinterpretq_f32_u16(vsetq_lane_u16::<0>(from.cast::<u16>().read_unaligned(), vdupq_n_u16(0))),
+            _ => vreinterpretq_f32_u16(vsetq_lane_u16::<0>(
+                from.cast::<u16>().read_unaligned(),
+                vdupq_n_u16(0),
+            )),
         }
     }
 }
@@ -166,7 +172,8 @@ macro_rules! by_blocks {
         }
         for pair in 0..pairs {
             for v in 0..VECTORS {
-                [$sums[2 * pair][v], $sums[partner(pair)][v]] = exchange(blocks[pair][v][0], blocks[pair][v][1]);
+                [$sums[2 * pair][v], $sums[partner(pair)][v]] =
+                    exchange(blocks[pair][v][0], blocks[pair][v][1]);
             }
         }
     }};

@@ -5,7 +5,14 @@ use super::Format;
 use crate::vector::{Floats, Simd, dispatch};
 
 /// Packs `columns` columns that lie `pitch` bytes apart in `source`, each with its `steps` steps in order.
-pub fn pack_columns(format: Format, source: &[u8], pitch: usize, columns: usize, steps: usize, panel: &mut [u8]) {
+pub fn pack_columns(
+    format: Format,
+    source: &[u8],
+    pitch: usize,
+    columns: usize,
+    steps: usize,
+    panel: &mut [u8],
+) {
     let (width, step) = (columns.next_multiple_of(format.isa().lanes()), format.step());
     let panel = &mut panel[..width * steps * step];
     match step {
@@ -19,7 +26,14 @@ pub fn pack_columns(format: Format, source: &[u8], pitch: usize, columns: usize,
 }
 
 /// Packs `columns` columns of an `f32` matrix whose `rows` rows lie `pitch` elements apart in `source`.
-pub fn pack_rows(format: Format, source: &[f32], pitch: usize, columns: usize, rows: usize, panel: &mut [u8]) {
+pub fn pack_rows(
+    format: Format,
+    source: &[f32],
+    pitch: usize,
+    columns: usize,
+    rows: usize,
+    panel: &mut [u8],
+) {
     let width = columns.next_multiple_of(format.isa().lanes());
     let panel: &mut [f32] = bytemuck::cast_slice_mut(&mut panel[..width * rows * 4]);
     dispatch!(format.isa(), s => copy_rows(s, source, pitch, columns, panel));
@@ -36,7 +50,14 @@ fn copy_rows<S: Simd>(s: S, source: &[f32], pitch: usize, columns: usize, panel:
 }
 
 #[inline(always)]
-fn transpose_words<S: Simd>(s: S, source: &[f32], pitch: usize, columns: usize, steps: usize, panel: &mut [f32]) {
+fn transpose_words<S: Simd>(
+    s: S,
+    source: &[f32],
+    pitch: usize,
+    columns: usize,
+    steps: usize,
+    panel: &mut [f32],
+) {
     let width = columns.next_multiple_of(S::LANES);
     for first in (0..width).step_by(S::LANES) {
         for k in (0..steps).step_by(S::LANES) {
@@ -53,7 +74,13 @@ fn transpose_words<S: Simd>(s: S, source: &[f32], pitch: usize, columns: usize, 
     }
 }
 
-fn transpose_units<const STEP: usize>(source: &[u8], pitch: usize, columns: usize, width: usize, panel: &mut [u8]) {
+fn transpose_units<const STEP: usize>(
+    source: &[u8],
+    pitch: usize,
+    columns: usize,
+    width: usize,
+    panel: &mut [u8],
+) {
     for (k, packed) in panel.as_chunks_mut::<STEP>().0.chunks_exact_mut(width).enumerate() {
         for (column, unit) in packed[..columns].iter_mut().enumerate() {
             unit.copy_from_slice(&source[column * pitch + k * STEP..][..STEP]);

@@ -3,7 +3,10 @@
 //! A square of input and a filter are each transformed, multiplied position by position (which over channels
 //! is one matrix product for each position), and transformed back into a tile of output.
 
-#![allow(unsafe_code, reason = "a square's loads and stores go through pointers, whose extent is checked once")]
+#![allow(
+    unsafe_code,
+    reason = "a square's loads and stores go through pointers, whose extent is checked once"
+)]
 
 use crate::vector::{Floats, Simd, dispatch};
 use crate::{Isa, MatMut};
@@ -67,7 +70,14 @@ impl Variant {
 
     /// Transforms the square whose corner lies at `[y, x]`, with zeros outside the image. Position `p` goes to
     /// `target[p * stride..]`, padded to whole vectors.
-    pub fn transform_input(self, isa: Isa, image: Image<'_>, corner: [isize; 2], target: &mut [f32], stride: usize) {
+    pub fn transform_input(
+        self,
+        isa: Isa,
+        image: Image<'_>,
+        corner: [isize; 2],
+        target: &mut [f32],
+        stride: usize,
+    ) {
         with_side!(self, isa, transform_input(image, corner, target, stride));
     }
 
@@ -160,7 +170,10 @@ fn transform_input<S: Simd, const SIDE: usize>(
     stride: usize,
 ) {
     assert!(height.saturating_mul(width).saturating_mul(channels) <= data.len());
-    assert!(stride.saturating_mul(SIDE * SIDE - 1).saturating_add(channels.next_multiple_of(S::LANES)) <= target.len());
+    assert!(
+        stride.saturating_mul(SIDE * SIDE - 1).saturating_add(channels.next_multiple_of(S::LANES))
+            <= target.len()
+    );
     let [top, left] = corner.map(isize::cast_unsigned);
     for channel in (0..channels).step_by(S::LANES) {
         let lanes = S::LANES.min(channels - channel);
@@ -176,14 +189,21 @@ fn transform_input<S: Simd, const SIDE: usize>(
                     // SAFETY: the pixel lies in the image, and has `lanes` more channels.
                     row[x] = unsafe {
                         let from = line.add(left.wrapping_add(x) * channels);
-                        if lanes == S::LANES { s.read(from) } else { s.load_partial(std::slice::from_raw_parts(from, lanes)) }
+                        if lanes == S::LANES {
+                            s.read(from)
+                        } else {
+                            s.load_partial(std::slice::from_raw_parts(from, lanes))
+                        }
                     };
                 }
             }
             rows[y] = input_step::<S, SIDE>(s, row);
         }
         for x in 0..SIDE {
-            let column = input_step::<S, SIDE>(s, [rows[0][x], rows[1][x], rows[2][x], rows[3][x], rows[4][x], rows[5][x]]);
+            let column = input_step::<S, SIDE>(
+                s,
+                [rows[0][x], rows[1][x], rows[2][x], rows[3][x], rows[4][x], rows[5][x]],
+            );
             for y in 0..SIDE {
                 // SAFETY: the target was checked for every position's padded channels.
                 unsafe { column[y].write(target.as_mut_ptr().add((y * SIDE + x) * stride + channel)) };
@@ -203,7 +223,10 @@ fn transform_output<S: Simd, const SIDE: usize>(
     mut output: MatMut<'_, f32>,
 ) {
     let channels = output.columns();
-    assert!(stride.saturating_mul(SIDE * SIDE - 1).saturating_add(channels.next_multiple_of(S::LANES)) <= sums.len());
+    assert!(
+        stride.saturating_mul(SIDE * SIDE - 1).saturating_add(channels.next_multiple_of(S::LANES))
+            <= sums.len()
+    );
     let (min, max) = (s.splat(finish.clamp[0]), s.splat(finish.clamp[1]));
     for channel in (0..channels).step_by(S::LANES) {
         let part = channel..channels.min(channel + S::LANES);
@@ -227,7 +250,8 @@ fn transform_output<S: Simd, const SIDE: usize>(
                     if let Some((residual, pitch)) = finish.residual {
                         value = value + s.load_partial(&residual[pixel * pitch + channel..][..part.len()]);
                     }
-                    let (value, target) = (value.at_least(min).at_most(max), &mut output.row(pixel)[part.clone()]);
+                    let (value, target) =
+                        (value.at_least(min).at_most(max), &mut output.row(pixel)[part.clone()]);
                     if target.len() == S::LANES { value.store(target) } else { value.store_partial(target) }
                 }
             }

@@ -1,6 +1,9 @@
 //! The multiplying instructions of x86-64.
 
-#![allow(unsafe_code, reason = "intrinsics are unsafe to call; an instruction's token proves that the CPU has it")]
+#![allow(
+    unsafe_code,
+    reason = "intrinsics are unsafe to call; an instruction's token proves that the CPU has it"
+)]
 
 use std::arch::x86_64::*;
 use std::mem::transmute;
@@ -60,16 +63,30 @@ const NARROW: [usize; 4] = [8, 6, 0, 0];
 instruction!(Fma512(Avx512, F32), "avx512", "avx512f,avx512bw,avx512dq,avx512vl,bmi2", WIDE, |sums, a, b| {
     a.mul_add(b, sums)
 });
-instruction!(Bf512(Avx512, BF16), "avx512bf16", "avx512bw,avx512dq,avx512vl,avx512bf16,bmi2", WIDE, |sums, a, b| {
-    let [a, b] = [a.0, b.0].map(|pairs| transmute::<__m512, __m512bh>(pairs));
-    F32x16(_mm512_dpbf16_ps(sums.0, a, b))
-});
-instruction!(Vnni512(Avx512, U8), "avx512vnni", "avx512bw,avx512dq,avx512vl,avx512vnni,bmi2", WIDE, |sums, a, b| {
-    I32x16(_mm512_dpbusd_epi32(sums.to_bits().0, a.to_bits().0, b.to_bits().0)).as_f32()
-});
-instruction!(Pairs512(Avx512, I16), "avx512", "avx512bw,avx512dq,avx512vl,bmi2", [8, 8, 6, 5], |sums, a, b| {
-    (sums.to_bits() + I32x16(_mm512_madd_epi16(a.to_bits().0, b.to_bits().0))).as_f32()
-});
+instruction!(
+    Bf512(Avx512, BF16),
+    "avx512bf16",
+    "avx512bw,avx512dq,avx512vl,avx512bf16,bmi2",
+    WIDE,
+    |sums, a, b| {
+        let [a, b] = [a.0, b.0].map(|pairs| transmute::<__m512, __m512bh>(pairs));
+        F32x16(_mm512_dpbf16_ps(sums.0, a, b))
+    }
+);
+instruction!(
+    Vnni512(Avx512, U8),
+    "avx512vnni",
+    "avx512bw,avx512dq,avx512vl,avx512vnni,bmi2",
+    WIDE,
+    |sums, a, b| { I32x16(_mm512_dpbusd_epi32(sums.to_bits().0, a.to_bits().0, b.to_bits().0)).as_f32() }
+);
+instruction!(
+    Pairs512(Avx512, I16),
+    "avx512",
+    "avx512bw,avx512dq,avx512vl,bmi2",
+    [8, 8, 6, 5],
+    |sums, a, b| { (sums.to_bits() + I32x16(_mm512_madd_epi16(a.to_bits().0, b.to_bits().0))).as_f32() }
+);
 instruction!(Fma256(Avx2, F32), "avx2", "avx2,fma,bmi2", NARROW, |sums, a, b| a.mul_add(b, sums));
 instruction!(Vnni256(Avx2, U8), "avxvnni", "avx2,fma,avxvnni,bmi2", NARROW, |sums, a, b| {
     I32x8(_mm256_dpbusd_avx_epi32(sums.to_bits().0, a.to_bits().0, b.to_bits().0)).as_f32()

@@ -27,25 +27,39 @@ struct Attention {
 
 pub(super) fn create(isa: Isa, operation: &Operation<'_>, context: &Context<'_>) -> Result<Prepared> {
     let shapes = [0, 2].map(|input| &**operation.input(input).info.shape());
-    let (Layer::Attention(attention), [&[batch, queries, heads, depth], &[_, keys, _, width]]) = (operation.layer, shapes) else {
+    let (Layer::Attention(attention), [&[batch, queries, heads, depth], &[_, keys, _, width]]) =
+        (operation.layer, shapes)
+    else {
         return Err(invalid!("{operation} is not attention"));
     };
     let (format, scores) = (Format::f32(isa), Shape::new(&[batch, heads, queries, keys])?);
     let mask = operation.optional(3).map(|mask| mask.info.shape().broadcast_strides(&scores));
-    let threads = threads_for((operation.flops() / 2) as usize / format.rate() + scores.elements(), context.executor);
+    let threads =
+        threads_for((operation.flops() / 2) as usize / format.rate() + scores.elements(), context.executor);
     // Heads are split only as far as it takes to give every thread the same number of tasks.
     let parts = (1..=threads).find(|parts| (batch * heads * parts).is_multiple_of(threads)).unwrap_or(1);
     let split = Split { tile: [queries.div_ceil(parts), width], threads, scratch: 0 };
-    let mut workload = Attention { format, scale: attention.scale, batch, queries, keys, heads, depth, width, mask, split };
+    let mut workload =
+        Attention { format, scale: attention.scale, batch, queries, keys, heads, depth, width, mask, split };
     workload.split.scratch = workload.scratch_parts().map(padded).iter().sum();
-    let (reads, scratch_bytes) = (operation.inputs.iter().flatten().map(|input| input.id).collect(), workload.split.scratch_bytes());
-    Ok(super::prepared(workload, reads, scratch_bytes, stage::record(format!("blocks of {BLOCK} queries"), format)))
+    let (reads, scratch_bytes) =
+        (operation.inputs.iter().flatten().map(|input| input.id).collect(), workload.split.scratch_bytes());
+    Ok(super::prepared(
+        workload,
+        reads,
+        scratch_bytes,
+        stage::record(format!("blocks of {BLOCK} queries"), format),
+    ))
 }
 
 impl Attention {
     /// The bytes of the packed keys, the packed values and a block of scores.
     fn scratch_parts(&self) -> [usize; 3] {
-        [self.format.packed_bytes(self.keys, self.depth), self.format.packed_bytes(self.width, self.keys), BLOCK * self.keys * 4]
+        [
+            self.format.packed_bytes(self.keys, self.depth),
+            self.format.packed_bytes(self.width, self.keys),
+            BLOCK * self.keys * 4,
+        ]
     }
 
     /// The panels of a matrix of `columns` columns of length `len`: their columns, and where they start.
@@ -54,9 +68,16 @@ impl Attention {
         (0..columns).step_by(width).map(move |first| (first..columns.min(first + width), first * len * 4))
     }
 
-    fn run_head(&self, inputs: &[&[u8]], [image, head, query]: [usize; 3], mut output: MatMut<'_, f32>, mut scratch: &mut [u8]) {
+    fn run_head(
+        &self,
+        inputs: &[&[u8]],
+        [image, head, query]: [usize; 3],
+        mut output: MatMut<'_, f32>,
+        mut scratch: &mut [u8],
+    ) {
         let Self { format, keys, heads, depth, width, .. } = *self;
-        let [packed_keys, packed_values, scores] = self.scratch_parts().map(|bytes| take::<u8>(&mut scratch, bytes));
+        let [packed_keys, packed_values, scores] =
+            self.scratch_parts().map(|bytes| take::<u8>(&mut scratch, bytes));
         // The start of a token's part for this head, in bytes.
         let start = |token: usize, len: usize| (token * heads + head) * len * 4;
         for (part, at) in self.panels(keys, depth) {
@@ -70,9 +91,19 @@ impl Attention {
         for first in (0..output.rows()).step_by(BLOCK) {
             let rows = BLOCK.min(output.rows() - first);
             let scores: &mut [f32] = bytemuck::cast_slice_mut(&mut scores[..rows * keys * 4]);
-            let queries = Lhs::matrix(&inputs[0][start(image * self.queries + query + first, depth)..], heads * depth * 4, depth);
+            let queries = Lhs::matrix(
+                &inputs[0][start(image * self.queries + query + first, depth)..],
+                heads * depth * 4,
+                depth,
+            );
             for (part, at) in self.panels(keys, depth) {
-                multiply(format, &queries, &packed_keys[at..], &Epilogue::default(), MatMut::new(scores, rows, keys).block(0..rows, part));
+                multiply(
+                    format,
+                    &queries,
+                    &packed_keys[at..],
+                    &Epilogue::default(),
+                    MatMut::new(scores, rows, keys).block(0..rows, part),
+                );
             }
             let mask = self.mask.as_ref().map(|strides| {
                 let first = image * strides[0] + head * strides[1] + (query + first) * strides[2];
@@ -85,23 +116,48 @@ impl Attention {
                     }
                     softmax::rows_in_place(format.isa(), scores, keys, 1.0, None);
                 }
-                _ => softmax::rows_in_place(format.isa(), scores, keys, self.scale, mask.map(|(mask, pitch, _)| (mask, pitch))),
+                _ => softmax::rows_in_place(
+                    format.isa(),
+                    scores,
+                    keys,
+                    self.scale,
+                    mask.map(|(mask, pitch, _)| (mask, pitch)),
+                ),
             }
             let weights = Lhs::matrix(bytemuck::cast_slice(scores), keys * 4, keys);
             for (part, at) in self.panels(width, keys) {
-                multiply(format, &weights, &packed_values[at..], &Epilogue::default(), output.block(first..first + rows, part));
+                multiply(
+                    format,
+                    &weights,
+                    &packed_values[at..],
+                    &Epilogue::default(),
+                    output.block(first..first + rows, part),
+                );
             }
         }
     }
 }
 
 impl Workload for Attention {
-    fn run(&self, Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
-        let output = MatMut::new(bytemuck::cast_slice_mut(outputs[0]), self.batch * self.queries, self.heads * self.width);
+    fn run(
+        &self,
+        Buffers { inputs, outputs, scratch }: Buffers<'_, '_>,
+        executor: &dyn Executor,
+    ) -> Result<()> {
+        let output = MatMut::new(
+            bytemuck::cast_slice_mut(outputs[0]),
+            self.batch * self.queries,
+            self.heads * self.width,
+        );
         self.split.run(executor, output, scratch, &|[first, column], mut tile, scratch| {
             for rows in super::pieces(first, tile.rows(), self.queries) {
                 let (row, head) = (first + rows.start, column / self.width);
-                self.run_head(inputs, [row / self.queries, head, row % self.queries], tile.block(rows, 0..self.width), scratch);
+                self.run_head(
+                    inputs,
+                    [row / self.queries, head, row % self.queries],
+                    tile.block(rows, 0..self.width),
+                    scratch,
+                );
             }
         });
         Ok(())

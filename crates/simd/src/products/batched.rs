@@ -31,7 +31,9 @@ impl<'a> Spec<'a> {
             (Arithmetic::Dynamic(_) | Arithmetic::Wide, _) => {
                 Err(Unsupported::shape("weights", b, "these types need one constant matrix and plain rows"))
             }
-            (_, Some(bias)) if bias.info.dtype() == DataType::I64 => Err(Unsupported::element("bias", bias.info)),
+            (_, Some(bias)) if bias.info.dtype() == DataType::I64 => {
+                Err(Unsupported::element("bias", bias.info))
+            }
             _ => Ok(Self { matmul: *matmul, dims, arithmetic, operation: operation.clone() }),
         }
     }
@@ -69,12 +71,14 @@ impl Side {
         for (vector, row) in (first..).zip(target.chunks_exact_mut(row_bytes)) {
             let indices = (0..k).map(|index| start + vector * self.pitch + index * self.step);
             let Some(quantization) = self.info.quantization() else {
-                let (data, row): (&[f32], &mut [f32]) = (bytemuck::cast_slice(data), bytemuck::cast_slice_mut(row));
+                let (data, row): (&[f32], &mut [f32]) =
+                    (bytemuck::cast_slice(data), bytemuck::cast_slice_mut(row));
                 row.iter_mut().zip(indices).for_each(|(to, from)| *to = data[from]);
                 continue;
             };
             let mask = if self.info.dtype() == DataType::I8 { 0x80 } else { 0 };
-            let (zero, row): (_, &mut [i16]) = (quantization.zero_point(vector) as i16 + i16::from(mask), bytemuck::cast_slice_mut(row));
+            let (zero, row): (_, &mut [i16]) =
+                (quantization.zero_point(vector) as i16 + i16::from(mask), bytemuck::cast_slice_mut(row));
             row.iter_mut().zip(indices).for_each(|(to, from)| *to = i16::from(data[from] ^ mask) - zero);
             row[k..].fill(0);
         }
@@ -94,19 +98,25 @@ struct Batched {
     split: Split,
 }
 
-pub(super) fn create(isa: Isa, Spec { matmul, dims, arithmetic, operation }: &Spec<'_>, context: &Context<'_>) -> Result<Prepared> {
+pub(super) fn create(
+    isa: Isa,
+    Spec { matmul, dims, arithmetic, operation }: &Spec<'_>,
+    context: &Context<'_>,
+) -> Result<Prepared> {
     let (float, MatMulDims { batch, m, k, n }) = (*arithmetic == Arithmetic::Float, *dims);
     let format = if float { Format::f32(isa) } else { Format::int16(isa) };
     let b = Side::new(operation.input(1).info, dims, n, matmul.transpose_b)?;
     let requantize = match (arithmetic, b.info.quantization()) {
         (Arithmetic::Requantize(input, grid), Some(weights)) => {
-            let multipliers = (0..n).map(|column| product_multiplier(input.scale, weights.scale(column), grid.scale));
+            let multipliers =
+                (0..n).map(|column| product_multiplier(input.scale, weights.scale(column), grid.scale));
             Some((multipliers.collect(), grid.zero_point, [grid.min as i32, grid.max as i32]))
         }
         _ => None,
     };
     let (width, size) = (format.panel_width(n), operation.output().info.dtype().size());
-    let threads = threads_for((operation.flops() / 2) as usize / format.rate() + b.info.elements(), context.executor);
+    let threads =
+        threads_for((operation.flops() / 2) as usize / format.rate() + b.info.elements(), context.executor);
     let row_parts = m.div_ceil(BLOCK).max(threads.div_ceil(batch.elements() * n.div_ceil(width)));
     let mut workload = Batched {
         format,
@@ -120,8 +130,14 @@ pub(super) fn create(isa: Isa, Spec { matmul, dims, arithmetic, operation }: &Sp
         split: Split { tile: [m.div_ceil(row_parts), width * size], threads, scratch: 0 },
     };
     workload.split.scratch = workload.scratch_parts().map(padded).iter().sum();
-    let (reads, scratch_bytes) = (operation.inputs.iter().flatten().map(|input| input.id).collect(), workload.split.scratch_bytes());
-    Ok(super::prepared(workload, reads, scratch_bytes, stage::record(format!("gemm, packing panels of {width}"), format)))
+    let (reads, scratch_bytes) =
+        (operation.inputs.iter().flatten().map(|input| input.id).collect(), workload.split.scratch_bytes());
+    Ok(super::prepared(
+        workload,
+        reads,
+        scratch_bytes,
+        stage::record(format!("gemm, packing panels of {width}"), format),
+    ))
 }
 
 impl Batched {
@@ -139,18 +155,40 @@ impl Batched {
     }
 
     /// Computes a part of one panel of one matrix.
-    fn run_panel(&self, inputs: &[&[u8]], matrix: usize, [row, column]: [usize; 2], output: MatMut<'_, u8>, mut scratch: &mut [u8]) {
+    fn run_panel(
+        &self,
+        inputs: &[&[u8]],
+        matrix: usize,
+        [row, column]: [usize; 2],
+        output: MatMut<'_, u8>,
+        mut scratch: &mut [u8],
+    ) {
         let [panel, columns, rows, sums] = self.scratch_parts().map(|bytes| take::<u8>(&mut scratch, bytes));
         let (format, k, row_bytes) = (self.format, self.dims.k, self.row_bytes());
         let (height, width) = (output.rows(), self.width.min(self.dims.n - column));
-        let (a_start, b_start) = (self.a.start(&self.dims.batch, matrix), self.b.start(&self.dims.batch, matrix));
+        let (a_start, b_start) =
+            (self.a.start(&self.dims.batch, matrix), self.b.start(&self.dims.batch, matrix));
         if !self.float {
             self.b.copy(inputs[1], b_start, column, k, &mut columns[..width * row_bytes], row_bytes);
             pack_columns(format, columns, row_bytes, width, self.steps, panel);
         } else if self.b.step == 1 {
-            pack_columns(format, &inputs[1][(b_start + column * self.b.pitch) * 4..], self.b.pitch * 4, width, k, panel);
+            pack_columns(
+                format,
+                &inputs[1][(b_start + column * self.b.pitch) * 4..],
+                self.b.pitch * 4,
+                width,
+                k,
+                panel,
+            );
         } else {
-            pack_rows(format, &bytemuck::cast_slice(inputs[1])[b_start + column..], self.b.step, width, k, panel);
+            pack_rows(
+                format,
+                &bytemuck::cast_slice(inputs[1])[b_start + column..],
+                self.b.step,
+                width,
+                k,
+                panel,
+            );
         }
         let lhs = if rows.is_empty() {
             Lhs::matrix(&inputs[0][(a_start + row * self.a.pitch) * 4..], self.a.pitch * 4, self.steps)
@@ -163,16 +201,23 @@ impl Batched {
         let Some((multipliers, zero_point, bounds)) = &self.requantize else {
             return multiply(format, &lhs, panel, &epilogue, output.cast());
         };
-        let mut padded_sums = MatMut::new(bytemuck::cast_slice_mut(sums), height, width.next_multiple_of(format.isa().lanes()));
+        let mut padded_sums =
+            MatMut::new(bytemuck::cast_slice_mut(sums), height, width.next_multiple_of(format.isa().lanes()));
         multiply(format, &lhs, panel, &epilogue, padded_sums.block(0..height, 0..width));
-        let requantize = Requantize { multipliers: &multipliers[column..], zero_point: *zero_point, bounds: *bounds };
+        let requantize =
+            Requantize { multipliers: &multipliers[column..], zero_point: *zero_point, bounds: *bounds };
         requantize.apply(format.isa(), bytemuck::cast_slice(sums), output);
     }
 }
 
 impl Workload for Batched {
-    fn run(&self, Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
-        let (MatMulDims { batch, m, n, .. }, size) = (self.dims, if self.requantize.is_some() { 1 } else { 4 });
+    fn run(
+        &self,
+        Buffers { inputs, outputs, scratch }: Buffers<'_, '_>,
+        executor: &dyn Executor,
+    ) -> Result<()> {
+        let (MatMulDims { batch, m, n, .. }, size) =
+            (self.dims, if self.requantize.is_some() { 1 } else { 4 });
         let output = MatMut::new(outputs[0], batch.elements() * m, n * size);
         self.split.run(executor, output, scratch, &|[first, byte], mut tile, scratch| {
             for rows in super::pieces(first, tile.rows(), m) {

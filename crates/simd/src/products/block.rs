@@ -56,9 +56,12 @@ impl Block {
 
     /// How many of these units, which feed each other, gain from running as a block; none or one if no two do.
     pub fn worthwhile(units: &[Unit<'_>], context: &Context<'_>) -> usize {
-        let Some(middle) = units.iter().take(2).position(|unit| Depthwise::fits(&unit.geometry)) else { return 0 };
+        let Some(middle) = units.iter().take(2).position(|unit| Depthwise::fits(&unit.geometry)) else {
+            return 0;
+        };
         let plain = |unit: &Unit<'_>| {
-            matches!(unit.arithmetic, Arithmetic::Float | Arithmetic::Requantize(..)) && unit.geometry.is_planar()
+            matches!(unit.arithmetic, Arithmetic::Float | Arithmetic::Requantize(..))
+                && unit.geometry.is_planar()
         };
         let light = |unit: &Unit<'_>| plain(unit) && unit.filter.constant.info().byte_len() <= WEIGHT_BYTES;
         let (depthwise, Geometry { batch, y, .. }) = (&units[middle], units[middle].geometry);
@@ -84,10 +87,10 @@ impl Block {
         ensure!(Self::worthwhile(units, context) == units.len(), "these layers were not claimed as one");
         let middle = usize::from(!Depthwise::fits(&units[0].geometry));
         let mut reads = vec![units[0].input.id];
-        let mut step = |unit: &Unit<'_>| {
+        let mut step = |unit: &Unit<'_>| -> Result<Step> {
             let ([input, output], geometry) = (unit.arithmetic.sizes(), unit.geometry);
             reads.extend(unit.residual);
-            Result::Ok(Step {
+            Ok(Step {
                 stage: stage::choose(isa, unit, context)?,
                 pixel_bytes: [geometry.channels * input, geometry.outputs * output],
                 residual: unit.residual.map(|_| reads.len() - 1),
@@ -100,13 +103,16 @@ impl Block {
         let band = BAND_PIXELS.div_ceil(x.output).next_multiple_of(2).min(y.output);
         let split = Split { tile: [0; 2], threads: 1, scratch: 0 };
         let mut block = Self { before, depthwise, after, geometry, band, split };
-        let threads = threads_for(block.steps().map(|step| step.stage.grain().cycles).sum(), context.executor);
+        let threads =
+            threads_for(block.steps().map(|step| step.stage.grain().cycles).sum(), context.executor);
         let stages = block.steps().map(|step| step.stage.scratch_bytes()).max().unwrap_or(0);
         let scratch = block.buffer_bytes().map(padded).iter().sum::<usize>() + stages;
-        block.split = Split { tile: [(batch * y.output).div_ceil(threads) * x.output, usize::MAX], threads, scratch };
+        block.split =
+            Split { tile: [(batch * y.output).div_ceil(threads) * x.output, usize::MAX], threads, scratch };
 
         let algorithms: Vec<_> = block.steps().map(|step| step.stage.record().algorithm).collect();
-        let mut record = block.after.as_ref().or(block.before.as_ref()).unwrap_or(&block.depthwise).stage.record();
+        let mut record =
+            block.after.as_ref().or(block.before.as_ref()).unwrap_or(&block.depthwise).stage.record();
         record.algorithm = format!("bands of {band} lines: {}", algorithms.join("; ")).into();
         let scratch_bytes = block.split.scratch_bytes();
         Ok(super::prepared(block, reads, scratch_bytes, record))
@@ -125,7 +131,8 @@ impl Block {
 
     /// Computes whole output lines from `pixel` on.
     fn run_lines(&self, inputs: &[&[u8]], mut pixel: usize, mut output: &mut [u8], mut scratch: &mut [u8]) {
-        let (Geometry { y, x, .. }, [input_bytes, middle_bytes]) = (self.geometry, self.depthwise.pixel_bytes);
+        let (Geometry { y, x, .. }, [input_bytes, middle_bytes]) =
+            (self.geometry, self.depthwise.pixel_bytes);
         let [ring, middle] = self.buffer_bytes().map(|bytes| take::<u8>(&mut scratch, bytes));
         let (ring_lines, line_bytes) = (reach(&y, self.band), x.input * input_bytes);
         let output_bytes = self.after.as_ref().unwrap_or(&self.depthwise).pixel_bytes[1];
@@ -142,7 +149,13 @@ impl Block {
                     let slot = next % ring_lines;
                     let count = (ring_lines - slot).min(plane * y.input + needed.end - next);
                     let target = &mut ring[slot * line_bytes..][..count * line_bytes];
-                    before.run(Pixels::whole(inputs[0], before.pixel_bytes[0]), inputs, next * x.input, target, scratch);
+                    before.run(
+                        Pixels::whole(inputs[0], before.pixel_bytes[0]),
+                        inputs,
+                        next * x.input,
+                        target,
+                        scratch,
+                    );
                     next += count;
                 }
                 source = Pixels { ring: ring_lines * x.input, ..Pixels::whole(ring, input_bytes) };
@@ -151,7 +164,13 @@ impl Block {
             let (target, rest) = output.split_at_mut(count * output_bytes);
             if let Some(after) = &self.after {
                 self.depthwise.run(source, inputs, pixel, &mut middle[..count * middle_bytes], scratch);
-                after.run(Pixels { first: pixel, ..Pixels::whole(middle, middle_bytes) }, inputs, pixel, target, scratch);
+                after.run(
+                    Pixels { first: pixel, ..Pixels::whole(middle, middle_bytes) },
+                    inputs,
+                    pixel,
+                    target,
+                    scratch,
+                );
             } else {
                 self.depthwise.run(source, inputs, pixel, target, scratch);
             }
@@ -161,11 +180,20 @@ impl Block {
 }
 
 impl Workload for Block {
-    fn run(&self, Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
+    fn run(
+        &self,
+        Buffers { inputs, outputs, scratch }: Buffers<'_, '_>,
+        executor: &dyn Executor,
+    ) -> Result<()> {
         let (pixels, bytes) = (self.geometry.pixels(), outputs[0].len());
-        self.split.run(executor, MatMut::new(outputs[0], pixels, bytes / pixels), scratch, &|[pixel, _], tile, scratch| {
-            self.run_lines(inputs, pixel, tile.into_dense().expect("a tile has all channels"), scratch);
-        });
+        self.split.run(
+            executor,
+            MatMut::new(outputs[0], pixels, bytes / pixels),
+            scratch,
+            &|[pixel, _], tile, scratch| {
+                self.run_lines(inputs, pixel, tile.into_dense().expect("a tile has all channels"), scratch);
+            },
+        );
         Ok(())
     }
 }

@@ -63,7 +63,14 @@ impl Dense {
     }
 
     /// Multiplies a block of one group's windows by that group's panels for the channels of `output`.
-    fn run_group(&self, call: &Call<'_>, lhs: &Lhs<'_>, [pixel, channel]: [usize; 2], mut output: MatMut<'_, u8>, mut scratch: &mut [u8]) {
+    fn run_group(
+        &self,
+        call: &Call<'_>,
+        lhs: &Lhs<'_>,
+        [pixel, channel]: [usize; 2],
+        mut output: MatMut<'_, u8>,
+        mut scratch: &mut [u8],
+    ) {
         let (format, rows, size) = (self.layout.format, output.rows(), self.output_size);
         let [sums, row_sums] = self.sums_bytes().map(|bytes| take::<f32>(&mut scratch, bytes));
         if let Some(excess) = &self.panels.excess {
@@ -71,13 +78,16 @@ impl Dense {
         }
         let (group, within) = (channel / self.layout.columns, channel % self.layout.columns);
         let index = group * self.layout.columns.div_ceil(self.width) + within / self.width;
-        let (channels, panels) = (output.columns() / size, self.panels.bytes[index * self.panel_bytes..].chunks(self.panel_bytes));
+        let (channels, panels) =
+            (output.columns() / size, self.panels.bytes[index * self.panel_bytes..].chunks(self.panel_bytes));
         for (offset, panel) in (0..channels).step_by(self.width).zip(panels) {
             let (first, count) = (channel + offset, self.width.min(channels - offset));
             let target = output.block(0..rows, offset * size..(offset + count) * size);
-            let mut epilogue = product::Epilogue { start: Some(&self.epilogue.start[first..]), ..Default::default() };
+            let mut epilogue =
+                product::Epilogue { start: Some(&self.epilogue.start[first..]), ..Default::default() };
             if !self.buffers_sums() {
-                (epilogue.residual, epilogue.clamp) = (self.epilogue.residual(call, [pixel, first]), self.epilogue.clamp);
+                (epilogue.residual, epilogue.clamp) =
+                    (self.epilogue.residual(call, [pixel, first]), self.epilogue.clamp);
                 multiply(format, lhs, panel, &epilogue, target.cast());
                 continue;
             }
@@ -94,7 +104,13 @@ impl Dense {
 }
 
 impl Stage for Dense {
-    fn run(&self, call: &Call<'_>, [pixel, channel]: [usize; 2], mut output: MatMut<'_, u8>, mut scratch: &mut [u8]) {
+    fn run(
+        &self,
+        call: &Call<'_>,
+        [pixel, channel]: [usize; 2],
+        mut output: MatMut<'_, u8>,
+        mut scratch: &mut [u8],
+    ) {
         let staged = take(&mut scratch, self.patches.scratch_bytes());
         let (bytes, group_bytes) = (output.columns(), self.layout.columns * self.output_size);
         let mut done = 0;
@@ -102,7 +118,10 @@ impl Stage for Dense {
             let (lhs, count) = self.patches.gather(call, pixel + done, output.rows() - done, staged);
             for offset in (0..bytes).step_by(group_bytes) {
                 let first = channel + offset / self.output_size;
-                let lhs = Lhs { data: &lhs.data[first / self.layout.columns * self.patches.group_pitch()..], ..lhs };
+                let lhs = Lhs {
+                    data: &lhs.data[first / self.layout.columns * self.patches.group_pitch()..],
+                    ..lhs
+                };
                 let target = output.block(done..done + count, offset..bytes.min(offset + group_bytes));
                 self.run_group(call, &lhs, [pixel + done, first], target, scratch);
             }

@@ -66,7 +66,14 @@ impl Depthwise {
         let lines = height.div_ceil(slots);
         let uses = if z.kernel == 1 && y.dilation == 1 { (lines * slots - height) / y.stride + 1 } else { 1 };
         let words = Words { slots, lines, uses };
-        let kernel = product::Depthwise { format, channels, height: 0, taps: x.kernel, stride: x.stride, dilation: x.dilation };
+        let kernel = product::Depthwise {
+            format,
+            channels,
+            height: 0,
+            taps: x.kernel,
+            stride: x.stride,
+            dilation: x.dilation,
+        };
 
         let key = [format.operand() as usize, isa.lanes(), uses, y.stride].map(|n| n as u64);
         let weights = context.weights.get_or_pack([unit.filter.constant.id()], &key, || {
@@ -104,12 +111,21 @@ impl Depthwise {
     /// The input line under a row of the kernel, for an output line.
     fn source(&self, [plane, line, _]: [usize; 3], row: usize) -> Option<usize> {
         let Geometry { z, y, .. } = self.geometry;
-        let (kz, ky) = if z.kernel == 1 { (0, row) } else { ((row / y.kernel).min(z.kernel - 1), row % y.kernel) };
+        let (kz, ky) =
+            if z.kernel == 1 { (0, row) } else { ((row / y.kernel).min(z.kernel - 1), row % y.kernel) };
         self.geometry.input_line(plane, kz, line * y.stride + ky * y.dilation)
     }
 
     /// Gathers the words that `count` outputs from `place` on read, padding included.
-    fn stage(&self, call: &Call<'_>, place: [usize; 3], count: usize, zero: u8, staged: &mut [u8], blank: &mut [u8]) {
+    fn stage(
+        &self,
+        call: &Call<'_>,
+        place: [usize; 3],
+        count: usize,
+        zero: u8,
+        staged: &mut [u8],
+        blank: &mut [u8],
+    ) {
         let (Geometry { x, channels, .. }, Words { slots, .. }) = (self.geometry, self.words);
         let (isa, mask, pixel_bytes) = (self.kernel.format.isa(), self.bytes.mask, call.input.pixel_bytes);
         let width = reach(&x, count);
@@ -135,13 +151,25 @@ impl Depthwise {
             match slots {
                 1 => middle.copy_from_slice(row(line)),
                 2 => product::interleave_pairs(isa, [0, 1].map(|slot| row(2 * line + slot)), mask, middle),
-                _ => product::interleave_quads(isa, [0, 1, 2, 3].map(|slot| row(4 * line + slot)), mask, middle),
+                _ => product::interleave_quads(
+                    isa,
+                    [0, 1, 2, 3].map(|slot| row(4 * line + slot)),
+                    mask,
+                    middle,
+                ),
             }
         }
     }
 
     /// Runs the kernel over lines of `width` pixels, from pixel `origin` on.
-    fn compute(&self, call: &Call<'_>, pixel: usize, (lines, width, origin): (&[Line<'_>], usize, isize), output: &mut [u8], sums: &mut [f32]) {
+    fn compute(
+        &self,
+        call: &Call<'_>,
+        pixel: usize,
+        (lines, width, origin): (&[Line<'_>], usize, isize),
+        output: &mut [u8],
+        sums: &mut [f32],
+    ) {
         let (epilogue, channels) = (&self.epilogue, self.geometry.channels);
         let weights = bytemuck::cast_slice(&self.weights.packed);
         let run = |sink: Sink<'_>| self.kernel.run(lines, width, origin, weights, &epilogue.start, sink);
@@ -155,7 +183,11 @@ impl Depthwise {
             epilogue.convert(bytemuck::cast_slice(sums), channels, call, [pixel, 0], output);
         } else if call.residual.is_some() {
             run(Sink::Words(bytemuck::cast_slice_mut(output), None));
-            epilogue.add_and_clamp(call, [pixel, 0], MatMut::new(bytemuck::cast_slice_mut(output), count, channels));
+            epilogue.add_and_clamp(
+                call,
+                [pixel, 0],
+                MatMut::new(bytemuck::cast_slice_mut(output), count, channels),
+            );
         } else {
             run(Sink::Words(bytemuck::cast_slice_mut(output), epilogue.clamp));
         }
@@ -180,14 +212,17 @@ impl Stage for Depthwise {
             let target = &mut output[(pixel - first) * pixel_bytes..][..count * pixel_bytes];
             if self.reads_in_place() {
                 let (mut lines, mut used) = ([Line::default(); MAX_HEIGHT], 0);
-                for (kernel_row, source) in (0..height).filter_map(|row| Some((row, self.source(place, row)?))) {
+                for (kernel_row, source) in
+                    (0..height).filter_map(|row| Some((row, self.source(place, row)?)))
+                {
                     lines[used] = Line { input: bytemuck::cast_slice(call.input.from(source)), kernel_row };
                     used += 1;
                 }
                 let origin = (column * x.stride).wrapping_sub(x.pad_before).cast_signed();
                 self.compute(call, pixel, (&lines[..used], x.input, origin), target, sums);
             } else {
-                let usable = staged_for.filter(|&[from_plane, from_line, _]| from_plane == plane && line - from_line < uses);
+                let usable = staged_for
+                    .filter(|&[from_plane, from_line, _]| from_plane == plane && line - from_line < uses);
                 let shift = usable.map_or(0, |[_, from_line, _]| line - from_line);
                 if usable.is_none() {
                     self.stage(call, place, count, self.bytes.zero(call, pixel) as u8, staged, blank);
@@ -227,8 +262,13 @@ impl Stage for Depthwise {
 }
 
 impl Weights {
-    fn pack(unit: &Unit<'_>, kernel: product::Depthwise, Words { slots, lines, uses }: Words) -> Result<Self> {
-        let (data, taps, stride) = (unit.filter.constant.read()?, unit.geometry.taps(), unit.geometry.y.stride);
+    fn pack(
+        unit: &Unit<'_>,
+        kernel: product::Depthwise,
+        Words { slots, lines, uses }: Words,
+    ) -> Result<Self> {
+        let (data, taps, stride) =
+            (unit.filter.constant.read()?, unit.geometry.taps(), unit.geometry.y.stride);
         let centered: Vec<i32> = match slots {
             1 => Vec::new(),
             _ => (data.bytes().chunks_exact(taps).enumerate())
@@ -241,7 +281,9 @@ impl Weights {
             let taken = |terms: usize| weight.clamp(-bound * terms as i32, (bound - 1) * terms as i32);
             taken(index + 1) - taken(index)
         };
-        let terms = (1..MAX_TERMS).find(|&index| centered.iter().all(|&weight| term(weight, index) == 0)).unwrap_or(MAX_TERMS);
+        let terms = (1..MAX_TERMS)
+            .find(|&index| centered.iter().all(|&weight| term(weight, index) == 0))
+            .unwrap_or(MAX_TERMS);
 
         let kernel = product::Depthwise { height: uses * lines * terms, ..kernel };
         let mut packed = AlignedBytes::zeroed(kernel.packed_len() * 4)?;
@@ -257,9 +299,14 @@ impl Weights {
                 Some(term(*weights.get(ky * kernel.taps + tap)?, index))
             };
             let bits = 32 / slots as u32;
-            let field = |at: usize| (slot(at).unwrap_or(0).cast_unsigned() & ((1 << bits) - 1)) << (at as u32 * bits);
+            let field =
+                |at: usize| (slot(at).unwrap_or(0).cast_unsigned() & ((1 << bits) - 1)) << (at as u32 * bits);
             f32::from_bits((0..slots).map(field).sum())
         });
-        Ok(Self { packed, terms, column_sums: centered.chunks_exact(taps).map(|weights| weights.iter().sum()).collect() })
+        Ok(Self {
+            packed,
+            terms,
+            column_sums: centered.chunks_exact(taps).map(|weights| weights.iter().sum()).collect(),
+        })
     }
 }

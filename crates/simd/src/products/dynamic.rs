@@ -22,7 +22,8 @@ struct Dynamic {
 
 pub(super) fn create(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result<Prepared> {
     let (geometry, elements) = (unit.geometry, unit.input.info.elements());
-    let pixels = if let Arithmetic::Dynamic(pixels) = unit.arithmetic { pixels } else { geometry.input_pixels() };
+    let pixels =
+        if let Arithmetic::Dynamic(pixels) = unit.arithmetic { pixels } else { geometry.input_pixels() };
     let grids = geometry.input_pixels() / pixels;
     let workload = Dynamic {
         isa,
@@ -31,18 +32,25 @@ pub(super) fn create(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result
         signed: Format::int8(isa).operand() == Operand::I8,
         threads: threads_for(4 * elements / isa.lanes(), context.executor),
     };
-    let scratch_bytes = padded(grids * size_of::<Grid>()) + padded(elements) + workload.product.scratch_bytes();
+    let scratch_bytes =
+        padded(grids * size_of::<Grid>()) + padded(elements) + workload.product.scratch_bytes();
     let mut record = workload.product.record();
     record.algorithm = format!("dynamic quantization; {}", record.algorithm).into();
     Ok(super::prepared(workload, unit.reads(), scratch_bytes, record))
 }
 
 impl Workload for Dynamic {
-    fn run(&self, Buffers { inputs, outputs, mut scratch }: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
+    fn run(
+        &self,
+        Buffers { inputs, outputs, mut scratch }: Buffers<'_, '_>,
+        executor: &dyn Executor,
+    ) -> Result<()> {
         let (input, shared): (&[f32], _) = (bytemuck::cast_slice(inputs[0]), self.shared[0]);
         let (count, shift) = (input.len() / shared, if self.signed { -128 } else { 0 });
-        let (grids, bytes) = (take::<Grid>(&mut scratch, count * size_of::<Grid>()), take(&mut scratch, input.len()));
-        let evenly = |len: usize| Split { tile: [len.div_ceil(self.threads), 1], threads: self.threads, scratch: 0 };
+        let (grids, bytes) =
+            (take::<Grid>(&mut scratch, count * size_of::<Grid>()), take(&mut scratch, input.len()));
+        let evenly =
+            |len: usize| Split { tile: [len.div_ceil(self.threads), 1], threads: self.threads, scratch: 0 };
 
         evenly(count).run(executor, MatMut::new(grids, count, 1), &mut [], &|[first, _], mut grids, _| {
             for (index, values) in input[first * shared..].chunks(shared).take(grids.rows()).enumerate() {
@@ -51,17 +59,23 @@ impl Workload for Dynamic {
                 grids.row(index)[0] = Grid { scale, zero_point: zero_point + shift };
             }
         });
-        evenly(input.len()).run(executor, MatMut::new(bytes, input.len(), 1), &mut [], &|[mut at, _], part, _| {
-            let mut rest = part.into_dense().expect("one column is dense");
-            while !rest.is_empty() {
-                let (run, later) = rest.split_at_mut(rest.len().min(shared - at % shared));
-                let Grid { scale, zero_point } = grids[at / shared];
-                let grid = quantize::ByteGrid { scale, zero_point, signed: self.signed };
-                quantize::quantize(self.isa, &input[at..at + run.len()], grid, run);
-                (at, rest) = (at + run.len(), later);
-            }
-        });
-        let call = Call { dynamic: (grids, self.shared[1]), ..self.product.call(bytes, inputs.get(1).copied()) };
+        evenly(input.len()).run(
+            executor,
+            MatMut::new(bytes, input.len(), 1),
+            &mut [],
+            &|[mut at, _], part, _| {
+                let mut rest = part.into_dense().expect("one column is dense");
+                while !rest.is_empty() {
+                    let (run, later) = rest.split_at_mut(rest.len().min(shared - at % shared));
+                    let Grid { scale, zero_point } = grids[at / shared];
+                    let grid = quantize::ByteGrid { scale, zero_point, signed: self.signed };
+                    quantize::quantize(self.isa, &input[at..at + run.len()], grid, run);
+                    (at, rest) = (at + run.len(), later);
+                }
+            },
+        );
+        let call =
+            Call { dynamic: (grids, self.shared[1]), ..self.product.call(bytes, inputs.get(1).copied()) };
         self.product.compute(&call, outputs[0], scratch, executor);
         Ok(())
     }

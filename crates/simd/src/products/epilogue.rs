@@ -49,8 +49,16 @@ pub(super) struct Epilogue {
 pub(super) enum Kind {
     /// The sums are the results.
     Words,
-    Requantize { multipliers: Vec<f32>, zero_point: i32, bounds: [i32; 2] },
-    Dynamic { column_sums: Vec<i32>, scales: Vec<f32>, biases: Vec<f32> },
+    Requantize {
+        multipliers: Vec<f32>,
+        zero_point: i32,
+        bounds: [i32; 2],
+    },
+    Dynamic {
+        column_sums: Vec<i32>,
+        scales: Vec<f32>,
+        biases: Vec<f32>,
+    },
 }
 
 impl Epilogue {
@@ -58,25 +66,37 @@ impl Epilogue {
     pub fn new(isa: Isa, unit: &Unit<'_>, operand: Operand, column_sums: &[i32]) -> Result<Self> {
         let outputs = unit.geometry.outputs;
         let scales = (0..outputs).filter_map(|channel| Some(unit.filter.quantization()?.scale(channel)));
-        let integer_start = |input: ByteInput| {
+        let integer_start = |input: ByteInput| -> Result<Vec<f32>> {
             let zero = input.zero_point + Bytes::new(&unit.arithmetic, operand).shift;
             let start = |(bias, sum): (i64, &i32)| (bias as i32).wrapping_sub(zero.wrapping_mul(*sum));
             let starts = integer_bias(unit.bias, outputs)?.into_iter().zip(column_sums).map(start);
-            Result::Ok(starts.map(|start| f32::from_bits(start as u32)).collect())
+            Ok(starts.map(|start| f32::from_bits(start as u32)).collect())
         };
         let (start, kind, clamp) = match unit.arithmetic {
             Arithmetic::Float => (float_bias(unit.bias, outputs)?, Kind::Words, unit.clamp),
             Arithmetic::Sums(input) => (integer_start(input)?, Kind::Words, None),
             Arithmetic::Requantize(input, grid) => {
-                let multipliers = scales.map(|scale| product_multiplier(input.scale, scale, grid.scale)).collect();
-                let bounds = unit.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]).map(|x| grid.quantize(x) as i32);
-                (integer_start(input)?, Kind::Requantize { multipliers, zero_point: grid.zero_point, bounds }, None)
+                let multipliers =
+                    scales.map(|scale| product_multiplier(input.scale, scale, grid.scale)).collect();
+                let bounds =
+                    unit.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]).map(|x| grid.quantize(x) as i32);
+                (
+                    integer_start(input)?,
+                    Kind::Requantize { multipliers, zero_point: grid.zero_point, bounds },
+                    None,
+                )
             }
             Arithmetic::Dynamic(_) => {
                 let (scales, biases) = (scales.collect(), float_bias(unit.bias, outputs)?);
-                (vec![0.0; outputs], Kind::Dynamic { column_sums: column_sums.to_vec(), scales, biases }, unit.clamp)
+                (
+                    vec![0.0; outputs],
+                    Kind::Dynamic { column_sums: column_sums.to_vec(), scales, biases },
+                    unit.clamp,
+                )
             }
-            Arithmetic::Wide => return Err(inferrite_core::invalid!("a wide product is made of two narrow ones")),
+            Arithmetic::Wide => {
+                return Err(inferrite_core::invalid!("a wide product is made of two narrow ones"));
+            }
         };
         Ok(Self { isa, start, kind, clamp, function: unit.function, table: unit.table.clone() })
     }
@@ -88,7 +108,14 @@ impl Epilogue {
     }
 
     /// Turns integer sums, whose rows lie `stride` apart, into the results from `[pixel, channel]` on.
-    pub fn convert(&self, sums: &[i32], stride: usize, call: &Call<'_>, at: [usize; 2], mut output: MatMut<'_, u8>) {
+    pub fn convert(
+        &self,
+        sums: &[i32],
+        stride: usize,
+        call: &Call<'_>,
+        at: [usize; 2],
+        mut output: MatMut<'_, u8>,
+    ) {
         let [pixel, first] = at;
         if let Some(requantize) = self.requantize(first) {
             requantize.apply(self.isa, sums, output);

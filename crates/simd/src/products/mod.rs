@@ -90,7 +90,9 @@ pub(crate) fn create(isa: Isa, chain: &[Operation<'_>], context: &Context<'_>) -
         Product::Transposed(spec) => transposed::create(isa, &spec, context),
         Product::Attention => attention::create(isa, &chain[0], context),
         Product::Constant(_) => match &units(chain).collect::<Vec<_>>()[..] {
-            [unit] if matches!(unit.arithmetic, Arithmetic::Dynamic(_)) => dynamic::create(isa, unit, context),
+            [unit] if matches!(unit.arithmetic, Arithmetic::Dynamic(_)) => {
+                dynamic::create(isa, unit, context)
+            }
             [unit] if unit.arithmetic == Arithmetic::Wide => wide::create(isa, unit, context),
             [unit] => Ok(Single::new(isa, unit, context)?.prepared(unit)),
             units => Block::create(isa, units, context),
@@ -98,7 +100,12 @@ pub(crate) fn create(isa: Isa, chain: &[Operation<'_>], context: &Context<'_>) -
     }
 }
 
-fn prepared(workload: impl Workload + 'static, reads: Vec<ValueId>, scratch_bytes: usize, record: Record) -> Prepared {
+fn prepared(
+    workload: impl Workload + 'static,
+    reads: Vec<ValueId>,
+    scratch_bytes: usize,
+    record: Record,
+) -> Prepared {
     Prepared { implementation: Implementation::Host(Box::new(workload)), reads, scratch_bytes, record }
 }
 

@@ -35,7 +35,13 @@ impl Patches {
     pub fn layout(geometry: &Geometry, format: Format) -> Layout {
         let joined = if geometry.groups == 1 && geometry.x.dilation == 1 { geometry.x.kernel } else { 1 };
         let (groups, segment_len) = (geometry.groups, joined * geometry.depth());
-        Layout { format, groups, columns: geometry.outputs / groups, segments: geometry.taps() / joined, segment_len }
+        Layout {
+            format,
+            groups,
+            columns: geometry.outputs / groups,
+            segments: geometry.taps() / joined,
+            segment_len,
+        }
     }
 
     pub fn new(geometry: Geometry, layout: &Layout, bytes: Bytes, most: usize) -> Self {
@@ -56,7 +62,8 @@ impl Patches {
             (line_pitch, plane_pitch) = (0, block * pixel_pitch + SLACK);
         } else {
             let lines = y.output.div_ceil(y.output.div_ceil((most / x.output).max(1)));
-            block = if x.output > most { x.output.div_ceil(x.output.div_ceil(most)) } else { lines * x.output };
+            block =
+                if x.output > most { x.output.div_ceil(x.output.div_ceil(most)) } else { lines * x.output };
             line_pitch = match staged {
                 true => padded(reach(&x, x.output.min(block)) * pixel_pitch + SLACK),
                 false => x.input * pixel_pitch,
@@ -69,7 +76,18 @@ impl Patches {
             kz * plane_pitch + ky * y.dilation * line_pitch + kx * x.dilation * pixel_pitch
         };
         let segments = (0..geometry.taps()).step_by(joined).map(offset).collect();
-        Self { geometry, format, bytes, block, staged, pixel_pitch, line_pitch, plane_pitch, segments, steps: layout.steps() }
+        Self {
+            geometry,
+            format,
+            bytes,
+            block,
+            staged,
+            pixel_pitch,
+            line_pitch,
+            plane_pitch,
+            segments,
+            steps: layout.steps(),
+        }
     }
 
     pub fn scratch_bytes(&self) -> usize {
@@ -82,14 +100,21 @@ impl Patches {
     }
 
     /// The windows of as many of `wanted` output pixels as make a block, and how many that is.
-    pub fn gather<'a>(&'a self, call: &Call<'a>, pixel: usize, wanted: usize, scratch: &'a mut [u8]) -> (Lhs<'a>, usize) {
+    pub fn gather<'a>(
+        &'a self,
+        call: &Call<'a>,
+        pixel: usize,
+        wanted: usize,
+        scratch: &'a mut [u8],
+    ) -> (Lhs<'a>, usize) {
         if self.geometry.is_pointwise() {
             // A block has one dynamic grid, or one for each pixel.
             let shared = call.dynamic.1;
             let wanted = if shared > 1 { wanted.min(shared - pixel % shared) } else { wanted };
             let count = wanted.div_ceil(wanted.div_ceil(self.block));
             let rows = &call.input.from(pixel)[..count * call.input.pixel_bytes];
-            let data = if self.staged { self.stage_rows(rows, call.input.pixel_bytes, scratch) } else { rows };
+            let data =
+                if self.staged { self.stage_rows(rows, call.input.pixel_bytes, scratch) } else { rows };
             return (Lhs::matrix(data, self.pixel_pitch, self.steps), count);
         }
         let (Geometry { y, x, .. }, [plane, line, column]) = (self.geometry, self.geometry.locate(pixel));
@@ -102,7 +127,18 @@ impl Patches {
             call.input.from((plane * y.input + line * y.stride) * x.input + column * x.stride)
         };
         let (pitch, line_pitch) = (x.stride * self.pixel_pitch, y.stride * self.line_pitch);
-        (Lhs { data, first: 0, width: x.output, pitch, line_pitch, segments: &self.segments, steps: self.steps }, count)
+        (
+            Lhs {
+                data,
+                first: 0,
+                width: x.output,
+                pitch,
+                line_pitch,
+                segments: &self.segments,
+                steps: self.steps,
+            },
+            count,
+        )
     }
 
     fn stage_rows<'a>(&self, rows: &[u8], row_bytes: usize, scratch: &'a mut [u8]) -> &'a [u8] {
@@ -110,7 +146,8 @@ impl Patches {
         if converted == self.pixel_pitch {
             self.convert(rows, &mut scratch[..rows.len() / row_bytes * converted]);
         } else {
-            for (row, target) in rows.chunks_exact(row_bytes).zip(scratch.chunks_exact_mut(self.pixel_pitch)) {
+            for (row, target) in rows.chunks_exact(row_bytes).zip(scratch.chunks_exact_mut(self.pixel_pitch))
+            {
                 self.convert(row, &mut target[..converted]);
                 target[converted..].fill(0);
             }
@@ -118,7 +155,14 @@ impl Patches {
         scratch
     }
 
-    fn stage_lines(&self, call: &Call<'_>, pixel: usize, [plane, line, column]: [usize; 3], count: usize, scratch: &mut [u8]) {
+    fn stage_lines(
+        &self,
+        call: &Call<'_>,
+        pixel: usize,
+        [plane, line, column]: [usize; 3],
+        count: usize,
+        scratch: &mut [u8],
+    ) {
         let Geometry { z, y, x, .. } = self.geometry;
         let (rows, width) = (reach(&y, count.div_ceil(x.output)), reach(&x, count.min(x.output)));
         let (before, inside) = clip(&x, column * x.stride, width);

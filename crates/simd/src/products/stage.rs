@@ -87,10 +87,13 @@ impl Grain {
     /// The tile with which the slowest of `threads` threads is done soonest.
     fn tile(&self, extents: [usize; 2], threads: usize) -> [usize; 2] {
         let units = [0, 1].map(|axis| extents[axis].div_ceil(self.unit[axis]));
-        let part = |axis: usize, parts: usize| (units[axis].div_ceil(parts) * self.unit[axis]).min(extents[axis]);
+        let part =
+            |axis: usize, parts: usize| (units[axis].div_ceil(parts) * self.unit[axis]).min(extents[axis]);
         let cost = |tile: &[usize; 2]| {
             let [pixels, channels] = [0, 1].map(|axis| tile[axis] as f64 / extents[axis] as f64);
-            self.cycles as f64 * pixels * channels + self.repeated[0] as f64 * channels + self.repeated[1] as f64 * pixels
+            self.cycles as f64 * pixels * channels
+                + self.repeated[0] as f64 * channels
+                + self.repeated[1] as f64 * pixels
         };
         let tiles = (1..=threads.min(units[1])).map(|across| [part(0, threads / across), part(1, across)]);
         tiles.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(extents)
@@ -175,7 +178,11 @@ impl Single {
 }
 
 impl Workload for Single {
-    fn run(&self, Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
+    fn run(
+        &self,
+        Buffers { inputs, outputs, scratch }: Buffers<'_, '_>,
+        executor: &dyn Executor,
+    ) -> Result<()> {
         self.compute(&self.call(inputs[0], inputs.get(1).copied()), outputs[0], scratch, executor);
         Ok(())
     }

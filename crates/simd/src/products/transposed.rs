@@ -73,7 +73,8 @@ pub(super) fn create(isa: Isa, Spec { conv, unit }: &Spec<'_>, context: &Context
         let mut sources = vec![Vec::new(); conv.output[axis]];
         for position in 0..input[axis + 1] {
             for tap in 0..filter[axis + 1] {
-                let target = (position * conv.strides[axis] + tap * conv.dilations[axis]).checked_add_signed(-conv.crop[axis]);
+                let target = (position * conv.strides[axis] + tap * conv.dilations[axis])
+                    .checked_add_signed(-conv.crop[axis]);
                 if let Some(sources) = target.and_then(|target| sources.get_mut(target)) {
                     sources.push([position, tap]);
                 }
@@ -109,15 +110,22 @@ impl Transposed {
         z.sources[plane % z.sources.len()].iter().flat_map(move |[iz, kz]| {
             ys.iter().flat_map(move |[iy, ky]| {
                 let (line, taps) = ((image * z.input + iz) * y.input + iy, (kz * y.kernel + ky) * x.kernel);
-                xs.iter().map(move |[ix, kx]| (line * x.input + ix) * self.geometry.outputs + (taps + kx) * group_channels)
+                xs.iter().map(move |[ix, kx]| {
+                    (line * x.input + ix) * self.geometry.outputs + (taps + kx) * group_channels
+                })
             })
         })
     }
 }
 
 impl Workload for Transposed {
-    fn run(&self, Buffers { inputs, outputs, mut scratch }: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
-        let (group_channels, group_pitch) = (self.channels / self.geometry.groups, self.geometry.outputs / self.geometry.groups);
+    fn run(
+        &self,
+        Buffers { inputs, outputs, mut scratch }: Buffers<'_, '_>,
+        executor: &dyn Executor,
+    ) -> Result<()> {
+        let (group_channels, group_pitch) =
+            (self.channels / self.geometry.groups, self.geometry.outputs / self.geometry.groups);
         let pixel_bytes = outputs[0].len() / self.pixels;
         let output = MatMut::new(outputs[0], self.pixels, pixel_bytes);
         let each_pixel = |write: &(dyn Fn(usize, &mut [u8]) + Sync)| {
@@ -128,12 +136,19 @@ impl Workload for Transposed {
         match &self.shares {
             Shares::Float { product, biases } => {
                 let shares = take::<f32>(&mut scratch, self.geometry.pixels() * self.geometry.outputs * 4);
-                product.compute(&product.call(inputs[0], None), bytemuck::cast_slice_mut(shares), scratch, executor);
+                product.compute(
+                    &product.call(inputs[0], None),
+                    bytemuck::cast_slice_mut(shares),
+                    scratch,
+                    executor,
+                );
                 each_pixel(&|pixel, target| {
                     let target: &mut [f32] = bytemuck::cast_slice_mut(target);
                     target.copy_from_slice(biases);
                     self.shares_of(pixel).for_each(|start| {
-                        for (sums, shares) in target.chunks_mut(group_channels).zip(shares[start..].chunks(group_pitch)) {
+                        for (sums, shares) in
+                            target.chunks_mut(group_channels).zip(shares[start..].chunks(group_pitch))
+                        {
                             sums.iter_mut().zip(shares).for_each(|(sum, share)| *sum += share);
                         }
                     });
@@ -143,8 +158,12 @@ impl Workload for Transposed {
                 let share = sums.compute(inputs[0], scratch, executor);
                 each_pixel(&|pixel, target| {
                     let starts = self.shares_of(pixel);
-                    let offsets = (0..self.channels).map(|channel| channel / group_channels * group_pitch + channel % group_channels);
-                    narrow.store(offsets.map(|offset| starts.clone().map(|start| share(start + offset)).sum()), target);
+                    let offsets = (0..self.channels)
+                        .map(|channel| channel / group_channels * group_pitch + channel % group_channels);
+                    narrow.store(
+                        offsets.map(|offset| starts.clone().map(|start| share(start + offset)).sum()),
+                        target,
+                    );
                 });
             }
         }

@@ -41,7 +41,8 @@ impl ByteInput {
 impl Arithmetic {
     /// `shared` is the number of pixels that would share a dynamic grid.
     pub fn of(operation: &Operation<'_>, shared: usize) -> Result<Self, Unsupported> {
-        let (input, weights, output) = (operation.input(0).info, operation.input(1).info, operation.output().info);
+        let (input, weights, output) =
+            (operation.input(0).info, operation.input(1).info, operation.output().info);
         if weights.is_quantized() && weights.dtype().size() > 1 {
             return Err(Unsupported::element("weights", weights));
         }
@@ -90,11 +91,13 @@ pub(super) struct Unit<'a> {
 impl<'a> Unit<'a> {
     pub fn conv(conv: &Conv, operation: &Operation<'a>) -> Result<Self, Unsupported> {
         let (input, filter) = (operation.input(0).info, operation.input(1).info.shape());
-        let sweeps = conv.sweeps(input.shape(), filter).map_err(|_| Unsupported::setting("window", &conv.window))?;
+        let sweeps =
+            conv.sweeps(input.shape(), filter).map_err(|_| Unsupported::setting("window", &conv.window))?;
         let channels = input.shape()[input.rank() - 1];
         let geometry = Geometry::conv(input.shape()[0], &sweeps, channels, filter[0], conv.groups);
         // Windows are staged with their padding, which must not dwarf the image.
-        let padded = sweeps.iter().fold(channels, |size, sweep| size.saturating_mul(reach(sweep, sweep.output)));
+        let padded =
+            sweeps.iter().fold(channels, |size, sweep| size.saturating_mul(reach(sweep, sweep.output)));
         let limit = input.elements().saturating_mul(64).max(1 << 24);
         if padded > limit {
             return Err(Unsupported::Limit { what: "the padded image's size", value: padded, limit });
@@ -133,7 +136,8 @@ impl<'a> Unit<'a> {
             return Err(Unsupported::Limit { what: "the length of a 16-bit sum", value: length, limit });
         }
         let constant = operation.input(1).constant.ok_or(Unsupported::NotConstant("the weights"))?;
-        let bias = operation.optional(2).map(|bias| bias.constant.ok_or(Unsupported::NotConstant("the bias")));
+        let bias =
+            operation.optional(2).map(|bias| bias.constant.ok_or(Unsupported::NotConstant("the bias")));
         Ok(Self {
             geometry,
             arithmetic,
@@ -166,7 +170,10 @@ impl<'a> Unit<'a> {
         let open = self.clamp.is_none() && self.function.is_none() && self.table.is_none();
         match *operation.layer {
             Layer::Binary(BinaryOp::Add) if float && open && self.residual.is_none() => {
-                let other = [0, 1].map(|index| operation.input(index)).into_iter().find(|x| x.id != self.output.id)?;
+                let other = [0, 1]
+                    .map(|index| operation.input(index))
+                    .into_iter()
+                    .find(|x| x.id != self.output.id)?;
                 (other.info == before && after == before).then(|| self.residual = Some(other.id))
             }
             Layer::Unary(UnaryOp::Clamp { min, max }) if (float || bytes) && open && after == before => {
@@ -177,7 +184,8 @@ impl<'a> Unit<'a> {
             }
             Layer::Unary(op) if bytes && after.dtype().size() == 1 => {
                 let step = unary_table(op, before.dtype(), &Grid::of(before)?, &Grid::of(after)?);
-                let table = self.table.as_ref().map_or(step, |earlier| earlier.map(|byte| step[usize::from(byte)]));
+                let table =
+                    self.table.as_ref().map_or(step, |earlier| earlier.map(|byte| step[usize::from(byte)]));
                 self.table = Some(Box::new(table));
                 Some(())
             }

@@ -102,8 +102,16 @@ pub(super) struct Excess {
 impl Panels {
     pub fn shared(filter: Filter<'_>, layout: &Layout, context: &Context<'_>) -> Result<Arc<Self>> {
         let Layout { format, groups, segments, .. } = *layout;
-        let key = [format.operand() as usize, format.step(), layout.width(), format.isa().lanes(), groups, segments];
-        let key: Vec<_> = key.into_iter().chain([filter.transposed.into(), filter.spread]).map(|n| n as u64).collect();
+        let key = [
+            format.operand() as usize,
+            format.step(),
+            layout.width(),
+            format.isa().lanes(),
+            groups,
+            segments,
+        ];
+        let key: Vec<_> =
+            key.into_iter().chain([filter.transposed.into(), filter.spread]).map(|n| n as u64).collect();
         context.weights.get_or_pack([filter.constant.id()], &key, || {
             Ok((Self::pack(filter, layout, context)?, layout.bytes()))
         })
@@ -112,7 +120,8 @@ impl Panels {
     fn pack(filter: Filter<'_>, layout: &Layout, context: &Context<'_>) -> Result<Self> {
         let data = filter.constant.read()?;
         let source = Source { filter, layout, bytes: data.bytes() };
-        let mut panels = Self { bytes: AlignedBytes::zeroed(layout.bytes())?, column_sums: Vec::new(), excess: None };
+        let mut panels =
+            Self { bytes: AlignedBytes::zeroed(layout.bytes())?, column_sums: Vec::new(), excess: None };
         if filter.quantization().is_some() {
             panels.survey(&source)?;
         }
@@ -122,9 +131,14 @@ impl Panels {
         let scratch = layout.width() * (layout.column_bytes() + 4 * layout.column_len()) + 128;
         let split = Split { tile: [1, usize::MAX], threads, scratch };
         let target = MatMut::new(&mut panels.bytes, layout.groups * layout.panels(), layout.panel_bytes());
-        split.run(context.executor, target, &mut AlignedBytes::zeroed(split.scratch_bytes())?, &|[index, _], mut panel, scratch| {
-            source.pack_panel(index, added, panel.row(0), scratch);
-        });
+        split.run(
+            context.executor,
+            target,
+            &mut AlignedBytes::zeroed(split.scratch_bytes())?,
+            &|[index, _], mut panel, scratch| {
+                source.pack_panel(index, added, panel.row(0), scratch);
+            },
+        );
         Ok(panels)
     }
 
@@ -139,12 +153,16 @@ impl Panels {
         let mut ranges = vec![[u8::MAX, u8::MIN]; count];
         if filter.transposed {
             for row in bytes.chunks_exact(count) {
-                totals.iter_mut().zip(row).for_each(|(total, byte)| *total = total.wrapping_add((byte ^ mask).into()));
+                totals
+                    .iter_mut()
+                    .zip(row)
+                    .for_each(|(total, byte)| *total = total.wrapping_add((byte ^ mask).into()));
             }
             ranges.fill([u8::MIN, u8::MAX]);
         } else {
             for (column, (total, range)) in totals.iter_mut().zip(&mut ranges).enumerate() {
-                let stored = &bytes[source.stored_column(column) * layout.column_len()..][..layout.column_len()];
+                let stored =
+                    &bytes[source.stored_column(column) * layout.column_len()..][..layout.column_len()];
                 let unsigned = || stored.iter().map(|byte| byte ^ mask);
                 *total = unsigned().fold(0u32, |total, byte| total.wrapping_add(byte.into()));
                 *range = [unsigned().fold(u8::MAX, u8::min), unsigned().fold(u8::MIN, u8::max)];
@@ -152,16 +170,22 @@ impl Panels {
         }
         // The distance of the least unsigned byte from each zero point.
         let floor = |column: usize| filter.centering(source.channel(column))(mask);
-        let sum = |column: usize| floor(column).wrapping_mul(layout.column_len() as i32).wrapping_add_unsigned(totals[column]);
+        let sum = |column: usize| {
+            floor(column).wrapping_mul(layout.column_len() as i32).wrapping_add_unsigned(totals[column])
+        };
         self.column_sums = (0..count).map(sum).collect();
 
-        let fits = |column: usize| ranges[column].iter().all(|&byte| i8::try_from(floor(column) + i32::from(byte)).is_ok());
+        let fits = |column: usize| {
+            ranges[column].iter().all(|&byte| i8::try_from(floor(column) + i32::from(byte)).is_ok())
+        };
         if layout.format.operand().size() == 1 && !(0..count).all(fits) {
-            let (mut column, steps) = (AlignedBytes::zeroed(layout.column_bytes())?, layout.segments * layout.steps());
+            let (mut column, steps) =
+                (AlignedBytes::zeroed(layout.column_bytes())?, layout.segments * layout.steps());
             layout.segments_of(&mut column).for_each(|segment| segment.fill(1));
             let mut ones = AlignedBytes::zeroed(layout.format.packed_bytes(1, steps))?;
             pack_columns(layout.format, &column, 0, 1, steps, &mut ones);
-            self.excess = Some(Excess { added: (0..count).map(|column| -128 - floor(column)).collect(), ones });
+            self.excess =
+                Some(Excess { added: (0..count).map(|column| -128 - floor(column)).collect(), ones });
         }
         Ok(())
     }
@@ -189,17 +213,27 @@ impl Source<'_> {
     fn pack_panel(&self, index: usize, added: Option<&[i32]>, panel: &mut [u8], mut scratch: &mut [u8]) {
         let (Self { filter, layout, bytes }, format) = (*self, self.layout.format);
         let within = index % layout.panels() * layout.width();
-        let (first, count) = (index / layout.panels() * layout.columns + within, layout.width().min(layout.columns - within));
-        let (len, steps, size) = (layout.column_len(), layout.segments * layout.steps(), filter.constant.info().dtype().size());
+        let (first, count) =
+            (index / layout.panels() * layout.columns + within, layout.width().min(layout.columns - within));
+        let (len, steps, size) =
+            (layout.column_len(), layout.segments * layout.steps(), filter.constant.info().dtype().size());
         if format.operand() == Operand::F32 && filter.transposed {
-            return pack_rows(format, &bytemuck::cast_slice(bytes)[first..], layout.columns, count, len, panel);
+            return pack_rows(
+                format,
+                &bytemuck::cast_slice(bytes)[first..],
+                layout.columns,
+                count,
+                len,
+                panel,
+            );
         }
         if format.operand() == Operand::F32 && filter.spread == 1 {
             return pack_columns(format, &bytes[first * len * 4..], len * 4, count, steps, panel);
         }
 
         let padded: &mut [u8] = super::take(&mut scratch, count * layout.column_bytes());
-        let gathered: &mut [u8] = super::take(&mut scratch, if filter.transposed { count * len * size } else { 0 });
+        let gathered: &mut [u8] =
+            super::take(&mut scratch, if filter.transposed { count * len * size } else { 0 });
         match (filter.transposed, size) {
             (false, _) => {}
             (true, 1) => gather::<u8>(&bytes[first..], layout.columns, len, gathered),
@@ -211,14 +245,28 @@ impl Source<'_> {
                 true => &gathered[offset * len * size..],
                 false => &bytes[self.stored_column(column) * len * size..],
             };
-            let (center, added) = (filter.centering(self.channel(column)), added.map_or(0, |added| added[column]));
-            for (target, stored) in layout.segments_of(target).zip(stored.chunks_exact(layout.segment_len * size)) {
+            let (center, added) =
+                (filter.centering(self.channel(column)), added.map_or(0, |added| added[column]));
+            for (target, stored) in
+                layout.segments_of(target).zip(stored.chunks_exact(layout.segment_len * size))
+            {
                 match format.operand() {
                     Operand::F32 => target.copy_from_slice(stored),
-                    Operand::BF16 => convert::f32_to_bf16(format.isa(), bytemuck::cast_slice(stored), bytemuck::cast_slice_mut(target)),
-                    Operand::F16 => convert::f32_to_f16(format.isa(), bytemuck::cast_slice(stored), bytemuck::cast_slice_mut(target)),
+                    Operand::BF16 => convert::f32_to_bf16(
+                        format.isa(),
+                        bytemuck::cast_slice(stored),
+                        bytemuck::cast_slice_mut(target),
+                    ),
+                    Operand::F16 => convert::f32_to_f16(
+                        format.isa(),
+                        bytemuck::cast_slice(stored),
+                        bytemuck::cast_slice_mut(target),
+                    ),
                     Operand::U8 | Operand::I8 => {
-                        target.iter_mut().zip(stored).for_each(|(to, &from)| *to = (center(from) + added) as u8);
+                        target
+                            .iter_mut()
+                            .zip(stored)
+                            .for_each(|(to, &from)| *to = (center(from) + added) as u8);
                     }
                     Operand::I16 => {
                         let target: &mut [i16] = bytemuck::cast_slice_mut(target);

@@ -27,9 +27,13 @@ pub(super) struct Narrow {
 impl Narrow {
     pub fn new(unit: &Unit<'_>, channels: usize) -> Result<Self> {
         let (input, output): (&TensorInfo, _) = (unit.input.info, unit.output.info);
-        let scales = input.quantization().zip(unit.filter.quantization()).ok_or_else(|| invalid!("{input} is not quantized"))?;
+        let scales = input
+            .quantization()
+            .zip(unit.filter.quantization())
+            .ok_or_else(|| invalid!("{input} is not quantized"))?;
         let grid = Grid::of(output);
-        let multiplier = |channel| Some(product_multiplier(scales.0.scale(0), scales.1.scale(channel), grid?.scale));
+        let multiplier =
+            |channel| Some(product_multiplier(scales.0.scale(0), scales.1.scale(channel), grid?.scale));
         let multipliers = (0..channels).map(|channel| multiplier(channel).unwrap_or(1.0)).collect();
         let (biases, wraps) = (integer_bias(unit.bias, channels)?, input.dtype().size() == 1);
         Ok(Self { biases, multipliers, grid, wraps, size: output.dtype().size() })
@@ -44,9 +48,24 @@ impl Narrow {
         });
         match self.size {
             1 => pixel.iter_mut().zip(stored).for_each(|(to, value)| *to = value as u8),
-            2 => pixel.as_chunks_mut().0.iter_mut().zip(stored).for_each(|(to, value)| *to = (value as u16).to_ne_bytes()),
-            4 => pixel.as_chunks_mut().0.iter_mut().zip(stored).for_each(|(to, value)| *to = (value as u32).to_ne_bytes()),
-            _ => pixel.as_chunks_mut().0.iter_mut().zip(stored).for_each(|(to, value)| *to = value.to_ne_bytes()),
+            2 => pixel
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(stored)
+                .for_each(|(to, value)| *to = (value as u16).to_ne_bytes()),
+            4 => pixel
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(stored)
+                .for_each(|(to, value)| *to = (value as u32).to_ne_bytes()),
+            _ => pixel
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(stored)
+                .for_each(|(to, value)| *to = value.to_ne_bytes()),
         }
     }
 }
@@ -64,7 +83,13 @@ impl ExactSums {
         let zero_point = input.quantization().map_or(0, |quantization| quantization.zero_point(0));
         let halves = [(false, zero_point & 0xff), (true, zero_point >> 8)]
             .map(|(signed, zero_point)| ByteInput { signed, zero_point, scale: 1.0 });
-        let product = |bytes| Single::new(isa, &Unit { arithmetic: Arithmetic::Sums(bytes), bias: None, ..unit.clone() }, context);
+        let product = |bytes| {
+            Single::new(
+                isa,
+                &Unit { arithmetic: Arithmetic::Sums(bytes), bias: None, ..unit.clone() },
+                context,
+            )
+        };
         let parts = ByteInput::of(input).map_or(halves.to_vec(), |whole| vec![whole]);
         let elements = [input.elements(), unit.geometry.pixels() * unit.geometry.outputs];
         Ok(Self { products: parts.into_iter().map(product).collect::<Result<_>>()?, elements })
@@ -80,7 +105,12 @@ impl ExactSums {
     }
 
     /// Gives the sum at each index, from `scratch`.
-    pub fn compute<'a>(&self, input: &[u8], mut scratch: &'a mut [u8], executor: &dyn Executor) -> impl Fn(usize) -> i64 + use<'a> {
+    pub fn compute<'a>(
+        &self,
+        input: &[u8],
+        mut scratch: &'a mut [u8],
+        executor: &dyn Executor,
+    ) -> impl Fn(usize) -> i64 + use<'a> {
         let bytes = take::<u8>(&mut scratch, self.elements[0]);
         let high_bytes = if self.products.len() > 1 { self.elements[1] * 4 } else { 0 };
         let [low, high] = [self.elements[1] * 4, high_bytes].map(|bytes| take::<i32>(&mut scratch, bytes));
@@ -90,7 +120,12 @@ impl ExactSums {
             for ((product, sums), shift) in self.products.iter().zip([&mut *low, &mut *high]).zip([0, 8]) {
                 let words: &[u16] = bytemuck::cast_slice(input);
                 bytes.iter_mut().zip(words).for_each(|(byte, word)| *byte = (word >> shift) as u8);
-                product.compute(&product.call(bytes, None), bytemuck::cast_slice_mut(sums), scratch, executor);
+                product.compute(
+                    &product.call(bytes, None),
+                    bytemuck::cast_slice_mut(sums),
+                    scratch,
+                    executor,
+                );
             }
         }
         let (low, high) = (&*low, &*high);
@@ -109,14 +144,23 @@ pub(super) fn create(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result
     let shape @ [pixels, channels] = [unit.geometry.pixels(), unit.geometry.outputs];
     let threads = threads_for(8 * pixels * channels, context.executor);
     let split = Split { tile: [pixels.div_ceil(threads), usize::MAX], threads, scratch: 0 };
-    let workload = Wide { sums: ExactSums::new(isa, unit, context)?, narrow: Narrow::new(unit, channels)?, shape, split };
+    let workload = Wide {
+        sums: ExactSums::new(isa, unit, context)?,
+        narrow: Narrow::new(unit, channels)?,
+        shape,
+        split,
+    };
     let (scratch_bytes, mut record) = (workload.sums.scratch_bytes(), workload.sums.product().record());
     record.algorithm = format!("{}, a byte at a time", record.algorithm).into();
     Ok(super::prepared(workload, unit.reads(), scratch_bytes, record))
 }
 
 impl Workload for Wide {
-    fn run(&self, Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
+    fn run(
+        &self,
+        Buffers { inputs, outputs, scratch }: Buffers<'_, '_>,
+        executor: &dyn Executor,
+    ) -> Result<()> {
         let ([pixels, channels], sum) = (self.shape, self.sums.compute(inputs[0], scratch, executor));
         let output = MatMut::new(outputs[0], pixels, channels * self.narrow.size);
         self.split.run(executor, output, &mut [], &|[first, _], mut tile, _| {

@@ -79,15 +79,29 @@ impl Winograd {
         let grants = context.weights.get_or_pack([], &[], || Ok((Mutex::<Grants>::default(), 0)))?;
         let (id, tap_bytes) = (unit.filter.constant.id(), geometry.channels * geometry.outputs * 4);
         let granted = |variant: Variant| {
-            grants.lock().unwrap_or_else(PoisonError::into_inner).request(id, variant, (variant.positions() - 9) * tap_bytes)
+            grants.lock().unwrap_or_else(PoisonError::into_inner).request(
+                id,
+                variant,
+                (variant.positions() - 9) * tap_bytes,
+            )
         };
-        let Some(variant) = variants.into_iter().find(|&variant| cycles(variant) < to_beat && granted(variant)) else {
+        let Some(variant) =
+            variants.into_iter().find(|&variant| cycles(variant) < to_beat && granted(variant))
+        else {
             return Ok(None);
         };
         let key = [variant.tile(), format.isa().lanes()].map(|n| n as u64);
         let weights = context.weights.get_or_pack([id], &key, || pack(unit, format, variant, context))?;
         let epilogue = Epilogue::new(format.isa(), unit, format.operand(), &[])?;
-        Ok(Some(Self { geometry, variant, format, width: format.panel_width(geometry.outputs), weights, epilogue, _grants: grants }))
+        Ok(Some(Self {
+            geometry,
+            variant,
+            format,
+            width: format.panel_width(geometry.outputs),
+            weights,
+            epilogue,
+            _grants: grants,
+        }))
     }
 
     /// The elements between tiles, and between positions, of the transformed input and of the sums.
@@ -98,11 +112,18 @@ impl Winograd {
     }
 
     /// Computes whole lines of one image.
-    fn run_image(&self, call: &Call<'_>, [pixel, channel]: [usize; 2], mut output: MatMut<'_, f32>, mut scratch: &mut [u8]) {
+    fn run_image(
+        &self,
+        call: &Call<'_>,
+        [pixel, channel]: [usize; 2],
+        mut output: MatMut<'_, f32>,
+        mut scratch: &mut [u8],
+    ) {
         let (Geometry { y, x, channels, .. }, variant, format) = (self.geometry, self.variant, self.format);
         let (isa, side, positions) = (format.isa(), variant.tile(), variant.positions());
         let [[tile_pitch, input_stride], [sums_pitch, sums_stride]] = self.pitches();
-        let [transformed, sums] = [input_stride, sums_stride].map(|stride| take::<f32>(&mut scratch, positions * stride * 4));
+        let [transformed, sums] =
+            [input_stride, sums_stride].map(|stride| take::<f32>(&mut scratch, positions * stride * 4));
         let [plane, top, _] = self.geometry.locate(pixel);
         let bottom = top + output.rows() / x.output;
         let data = bytemuck::cast_slice(call.input.from(plane * y.input * x.input));
@@ -117,17 +138,36 @@ impl Winograd {
             let corners = (first..tiles.end.min(first + block)).map(corner);
             let count = corners.len();
             for (index, [line, column]) in corners.clone().enumerate() {
-                let corner = [line.wrapping_sub(y.pad_before), column.wrapping_sub(x.pad_before)].map(usize::cast_signed);
-                variant.transform_input(isa, image, corner, &mut transformed[index * tile_pitch..], input_stride);
+                let corner = [line.wrapping_sub(y.pad_before), column.wrapping_sub(x.pad_before)]
+                    .map(usize::cast_signed);
+                variant.transform_input(
+                    isa,
+                    image,
+                    corner,
+                    &mut transformed[index * tile_pitch..],
+                    input_stride,
+                );
             }
             for offset in (0..output.columns()).step_by(self.width) {
                 let (first, columns) = (channel + offset, self.width.min(output.columns() - offset));
                 let panels = &self.weights.0[positions * format.packed_bytes(first, channels)..];
-                for (position, panel) in panels.chunks(format.packed_bytes(columns, channels)).take(positions).enumerate() {
-                    let lhs = Lhs::matrix(bytemuck::cast_slice(&transformed[position * input_stride..]), tile_pitch * 4, channels);
+                for (position, panel) in
+                    panels.chunks(format.packed_bytes(columns, channels)).take(positions).enumerate()
+                {
+                    let lhs = Lhs::matrix(
+                        bytemuck::cast_slice(&transformed[position * input_stride..]),
+                        tile_pitch * 4,
+                        channels,
+                    );
                     let mut target = MatMut::new(&mut sums[position * sums_stride..], count, sums_pitch);
                     let padded_columns = columns.next_multiple_of(isa.lanes());
-                    multiply(format, &lhs, panel, &Default::default(), target.block(0..count, 0..padded_columns));
+                    multiply(
+                        format,
+                        &lhs,
+                        panel,
+                        &Default::default(),
+                        target.block(0..count, 0..padded_columns),
+                    );
                 }
                 for (index, [line, column]) in corners.clone().enumerate() {
                     let start = (line.max(top) - top) * x.output + column;
@@ -138,7 +178,13 @@ impl Winograd {
                     };
                     let part = [top.saturating_sub(line), bottom - line, x.output - column, x.output];
                     let target = output.block(start..output.rows(), offset..offset + columns);
-                    variant.transform_output(isa, (&sums[index * sums_pitch..], sums_stride), part, &finish, target);
+                    variant.transform_output(
+                        isa,
+                        (&sums[index * sums_pitch..], sums_stride),
+                        part,
+                        &finish,
+                        target,
+                    );
                 }
             }
         }
@@ -150,7 +196,12 @@ impl Stage for Winograd {
     fn run(&self, call: &Call<'_>, [pixel, channel]: [usize; 2], output: MatMut<'_, u8>, scratch: &mut [u8]) {
         let mut output = output.cast::<f32>();
         for rows in super::pieces(pixel, output.rows(), self.geometry.plane()) {
-            self.run_image(call, [pixel + rows.start, channel], output.block(rows, 0..output.columns()), scratch);
+            self.run_image(
+                call,
+                [pixel + rows.start, channel],
+                output.block(rows, 0..output.columns()),
+                scratch,
+            );
         }
     }
 
@@ -160,7 +211,11 @@ impl Stage for Winograd {
 
     fn grain(&self) -> Grain {
         let geometry = &self.geometry;
-        let lines = if geometry.batch > 1 && geometry.y.output < 32 { geometry.y.output } else { self.variant.tile() };
+        let lines = if geometry.batch > 1 && geometry.y.output < 32 {
+            geometry.y.output
+        } else {
+            self.variant.tile()
+        };
         let transform = transform_cycles(geometry, self.format, self.variant, geometry.channels);
         Grain {
             unit: [lines * geometry.x.output, self.width],
@@ -185,11 +240,17 @@ fn transform_cycles(geometry: &Geometry, format: Format, variant: Variant, chann
 
 fn cycles_per_image(geometry: &Geometry, format: Format, variant: Variant) -> usize {
     let weights = variant.positions() * geometry.channels * geometry.outputs;
-    let products = (tiles(geometry, variant).saturating_mul(weights) / format.rate()).max(weights * 4 / MEMORY_BYTES_PER_CYCLE);
+    let products = (tiles(geometry, variant).saturating_mul(weights) / format.rate())
+        .max(weights * 4 / MEMORY_BYTES_PER_CYCLE);
     products + transform_cycles(geometry, format, variant, geometry.channels + geometry.outputs)
 }
 
-fn pack(unit: &Unit<'_>, format: Format, variant: Variant, context: &Context<'_>) -> Result<(Weights, usize)> {
+fn pack(
+    unit: &Unit<'_>,
+    format: Format,
+    variant: Variant,
+    context: &Context<'_>,
+) -> Result<(Weights, usize)> {
     let (Geometry { channels, outputs, .. }, data) = (unit.geometry, unit.filter.constant.read()?);
     let (width, positions) = (format.panel_width(outputs), variant.positions());
     let (panels, panel_bytes) = (outputs.div_ceil(width), positions * format.packed_bytes(width, channels));
@@ -197,11 +258,20 @@ fn pack(unit: &Unit<'_>, format: Format, variant: Variant, context: &Context<'_>
     let threads = threads_for(packed.len(), context.executor);
     let split = Split { tile: [1, usize::MAX], threads, scratch: format.packed_bytes(width, 9 * channels) };
     let target = MatMut::new(&mut packed, panels, panel_bytes);
-    split.run(context.executor, target, &mut AlignedBytes::zeroed(split.scratch_bytes())?, &|[index, _], mut panel, plain| {
-        let (columns, pitch) = (width.min(outputs - index * width), 9 * channels * 4);
-        let plain = &mut plain[..format.packed_bytes(columns, 9 * channels)];
-        pack_columns(format, &data.bytes()[index * width * pitch..], pitch, columns, 9 * channels, plain);
-        variant.transform_filter(format.isa(), bytemuck::cast_slice(plain), bytemuck::cast_slice_mut(panel.row(0)));
-    });
+    split.run(
+        context.executor,
+        target,
+        &mut AlignedBytes::zeroed(split.scratch_bytes())?,
+        &|[index, _], mut panel, plain| {
+            let (columns, pitch) = (width.min(outputs - index * width), 9 * channels * 4);
+            let plain = &mut plain[..format.packed_bytes(columns, 9 * channels)];
+            pack_columns(format, &data.bytes()[index * width * pitch..], pitch, columns, 9 * channels, plain);
+            variant.transform_filter(
+                format.isa(),
+                bytemuck::cast_slice(plain),
+                bytemuck::cast_slice_mut(panel.row(0)),
+            );
+        },
+    );
     Ok((Weights(packed), panels * panel_bytes))
 }
