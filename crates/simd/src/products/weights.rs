@@ -231,7 +231,9 @@ impl Source<'_> {
             return pack_columns(format, &bytes[first * len * 4..], len * 4, count, steps, panel);
         }
 
-        let padded: &mut [u8] = super::take(&mut scratch, count * layout.column_bytes());
+        // Always the same part of the zeroed scratch, so that the ends of segments stay zero.
+        let padded: &mut [u8] = super::take(&mut scratch, layout.width() * layout.column_bytes());
+        let padded = &mut padded[..count * layout.column_bytes()];
         let gathered: &mut [u8] =
             super::take(&mut scratch, if filter.transposed { count * len * size } else { 0 });
         match (filter.transposed, size) {
