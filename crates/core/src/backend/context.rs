@@ -54,15 +54,21 @@ impl WeightStore {
         pack: impl FnOnce() -> Result<(T, usize)>,
     ) -> Result<Arc<T>> {
         let key = (TypeId::of::<T>(), sources.into_iter().collect(), format.to_vec());
-        let stored = self.entries().get(&key).and_then(|entry| entry.value.upgrade()?.downcast().ok());
-        if let Some(stored) = stored {
+        let stored = |entries: &HashMap<Key, Entry>| entries.get(&key)?.value.upgrade()?.downcast().ok();
+        if let Some(stored) = stored(&self.entries()) {
             return Ok(stored);
         }
         let (value, bytes) = pack()?;
         let value = Arc::new(value);
         let mut entries = self.entries();
+        // Another thread may have packed the same meanwhile.
+        if let Some(stored) = stored(&entries) {
+            return Ok(stored);
+        }
         if entries.len() == entries.capacity() {
             entries.retain(|_, entry| entry.value.strong_count() > 0);
+            let live = entries.len();
+            entries.reserve(live);
         }
         entries.insert(key, Entry { value: Arc::downgrade(&value) as Weak<T>, bytes });
         Ok(value)

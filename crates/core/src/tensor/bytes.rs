@@ -1,13 +1,15 @@
+use std::alloc::{Layout, handle_alloc_error};
 use std::fmt;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
+use super::storage::Storage;
 use crate::{Error, Result};
 
 /// Zero-initialised bytes that start on a cache line. Pages that are never written cost no memory.
 #[derive(Default)]
 pub struct AlignedBytes {
-    storage: Box<[u8]>,
+    storage: Storage,
     range: Range<usize>,
 }
 
@@ -17,20 +19,19 @@ impl AlignedBytes {
 
     /// Allocates `len` zeros, or reports that it cannot.
     pub fn zeroed(len: usize) -> Result<Self> {
-        // Padding a byte-aligned allocation, unlike asking for alignment, gets untouched pages from `calloc`.
-        let storage = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(Self::ALIGNMENT))
-            .map_err(|()| Error::OutOfMemory(len))?;
-        Ok(Self::within(storage, len))
+        let (storage, start) = Storage::zeroed(len).ok_or(Error::OutOfMemory(len))?;
+        Ok(Self { storage, range: start..start + len })
     }
 
-    /// An aligned copy.
+    /// An aligned copy. Like a `Vec`'s, it ends the process if there is no memory for it.
     pub fn copy_of(bytes: &[u8]) -> Self {
-        let mut copy = Self::within(vec![0; bytes.len() + Self::ALIGNMENT].into(), bytes.len());
+        let mut copy =
+            Self::zeroed(bytes.len()).unwrap_or_else(|_| handle_alloc_error(Layout::for_value(bytes)));
         copy.copy_from_slice(bytes);
         copy
     }
 
-    /// Changes the length, leaving any contents. It allocates only to grow beyond its greatest length so far.
+    /// Changes the length, leaving any contents. It allocates only if it has never been that long.
     pub fn reuse(&mut self, len: usize) -> Result<()> {
         if len <= self.storage.len() - self.range.start {
             self.range.end = self.range.start + len;
@@ -39,11 +40,6 @@ impl AlignedBytes {
             *self = Self::zeroed(len)?;
         }
         Ok(())
-    }
-
-    fn within(storage: Box<[u8]>, len: usize) -> Self {
-        let start = storage.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
-        Self { storage, range: start..start + len }
     }
 }
 
@@ -56,12 +52,14 @@ impl Clone for AlignedBytes {
 impl Deref for AlignedBytes {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         &self.storage[self.range.clone()]
     }
 }
 
 impl DerefMut for AlignedBytes {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.storage[self.range.clone()]
     }
@@ -182,5 +180,25 @@ impl AsRef<[u8]> for SharedBytes {
 impl fmt::Debug for SharedBytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "SharedBytes({})", self.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_size_is_aligned_zeroed_and_reusable() -> Result<()> {
+        let mut reused = AlignedBytes::default();
+        for len in [0, 1, 4097, (1 << 20) - 1, 1 << 20, (2 << 20) + 1, 5 << 20, 3] {
+            let fresh = AlignedBytes::zeroed(len)?;
+            assert!(fresh.as_ptr().addr().is_multiple_of(AlignedBytes::ALIGNMENT) && *fresh == *vec![0; len]);
+            reused.reuse(len)?;
+            assert_eq!(reused.len(), len);
+        }
+        for len in [usize::MAX, usize::MAX / 4] {
+            assert!(matches!(AlignedBytes::zeroed(len), Err(Error::OutOfMemory(_))));
+        }
+        Ok(())
     }
 }
