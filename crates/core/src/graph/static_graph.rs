@@ -218,6 +218,13 @@ impl StaticGraph {
         self.layer(Layer::Slice(axes), [x])
     }
 
+    /// A node's outputs as constants, if all its inputs are. Unlike adding a layer, this also dequantizes them.
+    pub fn folded(&mut self, node: &Node) -> Result<Option<Vec<ValueId>>> {
+        let Some(constants) = self.constant_inputs(&node.inputs) else { return Ok(None) };
+        let infos = node.outputs.iter().map(|&output| self.info(output).clone()).collect();
+        self.fold(node.layer.clone(), constants, infos).map(Some)
+    }
+
     fn constant_inputs(&self, inputs: &[Option<ValueId>]) -> Option<Vec<Option<Constant>>> {
         let all_known = inputs.iter().flatten().all(|&input| self.known(input).is_some());
         all_known.then(|| inputs.iter().map(|input| self.known((*input)?).cloned()).collect())

@@ -1,20 +1,73 @@
 //! Rewrites that make a [`StaticGraph`] cheaper to run without changing what it computes.
+//!
+//! A rule looks at how one value is computed, and may offer a cheaper value that equals it. A pass is one sweep
+//! over the graph with a few rules, in linear time. No rule reads a large constant: a change to weights is
+//! written as layers on them, which fold lazily.
+//!
+//! Float results may change by rounding, and a layer between `Dequantize` and `Quantize` by one step.
 
-use inferrite_core::{Result, StaticGraph};
+mod activations;
+mod affine;
+mod attention;
+mod dequantize;
+mod duplicates;
+mod editor;
+mod integer;
+mod layout;
+mod matching;
+mod movement;
+mod normalize;
+mod products;
+mod simplify;
+mod transposes;
+mod windows;
+
+use editor::{Editor, Rule};
+use inferrite_core::{Layer, Result, StaticGraph};
+
+/// Drops what does nothing, and gives each function one spelling, so that later patterns can be few.
+const SIMPLIFY: &[Rule] =
+    &[simplify::conversion, simplify::unary, simplify::binary, movement::merge, transposes::merge];
+
+/// Finds the functions that exporters spell out.
+const RECOGNIZE: &[Rule] = &[
+    activations::gated,
+    activations::hard_sigmoid,
+    activations::rescaled,
+    normalize::layer_norm,
+    normalize::absorb_factors,
+    normalize::softmax,
+    attention::recognize,
+];
+
+/// Fits layers to the products and pools beside them.
+const ABSORB: &[Rule] = &[
+    dequantize::fold,
+    windows::absorb_padding,
+    windows::whole_image,
+    products::absorb_transposes,
+    transposes::to_reshape,
+    products::hoist_over_reshape,
+];
+
+const FOLD: &[Rule] = &[products::absorb_arithmetic, affine::merge, normalize::absorb_beta];
 
 /// Applies every rewrite.
 ///
 /// The graph keeps its inputs, and the number, order, types and shapes of its outputs, but an output may
 /// become another value.
 pub fn optimize(graph: &mut StaticGraph) -> Result<()> {
-    let mut live = vec![false; graph.value_count()];
-    graph.outputs.iter().for_each(|output| live[output.0] = true);
-    graph.nodes.reverse();
-    graph.nodes.retain(|node| {
-        let needed = node.outputs.iter().any(|output| live[output.0]);
-        node.inputs.iter().flatten().for_each(|input| live[input.0] |= needed);
-        needed
-    });
-    graph.nodes.reverse();
+    let mut editor = Editor::new(graph);
+    editor.apply(&[movement::sink_broadcast]);
+    duplicates::remove(&mut editor, SIMPLIFY);
+    editor.apply(RECOGNIZE);
+    layout::sink_transposes(&mut editor);
+    if editor.nodes.iter().any(|node| matches!(node.layer, Layer::Dequantize(_))) {
+        editor.apply(&[dequantize::delay, integer::absorb_quantize]);
+        editor.apply(&[integer::exact_sums]);
+    }
+    editor.apply(ABSORB);
+    editor.apply(FOLD);
+    duplicates::remove(&mut editor, SIMPLIFY);
     Ok(())
 }

@@ -1,0 +1,57 @@
+//! A layer that repeats an earlier one on the same operands is dropped.
+
+use inferrite_core::{Layer, Node, ValueId};
+
+use super::matching::REACH;
+use super::{Editor, Rule};
+
+/// Applies `rules`, and removes duplicates among what they leave.
+pub fn remove(editor: &mut Editor, rules: &[Rule]) {
+    // Results are listed under their layer's first variable operand: the latest for each operand, and for each
+    // result the one before it.
+    let (mut latest, mut previous): (Vec<Option<ValueId>>, Vec<Option<ValueId>>) = Default::default();
+    editor.sweep(|editor, y| {
+        let y = editor.first_of(rules, y).unwrap_or(y);
+        let Some(node) = editor.producer(y) else { return Some(y) };
+        let Some(key) = node.inputs.iter().flatten().find(|&&input| editor.known(input).is_none()) else {
+            return Some(y);
+        };
+        latest.resize(editor.value_count(), None);
+        previous.resize(editor.value_count(), None);
+        let mut candidates = std::iter::successors(latest[key.0], |earlier| previous[earlier.0]).take(REACH);
+        let twin = candidates.find(|&earlier| {
+            let same = |other| editor.info(earlier) == editor.info(y) && is_same(editor, node, other);
+            earlier == y || (editor.uses(earlier) > 0 && editor.producer(earlier).is_some_and(same))
+        });
+        if twin.is_none() && node.outputs.len() == 1 {
+            previous[y.0] = latest[key.0].replace(y);
+        }
+        twin.or(Some(y))
+    });
+}
+
+fn is_same(editor: &Editor, a: &Node, b: &Node) -> bool {
+    let id = |input: Option<ValueId>| Some(editor.known(input?)?.id());
+    let same_operand = |(&a, &b): (&Option<ValueId>, _)| a == b || id(a).is_some_and(|a| Some(a) == id(b));
+    is_same_layer(&a.layer, &b.layer)
+        && a.inputs.len() == b.inputs.len()
+        && a.inputs.iter().zip(&b.inputs).all(same_operand)
+}
+
+/// Whether two layers with the same type and shape of result compute the same. Custom ones never do.
+fn is_same_layer(a: &Layer, b: &Layer) -> bool {
+    macro_rules! compare {
+        ($($described:ident)*; $($told_by_result:ident)*) => {
+            match (a, b) {
+                $((Layer::$described(a), Layer::$described(b)) => a == b,)*
+                $((Layer::$told_by_result { .. }, Layer::$told_by_result { .. }) => true,)*
+                _ => false,
+            }
+        };
+    }
+    compare!(
+        Unary Binary Compare Conv TransposeConv Pool MatMul Attention Resize Reduce ArgReduce Cumulative Softmax
+        LayerNorm Transpose Slice Concat Pad Gather Scatter;
+        Select Cast Quantize Dequantize Reinterpret Reshape Broadcast
+    )
+}

@@ -1,0 +1,161 @@
+//! Layer normalisation, RMS normalisation and softmax, from their formulas.
+
+use inferrite_core::layer::{Axes, BinaryOp, LayerNorm, Reduce, ReduceOp, Softmax, UnaryOp};
+use inferrite_core::{Layer, Node, ValueId};
+
+use super::Editor;
+
+/// A tensor, and the axes that something is computed along.
+type Along = (ValueId, Axes);
+
+/// What a divisor `sqrt(variance + epsilon)` normalises, and how.
+struct Deviation {
+    x: ValueId,
+    norm: LayerNorm,
+}
+
+/// The operation, the operand and the factor of a multiple of a reduction, in any shape.
+fn reduction(editor: &Editor, value: ValueId) -> Option<(ReduceOp, Along, f64)> {
+    let run = editor.affine_steps(editor.unshaped(value)).last().filter(|run| run.offset == 0.0)?;
+    let (&Layer::Reduce(Reduce { op, axes, .. }), x) = editor.source(editor.unshaped(run.x))? else {
+        return None;
+    };
+    Some((op, (x, axes), run.scale))
+}
+
+/// What a value is the mean of.
+fn mean(editor: &Editor, value: ValueId) -> Option<Along> {
+    let (op, (x, axes), factor) = reduction(editor, value)?;
+    let count = match op {
+        ReduceOp::Mean => 1,
+        ReduceOp::Sum => axes.elements(editor.info(x).shape()),
+        _ => return None,
+    };
+    // An unbiased variance over many elements comes close, and must not pass.
+    ((factor * count as f64 - 1.0).abs() < 1e-6).then_some((x, axes))
+}
+
+/// Whether a result of reducing `x`, when it is broadcast, meets the elements that it came from.
+fn lines_up(editor: &Editor, value: ValueId, (x, axes): Along) -> bool {
+    let own = editor.info(value).shape();
+    let kept = axes.reduce(editor.info(x).shape(), true);
+    kept.is_ok_and(|kept| own.broadcasts_to(&kept) && own.elements() == kept.elements())
+}
+
+/// The axes along which `value` is the mean of `x`, lined up with it.
+fn mean_of(editor: &Editor, value: ValueId, x: ValueId) -> Option<Axes> {
+    mean(editor, value).filter(|&along| along.0 == x && lines_up(editor, value, along)).map(|along| along.1)
+}
+
+/// What a value is less its mean.
+fn centered(editor: &Editor, value: ValueId) -> Option<Along> {
+    let [x, mean] = editor.operands(BinaryOp::Sub, value)?;
+    Some((x, mean_of(editor, mean, x)?))
+}
+
+/// What a value is the mean square of, and whether the mean was subtracted first.
+fn variance(editor: &Editor, value: ValueId) -> Option<(Along, bool)> {
+    let value = editor.unshaped(value);
+    let difference = editor.argument(UnaryOp::RELU, value).map_or(value, |x| editor.unshaped(x));
+    if let Some([of_squares, squared]) = editor.operands(BinaryOp::Sub, difference) {
+        let ((squares, axes), root) = (mean(editor, of_squares)?, editor.argument(UnaryOp::Square, squared)?);
+        let along = (editor.argument(UnaryOp::Square, squares)?, axes);
+        let paired = editor.info(of_squares) == editor.info(squared);
+        return (paired && mean(editor, root)? == along).then_some((along, true));
+    }
+    let (squares, axes) = mean(editor, value)?;
+    let from_mean =
+        |[x, mean]: [ValueId; 2]| (mean_of(editor, mean, x)? == axes).then_some(((x, axes), true));
+    if let Some(found) = editor.either_way(BinaryOp::SquaredDifference, squares).find_map(from_mean) {
+        return Some(found);
+    }
+    let x = editor.argument(UnaryOp::Square, squares)?;
+    Some(
+        centered(editor, x).filter(|along| along.1 == axes).map_or(((x, axes), false), |along| (along, true)),
+    )
+}
+
+/// A value as `root(variance + epsilon)`.
+fn deviation(editor: &Editor, value: ValueId, root: UnaryOp) -> Option<Deviation> {
+    let padded = editor.unshaped(editor.argument(root, editor.unshaped(value))?);
+    let sum = editor.affine_step(padded).filter(|step| step.scale == 1.0 && step.offset > 0.0)?;
+    let ((x, axes), center) = variance(editor, sum.x)?;
+    let norm = LayerNorm { axes, epsilon: sum.offset as f32, center };
+    lines_up(editor, value, (x, axes)).then_some(Deviation { x, norm })
+}
+
+/// A value as the reciprocal of a deviation, times a constant if there is one.
+fn factor(editor: &Editor, value: ValueId) -> Option<(Deviation, Option<ValueId>)> {
+    let plain = |value| deviation(editor, value, UnaryOp::Rsqrt);
+    let scaled =
+        |[inverse, scale]: [ValueId; 2]| Some((editor.known(scale).and(plain(inverse))?, Some(scale)));
+    plain(value)
+        .map(|found| (found, None))
+        .or_else(|| editor.either_way(BinaryOp::Mul, value).find_map(scaled))
+}
+
+/// `(x - mean) / deviation`, the same with a reciprocal, or Keras's `x * factor + (bias - mean * factor)`.
+pub fn layer_norm(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let divides = |numerator, found: &Deviation| match found.norm.center {
+        true => centered(editor, numerator) == Some((found.x, found.norm.axes)),
+        false => numerator == found.x,
+    };
+    let (Deviation { x, norm }, scale, bias) = match editor.binary(y).filter(|_| editor.is_float(y))? {
+        (BinaryOp::Div, [numerator, divisor]) => {
+            (deviation(editor, divisor, UnaryOp::Sqrt).filter(|found| divides(numerator, found))?, None, None)
+        }
+        (op @ BinaryOp::Mul, _) => editor.either_way(op, y).find_map(|[numerator, inverse]| {
+            let (found, scale) = factor(editor, inverse)?;
+            divides(numerator, &found).then_some((found, scale, None))
+        })?,
+        (op @ BinaryOp::Add, _) => editor.either_way(op, y).find_map(|[scaled, shift]| {
+            let [bias, scaled_mean] = editor.operands(BinaryOp::Sub, shift)?;
+            editor.either_way(BinaryOp::Mul, scaled).find_map(|[x, inverse]| {
+                let (found, scale) = editor.known(bias).and(factor(editor, inverse))?;
+                let [mean, _] =
+                    editor.either_way(BinaryOp::Mul, scaled_mean).find(|pair| pair[1] == inverse)?;
+                let fits = found.norm.center && found.x == x && mean_of(editor, mean, x)? == found.norm.axes;
+                fits.then_some((found, scale, Some(bias)))
+            })
+        })?,
+        _ => return None,
+    };
+    editor.add(norm, [Some(x), scale, bias])
+}
+
+/// A constant factor or term after a normalisation becomes its scale or bias.
+pub fn absorb_factors(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let (op, slot) = match editor.binary(y).filter(|_| editor.is_float(y))?.0 {
+        BinaryOp::Mul => (BinaryOp::Mul, 1),
+        BinaryOp::Add => (BinaryOp::Add, 2),
+        _ => return None,
+    };
+    let [normalized, constant] = editor.either_way(op, y).find(|&[x, constant]| {
+        let open = |node: &Node| matches!(node.layer, Layer::LayerNorm(_)) && node.inputs.len() <= slot;
+        editor.known(constant).is_some() && editor.sole(x).and_then(|x| editor.producer(x)).is_some_and(open)
+    })?;
+    let (norm, mut inputs) = editor.parts(normalized)?;
+    inputs.resize(slot, None);
+    inputs.push(Some(constant));
+    editor.add(norm, inputs)
+}
+
+/// `exp(x - max(x)) / sum(exp(x - max(x)))`
+pub fn softmax(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let [powers, total] = editor.operands(BinaryOp::Div, y).filter(|_| editor.is_float(y))?;
+    let [x, peak] = editor.operands(BinaryOp::Sub, editor.argument(UnaryOp::Exp, powers)?)?;
+    let (_, (_, axes), _) = reduction(editor, total)?;
+    let is = |value, op, x| {
+        reduction(editor, value) == Some((op, (x, axes), 1.0)) && lines_up(editor, value, (x, axes))
+    };
+    let axis = axes.iter().next().filter(|_| axes.iter().count() == 1)?;
+    (is(total, ReduceOp::Sum, powers) && is(peak, ReduceOp::Max, x))
+        .then(|| editor.add(Softmax::along(axis), [x]))?
+}
+
+/// A factor before a softmax becomes its beta.
+pub fn absorb_beta(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let (&Layer::Softmax(softmax), scaled) = editor.source(y)? else { return None };
+    let (factor, x) = editor.scaled(scaled);
+    (x != scaled).then(|| editor.add(Softmax { beta: softmax.beta * factor as f32, ..softmax }, [x]))?
+}
