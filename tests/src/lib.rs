@@ -1,6 +1,7 @@
-//! Property tests: random layers on every backend against the reference backend.
+//! Property tests: random layers and networks on every backend against the reference backend, and graphs
+//! after the runtime's rewrites against the same graphs before.
 //!
-//! Tests are named `backend::family`, so `cargo test -p inferrite-tests simd::conv` picks some. They are
+//! Names hold the backend and the family, so `cargo test -p inferrite-tests simd::conv` picks some. Tests are
 //! seeded, and read no files. `PROPTEST_CASES` sets the number of cases in each family, and
 //! `PROPTEST_RNG_SEED` picks other ones.
 
@@ -8,6 +9,9 @@
 #![forbid(unsafe_code)]
 
 mod backends;
+mod engines;
 mod harness;
 mod layers;
+mod networks;
+mod rewrites;
 mod subjects;

@@ -1,13 +1,13 @@
 //! The backends under test.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use crate::harness::Subject;
 
 /// The reference itself, which must write every output whatever its buffers held.
 pub fn reference() -> &'static [Subject] {
     static ONE: LazyLock<[Subject; 1]> =
-        LazyLock::new(|| [("reference".into(), Box::new(inferrite_reference::Reference))]);
+        LazyLock::new(|| [("reference".into(), Arc::new(inferrite_reference::Reference))]);
     &*ONE
 }
 
@@ -15,7 +15,7 @@ pub fn reference() -> &'static [Subject] {
 #[cfg(feature = "simd")]
 pub fn simd() -> &'static [Subject] {
     use inferrite_simd::{Isa, Simd};
-    let tier = |isa: Isa| -> Subject { (format!("simd on {}", isa.name()), Box::new(Simd::with_isa(isa))) };
+    let tier = |isa: Isa| -> Subject { (format!("simd on {}", isa.name()), Arc::new(Simd::with_isa(isa))) };
     static TIERS: std::sync::OnceLock<Vec<Subject>> = std::sync::OnceLock::new();
     TIERS.get_or_init(|| Isa::available().into_iter().map(tier).collect())
 }
@@ -25,7 +25,7 @@ pub fn simd() -> &'static [Subject] {
 pub fn opencl() -> &'static [Subject] {
     static ONE: LazyLock<[Subject; 1]> = LazyLock::new(|| {
         let backend = inferrite_opencl::OpenCl::open().unwrap_or_else(|error| panic!("{error}"));
-        [("opencl".into(), Box::new(backend))]
+        [("opencl".into(), Arc::new(backend))]
     });
     &*ONE
 }

@@ -30,6 +30,17 @@ impl Values {
     }
 }
 
+/// What the rewrites must make of a graph. Reshapes and reinterpretations cost nothing, and do not count.
+#[derive(Clone, Debug)]
+pub enum Goal {
+    /// Anything with the same results.
+    Same,
+    /// The layers of these names, in order.
+    Layers(Vec<&'static str>),
+    /// No more than so many layers of this name.
+    AtMost(usize, &'static str),
+}
+
 /// A graph with its inputs, and how closely a backend must follow the reference on it.
 ///
 /// It reads as the [`Choices`] that are left, for generators to draw from.
@@ -38,6 +49,7 @@ pub struct Case {
     /// The contents of the graph's inputs.
     pub feeds: Vec<Tensor>,
     pub tolerance: Tolerance,
+    pub goal: Goal,
     pub precision: Precision,
     pub threads: usize,
     /// Whether new scales are powers of two, so that float arithmetic on quantized values is exact.
@@ -51,6 +63,7 @@ impl Case {
             graph: StaticGraph::new(Arc::new(Reference)),
             feeds: Vec::new(),
             tolerance: Tolerance::EXACT,
+            goal: Goal::Same,
             precision: Precision::F32,
             threads: choices.pick(&[2, 3, 4, 7]),
             exact_scales: false,

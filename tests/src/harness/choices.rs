@@ -11,7 +11,7 @@ pub struct Choices(std::vec::IntoIter<u8>);
 
 impl Choices {
     pub fn strategy() -> impl Strategy<Value = Self> {
-        prop::collection::vec(any::<u8>(), 320).prop_map(|bytes| Self(bytes.into_iter()))
+        prop::collection::vec(any::<u8>(), 512).prop_map(|bytes| Self(bytes.into_iter()))
     }
 
     /// A number below `count`, or zero if there is none.

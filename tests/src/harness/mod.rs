@@ -8,15 +8,16 @@ mod tolerance;
 mod types;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use inferrite_core::Result;
 use inferrite_core::backend::Backend;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestCaseResult, TestRunner, contextualize_config};
 
-pub use case::{Case, Values};
+pub use case::{Case, Goal, Values};
 use choices::Choices;
-use interpret::interpret;
+pub use interpret::interpret;
 use poison::Poisoned;
 pub use tolerance::Tolerance;
 pub use types::Kind;
@@ -55,7 +56,7 @@ pub fn for_all(
 }
 
 /// A backend under test, and what to call it in a failure.
-pub type Subject = (String, Box<dyn Backend>);
+pub type Subject = (String, Arc<dyn Backend>);
 
 /// Holds when each backend that accepts the case agrees with the reference. Says whether all accepted it.
 pub fn agrees_with_reference(subjects: &[Subject], case: &Case) -> Result<bool, TestCaseError> {

@@ -1,0 +1,145 @@
+//! Random networks through the whole runtime, against the reference backend on the graph as it was written.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use inferrite_core::backend::Backend;
+use inferrite_core::{Graph, GraphBuilder, Result, StaticGraph, ValueId};
+use inferrite_runtime::{Engine, Settings};
+use proptest::prelude::*;
+
+use crate::harness::{Case, Kind, Subject, for_all};
+use crate::networks::{self, Layout};
+use crate::subjects;
+
+/// The same layers as a model, whose inputs are named by their positions.
+fn model(graph: &StaticGraph) -> Result<Graph> {
+    let (mut builder, mut copies) = (GraphBuilder::new(), HashMap::new());
+    for (position, &input) in graph.inputs.iter().enumerate() {
+        let info = graph.info(input);
+        copies.insert(
+            input,
+            builder.input(position.to_string(), info.element().clone(), info.shape().to_vec()),
+        );
+    }
+    for value in (0..graph.value_count()).map(ValueId) {
+        copies.extend(graph.known(value).map(|constant| (value, builder.constant(constant.clone()))));
+    }
+    for node in &graph.nodes {
+        let inputs = node.inputs.iter().map(|input| input.map(|input| copies[&input]));
+        for (&output, copy) in node.outputs.iter().zip(builder.node(node.layer.clone(), inputs)) {
+            builder.declare_type(copy, graph.info(output).element().clone());
+            copies.insert(output, copy);
+        }
+    }
+    graph.outputs.iter().enumerate().for_each(|(at, output)| builder.output(at.to_string(), copies[output]));
+    builder.finish()
+}
+
+/// Holds when an engine on each list of backends gives the reference's outputs, in a first run and a second.
+fn agrees(lists: &[Vec<&Subject>], case: &Case) -> Result<bool, TestCaseError> {
+    let (graph, expected) = (Arc::new(model(&case.graph)?), case.expected()?);
+    for list in lists {
+        let backends: Vec<Arc<dyn Backend>> = list.iter().map(|subject| subject.1.clone()).collect();
+        let settings =
+            Settings { threads: Some(case.threads), precision: case.precision, ..Settings::default() };
+        let mut runner = Engine::new(graph.clone(), backends, settings)?.runner();
+        for _ in 0..2 {
+            let found = runner.run(case.feeds.iter().enumerate().map(|(at, feed)| (at.to_string(), feed)))?;
+            case.tolerance.check(&list[0].0, &found.into_tensors(), &expected)?;
+        }
+    }
+    Ok(true)
+}
+
+/// Each of these backends, with the reference behind it.
+fn each_of(subjects: &'static [Subject]) -> Vec<Vec<&'static Subject>> {
+    let behind = |subject: &Subject| subjects::reference().iter().find(|other| other.0 != subject.0);
+    subjects.iter().map(|subject| [subject].into_iter().chain(behind(subject)).collect()).collect()
+}
+
+macro_rules! networks_on {
+    ($name:ident, $cases:literal, $lists:expr) => {
+        mod $name {
+            use super::*;
+
+            networks_on!(@tests $cases, $lists;
+                channels_last: |case| networks::convolutional(case, Kind::F32, Layout::ChannelsLast),
+                channels_first: |case| networks::convolutional(case, Kind::F32, Layout::ChannelsFirst),
+                half: |case| networks::convolutional(case, Kind::Half, Layout::ChannelsLast),
+                lowered: |case| networks::convolutional(case, Kind::Lowered, Layout::ChannelsFirst),
+                quantized: |case| networks::convolutional(case, Kind::Q8, Layout::ChannelsLast),
+                quantized_in_floats: crate::rewrites::quantized::network,
+                attention: crate::rewrites::attention::attention,
+                tangle: networks::tangle
+            );
+        }
+    };
+    (@tests $cases:literal, $lists:expr; $($name:ident: $build:expr),*) => {$(
+        #[test]
+        fn $name() {
+            for_all($cases, 100, $build, |case| agrees(&$lists, case));
+        }
+    )*};
+}
+
+networks_on!(reference, 32, each_of(subjects::reference()));
+#[cfg(feature = "simd")]
+networks_on!(simd, 32, each_of(subjects::simd()));
+#[cfg(feature = "opencl")]
+networks_on!(opencl, 6, each_of(subjects::opencl()));
+#[cfg(all(feature = "opencl", feature = "simd"))]
+networks_on!(split_with_opencl, 6, [split::backends()]);
+
+/// Graphs whose layers go to the device, the SIMD backend and the reference in turn.
+#[cfg(all(feature = "opencl", feature = "simd"))]
+mod split {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    use std::sync::LazyLock;
+
+    use inferrite_core::DataType;
+    use inferrite_core::backend::{Context, Domain, Operation, Precision, Prepared, Unsupported};
+
+    use super::*;
+
+    /// A backend that declines an arbitrary half of the operations that it could run.
+    struct Picky(Arc<dyn Backend>);
+
+    impl Backend for Picky {
+        fn name(&self) -> &str {
+            self.0.name()
+        }
+
+        fn is_supported(&self, operation: &Operation<'_>) -> Result<(), Unsupported> {
+            let key = (self.name(), operation.layer.name(), operation.output().info.shape());
+            if BuildHasherDefault::<DefaultHasher>::new().hash_one(key).is_multiple_of(2) {
+                return Err(Unsupported::Operator(operation.layer.name().into()));
+            }
+            self.0.is_supported(operation)
+        }
+
+        fn claim(&self, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
+            self.0.claim(chain, context)
+        }
+
+        fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
+            self.0.create_workload(chain, context)
+        }
+
+        fn domain(&self) -> Option<&dyn Domain> {
+            self.0.domain()
+        }
+
+        fn float_storage(&self, precision: Precision) -> DataType {
+            self.0.float_storage(precision)
+        }
+    }
+
+    pub fn backends() -> Vec<&'static Subject> {
+        static PICKY: LazyLock<[Subject; 2]> = LazyLock::new(|| {
+            [&subjects::opencl()[0], &subjects::simd()[0]]
+                .map(|(name, backend)| (format!("some on {name}"), Arc::new(Picky(backend.clone())) as _))
+        });
+        PICKY.iter().chain(subjects::reference()).collect()
+    }
+}

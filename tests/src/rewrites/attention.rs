@@ -1,0 +1,86 @@
+//! Attention, as transformers export it.
+
+use inferrite_core::layer::{BinaryOp, MatMul, Softmax};
+use inferrite_core::{DataType, Layer, Result, ValueId};
+
+use super::becomes;
+use crate::harness::{Case, Goal, Values};
+
+/// Queries, keys and values as `[batch, heads, positions, depth]`: from three projections, or a packed one.
+fn heads(
+    case: &mut Case,
+    [batch, positions, heads, depth]: [usize; 4],
+    packed: bool,
+) -> Result<Vec<ValueId>> {
+    let all = case.input(&DataType::F32.into(), &[batch, positions, 3 * heads * depth], Values::UNIT)?;
+    let all = case.graph.reshape(all, &[batch, positions, 3, heads, depth])?;
+    let all = case.graph.transpose(all, &[2, 0, 3, 1, 4])?;
+    let part = |index: usize| {
+        if packed {
+            let part = case.graph.slice(all, 0, index..index + 1)?;
+            return case.graph.reshape(part, &[batch, heads, positions, depth]);
+        }
+        let own = case.input(&DataType::F32.into(), &[batch, positions, heads * depth], Values::UNIT)?;
+        let own = case.graph.reshape(own, &[batch, positions, heads, depth])?;
+        case.graph.transpose(own, &[0, 2, 1, 3])
+    };
+    (0..3).map(part).collect()
+}
+
+pub fn attention(case: &mut Case) -> Result<()> {
+    let (merged, packed) = (case.one_in(4), case.one_in(4));
+    let dims @ [batch, positions, count, depth] =
+        [if merged { 1 } else { case.range(1..=2) }, case.range(2..=7), case.range(1..=3), case.range(2..=5)];
+    let mut parts = heads(case, dims, packed)?;
+    let leading = if merged { vec![count] } else { vec![batch, count] };
+    let matrices = |columns: usize| [&leading[..], &[positions, columns]].concat();
+    for part in &mut parts {
+        *part = case.graph.reshape(*part, &matrices(depth))?;
+    }
+    let (mut query, mut key, rank) = (parts[0], parts[1], leading.len() + 2);
+    let (transpose_b, scaling) = (case.one_in(3), case.below(3));
+    if !transpose_b {
+        key = case.graph.transpose(key, if merged { &[0, 2, 1] } else { &[0, 1, 3, 2] })?;
+    }
+    if scaling > 0 {
+        query = case.times(query, 0.6)?;
+    }
+    if scaling > 1 {
+        key = case.times(key, 0.6)?;
+    }
+    let mut scores = case.graph.layer(MatMul { transpose_b, ..MatMul::default() }, [query, key])?;
+    scores = case.times(scores, if scaling == 0 { 0.4 } else { 1.0 })?;
+
+    let mut layers = if packed { vec!["Slice"; 3] } else { Vec::new() };
+    let (full, masking) = ([batch, count, positions, positions], case.below(4));
+    scores = case.graph.reshape(scores, &if masking == 0 { matrices(positions) } else { full.to_vec() })?;
+    if masking >= 2 {
+        let hidden = case.input(&DataType::Bool.into(), &[batch, 1, 1, positions], Values::UNIT)?;
+        let hidden = case.graph.layer(Layer::Broadcast(*case.graph.info(scores).shape()), [hidden])?;
+        let filler = case.graph.scalar(DataType::F32, f32::MIN.into())?;
+        let (a, b) = case.pick(&[(filler, scores), (scores, filler)]);
+        scores = case.graph.layer(Layer::Select, [hidden, a, b])?;
+        layers.push("Select");
+    }
+    if masking % 2 == 1 {
+        let own = case.broadcastable(&full);
+        let mask = case.input(&DataType::F32.into(), &own, Values::UNIT)?;
+        scores = case.op(BinaryOp::Add, scores, mask)?;
+        layers.extend((masking == 3).then_some("Add"));
+    }
+    scores = case.graph.reshape(scores, &matrices(positions))?;
+
+    // In a near miss, the weights sum to one over the queries.
+    let amiss = case.one_in(10);
+    let weights = case.apply(Softmax::along(rank - 1 - usize::from(amiss)), scores)?;
+    let attended = case.graph.layer(MatMul::default(), [weights, parts[2]])?;
+    let attended = case.graph.reshape(attended, &[batch, count, positions, depth])?;
+    let attended = case.graph.transpose(attended, &[0, 2, 1, 3])?;
+    case.graph.reshape(attended, &[batch, positions, count * depth])?;
+    layers.push("Attention");
+    becomes(case, &layers)?;
+    if amiss {
+        case.goal = Goal::AtMost(0, "Attention");
+    }
+    Ok(())
+}
