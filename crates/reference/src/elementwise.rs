@@ -4,13 +4,22 @@
 use half::slice::HalfFloatSliceExt;
 use inferrite_core::layer::{BinaryOp, CompareOp, UnaryOp};
 use inferrite_core::quantized::Grid;
-use inferrite_core::{DataType, TensorInfo, f16};
+use inferrite_core::{DataType, Shape, TensorInfo, f16};
 
 use crate::number::Number;
 use crate::operand::{Input, Output};
-use crate::walk::{Layout, walk};
+use crate::walk::{Layout, Run, walk};
 
 const BATCH: usize = 128;
+
+/// Visits the positions of a shape as [`walk`] does, but in row-major order and a batch at a time.
+fn batches(shape: &Shape, layouts: [Layout; 2], mut visit: impl FnMut(usize, usize, [Run; 2])) {
+    walk(shape, layouts, usize::MAX, &mut |first, len, runs| {
+        for done in (0..len).step_by(BATCH) {
+            visit(first + done, BATCH.min(len - done), runs.map(|run| Run { start: run.at(done), ..run }));
+        }
+    });
+}
 
 fn map<N: Number>(x: Input, y: &mut Output, function: impl Fn(N) -> N) {
     let (mut batch, elements) = ([N::ZERO; BATCH], x.info.elements());
@@ -24,7 +33,7 @@ fn map<N: Number>(x: Input, y: &mut Output, function: impl Fn(N) -> N) {
 
 fn zip<N: Number>(a: Input, b: Input, y: &mut Output, function: impl Fn(N, N) -> N) {
     let (mut left, mut right, shape) = ([N::ZERO; BATCH], [N::ZERO; BATCH], y.shape());
-    walk(shape, [a, b].map(|x| Layout::broadcast(x.shape(), shape)), BATCH, &mut |first, len, runs| {
+    batches(shape, [a, b].map(|x| Layout::broadcast(x.shape(), shape)), |first, len, runs| {
         N::load(&a, runs[0], &mut left[..len]);
         N::load(&b, runs[1], &mut right[..len]);
         left[..len].iter_mut().zip(&right).for_each(|(a, &b)| *a = function(*a, b));
@@ -71,7 +80,7 @@ pub fn cast(x: Input, y: &mut Output) {
 pub fn change_grid(x: Input, y: &mut Output) {
     let ((from, from_layout), (to, to_layout)) = (grids(x.info), grids(y.info));
     let (mut reals, mut stored) = ([0f64; BATCH], [0i128; BATCH]);
-    walk(x.shape(), [from_layout, to_layout], BATCH, &mut |first, len, [from_run, to_run]| {
+    batches(x.shape(), [from_layout, to_layout], |first, len, [from_run, to_run]| {
         let (reals, stored) = (&mut reals[..len], &mut stored[..len]);
         if from.is_empty() {
             f64::load(&x, first.into(), reals);

@@ -33,10 +33,12 @@ pub trait Number: Pod + PartialOrd {
     }
 }
 
-fn widen<T: Pod, N>(x: &Input, run: Run, into: &mut [N], convert: impl Fn(T) -> N) {
+fn widen<T: Pod, N: Copy>(x: &Input, run: Run, into: &mut [N], convert: impl Fn(T) -> N) {
     let stored = x.stored::<T>();
-    for (index, slot) in into.iter_mut().enumerate() {
-        *slot = convert(stored[run.at(index)]);
+    match run.step {
+        0 => into.fill(convert(stored[run.start])),
+        1 => into.iter_mut().zip(&stored[run.start..]).for_each(|(slot, &x)| *slot = convert(x)),
+        _ => into.iter_mut().enumerate().for_each(|(index, slot)| *slot = convert(stored[run.at(index)])),
     }
 }
 
