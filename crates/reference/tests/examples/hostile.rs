@@ -132,3 +132,58 @@ fn no_descriptor_panics() {
     }
     assert!(ran > 2000, "only {ran} attempts were valid");
 }
+
+#[test]
+fn no_box_or_point_panics() {
+    let contents = [0.5, -1e30, f64::INFINITY, f64::NAN];
+    for (n, limit, value) in (0..3)
+        .flat_map(|n| [0, 1, usize::MAX].map(|limit| (n, limit)))
+        .flat_map(|(n, limit)| contents.map(|value| (n, limit, value)))
+    {
+        let suppression = NonMaxSuppression {
+            max_per_class: limit,
+            iou_threshold: 0.5,
+            score_threshold: f32::NEG_INFINITY,
+            soft_sigma: 0.5,
+            centered: n == 1,
+        };
+        let detection = DetectionPostProcess {
+            max_detections: limit,
+            classes_per_detection: 3,
+            detections_per_class: limit,
+            classes: 2,
+            score_threshold: f32::NEG_INFINITY,
+            iou_threshold: 0.5,
+            scales: [1.0; 4],
+            regular: n == 1,
+        };
+        let align = RoiAlign {
+            output: [1, limit],
+            sampling_ratio: n,
+            spatial_scale: 1.0,
+            half_pixel: true,
+            max: n == 1,
+        };
+        let sample =
+            GridSample { interpolation: Sampling::Cubic, outside: Outside::Reflection, align_corners: true };
+        let cases: [(Layer, &[&[usize]]); 4] = [
+            (suppression.into(), &[&[2, n, 4], &[2, 2, n]]),
+            (detection.into(), &[&[2, n, 4], &[2, n, 3], &[n, 4]]),
+            (align.into(), &[&[1, n, 2, 1], &[2, 4], &[2]]),
+            (sample.into(), &[&[1, n, 2, 1], &[1, 1, 2, 2]]),
+        ];
+        for (layer, shapes) in cases {
+            let mut graph = graph();
+            let input = |dims: &&[usize]| {
+                let indices = dims.len() == 1;
+                let info =
+                    TensorInfo::new(if indices { DataType::I32 } else { DataType::F32 }, dims).unwrap();
+                let element = |index| if indices || index % 3 == 0 { 0.0 } else { value };
+                Some(graph.constant(Tensor::from_fn(info, element).unwrap()))
+            };
+            let inputs = shapes.iter().map(input).collect();
+            let ordinary = n > 0 && limit == 1 && value == 0.5;
+            assert!(graph.node(layer, inputs, &[]).is_ok() || !ordinary);
+        }
+    }
+}
