@@ -39,6 +39,8 @@ pub enum Goal {
     Layers(Vec<&'static str>),
     /// No more than so many layers of this name.
     AtMost(usize, &'static str),
+    /// The layers of this name compute so many elements in all.
+    Elements(&'static str, usize),
 }
 
 /// A graph with its inputs, and how closely a backend must follow the reference on it.

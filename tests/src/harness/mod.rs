@@ -36,7 +36,7 @@ pub fn for_all(
         rng_seed: RngSeed::Fixed(0x1f3a),
         failure_persistence: None,
         max_shrink_iters: 4000,
-        max_shrink_time: 15_000,
+        max_shrink_time: 10_000,
         ..ProptestConfig::default()
     });
     let (cases, useful) = (config.cases, Cell::new(0));

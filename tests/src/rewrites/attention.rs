@@ -1,6 +1,6 @@
 //! Attention, as transformers export it.
 
-use inferrite_core::layer::{BinaryOp, MatMul, Softmax};
+use inferrite_core::layer::{Attention, Axes, BinaryOp, CompareOp, LayerNorm, MatMul, Softmax, UnaryOp};
 use inferrite_core::{DataType, Layer, Result, ValueId};
 
 use super::becomes;
@@ -28,7 +28,7 @@ fn heads(
 }
 
 pub fn attention(case: &mut Case) -> Result<()> {
-    let (merged, packed) = (case.one_in(4), case.one_in(4));
+    let (merged, packed, guarded) = (case.one_in(4), case.one_in(4), case.one_in(4));
     let dims @ [batch, positions, count, depth] =
         [if merged { 1 } else { case.range(1..=2) }, case.range(2..=7), case.range(1..=3), case.range(2..=5)];
     let mut parts = heads(case, dims, packed)?;
@@ -57,7 +57,8 @@ pub fn attention(case: &mut Case) -> Result<()> {
     if masking >= 2 {
         let hidden = case.input(&DataType::Bool.into(), &[batch, 1, 1, positions], Values::UNIT)?;
         let hidden = case.graph.layer(Layer::Broadcast(*case.graph.info(scores).shape()), [hidden])?;
-        let filler = case.graph.scalar(DataType::F32, f32::MIN.into())?;
+        let filler =
+            case.graph.scalar(DataType::F32, if guarded { f64::NEG_INFINITY } else { f32::MIN.into() })?;
         let (a, b) = case.pick(&[(filler, scores), (scores, filler)]);
         scores = case.graph.layer(Layer::Select, [hidden, a, b])?;
         layers.push("Select");
@@ -72,15 +73,52 @@ pub fn attention(case: &mut Case) -> Result<()> {
 
     // In a near miss, the weights sum to one over the queries.
     let amiss = case.one_in(10);
-    let weights = case.apply(Softmax::along(rank - 1 - usize::from(amiss)), scores)?;
+    let mut weights = case.apply(Softmax::along(rank - 1 - usize::from(amiss)), scores)?;
+    layers.push("Attention");
+    if guarded {
+        let is_nan = case.graph.layer(CompareOp::NotEqual, [weights; 2])?;
+        let zero = case.graph.scalar(DataType::F32, 0.0)?;
+        weights = case.graph.layer(Layer::Select, [is_nan, zero, weights])?;
+        layers.extend(["NotEqual", "Select"]);
+    }
     let attended = case.graph.layer(MatMul::default(), [weights, parts[2]])?;
     let attended = case.graph.reshape(attended, &[batch, count, positions, depth])?;
     let attended = case.graph.transpose(attended, &[0, 2, 1, 3])?;
     case.graph.reshape(attended, &[batch, positions, count * depth])?;
-    layers.push("Attention");
     becomes(case, &layers)?;
     if amiss {
         case.goal = Goal::AtMost(0, "Attention");
     }
+    Ok(())
+}
+
+/// The last block of a transformer, of whose result only some positions are read.
+pub fn last_block(case: &mut Case) -> Result<()> {
+    let [batch, positions, heads, depth] = [case.range(1..=2), case.range(4..=6), 2, 4];
+    let width = heads * depth;
+    let dense = |case: &mut Case, x| {
+        let weights = case.operand(true, &DataType::F32.into(), &[width, width], Values::within(0.3))?;
+        case.graph.layer(MatMul::default(), [x, weights])
+    };
+    let (x, mut inputs) = (case.floats(&[batch, positions, width])?, Vec::new());
+    for _ in 0..3 {
+        inputs
+            .push(dense(case, x).and_then(|own| case.graph.reshape(own, &[batch, positions, heads, depth]))?);
+    }
+    let mask = case.broadcastable(&[batch, heads, positions, positions]);
+    inputs.push(case.floats(&mask)?);
+    let attended = case.graph.layer(Attention { scale: 0.5 }, inputs)?;
+    let attended = case.graph.reshape(attended, &[batch, positions, width])?;
+    let stream = dense(case, attended).and_then(|branch| case.op(BinaryOp::Add, x, branch))?;
+    // In a near miss, the norm mixes positions, or something else reads them all.
+    let (mixes, shared) = (case.one_in(6), case.one_in(6));
+    let norm = LayerNorm { axes: Axes::new([if mixes { 1 } else { 2 }])?, epsilon: 0.1, center: true };
+    let hidden = case.apply(norm, stream).and_then(|normal| dense(case, normal))?;
+    let y = case.apply(UnaryOp::Gelu, hidden).and_then(|branch| case.op(BinaryOp::Add, stream, branch))?;
+    let (start, len) = (case.below(3), case.range(1..=2));
+    case.graph.slice(y, 1, start..start + len)?;
+    becomes(case, &[])?;
+    case.graph.outputs.extend(shared.then_some(stream));
+    case.goal = if mixes || shared { Goal::Same } else { Goal::Elements("Attention", batch * len * width) };
     Ok(())
 }

@@ -3,8 +3,8 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use inferrite_core::layer::BinaryOp::{Add, Div, Max, Mul, Pow, SquaredDifference, Sub};
-use inferrite_core::layer::{Axes, ReduceOp, UnaryOp};
-use inferrite_core::{DataType, Result, ValueId};
+use inferrite_core::layer::{Axes, LayerNorm, ReduceOp, Softmax, UnaryOp};
+use inferrite_core::{DataType, Layer, Result, ValueId};
 
 use super::becomes;
 use crate::harness::{Case, Goal, Values};
@@ -167,4 +167,20 @@ pub fn softmax(case: &mut Case) -> Result<()> {
     }
     case.op(Div, powers, total)?;
     if amiss { is_not(case, "Softmax") } else { becomes(case, &["Softmax"]) }
+}
+
+pub fn widened(case: &mut Case) -> Result<()> {
+    let (dtype, norm) = (
+        case.pick(&[DataType::F16, DataType::BF16]),
+        LayerNorm { axes: Axes::new([1])?, epsilon: 0.1, center: false },
+    );
+    let (layer, name) = case.pick(&[
+        (Layer::from(norm), "RmsNorm"),
+        (Softmax::along(1).into(), "Softmax"),
+        (UnaryOp::Exp.into(), "Exp"),
+    ]);
+    let x = case.input(&dtype.into(), &[3, 5], Values::UNIT)?;
+    let wide = case.apply(Layer::Cast(DataType::F32), x).and_then(|x| case.apply(layer, x))?;
+    case.apply(Layer::Cast(dtype), wide)?;
+    becomes(case, &[name])
 }

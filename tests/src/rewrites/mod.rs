@@ -33,6 +33,10 @@ fn is_rewritten_well(case: &Case) -> Result<bool, TestCaseError> {
     match case.goal {
         Goal::Same => {}
         Goal::Layers(ref wanted) => prop_assert_eq!(&names, wanted),
+        Goal::Elements(name, wanted) => {
+            let named = graph.nodes.iter().filter(|node| node.layer.name() == name);
+            prop_assert_eq!(named.map(|node| graph.info(node.outputs[0]).elements()).sum::<usize>(), wanted);
+        }
         Goal::AtMost(most, name) => {
             let count = names.iter().filter(|&&own| own == name).count();
             prop_assert!(count <= most, "{count} of {name} are left in {names:?}");
@@ -73,6 +77,8 @@ rewrites! {
     normalisations_are_recognized: functions::normalisation,
     softmax_is_recognized: functions::softmax,
     attention_is_recognized: attention::attention,
+    unread_rows_are_not_computed: attention::last_block,
+    halves_are_not_widened_around_one_layer: functions::widened,
     arithmetic_goes_into_weights: products::arithmetic,
     transposes_become_flags: products::flags,
     padding_goes_into_convolutions: products::padded_conv,

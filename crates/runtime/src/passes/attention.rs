@@ -1,6 +1,6 @@
 //! `softmax(scale * query x key' + mask) x value` becomes one layer.
 
-use inferrite_core::layer::{Attention, BinaryOp, MatMul, Softmax};
+use inferrite_core::layer::{Attention, BinaryOp, CompareOp, MatMul, Softmax};
 use inferrite_core::{Layer, Shape, ValueId};
 
 use super::Editor;
@@ -30,7 +30,8 @@ enum Mask {
 
 pub fn recognize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (second, [weights, value]) = plain_product(editor, y)?;
-    let normalized = editor.sole(same_matrices(editor, editor.sole(weights)?))?;
+    let weights = editor.sole(same_matrices(editor, editor.sole(weights)?))?;
+    let (normalized, is_guarded) = without_nans(editor, weights).map_or((weights, false), |x| (x, true));
     let (&Layer::Softmax(Softmax { axis, beta, log: false }), logits) = editor.source(normalized)? else {
         return None;
     };
@@ -66,8 +67,13 @@ pub fn recognize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
         }
         inputs.push(mask);
     }
-    let attended =
+    let mut attended =
         editor.add(Attention { scale: (scores.scale * query_scale * key_scale) as f32 }, inputs)?;
+    if is_guarded {
+        // Weights are NaN for a whole query or not at all, and then so is its result.
+        let (is_nan, zero) = (editor.add(CompareOp::NotEqual, [attended; 2])?, zero(editor, y)?);
+        attended = editor.add(Layer::Select, [is_nan, zero, attended])?;
+    }
     let (attended, shape) = (editor.transpose(attended, &SWAP)?, editor.shape(y));
     editor.reshape(attended, &shape)
 }
@@ -86,6 +92,22 @@ fn is_transposed(editor: &Editor, value: ValueId) -> bool {
         _ => None,
     };
     std::iter::successors(Some(value), earlier).take(REACH).any(|value| editor.transposed(value).is_some())
+}
+
+/// What a value is with zeros for its NaNs, which is how PyTorch provides for a query with every key masked.
+fn without_nans(editor: &Editor, value: ValueId) -> Option<ValueId> {
+    let node = editor.producer(value)?;
+    let (Layer::Select, &[Some(is_nan), Some(zero), Some(x)]) = (&node.layer, &node.inputs[..]) else {
+        return None;
+    };
+    let test = editor.producer(is_nan)?;
+    let tests_x = matches!(test.layer, Layer::Compare(CompareOp::NotEqual)) && test.inputs == [Some(x); 2];
+    (tests_x && editor.number(zero) == Some(0.0) && editor.uses(x) == 3).then_some(x)
+}
+
+fn zero(editor: &mut Editor, like: ValueId) -> Option<ValueId> {
+    let dtype = editor.info(like).dtype();
+    editor.build(|graph| graph.scalar(dtype, 0.0))
 }
 
 fn matrices(shape: &Shape) -> usize {
@@ -133,8 +155,7 @@ fn additive(editor: &mut Editor, mask: Mask, like: ValueId) -> Option<ValueId> {
     match mask {
         Mask::Added(term) => editor.add_affine(term),
         Mask::Filled(inputs) => {
-            let dtype = editor.info(like).dtype();
-            let zero = editor.build(|graph| graph.scalar(dtype, 0.0))?;
+            let zero = zero(editor, like)?;
             editor.add(Layer::Select, inputs.map(|input| input.unwrap_or(zero)))
         }
     }

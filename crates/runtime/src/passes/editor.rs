@@ -82,7 +82,12 @@ impl<'a> Editor<'a> {
 
     /// The node that computes a value, unless it is an input or a constant.
     pub fn producer(&self, value: ValueId) -> Option<&Node> {
-        self.graph.nodes.get(self.links[value.0].producer?)
+        self.graph.nodes.get(self.position(value)?)
+    }
+
+    /// Where its [producer](Self::producer) is among the nodes.
+    pub fn position(&self, value: ValueId) -> Option<usize> {
+        self.links[value.0].producer
     }
 
     /// How many operands and graph outputs are this value. Layers that the current rule added do not count.
@@ -190,6 +195,7 @@ impl<'a> Editor<'a> {
             let moves = node.layer.is_view() || matches!(node.layer, Layer::Transpose(_));
             absorbed.extend((suspect == position || (suspect < position && !moves)).then_some(suspect));
         }
+        absorbed.truncate(MAX_ORIGINS);
         for heir in added {
             if !self.dead[heir] {
                 self.graph.nodes[heir].origins = self.inherit(heir, &mut absorbed);

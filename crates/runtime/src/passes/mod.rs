@@ -18,6 +18,7 @@ mod matching;
 mod movement;
 mod normalize;
 mod products;
+mod rows;
 mod simplify;
 mod transposes;
 mod windows;
@@ -37,6 +38,7 @@ const RECOGNIZE: &[Rule] = &[
     normalize::layer_norm,
     normalize::absorb_factors,
     normalize::softmax,
+    simplify::widened,
     attention::recognize,
 ];
 
@@ -50,7 +52,8 @@ const ABSORB: &[Rule] = &[
     products::hoist_over_reshape,
 ];
 
-const FOLD: &[Rule] = &[products::absorb_arithmetic, affine::merge, normalize::absorb_beta];
+const FOLD: &[Rule] =
+    &[products::absorb_arithmetic, affine::merge, normalize::absorb_beta, rows::hoist_slice];
 
 /// Applies every rewrite.
 ///

@@ -32,6 +32,18 @@ fn holds(wide: DataType, narrow: DataType) -> bool {
     narrow == DataType::Bool || (alike && wide.size() > narrow.size())
 }
 
+/// Layers compute 16-bit floats in `f32` anyway, so a model need not widen them around one.
+pub fn widened(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let (Layer::Cast(DataType::F16 | DataType::BF16), wide) = editor.source(y)? else { return None };
+    let (Layer::Unary(_) | Layer::Softmax(_) | Layer::LayerNorm(_), operand) =
+        editor.source(editor.sole(wide)?)?
+    else {
+        return None;
+    };
+    let (Layer::Cast(DataType::F32), x) = editor.source(operand)? else { return None };
+    editor.repeat_on(wide, x)
+}
+
 pub fn unary(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     match editor.unary(y).filter(|&(_, x)| editor.info(x) == editor.info(y))? {
         (UnaryOp::Clamp { min, max }, x) if editor.info(x).is_real() => {
