@@ -102,11 +102,11 @@ fn a_quantized_lstm_rounds_its_states_at_each_step() {
     example.inputs.x = example.add("i8:0.25:0[2,2,2] ~9");
     example.inputs.gates[2].weights = example.add("u8:0.25:5[3,2] ~2");
     example.inputs.hidden = example.add("i8:0.125:1[2,3] ~1");
-    example.inputs.cell = example.add("i16:0.0625:0[2,3] ~2");
+    example.inputs.cell = example.add("i16:0.5:0[2,3] ~2");
     assert_same(
         &example.run(Lstm::default()).unwrap(),
-        "i8:0.125:1[2,2,3] 1 0 -1 2 1 -2 1 -4 1 1 -1 1; i8:0.125:1[2,3] 2 1 -2 1 -1 1;
-             i16:0.0625:0[2,3] 3 1 -15 -7 -5 3",
+        "i8:0.125:1[2,2,3] 2 -2 5 2 1 2 1 -5 2 1 1 1; i8:0.125:1[2,3] 2 1 2 1 1 1; i16:0.5:0[2,3] 1 0
+             1 -1 0 1",
     );
 }
 

@@ -1,7 +1,7 @@
 use super::unroll::Timeline;
 use super::{Gate, RecurrentInputs, Sequence};
 use crate::layer::{Axes, BinaryOp, LayerNorm, Lowering, MatMul, UnaryOp};
-use crate::lowering::emit::Inputs;
+use crate::lowering::emit::{Inputs, like};
 use crate::{Layer, Result, StaticGraph, ValueId, ensure, invalid};
 
 /// Long short-term memory: [`RecurrentInputs`] to the hidden state of each step, the last one and the last cell.
@@ -130,6 +130,9 @@ impl Lowering for Lstm {
                 ];
                 let cell = graph.layer(BinaryOp::Add, terms)?;
                 let cell = clip(graph, cell, self.cell_clip)?;
+                // The output sees the cell as it is stored: rounded and saturated, if it is quantized.
+                let stored = like(graph, cell, given.cell.unwrap_or(cell))?;
+                let cell = like(graph, stored, cell)?;
 
                 let show = self.gate(graph, output_gate, [sums, cell], &self.gate_activation)?;
                 let shown = activate(graph, cell, None, &self.output_activation)?;
@@ -139,7 +142,7 @@ impl Lowering for Lstm {
                         graph.layer(MatMul::FULLY_CONNECTED, [Some(hidden), projection, projection_bias])?;
                     hidden = clip(graph, hidden, self.projection_clip)?;
                 }
-                Ok([hidden, cell])
+                Ok([hidden, stored])
             },
         )
     }
