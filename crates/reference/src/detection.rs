@@ -1,10 +1,14 @@
 //! Choosing among overlapping boxes.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use inferrite_core::layer::{DetectionPostProcess, NonMaxSuppression};
-use inferrite_core::{Result, with_element};
+use inferrite_core::{Element, Result, with_element};
 
 use crate::number::Number;
 use crate::operand::{Input, Output};
+use crate::walk::Run;
 
 /// A box, by its least and its greatest corner.
 #[derive(Clone, Copy)]
@@ -36,30 +40,51 @@ struct Candidate {
 }
 
 /// Applies a descriptor's limit and thresholds to the boxes of one class, and gives the picked ones in order.
-fn suppress(
-    rule: &NonMaxSuppression,
-    scores: impl Iterator<Item = f32>,
-    corners: impl Fn(usize) -> Corners,
-) -> Vec<Candidate> {
-    let worthy = scores.enumerate().filter(|&(_, score)| score > rule.score_threshold);
-    let mut left: Vec<_> =
-        worthy.map(|(index, score)| Candidate { index, score, corners: corners(index) }).collect();
-    let mut picked = Vec::new();
+///
+/// Scores only fall, so a box need not meet the picked ones until it is the best that is left. Most never do.
+fn suppress(rule: &NonMaxSuppression, scores: &[f64], corners: impl Fn(usize) -> Corners) -> Vec<Candidate> {
+    // A float's bits, turned so that they order as it does. Doing it again turns them back.
+    let ordered = |bits: i32| if bits < 0 { bits ^ i32::MAX } else { bits };
+    let entry = |score: f32, index: usize, met: usize| {
+        (score > rule.score_threshold).then(|| (ordered(score.to_bits() as i32), Reverse(index), met))
+    };
+    let mut left: BinaryHeap<_> =
+        scores.iter().enumerate().filter_map(|(index, &score)| entry(score as f32, index, 0)).collect();
+    let mut picked: Vec<Candidate> = Vec::new();
     while picked.len() < rule.max_per_class
-        && let Some(&best) =
-            left.iter().reduce(|best, next| if next.score > best.score { next } else { best })
+        && let Some((key, Reverse(index), met)) = left.pop()
     {
-        picked.push(best);
-        left.retain_mut(|other| {
-            let overlap = best.corners.overlap(other.corners);
-            if rule.soft_sigma > 0.0 {
-                other.score *= (-0.5 * overlap * overlap / rule.soft_sigma).exp();
-            }
-            let dropped = other.index == best.index || overlap > rule.iou_threshold;
-            !dropped && other.score > rule.score_threshold
+        let (score, corners) = (f32::from_bits(ordered(key) as u32), corners(index));
+        let mut overlaps = picked[met..].iter().map(|better| better.corners.overlap(corners));
+        let lowered = overlaps.try_fold(score, |score, overlap| match rule.soft_sigma {
+            _ if overlap > rule.iou_threshold => None,
+            0.0 => Some(score),
+            sigma => Some(score * (-0.5 * overlap * overlap / sigma).exp()),
         });
+        match lowered {
+            Some(lowered) if lowered == score => picked.push(Candidate { index, score, corners }),
+            _ => left.extend(lowered.and_then(|lowered| entry(lowered, index, picked.len()))),
+        }
     }
     picked
+}
+
+/// The greatest of each row's last `len` elements, of which there is at least one.
+fn row_maxima<T: Element>(rows: &[T], width: usize, len: usize) -> Vec<T> {
+    const LANES: usize = 16;
+
+    let greater = |a: T, b: T| if b > a { b } else { a };
+    let maximum = |row: &[T]| {
+        // Meeting an element twice does no harm, so the last lanes also cover what the whole chunks leave.
+        let Some(mut lanes) = row.last_chunk::<LANES>().copied() else {
+            return row.iter().copied().fold(row[0], greater);
+        };
+        for chunk in row.as_chunks::<LANES>().0 {
+            lanes.iter_mut().zip(chunk).for_each(|(lane, &next)| *lane = greater(*lane, next));
+        }
+        lanes.into_iter().fold(row[0], greater)
+    };
+    rows.chunks_exact(width).map(|row| maximum(&row[width - len..])).collect()
 }
 
 /// `N` neighbouring elements.
@@ -80,7 +105,6 @@ pub fn non_max_suppression(
     let corners = if rule.centered { Corners::around } else { Corners::between };
     for (row, scores) in scores.numbers::<f64>()?.chunks_exact(count.max(1)).enumerate() {
         let (image, class) = (row / classes, row % classes);
-        let scores = scores.iter().map(|&score| score as f32);
         for picked in suppress(rule, scores, |index| corners(read(&boxes, (image * count + index) * 4))) {
             outputs[0].write(found * 3, &[image, class, picked.index].map(|index| index as i128));
             outputs[1].write(found, &[f64::from(picked.score)]);
@@ -115,26 +139,27 @@ impl Image<'_> {
         )
     }
 
-    /// Where an anchor's scores start, after that of any background.
-    fn first_score(&self, anchor: usize) -> usize {
-        (self.rows.start + anchor + 1) * self.inputs[1].shape()[2] - self.settings.classes
-    }
-
-    fn score(&self, anchor: usize, class: usize) -> f32 {
-        read::<1>(&self.inputs[1], self.first_score(anchor) + class)[0]
+    /// The first `count` of the scores that lie `step` apart, from that of an anchor and a class.
+    fn scores(&self, [anchor, class]: [usize; 2], step: usize, count: usize) -> Vec<f64> {
+        let (scores, mut reals) = (&self.inputs[1], vec![0.0; count]);
+        let start = (self.rows.start + anchor + 1) * scores.shape()[2] - self.settings.classes + class;
+        f64::load(scores, Run { start, step: step as isize }, &mut reals);
+        reals
     }
 
     /// Searches the stored values, as widening all scores would take longer than the rest of the layer.
-    fn best_score(&self, anchor: usize) -> f32 {
-        let scores = self.inputs[1];
+    fn best_scores(&self) -> Vec<f64> {
+        let (scores, mut reals) = (self.inputs[1], vec![0.0; self.rows.len()]);
+        let width = scores.shape()[2];
         with_element!(scores.info.dtype(), T => {
-            let row = &scores.stored::<T>()[self.first_score(anchor)..][..self.settings.classes];
-            let best = row.iter().fold(row[0], |best, &next| if next > best { next } else { best });
-            read::<1>(&Input { bytes: bytemuck::bytes_of(&best), ..scores }, 0)[0]
-        })
+            let rows = &scores.stored::<T>()[self.rows.start * width..self.rows.end * width];
+            let best = row_maxima(rows, width, self.settings.classes);
+            f64::load(&Input { bytes: bytemuck::cast_slice(&best), ..scores }, 0.into(), &mut reals);
+        });
+        reals
     }
 
-    fn suppress(&self, limit: usize, score: impl Fn(usize) -> f32) -> Vec<Candidate> {
+    fn suppress(&self, limit: usize, scores: &[f64]) -> Vec<Candidate> {
         let rule = NonMaxSuppression {
             max_per_class: limit,
             iou_threshold: self.settings.iou_threshold,
@@ -142,7 +167,7 @@ impl Image<'_> {
             soft_sigma: 0.0,
             centered: false,
         };
-        suppress(&rule, (0..self.rows.len()).map(score), |anchor| self.corners(anchor))
+        suppress(&rule, scores, |anchor| self.corners(anchor))
     }
 
     fn best_of(mut detections: Vec<Detection>, count: usize) -> Vec<Detection> {
@@ -154,9 +179,8 @@ impl Image<'_> {
     fn by_class(&self) -> Vec<Detection> {
         let limit = self.settings.detections_per_class.min(self.settings.max_detections);
         let of_class = |class| {
-            self.suppress(limit, |anchor| self.score(anchor, class))
-                .into_iter()
-                .map(move |picked| (class, picked))
+            let scores = self.scores([0, class], self.inputs[1].shape()[2], self.rows.len());
+            self.suppress(limit, &scores).into_iter().map(move |picked| (class, picked))
         };
         Self::best_of((0..self.settings.classes).flat_map(of_class).collect(), self.settings.max_detections)
     }
@@ -164,14 +188,11 @@ impl Image<'_> {
     /// The best classes of each picked box.
     fn by_box(&self) -> Vec<Vec<Detection>> {
         let classes_of = |picked: Candidate| {
-            let scored = |class| (class, Candidate { score: self.score(picked.index, class), ..picked });
-            Self::best_of(
-                (0..self.settings.classes).map(scored).collect(),
-                self.settings.classes_per_detection,
-            )
+            let scores = self.scores([picked.index, 0], 1, self.settings.classes).into_iter();
+            let scored = scores.map(|score| Candidate { score: score as f32, ..picked });
+            Self::best_of(scored.enumerate().collect(), self.settings.classes_per_detection)
         };
-        let picked = self.suppress(self.settings.max_detections, |anchor| self.best_score(anchor));
-        picked.into_iter().map(classes_of).collect()
+        self.suppress(self.settings.max_detections, &self.best_scores()).into_iter().map(classes_of).collect()
     }
 }
 
