@@ -1,53 +1,16 @@
 //! Random networks through the whole runtime, against the reference backend on the graph as it was written.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use inferrite_core::backend::Backend;
-use inferrite_core::{Graph, GraphBuilder, Result, StaticGraph, ValueId};
-use inferrite_runtime::{Engine, Settings};
 use proptest::prelude::*;
 
-use crate::harness::{Case, Kind, Subject, for_all};
+use crate::harness::{Case, Kind, Subject, check_engine, engine, for_all};
 use crate::networks::{self, Layout};
 use crate::subjects;
 
-/// The same layers as a model, whose inputs are named by their positions.
-fn model(graph: &StaticGraph) -> Result<Graph> {
-    let (mut builder, mut copies) = (GraphBuilder::new(), HashMap::new());
-    for (position, &input) in graph.inputs.iter().enumerate() {
-        let info = graph.info(input);
-        copies.insert(
-            input,
-            builder.input(position.to_string(), info.element().clone(), info.shape().to_vec()),
-        );
-    }
-    for value in (0..graph.value_count()).map(ValueId) {
-        copies.extend(graph.known(value).map(|constant| (value, builder.constant(constant.clone()))));
-    }
-    for node in &graph.nodes {
-        let inputs = node.inputs.iter().map(|input| input.map(|input| copies[&input]));
-        for (&output, copy) in node.outputs.iter().zip(builder.node(node.layer.clone(), inputs)) {
-            builder.declare_type(copy, graph.info(output).element().clone());
-            copies.insert(output, copy);
-        }
-    }
-    graph.outputs.iter().enumerate().for_each(|(at, output)| builder.output(at.to_string(), copies[output]));
-    builder.finish()
-}
-
-/// Holds when an engine on each list of backends gives the reference's outputs, in a first run and a second.
+/// Holds when an engine on each list of backends gives the reference's outputs.
 fn agrees(lists: &[Vec<&Subject>], case: &Case) -> Result<bool, TestCaseError> {
-    let (graph, expected) = (Arc::new(model(&case.graph)?), case.expected()?);
+    let expected = case.expected()?;
     for list in lists {
-        let backends: Vec<Arc<dyn Backend>> = list.iter().map(|subject| subject.1.clone()).collect();
-        let settings =
-            Settings { threads: Some(case.threads), precision: case.precision, ..Settings::default() };
-        let mut runner = Engine::new(graph.clone(), backends, settings)?.runner();
-        for _ in 0..2 {
-            let found = runner.run(case.feeds.iter().enumerate().map(|(at, feed)| (at.to_string(), feed)))?;
-            case.tolerance.check(&list[0].0, &found.into_tensors(), &expected)?;
-        }
+        check_engine(&list[0].0, &engine(case, list, true)?, case, &expected)?;
     }
     Ok(true)
 }
@@ -95,10 +58,10 @@ networks_on!(split_with_opencl, 6, [split::backends()]);
 #[cfg(all(feature = "opencl", feature = "simd"))]
 mod split {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    use std::sync::LazyLock;
+    use std::sync::{Arc, LazyLock};
 
-    use inferrite_core::DataType;
-    use inferrite_core::backend::{Context, Domain, Operation, Precision, Prepared, Unsupported};
+    use inferrite_core::backend::{Backend, Context, Domain, Operation, Precision, Prepared, Unsupported};
+    use inferrite_core::{DataType, Result};
 
     use super::*;
 

@@ -2,6 +2,7 @@
 
 mod case;
 mod choices;
+mod engine;
 mod interpret;
 mod poison;
 mod tolerance;
@@ -13,10 +14,11 @@ use std::sync::Arc;
 use inferrite_core::Result;
 use inferrite_core::backend::Backend;
 use proptest::prelude::*;
-use proptest::test_runner::{RngSeed, TestCaseResult, TestRunner, contextualize_config};
+use proptest::test_runner::{RngSeed, TestRunner, contextualize_config};
 
 pub use case::{Case, Goal, Values};
 use choices::Choices;
+pub use engine::{check_engine, engine};
 pub use interpret::interpret;
 use poison::Poisoned;
 pub use tolerance::Tolerance;
@@ -58,32 +60,28 @@ pub fn for_all(
 /// A backend under test, and what to call it in a failure.
 pub type Subject = (String, Arc<dyn Backend>);
 
-/// Holds when each backend that accepts the case agrees with the reference. Says whether all accepted it.
+/// Holds when each backend agrees with the reference. Says whether all of them could run the case.
+///
+/// One that declines a layer gets a second chance through the runtime, which may widen or decompose it.
 pub fn agrees_with_reference(subjects: &[Subject], case: &Case) -> Result<bool, TestCaseError> {
-    let accepting: Vec<_> = subjects.iter().filter(|(_, backend)| case.is_supported(&**backend)).collect();
-    if accepting.is_empty() {
-        return Ok(false);
-    }
-    let expected = case.expected()?;
-    for (name, backend) in &accepting {
+    let (expected, mut all_ran) = (case.expected()?, true);
+    for subject @ (name, backend) in subjects {
+        if !case.is_supported(&**backend) {
+            match engine(case, &[subject], false) {
+                Err(inferrite_runtime::Error::Unsupported { .. }) => all_ran = false,
+                engine => check_engine(name, &engine?, case, &expected)?,
+            }
+            continue;
+        }
         let run = |byte, threads| {
-            interpret(
-                &case.graph,
-                &case.feeds,
-                &Poisoned { inner: &**backend, byte },
-                case.precision,
-                threads,
-            )
-            .map_err(|error| TestCaseError::fail(format!("{name}: {error}")))
+            let poisoned = Poisoned { inner: &**backend, byte };
+            interpret(&case.graph, &case.feeds, &poisoned, case.precision, threads)
+                .map_err(|error| TestCaseError::fail(format!("{name}: {error}")))
         };
         let found = run(0xff, 1)?;
         case.tolerance.check(name, &found, &expected)?;
-        let again = run(0x5a, case.threads)?;
-        identical(&format!("{name} on {} threads, against itself on one", case.threads), &again, &found)?;
+        let threaded = format!("{name} on {} threads, against itself on one", case.threads);
+        Tolerance::EXACT.check(&threaded, &run(0x5a, case.threads)?, &found)?;
     }
-    Ok(accepting.len() == subjects.len())
-}
-
-fn identical(name: &str, a: &[inferrite_core::Tensor], b: &[inferrite_core::Tensor]) -> TestCaseResult {
-    if a == b { Ok(()) } else { Tolerance::EXACT.check(name, a, b) }
+    Ok(all_ran)
 }

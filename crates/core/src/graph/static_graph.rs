@@ -24,6 +24,9 @@ pub struct StaticGraph {
     pub outputs: Vec<ValueId>,
     /// The origins that layers get when they are added.
     pub origins: Vec<Arc<Origin>>,
+    /// Adding a layer fails beyond this many nodes, or four times as many values, which stops a lowering that
+    /// unrolls too far. There is no limit at first.
+    pub max_nodes: usize,
     values: Vec<Value>,
     folder: Arc<dyn Backend>,
 }
@@ -39,7 +42,7 @@ impl StaticGraph {
     /// An empty graph that folds constants on `folder`, which is usually the reference backend.
     pub fn new(folder: Arc<dyn Backend>) -> Self {
         let (nodes, inputs, outputs, origins, values) = Default::default();
-        Self { nodes, inputs, outputs, origins, values, folder }
+        Self { nodes, inputs, outputs, origins, max_nodes: usize::MAX, values, folder }
     }
 
     /// One more than the greatest [`ValueId`].
@@ -153,6 +156,7 @@ impl StaticGraph {
         mut inputs: Vec<Option<ValueId>>,
         declared: &[Option<&ElementType>],
     ) -> Result<Vec<ValueId>> {
+        Error::check_limit("nodes", self.nodes.len().max(self.values.len() / 4), self.max_nodes)?;
         while inputs.last() == Some(&None) {
             inputs.pop();
         }
