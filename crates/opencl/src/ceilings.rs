@@ -1,12 +1,8 @@
 //! Measuring how fast a device can go.
 
-use std::time::Duration;
-
-use inferrite_core::backend::{Queue as _, WorkloadId};
 use inferrite_core::{DataType, Result};
 
 use crate::codegen::{Kernel, Place, Recipe};
-use crate::driver::Queue;
 use crate::pipeline::Pipeline;
 use crate::{CompileContext, DeviceKind};
 
@@ -32,7 +28,7 @@ impl CompileContext {
             kernel.reads("x", "float4", recipe.scratch(output_bytes));
             kernel.writes("y", "float4", Place::Output { bytes: output_bytes });
             recipe.kernels.push(kernel);
-            Ok(work as f64 / self.time(&Pipeline::new(self, recipe)?)?.as_secs_f64())
+            Ok(work as f64 / Pipeline::time(&[Pipeline::new(self, recipe)?])?.swap_remove(0)?.as_secs_f64())
         };
 
         let mut copy = Kernel::over("copy", SOURCE, device, bytes / 16);
@@ -44,17 +40,5 @@ impl CompileContext {
             bytes_per_second: rate(2 * bytes, copy, bytes)?,
             flops_per_second: rate(items * rounds * CHAINS * 8, multiply, items * 16)?,
         })
-    }
-
-    /// The least of several times that a pipeline takes on blank memory, by the device's clock.
-    pub(crate) fn time(&self, pipeline: &Pipeline) -> Result<Duration> {
-        const RUNS: u64 = 5;
-        let mut queue = Queue::new(self.driver(), true)?;
-        let mut launch = pipeline.bind_blank(&mut queue)?;
-        (0..RUNS).try_for_each(|run| launch.enqueue(&mut queue, WorkloadId(run)))?;
-        let timings = queue.finish()?;
-        let runs = timings.chunk_by(|a, b| a.workload == b.workload);
-        let least = runs.map(|run| run[run.len() - 1].end_ns.saturating_sub(run[0].start_ns)).min();
-        Ok(Duration::from_nanos(least.unwrap_or(0).max(1)))
     }
 }

@@ -28,6 +28,8 @@ mod driver;
 mod error;
 mod layers;
 mod pipeline;
+#[cfg(test)]
+mod tests;
 
 pub use cache::CacheDir;
 pub use ceilings::Ceilings;
@@ -62,6 +64,24 @@ impl OpenCl {
     pub fn context(&self) -> &CompileContext {
         &self.context
     }
+
+    fn prepare(&self, chain: &[Operation<'_>], context: &Context<'_>, variant: Option<usize>) -> Result<Prepared> {
+        chain.iter().try_for_each(|operation| self.is_supported(operation))?;
+        let (head, tail) = chain
+            .split_first()
+            .filter(|_| layers::claim(chain) == chain.len())
+            .ok_or_else(|| invalid!("these {} layers cannot be one workload", chain.len()))?;
+        let recipe = layers::Job { context: &self.context, weights: context.weights, head, tail, variant }.recipe()?;
+        let (scratch_bytes, record) = (recipe.scratch_bytes(), recipe.record.clone());
+        let pipeline = Pipeline::new(&self.context, recipe)?;
+        let reads = pipeline.reads().to_vec();
+        Ok(Prepared {
+            implementation: Implementation::Device(Box::new(pipeline)),
+            reads,
+            scratch_bytes,
+            record,
+        })
+    }
 }
 
 impl Backend for OpenCl {
@@ -83,21 +103,7 @@ impl Backend for OpenCl {
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
-        chain.iter().try_for_each(|operation| self.is_supported(operation))?;
-        let (head, tail) = chain
-            .split_first()
-            .filter(|_| layers::claim(chain) == chain.len())
-            .ok_or_else(|| invalid!("these {} layers cannot be one workload", chain.len()))?;
-        let recipe = layers::Job { context: &self.context, weights: context.weights, head, tail }.recipe()?;
-        let (scratch_bytes, record) = (recipe.scratch_bytes(), recipe.record.clone());
-        let pipeline = Pipeline::new(&self.context, recipe)?;
-        let reads = pipeline.reads().to_vec();
-        Ok(Prepared {
-            implementation: Implementation::Device(Box::new(pipeline)),
-            reads,
-            scratch_bytes,
-            record,
-        })
+        self.prepare(chain, context, None)
     }
 
     fn domain(&self) -> Option<&dyn Domain> {

@@ -2,8 +2,9 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
-use inferrite_core::backend::{self, DeviceWorkload, Launch, Region, WorkloadId};
+use inferrite_core::backend::{self, DeviceWorkload, KernelTiming, Launch, Region, WorkloadId};
 use inferrite_core::{Result, ValueId, ensure, invalid};
 
 use crate::CompileContext;
@@ -57,16 +58,35 @@ impl Pipeline {
         &self.reads
     }
 
-    /// Binds it to memory of its own that holds zeros.
-    pub fn bind_blank(&self, queue: &mut Queue) -> Result<Box<dyn Launch>> {
-        let blank = |&len: &usize| {
-            let region = Region { buffer: Arc::new(self.context.driver().allocate(len)?), offset: 0, len };
-            backend::Queue::upload(queue, &inferrite_core::AlignedBytes::zeroed(len)?, &region)?;
-            Ok(region)
+    /// How long each of some ways of doing one thing takes on made-up data: the least of several runs, by the
+    /// device's clock. They must read the same operands.
+    pub fn time(pipelines: &[Self]) -> Result<Vec<Result<Duration>>> {
+        const RUNS: u64 = 5;
+        /// As a part of any type, this makes an ordinary number.
+        const FILLER: u8 = 0x2c;
+        const GAP_BETWEEN_KERNELS_NS: u64 = 1500;
+
+        let Some(Self { context, lengths, .. }) = pipelines.first() else { return Ok(Vec::new()) };
+        let mut queue = Queue::new(context.driver(), true)?;
+        let mut regions = Vec::new();
+        for index in 0..lengths.len() {
+            let len = pipelines.iter().map(|pipeline| pipeline.lengths[index]).fold(0, usize::max);
+            let mut buffer = context.driver().allocate(len)?;
+            queue.fill(&mut buffer, FILLER)?;
+            regions.push(Region { buffer: Arc::new(buffer), offset: 0, len });
+        }
+        let (inputs, written) = regions.split_at(regions.len() - 2);
+        let time = |pipeline: &Self| {
+            let mut launch = pipeline.bind(inputs, &written[..1], &written[1])?;
+            let queued = (0..RUNS).try_for_each(|run| launch.enqueue(&mut queue, WorkloadId(run)));
+            let timings = queued.and(backend::Queue::finish(&mut queue))?;
+            let total = |run: &[KernelTiming]| {
+                let busy: u64 = run.iter().map(|kernel| kernel.end_ns.saturating_sub(kernel.start_ns)).sum();
+                busy.max(1) + (run.len() as u64 - 1) * GAP_BETWEEN_KERNELS_NS
+            };
+            Ok(Duration::from_nanos(timings.chunk_by(|a, b| a.workload == b.workload).map(total).min().unwrap_or(1)))
         };
-        let regions: Vec<_> = self.lengths.iter().map(blank).collect::<Result<_>>()?;
-        let (inputs, rest) = regions.split_at(self.reads.len());
-        self.bind(inputs, &rest[..1], &rest[1])
+        Ok(pipelines.iter().map(time).collect())
     }
 
     fn bind_step(&self, step: &Step, inputs: &[Region], output: &Region, scratch: &Region) -> Result<Bound> {

@@ -42,7 +42,7 @@ impl Queue {
             fault: device.allocate(size_of::<Fault>())?,
             may_have_faulted: false,
         };
-        queue.clear_fault()?;
+        fill(&queue.commands, &mut queue.fault, 0)?;
         Ok(queue)
     }
 
@@ -96,8 +96,8 @@ impl Queue {
         Ok(())
     }
 
-    fn clear_fault(&mut self) -> Result<(), Error> {
-        self.staging.upload(bytemuck::bytes_of(&Fault::default()), &self.fault, 0)
+    pub fn fill(&self, buffer: &mut Buffer, byte: u8) -> Result<(), Error> {
+        fill(&self.commands, buffer, byte)
     }
 
     fn check_fault(&mut self) -> Result<()> {
@@ -109,9 +109,15 @@ impl Queue {
         if raised == 0 {
             return Ok(());
         }
-        self.clear_fault()?;
+        fill(&self.commands, &mut self.fault, 0)?;
         Err(inferrite_core::Error::IndexOutOfRange { index, len: len as usize })
     }
+}
+
+fn fill(commands: &CommandQueue, buffer: &mut Buffer, byte: u8) -> Result<(), Error> {
+    // SAFETY: the range is the buffer's, and the driver copies the pattern during the call.
+    let event = unsafe { commands.enqueue_fill_buffer(&mut buffer.memory, &[byte], 0, buffer.len.max(1), &[]) };
+    event.map(drop).to("fill memory")
 }
 
 impl backend::Queue for Queue {

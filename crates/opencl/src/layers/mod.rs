@@ -4,6 +4,7 @@ mod gather;
 mod movement;
 mod normalize;
 mod pool;
+mod product;
 mod reduce;
 mod resize;
 mod support;
@@ -24,12 +25,15 @@ pub(crate) struct Job<'a> {
     pub weights: &'a WeightStore,
     pub head: &'a Operation<'a>,
     pub tail: &'a [Operation<'a>],
+    /// Which of a product's variants to take, in place of the fastest.
+    pub variant: Option<usize>,
 }
 
 impl<'a> Job<'a> {
     pub fn recipe(self) -> Result<Recipe> {
         match self.head.layer {
             layer if is_elementwise(layer) => self.elementwise(),
+            Layer::Conv(_) | Layer::TransposeConv(_) | Layer::MatMul(_) => self.product(),
             Layer::Pool(pool) => self.pool(pool),
             Layer::Resize(resize) => self.resize(resize),
             Layer::Reduce(reduce) => self.reduce(reduce.op, reduce.axes),

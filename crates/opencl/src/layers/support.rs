@@ -1,8 +1,9 @@
 //! Which layers the backend takes, and which it fuses.
 
 use inferrite_core::backend::{Operation, Unsupported};
-use inferrite_core::{DataType, Layer, TensorInfo};
+use inferrite_core::{Layer, TensorInfo};
 
+use super::product::Problem;
 use super::{pool, resize};
 use crate::codegen::is_elementwise;
 
@@ -30,6 +31,10 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
             resize::check(descriptor, operation)?;
             !resize::copies(descriptor, operation)
         }
+        Layer::Conv(_) | Layer::TransposeConv(_) | Layer::MatMul(_) => {
+            check_computed("output", operation.output().info)?;
+            Problem::new(operation).map(|_| false)?
+        }
         Layer::Pool(descriptor) => pool::check(descriptor, operation).map(|_| true)?,
         Layer::Reduce(_) | Layer::ArgReduce(_) | Layer::Softmax(_) | Layer::LayerNorm(_) => true,
         layer if is_elementwise(layer) => true,
@@ -38,13 +43,16 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
     let inputs = operation.inputs.iter().flatten().map(|input| ("input", input.info));
     for (role, info) in inputs.chain([("output", operation.output().info)]) {
         at_most("a tensor's number of elements", info.elements(), MAX_ELEMENTS)?;
-        let too_wide =
-            info.dtype() == DataType::F64 || (info.dtype() == DataType::I64 && info.is_quantized());
-        if computes && too_wide {
-            return Err(Unsupported::element(role, info));
+        if computes {
+            check_computed(role, info)?;
         }
     }
     Ok(())
+}
+
+/// Real numbers are computed in `f32`, and stored values in at most 32 bits.
+fn check_computed(role: &'static str, info: &TensorInfo) -> Result<(), Unsupported> {
+    if info.is_real() && info.dtype().size() == 8 { Err(Unsupported::element(role, info)) } else { Ok(()) }
 }
 
 pub(super) fn at_most(what: &'static str, value: usize, limit: usize) -> Result<(), Unsupported> {

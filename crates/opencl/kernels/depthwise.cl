@@ -1,0 +1,73 @@
+// Depthwise convolution to `channels` vectors, with weights laid out as [tap][channel]. Integer weights have had
+// their zero points subtracted. With MULTIPLIED, several output channels read each input channel.
+//
+// With BLOCKED, the window is fixed at compile time and a work-item makes BLOCK_Y by BLOCK_X pixels, loading each
+// input once.
+
+// The terms of the input at a position, or zeros in the padding.
+INLINE void load_pixel(PARAMETERS, uint image, uint at_y, uint at_x, uint channel, Result* terms) {
+    const bool inside = (at_y < inputs_y) & (at_x < inputs_x);
+    const uint pixel = ((image * inputs_y + at_y) * inputs_x + at_x) * x_pitch;
+    x_vector elements;
+    elements.bits = 0;
+#if MULTIPLIED
+    if (inside) EACH_LANE elements.lanes[lane] = x[pixel + quotient(channel + lane, multiplier)];
+#else
+    if (inside) elements.bits = LOAD(x, pixel + channel);
+#endif
+#ifdef ZERO_POINT
+    EACH_LANE terms[lane] = inside ? elements.lanes[lane] - (int)ZERO_POINT(image) : 0;
+#else
+    EACH_LANE terms[lane] = x_number(elements.lanes[lane]);
+#endif
+}
+
+INLINE void add_tap(PARAMETERS, uint tap, uint channel, const Result* terms, Result* sums) {
+    w_vector weights;
+    weights.bits = LOAD(w, tap * VALUE(channels) * WIDTH + channel);
+#ifdef ZERO_POINT
+    EACH_LANE sums[lane] += mul24((int)terms[lane], (int)weights.lanes[lane]);
+#else
+    EACH_LANE sums[lane] = mad(terms[lane], w_number(weights.lanes[lane]), sums[lane]);
+#endif
+}
+
+#define EACH_PIXEL UNROLL for (int i = 0; i < BLOCK_Y; i++) UNROLL for (int j = 0; j < BLOCK_X; j++)
+
+KERNEL {
+    if (get_global_id(0) >= count) return;
+    uint image = get_global_id(0);
+    const uint channel = peel(&image, channels) * WIDTH;
+    const uint first_x = peel(&image, blocks_x) * BLOCK_X, first_y = peel(&image, blocks_y) * BLOCK_Y;
+    const int left = first_x * stride_x - before_x, top = first_y * stride_y - before_y;
+
+    Result sums[BLOCK_Y][BLOCK_X][WIDTH], terms[WIDTH];
+    EACH_PIXEL EACH_LANE sums[i][j][lane] = 0;
+#if BLOCKED
+    UNROLL for (int down = 0; down < (BLOCK_Y - 1) * stride_y + taps_y; down++) {
+        UNROLL for (int across = 0; across < (BLOCK_X - 1) * stride_x + taps_x; across++) {
+            load_pixel(ARGUMENTS, image, top + down, left + across, channel, terms);
+            EACH_PIXEL {
+                const uint tap_y = down - i * stride_y, tap_x = across - j * stride_x;
+                if (tap_y < taps_y && tap_x < taps_x) add_tap(ARGUMENTS, tap_y * taps_x + tap_x, channel, terms, sums[i][j]);
+            }
+        }
+    }
+#else
+    for (int tap_y = 0; tap_y < taps_y; tap_y++) {
+        for (int tap_x = 0; tap_x < taps_x; tap_x++) {
+            load_pixel(ARGUMENTS, image, top + tap_y * dilation_y, left + tap_x * dilation_x, channel, terms);
+            add_tap(ARGUMENTS, tap_y * taps_x + tap_x, channel, terms, sums[0][0]);
+        }
+    }
+#endif
+
+#define INDEX(at_y, at_x) (((image * outputs_y + (at_y)) * outputs_x + (at_x)) * VALUE(channels) * WIDTH + channel)
+    Operands operands[BLOCK_Y][BLOCK_X];
+    EACH_PIXEL {
+        operands[i][j] = fetch(ARGUMENTS, INDEX(min(first_y + i, (uint)outputs_y - 1), min(first_x + j, (uint)outputs_x - 1)));
+    }
+    EACH_PIXEL if (first_y + i < outputs_y && first_x + j < outputs_x) {
+        finish(ARGUMENTS, INDEX(first_y + i, first_x + j), &operands[i][j], sums[i][j]);
+    }
+}

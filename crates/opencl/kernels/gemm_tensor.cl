@@ -1,0 +1,61 @@
+// Multiplying on NVIDIA's tensor cores. One `mma` takes 16 rows by 8 columns by two chunks, whatever the type.
+// A warp is 8 by 4 work-items, each of which gets two rows by two columns of that.
+
+#define WARP_ROWS (8 * EACH_ROWS)
+#define WARP_COLUMNS (4 * EACH_COLUMNS)
+
+INLINE uint in_warp() { return (uint)get_local_id(0) % 32; }
+INLINE uint warp_top() { return (uint)get_local_id(0) / 32 / (TILE_COLUMNS / WARP_COLUMNS) * WARP_ROWS; }
+INLINE uint warp_left() { return (uint)get_local_id(0) / 32 % (TILE_COLUMNS / WARP_COLUMNS) * WARP_COLUMNS; }
+
+// Columns are dealt to the slots so that a work-item's pairs from four `mma`s make a run of eight.
+INLINE uint row_of(uint i) { return warp_top() + in_warp() / 4 + i * 8; }
+INLINE uint column_of(uint j) { return warp_left() + j / 8 * 32 + in_warp() % 4 * 8 + j % 8; }
+INLINE uint column_in_slot(uint slot) { return slot / 32 * 32 + slot / 2 % 4 * 8 + slot / 8 % 4 * 2 + slot % 2; }
+
+// Reads four blocks of eight chunks, each work-item naming one chunk.
+INLINE uint4 load_blocks(local const uint4* chunk) {
+    uint a, b, c, d;
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)(size_t)chunk) : "memory");
+    return (uint4)(a, b, c, d);
+}
+
+#if defined(TERMS_U8) || defined(TERMS_I8)
+#define MMA "mma.sync.aligned.m16n8k32.row.col.s32." PTX_TERMS "8.s8.s32"
+#define SUM "+r"
+#else
+#define MMA "mma.sync.aligned.m16n8k16.row.col.f32." PTX_TERMS "16." PTX_TERMS "16.f32"
+#define SUM "+f"
+#endif
+
+INLINE void mma(uint4 x, uint2 w, Result* upper, Result* lower) {
+    __asm__ volatile(MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : SUM(upper[0]), SUM(upper[1]), SUM(lower[0]), SUM(lower[1])
+        : "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w), "r"(w.x), "r"(w.y));
+}
+
+INLINE void multiply(local const uint4* x, local const uint4* w, Sums* sums) {
+    const uint item = in_warp();
+    UNROLL for (uint c = 0; c < TILE_DEPTH; c += 2) {
+        uint4 rows[EACH_ROWS / 2], columns[EACH_COLUMNS / 4];
+        local const uint4* row = x + chunk_at(warp_top() + item % 16, c + item / 16);
+        local const uint4* column = w + chunk_at(warp_left() + item / 16 * 8 + item % 8, c + item / 8 % 2);
+        UNROLL for (int i = 0; i < EACH_ROWS / 2; i++) rows[i] = load_blocks(row + i * 16 * TILE_DEPTH);
+        UNROLL for (int j = 0; j < EACH_COLUMNS / 4; j++) columns[j] = load_blocks(column + j * 16 * TILE_DEPTH);
+
+        UNROLL for (int i = 0; i < EACH_ROWS; i += 2) {
+            UNROLL for (int j = 0; j < EACH_COLUMNS; j += 4) {
+                mma(rows[i / 2], columns[j / 4].lo, &sums->at[i][j], &sums->at[i + 1][j]);
+                mma(rows[i / 2], columns[j / 4].hi, &sums->at[i][j + 2], &sums->at[i + 1][j + 2]);
+            }
+#if OFFSET_WEIGHTS
+            Result upper[2] = {sums->of_row[i], 0}, lower[2] = {sums->of_row[i + 1], 0};
+            mma(rows[i / 2], 0x01010101, upper, lower);
+            sums->of_row[i] = upper[0];
+            sums->of_row[i + 1] = lower[0];
+#endif
+        }
+    }
+}
+

@@ -1,0 +1,111 @@
+use std::fs;
+use std::path::Path;
+
+use inferrite_core::backend::{Backend, Domain, Region, Unsupported};
+use inferrite_core::layer::{BinaryOp, Conv, Gather, Padding, Window};
+use inferrite_core::{DataType, Error, Tensor, TensorInfo};
+
+use super::{BACKEND, Case};
+use crate::{CacheDir, CompileContext, OpenCl, Options};
+
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+fn caching_in(folder: &Path, tune: bool) -> Result<OpenCl, crate::Error> {
+    CompileContext::new(&Options { cache: CacheDir::At(folder.into()), tune, ..Options::default() }).map(OpenCl::new)
+}
+
+fn addition() -> inferrite_core::Result<Case> {
+    let mut case = Case::new();
+    let operands = [case.input(DataType::F32, &[8])?, case.input(DataType::F32, &[8])?];
+    case.graph.layer(BinaryOp::Add, operands)?;
+    Ok(case)
+}
+
+/// Each entry's path, when it was written, and its contents.
+fn entries(folder: &Path) -> std::io::Result<Vec<(std::path::PathBuf, std::time::SystemTime, Vec<u8>)>> {
+    let describe = |entry: fs::DirEntry| Ok((entry.path(), entry.metadata()?.modified()?, fs::read(entry.path())?));
+    let mut entries = fs::read_dir(folder)?.map(|entry| describe(entry?)).collect::<std::io::Result<Vec<_>>>()?;
+    entries.sort();
+    Ok(entries)
+}
+
+#[test]
+fn a_cached_program_is_loaded_and_a_damaged_one_replaced() -> Outcome {
+    let (folder, case) = (tempfile::tempdir()?, addition()?);
+    let run = || case.check(&caching_in(folder.path(), false)?, 0.0);
+    std::thread::scope(|scope| [scope.spawn(run), scope.spawn(run)].map(|racer| racer.join().is_ok_and(|ran| ran.is_ok())))
+        .iter()
+        .for_each(|succeeded| assert!(succeeded));
+    let filled = entries(folder.path())?;
+    run()?;
+    assert!(filled.len() == 1 && entries(folder.path())? == filled);
+
+    let (path, _, mut damaged) = filled[0].clone();
+    damaged[100] ^= 1;
+    for contents in [&damaged[..], &damaged[..7]] {
+        fs::write(&path, contents)?;
+        run()?;
+        assert_ne!(fs::read(&path)?, contents);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_is_done_without() -> Outcome {
+    let file = tempfile::NamedTempFile::new()?;
+    Ok(addition()?.check(&caching_in(&file.path().join("cache"), false)?, 0.0)?)
+}
+
+#[test]
+fn tuning_is_remembered() -> Outcome {
+    let (folder, mut case) = (tempfile::tempdir()?, Case::new());
+    let operands = [case.input(DataType::F32, &[1, 6, 6, 4])?, case.constant(DataType::F32, &[4, 2, 2, 1])?];
+    case.graph.layer(Conv { window: Window::new(&[1, 1], Padding::Valid), groups: 4 }, operands)?;
+    case.check(&caching_in(folder.path(), true)?, 0.0)?;
+    let tuned = entries(folder.path())?;
+    case.check(&caching_in(folder.path(), true)?, 0.0)?;
+    // A program for each of the four blocks, and the winner's name.
+    assert!(tuned.len() == 5 && entries(folder.path())? == tuned);
+    Ok(())
+}
+
+#[test]
+fn a_bad_index_is_reported() -> Outcome {
+    let mut case = Case::new();
+    let operands = [case.input(DataType::F32, &[3, 4])?, case.feed(Tensor::from_slice(&[3], &[-3i64, 1 << 32, 2])?)];
+    case.graph.layer(Gather::Slices { axis: 0, batch_dims: 0 }, operands)?;
+    assert!(matches!(case.run(&*BACKEND), Err(Error::IndexOutOfRange { index: 0x1_0000_0000, len: 3 })));
+    Ok(())
+}
+
+#[test]
+fn copies_larger_than_the_staging_memory_arrive_whole() -> Outcome {
+    let (context, len) = (BACKEND.context(), (36 << 20) + 3);
+    let region = Region { buffer: context.allocate(len + 256)?, offset: 256, len };
+    let sent = &(0..251).collect::<Vec<u8>>().repeat(len / 251 + 1)[..len];
+    let (mut queue, mut received) = (context.queue(false)?, vec![0; len]);
+    queue.upload(&sent[1..1000], &region)?;
+    queue.upload(sent, &region)?;
+    queue.download(&region, &mut received)?;
+    assert!(sent == received);
+    Ok(())
+}
+
+#[test]
+fn failures_say_what_went_wrong() -> Outcome {
+    let context = BACKEND.context();
+    let missing = CompileContext::new(&Options { device: Some("abacus".into()), ..Options::default() });
+    assert!(missing.is_err_and(|error| error.to_string().contains(&context.device().name)));
+    let limit = context.max_allocation();
+    assert!(context.allocate(limit + 1).is_err_and(|error| error.to_string().contains(&limit.to_string())));
+    let program = context.program("broken", "kernel void broken() { undeclared_name = 1; }".into());
+    assert!(context.compiled(&program).is_err_and(|error| error.to_string().contains("undeclared_name")));
+
+    let mut case = Case::new();
+    let doubles = case.graph.input(TensorInfo::new(DataType::F64, &[2])?);
+    let huge = case.graph.input(TensorInfo::new(DataType::U8, &[1 << 16, 1 << 15])?);
+    [doubles, huge].into_iter().try_for_each(|x| case.graph.layer(BinaryOp::Add, [x, x]).map(drop))?;
+    let reasons: Vec<_> = case.operations().iter().map(|operation| BACKEND.is_supported(operation)).collect();
+    assert!(matches!(reasons[..], [Err(Unsupported::Type { .. }), Err(Unsupported::Limit { .. })]));
+    Ok(())
+}

@@ -1,0 +1,42 @@
+use inferrite_core::layer::{ArgReduce, Axes, Extreme, LayerNorm, Reduce, ReduceOp, Softmax, Transpose};
+use inferrite_core::{DataType, Layer, Result};
+
+use super::{BACKEND, Case};
+
+fn check(layer: impl Into<Layer>, dims: &[usize], tolerance: f64) -> Result<()> {
+    let mut case = Case::new();
+    let x = case.input(DataType::F32, dims)?;
+    case.graph.layer(layer, [x])?;
+    case.check(&*BACKEND, tolerance)
+}
+
+#[test]
+fn only_the_first_stage_squares_and_only_the_last_divides() -> Result<()> {
+    for op in [ReduceOp::SumSquares, ReduceOp::Mean] {
+        for (dims, axes) in [(&[70_001][..], &[0][..]), (&[9, 2, 5001, 3], &[0, 2])] {
+            check(Reduce { op, axes: Axes::new(axes.iter().copied())?, keep_dims: false }, dims, 1e-7)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_last_of_equal_extremes_wins_across_stages() -> Result<()> {
+    let (axes, index_type) = (Axes::new([0, 2])?, DataType::I32);
+    check(ArgReduce { extreme: Extreme::Max, axes, keep_dims: false, last: true, index_type }, &[3, 2, 40_004], 0.0)
+}
+
+#[test]
+fn rows_are_normalised_whether_or_not_registers_hold_them() -> Result<()> {
+    for length in [1000, 20_000] {
+        check(Softmax { axis: 1, beta: -2.0, log: true }, &[3, length], 1e-5)?;
+        check(LayerNorm { axes: Axes::new([1])?, epsilon: 1e-5, center: true }, &[3, length], 1e-4)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn ragged_tiles_are_transposed() -> Result<()> {
+    check(Transpose::from_sources(&[2, 3, 0, 1]), &[5, 14, 2, 35], 0.0)?;
+    check(Transpose::from_sources(&[1, 3, 0, 2]), &[2, 3, 13, 67], 0.0)
+}
