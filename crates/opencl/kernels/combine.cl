@@ -5,7 +5,7 @@ KERNEL {
     const uint index = get_global_id(0) * WIDTH;
     const Operands operands = fetch(ARGUMENTS, index);
     Result sums[WIDTH] = {0};
-    _Pragma("unroll 4") for (uint part = 0; part < parts; part++) {
+    UNROLL_BY_FOUR for (uint part = 0; part < parts; part++) {
         x_vector terms;
         terms.bits = LOAD(x, part * count * WIDTH + index);
         EACH_LANE sums[lane] += terms.lanes[lane];

@@ -5,7 +5,14 @@
 #pragma OPENCL FP_CONTRACT OFF
 
 #define INLINE static inline __attribute__((always_inline))
+#if ON_CPU
+// There the compiler copies the code around each barrier, and unrolled kernels take ten times as long to build.
+#define UNROLL
+#define UNROLL_BY_FOUR
+#else
 #define UNROLL _Pragma("unroll")
+#define UNROLL_BY_FOUR _Pragma("unroll 4")
+#endif
 #define EACH_LANE UNROLL for (int lane = 0; lane < WIDTH; lane++)
 
 // Neighbouring elements, which move in one access.

@@ -24,7 +24,7 @@ KERNEL {
     Partial partials[LANES];
     UNROLL for (int lane = 0; lane < LANES; lane++) partials[lane] = nothing();
     const uint end = line < lines ? min((part + 1) * span, (uint)length) : 0;
-    _Pragma("unroll 4") for (uint position = part * span + member; position < end; position += team) {
+    UNROLL_BY_FOUR for (uint position = part * span + member; position < end; position += team) {
         const uint at = ((outer * length + position) * VALUE(inner) + column) * LANES;
 #if FIRST
         x_vector elements;

@@ -65,13 +65,19 @@ impl OpenCl {
         &self.context
     }
 
-    fn prepare(&self, chain: &[Operation<'_>], context: &Context<'_>, variant: Option<usize>) -> Result<Prepared> {
+    fn prepare(
+        &self,
+        chain: &[Operation<'_>],
+        context: &Context<'_>,
+        variant: Option<usize>,
+    ) -> Result<Prepared> {
         chain.iter().try_for_each(|operation| self.is_supported(operation))?;
         let (head, tail) = chain
             .split_first()
             .filter(|_| layers::claim(chain) == chain.len())
             .ok_or_else(|| invalid!("these {} layers cannot be one workload", chain.len()))?;
-        let recipe = layers::Job { context: &self.context, weights: context.weights, head, tail, variant }.recipe()?;
+        let recipe =
+            layers::Job { context: &self.context, weights: context.weights, head, tail, variant }.recipe()?;
         let (scratch_bytes, record) = (recipe.scratch_bytes(), recipe.record.clone());
         let pipeline = Pipeline::new(&self.context, recipe)?;
         let reads = pipeline.reads().to_vec();

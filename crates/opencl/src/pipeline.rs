@@ -84,7 +84,9 @@ impl Pipeline {
                 let busy: u64 = run.iter().map(|kernel| kernel.end_ns.saturating_sub(kernel.start_ns)).sum();
                 busy.max(1) + (run.len() as u64 - 1) * GAP_BETWEEN_KERNELS_NS
             };
-            Ok(Duration::from_nanos(timings.chunk_by(|a, b| a.workload == b.workload).map(total).min().unwrap_or(1)))
+            Ok(Duration::from_nanos(
+                timings.chunk_by(|a, b| a.workload == b.workload).map(total).min().unwrap_or(1),
+            ))
         };
         Ok(pipelines.iter().map(time).collect())
     }

@@ -4,7 +4,7 @@ use inferrite_core::{DataType, ElementType};
 
 use super::types::{self, carrier};
 use super::{ALIGNMENT, Layout, Place, Source, stored_type};
-use crate::DeviceInfo;
+use crate::{DeviceInfo, DeviceKind};
 
 /// What is passed for one name.
 #[derive(Clone)]
@@ -200,9 +200,10 @@ impl Kernel {
         );
         let (kernel, includes) = self.files.split_last().unwrap_or((&"", &[]));
         format!(
-            "#define PTX {}\n#define GROUP {group_size}\n{}{definitions}#define PARAMETERS {}\n\
+            "#define PTX {}\n#define ON_CPU {}\n#define GROUP {group_size}\n{}{definitions}#define PARAMETERS {}\n\
              #define ARGUMENTS {}\n{}{functions}{}",
             device.ptx,
+            u8::from(device.kind == DeviceKind::Cpu),
             include_str!("../../kernels/prelude.cl"),
             declared.join(", "),
             passed.join(", "),

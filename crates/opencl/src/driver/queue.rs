@@ -116,7 +116,8 @@ impl Queue {
 
 fn fill(commands: &CommandQueue, buffer: &mut Buffer, byte: u8) -> Result<(), Error> {
     // SAFETY: the range is the buffer's, and the driver copies the pattern during the call.
-    let event = unsafe { commands.enqueue_fill_buffer(&mut buffer.memory, &[byte], 0, buffer.len.max(1), &[]) };
+    let event =
+        unsafe { commands.enqueue_fill_buffer(&mut buffer.memory, &[byte], 0, buffer.len.max(1), &[]) };
     event.map(drop).to("fill memory")
 }
 

@@ -11,7 +11,8 @@ use crate::{CacheDir, CompileContext, OpenCl, Options};
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 fn caching_in(folder: &Path, tune: bool) -> Result<OpenCl, crate::Error> {
-    CompileContext::new(&Options { cache: CacheDir::At(folder.into()), tune, ..Options::default() }).map(OpenCl::new)
+    CompileContext::new(&Options { cache: CacheDir::At(folder.into()), tune, ..Options::default() })
+        .map(OpenCl::new)
 }
 
 fn addition() -> inferrite_core::Result<Case> {
@@ -23,8 +24,10 @@ fn addition() -> inferrite_core::Result<Case> {
 
 /// Each entry's path, when it was written, and its contents.
 fn entries(folder: &Path) -> std::io::Result<Vec<(std::path::PathBuf, std::time::SystemTime, Vec<u8>)>> {
-    let describe = |entry: fs::DirEntry| Ok((entry.path(), entry.metadata()?.modified()?, fs::read(entry.path())?));
-    let mut entries = fs::read_dir(folder)?.map(|entry| describe(entry?)).collect::<std::io::Result<Vec<_>>>()?;
+    let describe =
+        |entry: fs::DirEntry| Ok((entry.path(), entry.metadata()?.modified()?, fs::read(entry.path())?));
+    let mut entries =
+        fs::read_dir(folder)?.map(|entry| describe(entry?)).collect::<std::io::Result<Vec<_>>>()?;
     entries.sort();
     Ok(entries)
 }
@@ -33,9 +36,11 @@ fn entries(folder: &Path) -> std::io::Result<Vec<(std::path::PathBuf, std::time:
 fn a_cached_program_is_loaded_and_a_damaged_one_replaced() -> Outcome {
     let (folder, case) = (tempfile::tempdir()?, addition()?);
     let run = || case.check(&caching_in(folder.path(), false)?, 0.0);
-    std::thread::scope(|scope| [scope.spawn(run), scope.spawn(run)].map(|racer| racer.join().is_ok_and(|ran| ran.is_ok())))
-        .iter()
-        .for_each(|succeeded| assert!(succeeded));
+    std::thread::scope(|scope| {
+        [scope.spawn(run), scope.spawn(run)].map(|racer| racer.join().is_ok_and(|ran| ran.is_ok()))
+    })
+    .iter()
+    .for_each(|succeeded| assert!(succeeded));
     let filled = entries(folder.path())?;
     run()?;
     assert!(filled.len() == 1 && entries(folder.path())? == filled);
@@ -72,7 +77,8 @@ fn tuning_is_remembered() -> Outcome {
 #[test]
 fn a_bad_index_is_reported() -> Outcome {
     let mut case = Case::new();
-    let operands = [case.input(DataType::F32, &[3, 4])?, case.feed(Tensor::from_slice(&[3], &[-3i64, 1 << 32, 2])?)];
+    let operands =
+        [case.input(DataType::F32, &[3, 4])?, case.feed(Tensor::from_slice(&[3], &[-3i64, 1 << 32, 2])?)];
     case.graph.layer(Gather::Slices { axis: 0, batch_dims: 0 }, operands)?;
     assert!(matches!(case.run(&*BACKEND), Err(Error::IndexOutOfRange { index: 0x1_0000_0000, len: 3 })));
     Ok(())

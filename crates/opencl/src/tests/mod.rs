@@ -8,7 +8,8 @@ mod reductions;
 use std::sync::{Arc, LazyLock};
 
 use inferrite_core::backend::{
-    Backend, Context, Domain, Operation, Precision, Prepared, Sequential, Unsupported, WeightStore, evaluate_chain,
+    Backend, Context, Domain, Operation, Precision, Prepared, Sequential, Unsupported, WeightStore,
+    evaluate_chain,
 };
 use inferrite_core::{ElementType, Result, StaticGraph, Tensor, TensorInfo, ValueId};
 use inferrite_reference::Reference;
@@ -60,7 +61,8 @@ impl Case {
 
     /// The last layer's output, with the layers fused as far as the backend likes.
     fn run(&self, backend: &dyn Backend) -> Result<Tensor> {
-        let context = Context { precision: Precision::F32, executor: &Sequential, weights: &WeightStore::default() };
+        let context =
+            Context { precision: Precision::F32, executor: &Sequential, weights: &WeightStore::default() };
         let (operations, mut known) = (self.operations(), self.feeds.clone());
         let mut rest = &operations[..];
         while !rest.is_empty() {

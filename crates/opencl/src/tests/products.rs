@@ -20,10 +20,14 @@ fn quantized(dtype: DataType, scale: f32, zero_point: i32) -> Result<ElementType
 }
 
 /// A strided and padded convolution that overhangs every tile, with a bias, a residual and an activation.
-fn convolution([x, filter, bias, y]: [ElementType; 4], [inputs, groups, outputs]: [usize; 3]) -> Result<Case> {
+fn convolution(
+    [x, filter, bias, y]: [ElementType; 4],
+    [inputs, groups, outputs]: [usize; 3],
+) -> Result<Case> {
     let mut case = Case::new();
     let x = case.input(x, &[2, 9, 15, inputs])?;
-    let operands = [x, case.constant(filter, &[outputs, 3, 3, inputs / groups])?, case.constant(bias, &[outputs])?];
+    let operands =
+        [x, case.constant(filter, &[outputs, 3, 3, inputs / groups])?, case.constant(bias, &[outputs])?];
     let conv = Conv { window: Window::new(&[1, 2], Padding::SameUpper), groups };
     let (product, residual) = (case.graph.layer_as(conv, operands, &y)?, case.input(y, &[2, 9, 8, outputs])?);
     let sum = case.graph.layer(BinaryOp::Add, [product, residual])?;
@@ -36,7 +40,8 @@ fn floats(dtype: DataType) -> [ElementType; 4] {
 }
 
 fn bytes(dtype: DataType, zero_point: i32) -> Result<[ElementType; 4]> {
-    let [x, filter, y] = [(0.125, 7), (0.001, zero_point), (0.25, 100)].map(|(scale, zero)| quantized(dtype, scale, zero));
+    let [x, filter, y] =
+        [(0.125, 7), (0.001, zero_point), (0.25, 100)].map(|(scale, zero)| quantized(dtype, scale, zero));
     Ok([x?, filter?, DataType::I32.into(), y?])
 }
 

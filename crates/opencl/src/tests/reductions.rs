@@ -23,7 +23,11 @@ fn only_the_first_stage_squares_and_only_the_last_divides() -> Result<()> {
 #[test]
 fn the_last_of_equal_extremes_wins_across_stages() -> Result<()> {
     let (axes, index_type) = (Axes::new([0, 2])?, DataType::I32);
-    check(ArgReduce { extreme: Extreme::Max, axes, keep_dims: false, last: true, index_type }, &[3, 2, 40_004], 0.0)
+    check(
+        ArgReduce { extreme: Extreme::Max, axes, keep_dims: false, last: true, index_type },
+        &[3, 2, 40_004],
+        0.0,
+    )
 }
 
 #[test]

@@ -35,16 +35,24 @@ impl Product<'_> {
         let pixels = Rows { rows: problem.x.rows / problem.groups, len: problem.groups, ..problem.x };
         let lanes = if problem.groups.is_multiple_of(4) { 4 } else { 1 };
         let x = Source::new(self.input(&mut start, pixels, lanes, &mut corrections)?, problem.arithmetic());
-        let filter = job.head.input(1).constant.ok_or(inferrite_core::backend::Unsupported::NotConstant("filter"))?;
+        let filter =
+            job.head.input(1).constant.ok_or(inferrite_core::backend::Unsupported::NotConstant("filter"))?;
         let floats = problem.terms == Terms::Floats;
-        let w = Source::new(self.weights_by_tap(filter)?, if floats { problem.arithmetic() } else { DataType::I16 });
+        let w = Source::new(
+            self.weights_by_tap(filter)?,
+            if floats { problem.arithmetic() } else { DataType::I16 },
+        );
 
         self.choose(&self.blocks(sweeps, job.y().elements() / width), |block| {
             let extents = block.unwrap_or([1, 1]);
             let blocks = [0, 1].map(|axis| sweeps.0[axis].output.div_ceil(extents[axis]));
             let count = job.y().shape()[0] * blocks[0] * blocks[1] * (channels / width);
-            let mut kernel = Kernel::over("depthwise", include_str!("../../../kernels/depthwise.cl"), job.device(), count);
-            kernel.flag("BLOCKED", block.is_some()).define("BLOCK_Y", extents[0]).define("BLOCK_X", extents[1]);
+            let mut kernel =
+                Kernel::over("depthwise", include_str!("../../../kernels/depthwise.cl"), job.device(), count);
+            kernel
+                .flag("BLOCKED", block.is_some())
+                .define("BLOCK_Y", extents[0])
+                .define("BLOCK_X", extents[1]);
             kernel.flag("MULTIPLIED", problem.columns > 1).divisor("multiplier", problem.columns);
             kernel.numbers("x", &x, width).numbers("w", &w, width);
             kernel.divisor("channels", channels / width).int("x_pitch", problem.groups);
@@ -52,8 +60,14 @@ impl Product<'_> {
                 let name = |stem| format!("{stem}_{axis}");
                 kernel.int(&name("inputs"), sweep.input).int(&name("outputs"), sweep.output);
                 kernel.int(&name("before"), sweep.pad_before).divisor(&name("blocks"), blocks);
-                for (stem, value) in [("taps", sweep.kernel), ("stride", sweep.stride), ("dilation", sweep.dilation)] {
-                    if block.is_some() { kernel.define(&name(stem), value) } else { kernel.int(&name(stem), value) };
+                for (stem, value) in
+                    [("taps", sweep.kernel), ("stride", sweep.stride), ("dilation", sweep.dilation)]
+                {
+                    if block.is_some() {
+                        kernel.define(&name(stem), value)
+                    } else {
+                        kernel.int(&name(stem), value)
+                    };
                 }
             }
             if !floats {

@@ -27,7 +27,8 @@ impl Product<'_> {
             true => Shape::new(&[rows.matrices, rows.len, rows.rows])?,
             false => Shape::new(&[parts, all_rows / parts * rows.len])?,
         };
-        let reduction = Reduction { device, statistic: Statistic::Range, x: x.clone(), shape, axes: Axes::new([1])? };
+        let reduction =
+            Reduction { device, statistic: Statistic::Range, x: x.clone(), shape, axes: Axes::new([1])? };
         let ranges = reduction.add_to(recipe).into_scratch(recipe);
         let grids = corrections.grids.insert(recipe.scratch(parts * size_of::<[f32; 2]>()));
         let (mut kernel, packed) = self.packing("quantize", recipe, rows, lanes, DataType::U8);
@@ -49,14 +50,26 @@ impl Product<'_> {
         packed
     }
 
-    fn packing(self, name: &'static str, recipe: &mut Recipe, rows: Rows, lanes: usize, to: DataType) -> (Kernel, Place) {
+    fn packing(
+        self,
+        name: &'static str,
+        recipe: &mut Recipe,
+        rows: Rows,
+        lanes: usize,
+        to: DataType,
+    ) -> (Kernel, Place) {
         let Rows { matrices, rows, len, transposed } = rows;
         let vectors = len.div_ceil(lanes);
         let (count, file) = (matrices * rows * vectors, include_str!("../../../kernels/pack.cl"));
-        let (mut kernel, packed) = (Kernel::over(name, file, self.job.device(), count), recipe.scratch(count * lanes * to.size()));
+        let (mut kernel, packed) =
+            (Kernel::over(name, file, self.job.device(), count), recipe.scratch(count * lanes * to.size()));
         let [pitch, step] = if transposed { [1, rows] } else { [len, 1] };
         kernel.flag("ROWS_FIRST", transposed).define("WIDTH", lanes);
-        kernel.divisor("rows", matrices * rows).divisor("vectors", vectors).int("length", len).int("x_step", step);
+        kernel
+            .divisor("rows", matrices * rows)
+            .divisor("vectors", vectors)
+            .int("length", len)
+            .int("x_step", step);
         kernel.layout("x_row", &Layout::new(&[matrices, rows], &[rows * len, pitch]));
         kernel.vector_type("y", to, lanes).writes("y", stored_type(to), packed.clone());
         (kernel, packed)

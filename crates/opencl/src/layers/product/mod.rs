@@ -56,12 +56,12 @@ impl Product<'_> {
     /// Defines `ZERO_POINT(image)` as the input's.
     fn define_zero_point(self, kernel: &mut Kernel, corrections: &Corrections) {
         match (&corrections.grids, Grid::of(self.job.x().info)) {
-            (Some(grids), _) => {
-                kernel.reads("grids", "float2", grids.clone()).define("ZERO_POINT(image)", "(int)grids[image].y")
-            }
-            (_, Some(grid)) => {
-                kernel.signed("zero_point", grid.zero_point as isize).define("ZERO_POINT(image)", "zero_point")
-            }
+            (Some(grids), _) => kernel
+                .reads("grids", "float2", grids.clone())
+                .define("ZERO_POINT(image)", "(int)grids[image].y"),
+            (_, Some(grid)) => kernel
+                .signed("zero_point", grid.zero_point as isize)
+                .define("ZERO_POINT(image)", "zero_point"),
             _ => kernel.define("ZERO_POINT(image)", 0),
         };
     }
@@ -79,7 +79,10 @@ impl Product<'_> {
         let centered = |epilogue: &mut Epilogue<'_>, zero_point: &str| match &corrections.weight_sums {
             Some(sums) => {
                 let layout = Layout::broadcast(&problem.weight_rows, y.shape());
-                format!("result - (uint){zero_point} * {}", epilogue.read(&Source::new(sums.clone(), DataType::U32), &layout))
+                format!(
+                    "result - (uint){zero_point} * {}",
+                    epilogue.read(&Source::new(sums.clone(), DataType::U32), &layout)
+                )
             }
             None => "result".to_owned(),
         };
@@ -99,8 +102,10 @@ impl Product<'_> {
             }
             let mut stored = epilogue.bind("int", &format!("as_int({sum})"));
             if let Some(to) = Grid::of(y) {
-                let multiplier = scaled(&mut epilogue, &|scale| product_multiplier(from.scale, scale, to.scale));
-                stored = epilogue.round_onto(&format!("(float){stored} * {multiplier}"), to.zero_point, y.dtype());
+                let multiplier =
+                    scaled(&mut epilogue, &|scale| product_multiplier(from.scale, scale, to.scale));
+                stored =
+                    epilogue.round_onto(&format!("(float){stored} * {multiplier}"), to.zero_point, y.dtype());
             }
             return epilogue.store(&stored, job.head.output(), job.tail);
         }

@@ -78,7 +78,9 @@ impl Problem {
                 let sweeps = Sweeps::new(x, conv.sweeps(x.shape(), w.shape()))?;
                 Self::convolution(terms, [x, w, y], conv.groups, Gathering { sweeps, crop: None })
             }
-            Layer::TransposeConv(conv) => Self::convolution(terms, [x, w, y], conv.groups, scattering(conv, x, w)?),
+            Layer::TransposeConv(conv) => {
+                Self::convolution(terms, [x, w, y], conv.groups, scattering(conv, x, w)?)
+            }
             Layer::MatMul(matmul) => Self::matrices(terms, matmul, x, w),
             layer => return Err(Unsupported::Operator(layer.name().to_owned())),
         };
@@ -99,7 +101,9 @@ impl Problem {
         let pixels = |image: &TensorInfo| image.shape().around(image.rank() - 1)[0];
         let (outputs, len) = (w.shape()[0], w.shape()[w.rank() - 1]);
         let taps = gathering.sweeps.area(|sweep| sweep.kernel);
-        let pointwise = |sweep: &Sweep| (sweep.kernel, sweep.stride, sweep.pad_before, sweep.output) == (1, 1, 0, sweep.input);
+        let pointwise = |sweep: &Sweep| {
+            (sweep.kernel, sweep.stride, sweep.pad_before, sweep.output) == (1, 1, 0, sweep.input)
+        };
         Ok(Self {
             terms,
             input_type: x.dtype(),
@@ -116,13 +120,21 @@ impl Problem {
         })
     }
 
-    fn matrices(terms: Terms, matmul: &MatMul, a: &TensorInfo, b: &TensorInfo) -> inferrite_core::Result<Self> {
+    fn matrices(
+        terms: Terms,
+        matmul: &MatMul,
+        a: &TensorInfo,
+        b: &TensorInfo,
+    ) -> inferrite_core::Result<Self> {
         let MatMulDims { batch, m, k, n } = matmul.dims(a.shape(), b.shape())?;
         let leading = |matrix: &TensorInfo| Shape::new(&matrix.shape()[..matrix.rank() - 2]);
         let (of_a, of_b) = (leading(a)?, leading(b)?);
         // With one matrix of weights, the input's matrices are one tall one.
-        let (rows, batch) =
-            if of_b.elements() == 1 { (of_a.elements() * m, [Shape::SCALAR; 3]) } else { (m, [of_a, of_b, batch]) };
+        let (rows, batch) = if of_b.elements() == 1 {
+            (of_a.elements() * m, [Shape::SCALAR; 3])
+        } else {
+            (m, [of_a, of_b, batch])
+        };
         let per_row = matmul.dynamic_range == DynamicRange::PerRow;
         Ok(Self {
             terms,

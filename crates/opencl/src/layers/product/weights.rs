@@ -29,7 +29,9 @@ impl Product<'_> {
                 return self.upload(bytes);
             }
             let mut packed = AlignedBytes::zeroed(matrices * rows * pitch * dtype.size())?;
-            for (from, to) in bytes.chunks(rows * len * dtype.size()).zip(packed.chunks_mut(rows * pitch * dtype.size())) {
+            for (from, to) in
+                bytes.chunks(rows * len * dtype.size()).zip(packed.chunks_mut(rows * pitch * dtype.size()))
+            {
                 with_element!(dtype, T => {
                     lay_out::<T>(bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to), rows, transposed);
                 });
@@ -52,7 +54,8 @@ impl Product<'_> {
     pub(super) fn signed_zero_points(self) -> Vec<i32> {
         let (info, channels) = (self.job.head.input(1).info, self.problem.groups * self.problem.columns);
         let shift = if info.dtype() == DataType::U8 { 128 } else { 0 };
-        let zero_point = |row| info.quantization().map_or(0, |weights| weights.zero_point(row % channels) - shift);
+        let zero_point =
+            |row| info.quantization().map_or(0, |weights| weights.zero_point(row % channels) - shift);
         (0..self.problem.weight_rows.elements()).map(zero_point).collect()
     }
 
@@ -104,7 +107,8 @@ impl Product<'_> {
         pack: impl FnOnce(ConstantData) -> Result<(Buffer, usize)>,
     ) -> Result<Place> {
         let device = Arc::as_ptr(self.job.context.driver()).addr();
-        let format = [device, form as usize, self.problem.w.transposed.into(), self.problem.taps].map(|n| n as u64);
+        let format =
+            [device, form as usize, self.problem.w.transposed.into(), self.problem.taps].map(|n| n as u64);
         Ok(Place::Device(self.job.weights.get_or_pack([weights.id()], &format, || pack(weights.read()?))?))
     }
 }
