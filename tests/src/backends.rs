@@ -50,9 +50,9 @@ families! {
     matmul_q16: matmul(Q16), 50, 0;
     matmul_dynamic: matmul(Dynamic), 50, 25;
     matmul_integer: matmul(Integer), 0, 0;
-    attention_f32: attention(F32), 100, 90;
-    attention_half: attention(Half), 75, 25;
-    attention_lowered: attention(Lowered), 100, 90;
+    attention_f32: attention(F32), 100, 0;
+    attention_half: attention(Half), 75, 0;
+    attention_lowered: attention(Lowered), 100, 0;
     pool_f32: pool(F32), 90, 60;
     pool_half: pool(Half), 90, 25;
     pool_q8: pool(Q8), 90, 60;

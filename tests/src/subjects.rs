@@ -24,8 +24,10 @@ pub fn simd() -> &'static [Subject] {
 #[cfg(feature = "opencl")]
 pub fn opencl() -> &'static [Subject] {
     static ONE: LazyLock<[Subject; 1]> = LazyLock::new(|| {
-        let backend = inferrite_opencl::OpenCl::open().unwrap_or_else(|error| panic!("{error}"));
-        [("opencl".into(), Arc::new(backend))]
+        use inferrite_opencl::{CacheDir, CompileContext, OpenCl, Options};
+        // PoCL compiles each kernel a second time to give out its binary, and has a cache of its own.
+        let context = CompileContext::new(&Options { cache: CacheDir::Off, ..Options::default() });
+        [("opencl".into(), Arc::new(OpenCl::new(context.unwrap_or_else(|error| panic!("{error}")))))]
     });
     &*ONE
 }

@@ -8,7 +8,7 @@ use inferrite_core::backend::{
     Backend, Context, Domain, Implementation, Precision, Region, Sequential, WeightStore, WorkloadId,
 };
 use inferrite_core::layer::{Axes, BinaryOp, Reduce, ReduceOp, Softmax, Transpose};
-use inferrite_core::{DataType, Layer, Result, StaticGraph, Tensor, TensorInfo, invalid};
+use inferrite_core::{DataType, Layer, Result, StaticGraph, TensorInfo, invalid};
 use inferrite_opencl::{CompileContext, OpenCl, Options};
 
 const RUNS: u64 = 21;
@@ -55,12 +55,13 @@ fn bytes_per_second(backend: &OpenCl, layer: Layer, shapes: &[&[usize]]) -> Resu
     let region = |len| device.allocate(len).map(|buffer| Region { buffer, offset: 0, len });
     let (mut queue, mut inputs) = (device.queue(true)?, Vec::new());
     for dims in shapes {
-        let tensor =
-            Tensor::from_fn(TensorInfo::new(DataType::F32, dims)?, |i| (i * 7919 % 1009) as f64 / 101.0)?;
-        let on_device = region(tensor.bytes().len())?;
-        queue.upload(tensor.bytes(), &on_device)?;
+        let info = TensorInfo::new(DataType::F32, dims)?;
+        let noise: Vec<f32> = (0..1009).map(|i| (i * 7919 % 1009) as f32 / 101.0).collect();
+        let (values, on_device) =
+            (noise.repeat(info.elements().div_ceil(noise.len())), region(info.byte_len())?);
+        queue.upload(bytemuck::cast_slice(&values[..info.elements()]), &on_device)?;
         inputs.push(on_device);
-        graph.input(tensor.info().clone());
+        graph.input(info);
     }
     let result = graph.layer(layer, graph.inputs.clone())?;
     let output = [region(graph.info(result).byte_len())?];

@@ -82,8 +82,14 @@ INLINE float square_root(float x) {
 #define LEAST(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
 #define GREATEST(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
 INLINE float bound(float x, float least, float greatest) {
+#if PTX >= 80
+    __asm__("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(least));
+    __asm__("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(greatest));
+    return x;
+#else
     x = x < least ? least : x;
     return x > greatest ? greatest : x;
+#endif
 }
 
 INLINE float sigmoid(float x) { return 1.0f / (1.0f + exp(-x)); }
