@@ -53,27 +53,25 @@ fn copy(bytes: usize, threads: usize) -> Bandwidth {
     Bandwidth { bytes: bytes as u64, gbps }
 }
 
-/// The rate of `threads` threads together, each repeating a task that says how much it has done. Noise only
-/// ever slows, so the best of several tries counts.
+/// The rate of `threads` threads together, each repeating a task that says how much it has done. Taking each
+/// thread's median leaves out the repeats that another process interrupted.
 fn billions_a_second<Task: FnMut() -> usize>(threads: usize, prepare: impl Fn() -> Task + Sync) -> f64 {
     let barrier = Barrier::new(threads);
-    let tries = || {
-        let mut task = prepare();
-        [(); 4].map(|()| {
-            barrier.wait();
-            let (start, mut done) = (Instant::now(), task());
-            while start.elapsed() < Duration::from_millis(8) {
-                done += task();
-            }
-            done as f64 / start.elapsed().as_nanos() as f64
-        })
+    let median_rate = || {
+        let (mut task, mut rates) = (prepare(), Vec::new());
+        barrier.wait();
+        let begun = Instant::now();
+        while rates.len() < 3 || begun.elapsed() < Duration::from_millis(25) {
+            let start = Instant::now();
+            rates.push(task() as f64 / start.elapsed().as_nanos() as f64);
+        }
+        rates.sort_by(f64::total_cmp);
+        rates[rates.len() / 2]
     };
-    let totals = thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(tries)).collect();
-        let rates = workers.into_iter().flat_map(|worker| worker.join());
-        rates.fold([0.0; 4], |totals, rates| std::array::from_fn(|index| totals[index] + rates[index]))
-    });
-    totals.into_iter().fold(0.0, f64::max)
+    thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(median_rate)).collect();
+        workers.into_iter().flat_map(|worker| worker.join()).sum()
+    })
 }
 
 #[cfg(feature = "simd")]

@@ -40,9 +40,9 @@ pub struct Startup {
     pub replay_ms: f64,
     /// The graph passes.
     pub rewrite_ms: f64,
-    /// Choosing algorithms and packing weights.
+    /// Choosing algorithms and packing weights, summed over the threads that do it.
     pub prepare_ms: f64,
-    /// All of planning, which includes the last three.
+    /// All of planning, during which the last three happen.
     pub plan_ms: f64,
     /// Compiling kernels for a device, and binding them to a runner's memory.
     pub bind_ms: f64,
