@@ -31,17 +31,21 @@ def verdict(results: list[Result]) -> str:
     return f"Speed against the fastest rival: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x"
 
 
+def cell(times: dict[str, float], engine: str) -> str:
+    if engine not in times:
+        return ""
+    figure = f"{times[engine]:.{3 if times[engine] < 1 else 2}f}"
+    return f"**{figure}**" if times[engine] == min(times.values()) else figure
+
+
 def table(results: list[Result], machine: str) -> str:
-    engines = list(dict.fromkeys(engine for result in results for engine in result.median_ms))
+    engines = sorted({engine for result in results for engine in result.median_ms})
 
     def section(title: str, rows: list[tuple[Result, dict[str, float]]]) -> list[str]:
         lines = [title, "", f"| Model | Threads | {' | '.join(engines)} | Ratio |"]
         lines.append("|---|" + "--:|" * (len(engines) + 2))
         for result, times in rows:
-            marks = {min(times, key=times.__getitem__): "**"}
-            cells = [
-                f"{marks.get(e, '')}{times[e]:.2f}{marks.get(e, '')}" if e in times else "" for e in engines
-            ]
+            cells = [cell(times, engine) for engine in engines]
             ratio = min(ms for engine, ms in times.items() if engine != OURS) / times[OURS]
             lines.append(f"| {result.model} | {result.threads} | {' | '.join(cells)} | {ratio:.2f}x |")
         return [*lines, ""]
