@@ -7,7 +7,7 @@ use inferrite_core::{ElementType, Layer, StaticGraph, ValueId, invalid};
 
 use crate::Result;
 use crate::declaration::Declaration;
-use crate::schema::{Activation, OperatorRef};
+use crate::schema::{Activation, OperatorRef, SubgraphRef};
 use crate::scope::{Operand, Scope};
 
 /// What converting an operator gives: a value for each of its outputs.
@@ -18,6 +18,7 @@ pub type Lowered<T = ValueId> = inferrite_core::Result<T>;
 
 pub struct Op<'s, 'a> {
     pub scope: &'s mut Scope<'a>,
+    pub subgraph: SubgraphRef<'a>,
     pub raw: OperatorRef<'a>,
     /// The name that its lowering goes by.
     pub name: &'static str,
@@ -48,12 +49,13 @@ pub(crate) use options;
 impl<'s, 'a> Op<'s, 'a> {
     pub fn new(
         scope: &'s mut Scope<'a>,
+        subgraph: SubgraphRef<'a>,
         raw: OperatorRef<'a>,
         operands: Vec<Option<Operand<'a>>>,
         results: Vec<Rc<Declaration<'a>>>,
     ) -> Self {
         let (operands, inputs) = operands.into_iter().map(Option::unzip).unzip();
-        Self { scope, raw, name: "", inputs, operands, results, updates: Vec::new() }
+        Self { scope, subgraph, raw, name: "", inputs, operands, results, updates: Vec::new() }
     }
 
     pub fn input(&self, index: usize) -> Result<ValueId> {

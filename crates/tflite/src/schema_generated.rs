@@ -973,6 +973,10 @@ impl<'a> OperatorRef<'a> {
         self.0.access(5, "Operator", "custom_options")
     }
     #[inline]
+    pub fn intermediates(&self) -> ::planus::Result<::core::option::Option<::planus::Vector<'a, i32>>> {
+        self.0.access(8, "Operator", "intermediates")
+    }
+    #[inline]
     pub fn large_custom_options_offset(&self) -> ::planus::Result<u64> {
         ::core::result::Result::Ok(
             self.0.access(9, "Operator", "large_custom_options_offset")?.unwrap_or(0),

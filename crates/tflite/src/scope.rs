@@ -127,7 +127,7 @@ impl<'a> Scope<'a> {
 
         let optional = |&index| (index != -1).then(|| self.operand(frame, index)).transpose();
         let operands: Vec<_> = reads.iter().map(optional).collect::<Result<_>>()?;
-        let mut op = Op::new(self, raw, operands, results);
+        let mut op = Op::new(self, subgraph, raw, operands, results);
         let outputs = ops::convert(code, &mut op)?;
         let Op { results, updates, .. } = op;
         ensure!(outputs.len() == writes.len(), "gives {} outputs, but has {}", outputs.len(), writes.len());

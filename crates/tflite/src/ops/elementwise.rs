@@ -119,7 +119,7 @@ fn select(op: &mut Op, by_rows: bool) -> Outputs {
 }
 
 /// Converts stored values, whatever their quantization.
-pub fn cast(op: &mut Op) -> Outputs {
+fn cast(op: &mut Op) -> Outputs {
     let to = op.output_type()?.dtype;
     op.lower(move |graph, [x]| {
         let x = plain(graph, x)?;

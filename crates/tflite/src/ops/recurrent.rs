@@ -1,15 +1,17 @@
 //! Recurrent layers, whose states are variable tensors.
 //!
-//! They compute in floats. Quantized states go back on their grids after every step.
+//! All but the [integer LSTM](IntegerLstm) compute in floats, and put quantized states back on their grids.
 
 use inferrite_core::layer::{Axes, BinaryOp, MatMul, Reduce, ReduceOp, UnaryOp};
 use inferrite_core::lowering::{Gate, Lstm, RecurrentInputs, Rnn, Sequence};
-use inferrite_core::{Layer, ValueId, ensure, invalid};
+use inferrite_core::{DataType, ElementType, Layer, ValueId, ensure, invalid};
 
 use super::elementwise::real;
+use super::integer_lstm::IntegerLstm;
 use super::product::really_signed;
 use super::{Entry, count};
 use crate::Result;
+use crate::declaration::Declaration;
 use crate::op::{Op, Outputs, function, options};
 use crate::schema::Activation;
 
@@ -48,8 +50,22 @@ fn sequence_lstm(op: &mut Op) -> Outputs {
 }
 
 fn one_way_lstm(op: &mut Op, cell: Lstm) -> Outputs {
-    let y = lstm(op, cell, Direction { reverse: false, weights: 1, state: 18, auxiliary: None })?;
-    Ok(declared(op, vec![y]))
+    let file = op.scope.file;
+    let types = [op.operand(0)?, op.operand(18)?, op.operand(19)?].map(|tensor| tensor.info.dtype());
+    let (intermediates, normalized) = (file.list(op.raw.intermediates())?, op.input(21).is_ok());
+    // A variant with 8-bit gates has more intermediates.
+    if types != [DataType::I8, DataType::I8, DataType::I16] || normalized || intermediates.len() != 5 {
+        let y = lstm(op, cell, Direction { reverse: false, weights: 1, state: 18, auxiliary: None })?;
+        return Ok(declared(op, vec![y]));
+    }
+    ensure!(matches!(cell.cell_activation, Layer::Unary(UnaryOp::Tanh)), "an integer LSTM must use TANH");
+    let unprojected = Declaration::read(file, op.subgraph, intermediates[4])?;
+    let unprojected = ElementType { dtype: DataType::I8, ..unprojected.element() };
+    let integer = IntegerLstm { settings: cell, unprojected };
+    let outputs = op.lower_all(3, move |graph, inputs| integer.lower(graph, inputs))?;
+    write_state(op, 18, outputs[1])?;
+    write_state(op, 19, outputs[2])?;
+    Ok(vec![outputs[0]])
 }
 
 fn bidirectional_lstm(op: &mut Op) -> Outputs {
