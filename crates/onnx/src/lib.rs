@@ -22,6 +22,8 @@ mod order;
 #[path = "proto_generated.rs"]
 mod proto;
 mod tensor;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -77,6 +79,7 @@ pub fn parse(file: SharedBytes, options: &Options) -> Result<Graph> {
         .map_err(|cause| Error::NotOnnx(cause.to_string()))?;
     if let Some(graph) = &mut model.graph {
         idioms::fuse_dynamic_products(graph);
+        ops::sequence::pair_with_shapes(graph);
     }
     import::model(&model, file, options)
 }

@@ -86,8 +86,9 @@ pub const OPERATORS: &[Operator] = &[
     ("Identity", identity),
 ];
 
+/// A sequence passes through as two values.
 pub fn identity(n: &mut Node) -> Outputs {
-    n.expect_inputs(1, 0)?;
+    n.expect_inputs(n.proto.output.len(), 0)?;
     n.variadic()
 }
 

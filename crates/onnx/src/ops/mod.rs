@@ -17,6 +17,7 @@ mod quantized_product;
 mod recurrent;
 mod reduce;
 mod resize;
+pub mod sequence;
 mod shape;
 mod signal;
 mod unique;
@@ -51,6 +52,7 @@ const TABLES: &[(&str, &[Operator])] = &[
     ("", recurrent::OPERATORS),
     ("", reduce::OPERATORS),
     ("", resize::OPERATORS),
+    ("", sequence::OPERATORS),
     ("", shape::OPERATORS),
     ("", signal::OPERATORS),
     ("", vision::OPERATORS),

@@ -1,0 +1,153 @@
+//! Runs ONNX's own node tests, and fails if an answer is wrong or fewer are right than before.
+//!
+//! The tests come from the `onnx` wheel, which `pip` downloads once. Arguments select the cases whose names
+//! hold one of them, and have each refusal printed.
+
+#![forbid(unsafe_code)]
+
+#[allow(dead_code, reason = "only the messages around a tensor are used")]
+#[path = "../../crates/onnx/src/proto_generated.rs"]
+mod proto;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use inferrite::{DataType, Engine, Model, Port, SharedBytes, Tensor, onnx};
+use prost::Message;
+use zip::ZipArchive;
+
+/// The last release that ships the tests' data.
+const VERSION: &str = "1.22.0";
+const CASES: &str = "onnx/backend/test/data/node/test_";
+
+/// How many cases must be right. Raise it, here and in `docs/onnx.md`, when more are.
+const RIGHT: usize = 1300;
+
+/// Cases whose expected values ONNX's own evaluator does not reproduce.
+const DISPUTED: &[&str] = &[
+    "maxunpool_export_with_output_shape",
+    "resize_downsample_scales_cubic_align_corners",
+    "resize_downsample_scales_linear_align_corners",
+];
+
+type Wheel = ZipArchive<File>;
+
+fn main() -> Result<()> {
+    let selection: Vec<_> = std::env::args().skip(1).collect();
+    let mut wheel = ZipArchive::new(File::open(download()?)?)?;
+    let mut cases = Vec::new();
+    for path in wheel.file_names() {
+        cases.extend(
+            path?.strip_prefix(CASES).and_then(|path| path.strip_suffix("/model.onnx")).map(str::to_owned),
+        );
+    }
+    cases.retain(|case| !DISPUTED.contains(&case.as_str()));
+    cases.retain(|case| selection.is_empty() || selection.iter().any(|part| case.contains(part)));
+
+    let mut passed = true;
+    for backends in [&["reference"][..], &["simd", "reference"]] {
+        let (mut right, mut refused, mut wrong) = (0, 0, 0);
+        for case in &cases {
+            match run(&mut wheel, case, backends) {
+                Ok(None) => right += 1,
+                Ok(Some(fault)) => {
+                    wrong += 1;
+                    println!("{case}: WRONG: {fault}");
+                }
+                Err(refusal) => {
+                    refused += 1;
+                    if !selection.is_empty() {
+                        println!("{case}: refused: {refusal}");
+                    }
+                }
+            }
+        }
+        println!(
+            "{}: {right} of {} right, {refused} refused, {wrong} wrong",
+            backends.join(","),
+            cases.len()
+        );
+        passed &= wrong == 0 && (right >= RIGHT || !selection.is_empty());
+    }
+    ensure!(passed, "at least {RIGHT} cases must be right, and none wrong");
+    Ok(())
+}
+
+fn download() -> Result<PathBuf> {
+    let folder = xtask::target_dir().join(format!("onnx-{VERSION}"));
+    let wheel = || Some(fs::read_dir(&folder).ok()?.next()?.ok()?.path());
+    if wheel().is_none() {
+        // Only the data is read, so any platform's wheel will do.
+        let arguments =
+            "-m pip download --quiet --no-deps --platform manylinux_2_28_x86_64 --python-version 3.12";
+        xtask::run(
+            xtask::command("python3", arguments).arg(format!("onnx=={VERSION}")).arg("--dest").arg(&folder),
+        )?;
+    }
+    wheel().context("pip left no wheel")
+}
+
+/// What is wrong with a case's outputs, if anything. An error is a refusal.
+fn run(wheel: &mut Wheel, case: &str, backends: &[&str]) -> Result<Option<String>> {
+    let model = Model::from_bytes(read(wheel, &format!("{case}/model.onnx"))?)?;
+    let mut tensors = |ports: &[Port], kind: &str| -> Result<Vec<(String, Tensor)>> {
+        let load = |(index, port): (usize, &Port)| {
+            let bytes = read(wheel, &format!("{case}/test_data_set_0/{kind}_{index}.pb"))?;
+            Ok((port.name.clone(), tensor(&bytes)?))
+        };
+        ports.iter().enumerate().map(load).collect()
+    };
+    let (inputs, expected) = (tensors(model.inputs(), "input")?, tensors(model.outputs(), "output")?);
+    let engine = Engine::builder().backends(backends.iter().copied()).threads(1).build(model)?;
+    let outputs = engine.runner().run(inputs.iter().map(|(name, tensor)| (name, tensor)))?;
+    let fault = |(name, expected): &(String, Tensor)| {
+        Some(format!("output {name}: {}", mismatch(&outputs[name.as_str()], expected)?))
+    };
+    Ok(expected.iter().find_map(fault))
+}
+
+fn read(wheel: &mut Wheel, path: &str) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    wheel.by_name(&format!("{CASES}{path}"))?.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads a tensor as the only content of a model.
+fn tensor(bytes: &[u8]) -> Result<Tensor> {
+    let graph = proto::Graph {
+        initializer: vec![proto::Tensor { name: "x".into(), ..proto::Tensor::decode(bytes)? }],
+        output: vec![proto::ValueInfo { name: "x".into(), r#type: None }],
+        ..Default::default()
+    };
+    let model = proto::Model { ir_version: 1, graph: Some(graph), ..Default::default() };
+    let graph = onnx::parse(SharedBytes::new(model.encode_to_vec()), &onnx::Options::default())?;
+    let Some(constant) = graph.constant(graph.outputs()[0].value) else { bail!("the tensor is not stored") };
+    Ok(constant.read()?.view().to_tensor())
+}
+
+/// Integers must be equal. Floats get ONNX's relative tolerance, and a few roundings of the largest value.
+fn mismatch(found: &Tensor, expected: &Tensor) -> Option<String> {
+    if found.info() != expected.info() {
+        return Some(format!("{}, expected {}", found.info(), expected.info()));
+    }
+    let values = expected.view().to_f64s();
+    let largest =
+        values.iter().filter(|value| value.is_finite()).fold(1.0, |most, value| value.abs().max(most));
+    let (absolute, relative) = match expected.info().dtype() {
+        DataType::F32 | DataType::F64 => (1e-5 + 2e-6 * largest, 1e-3),
+        DataType::F16 => (2e-3, 1e-3),
+        // ONNX's own tolerance for this type.
+        DataType::BF16 => (0.0, 1.0 / 64.0),
+        _ if found == expected => return None,
+        _ => return Some(format!("{:?}, expected {values:?}", found.view().to_f64s())),
+    };
+    let close = |found: f64, expected: f64| match expected {
+        _ if expected.is_finite() => (found - expected).abs() <= absolute + relative * expected.abs(),
+        _ => found == expected || (found.is_nan() && expected.is_nan()),
+    };
+    let mut pairs = found.view().to_f64s().into_iter().zip(values).enumerate();
+    let (index, (found, expected)) = pairs.find(|&(_, (found, expected))| !close(found, expected))?;
+    Some(format!("element {index} is {found}, expected {expected}"))
+}
