@@ -11,7 +11,7 @@
 use std::ops::Range;
 use std::slice;
 
-use super::finish::Rounding;
+use super::bytes::{Bytes, Packer, Packing, spill};
 use super::format::with_instruction;
 use super::instruction::{Instruction, Sums};
 use super::{Format, Requantize};
@@ -150,6 +150,8 @@ impl Row<'_> {
             Sink::Words(output, _) => output.len() / channels,
             Sink::Bytes(output, _) => output.len() / channels,
         };
+        let packing =
+            if let Sink::Bytes(_, requantize) = &sink { Some(requantize.range.into()) } else { None };
         // Outputs that lie a dilation apart share their inputs as neighbours do without one.
         let phases = if TAPS == 0 { 1 } else { dilation };
         for phase in 0..phases.min(outputs) {
@@ -191,7 +193,14 @@ impl Row<'_> {
                     let part = channel..channels.min(channel + lanes);
                     // SAFETY: `count` pixels, `phases` apart, lie in the sink from `first` on.
                     unsafe {
-                        store::<I>(s, sums, count, first * channels, phases * channels, part, &mut sink)
+                        store::<I>(
+                            s,
+                            sums,
+                            [first * channels, phases * channels, count],
+                            part,
+                            &mut sink,
+                            &packing,
+                        )
                     };
                 }
             }
@@ -274,16 +283,15 @@ unsafe fn slide<I: Instruction, const TAPS: usize, const STRIDE: usize>(
 unsafe fn store<I: Instruction>(
     s: I::Simd,
     mut sums: [Sums<I>; TILE],
-    count: usize,
-    first: usize,
-    pitch: usize,
+    [first, pitch, count]: [usize; 3],
     channels: Range<usize>,
     sink: &mut Sink<'_>,
+    packing: &Option<Packing>,
 ) {
     let (first, lanes) = (first + channels.start, channels.len());
-    match sink {
-        Sink::Words(output, clamp) => {
-            if let Some([min, max]) = *clamp {
+    match (sink, packing) {
+        (Sink::Words(output, clamp), _) => {
+            if let (false, Some([min, max])) = (I::INTEGER, *clamp) {
                 for sum in &mut sums {
                     *sum = sum.at_least(s.splat(min)).at_most(s.splat(max));
                 }
@@ -300,18 +308,35 @@ unsafe fn store<I: Instruction>(
                 }
             }
         }
-        Sink::Bytes(output, requantize) => {
-            let multipliers = load_channels(s, requantize.multipliers, channels.start);
-            let rounding = Rounding::new(s, *requantize);
-            for (x, sum) in sums.into_iter().enumerate() {
-                if x < count {
-                    // SAFETY: the caller vouches for these positions.
-                    let to = unsafe {
-                        slice::from_raw_parts_mut(output.as_mut_ptr().add(first + x * pitch), lanes)
-                    };
-                    rounding.apply(sum.to_bits(), multipliers).store_bytes(to);
+        (Sink::Bytes(output, requantize), Some(packing)) if I::INTEGER => {
+            let (multipliers, width) =
+                (load_channels(s, requantize.multipliers, channels.start), I::Simd::LANES);
+            for sum in &mut sums {
+                *sum = sum.to_bits().to_f32() * multipliers;
+            }
+            let (packer, output) = (Packer::new(s, packing), output.as_mut_ptr().wrapping_add(first));
+            if lanes < width {
+                for (x, steps) in sums.into_iter().enumerate() {
+                    if x < count {
+                        // SAFETY: the caller vouches for these positions.
+                        s.store_first(packer.pack(&[steps]), unsafe {
+                            slice::from_raw_parts_mut(output.add(x * pitch), lanes)
+                        });
+                    }
+                }
+                return;
+            }
+            for quad in (0..TILE).step_by(4) {
+                let bytes = spill::<I::Simd>(packer.pack(&sums[quad..quad + 4]));
+                for x in 0..4 {
+                    if quad + x < count {
+                        // SAFETY: the caller vouches for these positions.
+                        let to = unsafe { slice::from_raw_parts_mut(output.add((quad + x) * pitch), width) };
+                        to.copy_from_slice(&bytes.as_flattened()[x * width..][..width]);
+                    }
                 }
             }
         }
+        (Sink::Bytes(..), _) => panic!("only integer sums are requantized"),
     }
 }

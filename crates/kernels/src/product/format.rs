@@ -16,6 +16,11 @@ pub enum Operand {
 }
 
 impl Operand {
+    /// Whether products are summed in `i32`.
+    pub const fn is_integer(self) -> bool {
+        matches!(self, Self::U8 | Self::I8 | Self::I16)
+    }
+
     /// Bytes per element.
     pub const fn size(self) -> usize {
         match self {

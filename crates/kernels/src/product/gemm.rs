@@ -7,6 +7,7 @@ use std::slice;
 use super::Format;
 use super::format::with_instruction;
 use super::instruction::{Instruction, Prefetch, Sums, Tile};
+use super::requantize::{ByteEpilogue, Cursor};
 use crate::MatMut;
 use crate::vector::{Floats, Simd};
 
@@ -73,8 +74,33 @@ pub fn multiply(
     output: MatMut<'_, f32>,
 ) {
     if output.rows() > 0 && output.columns() > 0 {
-        with_instruction!(format, instruction => multiply_with(instruction, lhs, panel, epilogue, output));
+        with_instruction!(format, instruction => multiply_with(instruction, lhs, panel, epilogue, output, None));
     }
+}
+
+/// Like [`multiply`], from integers to bytes. `partial` must have a word for each, for sums done in parts.
+pub fn multiply_to_bytes(
+    format: Format,
+    lhs: &Lhs<'_>,
+    panel: &[u8],
+    epilogue: &ByteEpilogue<'_>,
+    partial: &mut [f32],
+    mut output: MatMut<'_, u8>,
+) {
+    assert!(format.operand().is_integer());
+    if output.rows() > 0 && output.columns() > 0 {
+        let sums = MatMut::new(partial, output.rows(), output.columns());
+        let (start, bytes) =
+            (Epilogue { start: epilogue.start, ..Epilogue::default() }, Cursor::new(epilogue, &mut output));
+        with_instruction!(format, instruction => multiply_with(instruction, lhs, panel, &start, sums, Some(bytes)));
+    }
+}
+
+/// Asks for some memory to be brought into the second-level cache.
+#[inline]
+pub fn prefetch(bytes: &[u8]) {
+    let mut ahead = Prefetch { next: bytes.as_ptr(), stride: 64 };
+    (0..bytes.len().div_ceil(64)).for_each(|_| ahead.advance());
 }
 
 /// The most of a panel that is used for all rows before the next part is touched.
@@ -89,6 +115,7 @@ fn multiply_with<I: Instruction>(
     panel: &[u8],
     epilogue: &Epilogue<'_>,
     mut output: MatMut<'_, f32>,
+    mut bytes: Option<Cursor<'_>>,
 ) {
     let (rows, columns, lanes) = (output.rows(), output.columns(), I::Simd::LANES);
     let vectors = columns.div_ceil(lanes);
@@ -127,11 +154,12 @@ fn multiply_with<I: Instruction>(
             // What follows in memory is what the caller multiplies by next.
             ahead: Prefetch {
                 next: b.wrapping_add(length * step_bytes),
-                stride: (step_bytes * I::UNROLL).div_ceil(tiles).min(64),
+                stride: (step_bytes * I::UNROLL).div_ceil(tiles * I::prefetches(vectors).max(1)).min(64),
             },
             start: if done == 0 { start } else { Some(Rows { first, stride }) },
             residual: residual.filter(|_| last),
             clamp: epilogue.clamp.filter(|_| last),
+            bytes: bytes.take_if(|_| last),
             output: first,
             stride,
             last_lanes: columns - (vectors - 1) * lanes,
@@ -170,6 +198,7 @@ struct Job<'a> {
     start: Option<Rows>,
     residual: Option<Rows>,
     clamp: Option<[f32; 2]>,
+    bytes: Option<Cursor<'a>>,
     output: *mut f32,
     stride: usize,
     last_lanes: usize,
@@ -242,12 +271,8 @@ unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(
     let (mut b, mut left, mut skipped, mut ahead) = (job.b, job.steps, job.skipped, job.ahead);
     for &segment in job.segments {
         let steps = left.min(lhs.steps - skipped);
-        let mut parts = a;
-        for part in &mut parts {
-            *part = part.wrapping_add(segment + skipped * I::STEP);
-        }
         // SAFETY: the steps lie within the segment and the panel.
-        unsafe { instruction.accumulate(&mut tile, parts, b, steps, &mut ahead) };
+        unsafe { instruction.accumulate(&mut tile, (a, segment + skipped * I::STEP), b, steps, &mut ahead) };
         (b, left, skipped) = (b.wrapping_add(steps * VECTORS * lanes * I::STEP), left - steps, 0);
         if left == 0 {
             break;
@@ -255,7 +280,11 @@ unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(
     }
     job.ahead = ahead;
 
-    if let Some(residual) = &mut job.residual {
+    if let (true, Some(bytes)) = (I::INTEGER, &mut job.bytes) {
+        // SAFETY: the cursor was checked for the same rows and columns as the job.
+        return unsafe { bytes.store(s, tile) };
+    }
+    if let (false, Some(residual)) = (I::INTEGER, &mut job.residual) {
         for sums in &mut tile {
             // SAFETY: the caller vouches for the rows.
             let row = unsafe { next_row::<I, VECTORS>(s, residual, job.last_lanes) };
@@ -264,7 +293,7 @@ unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(
             }
         }
     }
-    if let Some([min, max]) = job.clamp {
+    if let (false, Some([min, max])) = (I::INTEGER, job.clamp) {
         let (min, max) = (s.splat(min), s.splat(max));
         for sum in tile.as_flattened_mut() {
             *sum = sum.at_least(min).at_most(max);

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code, reason = "the innermost loops read through pointers whose extent their callers check")]
 
+use super::bytes::Bytes;
 use crate::vector::baseline::Baseline;
 use crate::vector::{Floats, Ints, Simd};
 
@@ -13,9 +14,12 @@ pub(super) type Tile<I, const ROWS: usize, const VECTORS: usize> = [[Sums<I>; VE
 
 /// A token for a multiplying instruction that the CPU has.
 pub(super) trait Instruction: Copy {
-    type Simd: Simd;
+    type Simd: Bytes;
 
     const NAME: &'static str;
+
+    /// Whether the sums are integers.
+    const INTEGER: bool;
 
     /// The bytes of a row or column that one step takes.
     const STEP: usize = 4;
@@ -31,51 +35,80 @@ pub(super) trait Instruction: Copy {
     /// Adds to each lane the products of the elements in that lane of `a` and `b`.
     fn dot(self, sums: Sums<Self>, a: Sums<Self>, b: Sums<Self>) -> Sums<Self>;
 
-    /// Adds `steps` steps to a tile.
+    /// Adds `steps` steps to a tile, from `offset` bytes into each row of `a`.
     ///
     /// # Safety
-    /// That many steps must be readable from each row of `a`, and of every column from `b`.
+    /// That many steps must be readable there, and of every column from `b`.
     #[inline(always)]
     unsafe fn accumulate<const ROWS: usize, const VECTORS: usize>(
         self,
         tile: &mut Tile<Self, ROWS, VECTORS>,
-        a: [*const u8; ROWS],
-        b: *const u8,
+        (a, mut offset): ([*const u8; ROWS], usize),
+        mut b: *const u8,
         steps: usize,
         ahead: &mut Prefetch,
     ) {
         let (s, lanes) = (self.simd(), Self::Simd::LANES);
-        let mut step = {
+        let mut step = inlined(
             #[inline(always)]
-            |k: usize| {
+            |offset: usize| {
                 let mut columns = [s.splat(0.0); VECTORS];
                 for (v, column) in columns.iter_mut().enumerate() {
                     // SAFETY: the caller vouches for the columns.
-                    *column = unsafe { s.read(b.cast::<f32>().add((k * VECTORS + v) * lanes)) };
+                    *column = unsafe { s.read(b.cast::<f32>().add(v * lanes)) };
                 }
+                b = b.wrapping_add(VECTORS * lanes * 4);
                 for (sums, row) in tile.iter_mut().zip(a) {
                     // SAFETY: the caller vouches for the rows.
-                    let word = s.splat(unsafe { row.cast::<f32>().add(k).read_unaligned() });
+                    let word = s.splat(unsafe { row.add(offset).cast::<f32>().read_unaligned() });
                     for (sum, column) in sums.iter_mut().zip(columns) {
                         *sum = self.dot(*sum, word, column);
                     }
                 }
+            },
+        );
+        let (whole, end) = (offset + steps / Self::UNROLL * Self::UNROLL * 4, offset + steps * 4);
+        while offset < whole {
+            for _ in 0..Self::prefetches(VECTORS) {
+                ahead.advance();
             }
-        };
-        let unroll = Self::UNROLL;
-        for k in 0..steps / unroll {
-            ahead.advance();
-            for offset in 0..unroll {
-                step(k * unroll + offset);
+            for k in 0..Self::UNROLL {
+                step(offset + 4 * k);
             }
+            offset = opaque(offset + 4 * Self::UNROLL);
         }
-        for k in steps / unroll * unroll..steps {
-            step(k);
+        while Self::UNROLL > 1 && offset < end {
+            step(offset);
+            offset = opaque(offset + 4);
         }
     }
 
-    /// The steps that [`Self::accumulate`] takes for each line that it prefetches.
+    /// The prefetches in each unrolled group of steps.
+    #[inline(always)]
+    fn prefetches(vectors: usize) -> usize {
+        if Self::Simd::LANES == 16 { vectors / 2 } else { 1 }
+    }
+
+    /// The steps in each pass of [`Self::accumulate`]'s loop.
     const UNROLL: usize = if Self::Simd::LANES == 16 { 1 } else { 4 };
+}
+
+/// Gives a closure a place in which it can carry an attribute.
+#[inline(always)]
+fn inlined<F: FnMut(usize)>(closure: F) -> F {
+    closure
+}
+
+/// Hides how an offset was computed. The compiler would otherwise add it to every row's pointer before the
+/// loop, and spill them to make room, where x86 adds the two for free in each load.
+#[inline(always)]
+fn opaque(#[allow(unused_mut)] mut offset: usize) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: there are no instructions.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags));
+    }
+    offset
 }
 
 pub(super) fn name<I: Instruction>(_: I) -> &'static str {
@@ -129,6 +162,7 @@ pub(super) struct PortableFloat;
 #[cfg(not(target_arch = "aarch64"))]
 impl Instruction for PortableFloat {
     type Simd = Baseline;
+    const INTEGER: bool = false;
     const NAME: &'static str = "baseline";
     const ROWS: [usize; 4] = [4, 4, 0, 0];
 
@@ -154,6 +188,7 @@ pub(super) struct PortablePairs;
 #[cfg(not(target_arch = "aarch64"))]
 impl Instruction for PortablePairs {
     type Simd = Baseline;
+    const INTEGER: bool = true;
     const NAME: &'static str = "baseline";
     const ROWS: [usize; 4] = [4, 4, 0, 0];
 

@@ -4,6 +4,7 @@
 //! packed once into panels of a few vectors' width; the left-hand one is read where it lies, so that a
 //! convolution needs no im2col copy.
 
+mod bytes;
 mod depthwise;
 mod finish;
 mod format;
@@ -13,13 +14,16 @@ mod instruction;
 mod neon;
 mod operands;
 mod pack;
+mod requantize;
 pub mod winograd;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use bytes::ByteRange;
 pub use depthwise::{Depthwise, Line, Sink};
-pub use finish::{Grid, Requantize, add_rows, clamp, scale_sums, subtract_outer};
+pub use finish::{Grid, add_rows, clamp, scale_sums, subtract_outer};
 pub use format::{Format, Operand};
-pub use gemm::{Epilogue, Lhs, multiply};
+pub use gemm::{Epilogue, Lhs, multiply, multiply_to_bytes, prefetch};
 pub use operands::{flip, interleave_pairs, interleave_quads, widen};
 pub use pack::{pack_columns, pack_rows};
+pub use requantize::{Addend, ByteEpilogue, Requantize};

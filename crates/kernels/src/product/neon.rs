@@ -195,6 +195,7 @@ macro_rules! instruction {
         impl Instruction for $token {
             type Simd = Baseline;
             const NAME: &'static str = $name;
+            const INTEGER: bool = Operand::$operand.is_integer();
             const STEP: usize = $step;
             const ROWS: [usize; 4] = $rows;
             const UNROLL: usize = $unroll;
@@ -221,11 +222,14 @@ macro_rules! instruction {
             unsafe fn accumulate<const ROWS: usize, const VECTORS: usize>(
                 self,
                 tile: &mut Tile<Self, ROWS, VECTORS>,
-                $a: [*const u8; ROWS],
+                (mut $a, offset): ([*const u8; ROWS], usize),
                 $b: *const u8,
                 $steps: usize,
                 $ahead: &mut Prefetch,
             ) {
+                for row in &mut $a {
+                    *row = row.wrapping_add(offset);
+                }
                 // SAFETY: the token proves the instruction, the caller vouches for the memory, and the two
                 // vector types have one layout.
                 unsafe {

@@ -31,6 +31,7 @@ macro_rules! instruction {
         impl Instruction for $token {
             type Simd = $simd;
             const NAME: &'static str = $name;
+            const INTEGER: bool = Operand::$operand.is_integer();
             const ROWS: [usize; 4] = $rows;
 
             #[inline(always)]

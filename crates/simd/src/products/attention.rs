@@ -2,7 +2,7 @@
 
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Workload};
 use inferrite_core::{Layer, Result, Shape, invalid};
-use inferrite_kernels::product::{Epilogue, Format, Lhs, multiply, pack_columns, pack_rows};
+use inferrite_kernels::product::{Epilogue, Format, Lhs, multiply, pack_columns, pack_rows, prefetch};
 use inferrite_kernels::{Isa, MatMut, softmax};
 
 use super::{stage, take};
@@ -68,6 +68,20 @@ impl Attention {
         (0..columns).step_by(width).map(move |first| (first..columns.min(first + width), first * len * 4))
     }
 
+    /// Fetches some of a head's queries, and a like share of its keys and values. They lie too far apart for
+    /// the CPU to foresee.
+    fn prefetch_head(&self, inputs: &[&[u8]], [image, head]: [usize; 2], queries: std::ops::Range<usize>) {
+        for (input, tokens, len) in
+            [(0, self.queries, self.depth), (1, self.keys, self.depth), (2, self.keys, self.width)]
+        {
+            for token in queries.start * tokens / self.queries..queries.end * tokens / self.queries {
+                prefetch(
+                    &inputs[input][((image * tokens + token) * self.heads + head) * len * 4..][..len * 4],
+                );
+            }
+        }
+    }
+
     fn run_head(
         &self,
         inputs: &[&[u8]],
@@ -91,6 +105,9 @@ impl Attention {
         for first in (0..output.rows()).step_by(BLOCK) {
             let rows = BLOCK.min(output.rows() - first);
             let scores: &mut [f32] = bytemuck::cast_slice_mut(&mut scores[..rows * keys * 4]);
+            if head + 1 < heads {
+                self.prefetch_head(inputs, [image, head + 1], query + first..query + first + rows);
+            }
             let queries = Lhs::matrix(
                 &inputs[0][start(image * self.queries + query + first, depth)..],
                 heads * depth * 4,

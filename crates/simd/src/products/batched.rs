@@ -4,9 +4,13 @@ use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, U
 use inferrite_core::layer::{MatMul, MatMulDims};
 use inferrite_core::quantized::product_multiplier;
 use inferrite_core::{DataType, Result, Shape, TensorInfo};
-use inferrite_kernels::product::{Epilogue, Format, Lhs, Requantize, multiply, pack_columns, pack_rows};
+use inferrite_kernels::product::{
+    ByteEpilogue, ByteRange, Epilogue, Format, Lhs, Requantize, multiply, multiply_to_bytes, pack_columns,
+    pack_rows,
+};
 use inferrite_kernels::{Isa, MatMut};
 
+use super::epilogue::byte_range;
 use super::unit::Arithmetic;
 use super::{stage, take};
 use crate::parallel::{Split, padded, threads_for};
@@ -93,8 +97,8 @@ struct Batched {
     float: bool,
     width: usize,
     steps: usize,
-    /// For results in bytes: the multipliers, zero point and bounds.
-    requantize: Option<(Vec<f32>, i32, [i32; 2])>,
+    /// For results in bytes: the multipliers and the stored values.
+    requantize: Option<(Vec<f32>, ByteRange)>,
     split: Split,
 }
 
@@ -110,7 +114,7 @@ pub(super) fn create(
         (Arithmetic::Requantize(input, grid), Some(weights)) => {
             let multipliers =
                 (0..n).map(|column| product_multiplier(input.scale, weights.scale(column), grid.scale));
-            Some((multipliers.collect(), grid.zero_point, [grid.min as i32, grid.max as i32]))
+            Some((multipliers.collect(), byte_range(grid, None)))
         }
         _ => None,
     };
@@ -198,15 +202,12 @@ impl Batched {
         };
         let start = inputs.get(2).map(|bias| &bytemuck::cast_slice(bias)[column..]);
         let epilogue = Epilogue { start, ..Epilogue::default() };
-        let Some((multipliers, zero_point, bounds)) = &self.requantize else {
+        let Some((multipliers, range)) = &self.requantize else {
             return multiply(format, &lhs, panel, &epilogue, output.cast());
         };
-        let mut padded_sums =
-            MatMut::new(bytemuck::cast_slice_mut(sums), height, width.next_multiple_of(format.isa().lanes()));
-        multiply(format, &lhs, panel, &epilogue, padded_sums.block(0..height, 0..width));
-        let requantize =
-            Requantize { multipliers: &multipliers[column..], zero_point: *zero_point, bounds: *bounds };
-        requantize.apply(format.isa(), bytemuck::cast_slice(sums), output);
+        let requantize = Requantize { multipliers: &multipliers[column..], range: *range };
+        let epilogue = ByteEpilogue { start, excess: None, requantize, addend: None };
+        multiply_to_bytes(format, &lhs, panel, &epilogue, bytemuck::cast_slice_mut(sums), output);
     }
 }
 

@@ -6,6 +6,7 @@
 
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Workload};
 use inferrite_core::{Result, ensure};
+use inferrite_kernels::product::{Format, Operand};
 use inferrite_kernels::{Isa, MatMut};
 
 use super::depthwise::Depthwise;
@@ -86,6 +87,10 @@ impl Block {
     pub fn create(isa: Isa, units: &[Unit<'_>], context: &Context<'_>) -> Result<Prepared> {
         ensure!(Self::worthwhile(units, context) == units.len(), "these layers were not claimed as one");
         let middle = usize::from(!Depthwise::fits(&units[0].geometry));
+        let mut units = units.to_vec();
+        if let [.., depthwise, after] = &mut units[middle..] {
+            depthwise.hand_over(after, Format::int8(isa).operand() == Operand::I8);
+        }
         let mut reads = vec![units[0].input.id];
         let mut step = |unit: &Unit<'_>| -> Result<Step> {
             let ([input, output], geometry) = (unit.arithmetic.sizes(), unit.geometry);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use inferrite_core::Result;
 use inferrite_core::backend::{Context, Record};
 use inferrite_kernels::MatMut;
-use inferrite_kernels::product::{self, Format, Lhs, multiply};
+use inferrite_kernels::product::{self, ByteEpilogue, Format, Lhs, multiply, multiply_to_bytes};
 
 use super::epilogue::{Bytes, Epilogue, Kind};
 use super::geometry::Geometry;
@@ -51,7 +51,7 @@ impl Dense {
         })
     }
 
-    /// Whether sums need more than the kernel does to them, and so go to scratch first.
+    /// Whether sums need room of their own, because they are not the results.
     fn buffers_sums(&self) -> bool {
         !matches!(self.epilogue.kind, Kind::Words) || self.panels.excess.is_some()
     }
@@ -91,12 +91,28 @@ impl Dense {
                 multiply(format, lhs, panel, &epilogue, target.cast());
                 continue;
             }
+            let excess = self
+                .panels
+                .excess
+                .as_ref()
+                .map(|excess| [bytemuck::cast_slice(row_sums), &excess.added[first..first + count]]);
+            if let Some(requantize) = self.epilogue.requantize(first) {
+                let addend = self.epilogue.addend(call, [pixel, first]);
+                multiply_to_bytes(
+                    format,
+                    lhs,
+                    panel,
+                    &ByteEpilogue { start: epilogue.start, excess, requantize, addend },
+                    sums,
+                    target,
+                );
+                continue;
+            }
             let stride = count.next_multiple_of(format.isa().lanes());
             multiply(format, lhs, panel, &epilogue, MatMut::new(sums, rows, stride).block(0..rows, 0..count));
             let sums = bytemuck::cast_slice_mut(&mut sums[..rows * stride]);
-            if let Some(excess) = &self.panels.excess {
-                let added = &excess.added[first..first + count];
-                product::subtract_outer(format.isa(), sums, bytemuck::cast_slice(row_sums), added);
+            if let Some([each_row, each_column]) = excess {
+                product::subtract_outer(format.isa(), sums, each_row, each_column);
             }
             self.epilogue.convert(sums, stride, call, [pixel, first], target);
         }

@@ -147,9 +147,9 @@ impl Depthwise {
             let (middle, right) = rest.split_at_mut(inside.len() * channels);
             left.fill(padding);
             right.fill(padding);
-            let middle = bytemuck::cast_slice_mut(middle);
+            let middle: &mut [f32] = bytemuck::cast_slice_mut(middle);
             match slots {
-                1 => middle.copy_from_slice(row(line)),
+                1 => middle.copy_from_slice(bytemuck::cast_slice(row(line))),
                 2 => product::interleave_pairs(isa, [0, 1].map(|slot| row(2 * line + slot)), mask, middle),
                 _ => product::interleave_quads(
                     isa,

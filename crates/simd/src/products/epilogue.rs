@@ -1,13 +1,13 @@
 //! From a unit's sums to its results: bias, zero points, scales, residual and activation.
 
-use inferrite_core::quantized::product_multiplier;
+use inferrite_core::quantized::{self, product_multiplier};
 use inferrite_core::{Constant, Result};
-use inferrite_kernels::product::{self, Grid, Operand, Requantize};
+use inferrite_kernels::product::{self, Addend, ByteRange, Grid, Operand, Requantize};
 use inferrite_kernels::unary::{Function, map_in_place};
 use inferrite_kernels::{Isa, MatMut, table};
 
 use super::stage::Call;
-use super::unit::{Arithmetic, ByteInput, Unit};
+use super::unit::{Arithmetic, ByteInput, QuantizedSum, Unit};
 
 /// How stored bytes become a product's operands: signed only for instructions that want that.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +42,8 @@ pub(super) struct Epilogue {
     pub start: Vec<f32>,
     pub kind: Kind,
     pub clamp: Option<[f32; 2]>,
+    /// Without its bytes.
+    addend: Option<Addend<'static>>,
     function: Option<Function>,
     table: Option<Box<[u8; 256]>>,
 }
@@ -51,8 +53,7 @@ pub(super) enum Kind {
     Words,
     Requantize {
         multipliers: Vec<f32>,
-        zero_point: i32,
-        bounds: [i32; 2],
+        range: ByteRange,
     },
     Dynamic {
         column_sums: Vec<i32>,
@@ -78,11 +79,9 @@ impl Epilogue {
             Arithmetic::Requantize(input, grid) => {
                 let multipliers =
                     scales.map(|scale| product_multiplier(input.scale, scale, grid.scale)).collect();
-                let bounds =
-                    unit.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]).map(|x| grid.quantize(x) as i32);
                 (
                     integer_start(input)?,
-                    Kind::Requantize { multipliers, zero_point: grid.zero_point, bounds },
+                    Kind::Requantize { multipliers, range: byte_range(&grid, unit.clamp) },
                     None,
                 )
             }
@@ -98,16 +97,30 @@ impl Epilogue {
                 return Err(inferrite_core::invalid!("a wide product is made of two narrow ones"));
             }
         };
-        Ok(Self { isa, start, kind, clamp, function: unit.function, table: unit.table.clone() })
+        let addend = unit.sum.map(|QuantizedSum { addend, own_scale, grid, clamp }| Addend {
+            bytes: &[],
+            stride: outputs,
+            signed: addend.signed,
+            zero_point: addend.zero_point,
+            factors: [own_scale / grid.scale, addend.scale / grid.scale],
+            range: byte_range(&grid, clamp),
+        });
+        Ok(Self { isa, start, kind, clamp, addend, function: unit.function, table: unit.table.clone() })
     }
 
     /// The requantization of the channels from `first` on, if results are bytes.
     pub fn requantize(&self, first: usize) -> Option<Requantize<'_>> {
-        let Kind::Requantize { multipliers, zero_point, bounds } = &self.kind else { return None };
-        Some(Requantize { multipliers: &multipliers[first..], zero_point: *zero_point, bounds: *bounds })
+        let Kind::Requantize { multipliers, range } = &self.kind else { return None };
+        Some(Requantize { multipliers: &multipliers[first..], range: *range })
     }
 
-    /// Turns integer sums, whose rows lie `stride` apart, into the results from `[pixel, channel]` on.
+    /// The quantized residual from `[pixel, channel]` on.
+    pub fn addend<'a>(&self, call: &Call<'a>, [pixel, channel]: [usize; 2]) -> Option<Addend<'a>> {
+        let addend = self.addend?;
+        Some(Addend { bytes: &call.residual?[pixel * addend.stride + channel..], ..addend })
+    }
+
+    /// Turns integer sums, whose rows lie `stride` apart, into the wider results from `[pixel, channel]` on.
     pub fn convert(
         &self,
         sums: &[i32],
@@ -117,9 +130,7 @@ impl Epilogue {
         mut output: MatMut<'_, u8>,
     ) {
         let [pixel, first] = at;
-        if let Some(requantize) = self.requantize(first) {
-            requantize.apply(self.isa, sums, output);
-        } else if let Kind::Dynamic { column_sums, scales, biases } = &self.kind {
+        if let Kind::Dynamic { column_sums, scales, biases } = &self.kind {
             let columns = (&column_sums[first..], &scales[first..], &biases[first..]);
             let grids: &[Grid] = call.grids(pixel);
             product::scale_sums(self.isa, (sums, stride), grids, columns, output.reborrow().cast());
@@ -136,7 +147,7 @@ impl Epilogue {
     /// The residual from `[pixel, channel]` on, and the distance between its pixels.
     pub fn residual<'a>(&self, call: &Call<'a>, [pixel, channel]: [usize; 2]) -> Option<(&'a [f32], usize)> {
         let pitch = self.start.len();
-        call.residual.map(|residual| (&residual[pixel * pitch + channel..], pitch))
+        call.residual.map(|residual| (&bytemuck::cast_slice(residual)[pixel * pitch + channel..], pitch))
     }
 
     /// For kernels that do not apply the residual and the bounds themselves.
@@ -157,6 +168,12 @@ impl Epilogue {
             output.cast().for_each_run(|run| map_in_place(self.isa, function, run));
         }
     }
+}
+
+/// The stored values of a grid that lie within some real bounds.
+pub(super) fn byte_range(grid: &quantized::Grid, clamp: Option<[f32; 2]>) -> ByteRange {
+    let bounds = clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]).map(|bound| grid.quantize(bound) as i32);
+    ByteRange { zero_point: grid.zero_point, bounds }
 }
 
 pub(super) fn float_bias(bias: Option<&Constant>, outputs: usize) -> Result<Vec<f32>> {

@@ -38,14 +38,14 @@ impl<'a> Pixels<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
     pub input: Pixels<'a>,
-    pub residual: Option<&'a [f32]>,
+    pub residual: Option<&'a [u8]>,
     /// The grids of a dynamically quantized input, and how many output pixels share each.
     pub dynamic: (&'a [Grid], usize),
 }
 
 impl<'a> Call<'a> {
     pub fn new(input: Pixels<'a>, residual: Option<&'a [u8]>) -> Self {
-        Self { input, residual: residual.map(bytemuck::cast_slice), dynamic: (&[], usize::MAX) }
+        Self { input, residual, dynamic: (&[], usize::MAX) }
     }
 
     /// The grids of the pixels from this one on, or the one that they share; none if the grid is static.

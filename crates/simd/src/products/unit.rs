@@ -67,6 +67,15 @@ impl Arithmetic {
     }
 }
 
+/// The addition of a quantized residual to requantized results.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct QuantizedSum {
+    pub addend: ByteInput,
+    pub own_scale: f32,
+    pub grid: Grid,
+    pub clamp: Option<[f32; 2]>,
+}
+
 /// A product with constant weights, and the elementwise layers after it that it does on the way out.
 #[derive(Clone, Debug)]
 pub(super) struct Unit<'a> {
@@ -75,10 +84,11 @@ pub(super) struct Unit<'a> {
     pub input: Operand<'a>,
     pub filter: Filter<'a>,
     pub bias: Option<&'a Constant>,
-    /// Added to float results.
+    /// Added to the results.
     pub residual: Option<ValueId>,
-    /// The bounds of real results, after the residual.
+    /// The bounds of real results: after the residual for floats, and before it for bytes.
     pub clamp: Option<[f32; 2]>,
+    pub sum: Option<QuantizedSum>,
     /// Applied last, to float results.
     pub function: Option<Function>,
     /// Applied last, to bytes.
@@ -146,6 +156,7 @@ impl<'a> Unit<'a> {
             bias: bias.transpose()?,
             residual: None,
             clamp: None,
+            sum: None,
             function: None,
             table: None,
             output: operation.output(),
@@ -167,17 +178,33 @@ impl<'a> Unit<'a> {
         let (before, after) = (self.output.info, operation.output().info);
         let float = matches!(self.arithmetic, Arithmetic::Float | Arithmetic::Dynamic(_));
         let bytes = matches!(self.arithmetic, Arithmetic::Requantize(..));
-        let open = self.clamp.is_none() && self.function.is_none() && self.table.is_none();
+        let activated = self.function.is_some() || self.table.is_some();
+        let clamp = self.sum.as_mut().map_or(&mut self.clamp, |sum| &mut sum.clamp);
         match *operation.layer {
-            Layer::Binary(BinaryOp::Add) if float && open && self.residual.is_none() => {
+            Layer::Binary(BinaryOp::Add) if !activated && self.residual.is_none() => {
                 let other = [0, 1]
                     .map(|index| operation.input(index))
                     .into_iter()
                     .find(|x| x.id != self.output.id)?;
-                (other.info == before && after == before).then(|| self.residual = Some(other.id))
+                if other.info.shape() != before.shape() {
+                    return None;
+                }
+                if bytes && !self.geometry.is_depthwise() && after.dtype().size() == 1 {
+                    let (addend, own_scale, grid) =
+                        (ByteInput::of(other.info)?, Grid::of(before)?.scale, Grid::of(after)?);
+                    // With a much finer grid for the sum, `f32` would not get within a step of it.
+                    (addend.scale.max(own_scale) / grid.scale < 1024.0).then_some(())?;
+                    self.sum = Some(QuantizedSum { addend, own_scale, grid, clamp: None });
+                } else if !float || clamp.is_some() {
+                    return None;
+                }
+                self.residual = Some(other.id);
+                Some(())
             }
-            Layer::Unary(UnaryOp::Clamp { min, max }) if (float || bytes) && open && after == before => {
-                (min <= max).then(|| self.clamp = Some([min, max]))
+            Layer::Unary(UnaryOp::Clamp { min, max })
+                if (float || bytes) && !activated && clamp.is_none() && after == before =>
+            {
+                (min <= max).then(|| *clamp = Some([min, max]))
             }
             Layer::Unary(op) if float && self.function.is_none() => {
                 crate::layers::function(op).map(|function| self.function = Some(function))
@@ -190,6 +217,28 @@ impl<'a> Unit<'a> {
                 Some(())
             }
             _ => None,
+        }
+    }
+
+    /// Has this unit write, and the `next` one read, bytes of the given sign that stand for the same values.
+    pub fn hand_over(&mut self, next: &mut Self, signed: bool) {
+        let (Arithmetic::Requantize(_, grid), Arithmetic::Requantize(input, _)) =
+            (&mut self.arithmetic, &mut next.arithmetic)
+        else {
+            return;
+        };
+        let shift = 128 * (i32::from(input.signed) - i32::from(signed));
+        *input = ByteInput { signed, zero_point: input.zero_point + shift, ..*input };
+        if let Some(table) = &mut self.table {
+            table.iter_mut().for_each(|byte| *byte ^= shift as u8);
+        } else {
+            let grid = self.sum.as_mut().map_or(grid, |sum| &mut sum.grid);
+            *grid = Grid {
+                zero_point: grid.zero_point + shift,
+                min: grid.min + i64::from(shift),
+                max: grid.max + i64::from(shift),
+                ..*grid
+            };
         }
     }
 
