@@ -3,31 +3,31 @@
 #![allow(unsafe_code, reason = "intrinsics are unsafe to call; a token proves that the CPU has them")]
 
 use bytemuck::cast;
-use wide::{i16x8, i32x4, i32x8, u8x16, u16x8};
+use wide::{i8x16, i16x8, i32x4, i32x8, u8x16, u16x8};
 
 use crate::vector::baseline::Baseline;
 use crate::vector::{Floats, Ints, Simd};
 
 /// Byte operations. A vector of bytes is held as a vector of words.
 pub(super) trait Bytes: Simd {
-    /// Saturates to 16 bits, adds the pairs in `offset`, saturates to `u8` and bounds by the bytes in `limits`.
-    fn pack(self, words: [Self::I32; 4], offset: Self::I32, limits: [Self::I32; 2]) -> Self::I32;
+    /// Saturates to 16 bits, adds the pairs in `offset`, and saturates to `i8` or `u8`.
+    fn pack(self, words: [Self::I32; 4], offset: Self::I32, signed: bool) -> Self::I32;
 
     /// For each position, a word of the four rows' bytes there.
     fn interleave(self, rows: [Self::I32; 4]) -> [Self::I32; 4];
 
-    /// Stores the first bytes of a vector, as many as `to` has room for.
+    /// Fills `to` from the start of `part`, which is one to four quarters of a vector.
     #[inline(always)]
-    fn store_first(self, bytes: Self::I32, to: &mut [u8]) {
-        to.iter_mut().zip(spill::<Self>(bytes).as_flattened()).for_each(|(to, byte)| *to = *byte);
+    fn copy_prefix(self, part: &[u8], to: &mut [u8]) {
+        to.iter_mut().zip(part).for_each(|(to, byte)| *to = *byte);
     }
 }
 
 /// A vector's bytes, from which copies of a constant length become plain stores.
 #[inline(always)]
-pub(super) fn spill<S: Simd>(bytes: S::I32) -> [[u8; 4]; 16] {
+pub(super) fn spill<S: Simd>(bytes: S::F32) -> [[u8; 4]; 16] {
     let mut words = [0.0; 16];
-    bytes.as_f32().store(&mut words);
+    bytes.store(&mut words);
     cast(words)
 }
 
@@ -40,58 +40,71 @@ pub struct ByteRange {
     pub bounds: [i32; 2],
 }
 
-/// A [`ByteRange`], in registers.
+/// A [`ByteRange`], ready for use.
 #[derive(Clone, Copy)]
-pub(super) struct Packer<S: Simd> {
-    s: S,
-    offset: S::I32,
-    limits: [S::I32; 2],
-    flip: S::I32,
+pub(super) struct Packing {
+    /// The zero point, twice.
+    offset: i32,
+    signed: bool,
+    /// As steps from the zero point. There is no least if saturating to the type is enough.
+    least: Option<f32>,
+    greatest: f32,
 }
-
-/// A [`ByteRange`] as words to broadcast: signed bytes are saturated as unsigned ones, then flipped.
-#[derive(Clone, Copy)]
-pub(super) struct Packing([i32; 4]);
 
 impl From<ByteRange> for Packing {
     fn from(ByteRange { zero_point, bounds: [min, max] }: ByteRange) -> Self {
-        let shift = if min < 0 { 128 } else { 0 };
-        let bytes = |value: i32| i32::from_ne_bytes([value as u8; 4]);
-        Self([cast([(zero_point + shift) as i16; 2]), bytes(min + shift), bytes(max + shift), bytes(shift)])
+        let (offset, steps) = (cast([zero_point as i16; 2]), |bound: i32| (bound - zero_point) as f32);
+        Self {
+            offset,
+            signed: min < 0,
+            least: (min != 0 && min != -128).then(|| steps(min)),
+            greatest: steps(max),
+        }
     }
 }
 
-impl<S: Bytes> Packer<S> {
+impl Packing {
+    /// Rounds finite steps half to even, offsets and saturates them. Each run of up to four vectors that
+    /// go `together` becomes one vector of bytes, in the place of its first.
     #[inline(always)]
-    pub fn new(s: S, &Packing([offset, min, max, flip]): &Packing) -> Self {
-        Self {
-            s,
-            offset: s.splat_i32(offset),
-            limits: [s.splat_i32(min), s.splat_i32(max)],
-            flip: s.splat_i32(flip),
+    pub fn pack<S: Bytes>(&self, s: S, steps: &mut [S::F32], together: usize) {
+        if let Some(least) = self.least {
+            for steps in steps.iter_mut() {
+                *steps = steps.at_least(s.splat(least));
+            }
+        }
+        if self.signed {
+            self.pack_as(s, steps, together, true)
+        } else {
+            self.pack_as(s, steps, together, false)
         }
     }
 
-    /// Rounds up to four vectors of finite steps half to even, offsets and saturates them.
     #[inline(always)]
-    pub fn pack(self, steps: &[S::F32]) -> S::I32 {
-        let mut words = [self.offset; 4];
-        for (word, steps) in words.iter_mut().zip(steps) {
-            // x86 converts anything too large to the least integer.
-            let steps =
-                if cfg!(target_arch = "aarch64") { *steps } else { steps.at_most(self.s.splat(32767.0)) };
-            *word = steps.round_to_i32();
+    fn pack_as<S: Bytes>(&self, s: S, steps: &mut [S::F32], together: usize, signed: bool) {
+        let (offset, greatest) = (s.splat_i32(self.offset), s.splat(self.greatest));
+        for first in 0..steps.len().div_ceil(together) {
+            let mut words = [offset; 4];
+            for (index, word) in words.iter_mut().enumerate() {
+                if index < together && first * together + index < steps.len() {
+                    *word = steps[first * together + index].at_most(greatest).round_to_i32();
+                }
+            }
+            steps[first * together] = s.pack(words, offset, signed).as_f32();
         }
-        self.s.pack(words, self.offset, self.limits) ^ self.flip
     }
 }
 
 impl Bytes for Baseline {
     #[inline(always)]
-    fn pack(self, [a, b, c, d]: [i32x4; 4], offset: i32x4, [min, max]: [i32x4; 2]) -> i32x4 {
+    fn pack(self, [a, b, c, d]: [i32x4; 4], offset: i32x4, signed: bool) -> i32x4 {
         let low = i16x8::from_i32x8_saturate(cast::<_, i32x8>([a, b])).saturating_add(cast(offset));
         let high = i16x8::from_i32x8_saturate(cast::<_, i32x8>([c, d])).saturating_add(cast(offset));
-        cast(u8x16::narrow_i16x8(low, high).max(cast(min)).min(cast(max)))
+        if signed {
+            cast(i8x16::from_i16x16_saturate(cast([low, high])))
+        } else {
+            cast(u8x16::narrow_i16x8(low, high))
+        }
     }
 
     #[inline(always)]
@@ -119,12 +132,13 @@ mod x86 {
 
     impl Bytes for Avx512 {
         #[inline(always)]
-        fn pack(self, [a, b, c, d]: [I32x16; 4], offset: I32x16, [min, max]: [I32x16; 2]) -> I32x16 {
+        fn pack(self, [a, b, c, d]: [I32x16; 4], offset: I32x16, signed: bool) -> I32x16 {
             // SAFETY: the token proves its tier.
             unsafe {
                 let low = _mm512_adds_epi16(_mm512_packs_epi32(a.0, b.0), offset.0);
                 let high = _mm512_adds_epi16(_mm512_packs_epi32(c.0, d.0), offset.0);
-                let bytes = _mm512_min_epu8(_mm512_max_epu8(_mm512_packus_epi16(low, high), min.0), max.0);
+                let bytes =
+                    if signed { _mm512_packs_epi16(low, high) } else { _mm512_packus_epi16(low, high) };
                 I32x16(across(I32x16(bytes)))
             }
         }
@@ -146,14 +160,18 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn store_first(self, bytes: I32x16, to: &mut [u8]) {
+        fn copy_prefix(self, part: &[u8], to: &mut [u8]) {
+            let mut padded = [0u8; 64];
+            padded[..part.len()].copy_from_slice(part);
+            let (from, len, to) = (padded.as_ptr(), to.len().min(part.len()) as u32, to.as_mut_ptr().cast());
             // SAFETY: the token proves its tier, and the mask keeps within the slice.
             unsafe {
-                _mm512_mask_storeu_epi8(
-                    to.as_mut_ptr().cast(),
-                    _bzhi_u64(!0, to.len().min(64) as u32),
-                    bytes.0,
-                )
+                let mask = _bzhi_u64(!0, len);
+                match part.len() {
+                    ..=16 => _mm_mask_storeu_epi8(to, mask as u16, _mm_loadu_si128(from.cast())),
+                    17..=32 => _mm256_mask_storeu_epi8(to, mask as u32, _mm256_loadu_si256(from.cast())),
+                    _ => _mm512_mask_storeu_epi8(to, mask, _mm512_loadu_si512(from.cast())),
+                }
             }
         }
     }
@@ -172,12 +190,13 @@ mod x86 {
 
     impl Bytes for Avx2 {
         #[inline(always)]
-        fn pack(self, [a, b, c, d]: [I32x8; 4], offset: I32x8, [min, max]: [I32x8; 2]) -> I32x8 {
+        fn pack(self, [a, b, c, d]: [I32x8; 4], offset: I32x8, signed: bool) -> I32x8 {
             // SAFETY: the token proves its tier.
             unsafe {
                 let low = _mm256_adds_epi16(_mm256_packs_epi32(a.0, b.0), offset.0);
                 let high = _mm256_adds_epi16(_mm256_packs_epi32(c.0, d.0), offset.0);
-                let bytes = _mm256_min_epu8(_mm256_max_epu8(_mm256_packus_epi16(low, high), min.0), max.0);
+                let bytes =
+                    if signed { _mm256_packs_epi16(low, high) } else { _mm256_packus_epi16(low, high) };
                 I32x8(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)))
             }
         }

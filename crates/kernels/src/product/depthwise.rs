@@ -8,10 +8,9 @@
     reason = "tiles read and write through pointers, whose extent `Depthwise::run` checks once"
 )]
 
-use std::ops::Range;
 use std::slice;
 
-use super::bytes::{Bytes, Packer, Packing, spill};
+use super::bytes::{Bytes, Packing, spill};
 use super::format::with_instruction;
 use super::instruction::{Instruction, Sums};
 use super::{Format, Requantize};
@@ -97,6 +96,7 @@ impl Depthwise {
         let lanes = self.format.isa().lanes();
         let words = width.saturating_mul(self.channels).saturating_add(lanes.saturating_sub(self.channels));
         assert!(lines.iter().all(|line| line.input.len() >= words && line.kernel_row < self.height));
+        assert!(!matches!(&sink, Sink::Bytes(_, requantize) if requantize.multipliers.len() < self.channels));
         let vectors = self.channels.div_ceil(lanes);
         assert!(
             [self.height, self.taps, lanes].iter().fold(vectors, |n, &m| n.saturating_mul(m))
@@ -144,8 +144,7 @@ impl Row<'_> {
         instruction: I,
         mut sink: Sink<'_>,
     ) {
-        let (s, lanes, Depthwise { channels, height, taps, stride, dilation, .. }) =
-            (instruction.simd(), I::Simd::LANES, self.shape);
+        let (lanes, Depthwise { channels, stride, dilation, .. }) = (I::Simd::LANES, self.shape);
         let outputs = match &sink {
             Sink::Words(output, _) => output.len() / channels,
             Sink::Bytes(output, _) => output.len() / channels,
@@ -166,44 +165,78 @@ impl Row<'_> {
                 for column in 0..(TILE - 1) * STRIDE + TAPS {
                     inside |= u32::from(origin.wrapping_add(column * dilation) < self.width) << column;
                 }
-                for (v, channel) in self.shape.vectors(lanes).enumerate() {
-                    let mut sums = [load_channels(s, self.start, channel); TILE];
-                    for line in self.lines {
-                        let weights =
-                            self.weights.as_ptr().wrapping_add((v * height + line.kernel_row) * taps * lanes);
-                        let input = line.input.as_ptr().wrapping_add(channel);
-                        // SAFETY: `Depthwise::run` checked the weights, and the lines up to their width.
-                        unsafe {
-                            if TAPS == 0 {
-                                self.add_any(instruction, &mut sums, input, origin, weights);
-                            } else {
-                                let input = input.wrapping_add(origin.wrapping_mul(channels));
-                                let pitch = dilation * channels;
-                                slide::<I, TAPS, STRIDE>(
-                                    instruction,
-                                    &mut sums,
-                                    input,
-                                    pitch,
-                                    inside,
-                                    weights,
-                                );
-                            }
-                        }
-                    }
-                    let part = channel..channels.min(channel + lanes);
-                    // SAFETY: `count` pixels, `phases` apart, lie in the sink from `first` on.
-                    unsafe {
-                        store::<I>(
-                            s,
-                            sums,
-                            [first * channels, phases * channels, count],
-                            part,
+                let place = [first * channels, phases * channels];
+                let all = (1 << ((TILE - 1) * STRIDE + TAPS)) - 1;
+                // SAFETY: `count` pixels, `phases` apart, lie in the sink from `first` on.
+                unsafe {
+                    // With these as constants, the tiles away from the edges have no branches.
+                    if TAPS > 0 && inside == all && count == TILE && channels >= lanes {
+                        self.run_tile::<I, TAPS, STRIDE>(
+                            instruction,
+                            (origin, all),
+                            place,
+                            [TILE, lanes],
                             &mut sink,
                             &packing,
-                        )
-                    };
+                        );
+                    } else {
+                        let size = [count, lanes.min(channels)];
+                        self.run_tile::<I, TAPS, STRIDE>(
+                            instruction,
+                            (origin, inside),
+                            place,
+                            size,
+                            &mut sink,
+                            &packing,
+                        );
+                    }
                 }
             }
+        }
+    }
+
+    /// Computes every channel of `count` pixels, `lanes` at a time.
+    ///
+    /// # Safety
+    /// Bit `i` of `inside` may be set only if the tile's `i`th input column lies in the lines, and the sink must
+    /// hold `count` pixels that start at `first` and lie `pitch` apart.
+    #[inline(always)]
+    unsafe fn run_tile<I: Instruction, const TAPS: usize, const STRIDE: usize>(
+        self,
+        instruction: I,
+        (origin, inside): (usize, u32),
+        [first, pitch]: [usize; 2],
+        [count, lanes]: [usize; 2],
+        sink: &mut Sink<'_>,
+        packing: &Option<Packing>,
+    ) {
+        let (s, Depthwise { channels, height, taps, dilation, .. }) = (instruction.simd(), self.shape);
+        let (mut weights, row_len) =
+            (self.weights.as_ptr(), if TAPS == 0 { taps } else { TAPS } * I::Simd::LANES);
+        for channel in self.shape.vectors(I::Simd::LANES) {
+            // SAFETY: `Depthwise::run` checked every buffer, and the caller vouches for the positions.
+            unsafe {
+                let mut sums = [read_lanes(s, self.start.as_ptr().add(channel), lanes); TILE];
+                for line in self.lines {
+                    let (weights, input) =
+                        (weights.add(line.kernel_row * row_len), line.input.as_ptr().wrapping_add(channel));
+                    if TAPS == 0 {
+                        self.add_any(instruction, &mut sums, input, origin, weights);
+                    } else {
+                        let input = input.wrapping_add(origin.wrapping_mul(channels));
+                        slide::<I, TAPS, STRIDE>(
+                            instruction,
+                            &mut sums,
+                            input,
+                            dilation * channels,
+                            inside,
+                            weights,
+                        );
+                    }
+                }
+                store::<I>(s, sums, [first + channel, pitch, count], [channel, lanes], sink, packing);
+            }
+            weights = weights.wrapping_add(height * row_len);
         }
     }
 
@@ -234,9 +267,14 @@ impl Row<'_> {
     }
 }
 
+/// # Safety
+/// `lanes` elements must be readable.
 #[inline(always)]
-fn load_channels<S: Simd>(s: S, values: &[f32], first: usize) -> S::F32 {
-    if values.len() >= first + S::LANES { s.load(&values[first..]) } else { s.load_partial(&values[first..]) }
+unsafe fn read_lanes<S: Simd>(s: S, from: *const f32, lanes: usize) -> S::F32 {
+    // SAFETY: the caller vouches for the memory.
+    unsafe {
+        if lanes == S::LANES { s.read(from) } else { s.load_partial(slice::from_raw_parts(from, lanes)) }
+    }
 }
 
 /// Adds one row of the kernel to a tile, loading each input column once.
@@ -278,17 +316,16 @@ unsafe fn slide<I: Instruction, const TAPS: usize, const STRIDE: usize>(
 }
 
 /// # Safety
-/// The sink must hold `channels` at `count` positions that start at `first` and lie `pitch` apart.
+/// The sink must hold `lanes` channels from `channel` on, at `count` positions that start at `first` and lie `pitch` apart.
 #[inline(always)]
 unsafe fn store<I: Instruction>(
     s: I::Simd,
     mut sums: [Sums<I>; TILE],
     [first, pitch, count]: [usize; 3],
-    channels: Range<usize>,
+    [channel, lanes]: [usize; 2],
     sink: &mut Sink<'_>,
     packing: &Option<Packing>,
 ) {
-    let (first, lanes) = (first + channels.start, channels.len());
     match (sink, packing) {
         (Sink::Words(output, clamp), _) => {
             if let (false, Some([min, max])) = (I::INTEGER, *clamp) {
@@ -309,31 +346,22 @@ unsafe fn store<I: Instruction>(
             }
         }
         (Sink::Bytes(output, requantize), Some(packing)) if I::INTEGER => {
-            let (multipliers, width) =
-                (load_channels(s, requantize.multipliers, channels.start), I::Simd::LANES);
+            // SAFETY: the caller vouches for the channels.
+            let multipliers = unsafe { read_lanes(s, requantize.multipliers.as_ptr().add(channel), lanes) };
+            let width = I::Simd::LANES;
             for sum in &mut sums {
                 *sum = sum.to_bits().to_f32() * multipliers;
             }
-            let (packer, output) = (Packer::new(s, packing), output.as_mut_ptr().wrapping_add(first));
-            if lanes < width {
-                for (x, steps) in sums.into_iter().enumerate() {
-                    if x < count {
-                        // SAFETY: the caller vouches for these positions.
-                        s.store_first(packer.pack(&[steps]), unsafe {
-                            slice::from_raw_parts_mut(output.add(x * pitch), lanes)
-                        });
-                    }
-                }
-                return;
-            }
-            for quad in (0..TILE).step_by(4) {
-                let bytes = spill::<I::Simd>(packer.pack(&sums[quad..quad + 4]));
-                for x in 0..4 {
-                    if quad + x < count {
-                        // SAFETY: the caller vouches for these positions.
-                        let to = unsafe { slice::from_raw_parts_mut(output.add((quad + x) * pitch), width) };
-                        to.copy_from_slice(&bytes.as_flattened()[x * width..][..width]);
-                    }
+            packing.pack(s, &mut sums, 4);
+            for x in 0..TILE {
+                if x < count {
+                    let bytes = spill::<I::Simd>(sums[x / 4 * 4]);
+                    let part = &bytes.as_flattened()[x % 4 * width..][..width];
+                    // SAFETY: the caller vouches for these positions.
+                    let to = unsafe {
+                        slice::from_raw_parts_mut(output.as_mut_ptr().add(first + x * pitch), lanes)
+                    };
+                    if lanes == width { to.copy_from_slice(part) } else { s.copy_prefix(part, to) }
                 }
             }
         }

@@ -7,7 +7,7 @@
 
 use std::slice;
 
-use super::bytes::{ByteRange, Bytes, Packer, Packing, spill};
+use super::bytes::{ByteRange, Bytes, Packing, spill};
 use crate::MatMut;
 use crate::vector::{Floats, Ints};
 
@@ -149,29 +149,16 @@ impl<'a> Cursor<'a> {
             }
         }
 
-        let (packer, output, stride, width) =
-            (Packer::new(s, &self.packing), self.output, self.stride, VECTORS * S::LANES);
-        self.output = output.wrapping_add(ROWS * stride);
-        if columns < width {
-            for (r, steps) in tile.iter().enumerate() {
-                // SAFETY: the caller vouches for the rows.
-                s.store_first(packer.pack(steps), unsafe {
-                    slice::from_raw_parts_mut(output.add(r * stride), columns)
-                });
-            }
-            return;
-        }
         // Narrow rows share a vector of bytes.
-        let together = 4 / VECTORS;
-        for group in 0..ROWS.div_ceil(together) {
-            let rows = &tile[group * together..ROWS.min((group + 1) * together)];
-            let bytes = spill::<S>(packer.pack(rows.as_flattened()));
-            for r in 0..rows.len() {
-                // SAFETY: the caller vouches for the rows.
-                let row =
-                    unsafe { slice::from_raw_parts_mut(output.add((group * together + r) * stride), width) };
-                row.copy_from_slice(&bytes.as_flattened()[r * width..][..width]);
-            }
+        let (together, width, output, stride) = (4 / VECTORS, VECTORS * S::LANES, self.output, self.stride);
+        self.packing.pack(s, tile.as_flattened_mut(), together * VECTORS);
+        self.output = output.wrapping_add(ROWS * stride);
+        for r in 0..ROWS {
+            let bytes = spill::<S>(tile[r / together * together][0]);
+            let part = &bytes.as_flattened()[r % together * width..][..width];
+            // SAFETY: the caller vouches for the rows.
+            let row = unsafe { slice::from_raw_parts_mut(output.add(r * stride), columns) };
+            if columns == width { row.copy_from_slice(part) } else { s.copy_prefix(part, row) }
         }
     }
 }

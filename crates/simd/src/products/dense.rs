@@ -158,7 +158,8 @@ impl Stage for Dense {
         let input_bytes = geometry.input_pixels() * geometry.channels * format.operand().size();
         Grain {
             unit: [pixels, channels],
-            cycles: geometry.multiply_adds() / format.rate() + 2 * stores,
+            cycles: geometry.pixels() * self.layout.bytes() / format.operand().size() / format.rate()
+                + 4 * stores,
             // Another core wrote the input, which makes it dearer to fetch than weights.
             repeated: [self.layout.bytes() / BYTES_PER_CYCLE, 2 * input_bytes / BYTES_PER_CYCLE],
         }

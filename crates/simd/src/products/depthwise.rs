@@ -248,7 +248,7 @@ impl Stage for Depthwise {
     fn grain(&self) -> Grain {
         let Geometry { x, channels, .. } = self.geometry;
         let vectors = self.geometry.pixels() * channels.div_ceil(self.lanes());
-        let cycles = vectors * (self.words.lines * self.weights.terms * x.kernel / 2 + 3);
+        let cycles = vectors * (self.words.lines * self.weights.terms * x.kernel / 2 + 5);
         Grain { unit: [x.output.min(MAX_RUN), channels], cycles, repeated: [0, 0] }
     }
 
