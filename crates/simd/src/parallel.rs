@@ -6,7 +6,7 @@ use inferrite_core::backend::Executor;
 use inferrite_kernels::{MatMut, Tiles};
 
 /// The least work that repays handing it to another thread, in cycles of one core.
-const CYCLES_PER_THREAD: usize = 6_000;
+const CYCLES_PER_THREAD: usize = 2_000;
 
 /// How many of the executor's threads are worth using for about this many cycles of work.
 pub(crate) fn threads_for(cycles: usize, executor: &dyn Executor) -> usize {
@@ -43,17 +43,22 @@ impl Split {
         scratch: &mut [u8],
         task: &(dyn Fn([usize; 2], MatMut<'_, T>, &mut [u8]) + Sync),
     ) {
-        let threads = self.threads.min(executor.threads());
-        let tiles = Tiles::new(output, self.tile, threads);
-        let threads = threads.min(tiles.count());
-        if threads <= 1 {
-            return tiles.take(0).for_each(|(at, tile)| task(at, tile, scratch));
+        let ([rows, columns], [height, width]) =
+            ([output.rows(), output.columns()], self.tile.map(|extent| extent.max(1)));
+        if rows <= height && columns <= width {
+            return if rows > 0 && columns > 0 {
+                task([0, 0], output, scratch)
+            };
         }
-        let areas = Tiles::new(MatMut::new(scratch, threads, padded(self.scratch)), [1, usize::MAX], threads);
-        executor.run(threads, &|_, worker| {
-            let mut area = if self.scratch > 0 { areas.take(worker).next() } else { None };
-            let scratch = area.as_mut().map_or(&mut [][..], |(_, area)| area.row(0));
-            tiles.take(worker).for_each(|(at, tile)| task(at, tile, scratch));
-        });
+        let tiles = rows.div_ceil(height) * columns.div_ceil(width);
+        let threads = self.threads.min(executor.threads()).min(tiles).clamp(1, Tiles::MAX_THREADS);
+        // An equal part of all there is, whatever this workload needs, keeps each thread's scratch in its place.
+        let part = scratch.len() / executor.threads() / AlignedBytes::ALIGNMENT * AlignedBytes::ALIGNMENT;
+        let tiles =
+            Tiles::new(output, self.tile, MatMut::new(scratch, threads, part.max(padded(self.scratch))));
+        match threads {
+            1 => tiles.work(0, task),
+            _ => executor.run(threads, &|_, worker| tiles.work(worker, task)),
+        }
     }
 }

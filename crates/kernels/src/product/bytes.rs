@@ -31,6 +31,22 @@ pub(super) fn spill<S: Simd>(bytes: S::F32) -> [[u8; 4]; 16] {
     cast(words)
 }
 
+/// Stores the first `len` bytes of `part`, whose own length is a constant.
+///
+/// # Safety
+/// `len` bytes must be writable.
+#[inline(always)]
+pub(super) unsafe fn store_part<S: Bytes>(s: S, part: &[u8], to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for the memory.
+    unsafe {
+        if len >= part.len() {
+            to.copy_from_nonoverlapping(part.as_ptr(), part.len())
+        } else {
+            s.copy_prefix(part, std::slice::from_raw_parts_mut(to, len))
+        }
+    }
+}
+
 /// The stored values of an 8-bit tensor.
 #[derive(Clone, Copy, Debug)]
 pub struct ByteRange {

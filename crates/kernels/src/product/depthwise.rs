@@ -10,7 +10,7 @@
 
 use std::slice;
 
-use super::bytes::{Bytes, Packing, spill};
+use super::bytes::{Packing, spill, store_part};
 use super::format::with_instruction;
 use super::instruction::{Instruction, Sums};
 use super::{Format, Requantize};
@@ -358,10 +358,7 @@ unsafe fn store<I: Instruction>(
                     let bytes = spill::<I::Simd>(sums[x / 4 * 4]);
                     let part = &bytes.as_flattened()[x % 4 * width..][..width];
                     // SAFETY: the caller vouches for these positions.
-                    let to = unsafe {
-                        slice::from_raw_parts_mut(output.as_mut_ptr().add(first + x * pitch), lanes)
-                    };
-                    if lanes == width { to.copy_from_slice(part) } else { s.copy_prefix(part, to) }
+                    unsafe { store_part(s, part, output.as_mut_ptr().add(first + x * pitch), lanes) };
                 }
             }
         }

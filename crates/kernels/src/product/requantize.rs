@@ -7,7 +7,7 @@
 
 use std::slice;
 
-use super::bytes::{ByteRange, Bytes, Packing, spill};
+use super::bytes::{ByteRange, Bytes, Packing, spill, store_part};
 use crate::MatMut;
 use crate::vector::{Floats, Ints};
 
@@ -157,8 +157,7 @@ impl<'a> Cursor<'a> {
             let bytes = spill::<S>(tile[r / together * together][0]);
             let part = &bytes.as_flattened()[r % together * width..][..width];
             // SAFETY: the caller vouches for the rows.
-            let row = unsafe { slice::from_raw_parts_mut(output.add(r * stride), columns) };
-            if columns == width { row.copy_from_slice(part) } else { s.copy_prefix(part, row) }
+            unsafe { store_part(s, part, output.add(r * stride), columns) };
         }
     }
 }

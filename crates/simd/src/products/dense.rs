@@ -23,6 +23,9 @@ const BLOCK: usize = 128;
 /// About what a core can fetch from the shared cache in a cycle, while it computes.
 pub(super) const BYTES_PER_CYCLE: usize = 24;
 
+/// The same for what another core has just written, which may be on another die.
+const PEER_BYTES_PER_CYCLE: usize = 3;
+
 pub(super) struct Dense {
     geometry: Geometry,
     layout: Layout,
@@ -160,8 +163,7 @@ impl Stage for Dense {
             unit: [pixels, channels],
             cycles: geometry.pixels() * self.layout.bytes() / format.operand().size() / format.rate()
                 + 4 * stores,
-            // Another core wrote the input, which makes it dearer to fetch than weights.
-            repeated: [self.layout.bytes() / BYTES_PER_CYCLE, 2 * input_bytes / BYTES_PER_CYCLE],
+            repeated: [self.layout.bytes() / BYTES_PER_CYCLE, input_bytes / PEER_BYTES_PER_CYCLE],
         }
     }
 

@@ -34,6 +34,8 @@ pub(super) struct Depthwise {
     bytes: Bytes,
     weights: Arc<Weights>,
     epilogue: Epilogue,
+    /// See [`Self::scratch_parts`].
+    scratch: [usize; 3],
 }
 
 /// How the lines under a kernel are gathered into words.
@@ -81,14 +83,16 @@ impl Depthwise {
             let bytes = weights.packed.len();
             Ok((weights, bytes))
         })?;
-        Ok(Self {
+        let stage = Self {
             geometry,
             kernel: product::Depthwise { height: uses * lines * weights.terms, ..kernel },
             words,
             bytes: Bytes::new(&unit.arithmetic, format.operand()),
             epilogue: Epilogue::new(isa, unit, format.operand(), &weights.column_sums)?,
             weights,
-        })
+            scratch: [0; 3],
+        };
+        Ok(Self { scratch: stage.scratch_parts(), ..stage })
     }
 
     fn lanes(&self) -> usize {
@@ -124,7 +128,7 @@ impl Depthwise {
         count: usize,
         zero: u8,
         staged: &mut [u8],
-        blank: &mut [u8],
+        blank: &[u8],
     ) {
         let (Geometry { x, channels, .. }, Words { slots, .. }) = (self.geometry, self.words);
         let (isa, mask, pixel_bytes) = (self.kernel.format.isa(), self.bytes.mask, call.input.pixel_bytes);
@@ -132,16 +136,11 @@ impl Depthwise {
         let (before, inside) = clip(&x, place[2] * x.stride, width);
         let padding = if slots == 2 { u32::from(zero) * 0x0001_0001 } else { u32::from_ne_bytes([zero; 4]) };
         let bytes = inside.start * pixel_bytes..inside.end * pixel_bytes;
-        let blank = &mut blank[..bytes.len()];
-        let mut sources = [None; MAX_HEIGHT];
-        for (row, source) in sources[..self.words.lines * slots].iter_mut().enumerate() {
-            *source = self.source(place, row);
-        }
-        if sources[..self.words.lines * slots].contains(&None) {
-            blank.fill(zero ^ mask);
-        }
-        let row = |row: usize| sources[row].map_or(&*blank, |first| &call.input.from(first)[bytes.clone()]);
-        for (line, target) in staged.chunks_exact_mut(self.scratch_parts()[0]).enumerate() {
+        let row = |row: usize| {
+            self.source(place, row)
+                .map_or(&blank[..bytes.len()], |first| &call.input.from(first)[bytes.clone()])
+        };
+        for (line, target) in staged.chunks_exact_mut(self.scratch[0]).enumerate() {
             let target: &mut [u32] = bytemuck::cast_slice_mut(target);
             let (left, rest) = target[..width * channels].split_at_mut(before * channels);
             let (middle, right) = rest.split_at_mut(inside.len() * channels);
@@ -150,10 +149,10 @@ impl Depthwise {
             let middle: &mut [f32] = bytemuck::cast_slice_mut(middle);
             match slots {
                 1 => middle.copy_from_slice(bytemuck::cast_slice(row(line))),
-                2 => product::interleave_pairs(isa, [0, 1].map(|slot| row(2 * line + slot)), mask, middle),
+                2 => product::interleave_pairs(isa, [row(2 * line), row(2 * line + 1)], mask, middle),
                 _ => product::interleave_quads(
                     isa,
-                    [0, 1, 2, 3].map(|slot| row(4 * line + slot)),
+                    [row(4 * line), row(4 * line + 1), row(4 * line + 2), row(4 * line + 3)],
                     mask,
                     middle,
                 ),
@@ -197,7 +196,7 @@ impl Depthwise {
 impl Stage for Depthwise {
     fn run(&self, call: &Call<'_>, [first, _]: [usize; 2], output: MatMut<'_, u8>, mut scratch: &mut [u8]) {
         let (x, Words { lines: height, uses, .. }, terms) = (self.geometry.x, self.words, self.weights.terms);
-        let [line_bytes, blank_bytes, sums_bytes] = self.scratch_parts();
+        let [line_bytes, blank_bytes, sums_bytes] = self.scratch;
         let (staged, blank) = (take(&mut scratch, height * line_bytes), take(&mut scratch, blank_bytes));
         let sums = take(&mut scratch, sums_bytes);
         let (end, pixel_bytes) = (first + output.rows(), output.columns());
@@ -205,9 +204,9 @@ impl Stage for Depthwise {
 
         // The first output line that the staged words serve, if they cover whole lines.
         let mut staged_for: Option<[usize; 3]> = None;
-        let mut pixel = first;
+        let (mut pixel, mut place, mut blank_value) = (first, self.geometry.locate(first), None);
         while pixel < end {
-            let place @ [plane, line, column] = self.geometry.locate(pixel);
+            let [plane, line, column] = place;
             let count = (end - pixel).min(x.output - column).min(MAX_RUN);
             let target = &mut output[(pixel - first) * pixel_bytes..][..count * pixel_bytes];
             if self.reads_in_place() {
@@ -225,23 +224,30 @@ impl Stage for Depthwise {
                     .filter(|&[from_plane, from_line, _]| from_plane == plane && line - from_line < uses);
                 let shift = usable.map_or(0, |[_, from_line, _]| line - from_line);
                 if usable.is_none() {
-                    self.stage(call, place, count, self.bytes.zero(call, pixel) as u8, staged, blank);
+                    let zero = self.bytes.zero(call, pixel) as u8;
+                    if blank_value.replace(zero) != Some(zero) {
+                        blank.fill(zero ^ self.bytes.mask);
+                    }
+                    self.stage(call, place, count, zero, staged, blank);
                     staged_for = (count == x.output).then_some(place);
                 }
+                let words: &[f32] = bytemuck::cast_slice(staged);
                 let mut lines = [Line::default(); MAX_HEIGHT];
                 for (index, line) in lines[..height * terms].iter_mut().enumerate() {
-                    let input = bytemuck::cast_slice(&staged[index / terms * line_bytes..]);
-                    *line = Line { input, kernel_row: shift * height * terms + index };
+                    *line = Line {
+                        input: &words[index / terms * line_bytes / 4..],
+                        kernel_row: shift * height * terms + index,
+                    };
                 }
                 self.compute(call, pixel, (&lines[..height * terms], reach(&x, count), 0), target, sums);
             }
             self.epilogue.activate(MatMut::new(target, count, pixel_bytes));
-            pixel += count;
+            (pixel, place) = (pixel + count, self.geometry.advance(place, count));
         }
     }
 
     fn scratch_bytes(&self) -> usize {
-        let [line, blank, sums] = self.scratch_parts();
+        let [line, blank, sums] = self.scratch;
         self.words.lines * line + padded(blank) + padded(sums)
     }
 

@@ -55,6 +55,7 @@ impl Geometry {
     }
 
     /// Whether each output pixel is made from the input pixel in the same place.
+    #[inline]
     pub fn is_pointwise(&self) -> bool {
         self.sweeps().iter().all(|sweep| sweep.kernel == 1 && sweep.stride == 1 && !pads(sweep))
     }
@@ -63,18 +64,31 @@ impl Geometry {
         self.groups > 1 && self.groups == self.channels && self.groups == self.outputs
     }
 
+    #[inline]
     pub fn is_planar(&self) -> bool {
         self.z.input == 1 && self.z.output == 1 && self.z.kernel == 1 && self.z.pad_before == 0
     }
 
     /// The plane, line and column of an output pixel.
+    #[inline]
     pub fn locate(&self, pixel: usize) -> [usize; 3] {
         let line = pixel / self.x.output;
         [line / self.y.output, line % self.y.output, pixel % self.x.output]
     }
 
+    /// The place of the pixel that is `count` further on, where that is in the same line or starts the next.
+    #[inline]
+    pub fn advance(&self, [plane, line, column]: [usize; 3], count: usize) -> [usize; 3] {
+        match (column + count < self.x.output, line + 1 < self.y.output) {
+            (true, _) => [plane, line, column + count],
+            (false, true) => [plane, line + 1, 0],
+            (false, false) => [plane + 1, 0, 0],
+        }
+    }
+
     /// The first pixel of the input line that lies `row` below the top of the padded plane which tap `kz` of
     /// output plane `plane` reads; none if that is padding.
+    #[inline]
     pub fn input_line(&self, plane: usize, kz: usize, row: usize) -> Option<usize> {
         let plane = match self.is_planar() {
             true => plane,
