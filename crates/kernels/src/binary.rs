@@ -28,16 +28,16 @@ pub enum Operator {
 
 /// Applies an operator to floats.
 pub fn floats(isa: Isa, operator: Operator, a: &[f32], b: &[f32], to: &mut [f32]) {
-    let (a, b) = (&a[..to.len()], &b[..to.len()]);
     macro_rules! each {
-        ($s:ident, $a:ident, $b:ident => $result:expr) => {
+        ($s:ident, $a:ident, $b:ident => $result:expr) => {{
+            let (a, b) = (&a[..to.len()], &b[..to.len()]);
             lanes!($s, to.len(), at => {
                 let ($a, $b) = (at.load(a), at.load(b));
                 at.store($result, to);
             })
-        };
+        }};
     }
-    dispatch!(isa, s => match operator {
+    dispatch!(isa, move s => match operator {
         Operator::Add => each!(s, a, b => a + b),
         Operator::Sub => each!(s, a, b => a - b),
         Operator::Mul => each!(s, a, b => a * b),
@@ -76,7 +76,7 @@ pub enum IntegerOperator {
 
 /// Applies an operator to integers.
 pub fn integers(isa: Isa, operator: IntegerOperator, a: &[i64], b: &[i64], to: &mut [i64]) {
-    dispatch!(isa, _s => match operator {
+    dispatch!(isa, move _s => match operator {
         IntegerOperator::Add => zip(a, b, to, i64::wrapping_add),
         IntegerOperator::Sub => zip(a, b, to, i64::wrapping_sub),
         IntegerOperator::Mul => zip(a, b, to, i64::wrapping_mul),
@@ -101,12 +101,12 @@ pub enum Relation {
 
 /// Writes 1 where floats are so related, and 0 elsewhere.
 pub fn compare_floats(isa: Isa, relation: Relation, a: &[f32], b: &[f32], to: &mut [u8]) {
-    dispatch!(isa, _s => compare(relation, a, b, to));
+    dispatch!(isa, move _s => compare(relation, a, b, to));
 }
 
 /// Writes 1 where integers are so related, and 0 elsewhere.
 pub fn compare_integers(isa: Isa, relation: Relation, a: &[i64], b: &[i64], to: &mut [u8]) {
-    dispatch!(isa, _s => compare(relation, a, b, to));
+    dispatch!(isa, move _s => compare(relation, a, b, to));
 }
 
 #[inline(always)]
@@ -131,7 +131,7 @@ pub fn select(isa: Isa, size: usize, conditions: &[u8], a: &[u8], b: &[u8], to: 
     match size {
         1 => pick::<u8>(conditions, a, b, to),
         2 => pick::<u16>(conditions, a, b, to),
-        4 => dispatch!(isa, _s => pick::<u32>(conditions, a, b, to)),
+        4 => dispatch!(isa, move _s => pick::<u32>(conditions, a, b, to)),
         _ => pick::<u64>(conditions, a, b, to),
     }
 }

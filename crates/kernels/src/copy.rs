@@ -47,19 +47,18 @@ macro_rules! by_width {
 
 /// Writes a run in pieces of `N` bytes, of which the last overlaps the one before. `piece` gets their places.
 #[inline(always)]
-fn write<const N: usize>(to: &mut [u8], piece: impl Fn(usize) -> [u8; N]) {
-    let last = to.len() - N;
-    to[..N].copy_from_slice(&piece(0));
-    let mut at = N;
-    while N == 64 && at < last {
-        // Hiding the place keeps the compiler from turning this loop into the call that it is here to avoid.
-        let place = std::hint::black_box(at);
-        to[place..place + N].copy_from_slice(&piece(place));
+fn write<'a, const N: usize>(to: &mut [u8], piece: impl Fn(usize) -> &'a [u8]) {
+    let (last, mut at) = (to.len() - N, 0);
+    while at < last {
+        to[at..][..N].copy_from_slice(&piece(at)[..N]);
+        if N < 64 {
+            break;
+        }
+        // This keeps the compiler from turning the loop into the call that it is here to avoid.
+        std::hint::black_box(());
         at += N;
     }
-    if last > 0 {
-        to[last..].copy_from_slice(&piece(last));
-    }
+    to[last..].copy_from_slice(&piece(last)[..N]);
 }
 
 #[inline(always)]
@@ -71,29 +70,35 @@ fn copy<const N: usize>(from: &[u8], to: &mut [u8]) {
     write::<N>(
         to,
         #[inline(always)]
-        |at| bytemuck::pod_read_unaligned(&from[at..at + N]),
+        move |at| &from[at..],
     );
 }
 
 /// Fills each row of `to` with the bytes that start at its place in `from`.
 pub fn rows(isa: Isa, from: Strided<'_>, mut to: MatMut<'_, u8>) {
-    dispatch!(isa, _s => by_width!(to.columns(), PIECE => for row in 0..to.rows() {
+    dispatch!(isa, move _s => by_width!(to.columns(), PIECE => for row in 0..to.rows() {
         copy::<PIECE>(from.at(row), to.row(row));
     }));
 }
 
 /// Fills each run of `width` bytes of `to` with those that start at its index, times `unit`, in `from`.
 pub fn picks(isa: Isa, from: &[u8], indices: &[usize], unit: usize, width: usize, to: &mut [u8]) {
-    dispatch!(isa, _s => by_width!(width, PIECE => for (to, index) in to.chunks_exact_mut(width).zip(indices) {
+    dispatch!(isa, move _s => by_width!(width, PIECE => for (to, index) in to.chunks_exact_mut(width).zip(indices) {
         copy::<PIECE>(&from[index * unit..], to);
     }));
 }
 
 /// Fills each row of `to` with repeats of the element, of 1, 2, 4 or 8 bytes, at its place in `from`.
 pub fn repeat(isa: Isa, size: usize, from: Strided<'_>, mut to: MatMut<'_, u8>) {
-    dispatch!(isa, _s => by_width!(to.columns(), PIECE => for row in 0..to.rows() {
-        let pattern: [u8; 64] = bytemuck::cast([repeated(&from.at(row)[..size]); 8]);
-        write::<PIECE>(to.row(row), #[inline(always)] |_| bytemuck::pod_read_unaligned(&pattern[..PIECE]));
+    dispatch!(isa, move _s => by_width!(to.columns(), PIECE => {
+        let mut pattern = 0;
+        for row in 0..to.rows() {
+            if row == 0 || from.stride != 0 {
+                pattern = repeated(&from.at(row)[..size]);
+            }
+            let piece = [pattern; PIECE.div_ceil(8)];
+            write::<PIECE>(to.row(row), #[inline(always)] |_| bytemuck::bytes_of(&piece));
+        }
     }));
 }
 

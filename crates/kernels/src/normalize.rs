@@ -26,7 +26,7 @@ impl Normalization<'_> {
     /// Writes the result for each row of `from`.
     pub fn rows(self, isa: Isa, from: &[f32], to: &mut [f32]) {
         let group = (2048 / self.len).clamp(1, GROUP) * self.len;
-        dispatch!(isa, s => for (from, to) in from.chunks(group).zip(to.chunks_mut(group)) {
+        dispatch!(isa, move s => for (from, to) in from.chunks(group).zip(to.chunks_mut(group)) {
             self.group(s, from, to);
         });
     }

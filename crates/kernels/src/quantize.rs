@@ -30,7 +30,7 @@ impl ByteGrid {
 
 /// The least and the greatest element that is not NaN. Without any, they are ∞ and -∞.
 pub fn range(isa: Isa, data: &[f32]) -> (f32, f32) {
-    dispatch!(isa, s => extremes(s, data))
+    dispatch!(isa, move s => extremes(s, data))
 }
 
 #[inline(always)]
@@ -110,7 +110,7 @@ macro_rules! quads {
 /// Divides by the scale, rounds half to even, offsets and saturates. NaN becomes the least stored value.
 pub fn quantize(isa: Isa, from: &[f32], grid: ByteGrid, to: &mut [u8]) {
     let to = &mut to[..from.len()];
-    dispatch!(isa, s => quads!(s, from.len(), range => {
+    dispatch!(isa, move s => quads!(s, from.len(), range => {
         let (from, low, mut steps) = (&from[range.clone()], s.splat(-256.0), [s.splat(grid.scale); 4]);
         for (index, steps) in steps.iter_mut().enumerate() {
             let x = s.load_up_to(&from[from.len().min(index * width(&s))..]) / *steps;
@@ -123,7 +123,7 @@ pub fn quantize(isa: Isa, from: &[f32], grid: ByteGrid, to: &mut [u8]) {
 /// The numbers that bytes stand for.
 pub fn dequantize(isa: Isa, from: &[u8], grid: ByteGrid, to: &mut [f32]) {
     let to = &mut to[..from.len()];
-    dispatch!(isa, s => quads!(s, from.len(), range => {
+    dispatch!(isa, move s => quads!(s, from.len(), range => {
         let to = &mut to[range.clone()];
         for (index, bytes) in load_quad(s, &from[range], grid).into_iter().enumerate() {
             let start = to.len().min(index * width(&s));
@@ -173,7 +173,7 @@ impl ByteArithmetic {
                 })
             };
         }
-        dispatch!(isa, s => if self.product {
+        dispatch!(isa, move s => if self.product {
             each!(s, a, b => (a - s.splat(left.zero() as f32)) * (b - s.splat(right.zero() as f32)) * s.splat(first))
         } else {
             each!(s, a, b => Floats::mul_add(a, s.splat(first), Floats::mul_add(b, s.splat(second), s.splat(offset))))

@@ -50,8 +50,8 @@ pub fn pixels(isa: Isa, taps: &Taps, channels: usize, fill: f32, from: &[f32], t
         }
         return;
     }
-    let pixel = |tap: &Tap| &from[tap.index as usize * channels..][..channels];
-    dispatch!(isa, s => for (output, to) in to.chunks_exact_mut(channels).enumerate() {
+    let pixel = move |tap: &Tap| &from[tap.index as usize * channels..][..channels];
+    dispatch!(isa, move s => for (output, to) in to.chunks_exact_mut(channels).enumerate() {
         match taps.of(output) {
             [] => to.fill(fill),
             [a, b] => lanes!(s, channels, at => {
@@ -71,9 +71,13 @@ pub fn pixels(isa: Isa, taps: &Taps, channels: usize, fill: f32, from: &[f32], t
 
 /// Writes the weighted sum of two rows or, with `resume`, adds it to `to`.
 pub fn rows(isa: Isa, [a, b]: [&[f32]; 2], weights: [f32; 2], resume: bool, to: &mut [f32]) {
-    let (a, b) = (&a[..to.len()], &b[..to.len()]);
-    dispatch!(isa, s => lanes!(s, to.len(), at => {
-        let sum = Floats::mul_add(at.load(b), s.splat(weights[1]), at.load(a) * s.splat(weights[0]));
-        at.store(if resume { sum + at.load(to) } else { sum }, to);
-    }));
+    // Rows are often long and start anywhere, and a store that straddles two cache lines costs double.
+    let aligned = to.as_ptr().align_offset(64).min(to.len());
+    dispatch!(isa, move s => for part in [0..aligned, aligned..to.len()] {
+        let (a, b, to) = (&a[part.clone()], &b[part.clone()], &mut to[part]);
+        lanes!(s, to.len(), at => {
+            let sum = Floats::mul_add(at.load(b), s.splat(weights[1]), at.load(a) * s.splat(weights[0]));
+            at.store(if resume { sum + at.load(to) } else { sum }, to);
+        });
+    });
 }

@@ -33,7 +33,7 @@ fn stream_rows(
 ) {
     let Some(rows) = data.len().checked_div(row_len) else { return };
     let group = (GROUP_ELEMENTS / row_len).clamp(1, GROUP);
-    dispatch!(isa, s => for first in (0..rows).step_by(group) {
+    dispatch!(isa, move s => for first in (0..rows).step_by(group) {
         let count = group.min(rows - first);
         let mut data = data.part(first * row_len, count * row_len);
         let mut scale = scale;
@@ -129,7 +129,7 @@ pub fn columns(
     let (totals, sums) = scratch[..2 * width].split_at_mut(width);
     peaks.fill(f32::NEG_INFINITY);
     totals.fill(0.0);
-    dispatch!(isa, s => {
+    dispatch!(isa, move s => {
         let (sign, size) = (s.splat(direction(scale)), s.splat(scale.abs()));
         for row in 0..rows {
             let from = &from[row * stride..][..width];

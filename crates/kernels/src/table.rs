@@ -20,7 +20,7 @@ pub fn lookup_in_place(isa: Isa, table: &[u8; 256], data: &mut [u8]) {
 ///
 /// Bytes and bounds compare as `u8` once the bits of `flip` are inverted in the bytes.
 pub fn clamp(isa: Isa, [least, greatest]: [u8; 2], flip: u8, from: &[u8], to: &mut [u8]) {
-    dispatch!(isa, _s => for (to, from) in to.iter_mut().zip(from) {
+    dispatch!(isa, move _s => for (to, from) in to.iter_mut().zip(from) {
         *to = (from ^ flip).max(least).min(greatest) ^ flip;
     });
 }

@@ -30,7 +30,7 @@ pub fn transpose(isa: Isa, size: usize, from: &[u8], stride: usize, mut to: MatM
             && aligned(to.row(1)) =>
         {
             let (from, to) = (cast_slice(&from[..from.len() / 4 * 4]), to.cast());
-            dispatch!(isa, s => words(s, from, stride / 4, to));
+            dispatch!(isa, move s => words(s, from, stride / 4, to));
         }
         1 if shorter >= 16 => squares!(u8x16, 16),
         2 if shorter >= 8 => squares!(u16x8, 8),
@@ -146,7 +146,7 @@ fn narrow(isa: Isa, size: usize, from: &[u8], stride: usize, to: &mut MatMut<'_,
 fn join<T: Pod, const CHANNELS: usize>(isa: Isa, from: &[T], stride: usize, to: &mut [T]) {
     let pixels = to.as_chunks_mut::<CHANNELS>().0;
     let planes: [&[T]; CHANNELS] = std::array::from_fn(|channel| &from[channel * stride..][..pixels.len()]);
-    dispatch!(isa, _s => {
+    dispatch!(isa, move _s => {
         let planes = planes;
         for (at, pixel) in pixels.iter_mut().enumerate() {
             for channel in 0..CHANNELS {
@@ -157,7 +157,7 @@ fn join<T: Pod, const CHANNELS: usize>(isa: Isa, from: &[T], stride: usize, to: 
 }
 
 fn split<T: Pod, const CHANNELS: usize>(isa: Isa, from: &[T], mut to: MatMut<'_, T>) {
-    dispatch!(isa, _s => for channel in 0..CHANNELS {
+    dispatch!(isa, move _s => for channel in 0..CHANNELS {
         let (last, others) = to.row(channel).split_last_mut().expect("the matrix is not empty");
         *last = from[others.len() * CHANNELS + channel];
         for (to, pixel) in others.iter_mut().zip(from[channel..].as_chunks::<CHANNELS>().0) {

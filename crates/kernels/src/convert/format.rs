@@ -84,7 +84,7 @@ fn direct(isa: Isa, from: Format, source: &[u8], to: Format, target: &mut [u8]) 
     }
     // Only the common pairs are worth compiling for each tier.
     macro_rules! wide {
-        ($($conversion:tt)*) => { dispatch!(isa, _s => each!($($conversion)*)) };
+        ($($conversion:tt)*) => { dispatch!(isa, move _s => each!($($conversion)*)) };
     }
     match (from, to) {
         (Bool, Bool) => each!(|x: u8| u8::from(x != 0)),

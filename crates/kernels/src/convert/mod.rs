@@ -42,7 +42,7 @@ pub fn f16_to_f32(isa: Isa, from: &[u16], to: &mut [f32]) {
 pub fn f32_to_bf16(isa: Isa, from: &[f32], to: &mut [u16]) {
     let to = &mut to[..from.len()];
     let done = hardware::f32_to_bf16(isa, from, to);
-    dispatch!(isa, _s => for (to, from) in to[done..].iter_mut().zip(&from[done..]) {
+    dispatch!(isa, move _s => for (to, from) in to[done..].iter_mut().zip(&from[done..]) {
         let bits = from.to_bits();
         let rounded = if from.is_nan() { bits | 1 << 22 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) };
         *to = (rounded >> 16) as u16;
@@ -51,7 +51,7 @@ pub fn f32_to_bf16(isa: Isa, from: &[f32], to: &mut [u16]) {
 
 /// Widens each element of `from` into the start of `to`.
 pub fn bf16_to_f32(isa: Isa, from: &[u16], to: &mut [f32]) {
-    dispatch!(isa, _s => for (to, &from) in to[..from.len()].iter_mut().zip(from) {
+    dispatch!(isa, move _s => for (to, &from) in to[..from.len()].iter_mut().zip(from) {
         *to = f32::from_bits(u32::from(from) << 16);
     });
 }

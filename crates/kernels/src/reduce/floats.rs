@@ -13,7 +13,7 @@ macro_rules! with_fold {
     };
     (@match $isa:expr, $combine:expr, $s:ident, $fold:ident, $body:expr; $($variant:ident => $value:expr),*) => {
         match $combine {
-            $(Combine::$variant => dispatch!($isa, $s => {
+            $(Combine::$variant => dispatch!($isa, move $s => {
                 let $fold = $value;
                 $body
             }),)*
@@ -28,43 +28,74 @@ pub fn rows(isa: Isa, combine: Combine, from: &[f32], len: usize, to: &mut [f32]
 }
 
 pub fn columns(isa: Isa, combine: Combine, from: &[f32], terms: Terms, resume: bool, to: &mut [f32]) {
-    /// The rows that are read side by side. Prefetchers follow this many.
-    const STREAMS: usize = 8;
-
-    with_fold!(isa, combine, s, fold => for (row, to) in to.chunks_exact_mut(terms.width).enumerate() {
-        for first in (0..terms.count).step_by(STREAMS) {
-            let from = &from[row * terms.step + first * terms.stride..];
-            let terms = Terms { count: STREAMS.min(terms.count - first), ..terms };
-            few_rows(s, fold, from, terms, resume || first > 0, to);
-        }
+    with_fold!(isa, combine, s, fold => {
+        let done = wide_columns(s, fold, from, terms, resume, to);
+        narrow_columns(s, fold, &from[done..], terms, resume, done, to);
     });
 }
 
+/// Does the columns after the first `done`, a vector at a time. `from` starts at them.
 #[inline(always)]
-fn few_rows<S: Simd>(s: S, fold: impl Fold<S>, from: &[f32], terms: Terms, resume: bool, to: &mut [f32]) {
-    let whole = to.len() - to.len() % (4 * S::LANES);
-    let (quads, to) = to.split_at_mut(whole);
-    for (index, to) in quads.chunks_exact_mut(4 * S::LANES).enumerate() {
-        let (from, mut parts) = (&from[index * 4 * S::LANES..], [fold.neutral(s); 4]);
-        for (index, part) in parts.iter_mut().enumerate() {
-            *part = fold.term(s.load(&from[..4 * S::LANES][index * S::LANES..]));
-        }
-        for term in 1..terms.count {
-            let from = &from[term * terms.stride..][..4 * S::LANES];
-            for (index, part) in parts.iter_mut().enumerate() {
-                *part = fold.merge(*part, fold.term(s.load(&from[index * S::LANES..])));
-            }
-        }
-        for (part, to) in parts.into_iter().zip(to.chunks_exact_mut(S::LANES)) {
-            if resume { fold.merge(part, s.load(to)) } else { part }.store(to);
-        }
-    }
-    let from = &from[whole..];
-    lanes!(s, to.len(), at => {
+fn narrow_columns<S: Simd>(
+    s: S,
+    fold: impl Fold<S>,
+    from: &[f32],
+    terms: Terms,
+    resume: bool,
+    done: usize,
+    to: &mut [f32],
+) {
+    let Terms { width, count, stride, step } = terms;
+    let rows = to.len() / width;
+    lanes!(s, width - done, at => for row in 0..rows {
+        let (from, to) = (&from[row * step..], &mut to[row * width + done..]);
         let mut part = fold.term(at.load(from));
-        for term in 1..terms.count {
-            part = fold.merge(part, fold.term(at.load(&from[term * terms.stride..])));
+        for term in 1..count {
+            part = fold.merge(part, fold.term(at.load(&from[term * stride..])));
         }
         at.store(if resume { fold.merge(part, at.load(to)) } else { part }, to);
     });
+}
+
+/// Does as many columns as it can four vectors at a time, and says how many.
+#[inline(always)]
+fn wide_columns<S: Simd>(
+    s: S,
+    fold: impl Fold<S>,
+    from: &[f32],
+    terms: Terms,
+    resume: bool,
+    to: &mut [f32],
+) -> usize {
+    /// The rows that are read side by side. Prefetchers follow this many.
+    const STREAMS: usize = 8;
+
+    let (Terms { width, count, stride, step }, quad) = (terms, 4 * S::LANES);
+    let wide = width - width % quad;
+    for row in 0..if wide > 0 { to.len() / width } else { 0 } {
+        let mut first = 0;
+        while first < count {
+            let end = count.min(first + STREAMS);
+            for column in (0..wide / quad).map(|index| index * quad) {
+                let (from, mut parts) = (&from[row * step + column..], [fold.neutral(s); 4]);
+                let head = &from[first * stride..][..quad];
+                for (index, part) in parts.iter_mut().enumerate() {
+                    *part = fold.term(s.load(&head[index * S::LANES..]));
+                }
+                for term in first + 1..end {
+                    let from = &from[term * stride..][..quad];
+                    for (index, part) in parts.iter_mut().enumerate() {
+                        *part = fold.merge(*part, fold.term(s.load(&from[index * S::LANES..])));
+                    }
+                }
+                let to = &mut to[row * width + column..][..quad];
+                for (index, &part) in parts.iter().enumerate() {
+                    let to = &mut to[index * S::LANES..];
+                    if resume || first > 0 { fold.merge(part, s.load(to)) } else { part }.store(to);
+                }
+            }
+            first = end;
+        }
+    }
+    wide
 }

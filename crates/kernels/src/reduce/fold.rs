@@ -15,10 +15,19 @@ pub(crate) trait Fold<S: Simd>: Copy {
     fn term(self, x: S::F32) -> S::F32 {
         x
     }
+
+    /// Merges the lanes of a vector, and gives the result in each.
+    #[inline(always)]
+    fn across(self, _: S, x: S::F32) -> S::F32 {
+        x.across(
+            #[inline(always)]
+            |a, b| self.merge(a, b),
+        )
+    }
 }
 
 macro_rules! folds {
-    ($($(#[$doc:meta])* $name:ident: $neutral:expr, |$a:ident, $b:ident| $merge:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $neutral:expr, |$a:ident, $b:ident| $merge:expr $(, or $numbers:ident)?;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy)]
         pub(crate) struct $name;
@@ -33,6 +42,15 @@ macro_rules! folds {
             fn merge(self, $a: S::F32, $b: S::F32) -> S::F32 {
                 $merge
             }
+
+            $(
+                /// Looking for NaN once is cheaper than at each step.
+                #[inline(always)]
+                fn across(self, s: S, x: S::F32) -> S::F32 {
+                    let numbers = s.mask_bits(x.equals(x)) == (1 << S::LANES) - 1;
+                    if numbers { x.across(#[inline(always)] |a, b| a.$numbers(b)) } else { s.splat(f32::NAN) }
+                }
+            )?
         }
     )*};
 }
@@ -40,8 +58,8 @@ macro_rules! folds {
 folds! {
     Sum: 0.0, |a, b| a + b;
     Product: 1.0, |a, b| a * b;
-    Min: f32::INFINITY, |a, b| a.minimum(b);
-    Max: f32::NEG_INFINITY, |a, b| a.maximum(b);
+    Min: f32::INFINITY, |a, b| a.minimum(b), or at_most;
+    Max: f32::NEG_INFINITY, |a, b| a.maximum(b), or at_least;
     /// A faster [`Max`], whose result is unspecified if there is a NaN.
     Peak: f32::NEG_INFINITY, |a, b| a.at_least(b);
 }
@@ -73,24 +91,28 @@ pub(crate) fn fold_row<S: Simd>(s: S, fold: impl Fold<S>, row: &[f32]) -> S::F32
     /// How many terms an accumulator takes before it is set aside, which keeps long sums accurate.
     const RUN: usize = 64;
 
-    let (quads, singles) = row.split_at(row.len() - row.len() % (4 * S::LANES));
-    let mut singles = singles.chunks_exact(S::LANES);
-    let mut total = fold.term(s.load_or(singles.remainder(), fold.neutral(s)));
-    for single in &mut singles {
-        total = fold.merge(total, fold.term(s.load(single)));
-    }
-    for run in quads.chunks(RUN * 4 * S::LANES) {
-        let mut parts = [fold.term(fold.neutral(s)); 4];
-        for quad in run.chunks_exact(4 * S::LANES) {
+    let (quad, mut rest) = (4 * S::LANES, row);
+    let mut total = fold.term(fold.neutral(s));
+    while rest.len() >= quad {
+        let (mut parts, end) = ([total; 4], rest.len().saturating_sub(RUN * quad));
+        for (index, part) in parts.iter_mut().enumerate() {
+            *part = fold.term(s.load(&rest[index * S::LANES..]));
+        }
+        rest = &rest[quad..];
+        while rest.len() >= quad && rest.len() > end {
             for (index, part) in parts.iter_mut().enumerate() {
-                *part = fold.merge(*part, fold.term(s.load(&quad[index * S::LANES..])));
+                *part = fold.merge(*part, fold.term(s.load(&rest[index * S::LANES..])));
             }
+            rest = &rest[quad..];
         }
         let [a, b, c, d] = parts;
         total = fold.merge(total, fold.merge(fold.merge(a, b), fold.merge(c, d)));
     }
-    total.across(
-        #[inline(always)]
-        |a, b| fold.merge(a, b),
-    )
+    while rest.len() >= S::LANES {
+        (total, rest) = (fold.merge(total, fold.term(s.load(rest))), &rest[S::LANES..]);
+    }
+    if !rest.is_empty() {
+        total = fold.merge(total, fold.term(s.load_or(rest, fold.neutral(s))));
+    }
+    fold.across(s, total)
 }

@@ -2,6 +2,7 @@
 
 use super::{Combine, Terms};
 use crate::Isa;
+use crate::quantize::ByteGrid;
 use crate::vector::dispatch;
 
 /// Runs the body with the neutral result, and the function that adds an element to a result.
@@ -25,7 +26,7 @@ macro_rules! with_step {
 }
 
 pub fn rows(isa: Isa, combine: Combine, from: &[i64], len: usize, to: &mut [i64]) {
-    dispatch!(isa, _s => with_step!(combine, neutral, step => for (to, row) in to.iter_mut().zip(from.chunks_exact(len)) {
+    dispatch!(isa, move _s => with_step!(combine, neutral, step => for (to, row) in to.iter_mut().zip(from.chunks_exact(len)) {
         *to = neutral;
         for &x in row {
             *to = step(*to, x);
@@ -34,7 +35,7 @@ pub fn rows(isa: Isa, combine: Combine, from: &[i64], len: usize, to: &mut [i64]
 }
 
 pub fn columns(isa: Isa, combine: Combine, from: &[i64], terms: Terms, resume: bool, to: &mut [i64]) {
-    dispatch!(isa, _s => with_step!(combine, neutral, step => for (row, to) in to.chunks_exact_mut(terms.width).enumerate() {
+    dispatch!(isa, move _s => with_step!(combine, neutral, step => for (row, to) in to.chunks_exact_mut(terms.width).enumerate() {
         if !resume {
             to.fill(neutral);
         }
@@ -47,7 +48,7 @@ pub fn columns(isa: Isa, combine: Combine, from: &[i64], terms: Terms, resume: b
 }
 
 pub fn byte_rows(isa: Isa, flip: u8, from: &[u8], len: usize, to: &mut [u8]) {
-    dispatch!(isa, _s => for (to, row) in to.iter_mut().zip(from.chunks_exact(len)) {
+    dispatch!(isa, move _s => for (to, row) in to.iter_mut().zip(from.chunks_exact(len)) {
         let mut greatest = 0;
         for x in row {
             greatest = (x ^ flip).max(greatest);
@@ -85,8 +86,46 @@ pub fn byte_columns(isa: Isa, flip: u8, from: &[u8], terms: Terms, resume: bool,
         }
     }
     match terms.width {
-        64.. => dispatch!(isa, _s => greatest::<64>(flip, from, terms, resume, to)),
+        64.. => dispatch!(isa, move _s => greatest::<64>(flip, from, terms, resume, to)),
         16.. => greatest::<16>(flip, from, terms, resume, to),
         _ => greatest::<1>(flip, from, terms, resume, to),
     }
 }
+
+/// [`Reduction::columns`](super::Reduction::columns) for the sums of bytes' steps from their zero point.
+///
+/// Rows must be at least [`BYTE_SUM_WIDTH`] wide.
+pub fn byte_sums(isa: Isa, grid: ByteGrid, from: &[u8], terms: Terms, resume: bool, to: &mut [f32]) {
+    /// The sum of this many bytes fits 16 bits.
+    const RUN: usize = 256;
+    const N: usize = BYTE_SUM_WIDTH;
+
+    let (Terms { width, count, stride, step }, flip) = (terms, grid.flip());
+    let zero = grid.zero_point + i32::from(flip);
+    if !resume {
+        to.fill(0.0);
+    }
+    dispatch!(isa, move _s => for (row, to) in to.chunks_exact_mut(width).enumerate() {
+        for first in (0..count).step_by(RUN) {
+            let run = RUN.min(count - first);
+            for wanted in (0..width).step_by(N) {
+                // The last step overlaps the one before.
+                let (column, mut sums) = (wanted.min(width - N), [0u16; N]);
+                for term in first..first + run {
+                    let bytes = &from[row * step + term * stride + column..][..N];
+                    for lane in 0..N {
+                        sums[lane] = sums[lane].wrapping_add((bytes[lane] ^ flip).into());
+                    }
+                }
+                let (to, done) = (&mut to[column..][..N], (wanted - column) as i32);
+                for lane in 0..N {
+                    let steps = i32::from(sums[lane]).wrapping_sub(zero * run as i32);
+                    to[lane] += if lane as i32 >= done { steps as f32 } else { 0.0 };
+                }
+            }
+        }
+    });
+}
+
+/// The columns that [`byte_sums`] takes at a time.
+pub const BYTE_SUM_WIDTH: usize = 32;

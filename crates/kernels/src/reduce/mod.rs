@@ -6,6 +6,7 @@ mod integers;
 mod search;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+pub use integers::{BYTE_SUM_WIDTH, byte_sums};
 pub use search::{Search, search_columns, search_integer_columns, search_rows};
 
 use crate::Isa;

@@ -15,7 +15,7 @@ pub struct Search {
 
 /// Writes the position of the extreme in each row of `len` elements, at least one.
 pub fn search_rows(isa: Isa, search: Search, from: &[f32], len: usize, to: &mut [u32]) {
-    dispatch!(isa, s => for (to, row) in to.iter_mut().zip(from.chunks_exact(len)) {
+    dispatch!(isa, move s => for (to, row) in to.iter_mut().zip(from.chunks_exact(len)) {
         *to = position(s, search, row) as u32;
     });
 }
@@ -39,7 +39,7 @@ fn position<S: Simd>(s: S, search: Search, row: &[f32]) -> usize {
 /// Writes the position of the extreme in each column of `count` rows, at least one, that start `stride` apart.
 pub fn search_columns(isa: Isa, search: Search, from: &[f32], [count, stride]: [usize; 2], to: &mut [u32]) {
     let reverse = if search.greatest { 0 } else { -1 };
-    dispatch!(isa, _s => columns(search, from, count, stride, to, #[inline(always)] |x| {
+    dispatch!(isa, move _s => columns(search, from, count, stride, to, #[inline(always)] |x| {
         let (sign, size) = (x.to_bits() as i32 >> 31 ^ reverse, x.abs().to_bits() as i32);
         if x.is_nan() { i32::MAX } else { (size ^ sign) - sign }
     }));
@@ -54,7 +54,7 @@ pub fn search_integer_columns(
     to: &mut [u32],
 ) {
     let reverse = if search.greatest { 0 } else { -1 };
-    dispatch!(isa, _s => columns(search, from, count, stride, to, #[inline(always)] |x| x ^ reverse));
+    dispatch!(isa, move _s => columns(search, from, count, stride, to, #[inline(always)] |x| x ^ reverse));
 }
 
 /// The element with the greatest `key` wins.

@@ -212,7 +212,7 @@ use operators;
 
 /// Evaluates `$body` with these target features enabled. The caller vouches that the CPU has them.
 macro_rules! with_features {
-    ($features:literal, $body:expr) => {{
+    ($features:literal, $body:expr $(, $capture:tt)?) => {{
         // Defined at each use, so that kernels are compiled with their own module, in parallel.
         #[target_feature(enable = $features)]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
@@ -220,15 +220,21 @@ macro_rules! with_features {
         }
         enabled(
             #[inline(always)]
-            || $body,
+            $($capture)? || $body,
         )
     }};
 }
 pub(crate) use with_features;
 
 /// `dispatch!(isa, s => kernel(s, ...))` runs an expression with the widest [`Simd`] token that `isa` allows.
+///
+/// A loop that is spelled out in the expression needs `move s => ...`: what it borrowed instead would be read
+/// again after every store.
 macro_rules! dispatch {
-    ($isa:expr, $s:ident => $body:expr) => {
+    ($isa:expr, move $s:ident => $body:expr) => {
+        $crate::vector::dispatch!($isa, $s => $body, move)
+    };
+    ($isa:expr, $s:ident => $body:expr $(, $capture:tt)?) => {
         'tier: {
             let isa: $crate::Isa = $isa;
             #[cfg(target_arch = "x86_64")]
@@ -238,12 +244,12 @@ macro_rules! dispatch {
                 if let Some($s) = Avx512::new(isa) {
                     // SAFETY: the token proves these features.
                     break 'tier unsafe {
-                        with_features!("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi2", $body)
+                        with_features!("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi2", $body $(, $capture)?)
                     };
                 }
                 if let Some($s) = Avx2::new(isa) {
                     // SAFETY: the token proves these features.
-                    break 'tier unsafe { with_features!("avx2,fma,f16c,bmi2", $body) };
+                    break 'tier unsafe { with_features!("avx2,fma,f16c,bmi2", $body $(, $capture)?) };
                 }
             }
             let $s = $crate::vector::baseline::Baseline::new(isa);

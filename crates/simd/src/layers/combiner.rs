@@ -4,7 +4,7 @@ use bytemuck::cast_slice_mut;
 use inferrite_core::layer::ReduceOp;
 use inferrite_core::{DataType, Result, TensorInfo};
 use inferrite_kernels::convert::{Format, convert};
-use inferrite_kernels::reduce::{Combine, Reduction, Terms};
+use inferrite_kernels::reduce::{BYTE_SUM_WIDTH, Combine, Reduction, Terms, byte_sums};
 use inferrite_kernels::unary::{Function, map_in_place};
 
 use super::format::{self, element};
@@ -85,6 +85,11 @@ impl Combiner {
     pub fn columns(&self, from: &[u8], terms: Terms, resume: bool, to: &mut [u8], buffer: &mut [u8]) {
         if self.stored == self.lane {
             return self.reduction.columns(self.isa, from, terms, resume, to);
+        }
+        if let (Format::Bytes(grid), Reduction::Floats(Combine::Sum)) = (self.stored, self.reduction)
+            && terms.width >= BYTE_SUM_WIDTH
+        {
+            return byte_sums(self.isa, grid, from, terms, resume, cast_slice_mut(to));
         }
         let (size, widest) = (self.lane.size(), self.longest_row());
         for (row, to) in to.chunks_exact_mut(terms.width * size).enumerate() {

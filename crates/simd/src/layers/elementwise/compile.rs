@@ -31,6 +31,8 @@ pub(super) struct Compiler {
     reads: Vec<ValueId>,
     /// The inputs, and the result of each layer so far.
     values: Vec<(ValueId, Value)>,
+    /// Where the last layer's result is among them.
+    previous: Option<usize>,
     result_size: usize,
 }
 
@@ -44,7 +46,7 @@ impl Compiler {
             steps: Vec::new(),
             reads: Vec::new(),
             values: Vec::new(),
-            result_size: 1,
+            previous: None, result_size: 1,
         }
     }
 
@@ -53,6 +55,7 @@ impl Compiler {
             Some(value) => value,
             None => Value { source: self.compute(operation)?, table: None },
         };
+        self.previous = Some(self.values.len());
         self.values.push((operation.output().id, value));
         self.result_size = operation.output().info.dtype().size();
         Ok(())
@@ -69,6 +72,10 @@ impl Compiler {
     }
 
     fn compute(&mut self, operation: &Operation<'_>) -> Result<Source> {
+        // The previous layer's table goes first, so that it does not come between this layer's steps.
+        if let Some(previous) = self.previous {
+self.settle(previous);
+}
         let (x, y) = (operation.input(0), operation.output().info);
         let result = match *operation.layer {
             Layer::Cast(_) | Layer::Quantize(_) | Layer::Dequantize(_) => return self.conversion(x, y),

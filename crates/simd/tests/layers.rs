@@ -1,0 +1,103 @@
+//! What random layers of moderate size do not reach: very long sums, wide grids, refusals and bad indices.
+
+use inferrite_core::backend::{Unsupported, run_layer};
+use inferrite_core::layer::{
+    Axes, BinaryOp, Gather, Padding, Pool, PoolKind, Reduce, ReduceOp, Softmax, Window,
+};
+use inferrite_core::quantized::Grid;
+use inferrite_core::{DataType, ElementType, Error, Layer, Quantization, Result, Tensor, TensorInfo};
+use inferrite_simd::{Isa, Simd};
+
+/// The layer's output on each tier.
+fn run(layer: impl Into<Layer>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+    let (layer, views) = (layer.into(), inputs.iter().map(|input| input.view()).collect::<Vec<_>>());
+    let on = |isa| Ok(run_layer(&Simd::with_isa(isa), layer.clone(), &views)?.remove(0));
+    Isa::available().into_iter().map(on).collect()
+}
+
+fn reduce(op: ReduceOp, axis: usize) -> Result<Reduce> {
+    Ok(Reduce { op, axes: Axes::new([axis])?, keep_dims: false })
+}
+
+#[test]
+fn long_sums_do_not_drift() -> Result<()> {
+    // Adding 0.1 this many times, one after another, is off by over 0.1%.
+    const COUNT: usize = 300_007;
+    for (dims, axis) in [([1, COUNT], 1), ([COUNT, 3], 0)] {
+        let x = Tensor::from_slice(&dims, &vec![0.1f32; dims[0] * dims[1]])?;
+        for mean in run(reduce(ReduceOp::Mean, axis)?, &[&x])? {
+            assert!(mean.values::<f32>()?.iter().all(|mean| (mean - 0.1).abs() < 1e-6), "{mean:?}");
+        }
+    }
+    let scores = Tensor::from_slice(&[COUNT], &[&[0.0f32][..], &vec![-2.3; COUNT - 1]].concat())?;
+    let first = 1.0 / (1.0 + (COUNT - 1) as f64 * f64::from(-2.3f32).exp());
+    for shares in run(Softmax::along(0), &[&scores])? {
+        assert!((f64::from(shares.values::<f32>()?[0]) / first - 1.0).abs() < 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
+fn sums_of_extreme_bytes_do_not_overflow() -> Result<()> {
+    let element = ElementType::quantized(DataType::U8, Quantization::per_tensor(0.5, 7)?);
+    let x = Tensor::from_bytes(TensorInfo::new(element, &[700, 45])?, &[255; 700 * 45])?;
+    assert!(run(reduce(ReduceOp::Mean, 0)?, &[&x])?.iter().all(|mean| mean.bytes() == [255; 45]));
+    Ok(())
+}
+
+#[test]
+fn wide_grids_follow_the_rounding_rule() -> Result<()> {
+    let reals = [0.25, 0.75, -3e9, 3e19, f32::NAN, -1.0];
+    for dtype in [DataType::U16, DataType::I32, DataType::I64] {
+        let element = ElementType::quantized(dtype, Quantization::per_axis(1, &[0.5, 0.25], &[3, 100])?);
+        let grid = |at: usize| Grid::at(&element, at % 2).expect("the type is quantized");
+        let stored: Vec<_> = (0..6).map(|at| grid(at).quantize(reals[at])).collect();
+        let restored: Vec<_> = (0..6).map(|at| grid(at).dequantize(stored[at])).collect();
+        for quantized in run(Layer::Quantize(element.clone()), &[&Tensor::from_slice(&[3, 2], &reals)?])? {
+            assert_eq!(quantized.view().to_i64s()?, stored);
+            assert_eq!(run(Layer::Dequantize(DataType::F32), &[&quantized])?[0].values::<f32>()?, restored);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn booleans_reduce_to_zero_or_one() -> Result<()> {
+    let x = Tensor::from_bytes(TensorInfo::new(DataType::Bool, &[3, 2])?, &[0, 0, 7, 0, 2, 200])?;
+    let none = Tensor::from_bools(&[1, 0], &[])?;
+    for (op, some, empty) in [(ReduceOp::Max, [0, 1, 1], [0]), (ReduceOp::Min, [0, 0, 1], [1])] {
+        assert!(run(reduce(op, 1)?, &[&x])?.iter().all(|y| y.bytes() == some));
+        assert!(run(reduce(op, 1)?, &[&none])?.iter().all(|y| y.bytes() == empty));
+    }
+    Ok(())
+}
+
+#[test]
+fn an_index_outside_its_axis_is_an_error() -> Result<()> {
+    let x = Tensor::from_slice(&[3, 2], &[0f32; 6])?;
+    for (gather, indices, wrong, extent) in [
+        (Gather::Slices { axis: 0, batch_dims: 0 }, [-3, 3], 3, 3),
+        (Gather::Elements { axis: 1 }, [i64::MIN, 0], i64::MIN, 2),
+        (Gather::Nd { batch_dims: 0 }, [2, 2], 2, 2),
+    ] {
+        let result = run(gather, &[&x, &Tensor::from_slice(&[1, 2], &indices)?]);
+        assert!(
+            matches!(result, Err(Error::IndexOutOfRange { index, len }) if (index, len) == (wrong, extent))
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn refusals_carry_the_offending_value() -> Result<()> {
+    let double = Tensor::scalar(1f64);
+    let refusal = run(BinaryOp::Add, &[&double, &double]);
+    assert!(
+        matches!(refusal, Err(Error::Unsupported(Unsupported::Type { found, .. })) if found.dtype == DataType::F64)
+    );
+
+    let window = Window::new(&[1 << 30], Padding::Explicit(vec![[1 << 30, 0]]));
+    let refusal = run(Pool::new(PoolKind::Max, &[1], window), &[&Tensor::from_slice(&[1, 1, 1], &[0f32])?]);
+    assert!(matches!(refusal, Err(Error::Unsupported(Unsupported::Limit { value, .. })) if value > 1 << 30));
+    Ok(())
+}
