@@ -1,18 +1,25 @@
 //! Has the backends make their workloads, and records each.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use inferrite_core::backend::trace::{PREPARE, TARGET, field};
-use inferrite_core::backend::{Operand, Prepared, WorkloadId};
+use inferrite_core::backend::{Executor, Operand, Prepared, WorkloadId};
 use inferrite_core::{Layer, Result, StaticGraph, ValueId, ensure};
+use tracing::{Dispatch, Span, dispatcher};
 
 use super::Planner;
 use super::assign::Placed;
 use super::fuse::Group;
 use crate::error::node_label;
-use crate::{ValueInfo, WorkloadInfo, trace};
+use crate::{ValueInfo, WorkloadInfo, lock, trace};
+
+/// The least bytes of weights for which a workload is made on another thread.
+const WORTH_A_TASK: usize = 8 << 10;
+/// The most bytes of weights that all threads together pack at one time, which bounds their temporary copies.
+const PACKED_AT_ONCE: usize = 32 << 20;
 
 /// Reserves `count` numbers that nothing else in the process has, so that one subscriber can tell the
 /// workloads of several engines apart.
@@ -84,26 +91,58 @@ pub(super) fn prepare(
     groups: &[Group<'_>],
     ids: &Ids,
 ) -> Result<Vec<Unscheduled>> {
-    let numbered = groups.iter().zip(unique(groups.len()) as u64..);
-    numbered
-        .map(|(group, id)| {
-            let workload = prepare_group(planner, graph, group, ids, WorkloadId(id));
-            workload.map_err(|error| error.in_layer(node_label(graph, group.nodes[0])))
-        })
-        .collect()
+    let first = unique(groups.len());
+    let id = |position: usize| WorkloadId((first + position) as u64);
+    let (parent, dispatch) = (Span::current(), dispatcher::get_default(Dispatch::clone));
+    let create = |position: usize| {
+        let Group { operations, choice, .. } = &groups[position];
+        tracing::debug_span!(target: TARGET, parent: &parent, PREPARE, { field::ID } = id(position).0)
+            .in_scope(|| planner.backend(choice.backend).create_workload(operations, &planner.context()))
+    };
+
+    // The heaviest come first, while little memory is taken. Each of those has the whole pool; the lighter ones
+    // are packed side by side, which spreads their reading and folding over the threads too.
+    let mut weights: Vec<_> = groups.iter().map(weight_bytes).zip(0..).collect();
+    weights.retain(|&(bytes, _)| bytes >= WORTH_A_TASK);
+    weights.sort_unstable_by_key(|&(bytes, position)| (Reverse(bytes), position));
+    let share = PACKED_AT_ONCE / planner.pool.threads();
+    let (heavy, light) = weights.split_at(weights.partition_point(|&(bytes, _)| bytes > share));
+    let (created, failed) = (Mutex::new(HashMap::new()), AtomicBool::new(false));
+    let create_ahead = |position: usize| {
+        if !failed.load(Ordering::Relaxed) {
+            let prepared = create(position);
+            failed.fetch_or(prepared.is_err(), Ordering::Relaxed);
+            lock(&created).insert(position, prepared);
+        }
+    };
+    heavy.iter().for_each(|&(_, position)| create_ahead(position));
+    planner
+        .pool
+        .run(light.len(), &|task, _| dispatcher::with_default(&dispatch, || create_ahead(light[task].1)));
+
+    let finish = |(position, group): (usize, &Group<'_>)| {
+        let ahead = lock(&created).remove(&position);
+        (ahead.unwrap_or_else(|| create(position)))
+            .and_then(|prepared| record(planner, graph, group, ids, id(position), prepared))
+            .map_err(|error| error.in_layer(node_label(graph, group.nodes[0])))
+    };
+    groups.iter().enumerate().map(finish).collect()
 }
 
-fn prepare_group(
+fn weight_bytes(group: &Group<'_>) -> usize {
+    let inputs = group.operations.iter().flat_map(|operation| operation.inputs.iter().flatten());
+    inputs.filter(|input| input.constant.is_some()).fold(0, |sum, x| sum.saturating_add(x.info.byte_len()))
+}
+
+fn record(
     planner: &Planner,
     graph: &StaticGraph,
     Group { nodes, operations, choice }: &Group<'_>,
     ids: &Ids,
     id: WorkloadId,
+    prepared: Prepared,
 ) -> Result<Unscheduled> {
     let backend = planner.backend(choice.backend);
-    let prepared = tracing::debug_span!(target: TARGET, PREPARE, { field::ID } = id.0)
-        .in_scope(|| backend.create_workload(operations, &planner.context()))?;
-
     let (last, inner) = (&operations[operations.len() - 1], &operations[..operations.len() - 1]);
     let (mut operands, mut inputs, mut bytes) = (HashSet::new(), Vec::new(), 0u64);
     for operation in operations {
