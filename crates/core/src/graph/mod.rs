@@ -3,7 +3,6 @@
 mod builder;
 mod custom;
 mod fold;
-mod fold_node;
 mod port;
 mod static_graph;
 

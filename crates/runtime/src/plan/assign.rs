@@ -34,7 +34,7 @@ pub(super) fn assign(planner: &Planner, graph: &mut StaticGraph) -> Result<Vec<P
             placed.push(Placed { node, choice: None });
             continue;
         }
-        match planner.registry.choose_with(|backend| offer(planner, graph, backend, &node, SUBSTITUTIONS)) {
+        match planner.registry.choose_with(|backend| offer(graph, backend, &node, SUBSTITUTIONS)) {
             Ok((choice, None)) => placed.push(Placed { node, choice: Some(choice) }),
             Ok((choice, Some(parts))) => placed.extend(parts.into_iter().map(|node| {
                 let choice = (!node.layer.is_view()).then(|| choice.clone());
@@ -48,14 +48,13 @@ pub(super) fn assign(planner: &Planner, graph: &mut StaticGraph) -> Result<Vec<P
 
 /// Asks a backend to run a node as it is, which gives `None`, or else the nodes that can stand for it.
 fn offer(
-    planner: &Planner,
     graph: &mut StaticGraph,
     backend: &dyn Backend,
     node: &Node,
     depth: usize,
 ) -> Result<Option<Vec<Node>>, Unsupported> {
     let Err(reason) = backend.is_supported(&graph.operation(node)) else { return Ok(None) };
-    let Some(parts) = (depth > 0).then(|| substitute(graph, &planner.folder(), node)).flatten() else {
+    let Some(parts) = (depth > 0).then(|| substitute(graph, node)).flatten() else {
         return Err(reason);
     };
     let mut accepted = Vec::new();
@@ -63,7 +62,7 @@ fn offer(
         if part.outputs.iter().all(|&output| graph.info(output).elements() == 0) {
             continue;
         }
-        match if part.layer.is_view() { Ok(None) } else { offer(planner, graph, backend, &part, depth - 1) } {
+        match if part.layer.is_view() { Ok(None) } else { offer(graph, backend, &part, depth - 1) } {
             Ok(None) => accepted.push(part),
             Ok(Some(smaller)) => accepted.extend(smaller),
             Err(_) => return Err(reason),

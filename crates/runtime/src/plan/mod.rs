@@ -106,7 +106,7 @@ impl Planner {
     }
 
     pub fn graph(&self) -> StaticGraph {
-        StaticGraph::new(self.folder())
+        StaticGraph::new(self.folder.clone())
     }
 
     /// Runs the passes, and folds the `Dequantize`s of constants that they had no use for.
@@ -118,12 +118,12 @@ impl Planner {
         if !graph.nodes.iter().any(|node| matches!(node.layer, Layer::Dequantize(_))) {
             return Ok(());
         }
-        let (folder, mut folded) = (self.folder(), HashMap::new());
+        let mut folded = HashMap::new();
         let rename =
             |folded: &HashMap<_, _>, value: &mut ValueId| *value = *folded.get(value).unwrap_or(value);
         for mut node in std::mem::take(&mut graph.nodes) {
             node.inputs.iter_mut().flatten().for_each(|input| rename(&folded, input));
-            match graph.fold_node(&folder, &node).map_err(|error| error.in_layer(node_label(graph, &node)))? {
+            match graph.folded(&node).map_err(|error| error.in_layer(node_label(graph, &node)))? {
                 Some(constants) => folded.extend(node.outputs.into_iter().zip(constants)),
                 None => graph.nodes.push(node),
             }
@@ -140,10 +140,6 @@ impl Planner {
         let groups = fuse::fuse(self, &graph, &placed);
         let prepared = prepare::prepare(self, &graph, &groups, &ids)?;
         Ok(schedule::schedule(self, &graph, prepared, &ids)?)
-    }
-
-    fn folder(&self) -> Arc<dyn Backend> {
-        self.folder.clone()
     }
 
     fn backend(&self, position: usize) -> &dyn Backend {

@@ -1,24 +1,18 @@
 //! Other ways of computing a layer, for a backend that declines it.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-use std::sync::Arc;
 
-use inferrite_core::backend::Backend;
 use inferrite_core::layer::{Attention, BinaryOp, LayerNorm, MatMul, Reduce, ReduceOp, Softmax, UnaryOp};
 use inferrite_core::{DataType, ElementType, Layer, Node, Result, StaticGraph, TensorInfo, ValueId};
 
 /// Nodes that write the same outputs as `node`: the layer in `f32` if it is narrower, or else its parts.
 ///
 /// The graph must have no nodes, and is left without any.
-pub(super) fn substitute(
-    graph: &mut StaticGraph,
-    folder: &Arc<dyn Backend>,
-    node: &Node,
-) -> Option<Vec<Node>> {
+pub(super) fn substitute(graph: &mut StaticGraph, node: &Node) -> Option<Vec<Node>> {
     graph.origins.clone_from(&node.origins);
     let mut operands = node.inputs.iter().flatten().chain(&node.outputs);
     let results = if operands.any(|&value| is_narrow(graph.info(value))) {
-        widen(graph, folder, node)
+        widen(graph, node)
     } else {
         decompose(graph, node).map(|result| result.map(|result| vec![result]))
     };
@@ -51,7 +45,7 @@ fn is_narrow(info: &TensorInfo) -> bool {
     info.is_real() && info.dtype().size() <= 2
 }
 
-fn widen(graph: &mut StaticGraph, folder: &Arc<dyn Backend>, node: &Node) -> Result<Option<Vec<ValueId>>> {
+fn widen(graph: &mut StaticGraph, node: &Node) -> Result<Option<Vec<ValueId>>> {
     let quantized = node.inputs.iter().flatten().any(|&input| graph.info(input).is_quantized());
     let layer = match &node.layer {
         // Quantized products must be exact, and a custom layer decides for itself what its types mean.
@@ -67,7 +61,7 @@ fn widen(graph: &mut StaticGraph, folder: &Arc<dyn Backend>, node: &Node) -> Res
             let constant = graph.known(*input).is_some();
             *input = graph.convert(*input, &wide)?;
             if let Some(dequantize) = graph.nodes.pop_if(|last| constant && last.outputs == [*input]) {
-                *input = graph.fold_node(folder, &dequantize)?.map_or(*input, |folded| folded[0]);
+                *input = graph.folded(&dequantize)?.map_or(*input, |folded| folded[0]);
             }
         }
     }

@@ -1,0 +1,106 @@
+//! A warm run into the caller's outputs allocates nothing, on any thread.
+//!
+//! This has no test harness, whose own threads would be counted.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use inferrite::layer::{
+    Attention, Axes, BinaryOp, Conv, Gather, LayerNorm, Loop, MatMul, Padding, Pool, PoolKind, Reduce,
+    ReduceOp, Softmax, Transpose, UnaryOp, Window,
+};
+use inferrite::{
+    DataType, Dim, Engine, Graph, GraphBuilder, Layer, Result, Tensor, TensorInfo, TensorMut, ValueId,
+};
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: every call is passed on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the caller upholds the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller upholds the same contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn noise(dims: &[usize]) -> Tensor {
+    let info = TensorInfo::new(DataType::F32, dims).unwrap();
+    Tensor::from_fn(info, |index| (index as f64).sin() / 8.0).unwrap()
+}
+
+fn weights(b: &mut GraphBuilder, dims: &[usize]) -> ValueId {
+    b.constant(noise(dims))
+}
+
+/// Convolutions, then a transformer block, a loop and a state, on `[batch, 16, 16, 3]`.
+fn network() -> Result<Graph> {
+    let mut b = GraphBuilder::new();
+    let image = b.input("image", DataType::F32, [Dim::symbol("batch"), 16.into(), 16.into(), 3.into()]);
+    let mut x = image;
+    for (filter, groups) in
+        [([32, 3, 3, 3], 1), ([32, 3, 3, 1], 32), ([32, 1, 1, 32], 1), ([32, 3, 3, 32], 1)]
+    {
+        let inputs = [x, weights(&mut b, &filter), weights(&mut b, &[32])];
+        let conv = b.layer(Conv { window: Window::new(&[1, 1], Padding::SameUpper), groups }, inputs);
+        let sum = if x == image { conv } else { b.layer(BinaryOp::Add, [conv, x]) };
+        x = b.layer(UnaryOp::RELU6, [sum]);
+    }
+    x = b.layer(Pool::new(PoolKind::Max, &[2, 2], Window::new(&[2, 2], Padding::Valid)), [x]);
+
+    x = b.layer(Attention { scale: 0.2 }, [x, x, x]);
+    let projection = weights(&mut b, &[16, 32]);
+    x = b.layer(MatMul::FULLY_CONNECTED, [x, projection]);
+    x = b.layer(UnaryOp::Gelu, [x]);
+    x = b.layer(LayerNorm { axes: Axes::new([3])?, epsilon: 1e-5, center: true }, [x]);
+    x = b.layer(Transpose::to_channels_first(4), [x]);
+    let indices = b.constant(Tensor::from_slice(&[3], &[5, 0, 9])?);
+    x = b.layer(Gather::Slices { axis: 1, batch_dims: 0 }, [x, indices]);
+    x = b.layer(Reduce { op: ReduceOp::Mean, axes: Axes::new([0, 2])?, keep_dims: false }, [x]);
+
+    let mut body = GraphBuilder::new();
+    let [_, condition, carried] = ["i", "go", "x"].map(|name| body.declare_input(name, None, None));
+    let next = body.layer(Softmax::along(1), [carried]);
+    [condition, next, next].into_iter().for_each(|output| body.output("", output));
+    let trips = b.constant(Tensor::scalar(3i64));
+    let repeated = b.node(Loop { body: Arc::new(body.finish()?), carried: 1 }, [Some(trips), None, Some(x)]);
+
+    let total = b.state("total", noise(&[3, 8]));
+    let sum = b.layer(BinaryOp::Add, [total, repeated[0]]);
+    b.update_state(total, sum);
+    let joined = b.layer(Layer::Concat(1), [sum, repeated[0]]);
+    b.output("joined", joined);
+    b.output("steps", repeated[1]);
+    Ok(b.finish()?)
+}
+
+fn main() -> Result<()> {
+    for threads in [1, 3] {
+        let engine = Engine::builder().backends(["simd"]).threads(threads).build(network()?)?;
+        let mut runner = engine.runner();
+        let images = [1, 4].map(|batch| noise(&[batch, 16, 16, 3]));
+        let mut outputs = [noise(&[3, 16]), noise(&[3, 3, 8])];
+        let mut round = || {
+            images.iter().try_for_each(|image| {
+                runner.run_into(&[image.view()], &mut outputs.each_mut().map(TensorMut::from))
+            })
+        };
+        (0..2).try_for_each(|_| round())?;
+        let before = ALLOCATIONS.load(Ordering::Relaxed);
+        (0..5).try_for_each(|_| round())?;
+        assert_eq!(ALLOCATIONS.load(Ordering::Relaxed) - before, 0, "allocations on {threads} threads");
+    }
+    println!("a warm run allocates nothing");
+    Ok(())
+}
