@@ -4,10 +4,13 @@
 //! `-- shapes MODEL` it times new shapes, and with `-- shared MODEL` threads that share an engine. Both vary the
 //! last symbolic extent of each input.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use inferrite::backend::Executor;
+use inferrite::backend::{
+    Backend, Buffers, Context, Executor, Implementation, Operation, Prepared, Record, Unsupported, Workload,
+};
 use inferrite::layer::{BinaryOp, UnaryOp};
 use inferrite::runtime::{Pool, Settings};
 use inferrite::{
@@ -39,19 +42,47 @@ fn memory(field: &str) -> String {
 fn forks() -> Result<()> {
     let pool = Pool::new(&Settings::default())?;
     let threads = pool.threads();
-    // No task ends until all have begun, so every thread takes part.
-    let fork = || {
-        let begun = AtomicUsize::new(0);
-        pool.run(threads, &|_, _| {
-            begun.fetch_add(1, Ordering::Relaxed);
-            while begun.load(Ordering::Relaxed) < threads {
-                std::hint::spin_loop();
-            }
-        });
+    // Tasks last long enough for every thread to take one.
+    let task = |_, _| {
+        let start = Instant::now();
+        while start.elapsed().as_micros() < 5 {}
     };
-    let each = median_seconds(201, || (0..100).for_each(|_| fork())) / 100.0;
-    println!("fork and join on {threads} threads: {:.0} ns", each * 1e9);
+    let forked = median_seconds(10_001, || pool.run(threads, &task));
+    let alone = median_seconds(10_001, || task(0, 0));
+    println!("a fork and join on {threads} threads: {:.0} ns", (forked - alone) * 1e9);
     Ok(())
+}
+
+/// A backend whose workloads do nothing.
+struct Idle;
+
+impl Backend for Idle {
+    fn name(&self) -> &str {
+        "idle"
+    }
+
+    fn is_supported(&self, _: &Operation<'_>) -> Result<(), Unsupported> {
+        Ok(())
+    }
+
+    fn create_workload(&self, chain: &[Operation<'_>], _: &Context<'_>) -> inferrite::core::Result<Prepared> {
+        Ok(Prepared {
+            implementation: Implementation::Host(Box::new(Self)),
+            reads: chain[0].inputs.iter().flatten().map(|input| input.id).collect(),
+            scratch_bytes: 0,
+            record: Record {
+                algorithm: "none".into(),
+                instruction_set: "none".into(),
+                arithmetic: DataType::F32,
+            },
+        })
+    }
+}
+
+impl Workload for Idle {
+    fn run(&self, _: Buffers<'_, '_>, _: &dyn Executor) -> inferrite::core::Result<()> {
+        Ok(())
+    }
 }
 
 fn chain(layers: usize) -> Result<Graph> {
@@ -67,11 +98,11 @@ fn chain(layers: usize) -> Result<Graph> {
 
 fn chains() -> Result<()> {
     let builder = Engine::builder().threads(1);
-    let mut runner = builder.clone().fusion(false).build(chain(200)?)?.runner();
+    let mut runner = builder.clone().backends([Arc::new(Idle)]).build(chain(200)?)?.runner();
     let [x, mut y] = [(); 2].map(|()| Tensor::from_slice(&[16], &[1f32; 16]).unwrap());
     let workloads = runner.describe([("x", &x)])?.workloads.len();
     let run = median_seconds(2001, || runner.run_into(&[x.view()], &mut [y.view_mut()]).unwrap());
-    println!("a workload on 16 floats, its kernel included: {:.0} ns", run * 1e9 / workloads as f64);
+    println!("a workload that does nothing: {:.0} ns", run * 1e9 / workloads as f64);
 
     for layers in [10_000, 100_000] {
         let load = || seconds(|| builder.build(chain(layers).unwrap()).unwrap()).0;
@@ -109,10 +140,13 @@ fn new_shapes(model: &Model) -> Result<()> {
         assert_eq!(unseen.1?, cached.1?);
         extra.push(unseen.0 - cached.0);
         if step % 100 == 99 {
-            println!("resident after {} lengths: {}", step + 1, memory("VmRSS"));
+            let (lengths, ms) = (step + 1, median(extra.clone()) * 1e3);
+            println!(
+                "{lengths} lengths: a new one costs {ms:.2} ms more, and {} is resident",
+                memory("VmRSS")
+            );
         }
     }
-    println!("a new length costs {:.2} ms more than a cached one", median(extra) * 1e3);
     Ok(())
 }
 

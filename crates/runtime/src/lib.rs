@@ -36,6 +36,7 @@ mod run;
 mod runner;
 mod settings;
 mod trace;
+mod value_map;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -22,7 +22,7 @@ mod sync {
 use std::sync::Arc;
 use std::time::Duration;
 
-use fork::Forks;
+use fork::{Forks, Job};
 use loom::cell::Cell;
 
 /// Loom reports any access to these that is not ordered after the one before.
@@ -33,10 +33,11 @@ unsafe impl Sync for Counters {}
 
 fn fork_and_check(forks: &Forks, count: usize) {
     let counters = &Counters([1; 3].map(Cell::new));
-    forks.fork(count, &move |_, tasks| {
+    let task = move |index: usize, _| {
         let counters: &Counters = counters;
-        tasks.for_each(|index| counters.0[index].set(counters.0[index].get() + 1));
-    });
+        counters.0[index].set(counters.0[index].get() + 1);
+    };
+    forks.fork(Job { count, task: &task, around: None });
     assert!(counters.0.iter().enumerate().all(|(index, runs)| runs.get() == 1 + usize::from(index < count)));
 }
 

@@ -14,7 +14,8 @@ pub struct Buffers<'a, 'b> {
     pub inputs: &'a [&'b [u8]],
     /// The outputs, holding anything. Every element must be written.
     pub outputs: &'a mut [&'b mut [u8]],
-    /// [`Prepared::scratch_bytes`] bytes that hold anything, aligned to 64.
+    /// At least [`Prepared::scratch_bytes`] bytes that hold anything, aligned to 64. The runtime gives all
+    /// workloads of a plan the same ones, so that each thread can keep to a part that is in its cache.
     pub scratch: &'a mut [u8],
 }
 

@@ -104,6 +104,11 @@ impl Constant {
         &self.0.info
     }
 
+    /// Whether the contents lie in a mapped file.
+    pub fn is_mapped(&self) -> bool {
+        matches!(&self.0.source, Source::Stored(bytes) if bytes.is_mapped())
+    }
+
     /// The key under which to store anything prepared from this constant.
     pub fn id(&self) -> ConstantId {
         *self.0.id.get_or_init(|| match &self.0.source {

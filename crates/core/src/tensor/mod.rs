@@ -7,7 +7,6 @@ mod dtype;
 mod info;
 mod quantization;
 mod shape;
-mod storage;
 
 pub use bytes::{AlignedBytes, Backing, SharedBytes};
 pub(crate) use constant::SMALL_BYTES;

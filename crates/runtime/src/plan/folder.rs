@@ -1,16 +1,17 @@
 //! The backend that constants are folded on.
 
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use inferrite_core::backend::{
     Backend, Buffers, Context, Executor, Implementation, Operation, Prepared, Unsupported, Workload,
 };
 use inferrite_core::layer::BinaryOp;
-use inferrite_core::{Error, Layer, Result};
+use inferrite_core::{Constant, ConstantData, ConstantId, Error, Layer, Result};
 use inferrite_reference::Reference;
 
-use crate::{Limits, Pool};
+use crate::{Limits, Pool, lock};
 
 /// The reference backend within a budget, except that whole weights are rearranged by a faster one.
 pub(super) struct Folder {
@@ -18,16 +19,43 @@ pub(super) struct Folder {
     pool: Arc<Pool>,
     limits: Limits,
     spent: AtomicUsize,
+    sources: Mutex<Sources>,
+}
+
+/// The parts of the model's file that folding has read.
+#[derive(Default)]
+struct Sources {
+    by_this_plan: HashSet<ConstantId>,
+    by_earlier_plans: HashMap<ConstantId, Option<Arc<ConstantData>>>,
 }
 
 impl Folder {
     pub fn new(backends: &[Arc<dyn Backend>], pool: Arc<Pool>, limits: Limits) -> Self {
         let hosts = backends.iter().filter(|backend| backend.domain().is_none()).cloned().collect();
-        Self { hosts, pool, limits, spent: AtomicUsize::new(0) }
+        Self { hosts, pool, limits, spent: AtomicUsize::new(0), sources: Mutex::default() }
     }
 
-    pub fn renew_budget(&self) {
+    pub fn begin_plan(&self) {
         self.spent.store(0, Ordering::Relaxed);
+        let Sources { by_this_plan, by_earlier_plans } = &mut *lock(&self.sources);
+        by_this_plan.drain().for_each(|id| _ = by_earlier_plans.entry(id).or_default());
+    }
+
+    /// The contents of a part of the file, if an earlier plan has read it too. Weights are packed once, so this
+    /// is a table that each new shape takes its own piece of, such as position embeddings.
+    fn keep(&self, source: &Constant) -> Result<Option<Arc<ConstantData>>> {
+        if !source.is_mapped() {
+            return Ok(None);
+        }
+        let Sources { by_this_plan, by_earlier_plans } = &mut *lock(&self.sources);
+        let Some(kept) = by_earlier_plans.get_mut(&source.id()) else {
+            by_this_plan.insert(source.id());
+            return Ok(None);
+        };
+        if kept.is_none() {
+            *kept = Some(Arc::new(source.read_to_keep()?));
+        }
+        Ok(kept.clone())
     }
 
     fn charge(&self, operation: &Operation<'_>) -> Result<()> {
@@ -46,10 +74,11 @@ impl Folder {
 /// Whether an operation is large, and has one right answer that every backend gives.
 fn is_worth_speed(operation: &Operation<'_>) -> bool {
     use BinaryOp::{Add, Mul, Sub};
-    use Layer::{Binary, Broadcast, Cast, Concat, Dequantize, Pad, Slice, Transpose};
+    use Layer::{Binary, Broadcast, Cast, Concat, Dequantize, Gather, Pad, Slice, Transpose};
 
     let exact = match operation.layer {
-        Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) | Cast(_) | Dequantize(_) => true,
+        Transpose(_) | Broadcast(_) | Slice(_) | Gather(_) | Concat(_) | Pad(_) => true,
+        Cast(_) | Dequantize(_) => true,
         Binary(Add | Sub | Mul) => !operation.output().info.is_quantized(),
         _ => false,
     };
@@ -74,16 +103,31 @@ impl Backend for Folder {
         let Some(fast) = fast else { return Reference.create_workload(chain, context) };
         let mut prepared = fast.create_workload(chain, &Context { executor: &*self.pool, ..*context })?;
         if let Implementation::Host(workload) = prepared.implementation {
-            prepared.implementation = Implementation::Host(Box::new(OnPool(workload, self.pool.clone())));
+            let source = chain[0].input(0);
+            let kept = match source.constant {
+                Some(constant) if prepared.reads.first() == Some(&source.id) => self.keep(constant)?,
+                _ => None,
+            };
+            prepared.reads.drain(..usize::from(kept.is_some()));
+            let pool = self.pool.clone();
+            prepared.implementation = Implementation::Host(Box::new(Fast { workload, kept, pool }));
         }
         Ok(prepared)
     }
 }
 
-struct OnPool(Box<dyn Workload>, Arc<Pool>);
+struct Fast {
+    workload: Box<dyn Workload>,
+    /// Its first input, if that need not be read.
+    kept: Option<Arc<ConstantData>>,
+    pool: Arc<Pool>,
+}
 
-impl Workload for OnPool {
-    fn run(&self, buffers: Buffers<'_, '_>, _: &dyn Executor) -> Result<()> {
-        self.0.run(buffers, &*self.1)
+impl Workload for Fast {
+    fn run(&self, Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, _: &dyn Executor) -> Result<()> {
+        let inputs: Vec<_> =
+            self.kept.iter().map(|kept| kept.bytes()).chain(inputs.iter().copied()).collect();
+        let mut outputs: Vec<_> = outputs.iter_mut().map(|output| &mut **output).collect();
+        self.workload.run(Buffers { inputs: &inputs, outputs: &mut outputs, scratch }, &*self.pool)
     }
 }

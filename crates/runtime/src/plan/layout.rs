@@ -1,6 +1,8 @@
 //! Places buffers in an arena, so that those which live at the same time do not overlap.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use crate::run::Span;
 
@@ -18,6 +20,44 @@ type Address = (usize, usize);
 /// Gives the place of each request, and the size of each block. There is always at least one block, and one
 /// is larger than `max_block` only if a single request is.
 pub(super) fn lay_out(requests: &[Request], alignment: usize, max_block: usize) -> (Vec<Span>, Vec<usize>) {
+    let in_order = in_order(requests, alignment, max_block);
+    match largest_first(requests, alignment) {
+        Some((spans, size)) if size <= max_block && size < in_order.1.iter().sum() => (spans, vec![size]),
+        _ => in_order,
+    }
+}
+
+/// Puts each buffer at the lowest offset that the larger ones leave free. That is often a third tighter than
+/// [`in_order`], but takes quadratic time, so it is for graphs of ordinary size.
+fn largest_first(requests: &[Request], alignment: usize) -> Option<(Vec<Span>, usize)> {
+    const MOST: usize = 2048;
+
+    let mut order: Vec<_> = (0..requests.len()).filter(|&index| requests[index].len > 0).collect();
+    if order.len() > MOST {
+        return None;
+    }
+    order.sort_by_key(|&index| Reverse(requests[index].len));
+    let (mut spans, mut size) = (vec![Span::default(); requests.len()], 0);
+    let mut by_offset: Vec<(Range<usize>, Request)> = Vec::new();
+    for index in order {
+        let request @ Request { len, first, last } = requests[index];
+        let (padded, mut offset) = (len.checked_next_multiple_of(alignment)?, 0usize);
+        for (taken, _) in by_offset.iter().filter(|(_, other)| other.first <= last && first <= other.last) {
+            if taken.start.saturating_sub(offset) >= padded {
+                break;
+            }
+            offset = offset.max(taken.end);
+        }
+        let end = offset.checked_add(padded)?;
+        by_offset
+            .insert(by_offset.partition_point(|(taken, _)| taken.start < offset), (offset..end, request));
+        (spans[index], size) = (Span { block: 0, offset, len }, end.max(size));
+    }
+    Some((spans, size))
+}
+
+/// Allocates and frees step by step.
+fn in_order(requests: &[Request], alignment: usize, max_block: usize) -> (Vec<Span>, Vec<usize>) {
     let mut events: Vec<_> = (requests.iter().enumerate())
         .filter(|(_, request)| request.len > 0)
         .flat_map(|(index, request)| [(request.first, false, index), (request.last, true, index)])
@@ -118,18 +158,26 @@ mod tests {
     }
 
     #[test]
+    fn small_buffers_do_not_split_the_space_of_a_large_one() {
+        let requests = [(1, 0, 1), (1, 1, 2), (4, 2, 3), (4, 3, 4), (1, 4, 5)];
+        let requests = requests.map(|(len, first, last)| Request { len, first, last });
+        assert_eq!(in_order(&requests, 1, usize::MAX).1, [10]);
+        assert_eq!(lay_out(&requests, 1, usize::MAX).1, [8]);
+    }
+
+    #[test]
     fn buffers_that_live_together_never_overlap_or_pass_a_block() {
         let mut seed = 1u32;
         let mut below = |bound: usize| {
             seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
             (seed >> 8) as usize % bound
         };
-        for max_block in [1024, 4096, usize::MAX] {
+        for (count, max_block) in [(300, 1024), (300, 4096), (300, usize::MAX), (2100, usize::MAX)] {
             let mut request = |_| {
                 let first = below(100);
                 Request { len: below(1025), first, last: first + below(12) }
             };
-            let requests: Vec<_> = (0..300).map(&mut request).collect();
+            let requests: Vec<_> = (0..count).map(&mut request).collect();
             let (spans, blocks) = lay_out(&requests, 64, max_block);
             assert!(blocks.iter().all(|&block| block <= max_block));
             for (index, (a, span)) in requests.iter().zip(&spans).enumerate() {

@@ -101,12 +101,14 @@ impl Planner {
     /// Plans are made one at a time, so that no weight is packed twice, and each has its own folding budget.
     pub fn take_turn(&self) -> MutexGuard<'_, ()> {
         let turn = lock(&self.turn);
-        self.folder.renew_budget();
+        self.folder.begin_plan();
         turn
     }
 
     pub fn graph(&self) -> StaticGraph {
-        StaticGraph::new(self.folder.clone())
+        let mut graph = StaticGraph::new(self.folder.clone());
+        graph.max_nodes = self.settings.limits.nodes;
+        graph
     }
 
     /// Runs the passes, and folds the `Dequantize`s of constants that they had no use for.

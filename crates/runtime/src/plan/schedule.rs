@@ -1,6 +1,5 @@
 //! Orders workloads and the copies between memories, and gives every tensor a place.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use inferrite_core::backend::{Domain, Implementation, Prepared, Unsupported};
@@ -10,6 +9,7 @@ use super::layout::{Request, lay_out};
 use super::prepare::{Ids, Unscheduled, unique};
 use super::{DeviceConstant, DevicePlan, DeviceStep, Plan, Planner, Step};
 use crate::run::{Access, Span};
+use crate::value_map::ValueMap;
 
 /// The host, or the device at this position in the plan.
 type Site = Option<usize>;
@@ -19,7 +19,7 @@ type Site = Option<usize>;
 struct Memory {
     buffers: Vec<Buffer>,
     /// The buffer that holds each root value.
-    holders: HashMap<ValueId, usize>,
+    holders: ValueMap<usize>,
     /// How many blocks come before the arena's.
     blocks: usize,
     /// The most that a workload needs. All share one place, which so stays in the cache.
@@ -52,7 +52,7 @@ struct Scheduler<'a> {
     constants: Vec<Arc<ConstantData>>,
     devices: Vec<Device<'a>>,
     /// For the root of an output, the buffer of the caller's that it should be written to.
-    destinations: HashMap<ValueId, usize>,
+    destinations: ValueMap<usize>,
     drafts: Vec<Draft>,
 }
 
@@ -248,16 +248,17 @@ impl Scheduler<'_> {
                     let spans = site.map_or(&host, |device| &spans[device]);
                     let [reads, writes] =
                         [reads, writes].map(|all| all.iter().map(|&at| spans[at]).collect());
-                    let scratch = Span { len: scratch, ..spans[spans.len() - 1] };
+                    let all_scratch = spans[spans.len() - 1];
                     let workload = workloads.next().unwrap_or_default();
                     match implementation {
                         Implementation::Host(implementation) => Step::Host {
                             workload,
                             implementation,
-                            access: Access::new(reads, writes, scratch)?,
+                            access: Access::new(reads, writes, all_scratch)?,
                         },
                         Implementation::Device(implementation) => {
-                            let device = site.unwrap_or_default();
+                            let (device, scratch) =
+                                (site.unwrap_or_default(), Span { len: scratch, ..all_scratch });
                             let launches = &mut plan.devices[device].launches;
                             launches.push(DeviceStep { workload, implementation, reads, writes, scratch });
                             Step::Launch { device, launch: launches.len() - 1 }

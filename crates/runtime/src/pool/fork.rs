@@ -5,6 +5,7 @@
 //! outlives every use of it, and a worker that is slow to wake is never waited for.
 
 use std::any::Any;
+use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{LockResult, PoisonError};
 use std::time::Duration;
@@ -12,12 +13,27 @@ use std::time::Duration;
 use super::sync::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use super::sync::{AtomicBool, AtomicIsize, AtomicUsize, Condvar, Mutex, UnsafeCell, fence, spin_until};
 
-/// Given a worker's number, runs each task that the iterator claims for it.
-pub(super) type Work<'a> = dyn Fn(usize, &mut dyn Iterator<Item = usize>) + Sync + 'a;
+/// The tasks of one fork.
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub count: usize,
+    /// Takes a task's index and its worker's number.
+    pub task: &'a (dyn Fn(usize, usize) + Sync),
+    pub around: Option<&'a Around<'a>>,
+}
+
+/// Takes the number of a pool thread, and calls what runs that thread's share of the tasks.
+pub(super) type Around<'a> = dyn Fn(usize, &mut dyn FnMut()) + Sync + 'a;
+
+impl Job<'_> {
+    pub fn run_alone(&self) {
+        (0..self.count).for_each(|index| (self.task)(index, 0));
+    }
+}
 
 pub(super) struct Forks {
     offer: Line<Offer>,
-    /// How many tasks the workers have finished.
+    /// How many tasks the workers have ever finished. Resetting it would cost each fork a cache miss.
     done: Line<AtomicUsize>,
     /// Whether some caller has a fork under way.
     busy: Line<AtomicBool>,
@@ -32,29 +48,21 @@ pub(super) struct Forks {
 struct Offer {
     /// Counts down, and past zero when several claim the last task.
     unclaimed: AtomicIsize,
-    job: UnsafeCell<Job>,
+    /// Its references dangle between forks.
+    job: UnsafeCell<MaybeUninit<Job<'static>>>,
     stopped: AtomicBool,
-}
-
-#[derive(Clone, Copy)]
-struct Job {
-    work: *const Work<'static>,
-    count: usize,
 }
 
 /// Keeps a value off the cache lines of its neighbours.
 #[repr(align(128))]
 struct Line<T>(T);
 
-// SAFETY: only the job is neither. It points to something `Sync`, and the protocol above orders its uses.
-unsafe impl Send for Forks {}
-// SAFETY: as for `Send`.
+// SAFETY: only the job's cell is not `Sync`, and the protocol above orders its uses.
 unsafe impl Sync for Forks {}
 
 impl Forks {
     pub fn new(spin: Duration) -> Self {
-        let nothing: &'static Work<'static> = &|_, _| {};
-        let job = UnsafeCell::new(Job { work: nothing, count: 0 });
+        let job = UnsafeCell::new(MaybeUninit::uninit());
         Self {
             offer: Line(Offer { unclaimed: AtomicIsize::new(0), job, stopped: AtomicBool::new(false) }),
             done: Line(AtomicUsize::new(0)),
@@ -67,22 +75,21 @@ impl Forks {
         }
     }
 
-    /// Runs `count` tasks, which is at least one, as worker 0 and on whichever workers come in time.
-    pub fn fork(&self, count: usize, work: &Work<'_>) {
-        let shared = isize::try_from(count - 1).ok();
+    /// Runs a job of at least one task, as worker 0 and on whichever workers come in time.
+    pub fn fork(&self, job: Job<'_>) {
+        let shared = isize::try_from(job.count - 1).ok();
         let Some(shared) = shared.filter(|_| !self.busy.0.swap(true, Acquire)) else {
-            return work(0, &mut (0..count));
+            return job.run_alone();
         };
-        // SAFETY: only the lifetime changes, and nothing follows the pointer once this call has returned.
-        let erased = unsafe { std::mem::transmute::<*const Work<'_>, *const Work<'static>>(work) };
-        // SAFETY: `busy` keeps other callers out, and no worker holds a claim between forks.
-        self.offer.0.job.with_mut(|job| unsafe { *job = Job { work: erased, count } });
-        self.done.0.store(0, Relaxed);
+        let done_before = self.done.0.load(Relaxed);
+        // SAFETY: `busy` keeps other callers out, and no worker holds a claim between forks. The cast changes only
+        // the lifetime, and nothing uses the job once this call has returned.
+        self.offer.0.job.with_mut(|slot| unsafe { slot.cast::<Job<'_>>().write(job) });
         self.offer.0.unclaimed.swap(shared, Release);
         self.idle_workers.wake();
 
-        let others = count - self.take_part(0, work, count, 0);
-        let finished = || self.done.0.load(Acquire) == others;
+        let others = job.count - self.take_part(0, &Job { around: None, ..job }, 0);
+        let finished = || self.done.0.load(Acquire).wrapping_sub(done_before) == others;
         while !spin_until(self.spin, finished) {
             self.waiting_caller.sleep_unless(finished);
         }
@@ -106,8 +113,8 @@ impl Forks {
             } else if let Some(left) = self.claim() {
                 // SAFETY: the claim keeps the caller in `fork`, and its job alive and unchanged, until the
                 // task is added to `done`.
-                let (work, count) = job.with(|job| unsafe { (&*(*job).work, (*job).count) });
-                let ran = self.take_part(worker, work, count, count - left);
+                let job = job.with(|job| unsafe { (*job).assume_init() });
+                let ran = self.take_part(worker, &job, job.count - left);
                 self.done.0.fetch_add(ran, Release);
                 self.waiting_caller.wake();
             }
@@ -129,11 +136,15 @@ impl Forks {
     }
 
     /// Runs the task `first` and all others that it can claim, and counts them. After a panic it only counts.
-    fn take_part(&self, worker: usize, work: &Work<'_>, count: usize, first: usize) -> usize {
+    fn take_part(&self, worker: usize, job: &Job<'_>, first: usize) -> usize {
         let mut claimed = 0;
-        let later = std::iter::from_fn(|| self.claim()).map(|left| count - left);
+        let later = std::iter::from_fn(|| self.claim()).map(|left| job.count - left);
         let mut tasks = std::iter::once(first).chain(later).inspect(|_| claimed += 1);
-        let outcome = catch_unwind(AssertUnwindSafe(|| work(worker, &mut tasks)));
+        let mut share = || tasks.by_ref().for_each(|index| (job.task)(index, worker));
+        let outcome = catch_unwind(AssertUnwindSafe(|| match job.around {
+            Some(around) => around(worker, &mut share),
+            None => share(),
+        }));
         if let Err(panic) = outcome {
             tasks.for_each(drop);
             // Dropping an earlier payload could panic again, with tasks still running.

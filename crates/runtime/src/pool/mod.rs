@@ -10,11 +10,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use fork::Forks;
+use fork::{Forks, Job};
 use inferrite_core::backend::trace::{TARGET, TASK, field};
 use inferrite_core::backend::{Executor, WorkloadId};
 use topology::Topology;
-use tracing::{Dispatch, Span};
+use tracing::{Dispatch, Span, trace_span};
 
 use crate::{Error, Result, Settings};
 
@@ -69,12 +69,8 @@ impl Pool {
         Traced { pool: self, parent, id, dispatch: tracing::dispatcher::get_default(Dispatch::clone) }
     }
 
-    fn fork(&self, count: usize, work: &fork::Work<'_>) {
-        if count <= 1 || self.workers.is_empty() {
-            work(0, &mut (0..count));
-        } else {
-            self.forks.fork(count, work);
-        }
+    fn fork(&self, job: Job<'_>) {
+        if job.count <= 1 || self.workers.is_empty() { job.run_alone() } else { self.forks.fork(job) }
     }
 }
 
@@ -84,7 +80,7 @@ impl Executor for Pool {
     }
 
     fn run(&self, count: usize, task: &(dyn Fn(usize, usize) + Sync)) {
-        self.fork(count, &|worker, tasks| tasks.for_each(|index| task(index, worker)));
+        self.fork(Job { count, task, around: None });
     }
 }
 
@@ -116,14 +112,12 @@ impl Executor for Traced<'_> {
     }
 
     fn run(&self, count: usize, task: &(dyn Fn(usize, usize) + Sync)) {
-        self.pool.fork(count, &|worker, tasks| {
-            let _subscriber = (worker > 0).then(|| tracing::dispatcher::set_default(&self.dispatch));
-            let _span = (worker > 0).then(|| {
-                let (parent, id, worker) = (self.parent, self.id.0, worker as u64);
-                tracing::trace_span!(target: TARGET, parent: parent, TASK, { field::ID } = id, { field::WORKER } = worker)
-                    .entered()
-            });
-            tasks.for_each(|index| task(index, worker));
-        });
+        let around = |worker: usize, share: &mut dyn FnMut()| {
+            let _subscriber = tracing::dispatcher::set_default(&self.dispatch);
+            let (parent, id, n) = (self.parent, self.id.0, worker as u64);
+            trace_span!(target: TARGET, parent: parent, TASK, { field::ID } = id, { field::WORKER } = n)
+                .in_scope(share);
+        };
+        self.pool.fork(Job { count, task, around: Some(&around) });
     }
 }

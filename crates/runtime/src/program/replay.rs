@@ -1,6 +1,6 @@
 //! Replays instructions into a [`StaticGraph`], until one needs what only a run can tell.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use inferrite_core::backend::trace::{REPLAY, TARGET};
 use inferrite_core::{Error, Result, StaticGraph, Tensor, ValueId, ensure};
@@ -9,6 +9,7 @@ use super::segment::Assumption;
 use super::{Action, Feed, Feeds, Instruction, Program};
 use crate::error::label;
 use crate::plan::Planner;
+use crate::value_map::ValueMap;
 
 pub(super) struct Replayed {
     pub graph: StaticGraph,
@@ -46,7 +47,6 @@ pub(super) fn replay(
         let mark = replay.done.graph.nodes.len();
         let error = match replay.step(instruction, &inputs) {
             Ok(jump) => {
-                Error::check_limit("nodes", replay.done.graph.nodes.len(), planner.settings.limits.nodes)?;
                 position = jump.unwrap_or(position + 1);
                 continue;
             }
@@ -72,11 +72,11 @@ struct Replay<'a> {
     feeds: &'a dyn Feeds,
     done: Replayed,
     /// The graph's value for each of the program's.
-    values: HashMap<ValueId, ValueId>,
+    values: ValueMap<ValueId>,
     /// The program's value for each of the graph's inputs.
-    imported: HashMap<ValueId, ValueId>,
+    imported: ValueMap<ValueId>,
     /// The constant that stands for an input whose contents were demanded.
-    settled: HashMap<ValueId, ValueId>,
+    settled: ValueMap<ValueId>,
 }
 
 impl Replay<'_> {

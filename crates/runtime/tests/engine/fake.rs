@@ -128,7 +128,7 @@ impl Work {
 
 impl Workload for Work {
     fn run(&self, Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, _: &dyn Executor) -> Result<()> {
-        assert!(scratch.len() == 100 && scratch.as_ptr().addr().is_multiple_of(64));
+        assert!(scratch.len() >= 100 && scratch.as_ptr().addr().is_multiple_of(64));
         scratch.fill(POISON);
         outputs.iter_mut().for_each(|output| output.fill(POISON));
         let results = self.compute(inputs.iter().map(|bytes| AlignedBytes::copy_of(bytes)))?;
