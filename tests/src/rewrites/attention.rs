@@ -39,8 +39,9 @@ pub fn attention(case: &mut Case) -> Result<()> {
     }
     let (mut query, mut key, rank) = (parts[0], parts[1], leading.len() + 2);
     let (transpose_b, scaling) = (case.one_in(3), case.below(3));
+    let swap: &[usize] = if merged { &[0, 2, 1] } else { &[0, 1, 3, 2] };
     if !transpose_b {
-        key = case.graph.transpose(key, if merged { &[0, 2, 1] } else { &[0, 1, 3, 2] })?;
+        key = case.graph.transpose(key, swap)?;
     }
     if scaling > 0 {
         query = case.times(query, 0.6)?;
@@ -49,6 +50,12 @@ pub fn attention(case: &mut Case) -> Result<()> {
         key = case.times(key, 0.6)?;
     }
     let mut scores = case.graph.layer(MatMul { transpose_b, ..MatMul::default() }, [query, key])?;
+    if !transpose_b && case.one_in(4) {
+        let swapped = case
+            .graph
+            .layer(MatMul { transpose_a: true, transpose_b: true, ..MatMul::default() }, [key, query])?;
+        scores = case.graph.transpose(swapped, swap)?;
+    }
     scores = case.times(scores, if scaling == 0 { 0.4 } else { 1.0 })?;
 
     let mut layers = if packed { vec!["Slice"; 3] } else { Vec::new() };
@@ -68,6 +75,12 @@ pub fn attention(case: &mut Case) -> Result<()> {
         let mask = case.input(&DataType::F32.into(), &own, Values::UNIT)?;
         scores = case.op(BinaryOp::Add, scores, mask)?;
         layers.extend((masking == 3).then_some("Add"));
+    }
+    if masking == 0 && case.flag() {
+        // Shifted windows have a stored mask for each window of each image.
+        let windows = case.graph.reshape(scores, &[1, batch, count, positions, positions])?;
+        let mask = case.weights(&[batch, 1, positions, positions])?;
+        scores = case.op(BinaryOp::Add, windows, mask)?;
     }
     scores = case.graph.reshape(scores, &matrices(positions))?;
 

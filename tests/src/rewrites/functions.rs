@@ -149,7 +149,11 @@ pub fn normalisation(case: &mut Case) -> Result<()> {
             case.op(Mul, mean, factor).and_then(|shift| case.op(Sub, bias, shift))?,
         ),
     };
-    case.op(Add, y, bias)?;
+    let y = case.op(Add, y, bias)?;
+    if case.one_in(3) {
+        let regrouped = case.graph.reshape(y, &[&[1], &dims[..]].concat())?;
+        case.op(Mul, regrouped, scale)?;
+    }
     let name = if center { "LayerNorm" } else { "RmsNorm" };
     if amiss { is_not(case, name) } else { becomes(case, &[name]) }
 }

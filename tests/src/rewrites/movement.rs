@@ -107,7 +107,8 @@ pub fn shuffle(case: &mut Case) -> Result<()> {
         ),
     };
     let x = case.graph.reshape(x, &split).and_then(|x| case.graph.transpose(x, &order))?;
-    let x = case.graph.reshape(x, &joined)?;
+    let (x, halved) = (case.graph.reshape(x, &joined)?, case.flag());
+    let x = if halved { case.graph.slice(x, 1, 0..joined[1] / 2)? } else { x };
     case.apply(Transpose::to_channels_last(4), x)?;
-    becomes(case, &["Transpose"])
+    becomes(case, &["Transpose", "Slice"][..1 + usize::from(halved)])
 }

@@ -37,12 +37,12 @@ pub fn recognize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     };
     let scores = scores(editor, logits, beta.into(), REACH)?;
     let (first, [query, key]) = plain_product(editor, scores.product)?;
-    let shape = editor.shape(scores.masks.first().map_or(scores.product, |mask| mask.1));
+    let masked = scores.masks.iter().map(|mask| editor.shape(mask.1)).find(|shape| shape.rank() <= 4);
+    let shape = masked.unwrap_or(editor.shape(scores.product));
     let unbroadcast = |operand: ValueId| matrices(editor.info(operand).shape()) == matrices(&shape);
     let fits = axis + 1 == editor.info(logits).rank()
         && !second.transpose_a
-        && [query, key, value, y].into_iter().all(unbroadcast)
-        && scores.masks.iter().all(|mask| editor.shape(mask.1) == shape);
+        && [query, key, value, y].into_iter().all(unbroadcast);
     let ((query_scale, query), (key_scale, key)) = (editor.scaled(query), editor.scaled(key));
     let [batch, heads] = match *shape {
         _ if !fits => return None,
@@ -60,8 +60,12 @@ pub fn recognize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
         let x = editor.reshape(x, &[batch, heads, rows, columns])?;
         inputs.push(editor.transpose(x, if across { &[0, 3, 1, 2] } else { &SWAP })?);
     }
-    for (mask, _) in scores.masks {
+    for (mask, applied_to) in scores.masks {
         let mut mask = additive(editor, mask, y)?;
+        if editor.shape(applied_to) != shape {
+            mask = editor.add(Layer::Broadcast(editor.shape(applied_to)), [mask])?;
+            mask = editor.reshape(mask, &shape)?;
+        }
         if inputs.len() > 3 {
             mask = editor.add(BinaryOp::Add, [inputs.pop()?, mask])?;
         }

@@ -20,12 +20,17 @@ struct Outlook {
     meets_soon: bool,
     /// A transpose follows, after layers that one can be moved past.
     meets: bool,
+    /// One follows that moves the channels last, with no reshape on the way.
+    goes_channels_last: bool,
 }
 
 pub fn sink_transposes(editor: &mut Editor) {
     let mut outlooks = survey(editor);
     editor.sweep(|editor, y| {
-        let moved = transposes::merge(editor, y).or_else(|| sink(editor, y, &outlooks))?;
+        let Outlook { goes_channels_last, pinned, .. } = outlooks[y.0];
+        let moved = transposes::merge(editor, y).or_else(|| sink(editor, y, &outlooks)).or_else(|| {
+            (goes_channels_last && !pinned).then(|| transposes::shuffle_channels_last(editor, y))?
+        })?;
         outlooks.resize(editor.value_count(), Outlook::default());
         outlooks[moved.0].pinned |= outlooks[y.0].pinned;
         outlooks[moved.0].transposed |= outlooks[y.0].transposed;
@@ -41,12 +46,20 @@ fn survey(editor: &Editor) -> Vec<Outlook> {
         let after = if passable { outlooks[node.outputs[0].0] } else { Outlook::default() };
         let variables = node.inputs.iter().flatten().filter(|&&input| editor.known(input).is_none());
         let alone = variables.clone().count() == 1;
+        let goes_channels_last = match &node.layer {
+            Layer::Transpose(own) => {
+                own.sources.len() > 3 && *own == Transpose::to_channels_last(own.sources.len())
+            }
+            Layer::Reshape(_) => false,
+            _ => after.goes_channels_last,
+        };
         for input in variables {
             let outlook = &mut outlooks[input.0];
             outlook.pinned |= !transposes && !passable;
             outlook.transposed |= transposes;
             outlook.meets_soon |= transposes || (alone && after.meets_soon);
             outlook.meets |= transposes || after.meets;
+            outlook.goes_channels_last |= goes_channels_last;
         }
     }
     outlooks

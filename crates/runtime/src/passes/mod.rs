@@ -27,8 +27,14 @@ use editor::{Editor, Rule};
 use inferrite_core::{Layer, Result, StaticGraph};
 
 /// Drops what does nothing, and gives each function one spelling, so that later patterns can be few.
-const SIMPLIFY: &[Rule] =
-    &[simplify::conversion, simplify::unary, simplify::binary, movement::merge, transposes::merge];
+const SIMPLIFY: &[Rule] = &[
+    simplify::conversion,
+    simplify::unary,
+    simplify::binary,
+    movement::merge,
+    transposes::merge,
+    products::absorb_transposed_result,
+];
 
 /// Finds the functions that exporters spell out.
 const RECOGNIZE: &[Rule] = &[
@@ -36,7 +42,6 @@ const RECOGNIZE: &[Rule] = &[
     activations::hard_sigmoid,
     activations::rescaled,
     normalize::layer_norm,
-    normalize::absorb_factors,
     normalize::softmax,
     simplify::widened,
     attention::recognize,
@@ -52,8 +57,13 @@ const ABSORB: &[Rule] = &[
     products::hoist_over_reshape,
 ];
 
-const FOLD: &[Rule] =
-    &[products::absorb_arithmetic, affine::merge, normalize::absorb_beta, rows::hoist_slice];
+const FOLD: &[Rule] = &[
+    products::absorb_arithmetic,
+    normalize::absorb_factors,
+    affine::merge,
+    normalize::absorb_beta,
+    rows::hoist_slice,
+];
 
 /// Applies every rewrite.
 ///

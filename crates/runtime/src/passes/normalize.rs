@@ -1,7 +1,7 @@
 //! Layer normalisation, RMS normalisation and softmax, from their formulas.
 
 use inferrite_core::layer::{Axes, BinaryOp, LayerNorm, Reduce, ReduceOp, Softmax, UnaryOp};
-use inferrite_core::{Layer, Node, ValueId};
+use inferrite_core::{Layer, ValueId};
 
 use super::Editor;
 
@@ -123,20 +123,27 @@ pub fn layer_norm(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     editor.add(norm, [Some(x), scale, bias])
 }
 
-/// A constant factor or term after a normalisation becomes its scale or bias.
+/// A constant factor or term after a normalisation goes into its scale and bias.
 pub fn absorb_factors(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
-    let (op, slot) = match editor.binary(y).filter(|_| editor.is_float(y))?.0 {
-        BinaryOp::Mul => (BinaryOp::Mul, 1),
-        BinaryOp::Add => (BinaryOp::Add, 2),
-        _ => return None,
+    let (op @ (BinaryOp::Mul | BinaryOp::Add), _) = editor.binary(y).filter(|_| editor.is_float(y))? else {
+        return None;
     };
-    let [normalized, constant] = editor.either_way(op, y).find(|&[x, constant]| {
-        let open = |node: &Node| matches!(node.layer, Layer::LayerNorm(_)) && node.inputs.len() <= slot;
-        editor.known(constant).is_some() && editor.sole(x).and_then(|x| editor.producer(x)).is_some_and(open)
+    let (norm, mut inputs, constant) = editor.either_way(op, y).find_map(|[normalized, constant]| {
+        let (&Layer::LayerNorm(norm), x) = editor.source(editor.sole(normalized)?)? else { return None };
+        let inputs = [Some(x), editor.operand(normalized, 1), editor.operand(normalized, 2)];
+        editor.known(constant).map(|_| (norm, inputs, constant))
     })?;
-    let (norm, mut inputs) = editor.parts(normalized)?;
-    inputs.resize(slot, None);
-    inputs.push(Some(constant));
+    let first = if op == BinaryOp::Mul { 1 } else { 2 };
+    for (slot, input) in inputs.iter_mut().enumerate().skip(first) {
+        let Some(own) = *input else {
+            *input = (slot == first).then_some(constant);
+            continue;
+        };
+        let merged = editor.add(op, [own, constant])?;
+        let most = editor.info(own).elements().max(editor.info(constant).elements());
+        editor.known(merged).filter(|merged| merged.info().elements() <= most)?;
+        *input = Some(merged);
+    }
     editor.add(norm, inputs)
 }
 

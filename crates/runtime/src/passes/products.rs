@@ -1,6 +1,6 @@
 //! What convolutions and matrix products can do for the layers around them.
 
-use inferrite_core::layer::{BinaryOp, UnaryOp};
+use inferrite_core::layer::{BinaryOp, MatMul, UnaryOp};
 use inferrite_core::{DataType, Layer, Shape, ValueId};
 
 use super::Editor;
@@ -9,12 +9,7 @@ use super::matching::{channel_axis, is_product};
 /// A matrix product reads its operands either way round.
 pub fn absorb_transposes(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (&Layer::MatMul(mut product), _) = editor.source(y)? else { return None };
-    let flipped = |index| {
-        let (sources, x) = editor.transposed(editor.operand(y, index)?)?;
-        let (batch, &[rows, columns]) = sources.split_last_chunk()?;
-        (batch.iter().copied().eq(0..batch.len()) && rows > columns).then_some(x)
-    };
-    let (a, b) = (flipped(0), flipped(1));
+    let [a, b] = [0, 1].map(|index| flipped(editor, editor.operand(y, index)?));
     a.or(b)?;
     product.transpose_a ^= a.is_some();
     product.transpose_b ^= b.is_some();
@@ -25,13 +20,29 @@ pub fn absorb_transposes(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     )
 }
 
+/// The transpose of a product of two variables is their product the other way round.
+pub fn absorb_transposed_result(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let node = editor.producer(editor.sole(flipped(editor, y)?)?)?;
+    let (&Layer::MatMul(product), &[Some(a), Some(b)]) = (&node.layer, &node.inputs[..]) else { return None };
+    let swapped = MatMul { transpose_a: !product.transpose_b, transpose_b: !product.transpose_a, ..product };
+    (editor.is_float(b) && !editor.is_fixed(b)).then(|| editor.add(swapped, [b, a]))?
+}
+
+/// The matrices that a value holds the transposes of.
+fn flipped(editor: &Editor, value: ValueId) -> Option<ValueId> {
+    let (sources, x) = editor.transposed(value)?;
+    let (batch, &[rows, columns]) = sources.split_last_chunk()?;
+    (batch.iter().copied().eq(0..batch.len()) && rows > columns).then_some(x)
+}
+
 /// An elementwise layer after a reshape goes before it, where a backend can fuse it with the layer there.
 pub fn hoist_over_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let node = editor.producer(y).filter(|node| matches!(node.layer, Layer::Unary(_) | Layer::Binary(_)))?;
     let (reshaped, x) = node.inputs.iter().flatten().find_map(|&input| {
         let (Layer::Reshape(_), x) = editor.source(editor.sole(input)?)? else { return None };
         let (layer, _) = editor.source(editor.sole(x)?)?;
-        (is_product(layer) || matches!(layer, Layer::Unary(_) | Layer::Binary(_))).then_some((input, x))
+        (is_product(layer) || matches!(layer, Layer::Unary(_) | Layer::Binary(_) | Layer::LayerNorm(_)))
+            .then_some((input, x))
     })?;
     let (shape, result) = (editor.shape(x), editor.shape(y));
     let (layer, mut inputs) = editor.parts(y).filter(|_| editor.shape(reshaped) == result)?;

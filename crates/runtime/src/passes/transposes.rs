@@ -63,6 +63,13 @@ pub fn swap_with_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     arrange(editor, x, &one_each(&axes)?)
 }
 
+/// Does a shuffle, which is a reshape of a transpose, with the channels last, and then moves them back.
+pub fn shuffle_channels_last(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let forth = Transpose::to_channels_last(editor.info(y).rank());
+    let shuffled = across_reshape(editor, y, &forth.sources)?;
+    editor.add(forth.inverse(), [shuffled])
+}
+
 /// Evenly spaced elements of a tensor.
 #[derive(Clone, Copy)]
 struct Run {
@@ -90,7 +97,7 @@ fn across_reshape(editor: &mut Editor, reshaped: ValueId, sources: &[usize]) -> 
 /// For a reshape of a transpose of `x`: that `x`, and the runs of its elements that make up each axis.
 fn runs_of_axes(editor: &Editor, value: ValueId) -> Option<(ValueId, Vec<Vec<Run>>)> {
     let (Layer::Reshape(_), transposed) = editor.source(value)? else { return None };
-    let (sources, x) = editor.transposed(transposed)?;
+    let (sources, x) = editor.transposed(editor.unshaped(transposed))?;
     let shape = Some(editor.info(x).shape()).filter(|shape| shape.elements() > 0)?;
     let run = |&axis: &usize| Run { len: shape[axis], stride: shape.around(axis)[2] };
     Some((x, split(joined(sources.iter().map(run)), editor.info(value).shape())?))
