@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod kernels;
 mod lint;
 mod needs;
 mod suites;
@@ -34,6 +35,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Check the hot loops' machine code for calls and spills, and model their speed on Arm cores
+    Kernels,
     /// Time Inferrite beside LiteRT, ONNX Runtime, OpenVINO, tract and rten
     #[command(disable_help_flag = true)]
     Bench {
@@ -51,6 +54,7 @@ fn main() -> Result<()> {
         Task::Test { suites } => {
             suites::test(&suites, std::env::var_os("CI").is_some_and(|set| !set.is_empty()))
         }
+        Task::Kernels => kernels::check(),
         Task::Lint => lint::lint(),
         Task::Ci => lint::lint().and_then(|()| suites::test(&[], true)),
         Task::Codegen { check } => {

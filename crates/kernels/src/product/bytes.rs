@@ -127,12 +127,12 @@ impl Bytes for Baseline {
     fn interleave(self, rows: [i32x4; 4]) -> [i32x4; 4] {
         let [a, b, c, d]: [u8x16; 4] = cast(rows);
         let [ab_low, ab_high, cd_low, cd_high]: [u16x8; 4] =
-            cast([a.unpack_lo(b), a.unpack_hi(b), c.unpack_lo(d), c.unpack_hi(d)]);
+            cast([a.interleave_low(b), a.interleave_high(b), c.interleave_low(d), c.interleave_high(d)]);
         cast([
-            ab_low.unpack_lo(cd_low),
-            ab_low.unpack_hi(cd_low),
-            ab_high.unpack_lo(cd_high),
-            ab_high.unpack_hi(cd_high),
+            ab_low.interleave_low(cd_low),
+            ab_low.interleave_high(cd_low),
+            ab_high.interleave_low(cd_high),
+            ab_high.interleave_high(cd_high),
         ])
     }
 }

@@ -99,11 +99,11 @@ fn inlined<F: FnMut(usize)>(closure: F) -> F {
     closure
 }
 
-/// Hides how an offset was computed. The compiler would otherwise add it to every row's pointer before the
-/// loop, and spill them to make room, where x86 adds the two for free in each load.
+/// Hides how an offset was computed. The compiler would otherwise keep a running pointer for every row, where
+/// each load can add the one offset for free.
 #[inline(always)]
-fn opaque(#[allow(unused_mut)] mut offset: usize) -> usize {
-    #[cfg(target_arch = "x86_64")]
+pub(super) fn opaque(#[allow(unused_mut)] mut offset: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: there are no instructions.
     unsafe {
         std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags));

@@ -14,7 +14,7 @@ use std::mem::transmute;
 use wide::f32x4;
 
 use super::Operand;
-use super::instruction::{Instruction, Prefetch, Tile, dot_pairs, outlined};
+use super::instruction::{Instruction, Prefetch, Tile, dot_pairs, opaque, outlined};
 use crate::Isa;
 use crate::isa::Tier;
 use crate::vector::baseline::Baseline;
@@ -101,46 +101,48 @@ fn widen_halves(halves: Register) -> [Register; 2] {
     [low, high]
 }
 
-/// Adds `$steps` steps of `$step` bytes to `$sums`, where `$columns(k, v)` loads vector `v` of step `k`.
+/// Adds the steps of `$step` bytes at `$offsets` in each row to `$sums`, and moves `$b` past them.
+/// `$column(b, v)` loads vector `v` of the step that starts at `b`.
 macro_rules! by_lane {
-    ($multiply:ident, $step:literal, $sums:ident, $a:ident, $steps:expr, $ahead:ident, $columns:ident, $width:expr) => {{
-        let steps: std::ops::Range<usize> = $steps;
+    ($multiply:ident, $step:literal, $sums:ident, $a:ident, $offsets:expr, $b:ident, $ahead:ident, $column:ident, $width:expr) => {{
+        let std::ops::Range::<usize> { start: mut offset, end } = $offsets;
         let mut rows = [vdupq_n_f32(0.0); ROWS];
         macro_rules! lane {
-            ($lane:literal, $k:expr) => {
+            ($lane:literal) => {
                 for v in 0..$width {
-                    let column = $columns($k + $lane, v);
+                    let column = $column($b, v);
                     for r in 0..ROWS {
                         $sums[r][v] = $multiply::<$lane>($sums[r][v], column, rows[r]);
                     }
                 }
+                $b = $b.add(VECTORS * 4 * $step);
             };
         }
-        let whole = steps.start + steps.len() / 4 * 4;
-        let mut k = steps.start;
-        while k < whole {
+        let whole = end - (end - offset) % (4 * $step);
+        while offset < whole {
             $ahead.advance();
             for r in 0..ROWS {
-                rows[r] = load::<{ 4 * $step }>($a[r].add(k * $step));
+                rows[r] = load::<{ 4 * $step }>($a[r].add(offset));
             }
-            lane!(0, k);
-            lane!(1, k);
-            lane!(2, k);
-            lane!(3, k);
-            k += 4;
+            lane!(0);
+            lane!(1);
+            lane!(2);
+            lane!(3);
+            offset = opaque(offset + 4 * $step);
         }
-        for k in whole..steps.end {
+        while offset < end {
             for r in 0..ROWS {
-                rows[r] = load::<$step>($a[r].add(k * $step));
+                rows[r] = load::<$step>($a[r].add(offset));
             }
-            lane!(0, k);
+            lane!(0);
+            offset = opaque(offset + $step);
         }
     }};
 }
 
 /// Adds steps of eight bytes with an instruction that multiplies two rows by two columns.
 macro_rules! by_blocks {
-    ($multiply:ident, $sums:ident, $a:ident, $b:ident, $steps:ident, $ahead:ident) => {{
+    ($multiply:ident, $sums:ident, $a:ident, $b:ident, $offsets:ident, $ahead:ident) => {{
         // Exchanges halves: two rows of four columns become two 2x2 blocks, and back.
         let exchange = |upper: Register, lower: Register| {
             let (upper, lower) = (vreinterpretq_f64_f32(upper), vreinterpretq_f64_f32(lower));
@@ -155,20 +157,21 @@ macro_rules! by_blocks {
             }
         }
         let mut rows = [vdupq_n_f32(0.0); ROWS];
-        for k in 0..$steps {
+        for offset in $offsets.step_by(8) {
             $ahead.advance();
             for pair in 0..pairs {
-                let half = |row: usize| $a[row].add(8 * k).cast::<float32x2_t>().read_unaligned();
+                let half = |row: usize| $a[row].add(offset).cast::<float32x2_t>().read_unaligned();
                 rows[pair] = vcombine_f32(half(2 * pair), half(partner(pair)));
             }
             for v in 0..VECTORS {
                 for side in 0..2 {
-                    let columns = load::<16>($b.add(((k * VECTORS + v) * 2 + side) * 16));
+                    let columns = load::<16>($b.add((2 * v + side) * 16));
                     for pair in 0..pairs {
                         blocks[pair][v][side] = $multiply(blocks[pair][v][side], rows[pair], columns);
                     }
                 }
             }
+            $b = $b.add(VECTORS * 32);
         }
         for pair in 0..pairs {
             for v in 0..VECTORS {
@@ -182,7 +185,7 @@ macro_rules! by_blocks {
 macro_rules! instruction {
     ($token:ident($operand:ident, $tier:ident), $name:literal, $features:literal, $rows:expr,
      step $step:literal, unroll $unroll:literal, dot $dot:expr,
-     |$sums:ident, $a:ident, $b:ident, $steps:ident, $ahead:ident| $accumulate:expr) => {
+     |$sums:ident, $a:ident, $b:ident, $offsets:ident, $ahead:ident| $accumulate:expr) => {
         #[derive(Clone, Copy)]
         pub(super) struct $token(());
 
@@ -222,14 +225,12 @@ macro_rules! instruction {
             unsafe fn accumulate<const ROWS: usize, const VECTORS: usize>(
                 self,
                 tile: &mut Tile<Self, ROWS, VECTORS>,
-                (mut $a, offset): ([*const u8; ROWS], usize),
-                $b: *const u8,
-                $steps: usize,
+                ($a, offset): ([*const u8; ROWS], usize),
+                mut $b: *const u8,
+                steps: usize,
                 $ahead: &mut Prefetch,
             ) {
-                for row in &mut $a {
-                    *row = row.wrapping_add(offset);
-                }
+                let $offsets = offset..offset + steps * $step;
                 // SAFETY: the token proves the instruction, the caller vouches for the memory, and the two
                 // vector types have one layout.
                 unsafe {
@@ -241,45 +242,45 @@ macro_rules! instruction {
     };
 }
 
-/// 20 sums, 5 rows and the columns fit the 32 registers, with enough left to load ahead.
-const BY_LANE: [usize; 4] = [8, 8, 6, 5];
+/// 24 sums, 6 rows and a pair of columns fill the 32 registers.
+const BY_LANE: [usize; 4] = [8, 8, 6, 6];
 const BY_BLOCKS: [usize; 4] = [8, 8, 8, 6];
 
 instruction!(Fmla(F32, Baseline), "neon", "neon", BY_LANE, step 4, unroll 4, dot vfmaq_f32,
-    |sums, a, b, steps, ahead| {
-    let columns = |k: usize, v: usize| load::<16>(b.add((k * VECTORS + v) * 16));
-    by_lane!(vfmaq_laneq_f32, 4, sums, a, 0..steps, ahead, columns, VECTORS)
+    |sums, a, b, offsets, ahead| {
+    let column = |b: *const u8, v: usize| load::<16>(b.add(v * 16));
+    by_lane!(vfmaq_laneq_f32, 4, sums, a, offsets, b, ahead, column, VECTORS)
 });
 
 instruction!(Sdot(I8, NeonDot), "neon sdot", "dotprod", BY_LANE, step 4, unroll 4, dot sdot,
-    |sums, a, b, steps, ahead| {
-    let columns = |k: usize, v: usize| load::<16>(b.add((k * VECTORS + v) * 16));
-    by_lane!(sdot_lane, 4, sums, a, 0..steps, ahead, columns, VECTORS)
+    |sums, a, b, offsets, ahead| {
+    let column = |b: *const u8, v: usize| load::<16>(b.add(v * 16));
+    by_lane!(sdot_lane, 4, sums, a, offsets, b, ahead, column, VECTORS)
 });
 
 instruction!(Smlal(I16, Baseline), "neon", "neon", BY_LANE, step 2, unroll 4, dot pairs,
-    |sums, a, b, steps, ahead| {
-    let columns = |k: usize, v: usize| load::<8>(b.add((k * VECTORS + v) * 8));
-    by_lane!(smlal_lane, 2, sums, a, 0..steps, ahead, columns, VECTORS)
+    |sums, a, b, offsets, ahead| {
+    let column = |b: *const u8, v: usize| load::<8>(b.add(v * 8));
+    by_lane!(smlal_lane, 2, sums, a, offsets, b, ahead, column, VECTORS)
 });
 
 instruction!(Smmla(I8, NeonMatrix), "neon smmla", "dotprod,i8mm", BY_BLOCKS, step 8, unroll 1, dot sdot,
-    |sums, a, b, steps, ahead| by_blocks!(smmla, sums, a, b, steps, ahead));
+    |sums, a, b, offsets, ahead| by_blocks!(smmla, sums, a, b, offsets, ahead));
 
 instruction!(Bfmmla(BF16, NeonMatrix), "neon bfmmla", "bf16", BY_BLOCKS, step 8, unroll 1, dot bfdot,
-    |sums, a, b, steps, ahead| by_blocks!(bfmmla, sums, a, b, steps, ahead));
+    |sums, a, b, offsets, ahead| by_blocks!(bfmmla, sums, a, b, offsets, ahead));
 
-instruction!(FmlaHalf(F16, NeonDot), "neon fp16", "fp16", [8, 8, 6, 6], step 2, unroll 4, dot half_pairs,
-    |sums, a, b, steps, ahead| {
+instruction!(FmlaHalf(F16, NeonDot), "neon fp16", "fp16", [8, 8, 5, 5], step 2, unroll 4, dot half_pairs,
+    |sums, a, b, offsets, ahead| {
     // Short enough that rounding in `f16` adds little to that of the operands.
     const BLOCK: usize = 32;
-    let columns = |k: usize, pair: usize| {
-        let from = b.add((k * VECTORS + 2 * pair) * 8);
+    let column = |b: *const u8, pair: usize| {
+        let from = b.add(pair * 16);
         if 2 * pair + 1 < VECTORS { load::<16>(from) } else { load::<8>(from) }
     };
-    for first in (0..steps).step_by(BLOCK) {
+    for first in offsets.clone().step_by(2 * BLOCK) {
         let mut halves = [[vdupq_n_f32(0.0); VECTORS]; ROWS];
-        by_lane!(fmla_half_lane, 2, halves, a, first..steps.min(first + BLOCK), ahead, columns, VECTORS.div_ceil(2));
+        by_lane!(fmla_half_lane, 2, halves, a, first..offsets.end.min(first + 2 * BLOCK), b, ahead, column, VECTORS.div_ceil(2));
         for r in 0..ROWS {
             for v in 0..VECTORS {
                 sums[r][v] = vaddq_f32(sums[r][v], widen_halves(halves[r][v / 2])[v % 2]);

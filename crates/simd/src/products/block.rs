@@ -17,7 +17,8 @@ use super::unit::{Arithmetic, Unit};
 use super::winograd::Winograd;
 use crate::parallel::{Split, padded, threads_for};
 
-/// Tensors up to this size pass between layers through the second-level cache anyway.
+/// On one thread, tensors up to this size pass between layers through the second-level cache anyway. With more,
+/// any tensor is worth keeping from the other cores.
 const CACHED_BYTES: usize = 192 << 10;
 
 /// Weights up to this size stay in that cache while every band reads them.
@@ -68,7 +69,7 @@ impl Block {
         let (depthwise, Geometry { batch, y, .. }) = (&units[middle], units[middle].geometry);
         let threads = context.executor.threads();
         let lines = (batch * y.output).div_ceil(threads).min(y.output);
-        let large = |info: &inferrite_core::TensorInfo| info.byte_len() / threads.min(2) > CACHED_BYTES;
+        let large = |info: &inferrite_core::TensorInfo| threads > 1 || info.byte_len() > CACHED_BYTES;
         if !plain(depthwise) || y.output < 4 {
             return 0;
         }
