@@ -65,10 +65,8 @@ pub fn llvm(program: &str) -> String {
 }
 
 pub fn hot_loops(library: &str) -> Result<Vec<Loop>> {
-    let listing = read(
-        command(llvm("objdump"), "--disassemble --demangle --no-show-raw-insn --mattr=+all").arg(library),
-    )
-    .context("this needs LLVM 19 (sudo apt-get install llvm-19), or LLVM_SUFFIX set for another")?;
+    let listing = read(command(llvm("objdump"), "--disassemble --demangle --no-show-raw-insn").arg(library))
+        .context("this needs LLVM 19 (sudo apt-get install llvm-19), or LLVM_SUFFIX set for another")?;
     let mut loops = Vec::new();
     for function in listing.split("\n\n") {
         let Some((name, body)) = function.split_once(">:\n") else { continue };

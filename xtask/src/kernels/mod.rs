@@ -88,6 +88,9 @@ fn check_code(architecture: &str, loops: &[Loop]) -> Result<()> {
         faults.len(),
         faults.join("\n")
     );
-    println!("{architecture}: no call or spill in {gemm} matrix and {} depthwise loops", loops.len() - gemm);
+    println!(
+        "{architecture}: no call or spill in {gemm} matrix and {} straight depthwise loops",
+        loops.len() - gemm
+    );
     Ok(())
 }

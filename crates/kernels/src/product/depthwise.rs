@@ -12,7 +12,7 @@ use std::slice;
 
 use super::bytes::{Packing, spill, store_part};
 use super::format::with_instruction;
-use super::instruction::{Instruction, Sums};
+use super::instruction::{Instruction, Sums, many_registers};
 use super::{Format, Requantize};
 use crate::vector::{Floats, Ints, Simd};
 
@@ -132,7 +132,7 @@ impl Row<'_> {
             (3, 2, 1) => with_shape!(3, 2),
             (5, 1, _) => with_shape!(5, 1),
             (5, 2, 1) => with_shape!(5, 2),
-            (7, 1, _) => with_shape!(7, 1),
+            (7, 1, _) if const { many_registers::<I>() } => with_shape!(7, 1),
             _ => with_shape!(0, 0),
         }
     }
@@ -169,8 +169,13 @@ impl Row<'_> {
                 let all = (1 << ((TILE - 1) * STRIDE + TAPS)) - 1;
                 // SAFETY: `count` pixels, `phases` apart, lie in the sink from `first` on.
                 unsafe {
-                    // With these as constants, the tiles away from the edges have no branches.
-                    if TAPS > 0 && inside == all && count == TILE && channels >= lanes {
+                    // With these as constants, the tiles away from the edges have no branches. The compiler
+                    // then moves loads up, which takes spare registers.
+                    if const { TAPS > 0 && many_registers::<I>() }
+                        && inside == all
+                        && count == TILE
+                        && channels >= lanes
+                    {
                         self.run_tile::<I, TAPS, STRIDE>(
                             instruction,
                             (origin, all),

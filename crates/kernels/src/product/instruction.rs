@@ -90,7 +90,14 @@ pub(super) trait Instruction: Copy {
     }
 
     /// The steps in each pass of [`Self::accumulate`]'s loop.
-    const UNROLL: usize = if Self::Simd::LANES == 16 { 1 } else { 4 };
+    const UNROLL: usize;
+}
+
+/// Narrow vectors need several steps in a pass to hide the loop's own instructions. Pairs of 16-bit integers are
+/// added apart from being multiplied, and unrolled, the compiler would reorder those additions and spill.
+#[cfg(not(target_arch = "aarch64"))]
+pub(super) const fn unroll(lanes: usize, operand: super::Operand) -> usize {
+    if lanes == 16 || matches!(operand, super::Operand::I16) { 1 } else { 4 }
 }
 
 /// Gives a closure a place in which it can carry an attribute.
@@ -109,6 +116,11 @@ pub(super) fn opaque(#[allow(unused_mut)] mut offset: usize) -> usize {
         std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags));
     }
     offset
+}
+
+/// Whether the CPU has 32 vector registers, and not 16.
+pub(super) const fn many_registers<I: Instruction>() -> bool {
+    cfg!(target_arch = "aarch64") || I::Simd::LANES == 16
 }
 
 pub(super) fn name<I: Instruction>(_: I) -> &'static str {
@@ -163,6 +175,7 @@ pub(super) struct PortableFloat;
 impl Instruction for PortableFloat {
     type Simd = Baseline;
     const INTEGER: bool = false;
+    const UNROLL: usize = unroll(4, super::Operand::F32);
     const NAME: &'static str = "baseline";
     const ROWS: [usize; 4] = [4, 4, 0, 0];
 
@@ -189,6 +202,7 @@ pub(super) struct PortablePairs;
 impl Instruction for PortablePairs {
     type Simd = Baseline;
     const INTEGER: bool = true;
+    const UNROLL: usize = unroll(4, super::Operand::I16);
     const NAME: &'static str = "baseline";
     const ROWS: [usize; 4] = [4, 4, 0, 0];
 

@@ -9,11 +9,11 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::Operand;
-use super::instruction::{Instruction, Sums};
+use super::instruction::{Instruction, Sums, unroll};
 use crate::Isa;
 use crate::vector::avx2::{Avx2, I32x8};
 use crate::vector::avx512::{Avx512, F32x16, I32x16};
-use crate::vector::{Floats, Ints, with_features};
+use crate::vector::{Floats, Ints, Simd, with_features};
 
 macro_rules! instruction {
     ($token:ident($simd:ident, $operand:ident), $name:literal, $features:literal, $rows:expr,
@@ -33,6 +33,7 @@ macro_rules! instruction {
             const NAME: &'static str = $name;
             const INTEGER: bool = Operand::$operand.is_integer();
             const ROWS: [usize; 4] = $rows;
+            const UNROLL: usize = unroll(<$simd as Simd>::LANES, Operand::$operand);
 
             #[inline(always)]
             fn simd(self) -> $simd {
@@ -86,7 +87,7 @@ instruction!(
     "avx512",
     "avx512bw,avx512dq,avx512vl,bmi2",
     [8, 8, 6, 5],
-    |sums, a, b| { (sums.to_bits() + I32x16(_mm512_madd_epi16(a.to_bits().0, b.to_bits().0))).as_f32() }
+    |sums, a, b| (sums.to_bits() + I32x16(_mm512_madd_epi16(a.to_bits().0, b.to_bits().0))).as_f32()
 );
 instruction!(Fma256(Avx2, F32), "avx2", "avx2,fma,bmi2", NARROW, |sums, a, b| a.mul_add(b, sums));
 instruction!(Vnni256(Avx2, U8), "avxvnni", "avx2,fma,avxvnni,bmi2", NARROW, |sums, a, b| {
