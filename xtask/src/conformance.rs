@@ -23,7 +23,7 @@ const VERSION: &str = "1.22.0";
 const CASES: &str = "onnx/backend/test/data/node/test_";
 
 /// How many cases must be right. Raise it, here and in `docs/onnx.md`, when more are.
-const RIGHT: usize = 1300;
+const RIGHT: usize = 1422;
 
 /// Cases whose expected values ONNX's own evaluator does not reproduce.
 const DISPUTED: &[&str] = &[

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use prost::Message;
+
 use crate::ops::MICROSOFT;
 use crate::proto;
 
@@ -20,7 +22,9 @@ pub fn fuse_dynamic_products(graph: &mut proto::Graph) {
         return;
     }
     let index = Index {
+        // Each product reads its producers again, which a huge one would make slow.
         producers: (graph.node.iter())
+            .filter(|node| node.encoded_len() <= 4096)
             .filter_map(|node| Some((node.output.first()?.as_str(), node)))
             .collect(),
         stored: graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect(),

@@ -83,14 +83,6 @@ impl<'a> Scope<'a> {
     fn value(&self, name: &str) -> Result<ValueId> {
         Ok(self.optional(name)?.ok_or_else(|| invalid!("{name:?} has no value"))?)
     }
-
-    fn attributes(&self, node: &'a proto::Node) -> Attributes<'a> {
-        let resolve = |attribute: &'a proto::Attribute| match &*attribute.ref_attr_name {
-            "" => Some((&*attribute.name, attribute)),
-            argument => Some((&*attribute.name, *self.arguments.get(argument)?)),
-        };
-        Attributes(node.attribute.iter().filter_map(resolve).collect())
-    }
 }
 
 /// What gives a node its meaning.
@@ -239,7 +231,7 @@ impl Importer<'_> {
         scope: &mut Scope<'s>,
     ) -> Result<()> {
         let inputs: Vec<_> = proto.input.iter().map(|name| scope.optional(name)).collect::<Result<_>>()?;
-        let attributes = scope.attributes(proto);
+        let attributes = self.attributes(proto, scope)?;
         let outputs = match self.meaning(proto).ok_or_else(|| invalid!("the operator is not known"))? {
             Meaning::Function(function) => self.call(function, inputs, attributes, builder, scope)?,
             Meaning::Builtin((op, import)) => {
@@ -263,6 +255,20 @@ impl Importer<'_> {
         Ok(())
     }
 
+    /// A node's attributes, with a function's arguments in place of references to them.
+    fn attributes<'s>(&self, node: &'s proto::Node, scope: &Scope<'s>) -> Result<Attributes<'s>> {
+        let mut attributes = Vec::new();
+        for attribute in &node.attribute {
+            if attribute.ref_attr_name.is_empty() {
+                attributes.push((&*attribute.name, attribute));
+            } else if let Some(&argument) = scope.arguments.get(&*attribute.ref_attr_name) {
+                self.count_copy(argument.encoded_len())?;
+                attributes.push((&*attribute.name, argument));
+            }
+        }
+        Ok(Attributes(attributes))
+    }
+
     /// Adds the nodes of a function's body.
     fn call(
         &self,
@@ -272,12 +278,8 @@ impl Importer<'_> {
         builder: &mut GraphBuilder,
         caller: &Scope,
     ) -> Result<Vec<ValueId>> {
-        // Each call copies the body and its arguments, so large ones count as many nodes.
-        const BYTES_PER_NODE: usize = 256;
-
         let depth = self.deeper(caller)?;
-        let passed: usize = attributes.0.iter().map(|(_, attribute)| attribute.encoded_len()).sum();
-        self.count((function.encoded_len() + passed.saturating_mul(function.node.len())) / BYTES_PER_NODE)?;
+        self.count_copy(function.encoded_len())?;
         let most = function.input.len();
         ensure!(inputs.len() <= most, "takes at most {most} inputs, but has {}", inputs.len());
 
@@ -300,6 +302,13 @@ impl Importer<'_> {
     fn deeper(&self, scope: &Scope) -> Result<usize> {
         let limit = self.options.max_depth;
         if scope.depth < limit { Ok(scope.depth + 1) } else { Err(Error::Limit { name: "max_depth", limit }) }
+    }
+
+    /// Counts a part of the file that is read once for each use, so that many uses cannot multiply its cost.
+    pub fn count_copy(&self, bytes: usize) -> Result<()> {
+        const BYTES_PER_NODE: usize = 256;
+
+        self.count(bytes / BYTES_PER_NODE)
     }
 
     fn count(&self, nodes: usize) -> Result<()> {

@@ -234,12 +234,3 @@ fn like(graph: &mut StaticGraph, other: ValueId, term: Term) -> Lowered {
         Term::Number(number) => graph.scalar(graph.dtype(other), number),
     }
 }
-
-/// The coordinates of a row-major position, last axis first.
-pub fn coordinates(mut position: usize, dims: &[usize]) -> impl Iterator<Item = usize> {
-    dims.iter().rev().map(move |&dim| {
-        let coordinate = position % dim;
-        position /= dim;
-        coordinate
-    })
-}

@@ -16,6 +16,7 @@ pub fn generate() -> Result<Vec<(PathBuf, String)>> {
         config.boxed(format!(".onnx.Attribute.{field}"));
     }
     config.out_dir(&out).compile_fds(schema)?;
-    let code = xtask::read(xtask::command("rustfmt", "--quiet --emit stdout").arg(out.join("onnx.rs")))?;
+    let mut format = xtask::command("rustfmt", "--quiet --emit stdout --config-path .rustfmt.toml");
+    let code = xtask::read(format.arg(out.join("onnx.rs")))?;
     Ok(vec![("crates/onnx/src/proto_generated.rs".into(), code)])
 }

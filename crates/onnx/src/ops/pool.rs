@@ -9,7 +9,7 @@ use inferrite_core::{DataType, Shape, StaticGraph, ValueId, ensure, invalid};
 use super::Operator;
 use super::conv::{Sliding, on_image, spatial};
 use crate::Result;
-use crate::math::{Math, coordinates};
+use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -42,21 +42,27 @@ fn sweeps(pool: &Pool, image: &[usize]) -> Lowered<Vec<Sweep>> {
     pool.sweeps(&Shape::new(&[&[1], image, &[1]].concat())?)
 }
 
-/// For each window and tap, the row-major position under it; `outside` for a tap in the padding.
-fn window_positions(g: &mut StaticGraph, sweeps: &[Sweep], outside: usize) -> Lowered {
-    let outputs = Shape::collect(sweeps.iter().map(|sweep| sweep.output))?;
-    let kernel = Shape::collect(sweeps.iter().map(|sweep| sweep.kernel))?;
-    let taps = kernel.elements();
-    g.table(DataType::I64, &[outputs.elements(), taps], |index| {
-        let mut axes = sweeps
-            .iter()
-            .rev()
-            .zip(coordinates(index / taps, &outputs).zip(coordinates(index % taps, &kernel)));
-        let found = axes.try_fold((0, 1), |(position, stride), (sweep, (output, tap))| {
-            Some((position + sweep.source(output, tap)? * stride, stride * sweep.input))
-        });
-        found.map_or(outside, |(position, _)| position) as f64
-    })
+/// `[windows, taps]`: the row-major position under each tap, or the image's area for one in the padding.
+fn window_positions(g: &mut StaticGraph, sweeps: &[Sweep]) -> Lowered {
+    let (mut positions, mut area) = (g.full(DataType::I64, &[1, 1], 0.0)?, 1.0);
+    for sweep in sweeps {
+        let (outputs, taps) = (g.iota(sweep.output, 2)?, g.iota(sweep.kernel, 0)?);
+        let (starts, offsets) = (g.mul(outputs, sweep.stride as f64)?, g.mul(taps, sweep.dilation as f64)?);
+        let starts = g.sub(starts, sweep.pad_before as f64)?;
+        let along = g.add(starts, offsets)?;
+        let wrapped = g.binary(BinaryOp::Mod, along, sweep.input.max(1) as f64)?;
+        let inside = g.compare(CompareOp::Equal, along, wrapped)?;
+        area *= sweep.input as f64;
+        let along = g.select(inside, along, area)?;
+
+        let [windows, taps] = g.dims(positions)?;
+        let rows = g.reshape(positions, &[windows, 1, taps, 1])?;
+        let rows = g.mul(rows, sweep.input as f64)?;
+        let all = g.add(rows, along)?;
+        let all = g.binary(BinaryOp::Min, all, area)?;
+        positions = g.reshape(all, &[windows * sweep.output, taps * sweep.kernel])?;
+    }
+    Ok(positions)
 }
 
 fn average_pool(n: &mut Node) -> Outputs {
@@ -73,7 +79,7 @@ fn max_pool(n: &mut Node) -> Outputs {
         let (y, shape) = (on_image(g, pool.clone(), x, &[])?, g.shape(x));
         let image = Shape::new(spatial(&shape)?)?;
         let (planes, area) = (shape[0] * shape[1], image.elements());
-        let positions = window_positions(g, &sweeps(&pool, &image)?, area)?;
+        let positions = window_positions(g, &sweeps(&pool, &image)?)?;
         let [windows, _] = g.dims(positions)?;
 
         // The first tap of each window that lies inside the image and holds its maximum.
@@ -183,7 +189,7 @@ fn col2im(n: &mut Node) -> Outputs {
         };
         let sweeps: Vec<_> = (0..image.rank()).map(sweep).collect::<Lowered<_>>()?;
 
-        let positions = window_positions(g, &sweeps, area)?;
+        let positions = window_positions(g, &sweeps)?;
         let positions = g.transpose(positions, &[1, 0])?;
         let updates = g.reshape(x, &[batch, channels, taps, windows])?;
         let zeros = g.full(g.dtype(x), &[batch, channels, area + 1], 0.0)?;

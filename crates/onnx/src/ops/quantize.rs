@@ -45,6 +45,8 @@ impl Scales {
     pub fn read(n: &Node, name: Option<&String>, scale: usize) -> Result<Self> {
         let zero = scale + 1;
         let stored = n.stored(scale).filter(|_| n.input(zero).is_none() || n.stored(zero).is_some());
+        let sizes = stored.into_iter().chain(n.stored(zero)).map(|constant| constant.info().elements());
+        n.importer.count_copy(sizes.max().unwrap_or(0) * size_of::<f32>())?;
         let read = stored.map(|scale| quantization(scale, n.stored(zero))).transpose();
         Ok(Self(read.map_err(|error| about(name, error))?))
     }

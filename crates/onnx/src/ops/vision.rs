@@ -8,7 +8,7 @@ use inferrite_core::{Layer, Shape, StaticGraph, ValueId, ensure};
 
 use super::Operator;
 use super::conv::{Convolution, channels_first, channels_last, on_image, spatial};
-use crate::math::{Math, coordinates};
+use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -58,11 +58,14 @@ fn affine_grid(n: &mut Node) -> Outputs {
         let (points, columns) = (image.iter().product(), image.len() + 1);
         // Each point's coordinates from -1 to 1, the last axis first, and then a 1 for the translation.
         let base = g.table(g.dtype(theta), &[points, columns], |at| {
-            let mut axes = coordinates(at / columns, image).zip(image.iter().rev());
-            axes.nth(at % columns).map_or(1.0, |(index, &extent)| match (index as f64, extent as f64) {
-                (index, extent) if align_corners => 2.0 * index / (extent - 1.0).max(1.0) - 1.0,
-                (index, extent) => (2.0 * index + 1.0) / extent - 1.0,
-            })
+            let Some(axis) = image.len().checked_sub(at % columns + 1) else { return 1.0 };
+            let index = (at / columns / image[axis + 1..].iter().product::<usize>() % image[axis]) as f64;
+            let extent = image[axis] as f64;
+            if align_corners {
+                2.0 * index / (extent - 1.0).max(1.0) - 1.0
+            } else {
+                (2.0 * index + 1.0) / extent - 1.0
+            }
         })?;
         let grid = g.layer(MatMul::FULLY_CONNECTED, [base, theta])?;
         g.reshape(grid, &[&size[..1], image, &[image.len()]].concat())

@@ -169,3 +169,12 @@ fn functions_cannot_recurse_or_multiply_without_bound() {
     let options = Options { max_nodes: 1000, ..Options::default() };
     assert_mentions(&model.parse_with(&options).unwrap_err(), "the limit max_nodes of 1000");
 }
+
+#[test]
+fn large_scales_cannot_be_copied_without_bound() {
+    let nodes: Vec<_> =
+        (0..100).map(|index| node(&format!("v{} = QuantizeLinear v{index} s", index + 1))).collect();
+    let model = graph("v0", nodes, "v100").store("s", counting(&[6400])).opset(21);
+    let options = Options { max_nodes: 1000, ..Options::default() };
+    assert_mentions(&model.parse_with(&options).unwrap_err(), "the limit max_nodes of 1000");
+}
