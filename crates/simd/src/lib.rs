@@ -58,7 +58,7 @@ impl Backend for Simd {
 
     fn claim(&self, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
         match chain.first() {
-            Some(first) if products::covers(first.layer) => products::claim(chain, context),
+            Some(first) if products::covers(first.layer) => products::claim(self.isa, chain, context),
             _ => layers::claim(chain),
         }
     }

@@ -3,6 +3,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::Executor;
+use super::allowance::Allowance;
 use crate::{ConstantId, Result};
 
 /// The lowest precision that a backend may compute a model's `f32` layers in.
@@ -32,6 +33,7 @@ pub struct Context<'a> {
 #[derive(Default)]
 pub struct WeightStore {
     entries: Mutex<HashMap<Key, Entry>>,
+    allowance: Mutex<Allowance>,
 }
 
 type Key = (TypeId, Vec<ConstantId>, Vec<u64>);
@@ -72,6 +74,14 @@ impl WeightStore {
         }
         entries.insert(key, Entry { value: Arc::downgrade(&value) as Weak<T>, bytes });
         Ok(value)
+    }
+
+    /// Whether a faster form of a constant may take `bytes` more than its plain one. An engine has 48 MiB for
+    /// this, and those who ask first are served. The answer to one question never changes.
+    ///
+    /// Workloads are made in any order, so ask first in [`Backend::claim`](super::Backend::claim).
+    pub fn grant(&self, source: ConstantId, bytes: usize) -> bool {
+        self.allowance.lock().unwrap_or_else(PoisonError::into_inner).grant(source, bytes)
     }
 
     /// The size of everything that is still held.

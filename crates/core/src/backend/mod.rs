@@ -3,6 +3,7 @@
 //! A [`Backend`] says which [`Operation`]s it supports and why not, and turns those into immutable workloads.
 //! Workloads own no activations, so any number of threads can run one at once.
 
+mod allowance;
 mod context;
 mod device;
 mod evaluate;
@@ -36,6 +37,7 @@ pub trait Backend: Send + Sync {
     /// How many leading operations of a chain this backend runs as one workload: at least one.
     ///
     /// The backend supports each. Each but the last has one output, which nothing but the next one reads.
+    /// The runtime offers every chain, even of one operation, in the order of the model.
     fn claim(&self, _chain: &[Operation<'_>], _context: &Context<'_>) -> usize {
         1
     }

@@ -62,10 +62,7 @@ pub(super) fn fuse<'a>(planner: &Planner, graph: &'a StaticGraph, placed: &'a [P
             chain.push_back(next);
             operations.push(graph.operation(&placed[next].node));
         }
-        let count = match chain.len() {
-            1 => 1,
-            offered => planner.backend(choice.backend).claim(&operations, &context).clamp(1, offered),
-        };
+        let count = planner.backend(choice.backend).claim(&operations, &context).clamp(1, chain.len());
         let last = chain[count - 1];
         let nodes = chain.drain(..count).inspect(|&at| taken[at] = true).map(|at| &placed[at].node).collect();
         groups[last] = Some(Group { nodes, operations: operations.drain(..count).collect(), choice });

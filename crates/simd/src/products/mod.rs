@@ -12,6 +12,7 @@ mod depthwise;
 mod dynamic;
 mod epilogue;
 mod geometry;
+mod pages;
 mod patches;
 mod stage;
 mod transposed;
@@ -78,8 +79,12 @@ fn units<'a>(mut chain: &[Operation<'a>]) -> impl Iterator<Item = Unit<'a>> {
     })
 }
 
-pub(crate) fn claim(chain: &[Operation<'_>], context: &Context<'_>) -> usize {
+pub(crate) fn claim(isa: Isa, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
     let units: Vec<_> = units(chain).take(Block::MAX_UNITS).collect();
+    // Winograd's memory is asked for here, in the model's order, since early layers gain the most for each byte.
+    if let Some(unit) = units.first() {
+        winograd::Winograd::variant(stage::format(isa, unit, context.precision), unit, context);
+    }
     let fused = Block::worthwhile(&units, context).max(1);
     units.iter().take(fused).map(|unit| unit.layers).sum::<usize>().max(1)
 }

@@ -127,8 +127,8 @@ pub(super) fn choose(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result
     if Depthwise::fits(&unit.geometry) {
         return Ok(Box::new(Depthwise::new(isa, unit, context)?));
     }
-    if let Some(winograd) = Winograd::if_faster(format, unit, context)? {
-        return Ok(Box::new(winograd));
+    if let Some(variant) = Winograd::variant(format, unit, context) {
+        return Ok(Box::new(Winograd::new(isa, variant, unit, context)?));
     }
     Ok(Box::new(Dense::new(format, unit, context)?))
 }

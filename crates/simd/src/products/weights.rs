@@ -7,6 +7,7 @@ use inferrite_core::{AlignedBytes, Constant, DataType, Quantization, Result};
 use inferrite_kernels::product::{Format, Operand, pack_columns, pack_rows};
 use inferrite_kernels::{MatMut, convert};
 
+use super::pages::Pages;
 use crate::parallel::{Split, threads_for};
 
 /// Constant weights, seen as one column of numbers for each output channel.
@@ -86,7 +87,7 @@ impl Layout {
 /// A packed filter.
 pub(super) struct Panels {
     /// Every group's panels, [`Layout::panel_bytes`] apart.
-    pub bytes: AlignedBytes,
+    pub bytes: Pages,
     /// For integers, the sum of each column's distances from its zero point.
     pub column_sums: Vec<i32>,
     pub excess: Option<Excess>,
@@ -121,7 +122,7 @@ impl Panels {
         let data = filter.constant.read()?;
         let source = Source { filter, layout, bytes: data.bytes() };
         let mut panels =
-            Self { bytes: AlignedBytes::zeroed(layout.bytes())?, column_sums: Vec::new(), excess: None };
+            Self { bytes: Pages::zeroed(layout.bytes())?, column_sums: Vec::new(), excess: None };
         if filter.quantization().is_some() {
             panels.survey(&source)?;
         }

@@ -1,17 +1,17 @@
 //! 3x3 convolution with fewer multiplications, for larger weights.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use inferrite_core::backend::{Context, Record};
-use inferrite_core::{AlignedBytes, ConstantId, Result};
-use inferrite_kernels::MatMut;
+use inferrite_core::{AlignedBytes, Result};
 use inferrite_kernels::product::winograd::{Finish, Image, Variant};
 use inferrite_kernels::product::{Format, Lhs, multiply, pack_columns};
+use inferrite_kernels::{Isa, MatMut};
 
 use super::dense::BYTES_PER_CYCLE;
 use super::epilogue::Epilogue;
 use super::geometry::Geometry;
+use super::pages::Pages;
 use super::stage::{self, Call, Grain, Stage};
 use super::take;
 use super::unit::{Arithmetic, Unit};
@@ -21,32 +21,11 @@ use crate::parallel::{Split, padded, threads_for};
 /// enough to stay in the second-level cache.
 const BLOCK: usize = 32;
 
-/// About what a core can fetch from main memory in a cycle.
-const MEMORY_BYTES_PER_CYCLE: usize = 8;
-
-/// What transformed weights may add to an engine's memory, beyond the size of plain ones. Layers ask in the
-/// model's order, and the early ones gain the most for each byte.
-const BUDGET: usize = 48 << 20;
-
-/// The filters of one engine that were granted a part of the [`BUDGET`].
-#[derive(Default)]
-struct Grants {
-    granted: HashSet<(ConstantId, usize)>,
-    bytes: usize,
-}
-
-impl Grants {
-    fn request(&mut self, filter: ConstantId, variant: Variant, bytes: usize) -> bool {
-        let key = (filter, variant.tile());
-        if self.bytes + bytes <= BUDGET && self.granted.insert(key) {
-            self.bytes += bytes;
-        }
-        self.granted.contains(&key)
-    }
-}
+/// About what a core can fetch from main memory in a cycle, when other cores want it too.
+const MEMORY_BYTES_PER_CYCLE: usize = 5;
 
 /// Panel by panel, and within each, position by position.
-struct Weights(AlignedBytes);
+struct Weights(Pages);
 
 pub(super) struct Winograd {
     geometry: Geometry,
@@ -55,7 +34,6 @@ pub(super) struct Winograd {
     width: usize,
     weights: Arc<Weights>,
     epilogue: Epilogue,
-    _grants: Arc<Mutex<Grants>>,
 }
 
 impl Winograd {
@@ -65,43 +43,27 @@ impl Winograd {
         plain && geometry.is_planar() && geometry.groups == 1 && unit.arithmetic == Arithmetic::Float
     }
 
-    /// The faster variant that beats a direct product in `direct`'s format and fits the budget, if any does.
-    pub fn if_faster(direct: Format, unit: &Unit<'_>, context: &Context<'_>) -> Result<Option<Self>> {
-        if !Self::fits(unit) {
-            return Ok(None);
-        }
-        let (geometry, format) = (unit.geometry, Format::f32(direct.isa()));
-        let to_beat = geometry.multiply_adds() / geometry.batch / direct.rate();
-        let cycles = |variant| cycles_per_image(&geometry, format, variant);
+    /// The faster variant that clearly beats a direct product in `direct`'s format and is granted its memory.
+    pub fn variant(direct: Format, unit: &Unit<'_>, context: &Context<'_>) -> Option<Variant> {
+        let geometry = Some(unit.geometry).filter(|_| Self::fits(unit))?;
+        let to_beat = geometry.multiply_adds() / geometry.batch / direct.rate() / 8 * 7;
+        let cycles = |variant| cycles_per_image(&geometry, Format::f32(direct.isa()), variant);
+        let extra = |variant: Variant| (variant.positions() - 9) * geometry.channels * geometry.outputs * 4;
         let mut variants = [Variant::F4, Variant::F2];
         variants.sort_by_key(|&variant| cycles(variant));
+        (variants.into_iter()).find(|&variant| {
+            cycles(variant) < to_beat && context.weights.grant(unit.filter.constant.id(), extra(variant))
+        })
+    }
 
-        let grants = context.weights.get_or_pack([], &[], || Ok((Mutex::<Grants>::default(), 0)))?;
-        let (id, tap_bytes) = (unit.filter.constant.id(), geometry.channels * geometry.outputs * 4);
-        let granted = |variant: Variant| {
-            grants.lock().unwrap_or_else(PoisonError::into_inner).request(
-                id,
-                variant,
-                (variant.positions() - 9) * tap_bytes,
-            )
-        };
-        let Some(variant) =
-            variants.into_iter().find(|&variant| cycles(variant) < to_beat && granted(variant))
-        else {
-            return Ok(None);
-        };
-        let key = [variant.tile(), format.isa().lanes()].map(|n| n as u64);
-        let weights = context.weights.get_or_pack([id], &key, || pack(unit, format, variant, context))?;
-        let epilogue = Epilogue::new(format.isa(), unit, format.operand(), &[])?;
-        Ok(Some(Self {
-            geometry,
-            variant,
-            format,
-            width: format.panel_width(geometry.outputs),
-            weights,
-            epilogue,
-            _grants: grants,
-        }))
+    pub fn new(isa: Isa, variant: Variant, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
+        let (geometry, format, key) =
+            (unit.geometry, Format::f32(isa), [variant.tile(), isa.lanes()].map(|n| n as u64));
+        let weights = context
+            .weights
+            .get_or_pack([unit.filter.constant.id()], &key, || pack(unit, format, variant, context))?;
+        let epilogue = Epilogue::new(isa, unit, format.operand(), &[])?;
+        Ok(Self { geometry, variant, format, width: format.panel_width(geometry.outputs), weights, epilogue })
     }
 
     /// The elements between tiles, and between positions, of the transformed input and of the sums.
@@ -254,7 +216,7 @@ fn pack(
     let (Geometry { channels, outputs, .. }, data) = (unit.geometry, unit.filter.constant.read()?);
     let (width, positions) = (format.panel_width(outputs), variant.positions());
     let (panels, panel_bytes) = (outputs.div_ceil(width), positions * format.packed_bytes(width, channels));
-    let mut packed = AlignedBytes::zeroed(panels * panel_bytes)?;
+    let mut packed = Pages::zeroed(panels * panel_bytes)?;
     let threads = threads_for(packed.len(), context.executor);
     let split = Split { tile: [1, usize::MAX], threads, scratch: format.packed_bytes(width, 9 * channels) };
     let target = MatMut::new(&mut packed, panels, panel_bytes);

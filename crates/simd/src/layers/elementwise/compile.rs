@@ -46,7 +46,8 @@ impl Compiler {
             steps: Vec::new(),
             reads: Vec::new(),
             values: Vec::new(),
-            previous: None, result_size: 1,
+            previous: None,
+            result_size: 1,
         }
     }
 
@@ -74,8 +75,8 @@ impl Compiler {
     fn compute(&mut self, operation: &Operation<'_>) -> Result<Source> {
         // The previous layer's table goes first, so that it does not come between this layer's steps.
         if let Some(previous) = self.previous {
-self.settle(previous);
-}
+            self.settle(previous);
+        }
         let (x, y) = (operation.input(0), operation.output().info);
         let result = match *operation.layer {
             Layer::Cast(_) | Layer::Quantize(_) | Layer::Dequantize(_) => return self.conversion(x, y),

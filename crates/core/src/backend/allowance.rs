@@ -1,0 +1,37 @@
+use std::collections::HashSet;
+
+use crate::ConstantId;
+
+/// The memory that an engine's backends have been allowed to spend on faster, larger forms of weights.
+#[derive(Default)]
+pub(super) struct Allowance {
+    granted: HashSet<(ConstantId, usize)>,
+    spent: usize,
+}
+
+impl Allowance {
+    /// What such forms may add to an engine, beyond the size of plain ones.
+    const BUDGET: usize = 48 << 20;
+
+    pub fn grant(&mut self, source: ConstantId, bytes: usize) -> bool {
+        if bytes <= Self::BUDGET - self.spent && self.granted.insert((source, bytes)) {
+            self.spent += bytes;
+        }
+        self.granted.contains(&(source, bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Constant, Tensor};
+
+    #[test]
+    fn a_grant_is_counted_once_and_lasts() {
+        let [first, second] = [1u8, 2].map(|value| Constant::from(Tensor::scalar(value)).id());
+        let (mut allowance, most) = (Allowance::default(), Allowance::BUDGET - 1);
+        let answers = [(first, most), (second, 2), (first, most), (second, 1)]
+            .map(|(id, bytes)| allowance.grant(id, bytes));
+        assert_eq!(answers, [true, false, true, true]);
+    }
+}
