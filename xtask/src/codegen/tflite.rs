@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 const SCHEMA: &str = "crates/tflite/schema.fbs";
 const READER: &str = "crates/tflite/src/schema_generated.rs";
 
-/// Compiles the schema with Planus, and keeps the tenth of its output that reads files.
+/// Compiles the schema with Planus, and keeps the part of its output that reads files.
 pub fn generate() -> Result<Vec<(PathBuf, String)>> {
     let declarations =
         planus_translation::translate_files(&[xtask::root().join(SCHEMA)]).context("the schema is wrong")?;

@@ -5,7 +5,9 @@
 use inferrite_core::layer::{BinaryOp, MatMul};
 use inferrite_core::lowering::{Lstm, Sequence};
 use inferrite_core::quantized::Grid;
-use inferrite_core::{DataType, ElementType, Layer, Quantization, StaticGraph, ValueId, ensure, invalid};
+use inferrite_core::{
+    DataType, ElementType, Layer, Quantization, StaticGraph, TensorInfo, ValueId, ensure, invalid,
+};
 
 use super::fixed_point::{self, ONE, Rescale, clamp, multiply, saturating_add, sigmoid, tanh, with};
 use super::zeros;
@@ -32,6 +34,13 @@ pub struct IntegerLstm {
     pub settings: Lstm,
     /// The type of a step's result before any projection.
     pub unprojected: ElementType,
+    pub cell_bits: u32,
+}
+
+/// The whole bits of a cell state, if it has a type that the fixed-point functions take.
+pub fn cell_bits(cell: &TensorInfo) -> Option<u32> {
+    let scale = Grid::of(cell).filter(|_| cell.dtype() == DataType::I16)?.scale;
+    (0..=fixed_point::MAX_WHOLE_BITS).find(|&bits| (scale.log2() + 15.0 - bits as f32).abs() < 1e-3)
 }
 
 /// The weights of some gates, side by side, and the factors that bring their sums to a common scale.
@@ -139,11 +148,6 @@ impl IntegerLstm {
         cell: ValueId,
     ) -> Lowered<Step> {
         let (hidden_scale, cell_scale) = (grid(graph, hidden)?.scale, grid(graph, cell)?.scale);
-        let cell_bits = (0..=fixed_point::MAX_WHOLE_BITS)
-            .find(|&bits| (cell_scale.log2() + 15.0 - bits as f32).abs() < 1e-3)
-            .ok_or_else(|| {
-                invalid!("the cell's scale {cell_scale} must be a power of two from 2^-15 to 2^-9")
-            })?;
         let unprojected =
             Grid::at(&self.unprojected, 0).ok_or_else(|| invalid!("the result has no scale"))?;
         let first_gate = usize::from(at(WEIGHTS).is_none());
@@ -170,7 +174,7 @@ impl IntegerLstm {
             peepholes,
             first_gate,
             units: graph.info(cell).shape()[1],
-            cell_bits,
+            cell_bits: self.cell_bits,
             cell_limits: limits(self.settings.cell_clip, cell_scale, i16::MAX),
             projection_limits: limits(self.settings.projection_clip, hidden_scale, i8::MAX.into()),
             to_unprojected: Rescale::new(graph, &[2f32.powi(-30) / unprojected.scale])?,

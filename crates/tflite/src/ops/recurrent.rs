@@ -7,7 +7,7 @@ use inferrite_core::lowering::{Gate, Lstm, RecurrentInputs, Rnn, Sequence};
 use inferrite_core::{DataType, ElementType, Layer, ValueId, ensure, invalid};
 
 use super::elementwise::real;
-use super::integer_lstm::IntegerLstm;
+use super::integer_lstm::{IntegerLstm, cell_bits};
 use super::product::really_signed;
 use super::{Entry, count};
 use crate::Result;
@@ -51,17 +51,18 @@ fn sequence_lstm(op: &mut Op) -> Outputs {
 
 fn one_way_lstm(op: &mut Op, cell: Lstm) -> Outputs {
     let file = op.scope.file;
-    let types = [op.operand(0)?, op.operand(18)?, op.operand(19)?].map(|tensor| tensor.info.dtype());
+    let bytes = [op.operand(0)?, op.operand(18)?].iter().all(|tensor| tensor.info.dtype() == DataType::I8);
     let (intermediates, normalized) = (file.list(op.raw.intermediates())?, op.input(21).is_ok());
     // A variant with 8-bit gates has more intermediates.
-    if types != [DataType::I8, DataType::I8, DataType::I16] || normalized || intermediates.len() != 5 {
+    let integer = bytes && !normalized && intermediates.len() == 5;
+    let Some(cell_bits) = cell_bits(&op.operand(19)?.info).filter(|_| integer) else {
         let y = lstm(op, cell, Direction { reverse: false, weights: 1, state: 18, auxiliary: None })?;
         return Ok(declared(op, vec![y]));
-    }
+    };
     ensure!(matches!(cell.cell_activation, Layer::Unary(UnaryOp::Tanh)), "an integer LSTM must use TANH");
     let unprojected = Declaration::read(file, op.subgraph, intermediates[4])?;
     let unprojected = ElementType { dtype: DataType::I8, ..unprojected.element() };
-    let integer = IntegerLstm { settings: cell, unprojected };
+    let integer = IntegerLstm { settings: cell, unprojected, cell_bits };
     let outputs = op.lower_all(3, move |graph, inputs| integer.lower(graph, inputs))?;
     write_state(op, 18, outputs[1])?;
     write_state(op, 19, outputs[2])?;
