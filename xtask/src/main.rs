@@ -44,6 +44,13 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<String>,
     },
+    /// Time Add, Reduce, Softmax and Permute beside ONNX Runtime
+    #[command(disable_help_flag = true)]
+    BenchLayers {
+        /// Cases and options: see `cargo xtask bench-layers --help`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -65,10 +72,13 @@ fn main() -> Result<()> {
             }
             Ok(())
         }
-        Task::Bench { arguments } => {
-            let python = python_environment("bench", "xtask/bench/requirements.txt")?.join("python");
-            let mut race = command(python, "-B xtask/bench/race.py");
-            run(race.args(arguments).env("CARGO_TARGET_DIR", xtask::target_dir()))
-        }
+        Task::Bench { arguments } => bench("race", &arguments),
+        Task::BenchLayers { arguments } => bench("layers", &arguments),
     }
+}
+
+fn bench(script: &str, arguments: &[String]) -> Result<()> {
+    let python = python_environment("bench", "xtask/bench/requirements.txt")?.join("python");
+    let mut race = command(python, &format!("-B xtask/bench/{script}.py"));
+    run(race.args(arguments).env("CARGO_TARGET_DIR", xtask::target_dir()))
 }

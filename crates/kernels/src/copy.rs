@@ -81,6 +81,46 @@ pub fn rows(isa: Isa, from: Strided<'_>, mut to: MatMut<'_, u8>) {
     }));
 }
 
+/// Whether [`stream`] is faster than writing in place. Arm cores notice such writes by themselves.
+pub const STREAMS: bool = cfg!(target_arch = "x86_64");
+
+/// Fills `to` from dense rows without bringing it into the cache, which saves reading it first.
+pub fn stream(mut from: &[u8], mut to: MatMut<'_, u8>) {
+    assert!(from.len() == to.rows() * to.columns(), "the input and the output differ in size");
+    to.for_each_run(|to| {
+        let run;
+        (run, from) = from.split_at(to.len());
+        let head = to.as_ptr().align_offset(64).min(to.len());
+        let (edge, rest) = to.split_at_mut(head);
+        let (lines, tail) = rest.as_chunks_mut::<64>();
+        edge.copy_from_slice(&run[..head]);
+        tail.copy_from_slice(&run[run.len() - tail.len()..]);
+        for (to, from) in
+            lines.as_flattened_mut().as_chunks_mut::<16>().0.iter_mut().zip(run[head..].as_chunks().0)
+        {
+            #[cfg(target_arch = "x86_64")]
+            #[allow(unsafe_code)]
+            // SAFETY: SSE2 is part of the target, `to` is aligned, and nothing reaches it before the fence.
+            unsafe {
+                std::arch::x86_64::_mm_stream_si128(
+                    to.as_mut_ptr().cast(),
+                    bytemuck::cast::<[u8; 16], _>(*from),
+                );
+            }
+            #[cfg(not(target_arch = "x86_64"))]
+            {
+                *to = *from;
+            }
+        }
+    });
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unsafe_code)]
+    // SAFETY: SSE is part of the target.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}
+
 /// Fills each run of `width` bytes of `to` with those that start at its index, times `unit`, in `from`.
 pub fn picks(isa: Isa, from: &[u8], indices: &[usize], unit: usize, width: usize, to: &mut [u8]) {
     dispatch!(isa, move _s => by_width!(width, PIECE => for (to, index) in to.chunks_exact_mut(width).zip(indices) {

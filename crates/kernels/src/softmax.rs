@@ -1,11 +1,11 @@
 //! Softmax and its logarithm, along the rows or the columns of a matrix.
 
-use crate::reduce::fold::{Peak, fold_row};
+use crate::reduce::fold::{Fold, Peak, Sum, fold_row};
 use crate::vector::{Floats, Simd, Stream, dispatch, lanes, math};
 use crate::{Isa, MatMut};
 
 /// Rows go through each step in groups, so that short ones do not wait for their own sums.
-const GROUP: usize = 8;
+const GROUP: usize = 32;
 /// The elements of a group, which should stay in the first-level cache.
 const GROUP_ELEMENTS: usize = 2048;
 /// How many terms a lane adds up before its sum is set aside.
@@ -78,12 +78,13 @@ fn add_mask<S: Simd>(s: S, mut row: Stream<'_, f32>, scale: f32, mut mask: &[f32
 #[inline(always)]
 fn normalize<S: Simd>(s: S, mut data: Stream<'_, f32>, rows: usize, len: usize, scale: f32, log: bool) {
     let (zero, scale) = (s.splat(0.0), s.splat(scale));
-    let (mut peaks, mut sums) = ([zero; GROUP], [zero; GROUP]);
+    let (mut peaks, mut sums) = ([0.0; GROUP], [1.0; GROUP]);
     for (row, peak) in peaks[..rows].iter_mut().enumerate() {
-        *peak = fold_row(s, Peak, &data.input()[row * len..][..len]);
+        *peak = fold_row(s, Peak, &data.input()[row * len..][..len]).first_lane();
     }
-    for (row, (total, &peak)) in sums[..rows].iter_mut().zip(&peaks).enumerate() {
-        for start in (0..len).step_by(RUN * S::LANES) {
+    for row in 0..rows {
+        let (peak, mut total, mut start) = (s.splat(peaks[row]), zero, 0);
+        while start < len {
             let mut sum = zero;
             data.part(row * len + start, (len - start).min(RUN * S::LANES)).map(
                 s,
@@ -96,15 +97,14 @@ fn normalize<S: Simd>(s: S, mut data: Stream<'_, f32>, rows: usize, len: usize, 
                     if log { exponent } else { power }
                 },
             );
-            *total = *total + sum;
+            (total, start) = (total + sum, start + RUN * S::LANES);
         }
+        sums[row] = Sum.across(s, total).first_lane();
     }
     data.rewind();
-    for sum in &mut sums[..rows] {
-        let total = sum.across(std::ops::Add::add);
-        *sum = if log { math::ln(s, total) } else { s.splat(1.0) / total };
-    }
+    invert(s, &mut sums[..rows.next_multiple_of(S::LANES)], log);
     for (row, &sum) in sums[..rows].iter().enumerate() {
+        let sum = s.splat(sum);
         data.part(row * len, len).map(
             s,
             0.0,
@@ -112,6 +112,17 @@ fn normalize<S: Simd>(s: S, mut data: Stream<'_, f32>, rows: usize, len: usize, 
             |x| if log { x - sum } else { x * sum },
         );
     }
+}
+
+/// Turns sums into what their terms are multiplied by or, for the logarithm, lowered by.
+#[inline(always)]
+fn invert<S: Simd>(s: S, sums: &mut [f32], log: bool) {
+    Stream::in_place(sums).map(
+        s,
+        1.0,
+        #[inline(always)]
+        |sum| if log { math::ln(s, sum) } else { s.splat(1.0) / sum },
+    );
 }
 
 /// Writes `softmax(scale * x)`, or its logarithm, for each column `x` of a matrix of the size of `to`, whose rows
@@ -148,9 +159,7 @@ pub fn columns(
             }
             totals.iter_mut().zip(&*sums).for_each(|(total, sum)| *total += sum);
         }
-        Stream::in_place(totals).map(s, 1.0, #[inline(always)] |sum| {
-            if log { math::ln(s, sum) } else { s.splat(1.0) / sum }
-        });
+        invert(s, totals, log);
         for row in 0..rows {
             let to = to.row(row);
             lanes!(s, width, at => {

@@ -147,7 +147,6 @@ fn join<T: Pod, const CHANNELS: usize>(isa: Isa, from: &[T], stride: usize, to: 
     let pixels = to.as_chunks_mut::<CHANNELS>().0;
     let planes: [&[T]; CHANNELS] = std::array::from_fn(|channel| &from[channel * stride..][..pixels.len()]);
     dispatch!(isa, move _s => {
-        let planes = planes;
         for (at, pixel) in pixels.iter_mut().enumerate() {
             for channel in 0..CHANNELS {
                 pixel[channel] = planes[channel][at];

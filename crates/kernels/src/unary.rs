@@ -1,7 +1,7 @@
 //! Functions of one `f32`, applied to slices.
 
 use crate::Isa;
-use crate::vector::{Floats, Ints, Simd, Stream, dispatch, math};
+use crate::vector::{Floats, Ints, Simd, Stream, dispatch, lanes, math};
 
 /// A function of one element, accurate to a few parts in 10⁷. NaN gives NaN.
 ///
@@ -137,7 +137,7 @@ fn apply<S: Simd>(s: S, function: Function, mut data: Stream<'_, f32>) {
         Function::Softplus => each!(x => {
             x.at_least(zero) + math::ln_1p(s, math::exp_of_negative(s, math::negate(s, math::abs(s, x))))
         }),
-        Function::Gelu => each!(x => x * math::normal_distribution(s, x)),
+        Function::Gelu => gelu(s, data),
         Function::GeluTanh => each!(x => {
             const SLOPE: f32 = std::f32::consts::SQRT_2 * std::f32::consts::FRAC_2_SQRT_PI;
             x / math::logistic_divisor(s, x * (x * x).mul_add(s.splat(SLOPE * 0.044715), s.splat(SLOPE)))
@@ -158,6 +158,24 @@ fn apply<S: Simd>(s: S, function: Function, mut data: Stream<'_, f32>) {
                 data.output()[at] = function(data.input()[at].into()) as f32;
             }
         }
+    }
+}
+
+/// Two short chains of dependent instructions overlap from vector to vector far better than one long one.
+#[inline(always)]
+fn gelu<S: Simd>(s: S, mut data: Stream<'_, f32>) {
+    const BATCH: usize = 512;
+    #[repr(align(64))]
+    struct Exponents([f32; BATCH]);
+
+    let exponents = &mut Exponents([0.0; BATCH]).0;
+    for start in (0..data.len()).step_by(BATCH) {
+        let mut part = data.part(start, BATCH.min(data.len() - start));
+        lanes!(s, part.len(), at => at.store(math::normal_tail_exponent(s, at.load(part.input())), exponents));
+        lanes!(s, part.len(), at => {
+            let x = at.load(part.input());
+            at.store(x * math::normal_distribution(s, x, at.load(exponents)), part.output());
+        });
     }
 }
 

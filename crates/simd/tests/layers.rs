@@ -2,10 +2,10 @@
 
 use inferrite_core::backend::{Unsupported, run_layer};
 use inferrite_core::layer::{
-    Axes, BinaryOp, Gather, Padding, Pool, PoolKind, Reduce, ReduceOp, Softmax, Window,
+    Axes, BinaryOp, Gather, Padding, Pool, PoolKind, Reduce, ReduceOp, Softmax, Transpose, Window,
 };
 use inferrite_core::quantized::Grid;
-use inferrite_core::{DataType, ElementType, Error, Layer, Quantization, Result, Tensor, TensorInfo};
+use inferrite_core::{DataType, ElementType, Error, Layer, Quantization, Result, Shape, Tensor, TensorInfo};
 use inferrite_simd::{Isa, Simd};
 
 /// The layer's output on each tier.
@@ -99,5 +99,21 @@ fn refusals_carry_the_offending_value() -> Result<()> {
     let window = Window::new(&[1 << 30], Padding::Explicit(vec![[1 << 30, 0]]));
     let refusal = run(Pool::new(PoolKind::Max, &[1], window), &[&Tensor::from_slice(&[1, 1, 1], &[0f32])?]);
     assert!(matches!(refusal, Err(Error::Unsupported(Unsupported::Limit { value, .. })) if value > 1 << 30));
+    Ok(())
+}
+
+#[test]
+fn outputs_too_large_for_any_cache_are_written_whole() -> Result<()> {
+    const ROWS: usize = 2999;
+    const COLUMNS: usize = 2801;
+
+    let simd = Simd::with_isa(Isa::best());
+    let numbers = |count: usize| (0..count as u64).collect::<Vec<_>>();
+    let row = Tensor::from_slice(&[COLUMNS], &numbers(COLUMNS))?;
+    let rows = run_layer(&simd, Layer::Broadcast(Shape::new(&[ROWS, COLUMNS])?), &[row.view()])?.remove(0);
+    assert!(rows.bytes().chunks(COLUMNS * 8).all(|copy| copy == row.bytes()));
+    let columns = run_layer(&simd, Transpose::from_sources(&[1, 0]), &[rows.view()])?.remove(0);
+    let mut lines = columns.values::<u64>()?.chunks(ROWS).zip(numbers(COLUMNS));
+    assert!(lines.all(|(line, number)| line[0] == number && line[1..] == line[..ROWS - 1]));
     Ok(())
 }

@@ -3,6 +3,7 @@
 use super::fold::{Fold, Max, Min, Product, Squares, Sum, fold_row};
 use super::{Combine, Terms};
 use crate::Isa;
+use crate::product::prefetch;
 use crate::vector::{Floats, Simd, dispatch, lanes};
 
 /// `with_fold!(isa, combine, s, fold => body)` is [`dispatch!`] that also picks a [`Fold`].
@@ -22,8 +23,17 @@ macro_rules! with_fold {
 }
 
 pub fn rows(isa: Isa, combine: Combine, from: &[f32], len: usize, to: &mut [f32]) {
-    with_fold!(isa, combine, s, fold => for (to, row) in to.iter_mut().zip(from.chunks_exact(len)) {
-        *to = fold_row(s, fold, row).first_lane();
+    /// A slice this long is taken to lie in main memory, where asking ahead gains a quarter.
+    const UNCACHED: usize = 2 << 20;
+    const AHEAD: usize = 2048;
+
+    let uncached = from.len() >= UNCACHED && len <= AHEAD;
+    with_fold!(isa, combine, s, fold => for (row, to) in to.iter_mut().enumerate() {
+        let from = &from[row * len..];
+        if uncached {
+            prefetch(bytemuck::cast_slice(from.get(AHEAD..AHEAD + len).unwrap_or_default()));
+        }
+        *to = fold_row(s, fold, &from[..len]).first_lane();
     });
 }
 

@@ -70,7 +70,7 @@ impl Reduction {
         }
     }
 
-    /// Combines each row of `len` elements of `from`, at least one, into an element of `to`.
+    /// Fills each element of `to` with the combination of a row of `len` elements of `from`, at least one.
     pub fn rows(self, isa: Isa, from: &[u8], len: usize, to: &mut [u8]) {
         match self {
             Self::Floats(combine) => floats::rows(isa, combine, cast_slice(from), len, cast_slice_mut(to)),

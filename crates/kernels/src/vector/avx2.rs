@@ -227,18 +227,4 @@ impl Ints<Avx2> for I32x8 {
         // SAFETY: the vector proves its tier.
         unsafe { F32x8(_mm256_castsi256_ps(self.0)) }
     }
-
-    #[inline(always)]
-    fn store_bytes(self, to: &mut [u8]) {
-        // SAFETY: the vector proves its tier.
-        let bytes = unsafe {
-            let low_bytes = _mm256_shuffle_epi8(self.0, _mm256_set1_epi32(0x0c08_0400));
-            let halves = (_mm256_castsi256_si128(low_bytes), _mm256_extracti128_si256::<1>(low_bytes));
-            _mm_cvtsi128_si64(_mm_unpacklo_epi32(halves.0, halves.1))
-        };
-        match to.first_chunk_mut() {
-            Some(all) => *all = bytes.to_le_bytes(),
-            None => to.iter_mut().enumerate().for_each(|(lane, byte)| *byte = (bytes >> (8 * lane)) as u8),
-        }
-    }
 }

@@ -223,12 +223,4 @@ impl Ints<Avx512> for I32x16 {
         // SAFETY: the vector proves its tier.
         unsafe { F32x16(_mm512_castsi512_ps(self.0)) }
     }
-
-    #[inline(always)]
-    fn store_bytes(self, to: &mut [u8]) {
-        // SAFETY: the vector proves its tier, and the mask keeps within the slice.
-        unsafe {
-            _mm_mask_storeu_epi8(to.as_mut_ptr().cast(), first_lanes(to.len()), _mm512_cvtepi32_epi8(self.0))
-        }
-    }
 }

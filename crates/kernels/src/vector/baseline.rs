@@ -219,10 +219,4 @@ impl Ints<Baseline> for i32x4 {
     fn as_f32(self) -> f32x4 {
         cast(self)
     }
-
-    #[inline(always)]
-    fn store_bytes(self, to: &mut [u8]) {
-        let [a, b, c, d] = self.to_array();
-        store_prefix([a as u8, b as u8, c as u8, d as u8], to);
-    }
 }

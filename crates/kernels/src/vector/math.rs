@@ -114,12 +114,17 @@ pub(crate) fn erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
     saturating(s, x, 4.2, p, [3.827005e-5, 0.0011573788, 0.014914296, 0.11381904, 0.5014208, 1.0])
 }
 
-/// The standard normal distribution function.
+/// The binary logarithm of the standard normal distribution's tail beyond `|x|`.
 #[inline(always)]
-pub(crate) fn normal_distribution<S: Simd>(s: S, x: S::F32) -> S::F32 {
-    // The binary logarithm of the tail beyond `|x|`. At 13 it rounds to -127, which makes the tail zero.
+pub(crate) fn normal_tail_exponent<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    // At 13 it rounds to -127, which makes the tail zero.
     let fit = [2.3876339e-5, -0.0006894376, 0.007823726, -0.053027883, -0.45904142, -1.1511219, -1.0];
-    let exponent = polynomial(s, abs(s, x).at_most(s.splat(13.0)), fit);
+    polynomial(s, abs(s, x).at_most(s.splat(13.0)), fit)
+}
+
+/// The standard normal distribution function, given [`normal_tail_exponent`].
+#[inline(always)]
+pub(crate) fn normal_distribution<S: Simd>(s: S, x: S::F32, exponent: S::F32) -> S::F32 {
     let rounded = exponent + s.splat(ROUNDER);
     let t = exponent - (rounded - s.splat(ROUNDER));
     let fraction = polynomial(s, t, [0.0013264726, 0.009671513, 0.055507336, 0.24022242, LN_2, 1.0]);

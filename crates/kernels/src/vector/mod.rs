@@ -187,9 +187,6 @@ pub(crate) trait Ints<S: Simd>:
 
     /// The floats with these bits.
     fn as_f32(self) -> S::F32;
-
-    /// Stores the low byte of as many lanes as fit.
-    fn store_bytes(self, to: &mut [u8]);
 }
 
 /// Implements operators on a vector newtype with the intrinsics of its tier.
@@ -253,7 +250,7 @@ macro_rules! dispatch {
                 }
             }
             let $s = $crate::vector::baseline::Baseline::new(isa);
-            $body
+            break 'tier ($body);
         }
     };
 }

@@ -14,6 +14,9 @@ use crate::parallel::padded;
 /// The most inputs that a part reads.
 const MOST_READS: usize = 8;
 
+/// Adds layers to a graph, given its inputs, and gives their result.
+type Build<'a> = &'a dyn Fn(&mut StaticGraph, &[Option<ValueId>]) -> Result<ValueId>;
+
 /// Where a value lies while the workload runs.
 #[derive(Clone)]
 enum Place {
@@ -33,7 +36,7 @@ pub(super) fn compose(
     planner: Planner,
     algorithm: &'static str,
     operation: &Operation<'_>,
-    build: &dyn Fn(&mut StaticGraph, &[Option<ValueId>]) -> Result<ValueId>,
+    build: Build<'_>,
 ) -> Result<Plan> {
     let mut graph = StaticGraph::new(Arc::new(Simd::with_isa(planner.isa)));
     let inputs: Vec<_> =

@@ -13,7 +13,7 @@ pub(super) fn strided(planner: Planner, layout: Layout, operation: &Operation<'_
     let (size, bytes) = (output.dtype().size(), output.byte_len());
     let run = layout.axes().first().filter(|axis| matches!(axis.stride, 0 | 1)).map_or(1, |axis| axis.extent);
     let cycles = 2 * bytes / BYTES_PER_CYCLE + 2 * output.elements() / run.max(1);
-    let split = planner.tiles([1, planner.share(bytes, cycles).next_multiple_of(64)], cycles);
+    let split = planner.flat(output.elements(), size, cycles);
     Plan::tiled("strided copy", operation, 1, split, move |inputs, mut tile| {
         layout.read(isa, size, inputs[0], tile.column / size, tile.bytes.row(0));
     })

@@ -2,15 +2,20 @@
 
 use inferrite_core::backend::{Buffers, Executor, Implementation, Operation, Prepared, Record, Workload};
 use inferrite_core::{DataType, Result, ValueId};
-use inferrite_kernels::MatMut;
+use inferrite_kernels::{MatMut, copy};
 
 use crate::Isa;
-use crate::parallel::{Split, threads_for};
+use crate::parallel::{Split, padded, threads_for};
 
 /// About how many bytes a core reads and writes in a cycle, from its second-level cache.
 pub(super) const BYTES_PER_CYCLE: usize = 32;
 /// What can be worked on several times without leaving the first-level cache, in bytes.
 pub(super) const CACHED: usize = 16 << 10;
+
+/// An output of this many bytes leaves the cache before anything reads it.
+pub(super) const UNCACHED: usize = 64 << 20;
+/// The largest tile that is made in the second-level cache and then streamed to such an output.
+pub(super) const STAGED: usize = 256 << 10;
 
 /// The machine that a layer is planned for.
 #[derive(Clone, Copy)]
@@ -28,6 +33,12 @@ impl Planner<'_> {
     /// Work of about this many cycles, in tiles of at most `most` whole rows.
     pub fn rows(self, rows: usize, most: usize, cycles: usize) -> Split {
         self.tiles([self.share(rows, cycles).min(most).max(1), usize::MAX], cycles)
+    }
+
+    /// Work of about this many cycles, on an output that is one row of bytes. Tiles are multiples of 64 elements.
+    pub fn flat(self, elements: usize, size: usize, cycles: usize) -> Split {
+        let most = if elements * size >= UNCACHED { STAGED / 4 / size } else { usize::MAX };
+        self.tiles([1, self.share(elements, cycles).min(most).next_multiple_of(64) * size], cycles)
     }
 
     /// How many of `count` items make a task, so that threads can even out their loads.
@@ -79,9 +90,30 @@ impl Plan {
         split: Split,
         task: impl Fn(&[&[u8]], Tile<'_>) + Send + Sync + 'static,
     ) -> Self {
+        let (bytes, own) = (operation.output().info.byte_len(), padded(split.scratch));
+        let [height, width] = [split.tile[0].min(rows), split.tile[1].min(bytes / rows.max(1))];
+        let long_runs = width >= 1024 || width * rows == bytes;
+        let staged = copy::STREAMS && bytes >= UNCACHED && long_runs && height * width <= STAGED;
+        let split = Split { scratch: own + if staged { height * width } else { 0 }, ..split };
         Self::new(algorithm, operation, split.scratch_bytes(), move |buffers, executor| {
             let Buffers { inputs, outputs, scratch } = buffers;
-            for_each_tile(&split, executor, outputs[0], rows, scratch, &|tile| task(inputs, tile));
+            for_each_tile(&split, executor, outputs[0], rows, scratch, &|tile| {
+                if !staged {
+                    return task(inputs, tile);
+                }
+                let (rows, columns) = (tile.bytes.rows(), tile.bytes.columns());
+                let (scratch, stage) = tile.scratch[..own + rows * columns].split_at_mut(own);
+                task(
+                    inputs,
+                    Tile {
+                        row: tile.row,
+                        column: tile.column,
+                        bytes: MatMut::new(stage, rows, columns),
+                        scratch,
+                    },
+                );
+                copy::stream(stage, tile.bytes);
+            });
             Ok(())
         })
     }
@@ -105,7 +137,7 @@ pub(super) fn for_each_tile(
 ) {
     let columns = output.len().checked_div(rows).unwrap_or(0);
     split.run(executor, MatMut::new(output, rows, columns), scratch, &|[row, column], mut bytes, scratch| {
-        task(Tile { row, column, bytes: bytes.reborrow(), scratch });
+        task(Tile { row, column, bytes: bytes.reborrow(), scratch: &mut scratch[..split.scratch] });
     });
 }
 

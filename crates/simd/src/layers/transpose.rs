@@ -2,11 +2,12 @@
 
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::Transpose;
+use inferrite_kernels::product::prefetch;
 use inferrite_kernels::transpose::transpose;
 
 use super::layout::{Axis, Layout, pieces};
 use super::movement::strided;
-use super::plan::{BYTES_PER_CYCLE, CACHED, Plan, Planner};
+use super::plan::{BYTES_PER_CYCLE, CACHED, Plan, Planner, STAGED, UNCACHED};
 
 /// Runs of this many bytes use whole cache lines in whatever order they are copied.
 const LONG_RUN: usize = 128;
@@ -32,11 +33,12 @@ pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_
     let columns: usize = axes[..down].iter().map(|axis| axis.extent).product();
     let rows = x.elements() / together / columns;
 
-    let area = CACHED / unit;
+    let uncached = x.byte_len() >= UNCACHED;
+    let area = if uncached { STAGED } else { CACHED } / unit;
     let fit = |wanted: usize, extent: usize| {
         if extent <= wanted { wanted / extent * extent } else { wanted / 16 * 16 }
     };
-    let side = (256 / unit).max(16);
+    let side = (if uncached { 512 } else { 256 } / unit).max(16);
     let tile_rows = fit(side.max(area / columns), height).min(rows);
     let tile_columns = fit(side.max(area / tile_rows), across.extent);
     let split = planner.tiles([tile_rows, tile_columns * unit], 4 * x.byte_len() / BYTES_PER_CYCLE);
@@ -46,6 +48,11 @@ pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_
                 let from = &inputs[0][layout.offset((row * columns + column) * together) * size..];
                 let (top, left) = (row - tile.row, column * unit - tile.column);
                 let to = tile.bytes.block(top..top + rows, left..left + len * unit);
+                if uncached {
+                    (0..len).for_each(|line| {
+                        prefetch(&from[line * across.stride as usize * size..][..rows * unit])
+                    });
+                }
                 transpose(isa, unit, from, across.stride as usize * size, to);
             }
         }

@@ -63,8 +63,7 @@ impl Program {
         let cycles = (elements / 16).saturating_mul(self.steps.iter().map(|step| step.kernel.cycles()).sum());
         let buffers = self.operands.iter().filter(|operand| operand.needs_buffer()).count();
         let scratch = self.temporaries() * BLOCK + buffers * (BLOCK + LONGEST_PERIOD);
-        let width = planner.share(elements, cycles).next_multiple_of(64) * self.size();
-        Split { scratch, ..planner.tiles([1, width], cycles) }
+        Split { scratch, ..planner.flat(elements, self.size(), cycles) }
     }
 
     fn temporaries(&self) -> usize {
