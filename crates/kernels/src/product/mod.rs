@@ -6,6 +6,7 @@
 
 mod bytes;
 mod depthwise;
+mod dots;
 mod finish;
 mod format;
 mod gemm;
@@ -15,12 +16,15 @@ mod neon;
 mod operands;
 mod pack;
 mod requantize;
+#[cfg(test)]
+mod tests;
 pub mod winograd;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub use bytes::ByteRange;
 pub use depthwise::{Depthwise, Line, Sink};
+pub use dots::dot_products;
 pub use finish::{Grid, add_rows, clamp, scale_sums, subtract_outer};
 pub use format::{Format, Operand};
 pub use gemm::{Epilogue, Lhs, multiply, multiply_to_bytes, prefetch};

@@ -18,7 +18,7 @@ use crate::parallel::padded;
 
 /// The pixels that meet one panel before the next. Fewer would fetch the weights too often; more would push the
 /// pixels, and any integer sums, out of the nearer caches.
-const BLOCK: usize = 128;
+pub(super) const BLOCK: usize = 128;
 
 /// About what a core can fetch from the shared cache in a cycle, while it computes.
 pub(super) const BYTES_PER_CYCLE: usize = 24;
@@ -155,15 +155,15 @@ impl Stage for Dense {
 
     fn grain(&self) -> Grain {
         let (geometry, format) = (&self.geometry, self.layout.format);
-        let pixels = if geometry.is_pointwise() || geometry.x.output > BLOCK { 1 } else { geometry.x.output };
         let channels = if geometry.groups == 1 { self.width } else { self.layout.columns };
         let stores = geometry.pixels() * geometry.outputs.div_ceil(format.isa().lanes());
         let input_bytes = geometry.input_pixels() * geometry.channels * format.operand().size();
         Grain {
-            unit: [pixels, channels],
+            unit: [self.patches.grain(), channels],
             cycles: geometry.pixels() * self.layout.bytes() / format.operand().size() / format.rate()
                 + 4 * stores,
             repeated: [self.layout.bytes() / BYTES_PER_CYCLE, input_bytes / PEER_BYTES_PER_CYCLE],
+            restaged: if self.patches.scratch_bytes() > 0 { input_bytes / BYTES_PER_CYCLE } else { 0 },
         }
     }
 

@@ -2,7 +2,8 @@
 //!
 //! Floats are read in place. Bytes are first interleaved, so that one word holds a column of two or four input
 //! lines and one dot-product instruction does that many taps. A kernel rarely fills its words, so the same
-//! interleaved lines also serve the next output lines, with the weights moved down within the words.
+//! interleaved lines also serve the next output lines, with the weights moved down within the words. With
+//! several outputs for each input channel, each word is repeated that often.
 
 use std::sync::Arc;
 
@@ -62,7 +63,7 @@ impl Depthwise {
     }
 
     pub fn new(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
-        let geometry @ Geometry { z, y, x, channels, .. } = unit.geometry;
+        let geometry @ Geometry { z, y, x, outputs: channels, .. } = unit.geometry;
         let format = if unit.arithmetic == Arithmetic::Float { Format::f32(isa) } else { Format::int8(isa) };
         let (height, slots) = (z.kernel * y.kernel, 4 / format.operand().size());
         let lines = height.div_ceil(slots);
@@ -99,13 +100,18 @@ impl Depthwise {
         self.kernel.format.isa().lanes()
     }
 
+    /// The output channels for each input channel.
+    fn multiplier(&self) -> usize {
+        self.geometry.outputs / self.geometry.channels
+    }
+
     fn reads_in_place(&self) -> bool {
-        self.words.slots == 1 && self.geometry.channels >= self.lanes()
+        self.words.slots == 1 && self.multiplier() == 1 && self.geometry.channels >= self.lanes()
     }
 
     /// The bytes of one staged line, a line of padding, and the sums of a dynamically quantized run.
     fn scratch_parts(&self) -> [usize; 3] {
-        let Geometry { x, channels, .. } = self.geometry;
+        let Geometry { x, outputs: channels, .. } = self.geometry;
         let run = x.output.min(MAX_RUN);
         let elements = if self.reads_in_place() { 0 } else { reach(&x, run) * channels + self.lanes() };
         let sums = if matches!(self.epilogue.kind, Kind::Dynamic { .. }) { run * channels * 4 } else { 0 };
@@ -130,7 +136,7 @@ impl Depthwise {
         staged: &mut [u8],
         blank: &[u8],
     ) {
-        let (Geometry { x, channels, .. }, Words { slots, .. }) = (self.geometry, self.words);
+        let (Geometry { x, outputs: channels, .. }, Words { slots, .. }) = (self.geometry, self.words);
         let (isa, mask, pixel_bytes) = (self.kernel.format.isa(), self.bytes.mask, call.input.pixel_bytes);
         let width = reach(&x, count);
         let (before, inside) = clip(&x, place[2] * x.stride, width);
@@ -146,7 +152,8 @@ impl Depthwise {
             let (middle, right) = rest.split_at_mut(inside.len() * channels);
             left.fill(padding);
             right.fill(padding);
-            let middle: &mut [f32] = bytemuck::cast_slice_mut(middle);
+            let words: &mut [f32] = bytemuck::cast_slice_mut(middle);
+            let middle = &mut words[..inside.len() * self.geometry.channels];
             match slots {
                 1 => middle.copy_from_slice(bytemuck::cast_slice(row(line))),
                 2 => product::interleave_pairs(isa, [row(2 * line), row(2 * line + 1)], mask, middle),
@@ -156,6 +163,12 @@ impl Depthwise {
                     mask,
                     middle,
                 ),
+            }
+            if let multiplier @ 2.. = self.multiplier() {
+                for source in (0..words.len() / multiplier).rev() {
+                    let word = words[source];
+                    words[source * multiplier..][..multiplier].fill(word);
+                }
             }
         }
     }
@@ -169,7 +182,7 @@ impl Depthwise {
         output: &mut [u8],
         sums: &mut [f32],
     ) {
-        let (epilogue, channels) = (&self.epilogue, self.geometry.channels);
+        let (epilogue, channels) = (&self.epilogue, self.geometry.outputs);
         let weights = bytemuck::cast_slice(&self.weights.packed);
         let run = |sink: Sink<'_>| self.kernel.run(lines, width, origin, weights, &epilogue.start, sink);
         if let Some(requantize) = epilogue.requantize(0) {
@@ -252,10 +265,10 @@ impl Stage for Depthwise {
     }
 
     fn grain(&self) -> Grain {
-        let Geometry { x, channels, .. } = self.geometry;
+        let Geometry { x, outputs: channels, .. } = self.geometry;
         let vectors = self.geometry.pixels() * channels.div_ceil(self.lanes());
         let cycles = vectors * (self.words.lines * self.weights.terms * x.kernel / 2 + 5);
-        Grain { unit: [x.output.min(MAX_RUN), channels], cycles, repeated: [0, 0] }
+        Grain { unit: [x.output.min(MAX_RUN), channels], cycles, repeated: [0, 0], restaged: 0 }
     }
 
     fn record(&self) -> Record {

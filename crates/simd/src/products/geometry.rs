@@ -60,8 +60,9 @@ impl Geometry {
         self.sweeps().iter().all(|sweep| sweep.kernel == 1 && sweep.stride == 1 && !pads(sweep))
     }
 
+    /// Whether each output channel is made from one input channel.
     pub fn is_depthwise(&self) -> bool {
-        self.groups > 1 && self.groups == self.channels && self.groups == self.outputs
+        self.groups > 1 && self.groups == self.channels
     }
 
     #[inline]

@@ -14,6 +14,7 @@ mod epilogue;
 mod geometry;
 mod pages;
 mod patches;
+mod slim;
 mod stage;
 mod transposed;
 mod unit;

@@ -94,6 +94,15 @@ impl Patches {
         if self.staged { self.geometry.z.kernel * self.plane_pitch } else { 0 }
     }
 
+    /// The pixels that are best kept together: a line, if blocks are made of whole ones.
+    pub fn grain(&self) -> usize {
+        if self.geometry.is_pointwise() || self.geometry.x.output > self.block {
+            1
+        } else {
+            self.geometry.x.output
+        }
+    }
+
     /// The distance between the groups of a pixel.
     pub fn group_pitch(&self) -> usize {
         self.geometry.depth() * self.format.operand().size()

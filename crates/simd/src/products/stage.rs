@@ -5,9 +5,10 @@ use inferrite_core::{DataType, Result};
 use inferrite_kernels::product::{Format, Grid, Operand};
 use inferrite_kernels::{Isa, MatMut};
 
-use super::dense::Dense;
+use super::dense::{BLOCK, Dense};
 use super::depthwise::Depthwise;
 use super::geometry::Geometry;
+use super::slim::Slim;
 use super::unit::{Arithmetic, Unit};
 use super::winograd::Winograd;
 use crate::parallel::{Split, threads_for};
@@ -81,6 +82,8 @@ pub(super) struct Grain {
     /// The cycles of that which each part of the pixels repeats (fetching weights), and each part of the channels
     /// (fetching and staging input).
     pub repeated: [usize; 2],
+    /// The cycles that a thread repeats if it does its own channels in parts.
+    pub restaged: usize,
 }
 
 impl Grain {
@@ -96,15 +99,37 @@ impl Grain {
                 + self.repeated[1] as f64 * pixels
         };
         let tiles = (1..=threads.min(units[1])).map(|across| [part(0, threads / across), part(1, across)]);
-        tiles.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(extents)
+        let share = tiles.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(extents);
+        if threads == 1 { share } else { self.divide(share, self.cycles / threads) }
+    }
+
+    /// Cuts a long share into tasks where that is nearly free, so that a faster core can take some over.
+    fn divide(&self, share: [usize; 2], cycles: usize) -> [usize; 2] {
+        const TASK_CYCLES: usize = 150_000;
+        let wanted = (cycles / TASK_CYCLES).min(8);
+        let by_pixels = wanted.min(share[0] / BLOCK.max(self.unit[0] * 2));
+        let (axis, parts) = if by_pixels > 1 {
+            (0, by_pixels)
+        } else {
+            (1, wanted.min(self.cycles / 100 / self.restaged.max(1)))
+        };
+        // Only into equal parts, which keeps each thread's tasks within its share.
+        let units = share[axis].div_ceil(self.unit[axis]);
+        let parts =
+            (2..=parts).rev().find(|&parts| units.is_multiple_of(parts) || units > 16 * parts).unwrap_or(1);
+        let mut tile = share;
+        tile[axis] = share[axis].min(units.div_ceil(parts) * self.unit[axis]);
+        tile
     }
 }
 
 /// The multiplying instruction for a unit.
 pub(super) fn format(isa: Isa, unit: &Unit<'_>, precision: Precision) -> Format {
+    // Short sums spend their time outside the multiplying loop, where 16-bit operands only add a conversion.
+    let long = unit.geometry.taps() * unit.geometry.depth() >= 32;
     match (unit.arithmetic, precision) {
-        (Arithmetic::Float, Precision::BF16) => Format::bf16(isa).unwrap_or(Format::f32(isa)),
-        (Arithmetic::Float, Precision::F16) => Format::f16(isa).unwrap_or(Format::f32(isa)),
+        (Arithmetic::Float, Precision::BF16) if long => Format::bf16(isa).unwrap_or(Format::f32(isa)),
+        (Arithmetic::Float, Precision::F16) if long => Format::f16(isa).unwrap_or(Format::f32(isa)),
         (Arithmetic::Float, _) => Format::f32(isa),
         _ => Format::int8(isa),
     }
@@ -126,6 +151,9 @@ pub(super) fn choose(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result
     let format = format(isa, unit, context.precision);
     if Depthwise::fits(&unit.geometry) {
         return Ok(Box::new(Depthwise::new(isa, unit, context)?));
+    }
+    if Slim::is_faster(isa, unit) {
+        return Ok(Box::new(Slim::new(isa, unit, context)?));
     }
     if let Some(variant) = Winograd::variant(format, unit, context) {
         return Ok(Box::new(Winograd::new(isa, variant, unit, context)?));

@@ -1,6 +1,8 @@
 //! Transposed convolution: a matrix product gives every input pixel's share for each tap, and each output pixel
 //! adds up the shares that fall on it.
 
+use std::ops::Range;
+
 use inferrite_core::Result;
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Unsupported, Workload};
 use inferrite_core::layer::TransposeConv;
@@ -101,20 +103,43 @@ pub(super) fn create(isa: Isa, Spec { conv, unit }: &Spec<'_>, context: &Context
 }
 
 impl Transposed {
-    /// Where the first group's shares for an output pixel start.
-    fn shares_of(&self, pixel: usize) -> impl Iterator<Item = usize> + Clone {
+    /// Where the shares of the input lines and kernel rows that fall on an output line start.
+    fn rows_of(&self, line: usize) -> impl Iterator<Item = usize> + Clone {
         let [z, y, x] = &self.axes;
-        let (line, plane) = (pixel / x.sources.len(), pixel / x.sources.len() / y.sources.len());
+        let (plane, ys) = (line / y.sources.len(), &y.sources[line % y.sources.len()]);
         let (image, group_channels) = (plane / z.sources.len(), self.channels / self.geometry.groups);
-        let (ys, xs) = (&y.sources[line % y.sources.len()], &x.sources[pixel % x.sources.len()]);
         z.sources[plane % z.sources.len()].iter().flat_map(move |[iz, kz]| {
-            ys.iter().flat_map(move |[iy, ky]| {
+            ys.iter().map(move |[iy, ky]| {
                 let (line, taps) = ((image * z.input + iz) * y.input + iy, (kz * y.kernel + ky) * x.kernel);
-                xs.iter().map(move |[ix, kx]| {
-                    (line * x.input + ix) * self.geometry.outputs + (taps + kx) * group_channels
-                })
+                line * x.input * self.geometry.outputs + taps * group_channels
             })
         })
+    }
+
+    /// Calls `write(line, columns, pixels)` for parts of lines that cover the output.
+    fn each_line(
+        &self,
+        output: &mut [u8],
+        executor: &dyn Executor,
+        write: &(dyn Fn(usize, Range<usize>, &mut [u8]) + Sync),
+    ) {
+        let (width, pixel_bytes) = (self.axes[2].sources.len(), output.len() / self.pixels);
+        self.split.run(
+            executor,
+            MatMut::new(output, self.pixels, pixel_bytes),
+            &mut [],
+            &|[first, _], tile, _| {
+                let (count, tile) = (tile.rows(), tile.into_dense().expect("a tile has all channels"));
+                for piece in super::pieces(first, count, width) {
+                    let (line, column) = ((first + piece.start) / width, (first + piece.start) % width);
+                    write(
+                        line,
+                        column..column + piece.len(),
+                        &mut tile[piece.start * pixel_bytes..piece.end * pixel_bytes],
+                    );
+                }
+            },
+        );
     }
 }
 
@@ -124,46 +149,55 @@ impl Workload for Transposed {
         Buffers { inputs, outputs, mut scratch }: Buffers<'_, '_>,
         executor: &dyn Executor,
     ) -> Result<()> {
-        let (group_channels, group_pitch) =
-            (self.channels / self.geometry.groups, self.geometry.outputs / self.geometry.groups);
-        let pixel_bytes = outputs[0].len() / self.pixels;
-        let output = MatMut::new(outputs[0], self.pixels, pixel_bytes);
-        let each_pixel = |write: &(dyn Fn(usize, &mut [u8]) + Sync)| {
-            self.split.run(executor, output, &mut [], &|[first, _], mut tile, _| {
-                (0..tile.rows()).for_each(|row| write(first + row, tile.row(row)));
-            });
-        };
+        let (Geometry { groups, outputs: pitch, .. }, sources) = (self.geometry, &self.axes[2].sources);
+        let (group_channels, group_pitch) = (self.channels / groups, pitch / groups);
+        let offset = |&[position, tap]: &[usize; 2]| position * pitch + tap * group_channels;
         match &self.shares {
             Shares::Float { product, biases } => {
-                let shares = take::<f32>(&mut scratch, self.geometry.pixels() * self.geometry.outputs * 4);
+                let shares = take::<f32>(&mut scratch, self.geometry.pixels() * pitch * 4);
                 product.compute(
                     &product.call(inputs[0], None),
                     bytemuck::cast_slice_mut(shares),
                     scratch,
                     executor,
                 );
-                each_pixel(&|pixel, target| {
+                self.each_line(outputs[0], executor, &|line, columns, target| {
                     let target: &mut [f32] = bytemuck::cast_slice_mut(target);
-                    target.copy_from_slice(biases);
-                    self.shares_of(pixel).for_each(|start| {
-                        for (sums, shares) in
-                            target.chunks_mut(group_channels).zip(shares[start..].chunks(group_pitch))
+                    target.iter_mut().zip(biases.iter().cycle()).for_each(|(sum, bias)| *sum = *bias);
+                    for (row, group) in
+                        self.rows_of(line).flat_map(|row| (0..groups).map(move |group| (row, group)))
+                    {
+                        let shares = &shares[row + group * group_pitch..];
+                        for (pixel, sources) in
+                            target.chunks_exact_mut(self.channels).zip(&sources[columns.clone()])
                         {
-                            sums.iter_mut().zip(shares).for_each(|(sum, share)| *sum += share);
+                            let sums = &mut pixel[group * group_channels..][..group_channels];
+                            for source in sources {
+                                sums.iter_mut()
+                                    .zip(&shares[offset(source)..])
+                                    .for_each(|(sum, share)| *sum += share);
+                            }
                         }
-                    });
+                    }
                 });
             }
             Shares::Integer { sums, narrow } => {
                 let share = sums.compute(inputs[0], scratch, executor);
-                each_pixel(&|pixel, target| {
-                    let starts = self.shares_of(pixel);
-                    let offsets = (0..self.channels)
-                        .map(|channel| channel / group_channels * group_pitch + channel % group_channels);
-                    narrow.store(
-                        offsets.map(|offset| starts.clone().map(|start| share(start + offset)).sum()),
-                        target,
-                    );
+                self.each_line(outputs[0], executor, &|line, columns, target| {
+                    let rows = self.rows_of(line);
+                    for (pixel, sources) in
+                        target.chunks_exact_mut(self.channels * narrow.size).zip(&sources[columns])
+                    {
+                        let starts = rows
+                            .clone()
+                            .flat_map(|row| sources.iter().map(move |source| row + offset(source)));
+                        let channels =
+                            (0..groups).flat_map(|group| (group * group_pitch..).take(group_channels));
+                        narrow.store(
+                            channels.map(|channel| starts.clone().map(|start| share(start + channel)).sum()),
+                            pixel,
+                        );
+                    }
                 });
             }
         }

@@ -173,16 +173,12 @@ impl Stage for Winograd {
 
     fn grain(&self) -> Grain {
         let geometry = &self.geometry;
-        let lines = if geometry.batch > 1 && geometry.y.output < 32 {
-            geometry.y.output
-        } else {
-            self.variant.tile()
-        };
         let transform = transform_cycles(geometry, self.format, self.variant, geometry.channels);
         Grain {
-            unit: [lines * geometry.x.output, self.width],
+            unit: [self.variant.tile() * geometry.x.output, self.width],
             cycles: geometry.batch * cycles_per_image(geometry, self.format, self.variant),
             repeated: [self.weights.0.len() / BYTES_PER_CYCLE, geometry.batch * transform],
+            restaged: geometry.batch * transform,
         }
     }
 
