@@ -87,6 +87,7 @@ rewrites! {
     quantized_layers_become_integer_ones: quantized::layer,
     quantized_networks_become_integer_ones: quantized::network,
     products_with_float_results_sum_integers: quantized::float_result,
+    max_pools_pick_integers_unless_a_window_is_hollow: quantized::hollow_pool,
     tables_stay_quantized: quantized::lookup,
     other_quantized_weights_are_folded: quantized::weights_only,
 }

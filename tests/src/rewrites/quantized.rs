@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use inferrite_core::layer::{BinaryOp, Gather, MatMul, UnaryOp};
+use inferrite_core::layer::{BinaryOp, Gather, MatMul, Padding, Pool, PoolKind, UnaryOp, Window};
 use inferrite_core::{DataType, ElementType, Layer, Node, Quantization, Result, Tensor, ValueId};
 
 use super::becomes;
@@ -112,6 +112,14 @@ pub fn float_result(case: &mut Case) -> Result<()> {
     let computed = node.inputs.iter().skip(2).flatten().filter(|&&bias| case.graph.known(bias).is_none());
     case.goal = Goal::AtMost(computed.count(), "Dequantize");
     Ok(())
+}
+
+/// A max pool whose border may be so wide that some windows hold nothing, and give minus infinity.
+pub fn hollow_pool(case: &mut Case) -> Result<()> {
+    let (x, border) = (layers::images(case, Kind::Q8, &[4], 2)?, case.below(4));
+    let pool = Pool::new(PoolKind::Max, &[2], Window::new(&[1], Padding::Explicit(vec![[border, 1]])));
+    case.apply(DEQUANTIZE, x).and_then(|reals| case.apply(pool, reals))?;
+    becomes(case, if border < 2 { &["MaxPool", "Dequantize"] } else { &["Dequantize", "MaxPool"] })
 }
 
 /// A constant table of this shape, dequantized with one scale, or with one for each row or column.

@@ -1,6 +1,6 @@
 //! Keeps values in their few bits for as long as they are only moved.
 
-use inferrite_core::layer::{BinaryOp, Gather, Interpolation, PoolKind, Transpose};
+use inferrite_core::layer::{BinaryOp, Gather, Interpolation, Padding, Pool, PoolKind, Transpose};
 use inferrite_core::{DataType, ElementType, Layer, Tensor, ValueId};
 
 use super::Editor;
@@ -9,14 +9,21 @@ use super::Editor;
 pub fn only_picks(layer: &Layer) -> bool {
     match layer {
         Layer::Reshape(_) | Layer::Transpose(_) | Layer::Slice(_) | Layer::Gather(_) => true,
-        Layer::Pool(pool) => {
-            pool.kind == PoolKind::Max && pool.window.dilations.iter().all(|&step| step == 1)
-        }
+        Layer::Pool(pool) => pool.kind == PoolKind::Max && always_reaches_the_image(pool),
         Layer::Resize(resize) => {
             matches!(resize.interpolation, Interpolation::Nearest(_)) && resize.fill == 0.0
         }
         _ => false,
     }
+}
+
+/// The greatest of no elements is the least value of the type, which is another number in each type.
+fn always_reaches_the_image(pool: &Pool) -> bool {
+    let narrow = |pads: &[[usize; 2]]| {
+        pads.iter().zip(&pool.kernel).all(|(pads, taps)| pads.iter().all(|pad| pad < taps))
+    };
+    pool.window.dilations.iter().all(|&step| step == 1)
+        && !matches!(&pool.window.padding, Padding::Explicit(pads) if !narrow(pads))
 }
 
 /// Picks among quantized values, and dequantizes afterwards. Weights and embedding tables stay integers so.
