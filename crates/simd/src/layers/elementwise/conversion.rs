@@ -54,10 +54,13 @@ impl Compiler {
             let stored = self.step(Kernel::Floats(Operator::Add), &sources);
             return Ok(self.convert(stored, Format::F32, saturating));
         }
-        let round = Function::Scalar(|x| if x.is_nan() { f64::NEG_INFINITY } else { x.round_ties_even() });
-        let steps = self.step(Kernel::Function(round), &[steps]);
-        let sources = [self.convert(steps, Format::F32, Format::I64), self.zero_points(grids, i64::from)?];
-        let stored = self.step(Kernel::Integers(IntegerOperator::Scalar(i64::saturating_add)), &sources);
+        // The steps travel as their bits, so that NaN can still be told from the least integer.
+        let store = IntegerOperator::Scalar(|bits, zero_point| match f32::from_bits(bits as u32) {
+            steps if steps.is_nan() => i64::MIN,
+            steps => (steps.round_ties_even() as i64).saturating_add(zero_point),
+        });
+        let sources = [self.convert(steps, Format::U32, Format::I64), self.zero_points(grids, i64::from)?];
+        let stored = self.step(Kernel::Integers(store), &sources);
         let stored = self.bounded(stored, info.dtype().quantized_range().unwrap_or_default().into())?;
         Ok(self.convert(stored, Format::I64, format::plain(info.dtype())))
     }
