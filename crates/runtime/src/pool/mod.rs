@@ -8,6 +8,7 @@ mod topology;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 
 use fork::{Forks, Job};
@@ -28,6 +29,17 @@ const MAX_THREADS: usize = 4096;
 pub struct Pool {
     forks: Arc<Forks>,
     workers: Vec<JoinHandle<()>>,
+    /// How many runners are at work. If they fill most of the cores, a fork would only wait for its turn.
+    callers: AtomicUsize,
+}
+
+/// Counts a runner among a pool's callers, until it is dropped.
+pub(crate) struct Caller<'a>(&'a Pool);
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        self.0.callers.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl Pool {
@@ -52,7 +64,8 @@ impl Pool {
             return Err(Error::Settings(format!("threads must be from 1 to {MAX_THREADS}, not {threads}")));
         }
 
-        let mut pool = Self { forks: Arc::new(Forks::new(settings.spin)), workers: Vec::new() };
+        let mut pool =
+            Self { forks: Arc::new(Forks::new(settings.spin)), workers: Vec::new(), callers: 0.into() };
         for worker in 1..threads {
             let (forks, cores) = (pool.forks.clone(), cores.get(worker % cores.len().max(1)).cloned());
             let thread = std::thread::Builder::new().name(format!("inferrite-{worker}")).spawn(move || {
@@ -64,13 +77,25 @@ impl Pool {
         Ok(pool)
     }
 
+    pub(crate) fn join(&self) -> Option<Caller<'_>> {
+        (!self.workers.is_empty()).then(|| {
+            self.callers.fetch_add(1, Ordering::Relaxed);
+            Caller(self)
+        })
+    }
+
     /// The pool, with a span under `parent` for each thread's share of each fork.
     pub(crate) fn traced<'a>(&'a self, parent: &'a Span, id: WorkloadId) -> Traced<'a> {
         Traced { pool: self, parent, id, dispatch: tracing::dispatcher::get_default(Dispatch::clone) }
     }
 
     fn fork(&self, job: Job<'_>) {
-        if job.count <= 1 || self.workers.is_empty() { job.run_alone() } else { self.forks.fork(job) }
+        let crowded = || 2 * self.callers.load(Ordering::Relaxed) > self.threads();
+        if job.count <= 1 || self.workers.is_empty() || crowded() {
+            job.run_alone()
+        } else {
+            self.forks.fork(job)
+        }
     }
 }
 
@@ -119,5 +144,28 @@ impl Executor for Traced<'_> {
                 .in_scope(share);
         };
         self.pool.fork(Job { count, task, around: Some(&around) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn callers_that_fill_the_cores_work_alone() -> Result<()> {
+        let pool = Pool::new(&Settings { threads: Some(2), ..Settings::default() })?;
+        let (_first, second) = (pool.join(), pool.join());
+        pool.run(8, &|_, worker| {
+            assert_eq!(worker, 0);
+            std::thread::sleep(Duration::from_millis(1));
+        });
+
+        drop(second);
+        let both = Barrier::new(2);
+        pool.run(2, &|_, _| _ = both.wait());
+        Ok(())
     }
 }

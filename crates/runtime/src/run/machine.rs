@@ -39,6 +39,7 @@ impl Run<'_, '_> {
         arena.reuse(plan.host_bytes)?;
         devices.bind(planner, plan)?;
 
+        let _caller = planner.pool.join();
         let mut blocks = Blocks::new(table);
         imports.iter().for_each(|value| blocks.push(values.feed(value.0).bytes()));
         let (resized, fixed) = plan.outputs.split_at(owned.len());
