@@ -4,34 +4,44 @@
 
 mod ceilings;
 mod commands;
+mod examples;
 mod inputs;
 mod npy;
 mod options;
 mod output;
+mod photo;
 mod source;
 mod timing;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use commands::{bench, compare, devices, inspect, profile, run};
 
 /// Runs, times and explains TFLite and ONNX models
 #[derive(Parser)]
-#[command(name = "inferrite", version)]
+#[command(name = "inferrite", version, after_help = examples::OVERVIEW)]
 enum Command {
     /// Run a model once, and write or summarise its outputs
+    #[command(after_help = examples::RUN)]
     Run(run::Arguments),
     /// Time whole runs of a model
+    #[command(after_help = examples::BENCH)]
     Bench(bench::Arguments),
     /// Time each layer of a model
+    #[command(after_help = examples::PROFILE)]
     Profile(profile::Arguments),
     /// Find the layer where two backends or precisions part
+    #[command(after_help = examples::COMPARE)]
     Compare(compare::Arguments),
     /// Show a model's inputs, outputs, memory and the backend of each layer
+    #[command(after_help = examples::INSPECT)]
     Inspect(inspect::Arguments),
     /// List the processors that models can run on
     Devices,
+    /// Print the script that lets a shell complete these commands
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -42,6 +52,11 @@ fn main() -> ExitCode {
         Command::Compare(arguments) => compare::main(&arguments),
         Command::Inspect(arguments) => inspect::main(&arguments),
         Command::Devices => devices::main(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "inferrite", &mut script);
+            output::print(&String::from_utf8_lossy(&script))
+        }
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if let Some(usage) = error.downcast_ref::<clap::Error>() {

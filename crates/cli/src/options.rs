@@ -19,8 +19,8 @@ pub struct Options {
     /// A .tflite or .onnx file, or hf:OWNER/REPO/PATH for one on Hugging Face
     #[arg(help_heading = None)]
     pub model: std::path::PathBuf,
-    /// An .npz file whose keys are input names, or an .npy file for one input; may be repeated
-    #[arg(long = "input", short, value_name = "[NAME=]FILE")]
+    /// An .npz file whose keys are input names, or an .npy, PNG or JPEG file for one input; may be repeated
+    #[arg(long = "input", short, value_name = "[NAME=]FILE", value_hint = clap::ValueHint::AnyPath)]
     pub inputs: Vec<String>,
     /// The shape of an input that is generated, such as input=1x3x224x224; may be repeated
     #[arg(long = "shape", value_name = "[NAME=]SHAPE", value_parser = parse_shape)]
@@ -64,6 +64,9 @@ pub struct Options {
     /// Neither read nor write compiled kernels and tuning results on disk
     #[arg(long, help_heading = "OpenCL")]
     no_cache: bool,
+
+    #[command(flatten)]
+    pub photos: crate::photo::PhotoOptions,
 }
 
 #[derive(Clone)]
@@ -146,11 +149,7 @@ pub fn backend_parser() -> PossibleValuesParser {
 }
 
 pub fn precision_parser() -> impl TypedValueParser<Value = Precision> {
-    PossibleValuesParser::new(["f32", "f16", "bf16"]).map(|name| match &*name {
-        "f16" => Precision::F16,
-        "bf16" => Precision::BF16,
-        _ => Precision::F32,
-    })
+    PossibleValuesParser::new(["f32", "f16", "bf16"]).try_map(|name| name.parse::<Precision>())
 }
 
 pub fn parse_seconds(text: &str) -> Result<Duration> {

@@ -9,6 +9,7 @@ use crate::inputs::Inputs;
 use crate::npy;
 use crate::options::Options;
 use crate::output::{Files, print};
+use crate::photo::{Batch, Ranking, RankingOptions};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,14 +19,32 @@ pub struct Arguments {
     /// Write every intermediate tensor into a folder; implies --no-optimize
     #[arg(long, value_name = "FOLDER")]
     dump: Option<PathBuf>,
+    /// Print a line of JSON for one photo too, as for several
+    #[arg(long, conflicts_with_all = ["output", "dump"])]
+    json: bool,
+    #[command(flatten)]
+    ranking: RankingOptions,
     #[command(flatten)]
     options: Options,
+    /// More photos or folders of them, as after --input
+    #[arg(value_name = "PHOTO", help_heading = None, value_hint = clap::ValueHint::AnyPath)]
+    more_inputs: Vec<String>,
 }
 
-pub fn main(Arguments { output, dump, options }: &Arguments) -> Result<()> {
+pub fn main(Arguments { output, dump, json, ranking, options, more_inputs }: &Arguments) -> Result<()> {
     let mut options = options.clone();
     options.no_optimize |= dump.is_some();
+    options.inputs.extend_from_slice(more_inputs);
+    let ranking = Ranking::new(ranking)?;
     let engine = options.open()?;
+    if let Some(batch) = Batch::find(&options, engine.inputs(), *json)? {
+        if output.is_some() || dump.is_some() {
+            let message =
+                "--output and --dump are for one photo; several get JSON lines on standard output\n";
+            return Err(clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).into());
+        }
+        return batch.run(&engine, ranking.as_ref());
+    }
     let inputs = Inputs::read(&options, engine.inputs())?;
     let (mut runner, mut files) = (engine.runner(), Files::default());
     let outputs = match dump {
@@ -38,7 +57,11 @@ pub fn main(Arguments { output, dump, options }: &Arguments) -> Result<()> {
             files.add(path, &npy::to_npy(&outputs[0].view())?)?;
         }
         Some(path) => files.add(path, &npy::to_npz(outputs.iter())?)?,
-        None => print(&summary(&outputs).to_string())?,
+        None if ranking.is_none() => print(&summary(&outputs).to_string())?,
+        None => {}
+    }
+    if let Some(ranking) = ranking {
+        print(&ranking.tables(&outputs)?)?;
     }
     files.commit()
 }

@@ -8,9 +8,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use inferrite::{Port, Tensor, TensorView};
 
-use crate::npy;
 use crate::options::Options;
 use crate::output::note;
+use crate::{npy, photo};
 
 /// A model's inputs, in its order.
 pub struct Inputs {
@@ -75,7 +75,7 @@ impl Inputs {
     }
 }
 
-fn read_files(options: &Options, ports: &[Port]) -> Result<Vec<Option<Tensor>>> {
+pub fn read_files(options: &Options, ports: &[Port]) -> Result<Vec<Option<Tensor>>> {
     for shape in &options.shapes {
         position(ports, shape.input.as_deref()).context("--shape")?;
     }
@@ -83,7 +83,12 @@ fn read_files(options: &Options, ports: &[Port]) -> Result<Vec<Option<Tensor>>> 
     for argument in &options.inputs {
         let (name, path) = split(argument, ports);
         let mut read = || {
-            let mut arrays = npy::read(path, options.limits().memory)?;
+            let mut arrays = if photo::is_photo(path) {
+                let port = &ports[photo::position(ports, name)?];
+                vec![(Some(port.name.clone()), photo::Recipe::announce(port, options)?.read(path)?)]
+            } else {
+                npy::read(path, options.limits().memory)?
+            };
             if let Some(name) = name {
                 // Of several arrays, the name picks one.
                 if arrays.len() != 1 {
@@ -115,7 +120,7 @@ fn fit(array: Tensor, port: &Port, options: &Options) -> Result<Tensor> {
 }
 
 /// Reads `NAME=FILE` or `FILE`. Both a name and a path may hold `=`.
-fn split<'a>(argument: &'a str, ports: &'a [Port]) -> (Option<&'a str>, &'a Path) {
+pub fn split<'a>(argument: &'a str, ports: &'a [Port]) -> (Option<&'a str>, &'a Path) {
     let known = |port: &'a Port| Some((&*port.name, argument.strip_prefix(&port.name)?.strip_prefix('=')?));
     let unknown = || argument.split_once('=').filter(|_| !Path::new(argument).exists());
     match ports.iter().filter_map(known).max_by_key(|(name, _)| name.len()).or_else(unknown) {
@@ -125,7 +130,7 @@ fn split<'a>(argument: &'a str, ports: &'a [Port]) -> (Option<&'a str>, &'a Path
 }
 
 /// Which input a name means. `numpy.savez` calls unnamed arrays `arr_0`, `arr_1` and so on.
-fn position(ports: &[Port], name: Option<&str>) -> Result<usize> {
+pub fn position(ports: &[Port], name: Option<&str>) -> Result<usize> {
     let list = || ports.iter().map(|port| format!("{:?} ({port})", port.name)).collect::<Vec<_>>().join(", ");
     ensure!(!ports.is_empty(), "the model has no inputs");
     let Some(name) = name else {

@@ -6,4 +6,5 @@ mod explain;
 mod fixture;
 #[cfg(feature = "hub")]
 mod hub;
+mod photos;
 mod run;

@@ -18,6 +18,19 @@ pub enum Precision {
     BF16,
 }
 
+impl std::str::FromStr for Precision {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> crate::Result<Self> {
+        match name {
+            "f32" => Ok(Self::F32),
+            "f16" => Ok(Self::F16),
+            "bf16" => Ok(Self::BF16),
+            _ => Err(crate::invalid!("precision {name:?} is not f32, f16 or bf16")),
+        }
+    }
+}
+
 /// What an engine lends a backend while it makes a workload.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
