@@ -17,17 +17,24 @@
 //! model in code, and the [`backend`] module has what a backend of your own implements.
 //!
 //! The features `simd`, `opencl`, `onnx` and `tflite`, all on by default, each add a backend or a format.
+//! `ndarray` adds conversions to and from that crate's arrays.
 
+#![cfg_attr(doctest, doc = include_str!("../README.md"))]
 #![deny(unsafe_code)]
 
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod engine;
 mod error;
 #[cfg(feature = "onnx")]
 mod external;
+mod kind;
 #[allow(unsafe_code)]
 mod mapped;
 mod model;
 
+#[cfg(feature = "ndarray")]
+pub use arrays::{AsArray, AsTensor};
 pub use engine::{BACKENDS, BackendChoice, Engine, EngineBuilder};
 pub use error::{Error, LoadError, Result};
 pub use inferrite_core as core;
@@ -47,4 +54,5 @@ pub use inferrite_runtime::{
 pub use inferrite_simd as simd;
 #[cfg(feature = "tflite")]
 pub use inferrite_tflite as tflite;
+pub use kind::ErrorKind;
 pub use model::{Format, LoadOptions, Model};

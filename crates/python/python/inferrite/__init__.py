@@ -1,0 +1,30 @@
+"""A neural-network inference engine for TFLite and ONNX models on CPUs and OpenCL GPUs.
+
+engine = inferrite.Engine("model.onnx")
+[scores] = engine.run(None, {"input": pixels})
+"""
+
+from . import _native
+from ._engine import Engine
+from ._errors import DeviceError, Error, InputError, LimitError, ModelError, UnsupportedError
+from ._ports import Port, Quantization
+from ._profile import Profile
+
+__version__: str = _native.VERSION
+
+BACKENDS: tuple[str, ...] = tuple(_native.BACKENDS)
+"""The names of the backends in this build."""
+
+__all__ = [
+    "BACKENDS",
+    "DeviceError",
+    "Engine",
+    "Error",
+    "InputError",
+    "LimitError",
+    "ModelError",
+    "Port",
+    "Profile",
+    "Quantization",
+    "UnsupportedError",
+]

@@ -1,0 +1,49 @@
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, TypeAlias, final
+
+from numpy.typing import NDArray
+
+VERSION: str
+BACKENDS: list[str]
+
+_Declaration: TypeAlias = tuple[
+    str, str | None, list[int | str | None] | None, tuple[list[float], list[int], int | None] | None
+]
+
+@final
+class Model:
+    def __new__(
+        cls,
+        source: bytes | PathLike[str],
+        signature: str | None,
+        max_memory: int | None,
+        max_iterations: int | None,
+    ) -> Model: ...
+    def inputs(self) -> list[_Declaration]: ...
+    def outputs(self) -> list[_Declaration]: ...
+
+@final
+class Engine:
+    def __new__(cls, model: Model, settings: Mapping[str, object]) -> Engine: ...
+    def run(self, feeds: Sequence[tuple[str, str, Sequence[int], NDArray[Any]]]) -> list[Output]: ...
+    def reset_state(self) -> None: ...
+    def take_profile(self) -> Profile | None: ...
+    @property
+    def process(self) -> int: ...
+    @property
+    def threads(self) -> int: ...
+    @property
+    def backends(self) -> list[str]: ...
+
+@final
+class Output:
+    @property
+    def __array_interface__(self) -> dict[str, Any]: ...
+
+@final
+class Profile:
+    def table(self) -> str: ...
+    def report_json(self) -> str: ...
+    def trace_json(self, runs: int) -> str: ...
+    def html(self, title: str) -> str: ...

@@ -1,0 +1,63 @@
+"""Small ONNX models, written without the onnx package."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+FLOAT, UINT8, INT32, INT64, BOOL, FLOAT16, DOUBLE, BFLOAT16 = 1, 2, 6, 7, 9, 10, 11, 16
+
+
+def field(number: int, value: int | str | bytes) -> bytes:
+    """A protobuf field."""
+    if isinstance(value, int):
+        return _varint(number << 3) + _varint(value)
+    contents = value.encode() if isinstance(value, str) else value
+    return _varint(number << 3 | 2) + _varint(len(contents)) + contents
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+
+
+def node(op: str, inputs: str, output: str) -> bytes:
+    names = b"".join(field(1, name) for name in inputs.split())
+    return field(1, names + field(2, output) + field(3, output) + field(4, op))
+
+
+def port(role: str, name: str, element: int, shape: Sequence[int | str] | None = None) -> bytes:
+    dims = b"".join(field(1, field(1 if isinstance(dim, int) else 2, dim)) for dim in shape or ())
+    tensor = field(1, element) + (b"" if shape is None else field(2, dims))
+    return field({"in": 11, "out": 12}[role], field(1, name) + field(2, field(1, tensor)))
+
+
+def model(*parts: bytes) -> bytes:
+    return field(1, 8) + field(7, b"".join(parts)) + field(8, field(2, 17))
+
+
+def identity(element: int) -> bytes:
+    return model(node("Identity", "x", "y"), port("in", "x", element), port("out", "y", element))
+
+
+WEIGHTS = np.array([[1, -1], [2, -2]], "<f4")
+
+
+def dense(weights: bytes = field(9, WEIGHTS.tobytes())) -> bytes:
+    """`product = x @ WEIGHTS` and `y = relu(product)`."""
+    return model(
+        node("MatMul", "x w", "product"),
+        node("Relu", "product", "y"),
+        field(5, field(1, 2) + field(1, 2) + field(2, FLOAT) + field(8, "w") + weights),
+        port("in", "x", FLOAT, ["batch", 2]),
+        port("out", "y", FLOAT, ["batch", 2]),
+        port("out", "product", FLOAT, ["batch", 2]),
+    )
+
+
+def colours() -> bytes:
+    """A classifier whose classes are red, green and blue."""
+    return model(
+        node("GlobalAveragePool", "input", "means"),
+        node("Flatten", "means", "logits"),
+        port("in", "input", FLOAT, ["batch", 3, 224, 224]),
+        port("out", "logits", FLOAT, ["batch", 3]),
+    )

@@ -1,0 +1,155 @@
+"""Loading, running, converting and failing."""
+
+import json
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import inferrite
+import models
+import numpy as np
+import pytest
+from inferrite import Engine, InputError
+from numpy.testing import assert_array_equal
+
+X = np.array([[1, 2], [3, 4]], np.float32)
+
+
+def test_it_is_called_as_onnx_runtime_is() -> None:
+    engine = Engine(models.dense())
+    [x] = engine.get_inputs()
+    assert (x.name, x.type, x.shape, x.dtype) == ("x", "tensor(float)", ["batch", 2], np.float32)
+    assert [port.name for port in engine.get_outputs()] == ["y", "product"]
+    y, product = engine.run(None, {"x": X})
+    assert (y.tolist(), product.tolist()) == ([[5, 0], [11, 0]], [[5, -5], [11, -11]])
+    assert [array.tolist() for array in engine.run(["product"], input_feed={"x": [[1, 0]]})] == [[[1, -1]]]
+
+
+@pytest.mark.parametrize(
+    ("element", "given", "dtype"),
+    [
+        (models.FLOAT, np.arange(12.0).reshape(3, 4).T[::-1], np.float32),
+        (models.FLOAT, np.array([1.5, np.inf], ">f4"), np.float32),
+        (models.FLOAT, np.frombuffer(bytes(9), np.float32, offset=1), np.float32),
+        (models.FLOAT, np.zeros((0, 3), np.float32), np.float32),
+        (models.FLOAT16, np.float16(2.5), np.float16),
+        (models.BFLOAT16, [1.5, -3.0], np.float32),
+        (models.DOUBLE, [0.1], np.float64),
+        (models.INT32, np.array([-(2**31)]), np.int32),
+        (models.INT64, 2**62 + 1, np.int64),
+        (models.BOOL, [True, False], np.bool_),
+    ],
+)
+def test_values_come_back_as_they_went_in(element: int, given: Any, dtype: type) -> None:
+    [y] = Engine(models.identity(element)).run(None, {"x": given})
+    assert_array_equal(y, np.asarray(given, dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("element", "given", "message"),
+    [
+        (models.FLOAT, np.zeros(2, np.uint8), "expected float32, found uint8"),
+        (models.FLOAT, [1e300], "1e\\+300 does not fit in float32"),
+        (models.FLOAT, ["a"], "expected numbers"),
+        (models.FLOAT, np.zeros([1] * 9), "rank 9"),
+        (models.INT32, [1.5], "expected int32, found float64"),
+        (models.UINT8, np.int8(-1), "-1 does not fit in uint8"),
+    ],
+)
+def test_whatever_would_change_its_meaning_is_refused(element: int, given: Any, message: str) -> None:
+    with pytest.raises(InputError, match=message):
+        Engine(models.identity(element)).run(None, {"x": given})
+
+
+def test_quantization_rounds_to_even_and_saturates() -> None:
+    grid = inferrite.Quantization((0.5,), (3,), None)
+    assert grid.quantize([1.0, 0.25, -900.0], np.int8).tolist() == [5, 3, -128]
+    assert grid.dequantize(np.array([0, 255], np.uint8)).tolist() == [-1.5, 126.0]
+    assert inferrite.Quantization((1, 2), (0, 1), 0).dequantize([[2], [2]]).tolist() == [[2], [2]]
+
+
+def test_numpy_copies_nothing_and_outputs_are_the_callers_own() -> None:
+    engine, x = Engine(models.identity(models.FLOAT)), np.ones(1 << 20, np.float32)
+    tracemalloc.start()
+    [first] = engine.run(None, {"x": x})
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < x.nbytes / 10
+    first[0] = 7
+    engine.run(None, {"x": x * 2})
+    del engine
+    assert (first[:2].tolist(), x[0]) == ([7, 1], 1)
+
+
+def test_each_fault_has_its_exception(tmp_path: Path) -> None:
+    engine, page = Engine(models.dense()), tmp_path / "page.onnx"
+    page.write_text("<html>")
+    with pytest.raises(FileNotFoundError):
+        Engine(tmp_path / "none.onnx")
+    with pytest.raises(inferrite.ModelError, match="page.onnx: .* found HTML"):
+        Engine(page)
+    with pytest.raises(ValueError, match="no backend"):
+        Engine(models.dense(), backends=["npu"])
+    with pytest.raises(inferrite.LimitError, match="memory"):
+        Engine(models.dense(), max_memory=1000).run(None, {"x": np.zeros((1000, 2))})
+    for names, feed, message in [
+        (None, {}, '"x" is missing'),
+        (None, {"x": X, "z": X}, 'no input "z"'),
+        (None, {"x": X[0]}, r"must be f32\[batch, 2\]"),
+        (["z"], {"x": X}, "no output 'z'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            engine.run(names, feed)
+
+
+def test_a_file_may_be_rewritten_once_it_is_read(tmp_path: Path) -> None:
+    path = tmp_path / "model.onnx"
+    path.write_bytes(models.dense())
+    engine = Engine(str(path))
+    path.write_bytes(b"")
+    assert engine.run(["y"], {"x": X})[0].tolist() == [[5, 0], [11, 0]]
+
+
+def test_threads_share_an_engine() -> None:
+    engine = Engine(models.dense(), threads=2)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda n: engine.run(None, {"x": np.full((n, 2), 1.0 * n)})[0], range(1, 40))
+        assert [y.tolist() for y in results] == [[[3 * n, 0]] * n for n in range(1, 40)]
+
+
+def test_other_threads_go_on_during_a_run() -> None:
+    engine, feed = Engine(models.dense(), threads=1), {"x": np.ones((4096, 2), np.float32)}
+    engine.run(None, feed)
+    asked, answered = threading.Event(), threading.Event()
+
+    def answer() -> None:
+        asked.wait()
+        answered.set()
+
+    threading.Thread(target=answer).start()
+    # From here on, the other thread gets the interpreter only if this one gives it up.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        asked.set()
+        assert any(engine.run(None, feed) and answered.is_set() for _ in range(10_000))
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_a_profile_has_the_layers_and_runs_of_its_own_engine(tmp_path: Path) -> None:
+    engine, other = Engine(models.dense(), profile=True, optimize=False, threads=2), Engine(models.dense())
+    for each in (engine, other) * 4:
+        each.run(None, {"x": X})
+    profile = engine.take_profile()
+    assert [layer["op"] for layer in profile.report()["layers"]] == ["MatMul", "Clamp"]
+    assert profile.report()["runs"] == 3
+    assert "product" in str(profile)
+    profile.write_trace(tmp_path / "trace.json")
+    assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert engine.take_profile().report()["runs"] == 0
+    with pytest.raises(ValueError, match="profile=True"):
+        other.take_profile()

@@ -1,0 +1,78 @@
+"""Engines in other processes."""
+
+import multiprocessing
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+
+import inferrite
+import models
+import pytest
+from inferrite import Engine
+from models import field
+
+# Forking a process that has threads is what is being tested.
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def check(engine: Engine) -> None:
+    assert engine.run(["y"], {"x": [[1, 2]]})[0].tolist() == [[5, 0]]
+
+
+def succeeds(method: str, target: Callable[..., None], *arguments: object) -> bool:
+    if method not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"this system has no {method}")
+    process = multiprocessing.get_context(method).Process(target=target, args=arguments)  # type: ignore[attr-defined]
+    process.start()
+    process.join(120)
+    process.kill()
+    return process.exitcode == 0
+
+
+def test_a_pickle_holds_the_model_and_the_settings(tmp_path: Path) -> None:
+    path = tmp_path / "model.onnx"
+    path.write_bytes(models.dense())
+    pickled = pickle.dumps(Engine(path, threads=3, backends="reference"))
+    path.unlink()
+    engine = pickle.loads(pickled)
+    assert (engine.threads, engine.backends) == (3, ["reference"])
+    assert succeeds("spawn", check, engine)
+
+
+def test_external_data_is_found_again_from_another_folder(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    external = field(13, field(1, "location") + field(2, "weights")) + field(14, 1)
+    (tmp_path / "model.onnx").write_bytes(models.dense(external))
+    (tmp_path / "weights").write_bytes(models.WEIGHTS.tobytes())
+    monkeypatch.chdir(tmp_path)
+    engine = Engine("model.onnx")
+    monkeypatch.chdir("..")
+    check(pickle.loads(pickle.dumps(engine)))
+
+
+def test_a_fork_can_run_an_engine_or_drop_it() -> None:
+    engines = [Engine(models.dense(), threads=3) for _ in range(2)]
+    check(engines[0])
+
+    def child() -> None:
+        check(engines[0])
+        engines.clear()
+
+    assert succeeds("fork", child)
+    check(engines[0])
+
+
+def test_opencl_refuses_a_fork() -> None:
+    engine = Engine(models.dense(), backends=["opencl"])
+    check(engine)
+
+    def child() -> None:
+        with pytest.raises(inferrite.DeviceError, match="spawn"):
+            check(engine)
+        with pytest.raises(inferrite.DeviceError, match="spawn"):
+            Engine(models.dense(), backends=["opencl"])
+        check(Engine(models.dense()))
+
+    assert succeeds("fork", child)
+    check(engine)
