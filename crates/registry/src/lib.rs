@@ -2,6 +2,21 @@
 //!
 //! A [`Registry`] needs no runtime: with it, anyone can turn an operation into a workload on the first
 //! backend that takes it.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use inferrite_core::backend::{Operand, Operation};
+//! use inferrite_core::{DataType, Layer, TensorInfo, ValueId, layer::UnaryOp};
+//! use inferrite_registry::Registry;
+//!
+//! let registry = Registry::new([Arc::new(inferrite_reference::Reference) as _]);
+//! let (layer, info) = (Layer::from(UnaryOp::RELU), TensorInfo::new(DataType::F32, &[4])?);
+//! let operand = |id| Operand { id: ValueId(id), info: &info, constant: None };
+//! let operation = Operation { layer: &layer, inputs: vec![Some(operand(0))], outputs: vec![operand(1)] };
+//! assert_eq!(registry.choose(&operation)?.backend, 0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![forbid(unsafe_code)]
 
