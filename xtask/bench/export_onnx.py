@@ -12,11 +12,18 @@ TIMM = {
     "resnet50": "resnet50.a1_in1k",
 }
 
+
+class Vit(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.vit = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.vit(images).logits
+
+
 network, target = sys.argv[1:]
-if network == "vit_base":
-    model = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224", return_dict=False)
-else:
-    model = timm.create_model(TIMM[network], pretrained=True)
+model = Vit() if network == "vit_base" else timm.create_model(TIMM[network], pretrained=True)
 
 # The TorchScript exporter, which made most published files.
 torch.onnx.export(

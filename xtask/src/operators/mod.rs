@@ -19,8 +19,8 @@ const INTRODUCTION: &str = "\
 <!-- Written by `cargo xtask codegen`. -->
 
 Both file formats are translated into the layers below. Each cell lists the types for which a backend's
-`is_supported` accepts a typical use of the layer, with constant weights. `qi8`, `qu8` and `qi16` are quantized,
-and `int` is every plain integer type. \"All\" means all that `reference` takes.
+`is_supported` accepts a typical use of the layer, with constant weights. `qi8`, `qu8` and `qi16` (with 8-bit
+weights) are quantized, and `int` is every plain integer type. \"All\" means all that `reference` takes.
 
 A backend may decline other shapes or settings, and the runtime may split or widen a layer that it declines
 into ones that it takes. `inferrite inspect MODEL` shows what happens to each layer of a model, and why.
@@ -105,9 +105,9 @@ fn accepts(Sample { layer, inputs }: &Sample, check: Check<'_>) -> bool {
 }
 
 fn list(types: &[String]) -> String {
-    let integers: Vec<_> =
-        DataType::ALL.iter().filter(|dtype| dtype.is_integer()).map(DataType::to_string).collect();
-    if types.is_empty() { "–".into() } else { types.join(" ").replace(&integers.join(" "), "int") }
+    let integers = "i8 u8 i16 u16 i32 u32 i64";
+    let text = types.join(" ").replace(&format!("{integers} u64"), "int").replace(integers, "int (not u64)");
+    if text.is_empty() { "–".into() } else { text }
 }
 
 fn section(title: &str, names: BTreeSet<&str>) -> String {

@@ -35,7 +35,11 @@ const fn typed(dtype: DataType, dims: &'static [usize]) -> Operand {
 
 pub fn all(element: &ElementType) -> Result<Vec<Sample>> {
     let input = |&(dtype, dims, constant): &Operand| {
-        Ok(Input { info: TensorInfo::new(dtype.map_or(element.clone(), Into::into), dims)?, constant })
+        let mut element = dtype.map_or(element.clone(), Into::into);
+        if constant && dims.len() > 1 && element.quantization.is_some() && element.dtype == DataType::I16 {
+            element.dtype = DataType::I8;
+        }
+        Ok(Input { info: TensorInfo::new(element, dims)?, constant })
     };
     let layers = [products(), elementwise()?, reductions()?, movement()?, signals()].into_iter().flatten();
     let sample = |(layer, operands): Use| {

@@ -21,9 +21,9 @@ fn bench_gives_ordered_percentiles() {
 #[test]
 fn a_fallback_is_explained_and_can_be_forbidden() {
     let folder = Folder::new();
-    folder.write("rare.onnx", &model("Acosh", &field(9, &weights())));
+    folder.write("rare.onnx", &model("NonZero", &field(9, &weights())));
     let layers = folder.json("inspect rare.onnx")["layers"].take();
-    let last = layers.as_array().unwrap().last().unwrap();
+    let last = layers.as_array().unwrap().iter().find(|layer| layer["op"] == "NonZero").unwrap();
     assert_eq!(
         [&last["name"], &last["backend"], &last["declined"][0]["backend"]],
         ["last", "reference", "simd"]
