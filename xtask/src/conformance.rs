@@ -43,7 +43,8 @@ fn main() -> Result<()> {
             path?.strip_prefix(CASES).and_then(|path| path.strip_suffix("/model.onnx")).map(str::to_owned),
         );
     }
-    cases.retain(|case| !DISPUTED.contains(&case.as_str()));
+    // The Bernoulli cases expect the draws of NumPy's generator.
+    cases.retain(|case| !DISPUTED.contains(&case.as_str()) && !case.starts_with("bernoulli"));
     cases.retain(|case| selection.is_empty() || selection.iter().any(|part| case.contains(part)));
 
     let mut passed = true;

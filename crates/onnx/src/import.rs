@@ -33,7 +33,8 @@ pub fn model(model: &proto::Model, file: SharedBytes, options: &Options) -> Resu
     importer.check_operators(graph)?;
 
     let (mut builder, arguments) = (GraphBuilder::new(), HashMap::new());
-    let mut scope = Scope { values: HashMap::new(), arguments: &arguments, opset, depth: 0 };
+    let mut scope =
+        Scope { values: HashMap::new(), arguments: &arguments, opset, depth: 0, in_subgraph: false };
     importer.initializers(graph, &mut builder, &mut scope)?;
     // Older files list their weights among the inputs too.
     let stored: HashSet<_> = scope.values.keys().copied().collect();
@@ -65,6 +66,7 @@ pub struct Scope<'a> {
     arguments: &'a HashMap<&'a str, &'a proto::Attribute>,
     opset: i64,
     depth: usize,
+    pub in_subgraph: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -113,7 +115,8 @@ impl Importer<'_> {
         let captured: Vec<_> = captured.collect::<Result<_>>()?;
         let import = |&graph: &&proto::Graph| {
             let mut builder = GraphBuilder::new();
-            let mut scope = Scope { values: HashMap::new(), depth: self.deeper(around)?, ..*around };
+            let mut scope =
+                Scope { values: HashMap::new(), depth: self.deeper(around)?, in_subgraph: true, ..*around };
             for input in &graph.input {
                 // Exporters often declare the shape of the first iteration only, so none is kept.
                 scope.define(&input.name, Some(builder.declare_input(&input.name, None, None)))?;
@@ -291,7 +294,7 @@ impl Importer<'_> {
             ensure!(declared && attribute.g.is_none(), "attribute {name:?} cannot be given to the function");
         }
         let opset = standard_opset(&function.opset_import)?.unwrap_or(caller.opset);
-        let mut scope = Scope { values: HashMap::new(), arguments: &arguments, opset, depth };
+        let mut scope = Scope { values: HashMap::new(), arguments: &arguments, opset, depth, ..*caller };
         for (index, name) in function.input.iter().enumerate() {
             scope.define(name, inputs.get(index).copied().flatten())?;
         }

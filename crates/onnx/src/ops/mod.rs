@@ -14,6 +14,7 @@ mod pool;
 mod qlinear;
 mod quantize;
 mod quantized_product;
+mod random;
 mod recurrent;
 mod reduce;
 mod resize;
@@ -49,6 +50,7 @@ const TABLES: &[(&str, &[Operator])] = &[
     ("", pool::OPERATORS),
     ("", quantize::OPERATORS),
     ("", quantized_product::OPERATORS),
+    ("", random::OPERATORS),
     ("", recurrent::OPERATORS),
     ("", reduce::OPERATORS),
     ("", resize::OPERATORS),
@@ -62,6 +64,7 @@ const TABLES: &[(&str, &[Operator])] = &[
     (MICROSOFT, fused::MICROSOFT_OPERATORS),
     (MICROSOFT, qlinear::OPERATORS),
     (MICROSOFT, quantized_product::MICROSOFT_OPERATORS),
+    (MICROSOFT, recurrent::MICROSOFT_OPERATORS),
 ];
 
 /// Each operator, with its domain.

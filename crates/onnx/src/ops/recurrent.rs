@@ -12,25 +12,40 @@ use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[("GRU", gru), ("LSTM", lstm), ("RNN", rnn)];
 
+pub const MICROSOFT_OPERATORS: &[Operator] = &[("DynamicQuantizeLSTM", quantized_lstm)];
+
 fn lstm(n: &mut Node) -> Outputs {
+    let recurrence = read_lstm(n)?;
+    n.lower(move |g, operands, optional| recurrence.apply::<3>(g, operands, optional))
+}
+
+/// An LSTM whose weights are transposed 8-bit integers. It computes in floats.
+fn quantized_lstm(n: &mut Node) -> Outputs {
+    let recurrence = read_lstm(n)?;
+    n.lower(
+        move |g, [x, w, r], [bias, lengths, hidden, cell, peepholes, w_scale, w_zero, r_scale, r_zero]| {
+            let mut real = |stored, scale, zero| {
+                let ([scale, zero], [ways, _, _]) = (g.required(&[scale, zero])?, g.dims(stored)?);
+                let dims = [ways, 1, g.info(scale).elements() / ways.max(1)];
+                let (scale, zero) = (g.reshape(scale, &dims)?, g.reshape(zero, &dims)?);
+                let (stored, zero) = (g.cast(stored, g.dtype(x))?, g.cast(zero, g.dtype(x))?);
+                let steps = g.sub(stored, zero)?;
+                g.mul(steps, scale).and_then(|weights| g.transpose(weights, &[0, 2, 1]))
+            };
+            let operands = [x, real(w, w_scale, w_zero)?, real(r, r_scale, r_zero)?];
+            recurrence.apply::<3>(g, operands, [bias, lengths, hidden, cell, peepholes])
+        },
+    )
+}
+
+fn read_lstm(n: &mut Node) -> Result<Recurrence> {
     let coupled = n.or("input_forget", false)?;
     // The file's order is input, output, forget, cell.
     let gates = vec![Some(0), (!coupled).then_some(2), Some(3), Some(1)];
-    let recurrence =
-        Recurrence::read(n, gates, ["Sigmoid", "Tanh", "Tanh"], |sequence, gate_clip, [f, g, h]| {
-            let (gate_activation, cell_activation, output_activation) = (f, g, h);
-            Lstm {
-                sequence,
-                gate_activation,
-                cell_activation,
-                output_activation,
-                gate_clip,
-                ..Lstm::default()
-            }
+    Recurrence::read(n, gates, ["Sigmoid", "Tanh", "Tanh"], |sequence, gate_clip, [f, g, h]| {
+        let (gate_activation, cell_activation, output_activation) = (f, g, h);
+        Lstm { sequence, gate_activation, cell_activation, output_activation, gate_clip, ..Lstm::default() }
             .into()
-        })?;
-    n.lower(move |g, operands, [bias, lengths, hidden, cell, peepholes]| {
-        recurrence.apply::<3>(g, operands, [bias, lengths, hidden, cell, peepholes])
     })
 }
 

@@ -132,3 +132,18 @@ fn quantized_operators_are_their_float_ones_between_grids() {
         );
     }
 }
+
+#[test]
+fn an_lstm_with_quantized_weights() {
+    let nodes = [
+        node("y = com.microsoft.DynamicQuantizeLSTM x q q _ _ _ _ _ s z s z"),
+        node("real = DequantizeLinear q s z"),
+        node("w = Transpose real").with("perm", [0, 2, 1]),
+        node("expected = LSTM x w w"),
+    ];
+    let q = tensor(&[1, 2, 8], &Vec::from_iter((0..16u8).map(|index| index * 13)));
+    assert_same(
+        nodes,
+        [("x", noise(&[3, 1, 2], 1)), ("q", q), ("s", floats(&[1], &[0.01])), ("z", tensor(&[1], &[90u8]))],
+    );
+}

@@ -9,6 +9,7 @@ mod microsoft;
 mod mutation;
 mod operators;
 mod quantized;
+mod random;
 mod sketch;
 
 use std::collections::{BTreeMap, BTreeSet};
