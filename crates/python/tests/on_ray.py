@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-import models
 import pytest
+import samples
 from PIL import Image
 
 # Ray reads these when it is imported. The second keeps it on the loopback interface.
@@ -19,7 +19,7 @@ def test_each_photo_gets_its_class(tmp_path: Path, monkeypatch: pytest.MonkeyPat
     # Without this file, Ray asks the clouds' metadata servers where it runs, even with its statistics off.
     monkeypatch.setenv("HOME", str(tmp_path))
     Path("ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    Path("mobilenet_v2.onnx").write_bytes(models.colours())
+    Path("mobilenet_v2.onnx").write_bytes(samples.colours())
     Path("photos").mkdir()
     for number, colour in enumerate(["red", "green", "blue"] * 2):
         Image.new("RGB", (30 + number, 20), colour).save(f"photos/{number}.png")

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import inferrite
-import models
 import numpy as np
 import pytest
+import samples
 from inferrite import Engine, InputError
 from numpy.testing import assert_array_equal
 
@@ -19,7 +19,7 @@ X = np.array([[1, 2], [3, 4]], np.float32)
 
 
 def test_it_is_called_as_onnx_runtime_is() -> None:
-    engine = Engine(models.dense())
+    engine = Engine(samples.dense())
     [x] = engine.get_inputs()
     assert (x.name, x.type, x.shape, x.dtype) == ("x", "tensor(float)", ["batch", 2], np.float32)
     assert [port.name for port in engine.get_outputs()] == ["y", "product"]
@@ -31,37 +31,37 @@ def test_it_is_called_as_onnx_runtime_is() -> None:
 @pytest.mark.parametrize(
     ("element", "given", "dtype"),
     [
-        (models.FLOAT, np.arange(12.0).reshape(3, 4).T[::-1], np.float32),
-        (models.FLOAT, np.array([1.5, np.inf], ">f4"), np.float32),
-        (models.FLOAT, np.frombuffer(bytes(9), np.float32, offset=1), np.float32),
-        (models.FLOAT, np.zeros((0, 3), np.float32), np.float32),
-        (models.FLOAT16, np.float16(2.5), np.float16),
-        (models.BFLOAT16, [1.5, -3.0], np.float32),
-        (models.DOUBLE, [0.1], np.float64),
-        (models.INT32, np.array([-(2**31)]), np.int32),
-        (models.INT64, 2**62 + 1, np.int64),
-        (models.BOOL, [True, False], np.bool_),
+        (samples.FLOAT, np.arange(12.0).reshape(3, 4).T[::-1], np.float32),
+        (samples.FLOAT, np.array([1.5, np.inf], ">f4"), np.float32),
+        (samples.FLOAT, np.frombuffer(bytes(9), np.float32, offset=1), np.float32),
+        (samples.FLOAT, np.zeros((0, 3), np.float32), np.float32),
+        (samples.FLOAT16, np.float16(2.5), np.float16),
+        (samples.BFLOAT16, [1.5, -3.0], np.float32),
+        (samples.DOUBLE, [0.1], np.float64),
+        (samples.INT32, np.array([-(2**31)]), np.int32),
+        (samples.INT64, 2**62 + 1, np.int64),
+        (samples.BOOL, [True, False], np.bool_),
     ],
 )
 def test_values_come_back_as_they_went_in(element: int, given: Any, dtype: type) -> None:
-    [y] = Engine(models.identity(element)).run(None, {"x": given})
+    [y] = Engine(samples.identity(element)).run(None, {"x": given})
     assert_array_equal(y, np.asarray(given, dtype), strict=True)
 
 
 @pytest.mark.parametrize(
     ("element", "given", "message"),
     [
-        (models.FLOAT, np.zeros(2, np.uint8), "expected float32, found uint8"),
-        (models.FLOAT, [1e300], "1e\\+300 does not fit in float32"),
-        (models.FLOAT, ["a"], "expected numbers"),
-        (models.FLOAT, np.zeros([1] * 9), "rank 9"),
-        (models.INT32, [1.5], "expected int32, found float64"),
-        (models.UINT8, np.int8(-1), "-1 does not fit in uint8"),
+        (samples.FLOAT, np.zeros(2, np.uint8), "expected float32, found uint8"),
+        (samples.FLOAT, [1e300], "1e\\+300 does not fit in float32"),
+        (samples.FLOAT, ["a"], "expected numbers"),
+        (samples.FLOAT, np.zeros([1] * 9), "rank 9"),
+        (samples.INT32, [1.5], "expected int32, found float64"),
+        (samples.UINT8, np.int8(-1), "-1 does not fit in uint8"),
     ],
 )
 def test_whatever_would_change_its_meaning_is_refused(element: int, given: Any, message: str) -> None:
     with pytest.raises(InputError, match=message):
-        Engine(models.identity(element)).run(None, {"x": given})
+        Engine(samples.identity(element)).run(None, {"x": given})
 
 
 def test_quantization_rounds_to_even_and_saturates() -> None:
@@ -72,7 +72,7 @@ def test_quantization_rounds_to_even_and_saturates() -> None:
 
 
 def test_numpy_copies_nothing_and_outputs_are_the_callers_own() -> None:
-    engine, x = Engine(models.identity(models.FLOAT)), np.ones(1 << 20, np.float32)
+    engine, x = Engine(samples.identity(samples.FLOAT)), np.ones(1 << 20, np.float32)
     tracemalloc.start()
     [first] = engine.run(None, {"x": x})
     _, peak = tracemalloc.get_traced_memory()
@@ -85,16 +85,16 @@ def test_numpy_copies_nothing_and_outputs_are_the_callers_own() -> None:
 
 
 def test_each_fault_has_its_exception(tmp_path: Path) -> None:
-    engine, page = Engine(models.dense()), tmp_path / "page.onnx"
+    engine, page = Engine(samples.dense()), tmp_path / "page.onnx"
     page.write_text("<html>")
     with pytest.raises(FileNotFoundError):
         Engine(tmp_path / "none.onnx")
     with pytest.raises(inferrite.ModelError, match="page.onnx: .* found HTML"):
         Engine(page)
     with pytest.raises(ValueError, match="no backend"):
-        Engine(models.dense(), backends=["npu"])
+        Engine(samples.dense(), backends=["npu"])
     with pytest.raises(inferrite.LimitError, match="memory"):
-        Engine(models.dense(), max_memory=1000).run(None, {"x": np.zeros((1000, 2))})
+        Engine(samples.dense(), max_memory=1000).run(None, {"x": np.zeros((1000, 2))})
     for names, feed, message in [
         (None, {}, '"x" is missing'),
         (None, {"x": X, "z": X}, 'no input "z"'),
@@ -107,21 +107,21 @@ def test_each_fault_has_its_exception(tmp_path: Path) -> None:
 
 def test_a_file_may_be_rewritten_once_it_is_read(tmp_path: Path) -> None:
     path = tmp_path / "model.onnx"
-    path.write_bytes(models.dense())
+    path.write_bytes(samples.dense())
     engine = Engine(str(path))
     path.write_bytes(b"")
     assert engine.run(["y"], {"x": X})[0].tolist() == [[5, 0], [11, 0]]
 
 
 def test_threads_share_an_engine() -> None:
-    engine = Engine(models.dense(), threads=2)
+    engine = Engine(samples.dense(), threads=2)
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda n: engine.run(None, {"x": np.full((n, 2), 1.0 * n)})[0], range(1, 40))
         assert [y.tolist() for y in results] == [[[3 * n, 0]] * n for n in range(1, 40)]
 
 
 def test_other_threads_go_on_during_a_run() -> None:
-    engine, feed = Engine(models.dense(), threads=1), {"x": np.ones((4096, 2), np.float32)}
+    engine, feed = Engine(samples.dense(), threads=1), {"x": np.ones((4096, 2), np.float32)}
     engine.run(None, feed)
     asked, answered = threading.Event(), threading.Event()
 
@@ -141,7 +141,7 @@ def test_other_threads_go_on_during_a_run() -> None:
 
 
 def test_a_profile_has_the_layers_and_runs_of_its_own_engine(tmp_path: Path) -> None:
-    engine, other = Engine(models.dense(), profile=True, optimize=False, threads=2), Engine(models.dense())
+    engine, other = Engine(samples.dense(), profile=True, optimize=False, threads=2), Engine(samples.dense())
     for each in (engine, other) * 4:
         each.run(None, {"x": X})
     profile = engine.take_profile()

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-import models
 import pytest
+import samples
 from PIL import Image
 
 ROOT = Path(__file__).parents[3]
@@ -15,7 +15,7 @@ def test_the_examples_run(
     page: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
 ) -> None:
     monkeypatch.chdir(tmp_path)
-    Path("mobilenet_v2.onnx").write_bytes(models.colours())
+    Path("mobilenet_v2.onnx").write_bytes(samples.colours())
     Path("labels.txt").write_text("red\ngreen\nblue\n")
     Image.new("RGB", (30, 20), "green").save("cat.jpg")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)

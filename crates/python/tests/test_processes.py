@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import inferrite
-import models
 import pytest
+import samples
 from inferrite import Engine
-from models import field
+from samples import field
 
 # Forking a process that has threads is what is being tested.
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -31,7 +31,7 @@ def succeeds(method: str, target: Callable[..., None], *arguments: object) -> bo
 
 def test_a_pickle_holds_the_model_and_the_settings(tmp_path: Path) -> None:
     path = tmp_path / "model.onnx"
-    path.write_bytes(models.dense())
+    path.write_bytes(samples.dense())
     pickled = pickle.dumps(Engine(path, threads=3, backends="reference"))
     path.unlink()
     engine = pickle.loads(pickled)
@@ -43,8 +43,8 @@ def test_external_data_is_found_again_from_another_folder(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     external = field(13, field(1, "location") + field(2, "weights")) + field(14, 1)
-    (tmp_path / "model.onnx").write_bytes(models.dense(external))
-    (tmp_path / "weights").write_bytes(models.WEIGHTS.tobytes())
+    (tmp_path / "model.onnx").write_bytes(samples.dense(external))
+    (tmp_path / "weights").write_bytes(samples.WEIGHTS.tobytes())
     monkeypatch.chdir(tmp_path)
     engine = Engine("model.onnx")
     monkeypatch.chdir("..")
@@ -52,7 +52,7 @@ def test_external_data_is_found_again_from_another_folder(
 
 
 def test_a_fork_can_run_an_engine_or_drop_it() -> None:
-    engines = [Engine(models.dense(), threads=3) for _ in range(2)]
+    engines = [Engine(samples.dense(), threads=3) for _ in range(2)]
     check(engines[0])
 
     def child() -> None:
@@ -64,15 +64,15 @@ def test_a_fork_can_run_an_engine_or_drop_it() -> None:
 
 
 def test_opencl_refuses_a_fork() -> None:
-    engine = Engine(models.dense(), backends=["opencl"])
+    engine = Engine(samples.dense(), backends=["opencl"])
     check(engine)
 
     def child() -> None:
         with pytest.raises(inferrite.DeviceError, match="spawn"):
             check(engine)
         with pytest.raises(inferrite.DeviceError, match="spawn"):
-            Engine(models.dense(), backends=["opencl"])
-        check(Engine(models.dense()))
+            Engine(samples.dense(), backends=["opencl"])
+        check(Engine(samples.dense()))
 
     assert succeeds("fork", child)
     check(engine)
