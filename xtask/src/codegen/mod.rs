@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod header;
 mod onnx;
 mod tflite;
 
@@ -12,7 +13,7 @@ use anyhow::Result;
 /// Makes files: each one's path inside the repository, and its contents.
 type Generator = fn() -> Result<Vec<(PathBuf, String)>>;
 
-const GENERATORS: &[Generator] = &[onnx::generate, tflite::generate];
+const GENERATORS: &[Generator] = &[header::generate, onnx::generate, tflite::generate];
 
 fn main() -> Result<()> {
     for generate in GENERATORS {

@@ -1,0 +1,106 @@
+//! How failures and panics reach C.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use inferrite::ErrorKind;
+
+/// How a call ended. Unless it is INFERRITE_STATUS_OK, `inferrite_last_error` has the details.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InferriteStatus {
+    /// All is well.
+    Ok = 0,
+    /// A pointer is null, an index is out of range, or an option cannot be used.
+    Argument = 1,
+    /// A file cannot be read.
+    Io = 2,
+    /// The model is malformed or not understood, or its layers do not fit the shapes of these inputs.
+    Model = 3,
+    /// None of the listed backends runs one of its layers.
+    Unsupported = 4,
+    /// A tensor is missing, or has the wrong type, shape, size, alignment or values.
+    Tensor = 5,
+    /// A backend cannot start, or its device has failed.
+    Device = 6,
+    /// The model needs more memory or iterations than it may have.
+    Limit = 7,
+    /// A bug in Inferrite. Free the runner that it happened in.
+    Internal = 8,
+}
+
+pub(crate) struct Failure(InferriteStatus, String);
+
+pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
+
+impl Failure {
+    pub fn argument(message: impl Into<String>) -> Self {
+        Self(InferriteStatus::Argument, message.into())
+    }
+
+    pub fn tensor(message: impl Into<String>) -> Self {
+        Self(InferriteStatus::Tensor, message.into())
+    }
+
+    pub fn of(self, role: &str, index: usize) -> Self {
+        Self(self.0, format!("{role} {index}: {}", self.1))
+    }
+}
+
+impl<E: Into<inferrite::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let status = match error.kind() {
+            ErrorKind::Io => InferriteStatus::Io,
+            ErrorKind::Model => InferriteStatus::Model,
+            ErrorKind::Unsupported => InferriteStatus::Unsupported,
+            ErrorKind::Input => InferriteStatus::Tensor,
+            ErrorKind::Settings => InferriteStatus::Argument,
+            ErrorKind::Device => InferriteStatus::Device,
+            ErrorKind::Limit => InferriteStatus::Limit,
+            ErrorKind::Cancelled => InferriteStatus::Internal,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+thread_local! {
+    static LAST_ERROR: RefCell<CString> = RefCell::default();
+}
+
+/// The message of this thread's last failure, in UTF-8. It is valid until the thread's next failure.
+#[unsafe(no_mangle)]
+pub extern "C" fn inferrite_last_error() -> *const c_char {
+    LAST_ERROR.try_with(|message| message.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// Runs the body of an exported function, so that no panic leaves it.
+pub(crate) fn guard(body: impl FnOnce() -> Result) -> InferriteStatus {
+    let Failure(status, message) = match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => return InferriteStatus::Ok,
+        Ok(Err(failure)) => failure,
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+            Failure(InferriteStatus::Internal, format!("internal error: {}", text.unwrap_or("a panic")))
+        }
+    };
+    // This fails only while the thread is ending.
+    _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));
+    status
+}
+
+pub(crate) fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_status() {
+        assert_eq!(guard(|| panic!("lost\0")), InferriteStatus::Internal);
+        assert_eq!(LAST_ERROR.take().to_str(), Ok("internal error: lost\\0"));
+    }
+}
