@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bindings;
 mod kernels;
 mod lint;
 mod needs;
@@ -29,7 +30,7 @@ enum Task {
     Lint,
     /// Lint, then run every test suite without skipping any
     Ci,
-    /// Write the generated files: the format bindings and docs/operators.md
+    /// Write the generated files: the format bindings, the C header and docs/operators.md
     Codegen {
         /// Write nothing, and fail if a file is out of date
         #[arg(long)]

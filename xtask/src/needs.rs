@@ -20,6 +20,7 @@ pub enum Need {
     ArmLinker,
     ArmRust,
     Python,
+    Cxx,
 }
 
 impl Need {
@@ -52,6 +53,7 @@ impl Need {
                 answers(command("python3", "-c").arg("import ensurepip")),
                 "sudo apt-get install python3-venv",
             ),
+            Self::Cxx => (answers(&mut command("c++", "--version")), "sudo apt-get install g++"),
         };
         Ok((!present).then_some(line))
     }

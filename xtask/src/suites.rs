@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use serde_json::Value;
 use xtask::{cargo, command, read, run, target_dir};
 
+use crate::bindings;
 use crate::needs::{self, EVERYTHING, Need, arm_cargo, built};
 
 /// Armv8.0, then with dot products and half precision, then with matrix instructions.
@@ -28,6 +29,10 @@ pub enum Suite {
     Arm,
     /// ONNX's own operator tests
     Conformance,
+    /// The wheel, installed, and the manual's Python examples
+    Python,
+    /// The C library, from C and C++
+    C,
 }
 
 /// Runs some suites, or all if none is named. Unless `strict`, those that cannot run are only named.
@@ -65,6 +70,8 @@ impl Suite {
             Self::Oclgrind => &[Need::Oclgrind],
             Self::Arm => &[Need::Qemu, Need::ArmLinker, Need::ArmRust],
             Self::Conformance => &[Need::Python],
+            Self::Python => &[Need::Python, Need::OpenClDriver],
+            Self::C => &[Need::Cxx],
         }
     }
 
@@ -88,6 +95,8 @@ impl Suite {
             Self::Oclgrind => tests.iter().filter(|test| test.name == PROPERTIES).try_for_each(oclgrind),
             Self::Arm => arm(),
             Self::Conformance => run(&mut built("conformance", "")),
+            Self::Python => bindings::python(),
+            Self::C => bindings::c(),
         }
     }
 }
