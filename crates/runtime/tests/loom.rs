@@ -11,6 +11,17 @@ mod sync {
     pub use loom::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering, fence};
     pub use loom::sync::{Condvar, Mutex};
 
+    pub fn current_core() -> u32 {
+        0
+    }
+
+    #[derive(Default)]
+    pub struct Distance(());
+
+    impl Distance {
+        pub fn keep_from(&mut self, _: u32) {}
+    }
+
     pub fn spin_until(_: Duration, ready: impl Fn() -> bool) -> bool {
         ready() || {
             loom::thread::yield_now();

@@ -11,11 +11,25 @@ pub(super) fn check(cores: &[usize]) -> Result<()> {
     Ok(())
 }
 
-pub(super) use system::{allowed, confine_this_thread};
+pub(super) use system::{allowed, confine_this_thread, current};
+
+/// Moves this thread off a core, if it may use another, and then lets it run anywhere that it could before.
+pub(super) fn leave(core: usize) {
+    let all = allowed().unwrap_or_default();
+    let others: Vec<_> = all.iter().copied().filter(|&other| other != core).collect();
+    if !others.is_empty() {
+        confine_this_thread(&others);
+        confine_this_thread(&all);
+    }
+}
 
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod system {
-    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
+    pub fn current() -> Option<usize> {
+        Some(sched_getcpu())
+    }
 
     pub fn allowed() -> Option<Vec<usize>> {
         let set = sched_getaffinity(None).ok()?;
@@ -34,6 +48,10 @@ mod system {
 #[cfg(not(any(target_os = "linux", target_os = "android")))]
 mod system {
     pub fn allowed() -> Option<Vec<usize>> {
+        None
+    }
+
+    pub fn current() -> Option<usize> {
         None
     }
 

@@ -11,7 +11,10 @@ use std::sync::{LockResult, PoisonError};
 use std::time::Duration;
 
 use super::sync::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use super::sync::{AtomicBool, AtomicIsize, AtomicUsize, Condvar, Mutex, UnsafeCell, fence, spin_until};
+use super::sync::{
+    AtomicBool, AtomicIsize, AtomicUsize, Condvar, Distance, Mutex, UnsafeCell, current_core, fence,
+    spin_until,
+};
 
 /// The tasks of one fork.
 #[derive(Clone, Copy)]
@@ -48,8 +51,8 @@ pub(super) struct Forks {
 struct Offer {
     /// Counts down, and past zero when several claim the last task.
     unclaimed: AtomicIsize,
-    /// Its references dangle between forks.
-    job: UnsafeCell<MaybeUninit<Job<'static>>>,
+    /// The job, whose references dangle between forks, and its caller's core.
+    job: UnsafeCell<MaybeUninit<(Job<'static>, u32)>>,
     stopped: AtomicBool,
 }
 
@@ -84,7 +87,10 @@ impl Forks {
         let done_before = self.done.0.load(Relaxed);
         // SAFETY: `busy` keeps other callers out, and no worker holds a claim between forks. The cast changes only
         // the lifetime, and nothing uses the job once this call has returned.
-        self.offer.0.job.with_mut(|slot| unsafe { slot.cast::<Job<'_>>().write(job) });
+        self.offer
+            .0
+            .job
+            .with_mut(|slot| unsafe { slot.cast::<(Job<'_>, u32)>().write((job, current_core())) });
         self.offer.0.unclaimed.swap(shared, Release);
         self.idle_workers.wake();
 
@@ -107,13 +113,15 @@ impl Forks {
     pub fn serve(&self, worker: usize) {
         let Offer { unclaimed, job, stopped } = &self.offer.0;
         let called = || unclaimed.load(Relaxed) > 0 || stopped.load(Relaxed);
+        let mut distance = Distance::default();
         while !stopped.load(Relaxed) {
             if !spin_until(self.spin, called) {
                 self.idle_workers.sleep_unless(called);
             } else if let Some(left) = self.claim() {
                 // SAFETY: the claim keeps the caller in `fork`, and its job alive and unchanged, until the
                 // task is added to `done`.
-                let job = job.with(|job| unsafe { (*job).assume_init() });
+                let (job, core) = job.with(|job| unsafe { (*job).assume_init() });
+                distance.keep_from(core);
                 let ran = self.take_part(worker, &job, job.count - left);
                 self.done.0.fetch_add(ran, Release);
                 self.waiting_caller.wake();

@@ -4,6 +4,33 @@ pub(super) use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Orderin
 pub(super) use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
+use super::affinity;
+
+/// The core that a thread was last seen on, as a number that no core has if the system does not say.
+pub(super) fn current_core() -> u32 {
+    affinity::current().map_or(u32::MAX, |core| core as u32)
+}
+
+/// Keeps a worker off its caller's core. The scheduler wakes it there when the other cores sleep deeply, and is
+/// slow to move a thread that never rests, so the two could take turns for a whole run.
+#[derive(Default)]
+pub(super) struct Distance {
+    moved: Option<Instant>,
+}
+
+impl Distance {
+    pub fn keep_from(&mut self, core: u32) {
+        /// With more threads than cores there is nowhere better, so it is not tried at every fork.
+        const REST: Duration = Duration::from_millis(5);
+
+        if core != u32::MAX && core == current_core() && self.moved.is_none_or(|moved| moved.elapsed() > REST)
+        {
+            affinity::leave(core as usize);
+            self.moved = Some(Instant::now());
+        }
+    }
+}
+
 pub(super) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {
