@@ -115,10 +115,15 @@ pub(super) fn prepare(
             lock(&created).insert(position, prepared);
         }
     };
-    heavy.iter().for_each(|&(_, position)| create_ahead(position));
-    planner
-        .pool
-        .run(light.len(), &|task, _| dispatcher::with_default(&dispatch, || create_ahead(light[task].1)));
+    let held = planner.weights.bytes();
+    heavy.iter().chain(light.first()).for_each(|&(_, position)| create_ahead(position));
+    // If that packed nothing, an earlier plan has done the work, and the rest is not worth waking a thread for.
+    if planner.weights.bytes() != held {
+        let rest = light.get(1..).unwrap_or_default();
+        planner
+            .pool
+            .run(rest.len(), &|task, _| dispatcher::with_default(&dispatch, || create_ahead(rest[task].1)));
+    }
 
     let finish = |(position, group): (usize, &Group<'_>)| {
         let ahead = lock(&created).remove(&position);
