@@ -18,6 +18,9 @@ pub(crate) fn padded(bytes: usize) -> usize {
     bytes.next_multiple_of(AlignedBytes::ALIGNMENT)
 }
 
+/// Takes a tile's first row and column, the tile, and the thread's scratch.
+type Task<'a, T> = dyn Fn([usize; 2], MatMut<'_, T>, &mut [u8]) + Sync + 'a;
+
 /// How a workload divides its output, fixed when it is made.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Split {
@@ -41,7 +44,7 @@ impl Split {
         executor: &dyn Executor,
         output: MatMut<'_, T>,
         scratch: &mut [u8],
-        task: &(dyn Fn([usize; 2], MatMut<'_, T>, &mut [u8]) + Sync),
+        task: &Task<'_, T>,
     ) {
         let ([rows, columns], [height, width]) =
             ([output.rows(), output.columns()], self.tile.map(|extent| extent.max(1)));

@@ -255,8 +255,8 @@ unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(
 
     let mut tile: Tile<I, ROWS, VECTORS> = [[s.splat(0.0); VECTORS]; ROWS];
     match &mut job.start {
-        // SAFETY: the caller vouches for the row.
         Some(bias) if bias.stride == 0 => {
+            // SAFETY: the caller vouches for the row.
             tile = [unsafe { next_row::<I, VECTORS>(s, bias, job.last_lanes) }; ROWS]
         }
         Some(partial) => {

@@ -161,7 +161,6 @@ fn transform_filter<S: Simd, const SIDE: usize>(s: S, taps: &[f32], positions: &
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "the indices select registers")]
 fn transform_input<S: Simd, const SIDE: usize>(
     s: S,
     Image { data, shape: [height, width, channels] }: Image<'_>,

@@ -80,7 +80,7 @@ instruction!(
     "avx512vnni",
     "avx512bw,avx512dq,avx512vl,avx512vnni,bmi2",
     WIDE,
-    |sums, a, b| { I32x16(_mm512_dpbusd_epi32(sums.to_bits().0, a.to_bits().0, b.to_bits().0)).as_f32() }
+    |sums, a, b| I32x16(_mm512_dpbusd_epi32(sums.to_bits().0, a.to_bits().0, b.to_bits().0)).as_f32()
 );
 instruction!(
     Pairs512(Avx512, I16),

@@ -121,7 +121,7 @@ impl Transposed {
         &self,
         output: &mut [u8],
         executor: &dyn Executor,
-        write: &(dyn Fn(usize, Range<usize>, &mut [u8]) + Sync),
+        write: impl Fn(usize, Range<usize>, &mut [u8]) + Sync,
     ) {
         let (width, pixel_bytes) = (self.axes[2].sources.len(), output.len() / self.pixels);
         self.split.run(
@@ -161,7 +161,7 @@ impl Workload for Transposed {
                     scratch,
                     executor,
                 );
-                self.each_line(outputs[0], executor, &|line, columns, target| {
+                self.each_line(outputs[0], executor, |line, columns, target| {
                     let target: &mut [f32] = bytemuck::cast_slice_mut(target);
                     target.iter_mut().zip(biases.iter().cycle()).for_each(|(sum, bias)| *sum = *bias);
                     for (row, group) in
@@ -183,7 +183,7 @@ impl Workload for Transposed {
             }
             Shares::Integer { sums, narrow } => {
                 let share = sums.compute(inputs[0], scratch, executor);
-                self.each_line(outputs[0], executor, &|line, columns, target| {
+                self.each_line(outputs[0], executor, |line, columns, target| {
                     let rows = self.rows_of(line);
                     for (pixel, sources) in
                         target.chunks_exact_mut(self.channels * narrow.size).zip(&sources[columns])
