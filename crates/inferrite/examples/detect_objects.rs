@@ -28,8 +28,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (boxes, _) = boxes.values::<f32>()?.as_chunks();
     let found = boxes.iter().zip(classes.values::<f32>()?).zip(scores.values::<f32>()?);
     for ((&[top, left, bottom, right], class), score) in found.filter(|&(_, &score)| score >= 0.5) {
-        let [left, right] = [left, right].map(|x| x * photo.width() as f32);
-        let [top, bottom] = [top, bottom].map(|y| y * photo.height() as f32);
+        let [left, right] = [left, right].map(|x| x.clamp(0.0, 1.0) * photo.width() as f32);
+        let [top, bottom] = [top, bottom].map(|y| y.clamp(0.0, 1.0) * photo.height() as f32);
         println!("class {class} ({score:.2}) from ({left:.0}, {top:.0}) to ({right:.0}, {bottom:.0})");
     }
     Ok(())
