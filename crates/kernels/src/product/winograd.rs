@@ -142,7 +142,6 @@ fn output_step<S: Simd, const SIDE: usize>(s: S, [a, b, c, d, e, f]: [S::F32; 6]
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "the indices select registers")]
 fn transform_filter<S: Simd, const SIDE: usize>(s: S, taps: &[f32], positions: &mut [f32]) {
     let run = taps.len() / 9;
     for at in (0..run).step_by(S::LANES) {
@@ -161,6 +160,7 @@ fn transform_filter<S: Simd, const SIDE: usize>(s: S, taps: &[f32], positions: &
 }
 
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices select registers")]
 fn transform_input<S: Simd, const SIDE: usize>(
     s: S,
     Image { data, shape: [height, width, channels] }: Image<'_>,
