@@ -69,7 +69,7 @@ def median_ms(run: Callable[[], object]) -> float:
 def time_pytorch(model: torch.nn.Module, x: torch.Tensor, dtype: torch.dtype) -> float:
     on_device, pinned, times = x.cuda(), x.pin_memory(), []
     for layout in (torch.contiguous_format, torch.channels_last):
-        model.to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
+        model.to(dtype=dtype, memory_format=layout)
         graph = torch.cuda.CUDAGraph()
         model(on_device.to(dtype, memory_format=layout))
         with torch.cuda.graph(graph):
@@ -86,12 +86,23 @@ def time_pytorch(model: torch.nn.Module, x: torch.Tensor, dtype: torch.dtype) ->
     return min(times)
 
 
-def time_inferrite(command: list[str], folder: Path, name: str, x: torch.Tensor) -> tuple[float, torch.Tensor]:
+def time_inferrite(
+    command: list[str], folder: Path, name: str, x: torch.Tensor
+) -> tuple[float, torch.Tensor]:
     """The median time and the output."""
     np.savez(folder / "x.npz", x=x.numpy())
     binary, *options = command
-    common = [str(folder / f"{name}.onnx"), "--input", str(folder / "x.npz"), "--backends", "opencl", *options]
-    subprocess.run([binary, "run", *common, "--output", folder / "y.npz"], check=True, stdout=subprocess.DEVNULL)
+    common = [
+        str(folder / f"{name}.onnx"),
+        "--input",
+        str(folder / "x.npz"),
+        "--backends",
+        "opencl",
+        *options,
+    ]
+    subprocess.run(
+        [binary, "run", *common, "--output", folder / "y.npz"], check=True, stdout=subprocess.DEVNULL
+    )
     report = subprocess.check_output([binary, "bench", *common, "--seconds", str(SECONDS), "--json"])
     return json.loads(report)["median_ms"], torch.from_numpy(np.load(folder / "y.npz")["y"])
 
@@ -116,7 +127,9 @@ def compare(command: list[str], folder: Path) -> bool:
                 figures = f"{theirs:.2f} | {ours:.2f} | {theirs / ours:.2f}x | {error:.0e}"
                 print(f"| {name} | {batch} | {precision} | {figures} |", flush=True)
     for precision, ratios in speeds.items():
-        print(f"{precision}: geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")
+        print(
+            f"{precision}: geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
+        )
     return agreed
 
 

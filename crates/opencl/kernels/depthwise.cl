@@ -7,17 +7,18 @@
 // The terms of the input at a position, or zeros in the padding.
 INLINE void load_pixel(PARAMETERS, uint image, uint at_y, uint at_x, uint channel, Result* terms) {
     const bool inside = (at_y < inputs_y) & (at_x < inputs_x);
-    const uint pixel = ((image * inputs_y + at_y) * inputs_x + at_x) * x_pitch;
+    // Some pixel is read in any case: without branches, all loads can be in flight at once.
+    const uint pixel = ((image * inputs_y + min(at_y, (uint)inputs_y - 1)) * inputs_x + min(at_x, (uint)inputs_x - 1)) * x_pitch;
     x_vector elements;
-    elements.bits = 0;
 #if MULTIPLIED
-    if (inside) EACH_LANE elements.lanes[lane] = x[pixel + quotient(channel + lane, multiplier)];
+    EACH_LANE elements.lanes[lane] = x[pixel + quotient(channel + lane, multiplier)];
 #else
-    if (inside) elements.bits = LOAD(x, pixel + channel);
+    elements.bits = LOAD(x, pixel + channel);
 #endif
 #ifdef ZERO_POINT
     EACH_LANE terms[lane] = inside ? elements.lanes[lane] - (int)ZERO_POINT(image) : 0;
 #else
+    elements.bits &= (x_bits)(inside ? ~0u : 0u);
     EACH_LANE terms[lane] = x_number(elements.lanes[lane]);
 #endif
 }

@@ -16,8 +16,8 @@
 #if PTX >= 80
 // Copies go straight to local memory, several steps ahead.
 #define COPY(i, stage, wanted, from, otherwise) \
-    if (wanted) { \
-        __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;" \
+    if (sources->exists[i] & (wanted)) { \
+        __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16;" \
             :: "r"((uint)(size_t)&mine[(stage) * STAGE_SIZE + (i) * GROUP]), "l"(from) : "memory"); \
     } else { \
         mine[(stage) * STAGE_SIZE + (i) * GROUP] = otherwise; \
@@ -27,7 +27,7 @@
 #define AWAIT_OLDEST __asm__ volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory")
 #else
 // Copies wait in registers while the step before is multiplied.
-#define COPY(i, stage, wanted, from, otherwise) held[i] = (wanted) ? *(from) : (otherwise);
+#define COPY(i, stage, wanted, from, otherwise) held[i] = sources->exists[i] & (wanted) ? *(from) : (otherwise);
 #define DELIVER(stage) UNROLL for (int i = 0; i < COPIES; i++) mine[(stage) * STAGE_SIZE + i * GROUP] = held[i]
 #define END_OF_REQUEST
 #define AWAIT_OLDEST
@@ -36,6 +36,8 @@
 // Where a work-item's copies come from.
 typedef struct {
     uint starts[COPIES];
+    // Beyond the last row or column nothing is read.
+    bool exists[COPIES];
 #if WINDOWED
     int tops[X_COPIES], lefts[X_COPIES];
     // Four elements that stand for zero.
@@ -46,8 +48,8 @@ typedef struct {
 INLINE Sources locate(PARAMETERS, uint matrix, uint first_row, uint first_column) {
     Sources sources;
     const uint slot = get_local_id(0) / TILE_DEPTH;
-    // Beyond the edges, the last row or column is read again, and its sums are dropped.
     UNROLL for (int i = 0; i < X_COPIES; i++) {
+        sources.exists[i] = first_row + slot + i * PASS < rows;
         uint row = min(first_row + slot + i * PASS, (uint)rows - 1);
 #if WINDOWED
         sources.lefts[i] = peel(&row, outputs_x) * (TRANSPOSED ? 1 : VALUE(stride_x)) - before_x;
@@ -59,7 +61,8 @@ INLINE Sources locate(PARAMETERS, uint matrix, uint first_row, uint first_column
         sources.starts[i] = x_matrix(matrix) + row * x_pitch;
     }
     UNROLL for (int i = 0; i < COPIES - X_COPIES; i++) {
-        const uint column = min(first_column + column_in_slot(slot + i * PASS), (uint)columns - 1);
+        const uint column = first_column + column_in_slot(slot + i * PASS);
+        sources.exists[X_COPIES + i] = column < columns;
         sources.starts[X_COPIES + i] = (w_matrix(matrix) + column) * depth;
     }
     return sources;

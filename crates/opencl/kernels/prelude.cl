@@ -42,6 +42,15 @@ INLINE uint peel(uint* index, Divisor extent) {
     return coordinate;
 }
 
+// A work-group can be cut into teams of 2^team_bits work-items, whose members are 2^beside_bits apart.
+INLINE uint member_of_team(uint team_bits, uint beside_bits) {
+    return (uint)get_local_id(0) >> beside_bits & ((1 << team_bits) - 1);
+}
+INLINE uint team_in_group(uint team_bits, uint beside_bits) {
+    const uint item = get_local_id(0);
+    return (item >> (beside_bits + team_bits) << beside_bits) | (item & ((1 << beside_bits) - 1));
+}
+
 #if PTX
 INLINE float from_f16(ushort bits) { float x; __asm__("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
 INLINE ushort to_f16(float x) { ushort bits; __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }

@@ -14,10 +14,9 @@
 KERNEL {
     local Partial shared[KEPT][GROUP];
     const uint item = get_local_id(0), team = 1 << team_bits;
-    const uint member = item >> beside_bits & (team - 1);
-    const uint slot = (item >> (beside_bits + team_bits) << beside_bits) | (item & ((1 << beside_bits) - 1));
+    const uint member = member_of_team(team_bits, beside_bits);
     uint part = get_group_id(0);
-    const uint line = peel(&part, blocks) * (GROUP >> team_bits) + slot;
+    const uint line = peel(&part, blocks) * (GROUP >> team_bits) + team_in_group(team_bits, beside_bits);
     uint outer = line;
     const uint column = peel(&outer, inner);
 

@@ -30,7 +30,7 @@ pub struct CompileContext(Arc<Shared>);
 struct Shared {
     device: Arc<Device>,
     cache: Cache,
-    tune: bool,
+    tuning: Option<Mutex<()>>,
     programs: Mutex<HashMap<Arc<str>, Arc<Program>>>,
     unbuilt: Mutex<Vec<Arc<Program>>>,
 }
@@ -48,7 +48,13 @@ impl CompileContext {
         let device = Arc::new(Device::open(options.device.as_deref())?);
         let cache = Cache::new(&options.cache, &device.info);
         let (programs, unbuilt) = Default::default();
-        Ok(Self(Arc::new(Shared { device, cache, tune: options.tune, programs, unbuilt })))
+        Ok(Self(Arc::new(Shared {
+            device,
+            cache,
+            tuning: options.tune.then(Mutex::default),
+            programs,
+            unbuilt,
+        })))
     }
 
     /// The device that it opened.
@@ -64,8 +70,9 @@ impl CompileContext {
         &self.0.cache
     }
 
-    pub(crate) fn tunes(&self) -> bool {
-        self.0.tune
+    /// If the tuner is on, keeps other threads from timing kernels meanwhile.
+    pub(crate) fn turn_to_tune(&self) -> Option<MutexGuard<'_, ()>> {
+        self.0.tuning.as_ref().map(lock)
     }
 
     /// The program with this source. It is not built until some program is needed.

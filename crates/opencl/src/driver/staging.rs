@@ -22,7 +22,7 @@ const GREATEST_CAPACITY: usize = 32 << 20;
 /// A piece is on its way to the device while the next is being copied.
 const PIECE: usize = 1 << 20;
 const PIECES_PER_THREAD: usize = 2;
-const MOST_THREADS: usize = 4;
+const MOST_THREADS: usize = 6;
 
 pub(super) struct Staging {
     device: Arc<Device>,

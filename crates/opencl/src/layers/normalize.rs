@@ -14,7 +14,7 @@ impl Job<'_> {
         if let Some((mut kernel, width)) = self.in_registers("softmax", axes) {
             define_beta(&mut kernel, beta).flag("SOFTMAX", true).flag("LOG", softmax.log);
             self.store_number(Epilogue::new(&mut kernel, width, "float"), "result")?;
-            return Ok(Recipe::new("rows in registers", DataType::F32).with(kernel));
+            return Ok(Recipe::new("one pass in registers", DataType::F32).with(kernel));
         }
         self.in_two_passes(
             "softmax",
@@ -43,7 +43,7 @@ impl Job<'_> {
             let mut epilogue = Epilogue::new(&mut kernel, width, "float");
             let number = scaled(&mut epilogue, "result".into());
             self.store_number(epilogue, &number)?;
-            return Ok(Recipe::new("rows in registers", DataType::F32).with(kernel));
+            return Ok(Recipe::new("one pass in registers", DataType::F32).with(kernel));
         }
         let factor = |epilogue: &mut Epilogue<'_>, squares: &str| {
             let count = epilogue.float(norm.axes.elements(self.y().shape()) as f32);
@@ -68,24 +68,30 @@ impl Job<'_> {
         }
     }
 
-    /// The kernel of `normalize.cl` and its width, if the axes are the last ones and not too long.
+    /// The kernel of `normalize.cl` and its width, if the axes are neighbours and not too long.
     fn in_registers(self, name: &'static str, axes: Axes) -> Option<(Kernel, usize)> {
+        const MOST_VECTORS_EACH: usize = 16;
         const MOST_ELEMENTS_EACH: usize = 64;
 
         let shape = self.y().shape();
-        let first = axes.iter().find(|&axis| shape[axis] > 1).unwrap_or(shape.rank());
-        let length = shape[first..].iter().product::<usize>();
-        let (group, width) = (group_size(self.device()), self.width(length));
-        let team = (length / width).div_ceil(4).next_power_of_two().min(group);
+        let mut long = axes.iter().filter(|&axis| shape[axis] > 1);
+        let first = long.clone().next().unwrap_or(shape.rank());
+        let end = long.next_back().map_or(first, |last| last + 1);
+        let [length, inner] =
+            [first..end, end..shape.rank()].map(|axes| shape[axes].iter().product::<usize>());
+        let (group, width) = (group_size(self.device()), if inner == 1 { self.width(length) } else { 1 });
+        let beside = inner.next_power_of_two().min(16).min(group);
+        let least_each = if inner == 1 { 4 } else { MOST_VECTORS_EACH };
+        let team = (length / width).div_ceil(least_each).next_power_of_two().min(group / beside);
         let items = (length / width).div_ceil(team).next_power_of_two().max(4);
-        if length != axes.elements(shape) || items * width.max(4) > MOST_ELEMENTS_EACH {
+        if length != axes.elements(shape) || items > MOST_VECTORS_EACH || items * width > MOST_ELEMENTS_EACH {
             return None;
         }
-        let rows = shape.elements() / length;
-        let file = include_str!("../../kernels/normalize.cl");
-        let mut kernel = Kernel::new(name, file, rows.div_ceil(group / team), group);
-        kernel.define("ITEMS", items).int("team_bits", team.ilog2() as usize);
-        kernel.int("rows", rows).int("length", length / width).numbers("x", &self.x().into(), width);
+        let (lines, file) = (shape.elements() / length, include_str!("../../kernels/normalize.cl"));
+        let mut kernel = Kernel::new(name, file, lines.div_ceil(group / team), group);
+        kernel.define("ITEMS", items).numbers("x", &self.x().into(), width);
+        kernel.int("team_bits", team.ilog2() as usize).int("beside_bits", beside.ilog2() as usize);
+        kernel.int("lines", lines).int("length", length / width).divisor("inner", inner);
         Some((kernel, width))
     }
 

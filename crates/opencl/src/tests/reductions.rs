@@ -32,9 +32,9 @@ fn the_last_of_equal_extremes_wins_across_stages() -> Result<()> {
 
 #[test]
 fn rows_are_normalised_whether_or_not_registers_hold_them() -> Result<()> {
-    for length in [1000, 20_000] {
-        check(Softmax { axis: 1, beta: -2.0, log: true }, &[3, length], 1e-5)?;
-        check(LayerNorm { axes: Axes::new([1])?, epsilon: 1e-5, center: true }, &[3, length], 1e-4)?;
+    for dims in [[3, 1000, 1], [3, 100, 21], [3, 20_000, 1]] {
+        check(Softmax { axis: 1, beta: -2.0, log: true }, &dims, 1e-5)?;
+        check(LayerNorm { axes: Axes::new([1])?, epsilon: 1e-5, center: true }, &dims, 1e-4)?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
-use inferrite_core::{DataType, Result};
+use inferrite_core::{Constant, DataType, Layer, Result};
 
-use super::problem::{Gathering, Rows, Terms};
+use super::problem::{Rows, Terms};
 use super::{Corrections, Product};
 use crate::DeviceKind;
 use crate::codegen::{Kernel, Recipe, Source};
@@ -12,22 +12,19 @@ type Block = Option<[usize; 2]>;
 /// Beyond this many taps, unrolled code outgrows the registers.
 const MOST_UNROLLED_TAPS: usize = 49;
 
-impl Product<'_> {
-    /// The window, if this is a convolution of each channel alone with a constant filter.
-    pub(super) fn depthwise_window(self) -> Option<Sweeps> {
-        let Gathering { sweeps, crop } = self.problem.gathering.or_else(|| self.pointwise())?;
-        let constant = self.job.head.input(1).constant.is_some();
-        (constant && crop.is_none() && self.problem.x.len == 1 && self.problem.groups > 1).then_some(sweeps)
+impl<'a> Product<'a> {
+    /// The window and the filter, if this is a convolution of each channel alone with a constant filter.
+    pub(super) fn depthwise_window(self) -> Option<(Sweeps, &'a Constant)> {
+        let (x, filter) = (self.job.x().info, self.job.head.input(1));
+        match self.job.head.layer {
+            Layer::Conv(conv) if conv.groups > 1 && self.problem.x.len == 1 => {
+                Some((Sweeps::new(x, conv.sweeps(x.shape(), filter.info.shape())).ok()?, filter.constant?))
+            }
+            _ => None,
+        }
     }
 
-    /// The window of a convolution that needs none.
-    fn pointwise(self) -> Option<Gathering> {
-        let inferrite_core::Layer::Conv(conv) = self.job.head.layer else { return None };
-        let (x, w) = (self.job.x().info, self.job.head.input(1).info);
-        Some(Gathering { sweeps: Sweeps::new(x, conv.sweeps(x.shape(), w.shape())).ok()?, crop: None })
-    }
-
-    pub(super) fn depthwise(self, sweeps: Sweeps) -> Result<Recipe> {
+    pub(super) fn depthwise(self, sweeps: Sweeps, filter: &Constant) -> Result<Recipe> {
         let (job, problem) = (self.job, self.problem);
         let channels = problem.groups * problem.columns;
         let width = if channels.is_multiple_of(4) { 4 } else { 1 };
@@ -35,8 +32,6 @@ impl Product<'_> {
         let pixels = Rows { rows: problem.x.rows / problem.groups, len: problem.groups, ..problem.x };
         let lanes = if problem.groups.is_multiple_of(4) { 4 } else { 1 };
         let x = Source::new(self.input(&mut start, pixels, lanes, &mut corrections)?, problem.arithmetic());
-        let filter =
-            job.head.input(1).constant.ok_or(inferrite_core::backend::Unsupported::NotConstant("filter"))?;
         let floats = problem.terms == Terms::Floats;
         let w = Source::new(
             self.weights_by_tap(filter)?,
@@ -90,7 +85,7 @@ impl Product<'_> {
         let mut blocks = vec![Some([4, 2]), Some([2, 2]), Some([1, 1]), None];
         let suits = |block: &Block| {
             block.is_none_or(|[down, across]| {
-                let fills = down * across == 1 || vectors / (down * across) >= device.compute_units * 1024;
+                let fills = down * across == 1 || vectors / (down * across) >= device.compute_units * 512;
                 let registers = if device.ptx > 0 { 100 } else { 36 };
                 // On a CPU, unrolling costs more time to compile than it saves.
                 device.kind != DeviceKind::Cpu

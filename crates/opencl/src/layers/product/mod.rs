@@ -41,7 +41,7 @@ impl Job<'_> {
             return Ok(Recipe::new("elementwise", product.problem.arithmetic()).with(kernel));
         }
         match product.depthwise_window() {
-            Some(sweeps) => product.depthwise(sweeps),
+            Some((sweeps, filter)) => product.depthwise(sweeps, filter),
             None => product.gemm(),
         }
     }
