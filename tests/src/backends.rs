@@ -10,7 +10,7 @@ macro_rules! families {
         #[cfg(feature = "simd")]
         families!(@module simd, 48, $($name $generator $kind $simd)*);
         #[cfg(feature = "opencl")]
-        families!(@module opencl, 16, $($name $generator $kind $opencl)*);
+        families!(@module opencl, 8, $($name $generator $kind $opencl)*);
     };
     (@module $backend:ident, $cases:literal, $($name:ident $generator:ident $kind:ident $percent:literal)*) => {
         mod $backend {

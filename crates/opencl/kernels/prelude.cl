@@ -4,7 +4,10 @@
 // Quantized results are defined with every step rounded, so only `mad` and `fma` may fuse.
 #pragma OPENCL FP_CONTRACT OFF
 
+// Oclgrind cannot run what inlining leaves behind, and is given another definition.
+#ifndef INLINE
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #if ON_CPU
 // There the compiler copies the code around each barrier, and unrolled kernels take ten times as long to build.
 #define UNROLL

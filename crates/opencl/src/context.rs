@@ -92,7 +92,9 @@ impl CompileContext {
             let next = || lock(&self.0.unbuilt).pop();
             let work = || std::iter::from_fn(next).for_each(|program| drop(self.build(&program)));
             let cores = thread::available_parallelism().map_or(1, NonZero::get);
-            let threads = cores.min(lock(&self.0.unbuilt).len());
+            // The simulator's compiler is not thread-safe, although OpenCL requires it.
+            let most = if self.device().platform == "Oclgrind" { 1 } else { cores };
+            let threads = most.min(lock(&self.0.unbuilt).len());
             thread::scope(|scope| {
                 // Compilers recurse deeply. A thread that cannot be started leaves its share to the others.
                 let helper = || thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, work).ok();

@@ -8,7 +8,7 @@ use inferrite_core::backend::{self, DeviceWorkload, KernelTiming, Launch, Region
 use inferrite_core::{Result, ValueId, ensure, invalid};
 
 use crate::CompileContext;
-use crate::codegen::{ALIGNMENT, Argument, Place, Recipe};
+use crate::codegen::{ALIGNMENT, Argument, Place, Recipe, WORDS_AT_ONCE};
 use crate::context::Program;
 use crate::driver::{Bound, Buffer, Queue};
 
@@ -96,11 +96,12 @@ impl Pipeline {
         let mut bound = compiled.kernel(step.program.kernel, step.groups, step.group_size)?;
         let within =
             |region: &Region, offset| Buffer::of(region).map(|buffer| (buffer, region.offset + offset));
+        let mut words = Vec::new();
         for argument in &step.arguments {
             match argument {
-                Argument::Word(word) => bound.push(*word)?,
-                Argument::Long(long) => bound.push(*long)?,
-                Argument::Words(words) => bound.push(*words)?,
+                Argument::Word(word) => words.push(*word),
+                Argument::Long(long) => words.extend(bytemuck::cast::<_, [u32; 2]>(*long)),
+                Argument::Words(four) => words.extend(four),
                 Argument::Fault => bound.push_fault(),
                 Argument::Tensor(place) => {
                     let (buffer, offset) = match place {
@@ -113,10 +114,12 @@ impl Pipeline {
                         Place::Table(_) => return Err(invalid!("a table was not uploaded")),
                     };
                     bound.push_buffer(buffer)?;
-                    bound.push((offset / ALIGNMENT) as u32)?;
+                    words.push((offset / ALIGNMENT) as u32);
                 }
             }
         }
+        words.resize(words.len().next_multiple_of(WORDS_AT_ONCE), 0);
+        words.as_chunks::<WORDS_AT_ONCE>().0.iter().try_for_each(|&vector| bound.push(vector))?;
         Ok(bound)
     }
 }

@@ -54,7 +54,7 @@ pub fn for_all(
     let useful = useful.get();
     println!("{useful} of {cases} cases were accepted");
     // The share of a handful says nothing.
-    assert!(cases < 16 || useful >= cases * percent / 100, "only {useful} of {cases} cases were accepted");
+    assert!(cases < 8 || useful >= cases * percent / 100, "only {useful} of {cases} cases were accepted");
 }
 
 /// A backend under test, and what to call it in a failure.

@@ -6,13 +6,16 @@ use super::types::{self, carrier};
 use super::{ALIGNMENT, Layout, Place, Source, stored_type};
 use crate::{DeviceInfo, DeviceKind};
 
+/// Numbers are passed in vectors of this many 32-bit words.
+pub const WORDS_AT_ONCE: usize = 16;
+
 /// What is passed for one name.
 #[derive(Clone)]
 pub enum Argument {
     Word(u32),
     Long(i64),
     Words([u32; 4]),
-    /// A buffer, then the offset into it in units of [`ALIGNMENT`].
+    /// A buffer, and a word for the offset into it in units of [`ALIGNMENT`].
     Tensor(Place),
     /// The queue's record of indices that are out of range.
     Fault,
@@ -126,11 +129,11 @@ impl Kernel {
     }
 
     pub fn reads(&mut self, name: &str, pointee: &str, place: Place) -> &mut Self {
-        self.parameter(&format!("global const {pointee}* restrict"), name, Argument::Tensor(place))
+        self.parameter(&format!("global const {pointee}*"), name, Argument::Tensor(place))
     }
 
     pub fn writes(&mut self, name: &str, pointee: &str, place: Place) -> &mut Self {
-        self.parameter(&format!("global {pointee}* restrict"), name, Argument::Tensor(place))
+        self.parameter(&format!("global {pointee}*"), name, Argument::Tensor(place))
     }
 
     pub fn may_fault(&mut self) -> &mut Self {
@@ -178,25 +181,46 @@ impl Kernel {
         self
     }
 
+    /// The kernel's real parameters, and the statements that give each argument its name.
+    ///
+    /// A driver spends time on every parameter at every launch, so after the buffers, all numbers travel together.
+    fn signature(&self) -> (Vec<String>, String) {
+        let (mut signature, mut unpacking, mut words) = (Vec::new(), String::new(), 0);
+        let mut take = |count: usize| {
+            let name = |word: usize| format!("words{}.s{:x}", word / WORDS_AT_ONCE, word % WORDS_AT_ONCE);
+            words += count;
+            (words - count..words).map(name).collect::<Vec<_>>().join(", ")
+        };
+        for ((ctype, name), argument) in self.parameters.iter().zip(&self.arguments) {
+            let statement = match argument {
+                Argument::Word(_) => format!("const {ctype} {name} = as_{ctype}({})", take(1)),
+                Argument::Long(_) => format!("const {ctype} {name} = as_{ctype}((uint2)({}))", take(2)),
+                Argument::Words(_) => format!("const {ctype} {name} = ({ctype})({})", take(4)),
+                Argument::Tensor(_) => format!("{name} += {} * ({ALIGNMENT} / sizeof(*{name}))", take(1)),
+                Argument::Fault => String::new(),
+            };
+            unpacking += &format!("    {statement};\n");
+            if matches!(argument, Argument::Tensor(_) | Argument::Fault) {
+                signature.push(format!("{ctype} restrict {name}"));
+            }
+        }
+        signature
+            .extend((0..words.div_ceil(WORDS_AT_ONCE)).map(|at| format!("uint{WORDS_AT_ONCE} words{at}")));
+        (signature, unpacking)
+    }
+
     /// The whole program. In its files, `KERNEL` starts the kernel; a function that takes `PARAMETERS` and is
     /// given `ARGUMENTS` sees what the kernel does.
     pub fn source(&self, device: &DeviceInfo) -> String {
-        let (mut declared, mut passed, mut signature) = (Vec::new(), Vec::new(), Vec::new());
-        let mut prologue = self.prologue.clone();
-        for ((ctype, name), argument) in self.parameters.iter().zip(&self.arguments) {
-            declared.push(format!("{ctype} {name}"));
-            passed.push(name.as_str());
-            signature.push(format!("{ctype} {name}"));
-            if matches!(argument, Argument::Tensor(_)) {
-                signature.push(format!("uint {name}_offset"));
-                prologue +=
-                    &format!("    {name} += (size_t){name}_offset * ({ALIGNMENT} / sizeof(*{name}));\n");
-            }
-        }
+        let declared: Vec<_> =
+            self.parameters.iter().map(|(ctype, name)| format!("{ctype} {name}")).collect();
+        let passed: Vec<_> = self.parameters.iter().map(|(_, name)| name.as_str()).collect();
+        let (signature, unpacking) = self.signature();
         let Self { name, group_size, definitions, functions, .. } = self;
         let start = format!(
-            "kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void {name}({}) {{\n{prologue}",
-            signature.join(", ")
+            "kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void {name}({}) {{\n{unpacking}{}",
+            signature.join(", "),
+            self.prologue
         );
         let (kernel, includes) = self.files.split_last().unwrap_or((&"", &[]));
         format!(

@@ -17,7 +17,7 @@ pub use epilogue::{Epilogue, is_elementwise};
 pub use functions::integer_range;
 use inferrite_core::backend::{Operand, Record};
 use inferrite_core::{DataType, ElementType, ValueId};
-pub use kernel::{Argument, Kernel, group_size};
+pub use kernel::{Argument, Kernel, WORDS_AT_ONCE, group_size};
 pub use layout::Layout;
 pub use types::{number_type, stored_type};
 

@@ -4,6 +4,7 @@
 mod context;
 mod products;
 mod reductions;
+mod small;
 
 use std::sync::{Arc, LazyLock};
 

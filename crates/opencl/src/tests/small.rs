@@ -1,0 +1,72 @@
+//! Every kernel once, with ragged edges, at sizes that Oclgrind can simulate.
+
+use inferrite_core::layer::{
+    Axes, BinaryOp, Conv, Coordinates, Gather, Interpolation, LayerNorm, MatMul, Pad, PadMode, Padding, Pool,
+    PoolKind, Reduce, ReduceOp, Resize, Softmax, Transpose, TransposeConv, Window,
+};
+use inferrite_core::{DataType, ElementType, Layer, Quantization, Result, Tensor};
+
+use super::{BACKEND, Case, Forced};
+
+/// A layer whose first operand is an input, and the others constants.
+fn case(layer: impl Into<Layer>, x: &[usize], constants: &[&[usize]]) -> Result<Case> {
+    let mut case = Case::new();
+    let mut operands = vec![case.input(DataType::F32, x)?];
+    for dims in constants {
+        operands.push(case.constant(DataType::F32, dims)?);
+    }
+    case.graph.layer(layer, operands)?;
+    Ok(case)
+}
+
+fn same(stride: usize) -> Window {
+    Window::new(&[stride, stride], Padding::SameUpper)
+}
+
+#[test]
+fn convolutions() -> Result<()> {
+    let dense = case(Conv { window: same(2), groups: 1 }, &[1, 5, 4, 6], &[&[5, 3, 3, 6], &[5]])?;
+    (0..4).try_for_each(|variant| dense.check(&Forced(variant), 0.0))?;
+    let depthwise = case(Conv { window: same(1), groups: 4 }, &[1, 5, 3, 4], &[&[4, 3, 3, 1]])?;
+    (0..4).try_for_each(|variant| depthwise.check(&Forced(variant), 0.0))?;
+    let [strides, dilations, output] = [2, 1, 5].map(|n| vec![n; 2]);
+    let transposed = TransposeConv { strides, dilations, crop: vec![1, -1], output, groups: 1 };
+    case(transposed, &[1, 3, 2, 4], &[&[4, 2, 2, 4]])?.check(&*BACKEND, 0.0)
+}
+
+#[test]
+fn dynamic_quantization() -> Result<()> {
+    let (mut case, weights) =
+        (Case::new(), ElementType::quantized(DataType::U8, Quantization::per_tensor(0.5, 9)?));
+    let operands = [case.input(DataType::F32, &[3, 21])?, case.constant(weights, &[21, 4])?];
+    case.graph.layer(MatMul::default(), operands)?;
+    case.check(&*BACKEND, 0.0)
+}
+
+#[test]
+fn reductions() -> Result<()> {
+    let greatest = Reduce { op: ReduceOp::Max, axes: Axes::new([0, 2])?, keep_dims: false };
+    case(greatest, &[3, 2, 132], &[])?.check(&*BACKEND, 0.0)?;
+    case(Softmax::along(1), &[2, 37, 3], &[])?.check(&*BACKEND, 1e-5)?;
+    let norm = LayerNorm { axes: Axes::new([1])?, epsilon: 1e-5, center: true };
+    case(norm, &[3, 68], &[&[68]])?.check(&*BACKEND, 1e-4)?;
+    case(Pool::new(PoolKind::Average, &[3, 3], same(2)), &[1, 5, 4, 3], &[])?.check(&*BACKEND, 1e-6)
+}
+
+#[test]
+fn movements() -> Result<()> {
+    let pad = Pad { amounts: vec![[1, 2], [4, 0]], mode: PadMode::Constant };
+    let resize = Resize::image([4, 6], Interpolation::Linear, Coordinates::HalfPixel);
+    let mut gather = Case::new();
+    let operands = [gather.input(DataType::F32, &[3, 4])?, gather.feed(Tensor::from_slice(&[2], &[2, -3])?)];
+    gather.graph.layer(Gather::Slices { axis: 0, batch_dims: 0 }, operands)?;
+    let cases = [
+        case(BinaryOp::Add, &[4, 1, 3], &[&[5, 1]])?,
+        case(Transpose::from_sources(&[1, 0]), &[13, 35], &[])?,
+        case(Layer::Concat(1), &[2, 3], &[&[2, 5]])?,
+        case(pad, &[2, 4], &[])?,
+        case(resize, &[1, 2, 3, 1], &[])?,
+        gather,
+    ];
+    cases.iter().try_for_each(|case| case.check(&*BACKEND, 0.0))
+}
