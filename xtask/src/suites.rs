@@ -88,11 +88,13 @@ impl Suite {
             }
             Self::Opencl => {
                 tests.iter().try_for_each(|test| {
-                    run(&mut test.call("", if of_opencl(&test) { "" } else { "opencl" }))
+                    // PoCL otherwise spends much of the suite's time on vectorising kernels that run once.
+                    let mut call = test.call("", if of_opencl(&test) { "" } else { "opencl" });
+                    run(call.env("POCL_WORK_GROUP_METHOD", "loops"))
                 })?;
                 run(&mut cargo(&format!("test {EVERYTHING} --doc -- opencl")))
             }
-            Self::Oclgrind => tests.iter().filter(|test| test.name == PROPERTIES).try_for_each(oclgrind),
+            Self::Oclgrind => tests.iter().filter(of_opencl).try_for_each(oclgrind),
             Self::Arm => arm(),
             Self::Conformance => run(&mut built("conformance", "")),
             Self::Python => bindings::python(),
@@ -105,7 +107,11 @@ fn oclgrind(test: &TestProgram) -> Result<()> {
     let log = target_dir().join("oclgrind.log");
     std::fs::write(&log, "")?;
     let runner = "oclgrind --data-races --max-wgsize 256 --local-mem-size 32768";
-    run(test.call(runner, "opencl::").env("OCLGRIND_LOG", &log).env("PROPTEST_CASES", "2"))?;
+    // Oclgrind only preloads its library, is not thread-safe, and cannot interpret all optimised code.
+    run(test.call(runner, "tests::small:: --test-threads 1").env("OCLGRIND_LOG", &log).envs([
+        ("OPENCL_DYLIB_PATH", "liboclgrind-rt.so"),
+        ("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable -DINLINE=static"),
+    ]))?;
     // What Oclgrind finds does not change the exit status.
     let findings = std::fs::read_to_string(&log)?;
     ensure!(findings.trim().is_empty(), "Oclgrind found faults:\n{findings}");
