@@ -9,7 +9,7 @@ use inferrite_kernels::normalize::Normalization;
 use inferrite_kernels::softmax;
 
 use super::compose::{all_of, compose, widened};
-use super::plan::{CACHED, Plan, Planner, STAGED};
+use super::plan::{CACHED, Plan, Planner};
 use crate::parallel::Split;
 
 pub(super) fn softmax(planner: Planner, layer: &Softmax, operation: &Operation<'_>) -> Result<Plan> {
@@ -34,7 +34,7 @@ pub(super) fn softmax(planner: Planner, layer: &Softmax, operation: &Operation<'
         });
     }
     if inner == 1 {
-        let split = planner.rows(outer, STAGED / 4 / (4 * len).max(1), cycles + 20 * outer);
+        let split = planner.rows(outer, usize::MAX, cycles + 20 * outer);
         return Ok(Plan::tiled("rows", operation, outer, split, move |inputs, tile| {
             let from: &[f32] = &cast_slice(inputs[0])[tile.row * len..];
             tile.bytes.cast().for_each_run(|to| softmax::rows(isa, &from[..to.len()], to, len, beta, log));

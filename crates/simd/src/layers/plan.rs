@@ -2,20 +2,15 @@
 
 use inferrite_core::backend::{Buffers, Executor, Implementation, Operation, Prepared, Record, Workload};
 use inferrite_core::{DataType, Result, ValueId};
-use inferrite_kernels::{MatMut, copy};
+use inferrite_kernels::MatMut;
 
 use crate::Isa;
-use crate::parallel::{Split, padded, threads_for};
+use crate::parallel::{Split, threads_for};
 
 /// About how many bytes a core reads and writes in a cycle, from its second-level cache.
 pub(super) const BYTES_PER_CYCLE: usize = 32;
 /// What can be worked on several times without leaving the first-level cache, in bytes.
 pub(super) const CACHED: usize = 16 << 10;
-
-/// An output of this many bytes leaves the cache before anything reads it.
-pub(super) const UNCACHED: usize = 64 << 20;
-/// The largest tile that is made in the second-level cache and then streamed to such an output.
-pub(super) const STAGED: usize = 256 << 10;
 
 /// The machine that a layer is planned for.
 #[derive(Clone, Copy)]
@@ -37,8 +32,7 @@ impl Planner<'_> {
 
     /// Work of about this many cycles, on an output that is one row of bytes. Tiles are multiples of 64 elements.
     pub fn flat(self, elements: usize, size: usize, cycles: usize) -> Split {
-        let most = if elements * size >= UNCACHED { STAGED / 4 / size } else { usize::MAX };
-        self.tiles([1, self.share(elements, cycles).min(most).next_multiple_of(64) * size], cycles)
+        self.tiles([1, self.share(elements, cycles).next_multiple_of(64) * size], cycles)
     }
 
     /// How many of `count` items make a task, so that threads can even out their loads.
@@ -90,30 +84,9 @@ impl Plan {
         split: Split,
         task: impl Fn(&[&[u8]], Tile<'_>) + Send + Sync + 'static,
     ) -> Self {
-        let (bytes, own) = (operation.output().info.byte_len(), padded(split.scratch));
-        let [height, width] = [split.tile[0].min(rows), split.tile[1].min(bytes / rows.max(1))];
-        let long_runs = width >= 1024 || width * rows == bytes;
-        let staged = copy::STREAMS && bytes >= UNCACHED && long_runs && height * width <= STAGED;
-        let split = Split { scratch: own + if staged { height * width } else { 0 }, ..split };
         Self::new(algorithm, operation, split.scratch_bytes(), move |buffers, executor| {
             let Buffers { inputs, outputs, scratch } = buffers;
-            for_each_tile(&split, executor, outputs[0], rows, scratch, &|tile| {
-                if !staged {
-                    return task(inputs, tile);
-                }
-                let (rows, columns) = (tile.bytes.rows(), tile.bytes.columns());
-                let (scratch, stage) = tile.scratch[..own + rows * columns].split_at_mut(own);
-                task(
-                    inputs,
-                    Tile {
-                        row: tile.row,
-                        column: tile.column,
-                        bytes: MatMut::new(stage, rows, columns),
-                        scratch,
-                    },
-                );
-                copy::stream(stage, tile.bytes);
-            });
+            for_each_tile(&split, executor, outputs[0], rows, scratch, &|tile| task(inputs, tile));
             Ok(())
         })
     }

@@ -4,13 +4,19 @@ use inferrite_core::backend::Operation;
 use inferrite_core::layer::Transpose;
 use inferrite_kernels::product::prefetch;
 use inferrite_kernels::transpose::transpose;
+use inferrite_kernels::{MatMut, copy};
 
 use super::layout::{Axis, Layout, pieces};
 use super::movement::strided;
-use super::plan::{BYTES_PER_CYCLE, CACHED, Plan, Planner, STAGED, UNCACHED};
+use super::plan::{BYTES_PER_CYCLE, CACHED, Plan, Planner};
+use crate::parallel::Split;
 
 /// Runs of this many bytes use whole cache lines in whatever order they are copied.
 const LONG_RUN: usize = 128;
+/// A tensor of this many bytes is taken to lie in main memory.
+const UNCACHED: usize = 64 << 20;
+/// The bytes in a tile of such a tensor, which is made in the second-level cache and then streamed out.
+const STAGED: usize = 256 << 10;
 
 pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_>) -> Plan {
     let (isa, x) = (planner.isa, operation.input(0).info);
@@ -42,12 +48,15 @@ pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_
     let tile_rows = fit(side.max(area / columns), height).min(rows);
     let tile_columns = fit(side.max(area / tile_rows), across.extent);
     let split = planner.tiles([tile_rows, tile_columns * unit], 4 * x.byte_len() / BYTES_PER_CYCLE);
-    Plan::tiled("tiled transpose", operation, rows, split, move |inputs, mut tile| {
-        for (row, rows) in pieces(tile.row, tile.bytes.rows(), height) {
-            for (column, len) in pieces(tile.column / unit, tile.bytes.columns() / unit, across.extent) {
-                let from = &inputs[0][layout.offset((row * columns + column) * together) * size..];
-                let (top, left) = (row - tile.row, column * unit - tile.column);
-                let to = tile.bytes.block(top..top + rows, left..left + len * unit);
+    let staged = copy::STREAMS && uncached && (tile_columns >= columns || tile_columns * unit >= 1024);
+    let split =
+        Split { scratch: if staged { tile_rows * tile_columns.min(columns) * unit } else { 0 }, ..split };
+    let fill = move |input: &[u8], [first_row, first_byte]: [usize; 2], mut tile: MatMut<'_, u8>| {
+        for (row, rows) in pieces(first_row, tile.rows(), height) {
+            for (column, len) in pieces(first_byte / unit, tile.columns() / unit, across.extent) {
+                let from = &input[layout.offset((row * columns + column) * together) * size..];
+                let (top, left) = (row - first_row, column * unit - first_byte);
+                let to = tile.block(top..top + rows, left..left + len * unit);
                 if uncached {
                     (0..len).for_each(|line| {
                         prefetch(&from[line * across.stride as usize * size..][..rows * unit])
@@ -55,6 +64,15 @@ pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_
                 }
                 transpose(isa, unit, from, across.stride as usize * size, to);
             }
+        }
+    };
+    Plan::tiled("tiled transpose", operation, rows, split, move |inputs, tile| {
+        let (at, rows, bytes) = ([tile.row, tile.column], tile.bytes.rows(), tile.bytes.columns());
+        if staged {
+            fill(inputs[0], at, MatMut::new(tile.scratch, rows, bytes));
+            copy::stream(&tile.scratch[..rows * bytes], tile.bytes);
+        } else {
+            fill(inputs[0], at, tile.bytes);
         }
     })
 }
