@@ -15,9 +15,13 @@ use inferrite_core::backend::{
 use inferrite_core::{ElementType, Result, StaticGraph, Tensor, TensorInfo, ValueId};
 use inferrite_reference::Reference;
 
-use crate::OpenCl;
+use crate::{CacheDir, CompileContext, OpenCl, Options};
 
-static BACKEND: LazyLock<OpenCl> = LazyLock::new(|| OpenCl::open().unwrap_or_else(|error| panic!("{error}")));
+/// It keeps nothing on disk: PoCL compiles each kernel a second time to give out its binary.
+static BACKEND: LazyLock<OpenCl> = LazyLock::new(|| {
+    let context = CompileContext::new(&Options { cache: CacheDir::Off, ..Options::default() });
+    OpenCl::new(context.unwrap_or_else(|error| panic!("{error}")))
+});
 
 /// A chain of layers with made-up operands.
 struct Case {
