@@ -14,4 +14,6 @@ mod harness;
 mod layers;
 mod networks;
 mod rewrites;
+#[cfg(feature = "opencl")]
+mod shared_device;
 mod subjects;
