@@ -119,6 +119,10 @@ pub fn dft(dft: &Dft, x: Input, y: &mut Output) -> Result<()> {
             (len / 2 + 1..len).for_each(|k| data[k] = conjugate(data[len - k]));
         }
         transform(&mut data);
+        if given_parts == 1 {
+            // These bins of a real signal are real. A trace of either sign would turn a phase from π to -π.
+            (0..len).filter(|k| (2 * k).is_multiple_of(len)).for_each(|k| data[k][1] = 0.0);
+        }
         if dft.inverse {
             // The inverse transform is the forward one, read backwards.
             data[1..].reverse();

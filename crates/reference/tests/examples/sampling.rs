@@ -132,6 +132,19 @@ fn fourier_transforms() {
 }
 
 #[test]
+fn the_first_and_middle_bins_of_a_real_signal_are_exactly_real() -> inferrite_core::Result<()> {
+    let signal: Vec<f32> = (0..20).map(|t| (t * t % 7) as f32 - 3.3).collect();
+    let (dft, input) = (
+        Dft { axis: 0, len: 20, inverse: false, onesided: true },
+        inferrite_core::TensorView::new(&[20, 1], &signal)?,
+    );
+    let bins = inferrite_core::backend::run_layer(&inferrite_reference::Reference, dft, &[input])?;
+    let parts = bins[0].values::<f32>()?;
+    assert_eq!([parts[1], parts[21]].map(f32::to_bits), [0, 0]);
+    Ok(())
+}
+
+#[test]
 fn non_max_suppression() {
     let rule = NonMaxSuppression {
         max_per_class: 3,

@@ -58,7 +58,7 @@ impl Block {
 
     /// How many of these units, which feed each other, gain from running as a block; none or one if no two do.
     pub fn worthwhile(units: &[Unit<'_>], context: &Context<'_>) -> usize {
-        let Some(middle) = units.iter().take(2).position(|unit| Depthwise::fits(&unit.geometry)) else {
+        let Some(middle) = units.iter().take(2).position(Depthwise::fits) else {
             return 0;
         };
         let plain = |unit: &Unit<'_>| {
@@ -87,7 +87,7 @@ impl Block {
 
     pub fn create(isa: Isa, units: &[Unit<'_>], context: &Context<'_>) -> Result<Prepared> {
         ensure!(Self::worthwhile(units, context) == units.len(), "these layers were not claimed as one");
-        let middle = usize::from(!Depthwise::fits(&units[0].geometry));
+        let middle = usize::from(!Depthwise::fits(&units[0]));
         let mut units = units.to_vec();
         if let [.., depthwise, after] = &mut units[middle..] {
             depthwise.hand_over(after, Format::int8(isa).operand() == Operand::I8);

@@ -58,8 +58,8 @@ struct Weights {
 }
 
 impl Depthwise {
-    pub fn fits(geometry: &Geometry) -> bool {
-        geometry.is_depthwise() && geometry.z.kernel * geometry.y.kernel <= MAX_HEIGHT
+    pub fn fits(Unit { geometry, filter, .. }: &Unit<'_>) -> bool {
+        geometry.is_depthwise() && filter.spread == 1 && geometry.z.kernel * geometry.y.kernel <= MAX_HEIGHT
     }
 
     pub fn new(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {

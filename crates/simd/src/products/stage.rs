@@ -149,7 +149,7 @@ pub(super) fn record(algorithm: String, format: Format) -> Record {
 /// The best algorithm for a unit.
 pub(super) fn choose(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result<Box<dyn Stage>> {
     let format = format(isa, unit, context.precision);
-    if Depthwise::fits(&unit.geometry) {
+    if Depthwise::fits(unit) {
         return Ok(Box::new(Depthwise::new(isa, unit, context)?));
     }
     if Slim::is_faster(isa, unit) {
