@@ -1,5 +1,7 @@
 //! Matrix products whose right-hand side is packed as they run.
 
+use std::ops::Range;
+
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Unsupported, Workload};
 use inferrite_core::layer::{MatMul, MatMulDims};
 use inferrite_core::quantized::product_multiplier;
@@ -28,8 +30,7 @@ pub(super) struct Spec<'a> {
 impl<'a> Spec<'a> {
     pub fn new(matmul: &MatMul, operation: &Operation<'a>) -> Result<Self, Unsupported> {
         let (a, b) = (operation.input(0).info, operation.input(1).info);
-        let dims = matmul.dims(a.shape(), b.shape()).ok().filter(|dims| dims.k > 0);
-        let dims = dims.ok_or_else(|| Unsupported::shape("input", a, "it must not be empty"))?;
+        let dims = matmul.dims(a.shape(), b.shape()).map_err(|_| Unsupported::setting("product", matmul))?;
         let arithmetic = Arithmetic::of(operation, 1)?;
         match (arithmetic, operation.optional(2)) {
             (Arithmetic::Dynamic(_) | Arithmetic::Wide, _) => {
@@ -158,6 +159,31 @@ impl Batched {
         }
     }
 
+    /// Packs some columns of one matrix of `b`.
+    fn pack(&self, b: &[u8], matrix: usize, columns: Range<usize>, panel: &mut [u8], scratch: &mut [u8]) {
+        let (format, k, row_bytes, width) = (self.format, self.dims.k, self.row_bytes(), columns.len());
+        let start = self.b.start(&self.dims.batch, matrix);
+        let first = start + columns.start * self.b.pitch;
+        if !self.float {
+            self.b.copy(b, start, columns.start, k, &mut scratch[..width * row_bytes], row_bytes);
+            pack_columns(format, scratch, row_bytes, width, self.steps, panel);
+        } else if self.b.step == 1 {
+            pack_columns(format, &b[first * 4..], self.b.pitch * 4, width, k, panel);
+        } else {
+            pack_rows(format, &bytemuck::cast_slice(b)[first..], self.b.step, width, k, panel);
+        }
+    }
+
+    /// Some rows of one matrix of `a`: in place, or copied if there is scratch for that.
+    fn rows<'a>(&self, a: &'a [u8], matrix: usize, rows: Range<usize>, scratch: &'a mut [u8]) -> Lhs<'a> {
+        let (start, row_bytes) = (self.a.start(&self.dims.batch, matrix), self.row_bytes());
+        if scratch.is_empty() {
+            return Lhs::matrix(&a[(start + rows.start * self.a.pitch) * 4..], self.a.pitch * 4, self.steps);
+        }
+        self.a.copy(a, start, rows.start, self.dims.k, &mut scratch[..rows.len() * row_bytes], row_bytes);
+        Lhs::matrix(scratch, row_bytes, self.steps)
+    }
+
     /// Computes a part of one panel of one matrix.
     fn run_panel(
         &self,
@@ -168,37 +194,12 @@ impl Batched {
         mut scratch: &mut [u8],
     ) {
         let [panel, columns, rows, sums] = self.scratch_parts().map(|bytes| take::<u8>(&mut scratch, bytes));
-        let (format, k, row_bytes) = (self.format, self.dims.k, self.row_bytes());
-        let (height, width) = (output.rows(), self.width.min(self.dims.n - column));
-        let (a_start, b_start) =
-            (self.a.start(&self.dims.batch, matrix), self.b.start(&self.dims.batch, matrix));
-        if !self.float {
-            self.b.copy(inputs[1], b_start, column, k, &mut columns[..width * row_bytes], row_bytes);
-            pack_columns(format, columns, row_bytes, width, self.steps, panel);
-        } else if self.b.step == 1 {
-            pack_columns(
-                format,
-                &inputs[1][(b_start + column * self.b.pitch) * 4..],
-                self.b.pitch * 4,
-                width,
-                k,
-                panel,
-            );
+        let (format, width) = (self.format, self.width.min(self.dims.n - column));
+        let lhs = if self.dims.k == 0 {
+            Lhs::matrix(&[], 0, 0)
         } else {
-            pack_rows(
-                format,
-                &bytemuck::cast_slice(inputs[1])[b_start + column..],
-                self.b.step,
-                width,
-                k,
-                panel,
-            );
-        }
-        let lhs = if rows.is_empty() {
-            Lhs::matrix(&inputs[0][(a_start + row * self.a.pitch) * 4..], self.a.pitch * 4, self.steps)
-        } else {
-            self.a.copy(inputs[0], a_start, row, k, &mut rows[..height * row_bytes], row_bytes);
-            Lhs::matrix(rows, row_bytes, self.steps)
+            self.pack(inputs[1], matrix, column..column + width, panel, columns);
+            self.rows(inputs[0], matrix, row..row + output.rows(), rows)
         };
         let start = inputs.get(2).map(|bias| &bytemuck::cast_slice(bias)[column..]);
         let epilogue = Epilogue { start, ..Epilogue::default() };

@@ -119,7 +119,9 @@ impl<'a> Unit<'a> {
     /// Whether a matrix product is of plain rows and one matrix of weights.
     pub fn fits(matmul: &MatMul, operation: &Operation<'_>) -> bool {
         let weights = operation.input(1).info.shape();
-        !matmul.transpose_a && weights[..weights.rank() - 2].iter().all(|&extent| extent == 1)
+        !matmul.transpose_a
+            && weights.elements() > 0
+            && weights[..weights.rank() - 2].iter().all(|&extent| extent == 1)
     }
 
     pub fn matmul(matmul: &MatMul, operation: &Operation<'a>) -> Result<Self, Unsupported> {
