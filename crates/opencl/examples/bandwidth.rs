@@ -27,7 +27,7 @@ fn main() -> Result<()> {
         Ok(Reduce { op: ReduceOp::Sum, axes: Axes::new(axes.iter().copied())?, keep_dims: false }.into())
     };
     let (square, images): (&[usize], &[usize]) = (&[8192, 8192], &[64, 64, 128, 128]);
-    let cases: [(&str, Layer, &[&[usize]]); 12] = [
+    let cases: [(&str, Layer, &[&[usize]]); 13] = [
         ("Add", BinaryOp::Add.into(), &[square, square]),
         ("Add, broadcasting a row", BinaryOp::Add.into(), &[square, &[8192]]),
         ("Sum, inner axis", sum(&[1])?, &[square]),
@@ -35,6 +35,7 @@ fn main() -> Result<()> {
         ("Sum, all axes", sum(&[0, 1])?, &[square]),
         ("Softmax", Softmax::along(1).into(), &[&[65536, 1024]]),
         ("Softmax", Softmax::along(1).into(), &[square]),
+        ("Softmax", Softmax::along(1).into(), &[&[256, 262_144]]),
         ("Softmax, channels", Softmax::along(1).into(), &[images]),
         ("Softmax, outer axis", Softmax::along(0).into(), &[square]),
         ("Permute, matrix", Transpose::from_sources(&[1, 0]).into(), &[square]),

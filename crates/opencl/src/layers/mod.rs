@@ -25,7 +25,7 @@ pub(crate) struct Job<'a> {
     pub weights: &'a WeightStore,
     pub head: &'a Operation<'a>,
     pub tail: &'a [Operation<'a>],
-    /// Which of a product's variants to take, in place of the fastest.
+    /// For tests: which of a product's variants to take in place of the fastest. Any cuts a long softmax into parts.
     pub variant: Option<usize>,
 }
 

@@ -1,11 +1,12 @@
-//! Softmax and layer normalisation: one kernel where a row fits in a work-group's registers, and otherwise a
-//! reduction and then an elementwise pass.
+//! Softmax and layer normalisation: one pass where registers hold the axis, and otherwise a reduction and then an
+//! elementwise pass.
 
 use inferrite_core::layer::{Axes, LayerNorm, ReduceOp, Softmax};
-use inferrite_core::{DataType, Result};
+use inferrite_core::{DataType, Result, Shape};
 
 use super::Job;
 use super::reduce::{Statistic, define_beta};
+use crate::DeviceKind;
 use crate::codegen::{Epilogue, Kernel, Layout, Recipe, Source, group_size};
 
 impl Job<'_> {
@@ -15,6 +16,9 @@ impl Job<'_> {
             define_beta(&mut kernel, beta).flag("SOFTMAX", true).flag("LOG", softmax.log);
             self.store_number(Epilogue::new(&mut kernel, width, "float"), "result")?;
             return Ok(Recipe::new("one pass in registers", DataType::F32).with(kernel));
+        }
+        if let Some(recipe) = self.softmax_in_parts(softmax)? {
+            return Ok(recipe);
         }
         self.in_two_passes(
             "softmax",
@@ -74,11 +78,7 @@ impl Job<'_> {
         const MOST_ELEMENTS_EACH: usize = 64;
 
         let shape = self.y().shape();
-        let mut long = axes.iter().filter(|&axis| shape[axis] > 1);
-        let first = long.clone().next().unwrap_or(shape.rank());
-        let end = long.next_back().map_or(first, |last| last + 1);
-        let [length, inner] =
-            [first..end, end..shape.rank()].map(|axes| shape[axes].iter().product::<usize>());
+        let [length, inner] = length_and_inner(shape, axes);
         let (group, width) = (group_size(self.device()), if inner == 1 { self.width(length) } else { 1 });
         let beside = inner.next_power_of_two().min(16).min(group);
         let least_each = if inner == 1 { 4 } else { MOST_VECTORS_EACH };
@@ -93,6 +93,39 @@ impl Job<'_> {
         kernel.int("team_bits", team.ilog2() as usize).int("beside_bits", beside.ilog2() as usize);
         kernel.int("lines", lines).int("length", length / width).divisor("inner", inner);
         Some((kernel, width))
+    }
+
+    /// The kernel of `softmax_parts.cl`, if the device can run all parts of the axis at once or a test insists.
+    fn softmax_in_parts(self, softmax: &Softmax) -> Result<Option<Recipe>> {
+        const ELEMENTS_EACH: usize = 32;
+        const MOST_COLUMNS: usize = 32;
+
+        let (shape, device) = (self.y().shape(), self.device());
+        let [length, inner] = length_and_inner(shape, Axes::new([softmax.axis])?);
+        let (group, width) = (group_size(device), self.width(inner).min(4));
+        let beside = (inner / width).next_power_of_two().min(MOST_COLUMNS / width).min(group);
+        let items = ELEMENTS_EACH / width;
+        let parts = length.div_ceil(group / beside * items);
+        if self.variant.is_none() && (device.kind != DeviceKind::Gpu || parts > device.compute_units) {
+            return Ok(None);
+        }
+        let lines = shape.elements() / length / width;
+        let groups = lines.div_ceil(beside) * parts;
+
+        let mut recipe = Recipe::new("one pass in the registers of several groups", DataType::F32);
+        let vectors = groups * beside * 2;
+        let board = recipe.scratch(vectors * width * size_of::<u32>());
+        let mut clear = Kernel::over("clear", include_str!("../../kernels/elementwise.cl"), device, vectors);
+        Epilogue::new(&mut clear, width, "int").store_as("UINT_MAX", DataType::U32, board.clone());
+
+        let mut kernel = Kernel::new("softmax", include_str!("../../kernels/softmax_parts.cl"), groups, group);
+        kernel.include(include_str!("../../kernels/statistics.cl")).flag("EXPONENTIALS", true);
+        define_beta(&mut kernel, softmax.beta).flag("LOG", softmax.log);
+        kernel.define("ITEMS", items).define("BESIDE", beside);
+        kernel.numbers("x", &self.x().into(), width).writes("board", "uint", board);
+        kernel.int("lines", lines).int("length", length).divisor("inner", inner / width).divisor("parts", parts);
+        self.store_number(Epilogue::new(&mut kernel, width, "float"), "result")?;
+        Ok(Some(recipe.with(clear).with(kernel)))
     }
 
     /// `normalize` makes the result from an element and the `N` floats of its statistic.
@@ -117,4 +150,12 @@ impl Job<'_> {
         self.store_number(epilogue, &number)?;
         Ok(recipe.with(kernel))
     }
+}
+
+/// The elements from the first to the last of some axes, and those in the axes after them.
+fn length_and_inner(shape: &Shape, axes: Axes) -> [usize; 2] {
+    let mut long = axes.iter().filter(|&axis| shape[axis] > 1);
+    let first = long.clone().next().unwrap_or(shape.rank());
+    let end = long.next_back().map_or(first, |last| last + 1);
+    [first..end, end..shape.rank()].map(|axes| shape[axes].iter().product())
 }

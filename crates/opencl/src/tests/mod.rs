@@ -84,7 +84,9 @@ impl Case {
     #[track_caller]
     fn check(&self, backend: &dyn Backend, tolerance: f64) -> Result<()> {
         let (found, expected) = (self.run(backend)?.view().to_f64s(), self.run(&Reference)?.view().to_f64s());
-        let close = |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= tolerance * b.abs().max(1e-2);
+        let close = |(a, b): (&f64, &f64)| match b.is_finite() {
+ true => (a - b).abs() <= tolerance * b.abs().max(1e-2),
+ false => a == b || a.is_nan() && b.is_nan(), };
         if let Some(at) = found.iter().zip(&expected).position(|pair| !close(pair)) {
             panic!("{}: element {at} is {}, not {}", self.operations()[0], found[at], expected[at]);
         }
@@ -92,7 +94,7 @@ impl Case {
     }
 }
 
-/// The backend, made to take one variant of each product.
+/// The backend, made to take one variant of each product, and to cut a long softmax into parts.
 struct Forced(usize);
 
 impl Backend for Forced {

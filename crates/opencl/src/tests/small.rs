@@ -48,6 +48,7 @@ fn reductions() -> Result<()> {
     let greatest = Reduce { op: ReduceOp::Max, axes: Axes::new([0, 2])?, keep_dims: false };
     case(greatest, &[3, 2, 132], &[])?.check(&*BACKEND, 0.0)?;
     case(Softmax::along(1), &[2, 37, 3], &[])?.check(&*BACKEND, 1e-5)?;
+    case(Softmax::along(0), &[270, 20], &[])?.check(&Forced(0), 1e-5)?;
     let norm = LayerNorm { axes: Axes::new([1])?, epsilon: 1e-5, center: true };
     case(norm, &[3, 68], &[&[68]])?.check(&*BACKEND, 1e-4)?;
     case(Pool::new(PoolKind::Average, &[3, 3], same(2)), &[1, 5, 4, 3], &[])?.check(&*BACKEND, 1e-6)
