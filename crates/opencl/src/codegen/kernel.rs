@@ -17,7 +17,7 @@ pub enum Argument {
     Words([u32; 4]),
     /// A buffer, and a word for the offset into it in units of [`ALIGNMENT`].
     Tensor(Place),
-    /// The queue's record of indices that are out of range.
+    /// The queue's record of indices that are out of range, and the number that it gives to this launch.
     Fault,
 }
 
@@ -202,6 +202,9 @@ impl Kernel {
             unpacking += &format!("    {statement};\n");
             if matches!(argument, Argument::Tensor(_) | Argument::Fault) {
                 signature.push(format!("{ctype} restrict {name}"));
+            }
+            if matches!(argument, Argument::Fault) {
+                signature.push(format!("uint {name}_launch"));
             }
         }
         signature

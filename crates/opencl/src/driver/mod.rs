@@ -129,8 +129,7 @@ impl Compiled {
 impl Bound {
     pub fn push<T: bytemuck::Pod>(&mut self, value: T) -> Result<(), Error> {
         self.arguments += 1;
-        // SAFETY: a kernel's parameters are generated from its arguments, so this one is a value like `T`.
-        unsafe { self.kernel.set_arg(self.arguments - 1, &value) }.to("set a kernel's argument")
+        self.set(self.arguments - 1, value)
     }
 
     pub fn push_buffer(&mut self, buffer: Arc<Buffer>) -> Result<(), Error> {
@@ -140,10 +139,15 @@ impl Bound {
         Ok(())
     }
 
-    /// Leaves room for the fault record of whichever queue runs the kernel.
+    /// Leaves room for the fault record of whichever queue runs the kernel, and for the launch's number.
     pub fn push_fault(&mut self) {
         self.fault_argument = Some(self.arguments);
-        self.arguments += 1;
+        self.arguments += 2;
+    }
+
+    fn set<T: bytemuck::Pod>(&self, index: u32, value: T) -> Result<(), Error> {
+        // SAFETY: a kernel's parameters are generated from its arguments, so this one is a value like `T`.
+        unsafe { self.kernel.set_arg(index, &value) }.to("set a kernel's argument")
     }
 
     fn set_buffer(&self, index: u32, buffer: &Buffer) -> Result<(), Error> {

@@ -12,8 +12,9 @@ use super::{Bound, Buffer, Device};
 use crate::Error;
 use crate::error::Attempt;
 
-/// What `report_fault` in `gather.cl` writes: whether an index was out of range, the index, and the axis's length.
-type Fault = [i64; 3];
+/// What `report_fault` in `gather.cl` writes: whether an index was out of range, the index, the axis's length,
+/// and the launch's position in [`Queue::may_fault`].
+type Fault = [i64; 4];
 
 /// Some drivers start nothing until they are told to.
 const LAUNCHES_PER_FLUSH: usize = 16;
@@ -26,7 +27,10 @@ pub(crate) struct Queue {
     /// The kernels that have been queued, if this queue times them.
     timings: Option<Vec<(Event, KernelTiming)>>,
     fault: Buffer,
-    may_have_faulted: bool,
+    /// The layers whose kernels may have written to `fault` since it was last read.
+    may_fault: Vec<Arc<str>>,
+    /// The last layer that has not been waited for, and how many others came before it.
+    pending: Option<(Arc<str>, usize)>,
 }
 
 impl Queue {
@@ -40,19 +44,27 @@ impl Queue {
             launches: 0,
             timings: timed.then(Vec::new),
             fault: device.allocate(size_of::<Fault>())?,
-            may_have_faulted: false,
+            may_fault: Vec::new(),
+            pending: None,
         };
         fill(&queue.commands, &mut queue.fault, 0)?;
         Ok(queue)
     }
 
-    pub fn launch(&mut self, bound: &Bound, workload: WorkloadId) -> Result<(), Error> {
+    /// Queues the kernels of a layer.
+    pub fn launch(&mut self, kernels: &[Bound], workload: WorkloadId, layer: &Arc<str>) -> Result<(), Error> {
+        self.pending = Some((layer.clone(), self.pending.take().map_or(0, |(_, before)| before + 1)));
+        kernels.iter().try_for_each(|kernel| self.launch_kernel(kernel, workload, layer))
+    }
+
+    fn launch_kernel(&mut self, bound: &Bound, workload: WorkloadId, layer: &Arc<str>) -> Result<(), Error> {
         if bound.groups == 0 {
             return Ok(());
         }
         if let Some(index) = bound.fault_argument {
             bound.set_buffer(index, &self.fault)?;
-            self.may_have_faulted = true;
+            bound.set(index + 1, self.may_fault.len() as u32)?;
+            self.may_fault.push(layer.clone());
         }
         let (global, local) = (bound.groups * bound.group_size, bound.group_size);
         // `opencl3` makes an event for each launch, which costs more than the launch.
@@ -100,17 +112,23 @@ impl Queue {
         fill(&self.commands, buffer, byte)
     }
 
-    fn check_fault(&mut self) -> Result<()> {
-        let mut fault = Fault::default();
-        if std::mem::take(&mut self.may_have_faulted) {
+    /// Takes the outcome of a wait, and reports what went wrong in the layers that were waited for.
+    pub fn waited(&mut self, outcome: Result<(), Error>) -> Result<()> {
+        let (pending, mut fault) = (self.pending.take(), Fault::default());
+        let may_fault = std::mem::take(&mut self.may_fault);
+        // Only an event for each launch would tell which one lost the device.
+        outcome.map_err(inferrite_core::Error::from).map_err(|error| match pending {
+            None => error,
+            Some((last, 0)) => error.in_layer(last),
+            Some((last, before)) => error.in_layer(format_args!("{last} or one of the {before} before it")),
+        })?;
+        if !may_fault.is_empty() {
             self.staging.download(&self.fault, 0, bytemuck::bytes_of_mut(&mut fault))?;
         }
-        let [raised, index, len] = fault;
-        if raised == 0 {
-            return Ok(());
-        }
+        let [raised, index, len, launch] = fault;
+        let Some(layer) = may_fault.get(launch as usize).filter(|_| raised != 0) else { return Ok(()) };
         fill(&self.commands, &mut self.fault, 0)?;
-        Err(inferrite_core::Error::IndexOutOfRange { index, len: len as usize })
+        Err(inferrite_core::Error::IndexOutOfRange { index, len: len as usize }.in_layer(layer))
     }
 }
 
@@ -129,14 +147,14 @@ impl backend::Queue for Queue {
 
     fn download(&mut self, from: &Region, to: &mut [u8]) -> Result<()> {
         ensure!(to.len() <= from.len, "{from:?} does not hold {} bytes", to.len());
-        self.staging.download(&*Buffer::of(from)?, from.offset, to)?;
-        self.check_fault()
+        let outcome = self.staging.download(&*Buffer::of(from)?, from.offset, to);
+        self.waited(outcome)
     }
 
     fn finish(&mut self) -> Result<Vec<KernelTiming>> {
         let queued = self.timings.as_mut().map(std::mem::take).unwrap_or_default();
-        self.staging.wait()?;
-        self.check_fault()?;
+        let outcome = self.staging.wait();
+        self.waited(outcome)?;
         let complete = |(event, timing): (Event, KernelTiming)| {
             Ok(KernelTiming {
                 queued_ns: event.profiling_command_queued()?,

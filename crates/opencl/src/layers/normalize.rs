@@ -118,12 +118,17 @@ impl Job<'_> {
         let mut clear = Kernel::over("clear", include_str!("../../kernels/elementwise.cl"), device, vectors);
         Epilogue::new(&mut clear, width, "int").store_as("UINT_MAX", DataType::U32, board.clone());
 
-        let mut kernel = Kernel::new("softmax", include_str!("../../kernels/softmax_parts.cl"), groups, group);
+        let mut kernel =
+            Kernel::new("softmax", include_str!("../../kernels/softmax_parts.cl"), groups, group);
         kernel.include(include_str!("../../kernels/statistics.cl")).flag("EXPONENTIALS", true);
         define_beta(&mut kernel, softmax.beta).flag("LOG", softmax.log);
         kernel.define("ITEMS", items).define("BESIDE", beside);
         kernel.numbers("x", &self.x().into(), width).writes("board", "uint", board);
-        kernel.int("lines", lines).int("length", length).divisor("inner", inner / width).divisor("parts", parts);
+        kernel
+            .int("lines", lines)
+            .int("length", length)
+            .divisor("inner", inner / width)
+            .divisor("parts", parts);
         self.store_number(Epilogue::new(&mut kernel, width, "float"), "result")?;
         Ok(Some(recipe.with(clear).with(kernel)))
     }

@@ -1,14 +1,12 @@
 use std::fs;
 use std::path::Path;
 
-use inferrite_core::backend::{Backend, Domain, Region, Unsupported};
-use inferrite_core::layer::{BinaryOp, Conv, Gather, Padding, Window};
-use inferrite_core::{DataType, Error, Tensor, TensorInfo};
+use inferrite_core::DataType;
+use inferrite_core::backend::{Domain, Region};
+use inferrite_core::layer::{BinaryOp, Conv, Padding, Window};
 
-use super::{BACKEND, Case};
+use super::{BACKEND, Case, Outcome};
 use crate::{CacheDir, CompileContext, OpenCl, Options};
-
-type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 fn caching_in(folder: &Path, tune: bool) -> Result<OpenCl, crate::Error> {
     CompileContext::new(&Options { cache: CacheDir::At(folder.into()), tune, ..Options::default() })
@@ -75,16 +73,6 @@ fn tuning_is_remembered() -> Outcome {
 }
 
 #[test]
-fn a_bad_index_is_reported() -> Outcome {
-    let mut case = Case::new();
-    let operands =
-        [case.input(DataType::F32, &[3, 4])?, case.feed(Tensor::from_slice(&[3], &[-3i64, 1 << 32, 2])?)];
-    case.graph.layer(Gather::Slices { axis: 0, batch_dims: 0 }, operands)?;
-    assert!(matches!(case.run(&*BACKEND), Err(Error::IndexOutOfRange { index: 0x1_0000_0000, len: 3 })));
-    Ok(())
-}
-
-#[test]
 fn copies_larger_than_the_staging_memory_arrive_whole() -> Outcome {
     let (context, len) = (BACKEND.context(), (36 << 20) + 3);
     let region = Region { buffer: context.allocate(len + 256)?, offset: 256, len };
@@ -94,24 +82,5 @@ fn copies_larger_than_the_staging_memory_arrive_whole() -> Outcome {
     queue.upload(sent, &region)?;
     queue.download(&region, &mut received)?;
     assert!(sent == received);
-    Ok(())
-}
-
-#[test]
-fn failures_say_what_went_wrong() -> Outcome {
-    let context = BACKEND.context();
-    let missing = CompileContext::new(&Options { device: Some("abacus".into()), ..Options::default() });
-    assert!(missing.is_err_and(|error| error.to_string().contains(&context.device().name)));
-    let limit = context.max_allocation();
-    assert!(context.allocate(limit + 1).is_err_and(|error| error.to_string().contains(&limit.to_string())));
-    let program = context.program("broken", "kernel void broken() { undeclared_name = 1; }".into());
-    assert!(context.compiled(&program).is_err_and(|error| error.to_string().contains("undeclared_name")));
-
-    let mut case = Case::new();
-    let doubles = case.graph.input(TensorInfo::new(DataType::F64, &[2])?);
-    let huge = case.graph.input(TensorInfo::new(DataType::U8, &[1 << 16, 1 << 15])?);
-    [doubles, huge].into_iter().try_for_each(|x| case.graph.layer(BinaryOp::Add, [x, x]).map(drop))?;
-    let reasons: Vec<_> = case.operations().iter().map(|operation| BACKEND.is_supported(operation)).collect();
-    assert!(matches!(reasons[..], [Err(Unsupported::Type { .. }), Err(Unsupported::Limit { .. })]));
     Ok(())
 }

@@ -2,6 +2,7 @@
 //! and failures. These need a device.
 
 mod context;
+mod failures;
 mod products;
 mod reductions;
 mod small;
@@ -16,6 +17,8 @@ use inferrite_core::{ElementType, Result, StaticGraph, Tensor, TensorInfo, Value
 use inferrite_reference::Reference;
 
 use crate::{CacheDir, CompileContext, OpenCl, Options};
+
+type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 /// It keeps nothing on disk: PoCL compiles each kernel a second time to give out its binary.
 static BACKEND: LazyLock<OpenCl> = LazyLock::new(|| {
@@ -85,8 +88,9 @@ impl Case {
     fn check(&self, backend: &dyn Backend, tolerance: f64) -> Result<()> {
         let (found, expected) = (self.run(backend)?.view().to_f64s(), self.run(&Reference)?.view().to_f64s());
         let close = |(a, b): (&f64, &f64)| match b.is_finite() {
- true => (a - b).abs() <= tolerance * b.abs().max(1e-2),
- false => a == b || a.is_nan() && b.is_nan(), };
+            true => (a - b).abs() <= tolerance * b.abs().max(1e-2),
+            false => a == b || a.is_nan() && b.is_nan(),
+        };
         if let Some(at) = found.iter().zip(&expected).position(|pair| !close(pair)) {
             panic!("{}: element {at} is {}, not {}", self.operations()[0], found[at], expected[at]);
         }

@@ -41,7 +41,9 @@ fn rows_are_normalised_whether_or_not_registers_hold_them() -> Result<()> {
 
 #[test]
 fn a_softmax_in_parts_survives_ragged_edges_and_special_values() -> Result<()> {
-    for (dims, beta, log) in [([2, 777, 44], 1.0, false), ([2, 2300, 33], -2.0, true), ([5, 17_000, 1], 0.5, false)] {
+    for (dims, beta, log) in
+        [([2, 777, 44], 1.0, false), ([2, 2300, 33], -2.0, true), ([5, 17_000, 1], 0.5, false)]
+    {
         let [_, length, inner] = dims;
         let x = Tensor::from_fn(TensorInfo::new(DataType::F32, &dims)?, |index| {
             let position = index / inner % length;

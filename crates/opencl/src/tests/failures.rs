@@ -1,0 +1,74 @@
+use inferrite_core::backend::{
+    Backend, Context, Domain, Implementation, Precision, Queue as _, Region, Sequential, Unsupported,
+    WeightStore, WorkloadId,
+};
+use inferrite_core::layer::{BinaryOp, Gather};
+use inferrite_core::{DataType, Error, Result, TensorInfo};
+use opencl3::error_codes::CL_OUT_OF_RESOURCES;
+
+use super::{BACKEND, Case, Outcome};
+use crate::driver::Queue;
+use crate::{CompileContext, Options};
+
+/// Queues a layer that picks one of `rows` rows.
+fn queue_gather(queue: &mut Queue, rows: usize, index: i64) -> Result<()> {
+    let mut case = Case::new();
+    let operands = [case.input(DataType::F32, &[rows, 4])?, case.input(DataType::I64, &[1])?];
+    case.graph.layer(Gather::Slices { axis: 0, batch_dims: 0 }, operands)?;
+    let context =
+        Context { precision: Precision::F32, executor: &Sequential, weights: &WeightStore::default() };
+    let prepared = BACKEND.create_workload(&case.operations(), &context)?;
+    let Implementation::Device(workload) = prepared.implementation else { panic!("it is on the host") };
+    // Every operand repeats the index, which as floats is as good as anything.
+    let region = || Ok::<_, Error>(Region { buffer: BACKEND.context().allocate(256)?, offset: 0, len: 256 });
+    let operand = region()?;
+    queue.upload(bytemuck::cast_slice(&[index; 32]), &operand)?;
+    workload.bind(&[operand.clone(), operand], &[region()?], &region()?)?.enqueue(queue, WorkloadId(0))
+}
+
+#[test]
+fn a_bad_index_is_reported_once_with_the_first_layer_that_met_one() -> Outcome {
+    let mut queue = Queue::new(BACKEND.context().driver(), false)?;
+    for (rows, index) in [(2, -2), (3, 1 << 32), (4, 4), (5, 0)] {
+        queue_gather(&mut queue, rows, index)?;
+    }
+    let error = queue.finish().unwrap_err();
+    assert!(matches!(error.root_cause(), Error::IndexOutOfRange { index: 0x1_0000_0000, len: 3 }));
+    assert!(error.to_string().starts_with("layer Gather(f32[3, 4], i64[1]): "), "{error}");
+    queue_gather(&mut queue, 2, 1)?;
+    Ok(queue.finish().map(drop)?)
+}
+
+#[test]
+fn a_failed_wait_names_the_layers_since_the_last_one() -> Outcome {
+    let mut queue = Queue::new(BACKEND.context().driver(), false)?;
+    queue_gather(&mut queue, 2, 0)?;
+    queue.finish()?;
+    (3..6).try_for_each(|rows| queue_gather(&mut queue, rows, 0))?;
+    let lost = crate::Error::Driver { action: "finish its work", code: CL_OUT_OF_RESOURCES };
+    assert_eq!(
+        queue.waited(Err(lost)).unwrap_err().to_string(),
+        "layer Gather(f32[5, 4], i64[1]) or one of the 2 before it: \
+         OpenCL could not finish its work: CL_OUT_OF_RESOURCES"
+    );
+    Ok(())
+}
+
+#[test]
+fn failures_say_what_went_wrong() -> Outcome {
+    let context = BACKEND.context();
+    let missing = CompileContext::new(&Options { device: Some("abacus".into()), ..Options::default() });
+    assert!(missing.is_err_and(|error| error.to_string().contains(&context.device().name)));
+    let limit = context.max_allocation();
+    assert!(context.allocate(limit + 1).is_err_and(|error| error.to_string().contains(&limit.to_string())));
+    let program = context.program("broken", "kernel void broken() { undeclared_name = 1; }".into());
+    assert!(context.compiled(&program).is_err_and(|error| error.to_string().contains("undeclared_name")));
+
+    let mut case = Case::new();
+    let doubles = case.graph.input(TensorInfo::new(DataType::F64, &[2])?);
+    let huge = case.graph.input(TensorInfo::new(DataType::U8, &[1 << 16, 1 << 15])?);
+    [doubles, huge].into_iter().try_for_each(|x| case.graph.layer(BinaryOp::Add, [x, x]).map(drop))?;
+    let reasons: Vec<_> = case.operations().iter().map(|operation| BACKEND.is_supported(operation)).collect();
+    assert!(matches!(reasons[..], [Err(Unsupported::Type { .. }), Err(Unsupported::Limit { .. })]));
+    Ok(())
+}
