@@ -128,6 +128,7 @@ impl Row<'_> {
             };
         }
         match (self.shape.taps, self.shape.stride, self.shape.dilation) {
+            _ if I::SATURATES => panic!("depthwise weights have no remainders"),
             (3, 1, _) => with_shape!(3, 1),
             (3, 2, 1) => with_shape!(3, 2),
             (5, 1, _) => with_shape!(5, 1),
@@ -171,7 +172,7 @@ impl Row<'_> {
                 unsafe {
                     // With these as constants, the tiles away from the edges have no branches. The compiler
                     // then moves loads up, which takes spare registers.
-                    if const { TAPS > 0 && many_registers::<I>() }
+                    if const { TAPS > 0 && (many_registers::<I>() || I::Simd::LANES == 8) }
                         && inside == all
                         && count == TILE
                         && channels >= lanes

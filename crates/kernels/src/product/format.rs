@@ -73,6 +73,21 @@ impl Format {
         Self { isa, operand }
     }
 
+    /// A faster way than [`Self::int8`], if the tier has one, which is exact only for panels that have had their
+    /// [remainders](super::take_remainders) taken out. It is for matrix products alone.
+    pub fn saturating(isa: Isa) -> Option<Self> {
+        match isa.tier() {
+            #[cfg(target_arch = "x86_64")]
+            Tier::Avx2 => Some(Self { isa, operand: Operand::U8 }),
+            _ => None,
+        }
+    }
+
+    /// Whether this is that way.
+    pub fn saturates(self) -> bool {
+        Some(self) == Self::saturating(self.isa)
+    }
+
     /// 16-bit integers.
     pub fn int16(isa: Isa) -> Self {
         Self { isa, operand: Operand::I16 }
@@ -100,17 +115,22 @@ impl Format {
 
     /// About how many multiply-adds a core does in a cycle.
     pub fn rate(self) -> usize {
-        let widened = self.operand == Operand::I16;
-        2 * self.isa.lanes() * if widened { 1 } else { 4 / self.operand.size() }
+        let per_lane = match self.operand {
+            Operand::I16 if cfg!(target_arch = "x86_64") => 3,
+            Operand::I16 => 2,
+            _ if self.saturates() => 4,
+            operand => 8 / operand.size(),
+        };
+        per_lane * self.isa.lanes()
     }
 
     /// The columns in each panel of a right-hand matrix of this many. The last panel may have fewer.
     pub fn panel_width(self, columns: usize) -> usize {
         let most = with_instruction!(self, instruction => super::instruction::max_vectors(instruction));
         let vectors = columns.div_ceil(self.isa.lanes()).max(1);
-        // A narrow last panel wastes loads, so four vectors give way to three where those divide better.
-        let last = |width: usize| (vectors - 1) % width + 1;
-        let width = if most == 4 && last(4) < 3 && last(3) > last(4) { 3 } else { most };
+        // An even width fills cache lines, but a narrow last panel wastes loads, so three vectors may be better.
+        let (even, last) = (most / 2 * 2, |width: usize| (vectors - 1) % width + 1);
+        let width = if most >= 3 && last(even) <= even / 2 && last(3) > last(even) { 3 } else { even };
         width.min(vectors) * self.isa.lanes()
     }
 

@@ -4,10 +4,10 @@
 
 use std::slice;
 
-use super::Format;
 use super::format::with_instruction;
 use super::instruction::{Instruction, Prefetch, Sums, Tile};
 use super::requantize::{ByteEpilogue, Cursor};
+use super::{Format, Remainder};
 use crate::MatMut;
 use crate::vector::{Floats, Simd};
 
@@ -59,6 +59,8 @@ impl<'a> Lhs<'a> {
 pub struct Epilogue<'a> {
     /// What the sums of each column start from, if not zero.
     pub start: Option<&'a [f32]>,
+    /// What was taken out of the panel.
+    pub remainders: &'a [Remainder],
     /// A matrix to add to float sums, and the distance between its rows, in elements.
     pub residual: Option<(&'a [f32], usize)>,
     /// Bounds for float sums, after the residual.
@@ -90,8 +92,9 @@ pub fn multiply_to_bytes(
     assert!(format.operand().is_integer());
     if output.rows() > 0 && output.columns() > 0 {
         let sums = MatMut::new(partial, output.rows(), output.columns());
-        let (start, bytes) =
-            (Epilogue { start: epilogue.start, ..Epilogue::default() }, Cursor::new(epilogue, &mut output));
+        let start =
+            Epilogue { start: epilogue.start, remainders: epilogue.remainders, ..Epilogue::default() };
+        let bytes = Cursor::new(epilogue, &mut output);
         with_instruction!(format, instruction => multiply_with(instruction, lhs, panel, &start, sums, Some(bytes)));
     }
 }
@@ -131,6 +134,15 @@ fn multiply_with<I: Instruction>(
         stride,
     });
     let (first, stride) = output.raw_parts();
+    let mut remainders = [&[][..]; 2];
+    if I::SATURATES {
+        let all = epilogue.remainders;
+        let fits = |rest: &Remainder| {
+            (rest.segment as usize) < lhs.segments.len() && (rest.step as usize) < lhs.steps
+        };
+        assert!(all.iter().all(fits), "the remainders are not this panel's");
+        remainders = all.split_at(all.partition_point(|rest| rest.vector == 0)).into();
+    }
 
     // Tiles are made as equal as can be: a short one would wait on the latency of its few sums.
     let tiles = rows.div_ceil(most_rows);
@@ -157,6 +169,7 @@ fn multiply_with<I: Instruction>(
                 stride: (step_bytes * I::UNROLL).div_ceil(tiles * I::prefetches(vectors).max(1)).min(64),
             },
             start: if done == 0 { start } else { Some(Rows { first, stride }) },
+            remainders: if last { remainders } else { [&[]; 2] },
             residual: residual.filter(|_| last),
             clamp: epilogue.clamp.filter(|_| last),
             bytes: bytes.take_if(|_| last),
@@ -196,6 +209,8 @@ struct Job<'a> {
     b: *const u8,
     ahead: Prefetch,
     start: Option<Rows>,
+    /// For each vector of columns.
+    remainders: [&'a [Remainder]; 2],
     residual: Option<Rows>,
     clamp: Option<[f32; 2]>,
     bytes: Option<Cursor<'a>>,
@@ -279,6 +294,20 @@ unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(
         }
     }
     job.ahead = ahead;
+
+    for v in 0..if I::SATURATES { VECTORS } else { 0 } {
+        for rest in job.remainders[v] {
+            // SAFETY: the weights fill a vector, and the step was checked to lie within the segments.
+            unsafe {
+                let weights = s.read(rest.weights.as_ptr().cast());
+                let offset = lhs.segments.get_unchecked(rest.segment as usize) + rest.step as usize * I::STEP;
+                for (sums, row) in tile.iter_mut().zip(a) {
+                    let word = s.splat(row.add(offset).cast::<f32>().read_unaligned());
+                    sums[v] = instruction.dot(sums[v], word, weights);
+                }
+            }
+        }
+    }
 
     if let (true, Some(bytes)) = (I::INTEGER, &mut job.bytes) {
         // SAFETY: the cursor was checked for the same rows and columns as the job.

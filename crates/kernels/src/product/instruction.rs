@@ -21,6 +21,9 @@ pub(super) trait Instruction: Copy {
     /// Whether the sums are integers.
     const INTEGER: bool;
 
+    /// Whether it is exact only with a panel's [remainders](super::Remainder).
+    const SATURATES: bool = false;
+
     /// The bytes of a row or column that one step takes.
     const STEP: usize = 4;
 
@@ -89,15 +92,9 @@ pub(super) trait Instruction: Copy {
         if Self::Simd::LANES == 16 { vectors / 2 } else { 1 }
     }
 
-    /// The steps in each pass of [`Self::accumulate`]'s loop.
+    /// The steps in each pass of [`Self::accumulate`]'s loop. Narrow vectors need several, to hide the loop's own
+    /// instructions.
     const UNROLL: usize;
-}
-
-/// Narrow vectors need several steps in a pass to hide the loop's own instructions. Pairs of 16-bit integers are
-/// added apart from being multiplied, and unrolled, the compiler would reorder those additions and spill.
-#[cfg(not(target_arch = "aarch64"))]
-pub(super) const fn unroll(lanes: usize, operand: super::Operand) -> usize {
-    if lanes == 16 || matches!(operand, super::Operand::I16) { 1 } else { 4 }
 }
 
 /// Gives a closure a place in which it can carry an attribute.
@@ -175,7 +172,7 @@ pub(super) struct PortableFloat;
 impl Instruction for PortableFloat {
     type Simd = Baseline;
     const INTEGER: bool = false;
-    const UNROLL: usize = unroll(4, super::Operand::F32);
+    const UNROLL: usize = 4;
     const NAME: &'static str = "baseline";
     const ROWS: [usize; 4] = [4, 4, 0, 0];
 
@@ -202,7 +199,8 @@ pub(super) struct PortablePairs;
 impl Instruction for PortablePairs {
     type Simd = Baseline;
     const INTEGER: bool = true;
-    const UNROLL: usize = unroll(4, super::Operand::I16);
+    // With more, the compiler reorders the additions and spills.
+    const UNROLL: usize = 1;
     const NAME: &'static str = "baseline";
     const ROWS: [usize; 4] = [4, 4, 0, 0];
 

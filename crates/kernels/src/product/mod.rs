@@ -15,6 +15,7 @@ mod instruction;
 mod neon;
 mod operands;
 mod pack;
+mod remainder;
 mod requantize;
 #[cfg(test)]
 mod tests;
@@ -30,4 +31,5 @@ pub use format::{Format, Operand};
 pub use gemm::{Epilogue, Lhs, multiply, multiply_to_bytes, prefetch};
 pub use operands::{flip, interleave_pairs, interleave_quads, widen};
 pub use pack::{pack_columns, pack_rows};
-pub use requantize::{Addend, ByteEpilogue, Requantize};
+pub use remainder::{Remainder, take_remainders};
+pub use requantize::{Addend, ByteEpilogue, Requantize, requantize};

@@ -7,9 +7,10 @@
 
 use std::slice;
 
+use super::Remainder;
 use super::bytes::{ByteRange, Bytes, Packing, spill, store_part};
-use crate::MatMut;
-use crate::vector::{Floats, Ints};
+use crate::vector::{Floats, Ints, dispatch};
+use crate::{Isa, MatMut};
 
 /// Brings integer sums onto an 8-bit grid: multiplies in `f32`, rounds half to even, offsets and saturates.
 #[derive(Clone, Copy, Debug)]
@@ -42,12 +43,38 @@ pub struct Addend<'a> {
 pub struct ByteEpilogue<'a> {
     /// What the sums of each column start from, as the bits of floats.
     pub start: Option<&'a [f32]>,
+    /// What was taken out of the panel.
+    pub remainders: &'a [Remainder],
     /// A factor for each row and one for each column, whose product is subtracted from each sum.
     pub excess: Option<[&'a [i32]; 2]>,
     /// How sums are scaled.
     pub requantize: Requantize<'a>,
     /// What is added afterwards.
     pub addend: Option<Addend<'a>>,
+}
+
+/// Turns finished sums, whose rows lie `stride` apart and are padded to whole vectors, into bytes. `output` may
+/// be up to four vectors wide. The epilogue's start and remainders are not used.
+pub fn requantize(
+    isa: Isa,
+    (sums, stride): (&[f32], usize),
+    epilogue: &ByteEpilogue<'_>,
+    mut output: MatMut<'_, u8>,
+) {
+    let (rows, columns) = (output.rows(), output.columns());
+    if rows > 0 && columns > 0 {
+        let mut cursor = Cursor::new(epilogue, &mut output);
+        // SAFETY: the cursor was made for these rows and columns.
+        dispatch!(isa, s => unsafe {
+            match columns.div_ceil(isa.lanes()) {
+                1 => cursor.store_rows::<_, 1>(s, sums, stride, rows),
+                2 => cursor.store_rows::<_, 2>(s, sums, stride, rows),
+                3 => cursor.store_rows::<_, 3>(s, sums, stride, rows),
+                4 => cursor.store_rows::<_, 4>(s, sums, stride, rows),
+                _ => panic!("the output is wider than a panel"),
+            }
+        });
+    }
 }
 
 /// A [`ByteEpilogue`] and its output, from the next tile on.
@@ -101,6 +128,26 @@ impl<'a> Cursor<'a> {
             }),
             addend: epilogue.addend.map(sum),
             packing: epilogue.addend.map_or(range, |addend| addend.range).into(),
+        }
+    }
+
+    /// # Safety
+    /// The output must have `rows` more rows, and columns that take `VECTORS` vectors.
+    #[inline(always)]
+    unsafe fn store_rows<S: Bytes, const VECTORS: usize>(
+        &mut self,
+        s: S,
+        sums: &[f32],
+        stride: usize,
+        rows: usize,
+    ) {
+        for row in 0..rows {
+            let (sums, mut vectors) = (&sums[row * stride..][..VECTORS * S::LANES], [s.splat(0.0); VECTORS]);
+            for (v, vector) in vectors.iter_mut().enumerate() {
+                *vector = s.load(&sums[v * S::LANES..]);
+            }
+            // SAFETY: the caller vouches for the row.
+            unsafe { self.store(s, [vectors]) };
         }
     }
 

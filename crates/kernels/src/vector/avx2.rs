@@ -198,8 +198,26 @@ impl Floats<Avx2> for F32x8 {
 
     #[inline(always)]
     fn store_partial(self, to: &mut [f32]) {
-        // SAFETY: the vector proves its tier, and the mask keeps within the slice.
-        unsafe { _mm256_maskstore_ps(to.as_mut_ptr(), first_lanes(to.len()), self.0) }
+        if to.len() >= 8 {
+            return self.store(to);
+        }
+        // A masked store takes some twenty cycles on AMD's cores before Zen 4.
+        let (len, mut to) = (to.len(), to.as_mut_ptr());
+        // SAFETY: the vector proves its tier, and the pieces add up to the slice.
+        unsafe {
+            let mut rest = _mm256_castps256_ps128(self.0);
+            if len & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(self.0));
+            }
+            if len & 2 != 0 {
+                _mm_storel_epi64(to.cast(), _mm_castps_si128(rest));
+                (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if len & 1 != 0 {
+                to.write_unaligned(_mm_cvtss_f32(rest));
+            }
+        }
     }
 }
 

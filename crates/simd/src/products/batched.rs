@@ -207,7 +207,7 @@ impl Batched {
             return multiply(format, &lhs, panel, &epilogue, output.cast());
         };
         let requantize = Requantize { multipliers: &multipliers[column..], range: *range };
-        let epilogue = ByteEpilogue { start, excess: None, requantize, addend: None };
+        let epilogue = ByteEpilogue { start, remainders: &[], excess: None, requantize, addend: None };
         multiply_to_bytes(format, &lhs, panel, &epilogue, bytemuck::cast_slice_mut(sums), output);
     }
 }

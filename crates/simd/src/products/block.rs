@@ -57,7 +57,7 @@ impl Block {
     pub const MAX_UNITS: usize = 3;
 
     /// How many of these units, which feed each other, gain from running as a block; none or one if no two do.
-    pub fn worthwhile(units: &[Unit<'_>], context: &Context<'_>) -> usize {
+    pub fn worthwhile(isa: Isa, units: &[Unit<'_>], context: &Context<'_>) -> usize {
         let Some(middle) = units.iter().take(2).position(Depthwise::fits) else {
             return 0;
         };
@@ -76,7 +76,10 @@ impl Block {
         // Threads recompute the lines that their bands share.
         let little_overlap = 4 * reach(&y, lines) <= 5 * lines * y.stride || lines == y.output;
         if let [before, ..] = &units[..middle]
-            && !(light(before) && !Winograd::fits(before) && large(depthwise.input.info) && little_overlap)
+            && !(light(before)
+                && !Winograd::fits(isa, before)
+                && large(depthwise.input.info)
+                && little_overlap)
         {
             return 0;
         }
@@ -86,7 +89,7 @@ impl Block {
     }
 
     pub fn create(isa: Isa, units: &[Unit<'_>], context: &Context<'_>) -> Result<Prepared> {
-        ensure!(Self::worthwhile(units, context) == units.len(), "these layers were not claimed as one");
+        ensure!(Self::worthwhile(isa, units, context) == units.len(), "these layers were not claimed as one");
         let middle = usize::from(!Depthwise::fits(&units[0]));
         let mut units = units.to_vec();
         if let [.., depthwise, after] = &mut units[middle..] {

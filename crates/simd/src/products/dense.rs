@@ -8,12 +8,13 @@ use inferrite_kernels::MatMut;
 use inferrite_kernels::product::{self, ByteEpilogue, Format, Lhs, multiply, multiply_to_bytes};
 
 use super::epilogue::{Bytes, Epilogue, Kind};
+use super::filter::Layout;
 use super::geometry::Geometry;
 use super::patches::Patches;
 use super::stage::{self, Call, Grain, Stage};
 use super::take;
 use super::unit::Unit;
-use super::weights::{Layout, Panels};
+use super::weights::Panels;
 use crate::parallel::padded;
 
 /// The pixels that meet one panel before the next. Fewer would fetch the weights too often; more would push the
@@ -40,8 +41,8 @@ pub(super) struct Dense {
 
 impl Dense {
     pub fn new(format: Format, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
-        let (geometry, layout) = (unit.geometry, Patches::layout(&unit.geometry, format));
-        let panels = Panels::shared(unit.filter, &layout, context)?;
+        let panels = Panels::shared(unit.filter, &Patches::layout(&unit.geometry, format), context)?;
+        let (geometry, layout, format) = (unit.geometry, panels.layout, panels.layout.format);
         Ok(Self {
             geometry,
             layout,
@@ -83,11 +84,15 @@ impl Dense {
         let index = group * self.layout.columns.div_ceil(self.width) + within / self.width;
         let (channels, panels) =
             (output.columns() / size, self.panels.bytes[index * self.panel_bytes..].chunks(self.panel_bytes));
-        for (offset, panel) in (0..channels).step_by(self.width).zip(panels) {
+        let panels = panels.zip(&self.panels.remainders[index..]);
+        for (offset, (panel, remainders)) in (0..channels).step_by(self.width).zip(panels) {
             let (first, count) = (channel + offset, self.width.min(channels - offset));
             let target = output.block(0..rows, offset * size..(offset + count) * size);
-            let mut epilogue =
-                product::Epilogue { start: Some(&self.epilogue.start[first..]), ..Default::default() };
+            let mut epilogue = product::Epilogue {
+                start: Some(&self.epilogue.start[first..]),
+                remainders,
+                ..Default::default()
+            };
             if !self.buffers_sums() {
                 (epilogue.residual, epilogue.clamp) =
                     (self.epilogue.residual(call, [pixel, first]), self.epilogue.clamp);
@@ -105,7 +110,7 @@ impl Dense {
                     format,
                     lhs,
                     panel,
-                    &ByteEpilogue { start: epilogue.start, excess, requantize, addend },
+                    &ByteEpilogue { start: epilogue.start, remainders, excess, requantize, addend },
                     sums,
                     target,
                 );

@@ -11,6 +11,7 @@ mod dense;
 mod depthwise;
 mod dynamic;
 mod epilogue;
+mod filter;
 mod geometry;
 mod pages;
 mod patches;
@@ -86,7 +87,7 @@ pub(crate) fn claim(isa: Isa, chain: &[Operation<'_>], context: &Context<'_>) ->
     if let Some(unit) = units.first() {
         winograd::Winograd::variant(stage::format(isa, unit, context.precision), unit, context);
     }
-    let fused = Block::worthwhile(&units, context).max(1);
+    let fused = Block::worthwhile(isa, &units, context).max(1);
     units.iter().take(fused).map(|unit| unit.layers).sum::<usize>().max(1)
 }
 

@@ -7,9 +7,9 @@ use inferrite_kernels::convert;
 use inferrite_kernels::product::{self, Format, Lhs, Operand};
 
 use super::epilogue::Bytes;
+use super::filter::Layout;
 use super::geometry::{Geometry, clip, pads, reach};
 use super::stage::Call;
-use super::weights::Layout;
 use crate::parallel::padded;
 
 /// The most that a sum's last step reads beyond its segment.

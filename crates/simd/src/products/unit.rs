@@ -6,8 +6,8 @@ use inferrite_core::quantized::{Grid, unary_table};
 use inferrite_core::{Constant, DataType, Layer, TensorInfo, ValueId};
 use inferrite_kernels::unary::Function;
 
+use super::filter::Filter;
 use super::geometry::{Geometry, reach};
-use super::weights::Filter;
 
 /// How a product computes.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,20 +1,23 @@
 //! 3x3 convolution with fewer multiplications, for larger weights.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::{Context, Record};
 use inferrite_core::{AlignedBytes, Result};
-use inferrite_kernels::product::winograd::{Finish, Image, Variant};
-use inferrite_kernels::product::{Format, Lhs, multiply, pack_columns};
+use inferrite_kernels::product::winograd::{Finish, Image, Variant, integers};
+use inferrite_kernels::product::{self, ByteEpilogue, Format, Lhs, multiply};
 use inferrite_kernels::{Isa, MatMut};
 
 use super::dense::BYTES_PER_CYCLE;
-use super::epilogue::Epilogue;
+use super::epilogue::{Bytes, Epilogue};
+use super::filter::{Filter, Layout, Source};
 use super::geometry::Geometry;
 use super::pages::Pages;
 use super::stage::{self, Call, Grain, Stage};
-use super::take;
 use super::unit::{Arithmetic, Unit};
+use super::{pieces, take};
 use crate::parallel::{Split, padded, threads_for};
 
 /// The most tiles that are transformed before they are multiplied: enough to repay fetching the weights, few
@@ -24,53 +27,104 @@ const BLOCK: usize = 32;
 /// About what a core can fetch from main memory in a cycle, when other cores want it too.
 const MEMORY_BYTES_PER_CYCLE: usize = 5;
 
-/// Panel by panel, and within each, position by position.
-struct Weights(Pages);
+struct Weights {
+    /// Panel by panel, and within each, position by position.
+    panels: Pages,
+    column_sums: Vec<i32>,
+}
 
 pub(super) struct Winograd {
     geometry: Geometry,
     variant: Variant,
     format: Format,
+    /// [`Layout::width`] and [`Layout::steps`].
     width: usize,
+    steps: usize,
+    bytes: Bytes,
     weights: Arc<Weights>,
     epilogue: Epilogue,
 }
 
 impl Winograd {
-    pub fn fits(unit: &Unit<'_>) -> bool {
-        let geometry @ Geometry { y, x, .. } = unit.geometry;
+    /// Bytes gain only on tiers that would widen them anyway.
+    pub fn fits(isa: Isa, unit: &Unit<'_>) -> bool {
+        let geometry @ Geometry { y, x, channels, .. } = unit.geometry;
         let plain = [y, x].iter().all(|sweep| (sweep.kernel, sweep.stride, sweep.dilation) == (3, 1, 1));
-        plain && geometry.is_planar() && geometry.groups == 1 && unit.arithmetic == Arithmetic::Float
+        let operands = match unit.arithmetic {
+            Arithmetic::Float => true,
+            Arithmetic::Requantize(..) => {
+                Format::int8(isa) == Format::int16(isa) && channels <= integers::MOST_CHANNELS
+            }
+            _ => false,
+        };
+        plain && operands && geometry.is_planar() && geometry.groups == 1
     }
 
     /// The faster variant that clearly beats a direct product in `direct`'s format and is granted its memory.
     pub fn variant(direct: Format, unit: &Unit<'_>, context: &Context<'_>) -> Option<Variant> {
-        let geometry = Some(unit.geometry).filter(|_| Self::fits(unit))?;
+        let geometry = Some(unit.geometry).filter(|_| Self::fits(direct.isa(), unit))?;
+        let (format, stored) = (format(direct.isa(), unit), unit.filter.constant.info().byte_len());
         let to_beat = geometry.multiply_adds() / geometry.batch / direct.rate() / 8 * 7;
-        let cycles = |variant| cycles_per_image(&geometry, Format::f32(direct.isa()), variant);
-        let extra = |variant: Variant| (variant.positions() - 9) * geometry.channels * geometry.outputs * 4;
+        let cycles = |variant| cycles_per_image(&geometry, format, variant);
+        let extra = |variant| weights(&geometry, variant) * format.operand().size() - stored;
         let mut variants = [Variant::F4, Variant::F2];
+        let variants = &mut variants[usize::from(format.operand().is_integer())..];
         variants.sort_by_key(|&variant| cycles(variant));
-        (variants.into_iter()).find(|&variant| {
+        (variants.iter().copied()).find(|&variant| {
             cycles(variant) < to_beat && context.weights.grant(unit.filter.constant.id(), extra(variant))
         })
     }
 
     pub fn new(isa: Isa, variant: Variant, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
-        let (geometry, format, key) =
-            (unit.geometry, Format::f32(isa), [variant.tile(), isa.lanes()].map(|n| n as u64));
+        let (geometry, format) = (unit.geometry, format(isa, unit));
+        let layout = Layout {
+            format,
+            groups: 1,
+            columns: geometry.outputs,
+            segments: 9,
+            segment_len: geometry.channels,
+        };
+        let key = [variant.tile(), isa.lanes()].map(|n| n as u64);
         let weights = context
             .weights
-            .get_or_pack([unit.filter.constant.id()], &key, || pack(unit, format, variant, context))?;
-        let epilogue = Epilogue::new(isa, unit, format.operand(), &[])?;
-        Ok(Self { geometry, variant, format, width: format.panel_width(geometry.outputs), weights, epilogue })
+            .get_or_pack([unit.filter.constant.id()], &key, || pack(unit.filter, layout, variant, context))?;
+        Ok(Self {
+            geometry,
+            variant,
+            format,
+            width: layout.width(),
+            steps: layout.steps(),
+            bytes: Bytes::new(&unit.arithmetic, format.operand()),
+            epilogue: Epilogue::new(isa, unit, format.operand(), &weights.column_sums)?,
+            weights,
+        })
     }
 
-    /// The elements between tiles, and between positions, of the transformed input and of the sums.
-    fn pitches(&self) -> [[usize; 2]; 2] {
+    /// The bytes of a tile's transformed input at one position.
+    fn tile_pitch(&self) -> usize {
+        let (operand, lanes) = (self.format.operand(), self.format.isa().lanes());
+        let group = if operand.is_integer() { integers::GROUP } else { lanes };
+        self.geometry.channels.next_multiple_of(group) * operand.size()
+    }
+
+    /// The bytes between positions, of the transformed input and of the sums.
+    fn strides(&self) -> [usize; 2] {
         // An odd number of cache lines between positions keeps them in different sets.
-        let pitches = |channels: usize| [channels, (BLOCK * channels).next_multiple_of(32) + 16];
-        [pitches(self.geometry.channels.next_multiple_of(self.format.isa().lanes())), pitches(self.width)]
+        [self.tile_pitch(), self.width * 4].map(|pitch| (BLOCK * pitch).next_multiple_of(128) + 64)
+    }
+
+    /// The bytes of the transformed input, of the sums, and of the pixels' sums if those are integers.
+    fn scratch_parts(&self) -> [usize; 3] {
+        let [input, sums] = self.strides().map(|stride| self.variant.positions() * stride);
+        [input, sums, if self.format.operand().is_integer() { 4 * BLOCK * self.width * 4 } else { 0 }]
+    }
+
+    /// The line and column of a tile's first pixel. Tiles are counted from the image's corner, so that results do
+    /// not depend on how threads share it.
+    fn corner(&self, tile: usize) -> [usize; 2] {
+        let side = self.variant.tile();
+        let across = self.geometry.x.output.div_ceil(side);
+        [tile / across * side, tile % across * side]
     }
 
     /// Computes whole lines of one image.
@@ -78,86 +132,160 @@ impl Winograd {
         &self,
         call: &Call<'_>,
         [pixel, channel]: [usize; 2],
-        mut output: MatMut<'_, f32>,
+        mut output: MatMut<'_, u8>,
         mut scratch: &mut [u8],
     ) {
-        let (Geometry { y, x, channels, .. }, variant, format) = (self.geometry, self.variant, self.format);
-        let (isa, side, positions) = (format.isa(), variant.tile(), variant.positions());
-        let [[tile_pitch, input_stride], [sums_pitch, sums_stride]] = self.pitches();
-        let [transformed, sums] =
-            [input_stride, sums_stride].map(|stride| take::<f32>(&mut scratch, positions * stride * 4));
+        let (x, format, side) = (self.geometry.x, self.format, self.variant.tile());
+        let (positions, tile_pitch) = (self.variant.positions(), self.tile_pitch());
+        let ([input_stride, sums_stride], size) =
+            (self.strides(), if format.operand().is_integer() { 1 } else { 4 });
+        let [transformed, sums, pixel_sums] =
+            self.scratch_parts().map(|bytes| take::<f32>(&mut scratch, bytes));
         let [plane, top, _] = self.geometry.locate(pixel);
-        let bottom = top + output.rows() / x.output;
-        let data = bytemuck::cast_slice(call.input.from(plane * y.input * x.input));
-        let image = Image { data, shape: [y.input, x.input, channels] };
-
-        // Tiles are counted from the image's corner, so that results do not depend on how threads share it.
-        let across = x.output.div_ceil(side);
-        let tiles = top / side * across..bottom.div_ceil(side) * across;
-        let corner = |tile: usize| [tile / across * side, tile % across * side];
-        let block = tiles.len().div_ceil(tiles.len().div_ceil(BLOCK));
-        for first in tiles.clone().step_by(block) {
-            let corners = (first..tiles.end.min(first + block)).map(corner);
-            let count = corners.len();
-            for (index, [line, column]) in corners.clone().enumerate() {
-                let corner = [line.wrapping_sub(y.pad_before), column.wrapping_sub(x.pad_before)]
-                    .map(usize::cast_signed);
-                variant.transform_input(
-                    isa,
-                    image,
-                    corner,
-                    &mut transformed[index * tile_pitch..],
-                    input_stride,
-                );
-            }
-            for offset in (0..output.columns()).step_by(self.width) {
-                let (first, columns) = (channel + offset, self.width.min(output.columns() - offset));
-                let panels = &self.weights.0[positions * format.packed_bytes(first, channels)..];
-                for (position, panel) in
-                    panels.chunks(format.packed_bytes(columns, channels)).take(positions).enumerate()
-                {
-                    let lhs = Lhs::matrix(
-                        bytemuck::cast_slice(&transformed[position * input_stride..]),
-                        tile_pitch * 4,
-                        channels,
-                    );
-                    let mut target = MatMut::new(&mut sums[position * sums_stride..], count, sums_pitch);
-                    let padded_columns = columns.next_multiple_of(isa.lanes());
+        let (channels, across) = (output.columns() / size, x.output.div_ceil(side));
+        let all = top / side * across..(top + output.rows() / x.output).div_ceil(side) * across;
+        let block = all.len().div_ceil(all.len().div_ceil(BLOCK));
+        for first in all.clone().step_by(block) {
+            let tiles = first..all.end.min(first + block);
+            self.transform_input(call, plane, tiles.clone(), transformed);
+            for offset in (0..channels).step_by(self.width) {
+                let (first, columns) = (channel + offset, self.width.min(channels - offset));
+                let panels = &self.weights.panels[positions * format.packed_bytes(first, self.steps)..];
+                let panels = panels.chunks(format.packed_bytes(columns, self.steps)).take(positions);
+                for (position, panel) in panels.enumerate() {
+                    let rows = &cast_slice(transformed)[position * input_stride..];
+                    let padded_columns = columns.next_multiple_of(format.isa().lanes());
+                    let target =
+                        MatMut::new(&mut sums[position * sums_stride / 4..], tiles.len(), padded_columns);
                     multiply(
                         format,
-                        &lhs,
+                        &Lhs::matrix(rows, tile_pitch, self.steps),
                         panel,
                         &Default::default(),
-                        target.block(0..count, 0..padded_columns),
-                    );
-                }
-                for (index, [line, column]) in corners.clone().enumerate() {
-                    let start = (line.max(top) - top) * x.output + column;
-                    let finish = Finish {
-                        bias: &self.epilogue.start[first..],
-                        residual: self.epilogue.residual(call, [pixel + start, first]),
-                        clamp: self.epilogue.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]),
-                    };
-                    let part = [top.saturating_sub(line), bottom - line, x.output - column, x.output];
-                    let target = output.block(start..output.rows(), offset..offset + columns);
-                    variant.transform_output(
-                        isa,
-                        (&sums[index * sums_pitch..], sums_stride),
-                        part,
-                        &finish,
                         target,
                     );
                 }
+                let sums = Sums { data: sums, stride: sums_stride / 4, tiles: tiles.clone() };
+                let target = output.block(0..output.rows(), offset * size..(offset + columns) * size);
+                match format.operand().is_integer() {
+                    true => self.finish_bytes(call, sums, [pixel, first], target, pixel_sums),
+                    false => self.finish_floats(call, sums, [pixel, first], target.cast()),
+                }
             }
         }
-        self.epilogue.activate(output.cast());
+        self.epilogue.activate(output);
+    }
+
+    fn transform_input(&self, call: &Call<'_>, plane: usize, tiles: Range<usize>, transformed: &mut [f32]) {
+        let (Geometry { y, x, channels, .. }, isa) = (self.geometry, self.format.isa());
+        let (data, shape) = (call.input.from(plane * y.input * x.input), [y.input, x.input, channels]);
+        let ([stride, _], pitch) = (self.strides(), self.tile_pitch() / 4);
+        for (index, [line, column]) in tiles.map(|tile| self.corner(tile)).enumerate() {
+            let corner =
+                [line.wrapping_sub(y.pad_before), column.wrapping_sub(x.pad_before)].map(usize::cast_signed);
+            let target = &mut transformed[index * pitch..];
+            if self.format.operand().is_integer() {
+                let (image, values) =
+                    (Image { data, shape }, [self.bytes.mask, self.bytes.zero(call, 0) as u8]);
+                integers::transform_input(isa, image, values, corner, cast_slice_mut(target), stride / 2);
+            } else {
+                self.variant.transform_input(
+                    isa,
+                    Image { data: cast_slice(data), shape },
+                    corner,
+                    target,
+                    stride / 4,
+                );
+            }
+        }
+    }
+
+    /// `output` is whole lines of a panel's channels, from `[pixel, channel]` on.
+    fn finish_floats(
+        &self,
+        call: &Call<'_>,
+        sums: Sums<'_>,
+        [pixel, channel]: [usize; 2],
+        mut output: MatMut<'_, f32>,
+    ) {
+        let (isa, width, [_, top, _]) =
+            (self.format.isa(), self.geometry.x.output, self.geometry.locate(pixel));
+        let (bottom, pitch) = (top + output.rows() / width, output.columns().next_multiple_of(isa.lanes()));
+        for (index, [line, column]) in sums.tiles.map(|tile| self.corner(tile)).enumerate() {
+            let start = (line.max(top) - top) * width + column;
+            let finish = Finish {
+                bias: &self.epilogue.start[channel..],
+                residual: self.epilogue.residual(call, [pixel + start, channel]),
+                clamp: self.epilogue.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]),
+            };
+            let part = [top.saturating_sub(line), bottom - line, width - column, width];
+            let target = output.block(start..output.rows(), 0..output.columns());
+            self.variant.transform_output(
+                isa,
+                (&sums.data[index * pitch..], sums.stride),
+                part,
+                &finish,
+                target,
+            );
+        }
+    }
+
+    /// Like [`Self::finish_floats`].
+    fn finish_bytes(
+        &self,
+        call: &Call<'_>,
+        Sums { data, stride, tiles }: Sums<'_>,
+        [pixel, channel]: [usize; 2],
+        mut output: MatMut<'_, u8>,
+        pixel_sums: &mut [f32],
+    ) {
+        let Some(requantize) = self.epilogue.requantize(channel) else { return };
+        let (isa, width, [_, top, _]) =
+            (self.format.isa(), self.geometry.x.output, self.geometry.locate(pixel));
+        let (lines, columns) = (top..top + output.rows() / width, output.columns());
+        let pitch = columns.next_multiple_of(isa.lanes());
+        let pixel_sums = &mut pixel_sums[..4 * tiles.len() * pitch];
+        integers::transform_output(
+            isa,
+            (data, stride),
+            &self.epilogue.start[channel..][..columns],
+            pixel_sums,
+        );
+        for run in pieces(tiles.start, tiles.len(), width.div_ceil(2)) {
+            let [line, column] = self.corner(tiles.start + run.start);
+            for y in (0..2).filter(|y| lines.contains(&(line + y))) {
+                let (start, count) = ((line + y - top) * width + column, (2 * run.len()).min(width - column));
+                let addend = self.epilogue.addend(call, [pixel + start, channel]);
+                let epilogue =
+                    ByteEpilogue { start: None, remainders: &[], excess: None, requantize, addend };
+                let sums = &pixel_sums[2 * (y * tiles.len() + run.start) * pitch..];
+                product::requantize(
+                    isa,
+                    (sums, pitch),
+                    &epilogue,
+                    output.block(start..start + count, 0..columns),
+                );
+            }
+        }
     }
 }
 
+/// The products of some tiles and one panel, with the elements between positions.
+struct Sums<'a> {
+    data: &'a [f32],
+    stride: usize,
+    tiles: Range<usize>,
+}
+
 impl Stage for Winograd {
-    fn run(&self, call: &Call<'_>, [pixel, channel]: [usize; 2], output: MatMut<'_, u8>, scratch: &mut [u8]) {
-        let mut output = output.cast::<f32>();
-        for rows in super::pieces(pixel, output.rows(), self.geometry.plane()) {
+    fn run(
+        &self,
+        call: &Call<'_>,
+        [pixel, channel]: [usize; 2],
+        mut output: MatMut<'_, u8>,
+        scratch: &mut [u8],
+    ) {
+        for rows in pieces(pixel, output.rows(), self.geometry.plane()) {
             self.run_image(
                 call,
                 [pixel + rows.start, channel],
@@ -168,7 +296,7 @@ impl Stage for Winograd {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.pitches().iter().map(|[_, stride]| padded(self.variant.positions() * stride * 4)).sum()
+        self.scratch_parts().map(padded).iter().sum()
     }
 
     fn grain(&self) -> Grain {
@@ -177,7 +305,7 @@ impl Stage for Winograd {
         Grain {
             unit: [self.variant.tile() * geometry.x.output, self.width],
             cycles: geometry.batch * cycles_per_image(geometry, self.format, self.variant),
-            repeated: [self.weights.0.len() / BYTES_PER_CYCLE, geometry.batch * transform],
+            repeated: [self.weights.panels.len() / BYTES_PER_CYCLE, geometry.batch * transform],
             restaged: geometry.batch * transform,
         }
     }
@@ -186,6 +314,14 @@ impl Stage for Winograd {
         let side = self.variant.tile();
         stage::record(format!("winograd F({side}x{side}, 3x3), panels of {}", self.width), self.format)
     }
+}
+
+fn format(isa: Isa, unit: &Unit<'_>) -> Format {
+    if unit.arithmetic == Arithmetic::Float { Format::f32(isa) } else { Format::int16(isa) }
+}
+
+fn weights(geometry: &Geometry, variant: Variant) -> usize {
+    variant.positions() * geometry.channels * geometry.outputs
 }
 
 fn tiles(geometry: &Geometry, variant: Variant) -> usize {
@@ -197,39 +333,43 @@ fn transform_cycles(geometry: &Geometry, format: Format, variant: Variant, chann
 }
 
 fn cycles_per_image(geometry: &Geometry, format: Format, variant: Variant) -> usize {
-    let weights = variant.positions() * geometry.channels * geometry.outputs;
+    let weights = weights(geometry, variant);
     let products = (tiles(geometry, variant).saturating_mul(weights) / format.rate())
-        .max(weights * 4 / MEMORY_BYTES_PER_CYCLE);
+        .max(weights * format.operand().size() / MEMORY_BYTES_PER_CYCLE);
     products + transform_cycles(geometry, format, variant, geometry.channels + geometry.outputs)
 }
 
 fn pack(
-    unit: &Unit<'_>,
-    format: Format,
+    filter: Filter<'_>,
+    layout: Layout,
     variant: Variant,
     context: &Context<'_>,
 ) -> Result<(Weights, usize)> {
-    let (Geometry { channels, outputs, .. }, data) = (unit.geometry, unit.filter.constant.read()?);
-    let (width, positions) = (format.panel_width(outputs), variant.positions());
-    let (panels, panel_bytes) = (outputs.div_ceil(width), positions * format.packed_bytes(width, channels));
-    let mut packed = Pages::zeroed(panels * panel_bytes)?;
-    let threads = threads_for(packed.len(), context.executor);
-    let split = Split { tile: [1, usize::MAX], threads, scratch: format.packed_bytes(width, 9 * channels) };
-    let target = MatMut::new(&mut packed, panels, panel_bytes);
+    let (data, format) = (filter.constant.read()?, layout.format);
+    let source = Source { filter, layout, bytes: data.bytes(), added: None };
+    let (count, panel_bytes) = (layout.panels(), layout.panel_bytes() / 9 * variant.positions());
+    let mut panels = Pages::zeroed(count * panel_bytes)?;
+    let threads = threads_for(panels.len(), context.executor);
+    let scratch = padded(layout.panel_bytes()) + source.scratch_bytes();
+    let split = Split { tile: [1, usize::MAX], threads, scratch };
     split.run(
         context.executor,
-        target,
+        MatMut::new(&mut panels, count, panel_bytes),
         &mut AlignedBytes::zeroed(split.scratch_bytes())?,
-        &|[index, _], mut panel, plain| {
-            let (columns, pitch) = (width.min(outputs - index * width), 9 * channels * 4);
-            let plain = &mut plain[..format.packed_bytes(columns, 9 * channels)];
-            pack_columns(format, &data.bytes()[index * width * pitch..], pitch, columns, 9 * channels, plain);
-            variant.transform_filter(
-                format.isa(),
-                bytemuck::cast_slice(plain),
-                bytemuck::cast_slice_mut(panel.row(0)),
-            );
+        &|[index, _], mut panel, mut scratch| {
+            let plain = take(&mut scratch, layout.panel_bytes());
+            source.pack_panel(index, plain, scratch);
+            let plain = &plain[..format.packed_bytes(layout.columns_of(index), 9 * layout.steps())];
+            match format.operand().is_integer() {
+                true => {
+                    integers::transform_filter(format.isa(), cast_slice(plain), cast_slice_mut(panel.row(0)))
+                }
+                false => {
+                    variant.transform_filter(format.isa(), cast_slice(plain), cast_slice_mut(panel.row(0)))
+                }
+            }
         },
     );
-    Ok((Weights(packed), panels * panel_bytes))
+    let column_sums = if format.operand().is_integer() { source.survey().0 } else { Vec::new() };
+    Ok((Weights { panels, column_sums }, count * panel_bytes))
 }

@@ -8,6 +8,8 @@
     reason = "a square's loads and stores go through pointers, whose extent is checked once"
 )]
 
+pub mod integers;
+
 use crate::vector::{Floats, Simd, dispatch};
 use crate::{Isa, MatMut};
 
@@ -22,9 +24,9 @@ pub enum Variant {
 
 /// A channels-last image.
 #[derive(Clone, Copy, Debug)]
-pub struct Image<'a> {
+pub struct Image<'a, T = f32> {
     /// The elements.
-    pub data: &'a [f32],
+    pub data: &'a [T],
     /// Its height, width and channels.
     pub shape: [usize; 3],
 }
