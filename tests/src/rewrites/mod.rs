@@ -84,6 +84,7 @@ rewrites! {
     padding_goes_into_convolutions: products::padded_conv,
     padding_goes_into_pools_where_it_is_the_same: products::padded_pool,
     pools_of_whole_images_are_reductions: products::whole_image,
+    uniform_channels_are_multiplied_once: products::uniform_channels,
     quantized_layers_become_integer_ones: quantized::layer,
     quantized_networks_become_integer_ones: quantized::network,
     products_with_float_results_sum_integers: quantized::float_result,

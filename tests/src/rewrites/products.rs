@@ -1,7 +1,10 @@
 //! What products and pools take over from their neighbours.
 
-use inferrite_core::layer::{BinaryOp, Conv, MatMul, Pad, PadMode, Padding, Pool, PoolKind, UnaryOp, Window};
-use inferrite_core::{Result, Tensor, TensorInfo, ValueId};
+use inferrite_core::layer::{
+    BinaryOp, Conv, Coordinates, Interpolation, MatMul, Pad, PadMode, Padding, Pool, PoolKind, Resize,
+    UnaryOp, Window,
+};
+use inferrite_core::{Layer, Result, Shape, Tensor, TensorInfo, ValueId};
 
 use super::becomes;
 use crate::harness::{Case, Goal, Kind, Tolerance};
@@ -112,4 +115,30 @@ pub fn whole_image(case: &mut Case) -> Result<()> {
     case.compute(Pool::new(op, &spatial, Window::new(&spatial, Padding::Valid)), [x], 2.0)?;
     case.goal = Goal::Layers(vec![name]);
     case.finish(Tolerance::ROUNDING)
+}
+
+pub fn uniform_channels(case: &mut Case) -> Result<()> {
+    let (batch, side, spread) = (case.range(1..=2), case.range(2..=4), case.below(3));
+    let mut parts = Vec::new();
+    for index in 0..3 {
+        let (channels, uniform) = (case.range(1..=5), index == spread || (index == 2 && case.flag()));
+        let dims = [batch, side, side, channels];
+        let x = case.floats(&if uniform { [batch, 1, 1, channels] } else { dims })?;
+        let coordinates =
+            case.pick(&[Coordinates::HalfPixel, Coordinates::AlignCorners, Coordinates::Asymmetric]);
+        parts.push(match uniform {
+            true if case.flag() => case.apply(Layer::Broadcast(Shape::new(&dims)?), x)?,
+            true => case.apply(Resize::image([side; 2], Interpolation::Linear, coordinates), x)?,
+            false => x,
+        });
+    }
+    // A wider kernel meets the padding, so its results differ from pixel to pixel.
+    let (joined, taps) = (case.graph.layer(Layer::Concat(3), parts)?, case.pick(&[1, 1, 1, 3]));
+    let conv = Conv { window: Window::new(&[1, 1], Padding::SameUpper), groups: 1 };
+    let y = convolve(case, Kind::F32, joined, conv, &[taps, taps], 4)?;
+    becomes(case, &[])?;
+    let weights = case.graph.nodes.last().and_then(|node| node.inputs[1]);
+    let splits = taps == 1 && weights.is_some_and(|weights| case.graph.known(weights).is_some());
+    case.goal = Goal::Elements("Conv", case.graph.info(y).elements() + if splits { batch * 4 } else { 0 });
+    Ok(())
 }

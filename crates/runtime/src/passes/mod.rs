@@ -21,6 +21,7 @@ mod products;
 mod rows;
 mod simplify;
 mod transposes;
+mod uniform;
 mod windows;
 
 use editor::{Editor, Rule};
@@ -81,6 +82,9 @@ pub fn optimize(graph: &mut StaticGraph) -> Result<()> {
     }
     editor.apply(ABSORB);
     editor.apply(FOLD);
+    if editor.nodes.iter().any(|node| matches!(node.layer, Layer::Concat(_))) {
+        editor.apply(&[uniform::split_product]);
+    }
     duplicates::remove(&mut editor, SIMPLIFY);
     Ok(())
 }
