@@ -27,7 +27,7 @@ fn functions_are_accurate_everywhere() {
     let cases = both![
         Sign within 0.0, Floor within 0.0, Ceil within 0.0, Round within 0.0, Rsqrt within 0.0, Exp within 1e-44,
         Log within 0.0, Tanh within 0.0, Erf within 1e-44, Sigmoid within 1e-37, Silu within 1e-35,
-        Softplus within 1e-37, Gelu within 2e-7, GeluTanh within 1e-7, HardSwish within 1e-44,
+        Softplus within 1e-37, Gelu within 3e-8, GeluTanh within 1e-7, HardSwish within 1e-44,
         Elu { alpha: 1.0 } within 0.0
     ];
     let x = numbers();

@@ -117,9 +117,19 @@ pub(crate) fn erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
 /// The binary logarithm of the standard normal distribution's tail beyond `|x|`.
 #[inline(always)]
 pub(crate) fn normal_tail_exponent<S: Simd>(s: S, x: S::F32) -> S::F32 {
-    // At 13 it rounds to -127, which makes the tail zero.
-    let fit = [2.3876339e-5, -0.0006894376, 0.007823726, -0.053027883, -0.45904142, -1.1511219, -1.0];
-    polynomial(s, abs(s, x).at_most(s.splat(13.0)), fit)
+    const FIT: [f32; 9] = [
+        -2.0502362e-6,
+        3.0066045e-5,
+        -0.00014245552,
+        -0.00024091832,
+        0.0071962913,
+        -0.052585013,
+        -0.45918068,
+        -1.151108,
+        -1.0,
+    ];
+    // At the limit it rounds to -127, which makes the tail zero.
+    polynomial(s, abs(s, x).at_most(s.splat(10.32)), FIT)
 }
 
 /// The standard normal distribution function, given [`normal_tail_exponent`].
