@@ -34,6 +34,7 @@ families! {
     conv_q16: conv(Q16), 75, 0;
     conv_dynamic: conv(Dynamic), 75, 25;
     winograd_f32: winograd(F32), 75, 75;
+    winograd_q8: winograd(Q8), 75, 50;
     depthwise_f32: depthwise(F32), 75, 60;
     depthwise_half: depthwise(Half), 75, 25;
     depthwise_lowered: depthwise(Lowered), 75, 60;
@@ -106,6 +107,7 @@ families! {
     conv_chain_lowered: conv_chain(Lowered), 75, 50;
     conv_chain_q8: conv_chain(Q8), 75, 40;
     winograd_chain_f32: winograd_chain(F32), 75, 75;
+    winograd_chain_q8: winograd_chain(Q8), 75, 25;
     matmul_chain_f32: matmul_chain(F32), 100, 50;
     matmul_chain_half: matmul_chain(Half), 100, 20;
     matmul_chain_lowered: matmul_chain(Lowered), 100, 50;

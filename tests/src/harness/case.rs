@@ -8,7 +8,8 @@ use inferrite_reference::Reference;
 
 use super::{Choices, Tolerance, interpret};
 
-/// What a plain tensor holds. A quantized one covers its whole grid, or only the two ends of it.
+/// What a plain tensor holds. A quantized one covers its whole grid, only the two ends of it, or mostly its
+/// middle, as trained weights do.
 #[derive(Clone, Copy, Debug)]
 pub enum Values {
     /// Anything between two numbers.
@@ -75,7 +76,7 @@ impl Case {
 
     pub fn tensor(&mut self, element: &ElementType, dims: &[usize], values: Values) -> Result<Tensor> {
         let (info, mut noise) = (TensorInfo::new(element.clone(), dims)?, self.noise());
-        let (dtype, extreme) = (info.dtype(), self.one_in(4));
+        let (dtype, extreme, peaked) = (info.dtype(), self.one_in(4), self.one_in(3));
         let rarity = self.pick(&[0.02, 0.3, 2.0 / info.elements().max(1) as f64]);
         let (least, greatest) = bounds(dtype);
         let coarse = |x: f64| (x * 4.0).round() / 4.0;
@@ -85,6 +86,9 @@ impl Case {
             match values {
                 _ if dtype == DataType::Bool => unit.round(),
                 _ if element.quantization.is_some() && extreme => least + unit.round() * (greatest - least),
+                _ if element.quantization.is_some() && peaked && noise() > 0.01 => {
+                    ((least + greatest) / 2.0 + between(least - greatest, greatest - least) / 5.0).round()
+                }
                 _ if element.quantization.is_some() => between(least, greatest).round(),
                 Values::Between(low, high) => between(low, high),
                 Values::Coarse(size) => coarse(between(-size, size)),

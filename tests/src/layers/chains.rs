@@ -59,6 +59,7 @@ pub fn conv_chain(case: &mut Case, kind: Kind) -> Result<()> {
 }
 
 pub fn winograd_chain(case: &mut Case, kind: Kind) -> Result<()> {
+    case.exact_scales = true;
     let x = wide_conv(case, kind)?;
     epilogue(case, x, WINOGRAD_DEPTH)
 }

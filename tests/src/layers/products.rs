@@ -160,8 +160,8 @@ pub fn wide_conv(case: &mut Case, kind: Kind) -> Result<ValueId> {
 pub const WINOGRAD_DEPTH: usize = 10;
 
 pub fn winograd(case: &mut Case, kind: Kind) -> Result<()> {
-    wide_conv(case, kind)?;
-    case.finish(Tolerance::products(WINOGRAD_DEPTH, DataType::F32, case.precision))
+    let y = wide_conv(case, kind)?;
+    case.finish(Tolerance::products(WINOGRAD_DEPTH, case.element_of(y).dtype, case.precision))
 }
 
 pub fn transpose_conv(case: &mut Case, kind: Kind) -> Result<()> {

@@ -16,34 +16,57 @@ pub(super) trait Bytes: Simd {
     /// For each position, a word of the four rows' bytes there.
     fn interleave(self, rows: [Self::I32; 4]) -> [Self::I32; 4];
 
-    /// Fills `to` from the start of `part`, which is one to four quarters of a vector.
+    /// Fills `to` from the start of `part`, which is longer, and one to four quarters of a vector.
     #[inline(always)]
     fn copy_prefix(self, part: &[u8], to: &mut [u8]) {
-        to.iter_mut().zip(part).for_each(|(to, byte)| *to = *byte);
+        // In pieces of constant sizes, since a call would cost the tile its registers.
+        for piece in [16, 8, 4, 2, 1] {
+            if piece < part.len() && to.len() & piece != 0 {
+                let at = to.len() & !(2 * piece - 1);
+                to[at..at + piece].copy_from_slice(&part[at..at + piece]);
+            }
+        }
     }
 }
 
 /// A vector's bytes, from which copies of a constant length become plain stores.
 #[inline(always)]
-pub(super) fn spill<S: Simd>(bytes: S::F32) -> [[u8; 4]; 16] {
+fn spill<S: Simd>(bytes: S::F32) -> [[u8; 4]; 16] {
     let mut words = [0.0; 16];
     bytes.store(&mut words);
     cast(words)
 }
 
-/// Stores the first `len` bytes of `part`, whose own length is a constant.
+/// Stores the first `len` bytes of each of `count` rows, which take `VECTORS` quarters of a vector. They lie in
+/// `packed` as [`Packing::pack`] leaves them.
 ///
 /// # Safety
-/// `len` bytes must be writable.
+/// That many bytes must be writable at that many places, `stride` apart.
 #[inline(always)]
-pub(super) unsafe fn store_part<S: Bytes>(s: S, part: &[u8], to: *mut u8, len: usize) {
-    // SAFETY: the caller vouches for the memory.
-    unsafe {
-        if len >= part.len() {
-            to.copy_from_nonoverlapping(part.as_ptr(), part.len())
-        } else {
-            s.copy_prefix(part, std::slice::from_raw_parts_mut(to, len))
-        }
+pub(super) unsafe fn store_rows<S: Bytes, const ROWS: usize, const VECTORS: usize>(
+    s: S,
+    packed: &[[S::F32; VECTORS]; ROWS],
+    (to, stride): (*mut u8, usize),
+    [count, len]: [usize; 2],
+) {
+    let (together, width) = (4 / VECTORS, VECTORS * S::LANES);
+    macro_rules! each_row {
+        (|$part:ident, $to:ident| $store:expr) => {
+            for row in 0..ROWS {
+                if row < count {
+                    let bytes = spill::<S>(packed[row / together * together][0]);
+                    let $part = &bytes.as_flattened()[row % together * width..][..width];
+                    // SAFETY: the caller vouches for the memory.
+                    let $to = unsafe { std::slice::from_raw_parts_mut(to.add(row * stride), len.min(width)) };
+                    $store;
+                }
+            }
+        };
+    }
+    if len >= width {
+        each_row!(|part, to| to.copy_from_slice(part))
+    } else {
+        each_row!(|part, to| s.copy_prefix(part, to))
     }
 }
 

@@ -10,7 +10,7 @@
 
 use std::slice;
 
-use super::bytes::{Packing, spill, store_part};
+use super::bytes::{Packing, store_rows};
 use super::format::with_instruction;
 use super::instruction::{Instruction, Sums, many_registers};
 use super::{Format, Requantize};
@@ -354,19 +354,13 @@ unsafe fn store<I: Instruction>(
         (Sink::Bytes(output, requantize), Some(packing)) if I::INTEGER => {
             // SAFETY: the caller vouches for the channels.
             let multipliers = unsafe { read_lanes(s, requantize.multipliers.as_ptr().add(channel), lanes) };
-            let width = I::Simd::LANES;
             for sum in &mut sums {
                 *sum = sum.to_bits().to_f32() * multipliers;
             }
             packing.pack(s, &mut sums, 4);
-            for x in 0..TILE {
-                if x < count {
-                    let bytes = spill::<I::Simd>(sums[x / 4 * 4]);
-                    let part = &bytes.as_flattened()[x % 4 * width..][..width];
-                    // SAFETY: the caller vouches for these positions.
-                    unsafe { store_part(s, part, output.as_mut_ptr().add(first + x * pitch), lanes) };
-                }
-            }
+            let to = (output.as_mut_ptr().wrapping_add(first), pitch);
+            // SAFETY: the caller vouches for these positions.
+            unsafe { store_rows(s, &sums.map(|sum| [sum]), to, [count, lanes]) };
         }
         (Sink::Bytes(..), _) => panic!("only integer sums are requantized"),
     }

@@ -2,7 +2,7 @@
 //!
 //! A block of sums is dense, with its rows padded to whole vectors.
 
-use crate::vector::{Floats, Ints, Simd, dispatch};
+use crate::vector::{Floats, Ints, Simd, dispatch, lanes};
 use crate::{Isa, MatMut};
 
 /// Subtracts from each sum of a block the product of its row's and its column's factor.
@@ -52,17 +52,18 @@ fn scale_sums_with<S: Simd>(
     (column_sums, scales, biases): (&[i32], &[f32], &[f32]),
     mut output: MatMut<'_, f32>,
 ) {
-    for r in 0..output.rows() {
-        let Grid { scale, zero_point } = rows[if rows.len() == 1 { 0 } else { r }];
-        for (v, target) in output.row(r).chunks_mut(S::LANES).enumerate() {
-            let at = v * S::LANES;
-            let offsets =
-                s.splat_i32(zero_point) * s.load_partial(bytemuck::cast_slice(&column_sums[at..])).to_bits();
-            let exact = s.load_partial(bytemuck::cast_slice(&sums[r * stride + at..])).to_bits() - offsets;
-            let scaled = exact.to_f32() * (s.splat(scale) * s.load_partial(&scales[at..]));
-            (scaled + s.load_partial(&biases[at..])).store_partial(target);
+    let sums: &[f32] = bytemuck::cast_slice(sums);
+    lanes!(s, output.columns(), at => {
+        let (column_sums, scales) = (at.load(bytemuck::cast_slice(column_sums)).to_bits(), at.load(scales));
+        let (mut offsets, mut factors, biases) = (column_sums, scales, at.load(biases));
+        for r in 0..output.rows() {
+            if let Some(grid) = rows.get(r) {
+                (offsets, factors) = (s.splat_i32(grid.zero_point) * column_sums, s.splat(grid.scale) * scales);
+            }
+            let exact = at.load(&sums[r * stride..]).to_bits() - offsets;
+            at.store(exact.to_f32() * factors + biases, output.row(r));
         }
-    }
+    });
 }
 
 /// Adds to each row of `output` that of `addend`, whose rows lie `stride` apart.

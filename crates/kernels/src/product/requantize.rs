@@ -8,7 +8,7 @@
 use std::slice;
 
 use super::Remainder;
-use super::bytes::{ByteRange, Bytes, Packing, spill, store_part};
+use super::bytes::{ByteRange, Bytes, Packing, store_rows};
 use crate::vector::{Floats, Ints, dispatch};
 use crate::{Isa, MatMut};
 
@@ -67,10 +67,10 @@ pub fn requantize(
         // SAFETY: the cursor was made for these rows and columns.
         dispatch!(isa, s => unsafe {
             match columns.div_ceil(isa.lanes()) {
-                1 => cursor.store_rows::<_, 1>(s, sums, stride, rows),
-                2 => cursor.store_rows::<_, 2>(s, sums, stride, rows),
-                3 => cursor.store_rows::<_, 3>(s, sums, stride, rows),
-                4 => cursor.store_rows::<_, 4>(s, sums, stride, rows),
+                1 => cursor.store_sums::<_, 1>(s, sums, stride, rows),
+                2 => cursor.store_sums::<_, 2>(s, sums, stride, rows),
+                3 => cursor.store_sums::<_, 3>(s, sums, stride, rows),
+                4 => cursor.store_sums::<_, 4>(s, sums, stride, rows),
                 _ => panic!("the output is wider than a panel"),
             }
         });
@@ -134,7 +134,7 @@ impl<'a> Cursor<'a> {
     /// # Safety
     /// The output must have `rows` more rows, and columns that take `VECTORS` vectors.
     #[inline(always)]
-    unsafe fn store_rows<S: Bytes, const VECTORS: usize>(
+    unsafe fn store_sums<S: Bytes, const VECTORS: usize>(
         &mut self,
         s: S,
         sums: &[f32],
@@ -197,14 +197,10 @@ impl<'a> Cursor<'a> {
         }
 
         // Narrow rows share a vector of bytes.
-        let (together, width, output, stride) = (4 / VECTORS, VECTORS * S::LANES, self.output, self.stride);
-        self.packing.pack(s, tile.as_flattened_mut(), together * VECTORS);
-        self.output = output.wrapping_add(ROWS * stride);
-        for r in 0..ROWS {
-            let bytes = spill::<S>(tile[r / together * together][0]);
-            let part = &bytes.as_flattened()[r % together * width..][..width];
-            // SAFETY: the caller vouches for the rows.
-            unsafe { store_part(s, part, output.add(r * stride), columns) };
-        }
+        self.packing.pack(s, tile.as_flattened_mut(), 4 / VECTORS * VECTORS);
+        let to = (self.output, self.stride);
+        self.output = self.output.wrapping_add(ROWS * self.stride);
+        // SAFETY: the caller vouches for the rows.
+        unsafe { store_rows(s, &tile, to, [ROWS, columns]) };
     }
 }

@@ -1,8 +1,8 @@
-//! Every tile shape of every instruction, on small whole numbers, which all formats hold and sum exactly.
+//! Every tile shape of every instruction, on whole numbers that each holds and sums exactly.
 
 use half::{bf16, f16};
 
-use super::{Epilogue, Format, Lhs, Operand, multiply, pack_columns};
+use super::{Epilogue, Format, Lhs, Operand, multiply, pack_columns, take_remainders};
 use crate::{Isa, MatMut};
 
 /// Rows of `len` values, each padded to `pitch` bytes, in words so that they are aligned.
@@ -25,8 +25,14 @@ fn check(format: Format, [rows, columns, depth]: [usize; 3]) {
     const GUARD: f32 = -77.0;
     let (operand, steps) = (format.operand(), (depth * format.operand().size()).div_ceil(format.step()));
     let pitch = steps * format.step();
-    let a: Vec<i32> = (0..rows * depth).map(|at| (at * at % 7) as i32).collect();
-    let b: Vec<i32> = (0..columns * depth).map(|at| (at * 5 % 11) as i32 - 5).collect();
+    let mut a: Vec<i32> = (0..rows * depth).map(|at| (at * at % 7) as i32).collect();
+    let mut b: Vec<i32> = (0..columns * depth).map(|at| (at * 5 % 11) as i32 - 5).collect();
+    if operand == Operand::U8 {
+        // Pairs of these lie on both sides of what saturates 16 bits.
+        const WEIGHTS: [i32; 11] = [-128, -128, 0, 127, 1, 127, 2, 64, 65, -64, -65];
+        a.iter_mut().for_each(|a| *a = 255 - *a);
+        b.iter_mut().enumerate().for_each(|(at, b)| *b = WEIGHTS[(at + at / 23) % 11]);
+    }
     let mut panel = vec![0u32; format.packed_bytes(columns, steps) / 4];
     let (stored_a, stored_b) = (encode(operand, &a, depth, pitch), encode(operand, &b, depth, pitch));
     pack_columns(
@@ -38,6 +44,11 @@ fn check(format: Format, [rows, columns, depth]: [usize; 3]) {
         bytemuck::cast_slice_mut(&mut panel),
     );
 
+    let remainders = match format.saturates() {
+        true => take_remainders(format, bytemuck::cast_slice_mut(&mut panel), columns, steps),
+        false => Vec::new(),
+    };
+
     let mut output = vec![GUARD; rows * (columns + 1)];
     let lhs = Lhs::matrix(&bytemuck::cast_slice(&stored_a)[..rows * pitch], pitch, steps);
     let mut matrix = MatMut::new(&mut output, rows, columns + 1);
@@ -45,7 +56,7 @@ fn check(format: Format, [rows, columns, depth]: [usize; 3]) {
         format,
         &lhs,
         bytemuck::cast_slice(&panel),
-        &Epilogue::default(),
+        &Epilogue { remainders: &remainders, ..Epilogue::default() },
         matrix.block(0..rows, 0..columns),
     );
 
@@ -68,6 +79,7 @@ fn formats() -> impl Iterator<Item = Format> {
             Format::bf16(isa),
             Format::f16(isa),
             Some(Format::int8(isa)),
+            Format::saturating(isa),
             Some(Format::int16(isa)),
         ]
     };

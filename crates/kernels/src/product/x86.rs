@@ -13,11 +13,15 @@ use super::Operand;
 use super::instruction::{Instruction, Sums};
 use crate::Isa;
 use crate::isa::Tier;
-use crate::vector::avx2::{Avx2, F32x8, I32x8};
+use crate::vector::avx2::{Avx2, F32x8};
 use crate::vector::avx512::{Avx512, F32x16, I32x16};
 use crate::vector::{Floats, Ints, Simd, with_features};
 
 macro_rules! instruction {
+    ($token:ident($simd:ident, $operand:ident $(, $saturates:literal)?), $name:literal, $features:literal, $rows:expr,
+     $step:ident) => {
+        instruction!($token($simd, $operand $(, $saturates)?), $name, $features, $rows, |sums, a, b| $step(sums, a, b));
+    };
     ($token:ident($simd:ident, $operand:ident $(, $saturates:literal)?), $name:literal, $features:literal, $rows:expr,
      |$sums:ident, $a:ident, $b:ident| $dot:expr) => {
         #[derive(Clone, Copy)]
@@ -64,8 +68,6 @@ macro_rules! instruction {
 
 /// 24 of the 32 registers hold sums. Narrower tiles stop at eight rows, for lack of registers for pointers.
 const WIDE: [usize; 4] = [8, 8, 8, 6];
-/// 12 of the 16 registers hold sums.
-const NARROW: [usize; 4] = [8, 6, 4, 0];
 
 instruction!(Fma512(Avx512, F32), "avx512", "avx512f,avx512bw,avx512dq,avx512vl,bmi2", WIDE, |sums, a, b| {
     a.mul_add(b, sums)
@@ -94,26 +96,37 @@ instruction!(
     [8, 8, 6, 5],
     |sums, a, b| (sums.to_bits() + I32x16(_mm512_madd_epi16(a.to_bits().0, b.to_bits().0))).as_f32()
 );
-instruction!(Fma256(Avx2, F32), "avx2", "avx2,fma,bmi2", NARROW, |sums, a, b| in_order(a.mul_add(b, sums)));
-instruction!(Vnni256(Avx2, U8), "avxvnni", "avx2,fma,avxvnni,bmi2", NARROW, |sums, a, b| {
-    in_order(I32x8(_mm256_dpbusd_avx_epi32(sums.to_bits().0, a.to_bits().0, b.to_bits().0)).as_f32())
-});
-instruction!(Pairs256(Avx2, I16), "avx2", "avx2,fma,bmi2", [6, 5, 0, 0], |sums, a, b| {
-    in_order((sums.to_bits() + I32x8(_mm256_madd_epi16(a.to_bits().0, b.to_bits().0))).as_f32())
-});
-instruction!(Quads256(Avx2, U8, true), "avx2", "avx2,fma,bmi2", [6, 5, 0, 0], |sums, a, b| {
-    let pairs = _mm256_maddubs_epi16(a.to_bits().0, b.to_bits().0);
-    in_order((sums.to_bits() + I32x8(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))).as_f32())
-});
+instruction!(Fma256(Avx2, F32), "avx2", "avx2,fma,bmi2", [8, 6, 4, 0], fma);
+instruction!(Vnni256(Avx2, U8), "avxvnni", "avx2,fma,avxvnni,bmi2", [8, 6, 0, 0], vnni);
+instruction!(Pairs256(Avx2, I16), "avx2", "avx2,fma,bmi2", [8, 6, 0, 0], pairs);
+instruction!(Quads256(Avx2, U8, true), "avx2", "avx2,fma,bmi2", [8, 5, 0, 0], quads);
 
-/// Keeps the compiler from moving loads up or regrouping sums, for which 16 registers leave no room.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn in_order(F32x8(mut sums): F32x8) -> F32x8 {
-    // SAFETY: there are no instructions.
-    unsafe { asm!("/* {0} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
-    F32x8(sums)
+/// Defines a step in assembly. Given intrinsics, the compiler would move loads up and regroup sums, for which
+/// 16 registers leave no room.
+macro_rules! in_order {
+    ($name:ident, $features:literal, $($line:literal),+; $($operands:tt)*) => {
+        #[inline]
+        #[target_feature(enable = $features)]
+        fn $name(mut sums: F32x8, a: F32x8, b: F32x8) -> F32x8 {
+            // SAFETY: the instructions are among the function's features, and touch only these registers.
+            unsafe {
+                asm!(
+                    $($line),+,
+                    sums = inout(ymm_reg) sums.0, a = in(ymm_reg) a.0, b = in(ymm_reg) b.0, $($operands)*
+                    options(nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        }
+    };
 }
+in_order!(fma, "avx2,fma", "vfmadd231ps {sums}, {a}, {b}";);
+in_order!(vnni, "avx2,avxvnni", "{{vex}} vpdpbusd {sums}, {a}, {b}";);
+in_order!(pairs, "avx2", "vpmaddwd {t}, {a}, {b}", "vpaddd {sums}, {sums}, {t}"; t = out(ymm_reg) _,);
+in_order!(
+    quads, "avx2", "vpmaddubsw {t}, {a}, {b}", "vpmaddwd {t}, {t}, {ones}", "vpaddd {sums}, {sums}, {t}";
+    t = out(ymm_reg) _, ones = in(ymm_reg) _mm256_set1_epi16(1),
+);
 
 /// Evaluates `$body` with the widest instruction that the tier has for the operand.
 macro_rules! select {

@@ -19,6 +19,12 @@ impl Filter<'_> {
         self.constant.info().quantization()
     }
 
+    /// How far an 8-bit weight can be from its zero point.
+    pub fn bound(&self) -> usize {
+        let centered = |channel| self.centering(channel)(0) == 0 && self.centering(channel)(0x80) == -128;
+        if (0..self.constant.info().shape()[0]).all(centered) { 128 } else { 255 }
+    }
+
     /// Reads stored bytes as distances from a channel's zero point.
     pub fn centering(&self, channel: usize) -> impl Fn(u8) -> i32 + use<> {
         let signed = self.constant.info().dtype() == DataType::I8;

@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::{Context, Record};
 use inferrite_core::{AlignedBytes, Result};
 use inferrite_kernels::product::winograd::{Finish, Image, Variant, integers};
-use inferrite_kernels::product::{self, ByteEpilogue, Format, Lhs, multiply};
+use inferrite_kernels::product::{self, ByteEpilogue, Format, Lhs, Operand, multiply};
 use inferrite_kernels::{Isa, MatMut};
 
 use super::dense::BYTES_PER_CYCLE;
@@ -48,13 +48,11 @@ pub(super) struct Winograd {
 impl Winograd {
     /// Bytes gain only on tiers that would widen them anyway.
     pub fn fits(isa: Isa, unit: &Unit<'_>) -> bool {
-        let geometry @ Geometry { y, x, channels, .. } = unit.geometry;
+        let geometry @ Geometry { y, x, .. } = unit.geometry;
         let plain = [y, x].iter().all(|sweep| (sweep.kernel, sweep.stride, sweep.dilation) == (3, 1, 1));
         let operands = match unit.arithmetic {
             Arithmetic::Float => true,
-            Arithmetic::Requantize(..) => {
-                Format::int8(isa) == Format::int16(isa) && channels <= integers::MOST_CHANNELS
-            }
+            Arithmetic::Requantize(..) => Format::int8(isa) == Format::int16(isa),
             _ => false,
         };
         plain && operands && geometry.is_planar() && geometry.groups == 1
@@ -68,9 +66,12 @@ impl Winograd {
         let cycles = |variant| cycles_per_image(&geometry, format, variant);
         let extra = |variant| weights(&geometry, variant) * format.operand().size() - stored;
         let mut variants = [Variant::F4, Variant::F2];
-        let variants = &mut variants[usize::from(format.operand().is_integer())..];
         variants.sort_by_key(|&variant| cycles(variant));
-        (variants.iter().copied()).find(|&variant| {
+        let exact = |&variant: &Variant| {
+            !format.operand().is_integer()
+                || geometry.channels <= integers::most_channels(variant, unit.filter.bound())
+        };
+        variants.into_iter().filter(exact).find(|&variant| {
             cycles(variant) < to_beat && context.weights.grant(unit.filter.constant.id(), extra(variant))
         })
     }
@@ -94,8 +95,8 @@ impl Winograd {
             format,
             width: layout.width(),
             steps: layout.steps(),
-            bytes: Bytes::new(&unit.arithmetic, format.operand()),
-            epilogue: Epilogue::new(isa, unit, format.operand(), &weights.column_sums)?,
+            bytes: Bytes::new(&unit.arithmetic, Operand::I8),
+            epilogue: Epilogue::new(isa, unit, Operand::I8, &weights.column_sums)?,
             weights,
         })
     }
@@ -116,7 +117,15 @@ impl Winograd {
     /// The bytes of the transformed input, of the sums, and of the pixels' sums if those are integers.
     fn scratch_parts(&self) -> [usize; 3] {
         let [input, sums] = self.strides().map(|stride| self.variant.positions() * stride);
-        [input, sums, if self.format.operand().is_integer() { 4 * BLOCK * self.width * 4 } else { 0 }]
+        [
+            input,
+            sums,
+            if self.format.operand().is_integer() {
+                self.variant.tile().pow(2) * BLOCK * self.width * 4
+            } else {
+                0
+            },
+        ]
     }
 
     /// The line and column of a tile's first pixel. Tiles are counted from the image's corner, so that results do
@@ -186,8 +195,15 @@ impl Winograd {
             let target = &mut transformed[index * pitch..];
             if self.format.operand().is_integer() {
                 let (image, values) =
-                    (Image { data, shape }, [self.bytes.mask, self.bytes.zero(call, 0) as u8]);
-                integers::transform_input(isa, image, values, corner, cast_slice_mut(target), stride / 2);
+                    (Image { data, shape }, (self.bytes.mask, self.bytes.zero(call, 0) as i8));
+                integers::transform_input(
+                    self.variant,
+                    isa,
+                    image,
+                    values,
+                    corner,
+                    (cast_slice_mut(target), stride / 2),
+                );
             } else {
                 self.variant.transform_input(
                     isa,
@@ -243,22 +259,24 @@ impl Winograd {
         let (isa, width, [_, top, _]) =
             (self.format.isa(), self.geometry.x.output, self.geometry.locate(pixel));
         let (lines, columns) = (top..top + output.rows() / width, output.columns());
-        let pitch = columns.next_multiple_of(isa.lanes());
-        let pixel_sums = &mut pixel_sums[..4 * tiles.len() * pitch];
+        let (pitch, side) = (columns.next_multiple_of(isa.lanes()), self.variant.tile());
+        let pixel_sums = &mut pixel_sums[..side * side * tiles.len() * pitch];
         integers::transform_output(
+            self.variant,
             isa,
             (data, stride),
             &self.epilogue.start[channel..][..columns],
             pixel_sums,
         );
-        for run in pieces(tiles.start, tiles.len(), width.div_ceil(2)) {
+        for run in pieces(tiles.start, tiles.len(), width.div_ceil(side)) {
             let [line, column] = self.corner(tiles.start + run.start);
-            for y in (0..2).filter(|y| lines.contains(&(line + y))) {
-                let (start, count) = ((line + y - top) * width + column, (2 * run.len()).min(width - column));
+            for y in (0..side).filter(|y| lines.contains(&(line + y))) {
+                let (start, count) =
+                    ((line + y - top) * width + column, (side * run.len()).min(width - column));
                 let addend = self.epilogue.addend(call, [pixel + start, channel]);
                 let epilogue =
                     ByteEpilogue { start: None, remainders: &[], excess: None, requantize, addend };
-                let sums = &pixel_sums[2 * (y * tiles.len() + run.start) * pitch..];
+                let sums = &pixel_sums[side * (y * tiles.len() + run.start) * pitch..];
                 product::requantize(
                     isa,
                     (sums, pitch),
@@ -361,9 +379,12 @@ fn pack(
             source.pack_panel(index, plain, scratch);
             let plain = &plain[..format.packed_bytes(layout.columns_of(index), 9 * layout.steps())];
             match format.operand().is_integer() {
-                true => {
-                    integers::transform_filter(format.isa(), cast_slice(plain), cast_slice_mut(panel.row(0)))
-                }
+                true => integers::transform_filter(
+                    variant,
+                    format.isa(),
+                    cast_slice(plain),
+                    cast_slice_mut(panel.row(0)),
+                ),
                 false => {
                     variant.transform_filter(format.isa(), cast_slice(plain), cast_slice_mut(panel.row(0)))
                 }

@@ -1,46 +1,30 @@
-//! F(2x2, 3x3) for bytes, without any rounding.
+//! The same transforms for bytes, without any rounding.
 //!
-//! The filter's transform is doubled along each axis, which keeps it whole, and both operands then fit 16 bits.
-//! The sums come out four times too large.
+//! Inputs are signed, and the filter's transform is scaled to whole numbers, so that both operands fit 16 bits.
+//! The sums then come out 4 or 576 times too large, and may wrap around. Multiplying by the inverse of 9 and
+//! shifting undoes that, as long as the true sum fits the bits that are left.
 
 use std::array::from_fn;
-use std::num::Wrapping;
-use std::ops::{Add, Sub};
+use std::ops::{Add, Mul, Sub};
 
-use super::Image;
+use super::{Image, Variant};
 use crate::Isa;
 use crate::vector::{Floats, Ints, Simd, dispatch};
-
-/// With more input channels, four times a sum might not fit 32 bits.
-pub const MOST_CHANNELS: usize = (1 << 29) / (9 * 255 * 255);
 
 /// The channels that are transformed together. Transformed inputs are padded to a multiple.
 pub const GROUP: usize = 16;
 
-#[derive(Clone, Copy)]
-struct Group([Wrapping<i16>; GROUP]);
-
-impl Add for Group {
-    type Output = Self;
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        Self(from_fn(|lane| self.0[lane] + other.0[lane]))
-    }
+/// The most input channels for which results are exact, if no weight is further than `bound` from zero.
+pub fn most_channels(variant: Variant, bound: usize) -> usize {
+    (i32::MAX as usize >> shift(variant.tile() + 2)) / (9 * 128 * bound)
 }
 
-impl Sub for Group {
-    type Output = Self;
-
-    #[inline(always)]
-    fn sub(self, other: Self) -> Self {
-        Self(from_fn(|lane| self.0[lane] - other.0[lane]))
-    }
+const fn shift(side: usize) -> u32 {
+    if side == 4 { 2 } else { 6 }
 }
 
-/// Transforms nine equally long runs of weights, one for each tap, into one for each of the 16 positions.
-pub fn transform_filter(isa: Isa, taps: &[i16], positions: &mut [i16]) {
-    const FACTORS: [[i16; 3]; 4] = [[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]];
+/// Transforms nine equally long runs of weights, one for each tap, into one for each position.
+pub fn transform_filter(variant: Variant, isa: Isa, taps: &[i16], positions: &mut [i16]) {
     const PIECE: usize = 256;
 
     #[inline(always)]
@@ -49,59 +33,143 @@ pub fn transform_filter(isa: Isa, taps: &[i16], positions: &mut [i16]) {
             *to = p * a + q * b + r * c;
         }
     }
+    // The output's transform multiplies the second, third and last of six by a further 4.
+    let factors: &[[i16; 3]] = match variant {
+        Variant::F2 => &[[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]],
+        Variant::F4 => &[[6, 0, 0], [-1, -1, -1], [-1, 1, -1], [1, 2, 4], [1, -2, 4], [0, 0, 6]],
+    };
     let (run, mut rows) = (taps.len() / 9, [[0; PIECE]; 3]);
     dispatch!(isa, _s => for at in (0..run).step_by(PIECE) {
         let len = PIECE.min(run - at);
-        for (x, across) in FACTORS.into_iter().enumerate() {
+        for (x, &across) in factors.iter().enumerate() {
             for (y, row) in rows.iter_mut().enumerate() {
                 mix(across, from_fn(|tap| &taps[(3 * y + tap) * run + at..]), &mut row[..len]);
             }
-            for (y, down) in FACTORS.into_iter().enumerate() {
-                mix(down, from_fn(|y| &rows[y][..]), &mut positions[(4 * y + x) * run + at..][..len]);
+            for (y, &down) in factors.iter().enumerate() {
+                let to = &mut positions[(y * factors.len() + x) * run + at..][..len];
+                mix(down, [&rows[0], &rows[1], &rows[2]], to);
             }
         }
     });
 }
 
-/// Transforms the square whose corner lies at `[y, x]`. Bytes have the bits of `mask` flipped and are extended
-/// with zeros, and `outside` stands for those beyond the image. Position `p` goes to `target[p * stride..]`.
+/// Transforms the square whose corner lies at `[y, x]`. Bytes have the bits of `mask` flipped and are then read
+/// as signed, and `outside` stands for those beyond the image. Position `p` goes to `target[p * stride..]`.
 pub fn transform_input(
+    variant: Variant,
     isa: Isa,
+    image: Image<'_, u8>,
+    (mask, outside): (u8, i8),
+    corner: [isize; 2],
+    (target, stride): (&mut [i16], usize),
+) {
+    with_side!(variant, isa, transform_square(image, (mask, outside), corner, target, stride));
+}
+
+/// Turns the sums of some tiles into those of their pixels, plus each channel's `start`.
+///
+/// All are the bits of integers, and channels are padded to whole vectors. Position `p` has its tiles at
+/// `sums[p * stride..]`, and `target` gets the first lines of all tiles, then the second ones, and so on.
+pub fn transform_output(
+    variant: Variant,
+    isa: Isa,
+    (sums, stride): (&[f32], usize),
+    start: &[f32],
+    target: &mut [f32],
+) {
+    with_side!(variant, isa, transform_tiles(sums, stride, start, target));
+}
+
+/// The compiler keeps these in vectors.
+#[derive(Clone, Copy)]
+struct Group([i16; GROUP]);
+
+macro_rules! lanewise {
+    ($($operator:ident $method:ident $wrapping:ident),*) => {$(
+        impl $operator for Group {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(mut self, other: Self) -> Self {
+                for lane in 0..GROUP {
+                    self.0[lane] = self.0[lane].$wrapping(other.0[lane]);
+                }
+                self
+            }
+        }
+    )*};
+}
+lanewise!(Add add wrapping_add, Sub sub wrapping_sub, Mul mul wrapping_mul);
+
+#[inline(always)]
+fn input_step<const SIDE: usize>([a, b, c, d, e, f]: [Group; 6]) -> [Group; 6] {
+    if SIDE == 4 {
+        return [a - c, b + c, c - b, b - d, e, f];
+    }
+    let four = Group([4; GROUP]);
+    let (even_one, odd_one, even_two, odd) = (e - c * four, d - b * four, e - c, d - b);
+    let odd_two = odd + odd;
+    [
+        (a - c) * four + even_two,
+        even_one + odd_one,
+        even_one - odd_one,
+        even_two + odd_two,
+        even_two - odd_two,
+        f - d - odd * four,
+    ]
+}
+
+#[inline(always)]
+fn output_step<S: Simd, const SIDE: usize>([a, b, c, d, e, f]: [S::I32; 6]) -> [S::I32; 4] {
+    if SIDE == 4 {
+        return [a + b + c, b - c - d, e, f];
+    }
+    let (even_one, odd, even_two, odd_two) = (b + c, b - c, d + e, d - e);
+    let twice = odd_two + odd_two;
+    [
+        a + even_one.shift_left(2) + even_two,
+        odd.shift_left(2) + twice,
+        (even_one + even_two).shift_left(2),
+        (odd + twice + f).shift_left(2),
+    ]
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices select registers")]
+fn transform_square<S: Simd, const SIDE: usize>(
+    _: S,
     Image { data, shape: [height, width, channels] }: Image<'_, u8>,
-    [mask, outside]: [u8; 2],
+    (mask, outside): (u8, i8),
     corner: [isize; 2],
     target: &mut [i16],
     stride: usize,
 ) {
-    #[inline(always)]
-    fn step([a, b, c, d]: [Group; 4]) -> [Group; 4] {
-        [a - c, b + c, c - b, b - d]
-    }
     let [top, left] = corner.map(isize::cast_unsigned);
-    let mut pixels = [&[][..]; 16];
-    for (index, pixel) in pixels.iter_mut().enumerate() {
-        let (y, x) = (top.wrapping_add(index / 4), left.wrapping_add(index % 4));
-        if y < height && x < width {
-            *pixel = &data[(y * width + x) * channels..][..channels];
-        }
-    }
-    dispatch!(isa, move _s => for channel in (0..channels).step_by(GROUP) {
-        let mut rows = [[Group([Wrapping(outside.into()); GROUP]); 4]; 4];
-        for (row, pixels) in rows.iter_mut().zip(pixels.as_chunks::<4>().0) {
-            for (group, pixel) in row.iter_mut().zip(pixels) {
-                if let Some(rest) = pixel.get(channel..).filter(|rest| !rest.is_empty()) {
-                    let bytes = rest.first_chunk().copied().unwrap_or_else(|| fill_up(rest));
-                    *group = Group(from_fn(|lane| Wrapping((bytes[lane] ^ mask).into())));
+    for channel in (0..channels).step_by(GROUP) {
+        let mut rows = [[Group([0; GROUP]); 6]; 6];
+        for y in 0..SIDE {
+            let mut row = [Group([outside.into(); GROUP]); 6];
+            for x in 0..SIDE {
+                let (line, column) = (top.wrapping_add(y), left.wrapping_add(x));
+                if line < height && column < width {
+                    // Lanes beyond the last channel are never used, so they may hold the next pixel's.
+                    let rest = &data[(line * width + column) * channels + channel..];
+                    let bytes = if let Some(&bytes) = rest.first_chunk() { bytes } else { fill_up(rest) };
+                    for lane in 0..GROUP {
+                        row[x].0[lane] = (bytes[lane] ^ mask).cast_signed().into();
+                    }
                 }
             }
-            *row = step(*row);
+            rows[y] = input_step::<SIDE>(row);
         }
-        for x in 0..4 {
-            for (y, group) in step(from_fn(|y| rows[y][x])).into_iter().enumerate() {
-                target[(4 * y + x) * stride + channel..][..GROUP].copy_from_slice(&group.0.map(|lane| lane.0));
+        for x in 0..SIDE {
+            let column =
+                input_step::<SIDE>([rows[0][x], rows[1][x], rows[2][x], rows[3][x], rows[4][x], rows[5][x]]);
+            for y in 0..SIDE {
+                target[(y * SIDE + x) * stride + channel..][..GROUP].copy_from_slice(&column[y].0);
             }
         }
-    });
+    }
 }
 
 #[cold]
@@ -109,38 +177,38 @@ fn fill_up(bytes: &[u8]) -> [u8; GROUP] {
     from_fn(|lane| bytes.get(lane).copied().unwrap_or(0))
 }
 
-/// Turns the sums of some tiles into those of their pixels, plus each channel's `start`.
-///
-/// All are the bits of integers, and channels are padded to whole vectors. Position `p` has its tiles at
-/// `sums[p * stride..]`, and `target` gets the upper lines of all tiles and then the lower ones.
-pub fn transform_output(isa: Isa, (sums, stride): (&[f32], usize), start: &[f32], target: &mut [f32]) {
-    dispatch!(isa, s => transform_output_with(s, sums, stride, start, target));
-}
-
 #[inline(always)]
-fn transform_output_with<S: Simd>(s: S, sums: &[f32], stride: usize, start: &[f32], target: &mut [f32]) {
-    #[inline(always)]
-    fn step<S: Simd>([a, b, c, d]: [S::I32; 4]) -> [S::I32; 2] {
-        [a + b + c, b - c - d]
-    }
-    let pitch = start.len().next_multiple_of(S::LANES);
-    let tiles = target.len() / 4 / pitch;
+#[expect(clippy::needless_range_loop, reason = "the indices select registers")]
+fn transform_tiles<S: Simd, const SIDE: usize>(
+    s: S,
+    sums: &[f32],
+    stride: usize,
+    start: &[f32],
+    target: &mut [f32],
+) {
+    const NINTH: i32 = 0x38e3_8e39;
+
+    let (pitch, side) = (start.len().next_multiple_of(S::LANES), SIDE - 2);
+    let tiles = target.len() / (side * side * pitch);
     for channel in (0..pitch).step_by(S::LANES) {
         let start = s.load_up_to(&start[channel..]).to_bits();
         for tile in 0..tiles {
-            let (sums, mut halfway) =
-                (&sums[tile * pitch + channel..][..15 * stride + S::LANES], [[start; 4]; 2]);
-            for x in 0..4 {
-                let mut column = [start; 4];
-                for (y, sum) in column.iter_mut().enumerate() {
-                    *sum = s.load(&sums[(4 * y + x) * stride..]).to_bits();
+            let (sums, mut halfway) = (&sums[tile * pitch + channel..], [[start; 6]; 4]);
+            for x in 0..SIDE {
+                let mut column = [start; 6];
+                for y in 0..SIDE {
+                    column[y] = s.load(&sums[(y * SIDE + x) * stride..]).to_bits();
                 }
-                [halfway[0][x], halfway[1][x]] = step::<S>(column);
+                for (row, value) in halfway.iter_mut().zip(output_step::<S, SIDE>(column)) {
+                    row[x] = value;
+                }
             }
-            for (y, row) in halfway.into_iter().enumerate() {
-                for (x, sum) in step::<S>(row).into_iter().enumerate() {
-                    let pixel = 2 * (y * tiles + tile) + x;
-                    (sum.shift_right(2) + start).as_f32().store(&mut target[pixel * pitch + channel..]);
+            for y in 0..side {
+                let row = output_step::<S, SIDE>(halfway[y]);
+                let target = &mut target[side * (y * tiles + tile) * pitch + channel..];
+                for x in 0..side {
+                    let sum = if SIDE == 4 { row[x] } else { row[x] * s.splat_i32(NINTH) };
+                    (sum.shift_right(shift(SIDE)) + start).as_f32().store(&mut target[x * pitch..]);
                 }
             }
         }

@@ -8,8 +8,6 @@
     reason = "a square's loads and stores go through pointers, whose extent is checked once"
 )]
 
-pub mod integers;
-
 use crate::vector::{Floats, Simd, dispatch};
 use crate::{Isa, MatMut};
 
@@ -50,6 +48,9 @@ macro_rules! with_side {
         }
     };
 }
+
+// After the macro, which it uses.
+pub mod integers;
 
 impl Variant {
     /// The side of an output tile.
