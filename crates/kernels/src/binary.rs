@@ -4,8 +4,8 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use crate::Isa;
 use crate::vector::{Floats, dispatch, lanes, math};
+use crate::{Bypass, Isa};
 
 /// A function of two floats.
 #[derive(Clone, Copy, Debug)]
@@ -27,14 +27,17 @@ pub enum Operator {
 }
 
 /// Applies an operator to floats.
-pub fn floats(isa: Isa, operator: Operator, a: &[f32], b: &[f32], to: &mut [f32]) {
+pub fn floats(isa: Isa, operator: Operator, a: &[f32], b: &[f32], to: &mut [f32], bypass: Option<&Bypass>) {
     macro_rules! each {
         ($s:ident, $a:ident, $b:ident => $result:expr) => {{
             let (a, b) = (&a[..to.len()], &b[..to.len()]);
-            lanes!($s, to.len(), at => {
-                let ($a, $b) = (at.load(a), at.load(b));
-                at.store($result, to);
-            })
+            match bypass {
+                Some(bypass) => bypass.zip($s, [a, b], to, #[inline(always)] |$a, $b| $result),
+                None => lanes!($s, to.len(), at => {
+                    let ($a, $b) = (at.load(a), at.load(b));
+                    at.store($result, to);
+                }),
+            }
         }};
     }
     dispatch!(isa, move s => match operator {

@@ -45,12 +45,16 @@ macro_rules! by_width {
     };
 }
 
-/// Writes a run in pieces of `N` bytes, of which the last overlaps the one before. `piece` gets their places.
+/// Copies a run in pieces of `N` bytes, of which the last overlaps the one before.
 #[inline(always)]
-fn write<'a, const N: usize>(to: &mut [u8], piece: impl Fn(usize) -> &'a [u8]) {
+fn copy<const N: usize>(from: &[u8], to: &mut [u8]) {
+    let from = &from[..to.len()];
+    if N == 64 && to.len() >= LONG {
+        return to.copy_from_slice(from);
+    }
     let (last, mut at) = (to.len() - N, 0);
     while at < last {
-        to[at..][..N].copy_from_slice(&piece(at)[..N]);
+        to[at..][..N].copy_from_slice(&from[at..][..N]);
         if N < 64 {
             break;
         }
@@ -58,20 +62,7 @@ fn write<'a, const N: usize>(to: &mut [u8], piece: impl Fn(usize) -> &'a [u8]) {
         std::hint::black_box(());
         at += N;
     }
-    to[last..].copy_from_slice(&piece(last)[..N]);
-}
-
-#[inline(always)]
-fn copy<const N: usize>(from: &[u8], to: &mut [u8]) {
-    let from = &from[..to.len()];
-    if N == 64 && to.len() >= LONG {
-        return to.copy_from_slice(from);
-    }
-    write::<N>(
-        to,
-        #[inline(always)]
-        move |at| &from[at..],
-    );
+    to[last..].copy_from_slice(&from[last..]);
 }
 
 /// Fills each row of `to` with the bytes that start at its place in `from`.
@@ -79,46 +70,6 @@ pub fn rows(isa: Isa, from: Strided<'_>, mut to: MatMut<'_, u8>) {
     dispatch!(isa, move _s => by_width!(to.columns(), PIECE => for row in 0..to.rows() {
         copy::<PIECE>(from.at(row), to.row(row));
     }));
-}
-
-/// Whether [`stream`] is faster than writing in place. Arm cores notice such writes by themselves.
-pub const STREAMS: bool = cfg!(target_arch = "x86_64");
-
-/// Fills `to` from dense rows without bringing it into the cache, which saves reading it first.
-pub fn stream(mut from: &[u8], mut to: MatMut<'_, u8>) {
-    assert!(from.len() == to.rows() * to.columns(), "the input and the output differ in size");
-    to.for_each_run(|to| {
-        let run;
-        (run, from) = from.split_at(to.len());
-        let head = to.as_ptr().align_offset(64).min(to.len());
-        let (edge, rest) = to.split_at_mut(head);
-        let (lines, tail) = rest.as_chunks_mut::<64>();
-        edge.copy_from_slice(&run[..head]);
-        tail.copy_from_slice(&run[run.len() - tail.len()..]);
-        for (to, from) in
-            lines.as_flattened_mut().as_chunks_mut::<16>().0.iter_mut().zip(run[head..].as_chunks().0)
-        {
-            #[cfg(target_arch = "x86_64")]
-            #[allow(unsafe_code)]
-            // SAFETY: SSE2 is part of the target, `to` is aligned, and nothing reaches it before the fence.
-            unsafe {
-                std::arch::x86_64::_mm_stream_si128(
-                    to.as_mut_ptr().cast(),
-                    bytemuck::cast::<[u8; 16], _>(*from),
-                );
-            }
-            #[cfg(not(target_arch = "x86_64"))]
-            {
-                *to = *from;
-            }
-        }
-    });
-    #[cfg(target_arch = "x86_64")]
-    #[allow(unsafe_code)]
-    // SAFETY: SSE is part of the target.
-    unsafe {
-        std::arch::x86_64::_mm_sfence();
-    }
 }
 
 /// Fills each run of `width` bytes of `to` with those that start at its index, times `unit`, in `from`.
@@ -136,8 +87,10 @@ pub fn repeat(isa: Isa, size: usize, from: Strided<'_>, mut to: MatMut<'_, u8>) 
             if row == 0 || from.stride != 0 {
                 pattern = repeated(&from.at(row)[..size]);
             }
-            let piece = [pattern; PIECE.div_ceil(8)];
-            write::<PIECE>(to.row(row), #[inline(always)] |_| bytemuck::bytes_of(&piece));
+            let (words, to) = ([pattern; PIECE.div_ceil(8)], to.row(row));
+            let (piece, last) = (&bytemuck::bytes_of(&words)[..PIECE], to.len() - PIECE);
+            to.chunks_exact_mut(PIECE).for_each(|to| to.copy_from_slice(piece));
+            to[last..].copy_from_slice(piece);
         }
     }));
 }

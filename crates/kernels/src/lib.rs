@@ -7,6 +7,7 @@
 #![deny(unsafe_code)]
 
 pub mod binary;
+mod bypass;
 pub mod convert;
 pub mod copy;
 mod isa;
@@ -23,5 +24,6 @@ pub mod transpose;
 pub mod unary;
 mod vector;
 
+pub use bypass::Bypass;
 pub use isa::{Isa, UnknownIsa};
 pub use matrix::{MatMut, Tiles};

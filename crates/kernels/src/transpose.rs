@@ -58,21 +58,27 @@ fn starts(extent: usize, side: usize) -> impl Iterator<Item = usize> {
 fn words<S: Simd>(s: S, from: &[f32], stride: usize, mut to: MatMut<'_, f32>) {
     let (rows, columns) = (to.rows(), to.columns());
     let (height, width) = (rows.min(S::LANES), columns.min(S::LANES));
+    assert!((columns - 1).saturating_mul(stride).saturating_add(rows) <= from.len());
     let mut square = [s.splat(0.0); 16];
     let square = &mut square[..S::LANES];
     for row in starts(rows, S::LANES) {
         for column in starts(columns, S::LANES) {
-            let from = &from[column * stride + row..];
-            let mut to = to.block(row..row + height, column..column + width);
             if height == S::LANES && width == S::LANES {
-                for (index, vector) in square.iter_mut().enumerate() {
-                    *vector = s.load(&from[index * stride..]);
-                }
-                s.transpose(square);
-                for (index, vector) in square.iter().enumerate() {
-                    vector.store(to.row(index));
+                let (first, pitch) = to.raw_parts();
+                #[allow(unsafe_code)]
+                // SAFETY: the square lies within both matrices.
+                unsafe {
+                    for (index, vector) in square.iter_mut().enumerate() {
+                        *vector = s.read(from.as_ptr().add((column + index) * stride + row));
+                    }
+                    s.transpose(square);
+                    for (index, vector) in square.iter().enumerate() {
+                        vector.write(first.add((row + index) * pitch + column));
+                    }
                 }
             } else {
+                let from = &from[column * stride + row..];
+                let mut to = to.block(row..row + height, column..column + width);
                 for (index, vector) in square.iter_mut().enumerate() {
                     *vector = s.load_partial(&from[index.min(width - 1) * stride..][..height]);
                 }

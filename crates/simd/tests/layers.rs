@@ -1,11 +1,15 @@
 //! What random layers of moderate size do not reach: very long sums, wide grids, refusals and bad indices.
 
-use inferrite_core::backend::{Unsupported, run_layer};
+use std::sync::Arc;
+
+use inferrite_core::backend::{Sequential, Unsupported, evaluate, run_layer};
 use inferrite_core::layer::{
-    Axes, BinaryOp, Gather, Padding, Pool, PoolKind, Reduce, ReduceOp, Softmax, Transpose, Window,
+    Axes, BinaryOp, Conv, Gather, Padding, Pool, PoolKind, Reduce, ReduceOp, Softmax, Transpose, Window,
 };
 use inferrite_core::quantized::Grid;
-use inferrite_core::{DataType, ElementType, Error, Layer, Quantization, Result, Shape, Tensor, TensorInfo};
+use inferrite_core::{
+    DataType, ElementType, Error, Layer, Quantization, Result, Shape, StaticGraph, Tensor, TensorInfo,
+};
 use inferrite_simd::{Isa, Simd};
 
 /// The layer's output on each tier.
@@ -42,6 +46,31 @@ fn sums_of_extreme_bytes_do_not_overflow() -> Result<()> {
     let element = ElementType::quantized(DataType::U8, Quantization::per_tensor(0.5, 7)?);
     let x = Tensor::from_bytes(TensorInfo::new(element, &[700, 45])?, &[255; 700 * 45])?;
     assert!(run(reduce(ReduceOp::Mean, 0)?, &[&x])?.iter().all(|mean| mean.bytes() == [255; 45]));
+    Ok(())
+}
+
+/// Winograd's algorithm leaves an integer sum 26 or 30 bits, which these fill at the most channels that it takes.
+#[test]
+fn the_largest_sums_of_a_3x3_convolution_are_exact() -> Result<()> {
+    let bytes =
+        |zero| Quantization::per_tensor(1.0, zero).map(|grid| ElementType::quantized(DataType::I8, grid));
+    let filled = |element, dims: &[usize]| Tensor::from_fn(TensorInfo::new(element, dims)?, |_| -128.0);
+    let conv = Conv { window: Window::new(&[1, 1], Padding::Valid), groups: 1 };
+    for (channels, zero) in [(227, 0), (228, 0), (114, 127), (115, 127), (1827, 127), (1828, 127)] {
+        let (x, sum) = (filled(bytes(0)?, &[1, 12, 12, channels])?, 9 * channels as i32 * 128 * (128 + zero));
+        let mut graph = StaticGraph::new(Arc::new(Simd::with_isa(Isa::BASELINE)));
+        let inputs = [
+            graph.input(x.info().clone()),
+            graph.constant(filled(bytes(zero)?, &[32, 3, 3, channels])?),
+            graph.constant(Tensor::from_slice(&[32], &[7 - sum; 32])?),
+        ];
+        graph.layer_as(conv.clone(), inputs, &bytes(0)?)?;
+        for isa in Isa::available() {
+            let (operation, feeds) = (graph.operation(&graph.nodes[0]), [(inputs[0], x.view())]);
+            let y = evaluate(&Simd::with_isa(isa), &operation, &feeds, &Sequential)?;
+            assert!(y[0].bytes().iter().all(|&byte| byte == 7), "{channels} channels on {isa}");
+        }
+    }
     Ok(())
 }
 
@@ -115,5 +144,25 @@ fn outputs_too_large_for_any_cache_are_written_whole() -> Result<()> {
     let columns = run_layer(&simd, Transpose::from_sources(&[1, 0]), &[rows.view()])?.remove(0);
     let mut lines = columns.values::<u64>()?.chunks(ROWS).zip(numbers(COLUMNS));
     assert!(lines.all(|(line, number)| line[0] == number && line[1..] == line[..ROWS - 1]));
+    Ok(())
+}
+
+#[test]
+fn floats_too_many_for_any_cache_are_added_and_summed() -> Result<()> {
+    const ROWS: usize = 5003;
+    const COLUMNS: usize = 3357;
+
+    let simd = Simd::with_isa(Isa::best());
+    let numbers = |count: usize| (0..count).map(|number| (number % 997) as f32).collect::<Vec<_>>();
+    let (row, column) = (numbers(COLUMNS), numbers(ROWS));
+    let terms = [Tensor::from_slice(&[COLUMNS], &row)?, Tensor::from_slice(&[ROWS, 1], &column)?];
+    let table = run_layer(&simd, BinaryOp::Add, &[terms[0].view(), terms[1].view()])?.remove(0);
+    let expected: Vec<Vec<f32>> = numbers(997).iter().map(|y| row.iter().map(|x| x + y).collect()).collect();
+    let mut rows = table.bytes().chunks(COLUMNS * 4).zip(expected.iter().cycle());
+    assert!(rows.all(|(found, expected)| found == bytemuck::cast_slice::<_, u8>(expected)));
+
+    let sums = run_layer(&simd, reduce(ReduceOp::Sum, 1)?, &[table.view()])?.remove(0);
+    let total: f32 = row.iter().sum();
+    assert_eq!(sums.values::<f32>()?, column.iter().map(|y| total + y * COLUMNS as f32).collect::<Vec<_>>());
     Ok(())
 }

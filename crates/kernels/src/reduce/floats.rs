@@ -1,9 +1,8 @@
 //! Reductions of `f32`.
 
-use super::fold::{Fold, Max, Min, Product, Squares, Sum, fold_row};
+use super::fold::{Fold, Max, Min, Product, Squares, Sum, fold_row, fold_rows};
 use super::{Combine, Terms};
 use crate::Isa;
-use crate::product::prefetch;
 use crate::vector::{Floats, Simd, dispatch, lanes};
 
 /// `with_fold!(isa, combine, s, fold => body)` is [`dispatch!`] that also picks a [`Fold`].
@@ -23,17 +22,21 @@ macro_rules! with_fold {
 }
 
 pub fn rows(isa: Isa, combine: Combine, from: &[f32], len: usize, to: &mut [f32]) {
-    /// A slice this long is taken to lie in main memory, where asking ahead gains a quarter.
+    /// A slice this long is taken to lie in main memory, which is read faster in several distant places at once.
     const UNCACHED: usize = 2 << 20;
-    const AHEAD: usize = 2048;
 
-    let uncached = from.len() >= UNCACHED && len <= AHEAD;
-    with_fold!(isa, combine, s, fold => for (row, to) in to.iter_mut().enumerate() {
-        let from = &from[row * len..];
-        if uncached {
-            prefetch(bytemuck::cast_slice(from.get(AHEAD..AHEAD + len).unwrap_or_default()));
+    let third = if from.len() >= UNCACHED { to.len() / 3 } else { 0 };
+    let row = move |index: usize| &from[index * len..][..len];
+    with_fold!(isa, combine, s, fold => {
+        for first in 0..third {
+            let results = fold_rows(s, fold, [row(first), row(first + third), row(first + 2 * third)]);
+            for (index, result) in results.into_iter().enumerate() {
+                to[first + index * third] = result.first_lane();
+            }
         }
-        *to = fold_row(s, fold, &from[..len]).first_lane();
+        for (index, to) in to.iter_mut().enumerate().skip(3 * third) {
+            *to = fold_row(s, fold, row(index)).first_lane();
+        }
     });
 }
 

@@ -88,31 +88,50 @@ impl<S: Simd> Fold<S> for Squares<S> {
 /// The result for all of `row`, in every lane.
 #[inline(always)]
 pub(crate) fn fold_row<S: Simd>(s: S, fold: impl Fold<S>, row: &[f32]) -> S::F32 {
+    fold_rows(s, fold, [row])[0]
+}
+
+/// [`fold_row`] for equally long rows, which are read side by side.
+#[inline(always)]
+pub(crate) fn fold_rows<S: Simd, const N: usize>(
+    s: S,
+    fold: impl Fold<S>,
+    mut rows: [&[f32]; N],
+) -> [S::F32; N] {
     /// How many terms an accumulator takes before it is set aside, which keeps long sums accurate.
     const RUN: usize = 64;
 
-    let (quad, mut rest) = (4 * S::LANES, row);
-    let mut total = fold.term(fold.neutral(s));
-    while rest.len() >= quad {
-        let (mut parts, end) = ([total; 4], rest.len().saturating_sub(RUN * quad));
-        for (index, part) in parts.iter_mut().enumerate() {
-            *part = fold.term(s.load(&rest[index * S::LANES..]));
-        }
-        rest = &rest[quad..];
-        while rest.len() >= quad && rest.len() > end {
+    let (quad, mut totals) = (4 * S::LANES, [fold.term(fold.neutral(s)); N]);
+    while rows[0].len() >= quad {
+        let (mut parts, end) = ([[totals[0]; 4]; N], rows[0].len().saturating_sub(RUN * quad));
+        for (parts, rest) in parts.iter_mut().zip(&mut rows) {
+            let head;
+            (head, *rest) = rest.split_at(quad);
             for (index, part) in parts.iter_mut().enumerate() {
-                *part = fold.merge(*part, fold.term(s.load(&rest[index * S::LANES..])));
+                *part = fold.term(s.load(&head[index * S::LANES..]));
             }
-            rest = &rest[quad..];
         }
-        let [a, b, c, d] = parts;
-        total = fold.merge(total, fold.merge(fold.merge(a, b), fold.merge(c, d)));
+        while rows[0].len() >= quad && rows[0].len() > end {
+            for (parts, rest) in parts.iter_mut().zip(&mut rows) {
+                let head;
+                (head, *rest) = rest.split_at(quad);
+                for (index, part) in parts.iter_mut().enumerate() {
+                    *part = fold.merge(*part, fold.term(s.load(&head[index * S::LANES..])));
+                }
+            }
+        }
+        for (total, [a, b, c, d]) in totals.iter_mut().zip(parts) {
+            *total = fold.merge(*total, fold.merge(fold.merge(a, b), fold.merge(c, d)));
+        }
     }
-    while rest.len() >= S::LANES {
-        (total, rest) = (fold.merge(total, fold.term(s.load(rest))), &rest[S::LANES..]);
+    for (total, mut rest) in totals.iter_mut().zip(rows) {
+        while rest.len() >= S::LANES {
+            (*total, rest) = (fold.merge(*total, fold.term(s.load(rest))), &rest[S::LANES..]);
+        }
+        if !rest.is_empty() {
+            *total = fold.merge(*total, fold.term(s.load_or(rest, fold.neutral(s))));
+        }
+        *total = fold.across(s, *total);
     }
-    if !rest.is_empty() {
-        total = fold.merge(total, fold.term(s.load_or(rest, fold.neutral(s))));
-    }
-    fold.across(s, total)
+    totals
 }

@@ -156,6 +156,12 @@ impl Floats<Avx2> for F32x8 {
     }
 
     #[inline(always)]
+    unsafe fn write_past_cache(self, to: *mut f32) {
+        // SAFETY: the vector proves its tier, and the caller vouches for the memory and the fence.
+        unsafe { _mm256_stream_ps(to, self.0) }
+    }
+
+    #[inline(always)]
     fn less_than(self, other: Self) -> __m256 {
         // SAFETY: the vector proves its tier.
         unsafe { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }

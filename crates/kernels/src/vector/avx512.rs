@@ -151,6 +151,12 @@ impl Floats<Avx512> for F32x16 {
     }
 
     #[inline(always)]
+    unsafe fn write_past_cache(self, to: *mut f32) {
+        // SAFETY: the vector proves its tier, and the caller vouches for the memory and the fence.
+        unsafe { _mm512_stream_ps(to, self.0) }
+    }
+
+    #[inline(always)]
     fn less_than(self, other: Self) -> __mmask16 {
         // SAFETY: the vector proves its tier.
         unsafe { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }

@@ -151,6 +151,16 @@ pub(crate) trait Floats<S: Simd>:
     /// [`Simd::LANES`] elements must be writable.
     unsafe fn write(self, to: *mut f32);
 
+    /// Like [`Self::write`], without bringing the memory into the cache if the tier can.
+    ///
+    /// # Safety
+    /// It must also be aligned for a vector, and a [`Bypass`](crate::Bypass) must be alive.
+    #[inline(always)]
+    unsafe fn write_past_cache(self, to: *mut f32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.write(to) }
+    }
+
     /// Stores as many lanes as fit.
     fn store_partial(self, to: &mut [f32]);
 

@@ -2,10 +2,14 @@
 
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::SliceAxis;
+use inferrite_kernels::Bypass;
 use inferrite_kernels::copy::{self, Strided};
 
-use super::layout::Layout;
+use super::layout::{Layout, pieces};
 use super::plan::{BYTES_PER_CYCLE, CACHED, Plan, Planner};
+
+/// Runs of this many bytes are mostly whole cache lines, wherever they start.
+const LONG_RUN: usize = 1024;
 
 /// Copies a view of the input.
 pub(super) fn strided(planner: Planner, layout: Layout, operation: &Operation<'_>) -> Plan {
@@ -14,6 +18,17 @@ pub(super) fn strided(planner: Planner, layout: Layout, operation: &Operation<'_
     let run = layout.axes().first().filter(|axis| matches!(axis.stride, 0 | 1)).map_or(1, |axis| axis.extent);
     let cycles = 2 * bytes / BYTES_PER_CYCLE + 2 * output.elements() / run.max(1);
     let split = planner.flat(output.elements(), size, cycles);
+    if Bypass::pays(bytes) && run * size >= LONG_RUN && layout.axes()[0].stride == 1 {
+        return Plan::tiled("strided copy", operation, 1, split, move |inputs, mut tile| {
+            let (first, to) = (tile.column / size, tile.bytes.row(0));
+            Bypass::scope(|bypass| {
+                for (start, len) in pieces(first, to.len() / size, run) {
+                    let to = &mut to[(start - first) * size..][..len * size];
+                    bypass.copy(isa, &inputs[0][layout.offset(start) * size..], to);
+                }
+            });
+        });
+    }
     Plan::tiled("strided copy", operation, 1, split, move |inputs, mut tile| {
         layout.read(isa, size, inputs[0], tile.column / size, tile.bytes.row(0));
     })

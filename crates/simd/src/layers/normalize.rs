@@ -104,7 +104,7 @@ pub(super) fn layer_norm(planner: Planner, norm: &LayerNorm, chain: &[Operation<
         let mut from = &floats(0)[start..][..count];
         if summed {
             let sums = &mut cast_slice_mut(tile.scratch)[..count];
-            binary::floats(isa, Operator::Add, from, &floats(1)[start..], sums);
+            binary::floats(isa, Operator::Add, from, &floats(1)[start..], sums, None);
             from = sums;
         }
         let kernel = Normalization { len, epsilon, center, scale: scale.map(floats), bias: bias.map(floats) };

@@ -4,7 +4,7 @@ use inferrite_core::backend::Operation;
 use inferrite_core::layer::Transpose;
 use inferrite_kernels::product::prefetch;
 use inferrite_kernels::transpose::transpose;
-use inferrite_kernels::{MatMut, copy};
+use inferrite_kernels::{Bypass, MatMut};
 
 use super::layout::{Axis, Layout, pieces};
 use super::movement::strided;
@@ -48,7 +48,7 @@ pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_
     let tile_rows = fit(side.max(area / columns), height).min(rows);
     let tile_columns = fit(side.max(area / tile_rows), across.extent);
     let split = planner.tiles([tile_rows, tile_columns * unit], 4 * x.byte_len() / BYTES_PER_CYCLE);
-    let staged = copy::STREAMS && uncached && (tile_columns >= columns || tile_columns * unit >= 1024);
+    let staged = Bypass::pays(x.byte_len()) && (tile_columns >= columns || tile_columns * unit >= 1024);
     let split =
         Split { scratch: if staged { tile_rows * tile_columns.min(columns) * unit } else { 0 }, ..split };
     let fill = move |input: &[u8], [first_row, first_byte]: [usize; 2], mut tile: MatMut<'_, u8>| {
@@ -66,11 +66,17 @@ pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_
             }
         }
     };
-    Plan::tiled("tiled transpose", operation, rows, split, move |inputs, tile| {
+    Plan::tiled("tiled transpose", operation, rows, split, move |inputs, mut tile| {
         let (at, rows, bytes) = ([tile.row, tile.column], tile.bytes.rows(), tile.bytes.columns());
         if staged {
             fill(inputs[0], at, MatMut::new(tile.scratch, rows, bytes));
-            copy::stream(&tile.scratch[..rows * bytes], tile.bytes);
+            let mut made = &*tile.scratch;
+            Bypass::scope(|bypass| {
+                tile.bytes.for_each_run(|to| {
+                    bypass.copy(isa, made, to);
+                    made = &made[to.len()..];
+                });
+            });
         } else {
             fill(inputs[0], at, tile.bytes);
         }

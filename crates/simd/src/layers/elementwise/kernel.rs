@@ -4,8 +4,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_kernels::binary::{self, IntegerOperator, Operator, Relation};
 use inferrite_kernels::convert::{Format, convert};
 use inferrite_kernels::quantize::ByteArithmetic;
-use inferrite_kernels::table;
 use inferrite_kernels::unary::{self, Function};
+use inferrite_kernels::{Bypass, table};
 
 use crate::Isa;
 
@@ -48,11 +48,13 @@ impl Kernel {
         }
     }
 
-    pub fn run(&self, isa: Isa, [a, b, c]: [&[u8]; 3], to: &mut [u8]) {
+    pub fn run(&self, isa: Isa, [a, b, c]: [&[u8]; 3], to: &mut [u8], bypass: Option<&Bypass>) {
         match *self {
             Self::Convert(from, format) => convert(isa, from, a, format, to),
             Self::Function(function) => unary::map(isa, function, cast_slice(a), cast_slice_mut(to)),
-            Self::Floats(op) => binary::floats(isa, op, cast_slice(a), cast_slice(b), cast_slice_mut(to)),
+            Self::Floats(op) => {
+                binary::floats(isa, op, cast_slice(a), cast_slice(b), cast_slice_mut(to), bypass)
+            }
             Self::Integers(op) => binary::integers(isa, op, cast_slice(a), cast_slice(b), cast_slice_mut(to)),
             Self::Bytes(arithmetic) => arithmetic.apply(isa, a, b, to),
             Self::CompareFloats(relation) => {

@@ -14,6 +14,7 @@ mod tabulate;
 use compile::Compiler;
 use inferrite_core::backend::Operation;
 use inferrite_core::{Layer, Result};
+use inferrite_kernels::Bypass;
 
 use super::format;
 use super::plan::{Plan, Planner};
@@ -42,6 +43,10 @@ pub(super) fn plan(planner: Planner, chain: &[Operation<'_>]) -> Result<Plan> {
     let (program, reads) = compiler.finish();
     let (algorithm, arithmetic) = program.describe(chain[0].input(0).info.dtype());
     let split = program.split(planner, last.output().info.elements());
-    let plan = Plan::tiled(algorithm, last, 1, split, move |inputs, tile| program.run(inputs, tile));
+    let uncached = Bypass::pays(last.output().info.byte_len());
+    let plan = Plan::tiled(algorithm, last, 1, split, move |inputs, tile| match uncached {
+        true => Bypass::scope(|bypass| program.run(inputs, tile, Some(bypass))),
+        false => program.run(inputs, tile, None),
+    });
     Ok(Plan { reads, arithmetic, ..plan })
 }

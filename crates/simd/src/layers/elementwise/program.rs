@@ -1,6 +1,7 @@
 //! Running kernels block by block.
 
 use inferrite_core::DataType;
+use inferrite_kernels::Bypass;
 
 use super::kernel::Kernel;
 use super::operand::{Buffer, LONGEST_PERIOD, Operand};
@@ -75,7 +76,7 @@ impl Program {
         self.steps[self.steps.len() - 1].kernel.size()
     }
 
-    pub fn run(&self, inputs: &[&[u8]], mut tile: Tile<'_>) {
+    pub fn run(&self, inputs: &[&[u8]], mut tile: Tile<'_>, bypass: Option<&Bypass>) {
         let (temporaries, rest) = tile.scratch.split_at_mut(self.temporaries() * BLOCK);
         let mut slots: [&mut [u8]; TEMPORARIES] = Default::default();
         slots.iter_mut().zip(temporaries.chunks_mut(BLOCK)).for_each(|(slot, bytes)| *slot = bytes);
@@ -102,8 +103,14 @@ impl Program {
                         &slots[earlier % TEMPORARIES][..len * self.steps[earlier].kernel.size()]
                     }
                 });
-                let target = if index + 1 == self.steps.len() { &mut to[done * size..] } else { &mut *slot };
-                step.kernel.run(self.isa, sources, &mut target[..len * step.kernel.size()]);
+                let last = index + 1 == self.steps.len();
+                let target = if last { &mut to[done * size..] } else { &mut *slot };
+                step.kernel.run(
+                    self.isa,
+                    sources,
+                    &mut target[..len * step.kernel.size()],
+                    bypass.filter(|_| last),
+                );
                 slots[index % TEMPORARIES] = slot;
             }
             done += len;

@@ -49,7 +49,7 @@ impl Compiler {
             }
             (&Layer::Binary(op), _) => {
                 let (Some(operator), mut results) = (on_floats(op), [0.0; 256]) else { return Ok(None) };
-                binary::floats(self.isa, operator, &reals[0], &reals[1], &mut results);
+                binary::floats(self.isa, operator, &reals[0], &reals[1], &mut results, None);
                 quantize(self.isa, &results, output, &mut *table);
             }
             _ => quantize(self.isa, &reals[0], output, &mut *table),
