@@ -1,6 +1,7 @@
 //! The arguments that every subcommand with a model takes, and the engine that they describe.
 
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -18,7 +19,7 @@ const DEFAULT_BACKENDS: &str = if cfg!(feature = "simd") { "simd,reference" } el
 pub struct Options {
     /// A .tflite or .onnx file, or hf:OWNER/REPO/PATH for one on Hugging Face
     #[arg(help_heading = None)]
-    pub model: std::path::PathBuf,
+    pub model: PathBuf,
     /// An .npz file whose keys are input names, or an .npy, PNG or JPEG file for one input; may be repeated
     #[arg(long = "input", short, value_name = "[NAME=]FILE", value_hint = clap::ValueHint::AnyPath)]
     pub inputs: Vec<String>,
@@ -130,6 +131,11 @@ impl Options {
         use inferrite::opencl::{CacheDir, CompileContext, Options};
         let cache = if self.no_cache { CacheDir::Off } else { CacheDir::Default };
         Ok(CompileContext::new(&Options { device: self.device.clone(), cache, tune: self.tune })?)
+    }
+
+    /// The model's file and those of its inputs.
+    pub fn paths<'a>(&'a self, ports: &'a [Port]) -> impl Iterator<Item = &'a Path> {
+        self.inputs.iter().map(|argument| crate::inputs::split(argument, ports).1).chain([&*self.model])
     }
 
     pub fn limits(&self) -> Limits {

@@ -1,10 +1,12 @@
 //! The terminal, and files that appear whole or not at all.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use inferrite_profiling::printable;
 use tempfile::NamedTempFile;
 
@@ -28,17 +30,34 @@ pub fn note(text: &str) {
     }
 }
 
+/// Parses the path of a file to write. A name that promises another kind of file is a slip, which could cost a
+/// model or a photo.
+pub fn path_ending_in(extensions: &'static [&str]) -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(move |path| match path.extension() {
+        Some(found) if !extensions.iter().any(|wanted| found.eq_ignore_ascii_case(wanted)) => {
+            Err(format!("the name must end in .{}", extensions.join(" or .")))
+        }
+        _ => Ok(path),
+    })
+}
+
 pub fn megabytes(bytes: usize) -> String {
     format!("{:.2} MB", bytes as f64 / 1e6)
 }
 
 /// Files that get their names together, once all are written. If this is dropped first, nothing has changed.
-#[derive(Default)]
 pub struct Files {
+    /// The real paths of what the command reads or has staged.
+    in_use: HashSet<PathBuf>,
     staged: Vec<(tempfile::TempPath, PathBuf)>,
 }
 
 impl Files {
+    /// None of them may replace one of `sources`.
+    pub fn sparing<'a>(sources: impl Iterator<Item = &'a Path>) -> Self {
+        Self { in_use: sources.flat_map(fs::canonicalize).collect(), staged: Vec::new() }
+    }
+
     pub fn add(&mut self, path: &Path, contents: &[u8]) -> Result<()> {
         self.stage(path, contents).with_context(|| format!("cannot write {}", path.display()))
     }
@@ -60,10 +79,12 @@ impl Files {
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let folder = path.parent().unwrap_or(&path);
         ensure!(folder.is_dir(), "there is no folder {}", folder.display());
+        ensure!(self.in_use.insert(path.clone()), "this command also reads it, or writes it twice");
         // `File::create_new` gives the usual permissions, where a temporary file would be private.
         let mut file: NamedTempFile =
             tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
         if let Some(existing) = existing {
+            ensure!(!existing.permissions().readonly(), "it is read-only");
             file.as_file().set_permissions(existing.permissions())?;
         }
         file.write_all(contents)?;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use crate::ceilings;
 use crate::inputs::Inputs;
 use crate::options::{Options, parse_seconds};
-use crate::output::{Files, print, print_json};
+use crate::output::{Files, path_ending_in, print, print_json};
 use crate::timing::{install_profiler, record};
 
 /// The first, cold run and enough warm ones to see what repeats.
@@ -30,7 +30,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// Write a web page with the timeline, a roofline plot and a sortable table
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path_ending_in(&["html", "htm"]))]
     html: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
@@ -50,7 +50,7 @@ pub fn main(Arguments { by, sort, seconds, json, trace, html, options }: &Argume
     let profile = record(&profiler, &engine, &inputs, *seconds)?;
     let ceilings = ceilings::measure(options, engine.threads(), &profile.report(&[]))?;
 
-    let mut files = Files::default();
+    let mut files = Files::sparing(options.paths(engine.inputs()));
     if let Some(path) = trace {
         files.add(path, &serde_json::to_vec(&profile.chrome_trace(TRACED_RUNS))?)?;
     }

@@ -8,13 +8,13 @@ use super::dump;
 use crate::inputs::Inputs;
 use crate::npy;
 use crate::options::Options;
-use crate::output::{Files, print};
+use crate::output::{Files, path_ending_in, print};
 use crate::photo::{Batch, Ranking, RankingOptions};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Write the outputs to an .npz file, or a single one to an .npy file
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE", value_parser = path_ending_in(&["npz", "npy"]))]
     output: Option<PathBuf>,
     /// Write every intermediate tensor into a folder; implies --no-optimize
     #[arg(long, value_name = "FOLDER")]
@@ -46,13 +46,13 @@ pub fn main(Arguments { output, dump, json, ranking, options, more_inputs }: &Ar
         return batch.run(&engine, ranking.as_ref());
     }
     let inputs = Inputs::read(&options, engine.inputs())?;
-    let (mut runner, mut files) = (engine.runner(), Files::default());
+    let (mut runner, mut files) = (engine.runner(), Files::sparing(options.paths(engine.inputs())));
     let outputs = match dump {
         Some(folder) => dump::run(&mut runner, &inputs, folder, &mut files)?,
         None => runner.run(inputs.named())?,
     };
     match output {
-        Some(path) if path.extension().is_some_and(|extension| extension == "npy") => {
+        Some(path) if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) => {
             ensure!(outputs.len() == 1, "the model has {} outputs, which need an .npz file", outputs.len());
             files.add(path, &npy::to_npy(&outputs[0].view())?)?;
         }

@@ -1,10 +1,10 @@
 //! From a file to upright, opaque pixels of the right size.
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{Cursor, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use image::imageops::{self, FilterType};
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Pixel, Rgb, RgbImage, Rgba};
 
@@ -33,8 +33,10 @@ pub fn is_photo(path: &Path) -> bool {
 
 /// Decodes a photo, turns it as its EXIF data says, and lays what is transparent over white.
 pub fn open(path: &Path) -> Result<RgbImage> {
-    let reader = ImageReader::new(BufReader::new(File::open(path)?)).with_guessed_format()?;
+    let bytes = std::fs::read(path)?;
+    let reader = ImageReader::new(Cursor::new(&bytes)).with_guessed_format()?;
     reader.format().filter(ImageFormat::reading_enabled).context("this is not a PNG or JPEG file")?;
+    ensure!(reader.format() != Some(ImageFormat::Jpeg) || has_its_end(&bytes), "the JPEG file is cut short");
     let mut decoder = reader.into_decoder()?;
     Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation()?;
@@ -48,6 +50,16 @@ pub fn open(path: &Path) -> Result<RgbImage> {
         let pixel @ Rgba([.., alpha]) = *photo.get_pixel(x, y);
         pixel.to_rgb().map(|value| 255 - ((u16::from(255 - value) * u16::from(alpha) + 127) / 255) as u8)
     }))
+}
+
+/// Whether a JPEG file's picture ends. The decoder would silently make up the rest of one that does not.
+fn has_its_end(jpeg: &[u8]) -> bool {
+    let mut rest = jpeg.get(2..).unwrap_or_default();
+    // The segments before the first scan may hold a thumbnail, with an end of its own.
+    while let [0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] = *rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    rest.windows(2).any(|pair| pair == [0xff, 0xd9])
 }
 
 /// Resizes bilinearly, averaging over all the pixels that one replaces.

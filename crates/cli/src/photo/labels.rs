@@ -9,21 +9,25 @@ use serde_json::Value;
 /// What a class that stands for nothing is called.
 const BACKGROUND: [&str; 4] = ["background", "dummy", "???", "unlabeled"];
 
+const SEPARATORS: [char; 5] = [' ', '\t', ':', ',', ';'];
+
 /// Names, by the numbers that their file gives them.
 pub struct Labels(BTreeMap<usize, String>);
 
 impl Labels {
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::parse(&decode(&std::fs::read(path)?));
+        let read = || Self::parse(&std::fs::read(path)?);
         read().with_context(|| path.display().to_string())
     }
 
-    fn parse(text: &str) -> Result<Self> {
-        ensure!(!text.contains('\0'), "this is not a text file");
-        let names = match serde_json::from_str(text) {
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        // A byte order mark overrides the encoding.
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        ensure!(!malformed && !text.contains('\0'), "expected text: save it as UTF-8");
+        let names = match serde_json::from_str(&text) {
             Ok(json @ (Value::Array(_) | Value::Object(_))) => from_json(&json)
                 .context("expected a list of names, or an object whose keys are class numbers")?,
-            _ => from_lines(text),
+            _ => from_lines(&text),
         };
         ensure!(!names.is_empty(), "it has no labels");
         Ok(Self(names))
@@ -51,22 +55,10 @@ impl Labels {
             _ if count + 1 == classes && (lowest == 1 || count == 1000) => {
                 (0..).zip(["background"].into_iter().chain(names)).collect()
             }
-            _ => bail!("there are {count} labels, but the model has {classes} classes"),
+            _ => {
+                bail!("there are {count} labels, but the model has {classes} classes; the first is {first:?}")
+            }
         })
-    }
-}
-
-/// UTF-8, UTF-16 with a byte order mark, or else Latin-1.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map_or_else(|_| rest.iter().copied().map(char::from).collect(), Into::into)
-        }
     }
 }
 
@@ -84,12 +76,13 @@ fn from_json(json: &Value) -> Option<BTreeMap<usize, String>> {
     }
 }
 
-/// One name on each line. Either all have a number before them, under a heading or not, or none does.
+/// One name on each line. Either all have a number beside them, under a heading or not, or none does.
 fn from_lines(text: &str) -> BTreeMap<usize, String> {
     let text = text.trim_end();
     let text = text.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).map_or(text, str::trim);
     let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).map(str::trim).collect();
-    let filled: Vec<_> = lines.iter().copied().filter(|line| !line.is_empty()).collect();
+    let filled: Vec<_> =
+        lines.iter().copied().filter(|line| !line.trim_matches(SEPARATORS).is_empty()).collect();
     let numbered = |lines: &[&str]| {
         let names: BTreeMap<_, _> = lines.iter().map(|line| split_number(line)).collect::<Option<_>>()?;
         (names.len() == lines.len() && names.len() > 1 && *names.keys().next()? <= 1).then_some(names)
@@ -100,8 +93,12 @@ fn from_lines(text: &str) -> BTreeMap<usize, String> {
 }
 
 fn split_number(line: &str) -> Option<(usize, String)> {
-    let (number, name) = line.split_once([' ', '\t', ':', ',', ';'])?;
-    Some((number.parse().ok()?, tidy(name.trim_start_matches([' ', '\t', ':']))))
+    let entry = |number: &str, name: &str| {
+        Some((tidy(number.trim()).parse().ok()?, tidy(name.trim_start_matches([' ', '\t', ':']))))
+    };
+    let number_first = line.split_once(SEPARATORS).and_then(|(number, name)| entry(number, name));
+    // After only a space, a number is a part of the name.
+    number_first.or_else(|| line.rsplit_once(&SEPARATORS[1..]).and_then(|(name, number)| entry(number, name)))
 }
 
 /// A name without its quotes, or the WordNet number before it.
@@ -122,7 +119,7 @@ mod tests {
     use super::*;
 
     fn names(file: impl AsRef<[u8]>, classes: usize) -> Result<String> {
-        let labels = Labels::parse(&decode(file.as_ref()))?;
+        let labels = Labels::parse(file.as_ref())?;
         let names = labels.for_classes(classes)?;
         Ok((0..classes).map(|class| *names.get(&class).unwrap_or(&"-")).collect::<Vec<_>>().join("|"))
     }
@@ -136,6 +133,8 @@ mod tests {
             "0  tench\n\n1  café, bar",
             "2:café, bar\n1:tench",
             "id,name\n0,tench\n1,\"café, bar\"",
+            "\"id\";\"name\"\n\"0\";\"tench\"\n;\n\"1\";\"café, bar\"",
+            "name,id\n\"café, bar\",1\ntench,0",
             "names:\n  0: tench\n  1: café, bar",
             "n01440764 tench\nn01443537\tcafé, bar",
             "__background__\ntench\ncafé, bar",
@@ -148,7 +147,8 @@ mod tests {
             assert_eq!(names(file, 2)?, "tench|café, bar", "{file}");
         }
         let utf16: Vec<_> = "\u{feff}é\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!([names(utf16, 2)?, names(b"\xe9\nb", 2)?], ["é|b", "é|b"]);
+        assert_eq!(names(utf16, 2)?, "é|b");
+        assert!(names(b"\xe9\nb", 2).unwrap_err().to_string().contains("UTF-8"));
         Ok(())
     }
 
@@ -156,6 +156,7 @@ mod tests {
     fn names_stay_with_their_classes() -> Result<()> {
         assert_eq!(names("0\n1\n2", 3)?, "0|1|2");
         assert_eq!(names("20 km/h\n30 km/h", 2)?, "20 km/h|30 km/h");
+        assert_eq!(names("level 1\nlevel 0", 2)?, "level 1|level 0");
         assert_eq!(names("a\n\nc", 3)?, "a||c");
         assert_eq!(names("0 a\n2 c", 4)?, "a|-|c|-");
         assert_eq!(names("1 a\n2 b", 3)?, "background|a|b");

@@ -22,11 +22,12 @@ pub struct PhotoOptions {
     /// How pixels are scaled for the model; a float input needs this, or --mean and --std
     #[arg(long, value_enum, value_name = "PRESET", conflicts_with_all = ["mean", "std"])]
     normalize: Option<scaling::Preset>,
-    /// What is subtracted from a pixel: one number, or one for each channel, out of 1 or out of 255
-    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "std")]
+    /// What is subtracted from a pixel: one number, or one for each channel with commas between, out of 1 or 255
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_number, requires = "std")]
+    #[arg(allow_hyphen_values = true)]
     mean: Vec<f64>,
     /// What a pixel is then divided by, in the same unit
-    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "mean")]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_number, requires = "mean")]
     std: Vec<f64>,
     /// How a photo gets the proportions of the input
     #[arg(long, value_enum, value_name = "HOW", default_value = "stretch")]
@@ -37,6 +38,10 @@ pub struct PhotoOptions {
     /// Where the input has its channels [default: told by its shape]
     #[arg(long, value_enum)]
     layout: Option<layout::Order>,
+}
+
+fn parse_number(text: &str) -> Result<f64> {
+    Ok(text.trim().parse()?)
 }
 
 /// The input that a photo is for: the one named, or else the only one that is shaped like an image.

@@ -57,7 +57,9 @@ impl Ranking {
             let names = match self.labels.as_ref().map(|labels| labels.for_classes(classes)).transpose() {
                 Ok(names) => names.unwrap_or_default(),
                 Err(error) => {
-                    misfit.get_or_insert(error.context(format!("output {output:?}")));
+                    misfit.get_or_insert(
+                        error.context(format!("reading output {output:?} as a classifier's scores")),
+                    );
                     continue;
                 }
             };

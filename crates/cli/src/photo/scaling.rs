@@ -145,6 +145,7 @@ mod tests {
         for line in ["--normalize signed", "--mean 0.5 --std 0.5", "--mean 127.5,0,0 --std 127.5"] {
             assert_eq!(ends(line, DataType::F32)?, [-1.0, 1.0], "{line}");
         }
+        assert_eq!(ends("--mean -1,0,0 --std 2", DataType::F32)?, [0.5, 128.0]);
         assert_eq!(ends("--normalize imagenet", DataType::F32)?, [-2.117904, 2.2489083]);
         assert_eq!(ends("--normalize imagenet --bgr", DataType::F32)?, [-1.8044444, 2.64]);
         for line in ["", "--mean 0,0 --std 1", "--mean 0 --std 0", "--mean nan --std 1"] {

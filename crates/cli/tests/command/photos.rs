@@ -58,6 +58,19 @@ fn a_photo_is_turned_as_its_exif_data_says() {
     assert_eq!(bright, [true, true, false, false]);
 }
 
+#[test]
+fn a_jpeg_file_may_go_on_after_its_picture_but_not_stop_within_it() {
+    let (folder, mut jpeg) = (colours(), Vec::new());
+    let mut encoder = JpegEncoder::new(&mut jpeg);
+    encoder.set_exif_metadata(b"a thumbnail's end: \xff\xd9".into()).unwrap();
+    encoder.encode_image(&GrayImage::from_fn(64, 64, |x, y| Luma([(x * y) as u8]))).unwrap();
+    folder.write("long.jpg", &[&jpeg[..], b"a video"].concat());
+    folder.write("cut.jpg", &jpeg[..jpeg.len() - 100]);
+    folder.succeed("run colours.onnx long.jpg --normalize unit");
+    let (status, _, error) = folder.call("run colours.onnx cut.jpg --normalize unit");
+    assert!(status == 1 && error.contains("cut short"), "{error}");
+}
+
 /// A classifier whose classes are the colours, and photos for it.
 fn colours() -> Folder {
     let folder = Folder::new();

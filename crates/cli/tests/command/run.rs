@@ -84,6 +84,29 @@ fn bad_input_is_named_and_leaves_the_files_alone() {
 }
 
 #[test]
+fn no_output_replaces_a_source_or_a_read_only_file() {
+    let folder = Folder::new();
+    folder.write("kept.npy", b"earlier results");
+    let mut permissions = folder.path("kept.npy").metadata().unwrap().permissions();
+    permissions.set_readonly(true);
+    std::fs::set_permissions(folder.path("kept.npy"), permissions).unwrap();
+    let contents = || folder.list(".").iter().map(|name| folder.read(name)).collect::<Vec<_>>();
+    let before = contents();
+    let cases = [
+        ("run model.onnx -i in/x:0=x.npy -o ./x.npy", 1, "also reads it"),
+        ("run model.onnx -i x.npy -o kept.npy", 1, "read-only"),
+        ("run model.onnx -i x.npy -o model.onnx", 2, "must end in .npz or .npy"),
+        ("profile model.onnx --seconds 0 --trace model.onnx", 1, "also reads it"),
+        ("profile model.onnx --seconds 0 --trace both --html both", 1, "twice"),
+    ];
+    for (line, expected, reason) in cases {
+        let (status, _, error) = folder.call(line);
+        assert!(status == expected && error.contains(reason), "{line}: {status}, {error}");
+    }
+    assert_eq!(contents(), before);
+}
+
+#[test]
 fn wrong_usage_has_status_two() {
     let folder = Folder::new();
     let options =
