@@ -5,13 +5,26 @@
 //! page. [`compare`] runs a model on two engines and measures how far apart their tensors are.
 //!
 //! ```
+//! # use inferrite_core::{DataType, GraphBuilder, TensorView, layer::UnaryOp};
+//! # use inferrite_runtime::{Engine, Settings};
+//! # let mut builder = GraphBuilder::new();
+//! # let x = builder.input("x", DataType::F32, [1]);
+//! # let y = builder.layer(UnaryOp::Exp, [x]);
+//! # builder.output("y", y);
+//! # let (graph, x) = (builder.finish()?, TensorView::new(&[1], &[0f32])?);
+//! # let backends = vec![std::sync::Arc::new(inferrite_reference::Reference) as _];
 //! use inferrite_profiling::Profiler;
 //! use tracing_subscriber::prelude::*;
 //!
 //! let profiler = Profiler::new();
 //! tracing_subscriber::registry().with(profiler.layer()).init();
-//! // Build an engine and run it a few times, then:
-//! println!("{}", profiler.take().report(&[]).layer_table());
+//! let engine = Engine::new(graph, backends, Settings::default())?;
+//! engine.runner().run([("x", x)])?;
+//!
+//! let report = profiler.take().report(&[]);
+//! println!("{}", report.layer_table());
+//! assert_eq!(report.layers[0].workload.op, "Exp");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -24,6 +37,7 @@ mod page;
 mod profile;
 mod profiler;
 mod report;
+mod summary;
 mod table;
 mod text;
 
