@@ -84,3 +84,10 @@ fn command_line(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
 }
+
+/// Has rustdoc compile the manual's Rust.
+#[cfg(all(doctest, feature = "engine"))]
+#[doc = include_str!("../../docs/backends.md")]
+#[doc = include_str!("../../docs/opencl.md")]
+#[doc = include_str!("../../docs/profiling.md")]
+struct Manual;

@@ -2,6 +2,12 @@
 //!
 //! Every function that takes pointers relies on the same things: each is null or points to what its type and
 //! any length beside it say, strings end in a zero byte, and a handle has not been freed.
+//!
+//! # A whole program
+//!
+//! ```c
+#![doc = include_str!("../examples/run.c")]
+//! ```
 
 #![expect(clippy::missing_safety_doc, reason = "the conditions are the same for all, and stated above")]
 

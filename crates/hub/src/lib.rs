@@ -1,8 +1,14 @@
 //! Downloads files from Hugging Face, once, with a progress bar on the terminal.
 //!
-//! ```no_run
-//! let path = inferrite_hub::Hub::from_env()?.fetch("Xenova/all-MiniLM-L6-v2/onnx/model.onnx")?;
-//! # Ok::<(), inferrite_hub::Error>(())
+//! ```
+//! # let scratch = tempfile::tempdir()?;
+//! # let folder = scratch.path();
+//! # std::fs::create_dir_all(folder.join("Xenova/all-MiniLM-L6-v2/onnx"))?;
+//! # std::fs::write(folder.join("Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), "")?;
+//! let hub = inferrite_hub::Hub::new(folder);
+//! let path = hub.fetch("Xenova/all-MiniLM-L6-v2/onnx/model.onnx")?;
+//! assert!(path.starts_with(folder) && path.is_file());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -53,18 +59,18 @@ pub struct Hub {
 }
 
 impl Hub {
-    /// The hub at `HF_ENDPOINT` (by default huggingface.co), with the token in `HF_TOKEN` if there is one.
-    ///
-    /// Files are kept under `hub` in `INFERRITE_CACHE_DIR`, by default `inferrite` in the user's cache folder.
+    /// The hub at `HF_ENDPOINT` (by default huggingface.co), with the token in `HF_TOKEN` if there is one. Its
+    /// files are kept in `cache`.
+    pub fn new(cache: impl Into<PathBuf>) -> Self {
+        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+        Self { endpoint, token: variable("HF_TOKEN"), cache: cache.into() }
+    }
+
+    /// The same, with `hub` in `INFERRITE_CACHE_DIR` as its cache, by default `inferrite/hub` in the user's.
     pub fn from_env() -> Result<Self, Error> {
-        let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let default = || Some(dirs::cache_dir()?.join("inferrite"));
-        let cache = set("INFERRITE_CACHE_DIR").map(PathBuf::from).or_else(default).ok_or(Error::NoCache)?;
-        Ok(Self {
-            endpoint: set("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            token: set("HF_TOKEN"),
-            cache: cache.join("hub"),
-        })
+        let root = variable("INFERRITE_CACHE_DIR").map(PathBuf::from).or_else(default);
+        Ok(Self::new(root.ok_or(Error::NoCache)?.join("hub")))
     }
 
     /// The local copy of `OWNER/REPO/PATH` on the main branch, which is downloaded if there is none.
@@ -119,6 +125,10 @@ impl Hub {
         bar.finish();
         Ok(())
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 const RESERVED: &percent_encoding::AsciiSet =

@@ -13,8 +13,24 @@
 //! # Ok::<(), inferrite::Error>(())
 //! ```
 //!
-//! An [`Engine`] can be shared between threads, each with a [`Runner`] of its own. A [`GraphBuilder`] makes a
-//! model in code, and the [`backend`] module has what a backend of your own implements.
+//! A [`GraphBuilder`] makes a model in code:
+//!
+//! ```
+//! use inferrite::{DataType, Engine, GraphBuilder, TensorView, layer::UnaryOp};
+//!
+//! let mut builder = GraphBuilder::new();
+//! let x = builder.input("x", DataType::F32, [2]);
+//! let y = builder.layer(UnaryOp::RELU, [x]);
+//! builder.output("y", y);
+//!
+//! let engine = Engine::new(builder.finish()?)?;
+//! let outputs = engine.runner().run([("x", TensorView::new(&[2], &[-1.0f32, 2.0])?)])?;
+//! assert_eq!(outputs["y"].values::<f32>()?, [0.0, 2.0]);
+//! # Ok::<(), inferrite::Error>(())
+//! ```
+//!
+//! An [`Engine`] can be shared between threads, each with a [`Runner`] of its own. The [`backend`] module has
+//! what a backend of your own implements.
 //!
 //! The features `simd`, `opencl`, `onnx` and `tflite`, all on by default, each add a backend or a format.
 //! `ndarray` adds conversions to and from that crate's arrays.

@@ -6,5 +6,7 @@ mod explain;
 mod fixture;
 #[cfg(feature = "hub")]
 mod hub;
+#[cfg(all(unix, feature = "hub"))]
+mod manual;
 mod photos;
 mod run;
