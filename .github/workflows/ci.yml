@@ -23,3 +23,11 @@ jobs:
           python-version: "3.11"
       - run: rustup toolchain install 1.94 --profile default && rustup default 1.94
       - run: .ci/run
+
+  benchmark-lints:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.94 --profile default && rustup default 1.94
+      - run: cargo clippy --manifest-path xtask/bench/rust-engines/Cargo.toml --all-targets -- -D warnings

@@ -1,6 +1,5 @@
-//! The tests of the Python package and the C library, on what the workspace's one build has made.
+//! The tests of the Python package and the C library.
 
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::fs;
 use std::path::PathBuf;
 
@@ -9,24 +8,19 @@ use xtask::{command, python_environment, read, root, run, target_dir};
 
 const PACKAGE: &str = "crates/python";
 
-/// Packs the wheel, installs it and tests it.
-///
-/// maturin gives only the metadata, since it would compile the engine again with other features.
+/// Builds the wheel, installs it and tests it.
 pub fn python() -> Result<()> {
+    // maturin builds one package, whose dependencies have other features than in the workspace's build. So it
+    // compiles the engine again, and the tests' models are too small to repay optimising it.
+    const UNOPTIMISED: &str = "--config profile.dev.package.inferrite-kernels.opt-level=0 \
+                               --config profile.dev.package.inferrite-reference.opt-level=0";
+
     let programs = python_environment("package", "crates/python/tests/requirements.txt")?;
     let python = |arguments: &str| command(programs.join("python"), &format!("-B -m {arguments}"));
     let folder = empty_folder("wheel")?;
-    let contents = folder.join("contents");
-    run(command("cp", "-R").arg(root().join(PACKAGE).join("python")).arg(&contents))?;
-    let library = target_dir().join(format!("debug/{DLL_PREFIX}inferrite_python{DLL_SUFFIX}"));
-    fs::copy(library, contents.join("inferrite/_native.abi3.so"))?;
-    let mut metadata = command(programs.join("maturin"), "pep517 write-dist-info --metadata-directory");
-    run(metadata
-        .arg(&contents)
-        .arg("--interpreter")
-        .arg(programs.join("python"))
-        .current_dir(root().join(PACKAGE)))?;
-    run(python("wheel pack --dest-dir").args([&folder, &contents]))?;
+    let mut build = command(programs.join("maturin"), &format!("build --locked {UNOPTIMISED} --out"));
+    build.arg(&folder).arg("--interpreter").arg(programs.join("python"));
+    run(build.current_dir(root().join(PACKAGE)))?;
     run(python("pip install --quiet --force-reinstall --no-deps --no-index inferrite --find-links")
         .arg(&folder))?;
     run(python("pytest --quiet -p no:cacheprovider").arg(PACKAGE))

@@ -5,7 +5,8 @@ use xtask::{cargo, command, python_environment, run, target_dir};
 
 use crate::needs::{self, EVERYTHING, Need, arm_cargo, built};
 
-/// The benchmark's program for other Rust engines, which is no member of the workspace.
+/// The benchmark's program for other Rust engines, which is no member of the workspace. Clippy takes minutes on
+/// those engines, so a job of its own in the GitHub workflow does that.
 const RUST_ENGINES: &str = "--manifest-path xtask/bench/rust-engines/Cargo.toml";
 const STRICTLY: &str = "--all-targets -- -D warnings";
 
@@ -25,7 +26,6 @@ pub fn lint() -> Result<()> {
 
     run(&mut cargo(&format!("clippy {EVERYTHING} {STRICTLY}")))?;
     run(&mut arm_cargo("clippy", &format!("-p inferrite-kernels -p inferrite-simd {STRICTLY}"))?)?;
-    run(cargo(&format!("clippy {RUST_ENGINES} {STRICTLY}")).env("CARGO_TARGET_DIR", target_dir()))?;
 
     needs::build()?;
     ["codegen", "operators"].into_iter().try_for_each(|generator| run(&mut built(generator, "--check")))

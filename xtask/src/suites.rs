@@ -11,8 +11,9 @@ use xtask::{cargo, command, read, run, target_dir};
 use crate::bindings;
 use crate::needs::{self, EVERYTHING, Need, arm_cargo, built};
 
-/// Armv8.0, then with dot products and half precision, then with matrix instructions.
-const ARM_CPUS: [&str; 3] = ["cortex-a53", "cortex-a76", "max"];
+/// Armv8.0, then with dot products and half precision, then with matrix instructions; and the cases of each
+/// property test. The last runs every tier, so the others only show that no tier uses more than it detects.
+const ARM_CPUS: [(&str, &str); 3] = [("cortex-a53", "4"), ("cortex-a76", "4"), ("max", "16")];
 
 /// The name that Cargo gives to the property tests' program.
 const PROPERTIES: &str = "inferrite_tests";
@@ -84,15 +85,16 @@ impl Suite {
                     .iter()
                     .filter(|test| !of_opencl(test))
                     .try_for_each(|test| run(&mut test.call("", "--skip opencl")))?;
-                run(&mut cargo(&format!("test {EVERYTHING} --doc -- --skip opencl")))
+                // Every call compiles all the examples, so those for OpenCL run here too if they can.
+                let skipped = if Need::OpenClDriver.missing()?.is_some() { "--skip opencl" } else { "" };
+                run(&mut cargo(&format!("test {EVERYTHING} --doc -- {skipped}")))
             }
             Self::Opencl => {
                 tests.iter().try_for_each(|test| {
                     // PoCL otherwise spends much of the suite's time on vectorising kernels that run once.
                     let mut call = test.call("", if of_opencl(&test) { "" } else { "opencl" });
                     run(call.env("POCL_WORK_GROUP_METHOD", "loops"))
-                })?;
-                run(&mut cargo(&format!("test {EVERYTHING} --doc -- opencl")))
+                })
             }
             Self::Oclgrind => tests.iter().filter(of_opencl).try_for_each(oclgrind),
             Self::Arm => arm(),
@@ -122,12 +124,12 @@ fn arm() -> Result<()> {
     let packages = "-p inferrite-kernels -p inferrite-simd -p inferrite-tests";
     let tests =
         test_programs(arm_cargo("test", &format!("{packages} --no-default-features --features simd"))?)?;
-    for cpu in ARM_CPUS {
+    for (cpu, cases) in ARM_CPUS {
         for test in &tests {
             let runner = format!("qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu {cpu}");
             run(test
                 .call(&runner, if test.name == PROPERTIES { "simd::" } else { "" })
-                .env("PROPTEST_CASES", "16"))?;
+                .env("PROPTEST_CASES", cases))?;
         }
     }
     Ok(())
