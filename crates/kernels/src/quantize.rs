@@ -58,11 +58,6 @@ fn extremes<S: Simd>(s: S, data: &[f32]) -> (f32, f32) {
     (all[0].across(S::F32::at_most).first_lane(), all[1].across(S::F32::at_least).first_lane())
 }
 
-/// [`quantize`] onto a grid of `u8`.
-pub fn quantize_u8(isa: Isa, from: &[f32], scale: f32, zero_point: i32, to: &mut [u8]) {
-    quantize(isa, from, ByteGrid { scale, zero_point, signed: false }, to);
-}
-
 /// The bytes of up to four vectors, counted from the least stored value.
 #[inline(always)]
 fn load_quad<S: Simd>(s: S, from: &[u8], grid: ByteGrid) -> [S::I32; 4] {

@@ -1,37 +1,32 @@
 //! 3x3 convolution with fewer multiplications, for larger weights.
 
+mod choice;
+mod weights;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use inferrite_core::Result;
 use inferrite_core::backend::{Context, Record};
-use inferrite_core::{AlignedBytes, Result};
 use inferrite_kernels::product::winograd::{Finish, Image, Variant, integers};
 use inferrite_kernels::product::{self, ByteEpilogue, Format, Lhs, Operand, multiply};
 use inferrite_kernels::{Isa, MatMut};
 
+use self::choice::{cycles_per_image, format, transform_cycles};
+use self::weights::{Weights, pack};
 use super::dense::BYTES_PER_CYCLE;
 use super::epilogue::{Bytes, Epilogue};
-use super::filter::{Filter, Layout, Source};
+use super::filter::Layout;
 use super::geometry::Geometry;
-use super::pages::Pages;
 use super::stage::{self, Call, Grain, Stage};
-use super::unit::{Arithmetic, Unit};
+use super::unit::Unit;
 use super::{pieces, take};
-use crate::parallel::{Split, padded, threads_for};
+use crate::parallel::padded;
 
 /// The most tiles that are transformed before they are multiplied: enough to repay fetching the weights, few
 /// enough to stay in the second-level cache.
 const BLOCK: usize = 32;
-
-/// About what a core can fetch from main memory in a cycle, when other cores want it too.
-const MEMORY_BYTES_PER_CYCLE: usize = 5;
-
-struct Weights {
-    /// Panel by panel, and within each, position by position.
-    panels: Pages,
-    column_sums: Vec<i32>,
-}
 
 pub(super) struct Winograd {
     geometry: Geometry,
@@ -46,36 +41,6 @@ pub(super) struct Winograd {
 }
 
 impl Winograd {
-    /// Bytes gain only on tiers that would widen them anyway.
-    pub fn fits(isa: Isa, unit: &Unit<'_>) -> bool {
-        let geometry @ Geometry { y, x, .. } = unit.geometry;
-        let plain = [y, x].iter().all(|sweep| (sweep.kernel, sweep.stride, sweep.dilation) == (3, 1, 1));
-        let operands = match unit.arithmetic {
-            Arithmetic::Float => true,
-            Arithmetic::Requantize(..) => Format::int8(isa) == Format::int16(isa),
-            _ => false,
-        };
-        plain && operands && geometry.is_planar() && geometry.groups == 1
-    }
-
-    /// The faster variant that clearly beats a direct product in `direct`'s format and is granted its memory.
-    pub fn variant(direct: Format, unit: &Unit<'_>, context: &Context<'_>) -> Option<Variant> {
-        let geometry = Some(unit.geometry).filter(|_| Self::fits(direct.isa(), unit))?;
-        let (format, stored) = (format(direct.isa(), unit), unit.filter.constant.info().byte_len());
-        let to_beat = geometry.multiply_adds() / geometry.batch / direct.rate() / 8 * 7;
-        let cycles = |variant| cycles_per_image(&geometry, format, variant);
-        let extra = |variant| weights(&geometry, variant) * format.operand().size() - stored;
-        let mut variants = [Variant::F4, Variant::F2];
-        variants.sort_by_key(|&variant| cycles(variant));
-        let exact = |&variant: &Variant| {
-            !format.operand().is_integer()
-                || geometry.channels <= integers::most_channels(variant, unit.filter.bound())
-        };
-        variants.into_iter().filter(exact).find(|&variant| {
-            cycles(variant) < to_beat && context.weights.grant(unit.filter.constant.id(), extra(variant))
-        })
-    }
-
     pub fn new(isa: Isa, variant: Variant, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
         let (geometry, format) = (unit.geometry, format(isa, unit));
         let layout = Layout {
@@ -332,65 +297,4 @@ impl Stage for Winograd {
         let side = self.variant.tile();
         stage::record(format!("winograd F({side}x{side}, 3x3), panels of {}", self.width), self.format)
     }
-}
-
-fn format(isa: Isa, unit: &Unit<'_>) -> Format {
-    if unit.arithmetic == Arithmetic::Float { Format::f32(isa) } else { Format::int16(isa) }
-}
-
-fn weights(geometry: &Geometry, variant: Variant) -> usize {
-    variant.positions() * geometry.channels * geometry.outputs
-}
-
-fn tiles(geometry: &Geometry, variant: Variant) -> usize {
-    geometry.y.output.div_ceil(variant.tile()) * geometry.x.output.div_ceil(variant.tile())
-}
-
-fn transform_cycles(geometry: &Geometry, format: Format, variant: Variant, channels: usize) -> usize {
-    tiles(geometry, variant) * channels.div_ceil(format.isa().lanes()) * variant.positions() * 4
-}
-
-fn cycles_per_image(geometry: &Geometry, format: Format, variant: Variant) -> usize {
-    let weights = weights(geometry, variant);
-    let products = (tiles(geometry, variant).saturating_mul(weights) / format.rate())
-        .max(weights * format.operand().size() / MEMORY_BYTES_PER_CYCLE);
-    products + transform_cycles(geometry, format, variant, geometry.channels + geometry.outputs)
-}
-
-fn pack(
-    filter: Filter<'_>,
-    layout: Layout,
-    variant: Variant,
-    context: &Context<'_>,
-) -> Result<(Weights, usize)> {
-    let (data, format) = (filter.constant.read()?, layout.format);
-    let source = Source { filter, layout, bytes: data.bytes(), added: None };
-    let (count, panel_bytes) = (layout.panels(), layout.panel_bytes() / 9 * variant.positions());
-    let mut panels = Pages::zeroed(count * panel_bytes)?;
-    let threads = threads_for(panels.len(), context.executor);
-    let scratch = padded(layout.panel_bytes()) + source.scratch_bytes();
-    let split = Split { tile: [1, usize::MAX], threads, scratch };
-    split.run(
-        context.executor,
-        MatMut::new(&mut panels, count, panel_bytes),
-        &mut AlignedBytes::zeroed(split.scratch_bytes())?,
-        &|[index, _], mut panel, mut scratch| {
-            let plain = take(&mut scratch, layout.panel_bytes());
-            source.pack_panel(index, plain, scratch);
-            let plain = &plain[..format.packed_bytes(layout.columns_of(index), 9 * layout.steps())];
-            match format.operand().is_integer() {
-                true => integers::transform_filter(
-                    variant,
-                    format.isa(),
-                    cast_slice(plain),
-                    cast_slice_mut(panel.row(0)),
-                ),
-                false => {
-                    variant.transform_filter(format.isa(), cast_slice(plain), cast_slice_mut(panel.row(0)))
-                }
-            }
-        },
-    );
-    let column_sums = if format.operand().is_integer() { source.survey().0 } else { Vec::new() };
-    Ok((Weights { panels, column_sums }, count * panel_bytes))
 }
