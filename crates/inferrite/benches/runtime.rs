@@ -1,8 +1,8 @@
 //! Measures the runtime's own costs.
 //!
 //! `cargo bench -p inferrite --bench runtime` times forks, workloads and long chains. With
-//! `-- shapes MODEL` it times new shapes, and with `-- shared MODEL` threads that share an engine. Both vary the
-//! last symbolic extent of each input.
+//! `-- plans MODEL` it times planning alone, with `-- shapes MODEL` runs with new shapes, and with
+//! `-- shared MODEL` threads that share an engine. These vary the last symbolic extent of each input.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,7 +14,7 @@ use inferrite::backend::{
 use inferrite::layer::{BinaryOp, UnaryOp};
 use inferrite::runtime::{Pool, Settings};
 use inferrite::{
-    DataType, Dim, Engine, Graph, GraphBuilder, Model, Outputs, Result, Runner, Tensor, TensorInfo,
+    DataType, Dim, Engine, Graph, GraphBuilder, Model, Outputs, Port, Result, Runner, Tensor, TensorInfo,
 };
 
 fn seconds<T>(work: impl FnOnce() -> T) -> (f64, T) {
@@ -114,9 +114,9 @@ fn chains() -> Result<()> {
     Ok(())
 }
 
-fn run(runner: &mut Runner, length: usize) -> Result<Outputs> {
-    let mut inputs = Vec::new();
-    for port in runner.engine().inputs() {
+fn infos(ports: &[Port], length: usize) -> Result<Vec<TensorInfo>> {
+    let mut infos = Vec::new();
+    for port in ports {
         let (dims, element) = port.dims.clone().zip(port.element.clone()).expect("inputs must be declared");
         let last = dims.iter().rposition(|dim| matches!(dim, Dim::Symbolic { .. }));
         let extent = |(axis, dim): (usize, &Dim)| match dim {
@@ -124,54 +124,91 @@ fn run(runner: &mut Runner, length: usize) -> Result<Outputs> {
             Dim::Symbolic { .. } if Some(axis) == last => length,
             Dim::Symbolic { .. } => 1,
         };
-        let info = TensorInfo::new(element, &dims.iter().enumerate().map(extent).collect::<Vec<_>>())?;
-        inputs.push((port.name.clone(), Tensor::from_fn(info, |index| f64::from(index % 5 != 4))?));
+        infos.push(TensorInfo::new(element, &dims.iter().enumerate().map(extent).collect::<Vec<_>>())?);
     }
-    Ok(runner.run(inputs.iter().map(|(name, tensor)| (name, tensor)))?)
+    Ok(infos)
+}
+
+fn run(runner: &mut Runner, length: usize) -> Result<Outputs> {
+    let engine = runner.engine().clone();
+    let fill = |info| Tensor::from_fn(info, |index| f64::from(index % 5 != 4));
+    let inputs: Vec<_> = infos(engine.inputs(), length)?.into_iter().map(fill).collect::<Result<_, _>>()?;
+    Ok(runner.run(engine.inputs().iter().map(|port| &port.name).zip(&inputs))?)
+}
+
+/// Times the planning of 500 lengths, without runs.
+fn plans(model: &Model) -> Result<()> {
+    let engine = Engine::new(model)?;
+    let plan = |length| seconds(|| engine.describe(&infos(engine.inputs(), length).unwrap()).unwrap()).0;
+    println!(
+        "a plan takes {:.2} ms",
+        median((1..=500).map(|length| plan(length) - plan(length)).collect()) * 1e3
+    );
+    Ok(())
 }
 
 fn new_shapes(model: &Model) -> Result<()> {
     let mut runner = Engine::new(model)?.runner();
     run(&mut runner, 512)?;
+    // Longer runs vary by more than a plan takes.
     let mut extra = Vec::new();
-    for step in 0..500 {
-        let length = step * 211 % 500 + 1;
+    for length in (0..100).map(|step| step * 37 % 100 + 1) {
         let (unseen, cached) = (seconds(|| run(&mut runner, length)), seconds(|| run(&mut runner, length)));
         assert_eq!(unseen.1?, cached.1?);
         extra.push(unseen.0 - cached.0);
-        if step % 100 == 99 {
-            let (lengths, ms) = (step + 1, median(extra.clone()) * 1e3);
-            println!(
-                "{lengths} lengths: a new one costs {ms:.2} ms more, and {} is resident",
-                memory("VmRSS")
-            );
-        }
+    }
+    println!("a new length costs {:.2} ms more", median(extra) * 1e3);
+    for lengths in (100..=500).step_by(100) {
+        (lengths - 99..=lengths)
+            .filter(|&length| length > 100)
+            .try_for_each(|length| run(&mut runner, length).map(drop))?;
+        println!("resident after {lengths} lengths: {}", memory("VmRSS"));
     }
     Ok(())
 }
 
-fn shared_engine(model: &Model) -> Result<()> {
-    const RUNS: usize = 10_000;
+/// Runs per second, when `runners` share `runs` of all lengths. Each result must be the expected one.
+fn serve(runners: &mut [Runner], runs: usize, expected: &[Outputs]) -> f64 {
+    let next = AtomicUsize::new(0);
+    let work = |runner: &mut Runner| {
+        let tickets = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for case in tickets.take_while(|&ticket| ticket < runs).map(|ticket| ticket % expected.len()) {
+            assert_eq!(run(runner, case + 1).unwrap(), expected[case]);
+        }
+    };
+    let all = || {
+        std::thread::scope(|scope| runners.iter_mut().for_each(|runner| drop(scope.spawn(|| work(runner)))))
+    };
+    runs as f64 / seconds(all).0
+}
 
-    let mut lone = Engine::builder().threads(1).build(model)?.runner();
-    let expected: Vec<_> = (1..=5).map(|length| run(&mut lone, length)).collect::<Result<_>>()?;
+/// Eight callers on an engine with the default settings, beside the two best ways to use the same cores. They
+/// take turns, so that a busy machine slows all alike.
+fn shared_engine(model: &Model) -> Result<()> {
+    const ROUNDS: usize = 10;
+    const RUNS: usize = 1000;
+
+    let (single, pooled) = (Engine::builder().threads(1).build(model)?, Engine::new(model)?);
+    let expected: Vec<_> = (1..=5).map(|length| run(&mut single.runner(), length)).collect::<Result<_>>()?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    for (callers, builder) in [(cores, Engine::builder().threads(1)), (8, Engine::builder())] {
-        let (engine, next) = (builder.build(model)?, AtomicUsize::new(0));
-        let serve = || {
-            let mut runner = engine.runner();
-            let tickets = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            for ticket in tickets.take_while(|&ticket| ticket < RUNS) {
-                let case = ticket % expected.len();
-                assert_eq!(run(&mut runner, case + 1).unwrap(), expected[case]);
-                if ticket == RUNS / 10 || ticket == RUNS - 1 {
-                    println!("resident after {} runs: {}", ticket + 1, memory("VmRSS"));
-                }
-            }
-        };
-        let (time, ()) =
-            seconds(|| std::thread::scope(|scope| (0..callers).for_each(|_| drop(scope.spawn(serve)))));
-        println!("{callers} callers, a pool of {}: {:.0} runs/s", engine.threads(), RUNS as f64 / time);
+    let mut ways = [(&pooled, 1, RUNS / 5), (&single, cores, RUNS / 5), (&pooled, 8, RUNS)].map(
+        |(engine, callers, runs)| {
+            ((0..callers).map(|_| engine.runner()).collect::<Vec<_>>(), runs, Vec::new())
+        },
+    );
+    serve(&mut ways[0].0, expected.len(), &expected);
+    println!("resident with one caller: {}", memory("VmRSS"));
+    for round in 1..=ROUNDS {
+        for (runners, runs, rates) in &mut ways {
+            rates.push(serve(runners, *runs, &expected));
+        }
+        if round == 1 || round == ROUNDS {
+            println!("resident after {} runs by eight: {}", round * RUNS, memory("VmRSS"));
+        }
+    }
+    for (runners, _, rates) in ways {
+        let (callers, threads) = (runners.len(), runners[0].engine().threads());
+        println!("{callers} callers, a pool of {threads}: {:.0} runs/s", median(rates));
     }
     Ok(())
 }
@@ -180,10 +217,11 @@ fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => forks().and(chains()),
+        ["plans", path] => plans(&Model::open(path)?),
         ["shapes", path] => new_shapes(&Model::open(path)?),
         ["shared", path] => shared_engine(&Model::open(path)?),
         _ => {
-            eprintln!("usage: runtime [shapes MODEL | shared MODEL]");
+            eprintln!("usage: runtime [plans MODEL | shapes MODEL | shared MODEL]");
             std::process::exit(2)
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::backend::{Backend, Operation, Sequential, evaluate};
+use crate::layer::Gather;
 use crate::tensor::SMALL_BYTES;
 use crate::{Constant, Layer, Result, Tensor, TensorInfo};
 
@@ -20,6 +21,9 @@ pub(super) fn fold(
         return Ok(vec![input.reinterpreted(output.clone())?]);
     }
     let small = outputs.iter().all(|output| output.byte_len() <= SMALL_BYTES);
+    if small && let Some(list) = edit_list(&layer, &inputs, &outputs)? {
+        return Ok(vec![list.into()]);
+    }
     // A custom layer's `Debug` need not show all that it depends on, so it cannot serve as a recipe.
     if small || outputs.len() > 1 || matches!(layer, Layer::Custom(_)) {
         return Ok(compute(&**folder, &layer, &inputs, &outputs)?.into_iter().map(Constant::from).collect());
@@ -28,6 +32,33 @@ pub(super) fn fold(
     let info = outputs[0].clone();
     let later = move || Ok(compute(&*folder, &layer, &inputs, &outputs)?.swap_remove(0));
     Ok(vec![Constant::derived(info, &recipe, &sources, later)?])
+}
+
+/// Picks an entry of a list, or joins lists. Most shape arithmetic is that, and it is not worth a workload.
+fn edit_list(layer: &Layer, inputs: &[Option<Constant>], outputs: &[TensorInfo]) -> Result<Option<Tensor>> {
+    let is_list = |input: &Option<Constant>| {
+        input.as_ref().map(Constant::info).is_some_and(|info| info.rank() <= 1 && !info.is_quantized())
+    };
+    let ([output], true) = (outputs, inputs.iter().all(is_list)) else { return Ok(None) };
+    match (layer, inputs) {
+        (Layer::Gather(Gather::Slices { axis: 0, batch_dims: 0 }), [Some(list), Some(index)])
+            if output.elements() == 1 && list.info().byte_len() <= SMALL_BYTES =>
+        {
+            let (list, index) = (list.read()?, usize::try_from(index.read()?.view().to_i64s()?[0]));
+            let entry = index.ok().and_then(|index| list.bytes().chunks(output.byte_len()).nth(index));
+            entry.map(|entry| Tensor::from_bytes(output.clone(), entry)).transpose()
+        }
+        (Layer::Concat(0), _) => {
+            let (mut joined, mut end) = (Tensor::zeros(output.clone())?, 0);
+            for part in inputs.iter().flatten() {
+                let part = part.read()?;
+                joined.bytes_mut()[end..][..part.bytes().len()].copy_from_slice(part.bytes());
+                end += part.bytes().len();
+            }
+            Ok(Some(joined))
+        }
+        _ => Ok(None),
+    }
 }
 
 fn compute(

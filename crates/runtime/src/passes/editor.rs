@@ -1,6 +1,6 @@
 //! The bookkeeping under every rewrite.
 
-use std::mem::{discriminant, take};
+use std::mem::{discriminant, replace, take};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -23,6 +23,8 @@ pub struct Editor<'a> {
     links: Vec<Link>,
     /// For each node, whether nothing reads it any more.
     dead: Vec<bool>,
+    /// An empty list. Sweeps move the nodes to and fro between it and the graph's, which so stay in the cache.
+    spare: Vec<Node>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,7 +47,7 @@ impl<'a> Editor<'a> {
                 node.inputs.iter().flatten().for_each(|input| links[input.0].uses += 1);
             }
         }
-        let mut editor = Self { graph, links, dead };
+        let mut editor = Self { graph, links, dead, spare: Vec::new() };
         editor.bury();
         editor
     }
@@ -62,9 +64,9 @@ impl<'a> Editor<'a> {
 
     /// Offers `rule` the result of each layer that has one, unless it is empty. Added layers are not offered.
     pub fn sweep(&mut self, mut rule: impl FnMut(&mut Self, ValueId) -> Option<ValueId>) {
-        let nodes = take(&mut self.graph.nodes);
+        let mut nodes = replace(&mut self.graph.nodes, take(&mut self.spare));
         self.graph.nodes.reserve(nodes.len() * 3 / 2);
-        for mut node in nodes {
+        for mut node in nodes.drain(..) {
             node.inputs.iter_mut().flatten().for_each(|input| *input = self.current(*input));
             let (position, outputs) = (self.graph.nodes.len(), &node.outputs[..]);
             let offered = if let &[value] = outputs { Some(value) } else { None };
@@ -76,6 +78,7 @@ impl<'a> Editor<'a> {
                 self.replace(position, value, replacement);
             }
         }
+        self.spare = nodes;
         self.graph.outputs = self.outputs.iter().map(|&output| self.current(output)).collect();
         self.bury();
     }

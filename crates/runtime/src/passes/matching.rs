@@ -1,7 +1,7 @@
 //! The questions that rules ask about a value.
 
 use inferrite_core::layer::{BinaryOp, UnaryOp};
-use inferrite_core::{DataType, Layer, Node, Shape, ValueId};
+use inferrite_core::{DataType, Element, Layer, Node, Shape, ValueId, with_element};
 
 use super::Editor;
 
@@ -67,7 +67,8 @@ impl Editor<'_> {
     /// The number in a plain constant with one element.
     pub fn number(&self, value: ValueId) -> Option<f64> {
         let constant = self.known(value).filter(|c| c.info().elements() == 1 && !c.info().is_quantized())?;
-        constant.read().ok()?.view().to_f64s().pop()
+        let data = constant.read().ok()?;
+        with_element!(constant.info().dtype(), T => Some(Element::to_f64(data.values::<T>().ok()?[0])))
     }
 
     /// A value as `op(x, number)`, where `x` has its shape. A commutative operation may be the other way round.

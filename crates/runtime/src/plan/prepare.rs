@@ -1,7 +1,7 @@
 //! Has the backends make their workloads, and records each.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -14,6 +14,7 @@ use super::Planner;
 use super::assign::Placed;
 use super::fuse::Group;
 use crate::error::node_label;
+use crate::value_map::ValueMap;
 use crate::{ValueInfo, WorkloadInfo, lock, trace};
 
 /// The least bytes of weights for which a workload is made on another thread.
@@ -149,11 +150,13 @@ fn record(
 ) -> Result<Unscheduled> {
     let backend = planner.backend(choice.backend);
     let (last, inner) = (&operations[operations.len() - 1], &operations[..operations.len() - 1]);
-    let (mut operands, mut inputs, mut bytes) = (HashSet::new(), Vec::new(), 0u64);
+    let (mut operands, mut inputs, mut bytes) = (ValueMap::default(), Vec::new(), 0u64);
     for operation in operations {
         for (position, input) in operation.inputs.iter().enumerate() {
             let Some(input) = input else { continue };
-            if inner.iter().all(|earlier| earlier.output().id != input.id) && operands.insert(input.id) {
+            if inner.iter().all(|earlier| earlier.output().id != input.id)
+                && operands.insert(input.id, ()).is_none()
+            {
                 inputs.push(ids.describe(graph, input));
                 // These read no more of their source than they write.
                 let partial = position == 0 && matches!(operation.layer, Layer::Gather(_) | Layer::Slice(_));
@@ -163,15 +166,19 @@ fn record(
         }
     }
     for read in &prepared.reads {
-        ensure!(operands.contains(read), "the {} workload reads {read}, a stranger", backend.name());
+        ensure!(operands.contains_key(read), "the {} workload reads {read}, a stranger", backend.name());
     }
 
-    let mut seen = HashSet::new();
-    let origins = nodes.iter().flat_map(|node| &node.origins);
+    let mut origins = nodes[0].origins.clone();
+    for origin in nodes[1..].iter().flat_map(|node| &node.origins) {
+        if !origins.iter().any(|known| Arc::ptr_eq(known, origin)) {
+            origins.push(origin.clone());
+        }
+    }
     let info = WorkloadInfo {
         id,
         layers: nodes.iter().map(|node| node.layer.clone()).collect(),
-        origins: origins.filter(|origin| seen.insert(Arc::as_ptr(origin))).cloned().collect(),
+        origins,
         backend: backend.name().to_owned(),
         declined: choice.declined.clone(),
         record: prepared.record.clone(),

@@ -1,12 +1,13 @@
 //! Replays instructions into a [`StaticGraph`], until one needs what only a run can tell.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use inferrite_core::backend::trace::{REPLAY, TARGET};
-use inferrite_core::{Error, Result, StaticGraph, Tensor, ValueId, ensure};
+use inferrite_core::{Constant, ElementType, Error, Layer, Result, StaticGraph, Tensor, ValueId, ensure};
 
 use super::segment::Assumption;
-use super::{Action, Feed, Feeds, Instruction, Program};
+use super::{Action, Feed, Feeds, Instruction, Program, Value};
 use crate::error::label;
 use crate::plan::Planner;
 use crate::value_map::ValueMap;
@@ -28,17 +29,21 @@ pub(super) fn replay(
     planner: &Planner,
 ) -> Result<Replayed> {
     let _span = tracing::debug_span!(target: TARGET, REPLAY).entered();
-    let (assumptions, imports, exports, values, imported, settled) = Default::default();
+    let (assumptions, imports, exports, values, imported, settled, declared) = Default::default();
     let done = Replayed { graph: planner.graph(), assumptions, imports, exports, next: None };
-    let mut replay = Replay { program, feeds, done, values, imported, settled };
+    let mut replay = Replay { program, feeds, done, values, imported, settled, declared };
 
-    let mut position = start;
+    let (mut position, mut fetched, mut inputs) = (start, start, Vec::new());
     loop {
+        if position >= fetched {
+            fetched = fetch(program, position);
+        }
         let instruction = &program.instructions[position];
         if let Action::Loop(_) = instruction.action {
             return Ok(replay.cut(position));
         }
-        let inputs: Vec<_> = instruction.inputs.iter().map(|input| input.map(|v| replay.value(v))).collect();
+        inputs.clear();
+        inputs.extend(instruction.inputs.iter().map(|input| input.map(|value| replay.value(value))));
         if let Action::Return = instruction.action {
             replay.done.graph.outputs = inputs.into_iter().flatten().collect();
             return Ok(replay.done);
@@ -67,6 +72,29 @@ pub(super) fn replay(
     }
 }
 
+/// Brings what some instructions point to into the cache, and gives the position after them.
+///
+/// A run of any size evicts all of it. Here the loads overlap, whereas each clone of an `Arc` would wait for its own.
+fn fetch(program: &Program, start: usize) -> usize {
+    let end = program.instructions.len().min(start + 64);
+    let mut sum = 0usize;
+    for Instruction { action, inputs, outputs, origins } in &program.instructions[start..end] {
+        if let Action::Layer(Layer::Lowering(lowering)) = action {
+            sum ^= Arc::strong_count(lowering);
+        }
+        sum ^= origins.first().map_or(0, Arc::strong_count);
+        for id in inputs.iter().flatten().chain(outputs) {
+            let Value { name, constant, .. } = &program.values[id.0];
+            sum ^= name.as_ref().map_or(0, Arc::strong_count);
+            sum ^= constant
+                .as_ref()
+                .map_or(0, |constant| constant.info().shape().first().map_or(0, |&extent| extent));
+        }
+    }
+    std::hint::black_box(sum);
+    end
+}
+
 struct Replay<'a> {
     program: &'a Program,
     feeds: &'a dyn Feeds,
@@ -77,6 +105,8 @@ struct Replay<'a> {
     imported: ValueMap<ValueId>,
     /// The constant that stands for an input whose contents were demanded.
     settled: ValueMap<ValueId>,
+    /// The types that the current instruction's outputs must have.
+    declared: Vec<Option<&'a ElementType>>,
 }
 
 impl Replay<'_> {
@@ -117,11 +147,12 @@ impl Replay<'_> {
     fn step(&mut self, instruction: &Instruction, inputs: &[Option<ValueId>]) -> Result<Option<usize>> {
         let graph = &mut self.done.graph;
         graph.origins.clone_from(&instruction.origins);
-        let declared: Vec<_> =
-            instruction.outputs.iter().map(|id| self.program.values[id.0].declared.as_ref()).collect();
+        let declared = &mut self.declared;
+        declared.clear();
+        declared.extend(instruction.outputs.iter().map(|id| self.program.values[id.0].declared.as_ref()));
         let outputs = match &instruction.action {
-            Action::Layer(layer) => graph.node(layer.clone(), inputs.to_vec(), &declared)?,
-            Action::Move => (inputs.iter().flatten().zip(&declared))
+            Action::Layer(layer) => graph.node(layer.clone(), inputs.to_vec(), declared)?,
+            Action::Move => (inputs.iter().flatten().zip(&*declared))
                 .map(|(&input, declared)| declared.map_or(Ok(input), |to| graph.convert(input, to)))
                 .collect::<Result<_>>()?,
             Action::JumpUnless(target) => {
@@ -163,9 +194,9 @@ impl Replay<'_> {
             return Ok(false);
         };
         for (value, id, info, bytes) in found {
-            let contents = Tensor::from_bytes(info.clone(), bytes)?;
-            self.settled.insert(value, self.done.graph.constant(contents.clone()));
-            self.done.assumptions.push((id, Assumption::Contents(contents)));
+            let contents = Constant::from(Tensor::from_bytes(info.clone(), bytes)?);
+            self.done.assumptions.push((id, Assumption::Contents(contents.read()?)));
+            self.settled.insert(value, self.done.graph.constant(contents));
         }
         Ok(true)
     }

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use inferrite_core::backend::trace::{PLAN, TARGET};
-use inferrite_core::{Constant, ConstantId, Tensor, TensorInfo, ValueId};
+use inferrite_core::{Constant, ConstantData, ConstantId, TensorInfo, ValueId};
 
 use super::replay::{Replayed, replay};
 use super::{Feed, Feeds, Program};
@@ -30,7 +30,7 @@ pub(super) enum Assumption {
     /// This constant.
     Constant(ConstantId),
     /// A tensor with these contents. It follows an [`Self::Info`] on the same value.
-    Contents(Tensor),
+    Contents(ConstantData),
 }
 
 impl Assumption {
