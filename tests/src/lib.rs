@@ -6,11 +6,13 @@
 //! `PROPTEST_RNG_SEED` picks other ones.
 
 #![cfg(test)]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod backends;
 mod engines;
 mod harness;
+#[cfg(feature = "simd")]
+mod hostile;
 mod layers;
 mod networks;
 mod rewrites;

@@ -233,6 +233,8 @@ impl Importer<'_> {
         builder: &mut GraphBuilder,
         scope: &mut Scope<'s>,
     ) -> Result<()> {
+        // Each output takes memory, so a node with many counts as several.
+        self.count(proto.output.len() / 4)?;
         let inputs: Vec<_> = proto.input.iter().map(|name| scope.optional(name)).collect::<Result<_>>()?;
         let attributes = self.attributes(proto, scope)?;
         let outputs = match self.meaning(proto).ok_or_else(|| invalid!("the operator is not known"))? {

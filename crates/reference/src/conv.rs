@@ -6,7 +6,7 @@ use inferrite_core::layer::{Conv, Pool, PoolKind, ReduceOp, Sweep, TransposeConv
 use inferrite_core::{Result, Shape};
 
 use crate::number::Number;
-use crate::operand::{Input, Output};
+use crate::operand::{Input, Output, listed};
 use crate::product::{Pairing, Product, Term, dot};
 use crate::reduce::combine;
 
@@ -23,7 +23,7 @@ struct Windows<'a> {
     output: &'a Shape,
     kernel: &'a [usize],
     /// The taps that reach the input, given a spatial axis and an output position along it.
-    along: &'a dyn Fn(usize, usize) -> Vec<Tap>,
+    along: &'a dyn Fn(usize, usize) -> Result<Vec<Tap>>,
 }
 
 impl Windows<'_> {
@@ -33,19 +33,19 @@ impl Windows<'_> {
         pixel / spatial[axis + 1..].iter().product::<usize>() % spatial[axis]
     }
 
-    fn taps(&self, pixel: usize) -> Vec<Tap> {
+    fn taps(&self, pixel: usize) -> Result<Vec<Tap>> {
         if self.input.elements() == 0 {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         let image = pixel / self.output[1..=self.kernel.len()].iter().product::<usize>();
-        (0..self.kernel.len()).fold(vec![Tap { kernel: 0, input: image }], |outer, axis| {
-            let inner = (self.along)(axis, self.position(pixel, axis));
+        (0..self.kernel.len()).try_fold(vec![Tap { kernel: 0, input: image }], |outer, axis| {
+            let inner = (self.along)(axis, self.position(pixel, axis))?;
             // A pool's kernel may be too large to count through, but it has no weights to find either.
             let join = |outer: Tap, inner: &Tap| Tap {
                 kernel: outer.kernel.wrapping_mul(self.kernel[axis]).wrapping_add(inner.kernel),
                 input: outer.input * self.input[axis + 1] + inner.input,
             };
-            outer.into_iter().flat_map(|outer| inner.iter().map(move |inner| join(outer, inner))).collect()
+            listed(outer.into_iter().flat_map(|outer| inner.iter().map(move |inner| join(outer, inner))))
         })
     }
 }
@@ -56,10 +56,9 @@ fn taps_within(sweep: &Sweep, output: usize, range: Range<usize>) -> Range<usize
     reaching(range.start)..reaching(range.end).min(sweep.kernel)
 }
 
-fn sliding_taps(sweep: &Sweep, output: usize) -> Vec<Tap> {
-    taps_within(sweep, output, sweep.pad_before..sweep.pad_before + sweep.input)
-        .filter_map(|kernel| Some(Tap { kernel, input: sweep.source(output, kernel)? }))
-        .collect()
+fn sliding_taps(sweep: &Sweep, output: usize) -> Result<Vec<Tap>> {
+    let inside = taps_within(sweep, output, sweep.pad_before..sweep.pad_before + sweep.input);
+    listed(inside.filter_map(|kernel| Some(Tap { kernel, input: sweep.source(output, kernel)? })))
 }
 
 struct Filtering<'a> {
@@ -68,12 +67,12 @@ struct Filtering<'a> {
 }
 
 impl Pairing for Filtering<'_> {
-    fn accumulate<T: Term>(&self, x: &[T], filter: &[T], sums: &mut [T]) {
+    fn accumulate<T: Term>(&self, x: &[T], filter: &[T], sums: &mut [T]) -> Result<()> {
         let [inputs, outputs] =
             [self.windows.input, self.windows.output].map(|shape| shape[shape.rank() - 1]);
         let (depth, filter_len) = (inputs / self.groups, filter.len() / outputs);
         for (pixel, sums) in sums.chunks_exact_mut(outputs).enumerate() {
-            let taps = self.windows.taps(pixel);
+            let taps = self.windows.taps(pixel)?;
             for (channel, sum) in sums.iter_mut().enumerate() {
                 let group = channel / (outputs / self.groups);
                 for tap in &taps {
@@ -82,6 +81,7 @@ impl Pairing for Filtering<'_> {
                 }
             }
         }
+        Ok(())
     }
 }
 
@@ -90,7 +90,7 @@ fn apply_filter(
     bias: Option<Input>,
     groups: usize,
     y: &mut Output,
-    along: &dyn Fn(usize, usize) -> Vec<Tap>,
+    along: &dyn Fn(usize, usize) -> Result<Vec<Tap>>,
 ) -> Result<()> {
     let kernel = &filter.shape()[1..filter.info.rank() - 1];
     let windows = Windows { input: x.shape(), output: y.shape(), kernel, along };
@@ -119,7 +119,7 @@ pub fn transpose_conv(
             (at.is_multiple_of(conv.strides[axis]) && input < x.shape()[axis + 1])
                 .then_some(Tap { kernel, input })
         };
-        (0..filter.shape()[axis + 1]).filter_map(tap).collect()
+        listed((0..filter.shape()[axis + 1]).filter_map(tap))
     })
 }
 
@@ -129,7 +129,7 @@ pub fn pool<N: Number>(pool: &Pool, x: Input, y: &mut Output) -> Result<()> {
     let windows = Windows { input: x.shape(), output: y.shape(), kernel: &pool.kernel, along };
     let channels = x.shape()[x.info.rank() - 1];
     for pixel in 0..y.info.elements() / channels {
-        let taps = windows.taps(pixel);
+        let taps = windows.taps(pixel)?;
         let padded = sweeps.iter().enumerate().fold(1usize, |count, (axis, sweep)| {
             let end = sweep.pad_before + sweep.input + sweep.pad_after;
             count.saturating_mul(taps_within(sweep, windows.position(pixel, axis), 0..end).len())

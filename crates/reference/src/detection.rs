@@ -7,7 +7,7 @@ use inferrite_core::layer::{DetectionPostProcess, NonMaxSuppression};
 use inferrite_core::{Element, Result, with_element};
 
 use crate::number::Number;
-use crate::operand::{Input, Output};
+use crate::operand::{Input, Output, listed, zeros};
 use crate::walk::Run;
 
 /// A box, by its least and its greatest corner.
@@ -42,14 +42,18 @@ struct Candidate {
 /// Applies a descriptor's limit and thresholds to the boxes of one class, and gives the picked ones in order.
 ///
 /// Scores only fall, so a box need not meet the picked ones until it is the best that is left. Most never do.
-fn suppress(rule: &NonMaxSuppression, scores: &[f64], corners: impl Fn(usize) -> Corners) -> Vec<Candidate> {
+fn suppress(
+    rule: &NonMaxSuppression,
+    scores: &[f64],
+    corners: impl Fn(usize) -> Corners,
+) -> Result<Vec<Candidate>> {
     // A float's bits, turned so that they order as it does. Doing it again turns them back.
     let ordered = |bits: i32| if bits < 0 { bits ^ i32::MAX } else { bits };
     let entry = |score: f32, index: usize, met: usize| {
         (score > rule.score_threshold).then(|| (ordered(score.to_bits() as i32), Reverse(index), met))
     };
-    let mut left: BinaryHeap<_> =
-        scores.iter().enumerate().filter_map(|(index, &score)| entry(score as f32, index, 0)).collect();
+    let entries = scores.iter().enumerate().filter_map(|(index, &score)| entry(score as f32, index, 0));
+    let mut left = BinaryHeap::from(listed(entries)?);
     let mut picked: Vec<Candidate> = Vec::new();
     while picked.len() < rule.max_per_class
         && let Some((key, Reverse(index), met)) = left.pop()
@@ -66,11 +70,11 @@ fn suppress(rule: &NonMaxSuppression, scores: &[f64], corners: impl Fn(usize) ->
             _ => left.extend(lowered.and_then(|lowered| entry(lowered, index, picked.len()))),
         }
     }
-    picked
+    Ok(picked)
 }
 
 /// The greatest of each row's last `len` elements, of which there is at least one.
-fn row_maxima<T: Element>(rows: &[T], width: usize, len: usize) -> Vec<T> {
+fn row_maxima<T: Element>(rows: &[T], width: usize, len: usize) -> Result<Vec<T>> {
     const LANES: usize = 16;
 
     let greater = |a: T, b: T| if b > a { b } else { a };
@@ -84,7 +88,7 @@ fn row_maxima<T: Element>(rows: &[T], width: usize, len: usize) -> Vec<T> {
         }
         lanes.into_iter().fold(row[0], greater)
     };
-    rows.chunks_exact(width).map(|row| maximum(&row[width - len..])).collect()
+    listed(rows.chunks_exact(width).map(|row| maximum(&row[width - len..])))
 }
 
 /// `N` neighbouring elements.
@@ -105,7 +109,7 @@ pub fn non_max_suppression(
     let corners = if rule.centered { Corners::around } else { Corners::between };
     for (row, scores) in scores.numbers::<f64>()?.chunks_exact(count.max(1)).enumerate() {
         let (image, class) = (row / classes, row % classes);
-        for picked in suppress(rule, scores, |index| corners(read(&boxes, (image * count + index) * 4))) {
+        for picked in suppress(rule, scores, |index| corners(read(&boxes, (image * count + index) * 4)))? {
             outputs[0].write(found * 3, &[image, class, picked.index].map(|index| index as i128));
             outputs[1].write(found, &[f64::from(picked.score)]);
             found += 1;
@@ -140,26 +144,26 @@ impl Image<'_> {
     }
 
     /// The first `count` of the scores that lie `step` apart, from that of an anchor and a class.
-    fn scores(&self, [anchor, class]: [usize; 2], step: usize, count: usize) -> Vec<f64> {
-        let (scores, mut reals) = (&self.inputs[1], vec![0.0; count]);
+    fn scores(&self, [anchor, class]: [usize; 2], step: usize, count: usize) -> Result<Vec<f64>> {
+        let (scores, mut reals) = (&self.inputs[1], zeros(count)?);
         let start = (self.rows.start + anchor + 1) * scores.shape()[2] - self.settings.classes + class;
         f64::load(scores, Run { start, step: step as isize }, &mut reals);
-        reals
+        Ok(reals)
     }
 
     /// Searches the stored values, as widening all scores would take longer than the rest of the layer.
-    fn best_scores(&self) -> Vec<f64> {
-        let (scores, mut reals) = (self.inputs[1], vec![0.0; self.rows.len()]);
+    fn best_scores(&self) -> Result<Vec<f64>> {
+        let (scores, mut reals) = (self.inputs[1], zeros(self.rows.len())?);
         let width = scores.shape()[2];
         with_element!(scores.info.dtype(), T => {
             let rows = &scores.stored::<T>()[self.rows.start * width..self.rows.end * width];
-            let best = row_maxima(rows, width, self.settings.classes);
+            let best = row_maxima(rows, width, self.settings.classes)?;
             f64::load(&Input { bytes: bytemuck::cast_slice(&best), ..scores }, 0.into(), &mut reals);
         });
-        reals
+        Ok(reals)
     }
 
-    fn suppress(&self, limit: usize, scores: &[f64]) -> Vec<Candidate> {
+    fn suppress(&self, limit: usize, scores: &[f64]) -> Result<Vec<Candidate>> {
         let rule = NonMaxSuppression {
             max_per_class: limit,
             iou_threshold: self.settings.iou_threshold,
@@ -176,35 +180,46 @@ impl Image<'_> {
         detections
     }
 
-    fn by_class(&self) -> Vec<Detection> {
-        let limit = self.settings.detections_per_class.min(self.settings.max_detections);
-        let of_class = |class| {
-            let scores = self.scores([0, class], self.inputs[1].shape()[2], self.rows.len());
-            self.suppress(limit, &scores).into_iter().map(move |picked| (class, picked))
-        };
-        Self::best_of((0..self.settings.classes).flat_map(of_class).collect(), self.settings.max_detections)
+    fn by_class(&self) -> Result<Vec<Detection>> {
+        let (limit, most) = (self.settings.detections_per_class, self.settings.max_detections);
+        (0..self.settings.classes).try_fold(Vec::new(), |mut best, class| {
+            let scores = self.scores([0, class], self.inputs[1].shape()[2], self.rows.len())?;
+            best.extend(self.suppress(limit.min(most), &scores)?.into_iter().map(|picked| (class, picked)));
+            Ok(Self::best_of(best, most))
+        })
     }
 
     /// The best classes of each picked box.
-    fn by_box(&self) -> Vec<Vec<Detection>> {
+    fn by_box(&self) -> Result<Vec<Vec<Detection>>> {
         let classes_of = |picked: Candidate| {
-            let scores = self.scores([picked.index, 0], 1, self.settings.classes).into_iter();
+            let scores = self.scores([picked.index, 0], 1, self.settings.classes)?.into_iter();
             let scored = scores.map(|score| Candidate { score: score as f32, ..picked });
-            Self::best_of(scored.enumerate().collect(), self.settings.classes_per_detection)
+            listed(
+                Self::best_of(listed(scored.enumerate())?, self.settings.classes_per_detection)
+                    .iter()
+                    .copied(),
+            )
         };
-        self.suppress(self.settings.max_detections, &self.best_scores()).into_iter().map(classes_of).collect()
+        self.suppress(self.settings.max_detections, &self.best_scores()?)?
+            .into_iter()
+            .map(classes_of)
+            .collect()
     }
 }
 
-pub fn post_process(settings: &DetectionPostProcess, inputs: [Input; 3], outputs: &mut [Output]) {
+pub fn post_process(
+    settings: &DetectionPostProcess,
+    inputs: [Input; 3],
+    outputs: &mut [Output],
+) -> Result<()> {
     outputs.iter_mut().for_each(|output| output.bytes.fill(0));
     let (anchors, rows) = (inputs[0].shape()[1], outputs[0].shape()[1]);
     for index in (0..inputs[0].shape()[0]).filter(|_| anchors > 0) {
         let image = Image { settings, inputs, rows: index * anchors..(index + 1) * anchors };
         let (groups, spacing) = if settings.regular {
-            (image.by_class().into_iter().map(|detection| vec![detection]).collect(), 1)
+            (image.by_class()?.into_iter().map(|detection| vec![detection]).collect(), 1)
         } else {
-            (image.by_box(), settings.classes_per_detection)
+            (image.by_box()?, settings.classes_per_detection)
         };
         for (position, group) in groups.iter().enumerate() {
             for (row, (class, Candidate { score, corners, .. })) in
@@ -217,4 +232,5 @@ pub fn post_process(settings: &DetectionPostProcess, inputs: [Input; 3], outputs
         }
         outputs[3].stored()[index] = groups.len() as f32;
     }
+    Ok(())
 }

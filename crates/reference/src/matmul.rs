@@ -16,7 +16,7 @@ struct Rows {
 }
 
 impl Pairing for Rows {
-    fn accumulate<T: Term>(&self, a: &[T], b: &[T], sums: &mut [T]) {
+    fn accumulate<T: Term>(&self, a: &[T], b: &[T], sums: &mut [T]) -> Result<()> {
         let MatMulDims { m, k, n, .. } = self.dims;
         for (row, sums) in sums.chunks_exact_mut(n).enumerate() {
             let (a, b) = (&a[row * k..][..k], &b[self.matrices[row / m] * n * k..]);
@@ -24,6 +24,7 @@ impl Pairing for Rows {
                 *sum = sum.plus(dot(a, &b[column * k..][..k]));
             }
         }
+        Ok(())
     }
 }
 

@@ -18,7 +18,7 @@ pub fn to_probabilities(logits: &mut [f64], log: bool) {
 pub fn softmax(softmax: &Softmax, x: Input, y: &mut Output) -> Result<()> {
     let mut reals = x.numbers::<f64>()?;
     reals.iter_mut().for_each(|x| *x *= f64::from(softmax.beta));
-    Lanes::along(x.shape(), softmax.axis)?.update(&mut reals, |lane| to_probabilities(lane, softmax.log));
+    Lanes::along(x.shape(), softmax.axis)?.update(&mut reals, |lane| to_probabilities(lane, softmax.log))?;
     y.write(0, &reals);
     Ok(())
 }
@@ -37,7 +37,7 @@ pub fn layer_norm(
         let variance = lane.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>() / count;
         let deviation = (variance + f64::from(norm.epsilon)).sqrt();
         lane.iter_mut().for_each(|x| *x = (*x - mean) / deviation);
-    });
+    })?;
     for (op, operand) in [(BinaryOp::Mul, scale), (BinaryOp::Add, bias)] {
         let Some(operand) = operand else { continue };
         let (values, layout) = (operand.numbers::<f64>()?, Layout::broadcast(operand.shape(), x.shape()));

@@ -71,6 +71,20 @@ impl<'a> Output<'a> {
     }
 }
 
+/// Collects as many items as a model decides.
+pub fn listed<T>(items: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
+    let (mut list, mut items) = (Vec::new(), items.into_iter());
+    while let Some(item) = items.next() {
+        if list.len() == list.capacity() {
+            let more = items.size_hint().0.saturating_add(1);
+            let bytes = more.saturating_add(list.len()).saturating_mul(size_of::<T>());
+            list.try_reserve(more).map_err(|_| Error::OutOfMemory(bytes))?;
+        }
+        list.push(item);
+    }
+    Ok(list)
+}
+
 /// Working memory whose size a model decides.
 pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     bytemuck::allocation::try_zeroed_vec(len)

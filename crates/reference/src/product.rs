@@ -48,7 +48,7 @@ pub fn dot<T: Term>(a: &[T], b: &[T]) -> T {
 /// Which input elements meet which weights.
 pub trait Pairing {
     /// Adds each output element's products to its sum.
-    fn accumulate<T: Term>(&self, x: &[T], weights: &[T], sums: &mut [T]);
+    fn accumulate<T: Term>(&self, x: &[T], weights: &[T], sums: &mut [T]) -> Result<()>;
 }
 
 /// The operands of a product whose output has its channels last.
@@ -73,7 +73,7 @@ impl Product<'_> {
 
     fn floats(&self, pairing: &impl Pairing, y: &mut Output) -> Result<()> {
         let mut sums = zeros::<f64>(y.info.elements())?;
-        pairing.accumulate(&self.x.numbers()?, &self.weights.numbers()?, &mut sums);
+        pairing.accumulate(&self.x.numbers()?, &self.weights.numbers()?, &mut sums)?;
         sums.iter_mut().zip(self.bias::<f64>()?.iter().cycle()).for_each(|(sum, bias)| *sum += bias);
         y.write(0, &sums);
         Ok(())
@@ -83,7 +83,7 @@ impl Product<'_> {
         let (x, weights) = (centered(self.x, self.x.info.elements())?, centered(self.weights, self.depth)?);
         let mut sums = zeros(y.info.elements())?;
         sums.iter_mut().zip(self.bias::<i128>()?.iter().cycle()).for_each(|(sum, &bias)| *sum = bias as i64);
-        pairing.accumulate(&x, &weights, &mut sums);
+        pairing.accumulate(&x, &weights, &mut sums)?;
 
         let bytes = self.x.info.dtype().size() == 1 && self.weights.info.dtype().size() == 1;
         for (index, &sum) in sums.iter().enumerate() {
@@ -109,7 +109,7 @@ impl Product<'_> {
             *scale = grid.scale;
         }
         let mut sums = zeros(y.info.elements())?;
-        pairing.accumulate(&x, &centered(self.weights, self.depth)?, &mut sums);
+        pairing.accumulate(&x, &centered(self.weights, self.depth)?, &mut sums)?;
 
         let (bias, len) = (self.bias::<f64>()?, sums.len() / self.parts);
         for (index, (slot, &sum)) in y.stored::<f32>().iter_mut().zip(&sums).enumerate() {

@@ -6,7 +6,7 @@ use inferrite_core::layer::{ArgReduce, BinaryOp, Cumulative, Extreme, Reduce, Re
 use inferrite_core::{DataType, Result};
 
 use crate::number::Number;
-use crate::operand::{Input, Output};
+use crate::operand::{Input, Output, listed};
 use crate::walk::Lanes;
 
 /// Combines elements of a type. For a mean, this is their sum.
@@ -45,7 +45,7 @@ pub fn cumulative<N: Number>(cumulative: &Cumulative, x: Input, y: &mut Output) 
             lane[at] = if cumulative.exclusive { before } else { after };
             before = after;
         }
-    });
+    })?;
     y.write(0, &numbers);
     Ok(())
 }
@@ -77,8 +77,8 @@ pub fn top_k<N: Number>(top: &TopK, x: Input, values: &mut Output, indices: &mut
     let (keys, size) = (sort_keys::<N>(x)?, x.info.dtype().size());
     let (sources, targets) = (Lanes::along(x.shape(), top.axis)?, Lanes::along(values.shape(), top.axis)?);
     for (source, target) in sources.iter().zip(targets.iter()) {
-        let mut ranked: Vec<_> = source.enumerate().collect();
-        ranked.sort_by(|&(_, a), &(_, b)| rank(top.extreme, keys[a], keys[b]));
+        let mut ranked = listed(source.enumerate())?;
+        ranked.sort_unstable_by(|&(_, a), &(_, b)| rank(top.extreme, keys[a], keys[b]).then(a.cmp(&b)));
         for ((position, from), to) in ranked.into_iter().zip(target) {
             values.bytes[to * size..][..size].copy_from_slice(&x.bytes[from * size..][..size]);
             indices.stored()[to] = position as i64;

@@ -1,5 +1,6 @@
 //! Visiting the positions of a shape, and where each lies in some tensors.
 
+use bytemuck::Zeroable;
 use inferrite_core::layer::Axes;
 use inferrite_core::{Result, Shape};
 
@@ -133,13 +134,17 @@ impl Lanes {
     }
 
     /// Has `change` rewrite each group.
-    pub fn update<N: Copy>(&self, numbers: &mut [N], mut change: impl FnMut(&mut [N])) {
-        let mut group = Vec::new();
+    pub fn update<N: Copy + Zeroable>(
+        &self,
+        numbers: &mut [N],
+        mut change: impl FnMut(&mut [N]),
+    ) -> Result<()> {
+        let mut group = zeros(self.members.len())?;
         for lane in self.iter() {
-            group.clear();
-            group.extend(lane.clone().map(|at| numbers[at]));
+            lane.clone().zip(&mut group).for_each(|(at, number)| *number = numbers[at]);
             change(&mut group);
             lane.zip(&group).for_each(|(at, &number)| numbers[at] = number);
         }
+        Ok(())
     }
 }

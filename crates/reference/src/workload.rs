@@ -97,7 +97,7 @@ fn compute(layer: &Layer, inputs: &[Option<Input>], outputs: &mut [Output]) -> R
             detection::non_max_suppression(descriptor, x, input(1), outputs)?
         }
         Layer::DetectionPostProcess(descriptor) => {
-            detection::post_process(descriptor, [x, input(1), input(2)], outputs);
+            detection::post_process(descriptor, [x, input(1), input(2)], outputs)?;
         }
 
         Layer::If(_) | Layer::Loop(_) | Layer::Lowering(_) | Layer::Custom(_) => {

@@ -43,7 +43,8 @@ impl Default for Settings {
 /// Bounds on what a model can make an engine do. Beyond one, the error names its field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// The bytes of any one tensor, and of a plan's intermediate tensors, scratch and outputs together.
+    /// The bytes of any one tensor; of a plan's intermediate tensors, scratch and outputs together; and of the
+    /// tables that its workloads work out ahead.
     pub memory: usize,
     /// The layers of a model, counting those of its subgraphs, and the layers that they expand to in a plan.
     pub nodes: usize,

@@ -44,7 +44,7 @@ pub struct Options {
     /// The signature to read, which also names the inputs and outputs. Without one, the first subgraph is
     /// read, and they have the names of their tensors.
     pub signature: Option<String>,
-    /// The `nodes` limit: the most operators that are read, counting a subgraph's for each use.
+    /// The `nodes` limit: the most operators and variables that are read, counting a subgraph's for each use.
     pub max_nodes: usize,
     /// The `subgraph_depth` limit: how deeply subgraphs may nest.
     pub max_depth: usize,

@@ -118,6 +118,8 @@ impl<'a> Scope<'a> {
     fn operator(&mut self, frame: &mut Frame<'a>, index: usize, raw: OperatorRef<'a>) -> Result<()> {
         let (file, subgraph) = (self.file, frame.subgraph);
         let (reads, writes, code) = (file.list(raw.inputs())?, file.list(raw.outputs())?, file.code(raw)?);
+        // Each result takes memory, so an operator with many counts as several.
+        file.nodes.take(writes.len() / 4)?;
         let declare = |&index| Ok(Rc::new(Declaration::read(file, subgraph, index)?));
         let results: Vec<_> = writes.iter().map(declare).collect::<Result<_>>()?;
         let name =

@@ -105,8 +105,7 @@ impl Scope<'_> {
     ) -> Result<ValueId> {
         self.variables.check_outermost(name)?;
         self.file.state_bytes.take(info.byte_len())?;
-        // Updating a state searches them all.
-        self.file.spend(self.builder.graph().states().len())?;
+        self.file.nodes.take(1)?;
         Ok(self.builder.state(name, initial()?))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::Executor;
 use super::allowance::Allowance;
-use crate::{ConstantId, Result};
+use crate::{ConstantId, Error, Result};
 
 /// The lowest precision that a backend may compute a model's `f32` layers in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -47,6 +47,8 @@ pub struct Context<'a> {
 pub struct WeightStore {
     entries: Mutex<HashMap<Key, Entry>>,
     allowance: Mutex<Allowance>,
+    /// The bytes of the tables of the plan that is being made, and their limit.
+    tables: Mutex<Option<[usize; 2]>>,
 }
 
 type Key = (TypeId, Vec<ConstantId>, Vec<u64>);
@@ -70,12 +72,12 @@ impl WeightStore {
     ) -> Result<Arc<T>> {
         let key = (TypeId::of::<T>(), sources.into_iter().collect(), format.to_vec());
         let stored = |entries: &HashMap<Key, Entry>| entries.get(&key)?.value.upgrade()?.downcast().ok();
-        if let Some(stored) = stored(&self.entries()) {
+        if let Some(stored) = stored(&lock(&self.entries)) {
             return Ok(stored);
         }
         let (value, bytes) = pack()?;
         let value = Arc::new(value);
-        let mut entries = self.entries();
+        let mut entries = lock(&self.entries);
         // Another thread may have packed the same meanwhile.
         if let Some(stored) = stored(&entries) {
             return Ok(stored);
@@ -94,15 +96,33 @@ impl WeightStore {
     ///
     /// Workloads are made in any order, so ask first in [`Backend::claim`](super::Backend::claim).
     pub fn grant(&self, source: ConstantId, bytes: usize) -> bool {
-        self.allowance.lock().unwrap_or_else(PoisonError::into_inner).grant(source, bytes)
+        lock(&self.allowance).grant(source, bytes)
+    }
+
+    /// Starts a plan, whose [tables](Self::reserve_table) may take `memory` bytes. Until then they have no limit.
+    pub fn begin_plan(&self, memory: usize) {
+        *lock(&self.tables) = Some([0, memory]);
+    }
+
+    /// Counts a table that a workload is about to work out, and whose size follows from extents or settings.
+    /// A small file can ask for any number of those, each of any size.
+    pub fn reserve_table(&self, bytes: usize) -> Result<()> {
+        let Some([reserved, limit]) = &mut *lock(&self.tables) else { return Ok(()) };
+        *reserved = reserved.saturating_add(bytes);
+        Error::check_limit("memory", *reserved, *limit)
     }
 
     /// The size of everything that is still held.
     pub fn bytes(&self) -> usize {
-        self.entries().values().filter(|entry| entry.value.strong_count() > 0).map(|entry| entry.bytes).sum()
+        lock(&self.entries)
+            .values()
+            .filter(|entry| entry.value.strong_count() > 0)
+            .map(|entry| entry.bytes)
+            .sum()
     }
+}
 
-    fn entries(&self) -> MutexGuard<'_, HashMap<Key, Entry>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// Nothing that the store guards is left half-changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -37,10 +37,9 @@ pub fn evaluate_chain(
     context: &Context<'_>,
 ) -> Result<Vec<Tensor>> {
     let last = chain.last().ok_or_else(|| invalid!("the chain is empty"))?;
-    let mut outputs: Vec<_> =
-        last.outputs.iter().map(|output| Tensor::zeros(output.info.clone())).collect::<Result<_>>()?;
-    if outputs.iter().all(|output| output.bytes().is_empty()) {
-        return Ok(outputs);
+    let blank = || last.outputs.iter().map(|output| Tensor::zeros(output.info.clone())).collect();
+    if last.outputs.iter().all(|output| output.info.elements() == 0) {
+        return blank();
     }
     let (prepared, reads) = if last.layer.is_view() {
         (None, vec![last.input(0).id])
@@ -75,6 +74,8 @@ pub fn evaluate_chain(
         });
     }
 
+    // Only now, since the backend that folds constants refuses what passes the limits.
+    let mut outputs: Vec<_> = blank()?;
     let mut written: Vec<_> = outputs.iter_mut().map(Tensor::bytes_mut).collect();
     match prepared.map(|prepared| (prepared.implementation, prepared.scratch_bytes)) {
         None => written[0].copy_from_slice(inputs[0]),

@@ -59,9 +59,9 @@ impl GraphBuilder {
     /// Makes `next` the contents of `state` in the following run.
     pub fn update_state(&mut self, state: ValueId, next: ValueId) {
         self.check(next);
-        match self.graph.states.iter_mut().find(|known| known.value == state) {
-            Some(state) => state.next = next,
-            None => self.fail(invalid!("{state} is not a state")),
+        match self.graph.states.binary_search_by_key(&state.0, |known| known.value.0) {
+            Ok(position) => self.graph.states[position].next = next,
+            Err(_) => self.fail(invalid!("{state} is not a state")),
         }
     }
 
@@ -101,7 +101,11 @@ impl GraphBuilder {
         let layer = layer.into();
         let inputs: Vec<_> = inputs.into_iter().map(Into::into).collect();
         inputs.iter().flatten().for_each(|&input| self.check(input));
-        let outputs: Vec<_> = (0..layer.output_count()).map(|_| self.value(Value::default())).collect();
+        if let Err(fault) = layer.check_output_count() {
+            self.fail(fault);
+        }
+        let count = layer.output_count().min(Layer::MAX_OUTPUTS);
+        let outputs: Vec<_> = (0..count).map(|_| self.value(Value::default())).collect();
         let origin = self.origin.clone().unwrap_or_else(|| {
             let (index, op) = (self.graph.nodes.len(), layer.name().to_owned());
             Arc::new(Origin { index, name: format!("{op}_{index}"), op })

@@ -75,9 +75,9 @@ impl StaticGraph {
         self.known(value).ok_or(Error::NotKnown(value))?.read()
     }
 
-    /// The [contents](Self::contents) of an integer or boolean tensor.
+    /// The [contents](Self::contents) of an integer or boolean tensor of at most 2²⁰ elements.
     pub fn ints(&self, value: ValueId) -> Result<Vec<i64>> {
-        self.contents(value)?.view().to_i64s()
+        self.short_list(value)?.view().to_i64s()
     }
 
     /// The [contents](Self::contents) of a tensor with one integer or boolean element.
@@ -86,9 +86,15 @@ impl StaticGraph {
         Ok(self.ints(value)?[0])
     }
 
-    /// The stored [contents](Self::contents) of a tensor of any type.
+    /// The stored [contents](Self::contents) of a tensor of any type and at most 2²⁰ elements.
     pub fn floats(&self, value: ValueId) -> Result<Vec<f64>> {
-        Ok(self.contents(value)?.view().to_f64s())
+        Ok(self.short_list(value)?.view().to_f64s())
+    }
+
+    /// The contents of a tensor that holds settings, and so is small enough to widen and copy freely.
+    fn short_list(&self, value: ValueId) -> Result<ConstantData> {
+        ensure!(self.info(value).elements() <= 1 << 20, "expected a short list, found {}", self.info(value));
+        self.contents(value)
     }
 
     /// The first `N` of a lowering's inputs, or an error if one is absent.
@@ -156,6 +162,7 @@ impl StaticGraph {
         mut inputs: Vec<Option<ValueId>>,
         declared: &[Option<&ElementType>],
     ) -> Result<Vec<ValueId>> {
+        layer.check_output_count()?;
         Error::check_limit("nodes", self.nodes.len().max(self.values.len() / 4), self.max_nodes)?;
         while inputs.last() == Some(&None) {
             inputs.pop();

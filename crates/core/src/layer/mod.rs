@@ -182,6 +182,20 @@ impl Layer {
         }
     }
 
+    /// The most tensors that a layer in a graph may produce.
+    pub const MAX_OUTPUTS: usize = 1 << 16;
+
+    /// Checks that the layer has no more than [`Self::MAX_OUTPUTS`], before anything is made for each.
+    pub(crate) fn check_output_count(&self) -> Result<()> {
+        let (count, most) = (self.output_count(), Self::MAX_OUTPUTS);
+        crate::ensure!(
+            count <= most,
+            "{} would have {count} outputs, but a layer has at most {most}",
+            self.name()
+        );
+        Ok(())
+    }
+
     /// How many tensors the layer produces.
     pub fn output_count(&self) -> usize {
         match self {

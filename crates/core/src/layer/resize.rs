@@ -103,16 +103,14 @@ impl Resize {
             return Vec::new();
         }
         let clamped = |at: f64| at.clamp(0.0, last) as usize;
-        let (radius, cubic) = match self.interpolation {
+        let cubic = match self.interpolation {
             Interpolation::Nearest(rounding) => {
                 return vec![Tap { index: clamped(rounding.apply(position)), weight: 1.0 }];
             }
-            Interpolation::Linear => (1.0, None),
-            Interpolation::Cubic(a) => (2.0, Some(f64::from(a))),
+            Interpolation::Linear => None,
+            Interpolation::Cubic(a) => Some(f64::from(a)),
         };
-        let squeeze =
-            if self.antialias { axis.magnification(extent).clamp(1.0 / (last + 2.0), 1.0) } else { 1.0 };
-        let reach = radius / squeeze;
+        let [squeeze, reach] = self.spread(axis, extent);
         let position = position.clamp(-reach, last + reach);
         let mut taps: Vec<_> = ((position - reach).ceil() as i64..=(position + reach).floor() as i64)
             .map(|at| at as f64)
@@ -123,6 +121,23 @@ impl Resize {
         let total: f64 = taps.iter().map(|tap| tap.weight).sum();
         taps.iter_mut().for_each(|tap| tap.weight /= total);
         taps
+    }
+
+    /// The most [taps](Self::taps) that an output has along an axis.
+    pub fn max_taps(&self, axis: &ResizeAxis, extent: usize) -> usize {
+        (2.0 * self.spread(axis, extent)[1] + 1.0) as usize
+    }
+
+    /// What distances are multiplied by, and how far to each side the kernel then reaches.
+    fn spread(&self, axis: &ResizeAxis, extent: usize) -> [f64; 2] {
+        let radius = match self.interpolation {
+            Interpolation::Nearest(_) => 0.0,
+            Interpolation::Linear => 1.0,
+            Interpolation::Cubic(_) => 2.0,
+        };
+        let least = 1.0 / (extent as f64 + 1.0);
+        let squeeze = if self.antialias { axis.magnification(extent).clamp(least, 1.0) } else { 1.0 };
+        [squeeze, radius / squeeze]
     }
 
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {

@@ -19,7 +19,7 @@ impl AlignedBytes {
     /// Allocates `len` zeros, or reports that it cannot.
     pub fn zeroed(len: usize) -> Result<Self> {
         // Padding a byte-aligned allocation, unlike asking for alignment, gets untouched pages from `calloc`.
-        let storage = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(Self::ALIGNMENT))
+        let storage = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(Self::ALIGNMENT - 1))
             .map_err(|()| Error::OutOfMemory(len))?;
         let start = storage.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
         Ok(Self { storage, range: start..start + len })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use inferrite_core::layer::CustomLayer;
 use inferrite_core::lowering::Flatten;
 use inferrite_core::{
-    DataType, Element, Layer, Result, TensorInfo, TensorMut, TensorView, invalid, with_element,
+    DataType, Element, Error, Layer, Result, TensorInfo, TensorMut, TensorView, invalid, with_element,
 };
 
 use crate::math::Math;
@@ -55,9 +55,11 @@ impl CustomLayer for DistinctRows {
             return Err(invalid!("takes one input"));
         };
         let [rows, width, _] = x.info().shape().around(1);
-        let mut groups = with_element!(x.info().dtype(), T => equal_rows(x.values::<T>()?, rows, width));
+        let mut order = bytemuck::try_zeroed_vec(rows).map_err(|()| Error::OutOfMemory(rows * 8))?;
+        let mut groups =
+            with_element!(x.info().dtype(), T => equal_rows(x.values::<T>()?, width, &mut order)?);
         if !self.sorted {
-            groups.sort_by_key(|group| group[0]);
+            groups.sort_unstable_by_key(|group| group[0]);
         }
         let (firsts, inverse, sizes) = (firsts.values_mut()?, inverse.values_mut()?, sizes.values_mut()?);
         firsts.fill(0);
@@ -72,14 +74,23 @@ impl CustomLayer for DistinctRows {
 }
 
 /// The indices of equal rows, in ascending order of the rows. NaNs are equal, and come last.
-fn equal_rows<T: Element>(values: &[T], rows: usize, width: usize) -> Vec<Vec<usize>> {
+///
+/// The groups are parts of `order`, which has an entry for each row.
+fn equal_rows<'a, T: Element>(
+    values: &[T],
+    width: usize,
+    order: &'a mut [usize],
+) -> Result<Vec<&'a [usize]>> {
     let is_nan = |value: &T| value.to_f64().is_nan();
     let compare = |&a: &usize, &b: &usize| {
         let pairs = values[a * width..][..width].iter().zip(&values[b * width..]);
         let mut orders = pairs.map(|(a, b)| a.partial_cmp(b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b))));
         orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     };
-    let mut order: Vec<_> = (0..rows).collect();
-    order.sort_by(compare);
-    order.chunk_by(|a, b| compare(a, b).is_eq()).map(<[usize]>::to_vec).collect()
+    order.iter_mut().zip(0..).for_each(|(entry, row)| *entry = row);
+    order.sort_unstable_by(|a, b| compare(a, b).then(a.cmp(b)));
+    let mut groups = Vec::new();
+    groups.try_reserve(order.len()).map_err(|_| Error::OutOfMemory(2 * size_of_val(order)))?;
+    groups.extend(order.chunk_by(|a, b| compare(a, b).is_eq()));
+    Ok(groups)
 }

@@ -178,3 +178,10 @@ fn large_scales_cannot_be_copied_without_bound() {
     let options = Options { max_nodes: 1000, ..Options::default() };
     assert_mentions(&model.parse_with(&options).unwrap_err(), "the limit max_nodes of 1000");
 }
+
+#[test]
+fn each_of_many_outputs_counts() {
+    let model = single(21, node(&format!("y {} = Split x", "_ ".repeat(5000).trim())), []);
+    let options = Options { max_nodes: 1000, ..Options::default() };
+    assert_mentions(&model.parse_with(&options).unwrap_err(), "the limit max_nodes of 1000");
+}

@@ -98,10 +98,11 @@ impl Planner {
         Ok(Self { registry: Registry::new(backends), settings, pool, weights, folder, turn })
     }
 
-    /// Plans are made one at a time, so that no weight is packed twice, and each has its own folding budget.
+    /// Plans are made one at a time, so that no weight is packed twice, and each has its own budgets.
     pub fn take_turn(&self) -> MutexGuard<'_, ()> {
         let turn = lock(&self.turn);
         self.folder.begin_plan();
+        self.weights.begin_plan(self.settings.limits.memory);
         turn
     }
 

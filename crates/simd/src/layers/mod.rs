@@ -48,7 +48,7 @@ pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
 
 pub(crate) fn create(isa: Isa, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
     chain.iter().try_for_each(check)?;
-    Ok(plan(Planner { isa, executor: context.executor }, chain)?.prepare(isa))
+    Ok(plan(Planner { isa, executor: context.executor, weights: context.weights }, chain)?.prepare(isa))
 }
 
 fn plan(planner: Planner, chain: &[Operation<'_>]) -> Result<Plan> {
@@ -66,7 +66,7 @@ fn plan(planner: Planner, chain: &[Operation<'_>]) -> Result<Plan> {
         Layer::Broadcast(_) => Ok(movement::broadcast(planner, last)),
         Layer::Slice(axes) => Ok(movement::slice(planner, axes, last)),
         Layer::Concat(axis) => Ok(movement::concat(planner, *axis, last)),
-        Layer::Pad(pad) => Ok(pad::plan(planner, pad, last)),
+        Layer::Pad(pad) => pad::plan(planner, pad, last),
         Layer::Gather(gather) => Ok(indexing::gather(planner, gather, last)),
         Layer::Scatter(scatter) => Ok(indexing::scatter(scatter, last)),
         _ => elementwise::plan(planner, chain),

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use inferrite_core::Result;
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{Pad, PadMode};
 use inferrite_kernels::MatMut;
@@ -48,7 +49,7 @@ struct Padding {
     zero: [u8; 8],
 }
 
-pub(super) fn plan(planner: Planner, pad: &Pad, operation: &Operation<'_>) -> Plan {
+pub(super) fn plan(planner: Planner, pad: &Pad, operation: &Operation<'_>) -> Result<Plan> {
     let (x, y) = (operation.input(0).info, operation.output().info);
     let mut axes = vec![Axis { before: 0, extent: 1, padded: 1 }];
     for ((&extent, &padded), &[before, _]) in x.shape().iter().zip(y.shape().iter()).zip(&pad.amounts).rev() {
@@ -70,9 +71,12 @@ pub(super) fn plan(planner: Planner, pad: &Pad, operation: &Operation<'_>) -> Pl
         CACHED / (row.padded * unit).max(1),
         2 * y.byte_len() / BYTES_PER_CYCLE + 4 * rows,
     );
+    if pad.mode != PadMode::Constant {
+        planner.reserve::<Echo>(row.padded - row.extent)?;
+    }
     let echoes = echoes(pad.mode, row);
     let padding = Padding { isa: planner.isa, mode: pad.mode, outer: axes, row, echoes, unit, size, zero };
-    Plan::tiled("copy and fill", operation, rows, split, move |inputs, tile| padding.tile(inputs, tile))
+    Ok(Plan::tiled("copy and fill", operation, rows, split, move |inputs, tile| padding.tile(inputs, tile)))
 }
 
 fn echoes(mode: PadMode, Axis { before, extent, padded }: Axis) -> Vec<Echo> {

@@ -1,6 +1,8 @@
 //! What planning a layer takes, and what it gives.
 
-use inferrite_core::backend::{Buffers, Executor, Implementation, Operation, Prepared, Record, Workload};
+use inferrite_core::backend::{
+    Buffers, Executor, Implementation, Operation, Prepared, Record, WeightStore, Workload,
+};
 use inferrite_core::{DataType, Result, ValueId};
 use inferrite_kernels::MatMut;
 
@@ -17,9 +19,15 @@ pub(super) const CACHED: usize = 16 << 10;
 pub(super) struct Planner<'a> {
     pub isa: Isa,
     pub executor: &'a dyn Executor,
+    pub weights: &'a WeightStore,
 }
 
 impl Planner<'_> {
+    /// Counts a table of `count` entries against the memory limit, before it is worked out.
+    pub fn reserve<Entry>(self, count: usize) -> Result<()> {
+        self.weights.reserve_table(count.saturating_mul(size_of::<Entry>()))
+    }
+
     /// Work of about this many cycles, in tiles of a given size.
     pub fn tiles(self, tile: [usize; 2], cycles: usize) -> Split {
         Split { tile, threads: threads_for(cycles, self.executor), scratch: 0 }

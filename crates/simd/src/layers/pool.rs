@@ -52,6 +52,26 @@ fn count(sweep: &Sweep, output: usize, count_padding: bool) -> usize {
     }
 }
 
+/// A run of outputs that have the same [`count`].
+type Counted = (Range<usize>, usize);
+
+fn counts(planner: Planner, sweep: &Sweep, count_padding: bool) -> Result<Vec<Counted>> {
+    // Windows that lie wholly inside the input are one run, however many they are.
+    let room = (sweep.pad_before + sweep.input + 1).saturating_sub(covered(sweep, 1));
+    let inside = sweep.pad_before.div_ceil(sweep.stride)..room.div_ceil(sweep.stride).min(sweep.output);
+    planner.reserve::<Counted>(sweep.output - inside.len())?;
+    let (mut runs, mut start) = (Vec::<Counted>::new(), 0);
+    while start < sweep.output {
+        let end = if inside.contains(&start) { inside.end } else { start + 1 };
+        match (runs.last_mut(), count(sweep, start, count_padding)) {
+            (Some((run, same)), count) if *same == count => run.end = end,
+            (_, count) => runs.push((start..end, count)),
+        }
+        start = end;
+    }
+    Ok(runs)
+}
+
 struct Pooling {
     combiner: Combiner,
     kind: PoolKind,
@@ -59,8 +79,8 @@ struct Pooling {
     /// Depth, height and width.
     sweeps: [Sweep; 3],
     channels: usize,
-    /// Runs of an output row's pixels that have the same [`count`].
-    counts: Vec<(Range<usize>, usize)>,
+    /// Along an output row.
+    counts: Vec<Counted>,
     output: Format,
     /// What pads a line.
     neutral: [u8; 8],
@@ -88,13 +108,7 @@ pub(super) fn plan(planner: Planner, pool: &Pool, operation: &Operation<'_>) -> 
 
     let (combiner, output) = (Combiner::new(planner.isa, op, x)?, format::stored(y)?);
     let ([depth, height, width], channels) = (sweeps, x.shape()[x.rank() - 1]);
-    let mut counts: Vec<(Range<usize>, usize)> = Vec::new();
-    for pixel in 0..width.output {
-        match (counts.last_mut(), count(&width, pixel, count_padding)) {
-            (Some((pixels, same)), count) if *same == count => pixels.end += 1,
-            (_, count) => counts.push((pixel..pixel + 1, count)),
-        }
-    }
+    let counts = counts(planner, &width, count_padding)?;
     let pixel_bytes = channels.max(1) * combiner.lane.size();
     let pixels = (CACHED / 2 / pixel_bytes / width.stride)
         .max(2 * covered(&width, 1) / width.stride)

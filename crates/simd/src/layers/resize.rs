@@ -42,6 +42,8 @@ pub(super) fn plan(planner: Planner, resize: &Resize, operation: &Operation<'_>)
     let mut changed = Vec::new();
     for axis in &resize.axes {
         let extent = x.shape()[axis.axis];
+        // Where an output's taps start takes as much room as one of them.
+        planner.reserve::<Tap>(axis.len.saturating_mul(resize.max_taps(axis, extent) + 1))?;
         let narrowed =
             |tap: inferrite_core::layer::Tap| Tap { index: tap.index as u32, weight: tap.weight as f32 };
         let taps =

@@ -48,13 +48,46 @@ enum Shares {
     Integer { sums: ExactSums, narrow: Narrow },
 }
 
-/// One spatial axis.
-#[derive(Default)]
+/// One spatial axis, along which input `i` and tap `k` fall on output `i * stride + k * dilation - crop`.
+#[derive(Clone, Copy)]
 struct Axis {
     input: usize,
+    output: usize,
     kernel: usize,
-    /// For each output position, the input positions and taps that fall on it.
-    sources: Vec<Vec<[usize; 2]>>,
+    stride: usize,
+    dilation: usize,
+    crop: isize,
+}
+
+impl Axis {
+    const UNIT: Self = Self { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, crop: 0 };
+
+    /// The input positions and taps that fall on an output, in the order of the input. They are evenly spaced.
+    fn sources(&self, output: usize) -> impl Iterator<Item = [usize; 2]> + Clone + use<> {
+        let &Self { stride, dilation, .. } = self;
+        let (at, taps) = output.checked_add_signed(self.crop).map_or((0, 0..0), |at| {
+            let first = at.saturating_sub((self.input - 1) * stride).div_ceil(dilation);
+            (at, first..self.kernel.min(at / dilation + 1))
+        });
+        let mut fitting = taps.clone().rev().filter(|tap| (at - tap * dilation).is_multiple_of(stride));
+        let (tap, count, step) = match (fitting.next(), fitting.next()) {
+            (Some(last), Some(next)) => (last, (last - taps.start) / (last - next) + 1, last - next),
+            (last, _) => (last.unwrap_or(0), last.iter().len(), 0),
+        };
+        let (position, advance) = ((at - tap * dilation) / stride, step * dilation / stride);
+        (0..count).map(move |index| [position + index * advance, tap - index * step])
+    }
+
+    /// The input positions that a tap puts within some outputs, and which of those the first one falls on.
+    fn reaching(&self, tap: usize, outputs: &Range<usize>) -> (Range<usize>, usize) {
+        let shift = self.crop - (tap * self.dilation) as isize;
+        let [start, end] =
+            [outputs.start, outputs.end].map(|at| at.saturating_add_signed(shift).div_ceil(self.stride));
+        (
+            start..end.min(self.input),
+            (start * self.stride).wrapping_sub(outputs.start.wrapping_add_signed(shift)),
+        )
+    }
 }
 
 struct Transposed {
@@ -69,20 +102,14 @@ struct Transposed {
 pub(super) fn create(isa: Isa, Spec { conv, unit }: &Spec<'_>, context: &Context<'_>) -> Result<Prepared> {
     let (input, filter) = (unit.input.info.shape(), unit.filter.constant.info().shape());
     let axes = [3, 2, 1].map(|from_end| {
-        let Some(axis) = conv.output.len().checked_sub(from_end) else {
-            return Axis { input: 1, kernel: 1, sources: vec![vec![[0, 0]]] };
-        };
-        let mut sources = vec![Vec::new(); conv.output[axis]];
-        for position in 0..input[axis + 1] {
-            for tap in 0..filter[axis + 1] {
-                let target = (position * conv.strides[axis] + tap * conv.dilations[axis])
-                    .checked_add_signed(-conv.crop[axis]);
-                if let Some(sources) = target.and_then(|target| sources.get_mut(target)) {
-                    sources.push([position, tap]);
-                }
-            }
-        }
-        Axis { input: input[axis + 1], kernel: filter[axis + 1], sources }
+        conv.output.len().checked_sub(from_end).map_or(Axis::UNIT, |axis| Axis {
+            input: input[axis + 1],
+            output: conv.output[axis],
+            kernel: filter[axis + 1],
+            stride: conv.strides[axis],
+            dilation: conv.dilations[axis],
+            crop: conv.crop[axis],
+        })
     });
     let (channels, elements) = (filter[0], unit.geometry.pixels() * unit.geometry.outputs);
     let (shares, scratch_bytes, mut record);
@@ -106,10 +133,10 @@ impl Transposed {
     /// Where the shares of the input lines and kernel rows that fall on an output line start.
     fn rows_of(&self, line: usize) -> impl Iterator<Item = usize> + Clone {
         let [z, y, x] = &self.axes;
-        let (plane, ys) = (line / y.sources.len(), &y.sources[line % y.sources.len()]);
-        let (image, group_channels) = (plane / z.sources.len(), self.channels / self.geometry.groups);
-        z.sources[plane % z.sources.len()].iter().flat_map(move |[iz, kz]| {
-            ys.iter().map(move |[iy, ky]| {
+        let (plane, ys) = (line / y.output, y.sources(line % y.output));
+        let (image, group_channels) = (plane / z.output, self.channels / self.geometry.groups);
+        z.sources(plane % z.output).flat_map(move |[iz, kz]| {
+            ys.clone().map(move |[iy, ky]| {
                 let (line, taps) = ((image * z.input + iz) * y.input + iy, (kz * y.kernel + ky) * x.kernel);
                 line * x.input * self.geometry.outputs + taps * group_channels
             })
@@ -123,7 +150,7 @@ impl Transposed {
         executor: &dyn Executor,
         write: impl Fn(usize, Range<usize>, &mut [u8]) + Sync,
     ) {
-        let (width, pixel_bytes) = (self.axes[2].sources.len(), output.len() / self.pixels);
+        let (width, pixel_bytes) = (self.axes[2].output, output.len() / self.pixels);
         self.split.run(
             executor,
             MatMut::new(output, self.pixels, pixel_bytes),
@@ -149,9 +176,9 @@ impl Workload for Transposed {
         Buffers { inputs, outputs, mut scratch }: Buffers<'_, '_>,
         executor: &dyn Executor,
     ) -> Result<()> {
-        let (Geometry { groups, outputs: pitch, .. }, sources) = (self.geometry, &self.axes[2].sources);
+        let (Geometry { groups, outputs: pitch, .. }, x) = (self.geometry, self.axes[2]);
         let (group_channels, group_pitch) = (self.channels / groups, pitch / groups);
-        let offset = |&[position, tap]: &[usize; 2]| position * pitch + tap * group_channels;
+        let offset = |[position, tap]: [usize; 2]| position * pitch + tap * group_channels;
         match &self.shares {
             Shares::Float { product, biases } => {
                 let shares = take::<f32>(&mut scratch, self.geometry.pixels() * pitch * 4);
@@ -164,18 +191,17 @@ impl Workload for Transposed {
                 self.each_line(outputs[0], executor, |line, columns, target| {
                     let target: &mut [f32] = bytemuck::cast_slice_mut(target);
                     target.iter_mut().zip(biases.iter().cycle()).for_each(|(sum, bias)| *sum = *bias);
-                    for (row, group) in
-                        self.rows_of(line).flat_map(|row| (0..groups).map(move |group| (row, group)))
-                    {
-                        let shares = &shares[row + group * group_pitch..];
-                        for (pixel, sources) in
-                            target.chunks_exact_mut(self.channels).zip(&sources[columns.clone()])
-                        {
-                            let sums = &mut pixel[group * group_channels..][..group_channels];
-                            for source in sources {
-                                sums.iter_mut()
-                                    .zip(&shares[offset(source)..])
-                                    .for_each(|(sum, share)| *sum += share);
+                    for row in self.rows_of(line) {
+                        for tap in (0..x.kernel).rev() {
+                            let (positions, first) = x.reaching(tap, &columns);
+                            for (index, position) in positions.enumerate() {
+                                for group in 0..groups {
+                                    let to =
+                                        (first + index * x.stride) * self.channels + group * group_channels;
+                                    let from = row + group * group_pitch + offset([position, tap]);
+                                    let sums = target[to..][..group_channels].iter_mut();
+                                    sums.zip(&shares[from..]).for_each(|(sum, share)| *sum += share);
+                                }
                             }
                         }
                     }
@@ -185,12 +211,11 @@ impl Workload for Transposed {
                 let share = sums.compute(inputs[0], scratch, executor);
                 self.each_line(outputs[0], executor, |line, columns, target| {
                     let rows = self.rows_of(line);
-                    for (pixel, sources) in
-                        target.chunks_exact_mut(self.channels * narrow.size).zip(&sources[columns])
-                    {
+                    for (pixel, column) in target.chunks_exact_mut(self.channels * narrow.size).zip(columns) {
+                        let sources = x.sources(column);
                         let starts = rows
                             .clone()
-                            .flat_map(|row| sources.iter().map(move |source| row + offset(source)));
+                            .flat_map(|row| sources.clone().map(move |source| row + offset(source)));
                         let channels =
                             (0..groups).flat_map(|group| (group * group_pitch..).take(group_channels));
                         narrow.store(

@@ -264,11 +264,15 @@ impl CustomLayer for Unique {
         };
         let (size, distinct, mut seen) = (x.info().dtype().size(), distinct.bytes_mut(), HashMap::new());
         distinct.fill(0);
-        let elements = x.bytes().chunks(size).zip(x.to_f64s());
-        for ((bytes, value), index) in elements.zip(indices.values_mut::<i64>()?) {
+        for (bytes, index) in x.bytes().chunks(size).zip(indices.values_mut::<i64>()?) {
             // The two zeros of a float are one element.
+            let zero = x.info().dtype().is_float()
+                && bytes
+                    .split_last()
+                    .is_some_and(|(top, rest)| top & 0x7f == 0 && rest.iter().all(|&byte| byte == 0));
             let next = seen.len();
-            *index = *seen.entry(Some(bytes).filter(|_| value != 0.0)).or_insert_with(|| {
+            seen.try_reserve(1).map_err(|_| inferrite_core::Error::OutOfMemory(next * 64))?;
+            *index = *seen.entry(Some(bytes).filter(|_| !zero)).or_insert_with(|| {
                 distinct[next * size..][..size].copy_from_slice(bytes);
                 next as i64
             });

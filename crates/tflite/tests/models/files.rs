@@ -181,3 +181,22 @@ fn a_long_chain_is_read_without_recursion() -> Result {
     assert_eq!(parse(model.file(), &options)?.nodes().len(), LAYERS as usize);
     Ok(())
 }
+
+#[test]
+fn each_of_many_results_counts() {
+    let mut model = Case::new("UNPACK {64 (_ 0)} f32 1: 1 -> f32: 1").model();
+    *model.at(&[2, 0, 3, 0, 2]) = Field::ints(&[1; 5000]);
+    let options = Options { max_nodes: 1000, ..Options::default() };
+    assert_refused(parse(model.file(), &options), "the `nodes` limit is 1000");
+}
+
+#[test]
+fn variables_may_be_many() -> Result {
+    const VARIABLES: i32 = 20_000;
+    let mut model = Case::new("ADD_N var f32 -> f32: 0").model();
+    let variable = model.at(&[2, 0, 0, 0]).clone();
+    (2..=VARIABLES).for_each(|index| *model.at(&[2, 0, 0, index as usize]) = variable.clone());
+    *model.at(&[2, 0, 3, 0, 1]) = Field::ints(&(2..=VARIABLES).chain([0]).collect::<Vec<_>>());
+    assert_eq!(read(&model)?.states().len(), VARIABLES as usize);
+    Ok(())
+}

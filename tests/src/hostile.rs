@@ -1,0 +1,123 @@
+//! Small graphs with extreme sizes and settings, most of a kind that fuzzing has found. Each gives the reference's
+//! result or a clear error on the SIMD backend, and at once.
+
+use std::sync::Arc;
+
+use inferrite_core::layer::{Axes, BinaryOp, Reduce, ReduceOp, TransposeConv, Window};
+use inferrite_core::layer::{Coordinates, Interpolation, Pad, PadMode, Padding, Pool, PoolKind, Resize};
+use inferrite_core::lowering::{Fill, Parts, Split, Unstack};
+use inferrite_core::{DataType, Graph, GraphBuilder, Layer, Shape, StaticGraph, Tensor, TensorInfo, ValueId};
+use inferrite_reference::Reference;
+use inferrite_runtime::{Engine, Limits, Result, Settings};
+use inferrite_simd::{Isa, Simd};
+
+fn ones(dims: &[usize]) -> Tensor {
+    Tensor::from_fn(TensorInfo::new(DataType::F32, dims).unwrap(), |_| 1.0).unwrap()
+}
+
+/// A graph from the `f32` input `x` to the output `y`.
+fn function(dims: &[usize], body: impl FnOnce(&mut GraphBuilder, ValueId) -> ValueId) -> Result<Graph> {
+    let mut builder = GraphBuilder::new();
+    let x = builder.input("x", DataType::F32, dims.iter().copied());
+    let y = body(&mut builder, x);
+    builder.output("y", y);
+    Ok(builder.finish()?)
+}
+
+fn plan(graph: Result<Graph>, memory: usize) -> Result<Engine> {
+    let settings =
+        Settings { threads: Some(1), limits: Limits { memory, ..Limits::default() }, ..Settings::default() };
+    Engine::new(graph?, vec![Arc::new(Simd::with_isa(Isa::best())), Arc::new(Reference)], settings)
+}
+
+#[track_caller]
+fn assert_refused<T, E: ToString>(outcome: Result<T, E>, reason: &str) {
+    let message = outcome.map(drop).map_err(|error| error.to_string()).expect_err(reason);
+    assert!(message.contains(reason), "{message}");
+}
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn planning_takes_no_time_or_memory_for_each_output_position() -> Result<()> {
+    const LONG: usize = 1 << 40;
+
+    let spread = function(&[1, 2, 1], |b, x| {
+        let (strides, dilations, crop, output) = (vec![1 << 30], vec![1], vec![0], vec![LONG]);
+        let filter = b.constant(ones(&[1, 3, 1]));
+        b.layer(TransposeConv { strides, dilations, crop, output, groups: 1 }, [x, filter])
+    });
+    let window = Window::new(&[1], Padding::SameUpper);
+    let pooled = function(&[1, LONG, 1], |b, x| b.layer(Pool::new(PoolKind::Average, &[3], window), [x]));
+    for graph in [spread, pooled] {
+        let engine = plan(graph, usize::MAX)?;
+        let input = engine.inputs()[0].fixed_info().expect("it is fixed")?;
+        assert_eq!(engine.describe(&[input])?.workloads[0].backend, "simd");
+    }
+    Ok(())
+}
+
+#[test]
+fn tables_count_against_the_memory_limit_together() {
+    let resize = |len| Resize::image([1, len], Interpolation::Linear, Coordinates::HalfPixel).into();
+    let pad = |len| Pad { amounts: vec![[0, 0], [0, 0], [0, len], [0, 0]], mode: PadMode::Reflect }.into();
+    let pool = |len| {
+        let window = Window::new(&[1, 1], Padding::Explicit(vec![[0, 0], [0, len]]));
+        Pool::new(PoolKind::Average, &[1, 2], window).into()
+    };
+    let layers: [&dyn Fn(usize) -> Layer; 3] = [&resize, &pad, &pool];
+    for layer in layers {
+        // The tensors are small, and share their memory.
+        let repeated = |count: usize| {
+            function(&[1, 1, 2, 1], |b, x| {
+                (0..count).fold(x, |x, _| {
+                    let (wide, two) = (b.layer(layer(1000), [x]), b.constant(Tensor::scalar(2i64)));
+                    let rows = b.layer(Layer::Reshape(vec![-1]), [wide]);
+                    let rows = b.leading_rows(rows, two);
+                    b.layer(Layer::Reshape(vec![1, 1, 2, 1]), [rows])
+                })
+            })
+        };
+        assert!(plan(repeated(2), 1 << 19).is_ok());
+        assert_refused(plan(repeated(40), 1 << 19), "the `memory` limit");
+    }
+}
+
+#[test]
+fn a_count_of_outputs_is_checked_before_they_are_made() {
+    let count = usize::MAX / 64;
+    let splits = [Parts::Equal(count), Parts::Chunks(count)].map(|parts| Split { axis: 0, parts }.into());
+    for layer in splits.into_iter().chain([Layer::from(Unstack { axis: 1, count })]) {
+        assert_refused(
+            function(&[0, count], |b, x| b.node(layer.clone(), [x])[0]),
+            "a layer has at most 65536",
+        );
+        let mut graph = StaticGraph::new(Arc::new(Reference));
+        let x = graph.input(TensorInfo::new(DataType::F32, &[0, count]).unwrap());
+        assert_refused(graph.node(layer, vec![Some(x)], &[]), "a layer has at most 65536");
+    }
+}
+
+#[test]
+fn a_list_of_settings_is_not_computed_if_it_is_vast() {
+    let filled = function(&[], |b, x| {
+        let one = b.constant(Tensor::scalar(1u8));
+        let dims = b.layer(Layer::Broadcast(Shape::new(&[1 << 30]).unwrap()), [one]);
+        b.layer(Fill, [dims, x])
+    });
+    assert_refused(plan(filled, usize::MAX), "expected a short list");
+}
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn a_constant_meets_the_limit_before_it_is_allocated() {
+    let summed = function(&[], |b, x| {
+        let one = b.constant(ones(&[]));
+        let vast = b.layer(Layer::Broadcast(Shape::new(&[1 << 55]).unwrap()), [one]);
+        let sum =
+            b.layer(Reduce { op: ReduceOp::Sum, axes: Axes::new([0]).unwrap(), keep_dims: false }, [vast]);
+        b.layer(BinaryOp::Add, [x, sum])
+    });
+    let generous = Limits { folding: usize::MAX, ..Limits::default() };
+    let settings = Settings { threads: Some(1), limits: generous, ..Settings::default() };
+    assert_refused(Engine::new(summed.unwrap(), vec![Arc::new(Reference)], settings), "the `memory` limit");
+}
