@@ -3,6 +3,11 @@
 mod case;
 mod choices;
 mod engine;
+#[cfg(unix)]
+mod guard;
+#[cfg(not(unix))]
+#[path = "unguarded.rs"]
+mod guard;
 mod interpret;
 mod poison;
 mod tolerance;
@@ -73,15 +78,15 @@ pub fn agrees_with_reference(subjects: &[Subject], case: &Case) -> Result<bool, 
             }
             continue;
         }
-        let run = |byte, threads| {
-            let poisoned = Poisoned { inner: &**backend, byte };
+        let run = |byte, at_end, threads| {
+            let poisoned = Poisoned { inner: &**backend, byte, at_end };
             interpret(&case.graph, &case.feeds, &poisoned, case.precision, threads)
                 .map_err(|error| TestCaseError::fail(format!("{name}: {error}")))
         };
-        let found = run(0xff, 1)?;
+        let found = run(0xff, true, 1)?;
         case.tolerance.check(name, &found, &expected)?;
         let threaded = format!("{name} on {} threads, against itself on one", case.threads);
-        Tolerance::EXACT.check(&threaded, &run(0x5a, case.threads)?, &found)?;
+        Tolerance::EXACT.check(&threaded, &run(0x5a, false, case.threads)?, &found)?;
     }
     Ok(all_ran)
 }

@@ -1,4 +1,5 @@
-//! Fills outputs and scratch with rubbish before every run, as a reused arena would.
+//! Fills outputs and scratch with rubbish before every run, as a reused arena would. On the host, it also moves
+//! each buffer next to a guard page.
 
 use inferrite_core::Result;
 use inferrite_core::backend::{
@@ -6,9 +7,13 @@ use inferrite_core::backend::{
     Queue, Region, Unsupported, Workload, WorkloadId,
 };
 
+use super::guard;
+
 pub struct Poisoned<T> {
     pub inner: T,
     pub byte: u8,
+    /// Whether buffers end at a guard page, and do not start at one.
+    pub at_end: bool,
 }
 
 impl Backend for Poisoned<&dyn Backend> {
@@ -25,10 +30,13 @@ impl Backend for Poisoned<&dyn Backend> {
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
-        let (prepared, byte) = (self.inner.create_workload(chain, context)?, self.byte);
+        let (create, &Self { byte, at_end, .. }) = (|| self.inner.create_workload(chain, context), self);
+        let prepared = if self.domain().is_none() { guard::allocating(create) } else { create() }?;
         let implementation = match prepared.implementation {
-            Implementation::Host(inner) => Implementation::Host(Box::new(Poisoned { inner, byte })),
-            Implementation::Device(inner) => Implementation::Device(Box::new(Poisoned { inner, byte })),
+            Implementation::Host(inner) => Implementation::Host(Box::new(Poisoned { inner, byte, at_end })),
+            Implementation::Device(inner) => {
+                Implementation::Device(Box::new(Poisoned { inner, byte, at_end }))
+            }
         };
         Ok(Prepared { implementation, ..prepared })
     }
@@ -42,7 +50,7 @@ impl Workload for Poisoned<Box<dyn Workload>> {
     fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
         buffers.outputs.iter_mut().for_each(|output| output.fill(self.byte));
         buffers.scratch.fill(self.byte);
-        self.inner.run(buffers, executor)
+        guard::run(&*self.inner, buffers, executor, self.at_end)
     }
 }
 
