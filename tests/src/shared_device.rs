@@ -6,6 +6,8 @@ use inferrite_runtime::{Engine, Settings};
 
 #[test]
 fn eight_threads_on_opencl_get_what_one_does() -> Result<(), Box<dyn std::error::Error>> {
+    // Each thread's. `INFERRITE_RUNS=1250` makes 10,000 in all.
+    let runs = std::env::var("INFERRITE_RUNS").map_or(Ok(100), |runs| runs.parse())?;
     let noise = |dims: &[usize]| {
         Tensor::from_fn(TensorInfo::new(DataType::F32, dims)?, |index| {
             (index * 37 % 101) as f64 / 101.0 - 0.5
@@ -31,12 +33,12 @@ fn eight_threads_on_opencl_get_what_one_does() -> Result<(), Box<dyn std::error:
     };
     // The threads come first, so that they also race to plan and compile.
     let together: Vec<_> = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..8).map(|first| scope.spawn(move || run(first, 100))).collect();
+        let threads: Vec<_> = (0..8).map(|first| scope.spawn(move || run(first, runs))).collect();
         threads.into_iter().map(|thread| thread.join().expect("the thread succeeds")).collect()
     });
     let alone = run(0, inputs.len());
     for (first, outputs) in together.iter().enumerate() {
-        assert!(outputs.iter().eq(alone.iter().cycle().skip(first).take(100)), "thread {first} differs");
+        assert!(outputs.iter().eq(alone.iter().cycle().skip(first).take(runs)), "thread {first} differs");
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 use std::fs;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use inferrite_core::DataType;
 use inferrite_core::backend::{Domain, Region};
@@ -13,10 +14,10 @@ fn caching_in(folder: &Path, tune: bool) -> Result<OpenCl, crate::Error> {
         .map(OpenCl::new)
 }
 
-fn addition() -> inferrite_core::Result<Case> {
+fn binary(op: BinaryOp) -> inferrite_core::Result<Case> {
     let mut case = Case::new();
     let operands = [case.input(DataType::F32, &[8])?, case.input(DataType::F32, &[8])?];
-    case.graph.layer(BinaryOp::Add, operands)?;
+    case.graph.layer(op, operands)?;
     Ok(case)
 }
 
@@ -30,15 +31,37 @@ fn entries(folder: &Path) -> std::io::Result<Vec<(std::path::PathBuf, std::time:
     Ok(entries)
 }
 
+/// This test starts itself twice more, and tells those copies the folder.
+#[test]
+fn two_processes_fill_one_cache() -> Outcome {
+    const FOLDER: &str = "INFERRITE_TEST_CACHE";
+
+    let cases = [BinaryOp::Add, BinaryOp::Sub, BinaryOp::Max].map(binary);
+    let cases: Vec<_> = cases.into_iter().collect::<Result<_, _>>()?;
+    let run = |folder: &Path| -> Outcome {
+        let backend = caching_in(folder, false)?;
+        Ok(cases.iter().try_for_each(|case| case.check(&backend, 0.0))?)
+    };
+    if let Some(folder) = std::env::var_os(FOLDER) {
+        return run(Path::new(&folder));
+    }
+    let (folder, mut copy) = (tempfile::tempdir()?, Command::new(std::env::current_exe()?));
+    copy.arg("two_processes_fill_one_cache").env(FOLDER, folder.path()).stdout(Stdio::piped());
+    for racer in [copy.spawn()?, copy.spawn()?] {
+        let ended = racer.wait_with_output()?;
+        assert!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stdout));
+    }
+    let filled = entries(folder.path())?;
+    run(folder.path())?;
+    assert!(filled.len() == cases.len() && entries(folder.path())? == filled);
+    Ok(())
+}
+
 #[test]
 fn a_cached_program_is_loaded_and_a_damaged_one_replaced() -> Outcome {
-    let (folder, case) = (tempfile::tempdir()?, addition()?);
+    let (folder, case) = (tempfile::tempdir()?, binary(BinaryOp::Add)?);
     let run = || case.check(&caching_in(folder.path(), false)?, 0.0);
-    std::thread::scope(|scope| {
-        [scope.spawn(run), scope.spawn(run)].map(|racer| racer.join().is_ok_and(|ran| ran.is_ok()))
-    })
-    .iter()
-    .for_each(|succeeded| assert!(succeeded));
+    run()?;
     let filled = entries(folder.path())?;
     run()?;
     assert!(filled.len() == 1 && entries(folder.path())? == filled);
@@ -56,7 +79,32 @@ fn a_cached_program_is_loaded_and_a_damaged_one_replaced() -> Outcome {
 #[test]
 fn a_cache_that_cannot_be_written_is_done_without() -> Outcome {
     let file = tempfile::NamedTempFile::new()?;
-    Ok(addition()?.check(&caching_in(&file.path().join("cache"), false)?, 0.0)?)
+    Ok(binary(BinaryOp::Add)?.check(&caching_in(&file.path().join("cache"), false)?, 0.0)?)
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_read_only_cache_is_read_and_left_alone() -> Outcome {
+    use std::os::unix::fs::PermissionsExt;
+
+    use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+
+    let (folder, cached, missing) = (tempfile::tempdir()?, binary(BinaryOp::Add)?, binary(BinaryOp::Sub)?);
+    cached.check(&caching_in(folder.path(), false)?, 0.0)?;
+    let (backend, filled) = (caching_in(folder.path(), false)?, entries(folder.path())?);
+    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o555))?;
+    // Root writes anywhere, unless its thread gives that up.
+    let held = capabilities(None)?;
+    set_capabilities(
+        None,
+        CapabilitySets { effective: held.effective - CapabilitySet::DAC_OVERRIDE, ..held },
+    )?;
+    assert!(fs::write(folder.path().join("probe"), []).is_err());
+    let checked = cached.check(&backend, 0.0).and(missing.check(&backend, 0.0));
+    set_capabilities(None, held)?;
+    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o700))?;
+    assert!(entries(folder.path())? == filled);
+    Ok(checked?)
 }
 
 #[test]
