@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use xtask::{cargo, command, python_environment, run, target_dir};
 
+use crate::fuzz;
 use crate::needs::{self, EVERYTHING, Need, arm_cargo, built};
 
 /// The benchmark's program for other Rust engines, which is no member of the workspace. Clippy takes minutes on
@@ -17,7 +18,9 @@ pub fn lint() -> Result<()> {
         }
     }
     run(&mut cargo("fmt --all --check"))?;
-    run(&mut cargo(&format!("fmt {RUST_ENGINES} --check")))?;
+    for outsider in [RUST_ENGINES, fuzz::MANIFEST] {
+        run(&mut cargo(&format!("fmt {outsider} --check")))?;
+    }
 
     let python = python_environment("lint", "xtask/lint-requirements.txt")?;
     run(&mut command(python.join("ruff"), "check --no-cache"))?;
@@ -26,6 +29,7 @@ pub fn lint() -> Result<()> {
 
     run(&mut cargo(&format!("clippy {EVERYTHING} {STRICTLY}")))?;
     run(&mut arm_cargo("clippy", &format!("-p inferrite-kernels -p inferrite-simd {STRICTLY}"))?)?;
+    run(cargo(&format!("clippy {} {STRICTLY}", fuzz::MANIFEST)).env("CARGO_TARGET_DIR", target_dir()))?;
 
     needs::build()?;
     ["codegen", "operators"].into_iter().try_for_each(|generator| run(&mut built(generator, "--check")))

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bindings;
+mod fuzz;
 mod kernels;
 mod lint;
 mod needs;
@@ -36,6 +37,9 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Search for files that make Inferrite crash, hang or allocate without bound
+    #[command(subcommand)]
+    Fuzz(fuzz::Fuzz),
     /// Check the hot loops' machine code for calls and spills, and model their speed on Arm cores
     Kernels,
     /// Time Inferrite beside LiteRT, ONNX Runtime, OpenVINO, tract and rten
@@ -62,6 +66,7 @@ fn main() -> Result<()> {
         Task::Test { suites } => {
             suites::test(&suites, std::env::var_os("CI").is_some_and(|set| !set.is_empty()))
         }
+        Task::Fuzz(fuzz) => fuzz.run(),
         Task::Kernels => kernels::check(),
         Task::Lint => lint::lint(),
         Task::Ci => lint::lint().and_then(|()| suites::test(&[], true)),

@@ -1,5 +1,8 @@
 //! Writing and running models in a few lines. Lists of names are split at spaces, and `_` is an absent one.
 
+use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
 use std::sync::Arc;
 
 use inferrite_core::{DataType, Element, Graph, SharedBytes, Tensor, TensorInfo};
@@ -155,7 +158,25 @@ impl proto::Model {
     }
 
     pub fn try_run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, String> {
+        self.keep_as_seed(inputs);
         execute(self.parse()?, inputs, Limits::default())
+    }
+
+    /// If `INFERRITE_SEEDS` names a folder, writes a case there as ONNX's node tests are, for the fuzzer.
+    fn keep_as_seed(&self, inputs: &[Tensor]) {
+        let Some(folder) = std::env::var_os("INFERRITE_SEEDS") else { return };
+        let file = self.encode_to_vec();
+        let case =
+            Path::new(&folder).join(BuildHasherDefault::<DefaultHasher>::new().hash_one(&file).to_string());
+        fs::create_dir_all(case.join("test_data_set_0")).unwrap();
+        fs::write(case.join("model.onnx"), file).unwrap();
+        for (index, input) in inputs.iter().enumerate() {
+            fs::write(
+                case.join(format!("test_data_set_0/input_{index}.pb")),
+                stored("", input).encode_to_vec(),
+            )
+            .unwrap();
+        }
     }
 
     #[track_caller]

@@ -6,6 +6,8 @@ mod notation;
 mod writer;
 
 use std::error::Error;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
 use std::sync::Arc;
 
 use inferrite_core::{Graph, SharedBytes, Tensor};
@@ -35,6 +37,11 @@ fn cases(topic: &str) -> impl Iterator<Item = Case> {
 }
 
 fn parse(file: Vec<u8>, options: &Options) -> Result<Graph> {
+    // The fuzzer starts from these tests' models.
+    if let Some(folder) = std::env::var_os("INFERRITE_SEEDS") {
+        let name = BuildHasherDefault::<DefaultHasher>::new().hash_one(&file).to_string();
+        std::fs::write(Path::new(&folder).join(name), &file)?;
+    }
     Ok(inferrite_tflite::parse(SharedBytes::new(file), options)?)
 }
 

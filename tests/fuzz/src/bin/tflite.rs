@@ -1,0 +1,28 @@
+//! The fuzz target for TFLite files.
+
+#![no_main]
+
+use std::sync::{LazyLock, Mutex};
+
+use inferrite_core::SharedBytes;
+use inferrite_fuzz::tflite::Tflite;
+use inferrite_fuzz::{LIMITS, exercise, mutate};
+use inferrite_tflite::{Options, parse};
+
+static EDITOR: LazyLock<Mutex<Tflite>> = LazyLock::new(Mutex::default);
+
+libfuzzer_sys::fuzz_target!(|file: &[u8]| {
+    let options = Options {
+        max_nodes: LIMITS.nodes,
+        max_depth: LIMITS.subgraph_depth,
+        max_state_bytes: LIMITS.memory,
+        ..Options::default()
+    };
+    if let Ok(graph) = parse(SharedBytes::new(file.to_vec()), &options) {
+        exercise(graph, file.len());
+    }
+});
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    mutate(&mut *EDITOR.lock().unwrap(), data, size, max_size, seed)
+});

@@ -1,0 +1,125 @@
+//! Builds the programs of `tests/fuzz` with AddressSanitizer, and runs them.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use xtask::{cargo, command, read, run, target_dir};
+
+/// The fuzzers' crate, which is no member of the workspace.
+pub const MANIFEST: &str = "--manifest-path tests/fuzz/Cargo.toml";
+
+/// The release of ONNX whose node tests are seeds.
+const ONNX: &str = "onnx==1.22.0";
+
+#[derive(clap::Subcommand)]
+pub enum Fuzz {
+    /// Fuzz TFLite files, through parsing, planning and a run
+    Tflite(Search),
+    /// Fuzz ONNX files, through parsing, planning and a run
+    Onnx(Search),
+    /// Run damaged copies of real models with the `inferrite` command, each within 4 GB and 10 s
+    Damage {
+        /// How many copies to make in all
+        #[arg(long, default_value_t = 5000)]
+        copies: usize,
+        /// A build of the command to use, in place of a fresh one
+        #[arg(long, value_name = "FILE")]
+        command: Option<PathBuf>,
+        #[arg(required = true)]
+        models: Vec<PathBuf>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Search {
+    /// How long to search
+    #[arg(long, default_value_t = 20)]
+    minutes: u64,
+    /// Options for libFuzzer, such as -fork=4, or files to run in place of a search
+    #[arg(last = true)]
+    arguments: Vec<String>,
+}
+
+impl Fuzz {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Tflite(search) => search.run("tflite"),
+            Self::Onnx(search) => search.run("onnx"),
+            Self::Damage { copies, command, models } => {
+                let build = || {
+                    run(&mut cargo("build --release --package inferrite-cli"))
+                        .map(|()| target_dir().join("release/inferrite"))
+                };
+                let inferrite = command.map_or_else(build, Ok)?;
+                let mut damage = program("damage")?;
+                run(damage
+                    .arg(inferrite)
+                    .arg(folder("findings/damage")?)
+                    .arg(copies.to_string())
+                    .args(models))
+            }
+        }
+    }
+}
+
+impl Search {
+    fn run(self, target: &str) -> Result<()> {
+        let mut fuzzer = program(target)?;
+        if self.arguments.iter().any(|argument| !argument.starts_with('-')) {
+            return run(fuzzer.args(self.arguments));
+        }
+        let (corpus, findings) = (corpus(target)?, folder(&format!("findings/{target}"))?);
+        let options =
+            "-entropic=0 -print_funcs=0 -max_len=12000 -len_control=0 -timeout=10 -malloc_limit_mb=64";
+        fuzzer.args(options.split(' ')).arg(format!("-max_total_time={}", 60 * self.minutes));
+        // Recording where each allocation was made would halve the speed. Running a finding again shows it.
+        fuzzer.env(
+            "ASAN_OPTIONS",
+            "malloc_context_size=0:quarantine_size_mb=16:detect_stack_use_after_return=0",
+        );
+        let outcome = run(fuzzer
+            .arg(format!("-artifact_prefix={}/", findings.display()))
+            .args(self.arguments)
+            .arg(corpus));
+        let count = fs::read_dir(&findings)?.count();
+        ensure!(count == 0, "{count} findings lie in {}", findings.display());
+        outcome
+    }
+}
+
+/// A folder below `target/fuzz`, which is made if need be.
+fn folder(name: &str) -> Result<PathBuf> {
+    let folder = target_dir().join("fuzz").join(name);
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+fn program(name: &str) -> Result<Command> {
+    let mut build =
+        cargo(&format!("build --release --features link {MANIFEST} --config tests/fuzz/instrument.toml"));
+    run(build.args(["--bin", name, "--target-dir"]).arg(folder("")?).env("RUSTC_BOOTSTRAP", "1"))?;
+    let host = read(&mut command("rustc", "--print host-tuple"))?;
+    Ok(Command::new(folder(host.trim())?.join("release").join(name)))
+}
+
+/// The inputs that earlier searches found. The first starts from the models of the parser's tests, and for ONNX
+/// from its node tests too.
+fn corpus(target: &str) -> Result<PathBuf> {
+    let corpus = folder(&format!("corpus/{target}"))?;
+    if fs::read_dir(&corpus)?.next().is_some() {
+        return Ok(corpus);
+    }
+    let seeds = if target == "onnx" { folder("onnx-cases")? } else { corpus.clone() };
+    let mut tests = cargo(&format!("test --quiet --tests --package inferrite-{target} -- --skip mutation"));
+    run(tests.env("INFERRITE_SEEDS", &seeds))?;
+    if target == "onnx" {
+        let package = folder("onnx-package")?;
+        run(command("python3", "-m pip install --quiet --no-deps --no-compile --target")
+            .arg(&package)
+            .arg(ONNX))?;
+        run(program("seeds")?.args([&corpus, &seeds, &package.join("onnx/backend/test/data/node")]))?;
+    }
+    Ok(corpus)
+}
