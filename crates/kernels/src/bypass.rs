@@ -28,11 +28,16 @@ impl Bypass {
         let end = to.len() - (to.len() - head) % LINE;
         let from = &from[..to.len()];
         to[..head].copy_from_slice(&from[..head]);
-        dispatch!(isa, s => for at in (head..end).step_by(4 * isa.lanes()) {
-            // SAFETY: whole lines lie between `head` and `end` on both sides, and those of `to` are aligned.
-            unsafe { s.read(from.as_ptr().add(at).cast()).write_past_cache(to.as_mut_ptr().add(at).cast()) };
-        });
+        dispatch!(isa, s => self.copy_lines(s, &from[head..end], &mut to[head..end]));
         to[end..].copy_from_slice(&from[end..]);
+    }
+
+    #[inline(always)]
+    fn copy_lines<S: Simd>(&self, s: S, from: &[u8], to: &mut [u8]) {
+        for (from, to) in from.chunks_exact(4 * S::LANES).zip(to.chunks_exact_mut(4 * S::LANES)) {
+            // SAFETY: both are a vector long, and `copy` has aligned the first of `to`.
+            unsafe { s.read(from.as_ptr().cast()).write_past_cache(to.as_mut_ptr().cast()) };
+        }
     }
 
     /// Writes `function` of the vectors at each place of two slices.

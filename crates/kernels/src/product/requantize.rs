@@ -59,21 +59,37 @@ pub fn requantize(
     isa: Isa,
     (sums, stride): (&[f32], usize),
     epilogue: &ByteEpilogue<'_>,
+    output: MatMut<'_, u8>,
+) {
+    dispatch!(isa, s => match output.columns().div_ceil(isa.lanes()) {
+        0 => {}
+        1 => requantize_with::<_, 1>(s, sums, stride, epilogue, output),
+        2 => requantize_with::<_, 2>(s, sums, stride, epilogue, output),
+        3 => requantize_with::<_, 3>(s, sums, stride, epilogue, output),
+        _ => requantize_with::<_, 4>(s, sums, stride, epilogue, output),
+    });
+}
+
+#[inline(always)]
+fn requantize_with<S: Bytes, const VECTORS: usize>(
+    s: S,
+    sums: &[f32],
+    stride: usize,
+    epilogue: &ByteEpilogue<'_>,
     mut output: MatMut<'_, u8>,
 ) {
-    let (rows, columns) = (output.rows(), output.columns());
-    if rows > 0 && columns > 0 {
-        let mut cursor = Cursor::new(epilogue, &mut output);
+    assert!(output.columns().div_ceil(S::LANES) == VECTORS, "the output is wider than a panel");
+    if output.rows() == 0 {
+        return;
+    }
+    let mut cursor = Cursor::new(epilogue, &mut output);
+    for row in 0..output.rows() {
+        let (sums, mut vectors) = (&sums[row * stride..][..VECTORS * S::LANES], [s.splat(0.0); VECTORS]);
+        for (v, vector) in vectors.iter_mut().enumerate() {
+            *vector = s.load(&sums[v * S::LANES..]);
+        }
         // SAFETY: the cursor was made for these rows and columns.
-        dispatch!(isa, s => unsafe {
-            match columns.div_ceil(isa.lanes()) {
-                1 => cursor.store_sums::<_, 1>(s, sums, stride, rows),
-                2 => cursor.store_sums::<_, 2>(s, sums, stride, rows),
-                3 => cursor.store_sums::<_, 3>(s, sums, stride, rows),
-                4 => cursor.store_sums::<_, 4>(s, sums, stride, rows),
-                _ => panic!("the output is wider than a panel"),
-            }
-        });
+        unsafe { cursor.store(s, [vectors]) };
     }
 }
 
@@ -128,26 +144,6 @@ impl<'a> Cursor<'a> {
             }),
             addend: epilogue.addend.map(sum),
             packing: epilogue.addend.map_or(range, |addend| addend.range).into(),
-        }
-    }
-
-    /// # Safety
-    /// The output must have `rows` more rows, and columns that take `VECTORS` vectors.
-    #[inline(always)]
-    unsafe fn store_sums<S: Bytes, const VECTORS: usize>(
-        &mut self,
-        s: S,
-        sums: &[f32],
-        stride: usize,
-        rows: usize,
-    ) {
-        for row in 0..rows {
-            let (sums, mut vectors) = (&sums[row * stride..][..VECTORS * S::LANES], [s.splat(0.0); VECTORS]);
-            for (v, vector) in vectors.iter_mut().enumerate() {
-                *vector = s.load(&sums[v * S::LANES..]);
-            }
-            // SAFETY: the caller vouches for the row.
-            unsafe { self.store(s, [vectors]) };
         }
     }
 

@@ -178,7 +178,6 @@ fn fill_up(bytes: &[u8]) -> [u8; GROUP] {
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "the indices select registers")]
 fn transform_tiles<S: Simd, const SIDE: usize>(
     s: S,
     sums: &[f32],
