@@ -29,7 +29,8 @@ impl Winograd {
     pub fn variant(direct: Format, unit: &Unit<'_>, context: &Context<'_>) -> Option<Variant> {
         let geometry = Some(unit.geometry).filter(|_| Self::fits(direct.isa(), unit))?;
         let (format, stored) = (format(direct.isa(), unit), unit.filter.constant.info().byte_len());
-        let to_beat = geometry.multiply_adds() / geometry.batch / direct.rate() / 8 * 7;
+        let saturating = Format::saturating(direct.isa()).filter(|_| format.operand().is_integer());
+        let to_beat = geometry.multiply_adds() / geometry.batch / saturating.unwrap_or(direct).rate() / 8 * 7;
         let cycles = |variant| cycles_per_image(&geometry, format, variant);
         let extra = |variant| weights(&geometry, variant) * format.operand().size() - stored;
         let mut variants = [Variant::F4, Variant::F2];
@@ -67,7 +68,9 @@ pub(super) fn transform_cycles(
 
 pub(super) fn cycles_per_image(geometry: &Geometry, format: Format, variant: Variant) -> usize {
     let weights = weights(geometry, variant);
-    let products = (tiles(geometry, variant).saturating_mul(weights) / format.rate())
-        .max(weights * format.operand().size() / MEMORY_BYTES_PER_CYCLE);
+    let multiplying = tiles(geometry, variant).saturating_mul(weights) / format.rate();
+    let fetching = weights * format.operand().size() / MEMORY_BYTES_PER_CYCLE;
+    // The two overlap, but not wholly.
+    let products = multiplying.max(fetching) + multiplying.min(fetching) / 4;
     products + transform_cycles(geometry, format, variant, geometry.channels + geometry.outputs)
 }
