@@ -97,14 +97,14 @@ impl Job<'_> {
 
     /// The kernel of `softmax_parts.cl`, if the device can run all parts of the axis at once or a test insists.
     fn softmax_in_parts(self, softmax: &Softmax) -> Result<Option<Recipe>> {
-        const ELEMENTS_EACH: usize = 32;
         const MOST_COLUMNS: usize = 32;
 
         let (shape, device) = (self.y().shape(), self.device());
         let [length, inner] = length_and_inner(shape, Axes::new([softmax.axis])?);
         let (group, width) = (group_size(device), self.width(inner).min(4));
         let beside = (inner / width).next_power_of_two().min(MOST_COLUMNS / width).min(group);
-        let items = ELEMENTS_EACH / width;
+        // Measured on a Hopper GPU. Columns exchange statistics for each one, which takes larger parts to repay.
+        let items = if inner == 1 { 16 } else { 32 / width };
         let parts = length.div_ceil(group / beside * items);
         if self.variant.is_none() && (device.kind != DeviceKind::Gpu || parts > device.compute_units) {
             return Ok(None);
