@@ -93,6 +93,10 @@ def test_each_fault_has_its_exception(tmp_path: Path) -> None:
         Engine(page)
     with pytest.raises(ValueError, match="no backend"):
         Engine(samples.dense(), backends=["npu"])
+    with pytest.raises(ValueError, match="threads cannot be -1"):
+        Engine(samples.dense(), threads=-1)
+    with pytest.raises(TypeError, match=r"keys \['x'\]"):
+        engine.run(None, X)  # type: ignore[arg-type]
     with pytest.raises(inferrite.LimitError, match="memory"):
         Engine(samples.dense(), max_memory=1000).run(None, {"x": np.zeros((1000, 2))})
     for names, feed, message in [

@@ -62,6 +62,9 @@ class Engine:
             "max_memory": max_memory,
             "max_iterations": max_iterations,
         }
+        for name in ("threads", "max_memory", "max_iterations"):
+            if (self._settings[name] or 0) < 0:
+                raise ValueError(f"{name} cannot be {self._settings[name]}; None gives its default")
         if isinstance(model, bytes | bytearray | memoryview):
             self._load(bytes(model))
         elif mmap:
@@ -86,6 +89,8 @@ class Engine:
         """
         if isinstance(output_names, str):
             raise TypeError(f"output_names is a list of names, such as [{output_names!r}]")
+        if not isinstance(input_feed, Mapping):
+            raise TypeError(f"input_feed is a dict of arrays, with the keys {[*self._inputs]}")
         for name in output_names or ():
             if name not in self._positions:
                 raise InputError(f"the model has no output {name!r}; its outputs are {[*self._positions]}")
