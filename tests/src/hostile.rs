@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use inferrite_core::layer::{Axes, BinaryOp, Reduce, ReduceOp, TransposeConv, Window};
+use inferrite_core::layer::{
+    Axes, BinaryOp, NonMaxSuppression, Reduce, ReduceOp, RoiAlign, TransposeConv, Window,
+};
 use inferrite_core::layer::{Coordinates, Interpolation, Pad, PadMode, Padding, Pool, PoolKind, Resize};
 use inferrite_core::lowering::{Fill, Parts, Split, Unstack};
 use inferrite_core::{DataType, Graph, GraphBuilder, Layer, Shape, StaticGraph, Tensor, TensorInfo, ValueId};
@@ -120,4 +122,37 @@ fn a_constant_meets_the_limit_before_it_is_allocated() {
     let generous = Limits { folding: usize::MAX, ..Limits::default() };
     let settings = Settings { threads: Some(1), limits: generous, ..Settings::default() };
     assert_refused(Engine::new(summed.unwrap(), vec![Arc::new(Reference)], settings), "the `memory` limit");
+}
+
+#[test]
+fn folding_counts_sampling_and_searching() {
+    let align = RoiAlign {
+        output: [256, 256],
+        sampling_ratio: 1000,
+        spatial_scale: 1.0,
+        half_pixel: true,
+        max: false,
+    };
+    let regions = vec![ones(&[1, 2, 2, 1]), ones(&[1, 4]), Tensor::from_slice(&[1], &[0i64]).unwrap()];
+    let suppress = NonMaxSuppression {
+        max_per_class: 1 << 16,
+        iou_threshold: 0.5,
+        score_threshold: 0.0,
+        soft_sigma: 0.0,
+        centered: false,
+    };
+    let (strides, dilations, crop, output) = (vec![1], vec![1], vec![0], vec![1 << 20]);
+    let spread = TransposeConv { strides, dilations, crop, output, groups: 1 };
+    let cases: [(Layer, _); 3] = [
+        (align.into(), regions),
+        (suppress.into(), vec![ones(&[1, 1 << 16, 4]), ones(&[1, 1, 1 << 16])]),
+        (spread.into(), vec![ones(&[1, 1, 1]), ones(&[1, 1 << 16, 1])]),
+    ];
+    for (layer, operands) in cases {
+        let constant = function(&[], |b, _| {
+            let operands: Vec<_> = operands.into_iter().map(|operand| b.constant(operand)).collect();
+            b.node(layer, operands)[0]
+        });
+        assert_refused(plan(constant, usize::MAX), "the `folding` limit");
+    }
 }

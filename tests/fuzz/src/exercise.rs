@@ -76,7 +76,7 @@ impl<B: Backend> Backend for Brief<B> {
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
         let prepared = self.0.create_workload(chain, context)?;
-        ensure!(chain.iter().all(|operation| operation.flops() < 1 << 21), "it would take too long");
+        ensure!(chain.iter().all(|operation| operation.worst_case() < 1 << 21), "it would take too long");
         Ok(prepared)
     }
 

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::layer::MatMulDims;
+use crate::layer::{MatMulDims, RoiAlign};
 use crate::{Constant, Layer, TensorInfo, ValueId};
 
 /// A tensor that an [`Operation`] reads or writes.
@@ -78,6 +78,32 @@ impl<'a> Operation<'a> {
             _ => (0, 0),
         };
         elements.saturating_mul(each)
+    }
+
+    /// Like [`Self::flops`], with the most that sampling, sorting and searching can take whatever the contents.
+    pub fn worst_case(&self) -> u64 {
+        let count = |input: usize| self.input(input).info.elements();
+        let outputs = self.outputs.first().map_or(0, |output| output.info.elements());
+        let (elements, each) = match self.layer {
+            Layer::TransposeConv(_) => (outputs, self.input(1).info.shape()[1..].iter().product()),
+            Layer::RoiAlign(align) => {
+                let samples =
+                    if align.sampling_ratio > 0 { align.sampling_ratio } else { RoiAlign::MAX_SAMPLES };
+                (outputs, samples.saturating_mul(samples).saturating_mul(8))
+            }
+            Layer::GridSample(_) => (outputs, 4usize.pow(self.input(0).info.rank() as u32 - 2)),
+            Layer::Resize(_) => (count(0).max(outputs), 8),
+            Layer::Dft(_) | Layer::TopK(_) => (count(0).max(outputs), 32),
+            Layer::Scatter(_) => (count(2), 1),
+            Layer::NonMaxSuppression(rule) => {
+                (count(1), rule.max_per_class.min(self.input(1).info.shape()[2]))
+            }
+            Layer::DetectionPostProcess(rule) => {
+                (count(1), rule.max_detections.min(self.input(1).info.shape()[1]))
+            }
+            _ => (0, 0),
+        };
+        self.flops().max((elements as u64).saturating_mul(each as u64))
     }
 }
 

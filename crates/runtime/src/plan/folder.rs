@@ -63,7 +63,7 @@ impl Folder {
 
         let bytes = operation.outputs.iter().fold(0usize, |sum, out| sum.saturating_add(out.info.byte_len()));
         Error::check_limit("memory", bytes, self.limits.memory)?;
-        let flops = usize::try_from(operation.flops()).unwrap_or(usize::MAX);
+        let flops = usize::try_from(operation.worst_case()).unwrap_or(usize::MAX);
         let work = flops.saturating_mul(FLOP).saturating_add(bytes);
         Error::check_limit("folding", work, self.limits.folding)?;
         let spent = self.spent.fetch_add(work, Ordering::Relaxed).saturating_add(work);
