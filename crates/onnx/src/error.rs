@@ -17,14 +17,6 @@ pub enum Error {
     /// Every operator of the model that is not built in, a function of the model or registered.
     #[error("unsupported operators: {}", .0.join(", "))]
     UnsupportedOperators(Vec<String>),
-    /// The model goes beyond a limit of the [`Options`](crate::Options).
-    #[error("the model exceeds the limit {name} of {limit}")]
-    Limit {
-        /// The option that sets the limit.
-        name: &'static str,
-        /// Its value.
-        limit: usize,
-    },
     /// A file with external data cannot be had.
     #[error("cannot read external data from {location:?}: {cause}")]
     ExternalData {
@@ -33,7 +25,7 @@ pub enum Error {
         /// What the loader said.
         cause: io::Error,
     },
-    /// Something in the model is malformed or not implemented.
+    /// Something in the model is malformed, is not implemented, or passes a limit.
     #[error(transparent)]
     Invalid(#[from] inferrite_core::Error),
     /// Any of the above, and the node, tensor or attribute that it is about.
@@ -50,7 +42,7 @@ impl Error {
     /// Says where an error happened, unless it is about the whole model.
     pub(crate) fn within(self, place: String) -> Self {
         match self {
-            Self::Limit { .. } => self,
+            Self::Invalid(inferrite_core::Error::Limit { .. }) => self,
             _ => Self::In { place, cause: Box::new(self) },
         }
     }

@@ -305,8 +305,8 @@ impl Importer<'_> {
     }
 
     fn deeper(&self, scope: &Scope) -> Result<usize> {
-        let limit = self.options.max_depth;
-        if scope.depth < limit { Ok(scope.depth + 1) } else { Err(Error::Limit { name: "max_depth", limit }) }
+        inferrite_core::Error::check_limit("subgraph_depth", scope.depth + 1, self.options.max_depth)?;
+        Ok(scope.depth + 1)
     }
 
     /// Counts a part of the file that is read once for each use, so that many uses cannot multiply its cost.
@@ -317,8 +317,7 @@ impl Importer<'_> {
     }
 
     fn count(&self, nodes: usize) -> Result<()> {
-        let limit = self.options.max_nodes;
         self.nodes.set(self.nodes.get().saturating_add(nodes));
-        if self.nodes.get() <= limit { Ok(()) } else { Err(Error::Limit { name: "max_nodes", limit }) }
+        Ok(inferrite_core::Error::check_limit("nodes", self.nodes.get(), self.options.max_nodes)?)
     }
 }

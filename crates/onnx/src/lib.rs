@@ -50,10 +50,10 @@ pub struct Options {
     pub custom_operators: CustomOperators,
     /// Finds weights that are stored outside the model. Without it, such a model is refused.
     pub external_data: Option<Arc<ExternalData>>,
-    /// The most nodes that a model may have, once its functions are expanded. Large functions, arguments and
-    /// lists of scales count as several nodes at each use.
+    /// The `nodes` limit: the most nodes, once functions are expanded. Large functions, arguments and lists of
+    /// scales count as several nodes at each use.
     pub max_nodes: usize,
-    /// How deeply subgraphs and function calls may nest.
+    /// The `subgraph_depth` limit: how deeply subgraphs and function calls may nest.
     pub max_depth: usize,
 }
 

@@ -150,7 +150,7 @@ fn nesting_is_limited() {
     };
     let options = Options { max_depth: 3, ..Options::default() };
     assert!(nested(3).parse_with(&options).is_ok());
-    assert_mentions(&nested(4).parse_with(&options).unwrap_err(), "the limit max_depth of 3");
+    assert_mentions(&nested(4).parse_with(&options).unwrap_err(), "the `subgraph_depth` limit is 3");
     nested(60).is_refused("recursion limit");
 }
 
@@ -162,12 +162,12 @@ fn functions_cannot_recurse_or_multiply_without_bound() {
         function(&format!("F{index}"), graph("x", calls, "y"))
     };
     model.functions = vec![calling(0, 1), calling(1, 0)];
-    model.is_refused("the limit max_depth");
+    model.is_refused("the `subgraph_depth` limit");
 
     model.functions = (0..30).map(|index| calling(index, index + 1)).collect();
     model.functions.push(function("F30", graph("x", [node("y = Neg x")], "y")));
     let options = Options { max_nodes: 1000, ..Options::default() };
-    assert_mentions(&model.parse_with(&options).unwrap_err(), "the limit max_nodes of 1000");
+    assert_mentions(&model.parse_with(&options).unwrap_err(), "the `nodes` limit is 1000");
 }
 
 #[test]
@@ -176,12 +176,12 @@ fn large_scales_cannot_be_copied_without_bound() {
         (0..100).map(|index| node(&format!("v{} = QuantizeLinear v{index} s", index + 1))).collect();
     let model = graph("v0", nodes, "v100").store("s", counting(&[6400])).opset(21);
     let options = Options { max_nodes: 1000, ..Options::default() };
-    assert_mentions(&model.parse_with(&options).unwrap_err(), "the limit max_nodes of 1000");
+    assert_mentions(&model.parse_with(&options).unwrap_err(), "the `nodes` limit is 1000");
 }
 
 #[test]
 fn each_of_many_outputs_counts() {
     let model = single(21, node(&format!("y {} = Split x", "_ ".repeat(5000).trim())), []);
     let options = Options { max_nodes: 1000, ..Options::default() };
-    assert_mentions(&model.parse_with(&options).unwrap_err(), "the limit max_nodes of 1000");
+    assert_mentions(&model.parse_with(&options).unwrap_err(), "the `nodes` limit is 1000");
 }
