@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use inferrite_core::{DataType, Tensor, TensorInfo, TensorView};
+use inferrite_core::{DataType, Element, Tensor, TensorInfo, TensorView, with_element};
 use inferrite_runtime::{Engine, Observed, Result};
 use serde::Serialize;
 
@@ -119,7 +119,7 @@ fn difference(
     tolerance: f64,
 ) -> Difference {
     let (mut squares, mut size, mut largest) = (0.0, 0.0, 0.0f64);
-    for (a, b) in real_values(found).into_iter().zip(real_values(trusted)) {
+    for (a, b) in real_values(found).zip(real_values(trusted)) {
         let gap = if a == b || (a.is_nan() && b.is_nan()) { 0.0 } else { (a - b).abs().min(f64::INFINITY) };
         squares += gap * gap;
         size += if b.is_finite() { b * b } else { 0.0 };
@@ -136,16 +136,17 @@ fn difference(
 }
 
 /// The numbers that a tensor's elements stand for, with any quantization undone.
-pub fn real_values(tensor: &TensorView<'_>) -> Vec<f64> {
-    let mut values = tensor.to_f64s();
-    if let Some(quantization) = tensor.info().quantization() {
-        let [_, extent, inner] =
-            quantization.axis().map_or([1; 3], |axis| tensor.info().shape().around(axis));
-        for (index, value) in values.iter_mut().enumerate() {
+pub fn real_values<'a>(tensor: &TensorView<'a>) -> impl Iterator<Item = f64> + Clone + use<'a> {
+    let (tensor, info) = (tensor.clone(), tensor.info());
+    let [_, extent, inner] =
+        info.quantization().and_then(|grid| grid.axis()).map_or([1; 3], |axis| info.shape().around(axis));
+    (0..info.elements()).map(move |index| {
+        let stored = with_element!(tensor.info().dtype(), T => {
+            tensor.values::<T>().map_or(f64::NAN, |values| Element::to_f64(values[index]))
+        });
+        tensor.info().quantization().map_or(stored, |grid| {
             let channel = index / inner % extent;
-            *value = (*value - f64::from(quantization.zero_point(channel)))
-                * f64::from(quantization.scale(channel));
-        }
-    }
-    values
+            (stored - f64::from(grid.zero_point(channel))) * f64::from(grid.scale(channel))
+        })
+    })
 }

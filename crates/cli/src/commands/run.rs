@@ -77,15 +77,16 @@ fn summary(outputs: &Outputs) -> Table {
 fn statistics(tensor: &Tensor) -> [String; 4] {
     const SHOWN: usize = 6;
 
-    let show = |value: &f64| match value.abs() {
+    let show = |value: f64| match value.abs() {
         _ if !tensor.info().is_real() => value.to_string(),
         0.0 | 1e-3..1e6 => format!("{value:.4}"),
         _ => format!("{value:.3e}"),
     };
     let values = real_values(&tensor.view());
-    let least = values.iter().min_by(|a, b| a.total_cmp(b));
-    let greatest = values.iter().enumerate().rev().max_by(|a, b| a.1.total_cmp(b.1));
-    let first = values.iter().take(SHOWN).map(show).chain((values.len() > SHOWN).then(|| "...".into()));
+    let least = values.clone().min_by(f64::total_cmp);
+    // The first of equals.
+    let greatest = values.clone().enumerate().min_by(|a, b| b.1.total_cmp(&a.1));
+    let first = values.take(SHOWN).map(show).chain((tensor.info().elements() > SHOWN).then(|| "...".into()));
     [
         least.map(show).unwrap_or_default(),
         greatest.map(|(_, value)| show(value)).unwrap_or_default(),

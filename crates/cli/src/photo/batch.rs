@@ -118,7 +118,7 @@ fn values(outputs: &Outputs) -> BTreeMap<&str, serde_json::Value> {
     let entry = |tensor: &Tensor| {
         let values = match tensor.view().to_i64s() {
             Ok(integers) if !tensor.info().is_real() => json!(integers),
-            _ => json!(real_values(&tensor.view())),
+            _ => real_values(&tensor.view()).collect(),
         };
         json!({ "shape": **tensor.info().shape(), "values": values })
     };

@@ -63,7 +63,7 @@ impl Ranking {
                     continue;
                 }
             };
-            let values = real_values(&tensor.view());
+            let values: Vec<_> = real_values(&tensor.view()).collect();
             for (row, scores) in values.chunks(classes).enumerate() {
                 let mut order: Vec<_> = (0..classes).collect();
                 let key = |class: usize| scores[class].max(f64::NEG_INFINITY);
