@@ -62,14 +62,14 @@ fn run(case: &Case, file: Vec<u8>) -> Result {
     Ok(())
 }
 
-/// `INFERRITE_MUTATIONS` sets the number of copies of each case, for a longer search.
 #[test]
 fn damaged_models_never_panic() {
-    let copies = std::env::var("INFERRITE_MUTATIONS").map_or(100, |count| count.parse().expect("a count"));
+    const COPIES: usize = 100;
+
     let (mut ran, mut refused, mut panics) = (0, 0, Vec::new());
     for (number, case) in TOPICS.iter().flat_map(|topic| cases(topic)).enumerate() {
         let (model, mut random) = (case.model(), Random(number as u64));
-        for copy in (0..copies).filter(|_| case.refusal.is_none()) {
+        for copy in (0..COPIES).filter(|_| case.refusal.is_none()) {
             match catch_unwind(AssertUnwindSafe(|| run(&case, damaged(model.clone(), &mut random)))) {
                 Ok(Ok(())) => ran += 1,
                 Ok(Err(_)) => refused += 1,

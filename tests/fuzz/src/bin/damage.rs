@@ -1,7 +1,8 @@
 //! Runs damaged copies of real models: `damage INFERRITE FINDINGS COPIES MODEL...`.
 //!
-//! Each copy goes through `inferrite run` with the default limits, in a process that may have 4 GB of address
-//! space and 10 s of CPU time. One that gives neither a result nor an error is kept in the folder `FINDINGS`.
+//! Each copy goes through `inferrite bench`, which makes up inputs and runs it at least nine times. The limits are
+//! the default ones, and the process may have 4 GB of address space and 10 s of CPU time. A copy that gives
+//! neither a result nor an error is kept in the folder `FINDINGS`.
 
 use std::error::Error;
 use std::fs;
@@ -14,7 +15,8 @@ use inferrite_fuzz::onnx::Onnx;
 use inferrite_fuzz::tflite::Tflite;
 use inferrite_fuzz::{Dice, Editor};
 
-const CAPPED: &str = r#"ulimit -c 0 && ulimit -v 3906250 && ulimit -t 10 && exec "$0" run "$1" --threads 1"#;
+const CAPPED: &str =
+    r#"ulimit -c 0 && ulimit -v 3906250 && ulimit -t 10 && exec "$0" bench "$1" --seconds 0 --threads 1"#;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();

@@ -8,9 +8,12 @@ use super::proto::{Attribute, Graph, Node, Tensor, ValueInfo};
 use super::tensors::stand_in;
 use crate::Dice;
 
-/// Some nodes of each type that earlier graphs had, each with the operands that were constants or inputs.
+/// A node, with those of its operands that were constants or inputs.
+type Sample = (Node, Vec<Option<Tensor>>);
+
+/// Some nodes of each type that earlier graphs had.
 #[derive(Default)]
-pub struct Memory(BTreeMap<String, Vec<(Node, Vec<Option<Tensor>>)>>);
+pub struct Memory(BTreeMap<String, Vec<Sample>>);
 
 impl Memory {
     pub fn learn(&mut self, graph: &Graph, dice: &mut Dice) -> Option<()> {
