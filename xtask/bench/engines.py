@@ -70,9 +70,14 @@ ENGINES = {
 }
 
 
+def memory(field: str) -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
+
+
 def measure(engine: str, model: Path, threads: int, seconds: float, inputs: Tensors) -> dict[str, float]:
     module, load = ENGINES[engine]
     importlib.import_module(module)
+    before = memory("VmRSS")
     start = time.perf_counter()
     run = load(model, inputs, threads)
     run()
@@ -85,7 +90,11 @@ def measure(engine: str, model: Path, threads: int, seconds: float, inputs: Tens
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
-    return {"median_ms": statistics.median(times) * 1e3, "first_result_ms": first * 1e3}
+    return {
+        "median_ms": statistics.median(times) * 1e3,
+        "first_result_ms": first * 1e3,
+        "peak_memory_bytes": memory("VmHWM") - before,
+    }
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from results import OURS, Result, chart, table
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
 RUST_ENGINES = TARGET / "release/rust-engines"
 NATIVE = {".tflite": "LiteRT", ".onnx": "ONNX Runtime"}
+FIGURES = {"median_ms", "first_result_ms", "peak_memory_bytes"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -96,7 +97,8 @@ def race(result: Result, entrants: dict[str, list[object]], rounds: int) -> None
                 del entrants[engine]
                 continue
             figures = json.loads(done.stdout)
-            for name, best in (("median_ms", result.median_ms), ("first_result_ms", result.first_result_ms)):
+            for name in FIGURES & figures.keys():
+                best = getattr(result, name)
                 best[engine] = min(figures[name], best.get(engine, figures[name]))
 
 
@@ -114,7 +116,7 @@ def measure(args: argparse.Namespace, model: Path, scratch: Path) -> list[Result
     if not apart <= (0.5 if quantized else 1e-3):
         sys.exit(f"{model.name}: the outputs are {apart:.2%} away from those of {NATIVE[model.suffix]}")
 
-    results = [Result(model.name, threads, apart, {}, {}) for threads in args.threads or [1, 2]]
+    results = [Result(model.name, threads, apart) for threads in args.threads or [1, 2]]
     for result in results:
         race(result, commands(args, model, feed, result.threads), args.rounds)
         times = ", ".join(f"{engine} {ms:.2f}" for engine, ms in result.median_ms.items())

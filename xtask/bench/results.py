@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 
 OURS = "Inferrite"
@@ -15,8 +15,9 @@ class Result:
     # How far Inferrite's outputs lie from those of the format's own engine, relative to their size.
     distance: float
     # Each engine that could run the model, and its best round.
-    median_ms: dict[str, float]
-    first_result_ms: dict[str, float]
+    median_ms: dict[str, float] = field(default_factory=dict)
+    first_result_ms: dict[str, float] = field(default_factory=dict)
+    peak_memory_bytes: dict[str, float] = field(default_factory=dict)
 
     def rival(self) -> str:
         return min((engine for engine in self.median_ms if engine != OURS), key=self.median_ms.__getitem__)
@@ -54,7 +55,11 @@ def table(results: list[Result], machine: str) -> str:
     starts = section(
         "Milliseconds to the first result:", [(result, result.first_result_ms) for result in results]
     )
-    return "\n".join([f"{verdict(results)}.", "", f"{machine}.", "", *runs, *starts])
+    peaks = section(
+        "Megabytes at the peak, not counting Python and the engine's module:",
+        [(result, {name: n / 1e6 for name, n in result.peak_memory_bytes.items()}) for result in results],
+    )
+    return "\n".join([f"{verdict(results)}.", "", f"{machine}.", "", *runs, *starts, *peaks])
 
 
 def chart(results: list[Result], machine: str) -> str:
