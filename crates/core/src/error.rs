@@ -1,4 +1,4 @@
-use crate::backend::Unsupported;
+use crate::backend::{Unsupported, WorkloadId};
 use crate::{DataType, Shape, TensorInfo, ValueId};
 
 /// The result of anything in this crate that can fail.
@@ -70,6 +70,14 @@ pub enum Error {
     /// A backend's own failure, such as a lost device.
     #[error(transparent)]
     Backend(Box<dyn std::error::Error + Send + Sync>),
+    /// A failure that showed only when the host waited for a device. The runtime names the workload's layer.
+    #[error("{cause}")]
+    InWorkload {
+        /// The workload that it happened in, or else the last that it may have.
+        workload: WorkloadId,
+        /// What went wrong there.
+        cause: Box<Error>,
+    },
     /// Any of the above, and the layer it happened in.
     #[error("layer {layer}: {cause}")]
     InLayer {
@@ -89,7 +97,7 @@ impl Error {
     /// The error itself, without the layers that it happened in.
     pub fn root_cause(&self) -> &Self {
         match self {
-            Self::InLayer { cause, .. } => cause.root_cause(),
+            Self::InLayer { cause, .. } | Self::InWorkload { cause, .. } => cause.root_cause(),
             other => other,
         }
     }

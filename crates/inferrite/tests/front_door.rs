@@ -52,6 +52,28 @@ fn an_unknown_backend_or_a_stray_device_is_refused() -> Result<()> {
     Ok(())
 }
 
+#[cfg(feature = "opencl")]
+#[test]
+fn a_bad_index_on_opencl_names_its_layer() -> Result<()> {
+    use inferrite::{DataType, Origin, Tensor, layer::Gather};
+
+    let mut builder = GraphBuilder::new();
+    let mut rows = builder.input("x", DataType::F32, [2, 4]);
+    for name in ["first", "second", "third"] {
+        let indices = builder.input(name, DataType::I32, [2]);
+        builder.origin(Origin { index: 0, name: name.into(), op: "Gather".into() });
+        rows = builder.layer(Gather::Slices { axis: 0, batch_dims: 0 }, [rows, indices]);
+    }
+    builder.output("y", rows);
+    let engine = Engine::builder().backends(["opencl"]).build(builder.finish()?)?;
+    let (x, good) = (Tensor::from_slice(&[2, 4], &[0f32; 8])?, Tensor::from_slice(&[2], &[1, 0])?);
+    let bad = Tensor::from_slice(&[2], &[1, 7])?;
+    let inputs = [("x", &x), ("first", &good), ("second", &bad), ("third", &good)];
+    let error = engine.runner().run(inputs).unwrap_err().to_string();
+    assert!(error.starts_with(r#"layer "second" (Gather)"#) && error.contains("index 7"), "{error}");
+    Ok(())
+}
+
 #[cfg(feature = "onnx")]
 mod onnx {
     use inferrite::{Format, Tensor};

@@ -28,8 +28,7 @@ impl CompileContext {
             kernel.reads("x", "float4", recipe.scratch(output_bytes));
             kernel.writes("y", "float4", Place::Output { bytes: output_bytes });
             recipe.kernels.push(kernel);
-            let pipeline = Pipeline::new(self, "ceiling", recipe)?;
-            Ok(work as f64 / Pipeline::time(&[pipeline])?.swap_remove(0)?.as_secs_f64())
+            Ok(work as f64 / Pipeline::time(&[Pipeline::new(self, recipe)?])?.swap_remove(0)?.as_secs_f64())
         };
 
         let mut copy = Kernel::over("copy", SOURCE, device, bytes / 16);

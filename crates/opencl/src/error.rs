@@ -34,6 +34,14 @@ pub enum Error {
         /// The size of the largest allocation.
         limit: usize,
     },
+    /// The device failed while several layers were queued, of which the error names the last.
+    #[error("{cause}, in this layer or one of the {before} before it")]
+    Earlier {
+        /// How many others were queued.
+        before: usize,
+        /// The driver's error.
+        cause: Box<Error>,
+    },
     /// A call to the driver failed, as when the device is lost or out of memory.
     #[error("OpenCL could not {action}: {}", ClError(*code))]
     Driver {

@@ -79,7 +79,7 @@ impl OpenCl {
         let recipe =
             layers::Job { context: &self.context, weights: context.weights, head, tail, variant }.recipe()?;
         let (scratch_bytes, record) = (recipe.scratch_bytes(), recipe.record.clone());
-        let pipeline = Pipeline::new(&self.context, head, recipe)?;
+        let pipeline = Pipeline::new(&self.context, recipe)?;
         let reads = pipeline.reads().to_vec();
         Ok(Prepared {
             implementation: Implementation::Device(Box::new(pipeline)),

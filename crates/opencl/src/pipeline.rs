@@ -1,7 +1,6 @@
 //! A workload: kernels that run one after another.
 
 use std::any::Any;
-use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +14,6 @@ use crate::driver::{Bound, Buffer, Queue};
 
 pub(crate) struct Pipeline {
     context: CompileContext,
-    /// What an error calls it.
-    layer: Arc<str>,
     steps: Vec<Step>,
     reads: Vec<ValueId>,
     /// The least lengths of the regions that it reads, of its output and of its scratch.
@@ -31,7 +28,7 @@ struct Step {
 }
 
 impl Pipeline {
-    pub fn new(context: &CompileContext, layer: impl Display, recipe: Recipe) -> Result<Self> {
+    pub fn new(context: &CompileContext, recipe: Recipe) -> Result<Self> {
         let (mut steps, mut reads, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
         let (mut output_bytes, scratch_bytes) = (0, recipe.scratch_bytes());
         for mut kernel in recipe.kernels {
@@ -54,7 +51,7 @@ impl Pipeline {
             steps.push(Step { program, arguments: kernel.arguments, groups, group_size });
         }
         lengths.extend([output_bytes, scratch_bytes]);
-        Ok(Self { context: context.clone(), layer: layer.to_string().into(), steps, reads, lengths })
+        Ok(Self { context: context.clone(), steps, reads, lengths })
     }
 
     pub fn reads(&self) -> &[ValueId] {
@@ -139,19 +136,16 @@ impl DeviceWorkload for Pipeline {
             self.lengths
         );
         let kernels = self.steps.iter().map(|step| self.bind_step(step, inputs, &outputs[0], scratch));
-        Ok(Box::new(Kernels { layer: self.layer.clone(), bound: kernels.collect::<Result<_>>()? }))
+        Ok(Box::new(Kernels(kernels.collect::<Result<_>>()?)))
     }
 }
 
-struct Kernels {
-    layer: Arc<str>,
-    bound: Vec<Bound>,
-}
+struct Kernels(Vec<Bound>);
 
 impl Launch for Kernels {
     fn enqueue(&mut self, queue: &mut dyn backend::Queue, id: WorkloadId) -> Result<()> {
         let queue: &mut Queue =
             (queue as &mut dyn Any).downcast_mut().ok_or_else(|| invalid!("the queue is not OpenCL's"))?;
-        Ok(queue.launch(&self.bound, id, &self.layer)?)
+        Ok(queue.launch(&self.0, id)?)
     }
 }

@@ -28,9 +28,9 @@ pub(crate) struct Queue {
     timings: Option<Vec<(Event, KernelTiming)>>,
     fault: Buffer,
     /// The layers whose kernels may have written to `fault` since it was last read.
-    may_fault: Vec<Arc<str>>,
+    may_fault: Vec<WorkloadId>,
     /// The last layer that has not been waited for, and how many others came before it.
-    pending: Option<(Arc<str>, usize)>,
+    pending: Option<(WorkloadId, usize)>,
 }
 
 impl Queue {
@@ -52,19 +52,19 @@ impl Queue {
     }
 
     /// Queues the kernels of a layer.
-    pub fn launch(&mut self, kernels: &[Bound], workload: WorkloadId, layer: &Arc<str>) -> Result<(), Error> {
-        self.pending = Some((layer.clone(), self.pending.take().map_or(0, |(_, before)| before + 1)));
-        kernels.iter().try_for_each(|kernel| self.launch_kernel(kernel, workload, layer))
+    pub fn launch(&mut self, kernels: &[Bound], workload: WorkloadId) -> Result<(), Error> {
+        self.pending = Some((workload, self.pending.take().map_or(0, |(_, before)| before + 1)));
+        kernels.iter().try_for_each(|kernel| self.launch_kernel(kernel, workload))
     }
 
-    fn launch_kernel(&mut self, bound: &Bound, workload: WorkloadId, layer: &Arc<str>) -> Result<(), Error> {
+    fn launch_kernel(&mut self, bound: &Bound, workload: WorkloadId) -> Result<(), Error> {
         if bound.groups == 0 {
             return Ok(());
         }
         if let Some(index) = bound.fault_argument {
             bound.set_buffer(index, &self.fault)?;
             bound.set(index + 1, self.may_fault.len() as u32)?;
-            self.may_fault.push(layer.clone());
+            self.may_fault.push(workload);
         }
         let (global, local) = (bound.groups * bound.group_size, bound.group_size);
         // `opencl3` makes an event for each launch, which costs more than the launch.
@@ -117,19 +117,23 @@ impl Queue {
         let (pending, mut fault) = (self.pending.take(), Fault::default());
         let may_fault = std::mem::take(&mut self.may_fault);
         // Only an event for each launch would tell which one lost the device.
-        outcome.map_err(inferrite_core::Error::from).map_err(|error| match pending {
-            None => error,
-            Some((last, 0)) => error.in_layer(last),
-            Some((last, before)) => error.in_layer(format_args!("{last} or one of the {before} before it")),
+        outcome.map_err(|error| match pending {
+            None => error.into(),
+            Some((last, 0)) => blame(last, error.into()),
+            Some((last, before)) => blame(last, Error::Earlier { before, cause: error.into() }.into()),
         })?;
         if !may_fault.is_empty() {
             self.staging.download(&self.fault, 0, bytemuck::bytes_of_mut(&mut fault))?;
         }
         let [raised, index, len, launch] = fault;
-        let Some(layer) = may_fault.get(launch as usize).filter(|_| raised != 0) else { return Ok(()) };
+        let Some(&workload) = may_fault.get(launch as usize).filter(|_| raised != 0) else { return Ok(()) };
         fill(&self.commands, &mut self.fault, 0)?;
-        Err(inferrite_core::Error::IndexOutOfRange { index, len: len as usize }.in_layer(layer))
+        Err(blame(workload, inferrite_core::Error::IndexOutOfRange { index, len: len as usize }))
     }
+}
+
+fn blame(workload: WorkloadId, cause: inferrite_core::Error) -> inferrite_core::Error {
+    inferrite_core::Error::InWorkload { workload, cause: cause.into() }
 }
 
 fn fill(commands: &CommandQueue, buffer: &mut Buffer, byte: u8) -> Result<(), Error> {

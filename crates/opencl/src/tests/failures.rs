@@ -10,7 +10,7 @@ use super::{BACKEND, Case, Outcome};
 use crate::driver::Queue;
 use crate::{CompileContext, Options};
 
-/// Queues a layer that picks one of `rows` rows.
+/// Queues a layer that picks one of `rows` rows, with that number as its id.
 fn queue_gather(queue: &mut Queue, rows: usize, index: i64) -> Result<()> {
     let mut case = Case::new();
     let operands = [case.input(DataType::F32, &[rows, 4])?, case.input(DataType::I64, &[1])?];
@@ -23,7 +23,9 @@ fn queue_gather(queue: &mut Queue, rows: usize, index: i64) -> Result<()> {
     let region = || Ok::<_, Error>(Region { buffer: BACKEND.context().allocate(256)?, offset: 0, len: 256 });
     let operand = region()?;
     queue.upload(bytemuck::cast_slice(&[index; 32]), &operand)?;
-    workload.bind(&[operand.clone(), operand], &[region()?], &region()?)?.enqueue(queue, WorkloadId(0))
+    workload
+        .bind(&[operand.clone(), operand], &[region()?], &region()?)?
+        .enqueue(queue, WorkloadId(rows as u64))
 }
 
 #[test]
@@ -34,7 +36,7 @@ fn a_bad_index_is_reported_once_with_the_first_layer_that_met_one() -> Outcome {
     }
     let error = queue.finish().unwrap_err();
     assert!(matches!(error.root_cause(), Error::IndexOutOfRange { index: 0x1_0000_0000, len: 3 }));
-    assert!(error.to_string().starts_with("layer Gather(f32[3, 4], i64[1]): "), "{error}");
+    assert!(matches!(error, Error::InWorkload { workload: WorkloadId(3), .. }), "{error}");
     queue_gather(&mut queue, 2, 1)?;
     Ok(queue.finish().map(drop)?)
 }
@@ -46,11 +48,9 @@ fn a_failed_wait_names_the_layers_since_the_last_one() -> Outcome {
     queue.finish()?;
     (3..6).try_for_each(|rows| queue_gather(&mut queue, rows, 0))?;
     let lost = crate::Error::Driver { action: "finish its work", code: CL_OUT_OF_RESOURCES };
-    assert_eq!(
-        queue.waited(Err(lost)).unwrap_err().to_string(),
-        "layer Gather(f32[5, 4], i64[1]) or one of the 2 before it: \
-         OpenCL could not finish its work: CL_OUT_OF_RESOURCES"
-    );
+    let error = queue.waited(Err(lost)).unwrap_err();
+    assert!(matches!(error, Error::InWorkload { workload: WorkloadId(5), .. }));
+    assert!(error.to_string().ends_with("CL_OUT_OF_RESOURCES, in this layer or one of the 2 before it"));
     Ok(())
 }
 

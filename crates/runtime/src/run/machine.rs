@@ -102,7 +102,9 @@ impl Run<'_, '_> {
                     let bytes = from.len as u64;
                     let _span = trace_span!(target: TARGET, DOWNLOAD, { field::BYTES } = bytes).entered();
                     let part = &plan.devices[*device];
-                    blocks.with(to, |host| devices.get(part).download(part, from, host.outputs[0]))?;
+                    blocks
+                        .with(to, |host| devices.get(part).download(part, from, host.outputs[0]))
+                        .map_err(|error| blame_queued(&plan.workloads, error))?;
                 }
                 Step::Copy(access) => {
                     blocks.with(access, |all| all.outputs[0].copy_from_slice(all.inputs[0]))
@@ -110,6 +112,15 @@ impl Run<'_, '_> {
             }
         }
         Ok(())
+    }
+}
+
+/// Names the layer that a device's queue holds responsible for an error.
+fn blame_queued(workloads: &[crate::WorkloadInfo], error: inferrite_core::Error) -> inferrite_core::Error {
+    let inferrite_core::Error::InWorkload { workload, .. } = error else { return error };
+    match workloads.iter().find(|info| info.id == workload) {
+        Some(info) => info.blame(error),
+        None => error,
     }
 }
 

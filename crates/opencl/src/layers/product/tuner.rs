@@ -31,10 +31,8 @@ impl Product<'_> {
             return recipe(*known.unwrap_or(&variants[0]));
         }
 
-        let pipelines = variants
-            .iter()
-            .take(MOST_TIMED)
-            .map(|&variant| Pipeline::new(context, self.job.head, recipe(variant)?));
+        let pipelines =
+            variants.iter().take(MOST_TIMED).map(|&variant| Pipeline::new(context, recipe(variant)?));
         let times = Pipeline::time(&pipelines.collect::<Result<Vec<_>>>()?)?;
         // A variant that does not build or run just loses. If all do, running the first says why.
         let timed = times.into_iter().zip(variants).filter_map(|(time, variant)| Some((time.ok()?, variant)));
