@@ -291,7 +291,11 @@ instruction!(FmlaHalf(F16, NeonDot), "neon fp16", "fp16", [8, 8, 5, 5], step 2, 
 
 #[inline(always)]
 fn pairs(sums: Register, a: Register, b: Register) -> Register {
-    register(dot_pairs(vector(sums), vector(a), vector(b)))
+    let mut sums = register(dot_pairs(vector(sums), vector(a), vector(b)));
+    // Without a barrier after each sum, the compiler moves all loads and products up, and spills.
+    // SAFETY: there are no instructions.
+    unsafe { asm!("/* {0:v} */", inout(vreg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
 }
 
 #[inline(always)]
