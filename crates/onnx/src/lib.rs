@@ -1,11 +1,11 @@
 //! Reads ONNX models into Inferrite graphs.
 //!
-//! ```no_run
+//! ```
 //! use inferrite_core::SharedBytes;
 //!
-//! let file = SharedBytes::new(std::fs::read("model.onnx")?);
+//! let file = SharedBytes::new(std::fs::read("tests/relu.onnx")?);
 //! let graph = inferrite_onnx::parse(file, &inferrite_onnx::Options::default())?;
-//! println!("{} layers", graph.nodes().len());
+//! assert_eq!(graph.inputs()[0].name, "x");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

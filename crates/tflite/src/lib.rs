@@ -1,11 +1,11 @@
 //! Reads TensorFlow Lite (LiteRT) models into Inferrite graphs.
 //!
-//! ```no_run
+//! ```
 //! use inferrite_core::SharedBytes;
 //! use inferrite_tflite::{Options, parse};
 //!
-//! let graph = parse(SharedBytes::new(std::fs::read("model.tflite")?), &Options::default())?;
-//! println!("{} layers", graph.nodes().len());
+//! let graph = parse(SharedBytes::new(std::fs::read("tests/relu.tflite")?), &Options::default())?;
+//! assert_eq!(graph.inputs()[0].name, "x");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
