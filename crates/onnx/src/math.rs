@@ -1,7 +1,7 @@
 //! Short ways to write formulas as layers.
 
 use inferrite_core::layer::{Axes, BinaryOp, CompareOp, Cumulative, Gather, Reduce, ReduceOp, UnaryOp};
-use inferrite_core::{DataType, Layer, Shape, StaticGraph, Tensor, TensorInfo, ValueId, ensure, invalid};
+use inferrite_core::{DataType, Layer, Shape, StaticGraph, TensorInfo, ValueId, ensure, invalid};
 
 use crate::node::Lowered;
 
@@ -125,7 +125,7 @@ impl Math for StaticGraph {
     fn table(&mut self, dtype: DataType, dims: &[usize], at: impl FnMut(usize) -> f64) -> Lowered {
         let info = TensorInfo::new(dtype, dims)?;
         ensure!(info.elements() <= MAX_TABLE, "a table of {info} is above the limit of {MAX_TABLE} elements");
-        Ok(self.constant(Tensor::from_fn(info, at)?))
+        self.computed(info, at)
     }
 
     fn full(&mut self, dtype: DataType, dims: &[usize], value: f64) -> Lowered {

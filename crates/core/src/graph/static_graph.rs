@@ -27,6 +27,9 @@ pub struct StaticGraph {
     /// Adding a layer fails beyond this many nodes, or four times as many values, which stops a lowering that
     /// unrolls too far. There is no limit at first.
     pub max_nodes: usize,
+    /// The most bytes that the graph's [tables](Self::computed) may take together. There is no limit at first.
+    pub max_table_bytes: usize,
+    table_bytes: usize,
     values: Vec<Value>,
     folder: Arc<dyn Backend>,
 }
@@ -41,8 +44,18 @@ struct Value {
 impl StaticGraph {
     /// An empty graph that folds constants on `folder`, which is usually the reference backend.
     pub fn new(folder: Arc<dyn Backend>) -> Self {
-        let (nodes, inputs, outputs, origins, values) = Default::default();
-        Self { nodes, inputs, outputs, origins, max_nodes: usize::MAX, values, folder }
+        let (nodes, inputs, outputs, origins, table_bytes, values) = Default::default();
+        Self {
+            nodes,
+            inputs,
+            outputs,
+            origins,
+            max_nodes: usize::MAX,
+            max_table_bytes: usize::MAX,
+            table_bytes,
+            values,
+            folder,
+        }
     }
 
     /// One more than the greatest [`ValueId`].
@@ -128,6 +141,13 @@ impl StaticGraph {
     pub fn constant(&mut self, constant: impl Into<Constant>) -> ValueId {
         let constant = constant.into();
         self.value(constant.info().clone(), Some(constant))
+    }
+
+    /// Adds a constant with a number for each row-major position, whose size a model may choose.
+    pub fn computed(&mut self, info: TensorInfo, at: impl FnMut(usize) -> f64) -> Result<ValueId> {
+        self.table_bytes = self.table_bytes.saturating_add(info.byte_len());
+        Error::check_limit("memory", self.table_bytes, self.max_table_bytes)?;
+        Ok(self.constant(Tensor::from_fn(info, at)?))
     }
 
     /// Adds a constant of rank 0.

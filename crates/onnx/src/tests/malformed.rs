@@ -1,6 +1,7 @@
 //! Files that must be refused, each with its cause.
 
 use inferrite_core::{SharedBytes, Tensor};
+use inferrite_runtime::Limits;
 use prost::Message;
 
 use super::control::function;
@@ -177,6 +178,15 @@ fn large_scales_cannot_be_copied_without_bound() {
     let model = graph("v0", nodes, "v100").store("s", counting(&[6400])).opset(21);
     let options = Options { max_nodes: 1000, ..Options::default() };
     assert_mentions(&model.parse_with(&options).unwrap_err(), "the `nodes` limit is 1000");
+}
+
+#[test]
+fn the_tables_of_all_operators_count_against_the_memory_limit() {
+    let nodes = ["a = HannWindow n", "b = HammingWindow n", "y = Add a b"].map(node);
+    let model = graph("", nodes, "y").store("n", Tensor::scalar(100_000i64)).opset(21);
+    let within = |memory| execute(model.parse().unwrap(), &[], Limits { memory, ..Limits::default() });
+    assert_mentions(&within(799_999).unwrap_err(), "the `memory` limit is 799999");
+    assert_eq!(within(2_000_000).unwrap()[0].info().elements(), 100_000);
 }
 
 #[test]

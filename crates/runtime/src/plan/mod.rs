@@ -109,6 +109,7 @@ impl Planner {
     pub fn graph(&self) -> StaticGraph {
         let mut graph = StaticGraph::new(self.folder.clone());
         graph.max_nodes = self.settings.limits.nodes;
+        graph.max_table_bytes = self.settings.limits.memory;
         graph
     }
 
