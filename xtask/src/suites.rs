@@ -40,30 +40,37 @@ pub enum Suite {
 pub fn test(named: &[Suite], strict: bool) -> Result<()> {
     needs::build()?;
     let tests = test_programs(cargo(&format!("test {EVERYTHING}")))?;
-    let (mut summary, mut passed) = (String::new(), true);
-    for &suite in if named.is_empty() { Suite::value_variants() } else { named } {
-        let missing: Vec<_> =
-            suite.needs().iter().filter_map(|need| need.missing().transpose()).collect::<Result<_>>()?;
-        let start = Instant::now();
-        let verdict = if missing.is_empty() {
-            let outcome = suite.run(&tests);
-            passed &= outcome.is_ok();
-            outcome.map_or_else(
-                |error| format!("FAILED: {error:#}"),
-                |()| format!("passed in {:.0?}", start.elapsed()),
-            )
-        } else {
-            passed &= !strict && named.is_empty();
-            format!("not run; it needs: {}", missing.join(" && "))
-        };
-        summary += &format!("\n{:12} {verdict}", format!("{suite:?}").to_lowercase());
-    }
-    eprintln!("{summary}");
-    ensure!(passed, "not every suite passed");
+    let (suites, required) =
+        (if named.is_empty() { Suite::value_variants() } else { named }, strict || !named.is_empty());
+    let try_each = |opencl: bool| {
+        let chosen = suites.iter().filter(|&&suite| (suite == Suite::Opencl) == opencl);
+        chosen.map(|suite| suite.attempt(&tests, required)).collect::<Result<Vec<_>>>()
+    };
+    // PoCL compiles one kernel at a time, for minutes, so the other suites run meanwhile.
+    let (others, opencl) = std::thread::scope(|scope| {
+        let opencl = scope.spawn(|| try_each(true));
+        (try_each(false), opencl.join().expect("a suite returns its errors"))
+    });
+    let (passed, lines): (Vec<_>, Vec<_>) = others?.into_iter().chain(opencl?).unzip();
+    eprintln!("\n{}", lines.join("\n"));
+    ensure!(!passed.contains(&false), "not every suite passed");
     Ok(())
 }
 
 impl Suite {
+    /// Whether all is well, and a line for the summary.
+    fn attempt(self, tests: &[TestProgram], required: bool) -> Result<(bool, String)> {
+        let missing: Vec<_> =
+            self.needs().iter().filter_map(|need| need.missing().transpose()).collect::<Result<_>>()?;
+        let start = Instant::now();
+        let (passed, verdict) = match missing.is_empty().then(|| self.run(tests)) {
+            Some(Ok(())) => (true, format!("passed in {:.0?}", start.elapsed())),
+            Some(Err(error)) => (false, format!("FAILED: {error:#}")),
+            None => (!required, format!("not run; it needs: {}", missing.join(" && "))),
+        };
+        Ok((passed, format!("{:12} {verdict}", format!("{self:?}").to_lowercase())))
+    }
+
     fn needs(self) -> &'static [Need] {
         match self {
             Self::Native => &[],
