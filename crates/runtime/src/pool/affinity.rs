@@ -11,17 +11,7 @@ pub(super) fn check(cores: &[usize]) -> Result<()> {
     Ok(())
 }
 
-pub(super) use system::{allowed, confine_this_thread, current};
-
-/// Moves this thread off a core, if it may use another, and then lets it run anywhere that it could before.
-pub(super) fn leave(core: usize) {
-    let all = allowed().unwrap_or_default();
-    let others: Vec<_> = all.iter().copied().filter(|&other| other != core).collect();
-    if !others.is_empty() {
-        confine_this_thread(&others);
-        confine_this_thread(&all);
-    }
-}
+pub(super) use system::{allowed, confine_this_thread, current, leave};
 
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod system {
@@ -43,6 +33,19 @@ mod system {
         // This fails only if the cores have gone offline since, and then any other will do.
         let _ = sched_setaffinity(None, &set);
     }
+
+    /// Moves this thread off a core, if it may use another, and then lets it run anywhere that it could before.
+    /// This happens during runs, so it must not allocate.
+    pub fn leave(core: usize) {
+        let Ok(all) = sched_getaffinity(None) else { return };
+        let mut others = all;
+        if core < CpuSet::MAX_CPU {
+            others.unset(core);
+        }
+        if sched_setaffinity(None, &others).is_ok() {
+            let _ = sched_setaffinity(None, &all);
+        }
+    }
 }
 
 #[cfg(not(any(target_os = "linux", target_os = "android")))]
@@ -56,4 +59,6 @@ mod system {
     }
 
     pub fn confine_this_thread(_: &[usize]) {}
+
+    pub fn leave(_: usize) {}
 }

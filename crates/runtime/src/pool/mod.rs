@@ -66,14 +66,20 @@ impl Pool {
 
         let mut pool =
             Self { forks: Arc::new(Forks::new(settings.spin)), workers: Vec::new(), callers: 0.into() };
+        let (starting, started) = std::sync::mpsc::channel::<()>();
         for worker in 1..threads {
+            let starting = starting.clone();
             let (forks, cores) = (pool.forks.clone(), cores.get(worker % cores.len().max(1)).cloned());
             let thread = std::thread::Builder::new().name(format!("inferrite-{worker}")).spawn(move || {
                 cores.inspect(|cores| affinity::confine_this_thread(cores));
+                drop(starting);
                 forks.serve(worker);
             });
             pool.workers.push(thread.map_err(Error::Thread)?);
         }
+        // A thread allocates as it starts, which must be over before any run. This ends with the last sender.
+        drop(starting);
+        started.iter().for_each(drop);
         Ok(pool)
     }
 
