@@ -19,13 +19,12 @@ const GUARD: usize = 64 << 10;
 /// Zeros that start after a guard, or end before one as closely as `alignment` lets them. Null if there is no
 /// memory.
 fn map(len: usize, alignment: usize, at_end: bool) -> *mut u8 {
-    let (usable, flags) = (len.next_multiple_of(GUARD), libc::MAP_PRIVATE | libc::MAP_ANON);
+    let (open, flags) = (usable(len), libc::MAP_PRIVATE | libc::MAP_ANON);
     // SAFETY: the mapping is a new one, and the part that is opened and the address that is given lie within it.
     unsafe {
-        let mapping = libc::mmap(ptr::null_mut(), usable + 2 * GUARD, libc::PROT_NONE, flags, -1, 0);
+        let mapping = libc::mmap(ptr::null_mut(), open + 2 * GUARD, libc::PROT_NONE, flags, -1, 0);
         let first = mapping.wrapping_byte_add(GUARD);
-        if mapping == libc::MAP_FAILED
-            || libc::mprotect(first, usable, libc::PROT_READ | libc::PROT_WRITE) != 0
+        if mapping == libc::MAP_FAILED || libc::mprotect(first, open, libc::PROT_READ | libc::PROT_WRITE) != 0
         {
             return ptr::null_mut();
         }
@@ -40,12 +39,17 @@ unsafe fn unmap(start: *mut u8, len: usize, alignment: usize, at_end: bool) {
     // SAFETY: this is the whole mapping that `map` made.
     unsafe {
         let mapping = start.sub(GUARD + offset(len, alignment, at_end));
-        libc::munmap(mapping.cast(), len.next_multiple_of(GUARD) + 2 * GUARD);
+        libc::munmap(mapping.cast(), usable(len) + 2 * GUARD);
     }
 }
 
+/// The bytes between the guards. QEMU refuses to protect none.
+fn usable(len: usize) -> usize {
+    len.max(1).next_multiple_of(GUARD)
+}
+
 fn offset(len: usize, alignment: usize, at_end: bool) -> usize {
-    if at_end { len.next_multiple_of(GUARD) - len.next_multiple_of(alignment) } else { 0 }
+    if at_end { usable(len) - len.next_multiple_of(alignment) } else { 0 }
 }
 
 thread_local!(static GUARDING: Cell<bool> = const { Cell::new(false) });
