@@ -133,7 +133,7 @@ def machine() -> str:
 
 def main() -> None:
     args = parse_arguments()
-    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0"}
     files = [file for pattern in args.models for file in select(pattern)]
     prepare(args)
     with TemporaryDirectory() as scratch:

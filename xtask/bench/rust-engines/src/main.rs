@@ -62,7 +62,10 @@ fn tract(path: &str, inputs: Vec<Tensor>, threads: usize) -> Result<Run> {
     let model = if path.ends_with(".tflite") {
         tract_tflite::tflite().model_for_path(path)?
     } else {
-        let mut model = tract_onnx::onnx().with_ignore_output_shapes(true).model_for_path(path)?;
+        let mut model = tract_onnx::onnx()
+            .with_ignore_output_shapes(true)
+            .with_ignore_value_info(true)
+            .model_for_path(path)?;
         for (index, input) in inputs.iter().enumerate() {
             model.set_input_fact(index, InferenceFact::dt_shape(input.datum_type(), input.shape()))?;
         }
