@@ -11,7 +11,7 @@ pub(super) struct Allowance {
 
 impl Allowance {
     /// What such forms may add to an engine, beyond the size of plain ones.
-    const BUDGET: usize = 48 << 20;
+    const BUDGET: usize = 24 << 20;
 
     pub fn grant(&mut self, source: ConstantId, bytes: usize) -> bool {
         if bytes <= Self::BUDGET - self.spent && self.granted.insert((source, bytes)) {

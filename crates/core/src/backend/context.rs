@@ -91,7 +91,7 @@ impl WeightStore {
         Ok(value)
     }
 
-    /// Whether a faster form of a constant may take `bytes` more than its plain one. An engine has 48 MiB for
+    /// Whether a faster form of a constant may take `bytes` more than its plain one. An engine has 24 MiB for
     /// this, and those who ask first are served. The answer to one question never changes.
     ///
     /// Workloads are made in any order, so ask first in [`Backend::claim`](super::Backend::claim).
