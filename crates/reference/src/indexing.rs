@@ -1,7 +1,7 @@
 //! Layers that read or write at places that a tensor names.
 
 use inferrite_core::layer::{BinaryOp, Gather, Scatter, ScatterOp};
-use inferrite_core::{Error, Result, Shape};
+use inferrite_core::{DataType, Error, Result, Shape};
 
 use crate::number::Number;
 use crate::operand::{Input, Output, zeros};
@@ -93,6 +93,18 @@ pub fn scatter<N: Number>(
             return Ok(());
         }
     };
+    if matches!(x.info.dtype(), DataType::F16 | DataType::BF16) {
+        // However many updates a place gets, it is rounded once.
+        let mut totals = x.numbers::<N>()?;
+        for (block, start) in updates.numbers::<N>()?.chunks_exact(len).zip(starts) {
+            totals[start..]
+                .iter_mut()
+                .zip(block)
+                .for_each(|(total, &update)| *total = total.binary(op, update));
+        }
+        y.write(0, &totals);
+        return Ok(());
+    }
     let mut present = zeros::<N>(len)?;
     for (block, start) in updates.numbers::<N>()?.chunks_exact(len).zip(starts) {
         N::load(&y.as_input(), start.into(), &mut present);

@@ -5,8 +5,9 @@ use super::fold::fold;
 use super::{Node, Origin, ValueId};
 use crate::backend::{Backend, Operand, Operation};
 use crate::layer::{SliceAxis, Transpose};
+use crate::lowering::Roundings;
 use crate::{
-    Constant, ConstantData, DataType, ElementType, Error, Layer, Result, Tensor, TensorInfo, ensure, invalid,
+    Constant, ConstantData, DataType, ElementType, Error, Layer, Result, TensorInfo, ensure, invalid,
 };
 
 /// Layers whose every type and shape is known: a [`Graph`](super::Graph), or a part of one, for one set of
@@ -32,6 +33,8 @@ pub struct StaticGraph {
     table_bytes: usize,
     values: Vec<Value>,
     folder: Arc<dyn Backend>,
+    /// Present while a lowering runs.
+    pub(crate) roundings: Option<Roundings>,
 }
 
 #[derive(Clone)]
@@ -55,6 +58,7 @@ impl StaticGraph {
             table_bytes,
             values,
             folder,
+            roundings: None,
         }
     }
 
@@ -147,12 +151,12 @@ impl StaticGraph {
     pub fn computed(&mut self, info: TensorInfo, at: impl FnMut(usize) -> f64) -> Result<ValueId> {
         self.table_bytes = self.table_bytes.saturating_add(info.byte_len());
         Error::check_limit("memory", self.table_bytes, self.max_table_bytes)?;
-        Ok(self.constant(Tensor::from_fn(info, at)?))
+        self.numbers(info, at)
     }
 
     /// Adds a constant of rank 0.
     pub fn scalar(&mut self, dtype: DataType, value: f64) -> Result<ValueId> {
-        Ok(self.constant(Tensor::from_fn(TensorInfo::new(dtype, &[])?, |_| value)?))
+        self.numbers(TensorInfo::new(dtype, &[])?, |_| value)
     }
 
     /// Adds a layer with one output. Inputs are [`ValueId`]s, or `Option`s of them where some are absent.
@@ -188,7 +192,9 @@ impl StaticGraph {
             inputs.pop();
         }
         let mut outputs = if let Layer::Lowering(lowering) = &layer {
-            lowering.lower_as(self, &inputs, declared)?
+            self.within_operator(|graph| lowering.lower_as(graph, &inputs, declared))?
+        } else if self.is_half_step(&layer, &inputs) {
+            self.half_step(layer, inputs)?
         } else {
             let operands: Vec<_> = inputs.iter().map(|input| input.map(|value| self.info(value))).collect();
             let mut infos = layer.infer(&operands)?;

@@ -9,6 +9,9 @@ use crate::{ElementType, Result, StaticGraph, TensorInfo, TensorMut, TensorView,
 ///
 /// This is how a graph says anything that depends on ranks, extents or the contents of a tensor: an axis that
 /// counts from the end, a shape given as an input, a recurrence to unroll. It runs once for each plan.
+///
+/// Its layers may be written on `f16` or `bf16` values: the graph keeps what passes between them in `f32`, so that
+/// only the operator's results are rounded.
 pub trait Lowering: fmt::Debug + Send + Sync + 'static {
     /// The operator's name, for people.
     fn name(&self) -> &str;

@@ -14,7 +14,8 @@
 //! Inputs are listed as `(required, optional?)`, and an operator that lists none takes `(x)`. Images are
 //! channels-last, and an `i64` axis may count from the end. An operator that only moves elements keeps their
 //! type. One that computes dequantizes its inputs and gives `f32`, unless the graph
-//! [declares](crate::GraphBuilder::layer_as) another type.
+//! [declares](crate::GraphBuilder::layer_as) another type. On `f16` and `bf16`, an operator computes in `f32`
+//! and rounds each result once.
 
 /// Makes a [`Lowering`](crate::layer::Lowering) of each descriptor's `expand` method, which gives one value.
 macro_rules! lowerings {
@@ -38,6 +39,7 @@ mod generate;
 mod linear;
 mod normalize;
 mod recurrent;
+mod rounding;
 mod shape;
 mod signal;
 mod slicing;
@@ -48,6 +50,7 @@ pub use generate::{Fill, OneHot, Range, Tile, Trilu};
 pub use linear::{FakeQuantize, FullyConnected, RotaryEmbedding};
 pub use normalize::{BatchNorm, GroupNorm, InstanceNorm, L2Norm, LocalResponseNorm};
 pub use recurrent::{Gate, Gru, Lstm, RecurrentInputs, Rnn, Sequence};
+pub(crate) use rounding::Roundings;
 pub use shape::{ExpandDims, Flatten, Rank, ShapeOf, Squeeze};
 pub use signal::{Rfft2d, Stft};
 pub use slicing::{Parts, Reverse, ReverseSequence, Split, Stack, StridedSlice, Unstack};

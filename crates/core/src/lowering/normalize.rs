@@ -1,4 +1,5 @@
 use super::emit::{Inputs, apply, like, only, real, rearrange, shape, split, widened, with_number};
+use super::rounding::is_half;
 use crate::layer::{Axes, BinaryOp, LayerNorm, Padding, Pool, PoolKind, Reduce, ReduceOp, UnaryOp, Window};
 use crate::{Result, StaticGraph, ValueId, ensure, invalid};
 
@@ -23,6 +24,13 @@ impl BatchNorm {
         let variance = with_number(graph, BinaryOp::Add, variance, self.epsilon.into())?;
         let unit = graph.layer(UnaryOp::Rsqrt, [variance])?;
         let factor = apply(graph, BinaryOp::Mul, unit, scale)?;
+        if is_half(graph.info(x).dtype()) {
+            // The form below folds into a product's weights, but only into `f32` ones. This one stays exact
+            // where the mean lies far above the deviation.
+            let centred = apply(graph, BinaryOp::Sub, x, Some(mean))?;
+            let scaled = apply(graph, BinaryOp::Mul, centred, Some(factor))?;
+            return apply(graph, BinaryOp::Add, scaled, bias);
+        }
         let shift = apply(graph, BinaryOp::Mul, factor, Some(mean))?;
         let offset = graph.layer(UnaryOp::Neg, [shift])?;
         let offset = apply(graph, BinaryOp::Add, offset, bias)?;

@@ -90,8 +90,14 @@ pub fn layer_norm(n: &mut Node, center: bool) -> Outputs {
     let (stash, statistics) = (n.or("stash_type", DataType::F32)?, n.wants(1) || n.wants(2));
     n.lower(move |g, [x, scale], [bias]| {
         let axes = Axes::new(g.shape(x).axis(axis)?..g.rank(x))?;
-        let x = g.cast(x, g.dtype(scale))?;
-        let y = g.layer(LayerNorm { axes, epsilon, center }, [Some(x), Some(scale), bias])?;
+        // The result has the scale's type, but the input may lie beyond its range.
+        let common = if g.dtype(x).size() > g.dtype(scale).size() { g.dtype(x) } else { g.dtype(scale) };
+        let mut operands = [Some(x), Some(scale), bias];
+        for operand in operands.iter_mut().flatten() {
+            *operand = g.cast(*operand, common)?;
+        }
+        let y = g.layer(LayerNorm { axes, epsilon, center }, operands)?;
+        let y = g.cast(y, g.dtype(scale))?;
         if !statistics {
             return Ok([y; 3]);
         }

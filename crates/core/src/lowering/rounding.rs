@@ -1,0 +1,227 @@
+//! An operator on `f16` or `bf16` computes in `f32` and rounds each result once, however many layers spell it.
+//!
+//! A lowering need not think of this. It adds layers and sees values of the types that it expects. Meanwhile the
+//! graph notes which 16-bit values were rounded inside the operator. A layer that computes with such a value
+//! runs in `f32` on the number before rounding, and the 16-bit layers that nothing reads any more are dead code.
+//!
+//! So an operator with one computing layer stays as it is written, and operands are widened only where they meet
+//! arithmetic: an embedding table or a cache is gathered and joined in 16 bits.
+
+use std::collections::HashMap;
+
+use crate::layer::{
+    BinaryOp, Interpolation, Pool, PoolKind, Reduce, ReduceOp, Resize, Scatter, ScatterOp, UnaryOp,
+};
+use crate::{DataType, Layer, Result, StaticGraph, Tensor, TensorInfo, ValueId, bf16, f16};
+
+/// What is known of the 16-bit values of the operator that is being lowered.
+#[derive(Clone, Default)]
+pub(crate) struct Roundings {
+    /// The values that the operator rounded, each with the way to its numbers in `f32`.
+    rounded: HashMap<ValueId, Unrounded>,
+    /// The `f32` copy of each other 16-bit value that needed one.
+    copies: HashMap<ValueId, ValueId>,
+}
+
+/// A rounded value as it was before rounding.
+#[derive(Clone)]
+enum Unrounded {
+    Added(ValueId),
+    /// Nothing has needed it yet. This layer gives it, from the `f32` forms of these inputs.
+    Deferred {
+        layer: Layer,
+        inputs: Vec<Option<ValueId>>,
+    },
+}
+
+pub(super) fn is_half(dtype: DataType) -> bool {
+    matches!(dtype, DataType::F16 | DataType::BF16)
+}
+
+impl StaticGraph {
+    /// `x` as its type stores it, for an operator whose definition rounds it, such as a key that enters a cache.
+    ///
+    /// Otherwise, the later layers of a [`Lowering`](crate::layer::Lowering) compute with the `f32` number that
+    /// an `f16` or `bf16` value was rounded from.
+    pub fn as_stored(&mut self, x: ValueId) -> ValueId {
+        if let Some(roundings) = &mut self.roundings {
+            roundings.rounded.remove(&x);
+        }
+        x
+    }
+
+    /// Runs a lowering. One that is called by another is a part of the same operator.
+    pub(crate) fn within_operator<T>(&mut self, lower: impl FnOnce(&mut Self) -> T) -> T {
+        if self.roundings.is_some() {
+            return lower(self);
+        }
+        self.roundings = Some(Roundings::default());
+        let outputs = lower(self);
+        self.roundings = None;
+        outputs
+    }
+
+    /// Whether a layer is a part of an operator, and reads or writes 16-bit floats.
+    pub(crate) fn is_half_step(&self, layer: &Layer, inputs: &[Option<ValueId>]) -> bool {
+        let narrows = matches!(layer, Layer::Cast(to) | Layer::Dequantize(to) if is_half(*to));
+        let reads_half = || inputs.iter().flatten().any(|&input| is_half(self.info(input).dtype()));
+        self.roundings.is_some() && (narrows || reads_half())
+    }
+
+    /// Adds a layer for which [`Self::is_half_step`] holds.
+    pub(crate) fn half_step(&mut self, layer: Layer, inputs: Vec<Option<ValueId>>) -> Result<Vec<ValueId>> {
+        // While the notes are out of the graph, it adds layers just as they are given.
+        let mut roundings = self.roundings.take().unwrap_or_default();
+        let outputs = roundings.add(self, layer, inputs);
+        self.roundings = Some(roundings);
+        outputs
+    }
+
+    /// Adds a constant with a number for each row-major position, and notes it if 16 bits cannot hold them.
+    pub(crate) fn numbers(&mut self, info: TensorInfo, at: impl FnMut(usize) -> f64) -> Result<ValueId> {
+        let dtype = info.dtype();
+        if self.roundings.is_none() || !is_half(dtype) {
+            return Ok(self.constant(Tensor::from_fn(info, at)?));
+        }
+        let wide = Tensor::from_fn(TensorInfo::plain(DataType::F32, *info.shape()), at)?;
+        let numbers = wide.view().values::<f32>()?;
+        let fits = |&number: &f32| match dtype {
+            DataType::F16 => f16::from_f32(number).to_f32() == number,
+            _ => bf16::from_f32(number).to_f32() == number,
+        };
+        if numbers.iter().all(fits) {
+            return Ok(self.constant(Tensor::from_fn(info, |index| numbers[index].into())?));
+        }
+        let wide = self.constant(wide);
+        self.layer(Layer::Cast(dtype), [wide])
+    }
+}
+
+impl Roundings {
+    fn add(
+        &mut self,
+        graph: &mut StaticGraph,
+        layer: Layer,
+        inputs: Vec<Option<ValueId>>,
+    ) -> Result<Vec<ValueId>> {
+        let reads_rounded = inputs.iter().flatten().any(|input| self.rounded.contains_key(input));
+        let gives_rounded = match role(&layer) {
+            Role::Computes if reads_rounded => return self.add_widened(graph, layer, &inputs),
+            // The layers with several results, such as `TopK`, pick them from their inputs.
+            Role::Computes => layer.output_count() == 1,
+            Role::Picks => reads_rounded,
+            Role::Bounds => true,
+            Role::ReadsBits => false,
+        };
+        let outputs = graph.node(layer.clone(), inputs.clone(), &[])?;
+        if gives_rounded && is_half(graph.info(outputs[0]).dtype()) {
+            self.rounded.insert(outputs[0], Unrounded::Deferred { layer, inputs });
+        }
+        Ok(outputs)
+    }
+
+    /// Adds a layer in `f32`, and casts its results to the types that it would have given.
+    fn add_widened(
+        &mut self,
+        graph: &mut StaticGraph,
+        layer: Layer,
+        inputs: &[Option<ValueId>],
+    ) -> Result<Vec<ValueId>> {
+        let operands: Vec<_> = inputs.iter().map(|input| input.map(|value| graph.info(value))).collect();
+        let expected = layer.infer(&operands)?;
+        self.add_deferred(graph, inputs)?;
+        let mut outputs = self.in_f32(graph, layer, inputs)?;
+        for (output, info) in outputs.iter_mut().zip(expected) {
+            if is_half(info.dtype()) {
+                let wide = *output;
+                *output = graph.convert(wide, info.element())?;
+                self.rounded.insert(*output, Unrounded::Added(wide));
+            }
+        }
+        Ok(outputs)
+    }
+
+    /// Adds the deferred layers that `values` wait for. A model may make their chain too long for recursion.
+    fn add_deferred(&mut self, graph: &mut StaticGraph, values: &[Option<ValueId>]) -> Result<()> {
+        let mut waiting: Vec<_> = values.iter().flatten().copied().collect();
+        while let Some(value) = waiting.pop() {
+            let Some(Unrounded::Deferred { layer, inputs }) = self.rounded.get(&value).cloned() else {
+                continue;
+            };
+            let is_deferred =
+                |input: &ValueId| matches!(self.rounded.get(input), Some(Unrounded::Deferred { .. }));
+            let earlier: Vec<_> = inputs.iter().flatten().copied().filter(is_deferred).collect();
+            if earlier.is_empty() {
+                let wide = self.in_f32(graph, layer, &inputs)?[0];
+                self.rounded.insert(value, Unrounded::Added(wide));
+            } else {
+                waiting.push(value);
+                waiting.extend(earlier);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a layer with `f32` in the place of 16-bit floats. None of its inputs is deferred.
+    fn in_f32(
+        &mut self,
+        graph: &mut StaticGraph,
+        layer: Layer,
+        inputs: &[Option<ValueId>],
+    ) -> Result<Vec<ValueId>> {
+        let mut inputs = inputs.to_vec();
+        for input in inputs.iter_mut().flatten() {
+            if let Some(&Unrounded::Added(wide)) = self.rounded.get(input) {
+                *input = wide;
+            } else if let Some(&copy) = self.copies.get(input) {
+                *input = copy;
+            } else if is_half(graph.info(*input).dtype()) {
+                let copy = graph.convert(*input, &DataType::F32.into())?;
+                self.copies.insert(*input, copy);
+                *input = copy;
+            }
+        }
+        match layer {
+            Layer::Cast(to) | Layer::Dequantize(to) => {
+                let [x] = graph.required(&inputs)?;
+                let to = if is_half(to) { DataType::F32 } else { to };
+                Ok(vec![graph.convert(x, &to.into())?])
+            }
+            layer => graph.node(layer, inputs, &[]),
+        }
+    }
+}
+
+/// What a layer does with the floats that it reads.
+enum Role {
+    /// Makes new numbers or decisions of them, which an earlier rounding would change.
+    Computes,
+    /// Gives some of them as they are, but for their sign. Rounding before it is the same as rounding after it.
+    Picks,
+    /// Likewise, but it may also give a number of its own, which it rounds.
+    Bounds,
+    /// Gives their type a meaning of its own, so that no other type can stand in.
+    ReadsBits,
+}
+
+fn role(layer: &Layer) -> Role {
+    match layer {
+        Layer::Reshape(_)
+        | Layer::Transpose(_)
+        | Layer::Broadcast(_)
+        | Layer::Slice(_)
+        | Layer::Concat(_)
+        | Layer::Pad(_)
+        | Layer::Gather(_)
+        | Layer::Select
+        | Layer::Scatter(Scatter { op: ScatterOp::Replace | ScatterOp::Min | ScatterOp::Max, .. })
+        | Layer::Unary(UnaryOp::Abs | UnaryOp::Neg)
+        | Layer::Binary(BinaryOp::Min | BinaryOp::Max)
+        | Layer::Reduce(Reduce { op: ReduceOp::Min | ReduceOp::Max, .. })
+        | Layer::Pool(Pool { kind: PoolKind::Max, .. })
+        | Layer::Resize(Resize { interpolation: Interpolation::Nearest(..), .. }) => Role::Picks,
+        Layer::Unary(UnaryOp::Clamp { .. }) => Role::Bounds,
+        Layer::Reinterpret(_) | Layer::Custom(_) => Role::ReadsBits,
+        _ => Role::Computes,
+    }
+}
