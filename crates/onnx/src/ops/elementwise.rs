@@ -37,7 +37,7 @@ pub const OPERATORS: &[Operator] = &[
     ("Sqrt", |n| n.layer(1, UnaryOp::Sqrt)),
     ("Tan", |n| n.layer(1, UnaryOp::Tan)),
     ("Tanh", |n| n.layer(1, UnaryOp::Tanh)),
-    ("Celu", celu),
+    ("Celu", |n| n.or("alpha", 1.0).and_then(|alpha| n.lower(move |g, [x], []| celu(g, x, alpha)))),
     ("Clip", clip),
     ("Elu", |n| n.or("alpha", 1.0).and_then(|alpha| n.layer(1, UnaryOp::Elu { alpha }))),
     ("Expm1", |n| n.lower(|g, [x], []| g.widened(x, expm1))),
@@ -49,7 +49,7 @@ pub const OPERATORS: &[Operator] = &[
     ("LeakyRelu", |n| n.or("alpha", 0.01).and_then(|alpha| n.layer(1, UnaryOp::LeakyRelu { alpha }))),
     ("Log1p", |n| n.lower(|g, [x], []| g.widened(x, log1p))),
     ("Mish", |n| n.lower(|g, [x], []| g.widened(x, mish))),
-    ("Selu", selu),
+    ("Selu", selu_operator),
     ("Shrink", shrink),
     ("Softsign", |n| n.lower(|g, [x], []| g.widened(x, softsign))),
     ("SwiGLU", swiglu),
@@ -101,25 +101,27 @@ fn hard_sigmoid(n: &mut Node) -> Outputs {
     n.layer(1, op)
 }
 
-fn celu(n: &mut Node) -> Outputs {
-    let alpha: f32 = n.or("alpha", 1.0)?;
-    n.lower(move |g, [x], []| {
-        g.widened(x, |g, x| {
-            let shrunk = g.div(x, alpha)?;
-            let bent = expm1(g, shrunk)?;
-            let bent = g.scaled(bent, alpha)?;
-            let positive = g.compare(CompareOp::Greater, x, 0.0)?;
-            g.select(positive, x, bent)
-        })
+pub fn celu(g: &mut StaticGraph, x: ValueId, alpha: f32) -> Lowered {
+    g.widened(x, |g, x| {
+        let shrunk = g.div(x, alpha)?;
+        let bent = expm1(g, shrunk)?;
+        let bent = g.scaled(bent, alpha)?;
+        let positive = g.compare(CompareOp::Greater, x, 0.0)?;
+        g.select(positive, x, bent)
     })
 }
 
-fn selu(n: &mut Node) -> Outputs {
-    let (alpha, gamma) = (n.or("alpha", 1.673_263_2)?, n.or("gamma", 1.050_701)?);
-    n.lower(move |g, [x], []| {
-        let elu = g.unary(UnaryOp::Elu { alpha }, x)?;
-        g.unary(UnaryOp::Linear { scale: gamma, offset: 0.0 }, elu)
-    })
+pub const SELU_ALPHA: f32 = 1.673_263_2;
+pub const SELU_GAMMA: f32 = 1.050_701;
+
+fn selu_operator(n: &mut Node) -> Outputs {
+    let (alpha, gamma) = (n.or("alpha", SELU_ALPHA)?, n.or("gamma", SELU_GAMMA)?);
+    n.lower(move |g, [x], []| selu(g, x, alpha, gamma))
+}
+
+pub fn selu(g: &mut StaticGraph, x: ValueId, alpha: f32, gamma: f32) -> Lowered {
+    let elu = g.unary(UnaryOp::Elu { alpha }, x)?;
+    g.unary(UnaryOp::Linear { scale: gamma, offset: 0.0 }, elu)
 }
 
 fn shrink(n: &mut Node) -> Outputs {
@@ -237,7 +239,7 @@ fn bit_shift(n: &mut Node) -> Outputs {
 }
 
 fn chain(n: &mut Node, op: BinaryOp) -> Outputs {
-    Ok(n.variadic()?.into_iter().reduce(|a, b| n.builder.layer(op, [a, b])).into_iter().collect())
+    n.lower_variadic(move |g, parts| parts[1..].iter().try_fold(parts[0], |a, &b| g.binary(op, a, b)))
 }
 
 fn mean(n: &mut Node) -> Outputs {

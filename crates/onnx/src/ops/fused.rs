@@ -1,11 +1,12 @@
 //! The fused float operators that ONNX Runtime's optimiser writes into models.
 
-use inferrite_core::layer::{Axes, LayerNorm, MatMul, ReduceOp, UnaryOp};
-use inferrite_core::{DataType, StaticGraph, ValueId, ensure, invalid};
+use inferrite_core::layer::{Axes, LayerNorm, MatMul, UnaryOp};
+use inferrite_core::{DataType, Layer, StaticGraph, ValueId, ensure};
 
+use super::activation::{self, Parameter};
 use super::conv::Convolution;
 use super::elementwise::swish;
-use super::matmul::{as_matrices, gemm};
+use super::matmul::{Gemm, as_matrices};
 use super::normalize::layer_norm;
 use super::{Operator, vision};
 use crate::math::Math;
@@ -15,55 +16,78 @@ use crate::node::{Lowered, Node, Outputs};
 pub const OPERATORS: &[Operator] = &[("SimplifiedLayerNormalization", |n| layer_norm(n, false))];
 
 pub const MICROSOFT_OPERATORS: &[Operator] = &[
+    ("BiasAdd", |n| n.lower(|g, [x, bias, skip], []| g.add(x, bias).and_then(|y| g.add(y, skip)))),
     ("BiasGelu", |n| with_bias(n, UnaryOp::Gelu)),
-    ("EmbedLayerNormalization", embed_layer_norm),
+    ("BiasSplitGelu", bias_split_gelu),
     ("FastGelu", |n| with_bias(n, UnaryOp::GeluTanh)),
     ("FusedConv", fused_conv),
     ("FusedGemm", fused_gemm),
     ("FusedMatMul", fused_matmul),
     ("Gelu", |n| n.layer(1, UnaryOp::Gelu)),
+    ("GemmFastGelu", gemm_fast_gelu),
     ("GridSample", vision::grid_sample),
     ("MatMulNBits", matmul_n_bits),
     ("QuickGelu", |n| n.or("alpha", 1.702).and_then(|alpha| n.lower(move |g, [x], []| swish(g, x, alpha)))),
     ("SkipLayerNormalization", skip_layer_norm),
     ("SkipSimplifiedLayerNormalization", skip_rms_norm),
+    ("TransposeMatMul", fused_matmul),
 ];
 
 fn with_bias(n: &mut Node, op: UnaryOp) -> Outputs {
     n.lower(move |g, [x], [bias]| g.biased(x, bias).and_then(|x| g.unary(op, x)))
 }
 
-fn activation(name: &str, parameters: &[f32]) -> crate::Result<UnaryOp> {
-    Ok(match (name, parameters) {
-        ("Relu", []) => UnaryOp::RELU,
-        ("Sigmoid", []) => UnaryOp::Sigmoid,
-        ("Tanh", []) => UnaryOp::Tanh,
-        ("HardSwish", []) => UnaryOp::HardSwish,
-        ("LeakyRelu", &[alpha]) => UnaryOp::LeakyRelu { alpha },
-        ("Clip", &[min, max]) => UnaryOp::Clamp { min, max },
-        ("HardSigmoid", &[alpha, beta]) => UnaryOp::HardSigmoid { alpha, beta },
-        _ => {
-            return Err(
-                invalid!("activation {name:?} with parameters {parameters:?} is not supported").into()
-            );
-        }
+/// The first half of the last axis, times the GELU of the second.
+fn bias_split_gelu(n: &mut Node) -> Outputs {
+    n.lower(|g, [x, bias], []| {
+        let x = g.add(x, bias)?;
+        let axis = g.shape(x).axis(-1)?;
+        let width = g.shape(x)[axis];
+        ensure!(width.is_multiple_of(2), "the last axis of {} has no halves", g.info(x));
+        let (values, gates) = (g.slice(x, axis, 0..width / 2)?, g.slice(x, axis, width / 2..width)?);
+        let gates = g.unary(UnaryOp::Gelu, gates)?;
+        g.mul(values, gates)
     })
 }
 
+fn gemm_fast_gelu(n: &mut Node) -> Outputs {
+    n.lower(|g, [x, weights], [bias]| {
+        let y = as_matrices(g, x, weights, |g, x, weights| {
+            g.layer(MatMul::default(), [Some(x), Some(weights), bias])
+        })?;
+        g.unary(UnaryOp::GeluTanh, y)
+    })
+}
+
+/// The activation of a fused convolution, if it has one. Its parameters are a list.
+pub fn conv_activation(n: &mut Node) -> crate::Result<Option<Layer>> {
+    let mut parameters = n.or::<Vec<f32>>("activation_params", Vec::new())?.into_iter();
+    n.get("activation")?.map(|name| activation::by_name(name, |_| parameters.next())).transpose()
+}
+
 fn fused_conv(n: &mut Node) -> Outputs {
-    let op = activation(n.required("activation")?, &n.or("activation_params", Vec::new())?)?;
-    let conv = Convolution::read(n)?;
+    let (conv, activation) = (Convolution::read(n)?, conv_activation(n)?);
     n.lower(move |g, [x, filter], [bias, residual]| {
         let y = conv.apply(g, [x, filter], bias, &g.dtype(x).into())?;
-        g.biased(y, residual).and_then(|y| g.unary(op, y))
+        let y = g.biased(y, residual)?;
+        activation.clone().map_or(Ok(y), |activation| g.layer(activation, [y]))
     })
 }
 
 fn fused_gemm(n: &mut Node) -> Outputs {
-    let parameters: Vec<f32> =
-        [n.get("activation_alpha")?, n.get("activation_beta")?].into_iter().flatten().collect();
-    let (op, product) = (activation(n.required("activation")?, &parameters)?, gemm(n)?);
-    Ok(n.builder.node(op, product))
+    let (alpha, beta, gamma) =
+        (n.get("activation_alpha")?, n.get("activation_beta")?, n.get("activation_gamma")?);
+    let given = |parameter| match parameter {
+        Parameter::Alpha => alpha,
+        Parameter::Beta => beta,
+        Parameter::Gamma => gamma,
+    };
+    let activation = n.get("activation")?.map(|name| activation::by_name(name, given)).transpose()?;
+    let gemm = Gemm::read(n)?;
+    n.lower(move |g, [a, b], [c]| {
+        let y = gemm.apply(g, a, b, c)?;
+        activation.clone().map_or(Ok(y), |activation| g.layer(activation, [y]))
+    })
 }
 
 fn fused_matmul(n: &mut Node) -> Outputs {
@@ -105,10 +129,11 @@ fn matmul_n_bits(n: &mut Node) -> Outputs {
                 zeros = g.slice(zeros, 1, 0..blocks)?;
             }
             let zeros = g.reshape(zeros, &[outputs, blocks, 1])?;
-            steps = g.sub(steps, zeros)?;
+            steps = g.sub(steps, zeros).map(|steps| g.as_stored(steps))?;
         }
         let scales = g.reshape(scales, &[outputs, blocks, 1])?;
-        let weights = g.mul(steps, scales)?;
+        // Weights keep the type of their scales, which may take half the memory of `f32`.
+        let weights = g.mul(steps, scales).map(|weights| g.as_stored(weights))?;
         let weights = g.reshape(weights, &[outputs, blocks * block])?;
         let weights = if depth < blocks * block { g.slice(weights, 1, 0..depth)? } else { weights };
         as_matrices(g, a, weights, |g, a, weights| {
@@ -148,21 +173,5 @@ fn skip_rms_norm(n: &mut Node) -> Outputs {
     n.lower(move |g, [x, skip, scale], [bias]| {
         let [y, sum] = normalized_sum(g, x, [bias, Some(skip)], (epsilon, false), [Some(scale), None])?;
         Ok([y, y, y, sum])
-    })
-}
-
-/// BERT's first layer. It also gives the length of each sequence.
-fn embed_layer_norm(n: &mut Node) -> Outputs {
-    n.irrelevant("mask_index_type");
-    let epsilon = n.or("epsilon", 1e-12)?;
-    n.lower(move |g, [tokens], [segments, words, places, kinds, scale, shift, mask, positions]| {
-        let ([words, places], [batch, steps]) = (g.required(&[words, places])?, g.dims(tokens)?);
-        let positions = positions.map_or_else(|| g.iota(steps, 0), Ok)?;
-        let (word, place) = (g.take(words, 0, tokens)?, g.take(places, 0, positions)?);
-        let kind = kinds.zip(segments).map(|(kinds, segments)| g.take(kinds, 0, segments)).transpose()?;
-        let [y, sum] = normalized_sum(g, word, [Some(place), kind], (epsilon, true), [scale, shift])?;
-        let mask = mask.map_or_else(|| g.full(DataType::I32, &[batch, 1], 0.0), Ok)?;
-        let lengths = g.reduce(ReduceOp::Sum, mask, Axes::new([1])?)?;
-        Ok([y, g.reshape(lengths, &[batch])?, sum])
     })
 }

@@ -11,7 +11,7 @@ use crate::node::{Lowered, Node, Outputs};
 pub const OPERATORS: &[Operator] = &[
     ("Det", super::determinant::det),
     ("Einsum", einsum),
-    ("Gemm", gemm),
+    ("Gemm", |n| Gemm::read(n).and_then(|gemm| n.lower(move |g, [a, b], [c]| gemm.apply(g, a, b, c)))),
     ("GroupedMatMul", grouped_matmul),
     ("MatMul", |n| {
         n.lower(|g, [a, b], []| as_matrices(g, a, b, |g, a, b| g.layer(MatMul::default(), [a, b])))
@@ -34,13 +34,30 @@ pub fn as_matrices(
     g.reshape(y, &Shape::collect((0..shape.rank()).filter(|&axis| !added(axis)).map(|axis| shape[axis]))?)
 }
 
-pub fn gemm(n: &mut Node) -> Outputs {
-    let (transpose_a, transpose_b) = (n.or("transA", false)?, n.or("transB", false)?);
-    let (alpha, beta) = (n.or("alpha", 1.0)?, n.or("beta", 1.0)?);
-    if n.opset < 7 {
-        n.irrelevant("broadcast");
+/// `alpha * a x b + beta * c`
+#[derive(Clone, Copy)]
+pub struct Gemm {
+    transpose_a: bool,
+    transpose_b: bool,
+    alpha: f32,
+    beta: f32,
+}
+
+impl Gemm {
+    pub fn read(n: &mut Node) -> crate::Result<Self> {
+        if n.opset < 7 {
+            n.irrelevant("broadcast");
+        }
+        Ok(Self {
+            transpose_a: n.or("transA", false)?,
+            transpose_b: n.or("transB", false)?,
+            alpha: n.or("alpha", 1.0)?,
+            beta: n.or("beta", 1.0)?,
+        })
     }
-    n.lower(move |g, [a, b], [c]| {
+
+    pub fn apply(self, g: &mut StaticGraph, a: ValueId, b: ValueId, c: Option<ValueId>) -> Lowered {
+        let Self { transpose_a, transpose_b, alpha, beta } = self;
         let columns = g.dims::<2>(b)?[usize::from(!transpose_b)];
         let mut c = c.filter(|_| beta != 0.0).map(|c| g.scaled(c, beta)).transpose()?;
         let bias = c.take_if(|c| alpha == 1.0 && matches!(*g.shape(*c), [len] | [1, len] if len == columns));
@@ -50,7 +67,7 @@ pub fn gemm(n: &mut Node) -> Outputs {
         let (y, shape) = (g.scaled(y, alpha)?, g.shape(y));
         ensure!(c.is_none_or(|c| g.shape(c).broadcasts_to(&shape)), "C does not broadcast to {shape}");
         g.biased(y, c)
-    })
+    }
 }
 
 fn einsum(n: &mut Node) -> Outputs {

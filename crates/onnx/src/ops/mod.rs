@@ -1,10 +1,13 @@
 //! The operators, in one table for each topic.
 
+mod activation;
 mod attention;
+mod channels_last;
 mod control;
 mod conv;
 mod determinant;
 mod elementwise;
+mod embedding;
 mod fused;
 mod generate;
 mod index;
@@ -61,6 +64,8 @@ const TABLES: &[(&str, &[Operator])] = &[
     ("ai.onnx.ml", ML_OPERATORS),
     ("ai.onnx.preview", attention::PREVIEW_OPERATORS),
     (MICROSOFT, attention::microsoft::OPERATORS),
+    (MICROSOFT, channels_last::MICROSOFT_OPERATORS),
+    (MICROSOFT, embedding::MICROSOFT_OPERATORS),
     (MICROSOFT, fused::MICROSOFT_OPERATORS),
     (MICROSOFT, qlinear::OPERATORS),
     (MICROSOFT, quantized_product::MICROSOFT_OPERATORS),

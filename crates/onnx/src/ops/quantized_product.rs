@@ -13,12 +13,15 @@ use crate::node::{Lowered, Node, Outputs};
 pub const OPERATORS: &[Operator] = &[
     ("ConvInteger", conv_integer),
     ("MatMulInteger", |n| n.lower(|g, [a, b], [a_zero, b_zero]| matmul_integer(g, [a, b], [a_zero, b_zero]))),
-    ("QLinearConv", qlinear_conv),
+    ("QLinearConv", |n| qlinear_conv(n, false)),
     ("QLinearMatMul", qlinear_matmul),
 ];
 
-pub const MICROSOFT_OPERATORS: &[Operator] =
-    &[("DynamicQuantizeMatMul", dynamic_quantize_matmul), ("MatMulIntegerToFloat", matmul_integer_to_float)];
+pub const MICROSOFT_OPERATORS: &[Operator] = &[
+    ("DynamicQuantizeMatMul", dynamic_quantize_matmul),
+    ("MatMulIntegerToFloat", matmul_integer_to_float),
+    ("QLinearConv", |n| n.or("channels_last", false).and_then(|last| qlinear_conv(n, last))),
+];
 
 const SUMS: ElementType = ElementType { dtype: DataType::I32, quantization: None };
 
@@ -28,13 +31,15 @@ fn operand_scales(n: &Node) -> crate::Result<[Scales; 3]> {
     Ok([Scales::read(n, names[0], 1)?, Scales::read(n, names[1], 4)?, Scales::read(n, names[2], 6)?])
 }
 
-fn qlinear_conv(n: &mut Node) -> Outputs {
+fn qlinear_conv(n: &mut Node, is_channels_last: bool) -> Outputs {
     let (conv, [input, weights, output]) = (Convolution::read(n)?, operand_scales(n)?);
     n.lower(move |g, [x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero], [bias]| {
         let element = output.element(g, y_scale, Some(y_zero), g.dtype(x))?;
         let x = input.attach(g, x, x_scale, Some(x_zero), 1)?;
         let w = weights.attach(g, w, w_scale, Some(w_zero), 0)?;
+        let x = if is_channels_last { channels_first(g, x)? } else { x };
         let y = conv.apply(g, [x, w], bias, &element)?;
+        let y = if is_channels_last { channels_last(g, y)? } else { y };
         stored_integers(g, y)
     })
 }
@@ -65,11 +70,28 @@ fn dynamic_quantize_matmul(n: &mut Node) -> Outputs {
 
 fn matmul_integer_to_float(n: &mut Node) -> Outputs {
     n.lower(|g, [a, b, a_scale, b_scale], [a_zero, b_zero, bias]| {
-        let sums = matmul_integer(g, [a, b], [a_zero, b_zero])?;
-        let (sums, scale) = (g.cast(sums, g.dtype(a_scale))?, g.mul(a_scale, b_scale)?);
-        let y = g.mul(sums, scale)?;
+        let a = ScaledIntegers { stored: a, scale: a_scale, zero_point: a_zero };
+        let b = ScaledIntegers { stored: b, scale: b_scale, zero_point: b_zero };
+        let y = a.times(g, b)?;
         g.biased(y, bias)
     })
+}
+
+/// Matrices of 8-bit integers, with a scale and a zero point that a run may compute.
+#[derive(Clone, Copy)]
+pub struct ScaledIntegers {
+    pub stored: ValueId,
+    pub scale: ValueId,
+    pub zero_point: Option<ValueId>,
+}
+
+impl ScaledIntegers {
+    /// The product of the real numbers, in the type of the scales.
+    pub fn times(self, g: &mut StaticGraph, other: Self) -> Lowered {
+        let sums = matmul_integer(g, [self.stored, other.stored], [self.zero_point, other.zero_point])?;
+        let (sums, scale) = (g.cast(sums, g.dtype(self.scale))?, g.mul(self.scale, other.scale)?);
+        g.mul(sums, scale)
+    }
 }
 
 /// Integers as a quantized type of scale 1, if their zero points are known and run along `axis`.

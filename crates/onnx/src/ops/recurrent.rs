@@ -1,11 +1,10 @@
 //! Recurrent layers.
 
-use inferrite_core::layer::UnaryOp;
 use inferrite_core::lowering::{Gate, Gru, Lstm, RecurrentInputs, Rnn, Sequence, Stack};
-use inferrite_core::{Layer, StaticGraph, ValueId, ensure, invalid};
+use inferrite_core::{Layer, StaticGraph, ValueId, ensure};
 
 use super::Operator;
-use super::elementwise::{above, softsign};
+use super::activation::{self, Parameter};
 use crate::Result;
 use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
@@ -79,36 +78,10 @@ struct Parameters {
 
 impl Parameters {
     fn activation(&mut self, name: &str) -> Result<Layer> {
-        fn formula(formula: impl Fn(&mut StaticGraph, ValueId) -> Lowered + Send + Sync + 'static) -> Layer {
-            Layer::lowering("Activation", 1, move |g, inputs| {
-                Ok(vec![formula(g, g.required::<1>(inputs)?[0])?])
-            })
-        }
-        let mut alpha = |default| self.alphas.next().unwrap_or(default);
-        let mut beta = |default| self.betas.next().unwrap_or(default);
-        Ok(match name.to_lowercase().as_str() {
-            "relu" => UnaryOp::RELU.into(),
-            "tanh" => UnaryOp::Tanh.into(),
-            "sigmoid" => UnaryOp::Sigmoid.into(),
-            "softplus" => UnaryOp::Softplus.into(),
-            "softsign" => formula(softsign),
-            "affine" => UnaryOp::Linear { scale: alpha(1.0), offset: beta(0.0) }.into(),
-            "elu" => UnaryOp::Elu { alpha: alpha(1.0) }.into(),
-            "hardsigmoid" => UnaryOp::HardSigmoid { alpha: alpha(0.2), beta: beta(0.5) }.into(),
-            "leakyrelu" => UnaryOp::LeakyRelu { alpha: alpha(0.01) }.into(),
-            "thresholdedrelu" => {
-                let threshold = alpha(1.0);
-                formula(move |g, x| above(g, x, threshold))
-            }
-            "scaledtanh" => {
-                let (outer, inner) = (alpha(1.0), beta(1.0));
-                formula(move |g, x| {
-                    let x = g.scaled(x, inner)?;
-                    let y = g.unary(UnaryOp::Tanh, x)?;
-                    g.scaled(y, outer)
-                })
-            }
-            _ => return Err(invalid!("activation {name:?} is not supported").into()),
+        activation::by_name(name, |parameter| match parameter {
+            Parameter::Alpha => self.alphas.next(),
+            Parameter::Beta => self.betas.next(),
+            Parameter::Gamma => None,
         })
     }
 }

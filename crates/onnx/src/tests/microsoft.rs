@@ -7,7 +7,7 @@ use crate::proto;
 
 /// Asserts that the outputs `y` and `expected` agree.
 #[track_caller]
-fn assert_same<const N: usize>(nodes: impl Into<Vec<proto::Node>>, inputs: [(&str, Tensor); N]) {
+pub fn assert_same<const N: usize>(nodes: impl Into<Vec<proto::Node>>, inputs: [(&str, Tensor); N]) {
     let names = inputs.each_ref().map(|(name, _)| *name).join(" ");
     let outputs = graph(&names, nodes, "y expected").opset(24).run(&inputs.map(|(_, tensor)| tensor));
     assert_close(&outputs[0], &outputs[1]);

@@ -3,11 +3,14 @@
 //! ONNX's node tests, which `cargo xtask test conformance` runs, cover each operator's newest version.
 
 mod control;
+mod grouped_attention;
+mod half_precision;
 mod loading;
 mod malformed;
 mod microsoft;
 mod mutation;
 mod operators;
+mod optimized;
 mod quantized;
 mod random;
 mod sketch;

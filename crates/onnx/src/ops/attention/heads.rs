@@ -45,6 +45,8 @@ pub fn repeat(g: &mut StaticGraph, x: ValueId, axis: usize, heads: usize) -> Low
 pub fn extend(g: &mut StaticGraph, past: Option<ValueId>, new: ValueId) -> Lowered<[ValueId; 2]> {
     let latest = swap(g, new)?;
     let Some(past) = past else { return Ok([new, latest]) };
+    // A key counts as the cache holds it, so that it is the same in this call and in later ones.
+    let latest = g.as_stored(latest);
     let present = g.concat(&[past, latest], 2)?;
     Ok([swap(g, present)?, present])
 }

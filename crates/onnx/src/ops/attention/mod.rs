@@ -1,7 +1,10 @@
 //! Attention, and the other operators of transformers.
 
+mod cache;
+mod grouped;
 mod heads;
 pub mod microsoft;
+mod position_bias;
 mod stateful;
 
 use inferrite_core::layer::{CompareOp, PadMode, Softmax};

@@ -9,12 +9,29 @@ use crate::node::{Lowered, Node, Outputs};
 use crate::ops::control::scan_first_axes;
 use crate::ops::conv::{channels_first, channels_last};
 
-pub fn causal_conv(n: &mut Node) -> Outputs {
-    let dilation: usize = n.or("dilation", 1)?;
-    let activates = n.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
-    n.lower(move |g, [x, filter], [bias, past]| {
+/// A depthwise convolution of each step with those before it, of which the state holds the latest.
+struct CausalConv {
+    dilation: usize,
+    silu: bool,
+}
+
+impl CausalConv {
+    fn read(n: &mut Node) -> crate::Result<Self> {
+        let silu = n.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
+        Ok(Self { dilation: n.or("dilation", 1)?, silu })
+    }
+
+    /// The result and the next state, which like `x` and `past` are `[batch, channels, steps]`.
+    fn apply(
+        &self,
+        g: &mut StaticGraph,
+        x: ValueId,
+        filter: ValueId,
+        bias: Option<ValueId>,
+        past: Option<ValueId>,
+    ) -> Lowered<[ValueId; 2]> {
         let ([batch, channels, len], [_, _, taps]) = (g.dims(x)?, g.dims(filter)?);
-        let history = [batch, channels, taps.saturating_sub(1).saturating_mul(dilation)];
+        let history = [batch, channels, taps.saturating_sub(1).saturating_mul(self.dilation)];
         let past = past.map_or_else(|| g.full(g.dtype(x), &history, 0.0), Ok)?;
         ensure!(*g.shape(past) == history, "the state must have shape {history:?}");
         let all = g.concat(&[past, x], 2)?;
@@ -22,11 +39,47 @@ pub fn causal_conv(n: &mut Node) -> Outputs {
         if len == 0 {
             return Ok([x, present]);
         }
-        let window = Window { dilations: vec![dilation], ..Window::new(&[1], Padding::Valid) };
+        let window = Window { dilations: vec![self.dilation], ..Window::new(&[1], Padding::Valid) };
         let inputs = [Some(channels_last(g, all)?), Some(channels_last(g, filter)?), bias];
         let y = g.layer(Conv { window, groups: channels }, inputs)?;
-        let y = if activates { g.unary(UnaryOp::Silu, y)? } else { y };
+        let y = if self.silu { g.unary(UnaryOp::Silu, y)? } else { y };
         Ok([channels_first(g, y)?, present])
+    }
+}
+
+pub fn causal_conv(n: &mut Node) -> Outputs {
+    let conv = CausalConv::read(n)?;
+    n.lower(move |g, [x, filter], [bias, past]| conv.apply(g, x, filter, bias, past))
+}
+
+/// ONNX Runtime's form may also take `[batch, steps, channels...]`.
+pub fn microsoft_causal_conv(n: &mut Node) -> Outputs {
+    n.only::<i64>("ndim", 1)?;
+    n.only::<i64>("state_channels_last", -1)?;
+    for name in
+        ["state_window", "state_length", "state_update_capacity", "input_channels", "input_channel_offset"]
+    {
+        n.only::<i64>(name, 0)?;
+    }
+    if !n.or("channels_last", false)? {
+        return causal_conv(n);
+    }
+    let conv = CausalConv::read(n)?;
+    n.lower(move |g, [x, filter], [bias, past]| {
+        let (shape, [channels, _, _]) = (g.shape(x), g.dims(filter)?);
+        let mut steps_last = |x: ValueId| {
+            let given = g.shape(x);
+            ensure!(given.rank() >= 3, "{} has no channels", g.info(x));
+            let x = g.reshape(x, &[given[0], given[1], channels])?;
+            channels_first(g, x)
+        };
+        let (x, past) = (steps_last(x)?, past.map(steps_last).transpose()?);
+        let mut outputs = conv.apply(g, x, filter, bias, past)?;
+        for output in &mut outputs {
+            let steps_first = channels_last(g, *output)?;
+            *output = g.reshape(steps_first, &shape.with(1, g.shape(steps_first)[1])?)?;
+        }
+        Ok(outputs)
     })
 }
 

@@ -1,0 +1,132 @@
+//! `GroupQueryAttention`, on one head with two features. The expected values agree with ONNX Runtime's.
+
+use inferrite_core::Tensor;
+
+use super::sketch::*;
+use crate::proto;
+
+fn attention(call: &str) -> proto::Node {
+    let (outputs, inputs) = call.split_once(" = ").unwrap();
+    let call = format!("{outputs} = com.microsoft.GroupQueryAttention {inputs}");
+    node(&call).with("num_heads", 1).with("kv_num_heads", 1)
+}
+
+fn run(node: proto::Node, inputs: &[Tensor]) -> Vec<Tensor> {
+    single(21, node, inputs[1..].to_vec()).run(&inputs[..1])
+}
+
+/// A head of `[value, 0]` for each value.
+fn heads(leading_dims: &[usize], values: &[f32]) -> Tensor {
+    let features: Vec<_> = values.iter().flat_map(|&value| [value, 0.0]).collect();
+    floats(&[leading_dims, &[2]].concat(), &features)
+}
+
+fn numbers(values: &[i32]) -> Tensor {
+    tensor(&[values.len()], values)
+}
+
+/// Queries, keys, values and lengths of a first prompt. All scores are zero, so the weights are equal.
+fn prompt(values: &[f32], last: i32) -> Vec<Tensor> {
+    let dims = [1, values.len()];
+    let zeros = heads(&dims, &vec![0.0; values.len()]);
+    vec![zeros.clone(), zeros, heads(&dims, values), numbers(&[last]), numbers(&[values.len() as i32])]
+}
+
+#[test]
+fn a_first_prompt_counts_from_its_first_position_and_later_calls_do_not() {
+    // These tables multiply a key by one more than its position.
+    let (cos, sin) = (counting(&[10, 1]), floats(&[10, 1], &[0.0; 10]));
+    let rotate = attention("y keys = q k v past_k past_v last total cos sin ids").with("do_rotary", 1);
+    let cached_keys = |past: usize| {
+        let (new, old) = (heads(&[2, 2], &[1.0; 4]), heads(&[2, 1, past], &vec![0.0; 2 * past]));
+        let (last, total) = (numbers(&[past as i32 + 1; 2]), numbers(&[past as i32 + 2]));
+        let ids = tensor(&[2, 2], &[3i64, 1, 9, 6]);
+        let inputs =
+            [new.clone(), new.clone(), new, old.clone(), old, last, total, cos.clone(), sin.clone(), ids];
+        run(rotate.clone(), &inputs).remove(1)
+    };
+    assert_close(&cached_keys(0), &heads(&[2, 1, 2], &[4.0, 5.0, 4.0, 5.0]));
+    assert_close(&cached_keys(1), &heads(&[2, 1, 3], &[0.0, 4.0, 2.0, 0.0, 10.0, 7.0]));
+}
+
+#[test]
+fn a_sink_takes_its_share_of_the_weight() {
+    let mut inputs = prompt(&[6.0, 12.0], 1);
+    let smooth = attention("y = q k v _ _ last total").with("smooth_softmax", 1);
+    assert_close(&run(smooth, &inputs)[0], &heads(&[1, 2], &[3.0, 6.0]));
+
+    inputs.push(floats(&[1], &[2f32.ln()]));
+    let outputs =
+        run(attention("y _ _ weights = q k v _ _ last total _ _ _ _ sinks").with("qk_output", 2), &inputs);
+    assert_close(&outputs[0], &heads(&[1, 2], &[2.0, 4.5]));
+    assert_close(&outputs[1], &floats(&[1, 1, 2, 2], &[1.0 / 3.0, 0.0, 0.25, 0.25]));
+}
+
+#[test]
+fn no_query_sees_the_padding_of_a_prompt() {
+    let (plain, inputs) = (attention("y = q k v _ _ last total"), prompt(&[2.0, 4.0, 99.0, 99.0], 1));
+    let defaults = plain.clone().with("causal", 1).with("k_quant_type", "NONE").with("v_quant_type", "NONE");
+    let defaults =
+        defaults.with("sliding_window_cache", 0).with("kv_cache_bit_width", 0).with("qk_output", 0);
+    let cases = [
+        (defaults, [2.0, 3.0, 3.0, 3.0]),
+        (plain.clone().with("causal", 0), [3.0; 4]),
+        (plain.clone().with("local_window_size", 2), [2.0, 3.0, 4.0, 0.0]),
+    ];
+    for (node, expected) in cases {
+        assert_close(&run(node, &inputs)[0], &heads(&[1, 4], &expected));
+    }
+    single(21, plain.with("sliding_window_cache", 1), inputs[1..].to_vec())
+        .is_refused("sliding_window_cache");
+}
+
+#[test]
+fn what_a_buffer_holds_after_a_sequence_does_not_count() {
+    let (zeros, past) = (heads(&[2, 1], &[0.0; 2]), heads(&[2, 1, 2], &[1.0, 2.0, f32::NAN, f32::NAN]));
+    let values = heads(&[2, 1], &[6.0, 5.0]);
+    let inputs = [zeros.clone(), zeros, values, past.clone(), past, numbers(&[2, 0]), numbers(&[3])];
+    let outputs = run(attention("y _ values = q k v past_k past_v last total"), &inputs);
+    assert_close(&outputs[0], &heads(&[2, 1], &[3.0, 5.0]));
+    assert_close(&outputs[1], &heads(&[2, 1, 3], &[1.0, 2.0, 6.0, 5.0, 0.0, 0.0]));
+}
+
+#[test]
+fn a_call_may_bring_no_keys_or_padded_ones() {
+    let (query, past) = (heads(&[1, 2], &[0.0; 2]), heads(&[1, 1, 3], &[1.0, 3.0, 8.0]));
+    let call = |new: Tensor| vec![query.clone(), new.clone(), new, past.clone(), past.clone()];
+
+    let shared = [call(heads(&[1, 0], &[])), vec![numbers(&[2]), numbers(&[3])]].concat();
+    let y = run(attention("y = q k v past_k past_v last total"), &shared).remove(0);
+    assert_close(&y, &heads(&[1, 2], &[2.0, 4.0]));
+
+    let lengths = vec![numbers(&[1]), numbers(&[3]), numbers(&[1])];
+    let padded = [call(heads(&[1, 2], &[5.0, 99.0])), lengths].concat();
+    let y = run(attention("y = q k v past_k past_v last total _ _ _ _ _ _ _ _ _ counts"), &padded).remove(0);
+    assert_close(&y, &heads(&[1, 2], &[3.0, 3.0]));
+}
+
+#[test]
+fn queries_and_keys_are_normalised_before_they_meet() {
+    let (x, one) = (floats(&[1, 1, 2], &[30.0, 30.0]), numbers(&[1]));
+    let gains = [floats(&[2], &[1.0, 2.0]), floats(&[2], &[3.0, 4.0])];
+    let inputs = [[x.clone(), x.clone(), x, numbers(&[0]), one].as_slice(), &gains].concat();
+    let node = attention("_ keys _ scores = q k v _ _ last total _ _ _ _ _ _ _ q_gain k_gain");
+    let outputs = run(node.with("qk_output", 1).with("scale", 1.0), &inputs);
+    assert_close(&outputs[0], &floats(&[1, 1, 1, 2], &[3.0, 4.0]));
+    assert_close(&outputs[1], &floats(&[1, 1, 1, 1], &[11.0]));
+}
+
+#[test]
+fn a_quantized_cache_rounds_and_saturates() {
+    let (x, scales) = (floats(&[1, 1, 2], &[1.25, -30.0]), floats(&[1, 1, 1, 2], &[0.5, 2.0]));
+    let inputs = [x.clone(), x.clone(), x, numbers(&[0]), numbers(&[1]), scales.clone(), scales];
+    let cases = [
+        (8, tensor(&[1, 1, 1, 2], &[2i8, -15]), [1.0, -30.0]),
+        (4, tensor(&[1; 4], &[0x0au8]), [1.0, -16.0]),
+    ];
+    for (bits, cache, y) in cases {
+        let node = attention("y keys = q k v _ _ last total _ _ _ _ _ k_scale v_scale");
+        let node = node.with("k_quant_type", "PER_CHANNEL").with("v_quant_type", "PER_CHANNEL");
+        assert_eq!(run(node.with("kv_cache_bit_width", bits), &inputs), [floats(&[1, 1, 2], &y), cache]);
+    }
+}
