@@ -181,6 +181,8 @@ pub fn quantize_linear(n: &mut Node) -> Outputs {
             stored.is_integer() && linear.output_type.is_none_or(|stated| stated == stored),
             "cannot quantize to {stored}"
         );
+        // A precision that the file states is meant to round the input.
+        let x = precision.map_or(Ok(x), |stated| g.cast(x, stated).map(|x| g.as_stored(x)))?;
         let precision = precision.unwrap_or(g.dtype(scale));
         let x = g.cast(x, precision)?;
         if let Some(quantization) = linear.known(g, x, scale, zero)? {

@@ -1,4 +1,4 @@
-//! `GroupQueryAttention`, on one head with two features. The expected values agree with ONNX Runtime's.
+//! `GroupQueryAttention`, on one head with two features.
 
 use inferrite_core::Tensor;
 
@@ -103,6 +103,11 @@ fn a_call_may_bring_no_keys_or_padded_ones() {
     let padded = [call(heads(&[1, 2], &[5.0, 99.0])), lengths].concat();
     let y = run(attention("y = q k v past_k past_v last total _ _ _ _ _ _ _ _ _ counts"), &padded).remove(0);
     assert_close(&y, &heads(&[1, 2], &[3.0, 3.0]));
+
+    // A prompt of one token, padded to two, in a buffer of three.
+    let short = [call(heads(&[1, 2], &[5.0, 99.0])), vec![numbers(&[0]), numbers(&[3])]].concat();
+    let y = run(attention("y = q k v past_k past_v last total"), &short).remove(0);
+    assert_close(&y, &heads(&[1, 2], &[5.0, 5.0]));
 }
 
 #[test]

@@ -130,6 +130,17 @@ fn an_input_may_lie_beyond_the_range_of_its_scale() {
 }
 
 #[test]
+fn quantizing_rounds_its_input_only_to_a_stated_precision() {
+    const FLOAT16: i64 = 10;
+
+    let inputs =
+        [floats(&[1], &[2049.0]), converted(&Tensor::scalar(1f32), DataType::F16), Tensor::scalar(0i16)];
+    let quantize = node("y = QuantizeLinear x scale zero");
+    assert_eq!(apply(23, quantize.clone(), inputs.clone()), tensor(&[1], &[2049i16]));
+    assert_eq!(apply(23, quantize.with("precision", FLOAT16), inputs), tensor(&[1], &[2048i16]));
+}
+
+#[test]
 fn functions_and_reductions_round_once() {
     let x = around(0.0, 4.0, &[1, 8, 8], 1);
     let functions =

@@ -164,7 +164,7 @@ impl GroupQueryAttention {
         let mut mask = Mask::over(g, keys.heads)?;
         let visible = self.visible(g, &mask, query_places, timeline.last)?;
         mask.penalize(g, visible, f64::NEG_INFINITY)?;
-        if self.window.is_some() && !matches!(timeline.start, Start::Continued) {
+        if self.window.is_some() && (g.shape(query)[1] > 1 || inputs.query_counts.is_some()) {
             // The window of a query in the padding may hold nothing else.
             mask.may_hide_everything();
         }
@@ -245,7 +245,7 @@ enum Start {
     FirstPrompt,
     /// Each sequence has so many new tokens, which end at `last`, and then padding.
     Counted(ValueId),
-    /// The new tokens end at `last`.
+    /// The new tokens end at `last`, unless a sequence is shorter than the call and so is padded.
     Continued,
 }
 
@@ -271,7 +271,9 @@ impl Timeline {
         let first = match self.start {
             Start::FirstPrompt => g.full(DataType::I64, &[batch], 0.0)?,
             Start::Counted(counts) => g.sub(end, counts)?,
-            Start::Continued => g.sub(end, steps as f64)?,
+            Start::Continued => {
+                g.sub(end, steps as f64).and_then(|first| g.binary(BinaryOp::Max, first, 0.0))?
+            }
         };
         let places = positions(g, steps, first)?;
         g.reshape(places, &[batch, steps])

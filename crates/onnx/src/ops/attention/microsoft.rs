@@ -194,12 +194,14 @@ fn self_attention(n: &mut Node) -> Outputs {
 /// Only the projections are in integers.
 fn quantized_self_attention(n: &mut Node) -> Outputs {
     let attention = SelfAttention::read(n)?;
-    n.lower(move |g, [x, weights, bias, x_scale, weight_scale], [padding, x_zero, weight_zero, past]| {
+    n.lower(move |g, [x, weights], [bias, x_scale, weight_scale, padding, x_zero, weight_zero, past]| {
+        let (x_scale, weight_scale) =
+            x_scale.zip(weight_scale).ok_or_else(|| invalid!("it needs both scales"))?;
         let width = g.dims::<2>(weights)?[1] / 3;
         let x = ScaledIntegers { stored: x, scale: x_scale, zero_point: x_zero };
         let weights = ScaledIntegers { stored: weights, scale: weight_scale, zero_point: weight_zero };
         let projected = x.times(g, weights)?;
-        let projected = g.add(projected, bias)?;
+        let projected = g.biased(projected, bias)?;
         let operands = thirds(g, projected, [width; 3])?;
         attention.apply(g, operands, padding, None, past)
     })
