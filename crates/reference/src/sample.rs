@@ -75,8 +75,8 @@ fn bin_taps(align: &RoiAlign, bounds: [f64; 2], [bin, bins]: [usize; 2], extent:
     ensure!(samples <= RoiAlign::MAX_SAMPLES, "a region from {start} to {end} is too large to sample");
 
     let taps = |sample: usize| {
-        let position =
-            f64::from(start) + (bin as f64 + (sample as f64 + 0.5) / samples as f64) * f64::from(size);
+        // So must the side of the image's border that a sample falls on.
+        let position = f64::from(start + bin as f32 * size + (sample as f32 + 0.5) * size / samples as f32);
         if !(-1.0..=extent as f64).contains(&position) {
             return [Tap { index: 0, weight: 0.0 }; 2];
         }

@@ -56,8 +56,9 @@ pub fn resize(case: &mut Case, kind: Kind) -> Result<()> {
     let rounding = case.pick(&[Rounding::Floor, Rounding::HalfDown, Rounding::HalfUp, Rounding::Ceil]);
     let (nearest, linear) = (Interpolation::Nearest(rounding), Interpolation::Linear);
     let interpolation = case.pick(&[nearest, nearest, linear, linear, linear, Interpolation::Cubic(-0.75)]);
+    let stepped = Stepped { align_corners: case.one_in(2), half_pixel: case.one_in(2) };
     let coordinates = match case.one_in(4) {
-        false => case.pick(&[Asymmetric, HalfPixel, AlignCorners]),
+        false => case.pick(&[Asymmetric, HalfPixel, AlignCorners, stepped]),
         true => case.pick(&[PixelCenter, PytorchHalfPixel, HalfPixelSymmetric, Crop(-0.2, 0.9)]),
     };
     let most = if case.large() { 30 } else { 9 };
@@ -65,7 +66,8 @@ pub fn resize(case: &mut Case, kind: Kind) -> Result<()> {
     let resized: &[usize] = case.pick(&[&[1, 2][..], &[1, 2], &[1, 2], &[1, 2], &[2, 3], &[1], &[0, 2, 1]]);
     dims.truncate(if resized.len() == 1 { case.range(2..=4) } else { 4 });
     let axes = resized.iter().map(|&axis| {
-        let (any, scale) = (case.range(1..=2 * most), case.pick(&[None, None, None, Some(2.0), Some(1.5)]));
+        let (any, scale) =
+            (case.range(1..=2 * most), case.pick(&[None, None, None, Some(2.0), Some(1.5), Some(1.2)]));
         let len = match scale {
             Some(scale) => (dims[axis] as f32 * scale) as usize,
             None => case.pick(&[2 * dims[axis], any]),

@@ -26,6 +26,10 @@ pub enum Interpolation {
 }
 
 /// Where output index `i` lies in the input.
+///
+/// Positions are computed in `f32`, in the order of the formulas below. That order decides the nearest
+/// neighbour of a position that is meant to be whole or half. [`Stepped`](Self::Stepped) agrees with LiteRT,
+/// and the others with ONNX Runtime.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Coordinates {
     /// `i / scale`
@@ -42,7 +46,17 @@ pub enum Coordinates {
     AlignCorners,
     /// As `AlignCorners`, on the part between two fractions of the input. Outside it lies [`Resize::fill`].
     Crop(f32, f32),
+    /// `i * step`, where `step` is the old extent over the new one. [`ResizeAxis::scale`] plays no part.
+    Stepped {
+        /// Whether `step` is the ratio of the extents less one, so that the last elements coincide.
+        align_corners: bool,
+        /// Whether the position is `(i + 0.5) * step`, from which interpolation then subtracts 0.5.
+        half_pixel: bool,
+    },
 }
+
+/// How far from halfway a position may lie and still be a tie, as in ONNX Runtime.
+const TIE_TOLERANCE: f32 = 1e-6;
 
 /// How one axis is resized.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,20 +112,22 @@ impl Resize {
     /// No weight is zero. No taps at all mean [`Self::fill`].
     pub fn taps(&self, axis: &ResizeAxis, extent: usize, index: usize) -> Vec<Tap> {
         let last = extent as f64 - 1.0;
-        let position = axis.position(extent, index);
-        if matches!(axis.coordinates, Coordinates::Crop(..)) && !(0.0..=last).contains(&position) {
+        let position = axis.position(extent, index, self.interpolation);
+        if matches!(axis.coordinates, Coordinates::Crop(..)) && !(0.0..=last).contains(&position.into()) {
             return Vec::new();
         }
         let clamped = |at: f64| at.clamp(0.0, last) as usize;
         let cubic = match self.interpolation {
             Interpolation::Nearest(rounding) => {
-                return vec![Tap { index: clamped(rounding.apply(position)), weight: 1.0 }];
+                let stepped = matches!(axis.coordinates, Coordinates::Stepped { .. });
+                let nearest = rounding.apply(position, if stepped { 0.0 } else { TIE_TOLERANCE });
+                return vec![Tap { index: clamped(nearest.into()), weight: 1.0 }];
             }
             Interpolation::Linear => None,
             Interpolation::Cubic(a) => Some(f64::from(a)),
         };
         let [squeeze, reach] = self.spread(axis, extent);
-        let position = position.clamp(-reach, last + reach);
+        let position = f64::from(position).clamp(-reach, last + reach);
         let mut taps: Vec<_> = ((position - reach).ceil() as i64..=(position + reach).floor() as i64)
             .map(|at| at as f64)
             .filter(|at| !self.exclude_outside || (0.0..=last).contains(at))
@@ -180,32 +196,52 @@ impl ResizeAxis {
         self.scale.map_or(self.len as f64 / extent as f64, f64::from)
     }
 
-    fn position(&self, extent: usize, index: usize) -> f64 {
-        let (i, input, output) = (index as f64, extent as f64, self.len as f64);
-        // Multiplying first keeps positions that are whole or half exact, and so ties on the right side.
-        let shrunk = |x: f64| self.scale.map_or(x * input / output, |scale| x / f64::from(scale));
+    fn position(&self, extent: usize, index: usize, interpolation: Interpolation) -> f32 {
+        let (i, input, output) = (index as f32, extent as f32, self.len as f32);
+        let scale = self.scale.unwrap_or(output / input);
         match self.coordinates {
-            Coordinates::Asymmetric => shrunk(i),
+            Coordinates::Asymmetric => i / scale,
             Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if self.len == 1 => 0.0,
-            Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => shrunk(i + 0.5) - 0.5,
-            Coordinates::HalfPixelSymmetric => (input - shrunk(output)) / 2.0 + shrunk(i + 0.5) - 0.5,
-            Coordinates::PixelCenter => shrunk(i + 0.5),
+            Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => (i + 0.5) / scale - 0.5,
+            Coordinates::HalfPixelSymmetric => {
+                let offset = input / 2.0 * (1.0 - output / (scale * input));
+                // This one sum is in double precision in ONNX Runtime.
+                (f64::from(offset) + (f64::from(i) + 0.5) / f64::from(scale) - 0.5) as f32
+            }
+            Coordinates::PixelCenter => (i + 0.5) / scale,
+            // On a long axis the product below is rounded, which would move elements that should stay.
+            Coordinates::AlignCorners if self.len == extent => i,
             Coordinates::AlignCorners => i * (input - 1.0) / (output - 1.0),
+            Coordinates::Crop(start, end) if self.len == 1 => 0.5 * (start + end) * (input - 1.0),
             Coordinates::Crop(start, end) => {
-                let along = if self.len == 1 { 0.5 } else { i / (output - 1.0) };
-                (f64::from(start) + along * (f64::from(end) - f64::from(start))) * (input - 1.0)
+                start * (input - 1.0) + i * (end - start) * (input - 1.0) / (output - 1.0)
+            }
+            Coordinates::Stepped { align_corners, half_pixel } => {
+                let step = if align_corners && self.len > 1 {
+                    (input - 1.0) / (output - 1.0)
+                } else {
+                    input / output
+                };
+                match interpolation {
+                    _ if !half_pixel => i * step,
+                    Interpolation::Nearest(_) => (i + 0.5) * step,
+                    Interpolation::Linear | Interpolation::Cubic(_) => (i + 0.5) * step - 0.5,
+                }
             }
         }
     }
 }
 
 impl Rounding {
-    fn apply(self, position: f64) -> f64 {
+    /// A position within `tolerance` of halfway is a tie.
+    fn apply(self, position: f32, tolerance: f32) -> f32 {
+        let is_tie = (position - position.floor() - 0.5).abs() <= tolerance;
         match self {
             Self::Floor => position.floor(),
             Self::Ceil => position.ceil(),
-            Self::HalfDown => (position - 0.5).ceil(),
-            Self::HalfUp => (position + 0.5).floor(),
+            Self::HalfDown if is_tie => position.floor(),
+            Self::HalfUp if is_tie => position.ceil(),
+            Self::HalfDown | Self::HalfUp => position.round(),
         }
     }
 }

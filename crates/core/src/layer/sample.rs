@@ -43,13 +43,16 @@ impl GridSample {
     /// The weighted pixels that make the value at a coordinate, along an axis of this extent. NaN has none.
     pub fn taps(&self, coordinate: f64, extent: usize) -> impl Iterator<Item = Tap> + use<> {
         let (along, size) = ((coordinate + 1.0) / 2.0, extent as f64);
-        let position = if self.align_corners { along * (size - 1.0) } else { along * size - 0.5 };
+        let position = match self.interpolation {
+            Sampling::Nearest => self.nearest(coordinate as f32, extent as f32).into(),
+            _ if self.align_corners => along * (size - 1.0),
+            _ => along * size - 0.5,
+        };
         let position = position.clamp(i32::MIN.into(), i32::MAX.into());
-        let (position, reach, cubic) = match self.interpolation {
-            // A grid meant to lie halfway between pixels only does so to the precision of `f32`.
-            Sampling::Nearest => (f64::from((position as f32).round_ties_even()), 0..=0, None),
-            Sampling::Linear => (position, 0..=1, None),
-            Sampling::Cubic => (position, -1..=2, Some(-0.75)),
+        let (reach, cubic) = match self.interpolation {
+            Sampling::Nearest => (0..=0, None),
+            Sampling::Linear => (0..=1, None),
+            Sampling::Cubic => (-1..=2, Some(-0.75)),
         };
         let mode = match self.outside {
             Outside::Zeros => PadMode::Constant,
@@ -62,6 +65,16 @@ impl GridSample {
             let weight = kernel(cubic, (at - position).abs());
             mode.source(at as isize, extent).filter(|_| weight != 0.0).map(|index| Tap { index, weight })
         })
+    }
+
+    /// The pixel closest to a coordinate. Halfway between two, each rounding counts, so these are the `f32`
+    /// operations of ONNX Runtime.
+    fn nearest(&self, coordinate: f32, extent: f32) -> f32 {
+        let position = match self.align_corners {
+            true => (coordinate + 1.0) / 2.0 * (extent - 1.0),
+            false => ((coordinate + 1.0) * extent - 1.0) / 2.0,
+        };
+        position.round_ties_even()
     }
 
     pub(super) fn infer(inputs: Operands) -> Result<TensorInfo> {

@@ -21,11 +21,19 @@ fn scaled(extent: usize, scale: f32) -> usize {
     (extent as f32 * scale) as usize
 }
 
+/// Whether a resize gives its input. As in ONNX Runtime and PyTorch, scales that change no extent move nothing.
+fn changes_nothing(axes: &[ResizeAxis], shape: &Shape) -> bool {
+    axes.iter().all(|axis| axis.len == shape[axis.axis] && !is_cropped(axis))
+}
+
+fn is_cropped(axis: &ResizeAxis) -> bool {
+    matches!(axis.coordinates, Coordinates::Crop(start, end) if (start, end) != (0.0, 1.0))
+}
+
 fn apply(g: &mut StaticGraph, x: ValueId, mut resize: Resize) -> Lowered {
     let shape = g.shape(x);
     resize.axes.retain(|axis| {
-        let cropped = matches!(axis.coordinates, Coordinates::Crop(start, end) if (start, end) != (0.0, 1.0));
-        cropped || axis.len != shape[axis.axis] || axis.scale.is_some_and(|scale| scale != 1.0)
+        is_cropped(axis) || axis.len != shape[axis.axis] || axis.scale.is_some_and(|scale| scale != 1.0)
     });
     match resize.interpolation {
         _ if resize.axes.is_empty() => Ok(x),
@@ -50,9 +58,12 @@ fn upsample(n: &mut Node) -> Outputs {
             let len = scaled(shape[axis], scale);
             ResizeAxis { axis, len, scale: Some(scale), coordinates: Coordinates::Asymmetric }
         };
+        let axes: Vec<_> = scales.iter().enumerate().map(axis).collect();
+        if changes_nothing(&axes, &shape) {
+            return Ok(x);
+        }
         // The nearest neighbour is the one before when growing, and the one after when shrinking.
-        let (shrinking, growing) =
-            scales.iter().enumerate().map(axis).partition(|axis| !linear && axis.scale < Some(1.0));
+        let (shrinking, growing) = axes.into_iter().partition(|axis| !linear && axis.scale < Some(1.0));
         [(shrinking, Rounding::Ceil), (growing, Rounding::Floor)].into_iter().try_fold(
             x,
             |x, (axes, rounding)| {
@@ -141,7 +152,10 @@ fn resize(n: &mut Node) -> Outputs {
                 crop.as_ref().map(|crop: &Vec<f32>| Coordinates::Crop(crop[index], crop[count + index]));
             ResizeAxis { axis, len, scale, coordinates: region.unwrap_or(coordinates) }
         };
-        let axes = axes.into_iter().zip(targets).enumerate().map(axis).collect();
+        let axes: Vec<_> = axes.into_iter().zip(targets).enumerate().map(axis).collect();
+        if changes_nothing(&axes, &shape) {
+            return Ok(x);
+        }
         apply(g, x, Resize { axes, ..settings.clone() })
     })
 }

@@ -13,6 +13,7 @@ mod operators;
 mod optimized;
 mod quantized;
 mod random;
+mod resampling;
 mod sketch;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -70,7 +70,12 @@ fn concat(editor: &mut Editor, y: ValueId, axis: usize) -> Option<ValueId> {
 /// Leaves out the axes of a resize along which each element stays in its place.
 fn changed_axes(editor: &mut Editor, y: ValueId, x: ValueId, mut resize: Resize) -> Option<ValueId> {
     let stays = |axis: &ResizeAxis| {
-        let shifts = matches!(axis.coordinates, Coordinates::PixelCenter | Coordinates::Crop(..));
+        let shifts = matches!(
+            axis.coordinates,
+            Coordinates::PixelCenter
+                | Coordinates::Crop(..)
+                | Coordinates::Stepped { align_corners: true, half_pixel: true }
+        );
         axis.len == editor.shape(x)[axis.axis] && axis.scale.unwrap_or(1.0) == 1.0 && !shifts
     };
     let before = resize.axes.len();
