@@ -7,6 +7,7 @@ mod dtype;
 mod info;
 mod quantization;
 mod shape;
+mod stated;
 
 pub use bytes::{AlignedBytes, Backing, SharedBytes};
 pub(crate) use constant::SMALL_BYTES;
@@ -16,3 +17,4 @@ pub use dtype::{DataType, Element};
 pub use info::{ElementType, TensorInfo};
 pub use quantization::Quantization;
 pub use shape::Shape;
+pub use stated::StatedQuantization;

@@ -5,7 +5,8 @@ use crate::{DataType, Error, Result, Shape};
 
 /// What stored integers stand for: `real = scale * (stored - zero_point)`.
 ///
-/// Scales are always positive and finite.
+/// Scales are always positive and finite. [`StatedQuantization`](crate::StatedQuantization) takes the others
+/// that files hold.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quantization {
     scales: Arc<[f32]>,

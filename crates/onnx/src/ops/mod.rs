@@ -14,6 +14,7 @@ mod index;
 mod matmul;
 mod normalize;
 mod pool;
+mod qgemm;
 mod qlinear;
 mod quantize;
 mod quantized_product;

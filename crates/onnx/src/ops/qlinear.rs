@@ -1,19 +1,17 @@
 //! ONNX Runtime's operators on quantized tensors. Each takes a scale and a zero point for every operand.
 
-use inferrite_core::layer::{
-    Axes, BinaryOp, MatMul, PoolKind, Reduce, ReduceOp, Softmax, Transpose, UnaryOp,
-};
+use inferrite_core::layer::{Axes, BinaryOp, PoolKind, Reduce, ReduceOp, Softmax, Transpose, UnaryOp};
 use inferrite_core::{DataType, ElementType, Layer, StaticGraph, ValueId, ensure};
 
 use super::normalize::apply_along;
-use super::quantize::{Scales, dequantize_linear, quantize_linear, stored_integers};
-use super::{Operator, pool};
+use super::quantize::{Scales, dequantize_linear, quantize_linear};
+use super::{Operator, pool, qgemm};
 use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
     ("DequantizeLinear", dequantize_linear),
-    ("QGemm", gemm),
+    ("QGemm", qgemm::import),
     ("QLinearAdd", |n| binary(n, BinaryOp::Add)),
     ("QLinearAveragePool", average_pool),
     ("QLinearConcat", concat),
@@ -22,6 +20,7 @@ pub const OPERATORS: &[Operator] = &[
     ("QLinearMul", |n| binary(n, BinaryOp::Mul)),
     ("QLinearSigmoid", |n| function(n, UnaryOp::Sigmoid)),
     ("QLinearSoftmax", softmax),
+    ("QLinearWhere", select),
     ("QuantizeLinear", quantize_linear),
 ];
 
@@ -37,9 +36,10 @@ fn unary(
 ) -> Outputs {
     let (input, output) = (operand(n, 0)?, Scales::read(n, n.proto.output.first(), 3)?);
     n.lower(move |g, [x, scale], [zero, y_scale, y_zero]| {
-        let element = output.element(g, g.required::<1>(&[y_scale])?[0], y_zero, g.dtype(x))?;
+        let [y_scale] = g.required(&[y_scale])?;
+        let element = output.element(g, y_scale, y_zero, g.dtype(x))?;
         let x = input.attach(g, x, scale, zero, 0)?;
-        formula(g, x, &element).and_then(|y| stored_integers(g, y))
+        formula(g, x, &element).and_then(|y| output.store(g, y, y_scale, y_zero))
     })
 }
 
@@ -80,7 +80,7 @@ fn binary(n: &mut Node, op: BinaryOp) -> Outputs {
         let [b, b_scale, y_scale] = g.required(&[b, b_scale, y_scale])?;
         let element = output.element(g, y_scale, y_zero, g.dtype(a))?;
         let operands = [left.attach(g, a, a_scale, a_zero, 0)?, right.attach(g, b, b_scale, b_zero, 0)?];
-        g.layer_as(op, operands, &element).and_then(|y| stored_integers(g, y))
+        g.layer_as(op, operands, &element).and_then(|y| output.store(g, y, y_scale, y_zero))
     })
 }
 
@@ -97,33 +97,20 @@ fn concat(n: &mut Node) -> Outputs {
             let x = scales.attach(g, part[0], part[1], Some(part[2]), 0)?;
             parts.push(g.convert(x, &element)?);
         }
-        g.concat(&parts, g.shape(parts[0]).axis(axis)?).and_then(|y| stored_integers(g, y))
+        let y = g.concat(&parts, g.shape(parts[0]).axis(axis)?)?;
+        output.store(g, y, inputs[0], Some(inputs[1]))
     })
 }
 
-fn gemm(n: &mut Node) -> Outputs {
-    n.only("alpha", 1.0f32)?;
-    let product = MatMul {
-        transpose_a: n.or("transA", false)?,
-        transpose_b: n.or("transB", false)?,
-        ..MatMul::default()
-    };
-    let (left, right, output) = (operand(n, 0)?, operand(n, 3)?, Scales::read(n, n.proto.output.first(), 7)?);
-    n.lower(move |g, [a, a_scale, a_zero, b, b_scale, b_zero], [bias, y_scale, y_zero]| {
-        let element = match y_scale {
-            Some(y_scale) => output.element(g, y_scale, y_zero, g.dtype(a))?,
-            None => DataType::I32.into(),
-        };
-        let a = left.attach(g, a, a_scale, Some(a_zero), 0)?;
-        let b = right.attach(g, b, b_scale, Some(b_zero), usize::from(!product.transpose_b))?;
-        let columns = product.dims(&g.shape(a), &g.shape(b))?.n;
-        let bias =
-            bias.map(|bias| g.expand(bias, &[1, columns]).and_then(|bias| g.reshape(bias, &[columns])));
-        let y = g.layer_as(product, [Some(a), Some(b), bias.transpose()?], &element)?;
-        if y_scale.is_some() {
-            return stored_integers(g, y);
-        }
-        let (sums, scale) = (g.layer(Layer::Cast(DataType::F32), [y])?, g.mul(a_scale, b_scale)?);
-        g.mul(sums, scale)
+fn select(n: &mut Node) -> Outputs {
+    let (if_true, if_false) = (operand(n, 1)?, operand(n, 4)?);
+    let output = Scales::read(n, n.proto.output.first(), 7)?;
+    n.lower(move |g, [condition, a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero], []| {
+        let element = output.element(g, y_scale, Some(y_zero), g.dtype(a))?;
+        let a = if_true.attach(g, a, a_scale, Some(a_zero), 0)?;
+        let b = if_false.attach(g, b, b_scale, Some(b_zero), 0)?;
+        let operands = [condition, g.convert(a, &element)?, g.convert(b, &element)?];
+        let y = g.layer(Layer::Select, operands)?;
+        output.store(g, y, y_scale, Some(y_zero))
     })
 }

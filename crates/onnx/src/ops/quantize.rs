@@ -6,7 +6,8 @@
 
 use inferrite_core::layer::{Axes, BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use inferrite_core::{
-    Constant, DataType, ElementType, Layer, Quantization, StaticGraph, TensorInfo, ValueId, ensure, invalid,
+    Constant, DataType, ElementType, Layer, StatedQuantization, StaticGraph, TensorInfo, ValueId, ensure,
+    invalid,
 };
 
 use super::Operator;
@@ -22,7 +23,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Joins scales and zero points, of which one may stand for all. Their axis is left to the caller.
-fn quantization(scale: &Constant, zero: Option<&Constant>) -> Lowered<Quantization> {
+fn quantization(scale: &Constant, zero: Option<&Constant>) -> Lowered<StatedQuantization> {
     ensure!(scale.info().dtype().is_float(), "scales must be floats, not {}", scale.info());
     let mut scales: Vec<_> = scale.read()?.view().to_f64s().into_iter().map(|scale| scale as f32).collect();
     let zeros = zero.map_or(Ok(vec![0]), |zero| zero.read()?.view().to_i64s())?;
@@ -34,11 +35,11 @@ fn quantization(scale: &Constant, zero: Option<&Constant>) -> Lowered<Quantizati
         (&[scale], _) => scales.resize(zeros.len(), scale),
         _ => {}
     }
-    Quantization::per_axis(0, &scales, &zeros)
+    StatedQuantization::per_axis(0, &scales, &zeros)
 }
 
 /// A scale and a zero point among a node's inputs. If the model stores both, they are checked and read once.
-pub struct Scales(Option<Quantization>);
+pub struct Scales(Option<StatedQuantization>);
 
 impl Scales {
     /// Reads the inputs at `scale` and after it, which belong to the tensor called `name`.
@@ -58,7 +59,7 @@ impl Scales {
         scale: ValueId,
         zero: Option<ValueId>,
         axis: usize,
-    ) -> Lowered<Quantization> {
+    ) -> Lowered<StatedQuantization> {
         if let Some(quantization) = &self.0 {
             return Ok(quantization.along(axis));
         }
@@ -75,11 +76,11 @@ impl Scales {
         zero: Option<ValueId>,
         axis: usize,
     ) -> Lowered {
-        let element = ElementType::quantized(g.dtype(x), self.get(g, scale, zero, axis)?);
-        g.layer(Layer::Reinterpret(element), [x])
+        self.get(g, scale, zero, axis)?.restate(g, x)
     }
 
     /// The type of a result with one scale, which is stored as its zero point is, or else as `default`.
+    /// [`Self::store`] then gives the node's output.
     pub fn element(
         &self,
         g: &StaticGraph,
@@ -87,17 +88,17 @@ impl Scales {
         zero: Option<ValueId>,
         default: DataType,
     ) -> Lowered<ElementType> {
-        Ok(ElementType::quantized(zero.map_or(default, |zero| g.dtype(zero)), self.get(g, scale, zero, 0)?))
+        self.get(g, scale, zero, 0)?.restated_type(zero.map_or(default, |zero| g.dtype(zero)))
+    }
+
+    /// A result of the type that [`Self::element`] gave, as plain integers.
+    pub fn store(&self, g: &mut StaticGraph, y: ValueId, scale: ValueId, zero: Option<ValueId>) -> Lowered {
+        self.get(g, scale, zero, 0)?.store(g, y)
     }
 }
 
 fn about(name: Option<&String>, error: inferrite_core::Error) -> crate::Error {
     crate::Error::from(error).within(format!("tensor {:?}", name.map_or("", String::as_str)))
-}
-
-/// A quantized tensor as the plain integers that it stores.
-pub fn stored_integers(g: &mut StaticGraph, x: ValueId) -> Lowered {
-    g.layer(Layer::Reinterpret(g.dtype(x).into()), [x])
 }
 
 /// What `QuantizeLinear` and `DequantizeLinear` share.
@@ -114,9 +115,10 @@ impl Linear {
         let scales = if block == 0 { Scales::read(n, name, 1)? } else { Scales(None) };
         let linear = Self { scales, axis, block, output_type: optional_type(n, "output_dtype")? };
         if let (Some(quantization), Some(x)) = (&linear.scales.0, n.stored(0)) {
-            let axis =
-                linear.axis(x.info(), quantization.scales().len()).map_err(|error| about(name, error))?;
-            let element = ElementType::quantized(DataType::I64, quantization.along(axis));
+            let axis = linear
+                .axis(x.info(), quantization.zero_points().len())
+                .map_err(|error| about(name, error))?;
+            let element = quantization.along(axis).restated_type(DataType::I64)?;
             TensorInfo::new(element, x.info().shape()).map_err(|error| about(name, error))?;
         }
         Ok(linear)
@@ -139,12 +141,12 @@ impl Linear {
         x: ValueId,
         scale: ValueId,
         zero: Option<ValueId>,
-    ) -> Lowered<Option<Quantization>> {
+    ) -> Lowered<Option<StatedQuantization>> {
         if self.block > 0 || [scale].into_iter().chain(zero).any(|value| g.known(value).is_none()) {
             return Ok(None);
         }
         let quantization = self.scales.get(g, scale, zero, 0)?;
-        Ok(Some(quantization.along(self.axis(g.info(x), quantization.scales().len())?)))
+        Ok(Some(quantization.along(self.axis(g.info(x), quantization.zero_points().len())?)))
     }
 
     /// Shapes scales or zero points to broadcast to `x`, as this type.
@@ -185,9 +187,11 @@ pub fn quantize_linear(n: &mut Node) -> Outputs {
         let x = precision.map_or(Ok(x), |stated| g.cast(x, stated).map(|x| g.as_stored(x)))?;
         let precision = precision.unwrap_or(g.dtype(scale));
         let x = g.cast(x, precision)?;
-        if let Some(quantization) = linear.known(g, x, scale, zero)? {
-            let y = g.layer(Layer::Quantize(ElementType::quantized(stored, quantization)), [x])?;
-            return stored_integers(g, y);
+        // A division by a scale of zero saturates, which only the arithmetic below reproduces.
+        if let Some(stated) = linear.known(g, x, scale, zero)?.filter(|stated| stated.as_positive().is_some())
+        {
+            let y = g.layer(Layer::Quantize(stated.restated_type(stored)?), [x])?;
+            return stated.store(g, y);
         }
         let scale = linear.spread(g, x, scale, precision)?;
         let zero = zero.map(|zero| linear.spread(g, x, zero, DataType::F32)).transpose()?;
@@ -195,11 +199,21 @@ pub fn quantize_linear(n: &mut Node) -> Outputs {
     })
 }
 
-/// Quantizes by arithmetic, with a zero point that is an `f32`. The cast saturates.
+/// Quantizes by arithmetic, with a zero point that is an `f32`.
 fn quantize(g: &mut StaticGraph, x: ValueId, scale: ValueId, zero: Option<ValueId>, to: DataType) -> Lowered {
     let steps = g.div(x, scale)?;
+    round_steps(g, steps, zero, to)
+}
+
+/// Rounds a real number of steps, adds a zero point that is an `f32`, and saturates.
+pub fn round_steps(g: &mut StaticGraph, steps: ValueId, zero: Option<ValueId>, to: DataType) -> Lowered {
     let steps = g.unary(UnaryOp::Round, steps)?;
-    let steps = g.cast(steps, DataType::F32)?;
+    let mut steps = g.cast(steps, DataType::F32)?;
+    // NaN, such as zero over a scale of zero, becomes the least stored value. The cast would make it 0.
+    if to.quantized_range().is_some_and(|(least, _)| least < 0) {
+        let is_number = g.compare(CompareOp::Equal, steps, steps)?;
+        steps = g.select(is_number, steps, f64::NEG_INFINITY)?;
+    }
     let shifted = g.biased(steps, zero)?;
     g.cast(shifted, to)
 }
@@ -209,7 +223,7 @@ pub fn dequantize_linear(n: &mut Node) -> Outputs {
     n.lower(move |g, [x, scale], [zero]| {
         let output = linear.output_type.unwrap_or(g.dtype(scale));
         if let Some(quantization) = linear.known(g, x, scale, zero)? {
-            let x = g.layer(Layer::Reinterpret(ElementType::quantized(g.dtype(x), quantization)), [x])?;
+            let x = quantization.restate(g, x)?;
             return g.layer(Layer::Dequantize(output), [x]);
         }
         let mut steps = g.cast(x, DataType::F32)?;

@@ -6,7 +6,7 @@ use inferrite_core::{DataType, ElementType, Layer, Quantization, Shape, StaticGr
 use super::Operator;
 use super::conv::{Convolution, channels_first, channels_last, spatial};
 use super::matmul::as_matrices;
-use super::quantize::{Scales, stored_integers};
+use super::quantize::Scales;
 use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
@@ -37,10 +37,14 @@ fn qlinear_conv(n: &mut Node, is_channels_last: bool) -> Outputs {
         let element = output.element(g, y_scale, Some(y_zero), g.dtype(x))?;
         let x = input.attach(g, x, x_scale, Some(x_zero), 1)?;
         let w = weights.attach(g, w, w_scale, Some(w_zero), 0)?;
+        let bias = bias.map(|bias| {
+            let bias = input.get(g, x_scale, Some(x_zero), 0)?.restate_bias(g, bias)?;
+            weights.get(g, w_scale, Some(w_zero), 0)?.restate_bias(g, bias)
+        });
         let x = if is_channels_last { channels_first(g, x)? } else { x };
-        let y = conv.apply(g, [x, w], bias, &element)?;
+        let y = conv.apply(g, [x, w], bias.transpose()?, &element)?;
         let y = if is_channels_last { channels_last(g, y)? } else { y };
-        stored_integers(g, y)
+        output.store(g, y, y_scale, Some(y_zero))
     })
 }
 
@@ -53,7 +57,7 @@ fn qlinear_matmul(n: &mut Node) -> Outputs {
             let b = weights.attach(g, b, b_scale, Some(b_zero), g.rank(b).saturating_sub(1))?;
             g.layer_as(MatMul::default(), [a, b], &element)
         })?;
-        stored_integers(g, y)
+        output.store(g, y, y_scale, Some(y_zero))
     })
 }
 

@@ -11,6 +11,7 @@ mod microsoft;
 mod mutation;
 mod operators;
 mod optimized;
+mod qlinear;
 mod quantized;
 mod random;
 mod resampling;
