@@ -31,7 +31,7 @@ mod tensor;
 
 pub use error::{Error, Result};
 pub use graph::{
-    Attribute, Attributes, CustomOperators, Dim, Graph, GraphBuilder, Node, Origin, Port, State,
+    Attribute, Attributes, CustomOperators, Dim, Graph, GraphBuilder, Node, Origin, Port, Resizable, State,
     StaticGraph, ValueId,
 };
 pub use half::{bf16, f16};

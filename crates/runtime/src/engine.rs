@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use inferrite_core::backend::{Backend, Executor};
-use inferrite_core::{Graph, Port, Tensor, TensorInfo};
+use inferrite_core::{Graph, Port, Resizable, Tensor, TensorInfo};
 
 use crate::plan::{Plan, Planner};
 use crate::program::{Feed, Feeds, Program, Segment};
@@ -48,7 +48,9 @@ impl Engine {
             output_names: graph.outputs().iter().map(|port| port.name.clone()).collect(),
             graph,
         }));
-        if let Some(infos) = engine.inputs().iter().map(Port::fixed_info).collect::<Option<Vec<_>>>() {
+        // The layers need not fit the declared shape of an input that may have any.
+        let binding_info = |port: &Port| port.fixed_info().filter(|_| port.resizable != Resizable::Shape);
+        if let Some(infos) = engine.inputs().iter().map(binding_info).collect::<Option<Vec<_>>>() {
             engine.first_segment(&infos.into_iter().collect::<Result<Vec<_>, _>>()?)?;
         }
         Ok(engine)
@@ -126,11 +128,24 @@ impl Engine {
         Ok(())
     }
 
+    /// Puts a layer's refusal of its operands down to the first input that was resized, if there is one.
+    pub(crate) fn blame_resized(&self, inputs: &[TensorInfo], error: Error) -> Error {
+        let is_misfit = matches!(&error, Error::Core(core) if matches!(core.root_cause(), inferrite_core::Error::Invalid(_)));
+        let resized = self.inputs().iter().zip(inputs).find(|(port, info)| {
+            let declared = Port { resizable: Resizable::No, ..(*port).clone() };
+            is_misfit && !declared.accepts(info)
+        });
+        let Some((port, info)) = resized else { return error };
+        let (name, expected) = (port.name.clone(), port.to_string());
+        Error::NotResizable { name, expected, found: info.clone().into(), cause: error.into() }
+    }
+
     fn first_segment(&self, inputs: &[TensorInfo]) -> Result<Arc<Segment>> {
         let mut infos = Vec::new();
         self.check_inputs(inputs.iter(), &mut infos)?;
         infos.extend(self.0.initial_states.iter().map(|state| state.info().clone()));
-        self.0.program.segment(0, &Described(infos), &self.0.planner)
+        let segment = self.0.program.segment(0, &Described(infos), &self.0.planner);
+        segment.map_err(|error| self.blame_resized(inputs, error))
     }
 }
 

@@ -57,6 +57,18 @@ pub enum Error {
         /// Those that it has.
         found: Box<TensorInfo>,
     },
+    /// A [resizable](inferrite_core::Resizable) input has a shape that the model's layers do not take.
+    #[error("input {name:?} is {found}, but the model is made for {expected} and cannot be resized: {cause}")]
+    NotResizable {
+        /// The input's name.
+        name: String,
+        /// Its declared type and shape.
+        expected: String,
+        /// Those that it has.
+        found: Box<TensorInfo>,
+        /// The layer that does not fit, and why.
+        cause: Box<Error>,
+    },
     /// A [`Canceller`](crate::Canceller) stopped the run.
     #[error("the run was cancelled")]
     Cancelled,

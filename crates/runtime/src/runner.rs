@@ -175,7 +175,7 @@ impl Runner {
         let mut run = Run { shared, machine, watch, cancelled: &self.cancelled, number, iterations: 0 };
         let ran = self.frame.run(&shared.program, &feeds, targets, &mut run);
         let finished = self.machine.finish(&shared.planner, ran.is_err());
-        ran.and(finished)?;
+        ran.and(finished).map_err(|error| self.engine.blame_resized(&self.input_infos, error))?;
 
         let results = self.next_states.drain(states..).collect();
         std::mem::swap(&mut self.states, &mut self.next_states);

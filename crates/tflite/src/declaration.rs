@@ -1,17 +1,24 @@
 //! What a file says about a tensor.
 
-use inferrite_core::{DataType, Dim, ElementType, Quantization, Shape, TensorInfo, ensure, invalid};
+use std::ops::RangeInclusive;
 
-use crate::Result;
+use inferrite_core::{
+    DataType, Dim, ElementType, Resizable, Shape, StatedQuantization, TensorInfo, ensure, invalid,
+};
+
 use crate::file::{File, entry};
 use crate::schema::{QuantizationDetailsRef, QuantizationRef, SubgraphRef, TensorRef, TensorType};
+use crate::{Error, Result};
 
+#[derive(Clone)]
 pub struct Declaration<'a> {
     pub raw: TensorRef<'a>,
     pub name: String,
     /// Complex numbers are a last axis of two floats, and integers below 8 bits are widened.
     pub info: TensorInfo,
     pub complex: bool,
+    /// The quantization, if one of its scales is zero or negative. `info` then has plain integers.
+    pub irregular: Option<StatedQuantization>,
 }
 
 impl<'a> Declaration<'a> {
@@ -21,8 +28,7 @@ impl<'a> Declaration<'a> {
         if name.is_empty() {
             name = format!("tensor_{index}");
         }
-        let (info, complex) = describe(file, raw).map_err(|error| error.in_tensor(&name))?;
-        Ok(Self { raw, name, info, complex })
+        describe(file, raw, &name).map_err(|error| error.in_tensor(&name))
     }
 
     pub fn element(&self) -> ElementType {
@@ -38,9 +44,44 @@ impl<'a> Declaration<'a> {
         };
         Ok(self.info.shape().iter().enumerate().map(dim).collect())
     }
+
+    /// Whether the shape is known to have its rank. An empty one is a scalar's, or stands for any.
+    pub fn is_ranked(&self) -> Result<bool> {
+        Ok(self.raw.shape()?.is_some_and(|shape| !shape.is_empty()) || self.raw.has_rank()?)
+    }
+
+    /// Which other shapes the tensor may have as an input. Without a shape signature to say which extents are
+    /// open, applications resize the batch.
+    pub fn resizable(&self, file: &File<'a>) -> Result<Resizable> {
+        let is_scalar = self.info.rank() == usize::from(self.complex);
+        Ok(if !self.is_ranked()? {
+            Resizable::Shape
+        } else if is_scalar || !file.list(self.raw.shape_signature())?.is_empty() {
+            Resizable::No
+        } else {
+            Resizable::Batch
+        })
+    }
+
+    /// The stored values of a type of fewer than 8 bits.
+    pub fn narrow_range(&self) -> Result<Option<RangeInclusive<i8>>> {
+        Ok(match self.raw.element()? {
+            TensorType::Int2 => Some(-2..=1),
+            TensorType::Int4 => Some(-8..=7),
+            TensorType::Uint4 => Some(0..=15),
+            _ => None,
+        })
+    }
+
+    /// The same tensor with another type, whose scales are positive if it has any.
+    pub fn with_element(&self, element: ElementType) -> Result<Self> {
+        let info = TensorInfo::new(element, self.info.shape())
+            .map_err(|error| Error::from(error).in_tensor(&self.name))?;
+        Ok(Self { info, irregular: None, ..self.clone() })
+    }
 }
 
-fn describe<'a>(file: &File<'a>, raw: TensorRef<'a>) -> Result<(TensorInfo, bool)> {
+fn describe<'a>(file: &File<'a>, raw: TensorRef<'a>, name: &str) -> Result<Declaration<'a>> {
     let complex = matches!(raw.element()?, TensorType::Complex64 | TensorType::Complex128);
     let dims = file.list(raw.shape())?;
     let extent = |&dim: &i32| usize::try_from(dim).map_err(|_| invalid!("extent {dim} is negative"));
@@ -48,11 +89,18 @@ fn describe<'a>(file: &File<'a>, raw: TensorRef<'a>) -> Result<(TensorInfo, bool
     let shape = Shape::collect(dims.into_iter().chain(complex.then_some(2)))?;
     let dtype = data_type(raw.element()?)?;
     // Floats may carry the ranges that they were trained with, which mean nothing to inference.
-    let quantization = match raw.quantization()? {
+    let stated = match raw.quantization()? {
         Some(parameters) if dtype.quantized_range().is_some() => quantization(file, parameters, &shape)?,
         _ => None,
     };
-    Ok((TensorInfo::new(ElementType { dtype, quantization }, &shape)?, complex))
+    let quantization = stated.as_ref().and_then(StatedQuantization::as_positive).cloned();
+    let info = TensorInfo::new(ElementType { dtype, quantization }, &shape)?;
+    let irregular = stated.filter(|_| !info.is_quantized());
+    if let Some(irregular) = &irregular {
+        // Its zero points and its axis must fit like any other's.
+        TensorInfo::new(irregular.restated_type(dtype)?, &shape)?;
+    }
+    Ok(Declaration { raw, name: name.into(), info, complex, irregular })
 }
 
 fn data_type(element: TensorType) -> Result<DataType> {
@@ -79,7 +127,7 @@ fn quantization<'a>(
     file: &File<'a>,
     raw: QuantizationRef<'a>,
     shape: &Shape,
-) -> Result<Option<Quantization>> {
+) -> Result<Option<StatedQuantization>> {
     match raw.details()? {
         None => {}
         Some(QuantizationDetailsRef::Blockwise(_)) => return Ok(None),
@@ -97,5 +145,5 @@ fn quantization<'a>(
     // Some converters gave a depthwise bias its filter's axis.
     let axis = if shape.rank() == 1 { 0 } else { raw.axis()? };
     ensure!(axis >= 0, "the quantized axis {axis} is negative");
-    Ok(Some(Quantization::per_axis(axis as usize, &scales, &zero_points)?))
+    Ok(Some(StatedQuantization::per_axis(axis as usize, &scales, &zero_points)?))
 }

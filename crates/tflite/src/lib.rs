@@ -13,10 +13,12 @@
 
 #![deny(unsafe_code)]
 
+mod blockwise;
 mod declaration;
 mod error;
 mod file;
 mod flexbuffer;
+mod grids;
 mod op;
 mod ops;
 #[rustfmt::skip]

@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use inferrite_core::{Graph, GraphBuilder, Origin, Port, ValueId, ensure, invalid};
+use inferrite_core::{
+    ElementType, Graph, GraphBuilder, Layer, Origin, Port, Resizable, TensorInfo, ValueId, ensure, invalid,
+};
 
 use crate::declaration::Declaration;
 use crate::file::File;
-use crate::op::Op;
+use crate::op::{Op, retyped};
 use crate::schema::{OperatorRef, SubgraphRef};
 use crate::signature::Signature;
 use crate::variables::Variables;
@@ -47,22 +49,41 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// Whether the file's writer knew the `has_rank` mark. If not, an empty shape is most likely a scalar's.
+fn marks_ranks<'a>(file: &File<'a>, subgraph: SubgraphRef<'a>) -> Result<bool> {
+    for tensor in file.tables(subgraph.tensors())? {
+        if tensor?.has_rank()? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 impl<'a> Scope<'a> {
     pub fn model(file: &'a File<'a>, signature: &Signature) -> Result<Graph> {
         let (builder, variables) = Default::default();
         let mut scope = Self { file, builder, variables, callers: vec![signature.subgraph] };
         let mut frame = Frame::new(file.subgraph(signature.subgraph)?);
+        let marks_ranks = marks_ranks(file, frame.subgraph)?;
         for (name, index) in &signature.inputs {
             let tensor = Declaration::read(file, frame.subgraph, *index)?;
-            let value = scope.builder.input(name, tensor.element(), tensor.dims(file)?);
+            let dims = (tensor.is_ranked()? || !marks_ranks).then(|| tensor.dims(file)).transpose()?;
+            let value = scope.builder.declare_input(name, Some(tensor.element()), dims);
+            scope.builder.allow_resizing(value, tensor.resizable(file)?);
             frame.bind(*index, tensor.into(), value)?;
         }
         scope.operators(&mut frame)?;
         for (name, index) in &signature.outputs {
             let (tensor, value) = scope.operand(&mut frame, *index)?;
-            let ranked = tensor.info.rank() > 0 || tensor.raw.has_rank()?;
+            let ranked = tensor.is_ranked()?;
             let (element, dims) = (Some(tensor.element()), Some(tensor.dims(file)?).filter(|_| ranked));
-            scope.builder.declare_output(Port { name: name.clone(), value, element, dims });
+            scope.builder.declare_output(Port {
+                name: name.clone(),
+                value,
+                element,
+                dims,
+                resizable: Resizable::No,
+            });
         }
         scope.variables.keep(&mut scope.builder);
         Ok(scope.builder.finish()?)
@@ -90,12 +111,37 @@ impl<'a> Scope<'a> {
         let (takes, given) = (inputs.len(), arguments.len());
         ensure!(takes == given, "subgraph {index} takes {takes} inputs, but is given {given}");
         for (&input, &value) in inputs.iter().zip(arguments) {
-            frame.bind(input, Declaration::read(file, frame.subgraph, input)?.into(), value)?;
+            let tensor = Declaration::read(file, frame.subgraph, input)?;
+            let value = self.received(value, tensor.info.element())?;
+            frame.bind(input, tensor.into(), value)?;
         }
         self.callers.push(index);
         self.operators(&mut frame)?;
         self.callers.pop();
         file.tables(frame.subgraph.outputs())?.map(|output| Ok(self.operand(&mut frame, output)?.1)).collect()
+    }
+
+    /// `value` as a tensor of type `to` receives it: the stored integers stay, and take that tensor's grid.
+    pub fn received(&mut self, value: ValueId, to: &ElementType) -> Result<ValueId> {
+        if to.dtype.quantized_range().is_none() || self.variables.handles.contains_key(&value) {
+            return Ok(value);
+        }
+        // A constant stays one, so that it can be a variable's first value.
+        if let Some(constant) = self.builder.graph().constant(value) {
+            let info = constant.info();
+            if info.dtype() != to.dtype || info.element() == to {
+                return Ok(value);
+            }
+            let constant = constant.reinterpreted(TensorInfo::new(to.clone(), info.shape())?)?;
+            return Ok(self.builder.constant(constant));
+        }
+        let to = to.clone();
+        let receive = Layer::lowering("Reinterpret", 1, move |graph, inputs| {
+            let [x] = graph.required(inputs)?;
+            // Blockwise weights are declared as integers, but are floats in the graph.
+            Ok(vec![if graph.info(x).dtype() == to.dtype { retyped(graph, x, &to)? } else { x }])
+        });
+        Ok(self.builder.layer(receive, [value]))
     }
 
     fn operators(&mut self, frame: &mut Frame<'a>) -> Result<()> {

@@ -2,13 +2,13 @@
 //!
 //! Sparse and bit-packed weights are expanded by layers, so that this happens only when a backend packs them.
 
-use inferrite_core::layer::{BinaryOp, Gather};
-use inferrite_core::{Constant, DataType, GraphBuilder, Layer, Tensor, TensorInfo, ValueId, ensure, invalid};
+use inferrite_core::layer::Gather;
+use inferrite_core::{Constant, DataType, GraphBuilder, Layer, Tensor, TensorInfo, ValueId, ensure};
 
 use crate::declaration::Declaration;
 use crate::file::File;
-use crate::schema::{BlockwiseRef, QuantizationDetailsRef, SubgraphRef, TensorType};
-use crate::{Result, sparse};
+use crate::schema::{QuantizationDetailsRef, SubgraphRef, TensorType};
+use crate::{Result, blockwise, sparse};
 
 /// Adds a tensor's contents to the graph, if the file has them.
 pub fn load<'a>(
@@ -31,7 +31,7 @@ pub fn load<'a>(
     let values = unpack(tensor, bytes, info, builder)?;
     Ok(Some(match raw.quantization()?.map(|quantization| quantization.details()).transpose()?.flatten() {
         Some(QuantizationDetailsRef::Blockwise(blocks)) => {
-            scale_blocks(file, subgraph, blocks, values, info, builder)?
+            blockwise::dequantize(file, subgraph, blocks, values, info, builder)?
         }
         _ => values,
     }))
@@ -49,7 +49,8 @@ pub fn described(bytes: Option<Constant>, info: &TensorInfo) -> Result<Constant>
     })
 }
 
-fn unpack(
+/// Like [`described`], for a tensor whose type may have fewer than 8 bits.
+pub fn unpack(
     tensor: &Declaration,
     bytes: Option<Constant>,
     info: &TensorInfo,
@@ -83,28 +84,4 @@ fn unpack(
     });
     let bytes = builder.constant(bytes);
     Ok(builder.layer(widen, [bytes]))
-}
-
-/// The `f32` weights that have a scale for each run of values along their last axis.
-fn scale_blocks<'a>(
-    file: &File<'a>,
-    subgraph: SubgraphRef<'a>,
-    blocks: BlockwiseRef<'a>,
-    values: ValueId,
-    info: &TensorInfo,
-    builder: &mut GraphBuilder,
-) -> Result<ValueId> {
-    let simple = blocks.zero_points()? < 0 && file.list(blocks.block_shape())?.is_empty();
-    ensure!(simple, "blockwise quantization with zero points or a block shape is not supported");
-    let (scales, size) = (Declaration::read(file, subgraph, blocks.scales()?)?, blocks.block_size()?);
-    let whole = size > 0 && info.shape().last().is_some_and(|row| row.is_multiple_of(size as usize));
-    if !whole || scales.info.elements() != info.elements() / size as usize {
-        Err(invalid!("scales {} do not fit {info} in blocks of {size}", scales.info))?;
-    }
-    let column = scales.info.with_shape(&[scales.info.elements(), 1])?;
-    let scales = builder.constant(described(file.buffer(scales.raw.buffer()?)?, &column)?);
-    let values = builder.layer(Layer::Reshape(vec![-1, size.into()]), [values]);
-    let factors = [values, scales].map(|factor| builder.layer(Layer::Cast(DataType::F32), [factor]));
-    let weights = builder.layer(BinaryOp::Mul, factors);
-    Ok(builder.layer(Layer::Reshape(info.shape().iter().map(|&dim| dim as i64).collect()), [weights]))
 }

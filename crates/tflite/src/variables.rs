@@ -60,7 +60,7 @@ impl Scope<'_> {
             self.variables.states.push((name.clone(), state));
             self.variables.values.insert(name.clone(), state);
         }
-        Ok(self.variables.values[&name])
+        self.received(self.variables.values[&name], info.element())
     }
 
     pub fn assign_variable(&mut self, handle: ValueId, mut value: ValueId, info: &TensorInfo) -> Result<()> {

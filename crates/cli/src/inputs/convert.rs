@@ -68,7 +68,13 @@ mod tests {
     use super::*;
 
     fn convert<T: Element>(values: &[T], element: impl Into<ElementType>) -> Result<Tensor> {
-        let port = Port { name: "x".into(), value: ValueId(0), element: Some(element.into()), dims: None };
+        let port = Port {
+            name: "x".into(),
+            value: ValueId(0),
+            element: Some(element.into()),
+            dims: None,
+            resizable: Default::default(),
+        };
         to_type_of(&port, Tensor::from_slice(&[values.len()], values)?)
     }
 

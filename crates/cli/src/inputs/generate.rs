@@ -91,6 +91,7 @@ mod tests {
     #[test]
     fn open_extents_follow_other_inputs_then_the_file_then_custom() -> Result<()> {
         let port = |dims: &[Dim]| Port {
+            resizable: Default::default(),
             name: "x".into(),
             value: ValueId(0),
             element: None,

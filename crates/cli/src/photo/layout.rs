@@ -89,7 +89,13 @@ mod tests {
 
     fn layout(dims: &str, shape: Option<&[usize]>) -> Result<(Vec<usize>, Order)> {
         let dims = dims.split('x').map(|dim| dim.parse().map_or_else(|_| Dim::symbol(dim), Dim::Fixed));
-        let port = Port { name: "x".into(), value: ValueId(0), element: None, dims: Some(dims.collect()) };
+        let port = Port {
+            name: "x".into(),
+            value: ValueId(0),
+            element: None,
+            dims: Some(dims.collect()),
+            resizable: Default::default(),
+        };
         Layout::of(&port, shape, None).map(|layout| (layout.dims, layout.order))
     }
 

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Dim, Graph, Node, Origin, Port, State, Value, ValueId};
+use super::{Dim, Graph, Node, Origin, Port, Resizable, State, Value, ValueId};
 use crate::{Constant, ElementType, Error, Layer, Result, ensure, invalid};
 
 /// Builds a [`Graph`], layer by layer.
@@ -40,8 +40,16 @@ impl GraphBuilder {
     ) -> ValueId {
         let name = name.into();
         let value = self.value(Value { name: Some(name.as_str().into()), ..Value::default() });
-        self.graph.inputs.push(Port { name, value, element, dims });
+        self.graph.inputs.push(Port { name, value, element, dims, resizable: Resizable::No });
         value
+    }
+
+    /// Lets callers give an input other shapes than the one that it declares.
+    pub fn allow_resizing(&mut self, input: ValueId, resizable: Resizable) {
+        match self.graph.inputs.iter_mut().rfind(|port| port.value == input) {
+            Some(port) => port.resizable = resizable,
+            None => self.fail(invalid!("{input} is not an input")),
+        }
     }
 
     /// Adds stored data.
@@ -170,7 +178,13 @@ impl GraphBuilder {
 
     /// Makes a value an output.
     pub fn output(&mut self, name: impl Into<String>, value: ValueId) {
-        self.declare_output(Port { name: name.into(), value, element: None, dims: None });
+        self.declare_output(Port {
+            name: name.into(),
+            value,
+            element: None,
+            dims: None,
+            resizable: Resizable::No,
+        });
     }
 
     /// Adds an output with the type and shape that a file declares. They inform users, and are not enforced.

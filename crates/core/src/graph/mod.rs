@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use builder::GraphBuilder;
 pub use custom::{Attribute, Attributes, CustomOperators};
-pub use port::{Dim, Port, State};
+pub use port::{Dim, Port, Resizable, State};
 pub use static_graph::StaticGraph;
 
 use crate::{Constant, ElementType, Layer};

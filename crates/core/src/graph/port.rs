@@ -38,6 +38,20 @@ impl fmt::Display for Dim {
     }
 }
 
+/// How far a caller may depart from the extents that an input declares.
+///
+/// The declared shape stays the one to use by default. Whether another fits the layers shows when it is planned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Resizable {
+    /// Fixed extents are binding.
+    #[default]
+    No,
+    /// The first axis may have any extent.
+    Batch,
+    /// The input may have any rank and extents.
+    Shape,
+}
+
 /// An input or output of a graph, with as much of its type and shape as the model declares.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Port {
@@ -49,6 +63,8 @@ pub struct Port {
     pub element: Option<ElementType>,
     /// The extents, if the rank is declared.
     pub dims: Option<Vec<Dim>>,
+    /// Which other shapes an input may have.
+    pub resizable: Resizable,
 }
 
 impl Port {
@@ -59,13 +75,15 @@ impl Port {
         Some(TensorInfo::new(self.element.clone()?, &dims))
     }
 
-    /// Whether a tensor has the declared stored type, rank and fixed extents.
+    /// Whether a tensor has the declared stored type, and the rank and fixed extents that are binding.
     pub fn accepts(&self, info: &TensorInfo) -> bool {
         let fits = |(dim, &extent): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if *fixed != extent);
-        let shaped =
-            |dims: &Vec<Dim>| dims.len() == info.rank() && dims.iter().zip(info.shape().iter()).all(fits);
+        let open_axes = usize::from(self.resizable == Resizable::Batch);
+        let shaped = |dims: &Vec<Dim>| {
+            dims.len() == info.rank() && dims.iter().zip(info.shape().iter()).skip(open_axes).all(fits)
+        };
         self.element.as_ref().is_none_or(|element| element.dtype == info.dtype())
-            && self.dims.as_ref().is_none_or(shaped)
+            && (self.resizable == Resizable::Shape || self.dims.as_ref().is_none_or(shaped))
     }
 }
 

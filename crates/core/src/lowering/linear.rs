@@ -34,6 +34,8 @@ impl Lowering for FullyConnected {
             [outputs, depth @ (1..)] if given.elements().is_multiple_of(depth) => {
                 (given.elements() / depth, outputs, depth)
             }
+            // Rows without elements cannot be counted by a division.
+            [outputs, 0] if given.elements() == 0 => (given[..given.rank() - 1].iter().product(), outputs, 0),
             _ => return Err(invalid!("weights of shape {matrix} do not fit shape {given}")),
         };
         let x = graph.reshape(x, &[rows, depth])?;

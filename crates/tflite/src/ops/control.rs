@@ -60,7 +60,16 @@ fn composite(op: &mut Op) -> Outputs {
     let Some(MoreOptionsRef::StablehloComposite(o)) = op.raw.more_options()? else {
         return Err(invalid!("its options are missing").into());
     };
-    op.scope.call(o.decomposition()?, &op.all_inputs()?)
+    let outputs = op.scope.call(o.decomposition()?, &op.all_inputs()?)?;
+    handed_back(op, outputs)
+}
+
+/// What a subgraph gave, on the grids of the operator's own outputs.
+fn handed_back(op: &mut Op, mut outputs: Vec<ValueId>) -> Outputs {
+    for (value, tensor) in outputs.iter_mut().zip(&op.results) {
+        *value = op.scope.received(*value, tensor.info.element())?;
+    }
+    Ok(outputs)
 }
 
 fn branch(op: &mut Op) -> Outputs {
@@ -78,7 +87,8 @@ fn branch(op: &mut Op) -> Outputs {
     let branches = If { then: arm(o.then()?)?, otherwise: arm(o.otherwise()?)? };
     let inputs = [inputs, variables(op.scope)].concat();
     let outputs = op.scope.builder.node(branches, inputs);
-    Ok(leave_variables(op.scope, outputs))
+    let outputs = leave_variables(op.scope, outputs);
+    handed_back(op, outputs)
 }
 
 /// The condition is tested once before the loop, and then at the end of its body.
@@ -115,7 +125,7 @@ fn repeat(op: &mut Op) -> Outputs {
         [vec![starts], pick(&carried, &values), variables(op.scope), pick(&captured, &values)].concat();
     let outputs = op.scope.builder.node(repeat, [None].into_iter().chain(inputs.into_iter().map(Some)));
     carried.iter().zip(leave_variables(op.scope, outputs)).for_each(|(&at, last)| values[at] = last);
-    Ok(values)
+    handed_back(op, values)
 }
 
 fn holds(scope: &mut Scope, condition: i32, arguments: &[ValueId]) -> Result<ValueId> {

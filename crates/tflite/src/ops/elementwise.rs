@@ -6,7 +6,8 @@ use inferrite_core::{
 };
 
 use super::{Entry, MANY};
-use crate::op::{Lowered, Op, Outputs, options, plain, requantized};
+use crate::grids::saturate;
+use crate::op::{Lowered, Op, Outputs, options, plain};
 
 pub const OPERATORS: &[Entry] = &[
     ("ABS", 1..=1, |op| op.layer(U::Abs)),
@@ -106,23 +107,24 @@ pub fn real(graph: &mut StaticGraph, x: ValueId) -> Lowered {
 
 /// With `by_rows`, a condition of rank 1 picks along the first axis, and not the last.
 fn select(op: &mut Op, by_rows: bool) -> Outputs {
-    let element = op.output_type()?;
     op.lower(move |graph, [mut condition, a, b]| {
         if let (true, &[rows]) = (by_rows, &**graph.info(condition).shape()) {
             let mut dims = vec![1; graph.info(a).rank().max(1)];
             dims[0] = rows;
             condition = graph.reshape(condition, &dims)?;
         }
-        let (a, b) = (requantized(graph, a, &element)?, requantized(graph, b, &element)?);
         graph.layer(Layer::Select, [condition, a, b])
     })
 }
 
 /// Converts stored values, whatever their quantization.
 fn cast(op: &mut Op) -> Outputs {
-    let to = op.output_type()?.dtype;
+    let (to, narrow_range) = (op.output_type()?.dtype, op.result()?.narrow_range()?);
     op.lower(move |graph, [x]| {
-        let x = plain(graph, x)?;
+        let mut x = plain(graph, x)?;
+        if let Some(range) = narrow_range.as_ref().filter(|_| graph.info(x).dtype() != DataType::Bool) {
+            x = saturate(graph, x, range)?;
+        }
         graph.convert(x, &to.into())
     })
 }

@@ -13,7 +13,7 @@ use inferrite_core::{
 
 use super::product::really_signed;
 use super::{Entry, count, counts, filled, positions, zeros};
-use crate::op::{Lowered, Op, Outputs, options, plain, requantized};
+use crate::op::{Lowered, Op, Outputs, options, plain};
 
 pub const OPERATORS: &[Entry] = &[
     ("BUCKETIZE", 1..=1, bucketize),
@@ -117,13 +117,10 @@ fn scatter_nd(op: &mut Op) -> Outputs {
 }
 
 fn sparse_to_dense(op: &mut Op) -> Outputs {
-    let element = op.output_type()?;
-    op.lower(move |graph, [indices, dims, values, default]| {
+    op.lower(|graph, [indices, dims, values, default]| {
         let shape = Shape::new(&counts(graph, dims, "extent")?)?;
         let rows = graph.info(indices).shape().first().copied().unwrap_or(1);
         let indices = graph.reshape(indices, &[rows, shape.rank()])?;
-        let (default, values) =
-            (requantized(graph, default, &element)?, requantized(graph, values, &element)?);
         let blank = graph.layer(Layer::Broadcast(shape), [default])?;
         let values = graph.layer(Layer::Broadcast(Shape::new(&[rows])?), [values])?;
         graph.layer(Scatter { places: COORDINATES, op: ScatterOp::Replace }, [blank, indices, values])
@@ -149,7 +146,6 @@ fn dynamic_update_slice(op: &mut Op) -> Outputs {
             (0..=last).map(|axis| positions(graph, &part[..=last], axis)).collect::<Lowered<Vec<_>>>()?;
         let offsets = graph.layer(Stack { axis: -1 }, axes)?;
         let places = graph.layer(BinaryOp::Add, [offsets, starts])?;
-        let update = requantized(graph, update, &graph.info(x).element().clone())?;
         graph.layer(Scatter { places: COORDINATES, op: ScatterOp::Replace }, [x, places, update])
     })
 }
@@ -158,7 +154,8 @@ fn matrix_diag(op: &mut Op) -> Outputs {
     op.lower(|graph, [diagonal]| {
         let info = graph.info(diagonal).clone();
         let dims: Vec<_> = info.shape().iter().chain(info.shape().last()).copied().collect();
-        let blank = zeros(graph, info.element(), &dims)?;
+        // LiteRT stores zeros, whatever the zero point.
+        let blank = filled(graph, info.element(), &dims, 0.0)?;
         set_diagonal(graph, blank, diagonal)
     })
 }
@@ -171,7 +168,6 @@ fn set_diagonal(graph: &mut StaticGraph, x: ValueId, diagonal: ValueId) -> Lower
     let [row, column] = [positions(graph, &[rows, 1], 0)?, positions(graph, &[columns], 0)?];
     let on_diagonal = graph.layer(CompareOp::Equal, [row, column])?;
     let spread = if rows <= columns { [rows, 1] } else { [1, columns] };
-    let diagonal = requantized(graph, diagonal, info.element())?;
     let diagonal = graph.reshape(diagonal, &[batch, &spread].concat())?;
     graph.layer(Layer::Select, [on_diagonal, diagonal, x])
 }
@@ -228,7 +224,8 @@ fn bucketize(op: &mut Op) -> Outputs {
 }
 
 fn nonzero(op: &mut Op) -> Outputs {
-    let found = op.scope.builder.node(Layer::NonZero, [op.inputs[0]]);
+    let stored = op.scope.received(op.input(0)?, &op.operand(0)?.info.dtype().into())?;
+    let found = op.scope.builder.node(Layer::NonZero, [stored]);
     Ok(vec![op.scope.builder.leading_rows(found[0], found[1])])
 }
 

@@ -227,11 +227,11 @@ impl Step {
     }
 }
 
-fn grid(graph: &StaticGraph, x: ValueId) -> Lowered<Grid> {
+pub fn grid(graph: &StaticGraph, x: ValueId) -> Lowered<Grid> {
     Grid::of(graph.info(x)).ok_or_else(|| invalid!("{} must have a single scale", graph.info(x)))
 }
 
-fn widened(graph: &mut StaticGraph, x: ValueId) -> Lowered {
+pub fn widened(graph: &mut StaticGraph, x: ValueId) -> Lowered {
     let x = plain(graph, x)?;
     graph.convert(x, &DataType::I64.into())
 }
@@ -242,7 +242,7 @@ fn narrowed(graph: &mut StaticGraph, x: ValueId, to: &ElementType) -> Lowered {
 }
 
 /// Steps from zero as a quantized tensor.
-fn stored(graph: &mut StaticGraph, steps: ValueId, to: &ElementType, [min, max]: [i16; 2]) -> Lowered {
+pub fn stored(graph: &mut StaticGraph, steps: ValueId, to: &ElementType, [min, max]: [i16; 2]) -> Lowered {
     let x = with(graph, BinaryOp::Add, steps, Grid::at(to, 0).map_or(0, |grid| grid.zero_point).into())?;
     let x = clamp(graph, x, min, max)?;
     narrowed(graph, x, to)

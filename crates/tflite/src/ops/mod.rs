@@ -8,6 +8,7 @@ mod fixed_point;
 mod image;
 mod indexing;
 mod integer_lstm;
+mod integer_svdf;
 mod movement;
 mod normalize;
 mod product;
@@ -26,7 +27,7 @@ use inferrite_core::{
 
 use crate::file::{Code, File};
 use crate::op::{Lowered, Op, Outputs};
-use crate::{Error, Result, flexbuffer};
+use crate::{Error, Result, flexbuffer, grids};
 
 /// An operator's name, how many inputs it may have, and its conversion.
 type Entry = (&'static str, RangeInclusive<usize>, fn(&mut Op) -> Outputs);
@@ -107,7 +108,7 @@ pub fn convert(code: &Code, op: &mut Op) -> Outputs {
     if op.operands.iter().flatten().chain(&op.results).any(|tensor| tensor.complex) {
         return complex::convert(op, *convert);
     }
-    convert(op)
+    grids::convert(op, *convert)
 }
 
 /// A size or count that the file gives as a signed number.

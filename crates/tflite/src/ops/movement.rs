@@ -164,7 +164,6 @@ fn pad(op: &mut Op, mode: PadMode) -> Outputs {
         let pad = Pad { amounts: pairs(graph, amounts, "the padding")?, mode };
         let value =
             inputs.get(2).copied().flatten().map(|value| requantized(graph, value, &element)).transpose()?;
-        let x = requantized(graph, x, &element)?;
         Ok(vec![graph.layer(pad, [Some(x), value])?])
     })
 }

@@ -6,9 +6,9 @@ use inferrite_core::{
     DataType, ElementType, Layer, Quantization, Shape, StaticGraph, ValueId, ensure, invalid,
 };
 
-use super::image::window;
-use super::{Entry, counts};
-use crate::op::{Lowered, Op, Outputs, options};
+use super::image::{empty_output, window};
+use super::{Entry, counts, zeros};
+use crate::op::{Lowered, Op, Outputs, options, plain, retyped};
 use crate::schema::Padding;
 
 pub const OPERATORS: &[Entry] = &[
@@ -51,6 +51,11 @@ fn conv(op: &mut Op, window: Window, layout: &'static [usize]) -> Outputs {
     op.lower_all(1, move |graph, inputs| {
         let [x, filter] = graph.required(inputs)?;
         let filter = graph.transpose(filter, layout)?;
+        if let [outputs, ref kernel @ .., _] = **graph.info(filter).shape()
+            && let Some(dims) = empty_output(&window, graph.info(x).shape(), kernel, outputs)
+        {
+            return Ok(vec![zeros(graph, &element, &dims)?]);
+        }
         let [channels, depth] =
             [x, filter].map(|value| graph.info(value).shape().last().copied().unwrap_or(0));
         // With one channel in each sum, quantizing the input costs more than integer products save.
@@ -144,7 +149,16 @@ fn fully_connected(op: &mut Op) -> Outputs {
 
 fn batch_matmul(op: &mut Op) -> Outputs {
     let o = options!(op, BatchMatMul);
-    op.layer(MatMul { transpose_a: o.transpose_a()?, transpose_b: o.transpose_b()?, ..MatMul::default() })
+    let matmul = MatMul { transpose_a: o.transpose_a()?, transpose_b: o.transpose_b()?, ..MatMul::default() };
+    let element = op.output_type()?;
+    op.lower(move |graph, [a, b]| {
+        if element.dtype != DataType::I32 {
+            return product(graph, matmul, a, b, None, &element);
+        }
+        // For this type LiteRT gives the whole sums of the stored values, whatever their scales and zero points.
+        let (a, b) = (plain(graph, a)?, plain(graph, b)?);
+        product(graph, matmul, a, b, None, &DataType::I32.into())
+    })
 }
 
 /// The weights to multiply `x` by. For a float `x`, 8-bit ones stay integers only if `dynamic_range`.
@@ -179,8 +193,23 @@ fn product(
 ) -> Lowered {
     // An empty tensor stands for no bias.
     let bias = bias.copied().flatten().filter(|&bias| graph.info(bias).elements() > 0);
+    let (x, weights) = (summand(graph, x, element)?, summand(graph, weights, element)?);
     let bias = bias.map(|bias| fit_bias(graph, x, weights, bias)).transpose()?;
     graph.layer_as(layer, [Some(x), Some(weights), bias], element)
+}
+
+/// An operand whose products are summed in the width of `result`. Plain integers would wrap in their own.
+fn summand(graph: &mut StaticGraph, x: ValueId, result: &ElementType) -> Lowered {
+    let info = graph.info(x);
+    let dtype = info.dtype();
+    if info.is_real() || !result.dtype.is_integer() || result.dtype.size() <= dtype.size() {
+        return Ok(x);
+    }
+    if dtype.size() == 1 && *result == DataType::I32.into() {
+        // Backends have fast products of bytes with exact sums, for quantized types.
+        return retyped(graph, x, &ElementType::quantized(dtype, Quantization::per_tensor(1.0, 0)?));
+    }
+    graph.convert(x, &result.dtype.into())
 }
 
 /// The bias as a vector in the units of the sums that it is added to.
@@ -190,16 +219,11 @@ fn fit_bias(graph: &mut StaticGraph, x: ValueId, weights: ValueId, bias: ValueId
     let (Some(grid), Some(weights)) = (&input.quantization, graph.info(weights).quantization()) else {
         return graph.convert(bias, &input);
     };
-    let steps: Vec<_> = weights.scales().iter().map(|scale| scale * grid.scale(0)).collect();
-    let agrees = |own: &Quantization| {
-        let near = |(scale, step): (&f32, &f32)| (scale - step).abs() <= 1e-5 * step || *step == 0.0;
-        own.zero_points().iter().all(|&zero| zero == 0)
-            && own.scales().iter().cycle().zip(steps.iter().cycle()).take(info.elements()).all(near)
-    };
-    let wide = matches!(info.dtype(), DataType::I32 | DataType::I64);
-    if wide && info.quantization().is_none_or(agrees) {
+    // As in LiteRT, wide integers are added as they are stored, whatever scale the file gives them.
+    if matches!(info.dtype(), DataType::I32 | DataType::I64) {
         return Ok(bias);
     }
+    let steps: Vec<_> = weights.scales().iter().map(|scale| scale * grid.scale(0)).collect();
     let sums = if input.dtype.size() == 1 { DataType::I32 } else { DataType::I64 };
     let grid = Quantization::per_axis(0, &steps, &vec![0; steps.len()])?;
     graph.convert(bias, &ElementType::quantized(sums, grid))

@@ -1,6 +1,7 @@
 //! Recurrent layers, whose states are variable tensors.
 //!
-//! All but the [integer LSTM](IntegerLstm) compute in floats, and put quantized states back on their grids.
+//! All but the [integer LSTM](IntegerLstm) and the [integer SVDF](integer_svdf) compute in floats, and put
+//! quantized states back on their grids.
 
 use inferrite_core::layer::{Axes, BinaryOp, MatMul, Reduce, ReduceOp, UnaryOp};
 use inferrite_core::lowering::{Gate, Lstm, RecurrentInputs, Rnn, Sequence};
@@ -9,7 +10,7 @@ use inferrite_core::{DataType, ElementType, Layer, ValueId, ensure, invalid};
 use super::elementwise::real;
 use super::integer_lstm::{IntegerLstm, cell_bits};
 use super::product::really_signed;
-use super::{Entry, count};
+use super::{Entry, count, integer_svdf};
 use crate::Result;
 use crate::declaration::Declaration;
 use crate::op::{Op, Outputs, function, options};
@@ -160,6 +161,7 @@ fn rnn(op: &mut Op, activation: Activation, time_major: bool, direction: Directi
 fn svdf(op: &mut Op) -> Outputs {
     let o = options!(op, Svdf);
     let rank = count(o.rank()?, "the rank")?;
+    let (is_integer, output) = (integer_svdf::applies(op), op.output_type()?);
     let step = Layer::lowering("SVDF", 2, move |graph, inputs| {
         let [x, features, time, state] = graph.required(inputs)?;
         let (kernel, stored) = (*graph.info(time).shape(), graph.info(state).element().clone());
@@ -167,18 +169,28 @@ fn svdf(op: &mut Op) -> Outputs {
             return Err(invalid!("input {} and time weights {kernel} must be matrices", graph.info(x)));
         };
         ensure!(rank > 0 && filters.is_multiple_of(rank), "rank {rank} does not divide {filters} filters");
-        let [x, features, time] = [real(graph, x)?, real(graph, features)?, real(graph, time)?];
-        let newest = graph.layer_as(MatMul::FULLY_CONNECTED, [x, features], &stored)?;
+        let newest = if is_integer {
+            integer_svdf::respond(graph, x, features, &stored)?
+        } else {
+            let factors = [real(graph, x)?, real(graph, features)?];
+            graph.layer_as(MatMul::FULLY_CONNECTED, factors, &stored)?
+        };
         let newest = graph.reshape(newest, &[batch, filters, 1])?;
         let state = graph.reshape(state, &[batch, filters, memory])?;
         let older = graph.slice(state, 2, 1..memory)?;
         let state = graph.layer(Layer::Concat(2), [older, newest])?;
-        let responses = real(graph, state)?;
+        let bias = inputs.get(4).copied().flatten();
+        if is_integer {
+            let responses = graph.reshape(state, &[batch, filters / rank, rank * memory])?;
+            let time = graph.reshape(time, &[filters / rank, rank * memory])?;
+            return Ok(vec![integer_svdf::sum_over_time(graph, responses, time, bias, &output)?, state]);
+        }
+        let (responses, time) = (real(graph, state)?, real(graph, time)?);
         let terms = graph.layer(BinaryOp::Mul, [responses, time])?;
         let terms = graph.reshape(terms, &[batch, filters / rank, rank * memory])?;
         let mut y =
             graph.layer(Reduce { op: ReduceOp::Sum, axes: Axes::new([2])?, keep_dims: false }, [terms])?;
-        if let Some(&Some(bias)) = inputs.get(4) {
+        if let Some(bias) = bias {
             let bias = real(graph, bias)?;
             y = graph.layer(BinaryOp::Add, [y, bias])?;
         }
@@ -187,7 +199,10 @@ fn svdf(op: &mut Op) -> Outputs {
     let inputs = [op.inputs[0], weights(op, 1), weights(op, 2), Some(op.input(4)?), weights(op, 3)];
     let outputs = op.scope.builder.node(step, inputs);
     write_state(op, 4, outputs[1])?;
-    let y = op.activate(vec![outputs[0]], o.activation()?)?;
+    // LiteRT requires the integer form to be marked RELU, and yet applies no activation to it.
+    let activation =
+        if is_integer && o.activation()? == Activation::Relu { Activation::None } else { o.activation()? };
+    let y = op.activate(vec![outputs[0]], activation)?;
     Ok(declared(op, y))
 }
 

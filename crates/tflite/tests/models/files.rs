@@ -88,6 +88,39 @@ fn the_shape_signature_opens_dimensions() -> Result {
 }
 
 #[test]
+fn without_a_shape_signature_the_batch_may_change() -> Result {
+    let run = |text: &str, dims: &[usize]| -> Result<Tensor> {
+        let graph = read(&Case::new(text).model())?;
+        assert_eq!(graph.inputs()[0].to_string(), "f32[1, 2]");
+        let x = Tensor::from_slice(dims, &[1f32, 2.0, 3.0, 4.0])?;
+        Ok(runner(graph, Limits::default())?.run([("x", &x)])?.into_tensors().remove(0))
+    };
+    let refusal = |text, dims| run(text, dims).unwrap_err().to_string();
+    let product = "FULLY_CONNECTED @x f32 1x2 {#7 _}: 1 2, const f32 1x2: 1 10 -> f32 1x1: 21";
+    assert_eq!(run(product, &[2, 2])?.values::<f32>()?, [21.0, 43.0]);
+    assert!(refusal(product, &[1, 4]).contains("is f32[1, 4], but must be f32[1, 2]"));
+    assert!(refusal("ABS @x f32 1x2: 1 2 -> f32 1x2: 1 2", &[2, 2]).contains("must be f32[1, 2]"));
+    let error = refusal("RESHAPE @x f32 1x2 {#7 _}: 1 2, const i32 1: 2 -> f32 2: 1 2", &[2, 2]);
+    assert!(error.contains("input \"x\" is f32[2, 2], but the model is made for f32[1, 2]"), "{error}");
+    assert!(error.contains("RESHAPE"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn an_input_of_unknown_rank_takes_any_shape() -> Result {
+    let x = Tensor::from_slice(&[1, 2], &[3f32, 3.0])?;
+    // Field 8 is `has_rank`. In a file that never sets it, an empty shape may also be a scalar's.
+    for (output, declared) in [("f32 {#8 1}", "f32[...]"), ("f32", "f32[]")] {
+        let graph = read(&Case::new(&format!("SOFTMAX {{9 (1.)}} @x f32: 1 -> {output}: 1")).model())?;
+        assert_eq!(graph.inputs()[0].to_string(), declared);
+        assert_eq!(runner(graph, Limits::default())?.run([("x", &x)])?[0].values::<f32>()?, [0.5, 0.5]);
+    }
+    let scalar = read(&Case::new("ABS @x f32 {#8 1}: 1 -> f32: 1").model())?;
+    assert!(!scalar.inputs()[0].accepts(x.info()));
+    Ok(())
+}
+
+#[test]
 fn a_signature_picks_a_subgraph_and_names_its_ports() -> Result {
     let mut model = Case::new("SKIP_GRAM f32: 1 -> f32: 1\n---\nSUB f32, f32 -> f32").model();
     let port = |name, tensor| Field::Table(vec![Field::bytes(name), Field::int(tensor)]);

@@ -30,7 +30,7 @@ macro_rules! topics {
     };
 }
 
-topics!(elementwise, products, images, reductions, movement, indexing, weights, state, refusals);
+topics!(elementwise, products, images, reductions, movement, indexing, weights, grids, state, refusals);
 
 fn cases(topic: &str) -> impl Iterator<Item = Case> {
     topic.split("\n\n").map(Case::new)

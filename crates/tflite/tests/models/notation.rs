@@ -25,7 +25,8 @@ use inferrite_core::{DataType, Tensor, TensorInfo};
 use crate::writer::Field;
 
 /// In the order of their codes.
-const TYPES: &str = "f32 f16 i32 u8 i64 string bool i16 complex i8 f64 - u64 resource - u32 u16 i4 bf16";
+const TYPES: &str =
+    "f32 f16 i32 u8 i64 string bool i16 complex i8 f64 - u64 resource - u32 u16 i4 bf16 i2 u4";
 
 /// A tensor's name, and its contents in each run.
 pub type Feed = (String, Vec<Tensor>);
