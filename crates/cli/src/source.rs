@@ -27,11 +27,11 @@ impl Source {
     #[cfg(feature = "hub")]
     fn download(name: &str, options: LoadOptions) -> Result<Self> {
         let hub = inferrite_hub::Hub::from_env()?;
-        let source = Self { path: hub.fetch(name)?, options };
-        let (folder, _) = name.rsplit_once('/').unwrap_or_default();
-        let mut fetched = std::collections::HashSet::new();
-        while let Some(file) = source.missing_file().filter(|file| fetched.insert(file.clone())) {
-            hub.fetch(&format!("{folder}/{}", file.trim_start_matches("./")))?;
+        let mut source = Self { path: hub.fetch(name)?, options };
+        let mut data_files = Vec::new();
+        while let Some(file) = source.missing_file().filter(|file| !data_files.contains(file)) {
+            data_files.push(file);
+            source.path = hub.fetch_with(name, &data_files)?;
         }
         Ok(source)
     }

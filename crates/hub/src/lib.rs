@@ -1,5 +1,7 @@
 //! Downloads files from Hugging Face, once, with a progress bar on the terminal.
 //!
+//! It shares its cache, its token and its environment variables with Python's `huggingface_hub`.
+//!
 //! ```
 //! # let scratch = tempfile::tempdir()?;
 //! # let folder = scratch.path();
@@ -11,179 +13,92 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Hugging Face's own crate, `hf-hub`, does not do this job. Neither 0.5 nor 1.0 knows `HF_HUB_OFFLINE` or tells a
+// web page from the file. 0.5 has no timeout and no way to set one. 1.0 neither retries nor resumes a transfer
+// that breaks off, and always builds Tokio and the Xet client.
+
 #![forbid(unsafe_code)]
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, fs, io};
+mod cache;
+mod client;
+mod download;
+mod environment;
+mod error;
+mod name;
+#[cfg(test)]
+mod tests;
 
-use indicatif::{ProgressBar, ProgressStyle};
-use ureq::tls::{RootCerts, TlsConfig};
+use std::path::PathBuf;
 
-/// Why a file could not be fetched.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The name does not have the form `OWNER/REPO/PATH`.
-    #[error("{0:?} is not of the form OWNER/REPO/PATH")]
-    Name(String),
-    /// The user has no cache folder.
-    #[error("there is no cache folder: set INFERRITE_CACHE_DIR")]
-    NoCache,
-    /// The hub does not have the file, or does not show it to this user.
-    #[error("{url} does not exist, or needs a token in HF_TOKEN (status {status})")]
-    NotFound {
-        /// What was asked for.
-        url: String,
-        /// The answer's HTTP status.
-        status: u16,
-    },
-    /// The transfer or the cache failed.
-    #[error("cannot download {url} to {}: {cause}", path.display())]
-    Download {
-        /// What was asked for.
-        url: String,
-        /// Where it was to be kept.
-        path: PathBuf,
-        /// What went wrong.
-        cause: io::Error,
-    },
-}
+use cache::Cache;
+use client::Client;
+pub use error::Error;
+use name::Name;
 
-/// A model hub, and the folder that keeps its files.
+/// A model hub, and the folders that keep its files.
 #[derive(Clone)]
 pub struct Hub {
-    endpoint: String,
-    token: Option<String>,
-    cache: PathBuf,
+    client: Client,
+    cache: Cache,
+    offline: bool,
 }
 
 impl Hub {
-    /// The hub at `HF_ENDPOINT` (by default huggingface.co), with the token in `HF_TOKEN` if there is one. Its
-    /// files are kept in `cache`.
+    /// The hub that the environment describes, with its files kept in `cache` and looked for nowhere else.
+    ///
+    /// | Variable | Meaning |
+    /// |---|---|
+    /// | `HF_ENDPOINT` | The hub's address, by default `https://huggingface.co` |
+    /// | `HF_TOKEN` | The token. Without it, the one in the file `HF_TOKEN_PATH`, by default `token` in `HF_HOME` |
+    /// | `HF_HUB_DISABLE_IMPLICIT_TOKEN` | Leaves that file unread |
+    /// | `HF_HUB_OFFLINE` | Only the cache is used |
+    /// | `HF_HUB_DOWNLOAD_TIMEOUT` | The seconds of silence after which a transfer is tried again, by default 10 |
     pub fn new(cache: impl Into<PathBuf>) -> Self {
-        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-        Self { endpoint, token: variable("HF_TOKEN"), cache: cache.into() }
+        Self::with_cache(Cache::at(cache.into()))
     }
 
-    /// The same, with `hub` in `INFERRITE_CACHE_DIR` as its cache, by default `inferrite/hub` in the user's.
+    /// The same, with Hugging Face's standard cache: `HF_HUB_CACHE`, by default `hub` in `HF_HOME`.
+    ///
+    /// If `INFERRITE_CACHE_DIR` is set, downloads go to `hub` in that folder, and the standard cache is only read.
     pub fn from_env() -> Result<Self, Error> {
-        let default = || Some(dirs::cache_dir()?.join("inferrite"));
-        let root = variable("INFERRITE_CACHE_DIR").map(PathBuf::from).or_else(default);
-        Ok(Self::new(root.ok_or(Error::NoCache)?.join("hub")))
+        environment::cache().map(Self::with_cache).ok_or(Error::NoCache)
+    }
+
+    fn with_cache(cache: Cache) -> Self {
+        Self { client: environment::client(), cache, offline: environment::is_offline() }
     }
 
     /// The local copy of `OWNER/REPO/PATH` on the main branch, which is downloaded if there is none.
     pub fn fetch(&self, name: &str) -> Result<PathBuf, Error> {
-        let plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(['\\', ':']);
-        let parts: Vec<_> = name.split('/').collect();
-        if parts.len() < 3 || !parts.iter().copied().all(plain) {
-            return Err(Error::Name(name.into()));
-        }
-        let path = self.cache.join(name);
-        if path.is_file() {
-            return Ok(path);
-        }
-        let encode = |part| percent_encoding::utf8_percent_encode(part, RESERVED).to_string();
-        let parts: Vec<_> = parts.into_iter().map(encode).collect();
-        let endpoint = self.endpoint.trim_end_matches('/');
-        let url = format!("{endpoint}/{}/resolve/main/{}", parts[..2].join("/"), parts[2..].join("/"));
-        match self.download(&url, &path, name) {
-            Ok(()) => Ok(path),
-            Err(ureq::Error::StatusCode(status @ (401 | 403 | 404))) => Err(Error::NotFound { url, status }),
-            Err(cause) => Err(Error::Download { url, path, cause: cause.into_io() }),
-        }
+        self.fetch_with(name, &[])
     }
 
-    fn download(&self, url: &str, path: &Path, label: &str) -> Result<(), ureq::Error> {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build")]
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
-        let mut request = ureq::get(url)
-            .config()
-            .tls_config(tls.build())
-            .timeout_connect(Some(Duration::from_secs(30)))
-            .build();
-        if let Some(token) = &self.token {
-            request = request.header("Authorization", format!("Bearer {token}"));
+    /// Like [`fetch`](Self::fetch), for a file that needs others beside it, as a model needs its external data.
+    ///
+    /// The paths of `companions` start at the file's folder, in the repository and on this machine alike. If the
+    /// branch has moved since the file was cached, and a companion is missing, all come from the newer commit.
+    pub fn fetch_with(&self, name: &str, companions: &[String]) -> Result<PathBuf, Error> {
+        /// A second round follows if a download shows that the branch has moved, and a third if it does so again.
+        const ROUNDS: usize = 3;
+
+        let file = Name::parse(name)?;
+        let mut names = vec![file.clone()];
+        for companion in companions {
+            names.push(file.beside(companion)?);
         }
-        let body = request.call()?.into_body();
-
-        let template = "{msg} [{wide_bar}] {bytes}/{total_bytes} {bytes_per_sec}";
-        let style =
-            ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
-        let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
-        let bar = bar.with_style(style).with_message(label.to_owned());
-
-        // The file gets its name only once it is whole.
-        let folder = path.parent().unwrap_or(&self.cache);
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        io::copy(&mut bar.wrap_read(body.into_reader()), &mut file)?;
-        file.persist(path).map_err(|failure| failure.error)?;
-        bar.finish();
-        Ok(())
-    }
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-const RESERVED: &percent_encoding::AsciiSet =
-    &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-
-#[cfg(test)]
-mod tests {
-    use std::io::{BufRead, BufReader, Write};
-    use std::net::TcpListener;
-    use std::thread::{self, JoinHandle};
-
-    use super::*;
-
-    /// A hub that gives one answer, and the first line of the request that it got.
-    fn answering(answer: &'static str, cache: &Path) -> io::Result<(Hub, JoinHandle<String>)> {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        let endpoint = format!("http://{}", listener.local_addr()?);
-        let server = thread::spawn(move || {
-            let (mut stream, _) = listener.accept().unwrap();
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let mut request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            stream.write_all(answer.as_bytes()).unwrap();
-            request.swap_remove(0)
-        });
-        Ok((Hub { endpoint, token: None, cache: cache.into() }, server))
-    }
-
-    #[test]
-    fn a_file_is_downloaded_once() -> Result<(), Box<dyn std::error::Error>> {
-        let cache = tempfile::tempdir()?;
-        let (hub, server) = answering("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nmodel", cache.path())?;
-        let path = hub.fetch("me/repo/onnx/my model.onnx")?;
-        assert_eq!(server.join().unwrap(), "GET /me/repo/resolve/main/onnx/my%20model.onnx HTTP/1.1");
-        assert_eq!(fs::read_to_string(&path)?, "model");
-        assert_eq!(hub.fetch("me/repo/onnx/my model.onnx")?, path);
-        Ok(())
-    }
-
-    #[test]
-    fn a_broken_transfer_leaves_no_file() -> io::Result<()> {
-        let cache = tempfile::tempdir()?;
-        let (hub, _) = answering("HTTP/1.1 200 OK\r\nContent-Length: 50\r\n\r\nmodel", cache.path())?;
-        assert!(matches!(hub.fetch("me/repo/model.onnx"), Err(Error::Download { .. })));
-        assert_eq!(fs::read_dir(cache.path().join("me/repo"))?.count(), 0);
-        Ok(())
-    }
-
-    #[test]
-    fn bad_and_unknown_names_are_told_apart() -> io::Result<()> {
-        let cache = tempfile::tempdir()?;
-        let (hub, _) = answering("HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n", cache.path())?;
-        for name in ["me/repo", "me/repo/../../../x", "/me/repo/x", "me/repo/"] {
-            assert!(matches!(hub.fetch(name), Err(Error::Name(_))), "{name}");
+        for _ in 0..ROUNDS {
+            if let Some(path) = self.cache.find_together(&names) {
+                return Ok(path);
+            }
+            if self.offline {
+                let missing = names.iter().find(|&name| !self.cache.has(name)).unwrap_or(&file);
+                return Err(Error::Offline(missing.to_string()));
+            }
+            // The companions are the likeliest to be missing, and their commit says whether the file is current.
+            for name in names.iter().rev().filter(|name| !self.cache.has_downloaded(name)) {
+                download::download(&self.client, &self.cache, name)?;
+            }
         }
-        assert!(matches!(hub.fetch("me/repo/absent"), Err(Error::NotFound { status: 404, .. })));
-        Ok(())
+        self.cache.find_together(&names).ok_or_else(|| Error::MixedCommits(name.into()))
     }
 }

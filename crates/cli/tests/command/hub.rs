@@ -1,33 +1,134 @@
 //! `hf:` paths, against a hub on this machine.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::process::Command;
+use std::sync::mpsc::{Receiver, channel};
 
 use crate::fixture::{EXPECTED, Folder, field, floats, integer, model, weights};
 
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+
+/// A model in two files.
+fn repository() -> [(&'static str, Vec<u8>); 2] {
+    let location = field(13, &[field(1, b"location"), field(2, b"weights.bin")].concat());
+    [("model.onnx", model("Relu", &[location, integer(14, 1)].concat())), ("weights.bin", weights())]
+}
+
+struct Hub {
+    endpoint: String,
+    /// The token of each request, if it had one.
+    tokens: Receiver<Option<String>>,
+}
+
+impl Hub {
+    fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let endpoint = format!("http://{}", listener.local_addr().unwrap());
+        let (sender, tokens) = channel();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().map(Result::unwrap) {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                let token = request.iter().find_map(|line| line.strip_prefix("authorization: Bearer "));
+                sender.send(token.map(Into::into)).unwrap();
+
+                let is_asked_for =
+                    |name| request[0] == format!("GET /me/repo/resolve/main/onnx/{name} HTTP/1.1");
+                let (name, contents) =
+                    repository().into_iter().find(|(name, _)| is_asked_for(*name)).unwrap();
+                let headers = format!("X-Repo-Commit: {COMMIT}\r\nETag: \"{:040}\"", name.len());
+                write!(stream, "HTTP/1.1 200 OK\r\n{headers}\r\nContent-Length: {}\r\n\r\n", contents.len())
+                    .unwrap();
+                stream.write_all(&contents).unwrap();
+            }
+        });
+        Self { endpoint, tokens }
+    }
+
+    /// A command that runs the model, with `home` as Hugging Face's folder and none of the user's settings.
+    fn command(&self, folder: &Folder) -> Command {
+        let mut command = folder.command("run hf:me/repo/onnx/model.onnx -i x.npy -o y.npy");
+        for (name, _) in std::env::vars_os() {
+            if ["HF_", "HUGGING"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+                command.env_remove(name);
+            }
+        }
+        command.env("HF_ENDPOINT", &self.endpoint).env("HF_HOME", folder.path("home"));
+        command
+    }
+
+    /// The tokens of the requests since the last call.
+    fn requests(&self) -> Vec<Option<String>> {
+        self.tokens.try_iter().collect()
+    }
+}
+
+fn assert_runs(command: &mut Command, folder: &Folder) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(floats(&*folder.read("y.npy")), EXPECTED);
+    fs::remove_file(folder.path("y.npy")).unwrap();
+}
+
 #[test]
 fn a_model_comes_with_its_external_data_and_is_kept() {
-    let location = field(13, &[field(1, b"location"), field(2, b"weights.bin")].concat());
-    let files =
-        [("model.onnx", model("Relu", &[location, integer(14, 1)].concat())), ("weights.bin", weights())];
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for (name, contents) in files {
-            let (mut stream, _) = listener.accept().unwrap();
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            assert_eq!(request[0], format!("GET /me/repo/resolve/main/onnx/{name} HTTP/1.1"));
-            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", contents.len()).unwrap();
-            stream.write_all(&contents).unwrap();
-        }
-    });
-
-    // The second time, the hub is gone.
-    let folder = Folder::new();
-    for output in ["first.npy", "second.npy"] {
-        let mut command = folder.command(&format!("run hf:me/repo/onnx/model.onnx -i x.npy -o {output}"));
-        assert!(command.env("HF_ENDPOINT", &endpoint).env_remove("HF_TOKEN").status().unwrap().success());
-        assert_eq!(floats(&*folder.read(output)), EXPECTED);
+    let (hub, folder) = (Hub::start(), Folder::new());
+    for requests in [2, 0] {
+        assert_runs(&mut hub.command(&folder), &folder);
+        assert_eq!(hub.requests(), vec![None; requests]);
     }
+    assert_eq!(folder.list("cache/hub"), ["models--me--repo"]);
+}
+
+#[test]
+fn the_standard_cache_is_filled_by_default_and_always_read() {
+    let (hub, folder) = (Hub::start(), Folder::new());
+    assert_runs(hub.command(&folder).env_remove("INFERRITE_CACHE_DIR"), &folder);
+    let snapshot = format!("home/hub/models--me--repo/snapshots/{COMMIT}/onnx");
+    assert_eq!(folder.list(&snapshot), ["model.onnx", "weights.bin"]);
+    assert_eq!(hub.requests().len(), 2);
+
+    fs::rename(folder.path("home/hub"), folder.path("moved")).unwrap();
+    assert_runs(hub.command(&folder).env("HF_HUB_CACHE", folder.path("moved")), &folder);
+    assert_eq!(hub.requests(), []);
+}
+
+#[test]
+fn offline_only_the_cache_is_used() {
+    let (hub, folder) = (Hub::start(), Folder::new());
+    let snapshot = format!("home/hub/models--me--repo/snapshots/{COMMIT}/onnx");
+    for path in [&snapshot, "home/hub/models--me--repo/refs"] {
+        fs::create_dir_all(folder.path(path)).unwrap();
+    }
+    folder.write("home/hub/models--me--repo/refs/main", COMMIT.as_bytes());
+    for (name, contents) in repository() {
+        let output = hub.command(&folder).env("HF_HUB_OFFLINE", "1").output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(error.contains(&format!("{name} is not in the cache, and HF_HUB_OFFLINE")), "{error}");
+        folder.write(&format!("{snapshot}/{name}"), &contents);
+    }
+    assert_runs(hub.command(&folder).env("HF_HUB_OFFLINE", "true"), &folder);
+    assert_eq!(hub.requests(), []);
+}
+
+#[test]
+fn the_token_comes_from_the_environment_or_from_its_file() {
+    let hub = Hub::start();
+    let token_with = |variables: &[(&str, &str)]| {
+        let folder = Folder::new();
+        fs::create_dir(folder.path("home")).unwrap();
+        folder.write("home/token", b"stored\n");
+        folder.write("elsewhere", b"moved");
+        assert_runs(hub.command(&folder).envs(variables.iter().copied()), &folder);
+        hub.requests().swap_remove(0)
+    };
+    assert_eq!(token_with(&[("HF_HUB_OFFLINE", "0")]).as_deref(), Some("stored"));
+    assert_eq!(token_with(&[("HF_TOKEN_PATH", "elsewhere")]).as_deref(), Some("moved"));
+    assert_eq!(
+        token_with(&[("HF_TOKEN_PATH", "elsewhere"), ("HF_TOKEN", "given")]).as_deref(),
+        Some("given")
+    );
+    assert_eq!(token_with(&[("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")]), None);
 }

@@ -1,0 +1,95 @@
+//! A server on this machine that answers as a test tells it to.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// How many came before it.
+    pub number: usize,
+    pub path: String,
+    pub authorization: Option<String>,
+    /// Where its `Range` starts.
+    pub offset: Option<usize>,
+}
+
+pub struct Reply {
+    bytes: Vec<u8>,
+    stalls: bool,
+}
+
+impl Reply {
+    /// A reply with exactly these headers.
+    pub fn raw(status: u16, headers: &[&str], body: &[u8]) -> Self {
+        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+        let head = format!("HTTP/1.1 {status} Mock\r\nConnection: close\r\n{headers}\r\n");
+        Self { bytes: [head.as_bytes(), body].concat(), stalls: false }
+    }
+
+    /// A reply that also gives the length of its body.
+    pub fn new(status: u16, headers: &[&str], body: &[u8]) -> Self {
+        Self::raw(status, &[headers, &[&format!("Content-Length: {}", body.len())]].concat(), body)
+    }
+
+    pub fn redirect(location: &str) -> Self {
+        Self::new(302, &[&format!("Location: {location}")], b"")
+    }
+
+    pub fn silence() -> Self {
+        Self { bytes: Vec::new(), stalls: true }
+    }
+
+    /// Leaves out the last bytes.
+    pub fn short_by(mut self, count: usize) -> Self {
+        self.bytes.truncate(self.bytes.len() - count);
+        self
+    }
+
+    /// Keeps the connection open until the client gives up.
+    pub fn stalling(self) -> Self {
+        Self { stalls: true, ..self }
+    }
+}
+
+pub struct Server {
+    pub address: String,
+    requests: Arc<Mutex<Vec<Request>>>,
+}
+
+impl Server {
+    pub fn start(answer: impl Fn(&Request) -> Reply + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server =
+            Self { address: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let requests = server.requests.clone();
+        thread::spawn(move || {
+            for (number, mut stream) in listener.incoming().map(Result::unwrap).enumerate() {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                let after = |prefix| lines.iter().find_map(|line| line.strip_prefix(prefix));
+                let request = Request {
+                    number,
+                    path: after("GET ").unwrap().trim_end_matches(" HTTP/1.1").into(),
+                    authorization: after("authorization: ").map(Into::into),
+                    offset: after("range: bytes=").map(|range| range.trim_end_matches('-').parse().unwrap()),
+                };
+                let reply = answer(&request);
+                requests.lock().unwrap().push(request);
+                thread::spawn(move || {
+                    // The client may hang up at any point.
+                    let _ = stream.write_all(&reply.bytes);
+                    if reply.stalls {
+                        let _ = stream.read(&mut [0]);
+                    }
+                });
+            }
+        });
+        server
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
+    }
+}
