@@ -3,7 +3,8 @@
 KERNEL {
     if (get_global_id(0) >= count) return;
     const uint index = get_global_id(0) * WIDTH;
-    const Operands operands = fetch(ARGUMENTS, index);
+    Operands operands;
+    fetch(ARGUMENTS, index, &operands);
     Result sums[WIDTH] = {0};
     UNROLL_BY_FOUR for (uint part = 0; part < parts; part++) {
         x_vector terms;

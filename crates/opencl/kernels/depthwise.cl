@@ -66,7 +66,8 @@ KERNEL {
 #define INDEX(at_y, at_x) (((image * outputs_y + (at_y)) * outputs_x + (at_x)) * VALUE(channels) * WIDTH + channel)
     Operands operands[BLOCK_Y][BLOCK_X];
     EACH_PIXEL {
-        operands[i][j] = fetch(ARGUMENTS, INDEX(min(first_y + i, (uint)outputs_y - 1), min(first_x + j, (uint)outputs_x - 1)));
+        const uint at_y = min(first_y + i, (uint)outputs_y - 1), at_x = min(first_x + j, (uint)outputs_x - 1);
+        fetch(ARGUMENTS, INDEX(at_y, at_x), &operands[i][j]);
     }
     EACH_PIXEL if (first_y + i < outputs_y && first_x + j < outputs_x) {
         finish(ARGUMENTS, INDEX(first_y + i, first_x + j), &operands[i][j], sums[i][j]);

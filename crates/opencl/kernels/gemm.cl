@@ -45,27 +45,25 @@ typedef struct {
 #endif
 } Sources;
 
-INLINE Sources locate(PARAMETERS, uint matrix, uint first_row, uint first_column) {
-    Sources sources;
+INLINE void locate(PARAMETERS, uint matrix, uint first_row, uint first_column, Sources* sources) {
     const uint slot = get_local_id(0) / TILE_DEPTH;
     UNROLL for (int i = 0; i < X_COPIES; i++) {
-        sources.exists[i] = first_row + slot + i * PASS < rows;
+        sources->exists[i] = first_row + slot + i * PASS < rows;
         uint row = min(first_row + slot + i * PASS, (uint)rows - 1);
 #if WINDOWED
-        sources.lefts[i] = peel(&row, outputs_x) * (TRANSPOSED ? 1 : VALUE(stride_x)) - before_x;
-        sources.tops[i] = peel(&row, outputs_y) * (TRANSPOSED ? 1 : VALUE(stride_y)) - before_y;
-        sources.zeros[i] = (uchar)ZERO_POINT(row) * 0x01010101u;
+        sources->lefts[i] = peel(&row, outputs_x) * (TRANSPOSED ? 1 : VALUE(stride_x)) - before_x;
+        sources->tops[i] = peel(&row, outputs_y) * (TRANSPOSED ? 1 : VALUE(stride_y)) - before_y;
+        sources->zeros[i] = (uchar)ZERO_POINT(row) * 0x01010101u;
         row *= inputs_y * inputs_x;
-        if (!TRANSPOSED) row += sources.tops[i] * inputs_x + sources.lefts[i];
+        if (!TRANSPOSED) row += sources->tops[i] * inputs_x + sources->lefts[i];
 #endif
-        sources.starts[i] = x_matrix(matrix) + row * x_pitch;
+        sources->starts[i] = x_matrix(matrix) + row * x_pitch;
     }
     UNROLL for (int i = 0; i < COPIES - X_COPIES; i++) {
         const uint column = first_column + column_in_slot(slot + i * PASS);
-        sources.exists[X_COPIES + i] = column < columns;
-        sources.starts[X_COPIES + i] = (w_matrix(matrix) + column) * depth;
+        sources->exists[X_COPIES + i] = column < columns;
+        sources->starts[X_COPIES + i] = (w_matrix(matrix) + column) * depth;
     }
-    return sources;
 }
 
 // Starts the copies for one step.
@@ -103,7 +101,8 @@ KERNEL {
     const uint part = SPLIT ? peel(&matrix, parts) : 0;
     const uint first = part * steps, end = min(first + steps, ((uint)depth + TILE_DEPTH - 1) / TILE_DEPTH);
 
-    const Sources sources = locate(ARGUMENTS, matrix, first_row, first_column);
+    Sources sources;
+    locate(ARGUMENTS, matrix, first_row, first_column, &sources);
     local uint4* mine = stages + chunk_at(get_local_id(0) / TILE_DEPTH, get_local_id(0) % TILE_DEPTH);
     uint4 held[COPIES];
     UNROLL for (uint stage = 0; stage < STAGES - 1; stage++) {
@@ -146,7 +145,8 @@ KERNEL {
         UNROLL for (int batch = 0; batch < EACH_ROWS; batch += 4) {
             Operands operands[4];
             UNROLL for (int i = batch; i < batch + 4 && i < EACH_ROWS; i++) {
-                operands[i - batch] = fetch(ARGUMENTS, origin + min(first_row + row_of(i), (uint)rows - 1) * y_pitch + column);
+                const uint row = min(first_row + row_of(i), (uint)rows - 1);
+                fetch(ARGUMENTS, origin + row * y_pitch + column, &operands[i - batch]);
             }
             UNROLL for (int i = batch; i < batch + 4 && i < EACH_ROWS; i++) {
                 const uint row = first_row + row_of(i);

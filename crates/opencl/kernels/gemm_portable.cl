@@ -20,18 +20,16 @@ INLINE uint column_in_slot(uint slot) { return (slot / ACROSS / 4 * ACROSS + slo
 #endif
 typedef struct { Result terms[TERMS]; } Chunk;
 
-INLINE Chunk unpack(uint4 bits) {
-    Chunk chunk;
+INLINE void unpack(uint4 bits, Chunk* chunk) {
 #if defined(TERMS_F32)
-    vstore4(as_float4(bits), 0, chunk.terms);
+    vstore4(as_float4(bits), 0, chunk->terms);
 #elif defined(TERMS_F16)
-    vstore8(vload_half8(0, (const half*)&bits), 0, chunk.terms);
+    vstore8(vload_half8(0, (const half*)&bits), 0, chunk->terms);
 #elif defined(TERMS_BF16)
-    vstore8(as_float8((uint8)(bits << 16, bits & 0xffff0000)), 0, chunk.terms);
+    vstore8(as_float8((uint8)(bits << 16, bits & 0xffff0000)), 0, chunk->terms);
 #else
-    vstore4(bits, 0, chunk.terms);
+    vstore4(bits, 0, chunk->terms);
 #endif
-    return chunk;
 }
 
 INLINE Result add_product(Result x, Result w, Result sum) {
@@ -59,13 +57,14 @@ INLINE void multiply(local const uint4* x, local const uint4* w, Sums* sums) {
     for (uint c = 0; c < TILE_DEPTH; c++) {
         Chunk rows[EACH_ROWS];
         UNROLL for (int i = 0; i < EACH_ROWS; i++) {
-            rows[i] = unpack((x + chunk_at(down(), c))[i * DOWN * TILE_DEPTH]);
+            unpack((x + chunk_at(down(), c))[i * DOWN * TILE_DEPTH], &rows[i]);
 #if OFFSET_WEIGHTS
             UNROLL for (int t = 0; t < TERMS; t++) sums->of_row[i] = add_product(rows[i].terms[t], 0x01010101, sums->of_row[i]);
 #endif
         }
         UNROLL for (int j = 0; j < EACH_COLUMNS; j++) {
-            const Chunk column = unpack((w + chunk_at(across(), c))[j * ACROSS * TILE_DEPTH]);
+            Chunk column;
+            unpack((w + chunk_at(across(), c))[j * ACROSS * TILE_DEPTH], &column);
             UNROLL for (int t = 0; t < TERMS; t++) {
                 UNROLL for (int i = 0; i < EACH_ROWS; i++) {
                     sums->at[i][j] = add_product(rows[i].terms[t], column.terms[t], sums->at[i][j]);

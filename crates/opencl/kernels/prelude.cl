@@ -1,5 +1,8 @@
 // What every program starts with. PTX is NVIDIA's compute capability, such as 90, and zero elsewhere; GROUP is
 // the size of the work-group. Indices have 31 bits.
+//
+// No kernel returns or assigns a struct: functions fill them in through pointers. Mesa 25.0 loses the earlier
+// elements when a loop copies structs into an array.
 
 // Quantized results are defined with every step rounded, so only `mad` and `fma` may fuse.
 #pragma OPENCL FP_CONTRACT OFF
@@ -28,7 +31,8 @@
 
 // Runs the whole epilogue on WIDTH results.
 #define EMIT(index, results) do { \
-    const Operands operands = fetch(ARGUMENTS, index); \
+    Operands operands; \
+    fetch(ARGUMENTS, index, &operands); \
     finish(ARGUMENTS, index, &operands, results); \
 } while (0)
 
@@ -78,8 +82,11 @@ INLINE int to_wide_grid(float steps, int zero) {
 
 // OpenCL lets `/` and `sqrt` be a few units in the last place off, which shows once a result is rounded to a
 // whole number. One step of Newton's method removes the error.
+//
+// A correction of more than that is itself wrong: the estimate is not finite, or `fma` took a subnormal operand
+// for zero although the division did not, as on Mesa.
 INLINE float corrected(float estimate, float correction) {
-    return isnormal(correction) ? estimate + correction : estimate;
+    return fabs(correction) < fabs(estimate) * 0x1p-20f ? estimate + correction : estimate;
 }
 INLINE float divide(float a, float b) {
     const float q = a / b;
@@ -108,6 +115,10 @@ INLINE float sigmoid(float x) { return 1.0f / (1.0f + exp(-x)); }
 
 // A quotient just below a whole number must not round up to it.
 INLINE float floor_divide(float a, float b) {
+    // `fma` may flush subnormal operands and results, so tiny operands are scaled up, which keeps their quotient.
+    const float scale = fmax(fabs(a), fabs(b)) < 0x1p-32f ? 0x1p64f : 1.0f;
+    a *= scale;
+    b *= scale;
     const float q = floor(divide(a, b)), rest = fma(-q, b, a);
     return isfinite(q) && (b < 0.0f ? rest > 0.0f : rest < 0.0f) ? q - 1.0f : q;
 }

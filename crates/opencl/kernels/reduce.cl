@@ -37,7 +37,7 @@ KERNEL {
             Partial next = ((global const Partial*)x)[at + lane];
 #endif
 #ifdef POSITION
-            next.index += (FOLD ? position * LANES + lane : position) * weight;
+            INDEX_OF(next) += (FOLD ? position * LANES + lane : position) * weight;
 #endif
             partials[lane] = merge(partials[lane], next);
         }

@@ -4,13 +4,26 @@
 #if defined(POSITION)
 
 // The index of the extreme: NaN first, then by BEATS, then by TIE on the indices.
-typedef struct { Number value; int index; } Partial;
-INLINE Partial nothing() { return (Partial){0, -1}; }
-INLINE Partial lift(Number x) { return (Partial){x, 0}; }
+// Partial results are copied into arrays, so the extreme's bits and its index make a vector rather than a struct.
+#if FLOAT_NUMBERS
+typedef int2 Partial;
+#define BITS_OF(number) as_int(number)
+#define EXTREME_OF(partial) as_float((partial).x)
+#else
+typedef long2 Partial;
+#define BITS_OF(number) as_long(number)
+#define EXTREME_OF(partial) ((Number)(partial).x)
+#endif
+#define INDEX_OF(partial) ((partial).y)
+
+INLINE Partial nothing() { return (Partial)(0, -1); }
+INLINE Partial lift(Number x) { return (Partial)(BITS_OF(x), 0); }
 INLINE Partial merge(Partial a, Partial b) {
-    const bool a_nan = a.value != a.value, b_nan = b.value != b.value;
-    const bool wins = a_nan != b_nan ? a_nan : a_nan || a.value == b.value ? a.index TIE b.index : a.value BEATS b.value;
-    return b.index < 0 || (a.index >= 0 && wins) ? a : b;
+    const Number a_value = EXTREME_OF(a), b_value = EXTREME_OF(b);
+    const int a_index = INDEX_OF(a), b_index = INDEX_OF(b);
+    const bool a_nan = a_value != a_value, b_nan = b_value != b_value;
+    const bool wins = a_nan != b_nan ? a_nan : a_nan || a_value == b_value ? a_index TIE b_index : a_value BEATS b_value;
+    return b_index < 0 || (a_index >= 0 && wins) ? a : b;
 }
 
 #elif defined(EXPONENTIALS)

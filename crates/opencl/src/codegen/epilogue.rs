@@ -4,7 +4,7 @@
 //! have several loads in flight:
 //!
 //! ```c
-//! Operands fetch(PARAMETERS, uint index);
+//! void fetch(PARAMETERS, uint index, Operands* operands);
 //! void finish(PARAMETERS, uint index, const Operands* operands, const Result* results);
 //! ```
 
@@ -60,9 +60,9 @@ impl<'a> Epilogue<'a> {
         self.kernel.layout(&format!("{name}_at"), layout);
         self.fields += &format!("{name}_vector {name}; ");
         self.loads += &match repeats || layout.is_vectorised(self.width) {
-            true => format!("    operands.{name}.bits = LOAD({name}, {name}_at(index));\n"),
+            true => format!("    operands->{name}.bits = LOAD({name}, {name}_at(index));\n"),
             false => {
-                format!("    EACH_LANE operands.{name}.lanes[lane] = {name}[{name}_at(index + lane)];\n")
+                format!("    EACH_LANE operands->{name}.lanes[lane] = {name}[{name}_at(index + lane)];\n")
             }
         };
         format!("operands->{name}.lanes[{}]", if repeats { "0" } else { "lane" })
@@ -179,10 +179,8 @@ impl<'a> Epilogue<'a> {
         kernel.vector_type("y", dtype, width).writes("y", stored_type(dtype), place);
         kernel.functions += &format!(
             "typedef struct {{ {fields}int unused; }} Operands;
-INLINE Operands fetch(PARAMETERS, uint index) {{
-    Operands operands;
-{loads}    return operands;
-}}
+INLINE void fetch(PARAMETERS, uint index, Operands* operands) {{
+{loads}}}
 INLINE void finish(PARAMETERS, uint index, const Operands* operands, const Result* results) {{
     y_vector finished;
     EACH_LANE {{

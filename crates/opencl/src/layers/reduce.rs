@@ -151,6 +151,7 @@ impl Reduction<'_> {
                 }
             }
             Statistic::Position { extreme, last } => {
+                kernel.flag("FLOAT_NUMBERS", number == "float");
                 kernel.flag("POSITION", true).define("TIE", if last { ">" } else { "<" });
                 kernel.define("BEATS", if extreme == Extreme::Max { ">" } else { "<" })
             }
@@ -205,7 +206,7 @@ impl<'a> Job<'a> {
         let mut reduction = self.reduction(statistic, reduce.axes);
         // Stored values are in the order of what they stand for.
         reduction.x.element.quantization = None;
-        self.concluding(reduction, |_| "result.index".into())
+        self.concluding(reduction, |_| "INDEX_OF(result)".into())
     }
 
     fn concluding(

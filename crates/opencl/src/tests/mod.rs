@@ -2,6 +2,7 @@
 //! and failures. These need a device.
 
 mod context;
+mod extremes;
 mod failures;
 mod products;
 mod reductions;
