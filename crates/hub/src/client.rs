@@ -1,9 +1,9 @@
-//! One request for a file, through its redirects.
+//! Single requests for a file, through their redirects.
 
 use std::io;
 use std::time::Duration;
 
-use ureq::http::{HeaderMap, Response, Uri};
+use ureq::http::{HeaderMap, Method, Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
@@ -26,6 +26,8 @@ pub(crate) struct Answer {
     /// The position in the file at which the body starts.
     pub offset: u64,
     pub is_html: bool,
+    /// Whether the body marks its own end.
+    pub is_chunked: bool,
     pub body: Body,
 }
 
@@ -40,39 +42,61 @@ pub(crate) struct About {
 }
 
 impl Client {
+    /// What the hub says of a file. Some mirrors name its commit only in answer to `HEAD`, and others not at all.
+    pub fn describe(&self, url: &str) -> Result<About, Failure> {
+        let (mut about, response) = self.follow(Method::HEAD, url, 0)?;
+        match response.status().as_u16() {
+            200 => {
+                let length =
+                    header(response.headers(), "Content-Length").and_then(|length| length.parse().ok());
+                about.size = about.size.or(length.filter(|&length| length > 0));
+                about.etag = about.etag.or_else(|| etag(response.headers(), "ETag"));
+                Ok(about)
+            }
+            // It redirects to another server, or does not implement `HEAD`.
+            300..400 | 405 | 501 => Ok(about),
+            _ => Err(refusal(&response)),
+        }
+    }
+
     /// Asks for a file from `offset` on. The server may send all of it instead.
+    pub fn get(&self, url: &str, offset: u64) -> Result<Answer, Failure> {
+        let (about, response) = self.follow(Method::GET, url, offset)?;
+        match response.status().as_u16() {
+            200 | 206 => Answer::new(about, response),
+            // The offset lies beyond the file's last byte.
+            416 if offset > 0 => self.get(url, 0),
+            _ => Err(refusal(&response)),
+        }
+    }
+
+    /// Makes a request, and gives what the hub said on the way and the last response.
     ///
     /// Redirects are followed here, because ureq would drop their headers, and send the token to any port of a host.
-    pub fn get(&self, url: &str, offset: u64) -> Result<Answer, Failure> {
+    fn follow(&self, method: Method, url: &str, offset: u64) -> Result<(About, Response<Body>), Failure> {
         const MOST_REDIRECTS: usize = 10;
 
         let (agent, hub) = (self.agent(), parse(url)?);
         let (mut uri, mut about) = (hub.clone(), About::default());
         for _ in 0..=MOST_REDIRECTS {
+            let request = if method == Method::HEAD { agent.head(&uri) } else { agent.get(&uri) };
             // Sizes and offsets count the file's own bytes, so it must not be compressed on the way.
-            let mut request = agent.get(&uri).header("Accept-Encoding", "identity");
-            if let Some(token) = self.token.as_ref().filter(|_| may_have_token(&hub, &uri)) {
+            let mut request = request.header("Accept-Encoding", "identity");
+            if let Some(token) = self.token.as_ref().filter(|_| is_on_hub(&hub, &uri)) {
                 request = request.header("Authorization", format!("Bearer {token}"));
             }
             if offset > 0 {
                 request = request.header("Range", format!("bytes={offset}-"));
             }
             let response = request.call()?;
-            let headers = response.headers();
-            about.note(headers);
-            match (response.status().as_u16(), header(headers, "Location")) {
-                (200 | 206, _) => return Answer::new(about, response),
-                (301 | 302 | 303 | 307 | 308, Some(location)) => uri = parse(&resolve(&uri, location))?,
-                (416, _) if offset > 0 => return self.get(url, 0),
-                (status @ (401 | 403 | 404), _) => return Err(Failure::NotFound(status)),
-                (status, _) => {
-                    let cause = io::Error::other(format!("the server answered {}", response.status()));
-                    let retry_after = header(headers, "Retry-After").and_then(|seconds| seconds.parse().ok());
-                    return Err(match status {
-                        408 | 429 | 500.. => Failure::Transient { cause, retry_after },
-                        _ => Failure::Permanent(cause),
-                    });
-                }
+            about.note(response.headers());
+            let location =
+                header(response.headers(), "Location").filter(|_| response.status().is_redirection());
+            let Some(location) = location else { return Ok((about, response)) };
+            uri = parse(&resolve(&uri, location))?;
+            // The address of the contents may be signed for `GET` alone.
+            if method == Method::HEAD && !is_on_hub(&hub, &uri) {
+                return Ok((about, response));
             }
         }
         Err(Failure::permanent(format!("it is redirected more than {MOST_REDIRECTS} times")))
@@ -127,12 +151,21 @@ impl Answer {
         let is_html = response.body().mime_type().is_some_and(|mime| mime.eq_ignore_ascii_case("text/html"));
         let is_chunked =
             header(headers, "Transfer-Encoding").is_some_and(|coding| coding.contains("chunked"));
-        if about.size.is_none() && !is_chunked && !is_html {
-            return Err(Failure::permanent(
-                "the server gives no size, so a part could pass for the whole file",
-            ));
+        Ok(Self { about, offset, is_html, is_chunked, body: response.into_body() })
+    }
+}
+
+/// The failure that a response's status stands for.
+fn refusal(response: &Response<Body>) -> Failure {
+    let cause = io::Error::other(format!("the server answered {}", response.status()));
+    match response.status().as_u16() {
+        status @ (401 | 403 | 404) => Failure::NotFound(status),
+        408 | 429 | 500.. => {
+            let retry_after =
+                header(response.headers(), "Retry-After").and_then(|seconds| seconds.parse().ok());
+            Failure::Transient { cause, retry_after }
         }
-        Ok(Self { about, offset, is_html, body: response.into_body() })
+        _ => Failure::Permanent(cause),
     }
 }
 
@@ -172,7 +205,7 @@ pub(crate) fn resolve(from: &Uri, location: &str) -> String {
 }
 
 /// Whether an address is the hub's own: the same scheme, host and port, or the same host moved to HTTPS.
-pub(crate) fn may_have_token(hub: &Uri, uri: &Uri) -> bool {
+pub(crate) fn is_on_hub(hub: &Uri, uri: &Uri) -> bool {
     let service = |uri: &Uri| {
         let is_secure = uri.scheme_str() == Some("https");
         (is_secure, uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 }))

@@ -72,17 +72,33 @@ struct Download<'a> {
 
 impl Download<'_> {
     fn attempt(&mut self) -> Result<(), Failure> {
-        let answer = self.get(0)?;
-        let About { commit, etag, .. } = &answer.about;
-        let revision =
-            commit.as_ref().zip(etag.as_ref()).and_then(|(commit, etag)| Revision::new(commit, etag));
+        let about = self.client.describe(self.url)?;
+        let revision = about.commit.as_ref().zip(about.etag.as_ref());
+        let revision = revision.and_then(|(commit, etag)| Revision::new(commit, etag));
         let target = self.cache.contents(self.name, revision.as_ref());
         if !is_usable(&target, self.name) {
-            // A blob's partial file is named by its ETag. Any other may hold the start of an older version.
-            let resumable = revision.is_some() || (etag.is_some() && *etag == self.last_etag);
-            self.store(answer, &target, resumable)?;
+            self.store(&target, revision.is_some().then_some(about))?;
         }
         Ok(revision.map_or(Ok(()), |revision| self.cache.link(self.name, &revision))?)
+    }
+
+    /// Asks for what the partial file lacks, or for everything if its `held` bytes may be of another version.
+    fn request_rest(&self, held: u64, blob: Option<About>) -> Result<Answer, Failure> {
+        let Some(blob) = blob else {
+            // Only an earlier attempt of this download can know which version the partial file holds.
+            let answer = self.get(if self.last_etag.is_some() { held } else { 0 })?;
+            if answer.offset == 0 || answer.about.etag == self.last_etag {
+                return Ok(answer);
+            }
+            drop(answer);
+            return self.get(0);
+        };
+        // A blob's partial file is named by its ETag.
+        let answer = self.get(held)?;
+        if answer.about.commit.is_some() && answer.about.commit != blob.commit {
+            return Err(Failure::transient("the branch moved on the server"));
+        }
+        Ok(Answer { about: About { size: blob.size.or(answer.about.size), ..blob }, ..answer })
     }
 
     fn get(&self, offset: u64) -> Result<Answer, Failure> {
@@ -96,7 +112,8 @@ impl Download<'_> {
         Ok(answer)
     }
 
-    fn store(&mut self, mut answer: Answer, target: &Path, resumable: bool) -> Result<(), Failure> {
+    /// Makes `target` the whole file. `blob` describes it, if it goes into the standard layout.
+    fn store(&mut self, target: &Path, blob: Option<About>) -> Result<(), Failure> {
         let mut partial = target.as_os_str().to_owned();
         partial.push(PARTIAL_SUFFIX);
         let partial = PathBuf::from(partial);
@@ -112,17 +129,13 @@ impl Download<'_> {
             return Ok(());
         }
 
-        let held = file.metadata()?.len();
-        if resumable && held > 0 {
-            let etag = answer.about.etag.take();
-            // A server may not answer a second request while it is still sending the first answer.
-            drop(answer);
-            answer = self.get(held)?;
-            if answer.about.etag != etag {
-                return Err(Failure::transient("the file changed on the server"));
-            }
+        let Answer { about, offset, is_chunked, body, .. } =
+            self.request_rest(file.metadata()?.len(), blob)?;
+        if about.size.is_none() && !is_chunked {
+            return Err(Failure::permanent(
+                "the server gives no size, so a part could pass for the whole file",
+            ));
         }
-        let Answer { about, offset, body, .. } = answer;
         file.set_len(offset)?;
         file.seek(SeekFrom::End(0))?;
         self.last_etag.clone_from(&about.etag);

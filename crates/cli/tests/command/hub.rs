@@ -18,7 +18,7 @@ fn repository() -> [(&'static str, Vec<u8>); 2] {
 
 struct Hub {
     endpoint: String,
-    /// The token of each request, if it had one.
+    /// The token of each `GET`, if it had one.
     tokens: Receiver<Option<String>>,
 }
 
@@ -32,16 +32,22 @@ impl Hub {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 let token = request.iter().find_map(|line| line.strip_prefix("authorization: Bearer "));
-                sender.send(token.map(Into::into)).unwrap();
+                let is_get = request[0].starts_with("GET");
+                if is_get {
+                    sender.send(token.map(Into::into)).unwrap();
+                }
 
                 let is_asked_for =
-                    |name| request[0] == format!("GET /me/repo/resolve/main/onnx/{name} HTTP/1.1");
+                    |name| request[0].contains(&format!(" /me/repo/resolve/main/onnx/{name} "));
                 let (name, contents) =
                     repository().into_iter().find(|(name, _)| is_asked_for(*name)).unwrap();
                 let headers = format!("X-Repo-Commit: {COMMIT}\r\nETag: \"{:040}\"", name.len());
-                write!(stream, "HTTP/1.1 200 OK\r\n{headers}\r\nContent-Length: {}\r\n\r\n", contents.len())
+                let length = format!("Content-Length: {}", contents.len());
+                write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n{headers}\r\n{length}\r\n\r\n")
                     .unwrap();
-                stream.write_all(&contents).unwrap();
+                if is_get {
+                    stream.write_all(&contents).unwrap();
+                }
             }
         });
         Self { endpoint, tokens }
@@ -59,7 +65,7 @@ impl Hub {
         command
     }
 
-    /// The tokens of the requests since the last call.
+    /// The tokens of the `GET`s since the last call.
     fn requests(&self) -> Vec<Option<String>> {
         self.tokens.try_iter().collect()
     }

@@ -9,7 +9,7 @@ fn a_file_is_downloaded_once_into_the_standard_layout() {
     let path = hub.fetch("me/repo/onnx/my model.onnx").unwrap();
     assert_eq!(hub.fetch("me/repo/onnx/my model.onnx").unwrap(), path);
     let paths: Vec<_> = server.requests().into_iter().map(|request| request.path).collect();
-    assert_eq!(paths, ["/me/repo/resolve/main/onnx/my%20model.onnx"]);
+    assert_eq!(paths, ["/me/repo/resolve/main/onnx/my%20model.onnx"; 2]);
 
     let repository = cache.path().join("models--me--repo");
     let snapshot = format!("snapshots/{COMMIT}/onnx/my model.onnx");
@@ -29,8 +29,22 @@ fn a_file_without_a_usable_commit_or_etag_is_kept_under_its_name() {
         let (hub, cache) = client_of(&server);
         assert_eq!([fetched(&hub), fetched(&hub)], [CONTENTS; 2]);
         assert_eq!(files(cache.path()), [MODEL]);
-        assert_eq!(server.requests().len(), 1);
+        assert_eq!(server.requests().len(), 2);
     }
+}
+
+#[test]
+fn a_mirror_may_name_the_commit_for_head_alone_or_not_know_that_method() {
+    let server = Server::start(|request| match request.is_head {
+        true => as_the_hub(request, CONTENTS),
+        false => Reply::raw(200, &[], CONTENTS),
+    });
+    let (hub, cache) = client_of(&server);
+    assert_eq!(fetched(&hub), CONTENTS);
+    assert!(cache.path().join("models--me--repo/snapshots").join(COMMIT).is_dir());
+
+    let server = Server::start(|request| Reply::new(if request.is_head { 501 } else { 200 }, &[], CONTENTS));
+    assert_eq!(fetched(&client_of(&server).0), CONTENTS);
 }
 
 #[test]
@@ -44,7 +58,7 @@ fn an_error_page_in_the_cache_is_replaced() {
 
 #[test]
 fn a_model_and_its_data_come_from_one_commit() {
-    // The branch moves after the first request. Each file holds the digit that its commit's hash repeats.
+    // The branch moves after the first download. Each file holds the digit that its commit's hash repeats.
     let server = Server::start(|request| {
         let digit = if request.number == 0 { "1" } else { "2" };
         let etag = format!("ETag: {digit}{:039}", request.path.len());

@@ -7,7 +7,8 @@ use std::thread;
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// How many came before it.
+    pub is_head: bool,
+    /// How many `GET`s came before it.
     pub number: usize,
     pub path: String,
     pub authorization: Option<String>,
@@ -17,6 +18,7 @@ pub struct Request {
 
 pub struct Reply {
     bytes: Vec<u8>,
+    head_length: usize,
     stalls: bool,
 }
 
@@ -25,7 +27,7 @@ impl Reply {
     pub fn raw(status: u16, headers: &[&str], body: &[u8]) -> Self {
         let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
         let head = format!("HTTP/1.1 {status} Mock\r\nConnection: close\r\n{headers}\r\n");
-        Self { bytes: [head.as_bytes(), body].concat(), stalls: false }
+        Self { bytes: [head.as_bytes(), body].concat(), head_length: head.len(), stalls: false }
     }
 
     /// A reply that also gives the length of its body.
@@ -38,7 +40,7 @@ impl Reply {
     }
 
     pub fn silence() -> Self {
-        Self { bytes: Vec::new(), stalls: true }
+        Self { bytes: Vec::new(), head_length: 0, stalls: true }
     }
 
     /// Leaves out the last bytes.
@@ -65,17 +67,24 @@ impl Server {
             Self { address: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
         let requests = server.requests.clone();
         thread::spawn(move || {
-            for (number, mut stream) in listener.incoming().map(Result::unwrap).enumerate() {
+            let mut number = 0;
+            for mut stream in listener.incoming().map(Result::unwrap) {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 let after = |prefix| lines.iter().find_map(|line| line.strip_prefix(prefix));
                 let request = Request {
+                    is_head: lines[0].starts_with("HEAD"),
                     number,
-                    path: after("GET ").unwrap().trim_end_matches(" HTTP/1.1").into(),
+                    path: lines[0].split(' ').nth(1).unwrap().into(),
                     authorization: after("authorization: ").map(Into::into),
                     offset: after("range: bytes=").map(|range| range.trim_end_matches('-').parse().unwrap()),
                 };
-                let reply = answer(&request);
+                let mut reply = answer(&request);
+                if request.is_head {
+                    reply.bytes.truncate(reply.head_length);
+                } else {
+                    number += 1;
+                }
                 requests.lock().unwrap().push(request);
                 thread::spawn(move || {
                     // The client may hang up at any point.

@@ -1,5 +1,5 @@
 use super::*;
-use crate::client::{may_have_token, resolve};
+use crate::client::{is_on_hub, resolve};
 
 fn tokens(server: &Server) -> Vec<Option<String>> {
     server.requests().into_iter().map(|request| request.authorization).collect()
@@ -21,14 +21,14 @@ fn the_token_follows_redirects_within_the_hub_and_no_further() {
     });
     let (hub, cache) = client_of(&server);
     assert_eq!(fetched(&hub), CONTENTS);
-    assert_eq!(tokens(&server), vec![Some("Bearer secret".into()); 2]);
+    assert_eq!(tokens(&server), vec![Some("Bearer secret".into()); 4]);
     assert_eq!(tokens(&storage), [None, None]);
     assert!(cache.path().join("models--me--repo/snapshots").join(COMMIT).is_dir());
 }
 
 #[test]
 fn only_the_hub_itself_may_have_the_token() {
-    let allowed = |hub: &str, uri: &str| may_have_token(&hub.parse().unwrap(), &uri.parse().unwrap());
+    let allowed = |hub: &str, uri: &str| is_on_hub(&hub.parse().unwrap(), &uri.parse().unwrap());
     assert!(allowed("https://hub.test/a", "https://HUB.test:443/b"));
     assert!(allowed("http://hub.test/a", "https://hub.test/a"));
     for other in

@@ -8,6 +8,7 @@ fn offsets(server: &Server) -> Vec<usize> {
 #[test]
 fn a_busy_server_is_asked_again_but_not_for_ever() {
     let server = Server::start(|request| match request.number {
+        _ if request.is_head => as_the_hub(request, CONTENTS),
         0 => Reply::new(503, &[], b"<html>Busy</html>"),
         1 => Reply::new(429, &["Retry-After: 0"], b""),
         2 => Reply::new(200, &[], b"").short_by(20),
@@ -86,14 +87,11 @@ fn a_server_that_ignores_ranges_or_changes_the_file_is_read_from_the_start() {
     });
     assert_eq!(fetched(&client_of(&ignoring).0), CONTENTS);
 
-    // It changes before the second attempt, or between that one's two requests.
-    for old_answers in [1, 2] {
-        let changing = Server::start(move |request| match request.number < old_answers {
-            true => ranged(request, &["ETag: 1"], b"an older version").short_by(9),
-            false => ranged(request, &["ETag: 2"], CONTENTS),
-        });
-        assert_eq!(fetched(&client_of(&changing).0), CONTENTS);
-    }
+    let changing = Server::start(|request| match request.number {
+        0 => ranged(request, &["ETag: 1"], b"an older version").short_by(9),
+        _ => ranged(request, &["ETag: 2"], CONTENTS),
+    });
+    assert_eq!(fetched(&client_of(&changing).0), CONTENTS);
 }
 
 #[test]
@@ -107,8 +105,11 @@ fn a_body_that_may_not_be_the_whole_file_is_not_cached() {
     check(|_| Reply::raw(200, &[], CONTENTS), "gives no size");
     check(|_| Reply::new(200, &["X-Linked-Size: 50"], CONTENTS), "43 of 50 bytes");
     check(|_| Reply::new(200, &["X-Linked-Size: 40"], CONTENTS), "more than the file's 40 bytes");
-    check(|_| Reply::new(206, &["Content-Range: bytes 0-2/43"], b"The"), "3 of 43 bytes");
-    check(|_| Reply::new(206, &["Content-Range: bytes 40-42/43"], b"dog"), "another part");
+    fn status(request: &Request) -> u16 {
+        if request.is_head { 200 } else { 206 }
+    }
+    check(|request| Reply::new(status(request), &["Content-Range: bytes 0-2/43"], b"The"), "3 of 43 bytes");
+    check(|request| Reply::new(status(request), &["Content-Range: bytes 40-42/43"], b"dog"), "another part");
     check(|_| Reply::new(204, &[], b""), "204 No Content");
     check(|request| as_the_hub(request, b"other contents"), "SHA-256");
 }
