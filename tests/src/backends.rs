@@ -3,27 +3,31 @@
 /// Makes a module for each backend, with a test for each family.
 ///
 /// A row names the test, its generator and its types. Then come the percentages of its cases that the SIMD and
-/// OpenCL backends must accept, so that neither passes by declining. The reference must accept all.
+/// OpenCL backends must accept, so that neither passes by declining, or `declines` for a backend that must accept
+/// none. The reference must accept all.
 macro_rules! families {
-    ($($name:ident: $generator:ident($kind:ident), $simd:literal, $opencl:literal;)*) => {
+    ($($name:ident: $generator:ident($kind:ident), $simd:tt, $opencl:tt;)*) => {
         families!(@module reference, 16, $($name $generator $kind 100)*);
         #[cfg(feature = "simd")]
         families!(@module simd, 48, $($name $generator $kind $simd)*);
         #[cfg(feature = "opencl")]
         families!(@module opencl, 8, $($name $generator $kind $opencl)*);
     };
-    (@module $backend:ident, $cases:literal, $($name:ident $generator:ident $kind:ident $percent:literal)*) => {
+    (@module $backend:ident, $cases:literal, $($name:ident $generator:ident $kind:ident $coverage:tt)*) => {
         mod $backend {
-            use crate::harness::{Case, Kind, agrees_with_reference, for_all};
+            use crate::harness::{Case, Coverage, Kind, agrees_with_reference, for_all_covering};
             $(
                 #[test]
                 fn $name() {
                     let build = |case: &mut Case| crate::layers::$generator(case, Kind::$kind);
-                    for_all($cases, $percent, build, |case| agrees_with_reference(crate::subjects::$backend(), case));
+                    let agrees = |case: &Case| agrees_with_reference(crate::subjects::$backend(), case);
+                    for_all_covering($cases, families!(@coverage $coverage), build, agrees);
                 }
             )*
         }
     };
+    (@coverage declines) => { Coverage::Declined };
+    (@coverage $percent:literal) => { Coverage::Percent($percent) };
 }
 
 families! {
@@ -31,7 +35,7 @@ families! {
     conv_half: conv(Half), 75, 25;
     conv_lowered: conv(Lowered), 75, 60;
     conv_q8: conv(Q8), 75, 50;
-    conv_q16: conv(Q16), 75, 0;
+    conv_q16: conv(Q16), 75, declines;
     conv_dynamic: conv(Dynamic), 75, 25;
     winograd_f32: winograd(F32), 75, 75;
     winograd_q8: winograd(Q8), 75, 50;
@@ -39,69 +43,69 @@ families! {
     depthwise_half: depthwise(Half), 75, 25;
     depthwise_lowered: depthwise(Lowered), 75, 60;
     depthwise_q8: depthwise(Q8), 75, 50;
-    depthwise_q16: depthwise(Q16), 75, 0;
+    depthwise_q16: depthwise(Q16), 75, declines;
     depthwise_dynamic: depthwise(Dynamic), 75, 25;
     transpose_conv_f32: transpose_conv(F32), 75, 25;
-    transpose_conv_half: transpose_conv(Half), 75, 0;
-    transpose_conv_q8: transpose_conv(Q8), 75, 0;
+    transpose_conv_half: transpose_conv(Half), 75, 75;
+    transpose_conv_q8: transpose_conv(Q8), 75, 75;
     matmul_f32: matmul(F32), 100, 60;
     matmul_half: matmul(Half), 100, 25;
     matmul_lowered: matmul(Lowered), 100, 60;
     matmul_q8: matmul(Q8), 100, 50;
-    matmul_q16: matmul(Q16), 40, 0;
+    matmul_q16: matmul(Q16), 40, declines;
     matmul_dynamic: matmul(Dynamic), 60, 25;
-    matmul_integer: matmul(Integer), 0, 0;
-    attention_f32: attention(F32), 100, 0;
-    attention_half: attention(Half), 100, 0;
-    attention_lowered: attention(Lowered), 100, 0;
+    matmul_integer: matmul(Integer), declines, declines;
+    attention_f32: attention(F32), 100, 75;
+    attention_half: attention(Half), 100, 75;
+    attention_lowered: attention(Lowered), 100, 75;
     pool_f32: pool(F32), 100, 60;
     pool_half: pool(Half), 100, 25;
     pool_q8: pool(Q8), 100, 60;
-    pool_q16: pool(Q16), 100, 0;
+    pool_q16: pool(Q16), 100, 75;
     resize_f32: resize(F32), 100, 40;
     resize_half: resize(Half), 100, 20;
     resize_q8: resize(Q8), 100, 40;
-    resize_q16: resize(Q16), 100, 0;
+    resize_q16: resize(Q16), 100, 75;
     unary_f32: unary(F32), 100, 60;
     unary_half: unary(Half), 100, 25;
     unary_q8: unary(Q8), 100, 60;
-    unary_q16: unary(Q16), 100, 0;
-    unary_integer: unary(Integer), 75, 0;
+    unary_q16: unary(Q16), 100, 75;
+    unary_integer: unary(Integer), 75, 75;
     binary_f32: binary(F32), 100, 60;
     binary_half: binary(Half), 100, 25;
     binary_q8: binary(Q8), 100, 60;
-    binary_q16: binary(Q16), 100, 0;
+    binary_q16: binary(Q16), 100, 75;
     binary_integer: binary(Integer), 75, 20;
     compare: compare(Any), 75, 40;
     select: select(Any), 100, 40;
     cast: cast(Any), 100, 40;
     quantize_q8: quantize(Q8), 100, 50;
-    quantize_q16: quantize(Q16), 100, 0;
+    quantize_q16: quantize(Q16), 100, 75;
     dequantize_q8: dequantize(Q8), 100, 50;
-    dequantize_q16: dequantize(Q16), 100, 0;
+    dequantize_q16: dequantize(Q16), 100, 75;
     reduce_f32: reduce(F32), 100, 60;
     reduce_half: reduce(Half), 100, 25;
     reduce_q8: reduce(Q8), 100, 60;
-    reduce_q16: reduce(Q16), 100, 0;
-    reduce_integer: reduce(Integer), 75, 0;
+    reduce_q16: reduce(Q16), 100, 75;
+    reduce_integer: reduce(Integer), 75, 75;
     arg_reduce: arg_reduce(Any), 75, 40;
-    cumulative: cumulative(Any), 75, 0;
-    top_k: top_k(Any), 100, 0;
+    cumulative: cumulative(Any), 75, declines;
+    top_k: top_k(Any), 100, declines;
     softmax_f32: softmax(F32), 100, 60;
     softmax_half: softmax(Half), 100, 25;
     softmax_q8: softmax(Q8), 100, 60;
-    softmax_q16: softmax(Q16), 100, 0;
+    softmax_q16: softmax(Q16), 100, 75;
     layer_norm_f32: layer_norm(F32), 100, 50;
     layer_norm_half: layer_norm(Half), 100, 20;
-    layer_norm_q8: layer_norm(Q8), 100, 0;
+    layer_norm_q8: layer_norm(Q8), 100, 75;
     transpose: transpose(Any), 100, 50;
     broadcast: broadcast(Any), 100, 50;
     slice: slice(Any), 100, 50;
     concat: concat(Any), 100, 50;
     pad: pad(Any), 100, 50;
     gather: gather(Any), 100, 50;
-    scatter: scatter(Any), 75, 0;
-    non_zero: non_zero(Any), 0, 0;
+    scatter: scatter(Any), 75, declines;
+    non_zero: non_zero(Any), declines, declines;
     conv_chain_f32: conv_chain(F32), 75, 50;
     conv_chain_half: conv_chain(Half), 75, 20;
     conv_chain_lowered: conv_chain(Lowered), 75, 50;

@@ -2,17 +2,29 @@
 
 use proptest::prelude::*;
 
-use crate::harness::{Case, Kind, Subject, check_engine, engine, for_all};
+use crate::harness::{Case, Coverage, Kind, Outcome, Subject, check_engine, engine, for_all_covering};
 use crate::networks::{self, Layout};
 use crate::subjects;
 
 /// Holds when an engine on each list of backends gives the reference's outputs.
-fn agrees(lists: &[Vec<&Subject>], case: &Case) -> Result<bool, TestCaseError> {
+///
+/// A case counts as declined if the first backend of a list left all of its layers to the others.
+fn agrees(lists: &[Vec<&Subject>], case: &Case) -> Result<Outcome, TestCaseError> {
     let expected = case.expected()?;
+    let inputs: Vec<_> = case.feeds.iter().map(|feed| feed.info().clone()).collect();
+    let mut outcome = Outcome::Accepted;
     for list in lists {
-        check_engine(&list[0].0, &engine(case, list, true)?, case, &expected)?;
+        let (name, preferred) = list[0];
+        let engine = engine(case, list, true)?;
+        check_engine(name, &engine, case, &expected)?;
+        let workloads = engine.describe(&inputs)?.workloads;
+        if workloads.is_empty() {
+            outcome = Outcome::NothingToRun;
+        } else if workloads.iter().all(|workload| workload.backend != preferred.name()) {
+            outcome = Outcome::Declined;
+        }
     }
-    Ok(true)
+    Ok(outcome)
 }
 
 /// Each of these backends, with the reference behind it.
@@ -21,12 +33,13 @@ fn each_of(subjects: &'static [Subject]) -> Vec<Vec<&'static Subject>> {
     subjects.iter().map(|subject| [subject].into_iter().chain(behind(subject)).collect()).collect()
 }
 
+/// Takes a name, the number of cases, the percentage of them that must not be declined, and the lists of backends.
 macro_rules! networks_on {
-    ($name:ident, $cases:literal, $lists:expr) => {
+    ($name:ident, $cases:literal, $percent:literal, $lists:expr) => {
         mod $name {
             use super::*;
 
-            networks_on!(@tests $cases, $lists;
+            networks_on!(@tests $cases, $percent, $lists;
                 channels_last: |case| networks::convolutional(case, Kind::F32, Layout::ChannelsLast),
                 channels_first: |case| networks::convolutional(case, Kind::F32, Layout::ChannelsFirst),
                 half: |case| networks::convolutional(case, Kind::Half, Layout::ChannelsLast),
@@ -38,21 +51,21 @@ macro_rules! networks_on {
             );
         }
     };
-    (@tests $cases:literal, $lists:expr; $($name:ident: $build:expr),*) => {$(
+    (@tests $cases:literal, $percent:literal, $lists:expr; $($name:ident: $build:expr),*) => {$(
         #[test]
         fn $name() {
-            for_all($cases, 100, $build, |case| agrees(&$lists, case));
+            for_all_covering($cases, Coverage::Percent($percent), $build, |case| agrees(&$lists, case));
         }
     )*};
 }
 
-networks_on!(reference, 32, each_of(subjects::reference()));
+networks_on!(reference, 32, 100, each_of(subjects::reference()));
 #[cfg(feature = "simd")]
-networks_on!(simd, 32, each_of(subjects::simd()));
+networks_on!(simd, 32, 90, each_of(subjects::simd()));
 #[cfg(feature = "opencl")]
-networks_on!(opencl, 6, each_of(subjects::opencl()));
+networks_on!(opencl, 6, 80, each_of(subjects::opencl()));
 #[cfg(all(feature = "opencl", feature = "simd"))]
-networks_on!(split_with_opencl, 6, [split::backends()]);
+networks_on!(split_with_opencl, 6, 20, [split::backends()]);
 
 /// Graphs whose layers go to the device, the SIMD backend and the reference in turn.
 #[cfg(all(feature = "opencl", feature = "simd"))]

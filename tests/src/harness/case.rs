@@ -155,6 +155,11 @@ impl Case {
         self.graph.nodes.iter().filter(|node| needs_backend(&self.graph, node)).all(accepts)
     }
 
+    /// Whether any layer needs a backend. Reshapes and empty results do not.
+    pub fn has_work(&self) -> bool {
+        self.graph.nodes.iter().any(|node| needs_backend(&self.graph, node))
+    }
+
     /// The reference backend's outputs.
     pub fn expected(&self) -> Result<Vec<Tensor>> {
         interpret(&self.graph, &self.feeds, &Reference, Precision::F32, 1)

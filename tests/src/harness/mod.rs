@@ -2,6 +2,7 @@
 
 mod case;
 mod choices;
+mod coverage;
 mod engine;
 #[cfg(unix)]
 mod guard;
@@ -13,7 +14,7 @@ mod poison;
 mod tolerance;
 mod types;
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use inferrite_core::Result;
@@ -23,6 +24,8 @@ use proptest::test_runner::{RngSeed, TestRunner, contextualize_config};
 
 pub use case::{Case, Goal, Values};
 use choices::Choices;
+use coverage::Tally;
+pub use coverage::{Coverage, Outcome};
 pub use engine::{check_engine, engine};
 pub use interpret::interpret;
 use poison::Poisoned;
@@ -38,6 +41,17 @@ pub fn for_all(
     build: impl Fn(&mut Case) -> Result<()>,
     property: impl Fn(&Case) -> Result<bool, TestCaseError>,
 ) {
+    let outcome = |useful| if useful { Outcome::Accepted } else { Outcome::Declined };
+    for_all_covering(cases, Coverage::Percent(percent), build, |case| property(case).map(outcome));
+}
+
+/// Like [`for_all`], for a property that says what a backend did with each case.
+pub fn for_all_covering(
+    cases: u32,
+    coverage: Coverage,
+    build: impl Fn(&mut Case) -> Result<()>,
+    property: impl Fn(&Case) -> Result<Outcome, TestCaseError>,
+) {
     let config = contextualize_config(ProptestConfig {
         cases,
         rng_seed: RngSeed::Fixed(0x1f3a),
@@ -46,20 +60,19 @@ pub fn for_all(
         max_shrink_time: 10_000,
         ..ProptestConfig::default()
     });
-    let (cases, useful) = (config.cases, Cell::new(0));
+    let outcomes = RefCell::new(Vec::new());
     let strategy = Choices::strategy().prop_map(|choices| {
         let mut case = Case::new(choices);
         build(&mut case).unwrap_or_else(|error| panic!("the case is invalid: {error}\n{case:?}"));
         case
     });
-    let test = |case| property(&case).map(|counts| useful.set(useful.get() + u32::from(counts)));
+    let test = |case| property(&case).map(|outcome| outcomes.borrow_mut().push(outcome));
     if let Err(failure) = TestRunner::new(config).run(&strategy, test) {
         panic!("{failure}");
     }
-    let useful = useful.get();
-    println!("{useful} of {cases} cases were accepted");
-    // The share of a handful says nothing.
-    assert!(cases < 8 || useful >= cases * percent / 100, "only {useful} of {cases} cases were accepted");
+    let tally = Tally::of(&outcomes.into_inner());
+    println!("{tally}");
+    assert!(coverage.is_met_by(tally), "{tally}, but the test states {coverage:?}");
 }
 
 /// A backend under test, and what to call it in a failure.
@@ -68,12 +81,13 @@ pub type Subject = (String, Arc<dyn Backend>);
 /// Holds when each backend agrees with the reference. Says whether all of them could run the case.
 ///
 /// One that declines a layer gets a second chance through the runtime, which may widen or decompose it.
-pub fn agrees_with_reference(subjects: &[Subject], case: &Case) -> Result<bool, TestCaseError> {
-    let (expected, mut all_ran) = (case.expected()?, true);
+pub fn agrees_with_reference(subjects: &[Subject], case: &Case) -> Result<Outcome, TestCaseError> {
+    let expected = case.expected()?;
+    let mut outcome = if case.has_work() { Outcome::Accepted } else { Outcome::NothingToRun };
     for subject @ (name, backend) in subjects {
         if !case.is_supported(&**backend) {
             match engine(case, &[subject], false) {
-                Err(inferrite_runtime::Error::Unsupported { .. }) => all_ran = false,
+                Err(inferrite_runtime::Error::Unsupported { .. }) => outcome = Outcome::Declined,
                 engine => check_engine(name, &engine?, case, &expected)?,
             }
             continue;
@@ -88,5 +102,5 @@ pub fn agrees_with_reference(subjects: &[Subject], case: &Case) -> Result<bool, 
         let threaded = format!("{name} on {} threads, against itself on one", case.threads);
         Tolerance::EXACT.check(&threaded, &run(0x5a, false, case.threads)?, &found)?;
     }
-    Ok(all_ran)
+    Ok(outcome)
 }
