@@ -22,6 +22,8 @@ jobs:
         with:
           python-version: "3.11"
       - run: rustup toolchain install 1.94 --profile default && rustup default 1.94
+      - name: Permit the mount namespace of the rusticl suite
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   benchmark-lints:

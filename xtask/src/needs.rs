@@ -16,6 +16,10 @@ pub const EVERYTHING: &str = "--workspace --all-features";
 pub enum Need {
     OpenClDriver,
     Oclgrind,
+    /// The keys with which `.ci/rusticl` checks the packages that it downloads.
+    DebianKeys,
+    /// `.ci/rusticl` makes one, which Ubuntu permits only root to do.
+    MountNamespace,
     Qemu,
     ArmLinker,
     ArmRust,
@@ -32,11 +36,21 @@ impl Need {
                 let numbered = |rest: &str| rest.trim_start().starts_with(char::is_numeric);
                 let devices = read(&mut built("inferrite", "devices"))?;
                 let found = devices.lines().any(|line| line.strip_prefix("opencl").is_some_and(numbered));
-                (found, "sudo apt-get install pocl-opencl-icd")
+                (found, "sudo apt-get install ocl-icd-libopencl1 pocl-opencl-icd")
             }
             Self::Oclgrind => {
                 (answers(&mut command("oclgrind", "--version")), "sudo apt-get install oclgrind")
             }
+            Self::DebianKeys => (
+                Path::new("/usr/share/keyrings/debian-archive-keyring.gpg").is_file(),
+                "sudo apt-get install debian-archive-keyring",
+            ),
+            Self::MountNamespace => (
+                ["--mount true", "--mount --map-root-user true"]
+                    .iter()
+                    .any(|arguments| answers(&mut command("unshare", arguments))),
+                "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0",
+            ),
             Self::Qemu => {
                 (answers(&mut command("qemu-aarch64", "--version")), "sudo apt-get install qemu-user")
             }

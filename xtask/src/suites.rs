@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
-use xtask::{cargo, command, read, run, target_dir};
+use xtask::{cargo, command, read, root, run, target_dir};
 
 use crate::bindings;
 use crate::needs::{self, EVERYTHING, Need, arm_cargo, built};
@@ -24,6 +24,8 @@ pub enum Suite {
     Native,
     /// The OpenCL backend, on whatever device there is
     Opencl,
+    /// The OpenCL backend on Mesa's driver, which is downloaded on first use
+    Rusticl,
     /// A few OpenCL cases under Oclgrind, with a phone's limits and checks for races and bad accesses
     Oclgrind,
     /// The kernels and the SIMD backend on three Arm CPUs, emulated by QEMU
@@ -75,6 +77,7 @@ impl Suite {
         match self {
             Self::Native => &[],
             Self::Opencl => &[Need::OpenClDriver],
+            Self::Rusticl => &[Need::DebianKeys, Need::MountNamespace],
             Self::Oclgrind => &[Need::Oclgrind],
             Self::Arm => &[Need::Qemu, Need::ArmLinker, Need::ArmRust],
             Self::Conformance => &[Need::Python],
@@ -103,6 +106,7 @@ impl Suite {
                     run(call.env("POCL_WORK_GROUP_METHOD", "loops"))
                 })
             }
+            Self::Rusticl => tests.iter().try_for_each(|test| rusticl(test, of_opencl(&test))),
             Self::Oclgrind => tests.iter().filter(of_opencl).try_for_each(oclgrind),
             Self::Arm => arm(),
             Self::Conformance => run(&mut built("conformance", "")),
@@ -110,6 +114,20 @@ impl Suite {
             Self::C => bindings::c(),
         }
     }
+}
+
+/// Runs a program's OpenCL tests on Mesa's driver. In the backend's own crate, that is all of them.
+fn rusticl(test: &TestProgram, of_backend: bool) -> Result<()> {
+    let mut call = command(root().join(".ci/rusticl"), "");
+    call.args([&test.path, "--quiet"]).current_dir(&test.folder);
+    if of_backend {
+        // Kernels are unrolled only for GPUs, so the CPU poses as one for some tests, to cover both forms.
+        call.env("RUSTICL_DEVICE_TYPE", "gpu");
+    } else {
+        // Nearly every case compiles a kernel, so there are fewer than usual unless the caller asks for more.
+        call.arg("opencl").env("PROPTEST_CASES", std::env::var_os("PROPTEST_CASES").unwrap_or("6".into()));
+    }
+    run(&mut call)
 }
 
 fn oclgrind(test: &TestProgram) -> Result<()> {
