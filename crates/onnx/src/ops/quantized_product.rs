@@ -1,10 +1,10 @@
 //! Convolutions and matrix products of 8-bit integers.
 
-use inferrite_core::layer::{Axes, DynamicRange, MatMul, ReduceOp};
-use inferrite_core::{DataType, ElementType, Layer, Quantization, Shape, StaticGraph, ValueId, ensure};
+use inferrite_core::layer::{Axes, DynamicRange, MatMul, Pad, PadMode, Padding, ReduceOp};
+use inferrite_core::{DataType, ElementType, Layer, Quantization, StaticGraph, ValueId, ensure};
 
 use super::Operator;
-use super::conv::{Convolution, channels_first, channels_last, spatial};
+use super::conv::{Convolution, channels_first, channels_last};
 use super::matmul::as_matrices;
 use super::quantize::Scales;
 use crate::math::Math;
@@ -176,17 +176,26 @@ fn conv_integer(n: &mut Node) -> Outputs {
     let conv = Convolution::read(n)?;
     n.lower(move |g, [x, w], [x_zero, w_zero]| {
         let x_zero = x_zero.map(|zero| g.reshape(zero, &[])).transpose()?;
-        let product = |g: &mut StaticGraph, x, w| conv.apply(g, [x, w], None, &SUMS);
-        // Padding counts for nothing, so the sum of the weights depends on the position.
-        let of_ones = |g: &mut StaticGraph, w| {
-            let plane = Shape::new(&[&[1], spatial(&g.shape(x))?, &[1]].concat())?;
-            let (ones, summed) =
-                (g.full(DataType::I32, &plane, 1.0)?, g.reduce(ReduceOp::Sum, w, Axes::new([1])?)?);
-            let single = inferrite_core::layer::Conv { groups: 1, ..conv.descriptor(&g.shape(w))? };
-            let summed = channels_last(g, summed)?;
-            let sums = g.layer(single, [ones, summed])?;
-            channels_first(g, sums)
+        let (mut x, mut layer) = (channels_last(g, x)?, conv.descriptor(&g.shape(w))?);
+        let w = channels_last(g, w)?;
+        // Padding stands for the real number 0. Where only a run tells the zero point, it is written out, so
+        // that the same correction holds at every position.
+        if let Some(zero) = x_zero.filter(|&zero| g.known(zero).is_none()) {
+            let sweeps = layer.sweeps(&g.shape(x), &g.shape(w))?;
+            let spatial = sweeps.iter().map(|sweep| [sweep.pad_before, sweep.pad_after]);
+            let amounts: Vec<_> = [[0, 0]].into_iter().chain(spatial).chain([[0, 0]]).collect();
+            if amounts.iter().any(|&amount| amount != [0, 0]) {
+                x = g.layer(Pad { amounts, mode: PadMode::Constant }, [x, zero])?;
+            }
+            layer.window.padding = Padding::Valid;
+        }
+        let product = |g: &mut StaticGraph, x, w| g.layer_as(layer.clone(), [x, w], &SUMS);
+        let filter_sums = |g: &mut StaticGraph, w| {
+            let sums = g.reduce(ReduceOp::Sum, w, Axes::new(1..g.rank(w))?)?;
+            g.reshape(sums, &[g.shape(w)[0]])
         };
-        integer_product(g, [x, w], [x_zero, w_zero], [1, 0], product, of_ones)
+        let channels = g.rank(x) - 1;
+        let sums = integer_product(g, [x, w], [x_zero, w_zero], [channels, 0], product, filter_sums)?;
+        channels_first(g, sums)
     })
 }
