@@ -51,6 +51,14 @@ pub enum Error {
     /// runtime answers this by cutting its plan there.
     #[error("{0} is not known before the model runs")]
     NotKnown(ValueId),
+    /// Weights cannot be read from a model's file, or it has changed since it was opened.
+    #[error("{}: {cause}", path.display())]
+    File {
+        /// The model's file, or that of its external data.
+        path: std::path::PathBuf,
+        /// What is wrong with it.
+        cause: std::io::Error,
+    },
     /// An allocation failed.
     #[error("cannot allocate {0} bytes")]
     OutOfMemory(usize),

@@ -31,12 +31,12 @@ mod tensor;
 
 pub use error::{Error, Result};
 pub use graph::{
-    Attribute, Attributes, CustomOperators, Dim, Graph, GraphBuilder, Node, Origin, Port, Resizable, State,
-    StaticGraph, ValueId,
+    Attribute, Attributes, CustomOperators, Dim, Graph, GraphBuilder, Node, OptionalInput, Origin, Port,
+    Resizable, State, StaticGraph, ValueId,
 };
 pub use half::{bf16, f16};
 pub use layer::Layer;
 pub use tensor::{
     AlignedBytes, Backing, Constant, ConstantData, ConstantId, DataType, Element, ElementType, Quantization,
-    Shape, SharedBytes, StatedQuantization, Tensor, TensorInfo, TensorMut, TensorView,
+    Shape, SharedBytes, StatedQuantization, Tensor, TensorInfo, TensorMut, TensorView, WeightFile,
 };

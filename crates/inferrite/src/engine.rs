@@ -5,7 +5,7 @@ use std::time::Duration;
 use inferrite_core::backend::{Backend, Precision};
 use inferrite_runtime::Settings;
 
-use crate::{Error, Limits, Model, Result};
+use crate::{Error, Interrupt, Limits, Model, Result};
 
 /// The names of the backends in this build.
 pub const BACKENDS: &[&str] = &[
@@ -144,6 +144,12 @@ impl EngineBuilder {
     /// See [`Settings::affinity`].
     pub fn affinity(mut self, cores: impl IntoIterator<Item = usize>) -> Self {
         self.settings.affinity = Some(cores.into_iter().collect());
+        self
+    }
+
+    /// See [`Settings::interrupt`].
+    pub fn interrupt(mut self, should_stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        self.settings.interrupt = Some(Interrupt::new(should_stop));
         self
     }
 

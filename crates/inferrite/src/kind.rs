@@ -6,7 +6,7 @@ use crate::{Error, LoadError};
 /// Where the cause of an [`Error`] lies, for callers that do not need the details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// A file cannot be read.
+    /// A file cannot be read, or has changed since the model was opened.
     Io,
     /// The model is malformed or not understood, or its layers do not fit the shapes of these inputs.
     Model,
@@ -37,6 +37,7 @@ impl Error {
             Self::Runtime(Runtime::Thread(_)) => ErrorKind::Limit,
             Self::Runtime(Runtime::Core(error)) => match error.root_cause() {
                 Core::Limit { .. } | Core::OutOfMemory(_) => ErrorKind::Limit,
+                Core::File { .. } => ErrorKind::Io,
                 Core::Backend(_) => ErrorKind::Device,
                 Core::Unsupported(_) => ErrorKind::Unsupported,
                 Core::IndexOutOfRange { .. } => ErrorKind::Input,

@@ -42,11 +42,8 @@
 mod arrays;
 mod engine;
 mod error;
-#[cfg(feature = "onnx")]
-mod external;
+mod file;
 mod kind;
-#[allow(unsafe_code)]
-mod mapped;
 mod model;
 
 #[cfg(feature = "ndarray")]
@@ -64,7 +61,7 @@ pub use inferrite_reference as reference;
 pub use inferrite_registry as registry;
 pub use inferrite_runtime as runtime;
 pub use inferrite_runtime::{
-    Canceller, Description, Limits, Observed, Outputs, Refusal, Runner, ValueInfo, WorkloadInfo,
+    Canceller, Description, Interrupt, Limits, Observed, Outputs, Refusal, Runner, ValueInfo, WorkloadInfo,
 };
 #[cfg(feature = "simd")]
 pub use inferrite_simd as simd;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use inferrite_core::backend::trace::{LOAD, TARGET};
 use inferrite_core::{Backing, CustomOperators, Graph, Port, SharedBytes};
 
-use crate::{Error, Limits, LoadError, Result, mapped};
+use crate::file::Access;
+use crate::{Error, Limits, LoadError, Result};
 
 /// A parsed and validated model. Clones share it.
 #[derive(Clone, Debug)]
@@ -36,20 +37,23 @@ pub struct LoadOptions {
 }
 
 impl Model {
-    /// Maps a `.tflite` or `.onnx` file. ONNX external data must lie in the same folder or below it.
+    /// Opens a `.tflite` or `.onnx` file. ONNX external data must lie in the same folder or below it.
     ///
-    /// The files are read here, and whenever an engine makes a plan: as it is built, and in a run with new
-    /// shapes. They must not be rewritten in place or truncated meanwhile; replacing or deleting them is safe.
-    /// [`Self::from_bytes`] has no such condition.
+    /// Weights stay in the files until an engine needs them: as it is built, or in a run with new shapes. If
+    /// they have been overwritten by then, that is an error of the kind [`Io`](crate::ErrorKind::Io), and
+    /// never a wrong answer.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_with(path, &LoadOptions::default())
     }
 
     /// [`Self::open`], with options.
     pub fn open_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let path = path.as_ref();
-        let model =
-            mapped::map(path).map_err(LoadError::Io).and_then(|file| parse(file, Some(path), options));
+        Self::load(path.as_ref(), Access::Checked, options)
+    }
+
+    pub(crate) fn load(path: &Path, access: Access, options: &LoadOptions) -> Result<Self> {
+        let _span = tracing::debug_span!(target: TARGET, LOAD).entered();
+        let model = access.model(path).and_then(|bytes| parse(bytes, Some((path, access)), options));
         model.map_err(|cause| Error::Load { path: Some(path.to_owned()), cause })
     }
 
@@ -60,6 +64,7 @@ impl Model {
 
     /// [`Self::from_bytes`], with options.
     pub fn from_bytes_with(bytes: impl Backing, options: &LoadOptions) -> Result<Self> {
+        let _span = tracing::debug_span!(target: TARGET, LOAD).entered();
         parse(SharedBytes::new(bytes), None, options).map_err(|cause| Error::Load { path: None, cause })
     }
 
@@ -109,7 +114,7 @@ pub(crate) fn is_lfs_pointer(bytes: &[u8]) -> bool {
     bytes.starts_with(b"version https://git-lfs")
 }
 
-fn identify(bytes: &[u8]) -> Result<Format, LoadError> {
+pub(crate) fn identify(bytes: &[u8]) -> Result<Format, LoadError> {
     Err(LoadError::Foreign(match bytes {
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => return Ok(Format::Tflite),
         [_, _, _, _, b'O', b'R', b'T', b'M', ..] => "a model in ONNX Runtime's own format",
@@ -125,8 +130,11 @@ fn identify(bytes: &[u8]) -> Result<Format, LoadError> {
 }
 
 #[cfg_attr(not(feature = "onnx"), expect(unused_variables, reason = "only ONNX needs all of them"))]
-fn parse(bytes: SharedBytes, path: Option<&Path>, options: &LoadOptions) -> Result<Model, LoadError> {
-    let _span = tracing::debug_span!(target: TARGET, LOAD).entered();
+fn parse(
+    bytes: SharedBytes,
+    file: Option<(&Path, Access)>,
+    options: &LoadOptions,
+) -> Result<Model, LoadError> {
     let (format, LoadOptions { custom, signature, limits }) = (identify(&bytes)?, options);
     let graph: Result<Graph, _> = match format {
         Format::Onnx if signature.is_some() => Err(LoadError::Signature),
@@ -143,12 +151,13 @@ fn parse(bytes: SharedBytes, path: Option<&Path>, options: &LoadOptions) -> Resu
         }
         #[cfg(feature = "onnx")]
         Format::Onnx => {
-            let beside = |model: std::path::PathBuf| -> Arc<inferrite_onnx::ExternalData> {
-                Arc::new(move |location| crate::external::read(&model, location))
+            let beside = |(model, access): (&Path, Access)| -> Arc<inferrite_onnx::ExternalData> {
+                let model = model.to_owned();
+                Arc::new(move |location| crate::file::external::read(&model, location, access))
             };
             let options = inferrite_onnx::Options {
                 custom_operators: custom.clone(),
-                external_data: path.map(Path::to_owned).map(beside),
+                external_data: file.map(beside),
                 max_nodes: limits.nodes,
                 max_depth: limits.subgraph_depth,
             };
@@ -157,7 +166,7 @@ fn parse(bytes: SharedBytes, path: Option<&Path>, options: &LoadOptions) -> Resu
         #[cfg(not(all(feature = "onnx", feature = "tflite")))]
         _ => Err(LoadError::Disabled(format)),
     };
-    // Reading a field between two weights brings in the pages around it too.
+    // In a mapped file, reading a field between two weights brings in the pages around it too.
     bytes.release();
     Ok(Model { graph: Arc::new(graph?), format: Some(format) })
 }

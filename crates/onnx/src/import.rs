@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use inferrite_core::{Graph, GraphBuilder, Origin, Port, SharedBytes, ValueId, ensure, invalid};
+use inferrite_core::{
+    Dim, ElementType, Graph, GraphBuilder, Origin, Port, SharedBytes, ValueId, ensure, invalid,
+};
 use prost::Message;
 
 use crate::attributes::Attributes;
@@ -35,16 +37,21 @@ pub fn model(model: &proto::Model, file: SharedBytes, options: &Options) -> Resu
     let (mut builder, arguments) = (GraphBuilder::new(), HashMap::new());
     let mut scope =
         Scope { values: HashMap::new(), arguments: &arguments, opset, depth: 0, in_subgraph: false };
-    importer.initializers(graph, &mut builder, &mut scope)?;
-    // Older files list their weights among the inputs too.
+    // An initializer that is listed among the inputs too is a default, which a run may replace. But before the
+    // fourth version of the format, every weight had to be listed so.
+    let replaceable = graph.input.iter().filter(|_| model.ir_version >= 4).map(|input| (&*input.name, input));
+    importer.initializers(graph, &replaceable.collect(), &mut builder, &mut scope)?;
     let stored: HashSet<_> = scope.values.keys().copied().collect();
     for input in graph.input.iter().filter(|input| !stored.contains(&*input.name)) {
-        let declared = declaration(input).map_err(|error| error.within(format!("input {:?}", input.name)));
-        let (element, dims) = declared?;
+        let (element, dims) = declared_input(input)?;
         scope.define(&input.name, Some(builder.declare_input(&input.name, element, dims)))?;
     }
     ensure!(!graph.output.is_empty(), "the model has no outputs");
     importer.finish(graph, builder, scope)
+}
+
+fn declared_input(input: &proto::ValueInfo) -> Result<(Option<ElementType>, Option<Vec<Dim>>)> {
+    declaration(input).map_err(|error| error.within(format!("input {:?}", input.name)))
 }
 
 fn domain(name: &str) -> &str {
@@ -121,7 +128,7 @@ impl Importer<'_> {
                 // Exporters often declare the shape of the first iteration only, so none is kept.
                 scope.define(&input.name, Some(builder.declare_input(&input.name, None, None)))?;
             }
-            self.initializers(graph, &mut builder, &mut scope)?;
+            self.initializers(graph, &HashMap::new(), &mut builder, &mut scope)?;
             let own = order::captures(graph);
             for &(name, value) in &captured {
                 let inner = value.map(|value| match outer.graph().constant(value) {
@@ -173,11 +180,16 @@ impl Importer<'_> {
     fn initializers<'s>(
         &self,
         graph: &'s proto::Graph,
+        replaceable: &HashMap<&str, &proto::ValueInfo>,
         builder: &mut GraphBuilder,
         scope: &mut Scope<'s>,
     ) -> Result<()> {
         for tensor in &graph.initializer {
-            let value = builder.constant(self.storage.constant(tensor)?);
+            let constant = self.storage.constant(tensor)?;
+            let value = match replaceable.get(&*tensor.name) {
+                Some(input) => builder.optional_input(&tensor.name, declared_input(input)?.1, constant),
+                None => builder.constant(constant),
+            };
             builder.name(value, &tensor.name);
             scope.define(&tensor.name, Some(value))?;
         }

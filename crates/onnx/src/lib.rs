@@ -19,6 +19,7 @@ mod math;
 mod node;
 mod ops;
 mod order;
+mod outline;
 #[path = "proto_generated.rs"]
 mod proto;
 mod tensor;
@@ -30,6 +31,7 @@ use std::{fmt, io};
 
 pub use error::Error;
 use inferrite_core::{CustomOperators, Graph, SharedBytes};
+pub use outline::weight_ranges;
 use prost::Message;
 use prost::bytes::Bytes;
 

@@ -147,7 +147,20 @@ pub struct ValueInfo {
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor_type: ::core::option::Option<TensorType>,
+    #[prost(message, optional, tag = "4")]
+    pub sequence_type: ::core::option::Option<Unread>,
+    #[prost(message, optional, tag = "5")]
+    pub map_type: ::core::option::Option<Unread>,
+    #[prost(message, optional, tag = "7")]
+    pub opaque_type: ::core::option::Option<Unread>,
+    #[prost(message, optional, tag = "8")]
+    pub sparse_tensor_type: ::core::option::Option<Unread>,
+    #[prost(message, optional, tag = "9")]
+    pub optional_type: ::core::option::Option<Unread>,
 }
+/// A message of which only the presence matters.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Unread {}
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct TensorType {
     #[prost(int32, tag = "1")]

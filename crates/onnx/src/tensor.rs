@@ -41,8 +41,18 @@ pub fn data_type(code: i64) -> Result<DataType> {
 /// As much of a tensor's type and shape as the file declares.
 pub fn declaration(value: &proto::ValueInfo) -> Result<(Option<ElementType>, Option<Vec<Dim>>)> {
     let Some(declared) = &value.r#type else { return Ok((None, None)) };
-    let tensor = declared.tensor_type.as_ref();
-    let tensor = tensor.ok_or_else(|| invalid!("sequences, maps and optional values are not supported"))?;
+    let other_kinds = [
+        (declared.sequence_type, "a sequence"),
+        (declared.map_type, "a map"),
+        (declared.opaque_type, "an opaque value"),
+        (declared.sparse_tensor_type, "a sparse tensor"),
+        (declared.optional_type, "an optional value"),
+    ];
+    for (present, kind) in other_kinds {
+        ensure!(present.is_none(), "it is {kind}, and only dense tensors are supported");
+    }
+    // Exporters leave the type empty where they could not infer it.
+    let Some(tensor) = &declared.tensor_type else { return Ok((None, None)) };
     let dim = |dim: &proto::Dimension| match dim.dim_value.map(usize::try_from) {
         Some(Ok(extent)) => Dim::Fixed(extent),
         _ if dim.dim_param == "?" => Dim::symbol(""),

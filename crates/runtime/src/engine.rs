@@ -6,7 +6,8 @@ use inferrite_core::backend::{Backend, Executor};
 use inferrite_core::{Graph, Port, Resizable, Tensor, TensorInfo};
 
 use crate::plan::{Plan, Planner};
-use crate::program::{Feed, Feeds, Program, Segment};
+use crate::program::{Feed, Feeds, Program, Segment, SegmentCache};
+use crate::stop::Stop;
 use crate::{Description, Error, Result, Runner, Settings};
 
 /// A model, ready to run. Clones and [`Runner`]s share its weights, plans and threads.
@@ -17,6 +18,8 @@ pub(crate) struct Shared {
     pub graph: Arc<Graph>,
     pub program: Program,
     pub planner: Planner,
+    pub segments: SegmentCache,
+    /// The optional inputs come after the others.
     pub input_positions: HashMap<String, usize>,
     pub output_names: Arc<[String]>,
     pub initial_states: Vec<Tensor>,
@@ -40,11 +43,15 @@ impl Engine {
             inferrite_core::Error::check_limit("memory", state_bytes, settings.limits.memory)?;
             Tensor::from_bytes(info.clone(), state.initial.read()?.bytes())
         });
+        let initial_states = initial_states.collect::<Result<_, _>>()?;
+        let program = Program::new(&graph, &settings.limits)?;
+        let all_inputs = graph.inputs().iter().chain(graph.optional_inputs().iter().map(|input| &input.port));
         let engine = Self(Arc::new(Shared {
-            initial_states: initial_states.collect::<Result<_, _>>()?,
-            program: Program::new(&graph, &settings.limits)?,
-            planner: Planner::new(backends, settings)?,
-            input_positions: graph.inputs().iter().map(|port| port.name.clone()).zip(0..).collect(),
+            initial_states,
+            planner: Planner::new(backends, settings, program.weight_bytes)?,
+            program,
+            segments: SegmentCache::default(),
+            input_positions: all_inputs.map(|port| port.name.clone()).zip(0..).collect(),
             output_names: graph.outputs().iter().map(|port| port.name.clone()).collect(),
             graph,
         }));
@@ -118,12 +125,7 @@ impl Engine {
         }
         checked.clear();
         for (port, info) in self.inputs().iter().zip(given) {
-            let element = port.element.as_ref().unwrap_or(info.element());
-            if !port.accepts(info) || (info.is_quantized() && info.element() != element) {
-                let (name, expected, found) = (port.name.clone(), port.to_string(), Box::new(info.clone()));
-                return Err(Error::Mismatch { role: "input", name, expected, found });
-            }
-            checked.push(TensorInfo::new(element.clone(), info.shape())?);
+            checked.push(checked_input(port, info)?);
         }
         Ok(())
     }
@@ -143,10 +145,24 @@ impl Engine {
     fn first_segment(&self, inputs: &[TensorInfo]) -> Result<Arc<Segment>> {
         let mut infos = Vec::new();
         self.check_inputs(inputs.iter(), &mut infos)?;
-        infos.extend(self.0.initial_states.iter().map(|state| state.info().clone()));
-        let segment = self.0.program.segment(0, &Described(infos), &self.0.planner);
+        let Shared { graph, program, planner, segments, initial_states, .. } = &*self.0;
+        let feeds = (infos.iter().map(Feed::Described))
+            .chain(graph.optional_inputs().iter().map(|input| Feed::Constant(&input.default)))
+            .chain(initial_states.iter().map(|state| Feed::Described(state.info())));
+        let segment =
+            segments.get(program, 0, &Listed(feeds.collect()), planner, Stop::new(&planner.settings, None));
         segment.map_err(|error| self.blame_resized(inputs, error))
     }
+}
+
+/// A tensor's description with the quantization that its port declares, if it fits that port.
+pub(crate) fn checked_input(port: &Port, info: &TensorInfo) -> Result<TensorInfo> {
+    let element = port.element.as_ref().unwrap_or(info.element());
+    if !port.accepts(info) || (info.is_quantized() && info.element() != element) {
+        let (name, expected, found) = (port.name.clone(), port.to_string(), Box::new(info.clone()));
+        return Err(Error::Mismatch { role: "input", name, expected, found });
+    }
+    Ok(TensorInfo::new(element.clone(), info.shape())?)
 }
 
 impl fmt::Debug for Engine {
@@ -156,10 +172,10 @@ impl fmt::Debug for Engine {
     }
 }
 
-struct Described(Vec<TensorInfo>);
+struct Listed<'a>(Vec<Feed<'a>>);
 
-impl Feeds for Described {
+impl Feeds for Listed<'_> {
     fn feed(&self, index: usize) -> Feed<'_> {
-        Feed::Described(&self.0[index])
+        self.0[index]
     }
 }

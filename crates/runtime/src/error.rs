@@ -69,7 +69,7 @@ pub enum Error {
         /// The layer that does not fit, and why.
         cause: Box<Error>,
     },
-    /// A [`Canceller`](crate::Canceller) stopped the run.
+    /// A [`Canceller`](crate::Canceller) or an [`Interrupt`](crate::Interrupt) stopped the work.
     #[error("the run was cancelled")]
     Cancelled,
     /// The [`Settings`](crate::Settings) or the list of backends cannot be used.

@@ -27,6 +27,7 @@
 mod description;
 mod engine;
 mod error;
+mod limits;
 mod outputs;
 pub mod passes;
 mod plan;
@@ -35,6 +36,7 @@ mod program;
 mod run;
 mod runner;
 mod settings;
+mod stop;
 mod trace;
 mod value_map;
 
@@ -44,10 +46,12 @@ pub use description::{Description, Observed, ValueInfo, WorkloadInfo};
 pub use engine::Engine;
 pub use error::{Error, Result, UnsupportedLayer};
 pub use inferrite_registry::Refusal;
+pub use limits::Limits;
 pub use outputs::Outputs;
 pub use pool::Pool;
-pub use runner::{Canceller, Runner};
-pub use settings::{Limits, Settings};
+pub use runner::Runner;
+pub use settings::Settings;
+pub use stop::{Canceller, Interrupt};
 
 /// Nothing that this crate guards is left half-changed by a panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

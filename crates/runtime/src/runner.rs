@@ -1,14 +1,15 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use inferrite_core::backend::trace::{RUN, TARGET};
-use inferrite_core::{Tensor, TensorInfo, TensorMut, TensorView};
+use inferrite_core::{OptionalInput, Port, Tensor, TensorInfo, TensorMut, TensorView};
 
+use crate::engine::checked_input;
 use crate::program::{Feed, Feeds};
 use crate::run::{Frame, Machine, Run, Targets, Watch};
-use crate::{Description, Engine, Error, Observed, Outputs, Result};
+use crate::stop::Stop;
+use crate::{Canceller, Description, Engine, Error, Observed, Outputs, Result};
 
 /// One thread's means of running an [`Engine`]: its intermediate tensors, state tensors and device queues.
 ///
@@ -21,35 +22,30 @@ pub struct Runner {
     /// Empty until a run has ended, and after a reset.
     states: Vec<Tensor>,
     next_states: Vec<Tensor>,
-    /// The number of the next run.
-    runs: u64,
-    /// The number of the last run that was cancelled.
-    cancelled: Arc<AtomicU64>,
+    /// Cancels the current run, or between runs the next one.
+    canceller: Canceller,
 }
 
-/// Stops one run of a [`Runner`] from any thread.
-#[derive(Clone, Debug)]
-pub struct Canceller {
-    run: u64,
-    cancelled: Arc<AtomicU64>,
-}
-
-impl Canceller {
-    /// Makes the run end with [`Error::Cancelled`] before its next workload, even if it has not begun yet.
-    /// Once that run is over, this does nothing.
-    pub fn cancel(&self) {
-        self.cancelled.fetch_max(self.run, Ordering::Relaxed);
-    }
-
-    pub(crate) fn check(cancelled: &AtomicU64, run: u64) -> Result<()> {
-        if cancelled.load(Ordering::Relaxed) == run { Err(Error::Cancelled) } else { Ok(()) }
-    }
+/// The tensors of one run.
+#[derive(Clone, Copy)]
+struct Inputs<'a> {
+    /// In the model's order.
+    required: &'a [TensorView<'a>],
+    /// In the model's order, as far as the last that is given.
+    optional: &'a [Option<TensorView<'a>>],
 }
 
 impl Runner {
     pub(crate) fn new(engine: Engine) -> Self {
-        let (frame, machine, input_infos, states, next_states, cancelled) = Default::default();
-        Self { engine, frame, machine, input_infos, states, next_states, runs: 1, cancelled }
+        Self {
+            engine,
+            frame: Frame::default(),
+            machine: Machine::default(),
+            input_infos: Vec::new(),
+            states: Vec::new(),
+            next_states: Vec::new(),
+            canceller: Canceller { run: 1, cancelled: Arc::default() },
+        }
     }
 
     /// The engine that it runs.
@@ -58,6 +54,8 @@ impl Runner {
     }
 
     /// Runs the model on named inputs. Quantized inputs may be given as their plain stored values.
+    ///
+    /// The graph's [optional inputs](inferrite_core::Graph::optional_inputs) may be among them.
     pub fn run<'a>(
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
@@ -67,9 +65,12 @@ impl Runner {
 
     /// Runs the model on inputs in the model's order, and writes outputs of the right types and shapes.
     ///
-    /// On host backends, a run with shapes that this runner has seen allocates nothing and waits for no other.
+    /// On host backends, a run with shapes that this runner has seen allocates nothing and waits for no other,
+    /// as long as their plan is [kept](crate::Limits::plans).
     pub fn run_into(&mut self, inputs: &[TensorView<'_>], outputs: &mut [TensorMut<'_>]) -> Result<()> {
-        self.execute(inputs, Some(outputs), Watch::Nothing).map(drop)
+        let ran = self.execute(Inputs { required: inputs, optional: &[] }, Some(outputs), Watch::Nothing);
+        self.canceller.run += 1;
+        ran.map(drop)
     }
 
     /// Like [`Self::run`], and shows `observer` the outputs of each workload as soon as they are written.
@@ -92,7 +93,7 @@ impl Runner {
         self.run_named(
             inputs,
             Watch::Segments(&mut |segment| {
-                if seen.insert(segment.plan.id) {
+                if seen.insert(*segment.plan.id) {
                     segments.push(segment.clone());
                 }
             }),
@@ -107,7 +108,7 @@ impl Runner {
 
     /// A handle that cancels the next run, and no other.
     pub fn canceller(&self) -> Canceller {
-        Canceller { run: self.runs, cancelled: self.cancelled.clone() }
+        self.canceller.clone()
     }
 
     fn run_named<'a>(
@@ -115,15 +116,20 @@ impl Runner {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
         watch: Watch<'_>,
     ) -> Result<Outputs> {
-        let inputs = self.in_order(inputs).inspect_err(|_| self.runs += 1)?;
-        let tensors = self.execute(&inputs, None, watch)?;
-        Ok(Outputs { names: self.engine.0.output_names.clone(), tensors })
+        let tensors = self.in_order(inputs).and_then(|mut given| {
+            let optional = given.split_off(self.engine.inputs().len());
+            let required = self.all_required(given)?;
+            self.execute(Inputs { required: &required, optional: &optional }, None, watch)
+        });
+        self.canceller.run += 1;
+        Ok(Outputs { names: self.engine.0.output_names.clone(), tensors: tensors? })
     }
 
+    /// What is given for each input, and then for the optional ones.
     fn in_order<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
-    ) -> Result<Vec<TensorView<'a>>> {
+    ) -> Result<Vec<Option<TensorView<'a>>>> {
         let ports = self.engine.inputs();
         let mut ordered = vec![None; ports.len()];
         for (name, tensor) in inputs {
@@ -132,32 +138,40 @@ impl Runner {
                 let known = ports.iter().map(|port| port.name.clone()).collect();
                 return Err(Error::UnknownInput { name: name.to_owned(), known });
             };
+            ordered.resize(ordered.len().max(position + 1), None);
             if ordered[position].replace(tensor.into()).is_some() {
                 return Err(Error::RepeatedInput(name.to_owned()));
             }
         }
-        (ordered.into_iter().zip(ports))
-            .map(|(tensor, port)| {
-                tensor.ok_or_else(|| Error::MissingInput {
-                    name: port.name.clone(),
-                    expected: port.to_string(),
-                })
-            })
+        Ok(ordered)
+    }
+
+    fn all_required<'a>(&self, given: Vec<Option<TensorView<'a>>>) -> Result<Vec<TensorView<'a>>> {
+        let missing =
+            |port: &Port| Error::MissingInput { name: port.name.clone(), expected: port.to_string() };
+        given
+            .into_iter()
+            .zip(self.engine.inputs())
+            .map(|(tensor, port)| tensor.ok_or_else(|| missing(port)))
             .collect()
     }
 
     /// Writes the outputs to `given`, or else returns them.
     fn execute(
         &mut self,
-        inputs: &[TensorView<'_>],
+        inputs: Inputs<'_>,
         given: Option<&mut [TensorMut<'_>]>,
         watch: Watch<'_>,
     ) -> Result<Vec<Tensor>> {
         let _span = tracing::trace_span!(target: TARGET, RUN).entered();
-        let (shared, number) = (&*self.engine.0, self.runs);
-        self.runs += 1;
+        let shared = &*self.engine.0;
 
-        self.engine.check_inputs(inputs.iter().map(TensorView::info), &mut self.input_infos)?;
+        self.engine.check_inputs(inputs.required.iter().map(TensorView::info), &mut self.input_infos)?;
+        let defaults = shared.graph.optional_inputs();
+        for (tensor, OptionalInput { port, default }) in inputs.optional.iter().zip(defaults) {
+            let info = tensor.as_ref().map(|tensor| checked_input(port, tensor.info())).transpose()?;
+            self.input_infos.push(info.unwrap_or_else(|| default.info().clone()));
+        }
         let (states, outputs) = (shared.initial_states.len(), shared.output_names.len());
         let owned = match &given {
             None => states + outputs,
@@ -169,10 +183,10 @@ impl Runner {
         self.next_states.resize_with(owned, Tensor::default);
 
         let current = if self.states.is_empty() { &shared.initial_states } else { &self.states };
-        let feeds = Given { infos: &self.input_infos, inputs, states: current };
+        let feeds = Given { infos: &self.input_infos, inputs, defaults, states: current };
         let targets = Targets { owned: &mut self.next_states, given: given.unwrap_or_default() };
-        let machine = &mut self.machine;
-        let mut run = Run { shared, machine, watch, cancelled: &self.cancelled, number, iterations: 0 };
+        let stop = Stop::new(&shared.planner.settings, Some(&self.canceller));
+        let mut run = Run { shared, machine: &mut self.machine, watch, stop, iterations: 0 };
         let ran = self.frame.run(&shared.program, &feeds, targets, &mut run);
         let finished = self.machine.finish(&shared.planner, ran.is_err());
         ran.and(finished).map_err(|error| self.engine.blame_resized(&self.input_infos, error))?;
@@ -189,18 +203,26 @@ impl fmt::Debug for Runner {
     }
 }
 
-/// The caller's inputs, then the state tensors.
+/// The required inputs, then the optional ones, then the state tensors.
 struct Given<'a> {
+    /// One for each of `inputs`.
     infos: &'a [TensorInfo],
-    inputs: &'a [TensorView<'a>],
+    inputs: Inputs<'a>,
+    defaults: &'a [OptionalInput],
     states: &'a [Tensor],
 }
 
 impl Feeds for Given<'_> {
     fn feed(&self, index: usize) -> Feed<'_> {
-        match index.checked_sub(self.inputs.len()) {
-            None => Feed::Tensor(&self.infos[index], self.inputs[index].bytes()),
-            Some(state) => (&self.states[state]).into(),
+        let Some(optional) = index.checked_sub(self.inputs.required.len()) else {
+            return Feed::Tensor(&self.infos[index], self.inputs.required[index].bytes());
+        };
+        if let Some(state) = optional.checked_sub(self.defaults.len()) {
+            return (&self.states[state]).into();
+        }
+        match self.inputs.optional.get(optional) {
+            Some(Some(tensor)) => Feed::Tensor(&self.infos[index], tensor.bytes()),
+            _ => Feed::Constant(&self.defaults[optional].default),
         }
     }
 }

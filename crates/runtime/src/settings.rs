@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use inferrite_core::backend::Precision;
 
+use crate::{Interrupt, Limits};
+
 /// How an [`Engine`](crate::Engine) plans and runs.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -24,6 +26,9 @@ pub struct Settings {
     ///
     /// The first is left for the calling thread, whose affinity the engine never changes.
     pub affinity: Option<Vec<usize>>,
+    /// Asked between layers, while the engine is built and in every run. If it answers `true`, that call ends
+    /// with [`Error::Cancelled`](crate::Error::Cancelled). It suits a deadline, or polling for a signal.
+    pub interrupt: Option<Interrupt>,
 }
 
 impl Default for Settings {
@@ -36,40 +41,7 @@ impl Default for Settings {
             limits: Limits::default(),
             spin: Duration::from_millis(1),
             affinity: None,
-        }
-    }
-}
-
-/// Bounds on what a model can make an engine do. Beyond one, the error names its field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
-    /// The bytes of any one tensor; of a plan's intermediate tensors, scratch and outputs together; and of the
-    /// tables that its workloads work out ahead.
-    pub memory: usize,
-    /// The layers of a model, counting those of its subgraphs, and the layers that they expand to in a plan.
-    pub nodes: usize,
-    /// How deeply `If` and `Loop` may nest.
-    pub subgraph_depth: usize,
-    /// The work of folding one plan's constants: each byte written counts 1, each arithmetic operation 16.
-    pub folding: usize,
-    /// The iterations of all loops in one run.
-    pub loop_iterations: usize,
-    /// How many plans are kept for a model, or for each segment of it. Beyond this, the least recently used
-    /// one is dropped.
-    pub plans: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        const GIB: usize = 1 << 30;
-
-        Self {
-            memory: GIB.saturating_mul(8),
-            nodes: 1_000_000,
-            subgraph_depth: 32,
-            folding: GIB.saturating_mul(16),
-            loop_iterations: 1_000_000,
-            plans: 64,
+            interrupt: None,
         }
     }
 }

@@ -21,6 +21,7 @@ mod flexbuffer;
 mod grids;
 mod op;
 mod ops;
+mod outline;
 #[rustfmt::skip]
 #[path = "schema_generated.rs"]
 #[allow(unsafe_code, reason = "Planus declares one trait method `unsafe`; the bodies here are safe code")]
@@ -35,6 +36,7 @@ mod variables;
 pub use error::Error;
 use error::Result;
 use inferrite_core::{CustomOperators, Graph, SharedBytes};
+pub use outline::weight_ranges;
 
 /// How a model is read.
 #[derive(Clone, Debug)]

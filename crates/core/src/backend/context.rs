@@ -2,8 +2,8 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use super::Executor;
 use super::allowance::Allowance;
+use super::{Executor, Footprint};
 use crate::{ConstantId, Error, Result};
 
 /// The lowest precision that a backend may compute a model's `f32` layers in.
@@ -49,6 +49,8 @@ pub struct WeightStore {
     allowance: Mutex<Allowance>,
     /// The bytes of the tables of the plan that is being made, and their limit.
     tables: Mutex<Option<[usize; 2]>>,
+    /// What the plan that is being made has asked for, as in [`Footprint::packed`].
+    in_plan: Mutex<HashMap<usize, usize>>,
 }
 
 type Key = (TypeId, Vec<ConstantId>, Vec<u64>);
@@ -71,7 +73,14 @@ impl WeightStore {
         pack: impl FnOnce() -> Result<(T, usize)>,
     ) -> Result<Arc<T>> {
         let key = (TypeId::of::<T>(), sources.into_iter().collect(), format.to_vec());
-        let stored = |entries: &HashMap<Key, Entry>| entries.get(&key)?.value.upgrade()?.downcast().ok();
+        let counted = |value: Arc<T>, bytes| {
+            lock(&self.in_plan).insert(Arc::as_ptr(&value).addr(), bytes);
+            value
+        };
+        let stored = |entries: &HashMap<Key, Entry>| {
+            let Entry { value, bytes } = entries.get(&key)?;
+            Some(counted(value.upgrade()?.downcast().ok()?, *bytes))
+        };
         if let Some(stored) = stored(&lock(&self.entries)) {
             return Ok(stored);
         }
@@ -88,7 +97,7 @@ impl WeightStore {
             entries.reserve(live);
         }
         entries.insert(key, Entry { value: Arc::downgrade(&value) as Weak<T>, bytes });
-        Ok(value)
+        Ok(counted(value, bytes))
     }
 
     /// Whether a faster form of a constant may take `bytes` more than its plain one. An engine has 24 MiB for
@@ -102,6 +111,13 @@ impl WeightStore {
     /// Starts a plan, whose [tables](Self::reserve_table) may take `memory` bytes. Until then they have no limit.
     pub fn begin_plan(&self, memory: usize) {
         *lock(&self.tables) = Some([0, memory]);
+        lock(&self.in_plan).clear();
+    }
+
+    /// What has been asked for since the plan [began](Self::begin_plan).
+    pub fn end_plan(&self) -> Footprint {
+        let table_bytes = lock(&self.tables).map_or(0, |[reserved, _limit]| reserved);
+        Footprint { packed: std::mem::take(&mut lock(&self.in_plan)), table_bytes }
     }
 
     /// Counts a table that a workload is about to work out, and whose size follows from extents or settings.

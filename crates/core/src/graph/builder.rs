@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Dim, Graph, Node, Origin, Port, Resizable, State, Value, ValueId};
+use super::{Dim, Graph, Node, OptionalInput, Origin, Port, Resizable, State, Value, ValueId};
 use crate::{Constant, ElementType, Error, Layer, Result, ensure, invalid};
 
 /// Builds a [`Graph`], layer by layer.
@@ -50,6 +50,26 @@ impl GraphBuilder {
             Some(port) => port.resizable = resizable,
             None => self.fail(invalid!("{input} is not an input")),
         }
+    }
+
+    /// Adds an input that is `default` unless a run gives it.
+    pub fn optional_input(
+        &mut self,
+        name: impl Into<String>,
+        dims: Option<Vec<Dim>>,
+        default: impl Into<Constant>,
+    ) -> ValueId {
+        let (name, default) = (name.into(), default.into());
+        let value = self.value(Value { name: Some(name.as_str().into()), ..Value::default() });
+        let port = Port {
+            name,
+            value,
+            element: Some(default.info().element().clone()),
+            dims,
+            resizable: Resizable::No,
+        };
+        self.graph.optional_inputs.push(OptionalInput { port, default });
+        value
     }
 
     /// Adds stored data.
@@ -135,6 +155,7 @@ impl GraphBuilder {
     /// Adds a copy of another graph's layers, fed with `inputs`, and returns its outputs.
     pub fn inline(&mut self, other: &Graph, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
         ensure!(other.states.is_empty(), "a graph with state cannot be inlined");
+        ensure!(other.optional_inputs.is_empty(), "a graph with optional inputs cannot be inlined");
         ensure!(
             other.inputs.len() == inputs.len(),
             "expected {} inputs, found {}",
@@ -204,7 +225,8 @@ impl GraphBuilder {
             return Err(fault);
         }
         let mut names = HashSet::new();
-        for Port { name, .. } in &self.graph.inputs {
+        let optional = self.graph.optional_inputs.iter().map(|input| &input.port);
+        for Port { name, .. } in self.graph.inputs.iter().chain(optional) {
             ensure!(names.insert(name), "two inputs are named {name:?}");
         }
         Ok(self.graph)

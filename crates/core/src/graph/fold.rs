@@ -25,13 +25,17 @@ pub(super) fn fold(
         return Ok(vec![list.into()]);
     }
     // A custom layer's `Debug` need not show all that it depends on, so it cannot serve as a recipe.
-    if small || outputs.len() > 1 || matches!(layer, Layer::Custom(_)) {
+    if small || matches!(layer, Layer::Custom(_)) {
         return Ok(compute(&**folder, &layer, &inputs, &outputs)?.into_iter().map(Constant::from).collect());
     }
-    let (folder, recipe, sources) = (folder.clone(), format!("{layer:?}"), inputs.clone());
-    let info = outputs[0].clone();
-    let later = move || Ok(compute(&*folder, &layer, &inputs, &outputs)?.swap_remove(0));
-    Ok(vec![Constant::derived(info, &recipe, &sources, later)?])
+    let describe = |(index, info): (usize, &TensorInfo)| {
+        let recipe = format!("output {index} of {layer:?}");
+        let (folder, layer, sources, infos) =
+            (folder.clone(), layer.clone(), inputs.clone(), outputs.clone());
+        let later = move || Ok(compute(&*folder, &layer, &sources, &infos)?.swap_remove(index));
+        Constant::derived(info.clone(), &recipe, &inputs, later)
+    };
+    outputs.iter().enumerate().map(describe).collect()
 }
 
 /// Picks an entry of a list, or joins lists. Most shape arithmetic is that, and it is not worth a workload.

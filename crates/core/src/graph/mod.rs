@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use builder::GraphBuilder;
 pub use custom::{Attribute, Attributes, CustomOperators};
-pub use port::{Dim, Port, Resizable, State};
+pub use port::{Dim, OptionalInput, Port, Resizable, State};
 pub use static_graph::StaticGraph;
 
 use crate::{Constant, ElementType, Layer};
@@ -72,6 +72,7 @@ pub struct Graph {
     values: Vec<Value>,
     nodes: Vec<Node>,
     inputs: Vec<Port>,
+    optional_inputs: Vec<OptionalInput>,
     outputs: Vec<Port>,
     states: Vec<State>,
 }
@@ -85,6 +86,11 @@ impl Graph {
     /// What a caller provides.
     pub fn inputs(&self) -> &[Port] {
         &self.inputs
+    }
+
+    /// What a caller may provide too, by name.
+    pub fn optional_inputs(&self) -> &[OptionalInput] {
+        &self.optional_inputs
     }
 
     /// What a caller gets.

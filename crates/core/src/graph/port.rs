@@ -101,6 +101,15 @@ impl fmt::Display for Port {
     }
 }
 
+/// An input that a caller may leave out.
+#[derive(Clone, Debug)]
+pub struct OptionalInput {
+    /// Its name, and what a tensor that is given for it must be.
+    pub port: Port,
+    /// Its contents in a run that leaves it out. It is folded and packed like any other constant.
+    pub default: Constant,
+}
+
 /// A tensor that a runner keeps from one run to the next.
 #[derive(Clone, Debug)]
 pub struct State {

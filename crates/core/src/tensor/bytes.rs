@@ -3,7 +3,8 @@ use std::fmt;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
-use crate::{Error, Result};
+use super::in_file::InFile;
+use crate::{Error, Result, WeightFile};
 
 /// Zero-initialised bytes that start on a cache line. Pages that are never written cost no memory.
 #[derive(Default)]
@@ -73,7 +74,7 @@ impl fmt::Debug for AlignedBytes {
     }
 }
 
-/// The owner of some [`SharedBytes`]: a buffer, or a mapped file.
+/// The owner of some [`SharedBytes`]: a buffer, a mapped file, or the outline of a file.
 pub trait Backing: Send + Sync + 'static {
     /// The same bytes on every call.
     fn bytes(&self) -> &[u8];
@@ -84,6 +85,13 @@ pub trait Backing: Send + Sync + 'static {
     /// Whether the bytes are a file's, so that whatever is read in every run should be copied.
     fn is_mapped(&self) -> bool {
         false
+    }
+
+    /// The file that these bytes are an outline of: a copy that may have zeros in place of the weights.
+    ///
+    /// A [`Constant`](crate::Constant) that is made from a part of an outline reads that part of the file.
+    fn outlined_file(&self) -> Option<Arc<dyn WeightFile>> {
+        None
     }
 }
 
@@ -142,6 +150,11 @@ impl SharedBytes {
     /// See [`Backing::is_mapped`].
     pub fn is_mapped(&self) -> bool {
         self.backing.is_mapped()
+    }
+
+    /// Where the true bytes lie, if these are a part of an [outline](Backing::outlined_file).
+    pub(super) fn in_file(&self) -> Option<InFile> {
+        self.backing.outlined_file().map(|file| InFile::new(file, self.range.clone()))
     }
 
     /// Releases the bytes if they fill enough pages to repay the system call.

@@ -3,7 +3,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use xxhash_rust::xxh3::xxh3_128;
+
 use super::dense::{check_layout, check_length};
+use super::in_file::InFile;
 use crate::{Element, Result, SharedBytes, Tensor, TensorInfo, TensorView};
 
 /// Constants up to this size are identified by their contents, and computed as soon as they are folded.
@@ -12,7 +15,7 @@ pub(crate) const SMALL_BYTES: usize = 512;
 /// Names a constant's description and contents. Equal ids mean equal constants.
 ///
 /// A constant that is derived again from the same sources, as happens for each new input shape, gets the
-/// same id, so whatever was packed from it can be reused.
+/// same id, and so does one that is made again from an equal [`Tensor`]. Whatever was packed from it is reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConstantId([u64; 2]);
 
@@ -40,6 +43,7 @@ pub struct Constant(Arc<Inner>);
 
 struct Inner {
     info: TensorInfo,
+    /// Where this starts empty, the contents are hashed when it is first asked for.
     id: OnceLock<ConstantId>,
     source: Source,
 }
@@ -47,14 +51,53 @@ struct Inner {
 #[derive(Clone)]
 enum Source {
     Stored(SharedBytes),
-    Derived { compute: Arc<dyn Fn() -> Result<Tensor> + Send + Sync>, depth: usize },
+    InFile(Arc<InFile>),
+    Derived(Arc<Derivation>),
+}
+
+/// How a constant is computed from others.
+struct Derivation {
+    compute: Box<dyn Fn() -> Result<Tensor> + Send + Sync>,
+    /// The length of the longest chain of derivations that ends in this one.
+    depth: usize,
+    /// How many layers are computed each time that it is read.
+    layers_per_read: usize,
+    /// Present where the result is kept once it has been computed.
+    kept: Option<OnceLock<SharedBytes>>,
+}
+
+impl Derivation {
+    /// Each read computes all the layers again, so the result of more than these is kept. Unpacking, scaling
+    /// and transposing a weight take fewer, since keeping those would double a model's memory.
+    const MAX_LAYERS_PER_READ: usize = 24;
+    /// Reading recurses through the sources, so a longer chain is cut by computing it at once.
+    const MAX_DEPTH: usize = 48;
+
+    fn read(&self) -> Result<SharedBytes> {
+        if let Some(bytes) = self.kept.as_ref().and_then(OnceLock::get) {
+            return Ok(bytes.clone());
+        }
+        let bytes = SharedBytes::new((self.compute)()?.into_parts().1);
+        Ok(match &self.kept {
+            Some(kept) => kept.get_or_init(|| bytes).clone(),
+            None => bytes,
+        })
+    }
 }
 
 impl Constant {
     /// Wraps stored values without copying them.
     pub fn new(info: TensorInfo, bytes: SharedBytes) -> Result<Self> {
         check_length(&info, &bytes)?;
-        Ok(Self::from_source(info, OnceLock::new(), Source::Stored(bytes)))
+        let is_small = bytes.len() <= SMALL_BYTES;
+        let source = match bytes.in_file() {
+            Some(place) if is_small => Source::Stored(place.read()?),
+            Some(place) => Source::InFile(Arc::new(place)),
+            None => Source::Stored(bytes),
+        };
+        // A model's weights live as long as the model, so they need not be read to be recognised.
+        let id = if is_small { OnceLock::new() } else { ConstantId::unique().into() };
+        Ok(Self::from_source(info, id, source))
     }
 
     /// A constant that `compute` makes from `sources` in the way that `recipe` names.
@@ -64,16 +107,22 @@ impl Constant {
         sources: &[Option<Constant>],
         compute: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
     ) -> Result<Self> {
-        // Each read recomputes the whole chain, so a long one is cut by keeping its result.
-        const MAX_DEPTH: usize = 6;
-
         let ids: Vec<_> = sources.iter().map(|source| source.as_ref().map(Self::id)).collect();
         let id = ConstantId::of((recipe, ids, Description(&info)));
-        let depth = 1 + sources.iter().flatten().map(Self::depth).max().unwrap_or(0);
-        let source = if depth > MAX_DEPTH {
-            Source::Stored(SharedBytes::new(compute()?.into_parts().1))
+
+        let earlier = || sources.iter().flatten().filter_map(Self::derivation);
+        let layers = 1 + earlier().map(|source| source.layers_per_read).sum::<usize>();
+        let is_kept = layers > Derivation::MAX_LAYERS_PER_READ;
+        let derivation = Derivation {
+            compute: Box::new(compute),
+            depth: 1 + earlier().map(|source| source.depth).max().unwrap_or(0),
+            layers_per_read: if is_kept { 0 } else { layers },
+            kept: is_kept.then(OnceLock::new),
+        };
+        let source = if derivation.depth > Derivation::MAX_DEPTH {
+            Source::Stored(derivation.read()?)
         } else {
-            Source::Derived { compute: Arc::new(compute), depth }
+            Source::Derived(Arc::new(derivation))
         };
         Ok(Self::from_source(info, id.into(), source))
     }
@@ -82,11 +131,8 @@ impl Constant {
         Self(Arc::new(Inner { info, id, source }))
     }
 
-    fn depth(&self) -> usize {
-        match self.0.source {
-            Source::Stored(_) => 0,
-            Source::Derived { depth, .. } => depth,
-        }
+    fn derivation(&self) -> Option<&Derivation> {
+        if let Source::Derived(derivation) = &self.0.source { Some(derivation) } else { None }
     }
 
     /// The same bytes under another description of the same size.
@@ -104,18 +150,25 @@ impl Constant {
         &self.0.info
     }
 
-    /// Whether the contents lie in a mapped file.
-    pub fn is_mapped(&self) -> bool {
-        matches!(&self.0.source, Source::Stored(bytes) if bytes.is_mapped())
+    /// Whether the contents lie in a file, mapped or not, rather than in memory or in a recipe.
+    pub fn is_in_file(&self) -> bool {
+        match &self.0.source {
+            Source::Stored(bytes) => bytes.is_mapped(),
+            Source::InFile(_) => true,
+            Source::Derived(_) => false,
+        }
+    }
+
+    /// Whether the contents are computed from other constants when they are read.
+    pub fn is_derived(&self) -> bool {
+        self.derivation().is_some()
     }
 
     /// The key under which to store anything prepared from this constant.
     pub fn id(&self) -> ConstantId {
         *self.0.id.get_or_init(|| match &self.0.source {
-            Source::Stored(bytes) if bytes.len() <= SMALL_BYTES => {
-                ConstantId::of((&**bytes, Description(self.info())))
-            }
-            _ => ConstantId::unique(),
+            Source::Stored(bytes) => ConstantId::of((xxh3_128(bytes), Description(self.info()))),
+            Source::InFile(_) | Source::Derived(_) => ConstantId::unique(),
         })
     }
 
@@ -125,10 +178,10 @@ impl Constant {
         let bytes = match &self.0.source {
             Source::Stored(bytes) if check_layout(&info, bytes).is_ok() => bytes.clone(),
             Source::Stored(bytes) => bytes.move_out()?,
-            Source::Derived { compute, .. } => {
-                SharedBytes::new(compute()?.reinterpreted(info.clone())?.into_parts().1)
-            }
+            Source::InFile(place) => place.read()?,
+            Source::Derived(derivation) => derivation.read()?,
         };
+        check_layout(&info, &bytes)?;
         Ok(ConstantData { info, bytes })
     }
 
@@ -215,7 +268,8 @@ mod tests {
     #[test]
     fn deriving_twice_gives_one_id() -> Result<()> {
         let info = TensorInfo::new(DataType::F32, &[1000])?;
-        let [a, b] = [(); 2].map(|()| Tensor::zeros(info.clone()).map(Constant::from).ok());
+        let filled = |value| Tensor::from_fn(info.clone(), |_| value).map(Constant::from).ok();
+        let (a, b) = (filled(1.0), filled(2.0));
         let derive = |recipe, source: &Option<Constant>| {
             let shape = info.clone();
             Constant::derived(info.clone(), recipe, std::slice::from_ref(source), move || {
@@ -223,7 +277,7 @@ mod tests {
             })
             .map(|constant| constant.id())
         };
-        assert_eq!(derive("negate", &a)?, derive("negate", &a)?);
+        assert_eq!(derive("negate", &a)?, derive("negate", &filled(1.0))?);
         assert_ne!(derive("negate", &a)?, derive("negate", &b)?);
         assert_ne!(derive("negate", &a)?, derive("square", &a)?);
         Ok(())

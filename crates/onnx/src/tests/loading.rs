@@ -94,7 +94,10 @@ fn inputs_keep_their_symbols_and_leave_out_weights() {
     let dim = |dim_value, name: &str| proto::Dimension { dim_value, dim_param: name.into() };
     let shape = Some(proto::Shape { dim: vec![dim(None, "batch"), dim(Some(-1), ""), dim(Some(3), "")] });
     let mut sum = graph("x w", [node("y = Add x w")], "y").store("w", counting(&[3]));
-    sum.input[0].r#type = Some(proto::Type { tensor_type: Some(proto::TensorType { elem_type: 1, shape }) });
+    sum.input[0].r#type = Some(proto::Type {
+        tensor_type: Some(proto::TensorType { elem_type: 1, shape }),
+        ..Default::default()
+    });
     let graph = sum.opset(9).parse().unwrap();
     assert_eq!(Vec::from_iter(graph.inputs().iter().map(ToString::to_string)), ["f32[batch, ?, 3]"]);
 }

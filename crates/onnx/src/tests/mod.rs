@@ -5,12 +5,14 @@
 mod control;
 mod grouped_attention;
 mod half_precision;
+mod inputs;
 mod loading;
 mod malformed;
 mod microsoft;
 mod mutation;
 mod operators;
 mod optimized;
+mod outline;
 mod qlinear;
 mod quantized;
 mod random;

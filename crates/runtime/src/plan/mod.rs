@@ -4,6 +4,7 @@
 //! [`fuse`] chains, [`prepare`] the workloads, and [`schedule`] them with their copies and memory.
 
 mod assign;
+mod fold_cache;
 mod folder;
 mod fuse;
 mod layout;
@@ -17,26 +18,30 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use folder::Folder;
 use inferrite_core::backend::trace::{REWRITE, TARGET};
-use inferrite_core::backend::{Backend, Context, DeviceBuffer, DeviceWorkload, WeightStore, Workload};
+use inferrite_core::backend::{
+    Backend, Context, DeviceBuffer, DeviceWorkload, Footprint, WeightStore, Workload,
+};
 use inferrite_core::{ConstantData, Layer, StaticGraph, TensorInfo, ValueId};
 use inferrite_registry::Registry;
 
 use crate::error::node_label;
 use crate::run::{Access, Span};
+use crate::stop::Stop;
 use crate::{Error, Pool, Result, Settings, WorkloadInfo, lock, passes};
 
 /// The immutable steps that compute a static graph.
 ///
 /// The blocks of its host [`Span`]s are its inputs, its outputs, its constants and the arena, in that order.
 pub(crate) struct Plan {
-    /// Unique within the process.
-    pub id: u64,
+    /// Unique within the process. Runners hold it weakly, to learn when the plan is gone.
+    pub id: Arc<u64>,
     pub steps: Vec<Step>,
     pub workloads: Vec<WorkloadInfo>,
     pub outputs: Vec<TensorInfo>,
     pub constants: Vec<Arc<ConstantData>>,
     pub host_bytes: usize,
     pub devices: Vec<DevicePlan>,
+    pub footprint: Footprint,
 }
 
 /// `workload` is a position in [`Plan::workloads`], and `device` one in [`Plan::devices`].
@@ -69,6 +74,14 @@ pub(crate) struct DeviceStep {
 }
 
 impl Plan {
+    /// Roughly the memory that it holds apart from packed constants.
+    pub fn own_bytes(&self) -> usize {
+        /// A workload's step, record, names and per-channel factors, as measured on transformers.
+        const BYTES_PER_WORKLOAD: usize = 3 << 10;
+
+        self.footprint.table_bytes.saturating_add((self.workloads.len() + 1) * BYTES_PER_WORKLOAD)
+    }
+
     pub fn arena_bytes(&self) -> usize {
         self.devices
             .iter()
@@ -88,12 +101,13 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
-    pub fn new(backends: Vec<Arc<dyn Backend>>, settings: Settings) -> Result<Self> {
+    /// `weight_bytes` is the size of the constants that the model stores.
+    pub fn new(backends: Vec<Arc<dyn Backend>>, settings: Settings, weight_bytes: usize) -> Result<Self> {
         if backends.is_empty() {
             return Err(Error::Settings("the list of backends is empty".into()));
         }
         let pool = Arc::new(Pool::new(&settings)?);
-        let folder = Arc::new(Folder::new(&backends, pool.clone(), settings.limits));
+        let folder = Arc::new(Folder::new(&backends, pool.clone(), settings.limits, weight_bytes));
         let (weights, turn) = Default::default();
         Ok(Self { registry: Registry::new(backends), settings, pool, weights, folder, turn })
     }
@@ -136,13 +150,13 @@ impl Planner {
         Ok(())
     }
 
-    pub fn plan(&self, mut graph: StaticGraph) -> Result<Plan> {
+    pub fn plan(&self, mut graph: StaticGraph, stop: Stop<'_>) -> Result<Plan> {
         let mut ids = prepare::Ids::new(&graph);
         let placed = assign::assign(self, &mut graph)?;
         let placed = narrow::narrow(self, &mut graph, placed, &mut ids)?;
         ids.follow_views(&graph, &placed);
         let groups = fuse::fuse(self, &graph, &placed);
-        let prepared = prepare::prepare(self, &graph, &groups, &ids)?;
+        let prepared = prepare::prepare(self, &graph, &groups, &ids, stop)?;
         Ok(schedule::schedule(self, &graph, prepared, &ids)?)
     }
 

@@ -14,6 +14,7 @@ use super::Planner;
 use super::assign::Placed;
 use super::fuse::Group;
 use crate::error::node_label;
+use crate::stop::Stop;
 use crate::value_map::ValueMap;
 use crate::{ValueInfo, WorkloadInfo, lock, trace};
 
@@ -91,7 +92,8 @@ pub(super) fn prepare(
     graph: &StaticGraph,
     groups: &[Group<'_>],
     ids: &Ids,
-) -> Result<Vec<Unscheduled>> {
+    stop: Stop<'_>,
+) -> crate::Result<Vec<Unscheduled>> {
     let first = unique(groups.len());
     let id = |position: usize| WorkloadId((first + position) as u64);
     let (parent, dispatch) = (Span::current(), dispatcher::get_default(Dispatch::clone));
@@ -110,7 +112,7 @@ pub(super) fn prepare(
     let (heavy, light) = weights.split_at(weights.partition_point(|&(bytes, _)| bytes > share));
     let (created, failed) = (Mutex::new(HashMap::new()), AtomicBool::new(false));
     let create_ahead = |position: usize| {
-        if !failed.load(Ordering::Relaxed) {
+        if !failed.load(Ordering::Relaxed) && !stop.is_requested() {
             let prepared = create(position);
             failed.fetch_or(prepared.is_err(), Ordering::Relaxed);
             lock(&created).insert(position, prepared);
@@ -127,10 +129,11 @@ pub(super) fn prepare(
     }
 
     let finish = |(position, group): (usize, &Group<'_>)| {
+        stop.check()?;
         let ahead = lock(&created).remove(&position);
         (ahead.unwrap_or_else(|| create(position)))
             .and_then(|prepared| record(planner, graph, group, ids, id(position), prepared))
-            .map_err(|error| error.in_layer(node_label(graph, group.nodes[0])))
+            .map_err(|error| error.in_layer(node_label(graph, group.nodes[0])).into())
     };
     groups.iter().enumerate().map(finish).collect()
 }

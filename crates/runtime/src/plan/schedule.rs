@@ -227,13 +227,14 @@ impl Scheduler<'_> {
             })
             .unzip();
         let mut plan = Plan {
-            id: unique(1) as u64,
+            id: Arc::new(unique(1) as u64),
             steps: Vec::with_capacity(self.drafts.len()),
             workloads: Vec::new(),
             outputs: self.graph.outputs.iter().map(|&output| self.graph.info(output).clone()).collect(),
             constants: self.constants,
             host_bytes: blocks[0],
             devices,
+            footprint: self.planner.weights.end_plan(),
         };
         let total =
             plan.outputs.iter().fold(plan.arena_bytes(), |sum, out| sum.saturating_add(out.byte_len()));

@@ -1,9 +1,11 @@
 //! Turns a graph and its subgraphs into a [`Program`].
 
-use std::sync::Mutex;
+use std::collections::HashSet;
 
 use inferrite_core::layer::{If, Loop};
-use inferrite_core::{DataType, Dim, Error, Graph, Layer, Node, Port, Result, TensorInfo, ValueId, ensure};
+use inferrite_core::{
+    ConstantId, DataType, Dim, Error, Graph, Layer, Node, Port, Result, TensorInfo, ValueId, ensure,
+};
 
 use super::{Action, Body, Instruction, Program, Value};
 use crate::Limits;
@@ -11,7 +13,7 @@ use crate::error::label;
 
 impl Program {
     pub fn new(graph: &Graph, limits: &Limits) -> Result<Self> {
-        program(graph, &mut Budget { limits, nodes: 0, values: 0, depth: 0 })
+        program(graph, &mut Budget { limits, nodes: 0, values: 0, depth: 0 }, &mut Census::default())
     }
 }
 
@@ -34,10 +36,29 @@ impl Budget<'_> {
     }
 }
 
-fn program(graph: &Graph, budget: &mut Budget<'_>) -> Result<Program> {
-    let input_count = graph.inputs().len() + graph.states().len();
+/// What has been met of a model so far.
+#[derive(Default)]
+struct Census {
+    programs: usize,
+    weights: HashSet<ConstantId>,
+    weight_bytes: usize,
+}
+
+impl Census {
+    fn count_weights(&mut self, graph: &Graph) {
+        let stored = (0..graph.value_count()).filter_map(|value| graph.constant(ValueId(value)));
+        for constant in stored.chain(graph.optional_inputs().iter().map(|input| &input.default)) {
+            if self.weights.insert(constant.id()) {
+                self.weight_bytes = self.weight_bytes.saturating_add(constant.info().byte_len());
+            }
+        }
+    }
+}
+
+fn program(graph: &Graph, budget: &mut Budget<'_>, census: &mut Census) -> Result<Program> {
+    let input_count = graph.inputs().len() + graph.optional_inputs().len() + graph.states().len();
     let values = (0..input_count).map(|_| Value::default()).collect();
-    let mut flat = Flattener { instructions: Vec::new(), values, budget };
+    let mut flat = Flattener { instructions: Vec::new(), values, budget, census };
     let results = flat.graph(graph, &(0..input_count).map(ValueId).collect::<Vec<_>>())?;
     flat.instructions.push(Instruction {
         action: Action::Return,
@@ -50,21 +71,25 @@ fn program(graph: &Graph, budget: &mut Budget<'_>) -> Result<Program> {
     for (position, instruction) in instructions.iter().enumerate() {
         instruction.inputs.iter().flatten().for_each(|input| values[input.0].last_read = position);
     }
-    Ok(Program { instructions, values, input_count, cache: Mutex::default() })
+    census.programs += 1;
+    Ok(Program { instructions, values, input_count, id: census.programs, weight_bytes: census.weight_bytes })
 }
 
 struct Flattener<'a, 'b> {
     instructions: Vec<Instruction>,
     values: Vec<Value>,
     budget: &'a mut Budget<'b>,
+    census: &'a mut Census,
 }
 
 impl Flattener<'_, '_> {
     /// Appends the layers that a graph's results depend on, and returns those results.
     fn graph(&mut self, graph: &Graph, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
         self.budget.spend(graph)?;
+        self.census.count_weights(graph);
         let states = graph.states().iter();
-        let parameters = graph.inputs().iter().map(|port| port.value).chain(states.clone().map(|s| s.value));
+        let ports = graph.inputs().iter().chain(graph.optional_inputs().iter().map(|input| &input.port));
+        let parameters = ports.map(|port| port.value).chain(states.clone().map(|s| s.value));
         let results: Vec<_> = states.map(|s| s.next).chain(graph.outputs().iter().map(|p| p.value)).collect();
 
         let mut ids = vec![None; graph.value_count()];
@@ -139,7 +164,7 @@ impl Flattener<'_, '_> {
         ensure!(carried <= outputs.len().min(inputs.len() - 2), "it cannot carry {carried} values");
         ensure!(inputs[2..].iter().all(Option::is_some), "a carried value or a capture is missing");
         let unscanned = body.outputs()[1 + carried..].iter().map(empty_stack).collect::<Result<_>>()?;
-        let program = program(body, self.budget)?;
+        let program = program(body, self.budget, self.census)?;
 
         // Initial values that are constants become tensors, so that all iterations can share one plan.
         for input in inputs[..2 + carried].iter_mut().flatten() {
@@ -184,6 +209,7 @@ fn live_nodes<'a>(graph: &'a Graph, results: &[ValueId]) -> impl Iterator<Item =
 
 fn check_ports(subgraph: &Graph, inputs: usize, outputs: usize) -> Result<()> {
     ensure!(subgraph.states().is_empty(), "a subgraph cannot have state");
+    ensure!(subgraph.optional_inputs().is_empty(), "a subgraph cannot have optional inputs");
     let found = (subgraph.inputs().len(), subgraph.outputs().len());
     ensure!(
         found == (inputs, outputs),

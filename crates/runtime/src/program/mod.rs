@@ -3,26 +3,29 @@
 //! Both branches of an `If` lie in the list, behind jumps. So a position in the model is a single number,
 //! and a segment can start or end inside a branch.
 
+mod cache;
 mod flatten;
 mod replay;
 mod segment;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+pub(crate) use cache::{RecentSegments, SegmentCache};
 use inferrite_core::{Constant, ElementType, Layer, Origin, Tensor, TensorInfo, ValueId};
-pub(crate) use segment::{Cache, Segment};
+pub(crate) use segment::Segment;
 
-use crate::plan::Planner;
-use crate::{Result, lock};
-
-/// A model or a loop's body. It takes its inputs, then its states; it gives its next states, then its outputs.
+/// A model or a loop's body. It takes its inputs, its optional inputs and its states, in that order. It gives
+/// its next states, then its outputs.
 pub(crate) struct Program {
     /// Jumps only go forwards, and the last instruction is the only `Return`.
     pub instructions: Vec<Instruction>,
     /// The inputs come first.
     pub values: Vec<Value>,
     pub input_count: usize,
-    cache: Mutex<Cache>,
+    /// Tells the programs of one model apart.
+    id: usize,
+    /// The size of the constants that it and the programs made before it store. A model's own comes last.
+    pub weight_bytes: usize,
 }
 
 pub(crate) struct Instruction {
@@ -95,24 +98,4 @@ impl<'a> From<&'a Tensor> for Feed<'a> {
 /// A program's values, by their ids. Before its first instruction, those are its inputs.
 pub(crate) trait Feeds {
     fn feed(&self, index: usize) -> Feed<'_>;
-}
-
-impl Program {
-    /// The segment that starts at a position and fits `feeds`: a cached one, or else a new one.
-    pub fn segment(&self, start: usize, feeds: &dyn Feeds, planner: &Planner) -> Result<Arc<Segment>> {
-        let cached = || lock(&self.cache).find(start, feeds).cloned();
-        if let Some(segment) = cached() {
-            return Ok(segment);
-        }
-        let _turn = planner.take_turn();
-        if let Some(segment) = cached() {
-            return Ok(segment);
-        }
-        let segment = Arc::new(Segment::new(self, start, feeds, planner)?);
-        // Without the contents of an input, planning ahead may not get past the first instruction.
-        if segment.next != Some(start) {
-            lock(&self.cache).insert(start, segment.clone(), planner.settings.limits.plans);
-        }
-        Ok(segment)
-    }
 }

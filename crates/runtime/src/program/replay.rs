@@ -10,6 +10,7 @@ use super::segment::Assumption;
 use super::{Action, Feed, Feeds, Instruction, Program, Value};
 use crate::error::label;
 use crate::plan::Planner;
+use crate::stop::Stop;
 use crate::value_map::ValueMap;
 
 pub(super) struct Replayed {
@@ -27,7 +28,8 @@ pub(super) fn replay(
     start: usize,
     feeds: &dyn Feeds,
     planner: &Planner,
-) -> Result<Replayed> {
+    stop: Stop<'_>,
+) -> crate::Result<Replayed> {
     let _span = tracing::debug_span!(target: TARGET, REPLAY).entered();
     let (assumptions, imports, exports, values, imported, settled, declared) = Default::default();
     let done = Replayed { graph: planner.graph(), assumptions, imports, exports, next: None };
@@ -38,6 +40,7 @@ pub(super) fn replay(
         if position >= fetched {
             fetched = fetch(program, position);
         }
+        stop.check()?;
         let instruction = &program.instructions[position];
         if let Action::Loop(_) = instruction.action {
             return Ok(replay.cut(position));
@@ -64,7 +67,7 @@ pub(super) fn replay(
         if demanded.is_empty() {
             let origin = instruction.origins.first().map(|origin| &**origin);
             let infos = inputs.iter().flatten().map(|&input| replay.done.graph.info(input));
-            return Err(error.in_layer(label(origin, "", infos)));
+            return Err(error.in_layer(label(origin, "", infos)).into());
         }
         if !replay.settle(&demanded)? {
             return Ok(replay.cut(position));

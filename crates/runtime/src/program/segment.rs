@@ -1,5 +1,4 @@
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use inferrite_core::backend::trace::{PLAN, TARGET};
 use inferrite_core::{Constant, ConstantData, ConstantId, TensorInfo, ValueId};
@@ -8,6 +7,7 @@ use super::replay::{Replayed, replay};
 use super::{Feed, Feeds, Program};
 use crate::Result;
 use crate::plan::{Plan, Planner};
+use crate::stop::Stop;
 
 /// As many instructions as can be planned together, given what was known where they start.
 pub(crate) struct Segment {
@@ -22,6 +22,10 @@ pub(crate) struct Segment {
     pub folded: Vec<(ValueId, Constant)>,
     /// Where the program goes on, unless it has returned.
     pub next: Option<usize>,
+    /// When it was last used, by the clock of the [cache](super::SegmentCache).
+    pub(super) last_used: AtomicU64,
+    /// Roughly the memory that it shares with no other segment.
+    pub(super) own_bytes: usize,
 }
 
 pub(super) enum Assumption {
@@ -42,13 +46,23 @@ impl Assumption {
             _ => false,
         }
     }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + if let Self::Contents(assumed) = self { assumed.bytes().len() } else { 0 }
+    }
 }
 
 impl Segment {
-    pub(super) fn new(program: &Program, start: usize, feeds: &dyn Feeds, planner: &Planner) -> Result<Self> {
+    pub(super) fn new(
+        program: &Program,
+        start: usize,
+        feeds: &dyn Feeds,
+        planner: &Planner,
+        stop: Stop<'_>,
+    ) -> Result<Self> {
         let _span = tracing::debug_span!(target: TARGET, PLAN).entered();
         let Replayed { mut graph, assumptions, imports, exports: live, next } =
-            replay(program, start, feeds, planner)?;
+            replay(program, start, feeds, planner, stop)?;
         planner.rewrite(&mut graph)?;
 
         let (mut exports, mut folded) = (Vec::new(), Vec::new());
@@ -65,29 +79,23 @@ impl Segment {
                 }
             }
         }
-        Ok(Self { assumptions, plan: planner.plan(graph)?, imports, exports, folded, next })
-    }
-}
-
-/// The segments that start at each position, the most recently used first.
-#[derive(Default)]
-pub(crate) struct Cache(HashMap<usize, Vec<Arc<Segment>>>);
-
-impl Cache {
-    pub fn find(&mut self, start: usize, feeds: &dyn Feeds) -> Option<&Arc<Segment>> {
-        let fits = |segment: &Arc<Segment>| {
-            segment.assumptions.iter().all(|(value, assumption)| assumption.holds(feeds.feed(value.0)))
-        };
-        let segments = self.0.get_mut(&start)?;
-        let found = segments.iter().position(fits)?;
-        segments[..=found].rotate_right(1);
-        segments.first()
+        let plan = planner.plan(graph, stop)?;
+        let own_bytes =
+            assumptions.iter().map(|(_, assumption)| assumption.bytes()).sum::<usize>() + plan.own_bytes();
+        Ok(Self {
+            assumptions,
+            plan,
+            imports,
+            exports,
+            folded,
+            next,
+            last_used: AtomicU64::new(0),
+            own_bytes,
+        })
     }
 
-    pub fn insert(&mut self, start: usize, segment: Arc<Segment>, capacity: usize) -> &Arc<Segment> {
-        let segments = self.0.entry(start).or_default();
-        segments.truncate(capacity.saturating_sub(1));
-        segments.insert(0, segment);
-        &segments[0]
+    /// Whether it was planned for values like these.
+    pub(super) fn fits(&self, feeds: &dyn Feeds) -> bool {
+        self.assumptions.iter().all(|(value, assumption)| assumption.holds(feeds.feed(value.0)))
     }
 }

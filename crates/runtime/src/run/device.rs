@@ -1,5 +1,7 @@
 //! A runner's queue, arena and bound launches on each device.
 
+use std::sync::{Arc, Weak};
+
 use inferrite_core::backend::trace::{BIND, TARGET};
 use inferrite_core::backend::{DeviceBuffer, Domain, Launch, Queue, Region, WorkloadId};
 use inferrite_core::{Result, invalid};
@@ -17,8 +19,15 @@ pub(super) struct Device {
     timed: bool,
     /// The blocks that all plans share, and their sizes.
     arena: Vec<(DeviceBuffer, usize)>,
-    /// The launches of recent plans, by their ids. The last are the current plan's.
-    bound: Vec<(u64, Vec<Box<dyn Launch>>)>,
+    /// The last is the current plan.
+    bound: Vec<Bound>,
+}
+
+/// A plan's launches, which hold on to its constants.
+struct Bound {
+    /// Its id, which is gone once the engine has dropped the plan.
+    plan: Weak<u64>,
+    launches: Vec<Box<dyn Launch>>,
 }
 
 impl Devices {
@@ -46,14 +55,12 @@ impl Devices {
             device.queue.finish()?;
             (device.queue, device.timed) = (domain.queue(timed)?, timed);
         }
-        match device.bound.iter().rposition(|(id, _)| *id == plan.id) {
+        match device.bound.iter().rposition(|bound| bound.plan.as_ptr() == Arc::as_ptr(&plan.id)) {
             Some(known) => device.bound[known..].rotate_left(1),
             None => {
+                device.bound.retain(|bound| bound.plan.strong_count() > 0);
                 let launches = device.bind(domain, plan, part)?;
-                if device.bound.len() >= planner.settings.limits.plans.max(1).saturating_mul(4) {
-                    device.bound.remove(0);
-                }
-                device.bound.push((plan.id, launches));
+                device.bound.push(Bound { plan: Arc::downgrade(&plan.id), launches });
             }
         }
         Ok(())
@@ -108,7 +115,7 @@ impl Device {
 
     pub fn launch(&mut self, launch: usize, id: WorkloadId) -> Result<()> {
         let current = self.bound.len() - 1;
-        self.bound[current].1[launch].enqueue(&mut *self.queue, id)
+        self.bound[current].launches[launch].enqueue(&mut *self.queue, id)
     }
 
     pub fn upload(&mut self, part: &DevicePlan, from: &[u8], to: &Span) -> Result<()> {

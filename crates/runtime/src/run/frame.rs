@@ -5,15 +5,15 @@ use inferrite_core::{Constant, Tensor, ValueId};
 use super::repeat::Repeat;
 use super::{Run, Targets, Watch};
 use crate::Result;
-use crate::program::{Action, Cache, Feed, Feeds, Program};
+use crate::engine::Shared;
+use crate::program::{Action, Feed, Feeds, Program, RecentSegments};
 
 /// What a runner keeps for one program: the values between its segments, and the segments it has used.
 #[derive(Default)]
 pub(crate) struct Frame {
     /// By value. Empty until the program is first cut.
     slots: Vec<Slot>,
-    /// Spares a warm run the lock on the program's own cache.
-    recent: Cache,
+    recent: RecentSegments,
     /// By the position of their instruction.
     loops: HashMap<usize, Repeat>,
     /// The tensors of slots that are being written, while others are read.
@@ -70,10 +70,10 @@ impl Frame {
         run: &mut Run<'_, '_>,
     ) -> Result<()> {
         let Self { slots, recent, loops, staged } = self;
-        let planner = &run.shared.planner;
+        let Shared { planner, segments, .. } = run.shared;
         let mut position = 0;
         loop {
-            run.check_cancelled()?;
+            run.stop.check()?;
             let instruction = &program.instructions[position];
             if let Action::Loop(body) = &instruction.action {
                 stage(slots, program, &instruction.outputs, staged);
@@ -85,11 +85,12 @@ impl Frame {
             }
 
             let values = Values { program, inputs, slots };
-            let segment = match recent.find(position, &values) {
+            let segment = &match recent.find(position, &values, segments) {
                 Some(segment) => segment,
                 None => {
-                    let segment = program.segment(position, &values, planner)?;
-                    recent.insert(position, segment, planner.settings.limits.plans)
+                    let segment = segments.get(program, position, &values, planner, run.stop)?;
+                    recent.insert(position, &segment);
+                    segment
                 }
             };
             if let Watch::Segments(watch) = &mut run.watch {

@@ -10,7 +10,7 @@ use super::memory::{Blocks, Table};
 use super::{Run, Targets, Watch};
 use crate::plan::{Planner, Step};
 use crate::program::{Feeds, Segment};
-use crate::{Canceller, Error, Observed, Result};
+use crate::{Error, Observed, Result};
 
 /// A runner's memory and queues. Segments run one at a time, so they all share these.
 #[derive(Default)]
@@ -58,7 +58,7 @@ impl Run<'_, '_> {
         blocks.push_mut(arena);
 
         for step in &plan.steps {
-            Canceller::check(self.cancelled, self.number)?;
+            self.stop.check()?;
             match step {
                 Step::Host { workload, implementation, access } => {
                     let workload = &plan.workloads[*workload];

@@ -8,33 +8,25 @@ mod memory;
 mod repeat;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 pub(crate) use frame::Frame;
 use inferrite_core::{Tensor, TensorMut};
 pub(crate) use machine::Machine;
 pub(crate) use memory::{Access, Span};
 
+use crate::Observed;
 use crate::engine::Shared;
 use crate::program::Segment;
-use crate::{Canceller, Observed, Result};
+use crate::stop::Stop;
 
 /// What every frame of one run shares.
 pub(crate) struct Run<'a, 'b> {
     pub shared: &'a Shared,
     pub machine: &'a mut Machine,
     pub watch: Watch<'b>,
-    pub cancelled: &'a AtomicU64,
-    /// Which of its runner's runs this is.
-    pub number: u64,
+    pub stop: Stop<'a>,
     /// Of all loops so far.
     pub iterations: usize,
-}
-
-impl Run<'_, '_> {
-    fn check_cancelled(&self) -> Result<()> {
-        Canceller::check(self.cancelled, self.number)
-    }
 }
 
 /// What a run shows its caller on the way.

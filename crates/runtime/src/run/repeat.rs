@@ -110,11 +110,13 @@ impl Repeat {
         if done == 0 && !stacks.is_empty() {
             // Only the body's plan knows the shapes, if it has one: the empty case may well make no sense.
             let feeds = Arguments { own: arguments, inputs, outer };
-            if let Ok(whole) = body.program.segment(0, &feeds, &run.shared.planner)
-                && whole.next.is_none()
-            {
-                let scanned = stacks.iter_mut().zip(&whole.plan.outputs[1 + carried..]);
-                scanned.for_each(|(stack, info)| stack.item = Some(info.clone()));
+            match run.shared.segments.get(&body.program, 0, &feeds, &run.shared.planner, run.stop) {
+                Ok(whole) if whole.next.is_none() => {
+                    let scanned = stacks.iter_mut().zip(&whole.plan.outputs[1 + carried..]);
+                    scanned.for_each(|(stack, info)| stack.item = Some(info.clone()));
+                }
+                Err(error @ crate::Error::Cancelled) => return Err(error),
+                _ => {}
             }
         }
         for ((output, stack), declared) in stacked.iter_mut().zip(&*stacks).zip(&body.unscanned) {

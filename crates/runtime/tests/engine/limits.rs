@@ -77,6 +77,43 @@ fn folding_has_a_budget() {
 }
 
 #[test]
+fn work_in_proportion_to_the_weights_does_not_count_as_folding() -> Result<()> {
+    let graph = function(&[1], |b, x| {
+        let weights = b.constant(noise(&[1000]));
+        let constant = (0..20).fold(weights, |x, _| b.layer(UnaryOp::Sin, [x]));
+        b.layer(BinaryOp::Add, [x, constant])
+    });
+    let limits = Limits { folding: 0, ..Limits::default() };
+    Engine::new(graph, vec![Arc::new(Reference)], Settings { limits, ..settings() }).map(drop)
+}
+
+#[test]
+fn every_limit_is_set_by_its_name() -> Result<()> {
+    let mut limits = Limits::default();
+    limits.set_listed(
+        "memory=1, nodes=2,subgraph_depth=3,folding=4e9,loop_iterations=5,plans=6,plan_memory=7",
+    )?;
+    let expected = Limits {
+        memory: 1,
+        nodes: 2,
+        subgraph_depth: 3,
+        folding: 4_000_000_000,
+        loop_iterations: 5,
+        plans: 6,
+        plan_memory: 7,
+    };
+    assert_eq!(limits, expected);
+    assert!(
+        message(limits.set_listed("depth=1"))
+            .starts_with(r#"there is no limit "depth"; the limits are memory"#)
+    );
+    for malformed in ["nodes", "nodes=-1", "nodes=1.5", "nodes=many", "nodes=nan"] {
+        assert!(message(limits.set_listed(malformed)).contains(malformed));
+    }
+    Ok(())
+}
+
+#[test]
 fn iterations_are_counted_over_nested_loops() {
     let repeat = |b: &mut GraphBuilder, body, x| {
         let trips = b.constant(Tensor::scalar(10i64));

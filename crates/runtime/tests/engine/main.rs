@@ -5,8 +5,11 @@ mod control;
 mod devices;
 mod fake;
 mod limits;
+mod memory;
+mod optional;
 mod pool;
 mod running;
+mod stopping;
 mod tracing;
 
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 mod files;
 mod mutation;
 mod notation;
+mod outline;
 mod writer;
 
 use std::error::Error;

@@ -17,7 +17,7 @@ pub fn declaration(tensor: &Tensor) -> ValueInfo {
     let dim = |&extent: &i64| proto::Dimension { dim_value: Some(extent), dim_param: String::new() };
     let shape = Some(proto::Shape { dim: tensor.dims.iter().map(dim).collect() });
     let tensor_type = Some(proto::TensorType { elem_type: tensor.data_type, shape });
-    ValueInfo { name: tensor.name.clone(), r#type: Some(proto::Type { tensor_type }) }
+    ValueInfo { name: tensor.name.clone(), r#type: Some(proto::Type { tensor_type, ..Default::default() }) }
 }
 
 /// A constant of ones, or for an input that would make a large one, only its type and shape.

@@ -5,14 +5,10 @@ use std::path::{Component, Path, PathBuf};
 
 use inferrite_core::SharedBytes;
 
-use crate::model::is_lfs_pointer;
+use super::Access;
 
-pub(crate) fn read(model: &Path, location: &str) -> io::Result<SharedBytes> {
-    let bytes = crate::mapped::map(&resolve(model, Path::new(location))?)?;
-    if is_lfs_pointer(&bytes) {
-        return Err(io::Error::new(ErrorKind::InvalidData, crate::LoadError::LfsPointer));
-    }
-    Ok(bytes)
+pub(crate) fn read(model: &Path, location: &str, access: Access) -> io::Result<SharedBytes> {
+    access.weights(&resolve(model, Path::new(location))?)
 }
 
 /// The real path of `location`, if that is in the model's folder.
@@ -59,9 +55,11 @@ mod tests {
         ];
         links.into_iter().try_for_each(|(target, link)| symlink(target, at(link)))?;
 
-        assert_eq!(*read(&at("plain/model"), "./sub/data")?, *b"plain/sub/data");
-        assert_eq!(*read(&at("snapshot/model"), "data")?, *b"blobs/b");
         let absolute = at("other").display().to_string();
+        let found = |model, location| fs::read(resolve(&at(model), Path::new(location))?);
+        assert_eq!(found("plain/model", "./sub/data")?, b"plain/sub/data");
+        assert_eq!(found("snapshot/model", "data")?, b"blobs/b");
+        let read = |model: &Path, location| read(model, location, Access::Checked);
         for location in ["../other", "sub/../../other", &absolute, "escape", "blob"] {
             let refused = read(&at("plain/model"), location).unwrap_err();
             assert_eq!(refused.kind(), ErrorKind::PermissionDenied, "{location}");

@@ -1,0 +1,30 @@
+//! The search for the weights in a file.
+
+use std::io::Cursor;
+
+use prost::Message;
+
+use super::control::function;
+use super::sketch::*;
+use crate::attributes::kind;
+use crate::{proto, weight_ranges};
+
+#[test]
+fn large_tensors_are_found_wherever_they_lie() {
+    let constant = |seed| {
+        let t = Some(Box::new(stored("", &noise(&[100], seed))));
+        node("c = Constant").with("value", proto::Attribute { kind: kind::TENSOR, t, ..Default::default() })
+    };
+    let branch = graph("", [constant(0)], "c").store("inner", noise(&[100], 1));
+    let choice = node("y = If x").with("then_branch", branch).with("text", &*"x".repeat(500)).with("f", 1.5);
+    let mut model =
+        graph("x", [choice], "y").store("w", noise(&[100], 2)).store("small", counting(&[99])).opset(21);
+    model.functions.push(function("F", graph("", [constant(3)], "c")));
+    let file = model.encode_to_vec();
+
+    let ranges = weight_ranges(&mut Cursor::new(&file), 400).unwrap();
+    let found: Vec<_> = ranges.iter().map(|range| &file[range.start as usize..range.end as usize]).collect();
+    assert_eq!(found.len(), 4);
+    assert!((0..4).all(|seed| found.contains(&noise(&[100], seed).bytes())));
+    assert!(weight_ranges(&mut Cursor::new(&file[..file.len() / 2]), 400).is_err());
+}

@@ -1,0 +1,79 @@
+use crate::{Error, Result};
+
+/// Bounds on what a model can make an engine do. Beyond one, the error names its field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The bytes of any one tensor; of a plan's intermediate tensors, scratch and outputs together; and of the
+    /// tables that its workloads work out ahead.
+    pub memory: usize,
+    /// The layers of a model, counting those of its subgraphs, and the layers that they expand to in a plan.
+    pub nodes: usize,
+    /// How deeply `If` and `Loop` may nest.
+    pub subgraph_depth: usize,
+    /// The work of folding one plan's constants, beyond 1,024 for each byte of the model's weights. Writing a
+    /// byte counts 1, and an arithmetic operation between 1/16 and 16, by the speed of its backend.
+    pub folding: usize,
+    /// The iterations of all loops in one run.
+    pub loop_iterations: usize,
+    /// How many plans are kept for a model, or for each segment of it. Beyond this, the least recently used
+    /// one is dropped.
+    pub plans: usize,
+    /// The bytes that older plans may hold on top of what the two latest of each segment do. Beyond this, the
+    /// least recently used ones are dropped.
+    pub plan_memory: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        const MIB: usize = 1 << 20;
+        const GIB: usize = 1 << 30;
+
+        Self {
+            memory: GIB.saturating_mul(8),
+            nodes: 1_000_000,
+            subgraph_depth: 32,
+            folding: GIB.saturating_mul(16),
+            loop_iterations: 1_000_000,
+            plans: 64,
+            plan_memory: 128 * MIB,
+        }
+    }
+}
+
+impl Limits {
+    /// Sets a limit by the name that errors give it, which is its field's.
+    pub fn set(&mut self, name: &str, value: usize) -> Result<()> {
+        let Self { memory, nodes, subgraph_depth, folding, loop_iterations, plans, plan_memory } = self;
+        let mut fields = [
+            ("memory", memory),
+            ("nodes", nodes),
+            ("subgraph_depth", subgraph_depth),
+            ("folding", folding),
+            ("loop_iterations", loop_iterations),
+            ("plans", plans),
+            ("plan_memory", plan_memory),
+        ];
+        let Some((_, field)) = fields.iter_mut().find(|(known, _)| *known == name) else {
+            let names = fields.map(|(name, _)| name).join(", ");
+            return Err(Error::Settings(format!("there is no limit {name:?}; the limits are {names}")));
+        };
+        **field = value;
+        Ok(())
+    }
+
+    /// Sets the limits in a list such as `nodes=5000000,folding=1e12`.
+    pub fn set_listed(&mut self, list: &str) -> Result<()> {
+        for item in list.split(',').filter(|item| !item.trim().is_empty()) {
+            let malformed = || {
+                Error::Settings(format!(
+                    "expected a limit and a whole number, as in nodes=2e6, found {item:?}"
+                ))
+            };
+            let (name, value) = item.split_once('=').ok_or_else(malformed)?;
+            let value =
+                value.trim().parse::<f64>().ok().filter(|value| *value >= 0.0 && value.fract() == 0.0);
+            self.set(name.trim(), value.ok_or_else(malformed)? as usize)?;
+        }
+        Ok(())
+    }
+}
