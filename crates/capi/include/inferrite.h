@@ -18,7 +18,7 @@ typedef enum InferriteStatus {
   INFERRITE_STATUS_OK = 0,
   // A pointer is null, an index is out of range, or an option cannot be used.
   INFERRITE_STATUS_ARGUMENT = 1,
-  // A file cannot be read.
+  // A file cannot be read, or has changed since the engine was made.
   INFERRITE_STATUS_IO = 2,
   // The model is malformed or not understood, or its layers do not fit the shapes of these inputs.
   INFERRITE_STATUS_MODEL = 3,
@@ -28,10 +28,12 @@ typedef enum InferriteStatus {
   INFERRITE_STATUS_TENSOR = 5,
   // A backend cannot start, or its device has failed.
   INFERRITE_STATUS_DEVICE = 6,
-  // The model needs more memory or iterations than it may have.
+  // The model needs more than one of the limits allows.
   INFERRITE_STATUS_LIMIT = 7,
   // A bug in Inferrite. Free the runner that it happened in.
   INFERRITE_STATUS_INTERNAL = 8,
+  // `inferrite_canceller_cancel` stopped the run. The runner is as it was before.
+  INFERRITE_STATUS_CANCELLED = 9,
 } InferriteStatus;
 
 // How one element is stored. The numbers are ONNX's.
@@ -50,6 +52,9 @@ typedef enum InferriteType {
   INFERRITE_TYPE_U64 = 13,
   INFERRITE_TYPE_BF16 = 16,
 } InferriteType;
+
+// Stops one run of a runner. Any thread may use it, also while the runner is busy or after it is freed.
+typedef struct InferriteCanceller InferriteCanceller;
 
 // A model, ready to run. Any number of threads may use it at once.
 typedef struct InferriteEngine InferriteEngine;
@@ -122,9 +127,22 @@ extern "C" {
 // The library's version, such as "0.1.0".
 const char *inferrite_version(void);
 
+// Makes a canceller for the runner's next run, and no other. The runner must not be running.
+enum InferriteStatus inferrite_canceller_new(const struct InferriteRunner *runner,
+                                             struct InferriteCanceller **canceller);
+
+// Makes the run end with INFERRITE_STATUS_CANCELLED before its next layer, even if it has not begun yet.
+//
+// Once that run is over, or for NULL, this does nothing. A signal handler may call it.
+void inferrite_canceller_cancel(const struct InferriteCanceller *canceller);
+
+// Frees a canceller, unless it is NULL.
+void inferrite_canceller_free(struct InferriteCanceller *canceller);
+
 // Makes an engine from a .tflite or .onnx file, whose path is in UTF-8. `options` may be NULL.
 //
-// The file is mapped: it may be replaced or deleted while the engine lives, but not rewritten in place.
+// Weights are read from the file when they are needed. If it has been overwritten by then, that call fails
+// with INFERRITE_STATUS_IO.
 enum InferriteStatus inferrite_engine_open(const char *path,
                                            const struct InferriteOptions *options,
                                            struct InferriteEngine **engine);
@@ -134,6 +152,21 @@ enum InferriteStatus inferrite_engine_from_bytes(const void *data,
                                                  size_t size,
                                                  const struct InferriteOptions *options,
                                                  struct InferriteEngine **engine);
+
+// Like `inferrite_engine_open`. `limits` is NULL, or a list such as "nodes=5000000,folding=1e12".
+//
+// The limits are memory, nodes, subgraph_depth, folding, loop_iterations, plans and plan_memory.
+enum InferriteStatus inferrite_engine_open_with_limits(const char *path,
+                                                       const struct InferriteOptions *options,
+                                                       const char *limits,
+                                                       struct InferriteEngine **engine);
+
+// Like `inferrite_engine_from_bytes`, with the `limits` of `inferrite_engine_open_with_limits`.
+enum InferriteStatus inferrite_engine_from_bytes_with_limits(const void *data,
+                                                             size_t size,
+                                                             const struct InferriteOptions *options,
+                                                             const char *limits,
+                                                             struct InferriteEngine **engine);
 
 // Frees an engine, unless it is NULL. Its runners stay usable.
 void inferrite_engine_free(struct InferriteEngine *engine);
@@ -167,6 +200,14 @@ void inferrite_runner_free(struct InferriteRunner *runner);
 enum InferriteStatus inferrite_runner_run(struct InferriteRunner *runner,
                                           const struct InferriteTensor *inputs,
                                           size_t input_count);
+
+// Like `inferrite_runner_run`, with a name for each input, in any order.
+//
+// This can also replace an ONNX initializer that the model lists among its inputs.
+enum InferriteStatus inferrite_runner_run_named(struct InferriteRunner *runner,
+                                                const char *const *names,
+                                                const struct InferriteTensor *inputs,
+                                                size_t input_count);
 
 // Gives an output of the last `inferrite_runner_run` that succeeded. It is valid until the next one does.
 enum InferriteStatus inferrite_runner_output(const struct InferriteRunner *runner,

@@ -1,5 +1,6 @@
 use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
+use std::ptr;
 
 use inferrite::{Engine, Limits, LoadOptions, Model, Port, Precision};
 
@@ -47,7 +48,8 @@ pub struct InferritePort {
 
 /// Makes an engine from a .tflite or .onnx file, whose path is in UTF-8. `options` may be NULL.
 ///
-/// The file is mapped: it may be replaced or deleted while the engine lives, but not rewritten in place.
+/// Weights are read from the file when they are needed. If it has been overwritten by then, that call fails
+/// with INFERRITE_STATUS_IO.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn inferrite_engine_open(
     path: *const c_char,
@@ -55,10 +57,7 @@ pub unsafe extern "C" fn inferrite_engine_open(
     engine: Option<&mut MaybeUninit<Option<Box<InferriteEngine>>>>,
 ) -> InferriteStatus {
     // SAFETY: the crate's conditions.
-    create(engine, || unsafe {
-        let path = required(text(path, "path")?, "path")?;
-        build(options, |load| Model::open_with(path, load))
-    })
+    unsafe { inferrite_engine_open_with_limits(path, options, ptr::null(), engine) }
 }
 
 /// Makes an engine from a copy of a file's contents. `options` may be NULL.
@@ -70,9 +69,39 @@ pub unsafe extern "C" fn inferrite_engine_from_bytes(
     engine: Option<&mut MaybeUninit<Option<Box<InferriteEngine>>>>,
 ) -> InferriteStatus {
     // SAFETY: the crate's conditions.
+    unsafe { inferrite_engine_from_bytes_with_limits(data, size, options, ptr::null(), engine) }
+}
+
+/// Like `inferrite_engine_open`. `limits` is NULL, or a list such as "nodes=5000000,folding=1e12".
+///
+/// The limits are memory, nodes, subgraph_depth, folding, loop_iterations, plans and plan_memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn inferrite_engine_open_with_limits(
+    path: *const c_char,
+    options: Option<&InferriteOptions>,
+    limits: *const c_char,
+    engine: Option<&mut MaybeUninit<Option<Box<InferriteEngine>>>>,
+) -> InferriteStatus {
+    // SAFETY: the crate's conditions.
+    create(engine, || unsafe {
+        let path = required(text(path, "path")?, "path")?;
+        build(options, text(limits, "limits")?, |load| Model::open_with(path, load))
+    })
+}
+
+/// Like `inferrite_engine_from_bytes`, with the `limits` of `inferrite_engine_open_with_limits`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn inferrite_engine_from_bytes_with_limits(
+    data: *const c_void,
+    size: usize,
+    options: Option<&InferriteOptions>,
+    limits: *const c_char,
+    engine: Option<&mut MaybeUninit<Option<Box<InferriteEngine>>>>,
+) -> InferriteStatus {
+    // SAFETY: the crate's conditions.
     create(engine, || unsafe {
         let bytes = slice(data.cast::<u8>(), size, "data")?;
-        build(options, |load| Model::from_bytes_with(bytes.to_vec(), load))
+        build(options, text(limits, "limits")?, |load| Model::from_bytes_with(bytes.to_vec(), load))
     })
 }
 
@@ -127,6 +156,7 @@ fn describe((name, port): &(CString, Port), out: crate::pointers::Out<'_, Inferr
 /// The options' strings meet the crate's conditions.
 unsafe fn build(
     options: Option<&InferriteOptions>,
+    limits: Option<&str>,
     load: impl FnOnce(&LoadOptions) -> inferrite::Result<Model>,
 ) -> Result<InferriteEngine> {
     let (mut builder, mut loading) = (Engine::builder(), LoadOptions::default());
@@ -152,6 +182,7 @@ unsafe fn build(
         }
         loading.signature = text(signature, "signature")?.map(Into::into);
     }
+    loading.limits.set_listed(limits.unwrap_or_default())?;
     let engine = builder.limits(loading.limits).build(load(&loading)?)?;
     let named = |ports: &[Port]| ports.iter().map(|port| (c_string(&port.name), port.clone())).collect();
     Ok(InferriteEngine { inputs: named(engine.inputs()), outputs: named(engine.outputs()), engine })

@@ -11,6 +11,7 @@
 
 #![expect(clippy::missing_safety_doc, reason = "the conditions are the same for all, and stated above")]
 
+mod canceller;
 mod engine;
 mod pointers;
 mod runner;
@@ -19,6 +20,7 @@ mod tensor;
 
 use std::ffi::c_char;
 
+pub use canceller::*;
 pub use engine::*;
 pub use runner::*;
 pub use status::*;

@@ -1,14 +1,15 @@
+use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use inferrite::{Runner, Tensor};
 
-use crate::pointers::{at, create, free, required, slice};
+use crate::pointers::{at, create, free, required, slice, text};
 use crate::status::{Result, guard};
 use crate::{InferriteEngine, InferriteStatus, InferriteTensor, InferriteTensorMut};
 
 /// The memory and state for running an engine. One thread may use it at a time.
 pub struct InferriteRunner {
-    runner: Runner,
+    pub(crate) runner: Runner,
     outputs: Vec<Tensor>,
 }
 
@@ -48,6 +49,29 @@ pub unsafe extern "C" fn inferrite_runner_run(
         // SAFETY: the crate's conditions.
         let inputs = unsafe { each(slice(inputs, input_count, "inputs")?, "input", |input| input.view()) }?;
         *outputs = runner.run(engine.inputs().iter().map(|port| &port.name).zip(inputs))?.into_tensors();
+        Ok(())
+    })
+}
+
+/// Like `inferrite_runner_run`, with a name for each input, in any order.
+///
+/// This can also replace an ONNX initializer that the model lists among its inputs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn inferrite_runner_run_named(
+    runner: Option<&mut InferriteRunner>,
+    names: *const *const c_char,
+    inputs: *const InferriteTensor,
+    input_count: usize,
+) -> InferriteStatus {
+    guard(|| {
+        let InferriteRunner { runner, outputs } = required(runner, "runner")?;
+        // SAFETY: the crate's conditions.
+        let (names, inputs) = unsafe {
+            let name = |&name| required(text(name, "its name")?, "its name");
+            let names = each(slice(names, input_count, "names")?, "input", name)?;
+            (names, each(slice(inputs, input_count, "inputs")?, "input", |input| input.view())?)
+        };
+        *outputs = runner.run(names.into_iter().zip(inputs))?.into_tensors();
         Ok(())
     })
 }

@@ -14,7 +14,7 @@ pub enum InferriteStatus {
     Ok = 0,
     /// A pointer is null, an index is out of range, or an option cannot be used.
     Argument = 1,
-    /// A file cannot be read.
+    /// A file cannot be read, or has changed since the engine was made.
     Io = 2,
     /// The model is malformed or not understood, or its layers do not fit the shapes of these inputs.
     Model = 3,
@@ -24,10 +24,12 @@ pub enum InferriteStatus {
     Tensor = 5,
     /// A backend cannot start, or its device has failed.
     Device = 6,
-    /// The model needs more memory or iterations than it may have.
+    /// The model needs more than one of the limits allows.
     Limit = 7,
     /// A bug in Inferrite. Free the runner that it happened in.
     Internal = 8,
+    /// `inferrite_canceller_cancel` stopped the run. The runner is as it was before.
+    Cancelled = 9,
 }
 
 pub(crate) struct Failure(InferriteStatus, String);
@@ -59,7 +61,7 @@ impl<E: Into<inferrite::Error>> From<E> for Failure {
             ErrorKind::Settings => InferriteStatus::Argument,
             ErrorKind::Device => InferriteStatus::Device,
             ErrorKind::Limit => InferriteStatus::Limit,
-            ErrorKind::Cancelled => InferriteStatus::Internal,
+            ErrorKind::Cancelled => InferriteStatus::Cancelled,
         };
         Self(status, error.to_string())
     }

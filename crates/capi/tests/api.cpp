@@ -47,6 +47,9 @@ int main(int argc, char **argv) {
     FAILS(inferrite_engine_open(argv[1], &options, &engine), ARGUMENT, "f8");
     options = {};
     options.threads = 2;
+    FAILS(inferrite_engine_open_with_limits(argv[1], &options, "plans=8,depth=1", &engine), ARGUMENT, "no limit \"depth\"");
+    CHECK(inferrite_engine_open_with_limits(argv[1], &options, "nodes=0", &engine) != INFERRITE_STATUS_OK);
+    CHECK(std::strstr(inferrite_last_error(), "`nodes` limit is 0"));
     SUCCEEDS(inferrite_engine_from_bytes(model.data(), model.size(), &options, &engine));
 
     InferritePort port;
@@ -75,6 +78,20 @@ int main(int argc, char **argv) {
     SUCCEEDS(inferrite_runner_reset_state(runner));
     SUCCEEDS(inferrite_runner_run_into(runner, &input, 1, &into, 1));
     CHECK(y[0] == 2 && y[3] == 8);
+
+    const char *name = "x", *stranger = "z";
+    FAILS(inferrite_runner_run_named(runner, &stranger, &input, 1), TENSOR, "no input \"z\"");
+    SUCCEEDS(inferrite_runner_run_named(runner, &name, &input, 1));
+    SUCCEEDS(inferrite_runner_output(runner, 0, &output));
+    CHECK(static_cast<const float *>(output.data)[3] == 8);
+
+    InferriteCanceller *canceller;
+    SUCCEEDS(inferrite_canceller_new(runner, &canceller));
+    inferrite_canceller_cancel(canceller);
+    FAILS(inferrite_runner_run(runner, &input, 1), CANCELLED, "cancelled");
+    inferrite_canceller_cancel(canceller);
+    SUCCEEDS(inferrite_runner_run(runner, &input, 1));
+    inferrite_canceller_free(canceller);
 
     auto run = [&](InferriteTensor tensor) { return inferrite_runner_run(runner, &tensor, 1); };
     FAILS(run({port.info, x, sizeof x}), TENSOR, "input 0: the shape [-1, 2]");

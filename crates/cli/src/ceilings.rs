@@ -117,13 +117,9 @@ mod arithmetic {
         options.backends = vec!["simd".into(), "reference".into()];
         let mut runner = options.builder()?.build(graph.finish()?)?.runner();
         let (x, mut y) = (ones([rows, depth])?, ones([rows, columns])?);
-        let times = crate::timing::time_runs(
-            &mut runner,
-            &[x.view()],
-            &mut [y.view_mut()],
-            Duration::from_millis(40),
-            100,
-        )?;
+        let (inputs, mut outputs) = ([x.view()], [y.view_mut()]);
+        let run = || runner.run_into(&inputs, &mut outputs);
+        let times = crate::timing::time_runs(run, Duration::from_millis(40), 100)?;
         Ok((2 * rows * depth * columns) as f64 / times.into_iter().fold(f64::INFINITY, f64::min) / 1e6)
     }
 }

@@ -1,6 +1,6 @@
 //! The `inferrite` command.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod ceilings;
 mod commands;
@@ -11,6 +11,7 @@ mod options;
 mod output;
 mod photo;
 mod source;
+mod temporary;
 mod timing;
 
 use std::process::ExitCode;

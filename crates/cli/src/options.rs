@@ -55,6 +55,9 @@ pub struct Options {
     /// The most iterations that a model's loops may take in one run
     #[arg(long, help_heading = "Engine", value_name = "N")]
     max_iterations: Option<usize>,
+    /// Set a limit: memory, nodes, subgraph_depth, folding, loop_iterations, plans or plan_memory; may be repeated
+    #[arg(long = "limit", help_heading = "Engine", value_name = "NAME=N", value_parser = parse_limits)]
+    limits: Vec<String>,
 
     /// The OpenCL device: its number in `inferrite devices`, or a part of its name [default: the first GPU]
     #[arg(long, help_heading = "OpenCL")]
@@ -139,9 +142,12 @@ impl Options {
     }
 
     pub fn limits(&self) -> Limits {
-        let default = Limits::default();
-        let memory = self.max_memory.map_or(default.memory, |megabytes| megabytes.saturating_mul(1_000_000));
-        Limits { memory, loop_iterations: self.max_iterations.unwrap_or(default.loop_iterations), ..default }
+        let mut limits = Limits::default();
+        limits.memory =
+            self.max_memory.map_or(limits.memory, |megabytes| megabytes.saturating_mul(1_000_000));
+        limits.loop_iterations = self.max_iterations.unwrap_or(limits.loop_iterations);
+        limits.set_listed(&self.limits.join(",")).expect("`parse_limits` has tried each");
+        limits
     }
 
     pub fn shape_of(&self, port: &Port) -> Option<&[usize]> {
@@ -160,6 +166,11 @@ pub fn precision_parser() -> impl TypedValueParser<Value = Precision> {
 
 pub fn parse_seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+fn parse_limits(text: &str) -> Result<String> {
+    Limits::default().set_listed(text)?;
+    Ok(text.into())
 }
 
 fn parse_shape(text: &str) -> Result<InputShape> {

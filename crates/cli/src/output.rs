@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use inferrite_profiling::printable;
-use tempfile::NamedTempFile;
+
+use crate::temporary::Temporary;
 
 /// Writes to standard output. A reader that has left, as `head` does, is no error.
 pub fn print(text: &str) -> Result<()> {
@@ -49,7 +50,7 @@ pub fn megabytes(bytes: usize) -> String {
 pub struct Files {
     /// The real paths of what the command reads or has staged.
     in_use: HashSet<PathBuf>,
-    staged: Vec<(tempfile::TempPath, PathBuf)>,
+    staged: Vec<(Temporary, PathBuf)>,
 }
 
 impl Files {
@@ -63,10 +64,8 @@ impl Files {
     }
 
     pub fn commit(self) -> Result<()> {
-        self.staged.into_iter().try_for_each(|(file, path)| {
-            file.persist(&path)
-                .map_err(|failure| failure.error)
-                .with_context(|| format!("cannot write {}", path.display()))
+        Temporary::rename_all(&self.staged).map_err(|(path, error)| {
+            anyhow::Error::new(error).context(format!("cannot write {}", path.display()))
         })
     }
 
@@ -80,15 +79,13 @@ impl Files {
         let folder = path.parent().unwrap_or(&path);
         ensure!(folder.is_dir(), "there is no folder {}", folder.display());
         ensure!(self.in_use.insert(path.clone()), "this command also reads it, or writes it twice");
-        // `File::create_new` gives the usual permissions, where a temporary file would be private.
-        let mut file: NamedTempFile =
-            tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
+        let (temporary, mut file) = Temporary::create_in(folder)?;
         if let Some(existing) = existing {
             ensure!(!existing.permissions().readonly(), "it is read-only");
-            file.as_file().set_permissions(existing.permissions())?;
+            file.set_permissions(existing.permissions())?;
         }
         file.write_all(contents)?;
-        self.staged.push((file.into_temp_path(), path));
+        self.staged.push((temporary, path));
         Ok(())
     }
 }

@@ -1,5 +1,5 @@
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use inferrite::{DataType, Outputs, Precision, Runner, TensorView};
 use inferrite_profiling::Profiler;
@@ -12,6 +12,7 @@ use crate::arrays::{Input, Output, cast};
 use crate::error::{DeviceError, raise};
 use crate::model::Model;
 use crate::profile::Profile;
+use crate::signals;
 
 /// The process that first used an OpenCL driver, or 0. In its forks, a call of the driver may never return.
 static OPENCL_PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -70,14 +71,21 @@ impl Engine {
             let dispatch = Dispatch::new(tracing_subscriber::registry().with(profiler.layer()));
             (profiler, dispatch)
         });
-        let engine = py.detach(|| recorded(&recorder, || builder.build(&model.model))).map_err(raise)?;
+        let abandoned = Arc::new(AtomicBool::new(false));
+        let build = {
+            let (model, recorder, abandoned) = (model.model.clone(), recorder.clone(), abandoned.clone());
+            let builder =
+                builder.interrupt(move || abandoned.load(Ordering::Relaxed) || signals::should_stop());
+            move || recorded(&recorder, || builder.build(model))
+        };
+        let engine = signals::load(py, &abandoned, build)?.map_err(raise)?;
         Ok(Self { idle: Mutex::new(vec![engine.runner()]), engine, recorder, process })
     }
 
     fn run(&self, py: Python<'_>, feeds: Vec<Feed<'_>>) -> PyResult<Vec<Output>> {
         let hold = |(name, typestr, shape, flat): Feed<'_>| Ok((name, Input::new(&typestr, &shape, &flat)?));
         let inputs = feeds.into_iter().map(hold).collect::<PyResult<Vec<_>>>()?;
-        py.detach(|| recorded(&self.recorder, || self.run_arrays(&inputs))).map_err(raise)
+        signals::run(py, || recorded(&self.recorder, || self.run_arrays(&inputs)))?.map_err(raise)
     }
 
     fn reset_state(&self, py: Python<'_>) {
@@ -102,7 +110,8 @@ impl Engine {
 impl Engine {
     fn run_arrays(&self, inputs: &[(String, Input)]) -> inferrite::Result<Vec<Output>> {
         let takes_bf16 = |name: &str| {
-            let port = self.engine.inputs().iter().find(|port| port.name == name);
+            let optional = self.engine.graph().optional_inputs().iter().map(|input| &input.port);
+            let port = self.engine.inputs().iter().chain(optional).find(|port| port.name == name);
             port.is_some_and(|port| port.element == Some(DataType::BF16.into()))
         };
         let mut views = Vec::new();

@@ -7,6 +7,7 @@ mod engine;
 mod error;
 mod model;
 mod profile;
+mod signals;
 
 use pyo3::prelude::*;
 

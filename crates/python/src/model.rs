@@ -1,10 +1,13 @@
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use inferrite::{Backing, Dim, Limits, LoadOptions, Port};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
 use crate::error::raise;
+use crate::signals;
 
 #[pyclass(frozen, module = "inferrite._native")]
 pub struct Model {
@@ -42,22 +45,30 @@ impl Model {
         py: Python<'_>,
         source: Source,
         signature: Option<String>,
-        max_memory: Option<usize>,
-        max_iterations: Option<usize>,
+        mmap: bool,
+        changed_limits: HashMap<String, usize>,
     ) -> PyResult<Self> {
         let mut limits = Limits::default();
-        limits.memory = max_memory.unwrap_or(limits.memory);
-        limits.loop_iterations = max_iterations.unwrap_or(limits.loop_iterations);
+        changed_limits.iter().try_for_each(|(name, &value)| limits.set(name, value)).map_err(raise)?;
         let options = LoadOptions { signature, limits, ..LoadOptions::default() };
-        let model = py.detach(|| match source {
+        let parse = move || match source {
             Source::Bytes(bytes) => inferrite::Model::from_bytes_with(Bytes(bytes), &options),
+            // SAFETY: whoever passes `mmap=True` is told that the file must not be rewritten.
+            #[allow(unsafe_code)]
+            Source::Path(path) if mmap => unsafe { inferrite::Model::open_mapped(path, &options) },
             Source::Path(path) => inferrite::Model::open_with(path, &options),
-        });
-        Ok(Self { model: model.map_err(raise)?, limits })
+        };
+        // Parsing takes time in proportion to the file, and nothing stops it early.
+        let model = signals::load(py, &AtomicBool::new(false), parse)?.map_err(raise)?;
+        Ok(Self { model, limits })
     }
 
     fn inputs(&self) -> Vec<Declaration> {
         self.model.inputs().iter().map(declaration).collect()
+    }
+
+    fn optional_inputs(&self) -> Vec<Declaration> {
+        self.model.graph().optional_inputs().iter().map(|input| declaration(&input.port)).collect()
     }
 
     fn outputs(&self) -> Vec<Declaration> {

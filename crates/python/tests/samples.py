@@ -53,6 +53,22 @@ def dense(weights: bytes = field(9, WEIGHTS.tobytes())) -> bytes:
     )
 
 
+def endless() -> bytes:
+    """A loop that negates `x` as often as `trips` says."""
+    body = [node("Neg", "v", "next"), *(port("in", *each) for each in [("i", INT64), ("go", BOOL), ("v", FLOAT)])]
+    body += [port("out", "go", BOOL), port("out", "next", FLOAT)]
+    attribute = field(5, field(1, "body") + field(6, b"".join(body)) + field(20, 5))
+    loop = field(1, "trips") + field(1, "") + field(1, "x") + field(2, "y") + field(4, "Loop") + attribute
+    return model(field(1, loop), port("in", "trips", INT64), port("in", "x", FLOAT), port("out", "y", FLOAT))
+
+
+def slow_to_fold() -> bytes:
+    """A model whose output is the sine of the sine of ... a million zeros."""
+    shape = field(5, field(1, 1) + field(2, INT64) + field(8, "shape") + field(7, 1_000_000))
+    sines = (node("Sin", f"v{index}", f"v{index + 1}") for index in range(20_000))
+    return model(shape, node("ConstantOfShape", "shape", "v0"), *sines, port("out", "v20000", FLOAT))
+
+
 def colours() -> bytes:
     """A classifier whose classes are red, green and blue."""
     return model(

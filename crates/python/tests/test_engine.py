@@ -117,6 +117,35 @@ def test_a_file_may_be_rewritten_once_it_is_read(tmp_path: Path) -> None:
     assert engine.run(["y"], {"x": X})[0].tolist() == [[5, 0], [11, 0]]
 
 
+def test_overwritten_external_data_is_an_error(tmp_path: Path) -> None:
+    field, weights = samples.field, tmp_path / "weights"
+    place = field(13, field(1, "location") + field(2, "weights")) + field(14, 1)
+    stored = field(5, field(1, 10_000) + field(2, samples.FLOAT) + field(8, "w") + place)
+    ports = samples.port("in", "x", samples.FLOAT), samples.port("out", "y", samples.FLOAT)
+    (tmp_path / "model.onnx").write_bytes(samples.model(samples.node("Add", "x w", "y"), stored, *ports))
+    weights.write_bytes(np.ones(10_000, "<f4").tobytes())
+    used, unused = Engine(tmp_path / "model.onnx"), Engine(tmp_path / "model.onnx")
+    used.run(None, {"x": 1.0})
+    weights.write_bytes(b"")
+    assert used.run(None, {"x": 2.0})[0][-1] == 3
+    with pytest.raises(OSError, match="weights: the file has changed"):
+        unused.run(None, {"x": 2.0})
+
+
+def test_an_initializer_that_is_an_input_may_be_given() -> None:
+    engine = Engine(samples.dense() + samples.field(7, samples.port("in", "w", samples.FLOAT, [2, 2])))
+    assert [port.name for port in engine.get_inputs() + engine.get_overridable_initializers()] == ["x", "w"]
+    assert engine.run(["y"], {"x": X, "w": np.eye(2)})[0].tolist() == X.tolist()
+    assert engine.run(["y"], {"x": X})[0].tolist() == [[5, 0], [11, 0]]
+
+
+def test_any_limit_can_be_set() -> None:
+    with pytest.raises(inferrite.Error, match="`nodes` limit is 1,"):
+        Engine(samples.dense(), limits={"nodes": 1, "folding": 1e30})
+    with pytest.raises(ValueError, match='no limit "depth"'):
+        Engine(samples.dense(), limits={"depth": 1})
+
+
 def test_threads_share_an_engine() -> None:
     engine = Engine(samples.dense(), threads=2)
     with ThreadPoolExecutor(4) as pool:

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::inputs::Inputs;
 use crate::options::{Options, parse_seconds};
 use crate::output::{megabytes, note, print, print_json};
-use crate::timing::{install_profiler, milliseconds, record, time_runs};
+use crate::timing::{install_profiler, milliseconds, record, time_model};
 
 /// The share of the time from which a fallback backend is worth a remark.
 const NOTABLE_SHARE: f64 = 0.05;
@@ -50,7 +50,7 @@ pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
     let engine = options.builder()?.build(source.load()?)?;
     let load = start.elapsed();
 
-    let inputs = Inputs::read_or_generate(options, engine.inputs())?;
+    let inputs = Inputs::read_or_generate(options, engine.graph())?;
     let start = Instant::now();
     let mut runner = engine.runner();
     let mut outputs = runner.run(inputs.named())?.into_tensors();
@@ -58,7 +58,7 @@ pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
 
     let mut outputs: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
     // The cap keeps the list of times small beside the peak memory.
-    let mut times = time_runs(&mut runner, &inputs.views(), &mut outputs, *seconds, 200_000)?;
+    let mut times = time_model(&mut runner, &inputs, &mut outputs, *seconds, 200_000)?;
     times.sort_by(f64::total_cmp);
     let percentile = |share: f64| times[((times.len() - 1) as f64 * share).round() as usize];
     let peak_memory_bytes = peak_memory();

@@ -33,7 +33,7 @@ pub fn main(Arguments { against, against_precision, tolerance, json, options }: 
     // Unfused, the trusted engine has every tensor that the other can have.
     let trusted = trusted.builder()?.fusion(false).build(model.clone())?;
     let tested = options.builder()?.build(model)?;
-    let inputs = Inputs::read_or_generate(options, tested.inputs())?;
+    let inputs = Inputs::read_or_generate(options, tested.graph())?;
     let comparison = compare(&tested, &trusted, &inputs.named(), *tolerance)?;
 
     let (first, worst) =

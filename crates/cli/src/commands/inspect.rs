@@ -40,7 +40,10 @@ pub fn main(Arguments { json, dot, options }: &Arguments) -> Result<()> {
 }
 
 fn describe(engine: &Engine, options: &Options) -> Result<Description> {
-    let inputs = Inputs::read_or_generate(options, engine.inputs())?;
+    let inputs = Inputs::read_or_generate(options, engine.graph())?;
+    if inputs.has_optional {
+        return Ok(engine.runner().describe(inputs.named())?);
+    }
     let infos: Vec<_> = inputs.views().iter().map(|view| view.info().clone()).collect();
     let description = engine.describe(&infos)?;
     // Where shapes or branches depend on values, only a run shows the rest.
@@ -49,10 +52,15 @@ fn describe(engine: &Engine, options: &Options) -> Result<Description> {
 
 fn ports(engine: &Engine) -> Table {
     let mut table = Table::new(&["", "name", "type"]);
-    for (side, ports) in [("input", engine.inputs()), ("output", engine.outputs())] {
-        ports.iter().for_each(|port| table.row([side, &port.name, &port.to_string()]));
-    }
+    let mut row = |role: &str, port: &Port| table.row([role, &port.name, &port.to_string()]);
+    engine.inputs().iter().for_each(|port| row("input", port));
+    optional_inputs(engine).for_each(|port| row("optional", port));
+    engine.outputs().iter().for_each(|port| row("output", port));
     table
+}
+
+fn optional_inputs(engine: &Engine) -> impl Iterator<Item = &Port> {
+    engine.graph().optional_inputs().iter().map(|input| &input.port)
 }
 
 fn layers(description: &Description) -> Table {
@@ -95,6 +103,7 @@ fn to_json(engine: &Engine, description: &Description) -> Value {
     json!({
         "version": 1,
         "inputs": engine.inputs().iter().map(port_json).collect::<Value>(),
+        "optional_inputs": optional_inputs(engine).map(port_json).collect::<Value>(),
         "outputs": engine.outputs().iter().map(port_json).collect::<Value>(),
         "weight_bytes": description.weight_bytes,
         "arena_bytes": description.arena_bytes,

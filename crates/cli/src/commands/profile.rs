@@ -46,7 +46,7 @@ enum Grouping {
 pub fn main(Arguments { by, sort, seconds, json, trace, html, options }: &Arguments) -> Result<()> {
     let profiler = install_profiler()?;
     let engine = options.open()?;
-    let inputs = Inputs::read_or_generate(options, engine.inputs())?;
+    let inputs = Inputs::read_or_generate(options, engine.graph())?;
     let profile = record(&profiler, &engine, &inputs, *seconds)?;
     let ceilings = ceilings::measure(options, engine.threads(), &profile.report(&[]))?;
 

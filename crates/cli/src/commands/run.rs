@@ -45,7 +45,7 @@ pub fn main(Arguments { output, dump, json, ranking, options, more_inputs }: &Ar
         }
         return batch.run(&engine, ranking.as_ref());
     }
-    let inputs = Inputs::read(&options, engine.inputs())?;
+    let inputs = Inputs::read(&options, engine.graph())?;
     let (mut runner, mut files) = (engine.runner(), Files::sparing(options.paths(engine.inputs())));
     let outputs = match dump {
         Some(folder) => dump::run(&mut runner, &inputs, folder, &mut files)?,

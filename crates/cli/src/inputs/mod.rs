@@ -6,35 +6,39 @@ mod generate;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use inferrite::{Port, Tensor, TensorView};
+use inferrite::{Graph, Port, Tensor, TensorView};
 
 use crate::options::Options;
 use crate::output::note;
 use crate::{npy, photo};
 
-/// A model's inputs, in its order.
+/// A model's inputs in its order, and then those of its optional inputs that are given.
 pub struct Inputs {
     names: Vec<String>,
     tensors: Vec<Tensor>,
+    /// Whether an optional input is among them, so that they can only be passed by name.
+    pub has_optional: bool,
+}
+
+/// What the files hold for each of a model's inputs and optional inputs.
+pub struct Given<'a> {
+    required: Vec<(&'a Port, Option<Tensor>)>,
+    optional: Vec<(&'a Port, Tensor)>,
 }
 
 impl Inputs {
     /// Reads every input from the files given.
-    pub fn read(options: &Options, ports: &[Port]) -> Result<Self> {
-        let given = ports.iter().zip(read_files(options, ports)?);
-        let tensors = given.map(|(port @ Port { name, .. }, tensor)| {
-            tensor.with_context(|| {
-                format!("input {name:?} ({port}) is missing: give it with --input {name}=FILE.npy")
-            })
-        });
-        Ok(Self::new(ports, tensors.collect::<Result<_>>()?))
+    pub fn read(options: &Options, graph: &Graph) -> Result<Self> {
+        Given::read(options, graph)?.complete(|port @ Port { name, .. }| {
+            bail!("input {name:?} ({port}) is missing: give it with --input {name}=FILE.npy")
+        })
     }
 
     /// Reads the inputs that are given, and makes up the others.
-    pub fn read_or_generate(options: &Options, ports: &[Port]) -> Result<Self> {
-        let given = read_files(options, ports)?;
+    pub fn read_or_generate(options: &Options, graph: &Graph) -> Result<Self> {
+        let given = Given::read(options, graph)?;
         let mut shapes = generate::Shapes::default();
-        for (port, tensor) in ports.iter().zip(&given) {
+        for (port, tensor) in &given.required {
             if let Some(dims) =
                 tensor.as_ref().map(|tensor| &**tensor.info().shape()).or(options.shape_of(port))
             {
@@ -56,14 +60,7 @@ impl Inputs {
             }
             anyhow::Ok(tensor)
         };
-        let tensors = ports.iter().zip(given).map(|(port, tensor)| {
-            tensor.map_or_else(|| generated(port), Ok).with_context(|| format!("input {:?}", port.name))
-        });
-        Ok(Self::new(ports, tensors.collect::<Result<_>>()?))
-    }
-
-    fn new(ports: &[Port], tensors: Vec<Tensor>) -> Self {
-        Self { names: ports.iter().map(|port| port.name.clone()).collect(), tensors }
+        given.complete(|port| generated(port).with_context(|| format!("input {:?}", port.name)))
     }
 
     pub fn named(&self) -> Vec<(&str, TensorView<'_>)> {
@@ -75,16 +72,49 @@ impl Inputs {
     }
 }
 
-pub fn read_files(options: &Options, ports: &[Port]) -> Result<Vec<Option<Tensor>>> {
-    for shape in &options.shapes {
-        position(ports, shape.input.as_deref()).context("--shape")?;
+impl<'a> Given<'a> {
+    pub fn read(options: &Options, graph: &'a Graph) -> Result<Self> {
+        let (ports, optional_ports) =
+            (graph.inputs(), graph.optional_inputs().iter().map(|input| &input.port));
+        let all_ports: Vec<_> = ports.iter().chain(optional_ports).cloned().collect();
+        let mut tensors = read_files(options, ports, &all_ports)?;
+        let optional = graph.optional_inputs().iter().zip(tensors.split_off(ports.len()));
+        Ok(Self {
+            required: ports.iter().zip(tensors).collect(),
+            optional: optional.filter_map(|(input, tensor)| Some((&input.port, tensor?))).collect(),
+        })
     }
-    let mut tensors = vec![None; ports.len()];
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Port, &Tensor)> {
+        let required = self.required.iter().filter_map(|(port, tensor)| Some((*port, tensor.as_ref()?)));
+        required.chain(self.optional.iter().map(|(port, tensor)| (*port, tensor)))
+    }
+
+    /// Asks `supply` for each required input that no file holds.
+    fn complete(self, mut supply: impl FnMut(&Port) -> Result<Tensor>) -> Result<Inputs> {
+        let has_optional = !self.optional.is_empty();
+        let optional = self.optional.into_iter().map(|(port, tensor)| (port, Some(tensor)));
+        let named = self
+            .required
+            .into_iter()
+            .chain(optional)
+            .map(|(port, tensor)| Ok((port.name.clone(), tensor.map_or_else(|| supply(port), Ok)?)));
+        let (names, tensors) = named.collect::<Result<_>>()?;
+        Ok(Inputs { names, tensors, has_optional })
+    }
+}
+
+/// A tensor or none for each of `all_ports`. Those after the `required` ones are only found by name.
+fn read_files(options: &Options, required: &[Port], all_ports: &[Port]) -> Result<Vec<Option<Tensor>>> {
+    for shape in &options.shapes {
+        position(required, shape.input.as_deref()).context("--shape")?;
+    }
+    let mut tensors = vec![None; all_ports.len()];
     for argument in &options.inputs {
-        let (name, path) = split(argument, ports);
+        let (name, path) = split(argument, all_ports);
         let mut read = || {
             let mut arrays = if photo::is_photo(path) {
-                let port = &ports[photo::position(ports, name)?];
+                let port = &required[photo::position(required, name)?];
                 vec![(Some(port.name.clone()), photo::Recipe::announce(port, options)?.read(path)?)]
             } else {
                 npy::read(path, options.limits().memory)?
@@ -97,8 +127,10 @@ pub fn read_files(options: &Options, ports: &[Port]) -> Result<Vec<Option<Tensor
                 ensure!(arrays.len() == 1, "it has no array {name:?}");
             }
             for (key, array) in arrays {
-                let index = position(ports, name.or(key.as_deref()))?;
-                let port = &ports[index];
+                let name = name.or(key.as_deref());
+                let named = all_ports.iter().position(|port| Some(&*port.name) == name);
+                let index = named.map_or_else(|| position(required, name), Ok)?;
+                let port = &all_ports[index];
                 let tensor = fit(array, port, options).with_context(|| format!("input {:?}", port.name))?;
                 ensure!(tensors[index].replace(tensor).is_none(), "input {:?} is given twice", port.name);
             }

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::ranking::Class;
 use super::{Ranking, Recipe, is_photo, position};
-use crate::inputs::{read_files, split};
+use crate::inputs::{Given, split};
 use crate::options::Options;
 
 /// Each thread that decodes holds a photo at its full size.
@@ -73,7 +73,7 @@ impl Batch {
     /// Runs every photo. One that cannot be read gets a line that says so, and makes this fail at the end.
     pub fn run(&self, engine: &Engine, ranking: Option<&Ranking>) -> Result<()> {
         let ports = engine.inputs();
-        let others = read_files(&self.options, ports)?;
+        let others = Given::read(&self.options, engine.graph())?;
         let recipe = &Recipe::announce(&ports[self.input], &self.options)?;
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} photos, {eta} left")?;
         let progress = ProgressBar::new(self.photos.len() as u64).with_style(style);
@@ -87,9 +87,7 @@ impl Batch {
             });
             for (path, tensor) in paths.iter().zip(tensors) {
                 let mut run = |photo: &Tensor| {
-                    let given =
-                        ports.iter().zip(&others).filter_map(|(port, other)| Some((port, other.as_ref()?)));
-                    let inputs = given.chain([(&ports[self.input], photo)]);
+                    let inputs = others.iter().chain([(&ports[self.input], photo)]);
                     runner.reset_state();
                     runner.run(inputs.map(|(port, tensor)| (&port.name, tensor)))
                 };

@@ -6,6 +6,8 @@ mod explain;
 mod fixture;
 #[cfg(feature = "hub")]
 mod hub;
+#[cfg(unix)]
+mod interrupt;
 #[cfg(all(unix, feature = "hub"))]
 mod manual;
 mod photos;

@@ -117,6 +117,31 @@ fn wrong_usage_has_status_two() {
 }
 
 #[test]
+fn any_limit_can_be_set() {
+    let folder = Folder::new();
+    let (status, _, error) = folder.call("run model.onnx -i x.npy --limit plans=1 --limit nodes=1");
+    assert!(status == 1 && error.contains("the `nodes` limit is 1,"), "{error}");
+    folder.succeed("run model.onnx -i x.npy --limit nodes=1e3,folding=0");
+    let (status, _, error) = folder.call("run model.onnx -i x.npy --limit depth=1");
+    assert!(status == 2 && error.contains("subgraph_depth"), "{error}");
+}
+
+#[test]
+fn an_initializer_that_is_an_input_may_be_given() {
+    let folder = Folder::new();
+    // Protobuf merges a second graph into the first.
+    let listed = field(7, &field(11, &field(1, b"w")));
+    folder.write("model.onnx", &[folder.read("model.onnx"), listed].concat());
+    folder.write("w.npy", &npy(&[2, 2], &[0.0f32, 1.0, 1.0, 0.0]));
+    folder.succeed("run model.onnx -i x.npy -o y.npy");
+    assert_eq!(floats(&*folder.read("y.npy")), EXPECTED);
+    folder.succeed("run model.onnx -i x.npy -i w=w.npy -o y.npy");
+    assert_eq!(floats(&*folder.read("y.npy")), [2.0, 1.0, 4.0, 3.0]);
+    folder.succeed("bench model.onnx -i w=w.npy --seconds 0");
+    assert_eq!(folder.json("inspect model.onnx")["optional_inputs"][0]["name"], "w");
+}
+
+#[test]
 fn a_closed_pipe_is_no_error() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

@@ -1,4 +1,5 @@
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
@@ -28,9 +29,11 @@ class Engine:
         optimize: Whether layers are rewritten and fused.
         profile: Whether runs are timed for `take_profile`.
         mmap: Whether the file is mapped rather than read. That saves its size in memory, but it must
-            not be rewritten while the engine lives. A model with external data is always mapped.
+            not be rewritten while the engine lives.
         max_memory: The most bytes that the model's tensors may take.
         max_iterations: The most iterations that the model's loops may take in one run.
+        limits: Any limits, by the names that errors give them: `memory`, `nodes`, `subgraph_depth`,
+            `folding`, `loop_iterations`, `plans` and `plan_memory`.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class Engine:
         mmap: bool = False,
         max_memory: int | None = None,
         max_iterations: int | None = None,
+        limits: Mapping[str, float] | None = None,
     ) -> None:
         if isinstance(backends, str):
             backends = backends.split(",")
@@ -59,12 +63,15 @@ class Engine:
             "optimize": optimize,
             "profile": profile,
             "mmap": mmap,
-            "max_memory": max_memory,
-            "max_iterations": max_iterations,
         }
-        for name in ("threads", "max_memory", "max_iterations"):
-            if (self._settings[name] or 0) < 0:
-                raise ValueError(f"{name} cannot be {self._settings[name]}; None gives its default")
+        counts = {"threads": threads, "max_memory": max_memory, "max_iterations": max_iterations}
+        for name, count in {**counts, **(limits or {})}.items():
+            if (count or 0) < 0:
+                raise ValueError(f"{name} cannot be {count}; None gives its default")
+        chosen = {"memory": max_memory, "loop_iterations": max_iterations, **(limits or {})}
+        self._settings["limits"] = {
+            name: int(min(value, sys.maxsize)) for name, value in chosen.items() if value is not None
+        }
         if isinstance(model, bytes | bytearray | memoryview):
             self._load(bytes(model))
         elif mmap:
@@ -76,6 +83,7 @@ class Engine:
                 # It has external data, or else this gives the same error with the file's name.
                 self._load(Path(model).absolute())
         self._inputs = {port.name: port for port in map(declared, self._model.inputs())}
+        self._optional_inputs = {port.name: port for port in map(declared, self._model.optional_inputs())}
         self._outputs = [declared(port) for port in self._model.outputs()]
         self._positions = {port.name: position for position, port in enumerate(self._outputs)}
         self._native = _native.Engine(self._model, self._settings)
@@ -96,7 +104,7 @@ class Engine:
                 raise InputError(f"the model has no output {name!r}; its outputs are {[*self._positions]}")
         feeds = []
         for name, value in input_feed.items():
-            array = to_array(value, name, self._inputs.get(name))
+            array = to_array(value, name, self._inputs.get(name) or self._optional_inputs.get(name))
             feeds.append((name, array.dtype.str[1:], array.shape, array.ravel()))
         outputs = [np.asarray(output) for output in self._engine().run(feeds)]
         return [outputs[self._positions[name]] for name in output_names] if output_names else outputs
@@ -104,6 +112,10 @@ class Engine:
     def get_inputs(self) -> list[Port]:
         """What a run takes."""
         return deepcopy([*self._inputs.values()])
+
+    def get_overridable_initializers(self) -> list[Port]:
+        """What a run may be given too, in place of the contents that the model stores."""
+        return deepcopy([*self._optional_inputs.values()])
 
     def get_outputs(self) -> list[Port]:
         """What a run gives."""
@@ -134,11 +146,11 @@ class Engine:
         return f"<inferrite.Engine from {[*self._inputs]} to {[*self._positions]} on {self.backends}>"
 
     def __reduce__(self) -> tuple[Callable[..., "Engine"], tuple[bytes | Path]]:
-        """Pickles the settings and the model, or its path if it is mapped, but no state."""
+        """Pickles the settings and the model, or its path if it stays in its files, but no state."""
         return partial(Engine, **self._settings), (self._source,)
 
     def _load(self, source: bytes | Path) -> None:
-        options = (self._settings[name] for name in ("signature", "max_memory", "max_iterations"))
+        options = (self._settings[name] for name in ("signature", "mmap", "limits"))
         self._source, self._model = source, _native.Model(source, *options)
 
     def _engine(self) -> _native.Engine:

@@ -19,4 +19,4 @@ class DeviceError(Error):
 
 
 class LimitError(Error):
-    """The model needs more memory or iterations than it may have."""
+    """The model needs more than one of the limits allows."""

@@ -17,10 +17,11 @@ class Model:
         cls,
         source: bytes | PathLike[str],
         signature: str | None,
-        max_memory: int | None,
-        max_iterations: int | None,
+        mmap: bool,
+        changed_limits: dict[str, int],
     ) -> Model: ...
     def inputs(self) -> list[_Declaration]: ...
+    def optional_inputs(self) -> list[_Declaration]: ...
     def outputs(self) -> list[_Declaration]: ...
 
 @final
