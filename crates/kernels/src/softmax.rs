@@ -18,6 +18,15 @@ pub fn rows_in_place(isa: Isa, data: &mut [f32], row_len: usize, scale: f32, mas
     stream_rows(isa, Stream::in_place(data), row_len, scale, mask, false);
 }
 
+/// Sets to zero each element of a row whose flag is not zero, whatever it held.
+pub fn clear_flagged(isa: Isa, row: &mut [f32], flags: &[u8]) {
+    dispatch!(isa, move _s => for (x, &flag) in row.iter_mut().zip(flags) {
+        // Without a branch, the compiler makes vectors of this.
+        let kept_bits = if flag == 0 { u32::MAX } else { 0 };
+        *x = f32::from_bits(x.to_bits() & kept_bits);
+    });
+}
+
 /// Writes `softmax(scale * x)`, or its logarithm, for each row `x` of `from`.
 pub fn rows(isa: Isa, from: &[f32], to: &mut [f32], row_len: usize, scale: f32, log: bool) {
     stream_rows(isa, Stream::between(from, to), row_len, scale, None, log);

@@ -1,7 +1,7 @@
 //! Hands each layer to the function that computes it.
 
 use inferrite_core::backend::{Buffers, Executor, Operation, Unsupported, Workload};
-use inferrite_core::layer::CustomLayer;
+use inferrite_core::layer::{Attention, CustomLayer};
 use inferrite_core::{Layer, Result, TensorInfo, TensorMut, TensorView};
 
 use crate::operand::{Input, Output};
@@ -71,7 +71,14 @@ fn compute(layer: &Layer, inputs: &[Option<Input>], outputs: &mut [Output]) -> R
         Layer::TransposeConv(descriptor) => conv::transpose_conv(descriptor, x, input(1), optional(2), y)?,
         Layer::Pool(pool) => in_numbers_of!(x, conv::pool(pool, x, y))?,
         Layer::MatMul(descriptor) => matmul::matmul(descriptor, x, input(1), optional(2), y)?,
-        Layer::Attention(scores) => attention::attention(scores, [x, input(1), input(2)], optional(3), y)?,
+        Layer::Attention(scores) => {
+            let masking = attention::Masking {
+                mask: optional(Attention::MASK),
+                hidden: optional(Attention::HIDDEN),
+                nan_weight: optional(Attention::NAN_WEIGHT),
+            };
+            attention::attention(scores, [x, input(1), input(2)], masking, y)?;
+        }
         Layer::Resize(descriptor) => resize::resize(descriptor, x, y)?,
         Layer::GridSample(descriptor) => sample::grid_sample(descriptor, x, input(1), y)?,
         Layer::RoiAlign(align) => sample::roi_align(align, x, input(1), input(2), y)?,

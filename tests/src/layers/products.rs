@@ -209,6 +209,14 @@ pub fn attention(case: &mut Case, kind: Kind) -> Result<()> {
         mask = Some(if case.one_in(4) { case.graph.constant(tensor) } else { case.feed(tensor) });
     }
     let layer = Attention { scale: (depth as f32).sqrt().recip() };
-    case.graph.layer(layer, [Some(query), Some(key), Some(value), mask])?;
+    let (mut hidden, mut nan_weight) = (None, None);
+    if case.one_in(3) {
+        let dims = case.broadcastable(&[batch, heads, queries, keys]);
+        hidden = Some(case.any_operand(&DataType::Bool.into(), &dims, Values::UNIT)?);
+    }
+    if case.one_in(3) {
+        nan_weight = Some(case.graph.scalar(element.dtype, 0.0)?);
+    }
+    case.graph.layer(layer, [Some(query), Some(key), Some(value), mask, hidden, nan_weight])?;
     case.finish(Tolerance::products(2, element.dtype, case.precision))
 }

@@ -1,5 +1,5 @@
 use super::operands::{self, Operands};
-use crate::{Result, Shape, TensorInfo, ensure, invalid};
+use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
 
 /// Which elements of a float operand share a grid when it is quantized for a product with 8-bit weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,7 +73,13 @@ impl MatMul {
 ///
 /// The query is `[batch, queries, heads, depth]`, the key `[batch, keys, heads, depth]`, the value
 /// `[batch, keys, heads, width]` and the result `[batch, queries, heads, width]`: the layout that the
-/// projections around it use. The mask broadcasts to `[batch, heads, queries, keys]`.
+/// projections around it use. Three optional inputs follow them:
+///
+/// | Input | Type and shape | Effect |
+/// |---|---|---|
+/// | `mask` | Floats that broadcast to `[batch, heads, queries, keys]` | Added to the scaled products. The sum is rounded to `f32`, unless the type is `f64` |
+/// | `hidden` | Booleans that broadcast likewise | Where true, the score is the mask alone, even if the product is NaN or infinite |
+/// | `nan_weight` | One float | Replaces each weight that the softmax leaves NaN, as it does for a query whose scores are all -∞ |
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attention {
     /// The factor on the scores, usually `1 / sqrt(depth)`.
@@ -81,10 +87,25 @@ pub struct Attention {
 }
 
 impl Attention {
+    /// The position of `mask` among the inputs.
+    pub const MASK: usize = 3;
+    /// The position of `hidden` among the inputs.
+    pub const HIDDEN: usize = 4;
+    /// The position of `nan_weight` among the inputs.
+    pub const NAN_WEIGHT: usize = 5;
+
     pub(super) fn infer(inputs: Operands) -> Result<TensorInfo> {
-        let ([query, key, value], [mask]) = inputs.split()?;
+        let ([query, key, value], [mask, hidden, nan_weight]) = inputs.split()?;
         ensure!(query.dtype().is_float(), "needs floats, not {query}");
-        [key, value].into_iter().chain(mask).try_for_each(|other| operands::identical(query, other))?;
+        for other in [key, value].into_iter().chain(mask).chain(nan_weight) {
+            operands::identical(query, other)?;
+        }
+        if let Some(hidden) = hidden {
+            ensure!(hidden.dtype() == DataType::Bool, "hidden scores are marked by booleans, not {hidden}");
+        }
+        if let Some(weight) = nan_weight {
+            ensure!(weight.elements() == 1, "a single value replaces NaN weights, not {weight}");
+        }
         let misfit = || invalid!("query {query}, key {key} and value {value} do not fit together");
         let (&[batch, queries, heads, depth], &[_, keys, _, width]) = (&**query.shape(), &**value.shape())
         else {
@@ -94,7 +115,7 @@ impl Attention {
             return Err(misfit());
         }
         let scores = Shape::new(&[batch, heads, queries, keys])?;
-        if let Some(mask) = mask {
+        for mask in mask.into_iter().chain(hidden) {
             ensure!(mask.shape().broadcasts_to(&scores), "mask {mask} does not broadcast to {scores}");
         }
         query.with_shape(&[batch, queries, heads, width])

@@ -73,7 +73,7 @@ pub enum Layer {
     Pool(Pool),
     /// `(a, b, bias?)`
     MatMul(MatMul),
-    /// `(query, key, value, mask?)`
+    /// `(query, key, value, mask?, hidden?, nan_weight?)`
     Attention(Attention),
     /// `(x)`
     Resize(Resize),

@@ -170,4 +170,17 @@ fn attention() {
         &["f32[1,2,2,3] ~0", "f32[1,3,2,3] ~1", "f32[1,3,2,2] ~2", "f32[2,3] 0 -inf 0 1 0 -2"],
         "f32[1,2,2,2] 0.312728 -0.687272 1.19828 0.198276 -0.0124129 -0.365893 0.694037 -0.305963",
     );
+    // The last key is hidden. The second query sees none, and so has the replacement for each of its weights.
+    check(
+        Attention { scale: 1.0 },
+        &[
+            "f32[1,2,1,1] 1 1",
+            "f32[1,3,1,1] 2 2 nan",
+            "f32[1,3,1,1] 1 3 8",
+            "f32[2,3] 0 0 -inf -inf -inf -inf",
+            "bool[3] 0 0 1",
+            "f32[] 0.5",
+        ],
+        "f32[1,2,1,1] 2 6",
+    );
 }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use inferrite_core::layer::{BinaryOp, Reduce, ReduceOp, UnaryOp};
+use inferrite_core::layer::{Attention, BinaryOp, Reduce, ReduceOp, UnaryOp};
 use inferrite_core::{DataType, Layer, Node, Result, StaticGraph, ValueId, f16};
 use inferrite_registry::Choice;
 
@@ -73,7 +73,8 @@ impl Narrower<'_> {
                 continue;
             };
             let key = (*input, storage);
-            *input = if matches!(node.layer, Layer::Attention(_)) && position == 3 && self.delicate[input.0] {
+            let is_mask = matches!(node.layer, Layer::Attention(_)) && position == Attention::MASK;
+            *input = if is_mask && self.delicate[input.0] {
                 let bounded =
                     self.graph.layer(UnaryOp::Clamp { min: -MASK_BOUND, max: MASK_BOUND }, [*input])?;
                 self.graph.layer(Layer::Cast(storage), [bounded])?
@@ -124,6 +125,10 @@ fn may_narrow(graph: &StaticGraph, node: &Node, delicate: &[bool]) -> bool {
     let mut operands = node.inputs.iter().flatten().chain(&node.outputs);
     match node.layer {
         Layer::Cast(_) | Layer::Quantize(_) | Layer::Dequantize(_) | Layer::Custom(_) => false,
+        // A bounded mask has no -∞ left, so the weights that are to be replaced would not be NaN.
+        Layer::Attention(_) if node.inputs.len() > Attention::NAN_WEIGHT => {
+            node.inputs[Attention::MASK].is_none_or(|mask| !delicate[mask.0])
+        }
         _ if is_product(&node.layer) => !operands.any(|&value| graph.info(value).is_quantized()),
         _ => !operands.any(|value| delicate[value.0]),
     }
@@ -158,7 +163,7 @@ fn delicate_values(graph: &StaticGraph, placed: &[Placed]) -> Result<Vec<bool>> 
     let mut unbounded = vec![false; graph.value_count()];
     for node in nodes() {
         let weights = match node.layer {
-            Layer::Attention(_) => 3,
+            Layer::Attention(_) => Attention::MASK,
             Layer::Gather(_) => 1,
             _ if is_product(&node.layer) => continue,
             _ => 0,

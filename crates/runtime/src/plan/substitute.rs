@@ -2,7 +2,9 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use inferrite_core::layer::{Attention, BinaryOp, LayerNorm, MatMul, Reduce, ReduceOp, Softmax, UnaryOp};
+use inferrite_core::layer::{
+    Attention, BinaryOp, CompareOp, LayerNorm, MatMul, Reduce, ReduceOp, Softmax, UnaryOp,
+};
 use inferrite_core::{DataType, ElementType, Layer, Node, Result, StaticGraph, TensorInfo, ValueId};
 
 /// Nodes that write the same outputs as `node`: the layer in `f32` if it is narrower, or else its parts.
@@ -162,10 +164,20 @@ fn attention(graph: &mut StaticGraph, attend: Attention, inputs: &[Option<ValueI
     let value = graph.transpose(value, &SWAP_HEADS)?;
     let products = graph.layer(MatMul::default(), [query, key])?;
     let mut scores = with_scalar(graph, BinaryOp::Mul, products, attend.scale)?;
-    if let Some(&Some(mask)) = inputs.get(3) {
+    let optional = |index: usize| inputs.get(index).copied().flatten();
+    if let Some(hidden) = optional(Attention::HIDDEN) {
+        let zero = graph.scalar(graph.info(scores).dtype(), 0.0)?;
+        scores = graph.layer(Layer::Select, [hidden, zero, scores])?;
+    }
+    if let Some(mask) = optional(Attention::MASK) {
         scores = graph.layer(BinaryOp::Add, [scores, mask])?;
     }
-    let weights = graph.layer(Softmax::along(3), [scores])?;
+    let mut weights = graph.layer(Softmax::along(3), [scores])?;
+    if let Some(replacement) = optional(Attention::NAN_WEIGHT) {
+        let replacement = graph.reshape(replacement, &[])?;
+        let is_nan = graph.layer(CompareOp::NotEqual, [weights, weights])?;
+        weights = graph.layer(Layer::Select, [is_nan, replacement, weights])?;
+    }
     let mixed = graph.layer(MatMul::default(), [weights, value])?;
     graph.transpose(mixed, &SWAP_HEADS)
 }

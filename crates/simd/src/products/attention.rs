@@ -1,7 +1,7 @@
 //! Attention, a head at a time: a block of scores is made, normalised and used while it is in cache.
 
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Workload};
-use inferrite_core::{Layer, Result, Shape, invalid};
+use inferrite_core::{Layer, Result, Shape, invalid, layer};
 use inferrite_kernels::product::{Epilogue, Format, Lhs, multiply, pack_columns, pack_rows, prefetch};
 use inferrite_kernels::{Isa, MatMut, softmax};
 
@@ -20,9 +20,40 @@ struct Attention {
     heads: usize,
     depth: usize,
     width: usize,
-    /// The mask's strides along batch, heads, queries and keys.
-    mask: Option<Vec<usize>>,
+    mask: Option<PerScore>,
+    hidden: Option<PerScore>,
+    /// Which of the workload's inputs replaces NaN weights.
+    nan_weight: Option<usize>,
     split: Split,
+}
+
+/// An input that broadcasts to the scores.
+struct PerScore {
+    /// Which of the workload's inputs it is.
+    input: usize,
+    /// Its strides along batch, heads, queries and keys.
+    strides: Vec<usize>,
+}
+
+/// The part of a [`PerScore`] for a block of queries.
+struct Rows<'a, T> {
+    values: &'a [T],
+    /// The distance from one query's values to the next one's.
+    pitch: usize,
+    /// Whether a query has one value for all keys.
+    is_uniform: bool,
+}
+
+impl PerScore {
+    fn rows<'a, T: bytemuck::Pod>(
+        &self,
+        inputs: &[&'a [u8]],
+        [image, head, query]: [usize; 3],
+    ) -> Rows<'a, T> {
+        let first = image * self.strides[0] + head * self.strides[1] + query * self.strides[2];
+        let values = &bytemuck::cast_slice(inputs[self.input])[first..];
+        Rows { values, pitch: self.strides[2], is_uniform: self.strides[3] == 0 }
+    }
 }
 
 pub(super) fn create(isa: Isa, operation: &Operation<'_>, context: &Context<'_>) -> Result<Prepared> {
@@ -33,14 +64,31 @@ pub(super) fn create(isa: Isa, operation: &Operation<'_>, context: &Context<'_>)
         return Err(invalid!("{operation} is not attention"));
     };
     let (format, scores) = (Format::f32(isa), Shape::new(&[batch, heads, queries, keys])?);
-    let mask = operation.optional(3).map(|mask| mask.info.shape().broadcast_strides(&scores));
+    // The workload is given only the inputs that are present.
+    let place = |index| operation.optional(index).map(|_| operation.inputs[..index].iter().flatten().count());
+    let per_score = |index| {
+        let strides = operation.optional(index)?.info.shape().broadcast_strides(&scores);
+        Some(PerScore { input: place(index)?, strides })
+    };
     let threads =
         threads_for((operation.flops() / 2) as usize / format.rate() + scores.elements(), context.executor);
     // Heads are split only as far as it takes to give every thread the same number of tasks.
     let parts = (1..=threads).find(|parts| (batch * heads * parts).is_multiple_of(threads)).unwrap_or(1);
     let split = Split { tile: [queries.div_ceil(parts), width], threads, scratch: 0 };
-    let mut workload =
-        Attention { format, scale: attention.scale, batch, queries, keys, heads, depth, width, mask, split };
+    let mut workload = Attention {
+        format,
+        scale: attention.scale,
+        batch,
+        queries,
+        keys,
+        heads,
+        depth,
+        width,
+        mask: per_score(layer::Attention::MASK),
+        hidden: per_score(layer::Attention::HIDDEN),
+        nan_weight: place(layer::Attention::NAN_WEIGHT),
+        split,
+    };
     workload.split.scratch = workload.scratch_parts().map(padded).iter().sum();
     let (reads, scratch_bytes) =
         (operation.inputs.iter().flatten().map(|input| input.id).collect(), workload.split.scratch_bytes());
@@ -78,6 +126,44 @@ impl Attention {
                 prefetch(
                     &inputs[input][((image * tokens + token) * self.heads + head) * len * 4..][..len * 4],
                 );
+            }
+        }
+    }
+
+    /// Turns the products of a block of queries, which starts at `first`, into their weights.
+    fn to_weights(&self, inputs: &[&[u8]], first: [usize; 3], scores: &mut [f32]) {
+        let (isa, keys) = (self.format.isa(), self.keys);
+        if let Some(hidden) = self.hidden.as_ref().map(|hidden| hidden.rows::<u8>(inputs, first)) {
+            for (row, scores) in scores.chunks_exact_mut(keys).enumerate() {
+                let flags = &hidden.values[row * hidden.pitch..];
+                if !hidden.is_uniform {
+                    softmax::clear_flagged(isa, scores, flags);
+                } else if flags[0] != 0 {
+                    scores.fill(0.0);
+                }
+            }
+        }
+        match self.mask.as_ref().map(|mask| mask.rows::<f32>(inputs, first)) {
+            Some(mask) if mask.is_uniform => {
+                for (row, scores) in scores.chunks_exact_mut(keys).enumerate() {
+                    let term = mask.values[row * mask.pitch];
+                    scores.iter_mut().for_each(|score| *score = *score * self.scale + term);
+                }
+                softmax::rows_in_place(isa, scores, keys, 1.0, None);
+            }
+            mask => softmax::rows_in_place(
+                isa,
+                scores,
+                keys,
+                self.scale,
+                mask.map(|mask| (mask.values, mask.pitch)),
+            ),
+        }
+        if let Some(input) = self.nan_weight {
+            let replacement = bytemuck::cast_slice::<_, f32>(inputs[input])[0];
+            // A row's weights are divided by one sum, so all of them are NaN or none is.
+            for weights in scores.chunks_exact_mut(keys).filter(|weights| weights[0].is_nan()) {
+                weights.fill(replacement);
             }
         }
     }
@@ -122,25 +208,7 @@ impl Attention {
                     MatMut::new(scores, rows, keys).block(0..rows, part),
                 );
             }
-            let mask = self.mask.as_ref().map(|strides| {
-                let first = image * strides[0] + head * strides[1] + (query + first) * strides[2];
-                (&bytemuck::cast_slice::<_, f32>(inputs[3])[first..], strides[2], strides[3])
-            });
-            match mask {
-                Some((mask, pitch, 0)) => {
-                    for (row, scores) in scores.chunks_exact_mut(keys).enumerate() {
-                        scores.iter_mut().for_each(|score| *score = *score * self.scale + mask[row * pitch]);
-                    }
-                    softmax::rows_in_place(format.isa(), scores, keys, 1.0, None);
-                }
-                _ => softmax::rows_in_place(
-                    format.isa(),
-                    scores,
-                    keys,
-                    self.scale,
-                    mask.map(|(mask, pitch, _)| (mask, pitch)),
-                ),
-            }
+            self.to_weights(inputs, [image, head, query + first], scores);
             let weights = Lhs::matrix(bytemuck::cast_slice(scores), keys * 4, keys);
             for (part, at) in self.panels(width, keys) {
                 multiply(
