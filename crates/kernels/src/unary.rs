@@ -25,6 +25,10 @@ pub enum Function {
     Round,
     Sqrt,
     Rsqrt,
+    /// `pow(x, 0.5)`, which unlike the square root is 0 at -0 and ∞ at -∞.
+    HalfPower,
+    /// `pow(x, -0.5)`
+    InverseHalfPower,
     Reciprocal,
     Exp,
     Log,
@@ -70,6 +74,8 @@ impl Function {
             Scalar(_) => 600,
             Sqrt
             | Rsqrt
+            | HalfPower
+            | InverseHalfPower
             | Exp
             | Log
             | Tanh
@@ -127,6 +133,8 @@ fn apply<S: Simd>(s: S, function: Function, mut data: Stream<'_, f32>) {
         Function::Round => each!(x => round(s, x)),
         Function::Sqrt => each!(x => x.sqrt()),
         Function::Rsqrt => each!(x => one / x.sqrt()),
+        Function::HalfPower => each!(x => half_power(s, x)),
+        Function::InverseHalfPower => each!(x => one / half_power(s, x)),
         Function::Reciprocal => each!(x => one / x),
         Function::Exp => each!(x => math::exp(s, x)),
         Function::Log => each!(x => math::ln(s, x)),
@@ -177,6 +185,11 @@ fn gelu<S: Simd>(s: S, mut data: Stream<'_, f32>) {
             at.store(x * math::normal_distribution(s, x, at.load(exponents)), part.output());
         });
     }
+}
+
+#[inline(always)]
+fn half_power<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    S::F32::select(x.less_than(s.splat(f32::MIN)), s.splat(f32::INFINITY), math::abs(s, x.sqrt()))
 }
 
 #[inline(always)]

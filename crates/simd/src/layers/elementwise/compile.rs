@@ -256,6 +256,8 @@ fn with_constant<'a>(
         (BinaryOp::Sub, Some(a), _) => (linear(-1.0, a), b),
         (BinaryOp::Mul, _, Some(b)) => (linear(b, -0.0), a),
         (BinaryOp::Mul, Some(a), _) => (linear(a, -0.0), b),
+        (BinaryOp::Pow, _, Some(0.5)) => (Function::HalfPower, a),
+        (BinaryOp::Pow, _, Some(-0.5)) => (Function::InverseHalfPower, a),
         (BinaryOp::Pow, _, Some(2.0)) => (Function::Square, a),
         (BinaryOp::Pow, _, Some(3.0)) => (Function::Cube, a),
         _ => return Ok(None),
