@@ -1,7 +1,7 @@
 //! Attention, as transformers export it.
 
 use inferrite_core::layer::{Attention, Axes, BinaryOp, CompareOp, LayerNorm, MatMul, Softmax, UnaryOp};
-use inferrite_core::{DataType, Layer, Result, ValueId};
+use inferrite_core::{DataType, Layer, Result, Shape, ValueId};
 
 use super::becomes;
 use crate::harness::{Case, Goal, Values};
@@ -61,20 +61,33 @@ pub fn attention(case: &mut Case) -> Result<()> {
     let mut layers = if packed { vec!["Slice"; 3] } else { Vec::new() };
     let (full, masking) = ([batch, count, positions, positions], case.below(4));
     scores = case.graph.reshape(scores, &if masking == 0 { matrices(positions) } else { full.to_vec() })?;
-    if masking >= 2 {
-        let hidden = case.input(&DataType::Bool.into(), &[batch, 1, 1, positions], Values::UNIT)?;
-        let hidden = case.graph.layer(Layer::Broadcast(*case.graph.info(scores).shape()), [hidden])?;
-        let filler =
-            case.graph.scalar(DataType::F32, if guarded { f64::NEG_INFINITY } else { f32::MIN.into() })?;
-        let (a, b) = case.pick(&[(filler, scores), (scores, filler)]);
-        scores = case.graph.layer(Layer::Select, [hidden, a, b])?;
-        layers.push("Select");
-    }
-    if masking % 2 == 1 {
+    let lowest = if guarded { f64::NEG_INFINITY } else { f32::MIN.into() };
+    let filler = case.pick(&[lowest, lowest, -1e9, -3.0]);
+    let mut is_filled = false;
+    for step in 0..masking {
         let own = case.broadcastable(&full);
-        let mask = case.input(&DataType::F32.into(), &own, Values::UNIT)?;
-        scores = case.op(BinaryOp::Add, scores, mask)?;
-        layers.extend((masking == 3).then_some("Add"));
+        if case.flag() {
+            let mask = case.input(&DataType::F32.into(), &own, Values::UNIT)?;
+            scores = case.op(BinaryOp::Add, scores, mask)?;
+            layers.extend((step > 0).then_some("Add"));
+        } else {
+            let mut condition = case.input(&DataType::Bool.into(), &own, Values::UNIT)?;
+            if case.flag() {
+                condition = case.apply(Layer::Broadcast(Shape::new(&full)?), condition)?;
+            }
+            let filler = case.graph.scalar(DataType::F32, filler)?;
+            let hides_if = case.flag();
+            let branches = if hides_if { [condition, filler, scores] } else { [condition, scores, filler] };
+            scores = case.graph.layer(Layer::Select, branches)?;
+            layers.extend((!hides_if).then_some("Not"));
+            layers.push("Select");
+            layers.extend(is_filled.then_some("Or"));
+            is_filled = true;
+        }
+        if case.one_in(4) {
+            scores = case.times(scores, 0.5)?;
+            layers.push("Linear");
+        }
     }
     if masking == 0 && case.flag() {
         // Shifted windows have a stored mask for each window of each image.
@@ -92,7 +105,6 @@ pub fn attention(case: &mut Case) -> Result<()> {
         let is_nan = case.graph.layer(CompareOp::NotEqual, [weights; 2])?;
         let zero = case.graph.scalar(DataType::F32, 0.0)?;
         weights = case.graph.layer(Layer::Select, [is_nan, zero, weights])?;
-        layers.extend(["NotEqual", "Select"]);
     }
     let attended = case.graph.layer(MatMul::default(), [weights, parts[2]])?;
     let attended = case.graph.reshape(attended, &[batch, count, positions, depth])?;
@@ -120,6 +132,10 @@ pub fn last_block(case: &mut Case) -> Result<()> {
     }
     let mask = case.broadcastable(&[batch, heads, positions, positions]);
     inputs.push(case.floats(&mask)?);
+    if case.flag() {
+        let hidden = case.broadcastable(&[batch, heads, positions, positions]);
+        inputs.push(case.input(&DataType::Bool.into(), &hidden, Values::UNIT)?);
+    }
     let attended = case.graph.layer(Attention { scale: 0.5 }, inputs)?;
     let attended = case.graph.reshape(attended, &[batch, positions, width])?;
     let stream = dense(case, attended).and_then(|branch| case.op(BinaryOp::Add, x, branch))?;

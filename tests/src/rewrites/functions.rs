@@ -40,8 +40,8 @@ pub fn powers(case: &mut Case) -> Result<()> {
     }
     let (exponent, layers) = case.pick(&[
         (2.0, &["Square"][..]),
-        (0.5, &["Sqrt"]),
-        (-0.5, &["Rsqrt"]),
+        (0.5, &["Pow"]),
+        (-0.5, &["Pow"]),
         (-1.0, &["Reciprocal"]),
         (3.0, &["Square", "Mul"]),
         (2.5, &["Pow"]),
@@ -93,6 +93,17 @@ pub fn gated(case: &mut Case) -> Result<()> {
     if amiss { is_not(case, name) } else { becomes(case, &[name]) }
 }
 
+/// A ramp from 0 to 1 that starts anywhere, on inputs near its start.
+pub fn window(case: &mut Case) -> Result<()> {
+    let (start, width) = (case.pick(&[3.0, -100.0, 2024.0, 1e6, 1.7e9]), case.pick(&[6.0, 0.7, 3600.0]));
+    let x = case.input(&DataType::F32.into(), &[20], Values::Between(start - width, start + 2.0 * width))?;
+    let ramp = case.plus(x, -start).and_then(|shifted| case.times(shifted, width.recip()))?;
+    case.clamp(ramp, 0.0, 1.0)?;
+    becomes(case, &[])?;
+    case.goal = Goal::AtMost(0, "Clamp");
+    Ok(())
+}
+
 pub fn hard_sigmoid(case: &mut Case) -> Result<()> {
     let x = any_floats(case)?;
     if case.flag() {
@@ -135,7 +146,9 @@ pub fn normalisation(case: &mut Case) -> Result<()> {
         variance = case.with_number(Max, variance, 0.0)?;
     }
     variance = case.times(variance, if amiss { count / (count - 1.0) } else { 1.0 })?;
-    let padded = case.plus(variance, 0.5)?;
+    // Without an epsilon, a short row could have too small a variance for any tolerance.
+    let epsilon = if count > 8.0 && !of_moments { case.pick(&[0.5, 0.0]) } else { 0.5 };
+    let padded = case.plus(variance, epsilon)?;
     let (scale, bias) = (case.weights(&dims[last..])?, case.weights(&dims[last..])?);
     let (numerator, form) = (deviations(case)?, case.below(if center { 4 } else { 3 }));
     let inverse = inverse_root(case, padded)?;

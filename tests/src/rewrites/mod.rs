@@ -1,10 +1,13 @@
 //! Each rewrite on the patterns that it is for, in many spellings, and on near misses that it must leave.
 //!
-//! Every case checks both that the results stay the same and that the graph reaches its [`Goal`].
+//! Every case checks both that the results stay the same and that the graph reaches its [`Goal`]. Each
+//! generator's graphs are also tried with the NaNs, infinities, constants and types of [`extremes`].
 
 pub mod attention;
 mod bookkeeping;
+mod extremes;
 mod functions;
+mod known_answers;
 mod movement;
 mod products;
 pub mod quantized;
@@ -53,9 +56,19 @@ fn becomes(case: &mut Case, layers: &[&'static str]) -> Result<()> {
 
 macro_rules! rewrites {
     ($($name:ident: $build:expr,)*) => {$(
-        #[test]
-        fn $name() {
-            for_all(200, 100, $build, is_rewritten_well);
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn ordinary() {
+                for_all(200, 100, $build, is_rewritten_well);
+            }
+
+            #[test]
+            fn extreme() {
+                let build: fn(&mut Case) -> Result<()> = $build;
+                for_all(200, 100, |case| build(case).and_then(|()| extremes::provoke(case)), extremes::keeps_its_meaning);
+            }
         }
     )*};
 }
@@ -74,6 +87,7 @@ rewrites! {
     powers_become_functions: functions::powers,
     gated_activations_are_recognized: functions::gated,
     hard_sigmoid_is_recognized: functions::hard_sigmoid,
+    windows_keep_their_start: functions::window,
     normalisations_are_recognized: functions::normalisation,
     softmax_is_recognized: functions::softmax,
     attention_is_recognized: attention::attention,

@@ -17,7 +17,7 @@ pub fn idle(case: &mut Case) -> Result<()> {
         let order = Transpose::from_sources(&case.permutation(4));
         x = match case.below(12) {
             0 => case.times(x, 1.0)?,
-            1 => case.plus(x, 0.0)?,
+            1 => case.plus(x, -0.0)?,
             2 => case.apply(Layer::Cast(DataType::F32), x)?,
             3 => case.apply(order.clone(), x).and_then(|x| case.apply(order.inverse(), x))?,
             4 => case.apply(Layer::Reshape(vec![-1]), x).and_then(|x| case.graph.reshape(x, &dims))?,

@@ -80,7 +80,10 @@ pub fn padded_conv(case: &mut Case) -> Result<()> {
     let (x, stored) = (images(case, kind, &spatial, 3)?, (!usual && case.flag()).then_some(1.0));
     let x = pad(case, x, &amounts, stored)?;
     convolve(case, kind, x, Conv { window, groups: 1 }, &kernel, 2)?;
-    case.goal = if usual && fits { Goal::Layers(vec!["Conv"]) } else { Goal::Same };
+    // Float weights that a run computes may be infinite.
+    let weights = case.graph.nodes.last().and_then(|conv| conv.inputs[1]).expect("a convolution has weights");
+    let are_finite = kind != Kind::F32 || case.graph.known(weights).is_some();
+    case.goal = if usual && fits && are_finite { Goal::Layers(vec!["Conv"]) } else { Goal::Same };
     case.finish(Tolerance::EXACT)
 }
 

@@ -4,7 +4,12 @@ use inferrite_core::ValueId;
 use inferrite_core::layer::{BinaryOp, UnaryOp};
 
 use super::Editor;
+use super::magnitudes::is_moderate;
 use super::matching::REACH;
+
+/// The largest offset in a merged run. `(x - a) / b` is exact near `a`, whereas `x / b - a / b` is off by the
+/// rounding error of `a / b`: up to this size, by 1e-6.
+pub const MAX_OFFSET: f64 = 16.0;
 
 /// `scale * x + offset`
 #[derive(Clone, Copy, Debug)]
@@ -19,9 +24,12 @@ impl Affine {
         Self { scale: 1.0, x, offset: 0.0 }
     }
 
-    /// The same function, in terms of what its argument is a function of.
-    pub fn after(self, inner: Self) -> Self {
-        Self { scale: self.scale * inner.scale, x: inner.x, offset: self.scale * inner.offset + self.offset }
+    /// The same function, in terms of what its argument is a function of, unless that would lose precision or
+    /// range: its factor must be [moderate](is_moderate), and no offset above [`MAX_OFFSET`].
+    pub fn after(self, inner: Self) -> Option<Self> {
+        let (scale, moved_offset) = (self.scale * inner.scale, self.scale * inner.offset);
+        let is_precise = is_moderate(scale) && moved_offset.abs().max(self.offset.abs()) <= MAX_OFFSET;
+        is_precise.then_some(Self { scale, x: inner.x, offset: moved_offset + self.offset })
     }
 
     fn is_finite(self) -> bool {
@@ -30,7 +38,8 @@ impl Affine {
 }
 
 impl Editor<'_> {
-    /// A float value as a function of its layer's input.
+    /// A float value as a function of its layer's input. The factor is neither zero nor infinite, and the offset
+    /// is finite, so the function keeps NaNs and infinities and makes none.
     pub fn affine_step(&self, value: ValueId) -> Option<Affine> {
         let (scale, x, offset) = match self.unary(value) {
             _ if !self.is_float(value) => return None,
@@ -47,10 +56,10 @@ impl Editor<'_> {
         Some(Affine { scale, x, offset }).filter(|step| step.is_finite())
     }
 
-    /// A value as a function of itself, then of each earlier one in a run of affine layers.
+    /// A value as a function of itself, then of each earlier one in a run of affine layers that
+    /// [can merge](Affine::after).
     pub fn affine_steps(&self, value: ValueId) -> impl Iterator<Item = Affine> {
-        let earlier =
-            |outer: &Affine| Some(outer.after(self.affine_step(outer.x)?)).filter(|f| f.is_finite());
+        let earlier = |outer: &Affine| outer.after(self.affine_step(outer.x)?);
         std::iter::successors(Some(Affine::of(value)), earlier).take(REACH)
     }
 
@@ -83,15 +92,19 @@ impl Editor<'_> {
         if offset == 0.0 && (scale - 1.0).abs() < 3e-7 {
             return Some(x);
         }
+        // Adding -0 changes nothing, whereas adding 0 turns -0 into 0.
+        let offset = if offset == 0.0 { -0.0 } else { offset };
         self.add(UnaryOp::Linear { scale: scale as f32, offset: offset as f32 }, [x])
     }
 }
 
 /// `x * a + b` is one layer.
 ///
-/// Divisions and longer runs stay: a model that rounds their result may count on its last bit.
+/// Both constants keep their values, so only the rounding of the product may go. Divisions and longer runs
+/// stay: a model that rounds their result may count on its last bit.
 pub fn merge(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
-    let sum = editor.affine_step(y).filter(|step| step.scale == 1.0)?;
+    let sum = editor.affine_step(y).filter(|step| step.scale == 1.0 && step.offset != 0.0)?;
     let product = editor.affine_step(editor.sole(sum.x)?).filter(|step| step.offset == 0.0)?;
-    editor.operands(BinaryOp::Div, sum.x).is_none().then(|| editor.add_affine(sum.after(product)))?
+    let merged = Affine { offset: sum.offset, ..product };
+    editor.operands(BinaryOp::Div, sum.x).is_none().then(|| editor.add_affine(merged))?
 }

@@ -1,44 +1,76 @@
 //! `softmax(scale * query x key' + mask) x value` becomes one layer.
 
-use inferrite_core::layer::{Attention, BinaryOp, CompareOp, MatMul, Softmax};
+use inferrite_core::layer::{Attention, BinaryOp, CompareOp, MatMul, Softmax, UnaryOp};
 use inferrite_core::{Layer, Shape, ValueId};
 
 use super::Editor;
 use super::affine::Affine;
+use super::magnitudes::is_moderate;
 use super::matching::REACH;
 
 /// Swaps heads and positions: from the layout of the products to the layer's, and back.
 const SWAP: [usize; 4] = [0, 2, 1, 3];
 
-/// Below this, adding a score changes nothing, so it is all one whether a mask replaces it or is added to it.
-const HIDDEN: f64 = -1e30;
-
-/// What is done to the product of queries and keys.
+/// The product of queries and keys, and what is done to it before the softmax.
 struct Scores {
     product: ValueId,
-    scale: f64,
-    /// Each with the scores that it was applied to.
-    masks: Vec<(Mask, ValueId)>,
+    /// In the model's order.
+    steps: Vec<Step>,
 }
 
 #[derive(Clone, Copy)]
-enum Mask {
-    Added(Affine),
-    /// The inputs of a `Select`, without the scores.
-    Filled([Option<ValueId>; 3]),
+struct Step {
+    change: Change,
+    /// The shape of the scores at this step. Models regroup their leading axes to suit each mask.
+    shape: Shape,
 }
 
+#[derive(Clone, Copy)]
+enum Change {
+    Scale(f64),
+    Add(ValueId),
+    /// `fill` replaces the scores for which `condition` is `hides_if`.
+    Fill {
+        condition: ValueId,
+        hides_if: bool,
+        fill: ValueId,
+    },
+}
+
+/// The steps so far, as `(0 if hidden, else scale * product) + mask`.
+struct Masking {
+    scale: f64,
+    mask: Option<ValueId>,
+    hidden: Option<ValueId>,
+}
+
+/// A product of queries and keys, any scales and masks, a softmax and a product with values are one layer.
+///
+/// What must hold:
+/// - A score that a `Select` replaces owes nothing to its key, or to the masks before that. The layer is told
+///   which those are, and the model's steps are repeated on the mask in their order, so it overflows where
+///   the scores did.
+/// - NaN weights are replaced before the product with the values, whose own NaNs and infinities still show.
+/// - Factors are [moderate](is_moderate), alone and together: they move past the sum of products.
+/// - No operand broadcasts over the heads, and nothing else reads the scores or the weights.
 pub fn recognize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (second, [weights, value]) = plain_product(editor, y)?;
     let weights = editor.sole(same_matrices(editor, editor.sole(weights)?))?;
-    let (normalized, is_guarded) = without_nans(editor, weights).map_or((weights, false), |x| (x, true));
+    let guard = nan_guard(editor, weights);
+    let normalized = guard.map_or(weights, |guard| guard.weights);
     let (&Layer::Softmax(Softmax { axis, beta, log: false }), logits) = editor.source(normalized)? else {
         return None;
     };
-    let scores = scores(editor, logits, beta.into(), REACH)?;
-    let (first, [query, key]) = plain_product(editor, scores.product)?;
-    let masked = scores.masks.iter().map(|mask| editor.shape(mask.1)).find(|shape| shape.rank() <= 4);
-    let shape = masked.unwrap_or(editor.shape(scores.product));
+    let Scores { product, mut steps } = scores(editor, logits, REACH)?;
+    let masks = || steps.iter().filter(|step| !matches!(step.change, Change::Scale(_)));
+    let is_masked = masks().next().is_some();
+    // A softmax subtracts the greatest score before it applies beta, so there the lowest mask cannot overflow.
+    if is_masked && beta.abs() > 1.0 {
+        return None;
+    }
+    let (first, [query, key]) = plain_product(editor, product)?;
+    let shape =
+        masks().map(|step| step.shape).find(|shape| shape.rank() <= 4).unwrap_or(editor.shape(product));
     let unbroadcast = |operand: ValueId| matrices(editor.info(operand).shape()) == matrices(&shape);
     let fits = axis + 1 == editor.info(logits).rank()
         && !second.transpose_a
@@ -48,38 +80,67 @@ pub fn recognize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
         _ if !fits => return None,
         [_, _] => [1, 1],
         // Heads that were merged into the batch come from a transpose, which this cancels.
-        [both, _, _] if !scores.masks.is_empty() || is_transposed(editor, query) => [1, both],
+        [both, _, _] if is_masked || is_transposed(editor, query) => [1, both],
         [batch, _, _] => [batch, 1],
         [batch, heads, _, _] => [batch, heads],
         _ => return None,
     };
 
-    let mut inputs = Vec::with_capacity(4);
+    let mut inputs = Vec::new();
     for (x, across) in [(query, first.transpose_a), (key, !first.transpose_b), (value, second.transpose_b)] {
         let &[.., rows, columns] = &*editor.shape(x) else { return None };
         let x = editor.reshape(x, &[batch, heads, rows, columns])?;
-        inputs.push(editor.transpose(x, if across { &[0, 3, 1, 2] } else { &SWAP })?);
+        inputs.push(Some(editor.transpose(x, if across { &[0, 3, 1, 2] } else { &SWAP })?));
     }
-    for (mask, applied_to) in scores.masks {
-        let mut mask = additive(editor, mask, y)?;
-        if editor.shape(applied_to) != shape {
-            mask = editor.add(Layer::Broadcast(editor.shape(applied_to)), [mask])?;
-            mask = editor.reshape(mask, &shape)?;
-        }
-        if inputs.len() > 3 {
-            mask = editor.add(BinaryOp::Add, [inputs.pop()?, mask])?;
-        }
-        inputs.push(mask);
+    steps.push(Step { change: Change::Scale(beta.into()), shape });
+    let mut masking = Masking { scale: query_scale * key_scale, mask: None, hidden: None };
+    for step in steps {
+        masking = masking.then(editor, step, &shape).filter(|masking| is_moderate(masking.scale))?;
     }
-    let mut attended =
-        editor.add(Attention { scale: (scores.scale * query_scale * key_scale) as f32 }, inputs)?;
-    if is_guarded {
-        // Weights are NaN for a whole query or not at all, and then so is its result.
-        let (is_nan, zero) = (editor.add(CompareOp::NotEqual, [attended; 2])?, zero(editor, y)?);
-        attended = editor.add(Layer::Select, [is_nan, zero, attended])?;
-    }
+    inputs.extend([masking.mask, masking.hidden, guard.map(|guard| guard.replacement)]);
+    let attended = editor.add(Attention { scale: masking.scale as f32 }, inputs)?;
     let (attended, shape) = (editor.transpose(attended, &SWAP)?, editor.shape(y));
     editor.reshape(attended, &shape)
+}
+
+impl Masking {
+    /// Adds the layers that do a step to the mask, for scores of this shape.
+    fn then(mut self, editor: &mut Editor, step: Step, shape: &Shape) -> Option<Self> {
+        let regrouped = |editor: &mut Editor, operand: ValueId| {
+            if step.shape == *shape {
+                return Some(operand);
+            }
+            if editor.info(operand).elements() == 1 {
+                return editor.reshape(operand, &[]);
+            }
+            let spread = editor.add(Layer::Broadcast(step.shape), [operand])?;
+            editor.reshape(spread, shape)
+        };
+        let joined = |editor: &mut Editor, op: BinaryOp, earlier: Option<ValueId>, new: ValueId| {
+            earlier.map_or(Some(new), |earlier| editor.add(op, [earlier, new]))
+        };
+        match step.change {
+            Change::Scale(scale) => {
+                self.scale *= scale;
+                if let Some(x) = self.mask {
+                    self.mask = Some(editor.add_affine(Affine { scale, x, offset: 0.0 })?);
+                }
+            }
+            Change::Add(term) => {
+                let term = regrouped(editor, term)?;
+                self.mask = Some(joined(editor, BinaryOp::Add, self.mask, term)?);
+            }
+            Change::Fill { condition, hides_if, fill } => {
+                let (condition, fill) = (regrouped(editor, condition)?, regrouped(editor, fill)?);
+                let dtype = editor.info(fill).dtype();
+                let kept = self.mask.or_else(|| editor.build(|graph| graph.scalar(dtype, 0.0)))?;
+                let hidden = if hides_if { condition } else { editor.add(UnaryOp::Not, [condition])? };
+                self.mask = Some(editor.add(Layer::Select, [hidden, fill, kept])?);
+                self.hidden = Some(joined(editor, BinaryOp::Or, self.hidden, hidden)?);
+            }
+        }
+        Some(self)
+    }
 }
 
 /// A product of floats that a run computes, without a bias.
@@ -98,20 +159,25 @@ fn is_transposed(editor: &Editor, value: ValueId) -> bool {
     std::iter::successors(Some(value), earlier).take(REACH).any(|value| editor.transposed(value).is_some())
 }
 
-/// What a value is with zeros for its NaNs, which is how PyTorch provides for a query with every key masked.
-fn without_nans(editor: &Editor, value: ValueId) -> Option<ValueId> {
+/// `replacement` where `weights` are NaN, which is how PyTorch provides for a query with every key masked.
+#[derive(Clone, Copy)]
+struct NanGuard {
+    weights: ValueId,
+    replacement: ValueId,
+}
+
+fn nan_guard(editor: &Editor, value: ValueId) -> Option<NanGuard> {
     let node = editor.producer(value)?;
-    let (Layer::Select, &[Some(is_nan), Some(zero), Some(x)]) = (&node.layer, &node.inputs[..]) else {
+    let (Layer::Select, &[Some(is_nan), Some(replacement), Some(weights)]) = (&node.layer, &node.inputs[..])
+    else {
         return None;
     };
     let test = editor.producer(is_nan)?;
-    let tests_x = matches!(test.layer, Layer::Compare(CompareOp::NotEqual)) && test.inputs == [Some(x); 2];
-    (tests_x && editor.number(zero) == Some(0.0) && editor.uses(x) == 3).then_some(x)
-}
-
-fn zero(editor: &mut Editor, like: ValueId) -> Option<ValueId> {
-    let dtype = editor.info(like).dtype();
-    editor.build(|graph| graph.scalar(dtype, 0.0))
+    let tests_weights =
+        matches!(test.layer, Layer::Compare(CompareOp::NotEqual)) && test.inputs == [Some(weights); 2];
+    // The test reads the weights twice, and the selection once.
+    let fits = tests_weights && editor.uses(weights) == 3 && editor.info(weights) == editor.info(value);
+    fits.then_some(NanGuard { weights, replacement })
 }
 
 fn matrices(shape: &Shape) -> usize {
@@ -125,42 +191,30 @@ fn same_matrices(editor: &Editor, value: ValueId) -> ValueId {
     if before.is_some() && before == after { source } else { value }
 }
 
-/// Follows `scale * value` back to a product, through layers that nothing else reads.
-fn scores(editor: &Editor, value: ValueId, scale: f64, depth: usize) -> Option<Scores> {
+/// Follows a value back to a product, through at most `depth` layers that nothing else reads.
+fn scores(editor: &Editor, value: ValueId, depth: usize) -> Option<Scores> {
     let node = editor.producer(editor.sole(value)?)?;
-    let earlier = |x, scale| scores(editor, x, scale, depth.checked_sub(1)?);
-    let masked = |x, mask| {
-        let mut found = earlier(Some(x).filter(|&x| editor.info(x) == editor.info(value))?, scale)?;
-        found.masks.push((mask, value));
+    let earlier = |x| scores(editor, x, depth.checked_sub(1)?);
+    let changed = |x, change| {
+        let mut found = earlier(Some(x).filter(|&x| editor.info(x) == editor.info(value))?)?;
+        found.steps.push(Step { change, shape: editor.shape(value) });
         Some(found)
     };
     if let Some(step) = editor.affine_step(value).filter(|step| step.offset == 0.0) {
-        return earlier(step.x, scale * step.scale);
+        return changed(step.x, Change::Scale(step.scale));
     }
-    match node.layer {
-        Layer::MatMul(_) => {
-            plain_product(editor, value).map(|_| Scores { product: value, scale, masks: Vec::new() })
+    match (&node.layer, &node.inputs[..]) {
+        (Layer::MatMul(_), _) => {
+            plain_product(editor, value).map(|_| Scores { product: value, steps: Vec::new() })
         }
-        Layer::Reshape(_) => earlier(Some(same_matrices(editor, value)).filter(|&x| x != value)?, scale),
-        Layer::Binary(op @ BinaryOp::Add) => (editor.either_way(op, value))
-            .find_map(|[x, mask]| masked(x, Mask::Added(Affine { scale, x: mask, offset: 0.0 }))),
-        Layer::Select if scale > 1e-6 => [(1, 2), (2, 1)].into_iter().find_map(|(kept, filler)| {
-            let mut inputs = [node.inputs[0], None, None];
-            inputs[filler] =
-                node.inputs[filler].filter(|&filler| editor.number(filler).is_some_and(|x| x < HIDDEN));
-            masked(inputs[filler].and(node.inputs[kept])?, Mask::Filled(inputs))
-        }),
+        (Layer::Reshape(_), _) => earlier(Some(same_matrices(editor, value)).filter(|&x| x != value)?),
+        (Layer::Binary(BinaryOp::Add), &[Some(a), Some(b)]) => {
+            changed(a, Change::Add(b)).or_else(|| changed(b, Change::Add(a)))
+        }
+        (Layer::Select, &[Some(condition), Some(if_true), Some(if_false)]) => {
+            changed(if_true, Change::Fill { condition, hides_if: false, fill: if_false })
+                .or_else(|| changed(if_false, Change::Fill { condition, hides_if: true, fill: if_true }))
+        }
         _ => None,
-    }
-}
-
-/// Adds what the mask adds to the scores.
-fn additive(editor: &mut Editor, mask: Mask, like: ValueId) -> Option<ValueId> {
-    match mask {
-        Mask::Added(term) => editor.add_affine(term),
-        Mask::Filled(inputs) => {
-            let zero = zero(editor, like)?;
-            editor.add(Layer::Select, inputs.map(|input| input.unwrap_or(zero)))
-        }
     }
 }

@@ -27,6 +27,9 @@ fn always_reaches_the_image(pool: &Pool) -> bool {
 }
 
 /// Picks among quantized values, and dequantizes afterwards. Weights and embedding tables stay integers so.
+///
+/// Each result must be an element of the operand or the real number zero, which every grid holds. Scales are
+/// positive, so the greatest stored value stands for the greatest real one.
 pub fn delay(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (layer, x) = editor.source(y)?;
     let (stored, dtype) = (editor.stored(x)?, editor.info(x).dtype());
@@ -65,7 +68,7 @@ fn gather_per_axis(editor: &mut Editor, y: ValueId, table: ValueId, axis: usize)
     let zero_points: Vec<_> = quantization.zero_points().iter().map(|&zero| zero as f32).collect();
     let mut reals = editor.add(Layer::Cast(DataType::F32), [rows]).filter(|_| info.dtype().size() <= 2)?;
     for (op, numbers) in [(BinaryOp::Sub, &zero_points[..]), (BinaryOp::Mul, quantization.scales())] {
-        if numbers.iter().any(|&number| number != 0.0) {
+        if op == BinaryOp::Mul || numbers.iter().any(|&number| number != 0.0) {
             let numbers = editor.build(|graph| Ok(graph.constant(Tensor::from_slice(&dims, numbers)?)))?;
             let picked = editor.repeat_on(y, numbers)?;
             reals = editor.add(op, [reals, picked])?;
@@ -75,6 +78,8 @@ fn gather_per_axis(editor: &mut Editor, y: ValueId, table: ValueId, axis: usize)
 }
 
 /// Folds the dequantized constants that no integer layer took, and whatever depends only on them.
+///
+/// The same layers compute the same values, only earlier.
 pub fn fold(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let node = editor.producer(y)?;
     let node =

@@ -6,6 +6,9 @@ use super::matching::REACH;
 use super::{Editor, Rule};
 
 /// Applies `rules`, and removes duplicates among what they leave.
+///
+/// Twins have equal settings, operands and result types. Constants are equal if their bits are, so 0 is not -0.
+/// A custom layer may have effects or state, and is never a twin.
 pub fn remove(editor: &mut Editor, rules: &[Rule]) {
     // Results are listed under their layer's first variable operand: the latest for each operand, and for each
     // result the one before it.

@@ -24,6 +24,10 @@ struct Outlook {
     goes_channels_last: bool,
 }
 
+/// Moves each transpose past the layers after it, where that saves work.
+///
+/// A layer's axes, operands and scales are reordered with it, so only the order of a sum can change. The position
+/// of an extreme over several axes depends on their order, so such a layer is not passed.
 pub fn sink_transposes(editor: &mut Editor) {
     let mut outlooks = survey(editor);
     editor.sweep(|editor, y| {

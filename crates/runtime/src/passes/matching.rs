@@ -112,7 +112,7 @@ impl Editor<'_> {
             DataType::F16 => 2e-3,
             _ => 3e-5,
         };
-        (found - wanted).abs() <= slack * wanted.abs()
+        wanted.is_finite() && (found - wanted).abs() <= slack * wanted.abs()
     }
 }
 

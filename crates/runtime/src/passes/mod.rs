@@ -1,10 +1,17 @@
 //! Rewrites that make a [`StaticGraph`] cheaper to run without changing what it computes.
 //!
 //! A rule looks at how one value is computed, and may offer a cheaper value that equals it. A pass is one sweep
-//! over the graph with a few rules, in linear time. No rule reads a large constant: a change to weights is
+//! over the graph with a few rules, in linear time. No rule reads large weights: a change to them is
 //! written as layers on them, which fold lazily.
 //!
-//! Float results may change by rounding, and a layer between `Dequantize` and `Quantize` by one step.
+//! Float results may change by rounding, and a layer between `Dequantize` and `Quantize` by one step. NaNs and
+//! infinities reach the same results as before, except that a merged layer need not overflow where the steps
+//! between its parts did. Each rule says what must hold for that, beyond what the editor sees to for all:
+//!
+//! - The new value has the old one's type, grid and shape, and each added layer is valid. So a rule that
+//!   overlooks a broadcast, a change of grid or scales along an axis has no effect.
+//! - A value that anything else reads, the graph's outputs included, is still computed.
+//! - No rule is offered an empty value.
 
 mod activations;
 mod affine;
@@ -14,6 +21,7 @@ mod duplicates;
 mod editor;
 mod integer;
 mod layout;
+mod magnitudes;
 mod matching;
 mod movement;
 mod normalize;

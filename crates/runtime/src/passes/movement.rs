@@ -16,6 +16,10 @@ impl Editor<'_> {
     }
 }
 
+/// A movement that leaves every element in place is a reshape, and two of a kind are one.
+///
+/// No number is computed, so this holds for any type and value. A reduction over single elements counts as a
+/// movement unless it squares them, and a gather only if its index is in range, so that an error stays one.
 pub fn merge(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (layer, x) = editor.source(y)?;
     let keeps_all = editor.info(x).elements() == editor.info(y).elements();
@@ -88,6 +92,8 @@ fn changed_axes(editor: &mut Editor, y: ValueId, x: ValueId, mut resize: Resize)
 }
 
 /// An elementwise layer reads what was broadcast. If that leaves its result smaller, the broadcast follows it.
+///
+/// Each result is the same function of the same elements, in any type.
 pub fn sink_broadcast(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     use Layer::*;
     let node = editor.producer(y)?;

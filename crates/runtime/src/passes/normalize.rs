@@ -4,6 +4,8 @@ use inferrite_core::layer::{Axes, BinaryOp, LayerNorm, Reduce, ReduceOp, Softmax
 use inferrite_core::{Layer, ValueId};
 
 use super::Editor;
+use super::affine::Affine;
+use super::magnitudes::Vanishing;
 
 /// A tensor, and the axes that something is computed along.
 type Along = (ValueId, Axes);
@@ -75,10 +77,15 @@ fn variance(editor: &Editor, value: ValueId) -> Option<(Along, bool)> {
     )
 }
 
-/// A value as `root(variance + epsilon)`.
+/// A value as `root(variance + epsilon)`, where `root` is `Sqrt` or `Rsqrt`.
 fn deviation(editor: &Editor, value: ValueId, root: UnaryOp) -> Option<Deviation> {
-    let padded = editor.unshaped(editor.argument(root, editor.unshaped(value))?);
-    let sum = editor.affine_step(padded).filter(|step| step.scale == 1.0 && step.offset > 0.0)?;
+    let (rooted, exponent) = (editor.unshaped(value), if root == UnaryOp::Sqrt { 0.5 } else { -0.5 });
+    let padded = match editor.with_number(rooted) {
+        Some((BinaryOp::Pow, base, own)) if own == exponent => editor.unshaped(base),
+        _ => editor.unshaped(editor.argument(root, rooted)?),
+    };
+    // An epsilon such as 1e-12 is zero in `f16`, and converters may then drop its addition.
+    let sum = editor.affine_step(padded).filter(|step| step.scale == 1.0).unwrap_or(Affine::of(padded));
     let ((x, axes), center) = variance(editor, sum.x)?;
     let norm = LayerNorm { axes, epsilon: sum.offset as f32, center };
     lines_up(editor, value, (x, axes)).then_some(Deviation { x, norm })
@@ -87,14 +94,22 @@ fn deviation(editor: &Editor, value: ValueId, root: UnaryOp) -> Option<Deviation
 /// A value as the reciprocal of a deviation, times a constant if there is one.
 fn factor(editor: &Editor, value: ValueId) -> Option<(Deviation, Option<ValueId>)> {
     let plain = |value| deviation(editor, value, UnaryOp::Rsqrt);
-    let scaled =
-        |[inverse, scale]: [ValueId; 2]| Some((editor.known(scale).and(plain(inverse))?, Some(scale)));
+    let scaled = |[inverse, scale]: [ValueId; 2]| {
+        Some((plain(inverse).filter(|_| editor.is_bounded(scale))?, Some(scale)))
+    };
     plain(value)
         .map(|found| (found, None))
         .or_else(|| editor.either_way(BinaryOp::Mul, value).find_map(scaled))
 }
 
 /// `(x - mean) / deviation`, the same with a reciprocal, or Keras's `x * factor + (bias - mean * factor)`.
+///
+/// What must hold:
+/// - The mean and the variance are of the same tensor along the same axes, and line up with it again.
+/// - The variance is the biased one, and epsilon is not negative. With none, a constant row gives NaN either way.
+/// - A scale within the factor is [bounded](Editor::is_bounded).
+///
+/// The layer's squares are `f32` or wider, so those of a 16-bit tensor do not overflow.
 pub fn layer_norm(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let divides = |numerator, found: &Deviation| match found.norm.center {
         true => centered(editor, numerator) == Some((found.x, found.norm.axes)),
@@ -124,6 +139,9 @@ pub fn layer_norm(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
 }
 
 /// A constant factor or term after a normalisation goes into its scale and bias.
+///
+/// As the first scale or bias it keeps its place in the formula, and a scale need only be
+/// [bounded](Editor::is_bounded). To merge with others it must pass the tests for a product's weights.
 pub fn absorb_factors(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (op @ (BinaryOp::Mul | BinaryOp::Add), _) = editor.binary(y).filter(|_| editor.is_float(y))? else {
         return None;
@@ -133,6 +151,15 @@ pub fn absorb_factors(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
         let inputs = [Some(x), editor.operand(normalized, 1), editor.operand(normalized, 2)];
         editor.known(constant).map(|_| (norm, inputs, constant))
     })?;
+    let [_, scale, bias] = inputs;
+    let keeps_meaning = match op {
+        BinaryOp::Add => bias.is_none_or(|bias| editor.can_shift(bias)),
+        _ if scale.or(bias).is_none() => editor.is_bounded(constant),
+        _ => editor.can_scale(scale, bias, op, constant, Vanishing::Refused),
+    };
+    if !keeps_meaning {
+        return None;
+    }
     let first = if op == BinaryOp::Mul { 1 } else { 2 };
     for (slot, input) in inputs.iter_mut().enumerate().skip(first) {
         let Some(own) = *input else {
@@ -148,6 +175,9 @@ pub fn absorb_factors(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
 }
 
 /// `exp(x - max(x)) / sum(exp(x - max(x)))`
+///
+/// Both reductions must run along the same single axis, and line up with `x` again. A row with NaN or +∞, or
+/// with nothing but -∞, is NaN either way. Without the subtraction the formula overflows, and is left to.
 pub fn softmax(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let [powers, total] = editor.operands(BinaryOp::Div, y).filter(|_| editor.is_float(y))?;
     let [x, peak] = editor.operands(BinaryOp::Sub, editor.argument(UnaryOp::Exp, powers)?)?;
@@ -161,6 +191,8 @@ pub fn softmax(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
 }
 
 /// A factor before a softmax becomes its beta.
+///
+/// It must be moderate, which [`Editor::scaled`] sees to, since it then applies to differences of the inputs.
 pub fn absorb_beta(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (&Layer::Softmax(softmax), scaled) = editor.source(y)? else { return None };
     let (factor, x) = editor.scaled(scaled);

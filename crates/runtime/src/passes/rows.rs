@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use inferrite_core::layer::{DynamicRange, SliceAxis};
+use inferrite_core::layer::{Attention, DynamicRange, SliceAxis};
 use inferrite_core::{Layer, Node, ValueId};
 
 use super::Editor;
@@ -17,6 +17,9 @@ const MAX_LAYERS: usize = 32;
 type Wanted = (ValueId, usize);
 
 /// Moves a slice of one axis above the layers that only it depends on, if a product is among them.
+///
+/// Each of them must compute a position from that position of its inputs alone, so the kept rows come from the
+/// same numbers. A product that quantizes its input by the range of the whole tensor does not.
 pub fn hoist_slice(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (Layer::Slice(axes), x) = editor.source(y)? else { return None };
     let shape = editor.shape(x);
@@ -88,7 +91,11 @@ fn requests(editor: &Editor, node: &Node, axis: usize) -> Option<Requests> {
         Layer::MatMul(product) if from_end == 2 && !product.transpose_a => {
             (product.dynamic_range == DynamicRange::PerRow).then(|| Vec::from_iter(aligned(0, 2)))
         }
-        Layer::Attention(_) if axis == 1 => Some([(0, 1)].into_iter().chain(aligned(3, 2)).collect()),
+        Layer::Attention(_) if axis == 1 => {
+            let masks =
+                [Attention::MASK, Attention::HIDDEN].into_iter().filter_map(|index| aligned(index, 2));
+            Some([(0, 1)].into_iter().chain(masks).collect())
+        }
         Layer::Reshape(_) => {
             let shape = editor.shape(node.inputs[0]?);
             (0..shape.rank()).find(|&own| shape.around(own) == result.around(axis)).map(|own| vec![(0, own)])

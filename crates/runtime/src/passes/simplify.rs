@@ -7,6 +7,8 @@ use inferrite_core::{DataType, Layer, ValueId};
 use super::Editor;
 
 /// Conversions to the same type vanish, and one that loses nothing merges into the next.
+///
+/// A cast that rounds, wraps or saturates stays, and so does one between integers and floats.
 pub fn conversion(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (layer, x) = editor.source(y)?;
     let x = match (layer, editor.source(x)) {
@@ -33,6 +35,8 @@ fn holds(wide: DataType, narrow: DataType) -> bool {
 }
 
 /// Layers compute 16-bit floats in `f32` anyway, so a model need not widen them around one.
+///
+/// It must be a single layer whose result is narrowed to the type of its operand, so that it is rounded once.
 pub fn widened(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (Layer::Cast(DataType::F16 | DataType::BF16), wide) = editor.source(y)? else { return None };
     let (Layer::Unary(_) | Layer::Softmax(_) | Layer::LayerNorm(_), operand) =
@@ -44,6 +48,10 @@ pub fn widened(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     editor.repeat_on(wide, x)
 }
 
+/// Clamps merge, those that bound nothing vanish, and `1 / sqrt(x)` is one function.
+///
+/// Each must keep its operand's type and grid, or it also rounds. Plain integers are left alone, since `f32`
+/// bounds cannot hold them all. Clamps keep NaN, merged or not.
 pub fn unary(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     match editor.unary(y).filter(|&(_, x)| editor.info(x) == editor.info(y))? {
         (UnaryOp::Clamp { min, max }, x) if editor.info(x).is_real() => {
@@ -58,6 +66,12 @@ pub fn unary(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
 }
 
 /// Arithmetic with a single constant, or with twice the same operand, is a function of one element.
+///
+/// What must hold:
+/// - The constant is not NaN, and does not broadcast the other operand.
+/// - Nothing is quantized. Only identities and squares apply to integers and `f64`.
+/// - A float keeps an added 0, which turns -0 into 0 and so decides the sign of a quotient or an angle.
+/// - A power of ±1/2 stays one: it differs from a root at -∞ and at -0.
 pub fn binary(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     use BinaryOp::*;
     let (op, [a, b]) = editor.binary(y)?;
@@ -69,14 +83,15 @@ pub fn binary(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     }
     let Some((op, x, number)) = editor.with_number(y) else { return leaky_relu(editor, y) };
     let function = match (op, number) {
+        (Add | Sub, 0.0) if editor.info(y).dtype().is_float() && number.is_sign_positive() == (op == Add) => {
+            return None;
+        }
         (Add | Sub, 0.0) | (Mul | Div | Pow, 1.0) => return Some(x),
         (Pow, 2.0) => UnaryOp::Square,
         _ if !editor.is_float(y) || number.is_nan() => return None,
         (Pow, 3.0) => {
             return editor.add(UnaryOp::Square, [x]).and_then(|square| editor.add(Mul, [square, x]));
         }
-        (Pow, 0.5) => UnaryOp::Sqrt,
-        (Pow, -0.5) => UnaryOp::Rsqrt,
         (Pow, -1.0) => UnaryOp::Reciprocal,
         (Prelu, alpha) => UnaryOp::LeakyRelu { alpha: alpha as f32 },
         (Max | Min, bound) => {
@@ -90,7 +105,7 @@ pub fn binary(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     editor.add(function, [x])
 }
 
-/// `max(x, alpha * x)`
+/// `max(x, alpha * x)`, for an `alpha` above 0 and up to 1. Zero would make NaN of +∞, and is no affine step.
 fn leaky_relu(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (x, alpha) = editor.either_way(BinaryOp::Max, y).find_map(|[x, scaled]| {
         let step = editor.affine_step(scaled)?;

@@ -42,6 +42,9 @@ pub fn keeps_order(shape: &Shape, sources: &[usize]) -> bool {
     sources.iter().filter(|&&axis| shape[axis] != 1).is_sorted()
 }
 
+/// Two transposes are one, or none.
+///
+/// A reshape between them must split and join axes evenly. No number is computed, so any type and value will do.
 pub fn merge(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (sources, x) = editor.transposed(y)?;
     let (sources, direct) = (sources.to_vec(), editor.transposed(x).is_some());
@@ -52,6 +55,7 @@ pub fn merge(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     }
 }
 
+/// A transpose is a reshape if the axes longer than 1 keep their order.
 pub fn to_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (sources, x) = editor.transposed(y)?;
     keeps_order(editor.info(x).shape(), sources).then(|| editor.reshape(x, &editor.shape(y)))?

@@ -10,6 +10,9 @@ use inferrite_core::{DataType, Layer, ValueId};
 use super::Editor;
 
 /// A pointwise convolution of joined channels is the sum of one for the uniform parts and one for the rest.
+///
+/// It must have no padding, stride or groups, so that each pixel has the same terms as before in another order.
+/// Its weights must be `f32`: narrower partial sums would be rounded, and quantized ones need a grid.
 pub fn split_product(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (Layer::Conv(conv), joined) = editor.source(y)? else { return None };
     let (weights, bias, shape) = (editor.operand(y, 1)?, editor.operand(y, 2), editor.shape(joined));

@@ -45,12 +45,19 @@ fn floor(editor: &Editor, x: ValueId) -> f64 {
     (if rectified { 0.0 } else { of_type }).into()
 }
 
+/// A constant border becomes the padding of the convolution or pool that reads it.
+///
+/// What must hold:
+/// - The border lies along spatial axes only, and every window reaches the image.
+/// - For a convolution it is the real number zero. So it is for an average, which must count all its padding.
+/// - A convolution's weights are finite, since it may skip its own padding where the border gave NaN.
+/// - For a maximum it is no greater than any element, which rules out NaN.
 pub fn absorb_padding(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (Layer::Conv(_) | Layer::Pool(_), images) = editor.source(y)? else { return None };
     let (border, (mut layer, mut inputs)) = (border(editor, images)?, editor.parts(y)?);
     let shape = editor.shape(images);
     let (sweeps, window) = match &mut layer {
-        Layer::Conv(conv) if border.fill == 0.0 => {
+        Layer::Conv(conv) if border.fill == 0.0 && editor.are_finite(inputs[1]?) => {
             (conv.sweeps(&shape, &editor.shape(inputs[1]?)).ok()?, &mut conv.window)
         }
         Layer::Pool(pool) if !pool.round_up => {
@@ -85,6 +92,8 @@ fn is_unpadded(sweep: &Sweep) -> bool {
 }
 
 /// A pool whose one window is the whole image reduces it, which backends can spread over threads.
+///
+/// There must be no padding or dilation. Both layers sum in `f32` or wider, round once and keep NaN.
 pub fn whole_image(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (Layer::Pool(pool), x) = editor.source(y)? else { return None };
     let op = match pool.kind {
