@@ -15,6 +15,8 @@ mod harness;
 mod hostile;
 mod layers;
 mod networks;
+#[cfg(feature = "simd")]
+mod outliers;
 mod rewrites;
 #[cfg(feature = "opencl")]
 mod shared_device;

@@ -89,7 +89,9 @@ fn main() -> Result<()> {
     for threads in [1, 3] {
         let engine = Engine::builder().backends(["simd"]).threads(threads).build(network()?)?;
         let mut runner = engine.runner();
-        let images = [1, 4].map(|batch| noise(&[batch, 16, 16, 3]));
+        let mut images = [1, 4].map(|batch| noise(&[batch, 16, 16, 3]));
+        // The tiles of Winograd's algorithm around a NaN are computed another way.
+        images[1].values_mut::<f32>()?[400] = f32::NAN;
         let mut outputs = [noise(&[3, 16]), noise(&[3, 3, 8])];
         let mut round = || {
             images.iter().try_for_each(|image| {

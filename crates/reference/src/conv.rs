@@ -64,6 +64,8 @@ fn sliding_taps(sweep: &Sweep, output: usize) -> Result<Vec<Tap>> {
 struct Filtering<'a> {
     windows: Windows<'a>,
     groups: usize,
+    /// Whether the taps that miss the input meet zeros, as in a convolution, or nothing, as in a transposed one.
+    padded: bool,
 }
 
 impl Pairing for Filtering<'_> {
@@ -71,6 +73,8 @@ impl Pairing for Filtering<'_> {
         let [inputs, outputs] =
             [self.windows.input, self.windows.output].map(|shape| shape[shape.rank() - 1]);
         let (depth, filter_len) = (inputs / self.groups, filter.len() / outputs);
+        // Padding adds nothing to a sum, unless it meets one of these weights: that gives NaN.
+        let non_finite = listed((0..filter.len()).filter(|&at| self.padded && !filter[at].is_finite()))?;
         for (pixel, sums) in sums.chunks_exact_mut(outputs).enumerate() {
             let taps = self.windows.taps(pixel)?;
             for (channel, sum) in sums.iter_mut().enumerate() {
@@ -78,6 +82,12 @@ impl Pairing for Filtering<'_> {
                 for tap in &taps {
                     let x = &x[tap.input * inputs + group * depth..][..depth];
                     *sum = sum.plus(dot(x, &filter[channel * filter_len + tap.kernel * depth..][..depth]));
+                }
+            }
+            for &at in &non_finite {
+                let (channel, kernel) = (at / filter_len, at % filter_len / depth);
+                if taps.binary_search_by_key(&kernel, |tap| tap.kernel).is_err() {
+                    sums[channel] = sums[channel].plus(T::zeroed().times(filter[at]));
                 }
             }
         }
@@ -89,6 +99,7 @@ fn apply_filter(
     [x, filter]: [Input; 2],
     bias: Option<Input>,
     groups: usize,
+    padded: bool,
     y: &mut Output,
     along: &dyn Fn(usize, usize) -> Result<Vec<Tap>>,
 ) -> Result<()> {
@@ -96,12 +107,12 @@ fn apply_filter(
     let windows = Windows { input: x.shape(), output: y.shape(), kernel, along };
     let depth = filter.shape()[1..].iter().product();
     Product { x, weights: filter, depth, bias, parts: x.shape()[0] }
-        .compute(&Filtering { windows, groups }, y)
+        .compute(&Filtering { windows, groups, padded }, y)
 }
 
 pub fn conv(conv: &Conv, x: Input, filter: Input, bias: Option<Input>, y: &mut Output) -> Result<()> {
     let sweeps = conv.sweeps(x.shape(), filter.shape())?;
-    apply_filter([x, filter], bias, conv.groups, y, &|axis, output| sliding_taps(&sweeps[axis], output))
+    apply_filter([x, filter], bias, conv.groups, true, y, &|axis, output| sliding_taps(&sweeps[axis], output))
 }
 
 pub fn transpose_conv(
@@ -111,7 +122,7 @@ pub fn transpose_conv(
     bias: Option<Input>,
     y: &mut Output,
 ) -> Result<()> {
-    apply_filter([x, filter], bias, conv.groups, y, &|axis, output| {
+    apply_filter([x, filter], bias, conv.groups, false, y, &|axis, output| {
         let tap = |kernel: usize| {
             let at =
                 output.checked_add_signed(conv.crop[axis])?.checked_sub(kernel * conv.dilations[axis])?;

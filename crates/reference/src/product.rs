@@ -11,6 +11,7 @@ use crate::operand::{Input, Output, zeros};
 pub trait Term: Pod {
     fn plus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
+    fn is_finite(self) -> bool;
 }
 
 impl Term for f64 {
@@ -21,6 +22,10 @@ impl Term for f64 {
     fn times(self, other: Self) -> Self {
         self * other
     }
+
+    fn is_finite(self) -> bool {
+        f64::is_finite(self)
+    }
 }
 
 impl Term for i64 {
@@ -30,6 +35,10 @@ impl Term for i64 {
 
     fn times(self, other: Self) -> Self {
         self.wrapping_mul(other)
+    }
+
+    fn is_finite(self) -> bool {
+        true
     }
 }
 

@@ -71,6 +71,12 @@ fn dynamic_range_products() {
 }
 
 #[test]
+fn padding_is_a_zero_that_weights_multiply() {
+    let padded = conv(&[1], &[1], Padding::SameUpper, 1);
+    check(padded, &["f32[1,3,1] 1 2 3", "f32[2,3,1] inf 1 1 1 1 1"], "f32[1,3,2] nan 3 inf 6 inf 5");
+}
+
+#[test]
 fn convolutions() {
     check(
         conv(&[1], &[2], Padding::SameUpper, 1),

@@ -55,6 +55,10 @@ impl Dense {
         })
     }
 
+    pub fn panels(&self) -> &Panels {
+        &self.panels
+    }
+
     /// Whether sums need room of their own, because they are not the results.
     fn buffers_sums(&self) -> bool {
         !matches!(self.epilogue.kind, Kind::Words) || self.panels.excess.is_some()

@@ -55,6 +55,8 @@ struct Weights {
     /// How many words each weight is the sum of.
     terms: usize,
     column_sums: Vec<i32>,
+    /// Whether no weight is NaN or infinite, so that the taps over padding add nothing.
+    finite: bool,
 }
 
 impl Depthwise {
@@ -105,8 +107,12 @@ impl Depthwise {
         self.geometry.outputs / self.geometry.channels
     }
 
+    /// Reading in place skips the padding.
     fn reads_in_place(&self) -> bool {
-        self.words.slots == 1 && self.multiplier() == 1 && self.geometry.channels >= self.lanes()
+        self.words.slots == 1
+            && self.weights.finite
+            && self.multiplier() == 1
+            && self.geometry.channels >= self.lanes()
     }
 
     /// The bytes of one staged line, a line of padding, and the sums of a dynamically quantized run.
@@ -326,6 +332,7 @@ impl Weights {
             packed,
             terms,
             column_sums: centered.chunks_exact(taps).map(|weights| weights.iter().sum()).collect(),
+            finite: floats.iter().all(|weight| weight.is_finite()),
         })
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct Patches {
     /// The most output pixels that one [`Self::gather`] covers.
     pub block: usize,
     staged: bool,
+    /// Whether a float sum's last step in each segment reads elements that are not its own.
+    overreads: bool,
     /// Distances in what [`Self::gather`] returns, in bytes.
     pixel_pitch: usize,
     line_pitch: usize,
@@ -44,10 +46,19 @@ impl Patches {
         }
     }
 
+    /// Whether a NaN or an infinity can be kept from the sums whose windows do not hold it.
+    ///
+    /// A segment that ends within a step meets weights of zero for the rest of it, which those values survive.
+    /// What follows the segment must then be staged as zeros, and cannot be if another group or tap needs it.
+    pub fn can_isolate_windows(geometry: &Geometry, format: Format) -> bool {
+        has_whole_steps(&Self::layout(geometry, format)) || (geometry.groups == 1 && geometry.x.dilation == 1)
+    }
+
     pub fn new(geometry: Geometry, layout: &Layout, bytes: Bytes, most: usize) -> Self {
         let (Geometry { y, x, .. }, format) = (geometry, layout.format);
         let (operand, size) = (format.operand(), format.operand().size());
-        let whole_steps = (layout.segment_len * size).is_multiple_of(format.step());
+        let whole_steps = has_whole_steps(layout);
+        let overreads = operand == Operand::BF16 && !whole_steps;
         let as_stored = operand == Operand::F32 || (size == 1 && bytes.mask == 0);
         let staged = !(as_stored && whole_steps && geometry.is_planar() && !pads(&y) && !pads(&x));
 
@@ -55,7 +66,7 @@ impl Patches {
         let (block, line_pitch, plane_pitch);
         if geometry.is_pointwise() {
             // Whatever follows a row is multiplied by zero, which a NaN in the next row would survive.
-            if matches!(operand, Operand::BF16 | Operand::F16) && !whole_steps {
+            if overreads {
                 pixel_pitch += SLACK;
             }
             block = most.min(geometry.pixels());
@@ -82,6 +93,7 @@ impl Patches {
             bytes,
             block,
             staged,
+            overreads,
             pixel_pitch,
             line_pitch,
             plane_pitch,
@@ -128,9 +140,13 @@ impl Patches {
         }
         let (Geometry { y, x, .. }, [plane, line, column]) = (self.geometry, self.geometry.locate(pixel));
         let room = if column == 0 { (y.output - line) * x.output } else { x.output - column };
-        let count = wanted.min(self.block).min(room);
+        let mut count = wanted.min(self.block).min(room);
         let data = if self.staged {
-            self.stage_lines(call, pixel, [plane, line, column], count, scratch);
+            if !self.stage_lines(call, pixel, [plane, line, column], count, scratch) {
+                // A window that is staged alone is followed by zeros.
+                count = 1;
+                self.stage_lines(call, pixel, [plane, line, column], count, scratch);
+            }
             scratch
         } else {
             call.input.from((plane * y.input + line * y.stride) * x.input + column * x.stride)
@@ -164,6 +180,7 @@ impl Patches {
         scratch
     }
 
+    /// Gives whether the windows can share these lines: not if one might overread a NaN or an infinity.
     fn stage_lines(
         &self,
         call: &Call<'_>,
@@ -171,7 +188,8 @@ impl Patches {
         [plane, line, column]: [usize; 3],
         count: usize,
         scratch: &mut [u8],
-    ) {
+    ) -> bool {
+        let mut shareable = true;
         let Geometry { z, y, x, .. } = self.geometry;
         let (rows, width) = (reach(&y, count.div_ceil(x.output)), reach(&x, count.min(x.output)));
         let (before, inside) = clip(&x, column * x.stride, width);
@@ -192,8 +210,10 @@ impl Patches {
                 self.convert(&call.input.from(first)[inside.start * bytes..inside.end * bytes], middle);
                 self.fill(zero, left);
                 self.fill(zero, right);
+                shareable &= !self.overreads || all_finite_bf16(middle);
             }
         }
+        shareable
     }
 
     fn fill(&self, zero: i32, target: &mut [u8]) {
@@ -215,4 +235,15 @@ impl Patches {
             Operand::I16 => product::widen(isa, source, self.bytes.mask, target),
         }
     }
+}
+
+fn has_whole_steps(layout: &Layout) -> bool {
+    (layout.segment_len * layout.format.operand().size()).is_multiple_of(layout.format.step())
+}
+
+fn all_finite_bf16(bytes: &[u8]) -> bool {
+    const EXPONENT: u16 = 0x7f80;
+    // With no early exit, the compiler vectorises this.
+    let finite = |&element: &[u8; 2]| u16::from_ne_bytes(element) & EXPONENT != EXPONENT;
+    bytes.as_chunks().0.iter().fold(true, |all, element| all & finite(element))
 }

@@ -8,6 +8,7 @@ use inferrite_kernels::{Isa, MatMut};
 use super::dense::{BLOCK, Dense};
 use super::depthwise::Depthwise;
 use super::geometry::Geometry;
+use super::patches::Patches;
 use super::slim::Slim;
 use super::unit::{Arithmetic, Unit};
 use super::winograd::Winograd;
@@ -128,7 +129,9 @@ pub(super) fn format(isa: Isa, unit: &Unit<'_>, precision: Precision) -> Format 
     // Short sums spend their time outside the multiplying loop, where 16-bit operands only add a conversion.
     let long = unit.geometry.taps() * unit.geometry.depth() >= 32;
     match (unit.arithmetic, precision) {
-        (Arithmetic::Float, Precision::BF16) if long => Format::bf16(isa).unwrap_or(Format::f32(isa)),
+        (Arithmetic::Float, Precision::BF16) if long => Format::bf16(isa)
+            .filter(|&format| Patches::can_isolate_windows(&unit.geometry, format))
+            .unwrap_or(Format::f32(isa)),
         (Arithmetic::Float, Precision::F16) if long => Format::f16(isa).unwrap_or(Format::f32(isa)),
         (Arithmetic::Float, _) => Format::f32(isa),
         _ => Format::int8(isa),
@@ -156,7 +159,7 @@ pub(super) fn choose(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result
         return Ok(Box::new(Slim::new(isa, unit, context)?));
     }
     if let Some(variant) = Winograd::variant(format, unit, context) {
-        return Ok(Box::new(Winograd::new(isa, variant, unit, context)?));
+        return Winograd::create(isa, variant, unit, context);
     }
     Ok(Box::new(Dense::new(format, unit, context)?))
 }

@@ -8,6 +8,9 @@
     reason = "a square's loads and stores go through pointers, whose extent is checked once"
 )]
 
+mod energy;
+
+pub use self::energy::pixel_energies;
 use crate::vector::{Floats, Simd, dispatch};
 use crate::{Isa, MatMut};
 

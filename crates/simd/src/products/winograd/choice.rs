@@ -18,7 +18,8 @@ impl Winograd {
         let geometry @ Geometry { y, x, .. } = unit.geometry;
         let plain = [y, x].iter().all(|sweep| (sweep.kernel, sweep.stride, sweep.dilation) == (3, 1, 1));
         let operands = match unit.arithmetic {
-            Arithmetic::Float => true,
+            // The screen sees only pixels, and so not that a window over nothing but padding must sum to zero.
+            Arithmetic::Float => [y, x].iter().all(|sweep| sweep.pad_before.max(sweep.pad_after) < 3),
             Arithmetic::Requantize(..) => Format::int8(isa) == Format::int16(isa),
             _ => false,
         };

@@ -1,6 +1,9 @@
 //! 3x3 convolution with fewer multiplications, for larger weights.
 
 mod choice;
+mod fallback;
+mod screen;
+mod survey;
 mod weights;
 
 use std::ops::Range;
@@ -14,8 +17,10 @@ use inferrite_kernels::product::{self, ByteEpilogue, Format, Lhs, Operand, multi
 use inferrite_kernels::{Isa, MatMut};
 
 use self::choice::{cycles_per_image, format, transform_cycles};
-use self::weights::{Weights, pack};
-use super::dense::BYTES_PER_CYCLE;
+use self::fallback::Fallback;
+use self::screen::Screen;
+use self::weights::Weights;
+use super::dense::{BYTES_PER_CYCLE, Dense};
 use super::epilogue::{Bytes, Epilogue};
 use super::filter::Layout;
 use super::geometry::Geometry;
@@ -38,11 +43,28 @@ pub(super) struct Winograd {
     bytes: Bytes,
     weights: Arc<Weights>,
     epilogue: Epilogue,
+    /// For floats. On bytes the transforms are exact.
+    fallback: Option<Fallback>,
 }
 
 impl Winograd {
-    pub fn new(isa: Isa, variant: Variant, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
+    /// This algorithm, or direct sums if the filter's values turn out not to suit it.
+    pub fn create(
+        isa: Isa,
+        variant: Variant,
+        unit: &Unit<'_>,
+        context: &Context<'_>,
+    ) -> Result<Box<dyn Stage>> {
         let (geometry, format) = (unit.geometry, format(isa, unit));
+        let fallback = if format.operand().is_integer() {
+            None
+        } else {
+            let fallback = Fallback::new(Dense::new(format, unit, context)?, unit, context)?;
+            if fallback.channel_factors().is_none() {
+                return Ok(Box::new(fallback.direct));
+            }
+            Some(fallback)
+        };
         let layout = Layout {
             format,
             groups: 1,
@@ -51,10 +73,15 @@ impl Winograd {
             segment_len: geometry.channels,
         };
         let key = [variant.tile(), isa.lanes()].map(|n| n as u64);
-        let weights = context
-            .weights
-            .get_or_pack([unit.filter.constant.id()], &key, || pack(unit.filter, layout, variant, context))?;
-        Ok(Self {
+        let weights = context.weights.get_or_pack([unit.filter.constant.id()], &key, || {
+            let weights = match &fallback {
+                Some(fallback) => Weights::of_floats(fallback.direct.panels(), layout, variant, context)?,
+                None => Weights::of_bytes(unit.filter, layout, variant, context)?,
+            };
+            let bytes = weights.panels.len();
+            Ok((weights, bytes))
+        })?;
+        Ok(Box::new(Self {
             geometry,
             variant,
             format,
@@ -63,7 +90,8 @@ impl Winograd {
             bytes: Bytes::new(&unit.arithmetic, Operand::I8),
             epilogue: Epilogue::new(isa, unit, Operand::I8, &weights.column_sums)?,
             weights,
-        })
+            fallback,
+        }))
     }
 
     /// The bytes of a tile's transformed input at one position.
@@ -93,6 +121,10 @@ impl Winograd {
         ]
     }
 
+    fn screen_bytes(&self) -> usize {
+        if self.fallback.is_some() { Screen::scratch_bytes(&self.geometry, self.variant.tile()) } else { 0 }
+    }
+
     /// The line and column of a tile's first pixel. Tiles are counted from the image's corner, so that results do
     /// not depend on how threads share it.
     fn corner(&self, tile: usize) -> [usize; 2] {
@@ -107,20 +139,33 @@ impl Winograd {
         call: &Call<'_>,
         [pixel, channel]: [usize; 2],
         mut output: MatMut<'_, u8>,
-        mut scratch: &mut [u8],
+        scratch: &mut [u8],
     ) {
         let (x, format, side) = (self.geometry.x, self.format, self.variant.tile());
         let (positions, tile_pitch) = (self.variant.positions(), self.tile_pitch());
         let ([input_stride, sums_stride], size) =
             (self.strides(), if format.operand().is_integer() { 1 } else { 4 });
-        let [transformed, sums, pixel_sums] =
-            self.scratch_parts().map(|bytes| take::<f32>(&mut scratch, bytes));
         let [plane, top, _] = self.geometry.locate(pixel);
+        let (screen_scratch, scratch) = scratch.split_at_mut(self.screen_bytes());
+        let mut screen = self.fallback.as_ref().and_then(Fallback::channel_factors).map(|factors| {
+            let image = cast_slice(call.input.from(plane * self.geometry.y.input * x.input));
+            Screen::new(format.isa(), &self.geometry, side, image, factors, top / side, screen_scratch)
+        });
+        // The direct sums come last, and use the same scratch again.
+        let mut unused = &mut *scratch;
+        let [transformed, sums, pixel_sums] =
+            self.scratch_parts().map(|bytes| take::<f32>(&mut unused, bytes));
         let (channels, across) = (output.columns() / size, x.output.div_ceil(side));
         let all = top / side * across..(top + output.rows() / x.output).div_ceil(side) * across;
         let block = all.len().div_ceil(all.len().div_ceil(BLOCK));
         for first in all.clone().step_by(block) {
             let tiles = first..all.end.min(first + block);
+            if let Some(screen) = &mut screen {
+                screen.advance_to(tiles.end);
+                if tiles.clone().all(|tile| screen.is_marked(tile)) {
+                    continue;
+                }
+            }
             self.transform_input(call, plane, tiles.clone(), transformed);
             for offset in (0..channels).step_by(self.width) {
                 let (first, columns) = (channel + offset, self.width.min(channels - offset));
@@ -147,7 +192,10 @@ impl Winograd {
                 }
             }
         }
-        self.epilogue.activate(output);
+        self.epilogue.activate(output.reborrow());
+        if let (Some(fallback), Some(screen)) = (&self.fallback, &screen) {
+            fallback.recompute(call, &self.geometry, screen, [pixel, channel], output, scratch);
+        }
     }
 
     fn transform_input(&self, call: &Call<'_>, plane: usize, tiles: Range<usize>, transformed: &mut [f32]) {
@@ -279,7 +327,9 @@ impl Stage for Winograd {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.scratch_parts().map(padded).iter().sum()
+        let transforms: usize = self.scratch_parts().map(padded).iter().sum();
+        let direct = self.fallback.as_ref().map_or(0, |fallback| fallback.direct.scratch_bytes());
+        self.screen_bytes() + transforms.max(direct)
     }
 
     fn grain(&self) -> Grain {

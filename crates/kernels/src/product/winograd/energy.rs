@@ -1,0 +1,26 @@
+//! How large each pixel is, which tells whether the transforms would let one pixel drown its neighbours.
+
+use std::ops::Add;
+
+use crate::Isa;
+use crate::vector::{Floats, Simd, dispatch, lanes};
+
+/// Writes, for each channels-last pixel, the sum of its channels' squares, each times that channel's factor.
+///
+/// A pixel that holds a NaN gets infinity, so that all results can be compared.
+pub fn pixel_energies(isa: Isa, pixels: &[f32], channel_factors: &[f32], energies: &mut [f32]) {
+    dispatch!(isa, s => pixel_energies_with(s, pixels, channel_factors, energies));
+}
+
+#[inline(always)]
+fn pixel_energies_with<S: Simd>(s: S, pixels: &[f32], channel_factors: &[f32], energies: &mut [f32]) {
+    for (pixel, energy) in pixels.chunks_exact(channel_factors.len()).zip(energies) {
+        let mut sum = s.splat(0.0);
+        lanes!(s, channel_factors.len(), at => {
+            let values = at.load(pixel);
+            sum = (values * values).mul_add(at.load(channel_factors), sum);
+        });
+        let total = sum.across(Add::add).first_lane();
+        *energy = if total < f32::INFINITY { total } else { f32::INFINITY };
+    }
+}
