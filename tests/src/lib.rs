@@ -12,6 +12,8 @@ mod backends;
 mod engines;
 mod harness;
 #[cfg(feature = "simd")]
+mod history;
+#[cfg(feature = "simd")]
 mod hostile;
 mod layers;
 mod networks;

@@ -2,7 +2,9 @@ use std::collections::HashSet;
 
 use crate::ConstantId;
 
-/// The memory that an engine's backends have been allowed to spend on faster, larger forms of weights.
+/// The memory that the backends of one plan have been allowed to spend on faster, larger forms of weights.
+///
+/// The form decides how floats are rounded. So each plan starts afresh, and none depends on those before it.
 #[derive(Default)]
 pub(super) struct Allowance {
     granted: HashSet<(ConstantId, usize)>,
@@ -10,7 +12,7 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    /// What such forms may add to an engine, beyond the size of plain ones.
+    /// By how much a plan's forms may exceed plain ones.
     const BUDGET: usize = 24 << 20;
 
     pub fn grant(&mut self, source: ConstantId, bytes: usize) -> bool {

@@ -100,8 +100,8 @@ impl WeightStore {
         Ok(counted(value, bytes))
     }
 
-    /// Whether a faster form of a constant may take `bytes` more than its plain one. An engine has 24 MiB for
-    /// this, and those who ask first are served. The answer to one question never changes.
+    /// Whether a faster form of a constant may take `bytes` more than its plain one. Each plan has 24 MiB for
+    /// this, and its first to ask are served. Within a plan, the answer to one question never changes.
     ///
     /// Workloads are made in any order, so ask first in [`Backend::claim`](super::Backend::claim).
     pub fn grant(&self, source: ConstantId, bytes: usize) -> bool {
@@ -110,6 +110,7 @@ impl WeightStore {
 
     /// Starts a plan, whose [tables](Self::reserve_table) may take `memory` bytes. Until then they have no limit.
     pub fn begin_plan(&self, memory: usize) {
+        *lock(&self.allowance) = Allowance::default();
         *lock(&self.tables) = Some([0, memory]);
         lock(&self.in_plan).clear();
     }
