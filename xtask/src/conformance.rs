@@ -9,11 +9,10 @@
 #[path = "../../crates/onnx/src/proto_generated.rs"]
 mod proto;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use inferrite::{DataType, Engine, Model, Port, SharedBytes, Tensor, onnx};
 use prost::Message;
 use zip::ZipArchive;
@@ -36,7 +35,7 @@ type Wheel = ZipArchive<File>;
 
 fn main() -> Result<()> {
     let selection: Vec<_> = std::env::args().skip(1).collect();
-    let mut wheel = ZipArchive::new(File::open(download()?)?)?;
+    let mut wheel = ZipArchive::new(File::open(xtask::data_wheel("onnx", VERSION)?)?)?;
     let mut cases = Vec::new();
     for path in wheel.file_names() {
         cases.extend(
@@ -74,20 +73,6 @@ fn main() -> Result<()> {
     }
     ensure!(passed, "at least {RIGHT} cases must be right, and none wrong");
     Ok(())
-}
-
-fn download() -> Result<PathBuf> {
-    let folder = xtask::target_dir().join(format!("onnx-{VERSION}"));
-    let wheel = || Some(fs::read_dir(&folder).ok()?.next()?.ok()?.path());
-    if wheel().is_none() {
-        // Only the data is read, so any platform's wheel will do.
-        let arguments =
-            "-m pip download --quiet --no-deps --platform manylinux_2_28_x86_64 --python-version 3.12";
-        xtask::run(
-            xtask::command("python3", arguments).arg(format!("onnx=={VERSION}")).arg("--dest").arg(&folder),
-        )?;
-    }
-    wheel().context("pip left no wheel")
 }
 
 /// What is wrong with a case's outputs, if anything. An error is a refusal.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
 use xtask::{cargo, command, read, root, run, target_dir};
@@ -32,6 +32,8 @@ pub enum Suite {
     Arm,
     /// ONNX's own operator tests
     Conformance,
+    /// Pretrained models, which are downloaded, against other engines' answers
+    Pretrained,
     /// The wheel, installed, and the manual's Python examples
     Python,
     /// The C library, from C and C++
@@ -80,7 +82,7 @@ impl Suite {
             Self::Rusticl => &[Need::DebianKeys, Need::MountNamespace],
             Self::Oclgrind => &[Need::Oclgrind],
             Self::Arm => &[Need::Qemu, Need::ArmLinker, Need::ArmRust],
-            Self::Conformance => &[Need::Python],
+            Self::Conformance | Self::Pretrained => &[Need::Python],
             Self::Python => &[Need::Python, Need::OpenClDriver],
             Self::C => &[Need::Cxx],
         }
@@ -110,6 +112,12 @@ impl Suite {
             Self::Oclgrind => tests.iter().filter(of_opencl).try_for_each(oclgrind),
             Self::Arm => arm(),
             Self::Conformance => run(&mut built("conformance", "")),
+            Self::Pretrained => {
+                let test = tests.iter().find(|test| test.name == "pretrained");
+                run(&mut test
+                    .context("Cargo did not build the pretrained models' tests")?
+                    .call("", "--ignored"))
+            }
             Self::Python => bindings::python(),
             Self::C => bindings::c(),
         }
