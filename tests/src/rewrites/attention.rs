@@ -84,7 +84,7 @@ pub fn attention(case: &mut Case) -> Result<()> {
             layers.extend(is_filled.then_some("Or"));
             is_filled = true;
         }
-        if case.one_in(4) {
+        if step == 0 && case.one_in(3) {
             scores = case.times(scores, 0.5)?;
             layers.push("Linear");
         }

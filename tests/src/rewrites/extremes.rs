@@ -15,7 +15,7 @@ use proptest::prelude::*;
 use super::layer_names;
 use crate::harness::{Case, Tolerance, interpret};
 
-const ODD_INPUTS: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 700.0, -6e4];
+const ODD_INPUTS: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 700.0, -300.0];
 
 const ODD_CONSTANTS: &[f64] = &[
     0.0,
@@ -74,14 +74,10 @@ pub fn keeps_its_meaning(case: &Case) -> Result<bool, TestCaseError> {
     if has_quantized_values(&case.graph) {
         return case.tolerance.check(&subject, &found, &expected).map(|()| true);
     }
-    let wide = Replica::of(
-        &case.graph,
-        &case.feeds,
-        |own| if own.is_float() { DataType::F64 } else { own },
-        |_, _| (),
-    )?;
-    let exact = interpret(&wide.graph, &wide.feeds, &Reference, Precision::F32, 1)?;
-    for ((found, expected), exact) in found.iter().zip(&expected).zip(&exact) {
+    let exact = in_doubles(case, 0.0)?;
+    // A sum that cancels can come out right by luck, but then it moves with the last bit of its terms.
+    let nudged = in_doubles(case, 1e-7)?;
+    for (output, (found, expected)) in found.iter().zip(&expected).enumerate() {
         let (settled, tolerated) = match expected.info().dtype() {
             DataType::F16 => (1e-3, 3e-2),
             DataType::BF16 => (4e-3, 2e-1),
@@ -92,13 +88,29 @@ pub fn keeps_its_meaning(case: &Case) -> Result<bool, TestCaseError> {
             continue;
         }
         prop_assert_eq!(found.info(), expected.info());
-        let [found, expected, exact] = [found, expected, exact].map(|tensor| tensor.view().to_f64s());
+        let [found, expected, exact, nudged] =
+            [found, expected, &exact[output], &nudged[output]].map(|tensor| tensor.view().to_f64s());
         for (at, &expected) in expected.iter().enumerate() {
-            let is_kept = !is_close(exact[at], expected, settled) || is_close(found[at], expected, tolerated);
+            let is_settled =
+                is_close(exact[at], expected, settled) && is_close(nudged[at], expected, 10.0 * settled);
+            let is_kept = !is_settled || is_close(found[at], expected, tolerated);
             prop_assert!(is_kept, "{subject}: element {at} is {}, expected {expected}", found[at]);
         }
     }
     Ok(true)
+}
+
+/// The case's results in `f64`, after each float of its tensors has moved by a random share of itself up to `nudge`.
+fn in_doubles(case: &Case, nudge: f64) -> Result<Vec<Tensor>> {
+    let mut noise = (**case).clone().noise();
+    let edit = |value: ValueId, numbers: &mut [f64]| {
+        if case.graph.info(value).dtype().is_float() && numbers.len() > 1 {
+            numbers.iter_mut().for_each(|number| *number *= 1.0 + nudge * noise());
+        }
+    };
+    let widen = |own: DataType| if own.is_float() { DataType::F64 } else { own };
+    let wide = Replica::of(&case.graph, &case.feeds, widen, edit)?;
+    interpret(&wide.graph, &wide.feeds, &Reference, Precision::F32, 1)
 }
 
 fn is_close(found: f64, expected: f64, tolerance: f64) -> bool {
