@@ -58,7 +58,10 @@ impl Engine {
         // The layers need not fit the declared shape of an input that may have any.
         let binding_info = |port: &Port| port.fixed_info().filter(|_| port.resizable != Resizable::Shape);
         if let Some(infos) = engine.inputs().iter().map(binding_info).collect::<Option<Vec<_>>>() {
-            engine.first_segment(&infos.into_iter().collect::<Result<Vec<_>, _>>()?)?;
+            let Shared { program, planner, segments, .. } = &*engine.0;
+            let (infos, stop) =
+                (infos.into_iter().collect::<Result<Vec<_>, _>>()?, Stop::new(&planner.settings, None));
+            engine.first_segment(&infos, |feeds| segments.get(program, 0, feeds, planner, stop))?;
         }
         Ok(engine)
     }
@@ -97,7 +100,8 @@ impl Engine {
     ///
     /// The description ends where a shape depends on a tensor's contents. [`Runner::describe`] goes on.
     pub fn describe(&self, inputs: &[TensorInfo]) -> Result<Description> {
-        let segment = self.first_segment(inputs)?;
+        let Shared { program, planner, segments, .. } = &*self.0;
+        let segment = self.first_segment(inputs, |feeds| segments.preview(program, feeds, planner))?;
         Ok(self.description([&segment.plan], segment.next.is_none()))
     }
 
@@ -142,16 +146,18 @@ impl Engine {
         Error::NotResizable { name, expected, found: info.clone().into(), cause: error.into() }
     }
 
-    fn first_segment(&self, inputs: &[TensorInfo]) -> Result<Arc<Segment>> {
+    /// Has `plan` make the first segment for inputs of which only the types and shapes are known.
+    fn first_segment(
+        &self,
+        inputs: &[TensorInfo],
+        plan: impl FnOnce(&dyn Feeds) -> Result<Arc<Segment>>,
+    ) -> Result<Arc<Segment>> {
         let mut infos = Vec::new();
         self.check_inputs(inputs.iter(), &mut infos)?;
-        let Shared { graph, program, planner, segments, initial_states, .. } = &*self.0;
         let feeds = (infos.iter().map(Feed::Described))
-            .chain(graph.optional_inputs().iter().map(|input| Feed::Constant(&input.default)))
-            .chain(initial_states.iter().map(|state| Feed::Described(state.info())));
-        let segment =
-            segments.get(program, 0, &Listed(feeds.collect()), planner, Stop::new(&planner.settings, None));
-        segment.map_err(|error| self.blame_resized(inputs, error))
+            .chain(self.graph().optional_inputs().iter().map(|input| Feed::Constant(&input.default)))
+            .chain(self.0.initial_states.iter().map(|state| Feed::Described(state.info())));
+        plan(&Listed(feeds.collect())).map_err(|error| self.blame_resized(inputs, error))
     }
 }
 

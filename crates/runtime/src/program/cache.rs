@@ -41,6 +41,28 @@ impl SegmentCache {
         planner: &Planner,
         stop: Stop<'_>,
     ) -> Result<Arc<Segment>> {
+        // Without the contents of an input, planning ahead may not get past the first instruction.
+        self.get_or_plan(program, start, feeds, planner, stop, |segment| segment.next != Some(start))
+    }
+
+    /// A program's first segment, for inputs that are only described.
+    ///
+    /// It may end where a run would read an input and go on. Such a cut changes what is fused, and so the last
+    /// bits of the results. Asking must not do that, so only a whole program is kept.
+    pub fn preview(&self, program: &Program, feeds: &dyn Feeds, planner: &Planner) -> Result<Arc<Segment>> {
+        let stop = Stop::new(&planner.settings, None);
+        self.get_or_plan(program, 0, feeds, planner, stop, |segment| segment.next.is_none())
+    }
+
+    fn get_or_plan(
+        &self,
+        program: &Program,
+        start: usize,
+        feeds: &dyn Feeds,
+        planner: &Planner,
+        stop: Stop<'_>,
+        is_kept: impl FnOnce(&Segment) -> bool,
+    ) -> Result<Arc<Segment>> {
         let place = Place { program: program.id, instruction: start };
         if let Some(segment) = self.find(place, feeds) {
             return Ok(segment);
@@ -50,8 +72,7 @@ impl SegmentCache {
             return Ok(segment);
         }
         let segment = Arc::new(Segment::new(program, start, feeds, planner, stop)?);
-        // Without the contents of an input, planning ahead may not get past the first instruction.
-        if segment.next != Some(start) {
+        if is_kept(&segment) {
             self.insert(place, segment.clone(), planner);
         }
         Ok(segment)

@@ -46,6 +46,22 @@ fn the_least_recently_used_plan_is_dropped() -> Result<()> {
 }
 
 #[test]
+fn describing_does_not_change_how_a_run_is_fused() -> Result<()> {
+    let mut b = GraphBuilder::new();
+    let (x, count) = (b.input("x", DataType::F32, [Dim::symbol("n")]), b.input("count", DataType::I32, [1]));
+    let negated = b.layer(UnaryOp::Neg, [x]);
+    let rows = b.leading_rows(negated, count);
+    b.output("y", rows);
+    let fake = Fake { chain: 2, ..Fake::host(|_| true) };
+    let engine = on(&b.finish()?, &[fake.shared()])?;
+    let (x, count) = (noise(&[3]), Tensor::from_slice(&[1], &[2])?);
+
+    assert!(!engine.describe(&[x.info().clone(), count.info().clone()])?.complete);
+    assert_eq!(workloads(&engine.runner().describe([("x", &x), ("count", &count)])?), ["fake Neg+Slice"]);
+    Ok(())
+}
+
+#[test]
 fn eight_threads_with_mixed_shapes_agree_with_a_lone_run() -> Result<()> {
     for fake in [Fake::host(|_| true), Fake::device(|_| true)] {
         let engine = Engine::new(slice(), vec![fake.shared()], Settings { threads: Some(2), ..settings() })?;
