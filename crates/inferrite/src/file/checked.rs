@@ -5,8 +5,11 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 
 use inferrite_core::{Error, WeightFile};
 use xxhash_rust::xxh3::xxh3_64;
@@ -29,12 +32,7 @@ impl CheckedFile {
     pub fn new(file: File, path: &Path) -> io::Result<Self> {
         let before = file.metadata()?;
         let len = usize::try_from(before.len()).map_err(|_| ErrorKind::FileTooLarge)?;
-        let (mut checksums, mut buffer) = (Vec::new(), vec![0; BATCH.min(len)]);
-        for offset in (0..len).step_by(BATCH) {
-            let batch = &mut buffer[..BATCH.min(len - offset)];
-            read_exact_at(&file, offset, batch)?;
-            checksums.extend(batch.chunks(BLOCK).map(xxh3_64));
-        }
+        let checksums = checksums(&file, len)?;
         let after = file.metadata()?;
         if (after.len(), after.modified()?) != (before.len(), before.modified()?) {
             return Err(changed());
@@ -87,6 +85,37 @@ impl WeightFile for CheckedFile {
     }
 }
 
+/// The checksum of each block. Nothing else can start meanwhile, so a large file is shared among a few threads.
+fn checksums(file: &File, len: usize) -> io::Result<Vec<u64>> {
+    /// These come near the speed of memory.
+    const MAX_THREADS: usize = 4;
+    /// Less does not repay starting a thread.
+    const MIN_SHARE: usize = 4 << 20;
+
+    let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
+    let share = len.div_ceil(threads).max(MIN_SHARE).next_multiple_of(BLOCK);
+    let sum_share = move |start: usize| checksums_of_range(file, start..len.min(start + share));
+    thread::scope(|scope| {
+        let spawn = |start| thread::Builder::new().spawn_scoped(scope, move || sum_share(start));
+        let helpers: Vec<_> = (share..len).step_by(share).map(spawn).collect::<io::Result<_>>()?;
+        let mut checksums = sum_share(0)?;
+        for helper in helpers {
+            checksums.extend(helper.join().expect("reading returns its errors")?);
+        }
+        Ok(checksums)
+    })
+}
+
+fn checksums_of_range(file: &File, range: Range<usize>) -> io::Result<Vec<u64>> {
+    let (mut checksums, mut buffer) = (Vec::new(), vec![0; BATCH.min(range.len())]);
+    for offset in range.clone().step_by(BATCH) {
+        let batch = &mut buffer[..BATCH.min(range.end - offset)];
+        read_exact_at(file, offset, batch)?;
+        checksums.extend(batch.chunks(BLOCK).map(xxh3_64));
+    }
+    Ok(checksums)
+}
+
 fn changed() -> io::Error {
     io::Error::new(ErrorKind::InvalidData, "the file has changed since it was opened: load the model again")
 }
@@ -133,6 +162,16 @@ impl Drop for Handle {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn threads_give_the_checksums_in_order() -> io::Result<()> {
+        let file = tempfile::NamedTempFile::new()?;
+        let bytes: Vec<u8> =
+            (0..2305).flat_map(|block: u32| block.to_le_bytes().repeat(BLOCK / 4)).skip(1).collect();
+        std::fs::write(&file, &bytes)?;
+        assert_eq!(checksums(file.as_file(), bytes.len())?, Vec::from_iter(bytes.chunks(BLOCK).map(xxh3_64)));
+        Ok(())
+    }
 
     #[test]
     fn every_range_is_read_exactly_and_only_changed_blocks_fail() -> io::Result<()> {
