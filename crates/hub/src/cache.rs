@@ -3,16 +3,20 @@
 //! ```text
 //! models--OWNER--REPO/
 //!     refs/main                  the commit that the branch was last seen at
+//!     refs/former-main/COMMIT    each commit that a download moved it from
 //!     blobs/ETAG                 the contents of a file
 //!     snapshots/COMMIT/PATH      a link to its blob
 //! ```
 
+use std::cmp::Reverse;
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::download::{SNIFFED_BYTES, is_html};
 use crate::name::Name;
+
+const FORMER_MAIN: &str = "refs/former-main";
 
 #[derive(Clone)]
 pub(crate) struct Cache {
@@ -46,8 +50,9 @@ impl Cache {
     /// The path of the first of these files of one repository, in a copy of it that has them all.
     pub fn find_together(&self, names: &[Name]) -> Option<PathBuf> {
         let first = names.first()?;
-        let mut copies =
-            self.own_copies(first).chain(self.read_only.iter().filter_map(|root| snapshot(root, first)));
+        let mut copies = (self.own_copies(first))
+            .chain(self.read_only.iter().filter_map(|root| snapshot(root, first)))
+            .chain(former_snapshots(&repository(&self.root, first)));
         Some(copies.find(|copy| names.iter().all(|name| holds(copy, name)))?.join(&first.path))
     }
 
@@ -90,11 +95,17 @@ impl Cache {
         }
 
         let branch = repository.join("refs/main");
-        if !fs::read_to_string(&branch).is_ok_and(|commit| commit == revision.commit) {
-            create_parent(&branch)?;
-            fs::write(branch, &revision.commit)?;
+        match fs::read_to_string(&branch) {
+            Ok(commit) if commit == revision.commit => return Ok(()),
+            // The files that were downloaded from that commit must still be found.
+            Ok(commit) if is_hash(&commit) => {
+                let former = repository.join(FORMER_MAIN).join(&commit);
+                create_parent(&former)?;
+                fs::write(former, commit)?;
+            }
+            _ => create_parent(&branch)?,
         }
-        Ok(())
+        fs::write(branch, &revision.commit)
     }
 }
 
@@ -122,6 +133,14 @@ fn snapshot(root: &Path, name: &Name) -> Option<PathBuf> {
     let repository = repository(root, name);
     let commit = fs::read_to_string(repository.join("refs/main")).ok()?;
     Some(repository.join("snapshots").join(commit.trim()))
+}
+
+/// The snapshots that a repository's main branch once pointed at, the latest first.
+fn former_snapshots(repository: &Path) -> Vec<PathBuf> {
+    let mut refs: Vec<_> =
+        fs::read_dir(repository.join(FORMER_MAIN)).into_iter().flatten().flatten().collect();
+    refs.sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|metadata| metadata.modified()).ok()));
+    refs.iter().map(|entry| repository.join("snapshots").join(entry.file_name())).collect()
 }
 
 /// Whether this is a SHA-1 or a SHA-256 in hexadecimal.

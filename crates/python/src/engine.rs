@@ -85,11 +85,11 @@ impl Engine {
     fn run(&self, py: Python<'_>, feeds: Vec<Feed<'_>>) -> PyResult<Vec<Output>> {
         let hold = |(name, typestr, shape, flat): Feed<'_>| Ok((name, Input::new(&typestr, &shape, &flat)?));
         let inputs = feeds.into_iter().map(hold).collect::<PyResult<Vec<_>>>()?;
-        signals::run(py, || recorded(&self.recorder, || self.run_arrays(&inputs)))?.map_err(raise)
+        signals::run(py, self, || recorded(&self.recorder, || self.run_arrays(&inputs)))?.map_err(raise)
     }
 
-    fn reset_state(&self, py: Python<'_>) {
-        py.detach(|| self.idle().iter_mut().for_each(Runner::reset_state));
+    fn reset_state(&self, py: Python<'_>) -> PyResult<()> {
+        signals::run(py, self, || self.idle().iter_mut().for_each(Runner::reset_state))
     }
 
     fn take_profile(&self) -> Option<Profile> {

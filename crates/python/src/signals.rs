@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 /// How often signals are looked for. Each look takes the GIL, which can cost 5 ms beside a busy thread.
@@ -30,7 +31,9 @@ pub fn load<T: Send + 'static>(
         loop {
             match receiver.recv_timeout(INTERVAL) {
                 Err(RecvTimeoutError::Timeout) => {
-                    Python::attach(|py| py.check_signals())
+                    // A daemon thread may outlive the interpreter.
+                    Python::try_attach(|py| py.check_signals())
+                        .unwrap_or(Ok(()))
                         .inspect_err(|_| abandoned.store(true, Ordering::Relaxed))?;
                 }
                 received => {
@@ -52,10 +55,36 @@ enum Watch {
 
 thread_local! {
     static WATCH: RefCell<Watch> = const { RefCell::new(Watch::Off) };
+    /// The addresses of the engines that this thread is inside a call of: several only within a signal's handler.
+    static ENTERED: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Runs on this thread without the GIL. If a handler raises while the engine [asks](should_stop), so does this.
-pub fn run<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + Send) -> PyResult<T> {
+/// Marks an engine as entered by this thread, until it is dropped.
+struct Entry;
+
+impl Entry {
+    /// The interrupted call may hold the engine's locks, so a second one could wait for ever.
+    fn new<E>(engine: &E) -> PyResult<Self> {
+        let address = std::ptr::from_ref(engine).addr();
+        if ENTERED.with_borrow(|entered| entered.contains(&address)) {
+            return Err(PyRuntimeError::new_err(
+                "a signal handler cannot use the engine that it has interrupted",
+            ));
+        }
+        ENTERED.with_borrow_mut(|entered| entered.push(address));
+        Ok(Self)
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        ENTERED.with_borrow_mut(Vec::pop);
+    }
+}
+
+/// Uses `engine` on this thread without the GIL. If a handler raises while it [asks](should_stop), so does this.
+pub fn run<E, T: Send>(py: Python<'_>, engine: &E, work: impl FnOnce() -> T + Send) -> PyResult<T> {
+    let _entry = Entry::new(engine)?;
     WATCH.set(Watch::NextLookAt(Instant::now() + INTERVAL));
     let result = py.detach(work);
     match WATCH.replace(Watch::Off) {
@@ -69,8 +98,8 @@ pub fn should_stop() -> bool {
     let is_due = |watch: &Watch| matches!(watch, Watch::NextLookAt(time) if Instant::now() >= *time);
     if WATCH.with_borrow(is_due) {
         // A handler may run another engine, so nothing is borrowed meanwhile.
-        let next = Python::attach(look).unwrap_or_else(Watch::Raised);
-        WATCH.set(next);
+        let next = Python::try_attach(|py| look(py).unwrap_or_else(Watch::Raised));
+        WATCH.set(next.unwrap_or(Watch::Off));
     }
     WATCH.with_borrow(|watch| matches!(watch, Watch::Raised(_)))
 }

@@ -32,6 +32,19 @@ def test_it_stops_a_run_and_the_engine_stays_usable() -> None:
     assert engine.run(None, {"trips": 3, "x": [1.0]})[0].tolist() == [-1]
 
 
+def test_a_handler_cannot_wait_for_the_run_that_it_has_interrupted() -> None:
+    engine = Engine(samples.endless(), max_iterations=2**62)
+
+    def handle(*_: object) -> None:
+        with pytest.raises(RuntimeError, match="signal handler"):
+            engine.run(None, {"trips": 1, "x": [1.0, 2.0]})
+        raise KeyboardInterrupt
+
+    with interrupted():
+        signal.signal(signal.SIGINT, handle)
+        engine.run(None, {"trips": 2**62, "x": [1.0]})
+
+
 def test_it_stops_a_load() -> None:
     model = samples.slow_to_fold()
     with interrupted():

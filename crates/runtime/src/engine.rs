@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use inferrite_core::backend::{Backend, Executor};
-use inferrite_core::{Graph, Port, Resizable, Tensor, TensorInfo};
+use inferrite_core::{Dim, Graph, Port, Resizable, Tensor, TensorInfo};
 
 use crate::plan::{Plan, Planner};
 use crate::program::{Feed, Feeds, Program, Segment, SegmentCache};
@@ -57,7 +57,12 @@ impl Engine {
         }));
         // The layers need not fit the declared shape of an input that may have any.
         let binding_info = |port: &Port| port.fixed_info().filter(|_| port.resizable != Resizable::Shape);
-        if let Some(infos) = engine.inputs().iter().map(binding_info).collect::<Option<Vec<_>>>() {
+        // Nor need they fit the default of an input with open extents, which may be a mere placeholder.
+        let mut optional_dims =
+            engine.graph().optional_inputs().iter().flat_map(|input| input.port.dims.iter().flatten());
+        if optional_dims.all(|dim| matches!(dim, Dim::Fixed(_)))
+            && let Some(infos) = engine.inputs().iter().map(binding_info).collect::<Option<Vec<_>>>()
+        {
             let Shared { program, planner, segments, .. } = &*engine.0;
             let (infos, stop) =
                 (infos.into_iter().collect::<Result<Vec<_>, _>>()?, Stop::new(&planner.settings, None));

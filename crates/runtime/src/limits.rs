@@ -18,8 +18,8 @@ pub struct Limits {
     /// How many plans are kept for a model, or for each segment of it. Beyond this, the least recently used
     /// one is dropped.
     pub plans: usize,
-    /// The bytes that older plans may hold on top of what the two latest of each segment do. Beyond this, the
-    /// least recently used ones are dropped.
+    /// The bytes that older plans may hold on top of what the two latest of each segment do, or of the model's
+    /// weights if those are more. Beyond this, the least recently used ones are dropped.
     pub plan_memory: usize,
 }
 

@@ -46,6 +46,8 @@ struct Inner {
     /// Where this starts empty, the contents are hashed when it is first asked for.
     id: OnceLock<ConstantId>,
     source: Source,
+    /// See [`Constant::held_bytes`].
+    held_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -97,7 +99,7 @@ impl Constant {
         };
         // A model's weights live as long as the model, so they need not be read to be recognised.
         let id = if is_small { OnceLock::new() } else { ConstantId::unique().into() };
-        Ok(Self::from_source(info, id, source))
+        Ok(Self::from_source(info, id, source, 0))
     }
 
     /// A constant that `compute` makes from `sources` in the way that `recipe` names.
@@ -119,16 +121,17 @@ impl Constant {
             layers_per_read: if is_kept { 0 } else { layers },
             kept: is_kept.then(OnceLock::new),
         };
-        let source = if derivation.depth > Derivation::MAX_DEPTH {
-            Source::Stored(derivation.read()?)
-        } else {
-            Source::Derived(Arc::new(derivation))
-        };
-        Ok(Self::from_source(info, id.into(), source))
+        let len = info.byte_len();
+        if derivation.depth > Derivation::MAX_DEPTH {
+            return Ok(Self::from_source(info, id.into(), Source::Stored(derivation.read()?), len));
+        }
+        let held = sources.iter().flatten().map(Self::held_bytes);
+        let held_bytes = held.fold(if is_kept { len } else { 0 }, usize::saturating_add);
+        Ok(Self::from_source(info, id.into(), Source::Derived(Arc::new(derivation)), held_bytes))
     }
 
-    fn from_source(info: TensorInfo, id: OnceLock<ConstantId>, source: Source) -> Self {
-        Self(Arc::new(Inner { info, id, source }))
+    fn from_source(info: TensorInfo, id: OnceLock<ConstantId>, source: Source, held_bytes: usize) -> Self {
+        Self(Arc::new(Inner { info, id, source, held_bytes }))
     }
 
     fn derivation(&self) -> Option<&Derivation> {
@@ -142,7 +145,7 @@ impl Constant {
             Source::Stored(_) if info.byte_len() <= SMALL_BYTES => OnceLock::new(),
             _ => ConstantId::of((self.id(), Description(&info))).into(),
         };
-        Ok(Self::from_source(info, id, self.0.source.clone()))
+        Ok(Self::from_source(info, id, self.0.source.clone(), self.held_bytes()))
     }
 
     /// The type and shape.
@@ -162,6 +165,11 @@ impl Constant {
     /// Whether the contents are computed from other constants when they are read.
     pub fn is_derived(&self) -> bool {
         self.derivation().is_some()
+    }
+
+    /// The most memory that it keeps in use, with all that it is derived from, apart from a model's file.
+    pub fn held_bytes(&self) -> usize {
+        self.0.held_bytes
     }
 
     /// The key under which to store anything prepared from this constant.
@@ -199,7 +207,8 @@ impl Constant {
 impl From<Tensor> for Constant {
     fn from(tensor: Tensor) -> Self {
         let (info, bytes) = tensor.into_parts();
-        Self::from_source(info, OnceLock::new(), Source::Stored(SharedBytes::new(bytes)))
+        let len = bytes.len();
+        Self::from_source(info, OnceLock::new(), Source::Stored(SharedBytes::new(bytes)), len)
     }
 }
 

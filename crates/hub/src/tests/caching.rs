@@ -56,14 +56,27 @@ fn an_error_page_in_the_cache_is_replaced() {
     assert_eq!(fetched(&hub), CONTENTS);
 }
 
-#[test]
-fn a_model_and_its_data_come_from_one_commit() {
-    // The branch moves after the first download. Each file holds the digit that its commit's hash repeats.
-    let server = Server::start(|request| {
+/// The branch moves after the first download. Each file holds the digit that its commit's hash repeats.
+fn with_moving_branch() -> Server {
+    Server::start(|request| {
         let digit = if request.number == 0 { "1" } else { "2" };
         let etag = format!("ETag: {digit}{:039}", request.path.len());
         Reply::new(200, &[&format!("X-Repo-Commit: {}", digit.repeat(40)), &etag], digit.as_bytes())
-    });
+    })
+}
+
+#[test]
+fn a_file_is_still_found_after_another_has_moved_the_branch() {
+    let server = with_moving_branch();
+    let (hub, _cache) = client_of(&server);
+    assert_eq!(fetched(&hub), b"1");
+    assert_eq!(fs::read(hub.fetch("me/repo/other").unwrap()).unwrap(), b"2");
+    assert_eq!(fetched(&Hub { offline: true, ..hub }), b"1");
+}
+
+#[test]
+fn a_model_and_its_data_come_from_one_commit() {
+    let server = with_moving_branch();
     let (hub, _cache) = client_of(&server);
     assert_eq!(fetched(&hub), b"1");
     let model = hub.fetch_with(MODEL, &["./data/weights".into()]).unwrap();

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use inferrite_core::backend::Operation;
 use inferrite_core::{Constant, ConstantData, ConstantId, Layer, TensorInfo};
 
-/// The cache starts afresh beyond this size, since each new shape can add to it.
-const MAX_BYTES: usize = 64 << 20;
+/// Summaries and sightings are forgotten beyond this size, since each new shape can add to them.
+const MAX_SMALL_BYTES: usize = 32 << 20;
 /// About what an entry takes apart from its contents.
 const ENTRY_BYTES: usize = 512;
 
@@ -18,10 +18,14 @@ const ENTRY_BYTES: usize = 512;
 pub(super) struct FoldCache {
     /// Small results of large operands, such as the sum of each filter.
     summaries: HashMap<Recipe, Summary>,
-    /// Constants that plans take a piece of, such as position embeddings.
+    /// The first plan that took a piece of each constant. If no other does, that was a weight, and is packed now.
+    sightings: HashMap<ConstantId, u64>,
+    /// The size of those two.
+    small_bytes: usize,
+    /// Constants that several plans have taken a piece of, such as position embeddings.
     tables: HashMap<ConstantId, Table>,
-    /// The size of both, apart from the contents of stored tables: the model's own size bounds those.
-    bytes: usize,
+    /// The most that tables may take together.
+    max_table_bytes: usize,
     /// The number of the current plan.
     plan: u64,
 }
@@ -37,10 +41,10 @@ pub(super) struct Recipe {
     operands: Vec<Option<ConstantId>>,
 }
 
-enum Table {
-    /// Only this plan has read it. If no other does, it was a weight, and is packed now.
-    ReadBy(u64),
-    Kept(Arc<ConstantData>),
+struct Table {
+    contents: Arc<ConstantData>,
+    /// The last plan that used it.
+    last_used: u64,
 }
 
 /// What to do about a table.
@@ -74,6 +78,10 @@ impl Recipe {
 }
 
 impl FoldCache {
+    pub fn new(max_table_bytes: usize) -> Self {
+        Self { max_table_bytes, ..Self::default() }
+    }
+
     pub fn begin_plan(&mut self) {
         self.plan += 1;
     }
@@ -88,30 +96,42 @@ impl FoldCache {
     }
 
     pub fn table(&mut self, table: &Constant) -> Lookup {
-        if !(table.is_in_file() || table.is_derived() && table.info().byte_len() <= MAX_BYTES / 2) {
+        let is_costly_to_read = table.is_in_file() || table.is_derived();
+        if !is_costly_to_read || table.info().byte_len() > self.max_table_bytes {
             return Lookup::NotWorthKeeping;
         }
-        match self.tables.get(&table.id()) {
-            Some(Table::Kept(contents)) => Lookup::Kept(contents.clone()),
-            Some(Table::ReadBy(plan)) if *plan != self.plan => Lookup::WorthKeeping,
-            Some(Table::ReadBy(_)) => Lookup::NotWorthKeeping,
+        if let Some(kept) = self.tables.get_mut(&table.id()) {
+            kept.last_used = self.plan;
+            return Lookup::Kept(kept.contents.clone());
+        }
+        match self.sightings.get(&table.id()) {
+            Some(&plan) if plan != self.plan => Lookup::WorthKeeping,
+            Some(_) => Lookup::NotWorthKeeping,
             None => {
                 self.make_room(0);
-                self.tables.insert(table.id(), Table::ReadBy(self.plan));
+                self.sightings.insert(table.id(), self.plan);
                 Lookup::NotWorthKeeping
             }
         }
     }
 
+    /// Keeps a table, in the place of the least recently used ones if there is no room.
     pub fn keep_table(&mut self, table: &Constant, contents: Arc<ConstantData>) {
-        self.make_room(if table.is_derived() { table.info().byte_len() } else { 0 });
-        self.tables.insert(table.id(), Table::Kept(contents));
+        self.tables.insert(table.id(), Table { contents, last_used: self.plan });
+        while self.tables.values().map(|kept| kept.contents.bytes().len()).sum::<usize>()
+            > self.max_table_bytes
+        {
+            let Some((&oldest, _)) = self.tables.iter().min_by_key(|(_, kept)| kept.last_used) else { break };
+            self.tables.remove(&oldest);
+        }
     }
 
     fn make_room(&mut self, contents: usize) {
-        if self.bytes + contents > MAX_BYTES {
-            *self = Self { plan: self.plan, ..Self::default() };
+        if self.small_bytes + contents > MAX_SMALL_BYTES {
+            self.summaries.clear();
+            self.sightings.clear();
+            self.small_bytes = 0;
         }
-        self.bytes += contents + ENTRY_BYTES;
+        self.small_bytes += contents + ENTRY_BYTES;
     }
 }

@@ -36,7 +36,10 @@ impl Folder {
             limits,
             free_work: weight_bytes.saturating_mul(FREE_WORK_PER_WEIGHT_BYTE),
             spent: AtomicUsize::new(0),
-            cache: Arc::default(),
+            // Twice, for tables that are widened from 16 bits.
+            cache: Arc::new(Mutex::new(FoldCache::new(
+                limits.plan_memory.saturating_add(weight_bytes.saturating_mul(2)),
+            ))),
         }
     }
 

@@ -96,20 +96,21 @@ pub(crate) struct Planner {
     pub settings: Settings,
     pub pool: Arc<Pool>,
     pub weights: WeightStore,
+    /// The size of the constants that the model stores.
+    pub model_bytes: usize,
     folder: Arc<Folder>,
     turn: Mutex<()>,
 }
 
 impl Planner {
-    /// `weight_bytes` is the size of the constants that the model stores.
-    pub fn new(backends: Vec<Arc<dyn Backend>>, settings: Settings, weight_bytes: usize) -> Result<Self> {
+    pub fn new(backends: Vec<Arc<dyn Backend>>, settings: Settings, model_bytes: usize) -> Result<Self> {
         if backends.is_empty() {
             return Err(Error::Settings("the list of backends is empty".into()));
         }
         let pool = Arc::new(Pool::new(&settings)?);
-        let folder = Arc::new(Folder::new(&backends, pool.clone(), settings.limits, weight_bytes));
+        let folder = Arc::new(Folder::new(&backends, pool.clone(), settings.limits, model_bytes));
         let (weights, turn) = Default::default();
-        Ok(Self { registry: Registry::new(backends), settings, pool, weights, folder, turn })
+        Ok(Self { registry: Registry::new(backends), settings, pool, weights, model_bytes, folder, turn })
     }
 
     /// Plans are made one at a time, so that no weight is packed twice, and each has its own budgets.

@@ -10,8 +10,8 @@ use crate::plan::Planner;
 use crate::stop::Stop;
 use crate::{Result, lock};
 
-/// At each place, this many of the latest segments are kept whatever their size. Otherwise a decoder's prompt
-/// and token could evict each other, and with each the weights that only it has packed.
+/// At each place, this many of the latest segments are kept whatever their size, so that a caller who takes
+/// turns between two shapes never plans again.
 const ALWAYS_KEPT: usize = 2;
 
 /// Where a segment starts.
@@ -103,12 +103,15 @@ impl SegmentCache {
         here.insert(0, segment);
 
         segments.values_mut().for_each(|here| latest_first(here));
-        let needed = bytes_held_by_latest(segments);
-        let older_own_bytes = |segments: &Segments| -> usize {
-            segments.values().flat_map(|here| here.iter().skip(ALWAYS_KEPT)).map(|old| old.own_bytes).sum()
+        // Weights that only an older plan has packed, such as those of a decoder's branch for prompts, are no
+        // reason to drop it. They cannot be told from its other constants, but the model's size bounds them.
+        let free_bytes = bytes_held_by_latest(segments).max(planner.model_bytes);
+        let counted_bytes = |segments: &Segments| {
+            let older = segments.values().flat_map(|here| here.iter().skip(ALWAYS_KEPT));
+            let packed = planner.weights.bytes().saturating_sub(free_bytes);
+            older.map(|segment| segment.own_bytes).fold(packed, usize::saturating_add)
         };
-        while planner.weights.bytes().saturating_sub(needed) + older_own_bytes(segments) > limits.plan_memory
-        {
+        while counted_bytes(segments) > limits.plan_memory {
             let spare = segments.values_mut().filter(|here| here.len() > ALWAYS_KEPT);
             let Some(oldest) = spare.min_by_key(|here| here.last().map(|old| last_used(old))) else { break };
             oldest.pop();

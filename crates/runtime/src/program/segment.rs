@@ -80,8 +80,9 @@ impl Segment {
             }
         }
         let plan = planner.plan(graph, stop)?;
-        let own_bytes =
-            assumptions.iter().map(|(_, assumption)| assumption.bytes()).sum::<usize>() + plan.own_bytes();
+        let own_bytes = (assumptions.iter().map(|(_, assumption)| assumption.bytes()))
+            .chain(folded.iter().map(|(_, constant)| constant.held_bytes()))
+            .fold(plan.own_bytes(), usize::saturating_add);
         Ok(Self {
             assumptions,
             plan,

@@ -113,3 +113,74 @@ fn two_shapes_in_turn_are_planned_once_whatever_their_size() -> Result<()> {
     assert_eq!(fake.log.count("create"), 2);
     Ok(())
 }
+
+#[test]
+fn constants_that_pass_between_segments_count_too() -> Result<()> {
+    const LEN: usize = 25_000;
+
+    let mask = Layer::lowering("Mask", 1, |graph, inputs| {
+        let [x] = graph.required(inputs)?;
+        Ok(vec![graph.computed(graph.info(x).clone(), |at| at as f64)?])
+    });
+    // The first segment sums, and hands the mask to the second, which needs the sum's value.
+    let graph = function(&[0], |b, x| {
+        let mask = b.layer(mask, [x]);
+        let sum = b.layer(Reduce { op: ReduceOp::Sum, axes: Axes::new([0]).unwrap(), keep_dims: false }, [x]);
+        let count = b.layer(Layer::Cast(DataType::I32), [sum]);
+        b.leading_rows(mask, count)
+    });
+    let planned_again = |plan_memory| -> Result<bool> {
+        let (fake, limits) = (Fake::host(|_| true), Limits { plan_memory, ..Limits::default() });
+        let engine = Engine::new(graph.clone(), vec![fake.shared()], Settings { limits, ..settings() })?;
+        (LEN..LEN + 6).try_for_each(|len| apply(&engine, &floats(&vec![0.0; len])).map(drop))?;
+        let before = fake.log.count("create");
+        apply(&engine, &floats(&[0.0; LEN]))?;
+        Ok(fake.log.count("create") > before)
+    };
+    assert_eq!([planned_again(5 * 4 * LEN)?, planned_again(3 * 4 * LEN)?], [false, true]);
+    Ok(())
+}
+
+#[test]
+fn weights_that_only_an_older_plan_holds_do_not_count() -> Result<()> {
+    let weights = inferrite_core::Constant::from(noise(&[100, 1000]));
+    let for_prompts = Layer::lowering("ForPrompts", 1, |graph, inputs| {
+        let [x, weights] = graph.required(inputs)?;
+        let is_prompt = graph.info(x).shape()[0] == 9;
+        Ok(vec![if is_prompt { graph.layer(MatMul::default(), [x, weights])? } else { x }])
+    });
+    let graph = function(&[0, 100], |b, x| {
+        let weights = b.constant(weights);
+        b.layer(for_prompts, [x, weights])
+    });
+    let (fake, limits) = (Fake::host(|_| true), Limits { plan_memory: 100_000, ..Limits::default() });
+    let engine = Engine::new(graph, vec![fake.shared()], Settings { limits, ..settings() })?;
+    for rows in [9, 1, 2, 3, 4, 9] {
+        apply(&engine, &noise(&[rows, 100]))?;
+    }
+    assert_eq!(fake.log.count("create"), 1);
+    Ok(())
+}
+
+#[test]
+fn a_derived_table_that_each_plan_takes_rows_of_is_kept() -> Result<()> {
+    let add_positions = Layer::lowering("AddPositions", 1, |graph, inputs| {
+        let [x, table] = graph.required(inputs)?;
+        let rows = graph.slice(table, 0, 0..graph.info(x).shape()[0])?;
+        Ok(vec![graph.layer(BinaryOp::Add, [x, rows])?])
+    });
+    let graph = function(&[0, 256], |b, x| {
+        let stored = b.constant(noise(&[16, 256]));
+        let table = b.layer(BinaryOp::Mul, [stored, stored]);
+        b.layer(add_positions, [x, table])
+    });
+    let fake = Fake::host(|_| true);
+    let engine = on(&graph, &[fake.shared()])?;
+    let created = [1, 2, 3, 4].map(|rows| {
+        let (before, x) = (fake.log.count("create"), noise(&[rows, 256]));
+        assert_eq!(apply(&engine, &x).unwrap(), apply(&on_reference(graph.clone()).unwrap(), &x).unwrap());
+        fake.log.count("create") - before
+    });
+    assert_eq!(created, [3, 3, 2, 2], "the product until it is kept, the slice and the sum");
+    Ok(())
+}

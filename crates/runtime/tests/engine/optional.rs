@@ -53,3 +53,14 @@ fn a_loop_may_count_carry_and_capture_optional_inputs() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_default_with_open_extents_need_not_fit_the_layers() -> Result<()> {
+    let engine = on_reference(function(&[2], |b, x| {
+        let w = b.optional_input("w", Some(vec![Dim::symbol("n")]), floats(&[]));
+        b.layer(BinaryOp::Add, [x, w])
+    }))?;
+    let x = floats(&[1.0, 2.0]);
+    assert_eq!(engine.runner().run([("x", &x), ("w", &x)])?["y"], floats(&[2.0, 4.0]));
+    Ok(())
+}
