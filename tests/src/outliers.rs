@@ -98,6 +98,22 @@ fn channels_in_different_units(case: &mut Case) -> Result<()> {
     case.finish(winograd_tolerance())
 }
 
+/// One channel is no-data everywhere, and half the outputs ignore it. Another has one no-data value.
+fn an_ignored_channel_hides_no_outlier(case: &mut Case) -> Result<()> {
+    let (place, mut noise) = ([0, case.range(0..=15), case.range(0..=15), 1], case.noise());
+    let image = tensor([1, 16, 16, 32], |at| if at == place || at[3] == 0 { -1e10 } else { noise() })?;
+    let filter =
+        tensor(
+            [32, 3, 3, 32],
+            |[output, .., channel]| {
+                if output % 2 == 0 && channel == 0 { 0.0 } else { (1.0 + noise()) / 288.0 }
+            },
+        )?;
+    let image = case.feed(image);
+    convolve(case, image, filter, Padding::Valid, 1)?;
+    case.finish(winograd_tolerance())
+}
+
 /// An extreme weight meets zeros, in the padding and in the image, in dense, grouped and depthwise layers.
 fn outliers_in_the_weights(case: &mut Case) -> Result<()> {
     let (channels, size) = (case.pick(&[32, 48, 6]), case.range(9..=18));
@@ -144,6 +160,7 @@ mod simd {
     properties!(
         outliers_in_the_input: 48,
         channels_in_different_units: 4,
+        an_ignored_channel_hides_no_outlier: 4,
         outliers_in_the_weights: 48,
         sums_that_end_within_a_step: 32
     );

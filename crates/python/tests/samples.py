@@ -55,8 +55,8 @@ def dense(weights: bytes = field(9, WEIGHTS.tobytes())) -> bytes:
 
 def endless() -> bytes:
     """A loop that negates `x` as often as `trips` says."""
-    body = [node("Neg", "v", "next"), *(port("in", *each) for each in [("i", INT64), ("go", BOOL), ("v", FLOAT)])]
-    body += [port("out", "go", BOOL), port("out", "next", FLOAT)]
+    body = [port("in", "i", INT64), port("in", "go", BOOL), port("in", "v", FLOAT)]
+    body += [node("Neg", "v", "next"), port("out", "go", BOOL), port("out", "next", FLOAT)]
     attribute = field(5, field(1, "body") + field(6, b"".join(body)) + field(20, 5))
     loop = field(1, "trips") + field(1, "") + field(1, "x") + field(2, "y") + field(4, "Loop") + attribute
     return model(field(1, loop), port("in", "trips", INT64), port("in", "x", FLOAT), port("out", "y", FLOAT))

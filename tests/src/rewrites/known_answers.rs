@@ -188,6 +188,43 @@ fn weights_do_not_overflow_or_underflow_by_a_factor() {
 }
 
 #[test]
+fn weights_that_are_too_many_to_read_do_not_overflow_either() {
+    const DEPTH: usize = 1 << 15;
+
+    let (x, weight, factor) = (2f64.powi(-110), 2f64.powi(110), 2f64.powi(20));
+    check(&[DEPTH as f64 * factor], None, |case| {
+        let operands = [
+            case.given(F32, &[1, DEPTH], &vec![x; DEPTH])?,
+            case.stored(F32, &[DEPTH, 1], &vec![weight; DEPTH])?,
+        ];
+        case.graph.layer(MatMul::default(), operands).and_then(|y| case.chain(y, &[(Mul, factor)]))
+    });
+}
+
+#[test]
+fn a_large_term_is_added_to_the_whole_sum() {
+    // Adding this and taking it off again rounds to a whole number.
+    const ROUNDER: f64 = 12_582_912.0;
+
+    check(&[16.0; 8 * 32], None, |case| {
+        let operands =
+            [case.given(F32, &[8, 64], &[0.25; 8 * 64])?, case.stored(F32, &[64, 32], &[1.0; 64 * 32])?];
+        case.graph
+            .layer(MatMul::default(), operands)
+            .and_then(|y| case.chain(y, &[(Add, ROUNDER), (Add, -ROUNDER)]))
+    });
+}
+
+#[test]
+fn a_scaled_log_softmax_does_not_overflow() {
+    check(&[0.0, -1.5e38], None, |case| {
+        let x = case.given(F32, &[2], &[3e38, -3e38])?;
+        let scaled = case.chain(x, &[(Mul, 0.25)])?;
+        case.graph.layer(Softmax { log: true, ..Softmax::along(0) }, [scaled])
+    });
+}
+
+#[test]
 fn a_bias_that_cancels_the_sum_keeps_what_follows() {
     check(&[1.5, 0.5], None, |case| {
         product(case, 1e9, Some(-1e9)).and_then(|y| case.chain(y, &[(Add, 0.5)]))

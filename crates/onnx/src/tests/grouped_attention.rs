@@ -135,3 +135,34 @@ fn a_quantized_cache_rounds_and_saturates() {
         assert_eq!(run(node.with("kv_cache_bit_width", bits), &inputs), [floats(&[1, 1, 2], &y), cache]);
     }
 }
+
+#[test]
+fn a_nan_in_a_key_that_a_query_cannot_see_does_not_reach_it() {
+    for cap in [0.0, 50.0] {
+        let mut inputs = prompt(&[6.0, 12.0, 0.0], 2);
+        inputs[1] = heads(&[1, 3], &[0.0, 0.0, f32::NAN]);
+        let y = run(attention("y = q k v _ _ last total").with("softcap", cap), &inputs).remove(0);
+        assert_eq!(y.values::<f32>().unwrap()[..4], [6.0, 0.0, 9.0, 0.0]);
+
+        let standard = node("y = Attention q k v _ _ _ lengths").with("softcap", cap);
+        let (keys, values) = (heads(&[1, 1, 3], &[0.0, 0.0, f32::NAN]), heads(&[1, 1, 3], &[6.0, 12.0, 0.0]));
+        let y = apply(24, standard, [heads(&[1, 1, 1], &[1.0]), keys, values, ints(&[2])]);
+        assert_close(&y, &heads(&[1, 1, 1], &[9.0]));
+    }
+}
+
+#[test]
+fn causal_attention_stays_finite_in_left_padding_at_minus_infinity() {
+    let causal = |inputs: &str| {
+        let call = format!("y = com.microsoft.MultiHeadAttention q k v _ {inputs}");
+        node(&call).with("num_heads", 1).with("unidirectional", 1)
+    };
+    let cases = [
+        (causal("_ bias"), floats(&[1, 1, 2, 2], &[f32::NEG_INFINITY, 0.0].repeat(2))),
+        (causal("mask").with("mask_filter_value", f32::NEG_INFINITY), tensor(&[1, 2], &[0, 1])),
+    ];
+    for (node, padding) in cases {
+        let x = heads(&[1, 2], &[6.0, 12.0]);
+        assert_close(&run(node, &[x.clone(), x.clone(), x, padding])[0], &heads(&[1, 2], &[0.0, 12.0]));
+    }
+}

@@ -17,6 +17,10 @@ const MAX_BIAS: f64 = 256.0;
 /// Reading more weights than this for each new input shape would slow planning down.
 const MAX_READ_WEIGHTS: usize = 1 << 14;
 
+/// Weights that are not read only take a factor up to this, or down to its reciprocal. That keeps any weight
+/// between 2e-35 and 3e35 normal, and covers batch norms and attention's scales.
+const MAX_UNCHECKED_FACTOR: f64 = 1024.0;
+
 /// Whether a factor may be applied earlier or later than the model does. Zero, infinity and NaN may not.
 pub fn is_moderate(factor: f64) -> bool {
     (MAX_FACTOR.recip()..=MAX_FACTOR).contains(&factor.abs())
@@ -69,7 +73,10 @@ impl Editor<'_> {
             let underflows = weight != 0.0 && weight.abs() * least < f32::MIN_POSITIVE.into();
             !overflows && (may_vanish || !underflows)
         };
+        let is_mild =
+            greatest <= MAX_UNCHECKED_FACTOR && (may_vanish || least >= MAX_UNCHECKED_FACTOR.recip());
         self.info(constant).dtype() == DataType::F32
+            && (is_mild || weights.is_none_or(|weights| self.info(weights).elements() <= MAX_READ_WEIGHTS))
             && factors.iter().all(|&factor| is_moderate(factor) || (may_vanish && factor.abs() < 1.0))
             && bias.is_none_or(|bias| self.is_small_bias(bias, greatest))
             && weights.is_none_or(|weights| self.all_weights(weights, stays_normal))
@@ -89,7 +96,8 @@ impl Editor<'_> {
         }
     }
 
-    fn is_small_bias(&self, bias: ValueId, factor: f64) -> bool {
+    /// Whether a value is a constant whose numbers, times `factor`, are small enough for a bias.
+    pub fn is_small_bias(&self, bias: ValueId, factor: f64) -> bool {
         self.floats(bias).is_ok_and(|terms| terms.iter().all(|term| term.abs() * factor <= MAX_BIAS))
     }
 }

@@ -193,8 +193,10 @@ pub fn softmax(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
 /// A factor before a softmax becomes its beta.
 ///
 /// It must be moderate, which [`Editor::scaled`] sees to, since it then applies to differences of the inputs.
+/// Those can overflow where the scaled inputs' would not. That makes a share zero either way, but not its logarithm.
 pub fn absorb_beta(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (&Layer::Softmax(softmax), scaled) = editor.source(y)? else { return None };
     let (factor, x) = editor.scaled(scaled);
-    (x != scaled).then(|| editor.add(Softmax { beta: softmax.beta * factor as f32, ..softmax }, [x]))?
+    (x != scaled && (!softmax.log || factor.abs() >= 1.0))
+        .then(|| editor.add(Softmax { beta: softmax.beta * factor as f32, ..softmax }, [x]))?
 }

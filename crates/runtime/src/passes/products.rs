@@ -70,9 +70,9 @@ pub fn hoist_over_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
 
 /// Arithmetic with a constant for each channel goes into the weights and the bias of a float product.
 ///
-/// Any term can become the bias of a product that has none. Otherwise [`Editor::can_shift`] and
-/// [`Editor::can_scale`] must hold: an infinite factor would make NaN of a sum with terms of both signs, and a
-/// large bias would lose what it leaves of the sum.
+/// [`Editor::can_shift`] and [`Editor::can_scale`] must hold: an infinite factor would make NaN of a sum with
+/// terms of both signs, and a large bias would lose what it leaves of the sum. A new term must be small too, since
+/// kernels start their sums from the bias, and so round every step to its size.
 pub fn absorb_arithmetic(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     use BinaryOp::*;
     let dtype = Some(editor.info(y).dtype()).filter(|dtype| dtype.is_float())?;
@@ -129,7 +129,7 @@ fn absorb(editor: &mut Editor, arithmetic: PerChannel, vanishing: Vanishing) -> 
     let (axis, scales) = (channel_axis(&layer, &shape), matches!(op, BinaryOp::Mul | BinaryOp::Div));
     let keeps_meaning = match scales {
         true => editor.can_scale(Some(weights), bias, op, constant, vanishing),
-        false => bias.is_none_or(|bias| editor.can_shift(bias)),
+        false => editor.is_small_bias(constant, 1.0) && bias.is_none_or(|bias| editor.can_shift(bias)),
     };
     if !keeps_meaning {
         return None;

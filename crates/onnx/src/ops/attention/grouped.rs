@@ -163,7 +163,7 @@ impl GroupQueryAttention {
 
         let mut mask = Mask::over(g, keys.heads)?;
         let visible = self.visible(g, &mask, query_places, timeline.last)?;
-        mask.penalize(g, visible, f64::NEG_INFINITY)?;
+        mask.exclude(g, visible)?;
         if self.window.is_some() && (g.shape(query)[1] > 1 || inputs.query_counts.is_some()) {
             // The window of a query in the padding may hold nothing else.
             mask.may_hide_everything();

@@ -56,6 +56,8 @@ pub struct Mask {
     dtype: DataType,
     keys: usize,
     bias: Option<ValueId>,
+    /// Where a key takes no part at all, so that even a NaN in it does nothing.
+    excluded: Option<ValueId>,
     /// Whether a query may be left without any key, and must then give zeros.
     may_be_empty: bool,
 }
@@ -63,7 +65,13 @@ pub struct Mask {
 impl Mask {
     /// A mask that hides none of these keys.
     pub fn over(g: &StaticGraph, keys: ValueId) -> Lowered<Self> {
-        Ok(Self { dtype: g.dtype(keys), keys: g.dims::<4>(keys)?[1], bias: None, may_be_empty: false })
+        Ok(Self {
+            dtype: g.dtype(keys),
+            keys: g.dims::<4>(keys)?[1],
+            bias: None,
+            excluded: None,
+            may_be_empty: false,
+        })
     }
 
     pub fn add(&mut self, g: &mut StaticGraph, bias: ValueId) -> Lowered<()> {
@@ -77,6 +85,14 @@ impl Mask {
         let (visible, zero) = (g.cast(visible, DataType::Bool)?, g.scalar(self.dtype, 0.0)?);
         let bias = g.select(visible, zero, penalty)?;
         self.add(g, bias)
+    }
+
+    /// Leaves out the keys for which `visible` does not hold, such as the unused rows of a cache.
+    pub fn exclude(&mut self, g: &mut StaticGraph, visible: ValueId) -> Lowered<()> {
+        let hidden = g.unary(UnaryOp::Not, visible)?;
+        self.excluded =
+            Some(self.excluded.map_or(Ok(hidden), |earlier| g.binary(BinaryOp::Or, earlier, hidden))?);
+        self.penalize(g, visible, f64::NEG_INFINITY)
     }
 
     /// Whether each key's index compares so with `bound`.
@@ -170,7 +186,10 @@ impl Scoring {
             capped = g.mul(capped, self.cap)?;
         }
         let bias = mask.bias.map(|bias| g.cast(bias, g.dtype(capped))).transpose()?;
-        let masked = g.biased(capped, bias)?;
+        let mut masked = g.biased(capped, bias)?;
+        if let Some((excluded, bias)) = mask.excluded.zip(bias) {
+            masked = g.select(excluded, bias, masked)?;
+        }
         let mut weights = g.layer(Softmax::along(3), [masked])?;
         if let Some(sees) = mask.sees_any(g)? {
             weights = g.select(sees, weights, 0.0)?;
@@ -185,8 +204,8 @@ impl Scoring {
             return mix(g, weights, value, g.dtype(query));
         }
         let [_, _, heads, _] = g.dims(query)?;
-        let inputs =
-            [Some(query), Some(repeat(g, key, 2, heads)?), Some(repeat(g, value, 2, heads)?), mask.bias];
+        let (key, value) = (repeat(g, key, 2, heads)?, repeat(g, value, 2, heads)?);
+        let inputs = [Some(query), Some(key), Some(value), mask.bias, mask.excluded];
         let y = g.layer(Attention { scale: self.scale(g, query)? }, inputs)?;
         let Some(sees) = mask.sees_any(g)? else { return Ok(y) };
         let sees = swap(g, sees)?;

@@ -79,6 +79,10 @@ impl MultiHead {
             let first = g.scalar(DataType::I64, (keys - new_keys) as f64)?;
             let positions = positions(g, queries, first)?;
             mask.window(g, positions, [None, Some(0)])?;
+            // A query in the padding before a sequence sees only padding, which may be at -∞ too.
+            if context.bias.is_some() || (context.padding.is_some() && self.penalty.is_infinite()) {
+                mask.may_hide_everything();
+            }
         }
         let y = self.scoring.attend(g, [query, key, value], &mask)?;
         let y = pack(g, y, 3)?;

@@ -64,7 +64,7 @@ fn attention(n: &mut Node) -> Outputs {
         if let Some(lengths) = lengths {
             let ends = g.along(lengths, 0, 4)?;
             let visible = mask.keys(g, CompareOp::Less, ends)?;
-            mask.penalize(g, visible, f64::NEG_INFINITY)?;
+            mask.exclude(g, visible)?;
             first = g.sub(lengths, queries as f64)?;
         }
         let positions = positions(g, queries, first)?;

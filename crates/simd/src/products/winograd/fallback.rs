@@ -7,7 +7,7 @@ use inferrite_core::backend::Context;
 use inferrite_kernels::MatMut;
 
 use super::screen::Screen;
-use super::survey::channel_factors;
+use super::survey::{Survey, survey};
 use crate::products::dense::Dense;
 use crate::products::geometry::Geometry;
 use crate::products::stage::{Call, Stage};
@@ -16,24 +16,20 @@ use crate::products::unit::Unit;
 pub(super) struct Fallback {
     /// The same layer, with the same epilogue.
     pub direct: Dense,
-    factors: Arc<ChannelFactors>,
+    survey: Arc<Option<Survey>>,
 }
-
-/// See [`channel_factors`].
-struct ChannelFactors(Option<Vec<f32>>);
 
 impl Fallback {
     pub fn new(direct: Dense, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
         let channels = unit.geometry.channels;
-        let survey =
-            || Ok((ChannelFactors(channel_factors(direct.panels(), channels)), channels * size_of::<f32>()));
-        let factors = context.weights.get_or_pack([unit.filter.constant.id()], &[], survey)?;
-        Ok(Self { direct, factors })
+        let make = || Ok((survey(direct.panels(), channels), channels * size_of::<f32>()));
+        let survey = context.weights.get_or_pack([unit.filter.constant.id()], &[], make)?;
+        Ok(Self { direct, survey })
     }
 
-    /// What the screen weighs channels by; none if the filter needs direct sums for every tile.
-    pub fn channel_factors(&self) -> Option<&[f32]> {
-        self.factors.0.as_deref()
+    /// None if the filter needs direct sums for every tile.
+    pub fn survey(&self) -> Option<&Survey> {
+        (*self.survey).as_ref()
     }
 
     /// Overwrites the marked tiles of `output`, which is whole lines of one image from `[pixel, channel]` on.

@@ -60,7 +60,7 @@ impl Winograd {
             None
         } else {
             let fallback = Fallback::new(Dense::new(format, unit, context)?, unit, context)?;
-            if fallback.channel_factors().is_none() {
+            if fallback.survey().is_none() {
                 return Ok(Box::new(fallback.direct));
             }
             Some(fallback)
@@ -147,9 +147,9 @@ impl Winograd {
             (self.strides(), if format.operand().is_integer() { 1 } else { 4 });
         let [plane, top, _] = self.geometry.locate(pixel);
         let (screen_scratch, scratch) = scratch.split_at_mut(self.screen_bytes());
-        let mut screen = self.fallback.as_ref().and_then(Fallback::channel_factors).map(|factors| {
+        let mut screen = self.fallback.as_ref().and_then(Fallback::survey).map(|survey| {
             let image = cast_slice(call.input.from(plane * self.geometry.y.input * x.input));
-            Screen::new(format.isa(), &self.geometry, side, image, factors, top / side, screen_scratch)
+            Screen::new(format.isa(), &self.geometry, side, image, survey, top / side, screen_scratch)
         });
         // The direct sums come last, and use the same scratch again.
         let mut unused = &mut *scratch;

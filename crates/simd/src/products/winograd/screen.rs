@@ -14,6 +14,7 @@ use inferrite_core::layer::Sweep;
 use inferrite_kernels::Isa;
 use inferrite_kernels::product::winograd::pixel_energies;
 
+use super::survey::Survey;
 use crate::parallel::padded;
 use crate::products::geometry::{Geometry, clip};
 use crate::products::take;
@@ -32,7 +33,7 @@ pub(super) struct Screen<'a> {
     /// The side of an output tile.
     side: usize,
     image: &'a [f32],
-    channel_factors: &'a [f32],
+    survey: &'a Survey,
     /// The energies of the input lines under a row of tiles, as a ring.
     energies: &'a mut [f32],
     /// The least and the greatest of those in each column.
@@ -62,7 +63,7 @@ impl<'a> Screen<'a> {
         geometry: &'a Geometry,
         side: usize,
         image: &'a [f32],
-        channel_factors: &'a [f32],
+        survey: &'a Survey,
         first_row: usize,
         mut scratch: &'a mut [u8],
     ) -> Self {
@@ -72,7 +73,7 @@ impl<'a> Screen<'a> {
             geometry,
             side,
             image,
-            channel_factors,
+            survey,
             energies: take(&mut scratch, energies),
             least: take(&mut scratch, least),
             greatest: take(&mut scratch, greatest),
@@ -130,7 +131,7 @@ impl<'a> Screen<'a> {
             let energies = &mut self.energies[slot];
             if line >= self.next_line {
                 let pixels = &self.image[line * x.input * channels..];
-                pixel_energies(self.isa, pixels, self.channel_factors, energies);
+                pixel_energies(self.isa, pixels, &self.survey.channel_factors, energies);
             }
             for ((least, greatest), &energy) in self.least.iter_mut().zip(&mut *self.greatest).zip(&*energies)
             {
@@ -152,7 +153,8 @@ impl<'a> Screen<'a> {
         let least = self.least[columns.clone()].iter().copied().fold(f32::INFINITY, lesser);
         let greatest = self.greatest[columns].iter().copied().fold(0.0, greater);
         let is_comparable = |energy: f32| greatest <= MAX_ENERGY_RATIO * energy;
-        if greatest == f32::INFINITY {
+        let max_energy = if self.survey.has_blind_outputs { ORDINARY_ENERGY } else { f32::MAX };
+        if greatest > max_energy {
             return false;
         }
         if is_comparable(least) {
@@ -204,7 +206,8 @@ mod tests {
             .map(|at| value(at / CHANNELS / SIZE, at / CHANNELS % SIZE, at % CHANNELS))
             .collect();
         let mut scratch = AlignedBytes::zeroed(Screen::scratch_bytes(&geometry, 4)).unwrap();
-        let mut screen = Screen::new(Isa::best(), &geometry, 4, &image, &[1.0; CHANNELS], 0, &mut scratch);
+        let survey = Survey { channel_factors: vec![1.0; CHANNELS], has_blind_outputs: false };
+        let mut screen = Screen::new(Isa::best(), &geometry, 4, &image, &survey, 0, &mut scratch);
         screen.advance_to(16);
         (0..16).filter(|&tile| screen.is_marked(tile)).collect()
     }
