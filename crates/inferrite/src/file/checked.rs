@@ -90,7 +90,7 @@ fn checksums(file: &File, len: usize) -> io::Result<Vec<u64>> {
     /// These come near the speed of memory.
     const MAX_THREADS: usize = 4;
     /// Less does not repay starting a thread.
-    const MIN_SHARE: usize = 4 << 20;
+    const MIN_SHARE: usize = 16 << 20;
 
     let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
     let share = len.div_ceil(threads).max(MIN_SHARE).next_multiple_of(BLOCK);
@@ -167,7 +167,7 @@ mod tests {
     fn threads_give_the_checksums_in_order() -> io::Result<()> {
         let file = tempfile::NamedTempFile::new()?;
         let bytes: Vec<u8> =
-            (0..2305).flat_map(|block: u32| block.to_le_bytes().repeat(BLOCK / 4)).skip(1).collect();
+            (0..4500).flat_map(|block: u32| block.to_le_bytes().repeat(BLOCK / 4)).skip(1).collect();
         std::fs::write(&file, &bytes)?;
         assert_eq!(checksums(file.as_file(), bytes.len())?, Vec::from_iter(bytes.chunks(BLOCK).map(xxh3_64)));
         Ok(())

@@ -76,8 +76,9 @@ pub(crate) struct DeviceStep {
 impl Plan {
     /// Roughly the memory that it holds apart from packed constants.
     pub fn own_bytes(&self) -> usize {
-        /// A workload's step, record, names and per-channel factors, as measured on transformers.
-        const BYTES_PER_WORKLOAD: usize = 3 << 10;
+        /// A workload's step, record, names and per-channel factors. MiniLM's take 3 to 4 KiB in floats, and
+        /// up to 9 when quantized.
+        const BYTES_PER_WORKLOAD: usize = 4 << 10;
 
         self.footprint.table_bytes.saturating_add((self.workloads.len() + 1) * BYTES_PER_WORKLOAD)
     }
