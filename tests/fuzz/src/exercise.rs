@@ -16,6 +16,7 @@ pub const LIMITS: Limits = Limits {
     folding: 1 << 21,
     loop_iterations: 8,
     plans: 2,
+    plan_memory: 512 << 10,
 };
 
 /// What each run gives to open extents, and the values that its inputs hold in turn.
