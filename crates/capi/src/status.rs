@@ -62,6 +62,7 @@ impl<E: Into<inferrite::Error>> From<E> for Failure {
             ErrorKind::Device => InferriteStatus::Device,
             ErrorKind::Limit => InferriteStatus::Limit,
             ErrorKind::Cancelled => InferriteStatus::Cancelled,
+            _ => InferriteStatus::Internal,
         };
         Self(status, error.to_string())
     }

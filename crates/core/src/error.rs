@@ -1,10 +1,42 @@
+//! The errors of this crate, and the kinds that every Inferrite crate sorts its errors into.
+//!
+//! An error gets its kind where it arises, since only there is it known whether the file, the caller or the
+//! device is at fault. Wrappers such as [`Error::InLayer`] add the place, and keep the kind.
+
 use crate::backend::{Unsupported, WorkloadId};
 use crate::{DataType, Shape, TensorInfo, ValueId};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Where the cause of an error lies, for callers that do not need the details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file cannot be read, or has changed since the model was opened.
+    Io,
+    /// The model is corrupt, or breaks its format's rules.
+    Model,
+    /// The model is sound, but needs an operator, a type or a setting that is not implemented, or that none of
+    /// the listed backends runs.
+    Unsupported,
+    /// A tensor that the caller gave is missing, or has the wrong name, type, shape or values.
+    Input,
+    /// An option that the caller chose cannot be used.
+    Settings,
+    /// A backend cannot start, or its device has failed.
+    Device,
+    /// One of the adjustable limits was passed, or the system has no more memory or threads.
+    Limit,
+    /// The caller stopped the work.
+    Cancelled,
+    /// A bug in Inferrite, or a backend that does not keep to its contract.
+    Internal,
+}
+
 /// What can go wrong with a tensor, a layer, a graph or a workload.
+///
+/// Its message is complete: it includes that of its [`source`](std::error::Error::source).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -36,9 +68,6 @@ pub enum Error {
     /// Scales or zero points that describe no quantization.
     #[error("bad quantization: {0}")]
     Quantization(String),
-    /// A layer's descriptor and operands do not fit together, or a graph is malformed.
-    #[error("{0}")]
-    Invalid(String),
     /// A gather or scatter index lies outside its axis.
     #[error("index {index} is out of range for an axis of length {len}")]
     IndexOutOfRange {
@@ -48,7 +77,7 @@ pub enum Error {
         len: usize,
     },
     /// A [`Lowering`](crate::layer::Lowering) needs the contents of a value that only a run produces. The
-    /// runtime answers this by cutting its plan there.
+    /// runtime then runs the layers before it, and calls the lowering again.
     #[error("{0} is not known before the model runs")]
     NotKnown(ValueId),
     /// Weights cannot be read from a model's file, or it has changed since it was opened.
@@ -57,9 +86,10 @@ pub enum Error {
         /// The model's file, or that of its external data.
         path: std::path::PathBuf,
         /// What is wrong with it.
+        #[source]
         cause: std::io::Error,
     },
-    /// An allocation failed.
+    /// An allocation of this many bytes failed.
     #[error("cannot allocate {0} bytes")]
     OutOfMemory(usize),
     /// A model needs more than one of the engine's adjustable limits allows.
@@ -76,14 +106,23 @@ pub enum Error {
     #[error(transparent)]
     Unsupported(#[from] Unsupported),
     /// A backend's own failure, such as a lost device.
-    #[error(transparent)]
-    Backend(Box<dyn std::error::Error + Send + Sync>),
+    #[error("{0}")]
+    Backend(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// A fault that callers can only report, so that its kind and a message say all there is.
+    #[error("{message}")]
+    Other {
+        /// Where the cause lies.
+        kind: ErrorKind,
+        /// What is wrong, with the offending value.
+        message: String,
+    },
     /// A failure that showed only when the host waited for a device. The runtime names the workload's layer.
     #[error("{cause}")]
     InWorkload {
-        /// The workload that it happened in, or else the last that it may have.
+        /// The workload that failed. If the device cannot tell, the last one that was queued.
         workload: WorkloadId,
         /// What went wrong there.
+        #[source]
         cause: Box<Error>,
     },
     /// Any of the above, and the layer it happened in.
@@ -92,11 +131,35 @@ pub enum Error {
         /// The layer's name, operator and, where known, inputs.
         layer: String,
         /// What went wrong there.
+        #[source]
         cause: Box<Error>,
     },
 }
 
 impl Error {
+    /// An error of any kind. [`invalid!`](crate::invalid) and [`unsupported!`](crate::unsupported) are short for
+    /// the two commonest.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self::Other { kind, message: message.into() }
+    }
+
+    /// Where its cause lies.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Other { kind, .. } => *kind,
+            Self::InLayer { cause, .. } | Self::InWorkload { cause, .. } => cause.kind(),
+            Self::ByteLength { .. }
+            | Self::Misaligned(_)
+            | Self::DataType { .. }
+            | Self::IndexOutOfRange { .. } => ErrorKind::Input,
+            Self::Quantization(_) => ErrorKind::Model,
+            Self::Rank(_) | Self::NotKnown(_) | Self::Unsupported(_) => ErrorKind::Unsupported,
+            Self::TooLarge(_) | Self::OutOfMemory(_) | Self::Limit { .. } => ErrorKind::Limit,
+            Self::File { .. } => ErrorKind::Io,
+            Self::Backend(_) => ErrorKind::Device,
+        }
+    }
+
     /// Gives an [`Error::Limit`] if `needed` is above `max`.
     pub fn check_limit(name: &'static str, needed: usize, max: usize) -> Result<()> {
         if needed <= max { Ok(()) } else { Err(Self::Limit { name, needed: needed as u64, max: max as u64 }) }
@@ -110,25 +173,48 @@ impl Error {
         }
     }
 
+    /// For a check that serves models and callers alike, where it is the caller's values that have failed it.
+    pub(crate) fn blame_caller(self) -> Self {
+        if self.kind() == ErrorKind::Model { Self::new(ErrorKind::Input, self.to_string()) } else { self }
+    }
+
     /// Names the layer that this error happened in.
     pub fn in_layer(self, layer: impl std::fmt::Display) -> Self {
         Self::InLayer { layer: layer.to_string(), cause: Box::new(self) }
     }
 }
 
-/// Makes an [`Error::Invalid`] from a format string.
+/// Makes an error of the kind [`Model`](ErrorKind::Model) from a format string: the model breaks a rule.
 #[macro_export]
 macro_rules! invalid {
-    ($($message:tt)+) => { $crate::Error::Invalid(format!($($message)+)) };
+    ($($message:tt)+) => { $crate::Error::new($crate::ErrorKind::Model, format!($($message)+)) };
 }
 
-/// Returns an [`Error::Invalid`] unless the condition holds.
+/// Makes an error of the kind [`Unsupported`](ErrorKind::Unsupported) from a format string: the model is sound,
+/// but asks for something that is not implemented.
+#[macro_export]
+macro_rules! unsupported {
+    ($($message:tt)+) => { $crate::Error::new($crate::ErrorKind::Unsupported, format!($($message)+)) };
+}
+
+/// Returns an [`invalid!`] error unless the condition holds.
 #[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
             return Err($crate::invalid!($($message)+).into());
+        }
+    };
+}
+
+/// Returns an [`unsupported!`] error unless the condition holds.
+#[macro_export]
+macro_rules! ensure_supported {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::unsupported!($($message)+).into());
         }
     };
 }

@@ -29,7 +29,7 @@ pub mod lowering;
 pub mod quantized;
 mod tensor;
 
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use graph::{
     Attribute, Attributes, CustomOperators, Dim, Graph, GraphBuilder, Node, OptionalInput, Origin, Port,
     Resizable, State, StaticGraph, ValueId,
@@ -37,6 +37,12 @@ pub use graph::{
 pub use half::{bf16, f16};
 pub use layer::Layer;
 pub use tensor::{
-    AlignedBytes, Backing, Constant, ConstantData, ConstantId, DataType, Element, ElementType, Quantization,
-    Shape, SharedBytes, StatedQuantization, Tensor, TensorInfo, TensorMut, TensorView, WeightFile,
+    AlignedBytes, AxisSplit, Backing, Constant, ConstantData, ConstantId, DataType, Element, ElementType,
+    Quantization, Shape, SharedBytes, StatedQuantization, Tensor, TensorInfo, TensorMut, TensorView,
+    WeightFile,
 };
+
+/// Locks a mutex, poisoned or not: nothing that this crate guards is left half-changed by a panic.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,11 +1,13 @@
-//! The one rounding rule for quantized tensors. Every backend's kernels must agree with these functions.
+//! The arithmetic of quantized tensors: `real = scale * (stored - zero_point)`.
+//!
+//! This is the one rounding rule. Every backend's kernels must agree with these functions bit for bit.
 
 use crate::layer::UnaryOp;
 use crate::{DataType, ElementType, Quantization, TensorInfo};
 
-/// One scale, zero point and saturation range: the values that a quantized element can take.
+/// The quantization parameters of one tensor or channel: a scale, a zero point and the range of stored values.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Grid {
+pub struct QuantParams {
     /// The distance between neighbouring values.
     pub scale: f32,
     /// The stored value that stands for zero.
@@ -16,20 +18,20 @@ pub struct Grid {
     pub max: i64,
 }
 
-impl Grid {
-    /// The grid of a tensor with one scale.
+impl QuantParams {
+    /// Those of a tensor with a single scale. Other tensors have none.
     pub fn of(info: &TensorInfo) -> Option<Self> {
         info.quantization().filter(|q| q.axis().is_none()).and_then(|_| Self::at(info.element(), 0))
     }
 
-    /// The grid at an index along a quantized type's axis.
+    /// Those of one channel of a quantized type: an index along the axis of its scales.
     pub fn at(element: &ElementType, index: usize) -> Option<Self> {
         let quantization: &Quantization = element.quantization.as_ref()?;
         let (min, max) = element.dtype.quantized_range()?;
         Some(Self { scale: quantization.scale(index), zero_point: quantization.zero_point(index), min, max })
     }
 
-    /// The `u8` grid that dynamic quantization gives to values from `least` to `greatest`.
+    /// Those that dynamic quantization to `u8` chooses for values from `least` to `greatest`.
     pub fn covering(least: f32, greatest: f32) -> Self {
         let (least, greatest) = (least.min(0.0), greatest.max(0.0));
         let step = (greatest - least) / 255.0;
@@ -50,7 +52,7 @@ impl Grid {
         stored.saturating_sub(self.zero_point.into()) as f32 * self.scale
     }
 
-    /// Brings an exact sum of products, bias included, onto this grid with its [`product_multiplier`].
+    /// The stored value for an exact sum of products, bias included, given its [`product_multiplier`].
     #[inline]
     pub fn requantize(&self, accumulator: i64, multiplier: f32) -> i64 {
         self.store(accumulator as f32 * multiplier)
@@ -73,7 +75,12 @@ pub fn product_multiplier(input_scale: f32, weight_scale: f32, output_scale: f32
 }
 
 /// The result of a unary function for each stored byte of an 8-bit tensor, as the output's stored byte.
-pub fn unary_table(op: UnaryOp, input_type: DataType, input: &Grid, output: &Grid) -> [u8; 256] {
+pub fn unary_table(
+    op: UnaryOp,
+    input_type: DataType,
+    input: &QuantParams,
+    output: &QuantParams,
+) -> [u8; 256] {
     std::array::from_fn(|byte| {
         let stored = if input_type == DataType::I8 { i64::from(byte as i8) } else { byte as i64 };
         output.quantize(op.apply(input.dequantize(stored).into()) as f32) as u8
@@ -84,24 +91,27 @@ pub fn unary_table(op: UnaryOp, input_type: DataType, input: &Grid, output: &Gri
 mod tests {
     use super::*;
 
-    const GRID: Grid = Grid { scale: 0.5, zero_point: 3, min: -128, max: 127 };
+    const PARAMS: QuantParams = QuantParams { scale: 0.5, zero_point: 3, min: -128, max: 127 };
 
     #[test]
     fn ties_round_to_even_before_the_offset() {
-        assert_eq!([0.25, 0.75, -0.25, -0.75].map(|x| GRID.quantize(x)), [3, 5, 3, 1]);
-        assert_eq!([5, 7].map(|sum| GRID.requantize(sum, 0.5)), [5, 7]);
+        assert_eq!([0.25, 0.75, -0.25, -0.75].map(|x| PARAMS.quantize(x)), [3, 5, 3, 1]);
+        assert_eq!([5, 7].map(|sum| PARAMS.requantize(sum, 0.5)), [5, 7]);
     }
 
     #[test]
     fn extremes_saturate() {
         let reals = [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 1e30];
-        assert_eq!(reals.map(|x| GRID.quantize(x)), [127, -128, -128, 127]);
+        assert_eq!(reals.map(|x| PARAMS.quantize(x)), [127, -128, -128, 127]);
     }
 
     #[test]
-    fn a_dynamic_grid_always_holds_zero() {
-        assert_eq!(Grid::covering(1.0, 510.0), Grid { scale: 2.0, zero_point: 0, min: 0, max: 255 });
-        assert_eq!(Grid::covering(-51.0, 204.0).zero_point, 51);
-        assert_eq!(Grid::covering(0.0, 0.0).scale, 1.0);
+    fn dynamic_quantization_always_holds_zero() {
+        assert_eq!(
+            QuantParams::covering(1.0, 510.0),
+            QuantParams { scale: 2.0, zero_point: 0, min: 0, max: 255 }
+        );
+        assert_eq!(QuantParams::covering(-51.0, 204.0).zero_point, 51);
+        assert_eq!(QuantParams::covering(0.0, 0.0).scale, 1.0);
     }
 }

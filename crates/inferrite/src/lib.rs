@@ -67,5 +67,4 @@ pub use inferrite_runtime::{
 pub use inferrite_simd as simd;
 #[cfg(feature = "tflite")]
 pub use inferrite_tflite as tflite;
-pub use kind::ErrorKind;
 pub use model::{Format, LoadOptions, Model};

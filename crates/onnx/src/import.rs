@@ -213,13 +213,7 @@ impl Importer<'_> {
         self.body(&graph.node, names, &mut builder, &mut scope)?;
         for output in &graph.output {
             let port = declaration(output).and_then(|(element, dims)| {
-                Ok(Port {
-                    name: output.name.clone(),
-                    value: scope.value(&output.name)?,
-                    element,
-                    dims,
-                    resizable: Default::default(),
-                })
+                Ok(Port::new(output.name.clone(), scope.value(&output.name)?, element, dims))
             });
             builder.declare_output(port.map_err(|error| error.within(format!("output {:?}", output.name)))?);
         }

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use inferrite_core::backend::{
-    Backend, Context, Domain, Implementation, Precision, Region, Sequential, WeightStore, WorkloadId,
+    Backend, Domain, Implementation, PlanResources, Precision, Region, Sequential, WorkloadId,
 };
 use inferrite_core::layer::{Axes, BinaryOp, Reduce, ReduceOp, Softmax, Transpose};
 use inferrite_core::{DataType, Layer, Result, StaticGraph, TensorInfo, invalid};
@@ -68,8 +68,8 @@ fn bytes_per_second(backend: &OpenCl, layer: Layer, shapes: &[&[usize]]) -> Resu
     let result = graph.layer(layer, graph.inputs.clone())?;
     let output = [region(graph.info(result).byte_len())?];
 
-    let context =
-        Context { precision: Precision::F32, executor: &Sequential, weights: &WeightStore::default() };
+    let resources = PlanResources::default();
+    let context = resources.context(Precision::F32, &Sequential);
     let prepared = backend.create_workload(&[graph.operation(&graph.nodes[0])], &context)?;
     let Implementation::Device(workload) = prepared.implementation else {
         return Err(invalid!("the workload is not on the device"));

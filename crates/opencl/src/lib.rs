@@ -76,8 +76,15 @@ impl OpenCl {
             .split_first()
             .filter(|_| layers::claim(chain) == chain.len())
             .ok_or_else(|| invalid!("these {} layers cannot be one workload", chain.len()))?;
-        let recipe =
-            layers::Job { context: &self.context, weights: context.weights, head, tail, variant }.recipe()?;
+        let recipe = layers::Job {
+            context: &self.context,
+            weights: context.weights,
+            tables: context.tables,
+            head,
+            tail,
+            variant,
+        }
+        .recipe()?;
         let (scratch_bytes, record) = (recipe.scratch_bytes(), recipe.record.clone());
         let pipeline = Pipeline::new(&self.context, recipe)?;
         let reads = pipeline.reads().to_vec();

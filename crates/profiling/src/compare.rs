@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use inferrite_core::{DataType, Element, Tensor, TensorInfo, TensorView, with_element};
+use inferrite_core::{AxisSplit, DataType, Element, Tensor, TensorInfo, TensorView, with_element};
 use inferrite_runtime::{Engine, Observed, Result};
 use serde::Serialize;
 
@@ -138,8 +138,10 @@ fn difference(
 /// The numbers that a tensor's elements stand for, with any quantization undone.
 pub fn real_values<'a>(tensor: &TensorView<'a>) -> impl Iterator<Item = f64> + Clone + use<'a> {
     let (tensor, info) = (tensor.clone(), tensor.info());
-    let [_, extent, inner] =
-        info.quantization().and_then(|grid| grid.axis()).map_or([1; 3], |axis| info.shape().around(axis));
+    let AxisSplit { len: extent, inner, .. } = info
+        .quantization()
+        .and_then(|grid| grid.axis())
+        .map_or(AxisSplit::UNIT, |axis| info.shape().around(axis));
     (0..info.elements()).map(move |index| {
         let stored = with_element!(tensor.info().dtype(), T => {
             tensor.values::<T>().map_or(f64::NAN, |values| Element::to_f64(values[index]))

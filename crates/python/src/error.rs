@@ -21,6 +21,6 @@ pub fn raise(error: impl Into<inferrite::Error>) -> PyErr {
         ErrorKind::Settings => PyValueError::new_err(message),
         ErrorKind::Device => DeviceError::new_err(message),
         ErrorKind::Limit => LimitError::new_err(message),
-        ErrorKind::Cancelled => Error::new_err(message),
+        _ => Error::new_err(message),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use inferrite_core::layer::{Conv, Pool, PoolKind, ReduceOp, Sweep, TransposeConv, UnaryOp};
+use inferrite_core::layer::{Conv, Pool, PoolKind, ReduceOp, TransposeConv, UnaryOp, WindowAxis};
 use inferrite_core::{Result, Shape};
 
 use crate::number::Number;
@@ -51,12 +51,12 @@ impl Windows<'_> {
 }
 
 /// The kernel positions that fall within a range of the padded axis.
-fn taps_within(sweep: &Sweep, output: usize, range: Range<usize>) -> Range<usize> {
+fn taps_within(sweep: &WindowAxis, output: usize, range: Range<usize>) -> Range<usize> {
     let reaching = |at: usize| at.saturating_sub(output * sweep.stride).div_ceil(sweep.dilation);
     reaching(range.start)..reaching(range.end).min(sweep.kernel)
 }
 
-fn sliding_taps(sweep: &Sweep, output: usize) -> Result<Vec<Tap>> {
+fn sliding_taps(sweep: &WindowAxis, output: usize) -> Result<Vec<Tap>> {
     let inside = taps_within(sweep, output, sweep.pad_before..sweep.pad_before + sweep.input);
     listed(inside.filter_map(|kernel| Some(Tap { kernel, input: sweep.source(output, kernel)? })))
 }
@@ -111,7 +111,7 @@ fn apply_filter(
 }
 
 pub fn conv(conv: &Conv, x: Input, filter: Input, bias: Option<Input>, y: &mut Output) -> Result<()> {
-    let sweeps = conv.sweeps(x.shape(), filter.shape())?;
+    let sweeps = conv.window_axes(x.shape(), filter.shape())?;
     apply_filter([x, filter], bias, conv.groups, true, y, &|axis, output| sliding_taps(&sweeps[axis], output))
 }
 
@@ -135,7 +135,7 @@ pub fn transpose_conv(
 }
 
 pub fn pool<N: Number>(pool: &Pool, x: Input, y: &mut Output) -> Result<()> {
-    let (sweeps, numbers, dtype) = (pool.sweeps(x.shape())?, x.numbers::<N>()?, x.info.dtype());
+    let (sweeps, numbers, dtype) = (pool.window_axes(x.shape())?, x.numbers::<N>()?, x.info.dtype());
     let along = &|axis: usize, output| sliding_taps(&sweeps[axis], output);
     let windows = Windows { input: x.shape(), output: y.shape(), kernel: &pool.kernel, along };
     let channels = x.shape()[x.info.rank() - 1];

@@ -3,7 +3,7 @@
 
 use half::slice::HalfFloatSliceExt;
 use inferrite_core::layer::{BinaryOp, CompareOp, UnaryOp};
-use inferrite_core::quantized::Grid;
+use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, Shape, TensorInfo, f16};
 
 use crate::number::Number;
@@ -98,11 +98,11 @@ pub fn change_grid(x: Input, y: &mut Output) {
 }
 
 /// A tensor's grids, of which a plain one has none, and which of them holds at each position.
-fn grids(info: &TensorInfo) -> (Vec<Grid>, Layout) {
+fn grids(info: &TensorInfo) -> (Vec<QuantParams>, Layout) {
     let mut layout = Layout::default();
     if let Some(axis) = info.quantization().and_then(|quantization| quantization.axis()) {
         layout.strides[axis] = 1;
     }
     let count = info.quantization().map_or(0, |quantization| quantization.scales().len());
-    ((0..count).filter_map(|index| Grid::at(info.element(), index)).collect(), layout)
+    ((0..count).filter_map(|index| QuantParams::at(info.element(), index)).collect(), layout)
 }

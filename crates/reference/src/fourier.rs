@@ -2,6 +2,7 @@
 
 use std::f64::consts::PI;
 
+use inferrite_core::AxisSplit;
 use inferrite_core::Result;
 use inferrite_core::layer::Dft;
 
@@ -104,7 +105,7 @@ pub fn dft(dft: &Dft, x: Input, y: &mut Output) -> Result<()> {
         Box::new(move |data| chirp.transform(data))
     };
     let (given, given_parts) = (x.shape()[dft.axis], x.shape()[last]);
-    let ([outer, wanted, _], wanted_parts) = (y.shape().around(dft.axis), y.shape()[last]);
+    let (AxisSplit { outer, len: wanted, .. }, wanted_parts) = (y.shape().around(dft.axis), y.shape()[last]);
     let inner: usize = x.shape()[dft.axis + 1..last].iter().product();
 
     let (reals, mut data) = (x.numbers::<f64>()?, zeros::<Complex>(len)?);

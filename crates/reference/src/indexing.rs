@@ -1,7 +1,7 @@
 //! Layers that read or write at places that a tensor names.
 
 use inferrite_core::layer::{BinaryOp, Gather, Scatter, ScatterOp};
-use inferrite_core::{DataType, Error, Result, Shape};
+use inferrite_core::{AxisSplit, DataType, Error, Result, Shape};
 
 use crate::number::Number;
 use crate::operand::{Input, Output, zeros};
@@ -18,7 +18,7 @@ impl Places {
         let (shape, indices) = (indices.shape(), indices.numbers::<i128>()?);
         let product = |dims: &[usize]| dims.iter().product::<usize>();
         let offset = |index: i128, axis: usize| {
-            let [_, len, stride] = x.around(axis);
+            let AxisSplit { len, inner: stride, .. } = x.around(axis);
             match usize::try_from(if index < 0 { index + len as i128 } else { index }) {
                 Ok(resolved) if resolved < len => Ok(resolved * stride),
                 _ => Err(Error::IndexOutOfRange { index: index as i64, len }),
@@ -26,7 +26,7 @@ impl Places {
         };
         match *gather {
             Gather::Slices { axis, batch_dims } => {
-                let [outer, extent, len] = x.around(axis);
+                let AxisSplit { outer, len: extent, inner: len } = x.around(axis);
                 let (picks, per_batch) = (product(&shape[batch_dims..]), product(&x[batch_dims..axis]));
                 let mut starts = zeros(outer * picks)?;
                 for (row, starts) in starts.chunks_exact_mut(picks).enumerate() {

@@ -1,6 +1,7 @@
 //! Layers that move elements without looking at them.
 
 use bytemuck::Pod;
+use inferrite_core::AxisSplit;
 use inferrite_core::layer::{Pad, SliceAxis};
 
 use crate::operand::{Input, Output};
@@ -47,7 +48,7 @@ pub fn slice(axes: &[SliceAxis], x: Input, y: &mut Output) {
 }
 
 pub fn concat(axis: usize, parts: &[Option<Input>], y: &mut Output) {
-    let [rows, ..] = y.shape().around(axis);
+    let AxisSplit { outer: rows, .. } = y.shape().around(axis);
     let (row_bytes, mut column) = (y.bytes.len() / rows, 0);
     for part in parts.iter().flatten().filter(|part| !part.bytes.is_empty()) {
         let width = part.bytes.len() / rows;

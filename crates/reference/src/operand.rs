@@ -1,7 +1,7 @@
 //! A layer's tensors, read and written as [`Number`]s whatever type they are stored in.
 
 use bytemuck::{Pod, Zeroable};
-use inferrite_core::quantized::Grid;
+use inferrite_core::quantized::QuantParams;
 use inferrite_core::{Error, Result, Shape, TensorInfo};
 
 use crate::number::Number;
@@ -13,12 +13,12 @@ pub struct Input<'a> {
     pub info: &'a TensorInfo,
     pub bytes: &'a [u8],
     /// Present if the tensor is quantized with a single scale.
-    pub grid: Option<Grid>,
+    pub grid: Option<QuantParams>,
 }
 
 impl<'a> Input<'a> {
     pub fn new(info: &'a TensorInfo, bytes: &'a [u8]) -> Self {
-        Self { info, bytes, grid: Grid::of(info) }
+        Self { info, bytes, grid: QuantParams::of(info) }
     }
 
     pub fn shape(&self) -> &'a Shape {
@@ -43,12 +43,12 @@ pub struct Output<'a> {
     pub info: &'a TensorInfo,
     pub bytes: &'a mut [u8],
     /// Present if the tensor is quantized with a single scale.
-    pub grid: Option<Grid>,
+    pub grid: Option<QuantParams>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(info: &'a TensorInfo, bytes: &'a mut [u8]) -> Self {
-        Self { info, bytes, grid: Grid::of(info) }
+        Self { info, bytes, grid: QuantParams::of(info) }
     }
 
     pub fn shape(&self) -> &'a Shape {

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use inferrite_core::Result;
-use inferrite_core::quantized::{Grid, product_multiplier};
+use inferrite_core::quantized::{QuantParams, product_multiplier};
 
 use crate::number::Number;
 use crate::operand::{Input, Output, zeros};
@@ -111,7 +111,7 @@ impl Product<'_> {
         let len = (reals.len() / self.parts).max(1);
         for ((reals, terms), scale) in reals.chunks(len).zip(x.chunks_mut(len)).zip(&mut scales) {
             let extreme = |pick: fn(f32, f32) -> f32| reals.iter().copied().fold(0.0, pick);
-            let grid = Grid::covering(extreme(f32::min), extreme(f32::max));
+            let grid = QuantParams::covering(extreme(f32::min), extreme(f32::max));
             for (term, &real) in terms.iter_mut().zip(reals) {
                 *term = grid.quantize(real) - i64::from(grid.zero_point);
             }

@@ -1,5 +1,6 @@
 //! Resampling, one axis after another.
 
+use inferrite_core::AxisSplit;
 use inferrite_core::Result;
 use inferrite_core::layer::{Interpolation, Resize, ResizeAxis};
 
@@ -16,7 +17,7 @@ pub fn resize(resize: &Resize, x: Input, y: &mut Output) -> Result<()> {
 
     let (mut reals, mut shape) = (x.numbers::<f64>()?, *x.shape());
     for axis in axes {
-        let [outer, extent, inner] = shape.around(axis.axis);
+        let AxisSplit { outer, len: extent, inner } = shape.around(axis.axis);
         shape = shape.with(axis.axis, axis.len)?;
         let mut resized = zeros::<f64>(shape.elements())?;
         for index in 0..axis.len {

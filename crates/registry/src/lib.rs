@@ -132,7 +132,7 @@ impl fmt::Display for Declined {
 
 #[cfg(test)]
 mod tests {
-    use inferrite_core::backend::{Precision, Sequential, WeightStore};
+    use inferrite_core::backend::{PlanResources, Precision, Sequential};
     use inferrite_core::layer::UnaryOp;
     use inferrite_core::{Layer, invalid};
 
@@ -170,8 +170,8 @@ mod tests {
         let layer = UnaryOp::Neg.into();
         assert_eq!(registry().choose(&operation(&layer)), Ok(Choice { backend: 1, declined: vec![refusal] }));
 
-        let context =
-            Context { precision: Precision::F32, executor: &Sequential, weights: &WeightStore::default() };
+        let resources = PlanResources::default();
+        let context = resources.context(Precision::F32, &Sequential);
         let error = registry().create_workload(&operation(&layer), &context).err();
         assert_eq!(error.map(|error| error.to_string()).as_deref(), Some("Neg was asked"));
     }

@@ -141,9 +141,11 @@ impl Engine {
 
     /// Puts a layer's refusal of its operands down to the first input that was resized, if there is one.
     pub(crate) fn blame_resized(&self, inputs: &[TensorInfo], error: Error) -> Error {
-        let is_misfit = matches!(&error, Error::Core(core) if matches!(core.root_cause(), inferrite_core::Error::Invalid(_)));
+        let is_misfit =
+            matches!(&error, Error::Core(core) if core.kind() == inferrite_core::ErrorKind::Model);
         let resized = self.inputs().iter().zip(inputs).find(|(port, info)| {
-            let declared = Port { resizable: Resizable::No, ..(*port).clone() };
+            let mut declared = (*port).clone();
+            declared.resizable = Resizable::No;
             is_misfit && !declared.accepts(info)
         });
         let Some((port, info)) = resized else { return error };

@@ -168,7 +168,7 @@ impl Runner {
 
         self.engine.check_inputs(inputs.required.iter().map(TensorView::info), &mut self.input_infos)?;
         let defaults = shared.graph.optional_inputs();
-        for (tensor, OptionalInput { port, default }) in inputs.optional.iter().zip(defaults) {
+        for (tensor, OptionalInput { port, default, .. }) in inputs.optional.iter().zip(defaults) {
             let info = tensor.as_ref().map(|tensor| checked_input(port, tensor.info())).transpose()?;
             self.input_infos.push(info.unwrap_or_else(|| default.info().clone()));
         }

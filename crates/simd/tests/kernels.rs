@@ -1,7 +1,7 @@
 //! The kernels that stand for functions of `inferrite-core`, against those functions, on every tier.
 
 use inferrite_core::layer::UnaryOp;
-use inferrite_core::quantized::Grid;
+use inferrite_core::quantized::QuantParams;
 use inferrite_core::{bf16, f16};
 use inferrite_kernels::quantize::{self, ByteGrid};
 use inferrite_kernels::unary::{self, Function};
@@ -85,7 +85,7 @@ fn quantizing_follows_the_rounding_rule() {
     let x = numbers();
     for isa in Isa::available() {
         for (scale, zero_point, signed, min) in [(0.125, 3, false, 0), (0.07, -128, true, -128)] {
-            let (grid, mut y) = (Grid { scale, zero_point, min, max: min + 255 }, vec![0; x.len()]);
+            let (grid, mut y) = (QuantParams { scale, zero_point, min, max: min + 255 }, vec![0; x.len()]);
             quantize::quantize(isa, &x, ByteGrid { scale, zero_point, signed }, &mut y);
             assert!(x.iter().zip(y).all(|(&x, y)| grid.quantize(x) as u8 == y), "{isa}");
         }

@@ -6,7 +6,7 @@ use inferrite_core::backend::{Sequential, Unsupported, evaluate, run_layer};
 use inferrite_core::layer::{
     Axes, BinaryOp, Conv, Gather, Padding, Pool, PoolKind, Reduce, ReduceOp, Softmax, Transpose, Window,
 };
-use inferrite_core::quantized::Grid;
+use inferrite_core::quantized::QuantParams;
 use inferrite_core::{
     DataType, ElementType, Error, Layer, Quantization, Result, Shape, StaticGraph, Tensor, TensorInfo,
 };
@@ -79,7 +79,7 @@ fn wide_grids_follow_the_rounding_rule() -> Result<()> {
     let reals = [0.25, 0.75, -3e9, 3e19, f32::NAN, -1.0];
     for dtype in [DataType::U16, DataType::I32, DataType::I64] {
         let element = ElementType::quantized(dtype, Quantization::per_axis(1, &[0.5, 0.25], &[3, 100])?);
-        let grid = |at: usize| Grid::at(&element, at % 2).expect("the type is quantized");
+        let grid = |at: usize| QuantParams::at(&element, at % 2).expect("the type is quantized");
         let stored: Vec<_> = (0..6).map(|at| grid(at).quantize(reals[at])).collect();
         let restored: Vec<_> = (0..6).map(|at| grid(at).dequantize(stored[at])).collect();
         for quantized in run(Layer::Quantize(element.clone()), &[&Tensor::from_slice(&[3, 2], &reals)?])? {

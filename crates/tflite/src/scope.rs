@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use inferrite_core::{
-    ElementType, Graph, GraphBuilder, Layer, Origin, Port, Resizable, TensorInfo, ValueId, ensure, invalid,
+    ElementType, Graph, GraphBuilder, Layer, Origin, Port, TensorInfo, ValueId, ensure, invalid,
 };
 
 use crate::declaration::Declaration;
@@ -77,13 +77,7 @@ impl<'a> Scope<'a> {
             let (tensor, value) = scope.operand(&mut frame, *index)?;
             let ranked = tensor.is_ranked()?;
             let (element, dims) = (Some(tensor.element()), Some(tensor.dims(file)?).filter(|_| ranked));
-            scope.builder.declare_output(Port {
-                name: name.clone(),
-                value,
-                element,
-                dims,
-                resizable: Resizable::No,
-            });
+            scope.builder.declare_output(Port::new(name.clone(), value, element, dims));
         }
         scope.variables.keep(&mut scope.builder);
         Ok(scope.builder.finish()?)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use inferrite_core::backend::{Backend, Context, Executor, Precision, WeightStore, evaluate_chain};
+use inferrite_core::backend::{Backend, Executor, PlanResources, Precision, evaluate_chain};
 use inferrite_core::{Node, Result, StaticGraph, Tensor, ValueId, ensure};
 
 use super::case::needs_backend;
@@ -16,7 +16,9 @@ pub fn interpret(
     precision: Precision,
     threads: usize,
 ) -> Result<Vec<Tensor>> {
-    let context = Context { precision, executor: &Backwards(threads), weights: &WeightStore::default() };
+    let resources = PlanResources::default();
+    let executor = Backwards(threads);
+    let context = resources.context(precision, &executor);
     let mut values: HashMap<ValueId, Tensor> = graph.inputs.iter().copied().zip(feeds.to_vec()).collect();
     let mut rest = &graph.nodes[..];
     while !rest.is_empty() {

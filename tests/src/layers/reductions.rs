@@ -3,7 +3,7 @@
 use inferrite_core::layer::{
     ArgReduce, Axes, Cumulative, Extreme, LayerNorm, Reduce, ReduceOp, Softmax, TopK,
 };
-use inferrite_core::{DataType, ElementType, Quantization, Result, Shape};
+use inferrite_core::{AxisSplit, DataType, ElementType, Quantization, Result, Shape};
 
 use crate::harness::{Case, Kind, Tolerance, Values};
 
@@ -94,7 +94,7 @@ pub fn softmax(case: &mut Case, kind: Kind) -> Result<()> {
     let element = case.element(kind, size)?;
     let x = case.input(&element, &dims, Values::within(size))?;
     if kind == Kind::F32 && layer.beta > 0.0 && case.one_in(4) {
-        let [_, extent, inner] = Shape::new(&dims)?.around(axis);
+        let AxisSplit { len: extent, inner, .. } = Shape::new(&dims)?.around(axis);
         let scores = case.feeds[0].values_mut::<f32>()?.iter_mut().enumerate();
         scores.filter(|(at, _)| at / inner % extent != extent - 1 && at % 3 != 0).for_each(|(_, masked)| {
             *masked = f32::NEG_INFINITY;

@@ -2,8 +2,8 @@
 //! that is given to a float model has almost always missed its scaling.
 
 use anyhow::{Result, bail, ensure};
-use inferrite::quantized::Grid;
-use inferrite::{DataType, Port, Tensor, TensorInfo};
+use inferrite::quantized::QuantParams;
+use inferrite::{AxisSplit, DataType, Port, Tensor, TensorInfo};
 
 /// An array as the type that an input declares.
 pub fn to_type_of(port: &Port, array: Tensor) -> Result<Tensor> {
@@ -36,8 +36,8 @@ fn quantize(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
     let values = array.view().to_f64s();
     ensure!(!values.iter().any(|value| value.is_nan()), "NaN cannot be quantized");
     let axis = to.quantization().and_then(|quantization| quantization.axis());
-    let [_, extent, inner] = axis.map_or([1; 3], |axis| to.shape().around(axis));
-    let grids: Vec<_> = (0..extent).filter_map(|index| Grid::at(to.element(), index)).collect();
+    let AxisSplit { len: extent, inner, .. } = axis.map_or(AxisSplit::UNIT, |axis| to.shape().around(axis));
+    let grids: Vec<_> = (0..extent).filter_map(|index| QuantParams::at(to.element(), index)).collect();
     Ok(Tensor::from_fn(to, |index| grids[index / inner % extent].quantize(values[index] as f32) as f64)?)
 }
 
@@ -68,13 +68,7 @@ mod tests {
     use super::*;
 
     fn convert<T: Element>(values: &[T], element: impl Into<ElementType>) -> Result<Tensor> {
-        let port = Port {
-            name: "x".into(),
-            value: ValueId(0),
-            element: Some(element.into()),
-            dims: None,
-            resizable: Default::default(),
-        };
+        let port = Port::new("x", ValueId(0), Some(element.into()), None);
         to_type_of(&port, Tensor::from_slice(&[values.len()], values)?)
     }
 

@@ -90,13 +90,7 @@ mod tests {
 
     #[test]
     fn open_extents_follow_other_inputs_then_the_file_then_custom() -> Result<()> {
-        let port = |dims: &[Dim]| Port {
-            resizable: Default::default(),
-            name: "x".into(),
-            value: ValueId(0),
-            element: None,
-            dims: Some(dims.into()),
-        };
+        let port = |dims: &[Dim]| Port::new("x", ValueId(0), None, Some(dims.into()));
         let (open, suggested) = (Dim::symbol(""), Dim::Symbolic { name: String::new(), default: Some(5) });
         let mut shapes = Shapes::default();
         shapes.learn(&port(&[Dim::symbol("n"), open.clone()]), &[7, 9]);

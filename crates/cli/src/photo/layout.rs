@@ -89,13 +89,7 @@ mod tests {
 
     fn layout(dims: &str, shape: Option<&[usize]>) -> Result<(Vec<usize>, Order)> {
         let dims = dims.split('x').map(|dim| dim.parse().map_or_else(|_| Dim::symbol(dim), Dim::Fixed));
-        let port = Port {
-            name: "x".into(),
-            value: ValueId(0),
-            element: None,
-            dims: Some(dims.collect()),
-            resizable: Default::default(),
-        };
+        let port = Port::new("x", ValueId(0), None, Some(dims.collect()));
         Layout::of(&port, shape, None).map(|layout| (layout.dims, layout.order))
     }
 

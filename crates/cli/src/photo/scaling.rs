@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Result, bail, ensure};
-use inferrite::quantized::Grid;
+use inferrite::quantized::QuantParams;
 use inferrite::{DataType, ElementType};
 
 use super::PhotoOptions;
@@ -39,7 +39,7 @@ impl Preset {
 pub struct Scaling {
     mean: Vec<f64>,
     deviation: Vec<f64>,
-    grid: Option<Grid>,
+    grid: Option<QuantParams>,
 }
 
 impl Scaling {
@@ -68,7 +68,7 @@ impl Scaling {
             ensure!(values.iter().all(|value| value.is_finite()), "--mean and --std must be finite");
         }
         ensure!(deviation.iter().all(|&value| value > 0.0), "--std must be above 0");
-        let grid = Grid::at(element, 0);
+        let grid = QuantParams::at(element, 0);
         if grid.is_none() && !element.dtype.is_float() {
             ensure!(
                 mean == [0.0] && deviation == [1.0],

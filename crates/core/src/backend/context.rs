@@ -1,37 +1,15 @@
+//! What a backend may use while it makes the workloads of a plan.
+//!
+//! Whoever makes a plan owns one [`PlanResources`], and lends it to the backends as a [`Context`].
+
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex};
 
-use super::allowance::Allowance;
-use super::{Executor, Footprint};
-use crate::{ConstantId, Error, Result};
+use super::{Executor, Precision, TableBudget, WeightCache, WeightStore};
+use crate::lock;
 
-/// The lowest precision that a backend may compute a model's `f32` layers in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Precision {
-    /// Nothing is lowered.
-    #[default]
-    F32,
-    /// Operands may be `f16`, and short blocks of a sum too.
-    F16,
-    /// Operands may be `bf16`.
-    BF16,
-}
-
-impl std::str::FromStr for Precision {
-    type Err = crate::Error;
-
-    fn from_str(name: &str) -> crate::Result<Self> {
-        match name {
-            "f32" => Ok(Self::F32),
-            "f16" => Ok(Self::F16),
-            "bf16" => Ok(Self::BF16),
-            _ => Err(crate::invalid!("precision {name:?} is not f32, f16 or bf16")),
-        }
-    }
-}
-
-/// What an engine lends a backend while it makes a workload.
+/// What an engine lends a backend while it makes a workload. [`PlanResources::context`] makes one.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     /// The lowest precision that the user permits.
@@ -40,106 +18,107 @@ pub struct Context<'a> {
     pub executor: &'a dyn Executor,
     /// Where packed weights are shared between plans.
     pub weights: &'a WeightStore,
+    /// Where lookup tables are counted against the memory limit.
+    pub tables: &'a TableBudget,
+    states: &'a States,
 }
 
-/// Whatever backends prepare from constants, kept for as long as some workload holds it.
-#[derive(Default)]
-pub struct WeightStore {
-    entries: Mutex<HashMap<Key, Entry>>,
-    allowance: Mutex<Allowance>,
-    /// The bytes of the tables of the plan that is being made, and their limit.
-    tables: Mutex<Option<[usize; 2]>>,
-    /// What the plan that is being made has asked for, as in [`Footprint::packed`].
-    in_plan: Mutex<HashMap<usize, usize>>,
-}
+/// The backends' [states](Context::plan_state), by their types.
+type States = Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>;
 
-type Key = (TypeId, Vec<ConstantId>, Vec<u64>);
-
-struct Entry {
-    value: Weak<dyn Any + Send + Sync>,
-    bytes: usize,
-}
-
-impl WeightStore {
-    /// The `T` that was made from `sources` in this `format`, or else the one that `pack` makes now.
+impl Context<'_> {
+    /// The `T` that all workloads of this plan share. Each plan starts with `T::default()`.
     ///
-    /// The type tells backends and kinds of packing apart, and `format` holds every other number that the
-    /// result depends on. To keep new shapes cheap, those must not include a batch size, a sequence length or a
-    /// thread count. `pack` also gives the bytes that its result occupies.
-    pub fn get_or_pack<T: Any + Send + Sync>(
-        &self,
-        sources: impl IntoIterator<Item = ConstantId>,
-        format: &[u64],
-        pack: impl FnOnce() -> Result<(T, usize)>,
-    ) -> Result<Arc<T>> {
-        let key = (TypeId::of::<T>(), sources.into_iter().collect(), format.to_vec());
-        let counted = |value: Arc<T>, bytes| {
-            lock(&self.in_plan).insert(Arc::as_ptr(&value).addr(), bytes);
-            value
-        };
-        let stored = |entries: &HashMap<Key, Entry>| {
-            let Entry { value, bytes } = entries.get(&key)?;
-            Some(counted(value.upgrade()?.downcast().ok()?, *bytes))
-        };
-        if let Some(stored) = stored(&lock(&self.entries)) {
-            return Ok(stored);
-        }
-        let (value, bytes) = pack()?;
-        let value = Arc::new(value);
-        let mut entries = lock(&self.entries);
-        // Another thread may have packed the same meanwhile.
-        if let Some(stored) = stored(&entries) {
-            return Ok(stored);
-        }
-        if entries.len() == entries.capacity() {
-            entries.retain(|_, entry| entry.value.strong_count() > 0);
-            let live = entries.len();
-            entries.reserve(live);
-        }
-        entries.insert(key, Entry { value: Arc::downgrade(&value) as Weak<T>, bytes });
-        Ok(counted(value, bytes))
-    }
-
-    /// Whether a faster form of a constant may take `bytes` more than its plain one. Each plan has 24 MiB for
-    /// this, and its first to ask are served. Within a plan, the answer to one question never changes.
-    ///
-    /// Workloads are made in any order, so ask first in [`Backend::claim`](super::Backend::claim).
-    pub fn grant(&self, source: ConstantId, bytes: usize) -> bool {
-        lock(&self.allowance).grant(source, bytes)
-    }
-
-    /// Starts a plan, whose [tables](Self::reserve_table) may take `memory` bytes. Until then they have no limit.
-    pub fn begin_plan(&self, memory: usize) {
-        *lock(&self.allowance) = Allowance::default();
-        *lock(&self.tables) = Some([0, memory]);
-        lock(&self.in_plan).clear();
-    }
-
-    /// What has been asked for since the plan [began](Self::begin_plan).
-    pub fn end_plan(&self) -> Footprint {
-        let table_bytes = lock(&self.tables).map_or(0, |[reserved, _limit]| reserved);
-        Footprint { packed: std::mem::take(&mut lock(&self.in_plan)), table_bytes }
-    }
-
-    /// Counts a table that a workload is about to work out, and whose size follows from extents or settings.
-    /// A small file can ask for any number of those, each of any size.
-    pub fn reserve_table(&self, bytes: usize) -> Result<()> {
-        let Some([reserved, limit]) = &mut *lock(&self.tables) else { return Ok(()) };
-        *reserved = reserved.saturating_add(bytes);
-        Error::check_limit("memory", *reserved, *limit)
-    }
-
-    /// The size of everything that is still held.
-    pub fn bytes(&self) -> usize {
-        lock(&self.entries)
-            .values()
-            .filter(|entry| entry.value.strong_count() > 0)
-            .map(|entry| entry.bytes)
-            .sum()
+    /// A backend keeps its decisions about a whole plan here, such as a budget for faster but larger forms of
+    /// weights. Workloads are made in any order, so decide in [`Backend::claim`](super::Backend::claim), which
+    /// is called in the model's order.
+    pub fn plan_state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut states = lock(self.states);
+        let state = states.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
+        state.clone().downcast().expect("each state is stored under its own type")
     }
 }
 
-/// Nothing that the store guards is left half-changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// What lasts while the workloads of one plan are made. The default shares no weights, and has no limit.
+pub struct PlanResources {
+    weights: WeightStore,
+    tables: TableBudget,
+    states: States,
+}
+
+/// The memory that the workloads of one plan hold.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Footprint {
+    /// The size of each packed constant, by its address. Other plans may hold the same ones.
+    pub packed: HashMap<usize, usize>,
+    /// The size of the [tables](TableBudget), which no other plan shares.
+    pub table_bytes: usize,
+}
+
+impl PlanResources {
+    /// For a plan that shares packed weights through `cache`, and whose tables may take `max_table_bytes`.
+    pub fn new(cache: &WeightCache, max_table_bytes: usize) -> Self {
+        Self {
+            weights: WeightStore::new(cache.clone()),
+            tables: TableBudget::new(max_table_bytes),
+            states: States::default(),
+        }
+    }
+
+    /// Lends these to a backend.
+    pub fn context<'a>(&'a self, precision: Precision, executor: &'a dyn Executor) -> Context<'a> {
+        Context { precision, executor, weights: &self.weights, tables: &self.tables, states: &self.states }
+    }
+
+    /// What the workloads that were made so far hold.
+    pub fn footprint(&self) -> Footprint {
+        Footprint { packed: self.weights.sizes(), table_bytes: self.tables.used_bytes() }
+    }
+}
+
+impl Default for PlanResources {
+    fn default() -> Self {
+        Self::new(&WeightCache::default(), usize::MAX)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+    use crate::backend::Sequential;
+    use crate::{Constant, ErrorKind, Result, Tensor};
+
+    #[test]
+    fn plans_share_packed_weights_while_one_holds_them() -> Result<()> {
+        let cache = WeightCache::default();
+        let source = Constant::from(Tensor::scalar(1u8)).id();
+        let pack_in_new_plan = |value: u32| {
+            let plan = PlanResources::new(&cache, usize::MAX);
+            let packed = plan.weights.get_or_pack([source], &[], || Ok((value, 100)))?;
+            assert_eq!(plan.footprint().packed.into_values().collect::<Vec<_>>(), [100]);
+            Result::<_>::Ok(packed)
+        };
+        let first = pack_in_new_plan(1)?;
+        assert_eq!((*pack_in_new_plan(2)?, cache.bytes()), (1, 100));
+        drop(first);
+        assert_eq!(cache.bytes(), 0);
+        assert_eq!(*pack_in_new_plan(3)?, 3);
+        Ok(())
+    }
+
+    #[test]
+    fn tables_and_states_start_afresh_in_each_plan() {
+        let cache = WeightCache::default();
+        for _ in 0..2 {
+            let plan = PlanResources::new(&cache, 40);
+            let context = plan.context(Precision::F32, &Sequential);
+            assert!(context.tables.reserve::<u32>(10).is_ok());
+            assert_eq!(context.tables.reserve::<u8>(1).unwrap_err().kind(), ErrorKind::Limit);
+            let count = || context.plan_state::<AtomicUsize>().fetch_add(1, Ordering::Relaxed);
+            assert_eq!([count(), count()], [0, 1]);
+        }
+    }
 }

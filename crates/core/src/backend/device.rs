@@ -1,4 +1,12 @@
-//! Backends with memory of their own.
+//! Backends with memory of their own, such as a GPU.
+//!
+//! ```text
+//! backend ── Domain ─────────── Queue     one for each runner: copies and kernels, in order
+//!    └────── DeviceWorkload ─── Launch    one for each runner and plan: kernels with their arguments set
+//! ```
+//!
+//! The left column is shared by all runners of an engine, and never changes. The runtime lays tensors out in
+//! [`DeviceBuffer`]s, and copies them only where they pass to or from another backend.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -28,7 +36,7 @@ pub trait Domain: Send + Sync {
     /// The size of the largest single allocation.
     fn max_allocation(&self) -> usize;
 
-    /// Allocates memory that holds anything. `bytes` may be zero.
+    /// Allocates memory with unspecified contents. `bytes` may be zero.
     fn allocate(&self, bytes: usize) -> Result<DeviceBuffer>;
 
     /// Allocates memory that holds `contents`, for every queue to read.

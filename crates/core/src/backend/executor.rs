@@ -1,3 +1,6 @@
+//! The threads that a workload may use. The runtime's pool implements this, so that backends need no threads of
+//! their own.
+
 /// Runs the tasks of a workload, on several threads if it has them.
 pub trait Executor: Sync {
     /// The most tasks that run at once.

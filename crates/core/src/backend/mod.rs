@@ -1,26 +1,40 @@
-//! What a backend implements: validate, configure, execute.
+//! What a backend implements.
 //!
 //! A [`Backend`] says which [`Operation`]s it supports and why not, and turns those into immutable workloads.
-//! Workloads own no activations, so any number of threads can run one at once.
+//! The engine calls it in this order:
+//!
+//! ```text
+//! for each set of input shapes    is_supported     one layer: can you run this?
+//!                                 claim            a chain of your layers: how many do you fuse?
+//!                                 create_workload  choose kernels, pack weights
+//! for each run                    Workload::run    compute, in memory that the engine provides
+//! ```
+//!
+//! Workloads own no activations, so any number of threads can run one at once. To use a backend without the
+//! engine, see [`run_layer`] and [`PreparedLayer`].
 
-mod allowance;
+mod budget;
 mod context;
+mod cost;
 mod device;
-mod evaluate;
 mod executor;
-mod footprint;
 mod operation;
+mod precision;
+mod standalone;
 pub mod trace;
 mod unsupported;
+mod weights;
 mod workload;
 
-pub use context::{Context, Precision, WeightStore};
+pub use budget::TableBudget;
+pub use context::{Context, Footprint, PlanResources};
 pub use device::{DeviceBuffer, DeviceWorkload, Domain, KernelTiming, Launch, Queue, Region};
-pub use evaluate::{evaluate, evaluate_chain, run_layer};
 pub use executor::{Executor, Sequential};
-pub use footprint::Footprint;
 pub use operation::{Operand, Operation};
+pub use precision::Precision;
+pub use standalone::{LayerBuilder, PreparedLayer, evaluate, evaluate_chain, run_layer};
 pub use unsupported::Unsupported;
+pub use weights::{WeightCache, WeightStore};
 pub use workload::{Buffers, Implementation, Prepared, Record, Workload, WorkloadId};
 
 use crate::{DataType, Result};

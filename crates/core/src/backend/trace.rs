@@ -45,7 +45,7 @@ pub mod field {
     pub const ID: &str = "id";
     /// An operator's name. Those of fused layers are joined with `+`.
     pub const OP: &str = "op";
-    /// The descriptors of a workload's layers, joined with `; `.
+    /// The [parameters](crate::Layer::parameters) of a workload's layers, joined with `; `.
     pub const DESCRIPTOR: &str = "descriptor";
     /// The types, quantization and shapes of a workload's inputs, joined with `; `.
     pub const INPUTS: &str = "inputs";

@@ -1,4 +1,6 @@
-use crate::{ElementType, Shape};
+//! The reasons for which a backend declines an operation. Users read them in `inspect` and in errors.
+
+use crate::{ElementType, ErrorKind, Shape};
 
 /// Why a backend declines an operation.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -49,6 +51,11 @@ pub enum Unsupported {
 }
 
 impl Unsupported {
+    /// Always [`ErrorKind::Unsupported`].
+    pub fn kind(&self) -> ErrorKind {
+        ErrorKind::Unsupported
+    }
+
     /// Declines an operand's type.
     pub fn element(operand: &'static str, info: &crate::TensorInfo) -> Self {
         Self::Type { operand, found: info.element().clone() }

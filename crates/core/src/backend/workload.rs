@@ -1,22 +1,68 @@
+//! What a backend makes of one or more layers, and the memory that it runs on.
+
 use std::borrow::Cow;
 
 use super::{DeviceWorkload, Executor};
-use crate::{DataType, Result, ValueId};
+use crate::{DataType, Element, Error, ErrorKind, Result, ValueId};
 
 /// Links a workload's construction record to its runs. Unique within a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct WorkloadId(pub u64);
 
 /// The memory for one run of a [`Workload`]. Every buffer, even an empty one, is aligned for its elements.
+///
+/// The methods give typed views of it:
+///
+/// ```
+/// # use inferrite_core::{Result, backend::Buffers};
+/// fn negate(mut buffers: Buffers<'_, '_>) -> Result<()> {
+///     let x = buffers.input::<f32>(0)?;
+///     let y = buffers.output::<f32>(0)?;
+///     y.iter_mut().zip(x).for_each(|(y, x)| *y = -x);
+///     Ok(())
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Buffers<'a, 'b> {
     /// The contents of [`Prepared::reads`], in that order.
     pub inputs: &'a [&'b [u8]],
-    /// The outputs, holding anything. Every element must be written.
+    /// The outputs, with unspecified contents. Every element must be written.
     pub outputs: &'a mut [&'b mut [u8]],
-    /// At least [`Prepared::scratch_bytes`] bytes that hold anything, aligned to 64. The runtime gives all
-    /// workloads of a plan the same ones, so that each thread can keep to a part that is in its cache.
+    /// At least [`Prepared::scratch_bytes`] bytes of unspecified contents, aligned to 64. The runtime gives
+    /// all workloads of a plan the same ones, so that each thread can keep to a part that is in its cache.
     pub scratch: &'a mut [u8],
+}
+
+impl<'b> Buffers<'_, 'b> {
+    /// The elements of the operand at this position in [`Prepared::reads`]. `T` is its stored type.
+    pub fn input<T: Element>(&self, position: usize) -> Result<&'b [T]> {
+        let elements = self.inputs.get(position).and_then(|bytes| bytemuck::try_cast_slice(bytes).ok());
+        elements.ok_or_else(|| no_buffer::<T>("input", position))
+    }
+
+    /// The elements of an output. `T` is its stored type.
+    pub fn output<T: Element>(&mut self, position: usize) -> Result<&mut [T]> {
+        output_elements(self.outputs, position)
+    }
+
+    /// An [output](Self::output), and the scratch memory as elements of `S`, to be used at the same time.
+    pub fn output_and_scratch<T: Element, S: Element>(
+        &mut self,
+        position: usize,
+    ) -> Result<(&mut [T], &mut [S])> {
+        let (_, scratch, _) = bytemuck::pod_align_to_mut(self.scratch);
+        Ok((output_elements(self.outputs, position)?, scratch))
+    }
+}
+
+fn output_elements<'a, T: Element>(outputs: &'a mut [&mut [u8]], position: usize) -> Result<&'a mut [T]> {
+    let elements = outputs.get_mut(position).and_then(|bytes| bytemuck::try_cast_slice_mut(bytes).ok());
+    elements.ok_or_else(|| no_buffer::<T>("output", position))
+}
+
+#[cold]
+fn no_buffer<T: Element>(role: &str, position: usize) -> Error {
+    Error::new(ErrorKind::Internal, format!("the workload has no {role} {position} of type {}", T::DATA_TYPE))
 }
 
 /// One or more layers, ready to run on host memory.
@@ -44,7 +90,7 @@ pub struct Record {
     pub arithmetic: DataType,
 }
 
-/// A workload and what it needs.
+/// What [`Backend::create_workload`](super::Backend::create_workload) gives: a workload, and what it needs.
 pub struct Prepared {
     /// The workload.
     pub implementation: Implementation,
@@ -52,6 +98,6 @@ pub struct Prepared {
     pub reads: Vec<ValueId>,
     /// The temporary memory that a run needs, for all threads together.
     pub scratch_bytes: usize,
-    /// How it works.
+    /// The backend's choices, which `inspect` and the profiler show.
     pub record: Record,
 }

@@ -1,8 +1,10 @@
+//! Makes a [`Graph`]: used by the front ends, and by applications that build a model in code.
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Dim, Graph, Node, OptionalInput, Origin, Port, Resizable, State, Value, ValueId};
-use crate::{Constant, ElementType, Error, Layer, Result, ensure, invalid};
+use super::{DeclaredValue, Dim, Graph, Node, OptionalInput, Origin, Port, Resizable, State, ValueId};
+use crate::{Constant, ElementType, Error, Layer, Result, ensure, ensure_supported, invalid};
 
 /// Builds a [`Graph`], layer by layer.
 ///
@@ -12,6 +14,7 @@ use crate::{Constant, ElementType, Error, Layer, Result, ensure, invalid};
 pub struct GraphBuilder {
     graph: Graph,
     origin: Option<Arc<Origin>>,
+    /// The first mistake, which [`Self::finish`] reports.
     fault: Option<Error>,
 }
 
@@ -39,8 +42,9 @@ impl GraphBuilder {
         dims: Option<Vec<Dim>>,
     ) -> ValueId {
         let name = name.into();
-        let value = self.value(Value { name: Some(name.as_str().into()), ..Value::default() });
-        self.graph.inputs.push(Port { name, value, element, dims, resizable: Resizable::No });
+        let value =
+            self.value(DeclaredValue { name: Some(name.as_str().into()), ..DeclaredValue::default() });
+        self.graph.inputs.push(Port::new(name, value, element, dims));
         value
     }
 
@@ -60,26 +64,21 @@ impl GraphBuilder {
         default: impl Into<Constant>,
     ) -> ValueId {
         let (name, default) = (name.into(), default.into());
-        let value = self.value(Value { name: Some(name.as_str().into()), ..Value::default() });
-        let port = Port {
-            name,
-            value,
-            element: Some(default.info().element().clone()),
-            dims,
-            resizable: Resizable::No,
-        };
+        let value =
+            self.value(DeclaredValue { name: Some(name.as_str().into()), ..DeclaredValue::default() });
+        let port = Port::new(name, value, Some(default.info().element().clone()), dims);
         self.graph.optional_inputs.push(OptionalInput { port, default });
         value
     }
 
     /// Adds stored data.
     pub fn constant(&mut self, constant: impl Into<Constant>) -> ValueId {
-        self.value(Value { constant: Some(constant.into()), ..Value::default() })
+        self.value(DeclaredValue { constant: Some(constant.into()), ..DeclaredValue::default() })
     }
 
     /// Adds a tensor that lasts from run to run. It keeps its contents unless [`Self::update_state`] is called.
     pub fn state(&mut self, name: impl Into<String>, initial: impl Into<Constant>) -> ValueId {
-        let value = self.value(Value::default());
+        let value = self.value(DeclaredValue::default());
         self.graph.states.push(State { name: name.into(), initial: initial.into(), value, next: value });
         value
     }
@@ -103,12 +102,12 @@ impl GraphBuilder {
             [output] => output,
             ref outputs => {
                 self.fail(invalid!("a layer with {} outputs must be added with `node`", outputs.len()));
-                self.value(Value::default())
+                self.value(DeclaredValue::default())
             }
         }
     }
 
-    /// Adds a layer whose output has the given type: this is how a quantized layer gets its output's grid.
+    /// Adds a layer whose output has the given type: this is how a quantized layer gets its output's scale.
     pub fn layer_as(
         &mut self,
         layer: impl Into<Layer>,
@@ -133,7 +132,7 @@ impl GraphBuilder {
             self.fail(fault);
         }
         let count = layer.output_count().min(Layer::MAX_OUTPUTS);
-        let outputs: Vec<_> = (0..count).map(|_| self.value(Value::default())).collect();
+        let outputs: Vec<_> = (0..count).map(|_| self.value(DeclaredValue::default())).collect();
         let origin = self.origin.clone().unwrap_or_else(|| {
             let (index, op) = (self.graph.nodes.len(), layer.name().to_owned());
             Arc::new(Origin { index, name: format!("{op}_{index}"), op })
@@ -154,8 +153,8 @@ impl GraphBuilder {
 
     /// Adds a copy of another graph's layers, fed with `inputs`, and returns its outputs.
     pub fn inline(&mut self, other: &Graph, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
-        ensure!(other.states.is_empty(), "a graph with state cannot be inlined");
-        ensure!(other.optional_inputs.is_empty(), "a graph with optional inputs cannot be inlined");
+        ensure_supported!(other.states.is_empty(), "a graph with state cannot be inlined");
+        ensure_supported!(other.optional_inputs.is_empty(), "a graph with optional inputs cannot be inlined");
         ensure!(
             other.inputs.len() == inputs.len(),
             "expected {} inputs, found {}",
@@ -199,13 +198,7 @@ impl GraphBuilder {
 
     /// Makes a value an output.
     pub fn output(&mut self, name: impl Into<String>, value: ValueId) {
-        self.declare_output(Port {
-            name: name.into(),
-            value,
-            element: None,
-            dims: None,
-            resizable: Resizable::No,
-        });
+        self.declare_output(Port::new(name, value, None, None));
     }
 
     /// Adds an output with the type and shape that a file declares. They inform users, and are not enforced.
@@ -232,7 +225,7 @@ impl GraphBuilder {
         Ok(self.graph)
     }
 
-    fn value(&mut self, value: Value) -> ValueId {
+    fn value(&mut self, value: DeclaredValue) -> ValueId {
         self.graph.values.push(value);
         ValueId(self.graph.values.len() - 1)
     }

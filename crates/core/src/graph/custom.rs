@@ -1,3 +1,5 @@
+//! How an application teaches the front ends its own operators: by name, with a function that makes the layer.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -7,6 +9,7 @@ use crate::{Constant, Layer, Result};
 /// A setting that a model file gives to an operator.
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "each variant is named after what it holds")]
+#[non_exhaustive]
 pub enum Attribute {
     Int(i64),
     Float(f32),

@@ -1,11 +1,14 @@
-//! Constant folding.
+//! Constant folding: a layer whose inputs are all constants becomes constants itself.
+//!
+//! [`StaticGraph`](super::StaticGraph) does this as each layer is added. That is how shape arithmetic vanishes from
+//! a plan, and how a batch norm's factors get into the weights before them.
 
 use std::sync::Arc;
 
-use crate::backend::{Backend, Operation, Sequential, evaluate};
+use crate::backend::{Backend, Operand, Operation, Sequential, evaluate};
 use crate::layer::Gather;
 use crate::tensor::SMALL_BYTES;
-use crate::{Constant, Layer, Result, Tensor, TensorInfo};
+use crate::{Constant, Layer, Result, Tensor, TensorInfo, ValueId};
 
 /// The outputs of a layer whose inputs are all constants.
 ///
@@ -17,23 +20,25 @@ pub(super) fn fold(
     inputs: Vec<Option<Constant>>,
     outputs: Vec<TensorInfo>,
 ) -> Result<Vec<Constant>> {
-    if let (true, [Some(input)], [output]) = (layer.is_view(), &inputs[..], &outputs[..]) {
+    if layer.is_view()
+        && let ([Some(input)], [output]) = (&inputs[..], &outputs[..])
+    {
         return Ok(vec![input.reinterpreted(output.clone())?]);
     }
     let small = outputs.iter().all(|output| output.byte_len() <= SMALL_BYTES);
     if small && let Some(list) = edit_list(&layer, &inputs, &outputs)? {
         return Ok(vec![list.into()]);
     }
-    // A custom layer's `Debug` need not show all that it depends on, so it cannot serve as a recipe.
-    if small || matches!(layer, Layer::Custom(_)) {
+    // Without a key, nothing would tell a later plan that it has derived the same constant.
+    let key = if small { None } else { layer.key() };
+    let Some(key) = key else {
         return Ok(compute(&**folder, &layer, &inputs, &outputs)?.into_iter().map(Constant::from).collect());
-    }
+    };
     let describe = |(index, info): (usize, &TensorInfo)| {
-        let recipe = format!("output {index} of {layer:?}");
-        let (folder, layer, sources, infos) =
-            (folder.clone(), layer.clone(), inputs.clone(), outputs.clone());
-        let later = move || Ok(compute(&*folder, &layer, &sources, &infos)?.swap_remove(index));
-        Constant::derived(info.clone(), &recipe, &inputs, later)
+        let (folder, layer) = (folder.clone(), layer.clone());
+        let (sources, outputs) = (inputs.clone(), outputs.clone());
+        let compute_later = move || Ok(compute(&*folder, &layer, &sources, &outputs)?.swap_remove(index));
+        Constant::derived(info.clone(), (&key, index), &inputs, compute_later)
     };
     outputs.iter().enumerate().map(describe).collect()
 }
@@ -43,7 +48,10 @@ fn edit_list(layer: &Layer, inputs: &[Option<Constant>], outputs: &[TensorInfo])
     let is_list = |input: &Option<Constant>| {
         input.as_ref().map(Constant::info).is_some_and(|info| info.rank() <= 1 && !info.is_quantized())
     };
-    let ([output], true) = (outputs, inputs.iter().all(is_list)) else { return Ok(None) };
+    let [output] = outputs else { return Ok(None) };
+    if !inputs.iter().all(is_list) {
+        return Ok(None);
+    }
     match (layer, inputs) {
         (Layer::Gather(Gather::Slices { axis: 0, batch_dims: 0 }), [Some(list), Some(index)])
             if output.elements() == 1 && list.info().byte_len() <= SMALL_BYTES =>
@@ -71,5 +79,9 @@ fn compute(
     inputs: &[Option<Constant>],
     outputs: &[TensorInfo],
 ) -> Result<Vec<Tensor>> {
-    evaluate(folder, &Operation::on_constants(layer, inputs, outputs), &[], &Sequential)
+    let operands = inputs.iter().enumerate().map(|(id, input)| {
+        let constant = input.as_ref()?;
+        Some(Operand { id: ValueId(id), info: constant.info(), constant: Some(constant) })
+    });
+    evaluate(folder, &Operation::numbered(layer, operands.collect(), outputs), &[], &Sequential)
 }

@@ -1,4 +1,11 @@
-//! Models as graphs of layers.
+//! Models as graphs of layers, in two stages.
+//!
+//! | Type | Made | Shapes |
+//! |---|---|---|
+//! | [`Graph`] | Once, by a front end or a [`GraphBuilder`] | Only the inputs' are declared, and may be symbolic |
+//! | [`StaticGraph`] | By the runtime, for each set of input shapes | All known |
+//!
+//! Both are lists of [`Node`]s, which name the tensors that they read and write by [`ValueId`].
 
 mod builder;
 mod custom;
@@ -58,7 +65,7 @@ pub struct Node {
 
 /// What a [`Graph`] knows of a value before any shape is.
 #[derive(Clone, Debug, Default)]
-struct Value {
+struct DeclaredValue {
     name: Option<Arc<str>>,
     constant: Option<Constant>,
     declared: Option<ElementType>,
@@ -69,7 +76,7 @@ struct Value {
 /// Nodes come after those that they read from, and every value has one source.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
-    values: Vec<Value>,
+    values: Vec<DeclaredValue>,
     nodes: Vec<Node>,
     inputs: Vec<Port>,
     optional_inputs: Vec<OptionalInput>,

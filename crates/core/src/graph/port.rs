@@ -1,13 +1,15 @@
+//! The boundary of a graph: its inputs, its outputs, and the state that it keeps between runs.
+
 use std::fmt;
 
 use crate::{Constant, ElementType, Result, TensorInfo, ValueId};
 
-/// An extent that a model declares.
+/// The size of a dimension, as a model declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Dim {
-    /// Always this.
+    /// Always this size.
     Fixed(usize),
-    /// Whatever the caller gives.
+    /// Whatever the caller gives, such as a batch size or a sequence length.
     Symbolic {
         /// The model's name for it; empty if it has none.
         name: String,
@@ -42,6 +44,7 @@ impl fmt::Display for Dim {
 ///
 /// The declared shape stays the one to use by default. Whether another fits the layers shows when it is planned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Resizable {
     /// Fixed extents are binding.
     #[default]
@@ -54,6 +57,7 @@ pub enum Resizable {
 
 /// An input or output of a graph, with as much of its type and shape as the model declares.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Port {
     /// The name that callers use.
     pub name: String,
@@ -68,6 +72,16 @@ pub struct Port {
 }
 
 impl Port {
+    /// A port that declares the type and the extents that are given, and is not resizable.
+    pub fn new(
+        name: impl Into<String>,
+        value: ValueId,
+        element: Option<ElementType>,
+        dims: Option<Vec<Dim>>,
+    ) -> Self {
+        Self { name: name.into(), value, element, dims, resizable: Resizable::No }
+    }
+
     /// The type and shape, if the declaration leaves nothing open.
     pub fn fixed_info(&self) -> Option<Result<TensorInfo>> {
         let fixed = |dim: &Dim| if let Dim::Fixed(extent) = dim { Some(*extent) } else { None };
@@ -103,6 +117,7 @@ impl fmt::Display for Port {
 
 /// An input that a caller may leave out.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct OptionalInput {
     /// Its name, and what a tensor that is given for it must be.
     pub port: Port,
@@ -112,6 +127,7 @@ pub struct OptionalInput {
 
 /// A tensor that a runner keeps from one run to the next.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct State {
     /// Its name in the model.
     pub name: String,

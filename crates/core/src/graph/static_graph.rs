@@ -1,3 +1,14 @@
+//! The graph that plans are made from: every type and shape in it is known.
+//!
+//! The runtime makes one by adding a [`Graph`](super::Graph)'s layers to it, in order, for one set of input shapes.
+//! [`StaticGraph::node`] does the work:
+//!
+//! ```text
+//! layer ─┬─ a lowering?            it adds other layers, each of which comes through here
+//!        ├─ only constant inputs?  its outputs become constants (see `fold.rs`)
+//!        └─ otherwise              its shape rule gives its outputs, and it becomes a node
+//! ```
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,14 +42,14 @@ pub struct StaticGraph {
     /// The most bytes that the graph's [tables](Self::computed) may take together. There is no limit at first.
     pub max_table_bytes: usize,
     table_bytes: usize,
-    values: Vec<Value>,
+    values: Vec<StaticValue>,
     folder: Arc<dyn Backend>,
-    /// Present while a lowering runs.
+    /// Present while a lowering runs: see `lowering/rounding.rs`.
     pub(crate) roundings: Option<Roundings>,
 }
 
 #[derive(Clone)]
-struct Value {
+struct StaticValue {
     info: TensorInfo,
     constant: Option<Constant>,
     name: Option<Arc<str>>,
@@ -47,16 +58,15 @@ struct Value {
 impl StaticGraph {
     /// An empty graph that folds constants on `folder`, which is usually the reference backend.
     pub fn new(folder: Arc<dyn Backend>) -> Self {
-        let (nodes, inputs, outputs, origins, table_bytes, values) = Default::default();
         Self {
-            nodes,
-            inputs,
-            outputs,
-            origins,
+            nodes: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            origins: Vec::new(),
             max_nodes: usize::MAX,
             max_table_bytes: usize::MAX,
-            table_bytes,
-            values,
+            table_bytes: 0,
+            values: Vec::new(),
             folder,
             roundings: None,
         }
@@ -94,7 +104,9 @@ impl StaticGraph {
 
     /// The [contents](Self::contents) of an integer or boolean tensor of at most 2²⁰ elements.
     pub fn ints(&self, value: ValueId) -> Result<Vec<i64>> {
-        self.short_list(value)?.view().to_i64s()
+        let list = self.short_list(value)?;
+        ensure!(!self.info(value).dtype().is_float(), "expected integers, found {}", self.info(value));
+        list.view().to_i64s()
     }
 
     /// The [contents](Self::contents) of a tensor with one integer or boolean element.
@@ -196,20 +208,7 @@ impl StaticGraph {
         } else if self.is_half_step(&layer, &inputs) {
             self.half_step(layer, inputs)?
         } else {
-            let operands: Vec<_> = inputs.iter().map(|input| input.map(|value| self.info(value))).collect();
-            let mut infos = layer.infer(&operands)?;
-            if let (Some(info), Some(Some(element))) = (infos.first_mut(), declared.first())
-                && layer.can_produce(info, element)
-            {
-                *info = TensorInfo::new((*element).clone(), info.shape())?;
-            }
-            ensure!(infos.len() == layer.output_count(), "its shape rule gave {} outputs", infos.len());
-            // Rewrites look for dequantized weights, to multiply by them in integers.
-            let keep = matches!(layer, Layer::Dequantize(_));
-            match self.constant_inputs(&inputs) {
-                Some(constants) if !keep => self.fold(layer, constants, infos)?,
-                _ => self.push(layer, inputs, infos),
-            }
+            self.push_or_fold(layer, inputs, declared.first().copied().flatten())?
         };
         for (output, element) in outputs.iter_mut().zip(declared) {
             if let Some(element) = element {
@@ -262,6 +261,31 @@ impl StaticGraph {
         self.fold(node.layer.clone(), constants, infos).map(Some)
     }
 
+    /// Adds a layer that is not a lowering. Its first output has the `declared` type if the layer can produce that.
+    fn push_or_fold(
+        &mut self,
+        layer: Layer,
+        inputs: Vec<Option<ValueId>>,
+        declared: Option<&ElementType>,
+    ) -> Result<Vec<ValueId>> {
+        let operands: Vec<_> = inputs.iter().map(|input| input.map(|value| self.info(value))).collect();
+        let mut infos = layer.infer(&operands)?;
+        if let (Some(info), Some(element)) = (infos.first_mut(), declared)
+            && layer.can_produce(info, element)
+        {
+            *info = TensorInfo::new(element.clone(), info.shape())?;
+        }
+        let count = layer.output_count();
+        ensure!(infos.len() == count, "it has {count} outputs, but its shape rule gave {}", infos.len());
+        // Dequantized weights are not folded yet: rewrites look for them, to multiply by them in integers.
+        let may_fold = !matches!(layer, Layer::Dequantize(_));
+        match self.constant_inputs(&inputs) {
+            Some(constants) if may_fold => self.fold(layer, constants, infos),
+            _ => Ok(self.push(layer, inputs, infos)),
+        }
+    }
+
+    /// The inputs as constants, if all that are present are constants.
     fn constant_inputs(&self, inputs: &[Option<ValueId>]) -> Option<Vec<Option<Constant>>> {
         let all_known = inputs.iter().flatten().all(|&input| self.known(input).is_some());
         all_known.then(|| inputs.iter().map(|input| self.known((*input)?).cloned()).collect())
@@ -286,7 +310,7 @@ impl StaticGraph {
     }
 
     fn value(&mut self, info: TensorInfo, constant: Option<Constant>) -> ValueId {
-        self.values.push(Value { info, constant, name: None });
+        self.values.push(StaticValue { info, constant, name: None });
         ValueId(self.values.len() - 1)
     }
 }

@@ -1,3 +1,5 @@
+//! Control flow: layers that run subgraphs. The runtime carries them out, so backends never see one.
+
 use std::sync::Arc;
 
 use crate::Graph;

@@ -1,6 +1,8 @@
+//! Layers that slide a window over channels-last images: convolutions and pooling. `window.rs` has the geometry.
+
 use super::operands::{self, Operands};
-use super::window::{MAX_STEP, Sweep, Window};
-use crate::{Result, Shape, TensorInfo, ensure};
+use super::window::{MAX_STEP, Window, WindowAxis};
+use crate::{Result, Shape, TensorInfo, ensure, ensure_supported};
 
 /// Convolution (cross-correlation) in one to three dimensions, padded with real zeros.
 ///
@@ -8,7 +10,7 @@ use crate::{Result, Shape, TensorInfo, ensure};
 /// has one group for each input channel.
 ///
 /// Types are as for [`MatMul`](super::MatMul). With `f32` input and quantized filters, each image of the
-/// batch gets its own dynamic grid.
+/// batch is quantized with a scale and zero point of its own.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Conv {
     /// How the filter slides.
@@ -18,16 +20,16 @@ pub struct Conv {
 }
 
 impl Conv {
-    /// The path along each spatial axis.
-    pub fn sweeps(&self, input: &Shape, filter: &Shape) -> Result<Vec<Sweep>> {
-        self.window.sweeps(spatial(input)?, spatial(filter)?, false)
+    /// The window's geometry along each spatial axis.
+    pub fn window_axes(&self, input: &Shape, filter: &Shape) -> Result<Vec<WindowAxis>> {
+        self.window.resolve(spatial(input)?, spatial(filter)?, false)
     }
 
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let ([x, filter], [bias]) = inputs.split()?;
-        let sweeps = self.sweeps(x.shape(), filter.shape())?;
+        let axes = self.window_axes(x.shape(), filter.shape())?;
         check_filter(x, filter, bias, self.groups)?;
-        image(x, sweeps.iter().map(|sweep| sweep.output), filter.shape()[0])
+        image(x, axes.iter().map(|axis| axis.output), filter.shape()[0])
     }
 }
 
@@ -55,16 +57,11 @@ impl TransposeConv {
         let lengths =
             [self.strides.len(), self.dilations.len(), self.crop.len(), self.output.len(), kernel.len()];
         ensure!(lengths == [input.len(); 5], "{self:?} and filter {filter} do not fit {x}");
-        let steps = self.strides.iter().chain(&self.dilations).chain(kernel);
-        ensure!(
-            steps.copied().all(|step| (1..=MAX_STEP).contains(&step))
-                && input
-                    .iter()
-                    .copied()
-                    .chain(self.crop.iter().map(|c| c.unsigned_abs()))
-                    .all(|n| n <= MAX_STEP),
-            "{self:?} or filter {filter} is out of range"
-        );
+        let mut steps = self.strides.iter().chain(&self.dilations).chain(kernel);
+        let steps_fit = steps.all(|step| (1..=MAX_STEP).contains(step));
+        let input_fits = input.iter().all(|&extent| extent <= MAX_STEP);
+        let crop_fits = self.crop.iter().all(|crop| crop.unsigned_abs() <= MAX_STEP);
+        ensure!(steps_fit && input_fits && crop_fits, "{self:?} or filter {filter} is out of range");
         check_filter(x, filter, bias, self.groups)?;
         image(x, self.output.iter().copied(), filter.shape()[0])
     }
@@ -102,9 +99,9 @@ impl Pool {
         Self { kind, kernel: kernel.to_vec(), window, round_up: false, count_padding: false }
     }
 
-    /// The path along each spatial axis.
-    pub fn sweeps(&self, input: &Shape) -> Result<Vec<Sweep>> {
-        self.window.sweeps(spatial(input)?, &self.kernel, self.round_up)
+    /// The window's geometry along each spatial axis.
+    pub fn window_axes(&self, input: &Shape) -> Result<Vec<WindowAxis>> {
+        self.window.resolve(spatial(input)?, &self.kernel, self.round_up)
     }
 
     pub(super) fn name(&self) -> &'static str {
@@ -118,26 +115,29 @@ impl Pool {
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let [x] = inputs.exactly()?;
         if self.kind == PoolKind::Max { operands::numeric(x) } else { operands::real(x) }?;
-        let sweeps = self.sweeps(x.shape())?;
-        image(x, sweeps.iter().map(|sweep| sweep.output), x.shape()[x.rank() - 1])
+        let axes = self.window_axes(x.shape())?;
+        image(x, axes.iter().map(|axis| axis.output), x.shape()[x.rank() - 1])
     }
 }
 
+/// The extents between the first axis and the last: those of an image, or of a filter's kernel.
 fn spatial(shape: &Shape) -> Result<&[usize]> {
-    ensure!((3..=5).contains(&shape.rank()), "shape {shape} must have one to three spatial axes");
+    ensure!(shape.rank() >= 3, "shape {shape} must have one to three spatial axes");
+    ensure_supported!(shape.rank() <= 5, "shape {shape} must have one to three spatial axes");
     Ok(&shape[1..shape.rank() - 1])
 }
 
+/// A channels-last image with the type and batch size of `like`.
 fn image(like: &TensorInfo, spatial: impl Iterator<Item = usize>, channels: usize) -> Result<TensorInfo> {
     like.with_shape(&Shape::collect([like.shape()[0]].into_iter().chain(spatial).chain([channels]))?)
 }
 
 fn check_filter(x: &TensorInfo, filter: &TensorInfo, bias: Option<&TensorInfo>, groups: usize) -> Result<()> {
     let (channels, per_group) = (x.shape()[x.rank() - 1], filter.shape()[filter.rank() - 1]);
+    let covers_input = per_group.checked_mul(groups) == Some(channels);
+    let divides_output = groups > 0 && filter.shape()[0].is_multiple_of(groups);
     ensure!(
-        groups > 0
-            && per_group.checked_mul(groups) == Some(channels)
-            && filter.shape()[0].is_multiple_of(groups),
+        covers_input && divides_output,
         "filter {filter} in {groups} groups does not fit the channels of {x}"
     );
     operands::product(x, filter, 0, bias)

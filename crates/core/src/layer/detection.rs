@@ -1,3 +1,5 @@
+//! The layers at the end of an object detector, which pick the best of many overlapping boxes.
+
 use super::operands::{self, Operands};
 use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
 

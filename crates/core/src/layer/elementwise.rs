@@ -1,9 +1,13 @@
+//! Layers in which each output element depends only on the input elements at its own position.
+//!
+//! [`UnaryOp::apply`] is the definition of each function of one element. Backends are tested against it.
+
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::operands::{self, Operands};
 use crate::{DataType, ElementType, Result, TensorInfo, ensure};
 
-/// Declares an enum with a `name` method that gives each variant's identifier.
+/// Declares an enum of functions, with a `name` method that gives each variant's identifier.
 macro_rules! named {
     ($(#[$meta:meta])* pub enum $name:ident {
         $($(#[$doc:meta])* $variant:ident $({ $($field:ident: $ty:ty),* })?,)*
@@ -20,6 +24,14 @@ macro_rules! named {
             pub fn name(&self) -> &'static str {
                 match self {
                     $(Self::$variant { .. } => stringify!($variant),)*
+                }
+            }
+
+            /// The name and value of each of the variant's fields.
+            #[allow(dead_code, reason = "only unary functions have fields")]
+            pub(super) fn coefficients(self) -> Vec<(&'static str, f32)> {
+                match self {
+                    $(Self::$variant $({ $($field),* })? => vec![$($((stringify!($field), $field)),*)?],)*
                 }
             }
         }

@@ -1,3 +1,6 @@
+//! The two ways to add an operator without adding a [`Layer`] variant: a [`Lowering`], which is written in terms of
+//! other layers, and a [`CustomLayer`], which brings its own arithmetic.
+
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;

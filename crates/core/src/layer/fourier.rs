@@ -1,3 +1,5 @@
+//! The Fourier transform, from which the lowerings in `lowering/signal.rs` build spectrograms.
+
 use super::operands::Operands;
 use crate::{Result, TensorInfo, ensure};
 

@@ -1,3 +1,5 @@
+//! Layers that read or write at positions that a tensor of indices names.
+
 use super::operands::{self, Operands};
 use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
 
@@ -34,33 +36,37 @@ impl Gather {
 
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let [x, indices] = inputs.exactly()?;
-        operands::uniform(x)?;
+        operands::single_scale(x)?;
         x.with_shape(&self.picked(x.shape(), indices)?)
     }
 
+    /// The shape of what `indices` pick from a tensor of shape `x`.
     fn picked(&self, x: &Shape, indices: &TensorInfo) -> Result<Shape> {
         operands::indices(indices)?;
-        let at = indices.shape();
-        let shares = |batch: usize| at.get(..batch).is_some_and(|shared| x.starts_with(shared));
+        let index_shape = indices.shape();
+        let shares = |batch: usize| index_shape.get(..batch).is_some_and(|shared| x.starts_with(shared));
         match *self {
             Self::Slices { axis, batch_dims }
                 if axis < x.rank() && batch_dims <= axis && shares(batch_dims) =>
             {
-                Shape::collect(x[..axis].iter().chain(&at[batch_dims..]).chain(&x[axis + 1..]).copied())
+                Shape::collect(
+                    x[..axis].iter().chain(&index_shape[batch_dims..]).chain(&x[axis + 1..]).copied(),
+                )
             }
             Self::Elements { axis }
                 if axis < x.rank()
-                    && at.rank() == x.rank()
-                    && (0..x.rank()).all(|i| i == axis || at[i] <= x[i]) =>
+                    && index_shape.rank() == x.rank()
+                    && (0..x.rank()).all(|i| i == axis || index_shape[i] <= x[i]) =>
             {
-                Ok(*at)
+                Ok(*index_shape)
             }
             Self::Nd { batch_dims }
-                if batch_dims < at.rank()
+                if batch_dims < index_shape.rank()
                     && shares(batch_dims)
-                    && at[at.rank() - 1] <= x.rank() - batch_dims =>
+                    && index_shape[index_shape.rank() - 1] <= x.rank() - batch_dims =>
             {
-                let (rows, depth) = (&at[..at.rank() - 1], at[at.rank() - 1]);
+                let (rows, depth) =
+                    (&index_shape[..index_shape.rank() - 1], index_shape[index_shape.rank() - 1]);
                 Shape::collect(rows.iter().chain(&x[batch_dims + depth..]).copied())
             }
             _ => Err(invalid!("indices {indices} do not fit shape {x} in {self:?}")),
@@ -109,7 +115,7 @@ impl Scatter {
 
 pub(super) fn infer_non_zero(inputs: Operands) -> Result<Vec<TensorInfo>> {
     let [x] = inputs.exactly()?;
-    operands::uniform(x)?;
+    operands::single_scale(x)?;
     let coordinates = TensorInfo::new(DataType::I64, &[x.elements(), x.rank()])?;
     Ok(vec![coordinates, TensorInfo::plain(DataType::I64, Shape::SCALAR)])
 }

@@ -1,7 +1,9 @@
+//! Matrix products, and attention, which is two of them with a softmax between.
+
 use super::operands::{self, Operands};
 use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
 
-/// Which elements of a float operand share a grid when it is quantized for a product with 8-bit weights.
+/// Which elements of a float operand share a scale and zero point when it is quantized for a product with 8-bit weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DynamicRange {
     /// Each row, as in TFLite's dynamic-range models.
@@ -16,8 +18,8 @@ pub enum DynamicRange {
 /// | `a` | `b` | bias | result |
 /// |---|---|---|---|
 /// | plain | the same | the same | the same |
-/// | quantized | quantized, per tensor or along `n` | `i32` or `i64`, in steps of `a`'s scale times `b`'s | the exact sum, [requantized](crate::quantized::Grid::requantize) or as plain `i32` |
-/// | `f32` | 8-bit quantized | `f32` | `a` is put on a [dynamic grid](crate::quantized::Grid::covering); then `sum as f32 * (a_scale * b_scale) + bias`, each step rounded |
+/// | quantized | quantized, per tensor or along `n` | `i32` or `i64`, in steps of `a`'s scale times `b`'s | the exact sum, [requantized](crate::quantized::QuantParams::requantize) or as plain `i32` |
+/// | `f32` | 8-bit quantized | `f32` | `a` is [quantized dynamically](crate::quantized::QuantParams::covering); then `sum as f32 * (a_scale * b_scale) + bias`, each step rounded |
 ///
 /// With 8-bit operands, the sum and its bias wrap in `i32`; otherwise in `i64`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,7 +71,7 @@ impl MatMul {
     }
 }
 
-/// Multi-head attention on floats: `softmax(scale * query x key' + mask) x value` for each head.
+/// Multi-head (scaled dot-product) attention on floats: `softmax(scale * query x key' + mask) x value` for each head.
 ///
 /// The query is `[batch, queries, heads, depth]`, the key `[batch, keys, heads, depth]`, the value
 /// `[batch, keys, heads, width]` and the result `[batch, queries, heads, width]`: the layout that the

@@ -1,10 +1,14 @@
 //! Layer descriptors, each with its validation and shape rule.
 //!
+//! A [`Layer`] says what to compute, and never how: that is for a backend. Each file here holds a group of
+//! descriptors. Two hold what is asked of all layers: `facts.rs` ([`Layer::family`] and its kin) and
+//! `parameters.rs` ([`Layer::parameters`]).
+//!
 //! Conventions that hold for every layer:
 //!
 //! - Images are channels-last: `[batch, spatial..., channels]`.
-//! - A quantized tensor stands for real numbers. A layer that computes gives the real result on its output's
-//!   grid, which the graph may choose; a layer that only moves elements keeps their type.
+//! - A quantized tensor stands for real numbers. A layer that computes gives the real result, quantized with
+//!   its output's scale and zero point, which the graph may choose. A layer that only moves elements keeps their type.
 //! - `f16` and `bf16` are computed in `f32` and rounded once. Plain integer arithmetic wraps.
 //! - Negative gather and scatter indices count from the end; an index out of range is an error at run time.
 
@@ -13,12 +17,14 @@ mod conv;
 mod detection;
 mod elementwise;
 mod extension;
+mod facts;
 mod fourier;
 mod indexing;
 mod matmul;
 mod movement;
 mod normalize;
 mod operands;
+mod parameters;
 mod reduce;
 mod resize;
 mod sample;
@@ -31,20 +37,26 @@ pub use conv::{Conv, Pool, PoolKind, TransposeConv};
 pub use detection::{DetectionPostProcess, NonMaxSuppression};
 pub use elementwise::{BinaryOp, CompareOp, UnaryOp};
 pub use extension::{CustomLayer, Lowering};
+pub use facts::Family;
+pub(crate) use facts::FloatUse;
 pub use fourier::Dft;
 pub use indexing::{Gather, Scatter, ScatterOp};
 pub use matmul::{Attention, DynamicRange, MatMul, MatMulDims};
 pub use movement::{Pad, PadMode, SliceAxis, Transpose};
 pub use normalize::{LayerNorm, Softmax};
 use operands::Operands;
+pub use parameters::{LayerKey, Parameter};
 pub use reduce::{ArgReduce, Axes, Cumulative, Extreme, Reduce, ReduceOp, TopK};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, Tap};
 pub use sample::{GridSample, Outside, RoiAlign, Sampling};
-pub use window::{Padding, Sweep, Window};
+pub use window::{Padding, Window, WindowAxis};
 
-use crate::{DataType, ElementType, Result, Shape, TensorInfo, invalid};
+use crate::{DataType, ElementType, Result, Shape, TensorInfo, ensure_supported, unsupported};
 
 /// One step of a model, with its descriptor. Inputs are listed as `(required, optional?)`.
+///
+/// The enum is exhaustive on purpose, so that the compiler names every place in Inferrite that a new layer needs.
+/// Any release may add one: in a backend of your own, end each `match` with an arm that declines the rest.
 #[derive(Clone, Debug)]
 pub enum Layer {
     /// `(x)`: a function of each element.
@@ -58,7 +70,7 @@ pub enum Layer {
     /// `(x)`: converts plain values. Floats round to floats, and truncate and saturate to integers (NaN gives
     /// 0); integers wrap; anything but zero is true.
     Cast(DataType),
-    /// `(x)`: brings floats, or values of another quantization, onto this type's grid.
+    /// `(x)`: quantizes floats, or requantizes values of another scale or zero point, to this type.
     Quantize(ElementType),
     /// `(x)`: the real numbers that a quantized tensor stands for.
     Dequantize(DataType),
@@ -134,61 +146,13 @@ pub enum Layer {
 }
 
 impl Layer {
-    /// The operator's name, for people.
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Unary(op) => op.name(),
-            Self::Binary(op) => op.name(),
-            Self::Compare(op) => op.name(),
-            Self::Select => "Select",
-            Self::Cast(_) => "Cast",
-            Self::Quantize(_) => "Quantize",
-            Self::Dequantize(_) => "Dequantize",
-            Self::Reinterpret(_) => "Reinterpret",
-            Self::Conv(_) => "Conv",
-            Self::TransposeConv(_) => "TransposeConv",
-            Self::Pool(pool) => pool.name(),
-            Self::MatMul(_) => "MatMul",
-            Self::Attention(_) => "Attention",
-            Self::Resize(_) => "Resize",
-            Self::GridSample(_) => "GridSample",
-            Self::RoiAlign(_) => "RoiAlign",
-            Self::Dft(_) => "Dft",
-            Self::Reduce(reduce) => reduce.name(),
-            Self::ArgReduce(ArgReduce { extreme: Extreme::Min, .. }) => "ArgMin",
-            Self::ArgReduce(ArgReduce { extreme: Extreme::Max, .. }) => "ArgMax",
-            Self::Cumulative(Cumulative { product: false, .. }) => "CumSum",
-            Self::Cumulative(Cumulative { product: true, .. }) => "CumProd",
-            Self::TopK(_) => "TopK",
-            Self::Softmax(Softmax { log: false, .. }) => "Softmax",
-            Self::Softmax(Softmax { log: true, .. }) => "LogSoftmax",
-            Self::LayerNorm(LayerNorm { center: true, .. }) => "LayerNorm",
-            Self::LayerNorm(LayerNorm { center: false, .. }) => "RmsNorm",
-            Self::Reshape(_) => "Reshape",
-            Self::Transpose(_) => "Transpose",
-            Self::Broadcast(_) => "Broadcast",
-            Self::Slice(_) => "Slice",
-            Self::Concat(_) => "Concat",
-            Self::Pad(_) => "Pad",
-            Self::Gather(gather) => gather.name(),
-            Self::Scatter(scatter) => scatter.name(),
-            Self::NonZero => "NonZero",
-            Self::NonMaxSuppression(_) => "NonMaxSuppression",
-            Self::DetectionPostProcess(_) => "DetectionPostProcess",
-            Self::If(_) => "If",
-            Self::Loop(_) => "Loop",
-            Self::Lowering(lowering) => lowering.name(),
-            Self::Custom(custom) => custom.name(),
-        }
-    }
-
     /// The most tensors that a layer in a graph may produce.
     pub const MAX_OUTPUTS: usize = 1 << 16;
 
     /// Checks that the layer has no more than [`Self::MAX_OUTPUTS`], before anything is made for each.
     pub(crate) fn check_output_count(&self) -> Result<()> {
         let (count, most) = (self.output_count(), Self::MAX_OUTPUTS);
-        crate::ensure!(
+        ensure_supported!(
             count <= most,
             "{} would have {count} outputs, but a layer has at most {most}",
             self.name()
@@ -196,47 +160,7 @@ impl Layer {
         Ok(())
     }
 
-    /// How many tensors the layer produces.
-    pub fn output_count(&self) -> usize {
-        match self {
-            Self::TopK(_) | Self::NonZero => 2,
-            Self::NonMaxSuppression(_) => 3,
-            Self::DetectionPostProcess(_) => 4,
-            Self::If(branches) => branches.then.outputs().len(),
-            Self::Loop(repeat) => repeat.body.outputs().len().saturating_sub(1),
-            Self::Lowering(lowering) => lowering.output_count(),
-            Self::Custom(custom) => custom.output_count(),
-            _ => 1,
-        }
-    }
-
-    /// Whether the output is the input's bytes unchanged, so that the two can share memory.
-    pub fn is_view(&self) -> bool {
-        matches!(self, Self::Reshape(_) | Self::Reinterpret(_))
-    }
-
-    /// Whether the layer computes on quantized inputs, so that its output can lie on any grid.
-    pub fn requantizes(&self) -> bool {
-        use Layer::*;
-        matches!(
-            self,
-            Unary(_)
-                | Binary(_)
-                | Conv(_)
-                | TransposeConv(_)
-                | Pool(_)
-                | MatMul(_)
-                | Resize(_)
-                | GridSample(_)
-                | RoiAlign(_)
-                | Reduce(_)
-                | Cumulative(_)
-                | Softmax(_)
-                | LayerNorm(_)
-        )
-    }
-
-    /// Validates the inputs and gives the outputs. A quantized output has the first input's grid.
+    /// Validates the inputs and gives the outputs. A quantized output has the first input's scale and zero point.
     pub fn infer(&self, inputs: &[Option<&TensorInfo>]) -> Result<Vec<TensorInfo>> {
         let inputs = Operands(inputs);
         Ok(vec![match self {
@@ -276,21 +200,12 @@ impl Layer {
             Self::DetectionPostProcess(detection) => return detection.infer(inputs),
             Self::Custom(custom) => return custom.infer(inputs.0),
             Self::If(_) | Self::Loop(_) | Self::Lowering(_) => {
-                return Err(invalid!("{} has no shape rule: the runtime expands it", self.name()));
+                return Err(unsupported!(
+                    "{} needs the runtime, which expands it into other layers",
+                    self.name()
+                ));
             }
         }])
-    }
-
-    /// Whether the layer can write its result as `wanted`, where [`Self::infer`] gave `inferred`.
-    ///
-    /// Besides another grid, a quantized product can give its exact sums, as plain `i32`.
-    pub fn can_produce(&self, inferred: &TensorInfo, wanted: &ElementType) -> bool {
-        let product = matches!(self, Self::Conv(_) | Self::TransposeConv(_) | Self::MatMul(_));
-        let reachable = match &wanted.quantization {
-            Some(quantization) => quantization.axis().is_none() && self.requantizes(),
-            None => product && wanted.dtype == DataType::I32,
-        };
-        inferred.element() == wanted || (inferred.is_quantized() && reachable)
     }
 }
 

@@ -1,5 +1,9 @@
+//! Layers that copy elements to other positions without changing them: transposes, slices, padding and the like.
+//!
+//! Per-channel scales follow their axis, so that a rewrite can rearrange quantized weights.
+
 use super::operands::{self, Operands};
-use crate::{ElementType, Result, Shape, TensorInfo, ensure, invalid};
+use crate::{ElementType, Result, Shape, TensorInfo, ensure, invalid, unsupported};
 
 /// Reorders axes. NumPy's transpose and Arm NN's permute describe this in opposite ways.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,7 +75,8 @@ impl SliceAxis {
         let bound = |given: i64| (if given < 0 { given + extent } else { given }).clamp(low, high);
         let (first, last) = if step > 0 { (low, high) } else { (high, low) };
         let (start, end) = (start.map_or(first, bound), end.map_or(last, bound));
-        Ok(match ((end - start) * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs()) {
+        let distance = ((end - start) * step.signum()).max(0).unsigned_abs();
+        Ok(match distance.div_ceil(step.unsigned_abs()) {
             0 => Self::range(0..0),
             1 => Self::range(start as usize..start as usize + 1),
             len => Self { start: start as usize, len: len as usize, step: step as isize },
@@ -80,10 +85,9 @@ impl SliceAxis {
 
     fn fits(&self, extent: usize) -> bool {
         let last = self.start as i128 + (self.len as i128 - 1) * self.step as i128;
-        let steps = self.step != 0 && self.step.unsigned_abs() <= extent.max(1);
-        self.len <= extent
-            && steps
-            && (self.len == 0 || (self.start < extent && (0..extent as i128).contains(&last)))
+        let step_fits = self.step != 0 && self.step.unsigned_abs() <= extent.max(1);
+        let ends_fit = self.start < extent && (0..extent as i128).contains(&last);
+        self.len <= extent && step_fits && (self.len == 0 || ends_fit)
     }
 }
 
@@ -106,6 +110,7 @@ impl PadMode {
     /// The index that fills `position`, which may lie outside an axis of this extent.
     pub fn source(self, position: isize, extent: usize) -> Option<usize> {
         let extent = extent as isize;
+        // Positions repeat with `period`. Within one, those beyond the axis count back from `mirror`.
         let folded = |period: isize, mirror: isize| {
             let phase = position.rem_euclid(period.max(1));
             if phase < extent { phase } else { mirror - phase }
@@ -194,12 +199,13 @@ pub(super) fn infer_concat(inputs: Operands, axis: usize) -> Result<TensorInfo> 
     first.with_shape(&others.with(axis, total)?)
 }
 
-/// The elements of `x` in a new shape, where `follow` says what became of an axis that has scales.
+/// The elements of `x` in a new shape. If they have per-channel scales, `follow` gives the new position of that axis.
 fn moved(x: &TensorInfo, shape: &Shape, follow: impl FnOnce(usize) -> Option<usize>) -> Result<TensorInfo> {
     let Some((quantization, axis)) = x.quantization().and_then(|q| Some((q, q.axis()?))) else {
         return x.with_shape(shape);
     };
-    let axis = follow(axis).ok_or_else(|| invalid!("the axis with the scales of {x} does not stay whole"))?;
+    let axis = follow(axis)
+        .ok_or_else(|| unsupported!("{x} has per-channel scales on an axis that is cut or merged"))?;
     TensorInfo::new(ElementType::quantized(x.dtype(), quantization.along(axis)), shape)
 }
 

@@ -1,3 +1,5 @@
+//! Layers that scale each element by statistics of its row: softmax and layer normalization.
+
 use super::Axes;
 use super::operands::{self, Operands};
 use crate::{Result, TensorInfo, ensure};

@@ -1,6 +1,6 @@
-//! Checks that the layers' shape rules share.
+//! Checks of operands' counts and types that the layers' shape rules share.
 
-use crate::{DataType, Result, TensorInfo, ensure, invalid};
+use crate::{DataType, Result, TensorInfo, ensure, ensure_supported, invalid};
 
 /// A layer's inputs, of which optional ones may be absent.
 #[derive(Clone, Copy)]
@@ -27,21 +27,22 @@ impl<'a> Operands<'a> {
 }
 
 /// Plain, or quantized with a single scale.
-pub(super) fn uniform(x: &TensorInfo) -> Result<()> {
-    ensure!(x.quantization().is_none_or(|q| q.axis().is_none()), "{x} must have a single scale");
+pub(super) fn single_scale(x: &TensorInfo) -> Result<()> {
+    let has_one_scale = x.quantization().is_none_or(|quantization| quantization.axis().is_none());
+    ensure_supported!(has_one_scale, "{x} must have a single scale");
     Ok(())
 }
 
 /// Floats, or quantized with a single scale.
 pub(super) fn real(x: &TensorInfo) -> Result<()> {
     ensure!(x.is_real(), "needs floats or quantized values, not {x}");
-    uniform(x)
+    single_scale(x)
 }
 
 /// Anything with arithmetic: [`real`], or plain integers.
 pub(super) fn numeric(x: &TensorInfo) -> Result<()> {
     ensure!(x.dtype() != DataType::Bool, "needs numbers, not {x}");
-    uniform(x)
+    single_scale(x)
 }
 
 /// One plain type, or any two quantized types with single scales.
@@ -50,13 +51,13 @@ pub(super) fn alike(a: &TensorInfo, b: &TensorInfo) -> Result<()> {
         a.element() == b.element() || (a.is_quantized() && b.is_quantized()),
         "{a} and {b} differ in type"
     );
-    uniform(a).and(uniform(b))
+    single_scale(a).and(single_scale(b))
 }
 
 /// One type, quantization included.
 pub(super) fn identical(a: &TensorInfo, b: &TensorInfo) -> Result<()> {
     ensure!(a.element() == b.element(), "{a} and {b} differ in type");
-    uniform(a)
+    single_scale(a)
 }
 
 /// Plain `i32` or `i64`.
@@ -66,7 +67,7 @@ pub(super) fn indices(x: &TensorInfo) -> Result<()> {
     Ok(())
 }
 
-/// The types of a convolution or matrix product with `channels` outputs along `weights`' `axis`.
+/// The types of a convolution or matrix product, whose output channels run along `axis` of the weights.
 pub(super) fn product(
     x: &TensorInfo,
     weights: &TensorInfo,
@@ -78,7 +79,7 @@ pub(super) fn product(
         None => identical(x, weights)?,
         Some(quantization) => {
             let along = quantization.axis();
-            ensure!(
+            ensure_supported!(
                 along.is_none_or(|own| own == axis),
                 "the scales of {weights} must run along axis {axis}"
             );
@@ -86,7 +87,7 @@ pub(super) fn product(
                 true => x.dtype().size() <= 2 && weights.dtype().size() <= 2,
                 false => x.dtype() == DataType::F32 && weights.dtype().size() == 1,
             };
-            ensure!(fits, "{x} cannot be multiplied by {weights}");
+            ensure_supported!(fits, "{x} cannot be multiplied by {weights}");
         }
     }
     let Some(bias) = bias else { return Ok(()) };

@@ -1,3 +1,5 @@
+//! Layers that work along whole axes: reductions, running sums, and searches for extremes.
+
 use std::fmt;
 
 use super::operands::{self, Operands};
@@ -102,7 +104,7 @@ impl Reduce {
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let [x] = inputs.exactly()?;
         if matches!(self.op, ReduceOp::Min | ReduceOp::Max) {
-            operands::uniform(x)
+            operands::single_scale(x)
         } else {
             operands::numeric(x)
         }?;
@@ -137,7 +139,7 @@ pub struct ArgReduce {
 impl ArgReduce {
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let [x] = inputs.exactly()?;
-        operands::uniform(x)?;
+        operands::single_scale(x)?;
         let output = TensorInfo::plain(self.index_type, self.axes.reduce(x.shape(), self.keep_dims)?);
         operands::indices(&output)?;
         let candidates = self.axes.elements(x.shape());

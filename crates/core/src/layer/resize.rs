@@ -1,3 +1,8 @@
+//! Resizing, and the one definition of which input elements make each output element.
+//!
+//! Every backend builds its tables from [`Resize::taps`], so all of them pick the same pixels. A tap is one input
+//! element with its weight.
+
 use super::operands::{self, Operands};
 use crate::{Result, Shape, TensorInfo, ensure};
 
@@ -95,6 +100,14 @@ pub struct Resize {
     pub fill: f32,
 }
 
+/// How wide the interpolation kernel is along one axis.
+struct Support {
+    /// What distances are multiplied by. Antialiasing makes it less than 1, which widens the kernel.
+    squeeze: f64,
+    /// How far the kernel then reaches to each side, in input elements.
+    reach: f64,
+}
+
 impl Resize {
     /// Resizes the height and width of channels-last images.
     pub fn image(
@@ -126,7 +139,7 @@ impl Resize {
             Interpolation::Linear => None,
             Interpolation::Cubic(a) => Some(f64::from(a)),
         };
-        let [squeeze, reach] = self.spread(axis, extent);
+        let Support { squeeze, reach } = self.support(axis, extent);
         let position = f64::from(position).clamp(-reach, last + reach);
         let mut taps: Vec<_> = ((position - reach).ceil() as i64..=(position + reach).floor() as i64)
             .map(|at| at as f64)
@@ -141,11 +154,10 @@ impl Resize {
 
     /// The most [taps](Self::taps) that an output has along an axis.
     pub fn max_taps(&self, axis: &ResizeAxis, extent: usize) -> usize {
-        (2.0 * self.spread(axis, extent)[1] + 1.0) as usize
+        (2.0 * self.support(axis, extent).reach + 1.0) as usize
     }
 
-    /// What distances are multiplied by, and how far to each side the kernel then reaches.
-    fn spread(&self, axis: &ResizeAxis, extent: usize) -> [f64; 2] {
+    fn support(&self, axis: &ResizeAxis, extent: usize) -> Support {
         let radius = match self.interpolation {
             Interpolation::Nearest(_) => 0.0,
             Interpolation::Linear => 1.0,
@@ -153,13 +165,13 @@ impl Resize {
         };
         let least = 1.0 / (extent as f64 + 1.0);
         let squeeze = if self.antialias { axis.magnification(extent).clamp(least, 1.0) } else { 1.0 };
-        [squeeze, radius / squeeze]
+        Support { squeeze, reach: radius / squeeze }
     }
 
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let [x] = inputs.exactly()?;
         let nearest = matches!(self.interpolation, Interpolation::Nearest(_));
-        if nearest { operands::uniform(x) } else { operands::real(x) }?;
+        if nearest { operands::single_scale(x) } else { operands::real(x) }?;
         if let Interpolation::Cubic(coefficient) = self.interpolation {
             ensure!(coefficient.is_finite(), "the cubic coefficient {coefficient} is not finite");
         }
@@ -167,21 +179,19 @@ impl Resize {
         for (index, axis) in self.axes.iter().enumerate() {
             shape = shape.with(axis.axis, axis.len)?;
             let repeated = self.axes[..index].iter().any(|earlier| earlier.axis == axis.axis);
-            let scaled = axis.scale.is_none_or(|scale| scale.is_finite() && scale > 0.0);
-            let cropped = match axis.coordinates {
+            let scale_is_sound = axis.scale.is_none_or(|scale| scale.is_finite() && scale > 0.0);
+            let crop_is_sound = match axis.coordinates {
                 Coordinates::Crop(start, end) => start.is_finite() && end.is_finite(),
                 _ => true,
             };
-            ensure!(
-                !repeated && scaled && cropped && (x.shape()[axis.axis] > 0 || axis.len == 0),
-                "{axis:?} does not fit {x}"
-            );
+            let has_source = x.shape()[axis.axis] > 0 || axis.len == 0;
+            ensure!(!repeated && scale_is_sound && crop_is_sound && has_source, "{axis:?} does not fit {x}");
         }
         x.with_shape(&shape)
     }
 }
 
-/// The linear or cubic kernel at a distance.
+/// The weight of an element at distance `d`: linear, or Keys' cubic with this coefficient.
 pub(super) fn kernel(cubic: Option<f64>, d: f64) -> f64 {
     match cubic {
         None => (1.0 - d).max(0.0),

@@ -1,3 +1,5 @@
+//! Layers that sample images at positions which are themselves a tensor, and so are known only at run time.
+
 use super::operands::{self, Operands};
 use super::resize::kernel;
 use super::{PadMode, Tap};
@@ -84,7 +86,8 @@ impl GridSample {
             ([batch, input @ .., channels], [grids, output @ .., coordinates])
                 if batch == grids
                     && !input.is_empty()
-                    && [output.len(), *coordinates] == [input.len(); 2] =>
+                    && output.len() == input.len()
+                    && *coordinates == input.len() =>
             {
                 x.with_shape(&Shape::collect([batch].into_iter().chain(output).chain([channels]).copied())?)
             }

@@ -1,3 +1,15 @@
+//! The geometry of a sliding window, which convolutions and pooling share.
+//!
+//! A [`Window`] is what a model states. With an input's shape it resolves to a [`WindowAxis`] for each spatial axis.
+//! Each position that the kernel reads is a tap. With `kernel` 3, `stride` 2 and `dilation` 1:
+//!
+//! ```text
+//! input       . 0 1 2 3 4 .     the dots are `pad_before` and `pad_after`
+//! output 0    x x x
+//! output 1        x x x
+//! output 2            x x x
+//! ```
+
 use crate::{Result, ensure, invalid};
 
 /// What surrounds an image while a window slides over it.
@@ -24,9 +36,9 @@ pub struct Window {
     pub padding: Padding,
 }
 
-/// A window's path along one spatial axis, with everything resolved to numbers.
+/// A window's geometry along one spatial axis, with everything resolved to numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sweep {
+pub struct WindowAxis {
     /// The input's extent.
     pub input: usize,
     /// The output's extent.
@@ -43,7 +55,7 @@ pub struct Sweep {
     pub pad_after: usize,
 }
 
-impl Sweep {
+impl WindowAxis {
     /// An axis of extent 1 that nothing happens along.
     pub const UNIT: Self =
         Self { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 };
@@ -65,26 +77,32 @@ impl Window {
         Self { strides: strides.to_vec(), dilations: vec![1; strides.len()], padding }
     }
 
-    /// With `round_up`, a last window may hang over the padding's end if it starts before the input's.
-    pub(super) fn sweeps(&self, input: &[usize], kernel: &[usize], round_up: bool) -> Result<Vec<Sweep>> {
+    /// With `round_up`, a last window may hang over the end of the padding, as long as it starts within the input.
+    pub(super) fn resolve(
+        &self,
+        input: &[usize],
+        kernel: &[usize],
+        round_up: bool,
+    ) -> Result<Vec<WindowAxis>> {
         let rank = input.len();
         let pads = if let Padding::Explicit(pads) = &self.padding { pads.len() } else { rank };
         ensure!(
             [self.strides.len(), self.dilations.len(), kernel.len(), pads] == [rank; 4],
             "{self:?} and kernel {kernel:?} do not fit {rank} spatial axes"
         );
-        (0..rank).map(|axis| self.sweep(axis, input[axis], kernel[axis], round_up)).collect()
+        (0..rank).map(|axis| self.resolve_axis(axis, input[axis], kernel[axis], round_up)).collect()
     }
 
-    fn sweep(&self, axis: usize, input: usize, kernel: usize, round_up: bool) -> Result<Sweep> {
+    fn resolve_axis(&self, axis: usize, input: usize, kernel: usize, round_up: bool) -> Result<WindowAxis> {
         let (stride, dilation) = (self.strides[axis], self.dilations[axis]);
         ensure!(
             [kernel, stride, dilation].iter().all(|step| (1..=MAX_STEP).contains(step)),
             "kernel {kernel}, stride {stride} or dilation {dilation} is out of range"
         );
         let span = (kernel - 1).saturating_mul(dilation).saturating_add(1);
-        let same =
-            (input.div_ceil(stride).saturating_sub(1) * stride).saturating_add(span).saturating_sub(input);
+        // `SAME` pads by as much as the last of its windows reaches beyond the input.
+        let last_start = input.div_ceil(stride).saturating_sub(1) * stride;
+        let same = last_start.saturating_add(span).saturating_sub(input);
         let [pad_before, pad_after] = match &self.padding {
             Padding::Valid => [0, 0],
             Padding::SameUpper => [same / 2, same - same / 2],
@@ -98,13 +116,14 @@ impl Window {
         let room =
             room.ok_or_else(|| invalid!("a window of {span} does not fit a padded extent of {padded}"))?;
         let mut output = room / stride + 1;
+        // A window that would start beyond the input is dropped.
         if round_up && (output - 1) * stride >= input + pad_before {
             output -= 1;
         }
         if input == 0 && matches!(self.padding, Padding::SameUpper | Padding::SameLower) {
             output = 0;
         }
-        Ok(Sweep { input, output, kernel, stride, dilation, pad_before, pad_after })
+        Ok(WindowAxis { input, output, kernel, stride, dilation, pad_before, pad_after })
     }
 }
 
@@ -125,8 +144,8 @@ mod tests {
         ];
         for ((input, kernel, stride, dilation, padding, round_up), expected) in cases {
             let window = Window { strides: vec![stride], dilations: vec![dilation], padding };
-            let sweep = window.sweep(0, input, kernel, round_up)?;
-            assert_eq!((sweep.pad_before, sweep.pad_after, sweep.output), expected, "{window:?}");
+            let axis = window.resolve_axis(0, input, kernel, round_up)?;
+            assert_eq!((axis.pad_before, axis.pad_after, axis.output), expected, "{window:?}");
         }
         Ok(())
     }

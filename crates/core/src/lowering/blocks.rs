@@ -1,6 +1,6 @@
 use super::emit::{Inputs, only, rearrange, shape};
 use crate::layer::{Pad, PadMode, SliceAxis};
-use crate::{Layer, Result, Shape, StaticGraph, ValueId, ensure, invalid};
+use crate::{AxisSplit, Layer, Result, Shape, StaticGraph, ValueId, ensure, invalid};
 
 lowerings!(ChannelShuffle, SpaceToDepth, DepthToSpace, SpaceToBatch, BatchToSpace);
 
@@ -16,7 +16,7 @@ pub struct ChannelShuffle {
 impl ChannelShuffle {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
         let (x, shape) = only(graph, inputs)?;
-        let [outer, channels, inner] = shape.around(shape.axis(self.axis)?);
+        let AxisSplit { outer, len: channels, inner } = shape.around(shape.axis(self.axis)?);
         let parts = [outer, self.groups, divide(channels, self.groups, &shape)?, inner];
         rearrange(graph, x, &parts, &[0, 2, 1, 3], &shape)
     }

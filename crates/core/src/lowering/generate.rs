@@ -1,7 +1,7 @@
 use super::ExpandDims;
 use super::emit::{Inputs, exactly, indices, like, multiples, only, plain, shape, with_number, zeros};
 use crate::layer::{BinaryOp, CompareOp};
-use crate::{DataType, Layer, Result, Shape, StaticGraph, ValueId, ensure, invalid};
+use crate::{AxisSplit, DataType, Layer, Result, Shape, StaticGraph, ValueId, ensure, invalid};
 
 lowerings!(Fill, Range, Tile, OneHot, Trilu);
 
@@ -64,7 +64,7 @@ impl Tile {
         let (mut x, mut shape) = only(graph, inputs)?;
         ensure!(self.repeats.len() == shape.rank(), "repeats {:?} do not fit shape {shape}", self.repeats);
         for (axis, &repeats) in self.repeats.iter().enumerate().rev().filter(|(_, repeats)| **repeats != 1) {
-            let [outer, extent, inner] = shape.around(axis);
+            let AxisSplit { outer, len: extent, inner } = shape.around(axis);
             x = graph.reshape(x, &[outer, 1, extent * inner])?;
             x = graph.layer(Layer::Broadcast(Shape::new(&[outer, repeats, extent * inner])?), [x])?;
             shape = shape.with(axis, extent.saturating_mul(repeats))?;

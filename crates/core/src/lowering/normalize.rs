@@ -1,7 +1,7 @@
 use super::emit::{Inputs, apply, like, only, real, rearrange, shape, split, widened, with_number};
 use super::rounding::is_half;
 use crate::layer::{Axes, BinaryOp, LayerNorm, Padding, Pool, PoolKind, Reduce, ReduceOp, UnaryOp, Window};
-use crate::{Result, StaticGraph, ValueId, ensure, invalid};
+use crate::{AxisSplit, Result, StaticGraph, ValueId, ensure, invalid};
 
 lowerings!(BatchNorm, InstanceNorm, GroupNorm, L2Norm, LocalResponseNorm);
 
@@ -147,7 +147,7 @@ impl LocalResponseNorm {
             Pool { count_padding: true, ..Pool::new(PoolKind::Average, &vec![self.size; axes], window) };
         let means = if self.across_channels {
             // With the pixels in the place of channels, a backend can pool many of them at once.
-            let [pixels, channels, _] = shape.around(shape.axis(-1)?);
+            let AxisSplit { outer: pixels, len: channels, .. } = shape.around(shape.axis(-1)?);
             let turned = rearrange(graph, squares, &[pixels, channels], &[1, 0], &[1, channels, pixels])?;
             let means = graph.layer(pool, [turned])?;
             rearrange(graph, means, &[channels, pixels], &[1, 0], &shape)?

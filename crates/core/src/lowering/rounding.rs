@@ -9,9 +9,7 @@
 
 use std::collections::HashMap;
 
-use crate::layer::{
-    BinaryOp, Interpolation, Pool, PoolKind, Reduce, ReduceOp, Resize, Scatter, ScatterOp, UnaryOp,
-};
+use crate::layer::FloatUse;
 use crate::{DataType, Layer, Result, StaticGraph, Tensor, TensorInfo, ValueId, bf16, f16};
 
 /// What is known of the 16-bit values of the operator that is being lowered.
@@ -105,13 +103,13 @@ impl Roundings {
         inputs: Vec<Option<ValueId>>,
     ) -> Result<Vec<ValueId>> {
         let reads_rounded = inputs.iter().flatten().any(|input| self.rounded.contains_key(input));
-        let gives_rounded = match role(&layer) {
-            Role::Computes if reads_rounded => return self.add_widened(graph, layer, &inputs),
+        let gives_rounded = match layer.float_use() {
+            FloatUse::Computes if reads_rounded => return self.add_widened(graph, layer, &inputs),
             // The layers with several results, such as `TopK`, pick them from their inputs.
-            Role::Computes => layer.output_count() == 1,
-            Role::Picks => reads_rounded,
-            Role::Bounds => true,
-            Role::ReadsBits => false,
+            FloatUse::Computes => layer.output_count() == 1,
+            FloatUse::Picks => reads_rounded,
+            FloatUse::Bounds => true,
+            FloatUse::ReadsBits => false,
         };
         let outputs = graph.node(layer.clone(), inputs.clone(), &[])?;
         if gives_rounded && is_half(graph.info(outputs[0]).dtype()) {
@@ -189,39 +187,5 @@ impl Roundings {
             }
             layer => graph.node(layer, inputs, &[]),
         }
-    }
-}
-
-/// What a layer does with the floats that it reads.
-enum Role {
-    /// Makes new numbers or decisions of them, which an earlier rounding would change.
-    Computes,
-    /// Gives some of them as they are, but for their sign. Rounding before it is the same as rounding after it.
-    Picks,
-    /// Likewise, but it may also give a number of its own, which it rounds.
-    Bounds,
-    /// Gives their type a meaning of its own, so that no other type can stand in.
-    ReadsBits,
-}
-
-fn role(layer: &Layer) -> Role {
-    match layer {
-        Layer::Reshape(_)
-        | Layer::Transpose(_)
-        | Layer::Broadcast(_)
-        | Layer::Slice(_)
-        | Layer::Concat(_)
-        | Layer::Pad(_)
-        | Layer::Gather(_)
-        | Layer::Select
-        | Layer::Scatter(Scatter { op: ScatterOp::Replace | ScatterOp::Min | ScatterOp::Max, .. })
-        | Layer::Unary(UnaryOp::Abs | UnaryOp::Neg)
-        | Layer::Binary(BinaryOp::Min | BinaryOp::Max)
-        | Layer::Reduce(Reduce { op: ReduceOp::Min | ReduceOp::Max, .. })
-        | Layer::Pool(Pool { kind: PoolKind::Max, .. })
-        | Layer::Resize(Resize { interpolation: Interpolation::Nearest(..), .. }) => Role::Picks,
-        Layer::Unary(UnaryOp::Clamp { .. }) => Role::Bounds,
-        Layer::Reinterpret(_) | Layer::Custom(_) => Role::ReadsBits,
-        _ => Role::Computes,
     }
 }

@@ -1,3 +1,5 @@
+//! Raw memory: [`AlignedBytes`] for tensors that are written, and [`SharedBytes`] for pieces of a model's file.
+
 use std::alloc::{Layout, handle_alloc_error};
 use std::fmt;
 use std::ops::{Deref, DerefMut, Range};
@@ -34,11 +36,12 @@ impl AlignedBytes {
         copy
     }
 
-    /// Changes the length, leaving any contents. It allocates only if it has never been that long.
+    /// Changes the length, after which the contents are unspecified. It allocates only to grow beyond its largest size.
     pub fn reuse(&mut self, len: usize) -> Result<()> {
         if len <= self.storage.len() - self.range.start {
             self.range.end = self.range.start + len;
         } else {
+            // The old allocation is freed first, so that the two are never held together.
             *self = Self::default();
             *self = Self::zeroed(len)?;
         }
@@ -165,7 +168,7 @@ impl SharedBytes {
     }
 
     /// An aligned copy. The original is released piece by piece, so that the two are never both resident.
-    pub(super) fn move_out(&self) -> Result<Self> {
+    pub(super) fn copy_and_release(&self) -> Result<Self> {
         const PIECE: usize = 4 << 20;
 
         let mut copy = AlignedBytes::zeroed(self.len())?;

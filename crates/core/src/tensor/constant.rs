@@ -1,3 +1,15 @@
+//! Tensors that are known before a model runs: weights, and whatever is computed from them alone.
+//!
+//! A large constant takes memory only while it is read. Until then it is a place in a file, or a recipe:
+//!
+//! ```text
+//! file ──> weights ──Transpose──> derived ──Mul──> derived ──read──> packed by a backend
+//!                                batch norm's factors ─┘
+//! ```
+//!
+//! A derived constant's [id](ConstantId) is a hash of its recipe and of its sources' ids. So when a new input shape
+//! derives it again, the backend finds its packed form under the same id, and nothing is read or computed.
+
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -45,14 +57,16 @@ struct Inner {
     info: TensorInfo,
     /// Where this starts empty, the contents are hashed when it is first asked for.
     id: OnceLock<ConstantId>,
-    source: Source,
+    storage: Storage,
     /// See [`Constant::held_bytes`].
     held_bytes: usize,
 }
 
+/// Where the contents are.
 #[derive(Clone)]
-enum Source {
-    Stored(SharedBytes),
+enum Storage {
+    /// In memory, or in a mapped file.
+    Bytes(SharedBytes),
     InFile(Arc<InFile>),
     Derived(Arc<Derivation>),
 }
@@ -92,25 +106,25 @@ impl Constant {
     pub fn new(info: TensorInfo, bytes: SharedBytes) -> Result<Self> {
         check_length(&info, &bytes)?;
         let is_small = bytes.len() <= SMALL_BYTES;
-        let source = match bytes.in_file() {
-            Some(place) if is_small => Source::Stored(place.read()?),
-            Some(place) => Source::InFile(Arc::new(place)),
-            None => Source::Stored(bytes),
+        let storage = match bytes.in_file() {
+            Some(place) if is_small => Storage::Bytes(place.read()?),
+            Some(place) => Storage::InFile(Arc::new(place)),
+            None => Storage::Bytes(bytes),
         };
         // A model's weights live as long as the model, so they need not be read to be recognised.
         let id = if is_small { OnceLock::new() } else { ConstantId::unique().into() };
-        Ok(Self::from_source(info, id, source, 0))
+        Ok(Self::from_parts(info, id, storage, 0))
     }
 
-    /// A constant that `compute` makes from `sources` in the way that `recipe` names.
+    /// A constant that `compute` makes from `sources`. `recipe` holds all else that the result depends on.
     pub(crate) fn derived(
         info: TensorInfo,
-        recipe: &str,
+        recipe: impl Hash,
         sources: &[Option<Constant>],
         compute: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
     ) -> Result<Self> {
         let ids: Vec<_> = sources.iter().map(|source| source.as_ref().map(Self::id)).collect();
-        let id = ConstantId::of((recipe, ids, Description(&info)));
+        let id = ConstantId::of((recipe, ids, &info));
 
         let earlier = || sources.iter().flatten().filter_map(Self::derivation);
         let layers = 1 + earlier().map(|source| source.layers_per_read).sum::<usize>();
@@ -123,29 +137,29 @@ impl Constant {
         };
         let len = info.byte_len();
         if derivation.depth > Derivation::MAX_DEPTH {
-            return Ok(Self::from_source(info, id.into(), Source::Stored(derivation.read()?), len));
+            return Ok(Self::from_parts(info, id.into(), Storage::Bytes(derivation.read()?), len));
         }
         let held = sources.iter().flatten().map(Self::held_bytes);
         let held_bytes = held.fold(if is_kept { len } else { 0 }, usize::saturating_add);
-        Ok(Self::from_source(info, id.into(), Source::Derived(Arc::new(derivation)), held_bytes))
+        Ok(Self::from_parts(info, id.into(), Storage::Derived(Arc::new(derivation)), held_bytes))
     }
 
-    fn from_source(info: TensorInfo, id: OnceLock<ConstantId>, source: Source, held_bytes: usize) -> Self {
-        Self(Arc::new(Inner { info, id, source, held_bytes }))
+    fn from_parts(info: TensorInfo, id: OnceLock<ConstantId>, storage: Storage, held_bytes: usize) -> Self {
+        Self(Arc::new(Inner { info, id, storage, held_bytes }))
     }
 
     fn derivation(&self) -> Option<&Derivation> {
-        if let Source::Derived(derivation) = &self.0.source { Some(derivation) } else { None }
+        if let Storage::Derived(derivation) = &self.0.storage { Some(derivation) } else { None }
     }
 
     /// The same bytes under another description of the same size.
     pub fn reinterpreted(&self, info: TensorInfo) -> Result<Self> {
         crate::ensure!(info.byte_len() == self.info().byte_len(), "{} cannot be read as {info}", self.info());
-        let id = match self.0.source {
-            Source::Stored(_) if info.byte_len() <= SMALL_BYTES => OnceLock::new(),
-            _ => ConstantId::of((self.id(), Description(&info))).into(),
+        let id = match self.0.storage {
+            Storage::Bytes(_) if info.byte_len() <= SMALL_BYTES => OnceLock::new(),
+            _ => ConstantId::of((self.id(), &info)).into(),
         };
-        Ok(Self::from_source(info, id, self.0.source.clone(), self.held_bytes()))
+        Ok(Self::from_parts(info, id, self.0.storage.clone(), self.held_bytes()))
     }
 
     /// The type and shape.
@@ -155,10 +169,10 @@ impl Constant {
 
     /// Whether the contents lie in a file, mapped or not, rather than in memory or in a recipe.
     pub fn is_in_file(&self) -> bool {
-        match &self.0.source {
-            Source::Stored(bytes) => bytes.is_mapped(),
-            Source::InFile(_) => true,
-            Source::Derived(_) => false,
+        match &self.0.storage {
+            Storage::Bytes(bytes) => bytes.is_mapped(),
+            Storage::InFile(_) => true,
+            Storage::Derived(_) => false,
         }
     }
 
@@ -174,20 +188,20 @@ impl Constant {
 
     /// The key under which to store anything prepared from this constant.
     pub fn id(&self) -> ConstantId {
-        *self.0.id.get_or_init(|| match &self.0.source {
-            Source::Stored(bytes) => ConstantId::of((xxh3_128(bytes), Description(self.info()))),
-            Source::InFile(_) | Source::Derived(_) => ConstantId::unique(),
+        *self.0.id.get_or_init(|| match &self.0.storage {
+            Storage::Bytes(bytes) => ConstantId::of((xxh3_128(bytes), self.info())),
+            Storage::InFile(_) | Storage::Derived(_) => ConstantId::unique(),
         })
     }
 
     /// Makes the contents available, aligned. For a large constant this is real work: do it once.
     pub fn read(&self) -> Result<ConstantData> {
         let info = self.info().clone();
-        let bytes = match &self.0.source {
-            Source::Stored(bytes) if check_layout(&info, bytes).is_ok() => bytes.clone(),
-            Source::Stored(bytes) => bytes.move_out()?,
-            Source::InFile(place) => place.read()?,
-            Source::Derived(derivation) => derivation.read()?,
+        let bytes = match &self.0.storage {
+            Storage::Bytes(bytes) if check_layout(&info, bytes).is_ok() => bytes.clone(),
+            Storage::Bytes(bytes) => bytes.copy_and_release()?,
+            Storage::InFile(place) => place.read()?,
+            Storage::Derived(derivation) => derivation.read()?,
         };
         check_layout(&info, &bytes)?;
         Ok(ConstantData { info, bytes })
@@ -195,9 +209,9 @@ impl Constant {
 
     /// Like [`Self::read`], for contents that are kept: they never lie in a mapped file.
     pub fn read_to_keep(&self) -> Result<ConstantData> {
-        match &self.0.source {
-            Source::Stored(bytes) if bytes.is_mapped() => {
-                Ok(ConstantData { info: self.info().clone(), bytes: bytes.move_out()? })
+        match &self.0.storage {
+            Storage::Bytes(bytes) if bytes.is_mapped() => {
+                Ok(ConstantData { info: self.info().clone(), bytes: bytes.copy_and_release()? })
             }
             _ => self.read(),
         }
@@ -208,7 +222,7 @@ impl From<Tensor> for Constant {
     fn from(tensor: Tensor) -> Self {
         let (info, bytes) = tensor.into_parts();
         let len = bytes.len();
-        Self::from_source(info, OnceLock::new(), Source::Stored(SharedBytes::new(bytes)), len)
+        Self::from_parts(info, OnceLock::new(), Storage::Bytes(SharedBytes::new(bytes)), len)
     }
 }
 
@@ -228,7 +242,7 @@ pub struct ConstantData {
 impl ConstantData {
     /// Borrows the tensor.
     pub fn view(&self) -> TensorView<'_> {
-        TensorView::checked_before(self.info.clone(), &self.bytes)
+        TensorView::new_unchecked(self.info.clone(), &self.bytes)
     }
 
     /// The contents, aligned for the stored type.
@@ -245,18 +259,6 @@ impl ConstantData {
 impl Drop for ConstantData {
     fn drop(&mut self) {
         self.bytes.release_if_large();
-    }
-}
-
-/// Hashes a [`TensorInfo`], scales included.
-struct Description<'a>(&'a TensorInfo);
-
-impl Hash for Description<'_> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let quantization = self.0.quantization();
-        let parts =
-            quantization.map(|q| (q.axis(), bytemuck::cast_slice::<_, u32>(q.scales()), q.zero_points()));
-        (self.0.dtype(), &**self.0.shape(), parts).hash(state);
     }
 }
 
@@ -279,7 +281,7 @@ mod tests {
         let info = TensorInfo::new(DataType::F32, &[1000])?;
         let filled = |value| Tensor::from_fn(info.clone(), |_| value).map(Constant::from).ok();
         let (a, b) = (filled(1.0), filled(2.0));
-        let derive = |recipe, source: &Option<Constant>| {
+        let derive = |recipe: &str, source: &Option<Constant>| {
             let shape = info.clone();
             Constant::derived(info.clone(), recipe, std::slice::from_ref(source), move || {
                 Tensor::zeros(shape.clone())

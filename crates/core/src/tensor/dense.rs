@@ -1,4 +1,8 @@
-use crate::{AlignedBytes, DataType, Element, Error, Result, Shape, TensorInfo, invalid, with_element};
+//! Tensors with contents, owned or borrowed: what callers give to a run and get from it.
+//!
+//! Each checks at construction that its bytes have the right length and alignment, so typed views cannot fail later.
+
+use crate::{AlignedBytes, DataType, Element, Error, ErrorKind, Result, Shape, TensorInfo, with_element};
 
 /// A tensor that owns its contents.
 #[derive(Clone, Debug)]
@@ -68,7 +72,8 @@ impl Tensor {
         Ok(Self { info, bytes: self.bytes })
     }
 
-    /// Gives the tensor another description and any contents, in the memory that it has if that is enough.
+    /// Gives the tensor another type and shape, keeping its memory if that is large enough. The contents are
+    /// then unspecified.
     pub fn reuse(&mut self, info: &TensorInfo) -> Result<()> {
         let mut bytes = std::mem::take(self).bytes;
         bytes.reuse(info.byte_len())?;
@@ -143,7 +148,8 @@ impl<'a> TensorView<'a> {
         Ok(Self { info, bytes })
     }
 
-    pub(super) fn checked_before(info: TensorInfo, bytes: &'a [u8]) -> Self {
+    /// For bytes that have passed [`check_layout`].
+    pub(super) fn new_unchecked(info: TensorInfo, bytes: &'a [u8]) -> Self {
         Self { info, bytes }
     }
 
@@ -175,7 +181,9 @@ impl<'a> TensorView<'a> {
             DataType::U64 => {
                 Ok(self.typed::<u64>().iter().map(|&x| x.try_into().unwrap_or(i64::MAX)).collect())
             }
-            dtype if dtype.is_float() => Err(invalid!("expected integers, found {}", self.info)),
+            dtype if dtype.is_float() => {
+                Err(Error::new(ErrorKind::Input, format!("expected integers, found {}", self.info)))
+            }
             _ => Ok(self.to_f64s().into_iter().map(|x| x as i64).collect()),
         }
     }

@@ -1,3 +1,5 @@
+//! The types that elements are stored in, as values ([`DataType`]) and as Rust types ([`Element`]).
+
 use std::fmt;
 
 use half::{bf16, f16};

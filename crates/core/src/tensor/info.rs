@@ -1,9 +1,11 @@
+//! The description of a tensor: its element type and its shape. Planning works on these alone.
+
 use std::fmt;
 
 use crate::{DataType, Quantization, Result, Shape};
 
 /// How elements are stored and, if they are quantized, what they stand for.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ElementType {
     /// The stored type.
     pub dtype: DataType,
@@ -34,7 +36,7 @@ impl fmt::Display for ElementType {
 }
 
 /// Everything about a tensor but its contents. Elements are dense and row-major.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TensorInfo {
     element: ElementType,
     shape: Shape,

@@ -1,4 +1,10 @@
 //! Element types, shapes and the memory behind them.
+//!
+//! | Type | Holds |
+//! |---|---|
+//! | [`TensorInfo`] | An element type and a shape, and no contents |
+//! | [`Tensor`], [`TensorView`], [`TensorMut`] | Contents that are owned, borrowed, or borrowed for writing |
+//! | [`Constant`] | Contents that are shared, and may still lie in a file or be waiting to be computed |
 
 mod bytes;
 mod constant;
@@ -18,5 +24,5 @@ pub use dtype::{DataType, Element};
 pub use in_file::WeightFile;
 pub use info::{ElementType, TensorInfo};
 pub use quantization::Quantization;
-pub use shape::Shape;
+pub use shape::{AxisSplit, Shape};
 pub use stated::StatedQuantization;

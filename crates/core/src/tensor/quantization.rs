@@ -1,4 +1,7 @@
+//! Affine quantization: the scales and zero points of a tensor. `crate::quantized` has the arithmetic.
+
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::{DataType, Error, Result, Shape};
@@ -80,6 +83,16 @@ impl Quantization {
             }
             _ => Ok(()),
         }
+    }
+}
+
+// Scales are positive and finite, so two are equal exactly when their bits are.
+impl Eq for Quantization {}
+
+impl Hash for Quantization {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let scale_bits: &[u32] = bytemuck::cast_slice(&self.scales);
+        (scale_bits, &self.zero_points, self.axis).hash(state);
     }
 }
 

@@ -1,15 +1,33 @@
+//! Shapes, and the index arithmetic that follows from them. A shape is `Copy`, so a run never allocates for one.
+
 use std::fmt;
 use std::ops::Deref;
 
 use crate::{Error, Result, invalid};
 
-/// The extents of a tensor, outermost first. It reads as a slice of `usize`.
+/// The extent (the size) of each dimension of a tensor, outermost first. It reads as a slice of `usize`.
 ///
 /// No product of a shape's extents overflows, even when multiplied by an element's size.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     dims: [usize; Self::MAX_RANK],
     rank: usize,
+}
+
+/// A tensor seen as `[outer, len, inner]`, which is all that a loop along one axis needs to know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AxisSplit {
+    /// The product of the extents before the axis.
+    pub outer: usize,
+    /// The extent of the axis.
+    pub len: usize,
+    /// The product of the extents after it: the distance, in elements, between neighbours along the axis.
+    pub inner: usize,
+}
+
+impl AxisSplit {
+    /// A single element.
+    pub const UNIT: Self = Self { outer: 1, len: 1, inner: 1 };
 }
 
 impl Shape {
@@ -39,7 +57,10 @@ impl Shape {
     pub fn collect(dims: impl IntoIterator<Item = usize>) -> Result<Self> {
         let (mut held, mut rank) = ([0; Self::MAX_RANK], 0);
         for dim in dims {
-            held[rank % Self::MAX_RANK] = dim;
+            // Dimensions beyond the limit are only counted, for the error.
+            if let Some(slot) = held.get_mut(rank) {
+                *slot = dim;
+            }
             rank += 1;
         }
         Self::new(held.get(..rank).ok_or(Error::Rank(rank))?)
@@ -69,9 +90,13 @@ impl Shape {
         Self::collect(self.iter().enumerate().map(|(i, &dim)| if i == axis { extent } else { dim }))
     }
 
-    /// The products of the extents before, at and after an axis that exists.
-    pub fn around(&self, axis: usize) -> [usize; 3] {
-        [self[..axis].iter().product(), self[axis], self[axis + 1..].iter().product()]
+    /// This shape as three dimensions around an axis. Panics if the axis does not exist.
+    pub fn around(&self, axis: usize) -> AxisSplit {
+        AxisSplit {
+            outer: self[..axis].iter().product(),
+            len: self[axis],
+            inner: self[axis + 1..].iter().product(),
+        }
     }
 
     /// The row-major distance, in elements, between neighbours along each axis.

@@ -16,7 +16,7 @@ const STAND_IN_SCALE: f32 = f32::EPSILON;
 /// Scales and zero points as a model file states them: a scale may be any finite number.
 ///
 /// Layers rely on positive scales, under which stored values have the order of the real ones. So a front end
-/// restates the same real numbers on a positive grid, which is exact:
+/// restates the same real numbers with positive scales, which is exact:
 ///
 /// | Stated scale | Positive scale | Stored values and zero point |
 /// |---|---|---|
@@ -61,7 +61,7 @@ impl StatedQuantization {
         self.magnitudes.zero_points()
     }
 
-    /// The positive grid for values of this stored type.
+    /// The type with positive scales, for values of this stored type.
     pub fn restated_type(&self, dtype: DataType) -> Result<ElementType> {
         let Some(signs) = &self.signs else {
             return Ok(ElementType::quantized(dtype, self.magnitudes.clone()));
@@ -76,7 +76,7 @@ impl StatedQuantization {
         ))
     }
 
-    /// Adds layers that give the real numbers which `stored` stands for, on the [positive grid](Self::restated_type).
+    /// Adds layers that give the real numbers which `stored` stands for, in the [restated type](Self::restated_type).
     pub fn restate(&self, graph: &mut StaticGraph, stored: ValueId) -> Result<ValueId> {
         let element = self.restated_type(graph.info(stored).dtype())?;
         let restated = self.exchange(graph, stored)?;
@@ -134,7 +134,7 @@ fn all_bits(dtype: DataType) -> Result<i32> {
 
 /// A constant that its values identify, so that weights derived from it are packed once for all plans.
 fn table(graph: &mut StaticGraph, info: TensorInfo, values: Vec<i32>) -> Result<ValueId> {
-    let (recipe, own_info) = (format!("{values:?}"), info.clone());
+    let (recipe, own_info) = (values.clone(), info.clone());
     let compute = move || Tensor::from_fn(own_info.clone(), |index| values[index].into());
-    Ok(graph.constant(Constant::derived(info, &recipe, &[], compute)?))
+    Ok(graph.constant(Constant::derived(info, recipe, &[], compute)?))
 }

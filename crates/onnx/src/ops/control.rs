@@ -172,7 +172,7 @@ impl Scan<'_> {
         }
         builder.output("condition", condition);
         for (value, port) in builder.inline(self.body, &own)?.into_iter().zip(self.body.outputs()) {
-            builder.declare_output(Port { value, ..port.clone() });
+            builder.declare_output(Port::new(&port.name, value, port.element.clone(), port.dims.clone()));
         }
         Ok(builder.finish()?)
     }

@@ -38,7 +38,7 @@ pub fn apply_along(
     formula: impl FnOnce(&mut StaticGraph, ValueId, usize) -> Lowered,
 ) -> Lowered {
     let (shape, axis) = (g.shape(x), g.shape(x).axis(axis)?);
-    if !flattens || shape.around(axis)[2] == 1 {
+    if !flattens || shape.around(axis).inner == 1 {
         return formula(g, x, axis);
     }
     let rows = g.layer(Flatten { axis: axis as i64 }, [x])?;

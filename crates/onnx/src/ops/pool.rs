@@ -1,8 +1,8 @@
 //! Pooling, and the operators that undo a window's sweep.
 
 use inferrite_core::layer::{
-    Axes, BinaryOp, CompareOp, Conv, Gather, Padding, Pool, PoolKind, ReduceOp, Scatter, ScatterOp, Sweep,
-    UnaryOp, Window,
+    Axes, BinaryOp, CompareOp, Conv, Gather, Padding, Pool, PoolKind, ReduceOp, Scatter, ScatterOp, UnaryOp,
+    Window, WindowAxis,
 };
 use inferrite_core::{DataType, Shape, StaticGraph, ValueId, ensure, invalid};
 
@@ -38,12 +38,12 @@ pub fn descriptor(n: &mut Node, kind: PoolKind) -> Result<Pool> {
 }
 
 /// The path of a window over an image of these spatial extents.
-fn sweeps(pool: &Pool, image: &[usize]) -> Lowered<Vec<Sweep>> {
-    pool.sweeps(&Shape::new(&[&[1], image, &[1]].concat())?)
+fn sweeps(pool: &Pool, image: &[usize]) -> Lowered<Vec<WindowAxis>> {
+    pool.window_axes(&Shape::new(&[&[1], image, &[1]].concat())?)
 }
 
 /// `[windows, taps]`: the row-major position under each tap, or the image's area for one in the padding.
-fn window_positions(g: &mut StaticGraph, sweeps: &[Sweep]) -> Lowered {
+fn window_positions(g: &mut StaticGraph, sweeps: &[WindowAxis]) -> Lowered {
     let (mut positions, mut area) = (g.full(DataType::I64, &[1, 1], 0.0)?, 1.0);
     for sweep in sweeps {
         let (outputs, taps) = (g.iota(sweep.output, 2)?, g.iota(sweep.kernel, 0)?);
@@ -130,7 +130,7 @@ fn lp_pool(n: &mut Node) -> Outputs {
     let (p, pool) = (n.or("p", 2)?, descriptor(n, PoolKind::L2)?);
     n.lower(move |g, [x], []| {
         let shape = g.shape(x);
-        let pads = |sweep: &Sweep| {
+        let pads = |sweep: &WindowAxis| {
             let reach =
                 sweep.output.saturating_sub(1) * sweep.stride + (sweep.kernel - 1) * sweep.dilation + 1;
             [sweep.pad_before, reach.saturating_sub(sweep.pad_before + sweep.input)]

@@ -237,7 +237,7 @@ pub fn dequantize_linear(n: &mut Node) -> Outputs {
     })
 }
 
-/// The values, scale and zero point on the grid of `Grid::covering`.
+/// The values, scale and zero point on the grid of `QuantParams::covering`.
 fn dynamic_quantize(g: &mut StaticGraph, x: ValueId) -> Lowered<[ValueId; 3]> {
     let mut bound = |reduce, widen| {
         let extreme = g.reduce(reduce, x, Axes::all(&g.shape(x)))?;

@@ -181,7 +181,7 @@ fn conv_integer(n: &mut Node) -> Outputs {
         // Padding stands for the real number 0. Where only a run tells the zero point, it is written out, so
         // that the same correction holds at every position.
         if let Some(zero) = x_zero.filter(|&zero| g.known(zero).is_none()) {
-            let sweeps = layer.sweeps(&g.shape(x), &g.shape(w))?;
+            let sweeps = layer.window_axes(&g.shape(x), &g.shape(w))?;
             let spatial = sweeps.iter().map(|sweep| [sweep.pad_before, sweep.pad_after]);
             let amounts: Vec<_> = [[0, 0]].into_iter().chain(spatial).chain([[0, 0]]).collect();
             if amounts.iter().any(|&amount| amount != [0, 0]) {

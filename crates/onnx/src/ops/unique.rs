@@ -6,7 +6,8 @@ use std::sync::Arc;
 use inferrite_core::layer::CustomLayer;
 use inferrite_core::lowering::Flatten;
 use inferrite_core::{
-    DataType, Element, Error, Layer, Result, TensorInfo, TensorMut, TensorView, invalid, with_element,
+    AxisSplit, DataType, Element, Error, Layer, Result, TensorInfo, TensorMut, TensorView, invalid,
+    with_element,
 };
 
 use crate::math::Math;
@@ -54,7 +55,7 @@ impl CustomLayer for DistinctRows {
         let ([Some(x)], [firsts, inverse, sizes, count]) = (inputs, outputs) else {
             return Err(invalid!("takes one input"));
         };
-        let [rows, width, _] = x.info().shape().around(1);
+        let AxisSplit { outer: rows, len: width, .. } = x.info().shape().around(1);
         let mut order = bytemuck::try_zeroed_vec(rows).map_err(|()| Error::OutOfMemory(rows * 8))?;
         let mut groups =
             with_element!(x.info().dtype(), T => equal_rows(x.values::<T>()?, width, &mut order)?);

@@ -109,7 +109,8 @@ fn deform_conv(n: &mut Node) -> Outputs {
         let ([batch, channels, height, width], [outputs, depth, _, _]) = (g.dims(x)?, g.dims(filter)?);
         let descriptor = conv.descriptor(&g.shape(filter))?;
         let filter = channels_last(g, filter)?;
-        let sweeps = descriptor.sweeps(&Shape::new(&[batch, height, width, channels])?, &g.shape(filter))?;
+        let sweeps =
+            descriptor.window_axes(&Shape::new(&[batch, height, width, channels])?, &g.shape(filter))?;
         let (output, kernel) =
             ([0, 1].map(|axis| sweeps[axis].output), [0, 1].map(|axis| sweeps[axis].kernel));
         let (points, taps) = (Shape::new(&output)?.elements(), kernel[0] * kernel[1]);

@@ -9,16 +9,10 @@
 //! ```
 
 use inferrite_core::backend::{Operand, Operation};
-use inferrite_core::quantized::{Grid, unary_table};
+use inferrite_core::quantized::{QuantParams, unary_table};
 use inferrite_core::{DataType, ElementType, Layer, Result, Shape, TensorInfo, ValueId, invalid};
 
 use super::{Argument, Kernel, Layout, Place, Source, functions, number_type, stored_type, types};
-
-/// Whether an epilogue can compute a layer.
-pub fn is_elementwise(layer: &Layer) -> bool {
-    use Layer::*;
-    matches!(layer, Unary(_) | Binary(_) | Compare(_) | Select | Cast(_) | Quantize(_) | Dequantize(_))
-}
 
 /// Builds the code for one lane. Its methods take and give expressions, in which `result` is the kernel's.
 pub struct Epilogue<'a> {
@@ -107,7 +101,7 @@ impl<'a> Epilogue<'a> {
                 _ => self.read(&operand.into(), &Layout::broadcast(operand.info.shape(), output.shape())),
             });
         }
-        match (operation.layer, Grid::of(input), Grid::of(output), &operands[..]) {
+        match (operation.layer, QuantParams::of(input), QuantParams::of(output), &operands[..]) {
             (Layer::Select, _, _, [condition, a, b]) => {
                 return Ok(self.bind(stored_type(output.dtype()), &format!("{condition} ? {a} : {b}")));
             }

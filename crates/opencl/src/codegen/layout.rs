@@ -32,7 +32,8 @@ impl Layout {
 
     /// Reads one element for each index along an axis of `shape`.
     pub fn along(axis: usize, shape: &Shape) -> Self {
-        Self::new(&shape.around(axis), &[0, 1, 0])
+        let inferrite_core::AxisSplit { outer, len, inner } = shape.around(axis);
+        Self::new(&[outer, len, inner], &[0, 1, 0])
     }
 
     /// Reads one field of records that are `fields` elements long.

@@ -13,7 +13,7 @@ mod types;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-pub use epilogue::{Epilogue, is_elementwise};
+pub use epilogue::Epilogue;
 pub use functions::integer_range;
 use inferrite_core::backend::{Operand, Record};
 use inferrite_core::{DataType, ElementType, ValueId};

@@ -10,12 +10,12 @@ mod resize;
 mod support;
 mod window;
 
-use inferrite_core::backend::{Operand, Operation, Unsupported, WeightStore};
+use inferrite_core::backend::{Operand, Operation, TableBudget, Unsupported, WeightStore};
 use inferrite_core::{DataType, Layer, Result, TensorInfo};
 pub use support::is_supported;
 pub(crate) use support::{claim, operands};
 
-use crate::codegen::{Epilogue, Kernel, Place, Recipe, Source, is_elementwise, number_type, stored_type};
+use crate::codegen::{Epilogue, Kernel, Place, Recipe, Source, number_type, stored_type};
 use crate::{CompileContext, DeviceInfo};
 
 /// A supported layer, and the elementwise layers that are fused after it.
@@ -23,6 +23,7 @@ use crate::{CompileContext, DeviceInfo};
 pub(crate) struct Job<'a> {
     pub context: &'a CompileContext,
     pub weights: &'a WeightStore,
+    pub tables: &'a TableBudget,
     pub head: &'a Operation<'a>,
     pub tail: &'a [Operation<'a>],
     /// For tests: which of a product's variants to take in place of the fastest. Any cuts a long softmax into parts.
@@ -32,7 +33,7 @@ pub(crate) struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn recipe(self) -> Result<Recipe> {
         match self.head.layer {
-            layer if is_elementwise(layer) => self.elementwise(),
+            layer if layer.is_elementwise() => self.elementwise(),
             Layer::Conv(_) | Layer::TransposeConv(_) | Layer::MatMul(_) => self.product(),
             Layer::Pool(pool) => self.pool(pool),
             Layer::Resize(resize) => self.resize(resize),

@@ -59,8 +59,8 @@ impl Job<'_> {
     }
 
     pub(super) fn concat(self, axis: usize) -> Result<Recipe> {
-        let row = |info: &inferrite_core::TensorInfo| info.byte_len() / info.shape().around(axis)[0];
-        let (rows, pitch) = (self.y().shape().around(axis)[0], row(self.y()));
+        let row = |info: &inferrite_core::TensorInfo| info.byte_len() / info.shape().around(axis).outer;
+        let (rows, pitch) = (self.y().shape().around(axis).outer, row(self.y()));
         let (mut recipe, mut start) = (Recipe::new("strided copy", self.y().dtype()), 0);
         for &part in self.head.inputs.iter().flatten().filter(|part| part.info.elements() > 0) {
             let len = row(part.info);
@@ -117,7 +117,7 @@ impl Job<'_> {
 
     /// The element of the output's type that stands for a number.
     pub(super) fn stored_real(self, real: f32) -> Result<Place> {
-        let stored = match inferrite_core::quantized::Grid::of(self.y()) {
+        let stored = match inferrite_core::quantized::QuantParams::of(self.y()) {
             Some(grid) => grid.quantize(real) as f64,
             None if self.y().dtype() == inferrite_core::DataType::Bool => f64::from(real != 0.0),
             None => real.into(),

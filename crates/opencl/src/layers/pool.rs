@@ -1,6 +1,6 @@
 use inferrite_core::Result;
 use inferrite_core::backend::{Operation, Unsupported};
-use inferrite_core::layer::{Axes, Pool, PoolKind, ReduceOp, Sweep};
+use inferrite_core::layer::{Axes, Pool, PoolKind, ReduceOp, WindowAxis};
 
 use super::reduce::define_identity;
 use super::window::Sweeps;
@@ -9,14 +9,14 @@ use crate::codegen::{Epilogue, Kernel, Recipe, Source, number_type};
 
 pub(super) fn check(pool: &Pool, operation: &Operation<'_>) -> Result<Sweeps, Unsupported> {
     let x = operation.input(0).info;
-    Sweeps::new(x, pool.sweeps(x.shape()))
+    Sweeps::new(x, pool.window_axes(x.shape()))
 }
 
 impl Job<'_> {
     pub(super) fn pool(self, pool: &Pool) -> Result<Recipe> {
         let (sweeps, rank) = (check(pool, self.head)?, self.y().rank());
         let op = if pool.kind == PoolKind::Max { ReduceOp::Max } else { ReduceOp::Mean };
-        let whole = |sweep: &Sweep| {
+        let whole = |sweep: &WindowAxis| {
             (sweep.kernel, sweep.output, sweep.dilation, sweep.pad_before) == (sweep.input, 1, 1, 0)
         };
         if pool.kind != PoolKind::L2 && sweeps.0.iter().all(whole) {

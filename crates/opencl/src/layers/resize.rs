@@ -52,7 +52,7 @@ impl Job<'_> {
         for (axis, letter) in [(a, 'a'), (b, 'b')] {
             let extent = axis.map_or(1, |axis| shape[axis.axis]);
             let entries = axis.map_or(1, |axis| axis.len.saturating_mul(resize.max_taps(axis, extent)));
-            self.weights.reserve_table(entries.saturating_mul(size_of::<Tap>()))?;
+            self.tables.reserve::<Tap>(entries)?;
             let rows: Vec<_> = match axis {
                 Some(axis) => (0..axis.len).map(|index| resize.taps(axis, extent, index)).collect(),
                 None => vec![vec![Tap { index: 0, weight: 1.0 }]],

@@ -5,7 +5,6 @@ use inferrite_core::{Layer, TensorInfo};
 
 use super::product::Problem;
 use super::{pool, resize};
-use crate::codegen::is_elementwise;
 
 /// Kernels count in 31 bits.
 pub(super) const MAX_ELEMENTS: usize = i32::MAX as usize;
@@ -37,7 +36,7 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
         }
         Layer::Pool(descriptor) => pool::check(descriptor, operation).map(|_| true)?,
         Layer::Reduce(_) | Layer::ArgReduce(_) | Layer::Softmax(_) | Layer::LayerNorm(_) => true,
-        layer if is_elementwise(layer) => true,
+        layer if layer.is_elementwise() => true,
         layer => return Err(Unsupported::Operator(layer.name().to_owned())),
     };
     let inputs = operation.inputs.iter().flatten().map(|input| ("input", input.info));
@@ -81,7 +80,7 @@ pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
             operands(operation).filter(|info| info.quantization().is_some_and(|q| q.axis().is_some()));
         let small = operands(operation).filter(|info| (2..output.elements()).contains(&info.elements()));
         axes += small.count() * output.rank() + scales.count() * 8;
-        is_elementwise(operation.layer)
+        operation.layer.is_elementwise()
             && output.elements() == head.output().info.elements()
             && axes <= MOST_OPERAND_AXES
     };

@@ -1,6 +1,6 @@
 use inferrite_core::backend::{
-    Backend, Context, Domain, Implementation, Precision, Queue as _, Region, Sequential, Unsupported,
-    WeightStore, WorkloadId,
+    Backend, Domain, Implementation, PlanResources, Precision, Queue as _, Region, Sequential, Unsupported,
+    WorkloadId,
 };
 use inferrite_core::layer::{BinaryOp, Gather};
 use inferrite_core::{DataType, Error, Result, TensorInfo};
@@ -15,8 +15,8 @@ fn queue_gather(queue: &mut Queue, rows: usize, index: i64) -> Result<()> {
     let mut case = Case::new();
     let operands = [case.input(DataType::F32, &[rows, 4])?, case.input(DataType::I64, &[1])?];
     case.graph.layer(Gather::Slices { axis: 0, batch_dims: 0 }, operands)?;
-    let context =
-        Context { precision: Precision::F32, executor: &Sequential, weights: &WeightStore::default() };
+    let resources = PlanResources::default();
+    let context = resources.context(Precision::F32, &Sequential);
     let prepared = BACKEND.create_workload(&case.operations(), &context)?;
     let Implementation::Device(workload) = prepared.implementation else { panic!("it is on the host") };
     // Every operand repeats the index, which as floats is as good as anything.

@@ -11,7 +11,7 @@ mod small;
 use std::sync::{Arc, LazyLock};
 
 use inferrite_core::backend::{
-    Backend, Context, Domain, Operation, Precision, Prepared, Sequential, Unsupported, WeightStore,
+    Backend, Context, Domain, Operation, PlanResources, Precision, Prepared, Sequential, Unsupported,
     evaluate_chain,
 };
 use inferrite_core::{ElementType, Result, StaticGraph, Tensor, TensorInfo, ValueId};
@@ -70,8 +70,8 @@ impl Case {
 
     /// The last layer's output, with the layers fused as far as the backend likes.
     fn run(&self, backend: &dyn Backend) -> Result<Tensor> {
-        let context =
-            Context { precision: Precision::F32, executor: &Sequential, weights: &WeightStore::default() };
+        let resources = PlanResources::default();
+        let context = resources.context(Precision::F32, &Sequential);
         let (operations, mut known) = (self.operations(), self.feeds.clone());
         let mut rest = &operations[..];
         while !rest.is_empty() {

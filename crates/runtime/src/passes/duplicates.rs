@@ -1,6 +1,6 @@
 //! A layer that repeats an earlier one on the same operands is dropped.
 
-use inferrite_core::{Layer, Node, ValueId};
+use inferrite_core::{Node, ValueId};
 
 use super::matching::REACH;
 use super::{Editor, Rule};
@@ -36,25 +36,6 @@ pub fn remove(editor: &mut Editor, rules: &[Rule]) {
 fn is_same(editor: &Editor, a: &Node, b: &Node) -> bool {
     let id = |input: Option<ValueId>| Some(editor.known(input?)?.id());
     let same_operand = |(&a, &b): (&Option<ValueId>, _)| a == b || id(a).is_some_and(|a| Some(a) == id(b));
-    is_same_layer(&a.layer, &b.layer)
-        && a.inputs.len() == b.inputs.len()
-        && a.inputs.iter().zip(&b.inputs).all(same_operand)
-}
-
-/// Whether two layers with the same type and shape of result compute the same. Custom ones never do.
-fn is_same_layer(a: &Layer, b: &Layer) -> bool {
-    macro_rules! compare {
-        ($($described:ident)*; $($told_by_result:ident)*) => {
-            match (a, b) {
-                $((Layer::$described(a), Layer::$described(b)) => a == b,)*
-                $((Layer::$told_by_result { .. }, Layer::$told_by_result { .. }) => true,)*
-                _ => false,
-            }
-        };
-    }
-    compare!(
-        Unary Binary Compare Conv TransposeConv Pool MatMul Attention Resize Reduce ArgReduce Cumulative Softmax
-        LayerNorm Transpose Slice Concat Pad Gather Scatter;
-        Select Cast Quantize Dequantize Reinterpret Reshape Broadcast
-    )
+    let same_operands = a.inputs.len() == b.inputs.len() && a.inputs.iter().zip(&b.inputs).all(same_operand);
+    same_operands && a.layer.key().is_some_and(|key| Some(key) == b.layer.key())
 }

@@ -1,12 +1,12 @@
 //! Float layers between `Dequantize` and `Quantize` become the integer layers that they stand for.
 
 use inferrite_core::layer::{BinaryOp, ReduceOp, UnaryOp};
-use inferrite_core::quantized::Grid;
+use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, ElementType, Layer, Quantization, Tensor, ValueId, f16};
 
 use super::Editor;
 use super::dequantize::{fold, only_picks};
-use super::matching::{REACH, channel_axis, is_product};
+use super::matching::{REACH, channel_axis};
 
 /// Products may fill half of an `i32`, which leaves the rest to the bias.
 const MAX_SUM: usize = 1 << 30;
@@ -33,9 +33,9 @@ fn holds(editor: &Editor, reals: ValueId, quantized: &ElementType) -> bool {
         _ => return false,
     };
     let is_finite =
-        |grid: Grid| [grid.min, grid.max].iter().all(|&end| grid.dequantize(end).abs() <= largest);
+        |grid: QuantParams| [grid.min, grid.max].iter().all(|&end| grid.dequantize(end).abs() <= largest);
     let count = quantized.quantization.as_ref().map_or(0, |quantization| quantization.scales().len());
-    (0..count).all(|index| Grid::at(quantized, index).is_some_and(is_finite))
+    (0..count).all(|index| QuantParams::at(quantized, index).is_some_and(is_finite))
 }
 
 /// The quantized value that `reals` are the real numbers of, if none of them overflowed or was rounded coarsely.
@@ -79,7 +79,7 @@ fn integer(editor: &mut Editor, x: ValueId, to: &ElementType, depth: usize) -> O
     let stored: Option<Vec<_>> = inputs.iter().flatten().map(alike).collect();
     let carried = match (&layer, stored) {
         (Layer::Cumulative(_) | Layer::LayerNorm(_), _) => return None,
-        (_, Some(stored)) if layer.requantizes() && !is_product(&layer) => {
+        (_, Some(stored)) if layer.requantizes() && !layer.is_product() => {
             return editor.add_as(layer, stored, to);
         }
         (Layer::Unary(UnaryOp::Clamp { .. }) | Layer::Pool(_), _) if may_be_nan(editor, x, REACH) => {
@@ -102,7 +102,7 @@ fn integer(editor: &mut Editor, x: ValueId, to: &ElementType, depth: usize) -> O
 /// Its operands must have 8 bits, its sums must fit `i32`, and their scale must be a normal `f32`. The bias stays
 /// a float, so it may have any value.
 pub fn exact_sums(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
-    editor.source(y).filter(|(layer, _)| is_product(layer) && editor.info(y).dtype() == DataType::F32)?;
+    editor.source(y).filter(|(layer, _)| layer.is_product() && editor.info(y).dtype() == DataType::F32)?;
     let product = Product::giving(editor, y).filter(|product| product.is_narrow)?;
     let sums = editor.add_as(product.layer, [product.x, product.weights], &DataType::I32.into())?;
     let steps = Tensor::from_slice(&[product.steps.len()], &product.steps);
@@ -143,7 +143,7 @@ impl Product {
     }
 
     fn direct(editor: &Editor, y: ValueId) -> Option<Self> {
-        let (layer, x) = editor.source(y).filter(|(layer, _)| is_product(layer))?;
+        let (layer, x) = editor.source(y).filter(|(layer, _)| layer.is_product())?;
         let (x, weights) = (faithfully_stored(editor, x)?, faithfully_stored(editor, editor.operand(y, 1)?)?);
         let (input, stored) = (editor.info(x), editor.info(weights));
         let channels = stored.shape()[channel_axis(layer, stored.shape())];

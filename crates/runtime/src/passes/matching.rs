@@ -116,11 +116,6 @@ impl Editor<'_> {
     }
 }
 
-/// Whether a layer multiplies its first input by weights, and may add a bias.
-pub fn is_product(layer: &Layer) -> bool {
-    matches!(layer, Layer::Conv(_) | Layer::TransposeConv(_) | Layer::MatMul(_))
-}
-
 /// The axis of a product's weights that runs along its output's channels.
 pub fn channel_axis(product: &Layer, weights: &Shape) -> usize {
     match product {

@@ -5,7 +5,7 @@ use inferrite_core::{Layer, Shape, ValueId};
 
 use super::Editor;
 use super::magnitudes::Vanishing;
-use super::matching::{channel_axis, is_product};
+use super::matching::channel_axis;
 
 /// A matrix product reads its operands either way round.
 ///
@@ -49,7 +49,7 @@ pub fn hoist_over_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (reshaped, x) = node.inputs.iter().flatten().find_map(|&input| {
         let (Layer::Reshape(_), x) = editor.source(editor.sole(input)?)? else { return None };
         let (layer, _) = editor.source(editor.sole(x)?)?;
-        (is_product(layer) || matches!(layer, Layer::Unary(_) | Layer::Binary(_) | Layer::LayerNorm(_)))
+        (layer.is_product() || matches!(layer, Layer::Unary(_) | Layer::Binary(_) | Layer::LayerNorm(_)))
             .then_some((input, x))
     })?;
     let (shape, result) = (editor.shape(x), editor.shape(y));
@@ -117,7 +117,7 @@ fn per_channel(editor: &Editor, y: ValueId) -> Option<PerChannel> {
 
 /// Whether a value is a product that nothing else reads.
 fn is_open(editor: &Editor, x: ValueId) -> bool {
-    editor.sole(x).and_then(|x| editor.source(x)).is_some_and(|(layer, _)| is_product(layer))
+    editor.sole(x).and_then(|x| editor.source(x)).is_some_and(|(layer, _)| layer.is_product())
 }
 
 /// Adds a product that also does this arithmetic on the product `x`.

@@ -1,7 +1,7 @@
 //! Elementwise layers that do nothing, that merge, or that have a cheaper spelling.
 
 use inferrite_core::layer::{BinaryOp, UnaryOp};
-use inferrite_core::quantized::Grid;
+use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, Layer, ValueId};
 
 use super::Editor;
@@ -131,7 +131,7 @@ fn merged_clamp(editor: &Editor, x: ValueId, [min, max]: [f32; 2]) -> (ValueId, 
 
 /// Whether these bounds lie at or beyond the ends of the type's range.
 fn is_unbounded(editor: &Editor, x: ValueId, bounds: [f32; 2]) -> bool {
-    match Grid::of(editor.info(x)) {
+    match QuantParams::of(editor.info(x)) {
         Some(grid) => bounds.map(|bound| grid.quantize(bound)) == [grid.min, grid.max],
         None => bounds == [f32::NEG_INFINITY, f32::INFINITY],
     }

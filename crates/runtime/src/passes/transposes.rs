@@ -103,7 +103,7 @@ fn runs_of_axes(editor: &Editor, value: ValueId) -> Option<(ValueId, Vec<Vec<Run
     let (Layer::Reshape(_), transposed) = editor.source(value)? else { return None };
     let (sources, x) = editor.transposed(editor.unshaped(transposed))?;
     let shape = Some(editor.info(x).shape()).filter(|shape| shape.elements() > 0)?;
-    let run = |&axis: &usize| Run { len: shape[axis], stride: shape.around(axis)[2] };
+    let run = |&axis: &usize| Run { len: shape[axis], stride: shape.around(axis).inner };
     Some((x, split(joined(sources.iter().map(run)), editor.info(value).shape())?))
 }
 

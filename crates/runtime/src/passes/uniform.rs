@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use inferrite_core::layer::{BinaryOp, Coordinates, Sweep};
+use inferrite_core::layer::{BinaryOp, Coordinates, WindowAxis};
 use inferrite_core::{DataType, Layer, ValueId};
 
 use super::Editor;
@@ -18,11 +18,11 @@ pub fn split_product(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (weights, bias, shape) = (editor.operand(y, 1)?, editor.operand(y, 2), editor.shape(joined));
     let node = editor.producer(editor.sole(joined)?)?;
     let axis = shape.rank() - 1;
-    let in_place = |sweep: &Sweep| (sweep.kernel, sweep.stride, sweep.output) == (1, 1, sweep.input);
+    let in_place = |sweep: &WindowAxis| (sweep.kernel, sweep.stride, sweep.output) == (1, 1, sweep.input);
     let plain = matches!(node.layer, Layer::Concat(own) if own == axis)
         && editor.known(weights)?.info().dtype() == DataType::F32
         && conv.groups == 1
-        && conv.sweeps(&shape, &editor.shape(weights)).ok()?.iter().all(in_place);
+        && conv.window_axes(&shape, &editor.shape(weights)).ok()?.iter().all(in_place);
 
     let (mut uniform, mut varying, mut start) = (Vec::new(), Vec::new(), 0);
     for &part in node.inputs.iter().flatten().filter(|_| plain) {

@@ -1,7 +1,7 @@
 //! Padding that a convolution or a pool can do itself, and pools that are reductions.
 
-use inferrite_core::layer::{Axes, Pad, PadMode, Padding, PoolKind, Reduce, ReduceOp, Sweep, UnaryOp};
-use inferrite_core::quantized::Grid;
+use inferrite_core::layer::{Axes, Pad, PadMode, Padding, PoolKind, Reduce, ReduceOp, UnaryOp, WindowAxis};
+use inferrite_core::quantized::QuantParams;
 use inferrite_core::{Layer, ValueId};
 
 use super::Editor;
@@ -30,7 +30,7 @@ fn border(editor: &Editor, images: ValueId) -> Option<Border> {
         None => 0.0,
         Some(value) => {
             let stored = editor.floats(value).ok()?[0];
-            Grid::of(editor.info(x)).map_or(stored, |grid| grid.dequantize(stored as i64).into())
+            QuantParams::of(editor.info(x)).map_or(stored, |grid| grid.dequantize(stored as i64).into())
         }
     };
     let border = Border { x, sources: sources.map(<[usize]>::to_vec), amounts: spatial.to_vec(), fill };
@@ -39,7 +39,7 @@ fn border(editor: &Editor, images: ValueId) -> Option<Border> {
 
 /// The least real number that a value can hold, as far as its type and its layer tell.
 fn floor(editor: &Editor, x: ValueId) -> f64 {
-    let grid = Grid::of(editor.info(x));
+    let grid = QuantParams::of(editor.info(x));
     let of_type = grid.map_or(f32::NEG_INFINITY, |grid| grid.dequantize(grid.min));
     let rectified = matches!(editor.unary(x), Some((UnaryOp::Clamp { min, max }, _)) if min.min(max) >= 0.0);
     (if rectified { 0.0 } else { of_type }).into()
@@ -58,10 +58,10 @@ pub fn absorb_padding(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let shape = editor.shape(images);
     let (sweeps, window) = match &mut layer {
         Layer::Conv(conv) if border.fill == 0.0 && editor.are_finite(inputs[1]?) => {
-            (conv.sweeps(&shape, &editor.shape(inputs[1]?)).ok()?, &mut conv.window)
+            (conv.window_axes(&shape, &editor.shape(inputs[1]?)).ok()?, &mut conv.window)
         }
         Layer::Pool(pool) if !pool.round_up => {
-            let sweeps = pool.sweeps(&shape).ok()?;
+            let sweeps = pool.window_axes(&shape).ok()?;
             let valid = match pool.kind {
                 // A pool's own padding never wins, so neither may the border. Taps that skip could miss the image.
                 PoolKind::Max => {
@@ -75,7 +75,7 @@ pub fn absorb_padding(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
         _ => return None,
     };
     // Every window must reach the image.
-    let total = |(sweep, [before, after]): (&Sweep, &[usize; 2])| {
+    let total = |(sweep, [before, after]): (&WindowAxis, &[usize; 2])| {
         let pads = [sweep.pad_before + before, sweep.pad_after + after];
         pads.iter().all(|&pad| pad <= (sweep.kernel - 1) * sweep.dilation).then_some(pads)
     };
@@ -87,7 +87,7 @@ pub fn absorb_padding(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     editor.add_like(y, layer, inputs)
 }
 
-fn is_unpadded(sweep: &Sweep) -> bool {
+fn is_unpadded(sweep: &WindowAxis) -> bool {
     sweep.pad_before == 0 && sweep.pad_after == 0
 }
 
@@ -101,8 +101,9 @@ pub fn whole_image(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
         PoolKind::Average => ReduceOp::Mean,
         PoolKind::L2 => return None,
     };
-    let sweeps = pool.sweeps(editor.info(x).shape()).ok()?;
-    let covers = |sweep: &Sweep| sweep.kernel == sweep.input && sweep.dilation == 1 && is_unpadded(sweep);
+    let sweeps = pool.window_axes(editor.info(x).shape()).ok()?;
+    let covers =
+        |sweep: &WindowAxis| sweep.kernel == sweep.input && sweep.dilation == 1 && is_unpadded(sweep);
     let reduce = Reduce { op, axes: Axes::new(1..=sweeps.len()).ok()?, keep_dims: true };
     sweeps.iter().all(covers).then(|| editor.add_like(y, reduce, [x]))?
 }

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use inferrite_core::backend::Operation;
-use inferrite_core::{Constant, ConstantData, ConstantId, Layer, TensorInfo};
+use inferrite_core::layer::LayerKey;
+use inferrite_core::{Constant, ConstantData, ConstantId, TensorInfo};
 
 /// Summaries and sightings are forgotten beyond this size, since each new shape can add to them.
 const MAX_SMALL_BYTES: usize = 32 << 20;
@@ -36,8 +37,8 @@ pub(super) type Summary = Arc<[Vec<u8>]>;
 /// All that a summary depends on.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Recipe {
-    /// The layer and its outputs' descriptions, as text.
-    layer: String,
+    layer: LayerKey,
+    outputs: Vec<TensorInfo>,
     operands: Vec<Option<ConstantId>>,
 }
 
@@ -65,13 +66,12 @@ impl Recipe {
         let read = operation.inputs.iter().flatten().map(|input| input.info.byte_len()).max()?;
         let written = operation.outputs.iter().map(|output| output.info.byte_len()).max()?;
         let is_summary = read >= MIN_OPERAND_BYTES && written <= MAX_RESULT_BYTES.min(read / MIN_RATIO);
-        // A custom layer's `Debug` need not show all that it depends on.
-        if !is_summary || matches!(operation.layer, Layer::Custom(_)) {
+        if !is_summary {
             return None;
         }
-        let outputs: Vec<&TensorInfo> = operation.outputs.iter().map(|output| output.info).collect();
         Some(Self {
-            layer: format!("{:?} to {outputs:?}", operation.layer),
+            layer: operation.layer.key()?,
+            outputs: operation.outputs.iter().map(|output| output.info.clone()).collect(),
             operands: operation.inputs.iter().map(|input| Some(input.as_ref()?.constant?.id())).collect(),
         })
     }
@@ -91,7 +91,7 @@ impl FoldCache {
     }
 
     pub fn keep_summary(&mut self, recipe: Recipe, summary: Summary) {
-        self.make_room(recipe.layer.len() + summary.iter().map(Vec::len).sum::<usize>());
+        self.make_room(summary.iter().map(Vec::len).sum::<usize>());
         self.summaries.insert(recipe, summary);
     }
 

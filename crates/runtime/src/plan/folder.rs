@@ -133,8 +133,11 @@ impl Backend for Folder {
         let backend = fast.map_or(&Reference as &dyn Backend, |fast| &**fast);
         self.charge(operation, backend)?;
         let pool = fast.map(|_| self.pool.clone());
-        let executor = pool.as_deref().map_or(context.executor, |pool| pool);
-        let mut prepared = backend.create_workload(chain, &Context { executor, ..*context })?;
+        let mut context = *context;
+        if let Some(pool) = &pool {
+            context.executor = &**pool;
+        }
+        let mut prepared = backend.create_workload(chain, &context)?;
 
         let table = self.kept_table(operation, &prepared)?;
         if let Implementation::Host(workload) = prepared.implementation {

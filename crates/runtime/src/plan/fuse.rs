@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use inferrite_core::backend::Operation;
+use inferrite_core::backend::{Context, Operation};
 use inferrite_core::{Node, StaticGraph};
 use inferrite_registry::Choice;
 
@@ -27,7 +27,12 @@ enum Readers {
 }
 
 /// The groups, each where its last node was: by then, all that any of its nodes reads has been written.
-pub(super) fn fuse<'a>(planner: &Planner, graph: &'a StaticGraph, placed: &'a [Placed]) -> Vec<Group<'a>> {
+pub(super) fn fuse<'a>(
+    planner: &Planner,
+    context: &Context<'_>,
+    graph: &'a StaticGraph,
+    placed: &'a [Placed],
+) -> Vec<Group<'a>> {
     let mut readers = vec![Readers::None; graph.value_count()];
     graph.outputs.iter().for_each(|output| readers[output.0] = Readers::Several);
     for (position, Placed { node, .. }) in placed.iter().enumerate() {
@@ -45,7 +50,7 @@ pub(super) fn fuse<'a>(planner: &Planner, graph: &'a StaticGraph, placed: &'a [P
         _ => None,
     };
 
-    let (context, longest) = (planner.context(), if planner.settings.fusion { MAX_CHAIN } else { 1 });
+    let longest = if planner.settings.fusion { MAX_CHAIN } else { 1 };
     let mut groups: Vec<_> = placed.iter().map(|_| None).collect();
     let mut taken = vec![false; placed.len()];
     // What one claim leaves is usually the start of the next chain.
@@ -62,7 +67,7 @@ pub(super) fn fuse<'a>(planner: &Planner, graph: &'a StaticGraph, placed: &'a [P
             chain.push_back(next);
             operations.push(graph.operation(&placed[next].node));
         }
-        let count = planner.backend(choice.backend).claim(&operations, &context).clamp(1, chain.len());
+        let count = planner.backend(choice.backend).claim(&operations, context).clamp(1, chain.len());
         let last = chain[count - 1];
         let nodes = chain.drain(..count).inspect(|&at| taken[at] = true).map(|at| &placed[at].node).collect();
         groups[last] = Some(Group { nodes, operations: operations.drain(..count).collect(), choice });

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use folder::Folder;
 use inferrite_core::backend::trace::{REWRITE, TARGET};
 use inferrite_core::backend::{
-    Backend, Context, DeviceBuffer, DeviceWorkload, Footprint, WeightStore, Workload,
+    Backend, DeviceBuffer, DeviceWorkload, Footprint, PlanResources, WeightCache, Workload,
 };
 use inferrite_core::{ConstantData, Layer, StaticGraph, TensorInfo, ValueId};
 use inferrite_registry::Registry;
@@ -96,7 +96,7 @@ pub(crate) struct Planner {
     pub registry: Registry,
     pub settings: Settings,
     pub pool: Arc<Pool>,
-    pub weights: WeightStore,
+    pub weights: WeightCache,
     /// The size of the constants that the model stores.
     pub model_bytes: usize,
     folder: Arc<Folder>,
@@ -118,7 +118,6 @@ impl Planner {
     pub fn take_turn(&self) -> MutexGuard<'_, ()> {
         let turn = lock(&self.turn);
         self.folder.begin_plan();
-        self.weights.begin_plan(self.settings.limits.memory);
         turn
     }
 
@@ -157,16 +156,15 @@ impl Planner {
         let placed = assign::assign(self, &mut graph)?;
         let placed = narrow::narrow(self, &mut graph, placed, &mut ids)?;
         ids.follow_views(&graph, &placed);
-        let groups = fuse::fuse(self, &graph, &placed);
-        let prepared = prepare::prepare(self, &graph, &groups, &ids, stop)?;
-        Ok(schedule::schedule(self, &graph, prepared, &ids)?)
+        let resources = PlanResources::new(&self.weights, self.settings.limits.memory);
+        let context = resources.context(self.settings.precision, &*self.pool);
+        let groups = fuse::fuse(self, &context, &graph, &placed);
+        let prepared = prepare::prepare(self, &context, &graph, &groups, &ids, stop)?;
+        let plan = schedule::schedule(self, context.weights, &graph, prepared, &ids)?;
+        Ok(Plan { footprint: resources.footprint(), ..plan })
     }
 
     fn backend(&self, position: usize) -> &dyn Backend {
         &*self.registry.backends()[position]
-    }
-
-    fn context(&self) -> Context<'_> {
-        Context { precision: self.settings.precision, executor: &*self.pool, weights: &self.weights }
     }
 }

@@ -129,14 +129,9 @@ fn may_narrow(graph: &StaticGraph, node: &Node, delicate: &[bool]) -> bool {
         Layer::Attention(_) if node.inputs.len() > Attention::NAN_WEIGHT => {
             node.inputs[Attention::MASK].is_none_or(|mask| !delicate[mask.0])
         }
-        _ if is_product(&node.layer) => !operands.any(|&value| graph.info(value).is_quantized()),
+        _ if node.layer.multiplies_matrices() => !operands.any(|&value| graph.info(value).is_quantized()),
         _ => !operands.any(|value| delicate[value.0]),
     }
-}
-
-/// The layers that 16 bits are asked for: they are narrowed whatever surrounds them.
-fn is_product(layer: &Layer) -> bool {
-    matches!(layer, Layer::Conv(_) | Layer::TransposeConv(_) | Layer::MatMul(_) | Layer::Attention(_))
 }
 
 fn delicate_values(graph: &StaticGraph, placed: &[Placed]) -> Result<Vec<bool>> {
@@ -147,7 +142,7 @@ fn delicate_values(graph: &StaticGraph, placed: &[Placed]) -> Result<Vec<bool>> 
 
     // Backwards, from the layers that turn a small error into a large one.
     let mut exact = vec![false; graph.value_count()];
-    for node in nodes().rev().filter(|node| !is_product(&node.layer)) {
+    for node in nodes().rev().filter(|node| !node.layer.multiplies_matrices()) {
         let abrupt = match node.layer {
             Layer::Cast(to) => to.is_integer(),
             Layer::Unary(op) => matches!(op, Floor | Ceil | Round | Sin | Cos | Tan),
@@ -165,7 +160,7 @@ fn delicate_values(graph: &StaticGraph, placed: &[Placed]) -> Result<Vec<bool>> 
         let weights = match node.layer {
             Layer::Attention(_) => Attention::MASK,
             Layer::Gather(_) => 1,
-            _ if is_product(&node.layer) => continue,
+            _ if node.layer.multiplies_matrices() => continue,
             _ => 0,
         };
         for &input in node.inputs.iter().skip(weights).flatten().filter(|&&input| is_f32(input)) {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use inferrite_core::backend::trace::{PREPARE, TARGET, field};
-use inferrite_core::backend::{Executor, Operand, Prepared, WorkloadId};
+use inferrite_core::backend::{Context, Executor, Operand, Prepared, WorkloadId};
 use inferrite_core::{Layer, Result, StaticGraph, ValueId, ensure};
 use tracing::{Dispatch, Span, dispatcher};
 
@@ -89,6 +89,7 @@ pub(super) struct Unscheduled {
 
 pub(super) fn prepare(
     planner: &Planner,
+    context: &Context<'_>,
     graph: &StaticGraph,
     groups: &[Group<'_>],
     ids: &Ids,
@@ -100,7 +101,7 @@ pub(super) fn prepare(
     let create = |position: usize| {
         let Group { operations, choice, .. } = &groups[position];
         tracing::debug_span!(target: TARGET, parent: &parent, PREPARE, { field::ID } = id(position).0)
-            .in_scope(|| planner.backend(choice.backend).create_workload(operations, &planner.context()))
+            .in_scope(|| planner.backend(choice.backend).create_workload(operations, context))
     };
 
     // The heaviest come first, while little memory is taken. Each of those has the whole pool; the lighter ones

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use inferrite_core::backend::{Domain, Implementation, Prepared, Unsupported};
+use inferrite_core::backend::{Domain, Footprint, Implementation, Prepared, Unsupported, WeightStore};
 use inferrite_core::{AlignedBytes, Constant, ConstantData, Error, Result, StaticGraph, ValueId, invalid};
 
 use super::layout::{Request, lay_out};
@@ -46,6 +46,7 @@ enum Draft {
 
 struct Scheduler<'a> {
     planner: &'a Planner,
+    weights: &'a WeightStore,
     graph: &'a StaticGraph,
     ids: &'a Ids,
     host: Memory,
@@ -58,12 +59,14 @@ struct Scheduler<'a> {
 
 pub(super) fn schedule(
     planner: &Planner,
+    weights: &WeightStore,
     graph: &StaticGraph,
     workloads: Vec<Unscheduled>,
     ids: &Ids,
 ) -> Result<Plan> {
     let (host, constants, devices, destinations, drafts) = Default::default();
-    let mut scheduler = Scheduler { planner, graph, ids, host, constants, devices, destinations, drafts };
+    let mut scheduler =
+        Scheduler { planner, weights, graph, ids, host, constants, devices, destinations, drafts };
     for &input in &graph.inputs {
         let buffer = scheduler.host.add_block(graph.info(input).byte_len());
         scheduler.host.holders.insert(input, buffer);
@@ -197,7 +200,7 @@ impl Scheduler<'_> {
     }
 
     fn constant(&mut self, site: Site, value: ValueId, constant: &Constant) -> Result<usize> {
-        let (weights, len) = (&self.planner.weights, constant.info().byte_len());
+        let (weights, len) = (self.weights, constant.info().byte_len());
         self.check_size(site, len)?;
         match site.map(|device| &mut self.devices[device]) {
             None => {
@@ -234,7 +237,7 @@ impl Scheduler<'_> {
             constants: self.constants,
             host_bytes: blocks[0],
             devices,
-            footprint: self.planner.weights.end_plan(),
+            footprint: Footprint::default(),
         };
         let total =
             plan.outputs.iter().fold(plan.arena_bytes(), |sum, out| sum.saturating_add(out.byte_len()));

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice};
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::Cumulative;
-use inferrite_core::{DataType, Result};
+use inferrite_core::{AxisSplit, DataType, Result};
 
 use super::compose::{all_of, widened};
 use super::format::lane;
@@ -14,7 +14,7 @@ const STRIP: usize = 256;
 
 pub(super) fn plan(planner: Planner, layer: &Cumulative, operation: &Operation<'_>) -> Result<Plan> {
     let (layer, x) = (*layer, operation.input(0).info);
-    let (dtype, [outer, count, inner]) = (lane(x), x.shape().around(layer.axis));
+    let (dtype, AxisSplit { outer, len: count, inner }) = (lane(x), x.shape().around(layer.axis));
     if !all_of(dtype, operation) {
         return widened(planner, operation);
     }

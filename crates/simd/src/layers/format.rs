@@ -1,7 +1,7 @@
 //! How tensors are stored, and what layers compute on: `f32` for real numbers, and `i64` for the others.
 
 use inferrite_core::backend::{Operation, Unsupported};
-use inferrite_core::quantized::Grid;
+use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, TensorInfo};
 use inferrite_kernels::convert::{Format, convert};
 use inferrite_kernels::quantize::ByteGrid;
@@ -42,7 +42,7 @@ pub(super) fn stored(info: &TensorInfo) -> Result<Format, Unsupported> {
     if !info.is_quantized() {
         return Ok(plain(info.dtype()));
     }
-    let format = Grid::of(info).and_then(|grid| on_grid(info.dtype(), grid.scale, grid.zero_point));
+    let format = QuantParams::of(info).and_then(|grid| on_grid(info.dtype(), grid.scale, grid.zero_point));
     format.ok_or_else(|| Unsupported::element("operand", info))
 }
 

@@ -55,7 +55,7 @@ impl Places {
             len,
             origins: Layout::strided(&dims, &origins),
             indices: Layout::strided(&dims, &indices),
-            axes: indexed.map(|axis| [x[axis], x.around(axis)[2]]).collect(),
+            axes: indexed.map(|axis| [x[axis], x.around(axis).inner]).collect(),
             wide: operation.input(1).info.dtype() == DataType::I64,
         }
     }

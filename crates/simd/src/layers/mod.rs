@@ -48,7 +48,7 @@ pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
 
 pub(crate) fn create(isa: Isa, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
     chain.iter().try_for_each(check)?;
-    Ok(plan(Planner { isa, executor: context.executor, weights: context.weights }, chain)?.prepare(isa))
+    Ok(plan(Planner { isa, executor: context.executor, tables: context.tables }, chain)?.prepare(isa))
 }
 
 fn plan(planner: Planner, chain: &[Operation<'_>]) -> Result<Plan> {

@@ -48,7 +48,7 @@ pub(super) fn slice(planner: Planner, axes: &[SliceAxis], operation: &Operation<
 
 pub(super) fn concat(planner: Planner, axis: usize, operation: &Operation<'_>) -> Plan {
     let (isa, output) = (planner.isa, operation.output().info);
-    let rows = output.shape().around(axis)[0].max(1);
+    let rows = output.shape().around(axis).outer.max(1);
     // The byte of an output row at which each part starts, and then the row's end.
     let mut bounds = vec![0];
     for part in operation.inputs.iter().flatten() {

@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::{BinaryOp, LayerNorm, Reduce, ReduceOp, Softmax, UnaryOp};
-use inferrite_core::{DataType, Layer, Result};
+use inferrite_core::{AxisSplit, DataType, Layer, Result};
 use inferrite_kernels::binary::{self, Operator};
 use inferrite_kernels::normalize::Normalization;
 use inferrite_kernels::softmax;
@@ -17,7 +17,7 @@ pub(super) fn softmax(planner: Planner, layer: &Softmax, operation: &Operation<'
         return widened(planner, operation);
     }
     let (isa, Softmax { axis, beta, log }, x) = (planner.isa, *layer, operation.input(0).info);
-    let ([outer, len, inner], cycles) = (x.shape().around(axis), x.elements());
+    let (AxisSplit { outer, len, inner }, cycles) = (x.shape().around(axis), x.elements());
     // Too few neighbours to fill a vector make it worth moving the axis to one end.
     let order = match inner {
         1 if len < 8 && outer >= 64 => Some(([1, 0, 2], 0)),

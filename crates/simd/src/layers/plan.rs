@@ -1,7 +1,7 @@
 //! What planning a layer takes, and what it gives.
 
 use inferrite_core::backend::{
-    Buffers, Executor, Implementation, Operation, Prepared, Record, WeightStore, Workload,
+    Buffers, Executor, Implementation, Operation, Prepared, Record, TableBudget, Workload,
 };
 use inferrite_core::{DataType, Result, ValueId};
 use inferrite_kernels::MatMut;
@@ -19,13 +19,13 @@ pub(super) const CACHED: usize = 16 << 10;
 pub(super) struct Planner<'a> {
     pub isa: Isa,
     pub executor: &'a dyn Executor,
-    pub weights: &'a WeightStore,
+    pub tables: &'a TableBudget,
 }
 
 impl Planner<'_> {
     /// Counts a table of `count` entries against the memory limit, before it is worked out.
     pub fn reserve<Entry>(self, count: usize) -> Result<()> {
-        self.weights.reserve_table(count.saturating_mul(size_of::<Entry>()))
+        self.tables.reserve::<Entry>(count)
     }
 
     /// Work of about this many cycles, in tiles of a given size.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 use inferrite_core::Result;
 use inferrite_core::backend::{Operation, Unsupported};
-use inferrite_core::layer::{Axes, Pool, PoolKind, ReduceOp, Sweep};
+use inferrite_core::layer::{Axes, Pool, PoolKind, ReduceOp, WindowAxis};
 use inferrite_kernels::MatMut;
 use inferrite_kernels::convert::Format;
 use inferrite_kernels::copy::{self, Strided};
@@ -20,30 +20,30 @@ use crate::parallel::{Split, padded};
 pub(super) fn check(pool: &Pool, operation: &Operation<'_>) -> Result<(), Unsupported> {
     format::check_arithmetic(operation)?;
     // A line holds its padding, so that must not dwarf the image.
-    let sweep = pool.sweeps(operation.input(0).info.shape()).ok().and_then(|mut sweeps| sweeps.pop());
+    let sweep = pool.window_axes(operation.input(0).info.shape()).ok().and_then(|mut sweeps| sweeps.pop());
     let (value, limit) =
         sweep.map_or((0, 0), |sweep| (covered(&sweep, sweep.output), 4 * sweep.input + 1024));
     if value > limit { Err(Unsupported::Limit { what: "the padded width", value, limit }) } else { Ok(()) }
 }
 
 /// How many positions lie under this many neighbouring windows.
-fn covered(sweep: &Sweep, outputs: usize) -> usize {
+fn covered(sweep: &WindowAxis, outputs: usize) -> usize {
     outputs.saturating_sub(1) * sweep.stride + (sweep.kernel - 1) * sweep.dilation + 1
 }
 
 /// The taps of an output's window that fall within a range of the padded axis.
-fn taps_within(sweep: &Sweep, output: usize, range: Range<usize>) -> Range<usize> {
+fn taps_within(sweep: &WindowAxis, output: usize, range: Range<usize>) -> Range<usize> {
     let [first, end] =
         [range.start, range.end].map(|at| at.saturating_sub(output * sweep.stride).div_ceil(sweep.dilation));
     first..end.min(sweep.kernel)
 }
 
-fn taps_inside(sweep: &Sweep, output: usize) -> Range<usize> {
+fn taps_inside(sweep: &WindowAxis, output: usize) -> Range<usize> {
     taps_within(sweep, output, sweep.pad_before..sweep.pad_before + sweep.input)
 }
 
 /// What an output's mean is divided by along one axis. Zero if its window misses the input.
-fn count(sweep: &Sweep, output: usize, count_padding: bool) -> usize {
+fn count(sweep: &WindowAxis, output: usize, count_padding: bool) -> usize {
     match taps_inside(sweep, output).len() {
         1.. if count_padding => {
             taps_within(sweep, output, 0..sweep.pad_before + sweep.input + sweep.pad_after).len()
@@ -55,7 +55,7 @@ fn count(sweep: &Sweep, output: usize, count_padding: bool) -> usize {
 /// A run of outputs that have the same [`count`].
 type Counted = (Range<usize>, usize);
 
-fn counts(planner: Planner, sweep: &Sweep, count_padding: bool) -> Result<Vec<Counted>> {
+fn counts(planner: Planner, sweep: &WindowAxis, count_padding: bool) -> Result<Vec<Counted>> {
     // Windows that lie wholly inside the input are one run, however many they are.
     let room = (sweep.pad_before + sweep.input + 1).saturating_sub(covered(sweep, 1));
     let inside = sweep.pad_before.div_ceil(sweep.stride)..room.div_ceil(sweep.stride).min(sweep.output);
@@ -77,7 +77,7 @@ struct Pooling {
     kind: PoolKind,
     count_padding: bool,
     /// Depth, height and width.
-    sweeps: [Sweep; 3],
+    sweeps: [WindowAxis; 3],
     channels: usize,
     /// Along an output row.
     counts: Vec<Counted>,
@@ -91,14 +91,14 @@ struct Pooling {
 
 pub(super) fn plan(planner: Planner, pool: &Pool, operation: &Operation<'_>) -> Result<Plan> {
     let (x, y, &Pool { kind, count_padding, .. }) = (operation.input(0).info, operation.output().info, pool);
-    let (given, mut sweeps) = (pool.sweeps(x.shape())?, [Sweep::UNIT; 3]);
+    let (given, mut sweeps) = (pool.window_axes(x.shape())?, [WindowAxis::UNIT; 3]);
     sweeps[3 - given.len()..].copy_from_slice(&given);
     let op = match kind {
         PoolKind::Max => ReduceOp::Max,
         PoolKind::Average => ReduceOp::Sum,
         PoolKind::L2 => ReduceOp::SumSquares,
     };
-    let global = |sweep: &Sweep| {
+    let global = |sweep: &WindowAxis| {
         sweep.output == 1 && sweep.kernel == sweep.input && taps_inside(sweep, 0).len() == sweep.input
     };
     if kind != PoolKind::L2 && sweeps.iter().all(global) {

@@ -74,7 +74,7 @@ pub(super) fn plan(planner: Planner, resize: &Resize, operation: &Operation<'_>)
 
     let unchanged = || Taps::new([[Tap { index: 0, weight: 1.0 }]].into_iter());
     let ([input, output, channels], horizontal) = match changed.pop() {
-        Some((axis, taps)) => ([x.shape()[axis.axis], axis.len, x.shape().around(axis.axis)[2]], taps),
+        Some((axis, taps)) => ([x.shape()[axis.axis], axis.len, x.shape().around(axis.axis).inner], taps),
         None => ([1, 1, x.elements()], unchanged()),
     };
     let vertical =

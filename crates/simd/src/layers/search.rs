@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use inferrite_core::backend::{Buffers, Operation, Unsupported};
 use inferrite_core::layer::{ArgReduce, Axes, Extreme, TopK};
-use inferrite_core::{DataType, Layer, Result, bf16, f16};
+use inferrite_core::{AxisSplit, DataType, Layer, Result, bf16, f16};
 use inferrite_kernels::convert::{Format, convert};
 use inferrite_kernels::reduce::{Search, search_columns, search_integer_columns, search_rows};
 
@@ -141,7 +141,7 @@ impl Order {
 
 pub(super) fn top_k(planner: Planner, top: &TopK, operation: &Operation<'_>) -> Plan {
     let (k, x) = (top.k, operation.input(0).info);
-    let ([outer, count, inner], size) = (x.shape().around(top.axis), x.dtype().size());
+    let (AxisSplit { outer, len: count, inner }, size) = (x.shape().around(top.axis), x.dtype().size());
     let (order, room) = (Order::new(x.dtype(), top.extreme), (2 * k + 32).min(count + 1));
     let split = Split { scratch: room * 16, ..planner.rows(outer, usize::MAX, 4 * x.elements()) };
     Plan::new(

@@ -55,7 +55,8 @@ impl Workload for Dynamic {
         evenly(count).run(executor, MatMut::new(grids, count, 1), &mut [], &|[first, _], mut grids, _| {
             for (index, values) in input[first * shared..].chunks(shared).take(grids.rows()).enumerate() {
                 let (least, greatest) = quantize::range(self.isa, values);
-                let quantized::Grid { scale, zero_point, .. } = quantized::Grid::covering(least, greatest);
+                let quantized::QuantParams { scale, zero_point, .. } =
+                    quantized::QuantParams::covering(least, greatest);
                 grids.row(index)[0] = Grid { scale, zero_point: zero_point + shift };
             }
         });

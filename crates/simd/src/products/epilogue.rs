@@ -171,7 +171,7 @@ impl Epilogue {
 }
 
 /// The stored values of a grid that lie within some real bounds.
-pub(super) fn byte_range(grid: &quantized::Grid, clamp: Option<[f32; 2]>) -> ByteRange {
+pub(super) fn byte_range(grid: &quantized::QuantParams, clamp: Option<[f32; 2]>) -> ByteRange {
     let bounds = clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]).map(|bound| grid.quantize(bound) as i32);
     ByteRange { zero_point: grid.zero_point, bounds }
 }

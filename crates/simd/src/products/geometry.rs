@@ -1,4 +1,4 @@
-use inferrite_core::layer::Sweep;
+use inferrite_core::layer::WindowAxis;
 
 /// The sizes of a convolution, always in three dimensions. A matrix product is one with a single tap.
 ///
@@ -6,25 +6,25 @@ use inferrite_core::layer::Sweep;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Geometry {
     pub batch: usize,
-    pub z: Sweep,
-    pub y: Sweep,
-    pub x: Sweep,
+    pub z: WindowAxis,
+    pub y: WindowAxis,
+    pub x: WindowAxis,
     pub channels: usize,
     pub outputs: usize,
     pub groups: usize,
 }
 
 impl Geometry {
-    pub fn conv(batch: usize, sweeps: &[Sweep], channels: usize, outputs: usize, groups: usize) -> Self {
-        let axis = |from_end: usize| sweeps.iter().rev().nth(from_end).copied().unwrap_or(Sweep::UNIT);
+    pub fn conv(batch: usize, sweeps: &[WindowAxis], channels: usize, outputs: usize, groups: usize) -> Self {
+        let axis = |from_end: usize| sweeps.iter().rev().nth(from_end).copied().unwrap_or(WindowAxis::UNIT);
         Self { batch, z: axis(2), y: axis(1), x: axis(0), channels, outputs, groups }
     }
 
     pub fn matrix(rows: usize, depth: usize, columns: usize) -> Self {
-        Self::conv(1, &[Sweep { input: rows, output: rows, ..Sweep::UNIT }], depth, columns, 1)
+        Self::conv(1, &[WindowAxis { input: rows, output: rows, ..WindowAxis::UNIT }], depth, columns, 1)
     }
 
-    pub fn sweeps(&self) -> [Sweep; 3] {
+    pub fn sweeps(&self) -> [WindowAxis; 3] {
         [self.z, self.y, self.x]
     }
 
@@ -101,17 +101,17 @@ impl Geometry {
 }
 
 /// The padded input positions that `outputs` neighbouring outputs reach over.
-pub(super) fn reach(sweep: &Sweep, outputs: usize) -> usize {
+pub(super) fn reach(sweep: &WindowAxis, outputs: usize) -> usize {
     (outputs.saturating_sub(1) * sweep.stride) + (sweep.kernel - 1) * sweep.dilation + 1
 }
 
 /// Whether any tap falls outside the input.
-pub(super) fn pads(sweep: &Sweep) -> bool {
+pub(super) fn pads(sweep: &WindowAxis) -> bool {
     sweep.pad_before > 0 || reach(sweep, sweep.output) > sweep.input || sweep.pad_after > 0
 }
 
 /// Splits the padded positions `first..first + len` into padding, a range of the input, and padding again.
-pub(super) fn clip(sweep: &Sweep, first: usize, len: usize) -> (usize, std::ops::Range<usize>) {
+pub(super) fn clip(sweep: &WindowAxis, first: usize, len: usize) -> (usize, std::ops::Range<usize>) {
     let inside = |padded: usize| padded.saturating_sub(sweep.pad_before).min(sweep.input);
     (sweep.pad_before.saturating_sub(first).min(len), inside(first)..inside(first + len))
 }

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use inferrite_core::AxisSplit;
 use inferrite_core::Result;
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Unsupported, Workload};
 use inferrite_core::layer::TransposeConv;
@@ -30,8 +31,8 @@ impl<'a> Spec<'a> {
             Arithmetic::Float => Arithmetic::Float,
             _ => Arithmetic::Wide,
         };
-        let [pixels, channels, _] = input.shape().around(input.rank() - 1);
-        let [columns, ..] = filter.shape().around(filter.rank() - 1);
+        let AxisSplit { outer: pixels, len: channels, .. } = input.shape().around(input.rank() - 1);
+        let AxisSplit { outer: columns, .. } = filter.shape().around(filter.rank() - 1);
         let (shares, limit) = (pixels.saturating_mul(columns), 1 << 32);
         if shares > limit {
             return Err(Unsupported::Limit { what: "the number of partial products", value: shares, limit });

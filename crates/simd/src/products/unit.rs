@@ -2,8 +2,8 @@
 
 use inferrite_core::backend::{Operand, Operation, Unsupported};
 use inferrite_core::layer::{BinaryOp, Conv, DynamicRange, MatMul, UnaryOp};
-use inferrite_core::quantized::{Grid, unary_table};
-use inferrite_core::{Constant, DataType, Layer, TensorInfo, ValueId};
+use inferrite_core::quantized::{QuantParams, unary_table};
+use inferrite_core::{AxisSplit, Constant, DataType, Layer, TensorInfo, ValueId};
 use inferrite_kernels::unary::Function;
 
 use super::filter::Filter;
@@ -16,7 +16,7 @@ pub(super) enum Arithmetic {
     /// From bytes to exact sums in `i32`.
     Sums(ByteInput),
     /// From bytes to bytes on this grid.
-    Requantize(ByteInput, Grid),
+    Requantize(ByteInput, QuantParams),
     /// From floats to floats, through bytes: this many input pixels share a grid.
     Dynamic(usize),
     /// From 16-bit integers, with sums in `i64`.
@@ -33,7 +33,8 @@ pub(super) struct ByteInput {
 
 impl ByteInput {
     pub fn of(info: &TensorInfo) -> Option<Self> {
-        let Grid { scale, zero_point, .. } = Grid::of(info).filter(|_| info.dtype().size() == 1)?;
+        let QuantParams { scale, zero_point, .. } =
+            QuantParams::of(info).filter(|_| info.dtype().size() == 1)?;
         Some(Self { signed: info.dtype() == DataType::I8, zero_point, scale })
     }
 }
@@ -46,7 +47,7 @@ impl Arithmetic {
         if weights.is_quantized() && weights.dtype().size() > 1 {
             return Err(Unsupported::element("weights", weights));
         }
-        match (input.dtype(), ByteInput::of(input), Grid::of(output)) {
+        match (input.dtype(), ByteInput::of(input), QuantParams::of(output)) {
             (DataType::F32, ..) if weights.is_quantized() => Ok(Self::Dynamic(shared)),
             (DataType::F32, ..) => Ok(Self::Float),
             (_, Some(bytes), None) => Ok(Self::Sums(bytes)),
@@ -72,7 +73,7 @@ impl Arithmetic {
 pub(super) struct QuantizedSum {
     pub addend: ByteInput,
     pub own_scale: f32,
-    pub grid: Grid,
+    pub grid: QuantParams,
     pub clamp: Option<[f32; 2]>,
 }
 
@@ -101,8 +102,9 @@ pub(super) struct Unit<'a> {
 impl<'a> Unit<'a> {
     pub fn conv(conv: &Conv, operation: &Operation<'a>) -> Result<Self, Unsupported> {
         let (input, filter) = (operation.input(0).info, operation.input(1).info.shape());
-        let sweeps =
-            conv.sweeps(input.shape(), filter).map_err(|_| Unsupported::setting("window", &conv.window))?;
+        let sweeps = conv
+            .window_axes(input.shape(), filter)
+            .map_err(|_| Unsupported::setting("window", &conv.window))?;
         let channels = input.shape()[input.rank() - 1];
         let geometry = Geometry::conv(input.shape()[0], &sweeps, channels, filter[0], conv.groups);
         // Windows are staged with their padding, which must not dwarf the image.
@@ -126,7 +128,7 @@ impl<'a> Unit<'a> {
 
     pub fn matmul(matmul: &MatMul, operation: &Operation<'a>) -> Result<Self, Unsupported> {
         let (input, output) = (operation.input(0).info.shape(), operation.output().info.shape());
-        let [rows, depth, _] = input.around(input.rank() - 1);
+        let AxisSplit { outer: rows, len: depth, .. } = input.around(input.rank() - 1);
         let shared = if matmul.dynamic_range == DynamicRange::PerRow { 1 } else { rows };
         let geometry = Geometry::matrix(rows, depth, output[output.rank() - 1]);
         Self::new(operation, geometry, Arithmetic::of(operation, shared)?, !matmul.transpose_b)
@@ -193,7 +195,7 @@ impl<'a> Unit<'a> {
                 }
                 if bytes && !self.geometry.is_depthwise() && after.dtype().size() == 1 {
                     let (addend, own_scale, grid) =
-                        (ByteInput::of(other.info)?, Grid::of(before)?.scale, Grid::of(after)?);
+                        (ByteInput::of(other.info)?, QuantParams::of(before)?.scale, QuantParams::of(after)?);
                     // With a much finer grid for the sum, `f32` would not get within a step of it.
                     (addend.scale.max(own_scale) / grid.scale < 1024.0).then_some(())?;
                     self.sum = Some(QuantizedSum { addend, own_scale, grid, clamp: None });
@@ -212,7 +214,8 @@ impl<'a> Unit<'a> {
                 crate::layers::function(op).map(|function| self.function = Some(function))
             }
             Layer::Unary(op) if bytes && after.dtype().size() == 1 => {
-                let step = unary_table(op, before.dtype(), &Grid::of(before)?, &Grid::of(after)?);
+                let step =
+                    unary_table(op, before.dtype(), &QuantParams::of(before)?, &QuantParams::of(after)?);
                 let table =
                     self.table.as_ref().map_or(step, |earlier| earlier.map(|byte| step[usize::from(byte)]));
                 self.table = Some(Box::new(table));
@@ -235,7 +238,7 @@ impl<'a> Unit<'a> {
             table.iter_mut().for_each(|byte| *byte ^= shift as u8);
         } else {
             let grid = self.sum.as_mut().map_or(grid, |sum| &mut sum.grid);
-            *grid = Grid {
+            *grid = QuantParams {
                 zero_point: grid.zero_point + shift,
                 min: grid.min + i64::from(shift),
                 max: grid.max + i64::from(shift),

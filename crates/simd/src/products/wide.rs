@@ -4,7 +4,7 @@
 //! whose sums are exact, and the two are joined in 64 bits.
 
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Workload};
-use inferrite_core::quantized::{Grid, product_multiplier};
+use inferrite_core::quantized::{QuantParams, product_multiplier};
 use inferrite_core::{Result, TensorInfo, invalid};
 use inferrite_kernels::{Isa, MatMut};
 
@@ -18,7 +18,7 @@ use crate::parallel::{Split, padded, threads_for};
 pub(super) struct Narrow {
     biases: Vec<i64>,
     multipliers: Vec<f32>,
-    grid: Option<Grid>,
+    grid: Option<QuantParams>,
     /// Whether sums wrap in `i32`, as those of 8-bit operands do.
     wraps: bool,
     pub size: usize,
@@ -31,7 +31,7 @@ impl Narrow {
             .quantization()
             .zip(unit.filter.quantization())
             .ok_or_else(|| invalid!("{input} is not quantized"))?;
-        let grid = Grid::of(output);
+        let grid = QuantParams::of(output);
         let multiplier =
             |channel| Some(product_multiplier(scales.0.scale(0), scales.1.scale(channel), grid?.scale));
         let multipliers = (0..channels).map(|channel| multiplier(channel).unwrap_or(1.0)).collect();

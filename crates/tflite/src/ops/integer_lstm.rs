@@ -4,7 +4,7 @@
 
 use inferrite_core::layer::{BinaryOp, MatMul};
 use inferrite_core::lowering::{Lstm, Sequence};
-use inferrite_core::quantized::Grid;
+use inferrite_core::quantized::QuantParams;
 use inferrite_core::{
     DataType, ElementType, Layer, Quantization, StaticGraph, TensorInfo, ValueId, ensure, invalid,
 };
@@ -39,7 +39,7 @@ pub struct IntegerLstm {
 
 /// The whole bits of a cell state, if it has a type that the fixed-point functions take.
 pub fn cell_bits(cell: &TensorInfo) -> Option<u32> {
-    let scale = Grid::of(cell).filter(|_| cell.dtype() == DataType::I16)?.scale;
+    let scale = QuantParams::of(cell).filter(|_| cell.dtype() == DataType::I16)?.scale;
     (0..=fixed_point::MAX_WHOLE_BITS).find(|&bits| (scale.log2() + 15.0 - bits as f32).abs() < 1e-3)
 }
 
@@ -149,7 +149,7 @@ impl IntegerLstm {
     ) -> Lowered<Step> {
         let (hidden_scale, cell_scale) = (grid(graph, hidden)?.scale, grid(graph, cell)?.scale);
         let unprojected =
-            Grid::at(&self.unprojected, 0).ok_or_else(|| invalid!("the result has no scale"))?;
+            QuantParams::at(&self.unprojected, 0).ok_or_else(|| invalid!("the result has no scale"))?;
         let first_gate = usize::from(at(WEIGHTS).is_none());
         let gates: Vec<_> = (first_gate..4).map(|gate| [at(RECURRENT_WEIGHTS + gate), None]).collect();
 
@@ -227,8 +227,8 @@ impl Step {
     }
 }
 
-pub fn grid(graph: &StaticGraph, x: ValueId) -> Lowered<Grid> {
-    Grid::of(graph.info(x)).ok_or_else(|| invalid!("{} must have a single scale", graph.info(x)))
+pub fn grid(graph: &StaticGraph, x: ValueId) -> Lowered<QuantParams> {
+    QuantParams::of(graph.info(x)).ok_or_else(|| invalid!("{} must have a single scale", graph.info(x)))
 }
 
 pub fn widened(graph: &mut StaticGraph, x: ValueId) -> Lowered {
@@ -243,7 +243,8 @@ fn narrowed(graph: &mut StaticGraph, x: ValueId, to: &ElementType) -> Lowered {
 
 /// Steps from zero as a quantized tensor.
 pub fn stored(graph: &mut StaticGraph, steps: ValueId, to: &ElementType, [min, max]: [i16; 2]) -> Lowered {
-    let x = with(graph, BinaryOp::Add, steps, Grid::at(to, 0).map_or(0, |grid| grid.zero_point).into())?;
+    let x =
+        with(graph, BinaryOp::Add, steps, QuantParams::at(to, 0).map_or(0, |grid| grid.zero_point).into())?;
     let x = clamp(graph, x, min, max)?;
     narrowed(graph, x, to)
 }

@@ -1,7 +1,7 @@
 //! The two products of an SVDF with 8-bit activations, in LiteRT's fixed-point arithmetic.
 
 use inferrite_core::layer::{Axes, BinaryOp, MatMul, Reduce, ReduceOp};
-use inferrite_core::quantized::Grid;
+use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, ElementType, StaticGraph, ValueId, invalid};
 
 use super::fixed_point::{Rescale, with};
@@ -11,11 +11,12 @@ use crate::op::{Lowered, Op};
 /// Whether an SVDF has the types of the integer form: bytes in and out, and one scale for each tensor.
 pub fn applies(op: &Op) -> bool {
     let has_grid = |input: usize, most_bytes: usize| {
-        op.operand(input)
-            .is_ok_and(|tensor| Grid::of(&tensor.info).is_some() && tensor.info.dtype().size() <= most_bytes)
+        op.operand(input).is_ok_and(|tensor| {
+            QuantParams::of(&tensor.info).is_some() && tensor.info.dtype().size() <= most_bytes
+        })
     };
     let gives_bytes =
-        op.result().is_ok_and(|y| Grid::of(&y.info).is_some() && y.info.dtype() == DataType::I8);
+        op.result().is_ok_and(|y| QuantParams::of(&y.info).is_some() && y.info.dtype() == DataType::I8);
     let has_signed_state =
         op.operand(4).is_ok_and(|state| matches!(state.info.dtype(), DataType::I8 | DataType::I16));
     gives_bytes && has_signed_state && has_grid(0, 1) && has_grid(1, 1) && has_grid(2, 2) && has_grid(4, 2)
@@ -61,7 +62,7 @@ fn centered(graph: &mut StaticGraph, x: ValueId) -> Lowered {
 
 /// Sums whose unit is `step`, on the grid of `to`.
 fn rescaled(graph: &mut StaticGraph, sums: ValueId, step: f32, to: &ElementType) -> Lowered {
-    let grid = Grid::at(to, 0).ok_or_else(|| invalid!("{to} has no scale"))?;
+    let grid = QuantParams::at(to, 0).ok_or_else(|| invalid!("{to} has no scale"))?;
     let steps = Rescale::new(graph, &[step / grid.scale])?.apply(graph, sums)?;
     stored(graph, steps, to, [grid.min as i16, grid.max as i16])
 }

@@ -93,9 +93,11 @@ fn transpose_conv(op: &mut Op, window: Window, padding: Padding, layout: &'stati
         ensure!(fits, "the output shape {shape} does not fit filter {kernel}");
         let crop = match padding {
             Padding::Valid => vec![0; layout.len() - 2],
-            Padding::Same => (Conv { window: window.clone(), groups: 1 }.sweeps(&shape, &kernel)?.iter())
-                .map(|sweep| sweep.pad_before as isize)
-                .collect(),
+            Padding::Same => {
+                (Conv { window: window.clone(), groups: 1 }.window_axes(&shape, &kernel)?.iter())
+                    .map(|sweep| sweep.pad_before as isize)
+                    .collect()
+            }
         };
         let Window { strides, dilations, .. } = window.clone();
         let output = shape[1..shape.rank() - 1].into();

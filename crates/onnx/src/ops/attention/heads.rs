@@ -1,7 +1,7 @@
 //! What the attention operators share. Heads are `[batch, steps, heads, depth]`, as the layer takes them.
 
 use inferrite_core::layer::{Attention, Axes, BinaryOp, CompareOp, MatMul, ReduceOp, Softmax, UnaryOp};
-use inferrite_core::{DataType, Shape, StaticGraph, ValueId, ensure, invalid};
+use inferrite_core::{AxisSplit, DataType, Shape, StaticGraph, ValueId, ensure, invalid};
 
 use crate::math::Math;
 use crate::node::Lowered;
@@ -31,7 +31,7 @@ pub fn pack(g: &mut StaticGraph, x: ValueId, rank: usize) -> Lowered {
 /// Repeats each index along an axis in place, until there are `heads`.
 pub fn repeat(g: &mut StaticGraph, x: ValueId, axis: usize, heads: usize) -> Lowered {
     let shape = g.shape(x);
-    let [outer, own, inner] = shape.around(shape.axis(axis as i64)?);
+    let AxisSplit { outer, len: own, inner } = shape.around(shape.axis(axis as i64)?);
     if own == heads {
         return Ok(x);
     }

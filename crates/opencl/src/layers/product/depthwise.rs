@@ -17,9 +17,10 @@ impl<'a> Product<'a> {
     pub(super) fn depthwise_window(self) -> Option<(Sweeps, &'a Constant)> {
         let (x, filter) = (self.job.x().info, self.job.head.input(1));
         match self.job.head.layer {
-            Layer::Conv(conv) if conv.groups > 1 && self.problem.x.len == 1 => {
-                Some((Sweeps::new(x, conv.sweeps(x.shape(), filter.info.shape())).ok()?, filter.constant?))
-            }
+            Layer::Conv(conv) if conv.groups > 1 && self.problem.x.len == 1 => Some((
+                Sweeps::new(x, conv.window_axes(x.shape(), filter.info.shape())).ok()?,
+                filter.constant?,
+            )),
             _ => None,
         }
     }

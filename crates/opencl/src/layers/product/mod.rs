@@ -8,7 +8,7 @@ mod tiles;
 mod tuner;
 mod weights;
 
-use inferrite_core::quantized::{Grid, product_multiplier};
+use inferrite_core::quantized::{QuantParams, product_multiplier};
 use inferrite_core::{DataType, Result};
 pub(super) use problem::Problem;
 use problem::Terms;
@@ -55,7 +55,7 @@ impl Product<'_> {
 
     /// Defines `ZERO_POINT(image)` as the input's.
     fn define_zero_point(self, kernel: &mut Kernel, corrections: &Corrections) {
-        match (&corrections.grids, Grid::of(self.job.x().info)) {
+        match (&corrections.grids, QuantParams::of(self.job.x().info)) {
             (Some(grids), _) => kernel
                 .reads("grids", "float2", grids.clone())
                 .define("ZERO_POINT(image)", "(int)grids[image].y"),
@@ -94,14 +94,14 @@ impl Product<'_> {
             }
         };
 
-        if let Some(from) = Grid::of(job.x().info) {
+        if let Some(from) = QuantParams::of(job.x().info) {
             let zero_point = epilogue.int(from.zero_point);
             let mut sum = centered(&mut epilogue, &zero_point);
             if let Some(bias) = bias {
                 sum = format!("{sum} + (uint){}", epilogue.read(&bias.into(), &per_channel));
             }
             let mut stored = epilogue.bind("int", &format!("as_int({sum})"));
-            if let Some(to) = Grid::of(y) {
+            if let Some(to) = QuantParams::of(y) {
                 let multiplier =
                     scaled(&mut epilogue, &|scale| product_multiplier(from.scale, scale, to.scale));
                 stored =

@@ -1,7 +1,7 @@
 //! Convolutions and matrix products in one form, and which of them are supported.
 
 use inferrite_core::backend::{Operation, Unsupported};
-use inferrite_core::layer::{DynamicRange, MatMul, MatMulDims, Sweep, TransposeConv};
+use inferrite_core::layer::{DynamicRange, MatMul, MatMulDims, TransposeConv, WindowAxis};
 use inferrite_core::{DataType, Layer, Shape, TensorInfo};
 
 use crate::layers::support::{MAX_ELEMENTS, MAX_EXTENT, at_most};
@@ -75,7 +75,7 @@ impl Problem {
         let y = operation.output().info;
         let problem = match operation.layer {
             Layer::Conv(conv) => {
-                let sweeps = Sweeps::new(x, conv.sweeps(x.shape(), w.shape()))?;
+                let sweeps = Sweeps::new(x, conv.window_axes(x.shape(), w.shape()))?;
                 Self::convolution(terms, [x, w, y], conv.groups, Gathering { sweeps, crop: None })
             }
             Layer::TransposeConv(conv) => {
@@ -98,10 +98,10 @@ impl Problem {
         groups: usize,
         gathering: Gathering,
     ) -> inferrite_core::Result<Self> {
-        let pixels = |image: &TensorInfo| image.shape().around(image.rank() - 1)[0];
+        let pixels = |image: &TensorInfo| image.shape().around(image.rank() - 1).outer;
         let (outputs, len) = (w.shape()[0], w.shape()[w.rank() - 1]);
         let taps = gathering.sweeps.area(|sweep| sweep.kernel);
-        let pointwise = |sweep: &Sweep| {
+        let pointwise = |sweep: &WindowAxis| {
             (sweep.kernel, sweep.stride, sweep.pad_before, sweep.output) == (1, 1, 0, sweep.input)
         };
         Ok(Self {
@@ -178,13 +178,13 @@ impl Problem {
 }
 
 fn scattering(conv: &TransposeConv, x: &TensorInfo, w: &TensorInfo) -> Result<Gathering, Unsupported> {
-    let sweep = |axis: usize| Sweep {
+    let sweep = |axis: usize| WindowAxis {
         input: x.shape()[axis + 1],
         output: conv.output[axis],
         kernel: w.shape()[axis + 1],
         stride: conv.strides[axis],
         dilation: conv.dilations[axis],
-        ..Sweep::UNIT
+        ..WindowAxis::UNIT
     };
     let sweeps = Sweeps::new(x, Ok((0..conv.output.len()).map(sweep).collect()))?;
     let crop = [2, 1].map(|from_end| conv.crop.len().checked_sub(from_end).map_or(0, |axis| conv.crop[axis]));

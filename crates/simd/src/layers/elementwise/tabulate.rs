@@ -1,7 +1,7 @@
 //! Layers on 8-bit grids that depend on a single byte. However many follow each other, they make one table.
 
 use inferrite_core::backend::Operation;
-use inferrite_core::quantized::{Grid, unary_table};
+use inferrite_core::quantized::{QuantParams, unary_table};
 use inferrite_core::{Layer, Result};
 use inferrite_kernels::binary;
 use inferrite_kernels::convert::Format;
@@ -42,7 +42,7 @@ impl Compiler {
         }
 
         let (x, mut table) = (operation.input(0).info, Box::new([0; 256]));
-        match (operation.layer, Grid::of(x).zip(Grid::of(operation.output().info))) {
+        match (operation.layer, QuantParams::of(x).zip(QuantParams::of(operation.output().info))) {
             (&Layer::Unary(op), Some((from, to))) => {
                 let entries = unary_table(op, x.dtype(), &from, &to);
                 *table = tables[0].map(|byte| entries[usize::from(byte)]);

@@ -6,6 +6,7 @@ use inferrite_kernels::product::Format;
 use inferrite_kernels::product::winograd::{Variant, integers};
 
 use super::Winograd;
+use super::budget::Budget;
 use crate::products::geometry::Geometry;
 use crate::products::unit::{Arithmetic, Unit};
 
@@ -34,6 +35,7 @@ impl Winograd {
         let to_beat = geometry.multiply_adds() / geometry.batch / saturating.unwrap_or(direct).rate() / 8 * 7;
         let cycles = |variant| cycles_per_image(&geometry, format, variant);
         let extra = |variant| weights(&geometry, variant) * format.operand().size() - stored;
+        let budget = context.plan_state::<Budget>();
         let mut variants = [Variant::F4, Variant::F2];
         variants.sort_by_key(|&variant| cycles(variant));
         let exact = |&variant: &Variant| {
@@ -41,7 +43,7 @@ impl Winograd {
                 || geometry.channels <= integers::most_channels(variant, unit.filter.bound())
         };
         variants.into_iter().filter(exact).find(|&variant| {
-            cycles(variant) < to_beat && context.weights.grant(unit.filter.constant.id(), extra(variant))
+            cycles(variant) < to_beat && budget.grant(unit.filter.constant.id(), extra(variant))
         })
     }
 }

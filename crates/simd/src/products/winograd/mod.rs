@@ -1,5 +1,6 @@
 //! 3x3 convolution with fewer multiplications, for larger weights.
 
+mod budget;
 mod choice;
 mod fallback;
 mod screen;

@@ -10,7 +10,7 @@
 
 use std::ops::Range;
 
-use inferrite_core::layer::Sweep;
+use inferrite_core::layer::WindowAxis;
 use inferrite_kernels::Isa;
 use inferrite_kernels::product::winograd::pixel_energies;
 
@@ -168,14 +168,14 @@ impl<'a> Screen<'a> {
                 energies.iter().copied().any(is_comparable)
             })
         };
-        let outputs = |sweep: &Sweep, first: usize| first..sweep.output.min(first + self.side);
+        let outputs = |sweep: &WindowAxis, first: usize| first..sweep.output.min(first + self.side);
         greatest <= ORDINARY_ENERGY
             && outputs(y, top).all(|line| outputs(x, left).all(|column| window_is_safe(line, column)))
     }
 }
 
 /// The input positions, without the padding, under the windows of `count` outputs from `first` on.
-fn inputs_under(sweep: &Sweep, first: usize, count: usize) -> Range<usize> {
+fn inputs_under(sweep: &WindowAxis, first: usize, count: usize) -> Range<usize> {
     clip(sweep, first, count + 2).1
 }
 
@@ -199,8 +199,14 @@ mod tests {
 
     /// The marked tiles, of four by four, in a padded image whose value is given by line, column and channel.
     fn marked(value: impl Fn(usize, usize, usize) -> f32) -> Vec<usize> {
-        let sweep =
-            Sweep { input: SIZE, output: SIZE, kernel: 3, pad_before: 1, pad_after: 1, ..Sweep::UNIT };
+        let sweep = WindowAxis {
+            input: SIZE,
+            output: SIZE,
+            kernel: 3,
+            pad_before: 1,
+            pad_after: 1,
+            ..WindowAxis::UNIT
+        };
         let geometry = Geometry::conv(1, &[sweep; 2], CHANNELS, CHANNELS, 1);
         let image: Vec<_> = (0..SIZE * SIZE * CHANNELS)
             .map(|at| value(at / CHANNELS / SIZE, at / CHANNELS % SIZE, at % CHANNELS))

@@ -1,0 +1,340 @@
+//! A layer's descriptor as a list of names and values.
+//!
+//! The list serves two purposes. People read it in the profiler, and the engine compares it to tell whether two
+//! layers compute the same. So it must be complete: every descriptor is taken apart without `..`, and a new
+//! field does not compile until it is listed.
+
+use std::fmt;
+
+use super::{
+    ArgReduce, Attention, Axes, Conv, Coordinates, Cumulative, DetectionPostProcess, Dft, DynamicRange,
+    Extreme, Family, Gather, GridSample, Interpolation, Layer, LayerNorm, Loop, MatMul, NonMaxSuppression,
+    Outside, Pad, PadMode, Padding, Pool, Reduce, Resize, ResizeAxis, RoiAlign, Rounding, Sampling, Scatter,
+    ScatterOp, SliceAxis, Softmax, TopK, Transpose, TransposeConv, UnaryOp, Window,
+};
+use crate::{DataType, ElementType};
+
+/// One setting of a layer, such as `strides: [2, 2]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parameter {
+    name: &'static str,
+    value: Value,
+}
+
+/// All that a built-in layer's results depend on, apart from its operands. See [`Layer::key`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LayerKey {
+    name: String,
+    parameters: Vec<Parameter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Value {
+    Bool(bool),
+    Integer(i128),
+    /// The bits of an `f32`, so that 0 and -0 differ, and a NaN equals itself.
+    Float(u32),
+    /// One of a few choices.
+    Word(&'static str),
+    Type(ElementType),
+    List(Vec<Value>),
+}
+
+impl Parameter {
+    /// The setting's name.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Its value, for people.
+    pub fn value(&self) -> impl fmt::Display {
+        &self.value
+    }
+}
+
+/// Lists variables as parameters, each under its own name unless one is given.
+macro_rules! parameters {
+    ($($name:ident $(: $value:expr)?),* $(,)?) => {
+        vec![$(Parameter { name: stringify!($name), value: parameters!(@value $name $(, $value)?).to_value() }),*]
+    };
+    (@value $name:ident) => { $name };
+    (@value $name:ident, $value:expr) => { $value };
+}
+
+impl Layer {
+    /// What tells this layer from others: layers with equal keys give equal results on equal operands.
+    ///
+    /// Control flow, lowerings and custom layers have none, since their parameters do not say all that they do.
+    pub fn key(&self) -> Option<LayerKey> {
+        let is_opaque = matches!(self.family(), Family::Expanded | Family::Custom);
+        (!is_opaque).then(|| LayerKey { name: self.name().to_owned(), parameters: self.parameters() })
+    }
+
+    /// The layer's settings, apart from those that its [name](Self::name) tells.
+    pub fn parameters(&self) -> Vec<Parameter> {
+        // A field that is matched by `_` is one that the name tells.
+        match self {
+            Self::Unary(op) => unary(*op),
+            Self::Binary(_) | Self::Compare(_) | Self::Select | Self::NonZero => Vec::new(),
+            Self::Cast(to) | Self::Dequantize(to) => parameters![to],
+            Self::Quantize(to) | Self::Reinterpret(to) => parameters![to],
+
+            Self::Conv(Conv { window, groups }) => [sliding(window), parameters![groups]].concat(),
+            Self::TransposeConv(TransposeConv { strides, dilations, crop, output, groups }) => {
+                parameters![strides, dilations, crop, output, groups]
+            }
+            Self::Pool(Pool { kind: _, kernel, window, round_up, count_padding }) => {
+                [parameters![kernel], sliding(window), parameters![round_up, count_padding]].concat()
+            }
+            Self::MatMul(MatMul { transpose_a, transpose_b, dynamic_range }) => {
+                parameters![transpose_a, transpose_b, dynamic_range]
+            }
+            Self::Attention(Attention { scale }) => parameters![scale],
+            Self::Resize(descriptor) => resize(descriptor),
+            Self::GridSample(GridSample { interpolation, outside, align_corners }) => {
+                parameters![interpolation, outside, align_corners]
+            }
+            Self::RoiAlign(RoiAlign { output, sampling_ratio, spatial_scale, half_pixel, max }) => {
+                parameters![output, sampling_ratio, spatial_scale, half_pixel, max]
+            }
+            Self::Dft(Dft { axis, len, inverse, onesided }) => parameters![axis, len, inverse, onesided],
+
+            Self::Reduce(Reduce { op: _, axes, keep_dims }) => parameters![axes, keep_dims],
+            Self::ArgReduce(ArgReduce { extreme: _, axes, keep_dims, last, index_type }) => {
+                parameters![axes, keep_dims, last, index_type]
+            }
+            Self::Cumulative(Cumulative { axis, product: _, exclusive, reverse }) => {
+                parameters![axis, exclusive, reverse]
+            }
+            Self::TopK(TopK { axis, k, extreme }) => parameters![axis, k, extreme],
+            Self::Softmax(Softmax { axis, beta, log: _ }) => parameters![axis, beta],
+            Self::LayerNorm(LayerNorm { axes, epsilon, center: _ }) => parameters![axes, epsilon],
+
+            Self::Reshape(shape) => parameters![shape],
+            Self::Transpose(Transpose { sources }) => parameters![permutation: sources],
+            Self::Broadcast(shape) => parameters![shape: **shape],
+            Self::Slice(axes) => parameters![
+                starts: each(axes, |SliceAxis { start, len: _, step: _ }| *start),
+                lengths: each(axes, |axis| axis.len),
+                steps: each(axes, |axis| axis.step),
+            ],
+            Self::Concat(axis) => parameters![axis],
+            Self::Pad(Pad { amounts, mode }) => parameters![amounts, mode],
+            Self::Gather(places) => indexing(places),
+            Self::Scatter(Scatter { places, op }) => [indexing(places), parameters![reduction: op]].concat(),
+            Self::NonMaxSuppression(NonMaxSuppression {
+                max_per_class,
+                iou_threshold,
+                score_threshold,
+                soft_sigma,
+                centered,
+            }) => parameters![max_per_class, iou_threshold, score_threshold, soft_sigma, centered],
+            Self::DetectionPostProcess(DetectionPostProcess {
+                max_detections,
+                classes_per_detection,
+                detections_per_class,
+                classes,
+                score_threshold,
+                iou_threshold,
+                scales,
+                regular,
+            }) => parameters![
+                max_detections,
+                classes_per_detection,
+                detections_per_class,
+                classes,
+                score_threshold,
+                iou_threshold,
+                scales,
+                regular,
+            ],
+
+            Self::Loop(Loop { body: _, carried }) => parameters![carried],
+            Self::If(_) | Self::Lowering(_) | Self::Custom(_) => Vec::new(),
+        }
+    }
+}
+
+fn unary(op: UnaryOp) -> Vec<Parameter> {
+    op.coefficients().into_iter().map(|(name, value)| Parameter { name, value: value.to_value() }).collect()
+}
+
+fn sliding(Window { strides, dilations, padding }: &Window) -> Vec<Parameter> {
+    parameters![strides, dilations, padding]
+}
+
+fn indexing(places: &Gather) -> Vec<Parameter> {
+    match places {
+        Gather::Slices { axis, batch_dims } => parameters![axis, batch_dims],
+        Gather::Elements { axis } => parameters![axis],
+        Gather::Nd { batch_dims } => parameters![batch_dims],
+    }
+}
+
+fn resize(Resize { axes, interpolation, antialias, exclude_outside, fill }: &Resize) -> Vec<Parameter> {
+    let per_axis = parameters![
+        axes: each(axes, |ResizeAxis { axis, len: _, scale: _, coordinates: _ }| *axis),
+        sizes: each(axes, |axis| axis.len),
+        scales: each(axes, |axis| axis.scale.map_or(Value::Word("from the sizes"), |scale| scale.to_value())),
+        coordinates: each(axes, |axis| axis.coordinates),
+    ];
+    let method = match interpolation {
+        Interpolation::Nearest(rounding) => parameters![interpolation: Value::Word("nearest"), rounding],
+        Interpolation::Linear => parameters![interpolation: Value::Word("linear")],
+        Interpolation::Cubic(coefficient) => parameters![interpolation: Value::Word("cubic"), coefficient],
+    };
+    [per_axis, method, parameters![antialias, exclude_outside, fill]].concat()
+}
+
+fn each<T, V: ToValue>(items: &[T], field: impl Fn(&T) -> V) -> Value {
+    Value::List(items.iter().map(|item| field(item).to_value()).collect())
+}
+
+/// A type that a descriptor's field can have.
+trait ToValue {
+    fn to_value(&self) -> Value;
+}
+
+/// Implements [`ToValue`] for types, each with an expression on the value.
+macro_rules! to_value {
+    ($($($type:ty),+ => |$x:ident| $value:expr;)*) => {$($(
+        impl ToValue for $type {
+            fn to_value(&self) -> Value {
+                let $x = self;
+                $value
+            }
+        }
+    )+)*};
+}
+
+/// Implements [`ToValue`] for enums without fields, with a word for each variant.
+macro_rules! words {
+    ($($type:ident { $($variant:ident => $word:literal),* })*) => {
+        to_value! { $($type => |x| Value::Word(match x { $($type::$variant => $word),* });)* }
+    };
+}
+
+words! {
+    DynamicRange { PerRow => "per row", PerTensor => "per tensor" }
+    Extreme { Min => "smallest", Max => "largest" }
+    Outside { Zeros => "zeros", Border => "border", Reflection => "reflection" }
+    PadMode {
+        Constant => "constant", Reflect => "reflect", Symmetric => "symmetric", Edge => "edge", Wrap => "wrap"
+    }
+    Rounding { Floor => "floor", Ceil => "ceil", HalfDown => "half down", HalfUp => "half up" }
+    Sampling { Nearest => "nearest", Linear => "linear", Cubic => "cubic" }
+    ScatterOp { Replace => "none", Add => "add", Mul => "mul", Min => "min", Max => "max" }
+}
+
+to_value! {
+    Value => |x| x.clone();
+    bool => |x| Value::Bool(*x);
+    usize, isize, i64 => |x| Value::Integer(*x as i128);
+    f32 => |x| Value::Float(x.to_bits());
+    DataType => |x| Value::Type((*x).into());
+    ElementType => |x| Value::Type(x.clone());
+    Axes => |x| Value::List(x.iter().map(|axis| axis.to_value()).collect());
+    Padding => |x| match x {
+        Padding::Valid => Value::Word("valid"),
+        Padding::SameUpper => Value::Word("same"),
+        Padding::SameLower => Value::Word("same lower"),
+        Padding::Explicit(amounts) => amounts.to_value(),
+    };
+    Coordinates => |x| match *x {
+        Coordinates::Asymmetric => Value::Word("asymmetric"),
+        Coordinates::HalfPixel => Value::Word("half pixel"),
+        Coordinates::HalfPixelSymmetric => Value::Word("half pixel symmetric"),
+        Coordinates::PytorchHalfPixel => Value::Word("PyTorch half pixel"),
+        Coordinates::PixelCenter => Value::Word("pixel center"),
+        Coordinates::AlignCorners => Value::Word("align corners"),
+        Coordinates::Crop(start, end) => Value::List(vec![Value::Word("crop"), start.to_value(), end.to_value()]),
+        Coordinates::Stepped { align_corners, half_pixel } => Value::Word(match (align_corners, half_pixel) {
+            (false, false) => "TFLite",
+            (true, false) => "TFLite align corners",
+            (false, true) => "TFLite half pixel",
+            (true, true) => "TFLite align corners and half pixel",
+        }),
+    };
+}
+
+impl<T: ToValue> ToValue for [T] {
+    fn to_value(&self) -> Value {
+        Value::List(self.iter().map(T::to_value).collect())
+    }
+}
+
+impl<T: ToValue, const N: usize> ToValue for [T; N] {
+    fn to_value(&self) -> Value {
+        self[..].to_value()
+    }
+}
+
+impl fmt::Display for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.value)
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(value) => write!(f, "{value}"),
+            Self::Integer(value) => write!(f, "{value}"),
+            // This form writes 1e-12 with an exponent.
+            Self::Float(bits) => write!(f, "{:?}", f32::from_bits(*bits)),
+            Self::Word(word) => f.write_str(word),
+            Self::Type(element) => write!(f, "{element}"),
+            Self::List(items) => {
+                write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Quantization;
+    use crate::layer::{BinaryOp, ReduceOp};
+
+    #[test]
+    fn parameters_read_as_names_and_values() {
+        let text = |layer: Layer| layer.parameters().iter().map(Parameter::to_string).collect::<Vec<_>>();
+        let window = Window::new(&[2, 2], Padding::Explicit(vec![[0, 1], [0, 1]]));
+        assert_eq!(
+            text(Conv { window, groups: 8 }.into()),
+            ["strides: [2, 2]", "dilations: [1, 1]", "padding: [[0, 1], [0, 1]]", "groups: 8"]
+        );
+        assert_eq!(text(UnaryOp::RELU6.into()), ["min: 0.0", "max: 6.0"]);
+        assert!(text(BinaryOp::Add.into()).is_empty());
+    }
+
+    #[test]
+    fn keys_tell_apart_whatever_changes_a_result() -> crate::Result<()> {
+        // These two print alike, as "2 scales on axis 0".
+        let quantize = |scales: [f32; 2]| {
+            let quantization = Quantization::per_axis(0, &scales, &[0, 0])?;
+            crate::Result::<_>::Ok(Layer::Quantize(ElementType::quantized(DataType::I8, quantization)))
+        };
+        let reduce = |op| Layer::from(Reduce { op, axes: Axes::default(), keep_dims: false });
+        let layers = [
+            quantize([1.0, 2.0])?,
+            quantize([1.0, 3.0])?,
+            UnaryOp::Clamp { min: 0.0, max: 1.0 }.into(),
+            UnaryOp::Clamp { min: -0.0, max: 1.0 }.into(),
+            UnaryOp::Linear { scale: f32::NAN, offset: 0.0 }.into(),
+            Layer::Cast(DataType::F32),
+            Layer::Dequantize(DataType::F32),
+            reduce(ReduceOp::Min),
+            reduce(ReduceOp::Max),
+            BinaryOp::Min.into(),
+        ];
+        for (i, a) in layers.iter().enumerate() {
+            for (j, b) in layers.iter().enumerate() {
+                assert_eq!(a.key() == b.key(), i == j, "{a:?} and {b:?}");
+            }
+        }
+        assert_eq!(Layer::lowering("Opaque", 0, |_, _| Ok(Vec::new())).key(), None);
+        Ok(())
+    }
+}
