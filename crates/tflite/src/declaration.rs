@@ -119,7 +119,9 @@ fn data_type(element: TensorType) -> Result<DataType> {
         Int64 => DataType::I64,
         Uint64 => DataType::U64,
         Bool => DataType::Bool,
-        String | Variant | Float8E4m3 | Float8E5m2 => Err(invalid!("the type {element:?} is not supported"))?,
+        String | Variant | Float8E4m3 | Float8E5m2 => {
+            Err(inferrite_core::unsupported!("the type {element:?} is not supported"))?
+        }
     })
 }
 
@@ -131,7 +133,7 @@ fn quantization<'a>(
     match raw.details()? {
         None => {}
         Some(QuantizationDetailsRef::Blockwise(_)) => return Ok(None),
-        Some(_) => Err(invalid!("custom and multi-axis quantization are not supported"))?,
+        Some(_) => Err(inferrite_core::unsupported!("custom and multi-axis quantization are not supported"))?,
     }
     let scales = file.list(raw.scales())?;
     if scales.is_empty() {

@@ -1,11 +1,24 @@
+//! The crate's error type, and how an error gets its [`ErrorKind`].
+//!
+//! | Kind | Cause |
+//! |---|---|
+//! | `Model` | The file is damaged, or breaks a rule of the format |
+//! | `Unsupported` | It is valid TFLite, but uses an operator, type, option or quantization that is not implemented |
+//! | `Settings` | The caller asked for a signature that the model lacks |
+//! | `Limit` | The model passes a limit of its [`Options`](crate::Options), or is too large to address |
+
+use inferrite_core::ErrorKind;
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a file cannot be read as a model.
+///
+/// Its message is complete: it includes that of its [`source`](std::error::Error::source).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The file is of another kind.
-    #[error("not a TFLite model: the file lacks the mark \"TFL3\"")]
+    #[error("not a TFLite model: the file lacks the identifier \"TFL3\"")]
     NotTflite,
     /// An offset, length or tag in the file leads nowhere.
     #[error("the file is truncated or damaged: {0}")]
@@ -22,14 +35,16 @@ pub enum Error {
         known: Vec<String>,
     },
     /// Parts of the model do not fit together, use a feature that is not implemented, or pass a limit.
-    #[error(transparent)]
-    Invalid(#[from] inferrite_core::Error),
+    /// [`Error::kind`] says which.
+    #[error("{0}")]
+    Invalid(#[source] inferrite_core::Error),
     /// Any of the above, and the tensor that it concerns.
     #[error("tensor {name:?}: {cause}")]
     InTensor {
         /// The tensor's name.
         name: String,
         /// What is wrong with it.
+        #[source]
         cause: Box<Error>,
     },
     /// Any of the above, and the operator that it concerns.
@@ -40,13 +55,43 @@ pub enum Error {
         /// Its builtin name or custom code.
         op: String,
         /// What is wrong with it.
+        #[source]
         cause: Box<Error>,
     },
 }
 
 impl Error {
+    /// Where its cause lies: in the file, in what Inferrite implements, in the options, or in a limit.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NotTflite | Self::Damaged(_) => ErrorKind::Model,
+            Self::UnsupportedOperators(_) => ErrorKind::Unsupported,
+            Self::UnknownSignature { .. } => ErrorKind::Settings,
+            Self::Invalid(cause) => cause.kind(),
+            Self::InTensor { cause, .. } | Self::InOperator { cause, .. } => cause.kind(),
+        }
+    }
+
+    /// Names the tensor that this error concerns.
     pub(crate) fn in_tensor(self, name: &str) -> Self {
         Self::InTensor { name: name.into(), cause: Box::new(self) }
+    }
+}
+
+/// Gives the kind `Model` to an error that core would lay at the caller's door.
+///
+/// Core's checks of byte lengths, types and indices have the kind `Input`, since it is usually a caller's tensor
+/// that fails them. While a model is read or lowered, every tensor that is checked comes from the file.
+pub(crate) fn blame_file(error: inferrite_core::Error) -> inferrite_core::Error {
+    match error.kind() {
+        ErrorKind::Input => inferrite_core::Error::new(ErrorKind::Model, error.to_string()),
+        _ => error,
+    }
+}
+
+impl From<inferrite_core::Error> for Error {
+    fn from(error: inferrite_core::Error) -> Self {
+        Self::Invalid(blame_file(error))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use inferrite_core::{Constant, DataType, SharedBytes, TensorInfo, ensure, invalid};
+use inferrite_core::{Constant, DataType, SharedBytes, TensorInfo, invalid};
 use planus::{ReadAsRoot, Vector, VectorRead};
 
 use crate::schema::{ModelRef, OperatorRef, SubgraphRef};
@@ -59,7 +59,11 @@ impl<'a> File<'a> {
             return Err(Error::NotTflite);
         }
         let model = ModelRef::read_as_root(bytes)?;
-        ensure!(model.version()? == 3, "schema version {} is not supported, only 3", model.version()?);
+        inferrite_core::ensure_supported!(
+            model.version()? == 3,
+            "schema version {} is not supported, only 3",
+            model.version()?
+        );
         let mut file = Self {
             model,
             options,

@@ -127,7 +127,7 @@ pub fn function(activation: Activation) -> Result<Option<UnaryOp>> {
         Activation::ReluN1To1 => Some(UnaryOp::Clamp { min: -1.0, max: 1.0 }),
         Activation::Relu6 => Some(UnaryOp::RELU6),
         Activation::Tanh => Some(UnaryOp::Tanh),
-        Activation::SignBit => Err(invalid!("the activation SIGN_BIT is not supported"))?,
+        Activation::SignBit => Err(inferrite_core::unsupported!("the activation SIGN_BIT is not supported"))?,
     })
 }
 

@@ -3,7 +3,7 @@
 //! Sparse and bit-packed weights are expanded by layers, so that this happens only when a backend packs them.
 
 use inferrite_core::layer::Gather;
-use inferrite_core::{Constant, DataType, GraphBuilder, Layer, Tensor, TensorInfo, ValueId, ensure};
+use inferrite_core::{Constant, DataType, GraphBuilder, Layer, Tensor, TensorInfo, ValueId};
 
 use crate::declaration::Declaration;
 use crate::file::File;
@@ -18,7 +18,10 @@ pub fn load<'a>(
     builder: &mut GraphBuilder,
 ) -> Result<Option<ValueId>> {
     let (raw, info) = (tensor.raw, &tensor.info);
-    ensure!(raw.external_buffer()? == 0, "weights in other files are not supported");
+    inferrite_core::ensure_supported!(
+        raw.external_buffer()? == 0,
+        "weights in other files are not supported"
+    );
     let bytes = file.buffer(raw.buffer()?)?;
     if let Some(sparsity) = raw.sparsity()? {
         let places = sparse::places(file, sparsity, info.shape())?;

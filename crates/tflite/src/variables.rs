@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use inferrite_core::{Constant, GraphBuilder, Layer, Tensor, TensorInfo, ValueId, ensure, invalid};
+use inferrite_core::{Constant, GraphBuilder, Layer, Tensor, TensorInfo, ValueId, invalid};
 
 use crate::Result;
 use crate::scope::Scope;
@@ -32,7 +32,10 @@ impl Variables {
     }
 
     fn check_outermost(&self, name: &str) -> Result<()> {
-        ensure!(!self.nested, "variable {name:?} is first used inside a branch or a loop");
+        inferrite_core::ensure_supported!(
+            !self.nested,
+            "variable {name:?} is first used inside a branch or a loop"
+        );
         Ok(())
     }
 

@@ -50,7 +50,7 @@ pub fn convert(op: &mut Op, convert: fn(&mut Op) -> Outputs) -> Outputs {
         "CAST" if !op.operand(0)?.complex => from_real(op, convert),
         "MUL" => multiply(op),
         name if PARTWISE.contains(&name) => partwise(op, convert),
-        _ => Err(invalid!("complex numbers are not supported").into()),
+        _ => Err(inferrite_core::unsupported!("complex numbers are not supported").into()),
     }
 }
 

@@ -134,8 +134,11 @@ pub fn mediapipe_transpose_conv(op: &mut Op) -> Outputs {
 
 fn fully_connected(op: &mut Op) -> Outputs {
     let o = options!(op, FullyConnected);
-    ensure!(o.weights_format()? == 0, "shuffled weights are not supported");
-    ensure!(o.quant_spec()?.is_none_or(<[u8]>::is_empty), "the option quant_spec is not supported");
+    inferrite_core::ensure_supported!(o.weights_format()? == 0, "shuffled weights are not supported");
+    inferrite_core::ensure_supported!(
+        o.quant_spec()?.is_none_or(<[u8]>::is_empty),
+        "the option quant_spec is not supported"
+    );
     let (keep_dims, element) = (o.keep_dims()?, op.output_type()?);
     let y = op.lower_all(1, move |graph, inputs| {
         let [x, matrix] = graph.required(inputs)?;

@@ -40,13 +40,16 @@ struct Direction {
 
 fn lstm_step(op: &mut Op) -> Outputs {
     let o = options!(op, Lstm);
-    ensure!(o.kernel()? == 0, "the basic LSTM kernel is not supported");
+    inferrite_core::ensure_supported!(o.kernel()? == 0, "the basic LSTM kernel is not supported");
     one_way_lstm(op, cell(o.activation()?, o.cell_clip()?, o.projection_clip()?, false)?)
 }
 
 fn sequence_lstm(op: &mut Op) -> Outputs {
     let o = options!(op, UnidirectionalSequenceLstm);
-    ensure!(!o.diagonal_recurrent_weights()?, "diagonal recurrent weights are not supported");
+    inferrite_core::ensure_supported!(
+        !o.diagonal_recurrent_weights()?,
+        "diagonal recurrent weights are not supported"
+    );
     one_way_lstm(op, cell(o.activation()?, o.cell_clip()?, o.projection_clip()?, o.time_major()?)?)
 }
 
