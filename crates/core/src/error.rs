@@ -105,9 +105,15 @@ pub enum Error {
     /// A backend was asked for a workload that it declines.
     #[error(transparent)]
     Unsupported(#[from] Unsupported),
-    /// A backend's own failure, such as a lost device.
-    #[error("{0}")]
-    Backend(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// An error of a backend's own type, such as a lost device. [`Error::backend`] makes one.
+    #[error("{cause}")]
+    Backend {
+        /// Where the cause lies. For a failure of the device, that is [`ErrorKind::Device`].
+        kind: ErrorKind,
+        /// The backend's error, which callers can downcast.
+        #[source]
+        cause: Box<dyn std::error::Error + Send + Sync>,
+    },
     /// A fault that callers can only report, so that its kind and a message say all there is.
     #[error("{message}")]
     Other {
@@ -143,10 +149,15 @@ impl Error {
         Self::Other { kind, message: message.into() }
     }
 
+    /// Wraps an error of a backend's own type, which becomes this one's [`source`](std::error::Error::source).
+    pub fn backend(kind: ErrorKind, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Backend { kind, cause: cause.into() }
+    }
+
     /// Where its cause lies.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Other { kind, .. } => *kind,
+            Self::Other { kind, .. } | Self::Backend { kind, .. } => *kind,
             Self::InLayer { cause, .. } | Self::InWorkload { cause, .. } => cause.kind(),
             Self::ByteLength { .. }
             | Self::Misaligned(_)
@@ -156,7 +167,6 @@ impl Error {
             Self::Rank(_) | Self::NotKnown(_) | Self::Unsupported(_) => ErrorKind::Unsupported,
             Self::TooLarge(_) | Self::OutOfMemory(_) | Self::Limit { .. } => ErrorKind::Limit,
             Self::File { .. } => ErrorKind::Io,
-            Self::Backend(_) => ErrorKind::Device,
         }
     }
 

@@ -11,6 +11,15 @@ use crate::driver::{Compiled, Device, Queue};
 use crate::{CacheDir, DeviceInfo, Error};
 
 /// The settings of a [`CompileContext`].
+///
+/// Releases add fields, so use the `with_` methods, or end a literal with `..Options::default()`.
+///
+/// ```
+/// use inferrite_opencl::{CacheDir, Options};
+///
+/// let options = Options::default().with_device("nvidia").with_cache(CacheDir::Off).with_tune(true);
+/// assert_eq!(options.device.as_deref(), Some("nvidia"));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     /// An index into [`devices`](crate::devices), or a part of a device's name in any case. Without it, the
@@ -21,6 +30,26 @@ pub struct Options {
     /// Whether the variants of each convolution and matrix product are timed, unless the cache knows the
     /// fastest. What the cache knows is used in any case.
     pub tune: bool,
+}
+
+impl Options {
+    /// Sets [`device`](Self::device).
+    #[must_use]
+    pub fn with_device(self, device: impl Into<String>) -> Self {
+        Self { device: Some(device.into()), ..self }
+    }
+
+    /// Sets [`cache`](Self::cache).
+    #[must_use]
+    pub fn with_cache(self, cache: CacheDir) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// Sets [`tune`](Self::tune).
+    #[must_use]
+    pub fn with_tune(self, tune: bool) -> Self {
+        Self { tune, ..self }
+    }
 }
 
 /// A device and the programs compiled for it. Cloning shares both, so that several engines compile once.

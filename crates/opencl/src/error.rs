@@ -1,6 +1,11 @@
+//! The backend's own errors. The engine sees them as the source of an [`inferrite_core::Error`] of the same kind.
+
+use inferrite_core::ErrorKind;
 use opencl3::error_codes::ClError;
 
 /// What can go wrong with an OpenCL device.
+///
+/// Its message is complete: it includes that of its [`source`](std::error::Error::source).
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -40,6 +45,7 @@ pub enum Error {
         /// How many others were queued.
         before: usize,
         /// The driver's error.
+        #[source]
         cause: Box<Error>,
     },
     /// A call to the driver failed, as when the device is lost or out of memory.
@@ -52,9 +58,21 @@ pub enum Error {
     },
 }
 
+impl Error {
+    /// Where its cause lies.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NoDevice | Self::Build { .. } | Self::Driver { .. } => ErrorKind::Device,
+            Self::NoSuchDevice { .. } => ErrorKind::Settings,
+            Self::TooLarge { .. } => ErrorKind::Limit,
+            Self::Earlier { cause, .. } => cause.kind(),
+        }
+    }
+}
+
 impl From<Error> for inferrite_core::Error {
     fn from(error: Error) -> Self {
-        Self::Backend(Box::new(error))
+        Self::backend(error.kind(), error)
     }
 }
 
