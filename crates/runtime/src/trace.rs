@@ -1,7 +1,7 @@
 //! Emits the events that [`inferrite_core::backend::trace`] describes.
 
 use inferrite_core::backend::KernelTiming;
-use inferrite_core::backend::trace::{CREATED, KERNEL, ORIGIN, TARGET, field};
+use inferrite_core::backend::trace::{CREATED, KERNEL, LAYER, ORIGIN, PARAMETER, TARGET, field};
 use tracing::{Level, event};
 
 use crate::error::join;
@@ -22,6 +22,22 @@ pub(crate) fn created(workload: &WorkloadInfo) {
         { field::FLOPS } = workload.flops,
         { field::BYTES } = workload.bytes,
     });
+    for layer in &workload.layers {
+        event!(name: LAYER, target: TARGET, Level::DEBUG, {
+            { field::ID } = workload.id.0,
+            { field::OP } = layer.name(),
+        });
+        // Without a subscriber, the list is not worth making.
+        if tracing::event_enabled!(target: TARGET, Level::DEBUG) {
+            for parameter in layer.parameters() {
+                event!(name: PARAMETER, target: TARGET, Level::DEBUG, {
+                    { field::ID } = workload.id.0,
+                    { field::NAME } = parameter.name(),
+                    { field::VALUE } = parameter.value().to_string().as_str(),
+                });
+            }
+        }
+    }
     for origin in &workload.origins {
         event!(name: ORIGIN, target: TARGET, Level::DEBUG, {
             { field::ID } = workload.id.0,

@@ -32,6 +32,12 @@ pub const DOWNLOAD: &str = "download";
 
 /// `DEBUG` event: a workload's construction record, with the fields from [`field::ID`] to [`field::BYTES`].
 pub const CREATED: &str = "created";
+/// `DEBUG` event, after [`CREATED`]: the [`field::OP`] of a layer in the workload [`field::ID`]. There is one
+/// for each fused layer, in the order in which they run.
+pub const LAYER: &str = "layer";
+/// `DEBUG` event, after a [`LAYER`] with the same [`field::ID`]: the [`field::NAME`] and [`field::VALUE`] of one
+/// of that layer's [parameters](crate::Layer::parameters).
+pub const PARAMETER: &str = "parameter";
 /// `DEBUG` event, after [`CREATED`]: a layer of the model that the workload [`field::ID`] computes, with its
 /// [`field::INDEX`], [`field::NAME`] and [`field::OP`].
 pub const ORIGIN: &str = "origin";
@@ -66,8 +72,10 @@ pub mod field {
 
     /// [`Origin::index`](crate::Origin::index)
     pub const INDEX: &str = "index";
-    /// The name of a layer or a kernel.
+    /// The name of a layer, a parameter or a kernel.
     pub const NAME: &str = "name";
+    /// A parameter's value, such as `[2, 2]`.
+    pub const VALUE: &str = "value";
     /// A pool thread's number, from 1.
     pub const WORKER: &str = "worker";
 
