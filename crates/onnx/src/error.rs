@@ -1,10 +1,19 @@
+//! Why a model cannot be read, and whose fault that is.
+//!
+//! Only faults that show while the file is parsed come out here. Those that depend on shapes show when a plan is
+//! made, as errors of the runtime.
+
 use std::io;
+
+use inferrite_core::ErrorKind;
 
 use crate::LATEST_OPSET;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a model cannot be read.
+///
+/// Its message is complete: it includes that of its [`source`](std::error::Error::source).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -17,16 +26,17 @@ pub enum Error {
     /// Every operator of the model that is not built in, a function of the model or registered.
     #[error("unsupported operators: {}", .0.join(", "))]
     UnsupportedOperators(Vec<String>),
-    /// A file with external data cannot be had.
+    /// A file with external data cannot be read.
     #[error("cannot read external data from {location:?}: {cause}")]
     ExternalData {
         /// The file, as the model names it.
         location: String,
         /// What the loader said.
+        #[source]
         cause: io::Error,
     },
-    /// Something in the model is malformed, is not implemented, or passes a limit.
-    #[error(transparent)]
+    /// Something in the model is malformed, is not implemented, or passes a limit: [`Error::kind`] says which.
+    #[error("{0}")]
     Invalid(#[from] inferrite_core::Error),
     /// Any of the above, and the node, tensor or attribute that it is about.
     #[error("{place}: {cause}")]
@@ -34,12 +44,27 @@ pub enum Error {
         /// What was being read.
         place: String,
         /// What went wrong there.
+        #[source]
         cause: Box<Error>,
     },
 }
 
 impl Error {
-    /// Says where an error happened, unless it is about the whole model.
+    /// Where its cause lies.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NotOnnx(_) => ErrorKind::Model,
+            Self::Opset(_) | Self::UnsupportedOperators(_) => ErrorKind::Unsupported,
+            Self::ExternalData { .. } => ErrorKind::Io,
+            // Core blames a tensor of the wrong length or type on the caller, who usually gave it. Here every
+            // tensor comes from the file.
+            Self::Invalid(cause) if cause.kind() == ErrorKind::Input => ErrorKind::Model,
+            Self::Invalid(cause) => cause.kind(),
+            Self::In { cause, .. } => cause.kind(),
+        }
+    }
+
+    /// Says where an error happened. A limit is passed by the model as a whole, so its error gets no place.
     pub(crate) fn within(self, place: String) -> Self {
         match self {
             Self::Invalid(inferrite_core::Error::Limit { .. }) => self,

@@ -9,7 +9,6 @@ use inferrite_core::{
     Constant, DataType, Dim, ElementType, Layer, SharedBytes, Tensor, TensorInfo, ensure, invalid,
 };
 
-use crate::math::Math;
 use crate::{Error, ExternalData, Result, proto};
 
 /// The type with this number in the file.

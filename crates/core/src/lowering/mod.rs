@@ -16,6 +16,48 @@
 //! type. One that computes dequantizes its inputs and gives `f32`, unless the graph
 //! [declares](crate::GraphBuilder::layer_as) another type. On `f16` and `bf16`, an operator computes in `f32`
 //! and rounds each result once.
+//!
+//! # Writing a lowering
+//!
+//! A [`Lowering`](crate::layer::Lowering) is given a [`StaticGraph`](crate::StaticGraph), in which every type and
+//! shape is known, and adds layers to it. The operators here and those of both front ends are written with these
+//! methods of the graph, and an application's own can be too:
+//!
+//! | To | Use |
+//! |---|---|
+//! | Take the inputs apart | `unpack_inputs`, `exact_inputs`, `required` |
+//! | Ask about a value | `shape`, `rank`, `dims`, `dtype`, `element_type`, `info` |
+//! | Read a setting that is a tensor | `int`, `ints`, `size`, `sizes`, `float`, `floats`, `contents` |
+//! | Make a constant | `scalar`, `full`, `zeros`, `iota`, `positions`, `multiples`, `computed`, `constant` |
+//! | Convert numbers | `cast`, `convert`, `convert_like`, `dequantize`, `to_float`, `widen` |
+//! | Keep bits, and change their type | `reinterpret`, `strip_quantization` |
+//! | Compute | `add`, `sub`, `mul`, `div`, `unary`, `binary`, `clamp`, `compare`, `select`, `reduce`, `sum_over` |
+//! | Apply an optional parameter | `scale`, `add_bias`, `apply_parameter` |
+//! | Change a shape | `reshape`, `broadcast`, `along_axis` |
+//! | Move elements | `transpose`, `move_axis`, `rearrange`, `slice`, `concat`, `gather` |
+//! | Add any other layer or lowering | `layer`, `layer_as`, `node` |
+//!
+//! This teaches the front ends an operator that centres each row, and then adds a bias if there is one:
+//!
+//! ```
+//! use inferrite_core::layer::{Axes, ReduceOp};
+//! use inferrite_core::{CustomOperators, Layer, Result, StaticGraph, ValueId};
+//!
+//! /// `y = (x - mean(x)) / 2 + bias`, with the mean over the last axis.
+//! fn center(graph: &mut StaticGraph, inputs: &[Option<ValueId>]) -> Result<Vec<ValueId>> {
+//!     let ([x], [bias]) = graph.unpack_inputs(inputs)?;
+//!     let x = graph.to_float(x)?;
+//!     let last_axis = Axes::resolve(&[-1], &graph.shape(x))?;
+//!     let mean = graph.reduce(ReduceOp::Mean, x, last_axis)?;
+//!     let centered = graph.sub(x, mean)?;
+//!     let halved = graph.div(centered, 2.0)?;
+//!     Ok(vec![graph.add_bias(halved, bias)?])
+//! }
+//!
+//! let mut operators = CustomOperators::default();
+//! operators.register("Center", |_attributes| Ok(Layer::lowering("Center", 1, center)));
+//! assert!(operators.get("Center").is_some());
+//! ```
 
 /// Makes a [`Lowering`](crate::layer::Lowering) of each descriptor's `expand` method, which gives one value.
 macro_rules! lowerings {
@@ -36,6 +78,7 @@ mod blocks;
 mod einsum;
 mod emit;
 mod generate;
+mod helpers;
 mod linear;
 mod normalize;
 mod recurrent;
@@ -47,6 +90,7 @@ mod slicing;
 pub use blocks::{BatchToSpace, ChannelShuffle, DepthOrder, DepthToSpace, SpaceToBatch, SpaceToDepth};
 pub use einsum::Einsum;
 pub use generate::{Fill, OneHot, Range, Tile, Trilu};
+pub use helpers::ValueOrNumber;
 pub use linear::{FakeQuantize, FullyConnected, RotaryEmbedding};
 pub use normalize::{BatchNorm, GroupNorm, InstanceNorm, L2Norm, LocalResponseNorm};
 pub use recurrent::{Gate, Gru, Lstm, RecurrentInputs, Rnn, Sequence};

@@ -5,7 +5,6 @@ use inferrite_core::{Layer, StaticGraph, ValueId, invalid};
 
 use super::elementwise::{SELU_ALPHA, SELU_GAMMA, above, celu, selu, softsign};
 use crate::Result;
-use crate::math::Math;
 use crate::node::Lowered;
 
 /// A parameter of an activation, named as the attributes of its own operator are.
@@ -54,9 +53,9 @@ pub fn by_name(name: &str, mut given: impl FnMut(Parameter) -> Option<f32>) -> R
 /// `outer * function(inner * x)`
 fn stretched(function: UnaryOp, outer: f32, inner: f32) -> Layer {
     formula(move |g, x| {
-        let x = g.scaled(x, inner)?;
+        let x = g.scale(x, inner)?;
         let y = g.unary(function, x)?;
-        g.scaled(y, outer)
+        g.scale(y, outer)
     })
 }
 

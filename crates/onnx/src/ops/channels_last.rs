@@ -8,7 +8,6 @@ use super::conv::{Convolution, channels_first, channels_last};
 use super::fused::conv_activation;
 use super::{Operator, pool};
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const MICROSOFT_OPERATORS: &[Operator] = &[
@@ -34,7 +33,7 @@ fn fused_conv(n: &mut Node) -> Outputs {
     n.lower(move |g, [x, filter], [bias, residual]| {
         let inputs = [Some(x), Some(channels_last(g, filter)?), bias];
         let y = g.layer(conv.descriptor(&g.shape(filter))?, inputs)?;
-        let y = g.biased(y, residual)?;
+        let y = g.add_bias(y, residual)?;
         activation.clone().map_or(Ok(y), |activation| g.layer(activation, [y]))
     })
 }
@@ -77,7 +76,7 @@ fn skip_group_norm(n: &mut Node) -> Outputs {
             _ => skip,
         };
         let sum = g.add(x, skip)?;
-        let sum = g.biased(sum, bias)?;
+        let sum = g.add_bias(sum, bias)?;
         Ok([normalization.apply(g, sum, gain, shift)?, sum])
     })
 }

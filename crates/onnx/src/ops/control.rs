@@ -10,7 +10,6 @@ use super::Operator;
 use super::elementwise::identity;
 
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[

@@ -5,7 +5,6 @@ use inferrite_core::{ElementType, Layer, Shape, StaticGraph, ValueId, ensure, in
 
 use super::Operator;
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[("Conv", conv), ("ConvTranspose", conv_transpose)];

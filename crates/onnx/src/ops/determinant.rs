@@ -3,7 +3,6 @@
 use inferrite_core::layer::CustomLayer;
 use inferrite_core::{DataType, Layer, Result, TensorInfo, TensorMut, TensorView, invalid};
 
-use crate::math::Math;
 use crate::node::{Node, Outputs};
 
 pub fn det(n: &mut Node) -> Outputs {

@@ -105,7 +105,7 @@ pub fn celu(g: &mut StaticGraph, x: ValueId, alpha: f32) -> Lowered {
     g.widened(x, |g, x| {
         let shrunk = g.div(x, alpha)?;
         let bent = expm1(g, shrunk)?;
-        let bent = g.scaled(bent, alpha)?;
+        let bent = g.scale(bent, alpha)?;
         let positive = g.compare(CompareOp::Greater, x, 0.0)?;
         g.select(positive, x, bent)
     })
@@ -254,7 +254,8 @@ fn prelu(n: &mut Node) -> Outputs {
         return n.layer(2, BinaryOp::Prelu);
     }
     n.lower(|g, [x, slope], []| {
-        let slope = if g.rank(slope) == 1 && g.rank(x) > 1 { g.along(slope, 1, g.rank(x))? } else { slope };
+        let slope =
+            if g.rank(slope) == 1 && g.rank(x) > 1 { g.along_axis(slope, 1, g.rank(x))? } else { slope };
         g.binary(BinaryOp::Prelu, x, slope)
     })
 }

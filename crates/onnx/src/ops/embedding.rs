@@ -5,7 +5,6 @@ use inferrite_core::{DataType, Layer, StaticGraph, ValueId, ensure};
 
 use super::Operator;
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const MICROSOFT_OPERATORS: &[Operator] = &[
@@ -40,7 +39,7 @@ impl Weights {
 
     /// Only the rows that are looked up are dequantized.
     fn rows(self, g: &mut StaticGraph, indices: ValueId) -> Lowered {
-        Self { stored: g.take(self.stored, 0, indices)?, ..self }.all(g)
+        Self { stored: g.gather(self.stored, 0, indices)?, ..self }.all(g)
     }
 }
 

@@ -34,7 +34,7 @@ pub const MICROSOFT_OPERATORS: &[Operator] = &[
 ];
 
 fn with_bias(n: &mut Node, op: UnaryOp) -> Outputs {
-    n.lower(move |g, [x], [bias]| g.biased(x, bias).and_then(|x| g.unary(op, x)))
+    n.lower(move |g, [x], [bias]| g.add_bias(x, bias).and_then(|x| g.unary(op, x)))
 }
 
 /// The first half of the last axis, times the GELU of the second.
@@ -69,7 +69,7 @@ fn fused_conv(n: &mut Node) -> Outputs {
     let (conv, activation) = (Convolution::read(n)?, conv_activation(n)?);
     n.lower(move |g, [x, filter], [bias, residual]| {
         let y = conv.apply(g, [x, filter], bias, &g.dtype(x).into())?;
-        let y = g.biased(y, residual)?;
+        let y = g.add_bias(y, residual)?;
         activation.clone().map_or(Ok(y), |activation| g.layer(activation, [y]))
     })
 }
@@ -98,7 +98,7 @@ fn fused_matmul(n: &mut Node) -> Outputs {
         let (a, b) = (rotate(a, rotated[0])?, rotate(b, rotated[1])?);
         let (transpose_a, transpose_b) = (transposed[0] && g.rank(a) > 1, transposed[1] && g.rank(b) > 1);
         let product = MatMul { transpose_a, transpose_b, ..MatMul::default() };
-        as_matrices(g, a, b, |g, a, b| g.layer(product, [a, b])).and_then(|y| g.scaled(y, alpha))
+        as_matrices(g, a, b, |g, a, b| g.layer(product, [a, b])).and_then(|y| g.scale(y, alpha))
     })
 }
 
@@ -118,7 +118,7 @@ fn matmul_n_bits(n: &mut Node) -> Outputs {
             let field = |at: usize| ((at / per_byte) >> (at % per_byte * bits)) % (1 << bits);
             let fields = g.table(dtype, &[256, per_byte], |at| field(at) as f64 - less)?;
             let bytes = g.cast(bytes, DataType::I32)?;
-            g.take(fields, 0, bytes)
+            g.gather(fields, 0, bytes)
         };
         let steps = unpack(g, packed, if zeros.is_some() { 0.0 } else { f64::from(1 << (bits - 1)) })?;
         let mut steps = g.reshape(steps, &[outputs, blocks, block])?;
@@ -150,7 +150,7 @@ fn normalized_sum(
     (epsilon, center): (f32, bool),
     [scale, shift]: [Option<ValueId>; 2],
 ) -> Lowered<[ValueId; 2]> {
-    let sum = terms.into_iter().try_fold(x, |sum, term| g.biased(sum, term))?;
+    let sum = terms.into_iter().try_fold(x, |sum, term| g.add_bias(sum, term))?;
     let axes = Axes::resolve(&[-1], &g.shape(sum))?;
     Ok([g.layer(LayerNorm { axes, epsilon, center }, [Some(sum), scale, shift])?, sum])
 }

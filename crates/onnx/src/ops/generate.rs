@@ -5,7 +5,6 @@ use inferrite_core::lowering::{OneHot, Range};
 use inferrite_core::{Constant, Tensor, ensure, invalid};
 
 use super::Operator;
-use crate::math::Math;
 use crate::node::{Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -46,8 +45,8 @@ fn constant_of_shape(n: &mut Node) -> Outputs {
     ensure!(value.info().elements() == 1, "the value must be a single element, not {}", value.info());
     let value = value.reinterpreted(value.info().with_shape(&[])?)?;
     n.lower(move |g, [shape], []| {
-        let (dims, value) = (g.sizes(shape)?, g.constant(value.clone()));
-        g.expand(value, &dims)
+        let (dims, value) = (g.sizes(shape, "size")?, g.constant(value.clone()));
+        g.broadcast(value, &dims)
     })
 }
 

@@ -6,7 +6,6 @@ use inferrite_core::{Layer, Shape, ValueId, ensure};
 
 use super::Operator;
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -27,7 +26,7 @@ const ND: Gather = Gather::Nd { batch_dims: 0 };
 
 fn gather(n: &mut Node) -> Outputs {
     let axis = n.or("axis", 0)?;
-    n.lower(move |g, [x, indices], []| g.take(x, g.shape(x).axis(axis)?, indices))
+    n.lower(move |g, [x, indices], []| g.gather(x, g.shape(x).axis(axis)?, indices))
 }
 
 fn gather_elements(n: &mut Node) -> Outputs {
@@ -71,7 +70,7 @@ fn compress(n: &mut Node) -> Outputs {
         ensure!(rank == 1, "the condition must have one axis, not {rank}");
         let indices = g.reshape(rows, &[count])?;
         let x = if axis.is_some() { x } else { g.reshape(x, &[g.info(x).elements()])? };
-        g.take(x, g.shape(x).axis(axis.unwrap_or(0))?, indices)
+        g.gather(x, g.shape(x).axis(axis.unwrap_or(0))?, indices)
     })
 }
 
@@ -85,7 +84,7 @@ pub fn extract_features(n: &mut Node) -> Outputs {
     n.lower(|g, [x, indices], []| {
         let indices = g.reshape(indices, &[g.info(indices).elements()])?;
         let x = g.reshape(x, &g.shape(x).broadcast(&Shape::new(&[1, 1])?)?)?;
-        g.take(x, g.rank(x) - 1, indices)
+        g.gather(x, g.rank(x) - 1, indices)
     })
 }
 
@@ -96,13 +95,13 @@ fn tensor_scatter(n: &mut Node) -> Outputs {
         let (shape, axis) = (g.shape(cache), g.shape(cache).axis(axis)?);
         let steps = *g.shape(update).get(axis).unwrap_or(&0);
         ensure!(axis > 0 && g.shape(update) == shape.with(axis, steps)?, "the update does not fit {shape}");
-        let starts = starts.map(|starts| g.along(starts, 0, 2)).transpose()?;
+        let starts = starts.map(|starts| g.along_axis(starts, 0, 2)).transpose()?;
         let offsets = g.iota(steps, 0)?;
-        let mut places = g.biased(offsets, starts)?;
+        let mut places = g.add_bias(offsets, starts)?;
         if wraps {
             places = g.binary(BinaryOp::Mod, places, shape[axis] as f64)?;
         }
-        let places = g.expand(places, &Shape::new(&[shape[0], steps])?)?;
+        let places = g.broadcast(places, &Shape::new(&[shape[0], steps])?)?;
         let scatter = Scatter { places: Gather::Slices { axis, batch_dims: 1 }, op: ScatterOp::Replace };
         g.layer(scatter, [cache, places, update])
     })

@@ -5,7 +5,6 @@ use inferrite_core::lowering::Einsum;
 use inferrite_core::{Shape, StaticGraph, ValueId, ensure};
 
 use super::Operator;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -59,14 +58,14 @@ impl Gemm {
     pub fn apply(self, g: &mut StaticGraph, a: ValueId, b: ValueId, c: Option<ValueId>) -> Lowered {
         let Self { transpose_a, transpose_b, alpha, beta } = self;
         let columns = g.dims::<2>(b)?[usize::from(!transpose_b)];
-        let mut c = c.filter(|_| beta != 0.0).map(|c| g.scaled(c, beta)).transpose()?;
+        let mut c = c.filter(|_| beta != 0.0).map(|c| g.scale(c, beta)).transpose()?;
         let bias = c.take_if(|c| alpha == 1.0 && matches!(*g.shape(*c), [len] | [1, len] if len == columns));
         let bias = bias.map(|bias| g.reshape(bias, &[columns])).transpose()?;
         let product = MatMul { transpose_a: transpose_a && g.rank(a) > 1, transpose_b, ..MatMul::default() };
         let y = as_matrices(g, a, b, |g, a, b| g.layer(product, [Some(a), Some(b), bias]))?;
-        let (y, shape) = (g.scaled(y, alpha)?, g.shape(y));
+        let (y, shape) = (g.scale(y, alpha)?, g.shape(y));
         ensure!(c.is_none_or(|c| g.shape(c).broadcasts_to(&shape)), "C does not broadcast to {shape}");
-        g.biased(y, c)
+        g.add_bias(y, c)
     }
 }
 
@@ -82,7 +81,7 @@ fn grouped_matmul(n: &mut Node) -> Outputs {
         let ([rows, depth], [groups, _, _], [_, choices]) = (g.dims(x)?, g.dims(weights)?, g.dims(chosen)?);
         // Few rows fetch their matrices. Many are multiplied by all of them, and pick among the results.
         let y = if rows.saturating_mul(choices) < groups {
-            let operands = [g.reshape(x, &[rows, 1, 1, depth])?, g.take(weights, 0, chosen)?];
+            let operands = [g.reshape(x, &[rows, 1, 1, depth])?, g.gather(weights, 0, chosen)?];
             let y = g.layer(product, operands)?;
             g.reshape(y, &[rows, choices, g.shape(y)[3]])?
         } else {
@@ -90,7 +89,7 @@ fn grouped_matmul(n: &mut Node) -> Outputs {
             let all = g.move_axis(all, 0, 1)?;
             g.layer(Gather::Slices { axis: 1, batch_dims: 1 }, [all, chosen])?
         };
-        let bias = bias.map(|bias| g.take(bias, 0, chosen)).transpose()?;
-        g.biased(y, bias)
+        let bias = bias.map(|bias| g.gather(bias, 0, chosen)).transpose()?;
+        g.add_bias(y, bias)
     })
 }

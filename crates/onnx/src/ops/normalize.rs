@@ -75,11 +75,11 @@ fn batch_norm(n: &mut Node) -> Outputs {
             used = moments(g, sample, Axes::new((0..rank).filter(|&axis| axis != 1))?, true)?;
             for (&used, moving) in used.iter().zip(&mut moving) {
                 let used = g.reshape(used, &g.shape(*moving))?;
-                let (kept, added) = (g.scaled(*moving, momentum)?, g.scaled(used, 1.0 - momentum)?);
+                let (kept, added) = (g.scale(*moving, momentum)?, g.scale(used, 1.0 - momentum)?);
                 *moving = g.add(kept, added)?;
             }
         }
-        let mut fit = |value| if per_channel { g.along(value, 1, rank) } else { Ok(value) };
+        let mut fit = |value| if per_channel { g.along_axis(value, 1, rank) } else { Ok(value) };
         let inputs = [x, fit(used[0])?, fit(used[1])?, fit(scale)?, fit(bias)?];
         Ok([g.layer(norm, inputs)?, moving[0], moving[1]])
     })

@@ -85,7 +85,7 @@ fn max_pool(n: &mut Node) -> Outputs {
         // The first tap of each window that lies inside the image and holds its maximum.
         let (flat, filler) = (g.reshape(x, &[planes, area])?, g.full(g.dtype(x), &[planes, 1], 0.0)?);
         let flat = g.concat(&[flat, filler], 1)?;
-        let (under, peaks) = (g.take(flat, 1, positions)?, g.reshape(y, &[planes, windows, 1])?);
+        let (under, peaks) = (g.gather(flat, 1, positions)?, g.reshape(y, &[planes, windows, 1])?);
         let lower = g.compare(CompareOp::Less, under, peaks)?;
         let beyond = g.scalar(DataType::I64, area as f64)?;
         let candidates = g.select(lower, beyond, positions)?;
@@ -96,7 +96,7 @@ fn max_pool(n: &mut Node) -> Outputs {
             let numbers = g.reshape(numbers, &reversed)?;
             let numbers = g.transpose(numbers, &Vec::from_iter((0..image.rank()).rev()))?;
             let numbers = g.reshape(numbers, &[area])?;
-            found = g.take(numbers, 0, found)?;
+            found = g.gather(numbers, 0, found)?;
         }
         let plane = g.iota(planes, 2)?;
         let offsets = g.mul(plane, area as f64)?;
@@ -156,7 +156,7 @@ fn max_unpool(n: &mut Node) -> Outputs {
             reach.saturating_add(kernel[axis]).saturating_sub(pads[0] + pads[1])
         };
         let output = match stated {
-            Some(stated) => Shape::new(&g.sizes(stated)?)?,
+            Some(stated) => Shape::new(&g.sizes(stated, "size")?)?,
             None => Shape::collect((0..shape.rank()).map(extent))?,
         };
         let zeros = g.full(g.dtype(x), &[output.elements()], 0.0)?;
@@ -169,7 +169,7 @@ fn max_unpool(n: &mut Node) -> Outputs {
 fn col2im(n: &mut Node) -> Outputs {
     let sliding = Sliding::read(n)?;
     n.lower(move |g, [x, image, block], []| {
-        let (image, block) = (Shape::new(&g.sizes(image)?)?, Shape::new(&g.sizes(block)?)?);
+        let (image, block) = (Shape::new(&g.sizes(image, "size")?)?, Shape::new(&g.sizes(block, "size")?)?);
         let ([batch, rows, windows], area, taps) = (g.dims(x)?, image.elements(), block.elements());
         let channels = rows.checked_div(taps).ok_or_else(|| invalid!("block {block} is empty"))?;
         // Windows slide along each axis alone, so there may be more axes than pooling takes.

@@ -6,7 +6,6 @@ use inferrite_core::layer::MatMul;
 use inferrite_core::{DataType, ElementType, Layer, Quantization, Shape, StaticGraph, ValueId, ensure};
 
 use super::quantize::{Scales, round_steps};
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub fn import(n: &mut Node) -> Outputs {
@@ -35,7 +34,7 @@ pub fn import(n: &mut Node) -> Outputs {
         // The layer adds one number to each column. A bias that differs between rows comes after it.
         let row_bias = bias.filter(|&bias| g.rank(bias) == 2 && g.shape(bias)[0] != 1);
         let column_bias = bias.filter(|_| row_bias.is_none()).map(|bias| {
-            let row = g.expand(bias, &[1, dims.n])?;
+            let row = g.broadcast(bias, &[1, dims.n])?;
             g.reshape(row, &[dims.n])
         });
         let column_bias = column_bias.transpose()?;
@@ -58,9 +57,9 @@ pub fn import(n: &mut Node) -> Outputs {
         let a = on_grid(g, a, unit_scales(0, a_stated.zero_points())?)?;
         let b = on_grid(g, b, unit_scales(column_axis, b_stated.zero_points())?)?;
         let sums = g.layer_as(product, [Some(a), Some(b), column_bias], &DataType::I32.into())?;
-        let sums = g.biased(sums, row_bias)?;
+        let sums = g.add_bias(sums, row_bias)?;
         let sums = g.cast(sums, DataType::F32)?;
-        let factor = g.scaled(a_scale, alpha)?;
+        let factor = g.scale(a_scale, alpha)?;
         let factors = g.mul(factor, b_scale)?;
         let Some(y_scale) = y_scale else { return g.mul(sums, factors) };
         let multipliers = g.div(factors, y_scale)?;

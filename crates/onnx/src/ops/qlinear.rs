@@ -6,7 +6,6 @@ use inferrite_core::{DataType, ElementType, Layer, StaticGraph, ValueId, ensure}
 use super::normalize::apply_along;
 use super::quantize::{Scales, dequantize_linear, quantize_linear};
 use super::{Operator, pool, qgemm};
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[

@@ -12,7 +12,6 @@ use inferrite_core::{
 
 use super::Operator;
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 use crate::tensor::data_type;
 
@@ -158,13 +157,13 @@ impl Linear {
         }
         if self.block == 0 {
             ensure!(count == shape[axis], "{count} scales do not match axis {axis} of shape {shape}");
-            return g.along(factors, axis, shape.rank());
+            return g.along_axis(factors, axis, shape.rank());
         }
         let blocks = shape.with(axis, shape[axis].div_ceil(self.block))?;
         ensure!(g.shape(factors) == blocks, "scales and zero points for blocks must have shape {blocks}");
         let positions = g.iota(shape[axis], 0)?;
         let block = g.div(positions, self.block as f64)?;
-        g.take(factors, axis, block)
+        g.gather(factors, axis, block)
     }
 }
 
@@ -214,7 +213,7 @@ pub fn round_steps(g: &mut StaticGraph, steps: ValueId, zero: Option<ValueId>, t
         let is_number = g.compare(CompareOp::Equal, steps, steps)?;
         steps = g.select(is_number, steps, f64::NEG_INFINITY)?;
     }
-    let shifted = g.biased(steps, zero)?;
+    let shifted = g.add_bias(steps, zero)?;
     g.cast(shifted, to)
 }
 

@@ -7,7 +7,6 @@ use super::Operator;
 use super::conv::{Convolution, channels_first, channels_last};
 use super::matmul::as_matrices;
 use super::quantize::Scales;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -77,7 +76,7 @@ fn matmul_integer_to_float(n: &mut Node) -> Outputs {
         let a = ScaledIntegers { stored: a, scale: a_scale, zero_point: a_zero };
         let b = ScaledIntegers { stored: b, scale: b_scale, zero_point: b_zero };
         let y = a.times(g, b)?;
-        g.biased(y, bias)
+        g.add_bias(y, bias)
     })
 }
 
@@ -133,7 +132,7 @@ fn centred(g: &mut StaticGraph, x: ValueId, zero: Option<ValueId>, axis: usize) 
 
 fn widened_zero(g: &mut StaticGraph, zero: ValueId, axis: usize, rank: usize) -> Lowered {
     let zero = g.cast(zero, DataType::I32)?;
-    if g.rank(zero) == 1 { g.along(zero, axis, rank) } else { Ok(zero) }
+    if g.rank(zero) == 1 { g.along_axis(zero, axis, rank) } else { Ok(zero) }
 }
 
 /// The exact sums of `(x - x_zero) * (w - w_zero)`, where the zero points run along `axes`.

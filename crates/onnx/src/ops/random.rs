@@ -11,7 +11,6 @@ use inferrite_core::{
 
 use super::Operator;
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[

@@ -6,7 +6,6 @@ use inferrite_core::{Layer, StaticGraph, ValueId, ensure};
 use super::Operator;
 use super::activation::{self, Parameter};
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[("GRU", gru), ("LSTM", lstm), ("RNN", rnn)];

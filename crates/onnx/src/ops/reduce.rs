@@ -118,7 +118,7 @@ fn top_k(n: &mut Node) -> Outputs {
     let (axis, largest) = (n.or("axis", -1)?, n.or("largest", true)?);
     let extreme = if largest { Extreme::Max } else { Extreme::Min };
     n.lower(move |g, [x, k], []| {
-        let top = TopK { axis: g.shape(x).axis(axis)?, k: g.size(k)?, extreme };
+        let top = TopK { axis: g.shape(x).axis(axis)?, k: g.size(k, "size")?, extreme };
         let outputs = g.node(top.into(), vec![Some(x)], &[])?;
         Ok([outputs[0], outputs[1]])
     })

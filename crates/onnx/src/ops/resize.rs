@@ -129,7 +129,7 @@ fn resize(n: &mut Node) -> Outputs {
                 extents.zip(floats(g, scales)?).map(|(extent, by)| (scaled(extent, by), Some(by))).collect()
             }
             (None, Some(sizes)) if g.info(sizes).elements() == count => {
-                let sizes = g.sizes(sizes)?;
+                let sizes = g.sizes(sizes, "size")?;
                 let ratios = sizes.iter().zip(extents.clone()).map(|(&new, old)| new as f32 / old as f32);
                 match policy.and_then(|pick| ratios.reduce(pick)) {
                     Some(by) => {

@@ -203,7 +203,7 @@ fn split(n: &mut Node) -> Outputs {
         let lengths = match sizes {
             Some(sizes) if g.rank(sizes) > 0 => g.list(sizes)?,
             _ => {
-                let each = sizes.map_or(Ok(1), |each| g.size(each))?;
+                let each = sizes.map_or(Ok(1), |each| g.size(each, "size"))?;
                 let fits = each > 0 && extent.div_ceil(each) <= MAX_ITEMS;
                 ensure!(fits, "{extent} cannot be split into at most {MAX_ITEMS} items of {each}");
                 (0..extent).step_by(each).map(|start| each.min(extent - start) as i64).collect()

@@ -20,7 +20,7 @@ pub const OPERATORS: &[Operator] = &[
     ("Slice", slice),
     ("Split", split),
     ("Squeeze", squeeze),
-    ("Tile", |n| n.lower(|g, [x, repeats], []| g.layer(Tile { repeats: g.sizes(repeats)? }, [x]))),
+    ("Tile", |n| n.lower(|g, [x, repeats], []| g.layer(Tile { repeats: g.sizes(repeats, "size")? }, [x]))),
     ("Transpose", transpose),
     ("Trilu", trilu),
     ("Unsqueeze", unsqueeze),
@@ -85,7 +85,7 @@ fn transpose(n: &mut Node) -> Outputs {
 }
 
 fn expand(n: &mut Node) -> Outputs {
-    n.lower(|g, [x, dims], []| g.expand(x, &g.shape(x).broadcast(&Shape::new(&g.sizes(dims)?)?)?))
+    n.lower(|g, [x, dims], []| g.broadcast(x, &g.shape(x).broadcast(&Shape::new(&g.sizes(dims, "size")?)?)?))
 }
 
 fn concat(n: &mut Node) -> Outputs {
@@ -185,7 +185,7 @@ pub fn pad_or_crop(
 fn center_crop_pad(n: &mut Node) -> Outputs {
     let axes: Option<Vec<i64>> = n.get("axes")?;
     n.lower(move |g, [x, target], []| {
-        let (shape, target) = (g.shape(x), g.sizes(target)?);
+        let (shape, target) = (g.shape(x), g.sizes(target, "size")?);
         let mut amounts = vec![[0; 2]; shape.rank()];
         for (axis, extent) in listed_axes(&shape, axes.as_deref(), target.len())?.into_iter().zip(target) {
             let growth = extent as i64 - shape[axis] as i64;

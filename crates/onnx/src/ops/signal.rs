@@ -26,7 +26,10 @@ fn dft(n: &mut Node) -> Outputs {
         let axis = g.shape(x).axis(axis.map_or(Ok(default_axis), |axis| g.int(axis))?)?;
         let extent = g.shape(x)[axis];
         let implied = if inverse && onesided { 2 * extent.saturating_sub(1) } else { extent };
-        g.layer(Dft { axis, len: len.map_or(Ok(implied), |len| g.size(len))?, inverse, onesided }, [x])
+        g.layer(
+            Dft { axis, len: len.map_or(Ok(implied), |len| g.size(len, "size"))?, inverse, onesided },
+            [x],
+        )
     })
 }
 
@@ -38,8 +41,8 @@ fn stft(n: &mut Node) -> Outputs {
             if let [batch, len] = *g.shape(signal) { g.reshape(signal, &[batch, len, 1])? } else { signal };
         let [_, samples, _] = g.dims(signal)?;
         let implied = window.map_or(samples, |window| g.info(window).elements());
-        let frame_len = frame_len.map_or(Ok(implied), |len| g.size(len))?;
-        g.layer(Stft { frame_len, step: g.size(step)?, onesided }, [Some(signal), window])
+        let frame_len = frame_len.map_or(Ok(implied), |len| g.size(len, "size"))?;
+        g.layer(Stft { frame_len, step: g.size(step, "size")?, onesided }, [Some(signal), window])
     })
 }
 
@@ -56,7 +59,7 @@ fn hamming(n: &mut Node) -> Outputs {
 fn window(n: &mut Node, [a, b, c]: [f64; 3]) -> Outputs {
     let (periodic, dtype) = (n.or("periodic", true)?, n.or("output_datatype", DataType::F32)?);
     n.lower(move |g, [len], []| {
-        let len = g.size(len)?;
+        let len = g.size(len, "size")?;
         let step = TAU / (len as f64 - f64::from(!periodic));
         g.table(dtype, &[len], |at| a - b * (step * at as f64).cos() + c * (2.0 * step * at as f64).cos())
     })
@@ -65,7 +68,7 @@ fn window(n: &mut Node, [a, b, c]: [f64; 3]) -> Outputs {
 fn mel_weights(n: &mut Node) -> Outputs {
     let dtype = n.or("output_datatype", DataType::F32)?;
     n.lower(move |g, [bands, len, rate, lowest, highest], []| {
-        let (bands, len, rate) = (g.size(bands)?, g.size(len)?, g.size(rate)?);
+        let (bands, len, rate) = (g.size(bands, "size")?, g.size(len, "size")?, g.size(rate, "size")?);
         ensure!(rate > 0, "the sample rate must be positive");
         // The mel scale, without its constant factor.
         let [low, high] = [g.float(lowest)?, g.float(highest)?].map(|hertz| (hertz / 700.0).ln_1p());

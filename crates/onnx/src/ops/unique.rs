@@ -10,7 +10,6 @@ use inferrite_core::{
     with_element,
 };
 
-use crate::math::Math;
 use crate::node::{Node, Outputs};
 
 pub fn unique(n: &mut Node) -> Outputs {
@@ -24,7 +23,8 @@ pub fn unique(n: &mut Node) -> Outputs {
     })?;
     let [firsts, counts] = [found[1], found[3]].map(|rows| n.builder.leading_rows(rows, found[4]));
     n.inputs = vec![Some(found[0]), Some(firsts)];
-    let values = n.lower(move |g, [x, firsts], []| g.take(x, g.shape(x).axis(axis.unwrap_or(0))?, firsts))?;
+    let values =
+        n.lower(move |g, [x, firsts], []| g.gather(x, g.shape(x).axis(axis.unwrap_or(0))?, firsts))?;
     Ok(vec![values[0], firsts, found[2], counts])
 }
 

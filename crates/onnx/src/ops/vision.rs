@@ -53,7 +53,7 @@ pub fn grid_sample(n: &mut Node) -> Outputs {
 fn affine_grid(n: &mut Node) -> Outputs {
     let align_corners = n.or("align_corners", false)?;
     n.lower(move |g, [theta, size], []| {
-        let size = Shape::new(&g.sizes(size)?)?;
+        let size = Shape::new(&g.sizes(size, "size")?)?;
         let image = spatial(&size)?;
         let (points, columns) = (image.iter().product(), image.len() + 1);
         // Each point's coordinates from -1 to 1, the last axis first, and then a 1 for the translation.

@@ -5,7 +5,6 @@ use inferrite_core::lowering::Stack;
 use inferrite_core::{DataType, StaticGraph, ValueId, ensure};
 
 use super::heads::swap;
-use crate::math::Math;
 use crate::node::Lowered;
 use crate::ops::shape::pad_or_crop;
 
@@ -44,7 +43,7 @@ pub fn update(
     let [_, _, past_steps, _] = g.dims(present)?;
     if past_steps > 0 && (batch > 1 || past_steps + new_steps != occupancy.total) {
         // Past a sequence's end, a buffer may hold anything, and a weight of zero does not hide a NaN.
-        let (steps, last) = (g.iota(past_steps, 1)?, g.along(occupancy.last, 0, 4)?);
+        let (steps, last) = (g.iota(past_steps, 1)?, g.along_axis(occupancy.last, 0, 4)?);
         let filled = g.compare(CompareOp::LessOrEqual, steps, last)?;
         present = g.select(filled, present, 0.0)?;
     }

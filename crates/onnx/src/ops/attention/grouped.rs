@@ -9,7 +9,6 @@ use super::cache::{self, Encoding, Occupancy};
 use super::heads::{Mask, Scoring, mix, pack, positions, unpack};
 use super::microsoft::thirds;
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub fn group_query_attention(n: &mut Node) -> Outputs {
@@ -216,7 +215,7 @@ impl GroupQueryAttention {
 
     /// `[batch, 1, queries or 1, keys]`: whether a query sees a key.
     fn visible(&self, g: &mut StaticGraph, mask: &Mask, query_places: ValueId, last: ValueId) -> Lowered {
-        let last = g.along(last, 0, 4)?;
+        let last = g.along_axis(last, 0, 4)?;
         if !self.causal {
             return mask.keys(g, CompareOp::LessOrEqual, last);
         }
@@ -251,7 +250,7 @@ enum Start {
 
 impl Timeline {
     fn new(g: &mut StaticGraph, inputs: &Inputs, [batch, queries, ..]: [usize; 4]) -> Lowered<Self> {
-        let total = g.size(inputs.total)?;
+        let total = g.size(inputs.total, "size")?;
         let mut per_sequence = |numbers| {
             let numbers = g.reshape(numbers, &[batch])?;
             g.cast(numbers, DataType::I64)
@@ -299,7 +298,7 @@ impl Timeline {
             }
             // The padding may reach beyond the tables.
             (None, Start::Counted(_)) => {
-                let last = g.along(self.last, 0, 2)?;
+                let last = g.along_axis(self.last, 0, 2)?;
                 g.binary(BinaryOp::Min, places, last)
             }
             (None, _) => Ok(places),
@@ -321,7 +320,7 @@ fn softmax_with_sinks(g: &mut StaticGraph, scores: ValueId, sinks: Option<ValueI
         None => g.scalar(g.dtype(scores), 0.0)?,
     };
     let sinks = g.cast(sinks, g.dtype(scores))?;
-    let column = g.expand(sinks, &[batch, heads, queries, 1])?;
+    let column = g.broadcast(sinks, &[batch, heads, queries, 1])?;
     let all = g.concat(&[scores, column], 3)?;
     let weights = g.layer(Softmax::along(3), [all])?;
     g.slice(weights, 3, 0..keys)

@@ -3,7 +3,6 @@
 use inferrite_core::layer::{Attention, Axes, BinaryOp, CompareOp, MatMul, ReduceOp, Softmax, UnaryOp};
 use inferrite_core::{AxisSplit, DataType, Shape, StaticGraph, ValueId, ensure, invalid};
 
-use crate::math::Math;
 use crate::node::Lowered;
 
 /// Turns `[batch, heads, steps, depth]` into heads, and back.
@@ -37,7 +36,7 @@ pub fn repeat(g: &mut StaticGraph, x: ValueId, axis: usize, heads: usize) -> Low
     }
     ensure!(own > 0 && heads.is_multiple_of(own), "{heads} heads cannot share {own}");
     let x = g.reshape(x, &[outer, own, 1, inner])?;
-    let x = g.expand(x, &[outer, own, heads / own, inner])?;
+    let x = g.broadcast(x, &[outer, own, heads / own, inner])?;
     g.reshape(x, &shape.with(axis, heads)?)
 }
 
@@ -76,7 +75,7 @@ impl Mask {
 
     pub fn add(&mut self, g: &mut StaticGraph, bias: ValueId) -> Lowered<()> {
         let bias = g.cast(bias, self.dtype)?;
-        self.bias = Some(g.biased(bias, self.bias)?);
+        self.bias = Some(g.add_bias(bias, self.bias)?);
         Ok(())
     }
 
@@ -137,7 +136,7 @@ impl Mask {
 /// The position of each query among the keys, as a column, where `first` is one number or one for each sequence.
 pub fn positions(g: &mut StaticGraph, queries: usize, first: ValueId) -> Lowered {
     let (steps, first) = (g.iota(queries, 1)?, g.cast(first, DataType::I64)?);
-    let first = g.along(first, 0, 4)?;
+    let first = g.along_axis(first, 0, 4)?;
     g.add(steps, first)
 }
 
@@ -167,7 +166,7 @@ impl Scoring {
             *operand = swap(g, wide)?;
         }
         let products = g.layer(MatMul::FULLY_CONNECTED, operands)?;
-        g.scaled(products, self.scale(g, query)?)
+        g.scale(products, self.scale(g, query)?)
     }
 
     /// The scores as products, capped, masked and as weights.
@@ -186,7 +185,7 @@ impl Scoring {
             capped = g.mul(capped, self.cap)?;
         }
         let bias = mask.bias.map(|bias| g.cast(bias, g.dtype(capped))).transpose()?;
-        let mut masked = g.biased(capped, bias)?;
+        let mut masked = g.add_bias(capped, bias)?;
         if let Some((excluded, bias)) = mask.excluded.zip(bias) {
             masked = g.select(excluded, bias, masked)?;
         }

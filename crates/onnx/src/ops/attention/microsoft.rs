@@ -7,7 +7,6 @@ use inferrite_core::{DataType, StaticGraph, ValueId, ensure, invalid};
 use super::heads::{Mask, Scoring, extend, pack, positions, unpack};
 use super::{grouped, position_bias, stateful};
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 use crate::ops::Operator;
 use crate::ops::quantized_product::ScaledIntegers;
@@ -106,7 +105,7 @@ fn unpadded(
     // Compares the index of each key with the numbers from `first` on, of which each sequence has one.
     let keys_against = |g: &mut StaticGraph, op, first: usize| {
         let bounds = g.slice(numbers, 0, first..first + batch)?;
-        let (indices, bounds) = (g.iota(keys, 0)?, g.along(bounds, 0, 4)?);
+        let (indices, bounds) = (g.iota(keys, 0)?, g.along_axis(bounds, 0, 4)?);
         g.compare(op, indices, bounds)
     };
     let flags = match *g.shape(padding) {
@@ -205,7 +204,7 @@ fn quantized_self_attention(n: &mut Node) -> Outputs {
         let x = ScaledIntegers { stored: x, scale: x_scale, zero_point: x_zero };
         let weights = ScaledIntegers { stored: weights, scale: weight_scale, zero_point: weight_zero };
         let projected = x.times(g, weights)?;
-        let projected = g.biased(projected, bias)?;
+        let projected = g.add_bias(projected, bias)?;
         let operands = thirds(g, projected, [width; 3])?;
         attention.apply(g, operands, padding, None, past)
     })
@@ -228,7 +227,7 @@ fn multi_head_attention(n: &mut Node) -> Outputs {
             let biases = thirds(g, bias, [width, width, total.saturating_sub(2 * width)])?;
             // Keys and values that come as heads are from a cache, and have their bias already.
             for (operand, bias) in operands.iter_mut().zip(biases) {
-                *operand = g.biased(*operand, Some(bias).filter(|_| g.rank(*operand) == 3))?;
+                *operand = g.add_bias(*operand, Some(bias).filter(|_| g.rank(*operand) == 3))?;
             }
         }
         attention.apply(g, operands, Context { padding, bias: score_bias, past_key, past_value })

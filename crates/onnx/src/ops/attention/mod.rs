@@ -15,7 +15,6 @@ use self::heads::{Mask, Scoring, extend, mix, pack, positions, swap, unpack};
 use super::Operator;
 use super::shape::pad_or_crop;
 use crate::Result;
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -62,7 +61,7 @@ fn attention(n: &mut Node) -> Outputs {
         }
         let mut first = g.scalar(DataType::I64, (keys - new_keys) as f64)?;
         if let Some(lengths) = lengths {
-            let ends = g.along(lengths, 0, 4)?;
+            let ends = g.along_axis(lengths, 0, 4)?;
             let visible = mask.keys(g, CompareOp::Less, ends)?;
             mask.exclude(g, visible)?;
             first = g.sub(lengths, queries as f64)?;

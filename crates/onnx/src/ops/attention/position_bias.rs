@@ -9,7 +9,8 @@ use crate::node::{Node, Outputs};
 pub fn relative_position_bias(n: &mut Node) -> Outputs {
     let (max_distance, bidirectional) = (n.required("max_distance")?, n.or("is_bidirectional", false)?);
     n.lower(move |g, [table, queries, keys], []| {
-        let ([count, heads], queries, keys) = (g.dims(table)?, g.size(queries)?, g.size(keys)?);
+        let ([count, heads], queries, keys) =
+            (g.dims(table)?, g.size(queries, "size")?, g.size(keys, "size")?);
         let buckets = Buckets { per_side: if bidirectional { count / 2 } else { count }, max_distance };
         let exact = buckets.per_side / 2;
         ensure!((1..max_distance).contains(&exact), "{count} buckets do not fit max_distance {max_distance}");
@@ -30,8 +31,8 @@ pub fn relative_position_bias(n: &mut Node) -> Outputs {
         let offsets = g.sub(columns, rows)?;
         // Despite its stated shape, the table stores one head after another.
         let table = g.reshape(table, &[1, heads, count])?;
-        let by_offset = g.take(table, 2, by_offset)?;
-        g.take(by_offset, 2, offsets)
+        let by_offset = g.gather(table, 2, by_offset)?;
+        g.gather(by_offset, 2, offsets)
     })
 }
 

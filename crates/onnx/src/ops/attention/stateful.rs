@@ -4,7 +4,6 @@ use inferrite_core::layer::{Conv, MatMul, Padding, UnaryOp, Window};
 use inferrite_core::{DataType, GraphBuilder, Layer, StaticGraph, ValueId, ensure};
 
 use super::heads::{Scoring, pack, repeat, unpack};
-use crate::math::Math;
 use crate::node::{Lowered, Node, Outputs};
 use crate::ops::control::scan_first_axes;
 use crate::ops::conv::{channels_first, channels_last};
@@ -117,7 +116,7 @@ pub fn linear_attention(n: &mut Node) -> Outputs {
         let past = or_zeros(g, past, &state)?;
         ensure!(*g.shape(past) == state, "the state must have shape {state:?}");
 
-        let (query, decay) = (g.scaled(query, scoring.scale(g, query)?)?, g.unary(UnaryOp::Exp, decay)?);
+        let (query, decay) = (g.scale(query, scoring.scale(g, query)?)?, g.unary(UnaryOp::Exp, decay)?);
         let mut outputs = [past, query, key, value, decay, beta];
         let matrices = [
             [heads, g.shape(query)[2] / heads, depth],
