@@ -12,11 +12,6 @@ use crate::vector::{Floats, Simd, dispatch, lanes};
 pub struct Bypass(PhantomData<*const ()>);
 
 impl Bypass {
-    /// Whether that is faster for an output of this size. Arm cores notice such writes by themselves.
-    pub fn pays(bytes: usize) -> bool {
-        cfg!(target_arch = "x86_64") && bytes >= 64 << 20
-    }
-
     /// Runs `body`, and then waits for its writes.
     pub fn scope(body: impl FnOnce(&Self)) {
         body(&Self(PhantomData));

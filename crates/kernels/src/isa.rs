@@ -82,15 +82,6 @@ impl Tier {
     }
 }
 
-/// A name that is no tier of this architecture.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not an instruction tier; the tiers are {names}", names = tier_names())]
-pub struct UnknownIsa(pub String);
-
-fn tier_names() -> String {
-    TIERS.iter().map(|(_, name)| *name).collect::<Vec<_>>().join(", ")
-}
-
 impl Isa {
     /// The 128-bit tier, which every CPU has.
     pub const BASELINE: Self = Self(Tier::Baseline);
@@ -105,11 +96,16 @@ impl Isa {
         Self::available().pop().unwrap_or(Self::BASELINE)
     }
 
-    /// The highest tier that this CPU has, up to the one with this [name](Self::name).
-    pub fn capped(name: &str) -> Result<Self, UnknownIsa> {
-        let (cap, _) =
-            TIERS.iter().find(|(_, known)| *known == name).ok_or_else(|| UnknownIsa(name.into()))?;
-        Ok(Self::available().into_iter().rfind(|isa| isa.0 <= *cap).unwrap_or(Self::BASELINE))
+    /// The highest tier that this CPU has, up to the one with this name. `None` if it is not one of
+    /// [`Self::names`].
+    pub fn capped(name: &str) -> Option<Self> {
+        let (cap, _) = TIERS.iter().find(|(_, known)| *known == name)?;
+        Self::available().into_iter().rfind(|isa| isa.0 <= *cap)
+    }
+
+    /// The names of this architecture's tiers, lowest first, whether or not this CPU has them.
+    pub fn names() -> Vec<&'static str> {
+        TIERS.iter().map(|(_, name)| *name).collect()
     }
 
     /// The tier's name.
@@ -156,8 +152,8 @@ mod tests {
     #[test]
     fn each_tier_is_found_by_its_name() {
         for isa in Isa::available() {
-            assert_eq!(Isa::capped(isa.name()), Ok(isa));
+            assert_eq!(Isa::capped(isa.name()), Some(isa));
         }
-        assert!(Isa::capped("mmx").is_err_and(|error| error.to_string().contains("baseline")));
+        assert_eq!(Isa::capped("mmx"), None);
     }
 }

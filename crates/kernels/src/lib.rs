@@ -28,10 +28,12 @@ pub mod reduce;
 pub mod resample;
 pub mod softmax;
 pub mod table;
+mod tiles;
 pub mod transpose;
 pub mod unary;
 mod vector;
 
 pub use bypass::Bypass;
-pub use isa::{Isa, UnknownIsa};
-pub use matrix::{MatMut, Tiles};
+pub use isa::Isa;
+pub use matrix::MatMut;
+pub use tiles::{TileOrigin, TileSize, Tiles};

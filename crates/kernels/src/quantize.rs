@@ -7,7 +7,7 @@ use crate::vector::{Floats, Ints, Simd, dispatch};
 
 /// What the bytes of a quantized tensor stand for: `scale * (stored - zero_point)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ByteGrid {
+pub struct ByteQuantization {
     /// The distance between neighbouring values.
     pub scale: f32,
     /// The stored value that stands for zero.
@@ -16,7 +16,7 @@ pub struct ByteGrid {
     pub signed: bool,
 }
 
-impl ByteGrid {
+impl ByteQuantization {
     /// The bits to invert in a stored byte to make it count up from the least stored value.
     pub fn flip(&self) -> u8 {
         if self.signed { 0x80 } else { 0 }
@@ -28,9 +28,19 @@ impl ByteGrid {
     }
 }
 
-/// The least and the greatest element that is not NaN. Without any, they are ∞ and -∞.
-pub fn range(isa: Isa, data: &[f32]) -> (f32, f32) {
-    dispatch!(isa, move s => extremes(s, data))
+/// The least and the greatest of some numbers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Extremes {
+    /// The least, or ∞ if there are none.
+    pub min: f32,
+    /// The greatest, or -∞ if there are none.
+    pub max: f32,
+}
+
+/// The extremes of the elements that are not NaN.
+pub fn range(isa: Isa, data: &[f32]) -> Extremes {
+    let (min, max) = dispatch!(isa, move s => extremes(s, data));
+    Extremes { min, max }
 }
 
 #[inline(always)]
@@ -60,7 +70,7 @@ fn extremes<S: Simd>(s: S, data: &[f32]) -> (f32, f32) {
 
 /// The bytes of up to four vectors, counted from the least stored value.
 #[inline(always)]
-fn load_quad<S: Simd>(s: S, from: &[u8], grid: ByteGrid) -> [S::I32; 4] {
+fn load_quad<S: Simd>(s: S, from: &[u8], grid: ByteQuantization) -> [S::I32; 4] {
     if from.len() >= 4 * S::LANES {
         return s.load_byte_quad(from, grid.flip());
     }
@@ -73,7 +83,7 @@ fn load_quad<S: Simd>(s: S, from: &[u8], grid: ByteGrid) -> [S::I32; 4] {
 
 /// Rounds steps from zero, which must fit an `i32`, half to even. Then offsets, saturates and stores them.
 #[inline(always)]
-fn store_quad<S: Simd>(s: S, steps: [S::F32; 4], grid: ByteGrid, to: &mut [u8]) {
+fn store_quad<S: Simd>(s: S, steps: [S::F32; 4], grid: ByteQuantization, to: &mut [u8]) {
     let mut quad = [s.splat_i32(grid.zero()); 4];
     for (vector, steps) in quad.iter_mut().zip(steps) {
         *vector = *vector + steps.round_to_i32();
@@ -103,7 +113,7 @@ macro_rules! quads {
 }
 
 /// Divides by the scale, rounds half to even, offsets and saturates. NaN becomes the least stored value.
-pub fn quantize(isa: Isa, from: &[f32], grid: ByteGrid, to: &mut [u8]) {
+pub fn quantize(isa: Isa, from: &[f32], grid: ByteQuantization, to: &mut [u8]) {
     let to = &mut to[..from.len()];
     dispatch!(isa, move s => quads!(s, from.len(), range => {
         let (from, low, mut steps) = (&from[range.clone()], s.splat(-256.0), [s.splat(grid.scale); 4]);
@@ -116,7 +126,7 @@ pub fn quantize(isa: Isa, from: &[f32], grid: ByteGrid, to: &mut [u8]) {
 }
 
 /// The numbers that bytes stand for.
-pub fn dequantize(isa: Isa, from: &[u8], grid: ByteGrid, to: &mut [f32]) {
+pub fn dequantize(isa: Isa, from: &[u8], grid: ByteQuantization, to: &mut [f32]) {
     let to = &mut to[..from.len()];
     dispatch!(isa, move s => quads!(s, from.len(), range => {
         let to = &mut to[range.clone()];
@@ -130,7 +140,7 @@ pub fn dequantize(isa: Isa, from: &[u8], grid: ByteGrid, to: &mut [f32]) {
 /// A sum, difference or product of bytes on two grids, stored on a third.
 #[derive(Clone, Copy, Debug)]
 pub struct ByteArithmetic {
-    grids: [ByteGrid; 3],
+    grids: [ByteQuantization; 3],
     /// What turns each operand's steps into the result's; for a product, the first does it for both.
     factors: [f32; 2],
     product: bool,
@@ -138,7 +148,7 @@ pub struct ByteArithmetic {
 
 impl ByteArithmetic {
     /// `None` for other operators, and for scales so far apart that results could be off by more than a step.
-    pub fn new(operator: Operator, grids: [ByteGrid; 3]) -> Option<Self> {
+    pub fn new(operator: Operator, grids: [ByteQuantization; 3]) -> Option<Self> {
         let [a, b, result] = grids.map(|grid| f64::from(grid.scale));
         let (factors, product) = match operator {
             Operator::Add => ([a, b], false),

@@ -11,10 +11,17 @@ const GROUP_ELEMENTS: usize = 2048;
 /// How many terms a lane adds up before its sum is set aside.
 const RUN: usize = 128;
 
+/// What is added to each row before its softmax, as in attention.
+#[derive(Clone, Copy, Debug)]
+pub struct Mask<'a> {
+    /// The rows of the mask.
+    pub values: &'a [f32],
+    /// The distance between them, which is zero if all rows have the same mask.
+    pub stride: usize,
+}
+
 /// Replaces each row `x` of `data` by `softmax(scale * x + mask row)`.
-///
-/// The mask comes with the distance between its rows, which may be zero.
-pub fn rows_in_place(isa: Isa, data: &mut [f32], row_len: usize, scale: f32, mask: Option<(&[f32], usize)>) {
+pub fn rows_in_place(isa: Isa, data: &mut [f32], row_len: usize, scale: f32, mask: Option<Mask<'_>>) {
     stream_rows(isa, Stream::in_place(data), row_len, scale, mask, false);
 }
 
@@ -37,7 +44,7 @@ fn stream_rows(
     mut data: Stream<'_, f32>,
     row_len: usize,
     scale: f32,
-    mask: Option<(&[f32], usize)>,
+    mask: Option<Mask<'_>>,
     log: bool,
 ) {
     let Some(rows) = data.len().checked_div(row_len) else { return };
@@ -46,7 +53,7 @@ fn stream_rows(
         let count = group.min(rows - first);
         let mut data = data.part(first * row_len, count * row_len);
         let mut scale = scale;
-        if let Some((mask, stride)) = mask {
+        if let Some(Mask { values: mask, stride }) = mask {
             for row in 0..count {
                 add_mask(s, data.part(row * row_len, row_len), scale, &mask[(first + row) * stride..][..row_len]);
             }

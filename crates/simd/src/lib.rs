@@ -13,37 +13,56 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#![forbid(unsafe_code)]
+// The one exception is a call to `sysctl` on Apple's systems.
+#![cfg_attr(not(target_vendor = "apple"), forbid(unsafe_code))]
+#![deny(unsafe_code)]
 
+mod cpu;
 mod layers;
 mod parallel;
 mod products;
 
-use inferrite_core::Result;
 use inferrite_core::backend::{Backend, Context, Operation, Prepared, Unsupported};
-pub use inferrite_kernels::{Isa, UnknownIsa};
+use inferrite_core::{Error, ErrorKind, Result};
+pub use inferrite_kernels::Isa;
 
-/// The CPU backend, fixed to one tier of vector instructions.
+use self::cpu::{CacheSizes, CpuModel};
+
+/// The CPU backend, fixed to one tier of vector instructions and to this machine's cache sizes.
 #[derive(Clone, Copy, Debug)]
 pub struct Simd {
-    isa: Isa,
+    cpu: CpuModel,
 }
 
 impl Simd {
-    /// Uses the best tier that the CPU has, up to the one that the variable `INFERRITE_ISA` names.
-    pub fn new() -> Result<Self, UnknownIsa> {
-        let cap = std::env::var_os("INFERRITE_ISA").filter(|name| !name.is_empty());
-        cap.map_or(Ok(Isa::best()), |name| Isa::capped(&name.to_string_lossy())).map(Self::with_isa)
+    /// Uses the best tier that the CPU has, up to the one that the environment variable `INFERRITE_ISA` names.
+    ///
+    /// # Errors
+    /// Of the kind [`Settings`](ErrorKind::Settings), if that is no tier of this architecture.
+    pub fn new() -> Result<Self> {
+        match std::env::var_os("INFERRITE_ISA") {
+            Some(cap) if !cap.is_empty() => Self::capped(&cap.to_string_lossy()),
+            _ => Ok(Self::with_isa(Isa::best())),
+        }
+    }
+
+    fn capped(name: &str) -> Result<Self> {
+        Isa::capped(name).map(Self::with_isa).ok_or_else(|| {
+            let tiers = Isa::names().join(", ");
+            let message =
+                format!("INFERRITE_ISA: {name:?} is not an instruction tier; the tiers are {tiers}");
+            Error::new(ErrorKind::Settings, message)
+        })
     }
 
     /// Uses this tier.
     pub fn with_isa(isa: Isa) -> Self {
-        Self { isa }
+        Self { cpu: CpuModel::new(isa, CacheSizes::of_this_machine()) }
     }
 
     /// The tier in use.
     pub fn isa(&self) -> Isa {
-        self.isa
+        self.cpu.isa
     }
 }
 
@@ -58,16 +77,16 @@ impl Backend for Simd {
 
     fn claim(&self, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
         match chain.first() {
-            Some(first) if products::covers(first.layer) => products::claim(self.isa, chain, context),
+            Some(first) if products::covers(first.layer) => products::claim(&self.cpu, chain, context),
             _ => layers::claim(chain),
         }
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
         match chain.first() {
-            Some(first) if products::covers(first.layer) => products::create(self.isa, chain, context),
-            Some(_) => layers::create(self.isa, chain, context),
-            None => Err(inferrite_core::invalid!("the chain is empty")),
+            Some(first) if products::covers(first.layer) => products::create(&self.cpu, chain, context),
+            Some(_) => layers::create(&self.cpu, chain, context),
+            None => Err(Error::new(ErrorKind::Internal, "the chain is empty")),
         }
     }
 }

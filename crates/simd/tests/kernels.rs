@@ -3,7 +3,7 @@
 use inferrite_core::layer::UnaryOp;
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{bf16, f16};
-use inferrite_kernels::quantize::{self, ByteGrid};
+use inferrite_kernels::quantize::{self, ByteQuantization};
 use inferrite_kernels::unary::{self, Function};
 use inferrite_kernels::{Isa, convert, softmax, table};
 
@@ -57,7 +57,7 @@ fn masked_softmax_on_rows_of_any_length() {
             (0..11 * len).map(|at| if at % len % 3 == 1 { f32::MIN } else { (at % 5) as f32 }).collect();
         for stride in [0, len] {
             let mut y = x.clone();
-            softmax::rows_in_place(isa, &mut y, len, 0.25, Some((&mask, stride)));
+            softmax::rows_in_place(isa, &mut y, len, 0.25, Some(softmax::Mask { values: &mask, stride }));
             for (row, y) in y.chunks(len).enumerate() {
                 let power = |at| f64::from(0.25 * x[row * len + at] + mask[row * stride + at]).exp();
                 let sum: f64 = (0..len).map(power).sum();
@@ -86,10 +86,13 @@ fn quantizing_follows_the_rounding_rule() {
     for isa in Isa::available() {
         for (scale, zero_point, signed, min) in [(0.125, 3, false, 0), (0.07, -128, true, -128)] {
             let (grid, mut y) = (QuantParams { scale, zero_point, min, max: min + 255 }, vec![0; x.len()]);
-            quantize::quantize(isa, &x, ByteGrid { scale, zero_point, signed }, &mut y);
+            quantize::quantize(isa, &x, ByteQuantization { scale, zero_point, signed }, &mut y);
             assert!(x.iter().zip(y).all(|(&x, y)| grid.quantize(x) as u8 == y), "{isa}");
         }
-        assert_eq!(quantize::range(isa, &[&x[4256..4513], &[f32::NAN]].concat()), (1.0, 2.0));
+        assert_eq!(
+            quantize::range(isa, &[&x[4256..4513], &[f32::NAN]].concat()),
+            quantize::Extremes { min: 1.0, max: 2.0 }
+        );
     }
 }
 

@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::Isa;
-use crate::quantize::{ByteGrid, dequantize, quantize};
+use crate::quantize::{ByteQuantization, dequantize, quantize};
 use crate::vector::dispatch;
 
 /// How numbers are stored.
@@ -25,7 +25,7 @@ pub enum Format {
     /// A byte that is true unless it is zero.
     Bool,
     /// Real numbers on an 8-bit grid.
-    Bytes(ByteGrid),
+    Bytes(ByteQuantization),
     /// Real numbers on a 16-bit grid.
     Words {
         scale: f32,
@@ -96,7 +96,7 @@ fn direct(isa: Isa, from: Format, source: &[u8], to: Format, target: &mut [u8]) 
         (Bytes(grid), F32) => dequantize(isa, source, grid, cast_slice_mut(target)),
         (F32, Bytes(grid)) => quantize(isa, cast_slice(source), grid, target),
         (I8 | U8, F32) => {
-            let grid = ByteGrid { scale: 1.0, zero_point: 0, signed: from == I8 };
+            let grid = ByteQuantization { scale: 1.0, zero_point: 0, signed: from == I8 };
             dequantize(isa, source, grid, cast_slice_mut(target));
         }
         (Words { scale, zero_point, signed }, F32) => {

@@ -2,7 +2,7 @@
 
 use super::{Combine, Terms};
 use crate::Isa;
-use crate::quantize::ByteGrid;
+use crate::quantize::ByteQuantization;
 use crate::vector::dispatch;
 
 /// Runs the body with the neutral result, and the function that adds an element to a result.
@@ -95,7 +95,7 @@ pub fn byte_columns(isa: Isa, flip: u8, from: &[u8], terms: Terms, resume: bool,
 /// [`Reduction::columns`](super::Reduction::columns) for the sums of bytes' steps from their zero point.
 ///
 /// Rows must be at least [`BYTE_SUM_WIDTH`] wide.
-pub fn byte_sums(isa: Isa, grid: ByteGrid, from: &[u8], terms: Terms, resume: bool, to: &mut [f32]) {
+pub fn byte_sums(isa: Isa, grid: ByteQuantization, from: &[u8], terms: Terms, resume: bool, to: &mut [f32]) {
     /// The sum of this many bytes fits 16 bits.
     const RUN: usize = 256;
     const N: usize = BYTE_SUM_WIDTH;

@@ -8,8 +8,11 @@ use inferrite_kernels::reduce::{BYTE_SUM_WIDTH, Combine, Reduction, Terms, byte_
 use inferrite_kernels::unary::{Function, map_in_place};
 
 use super::format::{self, element};
-use super::plan::CACHED;
 use crate::Isa;
+
+/// The bytes of converted elements that are combined at once. This limits the length of a partial sum, and so
+/// decides how floats are rounded: it must not follow the machine's cache size.
+const CONVERTED_BYTES: usize = 16 << 10;
 
 /// A reduction with the conversion before it. Methods take a `buffer` of [`Self::buffer_bytes`].
 #[derive(Clone, Copy)]
@@ -60,12 +63,12 @@ impl Combiner {
     }
 
     pub fn buffer_bytes(&self) -> usize {
-        if self.stored == self.lane { 0 } else { CACHED }
+        if self.stored == self.lane { 0 } else { CONVERTED_BYTES }
     }
 
     /// The longest row that [`Self::rows`] takes.
     pub fn longest_row(&self) -> usize {
-        if self.stored == self.lane { usize::MAX } else { CACHED / self.lane.size() }
+        if self.stored == self.lane { usize::MAX } else { CONVERTED_BYTES / self.lane.size() }
     }
 
     /// [`Reduction::rows`]
@@ -94,7 +97,7 @@ impl Combiner {
         let (size, widest) = (self.lane.size(), self.longest_row());
         for (row, to) in to.chunks_exact_mut(terms.width * size).enumerate() {
             for (strip, to) in to.chunks_mut(widest * size).enumerate() {
-                let (width, batch) = (to.len() / size, CACHED / to.len());
+                let (width, batch) = (to.len() / size, CONVERTED_BYTES / to.len());
                 let at = |term: usize| {
                     &from[(row * terms.step + strip * widest + term * terms.stride) * self.stored.size()..]
                 };

@@ -4,7 +4,7 @@ use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, TensorInfo};
 use inferrite_kernels::convert::{Format, convert};
-use inferrite_kernels::quantize::ByteGrid;
+use inferrite_kernels::quantize::ByteQuantization;
 
 use crate::Isa;
 
@@ -31,7 +31,7 @@ pub(super) fn plain(dtype: DataType) -> Format {
 pub(super) fn on_grid(dtype: DataType, scale: f32, zero_point: i32) -> Option<Format> {
     let signed = matches!(dtype, DataType::I8 | DataType::I16);
     match dtype.size() {
-        1 => Some(Format::Bytes(ByteGrid { scale, zero_point, signed })),
+        1 => Some(Format::Bytes(ByteQuantization { scale, zero_point, signed })),
         2 => Some(Format::Words { scale, zero_point, signed }),
         _ => None,
     }

@@ -7,7 +7,7 @@ use inferrite_core::{DataType, Error, Result};
 use inferrite_kernels::copy;
 
 use super::layout::Layout;
-use super::plan::{BYTES_PER_CYCLE, Plan, Planner, for_each_tile};
+use super::plan::{Plan, Planner, for_each_tile};
 
 /// How many places are resolved at a time.
 const BATCH: usize = 128;
@@ -108,7 +108,11 @@ impl Places {
 pub(super) fn gather(planner: Planner, gather: &Gather, operation: &Operation<'_>) -> Plan {
     let (isa, places, y) = (planner.isa, Places::new(gather, operation), operation.output().info);
     let size = y.dtype().size();
-    let split = planner.rows(places.count, BATCH, 2 * y.byte_len() / BYTES_PER_CYCLE + 6 * places.count);
+    let split = planner.rows(
+        places.count,
+        BATCH,
+        2 * y.byte_len() / planner.cpu.l2_bytes_per_cycle + 6 * places.count,
+    );
     Plan::new("indexed copy", operation, 0, move |Buffers { inputs, outputs, scratch }, executor| {
         places.check(inputs[1])?;
         for_each_tile(&split, executor, outputs[0], places.count, scratch, &|mut tile| {

@@ -23,7 +23,7 @@ use inferrite_core::backend::{Context, Operation, Prepared, Unsupported};
 use inferrite_core::{Layer, Result};
 use plan::{Plan, Planner};
 
-use crate::Isa;
+use crate::cpu::CpuModel;
 
 pub(crate) fn check(operation: &Operation<'_>) -> Result<(), Unsupported> {
     use Layer::*;
@@ -46,9 +46,10 @@ pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
     if normalize::absorbs(chain) { 2 } else { elementwise::claim(chain) }
 }
 
-pub(crate) fn create(isa: Isa, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
+pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
     chain.iter().try_for_each(check)?;
-    Ok(plan(Planner { isa, executor: context.executor, tables: context.tables }, chain)?.prepare(isa))
+    Ok(plan(Planner { isa: cpu.isa, cpu, executor: context.executor, tables: context.tables }, chain)?
+        .prepare(cpu.isa))
 }
 
 fn plan(planner: Planner, chain: &[Operation<'_>]) -> Result<Plan> {

@@ -6,7 +6,7 @@ use inferrite_kernels::Bypass;
 use inferrite_kernels::copy::{self, Strided};
 
 use super::layout::{Layout, pieces};
-use super::plan::{BYTES_PER_CYCLE, CACHED, Plan, Planner};
+use super::plan::{Plan, Planner};
 
 /// Runs of this many bytes are mostly whole cache lines, wherever they start.
 const LONG_RUN: usize = 1024;
@@ -16,9 +16,9 @@ pub(super) fn strided(planner: Planner, layout: Layout, operation: &Operation<'_
     let (isa, output) = (planner.isa, operation.output().info);
     let (size, bytes) = (output.dtype().size(), output.byte_len());
     let run = layout.axes().first().filter(|axis| matches!(axis.stride, 0 | 1)).map_or(1, |axis| axis.extent);
-    let cycles = 2 * bytes / BYTES_PER_CYCLE + 2 * output.elements() / run.max(1);
+    let cycles = 2 * bytes / planner.cpu.l2_bytes_per_cycle + 2 * output.elements() / run.max(1);
     let split = planner.flat(output.elements(), size, cycles);
-    if Bypass::pays(bytes) && run * size >= LONG_RUN && layout.axes()[0].stride == 1 {
+    if planner.cpu.bypasses_cache(bytes) && run * size >= LONG_RUN && layout.axes()[0].stride == 1 {
         return Plan::tiled("strided copy", operation, 1, split, move |inputs, mut tile| {
             let (first, to) = (tile.column / size, tile.bytes.row(0));
             Bypass::scope(|bypass| {
@@ -54,9 +54,12 @@ pub(super) fn concat(planner: Planner, axis: usize, operation: &Operation<'_>) -
     for part in operation.inputs.iter().flatten() {
         bounds.push(bounds[bounds.len() - 1] + part.info.byte_len() / rows);
     }
-    let (row_bytes, cycles) = (output.byte_len() / rows, 2 * output.byte_len() / BYTES_PER_CYCLE);
-    let tile =
-        [(CACHED / row_bytes.max(1)).max(1), planner.share(output.byte_len(), cycles).next_multiple_of(64)];
+    let (row_bytes, cycles) =
+        (output.byte_len() / rows, 2 * output.byte_len() / planner.cpu.l2_bytes_per_cycle);
+    let tile = [
+        (planner.cpu.l1_block_bytes / row_bytes.max(1)).max(1),
+        planner.share(output.byte_len(), cycles).next_multiple_of(64),
+    ];
     Plan::tiled("copy", operation, rows, planner.tiles(tile, cycles), move |inputs, mut tile| {
         let (first, end) = (tile.column, tile.column + tile.bytes.columns());
         let parts =

@@ -9,7 +9,7 @@ use inferrite_kernels::normalize::Normalization;
 use inferrite_kernels::softmax;
 
 use super::compose::{all_of, compose, widened};
-use super::plan::{CACHED, Plan, Planner};
+use super::plan::{Plan, Planner};
 use crate::parallel::Split;
 
 pub(super) fn softmax(planner: Planner, layer: &Softmax, operation: &Operation<'_>) -> Result<Plan> {
@@ -95,7 +95,7 @@ pub(super) fn layer_norm(planner: Planner, norm: &LayerNorm, chain: &[Operation<
     });
 
     let (summed, elements) = (terms.len() == 2, operation.output().info.elements());
-    let (rows, most) = (elements / len.max(1), (CACHED / 2 / 4 / len.max(1)).max(1));
+    let (rows, most) = (elements / len.max(1), (planner.cpu.l1_block_bytes / 2 / 4 / len.max(1)).max(1));
     let split = planner.rows(rows, if summed { most } else { usize::MAX }, elements / 2 + 20 * rows);
     let split = Split { scratch: if summed { most * len * 4 } else { 0 }, ..split };
     let plan = Plan::tiled("rows", operation, rows, split, move |inputs, tile| {

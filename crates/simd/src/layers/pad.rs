@@ -8,7 +8,7 @@ use inferrite_core::layer::{Pad, PadMode};
 use inferrite_kernels::MatMut;
 use inferrite_kernels::copy::{self, Strided};
 
-use super::plan::{BYTES_PER_CYCLE, CACHED, Plan, Planner, Tile};
+use super::plan::{Plan, Planner, Tile};
 use crate::Isa;
 
 pub(super) fn check(pad: &Pad) -> Result<(), Unsupported> {
@@ -68,8 +68,8 @@ pub(super) fn plan(planner: Planner, pad: &Pad, operation: &Operation<'_>) -> Re
     let rows = axes.iter().map(|axis| axis.padded).product();
     let split = planner.rows(
         rows,
-        CACHED / (row.padded * unit).max(1),
-        2 * y.byte_len() / BYTES_PER_CYCLE + 4 * rows,
+        planner.cpu.l1_block_bytes / (row.padded * unit).max(1),
+        2 * y.byte_len() / planner.cpu.l2_bytes_per_cycle + 4 * rows,
     );
     if pad.mode != PadMode::Constant {
         planner.reserve::<Echo>(row.padded - row.extent)?;

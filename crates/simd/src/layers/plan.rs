@@ -4,20 +4,17 @@ use inferrite_core::backend::{
     Buffers, Executor, Implementation, Operation, Prepared, Record, TableBudget, Workload,
 };
 use inferrite_core::{DataType, Result, ValueId};
-use inferrite_kernels::MatMut;
+use inferrite_kernels::{MatMut, TileOrigin, TileSize};
 
 use crate::Isa;
-use crate::parallel::{Split, threads_for};
-
-/// About how many bytes a core reads and writes in a cycle, from its second-level cache.
-pub(super) const BYTES_PER_CYCLE: usize = 32;
-/// What can be worked on several times without leaving the first-level cache, in bytes.
-pub(super) const CACHED: usize = 16 << 10;
+use crate::cpu::CpuModel;
+use crate::parallel::Split;
 
 /// The machine that a layer is planned for.
 #[derive(Clone, Copy)]
 pub(super) struct Planner<'a> {
     pub isa: Isa,
+    pub cpu: &'a CpuModel,
     pub executor: &'a dyn Executor,
     pub tables: &'a TableBudget,
 }
@@ -30,7 +27,11 @@ impl Planner<'_> {
 
     /// Work of about this many cycles, in tiles of a given size.
     pub fn tiles(self, tile: [usize; 2], cycles: usize) -> Split {
-        Split { tile, threads: threads_for(cycles, self.executor), scratch: 0 }
+        Split {
+            tile: TileSize { rows: tile[0], columns: tile[1] },
+            threads: self.cpu.threads_for(cycles, self.executor),
+            scratch: 0,
+        }
     }
 
     /// Work of about this many cycles, in tiles of at most `most` whole rows.
@@ -45,7 +46,7 @@ impl Planner<'_> {
 
     /// How many of `count` items make a task, so that threads can even out their loads.
     pub fn share(self, count: usize, cycles: usize) -> usize {
-        match threads_for(cycles, self.executor) {
+        match self.cpu.threads_for(cycles, self.executor) {
             1 => count,
             threads => count.div_ceil(4 * threads),
         }
@@ -117,9 +118,14 @@ pub(super) fn for_each_tile(
     task: &(dyn Fn(Tile<'_>) + Sync),
 ) {
     let columns = output.len().checked_div(rows).unwrap_or(0);
-    split.run(executor, MatMut::new(output, rows, columns), scratch, &|[row, column], mut bytes, scratch| {
-        task(Tile { row, column, bytes: bytes.reborrow(), scratch: &mut scratch[..split.scratch] });
-    });
+    split.run(
+        executor,
+        MatMut::new(output, rows, columns),
+        scratch,
+        &|TileOrigin { row, column }, mut bytes, scratch| {
+            task(Tile { row, column, bytes: bytes.reborrow(), scratch: &mut scratch[..split.scratch] });
+        },
+    );
 }
 
 struct Closure<F>(F);

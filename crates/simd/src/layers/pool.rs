@@ -13,9 +13,12 @@ use inferrite_kernels::reduce::Terms;
 use inferrite_kernels::unary::{Function, map_in_place};
 
 use super::combiner::{Combiner, of_none};
-use super::plan::{BYTES_PER_CYCLE, CACHED, Plan, Planner, Tile};
+use super::plan::{Plan, Planner, Tile};
 use super::{format, reduce};
 use crate::parallel::{Split, padded};
+
+/// The bytes that a line should have. Its width decides the order of a float sum, so it does not follow the cache.
+const LINE_BYTES: usize = 8 << 10;
 
 pub(super) fn check(pool: &Pool, operation: &Operation<'_>) -> Result<(), Unsupported> {
     format::check_arithmetic(operation)?;
@@ -110,7 +113,7 @@ pub(super) fn plan(planner: Planner, pool: &Pool, operation: &Operation<'_>) -> 
     let ([depth, height, width], channels) = (sweeps, x.shape()[x.rank() - 1]);
     let counts = counts(planner, &width, count_padding)?;
     let pixel_bytes = channels.max(1) * combiner.lane.size();
-    let pixels = (CACHED / 2 / pixel_bytes / width.stride)
+    let pixels = (LINE_BYTES / pixel_bytes / width.stride)
         .max(2 * covered(&width, 1) / width.stride)
         .max(1)
         .min(width.output);
@@ -119,7 +122,7 @@ pub(super) fn plan(planner: Planner, pool: &Pool, operation: &Operation<'_>) -> 
         x.shape()[0] * depth.output * height.output,
         pool.kernel.iter().fold(1usize, |n, &k| n.saturating_mul(k)),
     );
-    let cycles = (y.elements() * combiner.lane.size() / BYTES_PER_CYCLE).saturating_mul(taps);
+    let cycles = (y.elements() * combiner.lane.size() / planner.cpu.l2_bytes_per_cycle).saturating_mul(taps);
     let scratch = combiner.buffer_bytes() + line_bytes + pixels * pixel_bytes;
     let split = Split { scratch, ..planner.tiles([1, pixels * channels * output.size()], cycles) };
     let (neutral, empty) = (of_none(op, combiner.lane), of_none(op, output));

@@ -13,7 +13,7 @@ use inferrite_kernels::reduce::Terms;
 use super::combiner::{Combiner, of_none};
 use super::format;
 use super::layout::pieces;
-use super::plan::{BYTES_PER_CYCLE, Plan, Planner, for_each_tile};
+use super::plan::{Plan, Planner, for_each_tile};
 use crate::parallel::{Split, padded};
 
 /// The most results in a tile.
@@ -59,7 +59,7 @@ pub(super) fn plan(planner: Planner, op: ReduceOp, axes: Axes, operation: &Opera
         let divisor = last.then_some(if op == ReduceOp::Mean { total } else { 1 });
 
         let (width, rows) = (strip(inner), outer * chunks);
-        let cycles = outer * count * inner * combiner.lane.size() / BYTES_PER_CYCLE + 8 * rows;
+        let cycles = outer * count * inner * combiner.lane.size() / planner.cpu.l2_bytes_per_cycle + 8 * rows;
         let tile_rows = if width < inner { 1 } else { planner.share(rows, cycles).min(TILE / width) };
         let scratch =
             combiner.buffer_bytes() + if combiner.gives(output) { 0 } else { TILE * combiner.lane.size() };

@@ -10,7 +10,7 @@ use inferrite_kernels::resample::{self, Tap, Taps};
 
 use super::compose::compose;
 use super::format;
-use super::plan::{BYTES_PER_CYCLE, Plan, Planner, Tile};
+use super::plan::{Plan, Planner, Tile};
 use crate::Isa;
 use crate::parallel::Split;
 
@@ -86,7 +86,7 @@ pub(super) fn plan(planner: Planner, resize: &Resize, operation: &Operation<'_>)
         if vertical.is_some() { LINES * lens[1] } else { 0 },
     ];
     let rows = y.elements() / lens[1].max(1);
-    let split = planner.rows(rows, usize::MAX, 16 * y.elements() / BYTES_PER_CYCLE);
+    let split = planner.rows(rows, usize::MAX, 16 * y.elements() / planner.cpu.l2_bytes_per_cycle);
     let split = Split { scratch: 4 * buffers.iter().sum::<usize>().max(1), ..split };
     let fill = resize.fill;
     let resampler =
@@ -113,7 +113,8 @@ fn nearest(planner: Planner, mut changed: Vec<(ResizeAxis, Taps)>, operation: &O
         outer[at].2 = Some(sources(axis));
     }
     let (rows, row_bytes) = (y.shape()[..outside].iter().product(), picks.len() * unit);
-    let split = planner.rows(rows, usize::MAX, y.byte_len() / BYTES_PER_CYCLE + rows * picks.len());
+    let split =
+        planner.rows(rows, usize::MAX, y.byte_len() / planner.cpu.l2_bytes_per_cycle + rows * picks.len());
     Plan::tiled("indexed copy", operation, rows, split, move |inputs, mut tile| {
         tile.bytes.for_each_run(|to| {
             let mut previous = None;

@@ -8,15 +8,11 @@ use inferrite_kernels::{Bypass, MatMut};
 
 use super::layout::{Axis, Layout, pieces};
 use super::movement::strided;
-use super::plan::{BYTES_PER_CYCLE, CACHED, Plan, Planner};
+use super::plan::{Plan, Planner};
 use crate::parallel::Split;
 
 /// Runs of this many bytes use whole cache lines in whatever order they are copied.
 const LONG_RUN: usize = 128;
-/// A tensor of this many bytes is taken to lie in main memory.
-const UNCACHED: usize = 64 << 20;
-/// The bytes in a tile of such a tensor, which is made in the second-level cache and then streamed out.
-const STAGED: usize = 256 << 10;
 
 pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_>) -> Plan {
     let (isa, x) = (planner.isa, operation.input(0).info);
@@ -39,16 +35,18 @@ pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_
     let columns: usize = axes[..down].iter().map(|axis| axis.extent).product();
     let rows = x.elements() / together / columns;
 
-    let uncached = x.byte_len() >= UNCACHED;
-    let area = if uncached { STAGED } else { CACHED } / unit;
+    let uncached = x.byte_len() >= planner.cpu.uncached_bytes;
+    let area = if uncached { planner.cpu.l2_block_bytes } else { planner.cpu.l1_block_bytes } / unit;
     let fit = |wanted: usize, extent: usize| {
         if extent <= wanted { wanted / extent * extent } else { wanted / 16 * 16 }
     };
     let side = (if uncached { 512 } else { 256 } / unit).max(16);
     let tile_rows = fit(side.max(area / columns), height).min(rows);
     let tile_columns = fit(side.max(area / tile_rows), across.extent);
-    let split = planner.tiles([tile_rows, tile_columns * unit], 4 * x.byte_len() / BYTES_PER_CYCLE);
-    let staged = Bypass::pays(x.byte_len()) && (tile_columns >= columns || tile_columns * unit >= 1024);
+    let split =
+        planner.tiles([tile_rows, tile_columns * unit], 4 * x.byte_len() / planner.cpu.l2_bytes_per_cycle);
+    let staged =
+        planner.cpu.bypasses_cache(x.byte_len()) && (tile_columns >= columns || tile_columns * unit >= 1024);
     let split =
         Split { scratch: if staged { tile_rows * tile_columns.min(columns) * unit } else { 0 }, ..split };
     let fill = move |input: &[u8], [first_row, first_byte]: [usize; 2], mut tile: MatMut<'_, u8>| {

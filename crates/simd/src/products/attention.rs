@@ -3,10 +3,11 @@
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Workload};
 use inferrite_core::{Layer, Result, Shape, invalid, layer};
 use inferrite_kernels::product::{Epilogue, Format, Lhs, multiply, pack_columns, pack_rows, prefetch};
-use inferrite_kernels::{Isa, MatMut, softmax};
+use inferrite_kernels::{MatMut, TileOrigin, TileSize, softmax};
 
 use super::{stage, take};
-use crate::parallel::{Split, padded, threads_for};
+use crate::cpu::CpuModel;
+use crate::parallel::{Split, padded};
 
 /// The queries whose scores are held at once.
 const BLOCK: usize = 24;
@@ -56,25 +57,26 @@ impl PerScore {
     }
 }
 
-pub(super) fn create(isa: Isa, operation: &Operation<'_>, context: &Context<'_>) -> Result<Prepared> {
+pub(super) fn create(cpu: &CpuModel, operation: &Operation<'_>, context: &Context<'_>) -> Result<Prepared> {
     let shapes = [0, 2].map(|input| &**operation.input(input).info.shape());
     let (Layer::Attention(attention), [&[batch, queries, heads, depth], &[_, keys, _, width]]) =
         (operation.layer, shapes)
     else {
         return Err(invalid!("{operation} is not attention"));
     };
-    let (format, scores) = (Format::f32(isa), Shape::new(&[batch, heads, queries, keys])?);
+    let (format, scores) = (Format::f32(cpu.isa), Shape::new(&[batch, heads, queries, keys])?);
     // The workload is given only the inputs that are present.
     let place = |index| operation.optional(index).map(|_| operation.inputs[..index].iter().flatten().count());
     let per_score = |index| {
         let strides = operation.optional(index)?.info.shape().broadcast_strides(&scores);
         Some(PerScore { input: place(index)?, strides })
     };
-    let threads =
-        threads_for((operation.flops() / 2) as usize / format.rate() + scores.elements(), context.executor);
+    let threads = cpu
+        .threads_for((operation.flops() / 2) as usize / format.rate() + scores.elements(), context.executor);
     // Heads are split only as far as it takes to give every thread the same number of tasks.
     let parts = (1..=threads).find(|parts| (batch * heads * parts).is_multiple_of(threads)).unwrap_or(1);
-    let split = Split { tile: [queries.div_ceil(parts), width], threads, scratch: 0 };
+    let split =
+        Split { tile: TileSize { rows: queries.div_ceil(parts), columns: width }, threads, scratch: 0 };
     let mut workload = Attention {
         format,
         scale: attention.scale,
@@ -156,7 +158,7 @@ impl Attention {
                 scores,
                 keys,
                 self.scale,
-                mask.map(|mask| (mask.values, mask.pitch)),
+                mask.map(|mask| softmax::Mask { values: mask.values, stride: mask.pitch }),
             ),
         }
         if let Some(input) = self.nan_weight {
@@ -234,7 +236,7 @@ impl Workload for Attention {
             self.batch * self.queries,
             self.heads * self.width,
         );
-        self.split.run(executor, output, scratch, &|[first, column], mut tile, scratch| {
+        self.split.run(executor, output, scratch, &|TileOrigin { row: first, column }, mut tile, scratch| {
             for rows in super::pieces(first, tile.rows(), self.queries) {
                 let (row, head) = (first + rows.start, column / self.width);
                 self.run_head(

@@ -10,12 +10,13 @@ use inferrite_kernels::product::{
     ByteEpilogue, ByteRange, Epilogue, Format, Lhs, Requantize, multiply, multiply_to_bytes, pack_columns,
     pack_rows,
 };
-use inferrite_kernels::{Isa, MatMut};
+use inferrite_kernels::{MatMut, TileOrigin, TileSize};
 
 use super::epilogue::byte_range;
 use super::unit::Arithmetic;
 use super::{stage, take};
-use crate::parallel::{Split, padded, threads_for};
+use crate::cpu::CpuModel;
+use crate::parallel::{Split, padded};
 
 /// The most rows that meet a panel once it is packed.
 const BLOCK: usize = 256;
@@ -104,12 +105,12 @@ struct Batched {
 }
 
 pub(super) fn create(
-    isa: Isa,
+    cpu: &CpuModel,
     Spec { matmul, dims, arithmetic, operation }: &Spec<'_>,
     context: &Context<'_>,
 ) -> Result<Prepared> {
     let (float, MatMulDims { batch, m, k, n }) = (*arithmetic == Arithmetic::Float, *dims);
-    let format = if float { Format::f32(isa) } else { Format::int16(isa) };
+    let format = if float { Format::f32(cpu.isa) } else { Format::int16(cpu.isa) };
     let b = Side::new(operation.input(1).info, dims, n, matmul.transpose_b)?;
     let requantize = match (arithmetic, b.info.quantization()) {
         (Arithmetic::Requantize(input, grid), Some(weights)) => {
@@ -120,8 +121,8 @@ pub(super) fn create(
         _ => None,
     };
     let (width, size) = (format.panel_width(n), operation.output().info.dtype().size());
-    let threads =
-        threads_for((operation.flops() / 2) as usize / format.rate() + b.info.elements(), context.executor);
+    let threads = cpu
+        .threads_for((operation.flops() / 2) as usize / format.rate() + b.info.elements(), context.executor);
     let row_parts = m.div_ceil(BLOCK).max(threads.div_ceil(batch.elements() * n.div_ceil(width)));
     let mut workload = Batched {
         format,
@@ -132,7 +133,11 @@ pub(super) fn create(
         width,
         steps: (k * format.operand().size()).div_ceil(format.step()),
         requantize,
-        split: Split { tile: [m.div_ceil(row_parts), width * size], threads, scratch: 0 },
+        split: Split {
+            tile: TileSize { rows: m.div_ceil(row_parts), columns: width * size },
+            threads,
+            scratch: 0,
+        },
     };
     workload.split.scratch = workload.scratch_parts().map(padded).iter().sum();
     let (reads, scratch_bytes) =
@@ -152,7 +157,7 @@ impl Batched {
 
     /// The bytes of a panel, of its columns before packing, of copied rows, and of sums.
     fn scratch_parts(&self) -> [usize; 4] {
-        let (rows, panel) = (self.split.tile[0], self.width * self.row_bytes());
+        let (rows, panel) = (self.split.tile.rows, self.width * self.row_bytes());
         match self.float {
             true => [panel, 0, if self.a.step == 1 { 0 } else { rows * self.row_bytes() }, 0],
             false => [panel, panel, rows * self.row_bytes(), rows * self.width * 4],
@@ -221,12 +226,23 @@ impl Workload for Batched {
         let (MatMulDims { batch, m, n, .. }, size) =
             (self.dims, if self.requantize.is_some() { 1 } else { 4 });
         let output = MatMut::new(outputs[0], batch.elements() * m, n * size);
-        self.split.run(executor, output, scratch, &|[first, byte], mut tile, scratch| {
-            for rows in super::pieces(first, tile.rows(), m) {
-                let (row, columns) = (first + rows.start, 0..tile.columns());
-                self.run_panel(inputs, row / m, [row % m, byte / size], tile.block(rows, columns), scratch);
-            }
-        });
+        self.split.run(
+            executor,
+            output,
+            scratch,
+            &|TileOrigin { row: first, column: byte }, mut tile, scratch| {
+                for rows in super::pieces(first, tile.rows(), m) {
+                    let (row, columns) = (first + rows.start, 0..tile.columns());
+                    self.run_panel(
+                        inputs,
+                        row / m,
+                        [row % m, byte / size],
+                        tile.block(rows, columns),
+                        scratch,
+                    );
+                }
+            },
+        );
         Ok(())
     }
 }

@@ -7,7 +7,7 @@
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Workload};
 use inferrite_core::{Result, ensure};
 use inferrite_kernels::product::{Format, Operand};
-use inferrite_kernels::{Isa, MatMut};
+use inferrite_kernels::{MatMut, TileOrigin, TileSize};
 
 use super::depthwise::Depthwise;
 use super::geometry::{Geometry, clip, reach};
@@ -15,14 +15,8 @@ use super::stage::{self, Call, Pixels, Stage};
 use super::take;
 use super::unit::{Arithmetic, Unit};
 use super::winograd::Winograd;
-use crate::parallel::{Split, padded, threads_for};
-
-/// On one thread, tensors up to this size pass between layers through the second-level cache anyway. With more,
-/// any tensor is worth keeping from the other cores.
-const CACHED_BYTES: usize = 192 << 10;
-
-/// Weights up to this size stay in that cache while every band reads them.
-const WEIGHT_BYTES: usize = 256 << 10;
+use crate::cpu::CpuModel;
+use crate::parallel::{Split, padded};
 
 /// The fewest pixels in a band, for its matrix products to run at full speed.
 const BAND_PIXELS: usize = 48;
@@ -57,7 +51,7 @@ impl Block {
     pub const MAX_UNITS: usize = 3;
 
     /// How many of these units, which feed each other, gain from running as a block; none or one if no two do.
-    pub fn worthwhile(isa: Isa, units: &[Unit<'_>], context: &Context<'_>) -> usize {
+    pub fn worthwhile(cpu: &CpuModel, units: &[Unit<'_>], context: &Context<'_>) -> usize {
         let Some(middle) = units.iter().take(2).position(Depthwise::fits) else {
             return 0;
         };
@@ -65,11 +59,14 @@ impl Block {
             matches!(unit.arithmetic, Arithmetic::Float | Arithmetic::Requantize(..))
                 && unit.geometry.is_planar()
         };
-        let light = |unit: &Unit<'_>| plain(unit) && unit.filter.constant.info().byte_len() <= WEIGHT_BYTES;
+        let light =
+            |unit: &Unit<'_>| plain(unit) && unit.filter.constant.info().byte_len() <= cpu.l2_block_bytes;
         let (depthwise, Geometry { batch, y, .. }) = (&units[middle], units[middle].geometry);
         let threads = context.executor.threads();
         let lines = (batch * y.output).div_ceil(threads).min(y.output);
-        let large = |info: &inferrite_core::TensorInfo| threads > 1 || info.byte_len() > CACHED_BYTES;
+        // On one thread, small tensors pass between layers through the second-level cache anyway. With more,
+        // any tensor is worth keeping from the other cores.
+        let large = |info: &inferrite_core::TensorInfo| threads > 1 || info.byte_len() > cpu.l2_tensor_bytes;
         if !plain(depthwise) || y.output < 4 {
             return 0;
         }
@@ -77,7 +74,7 @@ impl Block {
         let little_overlap = 4 * reach(&y, lines) <= 5 * lines * y.stride || lines == y.output;
         if let [before, ..] = &units[..middle]
             && !(light(before)
-                && !Winograd::fits(isa, before)
+                && !Winograd::fits(cpu.isa, before)
                 && large(depthwise.input.info)
                 && little_overlap)
         {
@@ -88,19 +85,19 @@ impl Block {
         middle + 1 + usize::from(after.is_some() && balanced && (middle == 1 || large(depthwise.output.info)))
     }
 
-    pub fn create(isa: Isa, units: &[Unit<'_>], context: &Context<'_>) -> Result<Prepared> {
-        ensure!(Self::worthwhile(isa, units, context) == units.len(), "these layers were not claimed as one");
+    pub fn create(cpu: &CpuModel, units: &[Unit<'_>], context: &Context<'_>) -> Result<Prepared> {
+        ensure!(Self::worthwhile(cpu, units, context) == units.len(), "these layers were not claimed as one");
         let middle = usize::from(!Depthwise::fits(&units[0]));
         let mut units = units.to_vec();
         if let [.., depthwise, after] = &mut units[middle..] {
-            depthwise.hand_over(after, Format::int8(isa).operand() == Operand::I8);
+            depthwise.hand_over(after, Format::int8(cpu.isa).operand() == Operand::I8);
         }
         let mut reads = vec![units[0].input.id];
         let mut step = |unit: &Unit<'_>| -> Result<Step> {
             let ([input, output], geometry) = (unit.arithmetic.sizes(), unit.geometry);
             reads.extend(unit.residual);
             Ok(Step {
-                stage: stage::choose(isa, unit, context)?,
+                stage: stage::choose(cpu, unit, context)?,
                 pixel_bytes: [geometry.channels * input, geometry.outputs * output],
                 residual: unit.residual.map(|_| reads.len() - 1),
             })
@@ -110,14 +107,17 @@ impl Block {
 
         let geometry @ Geometry { batch, y, x, .. } = units[middle].geometry;
         let band = BAND_PIXELS.div_ceil(x.output).next_multiple_of(2).min(y.output);
-        let split = Split { tile: [0; 2], threads: 1, scratch: 0 };
+        let split = Split { tile: TileSize::whole_rows(0), threads: 1, scratch: 0 };
         let mut block = Self { before, depthwise, after, geometry, band, split };
         let threads =
-            threads_for(block.steps().map(|step| step.stage.grain().cycles).sum(), context.executor);
+            cpu.threads_for(block.steps().map(|step| step.stage.grain(cpu).cycles).sum(), context.executor);
         let stages = block.steps().map(|step| step.stage.scratch_bytes()).max().unwrap_or(0);
         let scratch = block.buffer_bytes().map(padded).iter().sum::<usize>() + stages;
-        block.split =
-            Split { tile: [(batch * y.output).div_ceil(threads) * x.output, usize::MAX], threads, scratch };
+        block.split = Split {
+            tile: TileSize::whole_rows((batch * y.output).div_ceil(threads) * x.output),
+            threads,
+            scratch,
+        };
 
         let algorithms: Vec<_> = block.steps().map(|step| step.stage.record().algorithm).collect();
         let mut record =
@@ -199,7 +199,7 @@ impl Workload for Block {
             executor,
             MatMut::new(outputs[0], pixels, bytes / pixels),
             scratch,
-            &|[pixel, _], tile, scratch| {
+            &|TileOrigin { row: pixel, .. }, tile, scratch| {
                 self.run_lines(inputs, pixel, tile.into_dense().expect("a tile has all channels"), scratch);
             },
         );

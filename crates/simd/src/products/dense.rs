@@ -15,17 +15,12 @@ use super::stage::{self, Call, Grain, Stage};
 use super::take;
 use super::unit::Unit;
 use super::weights::Panels;
+use crate::cpu::CpuModel;
 use crate::parallel::padded;
 
 /// The pixels that meet one panel before the next. Fewer would fetch the weights too often; more would push the
 /// pixels, and any integer sums, out of the nearer caches.
 pub(super) const BLOCK: usize = 128;
-
-/// About what a core can fetch from the shared cache in a cycle, while it computes.
-pub(super) const BYTES_PER_CYCLE: usize = 24;
-
-/// The same for what another core has just written, which may be on another die.
-const PEER_BYTES_PER_CYCLE: usize = 3;
 
 pub(super) struct Dense {
     geometry: Geometry,
@@ -40,8 +35,8 @@ pub(super) struct Dense {
 }
 
 impl Dense {
-    pub fn new(format: Format, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
-        let panels = Panels::shared(unit.filter, &Patches::layout(&unit.geometry, format), context)?;
+    pub fn new(cpu: &CpuModel, format: Format, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
+        let panels = Panels::shared(cpu, unit.filter, &Patches::layout(&unit.geometry, format), context)?;
         let (geometry, layout, format) = (unit.geometry, panels.layout, panels.layout.format);
         Ok(Self {
             geometry,
@@ -162,7 +157,7 @@ impl Stage for Dense {
         padded(self.patches.scratch_bytes()) + self.sums_bytes().map(padded).iter().sum::<usize>()
     }
 
-    fn grain(&self) -> Grain {
+    fn grain(&self, cpu: &CpuModel) -> Grain {
         let (geometry, format) = (&self.geometry, self.layout.format);
         let channels = if geometry.groups == 1 { self.width } else { self.layout.columns };
         let stores = geometry.pixels() * geometry.outputs.div_ceil(format.isa().lanes());
@@ -171,8 +166,15 @@ impl Stage for Dense {
             unit: [self.patches.grain(), channels],
             cycles: geometry.pixels() * self.layout.bytes() / format.operand().size() / format.rate()
                 + 4 * stores,
-            repeated: [self.layout.bytes() / BYTES_PER_CYCLE, input_bytes / PEER_BYTES_PER_CYCLE],
-            restaged: if self.patches.scratch_bytes() > 0 { input_bytes / BYTES_PER_CYCLE } else { 0 },
+            repeated: [
+                self.layout.bytes() / cpu.shared_cache_bytes_per_cycle,
+                input_bytes / cpu.peer_bytes_per_cycle,
+            ],
+            restaged: if self.patches.scratch_bytes() > 0 {
+                input_bytes / cpu.shared_cache_bytes_per_cycle
+            } else {
+                0
+            },
         }
     }
 

@@ -270,7 +270,7 @@ impl Stage for Depthwise {
         self.words.lines * line + padded(blank) + padded(sums)
     }
 
-    fn grain(&self) -> Grain {
+    fn grain(&self, _: &crate::cpu::CpuModel) -> Grain {
         let Geometry { x, outputs: channels, .. } = self.geometry;
         let vectors = self.geometry.pixels() * channels.div_ceil(self.lanes());
         let cycles = vectors * (self.words.lines * self.weights.terms * x.kernel / 2 + 5);

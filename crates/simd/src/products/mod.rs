@@ -29,7 +29,7 @@ use inferrite_core::{DataType, Layer, Result, ValueId};
 use self::block::Block;
 use self::stage::Single;
 use self::unit::{Arithmetic, Unit};
-use crate::Isa;
+use crate::cpu::CpuModel;
 
 pub(crate) fn covers(layer: &Layer) -> bool {
     matches!(layer, Layer::Conv(_) | Layer::TransposeConv(_) | Layer::MatMul(_) | Layer::Attention(_))
@@ -81,28 +81,28 @@ fn units<'a>(mut chain: &[Operation<'a>]) -> impl Iterator<Item = Unit<'a>> {
     })
 }
 
-pub(crate) fn claim(isa: Isa, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
+pub(crate) fn claim(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
     let units: Vec<_> = units(chain).take(Block::MAX_UNITS).collect();
     // Winograd's memory is asked for here, in the model's order, since early layers gain the most for each byte.
     if let Some(unit) = units.first() {
-        winograd::Winograd::variant(stage::format(isa, unit, context.precision), unit, context);
+        winograd::Winograd::variant(cpu, stage::format(cpu.isa, unit, context.precision), unit, context);
     }
-    let fused = Block::worthwhile(isa, &units, context).max(1);
+    let fused = Block::worthwhile(cpu, &units, context).max(1);
     units.iter().take(fused).map(|unit| unit.layers).sum::<usize>().max(1)
 }
 
-pub(crate) fn create(isa: Isa, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
+pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
     match Product::new(&chain[0])? {
-        Product::Batched(spec) => batched::create(isa, &spec, context),
-        Product::Transposed(spec) => transposed::create(isa, &spec, context),
-        Product::Attention => attention::create(isa, &chain[0], context),
+        Product::Batched(spec) => batched::create(cpu, &spec, context),
+        Product::Transposed(spec) => transposed::create(cpu, &spec, context),
+        Product::Attention => attention::create(cpu, &chain[0], context),
         Product::Constant(_) => match &units(chain).collect::<Vec<_>>()[..] {
             [unit] if matches!(unit.arithmetic, Arithmetic::Dynamic(_)) => {
-                dynamic::create(isa, unit, context)
+                dynamic::create(cpu, unit, context)
             }
-            [unit] if unit.arithmetic == Arithmetic::Wide => wide::create(isa, unit, context),
-            [unit] => Ok(Single::new(isa, unit, context)?.prepared(unit)),
-            units => Block::create(isa, units, context),
+            [unit] if unit.arithmetic == Arithmetic::Wide => wide::create(cpu, unit, context),
+            [unit] => Ok(Single::new(cpu, unit, context)?.prepared(unit)),
+            units => Block::create(cpu, units, context),
         },
     }
 }

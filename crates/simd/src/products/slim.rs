@@ -81,7 +81,7 @@ impl Stage for Slim {
         self.patches.scratch_bytes()
     }
 
-    fn grain(&self) -> Grain {
+    fn grain(&self, _: &crate::cpu::CpuModel) -> Grain {
         let cycles = self.geometry.pixels() * cycles(self.epilogue.isa, &self.geometry);
         Grain { unit: [self.patches.grain(), self.geometry.outputs], cycles, repeated: [0, 0], restaged: 0 }
     }

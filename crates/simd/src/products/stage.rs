@@ -3,7 +3,7 @@
 use inferrite_core::backend::{Buffers, Context, Executor, Precision, Prepared, Record, Workload};
 use inferrite_core::{DataType, Result};
 use inferrite_kernels::product::{Format, Grid, Operand};
-use inferrite_kernels::{Isa, MatMut};
+use inferrite_kernels::{Isa, MatMut, TileOrigin, TileSize};
 
 use super::dense::{BLOCK, Dense};
 use super::depthwise::Depthwise;
@@ -12,7 +12,8 @@ use super::patches::Patches;
 use super::slim::Slim;
 use super::unit::{Arithmetic, Unit};
 use super::winograd::Winograd;
-use crate::parallel::{Split, threads_for};
+use crate::cpu::CpuModel;
+use crate::parallel::Split;
 
 /// A stage's input: a whole tensor, or the lines of it that a ring buffer holds.
 #[derive(Clone, Copy)]
@@ -68,7 +69,7 @@ pub(super) trait Stage: Send + Sync {
 
     fn scratch_bytes(&self) -> usize;
 
-    fn grain(&self) -> Grain;
+    fn grain(&self, cpu: &CpuModel) -> Grain;
 
     fn record(&self) -> Record;
 }
@@ -89,7 +90,7 @@ pub(super) struct Grain {
 
 impl Grain {
     /// The tile with which the slowest of `threads` threads is done soonest.
-    fn tile(&self, extents: [usize; 2], threads: usize) -> [usize; 2] {
+    fn tile(&self, cpu: &CpuModel, extents: [usize; 2], threads: usize) -> [usize; 2] {
         let units = [0, 1].map(|axis| extents[axis].div_ceil(self.unit[axis]));
         let part =
             |axis: usize, parts: usize| (units[axis].div_ceil(parts) * self.unit[axis]).min(extents[axis]);
@@ -101,13 +102,12 @@ impl Grain {
         };
         let tiles = (1..=threads.min(units[1])).map(|across| [part(0, threads / across), part(1, across)]);
         let share = tiles.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(extents);
-        if threads == 1 { share } else { self.divide(share, self.cycles / threads) }
+        if threads == 1 { share } else { self.divide(cpu, share, self.cycles / threads) }
     }
 
     /// Cuts a long share into tasks where that is nearly free, so that a faster core can take some over.
-    fn divide(&self, share: [usize; 2], cycles: usize) -> [usize; 2] {
-        const TASK_CYCLES: usize = 150_000;
-        let wanted = (cycles / TASK_CYCLES).min(8);
+    fn divide(&self, cpu: &CpuModel, share: [usize; 2], cycles: usize) -> [usize; 2] {
+        let wanted = (cycles / cpu.min_cycles_per_task).min(8);
         let by_pixels = wanted.min(share[0] / BLOCK.max(self.unit[0] * 2));
         let (axis, parts) = if by_pixels > 1 {
             (0, by_pixels)
@@ -150,7 +150,8 @@ pub(super) fn record(algorithm: String, format: Format) -> Record {
 }
 
 /// The best algorithm for a unit.
-pub(super) fn choose(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result<Box<dyn Stage>> {
+pub(super) fn choose(cpu: &CpuModel, unit: &Unit<'_>, context: &Context<'_>) -> Result<Box<dyn Stage>> {
+    let isa = cpu.isa;
     let format = format(isa, unit, context.precision);
     if Depthwise::fits(unit) {
         return Ok(Box::new(Depthwise::new(isa, unit, context)?));
@@ -158,10 +159,10 @@ pub(super) fn choose(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result
     if Slim::is_faster(isa, unit) {
         return Ok(Box::new(Slim::new(isa, unit, context)?));
     }
-    if let Some(variant) = Winograd::variant(format, unit, context) {
-        return Winograd::create(isa, variant, unit, context);
+    if let Some(variant) = Winograd::variant(cpu, format, unit, context) {
+        return Winograd::create(cpu, variant, unit, context);
     }
-    Ok(Box::new(Dense::new(format, unit, context)?))
+    Ok(Box::new(Dense::new(cpu, format, unit, context)?))
 }
 
 /// One stage, from memory to memory, on as many threads as pay.
@@ -173,12 +174,16 @@ pub(super) struct Single {
 }
 
 impl Single {
-    pub fn new(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
-        let (stage, geometry, sizes) = (choose(isa, unit, context)?, unit.geometry, unit.arithmetic.sizes());
-        let grain = stage.grain();
-        let threads = threads_for(grain.cycles + grain.repeated[0], context.executor);
-        let [pixels, channels] = grain.tile([geometry.pixels(), geometry.outputs], threads);
-        let split = Split { tile: [pixels, channels * sizes[1]], threads, scratch: stage.scratch_bytes() };
+    pub fn new(cpu: &CpuModel, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
+        let (stage, geometry, sizes) = (choose(cpu, unit, context)?, unit.geometry, unit.arithmetic.sizes());
+        let grain = stage.grain(cpu);
+        let threads = cpu.threads_for(grain.cycles + grain.repeated[0], context.executor);
+        let [pixels, channels] = grain.tile(cpu, [geometry.pixels(), geometry.outputs], threads);
+        let split = Split {
+            tile: TileSize { rows: pixels, columns: channels * sizes[1] },
+            threads,
+            scratch: stage.scratch_bytes(),
+        };
         Ok(Self { stage, geometry, sizes, split })
     }
 
@@ -202,9 +207,14 @@ impl Single {
 
     pub fn compute(&self, call: &Call<'_>, output: &mut [u8], scratch: &mut [u8], executor: &dyn Executor) {
         let output = MatMut::new(output, self.geometry.pixels(), self.geometry.outputs * self.sizes[1]);
-        self.split.run(executor, output, scratch, &|[pixel, byte], tile, scratch| {
-            self.stage.run(call, [pixel, byte / self.sizes[1]], tile, scratch);
-        });
+        self.split.run(
+            executor,
+            output,
+            scratch,
+            &|TileOrigin { row: pixel, column: byte }, tile, scratch| {
+                self.stage.run(call, [pixel, byte / self.sizes[1]], tile, scratch);
+            },
+        );
     }
 }
 

@@ -7,7 +7,7 @@ use inferrite_core::AxisSplit;
 use inferrite_core::Result;
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Unsupported, Workload};
 use inferrite_core::layer::TransposeConv;
-use inferrite_kernels::{Isa, MatMut};
+use inferrite_kernels::{MatMut, TileOrigin, TileSize};
 
 use super::epilogue::float_bias;
 use super::geometry::Geometry;
@@ -15,7 +15,8 @@ use super::stage::Single;
 use super::take;
 use super::unit::{Arithmetic, Unit};
 use super::wide::{ExactSums, Narrow};
-use crate::parallel::{Split, padded, threads_for};
+use crate::cpu::CpuModel;
+use crate::parallel::{Split, padded};
 
 pub(super) struct Spec<'a> {
     conv: &'a TransposeConv,
@@ -100,7 +101,11 @@ struct Transposed {
     split: Split,
 }
 
-pub(super) fn create(isa: Isa, Spec { conv, unit }: &Spec<'_>, context: &Context<'_>) -> Result<Prepared> {
+pub(super) fn create(
+    cpu: &CpuModel,
+    Spec { conv, unit }: &Spec<'_>,
+    context: &Context<'_>,
+) -> Result<Prepared> {
     let (input, filter) = (unit.input.info.shape(), unit.filter.constant.info().shape());
     let axes = [3, 2, 1].map(|from_end| {
         conv.output.len().checked_sub(from_end).map_or(Axis::UNIT, |axis| Axis {
@@ -115,16 +120,17 @@ pub(super) fn create(isa: Isa, Spec { conv, unit }: &Spec<'_>, context: &Context
     let (channels, elements) = (filter[0], unit.geometry.pixels() * unit.geometry.outputs);
     let (shares, scratch_bytes, mut record);
     if unit.arithmetic == Arithmetic::Float {
-        let product = Single::new(isa, &Unit { bias: None, ..unit.clone() }, context)?;
+        let product = Single::new(cpu, &Unit { bias: None, ..unit.clone() }, context)?;
         (scratch_bytes, record) = (padded(elements * 4) + product.scratch_bytes(), product.record());
         shares = Shares::Float { product, biases: float_bias(unit.bias, channels)? };
     } else {
-        let sums = ExactSums::new(isa, unit, context)?;
+        let sums = ExactSums::new(cpu, unit, context)?;
         (scratch_bytes, record) = (sums.scratch_bytes(), sums.product().record());
         shares = Shares::Integer { sums, narrow: Narrow::new(unit, channels)? };
     }
-    let (pixels, threads) = (unit.output.info.elements() / channels, threads_for(elements, context.executor));
-    let split = Split { tile: [pixels.div_ceil(threads), usize::MAX], threads, scratch: 0 };
+    let (pixels, threads) =
+        (unit.output.info.elements() / channels, cpu.threads_for(elements, context.executor));
+    let split = Split { tile: TileSize::whole_rows(pixels.div_ceil(threads)), threads, scratch: 0 };
     record.algorithm = format!("{}; gathered by output", record.algorithm).into();
     let workload = Transposed { shares, axes, geometry: unit.geometry, pixels, channels, split };
     Ok(super::prepared(workload, unit.reads(), scratch_bytes, record))
@@ -156,7 +162,7 @@ impl Transposed {
             executor,
             MatMut::new(output, self.pixels, pixel_bytes),
             &mut [],
-            &|[first, _], tile, _| {
+            &|TileOrigin { row: first, .. }, tile, _| {
                 let (count, tile) = (tile.rows(), tile.into_dense().expect("a tile has all channels"));
                 for piece in super::pieces(first, count, width) {
                     let (line, column) = ((first + piece.start) / width, (first + piece.start) % width);

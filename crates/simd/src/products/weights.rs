@@ -4,12 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use inferrite_core::backend::Context;
 use inferrite_core::{AlignedBytes, Result};
-use inferrite_kernels::MatMut;
 use inferrite_kernels::product::{Format, Remainder, pack_columns};
+use inferrite_kernels::{MatMut, TileOrigin, TileSize};
 
 use super::filter::{Filter, Layout, Source};
 use super::pages::Pages;
-use crate::parallel::{Split, threads_for};
+use crate::cpu::CpuModel;
+use crate::parallel::Split;
 
 /// A packed filter.
 pub(super) struct Panels {
@@ -32,7 +33,12 @@ pub(super) struct Excess {
 }
 
 impl Panels {
-    pub fn shared(filter: Filter<'_>, layout: &Layout, context: &Context<'_>) -> Result<Arc<Self>> {
+    pub fn shared(
+        cpu: &CpuModel,
+        filter: Filter<'_>,
+        layout: &Layout,
+        context: &Context<'_>,
+    ) -> Result<Arc<Self>> {
         let Layout { format, groups, segments, .. } = *layout;
         let key = [
             format.operand() as usize,
@@ -45,14 +51,14 @@ impl Panels {
         let key: Vec<_> =
             key.into_iter().chain([filter.transposed.into(), filter.spread]).map(|n| n as u64).collect();
         context.weights.get_or_pack([filter.constant.id()], &key, || {
-            let panels = Self::pack(filter, layout, context)?;
+            let panels = Self::pack(cpu, filter, layout, context)?;
             let remainders = panels.remainders.iter().map(|taken| size_of_val(&taken[..]));
             let bytes = panels.layout.bytes() + remainders.sum::<usize>();
             Ok((panels, bytes))
         })
     }
 
-    fn pack(filter: Filter<'_>, layout: &Layout, context: &Context<'_>) -> Result<Self> {
+    fn pack(cpu: &CpuModel, filter: Filter<'_>, layout: &Layout, context: &Context<'_>) -> Result<Self> {
         let data = filter.constant.read()?;
         let mut source = Source { filter, layout: *layout, bytes: data.bytes(), added: None };
         let (column_sums, added) =
@@ -69,13 +75,13 @@ impl Panels {
         let layout = source.layout;
         let (count, mut bytes) = (layout.groups * layout.panels(), Pages::zeroed(layout.bytes())?);
         let remainders: Vec<_> = (0..count).map(|_| OnceLock::new()).collect();
-        let threads = threads_for(layout.bytes(), context.executor);
-        let split = Split { tile: [1, usize::MAX], threads, scratch: source.scratch_bytes() };
+        let threads = cpu.threads_for(layout.bytes(), context.executor);
+        let split = Split { tile: TileSize::whole_rows(1), threads, scratch: source.scratch_bytes() };
         split.run(
             context.executor,
             MatMut::new(&mut bytes, count, layout.panel_bytes()),
             &mut AlignedBytes::zeroed(split.scratch_bytes())?,
-            &|[index, _], mut panel, scratch| {
+            &|TileOrigin { row: index, .. }, mut panel, scratch| {
                 remainders[index].get_or_init(|| source.pack_panel(index, panel.row(0), scratch));
             },
         );

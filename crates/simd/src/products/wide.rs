@@ -6,13 +6,14 @@
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Workload};
 use inferrite_core::quantized::{QuantParams, product_multiplier};
 use inferrite_core::{Result, TensorInfo, invalid};
-use inferrite_kernels::{Isa, MatMut};
+use inferrite_kernels::{MatMut, TileOrigin, TileSize};
 
 use super::epilogue::integer_bias;
 use super::stage::Single;
 use super::take;
 use super::unit::{Arithmetic, ByteInput, Unit};
-use crate::parallel::{Split, padded, threads_for};
+use crate::cpu::CpuModel;
+use crate::parallel::{Split, padded};
 
 /// From exact sums to stored values of any width, one element at a time.
 pub(super) struct Narrow {
@@ -78,14 +79,14 @@ pub(super) struct ExactSums {
 }
 
 impl ExactSums {
-    pub fn new(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
+    pub fn new(cpu: &CpuModel, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
         let input = unit.input.info;
         let zero_point = input.quantization().map_or(0, |quantization| quantization.zero_point(0));
         let halves = [(false, zero_point & 0xff), (true, zero_point >> 8)]
             .map(|(signed, zero_point)| ByteInput { signed, zero_point, scale: 1.0 });
         let product = |bytes| {
             Single::new(
-                isa,
+                cpu,
                 &Unit { arithmetic: Arithmetic::Sums(bytes), bias: None, ..unit.clone() },
                 context,
             )
@@ -140,12 +141,12 @@ struct Wide {
     split: Split,
 }
 
-pub(super) fn create(isa: Isa, unit: &Unit<'_>, context: &Context<'_>) -> Result<Prepared> {
+pub(super) fn create(cpu: &CpuModel, unit: &Unit<'_>, context: &Context<'_>) -> Result<Prepared> {
     let shape @ [pixels, channels] = [unit.geometry.pixels(), unit.geometry.outputs];
-    let threads = threads_for(8 * pixels * channels, context.executor);
-    let split = Split { tile: [pixels.div_ceil(threads), usize::MAX], threads, scratch: 0 };
+    let threads = cpu.threads_for(8 * pixels * channels, context.executor);
+    let split = Split { tile: TileSize::whole_rows(pixels.div_ceil(threads)), threads, scratch: 0 };
     let workload = Wide {
-        sums: ExactSums::new(isa, unit, context)?,
+        sums: ExactSums::new(cpu, unit, context)?,
         narrow: Narrow::new(unit, channels)?,
         shape,
         split,
@@ -163,7 +164,7 @@ impl Workload for Wide {
     ) -> Result<()> {
         let ([pixels, channels], sum) = (self.shape, self.sums.compute(inputs[0], scratch, executor));
         let output = MatMut::new(outputs[0], pixels, channels * self.narrow.size);
-        self.split.run(executor, output, &mut [], &|[first, _], mut tile, _| {
+        self.split.run(executor, output, &mut [], &|TileOrigin { row: first, .. }, mut tile, _| {
             for row in 0..tile.rows() {
                 self.narrow.store(((first + row) * channels..).map(&sum).take(channels), tile.row(row));
             }

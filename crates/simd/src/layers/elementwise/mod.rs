@@ -43,7 +43,7 @@ pub(super) fn plan(planner: Planner, chain: &[Operation<'_>]) -> Result<Plan> {
     let (program, reads) = compiler.finish();
     let (algorithm, arithmetic) = program.describe(chain[0].input(0).info.dtype());
     let split = program.split(planner, last.output().info.elements());
-    let uncached = Bypass::pays(last.output().info.byte_len());
+    let uncached = planner.cpu.bypasses_cache(last.output().info.byte_len());
     let plan = Plan::tiled(algorithm, last, 1, split, move |inputs, tile| match uncached {
         true => Bypass::scope(|bypass| program.run(inputs, tile, Some(bypass))),
         false => program.run(inputs, tile, None),

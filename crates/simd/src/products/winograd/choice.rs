@@ -7,11 +7,9 @@ use inferrite_kernels::product::winograd::{Variant, integers};
 
 use super::Winograd;
 use super::budget::Budget;
+use crate::cpu::CpuModel;
 use crate::products::geometry::Geometry;
 use crate::products::unit::{Arithmetic, Unit};
-
-/// About what a core can fetch from main memory in a cycle, when other cores want it too.
-const MEMORY_BYTES_PER_CYCLE: usize = 5;
 
 impl Winograd {
     /// Bytes gain only on tiers that would widen them anyway.
@@ -28,12 +26,17 @@ impl Winograd {
     }
 
     /// The faster variant that clearly beats a direct product in `direct`'s format and is granted its memory.
-    pub fn variant(direct: Format, unit: &Unit<'_>, context: &Context<'_>) -> Option<Variant> {
+    pub fn variant(
+        cpu: &CpuModel,
+        direct: Format,
+        unit: &Unit<'_>,
+        context: &Context<'_>,
+    ) -> Option<Variant> {
         let geometry = Some(unit.geometry).filter(|_| Self::fits(direct.isa(), unit))?;
         let (format, stored) = (format(direct.isa(), unit), unit.filter.constant.info().byte_len());
         let saturating = Format::saturating(direct.isa()).filter(|_| format.operand().is_integer());
         let to_beat = geometry.multiply_adds() / geometry.batch / saturating.unwrap_or(direct).rate() / 8 * 7;
-        let cycles = |variant| cycles_per_image(&geometry, format, variant);
+        let cycles = |variant| cycles_per_image(cpu, &geometry, format, variant);
         let extra = |variant| weights(&geometry, variant) * format.operand().size() - stored;
         let budget = context.plan_state::<Budget>();
         let mut variants = [Variant::F4, Variant::F2];
@@ -69,10 +72,15 @@ pub(super) fn transform_cycles(
     tiles(geometry, variant) * channels.div_ceil(format.isa().lanes()) * variant.positions() * 4
 }
 
-pub(super) fn cycles_per_image(geometry: &Geometry, format: Format, variant: Variant) -> usize {
+pub(super) fn cycles_per_image(
+    cpu: &CpuModel,
+    geometry: &Geometry,
+    format: Format,
+    variant: Variant,
+) -> usize {
     let weights = weights(geometry, variant);
     let multiplying = tiles(geometry, variant).saturating_mul(weights) / format.rate();
-    let fetching = weights * format.operand().size() / MEMORY_BYTES_PER_CYCLE;
+    let fetching = weights * format.operand().size() / cpu.memory_bytes_per_cycle;
     // The two overlap, but not wholly.
     let products = multiplying.max(fetching) + multiplying.min(fetching) / 4;
     products + transform_cycles(geometry, format, variant, geometry.channels + geometry.outputs)

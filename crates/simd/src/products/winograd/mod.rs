@@ -13,21 +13,22 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::Result;
 use inferrite_core::backend::{Context, Record};
+use inferrite_kernels::MatMut;
 use inferrite_kernels::product::winograd::{Finish, Image, Variant, integers};
 use inferrite_kernels::product::{self, ByteEpilogue, Format, Lhs, Operand, multiply};
-use inferrite_kernels::{Isa, MatMut};
 
 use self::choice::{cycles_per_image, format, transform_cycles};
 use self::fallback::Fallback;
 use self::screen::Screen;
 use self::weights::Weights;
-use super::dense::{BYTES_PER_CYCLE, Dense};
+use super::dense::Dense;
 use super::epilogue::{Bytes, Epilogue};
 use super::filter::Layout;
 use super::geometry::Geometry;
 use super::stage::{self, Call, Grain, Stage};
 use super::unit::Unit;
 use super::{pieces, take};
+use crate::cpu::CpuModel;
 use crate::parallel::padded;
 
 /// The most tiles that are transformed before they are multiplied: enough to repay fetching the weights, few
@@ -51,16 +52,17 @@ pub(super) struct Winograd {
 impl Winograd {
     /// This algorithm, or direct sums if the filter's values turn out not to suit it.
     pub fn create(
-        isa: Isa,
+        cpu: &CpuModel,
         variant: Variant,
         unit: &Unit<'_>,
         context: &Context<'_>,
     ) -> Result<Box<dyn Stage>> {
+        let isa = cpu.isa;
         let (geometry, format) = (unit.geometry, format(isa, unit));
         let fallback = if format.operand().is_integer() {
             None
         } else {
-            let fallback = Fallback::new(Dense::new(format, unit, context)?, unit, context)?;
+            let fallback = Fallback::new(Dense::new(cpu, format, unit, context)?, unit, context)?;
             if fallback.survey().is_none() {
                 return Ok(Box::new(fallback.direct));
             }
@@ -76,8 +78,10 @@ impl Winograd {
         let key = [variant.tile(), isa.lanes()].map(|n| n as u64);
         let weights = context.weights.get_or_pack([unit.filter.constant.id()], &key, || {
             let weights = match &fallback {
-                Some(fallback) => Weights::of_floats(fallback.direct.panels(), layout, variant, context)?,
-                None => Weights::of_bytes(unit.filter, layout, variant, context)?,
+                Some(fallback) => {
+                    Weights::of_floats(cpu, fallback.direct.panels(), layout, variant, context)?
+                }
+                None => Weights::of_bytes(cpu, unit.filter, layout, variant, context)?,
             };
             let bytes = weights.panels.len();
             Ok((weights, bytes))
@@ -333,13 +337,16 @@ impl Stage for Winograd {
         self.screen_bytes() + transforms.max(direct)
     }
 
-    fn grain(&self) -> Grain {
+    fn grain(&self, cpu: &CpuModel) -> Grain {
         let geometry = &self.geometry;
         let transform = transform_cycles(geometry, self.format, self.variant, geometry.channels);
         Grain {
             unit: [self.variant.tile() * geometry.x.output, self.width],
-            cycles: geometry.batch * cycles_per_image(geometry, self.format, self.variant),
-            repeated: [self.weights.panels.len() / BYTES_PER_CYCLE, geometry.batch * transform],
+            cycles: geometry.batch * cycles_per_image(cpu, geometry, self.format, self.variant),
+            repeated: [
+                self.weights.panels.len() / cpu.shared_cache_bytes_per_cycle,
+                geometry.batch * transform,
+            ],
             restaged: geometry.batch * transform,
         }
     }

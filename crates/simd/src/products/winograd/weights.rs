@@ -3,10 +3,11 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::Context;
 use inferrite_core::{AlignedBytes, Result};
-use inferrite_kernels::MatMut;
 use inferrite_kernels::product::winograd::{Variant, integers};
+use inferrite_kernels::{MatMut, TileOrigin, TileSize};
 
-use crate::parallel::{Split, padded, threads_for};
+use crate::cpu::CpuModel;
+use crate::parallel::{Split, padded};
 use crate::products::filter::{Filter, Layout, Source};
 use crate::products::pages::Pages;
 use crate::products::take;
@@ -21,12 +22,13 @@ pub(super) struct Weights {
 impl Weights {
     /// Transforms the panels that direct sums use.
     pub fn of_floats(
+        cpu: &CpuModel,
         plain: &Panels,
         layout: Layout,
         variant: Variant,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let panels = fill_panels(layout, variant, 0, context, &|index, panel, _| {
+        let panels = fill_panels(cpu, layout, variant, 0, context, &|index, panel, _| {
             let plain = &plain.bytes[index * layout.panel_bytes()..][..plain_bytes(layout, index)];
             variant.transform_filter(layout.format.isa(), cast_slice(plain), cast_slice_mut(panel));
         })?;
@@ -35,6 +37,7 @@ impl Weights {
 
     /// Transforms a stored filter of bytes, whose plain panels no run needs.
     pub fn of_bytes(
+        cpu: &CpuModel,
         filter: Filter<'_>,
         layout: Layout,
         variant: Variant,
@@ -43,7 +46,7 @@ impl Weights {
         let data = filter.constant.read()?;
         let source = Source { filter, layout, bytes: data.bytes(), added: None };
         let scratch = padded(layout.panel_bytes()) + source.scratch_bytes();
-        let panels = fill_panels(layout, variant, scratch, context, &|index, panel, mut scratch| {
+        let panels = fill_panels(cpu, layout, variant, scratch, context, &|index, panel, mut scratch| {
             let plain = take(&mut scratch, layout.panel_bytes());
             source.pack_panel(index, plain, scratch);
             let plain = &plain[..plain_bytes(layout, index)];
@@ -68,6 +71,7 @@ type Fill<'a> = dyn Fn(usize, &mut [u8], &mut [u8]) + Sync + 'a;
 
 /// Makes the transformed panels, on as many threads as pay. Each thread has `scratch` bytes.
 fn fill_panels(
+    cpu: &CpuModel,
     layout: Layout,
     variant: Variant,
     scratch: usize,
@@ -76,13 +80,13 @@ fn fill_panels(
 ) -> Result<Pages> {
     let (count, panel_bytes) = (layout.panels(), layout.panel_bytes() / 9 * variant.positions());
     let mut panels = Pages::zeroed(count * panel_bytes)?;
-    let threads = threads_for(panels.len(), context.executor);
-    let split = Split { tile: [1, usize::MAX], threads, scratch };
+    let threads = cpu.threads_for(panels.len(), context.executor);
+    let split = Split { tile: TileSize::whole_rows(1), threads, scratch };
     split.run(
         context.executor,
         MatMut::new(&mut panels, count, panel_bytes),
         &mut AlignedBytes::zeroed(split.scratch_bytes())?,
-        &|[index, _], mut panel, scratch| fill(index, panel.row(0), scratch),
+        &|TileOrigin { row: index, .. }, mut panel, scratch| fill(index, panel.row(0), scratch),
     );
     Ok(panels)
 }
