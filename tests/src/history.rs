@@ -50,7 +50,7 @@ fn run(engine: &Engine, sizes: [usize; 2]) -> Result<Outcome> {
 #[test]
 fn the_order_of_shapes_changes_no_bit() -> Result<()> {
     let engine = |threads| {
-        let settings = Settings { threads: Some(threads), ..Settings::default() };
+        let settings = Settings::default().with_threads(threads);
         Engine::new(two_convolutions()?, vec![Arc::new(Simd::with_isa(Isa::best()))], settings)
     };
     // The sizes of the images, and how many layers then have 4x4 tiles. Two large images compete for the memory.

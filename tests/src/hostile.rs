@@ -27,8 +27,7 @@ fn function(dims: &[usize], body: impl FnOnce(&mut GraphBuilder, ValueId) -> Val
 }
 
 fn plan(graph: Result<Graph>, memory: usize) -> Result<Engine> {
-    let settings =
-        Settings { threads: Some(1), limits: Limits { memory, ..Limits::default() }, ..Settings::default() };
+    let settings = Settings::default().with_threads(1).with_limits(Limits { memory, ..Limits::default() });
     Engine::new(graph?, vec![Arc::new(Simd::with_isa(Isa::best())), Arc::new(Reference)], settings)
 }
 
@@ -120,7 +119,7 @@ fn a_constant_meets_the_limit_before_it_is_allocated() {
         b.layer(BinaryOp::Add, [x, sum])
     });
     let generous = Limits { folding: usize::MAX, ..Limits::default() };
-    let settings = Settings { threads: Some(1), limits: generous, ..Settings::default() };
+    let settings = Settings::default().with_threads(1).with_limits(generous);
     assert_refused(Engine::new(summed.unwrap(), vec![Arc::new(Reference)], settings), "the `memory` limit");
 }
 

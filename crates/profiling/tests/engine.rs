@@ -32,11 +32,7 @@ fn engine(backend: impl Backend + 'static) -> Result<Engine> {
     let gated = add("gate", BinaryOp::Mul.into(), &[squashed, product]);
     let scores = add("scores", Softmax::along(1).into(), &[gated]);
     graph.output("y", scores);
-    Ok(Engine::new(
-        graph.finish()?,
-        vec![Arc::new(backend)],
-        Settings { threads: Some(1), ..Settings::default() },
-    )?)
+    Ok(Engine::new(graph.finish()?, vec![Arc::new(backend)], Settings::default().with_threads(1))?)
 }
 
 fn input() -> Result<Tensor> {

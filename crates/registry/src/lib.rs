@@ -1,12 +1,13 @@
 //! Chooses an Inferrite backend for each layer, and keeps the reason for every refusal.
 //!
-//! A [`Registry`] needs no runtime: with it, anyone can turn an operation into a workload on the first
-//! backend that takes it.
+//! A [`Registry`] holds backends in order of preference. It turns an operation into a workload in two steps:
+//! [`Registry::choose`] finds the first backend that takes it, and [`Registry::create_workload`] asks that one.
+//! In between, the runtime joins neighbouring layers of one backend into chains. The registry needs no runtime.
 //!
 //! ```
 //! use std::sync::Arc;
 //!
-//! use inferrite_core::backend::{Operand, Operation};
+//! use inferrite_core::backend::{Operand, Operation, PlanResources, Precision, Sequential};
 //! use inferrite_core::{DataType, Layer, TensorInfo, ValueId, layer::UnaryOp};
 //! use inferrite_registry::Registry;
 //!
@@ -14,7 +15,12 @@
 //! let (layer, info) = (Layer::from(UnaryOp::RELU), TensorInfo::new(DataType::F32, &[4])?);
 //! let operand = |id| Operand { id: ValueId(id), info: &info, constant: None };
 //! let operation = Operation { layer: &layer, inputs: vec![Some(operand(0))], outputs: vec![operand(1)] };
-//! assert_eq!(registry.choose(&operation)?.backend, 0);
+//!
+//! let choice = registry.choose(&operation)?;
+//! let resources = PlanResources::default();
+//! let context = resources.context(Precision::F32, &Sequential);
+//! let prepared = registry.create_workload(&choice, &[operation], &context)?;
+//! assert_eq!((choice.backend, prepared.reads), (0, vec![ValueId(0)]));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -24,6 +30,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use inferrite_core::backend::{Backend, Context, Operation, Prepared, Unsupported};
+use inferrite_core::{Error, ErrorKind};
 
 /// Backends, in order of preference.
 #[derive(Clone, Default)]
@@ -33,6 +40,7 @@ pub struct Registry {
 
 /// A backend's reason for declining an operation.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Refusal {
     /// The backend's name.
     pub backend: String,
@@ -42,6 +50,7 @@ pub struct Refusal {
 
 /// The backend that takes an operation.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Choice {
     /// Its position in [`Registry::backends`].
     pub backend: usize,
@@ -49,19 +58,19 @@ pub struct Choice {
     pub declined: Vec<Refusal>,
 }
 
-/// Every backend declined an operation, for these reasons.
+/// The error for an operation that every backend declines.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub struct Declined(pub Vec<Refusal>);
+#[non_exhaustive]
+pub struct Declined {
+    /// Each backend's reason, in order of preference.
+    pub refusals: Vec<Refusal>,
+}
 
-/// Why [`Registry::create_workload`] gave no workload.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// No backend supports the operation.
-    #[error(transparent)]
-    Declined(#[from] Declined),
-    /// The chosen backend failed.
-    #[error(transparent)]
-    Backend(#[from] inferrite_core::Error),
+impl Declined {
+    /// Where its cause lies: always [`ErrorKind::Unsupported`].
+    pub fn kind(&self) -> ErrorKind {
+        ErrorKind::Unsupported
+    }
 }
 
 impl Registry {
@@ -77,7 +86,8 @@ impl Registry {
 
     /// The first backend that supports an operation.
     pub fn choose(&self, operation: &Operation<'_>) -> Result<Choice, Declined> {
-        Ok(self.choose_with(|backend| backend.is_supported(operation))?.0)
+        let (choice, ()) = self.choose_with(|backend| backend.is_supported(operation))?;
+        Ok(choice)
     }
 
     /// The first backend on which `attempt` succeeds, and its result there.
@@ -94,18 +104,21 @@ impl Registry {
                 Err(reason) => declined.push(Refusal { backend: backend.name().to_owned(), reason }),
             }
         }
-        Err(Declined(declined))
+        Err(Declined { refusals: declined })
     }
 
-    /// Makes an operation's workload on the first backend that supports it.
+    /// Makes one workload on the chosen backend, for an operation or for a chain that the backend has
+    /// [claimed](Backend::claim).
     pub fn create_workload(
         &self,
-        operation: &Operation<'_>,
+        choice: &Choice,
+        chain: &[Operation<'_>],
         context: &Context<'_>,
-    ) -> Result<(Choice, Prepared), Error> {
-        let choice = self.choose(operation)?;
-        let backend = &self.backends[choice.backend];
-        Ok((choice, backend.create_workload(std::slice::from_ref(operation), context)?))
+    ) -> Result<Prepared, Error> {
+        let Some(backend) = self.backends.get(choice.backend) else {
+            return Err(Error::new(ErrorKind::Settings, "the backend was chosen from another registry"));
+        };
+        backend.create_workload(chain, context)
     }
 }
 
@@ -123,10 +136,10 @@ impl fmt::Display for Refusal {
 
 impl fmt::Display for Declined {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0.is_empty() {
+        if self.refusals.is_empty() {
             return f.write_str("there is no backend");
         }
-        f.write_str(&self.0.iter().map(Refusal::to_string).collect::<Vec<_>>().join("; "))
+        f.write_str(&self.refusals.iter().map(Refusal::to_string).collect::<Vec<_>>().join("; "))
     }
 }
 
@@ -168,18 +181,21 @@ mod tests {
     fn the_first_backend_that_accepts_wins() {
         let refusal = Refusal { backend: "Abs".into(), reason: Unsupported::Operator("Neg".into()) };
         let layer = UnaryOp::Neg.into();
-        assert_eq!(registry().choose(&operation(&layer)), Ok(Choice { backend: 1, declined: vec![refusal] }));
+        let choice = registry().choose(&operation(&layer)).unwrap();
+        assert_eq!(choice, Choice { backend: 1, declined: vec![refusal] });
 
         let resources = PlanResources::default();
         let context = resources.context(Precision::F32, &Sequential);
-        let error = registry().create_workload(&operation(&layer), &context).err();
+        let error = registry().create_workload(&choice, &[operation(&layer)], &context).err();
         assert_eq!(error.map(|error| error.to_string()).as_deref(), Some("Neg was asked"));
     }
 
     #[test]
     fn every_refusal_is_kept() {
+        let declined = registry().choose(&operation(&UnaryOp::Exp.into())).unwrap_err();
+        assert_eq!(declined.kind(), ErrorKind::Unsupported);
         assert_eq!(
-            registry().choose(&operation(&UnaryOp::Exp.into())).unwrap_err().to_string(),
+            declined.to_string(),
             "Abs: Exp is not implemented; Neg: Exp is not implemented; Neg: Exp is not implemented"
         );
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use inferrite_core::backend::{Backend, Executor};
 use inferrite_core::{Dim, Graph, Port, Resizable, Tensor, TensorInfo};
 
+use crate::inputs::{all_input_ports, blame_inputs, check_required_inputs};
 use crate::plan::{Plan, Planner};
 use crate::program::{Feed, Feeds, Program, Segment, SegmentCache};
 use crate::stop::Stop;
-use crate::{Description, Error, Result, Runner, Settings};
+use crate::{Description, Result, Runner, Settings};
 
 /// A model, ready to run. Clones and [`Runner`]s share its weights, plans and threads.
 #[derive(Clone)]
@@ -45,7 +46,7 @@ impl Engine {
         });
         let initial_states = initial_states.collect::<Result<_, _>>()?;
         let program = Program::new(&graph, &settings.limits)?;
-        let all_inputs = graph.inputs().iter().chain(graph.optional_inputs().iter().map(|input| &input.port));
+        let all_inputs = all_input_ports(&graph);
         let engine = Self(Arc::new(Shared {
             initial_states,
             planner: Planner::new(backends, settings, program.weight_bytes)?,
@@ -123,36 +124,6 @@ impl Engine {
         }
     }
 
-    /// Checks a run's inputs, and gives each the quantization that the model declares for it.
-    pub(crate) fn check_inputs<'a>(
-        &self,
-        given: impl ExactSizeIterator<Item = &'a TensorInfo>,
-        checked: &mut Vec<TensorInfo>,
-    ) -> Result<()> {
-        if given.len() != self.inputs().len() {
-            return Err(Error::Count { role: "input", expected: self.inputs().len(), found: given.len() });
-        }
-        checked.clear();
-        for (port, info) in self.inputs().iter().zip(given) {
-            checked.push(checked_input(port, info)?);
-        }
-        Ok(())
-    }
-
-    /// Puts a layer's refusal of its operands down to the first input that was resized, if there is one.
-    pub(crate) fn blame_resized(&self, inputs: &[TensorInfo], error: Error) -> Error {
-        let is_misfit =
-            matches!(&error, Error::Core(core) if core.kind() == inferrite_core::ErrorKind::Model);
-        let resized = self.inputs().iter().zip(inputs).find(|(port, info)| {
-            let mut declared = (*port).clone();
-            declared.resizable = Resizable::No;
-            is_misfit && !declared.accepts(info)
-        });
-        let Some((port, info)) = resized else { return error };
-        let (name, expected) = (port.name.clone(), port.to_string());
-        Error::NotResizable { name, expected, found: info.clone().into(), cause: error.into() }
-    }
-
     /// Has `plan` make the first segment for inputs of which only the types and shapes are known.
     fn first_segment(
         &self,
@@ -160,22 +131,12 @@ impl Engine {
         plan: impl FnOnce(&dyn Feeds) -> Result<Arc<Segment>>,
     ) -> Result<Arc<Segment>> {
         let mut infos = Vec::new();
-        self.check_inputs(inputs.iter(), &mut infos)?;
+        check_required_inputs(self.graph(), inputs.iter(), &mut infos)?;
         let feeds = (infos.iter().map(Feed::Described))
             .chain(self.graph().optional_inputs().iter().map(|input| Feed::Constant(&input.default)))
             .chain(self.0.initial_states.iter().map(|state| Feed::Described(state.info())));
-        plan(&Listed(feeds.collect())).map_err(|error| self.blame_resized(inputs, error))
+        plan(&Listed(feeds.collect())).map_err(|error| blame_inputs(self.graph(), inputs, error))
     }
-}
-
-/// A tensor's description with the quantization that its port declares, if it fits that port.
-pub(crate) fn checked_input(port: &Port, info: &TensorInfo) -> Result<TensorInfo> {
-    let element = port.element.as_ref().unwrap_or(info.element());
-    if !port.accepts(info) || (info.is_quantized() && info.element() != element) {
-        let (name, expected, found) = (port.name.clone(), port.to_string(), Box::new(info.clone()));
-        return Err(Error::Mismatch { role: "input", name, expected, found });
-    }
-    Ok(TensorInfo::new(element.clone(), info.shape())?)
 }
 
 impl fmt::Debug for Engine {

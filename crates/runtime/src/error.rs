@@ -1,6 +1,6 @@
 use std::fmt;
 
-use inferrite_core::{Node, Origin, StaticGraph, TensorInfo, ValueId};
+use inferrite_core::{ErrorKind, Node, Origin, StaticGraph, TensorInfo, ValueId};
 use inferrite_registry::Declined;
 
 /// The result of anything in this crate that can fail.
@@ -67,6 +67,18 @@ pub enum Error {
         /// Those that it has.
         found: Box<TensorInfo>,
         /// The layer that does not fit, and why.
+        #[source]
+        cause: Box<Error>,
+    },
+    /// Each input is as the model declares it, but a layer does not take the shapes that follow from them.
+    ///
+    /// Two inputs may disagree on the batch size, a sequence may be too long, or an input may hold a wrong shape.
+    #[error("the model's layers do not fit {given}: {cause}")]
+    IncompatibleInputs {
+        /// What the model left to the caller: the shapes of inputs, or the contents of tensors.
+        given: String,
+        /// The layer that does not fit, and why.
+        #[source]
         cause: Box<Error>,
     },
     /// A [`Canceller`](crate::Canceller) or an [`Interrupt`](crate::Interrupt) stopped the work.
@@ -77,11 +89,32 @@ pub enum Error {
     Settings(String),
     /// The system refused a thread.
     #[error("cannot start a thread: {0}")]
-    Thread(std::io::Error),
+    Thread(#[source] std::io::Error),
+}
+
+impl Error {
+    /// Where its cause lies.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Core(error) => error.kind(),
+            Self::Unsupported(_) => ErrorKind::Unsupported,
+            Self::UnknownInput { .. }
+            | Self::MissingInput { .. }
+            | Self::RepeatedInput(_)
+            | Self::Count { .. }
+            | Self::Mismatch { .. }
+            | Self::NotResizable { .. }
+            | Self::IncompatibleInputs { .. } => ErrorKind::Input,
+            Self::Cancelled => ErrorKind::Cancelled,
+            Self::Settings(_) => ErrorKind::Settings,
+            Self::Thread(_) => ErrorKind::Limit,
+        }
+    }
 }
 
 /// A layer that every listed backend declines.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct UnsupportedLayer {
     /// The layer's name, operator and inputs.
     pub layer: String,

@@ -27,8 +27,11 @@
 mod description;
 mod engine;
 mod error;
+mod inputs;
 mod limits;
 mod outputs;
+// Public only for the tests of the rewrites, which are in another crate.
+#[doc(hidden)]
 pub mod passes;
 mod plan;
 mod pool;
@@ -45,9 +48,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use description::{Description, Observed, ValueInfo, WorkloadInfo};
 pub use engine::Engine;
 pub use error::{Error, Result, UnsupportedLayer};
-pub use inferrite_registry::Refusal;
+pub use inferrite_registry::{Declined, Refusal};
 pub use limits::Limits;
 pub use outputs::Outputs;
+// Public only for its tests and benchmark.
+#[doc(hidden)]
 pub use pool::Pool;
 pub use runner::Runner;
 pub use settings::Settings;

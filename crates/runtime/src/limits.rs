@@ -1,6 +1,8 @@
 use crate::{Error, Result};
 
 /// Bounds on what a model can make an engine do. Beyond one, the error names its field.
+///
+/// Releases add fields, so write `Limits::default().with_nodes(n)`, or end a literal with `..Default::default()`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// The bytes of any one tensor; of a plan's intermediate tensors, scratch and outputs together; and of the
@@ -41,6 +43,48 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// Sets [`Self::memory`].
+    #[must_use]
+    pub fn with_memory(self, memory: usize) -> Self {
+        Self { memory, ..self }
+    }
+
+    /// Sets [`Self::nodes`].
+    #[must_use]
+    pub fn with_nodes(self, nodes: usize) -> Self {
+        Self { nodes, ..self }
+    }
+
+    /// Sets [`Self::subgraph_depth`].
+    #[must_use]
+    pub fn with_subgraph_depth(self, subgraph_depth: usize) -> Self {
+        Self { subgraph_depth, ..self }
+    }
+
+    /// Sets [`Self::folding`].
+    #[must_use]
+    pub fn with_folding(self, folding: usize) -> Self {
+        Self { folding, ..self }
+    }
+
+    /// Sets [`Self::loop_iterations`].
+    #[must_use]
+    pub fn with_loop_iterations(self, loop_iterations: usize) -> Self {
+        Self { loop_iterations, ..self }
+    }
+
+    /// Sets [`Self::plans`].
+    #[must_use]
+    pub fn with_plans(self, plans: usize) -> Self {
+        Self { plans, ..self }
+    }
+
+    /// Sets [`Self::plan_memory`].
+    #[must_use]
+    pub fn with_plan_memory(self, plan_memory: usize) -> Self {
+        Self { plan_memory, ..self }
+    }
+
     /// Sets a limit by the name that errors give it, which is its field's.
     pub fn set(&mut self, name: &str, value: usize) -> Result<()> {
         let Self { memory, nodes, subgraph_depth, folding, loop_iterations, plans, plan_memory } = self;

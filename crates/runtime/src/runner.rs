@@ -5,7 +5,7 @@ use std::sync::Arc;
 use inferrite_core::backend::trace::{RUN, TARGET};
 use inferrite_core::{OptionalInput, Port, Tensor, TensorInfo, TensorMut, TensorView};
 
-use crate::engine::checked_input;
+use crate::inputs::{blame_inputs, check_input, check_required_inputs};
 use crate::program::{Feed, Feeds};
 use crate::run::{Frame, Machine, Run, Targets, Watch};
 use crate::stop::Stop;
@@ -166,10 +166,14 @@ impl Runner {
         let _span = tracing::trace_span!(target: TARGET, RUN).entered();
         let shared = &*self.engine.0;
 
-        self.engine.check_inputs(inputs.required.iter().map(TensorView::info), &mut self.input_infos)?;
+        check_required_inputs(
+            &shared.graph,
+            inputs.required.iter().map(TensorView::info),
+            &mut self.input_infos,
+        )?;
         let defaults = shared.graph.optional_inputs();
         for (tensor, OptionalInput { port, default, .. }) in inputs.optional.iter().zip(defaults) {
-            let info = tensor.as_ref().map(|tensor| checked_input(port, tensor.info())).transpose()?;
+            let info = tensor.as_ref().map(|tensor| check_input(port, tensor.info())).transpose()?;
             self.input_infos.push(info.unwrap_or_else(|| default.info().clone()));
         }
         let (states, outputs) = (shared.initial_states.len(), shared.output_names.len());
@@ -189,7 +193,7 @@ impl Runner {
         let mut run = Run { shared, machine: &mut self.machine, watch, stop, iterations: 0 };
         let ran = self.frame.run(&shared.program, &feeds, targets, &mut run);
         let finished = self.machine.finish(&shared.planner, ran.is_err());
-        ran.and(finished).map_err(|error| self.engine.blame_resized(&self.input_infos, error))?;
+        ran.and(finished).map_err(|error| blame_inputs(&shared.graph, &self.input_infos, error))?;
 
         let results = self.next_states.drain(states..).collect();
         std::mem::swap(&mut self.states, &mut self.next_states);

@@ -5,7 +5,10 @@ use inferrite_core::backend::Precision;
 use crate::{Interrupt, Limits};
 
 /// How an [`Engine`](crate::Engine) plans and runs.
+///
+/// Start from the default: `Settings::default().with_threads(4)`, or assign to its fields.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Settings {
     /// How many threads work on a run, the caller included.
     ///
@@ -14,7 +17,7 @@ pub struct Settings {
     pub threads: Option<usize>,
     /// The lowest precision that `f32` layers may be computed in.
     pub precision: Precision,
-    /// Whether the graph [passes](crate::passes) run.
+    /// Whether the graph is rewritten into a cheaper one that computes the same.
     pub passes: bool,
     /// Whether backends may run several layers as one workload.
     pub fusion: bool,
@@ -43,5 +46,55 @@ impl Default for Settings {
             affinity: None,
             interrupt: None,
         }
+    }
+}
+
+impl Settings {
+    /// Sets [`Self::threads`].
+    #[must_use]
+    pub fn with_threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Sets [`Self::precision`].
+    #[must_use]
+    pub fn with_precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Sets [`Self::passes`].
+    #[must_use]
+    pub fn with_passes(self, passes: bool) -> Self {
+        Self { passes, ..self }
+    }
+
+    /// Sets [`Self::fusion`].
+    #[must_use]
+    pub fn with_fusion(self, fusion: bool) -> Self {
+        Self { fusion, ..self }
+    }
+
+    /// Sets [`Self::limits`].
+    #[must_use]
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Sets [`Self::spin`].
+    #[must_use]
+    pub fn with_spin(self, spin: Duration) -> Self {
+        Self { spin, ..self }
+    }
+
+    /// Sets [`Self::affinity`].
+    #[must_use]
+    pub fn with_affinity(self, affinity: Vec<usize>) -> Self {
+        Self { affinity: Some(affinity), ..self }
+    }
+
+    /// Sets [`Self::interrupt`].
+    #[must_use]
+    pub fn with_interrupt(self, interrupt: Interrupt) -> Self {
+        Self { interrupt: Some(interrupt), ..self }
     }
 }

@@ -1,5 +1,6 @@
 //! Emits the events that [`inferrite_core::backend::trace`] describes.
 
+use inferrite_core::Layer;
 use inferrite_core::backend::KernelTiming;
 use inferrite_core::backend::trace::{CREATED, KERNEL, LAYER, ORIGIN, PARAMETER, TARGET, field};
 use tracing::{Level, event};
@@ -12,7 +13,7 @@ pub(crate) fn created(workload: &WorkloadInfo) {
     event!(name: CREATED, target: TARGET, Level::DEBUG, {
         { field::ID } = workload.id.0,
         { field::OP } = workload.op().as_str(),
-        { field::DESCRIPTOR } = join(workload.layers.iter().map(|layer| format!("{layer:?}")), "; ").as_str(),
+        { field::DESCRIPTOR } = join(workload.layers.iter().map(descriptor), "; ").as_str(),
         { field::INPUTS } = infos(&workload.inputs).as_str(),
         { field::OUTPUTS } = infos(&workload.outputs).as_str(),
         { field::BACKEND } = workload.backend.as_str(),
@@ -46,6 +47,15 @@ pub(crate) fn created(workload: &WorkloadInfo) {
             { field::OP } = origin.op.as_str(),
         });
     }
+}
+
+/// A layer with its parameters, such as `Softmax(axis: 1, beta: 1.0)`, or just `Add` if it has none.
+fn descriptor(layer: &Layer) -> String {
+    let parameters = layer.parameters();
+    if parameters.is_empty() {
+        return layer.name().to_owned();
+    }
+    format!("{}({})", layer.name(), join(parameters, ", "))
 }
 
 pub(crate) fn wants_kernels() -> bool {

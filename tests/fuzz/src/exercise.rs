@@ -28,13 +28,7 @@ const RUNS: [(usize, &[f64]); 3] = [
 
 /// Runs a graph three times on `simd,reference`. `variant` picks the settings.
 pub fn exercise(graph: Graph, variant: usize) {
-    let settings = Settings {
-        threads: Some(1),
-        precision: *[Precision::F16, Precision::BF16].get(variant % 11).unwrap_or(&Precision::F32),
-        passes: !variant.is_multiple_of(13),
-        limits: LIMITS,
-        ..Settings::default()
-    };
+    let settings = Settings::default().with_threads(1).with_precision(*[Precision::F16, Precision::BF16].get(variant % 11).unwrap_or(&Precision::F32)).with_passes(!variant.is_multiple_of(13)).with_limits(LIMITS);
     let simd = Simd::new().expect("INFERRITE_ISA names a tier");
     let Ok(engine) = Engine::new(graph, vec![Arc::new(Brief(simd)), Arc::new(Brief(Reference))], settings)
     else {

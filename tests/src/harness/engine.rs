@@ -10,8 +10,8 @@ use super::{Case, Subject};
 
 /// An engine for the case on these backends, with or without the rewrites.
 pub fn engine(case: &Case, subjects: &[&Subject], passes: bool) -> inferrite_runtime::Result<Engine> {
-    let (threads, precision) = (Some(case.threads), case.precision);
-    let settings = Settings { threads, precision, passes, ..Settings::default() };
+    let settings =
+        Settings::default().with_threads(case.threads).with_precision(case.precision).with_passes(passes);
     Engine::new(model(&case.graph)?, subjects.iter().map(|subject| subject.1.clone()).collect(), settings)
 }
 

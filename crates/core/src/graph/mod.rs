@@ -9,6 +9,7 @@
 
 mod builder;
 mod custom;
+mod dead;
 mod fold;
 mod port;
 mod static_graph;

@@ -141,7 +141,7 @@ pub fn apply<const N: usize>(opset: i64, node: proto::Node, inputs: [Tensor; N])
 
 pub fn execute(graph: Graph, inputs: &[Tensor], limits: Limits) -> Result<Vec<Tensor>, String> {
     let names: Vec<_> = graph.inputs().iter().map(|port| port.name.clone()).collect();
-    let settings = Settings { threads: Some(1), limits, ..Settings::default() };
+    let settings = Settings::default().with_threads(1).with_limits(limits);
     let engine =
         Engine::new(graph, vec![Arc::new(Reference)], settings).map_err(|error| error.to_string())?;
     let outputs = engine.runner().run(names.iter().zip(inputs)).map_err(|error| error.to_string())?;

@@ -38,18 +38,11 @@ struct Link {
 impl<'a> Editor<'a> {
     /// Starts by removing the layers that no output depends on.
     pub fn new(graph: &'a mut StaticGraph) -> Self {
+        graph.remove_dead_nodes();
         let mut links = vec![Link::default(); graph.value_count()];
-        let mut dead = vec![true; graph.nodes.len()];
-        graph.outputs.iter().for_each(|output| links[output.0].uses += 1);
-        for (node, dead) in graph.nodes.iter().zip(&mut dead).rev() {
-            if node.outputs.iter().any(|output| links[output.0].uses > 0) {
-                *dead = false;
-                node.inputs.iter().flatten().for_each(|input| links[input.0].uses += 1);
-            }
-        }
-        let mut editor = Self { graph, links, dead, spare: Vec::new() };
-        editor.bury();
-        editor
+        let operands = graph.nodes.iter().flat_map(|node| node.inputs.iter().flatten());
+        operands.chain(&graph.outputs).for_each(|value| links[value.0].uses += 1);
+        Self { graph, links, dead: Vec::new(), spare: Vec::new() }
     }
 
     /// Sweeps with the first of these rules that applies to each value.

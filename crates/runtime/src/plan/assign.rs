@@ -18,10 +18,16 @@ pub(super) struct Placed {
     pub choice: Option<Choice>,
 }
 
+impl std::borrow::Borrow<Node> for Placed {
+    fn borrow(&self) -> &Node {
+        &self.node
+    }
+}
+
 /// Takes the graph's nodes, and places those that its outputs need.
 pub(super) fn assign(planner: &Planner, graph: &mut StaticGraph) -> Result<Vec<Placed>> {
     let mut nodes = std::mem::take(&mut graph.nodes);
-    retain_live(graph, &mut nodes, |node| node);
+    graph.retain_nodes_to_run(&mut nodes);
 
     let (mut placed, mut unsupported) = (Vec::with_capacity(nodes.len()), Vec::new());
     for node in nodes {
@@ -69,18 +75,4 @@ fn offer(
         }
     }
     Ok(Some(accepted))
-}
-
-/// Drops the nodes that no output depends on. An empty tensor depends on nothing.
-pub(super) fn retain_live<T>(graph: &StaticGraph, items: &mut Vec<T>, node: impl Fn(&T) -> &Node) {
-    let mut live = vec![false; graph.value_count()];
-    graph.outputs.iter().for_each(|output| live[output.0] = true);
-    items.reverse();
-    items.retain(|item| {
-        let Node { inputs, outputs, .. } = node(item);
-        let needed = outputs.iter().any(|&output| live[output.0] && graph.info(output).elements() > 0);
-        inputs.iter().flatten().for_each(|input| live[input.0] |= needed);
-        needed
-    });
-    items.reverse();
 }

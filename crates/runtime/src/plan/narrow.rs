@@ -10,7 +10,7 @@ use inferrite_core::{DataType, Layer, Node, Result, StaticGraph, ValueId, f16};
 use inferrite_registry::Choice;
 
 use super::Planner;
-use super::assign::{Placed, retain_live};
+use super::assign::Placed;
 use super::prepare::Ids;
 
 /// Hides a score as well as any larger number does, and stays finite in `f16` when the score is added.
@@ -45,7 +45,7 @@ pub(super) fn narrow(
             graph.set_name(twin, &name);
         }
     }
-    retain_live(graph, &mut placed, |placed| &placed.node);
+    graph.retain_nodes_to_run(&mut placed);
     Ok(placed)
 }
 

@@ -101,7 +101,7 @@ pub(super) fn prepare(
     let create = |position: usize| {
         let Group { operations, choice, .. } = &groups[position];
         tracing::debug_span!(target: TARGET, parent: &parent, PREPARE, { field::ID } = id(position).0)
-            .in_scope(|| planner.backend(choice.backend).create_workload(operations, context))
+            .in_scope(|| planner.registry.create_workload(choice, operations, context))
     };
 
     // The heaviest come first, while little memory is taken. Each of those has the whole pool; the lighter ones

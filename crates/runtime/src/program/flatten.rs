@@ -110,7 +110,7 @@ impl Flattener<'_, '_> {
         };
         let ids: Vec<_> = ids.into_iter().enumerate().map(copy).collect();
 
-        for node in live_nodes(graph, &results) {
+        for node in graph.live_nodes() {
             let inputs: Vec<_> = node.inputs.iter().map(|input| input.map(|value| ids[value.0])).collect();
             let outputs: Vec<_> = node.outputs.iter().map(|value| ids[value.0]).collect();
             self.budget.depth += 1;
@@ -194,17 +194,6 @@ impl Flattener<'_, '_> {
         self.values.push(value);
         ValueId(self.values.len() - 1)
     }
-}
-
-fn live_nodes<'a>(graph: &'a Graph, results: &[ValueId]) -> impl Iterator<Item = &'a Node> + use<'a> {
-    let mut live = vec![false; graph.value_count()];
-    results.iter().for_each(|result| live[result.0] = true);
-    let needed = |node: &&Node| {
-        let needed = node.outputs.iter().any(|output| live[output.0]);
-        node.inputs.iter().flatten().for_each(|input| live[input.0] |= needed);
-        needed
-    };
-    graph.nodes().iter().rev().filter(needed).collect::<Vec<_>>().into_iter().rev()
 }
 
 fn check_ports(subgraph: &Graph, inputs: usize, outputs: usize) -> Result<()> {

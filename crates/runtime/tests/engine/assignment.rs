@@ -127,14 +127,14 @@ fn chains_are_fused_through_any_input_and_end_where_a_value_is_shared() -> Resul
         check(&graph, &backends, &noise(&[3]), 0.0)?,
         ["fake Neg", "fake Cos", "fake Sin+Sub+Mul", "fake Exp+Log", "reference Tan", "fake Abs"]
     );
-    let unfused = Engine::new(graph, backends.to_vec(), Settings { fusion: false, ..settings() })?;
+    let unfused = Engine::new(graph, backends.to_vec(), settings().with_fusion(false))?;
     assert_eq!(unfused.describe(&[noise(&[3]).info().clone()])?.workloads.len(), 9);
     Ok(())
 }
 
 /// Each workload's operator and output type under `f16` precision.
 fn narrowed(graph: &Graph, x: &Tensor, tolerance: f64) -> Result<Vec<String>> {
-    let settings = Settings { precision: Precision::F16, ..settings() };
+    let settings = settings().with_precision(Precision::F16);
     let engine = Engine::new(graph.clone(), vec![Fake::device(|_| true).shared()], settings)?;
     assert_close(&apply(&engine, x)?, &apply(&on_reference(graph.clone())?, x)?, tolerance);
     let workloads = engine.describe(&[x.info().clone()])?.workloads;

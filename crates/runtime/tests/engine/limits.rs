@@ -10,8 +10,7 @@ use crate::*;
 #[track_caller]
 fn check(name: &str, graph: Graph, lower: fn(&mut Limits)) {
     let run = |limits| {
-        let engine =
-            Engine::new(graph.clone(), vec![Arc::new(Reference)], Settings { limits, ..settings() })?;
+        let engine = Engine::new(graph.clone(), vec![Arc::new(Reference)], settings().with_limits(limits))?;
         apply(&engine, &floats(&[1.0]))
     };
     let mut limits = Limits::default();
@@ -84,7 +83,7 @@ fn work_in_proportion_to_the_weights_does_not_count_as_folding() -> Result<()> {
         b.layer(BinaryOp::Add, [x, constant])
     });
     let limits = Limits { folding: 0, ..Limits::default() };
-    Engine::new(graph, vec![Arc::new(Reference)], Settings { limits, ..settings() }).map(drop)
+    Engine::new(graph, vec![Arc::new(Reference)], settings().with_limits(limits)).map(drop)
 }
 
 #[test]

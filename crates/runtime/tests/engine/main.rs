@@ -21,7 +21,7 @@ use inferrite_runtime::{Description, Engine, Result, Settings};
 
 /// Without passes, so that the layers which a test adds are those that run.
 fn settings() -> Settings {
-    Settings { threads: Some(1), passes: false, ..Settings::default() }
+    Settings::default().with_threads(1).with_passes(false)
 }
 
 fn on_reference(graph: Graph) -> Result<Engine> {

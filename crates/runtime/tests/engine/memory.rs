@@ -12,7 +12,7 @@ use crate::*;
 fn assert_made_once(graph: &Graph, columns: usize) -> Result<()> {
     for passes in [false, true] {
         let fake = Fake::host(|_| true);
-        let engine = Engine::new(graph.clone(), vec![fake.shared()], Settings { passes, ..settings() })?;
+        let engine = Engine::new(graph.clone(), vec![fake.shared()], settings().with_passes(passes))?;
         let describe = |rows| engine.describe(&[noise(&[rows, columns]).info().clone()]);
         describe(2)?;
         let weight_bytes = describe(3)?.weight_bytes;
@@ -86,7 +86,7 @@ fn older_plans_are_dropped_beyond_their_memory() -> Result<()> {
 
     for fake in [Fake::host(|_| true), Fake::device(|_| true)] {
         let limits = Limits { plan_memory: PLAN_BYTES * 7 / 2, ..Limits::default() };
-        let engine = Engine::new(masked(), vec![fake.shared()], Settings { limits, ..settings() })?;
+        let engine = Engine::new(masked(), vec![fake.shared()], settings().with_limits(limits))?;
         // Runners that have gone idle must not keep the plans that they used.
         let mut runners = Vec::new();
         let mut held = 0;
@@ -106,7 +106,7 @@ fn older_plans_are_dropped_beyond_their_memory() -> Result<()> {
 fn two_shapes_in_turn_are_planned_once_whatever_their_size() -> Result<()> {
     let fake = Fake::host(|_| true);
     let limits = Limits { plan_memory: 0, ..Limits::default() };
-    let engine = Engine::new(masked(), vec![fake.shared()], Settings { limits, ..settings() })?;
+    let engine = Engine::new(masked(), vec![fake.shared()], settings().with_limits(limits))?;
     for len in [1000, 2000, 1000, 2000, 1000] {
         apply(&engine, &noise(&[len]))?;
     }
@@ -131,7 +131,7 @@ fn constants_that_pass_between_segments_count_too() -> Result<()> {
     });
     let planned_again = |plan_memory| -> Result<bool> {
         let (fake, limits) = (Fake::host(|_| true), Limits { plan_memory, ..Limits::default() });
-        let engine = Engine::new(graph.clone(), vec![fake.shared()], Settings { limits, ..settings() })?;
+        let engine = Engine::new(graph.clone(), vec![fake.shared()], settings().with_limits(limits))?;
         (LEN..LEN + 6).try_for_each(|len| apply(&engine, &floats(&vec![0.0; len])).map(drop))?;
         let before = fake.log.count("create");
         apply(&engine, &floats(&[0.0; LEN]))?;
@@ -154,7 +154,7 @@ fn weights_that_only_an_older_plan_holds_do_not_count() -> Result<()> {
         b.layer(for_prompts, [x, weights])
     });
     let (fake, limits) = (Fake::host(|_| true), Limits { plan_memory: 100_000, ..Limits::default() });
-    let engine = Engine::new(graph, vec![fake.shared()], Settings { limits, ..settings() })?;
+    let engine = Engine::new(graph, vec![fake.shared()], settings().with_limits(limits))?;
     for rows in [9, 1, 2, 3, 4, 9] {
         apply(&engine, &noise(&[rows, 100]))?;
     }

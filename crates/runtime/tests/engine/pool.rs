@@ -12,7 +12,7 @@ use crate::*;
 
 fn pools(threads: usize) -> [Pool; 2] {
     [Duration::ZERO, Duration::from_micros(100)]
-        .map(|spin| Pool::new(&Settings { threads: Some(threads), spin, ..settings() }).unwrap())
+        .map(|spin| Pool::new(&settings().with_threads(threads).with_spin(spin)).unwrap())
 }
 
 #[test]
@@ -72,8 +72,8 @@ fn a_panic_reaches_the_caller_and_the_pool_lives_on() {
 #[test]
 fn impossible_settings_are_refused() {
     let refusal = |settings| message(Pool::new(&settings));
-    assert_eq!(refusal(Settings { threads: Some(0), ..settings() }), "threads must be from 1 to 4096, not 0");
-    assert!(refusal(Settings { affinity: Some(vec![1 << 20]), ..settings() }).contains("affinity"));
+    assert_eq!(refusal(settings().with_threads(0)), "threads must be from 1 to 4096, not 0");
+    assert!(refusal(settings().with_affinity(vec![1 << 20])).contains("affinity"));
     assert_eq!(message(on(&function(&[1], |_, x| x), &[])), "the list of backends is empty");
 }
 
@@ -85,8 +85,8 @@ fn workers_are_pinned_and_sleep_when_idle() {
         status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().to_owned()
     };
     let core = field("thread-self", "Cpus_allowed_list:").split([',', '-']).next().unwrap().to_owned();
-    let affinity = Some(vec![core.parse().unwrap(); 2]);
-    let pool = Pool::new(&Settings { affinity, ..Settings::default() }).unwrap();
+    let affinity = vec![core.parse().unwrap(); 2];
+    let pool = Pool::new(&Settings::default().with_affinity(affinity)).unwrap();
     let (both, thread) = (Barrier::new(2), Mutex::new(String::new()));
     pool.run(2, &|_, worker| {
         both.wait();

@@ -37,7 +37,7 @@ fn each_shape_is_planned_once() -> Result<()> {
 #[test]
 fn the_least_recently_used_plan_is_dropped() -> Result<()> {
     let fake = Fake::host(|_| true);
-    let settings = Settings { limits: Limits { plans: 2, ..Limits::default() }, ..settings() };
+    let settings = settings().with_limits(Limits { plans: 2, ..Limits::default() });
     let graph = function(&[0], |b, x| b.layer(UnaryOp::Neg, [x]));
     let mut runner = Engine::new(graph, vec![fake.shared()], settings)?.runner();
     let mut created = |len| runner.run([("x", &noise(&[len]))]).map(|_| fake.log.count("create")).unwrap();
@@ -64,7 +64,7 @@ fn describing_does_not_change_how_a_run_is_fused() -> Result<()> {
 #[test]
 fn eight_threads_with_mixed_shapes_agree_with_a_lone_run() -> Result<()> {
     for fake in [Fake::host(|_| true), Fake::device(|_| true)] {
-        let engine = Engine::new(slice(), vec![fake.shared()], Settings { threads: Some(2), ..settings() })?;
+        let engine = Engine::new(slice(), vec![fake.shared()], settings().with_threads(2))?;
         let lone = on_reference(slice())?;
         let cases: Vec<_> = (1..6).map(|n| noise(&[n, 3])).map(|x| (apply(&lone, &x).unwrap(), x)).collect();
         std::thread::scope(|scope| {

@@ -16,8 +16,8 @@ fn ten_negations(dims: &[usize]) -> Graph {
 fn an_interrupt_stops_the_building_of_an_engine() {
     let fake = Fake::host(|_| true);
     let log = fake.log.clone();
-    let interrupt = Some(Interrupt::new(move || log.count("create") == 3));
-    let built = Engine::new(ten_negations(&[2]), vec![fake.shared()], Settings { interrupt, ..settings() });
+    let interrupt = Interrupt::new(move || log.count("create") == 3);
+    let built = Engine::new(ten_negations(&[2]), vec![fake.shared()], settings().with_interrupt(interrupt));
     assert!(matches!(built, Err(Error::Cancelled)));
     assert_eq!(fake.log.count("create"), 3);
 }
@@ -26,9 +26,9 @@ fn an_interrupt_stops_the_building_of_an_engine() {
 fn an_interrupted_engine_stays_usable() -> Result<()> {
     static STOP: AtomicBool = AtomicBool::new(false);
 
-    let interrupt = Some(Interrupt::new(|| STOP.load(Ordering::Relaxed)));
+    let interrupt = Interrupt::new(|| STOP.load(Ordering::Relaxed));
     let engine =
-        Engine::new(ten_negations(&[0]), vec![Arc::new(Reference)], Settings { interrupt, ..settings() })?;
+        Engine::new(ten_negations(&[0]), vec![Arc::new(Reference)], settings().with_interrupt(interrupt))?;
     let (mut runner, x) = (engine.runner(), floats(&[1.0]));
     let stopped = runner.observe([("x", &x)], |_| STOP.store(true, Ordering::Relaxed));
     assert!(matches!(stopped, Err(Error::Cancelled)));

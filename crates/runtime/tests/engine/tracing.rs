@@ -47,7 +47,7 @@ impl Subscriber for Lines {
 fn one_id_links_a_workload_to_its_layers_runs_and_kernels() -> Result<()> {
     let graph = function(&[2], |b, x| {
         let sum = b.layer(BinaryOp::Add, [x, x]);
-        b.layer(UnaryOp::Neg, [sum])
+        b.layer(UnaryOp::RELU6, [sum])
     });
     // With one subscriber alone, `tracing` asks whichever thread first meets a span whether it is wanted.
     let _second = ::tracing::Dispatch::new(Lines::default());
@@ -64,11 +64,12 @@ fn one_id_links_a_workload_to_its_layers_runs_and_kernels() -> Result<()> {
         "rewrite",
         "prepare ID",
         concat!(
-            r#"created ID op="Add+Neg" descriptor="Binary(Add); Unary(Neg)" inputs="f32[2]" outputs="f32[2]" "#,
+            r#"created ID op="Add+Clamp" descriptor="Add; Clamp(min: 0.0, max: 6.0)" "#,
+            r#"inputs="f32[2]" outputs="f32[2]" "#,
             r#"backend="device" algorithm="borrowed" instruction_set="none" arithmetic="f32" flops=4 bytes=16"#
         ),
         r#"origin ID index=0 name="Add_0" op="Add""#,
-        r#"origin ID index=1 name="Neg_1" op="Neg""#,
+        r#"origin ID index=1 name="Clamp_1" op="Clamp""#,
         "run",
         "bind",
         "upload bytes=8",

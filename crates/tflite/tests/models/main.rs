@@ -47,7 +47,7 @@ fn parse(file: Vec<u8>, options: &Options) -> Result<Graph> {
 }
 
 fn runner(graph: Graph, limits: Limits) -> Result<Runner> {
-    let settings = Settings { threads: Some(1), limits, ..Settings::default() };
+    let settings = Settings::default().with_threads(1).with_limits(limits);
     Ok(Engine::new(graph, vec![Arc::new(Reference)], settings)?.runner())
 }
 
