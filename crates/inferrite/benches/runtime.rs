@@ -12,10 +12,10 @@ use inferrite::backend::{
     Backend, Buffers, Context, Executor, Implementation, Operation, Prepared, Record, Unsupported, Workload,
 };
 use inferrite::layer::{BinaryOp, UnaryOp};
-use inferrite::runtime::{Pool, Settings};
 use inferrite::{
     DataType, Dim, Engine, Graph, GraphBuilder, Model, Outputs, Port, Result, Runner, Tensor, TensorInfo,
 };
+use inferrite_runtime::{Pool, Settings};
 
 fn seconds<T>(work: impl FnOnce() -> T) -> (f64, T) {
     let start = Instant::now();

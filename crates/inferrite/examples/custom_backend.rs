@@ -30,6 +30,7 @@ impl Backend for Pointwise {
         validate(operation).map(drop)
     }
 
+    /// Fuses every chain, however long.
     fn claim(&self, chain: &[Operation<'_>], _: &Context<'_>) -> usize {
         chain.len()
     }
@@ -49,12 +50,14 @@ impl Backend for Pointwise {
     }
 }
 
+/// The operators of a chain, which are applied to each element in turn.
 struct OnePass(Vec<UnaryOp>);
 
 impl Workload for OnePass {
-    fn run(&self, Buffers { inputs, outputs, .. }: Buffers<'_, '_>, _: &dyn Executor) -> core::Result<()> {
-        let (input, output): (&[f32], &mut [f32]) =
-            (bytemuck::cast_slice(inputs[0]), bytemuck::cast_slice_mut(outputs[0]));
+    fn run(&self, mut buffers: Buffers<'_, '_>, _: &dyn Executor) -> core::Result<()> {
+        // Input 0 is the first value in `Prepared::reads`.
+        let input = buffers.input::<f32>(0)?;
+        let output = buffers.output::<f32>(0)?;
         for (y, &x) in output.iter_mut().zip(input) {
             *y = self.0.iter().fold(x.into(), |x, op| op.apply(x)) as f32;
         }

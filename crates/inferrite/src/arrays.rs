@@ -1,18 +1,20 @@
 //! Conversions to and from `ndarray`.
 
-use inferrite_core::{Element, Result, Tensor, TensorInfo, TensorView, invalid};
 use ndarray::{ArrayRef, ArrayViewD, Dimension};
+
+use crate::core::{Error, Result};
+use crate::{Element, ErrorKind, Tensor, TensorInfo, TensorView};
 
 /// An `ndarray` array as a tensor.
 ///
 /// ```
-/// use inferrite::{AsArray, AsTensor};
+/// use inferrite::{AsArray, AsTensor, ErrorKind};
 ///
 /// let rows = ndarray::array![[1.0f32, 2.0], [3.0, 4.0]];
 /// assert_eq!(rows.as_tensor()?.as_array::<f32>()?[[1, 0]], 3.0);
 ///
 /// // A transposed view is not row-major, so it has to be copied.
-/// assert!(rows.t().as_tensor().is_err());
+/// assert_eq!(rows.t().as_tensor().unwrap_err().kind(), ErrorKind::Input);
 /// assert_eq!(rows.t().to_tensor()?.values::<f32>()?, [1.0, 3.0, 2.0, 4.0]);
 /// # Ok::<(), inferrite::Error>(())
 /// ```
@@ -32,9 +34,11 @@ pub trait AsArray {
 
 impl<T: Element, D: Dimension> AsTensor for ArrayRef<T, D> {
     fn as_tensor(&self) -> Result<TensorView<'_>> {
-        let strided =
-            || invalid!("an array with strides {:?} is not row-major: use `to_tensor`", self.strides());
-        TensorView::new(self.shape(), self.as_slice().ok_or_else(strided)?)
+        let Some(values) = self.as_slice() else {
+            let message = format!("an array with strides {:?} is not row-major: use `to_tensor`", self.strides());
+            return Err(Error::new(ErrorKind::Input, message));
+        };
+        TensorView::new(self.shape(), values)
     }
 
     fn to_tensor(&self) -> Result<Tensor> {
@@ -46,16 +50,16 @@ impl<T: Element, D: Dimension> AsTensor for ArrayRef<T, D> {
 
 impl AsArray for Tensor {
     fn as_array<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
-        shaped(self.info(), self.values()?)
+        array_view(self.info(), self.values()?)
     }
 }
 
 impl AsArray for TensorView<'_> {
     fn as_array<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
-        shaped(self.info(), self.values()?)
+        array_view(self.info(), self.values()?)
     }
 }
 
-fn shaped<'a, T>(info: &TensorInfo, values: &'a [T]) -> Result<ArrayViewD<'a, T>> {
-    ArrayViewD::from_shape(&**info.shape(), values).map_err(|error| invalid!("{info}: {error}"))
+fn array_view<'a, T>(info: &TensorInfo, values: &'a [T]) -> Result<ArrayViewD<'a, T>> {
+    ArrayViewD::from_shape(&**info.shape(), values).map_err(|error| Error::new(ErrorKind::Input, format!("{info}: {error}")))
 }

@@ -1,13 +1,24 @@
+//! The error of loading a model or building an engine, which wraps those of the inner crates.
+//!
+//! ```text
+//! Error ─┬─ Load ──── LoadError ──── io::Error, onnx::Error or tflite::Error
+//!        ├─ UnknownBackend, Backend
+//!        └─ Runtime ─ runtime::Error ─ core::Error
+//! ```
+//!
+//! Each wrapper takes its [`ErrorKind`] from what it wraps.
+
 use std::path::PathBuf;
 
-use crate::{BACKENDS, Format};
+use crate::{BACKENDS, ErrorKind, Format, runtime};
 
-/// The result of loading a model or building an engine. Every other error of this crate converts to its own.
+/// The result of loading a model or building an engine. With `?`, the errors of tensors, graphs and runs convert
+/// to its [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
-
-/// Anything that can go wrong between a file and its outputs.
+/// Anything that can go wrong between a file and its outputs. Most callers need only its [`kind`](Self::kind).
+///
+/// Its message is complete: it includes that of its [`source`](std::error::Error::source).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -17,6 +28,7 @@ pub enum Error {
         /// Its file, if it has one.
         path: Option<PathBuf>,
         /// What is wrong with it.
+        #[source]
         cause: LoadError,
     },
     /// No built-in backend has this name.
@@ -28,15 +40,35 @@ pub enum Error {
         /// The backend's name.
         name: &'static str,
         /// Its own error.
-        cause: Cause,
+        #[source]
+        cause: Box<dyn std::error::Error + Send + Sync>,
     },
     /// Planning or running failed.
     #[error(transparent)]
-    Runtime(#[from] inferrite_runtime::Error),
+    Runtime(#[from] runtime::Error),
 }
 
-impl From<inferrite_core::Error> for Error {
-    fn from(error: inferrite_core::Error) -> Self {
+impl Error {
+    /// Whether the file, the model, the caller or the device is at fault.
+    ///
+    /// ```
+    /// use inferrite::{ErrorKind, Model};
+    ///
+    /// assert_eq!(Model::open("absent.onnx").unwrap_err().kind(), ErrorKind::Io);
+    /// assert_eq!(Model::from_bytes(b"<html>".to_vec()).unwrap_err().kind(), ErrorKind::Model);
+    /// ```
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Load { cause, .. } => cause.kind(),
+            Self::UnknownBackend(_) => ErrorKind::Settings,
+            Self::Backend { .. } => ErrorKind::Device,
+            Self::Runtime(error) => error.kind(),
+        }
+    }
+}
+
+impl From<crate::core::Error> for Error {
+    fn from(error: crate::core::Error) -> Self {
         Self::Runtime(error.into())
     }
 }
@@ -45,16 +77,16 @@ impl From<inferrite_core::Error> for Error {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum LoadError {
-    /// The file cannot be opened.
-    #[error(transparent)]
+    /// The file cannot be opened or read.
+    #[error("{0}")]
     Io(#[from] std::io::Error),
     /// The file stands in for a model that was never downloaded.
     #[error("this is a Git LFS pointer, not the model itself: fetch the model with `git lfs pull`")]
     LfsPointer,
-    /// The file is something else, such as "an empty file".
+    /// The file is not a model. The text says what it is, such as "an empty file".
     #[error("expected a TFLite or ONNX model, found {0}")]
     Foreign(&'static str),
-    /// The format's feature is off.
+    /// The format's Cargo feature is off.
     #[error("this build cannot read {0} models")]
     Disabled(Format),
     /// A signature was asked of a format that has none.
@@ -63,9 +95,25 @@ pub enum LoadError {
     /// The TFLite reader refuses it.
     #[cfg(feature = "tflite")]
     #[error(transparent)]
-    Tflite(Box<inferrite_tflite::Error>),
+    Tflite(Box<crate::tflite::Error>),
     /// The ONNX reader refuses it.
     #[cfg(feature = "onnx")]
     #[error(transparent)]
-    Onnx(Box<inferrite_onnx::Error>),
+    Onnx(Box<crate::onnx::Error>),
+}
+
+impl LoadError {
+    /// Whether the file, the model or the caller's options are at fault.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Io(_) => ErrorKind::Io,
+            Self::LfsPointer | Self::Foreign(_) => ErrorKind::Model,
+            Self::Disabled(_) => ErrorKind::Unsupported,
+            Self::Signature => ErrorKind::Settings,
+            #[cfg(feature = "tflite")]
+            Self::Tflite(error) => error.kind(),
+            #[cfg(feature = "onnx")]
+            Self::Onnx(error) => error.kind(),
+        }
+    }
 }

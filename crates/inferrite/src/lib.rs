@@ -29,42 +29,134 @@
 //! # Ok::<(), inferrite::Error>(())
 //! ```
 //!
-//! An [`Engine`] can be shared between threads, each with a [`Runner`] of its own. The [`backend`] module has
-//! what a backend of your own implements.
+//! # Where to look
+//!
+//! | To | Use |
+//! |---|---|
+//! | Read a file | [`Model`], with [`LoadOptions`] |
+//! | Choose backends, threads, precision and limits | [`EngineBuilder`] |
+//! | Run a model | One [`Engine`], shared between threads, and a [`Runner`] for each thread |
+//! | Pass data | [`Tensor`] owns it; [`TensorView`] and [`TensorMut`] borrow it |
+//! | Handle a failure | [`Error::kind`] |
+//! | See what runs where | [`Engine::describe`], [`Runner::observe`] |
+//! | Build a model in code | [`GraphBuilder`], with the operators in [`layer`] and [`lowering`] |
+//! | Add an operator | [`Layer::lowering`] or [`layer::CustomLayer`], registered in [`CustomOperators`] |
+//! | Add a backend | [`backend`] |
+//!
+//! An operator or a backend reports failures as a [`core::Error`]. [`invalid!`] and [`ensure!`] make one for a
+//! model that breaks a rule, and [`unsupported!`] and [`ensure_supported!`] for one that needs a missing feature.
+//!
+//! # Features
 //!
 //! The features `simd`, `opencl`, `onnx` and `tflite`, all on by default, each add a backend or a format.
 //! `ndarray` adds conversions to and from that crate's arrays.
+
+// Items of the inner crates are exported by name, so that making one public for a neighbouring crate does not add
+// it to this API. A type that appears in the signature of an exported item must be exported too.
 
 #![cfg_attr(doctest, doc = include_str!("../README.md"))]
 #![deny(unsafe_code)]
 
 #[cfg(feature = "ndarray")]
 mod arrays;
+mod builder;
 mod engine;
 mod error;
 mod file;
-mod kind;
+mod format;
 mod model;
 
 #[cfg(feature = "ndarray")]
 pub use arrays::{AsArray, AsTensor};
-pub use engine::{BACKENDS, BackendChoice, Engine, EngineBuilder};
+pub use builder::{BACKENDS, BackendChoice, EngineBuilder};
+pub use engine::Engine;
 pub use error::{Error, LoadError, Result};
-pub use inferrite_core as core;
+pub use format::Format;
 pub use inferrite_core::backend::Precision;
-pub use inferrite_core::*;
-#[cfg(feature = "onnx")]
-pub use inferrite_onnx as onnx;
-#[cfg(feature = "opencl")]
-pub use inferrite_opencl as opencl;
-pub use inferrite_reference as reference;
-pub use inferrite_registry as registry;
-pub use inferrite_runtime as runtime;
-pub use inferrite_runtime::{
-    Canceller, Description, Interrupt, Limits, Observed, Outputs, Refusal, Runner, ValueInfo, WorkloadInfo,
+pub use inferrite_core::{
+    Attribute, Attributes, Backing, Constant, CustomOperators, DataType, Dim, Element, ElementType, ErrorKind,
+    Graph, GraphBuilder, Layer, Node, OptionalInput, Origin, Port, Quantization, Resizable, Shape, SharedBytes,
+    State, StaticGraph, Tensor, TensorInfo, TensorMut, TensorView, ValueId, bf16, ensure, ensure_supported, f16,
+    invalid, layer, lowering, quantized, unsupported,
 };
+pub use inferrite_runtime::{
+    Canceller, Description, Limits, Observed, Outputs, Refusal, Runner, ValueInfo, WorkloadInfo,
+};
+pub use model::{LoadOptions, Model};
+
+pub mod backend {
+    //! What a backend of your own implements, and how to run one layer on any backend.
+    //!
+    //! A [`Backend`] says which [`Operation`]s it supports, and turns those into immutable [`Workload`]s, which
+    //! get their memory as [`Buffers`]. Pass it to [`EngineBuilder::backends`](crate::EngineBuilder::backends) in
+    //! an `Arc`. The example `custom_backend` is a whole one.
+    //!
+    //! | To | Use |
+    //! |---|---|
+    //! | Pack weights once for all input shapes | [`WeightStore`], in the [`Context`] |
+    //! | Count a lookup table against the memory limit | [`TableBudget`], in the [`Context`] |
+    //! | Use the engine's threads | [`Executor`] |
+    //! | Run on a device with its own memory | [`Domain`], [`Queue`], [`DeviceWorkload`] and [`Launch`] |
+    //! | Run a layer without an engine | [`run_layer`] for one run, and [`PreparedLayer`] for many |
+
+    pub use inferrite_core::AlignedBytes;
+    pub use inferrite_core::backend::{
+        Backend, Buffers, Context, DeviceBuffer, DeviceWorkload, Domain, Executor, Implementation, KernelTiming,
+        Launch, LayerBuilder, Operand, Operation, Precision, Prepared, PreparedLayer, Queue, Record, Region,
+        Sequential, TableBudget, Unsupported, WeightStore, Workload, WorkloadId, run_layer,
+    };
+}
+
+pub mod core {
+    //! The error of tensors, graphs, operators and backends, and the types that a few of their methods use.
+    //!
+    //! Its [`Error`] converts to [`inferrite::Error`](crate::Error) with `?`.
+
+    pub use inferrite_core::{AxisSplit, ConstantData, ConstantId, Error, Result, WeightFile};
+}
+
+pub mod runtime {
+    //! The error of planning and running, and the engine that lies inside an [`inferrite::Engine`](crate::Engine).
+    //!
+    //! Its [`Error`] converts to [`inferrite::Error`](crate::Error) with `?`.
+
+    pub use inferrite_registry::Declined;
+    pub use inferrite_runtime::{Engine, Error, Interrupt, Result, Settings, UnsupportedLayer};
+}
+
+pub mod reference {
+    //! The backend named `reference`: slow, runs every layer, and defines the right answer.
+
+    pub use inferrite_reference::Reference;
+}
+
 #[cfg(feature = "simd")]
-pub use inferrite_simd as simd;
+pub mod simd {
+    //! The backend named `simd`, for NEON and AVX. Make it yourself to choose its instruction set.
+
+    pub use inferrite_simd::{Isa, Simd, UnknownIsa};
+}
+
+#[cfg(feature = "opencl")]
+pub mod opencl {
+    //! The backend named `opencl`. Make it yourself to set its [`Options`], or to share it between engines.
+
+    pub use inferrite_opencl::{
+        CacheDir, Ceilings, CompileContext, DeviceInfo, DeviceKind, Error, OpenCl, Options, devices,
+    };
+}
+
+#[cfg(feature = "onnx")]
+pub mod onnx {
+    //! The ONNX reader behind [`Model::open`](crate::Model::open). Call it yourself to supply external data from
+    //! somewhere other than the model's folder.
+
+    pub use inferrite_onnx::{Error, ExternalData, LATEST_OPSET, Options, operators, parse};
+}
+
 #[cfg(feature = "tflite")]
-pub use inferrite_tflite as tflite;
-pub use model::{Format, LoadOptions, Model};
+pub mod tflite {
+    //! The TFLite reader behind [`Model::open`](crate::Model::open).
+
+    pub use inferrite_tflite::{Error, Options, operators, parse};
+}

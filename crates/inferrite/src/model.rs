@@ -1,12 +1,14 @@
-use std::fmt;
+//! [`Model`]: from a file or its bytes to a graph, through the reader of its format.
+//!
+//! The `file` module opens files, `format` tells which reader they need, and this one calls that reader.
+
 use std::path::Path;
 use std::sync::Arc;
 
 use inferrite_core::backend::trace::{LOAD, TARGET};
-use inferrite_core::{Backing, CustomOperators, Graph, Port, SharedBytes};
 
-use crate::file::Access;
-use crate::{Error, Limits, LoadError, Result};
+use crate::file::{Access, ModelFile};
+use crate::{Backing, CustomOperators, Error, Format, Graph, Limits, LoadError, Port, Result, SharedBytes};
 
 /// A parsed and validated model. Clones share it.
 #[derive(Clone, Debug)]
@@ -15,25 +17,44 @@ pub struct Model {
     format: Option<Format>,
 }
 
-/// A kind of model file. It is told by a file's contents, never by its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Format {
-    /// ONNX.
-    Onnx,
-    /// TensorFlow Lite, also called LiteRT.
-    Tflite,
-}
-
 /// How a model is read.
+///
+/// Releases may add fields, so use the `with_` methods, or end a literal with `..Default::default()`.
+///
+/// ```no_run
+/// use inferrite::{LoadOptions, Model};
+///
+/// let encoder = Model::open_with("model.tflite", &LoadOptions::default().with_signature("encode"))?;
+/// # Ok::<(), inferrite::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
     /// Operators that the application provides.
     pub custom: CustomOperators,
     /// The signature of a TFLite model to use, in place of its first subgraph.
     pub signature: Option<String>,
-    /// Of these, `nodes`, `subgraph_depth` and `memory` apply while reading.
+    /// Of these limits, `nodes`, `subgraph_depth` and `memory` apply while reading.
     pub limits: Limits,
+}
+
+impl LoadOptions {
+    /// Sets [`custom`](Self::custom).
+    #[must_use]
+    pub fn with_custom(self, custom: CustomOperators) -> Self {
+        Self { custom, ..self }
+    }
+
+    /// Sets [`signature`](Self::signature).
+    #[must_use]
+    pub fn with_signature(self, signature: impl Into<String>) -> Self {
+        Self { signature: Some(signature.into()), ..self }
+    }
+
+    /// Sets [`limits`](Self::limits).
+    #[must_use]
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
 }
 
 impl Model {
@@ -46,15 +67,15 @@ impl Model {
         Self::open_with(path, &LoadOptions::default())
     }
 
-    /// [`Self::open`], with options.
+    /// Like [`Self::open`], with custom operators, a signature or limits.
     pub fn open_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        Self::load(path.as_ref(), Access::Checked, options)
+        Self::load(ModelFile { path: path.as_ref(), access: Access::Checked }, options)
     }
 
-    pub(crate) fn load(path: &Path, access: Access, options: &LoadOptions) -> Result<Self> {
+    pub(crate) fn load(file: ModelFile<'_>, options: &LoadOptions) -> Result<Self> {
         let _span = tracing::debug_span!(target: TARGET, LOAD).entered();
-        let model = access.model(path).and_then(|bytes| parse(bytes, Some((path, access)), options));
-        model.map_err(|cause| Error::Load { path: Some(path.to_owned()), cause })
+        let model = file.read().and_then(|bytes| parse(bytes, Some(file), options));
+        model.map_err(|cause| Error::Load { path: Some(file.path.to_owned()), cause })
     }
 
     /// Reads a model from a `Vec<u8>` or a `&'static [u8]`. It cannot have external data.
@@ -62,23 +83,23 @@ impl Model {
         Self::from_bytes_with(bytes, &LoadOptions::default())
     }
 
-    /// [`Self::from_bytes`], with options.
+    /// Like [`Self::from_bytes`], with custom operators, a signature or limits.
     pub fn from_bytes_with(bytes: impl Backing, options: &LoadOptions) -> Result<Self> {
         let _span = tracing::debug_span!(target: TARGET, LOAD).entered();
         parse(SharedBytes::new(bytes), None, options).map_err(|cause| Error::Load { path: None, cause })
     }
 
-    /// Its layers.
+    /// Its layers, and the tensors between them.
     pub fn graph(&self) -> &Graph {
         &self.graph
     }
 
-    /// What a run takes.
+    /// The name, type and shape of each tensor that a run takes.
     pub fn inputs(&self) -> &[Port] {
         self.graph.inputs()
     }
 
-    /// What a run gives.
+    /// The name, type and shape of each tensor that a run gives.
     pub fn outputs(&self) -> &[Port] {
         self.graph.outputs()
     }
@@ -101,72 +122,43 @@ impl From<&Model> for Model {
     }
 }
 
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Onnx => "ONNX",
-            Self::Tflite => "TFLite",
-        })
-    }
-}
-
-pub(crate) fn is_lfs_pointer(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"version https://git-lfs")
-}
-
-pub(crate) fn identify(bytes: &[u8]) -> Result<Format, LoadError> {
-    Err(LoadError::Foreign(match bytes {
-        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => return Ok(Format::Tflite),
-        [_, _, _, _, b'O', b'R', b'T', b'M', ..] => "a model in ONNX Runtime's own format",
-        _ if is_lfs_pointer(bytes) => return Err(LoadError::LfsPointer),
-        // ONNX has no mark, but starts with the tag of one of a model's fields: nearly always the first.
-        [0x08 | 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42 | 0x72, ..] => return Ok(Format::Onnx),
-        [] => "an empty file",
-        [b'P', b'K', 3, 4, ..] => "a zip archive",
-        [0x1f, 0x8b, ..] => "a gzip archive",
-        [b'<', ..] => "HTML or XML",
-        _ => "something else",
-    }))
-}
-
-#[cfg_attr(not(feature = "onnx"), expect(unused_variables, reason = "only ONNX needs all of them"))]
-fn parse(
-    bytes: SharedBytes,
-    file: Option<(&Path, Access)>,
-    options: &LoadOptions,
-) -> Result<Model, LoadError> {
-    let (format, LoadOptions { custom, signature, limits }) = (identify(&bytes)?, options);
-    let graph: Result<Graph, _> = match format {
-        Format::Onnx if signature.is_some() => Err(LoadError::Signature),
-        #[cfg(feature = "tflite")]
-        Format::Tflite => {
-            let options = inferrite_tflite::Options {
-                custom_operators: custom.clone(),
-                signature: signature.clone(),
-                max_nodes: limits.nodes,
-                max_depth: limits.subgraph_depth,
-                max_state_bytes: limits.memory,
-            };
-            inferrite_tflite::parse(bytes.clone(), &options).map_err(|error| LoadError::Tflite(error.into()))
-        }
+/// Gives `bytes` to the reader of their format. `file` is where they came from, unless the caller supplied them.
+#[cfg_attr(not(feature = "onnx"), expect(unused_variables, reason = "only ONNX has external data"))]
+fn parse(bytes: SharedBytes, file: Option<ModelFile<'_>>, options: &LoadOptions) -> Result<Model, LoadError> {
+    let format = Format::identify(&bytes)?;
+    let graph: Result<Graph, LoadError> = match format {
+        Format::Onnx if options.signature.is_some() => Err(LoadError::Signature),
         #[cfg(feature = "onnx")]
-        Format::Onnx => {
-            let beside = |(model, access): (&Path, Access)| -> Arc<inferrite_onnx::ExternalData> {
-                let model = model.to_owned();
-                Arc::new(move |location| crate::file::external::read(&model, location, access))
-            };
-            let options = inferrite_onnx::Options {
-                custom_operators: custom.clone(),
-                external_data: file.map(beside),
-                max_nodes: limits.nodes,
-                max_depth: limits.subgraph_depth,
-            };
-            inferrite_onnx::parse(bytes.clone(), &options).map_err(|error| LoadError::Onnx(error.into()))
-        }
+        Format::Onnx => parse_onnx(bytes.clone(), file, options),
+        #[cfg(feature = "tflite")]
+        Format::Tflite => parse_tflite(bytes.clone(), options),
         #[cfg(not(all(feature = "onnx", feature = "tflite")))]
         _ => Err(LoadError::Disabled(format)),
     };
-    // In a mapped file, reading a field between two weights brings in the pages around it too.
+    // In a mapped file, reading a field between two weights has brought in the pages around it too.
     bytes.release();
     Ok(Model { graph: Arc::new(graph?), format: Some(format) })
+}
+
+#[cfg(feature = "onnx")]
+fn parse_onnx(bytes: SharedBytes, file: Option<ModelFile<'_>>, options: &LoadOptions) -> Result<Graph, LoadError> {
+    let options = crate::onnx::Options {
+        custom_operators: options.custom.clone(),
+        external_data: file.map(ModelFile::external_data_reader),
+        max_nodes: options.limits.nodes,
+        max_depth: options.limits.subgraph_depth,
+    };
+    crate::onnx::parse(bytes, &options).map_err(|error| LoadError::Onnx(error.into()))
+}
+
+#[cfg(feature = "tflite")]
+fn parse_tflite(bytes: SharedBytes, options: &LoadOptions) -> Result<Graph, LoadError> {
+    let options = crate::tflite::Options {
+        custom_operators: options.custom.clone(),
+        signature: options.signature.clone(),
+        max_nodes: options.limits.nodes,
+        max_depth: options.limits.subgraph_depth,
+        max_state_bytes: options.limits.memory,
+    };
+    crate::tflite::parse(bytes, &options).map_err(|error| LoadError::Tflite(error.into()))
 }

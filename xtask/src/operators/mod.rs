@@ -35,7 +35,7 @@ type Check<'a> = &'a dyn Fn(&Operation<'_>) -> Result<(), Unsupported>;
 fn main() -> Result<()> {
     let simd = Simd::with_isa(Isa::BASELINE);
     let backends: [Check<'_>; 3] =
-        [&|op| Reference.is_supported(op), &|op| simd.is_supported(op), &inferrite::opencl::is_supported];
+        [&|op| Reference.is_supported(op), &|op| simd.is_supported(op), &inferrite_opencl::is_supported];
 
     let mut layers = Vec::<(String, [Vec<String>; 3])>::new();
     for (label, element) in types()? {

@@ -1,32 +1,56 @@
-//! Finds the files that an ONNX model keeps its weights in, without letting it name any other.
+//! Finds the files that an ONNX model keeps its weights in, without letting it name any other file.
 
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use inferrite_core::SharedBytes;
+use super::checked::CheckedFile;
+use super::outline::Outline;
+use super::{Access, ModelFile, first_bytes, open_regular_file};
+use crate::format::is_lfs_pointer;
+use crate::onnx::ExternalData;
+use crate::{LoadError, SharedBytes};
 
-use super::Access;
-
-pub(crate) fn read(model: &Path, location: &str, access: Access) -> io::Result<SharedBytes> {
-    access.weights(&resolve(model, Path::new(location))?)
+impl ModelFile<'_> {
+    /// The function that the ONNX reader calls with the location of each file of external data.
+    pub fn external_data_reader(self) -> Arc<ExternalData> {
+        let model = self.path.to_owned();
+        let access = self.access;
+        Arc::new(move |location| read(&model, location, access))
+    }
 }
 
-/// The real path of `location`, if that is in the model's folder.
+fn read(model: &Path, location: &str, access: Access) -> io::Result<SharedBytes> {
+    let path = resolve(model, Path::new(location))?;
+    let file = open_regular_file(&path)?;
+    if is_lfs_pointer(&first_bytes(&file)?) {
+        return Err(io::Error::new(ErrorKind::InvalidData, LoadError::LfsPointer));
+    }
+    match access {
+        // The file holds nothing but weights, so none of it is loaded.
+        Access::Checked => Ok(SharedBytes::new(Outline::blank(CheckedFile::new(file, &path)?)?)),
+        Access::Mapped(permission) => permission.map(&file),
+    }
+}
+
+/// The real path of `location`, after symbolic links, if that is in the model's folder or below it.
 ///
-/// In the Hugging Face cache, a model and its data are both links into one folder named `blobs`.
+/// The Hugging Face cache is the one exception: there a model and its data are both links into one folder named
+/// `blobs`, so a model that really lies in such a folder may use the other files in it.
 fn resolve(model: &Path, location: &Path) -> io::Result<PathBuf> {
     let outside = || io::Error::new(ErrorKind::PermissionDenied, "it lies outside the model's folder");
-    if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+    let only_descends = location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    if !only_descends {
         return Err(outside());
     }
     let folder = std::path::absolute(model)?.parent().ok_or_else(outside)?.canonicalize()?;
-    let (data, model) = (folder.join(location).canonicalize()?, model.canonicalize()?);
-    let blobs = model.parent().filter(|real| real.ends_with("blobs"));
-    if data.starts_with(&folder) || (blobs.is_some() && data.parent() == blobs) {
-        Ok(data)
-    } else {
-        Err(outside())
-    }
+    let real_data = folder.join(location).canonicalize()?;
+    let real_model = model.canonicalize()?;
+
+    let is_in_folder = real_data.starts_with(&folder);
+    let is_in_same_blobs =
+        real_model.parent().is_some_and(|blobs| blobs.ends_with("blobs") && real_data.parent() == Some(blobs));
+    if is_in_folder || is_in_same_blobs { Ok(real_data) } else { Err(outside()) }
 }
 
 #[cfg(all(test, unix))]

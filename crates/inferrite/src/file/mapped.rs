@@ -1,14 +1,13 @@
-//! The one place that maps files.
+//! Memory-mapped models. This is the only place that maps a file, and the only `unsafe` code in this crate.
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use inferrite_core::{Backing, SharedBytes};
 use memmap2::Mmap;
 
-use super::Access;
-use crate::{LoadOptions, Model, Result};
+use super::{Access, ModelFile};
+use crate::{Backing, LoadOptions, Model, Result, SharedBytes};
 
 impl Model {
     /// Like [`Self::open_with`], but maps the files, which saves one pass over them and their checksums.
@@ -17,24 +16,24 @@ impl Model {
     /// The file and its external data must not be written to or truncated while the model, or an engine made
     /// from it, lives. Deleting them, or renaming others over them, is safe.
     pub unsafe fn open_mapped(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        Self::load(path.as_ref(), Access::Mapped(Permission(())), options)
+        Self::load(ModelFile { path: path.as_ref(), access: Access::Mapped(Permission(())) }, options)
     }
 }
 
-/// Shows that the caller has promised what [`Model::open_mapped`] asks.
+/// Proof that the caller has made the promise that [`Model::open_mapped`] asks for. No other module can make one.
 #[derive(Clone, Copy)]
 pub(crate) struct Permission(());
 
 impl Permission {
     pub(super) fn map(self, file: &File) -> io::Result<SharedBytes> {
         // SAFETY: only `open_mapped` makes a permission, and its caller keeps the file from changing.
-        Ok(SharedBytes::new(Mapped(unsafe { Mmap::map(file) }?)))
+        Ok(SharedBytes::new(MappedFile(unsafe { Mmap::map(file) }?)))
     }
 }
 
-struct Mapped(Mmap);
+struct MappedFile(Mmap);
 
-impl Backing for Mapped {
+impl Backing for MappedFile {
     fn bytes(&self) -> &[u8] {
         &self.0
     }

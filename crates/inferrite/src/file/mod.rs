@@ -1,8 +1,18 @@
 //! Opens a model's files so that their weights stay on disk until a backend packs them.
+//!
+//! A parser wants the whole file as one slice of bytes, but reads no weight: it only notes where each lies. There
+//! are two ways to give it that slice without holding the weights in memory:
+//!
+//! ```text
+//!                     the parser sees                      a backend reads a weight
+//! Access::Checked     an `Outline`: a copy of the file     from the `CheckedFile`, which fails
+//!                     with holes where the weights are     if those bytes have changed
+//! Access::Mapped      a memory map of the file             from the same map, unchecked
+//! ```
 
 mod checked;
 #[cfg(feature = "onnx")]
-pub(crate) mod external;
+mod external;
 #[allow(unsafe_code)]
 mod mapped;
 mod outline;
@@ -12,11 +22,9 @@ use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
 use checked::CheckedFile;
-use inferrite_core::SharedBytes;
 use outline::Outline;
 
-use crate::LoadError;
-use crate::model::identify;
+use crate::{Format, LoadError, SharedBytes};
 
 /// How the files of a model are read.
 #[derive(Clone, Copy)]
@@ -27,33 +35,30 @@ pub(crate) enum Access {
     Mapped(mapped::Permission),
 }
 
-impl Access {
-    /// What a parser needs of a model's own file.
-    pub fn model(self, path: &Path) -> Result<SharedBytes, LoadError> {
-        let file = open(path)?;
-        // A wrong file is refused before all of it is read.
-        let format = identify(&head(&file)?)?;
-        Ok(match self {
-            Self::Checked => SharedBytes::new(Outline::of_model(CheckedFile::new(file, path)?, format)?),
-            Self::Mapped(permission) => permission.map(&file)?,
-        })
-    }
+/// A model's own file, and how it and any external data beside it are to be read.
+#[derive(Clone, Copy)]
+pub(crate) struct ModelFile<'a> {
+    pub path: &'a Path,
+    pub access: Access,
+}
 
-    /// What a parser needs of a file that holds nothing but weights.
-    #[cfg(feature = "onnx")]
-    fn weights(self, path: &Path) -> io::Result<SharedBytes> {
-        let file = open(path)?;
-        if crate::model::is_lfs_pointer(&head(&file)?) {
-            return Err(io::Error::new(ErrorKind::InvalidData, LoadError::LfsPointer));
-        }
-        match self {
-            Self::Checked => Ok(SharedBytes::new(Outline::blank(CheckedFile::new(file, path)?)?)),
-            Self::Mapped(permission) => permission.map(&file),
+impl ModelFile<'_> {
+    /// The bytes for a parser.
+    pub fn read(self) -> Result<SharedBytes, LoadError> {
+        let file = open_regular_file(self.path)?;
+        // A file that is no model is refused before all of it is read.
+        let format = Format::identify(&first_bytes(&file)?)?;
+        match self.access {
+            Access::Checked => {
+                let file = CheckedFile::new(file, self.path)?;
+                Ok(SharedBytes::new(Outline::of_model(file, format)?))
+            }
+            Access::Mapped(permission) => Ok(permission.map(&file)?),
         }
     }
 }
 
-fn open(path: &Path) -> io::Result<File> {
+fn open_regular_file(path: &Path) -> io::Result<File> {
     // Opening a pipe would wait for a writer.
     if !path.metadata()?.is_file() {
         return Err(io::Error::new(ErrorKind::InvalidInput, "not a regular file"));
@@ -61,9 +66,9 @@ fn open(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-/// Enough of a file's start to tell its kind.
-fn head(file: &File) -> io::Result<Vec<u8>> {
-    let mut head = Vec::new();
-    file.take(64).read_to_end(&mut head)?;
-    Ok(head)
+/// Enough of a file's start to tell its format.
+fn first_bytes(file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(64).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

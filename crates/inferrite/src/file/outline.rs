@@ -1,4 +1,12 @@
 //! A copy of a model's file with its weights left out, which is all that a parser needs.
+//!
+//! ```text
+//! file      │ header │ weight ............ │ names, shapes │ weight ...... │
+//! outline   │ header │wei│   never loaded  │ names, shapes │wei│           │
+//! ```
+//!
+//! Offsets are the same in both, so the parser's note of where a weight lies holds for the file. Loading goes by
+//! whole blocks, which is why the ends of a weight may be there too.
 
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -7,15 +15,17 @@ use std::sync::Arc;
 use inferrite_core::{Backing, WeightFile};
 use memmap2::MmapMut;
 
-use super::checked::{BLOCK, CheckedFile};
+use super::checked::{BLOCK_BYTES, CheckedFile};
 use crate::Format;
 
-/// It is as long as the file, but the blocks that were never loaded are zeros and take no memory.
+/// As many bytes as the file has, of which the blocks that were never loaded are zeros and take no memory.
 pub(super) struct Outline {
     file: Arc<CheckedFile>,
+    /// Anonymous memory, whose pages the system provides only when they are written.
     bytes: MmapMut,
+    /// For each block, whether it has been copied from the file.
     loaded: Vec<bool>,
-    /// Where [`Read`] goes on.
+    /// The offset of the next [`Read`].
     position: u64,
 }
 
@@ -26,7 +36,7 @@ impl Outline {
         // A huge page would take 2 MiB for each block. Kernels without huge pages refuse the advice.
         #[cfg(target_os = "linux")]
         let _ = bytes.advise(memmap2::Advice::NoHugePage);
-        let loaded = vec![false; file.len().div_ceil(BLOCK)];
+        let loaded = vec![false; file.len().div_ceil(BLOCK_BYTES)];
         Ok(Self { file: Arc::new(file), bytes, loaded, position: 0 })
     }
 
@@ -39,21 +49,23 @@ impl Outline {
 
         let len = outline.file.len();
         let within_file = |offset: u64| offset.min(len as u64) as usize;
-        let mut start = 0;
+        // What lies between two weights is loaded. In a damaged file they may overlap.
+        let mut gap_start = 0;
         for weight in weights {
-            outline.load(start..within_file(weight.start))?;
-            start = start.max(within_file(weight.end));
+            outline.load(gap_start..within_file(weight.start))?;
+            gap_start = gap_start.max(within_file(weight.end));
         }
-        outline.load(start..len)?;
+        outline.load(gap_start..len)?;
         Ok(outline)
     }
 
+    /// Asks the format's reader where the weights of at least a block lie. It reads the file through `self`.
     fn weight_ranges(&mut self, format: Format) -> io::Result<Vec<Range<u64>>> {
         match format {
             #[cfg(feature = "onnx")]
-            Format::Onnx => inferrite_onnx::weight_ranges(self, BLOCK as u64),
+            Format::Onnx => inferrite_onnx::weight_ranges(self, BLOCK_BYTES as u64),
             #[cfg(feature = "tflite")]
-            Format::Tflite => inferrite_tflite::weight_ranges(self, BLOCK as u64),
+            Format::Tflite => inferrite_tflite::weight_ranges(self, BLOCK_BYTES as u64),
             #[cfg(not(all(feature = "onnx", feature = "tflite")))]
             _ => Ok(Vec::new()),
         }
@@ -64,13 +76,15 @@ impl Outline {
         if range.is_empty() {
             return Ok(());
         }
-        let blocks = range.start / BLOCK..range.end.div_ceil(BLOCK);
+        let blocks = range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES);
         let is_missing = |block: &usize| !self.loaded[*block];
-        if let (Some(first), Some(last)) = (blocks.clone().find(is_missing), blocks.rev().find(is_missing)) {
-            let end = self.file.len().min((last + 1) * BLOCK);
-            self.file.read(first * BLOCK, &mut self.bytes[first * BLOCK..end])?;
-            self.loaded[first..=last].fill(true);
-        }
+        let Some(first) = blocks.clone().find(is_missing) else { return Ok(()) };
+        let last = blocks.rev().find(is_missing).unwrap_or(first);
+
+        let start = first * BLOCK_BYTES;
+        let end = self.file.len().min((last + 1) * BLOCK_BYTES);
+        self.file.read(start, &mut self.bytes[start..end])?;
+        self.loaded[first..=last].fill(true);
         Ok(())
     }
 }
