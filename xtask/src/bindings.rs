@@ -26,16 +26,18 @@ pub fn python() -> Result<()> {
     run(python("pytest --quiet -p no:cacheprovider").arg(PACKAGE))
 }
 
-/// Runs the C++ test with the shared library, and the C example with the static one.
+/// Runs the C++ test and a program of release 0.1 with the shared library, and the C example with the static one.
 pub fn c() -> Result<()> {
     const FLAGS: &str = "-Wall -Wextra -Werror -pedantic -Icrates/capi/include";
 
     let (folder, libraries) = (empty_folder("c")?, target_dir().join("debug"));
     let [test, example, model] = ["api", "run", "model.onnx"].map(|name| folder.join(name));
-    let mut compile = command("c++", &format!("-std=c++17 {FLAGS} crates/capi/tests/api.cpp -linferrite_c"));
     let search = ["-L", "-Wl,-rpath,"].map(|flag| format!("{flag}{}", libraries.display()));
-    run(compile.args(search).arg("-o").arg(&test))?;
-    run(command(test, "").arg(&model))?;
+    for source in ["api.cpp", "release_0_1/compiled_before.cpp"] {
+        let arguments = format!("-std=c++17 {FLAGS} crates/capi/tests/{source} -linferrite_c");
+        run(command("c++", &arguments).args(&search).arg("-o").arg(&test))?;
+        run(command(&test, "").arg(&model))?;
+    }
 
     let mut compile = command("cc", &format!("-std=c99 {FLAGS} crates/capi/examples/run.c"));
     run(compile

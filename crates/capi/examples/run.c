@@ -50,7 +50,7 @@ int main(int argc, char **argv) {
     InferriteTensor *inputs = zeros(count, sizeof *inputs);
     for (size_t i = 0; i < count; i++) {
         check(inferrite_engine_input(engine, i, &port));
-        /* The caller chooses the extents that the model leaves open, such as the batch's. */
+        /* The caller chooses each dynamic dimension, such as the batch size. */
         for (int axis = 0; axis < port.info.rank; axis++) {
             if (port.info.dims[axis] < 0) port.info.dims[axis] = 1;
         }

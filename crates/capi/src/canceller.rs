@@ -1,8 +1,10 @@
+//! Stopping a run from another thread, or from a signal handler.
+
 use std::mem::MaybeUninit;
 
 use inferrite::Canceller;
 
-use crate::pointers::{create, free, required};
+use crate::pointers::{create_handle, free_handle, required};
 use crate::{InferriteRunner, InferriteStatus};
 
 /// Stops one run of a runner. Any thread may use it, also while the runner is busy or after it is freed.
@@ -14,7 +16,7 @@ pub extern "C" fn inferrite_canceller_new(
     runner: Option<&InferriteRunner>,
     canceller: Option<&mut MaybeUninit<Option<Box<InferriteCanceller>>>>,
 ) -> InferriteStatus {
-    create(canceller, || Ok(InferriteCanceller(required(runner, "runner")?.runner.canceller())))
+    create_handle(canceller, || Ok(InferriteCanceller(required(runner, "runner")?.runner.canceller())))
 }
 
 /// Makes the run end with INFERRITE_STATUS_CANCELLED before its next layer, even if it has not begun yet.
@@ -30,5 +32,5 @@ pub extern "C" fn inferrite_canceller_cancel(canceller: Option<&InferriteCancell
 /// Frees a canceller, unless it is NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn inferrite_canceller_free(canceller: Option<Box<InferriteCanceller>>) {
-    free(canceller);
+    free_handle(canceller);
 }

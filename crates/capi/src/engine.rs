@@ -1,114 +1,84 @@
+//! Making an engine, and asking it about the model's inputs and outputs.
+
 use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
-use std::ptr;
 
-use inferrite::{Engine, Limits, LoadOptions, Model, Port, Precision};
+use inferrite::{Engine, Model, Port};
 
-use crate::pointers::{at, create, free, required, slice, text};
-use crate::status::{Failure, Result, c_string, guard};
-use crate::{InferriteInfo, InferriteStatus};
+use crate::options::RustOptions;
+use crate::pointers::{Out, create_handle, free_handle, item_at, required, slice, text};
+use crate::status::{Result, c_string, guard};
+use crate::{InferriteInfo, InferriteOptions, InferriteStatus};
 
 /// A model, ready to run. Any number of threads may use it at once.
 pub struct InferriteEngine {
     pub(crate) engine: Engine,
-    inputs: Vec<(CString, Port)>,
-    outputs: Vec<(CString, Port)>,
+    inputs: Vec<NamedPort>,
+    outputs: Vec<NamedPort>,
 }
 
-/// How an engine is made. Zero or NULL in a field means its default.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct InferriteOptions {
-    /// The only backends that may run layers, the preferred one first. The default is "simd,reference".
-    pub backends: *const c_char,
-    /// The OpenCL device: its number, or a part of its name. The default is the first GPU.
-    pub device: *const c_char,
-    /// The lowest precision that float layers may be computed in: "f32", the default, "f16" or "bf16".
-    pub precision: *const c_char,
-    /// The signature to run, of a TFLite model that has several.
-    pub signature: *const c_char,
-    /// How many threads work on a run, the caller included. The default is one for each fast core.
-    pub threads: usize,
-    /// The most bytes that the model's tensors may take.
-    pub max_memory: usize,
+/// A port, and the C string that [`InferritePort::name`] points to.
+struct NamedPort {
+    name: CString,
+    port: Port,
 }
 
 /// An input or output, as the model declares it.
 #[repr(C)]
 pub struct InferritePort {
-    /// Valid as long as the engine.
+    /// Its name in the model. The string is valid as long as the engine.
     pub name: *const c_char,
-    /// An extent or a rank that the model leaves open is -1, and an open type is 0.
+    /// Its type and shape. A dynamic dimension or an unknown rank is -1, and an unknown type is 0.
     pub info: InferriteInfo,
-    /// A stored value stands for `scale * (stored - zero_point)`. It is 0 unless the whole tensor has one.
+    /// A quantized value stands for `scale * (stored - zero_point)`. This is 0 if the tensor is not
+    /// quantized, or has a scale for each channel.
     pub scale: f32,
-    /// See `scale`.
+    /// The stored value that stands for zero, if `scale` is not 0.
     pub zero_point: i32,
 }
 
-/// Makes an engine from a .tflite or .onnx file, whose path is in UTF-8. `options` may be NULL.
+/// `inferrite_engine_open`, for callers that cannot use this header's inline functions, such as bindings for
+/// other languages. `options_size` is the size of the caller's InferriteOptions.
 ///
-/// Weights are read from the file when they are needed. If it has been overwritten by then, that call fails
-/// with INFERRITE_STATUS_IO.
+/// Fields beyond that size have their defaults. Fields that this library does not know must be zero.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn inferrite_engine_open(
+pub unsafe extern "C" fn inferrite_engine_open_sized(
     path: *const c_char,
-    options: Option<&InferriteOptions>,
+    options: *const InferriteOptions,
+    options_size: usize,
     engine: Option<&mut MaybeUninit<Option<Box<InferriteEngine>>>>,
 ) -> InferriteStatus {
-    // SAFETY: the crate's conditions.
-    unsafe { inferrite_engine_open_with_limits(path, options, ptr::null(), engine) }
-}
-
-/// Makes an engine from a copy of a file's contents. `options` may be NULL.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn inferrite_engine_from_bytes(
-    data: *const c_void,
-    size: usize,
-    options: Option<&InferriteOptions>,
-    engine: Option<&mut MaybeUninit<Option<Box<InferriteEngine>>>>,
-) -> InferriteStatus {
-    // SAFETY: the crate's conditions.
-    unsafe { inferrite_engine_from_bytes_with_limits(data, size, options, ptr::null(), engine) }
-}
-
-/// Like `inferrite_engine_open`. `limits` is NULL, or a list such as "nodes=5000000,folding=1e12".
-///
-/// The limits are memory, nodes, subgraph_depth, folding, loop_iterations, plans and plan_memory.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn inferrite_engine_open_with_limits(
-    path: *const c_char,
-    options: Option<&InferriteOptions>,
-    limits: *const c_char,
-    engine: Option<&mut MaybeUninit<Option<Box<InferriteEngine>>>>,
-) -> InferriteStatus {
-    // SAFETY: the crate's conditions.
-    create(engine, || unsafe {
-        let path = required(text(path, "path")?, "path")?;
-        build(options, text(limits, "limits")?, |load| Model::open_with(path, load))
+    create_handle(engine, || {
+        // SAFETY: the caller keeps the crate's pointer rules.
+        let path = required(unsafe { text(path, "path") }?, "path")?;
+        // SAFETY: the caller keeps the crate's pointer rules.
+        let RustOptions { loading, builder } = unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
+        Ok(InferriteEngine::new(builder.build(Model::open_with(path, &loading)?)?))
     })
 }
 
-/// Like `inferrite_engine_from_bytes`, with the `limits` of `inferrite_engine_open_with_limits`.
+/// `inferrite_engine_from_bytes`, with the `options_size` of `inferrite_engine_open_sized`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn inferrite_engine_from_bytes_with_limits(
+pub unsafe extern "C" fn inferrite_engine_from_bytes_sized(
     data: *const c_void,
     size: usize,
-    options: Option<&InferriteOptions>,
-    limits: *const c_char,
+    options: *const InferriteOptions,
+    options_size: usize,
     engine: Option<&mut MaybeUninit<Option<Box<InferriteEngine>>>>,
 ) -> InferriteStatus {
-    // SAFETY: the crate's conditions.
-    create(engine, || unsafe {
-        let bytes = slice(data.cast::<u8>(), size, "data")?;
-        build(options, text(limits, "limits")?, |load| Model::from_bytes_with(bytes.to_vec(), load))
+    create_handle(engine, || {
+        // SAFETY: the caller keeps the crate's pointer rules.
+        let bytes = unsafe { slice(data.cast::<u8>(), size, "data") }?;
+        // SAFETY: the caller keeps the crate's pointer rules.
+        let RustOptions { loading, builder } = unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
+        Ok(InferriteEngine::new(builder.build(Model::from_bytes_with(bytes.to_vec(), &loading)?)?))
     })
 }
 
 /// Frees an engine, unless it is NULL. Its runners stay usable.
 #[unsafe(no_mangle)]
 pub extern "C" fn inferrite_engine_free(engine: Option<Box<InferriteEngine>>) {
-    free(engine);
+    free_handle(engine);
 }
 
 /// The number of tensors that a run takes.
@@ -130,7 +100,7 @@ pub extern "C" fn inferrite_engine_input(
     index: usize,
     port: Option<&mut MaybeUninit<InferritePort>>,
 ) -> InferriteStatus {
-    guard(|| describe(at(&required(engine, "engine")?.inputs, index, "input")?, port))
+    guard(|| item_at(&required(engine, "engine")?.inputs, index, "input")?.describe(port))
 }
 
 /// Describes an output.
@@ -140,50 +110,33 @@ pub extern "C" fn inferrite_engine_output(
     index: usize,
     port: Option<&mut MaybeUninit<InferritePort>>,
 ) -> InferriteStatus {
-    guard(|| describe(at(&required(engine, "engine")?.outputs, index, "output")?, port))
+    guard(|| item_at(&required(engine, "engine")?.outputs, index, "output")?.describe(port))
 }
 
-fn describe((name, port): &(CString, Port), out: crate::pointers::Out<'_, InferritePort>) -> Result {
-    let quantization = port.element.as_ref().and_then(|element| element.quantization.as_ref());
-    let whole = quantization.filter(|quantization| quantization.axis().is_none());
-    let (scale, zero_point) = whole.map_or((0.0, 0), |whole| (whole.scale(0), whole.zero_point(0)));
-    let info = InferriteInfo::declared(port);
-    required(out, "port")?.write(InferritePort { name: name.as_ptr(), info, scale, zero_point });
-    Ok(())
-}
-
-/// # Safety
-/// The options' strings meet the crate's conditions.
-unsafe fn build(
-    options: Option<&InferriteOptions>,
-    limits: Option<&str>,
-    load: impl FnOnce(&LoadOptions) -> inferrite::Result<Model>,
-) -> Result<InferriteEngine> {
-    let (mut builder, mut loading) = (Engine::builder(), LoadOptions::default());
-    if let Some(&InferriteOptions { backends, device, precision, signature, threads, max_memory }) = options {
-        // SAFETY: the caller vouches for these four.
-        let text = |string, name| unsafe { text(string, name) };
-        if let Some(backends) = text(backends, "backends")? {
-            builder = builder.backends(backends.split(',').map(str::trim));
-        }
-        if let Some(device) = text(device, "device")? {
-            builder = builder.device(device);
-        }
-        if let Some(precision) = text(precision, "precision")? {
-            builder = builder.precision(
-                precision.parse::<Precision>().map_err(|error| Failure::argument(error.to_string()))?,
-            );
-        }
-        if threads > 0 {
-            builder = builder.threads(threads);
-        }
-        if max_memory > 0 {
-            loading.limits = Limits { memory: max_memory, ..loading.limits };
-        }
-        loading.signature = text(signature, "signature")?.map(Into::into);
+impl InferriteEngine {
+    fn new(engine: Engine) -> Self {
+        let inputs = engine.inputs().iter().map(NamedPort::new).collect();
+        let outputs = engine.outputs().iter().map(NamedPort::new).collect();
+        Self { engine, inputs, outputs }
     }
-    loading.limits.set_listed(limits.unwrap_or_default())?;
-    let engine = builder.limits(loading.limits).build(load(&loading)?)?;
-    let named = |ports: &[Port]| ports.iter().map(|port| (c_string(&port.name), port.clone())).collect();
-    Ok(InferriteEngine { inputs: named(engine.inputs()), outputs: named(engine.outputs()), engine })
+}
+
+impl NamedPort {
+    fn new(port: &Port) -> Self {
+        Self { name: c_string(&port.name), port: port.clone() }
+    }
+
+    fn describe(&self, out: Out<'_, InferritePort>) -> Result {
+        let info = InferriteInfo::declared(&self.port);
+        let mut described = InferritePort { name: self.name.as_ptr(), info, scale: 0.0, zero_point: 0 };
+        if let Some(element) = &self.port.element
+            && let Some(quantization) = &element.quantization
+            && quantization.axis().is_none()
+        {
+            described.scale = quantization.scale(0);
+            described.zero_point = quantization.zero_point(0);
+        }
+        required(out, "port")?.write(described);
+        Ok(())
+    }
 }

@@ -1,7 +1,11 @@
 //! Inferrite's C library. `include/inferrite.h` is generated from this crate, and `docs/c.md` explains it.
 //!
-//! Every function that takes pointers relies on the same things: each is null or points to what its type and
-//! any length beside it say, strings end in a zero byte, and a handle has not been freed.
+//! The doc comments of public items become the header's comments, so they speak of NULL and use C's names.
+//!
+//! # Pointer rules
+//!
+//! Every function relies on the same things: a pointer is null or points to what its type and any length beside it
+//! say, strings end in a zero byte, and a handle has not been freed.
 //!
 //! # A whole program
 //!
@@ -9,11 +13,14 @@
 #![doc = include_str!("../examples/run.c")]
 //! ```
 
-#![expect(clippy::missing_safety_doc, reason = "the conditions are the same for all, and stated above")]
+#![expect(clippy::missing_safety_doc, reason = "the pointer rules above hold for all")]
 
 mod canceller;
 mod engine;
+mod options;
 mod pointers;
+/// cbindgen:ignore
+mod release_0_1;
 mod runner;
 mod status;
 mod tensor;
@@ -22,6 +29,7 @@ use std::ffi::c_char;
 
 pub use canceller::*;
 pub use engine::*;
+pub use options::InferriteOptions;
 pub use runner::*;
 pub use status::*;
 pub use tensor::*;

@@ -1,15 +1,18 @@
+//! Running a model, on inputs that are read where they lie.
+
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use inferrite::{Runner, Tensor};
+use inferrite::{Runner, Tensor, TensorView};
 
-use crate::pointers::{at, create, free, required, slice, text};
+use crate::pointers::{create_handle, free_handle, item_at, required, slice, text};
 use crate::status::{Result, guard};
 use crate::{InferriteEngine, InferriteStatus, InferriteTensor, InferriteTensorMut};
 
 /// The memory and state for running an engine. One thread may use it at a time.
 pub struct InferriteRunner {
     pub(crate) runner: Runner,
+    /// Those of the last run that succeeded, which `inferrite_runner_output` lends to the caller.
     outputs: Vec<Tensor>,
 }
 
@@ -19,7 +22,7 @@ pub extern "C" fn inferrite_runner_new(
     engine: Option<&InferriteEngine>,
     runner: Option<&mut MaybeUninit<Option<Box<InferriteRunner>>>>,
 ) -> InferriteStatus {
-    create(runner, || {
+    create_handle(runner, || {
         Ok(InferriteRunner { runner: required(engine, "engine")?.engine.runner(), outputs: Vec::new() })
     })
 }
@@ -27,10 +30,11 @@ pub extern "C" fn inferrite_runner_new(
 /// Frees a runner and its outputs, unless it is NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn inferrite_runner_free(runner: Option<Box<InferriteRunner>>) {
-    free(runner);
+    free_handle(runner);
 }
 
-/// Runs the model on inputs in its order, and keeps the outputs for `inferrite_runner_output`.
+/// Runs the model on inputs in the order of `inferrite_engine_input`, and keeps the outputs for
+/// `inferrite_runner_output`.
 ///
 /// The last run's outputs may be among the inputs.
 #[unsafe(no_mangle)]
@@ -42,12 +46,12 @@ pub unsafe extern "C" fn inferrite_runner_run(
     guard(|| {
         let InferriteRunner { runner, outputs } = required(runner, "runner")?;
         let engine = runner.engine().clone();
-        let (expected, found) = (engine.inputs().len(), input_count);
-        if found != expected {
-            return Err(inferrite::runtime::Error::Count { role: "input", expected, found }.into());
+        let expected = engine.inputs().len();
+        if input_count != expected {
+            return Err(inferrite::runtime::Error::Count { role: "input", expected, found: input_count }.into());
         }
-        // SAFETY: the crate's conditions.
-        let inputs = unsafe { each(slice(inputs, input_count, "inputs")?, "input", |input| input.view()) }?;
+        // SAFETY: the caller keeps the crate's pointer rules.
+        let inputs = unsafe { input_views(inputs, input_count) }?;
         *outputs = runner.run(engine.inputs().iter().map(|port| &port.name).zip(inputs))?.into_tensors();
         Ok(())
     })
@@ -65,18 +69,19 @@ pub unsafe extern "C" fn inferrite_runner_run_named(
 ) -> InferriteStatus {
     guard(|| {
         let InferriteRunner { runner, outputs } = required(runner, "runner")?;
-        // SAFETY: the crate's conditions.
-        let (names, inputs) = unsafe {
+        // SAFETY: the caller keeps the crate's pointer rules.
+        let names = unsafe {
             let name = |&name| required(text(name, "its name")?, "its name");
-            let names = each(slice(names, input_count, "names")?, "input", name)?;
-            (names, each(slice(inputs, input_count, "inputs")?, "input", |input| input.view())?)
-        };
+            convert_each(slice(names, input_count, "names")?, "input", name)
+        }?;
+        // SAFETY: the caller keeps the crate's pointer rules.
+        let inputs = unsafe { input_views(inputs, input_count) }?;
         *outputs = runner.run(names.into_iter().zip(inputs))?.into_tensors();
         Ok(())
     })
 }
 
-/// Gives an output of the last `inferrite_runner_run` that succeeded. It is valid until the next one does.
+/// Gives an output of the last `inferrite_runner_run` that succeeded. It is valid until another succeeds.
 #[unsafe(no_mangle)]
 pub extern "C" fn inferrite_runner_output(
     runner: Option<&InferriteRunner>,
@@ -84,7 +89,7 @@ pub extern "C" fn inferrite_runner_output(
     tensor: Option<&mut MaybeUninit<InferriteTensor>>,
 ) -> InferriteStatus {
     guard(|| {
-        let output = at(&required(runner, "runner")?.outputs, index, "computed output")?;
+        let output = item_at(&required(runner, "runner")?.outputs, index, "computed output")?;
         required(tensor, "tensor")?.write(InferriteTensor::of(output));
         Ok(())
     })
@@ -100,11 +105,11 @@ pub unsafe extern "C" fn inferrite_runner_run_into(
     output_count: usize,
 ) -> InferriteStatus {
     guard(|| {
-        // SAFETY: the crate's conditions.
-        let inputs = unsafe { each(slice(inputs, input_count, "inputs")?, "input", |input| input.view()) }?;
-        // SAFETY: the same, and that of `InferriteTensorMut::data`.
+        // SAFETY: the caller keeps the crate's pointer rules.
+        let inputs = unsafe { input_views(inputs, input_count) }?;
+        // SAFETY: the caller keeps those rules, and no output overlaps another tensor of the run.
         let mut outputs =
-            unsafe { each(slice(outputs, output_count, "outputs")?, "output", |output| output.view()) }?;
+            unsafe { convert_each(slice(outputs, output_count, "outputs")?, "output", |output| output.view()) }?;
         Ok(required(runner, "runner")?.runner.run_into(&inputs, &mut outputs)?)
     })
 }
@@ -115,10 +120,15 @@ pub extern "C" fn inferrite_runner_reset_state(runner: Option<&mut InferriteRunn
     guard(|| required(runner, "runner").map(|runner| runner.runner.reset_state()))
 }
 
-fn each<'a, T, V>(tensors: &'a [T], role: &str, view: impl Fn(&'a T) -> Result<V>) -> Result<Vec<V>> {
-    tensors
-        .iter()
-        .enumerate()
-        .map(|(index, tensor)| view(tensor).map_err(|failure| failure.of(role, index)))
-        .collect()
+/// # Safety
+/// `inputs` and the data of each keep the crate's pointer rules, and do not change during `'a`.
+unsafe fn input_views<'a>(inputs: *const InferriteTensor, count: usize) -> Result<Vec<TensorView<'a>>> {
+    // SAFETY: the caller vouches for both.
+    unsafe { convert_each(slice(inputs, count, "inputs")?, "input", |input| input.view()) }
+}
+
+/// Converts each item of an array. A failure says which one it was, as in "input 2".
+fn convert_each<'a, T, V>(items: &'a [T], role: &str, convert: impl Fn(&'a T) -> Result<V>) -> Result<Vec<V>> {
+    let converted = |(index, item)| convert(item).map_err(|failure| failure.in_tensor(role, index));
+    items.iter().enumerate().map(converted).collect()
 }

@@ -1,5 +1,6 @@
-//! How failures and panics reach C.
+//! How failures and panics reach C: a call returns a status, and leaves its message with the calling thread.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,9 +17,9 @@ pub enum InferriteStatus {
     Argument = 1,
     /// A file cannot be read, or has changed since the engine was made.
     Io = 2,
-    /// The model is malformed or not understood, or its layers do not fit the shapes of these inputs.
+    /// The model is corrupt or breaks its format's rules, or its layers do not fit these inputs' shapes.
     Model = 3,
-    /// None of the listed backends runs one of its layers.
+    /// The model needs an operator or a type that Inferrite lacks, or that no listed backend runs.
     Unsupported = 4,
     /// A tensor is missing, or has the wrong type, shape, size, alignment or values.
     Tensor = 5,
@@ -32,21 +33,33 @@ pub enum InferriteStatus {
     Cancelled = 9,
 }
 
-pub(crate) struct Failure(InferriteStatus, String);
+/// Why a call failed, as C is told.
+pub(crate) struct Failure {
+    status: InferriteStatus,
+    message: String,
+}
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 
 impl Failure {
     pub fn argument(message: impl Into<String>) -> Self {
-        Self(InferriteStatus::Argument, message.into())
+        Self { status: InferriteStatus::Argument, message: message.into() }
     }
 
     pub fn tensor(message: impl Into<String>) -> Self {
-        Self(InferriteStatus::Tensor, message.into())
+        Self { status: InferriteStatus::Tensor, message: message.into() }
     }
 
-    pub fn of(self, role: &str, index: usize) -> Self {
-        Self(self.0, format!("{role} {index}: {}", self.1))
+    /// Says which of a run's tensors is at fault. `role` is "input" or "output".
+    pub fn in_tensor(self, role: &str, index: usize) -> Self {
+        Self { message: format!("{role} {index}: {}", self.message), ..self }
+    }
+
+    fn from_panic(payload: &(dyn Any + Send)) -> Self {
+        // `panic!` carries a `String` if it formats arguments, and otherwise a `&str`.
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let text = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        Self { status: InferriteStatus::Internal, message: format!("internal error: {text}") }
     }
 }
 
@@ -62,9 +75,10 @@ impl<E: Into<inferrite::Error>> From<E> for Failure {
             ErrorKind::Device => InferriteStatus::Device,
             ErrorKind::Limit => InferriteStatus::Limit,
             ErrorKind::Cancelled => InferriteStatus::Cancelled,
+            // `ErrorKind::Internal`, and any kind that has no status yet.
             _ => InferriteStatus::Internal,
         };
-        Self(status, error.to_string())
+        Self { status, message: error.to_string() }
     }
 }
 
@@ -80,19 +94,17 @@ pub extern "C" fn inferrite_last_error() -> *const c_char {
 
 /// Runs the body of an exported function, so that no panic leaves it.
 pub(crate) fn guard(body: impl FnOnce() -> Result) -> InferriteStatus {
-    let Failure(status, message) = match catch_unwind(AssertUnwindSafe(body)) {
+    let Failure { status, message } = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return InferriteStatus::Ok,
         Ok(Err(failure)) => failure,
-        Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-            Failure(InferriteStatus::Internal, format!("internal error: {}", text.unwrap_or("a panic")))
-        }
+        Err(payload) => Failure::from_panic(&*payload),
     };
     // This fails only while the thread is ending.
     _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));
     status
 }
 
+/// A zero byte would end the string early, so it is written as `\0`.
 pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
@@ -100,6 +112,13 @@ pub(crate) fn c_string(text: &str) -> CString {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_broken_invariant_is_internal() {
+        let broken = inferrite::core::Error::new(ErrorKind::Internal, "no such buffer");
+        assert_eq!(guard(|| Err(broken.into())), InferriteStatus::Internal);
+        assert_eq!(LAST_ERROR.take().to_str(), Ok("no such buffer"));
+    }
 
     #[test]
     fn a_panic_becomes_a_status() {

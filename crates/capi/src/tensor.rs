@@ -1,8 +1,10 @@
+//! Tensors as C describes them, and their conversions to and from Rust's.
+
 use std::ffi::c_void;
 
 use inferrite::{DataType, Dim, Port, Shape, Tensor, TensorInfo, TensorMut, TensorView};
 
-use crate::pointers::{required, slice};
+use crate::pointers::{slice, slice_mut};
 use crate::status::{Failure, Result};
 
 /// The most dimensions that a tensor can have.
@@ -35,9 +37,9 @@ pub enum InferriteType {
 pub struct InferriteInfo {
     /// An InferriteType.
     pub dtype: i32,
-    /// How many of `dims` count.
+    /// The number of dimensions: how many of `dims` are used.
     pub rank: i32,
-    /// The extents, outermost first.
+    /// The size of each dimension, outermost first.
     pub dims: [i64; INFERRITE_MAX_RANK],
 }
 
@@ -63,14 +65,21 @@ pub struct InferriteTensorMut {
     pub size: usize,
 }
 
-/// The bytes that a tensor takes, or 0 if its type or shape is open or invalid.
+/// The bytes that a tensor takes, or 0 if its type or shape is unknown, dynamic or invalid.
 #[unsafe(no_mangle)]
 pub extern "C" fn inferrite_info_size(info: Option<&InferriteInfo>) -> usize {
-    info.and_then(|info| info.resolve().ok()).map_or(0, |info| info.byte_len())
+    info.and_then(|info| info.to_rust().ok()).map_or(0, |info| info.byte_len())
 }
 
-fn number(dtype: DataType) -> i32 {
-    (match dtype {
+/// The `dtype` of a port whose type the model does not declare.
+const UNKNOWN_TYPE: i32 = 0;
+/// The `rank` of a port whose shape the model does not declare.
+const UNKNOWN_RANK: i32 = -1;
+/// A dimension of a port whose size the caller chooses.
+const DYNAMIC: i64 = -1;
+
+fn type_number(dtype: DataType) -> i32 {
+    let c_type = match dtype {
         DataType::F32 => InferriteType::F32,
         DataType::F16 => InferriteType::F16,
         DataType::BF16 => InferriteType::Bf16,
@@ -84,46 +93,50 @@ fn number(dtype: DataType) -> i32 {
         DataType::I64 => InferriteType::I64,
         DataType::U64 => InferriteType::U64,
         DataType::Bool => InferriteType::Bool,
-    }) as i32
+    };
+    c_type as i32
 }
 
 impl InferriteInfo {
-    fn new(dtype: Option<DataType>, extents: Option<impl Iterator<Item = i64>>) -> Self {
-        let mut dims = [0; INFERRITE_MAX_RANK];
-        let rank = extents.map_or(-1, |extents| {
-            dims.iter_mut().zip(extents).fold(0, |rank, (dim, extent)| {
-                *dim = extent;
-                rank + 1
-            })
-        });
-        Self { dtype: dtype.map_or(0, number), rank, dims }
-    }
-
-    pub(crate) fn declared(Port { element, dims, .. }: &Port) -> Self {
-        let extent = |dim: &Dim| if let Dim::Fixed(extent) = dim { *extent as i64 } else { -1 };
-        Self::new(
-            element.as_ref().map(|element| element.dtype),
-            dims.as_ref().map(|dims| dims.iter().map(extent)),
-        )
-    }
-
-    fn resolve(&self) -> Result<TensorInfo> {
-        let Self { dtype, rank, dims } = self;
-        let known = DataType::ALL.into_iter().find(|&known| number(known) == *dtype);
-        let dtype = known.ok_or_else(|| Failure::tensor(format!("{dtype} is no InferriteType")))?;
-        let dims = usize::try_from(*rank).ok().and_then(|rank| dims.get(..rank));
-        let dims = dims.ok_or_else(|| Failure::tensor(format!("the rank cannot be {rank}")))?;
-        if dims.iter().any(|&extent| usize::try_from(extent).is_err()) {
-            return Err(Failure::tensor(format!(
-                "the shape {dims:?} has an extent that is open or out of range"
-            )));
+    fn new(dtype: i32, sizes: impl Iterator<Item = i64>) -> Self {
+        let mut info = Self { dtype, rank: 0, dims: [0; INFERRITE_MAX_RANK] };
+        for (dim, size) in info.dims.iter_mut().zip(sizes) {
+            *dim = size;
+            info.rank += 1;
         }
-        Ok(TensorInfo::plain(dtype, Shape::collect(dims.iter().map(|&extent| extent as usize))?))
+        info
     }
 
-    /// Checks a size before any slice is made with it.
-    fn resolve_for(&self, size: usize) -> Result<TensorInfo> {
-        let info = self.resolve()?;
+    /// What a model declares about an input or output.
+    pub(crate) fn declared(port: &Port) -> Self {
+        let dtype = port.element.as_ref().map_or(UNKNOWN_TYPE, |element| type_number(element.dtype));
+        let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size as i64 } else { DYNAMIC };
+        match &port.dims {
+            Some(dims) => Self::new(dtype, dims.iter().map(size)),
+            None => Self { dtype, rank: UNKNOWN_RANK, dims: [0; INFERRITE_MAX_RANK] },
+        }
+    }
+
+    /// Checks what the caller has filled in.
+    fn to_rust(self) -> Result<TensorInfo> {
+        let Some(dtype) = DataType::ALL.into_iter().find(|&dtype| type_number(dtype) == self.dtype) else {
+            return Err(Failure::tensor(format!("{} is no InferriteType", self.dtype)));
+        };
+        let Some(dims) = usize::try_from(self.rank).ok().and_then(|rank| self.dims.get(..rank)) else {
+            return Err(Failure::tensor(format!("the rank cannot be {}", self.rank)));
+        };
+        if dims.iter().any(|&size| usize::try_from(size).is_err()) {
+            let message = format!("the shape {dims:?} has a dimension that is still dynamic, or out of range");
+            return Err(Failure::tensor(message));
+        }
+        // No buffer has more elements than can be addressed, so here that is a mistake and not a limit.
+        let shape = Shape::collect(dims.iter().map(|&size| size as usize));
+        Ok(TensorInfo::plain(dtype, shape.map_err(|error| Failure::tensor(error.to_string()))?))
+    }
+
+    /// Like [`Self::to_rust`], and checks the size of the caller's buffer before a slice is made of it.
+    fn to_rust_for_buffer(self, size: usize) -> Result<TensorInfo> {
+        let info = self.to_rust()?;
         if info.byte_len() != size {
             return Err(inferrite::core::Error::ByteLength { info: info.into(), found: size }.into());
         }
@@ -132,19 +145,20 @@ impl InferriteInfo {
 }
 
 impl InferriteTensor {
+    /// Points to a tensor, which must outlive every use of the result.
     pub(crate) fn of(tensor: &Tensor) -> Self {
-        let (info, bytes) = (tensor.info(), tensor.bytes());
-        let info =
-            InferriteInfo::new(Some(info.dtype()), Some(info.shape().iter().map(|&extent| extent as i64)));
-        Self { info, data: bytes.as_ptr().cast(), size: bytes.len() }
+        let sizes = tensor.info().shape().iter().map(|&size| size as i64);
+        let info = InferriteInfo::new(type_number(tensor.info().dtype()), sizes);
+        Self { info, data: tensor.bytes().as_ptr().cast(), size: tensor.bytes().len() }
     }
 
     /// # Safety
     /// `data` is null, or has `size` bytes that do not change while the view lives.
     pub(crate) unsafe fn view(&self) -> Result<TensorView<'_>> {
-        let info = self.info.resolve_for(self.size)?;
+        let info = self.info.to_rust_for_buffer(self.size)?;
         // SAFETY: the caller vouches for it.
-        Ok(TensorView::from_bytes(info, unsafe { slice(self.data.cast(), self.size, "data") }?)?)
+        let bytes = unsafe { slice(self.data.cast(), self.size, "data") }?;
+        Ok(TensorView::from_bytes(info, bytes)?)
     }
 }
 
@@ -152,14 +166,9 @@ impl InferriteTensorMut {
     /// # Safety
     /// `data` is null, or has `size` bytes that nothing else uses during `'a`.
     pub(crate) unsafe fn view<'a>(&self) -> Result<TensorMut<'a>> {
-        let info = self.info.resolve_for(self.size)?;
-        if self.size == 0 {
-            return Ok(TensorMut::from_bytes(info, &mut [])?);
-        }
-        let data = required(std::ptr::NonNull::new(self.data), "data")?;
-        // SAFETY: it is not null, and the caller vouches for the rest.
-        Ok(TensorMut::from_bytes(info, unsafe {
-            std::slice::from_raw_parts_mut(data.as_ptr().cast(), self.size)
-        })?)
+        let info = self.info.to_rust_for_buffer(self.size)?;
+        // SAFETY: the caller vouches for it.
+        let bytes = unsafe { slice_mut(self.data.cast(), self.size, "data") }?;
+        Ok(TensorMut::from_bytes(info, bytes)?)
     }
 }

@@ -1,109 +1,152 @@
 // The C API from C++. It leaves its model in the file that its argument names.
 
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
+#include <cstddef>
 #include <fstream>
-#include <string>
 
 #include "inferrite.h"
 
-#define CHECK(condition) \
-    if (!(condition)) std::fprintf(stderr, "line %d: %s\n", __LINE__, inferrite_last_error()), std::exit(1)
-#define SUCCEEDS(call) CHECK((call) == INFERRITE_STATUS_OK)
-#define FAILS(call, status, words) \
-    CHECK((call) == INFERRITE_STATUS_##status && std::strstr(inferrite_last_error(), words))
+#include "support.h"
 
-// A protobuf field that holds a short text or message, or a small number.
-static std::string field(int number, const std::string &contents) {
-    return std::string{char(number << 3 | 2), char(contents.size())} + contents;
-}
-static std::string field(int number, int value) { return {char(number << 3), char(value)}; }
+static const float X[4] = {1, 2, 3, 4};
+static const InferriteInfo INFO{INFERRITE_TYPE_F32, 2, {2, 2}};
+static const InferriteTensor INPUT{INFO, X, sizeof X};
 
-// y = x + x, where x is f32[batch, 2].
-static std::string doubling_model() {
-    auto shape = field(2, field(1, field(2, "batch")) + field(1, field(1, 2)));
-    auto type = field(2, field(1, field(1, INFERRITE_TYPE_F32) + shape));
-    auto node = field(1, field(1, "x") + field(1, "x") + field(2, "y") + field(4, "Add"));
-    auto graph = node + field(11, field(1, "x") + type) + field(12, field(1, "y") + type);
-    return field(1, 8) + field(7, graph) + field(8, field(2, 17));
-}
+static float last_value(const InferriteTensor &tensor) { return static_cast<const float *>(tensor.data)[3]; }
 
-int main(int argc, char **argv) {
-    CHECK(argc == 2 && std::strchr(inferrite_version(), '.'));
-    const std::string model = doubling_model();
-    std::ofstream(argv[1], std::ios::binary) << model;
-
+static void each_fault_in_loading_has_its_status(const char *path) {
     InferriteEngine *engine;
-    InferriteOptions options{};
     FAILS(inferrite_engine_open("absent.onnx", nullptr, &engine), IO, "absent.onnx");
     CHECK(engine == nullptr);
     FAILS(inferrite_engine_open(nullptr, nullptr, &engine), ARGUMENT, "path is null");
-    FAILS(inferrite_engine_from_bytes("<html>", 6, nullptr, &engine), MODEL, "HTML");
-    options.backends = "npu";
-    FAILS(inferrite_engine_open(argv[1], &options, &engine), ARGUMENT, "no backend \"npu\"");
-    options = {};
-    options.precision = "f8";
-    FAILS(inferrite_engine_open(argv[1], &options, &engine), ARGUMENT, "f8");
-    options = {};
-    options.threads = 2;
-    FAILS(inferrite_engine_open_with_limits(argv[1], &options, "plans=8,depth=1", &engine), ARGUMENT, "no limit \"depth\"");
-    CHECK(inferrite_engine_open_with_limits(argv[1], &options, "nodes=0", &engine) != INFERRITE_STATUS_OK);
-    CHECK(std::strstr(inferrite_last_error(), "`nodes` limit is 0"));
-    SUCCEEDS(inferrite_engine_from_bytes(model.data(), model.size(), &options, &engine));
 
+    auto load = [&](const std::string &file) {
+        return inferrite_engine_from_bytes(file.data(), file.size(), nullptr, &engine);
+    };
+    FAILS(load("<html>"), MODEL, "HTML");
+    FAILS(load(model_of("Add").substr(0, 20)), MODEL, "truncated");
+    FAILS(load(model_of("Frobnicate")), UNSUPPORTED, "Frobnicate");
+
+    auto open_with = [&](const char *InferriteOptions::*option, const char *value) {
+        InferriteOptions options{};
+        options.*option = value;
+        return inferrite_engine_open(path, &options, &engine);
+    };
+    FAILS(open_with(&InferriteOptions::backends, "npu"), ARGUMENT, "no backend \"npu\"");
+    FAILS(open_with(&InferriteOptions::precision, "f8"), ARGUMENT, "f8");
+    FAILS(open_with(&InferriteOptions::limits, "plans=8,depth=1"), ARGUMENT, "no limit \"depth\"");
+    FAILS(open_with(&InferriteOptions::limits, "nodes=0"), LIMIT, "`nodes` limit is 0");
+}
+
+static void the_options_may_be_those_of_an_older_or_a_newer_header(const char *path) {
+    struct {
+        InferriteOptions known;
+        size_t added_later;
+    } newer{};
+    auto open_with_size = [&](size_t size) {
+        InferriteEngine *engine;
+        InferriteStatus status = inferrite_engine_open_sized(path, &newer.known, size, &engine);
+        inferrite_engine_free(engine);
+        return status;
+    };
+
+    SUCCEEDS(open_with_size(sizeof newer));
+    newer.added_later = 1;
+    FAILS(open_with_size(sizeof newer), ARGUMENT, "an option is set");
+    SUCCEEDS(open_with_size(sizeof newer.known));
+
+    newer.known.limits = "nodes=0";
+    FAILS(open_with_size(sizeof newer.known), LIMIT, "`nodes` limit is 0");
+    SUCCEEDS(open_with_size(offsetof(InferriteOptions, limits)));
+
+    FAILS(open_with_size(sizeof newer.known - 1), ARGUMENT, "no InferriteOptions has a size");
+    FAILS(open_with_size(0), ARGUMENT, "no InferriteOptions has a size");
+}
+
+static void ports_are_described(const InferriteEngine *engine) {
     InferritePort port;
     CHECK(inferrite_engine_input_count(engine) == 1 && inferrite_engine_output_count(engine) == 1);
     FAILS(inferrite_engine_output(engine, 1, &port), ARGUMENT, "no output 1");
     SUCCEEDS(inferrite_engine_input(engine, 0, &port));
     CHECK(port.name == std::string("x") && port.scale == 0 && port.info.dtype == INFERRITE_TYPE_F32);
     CHECK(port.info.rank == 2 && port.info.dims[0] == -1 && inferrite_info_size(&port.info) == 0);
+}
 
+static void an_output_can_be_the_next_input(InferriteRunner *runner) {
+    InferriteTensor output;
+    FAILS(inferrite_runner_output(runner, 0, &output), ARGUMENT, "no computed output");
+    SUCCEEDS(inferrite_runner_run(runner, &INPUT, 1));
+    SUCCEEDS(inferrite_runner_output(runner, 0, &output));
+    SUCCEEDS(inferrite_runner_run(runner, &output, 1));
+    SUCCEEDS(inferrite_runner_output(runner, 0, &output));
+    CHECK(output.size == sizeof X && output.info.dims[0] == 2 && last_value(output) == 16);
+}
+
+static void outputs_can_go_to_the_callers_memory(InferriteRunner *runner) {
+    float y[4] = {};
+    InferriteTensorMut into{INFO, y, sizeof y};
+    SUCCEEDS(inferrite_runner_reset_state(runner));
+    SUCCEEDS(inferrite_runner_run_into(runner, &INPUT, 1, &into, 1));
+    CHECK(y[0] == 2 && y[3] == 8);
+}
+
+static void inputs_can_be_named(InferriteRunner *runner) {
+    const char *name = "x", *unknown_name = "z";
+    InferriteTensor output;
+    FAILS(inferrite_runner_run_named(runner, &unknown_name, &INPUT, 1), TENSOR, "no input \"z\"");
+    SUCCEEDS(inferrite_runner_run_named(runner, &name, &INPUT, 1));
+    SUCCEEDS(inferrite_runner_output(runner, 0, &output));
+    CHECK(last_value(output) == 8);
+}
+
+static void a_canceller_stops_one_run(InferriteRunner *runner) {
+    InferriteCanceller *canceller;
+    SUCCEEDS(inferrite_canceller_new(runner, &canceller));
+    inferrite_canceller_cancel(canceller);
+    FAILS(inferrite_runner_run(runner, &INPUT, 1), CANCELLED, "cancelled");
+    inferrite_canceller_cancel(canceller);
+    SUCCEEDS(inferrite_runner_run(runner, &INPUT, 1));
+    inferrite_canceller_free(canceller);
+}
+
+static void wrong_tensors_are_refused(InferriteRunner *runner) {
+    auto run = [&](InferriteTensor tensor) { return inferrite_runner_run(runner, &tensor, 1); };
+    const int64_t huge = int64_t{1} << 31;
+    FAILS(run({{INFERRITE_TYPE_F32, 2, {-1, 2}}, X, sizeof X}), TENSOR, "input 0: the shape [-1, 2]");
+    FAILS(run({{INFERRITE_TYPE_F32, 3, {huge, huge, huge}}, X, sizeof X}), TENSOR, "too many elements");
+    FAILS(run({{99, 2, {2, 2}}, X, sizeof X}), TENSOR, "99 is no InferriteType");
+    FAILS(run({{INFERRITE_TYPE_F32, 9, {}}, X, sizeof X}), TENSOR, "rank");
+    FAILS(run({{INFERRITE_TYPE_I32, 2, {2, 2}}, X, sizeof X}), TENSOR, "must be f32[batch, 2]");
+    FAILS(run({INFO, X, 4}), TENSOR, "takes 16 bytes");
+    FAILS(run({{INFERRITE_TYPE_F32, 2, {1, 2}}, reinterpret_cast<const char *>(X) + 1, 8}), TENSOR, "aligned");
+    FAILS(run({INFO, nullptr, sizeof X}), ARGUMENT, "data is null");
+    SUCCEEDS(run({{INFERRITE_TYPE_F32, 2, {0, 2}}, nullptr, 0}));
+    FAILS(inferrite_runner_run(runner, nullptr, 0), TENSOR, "1 inputs");
+    FAILS(inferrite_runner_run(nullptr, &INPUT, 1), ARGUMENT, "runner is null");
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 2 && std::strchr(inferrite_version(), '.'));
+    const std::string model = model_of("Add");
+    std::ofstream(argv[1], std::ios::binary) << model;
+    each_fault_in_loading_has_its_status(argv[1]);
+    the_options_may_be_those_of_an_older_or_a_newer_header(argv[1]);
+
+    InferriteOptions options{};
+    options.threads = 2;
+    InferriteEngine *engine;
+    SUCCEEDS(inferrite_engine_from_bytes(model.data(), model.size(), &options, &engine));
+    ports_are_described(engine);
+
+    // A runner outlives its engine.
     InferriteRunner *runner;
     SUCCEEDS(inferrite_runner_new(engine, &runner));
     inferrite_engine_free(engine);
 
-    const float x[4] = {1, 2, 3, 4};
-    const InferriteInfo info{INFERRITE_TYPE_F32, 2, {2, 2}};
-    InferriteTensor input{info, x, sizeof x}, output;
-    FAILS(inferrite_runner_output(runner, 0, &output), ARGUMENT, "no computed output");
-    SUCCEEDS(inferrite_runner_run(runner, &input, 1));
-    SUCCEEDS(inferrite_runner_output(runner, 0, &output));
-    SUCCEEDS(inferrite_runner_run(runner, &output, 1));
-    SUCCEEDS(inferrite_runner_output(runner, 0, &output));
-    CHECK(output.size == sizeof x && output.info.dims[0] == 2 && static_cast<const float *>(output.data)[3] == 16);
-
-    float y[4] = {};
-    InferriteTensorMut into{info, y, sizeof y};
-    SUCCEEDS(inferrite_runner_reset_state(runner));
-    SUCCEEDS(inferrite_runner_run_into(runner, &input, 1, &into, 1));
-    CHECK(y[0] == 2 && y[3] == 8);
-
-    const char *name = "x", *stranger = "z";
-    FAILS(inferrite_runner_run_named(runner, &stranger, &input, 1), TENSOR, "no input \"z\"");
-    SUCCEEDS(inferrite_runner_run_named(runner, &name, &input, 1));
-    SUCCEEDS(inferrite_runner_output(runner, 0, &output));
-    CHECK(static_cast<const float *>(output.data)[3] == 8);
-
-    InferriteCanceller *canceller;
-    SUCCEEDS(inferrite_canceller_new(runner, &canceller));
-    inferrite_canceller_cancel(canceller);
-    FAILS(inferrite_runner_run(runner, &input, 1), CANCELLED, "cancelled");
-    inferrite_canceller_cancel(canceller);
-    SUCCEEDS(inferrite_runner_run(runner, &input, 1));
-    inferrite_canceller_free(canceller);
-
-    auto run = [&](InferriteTensor tensor) { return inferrite_runner_run(runner, &tensor, 1); };
-    FAILS(run({port.info, x, sizeof x}), TENSOR, "input 0: the shape [-1, 2]");
-    FAILS(run({{99, 2, {2, 2}}, x, sizeof x}), TENSOR, "99 is no InferriteType");
-    FAILS(run({{INFERRITE_TYPE_F32, 9, {}}, x, sizeof x}), TENSOR, "rank");
-    FAILS(run({{INFERRITE_TYPE_I32, 2, {2, 2}}, x, sizeof x}), TENSOR, "must be f32[batch, 2]");
-    FAILS(run({info, x, 4}), TENSOR, "takes 16 bytes");
-    FAILS(run({{INFERRITE_TYPE_F32, 2, {1, 2}}, reinterpret_cast<const char *>(x) + 1, 8}), TENSOR, "aligned");
-    FAILS(run({info, nullptr, sizeof x}), ARGUMENT, "data is null");
-    SUCCEEDS(run({{INFERRITE_TYPE_F32, 2, {0, 2}}, nullptr, 0}));
-    FAILS(inferrite_runner_run(runner, nullptr, 0), TENSOR, "1 inputs");
-    FAILS(inferrite_runner_run(nullptr, &input, 1), ARGUMENT, "runner is null");
+    an_output_can_be_the_next_input(runner);
+    outputs_can_go_to_the_callers_memory(runner);
+    inputs_can_be_named(runner);
+    a_canceller_stops_one_run(runner);
+    wrong_tensors_are_refused(runner);
 
     inferrite_runner_free(runner);
     inferrite_runner_free(nullptr);

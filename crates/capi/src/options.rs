@@ -1,0 +1,110 @@
+//! [`InferriteOptions`], which can gain fields without breaking a program that is already compiled.
+//!
+//! The library is always told how large the caller's struct is. The header's `inferrite_engine_open` is an inline
+//! function that passes `sizeof(InferriteOptions)`, as its compiler saw it, to `inferrite_engine_open_sized`:
+//!
+//! ```text
+//! this library     │ backends … max_memory │ limits │
+//! older caller     │ backends … max_memory │                   the missing fields count as zero: their defaults
+//! newer caller     │ backends … max_memory │ limits │ later │  accepted only if the unknown fields are zero
+//! ```
+//!
+//! So a new field goes at the end, has zero for its default, and is as wide as a pointer, so that the struct has no
+//! padding. Programs compiled with release 0.1's header, which passes no size, enter through `release_0_1`.
+
+use std::ffi::c_char;
+
+use inferrite::{Engine, EngineBuilder, LoadOptions, Precision};
+
+use crate::pointers::{slice, text};
+use crate::status::{Failure, Result};
+
+/// How an engine is made. Zero or NULL in a field means its default.
+///
+/// Releases may add fields at the end, so start from a zeroed struct.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct InferriteOptions {
+    /// The only backends that may run layers, the preferred one first. The default is "simd,reference".
+    pub backends: *const c_char,
+    /// The OpenCL device: its number, or a part of its name. The default is the first GPU.
+    pub device: *const c_char,
+    /// The lowest precision that float layers may be computed in: "f32", the default, "f16" or "bf16".
+    pub precision: *const c_char,
+    /// The signature to run, of a TFLite model that has several.
+    pub signature: *const c_char,
+    /// How many threads work on a run, the caller included. The default is one for each fast core.
+    pub threads: usize,
+    /// The most bytes that the model's tensors may take.
+    pub max_memory: usize,
+    /// Limits by name, such as "nodes=5000000,folding=1e12". The names are memory, which overrides
+    /// `max_memory`, and nodes, subgraph_depth, folding, loop_iterations, plans and plan_memory.
+    pub limits: *const c_char,
+}
+
+/// The options as the Rust API takes them.
+pub(crate) struct RustOptions {
+    pub loading: LoadOptions,
+    pub builder: EngineBuilder,
+}
+
+impl InferriteOptions {
+    /// Copies the caller's struct, which may be that of an older or a newer release. Null gives the defaults.
+    ///
+    /// # Safety
+    /// `options` is null, or points to `size` bytes.
+    pub(crate) unsafe fn read(options: *const Self, size: usize) -> Result<Self> {
+        let mut copy = Self::default();
+        if options.is_null() {
+            return Ok(copy);
+        }
+        // Any other size would cut a field in two.
+        if size == 0 || !size.is_multiple_of(size_of::<usize>()) {
+            return Err(Failure::argument(format!("no InferriteOptions has a size of {size} bytes")));
+        }
+        // SAFETY: the caller vouches for the size, and the struct has no padding.
+        let bytes = unsafe { slice(options.cast::<u8>(), size, "options") }?;
+        let (known, unknown) = bytes.split_at(size.min(size_of::<Self>()));
+        if unknown.iter().any(|&byte| byte != 0) {
+            let version = env!("CARGO_PKG_VERSION");
+            return Err(Failure::argument(format!("an option is set that Inferrite {version} does not have")));
+        }
+        // SAFETY: `known` is no longer than `copy`, whose pointers and integers may hold any bytes.
+        unsafe { known.as_ptr().copy_to_nonoverlapping((&raw mut copy).cast(), known.len()) };
+        Ok(copy)
+    }
+
+    /// # Safety
+    /// Each string is null, or ends in a zero byte.
+    pub(crate) unsafe fn to_rust(self) -> Result<RustOptions> {
+        let Self { backends, device, precision, signature, threads, max_memory, limits } = self;
+        // SAFETY: the caller vouches for the strings, and this is given no other pointer.
+        let text = |string, name| unsafe { text(string, name) };
+
+        let mut loading = LoadOptions::default();
+        if let Some(signature) = text(signature, "signature")? {
+            loading = loading.with_signature(signature);
+        }
+        if max_memory > 0 {
+            loading.limits.memory = max_memory;
+        }
+        if let Some(limits) = text(limits, "limits")? {
+            loading.limits.set_listed(limits)?;
+        }
+
+        let mut builder = Engine::builder().limits(loading.limits);
+        if let Some(backends) = text(backends, "backends")? {
+            builder = builder.backends(backends.split(',').map(str::trim));
+        }
+        if let Some(device) = text(device, "device")? {
+            builder = builder.device(device);
+        }
+        if let Some(precision) = text(precision, "precision")? {
+            builder = builder.precision(precision.parse::<Precision>()?);
+        }
+        if threads > 0 {
+            builder = builder.threads(threads);
+        }
+        Ok(RustOptions { loading, builder })
+    }
+}

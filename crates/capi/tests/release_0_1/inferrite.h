@@ -1,0 +1,196 @@
+/* Inferrite's C API. `cargo xtask codegen` writes this file; docs/c.md explains it.
+ *
+ * A pointer must be NULL or point to what its type and any size beside it say. NULL is an error unless
+ * a function says otherwise. A function that cannot make a handle leaves NULL in its place. */
+
+#ifndef INFERRITE_H
+#define INFERRITE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// The most dimensions that a tensor can have.
+#define INFERRITE_MAX_RANK 8
+
+// How a call ended. Unless it is INFERRITE_STATUS_OK, `inferrite_last_error` has the details.
+typedef enum InferriteStatus {
+  // All is well.
+  INFERRITE_STATUS_OK = 0,
+  // A pointer is null, an index is out of range, or an option cannot be used.
+  INFERRITE_STATUS_ARGUMENT = 1,
+  // A file cannot be read.
+  INFERRITE_STATUS_IO = 2,
+  // The model is malformed or not understood, or its layers do not fit the shapes of these inputs.
+  INFERRITE_STATUS_MODEL = 3,
+  // None of the listed backends runs one of its layers.
+  INFERRITE_STATUS_UNSUPPORTED = 4,
+  // A tensor is missing, or has the wrong type, shape, size, alignment or values.
+  INFERRITE_STATUS_TENSOR = 5,
+  // A backend cannot start, or its device has failed.
+  INFERRITE_STATUS_DEVICE = 6,
+  // The model needs more memory or iterations than it may have.
+  INFERRITE_STATUS_LIMIT = 7,
+  // A bug in Inferrite. Free the runner that it happened in.
+  INFERRITE_STATUS_INTERNAL = 8,
+} InferriteStatus;
+
+// How one element is stored. The numbers are ONNX's.
+typedef enum InferriteType {
+  INFERRITE_TYPE_F32 = 1,
+  INFERRITE_TYPE_U8 = 2,
+  INFERRITE_TYPE_I8 = 3,
+  INFERRITE_TYPE_U16 = 4,
+  INFERRITE_TYPE_I16 = 5,
+  INFERRITE_TYPE_I32 = 6,
+  INFERRITE_TYPE_I64 = 7,
+  INFERRITE_TYPE_BOOL = 9,
+  INFERRITE_TYPE_F16 = 10,
+  INFERRITE_TYPE_F64 = 11,
+  INFERRITE_TYPE_U32 = 12,
+  INFERRITE_TYPE_U64 = 13,
+  INFERRITE_TYPE_BF16 = 16,
+} InferriteType;
+
+// A model, ready to run. Any number of threads may use it at once.
+typedef struct InferriteEngine InferriteEngine;
+
+// The memory and state for running an engine. One thread may use it at a time.
+typedef struct InferriteRunner InferriteRunner;
+
+// How an engine is made. Zero or NULL in a field means its default.
+typedef struct InferriteOptions {
+  // The only backends that may run layers, the preferred one first. The default is "simd,reference".
+  const char *backends;
+  // The OpenCL device: its number, or a part of its name. The default is the first GPU.
+  const char *device;
+  // The lowest precision that float layers may be computed in: "f32", the default, "f16" or "bf16".
+  const char *precision;
+  // The signature to run, of a TFLite model that has several.
+  const char *signature;
+  // How many threads work on a run, the caller included. The default is one for each fast core.
+  size_t threads;
+  // The most bytes that the model's tensors may take.
+  size_t max_memory;
+} InferriteOptions;
+
+// A type and a shape.
+typedef struct InferriteInfo {
+  // An InferriteType.
+  int32_t dtype;
+  // How many of `dims` count.
+  int32_t rank;
+  // The extents, outermost first.
+  int64_t dims[INFERRITE_MAX_RANK];
+} InferriteInfo;
+
+// An input or output, as the model declares it.
+typedef struct InferritePort {
+  // Valid as long as the engine.
+  const char *name;
+  // An extent or a rank that the model leaves open is -1, and an open type is 0.
+  struct InferriteInfo info;
+  // A stored value stands for `scale * (stored - zero_point)`. It is 0 unless the whole tensor has one.
+  float scale;
+  // See `scale`.
+  int32_t zero_point;
+} InferritePort;
+
+// A tensor to be read. Quantized values are given as they are stored.
+typedef struct InferriteTensor {
+  // Its type and shape.
+  struct InferriteInfo info;
+  // Its elements: dense, row-major and aligned for their type.
+  const void *data;
+  // The number of bytes at `data`.
+  size_t size;
+} InferriteTensor;
+
+// A tensor to be written.
+typedef struct InferriteTensorMut {
+  // Its type and shape.
+  struct InferriteInfo info;
+  // Room for its elements, aligned for their type and overlapping no other tensor of the run.
+  void *data;
+  // The number of bytes at `data`.
+  size_t size;
+} InferriteTensorMut;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The library's version, such as "0.1.0".
+const char *inferrite_version(void);
+
+// Makes an engine from a .tflite or .onnx file, whose path is in UTF-8. `options` may be NULL.
+//
+// The file is mapped: it may be replaced or deleted while the engine lives, but not rewritten in place.
+enum InferriteStatus inferrite_engine_open(const char *path,
+                                           const struct InferriteOptions *options,
+                                           struct InferriteEngine **engine);
+
+// Makes an engine from a copy of a file's contents. `options` may be NULL.
+enum InferriteStatus inferrite_engine_from_bytes(const void *data,
+                                                 size_t size,
+                                                 const struct InferriteOptions *options,
+                                                 struct InferriteEngine **engine);
+
+// Frees an engine, unless it is NULL. Its runners stay usable.
+void inferrite_engine_free(struct InferriteEngine *engine);
+
+// The number of tensors that a run takes.
+size_t inferrite_engine_input_count(const struct InferriteEngine *engine);
+
+// The number of tensors that a run gives.
+size_t inferrite_engine_output_count(const struct InferriteEngine *engine);
+
+// Describes an input.
+enum InferriteStatus inferrite_engine_input(const struct InferriteEngine *engine,
+                                            size_t index,
+                                            struct InferritePort *port);
+
+// Describes an output.
+enum InferriteStatus inferrite_engine_output(const struct InferriteEngine *engine,
+                                             size_t index,
+                                             struct InferritePort *port);
+
+// Makes a runner, which shares its engine's weights and threads.
+enum InferriteStatus inferrite_runner_new(const struct InferriteEngine *engine,
+                                          struct InferriteRunner **runner);
+
+// Frees a runner and its outputs, unless it is NULL.
+void inferrite_runner_free(struct InferriteRunner *runner);
+
+// Runs the model on inputs in its order, and keeps the outputs for `inferrite_runner_output`.
+//
+// The last run's outputs may be among the inputs.
+enum InferriteStatus inferrite_runner_run(struct InferriteRunner *runner,
+                                          const struct InferriteTensor *inputs,
+                                          size_t input_count);
+
+// Gives an output of the last `inferrite_runner_run` that succeeded. It is valid until the next one does.
+enum InferriteStatus inferrite_runner_output(const struct InferriteRunner *runner,
+                                             size_t index,
+                                             struct InferriteTensor *tensor);
+
+// Runs the model, and writes its outputs to the caller's memory. They must have the right types and shapes.
+enum InferriteStatus inferrite_runner_run_into(struct InferriteRunner *runner,
+                                               const struct InferriteTensor *inputs,
+                                               size_t input_count,
+                                               const struct InferriteTensorMut *outputs,
+                                               size_t output_count);
+
+// Gives the tensors that a model keeps between runs, such as an LSTM's, their initial contents.
+enum InferriteStatus inferrite_runner_reset_state(struct InferriteRunner *runner);
+
+// The message of this thread's last failure, in UTF-8. It is valid until the thread's next failure.
+const char *inferrite_last_error(void);
+
+// The bytes that a tensor takes, or 0 if its type or shape is open or invalid.
+size_t inferrite_info_size(const struct InferriteInfo *info);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* INFERRITE_H */

@@ -1,0 +1,27 @@
+// Checks and a tiny model for the tests. Include the version of inferrite.h under test first.
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+
+#define CHECK(condition) \
+    if (!(condition)) std::fprintf(stderr, "line %d: %s\n", __LINE__, inferrite_last_error()), std::exit(1)
+#define SUCCEEDS(call) CHECK((call) == INFERRITE_STATUS_OK)
+#define FAILS(call, status, words) \
+    CHECK((call) == INFERRITE_STATUS_##status && std::strstr(inferrite_last_error(), words))
+
+// A protobuf field that holds a short text or message, or a small number.
+static std::string field(int number, const std::string &contents) {
+    return std::string{char(number << 3 | 2), char(contents.size())} + contents;
+}
+static std::string field(int number, int value) { return {char(number << 3), char(value)}; }
+
+// An ONNX file of y = op(x, x), where x is f32[batch, 2]. The numbers are those of the fields in onnx.proto.
+static std::string model_of(const std::string &op) {
+    auto shape = field(2, field(1, field(2, "batch")) + field(1, field(1, 2)));
+    auto type = field(2, field(1, field(1, INFERRITE_TYPE_F32) + shape));
+    auto node = field(1, field(1, "x") + field(1, "x") + field(2, "y") + field(4, op));
+    auto graph = node + field(11, field(1, "x") + type) + field(12, field(1, "y") + type);
+    return field(1, 8) + field(7, graph) + field(8, field(2, 17));
+}
