@@ -20,9 +20,9 @@ typedef enum InferriteStatus {
   INFERRITE_STATUS_ARGUMENT = 1,
   // A file cannot be read, or has changed since the engine was made.
   INFERRITE_STATUS_IO = 2,
-  // The model is malformed or not understood, or its layers do not fit the shapes of these inputs.
+  // The model is corrupt, or breaks its format's rules.
   INFERRITE_STATUS_MODEL = 3,
-  // None of the listed backends runs one of its layers.
+  // The model needs an operator or a type that Inferrite lacks, or that no listed backend runs.
   INFERRITE_STATUS_UNSUPPORTED = 4,
   // A tensor is missing, or has the wrong type, shape, size, alignment or values.
   INFERRITE_STATUS_TENSOR = 5,
@@ -63,6 +63,8 @@ typedef struct InferriteEngine InferriteEngine;
 typedef struct InferriteRunner InferriteRunner;
 
 // How an engine is made. Zero or NULL in a field means its default.
+//
+// Releases may add fields at the end, so start from a zeroed struct.
 typedef struct InferriteOptions {
   // The only backends that may run layers, the preferred one first. The default is "simd,reference".
   const char *backends;
@@ -76,27 +78,31 @@ typedef struct InferriteOptions {
   size_t threads;
   // The most bytes that the model's tensors may take.
   size_t max_memory;
+  // Limits by name, such as "nodes=5000000,folding=1e12". The names are memory, which overrides
+  // `max_memory`, and nodes, subgraph_depth, folding, loop_iterations, plans and plan_memory.
+  const char *limits;
 } InferriteOptions;
 
 // A type and a shape.
 typedef struct InferriteInfo {
   // An InferriteType.
   int32_t dtype;
-  // How many of `dims` count.
+  // The number of dimensions: how many of `dims` are used.
   int32_t rank;
-  // The extents, outermost first.
+  // The size of each dimension, outermost first.
   int64_t dims[INFERRITE_MAX_RANK];
 } InferriteInfo;
 
 // An input or output, as the model declares it.
 typedef struct InferritePort {
-  // Valid as long as the engine.
+  // Its name in the model. The string is valid as long as the engine.
   const char *name;
-  // An extent or a rank that the model leaves open is -1, and an open type is 0.
+  // Its type and shape. A dynamic dimension or an unknown rank is -1, and an unknown type is 0.
   struct InferriteInfo info;
-  // A stored value stands for `scale * (stored - zero_point)`. It is 0 unless the whole tensor has one.
+  // A quantized value stands for `scale * (stored - zero_point)`. This is 0 if the tensor is not
+  // quantized, or has a scale for each channel.
   float scale;
-  // See `scale`.
+  // The stored value that stands for zero, if `scale` is not 0.
   int32_t zero_point;
 } InferritePort;
 
@@ -139,34 +145,21 @@ void inferrite_canceller_cancel(const struct InferriteCanceller *canceller);
 // Frees a canceller, unless it is NULL.
 void inferrite_canceller_free(struct InferriteCanceller *canceller);
 
-// Makes an engine from a .tflite or .onnx file, whose path is in UTF-8. `options` may be NULL.
+// `inferrite_engine_open`, for callers that cannot use this header's inline functions, such as bindings for
+// other languages. `options_size` is the size of the caller's InferriteOptions.
 //
-// Weights are read from the file when they are needed. If it has been overwritten by then, that call fails
-// with INFERRITE_STATUS_IO.
-enum InferriteStatus inferrite_engine_open(const char *path,
-                                           const struct InferriteOptions *options,
-                                           struct InferriteEngine **engine);
-
-// Makes an engine from a copy of a file's contents. `options` may be NULL.
-enum InferriteStatus inferrite_engine_from_bytes(const void *data,
-                                                 size_t size,
+// Fields beyond that size have their defaults. Fields that this library does not know must be zero.
+enum InferriteStatus inferrite_engine_open_sized(const char *path,
                                                  const struct InferriteOptions *options,
+                                                 size_t options_size,
                                                  struct InferriteEngine **engine);
 
-// Like `inferrite_engine_open`. `limits` is NULL, or a list such as "nodes=5000000,folding=1e12".
-//
-// The limits are memory, nodes, subgraph_depth, folding, loop_iterations, plans and plan_memory.
-enum InferriteStatus inferrite_engine_open_with_limits(const char *path,
+// `inferrite_engine_from_bytes`, with the `options_size` of `inferrite_engine_open_sized`.
+enum InferriteStatus inferrite_engine_from_bytes_sized(const void *data,
+                                                       size_t size,
                                                        const struct InferriteOptions *options,
-                                                       const char *limits,
+                                                       size_t options_size,
                                                        struct InferriteEngine **engine);
-
-// Like `inferrite_engine_from_bytes`, with the `limits` of `inferrite_engine_open_with_limits`.
-enum InferriteStatus inferrite_engine_from_bytes_with_limits(const void *data,
-                                                             size_t size,
-                                                             const struct InferriteOptions *options,
-                                                             const char *limits,
-                                                             struct InferriteEngine **engine);
 
 // Frees an engine, unless it is NULL. Its runners stay usable.
 void inferrite_engine_free(struct InferriteEngine *engine);
@@ -194,7 +187,8 @@ enum InferriteStatus inferrite_runner_new(const struct InferriteEngine *engine,
 // Frees a runner and its outputs, unless it is NULL.
 void inferrite_runner_free(struct InferriteRunner *runner);
 
-// Runs the model on inputs in its order, and keeps the outputs for `inferrite_runner_output`.
+// Runs the model on inputs in the order of `inferrite_engine_input`, and keeps the outputs for
+// `inferrite_runner_output`.
 //
 // The last run's outputs may be among the inputs.
 enum InferriteStatus inferrite_runner_run(struct InferriteRunner *runner,
@@ -209,7 +203,7 @@ enum InferriteStatus inferrite_runner_run_named(struct InferriteRunner *runner,
                                                 const struct InferriteTensor *inputs,
                                                 size_t input_count);
 
-// Gives an output of the last `inferrite_runner_run` that succeeded. It is valid until the next one does.
+// Gives an output of the last `inferrite_runner_run` that succeeded. It is valid until another succeeds.
 enum InferriteStatus inferrite_runner_output(const struct InferriteRunner *runner,
                                              size_t index,
                                              struct InferriteTensor *tensor);
@@ -227,11 +221,29 @@ enum InferriteStatus inferrite_runner_reset_state(struct InferriteRunner *runner
 // The message of this thread's last failure, in UTF-8. It is valid until the thread's next failure.
 const char *inferrite_last_error(void);
 
-// The bytes that a tensor takes, or 0 if its type or shape is open or invalid.
+// The bytes that a tensor takes, or 0 if its type or shape is unknown, dynamic or invalid.
 size_t inferrite_info_size(const struct InferriteInfo *info);
 
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
+
+// Makes an engine from a .tflite or .onnx file, whose path is in UTF-8. `options` may be NULL.
+//
+// Weights are read from the file when they are needed. If it has been overwritten by then, that call fails
+// with INFERRITE_STATUS_IO.
+static inline InferriteStatus inferrite_engine_open(const char *path,
+                                                    const InferriteOptions *options,
+                                                    InferriteEngine **engine) {
+  return inferrite_engine_open_sized(path, options, sizeof *options, engine);
+}
+
+// Makes an engine from a copy of a file's contents. `options` may be NULL.
+static inline InferriteStatus inferrite_engine_from_bytes(const void *data,
+                                                          size_t size,
+                                                          const InferriteOptions *options,
+                                                          InferriteEngine **engine) {
+  return inferrite_engine_from_bytes_sized(data, size, options, sizeof *options, engine);
+}
 
 #endif  /* INFERRITE_H */

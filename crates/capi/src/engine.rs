@@ -52,7 +52,8 @@ pub unsafe extern "C" fn inferrite_engine_open_sized(
         // SAFETY: the caller keeps the crate's pointer rules.
         let path = required(unsafe { text(path, "path") }?, "path")?;
         // SAFETY: the caller keeps the crate's pointer rules.
-        let RustOptions { loading, builder } = unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
+        let RustOptions { loading, builder } =
+            unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
         Ok(InferriteEngine::new(builder.build(Model::open_with(path, &loading)?)?))
     })
 }
@@ -70,7 +71,8 @@ pub unsafe extern "C" fn inferrite_engine_from_bytes_sized(
         // SAFETY: the caller keeps the crate's pointer rules.
         let bytes = unsafe { slice(data.cast::<u8>(), size, "data") }?;
         // SAFETY: the caller keeps the crate's pointer rules.
-        let RustOptions { loading, builder } = unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
+        let RustOptions { loading, builder } =
+            unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
         Ok(InferriteEngine::new(builder.build(Model::from_bytes_with(bytes.to_vec(), &loading)?)?))
     })
 }

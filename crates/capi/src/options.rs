@@ -67,7 +67,9 @@ impl InferriteOptions {
         let (known, unknown) = bytes.split_at(size.min(size_of::<Self>()));
         if unknown.iter().any(|&byte| byte != 0) {
             let version = env!("CARGO_PKG_VERSION");
-            return Err(Failure::argument(format!("an option is set that Inferrite {version} does not have")));
+            return Err(Failure::argument(format!(
+                "an option is set that Inferrite {version} does not have"
+            )));
         }
         // SAFETY: `known` is no longer than `copy`, whose pointers and integers may hold any bytes.
         unsafe { known.as_ptr().copy_to_nonoverlapping((&raw mut copy).cast(), known.len()) };

@@ -29,7 +29,10 @@ fn is_null(name: &str) -> Failure {
 }
 
 /// Leaves a new handle in `out`, or null if it cannot be made.
-pub(crate) fn create_handle<T>(out: Out<'_, Option<Box<T>>>, make: impl FnOnce() -> Result<T>) -> InferriteStatus {
+pub(crate) fn create_handle<T>(
+    out: Out<'_, Option<Box<T>>>,
+    make: impl FnOnce() -> Result<T>,
+) -> InferriteStatus {
     guard(|| {
         let handle = required(out, "the place for the handle")?.write(None);
         *handle = Some(Box::new(make()?));

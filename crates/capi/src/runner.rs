@@ -48,7 +48,9 @@ pub unsafe extern "C" fn inferrite_runner_run(
         let engine = runner.engine().clone();
         let expected = engine.inputs().len();
         if input_count != expected {
-            return Err(inferrite::runtime::Error::Count { role: "input", expected, found: input_count }.into());
+            return Err(
+                inferrite::runtime::Error::Count { role: "input", expected, found: input_count }.into()
+            );
         }
         // SAFETY: the caller keeps the crate's pointer rules.
         let inputs = unsafe { input_views(inputs, input_count) }?;
@@ -108,8 +110,9 @@ pub unsafe extern "C" fn inferrite_runner_run_into(
         // SAFETY: the caller keeps the crate's pointer rules.
         let inputs = unsafe { input_views(inputs, input_count) }?;
         // SAFETY: the caller keeps those rules, and no output overlaps another tensor of the run.
-        let mut outputs =
-            unsafe { convert_each(slice(outputs, output_count, "outputs")?, "output", |output| output.view()) }?;
+        let mut outputs = unsafe {
+            convert_each(slice(outputs, output_count, "outputs")?, "output", |output| output.view())
+        }?;
         Ok(required(runner, "runner")?.runner.run_into(&inputs, &mut outputs)?)
     })
 }
@@ -128,7 +131,11 @@ unsafe fn input_views<'a>(inputs: *const InferriteTensor, count: usize) -> Resul
 }
 
 /// Converts each item of an array. A failure says which one it was, as in "input 2".
-fn convert_each<'a, T, V>(items: &'a [T], role: &str, convert: impl Fn(&'a T) -> Result<V>) -> Result<Vec<V>> {
+fn convert_each<'a, T, V>(
+    items: &'a [T],
+    role: &str,
+    convert: impl Fn(&'a T) -> Result<V>,
+) -> Result<Vec<V>> {
     let converted = |(index, item)| convert(item).map_err(|failure| failure.in_tensor(role, index));
     items.iter().enumerate().map(converted).collect()
 }

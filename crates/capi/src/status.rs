@@ -17,7 +17,7 @@ pub enum InferriteStatus {
     Argument = 1,
     /// A file cannot be read, or has changed since the engine was made.
     Io = 2,
-    /// The model is corrupt or breaks its format's rules, or its layers do not fit these inputs' shapes.
+    /// The model is corrupt, or breaks its format's rules.
     Model = 3,
     /// The model needs an operator or a type that Inferrite lacks, or that no listed backend runs.
     Unsupported = 4,
@@ -67,6 +67,8 @@ impl<E: Into<inferrite::Error>> From<E> for Failure {
     fn from(error: E) -> Self {
         let error = error.into();
         let status = match error.kind() {
+            // Programs fall back to the CPU on this status, also when the device that they named is absent.
+            _ if matches!(error, inferrite::Error::Backend { .. }) => InferriteStatus::Device,
             ErrorKind::Io => InferriteStatus::Io,
             ErrorKind::Model => InferriteStatus::Model,
             ErrorKind::Unsupported => InferriteStatus::Unsupported,

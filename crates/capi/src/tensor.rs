@@ -126,7 +126,8 @@ impl InferriteInfo {
             return Err(Failure::tensor(format!("the rank cannot be {}", self.rank)));
         };
         if dims.iter().any(|&size| usize::try_from(size).is_err()) {
-            let message = format!("the shape {dims:?} has a dimension that is still dynamic, or out of range");
+            let message =
+                format!("the shape {dims:?} has a dimension that is still dynamic, or out of range");
             return Err(Failure::tensor(message));
         }
         // No buffer has more elements than can be addressed, so here that is a mistake and not a limit.

@@ -63,6 +63,6 @@ fn main() -> ExitCode {
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
         usage.exit();
     }
-    output::note(&format!("error: {error:#}"));
+    output::note(&format!("error: {}", output::error_message(&error)));
     ExitCode::FAILURE
 }

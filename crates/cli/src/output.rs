@@ -31,6 +31,20 @@ pub fn note(text: &str) {
     }
 }
 
+/// An error and its causes, on one line.
+///
+/// The command's own errors name only their place, and leave the rest to their causes. Those of Inferrite's
+/// libraries include their causes' messages already, which must not be printed twice.
+pub fn error_message(error: &anyhow::Error) -> String {
+    let mut message = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    message
+}
+
 /// Parses the path of a file to write. A name that promises another kind of file is a slip, which could cost a
 /// model or a photo.
 pub fn path_ending_in(extensions: &'static [&str]) -> impl TypedValueParser<Value = PathBuf> {

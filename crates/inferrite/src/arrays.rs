@@ -35,7 +35,8 @@ pub trait AsArray {
 impl<T: Element, D: Dimension> AsTensor for ArrayRef<T, D> {
     fn as_tensor(&self) -> Result<TensorView<'_>> {
         let Some(values) = self.as_slice() else {
-            let message = format!("an array with strides {:?} is not row-major: use `to_tensor`", self.strides());
+            let message =
+                format!("an array with strides {:?} is not row-major: use `to_tensor`", self.strides());
             return Err(Error::new(ErrorKind::Input, message));
         };
         TensorView::new(self.shape(), values)
@@ -61,5 +62,6 @@ impl AsArray for TensorView<'_> {
 }
 
 fn array_view<'a, T>(info: &TensorInfo, values: &'a [T]) -> Result<ArrayViewD<'a, T>> {
-    ArrayViewD::from_shape(&**info.shape(), values).map_err(|error| Error::new(ErrorKind::Input, format!("{info}: {error}")))
+    ArrayViewD::from_shape(&**info.shape(), values)
+        .map_err(|error| Error::new(ErrorKind::Input, format!("{info}: {error}")))
 }

@@ -166,12 +166,14 @@ impl EngineBuilder {
     /// If the model fixes its input shapes, this plans its runs and packs its weights. With dynamic shapes, the
     /// first run with each set of shapes does so.
     pub fn build(&self, model: impl Into<Model>) -> Result<Engine> {
-        let is_opencl = |choice: &BackendChoice| matches!(choice, BackendChoice::Named(name) if name == "opencl");
+        let is_opencl =
+            |choice: &BackendChoice| matches!(choice, BackendChoice::Named(name) if name == "opencl");
         if self.device.is_some() && !self.backends.iter().any(is_opencl) {
             let message = "a device was chosen, but `opencl` is not among the backends";
             return Err(runtime::Error::Settings(message.into()).into());
         }
-        let backends = self.backends.iter().map(|choice| self.start_backend(choice)).collect::<Result<_>>()?;
+        let backends =
+            self.backends.iter().map(|choice| self.start_backend(choice)).collect::<Result<_>>()?;
         Ok(Engine(runtime::Engine::new(model.into().graph, backends, self.settings.clone())?))
     }
 
@@ -185,7 +187,7 @@ impl EngineBuilder {
             #[cfg(feature = "simd")]
             "simd" => match crate::simd::Simd::new() {
                 Ok(simd) => Ok(Arc::new(simd)),
-                Err(cause) => Err(Error::Backend { name: "simd", cause: cause.into() }),
+                Err(cause) => Err(Error::Backend { name: "simd", cause }),
             },
             #[cfg(feature = "opencl")]
             "opencl" => {

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! Error ─┬─ Load ──── LoadError ──── io::Error, onnx::Error or tflite::Error
-//!        ├─ UnknownBackend, Backend
+//!        ├─ UnknownBackend
+//!        ├─ Backend ─ core::Error ──── opencl::Error
 //!        └─ Runtime ─ runtime::Error ─ core::Error
 //! ```
 //!
@@ -39,9 +40,9 @@ pub enum Error {
     Backend {
         /// The backend's name.
         name: &'static str,
-        /// Its own error.
+        /// Its own error, with the kind that it gave that.
         #[source]
-        cause: Box<dyn std::error::Error + Send + Sync>,
+        cause: crate::core::Error,
     },
     /// Planning or running failed.
     #[error(transparent)]
@@ -61,7 +62,7 @@ impl Error {
         match self {
             Self::Load { cause, .. } => cause.kind(),
             Self::UnknownBackend(_) => ErrorKind::Settings,
-            Self::Backend { .. } => ErrorKind::Device,
+            Self::Backend { cause, .. } => cause.kind(),
             Self::Runtime(error) => error.kind(),
         }
     }

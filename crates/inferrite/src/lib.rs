@@ -74,10 +74,10 @@ pub use error::{Error, LoadError, Result};
 pub use format::Format;
 pub use inferrite_core::backend::Precision;
 pub use inferrite_core::{
-    Attribute, Attributes, Backing, Constant, CustomOperators, DataType, Dim, Element, ElementType, ErrorKind,
-    Graph, GraphBuilder, Layer, Node, OptionalInput, Origin, Port, Quantization, Resizable, Shape, SharedBytes,
-    State, StaticGraph, Tensor, TensorInfo, TensorMut, TensorView, ValueId, bf16, ensure, ensure_supported, f16,
-    invalid, layer, lowering, quantized, unsupported,
+    Attribute, Attributes, Backing, Constant, CustomOperators, DataType, Dim, Element, ElementType,
+    ErrorKind, Graph, GraphBuilder, Layer, Node, OptionalInput, Origin, Port, Quantization, Resizable, Shape,
+    SharedBytes, State, StaticGraph, Tensor, TensorInfo, TensorMut, TensorView, ValueId, bf16, ensure,
+    ensure_supported, f16, invalid, layer, lowering, quantized, unsupported,
 };
 pub use inferrite_runtime::{
     Canceller, Description, Limits, Observed, Outputs, Refusal, Runner, ValueInfo, WorkloadInfo,
@@ -101,9 +101,9 @@ pub mod backend {
 
     pub use inferrite_core::AlignedBytes;
     pub use inferrite_core::backend::{
-        Backend, Buffers, Context, DeviceBuffer, DeviceWorkload, Domain, Executor, Implementation, KernelTiming,
-        Launch, LayerBuilder, Operand, Operation, Precision, Prepared, PreparedLayer, Queue, Record, Region,
-        Sequential, TableBudget, Unsupported, WeightStore, Workload, WorkloadId, run_layer,
+        Backend, Buffers, Context, DeviceBuffer, DeviceWorkload, Domain, Executor, Implementation,
+        KernelTiming, Launch, LayerBuilder, Operand, Operation, Precision, Prepared, PreparedLayer, Queue,
+        Record, Region, Sequential, TableBudget, Unsupported, WeightStore, Workload, WorkloadId, run_layer,
     };
 }
 
@@ -134,7 +134,7 @@ pub mod reference {
 pub mod simd {
     //! The backend named `simd`, for NEON and AVX. Make it yourself to choose its instruction set.
 
-    pub use inferrite_simd::{Isa, Simd, UnknownIsa};
+    pub use inferrite_simd::{Isa, Simd};
 }
 
 #[cfg(feature = "opencl")]

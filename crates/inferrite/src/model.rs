@@ -141,7 +141,11 @@ fn parse(bytes: SharedBytes, file: Option<ModelFile<'_>>, options: &LoadOptions)
 }
 
 #[cfg(feature = "onnx")]
-fn parse_onnx(bytes: SharedBytes, file: Option<ModelFile<'_>>, options: &LoadOptions) -> Result<Graph, LoadError> {
+fn parse_onnx(
+    bytes: SharedBytes,
+    file: Option<ModelFile<'_>>,
+    options: &LoadOptions,
+) -> Result<Graph, LoadError> {
     let options = crate::onnx::Options {
         custom_operators: options.custom.clone(),
         external_data: file.map(ModelFile::external_data_reader),

@@ -2,8 +2,9 @@
 //! that is given to a float model has almost always missed its scaling.
 
 use anyhow::{Result, bail, ensure};
+use inferrite::core::AxisSplit;
 use inferrite::quantized::QuantParams;
-use inferrite::{AxisSplit, DataType, Port, Tensor, TensorInfo};
+use inferrite::{DataType, Port, Tensor, TensorInfo};
 
 /// An array as the type that an input declares.
 pub fn to_type_of(port: &Port, array: Tensor) -> Result<Tensor> {

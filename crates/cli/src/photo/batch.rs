@@ -98,7 +98,7 @@ impl Batch {
                     (Some(outputs), None) => line.outputs = Some(values(outputs)),
                     (None, _) => unread += 1,
                 }
-                line.error = tensor.err().map(|error| format!("{error:#}"));
+                line.error = tensor.err().map(|error| crate::output::error_message(&error));
                 let text = serde_json::to_string(&line)? + "\n";
                 match progress.suspend(|| io::Write::write_all(&mut io::stdout(), text.as_bytes())) {
                     Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),

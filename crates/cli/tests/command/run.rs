@@ -84,6 +84,16 @@ fn bad_input_is_named_and_leaves_the_files_alone() {
 }
 
 #[test]
+fn a_cause_is_printed_once() {
+    let folder = Folder::new();
+    let absent = std::fs::metadata(folder.path("absent")).unwrap_err();
+    // The first is the library's error, and the second the command's own.
+    for (arguments, file) in [("absent.onnx", "absent.onnx"), ("model.onnx -i absent.npy", "absent.npy")] {
+        assert_eq!(folder.call(&format!("run {arguments}")).2, format!("error: {file}: {absent}\n"));
+    }
+}
+
+#[test]
 fn no_output_replaces_a_source_or_a_read_only_file() {
     let folder = Folder::new();
     folder.write("kept.npy", b"earlier results");

@@ -86,7 +86,8 @@ impl CheckedFile {
     fn read_blocks(&self, file: &File, offset: usize, blocks: &mut [u8]) -> io::Result<()> {
         read_exact_at(file, offset, blocks)?;
         let expected = &self.checksums[offset / BLOCK_BYTES..];
-        let are_unchanged = blocks.chunks(BLOCK_BYTES).zip(expected).all(|(block, &sum)| xxh3_64(block) == sum);
+        let are_unchanged =
+            blocks.chunks(BLOCK_BYTES).zip(expected).all(|(block, &sum)| xxh3_64(block) == sum);
         if are_unchanged { Ok(()) } else { Err(file_has_changed()) }
     }
 }
@@ -144,9 +145,9 @@ fn read_exact_at(file: &File, mut offset: usize, mut buffer: &mut [u8]) -> io::R
             // The file has been truncated.
             Ok(0) => return Err(file_has_changed()),
             Ok(count) => {
- offset += count;
- buffer = &mut buffer[count..];
-}
+                offset += count;
+                buffer = &mut buffer[count..];
+            }
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
         }
@@ -189,7 +190,10 @@ mod tests {
         let bytes: Vec<u8> =
             (0..4500).flat_map(|block: u32| block.to_le_bytes().repeat(BLOCK_BYTES / 4)).skip(1).collect();
         std::fs::write(&file, &bytes)?;
-        assert_eq!(checksums(file.as_file(), bytes.len())?, Vec::from_iter(bytes.chunks(BLOCK_BYTES).map(xxh3_64)));
+        assert_eq!(
+            checksums(file.as_file(), bytes.len())?,
+            Vec::from_iter(bytes.chunks(BLOCK_BYTES).map(xxh3_64))
+        );
         Ok(())
     }
 
@@ -197,7 +201,8 @@ mod tests {
     fn every_range_is_read_exactly_and_only_changed_blocks_fail() -> io::Result<()> {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("weights");
-        let mut bytes: Vec<u8> = (0..2 * BATCH_BYTES + BLOCK_BYTES + 7).map(|index| (index % 251) as u8).collect();
+        let mut bytes: Vec<u8> =
+            (0..2 * BATCH_BYTES + BLOCK_BYTES + 7).map(|index| (index % 251) as u8).collect();
         std::fs::write(&path, &bytes)?;
         let held = CheckedFile::new(File::open(&path)?, &path)?;
         let reopened = CheckedFile { held: None, ..CheckedFile::new(File::open(&path)?, &path)? };
@@ -206,7 +211,16 @@ mod tests {
             file.read(start, &mut buffer).map(|()| buffer)
         };
 
-        let edges = [0, 1, BLOCK_BYTES - 1, BLOCK_BYTES, BLOCK_BYTES + 1, BATCH_BYTES + 5, bytes.len() - 7, bytes.len()];
+        let edges = [
+            0,
+            1,
+            BLOCK_BYTES - 1,
+            BLOCK_BYTES,
+            BLOCK_BYTES + 1,
+            BATCH_BYTES + 5,
+            bytes.len() - 7,
+            bytes.len(),
+        ];
         for (index, &start) in edges.iter().enumerate() {
             for &end in &edges[index..] {
                 assert_eq!(read(&held, start, end)?, bytes[start..end]);

@@ -39,7 +39,8 @@ fn read(model: &Path, location: &str, access: Access) -> io::Result<SharedBytes>
 /// `blobs`, so a model that really lies in such a folder may use the other files in it.
 fn resolve(model: &Path, location: &Path) -> io::Result<PathBuf> {
     let outside = || io::Error::new(ErrorKind::PermissionDenied, "it lies outside the model's folder");
-    let only_descends = location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    let only_descends =
+        location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     if !only_descends {
         return Err(outside());
     }
@@ -48,8 +49,9 @@ fn resolve(model: &Path, location: &Path) -> io::Result<PathBuf> {
     let real_model = model.canonicalize()?;
 
     let is_in_folder = real_data.starts_with(&folder);
-    let is_in_same_blobs =
-        real_model.parent().is_some_and(|blobs| blobs.ends_with("blobs") && real_data.parent() == Some(blobs));
+    let is_in_same_blobs = real_model
+        .parent()
+        .is_some_and(|blobs| blobs.ends_with("blobs") && real_data.parent() == Some(blobs));
     if is_in_folder || is_in_same_blobs { Ok(real_data) } else { Err(outside()) }
 }
 

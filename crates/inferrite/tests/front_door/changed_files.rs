@@ -81,7 +81,7 @@ fn overwriting_or_truncating_is_an_error_only_where_weights_are_still_needed() -
             let files = Files::new(storage)?;
             let model = Model::open(files.model())?;
             let used = Engine::new(&model)?;
-let unused = Engine::new(&model)?;
+            let unused = Engine::new(&model)?;
             assert_eq!(middle(&used)?, 5.0);
             change(&files)?;
 

@@ -8,7 +8,8 @@ use inferrite::backend::{
     Backend, Buffers, Context, Executor, Implementation, Operation, Prepared, Record, Unsupported, Workload,
 };
 use inferrite::{
-    DataType, Engine, Error, ErrorKind, Limits, LoadError, LoadOptions, Model, Result, Tensor, TensorView, core,
+    DataType, Engine, Error, ErrorKind, Limits, LoadError, LoadOptions, Model, Result, Tensor, TensorView,
+    core,
 };
 
 use crate::TestResult;
@@ -59,6 +60,17 @@ fn a_wrong_option_is_the_fault_of_the_settings() -> Result<()> {
     assert_eq!(kind(Model::from_bytes_with(file_with("Add"), &with_signature)), ErrorKind::Settings);
     let model = Model::from_bytes(file_with("Add"))?;
     assert_eq!(kind(Engine::builder().backends(["cuda"]).build(model)), ErrorKind::Settings);
+    Ok(())
+}
+
+#[cfg(feature = "opencl")]
+#[test]
+fn an_opencl_device_that_does_not_exist_is_the_fault_of_the_settings() -> Result<()> {
+    let model = Model::from_bytes(file_with("Add"))?;
+    assert_eq!(
+        kind(Engine::builder().backends(["opencl"]).device("abacus").build(model)),
+        ErrorKind::Settings
+    );
     Ok(())
 }
 
@@ -113,7 +125,8 @@ impl Backend for Forgetful {
     }
 
     fn create_workload(&self, _: &[Operation<'_>], _: &Context<'_>) -> core::Result<Prepared> {
-        let record = Record { algorithm: "none".into(), instruction_set: "none".into(), arithmetic: DataType::F32 };
+        let record =
+            Record { algorithm: "none".into(), instruction_set: "none".into(), arithmetic: DataType::F32 };
         let implementation = Implementation::Host(Box::new(Self));
         Ok(Prepared { implementation, reads: Vec::new(), scratch_bytes: 0, record })
     }

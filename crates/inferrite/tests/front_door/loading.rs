@@ -68,8 +68,9 @@ fn external_data_is_read_from_the_folder_and_not_again_by_runs() -> TestResult {
 
     use crate::onnx_file::{Contents, OneNode};
 
-    let add_weights_from =
-        |location| OneNode { op: "Add", len: 2, contents: Contents::External(location), is_fixed: true }.to_bytes();
+    let add_weights_from = |location| {
+        OneNode { op: "Add", len: 2, contents: Contents::External(location), is_fixed: true }.to_bytes()
+    };
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("misnamed.tflite");
     let data = folder.path().join("w.bin");

@@ -11,8 +11,8 @@ use inferrite::backend::{self, Backend};
 use inferrite::layer::UnaryOp;
 use inferrite::reference::Reference;
 use inferrite::{
-    BackendChoice, DataType, ElementType, Engine, GraphBuilder, Layer, Limits, Model, Port, Quantization, Result,
-    StaticGraph, Tensor, TensorView, ValueId,
+    BackendChoice, DataType, ElementType, Engine, GraphBuilder, Layer, Limits, Model, Port, Quantization,
+    Result, StaticGraph, Tensor, TensorView, ValueId,
 };
 
 /// Stands in for the manual's MobileNet: it has the same input, and gives its ReLU.
@@ -50,7 +50,10 @@ fn a_backend_is_listed_beside_a_name() -> Result<()> {
     }
 
     let engine = engine(Arc::new(custom_backend::Pointwise), stand_in()?)?;
-    assert_eq!(Vec::from_iter(engine.backends().iter().map(|backend| backend.name())), ["pointwise", "reference"]);
+    assert_eq!(
+        Vec::from_iter(engine.backends().iter().map(|backend| backend.name())),
+        ["pointwise", "reference"]
+    );
     Ok(())
 }
 
