@@ -1,37 +1,55 @@
 //! NumPy's memory as tensors, and the reverse, without copies.
+//!
+//! Neither direction links to NumPy: inputs come through Python's buffer protocol, and outputs go through NumPy's
+//! array interface. NumPy has no `bf16`, so Python gives and gets `f32` in its place, which takes a copy.
 
+use inferrite::core::Result;
 use inferrite::{DataType, Tensor, TensorInfo, TensorView};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use crate::error::{InputError, raise};
+use crate::error::InputError;
 
-/// An array, held so that it is neither freed nor resized.
-pub struct Input {
+/// One input of a run, as `_ports.py` describes it in its class of the same name.
+#[derive(FromPyObject)]
+pub struct FlatInput<'py> {
+    name: String,
+    /// See [`type_code`].
+    type_code: String,
+    shape: Vec<usize>,
+    /// An array of the elements in one dimension.
+    elements: Bound<'py, PyAny>,
+}
+
+/// An input's array, held so that it is neither freed nor resized while a run goes on without the GIL.
+pub struct HeldInput {
+    pub name: String,
     buffer: PyUntypedBuffer,
     info: TensorInfo,
 }
 
-/// A tensor that `numpy.asarray` takes over.
+/// A tensor whose memory `numpy.asarray` takes over.
 #[pyclass(module = "inferrite._native")]
-pub struct Output(Tensor);
+pub struct OutputArray(Tensor);
 
-impl Input {
-    /// `flat` has the elements in one dimension.
-    pub fn new(typestr: &str, shape: &[usize], flat: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let dtype = DataType::ALL.into_iter().find(|&dtype| numpy_type(dtype) == typestr);
-        let dtype =
-            dtype.ok_or_else(|| InputError::new_err(format!("no tensor has NumPy's type {typestr}")))?;
-        let buffer = PyUntypedBuffer::get(flat)?;
+impl HeldInput {
+    pub fn new(input: FlatInput<'_>) -> PyResult<Self> {
+        let Some(dtype) = DataType::ALL.into_iter().find(|&dtype| type_code(dtype) == input.type_code) else {
+            return Err(InputError::new_err(format!("no tensor has NumPy's type {}", input.type_code)));
+        };
+        let buffer = PyUntypedBuffer::get(&input.elements)?;
         if !buffer.is_c_contiguous() {
             return Err(InputError::new_err("the array is not contiguous"));
         }
-        Ok(Self { buffer, info: TensorInfo::new(dtype, shape).map_err(raise)? })
+        // In a model, too high a rank is unsupported. Here it is the caller's array that is wrong.
+        let info =
+            TensorInfo::new(dtype, &input.shape).map_err(|error| InputError::new_err(error.to_string()))?;
+        Ok(Self { name: input.name, buffer, info })
     }
 
     #[expect(unsafe_code, reason = "Python describes a buffer by its address")]
-    pub fn view(&self) -> inferrite::core::Result<TensorView<'_>> {
+    pub fn view(&self) -> Result<TensorView<'_>> {
         let bytes = match self.buffer.len_bytes() {
             0 => &[],
             // SAFETY: the buffer is contiguous, and its owner keeps it in place until `self` releases it.
@@ -42,38 +60,43 @@ impl Input {
     }
 }
 
-impl Output {
-    /// NumPy has no `bf16`, which becomes `f32`.
-    pub fn new(tensor: Tensor) -> inferrite::core::Result<Self> {
+impl OutputArray {
+    pub fn new(tensor: Tensor) -> Result<Self> {
         let is_bf16 = tensor.info().dtype() == DataType::BF16;
         Ok(Self(if is_bf16 { cast(&tensor.view(), DataType::F32)? } else { tensor }))
     }
 }
 
 #[pymethods]
-impl Output {
+impl OutputArray {
+    /// Tells NumPy where the elements lie. The array that it makes keeps this object alive.
     #[getter]
     fn __array_interface__<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (interface, read_only) = (PyDict::new(py), false);
+        let address = self.0.bytes_mut().as_mut_ptr().expose_provenance();
+        let is_read_only = false;
+        let interface = PyDict::new(py);
         interface.set_item("version", 3)?;
         interface.set_item("shape", PyTuple::new(py, self.0.info().shape().iter())?)?;
-        interface.set_item("typestr", format!("={}", numpy_type(self.0.info().dtype())))?;
-        interface.set_item("data", (self.0.bytes_mut().as_mut_ptr().expose_provenance(), read_only))?;
+        // `=` is the machine's own byte order.
+        interface.set_item("typestr", format!("={}", type_code(self.0.info().dtype())))?;
+        interface.set_item("data", (address, is_read_only))?;
         Ok(interface)
     }
 }
 
-pub fn cast(view: &TensorView<'_>, dtype: DataType) -> inferrite::core::Result<Tensor> {
+/// A copy in another float type.
+pub fn cast(view: &TensorView<'_>, dtype: DataType) -> Result<Tensor> {
     let values = view.to_f64s();
     Tensor::from_fn(TensorInfo::plain(dtype, *view.info().shape()), |index| values[index])
 }
 
-/// A kind and a size, such as `f4`.
-fn numpy_type(dtype: DataType) -> &'static str {
+/// NumPy's code for a type, without the byte order: a kind and a size in bytes, such as `f4`.
+fn type_code(dtype: DataType) -> &'static str {
     match dtype {
         DataType::F16 => "f2",
         DataType::F32 => "f4",
         DataType::F64 => "f8",
+        // No array has this code.
         DataType::BF16 => "bf16",
         DataType::I8 => "i1",
         DataType::I16 => "i2",

@@ -1,36 +1,36 @@
+//! An engine that any number of Python threads can call at once, without the GIL.
+//!
+//! Rust gives each thread a runner of its own. Python's callers know of no runners, so each call borrows an idle
+//! one, or makes another. A model with state has only one, for its state to carry from call to call.
+
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use inferrite::{DataType, Outputs, Precision, Runner, TensorView};
-use inferrite_profiling::Profiler;
-use pyo3::exceptions::PyValueError;
+use inferrite::{DataType, EngineBuilder, Outputs, Precision, Runner, Tensor, TensorView};
 use pyo3::prelude::*;
-use tracing::Dispatch;
-use tracing_subscriber::layer::SubscriberExt;
 
-use crate::arrays::{Input, Output, cast};
-use crate::error::{DeviceError, raise};
+use crate::arrays::{FlatInput, HeldInput, OutputArray, cast};
+use crate::error::{DeviceError, to_exception};
 use crate::model::Model;
-use crate::profile::Profile;
+use crate::profile::{Profile, Recorder};
 use crate::signals;
 
-/// The process that first used an OpenCL driver, or 0. In its forks, a call of the driver may never return.
-static OPENCL_PROCESS: AtomicU32 = AtomicU32::new(0);
-
-/// An engine with a runner for each thread that is calling it. It works only in the process that made it.
+/// It works only in the process that made it. After a `fork`, `_engine.py` makes another.
 #[pyclass(frozen, module = "inferrite._native")]
 pub struct Engine {
     engine: inferrite::Engine,
-    /// A model with state has one runner, which callers take turns with.
-    idle: Mutex<Vec<Runner>>,
-    recorder: Option<(Profiler, Dispatch)>,
+    idle_runners: Mutex<Vec<Runner>>,
+    /// Present with `profile=True`.
+    recorder: Option<Recorder>,
+    /// The id of the process that made it.
     #[pyo3(get)]
     process: u32,
 }
 
+/// The arguments of `inferrite.Engine` that are not about reading the model, from a dict.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct Settings {
+struct EngineArguments {
     backends: Option<Vec<String>>,
     threads: Option<usize>,
     precision: String,
@@ -39,61 +39,47 @@ struct Settings {
     profile: bool,
 }
 
-/// A name, NumPy's type, a shape and the flattened array.
-type Feed<'py> = (String, String, Vec<usize>, Bound<'py, PyAny>);
-
 #[pymethods]
 impl Engine {
     #[new]
-    fn new(py: Python<'_>, model: &Model, settings: Settings) -> PyResult<Self> {
-        let Settings { backends, threads, precision, device, optimize, profile } = settings;
-        let precision =
-            precision.parse::<Precision>().map_err(|error| PyValueError::new_err(error.to_string()))?;
-        let process = std::process::id();
-        let mut builder = inferrite::Engine::builder()
-            .precision(precision)
-            .passes(optimize)
-            .fusion(optimize)
-            .limits(model.limits);
-        if let Some(backends) = backends {
-            if backends.iter().any(|name| name == "opencl") {
-                claim_opencl(process)?;
-            }
-            builder = builder.backends(backends);
-        }
-        if let Some(threads) = threads {
-            builder = builder.threads(threads);
-        }
-        if let Some(device) = device {
-            builder = builder.device(device);
-        }
-        let recorder = profile.then(Profiler::new).map(|profiler| {
-            let dispatch = Dispatch::new(tracing_subscriber::registry().with(profiler.layer()));
-            (profiler, dispatch)
-        });
+    fn new(py: Python<'_>, model: &Model, settings: EngineArguments) -> PyResult<Self> {
+        let recorder = settings.profile.then(Recorder::new);
+        let builder = settings.into_builder()?.limits(model.limits);
+
+        // The build stops when its caller has given up, and later runs when a signal's handler has raised.
         let abandoned = Arc::new(AtomicBool::new(false));
+        let builder = builder.interrupt({
+            let abandoned = abandoned.clone();
+            move || abandoned.load(Ordering::Relaxed) || signals::should_stop()
+        });
         let build = {
-            let (model, recorder, abandoned) = (model.model.clone(), recorder.clone(), abandoned.clone());
-            let builder =
-                builder.interrupt(move || abandoned.load(Ordering::Relaxed) || signals::should_stop());
-            move || recorded(&recorder, || builder.build(model))
+            let model = model.model.clone();
+            let recorder = recorder.clone();
+            move || {
+                let _recording = recorder.as_ref().map(Recorder::record_this_thread);
+                builder.build(model)
+            }
         };
-        let engine = signals::load(py, &abandoned, build)?.map_err(raise)?;
-        Ok(Self { idle: Mutex::new(vec![engine.runner()]), engine, recorder, process })
+        let engine = signals::load(py, &abandoned, build)?.map_err(to_exception)?;
+        let idle_runners = Mutex::new(vec![engine.runner()]);
+        Ok(Self { engine, idle_runners, recorder, process: std::process::id() })
     }
 
-    fn run(&self, py: Python<'_>, feeds: Vec<Feed<'_>>) -> PyResult<Vec<Output>> {
-        let hold = |(name, typestr, shape, flat): Feed<'_>| Ok((name, Input::new(&typestr, &shape, &flat)?));
-        let inputs = feeds.into_iter().map(hold).collect::<PyResult<Vec<_>>>()?;
-        signals::run(py, self, || recorded(&self.recorder, || self.run_arrays(&inputs)))?.map_err(raise)
+    fn run(&self, py: Python<'_>, inputs: Vec<FlatInput<'_>>) -> PyResult<Vec<OutputArray>> {
+        let inputs = inputs.into_iter().map(HeldInput::new).collect::<PyResult<Vec<_>>>()?;
+        let run = || {
+            let _recording = self.recorder.as_ref().map(Recorder::record_this_thread);
+            self.run_arrays(&inputs)
+        };
+        signals::run(py, self, run)?.map_err(to_exception)
     }
 
     fn reset_state(&self, py: Python<'_>) -> PyResult<()> {
-        signals::run(py, self, || self.idle().iter_mut().for_each(Runner::reset_state))
+        signals::run(py, self, || self.idle_runners().iter_mut().for_each(Runner::reset_state))
     }
 
     fn take_profile(&self) -> Option<Profile> {
-        self.recorder.as_ref().map(|(profiler, _)| Profile(profiler.take()))
+        self.recorder.as_ref().map(Recorder::take)
     }
 
     #[getter]
@@ -108,63 +94,103 @@ impl Engine {
 }
 
 impl Engine {
-    fn run_arrays(&self, inputs: &[(String, Input)]) -> inferrite::Result<Vec<Output>> {
-        let takes_bf16 = |name: &str| {
-            let optional = self.engine.graph().optional_inputs().iter().map(|input| &input.port);
-            let port = self.engine.inputs().iter().chain(optional).find(|port| port.name == name);
-            port.is_some_and(|port| port.element == Some(DataType::BF16.into()))
-        };
-        let mut views = Vec::new();
-        for (name, input) in inputs {
-            let view = input.view()?;
-            let is_rounded = view.info().dtype().is_float() && takes_bf16(name);
-            views.push((name, is_rounded.then(|| cast(&view, DataType::BF16)).transpose()?, view));
+    fn run_arrays(&self, inputs: &[HeldInput]) -> inferrite::Result<Vec<OutputArray>> {
+        let mut converted = Vec::new();
+        for input in inputs {
+            let given = input.view()?;
+            let needs_bf16 = given.info().dtype().is_float() && self.takes_bf16(&input.name);
+            let as_bf16 = if needs_bf16 { Some(cast(&given, DataType::BF16)?) } else { None };
+            converted.push(ConvertedInput { name: &input.name, given, as_bf16 });
         }
-        let views = views
-            .iter()
-            .map(|(name, rounded, view)| (name, rounded.as_ref().map_or(view.into(), Into::into)));
-        let outputs = self.run_views(views)?.into_tensors();
-        Ok(outputs.into_iter().map(Output::new).collect::<Result<_, _>>()?)
+        let outputs = self.run_on_a_runner(converted.iter().map(|input| (input.name, input.view())))?;
+        Ok(outputs.into_tensors().into_iter().map(OutputArray::new).collect::<Result<_, _>>()?)
     }
 
-    fn run_views<'a>(
+    fn takes_bf16(&self, input: &str) -> bool {
+        let optional = self.engine.graph().optional_inputs().iter().map(|input| &input.port);
+        let port = self.engine.inputs().iter().chain(optional).find(|port| port.name == input);
+        port.is_some_and(|port| port.element == Some(DataType::BF16.into()))
+    }
+
+    fn run_on_a_runner<'a>(
         &self,
-        inputs: impl Iterator<Item = (impl AsRef<str>, TensorView<'a>)>,
+        inputs: impl Iterator<Item = (&'a str, TensorView<'a>)>,
     ) -> inferrite::runtime::Result<Outputs> {
-        if !self.engine.graph().states().is_empty() {
-            return self.idle()[0].run(inputs);
+        let has_state = !self.engine.graph().states().is_empty();
+        if has_state {
+            // The lock is held for the whole run, so callers take turns with the one runner.
+            return self.idle_runners()[0].run(inputs);
         }
-        let mut runner = self.idle().pop().unwrap_or_else(|| self.engine.runner());
+        let mut runner = self.idle_runners().pop().unwrap_or_else(|| self.engine.runner());
         let outputs = runner.run(inputs);
-        self.idle().push(runner);
+        self.idle_runners().push(runner);
         outputs
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Runner>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    fn idle_runners(&self) -> MutexGuard<'_, Vec<Runner>> {
+        self.idle_runners.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Drop for Engine {
-    /// A fork has none of the threads and devices that dropping these would wait for.
+    /// In a forked child, leaks the engine: dropping it would wait for threads and devices that only the parent has.
     fn drop(&mut self) {
         if self.process != std::process::id() {
-            std::mem::forget((self.engine.clone(), std::mem::take(&mut self.idle)));
+            std::mem::forget(self.engine.clone());
+            std::mem::forget(std::mem::take(&mut self.idle_runners));
         }
     }
 }
 
-fn claim_opencl(process: u32) -> PyResult<()> {
-    match OPENCL_PROCESS.compare_exchange(0, process, Ordering::Relaxed, Ordering::Relaxed) {
+/// An input's array, and the copy that stands in for it if the model takes `bf16`.
+struct ConvertedInput<'a> {
+    name: &'a str,
+    given: TensorView<'a>,
+    as_bf16: Option<Tensor>,
+}
+
+impl ConvertedInput<'_> {
+    fn view(&self) -> TensorView<'_> {
+        match &self.as_bf16 {
+            Some(copy) => copy.view(),
+            None => (&self.given).into(),
+        }
+    }
+}
+
+impl EngineArguments {
+    fn into_builder(self) -> PyResult<EngineBuilder> {
+        let precision = self.precision.parse::<Precision>().map_err(to_exception)?;
+        let mut builder =
+            inferrite::Engine::builder().precision(precision).passes(self.optimize).fusion(self.optimize);
+        if let Some(backends) = self.backends {
+            if backends.iter().any(|name| name == "opencl") {
+                claim_opencl_for_this_process()?;
+            }
+            builder = builder.backends(backends);
+        }
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads);
+        }
+        if let Some(device) = self.device {
+            builder = builder.device(device);
+        }
+        Ok(builder)
+    }
+}
+
+/// Fails in a fork of a process that has used an OpenCL driver, where a call of that driver may never return.
+fn claim_opencl_for_this_process() -> PyResult<()> {
+    const NO_PROCESS: u32 = 0;
+    /// The process that first used a driver. A fork inherits its parent's id here.
+    static FIRST_USER: AtomicU32 = AtomicU32::new(NO_PROCESS);
+
+    let process = std::process::id();
+    match FIRST_USER.compare_exchange(NO_PROCESS, process, Ordering::Relaxed, Ordering::Relaxed) {
         Err(first) if first != process => Err(DeviceError::new_err(
             "OpenCL does not work after a fork of a process that has used it: start workers with \
              multiprocessing's \"spawn\" method, or make the first OpenCL engine after forking",
         )),
         _ => Ok(()),
     }
-}
-
-fn recorded<T>(recorder: &Option<(Profiler, Dispatch)>, work: impl FnOnce() -> T) -> T {
-    let _subscriber = recorder.as_ref().map(|(_, dispatch)| tracing::dispatcher::set_default(dispatch));
-    work()
 }

@@ -1,91 +1,134 @@
+//! A parsed model, and what it declares about its inputs and outputs.
+//!
+//! It is a class apart from the engine because it survives a `fork`: the child builds a new engine from it.
+
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
-use inferrite::{Backing, Dim, Limits, LoadOptions, Port};
+use inferrite::{Backing, Dim, Limits, LoadOptions, Port, Quantization};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
-use crate::error::raise;
+use crate::error::to_exception;
 use crate::signals;
 
 #[pyclass(frozen, module = "inferrite._native")]
 pub struct Model {
     pub model: inferrite::Model,
+    /// Those that it was read under, which its engines get too.
     pub limits: Limits,
 }
 
 #[derive(FromPyObject)]
-enum Source {
+enum BytesOrPath {
     Bytes(PyBackedBytes),
     Path(PathBuf),
 }
 
-struct Bytes(PyBackedBytes);
+/// Lets a model's weights stay in a Python `bytes` object, without a copy.
+struct PythonBytes(PyBackedBytes);
 
-impl Backing for Bytes {
+impl Backing for PythonBytes {
     fn bytes(&self) -> &[u8] {
         &self.0
     }
 }
 
+/// An input or output, as the dict from which `_ports.py` makes a `Port`. `None` is what the model leaves open.
 #[derive(IntoPyObject)]
-enum Extent {
-    Fixed(usize),
-    Symbolic(Option<String>),
+struct DeclaredPort {
+    name: String,
+    /// Rust's name for the type, such as `f32`.
+    dtype: Option<String>,
+    shape: Option<Vec<DeclaredDim>>,
+    quantization: Option<DeclaredQuantization>,
 }
 
-/// A name, a type, a shape, and scales with their zero points and axis.
-type Declaration = (String, Option<String>, Option<Vec<Extent>>, Option<(Vec<f32>, Vec<i32>, Option<usize>)>);
+/// An `int`, or for a dynamic dimension its name or `None`.
+#[derive(IntoPyObject)]
+enum DeclaredDim {
+    Fixed(usize),
+    Dynamic(Option<String>),
+}
+
+#[derive(IntoPyObject)]
+struct DeclaredQuantization {
+    scales: Vec<f32>,
+    zero_points: Vec<i32>,
+    axis: Option<usize>,
+}
 
 #[pymethods]
 impl Model {
     #[new]
     fn new(
         py: Python<'_>,
-        source: Source,
+        source: BytesOrPath,
         signature: Option<String>,
         mmap: bool,
         changed_limits: HashMap<String, usize>,
     ) -> PyResult<Self> {
         let mut limits = Limits::default();
-        changed_limits.iter().try_for_each(|(name, &value)| limits.set(name, value)).map_err(raise)?;
+        for (name, value) in changed_limits {
+            limits.set(&name, value).map_err(to_exception)?;
+        }
         let options = LoadOptions { signature, limits, ..LoadOptions::default() };
         let parse = move || match source {
-            Source::Bytes(bytes) => inferrite::Model::from_bytes_with(Bytes(bytes), &options),
+            BytesOrPath::Bytes(bytes) => inferrite::Model::from_bytes_with(PythonBytes(bytes), &options),
             // SAFETY: whoever passes `mmap=True` is told that the file must not be rewritten.
             #[allow(unsafe_code)]
-            Source::Path(path) if mmap => unsafe { inferrite::Model::open_mapped(path, &options) },
-            Source::Path(path) => inferrite::Model::open_with(path, &options),
+            BytesOrPath::Path(path) if mmap => unsafe { inferrite::Model::open_mapped(path, &options) },
+            BytesOrPath::Path(path) => inferrite::Model::open_with(path, &options),
         };
-        // Parsing takes time in proportion to the file, and nothing stops it early.
-        let model = signals::load(py, &AtomicBool::new(false), parse)?.map_err(raise)?;
+        // Nothing stops parsing early, so nothing reads this. Its time is in proportion to the file's size.
+        let abandoned = AtomicBool::new(false);
+        let model = signals::load(py, &abandoned, parse)?.map_err(to_exception)?;
         Ok(Self { model, limits })
     }
 
-    fn inputs(&self) -> Vec<Declaration> {
-        self.model.inputs().iter().map(declaration).collect()
+    fn inputs(&self) -> Vec<DeclaredPort> {
+        self.model.inputs().iter().map(DeclaredPort::new).collect()
     }
 
-    fn optional_inputs(&self) -> Vec<Declaration> {
-        self.model.graph().optional_inputs().iter().map(|input| declaration(&input.port)).collect()
+    fn optional_inputs(&self) -> Vec<DeclaredPort> {
+        self.model.graph().optional_inputs().iter().map(|input| DeclaredPort::new(&input.port)).collect()
     }
 
-    fn outputs(&self) -> Vec<Declaration> {
-        self.model.outputs().iter().map(declaration).collect()
+    fn outputs(&self) -> Vec<DeclaredPort> {
+        self.model.outputs().iter().map(DeclaredPort::new).collect()
     }
 }
 
-fn declaration(Port { name, element, dims, .. }: &Port) -> Declaration {
-    let extent = |dim: &Dim| match dim {
-        Dim::Fixed(extent) => Extent::Fixed(*extent),
-        Dim::Symbolic { name, .. } => Extent::Symbolic((!name.is_empty()).then(|| name.clone())),
-    };
-    let quantization = element.as_ref().and_then(|element| element.quantization.as_ref());
-    (
-        name.clone(),
-        element.as_ref().map(|element| element.dtype.to_string()),
-        dims.as_ref().map(|dims| dims.iter().map(extent).collect()),
-        quantization.map(|grid| (grid.scales().into(), grid.zero_points().into(), grid.axis())),
-    )
+impl DeclaredPort {
+    fn new(port: &Port) -> Self {
+        let element = port.element.as_ref();
+        let quantization = element.and_then(|element| element.quantization.as_ref());
+        Self {
+            name: port.name.clone(),
+            dtype: element.map(|element| element.dtype.to_string()),
+            shape: port.dims.as_ref().map(|dims| dims.iter().map(DeclaredDim::new).collect()),
+            quantization: quantization.map(DeclaredQuantization::new),
+        }
+    }
+}
+
+impl DeclaredDim {
+    fn new(dim: &Dim) -> Self {
+        match dim {
+            Dim::Fixed(size) => Self::Fixed(*size),
+            Dim::Symbolic { name, .. } if name.is_empty() => Self::Dynamic(None),
+            Dim::Symbolic { name, .. } => Self::Dynamic(Some(name.clone())),
+        }
+    }
+}
+
+impl DeclaredQuantization {
+    fn new(quantization: &Quantization) -> Self {
+        Self {
+            scales: quantization.scales().into(),
+            zero_points: quantization.zero_points().into(),
+            axis: quantization.axis(),
+        }
+    }
 }

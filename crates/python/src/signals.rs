@@ -1,6 +1,11 @@
 //! Lets Ctrl-C stop a load or a run.
 //!
-//! Python only notes a signal, and calls its handler when the main thread next asks for that.
+//! Python only notes a signal when it comes. It calls the handler when the main thread next checks for signals,
+//! which native code must do itself. There are two ways here:
+//!
+//! - [`load`] puts the work on another thread, and checks while it waits.
+//! - [`run`] works on the calling thread, since a new one would cost more than a small model's run. The engine
+//!   calls [`should_stop`] between layers, and that checks whenever enough time has passed.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,8 +16,8 @@ use std::time::{Duration, Instant};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
-/// How often signals are looked for. Each look takes the GIL, which can cost 5 ms beside a busy thread.
-const INTERVAL: Duration = Duration::from_millis(100);
+/// How often signals are checked for. Each check takes the GIL, which can cost 5 ms beside a busy thread.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Loads on another thread, so that this one can answer a signal at once, even during a slow read.
 ///
@@ -22,19 +27,20 @@ pub fn load<T: Send + 'static>(
     abandoned: &AtomicBool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> PyResult<T> {
-    // As much as a main thread has, which OpenCL compilers count on.
+    /// As much as a main thread has, which OpenCL compilers count on.
     const STACK_BYTES: usize = 8 << 20;
 
     let (sender, receiver) = mpsc::channel();
     let loader = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || _ = sender.send(work()))?;
     py.detach(move || {
         loop {
-            match receiver.recv_timeout(INTERVAL) {
+            match receiver.recv_timeout(CHECK_INTERVAL) {
                 Err(RecvTimeoutError::Timeout) => {
-                    // A daemon thread may outlive the interpreter.
-                    Python::try_attach(|py| py.check_signals())
-                        .unwrap_or(Ok(()))
-                        .inspect_err(|_| abandoned.store(true, Ordering::Relaxed))?;
+                    // Attaching fails if this is a daemon thread that has outlived the interpreter.
+                    if let Some(Err(exception)) = Python::try_attach(|py| py.check_signals()) {
+                        abandoned.store(true, Ordering::Relaxed);
+                        return Err(exception);
+                    }
                 }
                 received => {
                     loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -45,25 +51,27 @@ pub fn load<T: Send + 'static>(
     })
 }
 
-/// What this thread's run knows of signals.
-enum Watch {
-    /// It is not running, or is not the main thread.
+/// Where this thread's run stands with signals.
+enum SignalState {
+    /// No check is needed: the thread is not in a run, or is not the main thread.
     Off,
-    NextLookAt(Instant),
+    NextCheckAt(Instant),
+    /// A handler has raised this, so the run is to stop and pass it on.
     Raised(PyErr),
 }
 
 thread_local! {
-    static WATCH: RefCell<Watch> = const { RefCell::new(Watch::Off) };
+    static STATE: RefCell<SignalState> = const { RefCell::new(SignalState::Off) };
     /// The addresses of the engines that this thread is inside a call of: several only within a signal's handler.
     static ENTERED: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Marks an engine as entered by this thread, until it is dropped.
-struct Entry;
+struct Entered;
 
-impl Entry {
-    /// The interrupted call may hold the engine's locks, so a second one could wait for ever.
+impl Entered {
+    /// Fails if the engine is entered already. The interrupted call may hold its locks, so a second call could wait
+    /// for ever.
     fn new<E>(engine: &E) -> PyResult<Self> {
         let address = std::ptr::from_ref(engine).addr();
         if ENTERED.with_borrow(|entered| entered.contains(&address)) {
@@ -76,37 +84,39 @@ impl Entry {
     }
 }
 
-impl Drop for Entry {
+impl Drop for Entered {
     fn drop(&mut self) {
         ENTERED.with_borrow_mut(Vec::pop);
     }
 }
 
-/// Uses `engine` on this thread without the GIL. If a handler raises while it [asks](should_stop), so does this.
+/// Does `work` with `engine` on this thread, without the GIL. If a signal's handler raises meanwhile, so does this.
 pub fn run<E, T: Send>(py: Python<'_>, engine: &E, work: impl FnOnce() -> T + Send) -> PyResult<T> {
-    let _entry = Entry::new(engine)?;
-    WATCH.set(Watch::NextLookAt(Instant::now() + INTERVAL));
+    let _entered = Entered::new(engine)?;
+    STATE.set(SignalState::NextCheckAt(Instant::now() + CHECK_INTERVAL));
     let result = py.detach(work);
-    match WATCH.replace(Watch::Off) {
-        Watch::Raised(exception) => Err(exception),
+    match STATE.replace(SignalState::Off) {
+        SignalState::Raised(exception) => Err(exception),
         _ => Ok(result),
     }
 }
 
-/// For the engine to ask between layers.
+/// Whether a signal's handler has raised during this thread's run. The engine asks this between layers.
 pub fn should_stop() -> bool {
-    let is_due = |watch: &Watch| matches!(watch, Watch::NextLookAt(time) if Instant::now() >= *time);
-    if WATCH.with_borrow(is_due) {
+    let is_due =
+        |state: &SignalState| matches!(state, SignalState::NextCheckAt(time) if Instant::now() >= *time);
+    if STATE.with_borrow(is_due) {
         // A handler may run another engine, so nothing is borrowed meanwhile.
-        let next = Python::try_attach(|py| look(py).unwrap_or_else(Watch::Raised));
-        WATCH.set(next.unwrap_or(Watch::Off));
+        let next = Python::try_attach(|py| check_signals(py).unwrap_or_else(SignalState::Raised));
+        STATE.set(next.unwrap_or(SignalState::Off));
     }
-    WATCH.with_borrow(|watch| matches!(watch, Watch::Raised(_)))
+    STATE.with_borrow(|state| matches!(state, SignalState::Raised(_)))
 }
 
-fn look(py: Python<'_>) -> PyResult<Watch> {
+/// Runs the handlers of pending signals, and says when to check next. Only the main thread ever has any.
+fn check_signals(py: Python<'_>) -> PyResult<SignalState> {
     py.check_signals()?;
     let threading = py.import("threading")?;
     let is_main = threading.call_method0("current_thread")?.is(&threading.call_method0("main_thread")?);
-    Ok(if is_main { Watch::NextLookAt(Instant::now() + INTERVAL) } else { Watch::Off })
+    Ok(if is_main { SignalState::NextCheckAt(Instant::now() + CHECK_INTERVAL) } else { SignalState::Off })
 }

@@ -1,9 +1,11 @@
-"""Small ONNX models, written without the onnx package."""
+"""Small ONNX models, written without the onnx package. The numbers of fields are those in `onnx.proto`."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
+# ONNX's numbers for the types of elements.
 FLOAT, UINT8, INT32, INT64, BOOL, FLOAT16, DOUBLE, BFLOAT16 = 1, 2, 6, 7, 9, 10, 11, 16
 
 
@@ -20,22 +22,38 @@ def _varint(value: int) -> bytes:
 
 
 def node(op: str, inputs: str, output: str) -> bytes:
+    """A node that is named after its output. Spaces separate the names of its inputs."""
     names = b"".join(field(1, name) for name in inputs.split())
     return field(1, names + field(2, output) + field(3, output) + field(4, op))
 
 
-def port(role: str, name: str, element: int, shape: Sequence[int | str] | None = None) -> bytes:
+def port(
+    role: Literal["in", "out"], name: str, element: int, shape: Sequence[int | str] | None = None
+) -> bytes:
     dims = b"".join(field(1, field(1 if isinstance(dim, int) else 2, dim)) for dim in shape or ())
     tensor = field(1, element) + (b"" if shape is None else field(2, dims))
     return field({"in": 11, "out": 12}[role], field(1, name) + field(2, field(1, tensor)))
 
 
+def external(location: str) -> bytes:
+    """The fields of a tensor whose contents are in another file."""
+    return field(13, field(1, "location") + field(2, location)) + field(14, 1)
+
+
 def model(*parts: bytes) -> bytes:
+    """A file of opset 17, whose graph has these nodes, initializers and ports."""
     return field(1, 8) + field(7, b"".join(parts)) + field(8, field(2, 17))
 
 
 def identity(element: int) -> bytes:
     return model(node("Identity", "x", "y"), port("in", "x", element), port("out", "y", element))
+
+
+def binary(op: str) -> bytes:
+    """`y = op(a, b)`, on inputs of any shape."""
+    return model(
+        node(op, "a b", "y"), port("in", "a", FLOAT), port("in", "b", FLOAT), port("out", "y", FLOAT)
+    )
 
 
 WEIGHTS = np.array([[1, -1], [2, -2]], "<f4")

@@ -1,4 +1,4 @@
-"""Loading, running, converting and failing."""
+"""Loading, running and converting arrays."""
 
 import json
 import sys
@@ -65,9 +65,9 @@ def test_whatever_would_change_its_meaning_is_refused(element: int, given: Any, 
 
 
 def test_quantization_rounds_to_even_and_saturates() -> None:
-    grid = inferrite.Quantization((0.5,), (3,), None)
-    assert grid.quantize([1.0, 0.25, -900.0], np.int8).tolist() == [5, 3, -128]
-    assert grid.dequantize(np.array([0, 255], np.uint8)).tolist() == [-1.5, 126.0]
+    quantization = inferrite.Quantization((0.5,), (3,), None)
+    assert quantization.quantize([1.0, 0.25, -900.0], np.int8).tolist() == [5, 3, -128]
+    assert quantization.dequantize(np.array([0, 255], np.uint8)).tolist() == [-1.5, 126.0]
     assert inferrite.Quantization((1, 2), (0, 1), 0).dequantize([[2], [2]]).tolist() == [[2], [2]]
 
 
@@ -84,31 +84,6 @@ def test_numpy_copies_nothing_and_outputs_are_the_callers_own() -> None:
     assert (first[:2].tolist(), x[0]) == ([7, 1], 1)
 
 
-def test_each_fault_has_its_exception(tmp_path: Path) -> None:
-    engine, page = Engine(samples.dense()), tmp_path / "page.onnx"
-    page.write_text("<html>")
-    with pytest.raises(FileNotFoundError):
-        Engine(tmp_path / "none.onnx")
-    with pytest.raises(inferrite.ModelError, match="page.onnx: .* found HTML"):
-        Engine(page)
-    with pytest.raises(ValueError, match="no backend"):
-        Engine(samples.dense(), backends=["npu"])
-    with pytest.raises(ValueError, match="threads cannot be -1"):
-        Engine(samples.dense(), threads=-1)
-    with pytest.raises(TypeError, match=r"keys \['x'\]"):
-        engine.run(None, X)  # type: ignore[arg-type]
-    with pytest.raises(inferrite.LimitError, match="memory"):
-        Engine(samples.dense(), max_memory=1000).run(None, {"x": np.zeros((1000, 2))})
-    for names, feed, message in [
-        (None, {}, '"x" is missing'),
-        (None, {"x": X, "z": X}, 'no input "z"'),
-        (None, {"x": X[0]}, r"must be f32\[batch, 2\]"),
-        (["z"], {"x": X}, "no output 'z'"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            engine.run(names, feed)
-
-
 def test_a_file_may_be_rewritten_once_it_is_read(tmp_path: Path) -> None:
     path = tmp_path / "model.onnx"
     path.write_bytes(samples.dense())
@@ -117,33 +92,11 @@ def test_a_file_may_be_rewritten_once_it_is_read(tmp_path: Path) -> None:
     assert engine.run(["y"], {"x": X})[0].tolist() == [[5, 0], [11, 0]]
 
 
-def test_overwritten_external_data_is_an_error(tmp_path: Path) -> None:
-    field, weights = samples.field, tmp_path / "weights"
-    place = field(13, field(1, "location") + field(2, "weights")) + field(14, 1)
-    stored = field(5, field(1, 10_000) + field(2, samples.FLOAT) + field(8, "w") + place)
-    ports = samples.port("in", "x", samples.FLOAT), samples.port("out", "y", samples.FLOAT)
-    (tmp_path / "model.onnx").write_bytes(samples.model(samples.node("Add", "x w", "y"), stored, *ports))
-    weights.write_bytes(np.ones(10_000, "<f4").tobytes())
-    used, unused = Engine(tmp_path / "model.onnx"), Engine(tmp_path / "model.onnx")
-    used.run(None, {"x": 1.0})
-    weights.write_bytes(b"")
-    assert used.run(None, {"x": 2.0})[0][-1] == 3
-    with pytest.raises(OSError, match="weights: the file has changed"):
-        unused.run(None, {"x": 2.0})
-
-
 def test_an_initializer_that_is_an_input_may_be_given() -> None:
     engine = Engine(samples.dense() + samples.field(7, samples.port("in", "w", samples.FLOAT, [2, 2])))
     assert [port.name for port in engine.get_inputs() + engine.get_overridable_initializers()] == ["x", "w"]
     assert engine.run(["y"], {"x": X, "w": np.eye(2)})[0].tolist() == X.tolist()
     assert engine.run(["y"], {"x": X})[0].tolist() == [[5, 0], [11, 0]]
-
-
-def test_any_limit_can_be_set() -> None:
-    with pytest.raises(inferrite.Error, match="`nodes` limit is 1,"):
-        Engine(samples.dense(), limits={"nodes": 1, "folding": 1e30})
-    with pytest.raises(ValueError, match='no limit "depth"'):
-        Engine(samples.dense(), limits={"depth": 1})
 
 
 def test_threads_share_an_engine() -> None:

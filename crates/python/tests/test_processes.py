@@ -9,7 +9,6 @@ import inferrite
 import pytest
 import samples
 from inferrite import Engine
-from samples import field
 
 # Forking a process that has threads is what is being tested.
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -20,6 +19,7 @@ def check(engine: Engine) -> None:
 
 
 def succeeds(method: str, target: Callable[..., None], *arguments: object) -> bool:
+    """Whether `target` ends well in a child process that is started by this method of multiprocessing."""
     if method not in multiprocessing.get_all_start_methods():
         pytest.skip(f"this system has no {method}")
     process = multiprocessing.get_context(method).Process(target=target, args=arguments)  # type: ignore[attr-defined]
@@ -42,8 +42,7 @@ def test_a_pickle_holds_the_model_and_the_settings(tmp_path: Path) -> None:
 def test_external_data_is_found_again_from_another_folder(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    external = field(13, field(1, "location") + field(2, "weights")) + field(14, 1)
-    (tmp_path / "model.onnx").write_bytes(samples.dense(external))
+    (tmp_path / "model.onnx").write_bytes(samples.dense(samples.external("weights")))
     (tmp_path / "weights").write_bytes(samples.WEIGHTS.tobytes())
     monkeypatch.chdir(tmp_path)
     engine = Engine("model.onnx")

@@ -13,6 +13,7 @@ from inferrite import Engine
 
 @contextmanager
 def interrupted() -> Iterator[None]:
+    """Sends SIGINT after half a second, and expects the block to end in `KeyboardInterrupt`."""
     # A job that a script starts in the background inherits an ignored SIGINT.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))

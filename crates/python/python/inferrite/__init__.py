@@ -6,7 +6,18 @@ engine = inferrite.Engine("model.onnx")
 
 from . import _native
 from ._engine import Engine
-from ._errors import DeviceError, Error, InputError, LimitError, ModelError, UnsupportedError
+from ._errors import (
+    DeviceError,
+    Error,
+    ExternalDataError,
+    InputError,
+    InternalError,
+    LimitError,
+    LoadLimitError,
+    ModelError,
+    ShapeError,
+    UnsupportedError,
+)
 from ._ports import Port, Quantization
 from ._profile import Profile
 
@@ -20,11 +31,15 @@ __all__ = [
     "DeviceError",
     "Engine",
     "Error",
+    "ExternalDataError",
     "InputError",
+    "InternalError",
     "LimitError",
+    "LoadLimitError",
     "ModelError",
     "Port",
     "Profile",
     "Quantization",
+    "ShapeError",
     "UnsupportedError",
 ]

@@ -1,6 +1,9 @@
+"""`Engine`: the checks, conversions and pickling around the extension module's engine."""
+
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -10,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._errors import InputError, ModelError
-from ._ports import Port, declared, to_array
+from ._errors import Error, InputError
+from ._ports import Port, to_flat_input, to_port
 from ._profile import Profile
 
 
@@ -52,8 +55,12 @@ class Engine:
         max_iterations: int | None = None,
         limits: Mapping[str, float] | None = None,
     ) -> None:
+        counts = {"threads": threads, "max_memory": max_memory, "max_iterations": max_iterations}
+        _check_not_negative({**counts, **(limits or {})})
+        all_limits = {"memory": max_memory, "loop_iterations": max_iterations, **(limits or {})}
         if isinstance(backends, str):
             backends = backends.split(",")
+        # These are arguments of this method too, so that unpickling can call it with them.
         self._settings: dict[str, Any] = {
             "backends": None if backends is None else list(backends),
             "threads": threads,
@@ -63,29 +70,18 @@ class Engine:
             "optimize": optimize,
             "profile": profile,
             "mmap": mmap,
-        }
-        counts = {"threads": threads, "max_memory": max_memory, "max_iterations": max_iterations}
-        for name, count in {**counts, **(limits or {})}.items():
-            if (count or 0) < 0:
-                raise ValueError(f"{name} cannot be {count}; None gives its default")
-        chosen = {"memory": max_memory, "loop_iterations": max_iterations, **(limits or {})}
-        self._settings["limits"] = {
-            name: int(min(value, sys.maxsize)) for name, value in chosen.items() if value is not None
+            "limits": {
+                name: int(min(value, sys.maxsize)) for name, value in all_limits.items() if value is not None
+            },
         }
         if isinstance(model, bytes | bytearray | memoryview):
             self._load(bytes(model))
-        elif mmap:
-            self._load(Path(model).absolute())
         else:
-            try:
-                self._load(Path(model).read_bytes())
-            except ModelError:
-                # It has external data, or else this gives the same error with the file's name.
-                self._load(Path(model).absolute())
-        self._inputs = {port.name: port for port in map(declared, self._model.inputs())}
-        self._optional_inputs = {port.name: port for port in map(declared, self._model.optional_inputs())}
-        self._outputs = [declared(port) for port in self._model.outputs()]
-        self._positions = {port.name: position for position, port in enumerate(self._outputs)}
+            self._load_file(Path(model))
+        self._inputs = {port.name: port for port in map(to_port, self._model.inputs())}
+        self._optional_inputs = {port.name: port for port in map(to_port, self._model.optional_inputs())}
+        self._outputs = [to_port(port) for port in self._model.outputs()]
+        self._output_positions = {port.name: position for position, port in enumerate(self._outputs)}
         self._native = _native.Engine(self._model, self._settings)
 
     def run(
@@ -99,26 +95,27 @@ class Engine:
             raise TypeError(f"output_names is a list of names, such as [{output_names!r}]")
         if not isinstance(input_feed, Mapping):
             raise TypeError(f"input_feed is a dict of arrays, with the keys {[*self._inputs]}")
+        positions = self._output_positions
         for name in output_names or ():
-            if name not in self._positions:
-                raise InputError(f"the model has no output {name!r}; its outputs are {[*self._positions]}")
-        feeds = []
-        for name, value in input_feed.items():
-            array = to_array(value, name, self._inputs.get(name) or self._optional_inputs.get(name))
-            feeds.append((name, array.dtype.str[1:], array.shape, array.ravel()))
-        outputs = [np.asarray(output) for output in self._engine().run(feeds)]
-        return [outputs[self._positions[name]] for name in output_names] if output_names else outputs
+            if name not in positions:
+                raise InputError(f"the model has no output {name!r}; its outputs are {[*positions]}")
+        inputs = [
+            to_flat_input(name, value, self._inputs.get(name) or self._optional_inputs.get(name))
+            for name, value in input_feed.items()
+        ]
+        outputs = [np.asarray(output) for output in self._engine().run(inputs)]
+        return [outputs[positions[name]] for name in output_names] if output_names else outputs
 
     def get_inputs(self) -> list[Port]:
-        """What a run takes."""
+        """The name, type and shape of each array that a run takes."""
         return deepcopy([*self._inputs.values()])
 
     def get_overridable_initializers(self) -> list[Port]:
-        """What a run may be given too, in place of the contents that the model stores."""
+        """The inputs that are optional, because the model stores contents for them."""
         return deepcopy([*self._optional_inputs.values()])
 
     def get_outputs(self) -> list[Port]:
-        """What a run gives."""
+        """The name, type and shape of each array that a run gives."""
         return deepcopy(self._outputs)
 
     def reset_state(self) -> None:
@@ -143,18 +140,37 @@ class Engine:
         return self._native.threads
 
     def __repr__(self) -> str:
-        return f"<inferrite.Engine from {[*self._inputs]} to {[*self._positions]} on {self.backends}>"
+        return f"<inferrite.Engine from {[*self._inputs]} to {[*self._output_positions]} on {self.backends}>"
 
     def __reduce__(self) -> tuple[Callable[..., "Engine"], tuple[bytes | Path]]:
         """Pickles the settings and the model, or its path if it stays in its files, but no state."""
         return partial(Engine, **self._settings), (self._source,)
 
+    def _load_file(self, path: Path) -> None:
+        """Prefers the file's contents to its path, so that neither the engine nor a pickle needs the file."""
+        if not self._settings["mmap"]:
+            contents = path.read_bytes()
+            # If they are refused, the model may have external data, which only the path leads to. Otherwise
+            # the path gives the same error again, with the file's name.
+            with suppress(Error):
+                self._load(contents)
+                return
+        self._load(path.absolute())
+
     def _load(self, source: bytes | Path) -> None:
-        options = (self._settings[name] for name in ("signature", "mmap", "limits"))
-        self._source, self._model = source, _native.Model(source, *options)
+        settings = self._settings
+        self._model = _native.Model(source, settings["signature"], settings["mmap"], settings["limits"])
+        self._source = source
 
     def _engine(self) -> _native.Engine:
-        # A fork has none of its parent's threads, which may have held locks.
+        """The extension module's engine for this process."""
+        # A fork has none of its parent's threads, which may have held locks, so it needs a new one.
         if self._native.process != os.getpid():
             self._native = _native.Engine(self._model, self._settings)
         return self._native
+
+
+def _check_not_negative(counts: Mapping[str, float | None]) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 0:
+            raise ValueError(f"{name} cannot be {count}; None gives its default")

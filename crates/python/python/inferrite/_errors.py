@@ -1,17 +1,31 @@
+"""Inferrite's exceptions. `src/error.rs` chooses among them.
+
+A fault that has two sides has a class with two bases, so that a handler of either catches it.
+"""
+
+
 class Error(Exception):
     """The base of Inferrite's exceptions."""
 
 
 class ModelError(Error):
-    """The model is malformed or not understood, or its layers do not fit the shapes of these inputs."""
+    """The model cannot be used. Unless it is one of the subclasses, its file is corrupt."""
 
 
 class UnsupportedError(ModelError):
-    """None of the listed backends runs one of the model's layers. The message has each one's reason."""
+    """The model needs an operator or a type that Inferrite lacks, or that no listed backend runs."""
+
+
+class ExternalDataError(ModelError, OSError):
+    """A file that holds an ONNX model's weights cannot be read."""
 
 
 class InputError(Error, ValueError):
     """A tensor is missing, or has the wrong name, type, shape or values."""
+
+
+class ShapeError(InputError, ModelError):
+    """Each input fits its declaration, but a layer does not fit them, as when two differ in batch size."""
 
 
 class DeviceError(Error):
@@ -20,3 +34,11 @@ class DeviceError(Error):
 
 class LimitError(Error):
     """The model needs more than one of the limits allows."""
+
+
+class LoadLimitError(LimitError, ModelError):
+    """The model's file passes a limit as it is read, for instance by having too many nodes."""
+
+
+class InternalError(Error):
+    """A bug in Inferrite."""

@@ -1,15 +1,26 @@
+"""The types of the extension module, whose source is in `src`."""
+
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, TypeAlias, final
+from typing import Any, TypedDict, final, type_check_only
 
-from numpy.typing import NDArray
+from ._ports import FlatInput
 
 VERSION: str
 BACKENDS: list[str]
 
-_Declaration: TypeAlias = tuple[
-    str, str | None, list[int | str | None] | None, tuple[list[float], list[int], int | None] | None
-]
+@type_check_only
+class DeclaredQuantization(TypedDict):
+    scales: list[float]
+    zero_points: list[int]
+    axis: int | None
+
+@type_check_only
+class DeclaredPort(TypedDict):
+    name: str
+    dtype: str | None
+    shape: list[int | str | None] | None
+    quantization: DeclaredQuantization | None
 
 @final
 class Model:
@@ -20,14 +31,14 @@ class Model:
         mmap: bool,
         changed_limits: dict[str, int],
     ) -> Model: ...
-    def inputs(self) -> list[_Declaration]: ...
-    def optional_inputs(self) -> list[_Declaration]: ...
-    def outputs(self) -> list[_Declaration]: ...
+    def inputs(self) -> list[DeclaredPort]: ...
+    def optional_inputs(self) -> list[DeclaredPort]: ...
+    def outputs(self) -> list[DeclaredPort]: ...
 
 @final
 class Engine:
     def __new__(cls, model: Model, settings: Mapping[str, object]) -> Engine: ...
-    def run(self, feeds: Sequence[tuple[str, str, Sequence[int], NDArray[Any]]]) -> list[Output]: ...
+    def run(self, inputs: Sequence[FlatInput]) -> list[OutputArray]: ...
     def reset_state(self) -> None: ...
     def take_profile(self) -> Profile | None: ...
     @property
@@ -38,7 +49,7 @@ class Engine:
     def backends(self) -> list[str]: ...
 
 @final
-class Output:
+class OutputArray:
     @property
     def __array_interface__(self) -> dict[str, Any]: ...
 

@@ -1,7 +1,7 @@
 """What a model declares about its inputs and outputs, and the conversions that keep an array's meaning."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ._errors import InputError
 
 if TYPE_CHECKING:
-    from ._native import _Declaration
+    from ._native import DeclaredPort
 
-# ONNX's name for each type, which NumPy knows too, except for the first two.
-_TYPES = {
+# ONNX's name for each of Rust's types. NumPy reads these names the same way, except for the first two.
+_ONNX_TYPE_NAMES = {
     "f32": "float",
     "bf16": "bfloat16",
     "f16": "float16",
@@ -30,7 +30,7 @@ class Quantization:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int | None
-    """The axis that the scales run along, unless there is only one."""
+    """The axis with a scale and a zero point for each channel; `None` if the tensor has one of each."""
 
     def dequantize(self, stored: ArrayLike) -> NDArray[np.float32]:
         """The real numbers that stored integers stand for."""
@@ -40,13 +40,15 @@ class Quantization:
 
     def quantize(self, real: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
         """The nearest stored integers. Numbers beyond their range saturate."""
-        array, limits = np.asarray(real, np.float32), np.iinfo(np.dtype(dtype).name)
+        array = np.asarray(real, np.float32)
+        limits = np.iinfo(np.dtype(dtype).name)
         if np.isnan(array).any():
             raise InputError("NaN cannot be quantized")
         scales, zero_points = self._broadcast(array.ndim)
         return np.asarray(np.clip(np.rint(array / scales) + zero_points, limits.min, limits.max), dtype)
 
     def _broadcast(self, rank: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """The scales and the zero points, shaped to broadcast against an array of this rank."""
         shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
         return np.array(self.scales, np.float32).reshape(shape), np.array(self.zero_points).reshape(shape)
 
@@ -59,49 +61,74 @@ class Port:
     type: str | None
     """ONNX Runtime's name for the type, such as `tensor(float)`."""
     shape: list[int | str | None] | None
-    """Each extent, or its name if the caller chooses it."""
+    """The size of each dimension. A dynamic one, such as the batch size, has its name or `None`."""
     dtype: np.dtype[Any] | None
     """The type of its arrays, which is `float32` for `bfloat16`."""
     quantization: Quantization | None
 
 
-def declared(declaration: "_Declaration") -> Port:
-    name, element, shape, grid = declaration
-    quantization = Quantization(tuple(grid[0]), tuple(grid[1]), grid[2]) if grid else None
-    if element is None:
-        return Port(name, None, shape, None, None)
-    dtype = np.dtype(np.float32 if element in ("f32", "bf16") else _TYPES[element])
-    return Port(name, f"tensor({_TYPES[element]})", shape, dtype, quantization)
+class FlatInput(NamedTuple):
+    """One input of a run, in the form that the extension module reads without a copy."""
+
+    name: str
+    type_code: str
+    """NumPy's code for the type without the byte order, such as `f4`."""
+    shape: tuple[int, ...]
+    elements: NDArray[Any]
+    """Dense, aligned, in the machine's byte order, and in one dimension."""
 
 
-def to_array(value: ArrayLike, name: str, port: Port | None) -> NDArray[Any]:
-    """A value as a dense array of its input's type. It is not copied if it is one already."""
+def to_port(declared: "DeclaredPort") -> Port:
+    """The public form of what the extension module says about an input or output."""
+    name, rust_type, shape = declared["name"], declared["dtype"], declared["shape"]
+    if rust_type is None:
+        return Port(name, type=None, shape=shape, dtype=None, quantization=None)
+    onnx_type = _ONNX_TYPE_NAMES[rust_type]
+    dtype = np.dtype(np.float32 if rust_type in ("f32", "bf16") else onnx_type)
+    quantization = None
+    if stated := declared["quantization"]:
+        quantization = Quantization(tuple(stated["scales"]), tuple(stated["zero_points"]), stated["axis"])
+    return Port(name, type=f"tensor({onnx_type})", shape=shape, dtype=dtype, quantization=quantization)
+
+
+def to_flat_input(name: str, value: ArrayLike, port: Port | None) -> FlatInput:
+    """A value as a dense array of its input's type. It is not copied if it is one already.
+
+    `port` is `None` for a name that the model does not have, which the run then reports.
+    """
     array = np.asarray(value)
     if array.dtype.name == "bfloat16":
         array = array.astype(np.float32)
     try:
+        # NumPy's kinds for booleans, signed and unsigned integers, and floats.
         if array.dtype.kind not in "biuf":
             raise InputError(f"expected numbers, found {array.dtype}")
         if port and port.dtype is not None and array.dtype != port.dtype:
             array = _convert(array, port.dtype, port.quantization, is_literal=not hasattr(value, "dtype"))
     except InputError as error:
         raise InputError(f'input "{name}": {error}') from None
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
-        return array
-    return np.array(array, array.dtype.newbyteorder("="), order="C")
+    if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+        array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    type_code = array.dtype.str[1:]
+    return FlatInput(name, type_code, array.shape, array.ravel())
 
 
 def _convert(
     array: NDArray[Any], dtype: np.dtype[Any], quantization: Quantization | None, *, is_literal: bool
 ) -> NDArray[Any]:
-    is_float, wants_float = array.dtype.kind == "f", dtype.kind == "f"
+    """The array as `dtype`, if that keeps its meaning. A literal is a Python number or list, with no type."""
+    is_float = array.dtype.kind == "f"
+    wants_float = dtype.kind == "f"
     if is_float and quantization:
         return quantization.quantize(array, dtype)
-    # An image of bytes that is given to a float model has almost always missed its scaling.
-    if is_float != wants_float and array.size and not (is_literal and wants_float):
+    # An image of bytes that is given to a float model has almost always missed its scaling. But `[1, 2]` may
+    # well mean floats, and an empty array means nothing.
+    is_harmless = (is_literal and wants_float) or array.size == 0
+    if is_float != wants_float and not is_harmless:
         raise InputError(f"expected {dtype}, found {array.dtype}")
     with np.errstate(over="ignore"):
         converted = array.astype(dtype)
+    # A float may be rounded, but not overflow. An integer must be kept exactly.
     lost = np.isinf(converted) & np.isfinite(array) if wants_float else converted != array
     if lost.any():
         raise InputError(f"{array[lost][0]} does not fit in {dtype}")

@@ -1,3 +1,5 @@
+"""The result of `Engine.take_profile`."""
+
 import json
 from os import PathLike
 from pathlib import Path
