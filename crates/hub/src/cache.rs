@@ -1,4 +1,6 @@
-//! Where files are kept. The layout is Hugging Face's standard one:
+//! Where files are kept, in one of two layouts.
+//!
+//! The standard one is Hugging Face's, to which only `former-main` is added:
 //!
 //! ```text
 //! models--OWNER--REPO/
@@ -7,28 +9,36 @@
 //!     blobs/ETAG                 the contents of a file
 //!     snapshots/COMMIT/PATH      a link to its blob
 //! ```
+//!
+//! The plain one is `OWNER/REPO/PATH`. It holds files from a mirror that names no commit, and those that release 0.1
+//! downloaded.
+//!
+//! Here a *checkout* is a folder that stands for the top of a repository: a snapshot, or a plain `OWNER/REPO`.
 
 use std::cmp::Reverse;
-use std::fs;
-use std::io::{self, Read};
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use crate::download::{SNIFFED_BYTES, is_html};
-use crate::name::Name;
+use crate::headers::{FileMetadata, SHA1_DIGITS, SHA256_DIGITS};
+use crate::name::FileName;
+use crate::web_page::is_web_page;
 
+const MAIN: &str = "refs/main";
 const FORMER_MAIN: &str = "refs/former-main";
 
 #[derive(Clone)]
 pub(crate) struct Cache {
     /// Where downloads go, in the standard layout.
     pub root: PathBuf,
-    /// Holds files as `OWNER/REPO/PATH`: those from a mirror that names no commit, and those of release 0.1.
+    /// Where they go in the plain layout.
     pub plain: PathBuf,
-    /// A further cache in the standard layout.
+    /// A further cache in the standard layout, which is only searched.
     pub read_only: Option<PathBuf>,
 }
 
-/// What the standard layout needs to know of a file.
+/// The version of a file, which gives it its place in the standard layout.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Revision {
     commit: String,
@@ -36,120 +46,129 @@ pub(crate) struct Revision {
 }
 
 impl Revision {
-    /// Both come from a server and become parts of paths, so they must be the hashes that the hub uses.
-    pub fn new(commit: &str, etag: &str) -> Option<Self> {
-        (is_hash(commit) && is_hash(etag)).then(|| Self { commit: commit.into(), etag: etag.into() })
+    /// `None` unless both are hashes such as the hub uses: they come from a server, and become parts of paths.
+    pub fn of(metadata: &FileMetadata) -> Option<Self> {
+        let commit = metadata.commit.clone().filter(|commit| is_hash(commit))?;
+        let etag = metadata.etag.clone().filter(|etag| is_hash(etag))?;
+        Some(Self { commit, etag })
     }
 }
 
 impl Cache {
+    /// A cache that has both layouts in one folder.
     pub fn at(folder: PathBuf) -> Self {
         Self { root: folder.clone(), plain: folder, read_only: None }
     }
 
-    /// The path of the first of these files of one repository, in a copy of it that has them all.
-    pub fn find_together(&self, names: &[Name]) -> Option<PathBuf> {
+    /// The path of the first of these files of one repository, in a checkout that has them all.
+    pub fn find_together(&self, names: &[FileName]) -> Option<PathBuf> {
         let first = names.first()?;
-        let mut copies = (self.own_copies(first))
-            .chain(self.read_only.iter().filter_map(|root| snapshot(root, first)))
-            .chain(former_snapshots(&repository(&self.root, first)));
-        Some(copies.find(|copy| names.iter().all(|name| holds(copy, name)))?.join(&first.path))
+        let read_only = self.read_only.as_ref().and_then(|root| main_snapshot(root, first));
+        let mut checkouts =
+            self.own_checkouts(first).chain(read_only).chain(former_snapshots(&self.root, first));
+        let complete = checkouts.find(|checkout| names.iter().all(|name| holds(checkout, name)))?;
+        Some(complete.join(&first.path))
     }
 
-    pub fn has(&self, name: &Name) -> bool {
+    /// Whether any checkout has a file.
+    pub fn has(&self, name: &FileName) -> bool {
         self.find_together(std::slice::from_ref(name)).is_some()
     }
 
-    /// Whether a file lies in the snapshot that further downloads from its repository would join.
-    pub fn has_downloaded(&self, name: &Name) -> bool {
-        self.own_copies(name).next().is_some_and(|copy| holds(&copy, name))
+    /// Whether a file lies in the checkout that further downloads from its repository would join.
+    pub fn has_in_current_checkout(&self, name: &FileName) -> bool {
+        self.own_checkouts(name).next().is_some_and(|checkout| holds(&checkout, name))
     }
 
-    /// The folders that stand for the top of a file's repository, and that downloads go to.
-    fn own_copies(&self, name: &Name) -> impl Iterator<Item = PathBuf> {
-        snapshot(&self.root, name).into_iter().chain([self.plain_copy(name)])
+    /// The checkouts that downloads go to: the main branch's snapshot, if there is one, and then the plain one.
+    fn own_checkouts(&self, name: &FileName) -> impl Iterator<Item = PathBuf> {
+        main_snapshot(&self.root, name).into_iter().chain([self.plain_checkout(name)])
     }
 
-    fn plain_copy(&self, name: &Name) -> PathBuf {
+    fn plain_checkout(&self, name: &FileName) -> PathBuf {
         self.plain.join(&name.owner).join(&name.repository)
     }
 
-    /// Where a file's contents belong.
-    pub fn contents(&self, name: &Name, revision: Option<&Revision>) -> PathBuf {
+    /// Where a file's contents belong: in its blob, or without a revision in the plain layout.
+    pub fn contents_path(&self, name: &FileName, revision: Option<&Revision>) -> PathBuf {
         match revision {
-            Some(revision) => repository(&self.root, name).join("blobs").join(&revision.etag),
-            None => self.plain_copy(name).join(&name.path),
+            Some(revision) => repository_folder(&self.root, name).join("blobs").join(&revision.etag),
+            None => self.plain_checkout(name).join(&name.path),
         }
     }
 
     /// Gives a blob its name in a snapshot, and points the main branch at that.
-    pub fn link(&self, name: &Name, revision: &Revision) -> io::Result<()> {
-        let repository = repository(&self.root, name);
+    pub fn link(&self, name: &FileName, revision: &Revision) -> io::Result<()> {
+        let repository = repository_folder(&self.root, name);
         let link = repository.join("snapshots").join(&revision.commit).join(&name.path);
         create_parent(&link)?;
-        let to_repository = "../".repeat(name.path.split('/').count() + 1);
-        let linked = symlink(format!("{to_repository}blobs/{}", revision.etag), &link);
+        // The link climbs out of its own folders, and then out of `snapshots/COMMIT`.
+        let depth = name.path.matches('/').count() + 2;
+        let linked = symlink(format!("{}blobs/{}", "../".repeat(depth), revision.etag), &link);
         if linked.is_err() && !link.is_file() {
             // Where there are no links, the standard layout has the file itself in the snapshot.
-            fs::rename(self.contents(name, Some(revision)), &link)?;
+            fs::rename(self.contents_path(name, Some(revision)), &link)?;
         }
-
-        let branch = repository.join("refs/main");
-        match fs::read_to_string(&branch) {
-            Ok(commit) if commit == revision.commit => return Ok(()),
-            // The files that were downloaded from that commit must still be found.
-            Ok(commit) if is_hash(&commit) => {
-                let former = repository.join(FORMER_MAIN).join(&commit);
-                create_parent(&former)?;
-                fs::write(former, commit)?;
-            }
-            _ => create_parent(&branch)?,
-        }
-        fs::write(branch, &revision.commit)
+        move_main_branch(&repository, &revision.commit)
     }
+}
+
+fn move_main_branch(repository: &Path, commit: &str) -> io::Result<()> {
+    let branch = repository.join(MAIN);
+    match fs::read_to_string(&branch) {
+        Ok(current) if current == commit => return Ok(()),
+        // The files that were downloaded from that commit must still be found.
+        Ok(current) if is_hash(&current) => {
+            let former = repository.join(FORMER_MAIN).join(&current);
+            create_parent(&former)?;
+            fs::write(former, current)?;
+        }
+        _ => create_parent(&branch)?,
+    }
+    fs::write(branch, commit)
 }
 
 pub(crate) fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-/// Whether a file is there. Release 0.1 may have kept an error page in its place.
-pub(crate) fn is_usable(path: &Path, name: &Name) -> bool {
-    let mut start = Vec::new();
-    let read = |file: fs::File| file.take(SNIFFED_BYTES).read_to_end(&mut start);
-    path.is_file() && fs::File::open(path).and_then(read).is_ok() && (name.may_be_html() || !is_html(&start))
+/// Whether a file is there and can be read. Release 0.1 may have kept an error page in its place.
+pub(crate) fn is_usable(path: &Path, name: &FileName) -> bool {
+    if !path.is_file() {
+        return false;
+    }
+    fs::File::open(path).and_then(is_web_page).is_ok_and(|is_html| !is_html || name.may_be_html())
 }
 
-fn holds(copy: &Path, name: &Name) -> bool {
-    is_usable(&copy.join(&name.path), name)
+fn holds(checkout: &Path, name: &FileName) -> bool {
+    is_usable(&checkout.join(&name.path), name)
 }
 
-fn repository(root: &Path, name: &Name) -> PathBuf {
+/// The folder of a file's repository in the standard layout.
+fn repository_folder(root: &Path, name: &FileName) -> PathBuf {
     root.join(format!("models--{}--{}", name.owner, name.repository))
 }
 
 /// The snapshot of the main branch of a file's repository.
-fn snapshot(root: &Path, name: &Name) -> Option<PathBuf> {
-    let repository = repository(root, name);
-    let commit = fs::read_to_string(repository.join("refs/main")).ok()?;
+fn main_snapshot(root: &Path, name: &FileName) -> Option<PathBuf> {
+    let repository = repository_folder(root, name);
+    let commit = fs::read_to_string(repository.join(MAIN)).ok()?;
     Some(repository.join("snapshots").join(commit.trim()))
 }
 
-/// The snapshots that a repository's main branch once pointed at, the latest first.
-fn former_snapshots(repository: &Path) -> Vec<PathBuf> {
-    let mut refs: Vec<_> =
-        fs::read_dir(repository.join(FORMER_MAIN)).into_iter().flatten().flatten().collect();
-    refs.sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|metadata| metadata.modified()).ok()));
-    refs.iter().map(|entry| repository.join("snapshots").join(entry.file_name())).collect()
+/// The snapshots that the main branch of a file's repository once pointed at, the latest first.
+fn former_snapshots(root: &Path, name: &FileName) -> Vec<PathBuf> {
+    let repository = repository_folder(root, name);
+    let Ok(entries) = fs::read_dir(repository.join(FORMER_MAIN)) else { return Vec::new() };
+    let mut commits: Vec<_> = entries.filter_map(Result::ok).collect();
+    commits
+        .sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|metadata| metadata.modified()).ok()));
+    commits.iter().map(|entry| repository.join("snapshots").join(entry.file_name())).collect()
 }
 
-/// Whether this is a SHA-1 or a SHA-256 in hexadecimal.
 fn is_hash(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && text.bytes().all(|digit| digit.is_ascii_hexdigit())
+    matches!(text.len(), SHA1_DIGITS | SHA256_DIGITS) && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
-
-#[cfg(unix)]
-use std::os::unix::fs::symlink;
 
 /// Windows lets few users make links.
 #[cfg(not(unix))]

@@ -1,7 +1,13 @@
 //! Brings one file into the cache, whole or not at all.
 //!
-//! It grows under a fixed name beside its place, and is renamed once it has been checked. So what a failed or killed
-//! process leaves is taken over by the next download of that file.
+//! ```text
+//! HEAD ─> lock the partial file ─> GET what it lacks ─> append ─> check ─> rename into place ─> link
+//!  ^                                                                │
+//!  └──────────────── after a transient error, pause and try again ──┘
+//! ```
+//!
+//! The partial file has a fixed name beside the file's place. So what a failed or killed process leaves is taken
+//! over by the next download of that file.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -13,197 +19,235 @@ use ring::digest;
 
 use crate::Error;
 use crate::cache::{Cache, Revision, create_parent, is_usable};
-use crate::client::{About, Answer, Client};
-use crate::error::Failure;
-use crate::name::Name;
+use crate::client::{Client, FileResponse};
+use crate::error::AttemptError;
+use crate::headers::FileMetadata;
+use crate::name::FileName;
+use crate::web_page::is_web_page;
 
 /// A download gives up after this many attempts in a row that get no further.
 pub(crate) const ATTEMPTS: u32 = 5;
 
-/// The longest wait that a server can ask for, in seconds.
-const LONGEST_PAUSE: u64 = 60;
+/// The longest wait that a server can ask for.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 
-/// How much of a file's start [`is_html`] needs.
-pub(crate) const SNIFFED_BYTES: u64 = 512;
-
-/// Python's partial files end in `.incomplete` alone, and it locks them in another way.
+/// Differs from the `.incomplete` of Python's `huggingface_hub`, which locks its partial files in another way.
 const PARTIAL_SUFFIX: &str = ".inferrite.incomplete";
 
-pub(crate) fn download(client: &Client, cache: &Cache, name: &Name) -> Result<(), Error> {
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Downloads a file, trying again for as long as that gets further.
+pub(crate) fn download(client: &Client, cache: &Cache, name: &FileName) -> Result<(), Error> {
     let url = name.url(&client.endpoint);
-    let mut download = Download { client, cache, name, url: &url, last_etag: None, furthest: 0 };
-    let mut failures = 0;
+    let mut download = Download { client, cache, name, url: &url, last_etag: None, most_bytes_held: 0 };
+    let mut failures_in_a_row = 0;
     let cause = loop {
-        let reached = download.furthest;
+        let held_before = download.most_bytes_held;
         match download.attempt() {
             Ok(()) => return Ok(()),
-            Err(Failure::NotFound(status)) => return Err(Error::NotFound { url, status }),
-            Err(Failure::Permanent(cause)) => break cause,
-            Err(Failure::Transient { cause, retry_after }) => {
-                failures = if download.furthest > reached { 1 } else { failures + 1 };
-                if failures == ATTEMPTS {
+            Err(AttemptError::NotFound { status }) => return Err(Error::NotFound { url, status }),
+            Err(AttemptError::Permanent(cause)) => break cause,
+            Err(AttemptError::Transient { cause, retry_after }) => {
+                let got_further = download.most_bytes_held > held_before;
+                failures_in_a_row = if got_further { 1 } else { failures_in_a_row + 1 };
+                if failures_in_a_row == ATTEMPTS {
                     break io::Error::new(cause.kind(), format!("{cause}, after {ATTEMPTS} attempts"));
                 }
-                let asked = Duration::from_secs(retry_after.unwrap_or(0).min(LONGEST_PAUSE));
-                std::thread::sleep(asked.max(client.first_pause * (1 << (failures - 1))));
+                let backoff = client.first_pause * 2u32.pow(failures_in_a_row - 1);
+                let asked_for = retry_after.unwrap_or_default().min(MAX_RETRY_AFTER);
+                std::thread::sleep(backoff.max(asked_for));
             }
         }
     };
     Err(Error::Download { url, path: cache.root.clone(), cause })
 }
 
-/// Whether a file starts like a web page, such as a proxy's error or a network's login form.
-pub(crate) fn is_html(start: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(start).to_lowercase();
-    let text = text.trim_start_matches('\u{feff}').trim_start();
-    ["<!doctype html", "<html", "<head>", "<body>"].iter().any(|opening| text.starts_with(opening))
-}
-
+/// One file's download, and what its attempts pass on to each other.
 struct Download<'a> {
     client: &'a Client,
     cache: &'a Cache,
-    name: &'a Name,
+    name: &'a FileName,
     url: &'a str,
     /// The ETag of the contents that an earlier attempt was receiving.
     last_etag: Option<String>,
-    /// The most bytes that the partial file has held.
-    furthest: u64,
+    /// The greatest length that the partial file has reached.
+    most_bytes_held: u64,
+}
+
+/// Which of the cache's two layouts a file goes into.
+enum Destination {
+    /// The standard one, where the file and its partial file are named after this metadata's ETag.
+    Blob(FileMetadata),
+    /// The plain one, where they are named after the file, whatever its version.
+    Plain,
 }
 
 impl Download<'_> {
-    fn attempt(&mut self) -> Result<(), Failure> {
-        let about = self.client.describe(self.url)?;
-        let revision = about.commit.as_ref().zip(about.etag.as_ref());
-        let revision = revision.and_then(|(commit, etag)| Revision::new(commit, etag));
-        let target = self.cache.contents(self.name, revision.as_ref());
+    fn attempt(&mut self) -> Result<(), AttemptError> {
+        let metadata = self.client.head(self.url)?;
+        let revision = Revision::of(&metadata);
+        let target = self.cache.contents_path(self.name, revision.as_ref());
         if !is_usable(&target, self.name) {
-            self.store(&target, revision.is_some().then_some(about))?;
+            let destination =
+                if revision.is_some() { Destination::Blob(metadata) } else { Destination::Plain };
+            self.store(&target, destination)?;
         }
-        Ok(revision.map_or(Ok(()), |revision| self.cache.link(self.name, &revision))?)
+        if let Some(revision) = revision {
+            self.cache.link(self.name, &revision)?;
+        }
+        Ok(())
     }
 
-    /// Asks for what the partial file lacks, or for everything if its `held` bytes may be of another version.
-    fn request_rest(&self, held: u64, blob: Option<About>) -> Result<Answer, Failure> {
-        let Some(blob) = blob else {
-            // Only an earlier attempt of this download can know which version the partial file holds.
-            let answer = self.get(if self.last_etag.is_some() { held } else { 0 })?;
-            if answer.offset == 0 || answer.about.etag == self.last_etag {
-                return Ok(answer);
-            }
-            drop(answer);
-            return self.get(0);
-        };
-        // A blob's partial file is named by its ETag.
-        let answer = self.get(held)?;
-        if answer.about.commit.is_some() && answer.about.commit != blob.commit {
-            return Err(Failure::transient("the branch moved on the server"));
-        }
-        Ok(Answer { about: About { size: blob.size.or(answer.about.size), ..blob }, ..answer })
-    }
-
-    fn get(&self, offset: u64) -> Result<Answer, Failure> {
-        let answer = self.client.get(self.url, offset)?;
-        if answer.is_html && !self.name.may_be_html() {
-            return Err(web_page());
-        }
-        if answer.offset != 0 && answer.offset != offset {
-            return Err(Failure::permanent("the server sent another part of the file than was asked for"));
-        }
-        Ok(answer)
-    }
-
-    /// Makes `target` the whole file. `blob` describes it, if it goes into the standard layout.
-    fn store(&mut self, target: &Path, blob: Option<About>) -> Result<(), Failure> {
-        let mut partial = target.as_os_str().to_owned();
-        partial.push(PARTIAL_SUFFIX);
-        let partial = PathBuf::from(partial);
-        create_parent(&partial)?;
-        let mut file = File::options().read(true).write(true).create(true).truncate(false).open(&partial)?;
+    /// Makes `target` the whole file.
+    fn store(&mut self, target: &Path, destination: Destination) -> Result<(), AttemptError> {
+        let partial_path = partial_path(target);
+        create_parent(&partial_path)?;
+        let mut partial =
+            File::options().read(true).write(true).create(true).truncate(false).open(&partial_path)?;
 
         // Another process may be fetching the same file. Until the target exists, nobody removes the partial file,
         // so all lock the same one.
-        file.lock()?;
+        partial.lock()?;
         if is_usable(target, self.name) {
             // If this process made a new partial file just after the other's was renamed, that is left over.
-            let _ = fs::remove_file(&partial);
+            let _ = fs::remove_file(&partial_path);
             return Ok(());
         }
 
-        let Answer { about, offset, is_chunked, body, .. } =
-            self.request_rest(file.metadata()?.len(), blob)?;
-        if about.size.is_none() && !is_chunked {
-            return Err(Failure::permanent(
+        let held = partial.metadata()?.len();
+        let FileResponse { metadata, offset, is_chunked, body, .. } = match destination {
+            Destination::Blob(expected) => self.resume_blob(held, expected)?,
+            Destination::Plain => self.resume_plain(held)?,
+        };
+        if metadata.size.is_none() && !is_chunked {
+            return Err(AttemptError::permanent(
                 "the server gives no size, so a part could pass for the whole file",
             ));
         }
-        file.set_len(offset)?;
-        file.seek(SeekFrom::End(0))?;
-        self.last_etag.clone_from(&about.etag);
+        partial.set_len(offset)?;
+        partial.seek(SeekFrom::End(0))?;
+        self.last_etag.clone_from(&metadata.etag);
 
-        let bar = progress_bar(self.name, about.size).with_position(offset);
-        let received = self.receive(bar.wrap_read(body.into_reader()), &mut file, about.size);
-        if let Err(failure) = self.check_contents(&mut file, &about, received.is_ok()) {
-            file.set_len(0)?;
-            return Err(failure);
+        let bar = progress_bar(self.name, metadata.size).with_position(offset);
+        let received = self.receive(bar.wrap_read(body.into_reader()), &mut partial, metadata.size);
+        // A transfer that broke off is checked too, so that no web page is kept to be resumed.
+        let expected_sha256 = if received.is_ok() { metadata.sha256.as_deref() } else { None };
+        if let Err(error) = self.check_contents(&mut partial, expected_sha256) {
+            partial.set_len(0)?;
+            return Err(error);
         }
         received?;
-        file.sync_all()?;
-        fs::rename(&partial, target)?;
+        partial.sync_all()?;
+        fs::rename(&partial_path, target)?;
         bar.finish();
         Ok(())
     }
 
-    /// Appends a body to the partial file. It is not `io::copy`, which mixes the network's errors with the disk's.
-    fn receive(&mut self, mut body: impl Read, file: &mut File, size: Option<u64>) -> Result<(), Failure> {
-        let (mut buffer, mut held) = (vec![0; 1 << 16], file.stream_position()?);
+    /// Asks for the rest of a blob. Its partial file is named after the ETag, so the `held` bytes are of this version.
+    fn resume_blob(&self, held: u64, expected: FileMetadata) -> Result<FileResponse, AttemptError> {
+        let response = self.get(held)?;
+        if response.metadata.commit.is_some() && response.metadata.commit != expected.commit {
+            return Err(AttemptError::transient("the branch moved on the server"));
+        }
+        let size = expected.size.or(response.metadata.size);
+        Ok(FileResponse { metadata: FileMetadata { size, ..expected }, ..response })
+    }
+
+    /// Asks for the rest of a plain file, or for all of it if the `held` bytes may be of another version.
+    fn resume_plain(&self, held: u64) -> Result<FileResponse, AttemptError> {
+        // Only an earlier attempt of this download can know which version the partial file holds.
+        let response = self.get(if self.last_etag.is_some() { held } else { 0 })?;
+        if response.offset == 0 || response.metadata.etag == self.last_etag {
+            return Ok(response);
+        }
+        drop(response);
+        self.get(0)
+    }
+
+    /// Asks for the file from `offset` on, and accepts that or the whole file.
+    fn get(&self, offset: u64) -> Result<FileResponse, AttemptError> {
+        let response = self.client.get(self.url, offset)?;
+        if response.is_html && !self.name.may_be_html() {
+            return Err(got_a_web_page());
+        }
+        if response.offset != 0 && response.offset != offset {
+            return Err(AttemptError::permanent(
+                "the server sent another part of the file than was asked for",
+            ));
+        }
+        Ok(response)
+    }
+
+    /// Appends a body to the partial file. `io::copy` would not tell the network's errors, which are worth another
+    /// attempt, from the disk's.
+    fn receive(
+        &mut self,
+        mut body: impl Read,
+        partial: &mut File,
+        size: Option<u64>,
+    ) -> Result<(), AttemptError> {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        let mut held = partial.stream_position()?;
         while let count @ 1.. = body.read(&mut buffer).map_err(ureq::Error::from)? {
             held += count as u64;
-            if let Some(size) = size.filter(|&size| held > size) {
-                file.set_len(0)?;
-                return Err(Failure::permanent(format!("the server sent more than the file's {size} bytes")));
+            if let Some(size) = size
+                && held > size
+            {
+                partial.set_len(0)?;
+                return Err(AttemptError::permanent(format!(
+                    "the server sent more than the file's {size} bytes"
+                )));
             }
-            file.write_all(&buffer[..count])?;
-            self.furthest = self.furthest.max(held);
+            partial.write_all(&buffer[..count])?;
+            self.most_bytes_held = self.most_bytes_held.max(held);
         }
         match size {
-            Some(size) if held < size => Err(Failure::transient(format!("{held} of {size} bytes arrived"))),
+            Some(size) if held < size => {
+                Err(AttemptError::transient(format!("{held} of {size} bytes arrived")))
+            }
             _ => Ok(()),
         }
     }
 
     /// Fails if what has arrived cannot be the file, or the start of it.
-    fn check_contents(&self, file: &mut File, about: &About, is_whole: bool) -> Result<(), Failure> {
-        let mut start = Vec::new();
-        file.rewind()?;
-        file.take(SNIFFED_BYTES).read_to_end(&mut start)?;
-        if is_html(&start) && !self.name.may_be_html() {
-            return Err(web_page());
+    fn check_contents(&self, partial: &mut File, expected_sha256: Option<&str>) -> Result<(), AttemptError> {
+        partial.rewind()?;
+        if is_web_page(&*partial)? && !self.name.may_be_html() {
+            return Err(got_a_web_page());
         }
-        match &about.sha256 {
-            Some(expected) if is_whole && !sha256(file)?.eq_ignore_ascii_case(expected) => {
-                Err(Failure::transient("the contents do not have the SHA-256 that the hub gives"))
-            }
-            _ => Ok(()),
+        if let Some(expected) = expected_sha256
+            && !sha256(partial)?.eq_ignore_ascii_case(expected)
+        {
+            return Err(AttemptError::transient("the contents do not have the SHA-256 that the hub gives"));
         }
+        Ok(())
     }
 }
 
-fn web_page() -> Failure {
-    Failure::permanent(
+fn partial_path(target: &Path) -> PathBuf {
+    let mut path = target.as_os_str().to_owned();
+    path.push(PARTIAL_SUFFIX);
+    path.into()
+}
+
+fn got_a_web_page() -> AttemptError {
+    AttemptError::permanent(
         "the server sent an HTML page in place of the file; a proxy or a login may be in the way",
     )
 }
 
+/// The hash of a whole file, in hexadecimal.
 fn sha256(file: &mut File) -> io::Result<String> {
-    let (mut context, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 1 << 16]);
+    let mut hasher = digest::Context::new(&digest::SHA256);
+    let mut buffer = vec![0; BUFFER_BYTES];
     file.rewind()?;
     while let count @ 1.. = file.read(&mut buffer)? {
-        context.update(&buffer[..count]);
+        hasher.update(&buffer[..count]);
     }
-    Ok(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hasher.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-fn progress_bar(name: &Name, size: Option<u64>) -> ProgressBar {
+fn progress_bar(name: &FileName, size: Option<u64>) -> ProgressBar {
     let template = "{msg} [{wide_bar}] {bytes}/{total_bytes} {bytes_per_sec}";
     let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
     let bar = size.map_or_else(ProgressBar::no_length, ProgressBar::new);

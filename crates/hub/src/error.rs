@@ -1,7 +1,12 @@
+//! Why a file could not be fetched, and why one attempt at it failed.
+
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
-/// Why a file could not be fetched.
+use inferrite_core::ErrorKind;
+
+/// Why a file could not be fetched. Its message includes that of its [`source`](std::error::Error::source).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -30,6 +35,7 @@ pub enum Error {
         /// Where it was to be kept.
         path: PathBuf,
         /// What went wrong.
+        #[source]
         cause: io::Error,
     },
     /// The hub kept giving this file and its companions from different commits.
@@ -37,21 +43,35 @@ pub enum Error {
     MixedCommits(String),
 }
 
-/// Why one attempt at a download failed.
+impl Error {
+    /// [`Settings`](ErrorKind::Settings) if the name or the environment cannot be used, and [`Io`](ErrorKind::Io)
+    /// if the file cannot be had.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Name(_) | Self::NoCache => ErrorKind::Settings,
+            Self::Offline(_) | Self::NotFound { .. } | Self::Download { .. } | Self::MixedCommits(_) => {
+                ErrorKind::Io
+            }
+        }
+    }
+}
+
+/// Why one attempt at a download failed, which decides whether another is made.
 #[derive(Debug)]
-pub(crate) enum Failure {
-    /// The HTTP status with which the hub hid or denied the file.
-    NotFound(u16),
+pub(crate) enum AttemptError {
+    /// The hub hides or denies the file, with this HTTP status.
+    NotFound { status: u16 },
     /// Another attempt may succeed.
     Transient {
         cause: io::Error,
-        /// The seconds that the server asked to be left alone for.
-        retry_after: Option<u64>,
+        /// How long the server has asked the client to wait.
+        retry_after: Option<Duration>,
     },
+    /// Another attempt would fail in the same way.
     Permanent(io::Error),
 }
 
-impl Failure {
+impl AttemptError {
     pub fn transient(message: impl Into<String>) -> Self {
         Self::Transient { cause: io::Error::other(message.into()), retry_after: None }
     }
@@ -62,13 +82,13 @@ impl Failure {
 }
 
 /// For errors of the disk. Those of the network arrive as [`ureq::Error`].
-impl From<io::Error> for Failure {
+impl From<io::Error> for AttemptError {
     fn from(cause: io::Error) -> Self {
         Self::Permanent(cause)
     }
 }
 
-impl From<ureq::Error> for Failure {
+impl From<ureq::Error> for AttemptError {
     fn from(error: ureq::Error) -> Self {
         use ureq::Error::{ConnectionFailed, HostNotFound, Io, Protocol, Timeout};
 

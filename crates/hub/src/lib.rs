@@ -24,22 +24,27 @@ mod client;
 mod download;
 mod environment;
 mod error;
+mod headers;
 mod name;
+mod redirect;
 #[cfg(test)]
 mod tests;
+mod web_page;
 
 use std::path::PathBuf;
 
 use cache::Cache;
 use client::Client;
 pub use error::Error;
-use name::Name;
+pub use inferrite_core::ErrorKind;
+use name::FileName;
 
 /// A model hub, and the folders that keep its files.
 #[derive(Clone)]
 pub struct Hub {
     client: Client,
     cache: Cache,
+    /// Whether only the cache is used.
     offline: bool,
 }
 
@@ -57,7 +62,7 @@ impl Hub {
         Self::with_cache(Cache::at(cache.into()))
     }
 
-    /// The same, with Hugging Face's standard cache: `HF_HUB_CACHE`, by default `hub` in `HF_HOME`.
+    /// Like [`new`](Self::new), with Hugging Face's standard cache: `HF_HUB_CACHE`, by default `hub` in `HF_HOME`.
     ///
     /// If `INFERRITE_CACHE_DIR` is set, downloads go to `hub` in that folder, and the standard cache is only read.
     pub fn from_env() -> Result<Self, Error> {
@@ -81,7 +86,7 @@ impl Hub {
         /// A second round follows if a download shows that the branch has moved, and a third if it does so again.
         const ROUNDS: usize = 3;
 
-        let file = Name::parse(name)?;
+        let file = FileName::parse(name)?;
         let mut names = vec![file.clone()];
         for companion in companions {
             names.push(file.beside(companion)?);
@@ -94,8 +99,9 @@ impl Hub {
                 let missing = names.iter().find(|&name| !self.cache.has(name)).unwrap_or(&file);
                 return Err(Error::Offline(missing.to_string()));
             }
-            // The companions are the likeliest to be missing, and their commit says whether the file is current.
-            for name in names.iter().rev().filter(|name| !self.cache.has_downloaded(name)) {
+            // Companions come first. They are the likeliest to be missing, and if downloading one moves the
+            // branch, the file itself is then missing from the new checkout and is downloaded too.
+            for name in names.iter().rev().filter(|name| !self.cache.has_in_current_checkout(name)) {
                 download::download(&self.client, &self.cache, name)?;
             }
         }

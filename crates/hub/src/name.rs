@@ -8,17 +8,19 @@ use crate::Error;
 
 /// `OWNER/REPO/PATH`, of which no part can lead out of a folder that it is joined to.
 #[derive(Clone, Debug)]
-pub(crate) struct Name {
+pub(crate) struct FileName {
     pub owner: String,
     pub repository: String,
+    /// From the top of the repository, with `/` between folders.
     pub path: String,
 }
 
-impl Name {
+impl FileName {
     pub fn parse(name: &str) -> Result<Self, Error> {
-        let plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(['\\', ':']);
+        // On Windows, a backslash separates folders too, and a colon names a drive.
+        let is_harmless = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(['\\', ':']);
         match name.splitn(3, '/').collect::<Vec<_>>()[..] {
-            [owner, repository, path] if name.split('/').all(plain) => {
+            [owner, repository, path] if name.split('/').all(is_harmless) => {
                 Ok(Self { owner: owner.into(), repository: repository.into(), path: path.into() })
             }
             _ => Err(Error::Name(name.into())),
@@ -28,17 +30,17 @@ impl Name {
     /// The file at a path that starts at this one's folder.
     pub fn beside(&self, path: &str) -> Result<Self, Error> {
         let name = self.to_string();
-        let (folder, _) = name.rsplit_once('/').unwrap_or_default();
+        let (folder, _file) = name.rsplit_once('/').unwrap_or_default();
         Self::parse(&format!("{folder}/{}", path.trim_start_matches("./")))
     }
 
     /// The file's address on the main branch.
     pub fn url(&self, endpoint: &str) -> String {
-        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'/');
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'/');
 
         let Self { owner, repository, path } = self;
         let path = format!("{owner}/{repository}/resolve/main/{path}");
-        format!("{}/{}", endpoint.trim_end_matches('/'), utf8_percent_encode(&path, RESERVED))
+        format!("{}/{}", endpoint.trim_end_matches('/'), utf8_percent_encode(&path, ESCAPED))
     }
 
     /// Whether this file can rightly hold HTML.
@@ -48,7 +50,7 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for FileName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}/{}", self.owner, self.repository, self.path)
     }

@@ -1,5 +1,7 @@
+//! Where downloads are kept, and when they are found again.
+
 use super::*;
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 #[test]
 #[cfg(unix)]
@@ -22,7 +24,8 @@ fn a_file_is_downloaded_once_into_the_standard_layout() {
 
 #[test]
 fn a_file_without_a_usable_commit_or_etag_is_kept_under_its_name() {
-    let (commit, etag) = (format!("X-Repo-Commit: {COMMIT}"), format!("ETag: \"{SHA256}\""));
+    let commit = format!("X-Repo-Commit: {COMMIT}");
+    let etag = format!("ETag: \"{SHA256}\"");
     let no_hashes = [["X-Repo-Commit: ../up".into(), etag], [commit, "ETag: \"../up\"".into()]];
     for headers in no_hashes.into_iter().chain([["Server: plain".into(), "Age: 0".into()]]) {
         let server = Server::start(move |_| Reply::new(200, &[&headers[0], &headers[1]], CONTENTS));
@@ -87,8 +90,9 @@ fn a_model_and_its_data_come_from_one_commit() {
 #[test]
 fn several_downloads_of_one_file_can_run_at_once() {
     let contents = CONTENTS.repeat(50_000);
-    let (sent, commit, etag) =
-        (contents.clone(), format!("X-Repo-Commit: {COMMIT}"), format!("ETag: {COMMIT}"));
+    let sent = contents.clone();
+    let commit = format!("X-Repo-Commit: {COMMIT}");
+    let etag = format!("ETag: {COMMIT}");
     let server = Server::start(move |request| ranged(request, &[&commit, &etag], &sent));
     let (hub, cache) = client_of(&server);
     std::thread::scope(|scope| {
@@ -109,4 +113,17 @@ fn bad_and_unknown_names_are_told_apart() {
     assert!(matches!(hub.fetch_with(MODEL, &["../../x".into()]), Err(Error::Name(_))));
     assert!(matches!(hub.fetch("me/repo/absent"), Err(Error::NotFound { status: 404, .. })));
     assert!(server.requests().len() == 1 && files(cache.path()).is_empty());
+}
+
+#[test]
+fn errors_have_kinds_and_causes() {
+    let (hub, _cache) = client_of(&Server::start(|_| Reply::new(400, &[], b"")));
+    assert_eq!(hub.fetch("me/repo").unwrap_err().kind(), ErrorKind::Settings);
+
+    let refused = hub.fetch(MODEL).unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Io);
+    let cause = std::error::Error::source(&refused).unwrap().to_string();
+    assert!(cause.contains("400 Bad Request") && refused.to_string().ends_with(&cause), "{refused}");
+
+    assert_eq!(Hub { offline: true, ..hub }.fetch(MODEL).unwrap_err().kind(), ErrorKind::Io);
 }

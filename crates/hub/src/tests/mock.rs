@@ -18,7 +18,9 @@ pub struct Request {
 
 pub struct Reply {
     bytes: Vec<u8>,
+    /// How many of the bytes come before the body, and so are sent in answer to `HEAD`.
     head_length: usize,
+    /// Whether the connection stays open afterwards.
     stalls: bool,
 }
 
@@ -39,6 +41,7 @@ impl Reply {
         Self::new(302, &[&format!("Location: {location}")], b"")
     }
 
+    /// Sends nothing, and keeps the connection open.
     pub fn silence() -> Self {
         Self { bytes: Vec::new(), head_length: 0, stalls: true }
     }

@@ -42,11 +42,12 @@ fn ranged(request: &Request, headers: &[&str], contents: &[u8]) -> Reply {
     Reply::new(206, &[headers, &[&range]].concat(), &contents[offset..])
 }
 
-/// Answers as Hugging Face does for [`CONTENTS`], whatever it sends.
+/// Sends `sent`, under the headers that Hugging Face would give for [`CONTENTS`].
 fn as_the_hub(request: &Request, sent: &[u8]) -> Reply {
     ranged(request, &[&format!("X-Repo-Commit: {COMMIT}"), &format!("X-Linked-ETag: \"{SHA256}\"")], sent)
 }
 
+/// The contents of [`MODEL`], whose download must succeed.
 fn fetched(hub: &Hub) -> Vec<u8> {
     fs::read(hub.fetch(MODEL).unwrap()).unwrap()
 }

@@ -1,5 +1,7 @@
+//! Following redirects, without giving the token to another server.
+
 use super::*;
-use crate::client::{is_on_hub, resolve};
+use crate::redirect::{is_on_hub, resolve};
 
 fn tokens(server: &Server) -> Vec<Option<String>> {
     server.requests().into_iter().map(|request| request.authorization).collect()
@@ -14,7 +16,8 @@ fn the_token_follows_redirects_within_the_hub_and_no_further() {
     let location = format!("Location: {}/signed", storage.address);
     let server = Server::start(move |request| match &*request.path {
         "/renamed/repo" => {
-            let (commit, etag) = (format!("X-Repo-Commit: {COMMIT}"), format!("X-Linked-ETag: \"{SHA256}\""));
+            let commit = format!("X-Repo-Commit: {COMMIT}");
+            let etag = format!("X-Linked-ETag: \"{SHA256}\"");
             Reply::new(302, &[&location, &commit, &etag], b"")
         }
         _ => Reply::redirect("/renamed/repo"),

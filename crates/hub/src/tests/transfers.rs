@@ -1,3 +1,5 @@
+//! Transfers that stall, break off or bring the wrong contents.
+
 use super::*;
 use crate::download::ATTEMPTS;
 
