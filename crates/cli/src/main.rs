@@ -1,16 +1,26 @@
 //! The `inferrite` command.
+//!
+//! Each subcommand is a module of `commands`. They share the same steps:
+//!
+//! ```text
+//! options ── local_model ──> Engine ─┐                      ┌─> output        standard output and error
+//!    └────── inputs ───────> Inputs ─┴─> run, or timing ────┴─> staged_files  files, whole or not at all
+//!               ├─ npy
+//!               └─ photo
+//! ```
 
 #![deny(unsafe_code)]
 
 mod ceilings;
 mod commands;
-mod examples;
+mod help;
 mod inputs;
+mod local_model;
 mod npy;
 mod options;
 mod output;
 mod photo;
-mod source;
+mod staged_files;
 mod temporary;
 mod timing;
 
@@ -21,27 +31,27 @@ use commands::{bench, compare, devices, inspect, profile, run};
 
 /// Runs, times and explains TFLite and ONNX models
 #[derive(Parser)]
-#[command(name = "inferrite", version, after_help = examples::OVERVIEW)]
+#[command(name = "inferrite", version, after_help = help::OVERVIEW)]
 enum Command {
     /// Run a model once, and write or summarise its outputs
-    #[command(after_help = examples::RUN)]
+    #[command(after_help = help::RUN)]
     Run(run::Arguments),
     /// Time whole runs of a model
-    #[command(after_help = examples::BENCH)]
+    #[command(after_help = help::BENCH)]
     Bench(bench::Arguments),
     /// Time each layer of a model
-    #[command(after_help = examples::PROFILE)]
+    #[command(after_help = help::PROFILE)]
     Profile(profile::Arguments),
     /// Find the layer where two backends or precisions part
-    #[command(after_help = examples::COMPARE)]
+    #[command(after_help = help::COMPARE)]
     Compare(compare::Arguments),
     /// Show a model's inputs, outputs, memory and the backend of each layer
-    #[command(after_help = examples::INSPECT)]
+    #[command(after_help = help::INSPECT)]
     Inspect(inspect::Arguments),
     /// List the processors that models can run on
     Devices,
     /// Print the script that lets a shell complete these commands
-    #[command(after_help = examples::COMPLETIONS)]
+    #[command(after_help = help::COMPLETIONS)]
     Completions { shell: clap_complete::Shell },
 }
 
@@ -60,6 +70,7 @@ fn main() -> ExitCode {
         }
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // Wrong usage that showed only after parsing gets clap's exit status too, which is 2.
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
         usage.exit();
     }

@@ -1,5 +1,12 @@
-//! NumPy's `.npy` and `.npz` files.
+//! Reads and writes NumPy's files. An `.npz` is a zip archive of `.npy` files, and each of those is:
+//!
+//! ```text
+//! "\x93NUMPY" │ version: major, minor │ length of the header │ header: a Python dict │ the elements
+//! ```
+//!
+//! `npyz` parses and writes the header. The elements are handled here, as bytes, whatever their type.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{Cursor, Read, Write};
 use std::path::Path;
@@ -11,18 +18,28 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+const ZIP_MAGIC: &[u8] = b"PK";
 
-/// The arrays of a file of either kind, whatever its extension. Only those of an `.npz` have names.
+/// An array of a file.
+pub struct NamedArray {
+    /// Its key in an `.npz` file. That of an `.npy` file has none.
+    pub name: Option<String>,
+    pub tensor: Tensor,
+}
+
+/// The arrays of a file of either kind, whatever its extension.
 ///
-/// `memory` bounds their size, which a small compressed file does not.
-pub fn read(path: &Path, mut memory: usize) -> Result<Vec<(Option<String>, Tensor)>> {
+/// They may take `max_bytes` in all, since a small compressed file can hold any amount.
+pub fn read(path: &Path, max_bytes: usize) -> Result<Vec<NamedArray>> {
+    let mut bytes_left = max_bytes;
+    // The file may be a pipe, so its start is kept and not read again.
     let mut file = File::open(path)?;
     let mut contents = Vec::new();
     Read::by_ref(&mut file).take(MAGIC.len() as u64).read_to_end(&mut contents)?;
     if contents == MAGIC {
-        return Ok(vec![(None, read_array(MAGIC.chain(file), &mut memory)?)]);
+        return Ok(vec![NamedArray { name: None, tensor: read_array(MAGIC.chain(file), &mut bytes_left)? }]);
     }
-    ensure!(contents.starts_with(b"PK"), "it is not a NumPy file (.npy or .npz)");
+    ensure!(contents.starts_with(ZIP_MAGIC), "it is not a NumPy file (.npy or .npz)");
     file.read_to_end(&mut contents)?;
     let mut archive = ZipArchive::new(Cursor::new(contents)).context("the .npz file is damaged")?;
     let mut arrays = Vec::new();
@@ -32,34 +49,32 @@ pub fn read(path: &Path, mut memory: usize) -> Result<Vec<(Option<String>, Tenso
         let Some(name) = npyz::npz::array_name_from_file_name(&file_name).map(str::to_owned) else {
             continue;
         };
-        let tensor = read_array(entry, &mut memory).with_context(|| format!("array {name:?}"))?;
-        arrays.push((Some(name), tensor));
+        let tensor = read_array(entry, &mut bytes_left).with_context(|| format!("array {name:?}"))?;
+        arrays.push(NamedArray { name: Some(name), tensor });
     }
     Ok(arrays)
 }
 
-fn read_array(mut reader: impl Read, memory: &mut usize) -> Result<Tensor> {
+/// Reads one `.npy` file, and takes its size off `bytes_left`.
+fn read_array(mut reader: impl Read, bytes_left: &mut usize) -> Result<Tensor> {
     let header = read_header(&mut reader).context("bad header")?;
     let DType::Plain(stored) = header.dtype() else { bail!("arrays of records are not supported") };
     let code = format!("{}{}", stored.type_char().to_str(), stored.size_field());
-    let dtype = DataType::ALL.into_iter().find(|&dtype| type_code(dtype).as_ref() == Some(&code));
-    let dtype =
-        dtype.with_context(|| format!("NumPy's type '{stored}' is not a supported kind of number"))?;
+    let Some(dtype) = DataType::ALL.into_iter().find(|&dtype| type_code(dtype).as_ref() == Some(&code))
+    else {
+        bail!("NumPy's type '{stored}' is not a supported kind of number");
+    };
     let dims: Vec<usize> = header.shape().iter().map(|&dim| dim.try_into()).collect::<Result<_, _>>()?;
     let info = TensorInfo::new(dtype, &dims)?;
-    *memory =
-        memory.checked_sub(info.byte_len()).with_context(|| format!("{info} is above the memory limit"))?;
+    let byte_len = info.byte_len();
+    ensure!(byte_len <= *bytes_left, "{info} is above the memory limit");
+    *bytes_left -= byte_len;
 
-    // Reading on to the end is what makes an archive test its checksum.
+    // An archive tests an entry's checksum only when a read meets its end, so one more byte is asked for.
     let mut bytes = Vec::new();
-    reader.take(info.byte_len() as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() >= info.byte_len(),
-        "{info} is cut short, after {} of {} bytes",
-        bytes.len(),
-        info.byte_len()
-    );
-    bytes.truncate(info.byte_len());
+    reader.take(byte_len as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() >= byte_len, "{info} is cut short, after {} of {byte_len} bytes", bytes.len());
+    bytes.truncate(byte_len);
     if stored.endianness() != Endianness::of_machine() {
         bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
@@ -69,31 +84,42 @@ fn read_array(mut reader: impl Read, memory: &mut usize) -> Result<Tensor> {
     Ok(Tensor::from_bytes(info, &bytes)?)
 }
 
-/// Bounds a header's length and nesting, as npyz's parser of Python literals does not.
+/// Reads up to the first element. This bounds the header's length and nesting, which npyz's parser does not.
 fn read_header(reader: &mut impl Read) -> Result<NpyHeader> {
     const MAX_LENGTH: usize = 10_000;
+    /// The header of an array of numbers opens one dict and one tuple.
+    const MAX_BRACKETS: usize = 2;
 
-    let mut start = [0; MAGIC.len() + 2];
-    reader.read_exact(&mut start)?;
-    let mut length = [0; 4];
-    let width = if start[MAGIC.len()] == 1 { 2 } else { 4 };
-    reader.read_exact(&mut length[..width])?;
-    let mut text = vec![0; (u32::from_le_bytes(length) as usize).min(MAX_LENGTH)];
-    ensure!(text.len() < MAX_LENGTH, "it is longer than {MAX_LENGTH} bytes");
+    let mut magic_and_version = [0; MAGIC.len() + 2];
+    reader.read_exact(&mut magic_and_version)?;
+    let [.., major_version, _minor_version] = magic_and_version;
+
+    let length_bytes = if major_version == 1 { size_of::<u16>() } else { size_of::<u32>() };
+    let mut length_field = [0; size_of::<u32>()];
+    reader.read_exact(&mut length_field[..length_bytes])?;
+    let length = u32::from_le_bytes(length_field) as usize;
+    ensure!(length < MAX_LENGTH, "it is longer than {MAX_LENGTH} bytes");
+
+    let mut text = vec![0; length];
     reader.read_exact(&mut text)?;
     let brackets = text.iter().filter(|byte| b"{[(".contains(byte)).count();
-    ensure!(brackets <= 2, "it describes more than an array of numbers");
-    Ok(NpyHeader::from_reader(&*[&start[..], &length[..width], &text].concat())?)
+    ensure!(brackets <= MAX_BRACKETS, "it describes more than an array of numbers");
+    Ok(NpyHeader::from_reader(&*[&magic_and_version[..], &length_field[..length_bytes], &text].concat())?)
 }
 
-fn to_row_major(column_major: &[u8], shape: &Shape, size: usize) -> Vec<u8> {
-    let strides = shape.strides();
-    let elements = (0..shape.elements()).flat_map(|index| {
-        let coordinates = shape.iter().zip(&strides).map(|(&dim, stride)| (dim, index / stride % dim));
-        let source = coordinates.rev().fold(0, |outer, (dim, at)| outer * dim + at);
-        &column_major[source * size..][..size]
-    });
-    elements.copied().collect()
+/// Reorders the elements of a Fortran-ordered array, in which the first axis varies fastest.
+fn to_row_major(column_major: &[u8], shape: &Shape, element_size: usize) -> Vec<u8> {
+    let row_major_strides = shape.strides();
+    let mut row_major = Vec::with_capacity(column_major.len());
+    for index in 0..shape.elements() {
+        let mut source_index = 0;
+        for (&size, stride) in shape.iter().zip(&row_major_strides).rev() {
+            let coordinate = index / stride % size;
+            source_index = source_index * size + coordinate;
+        }
+        row_major.extend_from_slice(&column_major[source_index * element_size..][..element_size]);
+    }
+    row_major
 }
 
 /// NumPy's code for a type, such as `f4`.
@@ -113,9 +139,8 @@ pub fn to_npy(tensor: &TensorView<'_>) -> Result<Vec<u8>> {
     let info = tensor.info();
     let Some(code) = type_code(info.dtype()) else {
         let values = tensor.to_f64s();
-        return to_npy(
-            &Tensor::from_fn(TensorInfo::plain(DataType::F32, *info.shape()), |i| values[i])?.view(),
-        );
+        let as_f32 = Tensor::from_fn(TensorInfo::plain(DataType::F32, *info.shape()), |index| values[index])?;
+        return to_npy(&as_f32.view());
     };
     let order = if info.dtype().size() == 1 { Endianness::Irrelevant } else { Endianness::of_machine() };
     let dims: Vec<_> = info.shape().iter().map(|&dim| dim as u64).collect();
@@ -131,16 +156,17 @@ pub fn to_npy(tensor: &TensorView<'_>) -> Result<Vec<u8>> {
 /// An `.npz` file. A model may list one output twice; it is stored once.
 pub fn to_npz<'a>(tensors: impl Iterator<Item = (&'a str, &'a Tensor)>) -> Result<Vec<u8>> {
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
-    let mut written = std::collections::HashMap::new();
+    let mut written = HashMap::new();
     for (name, tensor) in tensors {
         if let Some(earlier) = written.insert(name, tensor) {
             ensure!(earlier == tensor, "two different outputs are named {name:?}");
             continue;
         }
         let file = to_npy(&tensor.view())?;
-        let large = u32::try_from(file.len()).is_err();
-        let options =
-            SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(large);
+        let needs_zip64 = u32::try_from(file.len()).is_err();
+        let options = SimpleFileOptions::default()
+            .compression_method(CompressionMethod::Stored)
+            .large_file(needs_zip64);
         archive.start_file(npyz::npz::file_name_from_array_name(name), options)?;
         archive.write_all(&file)?;
     }

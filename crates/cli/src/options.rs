@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::error::ErrorKind;
-use inferrite::backend::Precision;
-use inferrite::{Engine, EngineBuilder, Limits, LoadOptions, Port};
+use inferrite::{BackendChoice, Engine, EngineBuilder, Limits, LoadOptions, Port, Precision};
 
-use crate::source::Source;
+use crate::inputs::InputArgument;
+use crate::local_model::LocalModel;
 
 const DEFAULT_BACKENDS: &str = if cfg!(feature = "simd") { "simd,reference" } else { "reference" };
 
+// The doc comments of the fields are the text of `--help`.
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Model and inputs")]
-pub struct Options {
+pub struct ModelOptions {
     /// A .tflite or .onnx file, or hf:OWNER/REPO/PATH for one on Hugging Face
     #[arg(help_heading = None)]
     pub model: PathBuf,
@@ -73,38 +73,40 @@ pub struct Options {
     pub photos: crate::photo::PhotoOptions,
 }
 
+/// The value of one `--shape`.
 #[derive(Clone)]
 pub struct InputShape {
-    /// Absent if the model has only one.
+    /// The input's name, which may be left out if the model has only one.
     pub input: Option<String>,
     dims: Vec<usize>,
 }
 
-impl Options {
-    /// Finds the model's file, downloading it if need be. `others` are backends in use besides `--backends`.
-    pub fn source(&self, others: &[String]) -> Result<Source> {
-        let on_device = self.backends.iter().chain(others).any(|name| name == "opencl");
-        if !on_device && (self.device.is_some() || self.tune) {
-            let message = "--device and --tune are for OpenCL: add --backends opencl,simd,reference\n";
-            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message).into());
-        }
-        Source::new(
-            &self.model,
-            LoadOptions {
-                signature: self.signature.clone(),
-                limits: self.limits(),
-                ..LoadOptions::default()
-            },
-        )
-    }
-
+impl ModelOptions {
     /// Loads the model and builds its engine.
-    pub fn open(&self) -> Result<Engine> {
-        let model = self.source(&[])?.load()?;
-        Ok(self.builder()?.build(model)?)
+    pub fn open_engine(&self) -> Result<Engine> {
+        let model = self.find_model(&[])?.load()?;
+        Ok(self.engine_builder()?.build(model)?)
     }
 
-    pub fn builder(&self) -> Result<EngineBuilder> {
+    /// Finds the model's file, downloading it if need be.
+    ///
+    /// Options that no backend would use are refused first. `other_backends` are in use besides `--backends`.
+    pub fn find_model(&self, other_backends: &[String]) -> Result<LocalModel> {
+        let uses_opencl = self.backends.iter().chain(other_backends).any(|name| name == "opencl");
+        if !uses_opencl && (self.device.is_some() || self.tune) {
+            return Err(usage_error(
+                "--device and --tune are for OpenCL: add --backends opencl,simd,reference",
+            ));
+        }
+        let options = LoadOptions {
+            signature: self.signature.clone(),
+            limits: self.limits(),
+            ..LoadOptions::default()
+        };
+        LocalModel::find(&self.model, options)
+    }
+
+    pub fn engine_builder(&self) -> Result<EngineBuilder> {
         let backends: Vec<_> = self.backends.iter().map(|name| self.backend(name)).collect::<Result<_>>()?;
         let mut builder = Engine::builder()
             .backends(backends)
@@ -118,10 +120,14 @@ impl Options {
         if let Some(cpus) = &self.affinity {
             builder = builder.affinity(cpus.iter().copied());
         }
-        Ok(if self.no_spin { builder.spin(Duration::ZERO) } else { builder })
+        if self.no_spin {
+            builder = builder.spin(Duration::ZERO);
+        }
+        Ok(builder)
     }
 
-    fn backend(&self, name: &str) -> Result<inferrite::BackendChoice> {
+    /// OpenCL is made here and not by its name, which would leave out `--tune` and `--no-cache`.
+    fn backend(&self, name: &str) -> Result<BackendChoice> {
         #[cfg(feature = "opencl")]
         if name == "opencl" {
             return Ok(std::sync::Arc::new(inferrite::opencl::OpenCl::new(self.compile_context()?)).into());
@@ -136,24 +142,35 @@ impl Options {
         Ok(CompileContext::new(&Options { device: self.device.clone(), cache, tune: self.tune })?)
     }
 
-    /// The model's file and those of its inputs.
-    pub fn paths<'a>(&'a self, ports: &'a [Port]) -> impl Iterator<Item = &'a Path> {
-        self.inputs.iter().map(|argument| crate::inputs::split(argument, ports).1).chain([&*self.model])
+    /// The files that the command reads: those of the inputs, and the model's.
+    pub fn files_read<'a>(&'a self, ports: &'a [Port]) -> impl Iterator<Item = &'a Path> {
+        let inputs = self.inputs.iter().map(|argument| InputArgument::parse(argument, ports).path);
+        inputs.chain([&*self.model])
     }
 
+    /// The default limits, changed by `--max-memory` and `--max-iterations`, and then by each `--limit`.
     pub fn limits(&self) -> Limits {
         let mut limits = Limits::default();
-        limits.memory =
-            self.max_memory.map_or(limits.memory, |megabytes| megabytes.saturating_mul(1_000_000));
-        limits.loop_iterations = self.max_iterations.unwrap_or(limits.loop_iterations);
+        if let Some(megabytes) = self.max_memory {
+            limits.memory = megabytes.saturating_mul(1_000_000);
+        }
+        if let Some(iterations) = self.max_iterations {
+            limits.loop_iterations = iterations;
+        }
         limits.set_listed(&self.limits.join(",")).expect("`parse_limits` has tried each");
         limits
     }
 
+    /// What the last `--shape` for an input says.
     pub fn shape_of(&self, port: &Port) -> Option<&[usize]> {
         let applies = |shape: &&InputShape| shape.input.as_ref().is_none_or(|input| *input == port.name);
         self.shapes.iter().rfind(applies).map(|shape| &*shape.dims)
     }
+}
+
+/// An error for options that conflict in a way that clap cannot see. It ends the command as clap's own do.
+pub fn usage_error(message: &str) -> anyhow::Error {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).into()
 }
 
 pub fn backend_parser() -> PossibleValuesParser {
@@ -168,15 +185,18 @@ pub fn parse_seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
+/// Checks a list of limits, so that a mistake in it is wrong usage. [`ModelOptions::limits`] applies it.
 fn parse_limits(text: &str) -> Result<String> {
     Limits::default().set_listed(text)?;
     Ok(text.into())
 }
 
+/// Reads `[NAME=]1x3x224x224`, where commas may stand for the `x`s.
 fn parse_shape(text: &str) -> Result<InputShape> {
-    let (input, extents) =
-        text.rsplit_once('=').map_or((None, text), |(name, rest)| (Some(name.into()), rest));
-    let dims =
-        extents.split_terminator(['x', ',']).map(|extent| extent.trim().parse()).collect::<Result<_, _>>();
-    Ok(InputShape { input, dims: dims.context("expected extents such as 1x3x224x224")? })
+    let (input, sizes) = match text.rsplit_once('=') {
+        Some((name, sizes)) => (Some(name.into()), sizes),
+        None => (None, text),
+    };
+    let dims: Result<_, _> = sizes.split_terminator(['x', ',']).map(|size| size.trim().parse()).collect();
+    Ok(InputShape { input, dims: dims.context("expected a shape such as 1x3x224x224")? })
 }

@@ -6,6 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use anyhow::Context;
+
 /// Every temporary file that exists. Whoever makes, renames or removes one holds this lock meanwhile.
 static EXISTING: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
@@ -14,9 +16,10 @@ fn existing() -> MutexGuard<'static, BTreeSet<PathBuf>> {
 }
 
 /// A hidden file that is removed unless it gets its final name.
-pub struct Temporary(PathBuf);
+pub struct TemporaryFile(PathBuf);
 
-impl Temporary {
+impl TemporaryFile {
+    /// Makes an empty file, and opens it for writing.
     pub fn create_in(folder: &Path) -> io::Result<(Self, File)> {
         #[cfg(unix)]
         signals::watch()?;
@@ -26,19 +29,25 @@ impl Temporary {
         existing.insert(path.clone());
         Ok((Self(path), file))
     }
-
-    /// Gives files their final names. A signal waits until all have them. An error comes with its name.
-    pub fn rename_all(files: &[(Self, PathBuf)]) -> Result<(), (&Path, io::Error)> {
-        let mut existing = existing();
-        for (Self(from), to) in files {
-            fs::rename(from, to).map_err(|error| (&**to, error))?;
-            existing.remove(from);
-        }
-        Ok(())
-    }
 }
 
-impl Drop for Temporary {
+/// A temporary file that has been written, and the name that it is to get.
+pub struct PendingRename {
+    pub from: TemporaryFile,
+    pub to: PathBuf,
+}
+
+/// Gives files their final names. A signal that comes meanwhile waits until all have them.
+pub fn rename_all(renames: &[PendingRename]) -> anyhow::Result<()> {
+    let mut existing = existing();
+    for PendingRename { from: TemporaryFile(from), to } in renames {
+        fs::rename(from, to).with_context(|| format!("cannot write {}", to.display()))?;
+        existing.remove(from);
+    }
+    Ok(())
+}
+
+impl Drop for TemporaryFile {
     fn drop(&mut self) {
         let mut existing = existing();
         if existing.remove(&self.0) {
@@ -49,6 +58,8 @@ impl Drop for Temporary {
 
 #[cfg(unix)]
 mod signals {
+    //! A thread that waits for the signals that end the command.
+
     use std::ffi::c_int;
     use std::sync::atomic::{AtomicBool, Ordering};
     use std::{fs, io, ptr, thread};
@@ -63,7 +74,8 @@ mod signals {
         if WATCHING.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
-        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&s| !is_ignored(s)))?;
+        let fatal = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal));
+        let mut signals = Signals::new(fatal)?;
         thread::Builder::new().spawn(move || {
             for signal in signals.forever() {
                 // The lock is held to the end, so that no other file appears.

@@ -1,17 +1,22 @@
+//! `inferrite bench`: the time of whole runs, the time to the first result, and the peak memory.
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use inferrite::Tensor;
+use inferrite::Runner;
 use serde::Serialize;
 
 use crate::inputs::Inputs;
-use crate::options::{Options, parse_seconds};
+use crate::options::{ModelOptions, parse_seconds};
 use crate::output::{megabytes, note, print, print_json};
-use crate::timing::{install_profiler, milliseconds, record, time_model};
+use crate::timing::{RunBudget, install_profiler, milliseconds, record_profile, time_model};
 
 /// The share of the time from which a fallback backend is worth a remark.
 const NOTABLE_SHARE: f64 = 0.05;
+
+/// Keeps the list of times too small to show in the peak memory.
+const MAX_RUNS: usize = 200_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,11 +27,12 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    options: Options,
+    options: ModelOptions,
 }
 
+/// What `--json` prints. `docs/cli.md` explains each field.
 #[derive(Serialize)]
-struct Figures {
+struct Measurements {
     version: u32,
     backends: Vec<String>,
     threads: usize,
@@ -45,9 +51,9 @@ struct Figures {
 }
 
 pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
-    let source = options.source(&[])?;
+    let model = options.find_model(&[])?;
     let start = Instant::now();
-    let engine = options.builder()?.build(source.load()?)?;
+    let engine = options.engine_builder()?.build(model.load()?)?;
     let load = start.elapsed();
 
     let inputs = Inputs::read_or_generate(options, engine.graph())?;
@@ -56,26 +62,14 @@ pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
     let mut outputs = runner.run(inputs.named())?.into_tensors();
     let first_result = load + start.elapsed();
 
-    let mut outputs: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
-    // The cap keeps the list of times small beside the peak memory.
-    let mut times = time_model(&mut runner, &inputs, &mut outputs, *seconds, 200_000)?;
+    let budget = RunBudget { time: *seconds, max_runs: MAX_RUNS };
+    let mut times = time_model(&mut runner, &inputs, &mut outputs, budget)?;
     times.sort_by(f64::total_cmp);
     let percentile = |share: f64| times[((times.len() - 1) as f64 * share).round() as usize];
+    // This is read before `fallback_shares` builds a second engine.
     let peak_memory_bytes = peak_memory();
 
-    let preferred = &options.backends[0];
-    let mut fallback_shares = BTreeMap::new();
-    if runner.describe(inputs.named())?.workloads.iter().any(|workload| workload.backend != *preferred) {
-        let profiler = install_profiler()?;
-        let profile = record(&profiler, &options.open()?, &inputs, Duration::ZERO)?;
-        for operator in
-            profile.report(&[]).operators.into_iter().filter(|operator| operator.backend != *preferred)
-        {
-            *fallback_shares.entry(operator.backend).or_default() += operator.cost.share;
-        }
-    }
-
-    let figures = Figures {
+    let measurements = Measurements {
         version: 1,
         backends: options.backends.clone(),
         threads: engine.threads(),
@@ -89,10 +83,15 @@ pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
         load_ms: milliseconds(load),
         first_result_ms: milliseconds(first_result),
         peak_memory_bytes,
-        fallback_shares,
+        fallback_shares: fallback_shares(options, &mut runner, &inputs)?,
     };
-    if *json { print_json(&figures) } else { print(&figures.text()) }?;
-    for (backend, share) in figures.fallback_shares.iter().filter(|(_, share)| **share >= NOTABLE_SHARE) {
+    if *json {
+        print_json(&measurements)?;
+    } else {
+        print(&measurements.text())?;
+    }
+    for (backend, share) in measurements.fallback_shares.iter().filter(|(_, share)| **share >= NOTABLE_SHARE)
+    {
         note(&format!(
             "note: {:.0}% of the time goes to layers that fell back to {backend}; `inferrite inspect` says why",
             100.0 * share
@@ -101,7 +100,30 @@ pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
     Ok(())
 }
 
-impl Figures {
+/// The share of the layers' time on each backend but the preferred one.
+///
+/// The profiler must see an engine being built, so if any layer has fallen back, this builds another.
+fn fallback_shares(
+    options: &ModelOptions,
+    runner: &mut Runner,
+    inputs: &Inputs,
+) -> Result<BTreeMap<String, f64>> {
+    let preferred = &options.backends[0];
+    let mut shares = BTreeMap::new();
+    if runner.describe(inputs.named())?.workloads.iter().all(|workload| workload.backend == *preferred) {
+        return Ok(shares);
+    }
+    let profiler = install_profiler()?;
+    let profile = record_profile(&profiler, &options.open_engine()?, inputs, Duration::ZERO)?;
+    for operator in profile.report(&[]).operators {
+        if operator.backend != *preferred {
+            *shares.entry(operator.backend).or_default() += operator.cost.share;
+        }
+    }
+    Ok(shares)
+}
+
+impl Measurements {
     fn text(&self) -> String {
         let Self { runs, threads, median_ms, mean_ms, min_ms, p90_ms, p99_ms, max_ms, load_ms, .. } = self;
         let memory = self.peak_memory_bytes.map(|bytes| format!("peak memory   {}\n", megabytes(bytes)));
@@ -116,7 +138,7 @@ impl Figures {
     }
 }
 
-/// The most that this process has had resident, on Linux.
+/// The most bytes that this process has had resident, on Linux.
 fn peak_memory() -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;

@@ -1,10 +1,12 @@
+//! `inferrite compare`: runs a model on two engines, and finds the first layer where their tensors differ.
+
 use anyhow::{Result, bail, ensure};
-use inferrite::backend::Precision;
+use inferrite::Precision;
 use inferrite_profiling::{Comparison, Difference, Table, compare, short_name};
 use serde_json::json;
 
 use crate::inputs::Inputs;
-use crate::options::{Options, backend_parser, precision_parser};
+use crate::options::{ModelOptions, backend_parser, precision_parser};
 use crate::output::{print, print_json};
 
 #[derive(clap::Args)]
@@ -23,28 +25,31 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    options: Options,
+    options: ModelOptions,
 }
 
 pub fn main(Arguments { against, against_precision, tolerance, json, options }: &Arguments) -> Result<()> {
-    let model = options.source(against)?.load()?;
-    let mut trusted = options.clone();
-    (trusted.backends, trusted.precision) = (against.clone(), *against_precision);
-    // Unfused, the trusted engine has every tensor that the other can have.
-    let trusted = trusted.builder()?.fusion(false).build(model.clone())?;
-    let tested = options.builder()?.build(model)?;
+    let model = options.find_model(against)?.load()?;
+    let mut trusted_options = options.clone();
+    trusted_options.backends.clone_from(against);
+    trusted_options.precision = *against_precision;
+    // Without fusion, the trusted engine has every tensor that the tested one can have.
+    let trusted = trusted_options.engine_builder()?.fusion(false).build(&model)?;
+    let tested = options.engine_builder()?.build(model)?;
     let inputs = Inputs::read_or_generate(options, tested.graph())?;
     let comparison = compare(&tested, &trusted, &inputs.named(), *tolerance)?;
 
-    let (first, worst) =
-        (comparison.first_beyond_tolerance(), comparison.worst().filter(|worst| worst.error > 0.0));
+    let first = comparison.first_beyond_tolerance();
+    let worst = comparison.worst().filter(|worst| worst.error > 0.0);
     if *json {
         print_json(&json!({ "version": 1, "first": first, "worst": worst, "tensors": comparison.tensors }))?;
     } else {
-        let verdict = |label, found: Option<&Difference>| found.map(|found| format!("{label}  {found}\n"));
-        let agreed = || format!("all {} tensors agree within the tolerance\n", comparison.tensors.len());
-        let first = verdict("first", first).unwrap_or_else(agreed);
-        print(&format!("{}\n{first}{}", table(&comparison), verdict("worst", worst).unwrap_or_default()))?;
+        let first_line = match first {
+            Some(first) => format!("first  {first}\n"),
+            None => format!("all {} tensors agree within the tolerance\n", comparison.tensors.len()),
+        };
+        let worst_line = worst.map(|worst| format!("worst  {worst}\n")).unwrap_or_default();
+        print(&format!("{}\n{first_line}{worst_line}", table(&comparison)))?;
     }
     match first {
         Some(first) => bail!("the results differ, first at {first}"),
@@ -52,6 +57,7 @@ pub fn main(Arguments { against, against_precision, tolerance, json, options }: 
     }
 }
 
+/// A row for each tensor, marked with `!` if it is beyond the tolerance.
 fn table(comparison: &Comparison) -> Table {
     let mut table = Table::new(&["", ">error", ">largest", "op", "output", "backend", "layer"]);
     for difference @ Difference { error, largest, op, output, backend, layer, .. } in &comparison.tensors {

@@ -1,4 +1,6 @@
-//! One module for each subcommand.
+//! One public module for each subcommand, with its `Arguments` and its `main`.
+//!
+//! The doc comments of arguments are the text of `--help`.
 
 pub mod bench;
 pub mod compare;
@@ -6,5 +8,6 @@ pub mod devices;
 mod dot;
 mod dump;
 pub mod inspect;
+mod json;
 pub mod profile;
 pub mod run;

@@ -1,3 +1,5 @@
+//! `inferrite profile`: the time of each layer, beside the most that the machine could do.
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -5,11 +7,12 @@ use anyhow::Result;
 
 use crate::ceilings;
 use crate::inputs::Inputs;
-use crate::options::{Options, parse_seconds};
-use crate::output::{Files, path_ending_in, print, print_json};
-use crate::timing::{install_profiler, record};
+use crate::options::{ModelOptions, parse_seconds};
+use crate::output::{print, print_json};
+use crate::staged_files::{StagedFiles, path_ending_in};
+use crate::timing::{install_profiler, record_profile};
 
-/// The first, cold run and enough warm ones to see what repeats.
+/// The runs in a trace: the first, cold one, and enough warm ones to see what repeats.
 const TRACED_RUNS: usize = 10;
 
 #[derive(clap::Args)]
@@ -33,7 +36,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", value_parser = path_ending_in(&["html", "htm"]))]
     html: Option<PathBuf>,
     #[command(flatten)]
-    options: Options,
+    options: ModelOptions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -45,12 +48,12 @@ enum Grouping {
 
 pub fn main(Arguments { by, sort, seconds, json, trace, html, options }: &Arguments) -> Result<()> {
     let profiler = install_profiler()?;
-    let engine = options.open()?;
+    let engine = options.open_engine()?;
     let inputs = Inputs::read_or_generate(options, engine.graph())?;
-    let profile = record(&profiler, &engine, &inputs, *seconds)?;
+    let profile = record_profile(&profiler, &engine, &inputs, *seconds)?;
     let ceilings = ceilings::measure(options, engine.threads(), &profile.report(&[]))?;
 
-    let mut files = Files::sparing(options.paths(engine.inputs()));
+    let mut files = StagedFiles::new(options.files_read(engine.inputs()));
     if let Some(path) = trace {
         files.add(path, &serde_json::to_vec(&profile.chrome_trace(TRACED_RUNS))?)?;
     }
@@ -62,10 +65,14 @@ pub fn main(Arguments { by, sort, seconds, json, trace, html, options }: &Argume
     if *sort {
         report.layers.sort_by(|a, b| b.cost.time_ms.total_cmp(&a.cost.time_ms));
     }
-    match by {
-        _ if *json => print_json(&report),
-        Grouping::Layer => print(&format!("{}\n{}", report.layer_table(), report.summary())),
-        Grouping::Operator => print(&format!("{}\n{}", report.operator_table(), report.summary())),
-    }?;
+    if *json {
+        print_json(&report)?;
+    } else {
+        let table = match by {
+            Grouping::Layer => report.layer_table(),
+            Grouping::Operator => report.operator_table(),
+        };
+        print(&format!("{table}\n{}", report.summary()))?;
+    }
     files.commit()
 }

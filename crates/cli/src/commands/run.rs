@@ -1,4 +1,6 @@
-use std::path::PathBuf;
+//! `inferrite run`: runs a model on real inputs, and writes, summarises or ranks its outputs.
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use inferrite::{Outputs, Tensor};
@@ -7,9 +9,10 @@ use inferrite_profiling::{Table, real_values};
 use super::dump;
 use crate::inputs::Inputs;
 use crate::npy;
-use crate::options::Options;
-use crate::output::{Files, path_ending_in, print};
-use crate::photo::{Batch, Ranking, RankingOptions};
+use crate::options::{ModelOptions, usage_error};
+use crate::output::print;
+use crate::photo::{PhotoSet, Ranking, RankingOptions};
+use crate::staged_files::{StagedFiles, path_ending_in};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,7 +28,7 @@ pub struct Arguments {
     #[command(flatten)]
     ranking: RankingOptions,
     #[command(flatten)]
-    options: Options,
+    options: ModelOptions,
     /// More photos or folders of them, as after --input
     #[arg(value_name = "PHOTO", help_heading = None, value_hint = clap::ValueHint::AnyPath)]
     more_inputs: Vec<String>,
@@ -36,46 +39,55 @@ pub fn main(Arguments { output, dump, json, ranking, options, more_inputs }: &Ar
     options.no_optimize |= dump.is_some();
     options.inputs.extend_from_slice(more_inputs);
     let ranking = Ranking::new(ranking)?;
-    let engine = options.open()?;
-    if let Some(batch) = Batch::find(&options, engine.inputs(), *json)? {
+    let engine = options.open_engine()?;
+    if let Some(photos) = PhotoSet::find(&options, engine.inputs(), *json)? {
         if output.is_some() || dump.is_some() {
-            let message =
-                "--output and --dump are for one photo; several get JSON lines on standard output\n";
-            return Err(clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, message).into());
+            return Err(usage_error(
+                "--output and --dump are for one photo; several get JSON lines on standard output",
+            ));
         }
-        return batch.run(&engine, ranking.as_ref());
+        return photos.run(&engine, ranking.as_ref());
     }
+
     let inputs = Inputs::read(&options, engine.graph())?;
-    let (mut runner, mut files) = (engine.runner(), Files::sparing(options.paths(engine.inputs())));
+    let mut runner = engine.runner();
+    let mut files = StagedFiles::new(options.files_read(engine.inputs()));
     let outputs = match dump {
         Some(folder) => dump::run(&mut runner, &inputs, folder, &mut files)?,
         None => runner.run(inputs.named())?,
     };
-    match output {
-        Some(path) if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) => {
-            ensure!(outputs.len() == 1, "the model has {} outputs, which need an .npz file", outputs.len());
-            files.add(path, &npy::to_npy(&outputs[0].view())?)?;
-        }
-        Some(path) => files.add(path, &npy::to_npz(outputs.iter())?)?,
-        None if ranking.is_none() => print(&summary(&outputs).to_string())?,
-        None => {}
+    if let Some(path) = output {
+        files.add(path, &output_file(path, &outputs)?)?;
     }
     if let Some(ranking) = ranking {
         print(&ranking.tables(&outputs)?)?;
+    } else if output.is_none() {
+        print(&summary(&outputs).to_string())?;
     }
     files.commit()
+}
+
+/// The contents of an `.npy` file if `path` ends that way, and otherwise of an `.npz` file.
+fn output_file(path: &Path, outputs: &Outputs) -> Result<Vec<u8>> {
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
+        ensure!(outputs.len() == 1, "the model has {} outputs, which need an .npz file", outputs.len());
+        npy::to_npy(&outputs[0].view())
+    } else {
+        npy::to_npz(outputs.iter())
+    }
 }
 
 fn summary(outputs: &Outputs) -> Table {
     let mut table = Table::new(&["output", "type", ">min", ">max", ">argmax", "values"]);
     for (name, tensor) in outputs.iter() {
-        table.row([name.into(), tensor.info().to_string()].into_iter().chain(statistics(tensor)));
+        table.row(summary_row(name, tensor));
     }
     table
 }
 
-fn statistics(tensor: &Tensor) -> [String; 4] {
-    const SHOWN: usize = 6;
+/// The cells under the headings of [`summary`]. Quantized values are shown as the real numbers that they stand for.
+fn summary_row(name: &str, tensor: &Tensor) -> impl IntoIterator<Item = String> {
+    const SHOWN_VALUES: usize = 6;
 
     let show = |value: f64| match value.abs() {
         _ if !tensor.info().is_real() => value.to_string(),
@@ -84,13 +96,18 @@ fn statistics(tensor: &Tensor) -> [String; 4] {
     };
     let values = real_values(&tensor.view());
     let least = values.clone().min_by(f64::total_cmp);
-    // The first of equals.
-    let greatest = values.clone().enumerate().min_by(|a, b| b.1.total_cmp(&a.1));
-    let first = values.take(SHOWN).map(show).chain((tensor.info().elements() > SHOWN).then(|| "...".into()));
+    // Of equal values an argmax is the first, which `min_by` gives and `max_by` does not.
+    let greatest = values.clone().enumerate().min_by(|(_, a), (_, b)| b.total_cmp(a));
+    let mut first_values: Vec<_> = values.take(SHOWN_VALUES).map(show).collect();
+    if tensor.info().elements() > SHOWN_VALUES {
+        first_values.push("...".into());
+    }
     [
+        name.into(),
+        tensor.info().to_string(),
         least.map(show).unwrap_or_default(),
         greatest.map(|(_, value)| show(value)).unwrap_or_default(),
         greatest.map(|(index, _)| index.to_string()).unwrap_or_default(),
-        first.collect::<Vec<_>>().join(" "),
+        first_values.join(" "),
     ]
 }

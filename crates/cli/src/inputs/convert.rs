@@ -1,5 +1,9 @@
-//! The conversions that keep an array's meaning. Between integers and floats there is none: an image of bytes
-//! that is given to a float model has almost always missed its scaling.
+//! Converts an array to the type of its input, where that keeps the array's meaning.
+//!
+//! Integers and floats are never converted to each other: an image of bytes that is given to a float model has
+//! almost always missed its scaling.
+
+use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 use inferrite::core::AxisSplit;
@@ -11,55 +15,69 @@ pub fn to_type_of(port: &Port, array: Tensor) -> Result<Tensor> {
     let Some(element) = &port.element else { return Ok(array) };
     let from = array.info().clone();
     let to = TensorInfo::new(element.clone(), from.shape())?;
+    if from.dtype() == to.dtype() {
+        return Ok(array.reinterpreted(to)?);
+    }
     match (from.dtype().is_float(), to.dtype().is_float()) {
-        _ if from.dtype() == to.dtype() => Ok(array.reinterpreted(to)?),
-        (true, true) => round(&array, to),
+        (true, true) => convert_floats(&array, to),
         (true, false) if to.is_quantized() => quantize(&array, to),
-        (false, false) => narrow(&array, to),
+        (false, false) => convert_integers(&array, to),
         _ => bail!("expected {port}, found {from}"),
     }
 }
 
-fn round(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
+/// Rounds, and fails if a finite value overflows.
+fn convert_floats(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
+    let dtype = to.dtype();
     let values = array.view().to_f64s();
-    let rounded = Tensor::from_fn(to, |index| values[index])?;
-    for (value, kept) in values.iter().zip(rounded.view().to_f64s()) {
-        ensure!(
-            kept.is_finite() || !value.is_finite(),
-            "{value:e} does not fit in {}",
-            rounded.info().dtype()
-        );
+    let converted = Tensor::from_fn(to, |index| values[index])?;
+    for (value, rounded) in values.iter().zip(converted.view().to_f64s()) {
+        ensure!(rounded.is_finite() || !value.is_finite(), "{value:e} does not fit in {dtype}");
     }
-    Ok(rounded)
+    Ok(converted)
 }
 
+/// Applies the input's scale and zero point, or those of each of its channels.
 fn quantize(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
     let values = array.view().to_f64s();
     ensure!(!values.iter().any(|value| value.is_nan()), "NaN cannot be quantized");
+    // With one scale for the whole tensor, all of it is one channel.
     let axis = to.quantization().and_then(|quantization| quantization.axis());
-    let AxisSplit { len: extent, inner, .. } = axis.map_or(AxisSplit::UNIT, |axis| to.shape().around(axis));
-    let grids: Vec<_> = (0..extent).filter_map(|index| QuantParams::at(to.element(), index)).collect();
-    Ok(Tensor::from_fn(to, |index| grids[index / inner % extent].quantize(values[index] as f32) as f64)?)
+    let AxisSplit { len: channels, inner, .. } = axis.map_or(AxisSplit::UNIT, |axis| to.shape().around(axis));
+    let params: Vec<_> = (0..channels).filter_map(|channel| QuantParams::at(to.element(), channel)).collect();
+    Ok(Tensor::from_fn(to, |index| {
+        let channel = index / inner % channels;
+        params[channel].quantize(values[index] as f32) as f64
+    })?)
 }
 
-fn narrow(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
+/// Keeps each value exactly, or fails. They go through `i128`, which unlike `f64` holds every one.
+fn convert_integers(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
     let values: Vec<i128> = match array.values::<u64>() {
         Ok(values) => values.iter().map(|&value| value.into()).collect(),
         Err(_) => array.view().to_i64s()?.into_iter().map(Into::into).collect(),
     };
-    let (dtype, size) = (to.dtype(), to.dtype().size());
-    let range = match dtype {
-        DataType::Bool => 0..2,
-        DataType::U8 | DataType::U16 | DataType::U32 | DataType::U64 => 0..1 << (8 * size),
-        _ => -1 << (8 * size - 1)..1 << (8 * size - 1),
-    };
-    let low_bytes = if cfg!(target_endian = "little") { 0..size } else { 16 - size..16 };
+    let dtype = to.dtype();
+    let size = dtype.size();
+    let range = integer_range(dtype);
+    let low_bytes =
+        if cfg!(target_endian = "little") { 0..size } else { size_of::<i128>() - size..size_of::<i128>() };
     let mut tensor = Tensor::zeros(to)?;
     for (slot, value) in tensor.bytes_mut().chunks_exact_mut(size).zip(values) {
         ensure!(range.contains(&value), "{value} does not fit in {dtype}");
         slot.copy_from_slice(&value.to_ne_bytes()[low_bytes.clone()]);
     }
     Ok(tensor)
+}
+
+/// The values that an integer or boolean type holds.
+fn integer_range(dtype: DataType) -> Range<i128> {
+    let count = 1i128 << (8 * dtype.size());
+    match dtype {
+        DataType::Bool => 0..2,
+        DataType::U8 | DataType::U16 | DataType::U32 | DataType::U64 => 0..count,
+        _ => -count / 2..count / 2,
+    }
 }
 
 #[cfg(test)]

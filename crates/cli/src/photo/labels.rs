@@ -6,13 +6,21 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-/// What a class that stands for nothing is called.
-const BACKGROUND: [&str; 4] = ["background", "dummy", "???", "unlabeled"];
+/// What label files call a first class that stands for nothing.
+const BACKGROUND_NAMES: [&str; 4] = ["background", "dummy", "???", "unlabeled"];
 
+const IMAGENET_CLASSES: usize = 1000;
+
+/// What may stand between a class's number and the name after it.
 const SEPARATORS: [char; 5] = [' ', '\t', ':', ',', ';'];
+/// What may stand between a name and the number after it. After only a space, a number is a part of the name.
+const SEPARATORS_AFTER_NAME: [char; 4] = ['\t', ':', ',', ';'];
 
-/// Names, by the numbers that their file gives them.
-pub struct Labels(BTreeMap<usize, String>);
+/// Names of classes, by their numbers.
+type Names = BTreeMap<usize, String>;
+
+/// The names in a file, by the numbers that it gives them or else by their lines. There is at least one.
+pub struct Labels(Names);
 
 impl Labels {
     pub fn read(path: &Path) -> Result<Self> {
@@ -34,84 +42,114 @@ impl Labels {
     }
 
     /// The names of a model's classes, by their positions in its output.
+    ///
+    /// Files and models disagree on whether there is a background class, so their counts may be one apart.
     pub fn for_classes(&self, classes: usize) -> Result<BTreeMap<usize, &str>> {
         let names = self.0.values().map(String::as_str);
-        let (count, first) = (names.len(), names.clone().next().unwrap_or_default());
-        let numbers = |number: Option<&usize>| number.copied().unwrap_or_default();
-        let (lowest, highest) = (numbers(self.0.keys().next()), numbers(self.0.keys().next_back()));
+        let count = names.len();
+        let first_name = names.clone().next().unwrap_or_default();
+        let lowest = self.0.keys().next().copied().unwrap_or_default();
+        let highest = self.0.keys().next_back().copied().unwrap_or_default();
+
         let has_gaps = highest - lowest >= count;
-        Ok(match classes {
-            _ if has_gaps && highest < classes => self.0.keys().copied().zip(names).collect(),
-            _ if has_gaps => {
-                bail!("there is a label for class {highest}, but the model has {classes} classes")
-            }
-            _ if count == classes => (0..).zip(names).collect(),
-            _ if count == classes + 1
-                && BACKGROUND.contains(&first.trim_matches('_').to_lowercase().as_str()) =>
-            {
-                (0..).zip(names.skip(1)).collect()
-            }
-            // TensorFlow's ImageNet models have a class of their own before the thousand.
-            _ if count + 1 == classes && (lowest == 1 || count == 1000) => {
-                (0..).zip(["background"].into_iter().chain(names)).collect()
-            }
-            _ => {
-                bail!("there are {count} labels, but the model has {classes} classes; the first is {first:?}")
-            }
-        })
+        if has_gaps {
+            ensure!(
+                highest < classes,
+                "there is a label for class {highest}, but the model has {classes} classes"
+            );
+            return Ok(self.0.keys().copied().zip(names).collect());
+        }
+        let starts_with_background =
+            BACKGROUND_NAMES.contains(&first_name.trim_matches('_').to_lowercase().as_str());
+        // TensorFlow's ImageNet models have a class of their own before the thousand.
+        let may_lack_background = lowest == 1 || count == IMAGENET_CLASSES;
+        if count == classes {
+            Ok(names.enumerate().collect())
+        } else if count == classes + 1 && starts_with_background {
+            Ok(names.skip(1).enumerate().collect())
+        } else if count + 1 == classes && may_lack_background {
+            Ok(["background"].into_iter().chain(names).enumerate().collect())
+        } else {
+            bail!(
+                "there are {count} labels, but the model has {classes} classes; the first is {first_name:?}"
+            )
+        }
     }
 }
 
-/// A list, Keras's `{"0": ["n01440764", "tench"]}`, or the `id2label` of a Hugging Face configuration.
-fn from_json(json: &Value) -> Option<BTreeMap<usize, String>> {
-    let name =
-        |value: &Value| Some(value.as_array().map_or(Some(value), |list| list.last())?.as_str()?.into());
+/// Reads a list of names, an object whose keys are numbers, or the `id2label` of a Hugging Face configuration.
+fn from_json(json: &Value) -> Option<Names> {
     match json.get("id2label").unwrap_or(json) {
         Value::Array(list) => {
-            list.iter().enumerate().map(|(index, value)| Some((index, name(value)?))).collect()
+            list.iter().enumerate().map(|(class, value)| Some((class, json_name(value)?))).collect()
         }
-        other => {
-            other.as_object()?.iter().map(|(key, value)| Some((key.parse().ok()?, name(value)?))).collect()
+        Value::Object(map) => {
+            map.iter().map(|(class, value)| Some((class.parse().ok()?, json_name(value)?))).collect()
         }
+        _ => None,
     }
 }
 
-/// One name on each line. Either all have a number beside them, under a heading or not, or none does.
-fn from_lines(text: &str) -> BTreeMap<usize, String> {
+/// A string, or the last of a list, as in Keras's `["n01440764", "tench"]`.
+fn json_name(value: &Value) -> Option<String> {
+    let name = match value {
+        Value::Array(list) => list.last()?,
+        other => other,
+    };
+    name.as_str().map(String::from)
+}
+
+/// Reads one name from each line. Either all have a number beside them, under a heading or not, or none does.
+fn from_lines(text: &str) -> Names {
     let text = text.trim_end();
+    // A printed Python dict is a numbered list between braces.
     let text = text.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).map_or(text, str::trim);
     let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).map(str::trim).collect();
+
     let filled: Vec<_> =
         lines.iter().copied().filter(|line| !line.trim_matches(SEPARATORS).is_empty()).collect();
-    let numbered = |lines: &[&str]| {
-        let names: BTreeMap<_, _> = lines.iter().map(|line| split_number(line)).collect::<Option<_>>()?;
-        (names.len() == lines.len() && names.len() > 1 && *names.keys().next()? <= 1).then_some(names)
-    };
-    numbered(&filled)
-        .or_else(|| numbered(filled.get(1..)?))
-        .unwrap_or_else(|| lines.into_iter().map(tidy).enumerate().collect())
+    let below_heading = filled.get(1..).unwrap_or_default();
+    match from_numbered_lines(&filled).or_else(|| from_numbered_lines(below_heading)) {
+        Some(names) => names,
+        // Without numbers, an empty line is a class too.
+        None => lines.into_iter().map(bare_name).enumerate().collect(),
+    }
 }
 
+/// `None` unless each line has a number of its own and they start at 0 or 1, since a name such as "20 km/h" may
+/// start with a number too.
+fn from_numbered_lines(lines: &[&str]) -> Option<Names> {
+    let names: Names = lines.iter().map(|line| split_number(line)).collect::<Option<_>>()?;
+    let numbers_differ = names.len() == lines.len();
+    let starts_at_0_or_1 = matches!(names.keys().next(), Some(0 | 1));
+    (numbers_differ && starts_at_0_or_1 && names.len() > 1).then_some(names)
+}
+
+/// The number and the name on a line, which may come in either order.
 fn split_number(line: &str) -> Option<(usize, String)> {
     let entry = |number: &str, name: &str| {
-        Some((tidy(number.trim()).parse().ok()?, tidy(name.trim_start_matches([' ', '\t', ':']))))
+        let number = bare_name(number.trim()).parse().ok()?;
+        Some((number, bare_name(name.trim_start_matches([' ', '\t', ':']))))
     };
     let number_first = line.split_once(SEPARATORS).and_then(|(number, name)| entry(number, name));
-    // After only a space, a number is a part of the name.
-    number_first.or_else(|| line.rsplit_once(&SEPARATORS[1..]).and_then(|(name, number)| entry(number, name)))
+    number_first
+        .or_else(|| line.rsplit_once(SEPARATORS_AFTER_NAME).and_then(|(name, number)| entry(number, name)))
 }
 
-/// A name without its quotes, or the WordNet number before it.
-fn tidy(name: &str) -> String {
+/// A name without its quotes, a comma after it, or a WordNet id before it.
+fn bare_name(name: &str) -> String {
     let name = name.trim_end_matches(',');
-    let name =
-        ['"', '\''].iter().find_map(|&quote| name.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(name);
-    let is_synset =
-        |word: &str| word.strip_prefix('n').is_some_and(|n| n.len() == 8 && n.parse::<u32>().is_ok());
+    let unquoted = ['"', '\''].iter().find_map(|&quote| name.strip_prefix(quote)?.strip_suffix(quote));
+    let name = unquoted.unwrap_or(name);
     match name.split_once([' ', '\t', ',']) {
-        Some((word, rest)) if is_synset(word) => rest.trim_start().into(),
+        Some((word, rest)) if is_wordnet_id(word) => rest.trim_start().into(),
         _ => name.into(),
     }
+}
+
+/// Whether a word is like `n01440764`, by which ImageNet names its classes.
+fn is_wordnet_id(word: &str) -> bool {
+    word.strip_prefix('n').is_some_and(|digits| digits.len() == 8 && digits.parse::<u32>().is_ok())
 }
 
 #[cfg(test)]

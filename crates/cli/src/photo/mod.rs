@@ -1,20 +1,29 @@
 //! Photos as inputs, and class labels as answers.
+//!
+//! ```text
+//! file ─ decode ─ resize ─ scaling ─> tensor ─ the model ─> scores ─ ranking ─ labels ─> names
+//!        └───── preprocessing ─────┘
+//! ```
+//!
+//! `layout` reads the size and the order of channels from the input's shape. `many` does all this for a folder.
 
-mod batch;
 mod decode;
 mod labels;
 mod layout;
+mod many;
+mod preprocessing;
 mod ranking;
-mod recipe;
+mod resize;
 mod scaling;
 
 use anyhow::Result;
-pub use batch::Batch;
 pub use decode::is_photo;
 use inferrite::Port;
-use layout::Layout;
+use layout::ImageLayout;
+pub use layout::{USUAL_CHANNELS, USUAL_SIDE};
+pub use many::PhotoSet;
+pub use preprocessing::Preprocessing;
 pub use ranking::{Ranking, RankingOptions};
-pub use recipe::Recipe;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Photos")]
@@ -31,24 +40,25 @@ pub struct PhotoOptions {
     std: Vec<f64>,
     /// How a photo gets the proportions of the input
     #[arg(long, value_enum, value_name = "HOW", default_value = "stretch")]
-    resize: decode::Resize,
+    resize: resize::ResizeMode,
     /// Give the colours as blue, green, red
     #[arg(long)]
     bgr: bool,
     /// Where the input has its channels [default: told by its shape]
     #[arg(long, value_enum)]
-    layout: Option<layout::Order>,
+    layout: Option<layout::ChannelOrder>,
 }
 
 fn parse_number(text: &str) -> Result<f64> {
     Ok(text.trim().parse()?)
 }
 
-/// The input that a photo is for: the one named, or else the only one that is shaped like an image.
-pub fn position(ports: &[Port], name: Option<&str>) -> Result<usize> {
-    let mut images = (0..ports.len()).filter(|&index| Layout::of(&ports[index], None, None).is_ok());
-    match (name, images.next(), images.next()) {
-        (None, Some(only), None) => Ok(only),
-        _ => crate::inputs::position(ports, name),
+/// The position of the input that a photo is for: the one named, or else the only one that is shaped like an image.
+pub fn find_image_input(ports: &[Port], name: Option<&str>) -> Result<usize> {
+    let is_image = |&position: &usize| ImageLayout::of(&ports[position], None, None).is_ok();
+    let images: Vec<_> = (0..ports.len()).filter(is_image).collect();
+    match images[..] {
+        [only] if name.is_none() => Ok(only),
+        _ => crate::inputs::find_input(ports, name),
     }
 }

@@ -1,18 +1,19 @@
-//! Where a model comes from.
+//! From the `MODEL` argument to a file on this machine, which an `hf:` name is downloaded to.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use inferrite::{LoadOptions, Model};
 
-/// A model's file on this machine.
-pub struct Source {
+/// A model's file, and how it is to be read. Finding it is a step apart from loading it, so that `bench` can time
+/// the loading without a download.
+pub struct LocalModel {
     path: PathBuf,
     options: LoadOptions,
 }
 
-impl Source {
-    pub fn new(model: &Path, options: LoadOptions) -> Result<Self> {
+impl LocalModel {
+    pub fn find(model: &Path, options: LoadOptions) -> Result<Self> {
         match model.to_str().and_then(|model| model.strip_prefix("hf:")) {
             Some(name) => Self::download(name, options),
             None => Ok(Self { path: model.into(), options }),
@@ -24,16 +25,20 @@ impl Source {
     }
 
     /// Fetches a model, and the files beside it that hold its weights.
+    ///
+    /// Only the model knows their names, so it is loaded again and again, each time to learn the next missing one.
     #[cfg(feature = "hub")]
     fn download(name: &str, options: LoadOptions) -> Result<Self> {
         let hub = inferrite_hub::Hub::from_env()?;
-        let mut source = Self { path: hub.fetch(name)?, options };
+        let mut model = Self { path: hub.fetch(name)?, options };
         let mut data_files = Vec::new();
-        while let Some(file) = source.missing_file().filter(|file| !data_files.contains(file)) {
+        while let Some(file) = model.missing_data_file()
+            && !data_files.contains(&file)
+        {
             data_files.push(file);
-            source.path = hub.fetch_with(name, &data_files)?;
+            model.path = hub.fetch_with(name, &data_files)?;
         }
-        Ok(source)
+        Ok(model)
     }
 
     #[cfg(not(feature = "hub"))]
@@ -43,7 +48,7 @@ impl Source {
 
     /// The file of external data whose absence keeps the model from loading.
     #[cfg(feature = "hub")]
-    fn missing_file(&self) -> Option<String> {
+    fn missing_data_file(&self) -> Option<String> {
         #[cfg(feature = "onnx")]
         if let Err(inferrite::Error::Load { cause: inferrite::LoadError::Onnx(mut error), .. }) =
             Model::open_with(&self.path, &self.options)
@@ -52,8 +57,10 @@ impl Source {
             while let Error::In { cause, .. } = *error {
                 error = cause;
             }
-            if let Error::ExternalData { location, cause } = *error {
-                return (cause.kind() == std::io::ErrorKind::NotFound).then_some(location);
+            if let Error::ExternalData { location, cause } = *error
+                && cause.kind() == std::io::ErrorKind::NotFound
+            {
+                return Some(location);
             }
         }
         None

@@ -1,4 +1,4 @@
-//! What `--help` ends with.
+//! The examples that `--help` ends with, for the command and for each subcommand.
 
 pub const OVERVIEW: &str = "\
 Examples:
@@ -47,10 +47,10 @@ mod tests {
     #[test]
     fn every_example_is_a_valid_command_line() {
         let all = [OVERVIEW, RUN, BENCH, PROFILE, COMPARE, INSPECT, COMPLETIONS].join("\n");
-        for line in all.lines().filter_map(|line| line.split_once("inferrite ")) {
-            let words = line.1.split(['>', '|', ')']).next().unwrap().split_whitespace();
+        for (_, line) in all.lines().filter_map(|line| line.split_once("inferrite ")) {
+            let words = line.split(['>', '|', ')']).next().unwrap().split_whitespace();
             if let Err(error) = crate::Command::try_parse_from(["inferrite"].into_iter().chain(words)) {
-                panic!("{}: {error}", line.1);
+                panic!("{line}: {error}");
             }
         }
     }

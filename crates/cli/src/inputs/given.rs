@@ -1,0 +1,155 @@
+//! Reads the files that `--input` names, and matches their arrays and photos to the model's inputs.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use inferrite::{Graph, Port, Tensor};
+
+use super::convert;
+use crate::npy::{self, NamedArray};
+use crate::options::ModelOptions;
+use crate::photo::{self, Preprocessing};
+
+/// The value of one `--input`.
+pub struct InputArgument<'a> {
+    /// The input that it is for, if it says so.
+    pub name: Option<&'a str>,
+    pub path: &'a Path,
+}
+
+impl<'a> InputArgument<'a> {
+    /// Reads `NAME=FILE` or `FILE`. Both a name and a path may hold `=`, so the names of `ports` are tried first.
+    pub fn parse(argument: &'a str, ports: &'a [Port]) -> Self {
+        let with_name_of = |port: &'a Port| {
+            let path = argument.strip_prefix(&port.name)?.strip_prefix('=')?;
+            Some(Self { name: Some(&port.name), path: Path::new(path) })
+        };
+        if let Some(longest) =
+            ports.iter().filter_map(with_name_of).max_by_key(|parsed| parsed.name.map(str::len))
+        {
+            return longest;
+        }
+        match argument.split_once('=') {
+            Some((name, path)) if !Path::new(argument).exists() => {
+                Self { name: Some(name), path: Path::new(path) }
+            }
+            _ => Self { name: None, path: Path::new(argument) },
+        }
+    }
+}
+
+/// What the files hold for each of a model's inputs.
+pub struct GivenInputs<'a> {
+    /// In the model's order.
+    pub required: Vec<InputSlot<'a>>,
+    /// Those that have a default in the model. Only a name leads to one of these.
+    pub optional: Vec<InputSlot<'a>>,
+}
+
+/// An input, and its tensor if a file has held one.
+pub struct InputSlot<'a> {
+    pub port: &'a Port,
+    pub tensor: Option<Tensor>,
+}
+
+impl<'a> GivenInputs<'a> {
+    pub fn read(options: &ModelOptions, graph: &'a Graph) -> Result<Self> {
+        for shape in &options.shapes {
+            find_input(graph.inputs(), shape.input.as_deref()).context("--shape")?;
+        }
+        let empty_slot = |port| InputSlot { port, tensor: None };
+        let mut given = Self {
+            required: graph.inputs().iter().map(empty_slot).collect(),
+            optional: graph.optional_inputs().iter().map(|input| empty_slot(&input.port)).collect(),
+        };
+        let all_ports: Vec<_> = given.slots().map(|slot| slot.port.clone()).collect();
+        for argument in &options.inputs {
+            let argument = InputArgument::parse(argument, &all_ports);
+            given
+                .add_file(&argument, graph.inputs(), options)
+                .with_context(|| argument.path.display().to_string())?;
+        }
+        Ok(given)
+    }
+
+    /// The inputs that are given.
+    pub fn iter(&self) -> impl Iterator<Item = (&Port, &Tensor)> {
+        self.slots().filter_map(|slot| Some((slot.port, slot.tensor.as_ref()?)))
+    }
+
+    fn slots(&self) -> impl Iterator<Item = &InputSlot<'a>> {
+        self.required.iter().chain(&self.optional)
+    }
+
+    fn add_file(
+        &mut self,
+        argument: &InputArgument<'_>,
+        required: &[Port],
+        options: &ModelOptions,
+    ) -> Result<()> {
+        for array in read_arrays(argument, required, options)? {
+            let name = argument.name.or(array.name.as_deref());
+            let slot = match self.optional.iter_mut().find(|slot| Some(&*slot.port.name) == name) {
+                Some(slot) => slot,
+                None => &mut self.required[find_input(required, name)?],
+            };
+            let port = slot.port;
+            let tensor =
+                fit(array.tensor, port, options).with_context(|| format!("input {:?}", port.name))?;
+            ensure!(slot.tensor.is_none(), "input {:?} is given twice", port.name);
+            slot.tensor = Some(tensor);
+        }
+        Ok(())
+    }
+}
+
+/// The arrays that one `--input` stands for. With `NAME=`, that is exactly one.
+fn read_arrays(
+    argument: &InputArgument<'_>,
+    required: &[Port],
+    options: &ModelOptions,
+) -> Result<Vec<NamedArray>> {
+    if photo::is_photo(argument.path) {
+        let port = &required[photo::find_image_input(required, argument.name)?];
+        let tensor = Preprocessing::announce(port, options)?.read(argument.path)?;
+        return Ok(vec![NamedArray { name: Some(port.name.clone()), tensor }]);
+    }
+    let mut arrays = npy::read(argument.path, options.limits().memory)?;
+    if let Some(name) = argument.name
+        && arrays.len() != 1
+    {
+        // Of several arrays, the name picks one.
+        arrays.retain(|array| array.name.as_deref() == Some(name));
+        ensure!(arrays.len() == 1, "it has no array {name:?}");
+    }
+    Ok(arrays)
+}
+
+/// Converts an array to its input's type, and checks its shape.
+fn fit(array: Tensor, port: &Port, options: &ModelOptions) -> Result<Tensor> {
+    let found = array.info().clone();
+    let tensor = convert::to_type_of(port, array)?;
+    ensure!(port.accepts(tensor.info()), "expected {port}, found {found}");
+    if let Some(dims) = options.shape_of(port) {
+        ensure!(dims == &**found.shape(), "--shape says {dims:?}, but the file has {found}");
+    }
+    Ok(tensor)
+}
+
+/// The position of the input that a name means. Without a name, the model must have only one.
+pub fn find_input(ports: &[Port], name: Option<&str>) -> Result<usize> {
+    let list = || ports.iter().map(|port| format!("{:?} ({port})", port.name)).collect::<Vec<_>>().join(", ");
+    ensure!(!ports.is_empty(), "the model has no inputs");
+    let Some(name) = name else {
+        ensure!(ports.len() == 1, "say which input is meant, with NAME=: the model has {}", list());
+        return Ok(0);
+    };
+    if let Some(position) = ports.iter().position(|port| port.name == name) {
+        return Ok(position);
+    }
+    // `numpy.savez` calls unnamed arrays `arr_0`, `arr_1` and so on.
+    match name.strip_prefix("arr_").map(str::parse) {
+        Some(Ok(position)) if position < ports.len() => Ok(position),
+        _ => bail!("the model has no input {name:?}, only {}", list()),
+    }
+}
