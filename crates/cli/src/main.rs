@@ -42,7 +42,7 @@ enum Command {
     /// Time each layer of a model
     #[command(after_help = help::PROFILE)]
     Profile(profile::Arguments),
-    /// Find the layer where two backends or precisions part
+    /// Find the layer where two backends or precisions first differ
     #[command(after_help = help::COMPARE)]
     Compare(compare::Arguments),
     /// Show a model's inputs, outputs, memory and the backend of each layer

@@ -1,8 +1,13 @@
 //! Measures the runtime's own costs.
 //!
-//! `cargo bench -p inferrite --bench runtime` times forks, workloads and long chains. With
-//! `-- plans MODEL` it times planning alone, with `-- shapes MODEL` runs with new shapes, and with
-//! `-- shared MODEL` threads that share an engine. These vary the last symbolic extent of each input.
+//! | After `cargo bench -p inferrite --bench runtime` | It times |
+//! |---|---|
+//! | Nothing | A fork and join, the dispatch of a workload, and building an engine for a long chain of layers |
+//! | `-- plans MODEL` | Planning alone, for each new sequence length |
+//! | `-- shapes MODEL` | What a run at a new length costs beyond one at a known length, and the memory |
+//! | `-- shared MODEL` | Several threads that call one engine |
+//!
+//! The last dynamic dimension of each of a model's inputs is taken to be the sequence length.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -17,10 +22,16 @@ use inferrite::{
 };
 use inferrite_runtime::{Pool, Settings};
 
-fn seconds<T>(work: impl FnOnce() -> T) -> (f64, T) {
+/// What some work gave, and how long it took.
+struct Timed<T> {
+    result: T,
+    seconds: f64,
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> Timed<T> {
     let start = Instant::now();
     let result = work();
-    (start.elapsed().as_secs_f64(), result)
+    Timed { result, seconds: start.elapsed().as_secs_f64() }
 }
 
 fn median(mut samples: Vec<f64>) -> f64 {
@@ -29,7 +40,7 @@ fn median(mut samples: Vec<f64>) -> f64 {
 }
 
 fn median_seconds(repeats: usize, mut work: impl FnMut()) -> f64 {
-    median((0..repeats).map(|_| seconds(&mut work).0).collect())
+    median((0..repeats).map(|_| timed(&mut work).seconds).collect())
 }
 
 /// A figure of Linux's `/proc/self/status`, such as `VmRSS`.
@@ -39,6 +50,7 @@ fn memory(field: &str) -> String {
     value.map_or("unknown", str::trim).to_owned()
 }
 
+/// The cost of waking the pool's threads and waiting for them, beyond that of their tasks.
 fn forks() -> Result<()> {
     let pool = Pool::new(&Settings::default())?;
     let threads = pool.threads();
@@ -85,6 +97,7 @@ impl Workload for Idle {
     }
 }
 
+/// A graph of that many layers, each of which reads the one before.
 fn chain(layers: usize) -> Result<Graph> {
     let mut builder = GraphBuilder::new();
     let x = builder.input("x", DataType::F32, [16]);
@@ -96,119 +109,151 @@ fn chain(layers: usize) -> Result<Graph> {
     Ok(builder.finish()?)
 }
 
+/// The cost of dispatching a workload, and of building an engine for very many layers.
 fn chains() -> Result<()> {
     let builder = Engine::builder().threads(1);
     let mut runner = builder.clone().backends([Arc::new(Idle)]).build(chain(200)?)?.runner();
-    let [x, mut y] = [(); 2].map(|()| Tensor::from_slice(&[16], &[1f32; 16]).unwrap());
+    let x = Tensor::from_slice(&[16], &[1f32; 16])?;
+    let mut y = x.clone();
     let workloads = runner.describe([("x", &x)])?.workloads.len();
     let run = median_seconds(2001, || runner.run_into(&[x.view()], &mut [y.view_mut()]).unwrap());
     println!("a workload that does nothing: {:.0} ns", run * 1e9 / workloads as f64);
 
     for layers in [10_000, 100_000] {
-        let load = || seconds(|| builder.build(chain(layers).unwrap()).unwrap()).0;
-        println!(
-            "a chain of {layers} layers loads in {:.1} ms",
-            median((0..5).map(|_| load()).collect()) * 1e3
-        );
+        let load = || timed(|| builder.build(chain(layers).unwrap()).unwrap()).seconds;
+        let seconds = median((0..5).map(|_| load()).collect());
+        println!("a chain of {layers} layers loads in {:.1} ms", seconds * 1e3);
     }
     Ok(())
 }
 
-fn infos(ports: &[Port], length: usize) -> Result<Vec<TensorInfo>> {
+/// The types and shapes of a model's inputs for a sequence length. Other dynamic dimensions have a size of 1.
+fn input_infos(ports: &[Port], length: usize) -> Result<Vec<TensorInfo>> {
     let mut infos = Vec::new();
     for port in ports {
-        let (dims, element) = port.dims.clone().zip(port.element.clone()).expect("inputs must be declared");
-        let last = dims.iter().rposition(|dim| matches!(dim, Dim::Symbolic { .. }));
-        let extent = |(axis, dim): (usize, &Dim)| match dim {
-            Dim::Fixed(extent) => *extent,
-            Dim::Symbolic { .. } if Some(axis) == last => length,
+        let element = port.element.clone().expect("the types of inputs must be declared");
+        let dims = port.dims.as_ref().expect("the shapes of inputs must be declared");
+        let sequence_axis = dims.iter().rposition(|dim| matches!(dim, Dim::Symbolic { .. }));
+        let size = |(axis, dim): (usize, &Dim)| match dim {
+            Dim::Fixed(size) => *size,
+            Dim::Symbolic { .. } if Some(axis) == sequence_axis => length,
             Dim::Symbolic { .. } => 1,
         };
-        infos.push(TensorInfo::new(element, &dims.iter().enumerate().map(extent).collect::<Vec<_>>())?);
+        infos.push(TensorInfo::new(element, &dims.iter().enumerate().map(size).collect::<Vec<_>>())?);
     }
     Ok(infos)
 }
 
+/// Runs a model at a sequence length, on ones and zeros, which are valid as tokens and as masks.
 fn run(runner: &mut Runner, length: usize) -> Result<Outputs> {
     let engine = runner.engine().clone();
-    let fill = |info| Tensor::from_fn(info, |index| f64::from(index % 5 != 4));
-    let inputs: Vec<_> = infos(engine.inputs(), length)?.into_iter().map(fill).collect::<Result<_, _>>()?;
+    let fill = |info| Tensor::from_fn(info, |index| if index % 5 == 4 { 0.0 } else { 1.0 });
+    let inputs: Vec<_> =
+        input_infos(engine.inputs(), length)?.into_iter().map(fill).collect::<Result<_, _>>()?;
     Ok(runner.run(engine.inputs().iter().map(|port| &port.name).zip(&inputs))?)
 }
 
 /// Times the planning of 500 lengths, without runs.
 fn plans(model: &Model) -> Result<()> {
     let engine = Engine::new(model)?;
-    let plan = |length| seconds(|| engine.describe(&infos(engine.inputs(), length).unwrap()).unwrap()).0;
-    println!(
-        "a plan takes {:.2} ms",
-        median((1..=500).map(|length| plan(length) - plan(length)).collect()) * 1e3
-    );
+    let describe =
+        |length| timed(|| engine.describe(&input_infos(engine.inputs(), length).unwrap()).unwrap()).seconds;
+    let planning = |length| {
+        let with_planning = describe(length);
+        let from_the_cache = describe(length);
+        with_planning - from_the_cache
+    };
+    println!("a plan takes {:.2} ms", median((1..=500).map(planning).collect()) * 1e3);
     Ok(())
 }
 
+/// Times first and second runs at 100 lengths, and then watches the memory over 400 more.
 fn new_shapes(model: &Model) -> Result<()> {
     let mut runner = Engine::new(model)?.runner();
+    // After this, the weights are packed and the arena is at its largest.
     run(&mut runner, 512)?;
-    // Longer runs vary by more than a plan takes.
-    let mut extra = Vec::new();
+
+    // Only short lengths are timed, since longer runs vary by more than a plan takes. Steps of 37 shuffle them.
+    let mut extra_seconds = Vec::new();
     for length in (0..100).map(|step| step * 37 % 100 + 1) {
-        let (unseen, cached) = (seconds(|| run(&mut runner, length)), seconds(|| run(&mut runner, length)));
-        assert_eq!(unseen.1?, cached.1?);
-        extra.push(unseen.0 - cached.0);
+        let first = timed(|| run(&mut runner, length));
+        let second = timed(|| run(&mut runner, length));
+        assert_eq!(first.result?, second.result?);
+        extra_seconds.push(first.seconds - second.seconds);
     }
-    println!("a new length costs {:.2} ms more", median(extra) * 1e3);
-    for lengths in (100..=500).step_by(100) {
-        (lengths - 99..=lengths)
-            .filter(|&length| length > 100)
-            .try_for_each(|length| run(&mut runner, length).map(drop))?;
-        println!("resident after {lengths} lengths: {}", memory("VmRSS"));
+    println!("a new length costs {:.2} ms more", median(extra_seconds) * 1e3);
+
+    println!("resident after 100 lengths: {}", memory("VmRSS"));
+    for length in 101..=500 {
+        run(&mut runner, length)?;
+        if length % 100 == 0 {
+            println!("resident after {length} lengths: {}", memory("VmRSS"));
+        }
     }
     Ok(())
 }
 
-/// Runs per second, when `runners` share `runs` of all lengths. Each result must be the expected one.
-fn serve(runners: &mut [Runner], runs: usize, expected: &[Outputs]) -> f64 {
-    let next = AtomicUsize::new(0);
-    let work = |runner: &mut Runner| {
-        let tickets = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for case in tickets.take_while(|&ticket| ticket < runs).map(|ticket| ticket % expected.len()) {
-            assert_eq!(run(runner, case + 1).unwrap(), expected[case]);
-        }
-    };
-    let all = || {
-        std::thread::scope(|scope| runners.iter_mut().for_each(|runner| drop(scope.spawn(|| work(runner)))))
-    };
-    runs as f64 / seconds(all).0
+/// Threads that call one engine, and the runs per second that they reached in each round.
+struct Callers {
+    runners: Vec<Runner>,
+    runs_per_round: usize,
+    rates: Vec<f64>,
 }
 
-/// Eight callers on an engine with the default settings, beside the two best ways to use the same cores. They
-/// take turns, so that a busy machine slows all alike.
+impl Callers {
+    fn new(engine: &Engine, count: usize, runs_per_round: usize) -> Self {
+        Self { runners: (0..count).map(|_| engine.runner()).collect(), runs_per_round, rates: Vec::new() }
+    }
+
+    /// Shares out `runs` runs, and gives the runs per second. `expected` has the outputs for lengths 1, 2 and so on.
+    fn serve(&mut self, runs: usize, expected: &[Outputs]) -> f64 {
+        let next_run = AtomicUsize::new(0);
+        let work = |runner: &mut Runner| {
+            let claimed = std::iter::repeat_with(|| next_run.fetch_add(1, Ordering::Relaxed));
+            for number in claimed.take_while(|&number| number < runs) {
+                let case = number % expected.len();
+                assert_eq!(run(runner, case + 1).unwrap(), expected[case]);
+            }
+        };
+        let all = timed(|| {
+            std::thread::scope(|scope| {
+                for runner in &mut self.runners {
+                    scope.spawn(|| work(runner));
+                }
+            })
+        });
+        runs as f64 / all.seconds
+    }
+}
+
+/// Eight callers on an engine with the default settings, beside the two best ways to use the same cores: one caller
+/// with the whole pool, and one caller on each core. They take turns, so that a busy machine slows all alike.
 fn shared_engine(model: &Model) -> Result<()> {
     const ROUNDS: usize = 10;
     const RUNS: usize = 1000;
 
-    let (single, pooled) = (Engine::builder().threads(1).build(model)?, Engine::new(model)?);
+    let single = Engine::builder().threads(1).build(model)?;
+    let pooled = Engine::new(model)?;
     let expected: Vec<_> = (1..=5).map(|length| run(&mut single.runner(), length)).collect::<Result<_>>()?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut ways = [(&pooled, 1, RUNS / 5), (&single, cores, RUNS / 5), (&pooled, 8, RUNS)].map(
-        |(engine, callers, runs)| {
-            ((0..callers).map(|_| engine.runner()).collect::<Vec<_>>(), runs, Vec::new())
-        },
-    );
-    serve(&mut ways[0].0, expected.len(), &expected);
+
+    let mut one_caller = Callers::new(&pooled, 1, RUNS / 5);
+    one_caller.serve(expected.len(), &expected);
     println!("resident with one caller: {}", memory("VmRSS"));
+
+    let mut ways = [one_caller, Callers::new(&single, cores, RUNS / 5), Callers::new(&pooled, 8, RUNS)];
     for round in 1..=ROUNDS {
-        for (runners, runs, rates) in &mut ways {
-            rates.push(serve(runners, *runs, &expected));
+        for callers in &mut ways {
+            let rate = callers.serve(callers.runs_per_round, &expected);
+            callers.rates.push(rate);
         }
         if round == 1 || round == ROUNDS {
             println!("resident after {} runs by eight: {}", round * RUNS, memory("VmRSS"));
         }
     }
-    for (runners, _, rates) in ways {
-        let (callers, threads) = (runners.len(), runners[0].engine().threads());
-        println!("{callers} callers, a pool of {threads}: {:.0} runs/s", median(rates));
+    for Callers { runners, rates, .. } in ways {
+        let threads = runners[0].engine().threads();
+        println!("{} callers, a pool of {threads}: {:.0} runs/s", runners.len(), median(rates));
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ use inferrite::{
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
+/// The system's allocator, with a count of its allocations.
 struct Counting;
 
 // SAFETY: every call is passed on to the system's allocator.
@@ -69,6 +70,7 @@ fn network() -> Result<Graph> {
     x = b.layer(Gather::Slices { axis: 1, batch_dims: 0 }, [x, indices]);
     x = b.layer(Reduce { op: ReduceOp::Mean, axes: Axes::new([0, 2])?, keep_dims: false }, [x]);
 
+    // A loop of three softmaxes, which gives its last result and all three stacked.
     let mut body = GraphBuilder::new();
     let [_, condition, carried] = ["i", "go", "x"].map(|name| body.declare_input(name, None, None));
     let next = body.layer(Softmax::along(1), [carried]);
@@ -98,6 +100,7 @@ fn main() -> Result<()> {
                 runner.run_into(&[image.view()], &mut outputs.each_mut().map(TensorMut::from))
             })
         };
+        // The first rounds plan for both batch sizes, and grow the arena.
         (0..2).try_for_each(|_| round())?;
         let before = ALLOCATIONS.load(Ordering::Relaxed);
         (0..5).try_for_each(|_| round())?;

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::fixture::{Folder, HOSTILE, field, model, npy, weights};
+use crate::fixture::{Folder, Outcome, npy};
+use crate::onnx_file::{HOSTILE_NAME, dense_model};
 
 #[test]
 fn bench_gives_ordered_percentiles() {
@@ -21,7 +22,7 @@ fn bench_gives_ordered_percentiles() {
 #[test]
 fn a_fallback_is_explained_and_can_be_forbidden() {
     let folder = Folder::new();
-    folder.write("rare.onnx", &model("NonZero", &field(9, &weights())));
+    folder.write("rare.onnx", &dense_model("NonZero"));
     let layers = folder.json("inspect rare.onnx")["layers"].take();
     let last = layers.as_array().unwrap().iter().find(|layer| layer["op"] == "NonZero").unwrap();
     assert_eq!(
@@ -33,15 +34,15 @@ fn a_fallback_is_explained_and_can_be_forbidden() {
 
     let figures = folder.json("bench rare.onnx --seconds 0");
     assert!(figures["fallback_shares"]["reference"].as_f64() > Some(0.0), "{figures}");
-    let (status, _, error) = folder.call("run rare.onnx -i x.npy --backends simd");
-    assert!(status == 1 && error.contains(reason) && error.contains("\"last\""), "{error}");
+    let error = folder.fail("run rare.onnx -i x.npy --backends simd");
+    assert!(error.contains(reason) && error.contains("\"last\""), "{error}");
 }
 
 #[test]
 fn inspect_describes_the_plan_for_a_shape() {
     let plan = Folder::new().json("inspect model.onnx --shape in/x:0=7x2 --backends reference");
     assert_eq!(plan["inputs"][0]["shape"], json!(["batch", 2]));
-    assert_eq!([&plan["layers"][0]["name"], &plan["layers"][0]["op"]], [HOSTILE, "MatMul"]);
+    assert_eq!([&plan["layers"][0]["name"], &plan["layers"][0]["op"]], [HOSTILE_NAME, "MatMul"]);
     assert_eq!(plan["layers"][1]["outputs"][0]["shape"], json!([7, 2]));
     assert!(
         plan["arena_bytes"].as_u64() >= Some(7 * 2 * 4) && plan["weight_bytes"].as_u64() >= Some(16),
@@ -54,8 +55,9 @@ fn a_name_stays_text_in_a_drawing() {
     let folder = Folder::new();
     let quoted = r#"say "hi" \N &lt"#;
     let mut renamed = folder.read("model.onnx");
-    let at = renamed.windows(HOSTILE.len()).position(|bytes| bytes == HOSTILE.as_bytes()).unwrap();
-    renamed[at..][..HOSTILE.len()].copy_from_slice(format!("{quoted:0$}", HOSTILE.len()).as_bytes());
+    let at = renamed.windows(HOSTILE_NAME.len()).position(|bytes| bytes == HOSTILE_NAME.as_bytes()).unwrap();
+    renamed[at..][..HOSTILE_NAME.len()]
+        .copy_from_slice(format!("{quoted:0$}", HOSTILE_NAME.len()).as_bytes());
     folder.write("model.onnx", &renamed);
     let dot = folder.succeed("inspect model.onnx --dot --backends reference");
     assert!(dot.contains(r#"[label="MatMul\nsay \"hi\" \\N &amp;lt "#), "{dot}");
@@ -66,7 +68,7 @@ fn a_name_stays_text_in_a_drawing() {
 #[test]
 fn profile_writes_all_its_forms_or_none() {
     let folder = Folder::new();
-    let (status, ..) =
+    let Outcome { status, .. } =
         folder.call("profile model.onnx --seconds 0 --trace trace.json --html absent/page.html");
     assert_eq!((status, folder.list(".").len()), (1, 2));
 
@@ -74,7 +76,7 @@ fn profile_writes_all_its_forms_or_none() {
     let first = &report["layers"][0];
     assert_eq!(
         [&report["version"], &first["name"], &first["origins"][0]["op"]],
-        [&json!(1), &json!(HOSTILE), &json!("MatMul")]
+        [&json!(1), &json!(HOSTILE_NAME), &json!("MatMul")]
     );
     assert!(first["ceiling_fraction"].as_f64() > Some(0.0), "{first}");
     let trace: Value = serde_json::from_slice(&folder.read("trace.json")).unwrap();
@@ -87,14 +89,14 @@ fn profile_writes_all_its_forms_or_none() {
 #[test]
 fn compare_fails_only_beyond_its_tolerance() {
     let folder = Folder::new();
-    folder.write("soft.onnx", &model("Sigmoid", &field(9, &weights())));
+    folder.write("soft.onnx", &dense_model("Sigmoid"));
     let values: Vec<_> = (0..512).map(|index| index as f32 / 300.0).collect();
     folder.write("many.npy", &npy(&[256, 2], &values));
     let line = "compare soft.onnx -i many.npy --backends simd,reference --against reference";
     let close = folder.json(line);
     assert!(close["first"].is_null() && close["worst"]["error"].as_f64() < Some(1e-6), "{close}");
     // The vector sigmoid is a few units in the last place from the exact one.
-    let (status, table, error) = folder.call(&format!("{line} --tolerance 0"));
+    let Outcome { status, stdout: table, stderr: error } = folder.call(&format!("{line} --tolerance 0"));
     assert!(
         status == 1 && error.contains("Sigmoid on simd") && table.contains("\nworst  "),
         "{table}{error}"
@@ -119,6 +121,6 @@ fn opencl_kernels_have_device_times_and_a_track() {
     );
     assert!(String::from_utf8(folder.read("trace.json")).unwrap().contains("opencl queue of main"));
 
-    let (status, _, error) = folder.call("bench model.onnx --backends opencl --device abacus");
-    assert!(status == 1 && error.contains("abacus"), "{error}");
+    let error = folder.fail("bench model.onnx --backends opencl --device abacus");
+    assert!(error.contains("abacus"), "{error}");
 }

@@ -10,18 +10,25 @@ use serde_json::Value;
 use tempfile::TempDir;
 use zip::write::SimpleFileOptions;
 
-/// The name of the model's first layer.
-pub const HOSTILE: &str = "\"]; <script>alert('x')</script> \\N &lt;";
+use crate::onnx_file::dense_model;
 
-/// `model.onnx` on `x.npy`.
+/// The output of `model.onnx` for `x.npy`.
 pub const EXPECTED: [f32; 4] = [5.0, 0.0, 11.0, 0.0];
 
+/// How a command ended.
+pub struct Outcome {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// A temporary folder that starts with `model.onnx` and `x.npy`.
 pub struct Folder(TempDir);
 
 impl Folder {
     pub fn new() -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
-        folder.write("model.onnx", &model("Relu", &field(9, &weights())));
+        folder.write("model.onnx", &dense_model("Relu"));
         folder.write("x.npy", &npy(&[2, 2], &[1.0f32, 2.0, 3.0, 4.0]));
         folder
     }
@@ -38,6 +45,7 @@ impl Folder {
         fs::read(self.path(name)).unwrap()
     }
 
+    /// The names in a subfolder, sorted.
     pub fn list(&self, name: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(name)).unwrap();
         let mut names: Vec<_> =
@@ -46,23 +54,31 @@ impl Folder {
         names
     }
 
+    /// The command, to be run in this folder. Spaces separate the arguments in `line`.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_inferrite"));
         command.args(line.split(' ')).current_dir(&self.0).env("INFERRITE_CACHE_DIR", self.path("cache"));
         command
     }
 
-    /// The exit status, standard output and standard error.
-    pub fn call(&self, line: &str) -> (i32, String, String) {
+    pub fn call(&self, line: &str) -> Outcome {
         let output = self.command(line).output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-        (output.status.code().unwrap(), stdout, stderr)
+        Outcome { status: output.status.code().unwrap(), stdout, stderr }
     }
 
+    /// The standard output of a command that must succeed.
     pub fn succeed(&self, line: &str) -> String {
-        let (status, stdout, stderr) = self.call(line);
+        let Outcome { status, stdout, stderr } = self.call(line);
         assert_eq!(status, 0, "{line}: {stderr}");
         stdout
+    }
+
+    /// The standard error of a command that must fail with status 1.
+    pub fn fail(&self, line: &str) -> String {
+        let Outcome { status, stderr, .. } = self.call(line);
+        assert_eq!(status, 1, "{line}: {stderr}");
+        stderr
     }
 
     pub fn json(&self, line: &str) -> Value {
@@ -70,45 +86,7 @@ impl Folder {
     }
 }
 
-/// `out:0 = activation(in/x:0 [batch, 2] x [[1, -1], [2, -2]])`, where the product is named `../../up`.
-pub fn model(activation: &str, weight_fields: &[u8]) -> Vec<u8> {
-    let text = |number, text: &str| field(number, text.as_bytes());
-    let node = |name, op, inputs: &[&str], output| {
-        let inputs: Vec<_> = inputs.iter().flat_map(|input| text(1, input)).collect();
-        field(1, &[inputs, text(2, output), text(3, name), text(4, op)].concat())
-    };
-    let port = |number, name| {
-        let shape = [field(1, &text(2, "batch")), field(1, &integer(1, 2))].concat();
-        field(
-            number,
-            &[text(1, name), field(2, &field(1, &[integer(1, 1), field(2, &shape)].concat()))].concat(),
-        )
-    };
-    let graph = [
-        node(HOSTILE, "MatMul", &["in/x:0", "w"], "../../up"),
-        node("last", activation, &["../../up"], "out:0"),
-        field(5, &[&integer(1, 2), &integer(1, 2), &integer(2, 1), &text(8, "w"), weight_fields].concat()),
-        port(11, "in/x:0"),
-        port(12, "out:0"),
-    ];
-    [integer(1, 8), field(7, &graph.concat()), field(8, &integer(2, 17))].concat()
-}
-
-pub fn weights() -> Vec<u8> {
-    [1.0f32, -1.0, 2.0, -2.0].iter().flat_map(|weight| weight.to_le_bytes()).collect()
-}
-
-/// A protobuf field that holds a small number.
-pub fn integer(number: u8, value: u8) -> Vec<u8> {
-    vec![number << 3, value]
-}
-
-/// A protobuf field that holds text or a message.
-pub fn field(number: u8, contents: &[u8]) -> Vec<u8> {
-    let length = contents.len();
-    [&[number << 3 | 2, length as u8 | 0x80, (length >> 7) as u8], contents].concat()
-}
-
+/// An `.npy` file.
 pub fn npy<T: npyz::AutoSerialize + Copy>(shape: &[u64], values: &[T]) -> Vec<u8> {
     let mut file = Vec::new();
     let mut writer =

@@ -6,23 +6,24 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::sync::mpsc::{Receiver, channel};
 
-use crate::fixture::{EXPECTED, Folder, field, floats, integer, model, weights};
+use crate::fixture::{EXPECTED, Folder, floats};
+use crate::onnx_file::{dense_model_with_external_data, weights};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
-/// A model in two files.
+/// The name and the contents of each file: a model, and its weights.
 fn repository() -> [(&'static str, Vec<u8>); 2] {
-    let location = field(13, &[field(1, b"location"), field(2, b"weights.bin")].concat());
-    [("model.onnx", model("Relu", &[location, integer(14, 1)].concat())), ("weights.bin", weights())]
+    [("model.onnx", dense_model_with_external_data("weights.bin")), ("weights.bin", weights())]
 }
 
-struct Hub {
+/// A server that has the files of [`repository`].
+struct MockHub {
     endpoint: String,
     /// The token of each `GET`, if it had one.
     tokens: Receiver<Option<String>>,
 }
 
-impl Hub {
+impl MockHub {
     fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
@@ -80,7 +81,8 @@ fn assert_runs(command: &mut Command, folder: &Folder) {
 
 #[test]
 fn a_model_comes_with_its_external_data_and_is_kept() {
-    let (hub, folder) = (Hub::start(), Folder::new());
+    let hub = MockHub::start();
+    let folder = Folder::new();
     for requests in [2, 0] {
         assert_runs(&mut hub.command(&folder), &folder);
         assert_eq!(hub.requests(), vec![None; requests]);
@@ -90,7 +92,8 @@ fn a_model_comes_with_its_external_data_and_is_kept() {
 
 #[test]
 fn the_standard_cache_is_filled_by_default_and_always_read() {
-    let (hub, folder) = (Hub::start(), Folder::new());
+    let hub = MockHub::start();
+    let folder = Folder::new();
     assert_runs(hub.command(&folder).env_remove("INFERRITE_CACHE_DIR"), &folder);
     let snapshot = format!("home/hub/models--me--repo/snapshots/{COMMIT}/onnx");
     assert_eq!(folder.list(&snapshot), ["model.onnx", "weights.bin"]);
@@ -103,7 +106,8 @@ fn the_standard_cache_is_filled_by_default_and_always_read() {
 
 #[test]
 fn offline_only_the_cache_is_used() {
-    let (hub, folder) = (Hub::start(), Folder::new());
+    let hub = MockHub::start();
+    let folder = Folder::new();
     let snapshot = format!("home/hub/models--me--repo/snapshots/{COMMIT}/onnx");
     for path in [&snapshot, "home/hub/models--me--repo/refs"] {
         fs::create_dir_all(folder.path(path)).unwrap();
@@ -121,7 +125,7 @@ fn offline_only_the_cache_is_used() {
 
 #[test]
 fn the_token_comes_from_the_environment_or_from_its_file() {
-    let hub = Hub::start();
+    let hub = MockHub::start();
     let token_with = |variables: &[(&str, &str)]| {
         let folder = Folder::new();
         fs::create_dir(folder.path("home")).unwrap();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::fixture::Folder;
 
 /// Starts a command that stages a dump, and then waits for someone to read its output from a pipe.
+/// `prelude` is for the shell to run first.
 fn start_and_wait_for_staging(folder: &Folder, prelude: &str) -> Child {
     let script =
         format!("{prelude} mkfifo out.npy; exec \"$0\" run model.onnx -i x.npy --dump dump -o out.npy");
@@ -14,6 +15,7 @@ fn start_and_wait_for_staging(folder: &Folder, prelude: &str) -> Child {
     let mut shell = Command::new("sh");
     shell.args(["-c", &script, env!("CARGO_BIN_EXE_inferrite")]).current_dir(folder.path(""));
     let mut child = shell.spawn().unwrap();
+    // Two tensors and the index.
     while folder.list("dump").len() < 3 {
         assert_eq!(child.try_wait().unwrap(), None);
         std::thread::sleep(Duration::from_millis(5));

@@ -10,5 +10,6 @@ mod hub;
 mod interrupt;
 #[cfg(all(unix, feature = "hub"))]
 mod manual;
+mod onnx_file;
 mod photos;
 mod run;

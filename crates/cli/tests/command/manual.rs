@@ -6,7 +6,8 @@ use std::process::Command;
 
 use image::{Rgb, RgbImage};
 
-use crate::fixture::{Folder, field, integer, npy, npz};
+use crate::fixture::{Folder, npy, npz};
+use crate::onnx_file::{FLOAT, UINT8, field, input, integer, model_file, node, output};
 
 const PAGES: [&str; 7] = [
     "README.md",
@@ -20,28 +21,27 @@ const PAGES: [&str; 7] = [
 
 /// A classifier whose classes are the colours. `element` is ONNX's number for its input's type.
 fn classifier(element: u8) -> Vec<u8> {
-    let shape: Vec<_> = [1, 3, 2, 2].iter().flat_map(|&dim| field(1, &integer(1, dim))).collect();
+    // Field 20, an attribute's type, needs a tag of two bytes.
     let is_an_integer = [0xa0, 1, 2];
-    let to_float = field(5, &[&field(1, b"to"), &integer(3, 1), &is_an_integer[..]].concat());
-    let tensor = |fields: &[Vec<u8>]| field(2, &field(1, &fields.concat()));
-    let graph = [
-        field(1, &[field(1, b"x"), field(2, b"real"), field(4, b"Cast"), to_float].concat()),
-        field(1, &[field(1, b"real"), field(2, b"y"), field(4, b"GlobalAveragePool")].concat()),
-        field(11, &[field(1, b"x"), tensor(&[integer(1, element), field(2, &shape)])].concat()),
-        field(12, &[field(1, b"y"), tensor(&[integer(1, 1)])].concat()),
-    ];
-    [integer(1, 8), field(7, &graph.concat()), field(8, &integer(2, 17))].concat()
+    let to_float = field(5, &[&field(1, b"to"), &integer(3, FLOAT), &is_an_integer[..]].concat());
+    model_file(&[
+        node("Cast", &["x"], "real", &to_float),
+        node("GlobalAveragePool", &["real"], "y", &[]),
+        input("x", element, "1x3x2x2"),
+        output("y"),
+    ])
 }
 
+/// A folder with every file that the manual's lines name.
 fn stand_ins() -> Folder {
     const DOWNLOADED: &str = "cache/hub/Xenova/all-MiniLM-L6-v2/onnx";
 
-    let (folder, [floats, bytes]) = (Folder::new(), [1, 2].map(classifier));
+    let folder = Folder::new();
     [DOWNLOADED, "photos"].iter().for_each(|name| fs::create_dir_all(folder.path(name)).unwrap());
     for name in ["mobilenet_v2.onnx", "mobilenet_v2.tflite", &format!("{DOWNLOADED}/model.onnx")] {
-        folder.write(name, &floats);
+        folder.write(name, &classifier(FLOAT));
     }
-    ["model.onnx", "model.tflite"].iter().for_each(|name| folder.write(name, &bytes));
+    ["model.onnx", "model.tflite"].iter().for_each(|name| folder.write(name, &classifier(UINT8)));
     let arrays = npz("x", &npy(&[1, 3, 2, 2], &[7u8; 12]));
     ["inputs.npz", "x.npz"].iter().for_each(|name| folder.write(name, &arrays));
     for name in ["cat.jpg", "cat.png", "photos/cat.jpg"] {
@@ -51,11 +51,13 @@ fn stand_ins() -> Folder {
     folder
 }
 
-fn run_lines(with_opencl: bool) {
-    let (folder, root) = (stand_ins(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
+/// Runs the lines that `is_chosen` picks.
+fn run_lines(is_chosen: impl Fn(&str) -> bool) {
+    let folder = stand_ins();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let text = PAGES.map(|page| fs::read_to_string(root.join(page)).unwrap()).concat();
     let lines = text.lines().filter_map(|line| line.strip_prefix("inferrite "));
-    let lines: Vec<_> = lines.filter(|line| line.contains("opencl") == with_opencl).collect();
+    let lines: Vec<_> = lines.filter(|line| is_chosen(line)).collect();
     assert!(!lines.is_empty());
     for line in lines {
         // Neither Graphviz nor seconds of timing are needed to see that a line works.
@@ -71,11 +73,11 @@ fn run_lines(with_opencl: bool) {
 
 #[test]
 fn the_lines_for_the_cpu_run() {
-    run_lines(false);
+    run_lines(|line| !line.contains("opencl"));
 }
 
 #[cfg(feature = "opencl")]
 #[test]
 fn the_lines_for_opencl_run() {
-    run_lines(true);
+    run_lines(|line| line.contains("opencl"));
 }

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::fixture::{EXPECTED, Folder, field, floats, floats_in, model, npy, npz, weights};
+use crate::fixture::{EXPECTED, Folder, Outcome, floats, floats_in, npy, npz};
+use crate::onnx_file::{dense_model, field};
 
 #[test]
 fn inputs_are_taken_as_people_have_them() {
@@ -34,17 +35,18 @@ fn outputs_go_to_an_npy_file_or_the_terminal() {
 #[test]
 fn bad_input_is_named_and_leaves_the_files_alone() {
     let folder = Folder::new();
-    let (sound, x) = (folder.read("model.onnx"), folder.read("x.npy"));
+    let sound = folder.read("model.onnx");
+    let x = folder.read("x.npy");
     let archive = npz("in/x:0", &x);
     let files: [(_, &[u8]); 11] = [
         ("y.npz", b"earlier results"),
         ("cut.onnx", &sound[..sound.len() / 2]),
         ("empty.onnx", b""),
         ("lfs.onnx", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"),
-        ("odd.onnx", &model("Frobnicate", &field(9, &weights()))),
+        ("odd.onnx", &dense_model("Frobnicate")),
         ("cut.npy", &x[..x.len() - 1]),
         ("cut.npz", &archive[..archive.len() - 30]),
-        ("stranger.npz", &npz("image", &x)),
+        ("misnamed.npz", &npz("image", &x)),
         ("wide.npy", &npy(&[1, 3], &[0.0f32; 3])),
         ("bytes.npy", &npy(&[1, 2], &[0u8; 2])),
         ("notes.txt", b"1, 2"),
@@ -64,7 +66,7 @@ fn bad_input_is_named_and_leaves_the_files_alone() {
         ("model.onnx -i notes.txt", &["notes.txt", "not a NumPy file"]),
         ("model.onnx -i cut.npy", &["cut.npy", "cut short"]),
         ("model.onnx -i cut.npz", &["cut.npz", "damaged"]),
-        ("model.onnx -i stranger.npz", &["no input \"image\"", "in/x:0"]),
+        ("model.onnx -i misnamed.npz", &["no input \"image\"", "in/x:0"]),
         ("model.onnx -i image=x.npy", &["no input \"image\"", "in/x:0"]),
         ("model.onnx -i wide.npy", &["in/x:0", "expected f32[batch, 2], found f32[1, 3]"]),
         ("model.onnx -i bytes.npy", &["in/x:0", "expected f32[batch, 2], found u8[1, 2]"]),
@@ -72,14 +74,11 @@ fn bad_input_is_named_and_leaves_the_files_alone() {
         ("model.onnx -i x.npy --shape 3x2", &["--shape says [3, 2]"]),
     ];
     for (arguments, words) in cases {
-        let (status, _, error) = folder.call(&format!("run {arguments} --output y.npz"));
-        assert!(
-            status == 1 && words.iter().all(|word| error.contains(word)),
-            "{arguments}: {status}, {error}"
-        );
+        let error = folder.fail(&format!("run {arguments} --output y.npz"));
+        assert!(words.iter().all(|word| error.contains(word)), "{arguments}: {error}");
     }
-    let (status, _, error) = folder.call("run model.onnx -i x.npy -o absent/y.npz");
-    assert!(status == 1 && error.contains("cannot write absent/y.npz"), "{error}");
+    let error = folder.fail("run model.onnx -i x.npy -o absent/y.npz");
+    assert!(error.contains("cannot write absent/y.npz"), "{error}");
     assert_eq!((folder.list("."), folder.read("y.npz")), (before, b"earlier results".into()));
 }
 
@@ -89,7 +88,7 @@ fn a_cause_is_printed_once() {
     let absent = std::fs::metadata(folder.path("absent")).unwrap_err();
     // The first is the library's error, and the second the command's own.
     for (arguments, file) in [("absent.onnx", "absent.onnx"), ("model.onnx -i absent.npy", "absent.npy")] {
-        assert_eq!(folder.call(&format!("run {arguments}")).2, format!("error: {file}: {absent}\n"));
+        assert_eq!(folder.call(&format!("run {arguments}")).stderr, format!("error: {file}: {absent}\n"));
     }
 }
 
@@ -110,7 +109,7 @@ fn no_output_replaces_a_source_or_a_read_only_file() {
         ("profile model.onnx --seconds 0 --trace both --html both", 1, "twice"),
     ];
     for (line, expected, reason) in cases {
-        let (status, _, error) = folder.call(line);
+        let Outcome { status, stderr: error, .. } = folder.call(line);
         assert!(status == expected && error.contains(reason), "{line}: {status}, {error}");
     }
     assert_eq!(contents(), before);
@@ -122,17 +121,17 @@ fn wrong_usage_has_status_two() {
     let options =
         ["--threads 0", "--backends npu", "--precision f8", "--shape 1xa", "--seconds=-1", "--device 0"];
     for line in options.map(|option| format!("bench model.onnx {option}")).iter().chain(&["run".into()]) {
-        assert_eq!(folder.call(line).0, 2, "{line}");
+        assert_eq!(folder.call(line).status, 2, "{line}");
     }
 }
 
 #[test]
 fn any_limit_can_be_set() {
     let folder = Folder::new();
-    let (status, _, error) = folder.call("run model.onnx -i x.npy --limit plans=1 --limit nodes=1");
-    assert!(status == 1 && error.contains("the `nodes` limit is 1,"), "{error}");
+    let error = folder.fail("run model.onnx -i x.npy --limit plans=1 --limit nodes=1");
+    assert!(error.contains("the `nodes` limit is 1,"), "{error}");
     folder.succeed("run model.onnx -i x.npy --limit nodes=1e3,folding=0");
-    let (status, _, error) = folder.call("run model.onnx -i x.npy --limit depth=1");
+    let Outcome { status, stderr: error, .. } = folder.call("run model.onnx -i x.npy --limit depth=1");
     assert!(status == 2 && error.contains("subgraph_depth"), "{error}");
 }
 
