@@ -1,4 +1,7 @@
-//! What an engine has planned, for tools that explain it.
+//! What an engine has planned, in the form that tools such as the profiler and `inferrite inspect` show.
+//!
+//! The planner records a [`WorkloadInfo`] as it makes each workload. Runs use the same record to name a workload
+//! in errors and in `tracing` spans.
 
 use std::sync::Arc;
 
@@ -6,7 +9,7 @@ use inferrite_core::backend::{Record, WorkloadId};
 use inferrite_core::{Layer, Origin, TensorInfo, TensorView, ValueId};
 use inferrite_registry::Refusal;
 
-use crate::error::{join, label};
+use crate::error::{join, layer_label};
 
 /// How a model runs for one set of input shapes.
 #[derive(Clone, Debug, Default)]
@@ -14,7 +17,7 @@ use crate::error::{join, label};
 pub struct Description {
     /// The workloads, in the order in which they first run. Reshapes and folded layers have none.
     pub workloads: Vec<WorkloadInfo>,
-    /// Whether these are all. If not, the rest depend on the contents of a tensor.
+    /// Whether the list reaches the end of the model. If not, the rest depends on the contents of a tensor.
     pub complete: bool,
     /// The size of the weights that the engine holds, as its backends packed them.
     pub weight_bytes: usize,
@@ -22,7 +25,7 @@ pub struct Description {
     pub arena_bytes: usize,
 }
 
-/// A workload's construction record.
+/// What a workload computes, and how its backend chose to do that.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct WorkloadInfo {
@@ -36,7 +39,7 @@ pub struct WorkloadInfo {
     pub backend: String,
     /// Why each preferred backend declined its first layer.
     pub declined: Vec<Refusal>,
-    /// The backend's choices.
+    /// The algorithm, instruction set and arithmetic that the backend chose.
     pub record: Record,
     /// Its operands, constants included.
     pub inputs: Vec<ValueInfo>,
@@ -56,13 +59,16 @@ impl WorkloadInfo {
 
     /// The name of the first of the model's layers that it computes, or else of its operator.
     pub fn name(&self) -> &str {
-        self.origins.first().map_or_else(|| self.layers.first().map_or("", Layer::name), |first| &first.name)
+        match self.origins.first() {
+            Some(origin) => &origin.name,
+            None => self.layers.first().map_or("", Layer::name),
+        }
     }
 
-    /// Names this workload in an error.
-    pub(crate) fn blame(&self, error: inferrite_core::Error) -> inferrite_core::Error {
-        let origin = self.origins.first().map(|origin| &**origin);
-        error.in_layer(label(origin, &self.op(), self.inputs.iter().map(|input| &input.info)))
+    /// Names this workload in an error that arose in it.
+    pub(crate) fn name_in(&self, error: inferrite_core::Error) -> inferrite_core::Error {
+        let inputs = self.inputs.iter().map(|input| &input.info);
+        error.in_layer(layer_label(&self.origins, &self.op(), inputs))
     }
 }
 
@@ -70,10 +76,11 @@ impl WorkloadInfo {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ValueInfo {
-    /// The same for the workload that writes it and those of its segment that read it, through any reshape.
+    /// Links the workload that writes a tensor to those of its segment that read it: all see the same key, even if
+    /// a reshape lies between them.
     pub key: usize,
-    /// Its id in its segment's rewritten graph, which backends, precision and fusion do not affect. Tensors
-    /// that were added for a backend's sake have none.
+    /// Its id in its segment's rewritten graph. That is the same whatever the backends, precision and fusion, so it
+    /// matches the tensors of two engines. A tensor that was added for one backend's sake has none.
     pub id: Option<ValueId>,
     /// Its name in the model, if it has one.
     pub name: Option<Arc<str>>,
@@ -87,7 +94,7 @@ pub struct ValueInfo {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Observed<'a> {
-    /// The workload.
+    /// The workload that wrote it.
     pub workload: &'a WorkloadInfo,
     /// Which of its outputs this is.
     pub value: &'a ValueInfo,

@@ -1,3 +1,5 @@
+//! The [`Engine`]: everything about a model that its runners share.
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -5,24 +7,31 @@ use std::sync::Arc;
 use inferrite_core::backend::{Backend, Executor};
 use inferrite_core::{Dim, Graph, Port, Resizable, Tensor, TensorInfo};
 
+use crate::description::Description;
+use crate::error::Result;
 use crate::inputs::{all_input_ports, blame_inputs, check_required_inputs};
 use crate::plan::{Plan, Planner};
-use crate::program::{Feed, Feeds, Program, Segment, SegmentCache};
-use crate::stop::Stop;
-use crate::{Description, Result, Runner, Settings};
+use crate::program::{Program, RunValue, ValueLookup, flatten};
+use crate::segment::{Segment, SegmentCache, SegmentRequest};
+use crate::settings::Settings;
 
-/// A model, ready to run. Clones and [`Runner`]s share its weights, plans and threads.
+/// A model, ready to run. Clones and [`Runner`](crate::Runner)s share its weights, plans and threads.
 #[derive(Clone)]
-pub struct Engine(pub(crate) Arc<Shared>);
+pub struct Engine {
+    pub(crate) shared: Arc<EngineParts>,
+}
 
-pub(crate) struct Shared {
+/// What an engine's clones and runners share. Only the planner and the cache change after it is built.
+pub(crate) struct EngineParts {
     pub graph: Arc<Graph>,
+    /// The graph, flattened.
     pub program: Program,
     pub planner: Planner,
     pub segments: SegmentCache,
-    /// The optional inputs come after the others.
+    /// The position of each input, by its name. The optional inputs come after the required ones.
     pub input_positions: HashMap<String, usize>,
     pub output_names: Arc<[String]>,
+    /// What the state tensors hold before a runner's first run, and after a reset.
     pub initial_states: Vec<Tensor>,
 }
 
@@ -37,119 +46,125 @@ impl Engine {
         settings: Settings,
     ) -> Result<Self> {
         let graph: Arc<Graph> = graph.into();
-        let mut state_bytes = 0usize;
-        let initial_states = graph.states().iter().map(|state| {
-            let info = state.initial.info();
-            state_bytes = state_bytes.saturating_add(info.byte_len());
-            inferrite_core::Error::check_limit("memory", state_bytes, settings.limits.memory)?;
-            Tensor::from_bytes(info.clone(), state.initial.read()?.bytes())
-        });
-        let initial_states = initial_states.collect::<Result<_, _>>()?;
-        let program = Program::new(&graph, &settings.limits)?;
-        let all_inputs = all_input_ports(&graph);
-        let engine = Self(Arc::new(Shared {
-            initial_states,
-            planner: Planner::new(backends, settings, program.weight_bytes)?,
-            program,
+        let initial_states = read_initial_states(&graph, settings.limits.memory)?;
+        let flattened = flatten(&graph, &settings.limits)?;
+        let parts = EngineParts {
+            program: flattened.program,
+            planner: Planner::new(backends, settings, flattened.weight_bytes)?,
             segments: SegmentCache::default(),
-            input_positions: all_inputs.map(|port| port.name.clone()).zip(0..).collect(),
+            input_positions: all_input_ports(&graph).map(|port| port.name.clone()).zip(0..).collect(),
             output_names: graph.outputs().iter().map(|port| port.name.clone()).collect(),
+            initial_states,
             graph,
-        }));
-        // The layers need not fit the declared shape of an input that may have any.
-        let binding_info = |port: &Port| port.fixed_info().filter(|_| port.resizable != Resizable::Shape);
-        // Nor need they fit the default of an input with open extents, which may be a mere placeholder.
-        let mut optional_dims =
-            engine.graph().optional_inputs().iter().flat_map(|input| input.port.dims.iter().flatten());
-        if optional_dims.all(|dim| matches!(dim, Dim::Fixed(_)))
-            && let Some(infos) = engine.inputs().iter().map(binding_info).collect::<Option<Vec<_>>>()
-        {
-            let Shared { program, planner, segments, .. } = &*engine.0;
-            let (infos, stop) =
-                (infos.into_iter().collect::<Result<Vec<_>, _>>()?, Stop::new(&planner.settings, None));
-            engine.first_segment(&infos, |feeds| segments.get(program, 0, feeds, planner, stop))?;
+        };
+        if let Some(inputs) = fixed_inputs(&parts.graph)? {
+            parts.plan_ahead(&inputs, |values| {
+                let request = SegmentRequest { program: &parts.program, start: 0, values };
+                parts.segments.get_or_plan(request, &parts.planner, parts.planner.stop_check(None))
+            })?;
         }
-        Ok(engine)
-    }
-
-    /// Makes what one thread needs to run the model. Its memory is allocated by its first run.
-    pub fn runner(&self) -> Runner {
-        Runner::new(self.clone())
+        Ok(Self { shared: Arc::new(parts) })
     }
 
     /// The model.
     pub fn graph(&self) -> &Graph {
-        &self.0.graph
+        &self.shared.graph
     }
 
-    /// What a run takes.
+    /// The inputs that a run must be given.
     pub fn inputs(&self) -> &[Port] {
         self.graph().inputs()
     }
 
-    /// What a run gives.
+    /// The outputs that a run returns.
     pub fn outputs(&self) -> &[Port] {
         self.graph().outputs()
     }
 
     /// The backends, the preferred one first.
     pub fn backends(&self) -> &[Arc<dyn Backend>] {
-        self.0.planner.registry.backends()
+        self.shared.planner.registry.backends()
     }
 
     /// How many threads work on a run, the caller included.
     pub fn threads(&self) -> usize {
-        self.0.planner.pool.threads()
+        self.shared.planner.pool.threads()
     }
 
     /// Plans for inputs of these types and shapes, in the model's order, without running anything.
     ///
     /// The description ends where a shape depends on a tensor's contents. [`Runner::describe`] goes on.
+    ///
+    /// [`Runner::describe`]: crate::Runner::describe
     pub fn describe(&self, inputs: &[TensorInfo]) -> Result<Description> {
-        let Shared { program, planner, segments, .. } = &*self.0;
-        let segment = self.first_segment(inputs, |feeds| segments.preview(program, feeds, planner))?;
-        Ok(self.description([&segment.plan], segment.next.is_none()))
-    }
-
-    pub(crate) fn description<'a>(
-        &self,
-        plans: impl IntoIterator<Item = &'a Plan> + Clone,
-        complete: bool,
-    ) -> Description {
-        Description {
-            workloads: plans.clone().into_iter().flat_map(|plan| plan.workloads.iter().cloned()).collect(),
-            complete,
-            weight_bytes: self.0.planner.weights.bytes(),
-            arena_bytes: plans.into_iter().map(Plan::arena_bytes).max().unwrap_or(0),
-        }
-    }
-
-    /// Has `plan` make the first segment for inputs of which only the types and shapes are known.
-    fn first_segment(
-        &self,
-        inputs: &[TensorInfo],
-        plan: impl FnOnce(&dyn Feeds) -> Result<Arc<Segment>>,
-    ) -> Result<Arc<Segment>> {
-        let mut infos = Vec::new();
-        check_required_inputs(self.graph(), inputs.iter(), &mut infos)?;
-        let feeds = (infos.iter().map(Feed::Described))
-            .chain(self.graph().optional_inputs().iter().map(|input| Feed::Constant(&input.default)))
-            .chain(self.0.initial_states.iter().map(|state| Feed::Described(state.info())));
-        plan(&Listed(feeds.collect())).map_err(|error| blame_inputs(self.graph(), inputs, error))
+        let parts = &*self.shared;
+        let segment = parts
+            .plan_ahead(inputs, |values| parts.segments.preview(&parts.program, values, &parts.planner))?;
+        Ok(parts.describe(&[segment]))
     }
 }
 
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Planner { registry, settings, .. } = &self.0.planner;
+        let Planner { registry, settings, .. } = &self.shared.planner;
         f.debug_struct("Engine").field("backends", registry).field("settings", settings).finish()
     }
 }
 
-struct Listed<'a>(Vec<Feed<'a>>);
-
-impl Feeds for Listed<'_> {
-    fn feed(&self, index: usize) -> Feed<'_> {
-        self.0[index]
+impl EngineParts {
+    /// Describes some segments. The description is complete if the model's last segment is among them.
+    pub fn describe(&self, segments: &[Arc<Segment>]) -> Description {
+        let plans = || segments.iter().map(|segment| &segment.plan);
+        Description {
+            workloads: plans().flat_map(|plan| plan.workloads.iter().cloned()).collect(),
+            complete: segments.iter().any(|segment| segment.is_last()),
+            weight_bytes: self.planner.weights.bytes(),
+            arena_bytes: plans().map(Plan::arena_bytes).max().unwrap_or(0),
+        }
     }
+
+    /// Gets the model's first segment ahead of any run, when only the types and shapes of the inputs are known.
+    ///
+    /// `get_segment` is given all that the program takes. Optional inputs have their defaults.
+    fn plan_ahead(
+        &self,
+        inputs: &[TensorInfo],
+        get_segment: impl FnOnce(&dyn ValueLookup) -> Result<Arc<Segment>>,
+    ) -> Result<Arc<Segment>> {
+        let mut checked = Vec::new();
+        check_required_inputs(&self.graph, inputs.iter(), &mut checked)?;
+        let mut values: Vec<_> = checked.iter().map(RunValue::ShapeOnly).collect();
+        values.extend(self.graph.optional_inputs().iter().map(|input| RunValue::Constant(&input.default)));
+        values.extend(self.initial_states.iter().map(|state| RunValue::ShapeOnly(state.info())));
+        get_segment(&values).map_err(|error| blame_inputs(&self.graph, inputs, error))
+    }
+}
+
+/// Reads the initial contents of the state tensors, which together may take `max_bytes`.
+fn read_initial_states(graph: &Graph, max_bytes: usize) -> Result<Vec<Tensor>> {
+    let mut tensors = Vec::new();
+    let mut total_bytes = 0usize;
+    for state in graph.states() {
+        let info = state.initial.info();
+        total_bytes = total_bytes.saturating_add(info.byte_len());
+        inferrite_core::Error::check_limit("memory", total_bytes, max_bytes)?;
+        tensors.push(Tensor::from_bytes(info.clone(), state.initial.read()?.bytes())?);
+    }
+    Ok(tensors)
+}
+
+/// The types and shapes of the required inputs, if the model fixes them so firmly that its layers must fit them.
+fn fixed_inputs(graph: &Graph) -> Result<Option<Vec<TensorInfo>>> {
+    // The declared shape of an input that may have any shape is only a hint.
+    let has_free_input = graph.inputs().iter().any(|port| port.resizable == Resizable::Shape);
+    // The default of an optional input with open dimensions may be a mere placeholder.
+    let mut optional_dims = graph.optional_inputs().iter().flat_map(|input| input.port.dims.iter().flatten());
+    let has_open_default = optional_dims.any(|dim| !matches!(dim, Dim::Fixed(_)));
+    if has_free_input || has_open_default {
+        return Ok(None);
+    }
+    let Some(infos) = graph.inputs().iter().map(Port::fixed_info).collect::<Option<Vec<_>>>() else {
+        return Ok(None);
+    };
+    Ok(Some(infos.into_iter().collect::<Result<_, _>>()?))
 }

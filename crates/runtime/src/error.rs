@@ -1,12 +1,18 @@
-use std::fmt;
+//! The errors of building and running an engine, and how their messages name a layer.
 
-use inferrite_core::{ErrorKind, Node, Origin, StaticGraph, TensorInfo, ValueId};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use inferrite_core::{ErrorKind, Node, Origin, StaticGraph, TensorInfo};
 use inferrite_registry::Declined;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an engine cannot be built, or a run gave no outputs.
+///
+/// Its message is complete: it includes that of its [`source`](std::error::Error::source).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -14,7 +20,7 @@ pub enum Error {
     #[error(transparent)]
     Core(#[from] inferrite_core::Error),
     /// No listed backend runs these layers.
-    #[error("no listed backend can run these layers:{}", list(.0))]
+    #[error("no listed backend can run these layers:{}", list_by_reason(.0))]
     Unsupported(Vec<UnsupportedLayer>),
     /// The model has no input of this name.
     #[error("the model has no input {name:?}; its inputs are {known:?}")]
@@ -54,7 +60,7 @@ pub enum Error {
         name: String,
         /// The type and shape that it must have.
         expected: String,
-        /// Those that it has.
+        /// The type and shape that it has.
         found: Box<TensorInfo>,
     },
     /// A [resizable](inferrite_core::Resizable) input has a shape that the model's layers do not take.
@@ -64,7 +70,7 @@ pub enum Error {
         name: String,
         /// Its declared type and shape.
         expected: String,
-        /// Those that it has.
+        /// The type and shape that it has.
         found: Box<TensorInfo>,
         /// The layer that does not fit, and why.
         #[source]
@@ -122,34 +128,35 @@ pub struct UnsupportedLayer {
     pub declined: Declined,
 }
 
-/// One line for each set of reasons, so that a hundred layers of one kind do not hide another.
-fn list(layers: &[UnsupportedLayer]) -> String {
-    let mut kinds = std::collections::BTreeMap::new();
+/// Groups layers under their reasons, so that a hundred layers with one reason do not hide another.
+fn list_by_reason(layers: &[UnsupportedLayer]) -> String {
+    let mut by_reason = BTreeMap::<String, Vec<&str>>::new();
     for UnsupportedLayer { layer, declined } in layers {
-        kinds.entry(declined.to_string()).or_insert_with(Vec::new).push(layer.as_str());
+        by_reason.entry(declined.to_string()).or_default().push(layer);
     }
-    kinds.iter().map(|(reasons, layers)| format!("\n  {reasons}\n    {}", layers.join("\n    "))).collect()
+    by_reason.iter().map(|(reason, layers)| format!("\n  {reason}\n    {}", layers.join("\n    "))).collect()
 }
 
 /// Names a layer in an error: `"fc" (Gemm) with inputs f32[1, 8], f32[8, 2]`.
-pub(crate) fn label<'a>(
-    origin: Option<&Origin>,
-    op: &str,
+///
+/// It takes the name of the first of its `origins` in the model's file. One that has none is called `operator`.
+pub(crate) fn layer_label<'a>(
+    origins: &[Arc<Origin>],
+    operator: &str,
     inputs: impl IntoIterator<Item = &'a TensorInfo>,
 ) -> String {
-    let name = origin.map_or_else(|| op.to_owned(), Origin::to_string);
-    match join(inputs, ", ") {
-        inputs if inputs.is_empty() => name,
-        inputs => format!("{name} with inputs {inputs}"),
-    }
+    let name = origins.first().map_or_else(|| operator.to_owned(), |origin| origin.to_string());
+    let inputs = join(inputs, ", ");
+    if inputs.is_empty() { name } else { format!("{name} with inputs {inputs}") }
 }
 
-/// The [`label`] of a node.
+/// The [`layer_label`] of a node.
 pub(crate) fn node_label(graph: &StaticGraph, node: &Node) -> String {
-    let inputs = node.inputs.iter().flatten().map(|&input: &ValueId| graph.info(input));
-    label(node.origins.first().map(|origin| &**origin), node.layer.name(), inputs)
+    let inputs = node.inputs.iter().flatten().map(|&input| graph.info(input));
+    layer_label(&node.origins, node.layer.name(), inputs)
 }
 
+/// Writes items with a separator between them.
 pub(crate) fn join(items: impl IntoIterator<Item: fmt::Display>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }

@@ -21,6 +21,22 @@
 //! assert_eq!(outputs["y"].values::<f32>()?, [0.0, 2.0]);
 //! # Ok::<(), inferrite_runtime::Error>(())
 //! ```
+//!
+//! # How the crate is laid out
+//!
+//! Each module imports only from the rows below its own, and names the module that defines what it imports.
+//!
+//! ```text
+//! runner                    one thread's handle: checks the inputs, keeps the state tensors
+//! engine                    owns what all runners share: the program, the planner and the cache of segments
+//! run                       walks through a program, and executes the plan of each segment
+//! segment                   replays a stretch of a program for concrete shapes, and caches its plan
+//! program   plan            the model as flat instructions; from a static graph to workloads and their memory
+//! passes    pool    trace   graph rewrites; the threads; `tracing` events
+//! description   settings    what tools see of a plan; what users choose
+//! inputs    limits  stop    checks of a caller's tensors; bounds on a model; cancellation
+//! error   memory   mutex   outputs   value_map
+//! ```
 
 #![deny(unsafe_code)]
 
@@ -29,6 +45,9 @@ mod engine;
 mod error;
 mod inputs;
 mod limits;
+#[allow(unsafe_code)]
+mod memory;
+mod mutex;
 mod outputs;
 // Public only for the tests of the rewrites, which are in another crate.
 #[doc(hidden)]
@@ -38,12 +57,11 @@ mod pool;
 mod program;
 mod run;
 mod runner;
+mod segment;
 mod settings;
 mod stop;
 mod trace;
 mod value_map;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use description::{Description, Observed, ValueInfo, WorkloadInfo};
 pub use engine::Engine;
@@ -51,14 +69,9 @@ pub use error::{Error, Result, UnsupportedLayer};
 pub use inferrite_registry::{Declined, Refusal};
 pub use limits::Limits;
 pub use outputs::Outputs;
-// Public only for its tests and benchmark.
+// Public only for its tests and its benchmark.
 #[doc(hidden)]
 pub use pool::Pool;
 pub use runner::Runner;
 pub use settings::Settings;
 pub use stop::{Canceller, Interrupt};
-
-/// Nothing that this crate guards is left half-changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -1,4 +1,8 @@
-use crate::{Error, Result};
+//! The adjustable limits, which keep a corrupt or hostile model from taking all memory or time.
+//!
+//! Each is checked where its resource is spent, by [`check_limit`](inferrite_core::Error::check_limit).
+
+use crate::error::{Error, Result};
 
 /// Bounds on what a model can make an engine do. Beyond one, the error names its field.
 ///
@@ -20,8 +24,10 @@ pub struct Limits {
     /// How many plans are kept for a model, or for each segment of it. Beyond this, the least recently used
     /// one is dropped.
     pub plans: usize,
-    /// The bytes that older plans may hold on top of what the two latest of each segment do, or of the model's
-    /// weights if those are more. Beyond this, the least recently used ones are dropped.
+    /// The bytes that older plans may hold. Beyond this, the least recently used ones are dropped.
+    ///
+    /// The two latest plans of each segment do not count, and are always kept. Nor do packed weights count, up to
+    /// the size of the model's own.
     pub plan_memory: usize,
 }
 
@@ -108,16 +114,20 @@ impl Limits {
     /// Sets the limits in a list such as `nodes=5000000,folding=1e12`.
     pub fn set_listed(&mut self, list: &str) -> Result<()> {
         for item in list.split(',').filter(|item| !item.trim().is_empty()) {
-            let malformed = || {
-                Error::Settings(format!(
-                    "expected a limit and a whole number, as in nodes=2e6, found {item:?}"
-                ))
+            let Some((name, value)) = parse_assignment(item) else {
+                let message = format!("expected a limit and a whole number, as in nodes=2e6, found {item:?}");
+                return Err(Error::Settings(message));
             };
-            let (name, value) = item.split_once('=').ok_or_else(malformed)?;
-            let value =
-                value.trim().parse::<f64>().ok().filter(|value| *value >= 0.0 && value.fract() == 0.0);
-            self.set(name.trim(), value.ok_or_else(malformed)? as usize)?;
+            self.set(name, value)?;
         }
         Ok(())
     }
+}
+
+/// Splits `name=number`. The number must be whole, but is read as a float so that it may have an exponent.
+fn parse_assignment(text: &str) -> Option<(&str, usize)> {
+    let (name, number) = text.split_once('=')?;
+    let number: f64 = number.trim().parse().ok()?;
+    let is_whole = number >= 0.0 && number.fract() == 0.0;
+    is_whole.then_some((name.trim(), number as usize))
 }

@@ -1,3 +1,5 @@
+//! The tensors that a run returns, with their names.
+
 use std::ops::Index;
 use std::sync::Arc;
 
@@ -16,7 +18,7 @@ impl Outputs {
         self.iter().find(|(known, _)| *known == name).map(|(_, tensor)| tensor)
     }
 
-    /// How many there are.
+    /// How many outputs the model has.
     pub fn len(&self) -> usize {
         self.tensors.len()
     }
@@ -40,6 +42,7 @@ impl Outputs {
 impl Index<usize> for Outputs {
     type Output = Tensor;
 
+    /// Panics if the model has fewer outputs.
     fn index(&self, position: usize) -> &Tensor {
         &self.tensors[position]
     }

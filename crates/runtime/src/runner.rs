@@ -1,53 +1,67 @@
+//! The [`Runner`]: the entry to every run.
+//!
+//! It puts the caller's tensors in the program's order and checks them, has the interpreter run the program, and
+//! commits the new state if that succeeds. It owns all memory that a run changes, and keeps it for the next.
+
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
 use inferrite_core::backend::trace::{RUN, TARGET};
-use inferrite_core::{OptionalInput, Port, Tensor, TensorInfo, TensorMut, TensorView};
+use inferrite_core::{OptionalInput, Tensor, TensorInfo, TensorMut, TensorView, ValueId};
 
+use crate::description::{Description, Observed};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
 use crate::inputs::{blame_inputs, check_input, check_required_inputs};
-use crate::program::{Feed, Feeds};
-use crate::run::{Frame, Machine, Run, Targets, Watch};
-use crate::stop::Stop;
-use crate::{Canceller, Description, Engine, Error, Observed, Outputs, Result};
+use crate::outputs::Outputs;
+use crate::program::{RunValue, ValueLookup};
+use crate::run::{Interpreter, Observer, OutputTargets, RunContext, Workspace};
+use crate::segment::Segment;
+use crate::stop::Canceller;
 
 /// One thread's means of running an [`Engine`]: its intermediate tensors, state tensors and device queues.
 ///
 /// A run that fails or is cancelled leaves the state as it was, and the runner usable.
 pub struct Runner {
     engine: Engine,
-    frame: Frame,
-    machine: Machine,
+    interpreter: Interpreter,
+    workspace: Workspace,
+    /// The current run's inputs, each with the scale and zero point that the model declares for it.
     input_infos: Vec<TensorInfo>,
-    /// Empty until a run has ended, and after a reset.
+    /// The state tensors. While this is empty, before the first run and after a reset, the initial ones are read.
     states: Vec<Tensor>,
-    next_states: Vec<Tensor>,
+    /// What the current run writes: the next states, then the outputs unless the caller has buffers for them.
+    results: Vec<Tensor>,
     /// Cancels the current run, or between runs the next one.
     canceller: Canceller,
 }
 
-/// The tensors of one run.
+/// The tensors that a caller gives to one run.
 #[derive(Clone, Copy)]
-struct Inputs<'a> {
+struct GivenInputs<'a> {
     /// In the model's order.
     required: &'a [TensorView<'a>],
     /// In the model's order, as far as the last that is given.
     optional: &'a [Option<TensorView<'a>>],
 }
 
-impl Runner {
-    pub(crate) fn new(engine: Engine) -> Self {
-        Self {
-            engine,
-            frame: Frame::default(),
-            machine: Machine::default(),
+impl Engine {
+    /// Makes what one thread needs to run the model. Its memory is allocated by its first run.
+    pub fn runner(&self) -> Runner {
+        Runner {
+            engine: self.clone(),
+            interpreter: Interpreter::default(),
+            workspace: Workspace::default(),
             input_infos: Vec::new(),
             states: Vec::new(),
-            next_states: Vec::new(),
-            canceller: Canceller { run: 1, cancelled: Arc::default() },
+            results: Vec::new(),
+            canceller: Canceller::for_first_run(),
         }
     }
+}
 
+impl Runner {
     /// The engine that it runs.
     pub fn engine(&self) -> &Engine {
         &self.engine
@@ -60,7 +74,7 @@ impl Runner {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
     ) -> Result<Outputs> {
-        self.run_named(inputs, Watch::Nothing)
+        self.run_named(inputs, Observer::None)
     }
 
     /// Runs the model on inputs in the model's order, and writes outputs of the right types and shapes.
@@ -68,8 +82,9 @@ impl Runner {
     /// On host backends, a run with shapes that this runner has seen allocates nothing and waits for no other,
     /// as long as their plan is [kept](crate::Limits::plans).
     pub fn run_into(&mut self, inputs: &[TensorView<'_>], outputs: &mut [TensorMut<'_>]) -> Result<()> {
-        let ran = self.execute(Inputs { required: inputs, optional: &[] }, Some(outputs), Watch::Nothing);
-        self.canceller.run += 1;
+        let inputs = GivenInputs { required: inputs, optional: &[] };
+        let ran = self.run_ordered(inputs, Some(outputs), Observer::None);
+        self.canceller.advance();
         ran.map(drop)
     }
 
@@ -81,7 +96,7 @@ impl Runner {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
         mut observer: impl FnMut(Observed<'_>),
     ) -> Result<Outputs> {
-        self.run_named(inputs, Watch::Tensors(&mut observer))
+        self.run_named(inputs, Observer::Tensors(&mut observer))
     }
 
     /// Runs the model, and describes every workload that ran.
@@ -89,16 +104,16 @@ impl Runner {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
     ) -> Result<Description> {
-        let (mut segments, mut seen) = (Vec::new(), HashSet::new());
-        self.run_named(
-            inputs,
-            Watch::Segments(&mut |segment| {
-                if seen.insert(*segment.plan.id) {
-                    segments.push(segment.clone());
-                }
-            }),
-        )?;
-        Ok(self.engine.description(segments.iter().map(|segment| &segment.plan), true))
+        let mut segments = Vec::new();
+        // The segments of a loop's body run many times, and are described once.
+        let mut seen = HashSet::new();
+        let mut collect = |segment: &Arc<Segment>| {
+            if seen.insert(*segment.plan.id) {
+                segments.push(segment.clone());
+            }
+        };
+        self.run_named(inputs, Observer::Segments(&mut collect))?;
+        Ok(self.engine.shared.describe(&segments))
     }
 
     /// Gives every state tensor its initial contents.
@@ -114,19 +129,20 @@ impl Runner {
     fn run_named<'a>(
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
-        watch: Watch<'_>,
+        observer: Observer<'_>,
     ) -> Result<Outputs> {
-        let tensors = self.in_order(inputs).and_then(|mut given| {
-            let optional = given.split_off(self.engine.inputs().len());
-            let required = self.all_required(given)?;
-            self.execute(Inputs { required: &required, optional: &optional }, None, watch)
+        let ran = self.order_by_name(inputs).and_then(|mut ordered| {
+            let optional = ordered.split_off(self.engine.inputs().len());
+            let required = self.require_all(ordered)?;
+            self.run_ordered(GivenInputs { required: &required, optional: &optional }, None, observer)
         });
-        self.canceller.run += 1;
-        Ok(Outputs { names: self.engine.0.output_names.clone(), tensors: tensors? })
+        // A call with wrong names counts as a run too.
+        self.canceller.advance();
+        Ok(Outputs { names: self.engine.shared.output_names.clone(), tensors: ran? })
     }
 
-    /// What is given for each input, and then for the optional ones.
-    fn in_order<'a>(
+    /// What is given for each required input, and then for the optional ones as far as the last that is given.
+    fn order_by_name<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
     ) -> Result<Vec<Option<TensorView<'a>>>> {
@@ -134,7 +150,7 @@ impl Runner {
         let mut ordered = vec![None; ports.len()];
         for (name, tensor) in inputs {
             let name = name.as_ref();
-            let Some(&position) = self.engine.0.input_positions.get(name) else {
+            let Some(&position) = self.engine.shared.input_positions.get(name) else {
                 let known = ports.iter().map(|port| port.name.clone()).collect();
                 return Err(Error::UnknownInput { name: name.to_owned(), known });
             };
@@ -146,58 +162,83 @@ impl Runner {
         Ok(ordered)
     }
 
-    fn all_required<'a>(&self, given: Vec<Option<TensorView<'a>>>) -> Result<Vec<TensorView<'a>>> {
-        let missing =
-            |port: &Port| Error::MissingInput { name: port.name.clone(), expected: port.to_string() };
+    /// The tensor for each required input, or an error that names the first which has none.
+    fn require_all<'a>(&self, given: Vec<Option<TensorView<'a>>>) -> Result<Vec<TensorView<'a>>> {
+        let given = given.into_iter().zip(self.engine.inputs());
         given
-            .into_iter()
-            .zip(self.engine.inputs())
-            .map(|(tensor, port)| tensor.ok_or_else(|| missing(port)))
+            .map(|(tensor, port)| {
+                tensor.ok_or_else(|| Error::MissingInput {
+                    name: port.name.clone(),
+                    expected: port.to_string(),
+                })
+            })
             .collect()
     }
 
-    /// Writes the outputs to `given`, or else returns them.
-    fn execute(
+    /// Runs the model. It writes the outputs to `output_buffers` if there are any, and otherwise returns them.
+    fn run_ordered(
         &mut self,
-        inputs: Inputs<'_>,
-        given: Option<&mut [TensorMut<'_>]>,
-        watch: Watch<'_>,
+        inputs: GivenInputs<'_>,
+        output_buffers: Option<&mut [TensorMut<'_>]>,
+        observer: Observer<'_>,
     ) -> Result<Vec<Tensor>> {
         let _span = tracing::trace_span!(target: TARGET, RUN).entered();
-        let shared = &*self.engine.0;
-
-        check_required_inputs(
-            &shared.graph,
-            inputs.required.iter().map(TensorView::info),
-            &mut self.input_infos,
-        )?;
-        let defaults = shared.graph.optional_inputs();
-        for (tensor, OptionalInput { port, default, .. }) in inputs.optional.iter().zip(defaults) {
-            let info = tensor.as_ref().map(|tensor| check_input(port, tensor.info())).transpose()?;
-            self.input_infos.push(info.unwrap_or_else(|| default.info().clone()));
-        }
-        let (states, outputs) = (shared.initial_states.len(), shared.output_names.len());
-        let owned = match &given {
-            None => states + outputs,
-            Some(given) if given.len() == outputs => states,
-            Some(given) => {
-                return Err(Error::Count { role: "output", expected: outputs, found: given.len() });
+        self.check_inputs(inputs)?;
+        let engine = &*self.engine.shared;
+        let state_count = engine.initial_states.len();
+        let output_count = engine.output_names.len();
+        let result_count = match &output_buffers {
+            None => state_count + output_count,
+            Some(buffers) if buffers.len() == output_count => state_count,
+            Some(buffers) => {
+                return Err(Error::Count { role: "output", expected: output_count, found: buffers.len() });
             }
         };
-        self.next_states.resize_with(owned, Tensor::default);
+        self.results.resize_with(result_count, Tensor::default);
 
-        let current = if self.states.is_empty() { &shared.initial_states } else { &self.states };
-        let feeds = Given { infos: &self.input_infos, inputs, defaults, states: current };
-        let targets = Targets { owned: &mut self.next_states, given: given.unwrap_or_default() };
-        let stop = Stop::new(&shared.planner.settings, Some(&self.canceller));
-        let mut run = Run { shared, machine: &mut self.machine, watch, stop, iterations: 0 };
-        let ran = self.frame.run(&shared.program, &feeds, targets, &mut run);
-        let finished = self.machine.finish(&shared.planner, ran.is_err());
-        ran.and(finished).map_err(|error| blame_inputs(&shared.graph, &self.input_infos, error))?;
+        let program_inputs = ProgramInputs {
+            given: inputs,
+            infos: &self.input_infos,
+            optional_ports: engine.graph.optional_inputs(),
+            states: if self.states.is_empty() { &engine.initial_states } else { &self.states },
+        };
+        let targets = OutputTargets { owned: &mut self.results, callers: output_buffers.unwrap_or_default() };
+        let mut run = RunContext {
+            planner: &engine.planner,
+            segments: &engine.segments,
+            output_names: &engine.output_names,
+            workspace: &mut self.workspace,
+            observer,
+            stop: engine.planner.stop_check(Some(&self.canceller)),
+            loop_iterations: 0,
+        };
+        let ran = self.interpreter.run(&engine.program, &program_inputs, targets, &mut run);
 
-        let results = self.next_states.drain(states..).collect();
-        std::mem::swap(&mut self.states, &mut self.next_states);
-        Ok(results)
+        let devices = &mut self.workspace.devices;
+        if let Err(error) = ran {
+            // The run's own error says more than any that its leftover kernels add.
+            let _ = devices.drain(&engine.planner.registry);
+            return Err(blame_inputs(&engine.graph, &self.input_infos, error));
+        }
+        devices.report_timings(&engine.planner.registry)?;
+
+        // Only now does the state change. The old state's memory takes the next run's results.
+        let outputs = self.results.drain(state_count..).collect();
+        std::mem::swap(&mut self.states, &mut self.results);
+        Ok(outputs)
+    }
+
+    /// Checks the given tensors against the model's ports, and fills [`Self::input_infos`].
+    fn check_inputs(&mut self, inputs: GivenInputs<'_>) -> Result<()> {
+        let graph = self.engine.graph();
+        check_required_inputs(graph, inputs.required.iter().map(TensorView::info), &mut self.input_infos)?;
+        for (tensor, optional) in inputs.optional.iter().zip(graph.optional_inputs()) {
+            self.input_infos.push(match tensor {
+                Some(tensor) => check_input(&optional.port, tensor.info())?,
+                None => optional.default.info().clone(),
+            });
+        }
+        Ok(())
     }
 }
 
@@ -207,26 +248,29 @@ impl fmt::Debug for Runner {
     }
 }
 
-/// The required inputs, then the optional ones, then the state tensors.
-struct Given<'a> {
-    /// One for each of `inputs`.
+/// What the model's program takes: the required inputs, then the optional ones, then the state tensors.
+struct ProgramInputs<'a> {
+    given: GivenInputs<'a>,
+    /// The checked type and shape for each entry of `given`.
     infos: &'a [TensorInfo],
-    inputs: Inputs<'a>,
-    defaults: &'a [OptionalInput],
+    optional_ports: &'a [OptionalInput],
     states: &'a [Tensor],
 }
 
-impl Feeds for Given<'_> {
-    fn feed(&self, index: usize) -> Feed<'_> {
-        let Some(optional) = index.checked_sub(self.inputs.required.len()) else {
-            return Feed::Tensor(&self.infos[index], self.inputs.required[index].bytes());
+impl ValueLookup for ProgramInputs<'_> {
+    fn value(&self, ValueId(position): ValueId) -> RunValue<'_> {
+        let first_optional = self.given.required.len();
+        let first_state = first_optional + self.optional_ports.len();
+        if position >= first_state {
+            return RunValue::from(&self.states[position - first_state]);
+        }
+        let tensor = if position < first_optional {
+            &self.given.required[position]
+        } else if let Some(Some(tensor)) = self.given.optional.get(position - first_optional) {
+            tensor
+        } else {
+            return RunValue::Constant(&self.optional_ports[position - first_optional].default);
         };
-        if let Some(state) = optional.checked_sub(self.defaults.len()) {
-            return (&self.states[state]).into();
-        }
-        match self.inputs.optional.get(optional) {
-            Some(Some(tensor)) => Feed::Tensor(&self.infos[index], tensor.bytes()),
-            _ => Feed::Constant(&self.defaults[optional].default),
-        }
+        RunValue::Tensor { info: &self.infos[position], bytes: tensor.bytes() }
     }
 }

@@ -1,8 +1,11 @@
+//! The choices that a user makes when an engine is built.
+
 use std::time::Duration;
 
 use inferrite_core::backend::Precision;
 
-use crate::{Interrupt, Limits};
+use crate::limits::Limits;
+use crate::stop::Interrupt;
 
 /// How an [`Engine`](crate::Engine) plans and runs.
 ///
@@ -21,11 +24,11 @@ pub struct Settings {
     pub passes: bool,
     /// Whether backends may run several layers as one workload.
     pub fusion: bool,
-    /// What a model may ask for.
+    /// Bounds on the memory and the work that a model may ask for.
     pub limits: Limits,
     /// How long a thread with nothing to do watches for work before it sleeps. Zero turns spinning off.
     pub spin: Duration,
-    /// The cores that the pool's threads are pinned to, in turn, on Linux and Android.
+    /// The cores that the pool's threads are pinned to, one each and round-robin, on Linux and Android.
     ///
     /// The first is left for the calling thread, whose affinity the engine never changes.
     pub affinity: Option<Vec<usize>>,

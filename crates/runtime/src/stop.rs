@@ -1,21 +1,39 @@
 //! The two ways to end work early: cancelling one run, and interrupting whatever an engine is doing.
+//!
+//! Both are polled, through a [`StopCheck`], before each layer is planned or run. A workload that has started
+//! is not stopped.
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::{Error, Result, Settings};
+use crate::error::{Error, Result};
 
 /// Stops one run of a [`Runner`](crate::Runner) from any thread.
 #[derive(Clone, Debug)]
 pub struct Canceller {
-    /// The number of the run that it stops.
-    pub(crate) run: u64,
-    /// The number of its runner's last run that was cancelled.
-    pub(crate) cancelled: Arc<AtomicU64>,
+    /// The number of the run that it stops. A runner numbers its runs from 1.
+    run: u64,
+    /// The number of the runner's latest run that was cancelled, or 0. All its cancellers share this.
+    cancelled: Arc<AtomicU64>,
 }
 
 impl Canceller {
+    /// The canceller of a new runner's first run.
+    pub(crate) fn for_first_run() -> Self {
+        Self { run: 1, cancelled: Arc::default() }
+    }
+
+    /// Makes this the canceller of the following run. Clones that were handed out before do not affect that one.
+    pub(crate) fn advance(&mut self) {
+        self.run += 1;
+    }
+
+    #[inline]
+    fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Relaxed) == self.run
+    }
+
     /// Makes the run end with [`Error::Cancelled`] before it plans or runs another layer, even if it has not
     /// begun yet. Once that run is over, this does nothing.
     pub fn cancel(&self) {
@@ -23,7 +41,8 @@ impl Canceller {
     }
 }
 
-/// A question that an engine asks before it plans or runs each layer. See [`Settings::interrupt`].
+/// A callback that an engine polls before it plans or runs each layer. See
+/// [`Settings::interrupt`](crate::Settings::interrupt).
 #[derive(Clone)]
 pub struct Interrupt(Arc<dyn Fn() -> bool + Send + Sync>);
 
@@ -40,25 +59,22 @@ impl fmt::Debug for Interrupt {
     }
 }
 
-/// Everything that may stop the work in hand.
+/// Tells whether the work in hand should stop.
 #[derive(Clone, Copy)]
-pub(crate) struct Stop<'a> {
-    canceller: Option<&'a Canceller>,
-    interrupt: Option<&'a Interrupt>,
+pub(crate) struct StopCheck<'a> {
+    /// That of the current run. Building an engine and describing it have none.
+    pub canceller: Option<&'a Canceller>,
+    pub interrupt: Option<&'a Interrupt>,
 }
 
-impl<'a> Stop<'a> {
-    /// `canceller` is that of the current run, if this is one.
-    pub fn new(settings: &'a Settings, canceller: Option<&'a Canceller>) -> Self {
-        Self { canceller, interrupt: settings.interrupt.as_ref() }
-    }
-
+impl StopCheck<'_> {
     #[inline]
     pub fn is_requested(self) -> bool {
-        self.canceller.is_some_and(|canceller| canceller.cancelled.load(Ordering::Relaxed) == canceller.run)
+        self.canceller.is_some_and(Canceller::is_cancelled)
             || self.interrupt.is_some_and(|Interrupt(should_stop)| should_stop())
     }
 
+    /// Gives [`Error::Cancelled`] if a stop is requested.
     #[inline]
     pub fn check(self) -> Result<()> {
         if self.is_requested() { Err(Error::Cancelled) } else { Ok(()) }

@@ -1,14 +1,15 @@
-//! Emits the events that [`inferrite_core::backend::trace`] describes.
+//! Emits the events that [`inferrite_core::backend::trace`] describes. Spans are opened where their work is done.
 
 use inferrite_core::Layer;
 use inferrite_core::backend::KernelTiming;
 use inferrite_core::backend::trace::{CREATED, KERNEL, LAYER, ORIGIN, PARAMETER, TARGET, field};
 use tracing::{Level, event};
 
+use crate::description::{ValueInfo, WorkloadInfo};
 use crate::error::join;
-use crate::{ValueInfo, WorkloadInfo};
 
-pub(crate) fn created(workload: &WorkloadInfo) {
+/// Reports a new workload, then its layers with their parameters, then the layers of the file that it computes.
+pub(crate) fn workload_created(workload: &WorkloadInfo) {
     let infos = |values: &[ValueInfo]| join(values.iter().map(|value| &value.info), "; ");
     event!(name: CREATED, target: TARGET, Level::DEBUG, {
         { field::ID } = workload.id.0,
@@ -58,11 +59,13 @@ fn descriptor(layer: &Layer) -> String {
     format!("{}({})", layer.name(), join(parameters, ", "))
 }
 
-pub(crate) fn wants_kernels() -> bool {
+/// Whether a subscriber listens for [`kernel_timing`]s. Devices record them only then.
+pub(crate) fn wants_kernel_timings() -> bool {
     tracing::event_enabled!(target: TARGET, Level::TRACE)
 }
 
-pub(crate) fn kernel(backend: &str, timing: &KernelTiming) {
+/// Reports one kernel's run on a device.
+pub(crate) fn kernel_timing(backend: &str, timing: &KernelTiming) {
     event!(name: KERNEL, target: TARGET, Level::TRACE, {
         { field::ID } = timing.workload.0,
         { field::BACKEND } = backend,

@@ -11,15 +11,15 @@ mod sync {
     pub use loom::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering, fence};
     pub use loom::sync::{Condvar, Mutex};
 
-    pub fn current_core() -> u32 {
-        0
+    pub fn current_core() -> Option<u32> {
+        None
     }
 
     #[derive(Default)]
-    pub struct Distance(());
+    pub struct CoreAvoider(());
 
-    impl Distance {
-        pub fn keep_from(&mut self, _: u32) {}
+    impl CoreAvoider {
+        pub fn move_off(&mut self, _: Option<u32>) {}
     }
 
     pub fn spin_until(_: Duration, ready: impl Fn() -> bool) -> bool {
@@ -33,7 +33,7 @@ mod sync {
 use std::sync::Arc;
 use std::time::Duration;
 
-use fork::{Forks, Job};
+use fork::{ForkJoin, Tasks};
 use loom::cell::Cell;
 
 /// Loom reports any access to these that is not ordered after the one before.
@@ -42,45 +42,47 @@ struct Counters([Cell<usize>; 3]);
 // SAFETY: that the pool orders the accesses is what the model checks.
 unsafe impl Sync for Counters {}
 
-fn fork_and_check(forks: &Forks, count: usize) {
+/// Forks `count` tasks, and checks that each has run exactly once.
+fn fork_and_check(pool: &ForkJoin, count: usize) {
     let counters = &Counters([1; 3].map(Cell::new));
     let task = move |index: usize, _| {
         let counters: &Counters = counters;
         counters.0[index].set(counters.0[index].get() + 1);
     };
-    forks.fork(Job { count, task: &task, around: None });
+    pool.fork(Tasks { count, run: &task, wrap_share: None });
     assert!(counters.0.iter().enumerate().all(|(index, runs)| runs.get() == 1 + usize::from(index < count)));
 }
 
-fn model(workers: usize, preemptions: usize, caller: fn(&Arc<Forks>)) {
+/// Runs `caller` beside some workers, in every order that needs no more than this many preemptions.
+fn model(workers: usize, preemptions: usize, caller: fn(&Arc<ForkJoin>)) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions);
     model.check(move || {
-        let forks = Arc::new(Forks::new(Duration::ZERO));
-        let serve = |(worker, forks): (usize, Arc<Forks>)| loom::thread::spawn(move || forks.serve(worker));
-        let workers: Vec<_> = (1..=workers).map(|worker| (worker, forks.clone())).map(serve).collect();
-        caller(&forks);
-        forks.stop();
+        let pool = Arc::new(ForkJoin::new(Duration::ZERO));
+        let serve = |(worker, pool): (usize, Arc<ForkJoin>)| loom::thread::spawn(move || pool.serve(worker));
+        let workers: Vec<_> = (1..=workers).map(|worker| (worker, pool.clone())).map(serve).collect();
+        caller(&pool);
+        pool.stop();
         workers.into_iter().for_each(|worker| worker.join().unwrap());
     });
 }
 
 #[test]
 fn a_late_worker_does_not_mix_up_two_forks() {
-    model(1, 2, |forks| [2, 3].into_iter().for_each(|count| fork_and_check(forks, count)));
+    model(1, 2, |pool| [2, 3].into_iter().for_each(|count| fork_and_check(pool, count)));
 }
 
 #[test]
 fn two_workers_share_a_fork() {
-    model(2, 1, |forks| fork_and_check(forks, 3));
+    model(2, 1, |pool| fork_and_check(pool, 3));
 }
 
 #[test]
 fn two_callers_share_a_pool() {
-    model(1, 1, |forks| {
-        let other = forks.clone();
+    model(1, 1, |pool| {
+        let other = pool.clone();
         let other = loom::thread::spawn(move || fork_and_check(&other, 2));
-        fork_and_check(forks, 2);
+        fork_and_check(pool, 2);
         other.join().unwrap();
     });
 }

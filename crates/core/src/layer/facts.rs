@@ -97,6 +97,11 @@ impl Layer {
         matches!(self, Self::Cast(_) | Self::Quantize(_) | Self::Dequantize(_))
     }
 
+    /// Whether the layer copies some elements of its first input and reads no others: `Slice` or `Gather`.
+    pub fn reads_part_of_input(&self) -> bool {
+        matches!(self, Self::Slice(_) | Self::Gather(_))
+    }
+
     /// How many tensors the layer produces.
     pub fn output_count(&self) -> usize {
         use Layer::*;

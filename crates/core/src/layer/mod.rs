@@ -1,8 +1,8 @@
 //! Layer descriptors, each with its validation and shape rule.
 //!
 //! A [`Layer`] says what to compute, and never how: that is for a backend. Each file here holds a group of
-//! descriptors. Two hold what is asked of all layers: `facts.rs` ([`Layer::family`] and its kin) and
-//! `parameters.rs` ([`Layer::parameters`]).
+//! descriptors. Three hold what is asked of all layers: `facts.rs` ([`Layer::family`] and its kin),
+//! `accuracy.rs` ([`Layer::output_range`]) and `parameters.rs` ([`Layer::parameters`]).
 //!
 //! Conventions that hold for every layer:
 //!
@@ -12,6 +12,7 @@
 //! - `f16` and `bf16` are computed in `f32` and rounded once. Plain integer arithmetic wraps.
 //! - Negative gather and scatter indices count from the end; an index out of range is an error at run time.
 
+mod accuracy;
 mod control;
 mod conv;
 mod detection;
@@ -32,6 +33,7 @@ mod window;
 
 use std::sync::Arc;
 
+pub use accuracy::OutputRange;
 pub use control::{If, Loop};
 pub use conv::{Conv, Pool, PoolKind, TransposeConv};
 pub use detection::{DetectionPostProcess, NonMaxSuppression};

@@ -1,78 +1,110 @@
-//! Gives each layer to the first backend that takes it, in one form or another.
+//! Gives each layer to the first backend that takes it, either as it is or as a [`substitute`].
+//!
+//! A backend is offered the substitute before the next backend is offered the layer: staying on the preferred
+//! backend matters more than running a layer in one piece.
+
+use std::borrow::Borrow;
 
 use inferrite_core::backend::{Backend, Unsupported};
 use inferrite_core::{Node, StaticGraph};
-use inferrite_registry::Choice;
+use inferrite_registry::{Choice, Registry};
 
-use super::Planner;
 use super::substitute::substitute;
-use crate::error::node_label;
-use crate::{Error, Result, UnsupportedLayer};
+use crate::error::{Error, Result, UnsupportedLayer, node_label};
 
-/// Enough to widen a composite, decompose it, and decompose its parts twice more.
-const SUBSTITUTIONS: usize = 4;
+/// How often the parts of a substitute may be substituted in turn. This is enough to compute a composite in `f32`,
+/// to split it into parts, and to split those twice more.
+const MAX_SUBSTITUTION_DEPTH: usize = 4;
 
-pub(super) struct Placed {
+/// A node, and the backend that runs it.
+pub(super) struct AssignedNode {
     pub node: Node,
-    /// `None` for a view.
+    /// `None` for a view, which needs no workload.
     pub choice: Option<Choice>,
 }
 
-impl std::borrow::Borrow<Node> for Placed {
+impl Borrow<Node> for AssignedNode {
     fn borrow(&self) -> &Node {
         &self.node
     }
 }
 
-/// Takes the graph's nodes, and places those that its outputs need.
-pub(super) fn assign(planner: &Planner, graph: &mut StaticGraph) -> Result<Vec<Placed>> {
+/// The form in which a backend takes a node.
+enum Accepted {
+    AsItIs,
+    /// These nodes stand for it, and the backend takes each.
+    Substituted(Vec<Node>),
+}
+
+/// Takes the nodes out of a graph, and gives those that must run, each with its backend.
+///
+/// The error for layers that no backend takes lists them all.
+pub(super) fn assign(
+    graph: &mut StaticGraph,
+    registry: &Registry,
+    max_tensor_bytes: usize,
+) -> Result<Vec<AssignedNode>> {
     let mut nodes = std::mem::take(&mut graph.nodes);
     graph.retain_nodes_to_run(&mut nodes);
 
-    let (mut placed, mut unsupported) = (Vec::with_capacity(nodes.len()), Vec::new());
+    let mut assigned = Vec::with_capacity(nodes.len());
+    let mut unsupported = Vec::new();
     for node in nodes {
-        for &value in node.inputs.iter().flatten().chain(&node.outputs) {
-            let limit = planner.settings.limits.memory;
-            inferrite_core::Error::check_limit("memory", graph.info(value).byte_len(), limit)
-                .map_err(|error| error.in_layer(node_label(graph, &node)))?;
-        }
+        check_tensor_sizes(graph, &node, max_tensor_bytes)?;
         if node.layer.is_view() {
-            placed.push(Placed { node, choice: None });
+            assigned.push(AssignedNode { node, choice: None });
             continue;
         }
-        match planner.registry.choose_with(|backend| offer(graph, backend, &node, SUBSTITUTIONS)) {
-            Ok((choice, None)) => placed.push(Placed { node, choice: Some(choice) }),
-            Ok((choice, Some(parts))) => placed.extend(parts.into_iter().map(|node| {
-                let choice = (!node.layer.is_view()).then(|| choice.clone());
-                Placed { node, choice }
-            })),
+        match registry.choose_with(|backend| offer(graph, backend, &node, MAX_SUBSTITUTION_DEPTH)) {
+            Ok((choice, Accepted::AsItIs)) => assigned.push(AssignedNode { node, choice: Some(choice) }),
+            Ok((choice, Accepted::Substituted(parts))) => {
+                for node in parts {
+                    let choice = if node.layer.is_view() { None } else { Some(choice.clone()) };
+                    assigned.push(AssignedNode { node, choice });
+                }
+            }
             Err(declined) => unsupported.push(UnsupportedLayer { layer: node_label(graph, &node), declined }),
         }
     }
-    if unsupported.is_empty() { Ok(placed) } else { Err(Error::Unsupported(unsupported)) }
+    if unsupported.is_empty() { Ok(assigned) } else { Err(Error::Unsupported(unsupported)) }
 }
 
-/// Asks a backend to run a node as it is, which gives `None`, or else the nodes that can stand for it.
+/// Refuses a node with an operand above the memory limit, before any backend tries to pack or allocate it.
+fn check_tensor_sizes(graph: &StaticGraph, node: &Node, max_bytes: usize) -> Result<()> {
+    for &value in node.inputs.iter().flatten().chain(&node.outputs) {
+        inferrite_core::Error::check_limit("memory", graph.info(value).byte_len(), max_bytes)
+            .map_err(|error| error.in_layer(node_label(graph, node)))?;
+    }
+    Ok(())
+}
+
+/// Offers a node to a backend, and if that is declined its substitute. The error is the reason for the node itself.
 fn offer(
     graph: &mut StaticGraph,
     backend: &dyn Backend,
     node: &Node,
-    depth: usize,
-) -> Result<Option<Vec<Node>>, Unsupported> {
-    let Err(reason) = backend.is_supported(&graph.operation(node)) else { return Ok(None) };
-    let Some(parts) = (depth > 0).then(|| substitute(graph, node)).flatten() else {
+    depth_left: usize,
+) -> Result<Accepted, Unsupported> {
+    let Err(reason) = backend.is_supported(&graph.operation(node)) else { return Ok(Accepted::AsItIs) };
+    if depth_left == 0 {
         return Err(reason);
-    };
+    }
+    let Some(parts) = substitute(graph, node) else { return Err(reason) };
+
     let mut accepted = Vec::new();
     for part in parts {
-        if part.outputs.iter().all(|&output| graph.info(output).elements() == 0) {
+        if graph.operation(&part).has_empty_outputs() {
             continue;
         }
-        match if part.layer.is_view() { Ok(None) } else { offer(graph, backend, &part, depth - 1) } {
-            Ok(None) => accepted.push(part),
-            Ok(Some(smaller)) => accepted.extend(smaller),
+        if part.layer.is_view() {
+            accepted.push(part);
+            continue;
+        }
+        match offer(graph, backend, &part, depth_left - 1) {
+            Ok(Accepted::AsItIs) => accepted.push(part),
+            Ok(Accepted::Substituted(smaller_parts)) => accepted.extend(smaller_parts),
             Err(_) => return Err(reason),
         }
     }
-    Ok(Some(accepted))
+    Ok(Accepted::Substituted(accepted))
 }

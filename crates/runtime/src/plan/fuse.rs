@@ -1,76 +1,117 @@
-//! Lets each backend claim chains of its own layers.
+//! Lets each backend claim chains of its own layers, to run each chain as one workload.
+//!
+//! A node's *successor* is the only reader of its only output, if that is on the same backend. Starting from the
+//! first node that is not yet claimed, the backend is offered the chain of successors, and
+//! [claims](inferrite_core::backend::Backend::claim) as many as it can fuse:
+//!
+//! ```text
+//! offered   Conv → Add → Relu → Conv → Relu
+//! claimed   └─ one workload ─┘  └─ the next offer starts here
+//! ```
+//!
+//! The tensors inside a claimed chain never get memory of their own.
 
 use std::collections::VecDeque;
 
 use inferrite_core::backend::{Context, Operation};
 use inferrite_core::{Node, StaticGraph};
-use inferrite_registry::Choice;
+use inferrite_registry::{Choice, Registry};
 
-use super::Planner;
-use super::assign::Placed;
+use super::assign::AssignedNode;
+use crate::settings::Settings;
 
-const MAX_CHAIN: usize = 16;
+/// The most nodes that a backend is offered at once.
+const MAX_CHAIN_LEN: usize = 16;
 
-/// The nodes of one workload.
-pub(super) struct Group<'a> {
+/// The nodes of one workload: at least one.
+pub(super) struct FusedChain<'a> {
     pub nodes: Vec<&'a Node>,
+    /// The same nodes, as the backend sees them.
     pub operations: Vec<Operation<'a>>,
+    /// The choice of backend for the first node.
     pub choice: &'a Choice,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// Groups all nodes but the views into chains, in an order in which they can run.
+pub(super) fn fuse<'a>(
+    graph: &'a StaticGraph,
+    nodes: &'a [AssignedNode],
+    registry: &Registry,
+    context: &Context<'_>,
+    settings: &Settings,
+) -> Vec<FusedChain<'a>> {
+    let max_len = if settings.fusion { MAX_CHAIN_LEN } else { 1 };
+    let readers = find_readers(graph, nodes);
+    let mut is_claimed = vec![false; nodes.len()];
+    // A chain runs where its last node was: by then, all that any of its nodes reads has been written.
+    let mut chains_by_last_node: Vec<Option<FusedChain<'_>>> = nodes.iter().map(|_| None).collect();
+
+    // The positions of the nodes on offer, and their operations. What one claim leaves is usually the start of the
+    // next offer, so these are kept rather than built again.
+    let mut offered = VecDeque::new();
+    let mut operations = Vec::new();
+    for (first, AssignedNode { choice, .. }) in nodes.iter().enumerate() {
+        let Some(choice) = choice else { continue };
+        if is_claimed[first] {
+            continue;
+        }
+        if offered.front() != Some(&first) {
+            offered.clear();
+            operations.clear();
+        }
+        while offered.len() < max_len {
+            let next = match offered.back() {
+                Some(&last) => successor(nodes, &readers, last),
+                None => Some(first),
+            };
+            let Some(next) = next.filter(|&next| !is_claimed[next]) else { break };
+            offered.push_back(next);
+            operations.push(graph.operation(&nodes[next].node));
+        }
+
+        let count = registry.backends()[choice.backend].claim(&operations, context).clamp(1, offered.len());
+        let last = offered[count - 1];
+        let mut claimed = Vec::with_capacity(count);
+        for position in offered.drain(..count) {
+            is_claimed[position] = true;
+            claimed.push(&nodes[position].node);
+        }
+        let operations = operations.drain(..count).collect();
+        chains_by_last_node[last] = Some(FusedChain { nodes: claimed, operations, choice });
+    }
+    chains_by_last_node.into_iter().flatten().collect()
+}
+
+/// Who reads a value.
+#[derive(Clone, Copy)]
 enum Readers {
     None,
-    /// The node at this position, and no other.
+    /// Only the node at this position, though perhaps as several of its inputs.
     One(usize),
+    /// Several nodes, or the graph's caller.
     Several,
 }
 
-/// The groups, each where its last node was: by then, all that any of its nodes reads has been written.
-pub(super) fn fuse<'a>(
-    planner: &Planner,
-    context: &Context<'_>,
-    graph: &'a StaticGraph,
-    placed: &'a [Placed],
-) -> Vec<Group<'a>> {
+/// The readers of each value of the graph.
+fn find_readers(graph: &StaticGraph, nodes: &[AssignedNode]) -> Vec<Readers> {
     let mut readers = vec![Readers::None; graph.value_count()];
     graph.outputs.iter().for_each(|output| readers[output.0] = Readers::Several);
-    for (position, Placed { node, .. }) in placed.iter().enumerate() {
+    for (position, AssignedNode { node, .. }) in nodes.iter().enumerate() {
         for input in node.inputs.iter().flatten() {
-            let alone = [Readers::None, Readers::One(position)].contains(&readers[input.0]);
-            readers[input.0] = if alone { Readers::One(position) } else { Readers::Several };
+            readers[input.0] = match readers[input.0] {
+                Readers::None => Readers::One(position),
+                Readers::One(reader) if reader == position => Readers::One(position),
+                Readers::One(_) | Readers::Several => Readers::Several,
+            };
         }
     }
-    let backend = |position: usize| placed[position].choice.as_ref().map(|choice| choice.backend);
-    let successor = |position: usize| match placed[position].node.outputs[..] {
-        [output] => match readers[output.0] {
-            Readers::One(next) if backend(next) == backend(position) => Some(next),
-            _ => None,
-        },
-        _ => None,
-    };
+    readers
+}
 
-    let longest = if planner.settings.fusion { MAX_CHAIN } else { 1 };
-    let mut groups: Vec<_> = placed.iter().map(|_| None).collect();
-    let mut taken = vec![false; placed.len()];
-    // What one claim leaves is usually the start of the next chain.
-    let (mut chain, mut operations) = (VecDeque::new(), Vec::new());
-    for (first, Placed { choice, .. }) in placed.iter().enumerate() {
-        let (Some(choice), false) = (choice, taken[first]) else { continue };
-        if chain.front() != Some(&first) {
-            chain.clear();
-            operations.clear();
-        }
-        while chain.len() < longest {
-            let next = chain.back().map_or(Some(first), |&last| successor(last));
-            let Some(next) = next.filter(|&next| !taken[next]) else { break };
-            chain.push_back(next);
-            operations.push(graph.operation(&placed[next].node));
-        }
-        let count = planner.backend(choice.backend).claim(&operations, context).clamp(1, chain.len());
-        let last = chain[count - 1];
-        let nodes = chain.drain(..count).inspect(|&at| taken[at] = true).map(|at| &placed[at].node).collect();
-        groups[last] = Some(Group { nodes, operations: operations.drain(..count).collect(), choice });
-    }
-    groups.into_iter().flatten().collect()
+/// The position of the node that may follow the one at `position` in a chain.
+fn successor(nodes: &[AssignedNode], readers: &[Readers], position: usize) -> Option<usize> {
+    let [output] = nodes[position].node.outputs[..] else { return None };
+    let Readers::One(reader) = readers[output.0] else { return None };
+    let backend = |position: usize| nodes[position].choice.as_ref().map(|choice| choice.backend);
+    (backend(reader) == backend(position)).then_some(reader)
 }

@@ -1,197 +1,161 @@
-//! Has the backends make their workloads, and records each.
+//! Has the backends make a workload for each fused chain.
+//!
+//! In a model's first plan this is the slowest stage, since it reads, folds and packs every weight. So workloads
+//! with weights are made ahead, in an order that uses all threads and bounds the temporary copies:
+//!
+//! 1. The heavy ones, one at a time and the heaviest first, while little memory is taken. Each has the whole pool.
+//! 2. The light ones, side by side, which spreads their reading and folding over the threads too.
+//!
+//! Then all workloads are collected and recorded in the model's order, and the rest are made on the way. In later
+//! plans the backends find their packed weights in the engine's cache, so step 2 is skipped.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use inferrite_core::backend::trace::{PREPARE, TARGET, field};
-use inferrite_core::backend::{Context, Executor, Operand, Prepared, WorkloadId};
-use inferrite_core::{Layer, Result, StaticGraph, ValueId, ensure};
+use inferrite_core::backend::{Context, Prepared, WeightCache, WorkloadId};
+use inferrite_core::{StaticGraph, ValueId};
+use inferrite_registry::Registry;
 use tracing::{Dispatch, Span, dispatcher};
 
-use super::Planner;
-use super::assign::Placed;
-use super::fuse::Group;
-use crate::error::node_label;
-use crate::stop::Stop;
-use crate::value_map::ValueMap;
-use crate::{ValueInfo, WorkloadInfo, lock, trace};
+use super::aliases::Aliases;
+use super::fuse::FusedChain;
+use super::record::record;
+use crate::description::WorkloadInfo;
+use crate::error::{Result, node_label};
+use crate::mutex::lock;
+use crate::stop::StopCheck;
+use crate::trace;
 
-/// The least bytes of weights for which a workload is made on another thread.
-const WORTH_A_TASK: usize = 8 << 10;
-/// The most bytes of weights that all threads together pack at one time, which bounds their temporary copies.
-const PACKED_AT_ONCE: usize = 32 << 20;
+/// A workload with fewer bytes of weights than this is not worth making ahead, or on another thread.
+const MIN_BYTES_AHEAD: usize = 8 << 10;
+/// The most bytes of weights that all threads together pack side by side.
+const MAX_BYTES_AT_ONCE: usize = 32 << 20;
 
-/// Reserves `count` numbers that nothing else in the process has, so that one subscriber can tell the
-/// workloads of several engines apart.
-pub(super) fn unique(count: usize) -> usize {
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    NEXT.fetch_add(count, Ordering::Relaxed)
-}
-
-/// What the values of a graph have to do with each other.
-pub(super) struct Ids {
-    /// How many values the graph had before any was added for a backend's sake.
-    rewritten: usize,
-    originals: HashMap<ValueId, ValueId>,
-    roots: Vec<ValueId>,
-    first_key: usize,
-}
-
-impl Ids {
-    pub fn new(graph: &StaticGraph) -> Self {
-        Self { rewritten: graph.value_count(), originals: HashMap::new(), roots: Vec::new(), first_key: 0 }
-    }
-
-    /// Notes that `twin` is `original` in another type.
-    pub fn twin(&mut self, twin: ValueId, original: ValueId) {
-        self.originals.insert(twin, original);
-    }
-
-    /// Finds the roots, once the graph has all its values.
-    pub fn follow_views(&mut self, graph: &StaticGraph, placed: &[Placed]) {
-        static KEYS: AtomicUsize = AtomicUsize::new(0);
-
-        self.first_key = KEYS.fetch_add(graph.value_count(), Ordering::Relaxed);
-        self.roots = (0..graph.value_count()).map(ValueId).collect();
-        for Placed { node, .. } in placed.iter().filter(|placed| placed.node.layer.is_view()) {
-            if let ([Some(input)], [output]) = (&node.inputs[..], &node.outputs[..]) {
-                self.roots[output.0] = self.roots[input.0];
-            }
-        }
-    }
-
-    /// The value whose memory this one shares: itself, unless it is a view.
-    pub fn root(&self, value: ValueId) -> ValueId {
-        self.roots[value.0]
-    }
-
-    fn describe(&self, graph: &StaticGraph, operand: &Operand<'_>) -> ValueInfo {
-        let original = *self.originals.get(&operand.id).unwrap_or(&operand.id);
-        ValueInfo {
-            key: self.first_key.wrapping_add(self.root(operand.id).0),
-            id: (original.0 < self.rewritten).then_some(original),
-            name: graph.name(operand.id).cloned(),
-            info: operand.info.clone(),
-            constant: operand.constant.is_some(),
-        }
-    }
-}
-
-/// A workload whose memory is still to be found.
-pub(super) struct Unscheduled {
+/// A workload whose operands have no memory yet.
+pub(super) struct PreparedWorkload {
     pub prepared: Prepared,
+    /// The position of its backend in the registry.
     pub backend: usize,
     pub outputs: Vec<ValueId>,
     pub info: WorkloadInfo,
 }
 
-pub(super) fn prepare(
-    planner: &Planner,
-    context: &Context<'_>,
-    graph: &StaticGraph,
-    groups: &[Group<'_>],
-    ids: &Ids,
-    stop: Stop<'_>,
-) -> crate::Result<Vec<Unscheduled>> {
-    let first = unique(groups.len());
-    let id = |position: usize| WorkloadId((first + position) as u64);
-    let (parent, dispatch) = (Span::current(), dispatcher::get_default(Dispatch::clone));
-    let create = |position: usize| {
-        let Group { operations, choice, .. } = &groups[position];
-        tracing::debug_span!(target: TARGET, parent: &parent, PREPARE, { field::ID } = id(position).0)
-            .in_scope(|| planner.registry.create_workload(choice, operations, context))
-    };
+/// What the making of one plan's workloads needs.
+pub(super) struct Preparation<'a> {
+    pub graph: &'a StaticGraph,
+    pub aliases: &'a Aliases,
+    pub registry: &'a Registry,
+    pub context: &'a Context<'a>,
+    /// The engine's cache, whose growth shows whether there are weights left to pack.
+    pub weights: &'a WeightCache,
+    pub stop: StopCheck<'a>,
+}
 
-    // The heaviest come first, while little memory is taken. Each of those has the whole pool; the lighter ones
-    // are packed side by side, which spreads their reading and folding over the threads too.
-    let mut weights: Vec<_> = groups.iter().map(weight_bytes).zip(0..).collect();
-    weights.retain(|&(bytes, _)| bytes >= WORTH_A_TASK);
-    weights.sort_unstable_by_key(|&(bytes, position)| (Reverse(bytes), position));
-    let share = PACKED_AT_ONCE / planner.pool.threads();
-    let (heavy, light) = weights.split_at(weights.partition_point(|&(bytes, _)| bytes > share));
-    let (created, failed) = (Mutex::new(HashMap::new()), AtomicBool::new(false));
-    let create_ahead = |position: usize| {
-        if !failed.load(Ordering::Relaxed) && !stop.is_requested() {
-            let prepared = create(position);
-            failed.fetch_or(prepared.is_err(), Ordering::Relaxed);
-            lock(&created).insert(position, prepared);
+/// What a backend gave for a chain.
+type Created = inferrite_core::Result<Prepared>;
+
+/// A chain that has weights to pack.
+struct WeightedChain {
+    /// Its position among all chains.
+    position: usize,
+    weight_bytes: usize,
+}
+
+impl Preparation<'_> {
+    /// The workload of each chain, in order. If several fail, the error is that of the first.
+    pub fn prepare(&self, chains: &[FusedChain<'_>]) -> Result<Vec<PreparedWorkload>> {
+        let first_id = reserve_workload_ids(chains.len());
+        let id = |position: usize| WorkloadId(first_id + position as u64);
+        let plan_span = Span::current();
+        let create = |position: usize| {
+            let FusedChain { operations, choice, .. } = &chains[position];
+            tracing::debug_span!(target: TARGET, parent: &plan_span, PREPARE, { field::ID } = id(position).0)
+                .in_scope(|| self.registry.create_workload(choice, operations, self.context))
+        };
+
+        let mut made_ahead = self.create_ahead(chains, &create);
+        let mut workloads = Vec::with_capacity(chains.len());
+        for (position, chain) in chains.iter().enumerate() {
+            self.stop.check()?;
+            let created = made_ahead.remove(&position).unwrap_or_else(|| create(position));
+            let workload = created.and_then(|prepared| self.with_record(chain, id(position), prepared));
+            workloads.push(workload.map_err(|error| error.in_layer(node_label(self.graph, chain.nodes[0])))?);
         }
-    };
-    let held = planner.weights.bytes();
-    heavy.iter().chain(light.first()).for_each(|&(_, position)| create_ahead(position));
-    // If that packed nothing, an earlier plan has done the work, and the rest is not worth waking a thread for.
-    if planner.weights.bytes() != held {
-        let rest = light.get(1..).unwrap_or_default();
-        planner
-            .pool
-            .run(rest.len(), &|task, _| dispatcher::with_default(&dispatch, || create_ahead(rest[task].1)));
+        Ok(workloads)
     }
 
-    let finish = |(position, group): (usize, &Group<'_>)| {
-        stop.check()?;
-        let ahead = lock(&created).remove(&position);
-        (ahead.unwrap_or_else(|| create(position)))
-            .and_then(|prepared| record(planner, graph, group, ids, id(position), prepared))
-            .map_err(|error| error.in_layer(node_label(graph, group.nodes[0])).into())
-    };
-    groups.iter().enumerate().map(finish).collect()
-}
-
-fn weight_bytes(group: &Group<'_>) -> usize {
-    let inputs = group.operations.iter().flat_map(|operation| operation.inputs.iter().flatten());
-    inputs.filter(|input| input.constant.is_some()).fold(0, |sum, x| sum.saturating_add(x.info.byte_len()))
-}
-
-fn record(
-    planner: &Planner,
-    graph: &StaticGraph,
-    Group { nodes, operations, choice }: &Group<'_>,
-    ids: &Ids,
-    id: WorkloadId,
-    prepared: Prepared,
-) -> Result<Unscheduled> {
-    let backend = planner.backend(choice.backend);
-    let (last, inner) = (&operations[operations.len() - 1], &operations[..operations.len() - 1]);
-    let (mut operands, mut inputs, mut bytes) = (ValueMap::default(), Vec::new(), 0u64);
-    for operation in operations {
-        for (position, input) in operation.inputs.iter().enumerate() {
-            let Some(input) = input else { continue };
-            if inner.iter().all(|earlier| earlier.output().id != input.id)
-                && operands.insert(input.id, ()).is_none()
-            {
-                inputs.push(ids.describe(graph, input));
-                // These read no more of their source than they write.
-                let partial = position == 0 && matches!(operation.layer, Layer::Gather(_) | Layer::Slice(_));
-                let most = if partial { operation.output().info.byte_len() } else { usize::MAX };
-                bytes = bytes.saturating_add(input.info.byte_len().min(most) as u64);
+    /// Makes workloads that have weights, and gives them by position. It makes no more after a failure or a stop.
+    fn create_ahead(
+        &self,
+        chains: &[FusedChain<'_>],
+        create: &(dyn Fn(usize) -> Created + Sync),
+    ) -> HashMap<usize, Created> {
+        let made = Mutex::new(HashMap::new());
+        let has_failed = AtomicBool::new(false);
+        let make = |chain: &WeightedChain| {
+            if !has_failed.load(Ordering::Relaxed) && !self.stop.is_requested() {
+                let created = create(chain.position);
+                has_failed.fetch_or(created.is_err(), Ordering::Relaxed);
+                lock(&made).insert(chain.position, created);
             }
+        };
+
+        let pool = self.context.executor;
+        let weighted = heaviest_first(chains);
+        let max_light_bytes = MAX_BYTES_AT_ONCE / pool.threads();
+        let heavy_count = weighted.partition_point(|chain| chain.weight_bytes > max_light_bytes);
+        // The first light one goes with the heavy ones, so that there is always one to judge the rest by.
+        let (one_at_a_time, side_by_side) = weighted.split_at(weighted.len().min(heavy_count + 1));
+
+        let packed_before = self.weights.bytes();
+        one_at_a_time.iter().for_each(make);
+        // If that packed nothing, an earlier plan has done the work, and the rest is not worth waking a thread for.
+        if self.weights.bytes() != packed_before {
+            let subscriber = dispatcher::get_default(Dispatch::clone);
+            pool.run(side_by_side.len(), &|task, _| {
+                dispatcher::with_default(&subscriber, || make(&side_by_side[task]));
+            });
         }
-    }
-    for read in &prepared.reads {
-        ensure!(operands.contains_key(read), "the {} workload reads {read}, a stranger", backend.name());
+        std::mem::take(&mut *lock(&made))
     }
 
-    let mut origins = nodes[0].origins.clone();
-    for origin in nodes[1..].iter().flat_map(|node| &node.origins) {
-        if !origins.iter().any(|known| Arc::ptr_eq(known, origin)) {
-            origins.push(origin.clone());
+    /// Joins what a backend has made with its record, and reports that to `tracing`.
+    fn with_record(
+        &self,
+        chain: &FusedChain<'_>,
+        id: WorkloadId,
+        prepared: Prepared,
+    ) -> inferrite_core::Result<PreparedWorkload> {
+        let backend = chain.choice.backend;
+        let backend_name = self.registry.backends()[backend].name();
+        let info = record(self.graph, self.aliases, chain, backend_name, id, &prepared)?;
+        trace::workload_created(&info);
+        let outputs = chain.nodes[chain.nodes.len() - 1].outputs.clone();
+        Ok(PreparedWorkload { prepared, backend, outputs, info })
+    }
+}
+
+/// Reserves consecutive ids, and gives the first. They are unique in the process, so that one `tracing` subscriber
+/// can tell the workloads of several engines apart.
+fn reserve_workload_ids(count: usize) -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(count as u64, Ordering::Relaxed)
+}
+
+/// The chains that are worth making ahead, by the size of their constants.
+fn heaviest_first(chains: &[FusedChain<'_>]) -> Vec<WeightedChain> {
+    let mut weighted = Vec::new();
+    for (position, chain) in chains.iter().enumerate() {
+        let inputs = chain.operations.iter().flat_map(|operation| operation.inputs.iter().flatten());
+        let constants = inputs.filter(|input| input.constant.is_some());
+        let weight_bytes = constants.map(|constant| constant.info.byte_len()).fold(0, usize::saturating_add);
+        if weight_bytes >= MIN_BYTES_AHEAD {
+            weighted.push(WeightedChain { position, weight_bytes });
         }
     }
-    let info = WorkloadInfo {
-        id,
-        layers: nodes.iter().map(|node| node.layer.clone()).collect(),
-        origins,
-        backend: backend.name().to_owned(),
-        declined: choice.declined.clone(),
-        record: prepared.record.clone(),
-        inputs,
-        outputs: last.outputs.iter().map(|output| ids.describe(graph, output)).collect(),
-        flops: operations.iter().fold(0, |sum, operation| sum.saturating_add(operation.flops())),
-        bytes: last.outputs.iter().fold(bytes, |sum, out| sum.saturating_add(out.info.byte_len() as u64)),
-    };
-    trace::created(&info);
-    let outputs = last.outputs.iter().map(|output| output.id).collect();
-    Ok(Unscheduled { prepared, backend: choice.backend, outputs, info })
+    weighted.sort_unstable_by_key(|chain| (Reverse(chain.weight_bytes), chain.position));
+    weighted
 }

@@ -1,285 +1,402 @@
-//! Orders workloads and the copies between memories, and gives every tensor a place.
+//! Turns a list of workloads into a [`Plan`]: it adds the copies between memories, and gives every tensor a place.
+//!
+//! The workloads keep their order. A first pass follows where each value is. When a workload reads one that is not
+//! in its own memory yet, a copy goes before it, and between two devices that passes through the host:
+//!
+//! ```text
+//! workloads   a = Conv(x) on a GPU,   y = TopK(a) on the host
+//! commands    Upload x,  Launch Conv,  Download a,  Run TopK
+//! ```
+//!
+//! That pass names [buffers](super::buffers), and notes the first and last command that uses each. A second pass
+//! places them in the arenas, and writes the commands with their addresses.
+//!
+//! Nothing else is copied. A view shares the buffer of its base, and host workloads read the caller's inputs and
+//! write the caller's outputs in place.
 
 use std::sync::Arc;
 
-use inferrite_core::backend::{Domain, Footprint, Implementation, Prepared, Unsupported, WeightStore};
-use inferrite_core::{AlignedBytes, Constant, ConstantData, Error, Result, StaticGraph, ValueId, invalid};
+use inferrite_core::backend::{
+    DeviceWorkload, Domain, Footprint, Implementation, Prepared, Unsupported, WeightStore, Workload,
+};
+use inferrite_core::{AlignedBytes, Constant, ConstantData, Error, ErrorKind, Result, StaticGraph, ValueId};
+use inferrite_registry::Registry;
 
-use super::layout::{Request, lay_out};
-use super::prepare::{Ids, Unscheduled, unique};
-use super::{DeviceConstant, DevicePlan, DeviceStep, Plan, Planner, Step};
-use crate::run::{Access, Span};
+use super::aliases::Aliases;
+use super::buffers::{BufferAddresses, BufferId, BufferSet};
+use super::commands::{Command, DeviceConstant, DeviceLaunch, DevicePlan, Plan, PlanId};
+use super::prepare::PreparedWorkload;
+use crate::description::WorkloadInfo;
+use crate::memory::{BlockRange, HostOperands};
 use crate::value_map::ValueMap;
 
-/// The host, or the device at this position in the plan.
-type Site = Option<usize>;
-
-/// The buffers of one site.
-#[derive(Default)]
-struct Memory {
-    buffers: Vec<Buffer>,
-    /// The buffer that holds each root value.
-    holders: ValueMap<usize>,
-    /// How many blocks come before the arena's.
-    blocks: usize,
-    /// The most that a workload needs. All share one place, which so stays in the cache.
-    scratch: usize,
-}
-
-struct Buffer {
-    request: Request,
-    /// Its own block, unless it lies in the arena.
-    block: Option<usize>,
-}
-
-struct Device<'a> {
-    domain: &'a dyn Domain,
-    memory: Memory,
-    plan: DevicePlan,
-}
-
-/// A [`Step`] on positions in [`Memory::buffers`].
-enum Draft {
-    Run { site: Site, implementation: Implementation, reads: Vec<usize>, writes: Vec<usize>, scratch: usize },
-    Copy { from: (Site, usize), to: (Site, usize) },
-}
-
-struct Scheduler<'a> {
-    planner: &'a Planner,
-    weights: &'a WeightStore,
-    graph: &'a StaticGraph,
-    ids: &'a Ids,
-    host: Memory,
-    constants: Vec<Arc<ConstantData>>,
-    devices: Vec<Device<'a>>,
-    /// For the root of an output, the buffer of the caller's that it should be written to.
-    destinations: ValueMap<usize>,
-    drafts: Vec<Draft>,
-}
-
+/// Makes a graph's plan, apart from its footprint.
+///
+/// Each buffer, and all that a run needs together, may take `max_bytes`.
 pub(super) fn schedule(
-    planner: &Planner,
-    weights: &WeightStore,
     graph: &StaticGraph,
-    workloads: Vec<Unscheduled>,
-    ids: &Ids,
+    aliases: &Aliases,
+    workloads: Vec<PreparedWorkload>,
+    registry: &Registry,
+    weights: &WeightStore,
+    max_bytes: usize,
 ) -> Result<Plan> {
-    let (host, constants, devices, destinations, drafts) = Default::default();
-    let mut scheduler =
-        Scheduler { planner, weights, graph, ids, host, constants, devices, destinations, drafts };
-    for &input in &graph.inputs {
-        let buffer = scheduler.host.add_block(graph.info(input).byte_len());
-        scheduler.host.holders.insert(input, buffer);
-    }
-    let mut outputs = Vec::new();
-    for &output in &graph.outputs {
-        let buffer = scheduler.host.add_block(graph.info(output).byte_len());
-        scheduler.destinations.entry(ids.root(output)).or_insert(buffer);
-        outputs.push((output, buffer));
-    }
-
+    let mut scheduler = Scheduler {
+        graph,
+        aliases,
+        registry,
+        weights,
+        max_bytes,
+        host: BufferSet::default(),
+        host_constants: Vec::new(),
+        devices: Vec::new(),
+        output_for: ValueMap::default(),
+        commands: Vec::new(),
+    };
+    let output_buffers = scheduler.add_inputs_and_outputs();
     let mut infos = Vec::with_capacity(workloads.len());
-    for Unscheduled { prepared, backend, outputs, info } in workloads {
-        scheduler.add(prepared, backend, &outputs).map_err(|error| info.blame(error))?;
+    for PreparedWorkload { prepared, backend, outputs, info } in workloads {
+        scheduler
+            .add_workload(infos.len(), prepared, backend, &outputs)
+            .map_err(|error| info.name_in(error))?;
         infos.push(info);
     }
-    for (output, destination) in outputs {
-        let source = scheduler.read(None, output)?;
-        if source != destination && graph.info(output).elements() > 0 {
-            scheduler.drafts.push(Draft::Copy { from: (None, source), to: (None, destination) });
-        }
-    }
-    Ok(Plan { workloads: infos, ..scheduler.finish()? })
+    scheduler.complete_outputs(&output_buffers)?;
+    scheduler.into_plan(infos)
 }
 
-impl Memory {
-    fn add_block(&mut self, len: usize) -> usize {
-        self.buffers.push(Buffer { request: Request { len, first: 0, last: 0 }, block: Some(self.blocks) });
-        self.blocks += 1;
-        self.buffers.len() - 1
-    }
+/// Where a buffer is.
+#[derive(Clone, Copy, PartialEq)]
+enum MemorySpace {
+    Host,
+    /// The device at this position in [`Plan::devices`].
+    Device(usize),
+}
 
-    /// The span of each buffer and, last, that of the scratch; and the sizes of the arena's blocks.
-    fn lay_out(&self, alignment: usize, max_block: usize) -> (Vec<Span>, Vec<usize>) {
-        let scratch =
-            Buffer { request: Request { len: self.scratch, first: 0, last: usize::MAX }, block: None };
-        let buffers = || self.buffers.iter().chain([&scratch]);
-        let in_arena = |buffer: &Buffer| match buffer.block {
-            Some(_) => Request { len: 0, ..buffer.request },
-            None => buffer.request,
-        };
-        let (spans, blocks) = lay_out(&buffers().map(in_arena).collect::<Vec<_>>(), alignment, max_block);
-        let place = |(buffer, span): (&Buffer, Span)| match buffer.block {
-            Some(block) => Span { block, offset: 0, len: buffer.request.len },
-            None => Span { block: self.blocks + span.block, ..span },
-        };
-        (buffers().zip(spans).map(place).collect(), blocks)
-    }
+/// A [`Command`] whose buffers have no addresses yet.
+enum PendingCommand {
+    Run { implementation: Box<dyn Workload>, call: PendingCall },
+    Launch { device: usize, implementation: Box<dyn DeviceWorkload>, call: PendingCall },
+    Upload { device: usize, from: BufferId, to: BufferId },
+    Download { device: usize, from: BufferId, to: BufferId },
+    Copy { from: BufferId, to: BufferId },
+}
+
+/// A workload's buffers, all in its own memory.
+struct PendingCall {
+    /// Its position in [`Plan::workloads`].
+    workload: usize,
+    reads: Vec<BufferId>,
+    writes: Vec<BufferId>,
+    scratch_len: usize,
+}
+
+/// A device that some workload of the plan runs on.
+struct UsedDevice<'a> {
+    /// The position of its backend in the registry.
+    backend: usize,
+    domain: &'a dyn Domain,
+    buffers: BufferSet,
+    constants: Vec<Arc<DeviceConstant>>,
+}
+
+/// The state of the first pass.
+struct Scheduler<'a> {
+    graph: &'a StaticGraph,
+    aliases: &'a Aliases,
+    registry: &'a Registry,
+    /// Shares constants with the engine's other plans.
+    weights: &'a WeightStore,
+    max_bytes: usize,
+    host: BufferSet,
+    host_constants: Vec<Arc<ConstantData>>,
+    devices: Vec<UsedDevice<'a>>,
+    /// For the base of each of the graph's outputs, the caller's buffer, so that it is written there directly.
+    output_for: ValueMap<BufferId>,
+    commands: Vec<PendingCommand>,
 }
 
 impl Scheduler<'_> {
-    fn add(&mut self, prepared: Prepared, backend: usize, outputs: &[ValueId]) -> Result<()> {
-        let Prepared { implementation, reads, scratch_bytes: scratch, .. } = prepared;
-        let site = match implementation {
-            Implementation::Host(_) => None,
-            Implementation::Device(_) => Some(self.device(backend)?),
+    /// Adds the caller's tensors, which are the host's first blocks, and gives the buffers of the outputs.
+    fn add_inputs_and_outputs(&mut self) -> Vec<BufferId> {
+        for &input in &self.graph.inputs {
+            let buffer = self.host.add_block(self.graph.info(input).byte_len());
+            self.host.holding.insert(input, buffer);
+        }
+        let mut output_buffers = Vec::with_capacity(self.graph.outputs.len());
+        for &output in &self.graph.outputs {
+            let buffer = self.host.add_block(self.graph.info(output).byte_len());
+            self.output_for.entry(self.aliases.base(output)).or_insert(buffer);
+            output_buffers.push(buffer);
+        }
+        output_buffers
+    }
+
+    /// Adds the workload at a position in [`Plan::workloads`], after the copies that bring its inputs to its memory.
+    fn add_workload(
+        &mut self,
+        workload: usize,
+        prepared: Prepared,
+        backend: usize,
+        outputs: &[ValueId],
+    ) -> Result<()> {
+        let Prepared { implementation, reads, scratch_bytes, .. } = prepared;
+        let command = match implementation {
+            Implementation::Host(implementation) => {
+                let call = self.call(MemorySpace::Host, workload, &reads, outputs, scratch_bytes)?;
+                PendingCommand::Run { implementation, call }
+            }
+            Implementation::Device(implementation) => {
+                let device = self.device_of(backend)?;
+                let call =
+                    self.call(MemorySpace::Device(device), workload, &reads, outputs, scratch_bytes)?;
+                PendingCommand::Launch { device, implementation, call }
+            }
         };
-        self.check_size(site, scratch)?;
-        let reads: Vec<_> = reads.iter().map(|&value| self.read(site, value)).collect::<Result<_>>()?;
-        let writes = outputs.iter().map(|&value| self.write(site, value)).collect::<Result<_>>()?;
-        // Copies for later operands have come between.
-        let now = self.drafts.len();
-        let memory = self.memory(site);
-        reads.iter().for_each(|&buffer| memory.buffers[buffer].request.last = now);
-        memory.scratch = memory.scratch.max(scratch);
-        self.drafts.push(Draft::Run { site, implementation, reads, writes, scratch });
+        self.commands.push(command);
         Ok(())
     }
 
-    fn device(&mut self, backend: usize) -> Result<usize> {
-        if let Some(known) = self.devices.iter().position(|device| device.plan.backend == backend) {
-            return Ok(known);
+    /// Finds the buffers for a workload that is to be the next command, once any copies have been added.
+    fn call(
+        &mut self,
+        space: MemorySpace,
+        workload: usize,
+        inputs: &[ValueId],
+        outputs: &[ValueId],
+        scratch_len: usize,
+    ) -> Result<PendingCall> {
+        self.check_size(space, scratch_len)?;
+        let reads: Vec<_> = inputs.iter().map(|&input| self.fetch(space, input)).collect::<Result<_>>()?;
+        let writes = outputs.iter().map(|&output| self.allocate(space, output)).collect::<Result<_>>()?;
+
+        // Copies for later inputs may have come since an earlier one was fetched.
+        let position = self.commands.len();
+        let buffers = self.buffers(space);
+        reads.iter().for_each(|&read| buffers.keep_until(read, position));
+        buffers.reserve_scratch(scratch_len);
+        Ok(PendingCall { workload, reads, writes, scratch_len })
+    }
+
+    /// Downloads the outputs that are on a device, and copies those that no command has written in place.
+    fn complete_outputs(&mut self, output_buffers: &[BufferId]) -> Result<()> {
+        for (&output, &to) in self.graph.outputs.iter().zip(output_buffers) {
+            let from = self.fetch(MemorySpace::Host, output)?;
+            if from != to && self.graph.info(output).elements() > 0 {
+                self.commands.push(PendingCommand::Copy { from, to });
+            }
         }
-        let domain = self.planner.backend(backend).domain();
-        let domain =
-            domain.ok_or_else(|| invalid!("its backend made a device workload, but has no device"))?;
-        let plan = DevicePlan { backend, constants: Vec::new(), arena: Vec::new(), launches: Vec::new() };
-        self.devices.push(Device { domain, memory: Memory::default(), plan });
+        Ok(())
+    }
+
+    /// The position of a backend's device among those that the plan uses. It is added if it is new.
+    fn device_of(&mut self, backend: usize) -> Result<usize> {
+        if let Some(position) = self.devices.iter().position(|device| device.backend == backend) {
+            return Ok(position);
+        }
+        let Some(domain) = self.registry.backends()[backend].domain() else {
+            return Err(Error::new(
+                ErrorKind::Internal,
+                "its backend made a device workload, but has no device",
+            ));
+        };
+        self.devices.push(UsedDevice {
+            backend,
+            domain,
+            buffers: BufferSet::default(),
+            constants: Vec::new(),
+        });
         Ok(self.devices.len() - 1)
     }
 
-    fn memory(&mut self, site: Site) -> &mut Memory {
-        site.map_or(&mut self.host, |device| &mut self.devices[device].memory)
-    }
-
-    fn check_size(&self, site: Site, len: usize) -> Result<()> {
-        match site.map(|device| self.devices[device].domain.max_allocation()) {
-            Some(limit) if len > limit => {
-                Err(Unsupported::Limit { what: "an allocation on the device", value: len, limit }.into())
-            }
-            _ => Error::check_limit("memory", len, self.planner.settings.limits.memory),
+    fn buffers(&mut self, space: MemorySpace) -> &mut BufferSet {
+        match space {
+            MemorySpace::Host => &mut self.host,
+            MemorySpace::Device(device) => &mut self.devices[device].buffers,
         }
     }
 
-    /// The buffer that the next step writes a value to.
-    fn write(&mut self, site: Site, value: ValueId) -> Result<usize> {
-        let (len, now) = (self.graph.info(value).byte_len(), self.drafts.len());
-        self.check_size(site, len)?;
-        let destination = self.destinations.get(&value).copied().filter(|_| site.is_none());
-        let memory = self.memory(site);
-        let buffer = destination.unwrap_or_else(|| {
-            memory.buffers.push(Buffer { request: Request { len, first: now, last: now }, block: None });
-            memory.buffers.len() - 1
-        });
-        memory.holders.insert(value, buffer);
-        Ok(buffer)
+    /// Checks one buffer against the device's largest allocation, and against the memory limit.
+    fn check_size(&self, space: MemorySpace, len: usize) -> Result<()> {
+        if let MemorySpace::Device(device) = space {
+            let limit = self.devices[device].domain.max_allocation();
+            if len > limit {
+                return Err(
+                    Unsupported::Limit { what: "an allocation on the device", value: len, limit }.into()
+                );
+            }
+        }
+        Error::check_limit("memory", len, self.max_bytes)
     }
 
-    /// The buffer that the next step finds a value in. It is copied there first if need be.
-    fn read(&mut self, site: Site, value: ValueId) -> Result<usize> {
-        let root = self.ids.root(value);
-        let buffer = if let Some(&buffer) = self.memory(site).holders.get(&root) {
-            buffer
-        } else if self.graph.info(root).elements() == 0 {
-            self.write(site, root)?
-        } else if let Some(constant) = self.graph.known(root) {
-            self.constant(site, root, constant)?
-        } else {
-            let holder = self.devices.iter().position(|device| device.memory.holders.contains_key(&root));
-            let source = match site {
-                Some(_) => None,
-                None => Some(holder.ok_or_else(|| invalid!("nothing writes {root}"))?),
-            };
-            let from = (source, self.read(source, root)?);
-            let buffer = self.write(site, root)?;
-            self.drafts.push(Draft::Copy { from, to: (site, buffer) });
-            buffer
+    /// The buffer that the next command writes a value to.
+    fn allocate(&mut self, space: MemorySpace, value: ValueId) -> Result<BufferId> {
+        let len = self.graph.info(value).byte_len();
+        self.check_size(space, len)?;
+        let position = self.commands.len();
+        let buffer = match self.output_for.get(&value) {
+            Some(&callers) if space == MemorySpace::Host => callers,
+            _ => self.buffers(space).add_in_arena(len, position),
         };
-        self.memory(site).buffers[buffer].request.last = self.drafts.len();
+        self.buffers(space).holding.insert(value, buffer);
         Ok(buffer)
     }
 
-    fn constant(&mut self, site: Site, value: ValueId, constant: &Constant) -> Result<usize> {
-        let (weights, len) = (self.weights, constant.info().byte_len());
-        self.check_size(site, len)?;
-        match site.map(|device| &mut self.devices[device]) {
-            None => {
-                let read = || Ok((constant.read_to_keep()?, len));
-                self.constants.push(weights.get_or_pack([constant.id()], &[], read)?);
+    /// The buffer in which the next command finds a value. If it is in another memory, a copy is added first.
+    fn fetch(&mut self, space: MemorySpace, value: ValueId) -> Result<BufferId> {
+        let base = self.aliases.base(value);
+        let buffer = if let Some(&buffer) = self.buffers(space).holding.get(&base) {
+            buffer
+        } else if self.graph.info(base).elements() == 0 {
+            // No workload writes an empty tensor, and there is nothing to copy.
+            self.allocate(space, base)?
+        } else if let Some(constant) = self.graph.known(base) {
+            self.add_constant(space, base, constant)?
+        } else {
+            match space {
+                MemorySpace::Host => self.download(base)?,
+                MemorySpace::Device(device) => self.upload(device, base)?,
             }
-            Some(Device { domain, plan, .. }) => {
-                let upload =
-                    || Ok((DeviceConstant(domain.allocate_constant(constant.read()?.bytes())?), len));
-                plan.constants.push(weights.get_or_pack([constant.id()], &[plan.backend as u64], upload)?);
+        };
+        let position = self.commands.len();
+        self.buffers(space).keep_until(buffer, position);
+        Ok(buffer)
+    }
+
+    /// Adds the copy of a value from the host to a device, and gives its buffer there.
+    fn upload(&mut self, device: usize, value: ValueId) -> Result<BufferId> {
+        let from = self.fetch(MemorySpace::Host, value)?;
+        let to = self.allocate(MemorySpace::Device(device), value)?;
+        self.commands.push(PendingCommand::Upload { device, from, to });
+        Ok(to)
+    }
+
+    /// Adds the copy of a value from the device that holds it to the host, and gives its buffer there.
+    fn download(&mut self, value: ValueId) -> Result<BufferId> {
+        let Some(device) = self.devices.iter().position(|device| device.buffers.holds(value)) else {
+            return Err(Error::new(
+                ErrorKind::Internal,
+                format!("{value} is read, but no workload writes it"),
+            ));
+        };
+        let from = self.fetch(MemorySpace::Device(device), value)?;
+        let to = self.allocate(MemorySpace::Host, value)?;
+        self.commands.push(PendingCommand::Download { device, from, to });
+        Ok(to)
+    }
+
+    /// Makes a constant a block of a memory. It is read or uploaded now, unless another plan holds it there.
+    fn add_constant(&mut self, space: MemorySpace, value: ValueId, constant: &Constant) -> Result<BufferId> {
+        let len = constant.info().byte_len();
+        self.check_size(space, len)?;
+        match space {
+            MemorySpace::Host => {
+                let read = || Ok((constant.read_to_keep()?, len));
+                self.host_constants.push(self.weights.get_or_pack([constant.id()], &[], read)?);
+            }
+            MemorySpace::Device(device) => {
+                let UsedDevice { backend, domain, constants, .. } = &mut self.devices[device];
+                let upload = || {
+                    let buffer = domain.allocate_constant(constant.read()?.bytes())?;
+                    Ok((DeviceConstant { buffer }, len))
+                };
+                constants.push(self.weights.get_or_pack([constant.id()], &[*backend as u64], upload)?);
             }
         }
-        let memory = self.memory(site);
-        let buffer = memory.add_block(len);
-        memory.holders.insert(value, buffer);
+        let buffers = self.buffers(space);
+        let buffer = buffers.add_block(len);
+        buffers.holding.insert(value, buffer);
         Ok(buffer)
     }
 
-    fn finish(self) -> Result<Plan> {
-        let (host, blocks) = self.host.lay_out(AlignedBytes::ALIGNMENT, usize::MAX);
-        let (spans, devices): (Vec<_>, Vec<_>) = (self.devices.into_iter())
-            .map(|Device { domain, memory, plan }| {
-                let (spans, mut arena) = memory.lay_out(domain.alignment().max(1), domain.max_allocation());
-                // Only the padding of a block's one buffer can pass the limit.
-                arena.iter_mut().for_each(|size| *size = domain.max_allocation().min(*size));
-                (spans, DevicePlan { arena, ..plan })
-            })
-            .unzip();
+    /// The second pass: places the buffers of each memory, and writes the commands with their addresses.
+    fn into_plan(self, workloads: Vec<WorkloadInfo>) -> Result<Plan> {
+        // The host has no limit on an allocation, so its arena is one block.
+        let on_host = self.host.assign_addresses(AlignedBytes::ALIGNMENT, usize::MAX);
+        let (devices, on_devices): (Vec<_>, Vec<_>) = self.devices.into_iter().map(UsedDevice::place).unzip();
         let mut plan = Plan {
-            id: Arc::new(unique(1) as u64),
-            steps: Vec::with_capacity(self.drafts.len()),
-            workloads: Vec::new(),
+            id: Arc::new(PlanId::unique()),
+            commands: Vec::with_capacity(self.commands.len()),
+            workloads,
             outputs: self.graph.outputs.iter().map(|&output| self.graph.info(output).clone()).collect(),
-            constants: self.constants,
-            host_bytes: blocks[0],
+            host_constants: self.host_constants,
+            host_arena_bytes: on_host.arena_blocks[0],
             devices,
             footprint: Footprint::default(),
         };
-        let total =
-            plan.outputs.iter().fold(plan.arena_bytes(), |sum, out| sum.saturating_add(out.byte_len()));
-        Error::check_limit("memory", total, self.planner.settings.limits.memory)?;
+        let output_bytes = plan.outputs.iter().map(|output| output.byte_len());
+        Error::check_limit(
+            "memory",
+            output_bytes.fold(plan.arena_bytes(), usize::saturating_add),
+            self.max_bytes,
+        )?;
 
-        let access =
-            |reads: &[Span], writes: &[Span]| Access::new(reads.into(), writes.into(), Span::default());
-        let mut workloads = 0..;
-        for draft in self.drafts {
-            plan.steps.push(match draft {
-                Draft::Run { site, implementation, reads, writes, scratch } => {
-                    let spans = site.map_or(&host, |device| &spans[device]);
-                    let [reads, writes] =
-                        [reads, writes].map(|all| all.iter().map(|&at| spans[at]).collect());
-                    let all_scratch = spans[spans.len() - 1];
-                    let workload = workloads.next().unwrap_or_default();
-                    match implementation {
-                        Implementation::Host(implementation) => Step::Host {
-                            workload,
-                            implementation,
-                            access: Access::new(reads, writes, all_scratch)?,
-                        },
-                        Implementation::Device(implementation) => {
-                            let (device, scratch) =
-                                (site.unwrap_or_default(), Span { len: scratch, ..all_scratch });
-                            let launches = &mut plan.devices[device].launches;
-                            launches.push(DeviceStep { workload, implementation, reads, writes, scratch });
-                            Step::Launch { device, launch: launches.len() - 1 }
-                        }
-                    }
-                }
-                Draft::Copy { from: (Some(device), from), to: (_, to) } => {
-                    Step::Download { device, from: spans[device][from], to: access(&[], &[host[to]])? }
-                }
-                Draft::Copy { from: (None, from), to: (Some(device), to) } => {
-                    Step::Upload { device, from: access(&[host[from]], &[])?, to: spans[device][to] }
-                }
-                Draft::Copy { from: (None, from), to: (None, to) } => {
-                    Step::Copy(access(&[host[from]], &[host[to]])?)
-                }
-            });
+        for pending in self.commands {
+            let command = pending.resolve(&on_host, &on_devices, &mut plan.devices)?;
+            plan.commands.push(command);
         }
         Ok(plan)
+    }
+}
+
+impl UsedDevice<'_> {
+    /// The device's part of the plan, still without launches, and the addresses of its buffers.
+    fn place(self) -> (DevicePlan, BufferAddresses) {
+        let max_block_len = self.domain.max_allocation();
+        let addresses = self.buffers.assign_addresses(self.domain.alignment().max(1), max_block_len);
+        // A block can pass the limit only by the padding after its one buffer, which is not needed.
+        let arena_blocks = addresses.arena_blocks.iter().map(|&len| len.min(max_block_len)).collect();
+        (
+            DevicePlan {
+                backend: self.backend,
+                constants: self.constants,
+                arena_blocks,
+                launches: Vec::new(),
+            },
+            addresses,
+        )
+    }
+}
+
+impl PendingCommand {
+    /// Replaces its buffers by their addresses. A device's workload is added to the launches in `devices`.
+    fn resolve(
+        self,
+        on_host: &BufferAddresses,
+        on_devices: &[BufferAddresses],
+        devices: &mut [DevicePlan],
+    ) -> Result<Command> {
+        let for_copy = |reads: &[BufferId], writes: &[BufferId]| {
+            HostOperands::new(on_host.of_all(reads), on_host.of_all(writes), BlockRange::default())
+        };
+        Ok(match self {
+            Self::Run { implementation, call } => {
+                let operands = HostOperands::new(
+                    on_host.of_all(&call.reads),
+                    on_host.of_all(&call.writes),
+                    on_host.scratch,
+                )?;
+                Command::Run { workload: call.workload, implementation, operands }
+            }
+            Self::Launch { device, implementation, call } => {
+                let addresses = &on_devices[device];
+                let launches = &mut devices[device].launches;
+                launches.push(DeviceLaunch {
+                    workload: call.workload,
+                    implementation,
+                    reads: addresses.of_all(&call.reads),
+                    writes: addresses.of_all(&call.writes),
+                    scratch: BlockRange { len: call.scratch_len, ..addresses.scratch },
+                });
+                Command::Launch { device, launch: launches.len() - 1 }
+            }
+            Self::Upload { device, from, to } => {
+                Command::Upload { device, from: for_copy(&[from], &[])?, to: on_devices[device][to] }
+            }
+            Self::Download { device, from, to } => {
+                Command::Download { device, from: on_devices[device][from], to: for_copy(&[], &[to])? }
+            }
+            Self::Copy { from, to } => Command::Copy(for_copy(&[from], &[to])?),
+        })
     }
 }

@@ -1,141 +1,174 @@
 //! Other ways of computing a layer, for a backend that declines it.
+//!
+//! | The layer | Its substitute |
+//! |---|---|
+//! | Has `f16`, `bf16` or quantized operands | Conversions to `f32`, the layer in `f32`, and conversions back |
+//! | Is a composite in floats, such as `LayerNorm` or GELU | The simpler layers that define it |
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use inferrite_core::layer::{
-    Attention, BinaryOp, CompareOp, LayerNorm, MatMul, Reduce, ReduceOp, Softmax, UnaryOp,
+    Attention, BinaryOp, CompareOp, Family, LayerNorm, MatMul, Reduce, ReduceOp, Softmax, UnaryOp,
 };
 use inferrite_core::{DataType, ElementType, Layer, Node, Result, StaticGraph, TensorInfo, ValueId};
 
-/// Nodes that write the same outputs as `node`: the layer in `f32` if it is narrower, or else its parts.
+/// The coefficient of `x³` in the definition of [`UnaryOp::GeluTanh`].
+const GELU_CUBIC: f32 = 0.044715;
+
+/// Nodes that write the same outputs as `node`, if it has a substitute.
 ///
-/// The graph must have no nodes, and is left without any.
+/// They are built in `graph`, which must have no nodes, and is left without any.
 pub(super) fn substitute(graph: &mut StaticGraph, node: &Node) -> Option<Vec<Node>> {
     graph.origins.clone_from(&node.origins);
     let mut operands = node.inputs.iter().flatten().chain(&node.outputs);
-    let results = if operands.any(|&value| is_narrow(graph.info(value))) {
-        widen(graph, node)
+    let built = if operands.any(|&value| is_narrower_than_f32(graph.info(value))) {
+        compute_in_f32(graph, node)
     } else {
         decompose(graph, node).map(|result| result.map(|result| vec![result]))
     };
-    // A substitute that cannot be built is no substitute, and the backend's own reason stands.
-    let results = results.ok().flatten();
     let nodes = std::mem::take(&mut graph.nodes);
-    with_outputs(graph, nodes, &results?, &node.outputs)
+    // A substitute that cannot be built is no substitute, and the backend's own reason stands.
+    let Ok(Some(results)) = built else { return None };
+    redirect_outputs(graph, nodes, &results, &node.outputs)
 }
 
-/// Makes `nodes` write `outputs` where they wrote `results`.
-fn with_outputs(
+/// Makes `nodes` write `outputs` in the place of `results`, if they do write those and the types and shapes agree.
+fn redirect_outputs(
     graph: &StaticGraph,
     mut nodes: Vec<Node>,
     results: &[ValueId],
     outputs: &[ValueId],
 ) -> Option<Vec<Node>> {
     for (&result, &output) in results.iter().zip(outputs) {
-        let written = nodes.iter().any(|node| node.outputs.contains(&result));
-        if !written || graph.info(result) != graph.info(output) {
+        let is_written = nodes.iter().any(|node| node.outputs.contains(&result));
+        if !is_written || graph.info(result) != graph.info(output) {
             return None;
         }
-        let values = nodes.iter_mut().flat_map(|n| n.inputs.iter_mut().flatten().chain(&mut n.outputs));
-        values.filter(|value| **value == result).for_each(|value| *value = output);
+        for node in &mut nodes {
+            let operands = node.inputs.iter_mut().flatten().chain(&mut node.outputs);
+            operands.filter(|operand| **operand == result).for_each(|operand| *operand = output);
+        }
     }
     Some(nodes)
 }
 
-/// Whether `f32` holds each of a tensor's values, and is not its type.
-fn is_narrow(info: &TensorInfo) -> bool {
+/// Whether a tensor holds real numbers in 16 bits or fewer, as floats or quantized. `f32` can hold each of those.
+fn is_narrower_than_f32(info: &TensorInfo) -> bool {
     info.is_real() && info.dtype().size() <= 2
 }
 
-fn widen(graph: &mut StaticGraph, node: &Node) -> Result<Option<Vec<ValueId>>> {
-    let quantized = node.inputs.iter().flatten().any(|&input| graph.info(input).is_quantized());
-    let layer = match &node.layer {
-        // Quantized products must be exact, and a custom layer decides for itself what its types mean.
-        Layer::Conv(_) | Layer::TransposeConv(_) | Layer::MatMul(_) if quantized => return Ok(None),
-        Layer::Custom(_) => return Ok(None),
-        Layer::Cast(_) | Layer::Quantize(_) | Layer::Dequantize(_) => None,
-        layer => Some(layer.clone()),
-    };
-    let wide = ElementType::from(DataType::F32);
+/// Adds the layer on `f32` operands, and gives its results converted to the types of the node's outputs.
+fn compute_in_f32(graph: &mut StaticGraph, node: &Node) -> Result<Option<Vec<ValueId>>> {
+    let layer = &node.layer;
+    let has_quantized_input = node.inputs.iter().flatten().any(|&input| graph.info(input).is_quantized());
+    // Quantized products must be exact, and a custom layer decides for itself what its types mean.
+    if (layer.is_product() && has_quantized_input) || layer.family() == Family::Custom {
+        return Ok(None);
+    }
+
     let mut inputs = node.inputs.clone();
     for input in inputs.iter_mut().flatten() {
-        if layer.is_none() || is_narrow(graph.info(*input)) {
-            let constant = graph.known(*input).is_some();
-            *input = graph.convert(*input, &wide)?;
-            if let Some(dequantize) = graph.nodes.pop_if(|last| constant && last.outputs == [*input]) {
-                *input = graph.folded(&dequantize)?.map_or(*input, |folded| folded[0]);
-            }
+        if layer.is_conversion() || is_narrower_than_f32(graph.info(*input)) {
+            *input = convert_to_f32(graph, *input)?;
         }
     }
-    let results = match layer {
-        Some(layer) => graph.node(layer, inputs, &[])?,
-        None => inputs.into_iter().flatten().collect(),
+    // A conversion needs no layer in the middle: it becomes one to `f32` and one from it.
+    let results = if layer.is_conversion() {
+        inputs.into_iter().flatten().collect()
+    } else {
+        graph.node(layer.clone(), inputs, &[])?
     };
-    let restore = |(result, &output): (ValueId, &ValueId)| {
+
+    let mut converted = Vec::new();
+    for (result, &output) in results.into_iter().zip(&node.outputs) {
         let element = graph.info(output).element().clone();
-        graph.convert(result, &element)
-    };
-    results.into_iter().zip(&node.outputs).map(restore).collect::<Result<_>>().map(Some)
+        converted.push(graph.convert(result, &element)?);
+    }
+    Ok(Some(converted))
 }
 
+fn convert_to_f32(graph: &mut StaticGraph, value: ValueId) -> Result<ValueId> {
+    let converted = graph.convert(value, &ElementType::from(DataType::F32))?;
+    // The graph leaves a `Dequantize` of a constant unfolded for the sake of the rewrites, which are over by now.
+    if graph.known(value).is_some()
+        && let Some(dequantize) = graph.nodes.pop_if(|last| last.outputs == [converted])
+        && let Some(folded) = graph.folded(&dequantize)?
+    {
+        return Ok(folded[0]);
+    }
+    Ok(converted)
+}
+
+/// Adds the parts of a composite layer on floats, and gives its result. Other layers give `None`.
 fn decompose(graph: &mut StaticGraph, node: &Node) -> Result<Option<ValueId>> {
     let [x] = graph.required(&node.inputs)?;
     if !graph.info(x).dtype().is_float() {
         return Ok(None);
     }
-    Ok(Some(match node.layer {
-        Layer::Unary(op) => return unary(graph, op, x),
+    match node.layer {
+        Layer::Unary(op) => decompose_unary(graph, op, x),
         Layer::Binary(BinaryOp::SquaredDifference) => {
             let difference = graph.layer(BinaryOp::Sub, node.inputs.clone())?;
-            graph.layer(UnaryOp::Square, [difference])?
+            graph.layer(UnaryOp::Square, [difference]).map(Some)
         }
-        Layer::LayerNorm(norm) => layer_norm(graph, norm, x, &node.inputs[1..])?,
-        Layer::Attention(attend) => attention(graph, attend, &node.inputs)?,
-        _ => return Ok(None),
-    }))
+        Layer::LayerNorm(norm) => decompose_layer_norm(graph, norm, x, &node.inputs[1..]).map(Some),
+        Layer::Attention(attention) => decompose_attention(graph, attention, &node.inputs).map(Some),
+        _ => Ok(None),
+    }
 }
 
-fn unary(graph: &mut StaticGraph, op: UnaryOp, x: ValueId) -> Result<Option<ValueId>> {
+fn decompose_unary(graph: &mut StaticGraph, op: UnaryOp, x: ValueId) -> Result<Option<ValueId>> {
     use UnaryOp::*;
 
-    let linear = |scale, offset| Linear { scale, offset };
-    let chain =
-        |graph: &mut StaticGraph, x, ops: &[UnaryOp]| ops.iter().try_fold(x, |x, &op| graph.layer(op, [x]));
-    let gated = |graph: &mut StaticGraph, from, ops: &[UnaryOp]| {
-        let gate = chain(graph, from, ops)?;
+    // `x * gate(from)`, where the gate is a chain of functions.
+    let gated = |graph: &mut StaticGraph, from: ValueId, gate: &[UnaryOp]| {
+        let gate = apply_chain(graph, from, gate)?;
         graph.layer(BinaryOp::Mul, [x, gate])
     };
-    Ok(Some(match op {
+    let linear = |scale, offset| Linear { scale, offset };
+    let result = match op {
         Silu => gated(graph, x, &[Sigmoid])?,
         HardSwish => gated(graph, x, &[HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 }])?,
+        // x * (erf(x / √2) + 1) / 2
         Gelu => gated(graph, x, &[linear(FRAC_1_SQRT_2, 0.0), Erf, linear(0.5, 0.5)])?,
+        // x * sigmoid(slope * (x + GELU_CUBIC * x³))
         GeluTanh => {
             let slope = 2.0 * FRAC_2_PI.sqrt();
-            let cubic = gated(graph, x, &[Square, linear(0.044715 * slope, slope)])?;
+            let cubic = gated(graph, x, &[Square, linear(GELU_CUBIC * slope, slope)])?;
             gated(graph, cubic, &[Sigmoid])?
         }
-        HardSigmoid { alpha, beta } => chain(graph, x, &[linear(alpha, beta), Clamp { min: 0.0, max: 1.0 }])?,
-        Rsqrt => chain(graph, x, &[Sqrt, Reciprocal])?,
-        Square => gated(graph, x, &[])?,
+        HardSigmoid { alpha, beta } => {
+            apply_chain(graph, x, &[linear(alpha, beta), Clamp { min: 0.0, max: 1.0 }])?
+        }
+        Rsqrt => apply_chain(graph, x, &[Sqrt, Reciprocal])?,
+        Square => graph.layer(BinaryOp::Mul, [x, x])?,
         LeakyRelu { alpha } => with_scalar(graph, BinaryOp::Prelu, x, alpha)?,
         Linear { scale, offset } => {
             let scaled = with_scalar(graph, BinaryOp::Mul, x, scale)?;
             with_scalar(graph, BinaryOp::Add, scaled, offset)?
         }
         _ => return Ok(None),
-    }))
+    };
+    Ok(Some(result))
 }
 
+/// Applies functions to `x`, one after the other.
+fn apply_chain(graph: &mut StaticGraph, x: ValueId, ops: &[UnaryOp]) -> Result<ValueId> {
+    ops.iter().try_fold(x, |x, &op| graph.layer(op, [x]))
+}
+
+/// Adds `op(x, scalar)`, with the scalar in the type of `x`.
 fn with_scalar(graph: &mut StaticGraph, op: BinaryOp, x: ValueId, scalar: f32) -> Result<ValueId> {
     let scalar = graph.scalar(graph.info(x).dtype(), scalar.into())?;
     graph.layer(op, [x, scalar])
 }
 
-fn layer_norm(
+/// `(x - mean) / sqrt(variance + epsilon) * scale + bias`. An RMS norm does not subtract the mean.
+fn decompose_layer_norm(
     graph: &mut StaticGraph,
     norm: LayerNorm,
     mut x: ValueId,
-    factors: &[Option<ValueId>],
+    scale_and_bias: &[Option<ValueId>],
 ) -> Result<ValueId> {
     let mean = Reduce { op: ReduceOp::Mean, axes: norm.axes, keep_dims: true };
     if norm.center {
@@ -144,27 +177,38 @@ fn layer_norm(
     }
     let squares = graph.layer(UnaryOp::Square, [x])?;
     let variance = graph.layer(mean, [squares])?;
-    let padded = with_scalar(graph, BinaryOp::Add, variance, norm.epsilon)?;
-    let deviation = graph.layer(UnaryOp::Sqrt, [padded])?;
+    let padded_variance = with_scalar(graph, BinaryOp::Add, variance, norm.epsilon)?;
+    let deviation = graph.layer(UnaryOp::Sqrt, [padded_variance])?;
     x = graph.layer(BinaryOp::Div, [x, deviation])?;
-    for (op, factor) in [BinaryOp::Mul, BinaryOp::Add].into_iter().zip(factors) {
-        if let Some(factor) = *factor {
-            x = graph.layer(op, [x, factor])?;
+    for (op, operand) in [BinaryOp::Mul, BinaryOp::Add].into_iter().zip(scale_and_bias) {
+        if let Some(operand) = *operand {
+            x = graph.layer(op, [x, operand])?;
         }
     }
     Ok(x)
 }
 
-fn attention(graph: &mut StaticGraph, attend: Attention, inputs: &[Option<ValueId>]) -> Result<ValueId> {
-    const SWAP_HEADS: [usize; 4] = [0, 2, 1, 3];
+/// `softmax(scale * query keyᵀ + mask) value` for each head. [`Attention`] describes the optional inputs.
+fn decompose_attention(
+    graph: &mut StaticGraph,
+    attention: Attention,
+    inputs: &[Option<ValueId>],
+) -> Result<ValueId> {
+    /// Between `[batch, position, head, feature]` and `[batch, head, position, feature]`, in either direction.
+    const SWAP_HEADS_AND_POSITIONS: [usize; 4] = [0, 2, 1, 3];
+    /// From `[batch, position, head, feature]` to `[batch, head, feature, position]`.
+    const POSITIONS_LAST: [usize; 4] = [0, 2, 3, 1];
+    /// The axis of the keys in the scores, which are `[batch, head, query, key]`.
+    const KEY_AXIS: usize = 3;
 
-    let [query, key, value] = graph.required(inputs)?;
-    let query = graph.transpose(query, &SWAP_HEADS)?;
-    let key = graph.transpose(key, &[0, 2, 3, 1])?;
-    let value = graph.transpose(value, &SWAP_HEADS)?;
-    let products = graph.layer(MatMul::default(), [query, key])?;
-    let mut scores = with_scalar(graph, BinaryOp::Mul, products, attend.scale)?;
     let optional = |index: usize| inputs.get(index).copied().flatten();
+    let [query, key, value] = graph.required(inputs)?;
+    let query = graph.transpose(query, &SWAP_HEADS_AND_POSITIONS)?;
+    let key = graph.transpose(key, &POSITIONS_LAST)?;
+    let value = graph.transpose(value, &SWAP_HEADS_AND_POSITIONS)?;
+
+    let products = graph.layer(MatMul::default(), [query, key])?;
+    let mut scores = with_scalar(graph, BinaryOp::Mul, products, attention.scale)?;
     if let Some(hidden) = optional(Attention::HIDDEN) {
         let zero = graph.scalar(graph.info(scores).dtype(), 0.0)?;
         scores = graph.layer(Layer::Select, [hidden, zero, scores])?;
@@ -172,12 +216,13 @@ fn attention(graph: &mut StaticGraph, attend: Attention, inputs: &[Option<ValueI
     if let Some(mask) = optional(Attention::MASK) {
         scores = graph.layer(BinaryOp::Add, [scores, mask])?;
     }
-    let mut weights = graph.layer(Softmax::along(3), [scores])?;
+
+    let mut weights = graph.layer(Softmax::along(KEY_AXIS), [scores])?;
     if let Some(replacement) = optional(Attention::NAN_WEIGHT) {
         let replacement = graph.reshape(replacement, &[])?;
         let is_nan = graph.layer(CompareOp::NotEqual, [weights, weights])?;
         weights = graph.layer(Layer::Select, [is_nan, replacement, weights])?;
     }
     let mixed = graph.layer(MatMul::default(), [weights, value])?;
-    graph.transpose(mixed, &SWAP_HEADS)
+    graph.transpose(mixed, &SWAP_HEADS_AND_POSITIONS)
 }

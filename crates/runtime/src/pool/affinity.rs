@@ -1,32 +1,34 @@
-//! Which cores a thread may run on. Only Linux and Android say.
+//! Which cores a thread may run on. Only Linux and Android let a program ask and choose: elsewhere these do nothing.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Checks that the process may use each of these cores.
-pub(super) fn check(cores: &[usize]) -> Result<()> {
-    let allowed = allowed().ok_or_else(|| Error::Settings("this system has no thread affinity".into()))?;
+pub(super) fn check_allowed(cores: &[usize]) -> Result<()> {
+    let allowed =
+        allowed_cores().ok_or_else(|| Error::Settings("this system has no thread affinity".into()))?;
     if cores.is_empty() || cores.iter().any(|core| !allowed.contains(core)) {
         return Err(Error::Settings(format!("the affinity {cores:?} must be some of the cores {allowed:?}")));
     }
     Ok(())
 }
 
-pub(super) use system::{allowed, confine_this_thread, current, leave};
+pub(super) use system::{allowed_cores, confine_this_thread, current_core, move_this_thread_off};
 
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod system {
     use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-    pub fn current() -> Option<usize> {
+    pub fn current_core() -> Option<usize> {
         Some(sched_getcpu())
     }
 
-    pub fn allowed() -> Option<Vec<usize>> {
+    /// The cores that this thread may run on.
+    pub fn allowed_cores() -> Option<Vec<usize>> {
         let set = sched_getaffinity(None).ok()?;
         Some((0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect())
     }
 
-    /// The cores must be among the [`allowed`] ones.
+    /// Lets this thread run only on these cores, which must be among the [`allowed_cores`].
     pub fn confine_this_thread(cores: &[usize]) {
         let mut set = CpuSet::new();
         cores.iter().for_each(|&core| set.set(core));
@@ -36,7 +38,7 @@ mod system {
 
     /// Moves this thread off a core, if it may use another, and then lets it run anywhere that it could before.
     /// This happens during runs, so it must not allocate.
-    pub fn leave(core: usize) {
+    pub fn move_this_thread_off(core: usize) {
         let Ok(all) = sched_getaffinity(None) else { return };
         let mut others = all;
         if core < CpuSet::MAX_CPU {
@@ -50,15 +52,15 @@ mod system {
 
 #[cfg(not(any(target_os = "linux", target_os = "android")))]
 mod system {
-    pub fn allowed() -> Option<Vec<usize>> {
+    pub fn allowed_cores() -> Option<Vec<usize>> {
         None
     }
 
-    pub fn current() -> Option<usize> {
+    pub fn current_core() -> Option<usize> {
         None
     }
 
     pub fn confine_this_thread(_: &[usize]) {}
 
-    pub fn leave(_: usize) {}
+    pub fn move_this_thread_off(_: usize) {}
 }

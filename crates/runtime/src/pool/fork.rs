@@ -1,8 +1,23 @@
-//! How one caller shares its tasks with the pool's threads.
+//! The fork-join protocol: how one caller shares numbered tasks with the pool's worker threads.
 //!
-//! The caller stores its job, then publishes how many tasks are unclaimed. A worker looks at the job only once
-//! it has claimed a task, and the caller returns only once every claimed task is reported done. So the job
-//! outlives every use of it, and a worker that is slow to wake is never waited for.
+//! ```text
+//! caller                                        worker
+//! ──────                                        ──────
+//! takes `is_busy`                               spins on `unclaimed`, and after a while sleeps
+//! stores the tasks in the mailbox
+//! sets `unclaimed` to count - 1, wakes ───────> claims a task by decrementing `unclaimed`
+//! runs task 0                                   only now reads the mailbox
+//! claims and runs tasks until none is left      claims and runs tasks until none is left
+//! waits until `finished` has grown by   <────── adds how many it ran to `finished`, wakes
+//!   the number that it did not run itself
+//! releases `is_busy`, and returns
+//! ```
+//!
+//! A worker looks at the tasks only while it holds a claim, and the caller returns only once every claim has been
+//! reported finished. So the tasks may borrow from the caller's stack. And the caller waits only for tasks that have
+//! started: a worker that is slow to wake finds nothing left to claim, and delays nobody.
+//!
+//! `tests/loom.rs` compiles this file against a model of [`super::sync`], and checks it under many interleavings.
 
 use std::any::Any;
 use std::mem::MaybeUninit;
@@ -12,191 +27,240 @@ use std::time::Duration;
 
 use super::sync::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use super::sync::{
-    AtomicBool, AtomicIsize, AtomicUsize, Condvar, Distance, Mutex, UnsafeCell, current_core, fence,
+    AtomicBool, AtomicIsize, AtomicUsize, Condvar, CoreAvoider, Mutex, UnsafeCell, current_core, fence,
     spin_until,
 };
 
+/// The worker number of the thread that forks. The pool's own threads are numbered from 1.
+const CALLER: usize = 0;
+
 /// The tasks of one fork.
 #[derive(Clone, Copy)]
-pub(super) struct Job<'a> {
+pub(super) struct Tasks<'a> {
     pub count: usize,
-    /// Takes a task's index and its worker's number.
-    pub task: &'a (dyn Fn(usize, usize) + Sync),
-    pub around: Option<&'a Around<'a>>,
+    /// Runs one task. It takes the task's index, and the number of the worker that calls it.
+    pub run: &'a (dyn Fn(usize, usize) + Sync),
+    pub wrap_share: Option<&'a WrapShare<'a>>,
 }
 
-/// Takes the number of a pool thread, and calls what runs that thread's share of the tasks.
-pub(super) type Around<'a> = dyn Fn(usize, &mut dyn FnMut()) + Sync + 'a;
+/// Wraps all the tasks that one of the pool's threads runs in a fork, for instance in a `tracing` span. It takes the
+/// worker's number, and a closure that it must call to run them.
+pub(super) type WrapShare<'a> = dyn Fn(usize, &mut dyn FnMut()) + Sync + 'a;
 
-impl Job<'_> {
-    pub fn run_alone(&self) {
-        (0..self.count).for_each(|index| (self.task)(index, 0));
+impl Tasks<'_> {
+    pub fn run_on_caller(&self) {
+        (0..self.count).for_each(|index| (self.run)(index, CALLER));
     }
 }
 
-pub(super) struct Forks {
-    offer: Line<Offer>,
+/// What callers and workers share. It serves one fork at a time.
+pub(super) struct ForkJoin {
+    mailbox: CachePadded<Mailbox>,
     /// How many tasks the workers have ever finished. Resetting it would cost each fork a cache miss.
-    done: Line<AtomicUsize>,
+    finished: CachePadded<AtomicUsize>,
     /// Whether some caller has a fork under way.
-    busy: Line<AtomicBool>,
+    is_busy: CachePadded<AtomicBool>,
     idle_workers: Sleepers,
     waiting_caller: Sleepers,
-    panicked: AtomicBool,
+    /// Whether `panic` holds anything, which spares a normal fork its lock.
+    has_panicked: AtomicBool,
+    /// The payload of a task's panic, until the caller passes it on.
     panic: Mutex<Option<Box<dyn Any + Send>>>,
+    /// How long a thread with nothing to do watches for news before it sleeps.
     spin: Duration,
 }
 
 /// All that a spinning worker reads, on one cache line.
-struct Offer {
-    /// Counts down, and past zero when several claim the last task.
+struct Mailbox {
+    /// How many tasks nobody has claimed yet. It goes below zero when several threads try for the last one.
     unclaimed: AtomicIsize,
-    /// The job, whose references dangle between forks, and its caller's core.
-    job: UnsafeCell<MaybeUninit<(Job<'static>, u32)>>,
-    stopped: AtomicBool,
+    /// The current fork. Between forks its references dangle.
+    fork: UnsafeCell<MaybeUninit<PostedFork<'static>>>,
+    is_stopped: AtomicBool,
 }
 
-/// Keeps a value off the cache lines of its neighbours.
+/// What a caller tells the workers.
+#[derive(Clone, Copy)]
+struct PostedFork<'a> {
+    tasks: Tasks<'a>,
+    /// The core that the caller runs on, which the workers keep off.
+    callers_core: Option<u32>,
+}
+
+/// Keeps a value off the cache lines of its neighbours. Some processors fetch lines in pairs, or have 128-byte ones.
 #[repr(align(128))]
-struct Line<T>(T);
+struct CachePadded<T>(T);
 
-// SAFETY: only the job's cell is not `Sync`, and the protocol above orders its uses.
-unsafe impl Sync for Forks {}
+// SAFETY: only the mailbox's cell is not `Sync`, and the protocol above orders its uses.
+unsafe impl Sync for ForkJoin {}
 
-impl Forks {
+impl ForkJoin {
     pub fn new(spin: Duration) -> Self {
-        let job = UnsafeCell::new(MaybeUninit::uninit());
         Self {
-            offer: Line(Offer { unclaimed: AtomicIsize::new(0), job, stopped: AtomicBool::new(false) }),
-            done: Line(AtomicUsize::new(0)),
-            busy: Line(AtomicBool::new(false)),
+            mailbox: CachePadded(Mailbox {
+                unclaimed: AtomicIsize::new(0),
+                fork: UnsafeCell::new(MaybeUninit::uninit()),
+                is_stopped: AtomicBool::new(false),
+            }),
+            finished: CachePadded(AtomicUsize::new(0)),
+            is_busy: CachePadded(AtomicBool::new(false)),
             idle_workers: Sleepers::new(),
             waiting_caller: Sleepers::new(),
-            panicked: AtomicBool::new(false),
+            has_panicked: AtomicBool::new(false),
             panic: Mutex::new(None),
             spin,
         }
     }
 
-    /// Runs a job of at least one task, as worker 0 and on whichever workers come in time.
-    pub fn fork(&self, job: Job<'_>) {
-        let shared = isize::try_from(job.count - 1).ok();
-        let Some(shared) = shared.filter(|_| !self.busy.0.swap(true, Acquire)) else {
-            return job.run_alone();
-        };
-        let done_before = self.done.0.load(Relaxed);
-        // SAFETY: `busy` keeps other callers out, and no worker holds a claim between forks. The cast changes only
-        // the lifetime, and nothing uses the job once this call has returned.
-        self.offer
-            .0
-            .job
-            .with_mut(|slot| unsafe { slot.cast::<(Job<'_>, u32)>().write((job, current_core())) });
-        self.offer.0.unclaimed.swap(shared, Release);
+    /// Runs at least one task, on this thread and on whichever workers come in time, and returns when all are done.
+    ///
+    /// If another fork is under way, perhaps the one that this is called from, this thread runs them all.
+    pub fn fork(&self, tasks: Tasks<'_>) {
+        // The caller keeps task 0 for itself.
+        let Ok(offered) = isize::try_from(tasks.count - 1) else { return tasks.run_on_caller() };
+        if self.is_busy.0.swap(true, Acquire) {
+            return tasks.run_on_caller();
+        }
+        let finished_before = self.finished.0.load(Relaxed);
+        let mailbox = &self.mailbox.0;
+        let posted = PostedFork { tasks, callers_core: current_core() };
+        // SAFETY: `is_busy` keeps other callers out, and no worker holds a claim between forks. The cast changes
+        // only the lifetime, and nothing uses the tasks once this call has returned.
+        mailbox.fork.with_mut(|slot| unsafe { slot.cast::<PostedFork<'_>>().write(posted) });
+        mailbox.unclaimed.swap(offered, Release);
         self.idle_workers.wake();
 
-        let others = job.count - self.take_part(0, &Job { around: None, ..job }, 0);
-        let finished = || self.done.0.load(Acquire).wrapping_sub(done_before) == others;
-        while !spin_until(self.spin, finished) {
-            self.waiting_caller.sleep_unless(finished);
+        // The caller is in its own span already, so its share is not wrapped.
+        let run_here = self.run_share(CALLER, &Tasks { wrap_share: None, ..tasks }, 0);
+        let run_by_workers = tasks.count - run_here;
+        let is_joined = || self.finished.0.load(Acquire).wrapping_sub(finished_before) == run_by_workers;
+        while !spin_until(self.spin, is_joined) {
+            self.waiting_caller.sleep_unless(is_joined);
         }
-        let panic = self.panicked.load(Relaxed).then(|| {
-            self.panicked.store(false, Relaxed);
-            unpoisoned(self.panic.lock()).take()
-        });
-        self.busy.0.store(false, Release);
-        if let Some(panic) = panic.flatten() {
+
+        let panic = self.take_panic();
+        self.is_busy.0.store(false, Release);
+        if let Some(panic) = panic {
             resume_unwind(panic);
         }
     }
 
-    /// The life of a pool thread, until [`Self::stop`].
+    /// Takes part in forks as this worker, until [`Self::stop`]. Each of the pool's threads does only this.
     pub fn serve(&self, worker: usize) {
-        let Offer { unclaimed, job, stopped } = &self.offer.0;
-        let called = || unclaimed.load(Relaxed) > 0 || stopped.load(Relaxed);
-        let mut distance = Distance::default();
-        while !stopped.load(Relaxed) {
-            if !spin_until(self.spin, called) {
-                self.idle_workers.sleep_unless(called);
-            } else if let Some(left) = self.claim() {
-                // SAFETY: the claim keeps the caller in `fork`, and its job alive and unchanged, until the
-                // task is added to `done`.
-                let (job, core) = job.with(|job| unsafe { (*job).assume_init() });
-                distance.keep_from(core);
-                let ran = self.take_part(worker, &job, job.count - left);
-                self.done.0.fetch_add(ran, Release);
+        let Mailbox { unclaimed, fork, is_stopped } = &self.mailbox.0;
+        let has_news = || unclaimed.load(Relaxed) > 0 || is_stopped.load(Relaxed);
+        let mut avoider = CoreAvoider::default();
+        while !is_stopped.load(Relaxed) {
+            if !spin_until(self.spin, has_news) {
+                self.idle_workers.sleep_unless(has_news);
+            } else if let Some(claim) = self.claim() {
+                // SAFETY: the claim keeps the caller in `fork`, and its tasks alive and unchanged, until the claimed
+                // task is added to `finished`.
+                let PostedFork { tasks, callers_core } = fork.with(|fork| unsafe { (*fork).assume_init() });
+                avoider.move_off(callers_core);
+                let ran = self.run_share(worker, &tasks, claim.index_in(&tasks));
+                self.finished.0.fetch_add(ran, Release);
                 self.waiting_caller.wake();
             }
         }
     }
 
+    /// Makes every worker return from [`Self::serve`].
     pub fn stop(&self) {
-        self.offer.0.stopped.store(true, Relaxed);
+        self.mailbox.0.is_stopped.store(true, Relaxed);
         self.idle_workers.wake();
     }
 
-    /// Takes a task, and says how many were left before.
-    fn claim(&self) -> Option<usize> {
-        let unclaimed = &self.offer.0.unclaimed;
+    /// Takes the next task of the current fork, if one is left.
+    fn claim(&self) -> Option<Claim> {
+        let unclaimed = &self.mailbox.0.unclaimed;
+        // Looking first spares the other cores a write to their cache line when nothing is left.
         if unclaimed.load(Relaxed) <= 0 {
             return None;
         }
-        usize::try_from(unclaimed.fetch_sub(1, AcqRel)).ok().filter(|&left| left > 0)
+        let unclaimed_before = unclaimed.fetch_sub(1, AcqRel);
+        (unclaimed_before > 0).then_some(Claim { unclaimed_before: unclaimed_before as usize })
     }
 
-    /// Runs the task `first` and all others that it can claim, and counts them. After a panic it only counts.
-    fn take_part(&self, worker: usize, job: &Job<'_>, first: usize) -> usize {
+    /// Runs the task `first` and every other that this thread can claim, and gives their number.
+    ///
+    /// After a panic it goes on claiming and counting without running, so that the fork still ends.
+    fn run_share(&self, worker: usize, tasks: &Tasks<'_>, first: usize) -> usize {
         let mut claimed = 0;
-        let later = std::iter::from_fn(|| self.claim()).map(|left| job.count - left);
-        let mut tasks = std::iter::once(first).chain(later).inspect(|_| claimed += 1);
-        let mut share = || tasks.by_ref().for_each(|index| (job.task)(index, worker));
-        let outcome = catch_unwind(AssertUnwindSafe(|| match job.around {
-            Some(around) => around(worker, &mut share),
-            None => share(),
+        let later = std::iter::from_fn(|| self.claim()).map(|claim| claim.index_in(tasks));
+        let mut indices = std::iter::once(first).chain(later).inspect(|_| claimed += 1);
+        let mut run_all = || indices.by_ref().for_each(|index| (tasks.run)(index, worker));
+        let outcome = catch_unwind(AssertUnwindSafe(|| match tasks.wrap_share {
+            Some(wrap) => wrap(worker, &mut run_all),
+            None => run_all(),
         }));
         if let Err(panic) = outcome {
-            tasks.for_each(drop);
+            indices.for_each(drop);
             // Dropping an earlier payload could panic again, with tasks still running.
             std::mem::forget(unpoisoned(self.panic.lock()).replace(panic));
-            self.panicked.store(true, Relaxed);
+            self.has_panicked.store(true, Relaxed);
         }
         claimed
     }
+
+    /// The payload of a panic in the fork that has just been joined, if there was one.
+    fn take_panic(&self) -> Option<Box<dyn Any + Send>> {
+        if !self.has_panicked.load(Relaxed) {
+            return None;
+        }
+        self.has_panicked.store(false, Relaxed);
+        unpoisoned(self.panic.lock()).take()
+    }
 }
 
-/// Where threads sleep. Waking costs no system call while none does.
+/// The right and the duty to run one task.
+struct Claim {
+    unclaimed_before: usize,
+}
+
+impl Claim {
+    /// The task's index. Tasks are claimed in rising order, as the count of unclaimed ones falls.
+    fn index_in(self, tasks: &Tasks<'_>) -> usize {
+        tasks.count - self.unclaimed_before
+    }
+}
+
+/// A place for threads to sleep. Waking them costs no system call while none sleeps.
 struct Sleepers {
-    any: AtomicBool,
+    any_asleep: AtomicBool,
     lock: Mutex<()>,
-    bell: Condvar,
+    woken: Condvar,
 }
 
 impl Sleepers {
     fn new() -> Self {
-        Self { any: AtomicBool::new(false), lock: Mutex::new(()), bell: Condvar::new() }
+        Self { any_asleep: AtomicBool::new(false), lock: Mutex::new(()), woken: Condvar::new() }
     }
 
-    /// Sleeps until the next [`Self::wake`] at the latest.
-    fn sleep_unless(&self, ready: impl Fn() -> bool) {
+    /// Sleeps until the next [`Self::wake`], unless `is_ready` holds already. It may also return early.
+    fn sleep_unless(&self, is_ready: impl Fn() -> bool) {
         let guard = unpoisoned(self.lock.lock());
-        self.any.store(true, Relaxed);
-        // With the fence in `wake`: either this thread sees the news, or that one sees `any`.
+        self.any_asleep.store(true, Relaxed);
+        // This pairs with the fence in `wake`: either this thread sees the news, or the waker sees it asleep.
         fence(SeqCst);
-        if !ready() {
-            drop(self.bell.wait(guard));
+        if !is_ready() {
+            drop(self.woken.wait(guard));
         }
     }
 
+    /// Wakes all sleepers. Whatever makes them ready must be written before this.
     fn wake(&self) {
         fence(SeqCst);
-        if self.any.load(Relaxed) {
+        if self.any_asleep.load(Relaxed) {
             let guard = unpoisoned(self.lock.lock());
-            self.any.store(false, Relaxed);
+            self.any_asleep.store(false, Relaxed);
             drop(guard);
-            self.bell.notify_all();
+            self.woken.notify_all();
         }
     }
 }
 
+/// No lock here is held while a task runs, so none can guard anything half-changed.
 fn unpoisoned<T>(result: LockResult<T>) -> T {
     result.unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! What [`super::fork`] is built from. The `loom` test builds it from a model of the same.
+//! All that [`super::fork`] needs from the system. `tests/loom.rs` has a model of this module, with the same names.
 
 pub(super) use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering, fence};
 pub(super) use std::sync::{Condvar, Mutex};
@@ -6,31 +6,41 @@ use std::time::{Duration, Instant};
 
 use super::affinity;
 
-/// The core that a thread was last seen on, as a number that no core has if the system does not say.
-pub(super) fn current_core() -> u32 {
-    affinity::current().map_or(u32::MAX, |core| core as u32)
+/// With more threads than cores there is no better core to move to, so a worker tries at most this often.
+const MIN_TIME_BETWEEN_MOVES: Duration = Duration::from_millis(5);
+/// A wait that is longer than this is no gap between two layers, and another thread may have use for the core.
+const SPIN_BEFORE_YIELDING: Duration = Duration::from_micros(50);
+/// Reading the clock costs more than a poll, so it is done only once for this many.
+const POLLS_PER_CLOCK_READ: usize = 32;
+
+/// The core that this thread was last seen on, if the system says.
+pub(super) fn current_core() -> Option<u32> {
+    affinity::current_core().map(|core| core as u32)
 }
 
-/// Keeps a worker off its caller's core. The scheduler wakes it there when the other cores sleep deeply, and is
-/// slow to move a thread that never rests, so the two could take turns for a whole run.
+/// Keeps a worker off its caller's core.
+///
+/// The system's scheduler wakes a worker there when the other cores sleep deeply, and is slow to move a thread that
+/// never rests. So the two could share one core for a whole run.
 #[derive(Default)]
-pub(super) struct Distance {
-    moved: Option<Instant>,
+pub(super) struct CoreAvoider {
+    last_move: Option<Instant>,
 }
 
-impl Distance {
-    pub fn keep_from(&mut self, core: u32) {
-        /// With more threads than cores there is nowhere better, so it is not tried at every fork.
-        const REST: Duration = Duration::from_millis(5);
-
-        if core != u32::MAX && core == current_core() && self.moved.is_none_or(|moved| moved.elapsed() > REST)
+impl CoreAvoider {
+    /// Moves this thread to another core, if it is on this one.
+    pub fn move_off(&mut self, core: Option<u32>) {
+        let Some(core) = core else { return };
+        if current_core() == Some(core)
+            && self.last_move.is_none_or(|time| time.elapsed() > MIN_TIME_BETWEEN_MOVES)
         {
-            affinity::leave(core as usize);
-            self.moved = Some(Instant::now());
+            affinity::move_this_thread_off(core as usize);
+            self.last_move = Some(Instant::now());
         }
     }
 }
 
+/// The standard cell with the interface of loom's, which must see where each access begins and ends.
 pub(super) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {
@@ -47,26 +57,27 @@ impl<T> UnsafeCell<T> {
     }
 }
 
-/// Watches for `ready`, and gives up after `patience`.
+/// Polls `is_ready` until it holds or `timeout` has passed, and gives its last answer.
 #[inline]
-pub(super) fn spin_until(patience: Duration, ready: impl Fn() -> bool) -> bool {
-    /// After this long the gap is not one between layers, and another thread may have use for the core.
-    const SELFISH: Duration = Duration::from_micros(50);
-
+pub(super) fn spin_until(timeout: Duration, is_ready: impl Fn() -> bool) -> bool {
+    if timeout.is_zero() {
+        return is_ready();
+    }
+    // Most waits end in the first round, and never read the clock.
     let mut start = None;
-    while !patience.is_zero() {
-        for _ in 0..32 {
-            if ready() {
+    loop {
+        for _ in 0..POLLS_PER_CLOCK_READ {
+            if is_ready() {
                 return true;
             }
             std::hint::spin_loop();
         }
         let waited = start.get_or_insert_with(Instant::now).elapsed();
-        if waited >= patience {
-            break;
-        } else if waited >= SELFISH {
+        if waited >= timeout {
+            return is_ready();
+        }
+        if waited >= SPIN_BEFORE_YIELDING {
             std::thread::yield_now();
         }
     }
-    ready()
 }

@@ -1,49 +1,71 @@
 //! How many threads suit a machine, and on which cores.
+//!
+//! A fork lasts as long as its slowest task, so a much slower core costs more than it adds. A second hardware thread
+//! of one core shares its vector units. So the default is one thread for each fast physical core.
 
 use std::collections::HashSet;
 
 use super::affinity;
 
+/// Linux rates each core's speed, with this for the fastest. A core without a rating counts as fast.
+const FULL_CAPACITY: u64 = 1024;
+/// Intel's efficiency cores are listed rather than rated. This ranks them below any rated core.
+const EFFICIENCY_CORE_CAPACITY: u64 = 1;
+
+/// What a pool needs to know of the machine.
 #[derive(Debug, PartialEq)]
 pub(super) struct Topology {
-    /// One for each fast physical core, within the quota.
+    /// One for each fast physical core, within the process's quota.
     pub threads: usize,
     /// The fast cores, on a machine that has slow ones too.
-    pub fast: Option<Vec<usize>>,
+    pub fast_cores: Option<Vec<usize>>,
 }
 
 impl Topology {
     pub fn of_this_machine() -> Self {
-        // This counts the affinity mask and a container's quota.
+        // This takes account of the affinity mask and of a container's quota.
         let quota = std::thread::available_parallelism().map_or(1, usize::from);
-        match affinity::allowed() {
+        match affinity::allowed_cores() {
             Some(cores) if quota > 1 => {
                 Self::new(&cores, quota, |path| std::fs::read_to_string(format!("/sys/devices/{path}")).ok())
             }
-            _ => Self { threads: quota, fast: None },
+            _ => Self { threads: quota, fast_cores: None },
         }
     }
 
-    /// `read` gives the files under Linux's `/sys/devices`.
+    /// The topology of the `allowed` cores. `read` gives the files under Linux's `/sys/devices`.
     fn new(allowed: &[usize], quota: usize, read: impl Fn(&str) -> Option<String>) -> Self {
         let property = |core: usize, name: &str| read(&format!("system/cpu/cpu{core}/{name}"));
-        // Intel lists its efficiency cores, and the kernel rates Arm's up to 1024.
-        let atoms = read("cpu_atom/cpus").unwrap_or_default();
-        let capacity = |&core: &usize| match property(core, "cpu_capacity") {
-            _ if is_listed(&atoms, core) => 1,
-            rating => rating.and_then(|rating| rating.trim().parse().ok()).unwrap_or(1024u64),
+        let efficiency_cores = read("cpu_atom/cpus").unwrap_or_default();
+        let capacity = |&core: &usize| {
+            if is_listed(&efficiency_cores, core) {
+                return EFFICIENCY_CORE_CAPACITY;
+            }
+            property(core, "cpu_capacity").and_then(|text| text.trim().parse().ok()).unwrap_or(FULL_CAPACITY)
         };
         let capacities: Vec<_> = allowed.iter().map(capacity).collect();
-        let [least, most] = [capacities.iter().min(), capacities.iter().max()].map(|c| *c.unwrap_or(&0));
+        let fast_cores = without_slow_cluster(allowed, &capacities);
 
-        // The slowest cluster is left out if it is much slower. Middle cores are worth having.
-        let is_slow = |capacity: u64| capacity * 3 < most * 2 && capacity * 4 <= least * 5;
-        let rated = allowed.iter().zip(capacities);
-        let fast: Vec<_> = rated.filter(|(_, capacity)| !is_slow(*capacity)).map(|(&core, _)| core).collect();
-        let siblings = |&core: &usize| property(core, "topology/thread_siblings_list").ok_or(core);
-        let physical = fast.iter().map(siblings).collect::<HashSet<_>>().len();
-        Self { threads: physical.min(quota).max(1), fast: (fast.len() < allowed.len()).then_some(fast) }
+        // The hardware threads of one physical core all list the same siblings.
+        let siblings = |&core: &usize| {
+            property(core, "topology/thread_siblings_list").unwrap_or_else(|| core.to_string())
+        };
+        let physical_cores = fast_cores.iter().map(siblings).collect::<HashSet<_>>().len();
+        let has_slow_cores = fast_cores.len() < allowed.len();
+        Self { threads: physical_cores.min(quota).max(1), fast_cores: has_slow_cores.then_some(fast_cores) }
     }
+}
+
+/// The cores apart from the slowest cluster, if that is much slower than the fastest. Middle cores are worth having.
+fn without_slow_cluster(cores: &[usize], capacities: &[u64]) -> Vec<usize> {
+    let slowest = capacities.iter().copied().min().unwrap_or(0);
+    let fastest = capacities.iter().copied().max().unwrap_or(0);
+    let is_slow = |capacity: u64| {
+        let is_within_a_quarter_of_slowest = capacity * 4 <= slowest * 5;
+        let is_under_two_thirds_of_fastest = capacity * 3 < fastest * 2;
+        is_within_a_quarter_of_slowest && is_under_two_thirds_of_fastest
+    };
+    cores.iter().zip(capacities).filter(|&(_, &capacity)| !is_slow(capacity)).map(|(&core, _)| core).collect()
 }
 
 /// Whether a list such as `0-3,8` holds a core.
@@ -60,14 +82,15 @@ mod tests {
 
     use super::*;
 
-    /// Clusters of `(cores, capacity, hardware threads each)`.
+    /// A machine with clusters of `(cores, capacity, hardware threads each)`, and this list of efficiency cores.
     fn machine(
         clusters: &[(usize, u32, usize)],
-        atoms: &str,
+        efficiency_cores: &str,
         allowed: Range<usize>,
         quota: usize,
     ) -> Topology {
-        let mut files = std::collections::HashMap::from([("cpu_atom/cpus".to_owned(), atoms.to_owned())]);
+        let mut files =
+            std::collections::HashMap::from([("cpu_atom/cpus".to_owned(), efficiency_cores.to_owned())]);
         let mut first = 0;
         for &(cores, capacity, threads) in clusters {
             for _ in 0..cores {
@@ -86,7 +109,7 @@ mod tests {
     }
 
     fn expect(threads: usize, fast: impl Into<Option<Range<usize>>>) -> Topology {
-        Topology { threads, fast: fast.into().map(Iterator::collect) }
+        Topology { threads, fast_cores: fast.into().map(Iterator::collect) }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Turns a graph and its subgraphs into a [`Program`].
+//! Turns a graph and its subgraphs into a [`Program`], and checks that its control flow is well formed.
 
 use std::collections::HashSet;
 
@@ -7,129 +7,150 @@ use inferrite_core::{
     ConstantId, DataType, Dim, Error, Graph, Layer, Node, Port, Result, TensorInfo, ValueId, ensure,
 };
 
-use super::{Action, Body, Instruction, Program, Value};
-use crate::Limits;
-use crate::error::label;
+use super::instructions::{Action, Instruction, LoopBody, Program, ProgramId, ProgramValue};
+use crate::error::layer_label;
+use crate::inputs::all_input_ports;
+use crate::limits::Limits;
 
-impl Program {
-    pub fn new(graph: &Graph, limits: &Limits) -> Result<Self> {
-        program(graph, &mut Budget { limits, nodes: 0, values: 0, depth: 0 }, &mut Census::default())
-    }
+/// This many values count as one node against [`Limits::nodes`], which so bounds a graph of few nodes too.
+const VALUES_PER_NODE: usize = 8;
+
+/// The target of a jump until the instructions that it skips have been added.
+const UNKNOWN_TARGET: usize = usize::MAX;
+
+/// A flattened model.
+pub(crate) struct Flattened {
+    pub program: Program,
+    /// The size of the constants that the model stores, in all its subgraphs.
+    pub weight_bytes: usize,
 }
 
-/// A subgraph counts each time that it is used, since that is how often it is copied.
-struct Budget<'a> {
-    limits: &'a Limits,
+/// Flattens a model, leaving out the layers that no result depends on.
+pub(crate) fn flatten(graph: &Graph, limits: &Limits) -> Result<Flattened> {
+    let mut totals = ModelTotals::default();
+    let program = flatten_program(graph, limits, &mut totals)?;
+    Ok(Flattened { program, weight_bytes: totals.weight_bytes })
+}
+
+/// What has been met so far, in all programs of a model.
+#[derive(Default)]
+struct ModelTotals {
+    programs: usize,
     nodes: usize,
     values: usize,
+    /// How many `If`s and `Loop`s lie around the current graph.
     depth: usize,
-}
-
-impl Budget<'_> {
-    fn spend(&mut self, graph: &Graph) -> Result<()> {
-        const VALUES_PER_NODE: usize = 8;
-
-        self.nodes += graph.nodes().len();
-        self.values += graph.value_count() + graph.outputs().len();
-        Error::check_limit("nodes", self.nodes.max(self.values / VALUES_PER_NODE), self.limits.nodes)?;
-        Error::check_limit("subgraph_depth", self.depth, self.limits.subgraph_depth)
-    }
-}
-
-/// What has been met of a model so far.
-#[derive(Default)]
-struct Census {
-    programs: usize,
     weights: HashSet<ConstantId>,
     weight_bytes: usize,
 }
 
-impl Census {
-    fn count_weights(&mut self, graph: &Graph) {
+impl ModelTotals {
+    /// Counts a graph. A subgraph counts each time that it is used, since that is how often it is copied.
+    fn add(&mut self, graph: &Graph, limits: &Limits) -> Result<()> {
+        self.nodes += graph.nodes().len();
+        self.values += graph.value_count() + graph.outputs().len();
+        Error::check_limit("nodes", self.nodes.max(self.values / VALUES_PER_NODE), limits.nodes)?;
+        Error::check_limit("subgraph_depth", self.depth, limits.subgraph_depth)?;
+
         let stored = (0..graph.value_count()).filter_map(|value| graph.constant(ValueId(value)));
-        for constant in stored.chain(graph.optional_inputs().iter().map(|input| &input.default)) {
+        let defaults = graph.optional_inputs().iter().map(|input| &input.default);
+        for constant in stored.chain(defaults) {
             if self.weights.insert(constant.id()) {
                 self.weight_bytes = self.weight_bytes.saturating_add(constant.info().byte_len());
             }
         }
+        Ok(())
     }
 }
 
-fn program(graph: &Graph, budget: &mut Budget<'_>, census: &mut Census) -> Result<Program> {
+/// Makes the program of a model or of a loop's body.
+fn flatten_program(graph: &Graph, limits: &Limits, totals: &mut ModelTotals) -> Result<Program> {
+    let mut flattener = Flattener { instructions: Vec::new(), values: Vec::new(), limits, totals };
     let input_count = graph.inputs().len() + graph.optional_inputs().len() + graph.states().len();
-    let values = (0..input_count).map(|_| Value::default()).collect();
-    let mut flat = Flattener { instructions: Vec::new(), values, budget, census };
-    let results = flat.graph(graph, &(0..input_count).map(ValueId).collect::<Vec<_>>())?;
-    flat.instructions.push(Instruction {
+    let inputs: Vec<_> = (0..input_count).map(|_| flattener.add_value(ProgramValue::default())).collect();
+    let results = flattener.inline_graph(graph, &inputs)?;
+
+    let Flattener { mut instructions, mut values, .. } = flattener;
+    instructions.push(Instruction {
         action: Action::Return,
         inputs: results.into_iter().map(Some).collect(),
         outputs: Vec::new(),
         origins: Vec::new(),
     });
-
-    let Flattener { instructions, mut values, .. } = flat;
     for (position, instruction) in instructions.iter().enumerate() {
-        instruction.inputs.iter().flatten().for_each(|input| values[input.0].last_read = position);
-    }
-    census.programs += 1;
-    Ok(Program { instructions, values, input_count, id: census.programs, weight_bytes: census.weight_bytes })
-}
-
-struct Flattener<'a, 'b> {
-    instructions: Vec<Instruction>,
-    values: Vec<Value>,
-    budget: &'a mut Budget<'b>,
-    census: &'a mut Census,
-}
-
-impl Flattener<'_, '_> {
-    /// Appends the layers that a graph's results depend on, and returns those results.
-    fn graph(&mut self, graph: &Graph, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
-        self.budget.spend(graph)?;
-        self.census.count_weights(graph);
-        let states = graph.states().iter();
-        let ports = graph.inputs().iter().chain(graph.optional_inputs().iter().map(|input| &input.port));
-        let parameters = ports.map(|port| port.value).chain(states.clone().map(|s| s.value));
-        let results: Vec<_> = states.map(|s| s.next).chain(graph.outputs().iter().map(|p| p.value)).collect();
-
-        let mut ids = vec![None; graph.value_count()];
-        for (parameter, &argument) in parameters.zip(arguments) {
-            ids[parameter.0] = Some(argument);
-            let name = &mut self.values[argument.0].name;
-            *name = name.take().or_else(|| graph.name(parameter).cloned());
+        for input in instruction.inputs.iter().flatten() {
+            values[input.0].last_read = position;
         }
-        let copy = |(value, argument): (usize, Option<ValueId>)| {
-            argument.unwrap_or_else(|| {
-                self.value(Value {
-                    name: graph.name(ValueId(value)).cloned(),
-                    constant: graph.constant(ValueId(value)).cloned(),
-                    declared: graph.declared_type(ValueId(value)).cloned(),
-                    ..Value::default()
-                })
-            })
-        };
-        let ids: Vec<_> = ids.into_iter().enumerate().map(copy).collect();
+    }
+    totals.programs += 1;
+    Ok(Program { id: ProgramId(totals.programs), instructions, values, input_count })
+}
+
+/// One program as it is built.
+struct Flattener<'a> {
+    instructions: Vec<Instruction>,
+    values: Vec<ProgramValue>,
+    limits: &'a Limits,
+    totals: &'a mut ModelTotals,
+}
+
+impl Flattener<'_> {
+    /// Appends the instructions that compute a graph from `arguments`, and gives the values of its results.
+    fn inline_graph(&mut self, graph: &Graph, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
+        self.totals.add(graph, self.limits)?;
+        let program_values = self.add_values_of(graph, arguments);
+        let in_program = |value: ValueId| program_values[value.0];
 
         for node in graph.live_nodes() {
-            let inputs: Vec<_> = node.inputs.iter().map(|input| input.map(|value| ids[value.0])).collect();
-            let outputs: Vec<_> = node.outputs.iter().map(|value| ids[value.0]).collect();
-            self.budget.depth += 1;
+            let inputs: Vec<_> = node.inputs.iter().map(|input| input.map(in_program)).collect();
+            let outputs: Vec<_> = node.outputs.iter().copied().map(in_program).collect();
+            self.totals.depth += 1;
             let added = match &node.layer {
-                Layer::If(branches) => self.branch(node, branches, &inputs, &outputs),
-                Layer::Loop(repeat) => self.repeat(node, repeat, inputs, outputs),
+                Layer::If(branches) => self.add_if(node, branches, &inputs, &outputs),
+                Layer::Loop(descriptor) => self.add_loop(node, descriptor, inputs, outputs),
                 layer => {
                     self.push(node, Action::Layer(layer.clone()), inputs, outputs);
                     Ok(())
                 }
             };
-            self.budget.depth -= 1;
-            let origin = node.origins.first().map(|origin| &**origin);
-            added.map_err(|error| error.in_layer(label(origin, node.layer.name(), [])))?;
+            self.totals.depth -= 1;
+            added.map_err(|error| error.in_layer(layer_label(&node.origins, node.layer.name(), [])))?;
         }
-        Ok(results.iter().map(|value| ids[value.0]).collect())
+
+        let next_states = graph.states().iter().map(|state| state.next);
+        let outputs = graph.outputs().iter().map(|port| port.value);
+        Ok(next_states.chain(outputs).map(in_program).collect())
     }
 
-    fn branch(
+    /// The program's value for each of a graph's: one of `arguments` for what it takes, and a new one for the rest.
+    fn add_values_of(&mut self, graph: &Graph, arguments: &[ValueId]) -> Vec<ValueId> {
+        let inputs = all_input_ports(graph).map(|port| port.value);
+        let states = graph.states().iter().map(|state| state.value);
+        let mut passed = vec![None; graph.value_count()];
+        for (parameter, &argument) in inputs.chain(states).zip(arguments) {
+            passed[parameter.0] = Some(argument);
+            let name = &mut self.values[argument.0].name;
+            if name.is_none() {
+                *name = graph.name(parameter).cloned();
+            }
+        }
+
+        let mut program_values = Vec::with_capacity(passed.len());
+        for (value, argument) in (0..).map(ValueId).zip(passed) {
+            program_values.push(argument.unwrap_or_else(|| {
+                self.add_value(ProgramValue {
+                    name: graph.name(value).cloned(),
+                    constant: graph.constant(value).cloned(),
+                    declared_type: graph.declared_type(value).cloned(),
+                    ..ProgramValue::default()
+                })
+            }));
+        }
+        program_values
+    }
+
+    /// Appends both branches behind jumps, as the diagram of the [parent module](super) shows.
+    fn add_if(
         &mut self,
         node: &Node,
         branches: &If,
@@ -138,47 +159,72 @@ impl Flattener<'_, '_> {
     ) -> Result<()> {
         let given: Vec<_> = inputs.iter().flatten().copied().collect();
         ensure!(!given.is_empty() && given.len() == inputs.len(), "the condition or a capture is missing");
-        let mut jump = self.push(node, Action::JumpUnless(0), vec![Some(given[0])], Vec::new());
-        for graph in [&branches.then, &branches.otherwise] {
-            check_ports(graph, given.len() - 1, outputs.len())?;
-            let results = self.graph(graph, &given[1..])?;
-            self.push(node, Action::Move, results.into_iter().map(Some).collect(), outputs.to_vec());
-            let exit = self.push(node, Action::Jump(self.instructions.len() + 1), Vec::new(), Vec::new());
-            if let Action::Jump(target) | Action::JumpUnless(target) = &mut self.instructions[jump].action {
-                *target = exit + 1;
-            }
-            jump = exit;
+        let condition = given[0];
+        let captures = &given[1..];
+
+        let skip_then =
+            self.push(node, Action::JumpUnless(UNKNOWN_TARGET), vec![Some(condition)], Vec::new());
+        let leave_then = self.add_branch(node, &branches.then, captures, outputs)?;
+        self.instructions[skip_then].action = Action::JumpUnless(self.instructions.len());
+        let leave_otherwise = self.add_branch(node, &branches.otherwise, captures, outputs)?;
+        for leave in [leave_then, leave_otherwise] {
+            self.instructions[leave].action = Action::Jump(self.instructions.len());
         }
         Ok(())
     }
 
-    fn repeat(
+    /// Appends one branch of an `If`, and gives the position of the jump at its end, which has no target yet.
+    fn add_branch(
+        &mut self,
+        node: &Node,
+        branch: &Graph,
+        captures: &[ValueId],
+        outputs: &[ValueId],
+    ) -> Result<usize> {
+        check_subgraph_ports(branch, captures.len(), outputs.len())?;
+        let results = self.inline_graph(branch, captures)?;
+        self.push_move(node, results, outputs.to_vec());
+        Ok(self.push(node, Action::Jump(UNKNOWN_TARGET), Vec::new(), Vec::new()))
+    }
+
+    /// Appends a loop, whose operands [`LoopBody`] lists.
+    fn add_loop(
         &mut self,
         node: &Node,
         &Loop { ref body, carried }: &Loop,
         mut inputs: Vec<Option<ValueId>>,
         outputs: Vec<ValueId>,
     ) -> Result<()> {
-        inputs.resize(inputs.len().max(2), None);
-        check_ports(body, inputs.len(), outputs.len() + 1)?;
-        ensure!(carried <= outputs.len().min(inputs.len() - 2), "it cannot carry {carried} values");
-        ensure!(inputs[2..].iter().all(Option::is_some), "a carried value or a capture is missing");
-        let unscanned = body.outputs()[1 + carried..].iter().map(empty_stack).collect::<Result<_>>()?;
-        let program = program(body, self.budget, self.census)?;
+        // The trip count and the condition may both be left out.
+        inputs.resize(inputs.len().max(LoopBody::FIRST_CARRIED_INPUT), None);
+        check_subgraph_ports(body, inputs.len(), LoopBody::FIRST_CARRIED_OUTPUT + outputs.len())?;
+        let carried_and_captures = &inputs[LoopBody::FIRST_CARRIED_INPUT..];
+        ensure!(carried <= outputs.len().min(carried_and_captures.len()), "it cannot carry {carried} values");
+        ensure!(carried_and_captures.iter().all(Option::is_some), "a carried value or a capture is missing");
+
+        let scanned = &body.outputs()[LoopBody::FIRST_CARRIED_OUTPUT + carried..];
+        let empty_stacks = scanned.iter().map(empty_stack).collect::<Result<_>>()?;
+        let program = flatten_program(body, self.limits, self.totals)?;
 
         // Initial values that are constants become tensors, so that all iterations can share one plan.
-        for input in inputs[..2 + carried].iter_mut().flatten() {
-            let tensor = self.value(Value { materialised: true, ..Value::default() });
-            self.push(node, Action::Move, vec![Some(*input)], vec![tensor]);
+        for input in inputs[..LoopBody::FIRST_CARRIED_INPUT + carried].iter_mut().flatten() {
+            let tensor = self.add_value(ProgramValue { must_be_tensor: true, ..ProgramValue::default() });
+            self.push_move(node, vec![*input], vec![tensor]);
             *input = tensor;
         }
-        let results: Vec<_> = outputs.iter().map(|_| self.value(Value::default())).collect();
-        let body = Box::new(Body { program, carried, unscanned });
+        // The results pass through a `Move`, which gives them the names and types that the model declares.
+        let results: Vec<_> = outputs.iter().map(|_| self.add_value(ProgramValue::default())).collect();
+        let body = Box::new(LoopBody { program, carried, empty_stacks });
         self.push(node, Action::Loop(body), inputs, results.clone());
-        self.push(node, Action::Move, results.into_iter().map(Some).collect(), outputs);
+        self.push_move(node, results, outputs);
         Ok(())
     }
 
+    fn push_move(&mut self, node: &Node, from: Vec<ValueId>, to: Vec<ValueId>) {
+        self.push(node, Action::Move, from.into_iter().map(Some).collect(), to);
+    }
+
+    /// Appends an instruction that comes from `node`, and gives its position.
     fn push(
         &mut self,
         node: &Node,
@@ -190,27 +236,31 @@ impl Flattener<'_, '_> {
         self.instructions.len() - 1
     }
 
-    fn value(&mut self, value: Value) -> ValueId {
+    fn add_value(&mut self, value: ProgramValue) -> ValueId {
         self.values.push(value);
         ValueId(self.values.len() - 1)
     }
 }
 
-fn check_ports(subgraph: &Graph, inputs: usize, outputs: usize) -> Result<()> {
+/// Checks that a subgraph takes and gives as many values as its layer has for it.
+fn check_subgraph_ports(subgraph: &Graph, inputs: usize, outputs: usize) -> Result<()> {
     ensure!(subgraph.states().is_empty(), "a subgraph cannot have state");
     ensure!(subgraph.optional_inputs().is_empty(), "a subgraph cannot have optional inputs");
-    let found = (subgraph.inputs().len(), subgraph.outputs().len());
+    let found_inputs = subgraph.inputs().len();
+    let found_outputs = subgraph.outputs().len();
     ensure!(
-        found == (inputs, outputs),
-        "its subgraph must have {inputs} inputs and {outputs} outputs, but has {} and {}",
-        found.0,
-        found.1
+        found_inputs == inputs && found_outputs == outputs,
+        "its subgraph must have {inputs} inputs and {outputs} outputs, but has {found_inputs} and {found_outputs}"
     );
     Ok(())
 }
 
+/// A stack of none of the tensors that a port declares. Sizes that it leaves open are 0, and an open type is `f32`.
 fn empty_stack(port: &Port) -> Result<TensorInfo> {
-    let extent = |dim: &Dim| if let Dim::Fixed(extent) = dim { *extent } else { 0 };
-    let dims: Vec<_> = [0].into_iter().chain(port.dims.iter().flatten().map(extent)).collect();
+    let mut dims = vec![0];
+    dims.extend(port.dims.iter().flatten().map(|dim| match dim {
+        Dim::Fixed(size) => *size,
+        Dim::Symbolic { .. } => 0,
+    }));
     TensorInfo::new(port.element.clone().unwrap_or(DataType::F32.into()), &dims)
 }

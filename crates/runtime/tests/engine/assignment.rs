@@ -81,12 +81,12 @@ fn composites_are_decomposed_before_the_next_backend_is_asked() -> Result<()> {
 
 #[test]
 fn quantized_layers_are_widened_unless_they_are_products() -> Result<()> {
-    let grid = |scale| ElementType::quantized(DataType::I8, Quantization::per_tensor(scale, -3).unwrap());
+    let int8 = |scale| ElementType::quantized(DataType::I8, Quantization::per_tensor(scale, -3).unwrap());
     let graph = function(&[2, 2], |b, x| {
         let constant = b.constant(noise(&[2, 2]));
-        let [x, constant] = [x, constant].map(|x| b.layer(Layer::Quantize(grid(0.02)), [x]));
-        let product = b.layer_as(MatMul::default(), [x, constant], grid(0.1));
-        b.layer_as(BinaryOp::Add, [product, constant], grid(0.2))
+        let [x, constant] = [x, constant].map(|x| b.layer(Layer::Quantize(int8(0.02)), [x]));
+        let product = b.layer_as(MatMul::default(), [x, constant], int8(0.1));
+        b.layer_as(BinaryOp::Add, [product, constant], int8(0.2))
     });
     assert_eq!(
         check(&graph, &[Fake::host(is_primitive).shared(), Arc::new(Reference)], &noise(&[2, 2]), 1.0)?,
@@ -97,11 +97,11 @@ fn quantized_layers_are_widened_unless_they_are_products() -> Result<()> {
 
 #[test]
 fn dequantized_constants_and_dead_layers_get_no_workload() -> Result<()> {
-    let grid = ElementType::quantized(DataType::I8, Quantization::per_tensor(0.02, 0)?);
+    let int8 = ElementType::quantized(DataType::I8, Quantization::per_tensor(0.02, 0)?);
     let graph = function(&[2], |b, x| {
         b.layer(UnaryOp::Tan, [x]);
         let real = b.constant(noise(&[2]));
-        let layers = [Layer::Quantize(grid), Layer::Dequantize(DataType::F32), UnaryOp::Neg.into()];
+        let layers = [Layer::Quantize(int8), Layer::Dequantize(DataType::F32), UnaryOp::Neg.into()];
         let constant = layers.into_iter().fold(real, |x, layer| b.layer(layer, [x]));
         b.layer(BinaryOp::Add, [x, constant])
     });

@@ -13,6 +13,7 @@ fn compress(b: &mut GraphBuilder, x: ValueId) -> ValueId {
     b.layer(Gather::Nd { batch_dims: 0 }, [x, rows])
 }
 
+/// A graph with this many inputs of any type and shape, for an `If` or a `Loop`.
 pub fn subgraph(
     inputs: usize,
     body: impl FnOnce(&mut GraphBuilder, &[ValueId]) -> Vec<ValueId>,
@@ -89,6 +90,7 @@ fn a_lowering_may_read_an_input_through_layers_of_its_own() -> Result<()> {
     Ok(())
 }
 
+/// `-If(condition) { compress(x) } else { x }`
 fn choose(condition: impl FnOnce(&mut GraphBuilder, ValueId) -> ValueId) -> Graph {
     function(&[3], |b, x| {
         let then = subgraph(1, |b, inputs| vec![compress(b, inputs[0])]);

@@ -8,12 +8,15 @@ use inferrite_core::backend::*;
 use inferrite_core::{AlignedBytes, DataType, Result, ValueId};
 use inferrite_reference::Reference;
 
+/// What the fake device wants offsets to be a multiple of.
 pub const ALIGNMENT: usize = 256;
+/// Fills memory whose contents must not matter, so that a plan which relies on them gives wrong results.
 const POISON: u8 = 0xfb;
 
 #[derive(Clone)]
 pub struct Fake {
     pub name: &'static str,
+    /// Which operations it supports.
     pub accepts: fn(&Operation<'_>) -> bool,
     /// The longest chain that it claims.
     pub chain: usize,
@@ -66,17 +69,21 @@ impl Backend for Fake {
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
         self.log.note("create");
-        let (mut stages, mut reads) = (Vec::<Stage>::new(), Vec::new());
+        let mut stages = Vec::<Stage>::new();
+        let mut reads = Vec::new();
         for operation in chain {
             assert!((self.accepts)(operation));
             let prepared = Reference.create_workload(std::slice::from_ref(operation), context)?;
-            let inner = |id: &ValueId| stages.last().is_some_and(|stage| stage.outputs[0].0 == *id);
+            let inner = |id: &ValueId| stages.last().is_some_and(|stage| stage.outputs[0].id == *id);
             reads.extend(prepared.reads.iter().filter(|id| !inner(id)));
-            let outputs =
-                operation.outputs.iter().map(|output| (output.id, output.info.byte_len())).collect();
+            let outputs = operation
+                .outputs
+                .iter()
+                .map(|output| StageOutput { id: output.id, len: output.info.byte_len() })
+                .collect();
             stages.push(Stage { prepared, outputs });
         }
-        let work = Work(Arc::new((stages, reads.clone(), self.log.clone())));
+        let work = FakeWorkload { stages: stages.into(), reads: reads.clone(), log: self.log.clone() };
         let arithmetic = chain[0].output().info.dtype();
         Ok(Prepared {
             implementation: match self.device {
@@ -98,35 +105,47 @@ impl Backend for Fake {
     }
 }
 
+/// One operation of a fused chain, as the reference backend prepared it.
 struct Stage {
     prepared: Prepared,
-    outputs: Vec<(ValueId, usize)>,
+    outputs: Vec<StageOutput>,
 }
 
-#[derive(Clone)]
-struct Work(Arc<(Vec<Stage>, Vec<ValueId>, Log)>);
+struct StageOutput {
+    id: ValueId,
+    len: usize,
+}
 
-impl Work {
+/// Serves as a host workload and as a device's.
+#[derive(Clone)]
+struct FakeWorkload {
+    stages: Arc<[Stage]>,
+    reads: Vec<ValueId>,
+    log: Log,
+}
+
+impl FakeWorkload {
+    /// Runs the stages on copies of the inputs, and gives the outputs of the last.
     fn compute(&self, inputs: impl Iterator<Item = AlignedBytes>) -> Result<Vec<AlignedBytes>> {
-        let (stages, reads, _) = &*self.0;
+        let Self { stages, reads, .. } = self;
         let mut values: HashMap<_, _> = reads.iter().copied().zip(inputs).collect();
         let mut results = Vec::new();
-        for Stage { prepared, outputs } in stages {
+        for Stage { prepared, outputs } in stages.iter() {
             let Implementation::Host(workload) = &prepared.implementation else { unreachable!() };
-            results = outputs.iter().map(|(_, len)| AlignedBytes::zeroed(*len)).collect::<Result<_>>()?;
+            results = outputs.iter().map(|output| AlignedBytes::zeroed(output.len)).collect::<Result<_>>()?;
             let buffers = Buffers {
                 inputs: &prepared.reads.iter().map(|id| &*values[id]).collect::<Vec<_>>(),
                 outputs: &mut results.iter_mut().map(|bytes| &mut **bytes).collect::<Vec<_>>(),
                 scratch: &mut AlignedBytes::zeroed(prepared.scratch_bytes)?,
             };
             workload.run(buffers, &Sequential)?;
-            values.insert(outputs[0].0, results[0].clone());
+            values.insert(outputs[0].id, results[0].clone());
         }
         Ok(results)
     }
 }
 
-impl Workload for Work {
+impl Workload for FakeWorkload {
     fn run(&self, Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, _: &dyn Executor) -> Result<()> {
         assert!(scratch.len() >= 100 && scratch.as_ptr().addr().is_multiple_of(64));
         scratch.fill(POISON);
@@ -137,6 +156,7 @@ impl Workload for Work {
     }
 }
 
+/// Lends a region of the fake device's memory.
 fn access<T>(region: &Region, with: impl FnOnce(&mut [u8]) -> T) -> T {
     assert!(region.offset.is_multiple_of(ALIGNMENT));
     let mut memory = region.buffer.downcast_ref::<Mutex<Vec<u8>>>().unwrap().lock().unwrap();
@@ -192,22 +212,26 @@ impl Queue for FakeQueue {
     }
 }
 
-struct Bound {
-    work: Work,
+struct FakeLaunch {
+    work: FakeWorkload,
     inputs: Vec<Region>,
     outputs: Vec<Region>,
     scratch: Region,
 }
 
-impl DeviceWorkload for Work {
+impl DeviceWorkload for FakeWorkload {
     fn bind(&self, inputs: &[Region], outputs: &[Region], scratch: &Region) -> Result<Box<dyn Launch>> {
-        self.0.2.note("bind");
-        let (inputs, outputs, scratch) = (inputs.to_vec(), outputs.to_vec(), scratch.clone());
-        Ok(Box::new(Bound { work: self.clone(), inputs, outputs, scratch }))
+        self.log.note("bind");
+        Ok(Box::new(FakeLaunch {
+            work: self.clone(),
+            inputs: inputs.to_vec(),
+            outputs: outputs.to_vec(),
+            scratch: scratch.clone(),
+        }))
     }
 }
 
-impl Launch for Bound {
+impl Launch for FakeLaunch {
     fn enqueue(&mut self, queue: &mut dyn Queue, workload: WorkloadId) -> Result<()> {
         // Poisoning first shows up any input that shares memory with what is written.
         self.outputs.iter().chain([&self.scratch]).for_each(|region| access(region, |all| all.fill(POISON)));
@@ -216,16 +240,14 @@ impl Launch for Bound {
             access(region, |bytes| bytes.copy_from_slice(&result));
         }
         if let Some(timings) = &mut (queue as &mut dyn Any).downcast_mut::<FakeQueue>().unwrap().timings {
-            let (kernel, global_size, local_size) = ("fake".into(), [8, 2, 1], [4, 1, 1]);
-            let (queued_ns, start_ns, end_ns) = (1, 2, 3);
             timings.push(KernelTiming {
                 workload,
-                kernel,
-                queued_ns,
-                start_ns,
-                end_ns,
-                global_size,
-                local_size,
+                kernel: "fake".into(),
+                queued_ns: 1,
+                start_ns: 2,
+                end_ns: 3,
+                global_size: [8, 2, 1],
+                local_size: [4, 1, 1],
             });
         }
         Ok(())

@@ -7,6 +7,7 @@ use inferrite_runtime::Limits;
 use crate::control::subgraph;
 use crate::*;
 
+/// Checks that a graph runs within the default limits, and passes the limit `name` once `lower` has lowered it.
 #[track_caller]
 fn check(name: &str, graph: Graph, lower: fn(&mut Limits)) {
     let run = |limits| {
@@ -102,6 +103,9 @@ fn every_limit_is_set_by_its_name() -> Result<()> {
         plan_memory: 7,
     };
     assert_eq!(limits, expected);
+    let built =
+        Limits::default().with_memory(1).with_nodes(2).with_subgraph_depth(3).with_folding(4_000_000_000);
+    assert_eq!(built.with_loop_iterations(5).with_plans(6).with_plan_memory(7), expected);
     assert!(
         message(limits.set_listed("depth=1"))
             .starts_with(r#"there is no limit "depth"; the limits are memory"#)

@@ -3,6 +3,7 @@
 mod assignment;
 mod control;
 mod devices;
+mod errors;
 mod fake;
 mod limits;
 mod memory;
@@ -32,7 +33,7 @@ fn on(graph: &Graph, backends: &[Arc<dyn Backend>]) -> Result<Engine> {
     Engine::new(graph.clone(), backends.to_vec(), settings())
 }
 
-/// A graph from the `f32` input `x` to the output `y`. An extent of 0 is symbolic.
+/// A graph from the `f32` input `x` to the output `y`. A size of 0 stands for the symbolic dimension `n`.
 fn function(dims: &[usize], body: impl FnOnce(&mut GraphBuilder, ValueId) -> ValueId) -> Graph {
     let mut builder = GraphBuilder::new();
     let dims = dims.iter().map(|&dim| if dim == 0 { Dim::symbol("n") } else { dim.into() });
@@ -52,11 +53,12 @@ fn noise(dims: &[usize]) -> Tensor {
         .unwrap()
 }
 
+/// Runs a [`function`] on a new runner.
 fn apply(engine: &Engine, x: &Tensor) -> Result<Tensor> {
     Ok(engine.runner().run([("x", x)])?.into_tensors().remove(0))
 }
 
-/// Such as `["fast Conv+Add", "reference Tan"]`.
+/// The backend and operators of each workload, such as `["fast Conv+Add", "reference Tan"]`.
 fn workloads(description: &Description) -> Vec<String> {
     description.workloads.iter().map(|workload| format!("{} {}", workload.backend, workload.op())).collect()
 }

@@ -103,7 +103,7 @@ fn older_plans_are_dropped_beyond_their_memory() -> Result<()> {
 }
 
 #[test]
-fn two_shapes_in_turn_are_planned_once_whatever_their_size() -> Result<()> {
+fn two_alternating_shapes_are_planned_once_whatever_their_size() -> Result<()> {
     let fake = Fake::host(|_| true);
     let limits = Limits { plan_memory: 0, ..Limits::default() };
     let engine = Engine::new(masked(), vec![fake.shared()], settings().with_limits(limits))?;

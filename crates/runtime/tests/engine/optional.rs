@@ -55,7 +55,7 @@ fn a_loop_may_count_carry_and_capture_optional_inputs() -> Result<()> {
 }
 
 #[test]
-fn a_default_with_open_extents_need_not_fit_the_layers() -> Result<()> {
+fn a_default_with_open_dimensions_need_not_fit_the_layers() -> Result<()> {
     let engine = on_reference(function(&[2], |b, x| {
         let w = b.optional_input("w", Some(vec![Dim::symbol("n")]), floats(&[]));
         b.layer(BinaryOp::Add, [x, w])

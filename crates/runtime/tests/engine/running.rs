@@ -7,8 +7,8 @@ use inferrite_runtime::{Error, Limits};
 use crate::fake::Fake;
 use crate::*;
 
-/// Add, Permute, Softmax and Reduce on `[n, 3]`.
-fn slice() -> Graph {
+/// Add, Transpose, Softmax and Reduce on `[n, 3]`.
+fn softmax_sums() -> Graph {
     function(&[0, 3], |b, x| {
         let bias = b.constant(floats(&[0.0, 1.0, 2.0]));
         let shifted = b.layer(BinaryOp::Add, [x, bias]);
@@ -22,7 +22,7 @@ fn slice() -> Graph {
 #[test]
 fn each_shape_is_planned_once() -> Result<()> {
     let fake = Fake::host(|_| true);
-    let engine = on(&slice(), &[fake.shared()])?;
+    let engine = on(&softmax_sums(), &[fake.shared()])?;
     let mut runner = engine.runner();
     for rows in [3, 6, 3, 0, 6] {
         let x = Tensor::from_slice(&[rows, 3], &[2.0f32, 1.0, 0.0].repeat(rows))?;
@@ -64,8 +64,8 @@ fn describing_does_not_change_how_a_run_is_fused() -> Result<()> {
 #[test]
 fn eight_threads_with_mixed_shapes_agree_with_a_lone_run() -> Result<()> {
     for fake in [Fake::host(|_| true), Fake::device(|_| true)] {
-        let engine = Engine::new(slice(), vec![fake.shared()], settings().with_threads(2))?;
-        let lone = on_reference(slice())?;
+        let engine = Engine::new(softmax_sums(), vec![fake.shared()], settings().with_threads(2))?;
+        let lone = on_reference(softmax_sums())?;
         let cases: Vec<_> = (1..6).map(|n| noise(&[n, 3])).map(|x| (apply(&lone, &x).unwrap(), x)).collect();
         std::thread::scope(|scope| {
             for thread in 0..8 {
@@ -104,7 +104,7 @@ fn an_output_may_repeat_or_be_an_input_a_view_or_a_constant() -> Result<()> {
 
 #[test]
 fn wrong_inputs_and_outputs_are_named() -> Result<()> {
-    let mut runner = on_reference(slice())?.runner();
+    let mut runner = on_reference(softmax_sums())?.runner();
     let x = noise(&[2, 3]);
     assert_eq!(message(runner.run([("z", &x)])), r#"the model has no input "z"; its inputs are ["x"]"#);
     assert_eq!(message(runner.run([("x", &x); 0])), r#"input "x" is missing: expected f32[n, 3]"#);
@@ -124,14 +124,14 @@ fn wrong_inputs_and_outputs_are_named() -> Result<()> {
 
 #[test]
 fn a_quantized_input_takes_its_stored_values() -> Result<()> {
-    let grid = |scale| ElementType::quantized(DataType::I8, Quantization::per_tensor(scale, 1).unwrap());
+    let int8 = |scale| ElementType::quantized(DataType::I8, Quantization::per_tensor(scale, 1).unwrap());
     let mut b = GraphBuilder::new();
-    let x = b.input("x", grid(0.5), [2]);
+    let x = b.input("x", int8(0.5), [2]);
     let y = b.layer(Layer::Dequantize(DataType::F32), [x]);
     b.output("y", y);
     let (engine, stored) = (on_reference(b.finish()?)?, Tensor::from_slice(&[2], &[3i8, -1])?);
     assert_eq!(apply(&engine, &stored)?, floats(&[1.0, -1.0]));
-    let other = stored.reinterpreted(TensorInfo::new(grid(0.25), &[2])?)?;
+    let other = stored.reinterpreted(TensorInfo::new(int8(0.25), &[2])?)?;
     assert!(matches!(apply(&engine, &other), Err(Error::Mismatch { .. })));
     Ok(())
 }
@@ -180,7 +180,7 @@ fn state_lasts_until_a_reset_and_survives_failure_and_cancellation() -> Result<(
 
 #[test]
 fn another_thread_cancels_a_run_between_workloads() -> Result<()> {
-    let mut runner = on_reference(slice())?.runner();
+    let mut runner = on_reference(softmax_sums())?.runner();
     let (canceller, mut seen) = (runner.canceller(), 0);
     let result = runner.observe([("x", &noise(&[2, 3]))], |_| {
         seen += 1;

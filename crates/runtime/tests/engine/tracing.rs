@@ -68,6 +68,10 @@ fn one_id_links_a_workload_to_its_layers_runs_and_kernels() -> Result<()> {
             r#"inputs="f32[2]" outputs="f32[2]" "#,
             r#"backend="device" algorithm="borrowed" instruction_set="none" arithmetic="f32" flops=4 bytes=16"#
         ),
+        r#"layer ID op="Add""#,
+        r#"layer ID op="Clamp""#,
+        r#"parameter ID name="min" value="0.0""#,
+        r#"parameter ID name="max" value="6.0""#,
         r#"origin ID index=0 name="Add_0" op="Add""#,
         r#"origin ID index=1 name="Clamp_1" op="Clamp""#,
         "run",

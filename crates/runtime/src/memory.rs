@@ -1,0 +1,225 @@
+//! How a plan addresses memory, and how those addresses become the slices that a host workload reads and writes.
+//!
+//! A plan is shared by all runners, so it holds no pointers. It numbers the allocations that it runs on, which are
+//! its *blocks*, and gives each tensor a [`BlockRange`] in one of them. On the host they are:
+//!
+//! ```text
+//! block    0         1          2            3
+//!          ┌───────┐ ┌────────┐ ┌──────────┐ ┌─────────┬──────────┬──────────┐
+//!          │ input │ │ output │ │ constant │ │ scratch │ tensor a │ tensor b │
+//!          └───────┘ └────────┘ └──────────┘ └─────────┴──────────┴──────────┘
+//! owner    the caller           the plan     the runner: this is its arena
+//! access   read      write      read         read and write
+//! ```
+//!
+//! There is a block for each input, each output and each constant. Every run lists them anew in [`HostBlocks`].
+//!
+//! One workload reads and writes several ranges of the arena at once, which safe Rust cannot lend. Two checks make
+//! that sound, whatever a plan holds. While planning, [`HostOperands::new`] proves that nothing written overlaps
+//! anything else. In every run, [`HostBlocks::lend`] checks that each range lies in its block, and is written only
+//! if that block is writable.
+
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+
+use inferrite_core::backend::Buffers;
+use inferrite_core::{Error, ErrorKind, Result};
+
+/// A range of bytes in one of a plan's blocks, on the host or on a device.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct BlockRange {
+    pub block: usize,
+    pub offset: usize,
+    pub len: usize,
+}
+
+impl BlockRange {
+    /// Whether the two have a byte in common.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (first, second) = if self.offset <= other.offset { (self, other) } else { (other, self) };
+        first.block == second.block && second.len > 0 && second.offset - first.offset < first.len
+    }
+
+    fn starts_before(&self, other: &Self) -> bool {
+        (self.block, self.offset) < (other.block, other.offset)
+    }
+}
+
+/// The host memory of one command. No range that it writes, the scratch included, overlaps any other.
+pub(crate) struct HostOperands {
+    reads: Vec<BlockRange>,
+    writes: Vec<BlockRange>,
+    scratch: BlockRange,
+}
+
+impl HostOperands {
+    /// Fails if something written overlaps something else, which would be a bug in the scheduler.
+    pub fn new(reads: Vec<BlockRange>, writes: Vec<BlockRange>, scratch: BlockRange) -> Result<Self> {
+        let mut written: Vec<_> = writes.iter().chain([&scratch]).filter(|range| range.len > 0).collect();
+        written.sort_unstable_by_key(|range| (range.block, range.offset));
+        let writes_overlap = written.windows(2).any(|pair| pair[0].overlaps(pair[1]));
+
+        // Among disjoint ranges in order, a read that overlaps any overlaps one of the two around its start.
+        let is_overwritten = |read: &BlockRange| {
+            let earlier = written.partition_point(|range| range.starts_before(read));
+            written.iter().skip(earlier.saturating_sub(1)).take(2).any(|range| range.overlaps(read))
+        };
+        if writes_overlap || reads.iter().any(is_overwritten) {
+            return Err(Error::new(ErrorKind::Internal, "the plan gives two operands the same memory"));
+        }
+        Ok(Self { reads, writes, scratch })
+    }
+}
+
+/// The lists behind [`HostBlocks`]. A runner keeps them between runs, so that no run has to allocate them.
+#[derive(Default)]
+pub(crate) struct PointerLists {
+    blocks: Vec<RawBlock>,
+    /// The current command's inputs and outputs.
+    inputs: Vec<*const [u8]>,
+    outputs: Vec<*mut [u8]>,
+}
+
+// SAFETY: the pointers are followed only while a `HostBlocks` borrows the lists, and it clears each list before use.
+unsafe impl Send for PointerLists {}
+
+/// A borrowed slice, with its lifetime erased.
+struct RawBlock {
+    start: *mut u8,
+    len: usize,
+    is_writable: bool,
+}
+
+/// The host's blocks for one run of a plan, each borrowed for `'a`.
+pub(crate) struct HostBlocks<'a> {
+    lists: &'a mut PointerLists,
+    /// Makes `'a` invariant. If it could shrink, a block that is freed before its last use could be pushed.
+    borrowed: PhantomData<fn(&'a ()) -> &'a ()>,
+}
+
+impl<'a> HostBlocks<'a> {
+    /// Starts without any block.
+    pub fn new(lists: &'a mut PointerLists) -> Self {
+        lists.blocks.clear();
+        Self { lists, borrowed: PhantomData }
+    }
+
+    /// Adds a block that may only be read.
+    pub fn push(&mut self, bytes: &'a [u8]) {
+        let start = bytes.as_ptr().cast_mut();
+        self.lists.blocks.push(RawBlock { start, len: bytes.len(), is_writable: false });
+    }
+
+    /// Adds a block that may be written too.
+    pub fn push_mut(&mut self, bytes: &'a mut [u8]) {
+        self.lists.blocks.push(RawBlock { len: bytes.len(), start: bytes.as_mut_ptr(), is_writable: true });
+    }
+
+    /// Calls `command` with the slices for its operands.
+    ///
+    /// Panics if a range is not in its block, or writes a read-only one. Either would be a bug in the scheduler.
+    #[inline]
+    pub fn lend<T>(&mut self, operands: &HostOperands, command: impl FnOnce(Buffers<'_, '_>) -> T) -> T {
+        let PointerLists { blocks, inputs, outputs } = &mut *self.lists;
+        inputs.clear();
+        inputs.extend(operands.reads.iter().map(|range| locate(blocks, range, Use::Read).cast_const()));
+        outputs.clear();
+        outputs.extend(operands.writes.iter().map(|range| locate(blocks, range, Use::Write)));
+        let scratch = locate(blocks, &operands.scratch, Use::Write);
+
+        // SAFETY: a reference has the layout of a pointer. Each of these is empty or lies in a block that is
+        // borrowed for `'a`, exclusively if it is written. So distinct blocks do not overlap where it matters, and
+        // `HostOperands::new` has ruled out overlap within one. The references end with this call, during which
+        // `self` is borrowed exclusively.
+        let buffers = unsafe {
+            Buffers {
+                inputs: &*(ptr::from_ref(inputs.as_slice()) as *const [&[u8]]),
+                outputs: &mut *(ptr::from_mut(outputs.as_mut_slice()) as *mut [&mut [u8]]),
+                scratch: &mut *scratch,
+            }
+        };
+        command(buffers)
+    }
+}
+
+/// What a command does with a range.
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Read,
+    Write,
+}
+
+/// The memory that a range stands for, after checking that it may be used in this way.
+#[inline]
+fn locate(blocks: &[RawBlock], range: &BlockRange, usage: Use) -> *mut [u8] {
+    /// Workloads cast their buffers to wider types, so even an empty one must be aligned.
+    #[repr(align(64))]
+    struct CacheLine;
+
+    if range.len == 0 {
+        return ptr::slice_from_raw_parts_mut(NonNull::<CacheLine>::dangling().as_ptr().cast(), 0);
+    }
+    let block = &blocks[range.block];
+    let is_inside = range.offset <= block.len && range.len <= block.len - range.offset;
+    let is_permitted = block.is_writable || usage == Use::Read;
+    assert!(is_inside && is_permitted, "{range:?} is outside the memory it may use");
+    ptr::slice_from_raw_parts_mut(block.start.wrapping_add(range.offset), range.len)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn range(block: usize, offset: usize, len: usize) -> BlockRange {
+        BlockRange { block, offset, len }
+    }
+
+    #[test]
+    fn overlap_with_anything_written_is_refused() {
+        let check = |read, write, scratch| HostOperands::new(vec![read, read], vec![write], scratch).is_ok();
+        assert!(check(range(0, 0, 8), range(0, 8, 8), range(0, 16, 8)));
+        assert!(check(range(0, 0, 8), range(1, 0, 8), range(0, 4, 0)));
+        assert!(!check(range(0, 0, 9), range(0, 8, 8), range(0, 16, 8)));
+        assert!(!check(range(0, 23, 1), range(0, 8, 8), range(0, 16, 8)));
+        assert!(!check(range(0, 8, 1), range(0, 8, 8), range(0, 16, 8)));
+        assert!(!check(range(0, 0, 8), range(0, 8, 9), range(0, 16, 8)));
+    }
+
+    #[test]
+    fn a_plan_that_overlaps_is_a_bug_and_no_fault_of_the_model() {
+        let both = range(0, 0, 8);
+        let error = HostOperands::new(vec![both], vec![both], BlockRange::default()).err();
+        assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Internal));
+    }
+
+    /// Copies within a read-only block 0 and a writable block 1, and gives the latter.
+    fn copy(from: BlockRange, to: BlockRange) -> [u8; 4] {
+        let shared = [1, 2];
+        let mut own = [3, 4, 5, 6];
+        let mut lists = PointerLists::default();
+        let mut blocks = HostBlocks::new(&mut lists);
+        blocks.push(&shared);
+        blocks.push_mut(&mut own);
+        let operands = HostOperands::new(vec![from], vec![to], BlockRange::default()).unwrap();
+        blocks.lend(&operands, |buffers| buffers.outputs[0].copy_from_slice(buffers.inputs[0]));
+        own
+    }
+
+    #[test]
+    fn ranges_become_slices() {
+        assert_eq!(copy(range(0, 0, 2), range(1, 1, 2)), [3, 1, 2, 6]);
+        assert_eq!(copy(range(1, 2, 2), range(1, 0, 2)), [5, 6, 5, 6]);
+    }
+
+    #[test]
+    #[should_panic(expected = "outside the memory")]
+    fn a_range_cannot_pass_its_block() {
+        copy(range(0, 1, 2), range(1, 0, 2));
+    }
+
+    #[test]
+    #[should_panic(expected = "outside the memory")]
+    fn a_shared_block_cannot_be_written() {
+        copy(range(1, 0, 2), range(0, 0, 2));
+    }
+}

@@ -1,0 +1,100 @@
+//! What planning produces: a [`Plan`], which is a list of [`Command`]s with the memory that they need.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use inferrite_core::backend::{DeviceBuffer, DeviceWorkload, Footprint, Workload};
+use inferrite_core::{ConstantData, TensorInfo};
+
+use crate::description::WorkloadInfo;
+use crate::memory::{BlockRange, HostOperands};
+
+/// Roughly what a workload's command, record, names and per-channel factors take. MiniLM's take 3 to 4 KiB in
+/// floats, and up to 9 when quantized.
+const BYTES_PER_WORKLOAD: usize = 4 << 10;
+
+/// How to compute a static graph. It never changes, so any number of runners can execute it at once.
+///
+/// Its [blocks](crate::memory) on the host are its inputs, its outputs, its constants and the arena, in that order.
+pub(crate) struct Plan {
+    /// Runners hold this weakly, to learn when the plan is gone.
+    pub id: Arc<PlanId>,
+    /// In the order in which they are carried out.
+    pub commands: Vec<Command>,
+    /// The record of each workload, on the host or on a device.
+    pub workloads: Vec<WorkloadInfo>,
+    pub outputs: Vec<TensorInfo>,
+    /// The constants that host workloads read as they are. Packed weights belong to their workloads instead.
+    pub host_constants: Vec<Arc<ConstantData>>,
+    pub host_arena_bytes: usize,
+    pub devices: Vec<DevicePlan>,
+    /// The packed weights and tables that it holds, by which the cache of segments judges its size.
+    pub footprint: Footprint,
+}
+
+/// Tells a plan from all others in the process.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct PlanId(u64);
+
+impl PlanId {
+    pub(super) fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// One thing that a run does.
+///
+/// `workload` is a position in [`Plan::workloads`], and `device` one in [`Plan::devices`].
+pub(crate) enum Command {
+    /// Runs a workload on the host.
+    Run { workload: usize, implementation: Box<dyn Workload>, operands: HostOperands },
+    /// Queues the workload at this position in [`DevicePlan::launches`].
+    Launch { device: usize, launch: usize },
+    /// Copies a tensor from the host to a device.
+    Upload { device: usize, from: HostOperands, to: BlockRange },
+    /// Waits for a device, and copies a tensor from it to the host.
+    Download { device: usize, from: BlockRange, to: HostOperands },
+    /// Copies within the host, to an output that is also an input, a constant or another output.
+    Copy(HostOperands),
+}
+
+/// A plan's part on one device. Its blocks there are its constants, then those of the arena.
+pub(crate) struct DevicePlan {
+    /// The position of the device's backend in the registry.
+    pub backend: usize,
+    pub constants: Vec<Arc<DeviceConstant>>,
+    /// The size of each block of the arena. There are several if the device limits the size of an allocation.
+    pub arena_blocks: Vec<usize>,
+    pub launches: Vec<DeviceLaunch>,
+}
+
+/// A constant that has been uploaded. It has a type of its own because the weight cache tells entries apart by type.
+pub(crate) struct DeviceConstant {
+    pub buffer: DeviceBuffer,
+}
+
+/// A device's workload, and where its operands lie. Each runner binds it to its own arena.
+pub(crate) struct DeviceLaunch {
+    /// Its position in [`Plan::workloads`].
+    pub workload: usize,
+    pub implementation: Box<dyn DeviceWorkload>,
+    pub reads: Vec<BlockRange>,
+    pub writes: Vec<BlockRange>,
+    pub scratch: BlockRange,
+}
+
+impl Plan {
+    /// Roughly the memory that it holds apart from packed constants, which other plans may share.
+    pub fn own_bytes(&self) -> usize {
+        // The plan itself counts as one more workload, so that an empty one is not free.
+        let overhead = (self.workloads.len() + 1) * BYTES_PER_WORKLOAD;
+        self.footprint.table_bytes.saturating_add(overhead)
+    }
+
+    /// The size of the arenas that a runner needs for it, on the host and on all devices.
+    pub fn arena_bytes(&self) -> usize {
+        let device_blocks = self.devices.iter().flat_map(|device| &device.arena_blocks);
+        device_blocks.copied().fold(self.host_arena_bytes, usize::saturating_add)
+    }
+}

@@ -1,0 +1,145 @@
+//! The [`Planner`], which holds what all plans of an engine share, and takes a graph through the stages.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use inferrite_core::backend::trace::{REWRITE, TARGET};
+use inferrite_core::backend::{Backend, PlanResources, WeightCache};
+use inferrite_core::{Layer, StaticGraph, ValueId};
+use inferrite_registry::Registry;
+
+use super::aliases::Aliases;
+use super::assign::assign;
+use super::commands::Plan;
+use super::folding::FoldingBackend;
+use super::fuse::fuse;
+use super::narrow::narrow;
+use super::prepare::Preparation;
+use super::schedule::schedule;
+use crate::error::{Error, Result, node_label};
+use crate::mutex::lock;
+use crate::passes;
+use crate::pool::Pool;
+use crate::settings::Settings;
+use crate::stop::{Canceller, StopCheck};
+
+/// Makes an engine's plans.
+///
+/// For each one, take [`Self::lock`], fill a [`Self::new_graph`], then call [`Self::rewrite`] and [`Self::plan`].
+pub(crate) struct Planner {
+    pub registry: Registry,
+    pub settings: Settings,
+    /// The threads that pack weights and fold constants, and that runs fork on.
+    pub pool: Arc<Pool>,
+    /// Finds the weights that some plan has packed and still holds, so that a new plan shares them.
+    pub weights: WeightCache,
+    /// The size of the constants that the model stores.
+    pub model_weight_bytes: usize,
+    folding: Arc<FoldingBackend>,
+    /// Held while a plan is made.
+    planning: Mutex<()>,
+}
+
+impl Planner {
+    pub fn new(
+        backends: Vec<Arc<dyn Backend>>,
+        settings: Settings,
+        model_weight_bytes: usize,
+    ) -> Result<Self> {
+        if backends.is_empty() {
+            return Err(Error::Settings("the list of backends is empty".into()));
+        }
+        let pool = Arc::new(Pool::new(&settings)?);
+        let folding = FoldingBackend::new(&backends, pool.clone(), settings.limits, model_weight_bytes);
+        Ok(Self {
+            registry: Registry::new(backends),
+            settings,
+            pool,
+            weights: WeightCache::default(),
+            model_weight_bytes,
+            folding: Arc::new(folding),
+            planning: Mutex::new(()),
+        })
+    }
+
+    /// What can stop the engine's work: its interrupt, and the canceller of the current run if this is one.
+    pub fn stop_check<'a>(&'a self, canceller: Option<&'a Canceller>) -> StopCheck<'a> {
+        StopCheck { canceller, interrupt: self.settings.interrupt.as_ref() }
+    }
+
+    /// Waits until no other plan is being made, and starts the folding budget of a new one.
+    ///
+    /// Making plans one at a time means that no weight is packed twice. Runners that have their plans do not wait.
+    pub fn lock(&self) -> MutexGuard<'_, ()> {
+        let guard = lock(&self.planning);
+        self.folding.begin_plan();
+        guard
+    }
+
+    /// An empty graph that folds constants and grows within the engine's limits.
+    pub fn new_graph(&self) -> StaticGraph {
+        let mut graph = StaticGraph::new(self.folding.clone());
+        graph.max_nodes = self.settings.limits.nodes;
+        graph.max_table_bytes = self.settings.limits.memory;
+        graph
+    }
+
+    /// Rewrites a graph into a cheaper one that computes the same. Some of its outputs may become constants.
+    pub fn rewrite(&self, graph: &mut StaticGraph) -> Result<()> {
+        let _span = tracing::debug_span!(target: TARGET, REWRITE).entered();
+        if self.settings.passes {
+            passes::optimize(graph)?;
+        }
+        fold_dequantized_constants(graph)
+    }
+
+    /// Makes the plan for a rewritten graph.
+    pub fn plan(&self, mut graph: StaticGraph, stop: StopCheck<'_>) -> Result<Plan> {
+        let Self { registry, settings, pool, weights, .. } = self;
+        let rewritten_value_count = graph.value_count();
+        let mut nodes = assign(&mut graph, registry, settings.limits.memory)?;
+        let narrowed_from = narrow(&mut graph, &mut nodes, registry, settings.precision)?;
+        let aliases = Aliases::new(&graph, &nodes, rewritten_value_count, narrowed_from);
+
+        let resources = PlanResources::new(weights, settings.limits.memory);
+        let context = &resources.context(settings.precision, &**pool);
+        let chains = &fuse(&graph, &nodes, registry, context, settings);
+        let preparation = Preparation { graph: &graph, aliases: &aliases, registry, context, weights, stop };
+        let workloads = preparation.prepare(chains)?;
+
+        let mut plan =
+            schedule(&graph, &aliases, workloads, registry, context.weights, settings.limits.memory)?;
+        plan.footprint = resources.footprint();
+        Ok(plan)
+    }
+}
+
+/// Folds each `Dequantize` of a constant, and whatever becomes constant through that.
+///
+/// A graph leaves these unfolded as it is built, so that the passes can turn their readers into integer products.
+fn fold_dequantized_constants(graph: &mut StaticGraph) -> Result<()> {
+    if !graph.nodes.iter().any(|node| matches!(node.layer, Layer::Dequantize(_))) {
+        return Ok(());
+    }
+    let mut constant_for = HashMap::new();
+    for mut node in std::mem::take(&mut graph.nodes) {
+        replace_values(node.inputs.iter_mut().flatten(), &constant_for);
+        match graph.folded(&node).map_err(|error| error.in_layer(node_label(graph, &node)))? {
+            Some(constants) => constant_for.extend(node.outputs.into_iter().zip(constants)),
+            None => graph.nodes.push(node),
+        }
+    }
+    replace_values(graph.outputs.iter_mut(), &constant_for);
+    Ok(())
+}
+
+fn replace_values<'a>(
+    values: impl Iterator<Item = &'a mut ValueId>,
+    replacements: &HashMap<ValueId, ValueId>,
+) {
+    for value in values {
+        if let Some(&replacement) = replacements.get(value) {
+            *value = replacement;
+        }
+    }
+}

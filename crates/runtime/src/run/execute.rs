@@ -1,0 +1,171 @@
+//! Carries out the commands of one plan, on a runner's memory and the caller's tensors.
+
+use inferrite_core::backend::trace::{DOWNLOAD, TARGET, UPLOAD, WORKLOAD, field};
+use inferrite_core::backend::{Buffers, Executor, Workload, WorkloadId};
+use inferrite_core::{Tensor, TensorInfo, TensorMut, TensorView};
+use tracing::trace_span;
+
+use super::context::{Observer, OutputTargets, RunContext, Workspace};
+use super::device::Devices;
+use crate::description::{Observed, WorkloadInfo};
+use crate::error::{Error, Result};
+use crate::memory::{HostBlocks, HostOperands};
+use crate::plan::{Command, DevicePlan, Plan};
+use crate::pool::Pool;
+use crate::program::ValueLookup;
+use crate::segment::Segment;
+
+/// Runs a segment's plan, which reads its inputs from `values`.
+pub(super) fn execute(
+    segment: &Segment,
+    values: &dyn ValueLookup,
+    targets: OutputTargets<'_, '_>,
+    run: &mut RunContext<'_, '_>,
+) -> Result<()> {
+    let plan = &segment.plan;
+    let Workspace { arena, pointer_lists, devices } = &mut *run.workspace;
+    arena.reuse(plan.host_arena_bytes)?;
+    devices.activate(&run.planner.registry, plan)?;
+    let pool = &*run.planner.pool;
+    let _caller = pool.register_caller();
+
+    // The blocks, in the order that the plan numbers them: inputs, outputs, constants and the arena.
+    let mut blocks = HostBlocks::new(pointer_lists);
+    for &input in &segment.inputs {
+        blocks.push(values.value(input).bytes());
+    }
+    let (owned_infos, callers_infos) = plan.outputs.split_at(targets.owned.len());
+    for (tensor, info) in targets.owned.iter_mut().zip(owned_infos) {
+        tensor.reuse(info)?;
+        blocks.push_mut(tensor.bytes_mut());
+    }
+    for ((tensor, info), name) in targets.callers.iter_mut().zip(callers_infos).zip(run.output_names) {
+        check_output(name, tensor, info)?;
+        blocks.push_mut(tensor.bytes_mut());
+    }
+    for constant in &plan.host_constants {
+        blocks.push(constant.bytes());
+    }
+    blocks.push_mut(arena);
+
+    let mut execution = Execution { plan, blocks, devices, pool, observer: &mut run.observer };
+    for command in &plan.commands {
+        run.stop.check()?;
+        execution.run_command(command)?;
+    }
+    Ok(())
+}
+
+/// Checks that a buffer of the caller's has the type and shape of the output that is to be written to it.
+fn check_output(name: &str, given: &TensorMut<'_>, expected: &TensorInfo) -> Result<()> {
+    let found = given.info();
+    if found.dtype() == expected.dtype() && found.shape() == expected.shape() {
+        return Ok(());
+    }
+    Err(Error::Mismatch {
+        role: "output",
+        name: name.to_owned(),
+        expected: expected.to_string(),
+        found: Box::new(found.clone()),
+    })
+}
+
+/// A plan with all the memory that it runs on.
+struct Execution<'a, 'b> {
+    plan: &'a Plan,
+    blocks: HostBlocks<'a>,
+    devices: &'a mut Devices,
+    pool: &'a Pool,
+    observer: &'a mut Observer<'b>,
+}
+
+impl Execution<'_, '_> {
+    #[inline]
+    fn run_command(&mut self, command: &Command) -> Result<()> {
+        let plan = self.plan;
+        match command {
+            Command::Run { workload, implementation, operands } => {
+                self.run_on_host(&plan.workloads[*workload], &**implementation, operands)?;
+            }
+            Command::Launch { device, launch } => self.launch(&plan.devices[*device], *launch)?,
+            Command::Upload { device, from, to } => {
+                let _span = trace_span!(target: TARGET, UPLOAD, { field::BYTES } = to.len as u64).entered();
+                let part = &plan.devices[*device];
+                let device = self.devices.get(part);
+                self.blocks.lend(from, |host| device.upload(part, host.inputs[0], to))?;
+            }
+            Command::Download { device, from, to } => {
+                let bytes = from.len as u64;
+                let _span = trace_span!(target: TARGET, DOWNLOAD, { field::BYTES } = bytes).entered();
+                let part = &plan.devices[*device];
+                let device = self.devices.get(part);
+                let downloaded = self.blocks.lend(to, |host| device.download(part, from, host.outputs[0]));
+                downloaded.map_err(|error| name_queued_workload(&plan.workloads, error))?;
+            }
+            Command::Copy(operands) => {
+                self.blocks.lend(operands, |host| host.outputs[0].copy_from_slice(host.inputs[0]));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn run_on_host(
+        &mut self,
+        workload: &WorkloadInfo,
+        implementation: &dyn Workload,
+        operands: &HostOperands,
+    ) -> Result<()> {
+        let span = workload_span(workload.id);
+        let traced_pool;
+        let executor: &dyn Executor = if span.is_disabled() {
+            self.pool
+        } else {
+            traced_pool = self.pool.traced(&span, workload.id);
+            &traced_pool
+        };
+        let ran =
+            span.in_scope(|| self.blocks.lend(operands, |buffers| implementation.run(buffers, executor)));
+        ran.map_err(|error| workload.name_in(error))?;
+
+        let Observer::Tensors(observer) = self.observer else { return Ok(()) };
+        self.blocks.lend(operands, |Buffers { outputs, .. }| {
+            for (value, bytes) in workload.outputs.iter().zip(outputs) {
+                let tensor = TensorView::from_bytes(value.info.clone(), bytes)?;
+                observer(Observed { workload, value, tensor });
+            }
+            Ok(())
+        })
+    }
+
+    /// Queues a device's workload. It waits for the results only if they are observed.
+    fn launch(&mut self, part: &DevicePlan, position: usize) -> Result<()> {
+        let launch = &part.launches[position];
+        let workload = &self.plan.workloads[launch.workload];
+        let device = self.devices.get(part);
+        let queued = workload_span(workload.id).in_scope(|| device.enqueue(position, workload.id));
+        queued.map_err(|error| workload.name_in(error))?;
+
+        let Observer::Tensors(observer) = self.observer else { return Ok(()) };
+        for (value, range) in workload.outputs.iter().zip(&launch.writes) {
+            let mut copy = Tensor::zeros(value.info.clone())?;
+            device.download(part, range, copy.bytes_mut()).map_err(|error| workload.name_in(error))?;
+            observer(Observed { workload, value, tensor: copy.view() });
+        }
+        Ok(())
+    }
+}
+
+/// A kernel's failure shows only when the host waits for the device. This names the workload that its queue blames.
+fn name_queued_workload(workloads: &[WorkloadInfo], error: inferrite_core::Error) -> inferrite_core::Error {
+    let inferrite_core::Error::InWorkload { workload: id, .. } = error else { return error };
+    match workloads.iter().find(|workload| workload.id == id) {
+        Some(workload) => workload.name_in(error),
+        None => error,
+    }
+}
+
+#[inline]
+fn workload_span(id: WorkloadId) -> tracing::Span {
+    trace_span!(target: TARGET, WORKLOAD, { field::ID } = id.0)
+}

@@ -1,0 +1,226 @@
+//! Runs a [`Loop`](inferrite_core::layer::Loop): counts its iterations, carries values between them, and stacks
+//! what each one scans. [`LoopBody`] lists the operands.
+//!
+//! The interpreter runs the body like any other program, so a carried value may change its shape: that iteration
+//! just finds another segment.
+
+use inferrite_core::{
+    DataType, Element, Error as CoreError, Shape, Tensor, TensorInfo, TensorView, ValueId, ensure,
+    with_element,
+};
+
+use super::context::RunContext;
+use crate::error::{Error, Result, layer_label};
+use crate::program::{Instruction, LoopBody, RunValue, ValueLookup};
+use crate::segment::SegmentRequest;
+
+/// A loop's instruction, and the values of the program around it.
+#[derive(Clone, Copy)]
+pub(super) struct LoopCall<'a> {
+    pub instruction: &'a Instruction,
+    pub body: &'a LoopBody,
+    pub outer: &'a dyn ValueLookup,
+}
+
+impl<'a> LoopCall<'a> {
+    /// The loop's input at a position, unless it is left out.
+    fn input(self, position: usize) -> Option<RunValue<'a>> {
+        self.instruction.inputs[position].map(|id| self.outer.value(id))
+    }
+}
+
+/// Runs one iteration: it takes the body's inputs, and the tensors for its outputs.
+type RunBody<'a> = dyn FnMut(&dyn ValueLookup, &mut [Tensor], &mut RunContext<'_, '_>) -> Result<()> + 'a;
+
+/// The tensors of one loop. A runner keeps them, so that their memory is reused.
+#[derive(Default)]
+pub(super) struct LoopState {
+    /// The body's inputs, apart from the captures: the iteration number, the condition and the carried values.
+    arguments: Vec<Tensor>,
+    /// The body's outputs: the condition, the carried values and the scanned ones.
+    results: Vec<Tensor>,
+    /// One for each scanned output.
+    stacks: Vec<ScanStack>,
+}
+
+impl LoopState {
+    /// Runs all iterations, and writes the loop's `outputs`. An error names the loop.
+    pub fn run(
+        &mut self,
+        call: LoopCall<'_>,
+        outputs: &mut [Tensor],
+        run: &mut RunContext<'_, '_>,
+        run_body: &mut RunBody<'_>,
+    ) -> Result<()> {
+        let iterated = self.iterate(call, run, run_body);
+        let written = iterated.and_then(|iterations| self.write_outputs(call.body, iterations, outputs));
+        written.map_err(|error| match error {
+            Error::Core(error) => error.in_layer(layer_label(&call.instruction.origins, "Loop", [])).into(),
+            other => other,
+        })
+    }
+
+    /// Runs the body until the trip count is reached or the condition fails, and gives the number of iterations.
+    fn iterate(
+        &mut self,
+        call: LoopCall<'_>,
+        run: &mut RunContext<'_, '_>,
+        run_body: &mut RunBody<'_>,
+    ) -> Result<usize> {
+        let limits = &run.planner.settings.limits;
+        let trip_count = match call.input(LoopBody::COUNT_INPUT) {
+            Some(count) => single_integer("trip count", count)?,
+            None => i64::MAX,
+        };
+        self.reset(call)?;
+
+        let mut iteration = 0i64;
+        while iteration < trip_count && self.condition_holds()? {
+            run.loop_iterations += 1;
+            CoreError::check_limit("loop_iterations", run.loop_iterations, limits.loop_iterations)?;
+            self.arguments[LoopBody::COUNT_INPUT].bytes_mut().copy_from_slice(&iteration.to_ne_bytes());
+            run_body(&BodyInputs { arguments: &self.arguments, call }, &mut self.results, run)?;
+
+            self.carry_results_over(call);
+            for (stack, item) in self.stacks.iter_mut().zip(&self.results[call.body.first_scanned_output()..])
+            {
+                stack.push(item, limits.memory)?;
+            }
+            iteration += 1;
+        }
+        if iteration == 0 && !self.stacks.is_empty() {
+            self.infer_scanned_shapes(call, run)?;
+        }
+        Ok(iteration as usize)
+    }
+
+    /// Empties the stacks, and sets the arguments for the first iteration.
+    fn reset(&mut self, call: LoopCall<'_>) -> Result<()> {
+        let body = call.body;
+        self.arguments.resize_with(LoopBody::FIRST_CARRIED_INPUT + body.carried, Tensor::default);
+        self.results.resize_with(body.first_scanned_output() + body.empty_stacks.len(), Tensor::default);
+        self.stacks.resize_with(body.empty_stacks.len(), ScanStack::default);
+        for stack in &mut self.stacks {
+            stack.item = None;
+            stack.bytes.clear();
+        }
+
+        let integer = TensorInfo::plain(DataType::I64, Shape::SCALAR);
+        let zero = RunValue::Tensor { info: &integer, bytes: &0i64.to_ne_bytes() };
+        copy_into(&mut self.arguments[LoopBody::COUNT_INPUT], zero)?;
+        // Of the others, only the condition can be left out.
+        let boolean = TensorInfo::plain(DataType::Bool, Shape::SCALAR);
+        let truth = RunValue::Tensor { info: &boolean, bytes: &[1] };
+        for (position, argument) in self.arguments.iter_mut().enumerate().skip(LoopBody::CONDITION_INPUT) {
+            copy_into(argument, call.input(position).unwrap_or(truth))?;
+        }
+        Ok(())
+    }
+
+    fn condition_holds(&self) -> Result<bool> {
+        Ok(single_integer("condition", RunValue::from(&self.arguments[LoopBody::CONDITION_INPUT]))? != 0)
+    }
+
+    /// Makes an iteration's results the arguments of the next. Swapping them copies nothing.
+    fn carry_results_over(&mut self, call: LoopCall<'_>) {
+        let Self { arguments, results, .. } = self;
+        // A loop that is given no condition ignores its body's.
+        if call.instruction.inputs[LoopBody::CONDITION_INPUT].is_some() {
+            std::mem::swap(
+                &mut arguments[LoopBody::CONDITION_INPUT],
+                &mut results[LoopBody::CONDITION_OUTPUT],
+            );
+        }
+        let carried = &mut results[LoopBody::FIRST_CARRIED_OUTPUT..call.body.first_scanned_output()];
+        arguments[LoopBody::FIRST_CARRIED_INPUT..].swap_with_slice(carried);
+    }
+
+    /// If no iteration ran, only a plan of the body can tell the shapes of the scanned values.
+    ///
+    /// There need not be one: the body may be cut, or make no sense for these arguments. The declared shapes are
+    /// used then, so a failure to plan is no error.
+    fn infer_scanned_shapes(&mut self, call: LoopCall<'_>, run: &RunContext<'_, '_>) -> Result<()> {
+        let inputs = BodyInputs { arguments: &self.arguments, call };
+        let request = SegmentRequest { program: &call.body.program, start: 0, values: &inputs };
+        match run.segments.get_or_plan(request, run.planner, run.stop) {
+            Ok(segment) if segment.is_last() => {
+                let scanned = &segment.plan.outputs[call.body.first_scanned_output()..];
+                for (stack, info) in self.stacks.iter_mut().zip(scanned) {
+                    stack.item = Some(info.clone());
+                }
+                Ok(())
+            }
+            Err(Error::Cancelled) => Err(Error::Cancelled),
+            Ok(_) | Err(_) => Ok(()),
+        }
+    }
+
+    /// Copies the last carried values and the stacks to the loop's outputs.
+    fn write_outputs(&self, body: &LoopBody, iterations: usize, outputs: &mut [Tensor]) -> Result<()> {
+        let (carried, stacked) = outputs.split_at_mut(body.carried);
+        for (output, value) in carried.iter_mut().zip(&self.arguments[LoopBody::FIRST_CARRIED_INPUT..]) {
+            copy_into(output, RunValue::from(value))?;
+        }
+        for ((output, stack), empty) in stacked.iter_mut().zip(&self.stacks).zip(&body.empty_stacks) {
+            let info = match &stack.item {
+                Some(item) => {
+                    let dims = std::iter::once(iterations).chain(item.shape().iter().copied());
+                    item.with_shape(&Shape::collect(dims)?)?
+                }
+                None => empty.clone(),
+            };
+            copy_into(output, RunValue::Tensor { info: &info, bytes: &stack.bytes })?;
+        }
+        Ok(())
+    }
+}
+
+/// The inputs of a loop's body: the loop's own tensors, then the values that it captures from the outer program.
+struct BodyInputs<'a> {
+    arguments: &'a [Tensor],
+    call: LoopCall<'a>,
+}
+
+impl ValueLookup for BodyInputs<'_> {
+    fn value(&self, id: ValueId) -> RunValue<'_> {
+        match self.arguments.get(id.0) {
+            Some(argument) => RunValue::from(argument),
+            None => self.call.input(id.0).expect("flattening checks that no capture is missing"),
+        }
+    }
+}
+
+/// One scanned value of every iteration so far, end to end.
+#[derive(Default)]
+struct ScanStack {
+    /// The type and shape of each, once they are known.
+    item: Option<TensorInfo>,
+    bytes: Vec<u8>,
+}
+
+impl ScanStack {
+    fn push(&mut self, item: &Tensor, max_bytes: usize) -> Result<(), CoreError> {
+        let first = self.item.get_or_insert_with(|| item.info().clone());
+        ensure!(first == item.info(), "a scanned value changes from {first} to {}", item.info());
+        let total = self.bytes.len() + item.bytes().len();
+        CoreError::check_limit("memory", total, max_bytes)?;
+        self.bytes.try_reserve(item.bytes().len()).map_err(|_| CoreError::OutOfMemory(total))?;
+        self.bytes.extend_from_slice(item.bytes());
+        Ok(())
+    }
+}
+
+/// Makes `to` a copy of the tensor `from`, in the memory that it has if that is large enough.
+fn copy_into(to: &mut Tensor, from: RunValue<'_>) -> Result<(), CoreError> {
+    to.reuse(from.info())?;
+    to.bytes_mut().copy_from_slice(from.bytes());
+    Ok(())
+}
+
+/// The one element of an integer or boolean tensor, which an error calls by its `role`.
+fn single_integer(role: &str, tensor: RunValue<'_>) -> Result<i64, CoreError> {
+    let info = tensor.info();
+    ensure!(info.elements() == 1 && !info.is_real(), "the {role} must be one integer or bool, not {info}");
+    let view = TensorView::from_bytes(info.clone(), tensor.bytes())?;
+    Ok(with_element!(info.dtype(), T => Element::to_f64(view.values::<T>()?[0])) as i64)
+}

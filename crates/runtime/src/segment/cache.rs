@@ -1,0 +1,214 @@
+//! The segments that an engine keeps, and each runner's shortcut to those that it uses.
+//!
+//! ```text
+//! runner ── RecentSegments ── Weak ──┐
+//! runner ── RecentSegments ── Weak ──┼──> Segment ── Plan ── workloads ── Arc ──> packed weights
+//! engine ── SegmentCache ──── Arc ───┘
+//! ```
+//!
+//! A runner holds a segment strongly only while it runs it. So evicting one frees it, with the packed weights that
+//! no other plan shares, even if idle runners have used it.
+//!
+//! Adding a segment evicts the least recently used ones, until two limits hold. At most [`Limits::plans`]
+//! segments start at one instruction. And in the whole engine, those beyond the [`ALWAYS_KEPT`] take at most
+//! [`Limits::plan_memory`].
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use super::planned::{Segment, SegmentRequest};
+use crate::error::Result;
+use crate::limits::Limits;
+use crate::mutex::lock;
+use crate::plan::Planner;
+use crate::program::{Program, ProgramId, ValueLookup};
+use crate::stop::StopCheck;
+
+/// For each start, this many of the most recently used segments are kept whatever their size, so that a caller who
+/// alternates between two shapes never plans again.
+const ALWAYS_KEPT: usize = 2;
+
+/// The instruction that a segment starts with.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct SegmentStart {
+    program: ProgramId,
+    position: usize,
+}
+
+impl SegmentStart {
+    fn of(request: SegmentRequest<'_>) -> Self {
+        Self { program: request.program.id, position: request.start }
+    }
+}
+
+type SegmentsByStart = HashMap<SegmentStart, Vec<Arc<Segment>>>;
+
+/// The segments of an engine, which all its runners share.
+#[derive(Default)]
+pub(crate) struct SegmentCache {
+    segments: Mutex<SegmentsByStart>,
+    /// The time for [`Segment::last_used`]. It advances only when a segment is added, so warm runs merely read it.
+    clock: AtomicU64,
+}
+
+impl SegmentCache {
+    /// The requested segment: a cached one whose guards hold, or else a new one, which is cached.
+    pub fn get_or_plan(
+        &self,
+        request: SegmentRequest<'_>,
+        planner: &Planner,
+        stop: StopCheck<'_>,
+    ) -> Result<Arc<Segment>> {
+        // Planning ahead, without the contents of the inputs, may be cut before its first instruction. A run that
+        // found such a segment would never advance.
+        let advances = |segment: &Segment| segment.next != Some(request.start);
+        self.find_or_plan(request, planner, stop, advances)
+    }
+
+    /// A program's first segment, for [`Engine::describe`](crate::Engine::describe), which knows only input shapes.
+    ///
+    /// It may be cut where a run would read an input's contents and go on. Such a cut changes what is fused, and so
+    /// the last bits of the results. Describing must not change those, so only an uncut segment is cached.
+    pub fn preview(
+        &self,
+        program: &Program,
+        inputs: &dyn ValueLookup,
+        planner: &Planner,
+    ) -> Result<Arc<Segment>> {
+        let request = SegmentRequest { program, start: 0, values: inputs };
+        self.find_or_plan(request, planner, planner.stop_check(None), Segment::is_last)
+    }
+
+    fn find_or_plan(
+        &self,
+        request: SegmentRequest<'_>,
+        planner: &Planner,
+        stop: StopCheck<'_>,
+        should_cache: impl FnOnce(&Segment) -> bool,
+    ) -> Result<Arc<Segment>> {
+        if let Some(segment) = self.find(request) {
+            return Ok(segment);
+        }
+        let _planning = planner.lock();
+        // Another runner may have planned the same while this one waited for the lock.
+        if let Some(segment) = self.find(request) {
+            return Ok(segment);
+        }
+        let segment = Arc::new(Segment::new(request, planner, stop)?);
+        if should_cache(&segment) {
+            self.insert(SegmentStart::of(request), segment.clone(), planner);
+        }
+        Ok(segment)
+    }
+
+    fn find(&self, request: SegmentRequest<'_>) -> Option<Arc<Segment>> {
+        let segments = lock(&self.segments);
+        let candidates = segments.get(&SegmentStart::of(request))?;
+        let segment = candidates.iter().find(|segment| segment.guards_hold(request.values))?;
+        self.mark_used(segment);
+        Some(segment.clone())
+    }
+
+    fn mark_used(&self, segment: &Segment) {
+        let now = self.clock.load(Ordering::Relaxed);
+        // Runners on other cores share this cache line, and would have to fetch it again after each write.
+        if last_used(segment) != now {
+            segment.last_used.store(now, Ordering::Relaxed);
+        }
+    }
+
+    fn insert(&self, start: SegmentStart, segment: Arc<Segment>, planner: &Planner) {
+        // The new segment gets a time of its own: after all uses so far, and before all that follow.
+        let before = self.clock.fetch_add(2, Ordering::Relaxed);
+        segment.last_used.store(before + 1, Ordering::Relaxed);
+
+        let Limits { plans, plan_memory, .. } = planner.settings.limits;
+        let mut segments = lock(&self.segments);
+        let with_same_start = segments.entry(start).or_default();
+        sort_newest_first(with_same_start);
+        with_same_start.truncate(plans.saturating_sub(1));
+        with_same_start.insert(0, segment);
+        evict_beyond(plan_memory, &mut segments, planner);
+    }
+}
+
+/// Evicts the least recently used segments, until those beyond the [`ALWAYS_KEPT`] hold at most `max_bytes`.
+fn evict_beyond(max_bytes: usize, segments: &mut SegmentsByStart, planner: &Planner) {
+    segments.values_mut().for_each(|list| sort_newest_first(list));
+
+    // Weights that only an older plan has packed, such as those of a decoder's branch for prompts, are no reason to
+    // evict it. They cannot be told from its other constants, but the model's size bounds them.
+    let exempt_bytes = packed_bytes_always_kept(segments).max(planner.model_weight_bytes);
+    let counted_bytes = |segments: &SegmentsByStart| {
+        let packed = planner.weights.bytes().saturating_sub(exempt_bytes);
+        let evictable = segments.values().flat_map(|list| list.iter().skip(ALWAYS_KEPT));
+        evictable.map(|segment| segment.own_bytes).fold(packed, usize::saturating_add)
+    };
+    while counted_bytes(segments) > max_bytes {
+        let with_evictable = segments.values_mut().filter(|list| list.len() > ALWAYS_KEPT);
+        let Some(with_oldest) = with_evictable.min_by_key(|list| last_used(&list[list.len() - 1])) else {
+            break;
+        };
+        with_oldest.pop();
+    }
+}
+
+fn last_used(segment: &Segment) -> u64 {
+    segment.last_used.load(Ordering::Relaxed)
+}
+
+fn sort_newest_first(segments: &mut [Arc<Segment>]) {
+    // Each time is read only once, since runners may change it during the sort.
+    segments.sort_by_cached_key(|segment| Reverse(last_used(segment)));
+}
+
+/// The size of the packed constants that no eviction can free. Each counts once, however many plans share it.
+fn packed_bytes_always_kept(segments: &SegmentsByStart) -> usize {
+    let kept = segments.values().flat_map(|list| list.iter().take(ALWAYS_KEPT));
+    let size_by_address: HashMap<_, _> = kept.flat_map(|segment| &segment.plan.footprint.packed).collect();
+    size_by_address.into_values().sum()
+}
+
+/// The segments of one program that one runner has used. They spare a warm run the lock on the [`SegmentCache`].
+#[derive(Default)]
+pub(crate) struct RecentSegments {
+    /// By the position of their first instruction, and the most recently used first.
+    by_start: HashMap<usize, Vec<Weak<Segment>>>,
+}
+
+impl RecentSegments {
+    /// The requested segment: one that this runner has used, or else the one that the engine's cache gives.
+    pub fn get_or_plan(
+        &mut self,
+        request: SegmentRequest<'_>,
+        cache: &SegmentCache,
+        planner: &Planner,
+        stop: StopCheck<'_>,
+    ) -> Result<Arc<Segment>> {
+        if let Some(segment) = self.find(request) {
+            cache.mark_used(&segment);
+            return Ok(segment);
+        }
+        let segment = cache.get_or_plan(request, planner, stop)?;
+        let recent = self.by_start.entry(request.start).or_default();
+        recent.retain(|segment| segment.strong_count() > 0);
+        recent.insert(0, Arc::downgrade(&segment));
+        Ok(segment)
+    }
+
+    /// A segment that has not been evicted, and whose guards hold. It moves to the front of its list.
+    fn find(&mut self, request: SegmentRequest<'_>) -> Option<Arc<Segment>> {
+        let recent = self.by_start.get_mut(&request.start)?;
+        for position in 0..recent.len() {
+            if let Some(segment) = recent[position].upgrade()
+                && segment.guards_hold(request.values)
+            {
+                recent[..=position].rotate_right(1);
+                return Some(segment);
+            }
+        }
+        None
+    }
+}

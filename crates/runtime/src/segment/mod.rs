@@ -1,0 +1,33 @@
+//! Segments: the stretches of a program that are planned for concrete shapes, and the caches that keep them.
+//!
+//! A plan needs every shape in advance. In most models all follow from the shapes of the inputs, and the whole
+//! program is one segment. But a shape may depend on the *contents* of a tensor, and so may the branch of an `If`.
+//! Then the program is cut, and the part before the cut runs before the rest is planned:
+//!
+//! ```text
+//! 0  rows, count = NonZero x     ┐ a segment that starts at 0
+//!                                ┘ guards: x is f32[4]
+//!    ─ ─ ─ cut: the shape of `kept` depends on the contents of `count` ─ ─ ─
+//! 1  kept = first `count` rows   ┐ a segment that starts at 1
+//! 2  y = Gather x, kept          │ guards: x is f32[4], rows is i64[4, 1], count is an i64 that holds 2
+//! 3  Return y                    ┘
+//! ```
+//!
+//! A segment's *guards* are all that its planning assumed of earlier values. It serves every run in which they
+//! hold, so several segments may start at one instruction: one for each input shape, or for each `count` above.
+//! A `Loop` always cuts the program, and its body has segments of its own.
+//!
+//! To go on from an instruction, a run tries these in turn:
+//!
+//! 1. [`RecentSegments`]: those that this runner has used. That takes no lock, and allocates nothing.
+//! 2. [`SegmentCache`]: those that any runner of the engine has used, and that have not been evicted.
+//! 3. A new [`Segment`]: [`replay`] turns instructions into a static graph for the values at hand, and the planner
+//!    rewrites that and makes its plan. Weights that another plan holds are not packed again.
+
+mod cache;
+mod guard;
+mod planned;
+mod replay;
+
+pub(crate) use cache::{RecentSegments, SegmentCache};
+pub(crate) use planned::{Segment, SegmentRequest};
