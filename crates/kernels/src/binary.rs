@@ -5,11 +5,12 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::vector::{Floats, dispatch, lanes, math};
-use crate::{Bypass, Isa};
+use crate::{Isa, NonTemporal};
 
 /// A function of two floats.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "most variants are the function of that name")]
+#[non_exhaustive]
 pub enum Operator {
     Add,
     Sub,
@@ -26,13 +27,20 @@ pub enum Operator {
     Scalar(fn(f64, f64) -> f64),
 }
 
-/// Applies an operator to floats.
-pub fn floats(isa: Isa, operator: Operator, a: &[f32], b: &[f32], to: &mut [f32], bypass: Option<&Bypass>) {
+/// Applies an operator to floats. With `non_temporal`, the results bypass the cache.
+pub fn floats(
+    isa: Isa,
+    operator: Operator,
+    a: &[f32],
+    b: &[f32],
+    to: &mut [f32],
+    non_temporal: Option<&NonTemporal>,
+) {
     macro_rules! each {
         ($s:ident, $a:ident, $b:ident => $result:expr) => {{
             let (a, b) = (&a[..to.len()], &b[..to.len()]);
-            match bypass {
-                Some(bypass) => bypass.zip($s, [a, b], to, #[inline(always)] |$a, $b| $result),
+            match non_temporal {
+                Some(stores) => stores.zip($s, a, b, to, #[inline(always)] |$a, $b| $result),
                 None => lanes!($s, to.len(), at => {
                     let ($a, $b) = (at.load(a), at.load(b));
                     at.store($result, to);
@@ -53,6 +61,7 @@ pub fn floats(isa: Isa, operator: Operator, a: &[f32], b: &[f32], to: &mut [f32]
     });
 }
 
+/// A loop that the compiler vectorises, since it knows that all three slices have one length.
 #[inline(always)]
 fn zip<A: Copy, B>(a: &[A], b: &[A], to: &mut [B], function: impl Fn(A, A) -> B) {
     let (a, b) = (&a[..to.len()], &b[..to.len()]);
@@ -64,6 +73,7 @@ fn zip<A: Copy, B>(a: &[A], b: &[A], to: &mut [B], function: impl Fn(A, A) -> B)
 /// A function of two integers. Arithmetic wraps.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "most variants are the function of that name")]
+#[non_exhaustive]
 pub enum IntegerOperator {
     Add,
     Sub,
@@ -95,6 +105,7 @@ pub fn integers(isa: Isa, operator: IntegerOperator, a: &[i64], b: &[i64], to: &
 /// How two numbers may be related. Only `NotEqual` holds for NaN.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "the names say it")]
+#[non_exhaustive]
 pub enum Relation {
     Equal,
     NotEqual,
@@ -131,6 +142,7 @@ pub fn select(isa: Isa, size: usize, conditions: &[u8], a: &[u8], b: &[u8], to: 
             *to = std::hint::select_unpredictable(condition != 0, a, b);
         }
     }
+    // Only the size of `f32` is common enough to be compiled for each tier.
     match size {
         1 => pick::<u8>(conditions, a, b, to),
         2 => pick::<u16>(conditions, a, b, to),

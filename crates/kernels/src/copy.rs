@@ -1,21 +1,30 @@
 //! Copies of many runs of bytes, which stay fast when the runs are short.
+//!
+//! A call to `memcpy` costs more than a short run does. So each function picks a *piece* once, the greatest power
+//! of two up to 64 bytes that fits a run, and moves whole pieces with single loads and stores:
+//!
+//! ```text
+//!   a run of 13 bytes     x x x x x x x x x x x x x
+//!   two pieces of 8       └─────────────┘
+//!                                   └─────────────┘     The last overlaps the one before.
+//! ```
 
 use crate::vector::dispatch;
 use crate::{Isa, MatMut};
 
-/// Evenly spaced places in a slice.
+/// Evenly spaced offsets in a slice, at which the runs start.
 #[derive(Clone, Copy, Debug)]
 pub struct Strided<'a> {
     /// The slice.
     pub bytes: &'a [u8],
-    /// The first place.
+    /// The offset of the first run.
     pub start: usize,
-    /// The distance to each next one.
+    /// The distance from each run to the next, which may be zero or negative.
     pub stride: isize,
 }
 
 impl<'a> Strided<'a> {
-    /// The start of `bytes`, again and again.
+    /// Runs that all start at the first byte.
     pub fn same(bytes: &'a [u8]) -> Self {
         Self { bytes, start: 0, stride: 0 }
     }
@@ -27,12 +36,12 @@ impl<'a> Strided<'a> {
 }
 
 /// From this many bytes on, `memcpy` repays its call.
-const LONG: usize = 1024;
+const MEMCPY_BYTES: usize = 1024;
 
-/// Runs the body with the greatest power of two, up to 64, that `width` holds.
-macro_rules! by_width {
+/// `with_piece!(width, PIECE => body)` runs the body with the piece for runs of `width` bytes, as a constant.
+macro_rules! with_piece {
     ($width:expr, $piece:ident => $body:expr) => {
-        by_width!(@match $width, $piece, $body; 1..2 => 1, 2..4 => 2, 4..8 => 4, 8..16 => 8, 16..32 => 16, 32..64 => 32, 64.. => 64)
+        with_piece!(@match $width, $piece, $body; 1..2 => 1, 2..4 => 2, 4..8 => 4, 8..16 => 8, 16..32 => 16, 32..64 => 32, 64.. => 64)
     };
     (@match $width:expr, $piece:ident, $body:expr; $($range:pat => $bytes:literal),*) => {
         match $width {
@@ -49,12 +58,14 @@ macro_rules! by_width {
 #[inline(always)]
 fn copy<const N: usize>(from: &[u8], to: &mut [u8]) {
     let from = &from[..to.len()];
-    if N == 64 && to.len() >= LONG {
+    if N == 64 && to.len() >= MEMCPY_BYTES {
         return to.copy_from_slice(from);
     }
-    let (last, mut at) = (to.len() - N, 0);
+    let last = to.len() - N;
+    let mut at = 0;
     while at < last {
         to[at..][..N].copy_from_slice(&from[at..][..N]);
+        // A smaller piece is over half of the run, so one more covers it.
         if N < 64 {
             break;
         }
@@ -65,36 +76,39 @@ fn copy<const N: usize>(from: &[u8], to: &mut [u8]) {
     to[last..].copy_from_slice(&from[last..]);
 }
 
-/// Fills each row of `to` with the bytes that start at its place in `from`.
+/// Fills each row of `to` with the bytes that start at its offset in `from`.
 pub fn rows(isa: Isa, from: Strided<'_>, mut to: MatMut<'_, u8>) {
-    dispatch!(isa, move _s => by_width!(to.columns(), PIECE => for row in 0..to.rows() {
+    dispatch!(isa, move _s => with_piece!(to.columns(), PIECE => for row in 0..to.rows() {
         copy::<PIECE>(from.at(row), to.row(row));
     }));
 }
 
-/// Fills each run of `width` bytes of `to` with those that start at its index, times `unit`, in `from`.
-pub fn picks(isa: Isa, from: &[u8], indices: &[usize], unit: usize, width: usize, to: &mut [u8]) {
-    dispatch!(isa, move _s => by_width!(width, PIECE => for (to, index) in to.chunks_exact_mut(width).zip(indices) {
-        copy::<PIECE>(&from[index * unit..], to);
+/// Fills run `i` of `to`, which has `width` bytes, from the offset `indices[i] * index_bytes` of `from`.
+pub fn gather(isa: Isa, from: &[u8], indices: &[usize], index_bytes: usize, width: usize, to: &mut [u8]) {
+    dispatch!(isa, move _s => with_piece!(width, PIECE => for (to, index) in to.chunks_exact_mut(width).zip(indices) {
+        copy::<PIECE>(&from[index * index_bytes..], to);
     }));
 }
 
-/// Fills each row of `to` with repeats of the element, of 1, 2, 4 or 8 bytes, at its place in `from`.
+/// Fills each row of `to` with repeats of the element, of 1, 2, 4 or 8 bytes, at its offset in `from`.
 pub fn repeat(isa: Isa, size: usize, from: Strided<'_>, mut to: MatMut<'_, u8>) {
-    dispatch!(isa, move _s => by_width!(to.columns(), PIECE => {
+    dispatch!(isa, move _s => with_piece!(to.columns(), PIECE => {
         let mut pattern = 0;
         for row in 0..to.rows() {
             if row == 0 || from.stride != 0 {
                 pattern = repeated(&from.at(row)[..size]);
             }
-            let (words, to) = ([pattern; PIECE.div_ceil(8)], to.row(row));
-            let (piece, last) = (&bytemuck::bytes_of(&words)[..PIECE], to.len() - PIECE);
+            let words = [pattern; PIECE.div_ceil(8)];
+            let piece = &bytemuck::bytes_of(&words)[..PIECE];
+            let to = to.row(row);
+            let last = to.len() - PIECE;
             to.chunks_exact_mut(PIECE).for_each(|to| to.copy_from_slice(piece));
             to[last..].copy_from_slice(piece);
         }
     }));
 }
 
+/// Eight bytes, filled with copies of an element.
 #[inline(always)]
 fn repeated(element: &[u8]) -> u64 {
     match *element {

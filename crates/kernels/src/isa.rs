@@ -1,36 +1,53 @@
 //! Instruction-set tiers and their detection.
+//!
+//! A tier is a set of CPU features that kernels are compiled for. Each needs those on its left:
+//!
+//! ```text
+//!   x86-64    baseline ── avx2 ─┬─ avxvnni
+//!                               └─ avx512 ── avx512vnni ── avx512bf16
+//!   aarch64   baseline ── dotprod ── i8mm
+//! ```
+//!
+//! Tiers are ordered as [`Tier`] lists them. So a higher tier includes all lower ones, except that the AVX-512
+//! tiers need not have AVX-VNNI.
 
 use std::fmt;
 
-/// A tier of vector instructions that this CPU has. Holding one proves it: only detection makes them.
+/// A tier of vector instructions that this CPU has.
+///
+/// Only detection makes one, so kernels can use the tier's instructions without checking again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Isa(Tier);
 
+/// Any tier of this architecture, whether or not this CPU has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Tier {
     /// 128 bits: SSE2, or Armv8.0's NEON.
     Baseline,
-    /// With FMA and F16C.
+    /// 256 bits: AVX2, FMA, F16C and BMI2.
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    /// Adds dot products of bytes, on 256 bits.
     #[cfg(target_arch = "x86_64")]
     AvxVnni,
-    /// F, BW, DQ and VL.
+    /// 512 bits: AVX-512 F, BW, DQ and VL.
     #[cfg(target_arch = "x86_64")]
     Avx512,
+    /// Adds dot products of bytes, on 512 bits.
     #[cfg(target_arch = "x86_64")]
     Avx512Vnni,
-    /// With VBMI's byte permutes.
+    /// Adds dot products of `bf16`, and VBMI's byte permutes.
     #[cfg(target_arch = "x86_64")]
     Avx512Bf16,
-    /// `sdot` and half-precision arithmetic.
+    /// Adds `sdot` and half-precision arithmetic.
     #[cfg(target_arch = "aarch64")]
     NeonDot,
-    /// `smmla` and `bfmmla`.
+    /// Adds the matrix instructions `smmla` and `bfmmla`.
     #[cfg(target_arch = "aarch64")]
     NeonMatrix,
 }
 
+/// The tiers with their names, in the order of the enum.
 const TIERS: &[(Tier, &str)] = &[
     (Tier::Baseline, "baseline"),
     #[cfg(target_arch = "x86_64")]
@@ -108,7 +125,7 @@ impl Isa {
         TIERS.iter().map(|(_, name)| *name).collect()
     }
 
-    /// The tier's name.
+    /// The tier's name, as `INFERRITE_ISA` takes it.
     pub fn name(self) -> &'static str {
         TIERS[self.0 as usize].1
     }

@@ -1,25 +1,38 @@
 //! Inferrite's vector micro-kernels for NEON, AVX2 and AVX-512.
 //!
-//! Kernels work on slices and know nothing of graphs or threads. Each is written once, against a small
-//! vector trait, and takes an [`Isa`] that picks the instructions at run time. None reads or writes outside
-//! the buffers that it is given; buffers that are too short for a call's sizes make it panic.
+//! Kernels work on slices and know nothing of graphs or threads; `inferrite-simd` makes layers of them. None reads
+//! or writes outside the buffers that it is given. Buffers that are too short for a call's sizes make it panic.
 //!
 //! ```
-//! use inferrite_kernels::{Isa, softmax};
+//! use inferrite_kernels::Isa;
+//! use inferrite_kernels::softmax::{self, SoftmaxParams};
 //!
-//! let mut shares = [0.0; 4];
-//! softmax::rows(Isa::best(), &[3.0, 3.0, 0.0, f32::NEG_INFINITY], &mut shares, 2, 1.0, false);
-//! assert_eq!(shares, [0.5, 0.5, 1.0, 0.0]);
+//! let params = SoftmaxParams { scale: 1.0, log: false };
+//! let mut probabilities = [0.0; 4];
+//! softmax::rows(Isa::best(), params, &[3.0, 3.0, 0.0, f32::NEG_INFINITY], 2, &mut probabilities);
+//! assert_eq!(probabilities, [0.5, 0.5, 1.0, 0.0]);
 //! ```
+//!
+//! Every kernel takes an [`Isa`], which picks the instructions at run time. It is written once, against the traits
+//! of the private module `vector`, whose documentation shows how it is then compiled for each vector width.
+//!
+//! | Modules | Kernels |
+//! |---|---|
+//! | [`product`] | Matrix products and convolutions |
+//! | [`unary`], [`binary`], [`table`] | Functions of single elements |
+//! | [`convert`], [`quantize`] | Conversions between stored types |
+//! | [`reduce`], [`softmax`], [`normalize`] | Work along rows or columns |
+//! | [`copy`], [`transpose`], [`resample`] | Moving and interpolating |
+//! | [`peak`] | A measure of a core's arithmetic peak |
 
 #![deny(unsafe_code)]
 
 pub mod binary;
-mod bypass;
 pub mod convert;
 pub mod copy;
 mod isa;
 mod matrix;
+mod non_temporal;
 pub mod normalize;
 pub mod peak;
 pub mod product;
@@ -33,7 +46,27 @@ pub mod transpose;
 pub mod unary;
 mod vector;
 
-pub use bypass::Bypass;
 pub use isa::Isa;
 pub use matrix::MatMut;
+pub use non_temporal::NonTemporal;
 pub use tiles::{TileOrigin, TileSize, Tiles};
+
+/// The bytes in a cache line, on x86-64 and on most Arm cores.
+const CACHE_LINE: usize = 64;
+
+/// What a kernel does with the numbers that its output already holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteMode {
+    /// Ignores them.
+    Overwrite,
+    /// Combines them with its own results.
+    Accumulate,
+}
+
+impl WriteMode {
+    /// The mode for each part of a result that is made in several parts, counted from zero.
+    #[inline(always)]
+    pub fn for_part(self, part: usize) -> Self {
+        if part == 0 { self } else { Self::Accumulate }
+    }
+}

@@ -1,4 +1,12 @@
 //! Mutable views of strided matrices, which threads can split by columns as well as by rows.
+//!
+//! ```text
+//!   ├───────── stride ─────────┤
+//!         ├── columns ──┤
+//!   · · · x x x x x x x x · · · ┐        Only the x are borrowed. Another view, on another
+//!   · · · x x x x x x x x · · · ├ rows   thread, may have the elements between them.
+//!   · · · x x x x x x x x · · · ┘
+//! ```
 
 #![allow(unsafe_code, reason = "the rows of neighbouring blocks interleave, which slices cannot express")]
 
@@ -49,9 +57,11 @@ impl<'a, T: Pod> MatMut<'a, T> {
 
     /// All elements as one slice, if the rows adjoin.
     pub fn into_dense(self) -> Option<&'a mut [T]> {
+        if self.stride != self.columns {
+            return None;
+        }
         // SAFETY: adjoining rows are one borrowed run.
-        (self.stride == self.columns)
-            .then(|| unsafe { std::slice::from_raw_parts_mut(self.start, self.rows * self.columns) })
+        Some(unsafe { std::slice::from_raw_parts_mut(self.start, self.rows * self.columns) })
     }
 
     /// Calls `each` on runs of elements that cover the matrix: a single one if it is dense.
@@ -69,7 +79,7 @@ impl<'a, T: Pod> MatMut<'a, T> {
         unsafe { self.aliased_block(rows, columns) }
     }
 
-    /// The whole matrix, for a shorter time.
+    /// The whole matrix, to pass by value without giving up `self`.
     #[inline]
     pub fn reborrow(&mut self) -> MatMut<'_, T> {
         self.block(0..self.rows, 0..self.columns)
@@ -78,11 +88,13 @@ impl<'a, T: Pod> MatMut<'a, T> {
     /// The same memory as elements of another type. Panics unless every row is aligned for it and fits.
     #[inline]
     pub fn cast<U: Pod>(self) -> MatMut<'a, U> {
-        let [columns, stride] = [self.columns, self.stride].map(|count| count * size_of::<T>());
+        let row_bytes = self.columns * size_of::<T>();
+        let stride_bytes = self.stride * size_of::<T>();
         let start = self.start.cast::<U>();
-        assert!(start.is_aligned() && (columns | stride).is_multiple_of(size_of::<U>()));
-        let (columns, stride) = (columns / size_of::<U>(), stride / size_of::<U>());
-        MatMut { start, rows: self.rows, columns, stride, borrow: PhantomData }
+        assert!(start.is_aligned());
+        assert!(row_bytes.is_multiple_of(size_of::<U>()) && stride_bytes.is_multiple_of(size_of::<U>()));
+        let columns = row_bytes / size_of::<U>();
+        MatMut { start, rows: self.rows, columns, stride: stride_bytes / size_of::<U>(), borrow: PhantomData }
     }
 
     /// The first element, and the distance between rows.
@@ -91,6 +103,8 @@ impl<'a, T: Pod> MatMut<'a, T> {
         (self.start, self.stride)
     }
 
+    /// Like [`Self::block`], through a shared reference.
+    ///
     /// # Safety
     /// Nothing else may reach the block's elements while it lives.
     #[inline]

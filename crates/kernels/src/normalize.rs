@@ -1,4 +1,4 @@
-//! Layer and RMS normalisation of rows.
+//! Layer and RMS normalisation of rows, in three passes: the mean, the variance about it, and the result.
 
 use crate::Isa;
 use crate::reduce::fold::{Squares, Sum, fold_row};
@@ -11,7 +11,7 @@ pub struct Normalization<'a> {
     pub len: usize,
     /// Keeps the divisor from zero.
     pub epsilon: f32,
-    /// Whether the mean is subtracted.
+    /// Whether the mean is subtracted. RMS normalisation takes it to be zero.
     pub center: bool,
     /// A factor for each column.
     pub scale: Option<&'a [f32]>,
@@ -19,13 +19,15 @@ pub struct Normalization<'a> {
     pub bias: Option<&'a [f32]>,
 }
 
-/// Rows go through each step in groups, so that short ones do not wait for their own sums.
-const GROUP: usize = 4;
+/// The most rows that go through each pass together, so that a short row does not wait for its own sums.
+const GROUP_ROWS: usize = 4;
+/// The most elements in such a group of several rows, which should stay in the first-level cache.
+const GROUP_ELEMENTS: usize = 2048;
 
 impl Normalization<'_> {
     /// Writes the result for each row of `from`.
     pub fn rows(self, isa: Isa, from: &[f32], to: &mut [f32]) {
-        let group = (2048 / self.len).clamp(1, GROUP) * self.len;
+        let group = (GROUP_ELEMENTS / self.len).clamp(1, GROUP_ROWS) * self.len;
         dispatch!(isa, move s => for (from, to) in from.chunks(group).zip(to.chunks_mut(group)) {
             self.group(s, from, to);
         });
@@ -33,8 +35,10 @@ impl Normalization<'_> {
 
     #[inline(always)]
     fn group<S: Simd>(self, s: S, from: &[f32], to: &mut [f32]) {
-        let (len, count) = (self.len, s.splat(self.len as f32));
-        let (mut means, mut factors) = ([s.splat(0.0); GROUP], [s.splat(0.0); GROUP]);
+        let len = self.len;
+        let count = s.splat(len as f32);
+        let mut means = [s.splat(0.0); GROUP_ROWS];
+        let mut factors = [s.splat(0.0); GROUP_ROWS];
         if self.center {
             for (mean, row) in means.iter_mut().zip(from.chunks(len)) {
                 *mean = fold_row(s, Sum, row) / count;
@@ -45,7 +49,9 @@ impl Normalization<'_> {
             factors[index] = s.splat(1.0) / (variance + s.splat(self.epsilon)).sqrt();
         }
         for (index, (from, to)) in from.chunks(len).zip(to.chunks_mut(len)).enumerate() {
-            let (from, to, mean, factor) = (&from[..len], &mut to[..len], means[index], factors[index]);
+            let (mean, factor) = (means[index], factors[index]);
+            // Slices of one known length need no checks in the loop.
+            let (from, to) = (&from[..len], &mut to[..len]);
             let (scale, bias) = (self.scale.map(|scale| &scale[..len]), self.bias.map(|bias| &bias[..len]));
             lanes!(s, len, at => {
                 let scale = if let Some(scale) = scale { at.load(scale) * factor } else { factor };

@@ -1,8 +1,13 @@
-//! Conversions between `f32` and 8-bit grids, and arithmetic on those grids.
+//! Conversions between `f32` and quantized bytes, and arithmetic on quantized bytes.
+//!
+//! One loop serves both `u8` and `i8`. Inverting the top bit of an `i8` adds 128 to it and makes it a `u8`, so
+//! the loops invert the bits of a *flip* as they load and store, and move the zero point alike.
+//!
+//! They take a *quad* of four vectors at a time, since that many `i32` narrow to one full vector of bytes.
 
 use crate::Isa;
 use crate::binary::Operator;
-use crate::vector::steps::width;
+use crate::vector::spans::lane_count;
 use crate::vector::{Floats, Ints, Simd, dispatch};
 
 /// What the bytes of a quantized tensor stand for: `scale * (stored - zero_point)`.
@@ -17,13 +22,13 @@ pub struct ByteQuantization {
 }
 
 impl ByteQuantization {
-    /// The bits to invert in a stored byte to make it count up from the least stored value.
-    pub fn flip(&self) -> u8 {
+    /// The bits to invert in a stored byte to make it a `u8` in the same order.
+    pub(crate) fn flip(&self) -> u8 {
         if self.signed { 0x80 } else { 0 }
     }
 
-    /// The zero point, counted from the least stored value.
-    fn zero(&self) -> i32 {
+    /// The zero point of the flipped bytes.
+    pub(crate) fn unsigned_zero_point(&self) -> i32 {
         self.zero_point + i32::from(self.flip())
     }
 }
@@ -39,71 +44,89 @@ pub struct Extremes {
 
 /// The extremes of the elements that are not NaN.
 pub fn range(isa: Isa, data: &[f32]) -> Extremes {
-    let (min, max) = dispatch!(isa, move s => extremes(s, data));
-    Extremes { min, max }
+    dispatch!(isa, move s => extremes(s, data))
+}
+
+/// The extremes that each lane has met so far.
+#[derive(Clone, Copy)]
+struct LaneExtremes<S: Simd> {
+    min: S::F32,
+    max: S::F32,
+}
+
+impl<S: Simd> LaneExtremes<S> {
+    /// NaN changes nothing, since it compares false.
+    #[inline(always)]
+    fn include(&mut self, low: S::F32, high: S::F32) {
+        self.min = S::F32::select(low.less_than(self.min), low, self.min);
+        self.max = S::F32::select(self.max.less_than(high), high, self.max);
+    }
 }
 
 #[inline(always)]
-fn extremes<S: Simd>(s: S, data: &[f32]) -> (f32, f32) {
-    #[inline(always)]
-    fn widen<S: Simd>([least, greatest]: &mut [S::F32; 2], low: S::F32, high: S::F32) {
-        *least = S::F32::select(low.less_than(*least), low, *least);
-        *greatest = S::F32::select(greatest.less_than(high), high, *greatest);
-    }
-    let mut all = [s.splat(f32::INFINITY), s.splat(f32::NEG_INFINITY)];
-    let (mut found, mut quads) = ([all; 4], data.chunks_exact(4 * S::LANES));
+fn extremes<S: Simd>(s: S, data: &[f32]) -> Extremes {
+    let mut all = LaneExtremes::<S> { min: s.splat(f32::INFINITY), max: s.splat(f32::NEG_INFINITY) };
+    // Four independent accumulators hide the latency of a comparison.
+    let mut parts = [all; 4];
+    let mut quads = data.chunks_exact(4 * S::LANES);
     for quad in &mut quads {
-        for (index, found) in found.iter_mut().enumerate() {
+        for (index, part) in parts.iter_mut().enumerate() {
             let x = s.load(&quad[index * S::LANES..]);
-            widen::<S>(found, x, x);
+            part.include(x, x);
         }
     }
     for rest in quads.remainder().chunks(S::LANES) {
         let x = s.load_or(rest, s.splat(f32::NAN));
-        widen::<S>(&mut all, x, x);
+        all.include(x, x);
     }
-    for [least, greatest] in found {
-        widen::<S>(&mut all, least, greatest);
+    for part in parts {
+        all.include(part.min, part.max);
     }
-    (all[0].across(S::F32::at_most).first_lane(), all[1].across(S::F32::at_least).first_lane())
+    Extremes {
+        min: all.min.across(S::F32::at_most).first_lane(),
+        max: all.max.across(S::F32::at_least).first_lane(),
+    }
 }
 
-/// The bytes of up to four vectors, counted from the least stored value.
+/// Up to a quad of bytes, flipped and widened.
 #[inline(always)]
-fn load_quad<S: Simd>(s: S, from: &[u8], grid: ByteQuantization) -> [S::I32; 4] {
+fn load_quad<S: Simd>(s: S, from: &[u8], quantization: ByteQuantization) -> [S::I32; 4] {
     if from.len() >= 4 * S::LANES {
-        return s.load_byte_quad(from, grid.flip());
+        return s.load_byte_quad(from, quantization.flip());
     }
-    let mut quad = [s.splat_i32(grid.flip().into()); 4];
+    let mut quad = [s.splat_i32(quantization.flip().into()); 4];
     for (index, vector) in quad.iter_mut().enumerate() {
         *vector = *vector ^ s.load_bytes(&from[from.len().min(index * S::LANES)..]);
     }
     quad
 }
 
-/// Rounds steps from zero, which must fit an `i32`, half to even. Then offsets, saturates and stores them.
+/// Stores up to a quad of numbers that have been divided by the scale, and fit an `i32`: rounds them half to even,
+/// adds the zero point, and saturates.
 #[inline(always)]
-fn store_quad<S: Simd>(s: S, steps: [S::F32; 4], grid: ByteQuantization, to: &mut [u8]) {
-    let mut quad = [s.splat_i32(grid.zero()); 4];
-    for (vector, steps) in quad.iter_mut().zip(steps) {
-        *vector = *vector + steps.round_to_i32();
+fn store_quad<S: Simd>(s: S, scaled: [S::F32; 4], quantization: ByteQuantization, to: &mut [u8]) {
+    let mut quad = [s.splat_i32(quantization.unsigned_zero_point()); 4];
+    for (vector, scaled) in quad.iter_mut().zip(scaled) {
+        *vector = *vector + scaled.round_to_i32();
     }
     if to.len() >= 4 * S::LANES {
-        return s.store_byte_quad(quad, grid.flip(), to);
+        return s.store_byte_quad(quad, quantization.flip(), to);
     }
-    let mut bytes = [0; 64];
-    s.store_byte_quad(quad, grid.flip(), &mut bytes);
-    to.copy_from_slice(&bytes[..to.len()]);
+    let mut widest_quad = [0; 64];
+    s.store_byte_quad(quad, quantization.flip(), &mut widest_quad);
+    to.copy_from_slice(&widest_quad[..to.len()]);
 }
 
-/// Runs the body with the range of each four vectors of `len` elements, and then of the rest.
+/// Runs the body with the range of each whole quad of `len` elements, and then with that of the rest.
 macro_rules! quads {
     ($s:ident, $len:expr, $range:ident => $body:block) => {{
-        let (len, step, mut start) = ($len, 4 * width(&$s), 0);
-        while start + step <= len {
-            let $range = start..start + step;
+        let len = $len;
+        let quad_len = 4 * lane_count(&$s);
+        let mut start = 0;
+        while start + quad_len <= len {
+            let $range = start..start + quad_len;
             $body
-            start += step;
+            start += quad_len;
         }
         if start < len {
             let $range = start..len;
@@ -112,76 +135,110 @@ macro_rules! quads {
     }};
 }
 
-/// Divides by the scale, rounds half to even, offsets and saturates. NaN becomes the least stored value.
-pub fn quantize(isa: Isa, from: &[f32], grid: ByteQuantization, to: &mut [u8]) {
+/// Divides by the scale, rounds half to even, adds the zero point and saturates. NaN becomes the least stored value.
+pub fn quantize(isa: Isa, from: &[f32], quantization: ByteQuantization, to: &mut [u8]) {
+    /// A quotient of this size saturates whatever the zero point, and still fits an `i32`.
+    const SATURATED: f32 = 256.0;
+
     let to = &mut to[..from.len()];
     dispatch!(isa, move s => quads!(s, from.len(), range => {
-        let (from, low, mut steps) = (&from[range.clone()], s.splat(-256.0), [s.splat(grid.scale); 4]);
-        for (index, steps) in steps.iter_mut().enumerate() {
-            let x = s.load_up_to(&from[from.len().min(index * width(&s))..]) / *steps;
-            *steps = Floats::select(low.less_than(x), x, low).at_most(s.splat(256.0));
+        let from = &from[range.clone()];
+        let (scale, least) = (s.splat(quantization.scale), s.splat(-SATURATED));
+        let mut scaled = [scale; 4];
+        for (index, scaled) in scaled.iter_mut().enumerate() {
+            let x = s.load_up_to(&from[from.len().min(index * lane_count(&s))..]) / scale;
+            *scaled = Floats::select(least.less_than(x), x, least).at_most(s.splat(SATURATED));
         }
-        store_quad(s, steps, grid, &mut to[range]);
+        store_quad(s, scaled, quantization, &mut to[range]);
     }));
 }
 
-/// The numbers that bytes stand for.
-pub fn dequantize(isa: Isa, from: &[u8], grid: ByteQuantization, to: &mut [f32]) {
+/// Writes the numbers that the bytes of `from` stand for.
+pub fn dequantize(isa: Isa, from: &[u8], quantization: ByteQuantization, to: &mut [f32]) {
     let to = &mut to[..from.len()];
     dispatch!(isa, move s => quads!(s, from.len(), range => {
         let to = &mut to[range.clone()];
-        for (index, bytes) in load_quad(s, &from[range], grid).into_iter().enumerate() {
-            let start = to.len().min(index * width(&s));
-            ((bytes - s.splat_i32(grid.zero())).to_f32() * s.splat(grid.scale)).store_up_to(&mut to[start..]);
+        for (index, bytes) in load_quad(s, &from[range], quantization).into_iter().enumerate() {
+            let start = to.len().min(index * lane_count(&s));
+            let centered = bytes - s.splat_i32(quantization.unsigned_zero_point());
+            (centered.to_f32() * s.splat(quantization.scale)).store_up_to(&mut to[start..]);
         }
     }));
 }
 
-/// A sum, difference or product of bytes on two grids, stored on a third.
+/// A sum, difference or product of quantized bytes, in one pass. Each of the three tensors has its own scale and
+/// zero point.
 #[derive(Clone, Copy, Debug)]
 pub struct ByteArithmetic {
-    grids: [ByteQuantization; 3],
-    /// What turns each operand's steps into the result's; for a product, the first does it for both.
-    factors: [f32; 2],
-    product: bool,
+    a: ByteQuantization,
+    b: ByteQuantization,
+    result: ByteQuantization,
+    formula: Formula,
+}
+
+/// The result over its scale, from the operands `a` and `b` less their zero points.
+#[derive(Clone, Copy, Debug)]
+enum Formula {
+    /// `a * a_factor + b * b_factor`
+    Sum { a_factor: f32, b_factor: f32 },
+    /// `a * b * factor`
+    Product { factor: f32 },
 }
 
 impl ByteArithmetic {
-    /// `None` for other operators, and for scales so far apart that results could be off by more than a step.
-    pub fn new(operator: Operator, grids: [ByteQuantization; 3]) -> Option<Self> {
-        let [a, b, result] = grids.map(|grid| f64::from(grid.scale));
-        let (factors, product) = match operator {
-            Operator::Add => ([a, b], false),
-            Operator::Sub => ([a, -b], false),
-            Operator::Mul => ([a * b, 0.0], true),
+    /// `None` for other operators, and for scales so far apart that a stored result could be off by more than one.
+    pub fn new(
+        operator: Operator,
+        a: ByteQuantization,
+        b: ByteQuantization,
+        result: ByteQuantization,
+    ) -> Option<Self> {
+        /// With larger factors, the terms' rounding errors in `f32` would show in the result.
+        const MAX_FACTOR: f32 = 1024.0;
+
+        let factor = |scale: f64| {
+            let factor = (scale / f64::from(result.scale)) as f32;
+            (factor.abs() <= MAX_FACTOR).then_some(factor)
+        };
+        let (a_scale, b_scale) = (f64::from(a.scale), f64::from(b.scale));
+        let formula = match operator {
+            Operator::Add => Formula::Sum { a_factor: factor(a_scale)?, b_factor: factor(b_scale)? },
+            Operator::Sub => Formula::Sum { a_factor: factor(a_scale)?, b_factor: factor(-b_scale)? },
+            Operator::Mul => Formula::Product { factor: factor(a_scale * b_scale)? },
             _ => return None,
         };
-        let factors = factors.map(|factor| (factor / result) as f32);
-        factors.iter().all(|factor| factor.abs() <= 1024.0).then_some(Self { grids, factors, product })
+        Some(Self { a, b, result, formula })
     }
 
-    /// Combines the elements of `a` and `b` that `to` has room for.
+    /// Combines as many elements of `a` and `b` as `to` has room for.
     pub fn apply(self, isa: Isa, a: &[u8], b: &[u8], to: &mut [u8]) {
-        let (a, b, [left, right, result]) = (&a[..to.len()], &b[..to.len()], self.grids);
-        let [first, second] = self.factors;
-        let offset = -(left.zero() as f32 * first + right.zero() as f32 * second);
+        let (a, b) = (&a[..to.len()], &b[..to.len()]);
+        let a_zero = self.a.unsigned_zero_point() as f32;
+        let b_zero = self.b.unsigned_zero_point() as f32;
+        // Evaluates the expression for each pair of vectors, which hold the flipped bytes as floats.
         macro_rules! each {
-            ($s:ident, $a:ident, $b:ident => $steps:expr) => {
+            ($s:ident, $a:ident, $b:ident => $scaled:expr) => {
                 quads!($s, to.len(), range => {
-                    let operands = (load_quad($s, &a[range.clone()], left), load_quad($s, &b[range.clone()], right));
-                    let mut steps = [$s.splat(0.0); 4];
-                    for (index, steps) in steps.iter_mut().enumerate() {
-                        let ($a, $b) = (operands.0[index].to_f32(), operands.1[index].to_f32());
-                        *steps = $steps;
+                    let a_quad = load_quad($s, &a[range.clone()], self.a);
+                    let b_quad = load_quad($s, &b[range.clone()], self.b);
+                    let mut scaled = [$s.splat(0.0); 4];
+                    for (index, scaled) in scaled.iter_mut().enumerate() {
+                        let ($a, $b) = (a_quad[index].to_f32(), b_quad[index].to_f32());
+                        *scaled = $scaled;
                     }
-                    store_quad($s, steps, result, &mut to[range]);
+                    store_quad($s, scaled, self.result, &mut to[range]);
                 })
             };
         }
-        dispatch!(isa, move s => if self.product {
-            each!(s, a, b => (a - s.splat(left.zero() as f32)) * (b - s.splat(right.zero() as f32)) * s.splat(first))
-        } else {
-            each!(s, a, b => Floats::mul_add(a, s.splat(first), Floats::mul_add(b, s.splat(second), s.splat(offset))))
+        dispatch!(isa, move s => match self.formula {
+            Formula::Product { factor } => {
+                each!(s, a, b => (a - s.splat(a_zero)) * (b - s.splat(b_zero)) * s.splat(factor))
+            }
+            Formula::Sum { a_factor, b_factor } => {
+                let offset = s.splat(-(a_zero * a_factor + b_zero * b_factor));
+                let (a_factor, b_factor) = (s.splat(a_factor), s.splat(b_factor));
+                each!(s, a, b => Floats::mul_add(a, a_factor, Floats::mul_add(b, b_factor, offset)))
+            }
         });
     }
 }

@@ -1,14 +1,16 @@
 //! Weighted sums of pixels and of rows, for resizing.
+//!
+//! An image is resized along its width by [`pixels`], and then along its height by [`rows`].
 
-use crate::Isa;
 use crate::vector::{Floats, Simd, dispatch, lanes};
+use crate::{CACHE_LINE, Isa, WriteMode};
 
 /// One input's share in an output.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tap {
-    /// Which input.
+    /// The input's position along the axis.
     pub index: u32,
-    /// Its weight.
+    /// What the input is multiplied by.
     pub weight: f32,
 }
 
@@ -23,7 +25,8 @@ pub struct Taps {
 impl Taps {
     /// Takes the taps of each output in turn.
     pub fn new(outputs: impl Iterator<Item: IntoIterator<Item = Tap>>) -> Self {
-        let (mut taps, mut bounds) = (Vec::new(), vec![0]);
+        let mut taps = Vec::new();
+        let mut bounds = vec![0];
         for output in outputs {
             taps.extend(output);
             bounds.push(taps.len());
@@ -69,15 +72,25 @@ pub fn pixels(isa: Isa, taps: &Taps, channels: usize, fill: f32, from: &[f32], t
     });
 }
 
-/// Writes the weighted sum of two rows or, with `resume`, adds it to `to`.
-pub fn rows(isa: Isa, [a, b]: [&[f32]; 2], weights: [f32; 2], resume: bool, to: &mut [f32]) {
+/// One row's share in an output row.
+#[derive(Clone, Copy, Debug)]
+pub struct WeightedRow<'a> {
+    /// Its elements.
+    pub values: &'a [f32],
+    /// What they are multiplied by.
+    pub weight: f32,
+}
+
+/// Writes the sum of two weighted rows.
+pub fn rows(isa: Isa, a: WeightedRow<'_>, b: WeightedRow<'_>, mode: WriteMode, to: &mut [f32]) {
     // Rows are often long and start anywhere, and a store that straddles two cache lines costs double.
-    let aligned = to.as_ptr().align_offset(64).min(to.len());
+    let aligned = to.as_ptr().align_offset(CACHE_LINE).min(to.len());
     dispatch!(isa, move s => for part in [0..aligned, aligned..to.len()] {
-        let (a, b, to) = (&a[part.clone()], &b[part.clone()], &mut to[part]);
+        let (a_weight, b_weight) = (s.splat(a.weight), s.splat(b.weight));
+        let (a, b, to) = (&a.values[part.clone()], &b.values[part.clone()], &mut to[part]);
         lanes!(s, to.len(), at => {
-            let sum = Floats::mul_add(at.load(b), s.splat(weights[1]), at.load(a) * s.splat(weights[0]));
-            at.store(if resume { sum + at.load(to) } else { sum }, to);
+            let sum = Floats::mul_add(at.load(b), b_weight, at.load(a) * a_weight);
+            at.store(if mode == WriteMode::Accumulate { sum + at.load(to) } else { sum }, to);
         });
     });
 }

@@ -1,15 +1,31 @@
 //! Softmax and its logarithm, along the rows or the columns of a matrix.
+//!
+//! Both take three passes: find the maximum; store `exp(scale * (x - max))`, which cannot overflow, and add those
+//! up; divide by the sum. For the logarithm the second pass stores the exponents, and the third subtracts the
+//! logarithm of the sum.
 
-use crate::reduce::fold::{Fold, Peak, Sum, fold_row};
-use crate::vector::{Floats, Simd, Stream, dispatch, lanes, math};
+use crate::reduce::fold::{FastMax, Fold, Sum, fold_row};
+use crate::vector::{Floats, InOut, Simd, dispatch, lanes, math};
 use crate::{Isa, MatMut};
 
-/// Rows go through each step in groups, so that short ones do not wait for their own sums.
-const GROUP: usize = 32;
-/// The elements of a group, which should stay in the first-level cache.
+/// The most rows that go through each pass together, so that a short row does not wait for its own sum.
+const GROUP_ROWS: usize = 32;
+/// The most elements in such a group of several rows, which should stay in the first-level cache.
 const GROUP_ELEMENTS: usize = 2048;
-/// How many terms a lane adds up before its sum is set aside.
-const RUN: usize = 128;
+/// How many terms a lane adds up before their sum joins the total. Summing in two levels keeps long sums accurate.
+const PARTIAL_SUM_TERMS: usize = 128;
+
+/// The rows of scratch that [`columns`] needs.
+pub const COLUMN_SCRATCH_ROWS: usize = 3;
+
+/// Asks for `softmax(scale * x)`, or its logarithm.
+#[derive(Clone, Copy, Debug)]
+pub struct SoftmaxParams {
+    /// The factor for the inputs, which may be zero or negative.
+    pub scale: f32,
+    /// Whether the result is the logarithm.
+    pub log: bool,
+}
 
 /// What is added to each row before its softmax, as in attention.
 #[derive(Clone, Copy, Debug)]
@@ -20,12 +36,17 @@ pub struct Mask<'a> {
     pub stride: usize,
 }
 
-/// Replaces each row `x` of `data` by `softmax(scale * x + mask row)`.
-pub fn rows_in_place(isa: Isa, data: &mut [f32], row_len: usize, scale: f32, mask: Option<Mask<'_>>) {
-    stream_rows(isa, Stream::in_place(data), row_len, scale, mask, false);
+/// Writes the result for each row of `from` to `to`, which must be as long.
+pub fn rows(isa: Isa, params: SoftmaxParams, from: &[f32], row_len: usize, to: &mut [f32]) {
+    masked_rows(isa, params, InOut::between(from, to), row_len, None);
 }
 
-/// Sets to zero each element of a row whose flag is not zero, whatever it held.
+/// Replaces each row `x` of `data` by `softmax(scale * x + mask row)`.
+pub fn rows_in_place(isa: Isa, data: &mut [f32], row_len: usize, scale: f32, mask: Option<Mask<'_>>) {
+    masked_rows(isa, SoftmaxParams { scale, log: false }, InOut::in_place(data), row_len, mask);
+}
+
+/// Sets to zero each element of a row whose flag is not zero, even a NaN or an infinity.
 pub fn clear_flagged(isa: Isa, row: &mut [f32], flags: &[u8]) {
     dispatch!(isa, move _s => for (x, &flag) in row.iter_mut().zip(flags) {
         // Without a branch, the compiler makes vectors of this.
@@ -34,48 +55,45 @@ pub fn clear_flagged(isa: Isa, row: &mut [f32], flags: &[u8]) {
     });
 }
 
-/// Writes `softmax(scale * x)`, or its logarithm, for each row `x` of `from`.
-pub fn rows(isa: Isa, from: &[f32], to: &mut [f32], row_len: usize, scale: f32, log: bool) {
-    stream_rows(isa, Stream::between(from, to), row_len, scale, None, log);
-}
-
-fn stream_rows(
+fn masked_rows(
     isa: Isa,
-    mut data: Stream<'_, f32>,
+    SoftmaxParams { scale, log }: SoftmaxParams,
+    mut data: InOut<'_, f32>,
     row_len: usize,
-    scale: f32,
     mask: Option<Mask<'_>>,
-    log: bool,
 ) {
     let Some(rows) = data.len().checked_div(row_len) else { return };
-    let group = (GROUP_ELEMENTS / row_len).clamp(1, GROUP);
+    let group = (GROUP_ELEMENTS / row_len).clamp(1, GROUP_ROWS);
     dispatch!(isa, move s => for first in (0..rows).step_by(group) {
         let count = group.min(rows - first);
         let mut data = data.part(first * row_len, count * row_len);
+        // The maximum must be that of the scaled and masked elements. A mask, or a scale that is not positive,
+        // changes which element that is, and so is applied in a pass of its own.
         let mut scale = scale;
-        if let Some(Mask { values: mask, stride }) = mask {
+        if let Some(Mask { values, stride }) = mask {
             for row in 0..count {
-                add_mask(s, data.part(row * row_len, row_len), scale, &mask[(first + row) * stride..][..row_len]);
+                let mask_row = &values[(first + row) * stride..][..row_len];
+                scale_and_add_mask(s, data.part(row * row_len, row_len), scale, mask_row);
             }
-            data.rewind();
+            data.continue_in_place();
             scale = 1.0;
         } else if scale <= 0.0 {
-            data.map(s, 0.0, #[inline(always)] |x| x * s.splat(direction(scale)));
-            data.rewind();
+            data.map(s, 0.0, #[inline(always)] |x| x * s.splat(sign(scale)));
+            data.continue_in_place();
             scale = if scale < 0.0 { -scale } else { 1.0 };
         }
-        normalize(s, data, count, row_len, scale, log);
+        group_of_rows(s, data, count, row_len, scale, log);
     });
 }
 
-/// A factor that orders elements as `scale` does, without rounding them.
+/// -1, 0 or 1: a factor that orders elements as `scale` does, without rounding them.
 #[inline(always)]
-fn direction(scale: f32) -> f32 {
+fn sign(scale: f32) -> f32 {
     if scale == 0.0 { 0.0 } else { scale.signum() }
 }
 
 #[inline(always)]
-fn add_mask<S: Simd>(s: S, mut row: Stream<'_, f32>, scale: f32, mut mask: &[f32]) {
+fn scale_and_add_mask<S: Simd>(s: S, mut row: InOut<'_, f32>, scale: f32, mut mask: &[f32]) {
     row.map(
         s,
         0.0,
@@ -90,50 +108,57 @@ fn add_mask<S: Simd>(s: S, mut row: Stream<'_, f32>, scale: f32, mut mask: &[f32
     );
 }
 
-/// `scale` is positive.
+/// The three passes, for up to [`GROUP_ROWS`] rows and a positive scale.
 #[inline(always)]
-fn normalize<S: Simd>(s: S, mut data: Stream<'_, f32>, rows: usize, len: usize, scale: f32, log: bool) {
-    let (zero, scale) = (s.splat(0.0), s.splat(scale));
-    let (mut peaks, mut sums) = ([0.0; GROUP], [1.0; GROUP]);
-    for (row, peak) in peaks[..rows].iter_mut().enumerate() {
-        *peak = fold_row(s, Peak, &data.input()[row * len..][..len]).first_lane();
+fn group_of_rows<S: Simd>(s: S, mut data: InOut<'_, f32>, rows: usize, len: usize, scale: f32, log: bool) {
+    let scale = s.splat(scale);
+    let mut maxima = [0.0; GROUP_ROWS];
+    for (row, max) in maxima[..rows].iter_mut().enumerate() {
+        *max = fold_row(s, FastMax, &data.input()[row * len..][..len]).first_lane();
     }
+
+    let mut sums = [1.0; GROUP_ROWS];
     for row in 0..rows {
-        let (peak, mut total, mut start) = (s.splat(peaks[row]), zero, 0);
+        let max = s.splat(maxima[row]);
+        let mut total = s.splat(0.0);
+        let mut start = 0;
         while start < len {
-            let mut sum = zero;
-            data.part(row * len + start, (len - start).min(RUN * S::LANES)).map(
+            let mut partial_sum = s.splat(0.0);
+            // Lanes beyond the row's end hold -∞, whose power adds nothing.
+            data.part(row * len + start, (len - start).min(PARTIAL_SUM_TERMS * S::LANES)).map(
                 s,
                 f32::NEG_INFINITY,
                 #[inline(always)]
                 |x| {
-                    let exponent = (x - peak) * scale;
+                    let exponent = (x - max) * scale;
                     let power = math::exp_of_negative(s, exponent);
-                    sum = sum + power;
+                    partial_sum = partial_sum + power;
                     if log { exponent } else { power }
                 },
             );
-            (total, start) = (total + sum, start + RUN * S::LANES);
+            total = total + partial_sum;
+            start += PARTIAL_SUM_TERMS * S::LANES;
         }
         sums[row] = Sum.across(s, total).first_lane();
     }
-    data.rewind();
-    invert(s, &mut sums[..rows.next_multiple_of(S::LANES)], log);
-    for (row, &sum) in sums[..rows].iter().enumerate() {
-        let sum = s.splat(sum);
+
+    data.continue_in_place();
+    to_normalizers(s, &mut sums[..rows.next_multiple_of(S::LANES)], log);
+    for (row, &normalizer) in sums[..rows].iter().enumerate() {
+        let normalizer = s.splat(normalizer);
         data.part(row * len, len).map(
             s,
             0.0,
             #[inline(always)]
-            |x| if log { x - sum } else { x * sum },
+            |x| if log { x - normalizer } else { x * normalizer },
         );
     }
 }
 
-/// Turns sums into what their terms are multiplied by or, for the logarithm, lowered by.
+/// Replaces each sum by what the third pass needs: its logarithm, or else its reciprocal.
 #[inline(always)]
-fn invert<S: Simd>(s: S, sums: &mut [f32], log: bool) {
-    Stream::in_place(sums).map(
+fn to_normalizers<S: Simd>(s: S, sums: &mut [f32], log: bool) {
+    InOut::in_place(sums).map(
         s,
         1.0,
         #[inline(always)]
@@ -141,45 +166,49 @@ fn invert<S: Simd>(s: S, sums: &mut [f32], log: bool) {
     );
 }
 
-/// Writes `softmax(scale * x)`, or its logarithm, for each column `x` of a matrix of the size of `to`, whose rows
-/// start `stride` apart in `from`. `scratch` must hold three rows.
+/// Writes the result for each column of a matrix of the size of `to`, whose rows start `stride` apart in `from`.
+///
+/// `scratch` must hold [`COLUMN_SCRATCH_ROWS`] rows of `to`.
 pub fn columns(
     isa: Isa,
-    (from, stride): (&[f32], usize),
+    SoftmaxParams { scale, log }: SoftmaxParams,
+    from: &[f32],
+    stride: usize,
     mut to: MatMut<'_, f32>,
-    scale: f32,
-    log: bool,
     scratch: &mut [f32],
 ) {
     let (rows, width) = (to.rows(), to.columns());
-    let (peaks, scratch) = scratch.split_at_mut(width);
-    let (totals, sums) = scratch[..2 * width].split_at_mut(width);
-    peaks.fill(f32::NEG_INFINITY);
+    let (maxima, scratch) = scratch.split_at_mut(width);
+    let (totals, partial_sums) = scratch[..2 * width].split_at_mut(width);
+    maxima.fill(f32::NEG_INFINITY);
     totals.fill(0.0);
     dispatch!(isa, move s => {
-        let (sign, size) = (s.splat(direction(scale)), s.splat(scale.abs()));
+        let (sign, magnitude) = (s.splat(sign(scale)), s.splat(scale.abs()));
         for row in 0..rows {
             let from = &from[row * stride..][..width];
-            lanes!(s, width, at => at.store(at.load(peaks).at_least(at.load(from) * sign), peaks));
+            lanes!(s, width, at => at.store(at.load(maxima).at_least(at.load(from) * sign), maxima));
         }
-        for start in (0..rows).step_by(RUN) {
-            sums.fill(0.0);
-            for row in start..rows.min(start + RUN) {
+
+        for start in (0..rows).step_by(PARTIAL_SUM_TERMS) {
+            partial_sums.fill(0.0);
+            for row in start..rows.min(start + PARTIAL_SUM_TERMS) {
                 let (from, to) = (&from[row * stride..][..width], to.row(row));
                 lanes!(s, width, at => {
-                    let exponent = (at.load(from) * sign - at.load(peaks)) * size;
+                    let exponent = (at.load(from) * sign - at.load(maxima)) * magnitude;
                     let power = math::exp_of_negative(s, exponent);
-                    at.store(at.load(sums) + power, sums);
+                    at.store(at.load(partial_sums) + power, partial_sums);
                     at.store(if log { exponent } else { power }, to);
                 });
             }
-            totals.iter_mut().zip(&*sums).for_each(|(total, sum)| *total += sum);
+            totals.iter_mut().zip(&*partial_sums).for_each(|(total, sum)| *total += sum);
         }
-        invert(s, totals, log);
+
+        to_normalizers(s, totals, log);
         for row in 0..rows {
             let to = to.row(row);
             lanes!(s, width, at => {
-                at.store(if log { at.load(to) - at.load(totals) } else { at.load(to) * at.load(totals) }, to);
+                let (x, normalizer) = (at.load(to), at.load(totals));
+                at.store(if log { x - normalizer } else { x * normalizer }, to);
             });
         }
     });

@@ -1,31 +1,60 @@
-//! Functions of a byte, as tables of 256 entries.
+//! Functions of a byte, as tables of 256 entries. Any unary layer on quantized bytes is one.
+//!
+//! No instruction looks up 256 entries at once. Each tier looks an index up in as many pieces of the table as its
+//! permute instruction needs, and picks among the answers by the index's high bits.
 
 #![allow(unsafe_code, reason = "each tier has a byte permute of its own, and an `Isa` proves its tier")]
 
 use crate::Isa;
 use crate::isa::Tier;
-use crate::vector::{Stream, dispatch};
+use crate::vector::{InOut, dispatch};
 
 /// Writes the entry for each byte of `from` to `to`, which must be as long.
 pub fn lookup(isa: Isa, table: &[u8; 256], from: &[u8], to: &mut [u8]) {
-    stream(isa, table, Stream::between(from, to));
+    lookup_in_out(isa, table, InOut::between(from, to));
 }
 
 /// Replaces each byte by its entry.
 pub fn lookup_in_place(isa: Isa, table: &[u8; 256], data: &mut [u8]) {
-    stream(isa, table, Stream::in_place(data));
+    lookup_in_out(isa, table, InOut::in_place(data));
 }
 
-/// What [`lookup`] does, faster, for a table that only bounds the bytes.
-///
-/// Bytes and bounds compare as `u8` once the bits of `flip` are inverted in the bytes.
-pub fn clamp(isa: Isa, [least, greatest]: [u8; 2], flip: u8, from: &[u8], to: &mut [u8]) {
-    dispatch!(isa, move _s => for (to, from) in to.iter_mut().zip(from) {
-        *to = (from ^ flip).max(least).min(greatest) ^ flip;
-    });
+/// A table that only bounds the bytes, as a ReLU's does. It is applied faster than by a [`lookup`].
+#[derive(Clone, Copy, Debug)]
+pub struct ByteClamp {
+    /// The bits to invert in a byte to make it compare as a `u8`: `0x80` for `i8`.
+    flip: u8,
+    /// The bounds, with those bits inverted.
+    min: u8,
+    max: u8,
 }
 
-fn stream(isa: Isa, table: &[u8; 256], mut data: Stream<'_, u8>) {
+impl ByteClamp {
+    /// The bounds on `u8` or on `i8` that give this table, if there are any.
+    pub fn from_table(table: &[u8; 256]) -> Option<Self> {
+        let candidates = [0, 0x80].map(|flip: u8| {
+            let (least_byte, greatest_byte) = (usize::from(flip), usize::from(!flip));
+            Self { flip, min: table[least_byte] ^ flip, max: table[greatest_byte] ^ flip }
+        });
+        candidates
+            .into_iter()
+            .find(|clamp| (0..=u8::MAX).all(|byte| clamp.of(byte) == table[usize::from(byte)]))
+    }
+
+    /// Writes each byte of `from`, bounded, to `to`.
+    pub fn apply(self, isa: Isa, from: &[u8], to: &mut [u8]) {
+        dispatch!(isa, move _s => for (to, &from) in to.iter_mut().zip(from) {
+            *to = self.of(from);
+        });
+    }
+
+    #[inline(always)]
+    fn of(self, byte: u8) -> u8 {
+        (byte ^ self.flip).max(self.min).min(self.max) ^ self.flip
+    }
+}
+
+fn lookup_in_out(isa: Isa, table: &[u8; 256], mut data: InOut<'_, u8>) {
     let done = match isa.tier() {
         // SAFETY: the tier has these features.
         #[cfg(target_arch = "x86_64")]
@@ -50,7 +79,7 @@ fn stream(isa: Isa, table: &[u8; 256], mut data: Stream<'_, u8>) {
 /// Maps each whole vector, and says how many bytes that covered.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #[inline(always)]
-fn whole_vectors<V: bytemuck::Pod>(data: &mut Stream<'_, u8>, function: impl Fn(V) -> V) -> usize {
+fn whole_vectors<V: bytemuck::Pod>(data: &mut InOut<'_, u8>, function: impl Fn(V) -> V) -> usize {
     let size = size_of::<V>();
     for index in 0..data.len() / size {
         let mut part = data.part(index * size, size);
@@ -60,9 +89,10 @@ fn whole_vectors<V: bytemuck::Pod>(data: &mut Stream<'_, u8>, function: impl Fn(
     data.len() / size * size
 }
 
+/// Looks in each quarter of the table in turn. `tbx` leaves a lane alone if its index lies outside the quarter.
 #[cfg(target_arch = "aarch64")]
 #[target_feature(enable = "neon")]
-fn neon(table: &[u8; 256], data: &mut Stream<'_, u8>) -> usize {
+fn neon(table: &[u8; 256], data: &mut InOut<'_, u8>) -> usize {
     use std::arch::aarch64::*;
     let [first, others @ ..]: [uint8x16x4_t; 4] = bytemuck::cast(*table);
     whole_vectors(data, |mut indices: uint8x16_t| {
@@ -79,11 +109,12 @@ fn neon(table: &[u8; 256], data: &mut Stream<'_, u8>) -> usize {
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Stream, whole_vectors};
+    use super::{InOut, whole_vectors};
 
+    /// Like [`whole_vectors`], with a masked vector for the bytes that are left.
     #[target_feature(enable = "avx512f,avx512bw,bmi2")]
     #[inline]
-    fn all_vectors(data: &mut Stream<'_, u8>, function: impl Fn(__m512i) -> __m512i + Copy) -> usize {
+    fn all_vectors(data: &mut InOut<'_, u8>, function: impl Fn(__m512i) -> __m512i + Copy) -> usize {
         let done = whole_vectors(data, function);
         let mut rest = data.part(done, data.len() - done);
         if rest.len() > 0 {
@@ -97,25 +128,29 @@ mod x86 {
         data.len()
     }
 
+    /// One permute of bytes covers half of the table, and the top bit picks the half.
     #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,bmi2")]
-    pub fn permute_bytes(table: &[u8; 256], data: &mut Stream<'_, u8>) -> usize {
+    pub fn permute_bytes(table: &[u8; 256], data: &mut InOut<'_, u8>) -> usize {
         let [a, b, c, d]: [__m512i; 4] = bytemuck::cast(*table);
         all_vectors(data, |x| {
-            let halves = (_mm512_permutex2var_epi8(a, x, b), _mm512_permutex2var_epi8(c, x, d));
-            _mm512_mask_blend_epi8(_mm512_movepi8_mask(x), halves.0, halves.1)
+            let (low, high) = (_mm512_permutex2var_epi8(a, x, b), _mm512_permutex2var_epi8(c, x, d));
+            _mm512_mask_blend_epi8(_mm512_movepi8_mask(x), low, high)
         })
     }
 
+    /// Without VBMI only 16-bit words can be permuted, so the table is read as 128 pairs of entries. An index's top
+    /// bit picks the half, its middle bits the pair, and its lowest bit the entry.
     #[target_feature(enable = "avx512f,avx512bw,bmi2")]
-    pub fn permute_words(table: &[u8; 256], data: &mut Stream<'_, u8>) -> usize {
+    pub fn permute_words(table: &[u8; 256], data: &mut InOut<'_, u8>) -> usize {
         let [a, b, c, d]: [__m512i; 4] = bytemuck::cast(*table);
         // Looks up the low byte of each word. The result's high bytes hold anything.
         let low_bytes = |x| {
-            let (pair, bit) =
-                (_mm512_srli_epi16::<1>(x), |bit| _mm512_test_epi16_mask(x, _mm512_set1_epi16(bit)));
-            let halves = (_mm512_permutex2var_epi16(a, pair, b), _mm512_permutex2var_epi16(c, pair, d));
-            let both = _mm512_mask_blend_epi16(bit(128), halves.0, halves.1);
-            _mm512_mask_srli_epi16::<8>(both, bit(1), both)
+            let pair_index = _mm512_srli_epi16::<1>(x);
+            let has_bit = |bit| _mm512_test_epi16_mask(x, _mm512_set1_epi16(bit));
+            let low = _mm512_permutex2var_epi16(a, pair_index, b);
+            let high = _mm512_permutex2var_epi16(c, pair_index, d);
+            let pair = _mm512_mask_blend_epi16(has_bit(128), low, high);
+            _mm512_mask_srli_epi16::<8>(pair, has_bit(1), pair)
         };
         all_vectors(data, |x| {
             let odd = _mm512_slli_epi16::<8>(low_bytes(_mm512_srli_epi16::<8>(x)));
@@ -123,17 +158,21 @@ mod x86 {
         })
     }
 
+    /// A shuffle looks among 16 entries by the low four bits, so the table is read as 16 rows.
     #[target_feature(enable = "avx2")]
-    pub fn shuffle(table: &[u8; 256], data: &mut Stream<'_, u8>) -> usize {
+    pub fn shuffle(table: &[u8; 256], data: &mut InOut<'_, u8>) -> usize {
         let rows: [__m128i; 16] = bytemuck::cast(*table);
         whole_vectors(data, |x: __m256i| {
-            // A shuffle gives zero where an index has its top bit set. Bits 4 to 6 pick among the rows.
+            // A shuffle gives zero where an index has its top bit set, so an OR picks by bit 7.
             let flipped = _mm256_xor_si256(x, _mm256_set1_epi8(i8::MIN));
-            let row = |row: usize, x| _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(rows[row]), x);
-            let one = |at| _mm256_or_si256(row(at, x), row(at + 8, flipped));
-            let two = |at| _mm256_blendv_epi8(one(at), one(at + 1), _mm256_slli_epi16::<3>(x));
-            let four = |at| _mm256_blendv_epi8(two(at), two(at + 2), _mm256_slli_epi16::<2>(x));
-            _mm256_blendv_epi8(four(0), four(4), _mm256_slli_epi16::<1>(x))
+            let in_row = |row: usize, x| _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(rows[row]), x);
+            let by_bit_7 = |row| _mm256_or_si256(in_row(row, x), in_row(row + 8, flipped));
+            // A blend picks by the top bit, so each of the other bits is shifted there.
+            let by_bit_4 =
+                |row| _mm256_blendv_epi8(by_bit_7(row), by_bit_7(row + 1), _mm256_slli_epi16::<3>(x));
+            let by_bit_5 =
+                |row| _mm256_blendv_epi8(by_bit_4(row), by_bit_4(row + 2), _mm256_slli_epi16::<2>(x));
+            _mm256_blendv_epi8(by_bit_5(0), by_bit_5(4), _mm256_slli_epi16::<1>(x))
         })
     }
 }

@@ -1,4 +1,13 @@
 //! Transposition of matrices whose elements have any size.
+//!
+//! | Matrix | Method |
+//! |---|---|
+//! | An image with two to four channels | Loops that the compiler vectorises with shuffles |
+//! | Aligned elements of 4 bytes | Squares of the tier's vectors, transposed in registers |
+//! | Elements of 1, 2, 4 or 8 bytes | The same with 128-bit vectors |
+//! | Any other, or one smaller than a square | An element at a time |
+//!
+//! `rows` and `columns` are always those of the output.
 
 use bytemuck::{Pod, cast_slice};
 use wide::{u8x16, u16x8, u32x4, u64x2};
@@ -12,25 +21,20 @@ use crate::{Isa, MatMut};
 /// Elements have `size` bytes and need no alignment.
 pub fn transpose(isa: Isa, size: usize, from: &[u8], stride: usize, mut to: MatMut<'_, u8>) {
     let (rows, columns) = (to.rows(), to.columns() / size);
-    if rows == 0 || columns == 0 || narrow(isa, size, from, stride, &mut to) {
+    if rows == 0 || columns == 0 || transpose_channels(isa, size, from, stride, &mut to) {
         return;
     }
     let shorter = rows.min(columns);
-    let aligned = |bytes: &[u8]| bytes.as_ptr().addr().is_multiple_of(4);
     macro_rules! squares {
         ($vector:ty, $side:literal) => {
             squares::<$vector, $side>(from, stride, to, |a, b| [a.interleave_low(b), a.interleave_high(b)])
         };
     }
     match size {
-        4 if shorter > 4
-            && aligned(from)
-            && stride.is_multiple_of(4)
-            && aligned(to.row(0))
-            && aligned(to.row(1)) =>
-        {
+        4 if shorter > 4 && rows_are_aligned::<f32>(from, stride, &mut to) => {
+            // Whatever the elements' type, loads, shuffles and stores of `f32` keep their bits.
             let (from, to) = (cast_slice(&from[..from.len() / 4 * 4]), to.cast());
-            dispatch!(isa, move s => words(s, from, stride / 4, to));
+            dispatch!(isa, move s => vector_squares(s, from, stride / 4, to));
         }
         1 if shorter >= 16 => squares!(u8x16, 16),
         2 if shorter >= 8 => squares!(u16x8, 8),
@@ -47,15 +51,21 @@ pub fn transpose(isa: Isa, size: usize, from: &[u8], stride: usize, mut to: MatM
     }
 }
 
+/// Whether every row of both matrices is aligned for `T`. The output must have two rows.
+fn rows_are_aligned<T>(from: &[u8], stride: usize, to: &mut MatMut<'_, u8>) -> bool {
+    let aligned = |bytes: &[u8]| bytes.as_ptr().cast::<T>().is_aligned();
+    aligned(from) && stride.is_multiple_of(size_of::<T>()) && aligned(to.row(0)) && aligned(to.row(1))
+}
+
 /// Where squares of this side start so as to cover an extent. The last overlaps the one before, if there is one.
 #[inline(always)]
 fn starts(extent: usize, side: usize) -> impl Iterator<Item = usize> {
     (0..extent.div_ceil(side)).map(move |index| (index * side).min(extent.saturating_sub(side)))
 }
 
-/// Elements of four bytes, in squares of the tier's width.
+/// Transposes in squares of the tier's width. A matrix that is narrower or lower than one gets partial vectors.
 #[inline(always)]
-fn words<S: Simd>(s: S, from: &[f32], stride: usize, mut to: MatMut<'_, f32>) {
+fn vector_squares<S: Simd>(s: S, from: &[f32], stride: usize, mut to: MatMut<'_, f32>) {
     let (rows, columns) = (to.rows(), to.columns());
     let (height, width) = (rows.min(S::LANES), columns.min(S::LANES));
     assert!((columns - 1).saturating_mul(stride).saturating_add(rows) <= from.len());
@@ -64,7 +74,7 @@ fn words<S: Simd>(s: S, from: &[f32], stride: usize, mut to: MatMut<'_, f32>) {
     for row in starts(rows, S::LANES) {
         for column in starts(columns, S::LANES) {
             if height == S::LANES && width == S::LANES {
-                let (first, pitch) = to.raw_parts();
+                let (first, to_stride) = to.raw_parts();
                 #[allow(unsafe_code)]
                 // SAFETY: the square lies within both matrices.
                 unsafe {
@@ -73,7 +83,7 @@ fn words<S: Simd>(s: S, from: &[f32], stride: usize, mut to: MatMut<'_, f32>) {
                     }
                     s.transpose(square);
                     for (index, vector) in square.iter().enumerate() {
-                        vector.write(first.add((row + index) * pitch + column));
+                        vector.write(first.add((row + index) * to_stride + column));
                     }
                 }
             } else {
@@ -93,7 +103,7 @@ fn words<S: Simd>(s: S, from: &[f32], stride: usize, mut to: MatMut<'_, f32>) {
     }
 }
 
-/// Squares of `SIDE` vectors of 128 bits. The matrix must hold one.
+/// Transposes in squares of `SIDE` vectors of 128 bits. The matrix must hold at least one square.
 fn squares<V: Pod, const SIDE: usize>(
     from: &[u8],
     stride: usize,
@@ -103,11 +113,13 @@ fn squares<V: Pod, const SIDE: usize>(
     let size = 16 / SIDE;
     for row in starts(to.rows(), SIDE) {
         for column in starts(to.columns() / size, SIDE) {
-            let (from, mut square) = (&from[column * stride + row * size..], [V::zeroed(); SIDE]);
+            let from = &from[column * stride + row * size..];
+            let mut square = [V::zeroed(); SIDE];
             for (index, vector) in square.iter_mut().enumerate() {
                 *vector = bytemuck::pod_read_unaligned(&from[index * stride..][..16]);
             }
-            // Interleaving the two halves rotates the bits of each element's position by one.
+            // An element's position is the bits of its row, then those of its column. Interleaving the upper rows
+            // with the lower ones rotates those bits by one, so this many rounds swap row and column.
             for _ in 0..SIDE.ilog2() {
                 let before = square;
                 for index in 0..SIDE / 2 {
@@ -123,33 +135,50 @@ fn squares<V: Pod, const SIDE: usize>(
     }
 }
 
-/// Splits or joins the two to four channels of an image, if that is what this is.
-fn narrow(isa: Isa, size: usize, from: &[u8], stride: usize, to: &mut MatMut<'_, u8>) -> bool {
-    let (rows, columns) = (to.rows(), to.columns() / size);
-    let joins = rows >= 16 && to.row(0).as_ptr_range().end == to.row(1).as_ptr();
-    let splits = columns >= 16 && stride == rows * size;
-    macro_rules! for_channels {
-        ($($ty:ty: $($count:literal)*;)*) => {$($(
-            if let (true, Ok(from)) = (size == size_of::<$ty>(), bytemuck::try_cast_slice::<_, $ty>(from))
-                && to.row(0).as_ptr().cast::<$ty>().is_aligned()
-                && stride.is_multiple_of(size)
-            {
-                if joins && columns == $count {
-                    to.reborrow().cast().for_each_run(|to| join::<$ty, $count>(isa, from, stride / size, to));
-                    return true;
-                }
-                if splits && rows == $count && to.row(1).as_ptr().cast::<$ty>().is_aligned() {
-                    split::<$ty, $count>(isa, from, to.reborrow().cast());
-                    return true;
-                }
-            }
-        )*)*};
+/// Converts an image between planes and pixels of a few channels. Does nothing, and gives false, for other matrices.
+fn transpose_channels(isa: Isa, size: usize, from: &[u8], stride: usize, to: &mut MatMut<'_, u8>) -> bool {
+    match size {
+        1 => {
+            try_channels::<u8, 2>(isa, from, stride, to)
+                || try_channels::<u8, 3>(isa, from, stride, to)
+                || try_channels::<u8, 4>(isa, from, stride, to)
+        }
+        4 => try_channels::<u32, 2>(isa, from, stride, to) || try_channels::<u32, 3>(isa, from, stride, to),
+        _ => false,
     }
-    for_channels!(u8: 2 3 4; u32: 2 3;);
-    false
 }
 
-fn join<T: Pod, const CHANNELS: usize>(isa: Isa, from: &[T], stride: usize, to: &mut [T]) {
+/// [`transpose_channels`] for one type of element and one number of channels.
+#[inline(always)]
+fn try_channels<T: Pod, const CHANNELS: usize>(
+    isa: Isa,
+    from: &[u8],
+    stride: usize,
+    to: &mut MatMut<'_, u8>,
+) -> bool {
+    /// Fewer pixels do not fill a vector.
+    const MIN_PIXELS: usize = 16;
+
+    let size = size_of::<T>();
+    let (rows, columns) = (to.rows(), to.columns() / size);
+    let writes_dense_pixels =
+        columns == CHANNELS && rows >= MIN_PIXELS && to.row(0).as_ptr_range().end == to.row(1).as_ptr();
+    let reads_dense_pixels = rows == CHANNELS && columns >= MIN_PIXELS && stride == CHANNELS * size;
+    if !(writes_dense_pixels || reads_dense_pixels) || !rows_are_aligned::<T>(from, stride, to) {
+        return false;
+    }
+    let Ok(from) = bytemuck::try_cast_slice::<_, T>(from) else { return false };
+    let mut to = to.reborrow().cast();
+    if writes_dense_pixels {
+        to.for_each_run(|to| interleave_planes::<T, CHANNELS>(isa, from, stride / size, to));
+    } else {
+        split_into_planes::<T, CHANNELS>(isa, from, to);
+    }
+    true
+}
+
+/// Planes that start `stride` apart become pixels.
+fn interleave_planes<T: Pod, const CHANNELS: usize>(isa: Isa, from: &[T], stride: usize, to: &mut [T]) {
     let pixels = to.as_chunks_mut::<CHANNELS>().0;
     let planes: [&[T]; CHANNELS] = std::array::from_fn(|channel| &from[channel * stride..][..pixels.len()]);
     dispatch!(isa, move _s => {
@@ -161,8 +190,10 @@ fn join<T: Pod, const CHANNELS: usize>(isa: Isa, from: &[T], stride: usize, to: 
     });
 }
 
-fn split<T: Pod, const CHANNELS: usize>(isa: Isa, from: &[T], mut to: MatMut<'_, T>) {
+/// Pixels become planes, one in each row of `to`.
+fn split_into_planes<T: Pod, const CHANNELS: usize>(isa: Isa, from: &[T], mut to: MatMut<'_, T>) {
     dispatch!(isa, move _s => for channel in 0..CHANNELS {
+        // Reading whole pixels from this channel on would pass the end at the last one, so that goes alone.
         let (last, others) = to.row(channel).split_last_mut().expect("the matrix is not empty");
         *last = from[others.len() * CHANNELS + channel];
         for (to, pixel) in others.iter_mut().zip(from[channel..].as_chunks::<CHANNELS>().0) {

@@ -1,13 +1,16 @@
-//! Functions of one `f32`, applied to slices.
+//! Functions of one `f32`, applied to slices: activations and the other unary layers.
+//!
+//! The approximations themselves are in `vector::math`.
 
 use crate::Isa;
-use crate::vector::{Floats, Ints, Simd, Stream, dispatch, lanes, math};
+use crate::vector::{Floats, InOut, Ints, Simd, dispatch, lanes, math};
 
 /// A function of one element, accurate to a few parts in 10⁷. NaN gives NaN.
 ///
-/// For the two GELUs that accuracy is absolute, where results are small.
+/// Where the two GELUs are near zero, their error is that small only in absolute terms.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "most variants are the function of that name")]
+#[non_exhaustive]
 pub enum Function {
     Abs,
     Neg,
@@ -93,20 +96,20 @@ impl Function {
 
 /// Writes the function of each element of `from` to `to`, which must be as long.
 pub fn map(isa: Isa, function: Function, from: &[f32], to: &mut [f32]) {
-    stream(isa, function, Stream::between(from, to));
+    map_in_out(isa, function, InOut::between(from, to));
 }
 
 /// Replaces each element by its function.
 pub fn map_in_place(isa: Isa, function: Function, data: &mut [f32]) {
-    stream(isa, function, Stream::in_place(data));
+    map_in_out(isa, function, InOut::in_place(data));
 }
 
-fn stream(isa: Isa, function: Function, data: Stream<'_, f32>) {
+fn map_in_out(isa: Isa, function: Function, data: InOut<'_, f32>) {
     dispatch!(isa, s => apply(s, function, data));
 }
 
 #[inline(always)]
-fn apply<S: Simd>(s: S, function: Function, mut data: Stream<'_, f32>) {
+fn apply<S: Simd>(s: S, function: Function, mut data: InOut<'_, f32>) {
     macro_rules! each {
         ($x:ident => $result:expr) => {
             data.map(
@@ -123,6 +126,7 @@ fn apply<S: Simd>(s: S, function: Function, mut data: Stream<'_, f32>) {
         Function::Abs => each!(x => math::abs(s, x)),
         Function::Neg => each!(x => math::negate(s, x)),
         Function::Sign => {
+            // Zero and NaN stay, and adding zero turns -0 into 0.
             each!(x => select(zero.less_than(x), one, math::by_sign(s, x, zero - one, x + zero)))
         }
         Function::Square => each!(x => x * x),
@@ -147,6 +151,7 @@ fn apply<S: Simd>(s: S, function: Function, mut data: Stream<'_, f32>) {
         }),
         Function::Gelu => gelu(s, data),
         Function::GeluTanh => each!(x => {
+            // `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, where `u = √(2 / π) * (x + 0.044715 * x³)`.
             const SLOPE: f32 = std::f32::consts::SQRT_2 * std::f32::consts::FRAC_2_SQRT_PI;
             x / math::logistic_divisor(s, x * (x * x).mul_add(s.splat(SLOPE * 0.044715), s.splat(SLOPE)))
         }),
@@ -169,9 +174,10 @@ fn apply<S: Simd>(s: S, function: Function, mut data: Stream<'_, f32>) {
     }
 }
 
-/// Two short chains of dependent instructions overlap from vector to vector far better than one long one.
+/// Takes two passes over each batch. In one pass, each vector would be a chain of dependent instructions too long
+/// for the CPU to overlap with the next vector's.
 #[inline(always)]
-fn gelu<S: Simd>(s: S, mut data: Stream<'_, f32>) {
+fn gelu<S: Simd>(s: S, mut data: InOut<'_, f32>) {
     const BATCH: usize = 512;
     #[repr(align(64))]
     struct Exponents([f32; BATCH]);
@@ -192,11 +198,15 @@ fn half_power<S: Simd>(s: S, x: S::F32) -> S::F32 {
     S::F32::select(x.less_than(s.splat(f32::MIN)), s.splat(f32::INFINITY), math::abs(s, x.sqrt()))
 }
 
+/// Rounds half to even.
 #[inline(always)]
 fn round<S: Simd>(s: S, x: S::F32) -> S::F32 {
-    let (size, whole) = (math::abs(s, x), s.splat((1 << 23) as f32));
-    let rounded = S::F32::select(size.less_than(whole), size + whole - whole, size);
-    (rounded.to_bits() | (x.to_bits() ^ size.to_bits())).as_f32()
+    // From 2²³ on, every float is an integer. So adding that rounds a smaller number, and larger ones stay.
+    let integral = s.splat((1 << 23) as f32);
+    let magnitude = math::abs(s, x);
+    let rounded = S::F32::select(magnitude.less_than(integral), magnitude + integral - integral, magnitude);
+    let sign_bit = x.to_bits() ^ magnitude.to_bits();
+    (rounded.to_bits() | sign_bit).as_f32()
 }
 
 #[inline(always)]

@@ -1,13 +1,15 @@
-//! NEON's conversions. Each does as many leading elements as the tier can, and says how many.
+//! NEON's instructions for 16-bit floats. Each function converts as many leading elements as the tier can, and
+//! says how many.
 
 #![allow(unsafe_code, reason = "an `Isa` proves that the CPU has these instructions")]
 
 use std::arch::aarch64::{float32x4_t, uint16x4_t};
 use std::arch::asm;
 
-use super::vectors;
+use super::convert_vectors;
 use crate::isa::{Isa, Tier};
 
+/// A closure that converts one vector with this instruction.
 macro_rules! instruction {
     ($template:literal, $from:ty => $to:ty) => {
         |x: $from| {
@@ -20,17 +22,17 @@ macro_rules! instruction {
 }
 
 pub fn f32_to_f16(_: Isa, from: &[f32], to: &mut [u16]) -> usize {
-    vectors(from, to, instruction!("fcvtn {:v}.4h, {:v}.4s", float32x4_t => uint16x4_t))
+    convert_vectors(from, to, instruction!("fcvtn {:v}.4h, {:v}.4s", float32x4_t => uint16x4_t))
 }
 
 pub fn f16_to_f32(_: Isa, from: &[u16], to: &mut [f32]) -> usize {
-    vectors(from, to, instruction!("fcvtl {:v}.4s, {:v}.4h", uint16x4_t => float32x4_t))
+    convert_vectors(from, to, instruction!("fcvtl {:v}.4s, {:v}.4h", uint16x4_t => float32x4_t))
 }
 
 pub fn f32_to_bf16(isa: Isa, from: &[f32], to: &mut [u16]) -> usize {
     #[target_feature(enable = "bf16")]
     fn narrow(from: &[f32], to: &mut [u16]) -> usize {
-        vectors(from, to, instruction!("bfcvtn {:v}.4h, {:v}.4s", float32x4_t => uint16x4_t))
+        convert_vectors(from, to, instruction!("bfcvtn {:v}.4h, {:v}.4s", float32x4_t => uint16x4_t))
     }
     // SAFETY: the tier has this feature.
     if isa.tier() >= Tier::NeonMatrix { unsafe { narrow(from, to) } } else { 0 }

@@ -1,6 +1,9 @@
 //! Conversions between stored types. Narrowing a float rounds to nearest, ties to even.
+//!
+//! [`convert`] takes any pair of [`Encoding`]s. The conversions of 16-bit floats, which it calls, use the tier's own
+//! instructions for as many whole vectors as they can, and portable code for the rest.
 
-mod format;
+mod encoding;
 #[cfg(target_arch = "aarch64")]
 #[path = "arm.rs"]
 mod hardware;
@@ -11,13 +14,14 @@ mod hardware;
 mod hardware {
     pub use {none as f16_to_f32, none as f32_to_bf16, none as f32_to_f16};
 
+    /// Converts no element, which leaves them all to the portable code.
     pub fn none<A, B>(_: crate::Isa, _: &[A], _: &mut [B]) -> usize {
         0
     }
 }
 
 use bytemuck::Pod;
-pub use format::{Format, convert};
+pub use encoding::{Encoding, convert};
 use half::f16;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 
@@ -40,11 +44,16 @@ pub fn f16_to_f32(isa: Isa, from: &[u16], to: &mut [f32]) {
 
 /// Narrows each element of `from` into the start of `to`.
 pub fn f32_to_bf16(isa: Isa, from: &[f32], to: &mut [u16]) {
+    /// Keeps a NaN from becoming infinity when it loses its low bits.
+    const QUIET_NAN_BIT: u32 = 1 << 22;
+
     let to = &mut to[..from.len()];
     let done = hardware::f32_to_bf16(isa, from, to);
     dispatch!(isa, move _s => for (to, from) in to[done..].iter_mut().zip(&from[done..]) {
         let bits = from.to_bits();
-        let rounded = if from.is_nan() { bits | 1 << 22 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) };
+        // Just under half of the last kept bit is added, and exactly half if that bit is odd: ties go to even.
+        let half = 0x7fff + (bits >> 16 & 1);
+        let rounded = if from.is_nan() { bits | QUIET_NAN_BIT } else { bits.wrapping_add(half) };
         *to = (rounded >> 16) as u16;
     });
 }
@@ -56,14 +65,15 @@ pub fn bf16_to_f32(isa: Isa, from: &[u16], to: &mut [f32]) {
     });
 }
 
-/// Converts whole vectors until `convert` declines one.
+/// Converts whole vectors `V` of `from` to vectors `W` until `convert` declines one. Gives the elements done.
 #[inline(always)]
-fn vectors<A: Pod, B: Pod, V: Pod, W: Pod>(
+fn convert_vectors<A: Pod, B: Pod, V: Pod, W: Pod>(
     from: &[A],
     to: &mut [B],
     convert: impl Fn(V) -> Option<W>,
 ) -> usize {
-    let (lanes, mut done) = (size_of::<V>() / size_of::<A>(), 0);
+    let lanes = size_of::<V>() / size_of::<A>();
+    let mut done = 0;
     for (from, to) in from.chunks_exact(lanes).zip(to.chunks_exact_mut(lanes)) {
         let Some(vector) = convert(bytemuck::pod_read_unaligned(bytemuck::cast_slice(from))) else { break };
         bytemuck::cast_slice_mut(to).copy_from_slice(bytemuck::bytes_of(&vector));

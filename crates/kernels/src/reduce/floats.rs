@@ -1,9 +1,9 @@
-//! Reductions of `f32`.
+//! Reductions of `f32`: the loops over rows and columns, for each [`Fold`].
 
 use super::fold::{Fold, Max, Min, Product, Squares, Sum, fold_row, fold_rows};
 use super::{Combine, Terms};
-use crate::Isa;
 use crate::vector::{Floats, Simd, dispatch, lanes};
+use crate::{Isa, WriteMode};
 
 /// `with_fold!(isa, combine, s, fold => body)` is [`dispatch!`] that also picks a [`Fold`].
 macro_rules! with_fold {
@@ -23,9 +23,10 @@ macro_rules! with_fold {
 
 pub fn rows(isa: Isa, combine: Combine, from: &[f32], len: usize, to: &mut [f32]) {
     /// A slice this long is taken to lie in main memory, which is read faster in several distant places at once.
-    const UNCACHED: usize = 2 << 20;
+    const UNCACHED_ELEMENTS: usize = 2 << 20;
 
-    let third = if from.len() >= UNCACHED { to.len() / 3 } else { 0 };
+    // In such a slice, one row from each third is read at a time.
+    let third = if from.len() >= UNCACHED_ELEMENTS { to.len() / 3 } else { 0 };
     let row = move |index: usize| &from[index * len..][..len];
     with_fold!(isa, combine, s, fold => {
         for first in 0..third {
@@ -40,10 +41,10 @@ pub fn rows(isa: Isa, combine: Combine, from: &[f32], len: usize, to: &mut [f32]
     });
 }
 
-pub fn columns(isa: Isa, combine: Combine, from: &[f32], terms: Terms, resume: bool, to: &mut [f32]) {
+pub fn columns(isa: Isa, combine: Combine, from: &[f32], terms: Terms, mode: WriteMode, to: &mut [f32]) {
     with_fold!(isa, combine, s, fold => {
-        let done = wide_columns(s, fold, from, terms, resume, to);
-        narrow_columns(s, fold, &from[done..], terms, resume, done, to);
+        let done = wide_columns(s, fold, from, terms, mode, to);
+        narrow_columns(s, fold, &from[done..], terms, mode, done, to);
     });
 }
 
@@ -54,19 +55,19 @@ fn narrow_columns<S: Simd>(
     fold: impl Fold<S>,
     from: &[f32],
     terms: Terms,
-    resume: bool,
+    mode: WriteMode,
     done: usize,
     to: &mut [f32],
 ) {
-    let Terms { width, count, stride, step } = terms;
+    let Terms { width, count, term_stride, row_stride } = terms;
     let rows = to.len() / width;
     lanes!(s, width - done, at => for row in 0..rows {
-        let (from, to) = (&from[row * step..], &mut to[row * width + done..]);
+        let (from, to) = (&from[row * row_stride..], &mut to[row * width + done..]);
         let mut part = fold.term(at.load(from));
         for term in 1..count {
-            part = fold.merge(part, fold.term(at.load(&from[term * stride..])));
+            part = fold.merge(part, fold.term(at.load(&from[term * term_stride..])));
         }
-        at.store(if resume { fold.merge(part, at.load(to)) } else { part }, to);
+        at.store(if mode == WriteMode::Accumulate { fold.merge(part, at.load(to)) } else { part }, to);
     });
 }
 
@@ -77,26 +78,33 @@ fn wide_columns<S: Simd>(
     fold: impl Fold<S>,
     from: &[f32],
     terms: Terms,
-    resume: bool,
+    mode: WriteMode,
     to: &mut [f32],
 ) -> usize {
-    /// The rows that are read side by side. Prefetchers follow this many.
+    /// The terms that are combined in registers before the results are stored. Each is a stream of reads, and
+    /// prefetchers follow about this many.
     const STREAMS: usize = 8;
 
-    let (Terms { width, count, stride, step }, quad) = (terms, 4 * S::LANES);
+    let Terms { width, count, term_stride, row_stride } = terms;
+    let quad = 4 * S::LANES;
     let wide = width - width % quad;
-    for row in 0..if wide > 0 { to.len() / width } else { 0 } {
+    if wide == 0 {
+        return 0;
+    }
+    for row in 0..to.len() / width {
         let mut first = 0;
         while first < count {
             let end = count.min(first + STREAMS);
+            let accumulates = mode.for_part(first) == WriteMode::Accumulate;
             for column in (0..wide / quad).map(|index| index * quad) {
-                let (from, mut parts) = (&from[row * step + column..], [fold.neutral(s); 4]);
-                let head = &from[first * stride..][..quad];
+                let from = &from[row * row_stride + column..];
+                let mut parts = [fold.neutral(s); 4];
+                let head = &from[first * term_stride..][..quad];
                 for (index, part) in parts.iter_mut().enumerate() {
                     *part = fold.term(s.load(&head[index * S::LANES..]));
                 }
                 for term in first + 1..end {
-                    let from = &from[term * stride..][..quad];
+                    let from = &from[term * term_stride..][..quad];
                     for (index, part) in parts.iter_mut().enumerate() {
                         *part = fold.merge(*part, fold.term(s.load(&from[index * S::LANES..])));
                     }
@@ -104,7 +112,8 @@ fn wide_columns<S: Simd>(
                 let to = &mut to[row * width + column..][..quad];
                 for (index, &part) in parts.iter().enumerate() {
                     let to = &mut to[index * S::LANES..];
-                    if resume || first > 0 { fold.merge(part, s.load(to)) } else { part }.store(to);
+                    let result = if accumulates { fold.merge(part, s.load(to)) } else { part };
+                    result.store(to);
                 }
             }
             first = end;

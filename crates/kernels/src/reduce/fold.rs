@@ -1,4 +1,4 @@
-//! The ways of combining floats, and the loop that combines a row.
+//! The ways of combining floats, and the loop that combines a row. Softmax and normalisation use them too.
 
 use crate::vector::{Floats, Simd};
 
@@ -26,8 +26,10 @@ pub(crate) trait Fold<S: Simd>: Copy {
     }
 }
 
+/// Defines folds as `Name: neutral element, |a, b| merge;`. With `, or method`, [`Fold::across`] checks for NaN once
+/// and then merges with that cheaper method.
 macro_rules! folds {
-    ($($(#[$doc:meta])* $name:ident: $neutral:expr, |$a:ident, $b:ident| $merge:expr $(, or $numbers:ident)?;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $neutral:expr, |$a:ident, $b:ident| $merge:expr $(, or $without_nan:ident)?;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy)]
         pub(crate) struct $name;
@@ -44,11 +46,10 @@ macro_rules! folds {
             }
 
             $(
-                /// Looking for NaN once is cheaper than at each step.
                 #[inline(always)]
                 fn across(self, s: S, x: S::F32) -> S::F32 {
-                    let numbers = s.mask_bits(x.equals(x)) == (1 << S::LANES) - 1;
-                    if numbers { x.across(#[inline(always)] |a, b| a.$numbers(b)) } else { s.splat(f32::NAN) }
+                    let has_nan = s.mask_bits(x.equals(x)) != (1 << S::LANES) - 1;
+                    if has_nan { s.splat(f32::NAN) } else { x.across(#[inline(always)] |a, b| a.$without_nan(b)) }
                 }
             )?
         }
@@ -61,7 +62,7 @@ folds! {
     Min: f32::INFINITY, |a, b| a.minimum(b), or at_most;
     Max: f32::NEG_INFINITY, |a, b| a.maximum(b), or at_least;
     /// A faster [`Max`], whose result is unspecified if there is a NaN.
-    Peak: f32::NEG_INFINITY, |a, b| a.at_least(b);
+    FastMax: f32::NEG_INFINITY, |a, b| a.at_least(b);
 }
 
 /// The sum of the squared distances from a number.
@@ -92,18 +93,24 @@ pub(crate) fn fold_row<S: Simd>(s: S, fold: impl Fold<S>, row: &[f32]) -> S::F32
 }
 
 /// [`fold_row`] for equally long rows, which are read side by side.
+///
+/// Each row has four accumulators, to hide the latency of a merge, and a total into which they are emptied at
+/// intervals. What is left of the row after the last four vectors goes straight to the total.
 #[inline(always)]
 pub(crate) fn fold_rows<S: Simd, const N: usize>(
     s: S,
     fold: impl Fold<S>,
     mut rows: [&[f32]; N],
 ) -> [S::F32; N] {
-    /// How many terms an accumulator takes before it is set aside, which keeps long sums accurate.
-    const RUN: usize = 64;
+    /// How many terms an accumulator takes before it joins the total. Summing in two levels keeps long sums accurate.
+    const PARTIAL_TERMS: usize = 64;
 
-    let (quad, mut totals) = (4 * S::LANES, [fold.term(fold.neutral(s)); N]);
+    let quad = 4 * S::LANES;
+    let mut totals = [fold.term(fold.neutral(s)); N];
     while rows[0].len() >= quad {
-        let (mut parts, end) = ([[totals[0]; 4]; N], rows[0].len().saturating_sub(RUN * quad));
+        let len_after_interval = rows[0].len().saturating_sub(PARTIAL_TERMS * quad);
+        // The first four vectors replace these values.
+        let mut parts = [[totals[0]; 4]; N];
         for (parts, rest) in parts.iter_mut().zip(&mut rows) {
             let head;
             (head, *rest) = rest.split_at(quad);
@@ -111,7 +118,7 @@ pub(crate) fn fold_rows<S: Simd, const N: usize>(
                 *part = fold.term(s.load(&head[index * S::LANES..]));
             }
         }
-        while rows[0].len() >= quad && rows[0].len() > end {
+        while rows[0].len() >= quad && rows[0].len() > len_after_interval {
             for (parts, rest) in parts.iter_mut().zip(&mut rows) {
                 let head;
                 (head, *rest) = rest.split_at(quad);
@@ -126,7 +133,8 @@ pub(crate) fn fold_rows<S: Simd, const N: usize>(
     }
     for (total, mut rest) in totals.iter_mut().zip(rows) {
         while rest.len() >= S::LANES {
-            (*total, rest) = (fold.merge(*total, fold.term(s.load(rest))), &rest[S::LANES..]);
+            *total = fold.merge(*total, fold.term(s.load(rest)));
+            rest = &rest[S::LANES..];
         }
         if !rest.is_empty() {
             *total = fold.merge(*total, fold.term(s.load_or(rest, fold.neutral(s))));

@@ -1,11 +1,12 @@
 //! Reductions of integers, in loops that the compiler vectorises.
 
 use super::{Combine, Terms};
-use crate::Isa;
 use crate::quantize::ByteQuantization;
 use crate::vector::dispatch;
+use crate::{Isa, WriteMode};
 
-/// Runs the body with the neutral result, and the function that adds an element to a result.
+/// `with_step!(combine, neutral, step => body)` compiles the body for each way of combining. `neutral` is the result
+/// for no elements, and `step(result, x)` takes one more element in.
 macro_rules! with_step {
     ($combine:expr, $neutral:ident, $step:ident => $body:expr) => {
         with_step!(@match $combine, $neutral, $step, $body;
@@ -34,19 +35,20 @@ pub fn rows(isa: Isa, combine: Combine, from: &[i64], len: usize, to: &mut [i64]
     }));
 }
 
-pub fn columns(isa: Isa, combine: Combine, from: &[i64], terms: Terms, resume: bool, to: &mut [i64]) {
+pub fn columns(isa: Isa, combine: Combine, from: &[i64], terms: Terms, mode: WriteMode, to: &mut [i64]) {
     dispatch!(isa, move _s => with_step!(combine, neutral, step => for (row, to) in to.chunks_exact_mut(terms.width).enumerate() {
-        if !resume {
+        if mode == WriteMode::Overwrite {
             to.fill(neutral);
         }
         for term in 0..terms.count {
-            for (to, &x) in to.iter_mut().zip(&from[row * terms.step + term * terms.stride..]) {
+            for (to, &x) in to.iter_mut().zip(&from[row * terms.row_stride + term * terms.term_stride..]) {
                 *to = step(*to, x);
             }
         }
     }));
 }
 
+/// The rows of [`Reduction::ExtremeByte`](super::Reduction::ExtremeByte).
 pub fn byte_rows(isa: Isa, flip: u8, from: &[u8], len: usize, to: &mut [u8]) {
     dispatch!(isa, move _s => for (to, row) in to.iter_mut().zip(from.chunks_exact(len)) {
         let mut greatest = 0;
@@ -57,7 +59,8 @@ pub fn byte_rows(isa: Isa, flip: u8, from: &[u8], len: usize, to: &mut [u8]) {
     });
 }
 
-pub fn byte_columns(isa: Isa, flip: u8, from: &[u8], terms: Terms, resume: bool, to: &mut [u8]) {
+/// The columns of [`Reduction::ExtremeByte`](super::Reduction::ExtremeByte).
+pub fn byte_columns(isa: Isa, flip: u8, from: &[u8], terms: Terms, mode: WriteMode, to: &mut [u8]) {
     #[inline(always)]
     fn include<const N: usize>(found: &mut [u8; N], flip: u8, bytes: &[u8]) {
         for (found, x) in found.iter_mut().zip(&bytes[..N]) {
@@ -65,19 +68,20 @@ pub fn byte_columns(isa: Isa, flip: u8, from: &[u8], terms: Terms, resume: bool,
         }
     }
 
-    /// Takes `N` columns at a time. Doing some twice does no harm, so the last step overlaps the one before.
+    /// Takes `N` columns at a time. The last group overlaps the one before, which changes no maximum.
     #[inline(always)]
-    fn greatest<const N: usize>(flip: u8, from: &[u8], terms: Terms, resume: bool, to: &mut [u8]) {
+    fn greatest<const N: usize>(flip: u8, from: &[u8], terms: Terms, mode: WriteMode, to: &mut [u8]) {
         for (row, to) in to.chunks_exact_mut(terms.width).enumerate() {
             for column in (0..terms.width).step_by(N) {
                 let column = column.min(terms.width - N);
-                let (from, to, mut found) =
-                    (&from[row * terms.step + column..], &mut to[column..][..N], [0u8; N]);
-                if resume {
+                let from = &from[row * terms.row_stride + column..];
+                let to = &mut to[column..][..N];
+                let mut found = [0u8; N];
+                if mode == WriteMode::Accumulate {
                     include(&mut found, flip, to);
                 }
                 for term in 0..terms.count {
-                    include(&mut found, flip, &from[term * terms.stride..]);
+                    include(&mut found, flip, &from[term * terms.term_stride..]);
                 }
                 for (to, found) in to.iter_mut().zip(found) {
                     *to = found ^ flip;
@@ -86,41 +90,52 @@ pub fn byte_columns(isa: Isa, flip: u8, from: &[u8], terms: Terms, resume: bool,
         }
     }
     match terms.width {
-        64.. => dispatch!(isa, move _s => greatest::<64>(flip, from, terms, resume, to)),
-        16.. => greatest::<16>(flip, from, terms, resume, to),
-        _ => greatest::<1>(flip, from, terms, resume, to),
+        64.. => dispatch!(isa, move _s => greatest::<64>(flip, from, terms, mode, to)),
+        16.. => greatest::<16>(flip, from, terms, mode, to),
+        _ => greatest::<1>(flip, from, terms, mode, to),
     }
 }
 
-/// [`Reduction::columns`](super::Reduction::columns) for the sums of bytes' steps from their zero point.
+/// [`Reduction::columns`](super::Reduction::columns) for sums of quantized bytes, each less the zero point. The
+/// scale is not applied. It adds in 16 bits, which is exact, and faster than converting each byte.
 ///
 /// Rows must be at least [`BYTE_SUM_WIDTH`] wide.
-pub fn byte_sums(isa: Isa, grid: ByteQuantization, from: &[u8], terms: Terms, resume: bool, to: &mut [f32]) {
+pub fn byte_sums(
+    isa: Isa,
+    quantization: ByteQuantization,
+    from: &[u8],
+    terms: Terms,
+    mode: WriteMode,
+    to: &mut [f32],
+) {
     /// The sum of this many bytes fits 16 bits.
-    const RUN: usize = 256;
+    const MAX_TERMS: usize = 256;
     const N: usize = BYTE_SUM_WIDTH;
 
-    let (Terms { width, count, stride, step }, flip) = (terms, grid.flip());
-    let zero = grid.zero_point + i32::from(flip);
-    if !resume {
+    let Terms { width, count, term_stride, row_stride } = terms;
+    let flip = quantization.flip();
+    let zero_point = quantization.unsigned_zero_point();
+    if mode == WriteMode::Overwrite {
         to.fill(0.0);
     }
     dispatch!(isa, move _s => for (row, to) in to.chunks_exact_mut(width).enumerate() {
-        for first in (0..count).step_by(RUN) {
-            let run = RUN.min(count - first);
+        for first in (0..count).step_by(MAX_TERMS) {
+            let added = MAX_TERMS.min(count - first);
             for wanted in (0..width).step_by(N) {
-                // The last step overlaps the one before.
-                let (column, mut sums) = (wanted.min(width - N), [0u16; N]);
-                for term in first..first + run {
-                    let bytes = &from[row * step + term * stride + column..][..N];
+                // The last group of columns is moved back to fit, and then overlaps the one before.
+                let column = wanted.min(width - N);
+                let mut sums = [0u16; N];
+                for term in first..first + added {
+                    let bytes = &from[row * row_stride + term * term_stride + column..][..N];
                     for lane in 0..N {
                         sums[lane] = sums[lane].wrapping_add((bytes[lane] ^ flip).into());
                     }
                 }
-                let (to, done) = (&mut to[column..][..N], (wanted - column) as i32);
+                let to = &mut to[column..][..N];
+                let overlap = (wanted - column) as i32;
                 for lane in 0..N {
-                    let steps = i32::from(sums[lane]).wrapping_sub(zero * run as i32);
-                    to[lane] += if lane as i32 >= done { steps as f32 } else { 0.0 };
+                    let sum = i32::from(sums[lane]).wrapping_sub(zero_point * added as i32);
+                    to[lane] += if lane as i32 >= overlap { sum as f32 } else { 0.0 };
                 }
             }
         }

@@ -6,6 +6,7 @@ use super::{Floats, Ints, Simd, operators};
 use crate::Isa;
 use crate::isa::Tier;
 
+/// The token for 256-bit vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(());
 
@@ -26,8 +27,10 @@ operators!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_m
 operators!(I32x8: Add add _mm256_add_epi32, Sub sub _mm256_sub_epi32, Mul mul _mm256_mullo_epi32);
 operators!(I32x8: BitAnd bitand _mm256_and_si256, BitOr bitor _mm256_or_si256, BitXor bitxor _mm256_xor_si256);
 
+/// A mask that is true in the first `count` lanes.
 #[inline(always)]
 fn first_lanes(count: usize) -> __m256i {
+    /// A window of eight slides over this.
     const EDGE: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
     bytemuck::pod_read_unaligned(bytemuck::cast_slice(&EDGE[8 - count.min(8)..][..8]))
 }
@@ -83,6 +86,7 @@ impl Simd for Avx2 {
         // SAFETY: the token proves its tier.
         let bytes = unsafe {
             let packed = _mm256_packus_epi16(_mm256_packs_epi32(a.0, b.0), _mm256_packs_epi32(c.0, d.0));
+            // Packing works within each 128 bits, which leaves groups of four bytes out of order.
             let ordered = _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
             _mm256_xor_si256(ordered, _mm256_set1_epi8(flip as i8))
         };
@@ -99,6 +103,7 @@ impl Simd for Avx2 {
     fn transpose(self, square: &mut [F32x8]) {
         // SAFETY: the token proves its tier.
         unsafe {
+            // Transposes the four 4x4 quarters in place, and then swaps the two off the diagonal.
             let mut quads = [square[0].0; 8];
             for half in [0, 4] {
                 let [a, b, c, d] =
@@ -127,6 +132,7 @@ impl Floats<Avx2> for F32x8 {
 
     #[inline(always)]
     fn at_least(self, bound: Self) -> Self {
+        // The instruction gives its second operand if either is NaN.
         // SAFETY: the vector proves its tier.
         unsafe { Self(_mm256_max_ps(bound.0, self.0)) }
     }
@@ -181,6 +187,7 @@ impl Floats<Avx2> for F32x8 {
 
     #[inline(always)]
     fn across(mut self, combine: impl Fn(Self, Self) -> Self) -> Self {
+        // Each shuffle swaps neighbouring groups of lanes: first the two halves, and last single lanes.
         // SAFETY: the vector proves its tier.
         unsafe {
             self = combine(self, Self(_mm256_permute2f128_ps::<1>(self.0, self.0)));
@@ -207,8 +214,9 @@ impl Floats<Avx2> for F32x8 {
         if to.len() >= 8 {
             return self.store(to);
         }
-        // A masked store takes some twenty cycles on AMD's cores before Zen 4.
-        let (len, mut to) = (to.len(), to.as_mut_ptr());
+        // A masked store takes some twenty cycles on AMD's cores before Zen 4, so this stores 4, 2 and 1 lanes.
+        let len = to.len();
+        let mut to = to.as_mut_ptr();
         // SAFETY: the vector proves its tier, and the pieces add up to the slice.
         unsafe {
             let mut rest = _mm256_castps256_ps128(self.0);

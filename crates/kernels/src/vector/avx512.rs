@@ -1,4 +1,4 @@
-//! The 512-bit tier.
+//! The 512-bit tier: AVX-512 F, BW, DQ and VL.
 
 use std::arch::x86_64::*;
 
@@ -6,6 +6,7 @@ use super::{Floats, Ints, Simd, operators};
 use crate::Isa;
 use crate::isa::Tier;
 
+/// The token for 512-bit vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512(());
 
@@ -26,6 +27,7 @@ operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_
 operators!(I32x16: Add add _mm512_add_epi32, Sub sub _mm512_sub_epi32, Mul mul _mm512_mullo_epi32);
 operators!(I32x16: BitAnd bitand _mm512_and_si512, BitOr bitor _mm512_or_si512, BitXor bitxor _mm512_xor_si512);
 
+/// A mask that is true in the first `count` lanes.
 #[inline(always)]
 fn first_lanes(count: usize) -> __mmask16 {
     ((1u32 << count.min(16)) - 1) as __mmask16
@@ -80,6 +82,7 @@ impl Simd for Avx512 {
         // SAFETY: the token proves its tier.
         let bytes = unsafe {
             let packed = _mm512_packus_epi16(_mm512_packs_epi32(a.0, b.0), _mm512_packs_epi32(c.0, d.0));
+            // Packing works within each 128 bits, which leaves groups of four bytes out of order.
             let ordered = _mm512_permutexvar_epi32(
                 _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15),
                 packed,
@@ -100,7 +103,8 @@ impl Simd for Avx512 {
         unsafe {
             let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
             let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
-            // Interleaving the two halves rotates an element's 8-bit position by one bit.
+            // An element's position has four bits for its row, then four for its column. Interleaving the upper rows
+            // with the lower ones rotates those eight bits by one, so four rounds swap row and column.
             for _ in 0..4 {
                 let mut before = [square[0]; 16];
                 before.copy_from_slice(square);
@@ -122,6 +126,7 @@ impl Floats<Avx512> for F32x16 {
 
     #[inline(always)]
     fn at_least(self, bound: Self) -> Self {
+        // The instruction gives its second operand if either is NaN.
         // SAFETY: the vector proves its tier.
         unsafe { Self(_mm512_max_ps(bound.0, self.0)) }
     }
@@ -176,6 +181,7 @@ impl Floats<Avx512> for F32x16 {
 
     #[inline(always)]
     fn across(mut self, combine: impl Fn(Self, Self) -> Self) -> Self {
+        // Each shuffle swaps neighbouring groups of lanes: first the two halves, and last single lanes.
         // SAFETY: the vector proves its tier.
         unsafe {
             self = combine(self, Self(_mm512_shuffle_f32x4::<0x4e>(self.0, self.0)));

@@ -6,6 +6,7 @@ use wide::{f32x4, i16x8, i32x4, u8x16};
 use super::{Floats, Ints, Simd};
 use crate::Isa;
 
+/// The token for 128-bit vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct Baseline;
 
@@ -56,6 +57,7 @@ impl Simd for Baseline {
     fn load_byte_quad(self, from: &[u8], flip: u8) -> [i32x4; 4] {
         let bytes = bytemuck::pod_read_unaligned::<u8x16>(&from[..16]) ^ u8x16::splat(flip);
         let [low, high] = [i16x8::from_u8x16_low(bytes), i16x8::from_u8x16_high(bytes)];
+        // Interleaving with zeros widens 16 bits to 32.
         let zero = i16x8::splat(0);
         cast([
             low.interleave_low(zero),
@@ -84,6 +86,7 @@ impl Simd for Baseline {
     }
 }
 
+/// The first four elements, with zeros for those that are missing.
 #[inline(always)]
 fn padded<T: Copy + Default>(from: &[T]) -> [T; 4] {
     let zero = T::default();
@@ -96,7 +99,7 @@ fn padded<T: Copy + Default>(from: &[T]) -> [T; 4] {
     }
 }
 
-/// Spelled out, because a copy of unknown length would be a call to `memcpy`.
+/// Stores as many elements as fit. It is spelled out, because a copy of unknown length would be a call to `memcpy`.
 #[inline(always)]
 fn store_prefix<T: Copy>([a, b, c, d]: [T; 4], to: &mut [T]) {
     match to {
@@ -160,6 +163,7 @@ impl Floats<Baseline> for f32x4 {
         self.to_array()[0]
     }
 
+    // NEON's `fmax` and `fmin` keep a NaN in either operand.
     #[cfg(target_arch = "aarch64")]
     #[inline(always)]
     fn maximum(self, other: Self) -> Self {

@@ -1,7 +1,31 @@
-//! The vector operations that kernels are written in, and the step from an [`Isa`](crate::Isa) to them.
+//! The vector operations that kernels are written in, and the dispatch from an [`Isa`](crate::Isa) to them.
 //!
-//! Everything that is generic over [`Simd`] must be `#[inline(always)]`, closures included, so that it is
-//! compiled inside [`dispatch!`]'s function with the tier's instructions enabled.
+//! A kernel is a function that is generic over a *token* `s: impl Simd`. The token has no size. Its type fixes the
+//! vector width, and its existence proves that the CPU has the instructions, which makes the intrinsics safe to
+//! call. Vectors come only from a token, so they prove the same.
+//!
+//! [`dispatch!`] compiles an expression once for each token, and picks a copy at run time:
+//!
+//! ```text
+//!   dispatch!(isa, s => kernel(s, ..))
+//!        │
+//!        ├─ avx512 or higher → #[target_feature(avx512f, ..)] fn { kernel::<Avx512>(..) }     16 lanes
+//!        ├─ avx2 or higher   → #[target_feature(avx2, ..)]    fn { kernel::<Avx2>(..) }        8 lanes
+//!        └─ otherwise        →                                     kernel::<Baseline>(..)      4 lanes
+//! ```
+//!
+//! Only code that is inlined into those functions is compiled with their features. So **everything that is generic
+//! over [`Simd`] must be `#[inline(always)]`, closures included**; otherwise each intrinsic becomes a call. For the
+//! same reason kernels use `for` loops where iterator adapters and `array::map` would be shorter.
+//!
+//! A plain loop over scalars may also stand in `dispatch!`, with the token unused (`_s`). The compiler then
+//! vectorises it for each width.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `baseline`, `avx2`, `avx512` | A token and its vectors each |
+//! | [`spans`], [`in_out`] | Loops over slices, with their partial last vector |
+//! | [`math`] | `exp`, `ln`, `tanh` and other functions of vectors |
 
 #![allow(
     unsafe_code,
@@ -13,14 +37,14 @@ pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 pub(crate) mod baseline;
+mod in_out;
 pub(crate) mod math;
-pub(crate) mod steps;
-mod stream;
+pub(crate) mod spans;
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
-pub(crate) use steps::lanes;
-pub(crate) use stream::Stream;
+pub(crate) use in_out::InOut;
+pub(crate) use spans::lanes;
 
 /// A token for one vector width. Loads and stores use the first [`Self::LANES`] elements of their slice.
 pub(crate) trait Simd: Copy {
@@ -34,10 +58,13 @@ pub(crate) trait Simd: Copy {
     /// The result of a comparison.
     type Mask: Copy;
 
+    /// A vector with `value` in every lane.
     fn splat(self, value: f32) -> Self::F32;
 
     fn splat_i32(self, value: i32) -> Self::I32;
 
+    /// [`Self::load`] without a check of the length. The address need not be aligned.
+    ///
     /// # Safety
     /// [`Self::LANES`] elements must be readable.
     unsafe fn read(self, from: *const f32) -> Self::F32;
@@ -62,18 +89,20 @@ pub(crate) trait Simd: Copy {
     /// Saturates each lane to `u8`, inverts the bits of `flip`, and stores it.
     fn store_byte_quad(self, quad: [Self::I32; 4], flip: u8, to: &mut [u8]);
 
-    /// A bit for each lane, the first lowest.
+    /// A bit for each lane of a comparison, with the first lane in the lowest bit.
     fn mask_bits(self, mask: Self::Mask) -> u32;
 
     /// Transposes a square of [`Self::LANES`] vectors.
     fn transpose(self, square: &mut [Self::F32]);
 
+    /// A whole vector. Panics if the slice is shorter.
     #[inline(always)]
     fn load(self, from: &[f32]) -> Self::F32 {
         // SAFETY: slicing checks the length.
         unsafe { self.read(from[..Self::LANES].as_ptr()) }
     }
 
+    /// [`Self::load`] for integers. The same instruction loads both types, and changes no bit.
     #[inline(always)]
     fn load_i32(self, from: &[i32]) -> Self::I32 {
         self.load(bytemuck::cast_slice(from)).to_bits()
@@ -91,13 +120,13 @@ pub(crate) trait Simd: Copy {
         Self::F32::select(self.first(from.len()), self.load_partial(from), rest)
     }
 
-    /// Each lane's number.
+    /// 0, 1, 2 and so on. They are floats because only floats have comparisons here.
     #[inline(always)]
     fn lane_numbers(self) -> Self::F32 {
         self.load(&[0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.])
     }
 
-    /// True in the first `count` lanes.
+    /// A mask that is true in the first `count` lanes.
     #[inline(always)]
     fn first(self, count: usize) -> Self::Mask {
         self.lane_numbers().less_than(self.splat(count.min(Self::LANES) as i32 as f32))
@@ -121,6 +150,7 @@ pub(crate) trait Floats<S: Simd>:
 
     fn equals(self, other: Self) -> S::Mask;
 
+    /// Takes each lane from one of two vectors.
     fn select(mask: S::Mask, if_true: Self, if_false: Self) -> Self;
 
     fn sqrt(self) -> Self;
@@ -145,8 +175,11 @@ pub(crate) trait Floats<S: Simd>:
     /// Rounds half to even. Beyond the range of `i32` the result depends on the tier.
     fn round_to_i32(self) -> S::I32;
 
+    /// The same bits, as integers.
     fn to_bits(self) -> S::I32;
 
+    /// [`Self::store`] without a check of the length. The address need not be aligned.
+    ///
     /// # Safety
     /// [`Simd::LANES`] elements must be writable.
     unsafe fn write(self, to: *mut f32);
@@ -154,7 +187,8 @@ pub(crate) trait Floats<S: Simd>:
     /// Like [`Self::write`], without bringing the memory into the cache if the tier can.
     ///
     /// # Safety
-    /// It must also be aligned for a vector, and a [`Bypass`](crate::Bypass) must be alive.
+    /// As for `write`. The address must also be aligned for a vector, and
+    /// a [`NonTemporal`](crate::NonTemporal) must be alive.
     #[inline(always)]
     unsafe fn write_past_cache(self, to: *mut f32) {
         // SAFETY: the caller vouches for the memory.
@@ -170,6 +204,7 @@ pub(crate) trait Floats<S: Simd>:
         if to.len() >= S::LANES { self.store(to) } else { self.store_partial(to) }
     }
 
+    /// Stores a whole vector. Panics if the slice is shorter.
     #[inline(always)]
     fn store(self, to: &mut [f32]) {
         // SAFETY: slicing checks the length.
@@ -235,8 +270,8 @@ pub(crate) use with_features;
 
 /// `dispatch!(isa, s => kernel(s, ...))` runs an expression with the widest [`Simd`] token that `isa` allows.
 ///
-/// A loop that is spelled out in the expression needs `move s => ...`: what it borrowed instead would be read
-/// again after every store.
+/// The expression becomes a closure. If it holds a loop, write `move s => ...`: otherwise the closure borrows the
+/// loop's variables, and the compiler reads them from memory again after every store, which might have changed them.
 macro_rules! dispatch {
     ($isa:expr, move $s:ident => $body:expr) => {
         $crate::vector::dispatch!($isa, $s => $body, move)

@@ -1,18 +1,18 @@
-//! One loop for kernels that work both in place and from one slice to another.
+//! An input and an output that may be the same slice, so that one loop serves a kernel and its in-place form.
 
 use std::marker::PhantomData;
 
 use super::{Floats, Simd};
 
 /// Elements to read, and as many to write, which may be the same ones.
-pub(crate) struct Stream<'a, T> {
+pub(crate) struct InOut<'a, T> {
     from: *const T,
     to: *mut T,
     len: usize,
     borrow: PhantomData<&'a mut [T]>,
 }
 
-impl<'a, T> Stream<'a, T> {
+impl<'a, T> InOut<'a, T> {
     #[inline(always)]
     pub fn between(from: &'a [T], to: &'a mut [T]) -> Self {
         assert!(from.len() == to.len(), "the input and the output differ in length");
@@ -21,7 +21,8 @@ impl<'a, T> Stream<'a, T> {
 
     #[inline(always)]
     pub fn in_place(data: &'a mut [T]) -> Self {
-        let (len, to) = (data.len(), data.as_mut_ptr());
+        let len = data.len();
+        let to = data.as_mut_ptr();
         Self { from: to, to, len, borrow: PhantomData }
     }
 
@@ -30,14 +31,12 @@ impl<'a, T> Stream<'a, T> {
         self.len
     }
 
-    /// What is read.
     #[inline(always)]
     pub fn input(&self) -> &[T] {
         // SAFETY: these elements are borrowed, and nothing is written while `self` is shared.
         unsafe { std::slice::from_raw_parts(self.from, self.len) }
     }
 
-    /// What is written.
     #[inline(always)]
     pub fn output(&mut self) -> &mut [T] {
         // SAFETY: these elements are borrowed exclusively, and nothing is read while `self` is too.
@@ -46,23 +45,23 @@ impl<'a, T> Stream<'a, T> {
 
     /// `len` elements from `start` on.
     #[inline(always)]
-    pub fn part(&mut self, start: usize, len: usize) -> Stream<'_, T> {
+    pub fn part(&mut self, start: usize, len: usize) -> InOut<'_, T> {
         assert!(start <= self.len && len <= self.len - start);
         let (from, to) = (self.from.wrapping_add(start), self.to.wrapping_add(start));
-        Stream { from, to, len, borrow: PhantomData }
+        InOut { from, to, len, borrow: PhantomData }
     }
 
-    /// Makes what was written the input.
+    /// Makes the output the input too, for a second pass over the results of the first.
     #[inline(always)]
-    pub fn rewind(&mut self) {
+    pub fn continue_in_place(&mut self) {
         self.from = self.to;
     }
 }
 
-impl Stream<'_, f32> {
-    /// Writes `function` of each vector. The last may be filled up with `rest`.
+impl InOut<'_, f32> {
+    /// Writes `function` of each vector. Lanes beyond the end of the input hold `padding`.
     #[inline(always)]
-    pub fn map<S: Simd>(&mut self, s: S, rest: f32, mut function: impl FnMut(S::F32) -> S::F32) {
+    pub fn map<S: Simd>(&mut self, s: S, padding: f32, mut function: impl FnMut(S::F32) -> S::F32) {
         let whole = self.len - self.len % S::LANES;
         let mut at = 0;
         while at < whole {
@@ -71,7 +70,7 @@ impl Stream<'_, f32> {
             at += S::LANES;
         }
         if whole < self.len {
-            let last = function(s.load_or(&self.input()[whole..], s.splat(rest)));
+            let last = function(s.load_or(&self.input()[whole..], s.splat(padding)));
             last.store_partial(&mut self.output()[whole..]);
         }
     }
