@@ -12,6 +12,12 @@
 //! assert_eq!(product[0].values::<f32>()?, [11.0]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! [`PreparedLayer`](inferrite_core::backend::PreparedLayer) packs a layer's weights once and runs it many times.
+//!
+//! Inside the crate, `support` says which layers the backend takes. `products` makes the workloads of convolutions,
+//! matrix products and attention, and `layers` all others. Both size their work by the model of the CPU in `cpu`,
+//! and hand it to threads through `parallel`.
 
 // The one exception is a call to `sysctl` on Apple's systems.
 #![cfg_attr(not(target_vendor = "apple"), forbid(unsafe_code))]
@@ -21,6 +27,7 @@ mod cpu;
 mod layers;
 mod parallel;
 mod products;
+mod support;
 
 use inferrite_core::backend::{Backend, Context, Operation, Prepared, Unsupported};
 use inferrite_core::{Error, ErrorKind, Result};
@@ -72,21 +79,35 @@ impl Backend for Simd {
     }
 
     fn is_supported(&self, operation: &Operation<'_>) -> Result<(), Unsupported> {
-        if products::covers(operation.layer) { products::check(operation) } else { layers::check(operation) }
+        support::check(operation)
     }
 
     fn claim(&self, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
         match chain.first() {
-            Some(first) if products::covers(first.layer) => products::claim(&self.cpu, chain, context),
+            Some(first) if first.layer.multiplies_matrices() => products::claim(&self.cpu, chain, context),
             _ => layers::claim(chain),
         }
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
-        match chain.first() {
-            Some(first) if products::covers(first.layer) => products::create(&self.cpu, chain, context),
-            Some(_) => layers::create(&self.cpu, chain, context),
-            None => Err(Error::new(ErrorKind::Internal, "the chain is empty")),
+        let first = chain.first().ok_or_else(|| Error::new(ErrorKind::Internal, "the chain is empty"))?;
+        if first.layer.multiplies_matrices() {
+            return products::create(&self.cpu, chain, context);
         }
+        chain.iter().try_for_each(support::check)?;
+        layers::create(&self.cpu, chain, context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_tier_is_a_mistake_in_the_settings() {
+        let error = Simd::capped("mmx").expect_err("there is no such tier");
+        assert_eq!(error.kind(), ErrorKind::Settings);
+        assert!(error.to_string().contains("baseline"), "{error}");
+        assert_eq!(Simd::capped("baseline").map(|simd| simd.isa()).ok(), Some(Isa::BASELINE));
     }
 }

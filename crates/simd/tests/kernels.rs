@@ -7,7 +7,7 @@ use inferrite_kernels::quantize::{self, ByteQuantization};
 use inferrite_kernels::unary::{self, Function};
 use inferrite_kernels::{Isa, convert, softmax, table};
 
-/// A dense sweep of ordinary numbers, then numbers of every size and the special ones.
+/// Closely spaced ordinary numbers, then numbers of every size and the special ones.
 fn numbers() -> Vec<f32> {
     let ordinary = (-4000..4000).map(|step| step as f32 / 256.0);
     let any = (0..u32::MAX).step_by(999_983).map(f32::from_bits);
@@ -85,9 +85,10 @@ fn quantizing_follows_the_rounding_rule() {
     let x = numbers();
     for isa in Isa::available() {
         for (scale, zero_point, signed, min) in [(0.125, 3, false, 0), (0.07, -128, true, -128)] {
-            let (grid, mut y) = (QuantParams { scale, zero_point, min, max: min + 255 }, vec![0; x.len()]);
+            let params = QuantParams { scale, zero_point, min, max: min + 255 };
+            let mut y = vec![0; x.len()];
             quantize::quantize(isa, &x, ByteQuantization { scale, zero_point, signed }, &mut y);
-            assert!(x.iter().zip(y).all(|(&x, y)| grid.quantize(x) as u8 == y), "{isa}");
+            assert!(x.iter().zip(y).all(|(&x, y)| params.quantize(x) as u8 == y), "{isa}");
         }
         assert_eq!(
             quantize::range(isa, &[&x[4256..4513], &[f32::NAN]].concat()),
@@ -100,7 +101,8 @@ fn quantizing_follows_the_rounding_rule() {
 fn halves_round_to_nearest_even() {
     let x = numbers();
     for isa in Isa::available() {
-        let (mut halves, mut y) = (vec![0; x.len()], x.clone());
+        let mut halves = vec![0; x.len()];
+        let mut y = x.clone();
         let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
         convert::f32_to_f16(isa, &x, &mut halves);
         convert::f16_to_f32(isa, &halves, &mut y);

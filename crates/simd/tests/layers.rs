@@ -1,4 +1,4 @@
-//! What random layers of moderate size do not reach: very long sums, wide grids, refusals and bad indices.
+//! What random layers of moderate size do not reach: very long sums, wide quantized types, refusals and bad indices.
 
 use std::sync::Arc;
 
@@ -14,7 +14,8 @@ use inferrite_simd::{Isa, Simd};
 
 /// The layer's output on each tier.
 fn run(layer: impl Into<Layer>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-    let (layer, views) = (layer.into(), inputs.iter().map(|input| input.view()).collect::<Vec<_>>());
+    let layer = layer.into();
+    let views: Vec<_> = inputs.iter().map(|input| input.view()).collect();
     let on = |isa| Ok(run_layer(&Simd::with_isa(isa), layer.clone(), &views)?.remove(0));
     Isa::available().into_iter().map(on).collect()
 }
@@ -53,11 +54,12 @@ fn sums_of_extreme_bytes_do_not_overflow() -> Result<()> {
 #[test]
 fn the_largest_sums_of_a_3x3_convolution_are_exact() -> Result<()> {
     let bytes =
-        |zero| Quantization::per_tensor(1.0, zero).map(|grid| ElementType::quantized(DataType::I8, grid));
+        |zero| Quantization::per_tensor(1.0, zero).map(|params| ElementType::quantized(DataType::I8, params));
     let filled = |element, dims: &[usize]| Tensor::from_fn(TensorInfo::new(element, dims)?, |_| -128.0);
     let conv = Conv { window: Window::new(&[1, 1], Padding::Valid), groups: 1 };
     for (channels, zero) in [(227, 0), (228, 0), (114, 127), (115, 127), (1827, 127), (1828, 127)] {
-        let (x, sum) = (filled(bytes(0)?, &[1, 12, 12, channels])?, 9 * channels as i32 * 128 * (128 + zero));
+        let x = filled(bytes(0)?, &[1, 12, 12, channels])?;
+        let sum = 9 * channels as i32 * 128 * (128 + zero);
         let mut graph = StaticGraph::new(Arc::new(Simd::with_isa(Isa::BASELINE)));
         let inputs = [
             graph.input(x.info().clone()),
@@ -66,7 +68,8 @@ fn the_largest_sums_of_a_3x3_convolution_are_exact() -> Result<()> {
         ];
         graph.layer_as(conv.clone(), inputs, &bytes(0)?)?;
         for isa in Isa::available() {
-            let (operation, feeds) = (graph.operation(&graph.nodes[0]), [(inputs[0], x.view())]);
+            let operation = graph.operation(&graph.nodes[0]);
+            let feeds = [(inputs[0], x.view())];
             let y = evaluate(&Simd::with_isa(isa), &operation, &feeds, &Sequential)?;
             assert!(y[0].bytes().iter().all(|&byte| byte == 7), "{channels} channels on {isa}");
         }
@@ -75,13 +78,13 @@ fn the_largest_sums_of_a_3x3_convolution_are_exact() -> Result<()> {
 }
 
 #[test]
-fn wide_grids_follow_the_rounding_rule() -> Result<()> {
+fn wide_and_per_axis_quantization_follows_the_rounding_rule() -> Result<()> {
     let reals = [0.25, 0.75, -3e9, 3e19, f32::NAN, -1.0];
     for dtype in [DataType::U16, DataType::I32, DataType::I64] {
         let element = ElementType::quantized(dtype, Quantization::per_axis(1, &[0.5, 0.25], &[3, 100])?);
-        let grid = |at: usize| QuantParams::at(&element, at % 2).expect("the type is quantized");
-        let stored: Vec<_> = (0..6).map(|at| grid(at).quantize(reals[at])).collect();
-        let restored: Vec<_> = (0..6).map(|at| grid(at).dequantize(stored[at])).collect();
+        let params = |at: usize| QuantParams::at(&element, at % 2).expect("the type is quantized");
+        let stored: Vec<_> = (0..6).map(|at| params(at).quantize(reals[at])).collect();
+        let restored: Vec<_> = (0..6).map(|at| params(at).dequantize(stored[at])).collect();
         for quantized in run(Layer::Quantize(element.clone()), &[&Tensor::from_slice(&[3, 2], &reals)?])? {
             assert_eq!(quantized.view().to_i64s()?, stored);
             assert_eq!(run(Layer::Dequantize(DataType::F32), &[&quantized])?[0].values::<f32>()?, restored);

@@ -24,6 +24,8 @@
 
 mod caches;
 #[cfg(test)]
+mod invariance;
+#[cfg(test)]
 mod tests;
 
 use inferrite_core::backend::Executor;

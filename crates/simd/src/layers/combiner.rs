@@ -1,29 +1,38 @@
-//! Combining stored elements of any type: what reductions and pools share.
+//! Combining stored elements of any type: the arithmetic that reductions and pools share.
+//!
+//! ```text
+//!   stored ──convert──▶ accumulator type ──kernel──▶ results ──divide──▶ ──convert──▶ output
+//!            a buffer                                          for a mean
+//!            at a time                                         or a scale
+//! ```
+//!
+//! The accumulator type is `f32` or `i64`, except that the least or greatest byte is found among the bytes
+//! themselves. Each conversion is skipped where the types agree.
 
 use bytemuck::cast_slice_mut;
 use inferrite_core::layer::ReduceOp;
 use inferrite_core::{DataType, Result, TensorInfo};
-use inferrite_kernels::convert::{Format, convert};
+use inferrite_kernels::convert::{Encoding, convert};
 use inferrite_kernels::reduce::{BYTE_SUM_WIDTH, Combine, Reduction, Terms, byte_sums};
 use inferrite_kernels::unary::{Function, map_in_place};
+use inferrite_kernels::{Isa, WriteMode};
 
-use super::format::{self, element};
-use crate::Isa;
+use super::encoding::{self, EncodedElement};
 
 /// The bytes of converted elements that are combined at once. This limits the length of a partial sum, and so
 /// decides how floats are rounded: it must not follow the machine's cache size.
-const CONVERTED_BYTES: usize = 16 << 10;
+const BUFFER_BYTES: usize = 16 << 10;
 
-/// A reduction with the conversion before it. Methods take a `buffer` of [`Self::buffer_bytes`].
+/// A reduction with the conversions around it. Methods take a `buffer` of [`Self::buffer_bytes`].
 #[derive(Clone, Copy)]
 pub(super) struct Combiner {
     pub isa: Isa,
     pub reduction: Reduction,
-    /// The format of the elements.
-    pub stored: Format,
-    /// The format of the results.
-    pub lane: Format,
-    /// What results must still be multiplied by. Quantized values are summed as whole steps, which is exact.
+    /// The encoding of the elements.
+    pub stored: Encoding,
+    /// The encoding of the results.
+    pub accumulator: Encoding,
+    /// What results must still be multiplied by. Quantized values are summed without their scale, which is exact.
     scale: f32,
 }
 
@@ -36,142 +45,156 @@ impl Combiner {
             ReduceOp::Min => Combine::Min,
             ReduceOp::Max => Combine::Max,
         };
-        let (mut stored, mut scale) = (format::stored(x)?, 1.0);
-        let (reduction, lane) = match combine {
+        let mut stored = encoding::of(x)?;
+        let (reduction, accumulator) = match combine {
             Combine::Min | Combine::Max if stored.size() == 1 => {
-                let sign = if x.dtype() == DataType::I8 { 0x80 } else { 0 };
-                (Reduction::Bytes { flip: if combine == Combine::Max { sign } else { !sign } }, stored)
+                let sign_bit = if x.dtype() == DataType::I8 { 0x80 } else { 0 };
+                let flip = if combine == Combine::Max { sign_bit } else { !sign_bit };
+                (Reduction::ExtremeByte { flip }, stored)
             }
-            _ if x.is_real() => (Reduction::Floats(combine), Format::F32),
-            _ => (Reduction::Integers(combine), Format::I64),
+            _ if x.is_real() => (Reduction::Floats(combine), Encoding::F32),
+            _ => (Reduction::Integers(combine), Encoding::I64),
         };
-        if let (Combine::Sum, Some(grid)) = (combine, x.quantization()) {
-            (stored, scale) =
-                (format::on_grid(x.dtype(), 1.0, grid.zero_point(0)).unwrap_or(stored), grid.scale(0));
+        let mut scale = 1.0;
+        if let (Combine::Sum, Some(quantization)) = (combine, x.quantization()) {
+            stored = encoding::quantized(x.dtype(), 1.0, quantization.zero_point(0)).unwrap_or(stored);
+            scale = quantization.scale(0);
         }
-        Ok(Self { isa, reduction, stored, lane, scale })
+        Ok(Self { isa, reduction, stored, accumulator, scale })
     }
 
     /// The combiner for this one's partial results.
-    pub fn merging(self) -> Self {
-        Self { reduction: self.reduction.merging(), stored: self.lane, ..self }
+    pub fn of_partial_results(self) -> Self {
+        Self { reduction: self.reduction.of_partial_results(), stored: self.accumulator, ..self }
     }
 
-    /// The type that is computed on.
+    /// The type that is computed in, for a workload's record.
     pub fn arithmetic(&self, x: &TensorInfo) -> DataType {
-        if self.lane.size() == 1 { x.dtype() } else { format::lane(x) }
+        if matches!(self.reduction, Reduction::ExtremeByte { .. }) {
+            x.dtype()
+        } else {
+            encoding::compute_type(x)
+        }
+    }
+
+    fn converts_input(&self) -> bool {
+        self.stored != self.accumulator
     }
 
     pub fn buffer_bytes(&self) -> usize {
-        if self.stored == self.lane { 0 } else { CONVERTED_BYTES }
+        if self.converts_input() { BUFFER_BYTES } else { 0 }
     }
 
     /// The longest row that [`Self::rows`] takes.
-    pub fn longest_row(&self) -> usize {
-        if self.stored == self.lane { usize::MAX } else { CONVERTED_BYTES / self.lane.size() }
+    pub fn max_row_len(&self) -> usize {
+        if self.converts_input() { BUFFER_BYTES / self.accumulator.size() } else { usize::MAX }
     }
 
-    /// [`Reduction::rows`]
+    /// [`Reduction::rows`] on stored elements.
     pub fn rows(&self, from: &[u8], len: usize, to: &mut [u8], buffer: &mut [u8]) {
-        if self.stored == self.lane {
+        if !self.converts_input() {
             return self.reduction.rows(self.isa, from, len, to);
         }
-        let (rows, size) = (self.longest_row() / len, self.lane.size());
-        for (from, to) in from.chunks(rows * len * self.stored.size()).zip(to.chunks_mut(rows * size)) {
-            let lanes = &mut buffer[..to.len() * len];
-            self.widen(from, lanes);
-            self.reduction.rows(self.isa, lanes, len, to);
+        let batch_rows = self.max_row_len() / len;
+        let batches = from.chunks(batch_rows * len * self.stored.size());
+        for (from, to) in batches.zip(to.chunks_mut(batch_rows * self.accumulator.size())) {
+            let converted = &mut buffer[..to.len() * len];
+            self.convert_input(from, converted);
+            self.reduction.rows(self.isa, converted, len, to);
         }
     }
 
-    /// [`Reduction::columns`]
-    pub fn columns(&self, from: &[u8], terms: Terms, resume: bool, to: &mut [u8], buffer: &mut [u8]) {
-        if self.stored == self.lane {
-            return self.reduction.columns(self.isa, from, terms, resume, to);
+    /// [`Reduction::columns`] on stored elements.
+    pub fn columns(&self, from: &[u8], terms: Terms, mode: WriteMode, to: &mut [u8], buffer: &mut [u8]) {
+        if !self.converts_input() {
+            return self.reduction.columns(self.isa, from, terms, mode, to);
         }
-        if let (Format::Bytes(grid), Reduction::Floats(Combine::Sum)) = (self.stored, self.reduction)
+        if let (Encoding::Quantized8(quantization), Reduction::Floats(Combine::Sum)) =
+            (self.stored, self.reduction)
             && terms.width >= BYTE_SUM_WIDTH
         {
-            return byte_sums(self.isa, grid, from, terms, resume, cast_slice_mut(to));
+            return byte_sums(self.isa, quantization, from, terms, mode, cast_slice_mut(to));
         }
-        let (size, widest) = (self.lane.size(), self.longest_row());
+        let size = self.accumulator.size();
+        let strip_width = self.max_row_len();
         for (row, to) in to.chunks_exact_mut(terms.width * size).enumerate() {
-            for (strip, to) in to.chunks_mut(widest * size).enumerate() {
-                let (width, batch) = (to.len() / size, CONVERTED_BYTES / to.len());
-                let at = |term: usize| {
-                    &from[(row * terms.step + strip * widest + term * terms.stride) * self.stored.size()..]
-                };
-                for first in (0..terms.count).step_by(batch) {
-                    let count = batch.min(terms.count - first);
-                    let lanes = &mut buffer[..count * to.len()];
-                    let run = if terms.stride == width { lanes.len() } else { to.len() };
-                    (first..)
-                        .zip(lanes.chunks_mut(run))
-                        .for_each(|(term, lanes)| self.widen(at(term), lanes));
-                    let dense = Terms { width, count, stride: width, step: 0 };
-                    self.reduction.columns(self.isa, lanes, dense, resume || first > 0, to);
-                }
+            for (strip, to) in to.chunks_mut(strip_width * size).enumerate() {
+                let start = row * terms.row_stride + strip * strip_width;
+                self.converted_strip(&from[start * self.stored.size()..], terms, mode, to, buffer);
             }
         }
     }
 
-    fn widen(&self, from: &[u8], lanes: &mut [u8]) {
-        convert(
-            self.isa,
-            self.stored,
-            &from[..lanes.len() / self.lane.size() * self.stored.size()],
-            self.lane,
-            lanes,
-        );
+    /// Fills a strip of one row of results, from as many of its terms at a time as the buffer holds.
+    fn converted_strip(&self, from: &[u8], terms: Terms, mode: WriteMode, to: &mut [u8], buffer: &mut [u8]) {
+        let width = to.len() / self.accumulator.size();
+        let batch_terms = BUFFER_BYTES / to.len();
+        for first in (0..terms.count).step_by(batch_terms) {
+            let count = batch_terms.min(terms.count - first);
+            let converted = &mut buffer[..count * to.len()];
+            // Terms that adjoin are converted in one call.
+            let run_bytes = if terms.term_stride == width { converted.len() } else { to.len() };
+            for (term, run) in (first..).zip(converted.chunks_mut(run_bytes)) {
+                self.convert_input(&from[term * terms.term_stride * self.stored.size()..], run);
+            }
+            self.reduction.columns(self.isa, converted, Terms::dense(width, count), mode.for_part(first), to);
+        }
     }
 
-    /// Turns combined terms into the numbers that they stand for, over `divisor`.
+    /// Fills `to` from the start of `from`.
+    fn convert_input(&self, from: &[u8], to: &mut [u8]) {
+        let count = to.len() / self.accumulator.size();
+        convert(self.isa, self.stored, &from[..count * self.stored.size()], self.accumulator, to);
+    }
+
+    /// Divides complete results by `divisor`, and applies the scale that quantized sums still lack.
     pub fn divide(&self, divisor: usize, results: &mut [u8]) {
-        match self.lane {
-            _ if divisor == 1 && self.scale == 1.0 => {}
-            Format::I64 => {
-                cast_slice_mut(results).iter_mut().for_each(|sum: &mut i64| *sum /= divisor as i64)
-            }
-            _ => {
-                let scale = (f64::from(self.scale) / divisor as f64) as f32;
-                map_in_place(self.isa, Function::Linear { scale, offset: -0.0 }, cast_slice_mut(results));
-            }
+        if divisor == 1 && self.scale == 1.0 {
+            return;
+        }
+        if self.accumulator == Encoding::I64 {
+            cast_slice_mut(results).iter_mut().for_each(|sum: &mut i64| *sum /= divisor as i64);
+        } else {
+            let scale = (f64::from(self.scale) / divisor as f64) as f32;
+            // Adding -0 changes no number, not even the sign of a zero.
+            map_in_place(self.isa, Function::Linear { scale, offset: -0.0 }, cast_slice_mut(results));
         }
     }
 
-    /// Whether results can be written straight to an output of this format.
-    pub fn gives(&self, output: Format) -> bool {
-        self.lane == output && output != Format::Bool
+    /// Whether results must be converted for an output of this encoding. Booleans always are, to make them 0 or 1.
+    pub fn converts_output(&self, output: Encoding) -> bool {
+        self.accumulator != output || output == Encoding::Bool
     }
 
-    /// Fills `to`, which has the format `output`, with the results that `compute` writes.
+    /// Fills `to`, which has the encoding `output`, with the results that `compute` writes.
     ///
-    /// `results` must have room for them, unless this [gives](Self::gives) that format.
-    pub fn deliver(
+    /// If they [must be converted](Self::converts_output), `scratch` must have room for them.
+    pub fn write_output(
         &self,
-        output: Format,
+        output: Encoding,
         to: &mut [u8],
-        results: &mut [u8],
+        scratch: &mut [u8],
         compute: &mut dyn FnMut(&mut [u8]),
     ) {
-        if self.gives(output) {
+        if !self.converts_output(output) {
             return compute(to);
         }
-        let results = &mut results[..to.len() / output.size() * self.lane.size()];
+        let results = &mut scratch[..to.len() / output.size() * self.accumulator.size()];
         compute(results);
-        convert(self.isa, self.lane, results, output, to);
+        convert(self.isa, self.accumulator, results, output, to);
     }
 }
 
 /// The result of combining no elements.
-pub(super) fn of_none(op: ReduceOp, format: Format) -> [u8; 8] {
+pub(super) fn empty_result(op: ReduceOp, encoding: Encoding) -> EncodedElement {
     let number = match op {
-        ReduceOp::Max if format == Format::Bool => 0.0,
+        // -∞ would be cast to true.
+        ReduceOp::Max if encoding == Encoding::Bool => 0.0,
         ReduceOp::Sum | ReduceOp::SumSquares => 0.0,
         ReduceOp::Mean => f32::NAN,
         ReduceOp::Product => 1.0,
         ReduceOp::Min => f32::INFINITY,
         ReduceOp::Max => f32::NEG_INFINITY,
     };
-    element(number, format)
+    EncodedElement::new(number, encoding)
 }

@@ -1,62 +1,79 @@
-//! Running sums and products.
+//! Running sums and products (prefix scans) along an axis.
+//!
+//! The input is seen as `outer` matrices of `len` rows and `inner` columns, and each column is one scan. A tile
+//! holds a strip of columns of some whole matrices. Floats accumulate in `f64`, so long scans do not drift.
 
 use bytemuck::{Pod, cast_slice};
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::Cumulative;
 use inferrite_core::{AxisSplit, DataType, Result};
+use inferrite_kernels::TileSize;
 
-use super::compose::{all_of, widened};
-use super::format::lane;
-use super::plan::{Plan, Planner, Tile};
+use super::encoding::{all_operands_are, compute_type};
+use super::sequence::widened;
+use super::workload::{LayerContext, LayerWorkload, OutputTile};
 
-/// How many neighbouring runs advance together.
+/// The most columns in a tile. Their totals are kept on the stack.
 const STRIP: usize = 256;
 
-pub(super) fn plan(planner: Planner, layer: &Cumulative, operation: &Operation<'_>) -> Result<Plan> {
-    let (layer, x) = (*layer, operation.input(0).info);
-    let (dtype, AxisSplit { outer, len: count, inner }) = (lane(x), x.shape().around(layer.axis));
-    if !all_of(dtype, operation) {
-        return widened(planner, operation);
+pub(super) fn create(
+    context: LayerContext,
+    layer: &Cumulative,
+    operation: &Operation<'_>,
+) -> Result<LayerWorkload> {
+    const CYCLES_PER_ELEMENT: usize = 2;
+
+    let x = operation.input(0).info;
+    let dtype = compute_type(x);
+    if !all_operands_are(dtype, operation) {
+        return widened(context, operation);
     }
-    let cycles = 2 * x.elements();
-    let split = planner.tiles([planner.share(outer, cycles) * count, STRIP * dtype.size()], cycles);
-    Ok(Plan::tiled("scan", operation, outer * count, split, move |inputs, tile| {
-        let scan = Scan { layer, count, inner, from: inputs[0] };
+    let layer = *layer;
+    let AxisSplit { outer, len, inner } = x.shape().around(layer.axis);
+    let cycles = CYCLES_PER_ELEMENT * x.elements();
+    let tile_size =
+        TileSize { rows: context.items_per_task(outer, cycles) * len, columns: STRIP * dtype.size() };
+    let split = context.split_tiles(tile_size, cycles);
+    Ok(LayerWorkload::tiled("scan", operation, outer * len, split, move |inputs, tile| {
+        let scan = Scan { layer, len, inner, input: inputs[0] };
+        let to_f32 = |total: f64| total as f32;
         match (dtype, layer.product) {
-            (DataType::F32, false) => scan.run(tile, 0.0, |sum, x: f32| sum + f64::from(x), |sum| sum as f32),
-            (DataType::F32, true) => scan.run(tile, 1.0, |all, x: f32| all * f64::from(x), |all| all as f32),
-            (_, false) => scan.run(tile, 0, i64::wrapping_add, |sum| sum),
-            (_, true) => scan.run(tile, 1, i64::wrapping_mul, |all| all),
+            (DataType::F32, false) => scan.run(tile, 0.0, |total, x: f32| total + f64::from(x), to_f32),
+            (DataType::F32, true) => scan.run(tile, 1.0, |total, x: f32| total * f64::from(x), to_f32),
+            (_, false) => scan.run(tile, 0, i64::wrapping_add, |total| total),
+            (_, true) => scan.run(tile, 1, i64::wrapping_mul, |total| total),
         }
     }))
 }
 
 struct Scan<'a> {
     layer: Cumulative,
-    count: usize,
+    len: usize,
     inner: usize,
-    from: &'a [u8],
+    input: &'a [u8],
 }
 
 impl Scan<'_> {
-    /// Runs from `neutral` on, in a type that may be wider than the elements'.
-    fn run<T: Pod, W: Copy>(
+    /// Fills a tile. Totals start at `neutral`, take in each element with `combine`, and are stored by `narrow`.
+    fn run<T: Pod, Total: Copy>(
         &self,
-        tile: Tile<'_>,
-        neutral: W,
-        step: impl Fn(W, T) -> W,
-        narrow: impl Fn(W) -> T,
+        tile: OutputTile<'_>,
+        neutral: Total,
+        combine: impl Fn(Total, T) -> Total,
+        narrow: impl Fn(Total) -> T,
     ) {
-        let Self { layer: Cumulative { exclusive, reverse, .. }, count, inner, .. } = *self;
-        let from = &cast_slice::<_, T>(self.from)[tile.row * inner + tile.column / size_of::<T>()..];
-        let (mut to, mut totals) = (tile.bytes.cast::<T>(), [neutral; STRIP]);
-        let totals = &mut totals[..to.columns()];
-        for first in (0..to.rows()).step_by(count) {
+        let Self { layer: Cumulative { exclusive, reverse, .. }, len, inner, .. } = *self;
+        let from =
+            &cast_slice::<_, T>(self.input)[tile.first_row * inner + tile.first_byte / size_of::<T>()..];
+        let mut to = tile.bytes.cast::<T>();
+        let totals = &mut [neutral; STRIP][..to.columns()];
+        for matrix_top in (0..to.rows()).step_by(len) {
             totals.fill(neutral);
-            for index in 0..count {
-                let row = first + if reverse { count - 1 - index } else { index };
+            for index in 0..len {
+                let row = matrix_top + if reverse { len - 1 - index } else { index };
                 for ((to, total), &x) in to.row(row).iter_mut().zip(&mut *totals).zip(&from[row * inner..]) {
-                    let before = std::mem::replace(total, step(*total, x));
+                    let before = *total;
+                    *total = combine(before, x);
                     *to = narrow(if exclusive { before } else { *total });
                 }
             }

@@ -1,71 +1,94 @@
-//! How tensors are stored, and what layers compute on: `f32` for real numbers, and `i64` for the others.
+//! How tensors are stored, in the kernels' terms, and what layers compute in.
+//!
+//! Arithmetic has loops for two types only: `f32` for floats and quantized tensors, and `i64` for integers and
+//! booleans. Other types are converted on the way in and out, a block at a time.
 
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, TensorInfo};
-use inferrite_kernels::convert::{Format, convert};
+use inferrite_kernels::Isa;
+use inferrite_kernels::convert::{Encoding, convert};
 use inferrite_kernels::quantize::ByteQuantization;
 
-use crate::Isa;
-
-/// The format of stored values, whatever they stand for.
-pub(super) fn plain(dtype: DataType) -> Format {
+/// The encoding of stored values, ignoring any scale and zero point.
+pub(super) fn plain(dtype: DataType) -> Encoding {
     match dtype {
-        DataType::F32 => Format::F32,
-        DataType::F16 => Format::F16,
-        DataType::BF16 => Format::BF16,
-        DataType::F64 => Format::F64,
-        DataType::I8 => Format::I8,
-        DataType::U8 => Format::U8,
-        DataType::I16 => Format::I16,
-        DataType::U16 => Format::U16,
-        DataType::I32 => Format::I32,
-        DataType::U32 => Format::U32,
-        DataType::I64 => Format::I64,
-        DataType::U64 => Format::U64,
-        DataType::Bool => Format::Bool,
+        DataType::F32 => Encoding::F32,
+        DataType::F16 => Encoding::F16,
+        DataType::BF16 => Encoding::BF16,
+        DataType::F64 => Encoding::F64,
+        DataType::I8 => Encoding::I8,
+        DataType::U8 => Encoding::U8,
+        DataType::I16 => Encoding::I16,
+        DataType::U16 => Encoding::U16,
+        DataType::I32 => Encoding::I32,
+        DataType::U32 => Encoding::U32,
+        DataType::I64 => Encoding::I64,
+        DataType::U64 => Encoding::U64,
+        DataType::Bool => Encoding::Bool,
     }
 }
 
-/// The format of a grid, if it has 8 or 16 bits.
-pub(super) fn on_grid(dtype: DataType, scale: f32, zero_point: i32) -> Option<Format> {
+/// The encoding with this scale and zero point, if the type has 8 or 16 bits.
+pub(super) fn quantized(dtype: DataType, scale: f32, zero_point: i32) -> Option<Encoding> {
     let signed = matches!(dtype, DataType::I8 | DataType::I16);
     match dtype.size() {
-        1 => Some(Format::Bytes(ByteQuantization { scale, zero_point, signed })),
-        2 => Some(Format::Words { scale, zero_point, signed }),
+        1 => Some(Encoding::Quantized8(ByteQuantization { scale, zero_point, signed })),
+        2 => Some(Encoding::Quantized16 { scale, zero_point, signed }),
         _ => None,
     }
 }
 
-/// The format of a tensor's numbers, unless it has several grids or a wide one.
-pub(super) fn stored(info: &TensorInfo) -> Result<Format, Unsupported> {
+/// The encoding of a tensor's numbers. There is none if it is quantized per axis, or to more than 16 bits.
+pub(super) fn of(info: &TensorInfo) -> Result<Encoding, Unsupported> {
     if !info.is_quantized() {
         return Ok(plain(info.dtype()));
     }
-    let format = QuantParams::of(info).and_then(|grid| on_grid(info.dtype(), grid.scale, grid.zero_point));
-    format.ok_or_else(|| Unsupported::element("operand", info))
+    QuantParams::of(info)
+        .and_then(|params| quantized(info.dtype(), params.scale, params.zero_point))
+        .ok_or_else(|| Unsupported::element("operand", info))
 }
 
-/// The type that a tensor is computed in.
-pub(super) fn lane(info: &TensorInfo) -> DataType {
+/// The type that arithmetic on a tensor is done in.
+pub(super) fn compute_type(info: &TensorInfo) -> DataType {
     if info.is_real() { DataType::F32 } else { DataType::I64 }
 }
 
-/// Declines operands whose numbers their [`lane`] cannot hold.
-pub(super) fn check_arithmetic(operation: &Operation<'_>) -> Result<(), Unsupported> {
+/// Declines operands that have no encoding, or whose numbers their [`compute_type`] cannot hold.
+pub(crate) fn check_arithmetic(operation: &Operation<'_>) -> Result<(), Unsupported> {
     let inputs = operation.inputs.iter().flatten().map(|input| ("input", input.info));
     for (role, info) in inputs.chain([("output", operation.output().info)]) {
-        if matches!(stored(info), Err(_) | Ok(Format::F64 | Format::U64)) {
+        if matches!(of(info), Err(_) | Ok(Encoding::F64 | Encoding::U64)) {
             return Err(Unsupported::element(role, info));
         }
     }
     Ok(())
 }
 
-/// The bytes of one element, and then zeros.
-pub(super) fn element(number: f32, format: Format) -> [u8; 8] {
-    let mut aligned = 0u64;
-    let bytes = &mut bytemuck::bytes_of_mut(&mut aligned)[..format.size()];
-    convert(Isa::BASELINE, Format::F32, bytemuck::bytes_of(&number), format, bytes);
-    aligned.to_ne_bytes()
+/// Whether every input and output has this type, unquantized.
+pub(super) fn all_operands_are(dtype: DataType, operation: &Operation<'_>) -> bool {
+    let mut operands = operation.inputs.iter().flatten().chain(&operation.outputs);
+    operands.all(|operand| *operand.info.element() == dtype.into())
+}
+
+/// The stored bytes of one element of any type.
+#[derive(Clone, Copy)]
+pub(super) struct EncodedElement {
+    /// Aligned for every type. Only the first `size` bytes count.
+    storage: u64,
+    size: usize,
+}
+
+impl EncodedElement {
+    /// Encodes a number as a cast would: an infinity becomes an integer type's least or greatest value.
+    pub fn new(number: f32, encoding: Encoding) -> Self {
+        let mut element = Self { storage: 0, size: encoding.size() };
+        let bytes = &mut bytemuck::bytes_of_mut(&mut element.storage)[..element.size];
+        convert(Isa::BASELINE, Encoding::F32, bytemuck::bytes_of(&number), encoding, bytes);
+        element
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &bytemuck::bytes_of(&self.storage)[..self.size]
+    }
 }

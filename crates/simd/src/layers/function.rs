@@ -1,4 +1,4 @@
-//! The kernel for each unary layer.
+//! The kernel for each unary layer, for elementwise loops and for the activation after a product.
 
 use inferrite_core::layer::UnaryOp;
 use inferrite_kernels::unary::Function;

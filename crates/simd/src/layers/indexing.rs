@@ -1,4 +1,17 @@
-//! Layers that read or write at places that a tensor names.
+//! Gathers and scatters: layers that read or write at places that a tensor of indices names.
+//!
+//! All three kinds of [`Gather`] come down to one form. The gathered tensor (a scatter's updates) is a list of
+//! *blocks* of neighbouring elements, and each block has one or more indices:
+//!
+//! ```text
+//!   start of block b = origins.offset(b) + Σ  indices[first_indices.offset(b) + d] * axes[d].stride
+//!                                          d
+//! ```
+//!
+//! An embedding lookup has a block for each row of the result, with one index. `GatherElements` has a block for each
+//! element. `GatherND` has several indices for each block.
+
+use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use inferrite_core::backend::{Buffers, Operation, Unsupported};
@@ -6,167 +19,83 @@ use inferrite_core::layer::{Gather, Scatter, ScatterOp};
 use inferrite_core::{DataType, Error, Result};
 use inferrite_kernels::copy;
 
-use super::layout::Layout;
-use super::plan::{Plan, Planner, for_each_tile};
+use super::view::StridedView;
+use super::workload::{LayerContext, LayerWorkload, for_each_tile};
 
-/// How many places are resolved at a time.
+/// The most blocks whose starts are worked out at a time, on the stack.
 const BATCH: usize = 128;
 
-/// The blocks of neighbouring elements that indices name, in the order of a gather's result.
-struct Places {
-    count: usize,
-    /// The elements in a block.
-    len: usize,
-    /// Where each block would start if its indices were zero.
-    origins: Layout,
-    /// Where each block's indices start.
-    indices: Layout,
-    /// The extent and stride of the axis that each of a block's indices runs along.
-    axes: Vec<[usize; 2]>,
-    wide: bool,
-}
+pub(super) fn gather(context: LayerContext, layer: &Gather, operation: &Operation<'_>) -> LayerWorkload {
+    const CYCLES_PER_BLOCK: usize = 6;
 
-impl Places {
-    fn new(gather: &Gather, operation: &Operation<'_>) -> Self {
-        let (x, at) = (operation.input(0).info.shape(), operation.input(1).info.shape());
-        let product = |dims: &[usize]| dims.iter().product::<usize>();
-        let mut strides = x.strides();
-        let (dims, origins, indices, indexed, len) = match *gather {
-            Gather::Slices { axis, batch_dims } => {
-                let (picks, dims) =
-                    (product(&at[batch_dims..]), [&x[..batch_dims], &x[batch_dims..axis]].map(product));
-                let origins = vec![product(&x[batch_dims..]), product(&x[axis..]), 0];
-                (vec![dims[0], dims[1], picks], origins, vec![picks, 0, 1], axis..axis + 1, strides[axis])
-            }
-            Gather::Elements { axis } => {
-                strides[axis] = 0;
-                (at.to_vec(), strides, at.strides(), axis..axis + 1, 1)
-            }
-            Gather::Nd { batch_dims } => {
-                let (rows, depth) = (product(&at[batch_dims..at.rank() - 1]), at[at.rank() - 1]);
-                let (dims, origins) =
-                    (vec![product(&x[..batch_dims]), rows], vec![product(&x[batch_dims..]), 0]);
-                let end = batch_dims + depth;
-                (dims, origins, vec![rows * depth, depth], batch_dims..end, product(&x[end..]))
-            }
-        };
-        Self {
-            count: product(&dims),
-            len,
-            origins: Layout::strided(&dims, &origins),
-            indices: Layout::strided(&dims, &indices),
-            axes: indexed.map(|axis| [x[axis], x.around(axis).inner]).collect(),
-            wide: operation.input(1).info.dtype() == DataType::I64,
-        }
-    }
-
-    fn index(&self, indices: &[u8], at: usize) -> i64 {
-        if self.wide { cast_slice(indices)[at] } else { cast_slice::<_, i32>(indices)[at].into() }
-    }
-
-    /// Finds the first index that lies outside its axis.
-    fn check(&self, indices: &[u8]) -> Result<()> {
-        let count = indices.len() / if self.wide { 8 } else { 4 };
-        for (at, &[len, _]) in (0..count).zip(self.axes.iter().cycle()) {
-            let index = self.index(indices, at);
-            if !(-(len as i64)..len as i64).contains(&index) {
-                return Err(Error::IndexOutOfRange { index, len });
-            }
-        }
-        Ok(())
-    }
-
-    /// Where up to [`BATCH`] blocks start, from the one at `first` on. The indices must have been checked.
-    fn resolve<'a>(&self, indices: &[u8], first: usize, starts: &'a mut [usize]) -> &'a [usize] {
-        let mut positions = [0; BATCH];
-        self.origins.offsets(first, starts);
-        self.indices.offsets(first, &mut positions[..starts.len()]);
-        for (depth, &[extent, stride]) in self.axes.iter().enumerate() {
-            for (start, position) in starts.iter_mut().zip(&positions) {
-                let index = self.index(indices, position + depth);
-                *start += (if index < 0 { index + extent as i64 } else { index }) as usize * stride;
-            }
-        }
-        starts
-    }
-
-    /// Combines each element of `updates` with the one at its place in `target`.
-    fn update<T: Pod>(&self, indices: &[u8], updates: &[u8], target: &mut [u8], combine: impl Fn(T, T) -> T) {
-        let (target, mut starts) = (cast_slice_mut(target), [0; BATCH]);
-        for (batch, updates) in cast_slice(updates).chunks(BATCH * self.len).enumerate() {
-            let starts = self.resolve(indices, batch * BATCH, &mut starts[..updates.len() / self.len]);
-            for (&start, block) in starts.iter().zip(updates.chunks_exact(self.len)) {
-                target[start..]
-                    .iter_mut()
-                    .zip(block)
-                    .for_each(|(held, &update)| *held = combine(*held, update));
-            }
-        }
-    }
-}
-
-pub(super) fn gather(planner: Planner, gather: &Gather, operation: &Operation<'_>) -> Plan {
-    let (isa, places, y) = (planner.isa, Places::new(gather, operation), operation.output().info);
+    let isa = context.cpu.isa;
+    let blocks = IndexedBlocks::new(layer, operation);
+    let y = operation.output().info;
     let size = y.dtype().size();
-    let split = planner.rows(
-        places.count,
-        BATCH,
-        2 * y.byte_len() / planner.cpu.l2_bytes_per_cycle + 6 * places.count,
-    );
-    Plan::new("indexed copy", operation, 0, move |Buffers { inputs, outputs, scratch }, executor| {
-        places.check(inputs[1])?;
-        for_each_tile(&split, executor, outputs[0], places.count, scratch, &|mut tile| {
-            let mut starts = [0; BATCH];
-            let starts = places.resolve(inputs[1], tile.row, &mut starts[..tile.bytes.rows()]);
-            tile.bytes.for_each_run(|to| copy::picks(isa, inputs[0], starts, size, places.len * size, to));
+    let cycles = context.cycles_to_move(2 * y.byte_len()) + CYCLES_PER_BLOCK * blocks.count;
+    let split = context.split_rows_up_to(BATCH, blocks.count, cycles);
+    LayerWorkload::new("indexed copy", operation, 0, move |Buffers { inputs, outputs, scratch }, executor| {
+        let (data, indices) = (inputs[0], inputs[1]);
+        blocks.check_indices(indices)?;
+        for_each_tile(&split, executor, outputs[0], blocks.count, scratch, &|mut tile| {
+            let starts = &mut [0; BATCH][..tile.bytes.rows()];
+            blocks.find_starts(indices, tile.first_row, starts);
+            tile.bytes.for_each_run(|to| copy::gather(isa, data, starts, size, blocks.len * size, to));
         });
         Ok(())
     })
 }
 
-pub(super) fn check(scatter: &Scatter, operation: &Operation<'_>) -> Result<(), Unsupported> {
+pub(crate) fn check_scatter(layer: &Scatter, operation: &Operation<'_>) -> Result<(), Unsupported> {
     let x = operation.input(0).info;
-    let combines = !x.is_quantized() && matches!(x.dtype(), DataType::F32 | DataType::I32 | DataType::I64);
-    if combines || scatter.op == ScatterOp::Replace { Ok(()) } else { Err(Unsupported::element("input", x)) }
+    let has_arithmetic =
+        !x.is_quantized() && matches!(x.dtype(), DataType::F32 | DataType::I32 | DataType::I64);
+    if has_arithmetic || layer.op == ScatterOp::Replace {
+        Ok(())
+    } else {
+        Err(Unsupported::element("input", x))
+    }
 }
 
-/// Updates may collide and have an order, so one thread applies them.
-pub(super) fn scatter(scatter: &Scatter, operation: &Operation<'_>) -> Plan {
-    let (op, places) = (scatter.op, Places::new(&scatter.places, operation));
+/// Several updates may go to one place, and their order counts, so one thread applies them all.
+pub(super) fn scatter(layer: &Scatter, operation: &Operation<'_>) -> LayerWorkload {
+    let op = layer.op;
+    let blocks = IndexedBlocks::new(&layer.places, operation);
     let dtype = operation.input(0).info.dtype();
-    Plan::new("indexed update", operation, 0, move |Buffers { inputs, outputs, .. }, _| {
-        let (indices, updates, target) = (inputs[1], inputs[2], &mut *outputs[0]);
-        target.copy_from_slice(inputs[0]);
+    LayerWorkload::new("indexed update", operation, 0, move |Buffers { inputs, outputs, .. }, _| {
+        let (data, indices, updates) = (inputs[0], inputs[1], inputs[2]);
+        let target = &mut *outputs[0];
+        target.copy_from_slice(data);
         if updates.is_empty() {
             return Ok(());
         }
-        places.check(indices)?;
+        blocks.check_indices(indices)?;
         match (op, dtype) {
             (ScatterOp::Replace, _) => match dtype.size() {
-                1 => places.update::<u8>(indices, updates, target, |_, update| update),
-                2 => places.update::<u16>(indices, updates, target, |_, update| update),
-                4 => places.update::<u32>(indices, updates, target, |_, update| update),
-                _ => places.update::<u64>(indices, updates, target, |_, update| update),
+                1 => blocks.update::<u8>(indices, updates, target, |_, update| update),
+                2 => blocks.update::<u16>(indices, updates, target, |_, update| update),
+                4 => blocks.update::<u32>(indices, updates, target, |_, update| update),
+                _ => blocks.update::<u64>(indices, updates, target, |_, update| update),
             },
-            (_, DataType::F32) => places.update(indices, updates, target, |a, b| combine_floats(op, a, b)),
+            (_, DataType::F32) => blocks.update(indices, updates, target, |a, b| combine_floats(op, a, b)),
             (_, DataType::I32) => {
-                places.update(indices, updates, target, |a: i32, b| {
-                    combine_integers(op, a.into(), b.into()) as i32
-                });
+                let combine = |a: i32, b: i32| combine_integers(op, a.into(), b.into()) as i32;
+                blocks.update(indices, updates, target, combine);
             }
-            _ => places.update(indices, updates, target, |a, b| combine_integers(op, a, b)),
+            _ => blocks.update(indices, updates, target, |a, b| combine_integers(op, a, b)),
         }
         Ok(())
     })
 }
 
+/// A NaN on either side wins a minimum or a maximum.
 fn combine_floats(op: ScatterOp, held: f32, update: f32) -> f32 {
     match op {
         ScatterOp::Add => held + update,
         ScatterOp::Mul => held * update,
         ScatterOp::Min if held.is_nan() || held < update => held,
         ScatterOp::Max if held.is_nan() || held > update => held,
-        _ => update,
+        ScatterOp::Min | ScatterOp::Max | ScatterOp::Replace => update,
     }
 }
 
@@ -177,5 +106,127 @@ fn combine_integers(op: ScatterOp, held: i64, update: i64) -> i64 {
         ScatterOp::Min => held.min(update),
         ScatterOp::Max => held.max(update),
         ScatterOp::Replace => update,
+    }
+}
+
+/// An axis of the data that an index runs along.
+struct IndexedAxis {
+    extent: usize,
+    stride: usize,
+}
+
+/// The blocks that the indices name, in the order of a gather's result. The module's documentation has the formula.
+struct IndexedBlocks {
+    count: usize,
+    /// The elements in a block.
+    len: usize,
+    /// Where each block would start in the data if its indices were zero.
+    origins: StridedView,
+    /// Where each block's first index lies among the indices.
+    first_indices: StridedView,
+    /// One for each of a block's indices.
+    axes: Vec<IndexedAxis>,
+    /// `I32` or `I64`.
+    index_type: DataType,
+}
+
+impl IndexedBlocks {
+    fn new(gather: &Gather, operation: &Operation<'_>) -> Self {
+        let data = operation.input(0).info.shape();
+        let indices = operation.input(1).info.shape();
+        let product = |dims: &[usize]| dims.iter().product::<usize>();
+        // Takes the blocks as an array of these extents, with its strides in the data and in the indices.
+        let blocks =
+            |extents: &[usize], data_strides: &[usize], index_strides: &[usize], axes: Range<usize>, len| {
+                let axis = |axis| IndexedAxis { extent: data[axis], stride: data.around(axis).inner };
+                Self {
+                    count: product(extents),
+                    len,
+                    origins: StridedView::with_strides(extents, data_strides),
+                    first_indices: StridedView::with_strides(extents, index_strides),
+                    axes: axes.map(axis).collect(),
+                    index_type: operation.input(1).info.dtype(),
+                }
+            };
+        match *gather {
+            // A block for each batch, each index of the axes before `axis`, and each of the batch's indices.
+            Gather::Slices { axis, batch_dims } => {
+                let indices_per_batch = product(&indices[batch_dims..]);
+                let extents =
+                    [product(&data[..batch_dims]), product(&data[batch_dims..axis]), indices_per_batch];
+                let data_strides = [product(&data[batch_dims..]), product(&data[axis..]), 0];
+                blocks(
+                    &extents,
+                    &data_strides,
+                    &[indices_per_batch, 0, 1],
+                    axis..axis + 1,
+                    data.strides()[axis],
+                )
+            }
+            // A block of one element for each index, at the index's own coordinates but along `axis`.
+            Gather::Elements { axis } => {
+                let mut data_strides = data.strides();
+                data_strides[axis] = 0;
+                blocks(indices, &data_strides, &indices.strides(), axis..axis + 1, 1)
+            }
+            // A block for each batch and each of its tuples of indices.
+            Gather::Nd { batch_dims } => {
+                let tuple_len = indices[indices.rank() - 1];
+                let tuples = product(&indices[batch_dims..indices.rank() - 1]);
+                let extents = [product(&data[..batch_dims]), tuples];
+                let data_strides = [product(&data[batch_dims..]), 0];
+                let axes = batch_dims..batch_dims + tuple_len;
+                let len = product(&data[axes.end..]);
+                blocks(&extents, &data_strides, &[tuples * tuple_len, tuple_len], axes, len)
+            }
+        }
+    }
+
+    fn index(&self, indices: &[u8], at: usize) -> i64 {
+        match self.index_type {
+            DataType::I64 => cast_slice(indices)[at],
+            _ => cast_slice::<_, i32>(indices)[at].into(),
+        }
+    }
+
+    /// Fails at the first index that lies outside its axis. Negative indices count from the end.
+    fn check_indices(&self, indices: &[u8]) -> Result<()> {
+        let count = indices.len() / self.index_type.size();
+        for (at, axis) in (0..count).zip(self.axes.iter().cycle()) {
+            let index = self.index(indices, at);
+            if !(-(axis.extent as i64)..axis.extent as i64).contains(&index) {
+                return Err(Error::IndexOutOfRange { index, len: axis.extent });
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes where up to [`BATCH`] blocks start, from block `first` on. The indices must have been checked.
+    fn find_starts(&self, indices: &[u8], first: usize, starts: &mut [usize]) {
+        let first_indices = &mut [0; BATCH][..starts.len()];
+        self.origins.offsets(first, starts);
+        self.first_indices.offsets(first, first_indices);
+        for (depth, &IndexedAxis { extent, stride }) in self.axes.iter().enumerate() {
+            for (start, first_index) in starts.iter_mut().zip(&*first_indices) {
+                let index = self.index(indices, first_index + depth);
+                let from_start = if index < 0 { index + extent as i64 } else { index };
+                *start += from_start as usize * stride;
+            }
+        }
+    }
+
+    /// Replaces each element of `target` that has an update by `combine(element, update)`.
+    fn update<T: Pod>(&self, indices: &[u8], updates: &[u8], target: &mut [u8], combine: impl Fn(T, T) -> T) {
+        let target: &mut [T] = cast_slice_mut(target);
+        let mut starts = [0; BATCH];
+        for (batch, updates) in cast_slice(updates).chunks(BATCH * self.len).enumerate() {
+            let starts = &mut starts[..updates.len() / self.len];
+            self.find_starts(indices, batch * BATCH, starts);
+            for (&start, block) in starts.iter().zip(updates.chunks_exact(self.len)) {
+                for (held, &update) in target[start..].iter_mut().zip(block) {
+                    *held = combine(*held, update);
+                }
+            }
+        }
     }
 }

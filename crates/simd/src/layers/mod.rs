@@ -1,75 +1,74 @@
-//! Every layer but the products.
+//! Every layer but the products and attention.
+//!
+//! Each layer's module has a `create` function, which works out all that it can ahead of the run and gives a
+//! [`LayerWorkload`]: usually a closure that computes one tile of the output. They share these modules:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | [`workload`] | The workload, and the ways of dividing its output between threads |
+//! | [`encoding`] | How tensors are stored, and the type that each is computed in |
+//! | [`view`] | Strided views, for broadcasting, slicing and transposing |
+//! | [`combiner`] | The arithmetic of reductions and pooling |
+//! | [`sequence`] | Several workloads in a row, for a rare type or axis that has no loop of its own |
 
+pub(crate) mod arg_reduce;
 mod combiner;
-mod compose;
 mod cumulative;
 mod elementwise;
-mod format;
+pub(crate) mod encoding;
 mod function;
-mod indexing;
-mod layout;
+pub(crate) mod indexing;
+mod layer_norm;
 mod movement;
-mod normalize;
-mod pad;
-mod plan;
-mod pool;
+pub(crate) mod pad;
+pub(crate) mod pool;
 mod reduce;
-mod resize;
-mod search;
+pub(crate) mod resize;
+mod sequence;
+mod softmax;
+mod top_k;
 mod transpose;
+mod view;
+mod workload;
 
-pub(crate) use function::function;
 use inferrite_core::backend::{Context, Operation, Prepared, Unsupported};
 use inferrite_core::{Layer, Result};
-use plan::{Plan, Planner};
 
+pub(crate) use self::function::function;
+use self::workload::{LayerContext, LayerWorkload};
 use crate::cpu::CpuModel;
 
-pub(crate) fn check(operation: &Operation<'_>) -> Result<(), Unsupported> {
-    use Layer::*;
-    match operation.layer {
-        Select | Cast(_) | Quantize(_) | Dequantize(_) | TopK(_) => Ok(()),
-        Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Gather(_) => Ok(()),
-        Unary(_) | Binary(_) | Compare(_) | Reduce(_) | Cumulative(_) | Softmax(_) | LayerNorm(_) => {
-            format::check_arithmetic(operation)
-        }
-        ArgReduce(reduce) => search::check(reduce, operation),
-        Pool(pool) => pool::check(pool, operation),
-        Resize(resize) => resize::check(resize, operation),
-        Pad(pad) => pad::check(pad),
-        Scatter(scatter) => indexing::check(scatter, operation),
-        other => Err(Unsupported::Operator(other.name().into())),
-    }
-}
-
+/// How many layers at the start of a chain run as one workload: an addition and the normalisation after it, or
+/// several elementwise layers.
 pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
-    if normalize::absorbs(chain) { 2 } else { elementwise::claim(chain) }
+    if layer_norm::fuses_addition(chain) { 2 } else { elementwise::claim(chain) }
 }
 
+/// Makes the workload for one supported layer, or for a chain that was [claimed](claim).
 pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
-    chain.iter().try_for_each(check)?;
-    Ok(plan(Planner { isa: cpu.isa, cpu, executor: context.executor, tables: context.tables }, chain)?
-        .prepare(cpu.isa))
+    let context = LayerContext { cpu, executor: context.executor, tables: context.tables };
+    Ok(workload_for(context, chain)?.into_prepared(cpu.isa))
 }
 
-fn plan(planner: Planner, chain: &[Operation<'_>]) -> Result<Plan> {
+fn workload_for(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerWorkload> {
     let last = &chain[chain.len() - 1];
     match last.layer {
-        Layer::Reduce(reduce) => reduce::plan(planner, reduce.op, reduce.axes, last),
-        Layer::ArgReduce(reduce) => search::arg_reduce(planner, reduce, last),
-        Layer::TopK(top) => Ok(search::top_k(planner, top, last)),
-        Layer::Cumulative(cumulative) => cumulative::plan(planner, cumulative, last),
-        Layer::Softmax(softmax) => normalize::softmax(planner, softmax, last),
-        Layer::LayerNorm(norm) => normalize::layer_norm(planner, norm, chain),
-        Layer::Pool(pool) => pool::plan(planner, pool, last),
-        Layer::Resize(resize) => resize::plan(planner, resize, last),
-        Layer::Transpose(transpose) => Ok(transpose::plan(planner, transpose, last)),
-        Layer::Broadcast(_) => Ok(movement::broadcast(planner, last)),
-        Layer::Slice(axes) => Ok(movement::slice(planner, axes, last)),
-        Layer::Concat(axis) => Ok(movement::concat(planner, *axis, last)),
-        Layer::Pad(pad) => pad::plan(planner, pad, last),
-        Layer::Gather(gather) => Ok(indexing::gather(planner, gather, last)),
-        Layer::Scatter(scatter) => Ok(indexing::scatter(scatter, last)),
-        _ => elementwise::plan(planner, chain),
+        Layer::Reduce(layer) => reduce::create(context, layer.op, layer.axes, last),
+        Layer::ArgReduce(layer) => arg_reduce::create(context, layer, last),
+        Layer::TopK(layer) => Ok(top_k::create(context, layer, last)),
+        Layer::Cumulative(layer) => cumulative::create(context, layer, last),
+        Layer::Softmax(layer) => softmax::create(context, layer, last),
+        Layer::LayerNorm(layer) => layer_norm::create(context, layer, chain),
+        Layer::Pool(layer) => pool::create(context, layer, last),
+        Layer::Resize(layer) => resize::create(context, layer, last),
+        Layer::Transpose(layer) => Ok(transpose::create(context, layer, last)),
+        Layer::Broadcast(_) => Ok(movement::broadcast(context, last)),
+        Layer::Slice(axes) => Ok(movement::slice(context, axes, last)),
+        Layer::Concat(axis) => Ok(movement::concat(context, *axis, last)),
+        Layer::Pad(layer) => pad::create(context, layer, last),
+        Layer::Gather(layer) => Ok(indexing::gather(context, layer, last)),
+        Layer::Scatter(layer) => Ok(indexing::scatter(layer, last)),
+        layer if layer.is_elementwise() => elementwise::create(context, chain),
+        other => Err(Unsupported::Operator(other.name().into()).into()),
     }
 }

@@ -1,78 +1,100 @@
-//! Layers that copy evenly spaced elements.
+//! Layers that copy evenly spaced elements: broadcasts, slices and concatenations.
 
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::SliceAxis;
-use inferrite_kernels::Bypass;
 use inferrite_kernels::copy::{self, Strided};
+use inferrite_kernels::{NonTemporal, TileSize};
 
-use super::layout::{Layout, pieces};
-use super::plan::{Plan, Planner};
+use super::view::{StridedView, ViewAxis, cut_at_multiples};
+use super::workload::{LayerContext, LayerWorkload, TILE_ALIGNMENT};
 
-/// Runs of this many bytes are mostly whole cache lines, wherever they start.
-const LONG_RUN: usize = 1024;
+/// The shortest run that is worth non-temporal stores: it is mostly whole cache lines, wherever it starts.
+pub(super) const MIN_NON_TEMPORAL_BYTES: usize = 1024;
 
-/// Copies a view of the input.
-pub(super) fn strided(planner: Planner, layout: Layout, operation: &Operation<'_>) -> Plan {
-    let (isa, output) = (planner.isa, operation.output().info);
-    let (size, bytes) = (output.dtype().size(), output.byte_len());
-    let run = layout.axes().first().filter(|axis| matches!(axis.stride, 0 | 1)).map_or(1, |axis| axis.extent);
-    let cycles = 2 * bytes / planner.cpu.l2_bytes_per_cycle + 2 * output.elements() / run.max(1);
-    let split = planner.flat(output.elements(), size, cycles);
-    if planner.cpu.bypasses_cache(bytes) && run * size >= LONG_RUN && layout.axes()[0].stride == 1 {
-        return Plan::tiled("strided copy", operation, 1, split, move |inputs, mut tile| {
-            let (first, to) = (tile.column / size, tile.bytes.row(0));
-            Bypass::scope(|bypass| {
-                for (start, len) in pieces(first, to.len() / size, run) {
-                    let to = &mut to[(start - first) * size..][..len * size];
-                    bypass.copy(isa, &inputs[0][layout.offset(start) * size..], to);
+/// Copies a view of the input to the output.
+pub(super) fn copy_view(
+    context: LayerContext,
+    view: StridedView,
+    operation: &Operation<'_>,
+) -> LayerWorkload {
+    const CYCLES_PER_RUN: usize = 2;
+
+    let isa = context.cpu.isa;
+    let output = operation.output().info;
+    let size = output.dtype().size();
+    let run_len = view.axes().first().filter(|axis| axis.is_run()).map_or(1, |axis| axis.extent);
+    let cycles =
+        context.cycles_to_move(2 * output.byte_len()) + CYCLES_PER_RUN * output.elements() / run_len.max(1);
+    let split = context.split_flat(output.elements(), size, cycles);
+
+    let copies_long_runs = run_len * size >= MIN_NON_TEMPORAL_BYTES && view.axes()[0].stride == 1;
+    if copies_long_runs && context.cpu.bypasses_cache(output.byte_len()) {
+        return LayerWorkload::tiled("strided copy", operation, 1, split, move |inputs, mut tile| {
+            let first = tile.first_byte / size;
+            let to = tile.bytes.row(0);
+            NonTemporal::scope(|stores| {
+                for run in cut_at_multiples(first..first + to.len() / size, run_len) {
+                    let to = &mut to[(run.start - first) * size..][..run.len() * size];
+                    stores.copy(isa, &inputs[0][view.offset(run.start) * size..], to);
                 }
             });
         });
     }
-    Plan::tiled("strided copy", operation, 1, split, move |inputs, mut tile| {
-        layout.read(isa, size, inputs[0], tile.column / size, tile.bytes.row(0));
+    LayerWorkload::tiled("strided copy", operation, 1, split, move |inputs, mut tile| {
+        view.read(isa, size, inputs[0], tile.first_byte / size, tile.bytes.row(0));
     })
 }
 
-pub(super) fn broadcast(planner: Planner, operation: &Operation<'_>) -> Plan {
-    let layout = Layout::broadcast(operation.input(0).info.shape(), operation.output().info.shape());
-    strided(planner, layout, operation)
+pub(super) fn broadcast(context: LayerContext, operation: &Operation<'_>) -> LayerWorkload {
+    let view = StridedView::broadcast(operation.input(0).info.shape(), operation.output().info.shape());
+    copy_view(context, view, operation)
 }
 
-pub(super) fn slice(planner: Planner, axes: &[SliceAxis], operation: &Operation<'_>) -> Plan {
+pub(super) fn slice(context: LayerContext, axes: &[SliceAxis], operation: &Operation<'_>) -> LayerWorkload {
     let strides = operation.input(0).info.shape().strides();
     let start = axes.iter().zip(&strides).map(|(axis, stride)| axis.start * stride).sum();
-    let steps = axes.iter().zip(&strides).map(|(axis, &stride)| (axis.len, axis.step * stride as isize));
-    strided(planner, Layout::new(start, steps), operation)
+    let view_axes = axes
+        .iter()
+        .zip(&strides)
+        .map(|(axis, &stride)| ViewAxis { extent: axis.len, stride: axis.step * stride as isize });
+    copy_view(context, StridedView::new(start, view_axes), operation)
 }
 
-pub(super) fn concat(planner: Planner, axis: usize, operation: &Operation<'_>) -> Plan {
-    let (isa, output) = (planner.isa, operation.output().info);
+/// The output has a row for each index of the axes before `axis`, in which each input has a range of columns.
+///
+/// ```text
+///   │ input 0 │    input 1    │ input 2 │
+///   bounds[0] bounds[1]       bounds[2] bounds[3]
+/// ```
+pub(super) fn concat(context: LayerContext, axis: usize, operation: &Operation<'_>) -> LayerWorkload {
+    let isa = context.cpu.isa;
+    let output = operation.output().info;
     let rows = output.shape().around(axis).outer.max(1);
-    // The byte of an output row at which each part starts, and then the row's end.
     let mut bounds = vec![0];
-    for part in operation.inputs.iter().flatten() {
-        bounds.push(bounds[bounds.len() - 1] + part.info.byte_len() / rows);
+    for input in operation.inputs.iter().flatten() {
+        bounds.push(bounds[bounds.len() - 1] + input.info.byte_len() / rows);
     }
-    let (row_bytes, cycles) =
-        (output.byte_len() / rows, 2 * output.byte_len() / planner.cpu.l2_bytes_per_cycle);
-    let tile = [
-        (planner.cpu.l1_block_bytes / row_bytes.max(1)).max(1),
-        planner.share(output.byte_len(), cycles).next_multiple_of(64),
-    ];
-    Plan::tiled("copy", operation, rows, planner.tiles(tile, cycles), move |inputs, mut tile| {
-        let (first, end) = (tile.column, tile.column + tile.bytes.columns());
-        let parts =
-            bounds.partition_point(|&bound| bound <= first) - 1..bounds.partition_point(|&bound| bound < end);
-        for part in parts {
-            let width = bounds[part + 1] - bounds[part];
-            let (left, right) = (bounds[part].max(first), bounds[part + 1].min(end));
+
+    // A tile is written one input at a time, so its rows should stay in the cache until all have had their turn.
+    let cycles = context.cycles_to_move(2 * output.byte_len());
+    let row_bytes = output.byte_len() / rows;
+    let tile_size = TileSize {
+        rows: (context.cpu.l1_block_bytes / row_bytes.max(1)).max(1),
+        columns: context.items_per_task(output.byte_len(), cycles).next_multiple_of(TILE_ALIGNMENT),
+    };
+    let split = context.split_tiles(tile_size, cycles);
+    LayerWorkload::tiled("copy", operation, rows, split, move |inputs, mut tile| {
+        let (start, end) = (tile.first_byte, tile.first_byte + tile.bytes.columns());
+        let first_input = bounds.partition_point(|&bound| bound <= start) - 1;
+        for input in first_input..bounds.partition_point(|&bound| bound < end) {
+            let width = bounds[input + 1] - bounds[input];
+            let (left, right) = (bounds[input].max(start), bounds[input + 1].min(end));
             let from = Strided {
-                bytes: inputs[part],
-                start: tile.row * width + left - bounds[part],
+                bytes: inputs[input],
+                start: tile.first_row * width + left - bounds[input],
                 stride: width as isize,
             };
-            copy::rows(isa, from, tile.bytes.block(0..tile.bytes.rows(), left - first..right - first));
+            copy::rows(isa, from, tile.bytes.block(0..tile.bytes.rows(), left - start..right - start));
         }
     })
 }

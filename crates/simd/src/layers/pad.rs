@@ -1,19 +1,29 @@
-//! Padding, row by row. A row runs along the innermost axis that is padded.
+//! Padding, row by row.
+//!
+//! A row runs along the innermost axis that is padded. The axes inside that one move as one *cell*. The axes outside
+//! it decide which input row an output row shows, or that it holds only the padding value.
+//!
+//! ```text
+//!   input row          a b c d
+//!   constant       0 0 a b c d 0 0
+//!   reflect        c b a b c d c b      two border runs: from c, and from c again, with a step of -1
+//!   edge           a a a b c d d d      two border runs: from a, and from d, with a step of 0
+//! ```
 
 use std::ops::Range;
 
-use inferrite_core::Result;
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{Pad, PadMode};
-use inferrite_kernels::MatMut;
+use inferrite_core::{Result, Shape};
 use inferrite_kernels::copy::{self, Strided};
+use inferrite_kernels::{Isa, MatMut};
 
-use super::plan::{Plan, Planner, Tile};
-use crate::Isa;
+use super::workload::{LayerContext, LayerWorkload, OutputTile};
 
-pub(super) fn check(pad: &Pad) -> Result<(), Unsupported> {
-    // Where repeated elements come from is worked out ahead.
+pub(crate) fn check(pad: &Pad) -> Result<(), Unsupported> {
+    /// Border runs are worked out ahead, one cell at a time, so their length has a limit.
     const LIMIT: usize = 1 << 20;
+
     match pad.amounts.iter().flatten().max() {
         Some(&value) if value > LIMIT && pad.mode != PadMode::Constant => {
             Err(Unsupported::Limit { what: "the padding", value, limit: LIMIT })
@@ -22,134 +32,191 @@ pub(super) fn check(pad: &Pad) -> Result<(), Unsupported> {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Axis {
-    before: usize,
-    extent: usize,
-    padded: usize,
+pub(super) fn create(context: LayerContext, pad: &Pad, operation: &Operation<'_>) -> Result<LayerWorkload> {
+    const CYCLES_PER_ROW: usize = 4;
+
+    let (x, y) = (operation.input(0).info, operation.output().info);
+    let element_size = x.dtype().size();
+    let mut axes = merged_axes(pad, x.shape(), y.shape()).into_iter();
+    let cell_bytes = axes.next().unwrap_or(PaddedAxis::UNIT).input * element_size;
+    let row_axis = axes.next().unwrap_or(PaddedAxis::UNIT);
+    let outer_axes: Vec<_> = axes.collect();
+
+    // A tile's middle and its borders are written in turn, so it should stay in the cache.
+    let rows = outer_axes.iter().map(|axis| axis.output).product();
+    let max_tile_rows = context.cpu.l1_block_bytes / (row_axis.output * cell_bytes).max(1);
+    let cycles = context.cycles_to_move(2 * y.byte_len()) + CYCLES_PER_ROW * rows;
+    let split = context.split_rows_up_to(max_tile_rows, rows, cycles);
+
+    let mut border_runs = Vec::new();
+    if pad.mode != PadMode::Constant {
+        context.tables.reserve::<BorderRun>(row_axis.output - row_axis.input)?;
+        border_runs = row_axis.border_runs(pad.mode);
+    }
+    let zero_point = x.quantization().map_or(0, |quantization| quantization.zero_point(0));
+    let padder = Padder {
+        isa: context.cpu.isa,
+        mode: pad.mode,
+        outer_axes,
+        row_axis,
+        border_runs,
+        cell_bytes,
+        element_size,
+        default_value: i64::from(zero_point).to_le_bytes(),
+    };
+    Ok(LayerWorkload::tiled("copy and fill", operation, rows, split, move |inputs, tile| {
+        padder.tile(inputs, tile)
+    }))
 }
 
-/// Positions of the padding that repeat evenly spaced elements of their row.
-struct Echo {
-    positions: Range<usize>,
+#[derive(Clone, Copy)]
+struct PaddedAxis {
+    /// The padding before the first input element.
+    before: usize,
+    /// The input's extent.
+    input: usize,
+    /// The output's extent.
+    output: usize,
+}
+
+/// Neighbouring cells of a row's padding that repeat evenly spaced cells of the input row.
+struct BorderRun {
+    /// Where they lie in the output row.
+    cells: Range<usize>,
+    /// The input cell that the first repeats.
     source: usize,
+    /// From each one's source to the next one's.
     step: isize,
 }
 
-struct Padding {
+/// The axes, innermost first, with neighbours that have no padding merged. The first has none, and is the cell.
+fn merged_axes(pad: &Pad, input: &Shape, output: &Shape) -> Vec<PaddedAxis> {
+    let mut axes = vec![PaddedAxis::UNIT];
+    for (index, &[before, _]) in pad.amounts.iter().enumerate().rev() {
+        let axis = PaddedAxis { before, input: input[index], output: output[index] };
+        match axes.last_mut() {
+            Some(inner) if !inner.is_padded() && !axis.is_padded() => {
+                inner.input *= axis.input;
+                inner.output *= axis.output;
+            }
+            _ => axes.push(axis),
+        }
+    }
+    axes
+}
+
+impl PaddedAxis {
+    const UNIT: Self = Self { before: 0, input: 1, output: 1 };
+
+    fn is_padded(&self) -> bool {
+        self.input != self.output
+    }
+
+    /// The input index that an output index shows, unless it shows the padding value.
+    fn source(&self, mode: PadMode, index: usize) -> Option<usize> {
+        mode.source(index as isize - self.before as isize, self.input)
+    }
+
+    /// The padding at both ends, in as few runs as a greedy search finds.
+    fn border_runs(&self, mode: PadMode) -> Vec<BorderRun> {
+        let mut runs: Vec<BorderRun> = Vec::new();
+        for cell in (0..self.before).chain(self.before + self.input..self.output) {
+            let Some(source) = self.source(mode, cell) else { continue };
+            if !runs.last_mut().is_some_and(|run| run.try_extend(cell, source)) {
+                runs.push(BorderRun { cells: cell..cell + 1, source, step: 0 });
+            }
+        }
+        runs
+    }
+}
+
+impl BorderRun {
+    /// Takes in a cell if it comes next and its source keeps to the step, and says whether it did.
+    fn try_extend(&mut self, cell: usize, source: usize) -> bool {
+        let len = self.cells.len() as isize;
+        let distance = source as isize - self.source as isize;
+        // The second cell sets the step.
+        let extends = cell == self.cells.end && (len == 1 || distance == self.step * len);
+        if extends {
+            self.step = distance / len;
+            self.cells.end += 1;
+        }
+        extends
+    }
+}
+
+struct Padder {
     isa: Isa,
     mode: PadMode,
     /// The axes outside the rows, innermost first.
-    outer: Vec<Axis>,
-    row: Axis,
-    echoes: Vec<Echo>,
-    /// The bytes at each position of a row.
-    unit: usize,
-    size: usize,
-    zero: [u8; 8],
+    outer_axes: Vec<PaddedAxis>,
+    row_axis: PaddedAxis,
+    /// Empty in the constant mode.
+    border_runs: Vec<BorderRun>,
+    cell_bytes: usize,
+    element_size: usize,
+    /// The stored zero, in its leading bytes. It pads unless the layer has a second input.
+    default_value: [u8; 8],
 }
 
-pub(super) fn plan(planner: Planner, pad: &Pad, operation: &Operation<'_>) -> Result<Plan> {
-    let (x, y) = (operation.input(0).info, operation.output().info);
-    let mut axes = vec![Axis { before: 0, extent: 1, padded: 1 }];
-    for ((&extent, &padded), &[before, _]) in x.shape().iter().zip(y.shape().iter()).zip(&pad.amounts).rev() {
-        match axes.last_mut() {
-            Some(inner) if inner.extent == inner.padded && extent == padded => {
-                *inner = Axis { before: 0, extent: inner.extent * extent, padded: inner.extent * extent };
-            }
-            _ => axes.push(Axis { before, extent, padded }),
-        }
-    }
-    let size = x.dtype().size();
-    let unit = axes.remove(0).extent * size;
-    let row = if axes.is_empty() { Axis { before: 0, extent: 1, padded: 1 } } else { axes.remove(0) };
-    let zero_point = x.quantization().map_or(0, |quantization| quantization.zero_point(0));
-    let zero = i64::from(zero_point).to_le_bytes();
-    let rows = axes.iter().map(|axis| axis.padded).product();
-    let split = planner.rows(
-        rows,
-        planner.cpu.l1_block_bytes / (row.padded * unit).max(1),
-        2 * y.byte_len() / planner.cpu.l2_bytes_per_cycle + 4 * rows,
-    );
-    if pad.mode != PadMode::Constant {
-        planner.reserve::<Echo>(row.padded - row.extent)?;
-    }
-    let echoes = echoes(pad.mode, row);
-    let padding = Padding { isa: planner.isa, mode: pad.mode, outer: axes, row, echoes, unit, size, zero };
-    Ok(Plan::tiled("copy and fill", operation, rows, split, move |inputs, tile| padding.tile(inputs, tile)))
-}
-
-fn echoes(mode: PadMode, Axis { before, extent, padded }: Axis) -> Vec<Echo> {
-    let mut echoes: Vec<Echo> = Vec::new();
-    let borders = (0..before).chain(before + extent..padded).take_while(|_| mode != PadMode::Constant);
-    for (position, source) in
-        borders.filter_map(|at| Some((at, mode.source(at as isize - before as isize, extent)?)))
-    {
-        if let Some(echo) = echoes.last_mut().filter(|echo| echo.positions.end == position) {
-            let (distance, len) = (source as isize - echo.source as isize, echo.positions.len() as isize);
-            if len == 1 || distance == echo.step * len {
-                (echo.step, echo.positions.end) = (distance / len, position + 1);
-                continue;
-            }
-        }
-        echoes.push(Echo { positions: position..position + 1, source, step: 0 });
-    }
-    echoes
-}
-
-impl Padding {
-    fn tile(&self, inputs: &[&[u8]], mut tile: Tile<'_>) {
-        let value = Strided::same(inputs.get(1).copied().unwrap_or(&self.zero));
-        let (mut done, columns) = (0, tile.bytes.columns());
+impl Padder {
+    fn tile(&self, inputs: &[&[u8]], mut tile: OutputTile<'_>) {
+        let value = Strided::same(inputs.get(1).copied().unwrap_or(&self.default_value));
+        let input_row_bytes = self.row_axis.input * self.cell_bytes;
+        let mut done = 0;
         while done < tile.bytes.rows() {
-            let (source, count) = self.source(tile.row + done);
-            let end = tile.bytes.rows().min(done + count);
-            let to = tile.bytes.block(done..end, 0..columns);
-            match source {
-                Some(row) => self.rows(&inputs[0][row * self.row.extent * self.unit..], value, to),
-                None => copy::repeat(self.isa, self.size, value, to),
+            let row = tile.first_row + done;
+            let end = tile.bytes.rows().min(done + self.consecutive_rows(row));
+            let to = tile.bytes.block(done..end, 0..tile.bytes.columns());
+            match self.source_row(row) {
+                Some(source) => self.pad_rows(&inputs[0][source * input_row_bytes..], value, to),
+                None => copy::repeat(self.isa, self.element_size, value, to),
             }
             done = end;
         }
     }
 
-    /// The input row for an output row, and for how many output rows the input rows go on from there.
-    fn source(&self, mut row: usize) -> (Option<usize>, usize) {
-        let count = self.outer.first().map_or(1, |axis| match (row % axis.padded).checked_sub(axis.before) {
-            Some(inside) if inside < axis.extent => axis.extent - inside,
+    /// How many output rows, from this one on, are known to show consecutive input rows: at least one.
+    fn consecutive_rows(&self, row: usize) -> usize {
+        let Some(axis) = self.outer_axes.first() else { return 1 };
+        match (row % axis.output).checked_sub(axis.before) {
+            Some(index) if index < axis.input => axis.input - index,
             _ => 1,
-        });
-        let (mut source, mut stride) = (Some(0), 1);
-        for axis in &self.outer {
-            let index = self.mode.source((row % axis.padded) as isize - axis.before as isize, axis.extent);
-            source = source.zip(index).map(|(source, index)| source + index * stride);
-            (row, stride) = (row / axis.padded, stride * axis.extent);
         }
-        (source, count)
     }
 
-    fn rows(&self, from: &[u8], value: Strided<'_>, mut to: MatMut<'_, u8>) {
-        let Self { isa, unit, .. } = *self;
-        let (rows, left, width) = (to.rows(), self.row.before * unit, self.row.extent * unit);
-        copy::rows(
-            isa,
-            Strided { bytes: from, start: 0, stride: width as isize },
-            to.block(0..rows, left..left + width),
-        );
+    /// The input row that an output row shows, unless it holds only the padding value.
+    fn source_row(&self, mut row: usize) -> Option<usize> {
+        let mut source = 0;
+        let mut stride = 1;
+        for axis in &self.outer_axes {
+            source += axis.source(self.mode, row % axis.output)? * stride;
+            row /= axis.output;
+            stride *= axis.input;
+        }
+        Some(source)
+    }
+
+    /// Fills `to` from the consecutive input rows at the start of `from`.
+    fn pad_rows(&self, from: &[u8], value: Strided<'_>, mut to: MatMut<'_, u8>) {
+        let Self { isa, cell_bytes, .. } = *self;
+        let rows = to.rows();
+        let left = self.row_axis.before * cell_bytes;
+        let width = self.row_axis.input * cell_bytes;
+        let input_rows = Strided { bytes: from, start: 0, stride: width as isize };
+        copy::rows(isa, input_rows, to.block(0..rows, left..left + width));
+
         if self.mode == PadMode::Constant {
             for border in [0..left, left + width..to.columns()] {
-                copy::repeat(isa, self.size, value, to.block(0..rows, border));
+                copy::repeat(isa, self.element_size, value, to.block(0..rows, border));
             }
         }
-        for Echo { positions, source, step } in &self.echoes {
+        for BorderRun { cells, source, step } in &self.border_runs {
             for row in 0..rows {
-                let from =
-                    Strided { bytes: from, start: row * width + source * unit, stride: step * unit as isize };
-                copy::rows(
-                    isa,
-                    from,
-                    MatMut::new(&mut to.row(row)[positions.start * unit..], positions.len(), unit),
-                );
+                let start = row * width + source * cell_bytes;
+                let sources = Strided { bytes: from, start, stride: step * cell_bytes as isize };
+                let border = &mut to.row(row)[cells.start * cell_bytes..];
+                copy::rows(isa, sources, MatMut::new(border, cells.len(), cell_bytes));
             }
         }
     }

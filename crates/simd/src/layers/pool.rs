@@ -1,4 +1,21 @@
-//! Pooling in two steps: the input rows under a window are combined into one line, and then along that line.
+//! Pooling over up to three spatial axes, in two steps.
+//!
+//! A tile is some pixels of one output row. First the input rows under their windows are combined into one *line*,
+//! which includes the padding at its ends. Then each window is combined along that line. So a 3x3 window takes
+//! 3 + 3 operations for each output, not 9.
+//!
+//! ```text
+//!   input rows       a a a a a a a
+//!                    b b b b b b b
+//!                    c c c c c c c
+//!                    ↓ ↓ ↓ ↓ ↓ ↓ ↓
+//!   line           · x x x x x x x ·      · is padding: a value that changes no result
+//!                  └─┬─┘   └─┬─┘
+//!                    │ └─┬─┘ │ └─┬─┘
+//!   output row       y   y   y   y
+//! ```
+//!
+//! A window that covers the whole image is a reduction, and goes to [`reduce`].
 
 use std::ops::Range;
 
@@ -6,217 +23,311 @@ use bytemuck::cast_slice_mut;
 use inferrite_core::Result;
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{Axes, Pool, PoolKind, ReduceOp, WindowAxis};
-use inferrite_kernels::MatMut;
-use inferrite_kernels::convert::Format;
+use inferrite_kernels::convert::Encoding;
 use inferrite_kernels::copy::{self, Strided};
 use inferrite_kernels::reduce::Terms;
 use inferrite_kernels::unary::{Function, map_in_place};
+use inferrite_kernels::{MatMut, TileSize, WriteMode};
 
-use super::combiner::{Combiner, of_none};
-use super::plan::{Plan, Planner, Tile};
-use super::{format, reduce};
+use super::combiner::{Combiner, empty_result};
+use super::encoding::{self, EncodedElement};
+use super::reduce;
+use super::workload::{LayerContext, LayerWorkload, OutputTile};
 use crate::parallel::{Split, padded};
 
-/// The bytes that a line should have. Its width decides the order of a float sum, so it does not follow the cache.
+/// The bytes that a line should have, to stay in any first-level cache. A line's width decides the order of a float
+/// sum, so this must not follow the machine's cache size.
 const LINE_BYTES: usize = 8 << 10;
 
-pub(super) fn check(pool: &Pool, operation: &Operation<'_>) -> Result<(), Unsupported> {
-    format::check_arithmetic(operation)?;
+pub(crate) fn check(pool: &Pool, operation: &Operation<'_>) -> Result<(), Unsupported> {
+    encoding::check_arithmetic(operation)?;
+    let axes = pool.window_axes(operation.input(0).info.shape()).unwrap_or_default();
+    let Some(width) = axes.last() else { return Ok(()) };
     // A line holds its padding, so that must not dwarf the image.
-    let sweep = pool.window_axes(operation.input(0).info.shape()).ok().and_then(|mut sweeps| sweeps.pop());
-    let (value, limit) =
-        sweep.map_or((0, 0), |sweep| (covered(&sweep, sweep.output), 4 * sweep.input + 1024));
+    let value = span(width, width.output);
+    let limit = 4 * width.input + 1024;
     if value > limit { Err(Unsupported::Limit { what: "the padded width", value, limit }) } else { Ok(()) }
 }
 
-/// How many positions lie under this many neighbouring windows.
-fn covered(sweep: &WindowAxis, outputs: usize) -> usize {
-    outputs.saturating_sub(1) * sweep.stride + (sweep.kernel - 1) * sweep.dilation + 1
+pub(super) fn create(context: LayerContext, pool: &Pool, operation: &Operation<'_>) -> Result<LayerWorkload> {
+    let (x, y) = (operation.input(0).info, operation.output().info);
+    let axes = pool.window_axes(x.shape())?;
+    let global_op = match pool.kind {
+        PoolKind::Max => Some(ReduceOp::Max),
+        PoolKind::Average => Some(ReduceOp::Mean),
+        // No reduction takes the square root.
+        PoolKind::L2 => None,
+    };
+    if let Some(op) = global_op
+        && axes.iter().all(covers_whole_input)
+    {
+        return reduce::create(context, op, Axes::new(1..=axes.len())?, operation);
+    }
+
+    let pooler = Pooler::new(context, pool, &axes, operation)?;
+    let Pooler { combiner, channels, output, .. } = pooler;
+    let taps = pool.kernel.iter().fold(1usize, |taps, &extent| taps.saturating_mul(extent));
+    let cycles = context.cycles_to_move(y.elements() * combiner.accumulator.size()).saturating_mul(taps);
+    let tile_size = TileSize { rows: 1, columns: pooler.tile_pixels * channels * output.size() };
+    let split = Split { scratch: pooler.scratch_bytes(), ..context.split_tiles(tile_size, cycles) };
+    let rows = x.shape()[0] * pooler.depth.output * pooler.height.output;
+    let workload = LayerWorkload::tiled("separable", operation, rows, split, move |inputs, tile| {
+        pooler.tile(inputs[0], tile)
+    });
+    Ok(LayerWorkload { arithmetic: combiner.arithmetic(x), ..workload })
+}
+
+fn covers_whole_input(axis: &WindowAxis) -> bool {
+    axis.output == 1 && axis.kernel == axis.input && taps_in_input(axis, 0).len() == axis.input
+}
+
+/// How many positions of the padded axis lie under this many neighbouring windows.
+fn span(axis: &WindowAxis, windows: usize) -> usize {
+    windows.saturating_sub(1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
 }
 
 /// The taps of an output's window that fall within a range of the padded axis.
-fn taps_within(sweep: &WindowAxis, output: usize, range: Range<usize>) -> Range<usize> {
-    let [first, end] =
-        [range.start, range.end].map(|at| at.saturating_sub(output * sweep.stride).div_ceil(sweep.dilation));
-    first..end.min(sweep.kernel)
+fn taps_within(axis: &WindowAxis, output: usize, range: Range<usize>) -> Range<usize> {
+    let first_tap_from =
+        |position: usize| position.saturating_sub(output * axis.stride).div_ceil(axis.dilation);
+    first_tap_from(range.start)..first_tap_from(range.end).min(axis.kernel)
 }
 
-fn taps_inside(sweep: &WindowAxis, output: usize) -> Range<usize> {
-    taps_within(sweep, output, sweep.pad_before..sweep.pad_before + sweep.input)
+/// The taps of an output's window that fall on the input, and not on padding.
+fn taps_in_input(axis: &WindowAxis, output: usize) -> Range<usize> {
+    taps_within(axis, output, axis.pad_before..axis.pad_before + axis.input)
 }
 
-/// What an output's mean is divided by along one axis. Zero if its window misses the input.
-fn count(sweep: &WindowAxis, output: usize, count_padding: bool) -> usize {
-    match taps_inside(sweep, output).len() {
-        1.. if count_padding => {
-            taps_within(sweep, output, 0..sweep.pad_before + sweep.input + sweep.pad_after).len()
-        }
-        inside => inside,
+/// One axis's factor in the divisor of an output's mean. It is zero if the window misses the input.
+fn divisor(axis: &WindowAxis, output: usize, count_padding: bool) -> usize {
+    let in_input = taps_in_input(axis, output).len();
+    if count_padding && in_input > 0 {
+        taps_within(axis, output, 0..axis.pad_before + axis.input + axis.pad_after).len()
+    } else {
+        in_input
     }
 }
 
-/// A run of outputs that have the same [`count`].
-type Counted = (Range<usize>, usize);
+/// Neighbouring pixels of an output row that have the same [`divisor`].
+struct DivisorRun {
+    pixels: Range<usize>,
+    divisor: usize,
+}
 
-fn counts(planner: Planner, sweep: &WindowAxis, count_padding: bool) -> Result<Vec<Counted>> {
-    // Windows that lie wholly inside the input are one run, however many they are.
-    let room = (sweep.pad_before + sweep.input + 1).saturating_sub(covered(sweep, 1));
-    let inside = sweep.pad_before.div_ceil(sweep.stride)..room.div_ceil(sweep.stride).min(sweep.output);
-    planner.reserve::<Counted>(sweep.output - inside.len())?;
-    let (mut runs, mut start) = (Vec::<Counted>::new(), 0);
-    while start < sweep.output {
-        let end = if inside.contains(&start) { inside.end } else { start + 1 };
-        match (runs.last_mut(), count(sweep, start, count_padding)) {
-            (Some((run, same)), count) if *same == count => run.end = end,
-            (_, count) => runs.push((start..end, count)),
+fn divisor_runs(context: LayerContext, axis: &WindowAxis, count_padding: bool) -> Result<Vec<DivisorRun>> {
+    // Windows that lie wholly inside the input are one run, however many they are, and are skipped in one step.
+    let interior_starts_end = (axis.pad_before + axis.input + 1).saturating_sub(span(axis, 1));
+    let interior =
+        axis.pad_before.div_ceil(axis.stride)..interior_starts_end.div_ceil(axis.stride).min(axis.output);
+    context.tables.reserve::<DivisorRun>(axis.output - interior.len())?;
+
+    let mut runs: Vec<DivisorRun> = Vec::new();
+    let mut start = 0;
+    while start < axis.output {
+        let end = if interior.contains(&start) { interior.end } else { start + 1 };
+        let divisor = divisor(axis, start, count_padding);
+        match runs.last_mut() {
+            Some(run) if run.divisor == divisor => run.pixels.end = end,
+            _ => runs.push(DivisorRun { pixels: start..end, divisor }),
         }
         start = end;
     }
     Ok(runs)
 }
 
-struct Pooling {
+/// The coordinates of an output row.
+#[derive(Clone, Copy)]
+struct OutputRow {
+    image: usize,
+    plane: usize,
+    row: usize,
+}
+
+struct Pooler {
     combiner: Combiner,
     kind: PoolKind,
     count_padding: bool,
-    /// Depth, height and width.
-    sweeps: [WindowAxis; 3],
+    /// An axis that the layer lacks has extent 1.
+    depth: WindowAxis,
+    height: WindowAxis,
+    width: WindowAxis,
     channels: usize,
-    /// Along an output row.
-    counts: Vec<Counted>,
-    output: Format,
-    /// What pads a line.
-    neutral: [u8; 8],
-    /// The result for a window over padding alone.
-    empty: [u8; 8],
-    line_bytes: usize,
+    /// Along the width.
+    divisor_runs: Vec<DivisorRun>,
+    output: Encoding,
+    /// What pads a line, in the accumulator's encoding.
+    neutral: EncodedElement,
+    /// The output for a window over nothing but padding.
+    empty: EncodedElement,
+    /// The most output pixels in a tile.
+    tile_pixels: usize,
 }
 
-pub(super) fn plan(planner: Planner, pool: &Pool, operation: &Operation<'_>) -> Result<Plan> {
-    let (x, y, &Pool { kind, count_padding, .. }) = (operation.input(0).info, operation.output().info, pool);
-    let (given, mut sweeps) = (pool.window_axes(x.shape())?, [WindowAxis::UNIT; 3]);
-    sweeps[3 - given.len()..].copy_from_slice(&given);
-    let op = match kind {
-        PoolKind::Max => ReduceOp::Max,
-        PoolKind::Average => ReduceOp::Sum,
-        PoolKind::L2 => ReduceOp::SumSquares,
-    };
-    let global = |sweep: &WindowAxis| {
-        sweep.output == 1 && sweep.kernel == sweep.input && taps_inside(sweep, 0).len() == sweep.input
-    };
-    if kind != PoolKind::L2 && sweeps.iter().all(global) {
-        let op = if kind == PoolKind::Max { op } else { ReduceOp::Mean };
-        return reduce::plan(planner, op, Axes::new(1..=given.len())?, operation);
+impl Pooler {
+    fn new(
+        context: LayerContext,
+        pool: &Pool,
+        axes: &[WindowAxis],
+        operation: &Operation<'_>,
+    ) -> Result<Self> {
+        let x = operation.input(0).info;
+        let mut three_axes = [WindowAxis::UNIT; 3];
+        three_axes[3 - axes.len()..].copy_from_slice(axes);
+        let [depth, height, width] = three_axes;
+        let op = match pool.kind {
+            PoolKind::Max => ReduceOp::Max,
+            PoolKind::Average => ReduceOp::Sum,
+            PoolKind::L2 => ReduceOp::SumSquares,
+        };
+        let combiner = Combiner::new(context.cpu.isa, op, x)?;
+        let output = encoding::of(operation.output().info)?;
+        let channels = x.shape()[x.rank() - 1];
+
+        // Neighbouring tiles both make the part of the line that their windows share. A line of two windows or more
+        // keeps that part under a half.
+        let pixels_that_fit = LINE_BYTES / (channels.max(1) * combiner.accumulator.size()) / width.stride;
+        let min_pixels = (2 * span(&width, 1) / width.stride).max(1);
+        Ok(Self {
+            combiner,
+            kind: pool.kind,
+            count_padding: pool.count_padding,
+            depth,
+            height,
+            width,
+            channels,
+            divisor_runs: divisor_runs(context, &width, pool.count_padding)?,
+            output,
+            neutral: empty_result(op, combiner.accumulator),
+            empty: empty_result(op, output),
+            tile_pixels: pixels_that_fit.max(min_pixels).min(width.output),
+        })
     }
 
-    let (combiner, output) = (Combiner::new(planner.isa, op, x)?, format::stored(y)?);
-    let ([depth, height, width], channels) = (sweeps, x.shape()[x.rank() - 1]);
-    let counts = counts(planner, &width, count_padding)?;
-    let pixel_bytes = channels.max(1) * combiner.lane.size();
-    let pixels = (LINE_BYTES / pixel_bytes / width.stride)
-        .max(2 * covered(&width, 1) / width.stride)
-        .max(1)
-        .min(width.output);
-    let line_bytes = padded(covered(&width, pixels) * pixel_bytes);
-    let (rows, taps) = (
-        x.shape()[0] * depth.output * height.output,
-        pool.kernel.iter().fold(1usize, |n, &k| n.saturating_mul(k)),
-    );
-    let cycles = (y.elements() * combiner.lane.size() / planner.cpu.l2_bytes_per_cycle).saturating_mul(taps);
-    let scratch = combiner.buffer_bytes() + line_bytes + pixels * pixel_bytes;
-    let split = Split { scratch, ..planner.tiles([1, pixels * channels * output.size()], cycles) };
-    let (neutral, empty) = (of_none(op, combiner.lane), of_none(op, output));
-    let pooling = Pooling {
-        combiner,
-        kind,
-        count_padding,
-        sweeps,
-        channels,
-        counts,
-        output,
-        neutral,
-        empty,
-        line_bytes,
-    };
-    let plan =
-        Plan::tiled("separable", operation, rows, split, move |inputs, tile| pooling.tile(inputs[0], tile));
-    Ok(Plan { arithmetic: combiner.arithmetic(x), ..plan })
-}
+    /// The bytes of a pixel in a line, or among the results before their conversion.
+    fn pixel_bytes(&self) -> usize {
+        self.channels * self.combiner.accumulator.size()
+    }
 
-impl Pooling {
-    /// Some pixels of one output row.
-    fn tile(&self, from: &[u8], mut tile: Tile<'_>) {
-        let Self { combiner, channels, output, sweeps: [depth, height, width], .. } = *self;
-        let (plane, row) = (tile.row / height.output, tile.row % height.output);
-        let at = [plane / depth.output, plane % depth.output, row];
-        let across =
-            count(&depth, at[1], self.count_padding).saturating_mul(count(&height, row, self.count_padding));
-        let (to, pixel_bytes) = (tile.bytes.row(0), channels * output.size());
-        let pixels = tile.column / pixel_bytes..(tile.column + to.len()) / pixel_bytes;
-        // The runs of equal counts, as ranges of this tile's elements.
-        let runs = self.counts[self.counts.partition_point(|(run, _)| run.end <= pixels.start)..].iter();
-        let runs = runs.take_while(|(run, _)| run.start < pixels.end).map(|(run, count)| {
-            let within = |pixel: usize| (pixel.clamp(pixels.start, pixels.end) - pixels.start) * channels;
-            (within(run.start), within(run.end), count.saturating_mul(across))
+    fn max_line_bytes(&self) -> usize {
+        padded(span(&self.width, self.tile_pixels) * self.pixel_bytes())
+    }
+
+    /// A thread's scratch holds the combiner's buffer, the line, and the results.
+    fn scratch_bytes(&self) -> usize {
+        self.combiner.buffer_bytes() + self.max_line_bytes() + self.tile_pixels * self.pixel_bytes()
+    }
+
+    fn tile(&self, input: &[u8], mut tile: OutputTile<'_>) {
+        let Self { combiner, depth, height, width, count_padding, .. } = self;
+        let planes = tile.first_row / height.output;
+        let at = OutputRow {
+            image: planes / depth.output,
+            plane: planes % depth.output,
+            row: tile.first_row % height.output,
+        };
+        let to = tile.bytes.row(0);
+        let output_pixel_bytes = self.channels * self.output.size();
+        let pixels = tile.first_byte / output_pixel_bytes..(tile.first_byte + to.len()) / output_pixel_bytes;
+        let row_divisor =
+            divisor(depth, at.plane, *count_padding).saturating_mul(divisor(height, at.row, *count_padding));
+        if row_divisor == 0 {
+            return self.fill(&self.empty, to);
+        }
+
+        let (buffer, rest) = tile.scratch.split_at_mut(combiner.buffer_bytes());
+        let (line, result_scratch) = rest.split_at_mut(self.max_line_bytes());
+        let line = &mut line[..span(width, pixels.len()) * self.pixel_bytes()];
+        self.fill_line(input, at, pixels.start * width.stride, line, buffer);
+        combiner.write_output(self.output, to, result_scratch, &mut |results| {
+            self.pool_line(line, &pixels, row_divisor, results);
         });
-
-        if across > 0 {
-            let (buffer, rest) = tile.scratch.split_at_mut(combiner.buffer_bytes());
-            let (line, results) = rest.split_at_mut(self.line_bytes);
-            let size = combiner.lane.size();
-            let line = &mut line[..covered(&width, pixels.len()) * channels * size];
-            self.fill_line(from, at, pixels.start * width.stride, line, buffer);
-            combiner.deliver(output, to, results, &mut |results| {
-                let together = if width.stride == 1 { pixels.len() } else { 1 };
-                let [stride, step] = [width.dilation, width.stride].map(|pixels| pixels * channels);
-                let terms = Terms { width: together * channels, count: width.kernel, stride, step };
-                combiner.reduction.merging().columns(combiner.isa, line, terms, false, results);
-                for (start, end, count) in runs.clone().filter(|_| self.kind != PoolKind::Max) {
-                    combiner.divide(count.max(1), &mut results[start * size..end * size]);
-                }
-                if self.kind == PoolKind::L2 {
-                    map_in_place(combiner.isa, Function::Sqrt, cast_slice_mut(results));
-                }
-            });
-        }
-        for (start, end, _) in runs.filter(|&(.., count)| count == 0) {
-            self.fill(&self.empty[..output.size()], &mut to[start * output.size()..end * output.size()]);
+        for run in self.divisor_runs_within(&pixels).filter(|run| run.divisor == 0) {
+            let bytes = run.pixels.start * output_pixel_bytes..run.pixels.end * output_pixel_bytes;
+            self.fill(&self.empty, &mut to[bytes]);
         }
     }
 
-    /// Combines the input rows for an output's `[image, plane, row]`, from position `start` of the padded width on.
-    fn fill_line(
-        &self,
-        from: &[u8],
-        [image, plane, row]: [usize; 3],
-        start: usize,
-        line: &mut [u8],
-        buffer: &mut [u8],
-    ) {
-        let Self { combiner, channels, sweeps: [depth, height, width], .. } = *self;
-        let size = combiner.lane.size();
-        let within = |position: usize| (position.saturating_sub(start) * channels * size).min(line.len());
-        let inside = within(width.pad_before)..within(width.pad_before + width.input);
-        self.fill(&self.neutral[..size], &mut line[..inside.start]);
-        self.fill(&self.neutral[..size], &mut line[inside.end..]);
-        if inside.is_empty() {
+    /// The first step: combines the input rows under an output row, from position `start` of the padded width on.
+    fn fill_line(&self, input: &[u8], at: OutputRow, start: usize, line: &mut [u8], buffer: &mut [u8]) {
+        let Self { combiner, channels, depth, height, width, .. } = self;
+        let byte_in_line =
+            |position: usize| (position.saturating_sub(start) * self.pixel_bytes()).min(line.len());
+        let unpadded = byte_in_line(width.pad_before)..byte_in_line(width.pad_before + width.input);
+        self.fill(&self.neutral, &mut line[..unpadded.start]);
+        self.fill(&self.neutral, &mut line[unpadded.end..]);
+        if unpadded.is_empty() {
             return;
         }
-        let (rows, row_len) = (taps_inside(&height, row), width.input * channels);
-        let top = row * height.stride + rows.start * height.dilation - height.pad_before;
-        let stride = height.dilation.min(height.input) * row_len;
-        let terms = Terms { width: inside.len() / size, count: rows.len(), stride, step: 0 };
-        for (index, plane) in
-            taps_inside(&depth, plane).filter_map(|tap| depth.source(plane, tap)).enumerate()
-        {
-            let first = ((image * depth.input + plane) * height.input + top) * row_len;
-            let from =
-                &from[(first + start.saturating_sub(width.pad_before) * channels) * combiner.stored.size()..];
-            combiner.columns(from, terms, index > 0, &mut line[inside.clone()], buffer);
+
+        let row_len = width.input * channels;
+        let row_taps = taps_in_input(height, at.row);
+        let top_row = at.row * height.stride + row_taps.start * height.dilation - height.pad_before;
+        let left_pixel = start.saturating_sub(width.pad_before);
+        let terms = Terms {
+            width: unpadded.len() / combiner.accumulator.size(),
+            count: row_taps.len(),
+            // A dilation beyond the height leaves one tap, so its size is of no use, and could overflow.
+            term_stride: height.dilation.min(height.input) * row_len,
+            row_stride: 0,
+        };
+        let planes = taps_in_input(depth, at.plane).filter_map(|tap| depth.source(at.plane, tap));
+        for (index, plane) in planes.enumerate() {
+            let first_row = (at.image * depth.input + plane) * height.input + top_row;
+            let from = &input[(first_row * row_len + left_pixel * channels) * combiner.stored.size()..];
+            combiner.columns(
+                from,
+                terms,
+                WriteMode::Overwrite.for_part(index),
+                &mut line[unpadded.clone()],
+                buffer,
+            );
         }
     }
 
-    fn fill(&self, element: &[u8], to: &mut [u8]) {
+    /// The second step: combines the windows of these output pixels along their line, and completes the results.
+    fn pool_line(&self, line: &[u8], pixels: &Range<usize>, row_divisor: usize, results: &mut [u8]) {
+        let Self { combiner, channels, width, .. } = self;
+        // With stride 1 the terms of neighbouring pixels adjoin, so all pixels make one long row of results.
+        let pixels_per_row = if width.stride == 1 { pixels.len() } else { 1 };
+        let terms = Terms {
+            width: pixels_per_row * channels,
+            count: width.kernel,
+            term_stride: width.dilation * channels,
+            row_stride: width.stride * channels,
+        };
+        combiner.reduction.of_partial_results().columns(
+            combiner.isa,
+            line,
+            terms,
+            WriteMode::Overwrite,
+            results,
+        );
+        if self.kind == PoolKind::Max {
+            return;
+        }
+        for run in self.divisor_runs_within(pixels) {
+            let bytes = run.pixels.start * self.pixel_bytes()..run.pixels.end * self.pixel_bytes();
+            combiner.divide(run.divisor.saturating_mul(row_divisor).max(1), &mut results[bytes]);
+        }
+        if self.kind == PoolKind::L2 {
+            map_in_place(combiner.isa, Function::Sqrt, cast_slice_mut(results));
+        }
+    }
+
+    /// The parts of the divisor runs that lie within these pixels, counted from the first of them.
+    fn divisor_runs_within(&self, pixels: &Range<usize>) -> impl Iterator<Item = DivisorRun> {
+        let Range { start, end } = *pixels;
+        let first = self.divisor_runs.partition_point(|run| run.pixels.end <= start);
+        self.divisor_runs[first..].iter().take_while(move |run| run.pixels.start < end).map(move |run| {
+            DivisorRun {
+                pixels: run.pixels.start.max(start) - start..run.pixels.end.min(end) - start,
+                divisor: run.divisor,
+            }
+        })
+    }
+
+    fn fill(&self, element: &EncodedElement, to: &mut [u8]) {
+        let element = element.bytes();
         let len = to.len();
         copy::repeat(self.combiner.isa, element.len(), Strided::same(element), MatMut::new(to, 1, len));
     }

@@ -1,162 +1,233 @@
-//! Reductions, as a few passes that each shrink one run of neighbouring axes.
+//! Reductions along any axes, as a few passes that each shrink one group of neighbouring axes.
 //!
-//! A long axis is first cut into chunks, whose results the next pass combines. That keeps sums accurate and
-//! gives threads work, and as the cuts depend only on the shape, so does the result.
+//! A pass sees its input as `[outer, len, inner]`, and cuts a long `len` into chunks, whose partial results a later
+//! pass combines. That keeps sums accurate and gives threads work. The cuts depend only on the shape, so the result
+//! does not depend on the number of threads.
+//!
+//! ```text
+//!   sum of [8, 3, 100000] along axes 0 and 2:
+//!
+//!   [8, 3, 100000] ──▶ [8, 3, 4] ──▶ [1, 3, 4] ──▶ [1, 3, 1]
+//!        input     4 chunks      in scratch          output
+//! ```
 
 use inferrite_core::backend::{Buffers, Executor, Operation};
 use inferrite_core::layer::{Axes, ReduceOp};
-use inferrite_core::{Result, Shape};
-use inferrite_kernels::convert::Format;
+use inferrite_core::{AxisSplit, Result, Shape};
+use inferrite_kernels::convert::Encoding;
 use inferrite_kernels::copy::{self, Strided};
 use inferrite_kernels::reduce::Terms;
+use inferrite_kernels::{TileSize, WriteMode};
 
-use super::combiner::{Combiner, of_none};
-use super::format;
-use super::layout::pieces;
-use super::plan::{Plan, Planner, for_each_tile};
+use super::combiner::{Combiner, empty_result};
+use super::encoding;
+use super::workload::{LayerContext, LayerWorkload, TILE_ALIGNMENT, for_each_tile};
 use crate::parallel::{Split, padded};
 
 /// The most results in a tile.
-const TILE: usize = 2048;
+const TILE_RESULTS: usize = 2048;
 
-/// Shrinks `[outer, count, inner]` to `[outer, chunks, inner]`.
-struct Pass {
-    combiner: Combiner,
-    outer: usize,
-    count: usize,
-    inner: usize,
-    chunk: usize,
-    chunks: usize,
-    output: Format,
-    /// Present in the last pass.
-    divisor: Option<usize>,
-    split: Split,
-}
-
-pub(super) fn plan(planner: Planner, op: ReduceOp, axes: Axes, operation: &Operation<'_>) -> Result<Plan> {
-    let (isa, x) = (planner.isa, operation.input(0).info);
-    let (output, total) = (format::stored(operation.output().info)?, axes.elements(x.shape()));
+pub(super) fn create(
+    context: LayerContext,
+    op: ReduceOp,
+    axes: Axes,
+    operation: &Operation<'_>,
+) -> Result<LayerWorkload> {
+    let isa = context.cpu.isa;
+    let x = operation.input(0).info;
+    let output = encoding::of(operation.output().info)?;
     if x.elements() == 0 {
-        let (value, whole) = (of_none(op, output), planner.rows(1, 1, 0));
-        return Ok(Plan::tiled("fill", operation, 1, whole, move |_, tile| {
-            copy::repeat(isa, output.size(), Strided::same(&value), tile.bytes);
+        let value = empty_result(op, output);
+        let one_tile = context.split_rows(1, 0);
+        return Ok(LayerWorkload::tiled("fill", operation, 1, one_tile, move |_, tile| {
+            copy::repeat(isa, output.size(), Strided::same(value.bytes()), tile.bytes);
         }));
     }
 
-    let (mut combiner, mut groups, mut passes) =
-        (Combiner::new(isa, op, x)?, groups(x.shape(), axes), Vec::new());
+    let mut combiner = Combiner::new(isa, op, x)?;
     let arithmetic = combiner.arithmetic(x);
-    loop {
-        // The longest goes first, which leaves the least for later passes.
-        let at = (0..groups.len()).filter(|&at| groups[at].1).max_by_key(|&at| groups[at].0).unwrap_or(0);
-        let product = |groups: &[(usize, bool)]| groups.iter().map(|group| group.0).product();
-        let [outer, count, inner] = [product(&groups[..at]), groups[at].0, product(&groups[at + 1..])];
-        let chunk = chunk(&combiner, [outer, count, inner]);
-        let chunks = count.div_ceil(chunk);
-        groups[at].0 = chunks;
-        let last = groups.iter().all(|&(extent, reduced)| extent == 1 || !reduced);
-        let output = if last { output } else { combiner.lane };
-        let divisor = last.then_some(if op == ReduceOp::Mean { total } else { 1 });
-
-        let (width, rows) = (strip(inner), outer * chunks);
-        let cycles = outer * count * inner * combiner.lane.size() / planner.cpu.l2_bytes_per_cycle + 8 * rows;
-        let tile_rows = if width < inner { 1 } else { planner.share(rows, cycles).min(TILE / width) };
-        let scratch =
-            combiner.buffer_bytes() + if combiner.gives(output) { 0 } else { TILE * combiner.lane.size() };
-        let split = Split { scratch, ..planner.tiles([tile_rows, width * output.size()], cycles) };
-        passes.push(Pass { combiner, outer, count, inner, chunk, chunks, output, divisor, split });
-        if last {
-            break;
+    let mut groups = axis_groups(x.shape(), axes);
+    let mut partial_passes = Vec::new();
+    let last_pass = loop {
+        let chunks = cut_longest_group(&mut groups, &combiner);
+        if groups.iter().all(|group| group.extent == 1 || !group.reduced) {
+            let divisor = if op == ReduceOp::Mean { axes.elements(x.shape()) } else { 1 };
+            break Pass::new(context, combiner, chunks, output, Some(divisor));
         }
-        combiner = combiner.merging();
-    }
+        partial_passes.push(Pass::new(context, combiner, chunks, combiner.accumulator, None));
+        combiner = combiner.of_partial_results();
+    };
 
-    let kept: usize = passes[..passes.len() - 1].iter().map(|pass| padded(pass.output_bytes())).sum();
-    let scratch = kept + passes.iter().map(|pass| pass.split.scratch_bytes()).max().unwrap_or(0);
-    let plan =
-        Plan::new("tree", operation, scratch, move |Buffers { inputs, outputs, scratch }, executor| {
-            let (mut from, (mut free, scratch)) = (inputs[0], scratch.split_at_mut(kept));
-            for pass in &passes[..passes.len() - 1] {
-                let (to, rest) = free.split_at_mut(padded(pass.output_bytes()));
-                pass.run(from, &mut to[..pass.output_bytes()], scratch, executor);
-                (from, free) = (to, rest);
-            }
-            passes[passes.len() - 1].run(from, outputs[0], scratch, executor);
-            Ok(())
-        });
-    Ok(Plan { arithmetic, ..plan })
+    // The scratch holds each pass's partial results, one after another, and then what the running pass needs.
+    let partial_bytes: usize = partial_passes.iter().map(|pass| padded(pass.output_bytes())).sum();
+    let pass_bytes = partial_passes.iter().chain([&last_pass]).map(|pass| pass.split.scratch_bytes()).max();
+    let scratch_bytes = partial_bytes + pass_bytes.unwrap_or(0);
+    let workload = LayerWorkload::new("tree", operation, scratch_bytes, move |buffers, executor| {
+        let Buffers { inputs, outputs, scratch } = buffers;
+        let (mut unused, scratch) = scratch.split_at_mut(partial_bytes);
+        let mut from = inputs[0];
+        for pass in &partial_passes {
+            let (to, rest) = unused.split_at_mut(padded(pass.output_bytes()));
+            pass.run(from, &mut to[..pass.output_bytes()], scratch, executor);
+            from = to;
+            unused = rest;
+        }
+        last_pass.run(from, outputs[0], scratch, executor);
+        Ok(())
+    });
+    Ok(LayerWorkload { arithmetic, ..workload })
 }
 
-/// The extents of runs of neighbouring axes, and whether each is reduced. The first is, if only with extent 1.
-fn groups(shape: &Shape, axes: Axes) -> Vec<(usize, bool)> {
-    let mut groups = vec![(1, true)];
+/// Neighbouring axes that are all reduced or all kept, taken as one.
+struct AxisGroup {
+    extent: usize,
+    reduced: bool,
+}
+
+/// The groups, outermost first. The first is always reduced, if only with extent 1, so that there is a pass to run.
+fn axis_groups(shape: &Shape, axes: Axes) -> Vec<AxisGroup> {
+    let mut groups = vec![AxisGroup { extent: 1, reduced: true }];
     for (axis, &extent) in shape.iter().enumerate().filter(|&(_, &extent)| extent != 1) {
+        let reduced = axes.contains(axis);
         match groups.last_mut() {
-            Some((merged, reduced)) if *reduced == axes.contains(axis) => *merged *= extent,
-            _ => groups.push((extent, axes.contains(axis))),
+            Some(group) if group.reduced == reduced => group.extent *= extent,
+            _ => groups.push(AxisGroup { extent, reduced }),
         }
     }
     groups
 }
 
-/// How many neighbouring results a tile holds.
-fn strip(inner: usize) -> usize {
-    inner.div_ceil(inner.div_ceil(TILE)).next_multiple_of(64).min(inner)
+/// What one pass does: it shrinks `[outer, len, inner]` to `[outer, count, inner]`.
+#[derive(Clone, Copy)]
+struct Chunks {
+    dims: AxisSplit,
+    /// The terms in a chunk. The last may have fewer.
+    len: usize,
+    count: usize,
 }
 
-/// How many terms are combined in one pass.
-fn chunk(combiner: &Combiner, [outer, count, inner]: [usize; 3]) -> usize {
-    /// The fewest elements that are worth a partial result.
-    const LEAST: usize = 32 << 10;
+/// Cuts the longest reduced group into chunks, which leaves the least for later passes, and shrinks it to their count.
+fn cut_longest_group(groups: &mut [AxisGroup], combiner: &Combiner) -> Chunks {
+    let reduced = (0..groups.len()).filter(|&index| groups[index].reduced);
+    let longest = reduced.max_by_key(|&index| groups[index].extent).unwrap_or(0);
+    let product = |groups: &[AxisGroup]| groups.iter().map(|group| group.extent).product();
+    let dims = AxisSplit {
+        outer: product(&groups[..longest]),
+        len: groups[longest].extent,
+        inner: product(&groups[longest + 1..]),
+    };
+    let len = equal_part(dims.len, max_chunk_len(combiner, dims));
+    let count = dims.len.div_ceil(len);
+    groups[longest].extent = count;
+    Chunks { dims, len, count }
+}
+
+/// The most terms that one pass combines into a result.
+fn max_chunk_len(combiner: &Combiner, AxisSplit { outer, len, inner }: AxisSplit) -> usize {
+    /// The fewest elements that are worth a task of their own.
+    const TASK_ELEMENTS: usize = 32 << 10;
     /// Enough tasks to keep many threads busy.
     const TASKS: usize = 64;
+    /// A column is summed almost term by term, so a longer chunk would lose accuracy.
+    const ACCURATE_TERMS: usize = 1024;
+    /// A shorter chunk would leave too much for the next pass.
+    const MIN_TERMS: usize = 64;
 
-    let width = strip(inner);
-    let most = match inner {
-        1 => LEAST.min(combiner.longest_row()),
-        _ => (outer * count * inner / TASKS / width).min(1024).max(LEAST / width).max(64),
-    };
-    count.div_ceil(count.div_ceil(most))
+    if inner == 1 {
+        return TASK_ELEMENTS.min(combiner.max_row_len());
+    }
+    let width = tile_width(inner);
+    let for_enough_tasks = outer * len * inner / TASKS / width;
+    for_enough_tasks.min(ACCURATE_TERMS).max(TASK_ELEMENTS / width).max(MIN_TERMS)
+}
+
+/// How many of the `inner` results in a row a tile holds.
+fn tile_width(inner: usize) -> usize {
+    equal_part(inner, TILE_RESULTS).next_multiple_of(TILE_ALIGNMENT).min(inner)
+}
+
+/// The size of the parts, when `total` is cut evenly into as few as can have at most `max` each.
+fn equal_part(total: usize, max: usize) -> usize {
+    total.div_ceil(total.div_ceil(max))
+}
+
+/// One pass. Its output has a row of `inner` results for each chunk of each outer index.
+struct Pass {
+    combiner: Combiner,
+    chunks: Chunks,
+    output: Encoding,
+    /// What the last pass divides its results by. The others leave theirs as they are.
+    divisor: Option<usize>,
+    split: Split,
 }
 
 impl Pass {
+    fn new(
+        context: LayerContext,
+        combiner: Combiner,
+        chunks: Chunks,
+        output: Encoding,
+        divisor: Option<usize>,
+    ) -> Self {
+        const CYCLES_PER_ROW: usize = 8;
+
+        let AxisSplit { outer, len, inner } = chunks.dims;
+        let accumulator_size = combiner.accumulator.size();
+        let rows = outer * chunks.count;
+        let cycles = context.cycles_to_move(outer * len * inner * accumulator_size) + CYCLES_PER_ROW * rows;
+        let width = tile_width(inner);
+        let tile_rows =
+            if width < inner { 1 } else { context.items_per_task(rows, cycles).min(TILE_RESULTS / width) };
+        let result_bytes = if combiner.converts_output(output) { TILE_RESULTS * accumulator_size } else { 0 };
+        let split = Split {
+            scratch: combiner.buffer_bytes() + result_bytes,
+            ..context.split_tiles(TileSize { rows: tile_rows, columns: width * output.size() }, cycles)
+        };
+        Self { combiner, chunks, output, divisor, split }
+    }
+
+    fn output_rows(&self) -> usize {
+        self.chunks.dims.outer * self.chunks.count
+    }
+
     fn output_bytes(&self) -> usize {
-        self.outer * self.chunks * self.inner * self.output.size()
+        self.output_rows() * self.chunks.dims.inner * self.output.size()
     }
 
     fn run(&self, from: &[u8], to: &mut [u8], scratch: &mut [u8], executor: &dyn Executor) {
         let Self { combiner, output, .. } = self;
-        for_each_tile(&self.split, executor, to, self.outer * self.chunks, scratch, &|mut tile| {
-            let (buffer, results) = tile.scratch.split_at_mut(combiner.buffer_bytes());
-            let [column, width] = [tile.column, tile.bytes.columns()].map(|bytes| bytes / output.size());
+        for_each_tile(&self.split, executor, to, self.output_rows(), scratch, &|mut tile| {
+            let (buffer, result_scratch) = tile.scratch.split_at_mut(combiner.buffer_bytes());
+            let from = &from[tile.first_byte / output.size() * combiner.stored.size()..];
+            let width = tile.bytes.columns() / output.size();
+            // A tile is whole rows or a part of one, so it is a single run.
             tile.bytes.for_each_run(|to| {
-                combiner.deliver(*output, to, results, &mut |results| {
-                    self.combine(&from[column * combiner.stored.size()..], tile.row, width, results, buffer);
-                    self.divisor.inspect(|&divisor| combiner.divide(divisor, results));
+                combiner.write_output(*output, to, result_scratch, &mut |results| {
+                    self.combine(from, tile.first_row, width, results, buffer);
+                    if let Some(divisor) = self.divisor {
+                        combiner.divide(divisor, results);
+                    }
                 });
             });
         });
     }
 
-    /// Fills `to` with rows of `width` results, from row `first` on.
-    fn combine(&self, from: &[u8], first: usize, width: usize, to: &mut [u8], buffer: &mut [u8]) {
-        let Self { combiner, inner, chunk, chunks, .. } = *self;
-        let row_bytes = width * combiner.lane.size();
-        // Rows are evenly spaced, unless the last chunk of each run is shorter.
-        let together = if chunks * chunk == self.count { usize::MAX } else { 1 };
-        for (row, rows) in pieces(first, to.len() / row_bytes, together) {
-            let (start, to) =
-                (row % chunks * chunk, &mut to[(row - first) * row_bytes..][..rows * row_bytes]);
-            let from = &from[(row / chunks * self.count + start) * inner * combiner.stored.size()..];
-            match chunk.min(self.count - start) {
-                count if inner == 1 => combiner.rows(from, count, to, buffer),
-                count => combiner.columns(
-                    from,
-                    Terms { width, count, stride: inner, step: chunk * inner },
-                    false,
-                    to,
-                    buffer,
-                ),
+    /// Fills `to` with rows of `width` results, from output row `first_row` on.
+    fn combine(&self, from: &[u8], first_row: usize, width: usize, to: &mut [u8], buffer: &mut [u8]) {
+        let Self { combiner, chunks, .. } = self;
+        let AxisSplit { len, inner, .. } = chunks.dims;
+        // If all chunks are equally long they are evenly spaced, and one call of a kernel does every row.
+        let all_equal = chunks.count * chunks.len == len;
+        let call_bytes = if all_equal { to.len() } else { width * combiner.accumulator.size() };
+        for (row, to) in (first_row..).zip(to.chunks_mut(call_bytes)) {
+            let first_term = row % chunks.count * chunks.len;
+            let count = chunks.len.min(len - first_term);
+            let from = &from[(row / chunks.count * len + first_term) * inner * combiner.stored.size()..];
+            if inner == 1 {
+                combiner.rows(from, count, to, buffer);
+            } else {
+                let terms = Terms { width, count, term_stride: inner, row_stride: chunks.len * inner };
+                combiner.columns(from, terms, WriteMode::Overwrite, to, buffer);
             }
         }
     }

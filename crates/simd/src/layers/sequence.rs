@@ -1,121 +1,232 @@
-//! Workloads made of other layers, for the types and axes that have no loop of their own.
+//! One workload made of several in a row, for a type or an axis that has no loop of its own.
+//!
+//! A softmax on `f16`, for example, is a cast, the softmax on `f32`, and a cast back:
+//!
+//! ```text
+//!   input ──Cast──▶ ┌ buffer 1 ┐ ──Softmax──▶ ┌ buffer 2 ┐ ──Cast──▶ output
+//!
+//!   scratch:  │ buffer 1 │ buffer 2 │ the scratch of whichever part is running │
+//! ```
+//!
+//! The runtime's substitutes cannot do this job. They apply only to layers that a backend declines, so the backend
+//! would no longer run these without the runtime; and most sequences are a choice of algorithm, such as moving a
+//! short axis outwards, which the runtime knows nothing of.
+//!
+//! Nothing is planned here. The caller lists the layers in order, and says which are fused. Every buffer has a
+//! place of its own, after those before it.
 
+use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
 
-use inferrite_core::backend::{Buffers, Operation};
-use inferrite_core::{DataType, Node, Result, StaticGraph, ValueId};
+use inferrite_core::backend::{Buffers, Executor, Operand, Operation, Workload};
+use inferrite_core::layer::Transpose;
+use inferrite_core::{ElementType, Layer, Result, TensorInfo, ValueId};
 
-use super::format::lane;
-use super::plan::{Plan, Planner};
-use crate::Simd;
+use super::encoding::compute_type;
+use super::workload::{LayerContext, LayerWorkload};
 use crate::parallel::padded;
 
-/// The most inputs that a part reads.
-const MOST_READS: usize = 8;
+/// The most buffers that a part reads: a layer normalisation's last part has four.
+const MAX_READS: usize = 8;
 
-/// Adds layers to a graph, given its inputs, and gives their result.
-type Build<'a> = &'a dyn Fn(&mut StaticGraph, &[Option<ValueId>]) -> Result<ValueId>;
-
-/// Where a value lies while the workload runs.
+/// A tensor of a sequence: one of its inputs, or a layer's result.
 #[derive(Clone)]
-enum Place {
-    Input(usize),
-    Scratch(Range<usize>),
-    Output,
+pub(super) struct Buffer {
+    id: ValueId,
+    info: TensorInfo,
 }
 
-struct Part {
-    plan: Plan,
-    reads: Vec<Place>,
-    writes: Place,
-}
-
-/// Computes `operation` with the layers that `build` adds. The last one's result is converted to the output's type.
-pub(super) fn compose(
-    planner: Planner,
-    algorithm: &'static str,
-    operation: &Operation<'_>,
-    build: Build<'_>,
-) -> Result<Plan> {
-    let mut graph = StaticGraph::new(Arc::new(Simd::with_isa(planner.isa)));
-    let inputs: Vec<_> =
-        operation.inputs.iter().map(|input| input.map(|input| graph.input(input.info.clone()))).collect();
-    let result = build(&mut graph, &inputs)?;
-    graph.convert(result, operation.output().info.element())?;
-
-    let mut places = vec![Place::Output; graph.value_count()];
-    graph.inputs.iter().enumerate().for_each(|(index, input)| places[input.0] = Place::Input(index));
-    let (mut parts, mut kept, mut nodes) = (Vec::new(), 0, &graph.nodes[..]);
-    while let [first, ..] = nodes {
-        if let (true, Some(input)) = (first.layer.is_view(), first.inputs[0]) {
-            (places[first.outputs[0].0], nodes) = (places[input.0].clone(), &nodes[1..]);
-            continue;
-        }
-        let chain: Vec<_> = nodes[..=links(nodes)].iter().map(|node| graph.operation(node)).collect();
-        let chain = &chain[..super::claim(&chain)];
-        let (plan, output) = (super::plan(planner, chain)?, chain[chain.len() - 1].output());
-        nodes = &nodes[chain.len()..];
-        if nodes.iter().any(|node| !node.layer.is_view()) {
-            places[output.id.0] = Place::Scratch(kept..kept + output.info.byte_len());
-            kept += padded(output.info.byte_len());
-        }
-        let reads = plan.reads.iter().map(|read| places[read.0].clone()).collect();
-        parts.push(Part { plan, reads, writes: places[output.id.0].clone() });
+impl Buffer {
+    /// The same bytes as a tensor of another type or shape, of the same size.
+    pub fn viewed_as(&self, info: TensorInfo) -> Self {
+        Self { id: self.id, info }
     }
 
-    let scratch = kept + parts.iter().map(|part| part.plan.scratch).max().unwrap_or(0);
-    let plan =
-        Plan::new(algorithm, operation, scratch, move |Buffers { inputs, outputs, scratch }, executor| {
-            let (values, scratch) = scratch.split_at_mut(kept);
-            for Part { plan, reads, writes } in &parts {
-                // Each value lies after those that it is made from.
-                let (earlier, output) = match writes {
-                    Place::Scratch(range) => values[..range.end].split_at_mut(range.start),
-                    _ => (&mut *values, &mut *outputs[0]),
-                };
-                let mut operands = [&[][..]; MOST_READS];
-                for (operand, place) in operands.iter_mut().zip(reads) {
-                    *operand = match place {
-                        Place::Input(index) => inputs[*index],
-                        Place::Scratch(range) => &earlier[range.clone()],
-                        Place::Output => unreachable!("only the last part writes the output"),
-                    };
-                }
-                let buffers = Buffers { inputs: &operands[..reads.len()], outputs: &mut [output], scratch };
-                plan.workload.run(buffers, executor)?;
-            }
-            Ok(())
-        });
-    Ok(Plan { arithmetic: lane(operation.input(0).info), ..plan })
+    fn operand(&self) -> Operand<'_> {
+        Operand { id: self.id, info: &self.info, constant: None }
+    }
 }
 
-/// How many leading nodes are read by the next one, and by no other.
-fn links(nodes: &[Node]) -> usize {
-    let linked = |index: &usize| {
-        let mut readers =
-            (0..nodes.len()).filter(|&reader| nodes[reader].inputs.contains(&Some(nodes[*index].outputs[0])));
-        readers.next() == Some(index + 1) && readers.next().is_none()
-    };
-    (0..nodes.len()).take_while(linked).count()
+/// Where a buffer lies during a run.
+#[derive(Clone)]
+enum Location {
+    /// The workload's input at this position.
+    Input(usize),
+    /// These bytes of the scratch.
+    Scratch(Range<usize>),
 }
 
-/// Whether every operand has this type.
-pub(super) fn all_of(dtype: DataType, operation: &Operation<'_>) -> bool {
-    operation
-        .inputs
-        .iter()
-        .flatten()
-        .chain(&operation.outputs)
-        .all(|operand| *operand.info.element() == dtype.into())
+/// A layer that has been added, but has no workload yet.
+struct QueuedLayer {
+    layer: Layer,
+    inputs: Vec<Option<Buffer>>,
+    output: Buffer,
 }
 
-/// Computes a layer on its inputs' [`lane`] type.
-pub(super) fn widened(planner: Planner, operation: &Operation<'_>) -> Result<Plan> {
-    let wide = lane(operation.input(0).info).into();
-    compose(planner, "widened", operation, &|graph, inputs| {
-        let inputs = inputs.iter().map(|input| input.map(|input| graph.convert(input, &wide)).transpose());
-        let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
-        graph.layer(operation.layer.clone(), inputs)
-    })
+impl QueuedLayer {
+    fn operation(&self) -> Operation<'_> {
+        let inputs = self.inputs.iter().map(|input| input.as_ref().map(Buffer::operand)).collect();
+        Operation { layer: &self.layer, inputs, outputs: vec![self.output.operand()] }
+    }
+}
+
+/// One workload of a sequence.
+struct Part {
+    workload: Box<dyn Workload>,
+    reads: Vec<Location>,
+    /// Its result's bytes in the scratch. The last part writes to the sequence's output instead.
+    writes: Range<usize>,
+}
+
+/// Collects the layers that compute one operation.
+pub(super) struct Sequence<'a> {
+    context: LayerContext<'a>,
+    operation: &'a Operation<'a>,
+    parts: Vec<Part>,
+    /// The layers of the part that is being collected.
+    queued: Vec<QueuedLayer>,
+    locations: HashMap<ValueId, Location>,
+    next_id: usize,
+    /// The most scratch that any part needs for itself.
+    part_scratch_bytes: usize,
+}
+
+impl<'a> Sequence<'a> {
+    pub fn new(context: LayerContext<'a>, operation: &'a Operation<'a>) -> Self {
+        // An input's id is its index among the operation's inputs. A run gets only those that are present.
+        let present = (0..operation.inputs.len()).filter(|&index| operation.optional(index).is_some());
+        let locations =
+            present.enumerate().map(|(position, index)| (ValueId(index), Location::Input(position)));
+        Self {
+            context,
+            operation,
+            parts: Vec::new(),
+            queued: Vec::new(),
+            locations: locations.collect(),
+            next_id: operation.inputs.len(),
+            part_scratch_bytes: 0,
+        }
+    }
+
+    /// The operation's first input.
+    pub fn input(&self) -> Buffer {
+        Buffer { id: ValueId(0), info: self.operation.input(0).info.clone() }
+    }
+
+    /// Any input of the operation, if it is present.
+    pub fn optional_input(&self, index: usize) -> Option<Buffer> {
+        self.operation.optional(index).map(|input| Buffer { id: ValueId(index), info: input.info.clone() })
+    }
+
+    /// Adds a layer, and gives its result.
+    pub fn add<'b>(
+        &mut self,
+        layer: impl Into<Layer>,
+        inputs: impl IntoIterator<Item: Into<Option<&'b Buffer>>>,
+    ) -> Result<Buffer> {
+        let result = self.add_fused(layer, inputs)?;
+        self.end_part()?;
+        Ok(result)
+    }
+
+    /// Adds an elementwise layer that runs in one loop with the next, which must be elementwise, have the same
+    /// shape, and be the only reader of its result.
+    pub fn add_fused<'b>(
+        &mut self,
+        layer: impl Into<Layer>,
+        inputs: impl IntoIterator<Item: Into<Option<&'b Buffer>>>,
+    ) -> Result<Buffer> {
+        let layer = layer.into();
+        let inputs: Vec<_> = inputs.into_iter().map(|input| input.into().cloned()).collect();
+        let infos: Vec<_> = inputs.iter().map(|input| input.as_ref().map(|buffer| &buffer.info)).collect();
+        let output = Buffer { id: ValueId(self.next_id), info: layer.infer(&infos)?.remove(0) };
+        self.next_id += 1;
+        self.queued.push(QueuedLayer { layer, inputs, output: output.clone() });
+        Ok(output)
+    }
+
+    /// Adds a transpose, whose output axis `i` is the input's axis `sources[i]`.
+    pub fn transpose(&mut self, x: &Buffer, sources: &[usize]) -> Result<Buffer> {
+        self.add(Transpose::from_sources(sources), [x])
+    }
+
+    /// Adds a conversion, unless `x` has this type.
+    pub fn convert(&mut self, x: &Buffer, to: &ElementType) -> Result<Buffer> {
+        if x.info.element() == to {
+            return Ok(x.clone());
+        }
+        let layer = match (&x.info.element().quantization, &to.quantization) {
+            (_, Some(_)) => Layer::Quantize(to.clone()),
+            (Some(_), None) => Layer::Dequantize(to.dtype),
+            (None, None) => Layer::Cast(to.dtype),
+        };
+        self.add(layer, [x])
+    }
+
+    /// Makes one workload of the queued layers, if there are any, and gives its result a place.
+    fn end_part(&mut self) -> Result<()> {
+        let queued = std::mem::take(&mut self.queued);
+        let Some(QueuedLayer { output, .. }) = queued.last() else { return Ok(()) };
+        let chain: Vec<_> = queued.iter().map(QueuedLayer::operation).collect();
+        let LayerWorkload { workload, reads, scratch_bytes, .. } = super::workload_for(self.context, &chain)?;
+
+        let reads = reads.iter().map(|id| self.locations[id].clone()).collect();
+        let start = self.parts.last().map_or(0, |previous| padded(previous.writes.end));
+        let writes = start..start + output.info.byte_len();
+        self.locations.insert(output.id, Location::Scratch(writes.clone()));
+        self.parts.push(Part { workload, reads, writes });
+        self.part_scratch_bytes = self.part_scratch_bytes.max(scratch_bytes);
+        Ok(())
+    }
+
+    /// Converts `result`, which the last layer made, to the operation's output type, and gives the workload.
+    pub fn finish(mut self, algorithm: &'static str, result: &Buffer) -> Result<LayerWorkload> {
+        self.convert(result, self.operation.output().info.element())?;
+        self.end_part()?;
+        let Self { operation, parts, part_scratch_bytes, .. } = self;
+        let buffer_bytes = parts.last().map_or(0, |last| last.writes.start);
+        let run = move |buffers: Buffers<'_, '_>, executor: &dyn Executor| {
+            run_parts(&parts, buffer_bytes, buffers, executor)
+        };
+        let workload = LayerWorkload::new(algorithm, operation, buffer_bytes + part_scratch_bytes, run);
+        Ok(LayerWorkload { arithmetic: compute_type(operation.input(0).info), ..workload })
+    }
+}
+
+/// The first `buffer_bytes` of the scratch hold the results of all parts but the last.
+fn run_parts(
+    parts: &[Part],
+    buffer_bytes: usize,
+    Buffers { inputs, outputs, scratch }: Buffers<'_, '_>,
+    executor: &dyn Executor,
+) -> Result<()> {
+    let (buffers, scratch) = scratch.split_at_mut(buffer_bytes);
+    for (index, part) in parts.iter().enumerate() {
+        let (earlier, later) = buffers.split_at_mut(part.writes.start);
+        let output =
+            if index + 1 == parts.len() { &mut *outputs[0] } else { &mut later[..part.writes.len()] };
+        let mut reads = [&[][..]; MAX_READS];
+        for (read, location) in reads.iter_mut().zip(&part.reads) {
+            *read = match location {
+                Location::Input(position) => inputs[*position],
+                Location::Scratch(range) => &earlier[range.clone()],
+            };
+        }
+        let inputs = &reads[..part.reads.len()];
+        part.workload.run(Buffers { inputs, outputs: &mut [output], scratch }, executor)?;
+    }
+    Ok(())
+}
+
+/// Converts a layer's inputs to their [`compute_type`], runs it on that, and converts its result back.
+pub(super) fn widened(context: LayerContext, operation: &Operation<'_>) -> Result<LayerWorkload> {
+    let wide = compute_type(operation.input(0).info).into();
+    let mut sequence = Sequence::new(context, operation);
+    let mut inputs = Vec::new();
+    for index in 0..operation.inputs.len() {
+        let input = sequence.optional_input(index);
+        inputs.push(input.map(|input| sequence.convert(&input, &wide)).transpose()?);
+    }
+    let result = sequence.add(operation.layer.clone(), &inputs)?;
+    sequence.finish("widened", &result)
 }

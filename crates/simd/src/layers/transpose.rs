@@ -1,82 +1,163 @@
 //! Permutations of axes, as transpositions of matrices that fit the cache.
+//!
+//! Inner axes that the permutation leaves alone move as one *cell*. Of the other axes two matter: the output's
+//! innermost, along which writes adjoin, and the input's innermost, along which reads do. Together they span small
+//! matrices, which the kernel transposes. The output is seen as one large matrix of them:
+//!
+//! ```text
+//!   output axes:   … outer … │ input's innermost │ … between … │ output's innermost │ cell
+//!                  └────────── rows ─────────────┴──────────── columns ─────────────┘
+//!
+//!        ├ matrix_columns ┤
+//!        ┌────────────────┬────────────────┐ ┬
+//!        │                │                │ matrix_rows      A tile may hold several matrices,
+//!        ├────────────────┼────────────────┤ ┴                or a part of one.
+//!        │                │                │
+//!        └────────────────┴────────────────┘
+//! ```
 
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::Transpose;
 use inferrite_kernels::product::prefetch;
 use inferrite_kernels::transpose::transpose;
-use inferrite_kernels::{Bypass, MatMut};
+use inferrite_kernels::{Isa, MatMut, NonTemporal, TileOrigin, TileSize};
 
-use super::layout::{Axis, Layout, pieces};
-use super::movement::strided;
-use super::plan::{Plan, Planner};
+use super::movement::{MIN_NON_TEMPORAL_BYTES, copy_view};
+use super::view::{StridedView, ViewAxis, cut_at_multiples};
+use super::workload::{LayerContext, LayerWorkload, OutputTile};
+use crate::cpu::CpuModel;
 use crate::parallel::Split;
 
-/// Runs of this many bytes use whole cache lines in whatever order they are copied.
-const LONG_RUN: usize = 128;
+/// Cells of this many bytes use whole cache lines in whatever order they are copied.
+const LARGE_CELL_BYTES: usize = 128;
+/// A matrix with fewer cells does not repay a call of the kernel.
+const MIN_MATRIX_CELLS: usize = 32;
+/// The side of the largest square that the kernel transposes in registers.
+const SQUARE_SIDE: usize = 16;
 
-pub(super) fn plan(planner: Planner, layer: &Transpose, operation: &Operation<'_>) -> Plan {
-    let (isa, x) = (planner.isa, operation.input(0).info);
-    let (size, strides) = (x.dtype().size(), x.shape().strides());
-    let layout = Layout::new(0, layer.sources.iter().map(|&axis| (x.shape()[axis], strides[axis] as isize)));
-    // Elements that stay together move as one.
-    let (together, axes) = match layout.axes() {
-        [Axis { extent, stride: 1 }, others @ ..] => (*extent, others),
-        all => (1, all),
+pub(super) fn create(context: LayerContext, layer: &Transpose, operation: &Operation<'_>) -> LayerWorkload {
+    let x = operation.input(0).info;
+    let strides = x.shape().strides();
+    let axes = layer
+        .sources
+        .iter()
+        .map(|&axis| ViewAxis { extent: x.shape()[axis], stride: strides[axis] as isize });
+    let view = StridedView::new(0, axes);
+    let Some(transposer) = Transposer::new(context.cpu, view, x.elements(), x.dtype().size()) else {
+        return copy_view(context, view, operation);
     };
-    // The output's innermost axis runs across the matrices, and the input's runs down them.
-    let unit = together * size;
-    let Some(down) = axes.iter().position(|axis| axis.stride == together as isize) else {
-        return strided(planner, layout, operation);
-    };
-    let (across, height) = (axes[0], axes[down].extent);
-    if unit >= LONG_RUN || across.extent * height < 32 {
-        return strided(planner, layout, operation);
-    }
-    let columns: usize = axes[..down].iter().map(|axis| axis.extent).product();
-    let rows = x.elements() / together / columns;
 
-    let uncached = x.byte_len() >= planner.cpu.uncached_bytes;
-    let area = if uncached { planner.cpu.l2_block_bytes } else { planner.cpu.l1_block_bytes } / unit;
-    let fit = |wanted: usize, extent: usize| {
-        if extent <= wanted { wanted / extent * extent } else { wanted / 16 * 16 }
-    };
-    let side = (if uncached { 512 } else { 256 } / unit).max(16);
-    let tile_rows = fit(side.max(area / columns), height).min(rows);
-    let tile_columns = fit(side.max(area / tile_rows), across.extent);
-    let split =
-        planner.tiles([tile_rows, tile_columns * unit], 4 * x.byte_len() / planner.cpu.l2_bytes_per_cycle);
-    let staged =
-        planner.cpu.bypasses_cache(x.byte_len()) && (tile_columns >= columns || tile_columns * unit >= 1024);
-    let split =
-        Split { scratch: if staged { tile_rows * tile_columns.min(columns) * unit } else { 0 }, ..split };
-    let fill = move |input: &[u8], [first_row, first_byte]: [usize; 2], mut tile: MatMut<'_, u8>| {
-        for (row, rows) in pieces(first_row, tile.rows(), height) {
-            for (column, len) in pieces(first_byte / unit, tile.columns() / unit, across.extent) {
-                let from = &input[layout.offset((row * columns + column) * together) * size..];
-                let (top, left) = (row - first_row, column * unit - first_byte);
-                let to = tile.block(top..top + rows, left..left + len * unit);
-                if uncached {
-                    (0..len).for_each(|line| {
-                        prefetch(&from[line * across.stride as usize * size..][..rows * unit])
-                    });
-                }
-                transpose(isa, unit, from, across.stride as usize * size, to);
-            }
-        }
-    };
-    Plan::tiled("tiled transpose", operation, rows, split, move |inputs, mut tile| {
-        let (at, rows, bytes) = ([tile.row, tile.column], tile.bytes.rows(), tile.bytes.columns());
+    let Transposer { rows, columns, cell_bytes, .. } = transposer;
+    let cells = transposer.tile_cells(context.cpu);
+    let tile_size = TileSize { rows: cells.rows, columns: cells.columns * cell_bytes };
+    // A very large output is made a tile at a time in scratch, and streamed from there past the cache.
+    let writes_long_runs = cells.columns >= columns || tile_size.columns >= MIN_NON_TEMPORAL_BYTES;
+    let staged = context.cpu.bypasses_cache(x.byte_len()) && writes_long_runs;
+    let scratch = if staged { cells.rows * cells.columns.min(columns) * cell_bytes } else { 0 };
+    // A transpose takes about twice as long as a copy, which moves each byte twice.
+    let cycles = context.cycles_to_move(4 * x.byte_len());
+    let split = Split { scratch, ..context.split_tiles(tile_size, cycles) };
+
+    LayerWorkload::tiled("tiled transpose", operation, rows, split, move |inputs, tile| {
+        let origin = TileOrigin { row: tile.first_row, column: tile.first_byte / cell_bytes };
         if staged {
-            fill(inputs[0], at, MatMut::new(tile.scratch, rows, bytes));
-            let mut made = &*tile.scratch;
-            Bypass::scope(|bypass| {
-                tile.bytes.for_each_run(|to| {
-                    bypass.copy(isa, made, to);
-                    made = &made[to.len()..];
-                });
-            });
+            transposer.fill_through_scratch(inputs[0], origin, tile);
         } else {
-            fill(inputs[0], at, tile.bytes);
+            transposer.fill(inputs[0], origin, tile.bytes);
         }
     })
+}
+
+/// A permutation, as the module's diagram shows it. Rows and columns count cells.
+#[derive(Clone, Copy)]
+struct Transposer {
+    isa: Isa,
+    view: StridedView,
+    element_size: usize,
+    cell_elements: usize,
+    cell_bytes: usize,
+    rows: usize,
+    columns: usize,
+    matrix_rows: usize,
+    matrix_columns: usize,
+    /// The bytes in the input between neighbouring columns of a matrix.
+    column_stride: usize,
+    /// Whether the input is so large that it must come from main memory.
+    uncached: bool,
+}
+
+impl Transposer {
+    /// `None` where a plain strided copy is as fast.
+    fn new(cpu: &CpuModel, view: StridedView, elements: usize, element_size: usize) -> Option<Self> {
+        let (cell_elements, axes) = match view.axes() {
+            [ViewAxis { extent, stride: 1 }, others @ ..] => (*extent, others),
+            all => (1, all),
+        };
+        let cell_bytes = cell_elements * element_size;
+        let input_innermost = axes.iter().position(|axis| axis.stride == cell_elements as isize)?;
+        let (matrix_rows, matrix_columns) = (axes[input_innermost].extent, axes[0].extent);
+        if cell_bytes >= LARGE_CELL_BYTES || matrix_rows * matrix_columns < MIN_MATRIX_CELLS {
+            return None;
+        }
+        let columns = axes[..input_innermost].iter().map(|axis| axis.extent).product();
+        Some(Self {
+            isa: cpu.isa,
+            view,
+            element_size,
+            cell_elements,
+            cell_bytes,
+            rows: elements / cell_elements / columns,
+            columns,
+            matrix_rows,
+            matrix_columns,
+            column_stride: axes[0].stride as usize * element_size,
+            uncached: elements * element_size >= cpu.uncached_bytes,
+        })
+    }
+
+    /// A tile that fits the cache, with sides long enough for reads and writes to use several whole cache lines.
+    fn tile_cells(&self, cpu: &CpuModel) -> TileSize {
+        let tile_bytes = if self.uncached { cpu.l2_block_bytes } else { cpu.l1_block_bytes };
+        let min_side_bytes = if self.uncached { 512 } else { 256 };
+        let area = tile_bytes / self.cell_bytes;
+        let min_side = (min_side_bytes / self.cell_bytes).max(SQUARE_SIDE);
+        // A side is cut to whole matrices if it holds one, and otherwise to whole squares.
+        let round_down = |side: usize, matrix_side: usize| {
+            let multiple = if matrix_side <= side { matrix_side } else { SQUARE_SIDE };
+            side / multiple * multiple
+        };
+        let rows = round_down(min_side.max(area / self.columns), self.matrix_rows).min(self.rows);
+        TileSize { rows, columns: round_down(min_side.max(area / rows), self.matrix_columns) }
+    }
+
+    /// Fills the tile that starts at this cell, one matrix or part of a matrix at a time.
+    fn fill(&self, input: &[u8], origin: TileOrigin, mut tile: MatMut<'_, u8>) {
+        let Self { cell_bytes, column_stride, .. } = *self;
+        let tile_columns = origin.column..origin.column + tile.columns() / cell_bytes;
+        for rows in cut_at_multiples(origin.row..origin.row + tile.rows(), self.matrix_rows) {
+            for columns in cut_at_multiples(tile_columns.clone(), self.matrix_columns) {
+                let position = (rows.start * self.columns + columns.start) * self.cell_elements;
+                let from = &input[self.view.offset(position) * self.element_size..];
+                if self.uncached {
+                    for column in 0..columns.len() {
+                        prefetch(&from[column * column_stride..][..rows.len() * cell_bytes]);
+                    }
+                }
+                let (top, left) = (rows.start - origin.row, (columns.start - origin.column) * cell_bytes);
+                let to = tile.block(top..top + rows.len(), left..left + columns.len() * cell_bytes);
+                transpose(self.isa, cell_bytes, from, column_stride, to);
+            }
+        }
+    }
+
+    fn fill_through_scratch(&self, input: &[u8], origin: TileOrigin, mut tile: OutputTile<'_>) {
+        self.fill(input, origin, MatMut::new(tile.scratch, tile.bytes.rows(), tile.bytes.columns()));
+        let mut staged = &*tile.scratch;
+        NonTemporal::scope(|stores| {
+            tile.bytes.for_each_run(|to| {
+                stores.copy(self.isa, staged, to);
+                staged = &staged[to.len()..];
+            });
+        });
+    }
 }

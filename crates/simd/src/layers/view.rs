@@ -1,117 +1,143 @@
-//! Where the elements of an output lie in an input.
+//! Strided views: where each element of an output lies in an input.
+//!
+//! Broadcasts, slices and transposes are all such views. A *position* counts the view's elements in row-major
+//! order, and an *offset* counts the input's. A view merges neighbouring axes wherever it can, which makes the runs
+//! that it copies as long as possible:
+//!
+//! ```text
+//!   [4, 5] broadcast to [2, 3, 4, 5]     extents  2  3  4  5     merged:  6  20
+//!                                        strides  0  0  5  1              0   1
+//! ```
+
+use std::ops::Range;
 
 use inferrite_core::Shape;
-use inferrite_kernels::MatMut;
 use inferrite_kernels::copy::{self, Strided};
+use inferrite_kernels::{Isa, MatMut};
 
-use crate::Isa;
-
-/// A number of elements, and the distance between them.
+/// One axis of a view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Axis {
+pub(super) struct ViewAxis {
     pub extent: usize,
+    /// The distance between its elements in the input: zero for a broadcast, and negative for a reversal.
     pub stride: isize,
+}
+
+impl ViewAxis {
+    /// Whether its elements adjoin or are all the same one, so that they can be copied or filled as one run.
+    pub fn is_run(&self) -> bool {
+        matches!(self.stride, 0 | 1)
+    }
 }
 
 /// A strided view of a tensor, with as few axes as can describe it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Layout {
+pub(super) struct StridedView {
+    /// The offset of the first element.
     start: usize,
     /// Innermost first. Those beyond the rank have extent 1.
-    axes: [Axis; Shape::MAX_RANK],
+    axes: [ViewAxis; Shape::MAX_RANK],
     rank: usize,
 }
 
-impl Layout {
-    /// The view from element `start` on, along these axes, outermost first.
-    pub fn new(start: usize, axes: impl DoubleEndedIterator<Item = (usize, isize)>) -> Self {
-        let mut layout = Self { start, axes: [Axis { extent: 1, stride: 0 }; Shape::MAX_RANK], rank: 0 };
-        for (extent, stride) in axes.rev().filter(|&(extent, _)| extent != 1) {
-            match layout.axes[..layout.rank].last_mut() {
-                Some(inner) if inner.stride * inner.extent as isize == stride => inner.extent *= extent,
+impl StridedView {
+    /// The view from offset `start` on, along these axes, outermost first.
+    pub fn new(start: usize, axes: impl DoubleEndedIterator<Item = ViewAxis>) -> Self {
+        let mut view = Self { start, axes: [ViewAxis { extent: 1, stride: 0 }; Shape::MAX_RANK], rank: 0 };
+        for axis in axes.rev().filter(|axis| axis.extent != 1) {
+            match view.axes[..view.rank].last_mut() {
+                // An axis that goes on where the one inside it ends only makes that one longer.
+                Some(inner) if inner.stride * inner.extent as isize == axis.stride => {
+                    inner.extent *= axis.extent
+                }
                 _ => {
-                    layout.axes[layout.rank] = Axis { extent, stride };
-                    layout.rank += 1;
+                    view.axes[view.rank] = axis;
+                    view.rank += 1;
                 }
             }
         }
-        layout
+        view
     }
 
     /// The view with these extents and strides, outermost first.
-    pub fn strided(extents: &[usize], strides: &[usize]) -> Self {
-        Self::new(0, extents.iter().zip(strides).map(|(&extent, &stride)| (extent, stride as isize)))
+    pub fn with_strides(extents: &[usize], strides: &[usize]) -> Self {
+        let axes = extents
+            .iter()
+            .zip(strides)
+            .map(|(&extent, &stride)| ViewAxis { extent, stride: stride as isize });
+        Self::new(0, axes)
     }
 
     /// A tensor of this shape, repeated to fill `target`.
     pub fn broadcast(shape: &Shape, target: &Shape) -> Self {
-        Self::strided(target, &shape.broadcast_strides(target))
+        Self::with_strides(target, &shape.broadcast_strides(target))
     }
 
     /// The axes, innermost first.
-    pub fn axes(&self) -> &[Axis] {
+    pub fn axes(&self) -> &[ViewAxis] {
         &self.axes[..self.rank]
     }
 
-    /// Where the element lies that is at this position of the view.
+    /// The offset of the element at a position.
     pub fn offset(&self, mut position: usize) -> usize {
+        let outermost = self.rank.saturating_sub(1);
         let mut offset = self.start as isize;
-        for axis in &self.axes[..self.rank.saturating_sub(1)] {
+        for axis in &self.axes[..outermost] {
             offset += (position % axis.extent) as isize * axis.stride;
             position /= axis.extent;
         }
-        (offset + position as isize * self.axes[self.rank.saturating_sub(1)].stride) as usize
+        // What is left of the position lies within the outermost axis, which saves a division.
+        (offset + position as isize * self.axes[outermost].stride) as usize
     }
 
-    /// The [offsets](Self::offset) of the positions from `position` on.
-    pub fn offsets(&self, mut position: usize, mut to: &mut [usize]) {
-        let Axis { extent, stride } = self.axes[0];
-        while !to.is_empty() {
-            let (run, rest) = to.split_at_mut(to.len().min(extent - position % extent));
-            let first = self.offset(position);
-            (0..).zip(&mut *run).for_each(|(step, to)| *to = first.wrapping_add_signed(step * stride));
-            (position, to) = (position + run.len(), rest);
+    /// Fills `to` with the offsets of the positions from `first` on.
+    pub fn offsets(&self, first: usize, to: &mut [usize]) {
+        let ViewAxis { extent, stride } = self.axes[0];
+        for run in cut_at_multiples(first..first + to.len(), extent) {
+            let start = self.offset(run.start);
+            for (index, to) in (0..).zip(&mut to[run.start - first..run.end - first]) {
+                *to = start.wrapping_add_signed(index * stride);
+            }
         }
     }
 
-    /// Fills `to` with the elements, of `size` bytes each, from this position of the view on.
+    /// Fills `to` with the elements of `from`, of `size` bytes each, from this position of the view on.
     pub fn read(&self, isa: Isa, size: usize, from: &[u8], mut position: usize, mut to: &mut [u8]) {
+        // One call of a kernel copies several runs, which follow each other along `run_axis`.
         let [inner, outer, ..] = self.axes;
-        let (run, across) = if matches!(inner.stride, 0 | 1) { (inner.extent, outer) } else { (1, inner) };
+        let (run_len, run_axis) = if inner.is_run() { (inner.extent, outer) } else { (1, inner) };
         let end = position + to.len() / size;
         while position < end {
-            let (row, column) = (position / run, position % run);
-            let width = (run - column).min(end - position);
-            let rows = if width < run {
+            let width = (run_len - position % run_len).min(end - position);
+            let runs = if width < run_len {
                 1
             } else {
-                ((end - position) / run).min(across.extent - row % across.extent)
+                let left_on_axis = run_axis.extent - position / run_len % run_axis.extent;
+                ((end - position) / run_len).min(left_on_axis)
             };
-            let (block, rest) = to.split_at_mut(rows * width * size);
-            let block = MatMut::new(block, rows, width * size);
-            let from = Strided {
-                bytes: from,
-                start: self.offset(position) * size,
-                stride: across.stride * size as isize,
-            };
+            let (block, rest) = to.split_at_mut(runs * width * size);
+            let block = MatMut::new(block, runs, width * size);
+            let start = self.offset(position) * size;
+            let from = Strided { bytes: from, start, stride: run_axis.stride * size as isize };
             if inner.stride == 0 {
-                copy::repeat(isa, size, from, block)
+                copy::repeat(isa, size, from, block);
             } else {
-                copy::rows(isa, from, block)
+                copy::rows(isa, from, block);
             }
-            (position, to) = (position + rows * width, rest);
+            position += runs * width;
+            to = rest;
         }
     }
 }
 
-/// Cuts `len` positions from `start` on at each multiple of `period`. Gives each piece's start and length.
-pub(super) fn pieces(mut start: usize, len: usize, period: usize) -> impl Iterator<Item = (usize, usize)> {
-    let end = start + len;
+/// Cuts a range at each multiple of `period`: `5..23` with a period of 10 gives `5..10`, `10..20` and `20..23`.
+pub(super) fn cut_at_multiples(mut range: Range<usize>, period: usize) -> impl Iterator<Item = Range<usize>> {
     std::iter::from_fn(move || {
-        (start < end).then(|| {
-            let piece = (start, (period - start % period).min(end - start));
-            start += piece.1;
-            piece
-        })
+        if range.is_empty() {
+            return None;
+        }
+        let start = range.start;
+        range.start += (period - start % period).min(range.len());
+        Some(start..range.start)
     })
 }

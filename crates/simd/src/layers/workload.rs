@@ -1,97 +1,111 @@
-//! What planning a layer takes, and what it gives.
+//! What making a layer's workload takes, and what it gives.
+//!
+//! A workload sees its output as a matrix of bytes. It estimates its work in cycles, from which [`LayerContext`]
+//! derives the number of threads and a [`Split`] into tiles. The estimates affect only speed.
 
 use inferrite_core::backend::{
     Buffers, Executor, Implementation, Operation, Prepared, Record, TableBudget, Workload,
 };
 use inferrite_core::{DataType, Result, ValueId};
-use inferrite_kernels::{MatMut, TileOrigin, TileSize};
+use inferrite_kernels::{Isa, MatMut, TileOrigin, TileSize};
 
-use crate::Isa;
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
 
-/// The machine that a layer is planned for.
+/// Tiles that cut a row are multiples of this many elements, which are whole vectors and cache lines of any type.
+pub(super) const TILE_ALIGNMENT: usize = 64;
+
+/// The machine and the limits that a workload is made for.
 #[derive(Clone, Copy)]
-pub(super) struct Planner<'a> {
-    pub isa: Isa,
+pub(super) struct LayerContext<'a> {
     pub cpu: &'a CpuModel,
     pub executor: &'a dyn Executor,
+    /// Limits the memory of tables that are worked out ahead, whose size a model could otherwise make huge.
     pub tables: &'a TableBudget,
 }
 
-impl Planner<'_> {
-    /// Counts a table of `count` entries against the memory limit, before it is worked out.
-    pub fn reserve<Entry>(self, count: usize) -> Result<()> {
-        self.tables.reserve::<Entry>(count)
+impl LayerContext<'_> {
+    /// About how many cycles it takes to read or write this many bytes.
+    pub fn cycles_to_move(self, bytes: usize) -> usize {
+        bytes / self.cpu.l2_bytes_per_cycle
     }
 
-    /// Work of about this many cycles, in tiles of a given size.
-    pub fn tiles(self, tile: [usize; 2], cycles: usize) -> Split {
-        Split {
-            tile: TileSize { rows: tile[0], columns: tile[1] },
-            threads: self.cpu.threads_for(cycles, self.executor),
-            scratch: 0,
-        }
-    }
+    /// How many of `count` items make one task, if all of them take this many cycles.
+    pub fn items_per_task(self, count: usize, cycles: usize) -> usize {
+        /// With several tasks each, threads can even out their loads.
+        const TASKS_PER_THREAD: usize = 4;
 
-    /// Work of about this many cycles, in tiles of at most `most` whole rows.
-    pub fn rows(self, rows: usize, most: usize, cycles: usize) -> Split {
-        self.tiles([self.share(rows, cycles).min(most).max(1), usize::MAX], cycles)
-    }
-
-    /// Work of about this many cycles, on an output that is one row of bytes. Tiles are multiples of 64 elements.
-    pub fn flat(self, elements: usize, size: usize, cycles: usize) -> Split {
-        self.tiles([1, self.share(elements, cycles).next_multiple_of(64) * size], cycles)
-    }
-
-    /// How many of `count` items make a task, so that threads can even out their loads.
-    pub fn share(self, count: usize, cycles: usize) -> usize {
         match self.cpu.threads_for(cycles, self.executor) {
             1 => count,
-            threads => count.div_ceil(4 * threads),
+            threads => count.div_ceil(TASKS_PER_THREAD * threads),
         }
+    }
+
+    /// Divides work of this many cycles into tiles of a given size, whose columns are bytes.
+    pub fn split_tiles(self, tile: TileSize, cycles: usize) -> Split {
+        Split { tile, threads: self.cpu.threads_for(cycles, self.executor), scratch: 0 }
+    }
+
+    /// Divides work of this many cycles into tiles of whole rows.
+    pub fn split_rows(self, rows: usize, cycles: usize) -> Split {
+        self.split_rows_up_to(usize::MAX, rows, cycles)
+    }
+
+    /// Like [`Self::split_rows`], with at most `max_tile_rows` in a tile.
+    pub fn split_rows_up_to(self, max_tile_rows: usize, rows: usize, cycles: usize) -> Split {
+        let tile_rows = self.items_per_task(rows, cycles).min(max_tile_rows).max(1);
+        self.split_tiles(TileSize::whole_rows(tile_rows), cycles)
+    }
+
+    /// Divides work of this many cycles on an output that is seen as a single row.
+    pub fn split_flat(self, elements: usize, element_size: usize, cycles: usize) -> Split {
+        let tile_elements = self.items_per_task(elements, cycles).next_multiple_of(TILE_ALIGNMENT);
+        self.split_tiles(TileSize { rows: 1, columns: tile_elements * element_size }, cycles)
     }
 }
 
-/// One tile of an output.
-pub(super) struct Tile<'a> {
-    /// The row at which it starts.
-    pub row: usize,
+/// One tile of an output, and the scratch of the thread that computes it.
+pub(super) struct OutputTile<'a> {
+    /// The output row at which it starts.
+    pub first_row: usize,
     /// The byte of that row at which it starts.
-    pub column: usize,
+    pub first_byte: usize,
     pub bytes: MatMut<'a, u8>,
     pub scratch: &'a mut [u8],
 }
 
 /// A layer's workload, and what the runtime must know about it.
-pub(super) struct Plan {
+pub(super) struct LayerWorkload {
+    /// The name that `inspect` and the profiler show.
     pub algorithm: &'static str,
+    /// The type that it computes in.
     pub arithmetic: DataType,
+    /// The values that a run gets as its inputs.
     pub reads: Vec<ValueId>,
-    pub scratch: usize,
+    pub scratch_bytes: usize,
     pub workload: Box<dyn Workload>,
 }
 
-impl Plan {
+impl LayerWorkload {
     /// A workload that reads all inputs of `operation`, and computes in the first one's type.
     pub fn new(
         algorithm: &'static str,
         operation: &Operation<'_>,
-        scratch: usize,
+        scratch_bytes: usize,
         run: impl Fn(Buffers<'_, '_>, &dyn Executor) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let reads = operation.inputs.iter().flatten().map(|input| input.id).collect();
         let arithmetic = operation.input(0).info.dtype();
-        Self { algorithm, arithmetic, reads, scratch, workload: Box::new(Closure(run)) }
+        Self { algorithm, arithmetic, reads, scratch_bytes, workload: Box::new(ClosureWorkload(run)) }
     }
 
-    /// Like [`Self::new`], where `task` gets the inputs and a tile of the output, seen as `rows` rows of bytes.
+    /// Like [`Self::new`], where `task` gets the inputs and one tile of an output that has `rows` rows.
     pub fn tiled(
         algorithm: &'static str,
         operation: &Operation<'_>,
         rows: usize,
         split: Split,
-        task: impl Fn(&[&[u8]], Tile<'_>) + Send + Sync + 'static,
+        task: impl Fn(&[&[u8]], OutputTile<'_>) + Send + Sync + 'static,
     ) -> Self {
         Self::new(algorithm, operation, split.scratch_bytes(), move |buffers, executor| {
             let Buffers { inputs, outputs, scratch } = buffers;
@@ -100,11 +114,11 @@ impl Plan {
         })
     }
 
-    pub fn prepare(self, isa: Isa) -> Prepared {
-        let Self { algorithm, arithmetic, reads, scratch, workload } = self;
+    pub fn into_prepared(self, isa: Isa) -> Prepared {
+        let Self { algorithm, arithmetic, reads, scratch_bytes, workload } = self;
         let record =
             Record { algorithm: algorithm.into(), instruction_set: isa.vector_name().into(), arithmetic };
-        Prepared { implementation: Implementation::Host(workload), reads, scratch_bytes: scratch, record }
+        Prepared { implementation: Implementation::Host(workload), reads, scratch_bytes, record }
     }
 }
 
@@ -115,22 +129,19 @@ pub(super) fn for_each_tile(
     output: &mut [u8],
     rows: usize,
     scratch: &mut [u8],
-    task: &(dyn Fn(Tile<'_>) + Sync),
+    task: &(dyn Fn(OutputTile<'_>) + Sync),
 ) {
-    let columns = output.len().checked_div(rows).unwrap_or(0);
-    split.run(
-        executor,
-        MatMut::new(output, rows, columns),
-        scratch,
-        &|TileOrigin { row, column }, mut bytes, scratch| {
-            task(Tile { row, column, bytes: bytes.reborrow(), scratch: &mut scratch[..split.scratch] });
-        },
-    );
+    let row_bytes = output.len().checked_div(rows).unwrap_or(0);
+    let output = MatMut::new(output, rows, row_bytes);
+    split.run(executor, output, scratch, &|TileOrigin { row, column }, mut bytes, scratch| {
+        let scratch = &mut scratch[..split.scratch];
+        task(OutputTile { first_row: row, first_byte: column, bytes: bytes.reborrow(), scratch });
+    });
 }
 
-struct Closure<F>(F);
+struct ClosureWorkload<F>(F);
 
-impl<F: Fn(Buffers<'_, '_>, &dyn Executor) -> Result<()> + Send + Sync> Workload for Closure<F> {
+impl<F: Fn(Buffers<'_, '_>, &dyn Executor) -> Result<()> + Send + Sync> Workload for ClosureWorkload<F> {
     fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
         self.0(buffers, executor)
     }

@@ -31,10 +31,6 @@ use self::stage::Single;
 use self::unit::{Arithmetic, Unit};
 use crate::cpu::CpuModel;
 
-pub(crate) fn covers(layer: &Layer) -> bool {
-    matches!(layer, Layer::Conv(_) | Layer::TransposeConv(_) | Layer::MatMul(_) | Layer::Attention(_))
-}
-
 /// A validated product.
 enum Product<'a> {
     Constant(Unit<'a>),

@@ -1,265 +1,291 @@
-//! Turning a chain of layers into a program.
+//! Turning a chain of layers into a fused loop.
+//!
+//! Layers are taken in order. Most emit conversions of their inputs to `f32` or `i64`, one operation, and a
+//! conversion to their output's type. A layer that is a function of one quantized byte emits nothing: it becomes a
+//! *pending table* on its input, which following layers of that kind change further (see [`tabulate`](super::tabulate)).
+//! The lookup is emitted when something needs the bytes themselves.
 
-use inferrite_core::backend::{self, Operation, Unsupported};
-use inferrite_core::layer::{BinaryOp, UnaryOp};
-use inferrite_core::{DataType, Element, Layer, Result, Shape, Tensor, ValueId, invalid};
-use inferrite_kernels::convert::Format;
+use inferrite_core::backend::{Operand, Operation, Unsupported};
+use inferrite_core::layer::{BinaryOp, CompareOp, UnaryOp};
+use inferrite_core::{DataType, Element, Layer, Result, Shape, Tensor, TensorInfo, ValueId};
+use inferrite_kernels::Isa;
+use inferrite_kernels::binary::IntegerOperator;
+use inferrite_kernels::convert::Encoding;
 use inferrite_kernels::quantize::ByteArithmetic;
 use inferrite_kernels::unary::Function;
 
-use super::kernel::Kernel;
-use super::operand::{Contents, Operand};
-use super::operators::{on_floats, on_integers, relation};
-use super::program::{Program, Source, Step, TEMPORARIES};
-use super::tabulate::{Table, lookup};
-use crate::Isa;
-use crate::layers::layout::Layout;
-use crate::layers::{format, function};
+use super::fused_loop::{Argument, FusedLoop, LoopOp, TEMPORARIES};
+use super::input::{InputData, LoopInput};
+use super::operators::{self, Comparison, UnaryForm};
+use super::slice_op::SliceOp;
+use super::tabulate::{Table, table_op};
+use crate::cpu::CpuModel;
+use crate::layers::view::StridedView;
+use crate::layers::{encoding, function};
 
-/// A tensor of the chain: what a source holds, after a table if it has one.
-#[derive(Clone)]
-pub(super) struct Value {
-    pub source: Source,
-    pub table: Option<Box<Table>>,
+pub(super) struct CompiledChain {
+    pub fused_loop: FusedLoop,
+    /// The tensors that it reads, in the order in which a run must give them.
+    pub reads: Vec<ValueId>,
 }
 
-pub(super) struct Compiler {
+/// How the loop gets one of the chain's tensors: `argument`, looked up in `pending_table` if there is one.
+pub(super) struct ChainTensor {
+    pub id: ValueId,
+    pub argument: Argument,
+    pub pending_table: Option<Box<Table>>,
+}
+
+pub(super) struct ChainCompiler {
     pub isa: Isa,
-    pub shape: Shape,
-    operands: Vec<Operand>,
-    steps: Vec<Step>,
+    /// The shape of every layer's output.
+    shape: Shape,
+    inputs: Vec<LoopInput>,
+    ops: Vec<LoopOp>,
     reads: Vec<ValueId>,
-    /// The inputs, and the result of each layer so far.
-    values: Vec<(ValueId, Value)>,
-    /// Where the last layer's result is among them.
-    previous: Option<usize>,
-    result_size: usize,
+    /// The inputs and the layers' results that have been met so far.
+    tensors: Vec<ChainTensor>,
 }
 
-impl Compiler {
-    /// For layers whose outputs have this shape.
-    pub fn new(isa: Isa, shape: Shape) -> Self {
-        Self {
-            isa,
-            shape,
-            operands: Vec::new(),
-            steps: Vec::new(),
+impl ChainCompiler {
+    pub fn compile(cpu: &CpuModel, chain: &[Operation<'_>]) -> Result<CompiledChain> {
+        let output = chain[chain.len() - 1].output();
+        let mut compiler = Self {
+            isa: cpu.isa,
+            shape: *output.info.shape(),
+            inputs: Vec::new(),
+            ops: Vec::new(),
             reads: Vec::new(),
-            values: Vec::new(),
-            previous: None,
-            result_size: 1,
+            tensors: Vec::new(),
+        };
+        let mut previous_output = None;
+        for operation in chain {
+            compiler.add_layer(operation, previous_output)?;
+            previous_output = Some(operation.output());
         }
+        // If the chain changes nothing, its result is still one of its inputs, and must be copied.
+        if let input @ Argument::Input(_) = compiler.stored(output) {
+            let bits = same_size_integers(output.info.dtype().size());
+            compiler.emit(SliceOp::Convert { from: bits, to: bits }, &[input]);
+        }
+        let Self { inputs, ops, reads, .. } = compiler;
+        Ok(CompiledChain { fused_loop: FusedLoop::new(cpu, inputs, ops), reads })
     }
 
-    pub fn add(&mut self, operation: &Operation<'_>) -> Result<()> {
-        let value = match self.tabulate(operation)? {
-            Some(value) => value,
-            None => Value { source: self.compute(operation)?, table: None },
-        };
-        self.previous = Some(self.values.len());
-        self.values.push((operation.output().id, value));
-        self.result_size = operation.output().info.dtype().size();
+    fn add_layer(&mut self, operation: &Operation<'_>, previous_output: Option<Operand<'_>>) -> Result<()> {
+        if let Some(tensor) = self.tabulate(operation)? {
+            self.tensors.push(tensor);
+            return Ok(());
+        }
+        // The previous layer's pending lookup goes first. After a conversion of this layer's other input, its own
+        // argument might have been overwritten.
+        if let Some(previous) = previous_output {
+            self.stored(previous);
+        }
+        let result = self.emit_layer(operation)?;
+        self.tensors.push(ChainTensor { id: operation.output().id, argument: result, pending_table: None });
         Ok(())
     }
 
-    /// The program, and the inputs that it reads.
-    pub fn finish(mut self) -> (Program, Vec<ValueId>) {
-        let result = self.settle(self.values.len() - 1);
-        if let Source::Operand(_) = result {
-            let same = [Format::U8, Format::U16, Format::U32, Format::U64][self.result_size.ilog2() as usize];
-            self.step(Kernel::Convert(same, same), &[result]);
-        }
-        (Program::new(self.isa, self.operands, self.steps), self.reads)
-    }
-
-    fn compute(&mut self, operation: &Operation<'_>) -> Result<Source> {
-        // The previous layer's table goes first, so that it does not come between this layer's steps.
-        if let Some(previous) = self.previous {
-            self.settle(previous);
-        }
+    /// Emits a layer's operations, and gives its result as it would be stored.
+    fn emit_layer(&mut self, operation: &Operation<'_>) -> Result<Argument> {
         let (x, y) = (operation.input(0), operation.output().info);
-        let result = match *operation.layer {
-            Layer::Cast(_) | Layer::Quantize(_) | Layer::Dequantize(_) => return self.conversion(x, y),
+        match *operation.layer {
+            ref layer if layer.is_conversion() => self.conversion(x, y),
             Layer::Select => {
-                let sources = [0, 1, 2].map(|index| self.stored(operation.input(index)));
-                return Ok(self.step(Kernel::Select(y.dtype().size()), &sources));
+                let arguments = [0, 1, 2].map(|index| self.stored(operation.input(index)));
+                Ok(self.emit(SliceOp::Select { element_size: y.dtype().size() }, &arguments))
             }
-            Layer::Compare(op) => {
-                let (a, b, (relation, swapped)) =
-                    (self.widened(x)?, self.widened(operation.input(1))?, relation(op));
-                let kernel = if x.info.is_real() { Kernel::CompareFloats } else { Kernel::CompareIntegers };
-                return Ok(self.step(kernel(relation), &if swapped { [b, a] } else { [a, b] }));
-            }
+            Layer::Compare(op) => self.comparison(op, x, operation.input(1)),
             Layer::Unary(op) if x.info.is_real() => {
+                let function = function(op).ok_or_else(|| no_kernel(operation))?;
                 let x = self.widened(x)?;
-                self.function(function(op).ok_or_else(|| misfit(operation))?, x)
+                let result = self.unary_floats(function, x);
+                self.narrowed(result, y)
             }
-            Layer::Unary(op) => self.integer_function(op, operation)?,
-            Layer::Binary(op) if x.info.is_real() => return self.real_operator(op, operation),
+            Layer::Unary(op) => {
+                let result = self.unary_integers(op, operation)?;
+                self.narrowed(result, y)
+            }
+            Layer::Binary(op) if x.info.is_real() => self.binary_reals(op, operation),
             Layer::Binary(op) => {
-                let sources = [self.widened(x)?, self.widened(operation.input(1))?];
-                self.integers(op, sources)?
+                let operator = operators::on_integers(op).ok_or_else(|| no_kernel(operation))?;
+                let arguments = [self.widened(x)?, self.widened(operation.input(1))?];
+                let result = self.emit(SliceOp::BinaryIntegers(operator), &arguments);
+                self.narrowed(result, y)
             }
-            _ => return Err(misfit(operation).into()),
-        };
-        Ok(self.convert(result, format::plain(format::lane(y)), format::stored(y)?))
+            _ => Err(no_kernel(operation).into()),
+        }
     }
 
-    fn real_operator(&mut self, op: BinaryOp, operation: &Operation<'_>) -> Result<Source> {
-        let (operator, a, b) =
-            (on_floats(op).ok_or_else(|| misfit(operation))?, operation.input(0), operation.input(1));
-        let output = format::stored(operation.output().info)?;
-        if let [Format::Bytes(left), Format::Bytes(right), Format::Bytes(result)] =
-            [format::stored(a.info)?, format::stored(b.info)?, output]
-            && let Some(arithmetic) = ByteArithmetic::new(operator, [left, right, result])
-        {
-            let sources = [self.stored(a), self.stored(b)];
-            return Ok(self.step(Kernel::Bytes(arithmetic), &sources));
+    fn comparison(&mut self, op: CompareOp, a: Operand<'_>, b: Operand<'_>) -> Result<Argument> {
+        let Comparison { relation, swaps_operands } = operators::comparison(op);
+        let mut arguments = [self.widened(a)?, self.widened(b)?];
+        if swaps_operands {
+            arguments.reverse();
         }
-        let result = if let Some((function, x)) = with_constant(op, a, b)? {
-            let x = self.widened(x)?;
-            self.function(function, x)
+        let op = if a.info.is_real() {
+            SliceOp::CompareFloats(relation)
+        } else {
+            SliceOp::CompareIntegers(relation)
+        };
+        Ok(self.emit(op, &arguments))
+    }
+
+    /// A binary layer on floats or quantized tensors.
+    fn binary_reals(&mut self, op: BinaryOp, operation: &Operation<'_>) -> Result<Argument> {
+        let operator = operators::on_floats(op).ok_or_else(|| no_kernel(operation))?;
+        let (a, b, y) = (operation.input(0), operation.input(1), operation.output().info);
+        if let [Encoding::Quantized8(left), Encoding::Quantized8(right), Encoding::Quantized8(result)] =
+            [encoding::of(a.info)?, encoding::of(b.info)?, encoding::of(y)?]
+            && let Some(arithmetic) = ByteArithmetic::new(operator, left, right, result)
+        {
+            let arguments = [self.stored(a), self.stored(b)];
+            return Ok(self.emit(SliceOp::BinaryBytes(arithmetic), &arguments));
+        }
+        let result = if let Some(UnaryForm { function, operand }) = operators::unary_form(op, a, b)? {
+            let x = self.widened(operand)?;
+            self.unary_floats(function, x)
         } else {
             let left = self.widened(a)?;
             let right = if a.id == b.id { left } else { self.widened(b)? };
-            self.step(Kernel::Floats(operator), &[left, right])
+            self.emit(SliceOp::BinaryFloats(operator), &[left, right])
         };
-        Ok(self.convert(result, Format::F32, output))
+        self.narrowed(result, y)
     }
 
-    fn integer_function(&mut self, op: UnaryOp, operation: &Operation<'_>) -> Result<Source> {
-        let (dtype, x) = (operation.input(0).info.dtype(), self.widened(operation.input(0))?);
-        match op {
-            UnaryOp::Abs => self.with_integer(BinaryOp::Prelu, x, -1),
-            UnaryOp::Neg => self.with_integer(BinaryOp::Mul, x, -1),
-            UnaryOp::Not => self.with_integer(BinaryOp::Xor, x, if dtype == DataType::Bool { 1 } else { -1 }),
-            UnaryOp::Square => self.integers(BinaryOp::Mul, [x, x]),
-            UnaryOp::Sign => self.bounded(x, [-1, 1]),
-            UnaryOp::Clamp { min, max } => {
-                let (least, greatest) = dtype.quantized_range().unwrap_or((0, u32::MAX.into()));
-                self.bounded(x, [min, max].map(|bound| (bound as i64).clamp(least, greatest)))
-            }
-            _ => Err(misfit(operation).into()),
-        }
-    }
-
-    pub fn bounded(&mut self, x: Source, [least, greatest]: [i64; 2]) -> Result<Source> {
-        let x = self.with_integer(BinaryOp::Max, x, least)?;
-        self.with_integer(BinaryOp::Min, x, greatest)
-    }
-
-    fn with_integer(&mut self, op: BinaryOp, x: Source, constant: i64) -> Result<Source> {
-        let constant = self.own(&[constant], None)?;
-        self.integers(op, [x, constant])
-    }
-
-    fn integers(&mut self, op: BinaryOp, sources: [Source; 2]) -> Result<Source> {
-        let operator = on_integers(op).ok_or_else(|| invalid!("{} needs real numbers", op.name()))?;
-        Ok(self.step(Kernel::Integers(operator), &sources))
-    }
-
-    /// Applies a function. A factor and the offset after it become one step.
-    fn function(&mut self, function: Function, x: Source) -> Source {
-        if let (Function::Linear { scale: 1.0, offset: added }, Source::Step(step)) = (function, x)
-            && let Kernel::Function(Function::Linear { offset: offset @ 0.0, .. }) =
-                &mut self.steps[step].kernel
+    /// Applies a function. Adding a constant to a product with a constant joins that operation, as a multiply-add.
+    fn unary_floats(&mut self, function: Function, x: Argument) -> Argument {
+        if let (Function::Linear { scale: 1.0, offset: added }, Argument::Result(producer)) = (function, x)
+            && let SliceOp::Unary(Function::Linear { offset: offset @ 0.0, .. }) = &mut self.ops[producer].op
         {
             *offset += added;
             return x;
         }
-        self.step(Kernel::Function(function), &[x])
+        self.emit(SliceOp::Unary(function), &[x])
     }
 
-    pub fn convert(&mut self, x: Source, from: Format, to: Format) -> Source {
-        if from == to { x } else { self.step(Kernel::Convert(from, to), &[x]) }
-    }
-
-    pub fn step(&mut self, kernel: Kernel, sources: &[Source]) -> Source {
-        let index = self.steps.len();
-        debug_assert!(
-            !sources.iter().any(|source| matches!(source, Source::Step(old) if index - old >= TEMPORARIES))
-        );
-        self.steps
-            .push(Step { kernel, sources: std::array::from_fn(|at| sources[at.min(sources.len() - 1)]) });
-        Source::Step(index)
-    }
-
-    /// An operand that the program keeps: a single value, or one for each index along an axis.
-    pub fn own<T: Element>(&mut self, values: &[T], axis: Option<usize>) -> Result<Source> {
-        let strides: Vec<_> = (0..self.shape.rank()).map(|other| usize::from(axis == Some(other))).collect();
-        let contents = Contents::Own(Tensor::from_slice(&[values.len()], values)?);
-        self.operands.push(Operand::new(contents, size_of::<T>(), Layout::strided(&self.shape, &strides)));
-        Ok(Source::Operand(self.operands.len() - 1))
-    }
-
-    /// A layer's input, in the type that it is computed in.
-    fn widened(&mut self, input: backend::Operand<'_>) -> Result<Source> {
-        let stored = self.stored(input);
-        Ok(self.convert(stored, format::stored(input.info)?, format::plain(format::lane(input.info))))
-    }
-
-    /// A layer's input, as it is stored.
-    pub fn stored(&mut self, input: backend::Operand<'_>) -> Source {
-        let index = self.index(input);
-        self.settle(index)
-    }
-
-    pub fn value(&mut self, input: backend::Operand<'_>) -> Value {
-        let index = self.index(input);
-        self.values[index].1.clone()
-    }
-
-    /// Where an input is among the values. One that no layer of the chain made is read from outside.
-    fn index(&mut self, input: backend::Operand<'_>) -> usize {
-        self.values.iter().position(|(id, _)| *id == input.id).unwrap_or_else(|| {
-            let layout = Layout::broadcast(input.info.shape(), &self.shape);
-            self.values.push((input.id, Value { source: Source::Operand(self.operands.len()), table: None }));
-            self.operands.push(Operand::new(
-                Contents::Read(self.reads.len()),
-                input.info.dtype().size(),
-                layout,
-            ));
-            self.reads.push(input.id);
-            self.values.len() - 1
-        })
-    }
-
-    /// Applies a value's table, if it has one.
-    fn settle(&mut self, index: usize) -> Source {
-        if let Some(kernel) = self.values[index].1.table.take().and_then(lookup) {
-            self.values[index].1.source = self.step(kernel, &[self.values[index].1.source]);
+    /// Integers have no unary kernels, so each function is a binary one with a constant.
+    fn unary_integers(&mut self, op: UnaryOp, operation: &Operation<'_>) -> Result<Argument> {
+        let dtype = operation.input(0).info.dtype();
+        let x = self.widened(operation.input(0))?;
+        match op {
+            UnaryOp::Abs => self.with_integer(IntegerOperator::Scalar(operators::integer_prelu), x, -1),
+            UnaryOp::Neg => self.with_integer(IntegerOperator::Mul, x, -1),
+            UnaryOp::Not => {
+                let all_bits = if dtype == DataType::Bool { 1 } else { -1 };
+                self.with_integer(IntegerOperator::Xor, x, all_bits)
+            }
+            UnaryOp::Square => Ok(self.emit(SliceOp::BinaryIntegers(IntegerOperator::Mul), &[x, x])),
+            UnaryOp::Sign => self.clamp_integers(x, -1, 1),
+            UnaryOp::Clamp { min, max } => {
+                // A bound beyond the type's range would wrap when it is stored. Of the types that come here, only
+                // `u32` has no quantized range.
+                let (least, greatest) = dtype.quantized_range().unwrap_or((0, u32::MAX.into()));
+                let in_range = |bound: f32| (bound as i64).clamp(least, greatest);
+                self.clamp_integers(x, in_range(min), in_range(max))
+            }
+            _ => Err(no_kernel(operation).into()),
         }
-        self.values[index].1.source
+    }
+
+    pub fn clamp_integers(&mut self, x: Argument, min: i64, max: i64) -> Result<Argument> {
+        let at_least_min = self.with_integer(IntegerOperator::Max, x, min)?;
+        self.with_integer(IntegerOperator::Min, at_least_min, max)
+    }
+
+    fn with_integer(&mut self, operator: IntegerOperator, x: Argument, constant: i64) -> Result<Argument> {
+        let constant = self.constant(&[constant], None)?;
+        Ok(self.emit(SliceOp::BinaryIntegers(operator), &[x, constant]))
+    }
+
+    /// Appends an operation with one to three arguments, and gives its result.
+    pub fn emit(&mut self, op: SliceOp, arguments: &[Argument]) -> Argument {
+        let index = self.ops.len();
+        let is_overwritten = |argument: &Argument| matches!(argument, Argument::Result(earlier) if index - earlier >= TEMPORARIES);
+        debug_assert!(!arguments.iter().any(is_overwritten));
+        let arguments = std::array::from_fn(|position| arguments[position.min(arguments.len() - 1)]);
+        self.ops.push(LoopOp { op, arguments });
+        Argument::Result(index)
+    }
+
+    /// Emits a conversion, unless the encodings are the same.
+    pub fn convert(&mut self, x: Argument, from: Encoding, to: Encoding) -> Argument {
+        if from == to { x } else { self.emit(SliceOp::Convert { from, to }, &[x]) }
+    }
+
+    /// Adds an input that the loop owns: a single value, or one for each index along an axis.
+    pub fn constant<T: Element>(&mut self, values: &[T], axis: Option<usize>) -> Result<Argument> {
+        let mut strides = vec![0; self.shape.rank()];
+        if let Some(axis) = axis {
+            strides[axis] = 1;
+        }
+        let data = InputData::Owned(Tensor::from_slice(&[values.len()], values)?);
+        self.inputs.push(LoopInput::new(
+            data,
+            size_of::<T>(),
+            StridedView::with_strides(&self.shape, &strides),
+        ));
+        Ok(Argument::Input(self.inputs.len() - 1))
+    }
+
+    /// A tensor's elements in the type that they are computed in.
+    fn widened(&mut self, operand: Operand<'_>) -> Result<Argument> {
+        let stored = self.stored(operand);
+        let wide = encoding::plain(encoding::compute_type(operand.info));
+        Ok(self.convert(stored, encoding::of(operand.info)?, wide))
+    }
+
+    /// The reverse of [`Self::widened`], for a layer's result.
+    fn narrowed(&mut self, result: Argument, output: &TensorInfo) -> Result<Argument> {
+        let wide = encoding::plain(encoding::compute_type(output));
+        Ok(self.convert(result, wide, encoding::of(output)?))
+    }
+
+    /// A tensor's elements as they would be stored. This emits its pending lookup, if it has one.
+    pub fn stored(&mut self, operand: Operand<'_>) -> Argument {
+        let index = self.tensor_index(operand);
+        if let Some(lookup) = self.tensors[index].pending_table.take().and_then(table_op) {
+            self.tensors[index].argument = self.emit(lookup, &[self.tensors[index].argument]);
+        }
+        self.tensors[index].argument
+    }
+
+    /// A tensor, with its lookup left pending.
+    pub fn tensor(&mut self, operand: Operand<'_>) -> &ChainTensor {
+        let index = self.tensor_index(operand);
+        &self.tensors[index]
+    }
+
+    /// Finds a tensor among those met so far. One that no layer of the chain made becomes an input of the loop.
+    fn tensor_index(&mut self, operand: Operand<'_>) -> usize {
+        if let Some(index) = self.tensors.iter().position(|tensor| tensor.id == operand.id) {
+            return index;
+        }
+        let view = StridedView::broadcast(operand.info.shape(), &self.shape);
+        let argument = Argument::Input(self.inputs.len());
+        self.tensors.push(ChainTensor { id: operand.id, argument, pending_table: None });
+        self.inputs.push(LoopInput::new(
+            InputData::Read(self.reads.len()),
+            operand.info.dtype().size(),
+            view,
+        ));
+        self.reads.push(operand.id);
+        self.tensors.len() - 1
     }
 }
 
-fn misfit(operation: &Operation<'_>) -> Unsupported {
-    Unsupported::Operator(operation.to_string())
+/// An encoding whose conversion to itself copies elements of this size unchanged.
+fn same_size_integers(size: usize) -> Encoding {
+    match size {
+        1 => Encoding::U8,
+        2 => Encoding::U16,
+        4 => Encoding::U32,
+        _ => Encoding::U64,
+    }
 }
 
-/// The function of one operand that an operator is, if the other is a single constant that makes it one.
-fn with_constant<'a>(
-    op: BinaryOp,
-    a: backend::Operand<'a>,
-    b: backend::Operand<'a>,
-) -> Result<Option<(Function, backend::Operand<'a>)>> {
-    let number = |operand: backend::Operand<'_>| {
-        let constant =
-            operand.constant.filter(|_| operand.info.elements() == 1 && operand.info.dtype().is_float());
-        constant.map(|constant| constant.read().map(|data| data.view().to_f64s()[0] as f32)).transpose()
-    };
-    let linear = |scale, offset| Function::Linear { scale, offset };
-    Ok(Some(match (op, number(a)?, number(b)?) {
-        (BinaryOp::Add, _, Some(b)) => (linear(1.0, b), a),
-        (BinaryOp::Add, Some(a), _) => (linear(1.0, a), b),
-        (BinaryOp::Sub, _, Some(b)) => (linear(1.0, -b), a),
-        (BinaryOp::Sub, Some(a), _) => (linear(-1.0, a), b),
-        (BinaryOp::Mul, _, Some(b)) => (linear(b, -0.0), a),
-        (BinaryOp::Mul, Some(a), _) => (linear(a, -0.0), b),
-        (BinaryOp::Pow, _, Some(0.5)) => (Function::HalfPower, a),
-        (BinaryOp::Pow, _, Some(-0.5)) => (Function::InverseHalfPower, a),
-        (BinaryOp::Pow, _, Some(2.0)) => (Function::Square, a),
-        (BinaryOp::Pow, _, Some(3.0)) => (Function::Cube, a),
-        _ => return Ok(None),
-    }))
+/// The refusal of an operator on a type that it is not defined for.
+fn no_kernel(operation: &Operation<'_>) -> Unsupported {
+    Unsupported::Operator(operation.to_string())
 }

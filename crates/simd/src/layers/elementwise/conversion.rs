@@ -1,75 +1,95 @@
-//! Casting, quantizing and dequantizing.
+//! Compiling casts, quantization and dequantization.
+//!
+//! Between two types that have an [`Encoding`], one `Convert` does it. A type that is quantized per axis, or to more
+//! than 16 bits, has none. Its arithmetic is spelled out, with the scales and zero points as inputs of the loop.
 
 use inferrite_core::backend::Operand;
-use inferrite_core::{Quantization, Result, TensorInfo};
+use inferrite_core::{DataType, Element, Quantization, Result, TensorInfo};
 use inferrite_kernels::binary::{IntegerOperator, Operator};
-use inferrite_kernels::convert::Format;
+use inferrite_kernels::convert::Encoding;
 use inferrite_kernels::unary::Function;
 
-use super::compile::Compiler;
-use super::kernel::Kernel;
-use super::program::Source;
-use crate::layers::format;
+use super::compile::ChainCompiler;
+use super::fused_loop::Argument;
+use super::slice_op::SliceOp;
+use crate::layers::encoding;
 
-impl Compiler {
-    /// Gives `x` the type of `y`. Wide grids, and a grid for each index along an axis, are spelled out.
-    pub fn conversion(&mut self, x: Operand<'_>, y: &TensorInfo) -> Result<Source> {
+/// A tensor's quantization, if no [`Encoding`] describes it.
+fn unencodable_quantization(info: &TensorInfo) -> Option<&Quantization> {
+    if encoding::of(info).is_ok() { None } else { info.quantization() }
+}
+
+impl ChainCompiler {
+    /// Gives `x` the type of `y`.
+    pub fn conversion(&mut self, x: Operand<'_>, y: &TensorInfo) -> Result<Argument> {
         let stored = self.stored(x);
-        let (numbers, from) = match (format::stored(x.info), x.info.quantization()) {
-            (Err(_), Some(grids)) => (self.dequantize(stored, x.info, grids)?, Format::F32),
-            (from, _) => (stored, from?),
+        let (numbers, from) = match unencodable_quantization(x.info) {
+            Some(quantization) => (self.dequantize(stored, x.info.dtype(), quantization)?, Encoding::F32),
+            None => (stored, encoding::of(x.info)?),
         };
-        match (format::stored(y), y.quantization()) {
-            (Err(_), Some(grids)) => {
-                let reals = self.convert(numbers, from, Format::F32);
-                self.quantize(reals, y, grids)
+        match unencodable_quantization(y) {
+            Some(quantization) => {
+                let reals = self.convert(numbers, from, Encoding::F32);
+                self.quantize(reals, y.dtype(), quantization)
             }
-            (to, _) => Ok(self.convert(numbers, from, to?)),
+            None => Ok(self.convert(numbers, from, encoding::of(y)?)),
         }
     }
 
-    fn dequantize(&mut self, stored: Source, info: &TensorInfo, grids: &Quantization) -> Result<Source> {
-        let plain = format::plain(info.dtype());
-        let steps = if plain.size() <= 2 {
-            let sources =
-                [self.convert(stored, plain, Format::F32), self.zero_points(grids, |zero| zero as f32)?];
-            self.step(Kernel::Floats(Operator::Sub), &sources)
-        } else {
-            let sources = [self.convert(stored, plain, Format::I64), self.zero_points(grids, i64::from)?];
-            let steps = self.step(Kernel::Integers(IntegerOperator::Scalar(i64::saturating_sub)), &sources);
-            self.convert(steps, Format::I64, Format::F32)
-        };
-        let scales = self.own(grids.scales(), grids.axis())?;
-        Ok(self.step(Kernel::Floats(Operator::Mul), &[steps, scales]))
-    }
-
-    fn quantize(&mut self, reals: Source, info: &TensorInfo, grids: &Quantization) -> Result<Source> {
-        let scales = self.own(grids.scales(), grids.axis())?;
-        let steps = self.step(Kernel::Floats(Operator::Div), &[reals, scales]);
-        if let Some(saturating) = format::on_grid(info.dtype(), 1.0, 0) {
-            let sources = [
-                self.step(Kernel::Function(Function::Round), &[steps]),
-                self.zero_points(grids, |zero| zero as f32)?,
-            ];
-            let stored = self.step(Kernel::Floats(Operator::Add), &sources);
-            return Ok(self.convert(stored, Format::F32, saturating));
-        }
-        // The steps travel as their bits, so that NaN can still be told from the least integer.
-        let store = IntegerOperator::Scalar(|bits, zero_point| match f32::from_bits(bits as u32) {
-            steps if steps.is_nan() => i64::MIN,
-            steps => (steps.round_ties_even() as i64).saturating_add(zero_point),
-        });
-        let sources = [self.convert(steps, Format::U32, Format::I64), self.zero_points(grids, i64::from)?];
-        let stored = self.step(Kernel::Integers(store), &sources);
-        let stored = self.bounded(stored, info.dtype().quantized_range().unwrap_or_default().into())?;
-        Ok(self.convert(stored, Format::I64, format::plain(info.dtype())))
-    }
-
-    fn zero_points<T: inferrite_core::Element>(
+    /// `(stored - zero_point) * scale`
+    fn dequantize(
         &mut self,
-        grids: &Quantization,
-        widen: fn(i32) -> T,
-    ) -> Result<Source> {
-        self.own(&grids.zero_points().iter().copied().map(widen).collect::<Vec<_>>(), grids.axis())
+        stored: Argument,
+        dtype: DataType,
+        quantization: &Quantization,
+    ) -> Result<Argument> {
+        let plain = encoding::plain(dtype);
+        // The difference must be exact, which in `f32` it is for up to 16 bits.
+        let centered = if dtype.size() <= 2 {
+            let stored = self.convert(stored, plain, Encoding::F32);
+            let zero_points = self.zero_points(quantization, |zero| zero as f32)?;
+            self.emit(SliceOp::BinaryFloats(Operator::Sub), &[stored, zero_points])
+        } else {
+            let stored = self.convert(stored, plain, Encoding::I64);
+            let zero_points = self.zero_points(quantization, i64::from)?;
+            let subtract = SliceOp::BinaryIntegers(IntegerOperator::Scalar(i64::saturating_sub));
+            let centered = self.emit(subtract, &[stored, zero_points]);
+            self.convert(centered, Encoding::I64, Encoding::F32)
+        };
+        let scales = self.constant(quantization.scales(), quantization.axis())?;
+        Ok(self.emit(SliceOp::BinaryFloats(Operator::Mul), &[centered, scales]))
+    }
+
+    /// `saturate(round(real / scale) + zero_point)`
+    fn quantize(
+        &mut self,
+        reals: Argument,
+        dtype: DataType,
+        quantization: &Quantization,
+    ) -> Result<Argument> {
+        let scales = self.constant(quantization.scales(), quantization.axis())?;
+        let scaled = self.emit(SliceOp::BinaryFloats(Operator::Div), &[reals, scales]);
+        // Up to 16 bits, quantizing with a scale of 1 does the saturation, and sends NaN to the least value.
+        if let Some(saturating) = encoding::quantized(dtype, 1.0, 0) {
+            let rounded = self.emit(SliceOp::Unary(Function::Round), &[scaled]);
+            let zero_points = self.zero_points(quantization, |zero| zero as f32)?;
+            let unbounded = self.emit(SliceOp::BinaryFloats(Operator::Add), &[rounded, zero_points]);
+            return Ok(self.convert(unbounded, Encoding::F32, saturating));
+        }
+        let zero_points = self.zero_points(quantization, i64::from)?;
+        let unbounded = self.emit(SliceOp::RoundAndOffset, &[scaled, zero_points]);
+        let (min, max) = dtype.quantized_range().unwrap_or_default();
+        let stored = self.clamp_integers(unbounded, min, max)?;
+        Ok(self.convert(stored, Encoding::I64, encoding::plain(dtype)))
+    }
+
+    /// The zero points as an input, in the type of the operation that takes them.
+    fn zero_points<T: Element>(
+        &mut self,
+        quantization: &Quantization,
+        convert: fn(i32) -> T,
+    ) -> Result<Argument> {
+        let zero_points: Vec<_> = quantization.zero_points().iter().copied().map(convert).collect();
+        self.constant(&zero_points, quantization.axis())
     }
 }

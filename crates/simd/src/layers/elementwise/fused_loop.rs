@@ -1,119 +1,152 @@
-//! Running kernels block by block.
+//! Running a list of operations, block by block.
+//!
+//! ```text
+//!   a thread's scratch:  │ temporary 0 │ temporary 1 │ temporary 2 │ a buffer for each input that needs one │
+//! ```
+//!
+//! Operation `i` writes to temporary `i % 3`, and the last one to the output. No allocation of registers is needed,
+//! since the compiler uses every result within the next two operations.
 
 use inferrite_core::DataType;
-use inferrite_kernels::Bypass;
+use inferrite_kernels::{Isa, NonTemporal};
 
-use super::kernel::Kernel;
-use super::operand::{Buffer, LONGEST_PERIOD, Operand};
-use crate::Isa;
-use crate::layers::plan::{Planner, Tile};
+use super::input::{InputBuffer, LoopInput, MAX_PERIOD_BYTES};
+use super::slice_op::SliceOp;
+use crate::cpu::CpuModel;
+use crate::layers::workload::{LayerContext, OutputTile};
 use crate::parallel::Split;
 
-pub(super) const MOST_OPERANDS: usize = 15;
-/// Steps write to this many buffers in turn, so a result must be used by one of the next two steps.
+/// A run keeps a slice of each input on the stack, in an array of this length.
+pub(super) const MAX_INPUTS: usize = 15;
+/// Enough for two arguments and a result.
 pub(super) const TEMPORARIES: usize = 3;
-/// The bytes of a block, in the program's widest type.
-const BLOCK: usize = 8 << 10;
 
-/// What a step reads.
+/// What an operation reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Source {
-    Operand(usize),
-    Step(usize),
+pub(super) enum Argument {
+    /// The loop's input with this index.
+    Input(usize),
+    /// The result of the earlier operation with this index.
+    Result(usize),
 }
 
-pub(super) struct Step {
-    pub kernel: Kernel,
-    /// Those that the kernel has no use for repeat one that it has.
-    pub sources: [Source; 3],
+/// An operation with its arguments.
+pub(super) struct LoopOp {
+    pub op: SliceOp,
+    /// An operation that takes fewer than three has its last one repeated.
+    pub arguments: [Argument; 3],
 }
 
-/// Steps, of which the last writes the output.
-pub(super) struct Program {
+/// A compiled chain of elementwise layers.
+pub(super) struct FusedLoop {
     isa: Isa,
-    operands: Vec<Operand>,
-    steps: Vec<Step>,
+    inputs: Vec<LoopInput>,
+    /// At least one.
+    ops: Vec<LoopOp>,
+    /// The size of a temporary.
+    block_bytes: usize,
     /// The most elements in a block.
-    block: usize,
+    max_block_len: usize,
 }
 
-impl Program {
-    pub fn new(isa: Isa, operands: Vec<Operand>, steps: Vec<Step>) -> Self {
-        let sizes =
-            operands.iter().map(|operand| operand.size).chain(steps.iter().map(|step| step.kernel.size()));
-        let buffered = steps.len() > 1 || operands.iter().any(Operand::needs_buffer);
-        let block = if buffered { BLOCK / sizes.max().unwrap_or(1) } else { usize::MAX };
-        Self { isa, operands, steps, block }
+impl FusedLoop {
+    pub fn new(cpu: &CpuModel, inputs: Vec<LoopInput>, ops: Vec<LoopOp>) -> Self {
+        // What an operation reads and what it writes stay in the first-level cache together.
+        let block_bytes = cpu.l1_block_bytes / 2;
+        let input_sizes = inputs.iter().map(|input| input.element_size);
+        let widest = input_sizes.chain(ops.iter().map(|op| op.op.result_size())).max().unwrap_or(1);
+        let uses_scratch = ops.len() > 1 || inputs.iter().any(LoopInput::needs_buffer);
+        let max_block_len = if uses_scratch { block_bytes / widest } else { usize::MAX };
+        Self { isa: cpu.isa, inputs, ops, block_bytes, max_block_len }
     }
 
-    /// The algorithm, and the type that is computed on, given the first input's.
-    pub fn describe(&self, input: DataType) -> (&'static str, DataType) {
-        let arithmetic = self.steps.iter().find_map(|step| match step.kernel {
-            Kernel::Function(_) | Kernel::Floats(_) | Kernel::Bytes(_) | Kernel::CompareFloats(_) => {
-                Some(DataType::F32)
-            }
-            Kernel::Integers(_) | Kernel::CompareIntegers(_) => Some(DataType::I64),
-            _ => None,
-        });
-        let table = matches!(self.steps[..], [Step { kernel: Kernel::Table(_), .. }]);
-        (if table { "table" } else { "elementwise" }, arithmetic.unwrap_or(input))
+    /// The name for the workload's record.
+    pub fn algorithm(&self) -> &'static str {
+        if matches!(self.ops[..], [LoopOp { op: SliceOp::Table(_), .. }]) { "table" } else { "elementwise" }
+    }
+
+    /// The type of the first operation that does arithmetic, if one does.
+    pub fn arithmetic(&self) -> Option<DataType> {
+        self.ops.iter().find_map(|op| op.op.arithmetic())
     }
 
     /// How an output with this many elements is divided, as one row.
-    pub fn split(&self, planner: Planner, elements: usize) -> Split {
-        let cycles = (elements / 16).saturating_mul(self.steps.iter().map(|step| step.kernel.cycles()).sum());
-        let buffers = self.operands.iter().filter(|operand| operand.needs_buffer()).count();
-        let scratch = self.temporaries() * BLOCK + buffers * (BLOCK + LONGEST_PERIOD);
-        Split { scratch, ..planner.flat(elements, self.size(), cycles) }
+    pub fn split(&self, context: LayerContext, elements: usize) -> Split {
+        let cycles_per_16: usize = self.ops.iter().map(|op| op.op.cycles_per_16_elements()).sum();
+        let cycles = (elements / 16).saturating_mul(cycles_per_16);
+        let buffers = self.inputs.iter().filter(|input| input.needs_buffer()).count();
+        let scratch = self.temporaries_bytes() + buffers * self.buffer_bytes();
+        Split { scratch, ..context.split_flat(elements, self.output_size(), cycles) }
     }
 
-    fn temporaries(&self) -> usize {
-        TEMPORARIES.min(self.steps.len() - 1)
+    fn temporaries_bytes(&self) -> usize {
+        TEMPORARIES.min(self.ops.len() - 1) * self.block_bytes
+    }
+
+    fn buffer_bytes(&self) -> usize {
+        self.block_bytes + MAX_PERIOD_BYTES
     }
 
     /// The bytes in an element of the output.
-    fn size(&self) -> usize {
-        self.steps[self.steps.len() - 1].kernel.size()
+    fn output_size(&self) -> usize {
+        self.ops[self.ops.len() - 1].op.result_size()
     }
 
-    pub fn run(&self, inputs: &[&[u8]], mut tile: Tile<'_>, bypass: Option<&Bypass>) {
-        let (temporaries, rest) = tile.scratch.split_at_mut(self.temporaries() * BLOCK);
-        let mut slots: [&mut [u8]; TEMPORARIES] = Default::default();
-        slots.iter_mut().zip(temporaries.chunks_mut(BLOCK)).for_each(|(slot, bytes)| *slot = bytes);
-        let mut buffers: [Buffer; MOST_OPERANDS] = Default::default();
-        let needy = buffers.iter_mut().zip(&self.operands).filter(|(_, operand)| operand.needs_buffer());
-        needy
-            .zip(rest.chunks_mut(BLOCK + LONGEST_PERIOD))
-            .for_each(|((buffer, _), bytes)| buffer.bytes = bytes);
+    /// Fills a tile. With `stores`, the last operation writes past the cache if it can.
+    pub fn run(&self, reads: &[&[u8]], mut tile: OutputTile<'_>, stores: Option<&NonTemporal>) {
+        let (temporary_scratch, buffer_scratch) = tile.scratch.split_at_mut(self.temporaries_bytes());
+        let mut temporaries: [&mut [u8]; TEMPORARIES] = Default::default();
+        for (temporary, bytes) in temporaries.iter_mut().zip(temporary_scratch.chunks_mut(self.block_bytes)) {
+            *temporary = bytes;
+        }
+        let mut buffers: [InputBuffer; MAX_INPUTS] = Default::default();
+        let buffered = buffers.iter_mut().zip(&self.inputs).filter(|(_, input)| input.needs_buffer());
+        for ((buffer, _), bytes) in buffered.zip(buffer_scratch.chunks_mut(self.buffer_bytes())) {
+            buffer.bytes = bytes;
+        }
 
-        let (size, to) = (self.size(), tile.bytes.row(0));
-        let (first, count, mut done) = (tile.column / size, to.len() / size, 0);
-        while done < count {
-            let reaches = self.operands.iter().map(|operand| operand.reach(first + done));
-            let len = reaches.fold(self.block.min(count - done), usize::min);
-            let mut blocks = [&[][..]; MOST_OPERANDS];
-            for ((block, operand), buffer) in blocks.iter_mut().zip(&self.operands).zip(&mut buffers) {
-                *block = operand.block(self.isa, inputs, first + done, len, buffer);
+        let size = self.output_size();
+        let mut position = tile.first_byte / size;
+        let mut to = tile.bytes.row(0);
+        while !to.is_empty() {
+            let input_limits = self.inputs.iter().map(|input| input.max_block_len(position));
+            let len = input_limits.fold(self.max_block_len.min(to.len() / size), usize::min);
+            let mut input_blocks = [&[][..]; MAX_INPUTS];
+            for ((block, input), buffer) in input_blocks.iter_mut().zip(&self.inputs).zip(&mut buffers) {
+                *block = input.block(self.isa, reads, position, len, buffer);
             }
-            for (index, step) in self.steps.iter().enumerate() {
-                let slot = std::mem::take(&mut slots[index % TEMPORARIES]);
-                let sources = step.sources.map(|source| match source {
-                    Source::Operand(operand) => blocks[operand],
-                    Source::Step(earlier) => {
-                        &slots[earlier % TEMPORARIES][..len * self.steps[earlier].kernel.size()]
-                    }
-                });
-                let last = index + 1 == self.steps.len();
-                let target = if last { &mut to[done * size..] } else { &mut *slot };
-                step.kernel.run(
-                    self.isa,
-                    sources,
-                    &mut target[..len * step.kernel.size()],
-                    bypass.filter(|_| last),
-                );
-                slots[index % TEMPORARIES] = slot;
+            let (output_block, rest) = to.split_at_mut(len * size);
+            self.run_block(len, &input_blocks, &mut temporaries, output_block, stores);
+            position += len;
+            to = rest;
+        }
+    }
+
+    /// Runs every operation on one block of `len` elements.
+    #[inline]
+    fn run_block(
+        &self,
+        len: usize,
+        inputs: &[&[u8]; MAX_INPUTS],
+        temporaries: &mut [&mut [u8]; TEMPORARIES],
+        output: &mut [u8],
+        stores: Option<&NonTemporal>,
+    ) {
+        for (index, LoopOp { op, arguments }) in self.ops.iter().enumerate() {
+            // Taking the target out of the array leaves the other temporaries free to be read.
+            let target = std::mem::take(&mut temporaries[index % TEMPORARIES]);
+            let arguments = arguments.map(|argument| match argument {
+                Argument::Input(input) => inputs[input],
+                Argument::Result(earlier) => {
+                    &temporaries[earlier % TEMPORARIES][..len * self.ops[earlier].op.result_size()]
+                }
+            });
+            if index + 1 == self.ops.len() {
+                op.run(self.isa, arguments, output, stores);
+            } else {
+                op.run(self.isa, arguments, &mut target[..len * op.result_size()], None);
             }
-            done += len;
+            temporaries[index % TEMPORARIES] = target;
         }
     }
 }

@@ -1,109 +1,139 @@
 //! Reading a tensor that may be broadcast, as dense slices.
+//!
+//! Kernels know nothing of broadcasting. For each block, an input is given to them in the cheapest of three ways:
+//!
+//! ```text
+//!              what the output sees              for example
+//!   Direct     a b c d e f g h │ a b c d e f g h    a tensor of the output's shape, or with long rows
+//!   Periodic   a b c a b c a b c a b c a b c …      a scalar, or a bias for a few channels
+//!   Gathered   a a a b b b c c c d d d e e e …      a factor for each short row
+//! ```
 
 use inferrite_core::Tensor;
+use inferrite_kernels::Isa;
 
-use crate::Isa;
-use crate::layers::layout::{Axis, Layout};
+use crate::layers::view::{StridedView, ViewAxis};
 
-/// The longest pattern that is repeated in a buffer, in bytes.
-pub(super) const LONGEST_PERIOD: usize = 4096;
+/// The longest pattern that is repeated in a buffer.
+pub(super) const MAX_PERIOD_BYTES: usize = 4096;
 
-pub(super) enum Contents {
-    /// One of the workload's inputs.
+/// Where an input's elements are.
+pub(super) enum InputData {
+    /// At this position among the tensors that the workload reads.
     Read(usize),
-    Own(Tensor),
+    /// In a constant that the compiler made.
+    Owned(Tensor),
 }
 
-/// How the elements for a block are found.
+/// How the elements for a block are found. Lengths count the output's elements.
 #[derive(Clone, Copy)]
 enum Access {
-    /// They lie in the tensor, in runs of this length.
-    Direct(usize),
-    /// A pattern repeats throughout each region. It is spread over a buffer once, for all the region's blocks.
-    Periodic { period: usize, region: usize },
-    /// They are copied to a buffer.
+    /// They are read in place. A block must stay within one run of adjoining elements.
+    Direct { run_len: usize },
+    /// One pattern repeats throughout each region. It is spread over a buffer once, for all the region's blocks.
+    Periodic { period: usize, region_len: usize },
+    /// They are copied to a buffer for each block.
     Gathered,
 }
 
-pub(super) struct Operand {
-    contents: Contents,
-    pub size: usize,
-    layout: Layout,
+impl Access {
+    fn choose(view: &StridedView, element_size: usize) -> Self {
+        // Blocks end where runs and regions do. Shorter ones would make blocks so small that stepping through the
+        // operations would take longer than gathering.
+        let min_run = 1024 / element_size;
+        let min_constant_region = 4096 / element_size;
+        let min_periodic_region = 4 * min_constant_region;
+        match *view.axes() {
+            [] => Self::Direct { run_len: 1 },
+            [ViewAxis { extent, stride: 1 }] => Self::Direct { run_len: extent },
+            [ViewAxis { extent, stride: 0 }, ref outer @ ..]
+                if outer.is_empty() || extent >= min_constant_region =>
+            {
+                Self::Periodic { period: 1, region_len: extent }
+            }
+            [ViewAxis { extent: period, stride: 1 }, ViewAxis { extent: repeats, stride: 0 }, ..]
+                if period * element_size <= MAX_PERIOD_BYTES && period * repeats >= min_periodic_region =>
+            {
+                Self::Periodic { period, region_len: period * repeats }
+            }
+            [ViewAxis { extent, stride: 1 }, ..] if extent >= min_run => Self::Direct { run_len: extent },
+            _ => Self::Gathered,
+        }
+    }
+}
+
+/// A tensor that a fused loop reads.
+pub(super) struct LoopInput {
+    data: InputData,
+    pub element_size: usize,
+    /// The tensor, broadcast to the output's shape.
+    view: StridedView,
     access: Access,
 }
 
-impl Operand {
-    /// Elements of `size` bytes, which `layout` spreads over the output.
-    pub fn new(contents: Contents, size: usize, layout: Layout) -> Self {
-        // Shorter runs and regions would cut blocks so small that stepping through the program would dominate.
-        let (long_run, large_region) = (1024 / size, 4096 / size);
-        let access = match *layout.axes() {
-            [] => Access::Direct(1),
-            [Axis { extent, stride: 1 }] => Access::Direct(extent),
-            [Axis { extent, stride: 0 }, ref outer @ ..] if outer.is_empty() || extent >= large_region => {
-                Access::Periodic { period: 1, region: extent }
-            }
-            [Axis { extent: period, stride: 1 }, Axis { extent, stride: 0 }, ..]
-                if period * size <= LONGEST_PERIOD && period * extent >= 4 * large_region =>
-            {
-                Access::Periodic { period, region: period * extent }
-            }
-            [Axis { extent, stride: 1 }, ..] if extent >= long_run => Access::Direct(extent),
-            _ => Access::Gathered,
-        };
-        Self { contents, size, layout, access }
+/// An input's part of a thread's scratch. It has room for a block and for [`MAX_PERIOD_BYTES`] more.
+#[derive(Default)]
+pub(super) struct InputBuffer<'a> {
+    pub bytes: &'a mut [u8],
+    /// For periodic access: where in the tensor the pattern lies that the buffer repeats.
+    pattern_offset: usize,
+    /// How many elements of that repetition it holds.
+    filled: usize,
+}
+
+impl LoopInput {
+    pub fn new(data: InputData, element_size: usize, view: StridedView) -> Self {
+        Self { data, element_size, view, access: Access::choose(&view, element_size) }
     }
 
     pub fn needs_buffer(&self) -> bool {
-        !matches!(self.access, Access::Direct(_))
+        !matches!(self.access, Access::Direct { .. })
     }
 
-    /// The most elements that a block which starts at this position may have.
-    pub fn reach(&self, position: usize) -> usize {
+    /// The most elements that a block which starts at this position of the output may have.
+    pub fn max_block_len(&self, position: usize) -> usize {
         match self.access {
-            Access::Direct(run) | Access::Periodic { region: run, .. } => run - position % run,
+            Access::Direct { run_len: len } | Access::Periodic { region_len: len, .. } => {
+                len - position % len
+            }
             Access::Gathered => usize::MAX,
         }
     }
 
-    /// The elements for a block. The buffer must have room for them, and for [`LONGEST_PERIOD`] bytes more.
+    /// The `len` elements for the block at this position of the output.
     pub fn block<'a>(
         &'a self,
         isa: Isa,
-        inputs: &[&'a [u8]],
+        reads: &[&'a [u8]],
         position: usize,
         len: usize,
-        buffer: &'a mut Buffer,
+        buffer: &'a mut InputBuffer,
     ) -> &'a [u8] {
-        let Self { size, layout, .. } = self;
-        let from = match &self.contents {
-            Contents::Read(index) => inputs[*index],
-            Contents::Own(tensor) => tensor.bytes(),
+        let size = self.element_size;
+        let from = match &self.data {
+            InputData::Read(index) => reads[*index],
+            InputData::Owned(tensor) => tensor.bytes(),
         };
         let elements = match self.access {
-            Access::Direct(_) => &from[layout.offset(position) * size..],
-            Access::Periodic { period, region } => {
-                let (phase, start) = (position % period, position - position % region);
-                let source = layout.offset(start);
-                if buffer.source != source || buffer.len < phase + len {
-                    (buffer.source, buffer.len) = (source, region.min(len + period - 1));
-                    layout.read(isa, *size, from, start, &mut buffer.bytes[..buffer.len * size]);
+            Access::Direct { .. } => &from[self.view.offset(position) * size..],
+            Access::Periodic { period, region_len } => {
+                // The buffer starts with the pattern, and is a period longer than a block. So a block can start at
+                // any phase of the pattern.
+                let phase = position % period;
+                let region_start = position - position % region_len;
+                let pattern_offset = self.view.offset(region_start);
+                if buffer.pattern_offset != pattern_offset || buffer.filled < phase + len {
+                    buffer.pattern_offset = pattern_offset;
+                    buffer.filled = region_len.min(len + period - 1);
+                    self.view.read(isa, size, from, region_start, &mut buffer.bytes[..buffer.filled * size]);
                 }
                 &buffer.bytes[phase * size..]
             }
             Access::Gathered => {
-                layout.read(isa, *size, from, position, &mut buffer.bytes[..len * size]);
+                self.view.read(isa, size, from, position, &mut buffer.bytes[..len * size]);
                 &*buffer.bytes
             }
         };
         &elements[..len * size]
     }
-}
-
-/// An operand's working memory, and which pattern it holds.
-#[derive(Default)]
-pub(super) struct Buffer<'a> {
-    pub bytes: &'a mut [u8],
-    source: usize,
-    len: usize,
 }

@@ -1,52 +1,81 @@
 //! Layers that compute each element alone, and chains of them.
 //!
-//! A chain becomes a short program of kernels over dense slices, which runs on one block of elements after
-//! another, so that nothing between its layers leaves the first-level cache.
+//! A chain is compiled into a [`FusedLoop`](fused_loop::FusedLoop): a short list of operations, each of which is one
+//! kernel over dense slices. The loop runs the whole list on one block of elements, then on the next, so nothing
+//! between the layers leaves the first-level cache.
+//!
+//! ```text
+//!   the chain, on f16     y = Relu(Add(x, bias))
+//!
+//!   inputs                in 0: x      read in place
+//!                         in 1: bias   broadcast into a buffer
+//!
+//!   operations            0: Convert f16 → f32   in 0         → temporary 0
+//!                         1: Convert f16 → f32   in 1         → temporary 1
+//!                         2: Add                 op 0, op 1   → temporary 2
+//!                         3: Convert f32 → f16   op 2         → temporary 0
+//!                         4: Convert f16 → f32   op 3         → temporary 1
+//!                         5: Clamp               op 4         → temporary 2
+//!                         6: Convert f32 → f16   op 5         → output
+//! ```
+//!
+//! Each layer's result is still rounded to its own type, as operations 3 and 4 show.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | [`compile`] | Turns layers into operations, with [`conversion`] for casts and [`tabulate`] for quantized bytes |
+//! | [`operators`] | Picks the kernel for each binary layer |
+//! | [`slice_op`] | The operations |
+//! | [`input`] | Gives a block of a broadcast input as a dense slice |
+//! | [`fused_loop`] | Runs the operations, block by block |
 
 mod compile;
 mod conversion;
-mod kernel;
-mod operand;
+mod fused_loop;
+mod input;
 mod operators;
-mod program;
+mod slice_op;
 mod tabulate;
 
-use compile::Compiler;
+use inferrite_core::Result;
 use inferrite_core::backend::Operation;
-use inferrite_core::{Layer, Result};
-use inferrite_kernels::Bypass;
+use inferrite_kernels::NonTemporal;
 
-use super::format;
-use super::plan::{Plan, Planner};
+use self::compile::{ChainCompiler, CompiledChain};
+use super::encoding;
+use super::workload::{LayerContext, LayerWorkload};
 
-/// The first layer has up to three operands and each other brings two more, which a program has room for.
-const LONGEST_CHAIN: usize = (program::MOST_OPERANDS - 1) / 2;
+/// The first layer brings up to three inputs and each other up to two, for all of which a loop must have room.
+const MAX_CHAIN_LEN: usize = (fused_loop::MAX_INPUTS - 1) / 2;
 
+/// How many layers at the start of a chain go into one loop: at least one.
 pub(super) fn claim(chain: &[Operation<'_>]) -> usize {
-    let joins = |operation: &&Operation<'_>| {
-        use Layer::*;
-        matches!(
-            operation.layer,
-            Unary(_) | Binary(_) | Compare(_) | Select | Cast(_) | Quantize(_) | Dequantize(_)
-        ) && operation.output().info.shape() == chain[0].output().info.shape()
-            && [operation.input(0), operation.output()]
-                .iter()
-                .all(|operand| format::stored(operand.info).is_ok())
+    let fuses = |operation: &&Operation<'_>| {
+        let output = operation.output().info;
+        // A conversion to or from a type without an encoding brings inputs of its own, and so runs alone.
+        operation.layer.is_elementwise()
+            && output.shape() == chain[0].output().info.shape()
+            && encoding::of(operation.input(0).info).is_ok()
+            && encoding::of(output).is_ok()
     };
-    chain.iter().take(LONGEST_CHAIN).take_while(joins).count().max(1)
+    chain.iter().take(MAX_CHAIN_LEN).take_while(fuses).count().max(1)
 }
 
-pub(super) fn plan(planner: Planner, chain: &[Operation<'_>]) -> Result<Plan> {
+pub(super) fn create(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerWorkload> {
     let last = &chain[chain.len() - 1];
-    let mut compiler = Compiler::new(planner.isa, *last.output().info.shape());
-    chain.iter().try_for_each(|operation| compiler.add(operation))?;
-    let (program, reads) = compiler.finish();
-    let (algorithm, arithmetic) = program.describe(chain[0].input(0).info.dtype());
-    let split = program.split(planner, last.output().info.elements());
-    let uncached = planner.cpu.bypasses_cache(last.output().info.byte_len());
-    let plan = Plan::tiled(algorithm, last, 1, split, move |inputs, tile| match uncached {
-        true => Bypass::scope(|bypass| program.run(inputs, tile, Some(bypass))),
-        false => program.run(inputs, tile, None),
+    let output = last.output().info;
+    let CompiledChain { fused_loop, reads } = ChainCompiler::compile(context.cpu, chain)?;
+
+    let algorithm = fused_loop.algorithm();
+    let arithmetic = fused_loop.arithmetic().unwrap_or(chain[0].input(0).info.dtype());
+    let split = fused_loop.split(context, output.elements());
+    let bypasses_cache = context.cpu.bypasses_cache(output.byte_len());
+    let workload = LayerWorkload::tiled(algorithm, last, 1, split, move |inputs, tile| {
+        if bypasses_cache {
+            NonTemporal::scope(|stores| fused_loop.run(inputs, tile, Some(stores)));
+        } else {
+            fused_loop.run(inputs, tile, None);
+        }
     });
-    Ok(Plan { reads, arithmetic, ..plan })
+    Ok(LayerWorkload { reads, arithmetic, ..workload })
 }

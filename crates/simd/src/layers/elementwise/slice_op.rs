@@ -1,71 +1,113 @@
-//! The steps of a program.
+//! The operations of a fused loop. Each calls one kernel.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use inferrite_core::DataType;
 use inferrite_kernels::binary::{self, IntegerOperator, Operator, Relation};
-use inferrite_kernels::convert::{Format, convert};
+use inferrite_kernels::convert::{Encoding, convert};
 use inferrite_kernels::quantize::ByteArithmetic;
+use inferrite_kernels::table::{self, ByteClamp};
 use inferrite_kernels::unary::{self, Function};
-use inferrite_kernels::{Bypass, table};
-
-use crate::Isa;
+use inferrite_kernels::{Isa, NonTemporal};
 
 /// A function of one to three dense slices.
-pub(super) enum Kernel {
-    Convert(Format, Format),
-    Function(Function),
-    Floats(Operator),
-    Integers(IntegerOperator),
-    Bytes(ByteArithmetic),
+pub(super) enum SliceOp {
+    Convert {
+        from: Encoding,
+        to: Encoding,
+    },
+    /// `f32 → f32`
+    Unary(Function),
+    /// `(f32, f32) → f32`
+    BinaryFloats(Operator),
+    /// `(i64, i64) → i64`
+    BinaryIntegers(IntegerOperator),
+    /// Two quantized bytes to a third.
+    BinaryBytes(ByteArithmetic),
+    /// `(f32, f32) → bool`
     CompareFloats(Relation),
+    /// `(i64, i64) → bool`
     CompareIntegers(Relation),
-    /// Of elements with this size.
-    Select(usize),
+    /// `(bool, T, T) → T`
+    Select {
+        element_size: usize,
+    },
+    /// A byte to its entry.
     Table(Box<[u8; 256]>),
-    /// The bounds and the flip of [`table::clamp`].
-    ClampBytes([u8; 2], u8),
+    /// A table that only bounds the bytes.
+    ClampBytes(ByteClamp),
+    /// `(f32, i64) → i64`: rounds a number and adds a zero point, saturating. NaN gives the least integer.
+    RoundAndOffset,
 }
 
-impl Kernel {
+impl SliceOp {
     /// The bytes in an element of the result.
-    pub fn size(&self) -> usize {
+    pub fn result_size(&self) -> usize {
         match self {
-            Self::Convert(_, to) => to.size(),
-            Self::Function(_) | Self::Floats(_) => 4,
-            Self::Integers(_) => 8,
-            Self::Select(size) => *size,
-            _ => 1,
+            Self::Convert { to, .. } => to.size(),
+            Self::Unary(_) | Self::BinaryFloats(_) => size_of::<f32>(),
+            Self::BinaryIntegers(_) | Self::RoundAndOffset => size_of::<i64>(),
+            Self::Select { element_size } => *element_size,
+            Self::CompareFloats(_) | Self::CompareIntegers(_) => 1,
+            Self::BinaryBytes(_) | Self::Table(_) | Self::ClampBytes(_) => 1,
         }
     }
 
-    /// About how many cycles 16 elements take.
-    pub fn cycles(&self) -> usize {
+    /// The type that it does arithmetic in, unless it only converts, picks or looks up.
+    pub fn arithmetic(&self) -> Option<DataType> {
         match self {
-            Self::Function(function) => function.cycles(),
-            Self::Floats(Operator::Scalar(_)) => 600,
-            Self::Integers(IntegerOperator::Scalar(_)) => 100,
-            Self::Table(_) | Self::ClampBytes(..) => 1,
+            Self::Unary(_) | Self::BinaryFloats(_) | Self::BinaryBytes(_) | Self::CompareFloats(_) => {
+                Some(DataType::F32)
+            }
+            Self::BinaryIntegers(_) | Self::CompareIntegers(_) | Self::RoundAndOffset => Some(DataType::I64),
+            Self::Convert { .. } | Self::Select { .. } | Self::Table(_) | Self::ClampBytes(_) => None,
+        }
+    }
+
+    /// A rough estimate, for dividing work between threads.
+    pub fn cycles_per_16_elements(&self) -> usize {
+        match self {
+            Self::Unary(function) => function.cycles(),
+            // These are scalar loops.
+            Self::BinaryFloats(Operator::Scalar(_)) => 600,
+            Self::BinaryIntegers(IntegerOperator::Scalar(_)) | Self::RoundAndOffset => 100,
+            Self::Table(_) | Self::ClampBytes(_) => 1,
             _ => 4,
         }
     }
 
-    pub fn run(&self, isa: Isa, [a, b, c]: [&[u8]; 3], to: &mut [u8], bypass: Option<&Bypass>) {
+    /// Fills `to`. Only binary operations on floats make use of `stores`.
+    pub fn run(&self, isa: Isa, [a, b, c]: [&[u8]; 3], to: &mut [u8], stores: Option<&NonTemporal>) {
         match *self {
-            Self::Convert(from, format) => convert(isa, from, a, format, to),
-            Self::Function(function) => unary::map(isa, function, cast_slice(a), cast_slice_mut(to)),
-            Self::Floats(op) => {
-                binary::floats(isa, op, cast_slice(a), cast_slice(b), cast_slice_mut(to), bypass)
+            Self::Convert { from, to: encoding } => convert(isa, from, a, encoding, to),
+            Self::Unary(function) => unary::map(isa, function, cast_slice(a), cast_slice_mut(to)),
+            Self::BinaryFloats(operator) => {
+                binary::floats(isa, operator, cast_slice(a), cast_slice(b), cast_slice_mut(to), stores)
             }
-            Self::Integers(op) => binary::integers(isa, op, cast_slice(a), cast_slice(b), cast_slice_mut(to)),
-            Self::Bytes(arithmetic) => arithmetic.apply(isa, a, b, to),
+            Self::BinaryIntegers(operator) => {
+                binary::integers(isa, operator, cast_slice(a), cast_slice(b), cast_slice_mut(to))
+            }
+            Self::BinaryBytes(arithmetic) => arithmetic.apply(isa, a, b, to),
             Self::CompareFloats(relation) => {
                 binary::compare_floats(isa, relation, cast_slice(a), cast_slice(b), to)
             }
             Self::CompareIntegers(relation) => {
                 binary::compare_integers(isa, relation, cast_slice(a), cast_slice(b), to)
             }
-            Self::Select(size) => binary::select(isa, size, a, b, c, to),
+            Self::Select { element_size } => binary::select(isa, element_size, a, b, c, to),
             Self::Table(ref entries) => table::lookup(isa, entries, a, to),
-            Self::ClampBytes(bounds, flip) => table::clamp(isa, bounds, flip, a, to),
+            Self::ClampBytes(clamp) => clamp.apply(isa, a, to),
+            Self::RoundAndOffset => round_and_offset(cast_slice(a), cast_slice(b), cast_slice_mut(to)),
         }
+    }
+}
+
+/// Only quantization to 32 or 64 bits needs this, which is too rare for a vector kernel.
+fn round_and_offset(numbers: &[f32], zero_points: &[i64], to: &mut [i64]) {
+    for ((to, number), &zero_point) in to.iter_mut().zip(numbers).zip(zero_points) {
+        *to = if number.is_nan() {
+            i64::MIN
+        } else {
+            (number.round_ties_even() as i64).saturating_add(zero_point)
+        };
     }
 }

@@ -1,0 +1,116 @@
+//! Softmax along any axis.
+//!
+//! The input is seen as `[outer, len, inner]`, with `len` along the axis. If `inner` is 1, each softmax is a row,
+//! and vectors run along it. Otherwise each is a column, and vectors run across neighbouring ones. Where neither
+//! way fills a vector, the axis is first moved.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use inferrite_core::backend::Operation;
+use inferrite_core::layer::Softmax;
+use inferrite_core::{AxisSplit, DataType, Result, TensorInfo};
+use inferrite_kernels::TileSize;
+use inferrite_kernels::softmax::{self, SoftmaxParams};
+
+use super::encoding::all_operands_are;
+use super::sequence::{Sequence, widened};
+use super::workload::{LayerContext, LayerWorkload};
+use crate::parallel::Split;
+
+pub(super) fn create(
+    context: LayerContext,
+    layer: &Softmax,
+    operation: &Operation<'_>,
+) -> Result<LayerWorkload> {
+    if !all_operands_are(DataType::F32, operation) {
+        return widened(context, operation);
+    }
+    let dims = operation.input(0).info.shape().around(layer.axis);
+    if let Some(axis) = faster_axis(dims) {
+        return transposed(context, layer, dims, axis, operation);
+    }
+    let params = SoftmaxParams { scale: layer.beta, log: layer.log };
+    Ok(if dims.inner == 1 {
+        rows(context, params, dims, operation)
+    } else {
+        columns(context, params, dims, operation)
+    })
+}
+
+/// Where in `[outer, len, inner]` the axis should go, if vectors would be mostly empty where it is.
+fn faster_axis(AxisSplit { outer, len, inner }: AxisSplit) -> Option<usize> {
+    let has_short_rows = inner == 1 && len < 8;
+    let has_few_columns = (2..8).contains(&inner);
+    if has_few_columns && len >= 16 {
+        // Innermost, it makes long rows.
+        Some(2)
+    } else if (has_short_rows || has_few_columns) && outer >= 64 {
+        // Outermost, it makes many columns.
+        Some(0)
+    } else {
+        None
+    }
+}
+
+/// Swaps the middle axis of `[outer, len, inner]` with `axis`, runs the softmax there, and swaps them back.
+fn transposed(
+    context: LayerContext,
+    layer: &Softmax,
+    AxisSplit { outer, len, inner }: AxisSplit,
+    axis: usize,
+    operation: &Operation<'_>,
+) -> Result<LayerWorkload> {
+    let mut swap = [0, 1, 2];
+    swap.swap(1, axis);
+    let mut sequence = Sequence::new(context, operation);
+    let x = sequence.input().viewed_as(TensorInfo::new(DataType::F32, &[outer, len, inner])?);
+    let moved = sequence.transpose(&x, &swap)?;
+    let result = sequence.add(Softmax { axis, ..*layer }, [&moved])?;
+    let restored = sequence.transpose(&result, &swap)?;
+    sequence.finish("transposed", &restored)
+}
+
+fn rows(
+    context: LayerContext,
+    params: SoftmaxParams,
+    AxisSplit { outer: rows, len, .. }: AxisSplit,
+    operation: &Operation<'_>,
+) -> LayerWorkload {
+    /// Besides about one for each element.
+    const CYCLES_PER_ROW: usize = 20;
+
+    let isa = context.cpu.isa;
+    let split = context.split_rows(rows, rows * (len + CYCLES_PER_ROW));
+    LayerWorkload::tiled("rows", operation, rows, split, move |inputs, tile| {
+        let from: &[f32] = &cast_slice(inputs[0])[tile.first_row * len..];
+        tile.bytes.cast().for_each_run(|to| softmax::rows(isa, params, &from[..to.len()], len, to));
+    })
+}
+
+/// A tile is a strip of whole columns.
+fn columns(
+    context: LayerContext,
+    params: SoftmaxParams,
+    AxisSplit { outer, len, inner }: AxisSplit,
+    operation: &Operation<'_>,
+) -> LayerWorkload {
+    const FLOAT: usize = size_of::<f32>();
+
+    let isa = context.cpu.isa;
+    let cycles = outer * len * inner;
+    // A strip is read three times, so its input and output should stay in the cache; but narrow strips defeat
+    // prefetching.
+    let cached_width = (context.cpu.l2_block_bytes / (2 * FLOAT) / len.max(1)).clamp(256, 1024);
+    let task_width = context.items_per_task(outer * inner, cycles).max(64);
+    // The strips are then made equal, in whole vectors of the widest tier.
+    let strips = inner.div_ceil(cached_width.min(task_width));
+    let width = inner.div_ceil(strips.max(1)).next_multiple_of(16);
+
+    let split = Split {
+        scratch: softmax::COLUMN_SCRATCH_ROWS * width * FLOAT,
+        ..context.split_tiles(TileSize { rows: len, columns: width * FLOAT }, cycles)
+    };
+    LayerWorkload::tiled("columns", operation, outer * len, split, move |inputs, tile| {
+        let from = &cast_slice(inputs[0])[tile.first_row * inner + tile.first_byte / FLOAT..];
+        softmax::columns(isa, params, from, inner, tile.bytes.cast(), cast_slice_mut(tile.scratch));
+    })
+}
