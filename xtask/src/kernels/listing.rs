@@ -1,4 +1,4 @@
-//! Finding the hot loops in a disassembly.
+//! Finding the products' hot loops in the output of `llvm-objdump`, for aarch64 and for x86-64.
 
 use anyhow::{Context, Result};
 use xtask::{command, read};
@@ -19,43 +19,53 @@ const MULTIPLIES: [&str; 12] = [
     "smull",
 ];
 
+/// What the mnemonic of a jump, a branch or a return starts with.
+const BRANCHES: [&str; 6] = ["j", "b.", "b ", "cb", "tb", "ret"];
+const CALLS: [&str; 3] = ["bl", "blr", "callq"];
+
+/// The modules of `inferrite-kernels` whose loops are checked.
+const GEMM_MODULE: &str = "product::gemm";
+const DEPTHWISE_MODULE: &str = "product::depthwise";
+
 /// An innermost loop that multiplies.
-pub struct Loop {
+pub struct HotLoop {
     pub function: String,
-    /// The multiplying instruction.
-    pub multiply: String,
+    /// The name of its first multiplying instruction.
+    pub multiply: &'static str,
     /// The instructions, with the branch that closes the loop.
     pub code: Vec<String>,
 }
 
-impl Loop {
+impl HotLoop {
     pub fn is_gemm(&self) -> bool {
-        self.function.contains("product::gemm")
+        self.function.contains(GEMM_MODULE)
     }
 
     pub fn multiplies(&self) -> impl Iterator<Item = &String> {
-        self.code.iter().filter(|line| multiply(line).is_some())
+        self.code.iter().filter(|line| multiply_name(line).is_some())
     }
 
     /// A call, or a vector that goes to or comes from the stack. A matrix product may not use the stack at all.
-    pub fn fault(&self) -> Option<&str> {
-        let faulty = |line: &&String| {
+    pub fn call_or_spill(&self) -> Option<&str> {
+        let is_faulty = |line: &&String| {
             let mut words = line.split([' ', ',', '[', ']', '(', ')', '%', '{']);
-            let call = words.next().is_some_and(|mnemonic| ["bl", "blr", "callq"].contains(&mnemonic));
-            let stack = words.clone().any(|word| word == "sp" || word == "rsp");
-            let vector = words.any(|word| word.contains("mm") || word.starts_with('q'));
-            call || (stack && (vector || self.is_gemm()))
+            let is_call = words.next().is_some_and(|mnemonic| CALLS.contains(&mnemonic));
+            let uses_stack = words.clone().any(|word| word == "sp" || word == "rsp");
+            // x86 calls its vector registers `xmm`, `ymm` and `zmm`, and Arm `q`.
+            let uses_vector = words.any(|word| word.contains("mm") || word.starts_with('q'));
+            is_call || (uses_stack && (uses_vector || self.is_gemm()))
         };
-        self.code.iter().find(faulty).map(String::as_str)
+        self.code.iter().find(is_faulty).map(String::as_str)
     }
 }
 
-fn multiply(line: &str) -> Option<String> {
+/// The name of an instruction, if it multiplies. Arm's `fmla` has one for half and one for single precision.
+fn multiply_name(line: &str) -> Option<&'static str> {
     let name = MULTIPLIES.into_iter().find(|name| line.trim_start_matches("{vex} ").starts_with(name))?;
     Some(match name {
-        "fmla" if line.contains(".8h") => "fmla.8h".into(),
-        "fmla" => "fmla.4s".into(),
-        _ => name.into(),
+        "fmla" if line.contains(".8h") => "fmla.8h",
+        "fmla" => "fmla.4s",
+        _ => name,
     })
 }
 
@@ -64,43 +74,85 @@ pub fn llvm(program: &str) -> String {
     format!("llvm-{program}{}", std::env::var("LLVM_SUFFIX").unwrap_or("-19".into()))
 }
 
-pub fn hot_loops(library: &str) -> Result<Vec<Loop>> {
+pub fn hot_loops(library: &str) -> Result<Vec<HotLoop>> {
     let listing = read(command(llvm("objdump"), "--disassemble --demangle --no-show-raw-insn").arg(library))
         .context("this needs LLVM 19 (sudo apt-get install llvm-19), or LLVM_SUFFIX set for another")?;
     let mut loops = Vec::new();
-    for function in listing.split("\n\n") {
-        let Some((name, body)) = function.split_once(">:\n") else { continue };
-        if name.contains("product::gemm") || name.contains("product::depthwise") {
-            loops.extend(innermost(body).into_iter().filter_map(|code| {
-                let multiply = code.iter().find_map(|line| multiply(line))?;
-                Some(Loop { function: name.split_once('<')?.1.into(), multiply, code })
-            }));
+    // Each function is a paragraph that starts with `ADDRESS <NAME>:`.
+    for paragraph in listing.split("\n\n") {
+        let Some((heading, body)) = paragraph.split_once(">:\n") else { continue };
+        let Some((_, function)) = heading.split_once('<') else { continue };
+        if !function.contains(GEMM_MODULE) && !function.contains(DEPTHWISE_MODULE) {
+            continue;
+        }
+        for code in straight_loops(body) {
+            if let Some(multiply) = code.iter().find_map(|line| multiply_name(line)) {
+                loops.push(HotLoop { function: function.into(), multiply, code });
+            }
         }
     }
     Ok(loops)
 }
 
-/// The runs of instructions that end in a conditional branch to their start, and have no other branch.
-fn innermost(body: &str) -> Vec<Vec<String>> {
-    let instruction = |line: &str| {
+/// One instruction of a listing.
+struct AssemblyLine {
+    address: u64,
+    /// Without comments, and with single spaces.
+    text: String,
+}
+
+impl AssemblyLine {
+    /// Reads a line such as `1c: b.ne 0x8 <kernel+0x8>`.
+    fn parse(line: &str) -> Option<Self> {
         let (address, text) = line.split_once(':')?;
-        let text = text.split(['<']).next()?.split("//").next()?.split(" # ").next()?;
-        Some((
-            u64::from_str_radix(address.trim(), 16).ok()?,
-            text.split_whitespace().collect::<Vec<_>>().join(" "),
-        ))
-    };
-    let code: Vec<_> = body.lines().filter_map(instruction).collect();
-    let branches =
-        |text: &str| ["j", "b.", "b ", "cb", "tb", "ret"].iter().any(|start| text.starts_with(start));
+        let text = text.split('<').next()?.split("//").next()?.split(" # ").next()?;
+        Some(Self {
+            address: u64::from_str_radix(address.trim(), 16).ok()?,
+            text: text.split_whitespace().collect::<Vec<_>>().join(" "),
+        })
+    }
+
+    fn is_branch(&self) -> bool {
+        BRANCHES.iter().any(|start| self.text.starts_with(start))
+    }
+
+    fn branch_target(&self) -> Option<u64> {
+        let (_, target) = self.text.rsplit_once("0x").filter(|_| self.is_branch())?;
+        u64::from_str_radix(target, 16).ok()
+    }
+}
+
+/// The runs of instructions that end in a branch to their start, and have no other branch.
+fn straight_loops(body: &str) -> Vec<Vec<String>> {
+    let lines: Vec<_> = body.lines().filter_map(AssemblyLine::parse).collect();
     let mut loops = Vec::new();
-    for (end, (_, text)) in code.iter().enumerate().filter(|(_, (_, text))| branches(text)) {
-        let target = text.rsplit_once("0x").and_then(|(_, target)| u64::from_str_radix(target, 16).ok());
-        let straight = code[..end].iter().rev().take_while(|(_, text)| !branches(text));
-        if let Some(back) = straight.map(|(address, _)| Some(*address)).position(|address| address == target)
-        {
-            loops.push(code[end - back - 1..=end].iter().map(|(_, text)| text.clone()).collect());
+    for run in lines.split_inclusive(AssemblyLine::is_branch) {
+        let Some((branch, before)) = run.split_last() else { continue };
+        let target = branch.branch_target();
+        if let Some(start) = before.iter().position(|line| Some(line.address) == target) {
+            loops.push(run[start..].iter().map(|line| line.text.clone()).collect());
         }
     }
     loops
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spill_is_found_in_the_innermost_loop() {
+        let body = "
+             0: mov x8, #0x10   // =16
+             4: ldr q0, [sp, #0x20]
+             8: fmla v1.4s, v0.4s, v2.s[0]
+             c: b.ne 0x4 <kernel+0x4>
+            10: cbnz x9, 0x0 <kernel>
+            14: ret";
+        let [code] = &straight_loops(body)[..] else { panic!("only the inner loop is straight") };
+        assert_eq!(code, &["ldr q0, [sp, #0x20]", "fmla v1.4s, v0.4s, v2.s[0]", "b.ne 0x4"]);
+        assert_eq!(multiply_name(&code[1]), Some("fmla.4s"));
+        let hot = HotLoop { function: DEPTHWISE_MODULE.into(), multiply: "fmla.4s", code: code.clone() };
+        assert_eq!(hot.call_or_spill(), Some("ldr q0, [sp, #0x20]"));
+    }
 }
