@@ -8,7 +8,7 @@ use inferrite_core::backend::{
     Backend, Domain, Implementation, PlanResources, Precision, Region, Sequential, WorkloadId,
 };
 use inferrite_core::layer::{Axes, BinaryOp, Reduce, ReduceOp, Softmax, Transpose};
-use inferrite_core::{DataType, Layer, Result, StaticGraph, TensorInfo, invalid};
+use inferrite_core::{DataType, Error, ErrorKind, Layer, Result, StaticGraph, TensorInfo};
 use inferrite_opencl::{CompileContext, OpenCl, Options};
 
 const RUNS: u64 = 21;
@@ -26,7 +26,8 @@ fn main() -> Result<()> {
     let sum = |axes: &[usize]| -> Result<Layer> {
         Ok(Reduce { op: ReduceOp::Sum, axes: Axes::new(axes.iter().copied())?, keep_dims: false }.into())
     };
-    let (square, images): (&[usize], &[usize]) = (&[8192, 8192], &[64, 64, 128, 128]);
+    let square: &[usize] = &[8192, 8192];
+    let images: &[usize] = &[64, 64, 128, 128];
     let cases: [(&str, Layer, &[&[usize]]); 13] = [
         ("Add", BinaryOp::Add.into(), &[square, square]),
         ("Add, broadcasting a row", BinaryOp::Add.into(), &[square, &[8192]]),
@@ -53,14 +54,16 @@ fn main() -> Result<()> {
 
 /// The size of a layer's inputs and output over its median time, from its first kernel's start to its last's end.
 fn bytes_per_second(backend: &OpenCl, layer: Layer, shapes: &[&[usize]]) -> Result<f64> {
-    let (device, mut graph) = (backend.context(), StaticGraph::new(Arc::new(backend.clone())));
+    let device = backend.context();
+    let mut graph = StaticGraph::new(Arc::new(backend.clone()));
     let region = |len| device.allocate(len).map(|buffer| Region { buffer, offset: 0, len });
-    let (mut queue, mut inputs) = (device.queue(true)?, Vec::new());
+    let mut queue = device.queue(true)?;
+    let mut inputs = Vec::new();
     for dims in shapes {
         let info = TensorInfo::new(DataType::F32, dims)?;
         let noise: Vec<f32> = (0..1009).map(|i| (i * 7919 % 1009) as f32 / 101.0).collect();
-        let (values, on_device) =
-            (noise.repeat(info.elements().div_ceil(noise.len())), region(info.byte_len())?);
+        let values = noise.repeat(info.elements().div_ceil(noise.len()));
+        let on_device = region(info.byte_len())?;
         queue.upload(bytemuck::cast_slice(&values[..info.elements()]), &on_device)?;
         inputs.push(on_device);
         graph.input(info);
@@ -72,7 +75,7 @@ fn bytes_per_second(backend: &OpenCl, layer: Layer, shapes: &[&[usize]]) -> Resu
     let context = resources.context(Precision::F32, &Sequential);
     let prepared = backend.create_workload(&[graph.operation(&graph.nodes[0])], &context)?;
     let Implementation::Device(workload) = prepared.implementation else {
-        return Err(invalid!("the workload is not on the device"));
+        return Err(Error::new(ErrorKind::Internal, "the workload is not on the device"));
     };
     let mut launch = workload.bind(&inputs, &output, &region(prepared.scratch_bytes)?)?;
     (0..RUNS).try_for_each(|run| launch.enqueue(&mut *queue, WorkloadId(run)))?;

@@ -1,4 +1,8 @@
-// Copies `count` vectors or, with CHAINS, multiplies and adds `rounds` times without touching memory.
+// Measures a device's memory or its arithmetic. Each of `count` work-items reads x[i] and writes y[i].
+//
+// Macros
+//   CHAINS   zero for a plain copy. Otherwise the number of independent sums, each of which is multiplied and added
+//            `rounds` times without touching memory
 
 KERNEL {
     const uint index = get_global_id(0);

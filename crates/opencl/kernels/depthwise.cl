@@ -1,16 +1,28 @@
-// Depthwise convolution to `channels` vectors, with weights laid out as [tap][channel]. Integer weights have had
-// their zero points subtracted. With MULTIPLIED, several output channels read each input channel.
+// Depthwise convolution.
 //
-// With BLOCKED, the window is fixed at compile time and a work-item makes BLOCK_Y by BLOCK_X pixels, loading each
-// input once.
+// A work-item makes WIDTH channels of a block of BLOCK_Y by BLOCK_X output pixels. The `count` work-items are
+// numbered as [image][blocks_y][blocks_x][channels], so neighbours read neighbouring memory.
+//
+// Macros
+//   BLOCK_Y, BLOCK_X
+//   UNROLLED            whether taps, stride and dilation are macros too. Each input under the block is then loaded
+//                       once, for all pixels that use it. Otherwise the block is one pixel
+//   HAS_MULTIPLIER      whether `multiplier` output channels read each input channel
+//   ZERO_POINT(image)   defined only for a quantized input
+// Arguments
+//   x, x_pitch          the input, and its channels
+//   w                   the weights as [tap][channel]. Integer ones have had their zero points subtracted
+//   channels            the vectors in an output pixel
+//   inputs_x, outputs_x, blocks_x, taps_x, stride_x, dilation_x, before_x (the padding), and the same with _y
 
 // The terms of the input at a position, or zeros in the padding.
 INLINE void load_pixel(PARAMETERS, uint image, uint at_y, uint at_x, uint channel, Result* terms) {
     const bool inside = (at_y < inputs_y) & (at_x < inputs_x);
     // Some pixel is read in any case: without branches, all loads can be in flight at once.
-    const uint pixel = ((image * inputs_y + min(at_y, (uint)inputs_y - 1)) * inputs_x + min(at_x, (uint)inputs_x - 1)) * x_pitch;
+    const uint pixel =
+        ((image * inputs_y + min(at_y, (uint)inputs_y - 1)) * inputs_x + min(at_x, (uint)inputs_x - 1)) * x_pitch;
     x_vector elements;
-#if MULTIPLIED
+#if HAS_MULTIPLIER
     EACH_LANE elements.lanes[lane] = x[pixel + quotient(channel + lane, multiplier)];
 #else
     elements.bits = LOAD(x, pixel + channel);
@@ -23,6 +35,7 @@ INLINE void load_pixel(PARAMETERS, uint image, uint at_y, uint at_x, uint channe
 #endif
 }
 
+// Adds one tap's weights, times a pixel's terms, to the sums of an output pixel.
 INLINE void add_tap(PARAMETERS, uint tap, uint channel, const Result* terms, Result* sums) {
     w_vector weights;
     weights.bits = LOAD(w, tap * VALUE(channels) * WIDTH + channel);
@@ -38,19 +51,21 @@ INLINE void add_tap(PARAMETERS, uint tap, uint channel, const Result* terms, Res
 KERNEL {
     if (get_global_id(0) >= count) return;
     uint image = get_global_id(0);
-    const uint channel = peel(&image, channels) * WIDTH;
-    const uint first_x = peel(&image, blocks_x) * BLOCK_X, first_y = peel(&image, blocks_y) * BLOCK_Y;
+    const uint channel = pop_coordinate(&image, channels) * WIDTH;
+    const uint first_x = pop_coordinate(&image, blocks_x) * BLOCK_X,
+               first_y = pop_coordinate(&image, blocks_y) * BLOCK_Y;
     const int left = first_x * stride_x - before_x, top = first_y * stride_y - before_y;
 
     Result sums[BLOCK_Y][BLOCK_X][WIDTH], terms[WIDTH];
     EACH_PIXEL EACH_LANE sums[i][j][lane] = 0;
-#if BLOCKED
+#if UNROLLED
     UNROLL for (int down = 0; down < (BLOCK_Y - 1) * stride_y + taps_y; down++) {
         UNROLL for (int across = 0; across < (BLOCK_X - 1) * stride_x + taps_x; across++) {
             load_pixel(ARGUMENTS, image, top + down, left + across, channel, terms);
             EACH_PIXEL {
                 const uint tap_y = down - i * stride_y, tap_x = across - j * stride_x;
-                if (tap_y < taps_y && tap_x < taps_x) add_tap(ARGUMENTS, tap_y * taps_x + tap_x, channel, terms, sums[i][j]);
+                if (tap_y < taps_y && tap_x < taps_x)
+                    add_tap(ARGUMENTS, tap_y * taps_x + tap_x, channel, terms, sums[i][j]);
             }
         }
     }
@@ -63,13 +78,14 @@ KERNEL {
     }
 #endif
 
+    // The epilogue's loads for the whole block go out before the first store.
 #define INDEX(at_y, at_x) (((image * outputs_y + (at_y)) * outputs_x + (at_x)) * VALUE(channels) * WIDTH + channel)
-    Operands operands[BLOCK_Y][BLOCK_X];
+    Fetched fetched[BLOCK_Y][BLOCK_X];
     EACH_PIXEL {
         const uint at_y = min(first_y + i, (uint)outputs_y - 1), at_x = min(first_x + j, (uint)outputs_x - 1);
-        fetch(ARGUMENTS, INDEX(at_y, at_x), &operands[i][j]);
+        epilogue_fetch(ARGUMENTS, INDEX(at_y, at_x), &fetched[i][j]);
     }
     EACH_PIXEL if (first_y + i < outputs_y && first_x + j < outputs_x) {
-        finish(ARGUMENTS, INDEX(first_y + i, first_x + j), &operands[i][j], sums[i][j]);
+        epilogue_finish(ARGUMENTS, INDEX(first_y + i, first_x + j), &fetched[i][j], sums[i][j]);
     }
 }

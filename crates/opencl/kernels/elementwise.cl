@@ -1,6 +1,8 @@
-// Nothing but an epilogue, on `count` vectors.
+// Nothing but an epilogue, which reads its own operands. It runs chains of elementwise layers, and strided copies.
+//
+// Each of `count` work-items makes WIDTH neighbouring outputs. The results that it gives the epilogue are zero.
 
 KERNEL {
-    const Result nothing[WIDTH] = {0};
-    if (get_global_id(0) < count) EMIT(get_global_id(0) * WIDTH, nothing);
+    const Result zeros[WIDTH] = {0};
+    if (get_global_id(0) < count) RUN_EPILOGUE(get_global_id(0) * WIDTH, zeros);
 }

@@ -1,7 +1,17 @@
-// Each output vector comes from x_at(i), moved by the DEPTH indices from indices_at(i) on, along axes with these
-// `extents` and `strides`.
+// Gathers slices or elements of x at positions that another tensor gives.
+//
+// Each of `count` work-items makes one vector of WIDTH outputs, in the output's order. It reads INDEXED_AXES
+// indices, of which negative ones count from the end. One that is out of range is reported, and gives zeros.
+//
+// Macros
+//   INDEXED_AXES             the axes of x along which the indices choose
+// Arguments
+//   x, x_at(i)               the data, and where output i would come from if its indices were zero
+//   indices, indices_at(i)   the indices, and where those of output i start
+//   extents, strides         of each indexed axis of x
+//   fault, fault_launch      the queue's fault record, and the number of this launch
 
-// Keeps one bad index of the first launch that meets any, for the host to find.
+// Records one bad index of the first launch that meets any. `Queue::read_fault` reads it on the host.
 INLINE void report_fault(global long* fault, uint launch, long index, int extent) {
     if (atomic_xchg((volatile global int*)fault, 1) == 0) {
         fault[1] = index;
@@ -15,7 +25,7 @@ KERNEL {
     const uint index = get_global_id(0) * WIDTH;
     uint at = x_at(index);
     bool inside = true;
-    UNROLL for (int axis = 0; axis < DEPTH; axis++) {
+    UNROLL for (int axis = 0; axis < INDEXED_AXES; axis++) {
         const long given = indices[indices_at(index) + axis], position = given < 0 ? given + extents[axis] : given;
         if (position < 0 || position >= extents[axis]) {
             report_fault(fault, fault_launch, given, extents[axis]);
@@ -26,5 +36,5 @@ KERNEL {
     x_vector elements;
     elements.bits = 0;
     if (inside) elements.bits = LOAD(x, at);
-    EMIT(index, elements.lanes);
+    RUN_EPILOGUE(index, elements.lanes);
 }

@@ -1,156 +1,211 @@
 // Matrix products and convolutions: y[row][column] is the sum over the depth of x[row] times w[column].
 //
-// Both operands have their depth contiguous, in chunks of 16 bytes. A work-group makes a tile of TILE_ROWS by
-// TILE_COLUMNS, taking TILE_DEPTH chunks at each step through STAGES buffers in local memory. The file before
-// this one says which sums a work-item holds and how it multiplies.
+// Both operands have their depth contiguous, in chunks of 16 bytes. A work-group makes one tile of the output. At
+// each step it copies TILE_DEPTH chunks of the tile's rows and columns to local memory, and multiplies them.
 //
-// With WINDOWED, a row is an output pixel, and its depth is gathered from the pixels under the window.
-// With SPLIT, a work-group takes only `steps` steps of the depth, and `combine.cl` adds the parts up.
+//                                       w  +--------------------+
+//                                          |        ####        |  TILE_DEPTH chunks: this step
+//                                          |        ....        |
+//                                          +--------------------+
+//     x   depth ->                      y        TILE_COLUMNS
+//     +--------------------+               +--------------------+
+//     |                    |               |        +--+        |
+//     |####................|     TILE_ROWS |        |  |        |  one work-group. Each of its work-items holds
+//     |####................|               |        +--+        |  ITEM_ROWS by ITEM_COLUMNS sums in registers
+//     +--------------------+               +--------------------+
+//
+// Local memory is a ring of STAGES buffers, so that later steps are copied while one is multiplied. A buffer has a
+// slot of TILE_DEPTH chunks for each row of the tile, and then one for each column:
+//
+//     | row 0 | row 1 | ... | row TILE_ROWS - 1 | first column slot | ... | last column slot |
+//
+// `gemm_portable.cl` or `gemm_tensor.cl` is included before this file. It says which sums a work-item holds
+// (`row_of`, `column_of`) and which column is in a slot (`column_in_slot`), and it has `multiply`.
+//
+// Work-groups are numbered as [matrix][part][row tile][column tile]. The epilogue takes WIDTH columns of a row.
+//
+// Macros
+//   TILE_ROWS, TILE_COLUMNS, TILE_DEPTH, ITEM_ROWS, ITEM_COLUMNS, STAGES
+//   SPLIT                    whether `parts` groups share a tile's depth. `combine.cl` then adds their sums up
+//   WINDOWED                 whether a row is an output pixel, whose depth is gathered from under a window
+//   HAS_WEIGHT_ZERO_POINTS   whether `w_zero_points` has one for each column, to be subtracted from the weights
+// Arguments
+//   x, w, rows, columns      the operands, and the size of one product
+//   depth, steps             the chunks of a sum, and the steps of one part
+//   row_tiles, column_tiles, parts
+//   x_matrix(i), x_pitch     where matrix i starts in x, and the distance between rows, in chunks
+//   w_matrix(i)              the first column of matrix i in w
+//   y_matrix, y_pitch        the distances between the output's matrices and between its rows, in elements
+//   part_size                the distance between the sums of two parts
+// With WINDOWED
+//   TRANSPOSED               whether it is a transposed convolution
+//   ZERO_POINT(image)        the byte that pads an image
+//   channels, taps_x         the chunks of one tap, and the window's width
+//   inputs_x, outputs_x, stride_x, dilation_x, before_x (the padding), and the same with _y
 
-// Each work-item copies one chunk from each of some rows, which are PASS apart.
-#define PASS (GROUP / TILE_DEPTH)
-#define X_COPIES (TILE_ROWS / PASS)
-#define COPIES (X_COPIES + TILE_COLUMNS / PASS)
+// The group copies a step in COPIES passes, of which the first X_COPIES fill the rows' slots. In each pass, a
+// work-item copies one chunk.
+#define SLOTS_PER_PASS (GROUP / TILE_DEPTH)
+#define X_COPIES (TILE_ROWS / SLOTS_PER_PASS)
+#define COPIES (X_COPIES + TILE_COLUMNS / SLOTS_PER_PASS)
 #define STAGE_SIZE (COPIES * GROUP)
 
+// COPY starts copy i into a stage: of the chunk at `from` if that exists and is `wanted`, or else of `otherwise`.
 #if PTX >= 80
 // Copies go straight to local memory, several steps ahead.
 #define COPY(i, stage, wanted, from, otherwise) \
-    if (sources->exists[i] & (wanted)) { \
+    if (origins->exists[i] & (wanted)) { \
         __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16;" \
-            :: "r"((uint)(size_t)&mine[(stage) * STAGE_SIZE + (i) * GROUP]), "l"(from) : "memory"); \
+            :: "r"((uint)(size_t)&destination[(stage) * STAGE_SIZE + (i) * GROUP]), "l"(from) : "memory"); \
     } else { \
-        mine[(stage) * STAGE_SIZE + (i) * GROUP] = otherwise; \
+        destination[(stage) * STAGE_SIZE + (i) * GROUP] = otherwise; \
     }
-#define DELIVER(stage)
-#define END_OF_REQUEST __asm__ volatile("cp.async.commit_group;" ::: "memory")
-#define AWAIT_OLDEST __asm__ volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory")
+#define LAND_COPIES(stage)
+#define COMMIT_COPIES __asm__ volatile("cp.async.commit_group;" ::: "memory")
+#define AWAIT_OLDEST_COPIES __asm__ volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory")
 #else
-// Copies wait in registers while the step before is multiplied.
-#define COPY(i, stage, wanted, from, otherwise) held[i] = sources->exists[i] & (wanted) ? *(from) : (otherwise);
-#define DELIVER(stage) UNROLL for (int i = 0; i < COPIES; i++) mine[(stage) * STAGE_SIZE + i * GROUP] = held[i]
-#define END_OF_REQUEST
-#define AWAIT_OLDEST
+// Copies wait in registers while the step before is multiplied, and LAND_COPIES then stores them.
+#define COPY(i, stage, wanted, from, otherwise) \
+    in_flight[i] = origins->exists[i] & (wanted) ? *(from) : (otherwise);
+#define LAND_COPIES(stage) \
+    UNROLL for (int i = 0; i < COPIES; i++) destination[(stage) * STAGE_SIZE + i * GROUP] = in_flight[i]
+#define COMMIT_COPIES
+#define AWAIT_OLDEST_COPIES
 #endif
 
-// Where a work-item's copies come from.
+// Where a work-item's copies come from, apart from what changes with each step.
 typedef struct {
+    // The first chunk of the row or column.
     uint starts[COPIES];
     // Beyond the last row or column nothing is read.
     bool exists[COPIES];
 #if WINDOWED
+    // Where the window lies in the input.
     int tops[X_COPIES], lefts[X_COPIES];
-    // Four elements that stand for zero.
-    uint zeros[X_COPIES];
+    // A word of elements that stand for zero.
+    uint padding[X_COPIES];
 #endif
-} Sources;
+} CopyOrigins;
 
-INLINE void locate(PARAMETERS, uint matrix, uint first_row, uint first_column, Sources* sources) {
+INLINE void find_origins(PARAMETERS, uint matrix, uint first_row, uint first_column, CopyOrigins* origins) {
     const uint slot = get_local_id(0) / TILE_DEPTH;
     UNROLL for (int i = 0; i < X_COPIES; i++) {
-        sources->exists[i] = first_row + slot + i * PASS < rows;
-        uint row = min(first_row + slot + i * PASS, (uint)rows - 1);
+        origins->exists[i] = first_row + slot + i * SLOTS_PER_PASS < rows;
+        uint row = min(first_row + slot + i * SLOTS_PER_PASS, (uint)rows - 1);
 #if WINDOWED
-        sources->lefts[i] = peel(&row, outputs_x) * (TRANSPOSED ? 1 : VALUE(stride_x)) - before_x;
-        sources->tops[i] = peel(&row, outputs_y) * (TRANSPOSED ? 1 : VALUE(stride_y)) - before_y;
-        sources->zeros[i] = (uchar)ZERO_POINT(row) * 0x01010101u;
+        origins->lefts[i] = pop_coordinate(&row, outputs_x) * (TRANSPOSED ? 1 : VALUE(stride_x)) - before_x;
+        origins->tops[i] = pop_coordinate(&row, outputs_y) * (TRANSPOSED ? 1 : VALUE(stride_y)) - before_y;
+        origins->padding[i] = (uchar)ZERO_POINT(row) * 0x01010101u;
         row *= inputs_y * inputs_x;
-        if (!TRANSPOSED) row += sources->tops[i] * inputs_x + sources->lefts[i];
+        if (!TRANSPOSED) row += origins->tops[i] * inputs_x + origins->lefts[i];
 #endif
-        sources->starts[i] = x_matrix(matrix) + row * x_pitch;
+        origins->starts[i] = x_matrix(matrix) + row * x_pitch;
     }
     UNROLL for (int i = 0; i < COPIES - X_COPIES; i++) {
-        const uint column = first_column + column_in_slot(slot + i * PASS);
-        sources->exists[X_COPIES + i] = column < columns;
-        sources->starts[X_COPIES + i] = (w_matrix(matrix) + column) * depth;
+        const uint column = first_column + column_in_slot(slot + i * SLOTS_PER_PASS);
+        origins->exists[X_COPIES + i] = column < columns;
+        origins->starts[X_COPIES + i] = (w_matrix(matrix) + column) * depth;
     }
 }
 
-// Starts the copies for one step.
-INLINE void request(PARAMETERS, const Sources* sources, uint step, uint stage, local uint4* mine, uint4* held) {
+// Starts the copies for one step. `destination` is the work-item's first chunk in the first stage.
+INLINE void start_copies(
+    PARAMETERS, const CopyOrigins* origins, uint step, uint stage, local uint4* destination, uint4* in_flight
+) {
     const uint chunk = step * TILE_DEPTH + get_local_id(0) % TILE_DEPTH;
     const bool within = chunk < depth;
 #if WINDOWED
     uint tap = chunk;
-    const uint channel = peel(&tap, channels);
-    const int across = peel(&tap, taps_x) * dilation_x, down = tap * dilation_y;
+    const uint channel = pop_coordinate(&tap, channels);
+    const int across = pop_coordinate(&tap, taps_x) * dilation_x, down = tap * dilation_y;
     UNROLL for (int i = 0; i < X_COPIES; i++) {
 #if TRANSPOSED
-        const int top = sources->tops[i] - down, left = sources->lefts[i] - across;
+        // A tap reads an input pixel only if the stride divides its position.
+        const int top = origins->tops[i] - down, left = origins->lefts[i] - across;
         uint at_y = max(top, 0), at_x = max(left, 0);
-        const bool hit = (peel(&at_y, stride_y) | peel(&at_x, stride_x)) == 0 && (top | left) >= 0;
+        const bool is_on_stride =
+            (pop_coordinate(&at_y, stride_y) | pop_coordinate(&at_x, stride_x)) == 0 && (top | left) >= 0;
         const uint pixel = at_y * inputs_x + at_x;
 #else
-        const uint at_y = sources->tops[i] + down, at_x = sources->lefts[i] + across, pixel = down * inputs_x + across;
-        const bool hit = true;
+        const uint at_y = origins->tops[i] + down, at_x = origins->lefts[i] + across,
+                   pixel = down * inputs_x + across;
+        const bool is_on_stride = true;
 #endif
-        COPY(i, stage, within & hit & (at_y < inputs_y) & (at_x < inputs_x),
-            x + (sources->starts[i] + (pixel * x_pitch + channel)), (uint4)(within ? sources->zeros[i] : 0))
+        // A negative position has wrapped to a large one, so one comparison checks both ends.
+        COPY(i, stage, within & is_on_stride & (at_y < inputs_y) & (at_x < inputs_x),
+            x + (origins->starts[i] + (pixel * x_pitch + channel)), (uint4)(within ? origins->padding[i] : 0))
     }
 #else
-    UNROLL for (int i = 0; i < X_COPIES; i++) COPY(i, stage, within, x + (sources->starts[i] + chunk), (uint4)0)
+    UNROLL for (int i = 0; i < X_COPIES; i++) COPY(i, stage, within, x + (origins->starts[i] + chunk), (uint4)0)
 #endif
-    UNROLL for (int i = X_COPIES; i < COPIES; i++) COPY(i, stage, within, w + (sources->starts[i] + chunk), (uint4)0)
+    UNROLL for (int i = X_COPIES; i < COPIES; i++)
+        COPY(i, stage, within, w + (origins->starts[i] + chunk), (uint4)0)
 }
 
 KERNEL {
     local uint4 stages[STAGES * STAGE_SIZE];
     uint matrix = get_group_id(0);
-    const uint first_column = peel(&matrix, column_tiles) * TILE_COLUMNS;
-    const uint first_row = peel(&matrix, row_tiles) * TILE_ROWS;
-    const uint part = SPLIT ? peel(&matrix, parts) : 0;
+    const uint first_column = pop_coordinate(&matrix, column_tiles) * TILE_COLUMNS;
+    const uint first_row = pop_coordinate(&matrix, row_tiles) * TILE_ROWS;
+    const uint part = SPLIT ? pop_coordinate(&matrix, parts) : 0;
     const uint first = part * steps, end = min(first + steps, ((uint)depth + TILE_DEPTH - 1) / TILE_DEPTH);
 
-    Sources sources;
-    locate(ARGUMENTS, matrix, first_row, first_column, &sources);
-    local uint4* mine = stages + chunk_at(get_local_id(0) / TILE_DEPTH, get_local_id(0) % TILE_DEPTH);
-    uint4 held[COPIES];
+    // Start the copies for all stages but one.
+    CopyOrigins origins;
+    find_origins(ARGUMENTS, matrix, first_row, first_column, &origins);
+    local uint4* destination = stages + chunk_at(get_local_id(0) / TILE_DEPTH, get_local_id(0) % TILE_DEPTH);
+    uint4 in_flight[COPIES];
     UNROLL for (uint stage = 0; stage < STAGES - 1; stage++) {
         if (first + stage < end) {
-            request(ARGUMENTS, &sources, first + stage, stage, mine, held);
-            DELIVER(stage);
+            start_copies(ARGUMENTS, &origins, first + stage, stage, destination, in_flight);
+            LAND_COPIES(stage);
         }
-        END_OF_REQUEST;
+        COMMIT_COPIES;
     }
 
     Sums sums;
-    UNROLL for (int i = 0; i < EACH_ROWS; i++) {
-        sums.of_row[i] = 0;
-        UNROLL for (int j = 0; j < EACH_COLUMNS; j++) sums.at[i][j] = 0;
+    UNROLL for (int i = 0; i < ITEM_ROWS; i++) {
+        sums.x_sum[i] = 0;
+        UNROLL for (int j = 0; j < ITEM_COLUMNS; j++) sums.at[i][j] = 0;
     }
+    // Multiply the stage that is ready, while the one that was multiplied last is filled again.
     uint ready = 0, vacant = STAGES - 1;
     _Pragma("unroll 1") for (uint step = first; step < end; step++) {
-        AWAIT_OLDEST;
+        AWAIT_OLDEST_COPIES;
         barrier(CLK_LOCAL_MEM_FENCE);
         const bool more = step + STAGES - 1 < end;
-        if (more) request(ARGUMENTS, &sources, step + STAGES - 1, vacant, mine, held);
-        END_OF_REQUEST;
+        if (more) start_copies(ARGUMENTS, &origins, step + STAGES - 1, vacant, destination, in_flight);
+        COMMIT_COPIES;
         multiply(stages + ready * STAGE_SIZE, stages + ready * STAGE_SIZE + TILE_ROWS * TILE_DEPTH, &sums);
-        if (more) DELIVER(vacant);
+        if (more) LAND_COPIES(vacant);
         vacant = ready;
         ready = ready == STAGES - 1 ? 0 : ready + 1;
     }
 
+    // Hand the sums to the epilogue, WIDTH columns at a time.
     const uint origin = part * part_size + matrix * y_matrix;
-    UNROLL for (int j = 0; j < EACH_COLUMNS; j += WIDTH) {
+    UNROLL for (int j = 0; j < ITEM_COLUMNS; j += WIDTH) {
         const uint column = first_column + column_of(j);
         if (column >= columns) continue;
-#if OFFSET_WEIGHTS
+#if HAS_WEIGHT_ZERO_POINTS
+        // The sum of x * (w - zero_point) is that of x * w, less zero_point times that of x.
         EACH_LANE {
-            const uint zero = w_zero_points[w_matrix(matrix) + column + lane];
-            UNROLL for (int i = 0; i < EACH_ROWS; i++) sums.at[i][j + lane] -= zero * sums.of_row[i];
+            const uint zero_point = w_zero_points[w_matrix(matrix) + column + lane];
+            UNROLL for (int i = 0; i < ITEM_ROWS; i++) sums.at[i][j + lane] -= zero_point * sums.x_sum[i];
         }
 #endif
-        // The loads for several rows go out together, before the first store.
-        UNROLL for (int batch = 0; batch < EACH_ROWS; batch += 4) {
-            Operands operands[4];
-            UNROLL for (int i = batch; i < batch + 4 && i < EACH_ROWS; i++) {
+        // The loads for four rows go out together, before the first store. Beyond the edge, the last row's are
+        // repeated.
+        UNROLL for (int batch = 0; batch < ITEM_ROWS; batch += 4) {
+            Fetched fetched[4];
+            UNROLL for (int i = batch; i < batch + 4 && i < ITEM_ROWS; i++) {
                 const uint row = min(first_row + row_of(i), (uint)rows - 1);
-                fetch(ARGUMENTS, origin + row * y_pitch + column, &operands[i - batch]);
+                epilogue_fetch(ARGUMENTS, origin + row * y_pitch + column, &fetched[i - batch]);
             }
-            UNROLL for (int i = batch; i < batch + 4 && i < EACH_ROWS; i++) {
+            UNROLL for (int i = batch; i < batch + 4 && i < ITEM_ROWS; i++) {
                 const uint row = first_row + row_of(i);
-                if (row < rows) finish(ARGUMENTS, origin + row * y_pitch + column, &operands[i - batch], &sums.at[i][j]);
+                if (row < rows)
+                    epilogue_finish(ARGUMENTS, origin + row * y_pitch + column, &fetched[i - batch], &sums.at[i][j]);
             }
         }
     }

@@ -1,14 +1,29 @@
-// Multiplying on NVIDIA's tensor cores. One `mma` takes 16 rows by 8 columns by two chunks, whatever the type.
-// A warp is 8 by 4 work-items, each of which gets two rows by two columns of that.
+// Multiplies a tile of `gemm.cl` on NVIDIA's tensor cores.
+//
+// The tile is cut into rectangles of WARP_ROWS by WARP_COLUMNS, one for each warp of 32 work-items. One `mma`
+// takes 16 rows by 8 columns by two chunks, whatever the type. In it, the warp is 8 by 4 work-items, each of which
+// gets two neighbouring columns of two rows that are 8 apart. Four `mma`s side by side give work-item 0 these
+// sums:
+//
+//                column 0                        32
+//     row 0      ########........................
+//                ................................
+//     row 8      ########........................
+//                ................................
+//
+// Macros, besides those of `gemm.cl`
+//   TERMS_F16, TERMS_BF16, TERMS_U8 or TERMS_I8   the type of x. Weights that are bytes are signed
+//   PTX_TERMS                                     "f", "bf", "u" or "s", as PTX names that type
 
-#define WARP_ROWS (8 * EACH_ROWS)
-#define WARP_COLUMNS (4 * EACH_COLUMNS)
+#define WARP_ROWS (8 * ITEM_ROWS)
+#define WARP_COLUMNS (4 * ITEM_COLUMNS)
 
 INLINE uint in_warp() { return (uint)get_local_id(0) % 32; }
 INLINE uint warp_top() { return (uint)get_local_id(0) / 32 / (TILE_COLUMNS / WARP_COLUMNS) * WARP_ROWS; }
 INLINE uint warp_left() { return (uint)get_local_id(0) / 32 % (TILE_COLUMNS / WARP_COLUMNS) * WARP_COLUMNS; }
 
-// Columns are dealt to the slots so that a work-item's pairs from four `mma`s make a run of eight.
+// The row and the column in the tile of a work-item's sum at[i][j]. Columns are dealt to the slots so that its
+// pairs from four `mma`s make a run of eight.
 INLINE uint row_of(uint i) { return warp_top() + in_warp() / 4 + i * 8; }
 INLINE uint column_of(uint j) { return warp_left() + j / 8 * 32 + in_warp() % 4 * 8 + j % 8; }
 INLINE uint column_in_slot(uint slot) { return slot / 32 * 32 + slot / 2 % 4 * 8 + slot / 8 % 4 * 2 + slot % 2; }
@@ -29,31 +44,34 @@ INLINE uint4 load_blocks(local const uint4* chunk) {
 #define SUM "+f"
 #endif
 
+// Adds to a work-item's pair of sums in the upper eight rows, and to its pair in the lower eight.
 INLINE void mma(uint4 x, uint2 w, Result* upper, Result* lower) {
     __asm__ volatile(MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : SUM(upper[0]), SUM(upper[1]), SUM(lower[0]), SUM(lower[1])
         : "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w), "r"(w.x), "r"(w.y));
 }
 
+// Adds one step to a work-item's sums. x and w are the slots of a stage.
 INLINE void multiply(local const uint4* x, local const uint4* w, Sums* sums) {
     const uint item = in_warp();
     UNROLL for (uint c = 0; c < TILE_DEPTH; c += 2) {
-        uint4 rows[EACH_ROWS / 2], columns[EACH_COLUMNS / 4];
+        uint4 rows[ITEM_ROWS / 2], columns[ITEM_COLUMNS / 4];
         local const uint4* row = x + chunk_at(warp_top() + item % 16, c + item / 16);
         local const uint4* column = w + chunk_at(warp_left() + item / 16 * 8 + item % 8, c + item / 8 % 2);
-        UNROLL for (int i = 0; i < EACH_ROWS / 2; i++) rows[i] = load_blocks(row + i * 16 * TILE_DEPTH);
-        UNROLL for (int j = 0; j < EACH_COLUMNS / 4; j++) columns[j] = load_blocks(column + j * 16 * TILE_DEPTH);
+        UNROLL for (int i = 0; i < ITEM_ROWS / 2; i++) rows[i] = load_blocks(row + i * 16 * TILE_DEPTH);
+        UNROLL for (int j = 0; j < ITEM_COLUMNS / 4; j++) columns[j] = load_blocks(column + j * 16 * TILE_DEPTH);
 
-        UNROLL for (int i = 0; i < EACH_ROWS; i += 2) {
-            UNROLL for (int j = 0; j < EACH_COLUMNS; j += 4) {
+        UNROLL for (int i = 0; i < ITEM_ROWS; i += 2) {
+            UNROLL for (int j = 0; j < ITEM_COLUMNS; j += 4) {
                 mma(rows[i / 2], columns[j / 4].lo, &sums->at[i][j], &sums->at[i + 1][j]);
                 mma(rows[i / 2], columns[j / 4].hi, &sums->at[i][j + 2], &sums->at[i + 1][j + 2]);
             }
-#if OFFSET_WEIGHTS
-            Result upper[2] = {sums->of_row[i], 0}, lower[2] = {sums->of_row[i + 1], 0};
+#if HAS_WEIGHT_ZERO_POINTS
+            // Multiplying by ones adds up the rows of x.
+            Result upper[2] = {sums->x_sum[i], 0}, lower[2] = {sums->x_sum[i + 1], 0};
             mma(rows[i / 2], 0x01010101, upper, lower);
-            sums->of_row[i] = upper[0];
-            sums->of_row[i + 1] = lower[0];
+            sums->x_sum[i] = upper[0];
+            sums->x_sum[i + 1] = lower[0];
 #endif
         }
     }

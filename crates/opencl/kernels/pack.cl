@@ -1,26 +1,36 @@
-// Lays rows of `length` elements out as whole `vectors`, with zeros at the end. Row i starts at x_row(i), and its
-// elements are `x_step` apart. With ROWS_FIRST, neighbouring work-items take neighbouring rows.
+// Copies an operand of a product into contiguous rows of whole vectors, with zeros at the end of each.
 //
-// With DYNAMIC, each `rows_per_grid` rows are quantized to the grid that covers their range, and its scale and zero
-// point go to `grids`.
+// Each of `count` work-items writes one vector of y. There is no epilogue.
+//
+// Macros
+//   WIDTH            the elements in a vector
+//   ROWS_FIRST       whether neighbouring work-items take neighbouring rows, which are neighbours in a transposed x
+//   QUANTIZE         whether floats are quantized to bytes on the way
+// Arguments
+//   x, x_row(i)      the operand, and where row i starts
+//   length, x_step   the elements of a row, and the distance between them
+//   y, rows, vectors the copy, as [rows][vectors]
+// With QUANTIZE
+//   ranges           the least and the greatest element of each `rows_per_range` rows
+//   dynamic_params   gets the scale and the zero point that cover each range
 
 KERNEL {
     if (get_global_id(0) >= count) return;
 #if ROWS_FIRST
     uint vector = get_global_id(0);
-    const uint row = peel(&vector, rows);
+    const uint row = pop_coordinate(&vector, rows);
 #else
     uint row = get_global_id(0);
-    const uint vector = peel(&row, vectors);
+    const uint vector = pop_coordinate(&row, vectors);
 #endif
-#if DYNAMIC
-    uint part = row;
-    const bool leads = peel(&part, rows_per_grid) == 0 && vector == 0;
-    const float2 range = ranges[part];
+#if QUANTIZE
+    uint range_index = row;
+    const bool is_first_in_range = pop_coordinate(&range_index, rows_per_range) == 0 && vector == 0;
+    const float2 range = ranges[range_index];
     const float step = divide(range.y - range.x, 255.0f), scale = isnormal(step) ? step : 1.0f;
-    const int zero = to_grid(divide(-range.x, scale), 0, 0, 255);
-    if (leads) grids[part] = (float2)(scale, zero);
-#define CONVERTED(element) to_grid(divide(element, scale), zero, 0, 255)
+    const int zero_point = round_to_quantized(divide(-range.x, scale), 0, 0, 255);
+    if (is_first_in_range) dynamic_params[range_index] = (float2)(scale, zero_point);
+#define CONVERTED(element) round_to_quantized(divide(element, scale), zero_point, 0, 255)
 #else
 #define CONVERTED(element) element
 #endif

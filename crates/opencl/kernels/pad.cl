@@ -1,8 +1,18 @@
-// Pads RANK axes from `inputs` to `outputs` elements, of which `before` come first. Along the last axis these
-// count vectors.
+// Pads a tensor.
+//
+// Each of `count` work-items makes one vector of WIDTH outputs, in the output's order.
+//
+// Macros
+//   RANK                      the number of axes
+//   PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC or PAD_WRAP
+// Arguments
+//   x, fill                   the input, and a pointer to the element for PAD_CONSTANT
+//   inputs, before, outputs   for each axis: its extent in x, the padding before it, and its extent in the output.
+//                             The last axis is counted in vectors
 
-// The position in the input that fills a position relative to it, or a negative number for none.
-INLINE int source(int position, int extent) {
+// The position in the input that is copied to `position`, which is counted from the input's start and may lie
+// outside it. A negative result stands for `fill`.
+INLINE int input_position(int position, int extent) {
 #if defined(PAD_CONSTANT)
     return position < extent ? position : -1;
 #elif defined(PAD_EDGE)
@@ -26,7 +36,7 @@ KERNEL {
     uint rest = get_global_id(0), at = 0, stride = WIDTH;
     bool inside = true;
     UNROLL for (int axis = RANK - 1; axis >= 0; axis--) {
-        const int position = source((int)(rest % outputs[axis]) - before[axis], inputs[axis]);
+        const int position = input_position((int)(rest % outputs[axis]) - before[axis], inputs[axis]);
         inside &= position >= 0;
         at += position * stride;
         stride *= inputs[axis];
@@ -38,5 +48,5 @@ KERNEL {
     } else {
         EACH_LANE elements.lanes[lane] = *fill;
     }
-    EMIT(get_global_id(0) * WIDTH, elements.lanes);
+    RUN_EPILOGUE(get_global_id(0) * WIDTH, elements.lanes);
 }

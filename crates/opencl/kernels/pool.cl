@@ -1,4 +1,16 @@
-// Pooling of images with `channels` vectors in a pixel: MAXIMUM, or the mean of the elements or of their SQUARES.
+// Pooling of channels-last images.
+//
+// Each of `count` work-items makes WIDTH channels of one output pixel, in the output's order. It visits only the
+// taps that lie inside the image.
+//
+// Macros
+//   MAXIMUM         whether the greatest element is wanted, and not the mean
+//   SQUARES         whether the root of the mean of the squares is wanted
+//   IDENTITY        the result for no elements
+// Arguments
+//   x, channels     the input, and the vectors in a pixel
+//   count_padding   whether a mean counts the taps in the padding
+//   inputs_x, outputs_x, taps_x, stride_x, dilation_x, before_x and after_x (the padding), and the same with _y
 
 // The number of taps that lie before a position, counted from the window's origin.
 INLINE int taps_before(int position, Divisor dilation, int taps) {
@@ -8,10 +20,13 @@ INLINE int taps_before(int position, Divisor dilation, int taps) {
 KERNEL {
     if (get_global_id(0) >= count) return;
     uint image = get_global_id(0);
-    const uint channel = peel(&image, channels);
-    const int left = peel(&image, outputs_x) * stride_x - before_x, top = peel(&image, outputs_y) * stride_y - before_y;
-    const int first_x = taps_before(-left, dilation_x, taps_x), end_x = taps_before(inputs_x - left, dilation_x, taps_x);
-    const int first_y = taps_before(-top, dilation_y, taps_y), end_y = taps_before(inputs_y - top, dilation_y, taps_y);
+    const uint channel = pop_coordinate(&image, channels);
+    const int left = pop_coordinate(&image, outputs_x) * stride_x - before_x,
+              top = pop_coordinate(&image, outputs_y) * stride_y - before_y;
+    const int first_x = taps_before(-left, dilation_x, taps_x),
+              end_x = taps_before(inputs_x - left, dilation_x, taps_x);
+    const int first_y = taps_before(-top, dilation_y, taps_y),
+              end_y = taps_before(inputs_y - top, dilation_y, taps_y);
 
     Result results[WIDTH];
     EACH_LANE results[lane] = IDENTITY;
@@ -19,10 +34,12 @@ KERNEL {
         const uint row = image * inputs_y + top + tap_y * VALUE(dilation_y);
         for (int tap_x = first_x; tap_x < end_x; tap_x++) {
             x_vector elements;
-            elements.bits = LOAD(x, ((row * inputs_x + left + tap_x * VALUE(dilation_x)) * VALUE(channels) + channel) * WIDTH);
+            elements.bits =
+                LOAD(x, ((row * inputs_x + left + tap_x * VALUE(dilation_x)) * VALUE(channels) + channel) * WIDTH);
             EACH_LANE {
                 const Result element = x_number(elements.lanes[lane]);
-                results[lane] = MAXIMUM ? GREATEST(results[lane], element) : results[lane] + (SQUARES ? element * element : element);
+                results[lane] = MAXIMUM ? GREATEST(results[lane], element)
+                                        : results[lane] + (SQUARES ? element * element : element);
             }
         }
     }
@@ -35,5 +52,5 @@ KERNEL {
         results[lane] = SQUARES ? sqrt(mean) : mean;
     }
 #endif
-    EMIT(get_global_id(0) * WIDTH, results);
+    RUN_EPILOGUE(get_global_id(0) * WIDTH, results);
 }

@@ -1,5 +1,23 @@
-// What every program starts with. PTX is NVIDIA's compute capability, such as 90, and zero elsewhere; GROUP is
-// the size of the work-group. Indices have 31 bits.
+// What every program starts with. `src/codegen/mod.rs` explains how a program is put together.
+//
+// A kernel's file uses names that it does not declare, and lists them at its top. Macros are in capitals, and
+// arguments in lower case. Every kernel has these:
+//
+//   PTX                      NVIDIA's compute capability times ten, such as 90. Zero on other drivers
+//   ON_CPU                   whether the device is a CPU
+//   GROUP                    the work-items in a work-group. All launches have one dimension
+//   KERNEL                   the kernel's signature, and the unpacking of its arguments
+//   PARAMETERS, ARGUMENTS    declare and pass all arguments, so that a function sees what the kernel does
+//
+// A kernel with an epilogue does not store its results itself. It has these too:
+//
+//   WIDTH                    how many neighbouring output elements, or lanes, the epilogue takes at once
+//   Result                   the type of what the kernel computes for one lane
+//   epilogue_fetch           loads the fused layers' operands for the lanes from an index on, into a `Fetched`
+//   epilogue_finish          applies the fused layers to WIDTH results, and stores them at that index
+//
+// A tensor such as `x` may come with the types of DECLARE_VECTOR, and with `x_number(stored)`, which gives the
+// number that an element stands for. Indices have 31 bits.
 //
 // No kernel returns or assigns a struct: functions fill them in through pointers. Mesa 25.0 loses the earlier
 // elements when a loop copies structs into an array.
@@ -12,7 +30,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #endif
 #if ON_CPU
-// There the compiler copies the code around each barrier, and unrolled kernels take ten times as long to build.
+// On a CPU the compiler copies the code around each barrier, and unrolled kernels take ten times as long to build.
 #define UNROLL
 #define UNROLL_BY_FOUR
 #else
@@ -21,43 +39,52 @@
 #endif
 #define EACH_LANE UNROLL for (int lane = 0; lane < WIDTH; lane++)
 
-// Neighbouring elements, which move in one access.
-#define DECLARE_VECTOR(name, stored, width, carrier) \
+// Declares `name_vector`: `width` neighbouring elements, which move in one access as `bits`, and are used as
+// `lanes`. LOAD and STORE take the index of the first, which must be a multiple of the width.
+#define DECLARE_VECTOR(name, stored, width, bits_type) \
     typedef stored name##_stored; \
-    typedef carrier name##_bits; \
-    typedef union { carrier bits; stored lanes[width]; } name##_vector;
+    typedef bits_type name##_bits; \
+    typedef union { bits_type bits; stored lanes[width]; } name##_vector;
 #define LOAD(name, index) (*(global const name##_bits*)(name + (index)))
 #define STORE(name, index, vector) (*(global name##_bits*)(name + (index)) = (vector).bits)
 
-// Runs the whole epilogue on WIDTH results.
-#define EMIT(index, results) do { \
-    Operands operands; \
-    fetch(ARGUMENTS, index, &operands); \
-    finish(ARGUMENTS, index, &operands, results); \
+// Runs both halves of the epilogue on WIDTH results, which are the output's elements from `index` on.
+#define RUN_EPILOGUE(index, results) do { \
+    Fetched fetched; \
+    epilogue_fetch(ARGUMENTS, index, &fetched); \
+    epilogue_finish(ARGUMENTS, index, &fetched, results); \
 } while (0)
 
-// Division by multiplying: the multiplier, the shift, the divisor itself, and a factor for `jumps`.
+// A number to divide by, which the host has prepared so that a multiplication does it
+// (`src/codegen/arguments.rs`). x is the multiplier, y the shift, z the number itself, and w the jump at the end
+// of an axis (`src/codegen/access.rs`).
 typedef uint4 Divisor;
 #define VALUE(divisor) ((divisor).z)
 INLINE uint quotient(uint n, Divisor d) { return (mul_hi(n, d.x) + n) >> d.y; }
-INLINE uint jumps(uint n, Divisor d) { return quotient(n, d) * d.w; }
+INLINE uint axis_jumps(uint n, Divisor d) { return quotient(n, d) * d.w; }
 
-// Takes the last coordinate off an index.
-INLINE uint peel(uint* index, Divisor extent) {
+// Takes the innermost coordinate off a flat index: gives index % extent, and leaves index / extent.
+INLINE uint pop_coordinate(uint* index, Divisor extent) {
     const uint rest = quotient(*index, extent), coordinate = *index - rest * VALUE(extent);
     *index = rest;
     return coordinate;
 }
 
-// A work-group can be cut into teams of 2^team_bits work-items, whose members are 2^beside_bits apart.
-INLINE uint member_of_team(uint team_bits, uint beside_bits) {
-    return (uint)get_local_id(0) >> beside_bits & ((1 << team_bits) - 1);
+// A work-group can be cut into teams that each reduce one line. A team has 2^team_bits members, which are
+// 2^spacing_bits apart, so that neighbouring work-items can read neighbouring lines. With both sizes 2:
+//
+//     work-item   0 1 2 3 4 5 6 7
+//     team        0 1 0 1 2 3 2 3
+//     member      0 0 1 1 0 0 1 1
+INLINE uint member_of_team(uint team_bits, uint spacing_bits) {
+    return (uint)get_local_id(0) >> spacing_bits & ((1 << team_bits) - 1);
 }
-INLINE uint team_in_group(uint team_bits, uint beside_bits) {
+INLINE uint team_in_group(uint team_bits, uint spacing_bits) {
     const uint item = get_local_id(0);
-    return (item >> (beside_bits + team_bits) << beside_bits) | (item & ((1 << beside_bits) - 1));
+    return (item >> (spacing_bits + team_bits) << spacing_bits) | (item & ((1 << spacing_bits) - 1));
 }
 
+// Conversions between floats and the bits of 16-bit ones. They round half to even.
 #if PTX
 INLINE float from_f16(ushort bits) { float x; __asm__("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
 INLINE ushort to_f16(float x) { ushort bits; __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
@@ -72,12 +99,13 @@ INLINE ushort to_bf16(float x) {
     return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-// Rounds half to even, offsets and saturates. NaN becomes the least value.
-INLINE int to_grid(float steps, int zero, int least, int greatest) {
-    return (int)fmin(fmax(rint(steps), (float)(least - zero)), (float)(greatest - zero)) + zero;
+// Quantizes a number that has been divided by its scale: rounds half to even, adds the zero point and saturates.
+// NaN becomes the least value.
+INLINE int round_to_quantized(float scaled, int zero_point, int least, int greatest) {
+    return (int)fmin(fmax(rint(scaled), (float)(least - zero_point)), (float)(greatest - zero_point)) + zero_point;
 }
-INLINE int to_wide_grid(float steps, int zero) {
-    return convert_int_sat((long)fmin(fmax(rint(steps), -0x1p33f), 0x1p33f) + zero);
+INLINE int round_to_quantized_i32(float scaled, int zero_point) {
+    return convert_int_sat((long)fmin(fmax(rint(scaled), -0x1p33f), 0x1p33f) + zero_point);
 }
 
 // OpenCL lets `/` and `sqrt` be a few units in the last place off, which shows once a result is rounded to a
@@ -97,10 +125,10 @@ INLINE float square_root(float x) {
     return corrected(root, fma(-root, root, x) / (root + root));
 }
 
-// These keep NaN, as `fmin` and `fmax` do not.
+// These give NaN if an operand is NaN, whereas `fmin` and `fmax` give the other operand.
 #define LEAST(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
 #define GREATEST(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
-INLINE float bound(float x, float least, float greatest) {
+INLINE float clamp_keeping_nan(float x, float least, float greatest) {
 #if PTX >= 80
     __asm__("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(least));
     __asm__("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(greatest));
@@ -127,12 +155,14 @@ INLINE float floor_remainder(float a, float b) {
     return rest == 0.0f ? copysign(0.0f, b) : (a < 0.0f) != (b < 0.0f) ? rest + b : rest;
 }
 
-// Integer division that cannot trap, for `long` and `ulong`.
+// Integer division that cannot trap, for `long` and `ulong`. Division by zero gives zero. ROUNDED_UP says whether
+// QUOTIENT, which rounds towards zero, lies above the exact quotient.
 #define IS_MINUS_ONE(b) ((b) < 0 && (b) == -1)
 #define QUOTIENT(a, b) ((b) == 0 ? 0 : IS_MINUS_ONE(b) ? -(ulong)(a) : (ulong)((a) / (b)))
 #define REMAINDER(a, b) ((b) == 0 || IS_MINUS_ONE(b) ? 0 : (a) % (b))
 #define ROUNDED_UP(a, b) (REMAINDER(a, b) != 0 && ((a) < 0) != ((b) < 0))
 
+// By repeated squaring. It wraps.
 INLINE ulong power(ulong base, ulong exponent) {
     ulong product = 1;
     for (; exponent; exponent >>= 1, base *= base) product *= exponent & 1 ? base : 1;

@@ -1,4 +1,6 @@
-// Copies the `count` vectors of x to the places y_at(i) of a larger tensor.
+// Copies one part of a concatenation into the output. There is no epilogue.
+//
+// Each of `count` work-items copies one vector, from x[i] to y[y_at(i)].
 
 KERNEL {
     const uint index = get_global_id(0);

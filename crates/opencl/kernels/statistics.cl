@@ -1,10 +1,21 @@
-// What a reduction can compute from Numbers. Each has a Partial result that `lift` makes from one element and
-// `merge` from two others, in any order, and one for no elements at all.
+// What a reduction can compute from elements of the type `Number`. `reduce.cl` and `softmax_parts.cl` include
+// this.
+//
+// Each statistic has a type `Partial` for what is known of some elements, and three functions:
+//
+//   empty_partial()   that of no elements
+//   partial_of(x)     that of one element
+//   merge(a, b)       that of the elements of both, which may come in any order
+//
+// One of the macros POSITION, EXPONENTIALS, MOMENTS and RANGE selects a statistic, or none for the last one here.
+// The comment on each names the macros that it expects.
 
 #if defined(POSITION)
 
-// The index of the extreme: NaN first, then by BEATS, then by TIE on the indices.
-// Partial results are copied into arrays, so the extreme's bits and its index make a vector rather than a struct.
+// An extreme and its index, which is negative for no elements. NaN wins over any number. Otherwise the operator
+// BEATS compares the numbers, and if they are equal, TIE compares the indices. FLOAT_NUMBERS says whether Number
+// is float. Partial results are copied into arrays, so the extreme's bits and its index make a vector rather than
+// a struct.
 #if FLOAT_NUMBERS
 typedef int2 Partial;
 #define BITS_OF(number) as_int(number)
@@ -16,37 +27,42 @@ typedef long2 Partial;
 #endif
 #define INDEX_OF(partial) ((partial).y)
 
-INLINE Partial nothing() { return (Partial)(0, -1); }
-INLINE Partial lift(Number x) { return (Partial)(BITS_OF(x), 0); }
+INLINE Partial empty_partial() { return (Partial)(0, -1); }
+INLINE Partial partial_of(Number x) { return (Partial)(BITS_OF(x), 0); }
 INLINE Partial merge(Partial a, Partial b) {
     const Number a_value = EXTREME_OF(a), b_value = EXTREME_OF(b);
     const int a_index = INDEX_OF(a), b_index = INDEX_OF(b);
     const bool a_nan = a_value != a_value, b_nan = b_value != b_value;
-    const bool wins = a_nan != b_nan ? a_nan : a_nan || a_value == b_value ? a_index TIE b_index : a_value BEATS b_value;
+    const bool wins = a_nan != b_nan ? a_nan
+                    : a_nan || a_value == b_value ? a_index TIE b_index
+                    : a_value BEATS b_value;
     return b_index < 0 || (a_index >= 0 && wins) ? a : b;
 }
 
 #elif defined(EXPONENTIALS)
 
-// The greatest element, and the sum of exp(beta * (x - greatest)). The host has folded beta's sign into SIGNED.
+// The greatest element, and the sum of exp(beta * (x - greatest)). The argument `beta` is the magnitude of a
+// softmax's factor, and SIGNED(x) applies its sign. Multiplying by zero passes a NaN on.
 typedef float2 Partial;
-INLINE Partial nothing() { return (Partial)(-INFINITY, 0.0f); }
-#define lift(x) ((Partial)(SIGNED(x), (x) == SIGNED(INFINITY) ? NAN : 1.0f))
+INLINE Partial empty_partial() { return (Partial)(-INFINITY, 0.0f); }
+#define partial_of(x) ((Partial)(SIGNED(x), (x) == SIGNED(INFINITY) ? NAN : 1.0f))
 #define merge(a, b) merge_exponentials(a, b, beta)
 INLINE Partial merge_exponentials(Partial a, Partial b, float beta) {
     const Partial high = a.x > b.x ? a : b, low = a.x > b.x ? b : a;
-    return (Partial)(high.x, low.x == -INFINITY ? high.y + 0.0f * low.y : mad(low.y, exp(beta * (low.x - high.x)), high.y));
+    return (Partial)(
+        high.x, low.x == -INFINITY ? high.y + 0.0f * low.y : mad(low.y, exp(beta * (low.x - high.x)), high.y));
 }
 
 #elif defined(MOMENTS)
 
-// The mean, the sum of squared distances from it, and the count.
+// The mean, the sum of squared distances from it, and the count. x - x is zero, or NaN if x is not finite.
 typedef float4 Partial;
-INLINE Partial nothing() { return 0.0f; }
-INLINE Partial lift(float x) { return (Partial)(x, x - x, 1.0f, 0.0f); }
+INLINE Partial empty_partial() { return 0.0f; }
+INLINE Partial partial_of(float x) { return (Partial)(x, x - x, 1.0f, 0.0f); }
 INLINE Partial merge(Partial a, Partial b) {
     const float count = a.z + b.z, distance = b.x - a.x, share = b.z / count;
-    const Partial both = (Partial)(mad(distance, share, a.x), mad(distance * a.z, distance * share, a.y + b.y), count, 0.0f);
+    const Partial both =
+        (Partial)(mad(distance, share, a.x), mad(distance * a.z, distance * share, a.y + b.y), count, 0.0f);
     return a.z == 0.0f ? b : b.z == 0.0f ? a : both;
 }
 
@@ -54,16 +70,16 @@ INLINE Partial merge(Partial a, Partial b) {
 
 // The least and the greatest of the elements and zero.
 typedef float2 Partial;
-INLINE Partial nothing() { return 0.0f; }
-INLINE Partial lift(float x) { return x; }
+INLINE Partial empty_partial() { return 0.0f; }
+INLINE Partial partial_of(float x) { return x; }
 INLINE Partial merge(Partial a, Partial b) { return (Partial)(fmin(a.x, b.x), fmax(a.y, b.y)); }
 
 #else
 
 // One number: TERM(x) of each element, combined by MERGE(a, b), starting from IDENTITY.
 typedef Number Partial;
-#define nothing() ((Partial)(IDENTITY))
-INLINE Partial lift(Number x) { return TERM(x); }
+#define empty_partial() ((Partial)(IDENTITY))
+INLINE Partial partial_of(Number x) { return TERM(x); }
 INLINE Partial merge(Partial a, Partial b) { return MERGE(a, b); }
 
 #endif

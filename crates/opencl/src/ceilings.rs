@@ -1,13 +1,18 @@
-//! Measuring how fast a device can go.
+//! Measures how fast a device can go, for the profiler to compare layers with. The kernels are in `ceilings.cl`.
 
 use inferrite_core::{DataType, Result};
 
-use crate::codegen::{Kernel, Place, Recipe};
-use crate::pipeline::Pipeline;
+use crate::codegen::{BufferRef, Kernel, KernelSequence, files};
+use crate::timing::TestBench;
+use crate::workload::OpenClWorkload;
 use crate::{CompileContext, DeviceKind};
+
+/// Each work-item reads and writes one `float4`.
+const VECTOR_BYTES: usize = 16;
 
 /// The most that a device was measured to do.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Ceilings {
     /// The bytes read plus the bytes written by a large copy.
     pub bytes_per_second: f64,
@@ -18,27 +23,42 @@ pub struct Ceilings {
 impl CompileContext {
     /// Measures the device's memory bandwidth and arithmetic rate, which takes about a second.
     pub fn ceilings(&self) -> Result<Ceilings> {
-        const SOURCE: &str = include_str!("../kernels/ceilings.cl");
-        const CHAINS: usize = 16;
-        let device = self.device();
-        let (bytes, rounds) = if device.kind == DeviceKind::Cpu { (64 << 20, 16) } else { (256 << 20, 1024) };
-        let bytes = (device.max_allocation / 2).min(bytes) / 16 * 16;
-        let rate = |work: usize, mut kernel: Kernel, output_bytes| -> Result<f64> {
-            let mut recipe = Recipe::new("ceiling", DataType::F32);
-            kernel.reads("x", "float4", recipe.scratch(output_bytes));
-            kernel.writes("y", "float4", Place::Output { bytes: output_bytes });
-            recipe.kernels.push(kernel);
-            Ok(work as f64 / Pipeline::time(&[Pipeline::new(self, recipe)?])?.swap_remove(0)?.as_secs_f64())
-        };
+        Ok(Ceilings { bytes_per_second: self.copy_rate()?, flops_per_second: self.arithmetic_rate()? })
+    }
 
-        let mut copy = Kernel::over("copy", SOURCE, device, bytes / 16);
-        copy.define("CHAINS", 0);
-        let items = device.compute_units * 8192;
-        let mut multiply = Kernel::over("multiply", SOURCE, device, items);
-        multiply.define("CHAINS", CHAINS).int("rounds", rounds);
-        Ok(Ceilings {
-            bytes_per_second: rate(2 * bytes, copy, bytes)?,
-            flops_per_second: rate(items * rounds * CHAINS * 8, multiply, items * 16)?,
-        })
+    fn copy_rate(&self) -> Result<f64> {
+        let device = self.device();
+        let wanted_bytes = if device.kind == DeviceKind::Cpu { 64 << 20 } else { 256 << 20 };
+        let vectors = (device.max_allocation / 2).min(wanted_bytes) / VECTOR_BYTES;
+        let mut kernel = Kernel::with_work_items("copy", files::CEILINGS, device, vectors);
+        kernel.define("CHAINS", 0);
+        let read_and_written = 2 * vectors * VECTOR_BYTES;
+        Ok(read_and_written as f64 / self.seconds_for(kernel, vectors)?)
+    }
+
+    fn arithmetic_rate(&self) -> Result<f64> {
+        /// Independent sums in each work-item, so that no multiply-add waits for the one before.
+        const CHAINS: usize = 16;
+        const WORK_ITEMS_PER_COMPUTE_UNIT: usize = 8192;
+        /// A multiplication and an addition in each of four lanes.
+        const FLOPS_PER_MULTIPLY_ADD: usize = 8;
+
+        let device = self.device();
+        let rounds = if device.kind == DeviceKind::Cpu { 16 } else { 1024 };
+        let work_items = device.compute_units * WORK_ITEMS_PER_COMPUTE_UNIT;
+        let mut kernel = Kernel::with_work_items("multiply", files::CEILINGS, device, work_items);
+        kernel.define("CHAINS", CHAINS).pass_int("rounds", rounds);
+        let flops = work_items * rounds * CHAINS * FLOPS_PER_MULTIPLY_ADD;
+        Ok(flops as f64 / self.seconds_for(kernel, work_items)?)
+    }
+
+    /// Gives a kernel an input and an output of so many vectors, and times it.
+    fn seconds_for(&self, mut kernel: Kernel, vectors: usize) -> Result<f64> {
+        let bytes = vectors * VECTOR_BYTES;
+        let mut sequence = KernelSequence::new("ceiling", DataType::F32);
+        kernel.pass_input("x", "float4", sequence.allocate_scratch(bytes));
+        kernel.pass_output("y", "float4", BufferRef::Output { bytes });
+        let workloads = [OpenClWorkload::new(self, sequence.then(kernel))?];
+        Ok(TestBench::new(self, &workloads)?.time(&workloads[0])?.as_secs_f64())
     }
 }

@@ -1,13 +1,16 @@
-use std::collections::HashMap;
-use std::num::NonZero;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::{fmt, thread};
+//! An open device, with what all workloads on it share: compiled programs, the disk cache and the tuner's lock.
+//!
+//! To the runtime, the context is the backend's memory [`Domain`]: it allocates buffers and makes queues.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use inferrite_core::backend::{self, DeviceBuffer, Domain};
 
-use crate::cache::Cache;
 use crate::codegen::ALIGNMENT;
-use crate::driver::{Compiled, Device, Queue};
+use crate::disk_cache::DiskCache;
+use crate::driver::{OpenDevice, Queue};
+use crate::programs::ProgramCache;
 use crate::{CacheDir, DeviceInfo, Error};
 
 /// The settings of a [`CompileContext`].
@@ -57,33 +60,21 @@ impl Options {
 pub struct CompileContext(Arc<Shared>);
 
 struct Shared {
-    device: Arc<Device>,
-    cache: Cache,
-    tuning: Option<Mutex<()>>,
-    programs: Mutex<HashMap<Arc<str>, Arc<Program>>>,
-    unbuilt: Mutex<Vec<Arc<Program>>>,
-}
-
-/// A kernel's source, and what came of building it.
-pub(crate) struct Program {
-    pub kernel: &'static str,
-    source: Arc<str>,
-    built: OnceLock<Result<Compiled, Error>>,
+    device: Arc<OpenDevice>,
+    disk_cache: Arc<DiskCache>,
+    programs: ProgramCache,
+    /// Held while kernels are timed. It is `None` unless [`Options::tune`] is set.
+    tuner_lock: Option<Mutex<()>>,
 }
 
 impl CompileContext {
     /// Opens a device.
     pub fn new(options: &Options) -> Result<Self, Error> {
-        let device = Arc::new(Device::open(options.device.as_deref())?);
-        let cache = Cache::new(&options.cache, &device.info);
-        let (programs, unbuilt) = Default::default();
-        Ok(Self(Arc::new(Shared {
-            device,
-            cache,
-            tuning: options.tune.then(Mutex::default),
-            programs,
-            unbuilt,
-        })))
+        let device = Arc::new(OpenDevice::open(options.device.as_deref())?);
+        let disk_cache = Arc::new(DiskCache::new(&options.cache, &device.info));
+        let programs = ProgramCache::new(device.clone(), disk_cache.clone());
+        let tuner_lock = options.tune.then(Mutex::default);
+        Ok(Self(Arc::new(Shared { device, disk_cache, programs, tuner_lock })))
     }
 
     /// The device that it opened.
@@ -91,62 +82,21 @@ impl CompileContext {
         &self.0.device.info
     }
 
-    pub(crate) fn driver(&self) -> &Arc<Device> {
+    pub(crate) fn driver(&self) -> &Arc<OpenDevice> {
         &self.0.device
     }
 
-    pub(crate) fn cache(&self) -> &Cache {
-        &self.0.cache
+    pub(crate) fn disk_cache(&self) -> &DiskCache {
+        &self.0.disk_cache
     }
 
-    /// If the tuner is on, keeps other threads from timing kernels meanwhile.
-    pub(crate) fn turn_to_tune(&self) -> Option<MutexGuard<'_, ()>> {
-        self.0.tuning.as_ref().map(lock)
+    pub(crate) fn programs(&self) -> &ProgramCache {
+        &self.0.programs
     }
 
-    /// The program with this source. It is not built until some program is needed.
-    pub(crate) fn program(&self, kernel: &'static str, source: String) -> Arc<Program> {
-        let mut programs = lock(&self.0.programs);
-        let entry = programs.entry(source.into()).or_insert_with_key(|source| {
-            let program = Arc::new(Program { kernel, source: source.clone(), built: OnceLock::new() });
-            lock(&self.0.unbuilt).push(program.clone());
-            program
-        });
-        entry.clone()
-    }
-
-    /// Builds a program, and side by side with it all others that are waiting.
-    pub(crate) fn compiled<'a>(&self, program: &'a Program) -> Result<&'a Compiled, Error> {
-        if program.built.get().is_none() {
-            let next = || lock(&self.0.unbuilt).pop();
-            let work = || std::iter::from_fn(next).for_each(|program| drop(self.build(&program)));
-            let cores = thread::available_parallelism().map_or(1, NonZero::get);
-            // The simulator's compiler is not thread-safe, although OpenCL requires it.
-            let most = if self.device().platform == "Oclgrind" { 1 } else { cores };
-            let threads = most.min(lock(&self.0.unbuilt).len());
-            thread::scope(|scope| {
-                // Compilers recurse deeply. A thread that cannot be started leaves its share to the others.
-                let helper = || thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, work).ok();
-                (1..threads).for_each(|_| drop(helper()));
-                work();
-            });
-        }
-        self.build(program)
-    }
-
-    fn build<'a>(&self, program: &'a Program) -> Result<&'a Compiled, Error> {
-        let Shared { device, cache, .. } = &*self.0;
-        let built = program.built.get_or_init(|| {
-            if let Some(cached) = cache.read(&program.source).and_then(|binary| device.load(&binary)) {
-                return Ok(cached);
-            }
-            let compiled = device.compile(program.kernel, &program.source)?;
-            if let Some(binary) = cache.is_on().then(|| compiled.binary()).flatten() {
-                cache.write(&program.source, &binary);
-            }
-            Ok(compiled)
-        });
-        built.as_ref().map_err(Error::clone)
+    /// Waits until no other thread is timing kernels, which would disturb the times. `None` if tuning is off.
+    pub(crate) fn lock_tuner(&self) -> Option<MutexGuard<'_, ()>> {
+        self.0.tuner_lock.as_ref().map(lock)
     }
 }
 
@@ -164,7 +114,7 @@ impl Domain for CompileContext {
     }
 
     fn allocate_constant(&self, contents: &[u8]) -> inferrite_core::Result<DeviceBuffer> {
-        Ok(Arc::new(self.driver().constant(contents)?))
+        Ok(Arc::new(self.driver().upload_constant(contents)?))
     }
 
     fn queue(&self, timed: bool) -> inferrite_core::Result<Box<dyn backend::Queue>> {
@@ -178,6 +128,7 @@ impl fmt::Debug for CompileContext {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// Locks a mutex even if a thread panicked with it. None in this crate guards data that can be half updated.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -76,13 +76,20 @@ impl From<Error> for inferrite_core::Error {
     }
 }
 
-/// Says what a call to the driver was for.
-pub(crate) trait Attempt<T> {
-    fn to(self, action: &'static str) -> Result<T, Error>;
+/// An error for what cannot happen while this backend and its caller keep to the contract of
+/// [`Backend`](inferrite_core::backend::Backend).
+pub(crate) fn broken_contract(message: impl Into<String>) -> inferrite_core::Error {
+    inferrite_core::Error::new(ErrorKind::Internal, message)
 }
 
-impl<T, E: Into<ClError>> Attempt<T> for Result<T, E> {
-    fn to(self, action: &'static str) -> Result<T, Error> {
+/// The result of a call to the driver, whose error is only a code.
+pub(crate) trait DriverResult<T> {
+    /// Turns the code into an [`Error::Driver`], which reads "OpenCL could not `action`".
+    fn or_could_not(self, action: &'static str) -> Result<T, Error>;
+}
+
+impl<T, E: Into<ClError>> DriverResult<T> for Result<T, E> {
+    fn or_could_not(self, action: &'static str) -> Result<T, Error> {
         self.map_err(|error| Error::Driver { action, code: error.into().0 })
     }
 }

@@ -16,32 +16,64 @@
 //! assert_eq!(sums[0].values::<f32>()?, [11.0, 12.0, 21.0, 22.0]);
 //! # Ok::<(), inferrite_core::Error>(())
 //! ```
+//!
+//! # Reading the source
+//!
+//! A workload is one layer, the *head*, and the elementwise layers that are fused after it, the *tail*. The head's
+//! kernel is a file in `kernels/`. The tail is compiled into the same kernel, as a generated *epilogue* through
+//! which the kernel stores its results, so the tensors between the layers never reach memory.
+//!
+//! While a plan is made:
+//!
+//! 1. `is_supported` takes or declines each layer (`layers/support.rs`).
+//! 2. `claim` says how many layers of a chain become one workload (`layers/fusion.rs`).
+//! 3. `create_workload` makes a `FusedChain`, whose head picks the `.cl` files, macros and arguments (`layers/`).
+//! 4. An `Epilogue` turns the tail into two C functions, and adds their arguments to the kernel's
+//!    (`codegen/epilogue.rs`).
+//! 5. Each `Kernel` becomes the text of a program (`codegen/source_text.rs`), which is looked up among the
+//!    context's programs, or added to them uncompiled (`programs.rs`).
+//!
+//! When a runner first uses the plan:
+//!
+//! 6. `bind` loads the waiting programs from disk, or compiles them (`programs.rs`, `disk_cache.rs`).
+//! 7. It sets each kernel's arguments, now that the tensors have addresses (`workload.rs`).
+//!
+//! In every run, `enqueue` just launches the bound kernels (`driver/queue.rs`).
+//!
+//! Start with `codegen/mod.rs`, which follows a convolution, an addition and a ReLU through these stages, and
+//! shows the generated text. `kernels/prelude.cl` lists what every kernel can use.
 
 #![deny(unsafe_code)]
 
-mod cache;
 mod ceilings;
 mod codegen;
 mod context;
+mod disk_cache;
 #[expect(unsafe_code, reason = "the one module that hands pointers to the driver")]
 mod driver;
 mod error;
 mod layers;
-mod pipeline;
+mod programs;
 #[cfg(test)]
 mod tests;
+mod timing;
+mod workload;
 
-pub use cache::CacheDir;
 pub use ceilings::Ceilings;
 pub use context::{CompileContext, Options};
+pub use disk_cache::CacheDir;
 pub use driver::{DeviceInfo, DeviceKind, devices};
 pub use error::Error;
 use inferrite_core::backend::{
     Backend, Context, Domain, Implementation, Operation, Precision, Prepared, Unsupported,
 };
-use inferrite_core::{DataType, Result, invalid};
+use inferrite_core::{DataType, Result};
 pub use layers::is_supported;
-use pipeline::Pipeline;
+
+use crate::codegen::KernelSequence;
+use crate::error::broken_contract;
+use crate::layers::FusedChain;
+use crate::workload::OpenClWorkload;
 
 /// The backend named `opencl`.
 #[derive(Clone, Debug)]
@@ -65,35 +97,39 @@ impl OpenCl {
         &self.context
     }
 
-    fn prepare(
+    /// The kernels for a chain that [`Backend::claim`] took. Only tests give a
+    /// [`forced_variant`](FusedChain::forced_variant).
+    fn kernels_for(
         &self,
         chain: &[Operation<'_>],
         context: &Context<'_>,
-        variant: Option<usize>,
-    ) -> Result<Prepared> {
-        chain.iter().try_for_each(|operation| self.is_supported(operation))?;
-        let (head, tail) = chain
-            .split_first()
-            .filter(|_| layers::claim(chain) == chain.len())
-            .ok_or_else(|| invalid!("these {} layers cannot be one workload", chain.len()))?;
-        let recipe = layers::Job {
+        forced_variant: Option<usize>,
+    ) -> Result<KernelSequence> {
+        for operation in chain {
+            self.is_supported(operation)?;
+        }
+        if chain.is_empty() || layers::claim(chain) != chain.len() {
+            return Err(broken_contract(format!("these {} layers cannot be one workload", chain.len())));
+        }
+        let fused = FusedChain {
             context: &self.context,
             weights: context.weights,
             tables: context.tables,
-            head,
-            tail,
-            variant,
-        }
-        .recipe()?;
-        let (scratch_bytes, record) = (recipe.scratch_bytes(), recipe.record.clone());
-        let pipeline = Pipeline::new(&self.context, recipe)?;
-        let reads = pipeline.reads().to_vec();
-        Ok(Prepared {
-            implementation: Implementation::Device(Box::new(pipeline)),
-            reads,
-            scratch_bytes,
-            record,
-        })
+            head: &chain[0],
+            tail: &chain[1..],
+            forced_variant,
+        };
+        fused.kernels()
+    }
+
+    /// Wraps kernels as the workload that the runtime keeps in its plan.
+    fn prepare(&self, sequence: KernelSequence) -> Result<Prepared> {
+        let scratch_bytes = sequence.scratch_bytes();
+        let record = sequence.record.clone();
+        let workload = OpenClWorkload::new(&self.context, sequence)?;
+        let reads = workload.reads().to_vec();
+        let implementation = Implementation::Device(Box::new(workload));
+        Ok(Prepared { implementation, reads, scratch_bytes, record })
     }
 }
 
@@ -104,11 +140,7 @@ impl Backend for OpenCl {
 
     fn is_supported(&self, operation: &Operation<'_>) -> Result<(), Unsupported> {
         is_supported(operation)?;
-        let limit = self.context.device().max_allocation;
-        match layers::operands(operation).map(|info| info.byte_len()).find(|&bytes| bytes > limit) {
-            Some(value) => Err(Unsupported::Limit { what: "a tensor's size in bytes", value, limit }),
-            None => Ok(()),
-        }
+        layers::check_allocations(operation, self.context.device())
     }
 
     fn claim(&self, chain: &[Operation<'_>], _context: &Context<'_>) -> usize {
@@ -116,7 +148,7 @@ impl Backend for OpenCl {
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
-        self.prepare(chain, context, None)
+        self.prepare(self.kernels_for(chain, context, None)?)
     }
 
     fn domain(&self) -> Option<&dyn Domain> {

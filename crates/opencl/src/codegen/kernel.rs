@@ -1,264 +1,209 @@
+//! Collects what one kernel's `.cl` file expects: a value for each name that it uses.
+//!
+//! `define…` methods make macros. They change the source, so each new value costs a compilation. `pass…` methods
+//! add arguments, whose values leave the source as it is. `source_text.rs` joins the parts into a program.
+
 use std::fmt::Display;
 
 use inferrite_core::{DataType, ElementType};
 
-use super::types::{self, carrier};
-use super::{ALIGNMENT, Layout, Place, Source, stored_type};
-use crate::{DeviceInfo, DeviceKind};
+use super::arguments::{Divisor, NamedArgument};
+use super::types::{self, QuantExpressions};
+use super::{AccessPattern, Argument, BufferRef, TypedBuffer, stored_type};
+use crate::DeviceInfo;
+use crate::driver::WorkSize;
 
-/// Numbers are passed in vectors of this many 32-bit words.
-pub const WORDS_AT_ONCE: usize = 16;
-
-/// What is passed for one name.
-#[derive(Clone)]
-pub enum Argument {
-    Word(u32),
-    Long(i64),
-    Words([u32; 4]),
-    /// A buffer, and a word for the offset into it in units of [`ALIGNMENT`].
-    Tensor(Place),
-    /// The queue's record of indices that are out of range, and the number that it gives to this launch.
-    Fault,
-}
-
-/// A kernel's source, arguments and work sizes.
+/// A kernel that is being put together: the parts of its source, its arguments and its work size.
 #[derive(Clone)]
 pub struct Kernel {
+    /// The name of the C function, which the profiler shows.
     pub name: &'static str,
-    pub arguments: Vec<Argument>,
-    pub groups: usize,
-    pub group_size: usize,
-    files: Vec<&'static str>,
-    /// The type and name of each argument.
-    parameters: Vec<(String, String)>,
-    definitions: String,
-    /// Generated functions, which may use the definitions.
-    pub(super) functions: String,
-    prologue: String,
-}
-
-/// The size of a work-group that any kernel can have: a power of two.
-pub fn group_size(device: &DeviceInfo) -> usize {
-    1 << device.max_work_group_size.min(256).ilog2()
+    pub work: WorkSize,
+    /// The text of the `.cl` file that holds the kernel's body.
+    pub(super) file: &'static str,
+    /// The files that come before it, in order.
+    pub(super) includes: Vec<&'static str>,
+    pub(super) arguments: Vec<NamedArgument>,
+    /// The lines that define macros and vector types.
+    pub(super) definitions: String,
+    /// The statements that gather arguments into arrays, at the start of the body.
+    pub(super) arrays: String,
+    /// The functions that an [`Epilogue`](super::Epilogue) generated. Empty if the kernel stores its own results.
+    pub(super) epilogue: String,
 }
 
 impl Kernel {
-    pub fn new(name: &'static str, file: &'static str, groups: usize, group_size: usize) -> Self {
-        let (arguments, parameters, definitions, functions, prologue) = Default::default();
-        let files = vec![file];
-        Self { name, arguments, groups, group_size, files, parameters, definitions, functions, prologue }
+    /// A kernel whose body is in one of the [`files`](super::files).
+    pub fn new(name: &'static str, file: &'static str, work: WorkSize) -> Self {
+        Self {
+            name,
+            work,
+            file,
+            includes: Vec::new(),
+            arguments: Vec::new(),
+            definitions: String::new(),
+            arrays: String::new(),
+            epilogue: String::new(),
+        }
     }
 
-    /// A kernel with at least `count` work-items, which it knows by that name.
-    pub fn over(name: &'static str, file: &'static str, device: &DeviceInfo, count: usize) -> Self {
-        let mut kernel = Self::new(name, file, count.div_ceil(group_size(device)), group_size(device));
-        kernel.int("count", count);
+    /// A kernel with `count` independent work-items, rounded up to whole groups. It gets the argument `count`, by
+    /// which the surplus ones know to do nothing.
+    pub fn with_work_items(
+        name: &'static str,
+        file: &'static str,
+        device: &DeviceInfo,
+        count: usize,
+    ) -> Self {
+        let group_size = device.default_group_size();
+        let mut kernel = Self::new(name, file, WorkSize { groups: count.div_ceil(group_size), group_size });
+        kernel.pass_int("count", count);
         kernel
     }
 
-    /// Puts a file before those that it has.
+    /// The values of the arguments, in order.
+    pub fn into_arguments(self) -> Vec<Argument> {
+        self.arguments.into_iter().map(|argument| argument.value).collect()
+    }
+
+    /// Adds a file of helpers, after those that were included earlier.
     pub fn include(&mut self, file: &'static str) -> &mut Self {
-        self.files.insert(0, file);
+        self.includes.push(file);
         self
     }
 
+    /// Defines a macro. Its name may have parameters, as `MERGE(a, b)` does.
     pub fn define(&mut self, name: &str, value: impl Display) -> &mut Self {
         self.definitions += &format!("#define {name} {value}\n");
         self
     }
 
-    pub fn flag(&mut self, name: &str, on: bool) -> &mut Self {
-        self.define(name, u8::from(on))
+    /// Defines a macro as 1 or 0.
+    pub fn define_flag(&mut self, name: &str, is_on: bool) -> &mut Self {
+        self.define(name, u8::from(is_on))
     }
 
-    pub fn int(&mut self, name: &str, value: usize) -> &mut Self {
-        self.signed(name, value as isize)
-    }
-
-    pub fn signed(&mut self, name: &str, value: isize) -> &mut Self {
-        self.parameter("int", name, Argument::Word(value as u32))
-    }
-
-    pub fn long(&mut self, name: &str, value: i64) -> &mut Self {
-        self.parameter("long", name, Argument::Long(value))
-    }
-
-    pub fn float(&mut self, name: &str, value: f32) -> &mut Self {
-        self.parameter("float", name, Argument::Word(value.to_bits()))
-    }
-
-    /// A number for `quotient` to divide by. Zero counts as one.
-    pub fn divisor(&mut self, name: &str, value: usize) -> &mut Self {
-        self.parameter("Divisor", name, Argument::Words(divisor(value, 0)))
-    }
-
-    /// An array, which only the kernel's own body can see.
-    pub fn ints(&mut self, name: &str, values: impl IntoIterator<Item = usize>) -> &mut Self {
-        let mut elements = String::new();
-        for (index, value) in values.into_iter().enumerate() {
-            elements += &format!("{name}_{index}, ");
-            self.int(&format!("{name}_{index}"), value);
-        }
-        self.prologue += &format!("    const int {name}[] = {{{elements}0}};\n");
-        self
-    }
-
-    /// Defines `name(index)` as the position of a layout's element.
-    pub fn layout(&mut self, name: &str, layout: &Layout) -> &mut Self {
-        let mut terms = vec!["0".to_owned()];
-        if layout.offset != 0 {
-            terms.push(self.fresh("int", Argument::Word(layout.offset as u32)));
-        }
-        // Each time that an axis ends, the position jumps from where the walk would go on to where it must.
-        let (mut walked, mut reached) = (1, 0);
-        for (axis, &(extent, stride)) in layout.axes.iter().enumerate() {
-            match (axis, stride) {
-                (0, 0) => {}
-                (0, 1) => terms.push("(index)".into()),
-                (0, _) => {
-                    terms.push(format!("(index) * {}", self.fresh("uint", Argument::Word(stride as u32))))
-                }
-                _ => {
-                    let words = divisor(walked, (stride - reached) as u32);
-                    terms.push(format!("jumps(index, {})", self.fresh("Divisor", Argument::Words(words))));
-                }
-            }
-            (walked, reached) = (walked * extent, stride * extent as isize);
-        }
-        self.define(&format!("{name}(index)"), format!("((uint)({}))", terms.join(" + ")))
-    }
-
-    pub fn reads(&mut self, name: &str, pointee: &str, place: Place) -> &mut Self {
-        self.parameter(&format!("global const {pointee}*"), name, Argument::Tensor(place))
-    }
-
-    pub fn writes(&mut self, name: &str, pointee: &str, place: Place) -> &mut Self {
-        self.parameter(&format!("global {pointee}*"), name, Argument::Tensor(place))
-    }
-
-    pub fn may_fault(&mut self) -> &mut Self {
-        self.parameter("global long*", "fault", Argument::Fault)
-    }
-
-    /// A tensor for `LOAD` to read as `name_vector`s of `width` stored elements.
-    pub fn vectors(&mut self, name: &str, source: &Source, width: usize) -> &mut Self {
-        let dtype = source.element.dtype;
-        self.vector_type(name, dtype, width).reads(name, stored_type(dtype), source.place.clone())
-    }
-
-    /// Like [`Self::vectors`], and defines `name_number(stored)`. There must not be several scales.
-    pub fn numbers(&mut self, name: &str, source: &Source, width: usize) -> &mut Self {
-        let number = types::widen("(stored)", source.element.dtype, self.grid(&source.element));
-        self.vectors(name, source, width).define(&format!("{name}_number(stored)"), number)
-    }
-
-    pub fn vector_type(&mut self, name: &str, dtype: DataType, width: usize) -> &mut Self {
-        let (stored, bits) = (stored_type(dtype), carrier(dtype.size() * width));
+    /// Declares `<name>_vector`: `width` stored elements that move in one access. See `DECLARE_VECTOR` in
+    /// `prelude.cl`.
+    pub fn define_vector_type(&mut self, name: &str, dtype: DataType, width: usize) -> &mut Self {
+        let stored = stored_type(dtype);
+        let bits = types::bits_type(dtype.size() * width);
         self.definitions += &format!("DECLARE_VECTOR({name}, {stored}, {width}, {bits})\n");
         self
     }
 
-    pub(super) fn grid(&mut self, element: &ElementType) -> types::Grid {
-        let quantization = element.quantization.as_ref()?;
-        let zero = self.fresh("int", Argument::Word(quantization.zero_point(0) as u32));
-        Some([self.fresh("float", Argument::Word(quantization.scale(0).to_bits())), zero])
+    /// Defines `<name>(index)` as the position that a pattern maps an index to. Its sizes and strides are
+    /// arguments.
+    pub fn define_access(&mut self, name: &str, pattern: &AccessPattern) -> &mut Self {
+        let mut terms = vec!["0".to_owned()];
+        if pattern.offset != 0 {
+            terms.push(self.pass_unique("offset", "int", Argument::Word(pattern.offset as u32)));
+        }
+        match pattern.axes.first().map(|innermost| innermost.stride) {
+            None | Some(0) => {}
+            Some(1) => terms.push("(index)".into()),
+            Some(stride) => {
+                let stride = self.pass_unique("stride", "uint", Argument::Word(stride as u32));
+                terms.push(format!("(index) * {stride}"));
+            }
+        }
+        for jump in pattern.jumps() {
+            let jump = self.pass_unique("jump", "Divisor", Argument::Divisor(jump));
+            terms.push(format!("axis_jumps(index, {jump})"));
+        }
+        self.define(&format!("{name}(index)"), format!("((uint)({}))", terms.join(" + ")))
     }
 
-    /// Adds an argument under a name of its own, and gives that.
-    pub(super) fn fresh(&mut self, ctype: &str, argument: Argument) -> String {
-        let name = self.fresh_name();
-        self.parameter(ctype, &name, argument);
-        name
+    /// Passes a size or a count as an `int`. The checks in `layers/support.rs` keep it within that range.
+    pub fn pass_int(&mut self, name: &str, value: usize) -> &mut Self {
+        self.pass_signed(name, value as isize)
     }
 
-    pub(super) fn fresh_name(&self) -> String {
-        format!("argument{}", self.arguments.len())
+    /// Passes an `int` that may be negative.
+    pub fn pass_signed(&mut self, name: &str, value: isize) -> &mut Self {
+        self.pass(name, "int", Argument::Word(value as u32))
     }
 
-    fn parameter(&mut self, ctype: &str, name: &str, argument: Argument) -> &mut Self {
-        self.parameters.push((ctype.into(), name.into()));
-        self.arguments.push(argument);
+    pub fn pass_long(&mut self, name: &str, value: i64) -> &mut Self {
+        self.pass(name, "long", Argument::Long(value))
+    }
+
+    pub fn pass_float(&mut self, name: &str, value: f32) -> &mut Self {
+        self.pass(name, "float", Argument::Word(value.to_bits()))
+    }
+
+    /// Passes a number that the kernel divides by, as a [`Divisor`].
+    pub fn pass_divisor(&mut self, name: &str, value: usize) -> &mut Self {
+        self.pass(name, "Divisor", Argument::Divisor(Divisor::new(value)))
+    }
+
+    /// Passes an array of `int`s. Only the kernel's body sees it as an array; functions with `PARAMETERS` do not.
+    pub fn pass_int_array(&mut self, name: &str, values: impl IntoIterator<Item = usize>) -> &mut Self {
+        let mut elements = String::new();
+        for (index, value) in values.into_iter().enumerate() {
+            elements += &format!("{name}_{index}, ");
+            self.pass_int(&format!("{name}_{index}"), value);
+        }
+        // C has no empty arrays, so each ends in a spare zero.
+        self.arrays += &format!("    const int {name}[] = {{{elements}0}};\n");
         self
     }
 
-    /// The kernel's real parameters, and the statements that give each argument its name.
-    ///
-    /// A driver spends time on every parameter at every launch, so after the buffers, all numbers travel together.
-    fn signature(&self) -> (Vec<String>, String) {
-        let (mut signature, mut unpacking, mut words) = (Vec::new(), String::new(), 0);
-        let mut take = |count: usize| {
-            let name = |word: usize| format!("words{}.s{:x}", word / WORDS_AT_ONCE, word % WORDS_AT_ONCE);
-            words += count;
-            (words - count..words).map(name).collect::<Vec<_>>().join(", ")
-        };
-        for ((ctype, name), argument) in self.parameters.iter().zip(&self.arguments) {
-            let statement = match argument {
-                Argument::Word(_) => format!("const {ctype} {name} = as_{ctype}({})", take(1)),
-                Argument::Long(_) => format!("const {ctype} {name} = as_{ctype}((uint2)({}))", take(2)),
-                Argument::Words(_) => format!("const {ctype} {name} = ({ctype})({})", take(4)),
-                Argument::Tensor(_) => format!("{name} += {} * ({ALIGNMENT} / sizeof(*{name}))", take(1)),
-                Argument::Fault => String::new(),
-            };
-            unpacking += &format!("    {statement};\n");
-            if matches!(argument, Argument::Tensor(_) | Argument::Fault) {
-                signature.push(format!("{ctype} restrict {name}"));
-            }
-            if matches!(argument, Argument::Fault) {
-                signature.push(format!("uint {name}_launch"));
-            }
-        }
-        signature
-            .extend((0..words.div_ceil(WORDS_AT_ONCE)).map(|at| format!("uint{WORDS_AT_ONCE} words{at}")));
-        (signature, unpacking)
+    /// Passes a buffer that the kernel reads, as a pointer to the C type `pointee`.
+    pub fn pass_input(&mut self, name: &str, pointee: &str, buffer: BufferRef) -> &mut Self {
+        self.pass(name, &format!("global const {pointee}*"), Argument::Buffer(buffer))
     }
 
-    /// The whole program. In its files, `KERNEL` starts the kernel; a function that takes `PARAMETERS` and is
-    /// given `ARGUMENTS` sees what the kernel does.
-    pub fn source(&self, device: &DeviceInfo) -> String {
-        let declared: Vec<_> =
-            self.parameters.iter().map(|(ctype, name)| format!("{ctype} {name}")).collect();
-        let passed: Vec<_> = self.parameters.iter().map(|(_, name)| name.as_str()).collect();
-        let (signature, unpacking) = self.signature();
-        let Self { name, group_size, definitions, functions, .. } = self;
-        let start = format!(
-            "kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void {name}({}) {{\n{unpacking}{}",
-            signature.join(", "),
-            self.prologue
-        );
-        let (kernel, includes) = self.files.split_last().unwrap_or((&"", &[]));
-        format!(
-            "#define PTX {}\n#define ON_CPU {}\n#define GROUP {group_size}\n{}{definitions}#define PARAMETERS {}\n\
-             #define ARGUMENTS {}\n{}{functions}{}",
-            device.ptx,
-            u8::from(device.kind == DeviceKind::Cpu),
-            include_str!("../../kernels/prelude.cl"),
-            declared.join(", "),
-            passed.join(", "),
-            includes.concat(),
-            kernel.replace("KERNEL {", &start),
-        )
+    /// Passes a buffer that the kernel writes, as a pointer to the C type `pointee`.
+    pub fn pass_output(&mut self, name: &str, pointee: &str, buffer: BufferRef) -> &mut Self {
+        self.pass(name, &format!("global {pointee}*"), Argument::Buffer(buffer))
     }
-}
 
-/// The fields of a `Divisor`: see `prelude.cl`.
-fn divisor(value: usize, jump: u32) -> [u32; 4] {
-    let value = value.max(1) as u64;
-    let shift = value.next_power_of_two().ilog2();
-    [((((1 << shift) - value) << 32) / value + 1) as u32, shift, value as u32, jump]
-}
+    /// Passes `fault` and `fault_launch`, with which the kernel reports an index that is out of range.
+    pub fn pass_fault_record(&mut self) -> &mut Self {
+        self.pass("fault", "global long*", Argument::FaultRecord)
+    }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn multiplying_divides_every_index_exactly() {
-        let greatest = i32::MAX as u32;
-        for value in (1..300).chain([65_535, 65_537, 1 << 30, greatest - 1, greatest]) {
-            let [multiplier, shift, ..] = super::divisor(value as usize, 0);
-            let last = greatest / value * value;
-            for n in [0, 1, value - 1, value, last - 1, last, greatest] {
-                let high = ((u64::from(n) * u64::from(multiplier)) >> 32) as u32;
-                assert_eq!((high + n) >> shift, n / value, "{n} / {value}");
-            }
-        }
+    /// Passes a tensor that `LOAD(name, index)` reads as a `<name>_vector` of `width` stored elements.
+    pub fn pass_vectors(&mut self, name: &str, tensor: &TypedBuffer, width: usize) -> &mut Self {
+        let dtype = tensor.element.dtype;
+        self.define_vector_type(name, dtype, width);
+        self.pass_input(name, stored_type(dtype), tensor.buffer.clone())
+    }
+
+    /// Like [`Self::pass_vectors`], and also defines `<name>_number(stored)`, which decodes one element. The
+    /// tensor must not be quantized per axis.
+    pub fn pass_numbers(&mut self, name: &str, tensor: &TypedBuffer, width: usize) -> &mut Self {
+        let quantization = self.pass_quantization(&tensor.element);
+        let number = types::decode("(stored)", tensor.element.dtype, quantization);
+        self.pass_vectors(name, tensor, width).define(&format!("{name}_number(stored)"), number)
+    }
+
+    /// Passes the one scale and zero point of a type, if it is quantized.
+    pub(super) fn pass_quantization(&mut self, element: &ElementType) -> Option<QuantExpressions> {
+        let quantization = element.quantization.as_ref()?;
+        let zero_point = Argument::Word(quantization.zero_point(0) as u32);
+        let scale = Argument::Word(quantization.scale(0).to_bits());
+        Some(QuantExpressions {
+            zero_point: self.pass_unique("zero_point", "int", zero_point),
+            scale: self.pass_unique("scale", "float", scale),
+        })
+    }
+
+    /// Passes an argument that only generated code uses, and gives the [name](Self::unique_name) that it got.
+    pub(super) fn pass_unique(&mut self, stem: &str, c_type: &str, value: Argument) -> String {
+        let name = self.unique_name(stem);
+        self.pass(&name, c_type, value);
+        name
+    }
+
+    /// A name for the next argument, such as `scale_12`. The number is its position, so no other has it.
+    pub(super) fn unique_name(&self, stem: &str) -> String {
+        format!("{stem}_{}", self.arguments.len())
+    }
+
+    fn pass(&mut self, name: &str, c_type: &str, value: Argument) -> &mut Self {
+        self.arguments.push(NamedArgument { c_type: c_type.into(), name: name.into(), value });
+        self
     }
 }

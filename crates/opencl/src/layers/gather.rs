@@ -1,43 +1,81 @@
-use inferrite_core::Result;
+//! The three kinds of gather, with `gather.cl`.
+//!
+//! For each, an output element's position in the data is the sum of two parts: one that follows from its position
+//! in the output, and one from the indices that it reads. Only the strides differ between the kinds.
+
+use std::ops::Range;
+
 use inferrite_core::layer::Gather;
+use inferrite_core::{Result, Shape};
 
-use super::Job;
-use crate::codegen::{Kernel, Layout, Recipe};
+use super::FusedChain;
+use crate::codegen::{AccessPattern, KernelSequence, TypedBuffer, files};
 
-impl Job<'_> {
-    pub(super) fn gather(self, gather: Gather) -> Result<Recipe> {
-        let indices = self.head.input(1);
-        let (x, at, y) = (self.x().info.shape(), indices.info.shape(), self.y().shape());
-        let (x_strides, at_strides) = (x.strides(), at.strides());
-        let zeros = |count| vec![0; count];
-        // The axes that are indexed, and how each output axis moves through the tensor and through the indices.
-        let (indexed, in_x, in_indices) = match gather {
-            Gather::Slices { axis, batch_dims } => (
-                axis..axis + 1,
-                [&x_strides[..axis], &zeros(at.rank() - batch_dims), &x_strides[axis + 1..]].concat(),
-                [&at_strides[..batch_dims], &zeros(axis - batch_dims), &at_strides[batch_dims..]].concat(),
-            ),
+/// How a gather's output axes relate to its two inputs.
+struct GatherStrides {
+    /// The axes of the data along which the indices choose.
+    indexed_axes: Range<usize>,
+    /// For each output axis, its stride in the data. It is zero for the axes that come from the indices.
+    in_data: Vec<usize>,
+    /// For each output axis, its stride in the indices. It is zero for the axes that come from the data.
+    in_indices: Vec<usize>,
+}
+
+impl GatherStrides {
+    fn new(gather: Gather, data: &Shape, indices: &Shape, output_rank: usize) -> Self {
+        let data_strides = data.strides();
+        let index_strides = indices.strides();
+        let zeros = |count: usize| vec![0; count];
+        // The data's strides, with the indexed axes replaced by so many axes of the indices.
+        let replacing = |indexed: &Range<usize>, count: usize| {
+            [&data_strides[..indexed.start], &zeros(count), &data_strides[indexed.end..]].concat()
+        };
+        let mut strides = match gather {
+            Gather::Slices { axis, batch_dims } => {
+                let indexed_axes = axis..axis + 1;
+                let (batch, rest) = index_strides.split_at(batch_dims);
+                let in_indices = [batch, &zeros(axis - batch_dims), rest].concat();
+                Self { in_data: replacing(&indexed_axes, rest.len()), in_indices, indexed_axes }
+            }
             Gather::Elements { axis } => {
-                (axis..axis + 1, [&x_strides[..axis], &[0], &x_strides[axis + 1..]].concat(), at_strides)
+                let indexed_axes = axis..axis + 1;
+                Self { in_data: replacing(&indexed_axes, 1), in_indices: index_strides, indexed_axes }
             }
             Gather::Nd { batch_dims } => {
-                let (rows, end) = (at.rank() - 1, batch_dims + at[at.rank() - 1]);
-                let in_x = [&x_strides[..batch_dims], &zeros(rows - batch_dims), &x_strides[end..]].concat();
-                (batch_dims..end, in_x, at_strides[..rows].to_vec())
+                // The last axis of the indices holds one coordinate for each indexed axis.
+                let last = indices.rank() - 1;
+                let indexed_axes = batch_dims..batch_dims + indices[last];
+                let in_indices = index_strides[..last].to_vec();
+                Self { in_data: replacing(&indexed_axes, last - batch_dims), in_indices, indexed_axes }
             }
         };
-        let slice =
-            if matches!(gather, Gather::Elements { .. }) { 1 } else { x[indexed.end..].iter().product() };
-        let width = self.width(slice);
+        strides.in_indices.resize(output_rank, 0);
+        strides
+    }
+}
 
-        let file = include_str!("../../kernels/gather.cl");
-        let mut kernel = Kernel::over("gather", file, self.device(), y.elements() / width);
-        kernel.define("DEPTH", indexed.len()).may_fault().vectors("indices", &indices.into(), 1);
-        kernel
-            .ints("extents", x[indexed.clone()].iter().copied())
-            .ints("strides", x_strides[indexed].iter().copied());
-        kernel.layout("x_at", &Layout::new(y, &in_x));
-        kernel.layout("indices_at", &Layout::new(y, &[in_indices, zeros(y.rank())].concat()));
-        self.moving(kernel, width)
+impl FusedChain<'_> {
+    pub(super) fn gather(self, gather: Gather) -> Result<KernelSequence> {
+        let indices = self.head.input(1);
+        let data = self.input().info.shape();
+        let output = self.output().shape();
+        let GatherStrides { indexed_axes, in_data, in_indices } =
+            GatherStrides::new(gather, data, indices.info.shape(), output.rank());
+        // The neighbouring elements that one index picks.
+        let slice_len = match gather {
+            Gather::Elements { .. } => 1,
+            Gather::Slices { .. } | Gather::Nd { .. } => data[indexed_axes.end..].iter().product(),
+        };
+        let width = self.vector_width(slice_len);
+
+        let mut kernel = self.kernel_over_output("gather", files::GATHER, width);
+        kernel.define("INDEXED_AXES", indexed_axes.len());
+        kernel.pass_fault_record();
+        kernel.pass_vectors("indices", &TypedBuffer::input(indices), 1);
+        kernel.pass_int_array("extents", data[indexed_axes.clone()].iter().copied());
+        kernel.pass_int_array("strides", data.strides()[indexed_axes].iter().copied());
+        kernel.define_access("x_at", &AccessPattern::new(output, &in_data));
+        kernel.define_access("indices_at", &AccessPattern::new(output, &in_indices));
+        self.complete_copying_kernel(kernel, width)
     }
 }

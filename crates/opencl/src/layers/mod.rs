@@ -1,40 +1,64 @@
-//! The recipe for each layer.
+//! Chooses the kernels for each layer, and gives them their macros, arguments and epilogue.
+//!
+//! [`support`] says which layers the backend takes, and [`fusion`] which of them share a workload. For such a
+//! chain, [`FusedChain::kernels`] goes by the first layer to one of the other modules. Each of those makes a
+//! [`Kernel`] from a `.cl` file, and ends its [`Epilogue`] in one of three ways, all of which append the chain's
+//! other layers:
+//!
+//! | The first layer gives | The epilogue ends with |
+//! |---|---|
+//! | A number, such as a mean | [`FusedChain::finish_with_number`] |
+//! | A stored element of its output | [`FusedChain::finish_with_stored`] |
+//! | An element of its input, unchanged | [`FusedChain::finish_with_copy`] |
 
+mod fusion;
 mod gather;
 mod movement;
 mod normalize;
+mod pad;
 mod pool;
 mod product;
 mod reduce;
+mod reduction_tree;
 mod resize;
+mod statistic;
 mod support;
 mod window;
 
+pub(crate) use fusion::claim;
 use inferrite_core::backend::{Operand, Operation, TableBudget, Unsupported, WeightStore};
-use inferrite_core::{DataType, Layer, Result, TensorInfo};
+use inferrite_core::quantized::QuantParams;
+use inferrite_core::{DataType, Layer, Result, Tensor, TensorInfo};
+pub(crate) use support::check_allocations;
 pub use support::is_supported;
-pub(crate) use support::{claim, operands};
 
-use crate::codegen::{Epilogue, Kernel, Place, Recipe, Source, number_type, stored_type};
+use crate::codegen::{
+    BufferRef, Epilogue, Kernel, KernelSequence, TypedBuffer, computes_in_float, files, stored_type,
+    unsigned_of_same_size,
+};
 use crate::{CompileContext, DeviceInfo};
 
-/// A supported layer, and the elementwise layers that are fused after it.
+/// The layers of one workload, with what is needed to make its kernels.
 #[derive(Clone, Copy)]
-pub(crate) struct Job<'a> {
+pub(crate) struct FusedChain<'a> {
     pub context: &'a CompileContext,
     pub weights: &'a WeightStore,
     pub tables: &'a TableBudget,
+    /// The first layer, which decides the kernels.
     pub head: &'a Operation<'a>,
+    /// The elementwise layers after it, which go into the epilogue.
     pub tail: &'a [Operation<'a>],
-    /// For tests: which of a product's variants to take in place of the fastest. Any cuts a long softmax into parts.
-    pub variant: Option<usize>,
+    /// For tests: the index of the variant that a product takes in place of the fastest. With any index, a long
+    /// softmax is cut into parts even on a CPU.
+    pub forced_variant: Option<usize>,
 }
 
-impl<'a> Job<'a> {
-    pub fn recipe(self) -> Result<Recipe> {
+impl<'a> FusedChain<'a> {
+    /// The kernels that compute the whole chain.
+    pub fn kernels(self) -> Result<KernelSequence> {
         match self.head.layer {
             layer if layer.is_elementwise() => self.elementwise(),
-            Layer::Conv(_) | Layer::TransposeConv(_) | Layer::MatMul(_) => self.product(),
+            layer if layer.is_product() => self.product(),
             Layer::Pool(pool) => self.pool(pool),
             Layer::Resize(resize) => self.resize(resize),
             Layer::Reduce(reduce) => self.reduce(reduce.op, reduce.axes),
@@ -47,88 +71,110 @@ impl<'a> Job<'a> {
             Layer::Concat(axis) => self.concat(*axis),
             Layer::Pad(pad) => self.pad(pad),
             Layer::Gather(gather) => self.gather(*gather),
+            // `is_supported` has declined these already.
             layer => Err(Unsupported::Operator(layer.name().to_owned()).into()),
         }
+    }
+
+    /// A chain that is elementwise throughout is all epilogue.
+    fn elementwise(self) -> Result<KernelSequence> {
+        let (mut kernel, width) = self.epilogue_only_kernel("elementwise");
+        let mut epilogue = Epilogue::without_result(&mut kernel, width);
+        let stored = epilogue.apply(self.head, None)?;
+        self.finish_with_stored(epilogue, &stored)?;
+        Ok(KernelSequence::new("elementwise", arithmetic_type(self.input().info)).then(kernel))
     }
 
     fn device(self) -> &'a DeviceInfo {
         self.context.device()
     }
 
-    fn x(self) -> Operand<'a> {
+    /// The head's first input, which kernels call `x`.
+    fn input(self) -> Operand<'a> {
         self.head.input(0)
     }
 
-    /// The output of the first layer.
-    fn y(self) -> &'a TensorInfo {
+    /// The head's output. If there is a tail, it exists only in registers.
+    fn output(self) -> &'a TensorInfo {
         self.head.output().info
     }
 
-    /// The vector width for runs of `len` elements: about 16 bytes, if that divides them.
-    fn width(self, len: usize) -> usize {
-        let widest = if self.y().dtype().size() <= 2 { 8 } else { 4 };
-        [widest, 4].into_iter().find(|&width| len.is_multiple_of(width)).unwrap_or(1)
+    /// How many elements a work-item handles at once, where they come in runs of `run_len`: up to about 16 bytes
+    /// of the output, if that divides the runs.
+    fn vector_width(self, run_len: usize) -> usize {
+        let widest = if self.output().dtype().size() <= 2 { 8 } else { 4 };
+        width_dividing(run_len, widest)
     }
 
-    /// A kernel that is only an epilogue over the output, and its width.
-    fn over_output(self, name: &'static str) -> (Kernel, usize) {
-        let width = self.width(self.y().elements());
-        let file = include_str!("../../kernels/elementwise.cl");
-        (Kernel::over(name, file, self.device(), self.y().elements() / width), width)
+    /// A kernel with a work-item for each `width` elements of the output.
+    fn kernel_over_output(self, name: &'static str, file: &'static str, width: usize) -> Kernel {
+        Kernel::with_work_items(name, file, self.device(), self.output().elements() / width)
     }
 
-    fn elementwise(self) -> Result<Recipe> {
-        let (mut kernel, width) = self.over_output("elementwise");
-        let mut epilogue = Epilogue::new(&mut kernel, width, "int");
-        let stored = epilogue.apply(self.head, None)?;
-        epilogue.store(&stored, self.head.output(), self.tail)?;
-        Ok(Recipe::new("elementwise", arithmetic(self.x().info)).with(kernel))
+    /// A kernel that only runs its epilogue on the whole output, and the width that the epilogue must have.
+    fn epilogue_only_kernel(self, name: &'static str) -> (Kernel, usize) {
+        let width = self.vector_width(self.output().elements());
+        (self.kernel_over_output(name, files::ELEMENTWISE, width), width)
     }
 
-    /// Ends an epilogue that has computed the first layer's result as a number.
-    fn store_number(self, mut epilogue: Epilogue<'_>, number: &str) -> Result<()> {
-        let stored = epilogue.narrow(number, self.y());
-        epilogue.store(&stored, self.head.output(), self.tail)
+    /// Ends an epilogue that has the head's output as a stored element.
+    fn finish_with_stored(self, epilogue: Epilogue<'_>, stored: &str) -> Result<()> {
+        epilogue.finish_chain(stored, self.head.output(), self.tail)
     }
 
-    /// The input of a layer that only moves elements. With nothing fused, types of one size share a program.
-    fn moved(self, operand: Operand<'_>) -> Source {
-        let source = Source::from(operand);
-        if self.tail.is_empty() { Source::new(source.place, bits_of(operand.info.dtype())) } else { source }
+    /// Ends an epilogue that has the head's output as a number, which is first rounded to the output's type.
+    fn finish_with_number(self, mut epilogue: Epilogue<'_>, number: &str) -> Result<()> {
+        let stored = epilogue.encode(number, self.output());
+        self.finish_with_stored(epilogue, &stored)
     }
 
-    /// Ends an epilogue that has a [moved](Self::moved) element.
-    fn store_moved(self, epilogue: Epilogue<'_>, stored: &str) -> Result<()> {
-        if self.tail.is_empty() {
-            epilogue.store_as(
-                stored,
-                bits_of(self.y().dtype()),
-                Place::Output { bytes: self.y().byte_len() },
-            );
-            return Ok(());
+    /// Ends an epilogue that has an element of [`Self::input_to_copy`].
+    fn finish_with_copy(self, epilogue: Epilogue<'_>, stored: &str) -> Result<()> {
+        if !self.tail.is_empty() {
+            return self.finish_with_stored(epilogue, stored);
         }
-        epilogue.store(stored, self.head.output(), self.tail)
+        let output = BufferRef::Output { bytes: self.output().byte_len() };
+        epilogue.finish_into(stored, unsigned_of_same_size(self.output().dtype()), output);
+        Ok(())
     }
 
-    /// Gives a kernel that moves elements its input `x` and its epilogue.
-    fn moving(self, mut kernel: Kernel, width: usize) -> Result<Recipe> {
-        let x = self.moved(self.x());
-        kernel.vectors("x", &x, width);
-        self.store_moved(Epilogue::new(&mut kernel, width, stored_type(x.element.dtype)), "result")?;
-        Ok(Recipe::new(kernel.name.replace('_', " "), self.y().dtype()).with(kernel))
+    /// The input of a head that only moves elements. Without a tail, nothing looks at them, so they pass as plain
+    /// bits.
+    fn input_to_copy(self) -> TypedBuffer {
+        let input = self.input();
+        if self.tail.is_empty() {
+            TypedBuffer::new(BufferRef::input(input), unsigned_of_same_size(input.info.dtype()))
+        } else {
+            TypedBuffer::input(input)
+        }
+    }
+
+    /// Completes a kernel that only moves elements, by giving it the input `x` and an epilogue.
+    fn complete_copying_kernel(self, mut kernel: Kernel, width: usize) -> Result<KernelSequence> {
+        let x = self.input_to_copy();
+        kernel.pass_vectors("x", &x, width);
+        self.finish_with_copy(Epilogue::new(&mut kernel, width, stored_type(x.element.dtype)), "result")?;
+        let algorithm = kernel.name.replace('_', " ");
+        Ok(KernelSequence::new(algorithm, self.output().dtype()).then(kernel))
+    }
+
+    /// A table of one element: the one of the output's type that stands for a number.
+    fn fill_value(self, number: f32) -> Result<BufferRef> {
+        let stored = match QuantParams::of(self.output()) {
+            Some(quantization) => quantization.quantize(number) as f64,
+            None if self.output().dtype() == DataType::Bool => f64::from(number != 0.0),
+            None => number.into(),
+        };
+        Ok(BufferRef::table(Tensor::from_fn(self.output().with_shape(&[])?, |_| stored)?.bytes()))
     }
 }
 
-fn bits_of(dtype: DataType) -> DataType {
-    match dtype.size() {
-        1 => DataType::U8,
-        2 => DataType::U16,
-        4 => DataType::U32,
-        _ => DataType::U64,
-    }
+/// The first of `widest`, 4 and 1 that divides `len`.
+fn width_dividing(len: usize, widest: usize) -> usize {
+    [widest, 4].into_iter().find(|&width| len.is_multiple_of(width)).unwrap_or(1)
 }
 
-/// The type that a tensor's elements are computed in.
-fn arithmetic(info: &TensorInfo) -> DataType {
-    if number_type(info.element()) == "float" { DataType::F32 } else { info.dtype() }
+/// The type that the profiler reports a tensor's elements to be computed in.
+fn arithmetic_type(info: &TensorInfo) -> DataType {
+    if computes_in_float(info.element()) { DataType::F32 } else { info.dtype() }
 }

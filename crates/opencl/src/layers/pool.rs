@@ -1,43 +1,54 @@
+//! Pooling, with `pool.cl`. Global pooling is a reduction instead, which spreads one window over many work-items.
+
 use inferrite_core::Result;
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{Axes, Pool, PoolKind, ReduceOp, WindowAxis};
 
-use super::reduce::define_identity;
-use super::window::Sweeps;
-use super::{Job, arithmetic};
-use crate::codegen::{Epilogue, Kernel, Recipe, Source, number_type};
+use super::statistic::define_identity;
+use super::window::ImageWindow;
+use super::{FusedChain, arithmetic_type};
+use crate::codegen::{Epilogue, KernelSequence, TypedBuffer, files, number_type};
 
-pub(super) fn check(pool: &Pool, operation: &Operation<'_>) -> Result<Sweeps, Unsupported> {
-    let x = operation.input(0).info;
-    Sweeps::new(x, pool.window_axes(x.shape()))
+/// A pooling layer's window, if it is supported.
+pub(super) fn checked_window(pool: &Pool, operation: &Operation<'_>) -> Result<ImageWindow, Unsupported> {
+    let input = operation.input(0).info;
+    ImageWindow::new(input, pool.window_axes(input.shape()))
 }
 
-impl Job<'_> {
-    pub(super) fn pool(self, pool: &Pool) -> Result<Recipe> {
-        let (sweeps, rank) = (check(pool, self.head)?, self.y().rank());
+/// Whether the window has a single position, in which it covers exactly the input.
+fn is_global(axis: &WindowAxis) -> bool {
+    axis.kernel == axis.input && axis.output == 1 && axis.dilation == 1 && axis.pad_before == 0
+}
+
+impl FusedChain<'_> {
+    pub(super) fn pool(self, pool: &Pool) -> Result<KernelSequence> {
+        let window = checked_window(pool, self.head)?;
+        let channel_axis = self.output().rank() - 1;
         let op = if pool.kind == PoolKind::Max { ReduceOp::Max } else { ReduceOp::Mean };
-        let whole = |sweep: &WindowAxis| {
-            (sweep.kernel, sweep.output, sweep.dilation, sweep.pad_before) == (sweep.input, 1, 1, 0)
-        };
-        if pool.kind != PoolKind::L2 && sweeps.0.iter().all(whole) {
-            return self.reduce(op, Axes::new(1..rank - 1)?);
+        if pool.kind != PoolKind::L2 && window.both_axes(is_global) {
+            return self.reduce(op, Axes::new(1..channel_axis)?);
         }
 
-        let (x, channels) = (Source::from(self.x()), self.y().shape()[rank - 1]);
-        let (width, file) = (self.width(channels), include_str!("../../kernels/pool.cl"));
-        let mut kernel = Kernel::over("pool", file, self.device(), self.y().elements() / width);
-        kernel.flag("MAXIMUM", pool.kind == PoolKind::Max).flag("SQUARES", pool.kind == PoolKind::L2);
-        kernel.numbers("x", &x, width).divisor("channels", channels / width);
-        kernel.int("count_padding", pool.count_padding.into());
-        define_identity(&mut kernel, op, &x);
-        for (sweep, axis) in sweeps.named() {
-            let name = |stem| format!("{stem}_{axis}");
-            kernel.int(&name("inputs"), sweep.input).divisor(&name("outputs"), sweep.output);
-            kernel.int(&name("taps"), sweep.kernel).int(&name("stride"), sweep.stride);
-            kernel.divisor(&name("dilation"), sweep.dilation);
-            kernel.int(&name("before"), sweep.pad_before).int(&name("after"), sweep.pad_after);
+        let x = TypedBuffer::input(self.input());
+        let channels = self.output().shape()[channel_axis];
+        let width = self.vector_width(channels);
+        let mut kernel = self.kernel_over_output("pool", files::POOL, width);
+        kernel.define_flag("MAXIMUM", pool.kind == PoolKind::Max);
+        kernel.define_flag("SQUARES", pool.kind == PoolKind::L2);
+        kernel.pass_numbers("x", &x, width);
+        kernel.pass_divisor("channels", channels / width);
+        kernel.pass_int("count_padding", pool.count_padding.into());
+        define_identity(&mut kernel, op, &x.element);
+        for (letter, axis) in window.lettered() {
+            kernel.pass_int(&format!("inputs_{letter}"), axis.input);
+            kernel.pass_divisor(&format!("outputs_{letter}"), axis.output);
+            kernel.pass_int(&format!("taps_{letter}"), axis.kernel);
+            kernel.pass_int(&format!("stride_{letter}"), axis.stride);
+            kernel.pass_divisor(&format!("dilation_{letter}"), axis.dilation);
+            kernel.pass_int(&format!("before_{letter}"), axis.pad_before);
+            kernel.pass_int(&format!("after_{letter}"), axis.pad_after);
         }
-        self.store_number(Epilogue::new(&mut kernel, width, number_type(&x.element)), "result")?;
-        Ok(Recipe::new("direct", arithmetic(self.x().info)).with(kernel))
+        self.finish_with_number(Epilogue::new(&mut kernel, width, number_type(&x.element)), "result")?;
+        Ok(KernelSequence::new("direct", arithmetic_type(self.input().info)).then(kernel))
     }
 }

@@ -1,88 +1,91 @@
-//! Which layers the backend takes, and which it fuses.
+//! Which layers the backend takes.
+//!
+//! [`is_supported`] names every [`Layer`], so a new one does not compile until it is taken or declined here. One
+//! that is taken also needs kernels: a formula in `codegen/epilogue.rs` if it is elementwise, and otherwise an arm
+//! in [`FusedChain::kernels`](super::FusedChain::kernels).
 
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::{Layer, TensorInfo};
 
-use super::product::Problem;
-use super::{pool, resize};
+use super::product::GemmProblem;
+use super::{pad, pool, resize};
+use crate::DeviceInfo;
 
-/// Kernels count in 31 bits.
+/// The most elements in a tensor, since kernels count them in an `int`.
 pub(super) const MAX_ELEMENTS: usize = i32::MAX as usize;
-/// Positions along a padded axis can be added without overflow.
-pub(super) const MAX_EXTENT: usize = 1 << 29;
+/// The longest axis that is padded or has a window on it. A few positions along it can be added within an `int`.
+pub(super) const MAX_PADDED_EXTENT: usize = 1 << 29;
+
+/// Which of a layer's tensors must have a type that the device computes in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ComputesOn {
+    AllTensors,
+    /// The layer only copies elements, or its types have been checked by a rule of its own.
+    Nothing,
+}
 
 /// Whether the backend takes an operation on a device with enough memory, and if not, why. It needs no driver.
 pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
-    let computes = match operation.layer {
-        Layer::Select
-        | Layer::Transpose(_)
-        | Layer::Broadcast(_)
-        | Layer::Slice(_)
-        | Layer::Concat(_)
-        | Layer::Gather(_) => false,
-        Layer::Pad(pad) => {
-            let padded = operation.output().info.shape().iter().zip(&pad.amounts);
-            let longest = padded.filter(|(_, amounts)| **amounts != [0, 0]).map(|(&extent, _)| extent).max();
-            at_most("a padded axis", longest.unwrap_or(0), MAX_EXTENT)?;
-            false
+    use Layer::*;
+    let computes_on = match operation.layer {
+        Unary(_) | Binary(_) | Compare(_) | Cast(_) | Quantize(_) | Dequantize(_) => ComputesOn::AllTensors,
+        Reduce(_) | ArgReduce(_) | Softmax(_) | LayerNorm(_) => ComputesOn::AllTensors,
+        Select | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Gather(_) => ComputesOn::Nothing,
+        Conv(_) | TransposeConv(_) | MatMul(_) => {
+            check_computable("output", operation.output().info)?;
+            GemmProblem::new(operation)?;
+            ComputesOn::Nothing
         }
-        Layer::Resize(descriptor) => {
-            resize::check(descriptor, operation)?;
-            !resize::copies(descriptor, operation)
+        Pool(descriptor) => {
+            pool::checked_window(descriptor, operation)?;
+            ComputesOn::AllTensors
         }
-        Layer::Conv(_) | Layer::TransposeConv(_) | Layer::MatMul(_) => {
-            check_computed("output", operation.output().info)?;
-            Problem::new(operation).map(|_| false)?
+        Resize(descriptor) => {
+            resize::checked_axes(descriptor, operation)?;
+            if resize::only_copies(descriptor, operation) { ComputesOn::Nothing } else { ComputesOn::AllTensors }
         }
-        Layer::Pool(descriptor) => pool::check(descriptor, operation).map(|_| true)?,
-        Layer::Reduce(_) | Layer::ArgReduce(_) | Layer::Softmax(_) | Layer::LayerNorm(_) => true,
-        layer if layer.is_elementwise() => true,
-        layer => return Err(Unsupported::Operator(layer.name().to_owned())),
+        Pad(descriptor) => {
+            pad::check(descriptor, operation)?;
+            ComputesOn::Nothing
+        }
+
+        // The runtime then offers attention's parts, which are supported.
+        Attention(_)
+        // These have no kernels.
+        | GridSample(_) | RoiAlign(_) | Dft(_) | Cumulative(_) | TopK(_) | Scatter(_) | NonZero
+        | NonMaxSuppression(_) | DetectionPostProcess(_) | Custom(_)
+        // The runtime handles these itself.
+        | Reshape(_) | Reinterpret(_) | If(_) | Loop(_) | Lowering(_) => {
+            return Err(Unsupported::Operator(operation.layer.name().to_owned()));
+        }
     };
     let inputs = operation.inputs.iter().flatten().map(|input| ("input", input.info));
     for (role, info) in inputs.chain([("output", operation.output().info)]) {
         at_most("a tensor's number of elements", info.elements(), MAX_ELEMENTS)?;
-        if computes {
-            check_computed(role, info)?;
+        if computes_on == ComputesOn::AllTensors {
+            check_computable(role, info)?;
         }
     }
     Ok(())
 }
 
-/// Real numbers are computed in `f32`, and stored values in at most 32 bits.
-fn check_computed(role: &'static str, info: &TensorInfo) -> Result<(), Unsupported> {
+/// Declines an operation with a tensor that is larger than the device's largest buffer.
+pub(crate) fn check_allocations(operation: &Operation<'_>, device: &DeviceInfo) -> Result<(), Unsupported> {
+    tensors(operation)
+        .try_for_each(|info| at_most("a tensor's size in bytes", info.byte_len(), device.max_allocation))
+}
+
+/// Declines `f64` and quantized 64-bit types, since real numbers are computed in `f32`.
+fn check_computable(role: &'static str, info: &TensorInfo) -> Result<(), Unsupported> {
     if info.is_real() && info.dtype().size() == 8 { Err(Unsupported::element(role, info)) } else { Ok(()) }
 }
 
+/// Declines a `value` that is above its `limit`.
 pub(super) fn at_most(what: &'static str, value: usize, limit: usize) -> Result<(), Unsupported> {
     if value <= limit { Ok(()) } else { Err(Unsupported::Limit { what, value, limit }) }
 }
 
-pub(crate) fn operands<'a>(operation: &Operation<'a>) -> impl Iterator<Item = &'a TensorInfo> {
+/// An operation's inputs and outputs.
+pub(super) fn tensors<'a>(operation: &Operation<'a>) -> impl Iterator<Item = &'a TensorInfo> {
     operation.inputs.iter().flatten().chain(&operation.outputs).map(|operand| operand.info)
-}
-
-/// How many leading operations form one workload: the first, and the elementwise ones that its epilogue can hold.
-pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
-    // These keep a kernel's arguments within the 1,024 bytes that every device allows.
-    const MOST_LAYERS: usize = 8;
-    const MOST_OPERAND_AXES: usize = 20;
-
-    let Some((head, rest)) = chain.split_first() else { return 0 };
-    if matches!(head.layer, Layer::Concat(_)) {
-        return 1;
-    }
-    let mut axes = 0;
-    let fuses = |operation: &&Operation<'_>| {
-        let output = operation.output().info;
-        // A small operand adds an argument for each axis, and a quantized tensor up to two tables.
-        let scales =
-            operands(operation).filter(|info| info.quantization().is_some_and(|q| q.axis().is_some()));
-        let small = operands(operation).filter(|info| (2..output.elements()).contains(&info.elements()));
-        axes += small.count() * output.rank() + scales.count() * 8;
-        operation.layer.is_elementwise()
-            && output.elements() == head.output().info.elements()
-            && axes <= MOST_OPERAND_AXES
-    };
-    1 + rest.iter().take(MOST_LAYERS - 1).take_while(fuses).count()
 }

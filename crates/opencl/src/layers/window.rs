@@ -1,37 +1,52 @@
-//! What convolution and pooling share.
+//! The sliding window that convolution and pooling share. Kernels always see two spatial axes.
 
 use inferrite_core::TensorInfo;
 use inferrite_core::backend::Unsupported;
 use inferrite_core::layer::WindowAxis;
 
-use super::support::{MAX_EXTENT, at_most};
+use super::support::{MAX_PADDED_EXTENT, at_most};
 
-/// A window's path down and across an image.
+/// A window's path over an image. A signal with one spatial axis is an image that is one pixel high.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Sweeps(pub [WindowAxis; 2]);
+pub(super) struct ImageWindow {
+    pub vertical: WindowAxis,
+    pub horizontal: WindowAxis,
+}
 
-impl Sweeps {
-    pub fn new(x: &TensorInfo, sweeps: inferrite_core::Result<Vec<WindowAxis>>) -> Result<Self, Unsupported> {
-        let sweeps = match sweeps.as_deref() {
-            Ok(&[across]) => [WindowAxis::UNIT, across],
-            Ok(&[down, across]) => [down, across],
-            _ => return Err(Unsupported::shape("input", x, "at most two spatial axes are supported")),
+impl ImageWindow {
+    /// Checks the axes that a layer's descriptor gave for its `input`.
+    pub fn new(
+        input: &TensorInfo,
+        axes: inferrite_core::Result<Vec<WindowAxis>>,
+    ) -> Result<Self, Unsupported> {
+        let window = match axes.as_deref() {
+            Ok(&[horizontal]) => Self { vertical: WindowAxis::UNIT, horizontal },
+            Ok(&[vertical, horizontal]) => Self { vertical, horizontal },
+            _ => return Err(Unsupported::shape("input", input, "at most two spatial axes are supported")),
         };
-        for WindowAxis { input, output, kernel, stride, dilation, pad_before, pad_after } in sweeps {
-            let reach =
-                input.max(output).saturating_mul(stride).saturating_add(kernel.saturating_mul(dilation));
-            at_most("a window's reach", reach.saturating_add(pad_before + pad_after), MAX_EXTENT)?;
-        }
-        Ok(Self(sweeps))
+        at_most("a window's reach", reach(&window.vertical), MAX_PADDED_EXTENT)?;
+        at_most("a window's reach", reach(&window.horizontal), MAX_PADDED_EXTENT)?;
+        Ok(window)
     }
 
-    /// The product of a field along both axes.
-    pub fn area(&self, field: fn(&WindowAxis) -> usize) -> usize {
-        self.0.iter().map(field).product()
+    pub fn taps(&self) -> usize {
+        self.vertical.kernel * self.horizontal.kernel
     }
 
-    /// Each axis with the end of its arguments' names.
-    pub fn named(&self) -> impl Iterator<Item = (&WindowAxis, char)> {
-        self.0.iter().zip(['y', 'x'])
+    /// Whether something is true of both axes.
+    pub fn both_axes(&self, holds: impl Fn(&WindowAxis) -> bool) -> bool {
+        holds(&self.vertical) && holds(&self.horizontal)
     }
+
+    /// Each axis with the letter that ends its arguments' names in a kernel, as in `stride_y` and `stride_x`.
+    pub fn lettered(&self) -> [(char, &WindowAxis); 2] {
+        [('y', &self.vertical), ('x', &self.horizontal)]
+    }
+}
+
+/// A bound on the positions that a kernel computes along an axis, for a convolution or a transposed one.
+fn reach(axis: &WindowAxis) -> usize {
+    let travel = axis.input.max(axis.output).saturating_mul(axis.stride);
+    let span = axis.kernel.saturating_mul(axis.dilation);
+    travel.saturating_add(span).saturating_add(axis.pad_before + axis.pad_after)
 }

@@ -1,6 +1,9 @@
+//! The disk cache, tuning, and copies to and from the device.
+
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::SystemTime;
 
 use inferrite_core::DataType;
 use inferrite_core::backend::{Domain, Region};
@@ -9,9 +12,17 @@ use inferrite_core::layer::{BinaryOp, Conv, Padding, Window};
 use super::{BACKEND, Case, Outcome};
 use crate::{CacheDir, CompileContext, OpenCl, Options};
 
-fn caching_in(folder: &Path, tune: bool) -> Result<OpenCl, crate::Error> {
-    CompileContext::new(&Options { cache: CacheDir::At(folder.into()), tune, ..Options::default() })
-        .map(OpenCl::new)
+fn options_for(folder: &Path) -> Options {
+    Options::default().with_cache(CacheDir::At(folder.into()))
+}
+
+/// A new backend, which knows no programs but those in this folder.
+fn caching_in(folder: &Path) -> Result<OpenCl, crate::Error> {
+    CompileContext::new(&options_for(folder)).map(OpenCl::new)
+}
+
+fn tuning_in(folder: &Path) -> Result<OpenCl, crate::Error> {
+    CompileContext::new(&options_for(folder).with_tune(true)).map(OpenCl::new)
 }
 
 fn binary(op: BinaryOp) -> inferrite_core::Result<Case> {
@@ -21,12 +32,23 @@ fn binary(op: BinaryOp) -> inferrite_core::Result<Case> {
     Ok(case)
 }
 
-/// Each entry's path, when it was written, and its contents.
-fn entries(folder: &Path) -> std::io::Result<Vec<(std::path::PathBuf, std::time::SystemTime, Vec<u8>)>> {
-    let describe =
-        |entry: fs::DirEntry| Ok((entry.path(), entry.metadata()?.modified()?, fs::read(entry.path())?));
-    let mut entries =
-        fs::read_dir(folder)?.map(|entry| describe(entry?)).collect::<std::io::Result<Vec<_>>>()?;
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct CacheEntry {
+    path: PathBuf,
+    written: SystemTime,
+    contents: Vec<u8>,
+}
+
+fn entries(folder: &Path) -> std::io::Result<Vec<CacheEntry>> {
+    let mut entries = Vec::new();
+    for file in fs::read_dir(folder)? {
+        let path = file?.path();
+        entries.push(CacheEntry {
+            written: fs::metadata(&path)?.modified()?,
+            contents: fs::read(&path)?,
+            path,
+        });
+    }
     entries.sort();
     Ok(entries)
 }
@@ -39,13 +61,14 @@ fn two_processes_fill_one_cache() -> Outcome {
     let cases = [BinaryOp::Add, BinaryOp::Sub, BinaryOp::Max].map(binary);
     let cases: Vec<_> = cases.into_iter().collect::<Result<_, _>>()?;
     let run = |folder: &Path| -> Outcome {
-        let backend = caching_in(folder, false)?;
+        let backend = caching_in(folder)?;
         Ok(cases.iter().try_for_each(|case| case.check(&backend, 0.0))?)
     };
     if let Some(folder) = std::env::var_os(FOLDER) {
         return run(Path::new(&folder));
     }
-    let (folder, mut copy) = (tempfile::tempdir()?, Command::new(std::env::current_exe()?));
+    let folder = tempfile::tempdir()?;
+    let mut copy = Command::new(std::env::current_exe()?);
     copy.arg("two_processes_fill_one_cache").env(FOLDER, folder.path()).stdout(Stdio::piped());
     for racer in [copy.spawn()?, copy.spawn()?] {
         let ended = racer.wait_with_output()?;
@@ -59,14 +82,15 @@ fn two_processes_fill_one_cache() -> Outcome {
 
 #[test]
 fn a_cached_program_is_loaded_and_a_damaged_one_replaced() -> Outcome {
-    let (folder, case) = (tempfile::tempdir()?, binary(BinaryOp::Add)?);
-    let run = || case.check(&caching_in(folder.path(), false)?, 0.0);
+    let folder = tempfile::tempdir()?;
+    let case = binary(BinaryOp::Add)?;
+    let run = || case.check(&caching_in(folder.path())?, 0.0);
     run()?;
     let filled = entries(folder.path())?;
     run()?;
     assert!(filled.len() == 1 && entries(folder.path())? == filled);
 
-    let (path, _, mut damaged) = filled[0].clone();
+    let CacheEntry { path, contents: mut damaged, .. } = filled[0].clone();
     damaged[100] ^= 1;
     for contents in [&damaged[..], &damaged[..7]] {
         fs::write(&path, contents)?;
@@ -79,7 +103,7 @@ fn a_cached_program_is_loaded_and_a_damaged_one_replaced() -> Outcome {
 #[test]
 fn a_cache_that_cannot_be_written_is_done_without() -> Outcome {
     let file = tempfile::NamedTempFile::new()?;
-    Ok(binary(BinaryOp::Add)?.check(&caching_in(&file.path().join("cache"), false)?, 0.0)?)
+    Ok(binary(BinaryOp::Add)?.check(&caching_in(&file.path().join("cache"))?, 0.0)?)
 }
 
 #[test]
@@ -89,9 +113,12 @@ fn a_read_only_cache_is_read_and_left_alone() -> Outcome {
 
     use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 
-    let (folder, cached, missing) = (tempfile::tempdir()?, binary(BinaryOp::Add)?, binary(BinaryOp::Sub)?);
-    cached.check(&caching_in(folder.path(), false)?, 0.0)?;
-    let (backend, filled) = (caching_in(folder.path(), false)?, entries(folder.path())?);
+    let folder = tempfile::tempdir()?;
+    let cached = binary(BinaryOp::Add)?;
+    let missing = binary(BinaryOp::Sub)?;
+    cached.check(&caching_in(folder.path())?, 0.0)?;
+    let backend = caching_in(folder.path())?;
+    let filled = entries(folder.path())?;
     fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o555))?;
     // Root writes anywhere, unless its thread gives that up.
     let held = capabilities(None)?;
@@ -109,12 +136,13 @@ fn a_read_only_cache_is_read_and_left_alone() -> Outcome {
 
 #[test]
 fn tuning_is_remembered() -> Outcome {
-    let (folder, mut case) = (tempfile::tempdir()?, Case::new());
+    let folder = tempfile::tempdir()?;
+    let mut case = Case::new();
     let operands = [case.input(DataType::F32, &[1, 6, 6, 4])?, case.constant(DataType::F32, &[4, 2, 2, 1])?];
     case.graph.layer(Conv { window: Window::new(&[1, 1], Padding::Valid), groups: 4 }, operands)?;
-    case.check(&caching_in(folder.path(), true)?, 0.0)?;
+    case.check(&tuning_in(folder.path())?, 0.0)?;
     let tuned = entries(folder.path())?;
-    case.check(&caching_in(folder.path(), true)?, 0.0)?;
+    case.check(&tuning_in(folder.path())?, 0.0)?;
     // A program for each of the four blocks, and the winner's name.
     assert!(tuned.len() == 5 && entries(folder.path())? == tuned);
     Ok(())
@@ -122,10 +150,12 @@ fn tuning_is_remembered() -> Outcome {
 
 #[test]
 fn copies_larger_than_the_staging_memory_arrive_whole() -> Outcome {
-    let (context, len) = (BACKEND.context(), (36 << 20) + 3);
+    let context = BACKEND.context();
+    let len = (36 << 20) + 3;
     let region = Region { buffer: context.allocate(len + 256)?, offset: 256, len };
     let sent = &(0..251).collect::<Vec<u8>>().repeat(len / 251 + 1)[..len];
-    let (mut queue, mut received) = (context.queue(false)?, vec![0; len]);
+    let mut queue = context.queue(false)?;
+    let mut received = vec![0; len];
     queue.upload(&sent[1..1000], &region)?;
     queue.upload(sent, &region)?;
     queue.download(&region, &mut received)?;

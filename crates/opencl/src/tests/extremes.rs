@@ -24,7 +24,8 @@ fn flushed(x: f32) -> f32 {
 ///
 /// OpenCL lets a device take subnormal numbers for zero, so the result for such operands is right too.
 fn check(layer: impl Into<Layer>, shapes: &[&[usize]]) -> Result<()> {
-    let (layer, values) = (layer.into(), values());
+    let layer = layer.into();
+    let values = values();
     let case = |values: &[f32]| -> Result<Case> {
         let mut case = Case::new();
         let operands = shapes.iter().map(|shape| Ok(case.feed(Tensor::from_slice(shape, values)?)));
@@ -36,11 +37,15 @@ fn check(layer: impl Into<Layer>, shapes: &[&[usize]]) -> Result<()> {
     let exact = case(&values)?.run(&Reference)?;
     let of_flushed = case(&values.iter().copied().map(flushed).collect::<Vec<_>>())?.run(&Reference)?;
 
-    let close = |found: f32, expected: f32| match expected.is_finite() {
-        true => (found - expected).abs() <= TOLERANCE * expected.abs() || flushed(found) == flushed(expected),
-        false => found == expected || found.is_nan() && expected.is_nan(),
+    let close = |found: f32, expected: f32| {
+        if expected.is_finite() {
+            (found - expected).abs() <= TOLERANCE * expected.abs() || flushed(found) == flushed(expected)
+        } else {
+            found == expected || found.is_nan() && expected.is_nan()
+        }
     };
-    let (exact, of_flushed) = (exact.values::<f32>()?, of_flushed.values::<f32>()?);
+    let exact = exact.values::<f32>()?;
+    let of_flushed = of_flushed.values::<f32>()?;
     let mut wrong = Vec::new();
     for (at, &found) in found.values::<f32>()?.iter().enumerate() {
         if !close(found, exact[at]) && !close(found, of_flushed[at]) {

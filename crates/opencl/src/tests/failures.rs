@@ -1,9 +1,13 @@
+//! What each failure reports: its kind, its cause and its layer.
+
+use std::error::Error as _;
+
 use inferrite_core::backend::{
     Backend, Domain, Implementation, PlanResources, Precision, Queue as _, Region, Sequential, Unsupported,
     WorkloadId,
 };
 use inferrite_core::layer::{BinaryOp, Gather};
-use inferrite_core::{DataType, Error, Result, TensorInfo};
+use inferrite_core::{DataType, Error, ErrorKind, Result, TensorInfo};
 use opencl3::error_codes::CL_OUT_OF_RESOURCES;
 
 use super::{BACKEND, Case, Outcome};
@@ -48,22 +52,47 @@ fn a_failed_wait_names_the_layers_since_the_last_one() -> Outcome {
     queue.finish()?;
     (3..6).try_for_each(|rows| queue_gather(&mut queue, rows, 0))?;
     let lost = crate::Error::Driver { action: "finish its work", code: CL_OUT_OF_RESOURCES };
-    let error = queue.waited(Err(lost)).unwrap_err();
+    let error = queue.check_wait(Err(lost)).unwrap_err();
     assert!(matches!(error, Error::InWorkload { workload: WorkloadId(5), .. }));
     assert!(error.to_string().ends_with("CL_OUT_OF_RESOURCES, in this layer or one of the 2 before it"));
+    assert_eq!(error.kind(), ErrorKind::Device);
+    let deepest = std::iter::successors(error.source(), |&cause| cause.source()).last().ok_or("no source")?;
+    assert_eq!(deepest.to_string(), "OpenCL could not finish its work: CL_OUT_OF_RESOURCES");
     Ok(())
 }
 
 #[test]
-fn failures_say_what_went_wrong() -> Outcome {
-    let context = BACKEND.context();
-    let missing = CompileContext::new(&Options { device: Some("abacus".into()), ..Options::default() });
-    assert!(missing.is_err_and(|error| error.to_string().contains(&context.device().name)));
-    let limit = context.max_allocation();
-    assert!(context.allocate(limit + 1).is_err_and(|error| error.to_string().contains(&limit.to_string())));
-    let program = context.program("broken", "kernel void broken() { undeclared_name = 1; }".into());
-    assert!(context.compiled(&program).is_err_and(|error| error.to_string().contains("undeclared_name")));
+fn failures_have_their_kinds_and_say_what_went_wrong() -> Outcome {
+    #[track_caller]
+    fn check(error: Option<impl Into<Error>>, kind: ErrorKind, mentions: &str) {
+        let error: Error = error.expect("it must fail").into();
+        assert_eq!(error.kind(), kind, "{error}");
+        assert!(error.to_string().contains(mentions), "{error}");
+        let own = error.source().and_then(|source| source.downcast_ref::<crate::Error>());
+        assert_eq!(own.map(crate::Error::kind), Some(kind));
+    }
 
+    let context = BACKEND.context();
+    let missing = CompileContext::new(&Options::default().with_device("abacus"));
+    check(missing.err(), ErrorKind::Settings, &context.device().name);
+    let limit = context.max_allocation();
+    check(context.allocate(limit + 1).err(), ErrorKind::Limit, &limit.to_string());
+    let broken =
+        context.programs().register("broken", "kernel void broken() { undeclared_name = 1; }".into());
+    check(context.programs().built(&broken).err(), ErrorKind::Device, "undeclared_name");
+    Ok(())
+}
+
+#[test]
+fn a_region_that_is_too_small_is_an_internal_error() -> Outcome {
+    let region = Region { buffer: BACKEND.context().allocate(4)?, offset: 0, len: 4 };
+    let error = BACKEND.context().queue(false)?.upload(&[0; 8], &region).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Internal);
+    Ok(())
+}
+
+#[test]
+fn refusals_name_the_type_or_the_limit() -> Outcome {
     let mut case = Case::new();
     let doubles = case.graph.input(TensorInfo::new(DataType::F64, &[2])?);
     let huge = case.graph.input(TensorInfo::new(DataType::U8, &[1 << 16, 1 << 15])?);

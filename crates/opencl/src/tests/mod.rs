@@ -4,9 +4,11 @@
 mod context;
 mod extremes;
 mod failures;
+mod fusion;
 mod products;
 mod reductions;
 mod small;
+mod worked_example;
 
 use std::sync::{Arc, LazyLock};
 
@@ -21,9 +23,10 @@ use crate::{CacheDir, CompileContext, OpenCl, Options};
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
-/// It keeps nothing on disk: PoCL compiles each kernel a second time to give out its binary.
+/// The backend that most tests share. It keeps nothing on disk, because PoCL compiles each kernel a second time to
+/// give out its binary.
 static BACKEND: LazyLock<OpenCl> = LazyLock::new(|| {
-    let context = CompileContext::new(&Options { cache: CacheDir::Off, ..Options::default() });
+    let context = CompileContext::new(&Options::default().with_cache(CacheDir::Off));
     OpenCl::new(context.unwrap_or_else(|error| panic!("{error}")))
 });
 
@@ -45,6 +48,7 @@ impl Case {
         let (least, greatest) = range.unwrap_or((-3, 3));
         let mut state = self.graph.value_count() as u64;
         Tensor::from_fn(info, |_| {
+            // Knuth's linear congruential generator.
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
             (least + (state >> 33) as i64 % (greatest - least + 1)) as f64
         })
@@ -54,6 +58,7 @@ impl Case {
         Ok(self.feed(self.noise(element, dims)?))
     }
 
+    /// Adds an input with these contents.
     fn feed(&mut self, tensor: Tensor) -> ValueId {
         let value = self.graph.input(tensor.info().clone());
         self.feeds.push((value, tensor));
@@ -72,7 +77,8 @@ impl Case {
     fn run(&self, backend: &dyn Backend) -> Result<Tensor> {
         let resources = PlanResources::default();
         let context = resources.context(Precision::F32, &Sequential);
-        let (operations, mut known) = (self.operations(), self.feeds.clone());
+        let operations = self.operations();
+        let mut known = self.feeds.clone();
         let mut rest = &operations[..];
         while !rest.is_empty() {
             let (chain, later) = rest.split_at(backend.claim(rest, &context));
@@ -87,10 +93,14 @@ impl Case {
     /// Checks that each element is within `tolerance` of the reference's, relative to it.
     #[track_caller]
     fn check(&self, backend: &dyn Backend, tolerance: f64) -> Result<()> {
-        let (found, expected) = (self.run(backend)?.view().to_f64s(), self.run(&Reference)?.view().to_f64s());
-        let close = |(a, b): (&f64, &f64)| match b.is_finite() {
-            true => (a - b).abs() <= tolerance * b.abs().max(1e-2),
-            false => a == b || a.is_nan() && b.is_nan(),
+        let found = self.run(backend)?.view().to_f64s();
+        let expected = self.run(&Reference)?.view().to_f64s();
+        let close = |(a, b): (&f64, &f64)| {
+            if b.is_finite() {
+                (a - b).abs() <= tolerance * b.abs().max(1e-2)
+            } else {
+                a == b || a.is_nan() && b.is_nan()
+            }
         };
         if let Some(at) = found.iter().zip(&expected).position(|pair| !close(pair)) {
             panic!("{}: element {at} is {}, not {}", self.operations()[0], found[at], expected[at]);
@@ -99,7 +109,7 @@ impl Case {
     }
 }
 
-/// The backend, made to take one variant of each product, and to cut a long softmax into parts.
+/// The backend, made to take the variant with this index for each product, and to cut a long softmax into parts.
 struct Forced(usize);
 
 impl Backend for Forced {
@@ -116,7 +126,7 @@ impl Backend for Forced {
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
-        BACKEND.prepare(chain, context, Some(self.0))
+        BACKEND.prepare(BACKEND.kernels_for(chain, context, Some(self.0))?)
     }
 
     fn domain(&self) -> Option<&dyn Domain> {

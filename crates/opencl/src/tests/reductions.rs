@@ -1,3 +1,5 @@
+//! Reductions, normalizations and transposes that are large enough for several stages, parts or tiles.
+
 use inferrite_core::layer::{ArgReduce, Axes, Extreme, LayerNorm, Reduce, ReduceOp, Softmax, Transpose};
 use inferrite_core::{DataType, Layer, Result, Tensor, TensorInfo};
 
@@ -47,6 +49,7 @@ fn a_softmax_in_parts_survives_ragged_edges_and_special_values() -> Result<()> {
         let [_, length, inner] = dims;
         let x = Tensor::from_fn(TensorInfo::new(DataType::F32, &dims)?, |index| {
             let position = index / inner % length;
+            // The first four lines each get a kind of special value.
             match index / (length * inner) * inner + index % inner {
                 0 if position < length - 9 => -beta * f64::INFINITY,
                 1 if position == length / 2 => f64::NAN,

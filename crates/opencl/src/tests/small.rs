@@ -29,15 +29,20 @@ fn convolutions() -> Result<()> {
     (0..4).try_for_each(|variant| dense.check(&Forced(variant), 0.0))?;
     let depthwise = case(Conv { window: same(1), groups: 4 }, &[1, 5, 3, 4], &[&[4, 3, 3, 1]])?;
     (0..4).try_for_each(|variant| depthwise.check(&Forced(variant), 0.0))?;
-    let [strides, dilations, output] = [2, 1, 5].map(|n| vec![n; 2]);
-    let transposed = TransposeConv { strides, dilations, crop: vec![1, -1], output, groups: 1 };
+    let transposed = TransposeConv {
+        strides: vec![2, 2],
+        dilations: vec![1, 1],
+        crop: vec![1, -1],
+        output: vec![5, 5],
+        groups: 1,
+    };
     case(transposed, &[1, 3, 2, 4], &[&[4, 2, 2, 4]])?.check(&*BACKEND, 0.0)
 }
 
 #[test]
 fn dynamic_quantization() -> Result<()> {
-    let (mut case, weights) =
-        (Case::new(), ElementType::quantized(DataType::U8, Quantization::per_tensor(0.5, 9)?));
+    let mut case = Case::new();
+    let weights = ElementType::quantized(DataType::U8, Quantization::per_tensor(0.5, 9)?);
     let operands = [case.input(DataType::F32, &[3, 21])?, case.constant(weights, &[21, 4])?];
     case.graph.layer(MatMul::default(), operands)?;
     case.check(&*BACKEND, 0.0)

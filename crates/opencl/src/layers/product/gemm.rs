@@ -1,135 +1,194 @@
-//! Every product but the depthwise ones, as tiles of a matrix product.
+//! Every product but the depthwise ones, as tiles of a matrix product. `gemm.cl` has a diagram of the tiles.
 
 use inferrite_core::{DataType, Result};
 
-use super::problem::{Gathering, Terms};
-use super::tiles::{Unit, Variant, variants};
-use super::{Corrections, Product};
-use crate::codegen::{Epilogue, Kernel, Layout, Place, Recipe, Source};
+use super::problem::{Arithmetic, ImplicitIm2col};
+use super::tiles::{GemmVariant, Hardware, Tile, variants};
+use super::{ProductChain, QuantBuffers};
+use crate::codegen::{
+    AccessPattern, BufferRef, Epilogue, Kernel, KernelSequence, TypedBuffer, files, stored_type,
+};
+use crate::driver::WorkSize;
+use crate::layers::width_dividing;
 
-/// The operands as rows of chunks.
-struct Operands {
-    x: Place,
-    w: Place,
-    /// The weights' zero points, unless all are zero.
-    zero_points: Option<Place>,
-    corrections: Corrections,
+/// What every variant of a product reads. Both operands are rows of whole chunks.
+struct PackedOperands {
+    input: BufferRef,
+    weights: BufferRef,
+    /// The weights' zero point for each output channel, unless all are zero.
+    weight_zero_points: Option<BufferRef>,
+    quant_buffers: QuantBuffers,
 }
 
-impl Product<'_> {
-    pub(super) fn gemm(self) -> Result<Recipe> {
-        let (problem, weights) = (self.problem, self.job.head.input(1));
-        let (mut start, mut corrections) = (Recipe::new("", problem.arithmetic()), Corrections::default());
-        let x = self.input(&mut start, problem.x, problem.lanes(), &mut corrections)?;
-        let w = match weights.constant {
-            Some(constant) => self.weights_in_rows(constant)?,
-            None => self.in_rows(&mut start, weights.into(), problem.w, problem.lanes()),
-        };
-        let mut zero_points = None;
-        if let Some(constant) = weights.constant.filter(|_| problem.terms != Terms::Floats) {
-            corrections.weight_sums = Some(self.weight_sums(constant)?);
-            let all = self.signed_zero_points();
-            zero_points = all.iter().any(|&zero_point| zero_point != 0).then(|| Place::table(&all));
-        }
-        let operands = Operands { x, w, zero_points, corrections };
-        self.choose(&variants(problem, self.job.device()), |variant| {
-            self.tiled(start.clone(), variant, &operands)
+impl ProductChain<'_> {
+    pub(super) fn gemm(self) -> Result<KernelSequence> {
+        let mut packing = KernelSequence::unnamed(self.problem.term_type());
+        let operands = self.pack_operands(&mut packing)?;
+        self.fastest_of(&variants(self.problem, self.chain.device()), |variant| {
+            self.append_variant(packing.clone(), variant, &operands)
         })
     }
 
-    fn tiled(self, mut recipe: Recipe, variant: Variant, operands: &Operands) -> Result<Recipe> {
-        let (Variant { tile, parts }, outputs) = (variant, self.job.y().elements());
-        let ptx = self.job.device().ptx;
-        recipe.record.algorithm = variant.to_string().into();
-        recipe.record.instruction_set = match tile.unit {
-            Unit::Tensor => "mma.sync".into(),
-            Unit::Portable if ptx >= 61 && self.problem.terms != Terms::Floats => "dp4a".into(),
-            Unit::Portable => recipe.record.instruction_set,
-        };
-
-        let mut kernel = self.multiplication(variant, operands);
-        let longest_run = if tile.unit == Unit::Tensor && parts == 1 { 8 } else { 4 };
-        let width =
-            [longest_run, 4].into_iter().find(|&run| self.problem.columns.is_multiple_of(run)).unwrap_or(1);
-        if parts == 1 {
-            self.conclude(&mut kernel, width, &operands.corrections)?;
-            return Ok(recipe.with(kernel));
-        }
-        let (ctype, dtype) = self.sum_type();
-        let sums = Source::new(recipe.scratch(parts * outputs * dtype.size()), dtype);
-        Epilogue::new(&mut kernel, width, ctype).store_as("result", dtype, sums.place.clone());
-        let file = include_str!("../../../kernels/combine.cl");
-        let mut combine = Kernel::over("combine", file, self.job.device(), outputs / width);
-        self.conclude(combine.int("parts", parts).vectors("x", &sums, width), width, &operands.corrections)?;
-        Ok(recipe.with(kernel).with(combine))
-    }
-
-    /// The kernel of `gemm.cl`, less its epilogue.
-    fn multiplication(self, Variant { tile, parts }: Variant, operands: &Operands) -> Kernel {
+    /// Packs constant weights now. For the other operands, any kernels that pack them join the sequence.
+    fn pack_operands(self, sequence: &mut KernelSequence) -> Result<PackedOperands> {
         let problem = self.problem;
-        let (rows, columns, chunks, groups) =
-            (problem.rows, problem.columns, problem.chunks(), problem.groups);
-        let (row_tiles, column_tiles) = (rows.div_ceil(tile.rows), columns.div_ceil(tile.columns));
-        let work_groups = problem.products() * parts * row_tiles * column_tiles;
-        let mut kernel =
-            Kernel::new("gemm", include_str!("../../../kernels/gemm.cl"), work_groups, tile.group_size());
-        kernel.include(match tile.unit {
-            Unit::Portable => include_str!("../../../kernels/gemm_portable.cl"),
-            Unit::Tensor => include_str!("../../../kernels/gemm_tensor.cl"),
-        });
-        kernel.include(include_str!("../../../kernels/gemm_tile.cl"));
-        kernel
-            .define("TILE_ROWS", tile.rows)
-            .define("TILE_COLUMNS", tile.columns)
-            .define("TILE_DEPTH", tile.depth);
-        kernel
-            .define("EACH_ROWS", tile.each[0])
-            .define("EACH_COLUMNS", tile.each[1])
-            .define("STAGES", tile.stages);
-        kernel.flag(&format!("TERMS_{:?}", problem.arithmetic()), true);
-        kernel.define(
-            "PTX_TERMS",
-            match problem.arithmetic() {
-                DataType::U8 => r#""u""#,
-                DataType::I8 => r#""s""#,
-                DataType::BF16 => r#""bf""#,
-                _ => r#""f""#,
-            },
-        );
-
-        kernel.reads("x", "uint4", operands.x.clone()).reads("w", "uint4", operands.w.clone());
-        kernel.int("rows", rows).int("columns", columns).int("depth", problem.depth());
-        kernel.divisor("row_tiles", row_tiles).divisor("column_tiles", column_tiles);
-        kernel.flag("SPLIT", parts > 1).divisor("parts", parts).int("part_size", self.job.y().elements());
-        kernel.int("steps", problem.depth().div_ceil(tile.depth).div_ceil(parts));
-
-        let [of_x, of_w, batch] = &problem.batch;
-        let matrices =
-            |of| if groups > 1 { Layout::new(&[groups], &[1]) } else { Layout::broadcast(of, batch) };
-        kernel.layout("x_matrix", &matrices(of_x).field(0, if groups > 1 { chunks } else { rows * chunks }));
-        kernel.layout("w_matrix", &matrices(of_w).field(0, columns));
-        kernel.int("y_matrix", if groups > 1 { columns } else { rows * columns });
-        kernel.int("x_pitch", groups * chunks).int("y_pitch", groups * columns);
-
-        kernel
-            .flag("OFFSET_WEIGHTS", operands.zero_points.is_some())
-            .flag("WINDOWED", problem.gathering.is_some());
-        if let Some(zero_points) = &operands.zero_points {
-            kernel.reads("w_zero_points", "int", zero_points.clone());
-        }
-        if let Some(Gathering { sweeps, crop }) = problem.gathering {
-            kernel
-                .flag("TRANSPOSED", crop.is_some())
-                .divisor("channels", chunks)
-                .divisor("taps_x", sweeps.0[1].kernel);
-            self.define_zero_point(&mut kernel, &operands.corrections);
-            for ((sweep, axis), crop) in sweeps.named().zip(crop.unwrap_or_default()) {
-                let name = |stem| format!("{stem}_{axis}");
-                kernel.int(&name("inputs"), sweep.input).divisor(&name("outputs"), sweep.output);
-                kernel.divisor(&name("stride"), sweep.stride).int(&name("dilation"), sweep.dilation);
-                kernel.signed(&name("before"), sweep.pad_before as isize - crop);
+        let width = problem.terms_per_chunk();
+        let mut quant_buffers = QuantBuffers::default();
+        let input = self.packed_input(sequence, problem.input, width, &mut quant_buffers)?;
+        let weights = match self.weights().constant {
+            Some(constant) => self.weights_in_rows(constant)?,
+            None => self.packed_operand(sequence, self.weights(), problem.weights, width),
+        };
+        let mut weight_zero_points = None;
+        if problem.arithmetic != Arithmetic::Float
+            && let Some(constant) = self.weights().constant
+        {
+            quant_buffers.weight_sums = Some(self.weight_sums(constant)?);
+            let zero_points = self.signed_zero_points();
+            if zero_points.iter().any(|&zero_point| zero_point != 0) {
+                weight_zero_points = Some(BufferRef::table(&zero_points));
             }
         }
+        Ok(PackedOperands { input, weights, weight_zero_points, quant_buffers })
+    }
+
+    /// Appends the kernels that multiply in one way.
+    fn append_variant(
+        self,
+        mut sequence: KernelSequence,
+        variant: GemmVariant,
+        operands: &PackedOperands,
+    ) -> Result<KernelSequence> {
+        let GemmVariant { tile, parts } = variant;
+        let device = self.chain.device();
+        sequence.record.algorithm = variant.to_string().into();
+        if tile.hardware == Hardware::TensorCores {
+            sequence.record.instruction_set = "mma.sync".into();
+        } else if device.has_dp4a() && self.problem.arithmetic != Arithmetic::Float {
+            sequence.record.instruction_set = "dp4a".into();
+        }
+
+        let mut kernel = self.gemm_kernel(variant, operands);
+        if parts == 1 {
+            let width = width_dividing(self.problem.columns, tile.hardware.neighbouring_columns());
+            self.add_epilogue(&mut kernel, width, &operands.quant_buffers)?;
+            return Ok(sequence.then(kernel));
+        }
+
+        // Each part stores its raw sums in scratch memory. A second kernel adds them up, and has the real
+        // epilogue.
+        let width = width_dividing(self.problem.columns, 4);
+        let outputs = self.chain.output().elements();
+        let sum_type = self.sum_type();
+        let partial_sums = sequence.allocate_scratch(parts * outputs * sum_type.size());
+        Epilogue::new(&mut kernel, width, stored_type(sum_type)).finish_into(
+            "result",
+            sum_type,
+            partial_sums.clone(),
+        );
+
+        let mut combine = self.chain.kernel_over_output("combine", files::COMBINE, width);
+        combine.pass_int("parts", parts).pass_vectors("x", &TypedBuffer::new(partial_sums, sum_type), width);
+        self.add_epilogue(&mut combine, width, &operands.quant_buffers)?;
+        Ok(sequence.then(kernel).then(combine))
+    }
+
+    /// The kernel of `gemm.cl`, without an epilogue.
+    fn gemm_kernel(self, GemmVariant { tile, parts }: GemmVariant, operands: &PackedOperands) -> Kernel {
+        let problem = self.problem;
+        let work = WorkSize { groups: tile.count_in(problem) * parts, group_size: tile.group_size() };
+        let mut kernel = Kernel::new("gemm", files::GEMM, work);
+        define_tile(&mut kernel, &tile);
+        define_term_type(&mut kernel, problem.term_type());
+
+        kernel.pass_input("x", "uint4", operands.input.clone());
+        kernel.pass_input("w", "uint4", operands.weights.clone());
+        kernel
+            .pass_int("rows", problem.rows)
+            .pass_int("columns", problem.columns)
+            .pass_int("depth", problem.depth());
+        kernel.pass_divisor("row_tiles", problem.rows.div_ceil(tile.rows));
+        kernel.pass_divisor("column_tiles", problem.columns.div_ceil(tile.columns));
+        kernel.define_flag("SPLIT", parts > 1).pass_divisor("parts", parts);
+        kernel.pass_int("part_size", self.chain.output().elements());
+        kernel.pass_int("steps", tile.steps_in(problem).div_ceil(parts));
+        self.pass_matrix_strides(&mut kernel);
+
+        kernel.define_flag("HAS_WEIGHT_ZERO_POINTS", operands.weight_zero_points.is_some());
+        kernel.define_flag("WINDOWED", problem.im2col.is_some());
+        if let Some(zero_points) = &operands.weight_zero_points {
+            kernel.pass_input("w_zero_points", "int", zero_points.clone());
+        }
+        if let Some(im2col) = &problem.im2col {
+            self.pass_window(&mut kernel, im2col, &operands.quant_buffers);
+        }
         kernel
     }
+
+    /// Says where each product's matrices start, and how far apart their rows are.
+    ///
+    /// The kernel counts `x` in chunks, `w` in columns and `y` in elements.
+    fn pass_matrix_strides(self, kernel: &mut Kernel) {
+        let problem = self.problem;
+        let chunks = problem.chunks_per_tap();
+        if problem.groups > 1 {
+            // The groups lie side by side in each row.
+            kernel.define_access("x_matrix", &AccessPattern::new(&[problem.groups], &[chunks]));
+            kernel.define_access("w_matrix", &AccessPattern::new(&[problem.groups], &[problem.columns]));
+            kernel.pass_int("y_matrix", problem.columns);
+        } else {
+            let matrices =
+                |shape, size| AccessPattern::broadcast(shape, &problem.batch.output).of_records(size);
+            kernel.define_access("x_matrix", &matrices(&problem.batch.input, problem.rows * chunks));
+            kernel.define_access("w_matrix", &matrices(&problem.batch.weights, problem.columns));
+            kernel.pass_int("y_matrix", problem.rows * problem.columns);
+        }
+        kernel
+            .pass_int("x_pitch", problem.groups * chunks)
+            .pass_int("y_pitch", problem.groups * problem.columns);
+    }
+
+    /// Gives the kernel what `WINDOWED` needs.
+    fn pass_window(self, kernel: &mut Kernel, im2col: &ImplicitIm2col, quant_buffers: &QuantBuffers) {
+        kernel.define_flag("TRANSPOSED", im2col.crop.is_some());
+        kernel.pass_divisor("channels", self.problem.chunks_per_tap());
+        kernel.pass_divisor("taps_x", im2col.window.horizontal.kernel);
+        self.define_zero_point(kernel, quant_buffers);
+        let crop = im2col.crop.unwrap_or_default();
+        for ((letter, axis), crop) in im2col.window.lettered().into_iter().zip([crop.top, crop.left]) {
+            kernel.pass_int(&format!("inputs_{letter}"), axis.input);
+            kernel.pass_divisor(&format!("outputs_{letter}"), axis.output);
+            kernel.pass_divisor(&format!("stride_{letter}"), axis.stride);
+            kernel.pass_int(&format!("dilation_{letter}"), axis.dilation);
+            kernel.pass_signed(&format!("before_{letter}"), axis.pad_before as isize - crop);
+        }
+    }
+}
+
+/// Includes the files that multiply a tile, and defines its sizes.
+fn define_tile(kernel: &mut Kernel, tile: &Tile) {
+    kernel.include(files::GEMM_TILE).include(match tile.hardware {
+        Hardware::Portable => files::GEMM_PORTABLE,
+        Hardware::TensorCores => files::GEMM_TENSOR,
+    });
+    kernel
+        .define("TILE_ROWS", tile.rows)
+        .define("TILE_COLUMNS", tile.columns)
+        .define("TILE_DEPTH", tile.depth);
+    kernel.define("ITEM_ROWS", tile.item_rows).define("ITEM_COLUMNS", tile.item_columns);
+    kernel.define("STAGES", tile.stages);
+}
+
+/// Defines one of the `TERMS_…` flags, and `PTX_TERMS`: the letters that start the type's name in PTX, as a C
+/// string.
+fn define_term_type(kernel: &mut Kernel, dtype: DataType) {
+    let (flag, ptx_prefix) = match dtype {
+        DataType::U8 => ("TERMS_U8", "u"),
+        DataType::I8 => ("TERMS_I8", "s"),
+        DataType::BF16 => ("TERMS_BF16", "bf"),
+        DataType::F16 => ("TERMS_F16", "f"),
+        // `GemmProblem` admits no other type.
+        _ => ("TERMS_F32", "f"),
+    };
+    kernel.define_flag(flag, true).define("PTX_TERMS", format!("\"{ptx_prefix}\""));
 }

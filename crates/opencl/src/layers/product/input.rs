@@ -1,77 +1,106 @@
-//! Bringing operands that change between runs into the form that the kernels read.
+//! Brings operands that change between runs into the form that the kernels read: contiguous rows of whole vectors.
+//!
+//! Most are in that form already. Otherwise `pack.cl` copies them to scratch memory, transposing them, padding
+//! their rows with zeros, or quantizing them.
 
+use inferrite_core::backend::Operand;
 use inferrite_core::layer::Axes;
 use inferrite_core::{DataType, Result, Shape};
 
-use super::problem::{Rows, Terms};
-use super::{Corrections, Product};
-use crate::codegen::{Kernel, Layout, Place, Recipe, Source, stored_type};
-use crate::layers::bits_of;
-use crate::layers::reduce::{Reduction, Statistic};
+use super::problem::{Arithmetic, OperandRows};
+use super::{ProductChain, QuantBuffers};
+use crate::codegen::{
+    AccessPattern, BufferRef, Kernel, KernelSequence, TypedBuffer, files, stored_type, unsigned_of_same_size,
+};
+use crate::layers::reduction_tree::ReductionTree;
+use crate::layers::statistic::Statistic;
 
-impl Product<'_> {
-    /// The input, quantized if the weights are, as contiguous rows of whole vectors.
-    pub(super) fn input(
+/// A scale and a zero point, as the `float2` that `pack.cl` writes.
+const DYNAMIC_PARAMS_BYTES: usize = 2 * size_of::<f32>();
+
+impl ProductChain<'_> {
+    /// The input as `rows` that are padded to vectors of `width` terms. Any kernels for that join the sequence.
+    ///
+    /// If it has to be quantized, its scales and zero points are noted in `quant_buffers`.
+    pub(super) fn packed_input(
         self,
-        recipe: &mut Recipe,
-        rows: Rows,
-        lanes: usize,
-        corrections: &mut Corrections,
-    ) -> Result<Place> {
-        let (x, device) = (Source::from(self.job.x()), self.job.device());
-        if self.problem.terms != Terms::Dynamic {
-            return Ok(self.in_rows(recipe, x, rows, lanes));
+        sequence: &mut KernelSequence,
+        rows: OperandRows,
+        width: usize,
+        quant_buffers: &mut QuantBuffers,
+    ) -> Result<BufferRef> {
+        let input = self.chain.input();
+        if self.problem.arithmetic != Arithmetic::DynamicallyQuantized {
+            return Ok(self.packed_operand(sequence, input, rows, width));
         }
-        let (parts, all_rows) = (self.problem.grids.elements(), rows.matrices * rows.rows);
-        let shape = match rows.transposed && parts > 1 {
-            true => Shape::new(&[rows.matrices, rows.len, rows.rows])?,
-            false => Shape::new(&[parts, all_rows / parts * rows.len])?,
+        let range_count = self.problem.dynamic_ranges.elements();
+        let rows_per_range = rows.matrices * rows.rows / range_count;
+        // In either shape, axis 1 runs through the elements that share a range.
+        let shape = if rows.transposed && range_count > 1 {
+            Shape::new(&[rows.matrices, rows.len, rows.rows])?
+        } else {
+            Shape::new(&[range_count, rows_per_range * rows.len])?
         };
-        let reduction =
-            Reduction { device, statistic: Statistic::Range, x: x.clone(), shape, axes: Axes::new([1])? };
-        let ranges = reduction.add_to(recipe).into_scratch(recipe);
-        let grids = corrections.grids.insert(recipe.scratch(parts * size_of::<[f32; 2]>()));
-        let (mut kernel, packed) = self.packing("quantize", recipe, rows, lanes, DataType::U8);
-        kernel.flag("DYNAMIC", true).reads("x", "float", x.place).divisor("rows_per_grid", all_rows / parts);
-        kernel.reads("ranges", "float2", ranges).writes("grids", "float2", grids.clone());
-        recipe.kernels.push(kernel);
+        let tree = ReductionTree {
+            device: self.chain.device(),
+            statistic: Statistic::Range,
+            input: TypedBuffer::input(input),
+            shape,
+            axes: Axes::new([1])?,
+        };
+        let ranges = tree.append_to(sequence).into_scratch(sequence);
+
+        let params = sequence.allocate_scratch(range_count * DYNAMIC_PARAMS_BYTES);
+        let (mut kernel, packed) = self.packing_kernel("quantize", sequence, rows, width, DataType::U8);
+        kernel.define_flag("QUANTIZE", true).pass_input("x", "float", BufferRef::input(input));
+        kernel.pass_divisor("rows_per_range", rows_per_range);
+        kernel.pass_input("ranges", "float2", ranges).pass_output("dynamic_params", "float2", params.clone());
+        sequence.kernels.push(kernel);
+        quant_buffers.dynamic_params = Some(params);
         Ok(packed)
     }
 
-    /// An operand as contiguous rows of whole vectors, which it often is already.
-    pub(super) fn in_rows(self, recipe: &mut Recipe, operand: Source, rows: Rows, lanes: usize) -> Place {
-        if !rows.transposed && rows.len.is_multiple_of(lanes) {
-            return operand.place;
+    /// An operand as `rows` that are padded to vectors of `width` elements: itself, or a copy that a new kernel
+    /// makes.
+    pub(super) fn packed_operand(
+        self,
+        sequence: &mut KernelSequence,
+        operand: Operand<'_>,
+        rows: OperandRows,
+        width: usize,
+    ) -> BufferRef {
+        if !rows.transposed && rows.len.is_multiple_of(width) {
+            return BufferRef::input(operand);
         }
-        let bits = bits_of(operand.element.dtype);
-        let (mut kernel, packed) = self.packing("pack", recipe, rows, lanes, bits);
-        kernel.flag("DYNAMIC", false).reads("x", stored_type(bits), operand.place);
-        recipe.kernels.push(kernel);
+        let bits = unsigned_of_same_size(operand.info.dtype());
+        let (mut kernel, packed) = self.packing_kernel("pack", sequence, rows, width, bits);
+        kernel.define_flag("QUANTIZE", false).pass_input("x", stored_type(bits), BufferRef::input(operand));
+        sequence.kernels.push(kernel);
         packed
     }
 
-    fn packing(
+    /// A kernel of `pack.cl` that lacks only its input, and the scratch memory that it fills.
+    fn packing_kernel(
         self,
         name: &'static str,
-        recipe: &mut Recipe,
-        rows: Rows,
-        lanes: usize,
-        to: DataType,
-    ) -> (Kernel, Place) {
-        let Rows { matrices, rows, len, transposed } = rows;
-        let vectors = len.div_ceil(lanes);
-        let (count, file) = (matrices * rows * vectors, include_str!("../../../kernels/pack.cl"));
-        let (mut kernel, packed) =
-            (Kernel::over(name, file, self.job.device(), count), recipe.scratch(count * lanes * to.size()));
-        let [pitch, step] = if transposed { [1, rows] } else { [len, 1] };
-        kernel.flag("ROWS_FIRST", transposed).define("WIDTH", lanes);
-        kernel
-            .divisor("rows", matrices * rows)
-            .divisor("vectors", vectors)
-            .int("length", len)
-            .int("x_step", step);
-        kernel.layout("x_row", &Layout::new(&[matrices, rows], &[rows * len, pitch]));
-        kernel.vector_type("y", to, lanes).writes("y", stored_type(to), packed.clone());
+        sequence: &mut KernelSequence,
+        rows: OperandRows,
+        width: usize,
+        packed_type: DataType,
+    ) -> (Kernel, BufferRef) {
+        let OperandRows { matrices, rows, len, transposed } = rows;
+        let vectors_per_row = len.div_ceil(width);
+        let vectors = matrices * rows * vectors_per_row;
+        let packed = sequence.allocate_scratch(vectors * width * packed_type.size());
+        let (row_stride, element_stride) = if transposed { (1, rows) } else { (len, 1) };
+
+        let mut kernel = Kernel::with_work_items(name, files::PACK, self.chain.device(), vectors);
+        kernel.define_flag("ROWS_FIRST", transposed).define("WIDTH", width);
+        kernel.pass_divisor("rows", matrices * rows).pass_divisor("vectors", vectors_per_row);
+        kernel.pass_int("length", len).pass_int("x_step", element_stride);
+        kernel.define_access("x_row", &AccessPattern::new(&[matrices, rows], &[rows * len, row_stride]));
+        kernel.define_vector_type("y", packed_type, width);
+        kernel.pass_output("y", stored_type(packed_type), packed.clone());
         (kernel, packed)
     }
 }

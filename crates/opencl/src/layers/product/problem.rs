@@ -1,28 +1,42 @@
 //! Convolutions and matrix products in one form, and which of them are supported.
+//!
+//! Each is a batch of products `y[row][column] = Σ x[row][k] · w[column][k]`, where `k` runs along the *depth*.
+//!
+//! | | Matrix product | Convolution |
+//! |---|---|---|
+//! | A row | A row of `a` | An output pixel |
+//! | A column | A column of `b` | An output channel of one group |
+//! | The depth | The shared dimension | The group's input channels, for each tap of the window |
+//! | The batch | The leading axes, broadcast | The groups |
+//!
+//! Kernels count the depth in *chunks* of 16 bytes. Each tap starts a new chunk, so its channels are padded.
 
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{DynamicRange, MatMul, MatMulDims, TransposeConv, WindowAxis};
 use inferrite_core::{DataType, Layer, Shape, TensorInfo};
 
-use crate::layers::support::{MAX_ELEMENTS, MAX_EXTENT, at_most};
-use crate::layers::window::Sweeps;
+use crate::layers::support::{MAX_ELEMENTS, MAX_PADDED_EXTENT, at_most};
+use crate::layers::window::ImageWindow;
 
-/// Kernels load the operands in chunks of this many bytes.
-pub(super) const CHUNK: usize = 16;
+/// Kernels load the operands in chunks of this many bytes: one `uint4`.
+pub(super) const CHUNK_BYTES: usize = 16;
 
 /// What is multiplied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Terms {
-    Floats,
-    /// Bytes on both sides.
+pub(super) enum Arithmetic {
+    /// `f32`, `f16` or `bf16`, with sums in `f32`.
+    Float,
+    /// Bytes on both sides, with exact sums in 32 bits.
     Quantized,
-    /// Bytes, to which the input is quantized first.
-    Dynamic,
+    /// The same, after an `f32` input has been quantized to the range that it has in this run.
+    DynamicallyQuantized,
 }
 
 /// An operand as `[matrices, rows, len]`, where the sum runs along `len`.
+///
+/// For a convolution, a row is one group's channels of an input pixel, or one tap of an output channel's filter.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rows {
+pub(super) struct OperandRows {
     pub matrices: usize,
     pub rows: usize,
     pub len: usize,
@@ -30,164 +44,235 @@ pub(super) struct Rows {
     pub transposed: bool,
 }
 
-/// A window that gathers each row from several pixels.
+/// How `gemm.cl` gathers each row of a convolution from several pixels: an im2col that never reaches memory.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Gathering {
-    pub sweeps: Sweeps,
-    /// What a transposed convolution cuts from the start of each axis.
-    pub crop: Option<[isize; 2]>,
+pub(super) struct ImplicitIm2col {
+    pub window: ImageWindow,
+    /// Present for a transposed convolution.
+    pub crop: Option<Crop>,
 }
 
-/// `groups` or `batch` products of `rows` by `taps * x.len` by `columns`.
+/// What a transposed convolution cuts from the top and the left of its full output. A negative amount adds to it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Crop {
+    pub top: isize,
+    pub left: isize,
+}
+
+/// The leading axes of a matrix product's operands, which broadcast to the output's.
 #[derive(Clone, Debug)]
-pub(in crate::layers) struct Problem {
-    pub(super) terms: Terms,
+pub(super) struct BatchShapes {
+    pub input: Shape,
+    pub weights: Shape,
+    pub output: Shape,
+}
+
+impl BatchShapes {
+    const SINGLE: Self = Self { input: Shape::SCALAR, weights: Shape::SCALAR, output: Shape::SCALAR };
+}
+
+/// The sizes of a product. Its `Debug` text is part of the key under which the tuner's choice is kept.
+#[derive(Clone, Debug)]
+pub(in crate::layers) struct GemmProblem {
+    pub(super) arithmetic: Arithmetic,
     input_type: DataType,
-    pub(super) x: Rows,
-    pub(super) w: Rows,
+    pub(super) input: OperandRows,
+    pub(super) weights: OperandRows,
+    /// The rows of each product.
     pub(super) rows: usize,
+    /// The columns of each product.
     pub(super) columns: usize,
     pub(super) taps: usize,
-    pub(super) gathering: Option<Gathering>,
+    /// `None` if the input's rows are the product's, as for a matrix product or a pointwise convolution.
+    pub(super) im2col: Option<ImplicitIm2col>,
     /// The products that lie side by side in each pixel.
     pub(super) groups: usize,
-    /// The leading axes of the input, the weights and the output, for products that lie one after another.
-    pub(super) batch: [Shape; 3],
-    /// A shape with an element for each output channel of each matrix of weights, which broadcasts to the output.
-    pub(super) weight_rows: Shape,
-    /// A shape with an element for each dynamic grid, which broadcasts to the output.
-    pub(super) grids: Shape,
+    /// The products that lie one after another. There are never several of these and several groups.
+    pub(super) batch: BatchShapes,
+    /// A shape with an element for each output channel of each matrix of weights. It broadcasts to the output.
+    pub(super) weight_channels: Shape,
+    /// A shape with an element for each part of the input that dynamic quantization gives a scale of its own: an
+    /// image, a row or the whole. It broadcasts to the output.
+    pub(super) dynamic_ranges: Shape,
 }
 
-impl Problem {
+impl Arithmetic {
+    fn of(input: &TensorInfo, weights: &TensorInfo) -> Result<Self, Unsupported> {
+        match input.dtype() {
+            DataType::F32 | DataType::F16 | DataType::BF16 if !weights.is_quantized() => Ok(Self::Float),
+            DataType::F32 => Ok(Self::DynamicallyQuantized),
+            DataType::U8 | DataType::I8 if input.is_quantized() => match weights.dtype().size() {
+                1 => Ok(Self::Quantized),
+                _ => Err(Unsupported::element("weights", weights)),
+            },
+            _ => Err(Unsupported::element("input", input)),
+        }
+    }
+}
+
+impl GemmProblem {
+    /// Describes a product, or says why the backend declines it.
     pub fn new(operation: &Operation<'_>) -> Result<Self, Unsupported> {
-        let (x, w) = (operation.input(0).info, operation.input(1).info);
-        let terms = match (x.dtype(), x.is_quantized(), w.is_quantized()) {
-            (DataType::F32 | DataType::F16 | DataType::BF16, _, false) => Terms::Floats,
-            (DataType::F32, _, true) => Terms::Dynamic,
-            (DataType::U8 | DataType::I8, true, _) if w.dtype().size() == 1 => Terms::Quantized,
-            (DataType::U8 | DataType::I8, true, _) => return Err(Unsupported::element("weights", w)),
-            _ => return Err(Unsupported::element("input", x)),
-        };
-        if terms != Terms::Floats && operation.input(1).constant.is_none() {
+        let input = operation.input(0).info;
+        let weights = operation.input(1).info;
+        let arithmetic = Arithmetic::of(input, weights)?;
+        if arithmetic != Arithmetic::Float && operation.input(1).constant.is_none() {
             return Err(Unsupported::NotConstant("quantized weights"));
         }
-        let y = operation.output().info;
         let problem = match operation.layer {
             Layer::Conv(conv) => {
-                let sweeps = Sweeps::new(x, conv.window_axes(x.shape(), w.shape()))?;
-                Self::convolution(terms, [x, w, y], conv.groups, Gathering { sweeps, crop: None })
+                let window = ImageWindow::new(input, conv.window_axes(input.shape(), weights.shape()))?;
+                Self::convolution(arithmetic, operation, conv.groups, ImplicitIm2col { window, crop: None })
             }
             Layer::TransposeConv(conv) => {
-                Self::convolution(terms, [x, w, y], conv.groups, scattering(conv, x, w)?)
+                let im2col = ImplicitIm2col::transposed(conv, input, weights)?;
+                Self::convolution(arithmetic, operation, conv.groups, im2col)
             }
-            Layer::MatMul(matmul) => Self::matrices(terms, matmul, x, w),
+            Layer::MatMul(matmul) => Self::matrix_product(arithmetic, matmul, input, weights),
             layer => return Err(Unsupported::Operator(layer.name().to_owned())),
         };
-        let problem = problem.map_err(|_| Unsupported::shape("input", x, "it must fit the weights"))?;
-        for Rows { matrices, rows, len, .. } in [problem.x, problem.w] {
-            let padded = (matrices * rows).saturating_mul(len.next_multiple_of(problem.lanes()));
+        let problem = problem.map_err(|_| Unsupported::shape("input", input, "it must fit the weights"))?;
+        for OperandRows { matrices, rows, len, .. } in [problem.input, problem.weights] {
+            let padded = (matrices * rows).saturating_mul(len.next_multiple_of(problem.terms_per_chunk()));
             at_most("the number of elements in a padded operand", padded, MAX_ELEMENTS)?;
         }
         Ok(problem)
     }
 
     fn convolution(
-        terms: Terms,
-        [x, w, y]: [&TensorInfo; 3],
+        arithmetic: Arithmetic,
+        operation: &Operation<'_>,
         groups: usize,
-        gathering: Gathering,
+        im2col: ImplicitIm2col,
     ) -> inferrite_core::Result<Self> {
+        let input = operation.input(0).info;
+        let filter = operation.input(1).info.shape();
+        let output_channels = filter[0];
+        let len = filter[filter.rank() - 1];
+        let taps = im2col.window.taps();
         let pixels = |image: &TensorInfo| image.shape().around(image.rank() - 1).outer;
-        let (outputs, len) = (w.shape()[0], w.shape()[w.rank() - 1]);
-        let taps = gathering.sweeps.area(|sweep| sweep.kernel);
-        let pointwise = |sweep: &WindowAxis| {
-            (sweep.kernel, sweep.stride, sweep.pad_before, sweep.output) == (1, 1, 0, sweep.input)
-        };
+        let one_per_image = (0..input.rank()).map(|axis| if axis == 0 { input.shape()[0] } else { 1 });
         Ok(Self {
-            terms,
-            input_type: x.dtype(),
-            x: Rows { matrices: 1, rows: pixels(x).saturating_mul(groups), len, transposed: false },
-            w: Rows { matrices: 1, rows: outputs * taps, len, transposed: false },
-            rows: pixels(y),
-            columns: outputs / groups,
+            arithmetic,
+            input_type: input.dtype(),
+            input: OperandRows {
+                matrices: 1,
+                rows: pixels(input).saturating_mul(groups),
+                len,
+                transposed: false,
+            },
+            weights: OperandRows { matrices: 1, rows: output_channels * taps, len, transposed: false },
+            rows: pixels(operation.output().info),
+            columns: output_channels / groups,
             taps,
-            gathering: Some(gathering).filter(|it| it.crop.is_some() || !it.sweeps.0.iter().all(pointwise)),
+            im2col: if im2col.is_identity() { None } else { Some(im2col) },
             groups,
-            batch: [Shape::SCALAR; 3],
-            weight_rows: Shape::new(&[outputs])?,
-            grids: Shape::collect((0..x.rank()).map(|axis| if axis == 0 { x.shape()[0] } else { 1 }))?,
+            batch: BatchShapes::SINGLE,
+            weight_channels: Shape::new(&[output_channels])?,
+            dynamic_ranges: Shape::collect(one_per_image)?,
         })
     }
 
-    fn matrices(
-        terms: Terms,
+    fn matrix_product(
+        arithmetic: Arithmetic,
         matmul: &MatMul,
         a: &TensorInfo,
         b: &TensorInfo,
     ) -> inferrite_core::Result<Self> {
         let MatMulDims { batch, m, k, n } = matmul.dims(a.shape(), b.shape())?;
-        let leading = |matrix: &TensorInfo| Shape::new(&matrix.shape()[..matrix.rank() - 2]);
-        let (of_a, of_b) = (leading(a)?, leading(b)?);
+        let leading_axes = |matrix: &TensorInfo| Shape::new(&matrix.shape()[..matrix.rank() - 2]);
+        let a_batch = leading_axes(a)?;
+        let b_batch = leading_axes(b)?;
         // With one matrix of weights, the input's matrices are one tall one.
-        let (rows, batch) = if of_b.elements() == 1 {
-            (of_a.elements() * m, [Shape::SCALAR; 3])
+        let (rows, batch) = if b_batch.elements() == 1 {
+            (a_batch.elements() * m, BatchShapes::SINGLE)
         } else {
-            (m, [of_a, of_b, batch])
+            (m, BatchShapes { input: a_batch, weights: b_batch, output: batch })
         };
-        let per_row = matmul.dynamic_range == DynamicRange::PerRow;
         Ok(Self {
-            terms,
+            arithmetic,
             input_type: a.dtype(),
-            x: Rows { matrices: of_a.elements(), rows: m, len: k, transposed: matmul.transpose_a && m > 1 },
-            w: Rows { matrices: of_b.elements(), rows: n, len: k, transposed: !matmul.transpose_b && n > 1 },
+            // A single row or column is the same whether it is transposed or not.
+            input: OperandRows {
+                matrices: a_batch.elements(),
+                rows: m,
+                len: k,
+                transposed: matmul.transpose_a && m > 1,
+            },
+            weights: OperandRows {
+                matrices: b_batch.elements(),
+                rows: n,
+                len: k,
+                transposed: !matmul.transpose_b && n > 1,
+            },
             rows,
             columns: n,
             taps: 1,
-            gathering: None,
+            im2col: None,
             groups: 1,
             batch,
-            weight_rows: Shape::collect(of_b.iter().copied().chain([1, n]))?,
-            grids: if per_row { Shape::collect(of_a.iter().copied().chain([m, 1]))? } else { Shape::SCALAR },
+            weight_channels: Shape::collect(b_batch.iter().copied().chain([1, n]))?,
+            dynamic_ranges: match matmul.dynamic_range {
+                DynamicRange::PerRow => Shape::collect(a_batch.iter().copied().chain([m, 1]))?,
+                DynamicRange::PerTensor => Shape::SCALAR,
+            },
         })
     }
 
-    /// The type of the input's terms.
-    pub(super) fn arithmetic(&self) -> DataType {
-        if self.terms == Terms::Dynamic { DataType::U8 } else { self.input_type }
+    /// The type of the input's elements when they are multiplied.
+    pub(super) fn term_type(&self) -> DataType {
+        if self.arithmetic == Arithmetic::DynamicallyQuantized { DataType::U8 } else { self.input_type }
     }
 
-    /// The terms in a chunk.
-    pub(super) fn lanes(&self) -> usize {
-        CHUNK / self.arithmetic().size()
+    pub(super) fn terms_per_chunk(&self) -> usize {
+        CHUNK_BYTES / self.term_type().size()
     }
 
-    /// The chunks of one tap.
-    pub(super) fn chunks(&self) -> usize {
-        self.x.len.div_ceil(self.lanes())
+    pub(super) fn chunks_per_tap(&self) -> usize {
+        self.input.len.div_ceil(self.terms_per_chunk())
     }
 
     /// The chunks of one sum.
     pub(super) fn depth(&self) -> usize {
-        self.taps * self.chunks()
+        self.taps * self.chunks_per_tap()
     }
 
-    pub(super) fn products(&self) -> usize {
-        self.groups * self.batch[2].elements()
+    /// How many products of `rows` by `columns` there are.
+    pub(super) fn product_count(&self) -> usize {
+        self.groups * self.batch.output.elements()
     }
 }
 
-fn scattering(conv: &TransposeConv, x: &TensorInfo, w: &TensorInfo) -> Result<Gathering, Unsupported> {
-    let sweep = |axis: usize| WindowAxis {
-        input: x.shape()[axis + 1],
-        output: conv.output[axis],
-        kernel: w.shape()[axis + 1],
-        stride: conv.strides[axis],
-        dilation: conv.dilations[axis],
-        ..WindowAxis::UNIT
-    };
-    let sweeps = Sweeps::new(x, Ok((0..conv.output.len()).map(sweep).collect()))?;
-    let crop = [2, 1].map(|from_end| conv.crop.len().checked_sub(from_end).map_or(0, |axis| conv.crop[axis]));
-    crop.iter().try_for_each(|crop| at_most("the crop", crop.unsigned_abs(), MAX_EXTENT))?;
-    Ok(Gathering { sweeps, crop: Some(crop) })
+impl ImplicitIm2col {
+    fn transposed(
+        conv: &TransposeConv,
+        input: &TensorInfo,
+        filter: &TensorInfo,
+    ) -> Result<Self, Unsupported> {
+        let window_axis = |axis: usize| WindowAxis {
+            input: input.shape()[axis + 1],
+            output: conv.output[axis],
+            kernel: filter.shape()[axis + 1],
+            stride: conv.strides[axis],
+            dilation: conv.dilations[axis],
+            ..WindowAxis::UNIT
+        };
+        let window = ImageWindow::new(input, Ok((0..conv.output.len()).map(window_axis).collect()))?;
+        let crop = match conv.crop[..] {
+            [.., top, left] => Crop { top, left },
+            [left] => Crop { top: 0, left },
+            [] => Crop::default(),
+        };
+        at_most("the crop", crop.top.unsigned_abs(), MAX_PADDED_EXTENT)?;
+        at_most("the crop", crop.left.unsigned_abs(), MAX_PADDED_EXTENT)?;
+        Ok(Self { window, crop: Some(crop) })
+    }
+
+    /// Whether each output pixel reads just the input pixel at its own position.
+    fn is_identity(&self) -> bool {
+        let is_pointwise = |axis: &WindowAxis| {
+            axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.output == axis.input
+        };
+        self.crop.is_none() && self.window.both_axes(is_pointwise)
+    }
 }

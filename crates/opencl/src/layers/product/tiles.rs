@@ -1,163 +1,253 @@
-//! The shapes of tile that a product can have, and a model of which is fastest.
+//! The tiles that `gemm.cl` can work in, and a model of which is fastest for a product.
+//!
+//! A large tile reads less memory for each output, and a small one leaves fewer compute units idle. When even
+//! small tiles are too few, the depth is split into parts (split-K), at the cost of a second kernel. The model
+//! only orders the variants: the first is used unless the [tuner](super::tuner) knows better.
 
 use std::fmt;
 
 use inferrite_core::DataType;
 
-use super::problem::{CHUNK, Problem};
+use super::problem::{CHUNK_BYTES, GemmProblem};
 use crate::{DeviceInfo, DeviceKind};
 
-/// What multiplies.
+/// The part of a device that multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Unit {
+pub(super) enum Hardware {
+    /// The ordinary arithmetic units of any device: `gemm_portable.cl`.
     Portable,
-    Tensor,
+    /// NVIDIA's tensor cores: `gemm_tensor.cl`.
+    TensorCores,
 }
 
-/// See `gemm.cl`.
+/// The part of the output that one work-group makes, and how it goes about it. `gemm.cl` has a diagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Tile {
-    pub unit: Unit,
+    pub hardware: Hardware,
     pub rows: usize,
     pub columns: usize,
-    /// The chunks of each step.
+    /// The chunks of the depth that one step takes.
     pub depth: usize,
-    /// The rows and columns of a work-item.
-    pub each: [usize; 2],
+    /// The rows of sums that one work-item holds.
+    pub item_rows: usize,
+    /// The columns of sums that one work-item holds.
+    pub item_columns: usize,
+    /// The steps whose operands local memory holds at once.
     pub stages: usize,
 }
 
-/// A tile, and the number of parts that the depth is split into.
+/// One way of running `gemm.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Variant {
+pub(super) struct GemmVariant {
     pub tile: Tile,
+    /// How many work-groups share the depth of each tile.
     pub parts: usize,
 }
 
-const fn tile(unit: Unit, [rows, columns, depth]: [usize; 3], each: [usize; 2], stages: usize) -> Tile {
-    Tile { unit, rows, columns, depth, each, stages }
-}
+/// The tile that every device can run.
+#[rustfmt::skip]
+const SMALLEST_TILE: Tile =
+    Tile { hardware: Hardware::Portable, rows: 32, columns: 32, depth: 4, item_rows: 4, item_columns: 4, stages: 2 };
 
-/// These need few registers, at most 128 work-items and at most 16 KiB of local memory.
-const MODEST: &[Tile] = &[
-    tile(Unit::Portable, [32, 32, 4], [4, 4], 2),
-    tile(Unit::Portable, [64, 32, 4], [4, 4], 2),
-    tile(Unit::Portable, [64, 64, 4], [8, 4], 2),
-];
+/// Twice as high as the smallest.
+const TALL_TILE: Tile = Tile { rows: 64, ..SMALLEST_TILE };
 
-/// For NVIDIA GPUs that copy to local memory asynchronously.
-const PIPELINED: &[Tile] = &[
-    tile(Unit::Portable, [128, 64, 4], [8, 8], 3),
-    tile(Unit::Portable, [64, 64, 8], [4, 4], 2),
-    tile(Unit::Portable, [64, 32, 4], [4, 4], 3),
-    tile(Unit::Portable, [32, 32, 8], [4, 4], 3),
-    tile(Unit::Portable, [32, 32, 8], [2, 4], 4),
-    tile(Unit::Tensor, [128, 128, 4], [8, 16], 3),
-    tile(Unit::Tensor, [128, 64, 8], [8, 8], 2),
-    tile(Unit::Tensor, [128, 32, 4], [4, 8], 2),
-    tile(Unit::Tensor, [64, 64, 8], [4, 8], 3),
-    tile(Unit::Tensor, [64, 32, 8], [2, 8], 3),
-    tile(Unit::Tensor, [32, 32, 8], [2, 8], 5),
-];
+/// For any device. These need few registers, at most 128 work-items and at most 16 KiB of local memory.
+const COMMON_TILES: &[Tile] = &[SMALLEST_TILE, TALL_TILE, Tile { columns: 64, item_rows: 8, ..TALL_TILE }];
+
+/// For NVIDIA GPUs that copy to local memory asynchronously, and so gain from more stages.
+#[rustfmt::skip]
+const NVIDIA_TILES: &[Tile] = {
+    use Hardware::{Portable, TensorCores};
+    &[
+        Tile { hardware: Portable,    rows: 128, columns: 64,  depth: 4, item_rows: 8, item_columns: 8,  stages: 3 },
+        Tile { hardware: Portable,    rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 4,  stages: 2 },
+        Tile { hardware: Portable,    rows: 64,  columns: 32,  depth: 4, item_rows: 4, item_columns: 4,  stages: 3 },
+        Tile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 4, item_columns: 4,  stages: 3 },
+        Tile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 4,  stages: 4 },
+        Tile { hardware: TensorCores, rows: 128, columns: 128, depth: 4, item_rows: 8, item_columns: 16, stages: 3 },
+        Tile { hardware: TensorCores, rows: 128, columns: 64,  depth: 8, item_rows: 8, item_columns: 8,  stages: 2 },
+        Tile { hardware: TensorCores, rows: 128, columns: 32,  depth: 4, item_rows: 4, item_columns: 8,  stages: 2 },
+        Tile { hardware: TensorCores, rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 8,  stages: 3 },
+        Tile { hardware: TensorCores, rows: 64,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 3 },
+        Tile { hardware: TensorCores, rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 5 },
+    ]
+};
 
 /// What the parts of a product take on one compute unit, in nanoseconds, as fitted to timings on a Hopper GPU.
-struct Costs {
-    /// The throughput for a pair of chunks that are multiplied.
+///
+/// The first three add up over all work-items, and bound a busy unit. The others are the latencies that one
+/// work-item sees, and bound a unit that has too few work-items to hide them.
+struct TileCosts {
+    /// Multiplying a pair of chunks.
     product: f64,
-    /// The throughput for a chunk that a work-item reads from local memory.
+    /// Reading a chunk from local memory.
     read: f64,
-    /// The throughput for an output.
+    /// Finishing and storing an output.
     output: f64,
-    /// The latency of a pair of chunks.
-    serial_product: f64,
-    /// The latency of a step, besides its products.
-    serial_step: f64,
-    /// The latency of an output.
-    serial_output: f64,
+    product_latency: f64,
+    /// Of a step, besides its products.
+    step_latency: f64,
+    output_latency: f64,
 }
 
-impl Unit {
-    fn costs(self) -> Costs {
-        let [product, read, output, serial_product, serial_step, serial_output] = match self {
-            Self::Portable => [0.016, 0.028, 0.044, 2.1, 120.0, 53.0],
-            Self::Tensor => [0.0001, 0.025, 0.1, 0.3, 210.0, 19.0],
-        };
-        Costs { product, read, output, serial_product, serial_step, serial_output }
+impl Hardware {
+    /// How many neighbouring columns a work-item holds, and so can hand to the epilogue at once.
+    pub fn neighbouring_columns(self) -> usize {
+        match self {
+            Self::Portable => 4,
+            Self::TensorCores => 8,
+        }
+    }
+
+    fn costs(self) -> TileCosts {
+        match self {
+            Self::Portable => TileCosts {
+                product: 0.016,
+                read: 0.028,
+                output: 0.044,
+                product_latency: 2.1,
+                step_latency: 120.0,
+                output_latency: 53.0,
+            },
+            Self::TensorCores => TileCosts {
+                product: 0.0001,
+                read: 0.025,
+                output: 0.1,
+                product_latency: 0.3,
+                step_latency: 210.0,
+                output_latency: 19.0,
+            },
+        }
     }
 }
 
 impl Tile {
     pub fn group_size(&self) -> usize {
-        self.rows * self.columns / (self.each[0] * self.each[1])
+        self.rows * self.columns / self.sums_per_item()
+    }
+
+    /// How many of these cover a problem's output.
+    pub fn count_in(&self, problem: &GemmProblem) -> usize {
+        problem.product_count() * problem.rows.div_ceil(self.rows) * problem.columns.div_ceil(self.columns)
+    }
+
+    /// How many steps cover a problem's depth.
+    pub fn steps_in(&self, problem: &GemmProblem) -> usize {
+        problem.depth().div_ceil(self.depth)
+    }
+
+    fn sums_per_item(&self) -> usize {
+        self.item_rows * self.item_columns
     }
 
     fn local_bytes(&self) -> usize {
-        self.stages * (self.rows + self.columns) * self.depth * CHUNK
+        self.stages * (self.rows + self.columns) * self.depth * CHUNK_BYTES
+    }
+
+    fn fits(&self, device: &DeviceInfo) -> bool {
+        self.group_size() <= device.max_work_group_size && self.local_bytes() <= device.local_memory
+    }
+
+    /// How many work-groups one compute unit of a Hopper GPU runs at once, as its registers and local memory
+    /// allow.
+    fn resident_groups(&self, device: &DeviceInfo) -> usize {
+        const REGISTERS_PER_UNIT: usize = 65_536;
+        /// A unit has about this many times the local memory that one group may use.
+        const LOCAL_MEMORY_FACTOR: usize = 5;
+
+        // An estimate: the sums, half as many again for operands, and a fixed number for addresses.
+        let registers_per_item = self.sums_per_item() * 3 / 2 + 64;
+        let by_registers = REGISTERS_PER_UNIT / (self.group_size() * registers_per_item);
+        let by_local_memory = LOCAL_MEMORY_FACTOR * device.local_memory / self.local_bytes();
+        by_registers.min(by_local_memory).max(1)
     }
 }
 
 /// The variants that can run, the one expected to be fastest first. There is at least one.
-pub(super) fn variants(problem: &Problem, device: &DeviceInfo) -> Vec<Variant> {
-    const SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
+pub(super) fn variants(problem: &GemmProblem, device: &DeviceInfo) -> Vec<GemmVariant> {
+    const PART_COUNTS: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
 
-    let unit =
-        if device.ptx >= 80 && problem.arithmetic() != DataType::F32 { Unit::Tensor } else { Unit::Portable };
-    let suits = |tile: &&Tile| {
-        tile.group_size() <= device.max_work_group_size
-            && tile.local_bytes() <= device.local_memory
-            && tile.unit == unit
-    };
+    // Tensor cores would round `f32` to TF32.
+    let uses_tensor_cores = device.has_tensor_cores() && problem.term_type() != DataType::F32;
+    let hardware = if uses_tensor_cores { Hardware::TensorCores } else { Hardware::Portable };
+    let tiles = if device.has_tensor_cores() { NVIDIA_TILES } else { COMMON_TILES };
+
     let mut variants = Vec::new();
-    for &tile in if device.ptx >= 80 { PIPELINED } else { MODEST }.iter().filter(suits) {
-        let steps = problem.depth().div_ceil(tile.depth);
-        // Splitting is for outputs that leave the device idle, and no part may be empty.
-        let useful = |&parts: &usize| {
-            let idle = tiles(problem, &tile) * parts <= 8 * device.compute_units;
-            parts == 1 || (idle && steps >= 2 * parts && steps.div_ceil(steps.div_ceil(parts)) == parts)
-        };
-        variants.extend(SPLITS.into_iter().filter(useful).map(|parts| Variant { tile, parts }));
+    for &tile in tiles.iter().filter(|tile| tile.hardware == hardware && tile.fits(device)) {
+        let candidates = PART_COUNTS.into_iter().map(|parts| GemmVariant { tile, parts });
+        variants.extend(
+            candidates.filter(|variant| variant.parts == 1 || variant.is_worth_splitting(problem, device)),
+        );
     }
-    if unit == Unit::Tensor && problem.arithmetic().size() == 1 {
+    if uses_tensor_cores && problem.term_type().size() == 1 {
         // Shallow products of bytes can be as fast with `dp4a`, which the tuner finds out.
-        variants.push(Variant { tile: MODEST[1], parts: 1 });
+        variants.push(GemmVariant { tile: TALL_TILE, parts: 1 });
     }
-    variants.sort_by(|a, b| cost(problem, device, a).total_cmp(&cost(problem, device, b)));
+    variants.sort_by(|a, b| a.estimated_ns(problem, device).total_cmp(&b.estimated_ns(problem, device)));
     if device.kind == DeviceKind::Cpu {
         // Compiling takes longer there than most products, so all share one program until they are tuned.
-        variants.sort_by_key(|variant| (variant.tile != MODEST[0], variant.parts > 1));
+        variants.sort_by_key(|variant| (variant.tile != SMALLEST_TILE, variant.parts > 1));
     }
-    if variants.is_empty() { vec![Variant { tile: MODEST[0], parts: 1 }] } else { variants }
+    if variants.is_empty() {
+        variants.push(GemmVariant { tile: SMALLEST_TILE, parts: 1 });
+    }
+    variants
 }
 
-fn tiles(problem: &Problem, tile: &Tile) -> usize {
-    problem.products() * problem.rows.div_ceil(tile.rows) * problem.columns.div_ceil(tile.columns)
+impl GemmVariant {
+    fn is_worth_splitting(&self, problem: &GemmProblem, device: &DeviceInfo) -> bool {
+        /// With more work-groups than this, the device is busy anyway.
+        const MAX_GROUPS_PER_UNIT: usize = 8;
+        const MIN_STEPS_PER_PART: usize = 2;
+
+        let steps = self.tile.steps_in(problem);
+        let device_has_room =
+            self.tile.count_in(problem) * self.parts <= MAX_GROUPS_PER_UNIT * device.compute_units;
+        let is_deep_enough = steps >= MIN_STEPS_PER_PART * self.parts;
+        // Rounding each part's steps up must not leave the last part empty.
+        device_has_room && is_deep_enough && steps.div_ceil(steps.div_ceil(self.parts)) == self.parts
+    }
+
+    /// An estimate of the time, in nanoseconds.
+    fn estimated_ns(&self, problem: &GemmProblem, device: &DeviceInfo) -> f64 {
+        /// The wait for a work-group's first operands.
+        const FIRST_LOAD_NS: f64 = 1100.0;
+
+        let tile = &self.tile;
+        let costs = tile.hardware.costs();
+        let steps = tile.steps_in(problem).div_ceil(self.parts) as f64;
+        let depth = tile.depth as f64;
+        let sums = tile.sums_per_item() as f64;
+        let reads = (tile.item_rows + tile.item_columns) as f64;
+
+        let item_work = steps * depth * (sums * costs.product + reads * costs.read) + sums * costs.output;
+        let group_work = tile.group_size() as f64 * item_work;
+        let group_latency = FIRST_LOAD_NS
+            + steps * (depth * sums * costs.product_latency + costs.step_latency)
+            + sums * costs.output_latency;
+
+        let groups_per_unit = (tile.count_in(problem) * self.parts).div_ceil(device.compute_units);
+        let waves = groups_per_unit.div_ceil(tile.resident_groups(device));
+        // The time lies above both bounds, and `hypot` is a smooth maximum.
+        let multiplying = f64::hypot(groups_per_unit as f64 * group_work, waves as f64 * group_latency);
+        multiplying + self.combining_ns(problem, device)
+    }
+
+    /// An estimate of the time of `combine.cl`, in nanoseconds.
+    fn combining_ns(&self, problem: &GemmProblem, device: &DeviceInfo) -> f64 {
+        const LAUNCH_NS: f64 = 10_000.0;
+        const PARTIAL_SUM_NS: f64 = 0.1;
+
+        if self.parts == 1 {
+            return 0.0;
+        }
+        let outputs = problem.product_count() * problem.rows * problem.columns;
+        LAUNCH_NS + (self.parts * outputs.div_ceil(device.compute_units)) as f64 * PARTIAL_SUM_NS
+    }
 }
 
-/// An estimate of the time in nanoseconds, which lies above both the compute units' work and one work-item's.
-fn cost(problem: &Problem, device: &DeviceInfo, &Variant { tile, parts }: &Variant) -> f64 {
-    const FIRST_LOAD: f64 = 1100.0;
-    const SECOND_KERNEL: f64 = 10_000.0;
-    const PARTIAL_SUM: f64 = 0.1;
-    const REGISTERS: usize = 65_536;
-
-    let (costs, [each_rows, each_columns]) = (tile.unit.costs(), tile.each);
-    let steps = problem.depth().div_ceil(tile.depth).div_ceil(parts) as f64;
-    let groups = (tiles(problem, &tile) * parts).div_ceil(device.compute_units);
-    let registers = tile.group_size() * (each_rows * each_columns * 3 / 2 + 64);
-    let resident = (REGISTERS / registers).min(5 * device.local_memory / tile.local_bytes()).max(1);
-
-    let [items, sums, reads, depth] =
-        [tile.group_size(), each_rows * each_columns, each_rows + each_columns, tile.depth].map(|n| n as f64);
-    let work = items * (steps * depth * (sums * costs.product + reads * costs.read) + sums * costs.output);
-    let latency = FIRST_LOAD
-        + steps * (depth * sums * costs.serial_product + costs.serial_step)
-        + sums * costs.serial_output;
-    let outputs = (problem.products() * problem.rows * problem.columns).div_ceil(device.compute_units);
-    let combining = if parts > 1 { SECOND_KERNEL + (parts * outputs) as f64 * PARTIAL_SUM } else { 0.0 };
-    f64::hypot(groups as f64 * work, groups.div_ceil(resident) as f64 * latency) + combining
-}
-
-impl fmt::Display for Variant {
+impl fmt::Display for GemmVariant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "implicit GEMM {}x{}", self.tile.rows, self.tile.columns)?;
         if self.parts > 1 { write!(f, ", split-K {}", self.parts) } else { Ok(()) }

@@ -1,43 +1,78 @@
-//! Choosing among the ways of computing one product.
+//! Chooses among the variants of one product, by timing them if the user has asked for that.
+//!
+//! The winner's name goes into the disk cache, under the crate's version, the product's sizes and the names of the
+//! fused layers. Later processes use it whether they tune or not.
+
+use std::fmt::Debug;
 
 use inferrite_core::Result;
 use inferrite_core::backend::Unsupported;
 
-use super::Product;
-use crate::codegen::Recipe;
-use crate::pipeline::Pipeline;
+use super::ProductChain;
+use crate::codegen::KernelSequence;
+use crate::timing::TestBench;
+use crate::workload::OpenClWorkload;
 
-/// Each variant that is timed may have to be compiled.
-const MOST_TIMED: usize = 16;
+/// Only so many variants are timed, since each may have to be compiled.
+const MAX_TIMED_VARIANTS: usize = 16;
 
-impl Product<'_> {
-    /// The recipe of one of the `variants`, which are in order of expected speed: the one that was measured to be
-    /// fastest, now or by an earlier process, or else the first.
-    pub(super) fn choose<V: Copy + std::fmt::Debug>(
+impl ProductChain<'_> {
+    /// The kernels of the variant that was measured to be fastest, now or by an earlier process, or else of the
+    /// first.
+    ///
+    /// The `variants` are in order of expected speed, and there is at least one. `kernels_of` makes the kernels of
+    /// one.
+    pub(super) fn fastest_of<V: Copy + Debug>(
         self,
         variants: &[V],
-        recipe: impl Fn(V) -> Result<Recipe>,
-    ) -> Result<Recipe> {
-        let context = self.job.context;
-        if let Some(index) = self.job.variant {
-            return recipe(*variants.get(index).ok_or_else(|| Unsupported::setting("variant", index))?);
+        kernels_of: impl Fn(V) -> Result<KernelSequence>,
+    ) -> Result<KernelSequence> {
+        if let Some(index) = self.chain.forced_variant {
+            return kernels_of(*variants.get(index).ok_or_else(|| Unsupported::setting("variant", index))?);
         }
-        let fused: Vec<_> = self.job.tail.iter().map(|operation| operation.layer.name()).collect();
-        let key = format!("{} {:?} {fused:?}", env!("CARGO_PKG_VERSION"), self.problem);
-        let label = |variant: &V| format!("{variant:?}").into_bytes();
-        let turn = context.turn_to_tune();
-        let known = context.cache().read(&key).and_then(|known| variants.iter().find(|v| label(v) == known));
-        if known.is_some() || turn.is_none() || variants.len() == 1 {
-            return recipe(*known.unwrap_or(&variants[0]));
+        let context = self.chain.context;
+        let key = self.tuning_key();
+        // The lock is taken before the cache is read, so that a layer finds what another just like it has
+        // measured.
+        let tuner_lock = context.lock_tuner();
+        if let Some(cached) = context.disk_cache().read(&key)
+            && let Some(&variant) = variants.iter().find(|variant| name_of(variant) == cached)
+        {
+            return kernels_of(variant);
         }
-
-        let pipelines =
-            variants.iter().take(MOST_TIMED).map(|&variant| Pipeline::new(context, recipe(variant)?));
-        let times = Pipeline::time(&pipelines.collect::<Result<Vec<_>>>()?)?;
-        // A variant that does not build or run just loses. If all do, running the first says why.
-        let timed = times.into_iter().zip(variants).filter_map(|(time, variant)| Some((time.ok()?, variant)));
-        let fastest = timed.min_by_key(|&(time, _)| time).map(|(_, variant)| variant);
-        fastest.inspect(|variant| context.cache().write(&key, &label(variant)));
-        recipe(*fastest.unwrap_or(&variants[0]))
+        let should_time = tuner_lock.is_some() && variants.len() > 1;
+        if should_time && let Some(fastest) = self.time_variants(variants, &kernels_of)? {
+            context.disk_cache().write(&key, &name_of(&fastest));
+            return kernels_of(fastest);
+        }
+        kernels_of(variants[0])
     }
+
+    fn tuning_key(self) -> String {
+        let fused: Vec<_> = self.chain.tail.iter().map(|operation| operation.layer.name()).collect();
+        format!("{} {:?} {fused:?}", env!("CARGO_PKG_VERSION"), self.problem)
+    }
+
+    /// The fastest variant. One that does not build or run just loses. If none does, the first run will say why.
+    fn time_variants<V: Copy>(
+        self,
+        variants: &[V],
+        kernels_of: impl Fn(V) -> Result<KernelSequence>,
+    ) -> Result<Option<V>> {
+        let context = self.chain.context;
+        // All are made before any is timed, so that their programs are compiled side by side.
+        let mut workloads = Vec::new();
+        for &variant in variants.iter().take(MAX_TIMED_VARIANTS) {
+            workloads.push(OpenClWorkload::new(context, kernels_of(variant)?)?);
+        }
+        let mut bench = TestBench::new(context, &workloads)?;
+        let times = workloads.iter().map(|workload| bench.time(workload));
+        let timed = times.zip(variants).filter_map(|(time, &variant)| Some((time.ok()?, variant)));
+        Ok(timed.min_by_key(|&(time, _)| time).map(|(_, variant)| variant))
+    }
+}
+
+/// What stands for a variant in the disk cache.
+fn name_of(variant: &impl Debug) -> Vec<u8> {
+    format!("{variant:?}").into_bytes()
 }

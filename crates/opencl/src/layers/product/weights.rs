@@ -1,136 +1,182 @@
-//! Constant weights, packed on the host once and shared by every plan.
+//! Constant weights, packed on the host and uploaded once. The engine's `WeightStore` shares them between plans.
+//!
+//! ```text
+//! for gemm.cl        [matrix][column][tap][input channel, padded to whole chunks]
+//! for depthwise.cl   [tap][output channel]
+//! ```
+//!
+//! Quantized weights are always signed on the device, so that kernels need no variants for `u8`. Subtracting 128
+//! from both a `u8` weight and its zero point leaves their difference as it is.
 
 use std::sync::Arc;
 
-use inferrite_core::{AlignedBytes, Constant, ConstantData, DataType, Result, with_element};
+use inferrite_core::{AlignedBytes, Constant, DataType, Result, with_element};
 
-use super::Product;
-use super::problem::{Rows, Terms};
-use crate::codegen::Place;
+use super::ProductChain;
+use super::problem::{Arithmetic, OperandRows};
+use crate::codegen::BufferRef;
 use crate::driver::Buffer;
 
-/// What is made from a constant.
+/// What is subtracted from a `u8` to bring it into the range of `i8`.
+const U8_TO_I8_SHIFT: i32 = 128;
+
+/// What is made from a constant. It is part of the key in the `WeightStore`.
 #[derive(Clone, Copy)]
-enum Form {
+enum WeightForm {
     Rows,
     Sums,
-    Taps,
+    ByTap,
 }
 
-impl Product<'_> {
-    /// The weights as contiguous rows of whole chunks. Quantized ones become signed, and are padded with their
-    /// [zero points](Self::signed_zero_points), so that whatever pads the input drops out.
-    pub(super) fn weights_in_rows(self, weights: &Constant) -> Result<Place> {
-        let Rows { matrices, rows, len, transposed } = self.problem.w;
-        let pitch = len.next_multiple_of(self.problem.lanes());
-        self.shared(weights, Form::Rows, |data| {
-            let (bytes, dtype) = (data.bytes(), weights.info().dtype());
-            if !transposed && pitch == len && dtype != DataType::U8 {
+/// A buffer on the device and its size in bytes, as `WeightStore::get_or_pack` takes them.
+type SizedBuffer = (Buffer, usize);
+
+impl ProductChain<'_> {
+    /// The weights for `gemm.cl`: contiguous rows of whole chunks.
+    pub(super) fn weights_in_rows(self, weights: &Constant) -> Result<BufferRef> {
+        let OperandRows { matrices, rows, len, transposed } = self.problem.weights;
+        let padded_len = len.next_multiple_of(self.problem.terms_per_chunk());
+        let dtype = weights.info().dtype();
+        self.get_or_pack(weights, WeightForm::Rows, |bytes| {
+            let is_packed_already = !transposed && padded_len == len && dtype != DataType::U8;
+            if is_packed_already {
                 return self.upload(bytes);
             }
-            let mut packed = AlignedBytes::zeroed(matrices * rows * pitch * dtype.size())?;
+            let packed_matrix_bytes = rows * padded_len * dtype.size();
+            let mut packed = AlignedBytes::zeroed(matrices * packed_matrix_bytes)?;
             for (from, to) in
-                bytes.chunks(rows * len * dtype.size()).zip(packed.chunks_mut(rows * pitch * dtype.size()))
+                bytes.chunks(rows * len * dtype.size()).zip(packed.chunks_mut(packed_matrix_bytes))
             {
                 with_element!(dtype, T => {
-                    lay_out::<T>(bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to), rows, transposed);
+                    let copy = if transposed { transpose_into_rows::<T> } else { copy_into_rows::<T> };
+                    copy(bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to), rows);
                 });
             }
-            if self.problem.terms != Terms::Floats {
-                let flip = if dtype == DataType::U8 { 0x80 } else { 0 };
-                let channels = packed.chunks_mut(self.problem.taps * pitch).zip(self.signed_zero_points());
-                for (channel, zero_point) in channels {
-                    for row in channel.chunks_mut(pitch) {
-                        row[..len].iter_mut().for_each(|byte| *byte ^= flip);
-                        row[len..].fill(zero_point as u8);
-                    }
-                }
+            if self.problem.arithmetic != Arithmetic::Float {
+                self.make_signed_and_pad(&mut packed, padded_len);
             }
             self.upload(&packed)
         })
+    }
+
+    /// Makes packed quantized weights signed, and fills each row's padding with its zero point. The padding then
+    /// stands for zero, so whatever the input has there drops out of the sum.
+    fn make_signed_and_pad(self, packed: &mut [u8], padded_len: usize) {
+        // Flipping the top bit of a `u8` subtracts 128.
+        let flip = if self.weights().info.dtype() == DataType::U8 { 0x80 } else { 0 };
+        let channels = packed.chunks_mut(self.problem.taps * padded_len);
+        for (channel, zero_point) in channels.zip(self.signed_zero_points()) {
+            for row in channel.chunks_mut(padded_len) {
+                let (weights, padding) = row.split_at_mut(self.problem.weights.len);
+                weights.iter_mut().for_each(|byte| *byte ^= flip);
+                padding.fill(zero_point as u8);
+            }
+        }
     }
 
     /// The zero point of each output channel of each matrix, once the weights are signed.
     pub(super) fn signed_zero_points(self) -> Vec<i32> {
-        let (info, channels) = (self.job.head.input(1).info, self.problem.groups * self.problem.columns);
-        let shift = if info.dtype() == DataType::U8 { 128 } else { 0 };
+        let info = self.weights().info;
+        let channels = self.problem.groups * self.problem.columns;
+        let shift = if info.dtype() == DataType::U8 { U8_TO_I8_SHIFT } else { 0 };
         let zero_point =
-            |row| info.quantization().map_or(0, |weights| weights.zero_point(row % channels) - shift);
-        (0..self.problem.weight_rows.elements()).map(zero_point).collect()
+            |index| info.quantization().map_or(0, |weights| weights.zero_point(index % channels) - shift);
+        (0..self.problem.weight_channels.elements()).map(zero_point).collect()
     }
 
     /// For each output channel of each matrix, the sum of its quantized weights' distances from the zero point.
-    pub(super) fn weight_sums(self, weights: &Constant) -> Result<Place> {
-        let (depth, columns) = (self.problem.taps * self.problem.w.len, self.problem.columns);
-        self.shared(weights, Form::Sums, |data| {
-            let sum = |(channel, zero_point): (usize, i32)| {
-                let (start, step) = match self.problem.w.transposed {
-                    true => (channel / columns * columns * depth + channel % columns, columns),
-                    false => (channel * depth, 1),
+    pub(super) fn weight_sums(self, weights: &Constant) -> Result<BufferRef> {
+        let dtype = weights.info().dtype();
+        let columns = self.problem.columns;
+        let weights_per_channel = self.problem.taps * self.problem.weights.len;
+        self.get_or_pack(weights, WeightForm::Sums, |bytes| {
+            let mut sums = Vec::new();
+            for (channel, zero_point) in self.signed_zero_points().into_iter().enumerate() {
+                let (start, stride) = if self.problem.weights.transposed {
+                    let matrix_start = channel / columns * columns * weights_per_channel;
+                    (matrix_start + channel % columns, columns)
+                } else {
+                    (channel * weights_per_channel, 1)
                 };
-                let terms = data.bytes()[start..].iter().step_by(step).take(depth);
-                terms.fold(0i32, |sum, &byte| sum.wrapping_add(signed(byte, weights) - zero_point))
-            };
-            let sums: Vec<_> = self.signed_zero_points().into_iter().enumerate().map(sum).collect();
+                let of_channel = bytes[start..].iter().step_by(stride).take(weights_per_channel);
+                sums.push(
+                    of_channel.fold(0i32, |sum, &byte| sum.wrapping_add(signed(byte, dtype) - zero_point)),
+                );
+            }
             self.upload(bytemuck::cast_slice(&sums))
         })
     }
 
-    /// A depthwise filter as `[tap][channel]`: floats as they are, and quantized ones as `i16` around zero.
-    pub(super) fn weights_by_tap(self, weights: &Constant) -> Result<Place> {
-        let taps = self.problem.taps;
-        self.shared(weights, Form::Taps, |data| {
-            let centered: Vec<_>;
-            let (mut bytes, mut dtype) = (data.bytes(), weights.info().dtype());
-            if self.problem.terms != Terms::Floats {
-                let zero_points = self.signed_zero_points();
-                let center = |(index, &byte)| (signed(byte, weights) - zero_points[index / taps]) as i16;
-                centered = bytes.iter().enumerate().map(center).collect();
-                (bytes, dtype) = (bytemuck::cast_slice(&centered), DataType::I16);
+    /// The filter for `depthwise.cl`. Floats stay as they are, and quantized weights become `i16` distances from
+    /// their zero points.
+    pub(super) fn weights_by_tap(self, weights: &Constant) -> Result<BufferRef> {
+        let dtype = weights.info().dtype();
+        self.get_or_pack(weights, WeightForm::ByTap, |bytes| {
+            if self.problem.arithmetic == Arithmetic::Float {
+                return self.upload_by_tap(bytes, dtype);
             }
-            let mut packed = AlignedBytes::zeroed(bytes.len())?;
-            with_element!(dtype, T => {
-                lay_out::<T>(bytemuck::cast_slice(bytes), bytemuck::cast_slice_mut(&mut packed), taps, true);
-            });
-            self.upload(&packed)
+            let zero_points = self.signed_zero_points();
+            let center =
+                |(index, &byte)| (signed(byte, dtype) - zero_points[index / self.problem.taps]) as i16;
+            let centered: Vec<i16> = bytes.iter().enumerate().map(center).collect();
+            self.upload_by_tap(bytemuck::cast_slice(&centered), DataType::I16)
         })
     }
 
-    fn upload(self, bytes: &[u8]) -> Result<(Buffer, usize)> {
-        Ok((self.job.context.driver().constant(bytes)?, bytes.len()))
+    /// Uploads a filter that is `[channel][tap]` as `[tap][channel]`.
+    fn upload_by_tap(self, filter: &[u8], dtype: DataType) -> Result<SizedBuffer> {
+        let mut packed = AlignedBytes::zeroed(filter.len())?;
+        with_element!(dtype, T => {
+            let to = bytemuck::cast_slice_mut(&mut packed);
+            transpose_into_rows::<T>(bytemuck::cast_slice(filter), to, self.problem.taps);
+        });
+        self.upload(&packed)
     }
 
-    fn shared(
+    fn upload(self, bytes: &[u8]) -> Result<SizedBuffer> {
+        Ok((self.chain.context.driver().upload_constant(bytes)?, bytes.len()))
+    }
+
+    /// A form of the weights on the device: the one that another layer or plan has, or else what `pack` makes of
+    /// their bytes.
+    fn get_or_pack(
         self,
         weights: &Constant,
-        form: Form,
-        pack: impl FnOnce(ConstantData) -> Result<(Buffer, usize)>,
-    ) -> Result<Place> {
-        let device = Arc::as_ptr(self.job.context.driver()).addr();
-        let format =
-            [device, form as usize, self.problem.w.transposed.into(), self.problem.taps].map(|n| n as u64);
-        Ok(Place::Device(self.job.weights.get_or_pack([weights.id()], &format, || pack(weights.read()?))?))
+        form: WeightForm,
+        pack: impl FnOnce(&[u8]) -> Result<SizedBuffer>,
+    ) -> Result<BufferRef> {
+        // A buffer serves only the OpenCL context that made it, for which the open device's address stands.
+        let device = Arc::as_ptr(self.chain.context.driver()).addr() as u64;
+        let format = [device, form as u64, self.problem.weights.transposed.into(), self.problem.taps as u64];
+        let buffer =
+            self.chain.weights.get_or_pack([weights.id()], &format, || pack(weights.read()?.bytes()))?;
+        Ok(BufferRef::Uploaded(buffer))
     }
 }
 
-/// A quantized weight, moved into the range of `i8`.
-fn signed(byte: u8, weights: &Constant) -> i32 {
-    if weights.info().dtype() == DataType::U8 { i32::from(byte) - 128 } else { (byte as i8).into() }
+/// A quantized weight of this type, moved into the range of `i8`.
+fn signed(byte: u8, dtype: DataType) -> i32 {
+    if dtype == DataType::U8 { i32::from(byte) - U8_TO_I8_SHIFT } else { (byte as i8).into() }
 }
 
-/// Copies a matrix to the starts of the `rows` rows of `to`.
-fn lay_out<T: Copy>(from: &[T], to: &mut [T], rows: usize, transposed: bool) {
-    /// This many rows of a transposed matrix are read at once, so that they stay in the cache.
+/// Copies each of the `rows` rows of `from` to the start of that row in `to`, whose rows may be longer.
+fn copy_into_rows<T: Copy>(from: &[T], to: &mut [T], rows: usize) {
+    let len = from.len() / rows;
+    for (to, from) in to.chunks_mut(to.len() / rows).zip(from.chunks(len)) {
+        to[..len].copy_from_slice(from);
+    }
+}
+
+/// Like [`copy_into_rows`], where `from` is transposed: it has `rows` columns.
+fn transpose_into_rows<T: Copy>(from: &[T], to: &mut [T], rows: usize) {
+    /// This many rows of `from` are handled together, so that they stay in the cache.
     const BLOCK: usize = 32;
 
-    let (len, pitch) = (from.len() / rows, to.len() / rows);
-    if !transposed {
-        to.chunks_mut(pitch).zip(from.chunks(len)).for_each(|(to, from)| to[..len].copy_from_slice(from));
-        return;
-    }
-    for (block, first) in from.chunks(BLOCK * rows).zip((0..).step_by(BLOCK)) {
-        for (row, to) in to.chunks_mut(pitch).enumerate() {
-            to[first..].iter_mut().zip(block[row..].iter().step_by(rows)).for_each(|(to, &from)| *to = from);
+    let padded_len = to.len() / rows;
+    for (index, block) in from.chunks(BLOCK * rows).enumerate() {
+        for (row, to) in to.chunks_mut(padded_len).enumerate() {
+            let column_of_block = block[row..].iter().step_by(rows);
+            to[index * BLOCK..].iter_mut().zip(column_of_block).for_each(|(to, &from)| *to = from);
         }
     }
 }

@@ -1,0 +1,188 @@
+//! The workload that a plan holds: kernels that run one after another.
+//!
+//! It passes through three forms, so that a warm run does nothing but launch.
+//!
+//! | Form | Made | It has |
+//! |---|---|---|
+//! | [`KernelSequence`] | by [`layers`](crate::layers) | The parts of each kernel's source, and its arguments |
+//! | [`OpenClWorkload`] | once for each plan | A registered program for each kernel. Its tables are on the device |
+//! | [`BoundWorkload`] | once for each runner and plan | The driver's kernels, with every argument set |
+
+use std::any::Any;
+use std::sync::Arc;
+
+use inferrite_core::backend::{self, DeviceWorkload, Launch, Region, WorkloadId};
+use inferrite_core::{Result, ValueId};
+
+use crate::CompileContext;
+use crate::codegen::{ALIGNMENT, Argument, BufferRef, KernelSequence, WORDS_PER_VECTOR};
+use crate::driver::{BoundKernel, Buffer, Queue, WorkSize};
+use crate::error::broken_contract;
+use crate::programs::LazyProgram;
+
+/// The kernels of a chain of layers, independent of any runner's memory.
+pub(crate) struct OpenClWorkload {
+    context: CompileContext,
+    kernels: Vec<UnboundKernel>,
+    /// The tensors that the runtime supplies, in the order of `bind`'s inputs. Weights that were packed are not
+    /// among them.
+    reads: Vec<ValueId>,
+    sizes: RegionSizes,
+}
+
+/// The least size, in bytes, of each region that a workload is bound to.
+#[derive(Debug)]
+pub(crate) struct RegionSizes {
+    pub inputs: Vec<usize>,
+    pub output: usize,
+    pub scratch: usize,
+}
+
+/// A kernel whose arguments still name tensors, and not addresses.
+struct UnboundKernel {
+    program: Arc<LazyProgram>,
+    arguments: Vec<Argument>,
+    work: WorkSize,
+}
+
+/// The memory that one runner gives to a workload.
+struct Regions<'a> {
+    inputs: &'a [Region],
+    output: &'a Region,
+    scratch: &'a Region,
+}
+
+/// A workload that is ready to be queued.
+struct BoundWorkload(Vec<BoundKernel>);
+
+impl OpenClWorkload {
+    /// Registers each kernel's program, uploads its tables, and notes which tensors it reads.
+    pub fn new(context: &CompileContext, sequence: KernelSequence) -> Result<Self> {
+        let scratch_bytes = sequence.scratch_bytes();
+        let mut workload = Self {
+            context: context.clone(),
+            kernels: Vec::new(),
+            reads: Vec::new(),
+            sizes: RegionSizes { inputs: Vec::new(), output: 0, scratch: scratch_bytes },
+        };
+        for kernel in sequence.kernels {
+            let program = context.programs().register(kernel.name, kernel.source_text(context.device()));
+            let work = kernel.work;
+            let mut arguments = kernel.into_arguments();
+            for argument in &mut arguments {
+                if let Argument::Buffer(buffer) = argument {
+                    workload.adopt(buffer)?;
+                }
+            }
+            workload.kernels.push(UnboundKernel { program, arguments, work });
+        }
+        Ok(workload)
+    }
+
+    /// Notes what the runtime must supply for a kernel's buffer, or uploads it if it is a table.
+    fn adopt(&mut self, buffer: &mut BufferRef) -> Result<()> {
+        match buffer {
+            BufferRef::Input { id, bytes } => {
+                if !self.reads.contains(id) {
+                    self.reads.push(*id);
+                    self.sizes.inputs.push(*bytes);
+                }
+            }
+            BufferRef::Output { bytes } => self.sizes.output = *bytes,
+            BufferRef::Table(contents) => {
+                *buffer = BufferRef::Uploaded(Arc::new(self.context.driver().upload_constant(contents)?));
+            }
+            BufferRef::Scratch { .. } | BufferRef::Uploaded(_) => {}
+        }
+        Ok(())
+    }
+
+    pub fn reads(&self) -> &[ValueId] {
+        &self.reads
+    }
+
+    pub fn sizes(&self) -> &RegionSizes {
+        &self.sizes
+    }
+
+    /// Builds a kernel's program if that is still to do, and sets its arguments: the buffers first, and then all
+    /// numbers, packed into vectors. `codegen/arguments.rs` describes that convention.
+    fn bind_kernel(&self, kernel: &UnboundKernel, regions: &Regions<'_>) -> Result<BoundKernel> {
+        let program = self.context.programs().built(&kernel.program)?;
+        let mut bound = program.kernel(kernel.program.kernel_name, kernel.work)?;
+        let mut words = Vec::new();
+        for argument in &kernel.arguments {
+            match argument {
+                Argument::Word(word) => words.push(*word),
+                Argument::Long(long) => words.extend(bytemuck::cast::<i64, [u32; 2]>(*long)),
+                Argument::Divisor(divisor) => words.extend(divisor.words()),
+                Argument::Buffer(buffer) => {
+                    let (allocation, offset) = self.resolve(buffer, regions)?;
+                    bound.push_buffer(allocation)?;
+                    words.push((offset / ALIGNMENT) as u32);
+                }
+                Argument::FaultRecord => bound.reserve_fault_arguments(),
+            }
+        }
+        words.resize(words.len().next_multiple_of(WORDS_PER_VECTOR), 0);
+        let (vectors, _) = words.as_chunks::<WORDS_PER_VECTOR>();
+        for &vector in vectors {
+            bound.push(vector)?;
+        }
+        Ok(bound)
+    }
+
+    /// The allocation that holds a buffer, and the buffer's offset into it in bytes.
+    fn resolve(&self, buffer: &BufferRef, regions: &Regions<'_>) -> Result<(Arc<Buffer>, usize)> {
+        let within = |region: &Region, offset: usize| Ok((Buffer::of(region)?, region.offset + offset));
+        match buffer {
+            BufferRef::Input { id, .. } => match self.reads.iter().position(|read| read == id) {
+                Some(position) => within(&regions.inputs[position], 0),
+                None => Err(broken_contract(format!("{id} is not among the workload's inputs"))),
+            },
+            BufferRef::Output { .. } => within(regions.output, 0),
+            BufferRef::Scratch { offset } => within(regions.scratch, *offset),
+            BufferRef::Uploaded(allocation) => Ok((allocation.clone(), 0)),
+            BufferRef::Table(_) => Err(broken_contract("a table was not uploaded")),
+        }
+    }
+}
+
+impl RegionSizes {
+    /// Whether the regions are aligned and large enough. Kernels check no bounds, so this keeps them in theirs.
+    fn fit_in(&self, regions: &Regions<'_>) -> bool {
+        let holds =
+            |region: &Region, bytes: usize| region.len >= bytes && region.offset.is_multiple_of(ALIGNMENT);
+        regions.inputs.len() == self.inputs.len()
+            && regions.inputs.iter().zip(&self.inputs).all(|(region, &bytes)| holds(region, bytes))
+            && holds(regions.output, self.output)
+            && holds(regions.scratch, self.scratch)
+    }
+}
+
+impl DeviceWorkload for OpenClWorkload {
+    fn bind(&self, inputs: &[Region], outputs: &[Region], scratch: &Region) -> Result<Box<dyn Launch>> {
+        let [output] = outputs else {
+            return Err(broken_contract(format!("the workload has one output, not {}", outputs.len())));
+        };
+        let regions = Regions { inputs, output, scratch };
+        if !self.sizes.fit_in(&regions) {
+            let RegionSizes { inputs, output, scratch } = &self.sizes;
+            return Err(broken_contract(format!(
+                "the workload needs aligned regions of {inputs:?} bytes for its inputs, {output} for its output \
+                 and {scratch} for its scratch"
+            )));
+        }
+        let kernels = self.kernels.iter().map(|kernel| self.bind_kernel(kernel, &regions));
+        Ok(Box::new(BoundWorkload(kernels.collect::<Result<_>>()?)))
+    }
+}
+
+impl Launch for BoundWorkload {
+    fn enqueue(&mut self, queue: &mut dyn backend::Queue, id: WorkloadId) -> Result<()> {
+        let Some(queue) = (queue as &mut dyn Any).downcast_mut::<Queue>() else {
+            return Err(broken_contract("the queue is not OpenCL's"));
+        };
+        Ok(queue.launch(&self.0, id)?)
+    }
+}
