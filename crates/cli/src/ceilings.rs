@@ -26,24 +26,17 @@ pub fn measure(options: &ModelOptions, threads: usize, report: &Report) -> Resul
     if ran_on("opencl") {
         let context = options.compile_context()?;
         let measured = context.ceilings()?;
-        ceilings.push(Ceilings {
-            processor: context.device().name.clone(),
-            backends: vec!["opencl".into()],
-            gflops: [("f32".into(), measured.flops_per_second / 1e9)].into(),
+        let device = Ceilings::new(&context.device().name, ["opencl"])
+            .with_gflops([("f32", measured.flops_per_second / 1e9)])
             // One figure stands for any amount of data.
-            bandwidths: vec![Bandwidth { bytes: 0, gbps: measured.bytes_per_second / 1e9 }],
-        });
+            .with_bandwidths([Bandwidth::new(0, measured.bytes_per_second / 1e9)]);
+        ceilings.push(device);
     }
     if ran_on("simd") || ran_on("reference") {
-        ceilings.push(Ceilings {
-            processor: "CPU".into(),
-            backends: vec!["simd".into(), "reference".into()],
-            #[cfg(feature = "simd")]
-            gflops: arithmetic::peak_gflops(options, threads, report)?,
-            #[cfg(not(feature = "simd"))]
-            gflops: Default::default(),
-            bandwidths: WORKING_SET_BYTES.map(|bytes| copy_bandwidth(bytes, threads)).into(),
-        });
+        let cpu = Ceilings::new("CPU", ["simd", "reference"]);
+        #[cfg(feature = "simd")]
+        let cpu = cpu.with_gflops(arithmetic::peak_gflops(options, threads, report)?);
+        ceilings.push(cpu.with_bandwidths(WORKING_SET_BYTES.map(|bytes| copy_bandwidth(bytes, threads))));
     }
     Ok(ceilings)
 }
@@ -64,7 +57,7 @@ fn copy_bandwidth(bytes: usize, threads: usize) -> Bandwidth {
             2 * from.len() * repeats
         }
     };
-    Bandwidth { bytes: bytes as u64, gbps: billions_per_second(threads, make_task) }
+    Bandwidth::new(bytes as u64, billions_per_second(threads, make_task))
 }
 
 /// The rate of `threads` threads together. Each makes a task, and repeats it; the task says how much it has done.

@@ -1,29 +1,32 @@
+//! Reads the fields of a `tracing` event, which `tracing` hands over only one by one, to a visitor.
+
 use std::fmt;
 
 use tracing::field::{Field, Visit};
 
-/// The fields of a span or event, by name. An absent one reads as zero or as empty.
+/// The fields of an event, by name. An absent one reads as zero or as empty.
 #[derive(Default)]
-pub(crate) struct Fields {
+pub(crate) struct EventFields {
     numbers: Vec<(&'static str, u64)>,
     texts: Vec<(&'static str, String)>,
 }
 
-impl Fields {
+impl EventFields {
     pub fn number(&self, name: &str) -> u64 {
-        self.numbers.iter().find(|field| field.0 == name).map_or(0, |field| field.1)
+        self.numbers.iter().find(|(field, _)| *field == name).map_or(0, |(_, number)| *number)
     }
 
     pub fn text(&self, name: &str) -> String {
-        self.texts.iter().find(|field| field.0 == name).map(|field| field.1.clone()).unwrap_or_default()
+        self.texts.iter().find(|(field, _)| *field == name).map(|(_, text)| text.clone()).unwrap_or_default()
     }
 
+    /// The items of a field that joins several with `; `.
     pub fn list(&self, name: &str) -> Vec<String> {
         self.text(name).split("; ").filter(|item| !item.is_empty()).map(Into::into).collect()
     }
 }
 
-impl Visit for Fields {
+impl Visit for EventFields {
     fn record_u64(&mut self, field: &Field, value: u64) {
         self.numbers.push((field.name(), value));
     }

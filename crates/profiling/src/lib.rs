@@ -26,6 +26,23 @@
 //! assert_eq!(report.layers[0].workload.op, "Exp");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Reading the source
+//!
+//! ```text
+//! an engine's spans and events      named in `inferrite_core::backend::trace`
+//!   | profiler.rs
+//!   v
+//! Profile (profile.rs) ---- chrome.rs ----> a Chrome trace --+
+//!   | summary.rs, ceiling.rs                                 +--> a web page (page/)
+//!   v                                                        |
+//! Report (report.rs), which is also the JSON ----------------+
+//!   | text.rs, table.rs
+//!   v
+//! tables for a terminal
+//! ```
+//!
+//! `compare.rs` stands apart: it needs no profiler.
 
 #![forbid(unsafe_code)]
 
@@ -43,7 +60,7 @@ mod text;
 
 pub use ceiling::{Bandwidth, Ceilings};
 pub use compare::{Comparison, Difference, compare, real_values};
-pub use profile::{Origin, Profile, Workload};
+pub use profile::{FusedLayer, Origin, Parameter, Profile, Workload};
 pub use profiler::Profiler;
 pub use report::{Cost, KernelCost, LayerCost, OperatorCost, Report, Startup};
 pub use table::{Table, printable, short_name};

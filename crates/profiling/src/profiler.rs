@@ -1,3 +1,17 @@
+//! The `tracing` layer that fills a [`Profile`].
+//!
+//! Spans give times. Each carries an [`Interval`], which is recorded when the span is left. A run's span is left
+//! after those inside it, so each thread collects its workloads and kernels until then.
+//!
+//! Events describe things. A workload's arrive once, when it is made, and are joined by its id:
+//!
+//! ```text
+//! created                   the workload
+//!   layer                   for each layer that it runs
+//!     parameter             for each of that layer's settings
+//!   origin                  for each layer of the model's file that it computes
+//! ```
+
 use std::fmt;
 use std::mem::take;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,8 +26,8 @@ use tracing::{Event, Level, Metadata, Subscriber, span};
 use tracing_subscriber::layer::{Context, Filter, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::fields::Fields;
-use crate::profile::{Interval, Kernel, Origin, Profile, Run, Workload};
+use crate::fields::EventFields;
+use crate::profile::{FusedLayer, Interval, KernelLaunch, Origin, Parameter, Profile, RecordedRun, Workload};
 
 /// Records what engines do. Clones share one recording.
 ///
@@ -22,6 +36,7 @@ use crate::profile::{Interval, Kernel, Origin, Profile, Run, Workload};
 pub struct Profiler(Arc<Shared>);
 
 struct Shared {
+    /// What the host's times count from.
     epoch: Instant,
     paused: AtomicBool,
     recording: Mutex<Recording>,
@@ -30,16 +45,17 @@ struct Shared {
 #[derive(Default)]
 struct Recording {
     profile: Profile,
-    /// Follows `profile.threads`.
-    threads: Vec<Thread>,
+    /// In the order of `profile.thread_names`.
+    threads: Vec<ThreadLog>,
 }
 
 /// What a thread has done since its last run ended.
-struct Thread {
+struct ThreadLog {
     id: ThreadId,
-    cold: bool,
-    steps: Vec<Interval>,
-    kernels: Vec<Kernel>,
+    /// Whether it has loaded, planned or bound anything, which makes its next run a cold one.
+    did_start_up: bool,
+    workloads_and_copies: Vec<Interval>,
+    kernels: Vec<KernelLaunch>,
 }
 
 impl Profiler {
@@ -53,7 +69,7 @@ impl Profiler {
         Listener(self.clone()).with_filter(Listener(self.clone()))
     }
 
-    /// Stops or resumes the timing of runs. Start-up and construction records are always kept.
+    /// Stops or resumes the timing of runs. Start-up and the descriptions of workloads are always recorded.
     pub fn set_paused(&self, paused: bool) {
         self.0.paused.store(paused, Ordering::Relaxed);
     }
@@ -62,11 +78,20 @@ impl Profiler {
     /// long-lived application should call this now and then, or pause.
     pub fn take(&self) -> Profile {
         let profile = &mut self.recording().profile;
-        let (runs, others) = (take(&mut profile.runs), take(&mut profile.others));
-        Profile { runs, others, ..profile.clone() }
+        Profile {
+            runs: take(&mut profile.runs),
+            phases_and_tasks: take(&mut profile.phases_and_tasks),
+            // Later runs use the same workloads and threads, which are described only once.
+            workloads: profile.workloads.clone(),
+            thread_names: profile.thread_names.clone(),
+        }
     }
 
-    fn now(&self) -> u64 {
+    fn is_paused(&self) -> bool {
+        self.0.paused.load(Ordering::Relaxed)
+    }
+
+    fn now_ns(&self) -> u64 {
         self.0.epoch.elapsed().as_nanos() as u64
     }
 
@@ -82,68 +107,108 @@ impl Default for Profiler {
 }
 
 impl Recording {
+    /// The calling thread's position in `threads`, to which it is added if it is new.
     fn current_thread(&mut self) -> usize {
         let current = thread::current();
-        self.threads.iter().position(|known| known.id == current.id()).unwrap_or_else(|| {
-            let index = self.threads.len();
-            self.profile.threads.push(current.name().map_or_else(|| format!("thread {index}"), Into::into));
-            self.threads.push(Thread {
-                id: current.id(),
-                cold: false,
-                steps: Vec::new(),
-                kernels: Vec::new(),
-            });
-            index
-        })
+        if let Some(index) = self.threads.iter().position(|known| known.id == current.id()) {
+            return index;
+        }
+        let index = self.threads.len();
+        self.profile.thread_names.push(current.name().map_or_else(|| format!("thread {index}"), Into::into));
+        self.threads.push(ThreadLog {
+            id: current.id(),
+            did_start_up: false,
+            workloads_and_copies: Vec::new(),
+            kernels: Vec::new(),
+        });
+        index
     }
 
+    /// Records a span that the calling thread has just left.
     fn add_interval(&mut self, interval: Interval) {
         let interval = Interval { thread: self.current_thread(), ..interval };
         let thread = &mut self.threads[interval.thread];
         match interval.name {
-            trace::WORKLOAD | trace::UPLOAD | trace::DOWNLOAD => thread.steps.push(interval),
-            trace::RUN => {
-                // Earlier steps are of a run that began during a pause.
-                let steps = thread.steps.drain(..).filter(|step| step.start >= interval.start).collect();
-                let (cold, kernels) = (take(&mut thread.cold), take(&mut thread.kernels));
-                self.profile.runs.push(Run { span: interval, cold, steps, kernels });
-            }
-            name => {
-                thread.cold |= name != trace::TASK;
-                self.profile.others.push(interval);
+            trace::WORKLOAD | trace::UPLOAD | trace::DOWNLOAD => thread.workloads_and_copies.push(interval),
+            trace::RUN => self.profile.runs.push(thread.end_run(interval)),
+            trace::TASK => self.profile.phases_and_tasks.push(interval),
+            _phase_of_start_up => {
+                thread.did_start_up = true;
+                self.profile.phases_and_tasks.push(interval);
             }
         }
     }
 
-    fn add_event(&mut self, name: &str, fields: &Fields) {
+    fn add_event(&mut self, name: &str, fields: &EventFields) {
         let id = fields.number(field::ID);
         match name {
             trace::CREATED => {
                 self.profile.workloads.insert(id, workload(fields));
             }
-            trace::ORIGIN => {
-                let Some(workload) = self.profile.workloads.get_mut(&id) else { return };
-                let (name, op) = (fields.text(field::NAME), fields.text(field::OP));
-                if workload.origins.is_empty() {
-                    workload.name.clone_from(&name);
-                }
-                workload.origins.push(Origin { index: fields.number(field::INDEX), name, op });
-            }
             trace::KERNEL => {
                 let thread = self.current_thread();
-                self.threads[thread].kernels.push(kernel(fields));
+                self.threads[thread].kernels.push(kernel_launch(fields));
             }
-            _ => {}
+            _ => {
+                if let Some(workload) = self.profile.workloads.get_mut(&id) {
+                    add_detail(workload, name, fields);
+                }
+            }
         }
     }
 }
 
-fn workload(fields: &Fields) -> Workload {
+impl ThreadLog {
+    /// Moves what the thread has collected into the run with this span.
+    fn end_run(&mut self, span: Interval) -> RecordedRun {
+        // Anything earlier is left over from a run that began during a pause, and so has no span of its own.
+        let children =
+            self.workloads_and_copies.drain(..).filter(|child| child.start_ns >= span.start_ns).collect();
+        RecordedRun {
+            span,
+            is_cold: take(&mut self.did_start_up),
+            children,
+            kernels: take(&mut self.kernels),
+        }
+    }
+}
+
+/// Adds one of the events that follow a workload's `created` to its record.
+fn add_detail(workload: &mut Workload, event: &str, fields: &EventFields) {
+    match event {
+        trace::LAYER => {
+            workload.fused_layers.push(FusedLayer { op: fields.text(field::OP), parameters: Vec::new() })
+        }
+        trace::PARAMETER => {
+            if let Some(layer) = workload.fused_layers.last_mut() {
+                layer
+                    .parameters
+                    .push(Parameter { name: fields.text(field::NAME), value: fields.text(field::VALUE) });
+            }
+        }
+        trace::ORIGIN => {
+            let name = fields.text(field::NAME);
+            if workload.origins.is_empty() {
+                workload.name.clone_from(&name);
+            }
+            workload.origins.push(Origin {
+                index: fields.number(field::INDEX),
+                name,
+                op: fields.text(field::OP),
+            });
+        }
+        _ => {}
+    }
+}
+
+/// A workload as its `created` event describes it. Its first origin will give it a better name.
+fn workload(fields: &EventFields) -> Workload {
     Workload {
         id: fields.number(field::ID),
         name: fields.text(field::OP),
         op: fields.text(field::OP),
         origins: Vec::new(),
+        fused_layers: Vec::new(),
         descriptors: fields.list(field::DESCRIPTOR),
         inputs: fields.list(field::INPUTS),
         outputs: fields.list(field::OUTPUTS),
@@ -156,19 +221,20 @@ fn workload(fields: &Fields) -> Workload {
     }
 }
 
-fn kernel(fields: &Fields) -> Kernel {
-    Kernel {
+fn kernel_launch(fields: &EventFields) -> KernelLaunch {
+    KernelLaunch {
         workload: fields.number(field::ID),
         backend: fields.text(field::BACKEND),
         name: fields.text(field::NAME),
-        queued: fields.number(field::QUEUED_NS),
-        start: fields.number(field::START_NS),
-        end: fields.number(field::END_NS),
+        queued_ns: fields.number(field::QUEUED_NS),
+        start_ns: fields.number(field::START_NS),
+        end_ns: fields.number(field::END_NS),
         global_size: fields.text(field::GLOBAL_SIZE),
         local_size: fields.text(field::LOCAL_SIZE),
     }
 }
 
+/// Takes a span's fields without allocating, since every workload of every run has one.
 impl Visit for Interval {
     fn record_u64(&mut self, field: &Field, value: u64) {
         match field.name() {
@@ -181,16 +247,17 @@ impl Visit for Interval {
     fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
 }
 
-/// Keeps the `tracing` traits out of the profiler's public face.
+/// The profiler as a layer and as that layer's filter. A type of its own keeps those traits out of the public API.
 struct Listener(Profiler);
 
 impl<S> Filter<S> for Listener {
     fn enabled(&self, metadata: &Metadata<'_>, _: &Context<'_, S>) -> bool {
-        let paused = || self.0.0.paused.load(Ordering::Relaxed);
-        metadata.target() == trace::TARGET && !(*metadata.level() == Level::TRACE && paused())
+        let belongs_to_a_run = *metadata.level() == Level::TRACE;
+        metadata.target() == trace::TARGET && !(belongs_to_a_run && self.0.is_paused())
     }
 
     fn callsite_enabled(&self, metadata: &'static Metadata<'static>) -> Interest {
+        // `sometimes` makes `tracing` ask `enabled` each time, which pausing needs.
         if metadata.target() == trace::TARGET { Interest::sometimes() } else { Interest::never() }
     }
 }
@@ -198,7 +265,7 @@ impl<S> Filter<S> for Listener {
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Listener {
     fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, context: Context<'_, S>) {
         let Some(span) = context.span(id) else { return };
-        let mut interval = Interval { name: span.name(), workload: 0, bytes: 0, thread: 0, start: 0, end: 0 };
+        let mut interval = Interval { name: span.name(), ..Interval::default() };
         attributes.record(&mut interval);
         span.extensions_mut().replace(interval);
     }
@@ -207,20 +274,20 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Listener {
         if let Some(span) = context.span(id)
             && let Some(interval) = span.extensions_mut().get_mut::<Interval>()
         {
-            interval.start = self.0.now();
+            interval.start_ns = self.0.now_ns();
         }
     }
 
     fn on_exit(&self, id: &span::Id, context: Context<'_, S>) {
-        let end = self.0.now();
+        let end_ns = self.0.now_ns();
         if let Some(interval) = context.span(id).and_then(|span| span.extensions().get::<Interval>().copied())
         {
-            self.0.recording().add_interval(Interval { end: end.max(interval.start), ..interval });
+            self.0.recording().add_interval(Interval { end_ns: end_ns.max(interval.start_ns), ..interval });
         }
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut fields = Fields::default();
+        let mut fields = EventFields::default();
         event.record(&mut fields);
         self.0.recording().add_event(event.metadata().name(), &fields);
     }

@@ -1,4 +1,4 @@
-//! The figures of a profile.
+//! The figures of a profile, which `summary.rs` works out. The names of the fields are those of the JSON profile.
 
 use serde::Serialize;
 
@@ -10,7 +10,7 @@ use crate::{Ceilings, Workload};
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// [`Self::VERSION`]
+    /// The [version](Self::VERSION) of the JSON form.
     pub version: u32,
     /// How many runs the figures come from.
     pub runs: usize,
@@ -40,7 +40,7 @@ pub struct Startup {
     pub rewrite_ms: f64,
     /// Choosing algorithms and packing weights, summed over the threads that do it.
     pub prepare_ms: f64,
-    /// All of planning, during which the last three happen.
+    /// All of planning, which includes replaying, rewriting and preparing.
     pub plan_ms: f64,
     /// Compiling kernels for a device, and binding them to a runner's memory.
     pub bind_ms: f64,
@@ -50,7 +50,7 @@ pub struct Startup {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Cost {
-    /// By the device's clock for a workload that runs on one.
+    /// The time in one run. For a workload on a device, that of its kernels by the device's clock.
     pub time_ms: f64,
     /// The fraction of all workloads' time.
     pub share: f64,
@@ -66,15 +66,15 @@ pub struct Cost {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct LayerCost {
-    /// What it is.
+    /// What the workload computes, and how.
     #[serde(flatten)]
     pub workload: Workload,
-    /// What it takes.
+    /// Its time and speed.
     #[serde(flatten)]
     pub cost: Cost,
     /// How often a run calls it: more than once in a loop.
     pub calls: f64,
-    /// The time that it took to make.
+    /// The time that its backend took to make it, once, during start-up.
     pub prepare_ms: f64,
     /// The kernels that it runs on a device.
     pub kernels: Vec<KernelCost>,
@@ -104,7 +104,7 @@ pub struct OperatorCost {
     pub backend: String,
     /// The number of workloads.
     pub layers: usize,
-    /// What they take together.
+    /// Their time and speed together.
     #[serde(flatten)]
     pub cost: Cost,
 }

@@ -1,31 +1,26 @@
-//! A report for the terminal.
+//! A [`Report`] as tables and a summary for a terminal.
 
-use crate::{Cost, Report, Startup, Table, Workload, short_name};
+use crate::{Ceilings, Cost, Report, Startup, Table, Workload, short_name};
 
-const COST: [&str; 5] = [">ms", ">share", ">GFLOP/s", ">GB/s", ">ceiling"];
+/// The headings of the columns that [`cost_cells`] fills, with which both tables start.
+const COST_HEADINGS: [&str; 5] = [">ms", ">share", ">GFLOP/s", ">GB/s", ">ceiling"];
 
 impl Report {
     /// A row for each workload, and below it one for each of its kernels.
     pub fn layer_table(&self) -> Table {
-        let mut table = Table::new(&[&COST[..], &["op", "shapes", "backend", "algorithm", "layer"]].concat());
+        let mut table =
+            Table::new(&[&COST_HEADINGS[..], &["op", "shapes", "backend", "algorithm", "layer"]].concat());
         for layer in &self.layers {
             let Workload { op, backend, algorithm, instruction_set, name, .. } = &layer.workload;
             let method = format!("{algorithm} ({instruction_set})");
             let details = [op.clone(), shapes(&layer.workload), backend.clone(), method, short_name(name)];
-            table.row(cells(&layer.cost).into_iter().chain(details));
+            table.row(cost_cells(&layer.cost).into_iter().chain(details));
             for kernel in &layer.kernels {
                 let sizes = format!("{} in groups of {}", kernel.global_size, kernel.local_size);
-                table.row([
-                    "",
-                    "",
-                    "",
-                    "",
-                    "",
-                    &format!("  {:.3} ms", kernel.time_ms),
-                    &sizes,
-                    "",
-                    &kernel.name,
-                ]);
+                let time = format!("  {:.3} ms", kernel.time_ms);
+                // A kernel's time stands under `op`, its sizes under `shapes`, and its name under `algorithm`.
+                let no_cost = [""; COST_HEADINGS.len()];
+                table.row(no_cost.into_iter().chain([&time, &sizes, "", &kernel.name]));
             }
         }
         table
@@ -33,10 +28,10 @@ impl Report {
 
     /// A row for each operator and backend.
     pub fn operator_table(&self) -> Table {
-        let mut table = Table::new(&[&COST[..], &[">layers", "op", "backend"]].concat());
+        let mut table = Table::new(&[&COST_HEADINGS[..], &[">layers", "op", "backend"]].concat());
         for operator in &self.operators {
             let details = [operator.layers.to_string(), operator.op.clone(), operator.backend.clone()];
-            table.row(cells(&operator.cost).into_iter().chain(details));
+            table.row(cost_cells(&operator.cost).into_iter().chain(details));
         }
         table
     }
@@ -52,26 +47,30 @@ impl Report {
             self.layers.len()
         );
         for ceilings in &self.ceilings {
-            let peaks =
-                ceilings.gflops.iter().map(|(arithmetic, peak)| format!("{peak:.0} GFLOP/s in {arithmetic}"));
-            let memory = match ceilings.bandwidths[..] {
-                [] => None,
-                [only] => Some(format!("{:.0} GB/s", only.gbps)),
-                [cache, .., memory] => {
-                    Some(format!("{:.0} GB/s in cache, {:.0} in memory", cache.gbps, memory.gbps))
-                }
-            };
-            text += &format!(
-                "ceiling   {}: {}\n",
-                ceilings.processor,
-                peaks.chain(memory).collect::<Vec<_>>().join(", ")
-            );
+            text += &format!("ceiling   {}: {}\n", ceilings.processor, rates(ceilings).join(", "));
         }
         text
     }
 }
 
-fn cells(cost: &Cost) -> [String; 5] {
+/// A processor's arithmetic rates, and its fastest and slowest bandwidth.
+fn rates(ceilings: &Ceilings) -> Vec<String> {
+    let mut rates: Vec<_> = ceilings
+        .gflops
+        .iter()
+        .map(|(arithmetic, peak)| format!("{peak:.0} GFLOP/s in {arithmetic}"))
+        .collect();
+    match ceilings.bandwidths[..] {
+        [] => {}
+        [only] => rates.push(format!("{:.0} GB/s", only.gbps)),
+        [cache, .., memory] => {
+            rates.push(format!("{:.0} GB/s in cache, {:.0} in memory", cache.gbps, memory.gbps))
+        }
+    }
+    rates
+}
+
+fn cost_cells(cost: &Cost) -> [String; 5] {
     [
         format!("{:.3}", cost.time_ms),
         format!("{:.1}%", 100.0 * cost.share),
@@ -81,13 +80,16 @@ fn cells(cost: &Cost) -> [String; 5] {
     ]
 }
 
-/// The extents of the first two inputs and the outputs, such as `1x7x7x32, 64x1x1x32 -> 1x7x7x64`.
+/// The shapes of the first two inputs and outputs, such as `1x7x7x32, 64x1x1x32 -> 1x7x7x64`.
 fn shapes(workload: &Workload) -> String {
-    let extents = |tensor: &String| match tensor.rsplit('[').next().unwrap_or_default().trim_end_matches(']')
-    {
-        "" => "scalar".into(),
-        list => list.replace(", ", "x"),
+    let first_two = |tensors: &[String]| {
+        tensors.iter().take(2).map(|tensor| short_shape(tensor)).collect::<Vec<_>>().join(", ")
     };
-    let some = |tensors: &[String]| tensors.iter().take(2).map(extents).collect::<Vec<_>>().join(", ");
-    format!("{} -> {}", some(&workload.inputs), some(&workload.outputs))
+    format!("{} -> {}", first_two(&workload.inputs), first_two(&workload.outputs))
+}
+
+/// `1x7x7x32`, from a tensor's description such as `f32[1, 7, 7, 32]`.
+fn short_shape(tensor: &str) -> String {
+    let sizes = tensor.rsplit('[').next().unwrap_or_default().trim_end_matches(']');
+    if sizes.is_empty() { "scalar".into() } else { sizes.replace(", ", "x") }
 }

@@ -3,18 +3,21 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use inferrite_core::backend::trace::{CREATED, LAYER, PARAMETER, RUN, TARGET, WORKLOAD, field};
 use inferrite_core::backend::{Backend, Context, Operation, Prepared, Unsupported};
 use inferrite_core::layer::{BinaryOp, MatMul, Softmax, UnaryOp};
 use inferrite_core::{DataType, GraphBuilder, Layer, Origin, Tensor};
 use inferrite_profiling::{Comparison, Profile, Profiler, compare};
 use inferrite_reference::Reference;
 use inferrite_runtime::{Engine, Settings};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tracing::{Level, event};
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+/// A name that would break out of HTML, JSON or a script if it were not escaped.
 const HOSTILE: &str = "</script><script>alert(\"x\")</script><!-- '\\";
 
 /// `softmax(tanh(x * weights) * itself)`, whose first layer has a hostile name.
@@ -39,6 +42,7 @@ fn input() -> Result<Tensor> {
     Ok(Tensor::from_slice(&[1, 2], &[1.0f32, 2.0])?)
 }
 
+/// The profile of so many runs. One more run follows while the profiler is paused.
 fn profile(runs: usize) -> Result<Profile> {
     let profiler = Profiler::new();
     let _subscriber = tracing_subscriber::registry().with(profiler.layer()).set_default();
@@ -49,6 +53,12 @@ fn profile(runs: usize) -> Result<Profile> {
     profiler.set_paused(true);
     runner.run([("x", &input()?)])?;
     Ok(profiler.take())
+}
+
+/// The JSON that a page draws itself from.
+fn data_of(page: &str) -> Result<Value> {
+    let (_, rest) = page.split_once(r#"type="application/json">"#).ok_or("no data")?;
+    Ok(serde_json::from_str(rest.split_once("</script>").ok_or("no end")?.0)?)
 }
 
 #[test]
@@ -64,6 +74,58 @@ fn each_workload_is_linked_to_its_record_and_its_layers() -> Result {
     assert_eq!(report.layers[2].workload.origins[0].index, 2);
     assert!(report.layers.iter().all(|layer| layer.cost.time_ms > 0.0 && layer.calls == 1.0));
     assert!(report.layers_ms <= report.run_ms && report.startup.prepare_ms <= report.startup.plan_ms);
+    Ok(())
+}
+
+#[test]
+fn parameters_are_names_and_values_in_the_json_and_the_page() -> Result {
+    let profile = profile(2)?;
+    let report = serde_json::to_value(profile.report(&[]))?;
+    assert_eq!(
+        data_of(&profile.html("", &[]))?["report"]["layers"][3]["fused_layers"],
+        report["layers"][3]["fused_layers"]
+    );
+    let parameters = json!([{ "name": "axis", "value": "1" }, { "name": "beta", "value": "1.0" }]);
+    assert_eq!(report["layers"][3]["fused_layers"], json!([{ "op": "Softmax", "parameters": parameters }]));
+    assert_eq!(report["layers"][3]["descriptors"], json!(["Softmax(axis: 1, beta: 1.0)"]));
+    assert_eq!(report["layers"][2]["fused_layers"], json!([{ "op": "Mul", "parameters": [] }]));
+    Ok(())
+}
+
+#[test]
+fn each_fused_layer_keeps_its_own_parameters_while_other_workloads_are_described() -> Result {
+    let layer = |id: u64, op: &str| {
+        event!(name: LAYER, target: TARGET, Level::DEBUG, { { field::ID } = id, { field::OP } = op });
+    };
+    let parameter = |id: u64, name: &str, value: &str| {
+        event!(name: PARAMETER, target: TARGET, Level::DEBUG, {
+            { field::ID } = id, { field::NAME } = name, { field::VALUE } = value,
+        });
+    };
+    let profiler = Profiler::new();
+    let _subscriber = tracing_subscriber::registry().with(profiler.layer()).set_default();
+    for id in [1u64, 2] {
+        event!(name: CREATED, target: TARGET, Level::DEBUG, { { field::ID } = id });
+    }
+    layer(1, "Conv");
+    layer(2, "Softmax");
+    parameter(1, "strides", "[2, 2]");
+    parameter(2, "axis", "1");
+    // A custom layer's name comes from the model.
+    layer(1, HOSTILE);
+    layer(1, "Clamp");
+    parameter(1, "min", "0.0");
+    tracing::trace_span!(target: TARGET, RUN).in_scope(|| {
+        tracing::trace_span!(target: TARGET, WORKLOAD, { field::ID } = 1u64).in_scope(|| {});
+    });
+
+    let data = data_of(&profiler.take().html("", &[]))?;
+    let expected = json!([
+        { "op": "Conv", "parameters": [{ "name": "strides", "value": "[2, 2]" }] },
+        { "op": HOSTILE, "parameters": [] },
+        { "op": "Clamp", "parameters": [{ "name": "min", "value": "0.0" }] },
+    ]);
+    assert_eq!(data["report"]["layers"][0]["fused_layers"], expected);
     Ok(())
 }
 
@@ -89,8 +151,7 @@ fn a_trace_nests_workloads_in_runs_on_named_tracks() -> Result {
 fn a_hostile_name_stays_data_in_the_page() -> Result {
     let page = profile(2)?.html(HOSTILE, &[]);
     assert_eq!((page.matches("<script").count(), page.matches("<!--").count()), (2, 0));
-    let (_, rest) = page.split_once(r#"type="application/json">"#).ok_or("no data")?;
-    let data: Value = serde_json::from_str(rest.split_once("</script>").ok_or("no end")?.0)?;
+    let data = data_of(&page)?;
     assert_eq!((&data["title"], &data["report"]["layers"][0]["name"]), (&HOSTILE.into(), &HOSTILE.into()));
     Ok(())
 }
@@ -105,7 +166,8 @@ fn an_application_keeps_its_own_events_and_its_own_level() -> Result {
         }
     }
 
-    let (profiler, count) = (Profiler::new(), Arc::new(AtomicUsize::new(0)));
+    let profiler = Profiler::new();
+    let count = Arc::new(AtomicUsize::new(0));
     let own = Counter(count.clone()).with_filter(LevelFilter::INFO);
     let _subscriber = tracing_subscriber::registry().with(own).with(profiler.layer()).set_default();
     let _request = tracing::info_span!("run").entered();
