@@ -143,7 +143,7 @@ impl Download<'_> {
         Ok(())
     }
 
-    /// Asks for the rest of a blob. Its partial file is named after the ETag, so the `held` bytes are of this version.
+    /// Asks for the rest of a blob. The `held` bytes are of this version, since the ETag names their file.
     fn resume_blob(&self, held: u64, expected: FileMetadata) -> Result<FileResponse, AttemptError> {
         let response = self.get(held)?;
         if response.metadata.commit.is_some() && response.metadata.commit != expected.commit {

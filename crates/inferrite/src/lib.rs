@@ -120,8 +120,7 @@ pub mod runtime {
     //!
     //! Its [`Error`] converts to [`inferrite::Error`](crate::Error) with `?`.
 
-    pub use inferrite_registry::Declined;
-    pub use inferrite_runtime::{Engine, Error, Interrupt, Result, Settings, UnsupportedLayer};
+    pub use inferrite_runtime::{Declined, Engine, Error, Interrupt, Result, Settings, UnsupportedLayer};
 }
 
 pub mod reference {

@@ -24,6 +24,7 @@ pub fn to_exception(error: impl Into<inferrite::Error>) -> PyErr {
     match (error.kind(), &error) {
         // Programs fall back to the CPU on this exception, also when the device that they named is absent.
         (_, Backend { .. }) => DeviceError::new_err(message),
+        // These three are `ModelError`s too, since programs written for release 0.1 catch them as that.
         (ErrorKind::Input, Runtime(runtime::Error::IncompatibleInputs { .. })) => {
             ShapeError::new_err(message)
         }
