@@ -1,15 +1,21 @@
-//! Arithmetic with single constants, however it is spelled.
+//! Matches chains of arithmetic with scalar constants, and reduces them to `scale * x + offset`.
+//!
+//! Exporters write one formula in many ways: `x / 2`, `0.5 * x`, `(x + 3) / 6`, `x / 6 + 0.5`. Rules that look for
+//! a formula match it through these helpers, and so need only one pattern.
 
 use inferrite_core::ValueId;
 use inferrite_core::layer::{BinaryOp, UnaryOp};
 
 use super::Editor;
-use super::magnitudes::is_moderate;
-use super::matching::REACH;
+use super::magnitudes::is_safe_factor;
+use super::matching::{MAX_DEPTH, ScalarOperation};
 
-/// The largest offset in a merged run. `(x - a) / b` is exact near `a`, whereas `x / b - a / b` is off by the
+/// The largest offset in a merged chain. `(x - a) / b` is exact near `a`, whereas `x / b - a / b` is off by the
 /// rounding error of `a / b`: up to this size, by 1e-6.
 pub const MAX_OFFSET: f64 = 16.0;
+
+/// A scale this near to 1 is what rounding leaves of `f32` factors that cancel, such as 6 and 1/6.
+const IDENTITY_TOLERANCE: f64 = 3e-7;
 
 /// `scale * x + offset`
 #[derive(Clone, Copy, Debug)]
@@ -20,76 +26,83 @@ pub struct Affine {
 }
 
 impl Affine {
-    pub fn of(x: ValueId) -> Self {
+    /// `1 * x + 0`
+    pub fn identity(x: ValueId) -> Self {
         Self { scale: 1.0, x, offset: 0.0 }
     }
 
-    /// The same function, in terms of what its argument is a function of, unless that would lose precision or
-    /// range: its factor must be [moderate](is_moderate), and no offset above [`MAX_OFFSET`].
-    pub fn after(self, inner: Self) -> Option<Self> {
-        let (scale, moved_offset) = (self.scale * inner.scale, self.scale * inner.offset);
-        let is_precise = is_moderate(scale) && moved_offset.abs().max(self.offset.abs()) <= MAX_OFFSET;
-        is_precise.then_some(Self { scale, x: inner.x, offset: moved_offset + self.offset })
-    }
-
-    fn is_finite(self) -> bool {
-        (self.scale as f32).is_normal() && (self.offset as f32).is_finite()
+    /// `self(inner(x))` as one function, unless that would lose precision or range: its scale must be a
+    /// [safe factor](is_safe_factor), and neither offset above [`MAX_OFFSET`].
+    pub fn compose(self, inner: Self) -> Option<Self> {
+        let scale = self.scale * inner.scale;
+        let inner_offset = self.scale * inner.offset;
+        let is_precise = is_safe_factor(scale) && inner_offset.abs().max(self.offset.abs()) <= MAX_OFFSET;
+        is_precise.then_some(Self { scale, x: inner.x, offset: inner_offset + self.offset })
     }
 }
 
 impl Editor<'_> {
-    /// A float value as a function of its layer's input. The factor is neither zero nor infinite, and the offset
-    /// is finite, so the function keeps NaNs and infinities and makes none.
-    pub fn affine_step(&self, value: ValueId) -> Option<Affine> {
-        let (scale, x, offset) = match self.unary(value) {
-            _ if !self.is_float(value) => return None,
-            Some((UnaryOp::Linear { scale, offset }, x)) => (scale.into(), x, offset.into()),
-            Some((UnaryOp::Neg, x)) => (-1.0, x, 0.0),
-            _ => match self.with_number(value)? {
-                (BinaryOp::Add, x, number) => (1.0, x, number),
-                (BinaryOp::Sub, x, number) => (1.0, x, -number),
-                (BinaryOp::Mul, x, number) => (number, x, 0.0),
-                (BinaryOp::Div, x, number) => (number.recip(), x, 0.0),
-                _ => return None,
-            },
+    /// Matches one float layer that is an affine function of its input.
+    ///
+    /// The scale is a normal `f32` and the offset finite, so the function keeps NaNs and infinities and makes none.
+    pub fn affine_layer(&self, value: ValueId) -> Option<Affine> {
+        if !self.is_float(value) {
+            return None;
+        }
+        let affine = match self.unary(value) {
+            Some((UnaryOp::Linear { scale, offset }, x)) => {
+                Affine { scale: scale.into(), x, offset: offset.into() }
+            }
+            Some((UnaryOp::Neg, x)) => Affine { scale: -1.0, x, offset: 0.0 },
+            _ => {
+                let ScalarOperation { op, x, scalar } = self.scalar_operation(value)?;
+                match op {
+                    BinaryOp::Add => Affine { scale: 1.0, x, offset: scalar },
+                    BinaryOp::Sub => Affine { scale: 1.0, x, offset: -scalar },
+                    BinaryOp::Mul => Affine { scale: scalar, x, offset: 0.0 },
+                    BinaryOp::Div => Affine { scale: scalar.recip(), x, offset: 0.0 },
+                    _ => return None,
+                }
+            }
         };
-        Some(Affine { scale, x, offset }).filter(|step| step.is_finite())
+        ((affine.scale as f32).is_normal() && (affine.offset as f32).is_finite()).then_some(affine)
     }
 
-    /// A value as a function of itself, then of each earlier one in a run of affine layers that
-    /// [can merge](Affine::after).
-    pub fn affine_steps(&self, value: ValueId) -> impl Iterator<Item = Affine> {
-        let earlier = |outer: &Affine| outer.after(self.affine_step(outer.x)?);
-        std::iter::successors(Some(Affine::of(value)), earlier).take(REACH)
+    /// Walks back through affine layers while they [compose](Affine::compose), and yields `value` as a function of
+    /// each value on the way. For `c = b * 2` and `b = a + 1`, those are `1 * c`, `2 * b` and `2 * a + 2`.
+    pub fn affine_chains(&self, value: ValueId) -> impl Iterator<Item = Affine> {
+        let extend = |chain: &Affine| chain.compose(self.affine_layer(chain.x)?);
+        std::iter::successors(Some(Affine::identity(value)), extend).take(MAX_DEPTH)
     }
 
-    /// The longest of the [runs](Self::affine_steps) whose intermediate results nothing else reads.
-    pub fn affine(&self, value: ValueId) -> Affine {
-        let mut longest = Affine::of(value);
-        for run in self.affine_steps(value).skip(1) {
-            longest = run;
-            if self.sole(run.x).is_none() {
+    /// The longest of the [chains](Self::affine_chains) whose intermediate values have no other use.
+    pub fn single_use_affine_chain(&self, value: ValueId) -> Affine {
+        let mut longest = Affine::identity(value);
+        for chain in self.affine_chains(value).skip(1) {
+            longest = chain;
+            if !self.is_single_use(chain.x) {
                 break;
             }
         }
         longest
     }
 
-    /// A value as a factor times another, through layers that vanish if the value's reader takes the factor.
-    pub fn scaled(&self, value: ValueId) -> (f64, ValueId) {
-        let (mut factor, mut x) = (1.0, value);
-        for run in self.affine_steps(value).skip(1) {
-            if run.offset != 0.0 || self.sole(x).is_none() {
+    /// `value` as `scale * x` with no offset, through layers that die if the value's user takes over the scale.
+    /// It is the identity if there are none.
+    pub fn absorbable_scale(&self, value: ValueId) -> Affine {
+        let mut longest = Affine::identity(value);
+        for chain in self.affine_chains(value).skip(1) {
+            if chain.offset != 0.0 || !self.is_single_use(longest.x) {
                 break;
             }
-            (factor, x) = (run.scale, run.x);
+            longest = chain;
         }
-        (factor, x)
+        longest
     }
 
-    /// Adds the function as one layer, unless it is the identity but for rounding.
+    /// Adds the function as one layer, or none if it is the identity but for rounding.
     pub fn add_affine(&mut self, Affine { scale, x, offset }: Affine) -> Option<ValueId> {
-        if offset == 0.0 && (scale - 1.0).abs() < 3e-7 {
+        if offset == 0.0 && (scale - 1.0).abs() < IDENTITY_TOLERANCE {
             return Some(x);
         }
         // Adding -0 changes nothing, whereas adding 0 turns -0 into 0.
@@ -98,13 +111,16 @@ impl Editor<'_> {
     }
 }
 
-/// `x * a + b` is one layer.
+/// `x * a + b  =>  linear(x, a, b)`
 ///
-/// Both constants keep their values, so only the rounding of the product may go. Divisions and longer runs
+/// Both constants keep their values, so only the rounding of the product may go. Divisions and longer chains
 /// stay: a model that rounds their result may count on its last bit.
 pub fn merge(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
-    let sum = editor.affine_step(y).filter(|step| step.scale == 1.0 && step.offset != 0.0)?;
-    let product = editor.affine_step(editor.sole(sum.x)?).filter(|step| step.offset == 0.0)?;
-    let merged = Affine { offset: sum.offset, ..product };
-    editor.operands(BinaryOp::Div, sum.x).is_none().then(|| editor.add_affine(merged))?
+    let sum = editor.affine_layer(y).filter(|sum| sum.scale == 1.0 && sum.offset != 0.0)?;
+    let product = editor.affine_layer(editor.single_use(sum.x)?)?;
+    let is_division = editor.operands(BinaryOp::Div, sum.x).is_some();
+    if product.offset != 0.0 || is_division {
+        return None;
+    }
+    editor.add_affine(Affine { offset: sum.offset, ..product })
 }

@@ -1,35 +1,163 @@
-//! `softmax(scale * query x key' + mask) x value` becomes one layer.
+//! Recognizes scaled dot-product attention, and makes it one [`Attention`] layer.
+//!
+//! ```text
+//! query ─┐        scores                              weights
+//!      matmul ─► scale, add a mask, fill, ─► softmax ─► [replace NaN] ─► matmul ─► y
+//! key ───┘       reshape: any, in any order                      value ───┘
+//! ```
+//!
+//! The rule matches this backwards from `y`. The layer takes one scale, one mask to add and one set of hidden
+//! scores, so [`Masking`] then reduces whatever the model does to its scores to those three.
 
-use inferrite_core::layer::{Attention, BinaryOp, CompareOp, MatMul, Softmax, UnaryOp};
+use inferrite_core::layer::{Attention, BinaryOp, CompareOp, Softmax, UnaryOp};
 use inferrite_core::{Layer, Shape, ValueId};
 
 use super::Editor;
 use super::affine::Affine;
-use super::magnitudes::is_moderate;
-use super::matching::REACH;
+use super::magnitudes::is_safe_factor;
+use super::matching::MAX_DEPTH;
 
-/// Swaps heads and positions: from the layout of the products to the layer's, and back.
-const SWAP: [usize; 4] = [0, 2, 1, 3];
+/// From the products' `[batch, heads, positions, depth]` to the layer's `[batch, positions, heads, depth]`, and back.
+const SWAP_HEADS_AND_POSITIONS: [usize; 4] = [0, 2, 1, 3];
+
+/// From `[batch, heads, depth, positions]` to the layer's `[batch, positions, heads, depth]`.
+const POSITIONS_BEFORE_HEADS: [usize; 4] = [0, 3, 1, 2];
+
+/// `softmax(adjusted(query x key')) x value  =>  attention(query, key, value, mask, hidden)`
+///
+/// What must hold:
+/// - A score that a `Select` replaces owes nothing to its key, or to the masks before that. The layer is told
+///   which those are, and the model's adjustments are repeated on the mask in their order, so it overflows where
+///   the scores did.
+/// - NaN weights are replaced before the product with the values, whose own NaNs and infinities still show.
+/// - Factors are [safe](is_safe_factor), alone and together: they move past the sum of products.
+/// - No operand broadcasts over the heads, and nothing else uses the scores or the weights.
+pub fn recognize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let pattern = Pattern::find(editor, y)?;
+    let query = editor.absorbable_scale(pattern.query.tensor);
+    let key = editor.absorbable_scale(pattern.key.tensor);
+    let (batch, heads) = match *pattern.scores_shape {
+        [_, _] => (1, 1),
+        // Heads that were merged into the batch come from a transpose, which the layer's own then cancels.
+        [heads, _, _] if pattern.is_masked || comes_from_transpose(editor, query.x) => (1, heads),
+        [batch, _, _] => (batch, 1),
+        [batch, heads, _, _] => (batch, heads),
+        _ => return None,
+    };
+
+    let mut inputs = Vec::new();
+    let unscaled_query = Matrices { tensor: query.x, ..pattern.query };
+    let unscaled_key = Matrices { tensor: key.x, ..pattern.key };
+    for operand in [unscaled_query, unscaled_key, pattern.value] {
+        inputs.push(Some(operand.to_attention_layout(editor, batch, heads)?));
+    }
+    let mut masking = Masking { scale: query.scale * key.scale, mask: None, hidden: None };
+    for adjustment in pattern.adjustments {
+        masking.apply(editor, adjustment, &pattern.scores_shape)?;
+        if !is_safe_factor(masking.scale) {
+            return None;
+        }
+    }
+    inputs.extend([masking.mask, masking.hidden, pattern.nan_weight]);
+    let attended = editor.add(Attention { scale: masking.scale as f32 }, inputs)?;
+    let heads_first = editor.transpose(attended, &SWAP_HEADS_AND_POSITIONS)?;
+    editor.reshape(heads_first, &editor.shape(y))
+}
+
+/// The parts of an attention as the model has them.
+struct Pattern {
+    query: Matrices,
+    key: Matrices,
+    value: Matrices,
+    /// What happens to the scores, in the model's order. The last is the softmax's beta.
+    adjustments: Vec<Adjustment>,
+    /// Whether any of those is more than a scale.
+    is_masked: bool,
+    /// The shape that the layer's scores will have, but for leading 1s.
+    scores_shape: Shape,
+    /// What replaces NaN weights, if anything does.
+    nan_weight: Option<ValueId>,
+}
+
+impl Pattern {
+    fn find(editor: &Editor, y: ValueId) -> Option<Self> {
+        let (value_product, [weights, value]) = editor.variable_matmul(y)?;
+        let weights = editor.single_use(skip_batch_reshape(editor, editor.single_use(weights)?))?;
+        let nan_guard = NanGuard::find(editor, weights);
+        let softmax = nan_guard.map_or(weights, |guard| guard.weights);
+        let (&Layer::Softmax(Softmax { axis, beta, log: false }), logits) =
+            editor.layer_and_input(softmax)?
+        else {
+            return None;
+        };
+        let Scores { product, mut adjustments } = Scores::find(editor, logits, MAX_DEPTH)?;
+        let (key_product, [query, key]) = editor.variable_matmul(product)?;
+
+        let masks = || adjustments.iter().filter(|adjustment| !matches!(adjustment.op, ScoreOp::Scale(_)));
+        let is_masked = masks().next().is_some();
+        // A softmax subtracts the greatest score before it applies beta, so there the lowest mask cannot overflow.
+        if is_masked && beta.abs() > 1.0 {
+            return None;
+        }
+        // The shape in which the model applies a mask tells the batch from the heads, and suits that mask as it is.
+        let scores_shape =
+            masks().map(|mask| mask.shape).find(|shape| shape.rank() <= 4).unwrap_or(editor.shape(product));
+        let has_every_head = |x: ValueId| matrix_count(editor.info(x).shape()) == matrix_count(&scores_shape);
+        let is_over_keys = axis + 1 == editor.info(logits).rank() && !value_product.transpose_a;
+        if !is_over_keys || ![query, key, value, y].into_iter().all(has_every_head) {
+            return None;
+        }
+        adjustments.push(Adjustment { op: ScoreOp::Scale(beta.into()), shape: scores_shape });
+        Some(Self {
+            query: Matrices { tensor: query, positions_last: key_product.transpose_a },
+            key: Matrices { tensor: key, positions_last: !key_product.transpose_b },
+            value: Matrices { tensor: value, positions_last: value_product.transpose_b },
+            adjustments,
+            is_masked,
+            scores_shape,
+            nan_weight: nan_guard.map(|guard| guard.replacement),
+        })
+    }
+}
+
+/// The queries, keys or values as a matrix product reads them: one matrix for each head.
+#[derive(Clone, Copy)]
+struct Matrices {
+    tensor: ValueId,
+    /// Whether each matrix is `[depth, positions]` and not `[positions, depth]`.
+    positions_last: bool,
+}
+
+impl Matrices {
+    /// Adds the layers that make them `[batch, positions, heads, depth]`. As a rule, those cancel the model's own.
+    fn to_attention_layout(self, editor: &mut Editor, batch: usize, heads: usize) -> Option<ValueId> {
+        let &[.., rows, columns] = &*editor.shape(self.tensor) else { return None };
+        let by_head = editor.reshape(self.tensor, &[batch, heads, rows, columns])?;
+        let sources = if self.positions_last { &POSITIONS_BEFORE_HEADS } else { &SWAP_HEADS_AND_POSITIONS };
+        editor.transpose(by_head, sources)
+    }
+}
 
 /// The product of queries and keys, and what is done to it before the softmax.
 struct Scores {
     product: ValueId,
     /// In the model's order.
-    steps: Vec<Step>,
+    adjustments: Vec<Adjustment>,
 }
 
+/// One layer between the product of queries and keys and the softmax.
 #[derive(Clone, Copy)]
-struct Step {
-    change: Change,
-    /// The shape of the scores at this step. Models regroup their leading axes to suit each mask.
+struct Adjustment {
+    op: ScoreOp,
+    /// The shape of the scores at this point. Models regroup their leading axes to suit each mask.
     shape: Shape,
 }
 
 #[derive(Clone, Copy)]
-enum Change {
+enum ScoreOp {
     Scale(f64),
-    Add(ValueId),
-    /// `fill` replaces the scores for which `condition` is `hides_if`.
+    AddMask(ValueId),
+    /// PyTorch's `masked_fill`: `fill` replaces the scores for which `condition` equals `hides_if`.
     Fill {
         condition: ValueId,
         hides_if: bool,
@@ -37,184 +165,141 @@ enum Change {
     },
 }
 
-/// The steps so far, as `(0 if hidden, else scale * product) + mask`.
+impl Scores {
+    /// Follows a value back to a matrix product, through at most `depth` layers that have no other use.
+    fn find(editor: &Editor, value: ValueId, depth: usize) -> Option<Self> {
+        let node = editor.producer(editor.single_use(value)?)?;
+        // Matches `value = op(input)`, where `input` holds the earlier scores and is not broadcast.
+        let adjusted = |input: ValueId, op: ScoreOp| {
+            if editor.info(input) != editor.info(value) {
+                return None;
+            }
+            let mut scores = Self::find(editor, input, depth.checked_sub(1)?)?;
+            scores.adjustments.push(Adjustment { op, shape: editor.shape(value) });
+            Some(scores)
+        };
+        if let Some(affine) = editor.affine_layer(value)
+            && affine.offset == 0.0
+        {
+            return adjusted(affine.x, ScoreOp::Scale(affine.scale));
+        }
+        match (&node.layer, &node.inputs[..]) {
+            (Layer::MatMul(_), _) if editor.variable_matmul(value).is_some() => {
+                Some(Self { product: value, adjustments: Vec::new() })
+            }
+            (Layer::Reshape(_), &[Some(input)]) if skip_batch_reshape(editor, value) == input => {
+                Self::find(editor, input, depth.checked_sub(1)?)
+            }
+            (Layer::Binary(BinaryOp::Add), &[Some(a), Some(b)]) => {
+                adjusted(a, ScoreOp::AddMask(b)).or_else(|| adjusted(b, ScoreOp::AddMask(a)))
+            }
+            (Layer::Select, &[Some(condition), Some(if_true), Some(if_false)]) => {
+                adjusted(if_true, ScoreOp::Fill { condition, hides_if: false, fill: if_false }).or_else(
+                    || adjusted(if_false, ScoreOp::Fill { condition, hides_if: true, fill: if_true }),
+                )
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The adjustments so far, in the layer's form: `scores = (0 if hidden, else scale * product) + mask`.
 struct Masking {
     scale: f64,
     mask: Option<ValueId>,
     hidden: Option<ValueId>,
 }
 
-/// A product of queries and keys, any scales and masks, a softmax and a product with values are one layer.
-///
-/// What must hold:
-/// - A score that a `Select` replaces owes nothing to its key, or to the masks before that. The layer is told
-///   which those are, and the model's steps are repeated on the mask in their order, so it overflows where
-///   the scores did.
-/// - NaN weights are replaced before the product with the values, whose own NaNs and infinities still show.
-/// - Factors are [moderate](is_moderate), alone and together: they move past the sum of products.
-/// - No operand broadcasts over the heads, and nothing else reads the scores or the weights.
-pub fn recognize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
-    let (second, [weights, value]) = plain_product(editor, y)?;
-    let weights = editor.sole(same_matrices(editor, editor.sole(weights)?))?;
-    let guard = nan_guard(editor, weights);
-    let normalized = guard.map_or(weights, |guard| guard.weights);
-    let (&Layer::Softmax(Softmax { axis, beta, log: false }), logits) = editor.source(normalized)? else {
-        return None;
-    };
-    let Scores { product, mut steps } = scores(editor, logits, REACH)?;
-    let masks = || steps.iter().filter(|step| !matches!(step.change, Change::Scale(_)));
-    let is_masked = masks().next().is_some();
-    // A softmax subtracts the greatest score before it applies beta, so there the lowest mask cannot overflow.
-    if is_masked && beta.abs() > 1.0 {
-        return None;
-    }
-    let (first, [query, key]) = plain_product(editor, product)?;
-    let shape =
-        masks().map(|step| step.shape).find(|shape| shape.rank() <= 4).unwrap_or(editor.shape(product));
-    let unbroadcast = |operand: ValueId| matrices(editor.info(operand).shape()) == matrices(&shape);
-    let fits = axis + 1 == editor.info(logits).rank()
-        && !second.transpose_a
-        && [query, key, value, y].into_iter().all(unbroadcast);
-    let ((query_scale, query), (key_scale, key)) = (editor.scaled(query), editor.scaled(key));
-    let [batch, heads] = match *shape {
-        _ if !fits => return None,
-        [_, _] => [1, 1],
-        // Heads that were merged into the batch come from a transpose, which this cancels.
-        [both, _, _] if is_masked || is_transposed(editor, query) => [1, both],
-        [batch, _, _] => [batch, 1],
-        [batch, heads, _, _] => [batch, heads],
-        _ => return None,
-    };
-
-    let mut inputs = Vec::new();
-    for (x, across) in [(query, first.transpose_a), (key, !first.transpose_b), (value, second.transpose_b)] {
-        let &[.., rows, columns] = &*editor.shape(x) else { return None };
-        let x = editor.reshape(x, &[batch, heads, rows, columns])?;
-        inputs.push(Some(editor.transpose(x, if across { &[0, 3, 1, 2] } else { &SWAP })?));
-    }
-    steps.push(Step { change: Change::Scale(beta.into()), shape });
-    let mut masking = Masking { scale: query_scale * key_scale, mask: None, hidden: None };
-    for step in steps {
-        masking = masking.then(editor, step, &shape).filter(|masking| is_moderate(masking.scale))?;
-    }
-    inputs.extend([masking.mask, masking.hidden, guard.map(|guard| guard.replacement)]);
-    let attended = editor.add(Attention { scale: masking.scale as f32 }, inputs)?;
-    let (attended, shape) = (editor.transpose(attended, &SWAP)?, editor.shape(y));
-    editor.reshape(attended, &shape)
-}
-
 impl Masking {
-    /// Adds the layers that do a step to the mask, for scores of this shape.
-    fn then(mut self, editor: &mut Editor, step: Step, shape: &Shape) -> Option<Self> {
-        let regrouped = |editor: &mut Editor, operand: ValueId| {
-            if step.shape == *shape {
-                return Some(operand);
-            }
-            if editor.info(operand).elements() == 1 {
-                return editor.reshape(operand, &[]);
-            }
-            let spread = editor.add(Layer::Broadcast(step.shape), [operand])?;
-            editor.reshape(spread, shape)
-        };
-        let joined = |editor: &mut Editor, op: BinaryOp, earlier: Option<ValueId>, new: ValueId| {
-            earlier.map_or(Some(new), |earlier| editor.add(op, [earlier, new]))
-        };
-        match step.change {
-            Change::Scale(scale) => {
+    /// Takes in one more adjustment, and adds the layers that do it to the mask.
+    fn apply(&mut self, editor: &mut Editor, adjustment: Adjustment, scores_shape: &Shape) -> Option<()> {
+        match adjustment.op {
+            ScoreOp::Scale(scale) => {
                 self.scale *= scale;
-                if let Some(x) = self.mask {
-                    self.mask = Some(editor.add_affine(Affine { scale, x, offset: 0.0 })?);
+                if let Some(mask) = self.mask {
+                    self.mask = Some(editor.add_affine(Affine { scale, x: mask, offset: 0.0 })?);
                 }
             }
-            Change::Add(term) => {
-                let term = regrouped(editor, term)?;
-                self.mask = Some(joined(editor, BinaryOp::Add, self.mask, term)?);
+            ScoreOp::AddMask(mask) => {
+                let mask = regroup(editor, mask, &adjustment.shape, scores_shape)?;
+                self.mask = Some(accumulate(editor, BinaryOp::Add, self.mask, mask)?);
             }
-            Change::Fill { condition, hides_if, fill } => {
-                let (condition, fill) = (regrouped(editor, condition)?, regrouped(editor, fill)?);
+            ScoreOp::Fill { condition, hides_if, fill } => {
+                let condition = regroup(editor, condition, &adjustment.shape, scores_shape)?;
+                let fill = regroup(editor, fill, &adjustment.shape, scores_shape)?;
                 let dtype = editor.info(fill).dtype();
-                let kept = self.mask.or_else(|| editor.build(|graph| graph.scalar(dtype, 0.0)))?;
+                let earlier_mask = self.mask.or_else(|| editor.build(|graph| graph.scalar(dtype, 0.0)))?;
                 let hidden = if hides_if { condition } else { editor.add(UnaryOp::Not, [condition])? };
-                self.mask = Some(editor.add(Layer::Select, [hidden, fill, kept])?);
-                self.hidden = Some(joined(editor, BinaryOp::Or, self.hidden, hidden)?);
+                self.mask = Some(editor.add(Layer::Select, [hidden, fill, earlier_mask])?);
+                self.hidden = Some(accumulate(editor, BinaryOp::Or, self.hidden, hidden)?);
             }
         }
-        Some(self)
+        Some(())
     }
 }
 
-/// A product of floats that a run computes, without a bias.
-fn plain_product(editor: &Editor, y: ValueId) -> Option<(MatMul, [ValueId; 2])> {
-    let node = editor.producer(y)?;
-    let (&Layer::MatMul(product), &[Some(a), Some(b)]) = (&node.layer, &node.inputs[..]) else { return None };
-    (editor.is_float(b) && !editor.is_fixed(b)).then_some((product, [a, b]))
+/// Makes an operand that broadcasts to scores of the shape `from` suit the same scores in the shape `to`.
+fn regroup(editor: &mut Editor, operand: ValueId, from: &Shape, to: &Shape) -> Option<ValueId> {
+    if from == to {
+        return Some(operand);
+    }
+    if editor.info(operand).elements() == 1 {
+        return editor.reshape(operand, &[]);
+    }
+    let full_size = editor.add(Layer::Broadcast(*from), [operand])?;
+    editor.reshape(full_size, to)
 }
 
-/// Whether a value is all or a part of a transpose's result.
-fn is_transposed(editor: &Editor, value: ValueId) -> bool {
-    let earlier = |&value: &ValueId| match editor.source(value)? {
-        (Layer::Reshape(_) | Layer::Slice(_), x) => Some(x),
-        _ => None,
-    };
-    std::iter::successors(Some(value), earlier).take(REACH).any(|value| editor.transposed(value).is_some())
+/// Adds `op(earlier, new)`, or gives `new` if there is nothing earlier.
+fn accumulate(editor: &mut Editor, op: BinaryOp, earlier: Option<ValueId>, new: ValueId) -> Option<ValueId> {
+    match earlier {
+        Some(earlier) => editor.add(op, [earlier, new]),
+        None => Some(new),
+    }
 }
 
-/// `replacement` where `weights` are NaN, which is how PyTorch provides for a query with every key masked.
+/// `select(weights != weights, replacement, weights)`: how PyTorch provides for a query with every key masked.
 #[derive(Clone, Copy)]
 struct NanGuard {
     weights: ValueId,
     replacement: ValueId,
 }
 
-fn nan_guard(editor: &Editor, value: ValueId) -> Option<NanGuard> {
-    let node = editor.producer(value)?;
-    let (Layer::Select, &[Some(is_nan), Some(replacement), Some(weights)]) = (&node.layer, &node.inputs[..])
-    else {
-        return None;
-    };
-    let test = editor.producer(is_nan)?;
-    let tests_weights =
-        matches!(test.layer, Layer::Compare(CompareOp::NotEqual)) && test.inputs == [Some(weights); 2];
-    // The test reads the weights twice, and the selection once.
-    let fits = tests_weights && editor.uses(weights) == 3 && editor.info(weights) == editor.info(value);
-    fits.then_some(NanGuard { weights, replacement })
+impl NanGuard {
+    fn find(editor: &Editor, value: ValueId) -> Option<Self> {
+        let node = editor.producer(value)?;
+        let (Layer::Select, &[Some(is_nan), Some(replacement), Some(weights)]) =
+            (&node.layer, &node.inputs[..])
+        else {
+            return None;
+        };
+        let test = editor.producer(is_nan)?;
+        let tests_for_nan =
+            matches!(test.layer, Layer::Compare(CompareOp::NotEqual)) && test.inputs == [Some(weights); 2];
+        // The test uses the weights twice, and the selection once.
+        let has_no_other_use = editor.uses(weights) == 3;
+        let keeps_shape = editor.info(weights) == editor.info(value);
+        (tests_for_nan && has_no_other_use && keeps_shape).then_some(Self { weights, replacement })
+    }
 }
 
-fn matrices(shape: &Shape) -> usize {
+/// Whether a value is the result of a transpose, perhaps reshaped or sliced.
+fn comes_from_transpose(editor: &Editor, value: ValueId) -> bool {
+    let input = |&value: &ValueId| match editor.layer_and_input(value)? {
+        (Layer::Reshape(_) | Layer::Slice(_), x) => Some(x),
+        _ => None,
+    };
+    std::iter::successors(Some(value), input).take(MAX_DEPTH).any(|value| editor.transposed(value).is_some())
+}
+
+/// How many matrices a tensor holds: the product of all but its last two dimensions.
+fn matrix_count(shape: &Shape) -> usize {
     shape.iter().rev().skip(2).product()
 }
 
-/// Looks through a reshape that only regroups the leading axes.
-fn same_matrices(editor: &Editor, value: ValueId) -> ValueId {
-    let source = editor.unshaped(value);
-    let [before, after] = [source, value].map(|value| editor.info(value).shape().last_chunk::<2>());
-    if before.is_some() && before == after { source } else { value }
-}
-
-/// Follows a value back to a product, through at most `depth` layers that nothing else reads.
-fn scores(editor: &Editor, value: ValueId, depth: usize) -> Option<Scores> {
-    let node = editor.producer(editor.sole(value)?)?;
-    let earlier = |x| scores(editor, x, depth.checked_sub(1)?);
-    let changed = |x, change| {
-        let mut found = earlier(Some(x).filter(|&x| editor.info(x) == editor.info(value))?)?;
-        found.steps.push(Step { change, shape: editor.shape(value) });
-        Some(found)
-    };
-    if let Some(step) = editor.affine_step(value).filter(|step| step.offset == 0.0) {
-        return changed(step.x, Change::Scale(step.scale));
-    }
-    match (&node.layer, &node.inputs[..]) {
-        (Layer::MatMul(_), _) => {
-            plain_product(editor, value).map(|_| Scores { product: value, steps: Vec::new() })
-        }
-        (Layer::Reshape(_), _) => earlier(Some(same_matrices(editor, value)).filter(|&x| x != value)?),
-        (Layer::Binary(BinaryOp::Add), &[Some(a), Some(b)]) => {
-            changed(a, Change::Add(b)).or_else(|| changed(b, Change::Add(a)))
-        }
-        (Layer::Select, &[Some(condition), Some(if_true), Some(if_false)]) => {
-            changed(if_true, Change::Fill { condition, hides_if: false, fill: if_false })
-                .or_else(|| changed(if_false, Change::Fill { condition, hides_if: true, fill: if_true }))
-        }
-        _ => None,
-    }
+/// The input of a reshape that keeps the last two dimensions, or the value itself if it is no such reshape.
+fn skip_batch_reshape(editor: &Editor, value: ValueId) -> ValueId {
+    let input = editor.skip_reshape(value);
+    let [before, after] = [input, value].map(|value| editor.info(value).shape().last_chunk::<2>());
+    if before.is_some() && before == after { input } else { value }
 }

@@ -1,41 +1,65 @@
-//! A layer that repeats an earlier one on the same operands is dropped.
+//! Common subexpression elimination: a layer that repeats an earlier one on the same operands is dropped.
+//!
+//! Duplicates have equal [keys](inferrite_core::Layer::key), operands and result types. Constants are equal if their
+//! bits are, so 0 is not -0. A custom layer may have effects or state, so it has no key and is never dropped.
 
 use inferrite_core::{Node, ValueId};
 
-use super::matching::REACH;
+use super::matching::MAX_DEPTH;
 use super::{Editor, Rule};
 
-/// Applies `rules`, and removes duplicates among what they leave.
+/// Runs one pass with `rules`, and removes the duplicates among what they leave in the same sweep.
 ///
-/// Twins have equal settings, operands and result types. Constants are equal if their bits are, so 0 is not -0.
-/// A custom layer may have effects or state, and is never a twin.
-pub fn remove(editor: &mut Editor, rules: &[Rule]) {
-    // Results are listed under their layer's first variable operand: the latest for each operand, and for each
-    // result the one before it.
-    let (mut latest, mut previous): (Vec<Option<ValueId>>, Vec<Option<ValueId>>) = Default::default();
+/// `a = f(x); b = f(x)  =>  a = f(x); b = a`
+pub fn apply_and_deduplicate(editor: &mut Editor, rules: &[Rule]) {
+    let mut seen = SeenValues::default();
     editor.sweep(|editor, y| {
-        let y = editor.first_of(rules, y).unwrap_or(y);
-        let Some(node) = editor.producer(y) else { return Some(y) };
-        let Some(key) = node.inputs.iter().flatten().find(|&&input| editor.known(input).is_none()) else {
-            return Some(y);
-        };
-        latest.resize(editor.value_count(), None);
-        previous.resize(editor.value_count(), None);
-        let mut candidates = std::iter::successors(latest[key.0], |earlier| previous[earlier.0]).take(REACH);
-        let twin = candidates.find(|&earlier| {
-            let same = |other| editor.info(earlier) == editor.info(y) && is_same(editor, node, other);
-            earlier == y || (editor.uses(earlier) > 0 && editor.producer(earlier).is_some_and(same))
-        });
-        if twin.is_none() && node.outputs.len() == 1 {
-            previous[y.0] = latest[key.0].replace(y);
-        }
-        twin.or(Some(y))
+        let y = editor.try_rules(rules, y).unwrap_or(y);
+        Some(seen.find_or_insert(editor, y).unwrap_or(y))
     });
 }
 
-fn is_same(editor: &Editor, a: &Node, b: &Node) -> bool {
-    let id = |input: Option<ValueId>| Some(editor.known(input?)?.id());
-    let same_operand = |(&a, &b): (&Option<ValueId>, _)| a == b || id(a).is_some_and(|a| Some(a) == id(b));
-    let same_operands = a.inputs.len() == b.inputs.len() && a.inputs.iter().zip(&b.inputs).all(same_operand);
-    same_operands && a.layer.key().is_some_and(|key| Some(key) == b.layer.key())
+/// The results that the sweep has passed, grouped by their layer's first operand that is not a constant.
+///
+/// Duplicates share that operand, so only its group is searched, and no layer has to be hashed. Each group is a
+/// linked list from its latest result backwards. Both vectors are indexed by [`ValueId`].
+#[derive(Default)]
+struct SeenValues {
+    /// For an operand, the latest result in its group.
+    latest: Vec<Option<ValueId>>,
+    /// For a result, the one before it in its group.
+    previous: Vec<Option<ValueId>>,
+}
+
+impl SeenValues {
+    /// A live value that is computed as `y` is, among the last few of its group. If there is none, `y` joins it.
+    fn find_or_insert(&mut self, editor: &Editor, y: ValueId) -> Option<ValueId> {
+        let node = editor.producer(y)?;
+        let operand = node.inputs.iter().flatten().find(|&&input| editor.known(input).is_none())?;
+        self.latest.resize(editor.value_count(), None);
+        self.previous.resize(editor.value_count(), None);
+
+        let is_duplicate = |earlier: ValueId| {
+            editor.uses(earlier) > 0
+                && editor.info(earlier) == editor.info(y)
+                && editor.producer(earlier).is_some_and(|other| computes_the_same(editor, node, other))
+        };
+        let group = std::iter::successors(self.latest[operand.0], |earlier| self.previous[earlier.0]);
+        // A rule may have returned an earlier value, which is in the list already.
+        let found = group.take(MAX_DEPTH).find(|&earlier| earlier == y || is_duplicate(earlier));
+        if found.is_none() && node.outputs.len() == 1 {
+            self.previous[y.0] = self.latest[operand.0].replace(y);
+        }
+        found
+    }
+}
+
+fn computes_the_same(editor: &Editor, a: &Node, b: &Node) -> bool {
+    let constant_id = |input: Option<ValueId>| Some(editor.known(input?)?.id());
+    let is_same_operand = |(&a, &b): (&Option<ValueId>, &Option<ValueId>)| {
+        a == b || constant_id(a).is_some_and(|id| Some(id) == constant_id(b))
+    };
+    a.inputs.len() == b.inputs.len()
+        && a.inputs.iter().zip(&b.inputs).all(is_same_operand)
+        && a.layer.key().is_some_and(|key| Some(key) == b.layer.key())
 }

@@ -1,193 +1,304 @@
-//! Moves transposes down the graph until they meet and cancel.
+//! Transpose sinking: moves transposes down the graph until they meet and cancel.
 //!
-//! A channels-first network arrives with a pair around each convolution and pool. Most layers between those
-//! work in any order of axes, so they can run before the transpose that precedes them.
+//! Inferrite's convolutions and pools are channels-last, so a channels-first (NCHW) network arrives with a pair of
+//! transposes around each. Most layers between those work in any order of axes, so the transpose `T` can sink
+//! below them, where it meets its inverse `T'`:
+//!
+//! ```text
+//! conv ─ T ─ relu ─ T' ─ conv   =>   conv ─ relu ─ T ─ T' ─ conv   =>   conv ─ relu ─ conv
+//! ```
+//!
+//! # The cost model
+//!
+//! To sink `T` below a layer, each of the layer's operands gets the inverse `T'`. That cancels where the operand
+//! came from `T`, and folds where it is a constant, but anywhere else it is a new transpose:
+//!
+//! ```text
+//! a ─ T ─┐                       a ──────┐
+//!       add ─ y          =>             add ─ T ─ y
+//! b ─────┘                       b ─ T' ─┘
+//! ```
+//!
+//! A transpose costs the number of elements that it moves, and nothing if it moves only axes of size 1.
+//!
+//! - *Added* is the cost of the transposes that the operands need afterwards (`b`'s).
+//! - *Saved* is the cost of the operands' transposes that nothing else needs (`a`'s), plus the size of `y` if `T` is
+//!   sure to meet another transpose further down.
+//!
+//! `T` sinks if that adds nothing, or less than it saves. If no transpose lies ahead for it to meet, it will stay
+//! on `y`, and the saving must pay for that too. What lies ahead of each value is found beforehand, in one
+//! backward walk: see [`Downstream`].
 
 use inferrite_core::layer::{ArgReduce, Axes, Cumulative, LayerNorm, Pad, Reduce, Softmax, Transpose};
 use inferrite_core::{ElementType, Layer, Node, Quantization, Shape, ValueId};
 
 use super::Editor;
-use super::transposes::{self, keeps_order};
+use super::transposes::{self, keeps_element_order};
 
-/// What becomes of a value, which tells whether moving a transpose there is worth it.
+/// What the users of a value do with it, which tells whether sinking a transpose to there is worth it.
 #[derive(Clone, Copy, Default)]
-struct Outlook {
-    /// Something needs it in this order of axes.
-    pinned: bool,
-    /// A transpose reads it.
-    transposed: bool,
-    /// A transpose follows, after layers that have no other variable operand.
-    meets_soon: bool,
-    /// A transpose follows, after layers that one can be moved past.
-    meets: bool,
-    /// One follows that moves the channels last, with no reshape on the way.
-    goes_channels_last: bool,
+struct Downstream {
+    /// It is a graph output, or is used by a layer that no transpose can sink past. Its axes keep their order.
+    needs_this_layout: bool,
+    /// A transpose uses it directly.
+    feeds_transpose: bool,
+    /// A transpose follows, with only layers between that a transpose can sink past.
+    reaches_transpose: bool,
+    /// The same, and those layers have no other variable operand, so that sinking past them is free.
+    reaches_transpose_freely: bool,
+    /// A transpose to channels-last follows, with no reshape on the way.
+    reaches_channels_last: bool,
 }
 
-/// Moves each transpose past the layers after it, where that saves work.
+/// What sinking a transpose below one layer does to the transposes of its operands, in elements moved.
+#[derive(Default)]
+struct Cost {
+    added: usize,
+    saved: usize,
+}
+
+/// `layer(transpose(x), ..)  =>  transpose(layer(x, ..))`, wherever the cost model says that it saves work.
 ///
-/// A layer's axes, operands and scales are reordered with it, so only the order of a sum can change. The position
-/// of an extreme over several axes depends on their order, so such a layer is not passed.
+/// A layer's axes, operands and scales are permuted with it, so only the order of a sum can change.
 pub fn sink_transposes(editor: &mut Editor) {
-    let mut outlooks = survey(editor);
+    let mut downstream = analyze_downstream(editor);
     editor.sweep(|editor, y| {
-        let Outlook { goes_channels_last, pinned, .. } = outlooks[y.0];
-        let moved = transposes::merge(editor, y).or_else(|| sink(editor, y, &outlooks)).or_else(|| {
-            (goes_channels_last && !pinned).then(|| transposes::shuffle_channels_last(editor, y))?
-        })?;
-        outlooks.resize(editor.value_count(), Outlook::default());
-        outlooks[moved.0].pinned |= outlooks[y.0].pinned;
-        outlooks[moved.0].transposed |= outlooks[y.0].transposed;
-        Some(moved)
+        let users = downstream[y.0];
+        let mut replacement = transposes::merge(editor, y).or_else(|| sink(editor, y, &downstream));
+        if replacement.is_none() && users.reaches_channels_last && !users.needs_this_layout {
+            replacement = transposes::shuffle_channels_last(editor, y);
+        }
+        let replacement = replacement?;
+        // The replacement takes over the direct users of `y`.
+        downstream.resize(editor.value_count(), Downstream::default());
+        downstream[replacement.0].needs_this_layout |= users.needs_this_layout;
+        downstream[replacement.0].feeds_transpose |= users.feeds_transpose;
+        Some(replacement)
     });
 }
 
-fn survey(editor: &Editor) -> Vec<Outlook> {
-    let mut outlooks = vec![Outlook::default(); editor.value_count()];
-    editor.outputs.iter().for_each(|output| outlooks[output.0].pinned = true);
+/// A backward dataflow analysis that gives the [`Downstream`] of each value, indexed by [`ValueId`].
+fn analyze_downstream(editor: &Editor) -> Vec<Downstream> {
+    let mut downstream = vec![Downstream::default(); editor.value_count()];
+    for output in &editor.outputs {
+        downstream[output.0].needs_this_layout = true;
+    }
     for node in editor.nodes.iter().rev() {
-        let (transposes, passable) = (matches!(node.layer, Layer::Transpose(_)), is_passable(editor, node));
-        let after = if passable { outlooks[node.outputs[0].0] } else { Outlook::default() };
+        let is_transpose = matches!(node.layer, Layer::Transpose(_));
+        let is_passable = can_sink_past(editor, node);
+        let beyond = if is_passable { downstream[node.outputs[0].0] } else { Downstream::default() };
         let variables = node.inputs.iter().flatten().filter(|&&input| editor.known(input).is_none());
-        let alone = variables.clone().count() == 1;
-        let goes_channels_last = match &node.layer {
-            Layer::Transpose(own) => {
-                own.sources.len() > 3 && *own == Transpose::to_channels_last(own.sources.len())
+        let has_one_variable = variables.clone().count() == 1;
+        let reaches_channels_last = match &node.layer {
+            Layer::Transpose(transpose) => {
+                let rank = transpose.sources.len();
+                rank > 3 && *transpose == Transpose::to_channels_last(rank)
             }
             Layer::Reshape(_) => false,
-            _ => after.goes_channels_last,
+            _ => beyond.reaches_channels_last,
         };
         for input in variables {
-            let outlook = &mut outlooks[input.0];
-            outlook.pinned |= !transposes && !passable;
-            outlook.transposed |= transposes;
-            outlook.meets_soon |= transposes || (alone && after.meets_soon);
-            outlook.meets |= transposes || after.meets;
-            outlook.goes_channels_last |= goes_channels_last;
+            let users = &mut downstream[input.0];
+            users.needs_this_layout |= !is_transpose && !is_passable;
+            users.feeds_transpose |= is_transpose;
+            users.reaches_transpose |= is_transpose || beyond.reaches_transpose;
+            users.reaches_transpose_freely |=
+                is_transpose || (has_one_variable && beyond.reaches_transpose_freely);
+            users.reaches_channels_last |= reaches_channels_last;
         }
     }
-    outlooks
+    downstream
 }
 
-/// Whether a transpose may be moved past a node. Layers that work along rows are left to do so.
-fn is_passable(editor: &Editor, node: &Node) -> bool {
+/// Whether a transpose may sink past a node.
+fn can_sink_past(editor: &Editor, node: &Node) -> bool {
     use Layer::*;
-    let last = || editor.info(node.outputs[0]).rank().wrapping_sub(1);
+    let last_axis = || editor.info(node.outputs[0]).rank().wrapping_sub(1);
     match &node.layer {
-        Unary(_) | Binary(_) | Compare(_) | Select | Cast(_) | Quantize(_) | Dequantize(_)
-        | Reinterpret(_) => true,
-        Reshape(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) | Resize(_) | Reduce(_) | Cumulative(_) => {
-            true
-        }
+        Reshape(_) | Reinterpret(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) => true,
+        Resize(_) | Reduce(_) | Cumulative(_) => true,
+        // Over several axes, the position that it returns depends on their order.
         ArgReduce(reduce) => reduce.axes.iter().count() == 1,
-        Softmax(softmax) => softmax.axis != last(),
-        LayerNorm(norm) => !norm.axes.iter().eq([last()]),
-        _ => false,
+        // Backends run these fastest along the last axis, so one that works there stays there.
+        Softmax(softmax) => softmax.axis != last_axis(),
+        LayerNorm(norm) => !norm.axes.iter().eq([last_axis()]),
+        other => other.is_elementwise(),
     }
 }
 
-/// Computes `y` before the transpose of its largest operand, unless that would move more elements in all.
-fn sink(editor: &mut Editor, y: ValueId, outlooks: &[Outlook]) -> Option<ValueId> {
-    let node = editor.producer(y).filter(|node| is_passable(editor, node))?;
-    let outlook = |value: ValueId| outlooks.get(value.0).copied().unwrap_or_default();
-    let work = |x: ValueId, sources: &[usize]| match editor.info(x).shape() {
-        shape if keeps_order(shape, sources) => 0,
-        shape => shape.elements(),
-    };
+/// Sinks the costliest transpose among the operands of `y` below its layer, if the cost model agrees.
+fn sink(editor: &mut Editor, y: ValueId, downstream: &[Downstream]) -> Option<ValueId> {
+    let node = editor.producer(y).filter(|node| can_sink_past(editor, node))?;
     let rank = node.inputs.iter().flatten().map(|&input| editor.info(input).rank()).max()?;
-    let variables = || node.inputs.iter().flatten().copied().filter(|&input| !editor.is_fixed(input));
-    let (sources, _) = variables()
+    let (sources, _) = variable_operands(editor, node)
         .filter_map(|input| editor.transposed(input))
-        .filter(|&(sources, x)| sources.len() == rank && !editor.is_fixed(x))
-        .max_by_key(|&(sources, x)| work(x, sources))?;
-    let forward = Transpose::from_sources(sources);
-    let back = forward.inverse().sources;
+        .filter(|&(sources, x)| sources.len() == rank && !editor.folds_to_constant(x))
+        .max_by_key(|&(sources, x)| transpose_cost(editor, x, sources))?;
+    let transpose = Transpose::from_sources(sources);
+    let inverse = transpose.inverse().sources;
 
-    let (mut saved, mut added) = (0usize, 0usize);
-    for input in variables() {
-        let earlier = editor.transposed(input).filter(|(own, _)| own.len() == rank);
-        if let Some((own, x)) = earlier.filter(|_| !outlook(input).pinned) {
-            saved = saved.saturating_add(work(x, own));
-        }
-        let cost = match earlier {
-            Some((_, x)) => work(x, &editor.composed(input, &back).1),
-            // The transpose that exists already is most likely this one.
-            None if outlook(input).transposed || keeps_order(&extended(editor, input, rank)?, &back) => 0,
-            None => editor.info(input).elements(),
-        };
-        added = added.saturating_add(cost);
+    let users = downstream_of(downstream, y);
+    let result_size = editor.info(y).elements();
+    let Cost { added, mut saved } = operand_cost(editor, node, &inverse, downstream)?;
+    if users.reaches_transpose_freely {
+        saved = saved.saturating_add(result_size);
     }
-    let (result, after) = (editor.info(y).elements(), outlook(y));
-    let saved = saved.saturating_add(if after.meets_soon { result } else { 0 });
     if added > 0 && added >= saved {
         return None;
     }
-    let moved = match node.layer {
+
+    let sunk = match node.layer {
         Layer::Reshape(_) => transposes::swap_with_reshape(editor, y)?,
-        _ => before_transpose(editor, y, &forward.sources, &back)?,
+        _ => add_layer_then_transpose(editor, y, &transpose.sources, &inverse)?,
     };
-    let left = editor.transposed(moved).filter(|(sources, x)| !keeps_order(editor.info(*x).shape(), sources));
-    (after.meets || left.is_none() || added.saturating_add(result) <= saved).then_some(moved)
+    // A reduction or a reshape may leave a transpose that costs nothing, which is known only now.
+    let leaves_costly_transpose = editor
+        .transposed(sunk)
+        .is_some_and(|(sources, x)| !keeps_element_order(editor.info(x).shape(), sources));
+    let pays_for_itself = added.saturating_add(result_size) <= saved;
+    (users.reaches_transpose || !leaves_costly_transpose || pays_for_itself).then_some(sunk)
 }
 
-/// A value's extents after leading ones that bring it to this rank.
-fn extended(editor: &Editor, value: ValueId, rank: usize) -> Option<Shape> {
+/// The cost of transposing each variable operand of `node` by `inverse`.
+fn operand_cost(editor: &Editor, node: &Node, inverse: &[usize], downstream: &[Downstream]) -> Option<Cost> {
+    let rank = inverse.len();
+    let mut cost = Cost::default();
+    for input in variable_operands(editor, node) {
+        let users = downstream_of(downstream, input);
+        let added = match editor.transposed(input) {
+            Some((sources, x)) if sources.len() == rank => {
+                if !users.needs_this_layout {
+                    cost.saved = cost.saved.saturating_add(transpose_cost(editor, x, sources));
+                }
+                let (combined, _) = editor.compose_transposes(input, inverse);
+                transpose_cost(editor, x, &combined)
+            }
+            // The transpose that it feeds is most likely the same one, and the duplicate will be removed.
+            _ if users.feeds_transpose => 0,
+            _ if keeps_element_order(&shape_with_rank(editor, input, rank)?, inverse) => 0,
+            _ => editor.info(input).elements(),
+        };
+        cost.added = cost.added.saturating_add(added);
+    }
+    Some(cost)
+}
+
+/// The number of elements that a transpose of `x` moves.
+fn transpose_cost(editor: &Editor, x: ValueId, sources: &[usize]) -> usize {
+    let shape = editor.info(x).shape();
+    if keeps_element_order(shape, sources) { 0 } else { shape.elements() }
+}
+
+/// The operands that a run computes. Transposing any other costs a run nothing.
+fn variable_operands(editor: &Editor, node: &Node) -> impl Iterator<Item = ValueId> {
+    node.inputs.iter().flatten().copied().filter(|&input| !editor.folds_to_constant(input))
+}
+
+/// Nothing is known of a value that was added after the analysis.
+fn downstream_of(downstream: &[Downstream], value: ValueId) -> Downstream {
+    downstream.get(value.0).copied().unwrap_or_default()
+}
+
+/// A value's shape with leading 1s that bring it to this rank, as broadcasting adds them.
+fn shape_with_rank(editor: &Editor, value: ValueId, rank: usize) -> Option<Shape> {
     let shape = editor.info(value).shape();
     Shape::collect(std::iter::repeat_n(1, rank - shape.rank()).chain(shape.iter().copied())).ok()
 }
 
-/// Adds the layer of `y` on operands that are transposed `back`, and then the transpose with these `sources`.
-fn before_transpose(editor: &mut Editor, y: ValueId, sources: &[usize], back: &[usize]) -> Option<ValueId> {
-    let (layer, mut inputs) = editor.parts(y)?;
+/// Adds the layer of `y` on operands that are transposed by `inverse`, and then the transpose by `sources`.
+fn add_layer_then_transpose(
+    editor: &mut Editor,
+    y: ValueId,
+    sources: &[usize],
+    inverse: &[usize],
+) -> Option<ValueId> {
+    let rank = sources.len();
+    let (layer, mut inputs) = editor.clone_producer(y)?;
     for input in inputs.iter_mut().flatten() {
-        if editor.info(*input).elements() != 1 || editor.info(*input).rank() == back.len() {
-            let shaped = editor.reshape(*input, &extended(editor, *input, back.len())?)?;
-            *input = editor.transpose(shaped, back)?;
+        let is_broadcast_scalar = editor.info(*input).elements() == 1 && editor.info(*input).rank() != rank;
+        if !is_broadcast_scalar {
+            let full_rank = editor.reshape(*input, &shape_with_rank(editor, *input, rank)?)?;
+            *input = editor.transpose(full_rank, inverse)?;
         }
     }
-    let dropped = match layer {
+    let dropped_axes = match layer {
         Layer::Reduce(Reduce { axes, keep_dims: false, .. })
         | Layer::ArgReduce(ArgReduce { axes, keep_dims: false, .. }) => axes,
         _ => Axes::default(),
     };
-    let element = retyped(editor.info(y).element(), sources);
-    let moved = editor.add_as(reordered(layer, sources, back)?, inputs, &element)?;
-    let kept = (0..sources.len()).filter(|&axis| !dropped.contains(axis)).map(|axis| sources[axis]);
-    let sources: Vec<_> =
-        kept.clone().map(|axis| kept.clone().filter(|&other| other < axis).count()).collect();
-    editor.build(|graph| graph.transpose(moved, &sources))
+    let element = permute_quantization(editor.info(y).element(), sources);
+    let result = editor.add_as(permute_layer(layer, sources, inverse)?, inputs, &element)?;
+    editor.build(|graph| graph.transpose(result, &without_axes(sources, dropped_axes)))
 }
 
-/// A layer that does to a tensor what `layer` does to its transpose.
-fn reordered(layer: Layer, sources: &[usize], back: &[usize]) -> Option<Layer> {
-    fn shuffled<T: Copy>(list: &[T], back: &[usize]) -> Vec<T> {
-        back.iter().map(|&axis| list[axis]).collect()
+/// A permutation without the result's axes in `dropped`, and with the rest renumbered from zero.
+fn without_axes(sources: &[usize], dropped: Axes) -> Vec<usize> {
+    let kept = (0..sources.len()).filter(|&axis| !dropped.contains(axis)).map(|axis| sources[axis]);
+    kept.clone().map(|source| kept.clone().filter(|&other| other < source).count()).collect()
+}
+
+/// The layer that does to `x` what `layer` does to `transpose(x, sources)`: its axis `a` becomes `sources[a]`.
+///
+/// The match has no wildcard, because a new layer whose axes were left as they are would give wrong results.
+fn permute_layer(layer: Layer, sources: &[usize], inverse: &[usize]) -> Option<Layer> {
+    /// Reorders a list that has one entry for each axis.
+    fn permute_list<T: Copy>(list: &[T], inverse: &[usize]) -> Vec<T> {
+        inverse.iter().map(|&axis| list[axis]).collect()
     }
-    let set = |axes: Axes| Axes::new(axes.iter().map(|axis| sources[axis])).ok();
+    let permute_axes = |axes: Axes| Axes::new(axes.iter().map(|axis| sources[axis])).ok();
     Some(match layer {
-        Layer::Quantize(to) => Layer::Quantize(retyped(&to, sources)),
-        Layer::Reinterpret(to) => Layer::Reinterpret(retyped(&to, sources)),
-        Layer::Broadcast(shape) if shape.rank() != back.len() => return None,
-        Layer::Broadcast(shape) => Layer::Broadcast(Shape::new(&shuffled(&shape, back)).ok()?),
-        Layer::Slice(axes) => Layer::Slice(shuffled(&axes, back)),
+        // These name no axis.
+        Layer::Unary(_)
+        | Layer::Binary(_)
+        | Layer::Compare(_)
+        | Layer::Select
+        | Layer::Cast(_)
+        | Layer::Dequantize(_) => layer,
+        Layer::Quantize(to) => Layer::Quantize(permute_quantization(&to, sources)),
+        Layer::Reinterpret(to) => Layer::Reinterpret(permute_quantization(&to, sources)),
+        Layer::Broadcast(shape) if shape.rank() != inverse.len() => return None,
+        Layer::Broadcast(shape) => Layer::Broadcast(Shape::new(&permute_list(&shape, inverse)).ok()?),
+        Layer::Slice(axes) => Layer::Slice(permute_list(&axes, inverse)),
         Layer::Concat(axis) => Layer::Concat(sources[axis]),
-        Layer::Pad(pad) => Pad { amounts: shuffled(&pad.amounts, back), ..pad }.into(),
+        Layer::Pad(pad) => Pad { amounts: permute_list(&pad.amounts, inverse), ..pad }.into(),
         Layer::Resize(mut resize) => {
-            resize.axes.iter_mut().for_each(|axis| axis.axis = sources[axis.axis]);
+            resize.axes.iter_mut().for_each(|resized| resized.axis = sources[resized.axis]);
             resize.into()
         }
-        Layer::Reduce(reduce) => Reduce { axes: set(reduce.axes)?, ..reduce }.into(),
-        Layer::ArgReduce(reduce) => ArgReduce { axes: set(reduce.axes)?, ..reduce }.into(),
-        Layer::Cumulative(sums) => Cumulative { axis: sources[sums.axis], ..sums }.into(),
+        Layer::Reduce(reduce) => Reduce { axes: permute_axes(reduce.axes)?, ..reduce }.into(),
+        Layer::ArgReduce(reduce) => ArgReduce { axes: permute_axes(reduce.axes)?, ..reduce }.into(),
+        Layer::Cumulative(scan) => Cumulative { axis: sources[scan.axis], ..scan }.into(),
         Layer::Softmax(softmax) => Softmax { axis: sources[softmax.axis], ..softmax }.into(),
-        Layer::LayerNorm(norm) => LayerNorm { axes: set(norm.axes)?, ..norm }.into(),
-        elementwise => elementwise,
+        Layer::LayerNorm(norm) => LayerNorm { axes: permute_axes(norm.axes)?, ..norm }.into(),
+        // `transposes.rs` handles these two.
+        Layer::Reshape(_) | Layer::Transpose(_) => return None,
+        // No transpose sinks past these: see `can_sink_past`.
+        Layer::Conv(_)
+        | Layer::TransposeConv(_)
+        | Layer::Pool(_)
+        | Layer::MatMul(_)
+        | Layer::Attention(_)
+        | Layer::GridSample(_)
+        | Layer::RoiAlign(_)
+        | Layer::Dft(_)
+        | Layer::TopK(_)
+        | Layer::Gather(_)
+        | Layer::Scatter(_)
+        | Layer::NonZero
+        | Layer::NonMaxSuppression(_)
+        | Layer::DetectionPostProcess(_)
+        | Layer::If(_)
+        | Layer::Loop(_)
+        | Layer::Lowering(_)
+        | Layer::Custom(_) => return None,
     })
 }
 
-/// A type whose scales follow their axis.
-fn retyped(element: &ElementType, sources: &[usize]) -> ElementType {
-    let follow =
-        |own: &Quantization| own.along(own.axis().and_then(|axis| sources.get(axis)).map_or(0, |&axis| axis));
-    ElementType { dtype: element.dtype, quantization: element.quantization.as_ref().map(follow) }
+/// The element type with its per-axis scales, if it has any, moved from axis `a` to `sources[a]`.
+fn permute_quantization(element: &ElementType, sources: &[usize]) -> ElementType {
+    let permute = |quantization: &Quantization| {
+        let axis = quantization.axis().and_then(|axis| sources.get(axis).copied());
+        quantization.along(axis.unwrap_or(0))
+    };
+    ElementType { dtype: element.dtype, quantization: element.quantization.as_ref().map(permute) }
 }

@@ -1,17 +1,26 @@
-//! Rewrites that make a [`StaticGraph`] cheaper to run without changing what it computes.
+//! Graph optimizations: rewrites that make a [`StaticGraph`] cheaper to run without changing what it computes.
 //!
-//! A rule looks at how one value is computed, and may offer a cheaper value that equals it. A pass is one sweep
-//! over the graph with a few rules, in linear time. No rule reads large weights: a change to them is
-//! written as layers on them, which fold lazily.
+//! A *rule* looks at how one value is computed, and may return a cheaper value that equals it. A *pass* tries a
+//! few rules on every value of the graph, in one sweep that takes linear time. [`optimize`] lists the passes.
 //!
-//! Float results may change by rounding, and a layer between `Dequantize` and `Quantize` by one step. NaNs and
-//! infinities reach the same results as before, except that a merged layer need not overflow where the steps
-//! between its parts did. Each rule says what must hold for that, beyond what the editor sees to for all:
+//! | File | What it holds |
+//! |---|---|
+//! | `editor.rs` | Sweeps, use counts and rollback. Read it first |
+//! | `matching.rs`, `affine.rs` | The helpers with which rules match their patterns |
+//! | `magnitudes.rs` | The bounds within which a constant may be moved or merged |
+//! | The others | Rules. Each one's doc shows `before  =>  after`, and what must hold |
 //!
-//! - The new value has the old one's type, grid and shape, and each added layer is valid. So a rule that
-//!   overlooks a broadcast, a change of grid or scales along an axis has no effect.
+//! The passes run again for each new set of input shapes, so a rule does a bounded amount of work and never reads
+//! large weights. It changes weights by adding layers on them, which are folded lazily.
+//!
+//! Float results may change by rounding, and a layer between `Dequantize` and `Quantize` by one quantization
+//! step. NaNs and infinities reach the same results as before, except that a fused layer need not overflow where
+//! the values between its parts did. The editor guarantees the following, so that no rule has to check it:
+//!
+//! - The new value has the old one's type, quantization parameters and shape, and each added layer is valid. So a
+//!   rule that overlooks a broadcast, a requantization or per-axis scales has no effect.
 //! - A value that anything else reads, the graph's outputs included, is still computed.
-//! - No rule is offered an empty value.
+//! - No rule is tried on an empty tensor.
 
 mod activations;
 mod affine;
@@ -20,14 +29,17 @@ mod dequantize;
 mod duplicates;
 mod editor;
 mod integer;
+mod integer_products;
+mod layer_norm;
 mod layout;
 mod magnitudes;
 mod matching;
 mod movement;
-mod normalize;
 mod products;
 mod rows;
 mod simplify;
+mod softmax;
+mod statistics;
 mod transposes;
 mod uniform;
 mod windows;
@@ -35,7 +47,7 @@ mod windows;
 use editor::{Editor, Rule};
 use inferrite_core::{Layer, Result, StaticGraph};
 
-/// Drops what does nothing, and gives each function one spelling, so that later patterns can be few.
+/// Drops no-ops, and gives each function one canonical form, so that later rules need few patterns.
 const SIMPLIFY: &[Rule] = &[
     simplify::conversion,
     simplify::unary,
@@ -45,32 +57,34 @@ const SIMPLIFY: &[Rule] = &[
     products::absorb_transposed_result,
 ];
 
-/// Finds the functions that exporters spell out.
+/// Turns the formulas that exporters write out in primitive operators back into single layers.
 const RECOGNIZE: &[Rule] = &[
     activations::gated,
     activations::hard_sigmoid,
-    activations::rescaled,
-    normalize::layer_norm,
-    normalize::softmax,
-    simplify::widened,
+    activations::merge_trailing_factors,
+    layer_norm::recognize,
+    softmax::recognize,
+    simplify::drop_widening_casts,
     attention::recognize,
 ];
 
-/// Fits layers to the products and pools beside them.
-const ABSORB: &[Rule] = &[
-    dequantize::fold,
+/// Moves padding, transposes and reshapes into or past the products and pools beside them. It follows the
+/// quantization passes, because it folds the dequantized constants that those look for.
+const ABSORB_MOVEMENT: &[Rule] = &[
+    dequantize::fold_constant,
     windows::absorb_padding,
-    windows::whole_image,
-    products::absorb_transposes,
+    windows::global_pool_to_reduce,
+    products::absorb_transposed_operands,
     transposes::to_reshape,
     products::hoist_over_reshape,
 ];
 
-const FOLD: &[Rule] = &[
+/// Folds constant factors and terms into the layers beside them, and skips the rows that a slice discards.
+const FOLD_ARITHMETIC: &[Rule] = &[
     products::absorb_arithmetic,
-    normalize::absorb_factors,
+    layer_norm::absorb_scale_or_bias,
     affine::merge,
-    normalize::absorb_beta,
+    softmax::absorb_beta,
     rows::hoist_slice,
 ];
 
@@ -81,18 +95,19 @@ const FOLD: &[Rule] = &[
 pub fn optimize(graph: &mut StaticGraph) -> Result<()> {
     let mut editor = Editor::new(graph);
     editor.apply(&[movement::sink_broadcast]);
-    duplicates::remove(&mut editor, SIMPLIFY);
+    duplicates::apply_and_deduplicate(&mut editor, SIMPLIFY);
     editor.apply(RECOGNIZE);
     layout::sink_transposes(&mut editor);
+    // The two conditions below only save sweeps that would find nothing.
     if editor.nodes.iter().any(|node| matches!(node.layer, Layer::Dequantize(_))) {
-        editor.apply(&[dequantize::delay, integer::absorb_quantize]);
-        editor.apply(&[integer::exact_sums]);
+        editor.apply(&[dequantize::sink, integer::absorb_quantize]);
+        editor.apply(&[integer_products::sum_in_integers]);
     }
-    editor.apply(ABSORB);
-    editor.apply(FOLD);
+    editor.apply(ABSORB_MOVEMENT);
+    editor.apply(FOLD_ARITHMETIC);
     if editor.nodes.iter().any(|node| matches!(node.layer, Layer::Concat(_))) {
-        editor.apply(&[uniform::split_product]);
+        editor.apply(&[uniform::split_convolution]);
     }
-    duplicates::remove(&mut editor, SIMPLIFY);
+    duplicates::apply_and_deduplicate(&mut editor, SIMPLIFY);
     Ok(())
 }

@@ -1,79 +1,105 @@
-//! Layers that move nothing, or whose movements merge.
+//! Simplifies the layers that only move elements: reshapes, slices, concatenations, broadcasts and the like.
+//!
+//! Transposes have `transposes.rs` and `layout.rs` to themselves.
 
 use inferrite_core::layer::{Coordinates, Gather, ReduceOp, Resize, ResizeAxis, SliceAxis};
 use inferrite_core::{Layer, ValueId};
 
 use super::Editor;
 
-/// Nested concatenations merge up to this many parts, so that a long chain of them stays linear.
+/// Nested concatenations merge up to this many parts, so that a long chain of them takes linear time.
 const MAX_PARTS: usize = 32;
 
 impl Editor<'_> {
-    /// `x` with these extents, by at most one reshape from the layer that computed its elements.
+    /// Adds `reshape(x, dims)` unless `x` has that shape, merged with any reshape that `x` comes from.
     pub fn reshape(&mut self, x: ValueId, dims: &[usize]) -> Option<ValueId> {
-        let x = if **self.info(x).shape() == *dims { x } else { self.unshaped(x) };
+        let x = if **self.info(x).shape() == *dims { x } else { self.skip_reshape(x) };
         self.build(|graph| graph.reshape(x, dims))
     }
 }
 
-/// A movement that leaves every element in place is a reshape, and two of a kind are one.
+/// ```text
+/// reshape(reshape(x))                                            =>  reshape(x), or x
+/// a broadcast, pad, slice or reduction that keeps every element  =>  reshape(x), or x
+/// ```
 ///
-/// No number is computed, so this holds for any type and value. A reduction over single elements counts as a
-/// movement unless it squares them, and a gather only if its index is in range, so that an error stays one.
+/// It also tries the four rules below it. No number is computed, so this holds for any type and value. A reduction
+/// over single elements counts as a movement unless it squares them.
 pub fn merge(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
-    let (layer, x) = editor.source(y)?;
-    let keeps_all = editor.info(x).elements() == editor.info(y).elements();
-    let only_reshapes = match layer {
-        Layer::Reshape(_) => editor.unshaped(x) != x || editor.info(x) == editor.info(y),
-        Layer::Broadcast(_) | Layer::Pad(_) => keeps_all,
-        Layer::Reduce(reduce) => keeps_all && reduce.op != ReduceOp::SumSquares,
-        Layer::Slice(axes) if keeps_all && axes.iter().all(|axis| axis.step == 1) => true,
-        Layer::Slice(axes) => return slice_of_slice(editor, x, axes.clone()),
-        &Layer::Gather(Gather::Slices { axis, batch_dims: 0 }) => return single_index(editor, y, x, axis),
-        &Layer::Concat(axis) => return concat(editor, y, axis),
-        Layer::Resize(resize) => return changed_axes(editor, y, x, resize.clone()),
+    let (layer, x) = editor.layer_and_input(y)?;
+    let keeps_size = editor.info(x).elements() == editor.info(y).elements();
+    let becomes_reshape = match layer {
+        Layer::Reshape(_) => editor.skip_reshape(x) != x || editor.info(x) == editor.info(y),
+        Layer::Broadcast(_) | Layer::Pad(_) => keeps_size,
+        Layer::Reduce(reduce) => keeps_size && reduce.op != ReduceOp::SumSquares,
+        Layer::Slice(axes) if keeps_size && axes.iter().all(|axis| axis.step == 1) => true,
+        Layer::Slice(axes) => return merge_slices(editor, x, axes.clone()),
+        &Layer::Gather(Gather::Slices { axis, batch_dims: 0 }) => return gather_to_slice(editor, y, x, axis),
+        &Layer::Concat(axis) => return flatten_concat(editor, y, axis),
+        Layer::Resize(resize) => return drop_unchanged_axes(editor, y, x, resize.clone()),
         _ => false,
     };
-    only_reshapes.then(|| editor.reshape(editor.unshaped(x), &editor.shape(y)))?
+    if !becomes_reshape {
+        return None;
+    }
+    editor.reshape(editor.skip_reshape(x), &editor.shape(y))
 }
 
-fn slice_of_slice(editor: &mut Editor, x: ValueId, mut axes: Vec<SliceAxis>) -> Option<ValueId> {
-    let (Layer::Slice(first), x) = editor.source(x)? else { return None };
-    for (axis, first) in axes.iter_mut().zip(first) {
-        axis.start = first.start.checked_add_signed(axis.start as isize * first.step)?;
-        axis.step = if axis.len > 1 { axis.step * first.step } else { 1 };
+/// `slice(slice(x))  =>  slice(x)`, where `axes` are those of the outer slice, and `sliced` is its input.
+fn merge_slices(editor: &mut Editor, sliced: ValueId, mut axes: Vec<SliceAxis>) -> Option<ValueId> {
+    let (Layer::Slice(inner_axes), x) = editor.layer_and_input(sliced)? else { return None };
+    for (outer, inner) in axes.iter_mut().zip(inner_axes) {
+        outer.start = inner.start.checked_add_signed(outer.start as isize * inner.step)?;
+        outer.step = if outer.len > 1 { outer.step * inner.step } else { 1 };
     }
     editor.add(Layer::Slice(axes), [x])
 }
 
-/// Gathering one known index is slicing, which other rules can move.
-fn single_index(editor: &mut Editor, y: ValueId, x: ValueId, axis: usize) -> Option<ValueId> {
-    let (index, extent) = (editor.number(editor.operand(y, 1)?)?, editor.shape(x)[axis]);
-    let index = if index < 0.0 { index + extent as f64 } else { index };
-    let index = (0.0..extent as f64).contains(&index).then_some(index as usize)?;
-    let part = if extent == 1 { x } else { editor.build(|graph| graph.slice(x, axis, index..index + 1))? };
-    editor.reshape(part, &editor.shape(y))
+/// `gather(x, one constant index)  =>  reshape(slice(x))`, since other rules can move a slice.
+///
+/// The index must be in range, so that a model that would fail still does.
+fn gather_to_slice(editor: &mut Editor, y: ValueId, x: ValueId, axis: usize) -> Option<ValueId> {
+    let size = editor.shape(x)[axis];
+    let index = editor.scalar_value(editor.operand(y, 1)?)?;
+    let index = if index < 0.0 { index + size as f64 } else { index };
+    if !(0.0..size as f64).contains(&index) {
+        return None;
+    }
+    let index = index as usize;
+    let slice = if size == 1 { x } else { editor.build(|graph| graph.slice(x, axis, index..index + 1))? };
+    editor.reshape(slice, &editor.shape(y))
 }
 
-/// Leaves out empty parts, and takes the parts of one that is joined along the same axis.
-fn concat(editor: &mut Editor, y: ValueId, axis: usize) -> Option<ValueId> {
-    let (given, mut parts) = (&editor.producer(y)?.inputs, Vec::new());
-    for &part in given.iter().flatten().filter(|&&part| editor.info(part).elements() > 0) {
-        let nested = editor.sole(part).and_then(|part| editor.producer(part)).filter(|inner| {
-            matches!(inner.layer, Layer::Concat(own) if own == axis) && inner.inputs.len() < MAX_PARTS
-        });
-        parts.extend_from_slice(nested.map_or(&[Some(part)], |inner| &inner.inputs[..]));
+/// ```text
+/// concat(a, concat(b, c))  =>  concat(a, b, c)    along the same axis
+/// concat(a, empty, b)      =>  concat(a, b)
+/// concat(a)                =>  a
+/// ```
+fn flatten_concat(editor: &mut Editor, y: ValueId, axis: usize) -> Option<ValueId> {
+    let inputs = &editor.producer(y)?.inputs;
+    let mut parts = Vec::new();
+    for &part in inputs.iter().flatten().filter(|&&part| editor.info(part).elements() > 0) {
+        if let Some(inner) = editor.producer(part)
+            && matches!(inner.layer, Layer::Concat(inner_axis) if inner_axis == axis)
+            && inner.inputs.len() < MAX_PARTS
+            && editor.is_single_use(part)
+        {
+            parts.extend_from_slice(&inner.inputs);
+        } else {
+            parts.push(Some(part));
+        }
     }
-    if let [only] = parts[..] {
-        only
-    } else {
-        (parts != *given).then(|| editor.add(Layer::Concat(axis), parts))?
+    match parts[..] {
+        [only] => only,
+        _ if parts == *inputs => None,
+        _ => editor.add(Layer::Concat(axis), parts),
     }
 }
 
-/// Leaves out the axes of a resize along which each element stays in its place.
-fn changed_axes(editor: &mut Editor, y: ValueId, x: ValueId, mut resize: Resize) -> Option<ValueId> {
-    let stays = |axis: &ResizeAxis| {
+/// `resize(x)  =>  resize(x) along fewer axes, or x`: drops the axes along which each element stays in its place.
+fn drop_unchanged_axes(editor: &mut Editor, y: ValueId, x: ValueId, mut resize: Resize) -> Option<ValueId> {
+    let is_unchanged = |axis: &ResizeAxis| {
+        // These sample between the input's pixels even at a scale of 1.
         let shifts = matches!(
             axis.coordinates,
             Coordinates::PixelCenter
@@ -82,30 +108,41 @@ fn changed_axes(editor: &mut Editor, y: ValueId, x: ValueId, mut resize: Resize)
         );
         axis.len == editor.shape(x)[axis.axis] && axis.scale.unwrap_or(1.0) == 1.0 && !shifts
     };
-    let before = resize.axes.len();
-    resize.axes.retain(|axis| !stays(axis));
+    let original_count = resize.axes.len();
+    resize.axes.retain(|axis| !is_unchanged(axis));
     match resize.axes.len() {
         0 => Some(x),
-        // A resize of an image's height and width is what backends are best at, even if one of them stays.
-        after => (after < before && after > 1).then(|| editor.add_like(y, resize, [x]))?,
+        // Backends are best at resizing an image's height and width together, even if one of them is unchanged.
+        1 => None,
+        count if count == original_count => None,
+        _ => editor.add_like(y, resize, [x]),
     }
 }
 
-/// An elementwise layer reads what was broadcast. If that leaves its result smaller, the broadcast follows it.
+/// `f(broadcast(x), ..)  =>  broadcast(f(x, ..))`, for an elementwise `f`.
 ///
-/// Each result is the same function of the same elements, in any type.
+/// The outer broadcast goes if the other operands give the result its full size anyway. Each result is the same
+/// function of the same elements, in any type.
 pub fn sink_broadcast(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
-    use Layer::*;
     let node = editor.producer(y)?;
-    let repeated =
-        |&input: &ValueId| if let Some((Broadcast(_), x)) = editor.source(input) { Some(x) } else { None };
-    let elementwise = matches!(node.layer, Unary(_) | Binary(_) | Compare(_) | Select | Cast(_));
-    node.inputs.iter().flatten().filter(|_| elementwise).find_map(repeated)?;
-    let inputs: Vec<_> =
-        node.inputs.iter().flatten().map(|input| repeated(input).unwrap_or(*input)).collect();
-    let (small, shape) = (editor.add_like(y, node.layer.clone(), inputs)?, editor.shape(y));
+    // These two are elementwise, but their scales may run along an axis that the smaller tensor lacks.
+    let may_have_per_axis_scales = matches!(node.layer, Layer::Quantize(_) | Layer::Dequantize(_));
+    if !node.layer.is_elementwise() || may_have_per_axis_scales {
+        return None;
+    }
+    let skip_broadcast = |input: ValueId| match editor.layer_and_input(input) {
+        Some((Layer::Broadcast(_), x)) => x,
+        _ => input,
+    };
+    let inputs = node.inputs.iter().flatten().copied();
+    if inputs.clone().all(|input| skip_broadcast(input) == input) {
+        return None;
+    }
+    let small_inputs: Vec<_> = inputs.map(skip_broadcast).collect();
+    let small = editor.add_like(y, node.layer.clone(), small_inputs)?;
+    let shape = editor.shape(y);
     if editor.info(small).elements() == shape.elements() {
         return editor.reshape(small, &shape);
     }
-    editor.add(Broadcast(shape), [small])
+    editor.add(Layer::Broadcast(shape), [small])
 }

@@ -1,7 +1,14 @@
-//! Rows that a slice throws away are not computed.
+//! Slice pushdown: rows that a slice throws away are not computed.
 //!
 //! A transformer that classifies reads one position of its last block's result, and little in that block mixes
-//! positions.
+//! positions. So the slice can move up to the block's inputs:
+//!
+//! ```text
+//! x ─ matmul ─ gelu ─ matmul ─ slice ─ y    =>    x ─ slice ─ matmul ─ gelu ─ matmul ─ y
+//! ```
+//!
+//! The rule first walks backwards to find the layers of which only the slice is needed, and then rebuilds those
+//! forwards, on sliced inputs.
 
 use std::collections::BTreeMap;
 
@@ -13,92 +20,132 @@ use super::Editor;
 /// A slice moves above this many layers at most, which bounds the work for each.
 const MAX_LAYERS: usize = 32;
 
-/// A value, and the axis along which only a part of it is wanted.
-type Wanted = (ValueId, usize);
+/// The axis of the queries' positions, in the first input and in the result of an [`Attention`].
+const QUERY_AXIS: usize = 1;
 
-/// Moves a slice of one axis above the layers that only it depends on, if a product is among them.
+/// A value of which only the slice along `axis` is needed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Demand {
+    value: ValueId,
+    axis: usize,
+}
+
+/// An input of a layer of which only the slice along `axis` is needed.
+struct SlicedInput {
+    index: usize,
+    axis: usize,
+}
+
+/// A layer that the slice moves above.
+struct SlicedLayer {
+    result: Demand,
+    /// Its other inputs are needed whole.
+    inputs: Vec<SlicedInput>,
+}
+
+/// `slice(layers(x))  =>  layers(slice(x))`, for a slice that keeps at most half of one axis.
 ///
-/// Each of them must compute a position from that position of its inputs alone, so the kept rows come from the
-/// same numbers. A product that quantizes its input by the range of the whole tensor does not.
+/// What must hold:
+/// - Nothing but the slice depends on those layers, and a matrix product or an attention is among them.
+/// - Each computes a position from that position of its inputs alone, so the kept rows come from the same numbers.
+///   A product that quantizes its input by the range of the whole tensor does not.
 pub fn hoist_slice(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
-    let (Layer::Slice(axes), x) = editor.source(y)? else { return None };
+    let (Layer::Slice(axes), x) = editor.layer_and_input(y)? else { return None };
     let shape = editor.shape(x);
-    let mut cut = axes.iter().enumerate().filter(|&(axis, part)| *part != SliceAxis::range(0..shape[axis]));
-    let (Some((axis, &part)), None) = (cut.next(), cut.next()) else { return None };
-    let narrowed = narrowable(editor, (x, axis)).filter(|_| 2 * part.len <= shape[axis])?;
+    let mut cut_axes =
+        axes.iter().enumerate().filter(|&(axis, kept)| *kept != SliceAxis::range(0..shape[axis]));
+    let (Some((axis, &kept)), None) = (cut_axes.next(), cut_axes.next()) else { return None };
+    if 2 * kept.len > shape[axis] {
+        return None;
+    }
+    let root = Demand { value: x, axis };
 
-    let mut parts: BTreeMap<Wanted, ValueId> = BTreeMap::new();
-    for (wanted @ (value, axis), requests) in narrowed.into_iter().rev() {
-        let (mut layer, mut inputs) = editor.parts(value)?;
-        for (index, axis) in requests {
-            let input = (inputs[index]?, axis);
-            let own = parts.get(&input).copied().or_else(|| slice(editor, input, part))?;
-            parts.insert(input, own);
-            inputs[index] = Some(own);
+    let mut slices: BTreeMap<Demand, ValueId> = BTreeMap::new();
+    for SlicedLayer { result, inputs: sliced_inputs } in sliceable_layers(editor, root)?.into_iter().rev() {
+        let (mut layer, mut inputs) = editor.clone_producer(result.value)?;
+        for SlicedInput { index, axis } in sliced_inputs {
+            let demand = Demand { value: inputs[index]?, axis };
+            let slice = slices.get(&demand).copied().or_else(|| add_slice(editor, demand, kept))?;
+            slices.insert(demand, slice);
+            inputs[index] = Some(slice);
         }
         if let Layer::Reshape(dims) = &mut layer {
-            *dims = editor.shape(value).with(axis, part.len).ok()?.iter().map(|&dim| dim as i64).collect();
+            let sliced_shape = editor.shape(result.value).with(result.axis, kept.len).ok()?;
+            *dims = sliced_shape.iter().map(|&size| size as i64).collect();
         }
-        parts.insert(wanted, editor.add_like(value, layer, inputs)?);
+        slices.insert(result, editor.add_like(result.value, layer, inputs)?);
     }
-    parts.get(&(x, axis)).copied()
+    slices.get(&root).copied()
 }
 
-fn slice(editor: &mut Editor, (x, axis): Wanted, part: SliceAxis) -> Option<ValueId> {
-    let mut axes: Vec<_> = editor.shape(x).iter().map(|&extent| SliceAxis::range(0..extent)).collect();
-    axes[axis] = part;
-    editor.add(Layer::Slice(axes), [x])
+fn add_slice(editor: &mut Editor, Demand { value, axis }: Demand, kept: SliceAxis) -> Option<ValueId> {
+    let mut axes: Vec<_> = editor.shape(value).iter().map(|&size| SliceAxis::range(0..size)).collect();
+    axes[axis] = kept;
+    editor.add(Layer::Slice(axes), [value])
 }
 
-/// Which inputs of a layer a part of its result needs only a part of, and along which of their axes.
-type Requests = Vec<(usize, usize)>;
-
-/// The values of which no reader needs more than the part, latest first, with what each asks of its inputs.
-fn narrowable(editor: &Editor, start: Wanted) -> Option<Vec<(Wanted, Requests)>> {
-    // The latest layer comes first, so that all of a value's readers have been counted when its turn comes.
-    let mut readers = BTreeMap::from([((editor.position(start.0), start), 1)]);
-    let (mut found, mut saves_products) = (Vec::new(), false);
-    while let Some(((_, wanted @ (value, axis)), count)) = readers.pop_last()
-        && found.len() < MAX_LAYERS
+/// The layers above `root` of whose results no user needs more than the slice, latest first. `None` unless one of
+/// them multiplies matrices, since little is saved otherwise.
+fn sliceable_layers(editor: &Editor, root: Demand) -> Option<Vec<SlicedLayer>> {
+    // How many uses of each value need only the slice. The map is ordered by the producer's position, and the latest
+    // is taken first, so all of a value's users have been counted when its turn comes.
+    let key = |demand: Demand| (editor.producer_position(demand.value), demand);
+    let mut sliced_uses = BTreeMap::from([(key(root), 1)]);
+    let mut layers = Vec::new();
+    let mut saves_products = false;
+    while let Some(((_, result), uses)) = sliced_uses.pop_last()
+        && layers.len() < MAX_LAYERS
     {
-        let Some(node) = editor.producer(value).filter(|_| count == editor.uses(value)) else { continue };
-        let Some(requests) = requests(editor, node, axis) else { continue };
-        for &(index, axis) in &requests {
-            let input = node.inputs[index]?;
-            *readers.entry((editor.position(input), (input, axis))).or_default() += 1;
+        if uses == editor.uses(result.value)
+            && let Some(node) = editor.producer(result.value)
+            && let Some(inputs) = sliced_inputs(editor, node, result.axis)
+        {
+            for &SlicedInput { index, axis } in &inputs {
+                *sliced_uses.entry(key(Demand { value: node.inputs[index]?, axis })).or_default() += 1;
+            }
+            saves_products |= node.layer.multiplies_matrices();
+            layers.push(SlicedLayer { result, inputs });
         }
-        saves_products |= matches!(node.layer, Layer::MatMul(_) | Layer::Attention(_));
-        found.push((wanted, requests));
     }
-    saves_products.then_some(found)
+    saves_products.then_some(layers)
 }
 
-/// What a node asks of its inputs, unless it mixes the positions along this axis of its result.
-fn requests(editor: &Editor, node: &Node, axis: usize) -> Option<Requests> {
-    let result = editor.shape(node.outputs[0]);
-    // The axis of an operand that broadcasts, unless it repeats along it.
-    let aligned = |index: usize, from_end: usize| {
+/// The inputs to slice for a slice of a node's result along `axis`. `None` if the node mixes positions along it.
+fn sliced_inputs(editor: &Editor, node: &Node, axis: usize) -> Option<Vec<SlicedInput>> {
+    /// A matrix's rows, and a mask's queries, are its second axis from the end.
+    const ROWS_FROM_END: usize = 2;
+
+    let result_shape = editor.shape(node.outputs[0]);
+    // Broadcasting aligns axes from the end. An input that is broadcast along the axis stays whole.
+    let input_axis = |index: usize, from_end: usize| {
         let shape = editor.shape((*node.inputs.get(index)?)?);
-        shape.rank().checked_sub(from_end).filter(|&own| shape[own] != 1).map(|own| (index, own))
+        let axis = shape.rank().checked_sub(from_end)?;
+        (shape[axis] != 1).then_some(SlicedInput { index, axis })
     };
-    let from_end = result.rank() - axis;
-    let of_each = || (0..node.inputs.len()).filter_map(|index| aligned(index, from_end)).collect();
+    let from_end = result_shape.rank() - axis;
+    let every_input = || (0..node.inputs.len()).filter_map(|index| input_axis(index, from_end)).collect();
     match &node.layer {
-        Layer::Unary(_) | Layer::Binary(_) | Layer::Cast(_) | Layer::Quantize(_) | Layer::Dequantize(_) => {
-            Some(of_each())
+        // These two are elementwise, but they build masks and not activations, so the search ends at them.
+        Layer::Compare(_) | Layer::Select => None,
+        layer if layer.is_elementwise() => Some(every_input()),
+        Layer::LayerNorm(norm) if !norm.axes.contains(axis) => Some(every_input()),
+        Layer::MatMul(matmul) => {
+            let keeps_rows_apart = !matmul.transpose_a && matmul.dynamic_range == DynamicRange::PerRow;
+            (from_end == ROWS_FROM_END && keeps_rows_apart)
+                .then(|| Vec::from_iter(input_axis(0, ROWS_FROM_END)))
         }
-        Layer::LayerNorm(norm) if !norm.axes.contains(axis) => Some(of_each()),
-        Layer::MatMul(product) if from_end == 2 && !product.transpose_a => {
-            (product.dynamic_range == DynamicRange::PerRow).then(|| Vec::from_iter(aligned(0, 2)))
-        }
-        Layer::Attention(_) if axis == 1 => {
-            let masks =
-                [Attention::MASK, Attention::HIDDEN].into_iter().filter_map(|index| aligned(index, 2));
-            Some([(0, 1)].into_iter().chain(masks).collect())
+        Layer::Attention(_) if axis == QUERY_AXIS => {
+            let mut inputs = vec![SlicedInput { index: 0, axis: QUERY_AXIS }];
+            inputs.extend(input_axis(Attention::MASK, ROWS_FROM_END));
+            inputs.extend(input_axis(Attention::HIDDEN, ROWS_FROM_END));
+            Some(inputs)
         }
         Layer::Reshape(_) => {
+            // The input must have the same axis, with as many elements before it and after it.
             let shape = editor.shape(node.inputs[0]?);
-            (0..shape.rank()).find(|&own| shape.around(own) == result.around(axis)).map(|own| vec![(0, own)])
+            let same_axis =
+                (0..shape.rank()).find(|&other| shape.around(other) == result_shape.around(axis))?;
+            Some(vec![SlicedInput { index: 0, axis: same_axis }])
         }
         _ => None,
     }

@@ -1,4 +1,22 @@
-//! Transposes that merge with each other, with or without a reshape between them.
+//! Merges transposes with each other, with or without a reshape between them.
+//!
+//! A transpose is given by its `sources`, as in NumPy: axis `a` of the result is axis `sources[a]` of the input.
+//!
+//! # Across a reshape
+//!
+//! `reshape(transpose(x))` is treated as a strided view of `x`. Each of its axes steps through the elements of `x`
+//! by one or more nested [`StridedDim`]s, written here as `size:stride`:
+//!
+//! ```text
+//! x                      [6, 4]       6:4           4:1
+//! transposed by [1, 0]   [4, 6]       4:1           6:4
+//! reshaped to            [4, 2, 3]    4:1           2:12   3:4      a reshape splits dimensions...
+//! or to                  [8, 3]       (4:1, 2:12)   3:4             ...and may put several in one axis
+//! ```
+//!
+//! A further transpose only reorders those dimensions. Sorted by stride they are a plain reshape of `x`, so the
+//! whole chain is one reshape, one transpose and one more reshape. This fails only where a reshape cuts a dimension
+//! unevenly, as `[4, 6]` to `[6, 4]` does.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -9,146 +27,185 @@ use inferrite_core::{Layer, Shape, ValueId};
 use super::Editor;
 
 impl Editor<'_> {
-    /// The order of axes and the operand of the transpose that gives a value.
+    /// Matches `transpose(x, sources)`, and returns `sources` and `x`.
     pub fn transposed(&self, value: ValueId) -> Option<(&[usize], ValueId)> {
-        let (Layer::Transpose(Transpose { sources }), x) = self.source(value)? else { return None };
+        let (Layer::Transpose(Transpose { sources }), x) = self.layer_and_input(value)? else { return None };
         Some((sources, x))
     }
 
-    /// The operand and the order of one transpose that does this one and any that gave `x`.
-    pub fn composed(&self, x: ValueId, sources: &[usize]) -> (ValueId, Vec<usize>) {
-        match self.transposed(x) {
-            Some((first, x)) => (x, sources.iter().map(|&axis| first[axis]).collect()),
-            None => (x, sources.to_vec()),
+    /// The sources and the input of a single transpose that equals `transpose(value, sources)`, and that includes
+    /// the transpose which computes `value`, if there is one.
+    pub fn compose_transposes(&self, value: ValueId, sources: &[usize]) -> (Vec<usize>, ValueId) {
+        match self.transposed(value) {
+            Some((first, x)) => (sources.iter().map(|&axis| first[axis]).collect(), x),
+            None => (sources.to_vec(), value),
         }
     }
 
-    /// `x` with its axes in this order, by as few layers as can be.
+    /// Adds `transpose(x, sources)`, merged with any transpose that `x` comes from.
     pub fn transpose(&mut self, x: ValueId, sources: &[usize]) -> Option<ValueId> {
-        if let Some(merged) = across_reshape(self, x, sources) {
+        if let Some(merged) = merge_across_reshape(self, x, sources) {
             return Some(merged);
         }
-        let (x, sources) = self.composed(x, sources);
+        let (sources, x) = self.compose_transposes(x, sources);
         let shape = self.shape(x);
-        if self.is_fixed(x) && keeps_order(&shape, &sources) {
+        // A reshaped constant shares its bytes. A variable keeps its transpose, which may yet cancel another.
+        if self.folds_to_constant(x) && keeps_element_order(&shape, &sources) {
             return self.reshape(x, &Shape::collect(sources.iter().map(|&axis| shape[axis])).ok()?);
         }
         self.build(|graph| graph.transpose(x, &sources))
     }
 }
 
-/// Whether a transpose leaves every element in its place, because it moves only axes of extent 1.
-pub fn keeps_order(shape: &Shape, sources: &[usize]) -> bool {
+/// Whether a transpose leaves every element at its place in memory, because it moves only axes of size 1.
+pub fn keeps_element_order(shape: &Shape, sources: &[usize]) -> bool {
     sources.iter().filter(|&&axis| shape[axis] != 1).is_sorted()
 }
 
-/// Two transposes are one, or none.
+/// ```text
+/// transpose(x) that moves no axis      =>  x
+/// transpose(transpose(x))              =>  transpose(x), or x
+/// transpose(reshape(transpose(x)))     =>  reshape(transpose(reshape(x)))
+/// ```
 ///
-/// A reshape between them must split and join axes evenly. No number is computed, so any type and value will do.
+/// The reshape must split and join axes evenly. No number is computed, so this holds for any type and value.
 pub fn merge(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (sources, x) = editor.transposed(y)?;
-    let (sources, direct) = (sources.to_vec(), editor.transposed(x).is_some());
-    if direct || sources.is_sorted() {
+    let sources = sources.to_vec();
+    if editor.transposed(x).is_some() || sources.is_sorted() {
         editor.transpose(x, &sources)
     } else {
-        across_reshape(editor, x, &sources)
+        merge_across_reshape(editor, x, &sources)
     }
 }
 
-/// A transpose is a reshape if the axes longer than 1 keep their order.
+/// `transpose(x)  =>  reshape(x)`, if the axes that are longer than 1 keep their order.
 pub fn to_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (sources, x) = editor.transposed(y)?;
-    keeps_order(editor.info(x).shape(), sources).then(|| editor.reshape(x, &editor.shape(y)))?
+    if !keeps_element_order(editor.info(x).shape(), sources) {
+        return None;
+    }
+    editor.reshape(x, &editor.shape(y))
 }
 
-/// Reshapes first and transposes then, where `y` is the other way round and no axis mixes distant elements.
+/// `reshape(transpose(x))  =>  transpose(reshape(x))`, if each axis of the result has a single stride in `x`.
 pub fn swap_with_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
-    let (x, axes) = runs_of_axes(editor, y)?;
-    arrange(editor, x, &one_each(&axes)?)
+    let view = StridedView::of_reshaped_transpose(editor, y)?;
+    add_view(editor, view.base, &one_dim_per_axis(&view.axes)?)
 }
 
-/// Does a shuffle, which is a reshape of a transpose, with the channels last, and then moves them back.
+/// `y  =>  to_channels_first(to_channels_last(y))`, where `y` is a reshape of a transpose, as in a channel shuffle.
+///
+/// The inner transpose merges with the shuffle's own, and the outer one can sink on until it cancels.
 pub fn shuffle_channels_last(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
-    let forth = Transpose::to_channels_last(editor.info(y).rank());
-    let shuffled = across_reshape(editor, y, &forth.sources)?;
-    editor.add(forth.inverse(), [shuffled])
+    let to_channels_last = Transpose::to_channels_last(editor.info(y).rank());
+    let shuffled = merge_across_reshape(editor, y, &to_channels_last.sources)?;
+    editor.add(to_channels_last.inverse(), [shuffled])
 }
 
-/// Evenly spaced elements of a tensor.
+/// `size` elements of a tensor that lie `stride` apart in row-major order.
 #[derive(Clone, Copy)]
-struct Run {
-    len: usize,
+struct StridedDim {
+    size: usize,
     stride: usize,
 }
 
-/// The run that each axis is, unless one is made of several.
-fn one_each(axes: &[Vec<Run>]) -> Option<Vec<Run>> {
-    let only = |runs: &Vec<Run>| runs.first().copied().unwrap_or(Run { len: 1, stride: 0 });
-    axes.iter().map(|runs| (runs.len() <= 1).then(|| only(runs))).collect()
+/// A tensor as a rearrangement of the elements of `base`.
+struct StridedView {
+    base: ValueId,
+    /// The nested dimensions that make up each axis, outermost first. An axis of size 1 has none.
+    axes: Vec<Vec<StridedDim>>,
 }
 
-/// One transpose between reshapes, for a transpose of a reshape of a transpose.
-fn across_reshape(editor: &mut Editor, reshaped: ValueId, sources: &[usize]) -> Option<ValueId> {
-    let ((x, axes), shape) = (runs_of_axes(editor, reshaped)?, editor.shape(reshaped));
-    let runs = joined(sources.iter().flat_map(|&axis| axes[axis].iter().copied()));
-    let shape = Shape::collect(sources.iter().map(|&axis| shape[axis])).ok()?;
-    // A transpose of the result's own rank can go on to merge with others.
-    let own = split(runs.clone(), &shape).and_then(|axes| one_each(&axes));
-    let arranged = arrange(editor, x, &own.unwrap_or(runs))?;
-    editor.reshape(arranged, &shape)
-}
-
-/// For a reshape of a transpose of `x`: that `x`, and the runs of its elements that make up each axis.
-fn runs_of_axes(editor: &Editor, value: ValueId) -> Option<(ValueId, Vec<Vec<Run>>)> {
-    let (Layer::Reshape(_), transposed) = editor.source(value)? else { return None };
-    let (sources, x) = editor.transposed(editor.unshaped(transposed))?;
-    let shape = Some(editor.info(x).shape()).filter(|shape| shape.elements() > 0)?;
-    let run = |&axis: &usize| Run { len: shape[axis], stride: shape.around(axis).inner };
-    Some((x, split(joined(sources.iter().map(run)), editor.info(value).shape())?))
-}
-
-/// Nested runs, outermost first, as few as can be.
-fn joined(runs: impl Iterator<Item = Run>) -> Vec<Run> {
-    let mut joined: Vec<Run> = Vec::new();
-    for run in runs.filter(|run| run.len > 1) {
-        match joined.last_mut() {
-            Some(outer) if outer.stride == run.len * run.stride => {
-                *outer = Run { len: outer.len * run.len, ..run }
-            }
-            _ => joined.push(run),
+impl StridedView {
+    /// Matches `reshape(transpose(base))`, with one reshape or two.
+    fn of_reshaped_transpose(editor: &Editor, value: ValueId) -> Option<Self> {
+        let (Layer::Reshape(_), transposed) = editor.layer_and_input(value)? else { return None };
+        let (sources, base) = editor.transposed(editor.skip_reshape(transposed))?;
+        let shape = editor.info(base).shape();
+        if shape.elements() == 0 {
+            return None;
         }
+        let dim = |&axis: &usize| StridedDim { size: shape[axis], stride: shape.around(axis).inner };
+        let axes = split_into_axes(coalesce(sources.iter().map(dim)), editor.info(value).shape())?;
+        Some(Self { base, axes })
     }
-    joined
 }
 
-/// Deals nested runs out to axes of these extents, unless one would be cut unevenly.
-fn split(runs: Vec<Run>, dims: &[usize]) -> Option<Vec<Vec<Run>>> {
-    let mut runs = VecDeque::from(runs);
-    let axis = |&extent: &usize| {
-        let (mut missing, mut taken) = (extent, Vec::new());
-        while missing > 1 {
-            let mut run = runs.pop_front()?;
-            if run.len > missing && run.len.is_multiple_of(missing) {
-                runs.push_front(Run { len: run.len / missing, ..run });
-                run = Run { len: missing, stride: run.stride * (run.len / missing) };
-            }
-            missing = missing.is_multiple_of(run.len).then_some(missing / run.len)?;
-            taken.push(run);
-        }
-        Some(taken)
+/// Adds `transpose(reshaped, sources)` with a single transpose in all, where `reshaped` is a reshape of another.
+fn merge_across_reshape(editor: &mut Editor, reshaped: ValueId, sources: &[usize]) -> Option<ValueId> {
+    let view = StridedView::of_reshaped_transpose(editor, reshaped)?;
+    let dims = coalesce(sources.iter().flat_map(|&axis| view.axes[axis].iter().copied()));
+    let input_shape = editor.shape(reshaped);
+    let shape = Shape::collect(sources.iter().map(|&axis| input_shape[axis])).ok()?;
+    // A transpose that gives the result's own shape needs no reshape after it, and can go on to merge with others.
+    let result_dims = split_into_axes(dims.clone(), &shape).and_then(|axes| one_dim_per_axis(&axes));
+    let transposed = add_view(editor, view.base, &result_dims.unwrap_or(dims))?;
+    editor.reshape(transposed, &shape)
+}
+
+/// The one dimension of each axis, or `None` if an axis is made of several.
+fn one_dim_per_axis(axes: &[Vec<StridedDim>]) -> Option<Vec<StridedDim>> {
+    let only_dim = |dims: &Vec<StridedDim>| match dims[..] {
+        [] => Some(StridedDim { size: 1, stride: 0 }),
+        [dim] => Some(dim),
+        _ => None,
     };
-    dims.iter().map(axis).collect()
+    axes.iter().map(only_dim).collect()
 }
 
-/// Adds a reshape and a transpose of `x` whose result has these runs as its axes. Those of length 1 stay put.
-fn arrange(editor: &mut Editor, x: ValueId, runs: &[Run]) -> Option<ValueId> {
-    let places: Vec<_> = (0..runs.len()).filter(|&axis| runs[axis].len > 1).collect();
-    let mut as_stored = places.clone();
-    as_stored.sort_by_key(|&axis| Reverse(runs[axis].stride));
-    let (mut dims, mut sources) = (vec![1; runs.len()], Vec::from_iter(0..runs.len()));
-    for (place, axis) in places.into_iter().zip(as_stored) {
-        (dims[place], sources[axis]) = (runs[axis].len, place);
+/// Drops the dimensions of size 1, and joins neighbours that are contiguous: `2:12, 3:4` becomes `6:4`.
+fn coalesce(dims: impl Iterator<Item = StridedDim>) -> Vec<StridedDim> {
+    let mut coalesced: Vec<StridedDim> = Vec::new();
+    for dim in dims.filter(|dim| dim.size > 1) {
+        match coalesced.last_mut() {
+            Some(outer) if outer.stride == dim.size * dim.stride => {
+                *outer = StridedDim { size: outer.size * dim.size, stride: dim.stride };
+            }
+            _ => coalesced.push(dim),
+        }
     }
-    let x = editor.reshape(x, &dims)?;
-    editor.build(|graph| graph.transpose(x, &sources))
+    coalesced
+}
+
+/// Distributes nested dimensions over the axes of `shape`, as a reshape does. `None` if one would be cut unevenly.
+fn split_into_axes(dims: Vec<StridedDim>, shape: &[usize]) -> Option<Vec<Vec<StridedDim>>> {
+    let mut dims = VecDeque::from(dims);
+    shape.iter().map(|&size| take_axis(&mut dims, size)).collect()
+}
+
+/// Takes dimensions from the front of `dims` until their sizes multiply to `size`. The last one may be split.
+fn take_axis(dims: &mut VecDeque<StridedDim>, size: usize) -> Option<Vec<StridedDim>> {
+    let mut taken = Vec::new();
+    let mut missing = size;
+    while missing > 1 {
+        let mut dim = dims.pop_front()?;
+        if dim.size > missing && dim.size.is_multiple_of(missing) {
+            let inner = StridedDim { size: dim.size / missing, stride: dim.stride };
+            dims.push_front(inner);
+            dim = StridedDim { size: missing, stride: inner.size * inner.stride };
+        }
+        if !missing.is_multiple_of(dim.size) {
+            return None;
+        }
+        missing /= dim.size;
+        taken.push(dim);
+    }
+    Some(taken)
+}
+
+/// Adds a reshape and a transpose of `base` whose result has `dims` as its axes. Those of size 1 are not moved.
+fn add_view(editor: &mut Editor, base: ValueId, dims: &[StridedDim]) -> Option<ValueId> {
+    let long_axes: Vec<_> = (0..dims.len()).filter(|&axis| dims[axis].size > 1).collect();
+    let mut in_memory_order = long_axes.clone();
+    in_memory_order.sort_by_key(|&axis| Reverse(dims[axis].stride));
+
+    let mut stored_shape = vec![1; dims.len()];
+    let mut sources = Vec::from_iter(0..dims.len());
+    for (stored_axis, result_axis) in long_axes.into_iter().zip(in_memory_order) {
+        stored_shape[stored_axis] = dims[result_axis].size;
+        sources[result_axis] = stored_axis;
+    }
+    let reshaped = editor.reshape(base, &stored_shape)?;
+    editor.build(|graph| graph.transpose(reshaped, &sources))
 }
