@@ -1,236 +1,177 @@
-//! Choosing among overlapping boxes.
-
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+//! The post-processing of a single-shot detector: decodes boxes against their anchors, and picks the best.
+//!
+//! [`DetectionPostProcess`] documents the tensors, and `suppression.rs` does the picking. No other backend runs this
+//! layer and it has many scores, so it reads and decodes only what it needs.
 
 use inferrite_core::layer::{DetectionPostProcess, NonMaxSuppression};
 use inferrite_core::{Element, Result, with_element};
 
-use crate::number::Number;
-use crate::operand::{Input, Output, listed, zeros};
-use crate::walk::Run;
+use crate::memory::{try_collect, try_zeros};
+use crate::number::WideNumber;
+use crate::suppression::{BoundingBox, PickedBox, read_box, suppress};
+use crate::tensor::{InputTensor, OutputTensor};
+use crate::walk::StridedRun;
 
-/// A box, by its least and its greatest corner.
+/// The inputs of a [`DetectionPostProcess`].
 #[derive(Clone, Copy)]
-struct Corners([f32; 2], [f32; 2]);
-
-impl Corners {
-    fn between([a, b, c, d]: [f32; 4]) -> Self {
-        Self([a.min(c), b.min(d)], [a.max(c), b.max(d)])
-    }
-
-    fn around([y, x, height, width]: [f32; 4]) -> Self {
-        Self([y - height / 2.0, x - width / 2.0], [y + height / 2.0, x + width / 2.0])
-    }
-
-    /// Intersection over union, which is zero for a box without area.
-    fn overlap(self, other: Self) -> f32 {
-        let area = |Self(low, high)| (high[0] - low[0]).max(0.0) * (high[1] - low[1]).max(0.0);
-        let shared =
-            area(Self([0, 1].map(|i| self.0[i].max(other.0[i])), [0, 1].map(|i| self.1[i].min(other.1[i]))));
-        if shared > 0.0 { shared / (area(self) + area(other) - shared) } else { 0.0 }
-    }
+pub struct DetectorInputs<'a> {
+    pub encodings: InputTensor<'a>,
+    pub scores: InputTensor<'a>,
+    pub anchors: InputTensor<'a>,
 }
 
+/// One row of the outputs.
 #[derive(Clone, Copy)]
-struct Candidate {
-    index: usize,
+struct Detection {
+    bounds: BoundingBox,
+    class: usize,
     score: f32,
-    corners: Corners,
-}
-
-/// Applies a descriptor's limit and thresholds to the boxes of one class, and gives the picked ones in order.
-///
-/// Scores only fall, so a box need not meet the picked ones until it is the best that is left. Most never do.
-fn suppress(
-    rule: &NonMaxSuppression,
-    scores: &[f64],
-    corners: impl Fn(usize) -> Corners,
-) -> Result<Vec<Candidate>> {
-    // A float's bits, turned so that they order as it does. Doing it again turns them back.
-    let ordered = |bits: i32| if bits < 0 { bits ^ i32::MAX } else { bits };
-    let entry = |score: f32, index: usize, met: usize| {
-        (score > rule.score_threshold).then(|| (ordered(score.to_bits() as i32), Reverse(index), met))
-    };
-    let entries = scores.iter().enumerate().filter_map(|(index, &score)| entry(score as f32, index, 0));
-    let mut left = BinaryHeap::from(listed(entries)?);
-    let mut picked: Vec<Candidate> = Vec::new();
-    while picked.len() < rule.max_per_class
-        && let Some((key, Reverse(index), met)) = left.pop()
-    {
-        let (score, corners) = (f32::from_bits(ordered(key) as u32), corners(index));
-        let mut overlaps = picked[met..].iter().map(|better| better.corners.overlap(corners));
-        let lowered = overlaps.try_fold(score, |score, overlap| match rule.soft_sigma {
-            _ if overlap > rule.iou_threshold => None,
-            0.0 => Some(score),
-            sigma => Some(score * (-0.5 * overlap * overlap / sigma).exp()),
-        });
-        match lowered {
-            Some(lowered) if lowered == score => picked.push(Candidate { index, score, corners }),
-            _ => left.extend(lowered.and_then(|lowered| entry(lowered, index, picked.len()))),
-        }
-    }
-    Ok(picked)
-}
-
-/// The greatest of each row's last `len` elements, of which there is at least one.
-fn row_maxima<T: Element>(rows: &[T], width: usize, len: usize) -> Result<Vec<T>> {
-    const LANES: usize = 16;
-
-    let greater = |a: T, b: T| if b > a { b } else { a };
-    let maximum = |row: &[T]| {
-        // Meeting an element twice does no harm, so the last lanes also cover what the whole chunks leave.
-        let Some(mut lanes) = row.last_chunk::<LANES>().copied() else {
-            return row.iter().copied().fold(row[0], greater);
-        };
-        for chunk in row.as_chunks::<LANES>().0 {
-            lanes.iter_mut().zip(chunk).for_each(|(lane, &next)| *lane = greater(*lane, next));
-        }
-        lanes.into_iter().fold(row[0], greater)
-    };
-    listed(rows.chunks_exact(width).map(|row| maximum(&row[width - len..])))
-}
-
-/// `N` neighbouring elements.
-fn read<const N: usize>(x: &Input, start: usize) -> [f32; N] {
-    let mut reals = [0.0; N];
-    f64::load(x, start.into(), &mut reals);
-    reals.map(|real| real as f32)
-}
-
-pub fn non_max_suppression(
-    rule: &NonMaxSuppression,
-    boxes: Input,
-    scores: Input,
-    outputs: &mut [Output],
-) -> Result<()> {
-    outputs.iter_mut().for_each(|output| output.bytes.fill(0));
-    let (classes, count, mut found) = (scores.shape()[1], scores.shape()[2], 0);
-    let corners = if rule.centered { Corners::around } else { Corners::between };
-    for (row, scores) in scores.numbers::<f64>()?.chunks_exact(count.max(1)).enumerate() {
-        let (image, class) = (row / classes, row % classes);
-        for picked in suppress(rule, scores, |index| corners(read(&boxes, (image * count + index) * 4)))? {
-            outputs[0].write(found * 3, &[image, class, picked.index].map(|index| index as i128));
-            outputs[1].write(found, &[f64::from(picked.score)]);
-            found += 1;
-        }
-    }
-    (found..outputs[1].info.elements()).for_each(|row| outputs[1].write(row, &[0f64]));
-    outputs[2].write(0, &[found as i128]);
-    Ok(())
-}
-
-/// One image of a [`DetectionPostProcess`].
-struct Image<'a> {
-    settings: &'a DetectionPostProcess,
-    inputs: [Input<'a>; 3],
-    /// The rows of the encodings and the scores that belong to it.
-    rows: std::ops::Range<usize>,
-}
-
-/// A class, and a box with its score for that.
-type Detection = (usize, Candidate);
-
-impl Image<'_> {
-    fn corners(&self, anchor: usize) -> Corners {
-        let [encodings, _, anchors] = &self.inputs;
-        let encoding = read::<4>(encodings, (self.rows.start + anchor) * encodings.shape()[2]);
-        let [dy, dx, dh, dw] =
-            [0, 1, 2, 3].map(|i| f64::from(encoding[i]) / f64::from(self.settings.scales[i]));
-        let [y, x, height, width] = read(anchors, anchor * 4).map(f64::from);
-        Corners::around(
-            [y + dy * height, x + dx * width, dh.exp() * height, dw.exp() * width].map(|x| x as f32),
-        )
-    }
-
-    /// The first `count` of the scores that lie `step` apart, from that of an anchor and a class.
-    fn scores(&self, [anchor, class]: [usize; 2], step: usize, count: usize) -> Result<Vec<f64>> {
-        let (scores, mut reals) = (&self.inputs[1], zeros(count)?);
-        let start = (self.rows.start + anchor + 1) * scores.shape()[2] - self.settings.classes + class;
-        f64::load(scores, Run { start, step: step as isize }, &mut reals);
-        Ok(reals)
-    }
-
-    /// Searches the stored values, as widening all scores would take longer than the rest of the layer.
-    fn best_scores(&self) -> Result<Vec<f64>> {
-        let (scores, mut reals) = (self.inputs[1], zeros(self.rows.len())?);
-        let width = scores.shape()[2];
-        with_element!(scores.info.dtype(), T => {
-            let rows = &scores.stored::<T>()[self.rows.start * width..self.rows.end * width];
-            let best = row_maxima(rows, width, self.settings.classes)?;
-            f64::load(&Input { bytes: bytemuck::cast_slice(&best), ..scores }, 0.into(), &mut reals);
-        });
-        Ok(reals)
-    }
-
-    fn suppress(&self, limit: usize, scores: &[f64]) -> Result<Vec<Candidate>> {
-        let rule = NonMaxSuppression {
-            max_per_class: limit,
-            iou_threshold: self.settings.iou_threshold,
-            score_threshold: self.settings.score_threshold.next_down(),
-            soft_sigma: 0.0,
-            centered: false,
-        };
-        suppress(&rule, scores, |anchor| self.corners(anchor))
-    }
-
-    fn best_of(mut detections: Vec<Detection>, count: usize) -> Vec<Detection> {
-        detections.sort_by(|(_, a), (_, b)| b.score.total_cmp(&a.score));
-        detections.truncate(count);
-        detections
-    }
-
-    fn by_class(&self) -> Result<Vec<Detection>> {
-        let (limit, most) = (self.settings.detections_per_class, self.settings.max_detections);
-        (0..self.settings.classes).try_fold(Vec::new(), |mut best, class| {
-            let scores = self.scores([0, class], self.inputs[1].shape()[2], self.rows.len())?;
-            best.extend(self.suppress(limit.min(most), &scores)?.into_iter().map(|picked| (class, picked)));
-            Ok(Self::best_of(best, most))
-        })
-    }
-
-    /// The best classes of each picked box.
-    fn by_box(&self) -> Result<Vec<Vec<Detection>>> {
-        let classes_of = |picked: Candidate| {
-            let scores = self.scores([picked.index, 0], 1, self.settings.classes)?.into_iter();
-            let scored = scores.map(|score| Candidate { score: score as f32, ..picked });
-            listed(
-                Self::best_of(listed(scored.enumerate())?, self.settings.classes_per_detection)
-                    .iter()
-                    .copied(),
-            )
-        };
-        self.suppress(self.settings.max_detections, &self.best_scores()?)?
-            .into_iter()
-            .map(classes_of)
-            .collect()
-    }
 }
 
 pub fn post_process(
     settings: &DetectionPostProcess,
-    inputs: [Input; 3],
-    outputs: &mut [Output],
+    inputs: DetectorInputs,
+    outputs: &mut [OutputTensor; 4],
 ) -> Result<()> {
     outputs.iter_mut().for_each(|output| output.bytes.fill(0));
-    let (anchors, rows) = (inputs[0].shape()[1], outputs[0].shape()[1]);
-    for index in (0..inputs[0].shape()[0]).filter(|_| anchors > 0) {
-        let image = Image { settings, inputs, rows: index * anchors..(index + 1) * anchors };
-        let (groups, spacing) = if settings.regular {
-            (image.by_class()?.into_iter().map(|detection| vec![detection]).collect(), 1)
+    let [boxes, classes, scores, counts] = outputs;
+    let [batch, anchors] = std::array::from_fn(|axis| inputs.encodings.shape()[axis]);
+    if anchors == 0 {
+        return Ok(());
+    }
+    let rows_per_image = boxes.shape()[1];
+    // The layer's format has `f32` classes and counts.
+    let mut write_row = |row: usize, Detection { bounds, class, score }: Detection| {
+        boxes.stored()[row] = [bounds.top, bounds.left, bounds.bottom, bounds.right];
+        classes.stored()[row] = class as f32;
+        scores.stored()[row] = score;
+    };
+    for index in 0..batch {
+        let image = ImagePredictions { settings, inputs, first_row: index * anchors, anchors };
+        let first_row = index * rows_per_image;
+        let count = if settings.regular {
+            let detections = image.suppress_each_class()?;
+            (first_row..).zip(&detections).for_each(|(row, &detection)| write_row(row, detection));
+            detections.len()
         } else {
-            (image.by_box()?, settings.classes_per_detection)
-        };
-        for (position, group) in groups.iter().enumerate() {
-            for (row, (class, Candidate { score, corners, .. })) in
-                (index * rows + position * spacing..).zip(group)
-            {
-                outputs[0].stored()[row] = [corners.0, corners.1];
-                outputs[1].stored()[row] = *class as f32;
-                outputs[2].stored()[row] = *score;
+            let picked = image.suppress(settings.max_detections, &image.best_score_of_each_anchor()?)?;
+            for (position, &picked) in picked.iter().enumerate() {
+                let rows = first_row + position * settings.classes_per_detection..;
+                rows.zip(image.best_classes(picked)?).for_each(|(row, detection)| write_row(row, detection));
             }
-        }
-        outputs[3].stored()[index] = groups.len() as f32;
+            picked.len()
+        };
+        counts.stored()[index] = count as f32;
     }
     Ok(())
+}
+
+/// What the network predicts for one image: for each anchor, a row of the encodings and a row of the scores.
+struct ImagePredictions<'a> {
+    settings: &'a DetectionPostProcess,
+    inputs: DetectorInputs<'a>,
+    /// The row of the image's first anchor.
+    first_row: usize,
+    anchors: usize,
+}
+
+impl ImagePredictions<'_> {
+    /// "Regular" NMS: suppresses within each class, and keeps the best detections of all classes.
+    fn suppress_each_class(&self) -> Result<Vec<Detection>> {
+        let limit = self.settings.detections_per_class.min(self.settings.max_detections);
+        let mut best = Vec::new();
+        for class in 0..self.settings.classes {
+            let column =
+                StridedRun { start: self.score_offset(0, class), step: self.score_row_len() as isize };
+            let mut scores = try_zeros(self.anchors)?;
+            f64::load(&self.inputs.scores, column, &mut scores);
+            for PickedBox { score, bounds, .. } in self.suppress(limit, &scores)? {
+                best.push(Detection { bounds, class, score });
+            }
+            keep_best(&mut best, self.settings.max_detections);
+        }
+        Ok(best)
+    }
+
+    /// Picks at most `limit` boxes, given one score for each anchor.
+    fn suppress(&self, limit: usize, scores: &[f64]) -> Result<Vec<PickedBox>> {
+        let settings = NonMaxSuppression {
+            max_per_class: limit,
+            iou_threshold: self.settings.iou_threshold,
+            // This layer keeps a score that equals its threshold, and `NonMaxSuppression` does not.
+            score_threshold: self.settings.score_threshold.next_down(),
+            soft_sigma: 0.0,
+            centered: false,
+        };
+        suppress(&settings, scores, |anchor| self.decode_box(anchor))
+    }
+
+    /// An encoding moves its anchor's centre by fractions of the anchor's size, and scales that size exponentially.
+    fn decode_box(&self, anchor: usize) -> BoundingBox {
+        let DetectorInputs { encodings, anchors, .. } = &self.inputs;
+        let encoding = read_box(encodings, (self.first_row + anchor) * encodings.shape()[2]);
+        let [dy, dx, log_height, log_width] =
+            std::array::from_fn(|i| f64::from(encoding[i]) / f64::from(self.settings.scales[i]));
+        let [y, x, height, width] = read_box(anchors, anchor * 4).map(f64::from);
+        let decoded = [y + dy * height, x + dx * width, log_height.exp() * height, log_width.exp() * width];
+        BoundingBox::from_center(decoded.map(|real| real as f32))
+    }
+
+    /// The scores with which boxes compete in "fast" NMS, which suppresses once for all classes.
+    ///
+    /// It searches the stored values, since widening all scores would take longer than the rest of the layer.
+    fn best_score_of_each_anchor(&self) -> Result<Vec<f64>> {
+        let scores = self.inputs.scores;
+        let row_len = self.score_row_len();
+        let first_class = row_len - self.settings.classes;
+        let mut reals = try_zeros::<f64>(self.anchors)?;
+        with_element!(scores.info.dtype(), T => {
+            let rows = &scores.stored::<T>()[self.first_row * row_len..][..self.anchors * row_len];
+            let best = try_collect(rows.chunks_exact(row_len).map(|row| maximum(&row[first_class..])))?;
+            InputTensor { bytes: bytemuck::cast_slice(&best), ..scores }.read(0, &mut reals);
+        });
+        Ok(reals)
+    }
+
+    /// A picked box's detections: one for each of its best classes.
+    fn best_classes(&self, picked: PickedBox) -> Result<Vec<Detection>> {
+        let mut scores = try_zeros::<f64>(self.settings.classes)?;
+        self.inputs.scores.read(self.score_offset(picked.index, 0), &mut scores);
+        let detection =
+            |(class, score): (usize, f64)| Detection { bounds: picked.bounds, class, score: score as f32 };
+        let mut detections = try_collect(scores.into_iter().enumerate().map(detection))?;
+        keep_best(&mut detections, self.settings.classes_per_detection);
+        Ok(detections)
+    }
+
+    /// The number of classes, plus one if each row of scores starts with the background's.
+    fn score_row_len(&self) -> usize {
+        self.inputs.scores.shape()[2]
+    }
+
+    fn score_offset(&self, anchor: usize, class: usize) -> usize {
+        let first_class = self.score_row_len() - self.settings.classes;
+        (self.first_row + anchor) * self.score_row_len() + first_class + class
+    }
+}
+
+/// Keeps the `count` detections with the highest scores, best first. Equal ones keep their order.
+fn keep_best(detections: &mut Vec<Detection>, count: usize) {
+    detections.sort_by(|a, b| b.score.total_cmp(&a.score));
+    detections.truncate(count);
+}
+
+/// The greatest element of a row that is not empty, in a form that the compiler vectorizes.
+fn maximum<T: Element>(row: &[T]) -> T {
+    const LANES: usize = 16;
+
+    let greater = |a: T, b: T| if b > a { b } else { a };
+    // The lanes start as the row's last elements, which covers what whole chunks leave. Seeing one twice is harmless.
+    let Some(mut lanes) = row.last_chunk::<LANES>().copied() else {
+        return row.iter().copied().fold(row[0], greater);
+    };
+    for chunk in row.as_chunks::<LANES>().0 {
+        lanes.iter_mut().zip(chunk).for_each(|(lane, &next)| *lane = greater(*lane, next));
+    }
+    lanes.into_iter().fold(row[0], greater)
 }

@@ -13,6 +13,21 @@
 //! assert_eq!(difference[0].values::<i32>()?, [2, 4]);
 //! # Ok::<(), inferrite_core::Error>(())
 //! ```
+//!
+//! # Reading the source
+//!
+//! `workload.rs` has the one `match` that leads from each layer to the function that computes it. Those functions
+//! are written once for all element types, with the help of four small modules:
+//!
+//! | File | What it provides |
+//! |---|---|
+//! | `tensor.rs` | A layer's inputs and outputs, which convert their elements as they are read and written |
+//! | `number.rs` | The two types that elements are widened to, `f64` and `i128`, and the arithmetic of each |
+//! | `walk.rs` | Strides, broadcasting, and loops over a shape or along some of its axes |
+//! | `memory.rs` | Allocations that fail with an error, since a model chooses their size |
+//!
+//! Speed comes second to plainness. The exceptions, each marked where it is made, are the layers that fold a
+//! model's weights as it loads, and those that no faster backend runs.
 
 #![forbid(unsafe_code)]
 
@@ -23,21 +38,26 @@ mod elementwise;
 mod fourier;
 mod indexing;
 mod matmul;
+mod memory;
 mod movement;
 mod normalize;
 mod number;
-mod operand;
+mod pool;
 mod product;
 mod reduce;
 mod resize;
 mod sample;
+mod suppression;
+mod tensor;
 mod walk;
+mod window;
 mod workload;
 
 use inferrite_core::backend::{Backend, Context, Implementation, Operation, Prepared, Record, Unsupported};
-use inferrite_core::{Layer, Result, invalid};
+use inferrite_core::layer::Family;
+use inferrite_core::{Error, ErrorKind, Result, unsupported};
 
-use workload::Direct;
+use workload::LayerWorkload;
 
 /// The backend that runs every layer, on one thread.
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,24 +69,26 @@ impl Backend for Reference {
     }
 
     fn is_supported(&self, operation: &Operation<'_>) -> Result<(), Unsupported> {
-        match operation.layer {
-            Layer::If(_) | Layer::Loop(_) | Layer::Lowering(_) => {
-                Err(Unsupported::Operator(operation.layer.name().into()))
-            }
-            _ => Ok(()),
+        // The runtime expands control flow and lowerings. `workload.rs` does not compile until it runs all the rest.
+        if operation.layer.family() == Family::Expanded {
+            return Err(Unsupported::Operator(operation.layer.name().into()));
         }
+        Ok(())
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], _context: &Context<'_>) -> Result<Prepared> {
         let [operation] = chain else {
-            return Err(invalid!("the reference backend runs one layer at a time, not {}", chain.len()));
+            let message = format!("the reference backend runs one layer at a time, not {}", chain.len());
+            return Err(Error::new(ErrorKind::Internal, message));
         };
         self.is_supported(operation)?;
         let inputs = || operation.inputs.iter().flatten();
-        let first = inputs().chain(&operation.outputs).next();
-        let arithmetic = first.ok_or_else(|| invalid!("{operation} has no operands"))?.info.dtype();
+        // A custom layer may have no inputs.
+        let first_operand = inputs().chain(&operation.outputs).next();
+        let arithmetic =
+            first_operand.ok_or_else(|| unsupported!("{operation} has no operands"))?.info.dtype();
         Ok(Prepared {
-            implementation: Implementation::Host(Box::new(Direct::new(operation))),
+            implementation: Implementation::Host(Box::new(LayerWorkload::new(operation))),
             reads: inputs().map(|input| input.id).collect(),
             scratch_bytes: 0,
             record: Record { algorithm: "direct".into(), instruction_set: "scalar".into(), arithmetic },

@@ -1,56 +1,85 @@
-//! Matrix products, as dot products of rows.
+//! Matrix products. `product.rs` has the arithmetic.
+//!
+//! The operands are first copied to `[batch.., m, k]` and `[its own batch.., n, k]`, whatever their transposition.
+//! Each output element is then the dot product of a row of one with a row of the other.
 
 use inferrite_core::layer::{DynamicRange, MatMul, MatMulDims};
 use inferrite_core::{Result, Shape, Tensor, TensorInfo};
 
-use crate::movement::copy;
-use crate::operand::{Input, Output};
-use crate::product::{Pairing, Product, Term, dot};
-use crate::walk::Layout;
+use crate::movement::copy_strided;
+use crate::product::{Product, ProductGeometry, ProductInputs, Term, dot};
+use crate::tensor::{InputTensor, OutputTensor};
+use crate::walk::StridedLayout;
 
-/// The product of `[batch, m, k]` and `[..., n, k]`.
-struct Rows {
-    dims: MatMulDims,
-    /// Which matrix of the second operand each of the batch takes.
-    matrices: Vec<usize>,
+pub fn matmul(matmul: &MatMul, inputs: ProductInputs, y: &mut OutputTensor) -> Result<()> {
+    let ProductInputs { x: a, weights: b, bias } = inputs;
+    let dims @ MatMulDims { batch, m, k, n } = matmul.dims(a.shape(), b.shape())?;
+    let b_batch = &b.shape()[..b.info.rank() - 2];
+    let a_rows =
+        RowMajor { batch: &batch, rows: m, columns: k, is_stored_transposed: matmul.transpose_a }.copy(a)?;
+    let b_rows = RowMajor { batch: b_batch, rows: n, columns: k, is_stored_transposed: !matmul.transpose_b }
+        .copy(b)?;
+    let product = Product {
+        inputs: ProductInputs {
+            x: InputTensor { info: &a.info.with_shape(a_rows.info().shape())?, bytes: a_rows.bytes(), ..a },
+            // `Product` takes only the size, the scales and the zero points from this info, and those are unchanged.
+            weights: InputTensor { bytes: b_rows.bytes(), ..b },
+            bias,
+        },
+        geometry: MatMulGeometry {
+            dims,
+            b_matrices: StridedLayout::broadcast(b_batch, &batch).offsets(&batch)?,
+        },
+        weights_per_channel: k,
+        dynamic_range_parts: match matmul.dynamic_range {
+            DynamicRange::PerRow => batch.elements() * m,
+            DynamicRange::PerTensor => 1,
+        },
+    };
+    product.compute(y)
 }
 
-impl Pairing for Rows {
+/// The shape `[batch.., rows, columns]` that an operand is copied to.
+struct RowMajor<'a> {
+    /// The operand's own leading dimensions are broadcast to these.
+    batch: &'a [usize],
+    rows: usize,
+    columns: usize,
+    /// Whether the operand's own matrices are `[columns, rows]`.
+    is_stored_transposed: bool,
+}
+
+impl RowMajor<'_> {
+    /// The stored values of `x` in this shape.
+    fn copy(&self, x: InputTensor) -> Result<Tensor> {
+        let shape = Shape::collect(self.batch.iter().copied().chain([self.rows, self.columns]))?;
+        let mut layout = StridedLayout::broadcast(x.shape(), &shape);
+        if self.is_stored_transposed {
+            layout.strides.swap(self.batch.len(), self.batch.len() + 1);
+        }
+        let info = TensorInfo::plain(x.info.dtype(), shape);
+        let mut tensor = Tensor::zeros(info.clone())?;
+        copy_strided(x, layout, &mut OutputTensor::new(&info, tensor.bytes_mut()));
+        Ok(tensor)
+    }
+}
+
+struct MatMulGeometry {
+    dims: MatMulDims,
+    /// For each matrix of the batch, which matrix of `b` it takes. They repeat where `b` is broadcast.
+    b_matrices: Vec<usize>,
+}
+
+impl ProductGeometry for MatMulGeometry {
     fn accumulate<T: Term>(&self, a: &[T], b: &[T], sums: &mut [T]) -> Result<()> {
         let MatMulDims { m, k, n, .. } = self.dims;
         for (row, sums) in sums.chunks_exact_mut(n).enumerate() {
-            let (a, b) = (&a[row * k..][..k], &b[self.matrices[row / m] * n * k..]);
+            let a_row = &a[row * k..][..k];
+            let b_matrix = &b[self.b_matrices[row / m] * n * k..];
             for (column, sum) in sums.iter_mut().enumerate() {
-                *sum = sum.plus(dot(a, &b[column * k..][..k]));
+                *sum = sum.plus(dot(a_row, &b_matrix[column * k..][..k]));
             }
         }
         Ok(())
     }
-}
-
-pub fn matmul(matmul: &MatMul, a: Input, b: Input, bias: Option<Input>, y: &mut Output) -> Result<()> {
-    let dims @ MatMulDims { batch, m, k, n } = matmul.dims(a.shape(), b.shape())?;
-    let b_batch = &b.shape()[..b.info.rank() - 2];
-    let a_rows = matrices(a, &batch, [m, k], matmul.transpose_a)?;
-    let b_rows = matrices(b, b_batch, [n, k], !matmul.transpose_b)?;
-    let product = Product {
-        x: Input { info: &a.info.with_shape(a_rows.info().shape())?, bytes: a_rows.bytes(), ..a },
-        weights: Input { bytes: b_rows.bytes(), ..b },
-        depth: k,
-        bias,
-        parts: if matmul.dynamic_range == DynamicRange::PerRow { batch.elements() * m } else { 1 },
-    };
-    product.compute(&Rows { dims, matrices: Layout::broadcast(b_batch, &batch).offsets(&batch)? }, y)
-}
-
-/// The stored values of `x` as `[batch, rows, columns]`.
-fn matrices(x: Input, batch: &[usize], matrix: [usize; 2], transposed: bool) -> Result<Tensor> {
-    let info = TensorInfo::plain(x.info.dtype(), Shape::collect(batch.iter().copied().chain(matrix))?);
-    let mut layout = Layout::broadcast(x.shape(), info.shape());
-    if transposed {
-        layout.strides.swap(batch.len(), batch.len() + 1);
-    }
-    let mut tensor = Tensor::zeros(info.clone())?;
-    copy(x, layout, &mut Output::new(&info, tensor.bytes_mut()));
-    Ok(tensor)
 }

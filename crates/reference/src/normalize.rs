@@ -1,47 +1,62 @@
-//! Layers that rescale groups of elements.
+//! Softmax and layer normalization, which rescale each group of elements along some axes by its own statistics.
 
 use inferrite_core::Result;
 use inferrite_core::layer::{BinaryOp, LayerNorm, Softmax};
 
-use crate::number::Number;
-use crate::operand::{Input, Output};
-use crate::walk::{Lanes, Layout};
+use crate::number::WideNumber;
+use crate::tensor::{InputTensor, OutputTensor};
+use crate::walk::{AxisGroups, StridedLayout};
 
-/// Turns logits into probabilities, or into the logarithms of those.
-pub fn to_probabilities(logits: &mut [f64], log: bool) {
-    let greatest = logits.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    logits.iter_mut().for_each(|x| *x -= greatest);
-    let sum: f64 = logits.iter().map(|x| x.exp()).sum();
-    logits.iter_mut().for_each(|x| *x = if log { *x - sum.ln() } else { x.exp() / sum });
-}
-
-pub fn softmax(softmax: &Softmax, x: Input, y: &mut Output) -> Result<()> {
-    let mut reals = x.numbers::<f64>()?;
+pub fn softmax(softmax: &Softmax, x: InputTensor, y: &mut OutputTensor) -> Result<()> {
+    let mut reals = x.read_all::<f64>()?;
     reals.iter_mut().for_each(|x| *x *= f64::from(softmax.beta));
-    Lanes::along(x.shape(), softmax.axis)?.update(&mut reals, |lane| to_probabilities(lane, softmax.log))?;
+    let function = if softmax.log { log_softmax_in_place } else { softmax_in_place };
+    AxisGroups::along(x.shape(), softmax.axis)?.update(&mut reals, function)?;
     y.write(0, &reals);
     Ok(())
 }
 
+/// Turns logits into probabilities.
+pub fn softmax_in_place(logits: &mut [f64]) {
+    let sum = shift_and_sum_exponentials(logits);
+    logits.iter_mut().for_each(|x| *x = x.exp() / sum);
+}
+
+/// Turns logits into the logarithms of probabilities.
+fn log_softmax_in_place(logits: &mut [f64]) {
+    let sum = shift_and_sum_exponentials(logits);
+    logits.iter_mut().for_each(|x| *x -= sum.ln());
+}
+
+/// Subtracts the greatest logit from each, so that no exponential overflows, and returns the sum of those.
+fn shift_and_sum_exponentials(logits: &mut [f64]) -> f64 {
+    let greatest = logits.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    logits.iter_mut().for_each(|x| *x -= greatest);
+    logits.iter().map(|x| x.exp()).sum()
+}
+
 pub fn layer_norm(
     norm: &LayerNorm,
-    x: Input,
-    scale: Option<Input>,
-    bias: Option<Input>,
-    y: &mut Output,
+    x: InputTensor,
+    scale: Option<InputTensor>,
+    bias: Option<InputTensor>,
+    y: &mut OutputTensor,
 ) -> Result<()> {
-    let mut reals = x.numbers::<f64>()?;
-    Lanes::new(x.shape(), norm.axes)?.update(&mut reals, |lane| {
-        let count = lane.len() as f64;
-        let mean = if norm.center { lane.iter().sum::<f64>() / count } else { 0.0 };
-        let variance = lane.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>() / count;
+    let mut reals = x.read_all::<f64>()?;
+    AxisGroups::new(x.shape(), norm.axes)?.update(&mut reals, |group| {
+        let count = group.len() as f64;
+        let mean = if norm.center { group.iter().sum::<f64>() / count } else { 0.0 };
+        let variance = group.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>() / count;
         let deviation = (variance + f64::from(norm.epsilon)).sqrt();
-        lane.iter_mut().for_each(|x| *x = (*x - mean) / deviation);
+        group.iter_mut().for_each(|x| *x = (*x - mean) / deviation);
     })?;
-    for (op, operand) in [(BinaryOp::Mul, scale), (BinaryOp::Add, bias)] {
-        let Some(operand) = operand else { continue };
-        let (values, layout) = (operand.numbers::<f64>()?, Layout::broadcast(operand.shape(), x.shape()));
-        reals.iter_mut().zip(layout.offsets(x.shape())?).for_each(|(x, at)| *x = x.binary(op, values[at]));
+    for (op, parameter) in [(BinaryOp::Mul, scale), (BinaryOp::Add, bias)] {
+        let Some(parameter) = parameter else { continue };
+        let values = parameter.read_all::<f64>()?;
+        let offsets = StridedLayout::broadcast(parameter.shape(), x.shape()).offsets(x.shape())?;
+        for (real, offset) in reals.iter_mut().zip(offsets) {
+            *real = real.binary(op, values[offset]);
+        }
     }
     y.write(0, &reals);
     Ok(())

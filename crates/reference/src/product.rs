@@ -1,11 +1,23 @@
-//! What convolutions and matrix products share: how operands become terms, and how sums become the output.
+//! The arithmetic that convolutions and matrix products share.
+//!
+//! Each is a sum of products of inputs and weights, plus a bias. The layer supplies the geometry, which says what is
+//! multiplied with what, as a [`ProductGeometry`]. This module supplies the number formats:
+//!
+//! | Input | Weights | Terms | Output |
+//! |---|---|---|---|
+//! | Float | Float | `f64` | The sum plus the bias, rounded once |
+//! | Integer | Integer | `i64`, less their zero points | The sum with the bias, requantized or as it is |
+//! | `f32` | Quantized | The same, after the input is quantized by its range | `sum * scales + bias`, in `f32` |
+//!
+//! `docs/numerics.md` defines each to the last bit.
 
 use bytemuck::Pod;
 use inferrite_core::Result;
 use inferrite_core::quantized::{QuantParams, product_multiplier};
 
-use crate::number::Number;
-use crate::operand::{Input, Output, zeros};
+use crate::memory::try_zeros;
+use crate::number::WideNumber;
+use crate::tensor::{InputTensor, OutputTensor};
 
 /// What is multiplied and summed: `f64`, or `i64` that wraps.
 pub trait Term: Pod {
@@ -42,111 +54,150 @@ impl Term for i64 {
     }
 }
 
-/// The sum of products of two rows of one length.
+/// The dot product of two rows of the same length.
 #[inline]
 pub fn dot<T: Term>(a: &[T], b: &[T]) -> T {
-    // Four sums side by side do not wait for each other.
-    let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks::<4>(), b.as_chunks::<4>(), [T::zeroed(); 4]);
-    for (a, b) in a.iter().zip(b) {
-        sums = [0, 1, 2, 3].map(|lane| sums[lane].plus(a[lane].times(b[lane])));
+    // It keeps four partial sums, so that the CPU need not finish one addition before it starts the next.
+    let (a_chunks, a_rest) = a.as_chunks::<4>();
+    let (b_chunks, b_rest) = b.as_chunks::<4>();
+    let mut partial = [T::zeroed(); 4];
+    for (a, b) in a_chunks.iter().zip(b_chunks) {
+        partial = [0, 1, 2, 3].map(|i| partial[i].plus(a[i].times(b[i])));
     }
-    let sum = sums[0].plus(sums[1]).plus(sums[2].plus(sums[3]));
+    let sum = partial[0].plus(partial[1]).plus(partial[2].plus(partial[3]));
     a_rest.iter().zip(b_rest).fold(sum, |sum, (a, b)| sum.plus(a.times(*b)))
 }
 
-/// Which input elements meet which weights.
-pub trait Pairing {
-    /// Adds each output element's products to its sum.
+/// Which input elements are multiplied with which weights, for each output element.
+pub trait ProductGeometry {
+    /// Adds each output element's products to its entry in `sums`. All three slices are whole tensors.
     fn accumulate<T: Term>(&self, x: &[T], weights: &[T], sums: &mut [T]) -> Result<()>;
 }
 
-/// The operands of a product whose output has its channels last.
-pub struct Product<'a> {
-    pub x: Input<'a>,
-    /// Rows of `depth` elements, which go through the channels in turn.
-    pub weights: Input<'a>,
-    pub depth: usize,
-    pub bias: Option<Input<'a>>,
-    /// How many equal parts of `x`, and of the output, get a dynamic grid each.
-    pub parts: usize,
+/// The inputs of a convolution or a matrix product.
+#[derive(Clone, Copy)]
+pub struct ProductInputs<'a> {
+    pub x: InputTensor<'a>,
+    pub weights: InputTensor<'a>,
+    pub bias: Option<InputTensor<'a>>,
 }
 
-impl Product<'_> {
-    pub fn compute(&self, pairing: &impl Pairing, y: &mut Output) -> Result<()> {
-        match (self.x.info.dtype().is_float(), self.weights.info.is_quantized()) {
-            (true, false) => self.floats(pairing, y),
-            (true, true) => self.dynamic_range(pairing, y),
-            (false, _) => self.integers(pairing, y),
+/// A product whose output has its channels last, so that the bias and the weights' scales repeat along it.
+pub struct Product<'a, G> {
+    pub inputs: ProductInputs<'a>,
+    pub geometry: G,
+    /// The weights are stored as one row of this length for each output channel in turn.
+    pub weights_per_channel: usize,
+    /// For a float input with quantized weights: how many equal parts of the input get a scale of their own. Each
+    /// gives the same part of the output.
+    pub dynamic_range_parts: usize,
+}
+
+impl<G: ProductGeometry> Product<'_, G> {
+    pub fn compute(&self, y: &mut OutputTensor) -> Result<()> {
+        if !self.inputs.x.info.dtype().is_float() {
+            self.in_integers(y)
+        } else if self.inputs.weights.info.is_quantized() {
+            self.with_dynamic_range(y)
+        } else {
+            self.in_floats(y)
         }
     }
 
-    fn floats(&self, pairing: &impl Pairing, y: &mut Output) -> Result<()> {
-        let mut sums = zeros::<f64>(y.info.elements())?;
-        pairing.accumulate(&self.x.numbers()?, &self.weights.numbers()?, &mut sums)?;
-        sums.iter_mut().zip(self.bias::<f64>()?.iter().cycle()).for_each(|(sum, bias)| *sum += bias);
+    fn in_floats(&self, y: &mut OutputTensor) -> Result<()> {
+        let mut sums = try_zeros::<f64>(y.info.elements())?;
+        self.geometry.accumulate(&self.inputs.x.read_all()?, &self.inputs.weights.read_all()?, &mut sums)?;
+        for (sum, bias) in sums.iter_mut().zip(self.bias::<f64>()?.iter().cycle()) {
+            *sum += bias;
+        }
         y.write(0, &sums);
         Ok(())
     }
 
-    fn integers(&self, pairing: &impl Pairing, y: &mut Output) -> Result<()> {
-        let (x, weights) = (centered(self.x, self.x.info.elements())?, centered(self.weights, self.depth)?);
-        let mut sums = zeros(y.info.elements())?;
-        sums.iter_mut().zip(self.bias::<i128>()?.iter().cycle()).for_each(|(sum, &bias)| *sum = bias as i64);
-        pairing.accumulate(&x, &weights, &mut sums)?;
+    fn in_integers(&self, y: &mut OutputTensor) -> Result<()> {
+        let ProductInputs { x, weights, .. } = self.inputs;
+        let x_terms = subtract_zero_points(x, x.info.elements())?;
+        let weight_terms = subtract_zero_points(weights, self.weights_per_channel)?;
+        let mut sums = try_zeros::<i64>(y.info.elements())?;
+        for (sum, &bias) in sums.iter_mut().zip(self.bias::<i128>()?.iter().cycle()) {
+            *sum = bias as i64;
+        }
+        self.geometry.accumulate(&x_terms, &weight_terms, &mut sums)?;
 
-        let bytes = self.x.info.dtype().size() == 1 && self.weights.info.dtype().size() == 1;
+        let wraps_in_i32 = x.info.dtype().size() == 1 && weights.info.dtype().size() == 1;
         for (index, &sum) in sums.iter().enumerate() {
-            let sum = if bytes { (sum as i32).into() } else { sum };
-            let stored = self.x.grid.zip(y.grid).map_or(sum, |(from, to)| {
-                to.requantize(sum, product_multiplier(from.scale, self.weight_scale(index), to.scale))
-            });
+            let sum = if wraps_in_i32 { i64::from(sum as i32) } else { sum };
+            let stored = match (x.quant_params, y.quant_params) {
+                (Some(input), Some(output)) => output
+                    .requantize(sum, product_multiplier(input.scale, self.weight_scale(index), output.scale)),
+                _ => sum,
+            };
             y.write(index, &[i128::from(stored)]);
         }
         Ok(())
     }
 
-    fn dynamic_range(&self, pairing: &impl Pairing, y: &mut Output) -> Result<()> {
-        let reals = self.x.stored::<f32>();
-        let (mut x, mut scales) = (zeros::<i64>(reals.len())?, zeros::<f32>(self.parts)?);
-        let len = (reals.len() / self.parts).max(1);
-        for ((reals, terms), scale) in reals.chunks(len).zip(x.chunks_mut(len)).zip(&mut scales) {
-            let extreme = |pick: fn(f32, f32) -> f32| reals.iter().copied().fold(0.0, pick);
-            let grid = QuantParams::covering(extreme(f32::min), extreme(f32::max));
-            for (term, &real) in terms.iter_mut().zip(reals) {
-                *term = grid.quantize(real) - i64::from(grid.zero_point);
-            }
-            *scale = grid.scale;
+    fn with_dynamic_range(&self, y: &mut OutputTensor) -> Result<()> {
+        let reals = self.inputs.x.stored::<f32>();
+        let inputs_per_part = (reals.len() / self.dynamic_range_parts).max(1);
+        let mut x_terms = try_zeros::<i64>(reals.len())?;
+        let mut input_scales = try_zeros::<f32>(self.dynamic_range_parts)?;
+        for (part, (reals, terms)) in
+            reals.chunks(inputs_per_part).zip(x_terms.chunks_mut(inputs_per_part)).enumerate()
+        {
+            input_scales[part] = quantize_by_range(reals, terms);
         }
-        let mut sums = zeros(y.info.elements())?;
-        pairing.accumulate(&x, &centered(self.weights, self.depth)?, &mut sums)?;
+        let weight_terms = subtract_zero_points(self.inputs.weights, self.weights_per_channel)?;
+        let mut sums = try_zeros(y.info.elements())?;
+        self.geometry.accumulate(&x_terms, &weight_terms, &mut sums)?;
 
-        let (bias, len) = (self.bias::<f64>()?, sums.len() / self.parts);
+        let bias = self.bias::<f64>()?;
+        let outputs_per_part = sums.len() / self.dynamic_range_parts;
         for (index, (slot, &sum)) in y.stored::<f32>().iter_mut().zip(&sums).enumerate() {
-            let scale = scales[index / len] * self.weight_scale(index);
+            let scale = input_scales[index / outputs_per_part] * self.weight_scale(index);
             *slot = sum as i32 as f32 * scale + bias[index % bias.len()] as f32;
         }
         Ok(())
     }
 
-    /// The bias, to be repeated along the output.
-    fn bias<N: Number>(&self) -> Result<Vec<N>> {
-        self.bias.map_or_else(|| Ok(vec![N::ZERO]), |bias| bias.numbers())
+    /// The bias of each channel, or a single zero if there is none. Either way, it repeats along the output.
+    fn bias<N: WideNumber>(&self) -> Result<Vec<N>> {
+        match self.inputs.bias {
+            Some(bias) => bias.read_all(),
+            None => Ok(vec![N::ZERO]),
+        }
     }
 
-    /// The scale of the weights behind an output element.
+    /// The scale of the weights that made the output element at `index`.
     fn weight_scale(&self, index: usize) -> f32 {
-        self.weights.info.quantization().map_or(1.0, |all| all.scales()[index % all.scales().len()])
+        let Some(quantization) = self.inputs.weights.info.quantization() else { return 1.0 };
+        quantization.scales()[index % quantization.scales().len()]
     }
 }
 
-/// Stored integers less their zero points, which change every `depth` elements.
-fn centered(x: Input, depth: usize) -> Result<Vec<i64>> {
-    let zero_points = x.info.quantization().map_or(&[0][..], |quantization| quantization.zero_points());
-    let mut terms = zeros::<i64>(x.info.elements())?;
-    let (depth, mut stored) = (depth.max(1), zeros::<i128>(depth.min(terms.len()))?);
-    for (row, (terms, &zero)) in terms.chunks_exact_mut(depth).zip(zero_points.iter().cycle()).enumerate() {
-        i128::load(&x, (row * depth).into(), &mut stored);
-        terms.iter_mut().zip(&stored).for_each(|(term, &stored)| *term = stored as i64 - i64::from(zero));
+/// Quantizes `reals` to 8 bits that cover their range. It writes them less their zero point, and returns the scale.
+fn quantize_by_range(reals: &[f32], terms: &mut [i64]) -> f32 {
+    let least = reals.iter().copied().fold(0.0, f32::min);
+    let greatest = reals.iter().copied().fold(0.0, f32::max);
+    let params = QuantParams::covering(least, greatest);
+    for (term, &real) in terms.iter_mut().zip(reals) {
+        *term = params.quantize(real) - i64::from(params.zero_point);
+    }
+    params.scale
+}
+
+/// A tensor's stored integers less their zero points, of which each row of `row_len` elements takes the next.
+fn subtract_zero_points(tensor: InputTensor, row_len: usize) -> Result<Vec<i64>> {
+    let zero_points = tensor.info.quantization().map_or(&[0][..], |quantization| quantization.zero_points());
+    let mut terms = try_zeros::<i64>(tensor.info.elements())?;
+    if terms.is_empty() {
+        return Ok(terms);
+    }
+    let mut stored = try_zeros::<i128>(row_len)?;
+    for (row, terms) in terms.chunks_exact_mut(row_len).enumerate() {
+        let zero_point = i64::from(zero_points[row % zero_points.len()]);
+        tensor.read(row * row_len, &mut stored);
+        terms.iter_mut().zip(&stored).for_each(|(term, &stored)| *term = stored as i64 - zero_point);
     }
     Ok(terms)
 }

@@ -1,57 +1,72 @@
-//! Resampling, one axis after another.
+//! Resizing, one axis after another. [`Resize::taps`] says which inputs make each output, and with what weights.
 
-use inferrite_core::AxisSplit;
-use inferrite_core::Result;
 use inferrite_core::layer::{Interpolation, Resize, ResizeAxis};
+use inferrite_core::{AxisSplit, Result, Shape};
 
-use crate::movement::remap;
-use crate::operand::{Input, Output, zeros};
+use crate::memory::try_zeros;
+use crate::movement::{IndexMap, encode_element};
+use crate::tensor::{InputTensor, OutputTensor};
 
-pub fn resize(resize: &Resize, x: Input, y: &mut Output) -> Result<()> {
+pub fn resize(resize: &Resize, x: InputTensor, y: &mut OutputTensor) -> Result<()> {
     if matches!(resize.interpolation, Interpolation::Nearest(_)) && x.info.element() == y.info.element() {
-        return pick_nearest(resize, x, y);
+        return copy_nearest(resize, x, y);
     }
-    // With the axes that shrink first, no step is larger than both the input and the output.
+    // With the axes that shrink first, no intermediate result is larger than both the input and the output.
     let mut axes: Vec<&ResizeAxis> = resize.axes.iter().collect();
     axes.sort_by_key(|axis| axis.len > x.shape()[axis.axis]);
 
-    let (mut reals, mut shape) = (x.numbers::<f64>()?, *x.shape());
+    let mut reals = x.read_all::<f64>()?;
+    let mut shape = *x.shape();
     for axis in axes {
-        let AxisSplit { outer, len: extent, inner } = shape.around(axis.axis);
+        reals = resize_axis(resize, axis, &reals, &shape)?;
         shape = shape.with(axis.axis, axis.len)?;
-        let mut resized = zeros::<f64>(shape.elements())?;
-        for index in 0..axis.len {
-            let taps = resize.taps(axis, extent, index);
-            for block in 0..outer {
-                let row = &mut resized[(block * axis.len + index) * inner..][..inner];
-                if taps.is_empty() {
-                    row.fill(resize.fill.into());
-                }
-                for tap in &taps {
-                    let source = &reals[(block * extent + tap.index) * inner..];
-                    row.iter_mut().zip(source).for_each(|(sum, x)| *sum += tap.weight * x);
-                }
-            }
-        }
-        reals = resized;
     }
     y.write(0, &reals);
     Ok(())
 }
 
-/// Copies elements, which keeps those of any type exact.
-fn pick_nearest(resize: &Resize, x: Input, y: &mut Output) -> Result<()> {
-    const OUTSIDE: usize = usize::MAX;
-
-    let mut sources = vec![None; resize.axes.iter().map(|axis| axis.axis + 1).max().unwrap_or(0)];
-    for axis in &resize.axes {
-        for (index, source) in sources[axis.axis].insert(zeros(axis.len)?).iter_mut().enumerate() {
-            *source = resize.taps(axis, x.shape()[axis.axis], index).first().map_or(OUTSIDE, |tap| tap.index);
+/// Resizes a tensor of this `shape` along one axis: from `[outer, input_len, inner]` to `[outer, axis.len, inner]`.
+fn resize_axis(resize: &Resize, axis: &ResizeAxis, reals: &[f64], shape: &Shape) -> Result<Vec<f64>> {
+    let AxisSplit { outer, len: input_len, inner } = shape.around(axis.axis);
+    let mut resized = try_zeros::<f64>(shape.with(axis.axis, axis.len)?.elements())?;
+    for index in 0..axis.len {
+        let taps = resize.taps(axis, input_len, index);
+        for block in 0..outer {
+            let row = &mut resized[(block * axis.len + index) * inner..][..inner];
+            if taps.is_empty() {
+                row.fill(resize.fill.into());
+            }
+            for tap in &taps {
+                let input_row = &reals[(block * input_len + tap.index) * inner..];
+                row.iter_mut().zip(input_row).for_each(|(sum, x)| *sum += tap.weight * x);
+            }
         }
     }
-    y.write(0, &[f64::from(resize.fill)]);
-    remap(x, sources.len(), y, &|axis, index| {
-        Some(sources[axis].as_ref().map_or(index, |sources| sources[index])).filter(|&at| at != OUTSIDE)
-    });
+    Ok(resized)
+}
+
+/// Nearest-neighbour resizing as a copy of elements, which keeps those of any type exact.
+fn copy_nearest(resize: &Resize, x: InputTensor, y: &mut OutputTensor) -> Result<()> {
+    /// In a table of input indices, an output that lies outside the input.
+    const OUTSIDE: usize = usize::MAX;
+
+    let mapped_axes = resize.axes.iter().map(|axis| axis.axis + 1).max().unwrap_or(0);
+    // For each axis that is resized, the input index of each output index.
+    let mut tables: Vec<Option<Vec<usize>>> = vec![None; mapped_axes];
+    for axis in &resize.axes {
+        let mut table = try_zeros(axis.len)?;
+        for (index, nearest) in table.iter_mut().enumerate() {
+            *nearest =
+                resize.taps(axis, x.shape()[axis.axis], index).first().map_or(OUTSIDE, |tap| tap.index);
+        }
+        tables[axis.axis] = Some(table);
+    }
+    let input_index = |axis: usize, index: usize| match &tables[axis] {
+        None => Some(index),
+        Some(table) if table[index] == OUTSIDE => None,
+        Some(table) => Some(table[index]),
+    };
+    let fill = encode_element(resize.fill.into(), y);
+    IndexMap { mapped_axes, input_index: &input_index, fill }.copy(x, y);
     Ok(())
 }

@@ -1,23 +1,30 @@
-//! Hands each layer to the function that computes it.
+//! The backend's one workload, which hands each layer to the function that computes it.
+//!
+//! Those functions rely on two things. The layer's shape rule has validated its operands, so their types and shapes
+//! fit. And some output has elements, because a layer whose outputs are all empty is skipped here.
 
 use inferrite_core::backend::{Buffers, Executor, Operation, Unsupported, Workload};
 use inferrite_core::layer::{Attention, CustomLayer};
-use inferrite_core::{Layer, Result, TensorInfo, TensorMut, TensorView};
+use inferrite_core::{Error, ErrorKind, Layer, Result, TensorInfo, TensorMut, TensorView};
 
-use crate::operand::{Input, Output};
+use crate::attention::AttentionInputs;
+use crate::detection::DetectorInputs;
+use crate::product::ProductInputs;
+use crate::tensor::{InputTensor, OutputTensor};
 use crate::{
-    attention, conv, detection, elementwise, fourier, indexing, matmul, movement, normalize, reduce, resize,
-    sample,
+    attention, conv, detection, elementwise, fourier, indexing, matmul, movement, normalize, pool, reduce,
+    resize, sample, suppression,
 };
 
-/// A layer and the descriptions of its operands. Nothing is prepared ahead of a run.
-pub struct Direct {
+/// A layer and the types and shapes of its operands. Nothing is prepared ahead of a run.
+pub struct LayerWorkload {
     layer: Layer,
+    /// `None` for an optional input that is absent.
     inputs: Vec<Option<TensorInfo>>,
     outputs: Vec<TensorInfo>,
 }
 
-impl Direct {
+impl LayerWorkload {
     pub fn new(operation: &Operation<'_>) -> Self {
         Self {
             layer: operation.layer.clone(),
@@ -27,13 +34,21 @@ impl Direct {
     }
 }
 
-impl Workload for Direct {
+impl Workload for LayerWorkload {
     fn run(&self, buffers: Buffers<'_, '_>, _executor: &dyn Executor) -> Result<()> {
-        let mut contents = buffers.inputs.iter();
-        let inputs: Vec<_> =
-            self.inputs.iter().map(|info| Some(Input::new(info.as_ref()?, contents.next()?))).collect();
-        let mut outputs: Vec<_> =
-            self.outputs.iter().zip(buffers.outputs).map(|(info, bytes)| Output::new(info, bytes)).collect();
+        // Only the inputs that are present have a buffer.
+        let mut input_bytes = buffers.inputs.iter();
+        let inputs: Vec<_> = self
+            .inputs
+            .iter()
+            .map(|info| Some(InputTensor::new(info.as_ref()?, input_bytes.next()?)))
+            .collect();
+        let mut outputs: Vec<_> = self
+            .outputs
+            .iter()
+            .zip(buffers.outputs)
+            .map(|(info, bytes)| OutputTensor::new(info, bytes))
+            .collect();
         if outputs.iter().all(|output| output.bytes.is_empty()) {
             return Ok(());
         }
@@ -41,10 +56,11 @@ impl Workload for Direct {
     }
 }
 
-/// Calls a function that is generic over [`Number`](crate::number::Number) with the one that suits `x`.
-macro_rules! in_numbers_of {
-    ($x:expr, $module:ident::$function:ident($($argument:expr),*)) => {
-        if $x.info.is_real() {
+/// Calls a function that is generic over [`WideNumber`](crate::number::WideNumber): with `f64` if the tensor holds
+/// floats or quantized values, and with `i128` if it holds plain integers or booleans.
+macro_rules! widened {
+    ($tensor:expr, $module:ident::$function:ident($($argument:expr),*)) => {
+        if $tensor.info.is_real() {
             $module::$function::<f64>($($argument),*)
         } else {
             $module::$function::<i128>($($argument),*)
@@ -52,59 +68,69 @@ macro_rules! in_numbers_of {
     };
 }
 
-fn compute(layer: &Layer, inputs: &[Option<Input>], outputs: &mut [Output]) -> Result<()> {
+/// Runs a layer. The match has no wildcard, so a new layer does not compile until it has a reference here.
+fn compute(layer: &Layer, inputs: &[Option<InputTensor>], outputs: &mut [OutputTensor]) -> Result<()> {
+    // It comes first because it alone may have no inputs.
     if let Layer::Custom(custom) = layer {
         return run_custom(&**custom, inputs, outputs);
     }
     let optional = |index: usize| inputs.get(index).copied().flatten();
-    let input = |index: usize| optional(index).expect("a validated layer has its required inputs");
-    let (x, (y, more)) = (input(0), outputs.split_first_mut().expect("a validated layer has an output"));
+    let input = |index: usize| optional(index).ok_or_else(|| missing_operand(layer));
+    let x = input(0)?;
+    let product = || input(1).map(|weights| ProductInputs { x, weights, bias: optional(2) });
+    let y = &mut outputs[0];
     match layer {
-        Layer::Unary(op) => in_numbers_of!(x, elementwise::unary(*op, x, y)),
-        Layer::Binary(op) => in_numbers_of!(x, elementwise::binary(*op, x, input(1), y)),
-        Layer::Compare(op) => in_numbers_of!(x, elementwise::compare(*op, x, input(1), y)),
-        Layer::Select => elementwise::select(x, input(1), input(2), y),
+        Layer::Unary(op) => widened!(x, elementwise::unary(*op, x, y)),
+        Layer::Binary(op) => widened!(x, elementwise::binary(*op, x, input(1)?, y)),
+        Layer::Compare(op) => widened!(x, elementwise::compare(*op, x, input(1)?, y)),
+        Layer::Select => elementwise::select(x, input(1)?, input(2)?, y),
         Layer::Cast(_) => elementwise::cast(x, y),
-        Layer::Quantize(_) | Layer::Dequantize(_) => elementwise::change_grid(x, y),
+        Layer::Quantize(_) | Layer::Dequantize(_) => elementwise::convert_quantization(x, y),
 
-        Layer::Conv(descriptor) => conv::conv(descriptor, x, input(1), optional(2), y)?,
-        Layer::TransposeConv(descriptor) => conv::transpose_conv(descriptor, x, input(1), optional(2), y)?,
-        Layer::Pool(pool) => in_numbers_of!(x, conv::pool(pool, x, y))?,
-        Layer::MatMul(descriptor) => matmul::matmul(descriptor, x, input(1), optional(2), y)?,
-        Layer::Attention(scores) => {
-            let masking = attention::Masking {
+        Layer::Conv(descriptor) => conv::conv(descriptor, product()?, y)?,
+        Layer::TransposeConv(descriptor) => conv::transpose_conv(descriptor, product()?, y)?,
+        Layer::MatMul(descriptor) => matmul::matmul(descriptor, product()?, y)?,
+        Layer::Attention(descriptor) => {
+            let inputs = AttentionInputs {
+                query: x,
+                key: input(1)?,
+                value: input(2)?,
                 mask: optional(Attention::MASK),
                 hidden: optional(Attention::HIDDEN),
                 nan_weight: optional(Attention::NAN_WEIGHT),
             };
-            attention::attention(scores, [x, input(1), input(2)], masking, y)?;
+            attention::attention(descriptor, inputs, y)?;
         }
-        Layer::Resize(descriptor) => resize::resize(descriptor, x, y)?,
-        Layer::GridSample(descriptor) => sample::grid_sample(descriptor, x, input(1), y)?,
-        Layer::RoiAlign(align) => sample::roi_align(align, x, input(1), input(2), y)?,
-        Layer::Dft(dft) => fourier::dft(dft, x, y)?,
 
-        Layer::Reduce(descriptor) => in_numbers_of!(x, reduce::reduce(descriptor, x, y))?,
-        Layer::ArgReduce(descriptor) => in_numbers_of!(x, reduce::arg_reduce(descriptor, x, y))?,
-        Layer::Cumulative(descriptor) => in_numbers_of!(x, reduce::cumulative(descriptor, x, y))?,
-        Layer::TopK(top) => in_numbers_of!(x, reduce::top_k(top, x, y, &mut more[0]))?,
-        Layer::Softmax(softmax) => normalize::softmax(softmax, x, y)?,
-        Layer::LayerNorm(norm) => normalize::layer_norm(norm, x, optional(1), optional(2), y)?,
+        Layer::Pool(descriptor) => widened!(x, pool::pool(descriptor, x, y))?,
+        Layer::Resize(descriptor) => resize::resize(descriptor, x, y)?,
+        Layer::GridSample(descriptor) => sample::grid_sample(descriptor, x, input(1)?, y)?,
+        Layer::RoiAlign(descriptor) => sample::roi_align(descriptor, x, input(1)?, input(2)?, y)?,
+
+        Layer::Reduce(descriptor) => widened!(x, reduce::reduce(descriptor, x, y))?,
+        Layer::ArgReduce(descriptor) => widened!(x, reduce::arg_reduce(descriptor, x, y))?,
+        Layer::Cumulative(descriptor) => widened!(x, reduce::cumulative(descriptor, x, y))?,
+        Layer::Softmax(descriptor) => normalize::softmax(descriptor, x, y)?,
+        Layer::LayerNorm(descriptor) => normalize::layer_norm(descriptor, x, optional(1), optional(2), y)?,
+        Layer::Dft(descriptor) => fourier::dft(descriptor, x, y)?,
 
         Layer::Reshape(_) | Layer::Reinterpret(_) => y.bytes.copy_from_slice(x.bytes),
-        Layer::Transpose(transpose) => movement::transpose(&transpose.sources, x, y),
+        Layer::Transpose(descriptor) => movement::transpose(&descriptor.sources, x, y),
         Layer::Broadcast(_) => movement::broadcast(x, y),
         Layer::Slice(axes) => movement::slice(axes, x, y),
         Layer::Concat(axis) => movement::concat(*axis, inputs, y),
-        Layer::Pad(pad) => movement::pad(pad, x, optional(1), y),
-        Layer::Gather(gather) => indexing::gather(gather, x, input(1), y)?,
-        Layer::Scatter(scatter) => in_numbers_of!(x, indexing::scatter(scatter, x, input(1), input(2), y))?,
-        Layer::NonZero => indexing::non_zero(x, y, &mut more[0])?,
+        Layer::Pad(descriptor) => movement::pad(descriptor, x, optional(1), y),
+        Layer::Gather(descriptor) => indexing::gather(descriptor, x, input(1)?, y)?,
+        Layer::Scatter(descriptor) => widened!(x, indexing::scatter(descriptor, x, input(1)?, input(2)?, y))?,
+
+        Layer::TopK(descriptor) => widened!(x, reduce::top_k(descriptor, x, all_outputs(layer, outputs)?))?,
+        Layer::NonZero => indexing::non_zero(x, all_outputs(layer, outputs)?)?,
         Layer::NonMaxSuppression(descriptor) => {
-            detection::non_max_suppression(descriptor, x, input(1), outputs)?
+            suppression::non_max_suppression(descriptor, x, input(1)?, all_outputs(layer, outputs)?)?;
         }
         Layer::DetectionPostProcess(descriptor) => {
-            detection::post_process(descriptor, [x, input(1), input(2)], outputs)?;
+            let inputs = DetectorInputs { encodings: x, scores: input(1)?, anchors: input(2)? };
+            detection::post_process(descriptor, inputs, all_outputs(layer, outputs)?)?;
         }
 
         Layer::If(_) | Layer::Loop(_) | Layer::Lowering(_) | Layer::Custom(_) => {
@@ -114,7 +140,24 @@ fn compute(layer: &Layer, inputs: &[Option<Input>], outputs: &mut [Output]) -> R
     Ok(())
 }
 
-fn run_custom(custom: &dyn CustomLayer, inputs: &[Option<Input>], outputs: &mut [Output]) -> Result<()> {
+/// The outputs of a layer that has several, as an array that its function can destructure.
+fn all_outputs<'a, 'b, const N: usize>(
+    layer: &Layer,
+    outputs: &'a mut [OutputTensor<'b>],
+) -> Result<&'a mut [OutputTensor<'b>; N]> {
+    outputs.try_into().map_err(|_| missing_operand(layer))
+}
+
+/// The error for a layer that has reached the backend without being validated.
+fn missing_operand(layer: &Layer) -> Error {
+    Error::new(ErrorKind::Internal, format!("{} lacks an input or an output that it requires", layer.name()))
+}
+
+fn run_custom(
+    custom: &dyn CustomLayer,
+    inputs: &[Option<InputTensor>],
+    outputs: &mut [OutputTensor],
+) -> Result<()> {
     let inputs: Vec<_> = inputs
         .iter()
         .map(|input| input.map(|x| TensorView::from_bytes(x.info.clone(), x.bytes)).transpose())
