@@ -67,18 +67,13 @@ struct ValueState {
 impl<'a> Editor<'a> {
     /// Removes the nodes that no output depends on, and counts the uses of each value.
     pub fn new(graph: &'a mut StaticGraph) -> Self {
+        graph.remove_dead_nodes();
         let mut values = vec![ValueState::default(); graph.value_count()];
-        let mut dead = vec![true; graph.nodes.len()];
-        graph.outputs.iter().for_each(|output| values[output.0].uses += 1);
-        for (node, dead) in graph.nodes.iter().zip(&mut dead).rev() {
-            if node.outputs.iter().any(|output| values[output.0].uses > 0) {
-                *dead = false;
-                node.inputs.iter().flatten().for_each(|input| values[input.0].uses += 1);
-            }
+        let operands = graph.nodes.iter().flat_map(|node| node.inputs.iter().flatten());
+        for value in operands.chain(&graph.outputs) {
+            values[value.0].uses += 1;
         }
-        let mut editor = Self { graph, values, dead, spare_nodes: Vec::new() };
-        editor.remove_dead_nodes();
-        editor
+        Self { graph, values, dead: Vec::new(), spare_nodes: Vec::new() }
     }
 
     /// Runs one pass: replaces each value by the result of the first of `rules` that applies to it.
@@ -114,7 +109,7 @@ impl<'a> Editor<'a> {
         }
         self.spare_nodes = waiting;
         self.graph.outputs = self.outputs.iter().map(|&output| self.resolve(output)).collect();
-        self.remove_dead_nodes();
+        self.drop_marked_nodes();
     }
 
     /// The node that computes a value, unless it is an input or a constant.
@@ -272,7 +267,7 @@ impl<'a> Editor<'a> {
     }
 
     /// Drops the nodes that are marked dead. Producer positions are stale until the next sweep records them.
-    fn remove_dead_nodes(&mut self) {
+    fn drop_marked_nodes(&mut self) {
         let mut dead = self.dead.drain(..);
         self.graph.nodes.retain(|_| dead.next() == Some(false));
     }
