@@ -1,27 +1,27 @@
-//! Every family of layers on every backend, against the reference.
+//! Every family of layers on every backend, against the reference. The table is at the end of the file.
 
-/// Makes a module for each backend, with a test for each family.
+/// Makes a module for each backend, with a test for each family: `simd::conv_f32`, `opencl::conv_f32` and so on.
 ///
-/// A row names the test, its generator and its types. Then come the percentages of its cases that the SIMD and
-/// OpenCL backends must accept, so that neither passes by declining, or `declines` for a backend that must accept
-/// none. The reference must accept all.
+/// A row is `test name: generator(kind of types), simd, opencl;`. The last two are the percentages of the cases that
+/// those backends must accept, so that neither passes by declining, or `declines` for a backend that must accept none.
+/// The reference must accept all.
 macro_rules! families {
     ($($name:ident: $generator:ident($kind:ident), $simd:tt, $opencl:tt;)*) => {
-        families!(@module reference, 16, $($name $generator $kind 100)*);
+        families!(@module reference, cases: 16, $($name $generator $kind 100)*);
         #[cfg(feature = "simd")]
-        families!(@module simd, 48, $($name $generator $kind $simd)*);
+        families!(@module simd, cases: 48, $($name $generator $kind $simd)*);
         #[cfg(feature = "opencl")]
-        families!(@module opencl, 8, $($name $generator $kind $opencl)*);
+        families!(@module opencl, cases: 8, $($name $generator $kind $opencl)*);
     };
-    (@module $backend:ident, $cases:literal, $($name:ident $generator:ident $kind:ident $coverage:tt)*) => {
+    (@module $backend:ident, cases: $cases:literal, $($name:ident $generator:ident $kind:ident $coverage:tt)*) => {
         mod $backend {
             use crate::harness::{Case, Coverage, Kind, agrees_with_reference, for_all_covering};
             $(
                 #[test]
                 fn $name() {
-                    let build = |case: &mut Case| crate::layers::$generator(case, Kind::$kind);
+                    let generate = |case: &mut Case| crate::layers::$generator(case, Kind::$kind);
                     let agrees = |case: &Case| agrees_with_reference(crate::subjects::$backend(), case);
-                    for_all_covering($cases, families!(@coverage $coverage), build, agrees);
+                    for_all_covering($cases, families!(@coverage $coverage), generate, agrees);
                 }
             )*
         }
@@ -106,6 +106,13 @@ families! {
     gather: gather(Any), 100, 50;
     scatter: scatter(Any), 75, declines;
     non_zero: non_zero(Any), declines, declines;
+    grid_sample: grid_sample(F32), declines, declines;
+    roi_align: roi_align(F32), declines, declines;
+    dft: dft(F32), declines, declines;
+    non_max_suppression_f32: non_max_suppression(F32), declines, declines;
+    non_max_suppression_q8: non_max_suppression(Q8), declines, declines;
+    detection_f32: detection(F32), declines, declines;
+    detection_q8: detection(Q8), declines, declines;
     conv_chain_f32: conv_chain(F32), 75, 50;
     conv_chain_half: conv_chain(Half), 75, 20;
     conv_chain_lowered: conv_chain(Lowered), 75, 50;

@@ -2,11 +2,13 @@
 
 use proptest::prelude::*;
 
-use crate::harness::{Case, Coverage, Kind, Outcome, Subject, check_engine, engine, for_all_covering};
-use crate::networks::{self, Layout};
+use crate::harness::{
+    Case, Coverage, Kind, Outcome, Passes, Subject, check_engine, engine, for_all_covering,
+};
+use crate::networks::{self, AxisOrder};
 use crate::subjects;
 
-/// Holds when an engine on each list of backends gives the reference's outputs.
+/// The property that an engine on each list of backends gives the reference's outputs.
 ///
 /// A case counts as declined if the first backend of a list left all of its layers to the others.
 fn agrees(lists: &[Vec<&Subject>], case: &Case) -> Result<Outcome, TestCaseError> {
@@ -14,40 +16,43 @@ fn agrees(lists: &[Vec<&Subject>], case: &Case) -> Result<Outcome, TestCaseError
     let inputs: Vec<_> = case.feeds.iter().map(|feed| feed.info().clone()).collect();
     let mut outcome = Outcome::Accepted;
     for list in lists {
-        let (name, preferred) = list[0];
-        let engine = engine(case, list, true)?;
-        check_engine(name, &engine, case, &expected)?;
+        let preferred = list[0];
+        let engine = engine(case, list, Passes::On)?;
+        check_engine(&preferred.name, &engine, case, &expected)?;
         let workloads = engine.describe(&inputs)?.workloads;
         if workloads.is_empty() {
             outcome = Outcome::NothingToRun;
-        } else if workloads.iter().all(|workload| workload.backend != preferred.name()) {
+        } else if workloads.iter().all(|workload| workload.backend != preferred.backend.name()) {
             outcome = Outcome::Declined;
         }
     }
     Ok(outcome)
 }
 
-/// Each of these backends, with the reference behind it.
+/// A list for each of these backends: itself, and the reference for what it declines.
 fn each_of(subjects: &'static [Subject]) -> Vec<Vec<&'static Subject>> {
-    let behind = |subject: &Subject| subjects::reference().iter().find(|other| other.0 != subject.0);
-    subjects.iter().map(|subject| [subject].into_iter().chain(behind(subject)).collect()).collect()
+    let reference = &subjects::reference()[0];
+    let with_fallback = |subject: &'static Subject| {
+        if subject.name == reference.name { vec![subject] } else { vec![subject, reference] }
+    };
+    subjects.iter().map(with_fallback).collect()
 }
 
-/// Takes a name, the number of cases, the percentage of them that must not be declined, and the lists of backends.
+/// Makes a module with a test for each kind of network, on these lists of backends.
 macro_rules! networks_on {
-    ($name:ident, $cases:literal, $percent:literal, $lists:expr) => {
+    ($name:ident, cases: $cases:literal, min_percent_accepted: $percent:literal, $lists:expr) => {
         mod $name {
             use super::*;
 
             networks_on!(@tests $cases, $percent, $lists;
-                channels_last: |case| networks::convolutional(case, Kind::F32, Layout::ChannelsLast),
-                channels_first: |case| networks::convolutional(case, Kind::F32, Layout::ChannelsFirst),
-                half: |case| networks::convolutional(case, Kind::Half, Layout::ChannelsLast),
-                lowered: |case| networks::convolutional(case, Kind::Lowered, Layout::ChannelsFirst),
-                quantized: |case| networks::convolutional(case, Kind::Q8, Layout::ChannelsLast),
+                channels_last: |case| networks::convolutional(case, Kind::F32, AxisOrder::ChannelsLast),
+                channels_first: |case| networks::convolutional(case, Kind::F32, AxisOrder::ChannelsFirst),
+                half: |case| networks::convolutional(case, Kind::Half, AxisOrder::ChannelsLast),
+                lowered: |case| networks::convolutional(case, Kind::Lowered, AxisOrder::ChannelsFirst),
+                quantized: |case| networks::convolutional(case, Kind::Q8, AxisOrder::ChannelsLast),
                 quantized_in_floats: crate::rewrites::quantized::network,
                 attention: crate::rewrites::attention::attention,
-                tangle: networks::tangle
+                random_graph: networks::random_graph
             );
         }
     };
@@ -59,13 +64,13 @@ macro_rules! networks_on {
     )*};
 }
 
-networks_on!(reference, 32, 100, each_of(subjects::reference()));
+networks_on!(reference, cases: 32, min_percent_accepted: 100, each_of(subjects::reference()));
 #[cfg(feature = "simd")]
-networks_on!(simd, 32, 90, each_of(subjects::simd()));
+networks_on!(simd, cases: 32, min_percent_accepted: 90, each_of(subjects::simd()));
 #[cfg(feature = "opencl")]
-networks_on!(opencl, 6, 80, each_of(subjects::opencl()));
+networks_on!(opencl, cases: 6, min_percent_accepted: 80, each_of(subjects::opencl()));
 #[cfg(all(feature = "opencl", feature = "simd"))]
-networks_on!(split_with_opencl, 6, 20, [split::backends()]);
+networks_on!(split_with_opencl, cases: 6, min_percent_accepted: 20, [split::backends()]);
 
 /// Graphs whose layers go to the device, the SIMD backend and the reference in turn.
 #[cfg(all(feature = "opencl", feature = "simd"))]
@@ -113,8 +118,10 @@ mod split {
 
     pub fn backends() -> Vec<&'static Subject> {
         static PICKY: LazyLock<[Subject; 2]> = LazyLock::new(|| {
-            [&subjects::opencl()[0], &subjects::simd()[0]]
-                .map(|(name, backend)| (format!("some on {name}"), Arc::new(Picky(backend.clone())) as _))
+            [&subjects::opencl()[0], &subjects::simd()[0]].map(|Subject { name, backend }| Subject {
+                name: format!("some on {name}"),
+                backend: Arc::new(Picky(backend.clone())),
+            })
         });
         PICKY.iter().chain(subjects::reference()).collect()
     }

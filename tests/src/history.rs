@@ -1,4 +1,7 @@
 //! An engine's results do not depend on what it has run before.
+//!
+//! The SIMD backend has a memory budget for Winograd's transformed weights, which decides each convolution's algorithm,
+//! and so its rounding. What earlier plans have spent must not count against a later one.
 
 use std::sync::Arc;
 
@@ -30,18 +33,21 @@ fn two_convolutions() -> inferrite_core::Result<Graph> {
     builder.finish()
 }
 
+/// The algorithm of each workload of a run, and the bytes of each output.
 #[derive(PartialEq)]
-struct Outcome {
+struct RunRecord {
     algorithms: Vec<String>,
     bytes: Vec<Vec<u8>>,
 }
 
-fn run(engine: &Engine, sizes: [usize; 2]) -> Result<Outcome> {
+/// Runs on two square images of these sizes.
+fn run(engine: &Engine, sizes: [usize; 2]) -> Result<RunRecord> {
     let [a, b] = sizes.map(|size| noise(&[1, size, size, CHANNELS], 0));
-    let (images, mut runner) = ([a?, b?], engine.runner());
+    let images = [a?, b?];
+    let mut runner = engine.runner();
     let inputs = || INPUTS.into_iter().zip(&images);
     let workloads = runner.describe(inputs())?.workloads;
-    Ok(Outcome {
+    Ok(RunRecord {
         algorithms: workloads.iter().map(|workload| workload.record.algorithm.to_string()).collect(),
         bytes: runner.run(inputs())?.into_tensors().iter().map(|output| output.bytes().to_vec()).collect(),
     })
@@ -55,12 +61,13 @@ fn the_order_of_shapes_changes_no_bit() -> Result<()> {
     };
     // The sizes of the images, and how many layers then have 4x4 tiles. Two large images compete for the memory.
     let runs = [([28, 1], 1), ([1, 28], 1), ([28, 28], 1), ([1, 1], 0)];
-    let (forwards, backwards) = (engine(1)?, engine(3)?);
+    let forwards = engine(1)?;
+    let backwards = engine(3)?;
     let outcomes = runs.iter().map(|&(sizes, _)| run(&forwards, sizes)).collect::<Result<Vec<_>>>()?;
-    for (&(sizes, layers), expected) in runs.iter().zip(&outcomes).rev() {
+    for (&(sizes, with_4x4_tiles), expected) in runs.iter().zip(&outcomes).rev() {
         let found = run(&backwards, sizes)?;
         assert_eq!(found.algorithms, expected.algorithms, "images of {sizes:?}");
-        assert_eq!(found.algorithms.iter().filter(|name| name.contains("F(4x4")).count(), layers);
+        assert_eq!(found.algorithms.iter().filter(|name| name.contains("F(4x4")).count(), with_4x4_tiles);
         assert!(found.bytes == expected.bytes, "the results for images of {sizes:?} differ");
     }
     Ok(())

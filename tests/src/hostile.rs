@@ -18,7 +18,7 @@ fn ones(dims: &[usize]) -> Tensor {
 }
 
 /// A graph from the `f32` input `x` to the output `y`.
-fn function(dims: &[usize], body: impl FnOnce(&mut GraphBuilder, ValueId) -> ValueId) -> Result<Graph> {
+fn model(dims: &[usize], body: impl FnOnce(&mut GraphBuilder, ValueId) -> ValueId) -> Result<Graph> {
     let mut builder = GraphBuilder::new();
     let x = builder.input("x", DataType::F32, dims.iter().copied());
     let y = body(&mut builder, x);
@@ -26,6 +26,7 @@ fn function(dims: &[usize], body: impl FnOnce(&mut GraphBuilder, ValueId) -> Val
     Ok(builder.finish()?)
 }
 
+/// An engine with this limit on its memory. The shapes are fixed, so building it makes its plan.
 fn plan(graph: Result<Graph>, memory: usize) -> Result<Engine> {
     let settings = Settings::default().with_threads(1).with_limits(Limits { memory, ..Limits::default() });
     Engine::new(graph?, vec![Arc::new(Simd::with_isa(Isa::best())), Arc::new(Reference)], settings)
@@ -42,13 +43,20 @@ fn assert_refused<T, E: ToString>(outcome: Result<T, E>, reason: &str) {
 fn planning_takes_no_time_or_memory_for_each_output_position() -> Result<()> {
     const LONG: usize = 1 << 40;
 
-    let spread = function(&[1, 2, 1], |b, x| {
-        let (strides, dilations, crop, output) = (vec![1 << 30], vec![1], vec![0], vec![LONG]);
-        let filter = b.constant(ones(&[1, 3, 1]));
-        b.layer(TransposeConv { strides, dilations, crop, output, groups: 1 }, [x, filter])
+    let spread = model(&[1, 2, 1], |builder, x| {
+        let layer = TransposeConv {
+            strides: vec![1 << 30],
+            dilations: vec![1],
+            crop: vec![0],
+            output: vec![LONG],
+            groups: 1,
+        };
+        let filter = builder.constant(ones(&[1, 3, 1]));
+        builder.layer(layer, [x, filter])
     });
     let window = Window::new(&[1], Padding::SameUpper);
-    let pooled = function(&[1, LONG, 1], |b, x| b.layer(Pool::new(PoolKind::Average, &[3], window), [x]));
+    let pooled =
+        model(&[1, LONG, 1], |builder, x| builder.layer(Pool::new(PoolKind::Average, &[3], window), [x]));
     for graph in [spread, pooled] {
         let engine = plan(graph, usize::MAX)?;
         let input = engine.inputs()[0].fixed_info().expect("it is fixed")?;
@@ -67,14 +75,15 @@ fn tables_count_against_the_memory_limit_together() {
     };
     let layers: [&dyn Fn(usize) -> Layer; 3] = [&resize, &pad, &pool];
     for layer in layers {
-        // The tensors are small, and share their memory.
+        // Each repetition has a table of its own. Its result is cut back, so the tensors stay small and share memory.
         let repeated = |count: usize| {
-            function(&[1, 1, 2, 1], |b, x| {
+            model(&[1, 1, 2, 1], |builder, x| {
                 (0..count).fold(x, |x, _| {
-                    let (wide, two) = (b.layer(layer(1000), [x]), b.constant(Tensor::scalar(2i64)));
-                    let rows = b.layer(Layer::Reshape(vec![-1]), [wide]);
-                    let rows = b.leading_rows(rows, two);
-                    b.layer(Layer::Reshape(vec![1, 1, 2, 1]), [rows])
+                    let wide = builder.layer(layer(1000), [x]);
+                    let two = builder.constant(Tensor::scalar(2i64));
+                    let rows = builder.layer(Layer::Reshape(vec![-1]), [wide]);
+                    let rows = builder.leading_rows(rows, two);
+                    builder.layer(Layer::Reshape(vec![1, 1, 2, 1]), [rows])
                 })
             })
         };
@@ -89,7 +98,7 @@ fn a_count_of_outputs_is_checked_before_they_are_made() {
     let splits = [Parts::Equal(count), Parts::Chunks(count)].map(|parts| Split { axis: 0, parts }.into());
     for layer in splits.into_iter().chain([Layer::from(Unstack { axis: 1, count })]) {
         assert_refused(
-            function(&[0, count], |b, x| b.node(layer.clone(), [x])[0]),
+            model(&[0, count], |builder, x| builder.node(layer.clone(), [x])[0]),
             "a layer has at most 65536",
         );
         let mut graph = StaticGraph::new(Arc::new(Reference));
@@ -100,10 +109,10 @@ fn a_count_of_outputs_is_checked_before_they_are_made() {
 
 #[test]
 fn a_list_of_settings_is_not_computed_if_it_is_vast() {
-    let filled = function(&[], |b, x| {
-        let one = b.constant(Tensor::scalar(1u8));
-        let dims = b.layer(Layer::Broadcast(Shape::new(&[1 << 30]).unwrap()), [one]);
-        b.layer(Fill, [dims, x])
+    let filled = model(&[], |builder, x| {
+        let one = builder.constant(Tensor::scalar(1u8));
+        let dims = builder.layer(Layer::Broadcast(Shape::new(&[1 << 30]).unwrap()), [one]);
+        builder.layer(Fill, [dims, x])
     });
     assert_refused(plan(filled, usize::MAX), "expected a short list");
 }
@@ -111,12 +120,12 @@ fn a_list_of_settings_is_not_computed_if_it_is_vast() {
 #[test]
 #[cfg(target_pointer_width = "64")]
 fn a_constant_meets_the_limit_before_it_is_allocated() {
-    let summed = function(&[], |b, x| {
-        let one = b.constant(ones(&[]));
-        let vast = b.layer(Layer::Broadcast(Shape::new(&[1 << 55]).unwrap()), [one]);
-        let sum =
-            b.layer(Reduce { op: ReduceOp::Sum, axes: Axes::new([0]).unwrap(), keep_dims: false }, [vast]);
-        b.layer(BinaryOp::Add, [x, sum])
+    let summed = model(&[], |builder, x| {
+        let one = builder.constant(ones(&[]));
+        let vast = builder.layer(Layer::Broadcast(Shape::new(&[1 << 55]).unwrap()), [one]);
+        let sum = builder
+            .layer(Reduce { op: ReduceOp::Sum, axes: Axes::new([0]).unwrap(), keep_dims: false }, [vast]);
+        builder.layer(BinaryOp::Add, [x, sum])
     });
     let generous = Limits { folding: usize::MAX, ..Limits::default() };
     let settings = Settings::default().with_threads(1).with_limits(generous);
@@ -140,17 +149,22 @@ fn folding_counts_sampling_and_searching() {
         soft_sigma: 0.0,
         centered: false,
     };
-    let (strides, dilations, crop, output) = (vec![1], vec![1], vec![0], vec![1 << 20]);
-    let spread = TransposeConv { strides, dilations, crop, output, groups: 1 };
+    let spread = TransposeConv {
+        strides: vec![1],
+        dilations: vec![1],
+        crop: vec![0],
+        output: vec![1 << 20],
+        groups: 1,
+    };
     let cases: [(Layer, _); 3] = [
         (align.into(), regions),
         (suppress.into(), vec![ones(&[1, 1 << 16, 4]), ones(&[1, 1, 1 << 16])]),
         (spread.into(), vec![ones(&[1, 1, 1]), ones(&[1, 1 << 16, 1])]),
     ];
     for (layer, operands) in cases {
-        let constant = function(&[], |b, _| {
-            let operands: Vec<_> = operands.into_iter().map(|operand| b.constant(operand)).collect();
-            b.node(layer, operands)[0]
+        let constant = model(&[], |builder, _| {
+            let operands: Vec<_> = operands.into_iter().map(|operand| builder.constant(operand)).collect();
+            builder.node(layer, operands)[0]
         });
         assert_refused(plan(constant, usize::MAX), "the `folding` limit");
     }

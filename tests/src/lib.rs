@@ -1,9 +1,36 @@
-//! Property tests: random layers and networks on every backend against the reference backend, and graphs
-//! after the runtime's rewrites against the same graphs before.
+//! Property tests: random layers and networks on every backend against the reference backend, and graphs after the
+//! runtime's rewrites against the same graphs before.
 //!
-//! Names hold the backend and the family, so `cargo test -p inferrite-tests simd::conv` picks some. Tests are
-//! seeded, and read no files. `PROPTEST_CASES` sets the number of cases in each family, and
-//! `PROPTEST_RNG_SEED` picks other ones.
+//! Test names hold the backend and the family, so `cargo test -p inferrite-tests simd::conv` picks some. Tests are
+//! seeded, and read no files. `PROPTEST_CASES` sets the number of cases in each family, and `PROPTEST_RNG_SEED`
+//! picks other ones.
+//!
+//! # How a test works
+//!
+//! ```text
+//! random bytes ──► generator ──► Case ──► property ──► on failure, proptest shrinks the bytes,
+//! (Choices)        a plain fn    graph, inputs,        and the simplest failing graph is printed
+//!                                tolerance
+//! ```
+//!
+//! A *generator* is a function that draws sizes, types and settings from its [`Case`](harness::Case), and adds
+//! layers to the case's graph. A *family* is a generator with one kind of element type, such as `conv_q8`.
+//!
+//! | Module | What it holds |
+//! |---|---|
+//! | `harness` | Cases, the loop that tries them, and the comparison of results |
+//! | `layers` | A generator for each layer, and for chains that backends fuse |
+//! | `backends` | The table of families, each of which is tested on every backend, without the runtime |
+//! | `networks`, `engines` | Generators of whole graphs, and their tests through the runtime |
+//! | `rewrites` | A generator for each of the runtime's rewrites |
+//! | `outliers`, `hostile`, `history`, `shared_device` | One property each: see their own docs |
+//!
+//! # Adding a case
+//!
+//! - **A new layer.** Write a generator in `layers/`; `layers::transpose` is a short example. Name it in
+//!   `layers/catalog.rs`, which does not compile until you do, and add a row to the table in `backends.rs`.
+//! - **A new setting or fast path.** Make the layer's generator draw it, or draw sizes that reach it.
+//! - **A new rewrite.** Write a generator in `rewrites/`, and add a row to the table in `rewrites/mod.rs`.
 
 #![cfg(test)]
 #![deny(unsafe_code)]

@@ -8,8 +8,9 @@ use inferrite_core::layer::{BinaryOp, Conv, Padding, UnaryOp, Window};
 use inferrite_core::{DataType, Result, Tensor, TensorInfo, ValueId};
 
 use crate::harness::{Case, Tolerance, Values};
-use crate::layers::WINOGRAD_DEPTH;
+use crate::layers::WINOGRAD_ERROR_FACTOR;
 
+/// What is not finite, the no-data values of rasters, and numbers whose sums or squares overflow.
 const OUTLIERS: [f64; 8] =
     [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -9999.0, -32768.0, 1e12, -1e20, -3e38];
 
@@ -22,20 +23,33 @@ fn tensor(dims: [usize; 4], mut value: impl FnMut([usize; 4]) -> f64) -> Result<
     })
 }
 
+/// Which pixels of an image hold an outlier.
+#[derive(Clone, Copy)]
+enum Pattern {
+    Pixel,
+    Corner,
+    Border,
+    Stripes,
+}
+
 /// Adds an input: noise, sparse noise or zeros, with an outlier in one channel or all of some pixels.
 fn spoiled_image(case: &mut Case, channels: usize, outliers: &[f64]) -> Result<ValueId> {
-    let (batch, height, width) = (case.range(1..=2), case.range(9..=22), case.range(9..=26));
-    let (line, column) = (case.range(0..=height - 1), case.range(0..=width - 1));
-    let (outlier, only_channel) = (case.pick(outliers), case.flag().then(|| case.range(0..=channels - 1)));
-    let (pattern, density) =
-        (case.pick(&["pixel", "corner", "border", "stripes"]), case.pick(&[1.0, 0.1, 0.0]));
+    let batch = case.range(1..=2);
+    let height = case.range(9..=22);
+    let width = case.range(9..=26);
+    let row = case.range(0..=height - 1);
+    let column = case.range(0..=width - 1);
+    let outlier = case.pick(outliers);
+    let only_channel = case.flag().then(|| case.range(0..=channels - 1));
+    let pattern = case.pick(&[Pattern::Pixel, Pattern::Corner, Pattern::Border, Pattern::Stripes]);
+    let density = case.pick(&[1.0, 0.1, 0.0]);
     let mut noise = case.noise();
     let image = tensor([batch, height, width, channels], |[_, y, x, channel]| {
         let spoiled = match pattern {
-            "pixel" => (y, x) == (line, column),
-            "corner" => y <= line && x <= column,
-            "border" => y.min(x).min(height - 1 - y).min(width - 1 - x) < 2,
-            _ => x % 3 == column % 3,
+            Pattern::Pixel => (y, x) == (row, column),
+            Pattern::Corner => y <= row && x <= column,
+            Pattern::Border => y.min(x).min(height - 1 - y).min(width - 1 - x) < 2,
+            Pattern::Stripes => x % 3 == column % 3,
         };
         if spoiled && only_channel.is_none_or(|only| only == channel) {
             outlier
@@ -48,6 +62,7 @@ fn spoiled_image(case: &mut Case, channels: usize, outliers: &[f64]) -> Result<V
     Ok(case.feed(image))
 }
 
+/// Adds a convolution with this filter, a stride of 1 and a random bias.
 fn convolve(
     case: &mut Case,
     image: ValueId,
@@ -55,21 +70,23 @@ fn convolve(
     padding: Padding,
     groups: usize,
 ) -> Result<ValueId> {
-    let bias = case.operand(true, &DataType::F32.into(), &filter.info().shape()[..1], Values::UNIT)?;
+    let bias = case.constant(&DataType::F32.into(), &filter.info().shape()[..1], Values::UNIT)?;
     let filter = case.graph.constant(filter);
     case.graph.layer(Conv { window: Window::new(&[1, 1], padding), groups }, [image, filter, bias])
 }
 
 fn winograd_tolerance() -> Tolerance {
-    Tolerance::products(WINOGRAD_DEPTH, DataType::F32, Precision::F32)
+    Tolerance::products(WINOGRAD_ERROR_FACTOR, DataType::F32, Precision::F32)
 }
 
 /// A layer for Winograd's algorithm, with the layers that it absorbs.
 fn outliers_in_the_input(case: &mut Case) -> Result<()> {
-    let (channels, outputs) = (case.pick(&[32, 17, 64, 120]), case.pick(&[32, 47, 80]));
+    let channels = case.pick(&[32, 17, 64, 120]);
+    let outputs = case.pick(&[32, 47, 80]);
     let image = spoiled_image(case, channels, &OUTLIERS)?;
     // A window may hold an outlier under a weight of zero.
-    let (zero_corners, mut noise) = (case.one_in(3), case.noise());
+    let zero_corners = case.one_in(3);
+    let mut noise = case.noise();
     let filter = tensor([outputs, 3, 3, channels], |[_, y, x, _]| {
         if zero_corners && y != 1 && x != 1 { 0.0 } else { (1.0 + noise()) / (9 * channels) as f64 }
     })?;
@@ -90,7 +107,8 @@ fn outliers_in_the_input(case: &mut Case) -> Result<()> {
 /// One channel is in large units, with small weights to match, and another has a no-data value.
 fn channels_in_different_units(case: &mut Case) -> Result<()> {
     let unit = |channel: usize| if channel == 0 { 1e8 } else { 1.0 };
-    let (place, mut noise) = ([0, case.range(0..=15), case.range(0..=15), 1], case.noise());
+    let place = [0, case.range(0..=15), case.range(0..=15), 1];
+    let mut noise = case.noise();
     let image = tensor([1, 16, 16, 32], |at| if at == place { -1e7 } else { unit(at[3]) * (1.0 + noise()) })?;
     let filter = tensor([32, 3, 3, 32], |[.., channel]| (1.0 + noise()) / 288.0 / unit(channel))?;
     let image = case.feed(image);
@@ -100,7 +118,8 @@ fn channels_in_different_units(case: &mut Case) -> Result<()> {
 
 /// One channel is no-data everywhere, and half the outputs ignore it. Another has one no-data value.
 fn an_ignored_channel_hides_no_outlier(case: &mut Case) -> Result<()> {
-    let (place, mut noise) = ([0, case.range(0..=15), case.range(0..=15), 1], case.noise());
+    let place = [0, case.range(0..=15), case.range(0..=15), 1];
+    let mut noise = case.noise();
     let image = tensor([1, 16, 16, 32], |at| if at == place || at[3] == 0 { -1e10 } else { noise() })?;
     let filter =
         tensor(
@@ -116,11 +135,14 @@ fn an_ignored_channel_hides_no_outlier(case: &mut Case) -> Result<()> {
 
 /// An extreme weight meets zeros, in the padding and in the image, in dense, grouped and depthwise layers.
 fn outliers_in_the_weights(case: &mut Case) -> Result<()> {
-    let (channels, size) = (case.pick(&[32, 48, 6]), case.range(9..=18));
+    let channels = case.pick(&[32, 48, 6]);
+    let size = case.range(9..=18);
     let groups = case.pick(&[1, 1, 2, channels]);
-    let (outlier, depth) = (case.pick(&OUTLIERS), channels / groups);
+    let outlier = case.pick(&OUTLIERS);
+    let depth = channels / groups;
     let place = [channels, 3, 3, depth].map(|extent| case.range(0..=extent - 1));
-    let (density, mut noise) = (case.pick(&[1.0, 0.5]), case.noise());
+    let density = case.pick(&[1.0, 0.5]);
+    let mut noise = case.noise();
     let image =
         tensor([1, size, size, channels], |_| if noise() < density { 0.5 + noise() / 2.0 } else { 0.0 })?;
     let filter =
@@ -130,11 +152,13 @@ fn outliers_in_the_weights(case: &mut Case) -> Result<()> {
     case.finish(winograd_tolerance())
 }
 
-/// An instruction for 16-bit operands takes two or four terms, and these sums end part of the way through one.
-fn sums_that_end_within_a_step(case: &mut Case) -> Result<()> {
+/// An instruction for 16-bit operands takes two or four terms, and these sums end part of the way through one. What
+/// it reads beyond their end belongs to another pixel, and must not reach the result.
+fn sums_that_end_within_an_instruction(case: &mut Case) -> Result<()> {
     case.precision = case.pick(&[Precision::BF16, Precision::F16]);
     let (kernel, depth) = case.pick(&[(5, 3), (3, 5), (1, 33), (2, 9)]);
-    let (groups, dilation) = (case.pick(&[1, 1, 2]), case.pick(&[1, 1, 2]));
+    let groups = case.pick(&[1, 1, 2]);
+    let dilation = case.pick(&[1, 1, 2]);
     let image = spoiled_image(case, groups * depth, Values::NOT_FINITE)?;
     let mut noise = case.noise();
     let filter = tensor([16 * groups, kernel, kernel, depth], |_| (1.0 + noise()) / 128.0)?;
@@ -148,11 +172,13 @@ mod simd {
     use crate::harness::{Coverage, agrees_with_reference, for_all_covering};
     use crate::subjects;
 
+    /// Makes a test of each generator, with this number of cases.
     macro_rules! properties {
         ($($family:ident: $cases:literal),*) => {$(
             #[test]
             fn $family() {
-                for_all_covering($cases, Coverage::Percent(100), super::$family, |case| agrees_with_reference(subjects::simd(), case));
+                let agrees = |case: &_| agrees_with_reference(subjects::simd(), case);
+                for_all_covering($cases, Coverage::Percent(100), super::$family, agrees);
             }
         )*};
     }
@@ -162,6 +188,6 @@ mod simd {
         channels_in_different_units: 4,
         an_ignored_channel_hides_no_outlier: 4,
         outliers_in_the_weights: 48,
-        sums_that_end_within_a_step: 32
+        sums_that_end_within_an_instruction: 32
     );
 }

@@ -1,4 +1,4 @@
-//! Many runners on one OpenCL device.
+//! Many runners that share one OpenCL device get the results that one runner does.
 
 use inferrite_core::layer::{Conv, Padding, Softmax, UnaryOp, Window};
 use inferrite_core::{DataType, Dim, GraphBuilder, Tensor, TensorInfo};
@@ -6,7 +6,7 @@ use inferrite_runtime::{Engine, Settings};
 
 #[test]
 fn eight_threads_on_opencl_get_what_one_does() -> Result<(), Box<dyn std::error::Error>> {
-    // Each thread's. `INFERRITE_RUNS=1250` makes 10,000 in all.
+    // The runs of each thread. `INFERRITE_RUNS=1250` makes 10,000 in all.
     let runs = std::env::var("INFERRITE_RUNS").map_or(Ok(100), |runs| runs.parse())?;
     let noise = |dims: &[usize]| {
         Tensor::from_fn(TensorInfo::new(DataType::F32, dims)?, |index| {
@@ -20,10 +20,14 @@ fn eight_threads_on_opencl_get_what_one_does() -> Result<(), Box<dyn std::error:
     let x = builder.layer(UnaryOp::RELU, [x]);
     let y = builder.layer(Softmax::along(3), [x]);
     builder.output("y", y);
-    let engine =
-        Engine::new(builder.finish()?, vec![crate::subjects::opencl()[0].1.clone()], Settings::default())?;
+    let engine = Engine::new(
+        builder.finish()?,
+        vec![crate::subjects::opencl()[0].backend.clone()],
+        Settings::default(),
+    )?;
 
     let inputs: Vec<_> = (1..=5).map(|batch| noise(&[batch, 5, 5, 3])).collect::<Result<_, _>>()?;
+    // Goes round the inputs from the one at `first`, so that the threads use different plans at any time.
     let run = |first: usize, count: usize| -> Vec<Tensor> {
         let mut runner = engine.runner();
         let inputs = inputs.iter().cycle().skip(first).take(count);

@@ -1,35 +1,14 @@
+//! A test case: the graph that a generator builds, its inputs, and what is expected of it.
+
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use inferrite_core::backend::{Backend, Precision};
-use inferrite_core::{DataType, ElementType, Node, Result, StaticGraph, Tensor, TensorInfo, ValueId};
+use inferrite_core::{ElementType, Node, Result, StaticGraph, Tensor, ValueId};
 use inferrite_reference::Reference;
 
-use super::{Choices, Tolerance, interpret};
-
-/// What a plain tensor holds. A quantized one covers its whole grid, only the two ends of it, or mostly its
-/// middle, as trained weights do.
-#[derive(Clone, Copy, Debug)]
-pub enum Values {
-    /// Anything between two numbers.
-    Between(f64, f64),
-    /// Multiples of a quarter up to this size, which tie, and add and divide without surprises.
-    Coarse(f64),
-    /// Floats up to this size, among which are zeros and these; integers of any size.
-    Hostile(f64, &'static [f64]),
-    /// As `Hostile`, with the floats of `Coarse`.
-    HostileCoarse(f64, &'static [f64]),
-}
-
-impl Values {
-    pub const UNIT: Self = Self::within(1.0);
-    pub const NOT_FINITE: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
-
-    pub const fn within(size: f64) -> Self {
-        Self::Between(-size, size)
-    }
-}
+use super::{Choices, Tolerance, Values, interpret};
 
 /// What the rewrites must make of a graph. Reshapes and reinterpretations cost nothing, and do not count.
 #[derive(Clone, Debug)]
@@ -38,22 +17,26 @@ pub enum Goal {
     Same,
     /// The layers of these names, in order.
     Layers(Vec<&'static str>),
-    /// No more than so many layers of this name.
-    AtMost(usize, &'static str),
-    /// The layers of this name compute so many elements in all.
-    Elements(&'static str, usize),
+    /// No more than `count` layers of this name.
+    AtMost { count: usize, layer: &'static str },
+    /// The layers of this name compute `total` elements together.
+    Elements { layer: &'static str, total: usize },
 }
 
 /// A graph with its inputs, and how closely a backend must follow the reference on it.
 ///
-/// It reads as the [`Choices`] that are left, for generators to draw from.
+/// A generator draws from it, since it dereferences to its [`Choices`], adds operands and layers to its graph, and
+/// ends with [`Self::finish`]. Its `Debug` text is what a failing test prints.
 pub struct Case {
     pub graph: StaticGraph,
     /// The contents of the graph's inputs.
     pub feeds: Vec<Tensor>,
     pub tolerance: Tolerance,
+    /// Only the tests of rewrites look at it.
     pub goal: Goal,
+    /// The arithmetic that the backend under test is permitted.
     pub precision: Precision,
+    /// The number of threads for a run on several.
     pub threads: usize,
     /// Whether new scales are powers of two, so that float arithmetic on quantized values is exact.
     pub exact_scales: bool,
@@ -74,65 +57,40 @@ impl Case {
         }
     }
 
-    pub fn tensor(&mut self, element: &ElementType, dims: &[usize], values: Values) -> Result<Tensor> {
-        let (info, mut noise) = (TensorInfo::new(element.clone(), dims)?, self.noise());
-        let (dtype, extreme, peaked) = (info.dtype(), self.one_in(4), self.one_in(3));
-        let rarity = self.pick(&[0.02, 0.3, 2.0 / info.elements().max(1) as f64]);
-        let (least, greatest) = bounds(dtype);
-        let coarse = |x: f64| (x * 4.0).round() / 4.0;
-        Tensor::from_fn(info, |_| {
-            let unit = noise();
-            let between = |low: f64, high: f64| low + unit * (high - low);
-            match values {
-                _ if dtype == DataType::Bool => unit.round(),
-                _ if element.quantization.is_some() && extreme => least + unit.round() * (greatest - least),
-                _ if element.quantization.is_some() && peaked && noise() > 0.01 => {
-                    ((least + greatest) / 2.0 + between(least - greatest, greatest - least) / 5.0).round()
-                }
-                _ if element.quantization.is_some() => between(least, greatest).round(),
-                Values::Between(low, high) => between(low, high),
-                Values::Coarse(size) => coarse(between(-size, size)),
-                Values::Hostile(size, _) | Values::HostileCoarse(size, _) if dtype.is_integer() => {
-                    match noise() {
-                        _ if !extreme => between(-size, size),
-                        ..0.3 => [least, greatest, 0.0, -1.0][(unit * 4.0) as usize],
-                        _ => between(least, greatest),
-                    }
-                }
-                Values::Hostile(_, odd) | Values::HostileCoarse(_, odd) if extreme && noise() < rarity => {
-                    odd.get((unit * (odd.len() + 1) as f64) as usize).copied().unwrap_or(0.0)
-                }
-                Values::Hostile(size, _) => between(-size, size),
-                Values::HostileCoarse(size, _) => coarse(between(-size, size)),
-            }
-        })
-    }
-
+    /// Adds an input with these contents.
     pub fn feed(&mut self, tensor: Tensor) -> ValueId {
         let input = self.graph.input(tensor.info().clone());
         self.feeds.push(tensor);
         input
     }
 
+    /// Adds an input with random contents.
     pub fn input(&mut self, element: &ElementType, dims: &[usize], values: Values) -> Result<ValueId> {
-        self.operand(false, element, dims, values)
+        let tensor = self.tensor(element, dims, values)?;
+        Ok(self.feed(tensor))
     }
 
-    /// An input or a constant.
+    /// Adds a constant with random contents.
+    pub fn constant(&mut self, element: &ElementType, dims: &[usize], values: Values) -> Result<ValueId> {
+        let tensor = self.tensor(element, dims, values)?;
+        Ok(self.graph.constant(tensor))
+    }
+
+    /// Adds a constant or an input, with equal chances.
     pub fn any_operand(&mut self, element: &ElementType, dims: &[usize], values: Values) -> Result<ValueId> {
-        let constant = self.flag();
-        self.operand(constant, element, dims, values)
+        let is_constant = self.flag();
+        self.operand(is_constant, element, dims, values)
     }
 
+    /// Adds a constant or an input, as the generator has drawn. Backends prepare constant operands ahead of a run.
     pub fn operand(
         &mut self,
-        constant: bool,
+        is_constant: bool,
         element: &ElementType,
         dims: &[usize],
         values: Values,
     ) -> Result<ValueId> {
-        let tensor = self.tensor(element, dims, values)?;
-        Ok(if constant { self.graph.constant(tensor) } else { self.feed(tensor) })
+        if is_constant { self.constant(element, dims, values) } else { self.input(element, dims, values) }
     }
 
     pub fn element_of(&self, value: ValueId) -> ElementType {
@@ -143,13 +101,14 @@ impl Case {
         self.graph.info(value).shape().to_vec()
     }
 
-    /// Makes the last layer's results the outputs.
+    /// Ends the case: makes the last layer's results the outputs, which must be within `tolerance`.
     pub fn finish(&mut self, tolerance: Tolerance) -> Result<()> {
         self.graph.outputs = self.graph.nodes.last().map(|node| node.outputs.clone()).unwrap_or_default();
         self.tolerance = tolerance;
         Ok(())
     }
 
+    /// Whether a backend accepts every layer that needs one.
     pub fn is_supported(&self, backend: &dyn Backend) -> bool {
         let accepts = |node| backend.is_supported(&self.graph.operation(node)).is_ok();
         self.graph.nodes.iter().filter(|node| needs_backend(&self.graph, node)).all(accepts)
@@ -171,14 +130,6 @@ pub(super) fn needs_backend(graph: &StaticGraph, node: &Node) -> bool {
     !node.layer.is_view() && node.outputs.iter().any(|&output| graph.info(output).elements() > 0)
 }
 
-fn bounds(dtype: DataType) -> (f64, f64) {
-    let span = 256f64.powi(dtype.size() as i32);
-    match dtype {
-        DataType::U8 | DataType::U16 | DataType::U32 | DataType::U64 => (0.0, span - 1.0),
-        _ => (-span / 2.0, span / 2.0 - 1.0),
-    }
-}
-
 impl Deref for Case {
     type Target = Choices;
 
@@ -193,6 +144,9 @@ impl DerefMut for Case {
     }
 }
 
+/// A failing case shows the contents of operands up to this size.
+const MAX_PRINTED_ELEMENTS: usize = 12;
+
 impl fmt::Debug for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "precision {:?}, outputs {:?}", self.precision, self.graph.outputs)?;
@@ -200,11 +154,15 @@ impl fmt::Debug for Case {
             writeln!(f, "{:?}", node.layer)?;
             for &input in node.inputs.iter().flatten() {
                 let info = self.graph.info(input);
-                let fed = self.graph.inputs.iter().position(|&fed| fed == input).map(|at| &self.feeds[at]);
+
                 let role = if self.graph.known(input).is_some() { "constant" } else { "variable" };
                 write!(f, "    {input}: {role} {info}")?;
-                match fed.map(|fed| fed.view().to_f64s()).or_else(|| self.graph.floats(input).ok()) {
-                    Some(values) if values.len() <= 12 => writeln!(f, " = {values:?}")?,
+                let contents = match self.graph.inputs.iter().position(|&fed| fed == input) {
+                    Some(position) => Some(self.feeds[position].view().to_f64s()),
+                    None => self.graph.floats(input).ok(),
+                };
+                match contents {
+                    Some(values) if values.len() <= MAX_PRINTED_ELEMENTS => writeln!(f, " = {values:?}")?,
                     _ => writeln!(f)?,
                 }
             }

@@ -1,4 +1,6 @@
 //! Keeps a test from passing because its backend declined the cases.
+//!
+//! A declined case cannot fail. So each test states what share of its cases the backend accepts, and fails below that.
 
 use std::fmt;
 
@@ -14,9 +16,9 @@ pub enum Outcome {
 /// What a test states about the cases that its backend accepts.
 #[derive(Clone, Copy, Debug)]
 pub enum Coverage {
-    /// At least this share of them, rounded down, and at least one.
+    /// It accepts at least this share of them, rounded down, and at least one.
     Percent(u32),
-    /// None. A backend that learns to run them fails the test until it states a share.
+    /// It accepts none. A backend that learns to run them fails the test until it states a share.
     Declined,
 }
 
@@ -41,9 +43,9 @@ impl Tally {
 
 impl Coverage {
     pub(super) fn is_met_by(self, Tally { accepted, declined, nothing_to_run }: Tally) -> bool {
-        /// With fewer cases, as `PROPTEST_CASES` may ask for, all can be declined by chance.
+        /// With fewer cases than this, as `PROPTEST_CASES` may ask for, all can be declined by chance.
         const ENOUGH_FOR_ONE: usize = 6;
-        /// The share of fewer cases says nothing.
+        /// With fewer cases than this, the share that is accepted is too noisy to check.
         const ENOUGH_FOR_A_SHARE: usize = 8;
 
         let Self::Percent(percent) = self else { return accepted == 0 };

@@ -1,4 +1,4 @@
-//! Runs a case through the runtime.
+//! Runs a case through the runtime, with its planning, memory and threads.
 
 use std::collections::HashMap;
 
@@ -8,25 +8,38 @@ use proptest::test_runner::TestCaseResult;
 
 use super::{Case, Subject};
 
-/// An engine for the case on these backends, with or without the rewrites.
-pub fn engine(case: &Case, subjects: &[&Subject], passes: bool) -> inferrite_runtime::Result<Engine> {
-    let settings =
-        Settings::default().with_threads(case.threads).with_precision(case.precision).with_passes(passes);
-    Engine::new(model(&case.graph)?, subjects.iter().map(|subject| subject.1.clone()).collect(), settings)
+/// Whether an engine applies the runtime's rewrites.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Passes {
+    On,
+    Off,
 }
 
-/// Holds when a first run, and a second on the memory that it used, give the expected outputs.
+/// An engine for the case on these backends, in order of preference.
+pub fn engine(case: &Case, subjects: &[&Subject], passes: Passes) -> inferrite_runtime::Result<Engine> {
+    let settings = Settings::default()
+        .with_threads(case.threads)
+        .with_precision(case.precision)
+        .with_passes(passes == Passes::On);
+    let backends = subjects.iter().map(|subject| subject.backend.clone()).collect();
+    Engine::new(to_model(&case.graph)?, backends, settings)
+}
+
+/// Checks that a first run gives the expected outputs, and so does a second on the memory that the first has used.
 pub fn check_engine(name: &str, engine: &Engine, case: &Case, expected: &[Tensor]) -> TestCaseResult {
     let mut runner = engine.runner();
-    (0..2).try_for_each(|_| {
-        let found = runner.run(case.feeds.iter().enumerate().map(|(at, feed)| (at.to_string(), feed)))?;
-        case.tolerance.check(&format!("an engine with {name}"), &found.into_tensors(), expected)
-    })
+    for _ in 0..2 {
+        let found =
+            runner.run(case.feeds.iter().enumerate().map(|(position, feed)| (position.to_string(), feed)))?;
+        case.tolerance.check(&format!("an engine with {name}"), &found.into_tensors(), expected)?;
+    }
+    Ok(())
 }
 
-/// The same layers as a model, whose inputs are named by their positions.
-fn model(graph: &StaticGraph) -> Result<Graph> {
-    let (mut builder, mut copies) = (GraphBuilder::new(), HashMap::new());
+/// The same layers as a model, whose inputs and outputs are named by their positions.
+fn to_model(graph: &StaticGraph) -> Result<Graph> {
+    let mut builder = GraphBuilder::new();
+    let mut copies = HashMap::new();
     for (position, &input) in graph.inputs.iter().enumerate() {
         let info = graph.info(input);
         copies.insert(
@@ -35,7 +48,9 @@ fn model(graph: &StaticGraph) -> Result<Graph> {
         );
     }
     for value in (0..graph.value_count()).map(ValueId) {
-        copies.extend(graph.known(value).map(|constant| (value, builder.constant(constant.clone()))));
+        if let Some(constant) = graph.known(value) {
+            copies.insert(value, builder.constant(constant.clone()));
+        }
     }
     for node in &graph.nodes {
         let inputs = node.inputs.iter().map(|input| input.map(|input| copies[&input]));
@@ -44,6 +59,8 @@ fn model(graph: &StaticGraph) -> Result<Graph> {
             copies.insert(output, copy);
         }
     }
-    graph.outputs.iter().enumerate().for_each(|(at, output)| builder.output(at.to_string(), copies[output]));
+    for (position, output) in graph.outputs.iter().enumerate() {
+        builder.output(position.to_string(), copies[output]);
+    }
     builder.finish()
 }

@@ -1,4 +1,4 @@
-//! Runs a static graph on one backend, without the runtime.
+//! Runs a static graph on one backend, without the runtime, so that a failure is the backend's own.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,7 +8,8 @@ use inferrite_core::{Node, Result, StaticGraph, Tensor, ValueId, ensure};
 
 use super::case::needs_backend;
 
-/// The graph's outputs, from as few workloads as the backend [claims](Backend::claim).
+/// The graph's outputs. Each chain of layers is offered to the backend, which fuses as many as it
+/// [claims](Backend::claim).
 pub fn interpret(
     graph: &StaticGraph,
     feeds: &[Tensor],
@@ -17,19 +18,19 @@ pub fn interpret(
     threads: usize,
 ) -> Result<Vec<Tensor>> {
     let resources = PlanResources::default();
-    let executor = Backwards(threads);
+    let executor = LastTaskFirst { threads };
     let context = resources.context(precision, &executor);
     let mut values: HashMap<ValueId, Tensor> = graph.inputs.iter().copied().zip(feeds.to_vec()).collect();
-    let mut rest = &graph.nodes[..];
-    while !rest.is_empty() {
-        let links = rest.windows(2).take_while(|pair| is_linked(graph, &pair[0], &pair[1])).count();
-        let chain: Vec<_> = rest[..=links].iter().map(|node| graph.operation(node)).collect();
-        let taken = if links == 0 { 1 } else { backend.claim(&chain, &context) };
-        ensure!((1..=chain.len()).contains(&taken), "it claimed {taken} of {} layers", chain.len());
+    let mut remaining = &graph.nodes[..];
+    while !remaining.is_empty() {
+        let links = remaining.windows(2).take_while(|pair| can_fuse(graph, &pair[0], &pair[1])).count();
+        let chain: Vec<_> = remaining[..=links].iter().map(|node| graph.operation(node)).collect();
+        let claimed = if links == 0 { 1 } else { backend.claim(&chain, &context) };
+        ensure!((1..=chain.len()).contains(&claimed), "it claimed {claimed} of {} layers", chain.len());
         let views: Vec<_> = values.iter().map(|(&id, tensor)| (id, tensor.view())).collect();
-        let results = evaluate_chain(backend, &chain[..taken], &views, &context)?;
-        values.extend(rest[taken - 1].outputs.iter().copied().zip(results));
-        rest = &rest[taken..];
+        let results = evaluate_chain(backend, &chain[..claimed], &views, &context)?;
+        values.extend(remaining[claimed - 1].outputs.iter().copied().zip(results));
+        remaining = &remaining[claimed..];
     }
     let result = |output: &ValueId| match values.get(output) {
         Some(tensor) => Ok(tensor.clone()),
@@ -38,8 +39,8 @@ pub fn interpret(
     graph.outputs.iter().map(result).collect()
 }
 
-/// Whether `next` alone reads what `node` writes.
-fn is_linked(graph: &StaticGraph, node: &Node, next: &Node) -> bool {
+/// Whether the runtime would offer two nodes as a chain: `next` alone reads the one result of `node`.
+fn can_fuse(graph: &StaticGraph, node: &Node, next: &Node) -> bool {
     let reads = |reader: &Node| reader.inputs.contains(&Some(node.outputs[0]));
     node.outputs.len() == 1
         && needs_backend(graph, node)
@@ -49,26 +50,31 @@ fn is_linked(graph: &StaticGraph, node: &Node, next: &Node) -> bool {
         && !graph.outputs.contains(&node.outputs[0])
 }
 
-/// This many threads, which take the last task first: a task that writes past its end then spoils a result.
-struct Backwards(usize);
+/// An executor that starts with the last task. A task that writes past its own part of an output then spoils a
+/// finished part, where in the usual order the next task would overwrite the evidence.
+struct LastTaskFirst {
+    threads: usize,
+}
 
-impl Executor for Backwards {
+impl Executor for LastTaskFirst {
     fn threads(&self) -> usize {
-        self.0
+        self.threads
     }
 
     fn run(&self, count: usize, task: &(dyn Fn(usize, usize) + Sync)) {
-        let taken = AtomicUsize::new(0);
+        let started = AtomicUsize::new(0);
         let work = |worker| {
-            while let Some(index) = count.checked_sub(taken.fetch_add(1, Ordering::Relaxed) + 1) {
+            while let Some(index) = count.checked_sub(started.fetch_add(1, Ordering::Relaxed) + 1) {
                 task(index, worker);
             }
         };
+        // The calling thread is the last worker.
+        let helpers = (self.threads - 1).min(count.saturating_sub(1));
         std::thread::scope(|scope| {
-            for worker in (0..self.0 - 1).take(count.saturating_sub(1)) {
+            for worker in 0..helpers {
                 scope.spawn(move || work(worker));
             }
-            work(self.0 - 1);
+            work(self.threads - 1);
         });
     }
 }

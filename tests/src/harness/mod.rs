@@ -1,4 +1,13 @@
 //! Makes random cases, runs them and judges the results.
+//!
+//! | File | What it holds |
+//! |---|---|
+//! | `choices.rs` | The random decisions that generators draw |
+//! | `case.rs`, `values.rs`, `types.rs` | A [`Case`], and the methods with which generators fill it |
+//! | `interpret.rs`, `engine.rs` | Two ways to run a case: on one backend alone, or through the runtime |
+//! | `poison.rs`, `guard.rs` | Catch a workload that leaves an output unwritten, or strays from its buffers |
+//! | `tolerance.rs` | How near a result must be |
+//! | `coverage.rs` | How many of the cases a backend must accept |
 
 mod case;
 mod choices;
@@ -13,6 +22,7 @@ mod interpret;
 mod poison;
 mod tolerance;
 mod types;
+mod values;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -20,36 +30,36 @@ use std::sync::Arc;
 use inferrite_core::Result;
 use inferrite_core::backend::Backend;
 use proptest::prelude::*;
-use proptest::test_runner::{RngSeed, TestRunner, contextualize_config};
+use proptest::test_runner::{RngSeed, TestCaseResult, TestRunner, contextualize_config};
 
-pub use case::{Case, Goal, Values};
+pub use case::{Case, Goal};
 use choices::Choices;
 use coverage::Tally;
 pub use coverage::{Coverage, Outcome};
-pub use engine::{check_engine, engine};
+pub use engine::{Passes, check_engine, engine};
 pub use interpret::interpret;
-use poison::Poisoned;
+use poison::{GuardSide, Poison, Poisoned};
 pub use tolerance::Tolerance;
 pub use types::Kind;
+pub use values::Values;
 
-/// Tests `property` on cases that `build` makes, and panics with the simplest failure that it finds.
-///
-/// The property says whether a case was of any use, and `percent` of them must be.
+/// Tests `property` on `cases` cases that `generate` makes, and panics with the simplest failure that it finds.
 pub fn for_all(
     cases: u32,
-    percent: u32,
-    build: impl Fn(&mut Case) -> Result<()>,
-    property: impl Fn(&Case) -> Result<bool, TestCaseError>,
+    generate: impl Fn(&mut Case) -> Result<()>,
+    property: impl Fn(&Case) -> TestCaseResult,
 ) {
-    let outcome = |useful| if useful { Outcome::Accepted } else { Outcome::Declined };
-    for_all_covering(cases, Coverage::Percent(percent), build, |case| property(case).map(outcome));
+    for_all_covering(cases, Coverage::Percent(100), generate, |case| {
+        property(case).map(|()| Outcome::Accepted)
+    });
 }
 
-/// Like [`for_all`], for a property that says what a backend did with each case.
+/// Like [`for_all`], for a property that says whether a backend accepted each case. The test also fails if the
+/// accepted cases do not meet `coverage`.
 pub fn for_all_covering(
     cases: u32,
     coverage: Coverage,
-    build: impl Fn(&mut Case) -> Result<()>,
+    generate: impl Fn(&mut Case) -> Result<()>,
     property: impl Fn(&Case) -> Result<Outcome, TestCaseError>,
 ) {
     let config = contextualize_config(ProptestConfig {
@@ -63,7 +73,7 @@ pub fn for_all_covering(
     let outcomes = RefCell::new(Vec::new());
     let strategy = Choices::strategy().prop_map(|choices| {
         let mut case = Case::new(choices);
-        build(&mut case).unwrap_or_else(|error| panic!("the case is invalid: {error}\n{case:?}"));
+        generate(&mut case).unwrap_or_else(|error| panic!("the case is invalid: {error}\n{case:?}"));
         case
     });
     let test = |case| property(&case).map(|outcome| outcomes.borrow_mut().push(outcome));
@@ -76,31 +86,38 @@ pub fn for_all_covering(
 }
 
 /// A backend under test, and what to call it in a failure.
-pub type Subject = (String, Arc<dyn Backend>);
+pub struct Subject {
+    pub name: String,
+    pub backend: Arc<dyn Backend>,
+}
 
-/// Holds when each backend agrees with the reference. Says whether all of them could run the case.
+/// The property that each backend agrees with the reference. The outcome is `Declined` if any cannot run the case.
 ///
-/// One that declines a layer gets a second chance through the runtime, which may widen or decompose it.
+/// Each backend runs the case twice, with other rubbish in its buffers and on other numbers of threads, and must give
+/// exactly the same both times. One that declines a layer gets a second chance through the runtime, which may widen
+/// or decompose it.
 pub fn agrees_with_reference(subjects: &[Subject], case: &Case) -> Result<Outcome, TestCaseError> {
     let expected = case.expected()?;
     let mut outcome = if case.has_work() { Outcome::Accepted } else { Outcome::NothingToRun };
-    for subject @ (name, backend) in subjects {
+    for subject @ Subject { name, backend } in subjects {
         if !case.is_supported(&**backend) {
-            match engine(case, &[subject], false) {
+            match engine(case, &[subject], Passes::Off) {
                 Err(inferrite_runtime::Error::Unsupported { .. }) => outcome = Outcome::Declined,
                 engine => check_engine(name, &engine?, case, &expected)?,
             }
             continue;
         }
-        let run = |byte, at_end, threads| {
-            let poisoned = Poisoned { inner: &**backend, byte, at_end };
+        let run = |poison, threads| {
+            let poisoned = Poisoned { inner: &**backend, poison };
             interpret(&case.graph, &case.feeds, &poisoned, case.precision, threads)
                 .map_err(|error| TestCaseError::fail(format!("{name}: {error}")))
         };
-        let found = run(0xff, true, 1)?;
-        case.tolerance.check(name, &found, &expected)?;
-        let threaded = format!("{name} on {} threads, against itself on one", case.threads);
-        Tolerance::EXACT.check(&threaded, &run(0x5a, false, case.threads)?, &found)?;
+        // Bytes of 0xff are NaN in every float type.
+        let on_one_thread = run(Poison { byte: 0xff, guard: GuardSide::End }, 1)?;
+        case.tolerance.check(name, &on_one_thread, &expected)?;
+        let on_several = run(Poison { byte: 0x5a, guard: GuardSide::Start }, case.threads)?;
+        let comparison = format!("{name} on {} threads, against itself on one", case.threads);
+        Tolerance::EXACT.check(&comparison, &on_several, &on_one_thread)?;
     }
     Ok(outcome)
 }

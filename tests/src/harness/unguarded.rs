@@ -1,9 +1,9 @@
-//! What stands for guard pages on systems without `mmap`.
+//! The functions of `guard.rs` without any guard pages, for systems that have no `mmap`.
 
 use inferrite_core::Result;
 use inferrite_core::backend::{Buffers, Executor, Workload};
 
-pub fn allocating<T>(make: impl FnOnce() -> T) -> T {
+pub fn with_guarded_allocations<T>(make: impl FnOnce() -> T) -> T {
     make()
 }
 
@@ -11,7 +11,7 @@ pub fn run(
     workload: &dyn Workload,
     buffers: Buffers<'_, '_>,
     executor: &dyn Executor,
-    _: bool,
+    _side: super::GuardSide,
 ) -> Result<()> {
     workload.run(buffers, executor)
 }

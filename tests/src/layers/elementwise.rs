@@ -1,4 +1,4 @@
-//! Functions of single elements, and conversions.
+//! Generators of elementwise layers: functions, comparisons and conversions.
 
 use inferrite_core::layer::{BinaryOp, CompareOp, UnaryOp};
 use inferrite_core::{DataType, ElementType, Layer, Quantization, Result};
@@ -8,17 +8,53 @@ use crate::harness::{Case, Kind, Tolerance, Values};
 /// The functions that follow a product in real models.
 pub const ACTIVATIONS: [UnaryOp; 11] = {
     use UnaryOp::*;
-    let (hard_sigmoid, leaky) = (HardSigmoid { alpha: 0.2, beta: 0.5 }, LeakyRelu { alpha: 0.1 });
-    let (relu, relu6, clamp) = (UnaryOp::RELU, UnaryOp::RELU6, Clamp { min: -1.0, max: 1.0 });
-    [relu, relu6, clamp, HardSwish, hard_sigmoid, leaky, Sigmoid, Silu, Tanh, Gelu, GeluTanh]
+    [
+        UnaryOp::RELU,
+        UnaryOp::RELU6,
+        Clamp { min: -1.0, max: 1.0 },
+        HardSwish,
+        HardSigmoid { alpha: 0.2, beta: 0.5 },
+        LeakyRelu { alpha: 0.1 },
+        Sigmoid,
+        Silu,
+        Tanh,
+        Gelu,
+        GeluTanh,
+    ]
 };
 
 const OTHER_FUNCTIONS: [UnaryOp; 27] = {
     use UnaryOp::*;
-    let (crossed, linear) = (Clamp { min: 2.0, max: -1.0 }, Linear { scale: -1.5, offset: 0.25 });
+    let crossed_clamp = Clamp { min: 2.0, max: -1.0 };
+    let linear = Linear { scale: -1.5, offset: 0.25 };
     [
-        Abs, Neg, Sign, Square, crossed, Floor, Ceil, Round, Sqrt, Rsqrt, Reciprocal, Exp, Log, Sin, Cos,
-        Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Erf, Softplus, linear,
+        Abs,
+        Neg,
+        Sign,
+        Square,
+        crossed_clamp,
+        Floor,
+        Ceil,
+        Round,
+        Sqrt,
+        Rsqrt,
+        Reciprocal,
+        Exp,
+        Log,
+        Sin,
+        Cos,
+        Tan,
+        Asin,
+        Acos,
+        Atan,
+        Sinh,
+        Cosh,
+        Asinh,
+        Acosh,
+        Atanh,
+        Erf,
+        Softplus,
+        linear,
     ]
 };
 
@@ -28,18 +64,19 @@ pub fn unary(case: &mut Case, kind: Kind) -> Result<()> {
         Kind::Integer => case.pick(&[Abs, Neg, Sign, Square, Not, Clamp { min: -3.0, max: 7.0 }]),
         _ => case.pick(&[&ACTIVATIONS[..], &OTHER_FUNCTIONS, &[Elu { alpha: 0.7 }]].concat()),
     };
-    let size = match op {
+    let magnitude = match op {
         Asin | Acos | Atanh | Tan => 1.25,
         _ if matches!(kind, Kind::Q8 | Kind::Q16 | Kind::Half) => 4.0,
         _ => case.pick(&[4.0, 4.0, 0.01, 12.0, 80.0]),
     };
     let values = match op {
-        Sign | Floor | Ceil | Round => Values::HostileCoarse(size, Values::NOT_FINITE),
-        // These are zero times infinity at the negative end.
-        Silu | Gelu | GeluTanh | HardSwish => Values::Hostile(size, &[f64::NAN, f64::INFINITY]),
-        _ => Values::Hostile(size, Values::NOT_FINITE),
+        Sign | Floor | Ceil | Round => Values::HostileCoarse(magnitude, Values::NOT_FINITE),
+        // These get no -∞, where they are zero times infinity and backends may differ.
+        Silu | Gelu | GeluTanh | HardSwish => Values::Hostile(magnitude, &[f64::NAN, f64::INFINITY]),
+        _ => Values::Hostile(magnitude, Values::NOT_FINITE),
     };
-    let (mut element, dims) = (case.element(kind, size)?, case.dims(0));
+    let mut element = case.element(kind, magnitude)?;
+    let dims = case.dims(0);
     if op == Not && case.flag() {
         element = DataType::Bool.into();
     }
@@ -55,7 +92,7 @@ pub fn unary(case: &mut Case, kind: Kind) -> Result<()> {
     })
 }
 
-/// Extents for two operands, either of which may be the one that repeats.
+/// The shapes of two operands, either or both of which may be broadcast.
 fn operand_dims(case: &mut Case) -> [Vec<usize>; 2] {
     let dims = case.dims(0);
     let other = case.broadcastable(&dims);
@@ -85,11 +122,11 @@ pub fn binary(case: &mut Case, kind: Kind) -> Result<()> {
     if matches!(op, And | Or | Xor) && case.flag() {
         element = DataType::Bool.into();
     }
-    let size = case.pick(&[2.0, 2.0, 0.1, 9.0]);
-    let (other, constant) =
-        (case.similar(&element, size)?, case.pick(&[None, None, Some(1), Some(1), Some(0)]));
-    let a = case.operand(constant == Some(0), &element, &left, values)?;
-    let b = case.operand(constant == Some(1), &other, &right, values)?;
+    let magnitude = case.pick(&[2.0, 2.0, 0.1, 9.0]);
+    let other = case.similar(&element, magnitude)?;
+    let constant_operand = case.pick(&[None, None, Some(1), Some(1), Some(0)]);
+    let a = case.operand(constant_operand == Some(0), &element, &left, values)?;
+    let b = case.operand(constant_operand == Some(1), &other, &right, values)?;
     case.compute(op, [a, b], 4.0)?;
     case.finish(if matches!(op, Pow | Atan2) { Tolerance::FUNCTION } else { Tolerance::ROUNDING })
 }
@@ -98,18 +135,23 @@ pub fn compare(case: &mut Case, kind: Kind) -> Result<()> {
     use CompareOp::*;
     case.exact_scales = true;
     let op = case.pick(&[Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual]);
-    let ([left, right], element) = (operand_dims(case), case.element(kind, 2.0)?);
-    let (other, values) = (case.similar(&element, 2.0)?, Values::HostileCoarse(2.0, Values::NOT_FINITE));
+    let [left, right] = operand_dims(case);
+    let element = case.element(kind, 2.0)?;
+    let other = case.similar(&element, 2.0)?;
+    let values = Values::HostileCoarse(2.0, Values::NOT_FINITE);
     let operands = [case.input(&element, &left, values)?, case.any_operand(&other, &right, values)?];
     case.graph.layer(op, operands)?;
     case.finish(Tolerance::EXACT)
 }
 
 pub fn select(case: &mut Case, kind: Kind) -> Result<()> {
-    let ([left, right], element) = (operand_dims(case), case.element(kind, 2.0)?);
-    let (dims, values) = (case.broadcastable(&left), Values::Hostile(99.0, Values::NOT_FINITE));
+    let [left, right] = operand_dims(case);
+    let element = case.element(kind, 2.0)?;
+    let dims = case.broadcastable(&left);
+    let values = Values::Hostile(99.0, Values::NOT_FINITE);
     let condition = case.input(&DataType::Bool.into(), &dims, Values::UNIT)?;
-    let (a, b) = (case.any_operand(&element, &left, values)?, case.any_operand(&element, &right, values)?);
+    let a = case.any_operand(&element, &left, values)?;
+    let b = case.any_operand(&element, &right, values)?;
     case.graph.layer(Layer::Select, [condition, a, b])?;
     case.finish(Tolerance::EXACT)
 }
@@ -117,34 +159,46 @@ pub fn select(case: &mut Case, kind: Kind) -> Result<()> {
 pub fn cast(case: &mut Case, _: Kind) -> Result<()> {
     use DataType::*;
     let types = [&[F32, F32, F32, F32, F16, I32, I64, Bool], &DataType::ALL[..]].concat();
-    let (from, to, dims) = (case.pick(&types), case.pick(&types), case.dims(0));
-    let size = case.pick(&[3.0, 300.0, 1e5, 1e10]);
-    let x = case.input(&from.into(), &dims, Values::Hostile(size, Values::NOT_FINITE))?;
+    let from = case.pick(&types);
+    let to = case.pick(&types);
+    let dims = case.dims(0);
+    let magnitude = case.pick(&[3.0, 300.0, 1e5, 1e10]);
+    let x = case.input(&from.into(), &dims, Values::Hostile(magnitude, Values::NOT_FINITE))?;
     case.graph.layer(Layer::Cast(to), [x])?;
     // Wide types may reach a 16-bit float through `f32`, and so be rounded twice.
-    let twice = from.size() >= 4 && from != F32 && matches!(to, F16 | BF16);
-    case.finish(if twice { Tolerance::ROUNDING } else { Tolerance::EXACT })
+    let may_round_twice = from.size() >= 4 && from != F32 && matches!(to, F16 | BF16);
+    case.finish(if may_round_twice { Tolerance::ROUNDING } else { Tolerance::EXACT })
 }
 
-/// A quantized type for a tensor of these extents, sometimes with a scale for each index of an axis.
-fn stored(case: &mut Case, kind: Kind, dims: &[usize]) -> Result<ElementType> {
-    let (element, axis) = (case.element(kind, 2.0)?, case.below(dims.len()));
-    let (Some(&count @ 2..=2000), true) = (dims.get(axis), case.one_in(5)) else { return Ok(element) };
-    let (scale, zero) = (case.scale(element.dtype, 2.0), case.zero_point(element.dtype));
+/// A quantized type for a tensor of this shape, sometimes with a scale for each index of an axis.
+fn maybe_per_axis(case: &mut Case, kind: Kind, dims: &[usize]) -> Result<ElementType> {
+    let element = case.element(kind, 2.0)?;
+    let axis = case.below(dims.len());
+    let count = dims.get(axis).copied().unwrap_or(0);
+    if !case.one_in(5) || !(2..=2000).contains(&count) {
+        return Ok(element);
+    }
+    let scale = case.scale(element.dtype, 2.0);
+    let zero = case.zero_point(element.dtype);
     let scales: Vec<_> = (0..count).map(|at| scale * (1 + at % 3) as f32).collect();
+    // Flipping low bits varies the zero point, and keeps it within its type.
     let zero_points: Vec<_> = (0..count).map(|at| zero ^ (at as i32 % 4)).collect();
     Ok(ElementType::quantized(element.dtype, Quantization::per_axis(axis, &scales, &zero_points)?))
 }
 
 pub fn quantize(case: &mut Case, kind: Kind) -> Result<()> {
     case.exact_scales = case.one_in(3);
-    let (dims, from) =
-        (case.dims(0), case.pick(&[Kind::F32, Kind::F32, Kind::F32, Kind::Q8, Kind::Half, kind]));
-    let (from, to) = (case.element(from, 2.0)?, stored(case, kind, &dims)?);
+    let dims = case.dims(0);
+    let from = case.pick(&[Kind::F32, Kind::F32, Kind::F32, Kind::Q8, Kind::Half, kind]);
+    let from = case.element(from, 2.0)?;
+    let to = maybe_per_axis(case, kind, &dims)?;
     let x = case.input(&from, &dims, Values::Hostile(3.0, Values::NOT_FINITE))?;
-    if let (Some(grid), DataType::F32, true) = (&to.quantization, from.dtype, case.flag()) {
-        // Beside a tie, multiplying by the reciprocal gives another result than dividing.
-        let half_step = grid.scale(0) / 2.0;
+    if case.flag()
+        && from.dtype == DataType::F32
+        && let Some(quantization) = &to.quantization
+    {
+        // Move the inputs to ties, where multiplying by the reciprocal of the scale gives another result than dividing.
+        let half_step = quantization.scale(0) / 2.0;
         case.feeds[0].values_mut::<f32>()?.iter_mut().for_each(|x| *x = (*x / half_step).round() * half_step);
     }
     case.graph.layer(Layer::Quantize(to), [x])?;
@@ -152,8 +206,10 @@ pub fn quantize(case: &mut Case, kind: Kind) -> Result<()> {
 }
 
 pub fn dequantize(case: &mut Case, kind: Kind) -> Result<()> {
-    let (dims, to) = (case.dims(0), case.pick(&[Kind::F32, Kind::F32, Kind::F32, Kind::Half]));
-    let (from, to) = (stored(case, kind, &dims)?, case.element(to, 1.0)?);
+    let dims = case.dims(0);
+    let to = case.pick(&[Kind::F32, Kind::F32, Kind::F32, Kind::Half]);
+    let from = maybe_per_axis(case, kind, &dims)?;
+    let to = case.element(to, 1.0)?;
     let x = case.input(&from, &dims, Values::UNIT)?;
     case.graph.layer(Layer::Dequantize(to.dtype), [x])?;
     case.finish(Tolerance::EXACT)

@@ -1,49 +1,64 @@
-//! Windows, pooling and resizing.
+//! Generators of the layers that pool, resize and sample images, and of the windows that convolutions share with them.
 
-use inferrite_core::Result;
 use inferrite_core::layer::{
-    Coordinates, Interpolation, Padding, Pool, PoolKind, Resize, ResizeAxis, Rounding, Window,
+    Coordinates, GridSample, Interpolation, Outside, Padding, Pool, PoolKind, Resize, ResizeAxis, RoiAlign,
+    Rounding, Sampling, Window,
 };
+use inferrite_core::{DataType, Result};
 
 use crate::harness::{Case, Kind, Tolerance, Values};
 
-/// Spatial extents with about `pixels` positions at most, a kernel, and a way to slide it that fits them.
-pub fn sliding(case: &mut Case, pixels: usize) -> (Vec<usize>, Vec<usize>, Window) {
+/// The size of an image, and a kernel that fits it, with a way to slide it.
+pub struct SlidingWindow {
+    /// The image's size along each spatial axis.
+    pub spatial: Vec<usize>,
+    pub kernel: Vec<usize>,
+    pub window: Window,
+}
+
+/// A window over an image of one to three spatial axes, and of about `pixels` pixels at max_side.
+pub fn sliding_window(case: &mut Case, pixels: usize) -> SlidingWindow {
     let rank = case.pick(&[2, 2, 2, 2, 2, 2, 1, 3]);
-    let regular = !case.one_in(3);
-    let mut per_axis = |usual: &[usize], unusual: &[usize]| match regular {
-        true => vec![case.pick(usual); rank],
-        false => (0..rank).map(|_| case.pick(unusual)).collect(),
+    // Most windows are the same along every axis, with the settings that real models have and kernels specialize in.
+    let is_usual = !case.one_in(3);
+    let mut per_axis = |usual: &[usize], unusual: &[usize]| {
+        if is_usual { vec![case.pick(usual); rank] } else { (0..rank).map(|_| case.pick(unusual)).collect() }
     };
-    let kernel = per_axis(&[1, 1, 3, 3, 3, 3, 5, 7, 2][..if rank == 3 { 4 } else { 9 }], &[1, 2, 3, 4]);
+    let usual_kernels: &[usize] = if rank == 3 { &[1, 1, 3, 3] } else { &[1, 1, 3, 3, 3, 3, 5, 7, 2] };
+    let kernel = per_axis(usual_kernels, &[1, 2, 3, 4]);
     let strides = per_axis(&[1, 1, 2], &[1, 1, 2, 3]);
     let dilations = per_axis(&[1, 1, 1, 1, 1, 1, 2], &[1, 1, 2, 3]);
-    let amounts: Vec<_> = kernel.iter().map(|&taps| [(); 2].map(|()| case.below(taps + 1))).collect();
+    let amounts: Vec<_> = kernel.iter().map(|&taps| [case.below(taps + 1), case.below(taps + 1)]).collect();
     let explicit = Padding::Explicit(amounts.clone());
     let padding =
         case.pick(&[Padding::Valid, Padding::SameUpper, Padding::SameUpper, Padding::SameLower, explicit]);
     let mut spatial = case.dims_within(rank, pixels);
-    for (axis, extent) in spatial.iter_mut().enumerate() {
+    // The padded image must hold at least one window.
+    for (axis, size) in spatial.iter_mut().enumerate() {
         let span = (kernel[axis] - 1) * dilations[axis] + 1;
-        *extent = match padding {
-            Padding::Valid => span.max(*extent),
-            Padding::Explicit(_) => span.saturating_sub(amounts[axis].iter().sum()).max(*extent),
-            Padding::SameUpper | Padding::SameLower => *extent,
+        *size = match padding {
+            Padding::Valid => span.max(*size),
+            Padding::Explicit(_) => span.saturating_sub(amounts[axis].iter().sum()).max(*size),
+            Padding::SameUpper | Padding::SameLower => *size,
         };
     }
-    (spatial, kernel, Window { strides, dilations, padding })
+    SlidingWindow { spatial, kernel, window: Window { strides, dilations, padding } }
 }
 
 pub fn pool(case: &mut Case, kind: Kind) -> Result<()> {
     let large = case.large();
-    let (spatial, mut kernel, mut window) = sliding(case, if large { 900 } else { 100 });
+    let SlidingWindow { spatial, mut kernel, mut window } =
+        sliding_window(case, if large { 900 } else { 100 });
     if case.one_in(8) {
-        (kernel, window) = (spatial.clone(), Window::new(&window.strides, Padding::Valid));
+        // A global pool.
+        kernel = spatial.clone();
+        window = Window::new(&window.strides, Padding::Valid);
     }
     let op = case.pick(&[PoolKind::Max, PoolKind::Max, PoolKind::Average, PoolKind::Average, PoolKind::L2]);
     let layer = Pool { kind: op, kernel, window, round_up: case.one_in(4), count_padding: case.flag() };
-    let dims =
-        [&[case.pick(&[1, 1, 2])], &spatial[..], &[case.extent(if large { 140 } else { 70 })]].concat();
+    let batch = case.pick(&[1, 1, 2]);
+    let channels = case.extent(if large { 140 } else { 70 });
+    let dims = [&[batch], &spatial[..], &[channels]].concat();
     let values = Values::Hostile(2.0, if op == PoolKind::Max { Values::NOT_FINITE } else { &[] });
     let element = case.element(kind, 2.0)?;
     let x = case.input(&element, &dims, values)?;
@@ -54,23 +69,26 @@ pub fn pool(case: &mut Case, kind: Kind) -> Result<()> {
 pub fn resize(case: &mut Case, kind: Kind) -> Result<()> {
     use Coordinates::*;
     let rounding = case.pick(&[Rounding::Floor, Rounding::HalfDown, Rounding::HalfUp, Rounding::Ceil]);
-    let (nearest, linear) = (Interpolation::Nearest(rounding), Interpolation::Linear);
+    let nearest = Interpolation::Nearest(rounding);
+    let linear = Interpolation::Linear;
     let interpolation = case.pick(&[nearest, nearest, linear, linear, linear, Interpolation::Cubic(-0.75)]);
     let stepped = Stepped { align_corners: case.one_in(2), half_pixel: case.one_in(2) };
-    let coordinates = match case.one_in(4) {
-        false => case.pick(&[Asymmetric, HalfPixel, AlignCorners, stepped]),
-        true => case.pick(&[PixelCenter, PytorchHalfPixel, HalfPixelSymmetric, Crop(-0.2, 0.9)]),
+    let coordinates = if case.one_in(4) {
+        case.pick(&[PixelCenter, PytorchHalfPixel, HalfPixelSymmetric, Crop(-0.2, 0.9)])
+    } else {
+        case.pick(&[Asymmetric, HalfPixel, AlignCorners, stepped])
     };
-    let most = if case.large() { 30 } else { 9 };
-    let mut dims = vec![case.pick(&[1, 1, 2]), case.range(1..=most), case.range(1..=most), case.extent(36)];
+    let max_side = if case.large() { 30 } else { 9 };
+    let mut dims =
+        vec![case.pick(&[1, 1, 2]), case.range(1..=max_side), case.range(1..=max_side), case.extent(36)];
     let resized: &[usize] = case.pick(&[&[1, 2][..], &[1, 2], &[1, 2], &[1, 2], &[2, 3], &[1], &[0, 2, 1]]);
     dims.truncate(if resized.len() == 1 { case.range(2..=4) } else { 4 });
     let axes = resized.iter().map(|&axis| {
-        let (any, scale) =
-            (case.range(1..=2 * most), case.pick(&[None, None, None, Some(2.0), Some(1.5), Some(1.2)]));
+        let any_len = case.range(1..=2 * max_side);
+        let scale = case.pick(&[None, None, None, Some(2.0), Some(1.5), Some(1.2)]);
         let len = match scale {
             Some(scale) => (dims[axis] as f32 * scale) as usize,
-            None => case.pick(&[2 * dims[axis], any]),
+            None => case.pick(&[2 * dims[axis], any_len]),
         };
         ResizeAxis { axis, len, scale, coordinates }
     });
@@ -81,4 +99,42 @@ pub fn resize(case: &mut Case, kind: Kind) -> Result<()> {
     let x = case.input(&element, &dims, Values::within(2.0))?;
     if case.one_in(3) { case.compute(layer, [x], 2.0) } else { case.graph.layer(layer, [x]) }?;
     case.finish(Tolerance::FUNCTION.with_terms(2.0))
+}
+
+pub fn grid_sample(case: &mut Case, kind: Kind) -> Result<()> {
+    let layer = GridSample {
+        interpolation: case.pick(&[Sampling::Linear, Sampling::Nearest, Sampling::Cubic]),
+        outside: case.pick(&[Outside::Zeros, Outside::Border, Outside::Reflection]),
+        align_corners: case.flag(),
+    };
+    let rank = case.pick(&[2, 2, 1, 3]);
+    let spatial = case.dims_within(rank, 60);
+    let channels = case.extent(20);
+    let x = super::images(case, kind, &spatial, channels)?;
+    let grid_dims = [&case.dims_of(x)[..1], &case.dims_within(rank, 40), &[rank]].concat();
+    // The image reaches from -1 to 1, so some points lie outside it.
+    let grid = case.any_operand(&case.element_of(x), &grid_dims, Values::within(1.5))?;
+    case.graph.layer(layer, [x, grid])?;
+    case.finish(Tolerance::FUNCTION.with_terms(4.0))
+}
+
+pub fn roi_align(case: &mut Case, kind: Kind) -> Result<()> {
+    let layer = RoiAlign {
+        output: [case.range(1..=4), case.range(1..=4)],
+        sampling_ratio: case.below(3),
+        spatial_scale: case.pick(&[1.0, 0.5]),
+        half_pixel: case.flag(),
+        max: case.one_in(4),
+    };
+    let spatial = case.dims_within(2, 100);
+    let channels = case.extent(20);
+    let x = super::images(case, kind, &spatial, channels)?;
+    let count = case.range(1..=5);
+    let last_image = case.dims_of(x)[0] - 1;
+    // Some regions reach outside the image, and some end before they start.
+    let regions = case.any_operand(&case.element_of(x), &[count, 4], Values::Between(-2.0, 12.0))?;
+    let images =
+        case.any_operand(&DataType::I64.into(), &[count], Values::Between(0.0, last_image as f64 + 0.4))?;
+    case.graph.layer(layer, [x, regions, images])?;
+    case.finish(Tolerance::FUNCTION.with_terms(4.0))
 }

@@ -1,8 +1,11 @@
-//! Generators of random layers. Each fills a [`Case`](crate::harness::Case) with one, in types of a given kind.
+//! Generators of random layers. Each fills a [`Case`] with one layer and its operands, in types of a given [`Kind`].
 //!
-//! Real values stay near 1 throughout, so that grids are used well and one tolerance fits every size.
+//! Real values stay near 1 throughout, so that quantized types use their range well and one tolerance fits every size.
+//! The public functions that return a value add a part of a case, and serve the generators of larger graphs too.
 
+mod catalog;
 mod chains;
+mod detection;
 mod elementwise;
 mod images;
 mod indexing;
@@ -11,9 +14,15 @@ mod products;
 mod reductions;
 
 pub use chains::*;
+pub use detection::*;
 pub use elementwise::*;
 pub use images::*;
 pub use indexing::*;
 pub use movement::*;
 pub use products::*;
 pub use reductions::*;
+
+use crate::harness::{Case, Kind};
+
+/// Fills a case with one layer, or one chain of them.
+pub type Generator = fn(&mut Case, Kind) -> inferrite_core::Result<()>;

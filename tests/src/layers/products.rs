@@ -1,53 +1,74 @@
-//! Convolutions, matrix products and attention.
+//! Generators of convolutions, matrix products and attention.
 
 use inferrite_core::layer::{Attention, Conv, DynamicRange, MatMul, Padding, TransposeConv, Window};
 use inferrite_core::{DataType, ElementType, Layer, Quantization, Result, Tensor, TensorInfo, ValueId};
 
-use super::images::sliding;
+use super::{SlidingWindow, sliding_window};
 use crate::harness::{Case, Kind, Tolerance, Values};
 
-/// The weights of a product: their extents, the axis of its outputs, and the length of each sum.
-pub struct Weights<'a> {
-    pub dims: &'a [usize],
-    pub axis: usize,
-    pub depth: usize,
-    pub constant: bool,
+/// What [`product`] needs to know to make a layer's weights.
+struct Weights<'a> {
+    dims: &'a [usize],
+    /// The axis of the output channels.
+    axis: usize,
+    /// The number of terms in each sum.
+    depth: usize,
+    /// Whether they and the bias are constants, which backends pack ahead of a run.
+    constant: bool,
 }
 
-/// Adds a product of `x`, with weights and a bias that keep its results near 1.
-pub fn product(case: &mut Case, kind: Kind, layer: Layer, x: ValueId, shape: Weights) -> Result<ValueId> {
-    let (input, channels) = (case.element_of(x), shape.dims[shape.axis]);
-    let size = (3.0 / shape.depth.max(1) as f64).sqrt();
-    let element = match kind {
-        Kind::Q8 | Kind::Q16 | Kind::Dynamic => weight_grid(case, input.dtype, &shape, size)?,
-        _ => input.clone(),
+/// Adds a product of `x`, with weights and mostly a bias, which keep its results near 1.
+fn product(case: &mut Case, kind: Kind, layer: Layer, x: ValueId, weights: Weights) -> Result<ValueId> {
+    let input_type = case.element_of(x);
+    // Uniform weights of this magnitude have a variance of `1 / depth`.
+    let magnitude = (3.0 / weights.depth.max(1) as f64).sqrt();
+    let weight_type = match kind {
+        Kind::Q8 | Kind::Q16 | Kind::Dynamic => {
+            quantized_weight_type(case, input_type.dtype, &weights, magnitude)?
+        }
+        _ => input_type.clone(),
     };
-    let values = if kind == Kind::Integer { Values::Hostile(20.0, &[]) } else { Values::within(size) };
-    let weights = case.operand(shape.constant, &element, shape.dims, values)?;
-    let (bias_type, bias_size) = match (&input.quantization, &element.quantization) {
+    let values = if kind == Kind::Integer { Values::Hostile(20.0, &[]) } else { Values::within(magnitude) };
+    let filter = case.operand(weights.constant, &weight_type, weights.dims, values)?;
+    let (bias_type, bias_magnitude) = match (&input_type.quantization, &weight_type.quantization) {
+        // An integer bias counts in units of the product of the two scales.
         (Some(a), Some(b)) => {
             let dtype = if kind == Kind::Q16 && !case.one_in(4) { DataType::I64 } else { DataType::I32 };
             (dtype.into(), f64::from(a.scale(0) * b.scale(0)).recip())
         }
-        _ => (input, if kind == Kind::Integer { 50.0 } else { 1.0 }),
+        _ => (input_type, if kind == Kind::Integer { 50.0 } else { 1.0 }),
     };
-    let bias = (!case.one_in(4))
-        .then(|| case.operand(shape.constant, &bias_type, &[channels], Values::within(bias_size)))
-        .transpose()?;
-    case.compute(layer, [Some(x), Some(weights), bias], 4.0)
+    let channels = weights.dims[weights.axis];
+    let bias = if case.one_in(4) {
+        None
+    } else {
+        Some(case.operand(weights.constant, &bias_type, &[channels], Values::within(bias_magnitude))?)
+    };
+    case.compute(layer, [Some(x), Some(filter), bias], 4.0)
 }
 
-/// Symmetric `i8` mostly, with a scale for each output or one for all; sometimes with zero points, or `u8`.
-fn weight_grid(case: &mut Case, input: DataType, shape: &Weights, size: f64) -> Result<ElementType> {
-    let unsigned = case.one_in(if input == DataType::U8 { 2 } else { 12 });
-    let dtype = if unsigned { DataType::U8 } else { DataType::I8 };
-    let count = if case.one_in(if unsigned { 4 } else { 2 }) { shape.dims[shape.axis].max(1) } else { 1 };
-    let (scale, zero) = (case.scale(dtype, size), case.zero_point(dtype));
-    let (offset, mut noise) = (unsigned || case.one_in(6), case.noise());
-    let spread = |unit: f64| if case.exact_scales { unit.round() } else { unit };
-    let scales: Vec<_> = (0..count).map(|_| scale * (1.0 - 0.75 * spread(noise())) as f32).collect();
-    let zero_points: Vec<_> = (0..count).map(|at| if offset { zero ^ (at as i32 % 8) } else { 0 }).collect();
-    Ok(ElementType::quantized(dtype, Quantization::per_axis(shape.axis, &scales, &zero_points)?))
+/// Symmetric `i8` mostly, with a scale for each output channel or one for all; sometimes with zero points, or `u8`.
+fn quantized_weight_type(
+    case: &mut Case,
+    input: DataType,
+    weights: &Weights,
+    magnitude: f64,
+) -> Result<ElementType> {
+    let is_unsigned = case.one_in(if input == DataType::U8 { 2 } else { 12 });
+    let dtype = if is_unsigned { DataType::U8 } else { DataType::I8 };
+    let is_per_channel = case.one_in(if is_unsigned { 4 } else { 2 });
+    let count = if is_per_channel { weights.dims[weights.axis].max(1) } else { 1 };
+    let scale = case.scale(dtype, magnitude);
+    let zero_point = case.zero_point(dtype);
+    let is_asymmetric = is_unsigned || case.one_in(6);
+    let mut noise = case.noise();
+    // Each channel has from a quarter of the scale to all of it. For exact scales, it has one of those two.
+    let mut share = || 1.0 - 0.75 * if case.exact_scales { noise().round() } else { noise() };
+    let scales: Vec<_> = (0..count).map(|_| scale * share() as f32).collect();
+    // Flipping low bits varies the zero point, and keeps it within its type.
+    let zero_points: Vec<_> =
+        (0..count).map(|channel| if is_asymmetric { zero_point ^ (channel as i32 % 8) } else { 0 }).collect();
+    Ok(ElementType::quantized(dtype, Quantization::per_axis(weights.axis, &scales, &zero_points)?))
 }
 
 /// Adds a convolution of `x` to `outputs` channels.
@@ -61,25 +82,28 @@ pub fn convolve(
 ) -> Result<ValueId> {
     let per_group = case.dims_of(x)[kernel.len() + 1] / conv.groups;
     let dims = &[&[outputs], kernel, &[per_group]].concat();
-    let (depth, constant) = (dims[1..].iter().product(), !case.one_in(16));
+    let depth = dims[1..].iter().product();
+    let constant = !case.one_in(16);
     product(case, kind, conv.into(), x, Weights { dims, axis: 0, depth, constant })
 }
 
 /// Adds an input of channels-last images.
 pub fn images(case: &mut Case, kind: Kind, spatial: &[usize], channels: usize) -> Result<ValueId> {
-    let (batch, element) = (case.pick(&[1, 1, 1, 2, 3]), case.element(kind, 2.0)?);
+    let batch = case.pick(&[1, 1, 1, 2, 3]);
+    let element = case.element(kind, 2.0)?;
     case.input(&element, &[&[batch], spatial, &[channels]].concat(), Values::UNIT)
 }
 
 /// Adds an input and any convolution of it but a depthwise one.
 pub fn dense_conv(case: &mut Case, kind: Kind) -> Result<ValueId> {
     let large = case.large();
-    let (spatial, kernel, window) = sliding(case, if large { 400 } else { 80 });
+    let SlidingWindow { spatial, kernel, window } = sliding_window(case, if large { 400 } else { 80 });
     let groups = case.pick(&[1, 1, 1, 1, 1, 2, 3]);
     let work = spatial.iter().chain(&kernel).product::<usize>() * groups;
-    let room = (if large { 3_000_000 } else { 150_000 } / work).max(4);
-    let per_group = if case.one_in(6) { 3 } else { case.extent((2 * room.isqrt()).min(600)) };
-    let outputs = case.extent((room / per_group).min(300));
+    // The limit on input times output channels, which keeps the reference quick.
+    let budget = (if large { 3_000_000 } else { 150_000 } / work).max(4);
+    let per_group = if case.one_in(6) { 3 } else { case.extent((2 * budget.isqrt()).min(600)) };
+    let outputs = case.extent((budget / per_group).min(300));
     let x = images(case, kind, &spatial, per_group * groups)?;
     convolve(case, kind, x, Conv { window, groups }, &kernel, outputs * groups)
 }
@@ -87,8 +111,9 @@ pub fn dense_conv(case: &mut Case, kind: Kind) -> Result<ValueId> {
 /// Adds an input and a depthwise convolution of it.
 pub fn depthwise_conv(case: &mut Case, kind: Kind) -> Result<ValueId> {
     let large = case.large();
-    let (spatial, kernel, window) = sliding(case, if large { 900 } else { 120 });
-    let (groups, multiplier) = (case.extent(if large { 200 } else { 70 }), case.pick(&[1, 1, 1, 1, 2, 3]));
+    let SlidingWindow { spatial, kernel, window } = sliding_window(case, if large { 900 } else { 120 });
+    let groups = case.extent(if large { 200 } else { 70 });
+    let multiplier = case.pick(&[1, 1, 1, 1, 2, 3]);
     let x = images(case, kind, &spatial, groups)?;
     convolve(case, kind, x, Conv { window, groups }, &kernel, groups * multiplier)
 }
@@ -102,25 +127,23 @@ pub fn matrix_product(case: &mut Case, kind: Kind) -> Result<ValueId> {
         dynamic_range: case.pick(&[DynamicRange::PerRow, DynamicRange::PerTensor]),
     };
     let batch: Vec<_> = (0..case.pick(&[0, 0, 1, 1, 2, 3])).map(|_| case.range(1..=3)).collect();
-    let room = if case.large() { 4_000_000 } else { 60_000 } / batch.iter().product::<usize>();
-    let m = if case.one_in(5) { 1 } else { case.extent(room.isqrt().min(300) / 2) };
-    let k = if case.one_in(40) { 0 } else { case.extent((2 * (room / m).isqrt()).min(2500)) };
-    let n = case.extent((room / m / k.max(1)).min(1100));
-    let own = if case.one_in(4) { case.broadcastable(&batch) } else { batch.clone() };
-    let theirs = if constant && !case.one_in(6) { Vec::new() } else { case.broadcastable(&batch) };
+    // The limit on `m * k * n`.
+    let budget = if case.large() { 4_000_000 } else { 60_000 } / batch.iter().product::<usize>();
+    let m = if case.one_in(5) { 1 } else { case.extent(budget.isqrt().min(300) / 2) };
+    let k = if case.one_in(40) { 0 } else { case.extent((2 * (budget / m).isqrt()).min(2500)) };
+    let n = case.extent((budget / m / k.max(1)).min(1100));
+    let a_batch = if case.one_in(4) { case.broadcastable(&batch) } else { batch.clone() };
+    let b_batch = if constant && !case.one_in(6) { Vec::new() } else { case.broadcastable(&batch) };
     let element = case.element(kind, 2.0)?;
     let values = if kind == Kind::Integer { Values::within(20.0) } else { Values::UNIT };
-    let a = case.input(
-        &element,
-        &[own, if layer.transpose_a { vec![k, m] } else { vec![m, k] }].concat(),
-        values,
-    )?;
-    let dims = &[theirs, if layer.transpose_b { vec![n, k] } else { vec![k, n] }].concat();
+    let a_dims = [a_batch, if layer.transpose_a { vec![k, m] } else { vec![m, k] }].concat();
+    let a = case.input(&element, &a_dims, values)?;
+    let dims = &[b_batch, if layer.transpose_b { vec![n, k] } else { vec![k, n] }].concat();
     let axis = dims.len() - if layer.transpose_b { 2 } else { 1 };
     product(case, kind, layer.into(), a, Weights { dims, axis, depth: k, constant })
 }
 
-/// Ends a case of one product. Some quantized ones give their exact sums.
+/// Ends a case of one product. Some quantized ones are changed to give their exact `i32` sums.
 fn finish_product(case: &mut Case, kind: Kind, y: ValueId) -> Result<()> {
     if kind == Kind::Q8 && case.one_in(6) {
         let node = case.graph.nodes.remove(0);
@@ -147,7 +170,8 @@ pub fn matmul(case: &mut Case, kind: Kind) -> Result<()> {
 
 /// Adds an input and a 3x3 convolution with enough channels and pixels for Winograd's algorithm to pay.
 pub fn wide_conv(case: &mut Case, kind: Kind) -> Result<ValueId> {
-    let (inputs, outputs) = (case.pick(&[32, 16, 33, 48, 64]), case.pick(&[32, 16, 24, 47, 64]));
+    let inputs = case.pick(&[32, 16, 33, 48, 64]);
+    let outputs = case.pick(&[32, 16, 24, 47, 64]);
     let height = case.range(6..=22);
     let width = case.range(6..=(300_000 / (height * inputs * outputs)).clamp(8, 30));
     let lopsided = Padding::Explicit(vec![[0, 1], [2, 0]]);
@@ -156,31 +180,41 @@ pub fn wide_conv(case: &mut Case, kind: Kind) -> Result<ValueId> {
     convolve(case, kind, x, Conv { window: Window::new(&[1, 1], padding), groups: 1 }, &[3, 3], outputs)
 }
 
-/// The transforms of F(4x4, 3x3) magnify rounding errors about tenfold, which counts as ten products.
-pub const WINOGRAD_DEPTH: usize = 10;
+/// The transforms of F(4x4, 3x3) magnify rounding errors about tenfold, so its tolerance is that of ten products.
+pub const WINOGRAD_ERROR_FACTOR: usize = 10;
 
 pub fn winograd(case: &mut Case, kind: Kind) -> Result<()> {
     let y = wide_conv(case, kind)?;
-    case.finish(Tolerance::products(WINOGRAD_DEPTH, case.element_of(y).dtype, case.precision))
+    case.finish(Tolerance::products(WINOGRAD_ERROR_FACTOR, case.element_of(y).dtype, case.precision))
 }
 
 pub fn transpose_conv(case: &mut Case, kind: Kind) -> Result<()> {
-    let (rank, groups) = (case.pick(&[2, 2, 2, 2, 1, 3]), case.pick(&[1, 1, 1, 1, 2, 5]));
-    let (strides, dilations, crop, output) = Default::default();
-    let mut layer = TransposeConv { strides, dilations, crop, output, groups };
-    let (spatial, mut kernel) = (case.dims_within(rank, 40), Vec::new());
+    let rank = case.pick(&[2, 2, 2, 2, 1, 3]);
+    let groups = case.pick(&[1, 1, 1, 1, 2, 5]);
+    let mut layer = TransposeConv {
+        strides: Vec::new(),
+        dilations: Vec::new(),
+        crop: Vec::new(),
+        output: Vec::new(),
+        groups,
+    };
+    let spatial = case.dims_within(rank, 40);
+    let mut kernel = Vec::new();
     for &extent in &spatial {
-        let (stride, dilation) = (case.pick(&[2, 2, 1, 3]), case.pick(&[1, 1, 1, 1, 2]));
+        let stride = case.pick(&[2, 2, 1, 3]);
+        let dilation = case.pick(&[1, 1, 1, 1, 2]);
         let taps = case.pick(&[stride, stride, 3, 4, 1]);
-        let (crop, extra) = (case.pick(&[0, 0, 1, -1]), case.pick(&[0, 0, 1]));
-        let whole = (extent - 1) * stride + (taps - 1) * dilation + 1 + extra;
+        let crop = case.pick(&[0, 0, 1, -1]);
+        let extra = case.pick(&[0, 0, 1]);
+        let uncropped = (extent - 1) * stride + (taps - 1) * dilation + 1 + extra;
         kernel.push(taps);
         layer.strides.push(stride);
         layer.dilations.push(dilation);
         layer.crop.push(crop);
-        layer.output.push(whole.saturating_add_signed(-2 * crop).max(1));
+        layer.output.push(uncropped.saturating_add_signed(-2 * crop).max(1));
     }
-    let (per_group, outputs) = (case.extent(36 / groups / rank), case.extent(36 / groups));
+    let per_group = case.extent(36 / groups / rank);
+    let outputs = case.extent(36 / groups);
     let x = images(case, kind, &spatial, per_group * groups)?;
     let dims = &[&[outputs * groups], &kernel[..], &[per_group]].concat();
     let weights = Weights { dims, axis: 0, depth: dims[1..].iter().product(), constant: !case.one_in(16) };
@@ -189,29 +223,24 @@ pub fn transpose_conv(case: &mut Case, kind: Kind) -> Result<()> {
 }
 
 pub fn attention(case: &mut Case, kind: Kind) -> Result<()> {
-    let (element, most) = (case.element(kind, 1.0)?, if case.large() { 150 } else { 36 });
-    let (batch, heads) = (case.pick(&[1, 1, 2]), case.range(1..=3));
-    let (queries, keys, depth) = (case.extent(most), case.extent(2 * most), case.extent(66));
+    let element = case.element(kind, 1.0)?;
+    let most = if case.large() { 150 } else { 36 };
+    let batch = case.pick(&[1, 1, 2]);
+    let heads = case.range(1..=3);
+    let queries = case.extent(most);
+    let keys = case.extent(2 * most);
+    let depth = case.extent(66);
     let width = if case.one_in(4) { case.extent(66) } else { depth };
     let query = case.input(&element, &[batch, queries, heads, depth], Values::within(2.0))?;
     let key = case.input(&element, &[batch, keys, heads, depth], Values::within(2.0))?;
     let value = case.input(&element, &[batch, keys, heads, width], Values::UNIT)?;
-    let mut mask = None;
-    if case.flag() {
-        let scores = [batch, heads, queries, keys];
-        let dims = if case.flag() { case.broadcastable(&scores) } else { vec![batch, 1, 1, keys] };
-        let (row, mut noise) = (dims.last().copied().unwrap_or(1), case.noise());
-        let (hidden, seen) = (case.pick(&[-1e4, f32::MIN.into(), f64::NEG_INFINITY]), case.below(row));
-        let share = case.pick(&[0.3, 1.0]);
-        let info = TensorInfo::new(element.clone(), &dims)?;
-        let score = |at: usize| if at % row != seen && noise() < share { hidden } else { noise() };
-        let tensor = Tensor::from_fn(info, score)?;
-        mask = Some(if case.one_in(4) { case.graph.constant(tensor) } else { case.feed(tensor) });
-    }
+    let scores = [batch, heads, queries, keys];
+    let mask = if case.flag() { Some(attention_mask(case, &element, scores)?) } else { None };
     let layer = Attention { scale: (depth as f32).sqrt().recip() };
-    let (mut hidden, mut nan_weight) = (None, None);
+    let mut hidden = None;
+    let mut nan_weight = None;
     if case.one_in(3) {
-        let dims = case.broadcastable(&[batch, heads, queries, keys]);
+        let dims = case.broadcastable(&scores);
         hidden = Some(case.any_operand(&DataType::Bool.into(), &dims, Values::UNIT)?);
     }
     if case.one_in(3) {
@@ -219,4 +248,19 @@ pub fn attention(case: &mut Case, kind: Kind) -> Result<()> {
     }
     case.graph.layer(layer, [Some(query), Some(key), Some(value), mask, hidden, nan_weight])?;
     case.finish(Tolerance::products(2, element.dtype, case.precision))
+}
+
+/// Adds a mask for scores of this shape. It hides some keys or nearly all, but leaves each query at least one.
+fn attention_mask(case: &mut Case, element: &ElementType, scores: [usize; 4]) -> Result<ValueId> {
+    let [batch, _, _, keys] = scores;
+    let dims = if case.flag() { case.broadcastable(&scores) } else { vec![batch, 1, 1, keys] };
+    let row_len = dims.last().copied().unwrap_or(1);
+    let mut noise = case.noise();
+    let hiding_value = case.pick(&[-1e4, f32::MIN.into(), f64::NEG_INFINITY]);
+    let visible_key = case.below(row_len);
+    let hidden_share = case.pick(&[0.3, 1.0]);
+    let mask = Tensor::from_fn(TensorInfo::new(element.clone(), &dims)?, |offset| {
+        if offset % row_len != visible_key && noise() < hidden_share { hiding_value } else { noise() }
+    })?;
+    Ok(if case.one_in(4) { case.graph.constant(mask) } else { case.feed(mask) })
 }

@@ -1,7 +1,7 @@
-//! Layers that combine the elements along some axes.
+//! Generators of the layers that combine the elements along some axes.
 
 use inferrite_core::layer::{
-    ArgReduce, Axes, Cumulative, Extreme, LayerNorm, Reduce, ReduceOp, Softmax, TopK,
+    ArgReduce, Axes, Cumulative, Dft, Extreme, LayerNorm, Reduce, ReduceOp, Softmax, TopK,
 };
 use inferrite_core::{AxisSplit, DataType, ElementType, Quantization, Result, Shape};
 
@@ -13,36 +13,41 @@ fn axes(case: &mut Case, rank: usize) -> Result<Axes> {
 }
 
 /// For `count` terms of random sign up to 1: their sum, and so its error, grows as the root of the count.
-fn summed(count: usize) -> Tolerance {
+fn sum_tolerance(count: usize) -> Tolerance {
     Tolerance { relative: 4e-6, ..Tolerance::ROUNDING }.with_terms((count as f64).sqrt())
 }
 
-/// Factors whose product stays near 1, and the tolerance for that: each adds a rounding error.
-fn factors(count: usize) -> (Values, Tolerance) {
-    let root = (count.max(1) as f64).sqrt();
-    let tolerance = Tolerance { relative: 5e-7 * root, ..Tolerance::ROUNDING };
-    (Values::Between(1.0 - 0.5 / root, 1.0 + 0.5 / root), tolerance)
+/// Factors of which `count` have a product near 1.
+fn factors(count: usize) -> Values {
+    let spread = 0.5 / (count.max(1) as f64).sqrt();
+    Values::Between(1.0 - spread, 1.0 + spread)
+}
+
+/// For a product of `count` factors, each of which adds a rounding error of random sign.
+fn product_tolerance(count: usize) -> Tolerance {
+    Tolerance { relative: 5e-7 * (count.max(1) as f64).sqrt(), ..Tolerance::ROUNDING }
 }
 
 pub fn reduce(case: &mut Case, kind: Kind) -> Result<()> {
     use ReduceOp::*;
     let op = case.pick(&[Sum, Sum, Mean, Mean, Max, Min, SumSquares, Product]);
     let element = case.element(kind, 1.0)?;
-    // A long product of a grid's values leaves the range of `f32` on the way.
+    // A long product of quantized values leaves the range of `f32` on the way.
     let short = op == Product && element.quantization.is_some();
     let dims = if short { case.dims_within(3, 16) } else { case.dims(0) };
     let axes = axes(case, dims.len())?;
     let count = axes.elements(&Shape::new(&dims)?);
-    let (values, tolerance, size) = match op {
+    let (values, tolerance, result_magnitude) = match op {
         _ if kind == Kind::Integer => (Values::Hostile(9.0, &[]), Tolerance::EXACT, 1.0),
         Min | Max => (Values::Hostile(1.0, Values::NOT_FINITE), Tolerance::ROUNDING, 1.0),
-        Mean => (Values::UNIT, summed(1), 1.0),
-        Sum => (Values::UNIT, summed(count), 2.0 * count.max(1) as f64 / case.pick(&[1.0, 8.0])),
-        SumSquares => (Values::UNIT, summed(1), 2.0 * count.max(1) as f64),
-        Product => (factors(count).0, factors(count).1, 1.0),
+        Mean => (Values::UNIT, sum_tolerance(1), 1.0),
+        Sum => (Values::UNIT, sum_tolerance(count), 2.0 * count.max(1) as f64 / case.pick(&[1.0, 8.0])),
+        SumSquares => (Values::UNIT, sum_tolerance(1), 2.0 * count.max(1) as f64),
+        Product => (factors(count), product_tolerance(count), 1.0),
     };
-    let (x, keep_dims) = (case.input(&element, &dims, values)?, case.flag());
-    case.compute(Reduce { op, axes, keep_dims }, [x], size)?;
+    let x = case.input(&element, &dims, values)?;
+    let keep_dims = case.flag();
+    case.compute(Reduce { op, axes, keep_dims }, [x], result_magnitude)?;
     case.finish(tolerance)
 }
 
@@ -55,20 +60,25 @@ pub fn arg_reduce(case: &mut Case, kind: Kind) -> Result<()> {
         last: case.flag(),
         index_type: case.pick(&[DataType::I64, DataType::I32]),
     };
-    let (element, size) = (case.element(kind, 1.0)?, case.pick(&[2.0, 200.0]));
-    let x = case.input(&element, &dims, Values::HostileCoarse(size, Values::NOT_FINITE))?;
+    let element = case.element(kind, 1.0)?;
+    let magnitude = case.pick(&[2.0, 200.0]);
+    let x = case.input(&element, &dims, Values::HostileCoarse(magnitude, Values::NOT_FINITE))?;
     case.graph.layer(layer, [x])?;
     case.finish(Tolerance::EXACT)
 }
 
 pub fn cumulative(case: &mut Case, kind: Kind) -> Result<()> {
-    let (rank, element) = (case.range(1..=4), case.element(kind, 1.0)?);
-    let (dims, axis) = (case.dims_within(rank, 1000), case.below(rank));
+    let rank = case.range(1..=4);
+    let element = case.element(kind, 1.0)?;
+    let dims = case.dims_within(rank, 1000);
+    let axis = case.below(rank);
     let product = element.quantization.is_none() && case.one_in(4);
-    let (values, tolerance) = match product {
-        _ if element.dtype.is_integer() => (Values::Hostile(9.0, &[]), Tolerance::ROUNDING),
-        true => factors(dims[axis]),
-        false => (Values::UNIT, summed(dims[axis])),
+    let (values, tolerance) = if element.dtype.is_integer() {
+        (Values::Hostile(9.0, &[]), Tolerance::ROUNDING)
+    } else if product {
+        (factors(dims[axis]), product_tolerance(dims[axis]))
+    } else {
+        (Values::UNIT, sum_tolerance(dims[axis]))
     };
     let x = case.input(&element, &dims, values)?;
     let layer = Cumulative { axis, product, exclusive: case.flag(), reverse: case.flag() };
@@ -77,7 +87,8 @@ pub fn cumulative(case: &mut Case, kind: Kind) -> Result<()> {
 }
 
 pub fn top_k(case: &mut Case, kind: Kind) -> Result<()> {
-    let (dims, element) = (case.dims(1), case.element(kind, 1.0)?);
+    let dims = case.dims(1);
+    let element = case.element(kind, 1.0)?;
     let axis = dims.len() - 1 - case.below(dims.len());
     let k = case.extent(dims[axis]).min(dims[axis]);
     let layer = TopK { axis, k, extreme: case.pick(&[Extreme::Max, Extreme::Min]) };
@@ -90,46 +101,70 @@ pub fn softmax(case: &mut Case, kind: Kind) -> Result<()> {
     let dims = case.dims(1);
     let axis = if case.flag() { case.below(dims.len()) } else { dims.len() - 1 };
     let layer = Softmax { axis, beta: case.pick(&[1.0, 1.0, 0.3, 2.5, -1.0, 1e-6]), log: case.one_in(4) };
-    let size = case.pick(&[4.0, 4.0, 4.0, 100.0]);
-    let element = case.element(kind, size)?;
-    let x = case.input(&element, &dims, Values::within(size))?;
+    let magnitude = case.pick(&[4.0, 4.0, 4.0, 100.0]);
+    let element = case.element(kind, magnitude)?;
+    let x = case.input(&element, &dims, Values::within(magnitude))?;
     if kind == Kind::F32 && layer.beta > 0.0 && case.one_in(4) {
-        let AxisSplit { len: extent, inner, .. } = Shape::new(&dims)?.around(axis);
-        let scores = case.feeds[0].values_mut::<f32>()?.iter_mut().enumerate();
-        scores.filter(|(at, _)| at / inner % extent != extent - 1 && at % 3 != 0).for_each(|(_, masked)| {
-            *masked = f32::NEG_INFINITY;
-        });
+        // Mask two scores in three as attention does, but never the last of a row, so that no row is all -∞.
+        let AxisSplit { len, inner, .. } = Shape::new(&dims)?.around(axis);
+        for (offset, score) in case.feeds[0].values_mut::<f32>()?.iter_mut().enumerate() {
+            let is_last_of_row = offset / inner % len == len - 1;
+            if !is_last_of_row && offset % 3 != 0 {
+                *score = f32::NEG_INFINITY;
+            }
+        }
     }
     let output = match element.dtype.quantized_range() {
         Some((least, greatest)) if !layer.log && !case.one_in(4) => {
-            let grid = Quantization::per_tensor(((greatest - least + 1) as f32).recip(), least as i32)?;
-            ElementType::quantized(element.dtype, grid)
+            // Converters give probabilities the range from 0 to 1.
+            let quantization =
+                Quantization::per_tensor(((greatest - least + 1) as f32).recip(), least as i32)?;
+            ElementType::quantized(element.dtype, quantization)
         }
-        _ => case.similar(&element, if layer.log { 2.0 * size } else { 1.0 })?,
+        _ => case.similar(&element, if layer.log { 2.0 * magnitude } else { 1.0 })?,
     };
     case.graph.layer_as(layer, [x], &output)?;
-    // The exponent's rounding error, which grows with its size, becomes the result's relative error.
-    let exponent = 4e-6 + 2.5e-7 * size * f64::from(layer.beta.abs());
+    // The exponent's rounding error, which grows with its magnitude, becomes the result's relative error.
+    let exponent = 4e-6 + 2.5e-7 * magnitude * f64::from(layer.beta.abs());
     let tolerance = Tolerance { relative: exponent, absolute: 1e-30, steps: 1.0 };
     case.finish(if layer.log { tolerance.with_terms(1.0) } else { tolerance })
 }
 
 pub fn layer_norm(case: &mut Case, kind: Kind) -> Result<()> {
-    let (dims, element) = (case.dims(1), case.element(kind, 2.0)?);
-    let (rank, usual) = (dims.len(), !case.one_in(3));
+    let dims = case.dims(1);
+    let element = case.element(kind, 2.0)?;
+    let rank = dims.len();
+    let usual = !case.one_in(3);
     let axes = if usual { Axes::new([rank - 1])? } else { axes(case, rank)? };
     // An offset shows whether the variance is computed in a way that cancels.
     let offset = if kind == Kind::F32 { case.pick(&[0.0, 0.0, 30.0]) } else { 0.0 };
     let mut inputs = vec![Some(case.input(&element, &dims, Values::Between(offset - 2.0, offset + 2.0))?)];
+    // The scale, and then the bias.
     for _ in 0..2 {
-        let own = if usual { vec![dims[rank - 1]] } else { case.broadcastable(&dims) };
-        let (element, constant) = (case.similar(&element, 1.0)?, !case.one_in(8));
-        let factor = case.operand(constant, &element, &own, Values::UNIT)?;
-        inputs.push((!case.one_in(4)).then_some(factor));
+        let parameter_dims = if usual { vec![dims[rank - 1]] } else { case.broadcastable(&dims) };
+        let element = case.similar(&element, 1.0)?;
+        let constant = !case.one_in(8);
+        let parameter = case.operand(constant, &element, &parameter_dims, Values::UNIT)?;
+        inputs.push(if case.one_in(4) { None } else { Some(parameter) });
     }
     // A few elements may lie so close together that only epsilon bounds the magnification of errors.
     let epsilon = if axes.elements(&Shape::new(&dims)?) < 8 { 0.1 } else { 1e-5 };
     let layer = LayerNorm { axes, epsilon, center: !case.one_in(4) };
     case.compute(layer, inputs, 4.0)?;
     case.finish(Tolerance { relative: 4e-6, ..Tolerance::ROUNDING }.with_terms(1.0 + offset / 4.0))
+}
+
+pub fn dft(case: &mut Case, kind: Kind) -> Result<()> {
+    let rank = case.range(1..=3);
+    let mut dims = case.dims_within(rank, 300);
+    let axis = case.below(rank);
+    // The signal is sometimes cut or extended.
+    let len = if case.one_in(3) { case.extent(70) } else { dims[axis] };
+    let layer = Dft { axis, len, inverse: case.flag(), onesided: case.flag() };
+    let parts_per_number = case.range(1..=2);
+    dims.push(parts_per_number);
+    let element = case.element(kind, 1.0)?;
+    let x = case.input(&element, &dims, Values::UNIT)?;
+    case.graph.layer(layer, [x])?;
+    case.finish(sum_tolerance(len))
 }

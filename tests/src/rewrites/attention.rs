@@ -1,134 +1,170 @@
-//! Attention, as transformers export it.
+//! Generators of attention, as transformers export it.
 
 use inferrite_core::layer::{Attention, Axes, BinaryOp, CompareOp, LayerNorm, MatMul, Softmax, UnaryOp};
 use inferrite_core::{DataType, Layer, Result, Shape, ValueId};
 
-use super::becomes;
+use super::{becomes, finish_with, has_no};
 use crate::harness::{Case, Goal, Values};
 
-/// Queries, keys and values as `[batch, heads, positions, depth]`: from three projections, or a packed one.
-fn heads(
-    case: &mut Case,
-    [batch, positions, heads, depth]: [usize; 4],
-    packed: bool,
-) -> Result<Vec<ValueId>> {
-    let all = case.input(&DataType::F32.into(), &[batch, positions, 3 * heads * depth], Values::UNIT)?;
-    let all = case.graph.reshape(all, &[batch, positions, 3, heads, depth])?;
-    let all = case.graph.transpose(all, &[2, 0, 3, 1, 4])?;
-    let part = |index: usize| {
-        if packed {
-            let part = case.graph.slice(all, 0, index..index + 1)?;
-            return case.graph.reshape(part, &[batch, heads, positions, depth]);
-        }
-        let own = case.input(&DataType::F32.into(), &[batch, positions, heads * depth], Values::UNIT)?;
-        let own = case.graph.reshape(own, &[batch, positions, heads, depth])?;
-        case.graph.transpose(own, &[0, 2, 1, 3])
-    };
-    (0..3).map(part).collect()
+/// The sizes of a self-attention, in which queries and keys have the same positions.
+#[derive(Clone, Copy)]
+struct Sizes {
+    batch: usize,
+    positions: usize,
+    heads: usize,
+    depth: usize,
 }
 
-pub fn attention(case: &mut Case) -> Result<()> {
-    let (merged, packed, guarded) = (case.one_in(4), case.one_in(4), case.one_in(4));
-    let dims @ [batch, positions, count, depth] =
-        [if merged { 1 } else { case.range(1..=2) }, case.range(2..=7), case.range(1..=3), case.range(2..=5)];
-    let mut parts = heads(case, dims, packed)?;
-    let leading = if merged { vec![count] } else { vec![batch, count] };
-    let matrices = |columns: usize| [&leading[..], &[positions, columns]].concat();
-    for part in &mut parts {
-        *part = case.graph.reshape(*part, &matrices(depth))?;
-    }
-    let (mut query, mut key, rank) = (parts[0], parts[1], leading.len() + 2);
-    let (transpose_b, scaling) = (case.one_in(3), case.below(3));
-    let swap: &[usize] = if merged { &[0, 2, 1] } else { &[0, 1, 3, 2] };
+/// Adds queries, keys and values as `[batch, heads, positions, depth]`: from three projections, or a packed one.
+fn projections(case: &mut Case, sizes: Sizes, is_packed: bool) -> Result<[ValueId; 3]> {
+    let Sizes { batch, positions, heads, depth } = sizes;
+    let packed = case.input(&DataType::F32.into(), &[batch, positions, 3 * heads * depth], Values::UNIT)?;
+    let packed = case.graph.reshape(packed, &[batch, positions, 3, heads, depth])?;
+    let packed = case.graph.transpose(packed, &[2, 0, 3, 1, 4])?;
+    let mut projection = |index: usize| {
+        if is_packed {
+            let part = case.graph.slice(packed, 0, index..index + 1)?;
+            return case.graph.reshape(part, &[batch, heads, positions, depth]);
+        }
+        let x = case.input(&DataType::F32.into(), &[batch, positions, heads * depth], Values::UNIT)?;
+        let x = case.graph.reshape(x, &[batch, positions, heads, depth])?;
+        case.graph.transpose(x, &[0, 2, 1, 3])
+    };
+    Ok([projection(0)?, projection(1)?, projection(2)?])
+}
+
+/// Adds `query x key'`, scaled before or after the product, and with its transposes as layers or as flags.
+fn scaled_scores(case: &mut Case, mut query: ValueId, mut key: ValueId) -> Result<ValueId> {
+    let transpose_b = case.one_in(3);
+    let scaled_operands = case.below(3);
+    let swap_last_two: &[usize] = if case.dims_of(key).len() == 3 { &[0, 2, 1] } else { &[0, 1, 3, 2] };
     if !transpose_b {
-        key = case.graph.transpose(key, swap)?;
+        key = case.graph.transpose(key, swap_last_two)?;
     }
-    if scaling > 0 {
+    if scaled_operands > 0 {
         query = case.times(query, 0.6)?;
     }
-    if scaling > 1 {
+    if scaled_operands > 1 {
         key = case.times(key, 0.6)?;
     }
     let mut scores = case.graph.layer(MatMul { transpose_b, ..MatMul::default() }, [query, key])?;
     if !transpose_b && case.one_in(4) {
-        let swapped = case
-            .graph
-            .layer(MatMul { transpose_a: true, transpose_b: true, ..MatMul::default() }, [key, query])?;
-        scores = case.graph.transpose(swapped, swap)?;
+        let both_transposed = MatMul { transpose_a: true, transpose_b: true, ..MatMul::default() };
+        let transposed_scores = case.graph.layer(both_transposed, [key, query])?;
+        scores = case.graph.transpose(transposed_scores, swap_last_two)?;
     }
-    scores = case.times(scores, if scaling == 0 { 0.4 } else { 1.0 })?;
+    case.times(scores, if scaled_operands == 0 { 0.4 } else { 1.0 })
+}
 
-    let mut layers = if packed { vec!["Slice"; 3] } else { Vec::new() };
-    let (full, masking) = ([batch, count, positions, positions], case.below(4));
-    scores = case.graph.reshape(scores, &if masking == 0 { matrices(positions) } else { full.to_vec() })?;
-    let lowest = if guarded { f64::NEG_INFINITY } else { f32::MIN.into() };
-    let filler = case.pick(&[lowest, lowest, -1e9, -3.0]);
-    let mut is_filled = false;
-    for step in 0..masking {
-        let own = case.broadcastable(&full);
+/// Applies `count` masks to the scores, each of which is added or puts `fill` in place of some. It appends to
+/// `expected` the layers that the rewrite will need to combine those masks.
+fn apply_masks(
+    case: &mut Case,
+    mut scores: ValueId,
+    count: usize,
+    fill: f64,
+    expected: &mut Vec<&'static str>,
+) -> Result<ValueId> {
+    let scores_dims = case.dims_of(scores);
+    let mut has_fill = false;
+    for index in 0..count {
+        let mask_dims = case.broadcastable(&scores_dims);
         if case.flag() {
-            let mask = case.input(&DataType::F32.into(), &own, Values::UNIT)?;
+            let mask = case.input(&DataType::F32.into(), &mask_dims, Values::UNIT)?;
             scores = case.op(BinaryOp::Add, scores, mask)?;
-            layers.extend((step > 0).then_some("Add"));
-        } else {
-            let mut condition = case.input(&DataType::Bool.into(), &own, Values::UNIT)?;
-            if case.flag() {
-                condition = case.apply(Layer::Broadcast(Shape::new(&full)?), condition)?;
+            if index > 0 {
+                expected.push("Add");
             }
-            let filler = case.graph.scalar(DataType::F32, filler)?;
-            let hides_if = case.flag();
-            let branches = if hides_if { [condition, filler, scores] } else { [condition, scores, filler] };
-            scores = case.graph.layer(Layer::Select, branches)?;
-            layers.extend((!hides_if).then_some("Not"));
-            layers.push("Select");
-            layers.extend(is_filled.then_some("Or"));
-            is_filled = true;
+        } else {
+            let mut condition = case.input(&DataType::Bool.into(), &mask_dims, Values::UNIT)?;
+            if case.flag() {
+                condition = case.apply(Layer::Broadcast(Shape::new(&scores_dims)?), condition)?;
+            }
+            let fill = case.graph.scalar(DataType::F32, fill)?;
+            if case.flag() {
+                scores = case.graph.layer(Layer::Select, [condition, fill, scores])?;
+            } else {
+                scores = case.graph.layer(Layer::Select, [condition, scores, fill])?;
+                expected.push("Not");
+            }
+            expected.push("Select");
+            if has_fill {
+                expected.push("Or");
+            }
+            has_fill = true;
         }
-        if step == 0 && case.one_in(3) {
+        if index == 0 && case.one_in(3) {
             scores = case.times(scores, 0.5)?;
-            layers.push("Linear");
+            expected.push("Linear");
         }
     }
-    if masking == 0 && case.flag() {
-        // Shifted windows have a stored mask for each window of each image.
-        let windows = case.graph.reshape(scores, &[1, batch, count, positions, positions])?;
+    Ok(scores)
+}
+
+/// One attention with up to three masks. In a near miss, the softmax runs over the queries.
+pub fn attention(case: &mut Case) -> Result<()> {
+    let heads_are_the_batch = case.one_in(4);
+    let is_packed = case.one_in(4);
+    let replaces_nan = case.one_in(4);
+    let sizes @ Sizes { batch, positions, heads, depth } = Sizes {
+        batch: if heads_are_the_batch { 1 } else { case.range(1..=2) },
+        positions: case.range(2..=7),
+        heads: case.range(1..=3),
+        depth: case.range(2..=5),
+    };
+    let leading_dims = if heads_are_the_batch { vec![heads] } else { vec![batch, heads] };
+    let matrices = |columns: usize| [&leading_dims[..], &[positions, columns]].concat();
+    let [query, key, value] =
+        projections(case, sizes, is_packed)?.map(|x| case.graph.reshape(x, &matrices(depth)));
+    let mut scores = scaled_scores(case, query?, key?)?;
+
+    let mut expected = if is_packed { vec!["Slice"; 3] } else { Vec::new() };
+    let mask_count = case.below(4);
+    if mask_count > 0 {
+        scores = case.graph.reshape(scores, &[batch, heads, positions, positions])?;
+    }
+    let lowest = if replaces_nan { f64::NEG_INFINITY } else { f32::MIN.into() };
+    let fill = case.pick(&[lowest, lowest, -1e9, -3.0]);
+    scores = apply_masks(case, scores, mask_count, fill, &mut expected)?;
+    if mask_count == 0 && case.flag() {
+        // Swin's shifted windows have a stored mask for each window of each image.
+        let windows = case.graph.reshape(scores, &[1, batch, heads, positions, positions])?;
         let mask = case.weights(&[batch, 1, positions, positions])?;
         scores = case.op(BinaryOp::Add, windows, mask)?;
     }
     scores = case.graph.reshape(scores, &matrices(positions))?;
 
-    // In a near miss, the weights sum to one over the queries.
-    let amiss = case.one_in(10);
-    let mut weights = case.apply(Softmax::along(rank - 1 - usize::from(amiss)), scores)?;
-    layers.push("Attention");
-    if guarded {
+    let is_near_miss = case.one_in(10);
+    let query_axis = leading_dims.len();
+    let mut weights =
+        case.apply(Softmax::along(if is_near_miss { query_axis } else { query_axis + 1 }), scores)?;
+    if replaces_nan {
         let is_nan = case.graph.layer(CompareOp::NotEqual, [weights; 2])?;
         let zero = case.graph.scalar(DataType::F32, 0.0)?;
         weights = case.graph.layer(Layer::Select, [is_nan, zero, weights])?;
     }
-    let attended = case.graph.layer(MatMul::default(), [weights, parts[2]])?;
-    let attended = case.graph.reshape(attended, &[batch, count, positions, depth])?;
+    let attended = case.graph.layer(MatMul::default(), [weights, value?])?;
+    let attended = case.graph.reshape(attended, &[batch, heads, positions, depth])?;
     let attended = case.graph.transpose(attended, &[0, 2, 1, 3])?;
-    case.graph.reshape(attended, &[batch, positions, count * depth])?;
-    becomes(case, &layers)?;
-    if amiss {
-        case.goal = Goal::AtMost(0, "Attention");
-    }
-    Ok(())
+    case.graph.reshape(attended, &[batch, positions, heads * depth])?;
+    expected.push("Attention");
+    if is_near_miss { has_no(case, "Attention") } else { becomes(case, &expected) }
 }
 
 /// The last block of a transformer, of whose result only some positions are read.
 pub fn last_block(case: &mut Case) -> Result<()> {
-    let [batch, positions, heads, depth] = [case.range(1..=2), case.range(4..=6), 2, 4];
+    let Sizes { batch, positions, heads, depth } =
+        Sizes { batch: case.range(1..=2), positions: case.range(4..=6), heads: 2, depth: 4 };
     let width = heads * depth;
     let dense = |case: &mut Case, x| {
-        let weights = case.operand(true, &DataType::F32.into(), &[width, width], Values::within(0.3))?;
+        let weights = case.constant(&DataType::F32.into(), &[width, width], Values::within(0.3))?;
         case.graph.layer(MatMul::default(), [x, weights])
     };
-    let (x, mut inputs) = (case.floats(&[batch, positions, width])?, Vec::new());
+    let x = case.floats(&[batch, positions, width])?;
+    let mut inputs = Vec::new();
     for _ in 0..3 {
-        inputs
-            .push(dense(case, x).and_then(|own| case.graph.reshape(own, &[batch, positions, heads, depth]))?);
+        let projection = dense(case, x)?;
+        inputs.push(case.graph.reshape(projection, &[batch, positions, heads, depth])?);
     }
     let mask = case.broadcastable(&[batch, heads, positions, positions]);
     inputs.push(case.floats(&mask)?);
@@ -140,14 +176,19 @@ pub fn last_block(case: &mut Case) -> Result<()> {
     let attended = case.graph.reshape(attended, &[batch, positions, width])?;
     let stream = dense(case, attended).and_then(|branch| case.op(BinaryOp::Add, x, branch))?;
     // In a near miss, the norm mixes positions, or something else reads them all.
-    let (mixes, shared) = (case.one_in(6), case.one_in(6));
-    let norm = LayerNorm { axes: Axes::new([if mixes { 1 } else { 2 }])?, epsilon: 0.1, center: true };
+    let mixes_positions = case.one_in(6);
+    let is_read_whole = case.one_in(6);
+    let norm =
+        LayerNorm { axes: Axes::new([if mixes_positions { 1 } else { 2 }])?, epsilon: 0.1, center: true };
     let hidden = case.apply(norm, stream).and_then(|normal| dense(case, normal))?;
     let y = case.apply(UnaryOp::Gelu, hidden).and_then(|branch| case.op(BinaryOp::Add, stream, branch))?;
-    let (start, len) = (case.below(3), case.range(1..=2));
+    let start = case.below(3);
+    let len = case.range(1..=2);
     case.graph.slice(y, 1, start..start + len)?;
-    becomes(case, &[])?;
-    case.graph.outputs.extend(shared.then_some(stream));
-    case.goal = if mixes || shared { Goal::Same } else { Goal::Elements("Attention", batch * len * width) };
+    let only_the_slice = Goal::Elements { layer: "Attention", total: batch * len * width };
+    finish_with(case, if mixes_positions || is_read_whole { Goal::Same } else { only_the_slice })?;
+    if is_read_whole {
+        case.graph.outputs.push(stream);
+    }
     Ok(())
 }

@@ -15,20 +15,22 @@ fn with_input(dims: &[usize]) -> Result<(StaticGraph, ValueId)> {
     Ok((graph, x))
 }
 
-fn from_file(graph: &mut StaticGraph, name: &str) {
+/// Makes the layers that are added next come from a layer of this name in a model's file.
+fn set_origin(graph: &mut StaticGraph, name: &str) {
     graph.origins = vec![Arc::new(Origin { index: graph.nodes.len(), name: name.into(), op: name.into() })];
 }
 
 /// A product, a factor and an activation, after the rewrites.
 fn scaled_product(rows: usize, weights: &Constant) -> Result<StaticGraph> {
     let (mut graph, x) = with_input(&[rows, 40])?;
-    let (weights, factor) = (graph.constant(weights.clone()), graph.scalar(DataType::F32, 3.0)?);
-    from_file(&mut graph, "product");
+    let weights = graph.constant(weights.clone());
+    let factor = graph.scalar(DataType::F32, 3.0)?;
+    set_origin(&mut graph, "product");
     let y = graph.layer(MatMul::default(), [x, weights])?;
-    from_file(&mut graph, "factor");
+    set_origin(&mut graph, "factor");
     let y = graph.layer(BinaryOp::Mul, [y, factor])?;
     graph.set_name(y, &"scaled".into());
-    from_file(&mut graph, "activation");
+    set_origin(&mut graph, "activation");
     graph.outputs = vec![graph.layer(UnaryOp::Tanh, [y])?];
     optimize(&mut graph)?;
     Ok(graph)
@@ -52,7 +54,7 @@ fn rewritten_weights_are_the_same_constant_in_every_plan() -> Result<()> {
     let weights = weights()?;
     let id = |rows| {
         let graph = scaled_product(rows, &weights)?;
-        Result::<_>::Ok(graph.nodes[0].inputs[1].and_then(|own| graph.known(own)).map(Constant::id))
+        Result::<_>::Ok(graph.nodes[0].inputs[1].and_then(|weights| graph.known(weights)).map(Constant::id))
     };
     assert_ne!(id(2)?, Some(weights.id()));
     assert_eq!(id(2)?, id(5)?);
@@ -62,7 +64,8 @@ fn rewritten_weights_are_the_same_constant_in_every_plan() -> Result<()> {
 #[test]
 fn a_result_that_is_read_twice_is_not_absorbed() -> Result<()> {
     let (mut graph, x) = with_input(&[2, 40])?;
-    let (weights, factor) = (graph.constant(weights()?), graph.scalar(DataType::F32, 3.0)?);
+    let weights = graph.constant(weights()?);
+    let factor = graph.scalar(DataType::F32, 3.0)?;
     let y = graph.layer(MatMul::default(), [x, weights])?;
     graph.outputs = vec![y, graph.layer(BinaryOp::Mul, [y, factor])?];
     optimize(&mut graph)?;
@@ -74,7 +77,7 @@ fn a_result_that_is_read_twice_is_not_absorbed() -> Result<()> {
 fn a_very_long_chain_merges_without_recursion() -> Result<()> {
     let (mut graph, mut x) = with_input(&[2, 3])?;
     for index in 0..20_000 {
-        from_file(&mut graph, &index.to_string());
+        set_origin(&mut graph, &index.to_string());
         x = graph.layer(UnaryOp::RELU, [x])?;
         x = graph.transpose(x, &[1, 0])?;
     }

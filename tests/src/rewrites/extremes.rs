@@ -11,13 +11,16 @@ use inferrite_core::{DataType, ElementType, Layer, Result, StaticGraph, Tensor, 
 use inferrite_reference::Reference;
 use inferrite_runtime::passes::optimize;
 use proptest::prelude::*;
+use proptest::test_runner::TestCaseResult;
 
 use super::layer_names;
 use crate::harness::{Case, Tolerance, interpret};
 
-const ODD_INPUTS: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 700.0, -300.0];
+/// Special values, and numbers whose squares or exponentials overflow in a narrow type.
+const EXTREME_INPUTS: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 700.0, -300.0];
 
-const ODD_CONSTANTS: &[f64] = &[
+/// Factors and terms on both sides of the bounds in `passes/magnitudes.rs`, and of the ranges of `f16` and `f32`.
+const EXTREME_CONSTANTS: &[f64] = &[
     0.0,
     -0.0,
     -1.0,
@@ -35,50 +38,64 @@ const ODD_CONSTANTS: &[f64] = &[
 ];
 
 /// What quantizers clip the bias of a nearly dead channel to.
-const ODD_BIASES: &[f64] = &[i32::MAX as f64, i32::MIN as f64];
+const EXTREME_BIASES: &[f64] = &[i32::MAX as f64, i32::MIN as f64];
 
-/// Makes a finished case extreme, in one or more ways.
-pub fn provoke(case: &mut Case) -> Result<()> {
+/// Changes a finished case: to a 16-bit float type, or by extreme inputs or constants, or several of those. A
+/// quantized case only gets extreme biases.
+pub fn make_extreme(case: &mut Case) -> Result<()> {
     let is_plain = !has_quantized_values(&case.graph);
     let dtype = if is_plain {
         case.pick(&[DataType::F32, DataType::F32, DataType::F16, DataType::BF16])
     } else {
         DataType::F32
     };
-    let (odd_inputs, odd_constants) = (case.flag(), case.flag());
+    let spoils_inputs = case.flag();
+    let spoils_constants = case.flag();
     let mut noise = case.noise();
-    let mut spoil = |numbers: &mut [f64], odd: &[f64]| {
-        numbers[(noise() * numbers.len() as f64) as usize] = odd[(noise() * odd.len() as f64) as usize];
+    // Replaces one element by one of the extremes.
+    let mut spoil = |numbers: &mut [f64], extremes: &[f64]| {
+        numbers[(noise() * numbers.len() as f64) as usize] =
+            extremes[(noise() * extremes.len() as f64) as usize];
     };
-    let (graph, feeds) = (case.graph.clone(), case.feeds.clone());
+    let graph = case.graph.clone();
+    let feeds = case.feeds.clone();
     let edit = |value: ValueId, numbers: &mut [f64]| match (graph.known(value), graph.info(value).dtype()) {
-        (None, DataType::F32) if is_plain && odd_inputs => (0..2).for_each(|_| spoil(numbers, ODD_INPUTS)),
-        (Some(_), DataType::F32) if is_plain && odd_constants && case.one_in(3) => {
-            spoil(numbers, ODD_CONSTANTS)
+        (None, DataType::F32) if is_plain && spoils_inputs => {
+            (0..2).for_each(|_| spoil(numbers, EXTREME_INPUTS))
         }
-        (Some(_), DataType::I32) if graph.info(value).is_quantized() => spoil(numbers, ODD_BIASES),
+        (Some(_), DataType::F32) if is_plain && spoils_constants && case.one_in(3) => {
+            spoil(numbers, EXTREME_CONSTANTS)
+        }
+        (Some(_), DataType::I32) if graph.info(value).is_quantized() => spoil(numbers, EXTREME_BIASES),
         _ => {}
     };
-    let copy = Replica::of(&graph, &feeds, |own| if own == DataType::F32 { dtype } else { own }, edit)?;
-    (case.graph, case.feeds) = (copy.graph, copy.feeds);
+    let copy = EditedCopy::of(
+        &graph,
+        &feeds,
+        |original_type| if original_type == DataType::F32 { dtype } else { original_type },
+        edit,
+    )?;
+    case.graph = copy.graph;
+    case.feeds = copy.feeds;
     Ok(())
 }
 
-/// Holds when the rewritten graph gives each result that does not hinge on rounding or overflow.
-pub fn keeps_its_meaning(case: &Case) -> Result<bool, TestCaseError> {
+/// The property that the rewritten graph gives each result that does not hinge on rounding or overflow.
+pub fn keeps_its_meaning(case: &Case) -> TestCaseResult {
     let mut graph = case.graph.clone();
     optimize(&mut graph)?;
     let subject = format!("rewritten as {:?}", layer_names(&graph));
-    let (found, expected) =
-        (interpret(&graph, &case.feeds, &Reference, Precision::F32, 1)?, case.expected()?);
+    let found = interpret(&graph, &case.feeds, &Reference, Precision::F32, 1)?;
+    let expected = case.expected()?;
     if has_quantized_values(&case.graph) {
-        return case.tolerance.check(&subject, &found, &expected).map(|()| true);
+        return case.tolerance.check(&subject, &found, &expected);
     }
     let exact = in_doubles(case, 0.0)?;
     // A sum that cancels can come out right by luck, but then it moves with the last bit of its terms.
     let nudged = in_doubles(case, 1e-7)?;
     for (output, (found, expected)) in found.iter().zip(&expected).enumerate() {
-        let (settled, tolerated) = match expected.info().dtype() {
+        // How near the `f64` results must be for an element to count, and how near the rewritten one must then be.
+        let (stability, tolerance) = match expected.info().dtype() {
             DataType::F16 => (1e-3, 3e-2),
             DataType::BF16 => (4e-3, 2e-1),
             _ => (1e-6, 2e-4),
@@ -91,13 +108,13 @@ pub fn keeps_its_meaning(case: &Case) -> Result<bool, TestCaseError> {
         let [found, expected, exact, nudged] =
             [found, expected, &exact[output], &nudged[output]].map(|tensor| tensor.view().to_f64s());
         for (at, &expected) in expected.iter().enumerate() {
-            let is_settled =
-                is_close(exact[at], expected, settled) && is_close(nudged[at], expected, 10.0 * settled);
-            let is_kept = !is_settled || is_close(found[at], expected, tolerated);
+            let is_stable =
+                is_close(exact[at], expected, stability) && is_close(nudged[at], expected, 10.0 * stability);
+            let is_kept = !is_stable || is_close(found[at], expected, tolerance);
             prop_assert!(is_kept, "{subject}: element {at} is {}, expected {expected}", found[at]);
         }
     }
-    Ok(true)
+    Ok(())
 }
 
 /// The case's results in `f64`, after each float of its tensors has moved by a random share of itself up to `nudge`.
@@ -108,8 +125,9 @@ fn in_doubles(case: &Case, nudge: f64) -> Result<Vec<Tensor>> {
             numbers.iter_mut().for_each(|number| *number *= 1.0 + nudge * noise());
         }
     };
-    let widen = |own: DataType| if own.is_float() { DataType::F64 } else { own };
-    let wide = Replica::of(&case.graph, &case.feeds, widen, edit)?;
+    let widen =
+        |original_type: DataType| if original_type.is_float() { DataType::F64 } else { original_type };
+    let wide = EditedCopy::of(&case.graph, &case.feeds, widen, edit)?;
     interpret(&wide.graph, &wide.feeds, &Reference, Precision::F32, 1)
 }
 
@@ -123,12 +141,12 @@ fn has_quantized_values(graph: &StaticGraph) -> bool {
 }
 
 /// The same layers as another graph's, on other types or numbers.
-struct Replica {
+struct EditedCopy {
     graph: StaticGraph,
     feeds: Vec<Tensor>,
 }
 
-impl Replica {
+impl EditedCopy {
     /// `edit` may change the numbers of each input, and of each constant that a layer reads.
     fn of(
         original: &StaticGraph,
@@ -137,8 +155,8 @@ impl Replica {
         mut edit: impl FnMut(ValueId, &mut [f64]),
     ) -> Result<Self> {
         let element = |value: ValueId| {
-            let own = original.info(value).element();
-            ElementType { dtype: retype(own.dtype), ..own.clone() }
+            let original_type = original.info(value).element();
+            ElementType { dtype: retype(original_type.dtype), ..original_type.clone() }
         };
         let mut edited = |value: ValueId, tensor: Tensor| {
             let mut numbers = tensor.view().to_f64s();

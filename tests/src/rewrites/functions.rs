@@ -1,4 +1,4 @@
-//! Functions that exporters spell out.
+//! Generators of the functions that exporters spell out: activations, norms and softmax.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
@@ -6,31 +6,27 @@ use inferrite_core::layer::BinaryOp::{Add, Div, Max, Mul, Pow, SquaredDifference
 use inferrite_core::layer::{Axes, LayerNorm, ReduceOp, Softmax, UnaryOp};
 use inferrite_core::{DataType, Layer, Result, ValueId};
 
-use super::becomes;
-use crate::harness::{Case, Goal, Values};
+use super::{becomes, has_no};
+use crate::harness::{Case, Values};
 
 fn any_floats(case: &mut Case) -> Result<ValueId> {
     let dims = case.small_dims(1, 3);
     case.floats(&dims)
 }
 
-/// Ends a case whose formula is a little off, and so is not this layer.
-fn is_not(case: &mut Case, name: &'static str) -> Result<()> {
-    becomes(case, &[])?;
-    case.goal = Goal::AtMost(0, name);
-    Ok(())
-}
-
+/// Several clamps in a row, whose bounds may cross.
 pub fn clamps(case: &mut Case) -> Result<()> {
     let dims = case.small_dims(1, 3);
     let mut x = case.input(&DataType::F32.into(), &dims, Values::Hostile(9.0, Values::NOT_FINITE))?;
     for _ in 0..case.range(2..=4) {
-        let (min, max) = (case.pick(&[-2.0, 0.0, 3.0, f32::NEG_INFINITY]), case.pick(&[6.0, 1.0, -3.0]));
+        let min = case.pick(&[-2.0, 0.0, 3.0, f32::NEG_INFINITY]);
+        let max = case.pick(&[6.0, 1.0, -3.0]);
         x = case.clamp(x, min, max)?;
     }
     becomes(case, &["Clamp"])
 }
 
+/// Powers with a constant exponent, and leaky ReLU as a maximum.
 pub fn powers(case: &mut Case) -> Result<()> {
     let x = any_floats(case)?;
     if case.one_in(6) {
@@ -50,58 +46,90 @@ pub fn powers(case: &mut Case) -> Result<()> {
     becomes(case, layers)
 }
 
-/// `x + 0.044715 * x^3`
+/// `x + 0.044715 * x^3`, from GELU's approximation.
 fn cubic(case: &mut Case, x: ValueId) -> Result<ValueId> {
-    let term = match case.below(3) {
-        0 => case.with_number(Pow, x, 3.0).and_then(|cube| case.times(cube, 0.044715))?,
-        1 => (0..2).try_fold(case.times(x, 0.044715)?, |term, _| case.op(Mul, term, x))?,
-        _ => {
-            let term = case.square(x).and_then(|square| case.times(square, 0.044715))?;
-            return case.plus(term, 1.0).and_then(|factor| case.op(Mul, x, factor));
-        }
-    };
-    case.op(Add, x, term)
-}
+    const COEFFICIENT: f64 = 0.044715;
 
-pub fn gated(case: &mut Case) -> Result<()> {
-    let (x, amiss) = (any_floats(case)?, case.one_in(5));
-    let off = if amiss { 1.002 } else { 1.0 };
-    let (name, gate, factor) = match case.below(4) {
+    match case.below(3) {
         0 => {
-            let gate =
-                case.times(x, FRAC_1_SQRT_2 * off).and_then(|inner| case.apply(UnaryOp::Erf, inner))?;
-            ("Gelu", case.plus(gate, 1.0)?, 0.5)
+            let cube = case.with_number(Pow, x, 3.0)?;
+            let term = case.times(cube, COEFFICIENT)?;
+            case.op(Add, x, term)
         }
         1 => {
-            let inner = cubic(case, x).and_then(|cubic| case.times(cubic, FRAC_2_PI.sqrt()))?;
-            ("GeluTanh", case.apply(UnaryOp::Tanh, inner).and_then(|gate| case.plus(gate, off))?, 0.5)
+            let mut term = case.times(x, COEFFICIENT)?;
+            term = case.op(Mul, term, x)?;
+            term = case.op(Mul, term, x)?;
+            case.op(Add, x, term)
+        }
+        _ => {
+            let square = case.square(x)?;
+            let term = case.times(square, COEFFICIENT)?;
+            let factor = case.plus(term, 1.0)?;
+            case.op(Mul, x, factor)
+        }
+    }
+}
+
+/// What makes the activation `name` of `x`, as `factor * x * value`.
+struct Gate {
+    name: &'static str,
+    value: ValueId,
+    factor: f64,
+}
+
+/// Adds the gate of GELU, SiLU or hard-swish. One of its constants is off by the factor `error`.
+fn gate(case: &mut Case, x: ValueId, error: f64) -> Result<Gate> {
+    Ok(match case.below(4) {
+        0 => {
+            let argument = case.times(x, FRAC_1_SQRT_2 * error)?;
+            let erf = case.apply(UnaryOp::Erf, argument)?;
+            Gate { name: "Gelu", value: case.plus(erf, 1.0)?, factor: 0.5 }
+        }
+        1 => {
+            let cubic = cubic(case, x)?;
+            let argument = case.times(cubic, FRAC_2_PI.sqrt())?;
+            let tanh = case.apply(UnaryOp::Tanh, argument)?;
+            Gate { name: "GeluTanh", value: case.plus(tanh, error)?, factor: 0.5 }
         }
         2 => {
-            let gate = case.times(x, 1.0).and_then(|inner| case.apply(UnaryOp::Sigmoid, inner))?;
-            ("Silu", case.plus(gate, off - 1.0)?, 1.0)
+            let argument = case.times(x, 1.0)?;
+            let sigmoid = case.apply(UnaryOp::Sigmoid, argument)?;
+            Gate { name: "Silu", value: case.plus(sigmoid, error - 1.0)?, factor: 1.0 }
         }
         _ if case.one_in(3) => {
-            ("HardSwish", case.apply(UnaryOp::HardSigmoid { alpha: off as f32 / 6.0, beta: 0.5 }, x)?, 1.0)
+            let value = case.apply(UnaryOp::HardSigmoid { alpha: error as f32 / 6.0, beta: 0.5 }, x)?;
+            Gate { name: "HardSwish", value, factor: 1.0 }
         }
-        _ => ("HardSwish", case.plus(x, 3.0 * off).and_then(|inner| case.clamp(inner, 0.0, 6.0))?, 1.0 / 6.0),
-    };
+        _ => {
+            let shifted = case.plus(x, 3.0 * error)?;
+            Gate { name: "HardSwish", value: case.clamp(shifted, 0.0, 6.0)?, factor: 1.0 / 6.0 }
+        }
+    })
+}
+
+/// GELU, SiLU or hard-swish. In a near miss, one constant is 0.2% off.
+pub fn gated(case: &mut Case) -> Result<()> {
+    let x = any_floats(case)?;
+    let is_near_miss = case.one_in(5);
+    let Gate { name, value: gate, factor } = gate(case, x, if is_near_miss { 1.002 } else { 1.0 })?;
+    // The factor goes on the product, on `x` or on the gate.
     match case.below(3) {
         0 => case.op(Mul, x, gate).and_then(|product| case.times(product, factor)),
         1 => case.times(x, factor).and_then(|x| case.op(Mul, x, gate)),
         _ => case.times(gate, factor).and_then(|gate| case.op(Mul, x, gate)),
     }?;
-    if amiss { is_not(case, name) } else { becomes(case, &[name]) }
+    if is_near_miss { has_no(case, name) } else { becomes(case, &[name]) }
 }
 
-/// A ramp from 0 to 1 that starts anywhere, on inputs near its start.
-pub fn window(case: &mut Case) -> Result<()> {
-    let (start, width) = (case.pick(&[3.0, -100.0, 2024.0, 1e6, 1.7e9]), case.pick(&[6.0, 0.7, 3600.0]));
+/// A ramp from 0 to 1 that starts anywhere, on inputs near its start. A distant start must not lose its precision.
+pub fn ramp(case: &mut Case) -> Result<()> {
+    let start = case.pick(&[3.0, -100.0, 2024.0, 1e6, 1.7e9]);
+    let width = case.pick(&[6.0, 0.7, 3600.0]);
     let x = case.input(&DataType::F32.into(), &[20], Values::Between(start - width, start + 2.0 * width))?;
     let ramp = case.plus(x, -start).and_then(|shifted| case.times(shifted, width.recip()))?;
     case.clamp(ramp, 0.0, 1.0)?;
-    becomes(case, &[])?;
-    case.goal = Goal::AtMost(0, "Clamp");
-    Ok(())
+    has_no(case, "Clamp")
 }
 
 pub fn hard_sigmoid(case: &mut Case) -> Result<()> {
@@ -116,6 +144,7 @@ pub fn hard_sigmoid(case: &mut Case) -> Result<()> {
     becomes(case, &["HardSigmoid"])
 }
 
+/// `1 / sqrt(x)`
 fn inverse_root(case: &mut Case, x: ValueId) -> Result<ValueId> {
     let one = case.graph.scalar(DataType::F32, 1.0)?;
     match case.below(4) {
@@ -126,71 +155,94 @@ fn inverse_root(case: &mut Case, x: ValueId) -> Result<ValueId> {
     }
 }
 
+/// A layer norm or an RMS norm, with a bias and mostly a scale. In a near miss, the variance is the unbiased one.
 pub fn normalisation(case: &mut Case) -> Result<()> {
     let dims = case.small_dims(2, 4);
-    let (x, center, last) = (case.floats(&dims)?, !case.one_in(3), dims.len() - 1);
+    let x = case.floats(&dims)?;
+    let center = !case.one_in(3);
+    let last = dims.len() - 1;
     let axes = Axes::new(case.pick(&[last..=last, last..=last, 1..=1, 1..=last]))?;
-    // In a near miss, the variance is unbiased.
-    let (amiss, count) = (case.one_in(8), axes.elements(case.graph.info(x).shape()) as f64);
+    let is_near_miss = case.one_in(8);
+    let count = axes.elements(case.graph.info(x).shape()) as f64;
     let mean = case.reduce(ReduceOp::Mean, x, axes)?;
-    let deviations = |case: &mut Case| if center { case.op(Sub, x, mean) } else { Ok(x) };
-    let of_moments = center && !amiss && case.one_in(4);
-    let squares = match of_moments {
-        true => case.square(x)?,
-        false if center && case.one_in(3) => case.op(SquaredDifference, x, mean)?,
-        false => deviations(case).and_then(|own| case.square(own))?,
+    let centered = |case: &mut Case| if center { case.op(Sub, x, mean) } else { Ok(x) };
+
+    // The variance may be `mean(x²) - mean(x)²`.
+    let uses_moments = center && !is_near_miss && case.one_in(4);
+    let squares = if uses_moments {
+        case.square(x)?
+    } else if center && case.one_in(3) {
+        case.op(SquaredDifference, x, mean)?
+    } else {
+        let centered = centered(case)?;
+        case.square(centered)?
     };
     let mut variance = case.reduce(ReduceOp::Mean, squares, axes)?;
-    if of_moments {
-        variance = case.square(mean).and_then(|squared| case.op(Sub, variance, squared))?;
+    if uses_moments {
+        let squared_mean = case.square(mean)?;
+        variance = case.op(Sub, variance, squared_mean)?;
         variance = case.with_number(Max, variance, 0.0)?;
     }
-    variance = case.times(variance, if amiss { count / (count - 1.0) } else { 1.0 })?;
+    variance = case.times(variance, if is_near_miss { count / (count - 1.0) } else { 1.0 })?;
     // Without an epsilon, a short row could have too small a variance for any tolerance.
-    let epsilon = if count > 8.0 && !of_moments { case.pick(&[0.5, 0.0]) } else { 0.5 };
-    let padded = case.plus(variance, epsilon)?;
-    let (scale, bias) = (case.weights(&dims[last..])?, case.weights(&dims[last..])?);
-    let (numerator, form) = (deviations(case)?, case.below(if center { 4 } else { 3 }));
-    let inverse = inverse_root(case, padded)?;
-    let factor = case.op(Mul, inverse, scale)?;
-    let (y, bias) = match form {
-        0 => (case.apply(UnaryOp::Sqrt, padded).and_then(|root| case.op(Div, numerator, root))?, bias),
-        1 => (case.op(Mul, numerator, inverse).and_then(|y| case.op(Mul, y, scale))?, bias),
-        2 => (case.op(Mul, numerator, factor)?, bias),
-        _ => (
-            case.op(Mul, x, factor)?,
-            case.op(Mul, mean, factor).and_then(|shift| case.op(Sub, bias, shift))?,
-        ),
+    let epsilon = if count > 8.0 && !uses_moments { case.pick(&[0.5, 0.0]) } else { 0.5 };
+    let radicand = case.plus(variance, epsilon)?;
+
+    let scale = case.weights(&dims[last..])?;
+    let mut bias = case.weights(&dims[last..])?;
+    let numerator = centered(case)?;
+    let form = case.below(if center { 4 } else { 3 });
+    let rsqrt = inverse_root(case, radicand)?;
+    let factor = case.op(Mul, rsqrt, scale)?;
+    let scaled = match form {
+        0 => {
+            let deviation = case.apply(UnaryOp::Sqrt, radicand)?;
+            case.op(Div, numerator, deviation)?
+        }
+        1 => {
+            let normalized = case.op(Mul, numerator, rsqrt)?;
+            case.op(Mul, normalized, scale)?
+        }
+        2 => case.op(Mul, numerator, factor)?,
+        // Keras takes the mean off the bias.
+        _ => {
+            let scaled = case.op(Mul, x, factor)?;
+            let scaled_mean = case.op(Mul, mean, factor)?;
+            bias = case.op(Sub, bias, scaled_mean)?;
+            scaled
+        }
     };
-    let y = case.op(Add, y, bias)?;
+    let y = case.op(Add, scaled, bias)?;
     if case.one_in(3) {
-        let regrouped = case.graph.reshape(y, &[&[1], &dims[..]].concat())?;
-        case.op(Mul, regrouped, scale)?;
+        let reshaped = case.graph.reshape(y, &[&[1], &dims[..]].concat())?;
+        case.op(Mul, reshaped, scale)?;
     }
     let name = if center { "LayerNorm" } else { "RmsNorm" };
-    if amiss { is_not(case, name) } else { becomes(case, &[name]) }
+    if is_near_miss { has_no(case, name) } else { becomes(case, &[name]) }
 }
 
+/// A scaled softmax. In a near miss the sum has lost its axis: with equal dimensions it still broadcasts, but wrongly.
 pub fn softmax(case: &mut Case) -> Result<()> {
-    // With equal extents, a result that lost its axis still broadcasts, but along the wrong one.
-    let (x, axis, amiss) = (case.floats(&[3, 3, 3])?, case.below(3), case.one_in(5));
-    let (axes, scaled) = (Axes::new([axis])?, case.times(x, 0.7)?);
-    let peak = case.reduce(ReduceOp::Max, scaled, axes)?;
-    let powers = case.op(Sub, scaled, peak).and_then(|shifted| case.apply(UnaryOp::Exp, shifted))?;
-    let mut total = case.reduce(ReduceOp::Sum, powers, axes)?;
-    let amiss = amiss && axis > 0 && case.graph.info(total).elements() == 9;
-    if amiss {
+    let x = case.floats(&[3, 3, 3])?;
+    let axis = case.below(3);
+    let is_near_miss = case.one_in(5);
+    let axes = Axes::new([axis])?;
+    let scaled = case.times(x, 0.7)?;
+    let max = case.reduce(ReduceOp::Max, scaled, axes)?;
+    let exponentials = case.op(Sub, scaled, max).and_then(|shifted| case.apply(UnaryOp::Exp, shifted))?;
+    let mut total = case.reduce(ReduceOp::Sum, exponentials, axes)?;
+    let is_near_miss = is_near_miss && axis > 0 && case.graph.info(total).elements() == 9;
+    if is_near_miss {
         total = case.graph.reshape(total, &[3, 3])?;
     }
-    case.op(Div, powers, total)?;
-    if amiss { is_not(case, "Softmax") } else { becomes(case, &["Softmax"]) }
+    case.op(Div, exponentials, total)?;
+    if is_near_miss { has_no(case, "Softmax") } else { becomes(case, &["Softmax"]) }
 }
 
+/// One layer on 16-bit floats, between casts to `f32` and back.
 pub fn widened(case: &mut Case) -> Result<()> {
-    let (dtype, norm) = (
-        case.pick(&[DataType::F16, DataType::BF16]),
-        LayerNorm { axes: Axes::new([1])?, epsilon: 0.1, center: false },
-    );
+    let dtype = case.pick(&[DataType::F16, DataType::BF16]);
+    let norm = LayerNorm { axes: Axes::new([1])?, epsilon: 0.1, center: false };
     let (layer, name) = case.pick(&[
         (Layer::from(norm), "RmsNorm"),
         (Softmax::along(1).into(), "Softmax"),

@@ -1,4 +1,4 @@
-//! Layers that do nothing, or the same twice.
+//! Generators of layers that do nothing, that merge, or that do the same twice.
 
 use inferrite_core::layer::{
     Axes, BinaryOp, CompareOp, Coordinates, Gather, Interpolation, Pad, PadMode, Reduce, ReduceOp, Resize,
@@ -7,12 +7,14 @@ use inferrite_core::layer::{
 use inferrite_core::{DataType, Layer, Result, Shape, Tensor};
 
 use super::becomes;
-use crate::harness::{Case, Goal, Tolerance, Values};
-use crate::layers::slice_axes;
+use crate::harness::{Case, Goal, Kind, Tolerance, Values};
+use crate::layers::{Generator, slice_axes};
 
-pub fn idle(case: &mut Case) -> Result<()> {
+/// A chain of layers that each leave their input as it is.
+pub fn no_ops(case: &mut Case) -> Result<()> {
     let dims = [case.range(2..=3), 1, case.range(2..=4), 3];
-    let (mut x, nothing) = (case.floats(&dims)?, case.floats(&[dims[0], 0, dims[2], 3])?);
+    let mut x = case.floats(&dims)?;
+    let empty = case.floats(&[dims[0], 0, dims[2], 3])?;
     for _ in 0..case.range(1..=5) {
         let order = Transpose::from_sources(&case.permutation(4));
         x = match case.below(12) {
@@ -22,7 +24,7 @@ pub fn idle(case: &mut Case) -> Result<()> {
             3 => case.apply(order.clone(), x).and_then(|x| case.apply(order.inverse(), x))?,
             4 => case.apply(Layer::Reshape(vec![-1]), x).and_then(|x| case.graph.reshape(x, &dims))?,
             5 => case.graph.slice(x, 3, 0..3)?,
-            6 => case.graph.layer(Layer::Concat(1), [nothing, x])?,
+            6 => case.graph.layer(Layer::Concat(1), [empty, x])?,
             7 => case.apply(Pad { amounts: vec![[0, 0]; 4], mode: PadMode::Reflect }, x)?,
             8 => case.apply(Layer::Broadcast(Shape::new(&dims)?), x)?,
             9 => case.apply(Reduce { op: ReduceOp::Mean, axes: Axes::new([1])?, keep_dims: true }, x)?,
@@ -32,31 +34,36 @@ pub fn idle(case: &mut Case) -> Result<()> {
             _ => case.clamp(x, f32::NEG_INFINITY, f32::INFINITY)?,
         };
     }
+    // This moves only an axis of size 1, so it is a reshape.
     case.apply(Transpose::from_sources(&[1, 0, 2, 3]), x)?;
     becomes(case, &[])
 }
 
+/// Several slices, concatenations or transposes in a row.
 pub fn merging(case: &mut Case) -> Result<()> {
     let dims = case.small_dims(1, 4);
-    let (mut x, axis) = (case.floats(&dims)?, case.below(dims.len()));
+    let mut x = case.floats(&dims)?;
+    let axis = case.below(dims.len());
     let name = case.pick(&["Slice", "Concat", "Transpose"]);
     for _ in 0..case.range(2..=4) {
-        let (own, part) = (case.dims_of(x), case.floats(&dims)?);
+        let current_dims = case.dims_of(x);
+        let part = case.floats(&dims)?;
         let (layer, inputs) = match name {
             "Slice" if case.one_in(4) => {
                 let index = case.graph.constant(Tensor::from_slice(&[1], &[-1i64])?);
                 (Gather::Slices { axis, batch_dims: 0 }.into(), vec![x, index])
             }
-            "Slice" => (Layer::Slice(slice_axes(case, &own)?), vec![x]),
+            "Slice" => (Layer::Slice(slice_axes(case, &current_dims)?), vec![x]),
             "Concat" => (Layer::Concat(axis), case.pick(&[vec![x, part], vec![part, x]])),
-            _ => (Transpose::from_sources(&case.permutation(own.len())).into(), vec![x]),
+            _ => (Transpose::from_sources(&case.permutation(current_dims.len())).into(), vec![x]),
         };
         x = case.graph.layer(layer, inputs)?;
     }
-    case.goal = Goal::AtMost(1, name);
+    case.goal = Goal::AtMost { count: 1, layer: name };
     case.finish(Tolerance::EXACT)
 }
 
+/// Two casts in a row: any, which must keep their results, or a lossless round trip, which must vanish.
 pub fn casts(case: &mut Case) -> Result<()> {
     use DataType::*;
     let any = [(); 3].map(|()| case.pick(&DataType::ALL));
@@ -69,8 +76,10 @@ pub fn casts(case: &mut Case) -> Result<()> {
     case.finish(Tolerance::EXACT)
 }
 
+/// Two branches that are the same, with constants that are equal but separate, or that differ in one constant.
 pub fn duplicates(case: &mut Case) -> Result<()> {
-    let (x, differ) = (case.floats(&[4, 3])?, case.flag());
+    let x = case.floats(&[4, 3])?;
+    let differ = case.flag();
     let mut branch = |term| {
         let term = case.graph.scalar(DataType::F32, term)?;
         let sum = case.graph.layer(BinaryOp::Add, [x, term])?;
@@ -81,10 +90,22 @@ pub fn duplicates(case: &mut Case) -> Result<()> {
     becomes(case, if differ { &["Add", "Tanh", "Add", "Tanh", "Concat"] } else { &["Add", "Tanh", "Concat"] })
 }
 
+/// The layer that `generate` makes, twice on the same operands.
+pub fn repeated(case: &mut Case, generate: Generator, name: &'static str) -> Result<()> {
+    generate(case, Kind::F32)?;
+    let original = case.graph.nodes[0].clone();
+    let copy = case.graph.layer(original.layer, original.inputs)?;
+    case.graph.outputs.push(copy);
+    case.goal = Goal::Layers(vec![name]);
+    Ok(())
+}
+
+/// An explicit broadcast, which the elementwise layers after it can do without.
 pub fn broadcast(case: &mut Case) -> Result<()> {
     let dims = case.small_dims(1, 4);
-    let own = case.broadcastable(&dims);
-    let (x, small) = (case.floats(&dims)?, case.floats(&own)?);
+    let small_dims = case.broadcastable(&dims);
+    let x = case.floats(&dims)?;
+    let small = case.floats(&small_dims)?;
     let filled = case.apply(Layer::Broadcast(Shape::new(&dims)?), small)?;
     let filled = case.apply(UnaryOp::Tanh, filled)?;
     let (layer, name) = case.pick(&[(Layer::from(BinaryOp::Sub), "Sub"), (CompareOp::Equal.into(), "Equal")]);
@@ -98,17 +119,16 @@ pub fn shuffle(case: &mut Case) -> Result<()> {
         [case.range(1..=2), case.range(2..=4), case.range(2..=4), case.range(2..=3)];
     let x = case.floats(&[batch, height, width, 4 * rest])?;
     let x = case.apply(Transpose::to_channels_first(4), x)?;
-    let (split, order, joined) = match case.flag() {
-        true => (vec![batch, 4, rest, height, width], vec![0, 2, 1, 3, 4], [batch, 4 * rest, height, width]),
-        false => (
-            vec![batch, rest, 2, 2, height, width],
-            vec![0, 1, 4, 2, 5, 3],
-            [batch, rest, 2 * height, 2 * width],
-        ),
+    let is_channel_shuffle = case.flag();
+    let (split, order, joined) = if is_channel_shuffle {
+        (vec![batch, 4, rest, height, width], vec![0, 2, 1, 3, 4], [batch, 4 * rest, height, width])
+    } else {
+        (vec![batch, rest, 2, 2, height, width], vec![0, 1, 4, 2, 5, 3], [batch, rest, 2 * height, 2 * width])
     };
     let x = case.graph.reshape(x, &split).and_then(|x| case.graph.transpose(x, &order))?;
-    let (x, halved) = (case.graph.reshape(x, &joined)?, case.flag());
+    let x = case.graph.reshape(x, &joined)?;
+    let halved = case.flag();
     let x = if halved { case.graph.slice(x, 1, 0..joined[1] / 2)? } else { x };
     case.apply(Transpose::to_channels_last(4), x)?;
-    becomes(case, &["Transpose", "Slice"][..1 + usize::from(halved)])
+    becomes(case, if halved { &["Transpose", "Slice"] } else { &["Transpose"] })
 }

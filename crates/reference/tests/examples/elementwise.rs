@@ -1,3 +1,5 @@
+//! Worked examples of elementwise layers and conversions.
+
 use inferrite_core::layer::{BinaryOp, CompareOp, UnaryOp};
 use inferrite_core::{DataType, Layer};
 

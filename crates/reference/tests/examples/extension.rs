@@ -1,9 +1,11 @@
+//! A custom layer on the reference backend.
+
 use std::sync::Arc;
 
 use inferrite_core::layer::CustomLayer;
-use inferrite_core::{Layer, Result, TensorInfo, TensorMut, TensorView, invalid};
+use inferrite_core::{Error, ErrorKind, Layer, Result, TensorInfo, TensorMut, TensorView};
 
-use crate::notation::{check, refuse};
+use crate::notation::{check, refuse_values};
 
 /// Gives its last input twice, and fails if that is negative.
 #[derive(Debug)]
@@ -25,7 +27,7 @@ impl CustomLayer for Twice {
     fn run(&self, inputs: &[Option<TensorView<'_>>], outputs: &mut [TensorMut<'_>]) -> Result<()> {
         let [Some(_), None, Some(last)] = inputs else { panic!("the inputs have moved") };
         if last.to_f64s()[0] < 0.0 {
-            return Err(invalid!("below zero"));
+            return Err(Error::new(ErrorKind::Input, "below zero"));
         }
         outputs.iter_mut().for_each(|output| output.bytes_mut().copy_from_slice(last.bytes()));
         Ok(())
@@ -36,5 +38,5 @@ impl CustomLayer for Twice {
 fn a_custom_layer_gets_its_inputs_in_place_and_its_error_out() {
     let layer = Layer::Custom(Arc::new(Twice));
     check(layer.clone(), &["f32[0]", "-", "i16[2] 3 4"], "i16[2] 3 4; i16[2] 3 4");
-    refuse(layer, &["f32[0]", "-", "i16[1] -3"], "below zero");
+    refuse_values(layer, &["f32[0]", "-", "i16[1] -3"], "below zero");
 }

@@ -6,16 +6,24 @@ use inferrite_core::{DataType, Layer, Tensor, TensorInfo};
 
 use crate::notation::{element, graph, results};
 
-/// Every kind of layer, with each setting made from one of three numbers.
+/// Most kinds of layer and lowering for tensors of this rank. Each size in their settings is `n`, each signed integer
+/// `i` and each float `x`.
 fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
-    let (axes, spatial) = (Axes::new([n % 8]).unwrap(), rank.saturating_sub(2));
-    let (flag, ones, margins) = (i < 0, vec![1; spatial], vec![[n, i as usize]; spatial]);
+    let axes = Axes::new([n % 8]).unwrap();
+    let spatial = rank.saturating_sub(2);
+    let flag = i < 0;
+    let ones = vec![1; spatial];
+    let margins = vec![[n, i as usize]; spatial];
     let paddings = [Padding::SameLower, Padding::Explicit(margins.clone())];
     let windows =
         paddings.map(|padding| Window { strides: vec![n; spatial], dilations: vec![n; spatial], padding });
-    let (output, crop, mask) = (vec![2; spatial], vec![i as isize; spatial], n as u32);
+    let output = vec![2; spatial];
+    let crop = vec![i as isize; spatial];
+    let mask = n as u32;
     let order = if flag { DepthOrder::BlocksFirst } else { DepthOrder::ChannelsFirst };
-    let (begin, end, strides) = (vec![i], vec![n as i64], vec![i]);
+    let begin = vec![i];
+    let end = vec![n as i64];
+    let strides = vec![i];
     let mut layers: Vec<Layer> = vec![
         UnaryOp::Clamp { min: x, max: -x }.into(),
         Layer::Select,
@@ -97,15 +105,14 @@ fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
     layers
 }
 
-/// Adds a layer on `count` inputs, and runs it unless that would need large tensors.
-fn attempt(layer: &Layer, info: &TensorInfo, count: usize, integers: bool) -> bool {
-    let others = if integers { &TensorInfo::plain(DataType::I64, *info.shape()) } else { info };
+/// Adds a layer on inputs of these types, and runs it unless that would need large tensors. Returns whether it ran.
+fn attempt(layer: &Layer, inputs: &[&TensorInfo]) -> bool {
     let mut graph = graph();
     let mut input = |info: &TensorInfo| match info.elements() {
         0..100 => graph.constant(Tensor::from_fn(info.clone(), |index| (index % 3) as f64 - 1.0).unwrap()),
         _ => graph.input(info.clone()),
     };
-    let inputs = [info, others, info].into_iter().take(count).map(|info| Some(input(info))).collect();
+    let inputs = inputs.iter().map(|info| Some(input(info))).collect();
     let Ok(outputs) = graph.node(layer.clone(), inputs, &[]) else { return false };
     let mut values = (0..graph.value_count()).map(inferrite_core::ValueId);
     values.all(|value| graph.info(value).elements() < 1000) && results(&graph, &outputs).is_ok()
@@ -123,10 +130,12 @@ fn no_descriptor_panics() {
     let mut ran = 0;
     for ((n, i), x) in settings.zip(reals) {
         for dims in shapes {
-            let info = TensorInfo::new(types.next().unwrap(), dims).unwrap();
+            let data = &TensorInfo::new(types.next().unwrap(), dims).unwrap();
+            let indices = &TensorInfo::plain(DataType::I64, *data.shape());
+            let input_lists: [&[&TensorInfo]; 5] =
+                [&[data], &[data, data], &[data, indices], &[data, data, data], &[data, indices, data]];
             for layer in layers(n, i, x, dims.len()) {
-                let operands = [(1, false), (2, false), (2, true), (3, false), (3, true)].into_iter();
-                ran += operands.filter(|&(count, integers)| attempt(&layer, &info, count, integers)).count();
+                ran += input_lists.iter().filter(|inputs| attempt(&layer, inputs)).count();
             }
         }
     }
@@ -136,54 +145,54 @@ fn no_descriptor_panics() {
 #[test]
 fn no_box_or_point_panics() {
     let contents = [0.5, -1e30, f64::INFINITY, f64::NAN];
-    for (n, limit, value) in (0..3)
-        .flat_map(|n| [0, 1, usize::MAX].map(|limit| (n, limit)))
-        .flat_map(|(n, limit)| contents.map(|value| (n, limit, value)))
-    {
-        let suppression = NonMaxSuppression {
-            max_per_class: limit,
-            iou_threshold: 0.5,
-            score_threshold: f32::NEG_INFINITY,
-            soft_sigma: 0.5,
-            centered: n == 1,
-        };
-        let detection = DetectionPostProcess {
-            max_detections: limit,
-            classes_per_detection: 3,
-            detections_per_class: limit,
-            classes: 2,
-            score_threshold: f32::NEG_INFINITY,
-            iou_threshold: 0.5,
-            scales: [1.0; 4],
-            regular: n == 1,
-        };
-        let align = RoiAlign {
-            output: [1, limit],
-            sampling_ratio: n,
-            spatial_scale: 1.0,
-            half_pixel: true,
-            max: n == 1,
-        };
-        let sample =
-            GridSample { interpolation: Sampling::Cubic, outside: Outside::Reflection, align_corners: true };
-        let cases: [(Layer, &[&[usize]]); 4] = [
-            (suppression.into(), &[&[2, n, 4], &[2, 2, n]]),
-            (detection.into(), &[&[2, n, 4], &[2, n, 3], &[n, 4]]),
-            (align.into(), &[&[1, n, 2, 1], &[2, 4], &[2]]),
-            (sample.into(), &[&[1, n, 2, 1], &[1, 1, 2, 2]]),
-        ];
-        for (layer, shapes) in cases {
-            let mut graph = graph();
-            let input = |dims: &&[usize]| {
-                let indices = dims.len() == 1;
-                let info =
-                    TensorInfo::new(if indices { DataType::I32 } else { DataType::F32 }, dims).unwrap();
-                let element = |index| if indices || index % 3 == 0 { 0.0 } else { value };
-                Some(graph.constant(Tensor::from_fn(info, element).unwrap()))
-            };
-            let inputs = shapes.iter().map(input).collect();
-            let ordinary = n > 0 && limit == 1 && value == 0.5;
-            assert!(graph.node(layer, inputs, &[]).is_ok() || !ordinary);
+    for n in 0..3 {
+        for limit in [0, 1, usize::MAX] {
+            for value in contents {
+                try_boxes_and_points(n, limit, value);
+            }
         }
+    }
+}
+
+/// Folds each layer that reads boxes or points, on `n` of them that hold `value`, with `limit` as its count of results.
+fn try_boxes_and_points(n: usize, limit: usize, value: f64) {
+    let suppression = NonMaxSuppression {
+        max_per_class: limit,
+        iou_threshold: 0.5,
+        score_threshold: f32::NEG_INFINITY,
+        soft_sigma: 0.5,
+        centered: n == 1,
+    };
+    let detection = DetectionPostProcess {
+        max_detections: limit,
+        classes_per_detection: 3,
+        detections_per_class: limit,
+        classes: 2,
+        score_threshold: f32::NEG_INFINITY,
+        iou_threshold: 0.5,
+        scales: [1.0; 4],
+        regular: n == 1,
+    };
+    let align =
+        RoiAlign { output: [1, limit], sampling_ratio: n, spatial_scale: 1.0, half_pixel: true, max: n == 1 };
+    let sample =
+        GridSample { interpolation: Sampling::Cubic, outside: Outside::Reflection, align_corners: true };
+    let cases: [(Layer, &[&[usize]]); 4] = [
+        (suppression.into(), &[&[2, n, 4], &[2, 2, n]]),
+        (detection.into(), &[&[2, n, 4], &[2, n, 3], &[n, 4]]),
+        (align.into(), &[&[1, n, 2, 1], &[2, 4], &[2]]),
+        (sample.into(), &[&[1, n, 2, 1], &[1, 1, 2, 2]]),
+    ];
+    for (layer, shapes) in cases {
+        let mut graph = graph();
+        let input = |dims: &&[usize]| {
+            let indices = dims.len() == 1;
+            let info = TensorInfo::new(if indices { DataType::I32 } else { DataType::F32 }, dims).unwrap();
+            let element = |index| if indices || index % 3 == 0 { 0.0 } else { value };
+            Some(graph.constant(Tensor::from_fn(info, element).unwrap()))
+        };
+        let inputs = shapes.iter().map(input).collect();
+        let ordinary = n > 0 && limit == 1 && value == 0.5;
+        assert!(graph.node(layer, inputs, &[]).is_ok() || !ordinary);
     }
 }

@@ -1,3 +1,5 @@
+//! Worked examples of the lowerings, other than the recurrent ones.
+
 use inferrite_core::DataType;
 use inferrite_core::lowering::*;
 
@@ -94,14 +96,17 @@ fn strided_slices() {
 #[test]
 fn blocks() {
     check(ChannelShuffle { axis: -1, groups: 2 }, &["u8[1,6] .."], "u8[1,6] 0 3 1 4 2 5");
-    let (order, spread) = (DepthOrder::BlocksFirst, "f32[1,2,4,2] 0 1 2 3 8 9 10 11 4 5 6 7 12 13 14 15");
+    let order = DepthOrder::BlocksFirst;
+    let spread = "f32[1,2,4,2] 0 1 2 3 8 9 10 11 4 5 6 7 12 13 14 15";
     check(DepthToSpace { block: 2, order }, &["f32[1,1,2,8] .."], spread);
     check(SpaceToDepth { block: 2, order }, &[spread], "f32[1,1,2,8] ..");
-    let (order, spread) = (DepthOrder::ChannelsFirst, "f32[1,2,4,2] 0 4 1 5 8 12 9 13 2 6 3 7 10 14 11 15");
+    let order = DepthOrder::ChannelsFirst;
+    let spread = "f32[1,2,4,2] 0 4 1 5 8 12 9 13 2 6 3 7 10 14 11 15";
     check(DepthToSpace { block: 2, order }, &["f32[1,1,2,8] .."], spread);
     check(SpaceToDepth { block: 2, order }, &[spread], "f32[1,1,2,8] ..");
-    let (block, margins, batched) =
-        (vec![2, 3], vec![[0, 0], [1, 0]], "i32[12,1,1,1] 0 0 0 4 1 5 0 0 2 6 3 7");
+    let block = vec![2, 3];
+    let margins = vec![[0, 0], [1, 0]];
+    let batched = "i32[12,1,1,1] 0 0 0 4 1 5 0 0 2 6 3 7";
     check(SpaceToBatch { block: block.clone(), padding: margins.clone() }, &["i32[2,2,2,1] .."], batched);
     check(BatchToSpace { block, crops: margins }, &[batched], "i32[2,2,2,1] ..");
     refuse(SpaceToDepth { block: 2, order }, &["f32[1,3,2,1] .."], "not a multiple of 2");
@@ -148,7 +153,7 @@ fn linear_layers() {
         &["f32[1,2,2] ~0", "f32[2,4] ~1", "f32[2] 1 2"],
         "f32[1,2] 1.1875 2.1875",
     );
-    // The result is beyond the input's range, so it must not pass through the input's grid.
+    // The result is beyond the input's range, so it must not pass through the input's quantized type.
     check_as(
         FullyConnected { keep_dims: true },
         &["i8:0.1:0[1,1,2] 100 90", "i8:1:0[1,2] 50 7"],

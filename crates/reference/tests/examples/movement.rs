@@ -1,3 +1,5 @@
+//! Worked examples of the layers that move, gather and scatter elements.
+
 use inferrite_core::layer::{Gather, Pad, PadMode, Scatter, ScatterOp, SliceAxis, Transpose};
 use inferrite_core::{Layer, Shape, Tensor};
 

@@ -1,8 +1,14 @@
-//! Tensors as text, and checks that read them.
+//! A text notation for tensors, and the checks that examples are written with.
 //!
-//! A tensor is `type[extents] values`, such as `f32[2,2] 1 2 3 4`, and `-` is an absent input. A quantized type is
-//! `i8:scale:zero`, or `i8:scales:zeros:axis` with commas in the lists. In place of the stored values, `..` counts
-//! from 0, and `~n` is `(7 * index + 3 * n) % 11 - 5`: in quarters for floats, and plus 5 for unsigned types.
+//! | Text | Meaning |
+//! |---|---|
+//! | `f32[2,2] 1 2 3 4` | A type, a shape and the stored values |
+//! | `i8:0.5:3[2] 1 2` | Quantized, with a scale of 0.5 and a zero point of 3 |
+//! | `i8:0.5,1:0,0:1[3,2] ..` | Scales, zero points, and the axis that they run along |
+//! | `f32[6] ..` | The values 0, 1, 2 and so on |
+//! | `f32[6] ~n` | The values `(7 * index + 3 * n) % 11 - 5`: in quarters for floats, and plus 5 for unsigned types |
+//! | `-` | An absent input |
+//! | `a; b` | Several outputs |
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -10,7 +16,7 @@ use std::sync::Arc;
 
 use inferrite_core::backend::{Sequential, evaluate};
 use inferrite_core::{
-    DataType, ElementType, Layer, Quantization, Result, StaticGraph, Tensor, TensorInfo, ValueId,
+    DataType, ElementType, ErrorKind, Layer, Quantization, Result, StaticGraph, Tensor, TensorInfo, ValueId,
 };
 use inferrite_reference::Reference;
 
@@ -40,6 +46,7 @@ pub fn tensor(text: &str) -> Tensor {
         let middle = if kind.starts_with('u') { 0.0 } else { 5.0 };
         Tensor::from_fn(info, |index| (((7 * index + 3 * seed) % 11) as f64 - middle) * unit)
     } else if matches!(info.dtype(), DataType::I64 | DataType::U64) {
+        // `f64` does not hold every 64-bit integer.
         let bits: Vec<_> = list::<i128>(values).into_iter().map(|value| value as u64).collect();
         Tensor::from_bytes(info, bytemuck::cast_slice(&bits))
     } else {
@@ -69,6 +76,7 @@ pub fn results(graph: &StaticGraph, outputs: &[ValueId]) -> Result<Vec<Tensor>> 
     outputs.iter().map(result).collect()
 }
 
+/// Adds a layer on constants, with its first output `declared` to have a type or not, and gives its outputs.
 fn run(layer: Layer, inputs: &[&str], declared: Option<&ElementType>) -> Result<Vec<Tensor>> {
     let mut graph = graph();
     let inputs = inputs.iter().map(|&text| (text != "-").then(|| graph.constant(tensor(text)))).collect();
@@ -83,7 +91,8 @@ pub fn assert_same(found: &[Tensor], expected: &str) {
     assert_eq!(found.len(), expected.len());
     for (found, expected) in found.iter().zip(&expected) {
         assert_eq!(found.info(), expected.info());
-        let (values, wanted) = (found.view().to_f64s(), expected.view().to_f64s());
+        let values = found.view().to_f64s();
+        let wanted = expected.view().to_f64s();
         let close = |(a, b): (&f64, &f64)| {
             a == b || (a.is_nan() && b.is_nan()) || (b.is_finite() && (a - b).abs() <= 1e-5 * b.abs() + 5e-7)
         };
@@ -110,4 +119,12 @@ pub fn check_as(layer: impl Into<Layer>, inputs: &[&str], expected: &str) {
 pub fn refuse(layer: impl Into<Layer>, inputs: &[&str], cause: &str) {
     let error = run(layer.into(), inputs, None).unwrap_err().to_string();
     assert!(error.contains(cause), "{error}");
+}
+
+/// Like [`refuse`], for a valid layer that fails on the values of its inputs, which is the caller's fault.
+#[track_caller]
+pub fn refuse_values(layer: impl Into<Layer>, inputs: &[&str], cause: &str) {
+    let error = run(layer.into(), inputs, None).unwrap_err();
+    assert!(error.to_string().contains(cause), "{error}");
+    assert_eq!(error.kind(), ErrorKind::Input, "{error}");
 }

@@ -1,3 +1,5 @@
+//! Worked examples of convolutions, matrix products, pooling and attention.
+
 use inferrite_core::layer::{
     Attention, Conv, DynamicRange, MatMul, Padding, Pool, PoolKind, TransposeConv, Window,
 };

@@ -1,3 +1,5 @@
+//! Worked examples of LSTMs, GRUs and plain RNNs.
+
 use inferrite_core::layer::UnaryOp;
 use inferrite_core::lowering::{Gate, Gru, Lstm, RecurrentInputs, Rnn, Sequence};
 use inferrite_core::{Layer, Result, StaticGraph, Tensor, ValueId};
@@ -132,7 +134,8 @@ fn a_gru_resets_before_or_after_its_product() {
 
 #[test]
 fn an_rnn_of_one_step_and_of_none() {
-    let (mut example, rnn) = (Example::new(1, 3), Rnn { activation: UnaryOp::RELU.into(), ..Rnn::default() });
+    let mut example = Example::new(1, 3);
+    let rnn = Rnn { activation: UnaryOp::RELU.into(), ..Rnn::default() };
     example.inputs.hidden = example.add("f32[1,3] 1 2 3");
     example.inputs.x = example.add("f32[1,2] 4 -5");
     assert_same(&example.run(rnn.clone()).unwrap(), "f32[1,3] 0 0 4.25; f32[1,3] 0 0 4.25");

@@ -1,3 +1,5 @@
+//! Worked examples of reductions, rankings, running sums and normalizations.
+
 use inferrite_core::backend::run_layer;
 use inferrite_core::layer::{
     ArgReduce, Axes, Cumulative, Extreme, LayerNorm, Reduce, ReduceOp, Softmax, TopK,

@@ -1,9 +1,11 @@
+//! Worked examples of resizing, sampling, Fourier transforms and the picking of boxes.
+
 use inferrite_core::layer::{
     Coordinates, DetectionPostProcess, Dft, GridSample, Interpolation, NonMaxSuppression, Outside, Resize,
     ResizeAxis, RoiAlign, Rounding, Sampling,
 };
 
-use crate::notation::{check, check_as, refuse};
+use crate::notation::{check, check_as, refuse_values};
 
 #[test]
 fn resizing() {
@@ -103,8 +105,8 @@ fn region_pooling() {
         &["f32[2,4,5,2] ~0", "f32[2,4] 0.5 1 9 6 7 -4 7.5 2", "i64[2] 1 0"],
         "f32[2,1,2,2] 0.395508 0.512695 1.05957 0.756836 0.28125 0.492188 0 0.5625",
     );
-    refuse(align, &["f32[1,1,1,1] 0", "f32[1,4] 0 0 1 1", "i32[1] 1"], "index 1 is out of range");
-    refuse(align, &["f32[1,1,1,1] 0", "f32[1,4] 0 0 inf 1", "i32[1] 0"], "too large");
+    refuse_values(align, &["f32[1,1,1,1] 0", "f32[1,4] 0 0 1 1", "i32[1] 1"], "index 1 is out of range");
+    refuse_values(align, &["f32[1,1,1,1] 0", "f32[1,4] 0 0 inf 1", "i32[1] 0"], "too large");
 }
 
 #[test]
@@ -134,10 +136,8 @@ fn fourier_transforms() {
 #[test]
 fn the_first_and_middle_bins_of_a_real_signal_are_exactly_real() -> inferrite_core::Result<()> {
     let signal: Vec<f32> = (0..20).map(|t| (t * t % 7) as f32 - 3.3).collect();
-    let (dft, input) = (
-        Dft { axis: 0, len: 20, inverse: false, onesided: true },
-        inferrite_core::TensorView::new(&[20, 1], &signal)?,
-    );
+    let dft = Dft { axis: 0, len: 20, inverse: false, onesided: true };
+    let input = inferrite_core::TensorView::new(&[20, 1], &signal)?;
     let bins = inferrite_core::backend::run_layer(&inferrite_reference::Reference, dft, &[input])?;
     let parts = bins[0].values::<f32>()?;
     assert_eq!([parts[1], parts[21]].map(f32::to_bits), [0, 0]);
