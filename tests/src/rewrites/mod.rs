@@ -8,10 +8,12 @@
 //! - `extreme` first puts NaNs, infinities, extreme constants and 16-bit floats into the graph (see [`extremes`]), and
 //!   checks only the results.
 //!
-//! `known_answers.rs` and `bookkeeping.rs` hold single graphs with fixed expectations.
+//! `known_answers.rs` and `bookkeeping.rs` hold single graphs with fixed expectations, and `duplicates.rs` repeats
+//! the layers that `layers` generates.
 
 pub mod attention;
 mod bookkeeping;
+mod duplicates;
 mod extremes;
 mod functions;
 mod known_answers;
@@ -28,7 +30,7 @@ use proptest::prelude::*;
 use proptest::test_runner::TestCaseResult;
 
 use crate::harness::{Case, Goal, Kind, Tolerance, for_all, interpret};
-use crate::layers;
+
 use crate::networks::{self, AxisOrder};
 
 /// The names of a graph's layers, without reshapes and reinterpretations, which cost nothing.
@@ -100,9 +102,6 @@ rewrites! {
     movements_merge: movement::merging,
     casts_merge_where_nothing_is_lost: movement::casts,
     repeated_layers_are_computed_once: movement::duplicates,
-    repeated_grid_samples_are_computed_once: |case| movement::repeated(case, layers::grid_sample, "GridSample"),
-    repeated_roi_aligns_are_computed_once: |case| movement::repeated(case, layers::roi_align, "RoiAlign"),
-    repeated_dfts_are_computed_once: |case| movement::repeated(case, layers::dft, "Dft"),
     broadcasts_are_left_to_their_readers: movement::broadcast,
     transposes_merge_across_a_reshape: movement::shuffle,
     transposes_cancel_in_channels_first_networks: |case| networks::convolutional(case, Kind::F32, AxisOrder::ChannelsFirst),

@@ -7,8 +7,8 @@ use inferrite_core::layer::{
 use inferrite_core::{DataType, Layer, Result, Shape, Tensor};
 
 use super::becomes;
-use crate::harness::{Case, Goal, Kind, Tolerance, Values};
-use crate::layers::{Generator, slice_axes};
+use crate::harness::{Case, Goal, Tolerance, Values};
+use crate::layers::slice_axes;
 
 /// A chain of layers that each leave their input as it is.
 pub fn no_ops(case: &mut Case) -> Result<()> {
@@ -88,16 +88,6 @@ pub fn duplicates(case: &mut Case) -> Result<()> {
     let parts = [branch(1.0)?, branch(if differ { 2.0 } else { 1.0 })?];
     case.graph.layer(Layer::Concat(0), parts)?;
     becomes(case, if differ { &["Add", "Tanh", "Add", "Tanh", "Concat"] } else { &["Add", "Tanh", "Concat"] })
-}
-
-/// The layer that `generate` makes, twice on the same operands.
-pub fn repeated(case: &mut Case, generate: Generator, name: &'static str) -> Result<()> {
-    generate(case, Kind::F32)?;
-    let original = case.graph.nodes[0].clone();
-    let copy = case.graph.layer(original.layer, original.inputs)?;
-    case.graph.outputs.push(copy);
-    case.goal = Goal::Layers(vec![name]);
-    Ok(())
 }
 
 /// An explicit broadcast, which the elementwise layers after it can do without.

@@ -3,7 +3,7 @@
 use inferrite_core::layer::{Gather, Pad, PadMode, Scatter, ScatterOp, SliceAxis, Transpose};
 use inferrite_core::{Layer, Shape, Tensor};
 
-use crate::notation::{check, graph, refuse, results, tensor};
+use crate::notation::{check, graph, refuse, refuse_values, results, tensor};
 
 #[test]
 fn a_transpose_is_not_its_inverse() {
@@ -110,7 +110,11 @@ fn gathers() {
         "f32[2,2,2] 4 5 0 1 8 9 8 9",
     );
     check(Gather::Nd { batch_dims: 0 }, &["f32[2,3] ..", "i64[2] 1 -1"], "f32[] 5");
-    refuse(Gather::Slices { axis: 0, batch_dims: 0 }, &["f32[3] ..", "i32[] -4"], "index -4 is out of range");
+    refuse_values(
+        Gather::Slices { axis: 0, batch_dims: 0 },
+        &["f32[3] ..", "i32[] -4"],
+        "index -4 is out of range",
+    );
 }
 
 #[test]
@@ -130,7 +134,7 @@ fn scatters() {
         &["i32[2,3] ..", "i64[1,2] 2 2", "i32[1,2] 10 20"],
         "i32[2,3] 0 1 32 3 4 5",
     );
-    refuse(rows(ScatterOp::Add), &["f32[2] ..", "i64[1] 2", "f32[] 1"], "index 2 is out of range");
+    refuse_values(rows(ScatterOp::Add), &["f32[2] ..", "i64[1] 2", "f32[] 1"], "index 2 is out of range");
 }
 
 #[test]
