@@ -17,7 +17,8 @@ use crate::needs::arm_cargo;
 
 pub fn check() -> Result<()> {
     // Names in the v0 scheme hold their generic arguments, which tells the kernels apart.
-    let build = "--release -p inferrite-kernels --message-format=json-render-diagnostics -- -Csymbol-mangling-version=v0";
+    let build = "--release -p inferrite-kernels --message-format=json-render-diagnostics \
+        -- -Csymbol-mangling-version=v0";
     let arm_loops = build_and_find_loops(arm_cargo("rustc", build)?)?;
     model::check_speed(&arm_loops)?;
     check_no_calls_or_spills("aarch64", &arm_loops)?;

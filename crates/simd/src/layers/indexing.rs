@@ -63,7 +63,7 @@ pub(super) fn scatter(layer: &Scatter, operation: &Operation<'_>) -> LayerWorklo
     let blocks = IndexedBlocks::new(&layer.places, operation);
     let dtype = operation.input(0).info.dtype();
     LayerWorkload::new("indexed update", operation, 0, move |Buffers { inputs, outputs, .. }, _| {
-        let (data, indices, updates) = (inputs[0], inputs[1], inputs[2]);
+        let &[data, indices, updates] = inputs else { unreachable!("Scatter has three inputs") };
         let target = &mut *outputs[0];
         target.copy_from_slice(data);
         if updates.is_empty() {

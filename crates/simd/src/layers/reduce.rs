@@ -106,7 +106,7 @@ struct Chunks {
     count: usize,
 }
 
-/// Cuts the longest reduced group into chunks, which leaves the least for later passes, and shrinks it to their count.
+/// Cuts a reduced group into chunks, and shrinks it to their count. The longest leaves the least for later passes.
 fn cut_longest_group(groups: &mut [AxisGroup], combiner: &Combiner) -> Chunks {
     let reduced = (0..groups.len()).filter(|&index| groups[index].reduced);
     let longest = reduced.max_by_key(|&index| groups[index].extent).unwrap_or(0);

@@ -80,7 +80,9 @@ impl Selector {
         }
     }
 
-    /// The best `k` of the elements along the axis that starts at `from`, in order. `buffer` must be longer than `k`.
+    /// The best `k` of the elements along the axis that starts at `from`, in order.
+    ///
+    /// `buffer` must be longer than `k`.
     fn select<'a, Bits: Pod + Into<u64>>(&self, from: &[u8], buffer: &'a mut [Candidate]) -> &'a [Candidate] {
         let Self { k, order, .. } = *self;
         let elements = cast_slice::<_, Bits>(from).iter().step_by(self.dims.inner);

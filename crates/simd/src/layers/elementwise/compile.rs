@@ -2,8 +2,8 @@
 //!
 //! Layers are taken in order. Most emit conversions of their inputs to `f32` or `i64`, one operation, and a
 //! conversion to their output's type. A layer that is a function of one quantized byte emits nothing: it becomes a
-//! *pending table* on its input, which following layers of that kind change further (see [`tabulate`](super::tabulate)).
-//! The lookup is emitted when something needs the bytes themselves.
+//! *pending table* on its input, which following layers of that kind change further. The lookup is emitted
+//! when something needs the bytes themselves. [`tabulate`](super::tabulate) makes the tables.
 
 use inferrite_core::backend::{Operand, Operation, Unsupported};
 use inferrite_core::layer::{BinaryOp, CompareOp, UnaryOp};
@@ -77,8 +77,8 @@ impl ChainCompiler {
             self.tensors.push(tensor);
             return Ok(());
         }
-        // The previous layer's pending lookup goes first. After a conversion of this layer's other input, its own
-        // argument might have been overwritten.
+        // The previous layer's pending lookup goes first. Emitted later, it could come between one of this layer's
+        // operations and the use of its result, for which there are too few temporaries.
         if let Some(previous) = previous_output {
             self.stored(previous);
         }
@@ -135,7 +135,8 @@ impl ChainCompiler {
     /// A binary layer on floats or quantized tensors.
     fn binary_reals(&mut self, op: BinaryOp, operation: &Operation<'_>) -> Result<Argument> {
         let operator = operators::on_floats(op).ok_or_else(|| no_kernel(operation))?;
-        let (a, b, y) = (operation.input(0), operation.input(1), operation.output().info);
+        let (a, b) = (operation.input(0), operation.input(1));
+        let y = operation.output().info;
         if let [Encoding::Quantized8(left), Encoding::Quantized8(right), Encoding::Quantized8(result)] =
             [encoding::of(a.info)?, encoding::of(b.info)?, encoding::of(y)?]
             && let Some(arithmetic) = ByteArithmetic::new(operator, left, right, result)
@@ -202,7 +203,10 @@ impl ChainCompiler {
     /// Appends an operation with one to three arguments, and gives its result.
     pub fn emit(&mut self, op: SliceOp, arguments: &[Argument]) -> Argument {
         let index = self.ops.len();
-        let is_overwritten = |argument: &Argument| matches!(argument, Argument::Result(earlier) if index - earlier >= TEMPORARIES);
+        let is_overwritten = |argument: &Argument| match argument {
+            Argument::Input(_) => false,
+            Argument::Result(earlier) => index - earlier >= TEMPORARIES,
+        };
         debug_assert!(!arguments.iter().any(is_overwritten));
         let arguments = std::array::from_fn(|position| arguments[position.min(arguments.len() - 1)]);
         self.ops.push(LoopOp { op, arguments });

@@ -23,7 +23,8 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | [`compile`] | Turns layers into operations, with [`conversion`] for casts and [`tabulate`] for quantized bytes |
+//! | [`compile`] | Turns layers into operations |
+//! | [`conversion`], [`tabulate`] | Do that for conversions, and for functions of a quantized byte |
 //! | [`operators`] | Picks the kernel for each binary layer |
 //! | [`slice_op`] | The operations |
 //! | [`input`] | Gives a block of a broadcast input as a dense slice |
