@@ -3,13 +3,17 @@
 //! | Kind | Cause |
 //! |---|---|
 //! | `Model` | The file is damaged, or breaks a rule of the format |
-//! | `Unsupported` | It is valid TFLite, but uses an operator, type, option or quantization that is not implemented |
+//! | `Unsupported` | It is valid, but uses an operator, type, option or quantization that is not implemented |
 //! | `Settings` | The caller asked for a signature that the model lacks |
-//! | `Limit` | The model passes a limit of its [`Options`](crate::Options), or is too large to address |
+//! | `Limit` | The model passes a limit of the options, or would take unreasonable memory or time |
 
 use inferrite_core::ErrorKind;
 
+/// The result of reading or translating a part of the file.
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The result of a lowering, or of a part of one. The runtime calls those, so their errors are core's.
+pub(crate) type CoreResult<T> = inferrite_core::Result<T>;
 
 /// Why a file cannot be read as a model.
 ///
@@ -78,7 +82,7 @@ impl Error {
     }
 }
 
-/// Gives the kind `Model` to an error that core would lay at the caller's door.
+/// Changes an error of the kind `Input` to the kind `Model`.
 ///
 /// Core's checks of byte lengths, types and indices have the kind `Input`, since it is usually a caller's tensor
 /// that fails them. While a model is read or lowered, every tensor that is checked comes from the file.

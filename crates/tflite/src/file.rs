@@ -1,171 +1,224 @@
-//! Checked access to the parts of a file.
+//! Checked access to the tables, lists and buffers of a file.
+//!
+//! The generated accessors in `schema` check offsets and lengths. [`ModelFile`] adds the checks that they cannot
+//! make: that an index refers to something, and that reading stays within the limits.
+//!
+//! One limit is on work. Any number of tables can point to one long list, so reading them all could take time and
+//! memory that are quadratic in the file's size. Therefore every list and string is read through a method here,
+//! which [charges](ModelFile::charge_work) its length to a budget in proportion to that size.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use inferrite_core::{Constant, DataType, SharedBytes, TensorInfo, invalid};
+use inferrite_core::{Constant, DataType, ErrorKind, SharedBytes, TensorInfo, ensure_supported, invalid};
 use planus::{ReadAsRoot, Vector, VectorRead};
 
 use crate::schema::{ModelRef, OperatorRef, SubgraphRef};
 use crate::{Error, Options, Result};
 
-/// The builtin operators, in the order of their codes.
+/// The names of the builtin operators, in the order of their codes.
 const BUILTINS: &str = include_str!("builtins.txt");
 
-/// A field of a table, which may be absent or damaged.
-type Field<T> = planus::Result<Option<T>>;
+/// The version of the schema that converters write.
+const SCHEMA_VERSION: u32 = 3;
 
-/// What kind of operator one is.
-pub struct Code {
-    /// The builtin's name, or the custom code.
+/// The work that a file of any size may take. A small file needs it to expand the dense levels of sparse tensors.
+const BASE_WORK: usize = 1 << 23;
+
+/// The work that each byte of a file adds to [`BASE_WORK`].
+const WORK_PER_BYTE: usize = 2;
+
+/// What an accessor gives for a list or a string: an error if it is damaged, and `None` if it is absent.
+type OptionalField<T> = planus::Result<Option<T>>;
+
+/// An entry of the file's list of operator codes, which says what kind of operator one is.
+pub struct OperatorCode {
+    /// The builtin's name, such as `CONV_2D`, or the custom code.
     pub name: String,
-    pub custom: bool,
+    pub is_custom: bool,
 }
 
-/// An amount that reading a model uses up.
-pub struct Allowance {
+/// How much of a limit has been used.
+pub struct LimitCounter {
+    /// What errors call the limit.
     name: &'static str,
     limit: usize,
     used: Cell<usize>,
 }
 
-impl Allowance {
+impl LimitCounter {
     fn new(name: &'static str, limit: usize) -> Self {
         Self { name, limit, used: Cell::new(0) }
     }
 
-    pub fn take(&self, amount: usize) -> Result<()> {
+    /// Adds to the amount used, and fails if that passes the limit.
+    pub fn charge(&self, amount: usize) -> Result<()> {
         self.used.set(self.used.get().saturating_add(amount));
         Ok(inferrite_core::Error::check_limit(self.name, self.used.get(), self.limit)?)
     }
 }
 
-pub struct File<'a> {
+/// A file that is being read.
+pub struct ModelFile<'a> {
+    /// The root table.
     pub model: ModelRef<'a>,
     pub options: &'a Options,
-    pub nodes: Allowance,
-    pub state_bytes: Allowance,
-    /// Any number of tables can point to one list, so reading them all could take quadratic time and memory.
-    entries: Allowance,
+    /// The operators and variables read so far.
+    pub nodes: LimitCounter,
+    /// The bytes of the variables read so far.
+    pub state_bytes: LimitCounter,
+    /// The entries of lists and strings read so far.
+    work: LimitCounter,
     bytes: &'a SharedBytes,
-    codes: Vec<Code>,
-    /// Tensors that share a buffer share a constant, so that it is packed once.
+    operator_codes: Vec<OperatorCode>,
+    /// The buffers read so far, by index. Tensors that share a buffer share a constant, so that it is packed once.
     buffers: RefCell<HashMap<u32, Constant>>,
 }
 
-impl<'a> File<'a> {
+impl<'a> ModelFile<'a> {
+    /// Checks the identifier and the version, and reads the operator codes.
     pub fn open(bytes: &'a SharedBytes, options: &'a Options) -> Result<Self> {
         if !crate::is_tflite(bytes) {
             return Err(Error::NotTflite);
         }
         let model = ModelRef::read_as_root(bytes)?;
-        inferrite_core::ensure_supported!(
-            model.version()? == 3,
-            "schema version {} is not supported, only 3",
-            model.version()?
+        let version = model.version()?;
+        ensure_supported!(
+            version == SCHEMA_VERSION,
+            "schema version {version} is not supported, only {SCHEMA_VERSION}"
         );
+        let max_work = bytes.len().saturating_mul(WORK_PER_BYTE).saturating_add(BASE_WORK);
         let mut file = Self {
             model,
             options,
-            nodes: Allowance::new("nodes", options.max_nodes),
-            state_bytes: Allowance::new("memory", options.max_state_bytes),
-            entries: Allowance::new("entries", bytes.len().saturating_mul(2).saturating_add(1 << 23)),
+            nodes: LimitCounter::new("nodes", options.max_nodes),
+            state_bytes: LimitCounter::new("memory", options.max_state_bytes),
+            work: LimitCounter::new("work", max_work),
             bytes,
-            codes: Vec::new(),
+            operator_codes: Vec::new(),
             buffers: RefCell::default(),
         };
-        let builtins: Vec<_> = BUILTINS.split_whitespace().collect();
-        for code in file.tables(model.operator_codes())? {
-            let code = code?;
-            // Codes once had a single byte. Writers fill in either field, or both.
-            let number = code.code()?.max(code.short_code()?.into());
-            let (name, custom) = match builtins.get(number as usize) {
-                Some(&"CUSTOM") => (file.text(code.custom_code())?, true),
-                Some(&name) => (name.into(), false),
-                None => (format!("builtin {number}"), false),
-            };
-            file.codes.push(Code { name, custom });
-        }
+        file.operator_codes = file.read_operator_codes()?;
         Ok(file)
     }
 
-    /// Accounts for work that is in proportion to `entries`.
-    pub fn spend(&self, entries: usize) -> Result<()> {
-        let repetitive = |_| invalid!("the file reuses its parts far more often than a model does").into();
-        self.entries.take(entries).map_err(repetitive)
+    fn read_operator_codes(&self) -> Result<Vec<OperatorCode>> {
+        let builtins: Vec<_> = BUILTINS.split_whitespace().collect();
+        let mut codes = Vec::new();
+        for entry in self.iter(self.model.operator_codes())? {
+            let entry = entry?;
+            // Codes once had a single byte, and a wider field was added. Writers fill in either, or both.
+            let number = entry.code()?.max(entry.short_code()?.into());
+            codes.push(match builtins.get(number as usize) {
+                Some(&"CUSTOM") => OperatorCode { name: self.text(entry.custom_code())?, is_custom: true },
+                Some(&name) => OperatorCode { name: name.into(), is_custom: false },
+                None => OperatorCode { name: format!("builtin {number}"), is_custom: false },
+            });
+        }
+        Ok(codes)
     }
 
-    pub fn tables<T: VectorRead<'a>>(
+    /// Accounts for reading or making a list with this many entries.
+    pub fn charge_work(&self, entries: usize) -> Result<()> {
+        // No option raises this limit, so the error does not name one.
+        let message = "the file reuses its parts far more often than a model does";
+        self.work.charge(entries).map_err(|_| inferrite_core::Error::new(ErrorKind::Limit, message).into())
+    }
+
+    /// The numbers or tables in a list. An absent list is empty.
+    pub fn iter<T: VectorRead<'a>>(
         &self,
-        field: Field<Vector<'a, T>>,
+        field: OptionalField<Vector<'a, T>>,
     ) -> Result<impl Iterator<Item = T> + use<'a, T>> {
         let vector = field?;
-        self.spend(vector.map_or(0, Vector::len))?;
+        self.charge_work(vector.map_or(0, Vector::len))?;
         Ok(vector.into_iter().flatten())
     }
 
-    pub fn list<T: VectorRead<'a>>(&self, field: Field<Vector<'a, T>>) -> Result<Vec<T>> {
-        Ok(self.tables(field)?.collect())
+    /// [`Self::iter`], collected.
+    pub fn list<T: VectorRead<'a>>(&self, field: OptionalField<Vector<'a, T>>) -> Result<Vec<T>> {
+        Ok(self.iter(field)?.collect())
     }
 
-    pub fn text(&self, field: Field<&[u8]>) -> Result<String> {
+    /// A string, which need not be valid UTF-8. An absent one is empty.
+    pub fn text(&self, field: OptionalField<&[u8]>) -> Result<String> {
         let bytes = field?.unwrap_or_default();
-        self.spend(bytes.len())?;
+        self.charge_work(bytes.len())?;
         Ok(String::from_utf8_lossy(bytes).into())
     }
 
-    pub fn code(&self, operator: OperatorRef) -> Result<&Code> {
+    pub fn operator_code(&self, operator: OperatorRef) -> Result<&OperatorCode> {
         let index = operator.code_index()?;
-        Ok(self.codes.get(index as usize).ok_or_else(|| invalid!("operator code {index} does not exist"))?)
+        let code = self.operator_codes.get(index as usize);
+        Ok(code.ok_or_else(|| invalid!("operator code {index} does not exist"))?)
     }
 
     pub fn subgraph(&self, index: i32) -> Result<SubgraphRef<'a>> {
-        entry(self.model.subgraphs(), index.into(), "subgraph")
+        table_at(self.model.subgraphs(), index.into(), "subgraph")
     }
 
-    /// The bytes of a buffer, unless it is empty.
+    /// A buffer as a constant vector of `u8` that points into the file, or `None` if it is empty.
     pub fn buffer(&self, index: u32) -> Result<Option<Constant>> {
+        // Tensors without contents point to buffer 0.
         if index == 0 {
             return Ok(None);
         }
         if let Some(known) = self.buffers.borrow().get(&index) {
             return Ok(Some(known.clone()));
         }
-        let buffer = entry(self.model.buffers(), index.into(), "buffer")?;
-        let bytes = self.inline_or_after(buffer.data()?, buffer.offset()?, buffer.size()?)?;
+        let buffer = table_at(self.model.buffers(), index.into(), "buffer")?;
+        let bytes = self.inline_or_appended(buffer.data()?, buffer.offset()?, buffer.size()?)?;
         if bytes.is_empty() {
             return Ok(None);
         }
-        let constant =
-            Constant::new(TensorInfo::new(DataType::U8, &[bytes.len()])?, self.bytes.share(bytes))?;
+        let info = TensorInfo::new(DataType::U8, &[bytes.len()])?;
+        let constant = Constant::new(info, self.bytes.share(bytes))?;
         self.buffers.borrow_mut().insert(index, constant.clone());
         Ok(Some(constant))
     }
 
+    /// The options of a custom operator, in whatever encoding it has chosen.
     pub fn custom_options(&self, operator: OperatorRef<'a>) -> Result<&'a [u8]> {
-        let (offset, size) = (operator.large_custom_options_offset()?, operator.large_custom_options_size()?);
-        let bytes = self.inline_or_after(operator.custom_options()?, offset, size)?;
-        self.spend(bytes.len())?;
+        let offset = operator.large_custom_options_offset()?;
+        let size = operator.large_custom_options_size()?;
+        let bytes = self.inline_or_appended(operator.custom_options()?, offset, size)?;
+        self.charge_work(bytes.len())?;
         Ok(bytes)
     }
 
-    /// A FlatBuffer holds at most 2 GiB, so large models keep their data after it.
-    fn inline_or_after(&self, inline: Option<&'a [u8]>, offset: u64, size: u64) -> Result<&'a [u8]> {
-        // Writers put 1 as a placeholder.
-        if offset <= 1 {
+    /// Data that is either a field of its table, or `size` bytes at an `offset` from the start of the file.
+    fn inline_or_appended(&self, inline: Option<&'a [u8]>, offset: u64, size: u64) -> Result<&'a [u8]> {
+        if !is_appended(offset) {
             return Ok(inline.unwrap_or_default());
         }
-        let [start, len] = [offset, size].map(|number| usize::try_from(number).unwrap_or(usize::MAX));
-        let after = self.bytes.get(start..start.saturating_add(len));
-        after.ok_or_else(|| Error::Damaged(format!("{size} bytes at offset {offset} lie beyond its end")))
+        let start = usize::try_from(offset).unwrap_or(usize::MAX);
+        let len = usize::try_from(size).unwrap_or(usize::MAX);
+        let appended = self.bytes.get(start..start.saturating_add(len));
+        appended.ok_or_else(|| Error::Damaged(format!("{size} bytes at offset {offset} lie beyond its end")))
     }
 }
 
-/// The table at an index that the file gave.
-pub fn entry<'a, T>(field: Field<Vector<'a, planus::Result<T>>>, index: i64, what: &str) -> Result<T>
+/// Whether data with this `offset` field lies after the FlatBuffer, and not inside it.
+///
+/// A FlatBuffer holds at most 2 GiB, so larger models append their data to it. Writers put 1 as a placeholder.
+pub fn is_appended(offset: u64) -> bool {
+    offset > 1
+}
+
+/// The table at an index that the file gave. An error calls it `what`.
+pub fn table_at<'a, T>(
+    list: OptionalField<Vector<'a, planus::Result<T>>>,
+    index: i64,
+    what: &str,
+) -> Result<T>
 where
     planus::Result<T>: VectorRead<'a>,
 {
-    let found = field?.zip(usize::try_from(index).ok()).and_then(|(tables, index)| tables.get(index));
-    Ok(found.ok_or_else(|| invalid!("{what} {index} does not exist"))??)
+    if let Some(tables) = list?
+        && let Ok(position) = usize::try_from(index)
+        && let Some(table) = tables.get(position)
+    {
+        return Ok(table?);
+    }
+    Err(invalid!("{what} {index} does not exist").into())
 }

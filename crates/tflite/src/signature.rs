@@ -1,59 +1,84 @@
 //! Which subgraph is the model, and what its inputs and outputs are called.
+//!
+//! A file may hold several functions, such as `encode` and `decode`. A signature names one: it points to a
+//! subgraph, and gives names to that subgraph's inputs and outputs.
 
 use std::collections::HashSet;
 
-use crate::file::{File, entry};
-use crate::schema::NamedTensorRef;
+use crate::file::{ModelFile, table_at};
+use crate::schema::{NamedTensorRef, SignatureRef};
+use crate::tensor::name_or_default;
 use crate::{Error, Result};
 
-/// Names, each with the index of its tensor.
-type Ports = Vec<(String, i32)>;
-
-pub struct Signature {
+/// The subgraph that becomes the graph, with its inputs and outputs.
+pub struct EntryPoint {
     pub subgraph: i32,
-    pub inputs: Ports,
-    pub outputs: Ports,
+    pub inputs: Vec<NamedTensor>,
+    pub outputs: Vec<NamedTensor>,
 }
 
-impl Signature {
-    pub fn choose(file: &File) -> Result<Self> {
-        let Some(wanted) = &file.options.signature else {
-            let main = file.subgraph(0)?;
-            let name = |index: i32| file.text(entry(main.tensors(), index.into(), "tensor")?.name());
-            let ports = |tensors| distinct(file.tables(tensors)?.map(|index| Ok((name(index)?, index))));
-            return Ok(Self { subgraph: 0, inputs: ports(main.inputs())?, outputs: ports(main.outputs())? });
-        };
-        let port =
-            |named: planus::Result<NamedTensorRef>| Ok((file.text(named?.name())?, named?.tensor()? as i32));
+/// An input or an output of the model.
+pub struct NamedTensor {
+    /// What callers know it by.
+    pub name: String,
+    /// Its place among the subgraph's tensors.
+    pub index: i32,
+}
+
+impl EntryPoint {
+    /// The signature that the options ask for, or else the first subgraph.
+    pub fn choose(file: &ModelFile) -> Result<Self> {
+        let Some(wanted) = &file.options.signature else { return Self::first_subgraph(file) };
         let mut known = Vec::new();
-        for signature in file.tables(file.model.signatures())? {
+        for signature in file.iter(file.model.signatures())? {
             let signature = signature?;
             let key = file.text(signature.key())?;
             if key == *wanted {
-                return Ok(Self {
-                    subgraph: signature.subgraph()? as i32,
-                    inputs: distinct(file.tables(signature.inputs())?.map(port))?,
-                    outputs: distinct(file.tables(signature.outputs())?.map(port))?,
-                });
+                return Self::from_signature(file, signature);
             }
             known.push(key);
         }
         Err(Error::UnknownSignature { wanted: wanted.clone(), known })
     }
+
+    /// Subgraph 0, whose inputs and outputs have the names of their tensors.
+    fn first_subgraph(file: &ModelFile) -> Result<Self> {
+        let subgraph = file.subgraph(0)?;
+        let named = |index: i32| {
+            let tensor = table_at(subgraph.tensors(), index.into(), "tensor")?;
+            Ok(NamedTensor { name: file.text(tensor.name())?, index })
+        };
+        Ok(Self {
+            subgraph: 0,
+            inputs: with_distinct_names(file.iter(subgraph.inputs())?.map(named))?,
+            outputs: with_distinct_names(file.iter(subgraph.outputs())?.map(named))?,
+        })
+    }
+
+    fn from_signature<'a>(file: &ModelFile<'a>, signature: SignatureRef<'a>) -> Result<Self> {
+        let named = |entry: planus::Result<NamedTensorRef>| {
+            let entry = entry?;
+            Ok(NamedTensor { name: file.text(entry.name())?, index: entry.tensor()? as i32 })
+        };
+        Ok(Self {
+            subgraph: signature.subgraph()? as i32,
+            inputs: with_distinct_names(file.iter(signature.inputs())?.map(named))?,
+            outputs: with_distinct_names(file.iter(signature.outputs())?.map(named))?,
+        })
+    }
 }
 
-/// Callers go by names, which a file may have stripped or repeated. Those get their position appended.
-fn distinct(ports: impl Iterator<Item = Result<(String, i32)>>) -> Result<Ports> {
+/// Callers go by names, but a file may have stripped or repeated them. A repeated one gets its position appended.
+fn with_distinct_names(tensors: impl Iterator<Item = Result<NamedTensor>>) -> Result<Vec<NamedTensor>> {
     let mut taken = HashSet::new();
-    let rename = |(position, port): (usize, Result<(String, i32)>)| {
-        let (mut name, tensor) = port?;
-        if name.is_empty() {
-            name = format!("tensor_{tensor}");
-        }
+    let mut renamed = Vec::new();
+    for (position, tensor) in tensors.enumerate() {
+        let NamedTensor { name, index } = tensor?;
+        let mut name = name_or_default(name, index);
         while !taken.insert(name.clone()) {
             name = format!("{name}_{position}");
         }
-        Ok((name, tensor))
-    };
-    ports.enumerate().map(rename).collect()
+        renamed.push(NamedTensor { name, index });
+    }
+    Ok(renamed)
 }

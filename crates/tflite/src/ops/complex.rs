@@ -1,112 +1,123 @@
-//! Complex numbers, which are a last axis of two floats.
+//! Complex numbers, as audio models use them around an FFT.
+//!
+//! The graph has no complex type, so such a tensor has a last axis of two floats: the real and the imaginary
+//! part. The other operators' functions do not know of that axis. [`translate`] splits it off, calls such a
+//! function once for each part, and stacks the results.
 
 use inferrite_core::layer::{BinaryOp, UnaryOp};
 use inferrite_core::lowering::{Rfft2d, Stack, Unstack};
-use inferrite_core::{GraphBuilder, ValueId, ensure, invalid};
+use inferrite_core::{GraphBuilder, ValueId, ensure, invalid, unsupported};
 
-use super::{Entry, counts, zeros};
+use super::{OperatorDef, def};
 use crate::Result;
-use crate::op::{Op, Outputs};
+use crate::operator::{FileOperator, TranslateFn};
 
-pub const OPERATORS: &[Entry] = &[
-    ("COMPLEX_ABS", 1..=1, magnitude),
-    ("IMAG", 1..=1, |op| Ok(vec![parts(op, 0)?[1]])),
-    ("REAL", 1..=1, |op| Ok(vec![parts(op, 0)?[0]])),
-    ("RFFT2D", 2..=2, rfft_2d),
+pub(super) const OPERATORS: &[OperatorDef] = &[
+    def("COMPLEX_ABS", 1..=1, magnitude),
+    def("IMAG", 1..=1, |op| Ok(vec![split_input(op, 0)?.imaginary])),
+    def("REAL", 1..=1, |op| Ok(vec![split_input(op, 0)?.real])),
+    def("RFFT2D", 2..=2, rfft_2d),
 ];
 
-/// Operators that do the same to the real and the imaginary parts.
+/// Operators that do the same to the real and to the imaginary parts.
+#[rustfmt::skip]
 const PARTWISE: &[&str] = &[
-    "ADD",
-    "BROADCAST_TO",
-    "CAST",
-    "CONCATENATION",
-    "EXPAND_DIMS",
-    "GATHER",
-    "MIRROR_PAD",
-    "PACK",
-    "PAD",
-    "RANK",
-    "RESHAPE",
-    "REVERSE_V2",
-    "SHAPE",
-    "SLICE",
-    "SPLIT",
-    "SPLIT_V",
-    "SQUEEZE",
-    "STRIDED_SLICE",
-    "SUB",
-    "SUM",
-    "TILE",
-    "TRANSPOSE",
-    "UNPACK",
+    "ADD", "BROADCAST_TO", "CAST", "CONCATENATION", "EXPAND_DIMS", "GATHER", "MIRROR_PAD", "PACK", "PAD", "RANK",
+    "RESHAPE", "REVERSE_V2", "SHAPE", "SLICE", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "SUB", "SUM", "TILE",
+    "TRANSPOSE", "UNPACK",
 ];
 
-/// Converts an operator that has a complex input or output.
-pub fn convert(op: &mut Op, convert: fn(&mut Op) -> Outputs) -> Outputs {
+/// Translates an operator that has a complex input or output. `translate_fn` is its function from the table.
+pub fn translate(op: &mut FileOperator, translate_fn: TranslateFn) -> Result<Vec<ValueId>> {
     match op.name {
-        "IF" | "WHILE" | "STABLEHLO_COMPOSITE" | "READ_VARIABLE" | "ASSIGN_VARIABLE" => convert(op),
-        name if OPERATORS.iter().any(|entry| entry.0 == name) => convert(op),
-        "CAST" if !op.operand(0)?.complex => from_real(op, convert),
+        // These pass tensors on, whatever they hold.
+        "IF" | "WHILE" | "STABLEHLO_COMPOSITE" | "READ_VARIABLE" | "ASSIGN_VARIABLE" => translate_fn(op),
+        name if OPERATORS.iter().any(|def| def.name == name) => translate_fn(op),
+        "CAST" if !op.input(0)?.tensor.is_complex => cast_from_real(op, translate_fn),
         "MUL" => multiply(op),
-        name if PARTWISE.contains(&name) => partwise(op, convert),
-        _ => Err(inferrite_core::unsupported!("complex numbers are not supported").into()),
+        name if PARTWISE.contains(&name) => partwise(op, translate_fn),
+        _ => Err(unsupported!("complex numbers are not supported").into()),
     }
 }
 
-fn parts(op: &mut Op, input: usize) -> Result<[ValueId; 2]> {
-    ensure!(op.operand(input)?.complex, "input {input} must be complex");
-    let parts = op.scope.builder.node(Unstack { axis: -1, count: 2 }, [op.inputs[input]]);
-    Ok([parts[0], parts[1]])
+/// A complex tensor as two tensors of floats.
+#[derive(Clone, Copy)]
+struct ComplexParts {
+    real: ValueId,
+    imaginary: ValueId,
 }
 
-fn joined(builder: &mut GraphBuilder, real: ValueId, imaginary: ValueId) -> ValueId {
-    builder.layer(Stack { axis: -1 }, [real, imaginary])
+impl ComplexParts {
+    fn join(self, builder: &mut GraphBuilder) -> ValueId {
+        builder.layer(Stack { axis: -1 }, [self.real, self.imaginary])
+    }
 }
 
-fn partwise(op: &mut Op, convert: fn(&mut Op) -> Outputs) -> Outputs {
+fn split_input(op: &mut FileOperator, index: usize) -> Result<ComplexParts> {
+    let input = op.input(index)?;
+    ensure!(input.tensor.is_complex, "input {index} must be complex");
+    let parts = op.builder().node(Unstack { axis: -1, count: 2 }, [input.value]);
+    Ok(ComplexParts { real: parts[0], imaginary: parts[1] })
+}
+
+/// Translates the operator on its inputs' real parts, and again on their imaginary parts.
+fn partwise(op: &mut FileOperator, translate_fn: TranslateFn) -> Result<Vec<ValueId>> {
     let mut imaginary_inputs = op.inputs.clone();
-    for (input, imaginary) in imaginary_inputs.iter_mut().enumerate() {
-        if op.operand(input).is_ok_and(|tensor| tensor.complex) {
-            [op.inputs[input], *imaginary] = parts(op, input)?.map(Some);
+    for (index, input) in imaginary_inputs.iter_mut().enumerate() {
+        // Other inputs, such as axes and shapes, serve both parts.
+        if let Some(input) = input
+            && input.tensor.is_complex
+        {
+            let parts = split_input(op, index)?;
+            op.replace_input_value(index, parts.real);
+            input.value = parts.imaginary;
         }
     }
-    let real = convert(op)?;
-    if !op.result()?.complex {
-        return Ok(real);
+    let real_outputs = translate_fn(op)?;
+    // A shape, or a cast to real numbers, needs only one part.
+    if !op.output()?.is_complex {
+        return Ok(real_outputs);
     }
     op.inputs = imaginary_inputs;
-    let both = real.into_iter().zip(convert(op)?);
-    Ok(both.map(|(real, imaginary)| joined(&mut op.scope.builder, real, imaginary)).collect())
+    let imaginary_outputs = translate_fn(op)?;
+    let both = real_outputs.into_iter().zip(imaginary_outputs);
+    Ok(both.map(|(real, imaginary)| ComplexParts { real, imaginary }.join(op.builder())).collect())
 }
 
-fn from_real(op: &mut Op, cast: fn(&mut Op) -> Outputs) -> Outputs {
-    op.inputs = cast(op)?.into_iter().map(Some).collect();
+/// Casts real numbers to floats, and gives them an imaginary part of zero.
+fn cast_from_real(op: &mut FileOperator, cast: TranslateFn) -> Result<Vec<ValueId>> {
+    let floats = cast(op)?[0];
+    op.replace_input_value(0, floats);
     op.lower(|graph, [real]| {
-        let info = graph.info(real).clone();
-        let imaginary = zeros(graph, info.element(), info.shape())?;
+        let imaginary = graph.zeros(graph.element_type(real), &graph.shape(real))?;
         graph.layer(Stack { axis: -1 }, [real, imaginary])
     })
 }
 
-fn multiply(op: &mut Op) -> Outputs {
-    let ([a, b], [c, d], builder) = (parts(op, 0)?, parts(op, 1)?, &mut op.scope.builder);
+/// `(a + bi)(c + di) = (ac - bd) + (ad + bc)i`
+fn multiply(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let ComplexParts { real: a, imaginary: b } = split_input(op, 0)?;
+    let ComplexParts { real: c, imaginary: d } = split_input(op, 1)?;
+    let builder = op.builder();
     let [ac, bd, ad, bc] = [[a, c], [b, d], [a, d], [b, c]].map(|pair| builder.layer(BinaryOp::Mul, pair));
-    let (real, imaginary) = (builder.layer(BinaryOp::Sub, [ac, bd]), builder.layer(BinaryOp::Add, [ad, bc]));
-    Ok(vec![joined(builder, real, imaginary)])
+    let real = builder.layer(BinaryOp::Sub, [ac, bd]);
+    let imaginary = builder.layer(BinaryOp::Add, [ad, bc]);
+    Ok(vec![ComplexParts { real, imaginary }.join(builder)])
 }
 
-fn magnitude(op: &mut Op) -> Outputs {
-    let (parts, builder) = (parts(op, 0)?, &mut op.scope.builder);
-    let squares = parts.map(|part| builder.layer(UnaryOp::Square, [part]));
+fn magnitude(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let ComplexParts { real, imaginary } = split_input(op, 0)?;
+    let builder = op.builder();
+    let squares = [real, imaginary].map(|part| builder.layer(UnaryOp::Square, [part]));
     let sum = builder.layer(BinaryOp::Add, squares);
     Ok(vec![builder.layer(UnaryOp::Sqrt, [sum])])
 }
 
-fn rfft_2d(op: &mut Op) -> Outputs {
-    ensure!(!op.operand(0)?.complex && op.result()?.complex, "must take real numbers and give complex ones");
+fn rfft_2d(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let types_fit = !op.input(0)?.tensor.is_complex && op.output()?.is_complex;
+    ensure!(types_fit, "must take real numbers and give complex ones");
     op.lower(|graph, [x, lengths]| {
-        let lengths = counts(graph, lengths, "the length")?;
+        let lengths = graph.sizes(lengths, "the length")?;
         let lengths = lengths.try_into().map_err(|lengths| invalid!("needs two lengths, not {lengths:?}"))?;
         graph.layer(Rfft2d { lengths }, [x])
     })

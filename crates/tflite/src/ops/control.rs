@@ -1,164 +1,189 @@
-//! Subgraphs and resource variables.
-//!
-//! A branch or a loop's body takes every variable as an extra input, and gives it as an extra output.
+//! Operators that run subgraphs, and those that use resource variables. `variables.rs` explains the latter.
+
+use std::sync::Arc;
 
 use inferrite_core::layer::{If, Loop};
-use inferrite_core::{Layer, ValueId, ensure, invalid};
+use inferrite_core::{Graph, Layer, ValueId, ensure, ensure_supported, invalid};
 
-use super::{Entry, MANY};
+use super::{MANY, OperatorDef, def};
 use crate::Result;
-use crate::file::Code;
-use crate::op::{Op, Outputs, options};
+use crate::file::OperatorCode;
+use crate::operator::{FileOperator, builtin_options};
 use crate::schema::{BuiltinOptionsRef, MoreOptionsRef, OperatorRef};
-use crate::scope::Scope;
+use crate::translator::GraphTranslator;
 
-pub const OPERATORS: &[Entry] = &[
-    ("ASSIGN_VARIABLE", 2..=2, assign_variable),
-    ("CALL_ONCE", 0..=0, call_once),
-    ("IF", 1..=MANY, branch),
-    ("READ_VARIABLE", 1..=1, |op| Ok(vec![op.scope.read_variable(op.input(0)?, &op.result()?.info)?])),
-    ("STABLEHLO_COMPOSITE", 0..=MANY, composite),
-    ("VAR_HANDLE", 0..=0, var_handle),
-    ("WHILE", 0..=MANY, repeat),
+pub(super) const OPERATORS: &[OperatorDef] = &[
+    def("ASSIGN_VARIABLE", 2..=2, assign_variable),
+    def("CALL_ONCE", 0..=0, call_once),
+    def("IF", 1..=MANY, if_else),
+    def("READ_VARIABLE", 1..=1, read_variable),
+    def("STABLEHLO_COMPOSITE", 0..=MANY, composite),
+    def("VAR_HANDLE", 0..=0, var_handle),
+    def("WHILE", 0..=MANY, while_loop),
 ];
 
-/// The subgraphs that an operator runs.
-pub fn callees(code: &Code, operator: OperatorRef) -> Result<Vec<i32>> {
-    let callees = match (&*code.name, operator.options(), operator.more_options()) {
-        _ if code.custom => vec![],
-        ("CALL_ONCE", Ok(Some(BuiltinOptionsRef::CallOnce(o))), _) => vec![o.value()?],
-        ("IF", Ok(Some(BuiltinOptionsRef::If(o))), _) => vec![o.then()?, o.otherwise()?],
-        ("WHILE", Ok(Some(BuiltinOptionsRef::While(o))), _) => vec![o.condition()?, o.body()?],
-        ("STABLEHLO_COMPOSITE", _, Ok(Some(MoreOptionsRef::StablehloComposite(o)))) => {
-            vec![o.decomposition()?]
+/// The subgraphs that an operator runs. If its options are not its own, translating it will say so.
+pub fn called_subgraphs(code: &OperatorCode, operator: OperatorRef) -> Result<Vec<i32>> {
+    use BuiltinOptionsRef::{CallOnce, If, While};
+
+    if code.is_custom {
+        return Ok(Vec::new());
+    }
+    Ok(match (&*code.name, operator.options(), operator.more_options()) {
+        ("CALL_ONCE", Ok(Some(CallOnce(options))), _) => vec![options.value()?],
+        ("IF", Ok(Some(If(options))), _) => vec![options.then()?, options.otherwise()?],
+        ("WHILE", Ok(Some(While(options))), _) => vec![options.condition()?, options.body()?],
+        ("STABLEHLO_COMPOSITE", _, Ok(Some(MoreOptionsRef::StablehloComposite(options)))) => {
+            vec![options.decomposition()?]
         }
-        _ => vec![],
-    };
-    Ok(callees)
+        _ => Vec::new(),
+    })
 }
 
-fn var_handle(op: &mut Op) -> Outputs {
-    let (o, file) = (options!(op, VarHandle), op.scope.file);
-    let (container, name) = (file.text(o.container())?, file.text(o.name())?);
-    Ok(vec![op.scope.handle(&if container.is_empty() { name } else { format!("{container}:{name}") })])
+fn var_handle(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let options = builtin_options!(op, VarHandle);
+    let container = op.file().text(options.container())?;
+    let name = op.file().text(options.name())?;
+    let full_name = if container.is_empty() { name } else { format!("{container}:{name}") };
+    Ok(vec![op.translator.add_handle(&full_name)])
 }
 
-fn assign_variable(op: &mut Op) -> Outputs {
-    op.scope.assign_variable(op.input(0)?, op.input(1)?, &op.operand(1)?.info)?;
+fn read_variable(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    Ok(vec![op.translator.read_variable(&op.input(0)?, &op.output()?.info)?])
+}
+
+fn assign_variable(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    op.translator.assign_variable(&op.input(0)?, &op.input(1)?)?;
     Ok(Vec::new())
 }
 
-fn call_once(op: &mut Op) -> Outputs {
-    let before = std::mem::replace(&mut op.scope.variables.initializing, true);
-    op.scope.call(options!(op, CallOnce).value()?, &[])?;
-    op.scope.variables.initializing = before;
+fn call_once(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let subgraph = builtin_options!(op, CallOnce).value()?;
+    op.translator.initialize_variables(subgraph)?;
     Ok(Vec::new())
 }
 
-/// An operator that comes with its own definition.
-fn composite(op: &mut Op) -> Outputs {
-    let Some(MoreOptionsRef::StablehloComposite(o)) = op.raw.more_options()? else {
+/// An operator that comes with its own definition, as a subgraph.
+fn composite(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let Some(MoreOptionsRef::StablehloComposite(options)) = op.raw.more_options()? else {
         return Err(invalid!("its options are missing").into());
     };
-    let outputs = op.scope.call(o.decomposition()?, &op.all_inputs()?)?;
-    handed_back(op, outputs)
+    let values = op.translator.inline_subgraph(options.decomposition()?, &op.required_input_values()?)?;
+    op.reinterpret_as_outputs(values)
 }
 
-/// What a subgraph gave, on the grids of the operator's own outputs.
-fn handed_back(op: &mut Op, mut outputs: Vec<ValueId>) -> Outputs {
-    for (value, tensor) in outputs.iter_mut().zip(&op.results) {
-        *value = op.scope.received(*value, tensor.info.element())?;
+/// `(condition, arguments...)`. The layer takes those and then every variable, and gives the outputs and then
+/// every variable.
+fn if_else(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let options = builtin_options!(op, If);
+    let mut inputs = op.required_input_values()?;
+    let then = branch_graph(op, options.then()?, &inputs[1..])?;
+    let otherwise = branch_graph(op, options.otherwise()?, &inputs[1..])?;
+    inputs.extend(op.translator.variables.latest_values());
+    let values = op.builder().node(If { then, otherwise }, inputs);
+    let values = op.translator.variables.take_from_outputs(values);
+    op.reinterpret_as_outputs(values)
+}
+
+fn branch_graph(op: &FileOperator, subgraph: i32, arguments: &[ValueId]) -> Result<Arc<Graph>> {
+    let mut branch = op.translator.nested();
+    let inputs = branch.add_inputs_for(op.translator, arguments);
+    branch.add_inputs_for_variables(op.translator)?;
+    let mut outputs = branch.inline_subgraph(subgraph, &inputs)?;
+    let wanted = op.outputs.len();
+    ensure!(outputs.len() == wanted, "subgraph {subgraph} gives {} outputs, not {wanted}", outputs.len());
+    outputs.extend(branch.variables.latest_values());
+    branch.finish_nested(outputs)
+}
+
+/// A `WHILE`, whose two subgraphs both take all of its values, and whose body gives them all.
+///
+/// A [`Loop`] takes its first condition as an input, and each later one from its body. So the condition's
+/// subgraph is inlined twice: before the loop, and at the end of the body.
+///
+/// ```text
+/// layer    (no trip count, condition, carried..., variables..., captured...) -> (carried..., variables...)
+/// body     (iteration, condition, carried..., variables..., captured...) -> (condition, carried..., variables...)
+/// ```
+struct WhileLoop {
+    condition: i32,
+    body: i32,
+    /// The positions of the values that the body changes.
+    carried: Vec<usize>,
+    /// The positions of handles, and of what the body passes on untouched, such as weights.
+    captured: Vec<usize>,
+}
+
+fn while_loop(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let mut values = op.required_input_values()?;
+    let repeat = WhileLoop::read(op, &values)?;
+    let enters = repeat.test_condition(op.translator, &values)?;
+    let body = repeat.body_graph(op.translator, &values)?;
+
+    let variables = op.translator.variables.latest_values();
+    let layer = Loop { carried: repeat.carried.len() + variables.len(), body };
+    let inputs = [vec![enters], pick(&values, &repeat.carried), variables, pick(&values, &repeat.captured)];
+    let no_trip_count = [None];
+    let outputs =
+        op.builder().node(layer, no_trip_count.into_iter().chain(inputs.concat().into_iter().map(Some)));
+    put(&mut values, &repeat.carried, op.translator.variables.take_from_outputs(outputs));
+    op.reinterpret_as_outputs(values)
+}
+
+impl WhileLoop {
+    fn read(op: &FileOperator, values: &[ValueId]) -> Result<Self> {
+        let options = builtin_options!(op, While);
+        let body = op.file().subgraph(options.body()?)?;
+        let body_inputs = op.file().list(body.inputs())?;
+        let body_outputs = op.file().list(body.outputs())?;
+        let fits = body_inputs.len() == values.len() && body_outputs.len() == values.len();
+        ensure!(fits, "the body must take and give {} values", values.len());
+        let is_captured = |&at: &usize| {
+            body_inputs[at] == body_outputs[at] || op.translator.variables.is_handle(values[at])
+        };
+        let (captured, carried) = (0..values.len()).partition(is_captured);
+        Ok(Self { condition: options.condition()?, body: options.body()?, carried, captured })
     }
-    Ok(outputs)
-}
 
-fn branch(op: &mut Op) -> Outputs {
-    let (o, inputs) = (options!(op, If), op.all_inputs()?);
-    let arm = |subgraph| {
-        let mut inner = op.scope.nested();
-        let arguments = parameters(op.scope, &mut inner, &inputs[1..]);
-        enter_variables(op.scope, &mut inner)?;
-        let outputs = inner.call(subgraph, &arguments)?;
-        let (gives, wanted) = (outputs.len(), op.results.len());
-        ensure!(gives == wanted, "subgraph {subgraph} gives {gives} outputs, not {wanted}");
-        let variables = variables(&inner);
-        inner.finish(outputs.into_iter().chain(variables))
-    };
-    let branches = If { then: arm(o.then()?)?, otherwise: arm(o.otherwise()?)? };
-    let inputs = [inputs, variables(op.scope)].concat();
-    let outputs = op.scope.builder.node(branches, inputs);
-    let outputs = leave_variables(op.scope, outputs);
-    handed_back(op, outputs)
-}
-
-/// The condition is tested once before the loop, and then at the end of its body.
-fn repeat(op: &mut Op) -> Outputs {
-    let (o, file, mut values) = (options!(op, While), op.scope.file, op.all_inputs()?);
-    let body = file.subgraph(o.body()?)?;
-    let (takes, gives) = (file.list(body.inputs())?, file.list(body.outputs())?);
-    let fits = [takes.len(), gives.len()] == [values.len(); 2];
-    ensure!(fits, "the body must take and give {} values", values.len());
-    // What the body passes on untouched, such as weights, is captured and need not be carried.
-    let (carried, captured): (Vec<_>, Vec<_>) = (0..values.len())
-        .partition(|&at| takes[at] != gives[at] && !op.scope.variables.handles.contains_key(&values[at]));
-    let pick = |places: &[usize], values: &[ValueId]| places.iter().map(|&at| values[at]).collect::<Vec<_>>();
-    let starts = holds(op.scope, o.condition()?, &values)?;
-
-    let (mut inner, mut arguments) = (op.scope.nested(), values.clone());
-    for name in ["iteration", "condition"] {
-        inner.builder.declare_input(name, None, None);
+    /// Inlines the condition's subgraph, and gives its result as a scalar.
+    fn test_condition(&self, translator: &mut GraphTranslator, values: &[ValueId]) -> Result<ValueId> {
+        match translator.inline_subgraph(self.condition, values)?[..] {
+            [truth] => Ok(translator.builder.layer(Layer::Reshape(Vec::new()), [truth])),
+            _ => Err(invalid!("the condition must have one output").into()),
+        }
     }
-    let own = parameters(op.scope, &mut inner, &pick(&carried, &values));
-    enter_variables(op.scope, &mut inner)?;
-    let shared = parameters(op.scope, &mut inner, &pick(&captured, &values));
-    carried.iter().zip(own).chain(captured.iter().zip(shared)).for_each(|(&at, value)| arguments[at] = value);
-    let next = inner.call(o.body()?, &arguments)?;
-    for &at in &captured {
-        let handles = &inner.variables.handles;
-        ensure!(handles.get(&next[at]) == handles.get(&arguments[at]), "the body swaps a variable's handle");
-    }
-    let goes_on = holds(&mut inner, o.condition()?, &next)?;
-    let outputs = [vec![goes_on], pick(&carried, &next), variables(&inner)].concat();
 
-    let repeat = Loop { carried: outputs.len() - 1, body: inner.finish(outputs)? };
-    let inputs =
-        [vec![starts], pick(&carried, &values), variables(op.scope), pick(&captured, &values)].concat();
-    let outputs = op.scope.builder.node(repeat, [None].into_iter().chain(inputs.into_iter().map(Some)));
-    carried.iter().zip(leave_variables(op.scope, outputs)).for_each(|(&at, last)| values[at] = last);
-    handed_back(op, values)
-}
+    /// The graph of one iteration. `values` are those of `outer` before the loop.
+    fn body_graph(&self, outer: &GraphTranslator, values: &[ValueId]) -> Result<Arc<Graph>> {
+        let mut body = outer.nested();
+        for unused in ["iteration", "condition"] {
+            body.builder.declare_input(unused, None, None);
+        }
+        let mut arguments = values.to_vec();
+        put(&mut arguments, &self.carried, body.add_inputs_for(outer, &pick(values, &self.carried)));
+        body.add_inputs_for_variables(outer)?;
+        put(&mut arguments, &self.captured, body.add_inputs_for(outer, &pick(values, &self.captured)));
 
-fn holds(scope: &mut Scope, condition: i32, arguments: &[ValueId]) -> Result<ValueId> {
-    match scope.call(condition, arguments)?[..] {
-        [truth] => Ok(scope.builder.layer(Layer::Reshape(Vec::new()), [truth])),
-        _ => Err(invalid!("the condition must have one output").into()),
+        let next = body.inline_subgraph(self.body, &arguments)?;
+        for &at in &self.captured {
+            let is_same =
+                body.variables.name_of_handle(next[at]) == body.variables.name_of_handle(arguments[at]);
+            ensure_supported!(is_same, "the body swaps a variable's handle");
+        }
+        let continues = self.test_condition(&mut body, &next)?;
+        let outputs = [vec![continues], pick(&next, &self.carried), body.variables.latest_values()];
+        body.finish_nested(outputs.concat())
     }
 }
 
-/// Adds an input to `inner` for each of these values of `outer`.
-fn parameters(outer: &Scope, inner: &mut Scope, values: &[ValueId]) -> Vec<ValueId> {
-    let parameter = |value| {
-        let input = inner.builder.declare_input(inner.builder.graph().inputs().len().to_string(), None, None);
-        inner.variables.handles.extend(outer.variables.handles.get(value).map(|name| (input, name.clone())));
-        input
-    };
-    values.iter().map(parameter).collect()
+/// The values at these positions.
+fn pick(values: &[ValueId], positions: &[usize]) -> Vec<ValueId> {
+    positions.iter().map(|&at| values[at]).collect()
 }
 
-fn variables(scope: &Scope) -> Vec<ValueId> {
-    scope.variables.values.values().copied().collect()
-}
-
-fn enter_variables(outer: &Scope, inner: &mut Scope) -> Result<()> {
-    outer.file.spend(64 * outer.variables.values.len())?;
-    let inputs = parameters(outer, inner, &variables(outer));
-    inner.variables.values = outer.variables.values.keys().cloned().zip(inputs).collect();
-    Ok(())
-}
-
-/// Takes the variables' new values from the end of a layer's outputs.
-fn leave_variables(scope: &mut Scope, mut outputs: Vec<ValueId>) -> Vec<ValueId> {
-    let values = outputs.split_off(outputs.len() - scope.variables.values.len());
-    scope.variables.values.values_mut().zip(values).for_each(|(variable, value)| *variable = value);
-    outputs
+/// Replaces the values at these positions.
+fn put(values: &mut [ValueId], positions: &[usize], replacements: Vec<ValueId>) {
+    for (&at, replacement) in positions.iter().zip(replacements) {
+        values[at] = replacement;
+    }
 }

@@ -1,150 +1,152 @@
-//! The operators, in one table for each topic.
+//! The operators that Inferrite knows, in a table for each topic.
+//!
+//! A row has an operator's name, how many inputs it takes, and the function that translates it. `operator.rs` says
+//! how such a function is written.
 
 mod complex;
 mod control;
+mod conversion;
+mod convolution;
 mod detection;
 mod elementwise;
-mod fixed_point;
+mod gather;
 mod image;
-mod indexing;
-mod integer_lstm;
-mod integer_svdf;
 mod movement;
 mod normalize;
 mod product;
 mod recurrent;
 mod reduce;
+mod scatter;
+mod search;
 mod shape;
+mod window;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use inferrite_core::layer::Cumulative;
-use inferrite_core::{
-    Attribute, DataType, ElementType, Layer, Shape, StaticGraph, Tensor, TensorInfo, ValueId, ensure, invalid,
-};
+use inferrite_core::{Attribute, ValueId, ensure, invalid};
 
-use crate::file::{Code, File};
-use crate::op::{Lowered, Op, Outputs};
-use crate::{Error, Result, flexbuffer, grids};
+use crate::file::{ModelFile, OperatorCode};
+use crate::operator::{FileOperator, TranslateFn};
+use crate::{CoreResult, Error, Result, flexbuffer, quantization};
 
-/// An operator's name, how many inputs it may have, and its conversion.
-type Entry = (&'static str, RangeInclusive<usize>, fn(&mut Op) -> Outputs);
+/// A row of the tables of operators.
+struct OperatorDef {
+    /// The builtin's name in TFLite's schema, or the custom code.
+    name: &'static str,
+    /// How many inputs it may have. The least number of them must be present, and the others may be left out.
+    input_count: RangeInclusive<usize>,
+    translate: TranslateFn,
+}
 
+const fn def(name: &'static str, input_count: RangeInclusive<usize>, translate: TranslateFn) -> OperatorDef {
+    OperatorDef { name, input_count, translate }
+}
+
+/// The end of an [`OperatorDef::input_count`] that has no limit.
 const MANY: usize = usize::MAX;
 
-const BUILTINS: &[&[Entry]] = &[
+const BUILTINS: &[&[OperatorDef]] = &[
     complex::OPERATORS,
     control::OPERATORS,
+    conversion::OPERATORS,
+    convolution::OPERATORS,
     detection::OPERATORS,
     elementwise::OPERATORS,
+    gather::OPERATORS,
     image::OPERATORS,
-    indexing::OPERATORS,
     movement::OPERATORS,
     normalize::OPERATORS,
     product::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
+    scatter::OPERATORS,
+    search::OPERATORS,
     shape::OPERATORS,
 ];
 
-const CUSTOM: &[Entry] = &[
-    ("Convolution2DTransposeBias", 3..=3, product::mediapipe_transpose_conv),
-    ("TFLite_Detection_PostProcess", 3..=3, detection::post_process),
+/// The custom operators that published models commonly have.
+const CUSTOM: &[OperatorDef] = &[
+    def("Convolution2DTransposeBias", 3..=3, convolution::mediapipe_transpose_conv),
+    def("TFLite_Detection_PostProcess", 3..=3, detection::post_process),
 ];
 
-pub fn names() -> impl Iterator<Item = &'static str> {
-    BUILTINS.iter().copied().flatten().chain(CUSTOM).map(|(name, ..)| *name)
+fn builtins() -> impl Iterator<Item = &'static OperatorDef> {
+    BUILTINS.iter().copied().flatten()
 }
 
-fn find(code: &Code) -> Option<&'static Entry> {
-    static BY_NAME: LazyLock<HashMap<&str, &Entry>> =
-        LazyLock::new(|| BUILTINS.iter().copied().flatten().map(|entry| (entry.0, entry)).collect());
-    match code.custom {
-        true => CUSTOM.iter().find(|(name, ..)| *name == code.name),
-        false => BY_NAME.get(&*code.name).copied(),
+/// The names of all operators, builtin and custom.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    builtins().chain(CUSTOM).map(|def| def.name)
+}
+
+fn find(code: &OperatorCode) -> Option<&'static OperatorDef> {
+    static BUILTINS_BY_NAME: LazyLock<HashMap<&str, &OperatorDef>> =
+        LazyLock::new(|| builtins().map(|def| (def.name, def)).collect());
+
+    if code.is_custom {
+        CUSTOM.iter().find(|def| def.name == code.name)
+    } else {
+        BUILTINS_BY_NAME.get(&*code.name).copied()
     }
 }
 
-/// Lists the unknown operators of a subgraph and of those that it calls.
-pub fn check_supported(file: &File, subgraph: i32) -> Result<()> {
-    let (mut pending, mut seen, mut unknown) = (vec![subgraph], HashSet::from([subgraph]), BTreeSet::new());
+/// Fails if a subgraph, or any that it calls, has operators that neither Inferrite nor the application provides.
+///
+/// This comes before translation, which stops at the first error, so that one error can list them all.
+pub fn check_supported(file: &ModelFile, subgraph: i32) -> Result<()> {
+    let mut pending = vec![subgraph];
+    let mut seen = HashSet::from([subgraph]);
+    let mut unknown = BTreeSet::new();
     while let Some(subgraph) = pending.pop() {
-        for operator in file.tables(file.subgraph(subgraph)?.operators())? {
-            let (operator, code) = (operator?, file.code(operator?)?);
-            file.spend(code.name.len())?;
+        for operator in file.iter(file.subgraph(subgraph)?.operators())? {
+            let operator = operator?;
+            let code = file.operator_code(operator)?;
+            file.charge_work(code.name.len())?;
             if file.options.custom_operators.get(&code.name).is_some() {
                 continue;
             }
             if find(code).is_none() {
-                unknown.insert(if code.custom {
-                    format!("custom {:?}", code.name)
-                } else {
-                    code.name.clone()
-                });
+                let name = if code.is_custom { format!("custom {:?}", code.name) } else { code.name.clone() };
+                unknown.insert(name);
             }
-            pending
-                .extend(control::callees(code, operator)?.into_iter().filter(|&callee| seen.insert(callee)));
+            for callee in control::called_subgraphs(code, operator)? {
+                if seen.insert(callee) {
+                    pending.push(callee);
+                }
+            }
         }
     }
     if unknown.is_empty() { Ok(()) } else { Err(Error::UnsupportedOperators(unknown.into_iter().collect())) }
 }
 
-pub fn convert(code: &Code, op: &mut Op) -> Outputs {
-    let file = op.scope.file;
-    if let Some(factory) = file.options.custom_operators.get(&code.name) {
-        let bytes = file.custom_options(op.raw)?;
+/// Adds the layers for an operator, and gives a value for each of its outputs.
+pub fn translate(code: &OperatorCode, op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    // The application's operators come first, so that they can replace builtins.
+    if let Some(factory) = op.file().options.custom_operators.get(&code.name) {
+        let bytes = op.file().custom_options(op.raw)?;
         let mut attributes = flexbuffer::attributes(bytes).unwrap_or_default();
         attributes.insert("custom_options".into(), Attribute::Bytes(bytes.into()));
         return op.layer(factory(&attributes)?);
     }
-    let (name, arity, convert) =
-        find(code).ok_or_else(|| Error::UnsupportedOperators(vec![code.name.clone()]))?;
-    let (least, most, given) = (*arity.start(), *arity.end(), op.inputs.len());
-    ensure!(given <= most, "takes at most {most} inputs, but has {given}");
-    (0..least).try_for_each(|index| op.input(index).map(drop))?;
-    op.name = name;
-    if op.operands.iter().flatten().chain(&op.results).any(|tensor| tensor.complex) {
-        return complex::convert(op, *convert);
+
+    let def = find(code).ok_or_else(|| Error::UnsupportedOperators(vec![code.name.clone()]))?;
+    let most = *def.input_count.end();
+    ensure!(op.inputs.len() <= most, "takes at most {most} inputs, but has {}", op.inputs.len());
+    for required in 0..*def.input_count.start() {
+        op.input(required)?;
     }
-    grids::convert(op, *convert)
+    op.name = def.name;
+    if op.tensors().any(|tensor| tensor.is_complex) {
+        complex::translate(op, def.translate)
+    } else {
+        quantization::translate(op, def.translate)
+    }
 }
 
-/// A size or count that the file gives as a signed number.
-fn count(number: impl Into<i64>, what: &str) -> Lowered<usize> {
+/// A size or count that the file gives as a signed number. An error calls it `what`.
+fn non_negative(number: impl Into<i64>, what: &str) -> CoreResult<usize> {
     let number = number.into();
     usize::try_from(number).map_err(|_| invalid!("{what} {number} is negative"))
-}
-
-/// The contents of a tensor of sizes or counts.
-fn counts(graph: &StaticGraph, list: ValueId, what: &str) -> Lowered<Vec<usize>> {
-    graph.ints(list)?.into_iter().map(|number| count(number, what)).collect()
-}
-
-/// The contents of a tensor that has a count for before and after each axis.
-fn pairs(graph: &StaticGraph, list: ValueId, what: &str) -> Lowered<Vec<[usize; 2]>> {
-    ensure!(
-        matches!(**graph.info(list).shape(), [_, 2]),
-        "{what} {} must have two columns",
-        graph.info(list)
-    );
-    Ok(counts(graph, list, what)?.as_chunks().0.into())
-}
-
-/// A tensor that has one stored value everywhere.
-pub fn filled(graph: &mut StaticGraph, element: &ElementType, dims: &[usize], stored: f64) -> Lowered {
-    let one = graph.constant(Tensor::from_fn(TensorInfo::new(element.clone(), &[])?, |_| stored)?);
-    graph.layer(Layer::Broadcast(Shape::new(dims)?), [one])
-}
-
-/// A tensor of real zeros.
-fn zeros(graph: &mut StaticGraph, element: &ElementType, dims: &[usize]) -> Lowered {
-    filled(graph, element, dims, element.quantization.as_ref().map_or(0, |grid| grid.zero_point(0)).into())
-}
-
-/// An `i32` tensor in which each element is its own position along `axis`.
-fn positions(graph: &mut StaticGraph, dims: &[usize], axis: usize) -> Lowered {
-    let ones = filled(graph, &DataType::I32.into(), dims, 1.0)?;
-    graph.layer(Cumulative { axis, product: false, exclusive: true, reverse: false }, [ones])
 }

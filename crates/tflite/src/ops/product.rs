@@ -1,235 +1,181 @@
-//! Convolutions and matrix products.
+//! Matrix multiplications, and the rules for operand types that they share with convolutions.
+//!
+//! | Input | Weights | Bias | How it runs |
+//! |---|---|---|---|
+//! | Floats | Floats | Floats | In the input's type |
+//! | `f32` | Quantized bytes | Floats | "Dynamic range": see [`ByteWeights`] |
+//! | Quantized | Quantized | `i32` or `i64` | In integers, requantized to the output's scale and zero point |
+//! | Plain integers | Plain integers | Integers | In integers, summed in the output's type |
 
-use inferrite_core::layer::{Conv, MatMul, TransposeConv, Window};
+use inferrite_core::layer::MatMul;
 use inferrite_core::lowering::FullyConnected;
 use inferrite_core::{
-    DataType, ElementType, Layer, Quantization, Shape, StaticGraph, ValueId, ensure, invalid,
+    DataType, ElementType, Layer, Quantization, StaticGraph, ValueId, ensure, ensure_supported,
 };
 
-use super::image::{empty_output, window};
-use super::{Entry, counts, zeros};
-use crate::op::{Lowered, Op, Outputs, options, plain, retyped};
-use crate::schema::Padding;
+use super::{OperatorDef, def};
+use crate::operator::{FileOperator, builtin_options};
+use crate::{CoreResult, Result};
 
-pub const OPERATORS: &[Entry] = &[
-    ("BATCH_MATMUL", 2..=2, batch_matmul),
-    ("CONV_2D", 2..=3, conv_2d),
-    ("CONV_3D", 2..=3, conv_3d),
-    ("CONV_3D_TRANSPOSE", 3..=4, transpose_conv_3d),
-    ("DEPTHWISE_CONV_2D", 2..=3, depthwise_conv_2d),
-    ("FULLY_CONNECTED", 2..=3, fully_connected),
-    ("TRANSPOSE_CONV", 3..=4, transpose_conv_2d),
-];
+pub(super) const OPERATORS: &[OperatorDef] =
+    &[def("BATCH_MATMUL", 2..=2, batch_matmul), def("FULLY_CONNECTED", 2..=3, fully_connected)];
 
-fn conv_2d(op: &mut Op) -> Outputs {
-    let o = options!(op, Conv2d);
-    let window = window(o.padding()?, &[o.stride_h()?, o.stride_w()?], &[o.dilation_h()?, o.dilation_w()?])?;
-    let y = conv(op, window, &[0, 1, 2, 3])?;
-    op.activate(y, o.activation()?)
-}
-
-/// The filter is `[1, height, width, outputs]`. Its shape gives the depth multiplier, as in LiteRT.
-fn depthwise_conv_2d(op: &mut Op) -> Outputs {
-    let o = options!(op, DepthwiseConv2d);
-    let window = window(o.padding()?, &[o.stride_h()?, o.stride_w()?], &[o.dilation_h()?, o.dilation_w()?])?;
-    let y = conv(op, window, &[3, 1, 2, 0])?;
-    op.activate(y, o.activation()?)
-}
-
-/// The filter is `[depth, height, width, inputs, outputs]`.
-fn conv_3d(op: &mut Op) -> Outputs {
-    let o = options!(op, Conv3d);
-    let strides = [o.stride_d()?, o.stride_h()?, o.stride_w()?];
-    let window = window(o.padding()?, &strides, &[o.dilation_d()?, o.dilation_h()?, o.dilation_w()?])?;
-    let y = conv(op, window, &[4, 0, 1, 2, 3])?;
-    op.activate(y, o.activation()?)
-}
-
-/// `layout` transposes the file's filter to the layer's.
-fn conv(op: &mut Op, window: Window, layout: &'static [usize]) -> Outputs {
-    let element = op.output_type()?;
-    op.lower_all(1, move |graph, inputs| {
-        let [x, filter] = graph.required(inputs)?;
-        let filter = graph.transpose(filter, layout)?;
-        if let [outputs, ref kernel @ .., _] = **graph.info(filter).shape()
-            && let Some(dims) = empty_output(&window, graph.info(x).shape(), kernel, outputs)
-        {
-            return Ok(vec![zeros(graph, &element, &dims)?]);
-        }
-        let [channels, depth] =
-            [x, filter].map(|value| graph.info(value).shape().last().copied().unwrap_or(0));
-        // With one channel in each sum, quantizing the input costs more than integer products save.
-        let filter = weights(graph, x, filter, depth > 1)?;
-        let conv = Conv { window: window.clone(), groups: channels.checked_div(depth).unwrap_or(1) };
-        Ok(vec![product(graph, conv, x, filter, inputs.get(2), &element)?])
-    })
-}
-
-fn transpose_conv_2d(op: &mut Op) -> Outputs {
-    let o = options!(op, TransposeConv);
-    let window = window(o.padding()?, &[o.stride_h()?, o.stride_w()?], &[1, 1])?;
-    let y = transpose_conv(op, window, o.padding()?, &[0, 1, 2, 3])?;
-    op.activate(y, o.activation()?)
-}
-
-/// The filter is `[depth, height, width, outputs, inputs]`.
-fn transpose_conv_3d(op: &mut Op) -> Outputs {
-    let o = options!(op, Conv3d);
-    let strides = [o.stride_d()?, o.stride_h()?, o.stride_w()?];
-    let window = window(o.padding()?, &strides, &[o.dilation_d()?, o.dilation_h()?, o.dilation_w()?])?;
-    let y = transpose_conv(op, window, o.padding()?, &[3, 0, 1, 2, 4])?;
-    op.activate(y, o.activation()?)
-}
-
-/// The adjoint of the convolution that `window` would make of the output, whose shape is the first input.
-fn transpose_conv(op: &mut Op, window: Window, padding: Padding, layout: &'static [usize]) -> Outputs {
-    let element = op.output_type()?;
-    op.lower_all(1, move |graph, inputs| {
-        let [shape, filter, x] = graph.required(inputs)?;
-        let shape = Shape::new(&counts(graph, shape, "the output extent")?)?;
-        let filter = graph.transpose(filter, layout)?;
-        let kernel = *graph.info(filter).shape();
-        let fits = shape.rank() == layout.len() && shape.last() == kernel.first();
-        ensure!(fits, "the output shape {shape} does not fit filter {kernel}");
-        let crop = match padding {
-            Padding::Valid => vec![0; layout.len() - 2],
-            Padding::Same => {
-                (Conv { window: window.clone(), groups: 1 }.window_axes(&shape, &kernel)?.iter())
-                    .map(|sweep| sweep.pad_before as isize)
-                    .collect()
-            }
-        };
-        let Window { strides, dilations, .. } = window.clone();
-        let output = shape[1..shape.rank() - 1].into();
-        let filter = weights(graph, x, filter, false)?;
-        let conv = TransposeConv { strides, dilations, crop, output, groups: 1 };
-        Ok(vec![product(graph, conv, x, filter, inputs.get(3), &element)?])
-    })
-}
-
-/// Its options are a C struct: the padding (1 for same, 2 for valid), then the strides in width and height.
-pub fn mediapipe_transpose_conv(op: &mut Op) -> Outputs {
-    let &[padding, stride_w, stride_h, ..] = op.scope.file.custom_options(op.raw)?.as_chunks().0 else {
-        return Err(invalid!("its options are too short").into());
-    };
-    let [padding, stride_w, stride_h] = [padding, stride_w, stride_h].map(i32::from_le_bytes);
-    ensure!(matches!(padding, 1 | 2), "padding {padding} is unknown");
-    let Window { strides, dilations, .. } = window(Padding::Valid, &[stride_h, stride_w], &[1, 1])?;
-    let element = op.output_type()?;
-    op.lower(move |graph, [x, filter, bias]| {
-        let (image, kernel) = (*graph.info(x).shape(), *graph.info(filter).shape());
-        ensure!(image.rank() == 4 && kernel.rank() == 4, "shapes {image} and {kernel} must have rank 4");
-        let axis = |axis: usize| {
-            let (last, stride) = (image[axis].saturating_sub(1), strides[axis - 1]);
-            let trimmed = if padding == 1 { kernel[axis].saturating_sub(last % stride + 1) } else { 0 };
-            (trimmed as isize / 2, last.saturating_mul(stride).saturating_add(kernel[axis] - trimmed))
-        };
-        let (crop, output) = [1, 2].map(axis).into_iter().unzip();
-        let conv =
-            TransposeConv { strides: strides.clone(), dilations: dilations.clone(), crop, output, groups: 1 };
-        let filter = weights(graph, x, filter, false)?;
-        product(graph, conv, x, filter, Some(&Some(bias)), &element)
-    })
-}
-
-fn fully_connected(op: &mut Op) -> Outputs {
-    let o = options!(op, FullyConnected);
-    inferrite_core::ensure_supported!(o.weights_format()? == 0, "shuffled weights are not supported");
-    inferrite_core::ensure_supported!(
-        o.quant_spec()?.is_none_or(<[u8]>::is_empty),
+/// `(x, weights, bias?)`, where the weights are `[outputs, inputs]`.
+fn fully_connected(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let options = builtin_options!(op, FullyConnected);
+    ensure_supported!(options.weights_format()? == 0, "shuffled weights are not supported");
+    ensure_supported!(
+        options.quant_spec()?.is_none_or(<[u8]>::is_empty),
         "the option quant_spec is not supported"
     );
-    let (keep_dims, element) = (o.keep_dims()?, op.output_type()?);
-    let y = op.lower_all(1, move |graph, inputs| {
-        let [x, matrix] = graph.required(inputs)?;
-        // Without reshapes around it, a backend can fuse the product with what follows.
-        let direct = keep_dims && graph.info(x).rank() >= 2 && graph.info(matrix).rank() == 2;
-        let layer: Layer =
-            if direct { MatMul::FULLY_CONNECTED.into() } else { FullyConnected { keep_dims }.into() };
-        let matrix = weights(graph, x, matrix, true)?;
-        Ok(vec![product(graph, layer, x, matrix, inputs.get(2), &element)?])
+    let keep_dims = options.keep_dims()?;
+    let output_type = op.output_type()?;
+    let y = op.lower_with_optional(move |graph, [x, weights], [bias]| {
+        // `FullyConnected` puts reshapes around its product. Without those, a backend can fuse it with what
+        // follows.
+        let needs_no_reshape = keep_dims && graph.rank(x) >= 2 && graph.rank(weights) == 2;
+        let layer: Layer = if needs_no_reshape {
+            MatMul::FULLY_CONNECTED.into()
+        } else {
+            FullyConnected { keep_dims }.into()
+        };
+        let weights = weights_for_input(graph, x, weights, ByteWeights::Keep)?;
+        add_product(graph, layer, ProductOperands { x, weights, bias }, &output_type)
     })?;
-    op.activate(y, o.activation()?)
+    op.activate(y, options.activation()?)
 }
 
-fn batch_matmul(op: &mut Op) -> Outputs {
-    let o = options!(op, BatchMatMul);
-    let matmul = MatMul { transpose_a: o.transpose_a()?, transpose_b: o.transpose_b()?, ..MatMul::default() };
-    let element = op.output_type()?;
+fn batch_matmul(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let options = builtin_options!(op, BatchMatMul);
+    let matmul = MatMul {
+        transpose_a: options.transpose_a()?,
+        transpose_b: options.transpose_b()?,
+        ..MatMul::default()
+    };
+    let output_type = op.output_type()?;
     op.lower(move |graph, [a, b]| {
-        if element.dtype != DataType::I32 {
-            return product(graph, matmul, a, b, None, &element);
+        if output_type.dtype != DataType::I32 {
+            return add_product(
+                graph,
+                matmul,
+                ProductOperands { x: a, weights: b, bias: None },
+                &output_type,
+            );
         }
-        // For this type LiteRT gives the whole sums of the stored values, whatever their scales and zero points.
-        let (a, b) = (plain(graph, a)?, plain(graph, b)?);
-        product(graph, matmul, a, b, None, &DataType::I32.into())
+        // For this type LiteRT gives the exact sums of the stored values, whatever their scales and zero points.
+        let x = graph.strip_quantization(a)?;
+        let weights = graph.strip_quantization(b)?;
+        add_product(graph, matmul, ProductOperands { x, weights, bias: None }, &DataType::I32.into())
     })
 }
 
-/// The weights to multiply `x` by. For a float `x`, 8-bit ones stay integers only if `dynamic_range`.
-fn weights(graph: &mut StaticGraph, x: ValueId, mut weights: ValueId, dynamic_range: bool) -> Lowered {
-    let input = graph.info(x).element().clone();
-    if !input.dtype.is_float() {
-        return Ok(weights);
-    }
-    if let Some(signed) = really_signed(graph.info(weights).element()) {
-        weights = graph.layer(Layer::Reinterpret(signed), [weights])?;
-    }
-    let info = graph.info(weights);
-    ensure!(info.is_real(), "weights {info} have no scale");
-    let integer = dynamic_range && input.dtype == DataType::F32 && info.dtype().size() == 1;
-    if integer { Ok(weights) } else { graph.convert(weights, &input) }
+/// What becomes of quantized 8-bit weights whose input is `f32`. TFLite calls that dynamic-range quantization.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ByteWeights {
+    /// They stay integers, and the layer quantizes its input in each run.
+    Keep,
+    /// They become floats.
+    Dequantize,
 }
 
-/// Early converters labelled the `i8` weights of float operators as `u8`.
-pub fn really_signed(weights: &ElementType) -> Option<ElementType> {
-    let symmetric = weights.quantization.as_ref().is_some_and(|grid| grid.zero_points() == [0]);
-    (weights.dtype == DataType::U8 && symmetric)
+/// The weights in a type that a layer can multiply `x` by. Only those for a float `x` may need to change.
+pub fn weights_for_input(
+    graph: &mut StaticGraph,
+    x: ValueId,
+    mut weights: ValueId,
+    byte_weights: ByteWeights,
+) -> CoreResult<ValueId> {
+    if !graph.dtype(x).is_float() {
+        return Ok(weights);
+    }
+    if let Some(signed) = mislabelled_signed_type(graph.info(weights).element()) {
+        weights = graph.reinterpret(weights, &signed)?;
+    }
+    ensure!(graph.info(weights).is_real(), "weights {} have no scale", graph.info(weights));
+    let is_dynamic_range = graph.dtype(x) == DataType::F32 && graph.dtype(weights).size() == 1;
+    if is_dynamic_range && byte_weights == ByteWeights::Keep {
+        Ok(weights)
+    } else {
+        graph.convert_like(weights, x)
+    }
+}
+
+/// The true type of a float operator's weights, if the file calls them `u8` but they are `i8`.
+///
+/// Early converters wrote such files. They are recognised by a zero point of 0, with which no `u8` weight could
+/// be negative.
+pub fn mislabelled_signed_type(weights: &ElementType) -> Option<ElementType> {
+    let is_symmetric =
+        weights.quantization.as_ref().is_some_and(|quantization| quantization.zero_points() == [0]);
+    (weights.dtype == DataType::U8 && is_symmetric)
         .then(|| ElementType { dtype: DataType::I8, ..weights.clone() })
 }
 
-fn product(
+/// The inputs of a convolution or a matrix multiplication.
+pub struct ProductOperands {
+    pub x: ValueId,
+    pub weights: ValueId,
+    pub bias: Option<ValueId>,
+}
+
+/// Adds a convolution or a matrix multiplication whose result has `output_type`, with its scale and zero point.
+pub fn add_product(
     graph: &mut StaticGraph,
     layer: impl Into<Layer>,
-    x: ValueId,
-    weights: ValueId,
-    bias: Option<&Option<ValueId>>,
-    element: &ElementType,
-) -> Lowered {
-    // An empty tensor stands for no bias.
-    let bias = bias.copied().flatten().filter(|&bias| graph.info(bias).elements() > 0);
-    let (x, weights) = (summand(graph, x, element)?, summand(graph, weights, element)?);
-    let bias = bias.map(|bias| fit_bias(graph, x, weights, bias)).transpose()?;
-    graph.layer_as(layer, [Some(x), Some(weights), bias], element)
+    operands: ProductOperands,
+    output_type: &ElementType,
+) -> CoreResult<ValueId> {
+    let x = widen_plain_integers(graph, operands.x, output_type)?;
+    let weights = widen_plain_integers(graph, operands.weights, output_type)?;
+    let bias = match operands.bias {
+        // An empty tensor also stands for no bias.
+        Some(bias) if graph.info(bias).elements() > 0 => Some(fit_bias(graph, x, weights, bias)?),
+        _ => None,
+    };
+    graph.layer_as(layer, [Some(x), Some(weights), bias], output_type)
 }
 
-/// An operand whose products are summed in the width of `result`. Plain integers would wrap in their own.
-fn summand(graph: &mut StaticGraph, x: ValueId, result: &ElementType) -> Lowered {
-    let info = graph.info(x);
-    let dtype = info.dtype();
-    if info.is_real() || !result.dtype.is_integer() || result.dtype.size() <= dtype.size() {
+/// Has plain integers summed in the width of `output_type`, since a layer's sums would wrap in their own.
+///
+/// Floats and quantized values stay as they are.
+fn widen_plain_integers(
+    graph: &mut StaticGraph,
+    x: ValueId,
+    output_type: &ElementType,
+) -> CoreResult<ValueId> {
+    let dtype = graph.dtype(x);
+    let output_is_wider = output_type.dtype.is_integer() && output_type.dtype.size() > dtype.size();
+    if graph.info(x).is_real() || !output_is_wider {
         return Ok(x);
     }
-    if dtype.size() == 1 && *result == DataType::I32.into() {
-        // Backends have fast products of bytes with exact sums, for quantized types.
-        return retyped(graph, x, &ElementType::quantized(dtype, Quantization::per_tensor(1.0, 0)?));
+    if dtype.size() == 1 && *output_type == DataType::I32.into() {
+        // Backends have fast products with exact `i32` sums for quantized bytes. A scale of 1 changes no value.
+        return graph.reinterpret(x, &with_unit_scale(dtype)?);
     }
-    graph.convert(x, &result.dtype.into())
+    graph.cast(x, output_type.dtype)
 }
 
-/// The bias as a vector in the units of the sums that it is added to.
-fn fit_bias(graph: &mut StaticGraph, x: ValueId, weights: ValueId, bias: ValueId) -> Lowered {
+/// The quantized type in which each stored integer stands for itself.
+pub fn with_unit_scale(dtype: DataType) -> CoreResult<ElementType> {
+    Ok(ElementType::quantized(dtype, Quantization::per_tensor(1.0, 0)?))
+}
+
+/// The bias as a vector, in the type of the sums that it is added to.
+fn fit_bias(graph: &mut StaticGraph, x: ValueId, weights: ValueId, bias: ValueId) -> CoreResult<ValueId> {
     let bias = graph.reshape(bias, &[graph.info(bias).elements()])?;
-    let (input, info) = (graph.info(x).element().clone(), graph.info(bias));
-    let (Some(grid), Some(weights)) = (&input.quantization, graph.info(weights).quantization()) else {
-        return graph.convert(bias, &input);
+    let (Some(x_quantization), Some(weight_quantization)) =
+        (graph.info(x).quantization(), graph.info(weights).quantization())
+    else {
+        return graph.convert_like(bias, x);
     };
-    // As in LiteRT, wide integers are added as they are stored, whatever scale the file gives them.
-    if matches!(info.dtype(), DataType::I32 | DataType::I64) {
+    // The sums count in steps of the input's scale times the weights'. LiteRT takes a bias of these types to count
+    // in the same steps, whatever scale the file gives it, and so do layers.
+    if matches!(graph.dtype(bias), DataType::I32 | DataType::I64) {
         return Ok(bias);
     }
-    let steps: Vec<_> = weights.scales().iter().map(|scale| scale * grid.scale(0)).collect();
-    let sums = if input.dtype.size() == 1 { DataType::I32 } else { DataType::I64 };
-    let grid = Quantization::per_axis(0, &steps, &vec![0; steps.len()])?;
-    graph.convert(bias, &ElementType::quantized(sums, grid))
+    let sum_scales: Vec<_> =
+        weight_quantization.scales().iter().map(|scale| scale * x_quantization.scale(0)).collect();
+    let sum_quantization = Quantization::per_axis(0, &sum_scales, &vec![0; sum_scales.len()])?;
+    let sum_type = if graph.dtype(x).size() == 1 { DataType::I32 } else { DataType::I64 };
+    graph.convert(bias, &ElementType::quantized(sum_type, sum_quantization))
 }

@@ -1,65 +1,83 @@
-//! Operators that run along axes.
+//! Operators that run along axes: reductions, cumulative sums, softmax and top-k.
 
+use inferrite_core::ValueId;
 use inferrite_core::layer::{ArgReduce, Axes, Cumulative, Extreme, Reduce, ReduceOp, Softmax, TopK};
 
-use super::{Entry, count};
-use crate::op::{Op, Outputs, options};
+use super::{OperatorDef, def};
+use crate::Result;
+use crate::operator::{FileOperator, builtin_options};
 
-pub const OPERATORS: &[Entry] = &[
-    ("ARG_MAX", 2..=2, |op| arg_reduce(op, Extreme::Max)),
-    ("ARG_MIN", 2..=2, |op| arg_reduce(op, Extreme::Min)),
-    ("CUMSUM", 2..=2, cumsum),
-    ("LOG_SOFTMAX", 1..=1, |op| softmax(op, 1.0, true)),
-    ("MEAN", 2..=2, |op| reduce(op, ReduceOp::Mean)),
-    ("REDUCE_ALL", 2..=2, |op| reduce(op, ReduceOp::Min)),
-    ("REDUCE_ANY", 2..=2, |op| reduce(op, ReduceOp::Max)),
-    ("REDUCE_MAX", 2..=2, |op| reduce(op, ReduceOp::Max)),
-    ("REDUCE_MIN", 2..=2, |op| reduce(op, ReduceOp::Min)),
-    ("REDUCE_PROD", 2..=2, |op| reduce(op, ReduceOp::Product)),
-    ("SOFTMAX", 1..=1, |op| softmax(op, options!(op, Softmax).beta()?, false)),
-    ("SUM", 2..=2, |op| reduce(op, ReduceOp::Sum)),
-    ("TOPK_V2", 2..=2, top_k),
+pub(super) const OPERATORS: &[OperatorDef] = &[
+    def("ARG_MAX", 2..=2, |op| arg_reduce(op, Extreme::Max)),
+    def("ARG_MIN", 2..=2, |op| arg_reduce(op, Extreme::Min)),
+    def("CUMSUM", 2..=2, cumsum),
+    def("LOG_SOFTMAX", 1..=1, log_softmax),
+    def("MEAN", 2..=2, |op| reduce(op, ReduceOp::Mean)),
+    // Of booleans, the least is whether all are true, and the greatest whether any is.
+    def("REDUCE_ALL", 2..=2, |op| reduce(op, ReduceOp::Min)),
+    def("REDUCE_ANY", 2..=2, |op| reduce(op, ReduceOp::Max)),
+    def("REDUCE_MAX", 2..=2, |op| reduce(op, ReduceOp::Max)),
+    def("REDUCE_MIN", 2..=2, |op| reduce(op, ReduceOp::Min)),
+    def("REDUCE_PROD", 2..=2, |op| reduce(op, ReduceOp::Product)),
+    def("SOFTMAX", 1..=1, softmax),
+    def("SUM", 2..=2, |op| reduce(op, ReduceOp::Sum)),
+    def("TOPK_V2", 2..=2, top_k),
 ];
 
 /// An empty list of axes reduces nothing, and so does any list on a scalar.
-fn reduce(op: &mut Op, function: ReduceOp) -> Outputs {
-    let (keep_dims, element) = (options!(op, Reducer).value()?, op.output_type()?);
+fn reduce(op: &mut FileOperator, function: ReduceOp) -> Result<Vec<ValueId>> {
+    let keep_dims = builtin_options!(op, Reducer).value()?;
+    let output_type = op.output_type()?;
     op.lower(move |graph, [x, axes]| {
-        let shape = graph.info(x).shape();
-        let axes = if shape.is_empty() { Axes::default() } else { Axes::resolve(&graph.ints(axes)?, shape)? };
-        graph.layer_as(Reduce { op: function, axes, keep_dims }, [x], &element)
+        let shape = graph.shape(x);
+        let axes =
+            if shape.rank() == 0 { Axes::default() } else { Axes::resolve(&graph.ints(axes)?, &shape)? };
+        graph.layer_as(Reduce { op: function, axes, keep_dims }, [x], &output_type)
     })
 }
 
-fn arg_reduce(op: &mut Op, extreme: Extreme) -> Outputs {
+fn arg_reduce(op: &mut FileOperator, extreme: Extreme) -> Result<Vec<ValueId>> {
     let index_type = op.output_type()?.dtype;
     op.lower(move |graph, [x, axis]| {
-        let axes = Axes::resolve(&[graph.int(axis)?], graph.info(x).shape())?;
+        let axes = Axes::resolve(&[graph.int(axis)?], &graph.shape(x))?;
         graph.layer(ArgReduce { extreme, axes, keep_dims: false, last: false, index_type }, [x])
     })
 }
 
-fn cumsum(op: &mut Op) -> Outputs {
-    let o = options!(op, Cumsum);
-    let (exclusive, reverse, element) = (o.exclusive()?, o.reverse()?, op.output_type()?);
+fn cumsum(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let options = builtin_options!(op, Cumsum);
+    let exclusive = options.exclusive()?;
+    let reverse = options.reverse()?;
+    let output_type = op.output_type()?;
     op.lower(move |graph, [x, axis]| {
-        let axis = graph.info(x).shape().axis(graph.int(axis)?)?;
-        graph.layer_as(Cumulative { axis, product: false, exclusive, reverse }, [x], &element)
+        let axis = graph.shape(x).axis(graph.int(axis)?)?;
+        graph.layer_as(Cumulative { axis, product: false, exclusive, reverse }, [x], &output_type)
     })
 }
 
-fn softmax(op: &mut Op, beta: f32, log: bool) -> Outputs {
-    let element = op.output_type()?;
-    op.lower(move |graph, [x]| {
-        let axis = graph.info(x).shape().axis(-1)?;
-        graph.layer_as(Softmax { axis, beta, log }, [x], &element)
-    })
+fn softmax(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let beta = builtin_options!(op, Softmax).beta()?;
+    along_last_axis(op, move |axis| Softmax { axis, beta, log: false })
 }
 
-fn top_k(op: &mut Op) -> Outputs {
-    op.lower_all(2, |graph, inputs| {
+fn log_softmax(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    along_last_axis(op, |axis| Softmax { axis, beta: 1.0, log: true })
+}
+
+/// Adds a lowering to the layer that `softmax_along` gives for the input's last axis.
+fn along_last_axis(
+    op: &mut FileOperator,
+    softmax_along: impl Fn(usize) -> Softmax + Send + Sync + 'static,
+) -> Result<Vec<ValueId>> {
+    let output_type = op.output_type()?;
+    op.lower(move |graph, [x]| graph.layer_as(softmax_along(graph.shape(x).axis(-1)?), [x], &output_type))
+}
+
+/// Gives the `k` greatest values along the last axis, and their indices.
+fn top_k(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    op.lower_many(2, |graph, inputs| {
         let [x, k] = graph.required(inputs)?;
-        let (axis, k) = (graph.info(x).shape().axis(-1)?, count(graph.int(k)?, "k")?);
-        graph.node(TopK { axis, k, extreme: Extreme::Max }.into(), vec![Some(x)], &[])
+        let top_k = TopK { axis: graph.shape(x).axis(-1)?, k: graph.size(k, "k")?, extreme: Extreme::Max };
+        graph.node(top_k.into(), vec![Some(x)], &[])
     })
 }

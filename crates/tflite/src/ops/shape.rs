@@ -1,63 +1,65 @@
 //! Operators that read or change shapes, or make tensors from them.
 
 use inferrite_core::lowering::{ExpandDims, Fill, Range, Rank, ShapeOf, Squeeze};
-use inferrite_core::{DataType, Layer, Shape, Tensor, TensorInfo};
+use inferrite_core::{DataType, Layer, Shape, Tensor, ValueId};
 
-use super::{Entry, counts, zeros};
-use crate::op::{Op, Outputs, options};
+use super::{OperatorDef, def};
+use crate::Result;
+use crate::operator::{FileOperator, builtin_options};
+use crate::tensor::signed_dims;
 
-pub const OPERATORS: &[Entry] = &[
-    ("BROADCAST_ARGS", 2..=2, broadcast_args),
-    ("EXPAND_DIMS", 2..=2, expand_dims),
-    ("FILL", 2..=2, |op| op.lower(|graph, [dims, value]| graph.layer(Fill, [dims, value]))),
-    ("RANGE", 3..=3, |op| op.layer(Range)),
-    ("RANK", 1..=1, |op| op.lower(|graph, [x]| graph.layer(Rank { dtype: DataType::I32 }, [x]))),
-    ("RESHAPE", 1..=2, reshape),
-    ("SHAPE", 1..=1, |op| op.lower(|graph, [x]| graph.layer(ShapeOf { dtype: DataType::I64 }, [x]))),
-    ("SQUEEZE", 1..=1, squeeze),
-    ("ZEROS_LIKE", 1..=1, zeros_like),
+pub(super) const OPERATORS: &[OperatorDef] = &[
+    def("BROADCAST_ARGS", 2..=2, broadcast_args),
+    def("EXPAND_DIMS", 2..=2, expand_dims),
+    def("FILL", 2..=2, |op| op.lower(|graph, [dims, value]| graph.layer(Fill, [dims, value]))),
+    def("RANGE", 3..=3, |op| op.layer(Range)),
+    def("RANK", 1..=1, |op| op.lower(|graph, [x]| graph.layer(Rank { dtype: DataType::I32 }, [x]))),
+    def("RESHAPE", 1..=2, reshape),
+    def("SHAPE", 1..=1, |op| op.lower(|graph, [x]| graph.layer(ShapeOf { dtype: DataType::I64 }, [x]))),
+    def("SQUEEZE", 1..=1, squeeze),
+    def("ZEROS_LIKE", 1..=1, zeros_like),
 ];
 
-/// The shape is the second input if that is a vector, and an option if not.
-fn reshape(op: &mut Op) -> Outputs {
-    let mut listed = op.scope.file.list(options!(op, Reshape).values())?;
+/// A file gives the new shape as a second input, in the options, or in both. An input that is a vector wins.
+fn reshape(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let mut option_dims: Vec<_> =
+        op.file().iter(builtin_options!(op, Reshape).values())?.map(i64::from).collect();
     // Early converters wrote a scalar's shape like this.
-    if listed == [0] {
-        listed.clear();
+    if option_dims == [0] {
+        option_dims.clear();
     }
-    op.lower_all(1, move |graph, inputs| {
-        let dims = match inputs.get(1) {
-            Some(&Some(dims)) if graph.info(dims).rank() == 1 || listed.is_empty() => graph.ints(dims)?,
-            _ => listed.iter().map(|&dim| dim.into()).collect(),
+    op.lower_with_optional(move |graph, [x], [input_dims]| {
+        let dims = match input_dims {
+            Some(dims) if graph.rank(dims) == 1 || option_dims.is_empty() => graph.ints(dims)?,
+            _ => option_dims.clone(),
         };
-        Ok(vec![graph.layer(Layer::Reshape(dims), [inputs[0]])?])
+        graph.layer(Layer::Reshape(dims), [x])
     })
 }
 
-fn squeeze(op: &mut Op) -> Outputs {
-    let mut axes: Vec<i64> = op.scope.file.tables(options!(op, Squeeze).values())?.map(i64::from).collect();
+/// Without a list of axes, it removes every axis of size 1.
+fn squeeze(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let mut axes: Vec<_> = op.file().iter(builtin_options!(op, Squeeze).values())?.map(i64::from).collect();
     axes.dedup();
-    let axes = Some(axes).filter(|axes| !axes.is_empty());
+    let axes = if axes.is_empty() { None } else { Some(axes) };
     op.lower(move |graph, [x]| graph.layer(Squeeze { axes: axes.clone() }, [x]))
 }
 
-fn expand_dims(op: &mut Op) -> Outputs {
+fn expand_dims(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     op.lower(|graph, [x, axis]| graph.layer(ExpandDims { axes: vec![graph.int(axis)?] }, [x]))
 }
 
-fn zeros_like(op: &mut Op) -> Outputs {
-    let element = op.output_type()?;
-    op.lower(move |graph, [x]| {
-        let shape = *graph.info(x).shape();
-        zeros(graph, &element, &shape)
-    })
+fn zeros_like(op: &mut FileOperator) -> Result<Vec<ValueId>> {
+    let output_type = op.output_type()?;
+    op.lower(move |graph, [x]| graph.zeros(output_type.clone(), &graph.shape(x)))
 }
 
-fn broadcast_args(op: &mut Op) -> Outputs {
+/// Takes two shapes, and gives the shape that they broadcast to.
+fn broadcast_args(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     op.lower(|graph, [a, b]| {
-        let shape = Shape::new(&counts(graph, a, "extent")?)?
-            .broadcast(&Shape::new(&counts(graph, b, "extent")?)?)?;
-        let info = TensorInfo::new(DataType::I64, &[shape.rank()])?;
-        Ok(graph.constant(Tensor::from_fn(info, |axis| shape[axis] as f64)?))
+        let a = Shape::new(&graph.sizes(a, "dimension")?)?;
+        let b = Shape::new(&graph.sizes(b, "dimension")?)?;
+        let dims = signed_dims(&a.broadcast(&b)?);
+        Ok(graph.constant(Tensor::from_slice(&[dims.len()], &dims)?))
     })
 }

@@ -6,23 +6,25 @@ use std::sync::Arc;
 use inferrite_core::{Backing, SharedBytes, WeightFile};
 use inferrite_tflite::{Options, weight_ranges};
 
-use crate::{Result, TOPICS, cases, check};
+use crate::{Result, check, valid_cases};
 
-struct File(Vec<u8>);
+/// The whole file, as it would lie on a disk.
+struct WholeFile(Vec<u8>);
 
-impl WeightFile for File {
+impl WeightFile for WholeFile {
     fn read_at(&self, offset: usize, buffer: &mut [u8]) -> inferrite_core::Result<()> {
         buffer.copy_from_slice(&self.0[offset..][..buffer.len()]);
         Ok(())
     }
 }
 
-struct Outline {
+/// What a loader gives the parser: the file's bytes with zeros in place of its weights, and the file itself.
+struct OutlinedBytes {
     bytes: Vec<u8>,
-    file: Arc<File>,
+    file: Arc<WholeFile>,
 }
 
-impl Backing for Outline {
+impl Backing for OutlinedBytes {
     fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -35,14 +37,14 @@ impl Backing for Outline {
 #[test]
 fn every_case_has_its_answer_without_its_buffers() -> Result {
     let mut left_out = 0;
-    for case in TOPICS.iter().flat_map(|topic| cases(topic)).filter(|case| case.refusal.is_none()) {
+    for case in valid_cases() {
         let file = case.model().file();
         let mut bytes = file.clone();
         for range in weight_ranges(&mut Cursor::new(&file), 1)? {
             bytes[range.start as usize..range.end as usize].fill(0);
             left_out += 1;
         }
-        let outline = SharedBytes::new(Outline { bytes, file: Arc::new(File(file)) });
+        let outline = SharedBytes::new(OutlinedBytes { bytes, file: Arc::new(WholeFile(file)) });
         let graph = inferrite_tflite::parse(outline, &Options::default())?;
         check(&case, graph).map_err(|error| format!("{}\n=> {error}", case.text))?;
     }

@@ -1,0 +1,114 @@
+//! The contents of constant tensors.
+//!
+//! A plain constant points into the file. One that is [sparse], [quantized in blocks](blockwise) or packed into
+//! fewer than 8 bits is added as its stored bytes, followed by layers that expand them. The graph folds those
+//! layers lazily, so the expanded weights exist only while a backend packs them.
+
+mod blockwise;
+mod sparse;
+
+use inferrite_core::{
+    Constant, DataType, GraphBuilder, Layer, StaticGraph, Tensor, TensorInfo, ValueId, ensure_supported,
+};
+
+use crate::file::ModelFile;
+use crate::operator::lowering_of;
+use crate::schema::{QuantizationDetailsRef, SubgraphRef, TensorType};
+use crate::tensor::FileTensor;
+use crate::{CoreResult, Result};
+
+/// Adds a tensor's contents to the graph, or gives `None` if the file has none for it.
+pub fn load<'a>(
+    file: &ModelFile<'a>,
+    subgraph: SubgraphRef<'a>,
+    tensor: &FileTensor<'a>,
+    builder: &mut GraphBuilder,
+) -> Result<Option<ValueId>> {
+    let FileTensor { raw, info, .. } = tensor;
+    ensure_supported!(raw.external_buffer()? == 0, "weights in other files are not supported");
+    let bytes = file.buffer(raw.buffer()?)?;
+
+    if let Some(sparsity) = raw.sparsity()? {
+        let positions = sparse::dense_positions(file, sparsity, info.shape())?;
+        let stored_info = TensorInfo::new(info.dtype(), &[positions.len()])?;
+        let values = add_stored_values(tensor, bytes, &stored_info, builder)?;
+        return Ok(Some(sparse::densify(values, &positions, info, builder)?));
+    }
+    if bytes.is_none() && info.elements() > 0 {
+        return Ok(None);
+    }
+    let values = add_stored_values(tensor, bytes, info, builder)?;
+    if let Some(quantization) = raw.quantization()?
+        && let Some(QuantizationDetailsRef::Blockwise(blocks)) = quantization.details()?
+    {
+        return Ok(Some(blockwise::dequantize(file, subgraph, blocks, values, info, builder)?));
+    }
+    Ok(Some(values))
+}
+
+/// Adds the elements in a tensor's buffer as a value of the type and shape `info`.
+fn add_stored_values(
+    tensor: &FileTensor,
+    bytes: Option<Constant>,
+    info: &TensorInfo,
+    builder: &mut GraphBuilder,
+) -> Result<ValueId> {
+    let bits = match tensor.raw.element()? {
+        TensorType::Int4 | TensorType::Uint4 => 4,
+        TensorType::Int2 => 2,
+        _ => return Ok(builder.constant(typed_constant(bytes, info)?)),
+    };
+    let packed_info = TensorInfo::new(DataType::U8, &[info.elements().div_ceil(8 / bits)])?;
+    let packed = builder.constant(typed_constant(bytes, &packed_info)?);
+    let info = info.clone();
+    let unpack = lowering_of("Unpack", move |graph, [packed]| unpack_bits(graph, packed, bits, &info));
+    Ok(builder.layer(unpack, [packed]))
+}
+
+/// A buffer's bytes as a constant of this type and shape, which they must fill exactly.
+fn typed_constant(bytes: Option<Constant>, info: &TensorInfo) -> Result<Constant> {
+    let found = bytes.as_ref().map_or(0, |bytes| bytes.info().byte_len());
+    if found != info.byte_len() {
+        return Err(inferrite_core::Error::ByteLength { info: info.clone().into(), found }.into());
+    }
+    Ok(match bytes {
+        Some(bytes) => bytes.reinterpreted(info.clone())?,
+        // The tensor is empty.
+        None => Tensor::zeros(info.clone())?.into(),
+    })
+}
+
+/// Widens elements of `bits` bits to a byte each, by looking up every packed byte in a table of its elements.
+fn unpack_bits(
+    graph: &mut StaticGraph,
+    packed: ValueId,
+    bits: usize,
+    info: &TensorInfo,
+) -> CoreResult<ValueId> {
+    let table = graph.constant(elements_of_each_byte(bits, info.dtype())?);
+    let rows = graph.cast(packed, DataType::I32)?;
+    let elements = graph.gather(table, 0, rows)?;
+    let mut elements = graph.layer(Layer::Reshape(vec![-1]), [elements])?;
+    // The last byte may be only partly used.
+    if graph.info(elements).elements() > info.elements() {
+        elements = graph.slice(elements, 0, 0..info.elements())?;
+    }
+    let elements = graph.reshape(elements, info.shape())?;
+    graph.layer(Layer::Reinterpret(info.element().clone()), [elements])
+}
+
+/// A table with a row for each byte, which has the elements packed into it. The first is in the lowest bits.
+fn elements_of_each_byte(bits: usize, dtype: DataType) -> CoreResult<Tensor> {
+    let per_byte = 8 / bits;
+    Tensor::from_fn(TensorInfo::new(dtype, &[256, per_byte])?, |at| {
+        let byte = at / per_byte;
+        let lowest_bit = at % per_byte * bits;
+        // The element is moved to the top of a byte and back, which drops its neighbours and extends its sign.
+        let at_top = (byte << (8 - bits - lowest_bit)) as u8;
+        if dtype == DataType::I8 {
+            (at_top as i8 >> (8 - bits)).into()
+        } else {
+            (at_top >> (8 - bits)).into()
+        }
+    })
+}
