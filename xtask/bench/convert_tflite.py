@@ -23,6 +23,7 @@ def hard_swish(x: tf.Tensor) -> tf.Tensor:
 
 
 def conv(x: tf.Tensor, name: str, norm: str = "", stride: int = 1, depthwise: bool = False) -> tf.Tensor:
+    """The convolution of that name in `weights`, with the batch norm `norm` folded into it."""
     kernel, bias = weights[f"{name}.weight"], weights.get(f"{name}.bias")
     if norm:
         gain = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
@@ -40,6 +41,7 @@ def dense(x: tf.Tensor, name: str) -> tf.Tensor:
 
 
 def blocks(stage: str) -> Iterator[str]:
+    """The prefix of the weights' names for each block of a stage."""
     prefixes = (f"{stage}.{index}." for index in itertools.count())
     return itertools.takewhile(lambda prefix: any(name.startswith(prefix) for name in weights), prefixes)
 

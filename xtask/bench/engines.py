@@ -71,10 +71,12 @@ ENGINES = {
 
 
 def memory(field: str) -> int:
+    """A figure of /proc/self/status, such as VmRSS, in bytes."""
     return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
 
 
 def measure(engine: str, model: Path, threads: int, seconds: float, inputs: Tensors) -> dict[str, float]:
+    """The figures that `inferrite bench --json` gives, measured in the same way."""
     module, load = ENGINES[engine]
     importlib.import_module(module)
     before = memory("VmRSS")

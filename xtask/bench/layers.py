@@ -19,12 +19,14 @@ import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper, save
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
-# A megabyte of f32. For the large runs, every extent grows by the same factor.
+# A megabyte of f32. For the large runs, every dimension grows by the same factor.
 IN_CACHE = (32, 64, 128)
 
 
 @dataclass
 class Case:
+    """A model of one ONNX operator."""
+
     op: str
     attributes: dict[str, Any] = field(default_factory=dict)
     # The axes along which a second operand is repeated, or those that are reduced.
@@ -32,6 +34,7 @@ class Case:
     reduced: tuple[int, ...] | None = None
 
     def shapes(self, dims: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+        """Each input's shape, given that of the first."""
         if self.repeated is None:
             return {"x": dims}
         return {"x": dims, "z": tuple(1 if axis in self.repeated else n for axis, n in enumerate(dims))}
@@ -79,16 +82,15 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def beyond_cache() -> tuple[int, ...]:
-    """Extents for ten times the size of the largest cache."""
-    caches = json.loads(subprocess.check_output(["lscpu", "--caches=ONE-SIZE", "--bytes", "--json"]))[
-        "caches"
-    ]
+    """A shape whose f32 elements take ten times the size of the largest cache."""
+    listing = subprocess.check_output(["lscpu", "--caches=ONE-SIZE", "--bytes", "--json"])
+    caches = json.loads(listing)["caches"]
     growth = 10 * max(int(cache["one-size"]) for cache in caches) / (4 * math.prod(IN_CACHE))
     return tuple(math.ceil(extent * growth ** (1 / 3)) for extent in IN_CACHE)
 
 
 def onnxruntime_ms(model: Path, inputs: engines.Tensors, threads: int, seconds: float) -> float:
-    """With its buffers bound ahead, so that it allocates and copies nothing."""
+    """The median time of a run. Buffers are bound ahead, so that it allocates and copies nothing."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -123,6 +125,7 @@ def random_inputs(case: Case, dims: tuple[int, ...]) -> engines.Tensors:
 
 
 def check(binary: Path, case: Case, model: Path) -> None:
+    """Fails unless Inferrite's output matches ONNX Runtime's."""
     case.write(IN_CACHE, model)
     inputs, feed, produced = random_inputs(case, IN_CACHE), model.with_name("x.npz"), model.with_name("y.npz")
     np.savez(feed, allow_pickle=False, **inputs)
@@ -147,11 +150,11 @@ def main() -> None:
         model = Path(scratch) / "layer.onnx"
         for name in names:
             check(args.binary, CASES[name], model)
-            call = race(args, CASES[name], (1, 1, 1), 1, model)
+            overhead = race(args, CASES[name], (1, 1, 1), 1, model)
             for size in args.size or ["cache", "memory"]:
                 dims = IN_CACHE if size == "cache" else beyond_cache()
                 for threads in args.threads or [1, 2]:
-                    ours, theirs = 1e3 * (race(args, CASES[name], dims, threads, model) - call)
+                    ours, theirs = 1e3 * (race(args, CASES[name], dims, threads, model) - overhead)
                     cells = f"{name} | {'x'.join(map(str, dims))} | {threads} | {ours:.1f} | {theirs:.1f}"
                     print(f"| {cells} | {theirs / ours:.2f}x |", flush=True)
 

@@ -28,11 +28,13 @@ def python_with(name: str, packages: list[str]) -> Path:
 
 
 def export(network: str, target: Path) -> None:
+    """Writes an ONNX model, exported with PyTorch."""
     packages = ["torch==2.13.0", "torchvision", "timm==1.0.32", "transformers==4.57.6", "onnx"]
     subprocess.run([python_with("torch", packages), HERE / "export_onnx.py", network, target], check=True)
 
 
 def convert(network: str, kind: str, target: Path) -> None:
+    """Writes a TFLite model, converted with TensorFlow. `kind` is f32 or int8."""
     tensorflow = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
     version = "2.15.1" if sys.version_info < (3, 12) else "2.20.0"
     python = python_with("tensorflow", [f"{tensorflow}=={version}", "safetensors", "huggingface-hub"])
@@ -40,6 +42,7 @@ def convert(network: str, kind: str, target: Path) -> None:
 
 
 def quantize(network: str, target: Path) -> None:
+    """Writes an int8 ONNX model, calibrated on noise with ONNX Runtime."""
     from onnxruntime import quantization
 
     plain = target.with_name("float.onnx")
@@ -69,6 +72,7 @@ def from_mediapipe(path: str, target: Path) -> None:
         target.write_bytes(wheel.read(f"mediapipe/modules/{path}.tflite"))
 
 
+# Each model's file name, and the function that writes it to a path.
 SOURCES: dict[str, Callable[[Path], None]] = {
     "mobilenet_v2.tflite": partial(convert, "mobilenet_v2", "f32"),
     "mobilenet_v3.tflite": partial(convert, "mobilenet_v3", "f32"),
@@ -89,6 +93,7 @@ SOURCES: dict[str, Callable[[Path], None]] = {
 
 
 def fetch(name: str, folder: Path) -> Path:
+    """The path of a model of SOURCES, which is made unless the folder has it."""
     if not (folder / name).exists():
         print(f"getting {name}", file=sys.stderr)
         folder.mkdir(parents=True, exist_ok=True)
@@ -122,6 +127,7 @@ def declared_inputs(model: Path) -> list[tuple[str, np.dtype, list[int]]]:
 
 
 def inputs(model: Path, seed: int = 0) -> Tensors:
+    """Seeded noise for each input. Masks are all ones, and token ids lie within a vocabulary."""
     random = np.random.default_rng(seed)
 
     def values(name: str, dtype: np.dtype, shape: list[int]) -> np.ndarray:

@@ -21,7 +21,9 @@ from results import OURS, Result, chart, table
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
 RUST_ENGINES = TARGET / "release/rust-engines"
+# Each format's own engine, whose outputs Inferrite's are checked against.
 NATIVE = {".tflite": "LiteRT", ".onnx": "ONNX Runtime"}
+# What the engines' JSON may hold. Each is also a field of `Result`.
 FIGURES = {"median_ms", "first_result_ms", "peak_memory_bytes"}
 
 
@@ -39,6 +41,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def select(pattern: str) -> list[Path]:
+    """The model file of that name, or the built-in models that match the pattern."""
     if Path(pattern).suffix in NATIVE and Path(pattern).is_file():
         return [Path(pattern)]
     names = fnmatch.filter(models.SOURCES, pattern)
@@ -48,6 +51,7 @@ def select(pattern: str) -> list[Path]:
 
 
 def prepare(args: argparse.Namespace) -> None:
+    """Installs OpenVINO and builds the Rust programs, unless that is done or not wanted."""
     if not importlib.util.find_spec("openvino"):  # without its dependencies, one of which sends telemetry
         subprocess.run(
             [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "openvino==2026.5.1"], check=True
@@ -73,6 +77,7 @@ def distance(binary: Path, model: Path, feed: Path) -> float:
 
 
 def commands(args: argparse.Namespace, model: Path, feed: Path, threads: int) -> dict[str, list[object]]:
+    """For each engine, the command that times the model and prints its figures as JSON."""
     ours = [args.binary, "bench", model, "--input", feed, "--threads", threads, "--seconds", args.seconds]
     found = {OURS: [*ours, "--json"]}
     for engine in (NATIVE[model.suffix], "OpenVINO"):
@@ -103,16 +108,16 @@ def race(result: Result, entrants: dict[str, list[object]], rounds: int) -> None
 
 
 def measure(args: argparse.Namespace, model: Path, scratch: Path) -> list[Result]:
+    """Checks Inferrite's outputs for one model, then times every engine at each thread count."""
     feed, inputs = scratch / "inputs.npz", models.inputs(model)
     np.savez(feed, allow_pickle=False, **inputs)
     for index, array in enumerate(inputs.values()):
         np.save(scratch / f"{index}.npy", array)
     apart = distance(args.binary, model, feed)
-    # On quantized models, established engines differ among themselves by tens of percent.
-    layers = json.loads(subprocess.check_output([args.binary, "inspect", model, "--input", feed, "--json"]))[
-        "layers"
-    ]
+    inspection = subprocess.check_output([args.binary, "inspect", model, "--input", feed, "--json"])
+    layers = json.loads(inspection)["layers"]
     quantized = any(tensor["quantization"] for layer in layers for tensor in layer["inputs"])
+    # On quantized models, established engines differ among themselves by tens of percent.
     if not apart <= (0.5 if quantized else 1e-3):
         sys.exit(f"{model.name}: the outputs are {apart:.2%} away from those of {NATIVE[model.suffix]}")
 
@@ -125,6 +130,7 @@ def measure(args: argparse.Namespace, model: Path, scratch: Path) -> list[Result
 
 
 def machine() -> str:
+    """The CPU and the other engines' versions, for the report."""
     cpus = re.findall(r"Model name:\s*(.+)", subprocess.getoutput("LC_ALL=C lscpu")) or [platform.machine()]
     packages = {"LiteRT": "ai-edge-litert", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}
     versions = ", ".join(f"{engine} {importlib.metadata.version(name)}" for engine, name in packages.items())

@@ -10,6 +10,8 @@ OURS = "Inferrite"
 
 @dataclass
 class Result:
+    """Every engine's figures for one model and thread count."""
+
     model: str
     threads: int
     # How far Inferrite's outputs lie from those of the format's own engine, relative to their size.
@@ -20,19 +22,23 @@ class Result:
     peak_memory_bytes: dict[str, float] = field(default_factory=dict)
 
     def rival(self) -> str:
+        """The fastest engine other than Inferrite."""
         return min((engine for engine in self.median_ms if engine != OURS), key=self.median_ms.__getitem__)
 
     def ratio(self) -> float:
+        """How many times faster Inferrite is than the fastest other engine."""
         return self.median_ms[self.rival()] / self.median_ms[OURS]
 
 
 def verdict(results: list[Result]) -> str:
+    """The one-line summary that heads the table and the chart."""
     ratios = [result.ratio() for result in results]
     mean = statistics.geometric_mean(ratios)
     return f"Speed against the fastest rival: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x"
 
 
 def cell(times: dict[str, float], engine: str) -> str:
+    """An engine's figure, in bold if it is the best of its row."""
     if engine not in times:
         return ""
     figure = f"{times[engine]:.{3 if times[engine] < 1 else 2}f}"
@@ -40,6 +46,7 @@ def cell(times: dict[str, float], engine: str) -> str:
 
 
 def table(results: list[Result], machine: str) -> str:
+    """Markdown tables of run time, time to the first result, and memory."""
     engines = sorted({engine for result in results for engine in result.median_ms})
 
     def section(title: str, rows: list[tuple[Result, dict[str, float]]]) -> list[str]:

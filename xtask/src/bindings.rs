@@ -1,12 +1,15 @@
-//! The tests of the Python package and the C library.
+//! The `python` and `c` suites, which build the wheel and the C library and use them as an application would.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use xtask::{command, python_environment, read, root, run, target_dir};
 
-const PACKAGE: &str = "crates/python";
+const PYTHON_PACKAGE: &str = "crates/python";
+
+/// For C and C++ alike: the header must compile without a warning.
+const COMPILER_FLAGS: &str = "-Wall -Wextra -Werror -pedantic -Icrates/capi/include";
 
 /// Builds the wheel, installs it and tests it.
 pub fn python() -> Result<()> {
@@ -20,31 +23,38 @@ pub fn python() -> Result<()> {
     let folder = empty_folder("wheel")?;
     let mut build = command(programs.join("maturin"), &format!("build --locked {UNOPTIMISED} --out"));
     build.arg(&folder).arg("--interpreter").arg(programs.join("python"));
-    run(build.current_dir(root().join(PACKAGE)))?;
+    run(build.current_dir(root().join(PYTHON_PACKAGE)))?;
     run(python("pip install --quiet --force-reinstall --no-deps --no-index inferrite --find-links")
         .arg(&folder))?;
-    run(python("pytest --quiet -p no:cacheprovider").arg(PACKAGE))
+    run(python("pytest --quiet -p no:cacheprovider").arg(PYTHON_PACKAGE))
 }
 
 /// Runs the C++ test and a program of release 0.1 with the shared library, and the C example with the static one.
 pub fn c() -> Result<()> {
-    const FLAGS: &str = "-Wall -Wextra -Werror -pedantic -Icrates/capi/include";
-
-    let (folder, libraries) = (empty_folder("c")?, target_dir().join("debug"));
-    let [test, example, model] = ["api", "run", "model.onnx"].map(|name| folder.join(name));
-    let search = ["-L", "-Wl,-rpath,"].map(|flag| format!("{flag}{}", libraries.display()));
+    let folder = empty_folder("c")?;
+    let libraries = target_dir().join("debug");
+    // The first test writes this small model, and the programs after it open it.
+    let model = folder.join("model.onnx");
     for source in ["api.cpp", "release_0_1/compiled_before.cpp"] {
-        let arguments = format!("-std=c++17 {FLAGS} crates/capi/tests/{source} -linferrite_c");
-        run(command("c++", &arguments).args(&search).arg("-o").arg(&test))?;
-        run(command(&test, "").arg(&model))?;
+        cpp_test(source, &folder.join("test"), &libraries, &model)?;
     }
+    c_example(&folder.join("run"), &libraries, &model)
+}
 
-    let mut compile = command("cc", &format!("-std=c99 {FLAGS} crates/capi/examples/run.c"));
-    run(compile
-        .arg(libraries.join("libinferrite_c.a"))
-        .args(["-lpthread", "-ldl", "-lm", "-o"])
-        .arg(&example))?;
-    let printed = read(command(example, "").arg(&model))?;
+/// Compiles a file of `crates/capi/tests` into `program`, and runs that.
+fn cpp_test(source: &str, program: &Path, libraries: &Path, model: &Path) -> Result<()> {
+    let mut compile =
+        command("c++", &format!("-std=c++17 {COMPILER_FLAGS} crates/capi/tests/{source} -linferrite_c"));
+    let search_paths = ["-L", "-Wl,-rpath,"].map(|flag| format!("{flag}{}", libraries.display()));
+    run(compile.args(search_paths).arg("-o").arg(program))?;
+    run(command(program, "").arg(model))
+}
+
+fn c_example(program: &Path, libraries: &Path, model: &Path) -> Result<()> {
+    let mut compile = command("cc", &format!("-std=c99 {COMPILER_FLAGS} crates/capi/examples/run.c"));
+    compile.arg(libraries.join("libinferrite_c.a")).args(["-lpthread", "-ldl", "-lm"]);
+    run(compile.arg("-o").arg(program))?;
+    let printed = read(command(program, "").arg(model))?;
     ensure!(
         printed.ends_with("output y: [1, 2], 8 bytes, starting with 0\n"),
         "the example printed:\n{printed}"
@@ -52,6 +62,7 @@ pub fn c() -> Result<()> {
     Ok(())
 }
 
+/// A folder below `target`, emptied of what an earlier run left there.
 fn empty_folder(name: &str) -> Result<PathBuf> {
     let folder = target_dir().join(name);
     if folder.exists() {

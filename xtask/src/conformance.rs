@@ -1,7 +1,7 @@
 //! Runs ONNX's own node tests, and fails if an answer is wrong or fewer are right than before.
 //!
 //! The tests come from the `onnx` wheel, which `pip` downloads once. Arguments select the cases whose names
-//! hold one of them, and have each refusal printed.
+//! contain one of them. With arguments, the reason for each refusal is printed too.
 
 #![forbid(unsafe_code)]
 
@@ -19,10 +19,12 @@ use zip::ZipArchive;
 
 /// The last release that ships the tests' data.
 const VERSION: &str = "1.22.0";
-const CASES: &str = "onnx/backend/test/data/node/test_";
+
+/// What the path of each case in the wheel starts with.
+const CASE_PREFIX: &str = "onnx/backend/test/data/node/test_";
 
 /// How many cases must be right. Raise it, here and in `docs/onnx.md`, when more are.
-const RIGHT: usize = 1422;
+const MIN_RIGHT: usize = 1422;
 
 /// Cases whose expected values ONNX's own evaluator does not reproduce.
 const DISPUTED: &[&str] = &[
@@ -33,50 +35,67 @@ const DISPUTED: &[&str] = &[
 
 type Wheel = ZipArchive<File>;
 
+/// How many cases ended in each way.
+#[derive(Default)]
+struct CaseCounts {
+    right: usize,
+    refused: usize,
+    wrong: usize,
+}
+
 fn main() -> Result<()> {
     let selection: Vec<_> = std::env::args().skip(1).collect();
+    let runs_all = selection.is_empty();
     let mut wheel = ZipArchive::new(File::open(xtask::data_wheel("onnx", VERSION)?)?)?;
-    let mut cases = Vec::new();
-    for path in wheel.file_names() {
-        cases.extend(
-            path?.strip_prefix(CASES).and_then(|path| path.strip_suffix("/model.onnx")).map(str::to_owned),
-        );
-    }
-    // The Bernoulli cases expect the draws of NumPy's generator.
-    cases.retain(|case| !DISPUTED.contains(&case.as_str()) && !case.starts_with("bernoulli"));
-    cases.retain(|case| selection.is_empty() || selection.iter().any(|part| case.contains(part)));
+    let mut cases = case_names(&wheel)?;
+    cases.retain(|case| runs_all || selection.iter().any(|part| case.contains(part)));
 
     let mut passed = true;
     for backends in [&["reference"][..], &["simd", "reference"]] {
-        let (mut right, mut refused, mut wrong) = (0, 0, 0);
+        let mut counts = CaseCounts::default();
         for case in &cases {
-            match run(&mut wheel, case, backends) {
-                Ok(None) => right += 1,
+            match run_case(&mut wheel, case, backends) {
+                Ok(None) => counts.right += 1,
                 Ok(Some(fault)) => {
-                    wrong += 1;
+                    counts.wrong += 1;
                     println!("{case}: WRONG: {fault}");
                 }
                 Err(refusal) => {
-                    refused += 1;
-                    if !selection.is_empty() {
+                    counts.refused += 1;
+                    if !runs_all {
                         println!("{case}: refused: {refusal}");
                     }
                 }
             }
         }
+        let CaseCounts { right, refused, wrong } = counts;
         println!(
             "{}: {right} of {} right, {refused} refused, {wrong} wrong",
             backends.join(","),
             cases.len()
         );
-        passed &= wrong == 0 && (right >= RIGHT || !selection.is_empty());
+        let too_few_are_right = runs_all && right < MIN_RIGHT;
+        passed &= wrong == 0 && !too_few_are_right;
     }
-    ensure!(passed, "at least {RIGHT} cases must be right, and none wrong");
+    ensure!(passed, "at least {MIN_RIGHT} cases must be right, and none wrong");
     Ok(())
 }
 
-/// What is wrong with a case's outputs, if anything. An error is a refusal.
-fn run(wheel: &mut Wheel, case: &str, backends: &[&str]) -> Result<Option<String>> {
+/// The wheel's cases, but for those whose expected values no correct engine need give.
+fn case_names(wheel: &Wheel) -> Result<Vec<String>> {
+    let mut cases = Vec::new();
+    for path in wheel.file_names() {
+        let path = path?;
+        let case = path.strip_prefix(CASE_PREFIX).and_then(|path| path.strip_suffix("/model.onnx"));
+        cases.extend(case.map(str::to_owned));
+    }
+    // The Bernoulli cases expect the draws of NumPy's generator.
+    cases.retain(|case| !DISPUTED.contains(&case.as_str()) && !case.starts_with("bernoulli"));
+    Ok(cases)
+}
+
+/// Runs a case, and says what is wrong with its outputs, if anything. An error means that Inferrite refused it.
+fn run_case(wheel: &mut Wheel, case: &str, backends: &[&str]) -> Result<Option<String>> {
     let model = Model::from_bytes(read(wheel, &format!("{case}/model.onnx"))?)?;
     let mut tensors = |ports: &[Port], kind: &str| -> Result<Vec<(String, Tensor)>> {
         let load = |(index, port): (usize, &Port)| {
@@ -85,7 +104,8 @@ fn run(wheel: &mut Wheel, case: &str, backends: &[&str]) -> Result<Option<String
         };
         ports.iter().enumerate().map(load).collect()
     };
-    let (inputs, expected) = (tensors(model.inputs(), "input")?, tensors(model.outputs(), "output")?);
+    let inputs = tensors(model.inputs(), "input")?;
+    let expected = tensors(model.outputs(), "output")?;
     let engine = Engine::builder().backends(backends.iter().copied()).threads(1).build(model)?;
     let outputs = engine.runner().run(inputs.iter().map(|(name, tensor)| (name, tensor)))?;
     let fault = |(name, expected): &(String, Tensor)| {
@@ -94,13 +114,14 @@ fn run(wheel: &mut Wheel, case: &str, backends: &[&str]) -> Result<Option<String
     Ok(expected.iter().find_map(fault))
 }
 
+/// A file of the wheel, by its path after [`CASE_PREFIX`].
 fn read(wheel: &mut Wheel, path: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    wheel.by_name(&format!("{CASES}{path}"))?.read_to_end(&mut bytes)?;
+    wheel.by_name(&format!("{CASE_PREFIX}{path}"))?.read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// Reads a tensor as the only content of a model.
+/// Decodes a `TensorProto`. The ONNX reader takes only models, so the tensor is made the one output of a model.
 fn tensor(bytes: &[u8]) -> Result<Tensor> {
     let graph = proto::Graph {
         initializer: vec![proto::Tensor { name: "x".into(), ..proto::Tensor::decode(bytes)? }],
@@ -113,6 +134,8 @@ fn tensor(bytes: &[u8]) -> Result<Tensor> {
     Ok(constant.read()?.view().to_tensor())
 }
 
+/// How `found` differs from `expected`, if it does.
+///
 /// Integers must be equal. Floats get ONNX's relative tolerance, and a few roundings of the largest value.
 fn mismatch(found: &Tensor, expected: &Tensor) -> Option<String> {
     if found.info() != expected.info() {
@@ -129,9 +152,12 @@ fn mismatch(found: &Tensor, expected: &Tensor) -> Option<String> {
         _ if found == expected => return None,
         _ => return Some(format!("{:?}, expected {values:?}", found.view().to_f64s())),
     };
-    let close = |found: f64, expected: f64| match expected {
-        _ if expected.is_finite() => (found - expected).abs() <= absolute + relative * expected.abs(),
-        _ => found == expected || (found.is_nan() && expected.is_nan()),
+    let close = |found: f64, expected: f64| {
+        if expected.is_finite() {
+            (found - expected).abs() <= absolute + relative * expected.abs()
+        } else {
+            found == expected || (found.is_nan() && expected.is_nan())
+        }
     };
     let mut pairs = found.view().to_f64s().into_iter().zip(values).enumerate();
     let (index, (found, expected)) = pairs.find(|&(_, (found, expected))| !close(found, expected))?;

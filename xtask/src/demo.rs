@@ -1,4 +1,7 @@
 //! Embeds sentences with all-MiniLM-L6-v2, and prints how alike they are.
+//!
+//! This is `cargo xtask demo`. The model and its vocabulary are downloaded on first use. Tokenizing is not an
+//! inference engine's job, so a small WordPiece tokenizer is at the end of this file.
 
 #![forbid(unsafe_code)]
 
@@ -12,7 +15,11 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 const REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
+
+/// Longer sentences are cut to this many tokens, `[CLS]` and `[SEP]` included.
 const MAX_TOKENS: usize = 256;
+
+/// Used if the command line has none: two pairs that mean the same.
 const SENTENCES: [&str; 4] = [
     "The cat is asleep on the sofa.",
     "A kitten naps on the couch.",
@@ -36,6 +43,7 @@ fn main() -> Result<()> {
     let tokens: Vec<_> =
         sentences.iter().map(|sentence| tokenize(sentence, &vocabulary)).collect::<Result<_>>()?;
     let mut embed_all = || tokens.iter().map(|tokens| embed(&mut runner, tokens)).collect::<Result<Vec<_>>>();
+    // The first pass makes a plan for each sentence length, so it is the second that is timed.
     embed_all()?;
     let first = start.elapsed();
     let embeddings = embed_all()?;
@@ -48,7 +56,7 @@ fn main() -> Result<()> {
         println!("{:2}{row}   {sentence}", index + 1);
     }
 
-    let workloads = runner.describe(Inputs::new(&tokens[0]).named()?)?.workloads;
+    let workloads = runner.describe(SentenceInputs::new(&tokens[0]).named()?)?.workloads;
     let backends: BTreeSet<_> = workloads.iter().map(|workload| &*workload.backend).collect();
     let busiest =
         workloads.iter().max_by_key(|workload| workload.flops).context("the model has no layers")?;
@@ -62,22 +70,35 @@ fn main() -> Result<()> {
 }
 
 /// The model's inputs for one sentence.
-struct Inputs([Vec<i64>; 3]);
+struct SentenceInputs {
+    input_ids: Vec<i64>,
+    attention_mask: Vec<i64>,
+    token_type_ids: Vec<i64>,
+}
 
-impl Inputs {
+impl SentenceInputs {
     fn new(tokens: &[i64]) -> Self {
-        Self([tokens.to_vec(), vec![1; tokens.len()], vec![0; tokens.len()]])
+        Self {
+            input_ids: tokens.to_vec(),
+            attention_mask: vec![1; tokens.len()],
+            token_type_ids: vec![0; tokens.len()],
+        }
     }
 
+    /// The inputs as a batch of one, by their names in the model.
     fn named(&self) -> Result<Vec<(&str, TensorView<'_>)>> {
-        let inputs = ["input_ids", "attention_mask", "token_type_ids"].into_iter().zip(&self.0);
-        inputs.map(|(name, values)| Ok((name, TensorView::new(&[1, values.len()], values)?))).collect()
+        let shape = [1, self.input_ids.len()];
+        Ok(vec![
+            ("input_ids", TensorView::new(&shape, &self.input_ids)?),
+            ("attention_mask", TensorView::new(&shape, &self.attention_mask)?),
+            ("token_type_ids", TensorView::new(&shape, &self.token_type_ids)?),
+        ])
     }
 }
 
 /// The mean of the tokens' vectors, scaled to length one.
 fn embed(runner: &mut Runner, tokens: &[i64]) -> Result<Vec<f32>> {
-    let outputs = runner.run(Inputs::new(tokens).named()?)?;
+    let outputs = runner.run(SentenceInputs::new(tokens).named()?)?;
     let vectors = outputs[0].values::<f32>()?;
     let width = vectors.len() / tokens.len();
     let sum: Vec<f32> = (0..width).map(|column| vectors[column..].iter().step_by(width).sum()).collect();
@@ -89,13 +110,16 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
+/// Each token's number. A piece that continues a word starts with `##`.
 type Vocabulary<'a> = HashMap<&'a str, i64>;
 
 /// BERT's uncased WordPiece, for scripts that put spaces between words.
 fn tokenize(sentence: &str, vocabulary: &Vocabulary<'_>) -> Result<Vec<i64>> {
     let special =
         |token| vocabulary.get(token).copied().with_context(|| format!("the vocabulary lacks {token}"));
-    let (unknown, mut tokens) = (special("[UNK]")?, vec![special("[CLS]")?]);
+    let unknown = special("[UNK]")?;
+    let mut tokens = vec![special("[CLS]")?];
+    // Accents are dropped, and each punctuation mark becomes a word of its own.
     let spaced = |c: char| if c.is_alphanumeric() { c.to_string() } else { format!(" {c} ") };
     let text: String = sentence.to_lowercase().nfd().filter(|&c| !is_combining_mark(c)).map(spaced).collect();
     tokens.extend(text.split_whitespace().flat_map(|word| pieces(word, vocabulary).unwrap_or(vec![unknown])));

@@ -1,4 +1,7 @@
-//! Builds the programs of `tests/fuzz` with AddressSanitizer, and runs them.
+//! `cargo xtask fuzz`: builds the programs of `tests/fuzz` with AddressSanitizer, and runs them.
+//!
+//! Everything lies below `target/fuzz`. `corpus/FORMAT` has the inputs that searches have found worth keeping, and
+//! `findings/FORMAT` those that made Inferrite crash, hang or allocate too much.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,18 +10,25 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use xtask::{cargo, command, read, run, target_dir};
 
-/// The fuzzers' crate, which is no member of the workspace.
+/// The fuzzers' crate, which is not a member of the workspace.
 pub const MANIFEST: &str = "--manifest-path tests/fuzz/Cargo.toml";
 
 /// The release of ONNX whose node tests are seeds.
 const ONNX: &str = "onnx==1.22.0";
 
+/// libFuzzer's options. An input that takes 10 s, or allocates 64 MB at once, is a finding.
+const LIBFUZZER_OPTIONS: &str =
+    "-entropic=0 -print_funcs=0 -max_len=12000 -len_control=0 -timeout=10 -malloc_limit_mb=64";
+
+/// Recording where each allocation was made would halve the speed. Running a finding again shows it.
+const ASAN_OPTIONS: &str = "malloc_context_size=0:quarantine_size_mb=16:detect_stack_use_after_return=0";
+
 #[derive(clap::Subcommand)]
 pub enum Fuzz {
     /// Fuzz TFLite files, through parsing, planning and a run
-    Tflite(Search),
+    Tflite(FuzzSearch),
     /// Fuzz ONNX files, through parsing, planning and a run
-    Onnx(Search),
+    Onnx(FuzzSearch),
     /// Run damaged copies of real models with the `inferrite` command, each within 4 GB and 10 s
     Damage {
         /// How many copies to make in all
@@ -33,7 +43,7 @@ pub enum Fuzz {
 }
 
 #[derive(clap::Args)]
-pub struct Search {
+pub struct FuzzSearch {
     /// How long to search
     #[arg(long, default_value_t = 20)]
     minutes: u64,
@@ -47,42 +57,38 @@ impl Fuzz {
         match self {
             Self::Tflite(search) => search.run("tflite"),
             Self::Onnx(search) => search.run("onnx"),
-            Self::Damage { copies, command, models } => {
-                let build = || {
-                    run(&mut cargo("build --release --package inferrite-cli"))
-                        .map(|()| target_dir().join("release/inferrite"))
-                };
-                let inferrite = command.map_or_else(build, Ok)?;
-                let mut damage = program("damage")?;
-                run(damage
-                    .arg(inferrite)
-                    .arg(folder("findings/damage")?)
-                    .arg(copies.to_string())
-                    .args(models))
-            }
+            Self::Damage { copies, command, models } => damage(copies, command, &models),
         }
     }
 }
 
-impl Search {
+fn damage(copies: usize, inferrite: Option<PathBuf>, models: &[PathBuf]) -> Result<()> {
+    let inferrite = match inferrite {
+        Some(given) => given,
+        None => {
+            run(&mut cargo("build --release --package inferrite-cli"))?;
+            target_dir().join("release/inferrite")
+        }
+    };
+    let findings = folder("findings/damage")?;
+    run(program("damage")?.arg(inferrite).arg(findings).arg(copies.to_string()).args(models))
+}
+
+impl FuzzSearch {
+    /// `target` is the format, which is also the name of its fuzzer.
     fn run(self, target: &str) -> Result<()> {
         let mut fuzzer = program(target)?;
-        if self.arguments.iter().any(|argument| !argument.starts_with('-')) {
+        let names_files = self.arguments.iter().any(|argument| !argument.starts_with('-'));
+        if names_files {
             return run(fuzzer.args(self.arguments));
         }
-        let (corpus, findings) = (corpus(target)?, folder(&format!("findings/{target}"))?);
-        let options =
-            "-entropic=0 -print_funcs=0 -max_len=12000 -len_control=0 -timeout=10 -malloc_limit_mb=64";
-        fuzzer.args(options.split(' ')).arg(format!("-max_total_time={}", 60 * self.minutes));
-        // Recording where each allocation was made would halve the speed. Running a finding again shows it.
-        fuzzer.env(
-            "ASAN_OPTIONS",
-            "malloc_context_size=0:quarantine_size_mb=16:detect_stack_use_after_return=0",
-        );
-        let outcome = run(fuzzer
-            .arg(format!("-artifact_prefix={}/", findings.display()))
-            .args(self.arguments)
-            .arg(corpus));
+        let corpus = corpus(target)?;
+        let findings = folder(&format!("findings/{target}"))?;
+        fuzzer.env("ASAN_OPTIONS", ASAN_OPTIONS).args(LIBFUZZER_OPTIONS.split(' '));
+        fuzzer.arg(format!("-max_total_time={}", 60 * self.minutes));
+        fuzzer.arg(format!("-artifact_prefix={}/", findings.display()));
+        let outcome = run(fuzzer.args(self.arguments).arg(corpus));
+        // Findings say more than an exit status, so they are reported first.
         let count = fs::read_dir(&findings)?.count();
         ensure!(count == 0, "{count} findings lie in {}", findings.display());
         outcome
@@ -96,6 +102,7 @@ fn folder(name: &str) -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// Builds one of the fuzzers' programs with instrumentation, and gives a command that runs it.
 fn program(name: &str) -> Result<Command> {
     let mut build =
         cargo(&format!("build --release --features link {MANIFEST} --config tests/fuzz/instrument.toml"));
@@ -104,13 +111,14 @@ fn program(name: &str) -> Result<Command> {
     Ok(Command::new(folder(host.trim())?.join("release").join(name)))
 }
 
-/// The inputs that earlier searches found. The first starts from the models of the parser's tests, and for ONNX
-/// from its node tests too.
+/// The folder of inputs that earlier searches found. If it is empty, it is seeded with the models of the parser's
+/// tests, and for ONNX with ONNX's own node tests too.
 fn corpus(target: &str) -> Result<PathBuf> {
     let corpus = folder(&format!("corpus/{target}"))?;
     if fs::read_dir(&corpus)?.next().is_some() {
         return Ok(corpus);
     }
+    // The TFLite tests write whole files. The ONNX tests write test cases, which the `seeds` program converts.
     let seeds = if target == "onnx" { folder("onnx-cases")? } else { corpus.clone() };
     let mut tests = cargo(&format!("test --quiet --tests --package inferrite-{target} -- --skip mutation"));
     run(tests.env("INFERRITE_SEEDS", &seeds))?;

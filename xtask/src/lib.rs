@@ -26,10 +26,10 @@ pub fn command(program: impl AsRef<OsStr>, arguments: &str) -> Command {
     command
 }
 
-/// A call of Cargo.
+/// A command that runs Cargo with these arguments.
 pub fn cargo(arguments: &str) -> Command {
     let mut cargo = command("cargo", arguments);
-    // `cargo run` describes xtask in these, and build scripts that watch them would run again.
+    // `cargo run` sets these to describe xtask. Passed on, they would rerun every build script that watches them.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             cargo.env_remove(name);
@@ -38,14 +38,17 @@ pub fn cargo(arguments: &str) -> Command {
     cargo
 }
 
-/// The programs of a Python environment with the packages that a file lists. It is made on first use.
+/// The `bin` folder of a Python virtual environment with the packages that the file `requirements` lists.
+///
+/// The environment is made on first use, and again when that file changes.
 pub fn python_environment(name: &str, requirements: &str) -> Result<PathBuf> {
     let folder = target_dir().join("python").join(name);
-    let (wanted, installed) = (fs::read(root().join(requirements))?, folder.join("requirements.txt"));
-    if !fs::read(&installed).is_ok_and(|installed| installed == wanted) {
+    let wanted = fs::read(root().join(requirements))?;
+    let installed_list = folder.join("requirements.txt");
+    if !fs::read(&installed_list).is_ok_and(|installed| installed == wanted) {
         run(command("python3", "-m venv --clear").arg(&folder))?;
         run(command(folder.join("bin/pip"), "install --quiet --requirement").arg(requirements))?;
-        fs::write(installed, wanted)?;
+        fs::write(installed_list, wanted)?;
     }
     Ok(folder.join("bin"))
 }
@@ -63,7 +66,8 @@ pub fn data_wheel(package: &str, version: &str) -> Result<PathBuf> {
     wheel().context("pip left no wheel")
 }
 
-/// Writes a generated file of the repository. If the program was given `--check`, it must be up to date.
+/// Writes a generated file of the repository. If the program was given `--check`, a file that would change is an
+/// error instead.
 pub fn write_generated(path: &Path, contents: &str) -> Result<()> {
     let file = root().join(path);
     if fs::read_to_string(&file).is_ok_and(|old| old == contents) {
@@ -93,12 +97,13 @@ pub fn read(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
+/// The program and its arguments, for messages.
 fn command_line(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
 }
 
-/// Has rustdoc compile the manual's Rust.
+/// Makes doctests of the Rust examples in these pages of the manual.
 #[cfg(all(doctest, feature = "engine"))]
 #[doc = include_str!("../../docs/backends.md")]
 #[doc = include_str!("../../docs/opencl.md")]

@@ -1,4 +1,4 @@
-//! The checks that run no tests.
+//! `cargo xtask lint`: formatting, lints and types for Rust and Python, and whether generated files are current.
 
 use anyhow::{Result, bail};
 use xtask::{cargo, command, python_environment, run, target_dir};
@@ -6,20 +6,23 @@ use xtask::{cargo, command, python_environment, run, target_dir};
 use crate::fuzz;
 use crate::needs::{self, EVERYTHING, Need, arm_cargo, built};
 
-/// The benchmark's program for other Rust engines, which is no member of the workspace. Clippy takes minutes on
+/// The benchmark's program for other Rust engines, which is not a member of the workspace. Clippy takes minutes on
 /// those engines, so a job of its own in the GitHub workflow does that.
 const RUST_ENGINES: &str = "--manifest-path xtask/bench/rust-engines/Cargo.toml";
-const STRICTLY: &str = "--all-targets -- -D warnings";
 
+/// Clippy's arguments, which make every warning an error.
+const DENY_WARNINGS: &str = "--all-targets -- -D warnings";
+
+/// Runs the checks, quickest first, and stops at the first that fails.
 pub fn lint() -> Result<()> {
     for need in [Need::Python, Need::ArmRust] {
-        if let Some(line) = need.missing()? {
-            bail!("linting needs: {line}");
+        if let Some(install_command) = need.missing()? {
+            bail!("linting needs: {install_command}");
         }
     }
     run(&mut cargo("fmt --all --check"))?;
-    for outsider in [RUST_ENGINES, fuzz::MANIFEST] {
-        run(&mut cargo(&format!("fmt {outsider} --check")))?;
+    for manifest in [RUST_ENGINES, fuzz::MANIFEST] {
+        run(&mut cargo(&format!("fmt {manifest} --check")))?;
     }
 
     let python = python_environment("lint", "xtask/lint-requirements.txt")?;
@@ -27,9 +30,9 @@ pub fn lint() -> Result<()> {
     run(&mut command(python.join("ruff"), "format --no-cache --check"))?;
     run(command(python.join("mypy"), ".").env("MYPY_CACHE_DIR", target_dir().join("mypy")))?;
 
-    run(&mut cargo(&format!("clippy {EVERYTHING} {STRICTLY}")))?;
-    run(&mut arm_cargo("clippy", &format!("-p inferrite-kernels -p inferrite-simd {STRICTLY}"))?)?;
-    run(cargo(&format!("clippy {} {STRICTLY}", fuzz::MANIFEST)).env("CARGO_TARGET_DIR", target_dir()))?;
+    run(&mut cargo(&format!("clippy {EVERYTHING} {DENY_WARNINGS}")))?;
+    run(&mut arm_cargo("clippy", &format!("-p inferrite-kernels -p inferrite-simd {DENY_WARNINGS}"))?)?;
+    run(cargo(&format!("clippy {} {DENY_WARNINGS}", fuzz::MANIFEST)).env("CARGO_TARGET_DIR", target_dir()))?;
 
     needs::build()?;
     ["codegen", "operators"].into_iter().try_for_each(|generator| run(&mut built(generator, "--check")))

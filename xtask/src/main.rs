@@ -1,4 +1,13 @@
 //! The project's tasks: `cargo xtask --help` lists them.
+//!
+//! This program parses the command line and starts other programs. It depends on little, so that it builds fast.
+//!
+//! | Task | Where it lives |
+//! |---|---|
+//! | `test`, `ci` | `suites.rs`, with `needs.rs` for what a suite needs installed and `bindings.rs` for Python and C |
+//! | `lint`, `fuzz`, `kernels` | The module of that name |
+//! | `demo`, `codegen`, and the `conformance` suite | Programs of their own in this package, behind features |
+//! | `bench`, `bench-layers` | The Python scripts in `xtask/bench` |
 
 #![forbid(unsafe_code)]
 
@@ -11,7 +20,7 @@ mod suites;
 
 use anyhow::Result;
 use clap::Parser;
-use suites::Suite;
+use suites::{IfUnavailable, Suite};
 use xtask::{cargo, command, python_environment, run};
 
 #[derive(Parser)]
@@ -64,12 +73,14 @@ fn main() -> Result<()> {
             run(cargo("run --release --package xtask --bin demo --features demo --").args(sentences))
         }
         Task::Test { suites } => {
-            suites::test(&suites, std::env::var_os("CI").is_some_and(|set| !set.is_empty()))
+            let in_ci = std::env::var_os("CI").is_some_and(|value| !value.is_empty());
+            let are_required = in_ci || !suites.is_empty();
+            suites::test(&suites, if are_required { IfUnavailable::Fail } else { IfUnavailable::Skip })
         }
         Task::Fuzz(fuzz) => fuzz.run(),
         Task::Kernels => kernels::check(),
         Task::Lint => lint::lint(),
-        Task::Ci => lint::lint().and_then(|()| suites::test(&[], true)),
+        Task::Ci => lint::lint().and_then(|()| suites::test(&[], IfUnavailable::Fail)),
         Task::Codegen { check } => {
             // The operator table needs the engine, which needs the bindings.
             for program in ["codegen --features codegen", "operators --features engine"] {
@@ -83,8 +94,9 @@ fn main() -> Result<()> {
     }
 }
 
+/// Runs a script of `xtask/bench` in a Python environment that has the other engines.
 fn bench(script: &str, arguments: &[String]) -> Result<()> {
     let python = python_environment("bench", "xtask/bench/requirements.txt")?.join("python");
-    let mut race = command(python, &format!("-B xtask/bench/{script}.py"));
-    run(race.args(arguments).env("CARGO_TARGET_DIR", xtask::target_dir()))
+    let mut call = command(python, &format!("-B xtask/bench/{script}.py"));
+    run(call.args(arguments).env("CARGO_TARGET_DIR", xtask::target_dir()))
 }

@@ -1,4 +1,7 @@
 //! What some checks need besides Rust, and how to install it.
+//!
+//! The commands that build the workspace, for this machine and for aarch64, are here too, since suites and lints
+//! share them.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -6,71 +9,86 @@ use std::process::Command;
 use anyhow::Result;
 use xtask::{cargo, command, read, target_dir};
 
+/// Rust's name for the aarch64 target.
 pub const ARM: &str = "aarch64-unknown-linux-gnu";
 const ARM_LINKER: &str = "aarch64-linux-gnu-gcc";
 
-/// Building the workspace in one way only lets every check share the result.
+/// Every check passes these flags to Cargo, so that all of them share one build of the workspace.
 pub const EVERYTHING: &str = "--workspace --all-features";
 
+/// Something that must be installed, or permitted, before a check can run.
 #[derive(Clone, Copy)]
 pub enum Need {
     OpenClDriver,
     Oclgrind,
     /// The keys with which `.ci/rusticl` checks the packages that it downloads.
     DebianKeys,
-    /// `.ci/rusticl` makes one, which Ubuntu permits only root to do.
+    /// The right to make a mount namespace, as `.ci/rusticl` does. By default Ubuntu gives it only to root.
     MountNamespace,
     Qemu,
     ArmLinker,
+    /// Rust's standard library for aarch64.
     ArmRust,
+    /// Python 3, with its `venv` module.
     Python,
+    /// A C++ compiler.
     Cxx,
 }
 
 impl Need {
-    /// The line that installs it, unless it is there. The workspace must have been built.
+    /// The shell command that installs it, or `None` if it is present. The workspace must have been built.
     pub fn missing(self) -> Result<Option<&'static str>> {
-        let answers = |command: &mut Command| command.output().is_ok_and(|output| output.status.success());
-        let (present, line) = match self {
-            Self::OpenClDriver => {
-                let numbered = |rest: &str| rest.trim_start().starts_with(char::is_numeric);
-                let devices = read(&mut built("inferrite", "devices"))?;
-                let found = devices.lines().any(|line| line.strip_prefix("opencl").is_some_and(numbered));
-                (found, "sudo apt-get install ocl-icd-libopencl1 pocl-opencl-icd")
-            }
-            Self::Oclgrind => {
-                (answers(&mut command("oclgrind", "--version")), "sudo apt-get install oclgrind")
-            }
-            Self::DebianKeys => (
-                Path::new("/usr/share/keyrings/debian-archive-keyring.gpg").is_file(),
-                "sudo apt-get install debian-archive-keyring",
-            ),
-            Self::MountNamespace => (
-                ["--mount true", "--mount --map-root-user true"]
-                    .iter()
-                    .any(|arguments| answers(&mut command("unshare", arguments))),
-                "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0",
-            ),
-            Self::Qemu => {
-                (answers(&mut command("qemu-aarch64", "--version")), "sudo apt-get install qemu-user")
-            }
-            Self::ArmLinker => (
-                answers(&mut command(ARM_LINKER, "--version")),
-                "sudo apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
-            ),
-            Self::ArmRust => {
-                let rustc = arm_toolchain().map_or("rustc".into(), |programs| programs.join("rustc"));
-                let libraries = read(&mut command(rustc, &format!("--print target-libdir --target {ARM}")))?;
-                (Path::new(libraries.trim()).is_dir(), "rustup target add aarch64-unknown-linux-gnu")
-            }
-            Self::Python => (
-                answers(command("python3", "-c").arg("import ensurepip")),
-                "sudo apt-get install python3-venv",
-            ),
-            Self::Cxx => (answers(&mut command("c++", "--version")), "sudo apt-get install g++"),
-        };
-        Ok((!present).then_some(line))
+        Ok(if self.is_present()? { None } else { Some(self.install_command()) })
     }
+
+    fn is_present(self) -> Result<bool> {
+        Ok(match self {
+            Self::OpenClDriver => has_opencl_device()?,
+            Self::Oclgrind => succeeds(&mut command("oclgrind", "--version")),
+            Self::DebianKeys => Path::new("/usr/share/keyrings/debian-archive-keyring.gpg").is_file(),
+            Self::MountNamespace => {
+                succeeds(&mut command("unshare", "--mount true"))
+                    || succeeds(&mut command("unshare", "--mount --map-root-user true"))
+            }
+            Self::Qemu => succeeds(&mut command("qemu-aarch64", "--version")),
+            Self::ArmLinker => succeeds(&mut command(ARM_LINKER, "--version")),
+            Self::ArmRust => has_arm_standard_library()?,
+            Self::Python => succeeds(command("python3", "-c").arg("import ensurepip")),
+            Self::Cxx => succeeds(&mut command("c++", "--version")),
+        })
+    }
+
+    /// For Debian and Ubuntu.
+    fn install_command(self) -> &'static str {
+        match self {
+            Self::OpenClDriver => "sudo apt-get install ocl-icd-libopencl1 pocl-opencl-icd",
+            Self::Oclgrind => "sudo apt-get install oclgrind",
+            Self::DebianKeys => "sudo apt-get install debian-archive-keyring",
+            Self::MountNamespace => "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0",
+            Self::Qemu => "sudo apt-get install qemu-user",
+            Self::ArmLinker => "sudo apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
+            Self::ArmRust => "rustup target add aarch64-unknown-linux-gnu",
+            Self::Python => "sudo apt-get install python3-venv",
+            Self::Cxx => "sudo apt-get install g++",
+        }
+    }
+}
+
+fn succeeds(command: &mut Command) -> bool {
+    command.output().is_ok_and(|output| output.status.success())
+}
+
+/// Whether `inferrite devices` prints a line that starts with `opencl` and a device's number.
+fn has_opencl_device() -> Result<bool> {
+    let devices = read(&mut built("inferrite", "devices"))?;
+    let mut opencl_lines = devices.lines().filter_map(|line| line.strip_prefix("opencl"));
+    Ok(opencl_lines.any(|rest| rest.trim_start().starts_with(char::is_numeric)))
+}
+
+fn has_arm_standard_library() -> Result<bool> {
+    let rustc = arm_toolchain().map_or("rustc".into(), |programs| programs.join("rustc"));
+    let folder = read(&mut command(rustc, &format!("--print target-libdir --target {ARM}")))?;
+    Ok(Path::new(folder.trim()).is_dir())
 }
 
 /// Builds every program and test of the workspace.
@@ -78,12 +96,12 @@ pub fn build() -> Result<()> {
     xtask::run(&mut cargo(&format!("build {EVERYTHING} --all-targets")))
 }
 
-/// A call of one of the programs that [`build`] makes.
+/// A command that runs one of the programs that [`build`] makes.
 pub fn built(program: &str, arguments: &str) -> Command {
     command(target_dir().join("debug").join(program), arguments)
 }
 
-/// A call of a Cargo subcommand that builds for aarch64.
+/// A command that runs a Cargo subcommand, building for aarch64.
 pub fn arm_cargo(subcommand: &str, arguments: &str) -> Result<Command> {
     let mut cargo = cargo(&format!("{subcommand} --target {ARM} {arguments}"));
     cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", ARM_LINKER);
@@ -95,7 +113,7 @@ pub fn arm_cargo(subcommand: &str, arguments: &str) -> Result<Command> {
     Ok(cargo)
 }
 
-/// The programs of a second Rust, for when rustup cannot add the aarch64 target to the first.
+/// The `bin` folder of a second Rust toolchain, for when rustup cannot add the aarch64 target to the first.
 fn arm_toolchain() -> Option<PathBuf> {
     std::env::var_os("INFERRITE_ARM_RUST").map(|prefix| Path::new(&prefix).join("bin"))
 }

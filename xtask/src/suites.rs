@@ -1,6 +1,10 @@
-//! The test suites.
+//! The test suites of `cargo xtask test`.
+//!
+//! The workspace's tests are compiled once. A suite then runs some of those programs, with its own filters,
+//! environment and emulator, or starts a check of its own. docs/development.md says what each covers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -11,13 +15,28 @@ use xtask::{cargo, command, read, root, run, target_dir};
 use crate::bindings;
 use crate::needs::{self, EVERYTHING, Need, arm_cargo, built};
 
-/// Armv8.0, then with dot products and half precision, then with matrix instructions; and the cases of each
-/// property test. The last runs every tier, so the others only show that no tier uses more than it detects.
-const ARM_CPUS: [(&str, &str); 3] = [("cortex-a53", "4"), ("cortex-a76", "4"), ("max", "16")];
+/// A CPU that QEMU emulates for the `arm` suite.
+struct EmulatedCpu {
+    name: &'static str,
+    /// How many cases each property test gets.
+    cases: u32,
+}
+
+/// `max` has every instruction tier, and so tests them all. The others only need to show that no tier uses an
+/// instruction that it has not detected.
+const ARM_CPUS: [EmulatedCpu; 3] = [
+    // Armv8.0.
+    EmulatedCpu { name: "cortex-a53", cases: 4 },
+    // Adds dot products and half precision.
+    EmulatedCpu { name: "cortex-a76", cases: 4 },
+    // Adds matrix instructions.
+    EmulatedCpu { name: "max", cases: 16 },
+];
 
 /// The name that Cargo gives to the property tests' program.
-const PROPERTIES: &str = "inferrite_tests";
+const PROPERTY_TESTS: &str = "inferrite_tests";
 
+/// A group of tests that need the same things installed. The variants' comments are the command's help.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Suite {
     /// Every test that needs only Rust
@@ -40,39 +59,64 @@ pub enum Suite {
     C,
 }
 
-/// Runs some suites, or all if none is named. Unless `strict`, those that cannot run are only named.
-pub fn test(named: &[Suite], strict: bool) -> Result<()> {
+/// What to do about a suite that needs something which is not installed. Either way, the summary names it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfUnavailable {
+    Skip,
+    Fail,
+}
+
+/// How a suite went.
+struct SuiteReport {
+    suite: Suite,
+    failed: bool,
+    /// Its line of the summary, after its name.
+    verdict: String,
+}
+
+/// Runs the named suites, or all if there are none, and prints a summary.
+pub fn test(named: &[Suite], if_unavailable: IfUnavailable) -> Result<()> {
     needs::build()?;
     let tests = test_programs(cargo(&format!("test {EVERYTHING}")))?;
-    let (suites, required) =
-        (if named.is_empty() { Suite::value_variants() } else { named }, strict || !named.is_empty());
-    let try_each = |opencl: bool| {
-        let chosen = suites.iter().filter(|&&suite| (suite == Suite::Opencl) == opencl);
-        chosen.map(|suite| suite.attempt(&tests, required)).collect::<Result<Vec<_>>>()
+    let suites = if named.is_empty() { Suite::value_variants() } else { named };
+    let attempt_all = |suites: Vec<Suite>| -> Result<Vec<SuiteReport>> {
+        suites.into_iter().map(|suite| suite.attempt(&tests, if_unavailable)).collect()
     };
     // PoCL compiles one kernel at a time, for minutes, so the other suites run meanwhile.
-    let (others, opencl) = std::thread::scope(|scope| {
-        let opencl = scope.spawn(|| try_each(true));
-        (try_each(false), opencl.join().expect("a suite returns its errors"))
-    });
-    let (passed, lines): (Vec<_>, Vec<_>) = others?.into_iter().chain(opencl?).unzip();
-    eprintln!("\n{}", lines.join("\n"));
-    ensure!(!passed.contains(&false), "not every suite passed");
+    let (opencl, others) = suites.iter().partition(|&&suite| suite == Suite::Opencl);
+    let reports = std::thread::scope(|scope| -> Result<_> {
+        let opencl = scope.spawn(|| attempt_all(opencl));
+        let mut reports = attempt_all(others)?;
+        reports.extend(opencl.join().expect("a suite returns its errors")?);
+        Ok(reports)
+    })?;
+
+    eprintln!();
+    for SuiteReport { suite, verdict, .. } in &reports {
+        eprintln!("{:12} {verdict}", format!("{suite:?}").to_lowercase());
+    }
+    ensure!(!reports.iter().any(|report| report.failed), "not every suite passed");
     Ok(())
 }
 
 impl Suite {
-    /// Whether all is well, and a line for the summary.
-    fn attempt(self, tests: &[TestProgram], required: bool) -> Result<(bool, String)> {
-        let missing: Vec<_> =
-            self.needs().iter().filter_map(|need| need.missing().transpose()).collect::<Result<_>>()?;
+    /// Runs the suite if it has what it needs. An error means that even that could not be found out.
+    fn attempt(self, tests: &[TestProgram], if_unavailable: IfUnavailable) -> Result<SuiteReport> {
+        let mut install_commands = Vec::new();
+        for need in self.needs() {
+            install_commands.extend(need.missing()?);
+        }
+        if !install_commands.is_empty() {
+            let verdict = format!("not run; it needs: {}", install_commands.join(" && "));
+            return Ok(SuiteReport { suite: self, failed: if_unavailable == IfUnavailable::Fail, verdict });
+        }
         let start = Instant::now();
-        let (passed, verdict) = match missing.is_empty().then(|| self.run(tests)) {
-            Some(Ok(())) => (true, format!("passed in {:.0?}", start.elapsed())),
-            Some(Err(error)) => (false, format!("FAILED: {error:#}")),
-            None => (!required, format!("not run; it needs: {}", missing.join(" && "))),
+        let outcome = self.run(tests);
+        let verdict = match &outcome {
+            Ok(()) => format!("passed in {:.0?}", start.elapsed()),
+            Err(error) => format!("FAILED: {error:#}"),
         };
-        Ok((passed, format!("{:12} {verdict}", format!("{self:?}").to_lowercase())))
+        Ok(SuiteReport { suite: self, failed: outcome.is_err(), verdict })
     }
 
     fn needs(self) -> &'static [Need] {
@@ -88,47 +132,43 @@ impl Suite {
         }
     }
 
-    /// A test needs an OpenCL driver if it belongs to that backend's crate or has `opencl` in its name.
     fn run(self, tests: &[TestProgram]) -> Result<()> {
-        let of_opencl = |test: &&TestProgram| test.folder.ends_with("crates/opencl");
         match self {
-            Self::Native => {
-                tests
-                    .iter()
-                    .filter(|test| !of_opencl(test))
-                    .try_for_each(|test| run(&mut test.call("", "--skip opencl")))?;
-                // Every call compiles all the examples, so those for OpenCL run here too if they can.
-                let skipped = if Need::OpenClDriver.missing()?.is_some() { "--skip opencl" } else { "" };
-                run(&mut cargo(&format!("test {EVERYTHING} --doc -- {skipped}")))
-            }
-            Self::Opencl => {
-                tests.iter().try_for_each(|test| {
-                    // PoCL otherwise spends much of the suite's time on vectorising kernels that run once.
-                    let mut call = test.call("", if of_opencl(&test) { "" } else { "opencl" });
-                    run(call.env("POCL_WORK_GROUP_METHOD", "loops"))
-                })
-            }
-            Self::Rusticl => tests.iter().try_for_each(|test| rusticl(test, of_opencl(&test))),
-            Self::Oclgrind => tests.iter().filter(of_opencl).try_for_each(oclgrind),
+            Self::Native => native(tests),
+            Self::Opencl => tests.iter().try_for_each(opencl),
+            Self::Rusticl => tests.iter().try_for_each(rusticl),
+            Self::Oclgrind => tests.iter().filter(|test| test.is_of_opencl_crate()).try_for_each(oclgrind),
             Self::Arm => arm(),
             Self::Conformance => run(&mut built("conformance", "")),
-            Self::Pretrained => {
-                let test = tests.iter().find(|test| test.name == "pretrained");
-                run(&mut test
-                    .context("Cargo did not build the pretrained models' tests")?
-                    .call("", "--ignored"))
-            }
+            Self::Pretrained => pretrained(tests),
             Self::Python => bindings::python(),
             Self::C => bindings::c(),
         }
     }
 }
 
-/// Runs a program's OpenCL tests on Mesa's driver. In the backend's own crate, that is all of them.
-fn rusticl(test: &TestProgram, of_backend: bool) -> Result<()> {
+/// Runs every test that needs no OpenCL driver, and then the doctests.
+fn native(tests: &[TestProgram]) -> Result<()> {
+    for test in tests.iter().filter(|test| !test.is_of_opencl_crate()) {
+        run(&mut test.command("--skip opencl"))?;
+    }
+    // Each run of the doctests compiles them all. So those for OpenCL run here if they can, and not in its suite.
+    let skipped = if Need::OpenClDriver.missing()?.is_some() { "--skip opencl" } else { "" };
+    run(&mut cargo(&format!("test {EVERYTHING} --doc -- {skipped}")))
+}
+
+/// Runs a program's OpenCL tests on the preferred device.
+fn opencl(test: &TestProgram) -> Result<()> {
+    let filter = if test.is_of_opencl_crate() { "" } else { "opencl" };
+    // PoCL otherwise spends much of the suite's time on vectorising kernels that run once.
+    run(test.command(filter).env("POCL_WORK_GROUP_METHOD", "loops"))
+}
+
+/// Runs a program's OpenCL tests on Mesa's driver.
+fn rusticl(test: &TestProgram) -> Result<()> {
     let mut call = command(root().join(".ci/rusticl"), "");
     call.args([&test.path, "--quiet"]).current_dir(&test.folder);
-    if of_backend {
+    if test.is_of_opencl_crate() {
         // Kernels are unrolled only for GPUs, so the CPU poses as one for some tests, to cover both forms.
         call.env("RUSTICL_DEVICE_TYPE", "gpu");
     } else {
@@ -138,34 +178,45 @@ fn rusticl(test: &TestProgram, of_backend: bool) -> Result<()> {
     run(&mut call)
 }
 
+/// Runs the OpenCL crate's small cases in Oclgrind's simulator, with the limits of a phone's GPU.
 fn oclgrind(test: &TestProgram) -> Result<()> {
     let log = target_dir().join("oclgrind.log");
     std::fs::write(&log, "")?;
-    let runner = "oclgrind --data-races --max-wgsize 256 --local-mem-size 32768";
-    // Oclgrind only preloads its library, is not thread-safe, and cannot interpret all optimised code.
-    run(test.call(runner, "tests::small:: --test-threads 1").env("OCLGRIND_LOG", &log).envs([
-        ("OPENCL_DYLIB_PATH", "liboclgrind-rt.so"),
-        ("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable -DINLINE=static"),
-    ]))?;
+    let simulator = "oclgrind --data-races --max-wgsize 256 --local-mem-size 32768";
+    // Oclgrind is not thread-safe.
+    let mut call = test.command_under(simulator, "tests::small:: --test-threads 1");
+    call.env("OCLGRIND_LOG", &log);
+    // It only preloads its library, which has no effect on a backend that opens the driver by name.
+    call.env("OPENCL_DYLIB_PATH", "liboclgrind-rt.so");
+    // It cannot interpret all optimised code.
+    call.env("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable -DINLINE=static");
+    run(&mut call)?;
     // What Oclgrind finds does not change the exit status.
     let findings = std::fs::read_to_string(&log)?;
     ensure!(findings.trim().is_empty(), "Oclgrind found faults:\n{findings}");
     Ok(())
 }
 
+/// Builds the CPU backend's tests for aarch64, and runs them on each of [`ARM_CPUS`].
 fn arm() -> Result<()> {
     let packages = "-p inferrite-kernels -p inferrite-simd -p inferrite-tests";
     let tests =
         test_programs(arm_cargo("test", &format!("{packages} --no-default-features --features simd"))?)?;
-    for (cpu, cases) in ARM_CPUS {
+    for cpu in ARM_CPUS {
+        let emulator = format!("qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu {}", cpu.name);
         for test in &tests {
-            let runner = format!("qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu {cpu}");
-            run(test
-                .call(&runner, if test.name == PROPERTIES { "simd::" } else { "" })
-                .env("PROPTEST_CASES", cases))?;
+            let filter = if test.name == PROPERTY_TESTS { "simd::" } else { "" };
+            run(test.command_under(&emulator, filter).env("PROPTEST_CASES", cpu.cases.to_string()))?;
         }
     }
     Ok(())
+}
+
+/// Runs `xtask/tests/pretrained`, whose tests are marked as ignored because they download models.
+fn pretrained(tests: &[TestProgram]) -> Result<()> {
+    let test = tests.iter().find(|test| test.name == "pretrained");
+    let test = test.context("Cargo did not build the pretrained models' tests")?;
+    run(&mut test.command("--ignored"))
 }
 
 /// A compiled test, which can be run many ways without asking Cargo again.
@@ -177,28 +228,43 @@ struct TestProgram {
 }
 
 impl TestProgram {
-    /// A call through `runner`, which may be empty.
-    fn call(&self, runner: &str, filters: &str) -> std::process::Command {
+    /// The program that a line of Cargo's JSON output announces, if that is a test.
+    fn from_cargo_message(line: &str) -> Option<Self> {
+        let message: Value = serde_json::from_str(line).ok()?;
+        if message["profile"]["test"] != true {
+            return None;
+        }
+        Some(Self {
+            name: message["target"]["name"].as_str()?.into(),
+            path: message["executable"].as_str()?.into(),
+            folder: Path::new(message["manifest_path"].as_str()?).parent()?.into(),
+        })
+    }
+
+    /// All tests of that crate need an OpenCL driver. In other crates, those with `opencl` in their names do.
+    fn is_of_opencl_crate(&self) -> bool {
+        self.folder.ends_with("crates/opencl")
+    }
+
+    /// A command that runs it in its crate's folder, with these arguments for the test harness.
+    fn command(&self, arguments: &str) -> Command {
+        self.command_under("", arguments)
+    }
+
+    /// [`Self::command`], started by `wrapper`: an emulator and its options.
+    fn command_under(&self, wrapper: &str, arguments: &str) -> Command {
         let mut words =
-            runner.split_whitespace().chain([&*self.path, "--quiet"]).chain(filters.split_whitespace());
+            wrapper.split_whitespace().chain([&*self.path, "--quiet"]).chain(arguments.split_whitespace());
         let mut call = command(words.next().unwrap_or_default(), "");
         call.args(words).current_dir(&self.folder);
         call
     }
 }
 
-fn test_programs(mut cargo_test: std::process::Command) -> Result<Vec<TestProgram>> {
+/// Builds the tests that a `cargo test` command would run, and lists them.
+fn test_programs(mut cargo_test: Command) -> Result<Vec<TestProgram>> {
     let messages = read(cargo_test.args(["--no-run", "--message-format=json-render-diagnostics"]))?;
-    let program = |line: &str| {
-        let message =
-            serde_json::from_str::<Value>(line).ok().filter(|message| message["profile"]["test"] == true)?;
-        Some(TestProgram {
-            name: message["target"]["name"].as_str()?.into(),
-            path: message["executable"].as_str()?.into(),
-            folder: std::path::Path::new(message["manifest_path"].as_str()?).parent()?.into(),
-        })
-    };
-    let programs: Vec<_> = messages.lines().filter_map(program).collect();
-    ensure!(programs.iter().any(|test| test.name == PROPERTIES), "Cargo did not build {PROPERTIES}");
+    let programs: Vec<_> = messages.lines().filter_map(TestProgram::from_cargo_message).collect();
+    ensure!(programs.iter().any(|test| test.name == PROPERTY_TESTS), "Cargo did not build {PROPERTY_TESTS}");
     Ok(programs)
 }

@@ -1,4 +1,7 @@
 //! Writes the generated files, or with `--check` fails if one is out of date.
+//!
+//! They are checked in, so that building Inferrite needs no schema compiler. docs/operators.md is written by
+//! another program (`../operators`), since that one needs the engine, which needs these files.
 
 #![forbid(unsafe_code)]
 
@@ -6,20 +9,19 @@ mod header;
 mod onnx;
 mod tflite;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 
-/// Makes files: each one's path inside the repository, and its contents.
-type Generator = fn() -> Result<Vec<(PathBuf, String)>>;
-
-const GENERATORS: &[Generator] = &[header::generate, onnx::generate, tflite::generate];
+/// A file that is checked in, but made from another.
+struct GeneratedFile {
+    /// Relative to the repository's top folder.
+    path: &'static str,
+    contents: String,
+}
 
 fn main() -> Result<()> {
-    for generate in GENERATORS {
-        for (path, contents) in generate()? {
-            xtask::write_generated(&path, &contents)?;
-        }
+    for generate in [header::generate, onnx::generate, tflite::generate] {
+        let GeneratedFile { path, contents } = generate()?;
+        xtask::write_generated(path.as_ref(), &contents)?;
     }
     Ok(())
 }

@@ -1,22 +1,22 @@
-//! The Rust types for ONNX's protobuf messages.
-
-use std::path::PathBuf;
+//! The Rust types for ONNX's protobuf messages, which prost makes from the trimmed schema in `crates/onnx/proto`.
 
 use anyhow::Result;
 
-/// Makes the bindings from the trimmed schema.
-pub fn generate() -> Result<Vec<(PathBuf, String)>> {
+use crate::GeneratedFile;
+
+pub fn generate() -> Result<GeneratedFile> {
     let schema = protox::compile(["onnx.proto"], [xtask::root().join("crates/onnx/proto")])?;
     let out = xtask::target_dir().join("codegen");
     std::fs::create_dir_all(&out)?;
     let mut config = prost_build::Config::new();
-    // Weights stay in the file, and the rare large fields stay out of every attribute's size.
+    // As `Bytes`, weights point into the file and are not copied.
     config.bytes([".onnx.Tensor.raw_data"]);
+    // Few attributes have these large fields, so boxing them makes all the others smaller.
     for field in ["t", "g", "sparse_tensor"] {
         config.boxed(format!(".onnx.Attribute.{field}"));
     }
     config.out_dir(&out).compile_fds(schema)?;
     let mut format = xtask::command("rustfmt", "--quiet --emit stdout --config-path .rustfmt.toml");
     let code = xtask::read(format.arg(out.join("onnx.rs")))?;
-    Ok(vec![("crates/onnx/src/proto_generated.rs".into(), code)])
+    Ok(GeneratedFile { path: "crates/onnx/src/proto_generated.rs", contents: code })
 }

@@ -1,14 +1,17 @@
 //! The FlatBuffers reader for TFLite files.
-
-use std::path::PathBuf;
+//!
+//! Planus compiles the schema into readers, writers and owned copies of every table. Inferrite only reads, so the
+//! rest is cut from Planus's output, which would otherwise be most of the crate. The output is formatted, and so
+//! can be split into items by its indentation, without parsing it.
 
 use anyhow::{Context, Result, anyhow};
+
+use crate::GeneratedFile;
 
 const SCHEMA: &str = "crates/tflite/schema.fbs";
 const READER: &str = "crates/tflite/src/schema_generated.rs";
 
-/// Compiles the schema with Planus, and keeps the part of its output that reads files.
-pub fn generate() -> Result<Vec<(PathBuf, String)>> {
+pub fn generate() -> Result<GeneratedFile> {
     let declarations =
         planus_translation::translate_files(&[xtask::root().join(SCHEMA)]).context("the schema is wrong")?;
     let everything =
@@ -17,35 +20,60 @@ pub fn generate() -> Result<Vec<(PathBuf, String)>> {
     let version_check = head.lines().find(|line| line.starts_with("const _")).unwrap_or_default();
 
     let mut reader = format!("// @generated from {SCHEMA} by `cargo xtask codegen`.\n\n{version_check}\n");
-    let (mut attributes, mut item) = (String::new(), String::new());
-    for line in module.lines().filter_map(|line| line.strip_prefix("    ")) {
-        match line.trim_start() {
-            text if text.starts_with("///") => continue,
-            _ if item.is_empty() && line.starts_with(['#', ' ', ')']) => attributes += line,
-            _ => item += &format!("{line}\n"),
-        }
-        if !item.is_empty() && !line.starts_with(' ') && line.ends_with(['}', ';']) {
-            reader += &trimmed(&attributes, &item).unwrap_or_default();
-            (attributes, item) = Default::default();
+    for item in items(module) {
+        if let Some(derives) = item.derives_if_needed() {
+            reader += &format!("\n{derives}{}", item.code);
         }
     }
-    Ok(vec![(READER.into(), reader)])
+    Ok(GeneratedFile { path: READER, contents: reader })
 }
 
-/// An item with the derives that reading needs, unless it serves writing or owned copies.
-fn trimmed(attributes: &str, item: &str) -> Option<String> {
-    let header = item.split_once(['{', '(']).map_or(item, |(header, _)| header);
-    let borrowed = header.contains("Ref<'a>");
-    let derives = if attributes.contains("#[repr(") {
-        "#[derive(Clone, Copy, Debug, PartialEq, Eq)]\n"
-    } else if header.starts_with("pub ") && borrowed {
-        "#[derive(Clone, Copy)]\n"
-    } else if header.starts_with("impl<'a> ") && !header.contains(" for ") {
-        ""
-    } else {
-        let wanted = ["::TableRead<", "::TableReadUnion<", "::ReadAsRoot<", "::TryFrom<i8>"];
-        let in_vector = borrowed && header.contains("::VectorReadInner<");
-        (in_vector || wanted.iter().any(|name| header.contains(name))).then_some("")?
-    };
-    Some(format!("\n{derives}{item}"))
+/// A type or an `impl` block of Planus's output.
+#[derive(Default)]
+struct RustItem {
+    attributes: String,
+    code: String,
+}
+
+/// Splits the body of a module into its items, without their doc comments and the module's indentation.
+fn items(module: &str) -> Vec<RustItem> {
+    let mut items = Vec::new();
+    let mut item = RustItem::default();
+    let lines = module.lines().filter_map(|line| line.strip_prefix("    "));
+    for line in lines.filter(|line| !line.trim_start().starts_with("///")) {
+        // An attribute may span lines: `#[derive(`, its indented list, then `)]`.
+        if item.code.is_empty() && line.starts_with(['#', ' ', ')']) {
+            item.attributes += line;
+            continue;
+        }
+        item.code += &format!("{line}\n");
+        let ends_item = !line.starts_with(' ') && line.ends_with(['}', ';']);
+        if ends_item {
+            items.push(std::mem::take(&mut item));
+        }
+    }
+    items
+}
+
+impl RustItem {
+    /// The line of derives to write before it, which may be empty, or `None` if reading does not need the item.
+    fn derives_if_needed(&self) -> Option<&'static str> {
+        const READING_TRAITS: [&str; 4] =
+            ["::TableRead<", "::TableReadUnion<", "::ReadAsRoot<", "::TryFrom<i8>"];
+
+        let header = self.code.split_once(['{', '(']).map_or(&*self.code, |(header, _)| header);
+        // Planus calls the view of a table or union `NameRef<'a>`.
+        let is_about_view = header.contains("Ref<'a>");
+        let is_enum = self.attributes.contains("#[repr(");
+        if is_enum {
+            return Some("#[derive(Clone, Copy, Debug, PartialEq, Eq)]\n");
+        }
+        if header.starts_with("pub ") && is_about_view {
+            return Some("#[derive(Clone, Copy)]\n");
+        }
+        let is_accessors = header.starts_with("impl<'a> ") && !header.contains(" for ");
+        let reads_from_table = READING_TRAITS.iter().any(|name| header.contains(name));
+        let reads_from_vector = is_about_view && header.contains("::VectorReadInner<");
+        (is_accessors || reads_from_table || reads_from_vector).then_some("")
+    }
 }

@@ -1,183 +1,294 @@
-//! A typical use of each layer, for any type.
+//! A typical use of each layer, which the backends are asked about once for each element type.
+//!
+//! [`templates`] has a row for each variant of [`Layer`], so this file does not compile until a new layer has a
+//! sample there, or is declared to need none.
 
 use inferrite::core::Result;
 use inferrite::layer::*;
 use inferrite::{DataType, ElementType, Quantization, Shape, TensorInfo};
 
-const IMAGE: [usize; 4] = [1, 8, 8, 16];
-
+/// A layer, and inputs of one element type that it might get.
 pub struct Sample {
     pub layer: Layer,
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<SampleInput>,
 }
 
-pub struct Input {
+/// An input of a [`Sample`].
+pub struct SampleInput {
     pub info: TensorInfo,
-    pub constant: bool,
+    /// Whether the model stores it, as it does weights. Backends may accept only such operands in some places.
+    pub is_constant: bool,
 }
 
-/// An operand of a sample: its type, unless that is the one being tried, its extents, and whether it is stored.
-type Operand = (Option<DataType>, &'static [usize], bool);
-
-const X: Operand = fed(&IMAGE);
-
-const fn fed(dims: &'static [usize]) -> Operand {
-    (None, dims, false)
-}
-
-const fn stored(dims: &'static [usize]) -> Operand {
-    (None, dims, true)
-}
-
-const fn typed(dtype: DataType, dims: &'static [usize]) -> Operand {
-    (Some(dtype), dims, false)
-}
-
+/// A sample of every layer that backends run, for inputs of type `element`. The order is the same for every type.
 pub fn all(element: &ElementType) -> Result<Vec<Sample>> {
-    let input = |&(dtype, dims, constant): &Operand| {
-        let mut element = dtype.map_or(element.clone(), Into::into);
-        if constant && dims.len() > 1 && element.quantization.is_some() && element.dtype == DataType::I16 {
+    let sample = |SampleTemplate { layer, inputs }| {
+        let inputs = inputs.iter().map(|input| input.with_element(element)).collect::<Result<_>>()?;
+        Ok(Sample { layer, inputs })
+    };
+    templates()?.into_iter().map(sample).collect()
+}
+
+/// A [`Sample`] whose element type is still open.
+struct SampleTemplate {
+    layer: Layer,
+    inputs: Vec<InputTemplate>,
+}
+
+/// A [`SampleInput`] whose element type is still open.
+#[derive(Clone, Copy)]
+struct InputTemplate {
+    /// The type of an input that has the same one in every sample, as indices do.
+    fixed_type: Option<DataType>,
+    dims: &'static [usize],
+    is_constant: bool,
+}
+
+impl InputTemplate {
+    fn with_element(self, element: &ElementType) -> Result<SampleInput> {
+        let mut element = self.fixed_type.map_or(element.clone(), Into::into);
+        // Models with 16-bit activations have 8-bit weights.
+        let is_weights = self.is_constant && self.dims.len() > 1;
+        if is_weights && element.quantization.is_some() && element.dtype == DataType::I16 {
             element.dtype = DataType::I8;
         }
-        Ok(Input { info: TensorInfo::new(element, dims)?, constant })
-    };
-    let layers = [products(), elementwise()?, reductions()?, movement()?, signals()].into_iter().flatten();
-    let sample = |(layer, operands): Use| {
-        Ok(Sample { layer, inputs: operands.iter().map(input).collect::<Result<_>>()? })
-    };
-    layers.map(sample).collect()
+        Ok(SampleInput { info: TensorInfo::new(element, self.dims)?, is_constant: self.is_constant })
+    }
 }
 
-type Use = (Layer, Vec<Operand>);
-
-fn each(layers: impl IntoIterator<Item: Into<Layer>>, operands: &[Operand]) -> Vec<Use> {
-    layers.into_iter().map(|layer| (layer.into(), operands.to_vec())).collect()
+/// An input that a run computes.
+const fn computed(dims: &'static [usize]) -> InputTemplate {
+    InputTemplate { fixed_type: None, dims, is_constant: false }
 }
 
-fn products() -> Vec<Use> {
-    let (ones, filter) = (vec![1, 1], stored(&[16, 3, 3, 16]));
-    let conv = Conv { window: Window::new(&ones, Padding::SameUpper), groups: 1 };
-    let transposed = TransposeConv {
+/// An input that the model stores.
+const fn constant(dims: &'static [usize]) -> InputTemplate {
+    InputTemplate { fixed_type: None, dims, is_constant: true }
+}
+
+/// A computed input of a fixed type.
+const fn typed(dtype: DataType, dims: &'static [usize]) -> InputTemplate {
+    InputTemplate { fixed_type: Some(dtype), dims, is_constant: false }
+}
+
+/// The input of most samples: a batch of one image with 16 channels.
+const IMAGE: InputTemplate = computed(&[1, 8, 8, 16]);
+const CHANNEL_AXIS: usize = 3;
+const FILTER: InputTemplate = constant(&[16, 3, 3, 16]);
+const MATRIX: InputTemplate = computed(&[8, 16]);
+const BOXES: InputTemplate = computed(&[1, 8, 4]);
+
+/// For the layers that no backend is asked about: the runtime carries them out, or replaces them.
+const NEEDS_NO_SAMPLE: Vec<SampleTemplate> = Vec::new();
+
+fn one(layer: impl Into<Layer>, inputs: &[InputTemplate]) -> Vec<SampleTemplate> {
+    each([layer], inputs)
+}
+
+fn each(layers: impl IntoIterator<Item: Into<Layer>>, inputs: &[InputTemplate]) -> Vec<SampleTemplate> {
+    layers.into_iter().map(|layer| SampleTemplate { layer: layer.into(), inputs: inputs.to_vec() }).collect()
+}
+
+/// Joins rows of the form `PATTERN => SAMPLES` into one list, in order.
+///
+/// The patterns also form a `match` without a wildcard, so the compiler reports a layer that has no row.
+macro_rules! samples_by_layer {
+    ($($pattern:pat => $samples:expr,)+) => {{
+        let _every_layer_has_a_row = |layer: &Layer| match layer {
+            $($pattern => (),)+
+        };
+        let mut all = Vec::new();
+        $(
+            for sample in $samples {
+                assert!(matches!(sample.layer, $pattern), "{} is in the wrong row", sample.layer.name());
+                all.push(sample);
+            }
+        )+
+        all
+    }};
+}
+
+/// The samples, in the order in which the operator table names their layers.
+fn templates() -> Result<Vec<SampleTemplate>> {
+    let axis = CHANNEL_AXIS;
+    let axes = Axes::new([CHANNEL_AXIS])?;
+    let quantized_i8 = ElementType::quantized(DataType::I8, Quantization::per_tensor(0.25, 1)?);
+    Ok(samples_by_layer! {
+        Layer::Conv(_) => one(conv(), &[IMAGE, FILTER]),
+        Layer::TransposeConv(_) => one(transpose_conv(), &[IMAGE, FILTER]),
+        Layer::MatMul(_) => one(MatMul::FULLY_CONNECTED, &[MATRIX, constant(&[16, 16])]),
+        Layer::Attention(_) => one(Attention { scale: 0.25 }, &[IMAGE; 3]),
+
+        Layer::Binary(_) => each(binary_ops(), &[IMAGE, IMAGE]),
+        Layer::Unary(_) => each(unary_ops(), &[IMAGE]),
+        Layer::Compare(_) => each(compare_ops(), &[IMAGE, IMAGE]),
+        Layer::Select => one(Layer::Select, &[typed(DataType::Bool, IMAGE.dims), IMAGE, IMAGE]),
+        Layer::Cast(_) => one(Layer::Cast(DataType::F32), &[IMAGE]),
+        Layer::Quantize(_) => one(Layer::Quantize(quantized_i8), &[IMAGE]),
+        Layer::Dequantize(_) => one(Layer::Dequantize(DataType::F32), &[IMAGE]),
+
+        Layer::Pool(_) => each(pools(), &[IMAGE]),
+        Layer::Reduce(_) => each(reductions(axes), &[IMAGE]),
+        Layer::ArgReduce(_) => each(arg_reductions(axes), &[IMAGE]),
+        Layer::Cumulative(_) => each(cumulative_sum_and_product(axis), &[IMAGE]),
+        Layer::TopK(_) => one(TopK { axis, k: 2, extreme: Extreme::Max }, &[IMAGE]),
+        Layer::Softmax(_) => each([false, true].map(|log| Softmax { axis, beta: 1.0, log }), &[IMAGE]),
+        Layer::LayerNorm(_) => each(layer_and_rms_norm(axes), &[IMAGE, constant(&[16])]),
+
+        Layer::Transpose(_) => one(Transpose::to_channels_first(4), &[IMAGE]),
+        Layer::Broadcast(_) => one(Layer::Broadcast(Shape::new(&[2, 8, 8, 16])?), &[IMAGE]),
+        Layer::Slice(_) => one(top_left_quarter(), &[IMAGE]),
+        Layer::Concat(_) => one(Layer::Concat(axis), &[IMAGE, IMAGE]),
+        Layer::Pad(_) => one(border(), &[IMAGE]),
+        Layer::NonZero => one(Layer::NonZero, &[IMAGE]),
+        Layer::Gather(_) => GATHERS.into_iter().flat_map(gather),
+        Layer::Scatter(_) => GATHERS.into_iter().flat_map(scatter),
+
+        Layer::Resize(_) => one(upsample(), &[IMAGE]),
+        Layer::GridSample(_) => one(grid_sample(), &[IMAGE, computed(&[1, 4, 4, 2])]),
+        Layer::RoiAlign(_) => one(roi_align(), &[IMAGE, computed(&[3, 4]), typed(DataType::I64, &[3])]),
+        Layer::NonMaxSuppression(_) => one(non_max_suppression(), &[BOXES, computed(&[1, 2, 8])]),
+        Layer::DetectionPostProcess(_) => one(detection(), &[BOXES, computed(&[1, 8, 3]), constant(&[8, 4])]),
+        Layer::Dft(_) => one(dft(), &[computed(&[1, 16, 2])]),
+
+        Layer::Reshape(_) | Layer::Reinterpret(_) => NEEDS_NO_SAMPLE,
+        Layer::If(_) | Layer::Loop(_) | Layer::Lowering(_) => NEEDS_NO_SAMPLE,
+        // An application defines these, so none is typical.
+        Layer::Custom(_) => NEEDS_NO_SAMPLE,
+    })
+}
+
+fn conv() -> Conv {
+    Conv { window: Window::new(&[1, 1], Padding::SameUpper), groups: 1 }
+}
+
+fn transpose_conv() -> TransposeConv {
+    TransposeConv {
         strides: vec![2, 2],
-        dilations: ones,
+        dilations: vec![1, 1],
         crop: vec![0, 0],
         output: vec![17, 17],
         groups: 1,
-    };
-    vec![
-        (conv.into(), vec![X, filter]),
-        (transposed.into(), vec![X, filter]),
-        (MatMul::FULLY_CONNECTED.into(), vec![fed(&[8, 16]), stored(&[16, 16])]),
-        (Attention { scale: 0.25 }.into(), vec![X; 3]),
-    ]
+    }
 }
 
-fn elementwise() -> Result<Vec<Use>> {
+fn binary_ops() -> impl Iterator<Item = BinaryOp> {
     use BinaryOp::*;
-    use CompareOp::*;
+    let arithmetic = [Add, Sub, Mul, Div, FloorDiv, Mod, Rem, Pow, Min, Max, SquaredDifference, Prelu, Atan2];
+    let bitwise = [And, Or, Xor, ShiftLeft, ShiftRight];
+    arithmetic.into_iter().chain(bitwise)
+}
+
+fn unary_ops() -> impl Iterator<Item = UnaryOp> {
     use UnaryOp::*;
-    let plain = [
+    let without_parameters = [
         Abs, Neg, Sign, Square, Not, Floor, Ceil, Round, Sqrt, Rsqrt, Reciprocal, Exp, Log, Sin, Cos, Tan,
         Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf, Sigmoid, Silu, Softplus, Gelu,
         GeluTanh, HardSwish,
     ];
-    let (alpha, beta) = (0.25, 0.5);
-    let linear = Linear { scale: alpha, offset: beta };
-    let tuned = [UnaryOp::RELU6, HardSigmoid { alpha, beta }, LeakyRelu { alpha }, Elu { alpha }, linear];
-    let arithmetic = [Add, Sub, Mul, Div, FloorDiv, Mod, Rem, Pow, Min, Max, SquaredDifference, Prelu, Atan2];
-    let bytes = ElementType::quantized(DataType::I8, Quantization::per_tensor(0.25, 1)?);
-    Ok([
-        each(arithmetic.into_iter().chain([And, Or, Xor, ShiftLeft, ShiftRight]), &[X, X]),
-        each(plain.into_iter().chain(tuned), &[X]),
-        each([Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual], &[X, X]),
-        each([Layer::Select], &[typed(DataType::Bool, &IMAGE), X, X]),
-        each([Layer::Cast(DataType::F32), Layer::Quantize(bytes), Layer::Dequantize(DataType::F32)], &[X]),
-    ]
-    .concat())
+    let with_parameters = [
+        UnaryOp::RELU6,
+        HardSigmoid { alpha: 0.25, beta: 0.5 },
+        LeakyRelu { alpha: 0.25 },
+        Elu { alpha: 0.25 },
+        Linear { scale: 0.25, offset: 0.5 },
+    ];
+    without_parameters.into_iter().chain(with_parameters)
 }
 
-fn reductions() -> Result<Vec<Use>> {
-    use ReduceOp::*;
-    let (axis, axes, keep_dims, index_type) = (3, Axes::new([3])?, true, DataType::I64);
+fn compare_ops() -> [CompareOp; 6] {
+    use CompareOp::*;
+    [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual]
+}
+
+fn pools() -> [Pool; 3] {
     let pool = |kind| Pool::new(kind, &[2, 2], Window::new(&[2, 2], Padding::Valid));
-    Ok([
-        each([PoolKind::Max, PoolKind::Average, PoolKind::L2].map(pool), &[X]),
-        each([Sum, Mean, Min, Max, Product, SumSquares].map(|op| Reduce { op, axes, keep_dims }), &[X]),
-        each(
-            [Extreme::Min, Extreme::Max].map(|extreme| ArgReduce {
-                extreme,
-                axes,
-                keep_dims,
-                last: false,
-                index_type,
-            }),
-            &[X],
-        ),
-        each(
-            [false, true].map(|product| Cumulative { axis, product, exclusive: false, reverse: false }),
-            &[X],
-        ),
-        each([TopK { axis, k: 2, extreme: Extreme::Max }], &[X]),
-        each([false, true].map(|log| Softmax { axis, beta: 1.0, log }), &[X]),
-        each([true, false].map(|center| LayerNorm { axes, epsilon: 1e-5, center }), &[X, stored(&[16])]),
-    ]
-    .concat())
+    [PoolKind::Max, PoolKind::Average, PoolKind::L2].map(pool)
 }
 
-fn movement() -> Result<Vec<Use>> {
-    let indices = |dims| typed(DataType::I64, dims);
-    let mut uses = vec![
-        (Transpose::to_channels_first(4).into(), vec![X]),
-        (Layer::Broadcast(Shape::new(&[2, 8, 8, 16])?), vec![X]),
-        (Layer::Slice([1, 4, 4, 16].map(|end| SliceAxis::range(0..end)).into()), vec![X]),
-        (Layer::Concat(3), vec![X, X]),
-        (Pad { amounts: vec![[0, 0], [1, 1], [1, 1], [0, 0]], mode: PadMode::Constant }.into(), vec![X]),
-        (Layer::NonZero, vec![X]),
-    ];
-    let gathers = [
-        (Gather::Slices { axis: 0, batch_dims: 0 }, indices(&[4])),
-        (Gather::Elements { axis: 0 }, indices(&[4, 16])),
-        (Gather::Nd { batch_dims: 0 }, indices(&[4, 1])),
-    ];
-    for (places, indices) in gathers {
-        uses.push((places.into(), vec![fed(&[8, 16]), indices]));
-        uses.push((
-            Scatter { places, op: ScatterOp::Replace }.into(),
-            vec![fed(&[8, 16]), indices, fed(&[4, 16])],
-        ));
-    }
-    Ok(uses)
+fn reductions(axes: Axes) -> [Reduce; 6] {
+    use ReduceOp::*;
+    [Sum, Mean, Min, Max, Product, SumSquares].map(|op| Reduce { op, axes, keep_dims: true })
 }
 
-fn signals() -> Vec<Use> {
-    let sample =
-        GridSample { interpolation: Sampling::Linear, outside: Outside::Zeros, align_corners: false };
-    let align =
-        RoiAlign { output: [2, 2], sampling_ratio: 2, spatial_scale: 1.0, half_pixel: true, max: false };
-    let (iou_threshold, score_threshold, boxes) = (0.5, 0.5, fed(&[1, 8, 4]));
-    let suppress = NonMaxSuppression {
+fn arg_reductions(axes: Axes) -> [ArgReduce; 2] {
+    let find = |extreme| ArgReduce { extreme, axes, keep_dims: true, last: false, index_type: DataType::I64 };
+    [Extreme::Min, Extreme::Max].map(find)
+}
+
+fn cumulative_sum_and_product(axis: usize) -> [Cumulative; 2] {
+    [false, true].map(|product| Cumulative { axis, product, exclusive: false, reverse: false })
+}
+
+fn layer_and_rms_norm(axes: Axes) -> [LayerNorm; 2] {
+    [true, false].map(|center| LayerNorm { axes, epsilon: 1e-5, center })
+}
+
+fn top_left_quarter() -> Layer {
+    Layer::Slice([1, 4, 4, 16].map(|end| SliceAxis::range(0..end)).into())
+}
+
+fn border() -> Pad {
+    Pad { amounts: vec![[0, 0], [1, 1], [1, 1], [0, 0]], mode: PadMode::Constant }
+}
+
+/// Each way of indexing, for gathers and scatters alike.
+const GATHERS: [Gather; 3] =
+    [Gather::Slices { axis: 0, batch_dims: 0 }, Gather::Elements { axis: 0 }, Gather::Nd { batch_dims: 0 }];
+
+/// The indices with which `places` picks four rows of [`MATRIX`].
+fn four_rows(places: Gather) -> InputTemplate {
+    let dims: &[usize] = match places {
+        Gather::Slices { .. } => &[4],
+        Gather::Elements { .. } => &[4, 16],
+        Gather::Nd { .. } => &[4, 1],
+    };
+    typed(DataType::I64, dims)
+}
+
+fn gather(places: Gather) -> Vec<SampleTemplate> {
+    one(places, &[MATRIX, four_rows(places)])
+}
+
+fn scatter(places: Gather) -> Vec<SampleTemplate> {
+    one(Scatter { places, op: ScatterOp::Replace }, &[MATRIX, four_rows(places), computed(&[4, 16])])
+}
+
+fn upsample() -> Resize {
+    Resize::image([16, 16], Interpolation::Linear, Coordinates::HalfPixel)
+}
+
+fn grid_sample() -> GridSample {
+    GridSample { interpolation: Sampling::Linear, outside: Outside::Zeros, align_corners: false }
+}
+
+fn roi_align() -> RoiAlign {
+    RoiAlign { output: [2, 2], sampling_ratio: 2, spatial_scale: 1.0, half_pixel: true, max: false }
+}
+
+fn non_max_suppression() -> NonMaxSuppression {
+    NonMaxSuppression {
         max_per_class: 4,
-        iou_threshold,
-        score_threshold,
+        iou_threshold: 0.5,
+        score_threshold: 0.5,
         soft_sigma: 0.0,
         centered: false,
-    };
-    let detect = DetectionPostProcess {
+    }
+}
+
+fn detection() -> DetectionPostProcess {
+    DetectionPostProcess {
         max_detections: 4,
         classes_per_detection: 1,
         detections_per_class: 4,
         classes: 2,
-        score_threshold,
-        iou_threshold,
+        score_threshold: 0.5,
+        iou_threshold: 0.5,
         scales: [10.0, 10.0, 5.0, 5.0],
         regular: false,
-    };
-    vec![
-        (Resize::image([16, 16], Interpolation::Linear, Coordinates::HalfPixel).into(), vec![X]),
-        (sample.into(), vec![X, fed(&[1, 4, 4, 2])]),
-        (align.into(), vec![X, fed(&[3, 4]), typed(DataType::I64, &[3])]),
-        (suppress.into(), vec![boxes, fed(&[1, 2, 8])]),
-        (detect.into(), vec![boxes, fed(&[1, 8, 3]), stored(&[8, 4])]),
-        (Dft { axis: 1, len: 16, inverse: false, onesided: false }.into(), vec![fed(&[1, 16, 2])]),
-    ]
+    }
+}
+
+fn dft() -> Dft {
+    Dft { axis: 1, len: 16, inverse: false, onesided: false }
 }

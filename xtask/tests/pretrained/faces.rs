@@ -11,8 +11,10 @@ use zip::ZipArchive;
 
 use crate::{BACKENDS, distance};
 
-/// The side of the model's input, and how many times larger the photo's is.
+/// The width and height of the model's input, in pixels.
 const SIDE: usize = 128;
+
+/// How many times wider and higher the photo is than the model's input.
 const REDUCTION: usize = 4;
 
 /// For each anchor: a box, then the `x` and `y` of six landmarks, of which the eyes are the first.
@@ -59,9 +61,15 @@ fn the_face_detector_finds_the_eyes() -> Result<()> {
     Ok(())
 }
 
-/// The `x` and `y` in the input. A grid of 16 by 16 cells has two anchors in each, and one of 8 by 8 then has six.
+/// An anchor's `x` and `y` in the model's input.
+///
+/// The first anchors lie on a feature map of 16 by 16 cells, two in each. The rest lie on one of 8 by 8, six in
+/// each.
 fn anchor_centre(anchor: usize) -> [f32; 2] {
-    let (cell, across) = anchor.checked_sub(16 * 16 * 2).map_or((anchor / 2, 16), |rest| (rest / 6, 8));
+    const FINE_ANCHORS: usize = 16 * 16 * 2;
+
+    let (cell, across) =
+        if anchor < FINE_ANCHORS { (anchor / 2, 16) } else { ((anchor - FINE_ANCHORS) / 6, 8) };
     [cell % across, cell / across].map(|index| (index as f32 + 0.5) * (SIDE / across) as f32)
 }
 

@@ -6,7 +6,7 @@
 mod faces;
 mod sentences;
 
-/// With no backend behind it, each must run every layer itself.
+/// Each is tested alone, with no fallback, so it must run every layer itself.
 const BACKENDS: [&str; 2] = ["simd", "reference"];
 
 /// The greatest difference between corresponding values, or NaN if there is one.

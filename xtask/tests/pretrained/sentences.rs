@@ -9,7 +9,7 @@ use crate::{BACKENDS, distance};
 
 const FOLDER: &str = "Xenova/all-MiniLM-L6-v2/onnx";
 
-/// The first two mean the same, and so do the last two.
+/// Four sentences, of which the first two mean the same, and so do the last two.
 const SENTENCES: &str = include_str!("sentences.json");
 
 #[derive(Deserialize)]
@@ -33,6 +33,7 @@ fn quantized_minilm_keeps_the_meaning() -> Result<()> {
     check("model_quantized.onnx", |found, expected| dot(found, expected) > 0.98)
 }
 
+/// Embeds the sentences with a model of [`FOLDER`]. `is_close` compares an embedding with the recorded one.
 fn check(file: &str, is_close: fn(&[f32], &[f32]) -> bool) -> Result<()> {
     let sentences: Vec<Sentence> = serde_json::from_str(SENTENCES)?;
     let path = Hub::from_env()?.fetch(&format!("{FOLDER}/{file}"))?;

@@ -10,6 +10,7 @@ use npyz::NpyFile;
 use tract_linalg::multithread::{Executor, set_default_executor};
 use tract_onnx::prelude::*;
 
+/// Runs a loaded model once.
 type Run = Box<dyn FnMut() -> Result<()>>;
 
 fn main() -> Result<()> {
@@ -29,6 +30,7 @@ fn main() -> Result<()> {
     run()?;
     let first_ms = start.elapsed().as_secs_f64() * 1e3;
 
+    // Two more runs warm up. Then at least five are timed.
     (0..2).try_for_each(|_| run())?;
     let (mut times, begun) = (Vec::new(), Instant::now());
     while times.len() < 5 || begun.elapsed().as_secs_f64() < seconds {
@@ -41,6 +43,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
+/// Reads a `.npy` file.
 fn read(path: &str) -> Result<Tensor> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {path}"))?;
     let file = NpyFile::new(&*bytes)?;
