@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Nothing, for a case whose inputs are not all tensors.
+/// A case's two seeds, or `None` if its inputs are not all tensors.
 fn seeds(case: &Path) -> Option<[Vec<u8>; 2]> {
     let mut model = proto::Model::decode(&*fs::read(case.join("model.onnx")).ok()?).ok()?;
     let graph = model.graph.as_mut()?;
@@ -36,10 +36,10 @@ fn seeds(case: &Path) -> Option<[Vec<u8>; 2]> {
     let tensors: Vec<_> = graph.input.iter().enumerate().map(read).collect::<Option<_>>()?;
     graph.input = tensors.iter().map(declaration).collect();
     graph.output.iter_mut().for_each(|output| output.r#type = None);
-    let declared = model.encode_to_vec();
+    let all_declared = model.encode_to_vec();
 
     let graph = model.graph.as_mut()?;
     graph.input.truncate(1);
     graph.initializer.extend(tensors.into_iter().skip(1));
-    Some([declared, model.encode_to_vec()])
+    Some([all_declared, model.encode_to_vec()])
 }

@@ -1,15 +1,15 @@
-//! The fuzz target for TFLite files.
+//! The fuzz target for TFLite files: parses each input, and plans and runs the graph if there is one.
 
 #![no_main]
 
 use std::sync::{LazyLock, Mutex};
 
 use inferrite_core::SharedBytes;
-use inferrite_fuzz::tflite::Tflite;
+use inferrite_fuzz::tflite::TfliteMutator;
 use inferrite_fuzz::{LIMITS, exercise, mutate};
 use inferrite_tflite::{Options, parse};
 
-static EDITOR: LazyLock<Mutex<Tflite>> = LazyLock::new(Mutex::default);
+static MUTATOR: LazyLock<Mutex<TfliteMutator>> = LazyLock::new(Mutex::default);
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let options = Options {
@@ -24,5 +24,5 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
 });
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
-    mutate(&mut *EDITOR.lock().unwrap(), data, size, max_size, seed)
+    mutate(&mut *MUTATOR.lock().unwrap(), data, size, max_size, seed)
 });

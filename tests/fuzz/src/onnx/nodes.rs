@@ -1,128 +1,178 @@
-//! Edits of a graph's nodes: their types, attributes and connections.
+//! Mutations of a graph's nodes: their types, attributes and connections.
+//!
+//! A node is valid only with attributes and constants that suit it. So new ones are not made up, but copied with
+//! those from models that the fuzzer has seen.
 
 use std::collections::BTreeMap;
 
 use prost::Message;
 
 use super::proto::{Attribute, Graph, Node, Tensor, ValueInfo};
-use super::tensors::stand_in;
-use crate::Dice;
+use super::tensors::{FLOAT_CODE, constant_for};
+use crate::{FuzzRng, MAX_REMEMBERED_BYTES};
 
-/// A node, with those of its operands that were constants or inputs.
-type Sample = (Node, Vec<Option<Tensor>>);
+/// How many nodes of each type are remembered.
+const SEEN_PER_TYPE: usize = 24;
+
+/// Half of the inserted nodes are of these types, which rewrites and fusions look for.
+const COMMON_TYPES: [&str; 12] = [
+    "Add",
+    "Mul",
+    "Relu",
+    "Clip",
+    "Transpose",
+    "Reshape",
+    "Conv",
+    "MatMul",
+    "BatchNormalization",
+    "Pad",
+    "QuantizeLinear",
+    "DequantizeLinear",
+];
+
+/// A node with its small operands, so that it can be put into another model.
+struct SeenNode {
+    node: Node,
+    /// A tensor for each of its inputs that was a constant, or an input of the graph.
+    inputs: Vec<Option<Tensor>>,
+}
 
 /// Some nodes of each type that earlier graphs had.
 #[derive(Default)]
-pub struct Memory(BTreeMap<String, Vec<Sample>>);
+pub struct SeenNodes(BTreeMap<String, Vec<SeenNode>>);
 
-impl Memory {
-    pub fn learn(&mut self, graph: &Graph, dice: &mut Dice) -> Option<()> {
-        const KEPT: usize = 24;
+#[derive(Clone, Copy)]
+enum NodeMutation {
+    /// Makes a node any other operator.
+    ChangeType,
+    RewireInput,
+    RearrangeInputs,
+    AddInput,
+    /// Gives a node a constant input of a remembered node of its type.
+    BorrowInput,
+    AddOutput,
+    /// Rearranges a node's outputs, or one of the graph's own lists.
+    RearrangeGraph,
+    RearrangeAttributes,
+    /// Gives a node an attribute of a remembered node of its type.
+    BorrowAttribute,
+    /// Adds a remembered node.
+    Insert,
+    ChangeAttribute,
+}
 
-        let node = dice.pick(&graph.node)?;
+const MUTATIONS: &[(usize, NodeMutation)] = &[
+    (1, NodeMutation::ChangeType),
+    (1, NodeMutation::RewireInput),
+    (1, NodeMutation::RearrangeInputs),
+    (1, NodeMutation::AddInput),
+    (2, NodeMutation::BorrowInput),
+    (1, NodeMutation::AddOutput),
+    (1, NodeMutation::RearrangeGraph),
+    (1, NodeMutation::RearrangeAttributes),
+    (3, NodeMutation::BorrowAttribute),
+    (4, NodeMutation::Insert),
+    (8, NodeMutation::ChangeAttribute),
+];
+
+impl SeenNodes {
+    /// Remembers one of a graph's nodes, if the parser knows its type.
+    pub fn learn(&mut self, graph: &Graph, rng: &mut FuzzRng) -> Option<()> {
+        let node = rng.pick(&graph.node)?;
         inferrite_onnx::operators().find(|(_, name)| *name == node.op_type)?;
-        let operand = |name: &String| {
-            let stored = graph.initializer.iter().find(|tensor| tensor.name == *name).cloned();
-            let tensor = stored.or_else(|| stand_in(graph.input.iter().find(|input| input.name == *name)?));
-            tensor.filter(|tensor| tensor.encoded_len() < 2048)
+        let small_tensor = |name: &String| {
+            let tensor = match graph.initializer.iter().find(|tensor| tensor.name == *name) {
+                Some(stored) => stored.clone(),
+                None => constant_for(graph.input.iter().find(|input| input.name == *name)?)?,
+            };
+            (tensor.encoded_len() < MAX_REMEMBERED_BYTES).then_some(tensor)
         };
-        let known = self.0.entry(node.op_type.clone()).or_default();
-        known.push((node.clone(), node.input.iter().map(operand).collect()));
-        if known.len() > KEPT {
-            known.swap_remove(dice.below(KEPT));
-        }
+        let seen = SeenNode { node: node.clone(), inputs: node.input.iter().map(small_tensor).collect() };
+        rng.push_bounded(self.0.entry(node.op_type.clone()).or_default(), seen, SEEN_PER_TYPE);
         Some(())
     }
 
-    pub fn edit(&self, graph: &mut Graph, dice: &mut Dice) -> Option<()> {
-        let inputs = graph.input.iter().map(|input| &input.name);
-        let stored = graph.initializer.iter().map(|tensor| &tensor.name);
-        let names: Vec<_> =
-            inputs.chain(stored).chain(graph.node.iter().flat_map(|node| &node.output)).collect();
-        let (known, fresh) = (dice.pick(names)?.clone(), format!("v{}", dice.below(1 << 20)));
-        let node = dice.pick(&mut graph.node)?;
-        let (alike, operands) =
-            self.0.get(&node.op_type).and_then(|alike| dice.pick(alike)).map(|(n, o)| (n, o)).unzip();
-        match dice.below(24) {
-            0 => {
-                let (domain, name) = dice.pick(inferrite_onnx::operators().collect::<Vec<_>>())?;
-                (node.domain, node.op_type) = (domain.into(), name.into());
-                let kept = dice.one_in(2);
-                node.attribute.retain(|_| kept);
+    pub fn mutate(&self, graph: &mut Graph, rng: &mut FuzzRng) -> Option<()> {
+        let existing_name = rng.pick(value_names(graph))?.clone();
+        let new_name = format!("v{}", rng.below(1 << 20));
+        let node = rng.pick(&mut graph.node)?;
+        let of_same_type = self.0.get(&node.op_type).and_then(|seen| rng.pick(seen));
+        match rng.weighted(MUTATIONS) {
+            NodeMutation::ChangeType => {
+                let (domain, name) = rng.pick(inferrite_onnx::operators().collect::<Vec<_>>())?;
+                node.domain = domain.into();
+                node.op_type = name.into();
+                if rng.one_in(2) {
+                    node.attribute.clear();
+                }
             }
-            1 => *dice.pick(&mut node.input)? = if dice.one_in(3) { String::new() } else { known },
-            2 => dice.rearrange(&mut node.input)?,
-            3 => node.input.push(known),
-            4 | 5 => {
-                let (at, operand) = dice.pick(operands?.iter().enumerate())?;
-                graph.initializer.push(Tensor { name: fresh.clone(), ..operand.clone()? });
+            NodeMutation::RewireInput => {
+                // An empty name leaves an input out.
+                *rng.pick(&mut node.input)? = if rng.one_in(3) { String::new() } else { existing_name };
+            }
+            NodeMutation::RearrangeInputs => rng.rearrange(&mut node.input)?,
+            NodeMutation::AddInput => node.input.push(existing_name),
+            NodeMutation::BorrowInput => {
+                let (at, tensor) = rng.pick(of_same_type?.inputs.iter().enumerate())?;
+                graph.initializer.push(Tensor { name: new_name.clone(), ..tensor.clone()? });
                 node.input.resize(node.input.len().max(at + 1), String::new());
-                node.input[at] = fresh;
+                node.input[at] = new_name;
             }
-            6 => {
-                node.output.push(fresh.clone());
-                graph.output.push(port(fresh));
+            NodeMutation::AddOutput => {
+                node.output.push(new_name.clone());
+                graph.output.push(untyped_output(new_name));
             }
-            7 => match dice.below(5) {
-                0 => dice.rearrange(&mut node.output)?,
-                1 => dice.rearrange(&mut graph.node)?,
-                2 => dice.rearrange(&mut graph.output)?,
-                3 => graph.output.push(port(known)),
-                _ => dice.rearrange(&mut graph.input)?,
+            NodeMutation::RearrangeGraph => match rng.below(5) {
+                0 => rng.rearrange(&mut node.output)?,
+                1 => rng.rearrange(&mut graph.node)?,
+                2 => rng.rearrange(&mut graph.output)?,
+                3 => graph.output.push(untyped_output(existing_name)),
+                _ => rng.rearrange(&mut graph.input)?,
             },
-            8 => dice.rearrange(&mut node.attribute)?,
-            9..=11 => {
-                let attribute = dice.pick(&alike?.attribute)?;
+            NodeMutation::RearrangeAttributes => rng.rearrange(&mut node.attribute)?,
+            NodeMutation::BorrowAttribute => {
+                let attribute = rng.pick(&of_same_type?.node.attribute)?;
                 node.attribute.retain(|own| own.name != attribute.name);
                 node.attribute.push(attribute.clone());
             }
-            12..=15 => self.insert(graph, fresh, dice)?,
-            _ => edit_attribute(dice.pick(&mut node.attribute)?, dice)?,
+            NodeMutation::Insert => self.insert(graph, new_name, rng)?,
+            NodeMutation::ChangeAttribute => mutate_attribute(rng.pick(&mut node.attribute)?, rng)?,
         }
         Some(())
     }
 
-    /// Puts a remembered node after one of the graph's, whose result it replaces.
-    fn insert(&self, graph: &mut Graph, fresh: String, dice: &mut Dice) -> Option<()> {
-        // Rewrites and fusions look for these.
-        const COMMON: [&str; 12] = [
-            "Add",
-            "Mul",
-            "Relu",
-            "Clip",
-            "Transpose",
-            "Reshape",
-            "Conv",
-            "MatMul",
-            "BatchNormalization",
-            "Pad",
-            "QuantizeLinear",
-            "DequantizeLinear",
-        ];
+    /// Splices a remembered node in between one of the graph's and whatever reads that one's first output.
+    ///
+    /// `intermediate` names the value between the two. The new node's constants and other outputs are named
+    /// after it.
+    fn insert(&self, graph: &mut Graph, intermediate: String, rng: &mut FuzzRng) -> Option<()> {
+        let of_one_type =
+            if rng.one_in(2) { self.0.get(rng.pick(COMMON_TYPES)?)? } else { rng.pick(self.0.values())? };
+        let seen = rng.pick(of_one_type)?;
+        let mut node = seen.node.clone();
+        let after = rng.pick(0..graph.node.len())?;
 
-        let alike =
-            if dice.one_in(2) { self.0.get(dice.pick(COMMON)?)? } else { dice.pick(self.0.values())? };
-        let (node, operands) = dice.pick(alike)?;
-        let (mut node, after) = (node.clone(), dice.pick(0..graph.node.len())?);
-        let first = node.output.first_mut()?;
-        *first = std::mem::replace(graph.node[after].output.first_mut()?, fresh.clone());
+        let first_output = node.output.first_mut()?;
+        *first_output = std::mem::replace(graph.node[after].output.first_mut()?, intermediate.clone());
         for (at, name) in node.output.iter_mut().enumerate().skip(1) {
-            *name = format!("{fresh}o{at}");
+            *name = format!("{intermediate}o{at}");
         }
-        let scalars = dice.one_in(3);
-        for (at, (name, operand)) in node.input.iter_mut().zip(operands).enumerate() {
-            match operand {
+
+        // A scalar broadcasts to whatever shape the new input has.
+        let makes_floats_scalars = rng.one_in(3);
+        for (at, (name, tensor)) in node.input.iter_mut().zip(&seen.inputs).enumerate() {
+            match tensor {
                 _ if name.is_empty() => {}
                 Some(tensor) if at > 0 => {
-                    *name = format!("{fresh}i{at}");
+                    *name = format!("{intermediate}i{at}");
                     let mut tensor = Tensor { name: name.clone(), ..tensor.clone() };
-                    if scalars && tensor.data_type == 1 {
-                        (tensor.dims, tensor.raw_data) =
-                            (vec![], Some(dice.float().to_le_bytes().to_vec().into()));
+                    if makes_floats_scalars && tensor.data_type == FLOAT_CODE {
+                        tensor.dims.clear();
+                        tensor.raw_data = Some(rng.float().to_le_bytes().to_vec().into());
                     }
                     graph.initializer.push(tensor);
                 }
-                _ => name.clone_from(&fresh),
+                _ => name.clone_from(&intermediate),
             }
         }
         graph.node.insert(after + 1, node);
@@ -130,21 +180,37 @@ impl Memory {
     }
 }
 
-fn port(name: String) -> ValueInfo {
+/// The names of a graph's inputs, constants and nodes' outputs.
+fn value_names(graph: &Graph) -> Vec<&String> {
+    let inputs = graph.input.iter().map(|input| &input.name);
+    let constants = graph.initializer.iter().map(|tensor| &tensor.name);
+    inputs.chain(constants).chain(graph.node.iter().flat_map(|node| &node.output)).collect()
+}
+
+fn untyped_output(name: String) -> ValueInfo {
     ValueInfo { name, r#type: None }
 }
 
-fn edit_attribute(attribute: &mut Attribute, dice: &mut Dice) -> Option<()> {
+fn mutate_attribute(attribute: &mut Attribute, rng: &mut FuzzRng) -> Option<()> {
+    // The codes of ONNX's `AttributeType`.
+    const FLOAT: i32 = 1;
+    const INT: i32 = 2;
+    const STRING: i32 = 3;
+    const FLOATS: i32 = 6;
+    const INTS: i32 = 7;
+    const CODE_COUNT: usize = 14;
+    const EINSUM_CHARACTERS: &[u8] = b"abij,.-> ";
+
     match attribute.kind {
-        _ if dice.one_in(32) => attribute.kind = dice.below(14) as i32,
-        1 => attribute.f = dice.float(),
-        2 => attribute.i = dice.integer(attribute.i, 64),
-        3 if dice.one_in(2) => dice.rearrange(&mut attribute.s)?,
-        3 => *dice.pick(&mut attribute.s)? = *dice.pick(b"abij,.-> ")?,
-        6 if dice.one_in(3) => dice.rearrange(&mut attribute.floats)?,
-        6 => *dice.pick(&mut attribute.floats)? = dice.float(),
-        7 => dice.edit_list(&mut attribute.ints, |dice, old| dice.integer(old, 64))?,
-        _ => dice.rearrange(&mut attribute.strings)?,
+        _ if rng.one_in(32) => attribute.kind = rng.below(CODE_COUNT) as i32,
+        FLOAT => attribute.f = rng.float(),
+        INT => attribute.i = rng.integer(attribute.i, 64),
+        STRING if rng.one_in(2) => rng.rearrange(&mut attribute.s)?,
+        STRING => *rng.pick(&mut attribute.s)? = *rng.pick(EINSUM_CHARACTERS)?,
+        FLOATS if rng.one_in(3) => rng.rearrange(&mut attribute.floats)?,
+        FLOATS => *rng.pick(&mut attribute.floats)? = rng.float(),
+        INTS => rng.mutate_list(&mut attribute.ints, |rng, old| rng.integer(old, 64))?,
+        _ => rng.rearrange(&mut attribute.strings)?,
     }
     Some(())
 }

@@ -1,12 +1,19 @@
-//! Edits of a graph's constants and declared inputs.
+//! Mutations of a graph's constants and declared inputs. A constant is refilled to fit its new type or shape.
 
 use inferrite_core::DataType::{self, *};
 
 use super::proto::{self, Graph, Tensor, ValueInfo};
-use crate::dice::{Dice, refill};
+use crate::FuzzRng;
+use crate::constants::{ones, refill};
 
-/// In the order of their codes, from 1. Bytes stand for those that are not supported.
+/// ONNX's types in the order of their codes, from 1. `U8` also stands for those that Inferrite has no type for.
 const TYPES: [DataType; 16] = [F32, U8, I8, U16, I16, I32, I64, U8, Bool, F16, F64, U32, U64, U8, U8, BF16];
+
+/// The code of `f32`.
+pub const FLOAT_CODE: i32 = 1;
+
+/// The extent that a symbolic dimension gets when its input becomes a constant.
+const SYMBOLIC_EXTENT: i64 = 3;
 
 fn dtype(code: i32) -> Option<DataType> {
     TYPES.get(usize::try_from(code).ok()?.checked_sub(1)?).copied()
@@ -20,11 +27,12 @@ pub fn declaration(tensor: &Tensor) -> ValueInfo {
     ValueInfo { name: tensor.name.clone(), r#type: Some(proto::Type { tensor_type, ..Default::default() }) }
 }
 
-/// A constant of ones, or for an input that would make a large one, only its type and shape.
-pub fn stand_in(input: &ValueInfo) -> Option<Tensor> {
+/// A constant of ones with an input's name, type and shape. If it would be large, it has no data.
+pub fn constant_for(input: &ValueInfo) -> Option<Tensor> {
     let declared = input.r#type.as_ref()?.tensor_type.as_ref()?;
-    let dims: Vec<_> = declared.shape.as_ref()?.dim.iter().map(|dim| dim.dim_value.unwrap_or(3)).collect();
-    let raw_data = refill(&[], [dtype(declared.elem_type)?; 2], &dims).map(Into::into);
+    let dims: Vec<_> =
+        declared.shape.as_ref()?.dim.iter().map(|dim| dim.dim_value.unwrap_or(SYMBOLIC_EXTENT)).collect();
+    let raw_data = ones(dtype(declared.elem_type)?, &dims).map(Into::into);
     Some(Tensor {
         name: input.name.clone(),
         data_type: declared.elem_type,
@@ -34,69 +42,98 @@ pub fn stand_in(input: &ValueInfo) -> Option<Tensor> {
     })
 }
 
-pub fn edit(graph: &mut Graph, dice: &mut Dice) -> Option<()> {
-    let mut kinds = Vec::new();
-    change_each(graph, |_, code, dims| kinds.push((*code, dims.clone())));
-    let chosen = dice.below(kinds.len());
-    let (old_code, old_dims) = kinds.get(chosen)?;
+#[derive(Clone, Copy)]
+enum TensorMutation {
+    /// Replaces one extent by another, in every shape that has it.
+    Extent,
+    Shape,
+    Type,
+    ConstantToInput,
+    InputToConstant,
+    /// Makes one of an input's dimensions symbolic.
+    OpenDimension,
+    /// Changes one element of a constant.
+    Element,
+}
+
+const MUTATIONS: &[(usize, TensorMutation)] = &[
+    (3, TensorMutation::Extent),
+    (4, TensorMutation::Shape),
+    (2, TensorMutation::Type),
+    (1, TensorMutation::ConstantToInput),
+    (1, TensorMutation::InputToConstant),
+    (1, TensorMutation::OpenDimension),
+    (4, TensorMutation::Element),
+];
+
+pub fn mutate(graph: &mut Graph, rng: &mut FuzzRng) -> Option<()> {
+    let mut types_and_shapes = Vec::new();
+    change_each(graph, |_, code, dims| types_and_shapes.push((*code, dims.clone())));
+    let chosen = rng.below(types_and_shapes.len());
+    let (old_code, old_dims) = types_and_shapes.get(chosen)?;
     // The same change to every tensor that is alike is far likelier to leave the model valid.
-    let everywhere = !dice.one_in(3);
-    match dice.below(16) {
-        0..=2 => {
-            let old = *dice.pick(old_dims)?;
-            let new = dice.extent(old, 64);
+    let changes_all_alike = !rng.one_in(3);
+    match rng.weighted(MUTATIONS) {
+        TensorMutation::Extent => {
+            let old = *rng.pick(old_dims)?;
+            let new = rng.extent(old, 64);
             change_each(graph, |_, _, dims| {
                 dims.iter_mut().filter(|dim| **dim == old).for_each(|dim| *dim = new)
             });
         }
-        3..=6 => {
+        TensorMutation::Shape => {
             let mut new = old_dims.clone();
-            dice.edit_list(&mut new, |dice, old| dice.extent(old, 64))?;
+            rng.mutate_list(&mut new, |rng, old| rng.extent(old, 64))?;
             change_each(graph, |index, _, dims| {
-                if index == chosen || (everywhere && dims == old_dims) {
+                if index == chosen || (changes_all_alike && dims == old_dims) {
                     dims.clone_from(&new);
                 }
             });
         }
-        7 | 8 => {
-            let new = dice.below(18) as i32;
+        TensorMutation::Type => {
+            // Each of `TYPES`, and the code on either side of them.
+            let new = rng.below(TYPES.len() + 2) as i32;
             change_each(graph, |index, code, _| {
-                if index == chosen || (everywhere && code == old_code) {
+                if index == chosen || (changes_all_alike && code == old_code) {
                     *code = new;
                 }
             });
         }
-        9 => {
-            let tensor = graph.initializer.remove(dice.pick(0..graph.initializer.len())?);
+        TensorMutation::ConstantToInput => {
+            let tensor = graph.initializer.remove(rng.pick(0..graph.initializer.len())?);
             graph.input.push(declaration(&tensor));
         }
-        10 => {
-            let at = dice.pick(0..graph.input.len())?;
-            graph.initializer.push(stand_in(&graph.input[at])?);
+        TensorMutation::InputToConstant => {
+            let at = rng.pick(0..graph.input.len())?;
+            graph.initializer.push(constant_for(&graph.input[at])?);
             graph.input.remove(at);
         }
-        11 => {
-            let declared = dice.pick(&mut graph.input)?.r#type.as_mut()?.tensor_type.as_mut()?;
-            dice.pick(&mut declared.shape.as_mut()?.dim)?.dim_value = None;
+        TensorMutation::OpenDimension => {
+            let declared = rng.pick(&mut graph.input)?.r#type.as_mut()?.tensor_type.as_mut()?;
+            rng.pick(&mut declared.shape.as_mut()?.dim)?.dim_value = None;
         }
-        _ => {
-            let tensor = dice.pick(constants(graph))?;
+        TensorMutation::Element => {
+            let tensor = rng.pick(constants(graph))?;
             let mut bytes = contents(tensor)?;
-            dice.edit_element(dtype(tensor.data_type)?, &mut bytes)?;
+            rng.mutate_element(dtype(tensor.data_type)?, &mut bytes)?;
             tensor.raw_data = Some(bytes.into());
         }
     }
     Some(())
 }
 
+/// A graph's initializers, the tensors in its nodes' attributes, and the parts of its sparse initializers.
 fn constants(graph: &mut Graph) -> Vec<&mut Tensor> {
     let attributes = graph.node.iter_mut().flat_map(|node| &mut node.attribute);
-    let held = attributes.filter_map(|attribute| attribute.t.as_deref_mut());
-    let sparse =
-        graph.sparse_initializer.iter_mut().flat_map(|both| both.values.iter_mut().chain(&mut both.indices));
-    graph.initializer.iter_mut().chain(held).chain(sparse).collect()
+    let in_attributes = attributes.filter_map(|attribute| attribute.t.as_deref_mut());
+    let sparse = graph
+        .sparse_initializer
+        .iter_mut()
+        .flat_map(|sparse| sparse.values.iter_mut().chain(&mut sparse.indices));
+    graph.initializer.iter_mut().chain(in_attributes).chain(sparse).collect()
 }
 
+/// A constant's elements as raw bytes, whichever field holds them.
 fn contents(tensor: &Tensor) -> Option<Vec<u8>> {
     Some(match (&tensor.raw_data, dtype(tensor.data_type)?) {
         (Some(raw), _) => raw.to_vec(),
@@ -107,10 +144,11 @@ fn contents(tensor: &Tensor) -> Option<Vec<u8>> {
     })
 }
 
-/// Offers the number, type and extents of each input and constant, and gives those that change new contents.
+/// Calls `change` with the position, type code and shape of each input and then each constant. A constant whose
+/// type or shape it changes is refilled.
 fn change_each(graph: &mut Graph, mut change: impl FnMut(usize, &mut i32, &mut Vec<i64>)) {
     for (index, input) in graph.input.iter_mut().enumerate() {
-        let Some(old) = stand_in(input) else { continue };
+        let Some(old) = constant_for(input) else { continue };
         let mut new = old.clone();
         change(index, &mut new.data_type, &mut new.dims);
         if new != old {
@@ -121,7 +159,7 @@ fn change_each(graph: &mut Graph, mut change: impl FnMut(usize, &mut i32, &mut V
         let old = tensor.clone();
         change(index, &mut tensor.data_type, &mut tensor.dims);
         let refilled =
-            || refill(&contents(&old)?, [dtype(old.data_type)?, dtype(tensor.data_type)?], &tensor.dims);
+            || refill(&contents(&old)?, dtype(old.data_type)?, dtype(tensor.data_type)?, &tensor.dims);
         if (tensor.data_type, &tensor.dims) != (old.data_type, &old.dims)
             && let Some(bytes) = refilled()
         {
