@@ -1,21 +1,21 @@
-use super::ExpandDims;
-use super::emit::{Inputs, exactly, indices, like, multiples, only, plain, shape, with_number, zeros};
+//! Operators that make a tensor by a pattern: a repeated value or tensor, a range, or a comparison of positions.
+
+use super::{ExpandDims, Inputs};
 use crate::layer::{BinaryOp, CompareOp};
-use crate::{AxisSplit, DataType, Layer, Result, Shape, StaticGraph, ValueId, ensure, invalid};
+use crate::{AxisSplit, DataType, Layer, Result, Shape, StaticGraph, ValueId, ensure};
 
-lowerings!(Fill, Range, Tile, OneHot, Trilu);
+impl_lowering!(Fill, Range, Tile, OneHot, Trilu);
 
-/// `(dims, value)`: a tensor of those extents that holds one value.
+/// `(dims, value)`: a tensor of those dimensions that holds one value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fill;
 
 impl Fill {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let [dims, value] = exactly(graph, inputs)?;
-        let extent = |dim: i64| usize::try_from(dim).map_err(|_| invalid!("extent {dim} is negative"));
-        let dims: Vec<_> = graph.ints(dims)?.into_iter().map(extent).collect::<Result<_>>()?;
+        let [dims, value] = graph.exact_inputs(inputs)?;
+        let shape = Shape::new(&graph.sizes(dims, "dimension")?)?;
         let value = graph.reshape(value, &[])?;
-        graph.layer(Layer::Broadcast(Shape::new(&dims)?), [value])
+        graph.layer(Layer::Broadcast(shape), [value])
     }
 }
 
@@ -25,31 +25,49 @@ pub struct Range;
 
 impl Range {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let [start, limit, step] = exactly(graph, inputs)?;
-        let floats = graph.info(start).is_real();
-        let mut scalar = |x| {
+        let [start, limit, step] = graph.exact_inputs(inputs)?;
+        // The values are computed in 64 bits, and narrowed once.
+        let is_real = graph.info(start).is_real();
+        let wide_type = if is_real { DataType::F64 } else { DataType::I64 };
+        let mut wide_scalar = |x| {
             let x = graph.reshape(x, &[])?;
-            graph.convert(x, &if floats { DataType::F64 } else { DataType::I64 }.into())
+            graph.cast(x, wide_type)
         };
-        let (from, to, by) = (scalar(start)?, scalar(limit)?, scalar(step)?);
-        let len = if floats {
-            let (from, to, by) = (graph.floats(from)?[0], graph.floats(to)?[0], graph.floats(by)?[0]);
-            // The quotient has the operands' precision, or 0.1 would go into 1.1 a twelfth time.
-            let steps = (to - from) / by;
-            let steps =
-                if graph.info(start).dtype() == DataType::F64 { steps } else { (steps as f32).into() };
-            ensure!(steps.is_finite(), "steps of {by} do not lead from {from} to {to}");
-            steps.ceil() as usize
+        let wide_start = wide_scalar(start)?;
+        let limit = wide_scalar(limit)?;
+        let step = wide_scalar(step)?;
+
+        let len = if is_real {
+            float_range_len(
+                graph.float(wide_start)?,
+                graph.float(limit)?,
+                graph.float(step)?,
+                graph.dtype(start),
+            )?
         } else {
-            let (from, to, by) = (graph.int(from)?, graph.int(to)?, graph.int(by)?);
-            ensure!(by != 0, "the step must not be zero");
-            let distance = if (from < to) == (by > 0) { from.abs_diff(to) } else { 0 };
-            distance.div_ceil(by.unsigned_abs()).try_into().unwrap_or(usize::MAX)
+            integer_range_len(graph.int(wide_start)?, graph.int(limit)?, graph.int(step)?)?
         };
-        let offsets = multiples(graph, by, len)?;
-        let (values, start) = (graph.layer(BinaryOp::Add, [offsets, from])?, plain(graph, start)?);
-        like(graph, values, start)
+        let offsets = graph.multiples(step, len)?;
+        let values = graph.add(offsets, wide_start)?;
+        let start = graph.dequantize(start)?;
+        graph.convert_like(values, start)
     }
+}
+
+/// `ceil((limit - start) / step)`, or 0 if that is negative.
+fn float_range_len(start: f64, limit: f64, step: f64, dtype: DataType) -> Result<usize> {
+    // The quotient has the operands' precision, or 0.1 would go into 1.1 a twelfth time.
+    let steps = (limit - start) / step;
+    let steps = if dtype == DataType::F64 { steps } else { (steps as f32).into() };
+    ensure!(steps.is_finite(), "steps of {step} do not lead from {start} to {limit}");
+    Ok(steps.ceil() as usize)
+}
+
+fn integer_range_len(start: i64, limit: i64, step: i64) -> Result<usize> {
+    ensure!(step != 0, "the step must not be zero");
+    let steps_towards_limit = (start < limit) == (step > 0);
+    let distance = if steps_towards_limit { start.abs_diff(limit) } else { 0 };
+    Ok(distance.div_ceil(step.unsigned_abs()).try_into().unwrap_or(usize::MAX))
 }
 
 /// Lays copies of a tensor side by side.
@@ -60,14 +78,19 @@ pub struct Tile {
 }
 
 impl Tile {
+    /// Broadcasts along a new axis before each repeated one. Taking one at a time keeps the rank low.
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let (mut x, mut shape) = only(graph, inputs)?;
+        let [mut x] = graph.exact_inputs(inputs)?;
+        let mut shape = graph.shape(x);
         ensure!(self.repeats.len() == shape.rank(), "repeats {:?} do not fit shape {shape}", self.repeats);
-        for (axis, &repeats) in self.repeats.iter().enumerate().rev().filter(|(_, repeats)| **repeats != 1) {
-            let AxisSplit { outer, len: extent, inner } = shape.around(axis);
-            x = graph.reshape(x, &[outer, 1, extent * inner])?;
-            x = graph.layer(Layer::Broadcast(Shape::new(&[outer, repeats, extent * inner])?), [x])?;
-            shape = shape.with(axis, extent.saturating_mul(repeats))?;
+        for (axis, &repeats) in self.repeats.iter().enumerate().rev() {
+            if repeats == 1 {
+                continue;
+            }
+            let AxisSplit { outer, len, inner } = shape.around(axis);
+            x = graph.reshape(x, &[outer, 1, len * inner])?;
+            x = graph.broadcast(x, &[outer, repeats, len * inner])?;
+            shape = shape.with(axis, len.saturating_mul(repeats))?;
         }
         graph.reshape(x, &shape)
     }
@@ -80,34 +103,35 @@ impl Tile {
 pub struct OneHot {
     /// Where the new axis is in the result.
     pub axis: i64,
-    /// Its extent.
+    /// The size of the new axis.
     pub depth: usize,
-    /// Whether negative indices count from the end, and are not out of range.
+    /// Whether negative indices count from the end. Otherwise they are out of range.
     pub wrap_negative: bool,
 }
 
 impl OneHot {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let [chosen, on, off] = exactly(graph, inputs)?;
-        let chosen = graph.convert(chosen, &DataType::I64.into())?;
-        let chosen = graph.layer(ExpandDims { axes: vec![self.axis] }, [chosen])?;
-        let axis = shape(graph, chosen).axis(self.axis)?;
-        let positions = indices(graph, &shape(graph, chosen).with(axis, self.depth)?, axis)?;
-        let mut hot = graph.layer(CompareOp::Equal, [chosen, positions])?;
+        let [indices, on, off] = graph.exact_inputs(inputs)?;
+        let indices = graph.cast(indices, DataType::I64)?;
+        let indices = graph.layer(ExpandDims { axes: vec![self.axis] }, [indices])?;
+        let axis = graph.shape(indices).axis(self.axis)?;
+        let positions = graph.iota(self.depth, graph.rank(indices) - axis - 1)?;
+        let mut is_hot = graph.compare(CompareOp::Equal, indices, positions)?;
         if self.wrap_negative {
-            let from_end = with_number(graph, BinaryOp::Sub, positions, self.depth as f64)?;
-            let wrapped = graph.layer(CompareOp::Equal, [chosen, from_end])?;
-            hot = graph.layer(BinaryOp::Or, [hot, wrapped])?;
+            let from_end = graph.sub(positions, self.depth as f64)?;
+            let is_hot_from_end = graph.compare(CompareOp::Equal, indices, from_end)?;
+            is_hot = graph.binary(BinaryOp::Or, is_hot, is_hot_from_end)?;
         }
-        let (on, off) = (graph.reshape(on, &[])?, graph.reshape(off, &[])?);
-        graph.layer(Layer::Select, [hot, on, off])
+        let on = graph.reshape(on, &[])?;
+        let off = graph.reshape(off, &[])?;
+        graph.select(is_hot, on, off)
     }
 }
 
 /// Keeps a triangle of each matrix, and sets the rest to zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trilu {
-    /// Whether the triangle lies above the diagonal, and not below.
+    /// Whether the triangle lies above the diagonal. Otherwise it lies below.
     pub upper: bool,
     /// The last diagonal that is kept, counted upwards from the main one.
     pub diagonal: i64,
@@ -115,15 +139,16 @@ pub struct Trilu {
 
 impl Trilu {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let (x, shape) = only(graph, inputs)?;
+        let [x] = graph.exact_inputs(inputs)?;
+        let shape = graph.shape(x);
         ensure!(shape.rank() >= 2, "shape {shape} is not a matrix");
-        let (rows, columns) =
-            (indices(graph, &shape, shape.rank() - 2)?, indices(graph, &shape, shape.rank() - 1)?);
-        let diagonals = graph.layer(BinaryOp::Sub, [columns, rows])?;
-        let last = graph.scalar(DataType::I64, self.diagonal as f64)?;
+        let rows = graph.iota(shape[shape.rank() - 2], 1)?;
+        let columns = graph.iota(shape[shape.rank() - 1], 0)?;
+        // An element lies on the diagonal `column - row`.
+        let diagonals = graph.sub(columns, rows)?;
         let side = if self.upper { CompareOp::GreaterOrEqual } else { CompareOp::LessOrEqual };
-        let kept = graph.layer(side, [diagonals, last])?;
-        let zero = zeros(graph, graph.info(x).element().clone(), &[])?;
-        graph.layer(Layer::Select, [kept, x, zero])
+        let is_kept = graph.compare(side, diagonals, self.diagonal as f64)?;
+        let zero = graph.zeros(graph.element_type(x), &[])?;
+        graph.select(is_kept, x, zero)
     }
 }

@@ -1,15 +1,18 @@
-use super::emit::{Inputs, like, only, real, shape, split, widened, with_number};
-use crate::layer::{BinaryOp, Gather, Lowering, MatMul, SliceAxis, UnaryOp};
+//! Operators around a model's linear maps: a fully connected layer, a transformer's rotation of its queries and
+//! keys, and the rounding that stands for quantization during training.
+
+use super::Inputs;
+use crate::layer::{Lowering, MatMul, SliceAxis, UnaryOp};
 use crate::{ElementType, Layer, Result, StaticGraph, ValueId, ensure, invalid};
 
-lowerings!(RotaryEmbedding, FakeQuantize);
+impl_lowering!(RotaryEmbedding, FakeQuantize);
 
 /// `(x, weights, bias?)`: multiplies `x`, read as rows, by weights of shape `[outputs, inputs]`.
 ///
 /// Types are as for [`MatMul`], so quantized operands are multiplied as integers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FullyConnected {
-    /// Whether the result has the leading axes of `x`, and is not a matrix.
+    /// Whether the result has the leading axes of `x`. Otherwise it is a matrix.
     pub keep_dims: bool,
 }
 
@@ -28,15 +31,18 @@ impl Lowering for FullyConnected {
         inputs: Inputs,
         declared: &[Option<&ElementType>],
     ) -> Result<Vec<ValueId>> {
-        let ([x, weights], [bias]) = split(graph, inputs)?;
-        let (given, matrix) = (shape(graph, x), shape(graph, weights));
-        let (rows, outputs, depth) = match *matrix {
-            [outputs, depth @ (1..)] if given.elements().is_multiple_of(depth) => {
-                (given.elements() / depth, outputs, depth)
-            }
+        let ([x, weights], [bias]) = graph.unpack_inputs(inputs)?;
+        let shape = graph.shape(x);
+        let weights_shape = graph.shape(weights);
+        let misfit = || invalid!("weights of shape {weights_shape} do not fit shape {shape}");
+        let [outputs, depth] = *weights_shape else { return Err(misfit()) };
+        if !shape.elements().is_multiple_of(depth) {
+            return Err(misfit());
+        }
+        let rows = match depth {
             // Rows without elements cannot be counted by a division.
-            [outputs, 0] if given.elements() == 0 => (given[..given.rank() - 1].iter().product(), outputs, 0),
-            _ => return Err(invalid!("weights of shape {matrix} do not fit shape {given}")),
+            0 => shape[..shape.rank() - 1].iter().product(),
+            _ => shape.elements() / depth,
         };
         let x = graph.reshape(x, &[rows, depth])?;
         let product =
@@ -44,63 +50,85 @@ impl Lowering for FullyConnected {
         if !self.keep_dims {
             return Ok(product);
         }
-        ensure!(given.last() == Some(&depth), "the rows of shape {given} do not have {depth} elements");
-        Ok(vec![graph.reshape(product[0], &given.with(given.rank() - 1, outputs)?)?])
+        ensure!(shape.last() == Some(&depth), "the rows of shape {shape} do not have {depth} elements");
+        Ok(vec![graph.reshape(product[0], &shape.with(shape.rank() - 1, outputs)?)?])
     }
 }
 
-/// `(x, cos, sin, positions?)`: turns pairs of features by angles that depend on the position.
+/// `(x, cos, sin, positions?)`: rotates pairs of features by angles that depend on the position.
 ///
 /// `x` is `[batch, steps, heads, depth]`. The tables are `[batch or 1, steps, pairs]`, or else `[any, pairs]` with
 /// `[batch or 1, steps]` positions to pick their rows. Features beyond the first `2 * pairs` stay as they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RotaryEmbedding {
-    /// Whether a pair is two neighbours, and not features `i` and `i + pairs`.
+    /// Whether a pair is two neighbours. Otherwise it is features `i` and `i + pairs`.
     pub interleaved: bool,
 }
 
 impl RotaryEmbedding {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let ([x, cos, sin], [positions]) = split(graph, inputs)?;
-        let (x, mut tables) = (real(graph, x)?, [cos, sin]);
-        for table in &mut tables {
-            if let Some(positions) = positions {
-                *table = graph.layer(Gather::Slices { axis: 0, batch_dims: 0 }, [*table, positions])?;
-            }
-            *table = like(graph, *table, x)?;
-        }
-        let [given, angles, sines] = [x, tables[0], tables[1]].map(|value| shape(graph, value));
-        let misfit = || invalid!("tables of shapes {angles} and {sines} do not fit shape {given}");
-        let (&[batch, steps, heads, depth], &[items, rows, pairs]) = (&*given, &*angles) else {
-            return Err(misfit());
-        };
-        if angles != sines || (items != batch && items != 1) || rows != steps || 2 * pairs > depth {
+        let ([x, cos, sin], [positions]) = graph.unpack_inputs(inputs)?;
+        let x = graph.to_float(x)?;
+        let cos = table_rows(graph, cos, positions, x)?;
+        let sin = table_rows(graph, sin, positions, x)?;
+
+        let [shape, cos_shape, sin_shape] = [x, cos, sin].map(|value| graph.shape(value));
+        let misfit = || invalid!("tables of shapes {cos_shape} and {sin_shape} do not fit shape {shape}");
+        let [batch, steps, _, depth] = *shape else { return Err(misfit()) };
+        let [table_batch, table_steps, pairs] = *cos_shape else { return Err(misfit()) };
+        let covers_steps = (table_batch == batch || table_batch == 1) && table_steps == steps;
+        if cos_shape != sin_shape || !covers_steps || 2 * pairs > depth {
             return Err(misfit());
         }
 
-        // With a pair on an axis of its own, `(a, b)` becomes `(a, b) * cos + (b, a) * (-sin, sin)`.
-        let (axis, features, table) =
-            if self.interleaved { (4, [pairs, 2], [pairs, 1]) } else { (3, [2, pairs], [1, pairs]) };
-        let dims = [batch, steps, heads, features[0], features[1]];
-        let turning = if 2 * pairs == depth { x } else { graph.slice(x, 3, 0..2 * pairs)? };
-        let turning = graph.reshape(turning, &dims)?;
-        let mut swap = dims.map(|extent| SliceAxis::range(0..extent));
-        swap[axis] = SliceAxis { start: 1, len: 2, step: -1 };
-        let swapped = graph.layer(Layer::Slice(swap.into()), [turning])?;
-        let table = [items, steps, 1, table[0], table[1]];
-        let (cos, sin) = (graph.reshape(tables[0], &table)?, graph.reshape(tables[1], &table)?);
-        let negated = graph.layer(UnaryOp::Neg, [sin])?;
-        let signed = graph.layer(Layer::Concat(axis), [negated, sin])?;
-        let terms =
-            [graph.layer(BinaryOp::Mul, [turning, cos])?, graph.layer(BinaryOp::Mul, [swapped, signed])?];
-        let turned = graph.layer(BinaryOp::Add, terms)?;
-        let turned = graph.reshape(turned, &[batch, steps, heads, 2 * pairs])?;
         if 2 * pairs == depth {
-            return Ok(turned);
+            return self.rotate(graph, x, cos, sin);
         }
+        let leading = graph.slice(x, 3, 0..2 * pairs)?;
+        let rotated = self.rotate(graph, leading, cos, sin)?;
         let rest = graph.slice(x, 3, 2 * pairs..depth)?;
-        graph.layer(Layer::Concat(3), [turned, rest])
+        graph.concat(&[rotated, rest], 3)
     }
+
+    /// Rotates all the features of `x`: a pair `(a, b)` becomes `(a, b) * cos + (b, a) * (-sin, sin)`.
+    fn rotate(&self, graph: &mut StaticGraph, x: ValueId, cos: ValueId, sin: ValueId) -> Result<ValueId> {
+        let [batch, steps, heads, depth] = graph.dims(x)?;
+        let [table_batch, _, pairs] = graph.dims(cos)?;
+        // The two members of each pair get an axis of their own, along which the tables broadcast.
+        let member_axis = if self.interleaved { 4 } else { 3 };
+        let mut dims = [batch, steps, heads, pairs, pairs];
+        dims[member_axis] = 2;
+        let mut table_dims = [table_batch, steps, 1, pairs, pairs];
+        table_dims[member_axis] = 1;
+
+        let x = graph.reshape(x, &dims)?;
+        let mut swap_members = dims.map(|size| SliceAxis::range(0..size));
+        swap_members[member_axis] = SliceAxis { start: 1, len: 2, step: -1 };
+        let swapped = graph.layer(Layer::Slice(swap_members.into()), [x])?;
+        let cos = graph.reshape(cos, &table_dims)?;
+        let sin = graph.reshape(sin, &table_dims)?;
+        let negated_sin = graph.unary(UnaryOp::Neg, sin)?;
+        let signed_sin = graph.concat(&[negated_sin, sin], member_axis)?;
+
+        let cos_term = graph.mul(x, cos)?;
+        let sin_term = graph.mul(swapped, signed_sin)?;
+        let rotated = graph.add(cos_term, sin_term)?;
+        graph.reshape(rotated, &[batch, steps, heads, depth])
+    }
+}
+
+/// The rows of a table of cosines or sines that `positions` picks, or else all of them, in the type of `x`.
+fn table_rows(
+    graph: &mut StaticGraph,
+    table: ValueId,
+    positions: Option<ValueId>,
+    x: ValueId,
+) -> Result<ValueId> {
+    let rows = match positions {
+        Some(positions) => graph.gather(table, 0, positions)?,
+        None => table,
+    };
+    graph.convert_like(rows, x)
 }
 
 /// Rounds floats, with halves going up, to the values that a quantized type could hold.
@@ -119,20 +147,24 @@ pub struct FakeQuantize {
 }
 
 impl FakeQuantize {
+    /// `clamp(floor(x / scale + 0.5), -zero_point, steps - zero_point) * scale`
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let sound = (2..=16).contains(&self.bits) && self.min < self.max && (self.max - self.min).is_finite();
-        ensure!(sound, "{self:?} is out of range");
-        let steps = ((1 << self.bits) - 1 - u32::from(self.narrow_range)) as f32;
-        let scale = (self.max - self.min) / steps;
-        let zero = (-self.min / scale).clamp(0.0, steps).round();
+        let range = self.max - self.min;
+        let is_valid = (2..=16).contains(&self.bits) && self.min < self.max && range.is_finite();
+        ensure!(is_valid, "{self:?} is out of range");
+        let levels: u32 = if self.narrow_range { (1 << self.bits) - 1 } else { 1 << self.bits };
+        let steps = (levels - 1) as f32;
+        let scale = range / steps;
+        let zero_point = (-self.min / scale).clamp(0.0, steps).round();
 
-        let x = real(graph, only(graph, inputs)?.0)?;
-        let wide = widened(graph, x)?;
-        let scaled = with_number(graph, BinaryOp::Div, wide, scale.into())?;
-        let raised = with_number(graph, BinaryOp::Add, scaled, 0.5)?;
-        let rounded = graph.layer(UnaryOp::Floor, [raised])?;
-        let bounded = graph.layer(UnaryOp::Clamp { min: -zero, max: steps - zero }, [rounded])?;
-        let result = with_number(graph, BinaryOp::Mul, bounded, scale.into())?;
-        like(graph, result, x)
+        let [x] = graph.exact_inputs(inputs)?;
+        let x = graph.to_float(x)?;
+        let wide = graph.widen(x)?;
+        let scaled = graph.div(wide, scale)?;
+        let raised = graph.add(scaled, 0.5)?;
+        let rounded = graph.unary(UnaryOp::Floor, raised)?;
+        let clamped = graph.clamp(rounded, -zero_point, steps - zero_point)?;
+        let result = graph.mul(clamped, scale)?;
+        graph.convert_like(result, x)
     }
 }

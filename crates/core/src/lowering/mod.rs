@@ -59,8 +59,8 @@
 //! assert!(operators.get("Center").is_some());
 //! ```
 
-/// Makes a [`Lowering`](crate::layer::Lowering) of each descriptor's `expand` method, which gives one value.
-macro_rules! lowerings {
+/// Implements [`Lowering`](crate::layer::Lowering) for operators with one output, through their `expand` methods.
+macro_rules! impl_lowering {
     ($($descriptor:ident),*) => {$(
         impl $crate::layer::Lowering for $descriptor {
             fn name(&self) -> &str {
@@ -76,7 +76,6 @@ macro_rules! lowerings {
 
 mod blocks;
 mod einsum;
-mod emit;
 mod generate;
 mod helpers;
 mod linear;
@@ -86,6 +85,7 @@ mod rounding;
 mod shape;
 mod signal;
 mod slicing;
+mod strided_slice;
 
 pub use blocks::{BatchToSpace, ChannelShuffle, DepthOrder, DepthToSpace, SpaceToBatch, SpaceToDepth};
 pub use einsum::Einsum;
@@ -97,4 +97,8 @@ pub use recurrent::{Gate, Gru, Lstm, RecurrentInputs, Rnn, Sequence};
 pub(crate) use rounding::Roundings;
 pub use shape::{ExpandDims, Flatten, Rank, ShapeOf, Squeeze};
 pub use signal::{Rfft2d, Stft};
-pub use slicing::{Parts, Reverse, ReverseSequence, Split, Stack, StridedSlice, Unstack};
+pub use slicing::{Parts, Reverse, ReverseSequence, Split, Stack, Unstack};
+pub use strided_slice::StridedSlice;
+
+/// A lowering's inputs, in which `None` is an optional one that was left out.
+type Inputs<'a> = &'a [Option<crate::ValueId>];

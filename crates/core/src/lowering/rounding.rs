@@ -6,11 +6,16 @@
 //!
 //! So an operator with one computing layer stays as it is written, and operands are widened only where they meet
 //! arithmetic: an embedding table or a cache is gathered and joined in 16 bits.
+//!
+//! ```text
+//! the lowering adds     t = a + b    (f16)         y = t * c    (f16)
+//! the graph gets        t = a + b    (f16, dead)   t32 = f32(a) + f32(b)    y = f16(t32 * f32(c))
+//! ```
 
 use std::collections::HashMap;
 
 use crate::layer::FloatUse;
-use crate::{DataType, Layer, Result, StaticGraph, Tensor, TensorInfo, ValueId, bf16, f16};
+use crate::{DataType, Error, Layer, Result, StaticGraph, Tensor, TensorInfo, ValueId, bf16, f16, invalid};
 
 /// What is known of the 16-bit values of the operator that is being lowered.
 #[derive(Clone, Default)]
@@ -24,14 +29,13 @@ pub(crate) struct Roundings {
 /// A rounded value as it was before rounding.
 #[derive(Clone)]
 enum Unrounded {
+    /// The graph has it, as this `f32` value.
     Added(ValueId),
-    /// Nothing has needed it yet. This layer gives it, from the `f32` forms of these inputs.
-    Deferred {
-        layer: Layer,
-        inputs: Vec<Option<ValueId>>,
-    },
+    /// Nothing has needed it yet. This layer would give it, from the `f32` forms of these inputs.
+    Deferred { layer: Layer, inputs: Vec<Option<ValueId>> },
 }
 
+/// Whether a type is one of the two 16-bit floats.
 pub(super) fn is_half(dtype: DataType) -> bool {
     matches!(dtype, DataType::F16 | DataType::BF16)
 }
@@ -48,15 +52,16 @@ impl StaticGraph {
         x
     }
 
-    /// Runs a lowering. One that is called by another is a part of the same operator.
-    pub(crate) fn within_operator<T>(&mut self, lower: impl FnOnce(&mut Self) -> T) -> T {
+    /// Runs a lowering, and keeps notes on its roundings meanwhile. One that is called by another is a part of the
+    /// same operator, and shares its notes.
+    pub(crate) fn within_operator<T>(&mut self, lower: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.roundings.is_some() {
             return lower(self);
         }
         self.roundings = Some(Roundings::default());
         let outputs = lower(self);
         self.roundings = None;
-        outputs
+        outputs.map_err(blame_model)
     }
 
     /// Whether a layer is a part of an operator, and reads or writes 16-bit floats.
@@ -75,7 +80,8 @@ impl StaticGraph {
         outputs
     }
 
-    /// Adds a constant with a number for each row-major position, and notes it if 16 bits cannot hold them.
+    /// Adds a constant with a number for each row-major position. If its 16-bit type cannot hold them, it is written
+    /// as a cast from `f32`, so that it counts as rounded and arithmetic sees the exact numbers.
     pub(crate) fn numbers(&mut self, info: TensorInfo, at: impl FnMut(usize) -> f64) -> Result<ValueId> {
         let dtype = info.dtype();
         if self.roundings.is_none() || !is_half(dtype) {
@@ -83,11 +89,11 @@ impl StaticGraph {
         }
         let wide = Tensor::from_fn(TensorInfo::plain(DataType::F32, *info.shape()), at)?;
         let numbers = wide.view().values::<f32>()?;
-        let fits = |&number: &f32| match dtype {
+        let is_exact = |&number: &f32| match dtype {
             DataType::F16 => f16::from_f32(number).to_f32() == number,
             _ => bf16::from_f32(number).to_f32() == number,
         };
-        if numbers.iter().all(fits) {
+        if numbers.iter().all(is_exact) {
             return Ok(self.constant(Tensor::from_fn(info, |index| numbers[index].into())?));
         }
         let wide = self.constant(wide);
@@ -95,7 +101,17 @@ impl StaticGraph {
     }
 }
 
+/// A tensor of the wrong length or type is usually a caller's mistake, and has that kind. But the tensors that a
+/// lowering reads are the model's, so there it is the model that is at fault.
+fn blame_model(error: Error) -> Error {
+    match error {
+        Error::ByteLength { .. } | Error::Misaligned(_) | Error::DataType { .. } => invalid!("{error}"),
+        _ => error,
+    }
+}
+
 impl Roundings {
+    /// Adds a layer as it is given, and notes whether it rounds, unless it computes with a rounded value.
     fn add(
         &mut self,
         graph: &mut StaticGraph,
@@ -128,7 +144,7 @@ impl Roundings {
         let operands: Vec<_> = inputs.iter().map(|input| input.map(|value| graph.info(value))).collect();
         let expected = layer.infer(&operands)?;
         self.add_deferred(graph, inputs)?;
-        let mut outputs = self.in_f32(graph, layer, inputs)?;
+        let mut outputs = self.add_in_f32(graph, layer, inputs)?;
         for (output, info) in outputs.iter_mut().zip(expected) {
             if is_half(info.dtype()) {
                 let wide = *output;
@@ -150,7 +166,7 @@ impl Roundings {
                 |input: &ValueId| matches!(self.rounded.get(input), Some(Unrounded::Deferred { .. }));
             let earlier: Vec<_> = inputs.iter().flatten().copied().filter(is_deferred).collect();
             if earlier.is_empty() {
-                let wide = self.in_f32(graph, layer, &inputs)?[0];
+                let wide = self.add_in_f32(graph, layer, &inputs)?[0];
                 self.rounded.insert(value, Unrounded::Added(wide));
             } else {
                 waiting.push(value);
@@ -161,7 +177,7 @@ impl Roundings {
     }
 
     /// Adds a layer with `f32` in the place of 16-bit floats. None of its inputs is deferred.
-    fn in_f32(
+    fn add_in_f32(
         &mut self,
         graph: &mut StaticGraph,
         layer: Layer,
@@ -174,7 +190,7 @@ impl Roundings {
             } else if let Some(&copy) = self.copies.get(input) {
                 *input = copy;
             } else if is_half(graph.info(*input).dtype()) {
-                let copy = graph.convert(*input, &DataType::F32.into())?;
+                let copy = graph.cast(*input, DataType::F32)?;
                 self.copies.insert(*input, copy);
                 *input = copy;
             }
@@ -183,7 +199,7 @@ impl Roundings {
             Layer::Cast(to) | Layer::Dequantize(to) => {
                 let [x] = graph.required(&inputs)?;
                 let to = if is_half(to) { DataType::F32 } else { to };
-                Ok(vec![graph.convert(x, &to.into())?])
+                Ok(vec![graph.cast(x, to)?])
             }
             layer => graph.node(layer, inputs, &[]),
         }

@@ -1,10 +1,12 @@
-use super::emit::{Inputs, only};
+//! Operators that read a shape, or change it without moving any element.
+
+use super::Inputs;
 use crate::layer::Axes;
 use crate::{DataType, Result, Shape, StaticGraph, Tensor, ValueId, ensure};
 
-lowerings!(Squeeze, ExpandDims, Flatten, ShapeOf, Rank);
+impl_lowering!(Squeeze, ExpandDims, Flatten, ShapeOf, Rank);
 
-/// Removes axes of extent 1.
+/// Removes axes of size 1.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Squeeze {
     /// The axes to remove; `None` for all that can be.
@@ -13,17 +15,18 @@ pub struct Squeeze {
 
 impl Squeeze {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let (x, shape) = only(graph, inputs)?;
+        let [x] = graph.exact_inputs(inputs)?;
+        let shape = graph.shape(x);
         let axes = match &self.axes {
             Some(axes) => Axes::resolve(axes, &shape)?,
             None => Axes::new((0..shape.rank()).filter(|&axis| shape[axis] == 1))?,
         };
-        ensure!(axes.elements(&shape) == 1, "axes {axes:?} of shape {shape} do not all have extent 1");
+        ensure!(axes.elements(&shape) == 1, "axes {axes:?} of shape {shape} do not all have size 1");
         graph.reshape(x, &axes.reduce(&shape, false)?)
     }
 }
 
-/// Inserts axes of extent 1.
+/// Inserts axes of size 1.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExpandDims {
     /// Where the new axes are in the result.
@@ -32,12 +35,16 @@ pub struct ExpandDims {
 
 impl ExpandDims {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let (x, shape) = only(graph, inputs)?;
+        let [x] = graph.exact_inputs(inputs)?;
+        let shape = graph.shape(x);
         let rank = shape.rank() + self.axes.len();
-        let new = Axes::resolve(&self.axes, &Shape::collect((0..rank).map(|_| 1))?)?;
-        ensure!(new.iter().count() == self.axes.len(), "axes {:?} name one axis twice", self.axes);
+        // The axes count in the result, of which only the rank is known yet.
+        let new_axes = Axes::resolve(&self.axes, &Shape::collect(std::iter::repeat_n(1, rank))?)?;
+        ensure!(new_axes.iter().count() == self.axes.len(), "axes {:?} name one axis twice", self.axes);
         let mut dims = shape.to_vec();
-        new.iter().for_each(|axis| dims.insert(axis, 1));
+        for axis in new_axes.iter() {
+            dims.insert(axis, 1);
+        }
         graph.reshape(x, &dims)
     }
 }
@@ -51,13 +58,16 @@ pub struct Flatten {
 
 impl Flatten {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let (x, shape) = only(graph, inputs)?;
+        let [x] = graph.exact_inputs(inputs)?;
+        let shape = graph.shape(x);
         let axis = if self.axis == shape.rank() as i64 { shape.rank() } else { shape.axis(self.axis)? };
-        graph.reshape(x, &[&shape[..axis], &shape[axis..]].map(|dims| dims.iter().product()))
+        let rows = shape[..axis].iter().product();
+        let columns = shape[axis..].iter().product();
+        graph.reshape(x, &[rows, columns])
     }
 }
 
-/// The extents of a tensor, as a vector.
+/// The dimensions of a tensor, as a vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShapeOf {
     /// The result's type.
@@ -66,9 +76,10 @@ pub struct ShapeOf {
 
 impl ShapeOf {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let dims: Vec<_> = only(graph, inputs)?.1.iter().map(|&dim| dim as i64).collect();
+        let [x] = graph.exact_inputs(inputs)?;
+        let dims: Vec<_> = graph.shape(x).iter().map(|&dim| dim as i64).collect();
         let dims = graph.constant(Tensor::from_slice(&[dims.len()], &dims)?);
-        graph.convert(dims, &self.dtype.into())
+        graph.cast(dims, self.dtype)
     }
 }
 
@@ -81,6 +92,7 @@ pub struct Rank {
 
 impl Rank {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        graph.scalar(self.dtype, only(graph, inputs)?.1.rank() as f64)
+        let [x] = graph.exact_inputs(inputs)?;
+        graph.scalar(self.dtype, graph.rank(x) as f64)
     }
 }

@@ -1,9 +1,10 @@
-use super::ExpandDims;
-use super::emit::{Inputs, apply, multiples, only, real, shape, split};
-use crate::layer::{BinaryOp, Dft, Gather};
+//! Spectra of audio and of matrices, in terms of the one-dimensional [`Dft`] layer.
+
+use super::{ExpandDims, Inputs};
+use crate::layer::{BinaryOp, Dft};
 use crate::{DataType, Result, StaticGraph, ValueId, ensure, invalid};
 
-lowerings!(Stft, Rfft2d);
+impl_lowering!(Stft, Rfft2d);
 
 /// `(signal, window?)`: the spectra of a signal's frames, each multiplied by the window.
 ///
@@ -20,20 +21,26 @@ pub struct Stft {
 
 impl Stft {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let ([signal], [window]) = split(graph, inputs)?;
-        let (signal, given, len) = (real(graph, signal)?, shape(graph, signal), self.frame_len);
-        let count = match *given {
-            [_, samples, _] if samples >= len && self.step > 0 => (samples - len) / self.step + 1,
-            _ => return Err(invalid!("{self:?} does not fit shape {given}")),
+        let ([signal], [window]) = graph.unpack_inputs(inputs)?;
+        let signal = graph.to_float(signal)?;
+        let shape = graph.shape(signal);
+        let Self { frame_len, step, onesided } = *self;
+        let frame_count = match *shape {
+            [_, samples, _] if samples >= frame_len && step > 0 => (samples - frame_len) / step + 1,
+            _ => return Err(invalid!("{self:?} does not fit shape {shape}")),
         };
-        let (step, one) = (graph.scalar(DataType::I64, self.step as f64)?, graph.scalar(DataType::I64, 1.0)?);
-        let (starts, offsets) = (multiples(graph, step, count)?, multiples(graph, one, len)?);
-        let starts = graph.reshape(starts, &[count, 1])?;
-        let samples = graph.layer(BinaryOp::Add, [starts, offsets])?;
-        let frames = graph.layer(Gather::Slices { axis: 1, batch_dims: 0 }, [signal, samples])?;
-        let window = window.map(|window| graph.reshape(window, &[len, 1])).transpose()?;
-        let frames = apply(graph, BinaryOp::Mul, frames, window)?;
-        graph.layer(Dft { axis: 2, len, inverse: false, onesided: self.onesided }, [frames])
+
+        // Sample `i` of frame `f` is sample `f * step + i` of the signal.
+        let step = graph.scalar(DataType::I64, step as f64)?;
+        let starts = graph.multiples(step, frame_count)?;
+        let starts = graph.reshape(starts, &[frame_count, 1])?;
+        let offsets = graph.iota(frame_len, 0)?;
+        let sample_indices = graph.add(starts, offsets)?;
+        let frames = graph.gather(signal, 1, sample_indices)?;
+
+        let window = window.map(|window| graph.reshape(window, &[frame_len, 1])).transpose()?;
+        let frames = graph.apply_parameter(BinaryOp::Mul, frames, window)?;
+        graph.layer(Dft { axis: 2, len: frame_len, inverse: false, onesided }, [frames])
     }
 }
 
@@ -45,16 +52,23 @@ pub struct Rfft2d {
 }
 
 impl Rfft2d {
+    /// Transforms each row, and then each column of the result.
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let (x, shape) = only(graph, inputs)?;
+        let [x] = graph.exact_inputs(inputs)?;
+        let shape = graph.shape(x);
         ensure!(shape.rank() >= 2, "shape {shape} is not a matrix");
-        let (x, last, [height, width]) = (real(graph, x)?, shape.rank() - 1, self.lengths);
+        let width_axis = shape.rank() - 1;
+        let height_axis = shape.rank() - 2;
+        let [height, width] = self.lengths;
+
+        // A last axis of size 1 tells the layer that the numbers are real.
+        let x = graph.to_float(x)?;
         let x = graph.layer(ExpandDims { axes: vec![-1] }, [x])?;
-        let rows = graph.layer(Dft { axis: last, len: width, inverse: false, onesided: true }, [x])?;
+        let rows = graph.layer(Dft { axis: width_axis, len: width, inverse: false, onesided: true }, [x])?;
         // Audio front ends write a one-dimensional transform as that of a single row.
-        if (shape[last - 1], height) == (1, 1) {
+        if shape[height_axis] == 1 && height == 1 {
             return Ok(rows);
         }
-        graph.layer(Dft { axis: last - 1, len: height, inverse: false, onesided: false }, [rows])
+        graph.layer(Dft { axis: height_axis, len: height, inverse: false, onesided: false }, [rows])
     }
 }

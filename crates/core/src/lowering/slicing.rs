@@ -1,12 +1,14 @@
-use super::ExpandDims;
-use super::emit::{Inputs, exactly, indices, lay_along, only, shape, with_number};
-use crate::layer::{Axes, BinaryOp, CompareOp, Gather, Lowering, SliceAxis};
+//! Operators that cut a tensor into pieces, join pieces, or reverse their order.
+
+use super::{ExpandDims, Inputs};
+use crate::layer::{Axes, CompareOp, Gather, Lowering, SliceAxis};
 use crate::{DataType, Layer, Result, StaticGraph, ValueId, ensure, invalid};
 
-lowerings!(Stack, StridedSlice, Reverse, ReverseSequence);
+impl_lowering!(Stack, Reverse, ReverseSequence);
 
-/// The extents that a [`Split`] cuts an axis into.
+/// The sizes that a [`Split`] cuts an axis into.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Parts {
     /// This many equal ones.
     Equal(usize),
@@ -17,24 +19,34 @@ pub enum Parts {
 }
 
 impl Parts {
-    /// `None` unless they add up to `extent`.
-    fn sizes(&self, extent: usize) -> Option<Vec<usize>> {
+    /// The size of each part of an axis of `len` elements. `None` unless they add up to that.
+    fn sizes(&self, len: usize) -> Option<Vec<usize>> {
         match *self {
             Self::Equal(0) | Self::Chunks(0) => None,
-            Self::Equal(count) => extent.is_multiple_of(count).then(|| vec![extent / count; count]),
+            Self::Equal(count) => len.is_multiple_of(count).then(|| vec![len / count; count]),
             Self::Chunks(count) => {
-                let share = extent.div_ceil(count);
-                Some((0..count).map(|index| extent.saturating_sub(index * share).min(share)).collect())
+                let share = len.div_ceil(count);
+                Some((0..count).map(|index| len.saturating_sub(index * share).min(share)).collect())
             }
-            Self::Sizes(ref sizes) => {
-                let mut given = sizes.iter().filter(|&&size| size != -1);
-                let rest = given.try_fold(extent, |rest, &size| rest.checked_sub(size.try_into().ok()?))?;
-                let open = sizes.iter().filter(|&&size| size == -1).count();
-                (open == 1 || (open, rest) == (0, 0))
-                    .then(|| sizes.iter().map(|&size| size.try_into().unwrap_or(rest)).collect())
-            }
+            Self::Sizes(ref sizes) => fill_in_rest(sizes, len),
         }
     }
+}
+
+/// `sizes`, with what the others leave of `len` in the place of a -1. `None` unless they then add up to `len`.
+fn fill_in_rest(sizes: &[i64], len: usize) -> Option<Vec<usize>> {
+    const THE_REST: i64 = -1;
+
+    let mut rest = len;
+    for &size in sizes.iter().filter(|&&size| size != THE_REST) {
+        rest = rest.checked_sub(size.try_into().ok()?)?;
+    }
+    let add_up = match sizes.iter().filter(|&&size| size == THE_REST).count() {
+        0 => rest == 0,
+        1 => true,
+        _ => false,
+    };
+    add_up.then(|| sizes.iter().map(|&size| if size == THE_REST { rest } else { size as usize }).collect())
 }
 
 /// Cuts a tensor into pieces along an axis.
@@ -42,7 +54,7 @@ impl Parts {
 pub struct Split {
     /// The axis that is cut.
     pub axis: i64,
-    /// The pieces' extents.
+    /// The pieces' sizes.
     pub parts: Parts,
 }
 
@@ -59,15 +71,17 @@ impl Lowering for Split {
     }
 
     fn lower(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<Vec<ValueId>> {
-        let (x, shape) = only(graph, inputs)?;
-        let (axis, mut end) = (shape.axis(self.axis)?, 0);
+        let [x] = graph.exact_inputs(inputs)?;
+        let shape = graph.shape(x);
+        let axis = shape.axis(self.axis)?;
         let misfit = || invalid!("axis {axis} of shape {shape} cannot be split into {:?}", self.parts);
-        let sizes = self.parts.sizes(shape[axis]).ok_or_else(misfit)?;
-        let piece = |size| {
-            end += size;
-            graph.slice(x, axis, end - size..end)
-        };
-        sizes.into_iter().map(piece).collect()
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        for size in self.parts.sizes(shape[axis]).ok_or_else(misfit)? {
+            pieces.push(graph.slice(x, axis, start..start + size)?);
+            start += size;
+        }
+        Ok(pieces)
     }
 }
 
@@ -80,11 +94,11 @@ pub struct Stack {
 
 impl Stack {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let expand = Layer::from(ExpandDims { axes: vec![self.axis] });
+        let add_axis = Layer::from(ExpandDims { axes: vec![self.axis] });
         let parts: Vec<_> =
-            inputs.iter().map(|&x| graph.layer(expand.clone(), [x])).collect::<Result<_>>()?;
+            inputs.iter().map(|&x| graph.layer(add_axis.clone(), [x])).collect::<Result<_>>()?;
         let first = *parts.first().ok_or_else(|| invalid!("input 0 is missing"))?;
-        graph.layer(Layer::Concat(shape(graph, first).axis(self.axis)?), parts)
+        graph.layer(Layer::Concat(graph.shape(first).axis(self.axis)?), parts)
     }
 }
 
@@ -93,7 +107,7 @@ impl Stack {
 pub struct Unstack {
     /// The axis that is taken apart.
     pub axis: i64,
-    /// Its extent.
+    /// Its size, which is the number of pieces.
     pub count: usize,
 }
 
@@ -107,83 +121,16 @@ impl Lowering for Unstack {
     }
 
     fn lower(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<Vec<ValueId>> {
-        let (x, shape) = only(graph, inputs)?;
+        let [x] = graph.exact_inputs(inputs)?;
+        let shape = graph.shape(x);
         let axis = shape.axis(self.axis)?;
-        ensure!(
-            shape[axis] == self.count,
-            "axis {axis} of shape {shape} does not have extent {}",
-            self.count
-        );
-        let others = Axes::new([axis])?.reduce(&shape, false)?;
-        let piece = |index| graph.slice(x, axis, index..index + 1).and_then(|x| graph.reshape(x, &others));
+        ensure!(shape[axis] == self.count, "axis {axis} of shape {shape} does not have size {}", self.count);
+        let piece_shape = Axes::new([axis])?.reduce(&shape, false)?;
+        let piece = |index| {
+            let slice = graph.slice(x, axis, index..index + 1)?;
+            graph.reshape(slice, &piece_shape)
+        };
         (0..self.count).map(piece).collect()
-    }
-}
-
-/// NumPy's basic indexing, in TensorFlow's encoding: entry `i` is `begin[i]:end[i]:strides[i]`, unless bit `i`
-/// of a mask says otherwise. Axes that no entry reaches are kept whole.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct StridedSlice {
-    /// Where each entry starts.
-    pub begin: Vec<i64>,
-    /// What each entry stops before.
-    pub end: Vec<i64>,
-    /// Each entry's step.
-    pub strides: Vec<i64>,
-    /// Entries that leave their beginning open.
-    pub begin_mask: u32,
-    /// Entries that leave their end open.
-    pub end_mask: u32,
-    /// The entry, if any, that is `...`.
-    pub ellipsis_mask: u32,
-    /// Entries that insert an axis of extent 1.
-    pub new_axis_mask: u32,
-    /// Entries that take the one index `begin[i]`, and drop the axis.
-    pub shrink_mask: u32,
-    /// Whether `end` counts from `begin`.
-    pub end_is_offset: bool,
-}
-
-impl StridedSlice {
-    fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let (x, shape) = only(graph, inputs)?;
-        let entries = self.begin.len();
-        let misfit = || invalid!("{self:?} does not fit shape {shape}");
-        if entries > 32 || [self.end.len(), self.strides.len()] != [entries; 2] {
-            return Err(misfit());
-        }
-        let set = |mask: u32, entry: usize| mask >> entry & 1 == 1;
-        let ellipses = (0..entries).filter(|&entry| set(self.ellipsis_mask, entry)).count();
-        let reached = (0..entries).filter(|&entry| !set(self.ellipsis_mask | self.new_axis_mask, entry));
-        let whole = shape.rank().checked_sub(reached.count()).filter(|_| ellipses <= 1).ok_or_else(misfit)?;
-
-        let mut cuts: Vec<_> = shape.iter().map(|&extent| SliceAxis::range(0..extent)).collect();
-        let (mut dims, mut axis) = (Vec::new(), 0);
-        for entry in 0..entries {
-            if set(self.ellipsis_mask, entry) {
-                dims.extend(&shape[axis..][..whole]);
-                axis += whole;
-            } else if set(self.new_axis_mask, entry) {
-                dims.push(1);
-            } else {
-                let (extent, begin) = (shape[axis], self.begin[entry]);
-                let first = if begin < 0 { begin + extent as i64 } else { begin };
-                if set(self.shrink_mask, entry) {
-                    ensure!((0..extent as i64).contains(&first), "index {begin} is outside shape {shape}");
-                    cuts[axis] = SliceAxis::range(first as usize..first as usize + 1);
-                } else {
-                    let end = self.end[entry].saturating_add(if self.end_is_offset { first } else { 0 });
-                    let [begin, end] = [(begin, self.begin_mask), (end, self.end_mask)]
-                        .map(|(bound, open)| (!set(open, entry)).then_some(bound));
-                    cuts[axis] = SliceAxis::clamped(extent, begin, end, self.strides[entry])?;
-                    dims.push(cuts[axis].len);
-                }
-                axis += 1;
-            }
-        }
-        dims.extend(&shape[axis..]);
-        let sliced = graph.layer(Layer::Slice(cuts), [x])?;
-        graph.reshape(sliced, &dims)
     }
 }
 
@@ -196,11 +143,15 @@ pub struct Reverse {
 
 impl Reverse {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let (x, shape) = only(graph, inputs)?;
-        let axes = Axes::resolve(&self.axes, &shape)?;
-        let cut =
-            |axis| SliceAxis::clamped(shape[axis], None, None, if axes.contains(axis) { -1 } else { 1 });
-        graph.layer(Layer::Slice((0..shape.rank()).map(cut).collect::<Result<_>>()?), [x])
+        let [x] = graph.exact_inputs(inputs)?;
+        let shape = graph.shape(x);
+        let reversed = Axes::resolve(&self.axes, &shape)?;
+        let mut slices = Vec::new();
+        for (axis, &size) in shape.iter().enumerate() {
+            let step = if reversed.contains(axis) { -1 } else { 1 };
+            slices.push(SliceAxis::clamped(size, None, None, step)?);
+        }
+        graph.layer(Layer::Slice(slices), [x])
     }
 }
 
@@ -214,18 +165,24 @@ pub struct ReverseSequence {
 }
 
 impl ReverseSequence {
+    /// Step `t` is gathered from step `length - 1 - t` if it lies within the length, and from itself if not.
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let [x, lengths] = exactly(graph, inputs)?;
-        let shape = shape(graph, x);
-        let (batch, time) = (shape.axis(self.batch_axis)?, shape.axis(self.time_axis)?);
-        ensure!(batch != time, "axis {batch} cannot be both the batch and the time");
-        let lengths = graph.convert(lengths, &DataType::I64.into())?;
-        let (lengths, steps) = (lay_along(graph, lengths, &shape, batch)?, indices(graph, &shape, time)?);
-        let last = with_number(graph, BinaryOp::Sub, lengths, 1.0)?;
-        let mirrored = graph.layer(BinaryOp::Sub, [last, steps])?;
-        let inside = graph.layer(CompareOp::Less, [steps, lengths])?;
-        let sources = graph.layer(Layer::Select, [inside, mirrored, steps])?;
+        let [x, lengths] = graph.exact_inputs(inputs)?;
+        let shape = graph.shape(x);
+        let batch_axis = shape.axis(self.batch_axis)?;
+        let time_axis = shape.axis(self.time_axis)?;
+        ensure!(batch_axis != time_axis, "axis {batch_axis} cannot be both the batch and the time");
+        let lengths = graph.cast(lengths, DataType::I64)?;
+        let batch = shape[batch_axis];
+        ensure!(graph.info(lengths).elements() == batch, "{} is not {batch} lengths", graph.info(lengths));
+        let lengths = graph.along_axis(lengths, batch_axis, shape.rank())?;
+
+        let steps = graph.iota(shape[time_axis], shape.rank() - time_axis - 1)?;
+        let last_steps = graph.sub(lengths, 1)?;
+        let mirrored = graph.sub(last_steps, steps)?;
+        let is_in_sequence = graph.compare(CompareOp::Less, steps, lengths)?;
+        let sources = graph.select(is_in_sequence, mirrored, steps)?;
         let sources = graph.layer(Layer::Broadcast(shape), [sources])?;
-        graph.layer(Gather::Elements { axis: time }, [x, sources])
+        graph.layer(Gather::Elements { axis: time_axis }, [x, sources])
     }
 }

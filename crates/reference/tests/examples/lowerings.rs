@@ -9,7 +9,7 @@ use crate::notation::{check, check_as, refuse};
 fn shapes() {
     check(Squeeze { axes: None }, &["f32[1,2,1] .."], "f32[2] ..");
     check(Squeeze { axes: Some(vec![-1]) }, &["f32[1,2,1] .."], "f32[1,2] ..");
-    refuse(Squeeze { axes: Some(vec![1]) }, &["f32[1,2,1] .."], "extent 1");
+    refuse(Squeeze { axes: Some(vec![1]) }, &["f32[1,2,1] .."], "size 1");
     check(ExpandDims { axes: vec![-1, 1] }, &["f32[2,3] .."], "f32[2,1,3,1] ..");
     refuse(ExpandDims { axes: vec![0, -3] }, &["f32[2] .."], "twice");
     check(Flatten { axis: -1 }, &["f32[2,3,4] .."], "f32[6,4] ..");

@@ -1,4 +1,9 @@
-use crate::lowering::emit::Inputs;
+//! The many inputs of a recurrent layer, by name.
+//!
+//! A node only has a list of inputs. [`RecurrentInputs`] turns into that list, and the lowerings parse it again: six
+//! entries for the layer as a whole, and then six for each gate, in the order of the structs' fields.
+
+use crate::lowering::Inputs;
 use crate::{Result, ValueId, ensure};
 
 /// The parameters of one gate of a recurrent layer. Vectors have an element for each unit.
@@ -20,7 +25,7 @@ pub struct Gate {
 
 /// The inputs of an [`Lstm`](super::Lstm), a [`Gru`](super::Gru) or an [`Rnn`](super::Rnn), by name.
 ///
-/// Any may be quantized. The layer computes in floats, puts a quantized state back on its grid after each step,
+/// Any may be quantized. The layer computes in floats, quantizes a quantized state again after each step,
 /// and gives its outputs in the types of the initial states.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RecurrentInputs {
@@ -32,7 +37,7 @@ pub struct RecurrentInputs {
     pub cell: Option<ValueId>,
     /// Each sequence's length, `[batch]`. Beyond it, the states stay as they are and the output is zero.
     pub lengths: Option<ValueId>,
-    /// `[outputs, units]`, by which an LSTM multiplies its result. Without it, there are as many of each.
+    /// `[outputs, units]`, by which an LSTM multiplies its result. Without it, `outputs` equals `units`.
     pub projection: Option<ValueId>,
     /// `[outputs]`, added to the projection.
     pub projection_bias: Option<ValueId>,
@@ -40,17 +45,24 @@ pub struct RecurrentInputs {
     pub gates: Vec<Gate>,
 }
 
-/// The values that the layer as a whole, and then each gate, has among the inputs.
-const GROUP: usize = 6;
+/// How many entries the layer as a whole, and then each gate, has in the list of inputs.
+const GROUP_LEN: usize = 6;
 
 impl RecurrentInputs {
+    /// The inverse of [`Self::into_iter`], for a layer with this many gates.
     pub(super) fn parse(inputs: Inputs, gates: usize) -> Result<Self> {
-        ensure!(inputs.len() <= GROUP * (1 + gates), "has more than {gates} gates");
+        ensure!(inputs.len() <= GROUP_LEN * (1 + gates), "has more than {gates} gates");
         let group =
-            |index: usize| std::array::from_fn(|at| inputs.get(GROUP * index + at).copied().flatten());
-        let gate = |[weights, recurrent_weights, bias, recurrent_bias, peephole, norm_scale]: [_; GROUP]| {
-            Gate { weights, recurrent_weights, bias, recurrent_bias, peephole, norm_scale }
-        };
+            |index: usize| std::array::from_fn(|at| inputs.get(GROUP_LEN * index + at).copied().flatten());
+        let gate =
+            |[weights, recurrent_weights, bias, recurrent_bias, peephole, norm_scale]: [_; GROUP_LEN]| Gate {
+                weights,
+                recurrent_weights,
+                bias,
+                recurrent_bias,
+                peephole,
+                norm_scale,
+            };
         let [x, hidden, cell, lengths, projection, projection_bias] = group(0);
         let gates = (1..=gates).map(group).map(gate).collect();
         Ok(Self { x, hidden, cell, lengths, projection, projection_bias, gates })
@@ -58,10 +70,12 @@ impl RecurrentInputs {
 
     /// Refuses what only an LSTM has.
     pub(super) fn without_cell(self) -> Result<Self> {
-        let extras = [self.cell, self.projection, self.projection_bias].into_iter();
-        let mut extras = extras.chain(self.gates.iter().flat_map(|gate| [gate.peephole, gate.norm_scale]));
+        let has_cell = self.cell.is_some();
+        let has_projection = self.projection.is_some() || self.projection_bias.is_some();
+        let has_lstm_gate =
+            self.gates.iter().any(|gate| gate.peephole.is_some() || gate.norm_scale.is_some());
         ensure!(
-            extras.all(|extra| extra.is_none()),
+            !has_cell && !has_projection && !has_lstm_gate,
             "only an LSTM has a cell state, peepholes, a projection or layer normalisation"
         );
         Ok(self)

@@ -1,0 +1,102 @@
+//! NumPy's basic indexing, such as `x[1:, ..., None, 0]`, as one slice and one reshape.
+
+use super::Inputs;
+use crate::layer::SliceAxis;
+use crate::{Layer, Result, Shape, StaticGraph, ValueId, ensure, invalid};
+
+impl_lowering!(StridedSlice);
+
+/// NumPy's basic indexing, in TensorFlow's encoding: entry `i` is `begin[i]:end[i]:strides[i]`, unless bit `i`
+/// of a mask says otherwise. Axes that no entry reaches are kept whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StridedSlice {
+    /// Where each entry starts.
+    pub begin: Vec<i64>,
+    /// What each entry stops before.
+    pub end: Vec<i64>,
+    /// Each entry's step.
+    pub strides: Vec<i64>,
+    /// Entries that leave their beginning open.
+    pub begin_mask: u32,
+    /// Entries that leave their end open.
+    pub end_mask: u32,
+    /// The entry, if any, that is `...`.
+    pub ellipsis_mask: u32,
+    /// Entries that insert an axis of size 1.
+    pub new_axis_mask: u32,
+    /// Entries that take the one index `begin[i]`, and drop the axis.
+    pub shrink_mask: u32,
+    /// Whether `end` counts from `begin`.
+    pub end_is_offset: bool,
+}
+
+impl StridedSlice {
+    fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
+        let [x] = graph.exact_inputs(inputs)?;
+        let shape = graph.shape(x);
+        let skipped_axes =
+            self.skipped_axes(&shape).ok_or_else(|| invalid!("{self:?} does not fit shape {shape}"))?;
+
+        let mut slices: Vec<_> = shape.iter().map(|&size| SliceAxis::range(0..size)).collect();
+        let mut result_dims = Vec::new();
+        // The axis of the input that the next entry applies to.
+        let mut axis = 0;
+        for entry in 0..self.begin.len() {
+            if is_set(self.ellipsis_mask, entry) {
+                result_dims.extend(&shape[axis..][..skipped_axes]);
+                axis += skipped_axes;
+            } else if is_set(self.new_axis_mask, entry) {
+                result_dims.push(1);
+            } else if is_set(self.shrink_mask, entry) {
+                let index = self.first_index(entry, shape[axis]);
+                let is_inside = (0..shape[axis] as i64).contains(&index);
+                ensure!(is_inside, "index {} is outside shape {shape}", self.begin[entry]);
+                slices[axis] = SliceAxis::range(index as usize..index as usize + 1);
+                axis += 1;
+            } else {
+                slices[axis] = self.range(entry, shape[axis])?;
+                result_dims.push(slices[axis].len);
+                axis += 1;
+            }
+        }
+        result_dims.extend(&shape[axis..]);
+        let sliced = graph.layer(Layer::Slice(slices), [x])?;
+        graph.reshape(sliced, &result_dims)
+    }
+
+    /// How many axes no entry names, which are those that `...` stands for. `None` if the entries are malformed,
+    /// or name more axes than there are.
+    fn skipped_axes(&self, shape: &Shape) -> Option<usize> {
+        let entries = self.begin.len();
+        if entries > u32::BITS as usize || self.end.len() != entries || self.strides.len() != entries {
+            return None;
+        }
+        let count_set = |mask| (0..entries).filter(|&entry| is_set(mask, entry)).count();
+        if count_set(self.ellipsis_mask) > 1 {
+            return None;
+        }
+        let named_axes = entries - count_set(self.ellipsis_mask | self.new_axis_mask);
+        shape.rank().checked_sub(named_axes)
+    }
+
+    /// An entry's beginning, counted from the start of an axis of this size.
+    fn first_index(&self, entry: usize, size: usize) -> i64 {
+        let begin = self.begin[entry];
+        if begin < 0 { begin + size as i64 } else { begin }
+    }
+
+    /// The elements that an entry `begin:end:stride` takes from an axis of this size.
+    fn range(&self, entry: usize, size: usize) -> Result<SliceAxis> {
+        let mut end = self.end[entry];
+        if self.end_is_offset {
+            end = end.saturating_add(self.first_index(entry, size));
+        }
+        let begin = if is_set(self.begin_mask, entry) { None } else { Some(self.begin[entry]) };
+        let end = if is_set(self.end_mask, entry) { None } else { Some(end) };
+        SliceAxis::clamped(size, begin, end, self.strides[entry])
+    }
+}
+
+fn is_set(mask: u32, entry: usize) -> bool {
+    (mask >> entry) & 1 == 1
+}
