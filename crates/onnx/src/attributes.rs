@@ -1,12 +1,20 @@
-//! A node's attributes. Reading one removes it, so what is left over is not implemented.
+//! Reading a node's attributes.
+//!
+//! Reading one removes it from the node. Whatever an import function leaves is therefore not implemented, and the
+//! importer refuses the node. So no attribute is ever ignored by accident.
 
-use inferrite_core::{Attribute, DataType, ensure, invalid};
+use std::fmt::Debug;
 
-use crate::tensor::{Storage, data_type};
+use inferrite_core::{Attribute, Attributes, DataType, ensure, ensure_supported, invalid, unsupported};
+
+use crate::node::OnnxNode;
+use crate::tensor::data_type;
 use crate::{Result, proto};
 
-/// The numbers by which a file says what an attribute holds.
+/// The numbers by which a file says what an attribute holds: ONNX's `AttributeType`.
 pub mod kind {
+    /// The earliest files do not state the kind.
+    pub const UNDEFINED: i32 = 0;
     pub const FLOAT: i32 = 1;
     pub const INT: i32 = 2;
     pub const STRING: i32 = 3;
@@ -18,41 +26,52 @@ pub mod kind {
     pub const SPARSE_TENSOR: i32 = 11;
 }
 
+/// An attribute, under the name by which a node reads it.
+pub struct NamedAttribute<'a> {
+    /// In a function's body, the value may be an argument of the call, and have another name of its own.
+    pub name: &'a str,
+    pub value: &'a proto::Attribute,
+}
+
 /// A type that an attribute can be read as.
 pub trait FromAttribute<'a>: Sized {
     fn read(attribute: &'a proto::Attribute) -> Result<Self>;
 }
 
-macro_rules! from_attribute {
-    ($($ty:ty, $kind:ident, $expected:literal, |$attribute:ident| $value:expr;)*) => {$(
+/// Each row has a type, the attribute's kind, what an error says was expected, and a conversion that may refuse.
+macro_rules! impl_from_attribute {
+    ($($ty:ty, $kind:ident, $expected:literal, |$attr:ident| $convert:expr;)*) => {$(
         impl<'a> FromAttribute<'a> for $ty {
-            fn read($attribute: &'a proto::Attribute) -> Result<Self> {
-                // The earliest files do not state the kind.
-                let value = if [0, kind::$kind].contains(&$attribute.kind) { $value } else { None };
+            fn read($attr: &'a proto::Attribute) -> Result<Self> {
+                let value = if matches!($attr.kind, kind::UNDEFINED | kind::$kind) { $convert } else { None };
                 Ok(value.ok_or_else(|| invalid!("expected {}", $expected))?)
             }
         }
     )*};
 }
 
-from_attribute! {
-    f32, FLOAT, "a float", |a| Some(a.f);
-    i64, INT, "an integer", |a| Some(a.i);
-    usize, INT, "an integer from 0 to 2^31", |a| size(a.i);
-    bool, INT, "0 or 1", |a| (0..=1).contains(&a.i).then_some(a.i == 1);
-    &'a str, STRING, "text", |a| str::from_utf8(&a.s).ok();
-    &'a proto::Tensor, TENSOR, "a tensor", |a| a.t.as_deref();
-    &'a proto::SparseTensor, SPARSE_TENSOR, "a sparse tensor", |a| a.sparse_tensor.as_deref();
-    &'a proto::Graph, GRAPH, "a graph", |a| a.g.as_deref();
-    Vec<f32>, FLOATS, "a list of floats", |a| Some(a.floats.clone());
-    Vec<i64>, INTS, "a list of integers", |a| Some(a.ints.clone());
-    Vec<usize>, INTS, "a list of integers from 0 to 2^31", |a| a.ints.iter().map(|&i| size(i)).collect();
-    Vec<&'a str>, STRINGS, "a list of texts", |a| a.strings.iter().map(|s| str::from_utf8(s).ok()).collect();
+impl_from_attribute! {
+    f32, FLOAT, "a float", |attr| Some(attr.f);
+    i64, INT, "an integer", |attr| Some(attr.i);
+    usize, INT, "an integer from 0 to 2^31", |attr| size(&attr.i);
+    bool, INT, "0 or 1", |attr| matches!(attr.i, 0 | 1).then_some(attr.i == 1);
+    &'a str, STRING, "text", |attr| text(&attr.s);
+    &'a proto::Tensor, TENSOR, "a tensor", |attr| attr.t.as_deref();
+    &'a proto::SparseTensor, SPARSE_TENSOR, "a sparse tensor", |attr| attr.sparse_tensor.as_deref();
+    &'a proto::Graph, GRAPH, "a graph", |attr| attr.g.as_deref();
+    Vec<f32>, FLOATS, "a list of floats", |attr| Some(attr.floats.clone());
+    Vec<i64>, INTS, "a list of integers", |attr| Some(attr.ints.clone());
+    Vec<usize>, INTS, "a list of integers from 0 to 2^31", |attr| attr.ints.iter().map(size).collect();
+    Vec<&'a str>, STRINGS, "a list of texts", |attr| attr.strings.iter().map(|bytes| text(bytes)).collect();
 }
 
 /// Sizes are kept small enough for the product of two not to overflow.
-fn size(value: i64) -> Option<usize> {
-    i32::try_from(value).ok()?.try_into().ok()
+fn size(value: &i64) -> Option<usize> {
+    i32::try_from(*value).ok()?.try_into().ok()
+}
+
+fn text(bytes: &[u8]) -> Option<&str> {
+    str::from_utf8(bytes).ok()
 }
 
 impl FromAttribute<'_> for DataType {
@@ -61,66 +80,84 @@ impl FromAttribute<'_> for DataType {
     }
 }
 
-/// Attributes by name. In a function's body, the name may differ from the one that the caller used.
-#[derive(Default)]
-pub struct Attributes<'a>(pub Vec<(&'a str, &'a proto::Attribute)>);
-
-impl<'a> Attributes<'a> {
-    pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|(key, _)| *key == name)
+impl<'a> OnnxNode<'a> {
+    /// Whether the node has an attribute that has not been read.
+    pub fn has_attr(&self, name: &str) -> bool {
+        self.unread_attributes.iter().any(|attribute| attribute.name == name)
     }
 
-    pub fn get<T: FromAttribute<'a>>(&mut self, name: &str) -> Result<Option<T>> {
-        let found = self.0.iter().position(|(key, _)| *key == name).map(|index| self.0.remove(index).1);
-        found.map(T::read).transpose().map_err(|error| error.within(format!("attribute {name:?}")))
+    /// Reads an optional attribute.
+    pub fn attr<T: FromAttribute<'a>>(&mut self, name: &str) -> Result<Option<T>> {
+        let Some(index) = self.unread_attributes.iter().position(|attribute| attribute.name == name) else {
+            return Ok(None);
+        };
+        let attribute = self.unread_attributes.remove(index);
+        ensure!(!self.has_attr(name), "attribute {name:?} is given twice");
+        T::read(attribute.value).map(Some).map_err(|error| error.within(format!("attribute {name:?}")))
     }
 
-    pub fn or<T: FromAttribute<'a>>(&mut self, name: &str, default: T) -> Result<T> {
-        Ok(self.get(name)?.unwrap_or(default))
+    pub fn attr_or<T: FromAttribute<'a>>(&mut self, name: &str, default: T) -> Result<T> {
+        Ok(self.attr(name)?.unwrap_or(default))
     }
 
-    pub fn required<T: FromAttribute<'a>>(&mut self, name: &str) -> Result<T> {
-        Ok(self.get(name)?.ok_or_else(|| invalid!("attribute {name:?} is missing"))?)
+    pub fn required_attr<T: FromAttribute<'a>>(&mut self, name: &str) -> Result<T> {
+        Ok(self.attr(name)?.ok_or_else(|| invalid!("attribute {name:?} is missing"))?)
     }
 
-    /// What a text attribute stands for. The first choice is the default.
-    pub fn choice<T: Clone>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
-        let given = self.get(name)?.unwrap_or(choices[0].0);
-        let choice = choices.iter().find(|(text, _)| *text == given);
-        Ok(choice.ok_or_else(|| invalid!("attribute {name:?} = {given:?} is not supported"))?.1.clone())
+    /// Reads a list of sizes, for which an empty one means the same as none.
+    pub fn non_empty_attr(&mut self, name: &str) -> Result<Option<Vec<usize>>> {
+        Ok(self.attr::<Vec<usize>>(name)?.filter(|sizes| !sizes.is_empty()))
+    }
+
+    /// Reads a text attribute, and gives what `choices` pairs it with. The first choice is the default.
+    pub fn attr_choice<T: Clone>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let (default, _) = choices[0];
+        let given = self.attr(name)?.unwrap_or(default);
+        match choices.iter().find(|(text, _)| *text == given) {
+            Some((_, meaning)) => Ok(meaning.clone()),
+            None => Err(unsupported!("attribute {name:?} = {given:?} is not supported").into()),
+        }
     }
 
     /// Accepts an attribute that cannot change the result of inference.
-    pub fn irrelevant(&mut self, name: &str) {
-        self.0.retain(|(key, _)| *key != name);
+    pub fn ignore_attr(&mut self, name: &str) {
+        self.unread_attributes.retain(|attribute| attribute.name != name);
     }
 
-    /// Accepts an attribute only with the value that is implemented.
-    pub fn only<T>(&mut self, name: &str, implemented: T) -> Result<()>
-    where
-        T: FromAttribute<'a> + PartialEq + std::fmt::Debug,
-    {
-        if let Some(given) = self.get::<T>(name)? {
-            ensure!(given == implemented, "attribute {name:?} = {given:?} is not supported");
+    /// Accepts an attribute only if it has the one value that is implemented.
+    pub fn supports_only<T: FromAttribute<'a> + PartialEq + Debug>(
+        &mut self,
+        name: &str,
+        implemented: T,
+    ) -> Result<()> {
+        if let Some(given) = self.attr::<T>(name)? {
+            ensure_supported!(given == implemented, "attribute {name:?} = {given:?} is not supported");
         }
         Ok(())
     }
 
-    /// All of them, for an application's own operator.
-    pub fn take_all(&mut self, storage: &Storage) -> Result<inferrite_core::Attributes> {
-        let convert = |(name, given): (&str, &proto::Attribute)| {
-            let value = match given.kind {
-                kind::FLOAT => Attribute::Float(given.f),
-                kind::INT => Attribute::Int(given.i),
-                kind::STRING => String::from_utf8(given.s.clone())
-                    .map_or_else(|error| Attribute::Bytes(error.into_bytes()), Attribute::Text),
-                kind::TENSOR => Attribute::Tensor(storage.constant(FromAttribute::read(given)?)?),
-                kind::FLOATS => Attribute::Floats(given.floats.clone()),
-                kind::INTS => Attribute::Ints(given.ints.clone()),
-                _ => return Err(invalid!("attribute {name:?} cannot be given to a custom operator").into()),
+    /// Reads all the attributes, in the form in which an application's own operator gets them.
+    pub fn custom_attributes(&mut self) -> Result<Attributes> {
+        let mut attributes = Attributes::new();
+        for NamedAttribute { name, value } in self.unread_attributes.drain(..) {
+            let converted = match value.kind {
+                kind::FLOAT => Attribute::Float(value.f),
+                kind::INT => Attribute::Int(value.i),
+                kind::STRING => match String::from_utf8(value.s.clone()) {
+                    Ok(text) => Attribute::Text(text),
+                    Err(error) => Attribute::Bytes(error.into_bytes()),
+                },
+                kind::TENSOR => Attribute::Tensor(self.importer.tensors.read(FromAttribute::read(value)?)?),
+                kind::FLOATS => Attribute::Floats(value.floats.clone()),
+                kind::INTS => Attribute::Ints(value.ints.clone()),
+                _ => {
+                    return Err(
+                        unsupported!("attribute {name:?} cannot be given to a custom operator").into()
+                    );
+                }
             };
-            Ok((name.to_owned(), value))
-        };
-        self.0.drain(..).map(convert).collect()
+            attributes.insert(name.to_owned(), converted);
+        }
+        Ok(attributes)
     }
 }

@@ -64,6 +64,17 @@ impl Error {
         }
     }
 
+    /// The error for bytes that Protocol Buffers cannot decode.
+    pub(crate) fn undecodable(cause: prost::DecodeError) -> Self {
+        // Only the message tells the cause. It lists the fields that the decoder was in, and subgraphs lie in `g`.
+        let message = cause.to_string();
+        if message.contains("recursion limit") && message.contains("Attribute.g") {
+            let message = "the model's subgraphs nest beyond the decoder's recursion limit";
+            return inferrite_core::Error::new(ErrorKind::Limit, message).into();
+        }
+        Self::NotOnnx(message)
+    }
+
     /// Says where an error happened. A limit is passed by the model as a whole, so its error gets no place.
     pub(crate) fn within(self, place: String) -> Self {
         match self {
@@ -72,3 +83,14 @@ impl Error {
         }
     }
 }
+
+/// Like [`ensure!`](inferrite_core::ensure), for one of this crate's fixed limits.
+macro_rules! ensure_within_limit {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(inferrite_core::Error::new(inferrite_core::ErrorKind::Limit, format!($($message)+)).into());
+        }
+    };
+}
+pub(crate) use ensure_within_limit;

@@ -8,6 +8,18 @@
 //! assert_eq!(graph.inputs()[0].name, "x");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # How a file becomes a graph
+//!
+//! | Stage | What happens | In |
+//! |---|---|---|
+//! | Decode | Protocol Buffers become structs, whose raw tensors still point into the file | `proto_generated.rs` |
+//! | Rewrite | A dynamically quantized product becomes one node, and a sequence two tensors | `idioms.rs`, `ops/sequence/` |
+//! | Walk | Nodes are put in order, names are resolved, and functions are expanded | `import/`, `order.rs` |
+//! | Import | A function for each operator reads a node's attributes, and adds its layers | `ops/`, `node.rs` |
+//!
+//! No shape is known during any of this. So most operators become a [`Lowering`](inferrite_core::layer::Lowering),
+//! which is expanded each time that a plan is made.
 
 #![forbid(unsafe_code)]
 
@@ -15,7 +27,6 @@ mod attributes;
 mod error;
 mod idioms;
 mod import;
-mod math;
 mod node;
 mod ops;
 mod order;
@@ -46,6 +57,14 @@ pub const LATEST_OPSET: i64 = 29;
 pub type ExternalData = dyn Fn(&str) -> io::Result<SharedBytes> + Send + Sync;
 
 /// How a model is read.
+///
+/// Releases add fields. So start from [`Options::default`] and use the `with_` methods, or end a literal with
+/// `..Options::default()`.
+///
+/// ```
+/// let options = inferrite_onnx::Options::default().with_max_nodes(10_000).with_max_depth(4);
+/// assert_eq!(options.max_nodes, 10_000);
+/// ```
 #[derive(Clone)]
 pub struct Options {
     /// Operators of the application's own, by operator type.
@@ -57,6 +76,35 @@ pub struct Options {
     pub max_nodes: usize,
     /// The `subgraph_depth` limit: how deeply subgraphs and function calls may nest.
     pub max_depth: usize,
+}
+
+impl Options {
+    /// Sets [`custom_operators`](Self::custom_operators).
+    #[must_use]
+    pub fn with_custom_operators(self, custom_operators: CustomOperators) -> Self {
+        Self { custom_operators, ..self }
+    }
+
+    /// Sets the loader of [`external_data`](Self::external_data).
+    #[must_use]
+    pub fn with_external_data(
+        self,
+        load: impl Fn(&str) -> io::Result<SharedBytes> + Send + Sync + 'static,
+    ) -> Self {
+        Self { external_data: Some(Arc::new(load)), ..self }
+    }
+
+    /// Sets [`max_nodes`](Self::max_nodes).
+    #[must_use]
+    pub fn with_max_nodes(self, max_nodes: usize) -> Self {
+        Self { max_nodes, ..self }
+    }
+
+    /// Sets [`max_depth`](Self::max_depth).
+    #[must_use]
+    pub fn with_max_depth(self, max_depth: usize) -> Self {
+        Self { max_depth, ..self }
+    }
 }
 
 impl Default for Options {
@@ -78,16 +126,15 @@ impl fmt::Debug for Options {
 
 /// Reads a model. Its weights are neither copied nor touched: the graph shares `file`.
 pub fn parse(file: SharedBytes, options: &Options) -> Result<Graph> {
-    let mut model = proto::Model::decode(Bytes::from_owner(file.clone()))
-        .map_err(|cause| Error::NotOnnx(cause.to_string()))?;
+    let mut model = proto::Model::decode(Bytes::from_owner(file.clone())).map_err(Error::undecodable)?;
     if let Some(graph) = &mut model.graph {
         idioms::fuse_dynamic_products(graph);
         ops::sequence::pair_with_shapes(graph);
     }
-    import::model(&model, file, options)
+    import::import_model(&model, file, options)
 }
 
 /// The domain and type of each built-in operator. The standard domain is the empty string.
 pub fn operators() -> impl Iterator<Item = (&'static str, &'static str)> {
-    ops::all().map(|(domain, (name, _))| (domain, *name))
+    ops::all().map(|(domain, (op_type, _))| (domain, op_type))
 }

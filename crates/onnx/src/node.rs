@@ -1,54 +1,48 @@
 //! One node on its way into the graph: all that an operator's import function sees.
-
-use std::ops::{Deref, DerefMut};
+//!
+//! Such a function reads the node's attributes (`attributes.rs`), and then says what the node computes, usually in
+//! one of two ways:
+//!
+//! - [`OnnxNode::layer`], if one layer does it whatever the shapes are.
+//! - [`OnnxNode::lower`], with a closure that adds layers once the shapes are known. It runs for each plan.
 
 use inferrite_core::{Constant, Graph, GraphBuilder, Layer, StaticGraph, Tensor, ValueId, ensure};
 
-use crate::attributes::Attributes;
+use crate::attributes::NamedAttribute;
 use crate::import::{Importer, Scope};
 use crate::{Result, proto};
 
-/// The values of a node's outputs.
+/// What an import function gives: a value for each of the node's outputs.
 pub type Outputs = Result<Vec<ValueId>>;
 
-/// What a lowering gives.
+/// What a lowering gives. It runs in the runtime, so its errors are core's.
 pub type Lowered<T = ValueId> = inferrite_core::Result<T>;
 
-/// A node, which reads as its [`Attributes`].
-pub struct Node<'a> {
-    pub op: &'static str,
+/// A node of the file, with its inputs resolved, and the graph that it is being added to.
+pub struct OnnxNode<'a> {
+    /// The operator's name, which its lowering takes too.
+    pub op_type: &'static str,
     /// The version of the standard operator set that applies.
     pub opset: i64,
+    /// What the next layer will read. An operator of several stages replaces these between them.
     pub inputs: Vec<Option<ValueId>>,
-    pub attributes: Attributes<'a>,
+    /// The attributes that the import function has not read. Any that it leaves are an error.
+    pub unread_attributes: Vec<NamedAttribute<'a>>,
     pub proto: &'a proto::Node,
     pub builder: &'a mut GraphBuilder,
     pub scope: &'a Scope<'a>,
     pub importer: &'a Importer<'a>,
 }
 
-impl<'a> Deref for Node<'a> {
-    type Target = Attributes<'a>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.attributes
-    }
-}
-
-impl DerefMut for Node<'_> {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.attributes
-    }
-}
-
-/// One value, or a fixed number of them.
-pub trait Values {
+/// What a closure for [`OnnxNode::lower`] may return: one value, or an array of them. The graph must be told the
+/// number of outputs long before the closure runs, so its type says how many.
+pub trait LoweredValues {
     const COUNT: usize;
 
     fn into_vec(self) -> Vec<ValueId>;
 }
 
-impl Values for ValueId {
+impl LoweredValues for ValueId {
     const COUNT: usize = 1;
 
     fn into_vec(self) -> Vec<ValueId> {
@@ -56,7 +50,7 @@ impl Values for ValueId {
     }
 }
 
-impl<const N: usize> Values for [ValueId; N] {
+impl<const N: usize> LoweredValues for [ValueId; N] {
     const COUNT: usize = N;
 
     fn into_vec(self) -> Vec<ValueId> {
@@ -64,19 +58,23 @@ impl<const N: usize> Values for [ValueId; N] {
     }
 }
 
-impl Node<'_> {
+impl OnnxNode<'_> {
     pub fn input(&self, index: usize) -> Option<ValueId> {
         self.inputs.get(index).copied().flatten()
     }
 
+    pub fn has_input(&self, index: usize) -> bool {
+        self.input(index).is_some()
+    }
+
     /// An input's contents, if the model stores them.
-    pub fn stored(&self, index: usize) -> Option<&Constant> {
+    pub fn stored_input(&self, index: usize) -> Option<&Constant> {
         self.builder.graph().constant(self.input(index)?)
     }
 
-    /// Whether the model names an output. A lowering need not compute the others.
-    pub fn wants(&self, output: usize) -> bool {
-        self.proto.output.get(output).is_some_and(|name| !name.is_empty())
+    /// Whether the model names an output. Nothing can read the others, so a lowering may give any value for them.
+    pub fn wants_output(&self, index: usize) -> bool {
+        self.proto.output.get(index).is_some_and(|name| !name.is_empty())
     }
 
     /// Checks that there are `required` inputs, then at most `optional` more.
@@ -85,73 +83,75 @@ impl Node<'_> {
         let most = required + optional;
         ensure!(given <= most, "takes at most {most} inputs, but has {given}");
         for index in 0..required {
-            ensure!(self.input(index).is_some(), "input {index} is missing");
+            ensure!(self.has_input(index), "input {index} is missing");
         }
         Ok(())
     }
 
-    /// The inputs of an operator that takes one or more.
-    pub fn variadic(&self) -> Result<Vec<ValueId>> {
+    /// The inputs of an operator that takes one or more, none of which is optional.
+    pub fn variadic_inputs(&self) -> Result<Vec<ValueId>> {
         self.expect_inputs(self.inputs.len().max(1), 0)?;
         Ok(self.inputs.iter().flatten().copied().collect())
     }
 
-    /// Makes a constant the input at `index`, for a setting that was an attribute in early opsets.
-    pub fn supply(&mut self, index: usize, tensor: Tensor) -> Result<()> {
-        ensure!(self.input(index).is_none(), "input {index} is not taken in opset {}", self.opset);
+    /// Makes a constant the input at `index`. So a setting that was an attribute in early opsets reaches the
+    /// lowering in the same way as in later ones.
+    pub fn supply_input(&mut self, index: usize, tensor: Tensor) -> Result<()> {
+        ensure!(!self.has_input(index), "input {index} is not taken in opset {}", self.opset);
         self.inputs.resize(self.inputs.len().max(index + 1), None);
         self.inputs[index] = Some(self.builder.constant(tensor));
         Ok(())
     }
 
-    /// [Supplies](Self::supply) a list of integers that became an input in opset `since`.
-    pub fn became_input(&mut self, since: i64, name: &str, index: usize) -> Result<()> {
-        if self.opset < since
-            && let Some(values) = self.get::<Vec<i64>>(name)?
-        {
-            self.supply(index, Tensor::from_slice(&[values.len()], &values)?)?;
+    /// [Supplies](Self::supply_input) an attribute that is a list of integers, if the node has it.
+    pub fn move_attr_to_input(&mut self, name: &str, index: usize) -> Result<()> {
+        match self.attr::<Vec<i64>>(name)? {
+            Some(values) => self.supply_input(index, Tensor::from_slice(&[values.len()], &values)?),
+            None => Ok(()),
         }
-        Ok(())
     }
 
-    /// Imports graph attributes. Each takes its own inputs, then the returned captures.
+    /// Imports graph attributes, and gives the values that they capture from around them. Each graph takes its own
+    /// inputs, and then all of those.
     pub fn subgraphs<const N: usize>(&mut self, names: [&str; N]) -> Result<([Graph; N], Vec<ValueId>)> {
-        let graphs: Vec<_> = names.iter().map(|name| self.required(name)).collect::<Result<_>>()?;
-        let (mut graphs, captures) = self.importer.subgraphs(&graphs, self.builder, self.scope)?;
+        let protos: Vec<_> = names.iter().map(|name| self.required_attr(name)).collect::<Result<_>>()?;
+        let (mut graphs, captures) = self.importer.import_subgraphs(&protos, self.builder, self.scope)?;
         Ok((std::array::from_fn(|index| std::mem::take(&mut graphs[index])), captures))
     }
 
-    /// The node is one layer, which takes its `count` inputs.
-    pub fn layer(&mut self, count: usize, layer: impl Into<Layer>) -> Outputs {
-        self.expect_inputs(count, 0)?;
-        self.add(layer.into())
+    /// Adds the node as one layer, which takes exactly `input_count` inputs.
+    pub fn layer(&mut self, input_count: usize, layer: impl Into<Layer>) -> Outputs {
+        self.expect_inputs(input_count, 0)?;
+        self.add_layer(layer.into())
     }
 
-    /// The node becomes layers once the shapes of its `N` required and `M` optional inputs are known.
-    pub fn lower<const N: usize, const M: usize, V: Values>(
+    /// Adds the node as a lowering with `N` required inputs and `M` optional ones after them.
+    ///
+    /// The closure's patterns give both numbers: `node.lower(|graph, [x, weights], [bias]| ...)`.
+    pub fn lower<const N: usize, const M: usize, V: LoweredValues>(
         &mut self,
         lower: impl Fn(&mut StaticGraph, [ValueId; N], [Option<ValueId>; M]) -> Lowered<V> + Send + Sync + 'static,
     ) -> Outputs {
         self.expect_inputs(N, M)?;
-        self.add(Layer::lowering(self.op, V::COUNT, move |g, inputs| {
-            let optional = std::array::from_fn(|index| inputs.get(N + index).copied().flatten());
-            lower(g, g.required(inputs)?, optional).map(V::into_vec)
+        self.add_layer(Layer::lowering(self.op_type, V::COUNT, move |graph, inputs| {
+            let (required, optional) = graph.unpack_inputs(inputs)?;
+            lower(graph, required, optional).map(V::into_vec)
         }))
     }
 
-    /// Like [`Self::lower`], for any number of inputs.
-    pub fn lower_variadic(
+    /// Like [`Self::lower`], for [variadic inputs](Self::variadic_inputs).
+    pub fn lower_variadic<V: LoweredValues>(
         &mut self,
-        lower: impl Fn(&mut StaticGraph, Vec<ValueId>) -> Lowered + Send + Sync + 'static,
+        lower: impl Fn(&mut StaticGraph, Vec<ValueId>) -> Lowered<V> + Send + Sync + 'static,
     ) -> Outputs {
-        self.expect_inputs(self.inputs.len().max(1), 0)?;
-        self.add(Layer::lowering(self.op, 1, move |g, inputs| {
-            Ok(vec![lower(g, inputs.iter().flatten().copied().collect())?])
+        self.variadic_inputs()?;
+        self.add_layer(Layer::lowering(self.op_type, V::COUNT, move |graph, inputs| {
+            lower(graph, inputs.iter().flatten().copied().collect()).map(V::into_vec)
         }))
     }
 
     /// Adds a layer on the node's inputs, which the caller has checked.
-    pub fn add(&mut self, layer: Layer) -> Outputs {
+    pub fn add_layer(&mut self, layer: Layer) -> Outputs {
         Ok(self.builder.node(layer, self.inputs.iter().copied()))
     }
 }

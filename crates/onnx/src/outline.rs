@@ -1,4 +1,13 @@
 //! Finds the weights in a file without reading them, so that a loader can leave them there.
+//!
+//! A Protocol Buffers message is a series of fields, each a key and then a number or a run of bytes with its length.
+//! So it is enough to read the keys and lengths, and to enter only the messages that can lead to a tensor:
+//!
+//! ```text
+//! Model ─┬─ Graph ────┬─ Tensor ── RawData
+//!        │            └─ Node ── Attribute ─┬─ Tensor ...
+//!        └─ Function ─── Node ...           └─ Graph ...
+//! ```
 
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -16,7 +25,7 @@ enum Part {
 }
 
 impl Part {
-    /// What the field of this number in `proto/onnx.proto` is.
+    /// The part that this one holds in the field of this number, by `proto/onnx.proto`.
     fn field(self, number: u64) -> Option<Self> {
         use Part::*;
         Some(match (self, number) {
@@ -55,6 +64,7 @@ pub fn weight_ranges(file: &mut (impl Read + Seek), min_len: u64) -> io::Result<
     Ok(weights)
 }
 
+/// One field of a message.
 struct Field {
     number: u64,
     /// Empty for a number. The next field starts at its end.
@@ -71,21 +81,24 @@ impl Field {
         const FIXED_32: u64 = 5;
 
         file.seek(SeekFrom::Start(rest.start))?;
+        // A key holds the wire type in its lowest three bits, and the field's number above them.
         let key = varint(file)?;
-        let (skipped, len) = match key & 7 {
-            VARINT => varint(file).map(|_| (0, 0))?,
-            FIXED_64 => (8, 0),
-            FIXED_32 => (4, 0),
-            DELIMITED => (0, varint(file)?),
+        let mut fixed_bytes = 0;
+        let mut len = 0;
+        match key & 7 {
+            VARINT => _ = varint(file)?,
+            FIXED_64 => fixed_bytes = 8,
+            FIXED_32 => fixed_bytes = 4,
+            DELIMITED => len = varint(file)?,
             _ => return Err(ErrorKind::InvalidData.into()),
-        };
-        let start = file.stream_position()? + skipped;
+        }
+        let start = file.stream_position()? + fixed_bytes;
         let end = start.checked_add(len).filter(|&end| end <= rest.end).ok_or(ErrorKind::InvalidData)?;
         Ok(Self { number: key >> 3, contents: start..end })
     }
 }
 
-/// An integer of seven bits to a byte, the lowest first.
+/// Reads an integer of seven bits to a byte, the lowest first. A byte's top bit says that another follows.
 fn varint(file: &mut impl Read) -> io::Result<u64> {
     let mut value = 0;
     for shift in (0..u64::BITS).step_by(7) {

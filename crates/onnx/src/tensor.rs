@@ -1,4 +1,14 @@
-//! Stored tensors and declared types.
+//! The types that a file declares, and the tensors that it stores.
+//!
+//! A tensor's contents are in one of three places:
+//!
+//! | Place | Becomes |
+//! |---|---|
+//! | Raw bytes in the model | A constant that shares the model's bytes |
+//! | Raw bytes in a file of external data | A constant that shares that file's bytes |
+//! | A list of numbers in the model | A copy |
+//!
+//! A sparse tensor is two such tensors, and a layer that scatters the values to their indices.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -6,16 +16,19 @@ use std::io;
 
 use inferrite_core::layer::{Gather, Scatter, ScatterOp};
 use inferrite_core::{
-    Constant, DataType, Dim, ElementType, Layer, SharedBytes, Tensor, TensorInfo, ensure, invalid,
+    Constant, DataType, Dim, ElementType, GraphBuilder, Layer, SharedBytes, Tensor, TensorInfo, ValueId,
+    ensure, ensure_supported, invalid, unsupported,
 };
 
 use crate::{Error, ExternalData, Result, proto};
 
-/// The type with this number in the file.
+/// The type with this number in ONNX's `TensorProto.DataType`.
 pub fn data_type(code: i64) -> Result<DataType> {
     use DataType::*;
-    let unsupported = |kind| Err(invalid!("data type {code} ({kind}) is not supported").into());
+
+    let refuse = |description| Err(unsupported!("data type {code} ({description}) is not supported").into());
     Ok(match code {
+        ..=0 => return Err(invalid!("{code} is not a data type").into()),
         1 => F32,
         2 => U8,
         3 => I8,
@@ -29,134 +42,169 @@ pub fn data_type(code: i64) -> Result<DataType> {
         12 => U32,
         13 => U64,
         16 => BF16,
-        8 => return unsupported("string"),
-        14 | 15 => return unsupported("complex"),
-        17..=20 | 24 => return unsupported("8-bit float"),
-        21..=23 | 25 | 26 => return unsupported("sub-byte"),
-        _ => return unsupported("unknown"),
+        8 => return refuse("string"),
+        14 | 15 => return refuse("complex"),
+        17..=20 | 24 => return refuse("8-bit float"),
+        21..=23 | 25 | 26 => return refuse("sub-byte"),
+        _ => return refuse("unknown"),
     })
 }
 
-/// As much of a tensor's type and shape as the file declares.
-pub fn declaration(value: &proto::ValueInfo) -> Result<(Option<ElementType>, Option<Vec<Dim>>)> {
-    let Some(declared) = &value.r#type else { return Ok((None, None)) };
-    let other_kinds = [
-        (declared.sequence_type, "a sequence"),
-        (declared.map_type, "a map"),
-        (declared.opaque_type, "an opaque value"),
-        (declared.sparse_tensor_type, "a sparse tensor"),
-        (declared.optional_type, "an optional value"),
-    ];
-    for (present, kind) in other_kinds {
-        ensure!(present.is_none(), "it is {kind}, and only dense tensors are supported");
+/// Like [`data_type`], where 0 means that the type is left open.
+pub fn optional_data_type(code: i64) -> Result<Option<DataType>> {
+    if code == 0 { Ok(None) } else { data_type(code).map(Some) }
+}
+
+/// As much of an input's or an output's type and shape as the file declares.
+#[derive(Default)]
+pub struct DeclaredType {
+    pub element: Option<ElementType>,
+    pub dims: Option<Vec<Dim>>,
+}
+
+impl DeclaredType {
+    pub fn of(value: &proto::ValueInfo) -> Result<Self> {
+        let Some(declared) = &value.r#type else { return Ok(Self::default()) };
+        let other_kinds = [
+            (declared.sequence_type, "a sequence"),
+            (declared.map_type, "a map"),
+            (declared.opaque_type, "an opaque value"),
+            (declared.sparse_tensor_type, "a sparse tensor"),
+            (declared.optional_type, "an optional value"),
+        ];
+        for (field, description) in other_kinds {
+            ensure_supported!(field.is_none(), "it is {description}, and only dense tensors are supported");
+        }
+        // Exporters leave the type empty where they could not infer it.
+        let Some(tensor) = &declared.tensor_type else { return Ok(Self::default()) };
+        Ok(Self {
+            element: optional_data_type(tensor.elem_type.into())?.map(ElementType::from),
+            dims: tensor.shape.as_ref().map(|shape| shape.dim.iter().map(declared_dim).collect()),
+        })
     }
-    // Exporters leave the type empty where they could not infer it.
-    let Some(tensor) = &declared.tensor_type else { return Ok((None, None)) };
-    let dim = |dim: &proto::Dimension| match dim.dim_value.map(usize::try_from) {
-        Some(Ok(extent)) => Dim::Fixed(extent),
+}
+
+/// Exporters write an unknown size as nothing, as -1 or as "?". Each becomes the symbol without a name, which ties
+/// no two dimensions together.
+fn declared_dim(dim: &proto::Dimension) -> Dim {
+    match dim.dim_value.map(usize::try_from) {
+        Some(Ok(size)) => Dim::Fixed(size),
         _ if dim.dim_param == "?" => Dim::symbol(""),
         _ => Dim::symbol(&dim.dim_param),
-    };
-    let element = (tensor.elem_type != 0).then(|| data_type(tensor.elem_type.into())).transpose()?;
-    Ok((element.map(Into::into), tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect())))
+    }
 }
 
-/// Where the contents of a model's tensors lie.
-pub struct Storage<'a> {
-    file: SharedBytes,
+/// Makes constants of a model's tensors.
+pub struct TensorReader<'a> {
+    model_file: SharedBytes,
     loader: Option<&'a ExternalData>,
-    opened: RefCell<HashMap<String, SharedBytes>>,
+    /// The files of external data that the loader has given, by location.
+    external_files: RefCell<HashMap<String, SharedBytes>>,
 }
 
-impl<'a> Storage<'a> {
-    pub fn new(file: SharedBytes, loader: Option<&'a ExternalData>) -> Self {
-        Self { file, loader, opened: RefCell::default() }
+impl<'a> TensorReader<'a> {
+    pub fn new(model_file: SharedBytes, loader: Option<&'a ExternalData>) -> Self {
+        Self { model_file, loader, external_files: RefCell::default() }
     }
 
-    pub fn constant(&self, tensor: &proto::Tensor) -> Result<Constant> {
-        self.read(tensor).map_err(|error| error.within(format!("tensor {:?}", tensor.name)))
+    /// A dense tensor. An error names it.
+    pub fn read(&self, tensor: &proto::Tensor) -> Result<Constant> {
+        self.contents(tensor).map_err(|error| error.within(format!("tensor {:?}", tensor.name)))
     }
 
-    /// The layer that makes a sparse tensor dense, and its inputs.
-    pub fn sparse(&self, tensor: &proto::SparseTensor) -> Result<(Layer, [Constant; 2])> {
-        let parts = tensor.indices.as_ref().zip(tensor.values.as_ref());
-        let (indices, values) = parts.ok_or_else(|| invalid!("a sparse tensor lacks indices or values"))?;
-        let shape = *info(values.data_type, &tensor.dims)?.shape();
-        let densify = Layer::lowering("Densify", 1, move |g, inputs| {
-            let [indices, values] = g.required(inputs)?;
-            let (places, dims) = match g.rank(indices) {
+    /// Adds a sparse tensor to a graph, as a dense one.
+    pub fn add_sparse(&self, tensor: &proto::SparseTensor, builder: &mut GraphBuilder) -> Result<ValueId> {
+        let (Some(indices), Some(values)) = (&tensor.indices, &tensor.values) else {
+            return Err(invalid!("a sparse tensor lacks indices or values").into());
+        };
+        let shape = *tensor_info(values.data_type, &tensor.dims)?.shape();
+        let densify = Layer::lowering("Densify", 1, move |graph, inputs| {
+            let [indices, values] = graph.required(inputs)?;
+            // The indices are a list of row-major positions, or a matrix with a row of coordinates for each value.
+            let (places, dims) = match graph.rank(indices) {
                 1 => (Gather::Elements { axis: 0 }, &[shape.elements()][..]),
                 _ => (Gather::Nd { batch_dims: 0 }, &*shape),
             };
-            let zeros = g.full(g.dtype(values), dims, 0.0)?;
-            let dense = g.layer(Scatter { places, op: ScatterOp::Replace }, [zeros, indices, values])?;
-            Ok(vec![g.reshape(dense, &shape)?])
+            let zeros = graph.zeros(graph.dtype(values), dims)?;
+            let dense = graph.layer(Scatter { places, op: ScatterOp::Replace }, [zeros, indices, values])?;
+            Ok(vec![graph.reshape(dense, &shape)?])
         });
-        Ok((densify, [self.constant(indices)?, self.constant(values)?]))
+        let indices = builder.constant(self.read(indices)?);
+        let values = builder.constant(self.read(values)?);
+        Ok(builder.layer(densify, [indices, values]))
     }
 
-    fn read(&self, tensor: &proto::Tensor) -> Result<Constant> {
+    fn contents(&self, tensor: &proto::Tensor) -> Result<Constant> {
+        /// ONNX's `DataLocation::EXTERNAL`.
         const EXTERNAL: i32 = 1;
 
-        let info = info(tensor.data_type, &tensor.dims)?;
+        let info = tensor_info(tensor.data_type, &tensor.dims)?;
         let bytes = match &tensor.raw_data {
-            _ if tensor.data_location == EXTERNAL => self.external(&tensor.external_data, &info)?,
-            Some(raw) if !raw.is_empty() => self.file.share(raw),
-            _ => return Ok(listed(tensor, info)?.into()),
+            _ if tensor.data_location == EXTERNAL => self.external_bytes(&tensor.external_data, &info)?,
+            Some(raw) if !raw.is_empty() => self.model_file.share(raw),
+            _ => return Ok(listed_tensor(tensor, info)?.into()),
         };
         Ok(Constant::new(info, bytes)?)
     }
 
-    fn external(&self, entries: &[proto::Entry], info: &TensorInfo) -> Result<SharedBytes> {
+    /// The bytes that a tensor's entries `location`, `offset` and `length` point to.
+    fn external_bytes(&self, entries: &[proto::Entry], info: &TensorInfo) -> Result<SharedBytes> {
         let entry = |key| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
-        let number = |key, default: usize| {
-            let parse = |text: &str| text.parse().map_err(|_| invalid!("{key} {text:?} is not a size"));
-            entry(key).map_or(Ok(default), parse)
+        let size_or = |key, default: usize| match entry(key) {
+            Some(text) => text.parse().map_err(|_| invalid!("{key} {text:?} is not a size")),
+            None => Ok(default),
         };
         let location = entry("location").ok_or_else(|| invalid!("its external data has no location"))?;
-        let (offset, len) = (number("offset", 0)?, number("length", info.byte_len())?);
-        let file = self.open(location)?;
-        let part = offset.checked_add(len).and_then(|end| file.slice(offset..end));
-        let size = file.len();
-        Ok(part.ok_or_else(|| invalid!("{location:?} has {size} bytes, too few for {len} at {offset}"))?)
+        let offset = size_or("offset", 0)?;
+        let len = size_or("length", info.byte_len())?;
+
+        let file = self.external_file(location)?;
+        let bytes = offset.checked_add(len).and_then(|end| file.slice(offset..end));
+        Ok(bytes.ok_or_else(|| {
+            invalid!("{location:?} has {} bytes, too few for {len} at {offset}", file.len())
+        })?)
     }
 
-    fn open(&self, location: &str) -> Result<SharedBytes> {
-        if let Some(file) = self.opened.borrow().get(location) {
+    fn external_file(&self, location: &str) -> Result<SharedBytes> {
+        if let Some(file) = self.external_files.borrow().get(location) {
             return Ok(file.clone());
         }
-        let loader = self.loader.ok_or_else(|| io::Error::other("the model was not opened from a folder"));
-        let file = loader.and_then(|load| load(location));
-        let file = file.map_err(|cause| Error::ExternalData { location: location.into(), cause })?;
-        self.opened.borrow_mut().insert(location.into(), file.clone());
+        let loaded = match self.loader {
+            Some(load) => load(location),
+            None => Err(io::Error::other("the model was not opened from a folder")),
+        };
+        let file = loaded.map_err(|cause| Error::ExternalData { location: location.into(), cause })?;
+        self.external_files.borrow_mut().insert(location.into(), file.clone());
         Ok(file)
     }
 }
 
-fn info(code: i32, dims: &[i64]) -> Result<TensorInfo> {
-    let extents: Result<Vec<usize>, _> = dims.iter().map(|&dim| dim.try_into()).collect();
-    let extents = extents.map_err(|_| invalid!("shape {dims:?} has a negative extent"))?;
-    Ok(TensorInfo::new(data_type(code.into())?, &extents)?)
+fn tensor_info(type_code: i32, dims: &[i64]) -> Result<TensorInfo> {
+    let sizes: Result<Vec<usize>, _> = dims.iter().map(|&dim| dim.try_into()).collect();
+    let sizes = sizes.map_err(|_| invalid!("shape {dims:?} has a negative dimension"))?;
+    Ok(TensorInfo::new(data_type(type_code.into())?, &sizes)?)
 }
 
-/// A tensor that is stored as a list of numbers, and not as bytes.
-fn listed(tensor: &proto::Tensor, info: TensorInfo) -> Result<Tensor> {
-    fn flat<T: bytemuck::Pod>(values: &[T]) -> (&[u8], usize) {
-        (bytemuck::cast_slice(values), size_of::<T>())
+/// A tensor that is stored as a list of numbers. Its type says which of the lists that is.
+fn listed_tensor(tensor: &proto::Tensor, info: TensorInfo) -> Result<Tensor> {
+    match info.dtype() {
+        DataType::F32 => from_list(&tensor.float_data, info),
+        DataType::F64 => from_list(&tensor.double_data, info),
+        DataType::I64 => from_list(&tensor.int64_data, info),
+        DataType::U32 | DataType::U64 => from_list(&tensor.uint64_data, info),
+        _ => from_list(&tensor.int32_data, info),
     }
-    let (bytes, width) = match info.dtype() {
-        DataType::F32 => flat(&tensor.float_data),
-        DataType::F64 => flat(&tensor.double_data),
-        DataType::I64 => flat(&tensor.int64_data),
-        DataType::U32 | DataType::U64 => flat(&tensor.uint64_data),
-        _ => flat(&tensor.int32_data),
-    };
-    let (count, size) = (bytes.len() / width, info.dtype().size());
-    ensure!(count == info.elements(), "{info} has {} elements, but {count} are stored", info.elements());
-    if size == width {
-        return Ok(Tensor::from_bytes(info, bytes)?);
+}
+
+fn from_list<T: bytemuck::Pod>(list: &[T], info: TensorInfo) -> Result<Tensor> {
+    let elements = info.elements();
+    ensure!(list.len() == elements, "{info} has {elements} elements, but {} are stored", list.len());
+    let element_size = info.dtype().size();
+    if element_size == size_of::<T>() {
+        return Ok(Tensor::from_bytes(info, bytemuck::cast_slice(list))?);
     }
     // Narrow types, 16-bit floats included, keep their bits at the low end of a wider integer.
-    let narrowed: Vec<u8> = bytes.chunks(width).flat_map(|wide| &wide[..size]).copied().collect();
-    Ok(Tensor::from_bytes(info, &narrowed)?)
+    let bytes: Vec<u8> =
+        list.iter().flat_map(|entry| &bytemuck::bytes_of(entry)[..element_size]).copied().collect();
+    Ok(Tensor::from_bytes(info, &bytes)?)
 }

@@ -1,15 +1,18 @@
-//! Determinants, which no other layers can compute.
+//! `Det`. No other layers can compute a determinant, so it is a custom layer, which the reference backend runs.
+
+use std::sync::Arc;
 
 use inferrite_core::layer::CustomLayer;
 use inferrite_core::{DataType, Layer, Result, TensorInfo, TensorMut, TensorView, invalid};
 
-use crate::node::{Node, Outputs};
+use super::common::wrong_operands;
+use crate::node::{OnnxNode, Outputs};
 
-pub fn det(n: &mut Node) -> Outputs {
-    n.lower(|g, [x], []| {
-        let wide = g.cast(x, DataType::F64)?;
-        let y = g.layer(Layer::Custom(std::sync::Arc::new(Determinant)), [wide])?;
-        g.cast(y, g.dtype(x))
+pub fn det(node: &mut OnnxNode) -> Outputs {
+    node.lower(|graph, [x], []| {
+        let wide = graph.cast(x, DataType::F64)?;
+        let y = graph.layer(Layer::Custom(Arc::new(Determinant)), [wide])?;
+        graph.cast(y, graph.dtype(x))
     })
 }
 
@@ -23,7 +26,7 @@ impl CustomLayer for Determinant {
     }
 
     fn infer(&self, inputs: &[Option<&TensorInfo>]) -> Result<Vec<TensorInfo>> {
-        let [Some(x)] = inputs else { return Err(invalid!("takes one input")) };
+        let [Some(x)] = inputs else { return Err(wrong_operands()) };
         match &**x.shape() {
             [batch @ .., rows, columns] if rows == columns => Ok(vec![x.with_shape(batch)?]),
             _ => Err(invalid!("{x} does not hold square matrices")),
@@ -31,33 +34,38 @@ impl CustomLayer for Determinant {
     }
 
     fn run(&self, inputs: &[Option<TensorView>], outputs: &mut [TensorMut]) -> Result<()> {
-        let ([Some(x)], [y]) = (inputs, outputs) else { return Err(invalid!("takes one input")) };
-        let (side, values) = (x.info().shape()[x.info().rank() - 1], x.values::<f64>()?);
-        for (index, y) in y.values_mut::<f64>()?.iter_mut().enumerate() {
-            let matrix = &values[index * side * side..][..side * side];
-            *y = eliminate(matrix.chunks(side.max(1)).map(<[f64]>::to_vec).collect());
+        let ([Some(x)], [y]) = (inputs, outputs) else { return Err(wrong_operands()) };
+        let side = x.info().shape()[x.info().rank() - 1];
+        let matrices = x.values::<f64>()?;
+        for (index, result) in y.values_mut::<f64>()?.iter_mut().enumerate() {
+            let matrix = &matrices[index * side * side..][..side * side];
+            *result = determinant(matrix.chunks(side.max(1)).map(<[f64]>::to_vec).collect());
         }
         Ok(())
     }
 }
 
-/// Gaussian elimination with partial pivoting.
-fn eliminate(mut rows: Vec<Vec<f64>>) -> f64 {
-    let mut determinant = 1.0;
+/// Gaussian elimination with partial pivoting. The determinant is the product of the pivots, and each swap of two
+/// rows negates it.
+fn determinant(mut rows: Vec<Vec<f64>>) -> f64 {
+    let mut product = 1.0;
     for column in 0..rows.len() {
         let magnitude = |row: usize| rows[row][column].abs();
-        let best =
+        let largest =
             (column..rows.len()).max_by(|&a, &b| magnitude(a).total_cmp(&magnitude(b))).unwrap_or(column);
-        rows.swap(column, best);
-        let pivot = std::mem::take(&mut rows[column]);
-        if pivot[column] == 0.0 {
+        rows.swap(column, largest);
+        let pivot_row = std::mem::take(&mut rows[column]);
+        let pivot = pivot_row[column];
+        if pivot == 0.0 {
             return 0.0;
         }
-        determinant *= if best == column { pivot[column] } else { -pivot[column] };
+        product *= if largest == column { pivot } else { -pivot };
         for row in &mut rows[column + 1..] {
-            let factor = row[column] / pivot[column];
-            row.iter_mut().zip(&pivot).skip(column).for_each(|(value, above)| *value -= factor * above);
+            let factor = row[column] / pivot;
+            for (value, above) in row[column..].iter_mut().zip(&pivot_row[column..]) {
+                *value -= factor * above;
+            }
         }
     }
-    determinant
+    product
 }

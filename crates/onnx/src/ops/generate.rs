@@ -2,10 +2,11 @@
 
 use inferrite_core::layer::CompareOp;
 use inferrite_core::lowering::{OneHot, Range};
-use inferrite_core::{Constant, Tensor, ensure, invalid};
+use inferrite_core::{Constant, Tensor, ensure, invalid, unsupported};
 
 use super::Operator;
-use crate::node::{Node, Outputs};
+use super::common::shape_from;
+use crate::node::{OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
     ("Constant", constant),
@@ -15,67 +16,73 @@ pub const OPERATORS: &[Operator] = &[
     ("Range", range),
 ];
 
-fn constant(n: &mut Node) -> Outputs {
-    n.expect_inputs(0, 0)?;
-    let constant: Constant = if let Some(tensor) = n.get("value")? {
-        n.importer.storage.constant(tensor)?
-    } else if let Some(value) = n.get::<f32>("value_float")? {
+/// Exactly one of its attributes holds the value.
+fn constant(node: &mut OnnxNode) -> Outputs {
+    node.expect_inputs(0, 0)?;
+    let constant: Constant = if let Some(tensor) = node.attr("value")? {
+        node.importer.tensors.read(tensor)?
+    } else if let Some(value) = node.attr::<f32>("value_float")? {
         Tensor::scalar(value).into()
-    } else if let Some(value) = n.get::<i64>("value_int")? {
+    } else if let Some(value) = node.attr::<i64>("value_int")? {
         Tensor::scalar(value).into()
-    } else if let Some(values) = n.get::<Vec<f32>>("value_floats")? {
+    } else if let Some(values) = node.attr::<Vec<f32>>("value_floats")? {
         Tensor::from_slice(&[values.len()], &values)?.into()
-    } else if let Some(values) = n.get::<Vec<i64>>("value_ints")? {
+    } else if let Some(values) = node.attr::<Vec<i64>>("value_ints")? {
         Tensor::from_slice(&[values.len()], &values)?.into()
-    } else if let Some(sparse) = n.get("sparse_value")? {
-        let (densify, parts) = n.importer.storage.sparse(sparse)?;
-        let parts = parts.map(|part| n.builder.constant(part));
-        return Ok(n.builder.node(densify, parts));
+    } else if let Some(sparse) = node.attr("sparse_value")? {
+        return Ok(vec![node.importer.tensors.add_sparse(sparse, node.builder)?]);
+    } else if node.has_attr("value_string") || node.has_attr("value_strings") {
+        return Err(unsupported!("strings are not supported").into());
     } else {
-        return Err(invalid!("it holds no numbers, and strings are not supported").into());
+        return Err(invalid!("it holds no value").into());
     };
-    Ok(vec![n.builder.constant(constant)])
+    Ok(vec![node.builder.constant(constant)])
 }
 
-fn constant_of_shape(n: &mut Node) -> Outputs {
-    let value = match n.get("value")? {
-        Some(tensor) => n.importer.storage.constant(tensor)?,
+fn constant_of_shape(node: &mut OnnxNode) -> Outputs {
+    let value = match node.attr("value")? {
+        Some(tensor) => node.importer.tensors.read(tensor)?,
         None => Tensor::scalar(0f32).into(),
     };
     ensure!(value.info().elements() == 1, "the value must be a single element, not {}", value.info());
-    let value = value.reinterpreted(value.info().with_shape(&[])?)?;
-    n.lower(move |g, [shape], []| {
-        let (dims, value) = (g.sizes(shape, "size")?, g.constant(value.clone()));
-        g.broadcast(value, &dims)
+    let scalar = value.reinterpreted(value.info().with_shape(&[])?)?;
+    node.lower(move |graph, [dims], []| {
+        let shape = shape_from(graph, dims)?;
+        let scalar = graph.constant(scalar.clone());
+        graph.broadcast(scalar, &shape)
     })
 }
 
-fn eye_like(n: &mut Node) -> Outputs {
-    let (dtype, diagonal) = (n.get("dtype")?, n.or::<i64>("k", 0)?);
-    n.lower(move |g, [x], []| {
-        let [rows, columns] = g.dims(x)?;
-        let (rows, columns) = (g.iota(rows, 1)?, g.iota(columns, 0)?);
-        let offsets = g.sub(columns, rows)?;
-        let ones = g.compare(CompareOp::Equal, offsets, diagonal as f64)?;
-        g.cast(ones, dtype.unwrap_or(g.dtype(x)))
+/// A matrix of the input's shape, with ones where `column - row == k`.
+fn eye_like(node: &mut OnnxNode) -> Outputs {
+    let dtype = node.attr("dtype")?;
+    let k: i64 = node.attr_or("k", 0)?;
+    node.lower(move |graph, [x], []| {
+        let [height, width] = graph.dims(x)?;
+        let rows = graph.iota(height, 1)?;
+        let columns = graph.iota(width, 0)?;
+        let diagonals = graph.sub(columns, rows)?;
+        let is_one = graph.compare(CompareOp::Equal, diagonals, k as f64)?;
+        graph.cast(is_one, dtype.unwrap_or(graph.dtype(x)))
     })
 }
 
-fn range(n: &mut Node) -> Outputs {
+fn range(node: &mut OnnxNode) -> Outputs {
     // Floats are always stepped in `f64`.
-    n.irrelevant("stash_type");
-    n.layer(3, Range)
+    node.ignore_attr("stash_type");
+    node.layer(3, Range)
 }
 
-fn one_hot(n: &mut Node) -> Outputs {
-    let (axis, wrap_negative) = (n.or("axis", -1)?, n.opset >= 11);
-    n.lower(move |g, [indices, depth, values], []| {
-        let depth = g.float(depth)?;
-        ensure!(
-            depth >= 0.0 && *g.shape(values) == [2],
-            "it needs a depth that is not negative, and two values"
-        );
-        let (off, on) = (g.slice(values, 0, 0..1)?, g.slice(values, 0, 1..2)?);
-        g.layer(OneHot { axis, depth: depth as usize, wrap_negative }, [indices, on, off])
+/// The depth may have any numeric type, and `values` is `[off, on]`.
+fn one_hot(node: &mut OnnxNode) -> Outputs {
+    let axis = node.attr_or("axis", -1)?;
+    let wrap_negative = node.opset >= 11;
+    node.lower(move |graph, [indices, depth, values], []| {
+        let depth = graph.float(depth)?;
+        ensure!(depth >= 0.0, "the depth {depth} must not be negative");
+        ensure!(*graph.shape(values) == [2], "expected two values, found {}", graph.info(values));
+        let off = graph.slice(values, 0, 0..1)?;
+        let on = graph.slice(values, 0, 1..2)?;
+        graph.layer(OneHot { axis, depth: depth as usize, wrap_negative }, [indices, on, off])
     })
 }

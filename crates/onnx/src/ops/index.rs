@@ -2,107 +2,132 @@
 
 use inferrite_core::layer::{BinaryOp, Gather, Scatter, ScatterOp};
 use inferrite_core::lowering::ReverseSequence;
-use inferrite_core::{Layer, Shape, ValueId, ensure};
+use inferrite_core::{Layer, Shape, ensure};
 
-use super::Operator;
+use super::common::flatten;
+use super::{Operator, unique};
 use crate::Result;
-use crate::node::{Node, Outputs};
+use crate::node::{OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
     ("Compress", compress),
     ("Gather", gather),
     ("GatherElements", gather_elements),
-    ("GatherND", |n| n.or("batch_dims", 0).and_then(|batch_dims| n.layer(2, Gather::Nd { batch_dims }))),
+    ("GatherND", gather_nd),
     ("NonZero", non_zero),
     ("ReverseSequence", reverse_sequence),
     ("Scatter", scatter_elements),
     ("ScatterElements", scatter_elements),
-    ("ScatterND", |n| reduction(n).and_then(|op| n.layer(3, Scatter { places: ND, op }))),
+    ("ScatterND", scatter_nd),
     ("TensorScatter", tensor_scatter),
-    ("Unique", super::unique::unique),
+    ("Unique", unique::unique),
 ];
 
-const ND: Gather = Gather::Nd { batch_dims: 0 };
-
-fn gather(n: &mut Node) -> Outputs {
-    let axis = n.or("axis", 0)?;
-    n.lower(move |g, [x, indices], []| g.gather(x, g.shape(x).axis(axis)?, indices))
+fn gather(node: &mut OnnxNode) -> Outputs {
+    let axis = node.attr_or("axis", 0)?;
+    node.lower(move |graph, [x, indices], []| graph.gather(x, graph.shape(x).axis(axis)?, indices))
 }
 
-fn gather_elements(n: &mut Node) -> Outputs {
-    let axis = n.or("axis", 0)?;
-    n.lower(move |g, [x, indices], []| {
-        g.layer(Gather::Elements { axis: g.shape(x).axis(axis)? }, [x, indices])
+fn gather_elements(node: &mut OnnxNode) -> Outputs {
+    let axis = node.attr_or("axis", 0)?;
+    node.lower(move |graph, [x, indices], []| {
+        let axis = graph.shape(x).axis(axis)?;
+        graph.layer(Gather::Elements { axis }, [x, indices])
     })
 }
 
-fn reduction(n: &mut Node) -> Result<ScatterOp> {
+fn gather_nd(node: &mut OnnxNode) -> Outputs {
+    let batch_dims = node.attr_or("batch_dims", 0)?;
+    node.layer(2, Gather::Nd { batch_dims })
+}
+
+fn read_reduction(node: &mut OnnxNode) -> Result<ScatterOp> {
     use ScatterOp::*;
-    n.choice("reduction", &[("none", Replace), ("add", Add), ("mul", Mul), ("min", Min), ("max", Max)])
+    node.attr_choice(
+        "reduction",
+        &[("none", Replace), ("add", Add), ("mul", Mul), ("min", Min), ("max", Max)],
+    )
 }
 
-fn scatter_elements(n: &mut Node) -> Outputs {
-    let (axis, op) = (n.or("axis", 0)?, reduction(n)?);
-    n.lower(move |g, [x, indices, updates], []| {
-        let places = Gather::Elements { axis: g.shape(x).axis(axis)? };
-        g.layer(Scatter { places, op }, [x, indices, updates])
+fn scatter_elements(node: &mut OnnxNode) -> Outputs {
+    let axis = node.attr_or("axis", 0)?;
+    let op = read_reduction(node)?;
+    node.lower(move |graph, [x, indices, updates], []| {
+        let places = Gather::Elements { axis: graph.shape(x).axis(axis)? };
+        graph.layer(Scatter { places, op }, [x, indices, updates])
     })
 }
 
-/// Replaces an input by the coordinates of its elements that are not zero, one to a row.
-fn find_non_zero(n: &mut Node, input: usize) {
-    let found: Vec<ValueId> = n.builder.node(Layer::NonZero, [n.input(input)]);
-    n.inputs[input] = Some(n.builder.leading_rows(found[0], found[1]));
+fn scatter_nd(node: &mut OnnxNode) -> Outputs {
+    let op = read_reduction(node)?;
+    node.layer(3, Scatter { places: Gather::Nd { batch_dims: 0 }, op })
 }
 
-fn non_zero(n: &mut Node) -> Outputs {
-    n.expect_inputs(1, 0)?;
-    find_non_zero(n, 0);
-    n.lower(|g, [rows], []| g.transpose(rows, &[1, 0]))
+/// Replaces an input by a matrix with a row of coordinates for each of its elements that is not zero.
+fn replace_by_non_zero_coordinates(node: &mut OnnxNode, input: usize) {
+    // The layer gives a row for every element, and how many of them count.
+    let rows_and_count = node.builder.node(Layer::NonZero, [node.input(input)]);
+    node.inputs[input] = Some(node.builder.leading_rows(rows_and_count[0], rows_and_count[1]));
 }
 
-fn compress(n: &mut Node) -> Outputs {
-    let axis = n.get("axis")?;
-    n.expect_inputs(2, 0)?;
-    find_non_zero(n, 1);
-    n.lower(move |g, [x, rows], []| {
-        let [count, rank] = g.dims(rows)?;
+/// ONNX has a column of coordinates for each element.
+fn non_zero(node: &mut OnnxNode) -> Outputs {
+    node.expect_inputs(1, 0)?;
+    replace_by_non_zero_coordinates(node, 0);
+    node.lower(|graph, [coordinates], []| graph.transpose(coordinates, &[1, 0]))
+}
+
+/// Keeps the slices for which a condition holds. Without an axis, it keeps elements of the flattened input.
+fn compress(node: &mut OnnxNode) -> Outputs {
+    let axis = node.attr("axis")?;
+    node.expect_inputs(2, 0)?;
+    replace_by_non_zero_coordinates(node, 1);
+    node.lower(move |graph, [x, coordinates], []| {
+        let [count, rank] = graph.dims(coordinates)?;
         ensure!(rank == 1, "the condition must have one axis, not {rank}");
-        let indices = g.reshape(rows, &[count])?;
-        let x = if axis.is_some() { x } else { g.reshape(x, &[g.info(x).elements()])? };
-        g.gather(x, g.shape(x).axis(axis.unwrap_or(0))?, indices)
+        let indices = graph.reshape(coordinates, &[count])?;
+        let x = if axis.is_some() { x } else { flatten(graph, x)? };
+        graph.gather(x, graph.shape(x).axis(axis.unwrap_or(0))?, indices)
     })
 }
 
-fn reverse_sequence(n: &mut Node) -> Outputs {
-    let reverse = ReverseSequence { batch_axis: n.or("batch_axis", 1)?, time_axis: n.or("time_axis", 0)? };
-    n.layer(2, reverse)
+fn reverse_sequence(node: &mut OnnxNode) -> Outputs {
+    let batch_axis = node.attr_or("batch_axis", 1)?;
+    let time_axis = node.attr_or("time_axis", 0)?;
+    node.layer(2, ReverseSequence { batch_axis, time_axis })
 }
 
 /// Picks columns. A vector counts as one row.
-pub fn extract_features(n: &mut Node) -> Outputs {
-    n.lower(|g, [x, indices], []| {
-        let indices = g.reshape(indices, &[g.info(indices).elements()])?;
-        let x = g.reshape(x, &g.shape(x).broadcast(&Shape::new(&[1, 1])?)?)?;
-        g.gather(x, g.rank(x) - 1, indices)
+pub fn array_feature_extractor(node: &mut OnnxNode) -> Outputs {
+    node.lower(|graph, [x, indices], []| {
+        let indices = flatten(graph, indices)?;
+        let at_least_a_matrix = graph.shape(x).broadcast(&Shape::new(&[1, 1])?)?;
+        let x = graph.reshape(x, &at_least_a_matrix)?;
+        graph.gather(x, graph.rank(x) - 1, indices)
     })
 }
 
-/// Writes new steps into a cache, at a position for each sequence of the batch.
-fn tensor_scatter(n: &mut Node) -> Outputs {
-    let (axis, wraps) = (n.or("axis", -2)?, n.choice("mode", &[("linear", false), ("circular", true)])?);
-    n.lower(move |g, [cache, update], [starts]| {
-        let (shape, axis) = (g.shape(cache), g.shape(cache).axis(axis)?);
-        let steps = *g.shape(update).get(axis).unwrap_or(&0);
-        ensure!(axis > 0 && g.shape(update) == shape.with(axis, steps)?, "the update does not fit {shape}");
-        let starts = starts.map(|starts| g.along_axis(starts, 0, 2)).transpose()?;
-        let offsets = g.iota(steps, 0)?;
-        let mut places = g.add_bias(offsets, starts)?;
-        if wraps {
-            places = g.binary(BinaryOp::Mod, places, shape[axis] as f64)?;
+/// Writes new steps into a KV cache, from a start for each sequence of the batch. A circular cache wraps around.
+fn tensor_scatter(node: &mut OnnxNode) -> Outputs {
+    let axis = node.attr_or("axis", -2)?;
+    let is_circular = node.attr_choice("mode", &[("linear", false), ("circular", true)])?;
+    node.lower(move |graph, [cache, update], [starts]| {
+        let shape = graph.shape(cache);
+        let axis = shape.axis(axis)?;
+        let steps = graph.shape(update).get(axis).copied().unwrap_or(0);
+        ensure!(
+            axis > 0 && graph.shape(update) == shape.with(axis, steps)?,
+            "the update does not fit {shape}"
+        );
+
+        let starts = starts.map(|starts| graph.along_axis(starts, 0, 2)).transpose()?;
+        let offsets = graph.iota(steps, 0)?;
+        let mut positions = graph.add_bias(offsets, starts)?;
+        if is_circular {
+            positions = graph.binary(BinaryOp::Mod, positions, shape[axis] as f64)?;
         }
-        let places = g.broadcast(places, &Shape::new(&[shape[0], steps])?)?;
+        let positions = graph.broadcast(positions, &[shape[0], steps])?;
         let scatter = Scatter { places: Gather::Slices { axis, batch_dims: 1 }, op: ScatterOp::Replace };
-        g.layer(scatter, [cache, places, update])
+        graph.layer(scatter, [cache, positions, update])
     })
 }

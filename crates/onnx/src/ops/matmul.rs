@@ -1,39 +1,66 @@
-//! Matrix products.
+//! Matrix products of floats and wide integers. Those of 8-bit integers are in `quantized/`.
 
 use inferrite_core::layer::{Gather, MatMul};
 use inferrite_core::lowering::Einsum;
-use inferrite_core::{Shape, StaticGraph, ValueId, ensure};
+use inferrite_core::{StaticGraph, ValueId, ensure};
 
-use super::Operator;
-use crate::node::{Lowered, Node, Outputs};
+use super::{Operator, determinant};
+use crate::Result;
+use crate::node::{Lowered, OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
-    ("Det", super::determinant::det),
+    ("Det", determinant::det),
     ("Einsum", einsum),
-    ("Gemm", |n| Gemm::read(n).and_then(|gemm| n.lower(move |g, [a, b], [c]| gemm.apply(g, a, b, c)))),
+    ("Gemm", gemm),
     ("GroupedMatMul", grouped_matmul),
-    ("MatMul", |n| {
-        n.lower(|g, [a, b], []| as_matrices(g, a, b, |g, a, b| g.layer(MatMul::default(), [a, b])))
-    }),
+    ("MatMul", matmul),
 ];
 
-/// NumPy's rule for a product with vectors: the first is a row, the second a column, and neither axis stays.
-pub fn as_matrices(
-    g: &mut StaticGraph,
+fn matmul(node: &mut OnnxNode) -> Outputs {
+    node.lower(|graph, [a, b], []| multiply(graph, MatMul::default(), a, b, None))
+}
+
+/// `a x b + bias` by this layer, where either operand may be [a vector](with_vectors_as_matrices).
+pub fn multiply(
+    graph: &mut StaticGraph,
+    layer: MatMul,
+    a: ValueId,
+    b: ValueId,
+    bias: Option<ValueId>,
+) -> Lowered {
+    with_vectors_as_matrices(graph, a, b, |graph, a, b| graph.layer(layer, [Some(a), Some(b), bias]))
+}
+
+/// Extends a product of matrices to vectors, by NumPy's rule: as `a` a vector is one row, as `b` it is one column,
+/// and the result lacks that axis.
+pub fn with_vectors_as_matrices(
+    graph: &mut StaticGraph,
     a: ValueId,
     b: ValueId,
     product: impl FnOnce(&mut StaticGraph, ValueId, ValueId) -> Lowered,
 ) -> Lowered {
-    let (row, column) = (g.rank(a) == 1, g.rank(b) == 1);
-    let a = if row { g.reshape(a, &[1, g.shape(a)[0]])? } else { a };
-    let b = if column { g.reshape(b, &[g.shape(b)[0], 1])? } else { b };
-    let y = product(g, a, b)?;
-    let shape = g.shape(y);
-    let added = |axis: usize| (row && axis + 2 == shape.rank()) || (column && axis + 1 == shape.rank());
-    g.reshape(y, &Shape::collect((0..shape.rank()).filter(|&axis| !added(axis)).map(|axis| shape[axis]))?)
+    let a_is_vector = graph.rank(a) == 1;
+    let b_is_vector = graph.rank(b) == 1;
+    let a = if a_is_vector { graph.reshape(a, &[1, graph.shape(a)[0]])? } else { a };
+    let b = if b_is_vector { graph.reshape(b, &[graph.shape(b)[0], 1])? } else { b };
+    let y = product(graph, a, b)?;
+
+    let mut dims = graph.shape(y).to_vec();
+    if a_is_vector {
+        dims.remove(dims.len() - 2);
+    }
+    if b_is_vector {
+        dims.pop();
+    }
+    graph.reshape(y, &dims)
 }
 
-/// `alpha * a x b + beta * c`
+fn gemm(node: &mut OnnxNode) -> Outputs {
+    let gemm = Gemm::read(node)?;
+    node.lower(move |graph, [a, b], [c]| gemm.apply(graph, a, b, c))
+}
+
+/// `alpha * (a x b) + beta * c`
 #[derive(Clone, Copy)]
 pub struct Gemm {
     transpose_a: bool,
@@ -43,53 +70,74 @@ pub struct Gemm {
 }
 
 impl Gemm {
-    pub fn read(n: &mut Node) -> crate::Result<Self> {
-        if n.opset < 7 {
-            n.irrelevant("broadcast");
+    pub fn read(node: &mut OnnxNode) -> Result<Self> {
+        if node.opset < 7 {
+            // `c` may always broadcast.
+            node.ignore_attr("broadcast");
         }
         Ok(Self {
-            transpose_a: n.or("transA", false)?,
-            transpose_b: n.or("transB", false)?,
-            alpha: n.or("alpha", 1.0)?,
-            beta: n.or("beta", 1.0)?,
+            transpose_a: node.attr_or("transA", false)?,
+            transpose_b: node.attr_or("transB", false)?,
+            alpha: node.attr_or("alpha", 1.0)?,
+            beta: node.attr_or("beta", 1.0)?,
         })
     }
 
-    pub fn apply(self, g: &mut StaticGraph, a: ValueId, b: ValueId, c: Option<ValueId>) -> Lowered {
+    pub fn apply(self, graph: &mut StaticGraph, a: ValueId, b: ValueId, c: Option<ValueId>) -> Lowered {
         let Self { transpose_a, transpose_b, alpha, beta } = self;
-        let columns = g.dims::<2>(b)?[usize::from(!transpose_b)];
-        let mut c = c.filter(|_| beta != 0.0).map(|c| g.scale(c, beta)).transpose()?;
-        let bias = c.take_if(|c| alpha == 1.0 && matches!(*g.shape(*c), [len] | [1, len] if len == columns));
-        let bias = bias.map(|bias| g.reshape(bias, &[columns])).transpose()?;
-        let product = MatMul { transpose_a: transpose_a && g.rank(a) > 1, transpose_b, ..MatMul::default() };
-        let y = as_matrices(g, a, b, |g, a, b| g.layer(product, [Some(a), Some(b), bias]))?;
-        let (y, shape) = (g.scale(y, alpha)?, g.shape(y));
-        ensure!(c.is_none_or(|c| g.shape(c).broadcasts_to(&shape)), "C does not broadcast to {shape}");
-        g.add_bias(y, c)
+        let [b_rows, b_columns] = graph.dims(b)?;
+        let columns = if transpose_b { b_rows } else { b_columns };
+        let layer =
+            MatMul { transpose_a: transpose_a && graph.rank(a) > 1, transpose_b, ..MatMul::default() };
+        let c = match c {
+            Some(c) if beta != 0.0 => Some(graph.scale(c, beta)?),
+            _ => None,
+        };
+
+        // The layer itself adds a bias that has one number for each column, if nothing scales the product first.
+        if let Some(c) = c
+            && alpha == 1.0
+            && matches!(*graph.shape(c), [len] | [1, len] if len == columns)
+        {
+            let bias = graph.reshape(c, &[columns])?;
+            return multiply(graph, layer, a, b, Some(bias));
+        }
+        let product = multiply(graph, layer, a, b, None)?;
+        let y = graph.scale(product, alpha)?;
+        let shape = graph.shape(y);
+        ensure!(c.is_none_or(|c| graph.shape(c).broadcasts_to(&shape)), "C does not broadcast to {shape}");
+        graph.add_bias(y, c)
     }
 }
 
-fn einsum(n: &mut Node) -> Outputs {
-    let equation = n.required::<&str>("equation")?.to_owned();
-    n.layer(n.inputs.len().max(1), Einsum { equation })
+fn einsum(node: &mut OnnxNode) -> Outputs {
+    let equation = node.required_attr::<&str>("equation")?.to_owned();
+    node.variadic_inputs()?;
+    node.add_layer(Einsum { equation }.into())
 }
 
-/// Multiplies each row by the matrices that it chooses.
-fn grouped_matmul(n: &mut Node) -> Outputs {
-    let product = MatMul { transpose_b: n.or("transB", false)?, ..MatMul::default() };
-    n.lower(move |g, [x, weights, chosen], [bias]| {
-        let ([rows, depth], [groups, _, _], [_, choices]) = (g.dims(x)?, g.dims(weights)?, g.dims(chosen)?);
-        // Few rows fetch their matrices. Many are multiplied by all of them, and pick among the results.
+/// A mixture of experts' product: `y[row, choice] = x[row] x weights[group] + bias[group]`, where `group` is
+/// `chosen[row, choice]`.
+fn grouped_matmul(node: &mut OnnxNode) -> Outputs {
+    let layer = MatMul { transpose_b: node.attr_or("transB", false)?, ..MatMul::default() };
+    node.lower(move |graph, [x, weights, chosen], [bias]| {
+        let [rows, depth] = graph.dims(x)?;
+        let [groups, _, _] = graph.dims(weights)?;
+        let [_, choices] = graph.dims(chosen)?;
         let y = if rows.saturating_mul(choices) < groups {
-            let operands = [g.reshape(x, &[rows, 1, 1, depth])?, g.gather(weights, 0, chosen)?];
-            let y = g.layer(product, operands)?;
-            g.reshape(y, &[rows, choices, g.shape(y)[3]])?
+            // Few rows fetch their matrices.
+            let x = graph.reshape(x, &[rows, 1, 1, depth])?;
+            let matrices = graph.gather(weights, 0, chosen)?;
+            let y = graph.layer(layer, [x, matrices])?;
+            let [_, _, _, columns] = graph.dims(y)?;
+            graph.reshape(y, &[rows, choices, columns])?
         } else {
-            let all = g.layer(product, [x, weights])?;
-            let all = g.move_axis(all, 0, 1)?;
-            g.layer(Gather::Slices { axis: 1, batch_dims: 1 }, [all, chosen])?
+            // Many are multiplied by all the matrices, and pick among the results.
+            let by_group = graph.layer(layer, [x, weights])?;
+            let by_row = graph.move_axis(by_group, 0, 1)?;
+            graph.layer(Gather::Slices { axis: 1, batch_dims: 1 }, [by_row, chosen])?
         };
-        let bias = bias.map(|bias| g.gather(bias, 0, chosen)).transpose()?;
-        g.add_bias(y, bias)
+        let bias = bias.map(|bias| graph.gather(bias, 0, chosen)).transpose()?;
+        graph.add_bias(y, bias)
     })
 }

@@ -1,8 +1,12 @@
-//! The operators, in one table for each topic.
+//! The operators: one import function for each, in a table for each topic.
+//!
+//! An import function reads a node's attributes and adds its layers: `../node.rs` says how. `common.rs` has the
+//! conventions that many operators share. To add an operator, give it a row in a table and list it in
+//! `docs/onnx.md`.
 
 mod activation;
 mod attention;
-mod channels_last;
+mod common;
 mod control;
 mod conv;
 mod determinant;
@@ -12,76 +16,84 @@ mod fused;
 mod generate;
 mod index;
 mod matmul;
+mod nhwc;
 mod normalize;
 mod pool;
-mod qgemm;
-mod qlinear;
-mod quantize;
-mod quantized_product;
+mod quantized;
 mod random;
 mod recurrent;
 mod reduce;
 mod resize;
+mod scan;
 pub mod sequence;
 mod shape;
 mod signal;
+mod slice;
 mod unique;
 mod vision;
+mod window;
 
-use inferrite_core::invalid;
+use inferrite_core::unsupported;
 
-use crate::node::{Node, Outputs};
+use crate::node::{OnnxNode, Outputs};
 
-/// An operator's type, and the function that checks a node of it and adds its layers.
-pub type Operator = (&'static str, fn(&mut Node) -> Outputs);
+/// A row of a table: an operator's type, and its import function.
+pub type Operator = (&'static str, fn(&mut OnnxNode) -> Outputs);
+
+/// The domain of the standard operators.
+pub const STANDARD: &str = "";
 
 /// The domain of ONNX Runtime's own operators.
 pub const MICROSOFT: &str = "com.microsoft";
 
-const ML_OPERATORS: &[Operator] =
-    &[("ArrayFeatureExtractor", index::extract_features), ("Binarizer", elementwise::binarize)];
+/// Stands for every operator that the application has registered.
+pub const CUSTOM: Operator = ("Custom", custom);
 
+const ML_OPERATORS: &[Operator] =
+    &[("ArrayFeatureExtractor", index::array_feature_extractor), ("Binarizer", elementwise::binarizer)];
+
+/// Each table, with its domain.
 const TABLES: &[(&str, &[Operator])] = &[
-    ("", attention::OPERATORS),
-    ("", control::OPERATORS),
-    ("", conv::OPERATORS),
-    ("", elementwise::OPERATORS),
-    ("", fused::OPERATORS),
-    ("", generate::OPERATORS),
-    ("", index::OPERATORS),
-    ("", matmul::OPERATORS),
-    ("", normalize::OPERATORS),
-    ("", pool::OPERATORS),
-    ("", quantize::OPERATORS),
-    ("", quantized_product::OPERATORS),
-    ("", random::OPERATORS),
-    ("", recurrent::OPERATORS),
-    ("", reduce::OPERATORS),
-    ("", resize::OPERATORS),
-    ("", sequence::OPERATORS),
-    ("", shape::OPERATORS),
-    ("", signal::OPERATORS),
-    ("", vision::OPERATORS),
+    (STANDARD, activation::OPERATORS),
+    (STANDARD, attention::OPERATORS),
+    (STANDARD, control::OPERATORS),
+    (STANDARD, conv::OPERATORS),
+    (STANDARD, elementwise::OPERATORS),
+    (STANDARD, fused::OPERATORS),
+    (STANDARD, generate::OPERATORS),
+    (STANDARD, index::OPERATORS),
+    (STANDARD, matmul::OPERATORS),
+    (STANDARD, normalize::OPERATORS),
+    (STANDARD, pool::OPERATORS),
+    (STANDARD, quantized::OPERATORS),
+    (STANDARD, random::OPERATORS),
+    (STANDARD, recurrent::OPERATORS),
+    (STANDARD, reduce::OPERATORS),
+    (STANDARD, resize::OPERATORS),
+    (STANDARD, sequence::OPERATORS),
+    (STANDARD, shape::OPERATORS),
+    (STANDARD, signal::OPERATORS),
+    (STANDARD, slice::OPERATORS),
+    (STANDARD, vision::OPERATORS),
     ("ai.onnx.ml", ML_OPERATORS),
     ("ai.onnx.preview", attention::PREVIEW_OPERATORS),
-    (MICROSOFT, attention::microsoft::OPERATORS),
-    (MICROSOFT, channels_last::MICROSOFT_OPERATORS),
+    (MICROSOFT, attention::MICROSOFT_OPERATORS),
     (MICROSOFT, embedding::MICROSOFT_OPERATORS),
     (MICROSOFT, fused::MICROSOFT_OPERATORS),
-    (MICROSOFT, qlinear::OPERATORS),
-    (MICROSOFT, quantized_product::MICROSOFT_OPERATORS),
+    (MICROSOFT, nhwc::MICROSOFT_OPERATORS),
+    (MICROSOFT, quantized::MICROSOFT_OPERATORS),
     (MICROSOFT, recurrent::MICROSOFT_OPERATORS),
+    (MICROSOFT, vision::MICROSOFT_OPERATORS),
 ];
 
-/// Each operator, with its domain.
-pub fn all() -> impl Iterator<Item = (&'static str, &'static Operator)> {
-    TABLES.iter().flat_map(|&(domain, table)| table.iter().map(move |operator| (domain, operator)))
+/// Each built-in operator, with its domain.
+pub fn all() -> impl Iterator<Item = (&'static str, Operator)> {
+    TABLES.iter().flat_map(|&(domain, table)| table.iter().map(move |&operator| (domain, operator)))
 }
 
-/// An operator that the application registered.
-pub fn custom(n: &mut Node) -> Outputs {
-    let factory = n.importer.options.custom_operators.get(&n.proto.op_type);
-    let factory = factory.ok_or_else(|| invalid!("the operator is not registered"))?;
-    let layer = factory(&n.attributes.take_all(&n.importer.storage)?)?;
-    n.add(layer)
+fn custom(node: &mut OnnxNode) -> Outputs {
+    let factory = node.importer.options.custom_operators.get(&node.proto.op_type);
+    let factory = factory.ok_or_else(|| unsupported!("the operator is not registered"))?;
+    let layer = factory(&node.custom_attributes()?)?;
+    node.add_layer(layer)
 }

@@ -1,25 +1,66 @@
-//! Random draws. Each node counts its runs in a state, so a runner's draws differ from run to run, and start
-//! again when its state is reset.
+//! Random operators.
+//!
+//! A layer has no memory, and its results may depend only on its inputs. So each node counts the runs in a state
+//! tensor, and its draws are a hash of its seed, that count and the element's index. A runner's draws then differ from
+//! run to run, and start again when its state is reset.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use inferrite_core::layer::{BinaryOp, CompareOp, CustomLayer};
 use inferrite_core::{
-    DataType, Layer, Shape, StaticGraph, Tensor, TensorInfo, TensorMut, TensorView, ValueId, ensure, invalid,
+    DataType, Layer, Shape, StaticGraph, Tensor, TensorInfo, TensorMut, TensorView, ValueId, ensure_supported,
 };
 
 use super::Operator;
+use super::common::wrong_operands;
 use crate::Result;
-use crate::node::{Lowered, Node, Outputs};
+use crate::error::ensure_within_limit;
+use crate::node::{Lowered, OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
     ("Bernoulli", bernoulli),
-    ("RandomNormal", |n| normal(n).and_then(|distribution| shaped(n, distribution))),
-    ("RandomNormalLike", |n| normal(n).and_then(|distribution| like(n, distribution))),
-    ("RandomUniform", |n| uniform(n).and_then(|distribution| shaped(n, distribution))),
-    ("RandomUniformLike", |n| uniform(n).and_then(|distribution| like(n, distribution))),
+    ("RandomNormal", |node| with_stated_shape(node, Distribution::read_normal)),
+    ("RandomNormalLike", |node| like_input(node, Distribution::read_normal)),
+    ("RandomUniform", |node| with_stated_shape(node, Distribution::read_uniform)),
+    ("RandomUniformLike", |node| like_input(node, Distribution::read_uniform)),
 ];
+
+/// Each has a state tensor of its own, which every run updates.
+const MAX_RANDOM_NODES: usize = 4096;
+
+fn with_stated_shape(node: &mut OnnxNode, read: fn(&mut OnnxNode) -> Result<Distribution>) -> Outputs {
+    let distribution = read(node)?;
+    let shape = Shape::new(&node.required_attr::<Vec<usize>>("shape")?)?;
+    let dtype = node.attr_or("dtype", DataType::F32)?;
+    let generator = Generator::attach(node, 0, distribution)?;
+    node.lower(move |graph, [run_count], []| {
+        let draws = generator.draw(graph, run_count, shape)?;
+        graph.cast(draws, dtype)
+    })
+}
+
+fn like_input(node: &mut OnnxNode, read: fn(&mut OnnxNode) -> Result<Distribution>) -> Outputs {
+    let distribution = read(node)?;
+    let generator = Generator::attach(node, 1, distribution)?;
+    let dtype = node.attr("dtype")?;
+    node.lower(move |graph, [x, run_count], []| {
+        let draws = generator.draw(graph, run_count, graph.shape(x))?;
+        graph.cast(draws, dtype.unwrap_or(graph.dtype(x)))
+    })
+}
+
+/// 1 where a uniform draw is below the input's probability, and 0 elsewhere.
+fn bernoulli(node: &mut OnnxNode) -> Outputs {
+    let generator = Generator::attach(node, 1, Distribution::Uniform { low: 0.0, high: 1.0 })?;
+    let dtype = node.attr("dtype")?;
+    node.lower(move |graph, [probabilities, run_count], []| {
+        let draws = generator.draw(graph, run_count, graph.shape(probabilities))?;
+        let thresholds = graph.cast(probabilities, DataType::F32)?;
+        let is_one = graph.compare(CompareOp::Less, draws, thresholds)?;
+        graph.cast(is_one, dtype.unwrap_or(graph.dtype(probabilities)))
+    })
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Distribution {
@@ -27,68 +68,78 @@ enum Distribution {
     Uniform { low: f32, high: f32 },
 }
 
-fn normal(n: &mut Node) -> Result<Distribution> {
-    Ok(Distribution::Normal { mean: n.or("mean", 0.0)?, deviation: n.or("scale", 1.0)? })
+impl Distribution {
+    fn read_normal(node: &mut OnnxNode) -> Result<Self> {
+        Ok(Self::Normal { mean: node.attr_or("mean", 0.0)?, deviation: node.attr_or("scale", 1.0)? })
+    }
+
+    fn read_uniform(node: &mut OnnxNode) -> Result<Self> {
+        Ok(Self::Uniform { low: node.attr_or("low", 0.0)?, high: node.attr_or("high", 1.0)? })
+    }
+
+    /// The draw that 64 random bits stand for.
+    fn sample(self, bits: u64) -> f32 {
+        /// A fraction of this many bits is exact in `f32`.
+        const FRACTION_BITS: u32 = f32::MANTISSA_DIGITS;
+        const DENOMINATOR: u64 = 1 << FRACTION_BITS;
+
+        // Two independent numbers in `0..1`, from the highest and the lowest bits.
+        let first = (bits >> (u64::BITS - FRACTION_BITS)) as f64 / DENOMINATOR as f64;
+        let second = (bits % DENOMINATOR) as f64 / DENOMINATOR as f64;
+        match self {
+            // Rounding must not give `high` itself.
+            Self::Uniform { low, high } => (low + (high - low) * first as f32).min(high.next_down()).max(low),
+            // The Box-Muller transform.
+            Self::Normal { mean, deviation } => {
+                let radius = (-2.0 * (1.0 - first).ln()).sqrt();
+                mean + deviation * (radius * (TAU * second).cos()) as f32
+            }
+        }
+    }
 }
 
-fn uniform(n: &mut Node) -> Result<Distribution> {
-    Ok(Distribution::Uniform { low: n.or("low", 0.0)?, high: n.or("high", 1.0)? })
-}
-
-fn shaped(n: &mut Node, distribution: Distribution) -> Outputs {
-    let (dims, dtype): (Vec<usize>, _) = (n.required("shape")?, n.or("dtype", DataType::F32)?);
-    let draws = Draws { shape: Shape::new(&dims)?, ..Draws::read(n, 0, distribution)? };
-    n.lower(move |g, [run], []| draws.add(g, run, dtype))
-}
-
-fn like(n: &mut Node, distribution: Distribution) -> Outputs {
-    let (draws, dtype) = (Draws::read(n, 1, distribution)?, n.get("dtype")?);
-    n.lower(move |g, [x, run], []| {
-        Draws { shape: g.shape(x), ..draws }.add(g, run, dtype.unwrap_or(g.dtype(x)))
-    })
-}
-
-fn bernoulli(n: &mut Node) -> Outputs {
-    let (draws, dtype) = (Draws::read(n, 1, Distribution::Uniform { low: 0.0, high: 1.0 })?, n.get("dtype")?);
-    n.lower(move |g, [chances, run], []| {
-        let draws = Draws { shape: g.shape(chances), ..draws }.add(g, run, DataType::F32)?;
-        let wide = g.cast(chances, DataType::F32)?;
-        let hits = g.compare(CompareOp::Less, draws, wide)?;
-        g.cast(hits, dtype.unwrap_or(g.dtype(chances)))
-    })
-}
-
-/// `f32` values that depend only on the seed and on the input, which is the number of the run.
+/// One node's source of draws.
 #[derive(Clone, Copy, Debug)]
-struct Draws {
+struct Generator {
     distribution: Distribution,
     seed: u64,
-    shape: Shape,
 }
 
-impl Draws {
-    /// Appends the number of the run to the node's `inputs` inputs.
-    fn read(n: &mut Node, inputs: usize, distribution: Distribution) -> Result<Self> {
-        const MAX_NODES: usize = 4096;
+impl Generator {
+    /// Gives a node of `input_count` inputs one more: the number of earlier runs.
+    fn attach(node: &mut OnnxNode, input_count: usize, distribution: Distribution) -> Result<Self> {
+        let states = node.builder.graph().states().len();
+        ensure_within_limit!(states < MAX_RANDOM_NODES, "the limit is {MAX_RANDOM_NODES} random operators");
+        ensure_supported!(!node.scope.in_subgraph, "random operators are not supported in subgraphs");
+        node.expect_inputs(input_count, 0)?;
 
-        ensure!(n.builder.graph().states().len() < MAX_NODES, "the limit is {MAX_NODES} random operators");
-        ensure!(!n.scope.in_subgraph, "random operators are not supported in subgraphs");
-        n.expect_inputs(inputs, 0)?;
-        let position = n.builder.graph().value_count();
-        let run = n.builder.state(format!("random draws {position}"), Tensor::scalar(0i64));
-        let one = n.builder.constant(Tensor::scalar(1i64));
-        let next = n.builder.layer(BinaryOp::Add, [run, one]);
-        n.builder.update_state(run, next);
-        n.inputs.truncate(inputs);
-        n.inputs.push(Some(run));
-        let seed = n.get::<f32>("seed")?.map_or(!(position as u64), |seed| seed.to_bits().into());
-        Ok(Self { distribution, seed, shape: Shape::SCALAR })
+        // This differs from node to node, so it names the state and seeds a node that states no seed.
+        let unique_number = node.builder.graph().value_count();
+        let run_count = node.builder.state(format!("random draws {unique_number}"), Tensor::scalar(0i64));
+        let one = node.builder.constant(Tensor::scalar(1i64));
+        let next_count = node.builder.layer(BinaryOp::Add, [run_count, one]);
+        node.builder.update_state(run_count, next_count);
+        node.inputs.truncate(input_count);
+        node.inputs.push(Some(run_count));
+
+        let seed = match node.attr::<f32>("seed")? {
+            Some(seed) => seed.to_bits().into(),
+            // With its high bits set, it cannot equal a stated seed.
+            None => !(unique_number as u64),
+        };
+        Ok(Self { distribution, seed })
     }
 
-    fn add(self, g: &mut StaticGraph, run: ValueId, dtype: DataType) -> Lowered {
-        let draws = g.layer(Layer::Custom(Arc::new(self)), [run])?;
-        g.cast(draws, dtype)
+    fn draw(self, graph: &mut StaticGraph, run_count: ValueId, shape: Shape) -> Lowered {
+        graph.layer(Layer::Custom(Arc::new(Draws { generator: self, shape })), [run_count])
     }
+}
+
+/// The layer from the number of earlier runs to a tensor of `f32` draws.
+#[derive(Debug)]
+struct Draws {
+    generator: Generator,
+    shape: Shape,
 }
 
 impl CustomLayer for Draws {
@@ -101,29 +152,20 @@ impl CustomLayer for Draws {
     }
 
     fn run(&self, inputs: &[Option<TensorView>], outputs: &mut [TensorMut]) -> Lowered<()> {
-        let ([Some(run)], [y]) = (inputs, outputs) else { return Err(invalid!("takes one input")) };
-        let stream = split_mix(self.seed, run.values::<i64>()?[0] as u64);
-        for (index, y) in (0..).zip(y.values_mut::<f32>()?) {
-            let bits = split_mix(stream, index);
-            // Two fractions below one, each exact in `f32`.
-            let [a, b] = [bits >> 40, bits & 0xff_ffff].map(|bits| bits as f64 / f64::from(1 << 24));
-            *y = match self.distribution {
-                Distribution::Uniform { low, high } => {
-                    (low + (high - low) * a as f32).min(high.next_down()).max(low)
-                }
-                Distribution::Normal { mean, deviation } => {
-                    mean + deviation * ((-2.0 * (1.0 - a).ln()).sqrt() * (TAU * b).cos()) as f32
-                }
-            };
+        let ([Some(run_count)], [draws]) = (inputs, outputs) else { return Err(wrong_operands()) };
+        let Generator { distribution, seed } = self.generator;
+        let run_seed = split_mix(seed, run_count.values::<i64>()?[0] as u64);
+        for (index, draw) in (0..).zip(draws.values_mut::<f32>()?) {
+            *draw = distribution.sample(split_mix(run_seed, index));
         }
         Ok(())
     }
 }
 
-/// The number at `index` in SplitMix64's sequence from `seed`.
+/// The number at `index` in SplitMix64's sequence from `seed`. The constants are that generator's.
 fn split_mix(seed: u64, index: u64) -> u64 {
-    let z = seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let z = (z ^ z >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    z ^ z >> 31
+    let mut bits = seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
 }

@@ -7,119 +7,150 @@ use inferrite_core::lowering::Stack;
 use inferrite_core::{DataType, StaticGraph, Tensor, ValueId};
 
 use super::Operator;
-use crate::math::Math;
-use crate::node::{Lowered, Node, Outputs};
+use super::common::{in_wide_floats, int_list, unless_empty};
+use crate::node::{Lowered, OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
-    ("ArgMax", |n| arg_reduce(n, Extreme::Max)),
-    ("ArgMin", |n| arg_reduce(n, Extreme::Min)),
-    ("CumProd", |n| cumulative(n, true)),
-    ("CumSum", |n| cumulative(n, false)),
+    ("ArgMax", |node| arg_reduce(node, Extreme::Max)),
+    ("ArgMin", |node| arg_reduce(node, Extreme::Min)),
+    ("CumProd", |node| cumulative(node, ReduceOp::Product)),
+    ("CumSum", |node| cumulative(node, ReduceOp::Sum)),
     ("LogCumSumExp", log_cum_sum_exp),
-    ("ReduceL1", |n| reduce(n, ReduceOp::Sum, l1)),
-    ("ReduceL2", |n| reduce(n, ReduceOp::SumSquares, |g, x, reduce| then(g, x, reduce, UnaryOp::Sqrt))),
-    ("ReduceLogSum", |n| reduce(n, ReduceOp::Sum, |g, x, reduce| then(g, x, reduce, UnaryOp::Log))),
-    ("ReduceLogSumExp", |n| reduce(n, ReduceOp::Sum, log_sum_exp)),
-    ("ReduceMax", |n| reduce(n, ReduceOp::Max, plain)),
-    ("ReduceMean", |n| reduce(n, ReduceOp::Mean, plain)),
-    ("ReduceMin", |n| reduce(n, ReduceOp::Min, plain)),
-    ("ReduceProd", |n| reduce(n, ReduceOp::Product, plain)),
-    ("ReduceSum", |n| reduce(n, ReduceOp::Sum, plain)),
-    ("ReduceSumSquare", |n| reduce(n, ReduceOp::SumSquares, plain)),
+    ("ReduceL1", |node| reduce_with(node, ReduceOp::Sum, l1_norm)),
+    ("ReduceL2", |node| reduce_with(node, ReduceOp::SumSquares, l2_norm)),
+    ("ReduceLogSum", |node| reduce_with(node, ReduceOp::Sum, log_sum)),
+    ("ReduceLogSumExp", |node| reduce_with(node, ReduceOp::Sum, log_sum_exp)),
+    ("ReduceMax", |node| reduce(node, ReduceOp::Max)),
+    ("ReduceMean", |node| reduce(node, ReduceOp::Mean)),
+    ("ReduceMin", |node| reduce(node, ReduceOp::Min)),
+    ("ReduceProd", |node| reduce(node, ReduceOp::Product)),
+    ("ReduceSum", |node| reduce(node, ReduceOp::Sum)),
+    ("ReduceSumSquare", |node| reduce(node, ReduceOp::SumSquares)),
     ("TopK", top_k),
 ];
 
-fn reduce(n: &mut Node, op: ReduceOp, formula: fn(&mut StaticGraph, ValueId, Reduce) -> Lowered) -> Outputs {
-    n.became_input(if n.op == "ReduceSum" { 13 } else { 18 }, "axes", 1)?;
-    let (keep_dims, empty_is_none) = (n.or("keepdims", true)?, n.or("noop_with_empty_axes", false)?);
-    n.lower(move |g, [x], [axes]| {
-        let axes = match axes.filter(|&axes| g.info(axes).elements() > 0) {
-            Some(axes) => Axes::resolve(&g.list(axes)?, &g.shape(x))?,
-            None if empty_is_none => Axes::default(),
-            None => Axes::all(&g.shape(x)),
+/// A reduction that is one layer.
+fn reduce(node: &mut OnnxNode, op: ReduceOp) -> Outputs {
+    reduce_with(node, op, |graph, x, reduction| graph.layer(reduction, [x]))
+}
+
+/// A formula around a reduction. It is given the layer that does `op` over the node's axes.
+fn reduce_with(
+    node: &mut OnnxNode,
+    op: ReduceOp,
+    formula: fn(&mut StaticGraph, ValueId, Reduce) -> Lowered,
+) -> Outputs {
+    let first_opset_with_axes_input = if node.op_type == "ReduceSum" { 13 } else { 18 };
+    if node.opset < first_opset_with_axes_input {
+        node.move_attr_to_input("axes", 1)?;
+    }
+    let keep_dims = node.attr_or("keepdims", true)?;
+    let noop_with_empty_axes = node.attr_or("noop_with_empty_axes", false)?;
+    node.lower(move |graph, [x], [axes]| {
+        let axes = match unless_empty(graph, axes) {
+            Some(axes) => Axes::resolve(&int_list(graph, axes)?, &graph.shape(x))?,
+            None if noop_with_empty_axes => Axes::default(),
+            None => Axes::all(&graph.shape(x)),
         };
-        formula(g, x, Reduce { op, axes, keep_dims })
+        formula(graph, x, Reduce { op, axes, keep_dims })
     })
 }
 
-fn plain(g: &mut StaticGraph, x: ValueId, reduce: Reduce) -> Lowered {
-    g.layer(reduce, [x])
+/// `sum(|x|)`
+fn l1_norm(graph: &mut StaticGraph, x: ValueId, sum: Reduce) -> Lowered {
+    let magnitudes = graph.unary(UnaryOp::Abs, x)?;
+    graph.layer(sum, [magnitudes])
 }
 
-fn l1(g: &mut StaticGraph, x: ValueId, sum: Reduce) -> Lowered {
-    let magnitudes = g.unary(UnaryOp::Abs, x)?;
-    g.layer(sum, [magnitudes])
-}
-
-fn then(g: &mut StaticGraph, x: ValueId, reduce: Reduce, finish: UnaryOp) -> Lowered {
-    g.widened(x, |g, x| {
-        let reduced = g.layer(reduce, [x])?;
-        g.unary(finish, reduced)
+/// `sqrt(sum(x^2))`
+fn l2_norm(graph: &mut StaticGraph, x: ValueId, sum_of_squares: Reduce) -> Lowered {
+    in_wide_floats(graph, x, |graph, x| {
+        let total = graph.layer(sum_of_squares, [x])?;
+        graph.unary(UnaryOp::Sqrt, total)
     })
 }
 
-fn log_sum_exp(g: &mut StaticGraph, x: ValueId, sum: Reduce) -> Lowered {
-    g.widened(x, |g, x| {
-        // Subtracting the greatest element keeps `exp` from overflowing, but an infinite one would give NaN.
-        let peak = g.reduce(ReduceOp::Max, x, sum.axes)?;
-        let magnitude = g.unary(UnaryOp::Abs, peak)?;
-        let finite = g.compare(CompareOp::Less, magnitude, f64::INFINITY)?;
-        let peak = g.select(finite, peak, 0.0)?;
-        let shifted = g.sub(x, peak)?;
-        let powers = g.unary(UnaryOp::Exp, shifted)?;
-        let logarithm = then(g, powers, sum, UnaryOp::Log)?;
-        let peak = g.reshape(peak, &g.shape(logarithm))?;
-        g.add(logarithm, peak)
+/// `log(sum(x))`
+fn log_sum(graph: &mut StaticGraph, x: ValueId, sum: Reduce) -> Lowered {
+    in_wide_floats(graph, x, |graph, x| {
+        let total = graph.layer(sum, [x])?;
+        graph.unary(UnaryOp::Log, total)
     })
 }
 
-/// Each round doubles the length of the run that every element covers.
-fn log_cum_sum_exp(n: &mut Node) -> Outputs {
-    let axis = n.or("axis", 0)?;
-    n.lower(move |g, [x], []| {
-        let (shape, axis) = (g.shape(x), g.shape(x).axis(axis)?);
-        let pairs = Reduce { op: ReduceOp::Sum, axes: Axes::new([0])?, keep_dims: false };
-        g.widened(x, |g, mut x| {
-            for reach in (0..usize::BITS).map(|round| 1 << round).take_while(|&reach| reach < shape[axis]) {
-                let (done, later) = (g.slice(x, axis, 0..reach)?, g.slice(x, axis, reach..shape[axis])?);
-                let earlier = g.slice(x, axis, 0..shape[axis] - reach)?;
-                let both = g.layer(Stack { axis: 0 }, [earlier, later])?;
-                let joined = log_sum_exp(g, both, pairs)?;
-                x = g.concat(&[done, joined], axis)?;
+/// `log(sum(exp(x - peak))) + peak`. With the greatest element as the peak, `exp` cannot overflow.
+fn log_sum_exp(graph: &mut StaticGraph, x: ValueId, sum: Reduce) -> Lowered {
+    in_wide_floats(graph, x, |graph, x| {
+        let peak = graph.reduce(ReduceOp::Max, x, sum.axes)?;
+        // Subtracting an infinite peak would give NaN.
+        let magnitude = graph.unary(UnaryOp::Abs, peak)?;
+        let is_finite = graph.compare(CompareOp::Less, magnitude, f64::INFINITY)?;
+        let peak = graph.select(is_finite, peak, 0.0)?;
+
+        let shifted = graph.sub(x, peak)?;
+        let powers = graph.unary(UnaryOp::Exp, shifted)?;
+        let logarithm = log_sum(graph, powers, sum)?;
+        let peak = graph.reshape(peak, &graph.shape(logarithm))?;
+        graph.add(logarithm, peak)
+    })
+}
+
+/// `log(cumsum(exp(x)))`, as a Hillis-Steele scan. Each round combines every element with the one `covered` places
+/// before it, and so doubles the number of inputs that it covers.
+fn log_cum_sum_exp(node: &mut OnnxNode) -> Outputs {
+    let axis = node.attr_or("axis", 0)?;
+    node.lower(move |graph, [x], []| {
+        let axis = graph.shape(x).axis(axis)?;
+        let len = graph.shape(x)[axis];
+        let sum_of_pairs = Reduce { op: ReduceOp::Sum, axes: Axes::new([0])?, keep_dims: false };
+        in_wide_floats(graph, x, |graph, mut x| {
+            let mut covered = 1;
+            while covered < len {
+                let finished = graph.slice(x, axis, 0..covered)?;
+                let later = graph.slice(x, axis, covered..len)?;
+                let earlier = graph.slice(x, axis, 0..len - covered)?;
+                let pairs = graph.layer(Stack { axis: 0 }, [earlier, later])?;
+                let combined = log_sum_exp(graph, pairs, sum_of_pairs)?;
+                x = graph.concat(&[finished, combined], axis)?;
+                covered *= 2;
             }
             Ok(x)
         })
     })
 }
 
-fn arg_reduce(n: &mut Node, extreme: Extreme) -> Outputs {
-    let (axis, keep_dims, last) =
-        (n.or("axis", 0)?, n.or("keepdims", true)?, n.or("select_last_index", false)?);
-    n.lower(move |g, [x], []| {
-        let axes = Axes::resolve(&[axis], &g.shape(x))?;
-        g.layer(ArgReduce { extreme, axes, keep_dims, last, index_type: DataType::I64 }, [x])
+fn arg_reduce(node: &mut OnnxNode, extreme: Extreme) -> Outputs {
+    let axis = node.attr_or("axis", 0)?;
+    let keep_dims = node.attr_or("keepdims", true)?;
+    let last = node.attr_or("select_last_index", false)?;
+    node.lower(move |graph, [x], []| {
+        let axes = Axes::resolve(&[axis], &graph.shape(x))?;
+        graph.layer(ArgReduce { extreme, axes, keep_dims, last, index_type: DataType::I64 }, [x])
     })
 }
 
-fn cumulative(n: &mut Node, product: bool) -> Outputs {
-    let (exclusive, reverse) = (n.or("exclusive", false)?, n.or("reverse", false)?);
-    n.lower(move |g, [x, axis], []| {
-        g.layer(Cumulative { axis: g.shape(x).axis(g.int(axis)?)?, product, exclusive, reverse }, [x])
+/// A running sum or product.
+fn cumulative(node: &mut OnnxNode, op: ReduceOp) -> Outputs {
+    let exclusive = node.attr_or("exclusive", false)?;
+    let reverse = node.attr_or("reverse", false)?;
+    node.lower(move |graph, [x, axis], []| {
+        let axis = graph.shape(x).axis(graph.int(axis)?)?;
+        graph.layer(Cumulative { axis, product: op == ReduceOp::Product, exclusive, reverse }, [x])
     })
 }
 
-fn top_k(n: &mut Node) -> Outputs {
-    if n.opset < 10 {
-        let k: i64 = n.required("k")?;
-        n.supply(1, Tensor::scalar(k))?;
+fn top_k(node: &mut OnnxNode) -> Outputs {
+    if node.opset < 10 {
+        let k: i64 = node.required_attr("k")?;
+        node.supply_input(1, Tensor::scalar(k))?;
     }
-    // Without `sorted`, any order is right.
-    n.irrelevant("sorted");
-    let (axis, largest) = (n.or("axis", -1)?, n.or("largest", true)?);
-    let extreme = if largest { Extreme::Max } else { Extreme::Min };
-    n.lower(move |g, [x, k], []| {
-        let top = TopK { axis: g.shape(x).axis(axis)?, k: g.size(k, "size")?, extreme };
-        let outputs = g.node(top.into(), vec![Some(x)], &[])?;
-        Ok([outputs[0], outputs[1]])
+    // The results are always sorted. Without this attribute, any order is right.
+    node.ignore_attr("sorted");
+    let axis = node.attr_or("axis", -1)?;
+    let extreme = if node.attr_or("largest", true)? { Extreme::Max } else { Extreme::Min };
+    node.lower(move |graph, [x, k], []| {
+        let top_k = TopK { axis: graph.shape(x).axis(axis)?, k: graph.size(k, "k")?, extreme };
+        let values_and_indices = graph.node(top_k.into(), vec![Some(x)], &[])?;
+        Ok([values_and_indices[0], values_and_indices[1]])
     })
 }

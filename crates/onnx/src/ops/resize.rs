@@ -1,161 +1,202 @@
-//! Resampling on a regular grid.
+//! `Resize` and `Upsample`. The [`Resize`] layer does the resampling: these work out each axis's new size and scale.
 
 use inferrite_core::layer::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
 use inferrite_core::{Shape, StaticGraph, Tensor, ValueId, ensure, invalid};
 
 use super::Operator;
-use super::shape::listed_axes;
-use crate::math::Math;
-use crate::node::{Lowered, Node, Outputs};
+use super::common::{in_wide_floats, listed_axes, size_list, unless_empty};
+use crate::node::{Lowered, OnnxNode, Outputs};
 
-pub const OPERATORS: &[Operator] =
-    &[("Resize", |n| if n.opset < 11 { upsample(n) } else { resize(n) }), ("Upsample", upsample)];
+pub const OPERATORS: &[Operator] = &[("Resize", resize), ("Upsample", upsample)];
 
-/// The contents of a list with a few floats for each axis.
-fn floats(g: &StaticGraph, list: ValueId) -> Lowered<Vec<f32>> {
-    ensure!(g.info(list).elements() <= 2 * Shape::MAX_RANK, "{} is too long a list", g.info(list));
-    Ok(g.floats(list)?.into_iter().map(|value| value as f32).collect())
-}
-
-fn scaled(extent: usize, scale: f32) -> usize {
-    (extent as f32 * scale) as usize
-}
-
-/// Whether a resize gives its input. As in ONNX Runtime and PyTorch, scales that change no extent move nothing.
-fn changes_nothing(axes: &[ResizeAxis], shape: &Shape) -> bool {
-    axes.iter().all(|axis| axis.len == shape[axis.axis] && !is_cropped(axis))
-}
-
-fn is_cropped(axis: &ResizeAxis) -> bool {
-    matches!(axis.coordinates, Coordinates::Crop(start, end) if (start, end) != (0.0, 1.0))
-}
-
-fn apply(g: &mut StaticGraph, x: ValueId, mut resize: Resize) -> Lowered {
-    let shape = g.shape(x);
-    resize.axes.retain(|axis| {
-        is_cropped(axis) || axis.len != shape[axis.axis] || axis.scale.is_some_and(|scale| scale != 1.0)
-    });
-    match resize.interpolation {
-        _ if resize.axes.is_empty() => Ok(x),
-        Interpolation::Linear | Interpolation::Cubic(_) if !g.dtype(x).is_float() => {
-            g.widened(x, |g, x| g.layer(resize, [x]))
-        }
-        _ => g.layer(resize, [x]),
-    }
-}
-
-/// `Upsample`, and `Resize` in opset 10.
-fn upsample(n: &mut Node) -> Outputs {
-    let linear = n.choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])?;
-    if n.opset < 9 {
-        let scales: Vec<f32> = n.required("scales")?;
-        n.supply(1, Tensor::from_slice(&[scales.len()], &scales)?)?;
-    }
-    n.lower(move |g, [x, scales], []| {
-        let (shape, scales) = (g.shape(x), floats(g, scales)?);
-        ensure!(scales.len() == shape.rank(), "scales {scales:?} do not fit shape {shape}");
-        let axis = |(axis, &scale): (usize, &f32)| {
-            let len = scaled(shape[axis], scale);
-            ResizeAxis { axis, len, scale: Some(scale), coordinates: Coordinates::Asymmetric }
-        };
-        let axes: Vec<_> = scales.iter().enumerate().map(axis).collect();
-        if changes_nothing(&axes, &shape) {
-            return Ok(x);
-        }
-        // The nearest neighbour is the one before when growing, and the one after when shrinking.
-        let (shrinking, growing) = axes.into_iter().partition(|axis| !linear && axis.scale < Some(1.0));
-        [(shrinking, Rounding::Ceil), (growing, Rounding::Floor)].into_iter().try_fold(
-            x,
-            |x, (axes, rounding)| {
-                let interpolation =
-                    if linear { Interpolation::Linear } else { Interpolation::Nearest(rounding) };
-                apply(
-                    g,
-                    x,
-                    Resize { axes, interpolation, antialias: false, exclude_outside: false, fill: 0.0 },
-                )
-            },
-        )
-    })
-}
-
-const ROUNDINGS: &[(&str, Rounding)] = &[
+const NEAREST_MODES: &[(&str, Rounding)] = &[
     ("round_prefer_floor", Rounding::HalfDown),
     ("round_prefer_ceil", Rounding::HalfUp),
     ("floor", Rounding::Floor),
     ("ceil", Rounding::Ceil),
 ];
 
-const COORDINATES: &[(&str, Coordinates)] = &[
+/// A crop to the whole axis.
+const UNCROPPED: Coordinates = Coordinates::Crop(0.0, 1.0);
+
+const COORDINATE_MODES: &[(&str, Coordinates)] = &[
     ("half_pixel", Coordinates::HalfPixel),
     ("half_pixel_symmetric", Coordinates::HalfPixelSymmetric),
     ("pytorch_half_pixel", Coordinates::PytorchHalfPixel),
     ("align_corners", Coordinates::AlignCorners),
     ("asymmetric", Coordinates::Asymmetric),
     ("tf_half_pixel_for_nn", Coordinates::PixelCenter),
-    ("tf_crop_and_resize", Coordinates::Crop(0.0, 1.0)),
+    ("tf_crop_and_resize", UNCROPPED),
 ];
 
-/// Picks, of the scales that each axis would need, the one that all get.
-type AspectPolicy = Option<fn(f32, f32) -> f32>;
+/// What the input `sizes` means.
+#[derive(Clone, Copy)]
+enum AspectRatioPolicy {
+    /// Each axis gets its size.
+    Stretch,
+    /// All axes get one scale, the greatest with which none exceeds its size.
+    NotLarger,
+    /// All axes get one scale, the least with which each reaches its size.
+    NotSmaller,
+}
 
-const POLICIES: &[(&str, AspectPolicy)] =
-    &[("stretch", None), ("not_larger", Some(f32::min)), ("not_smaller", Some(f32::max))];
+const ASPECT_RATIO_POLICIES: &[(&str, AspectRatioPolicy)] = &[
+    ("stretch", AspectRatioPolicy::Stretch),
+    ("not_larger", AspectRatioPolicy::NotLarger),
+    ("not_smaller", AspectRatioPolicy::NotSmaller),
+];
 
-fn resize(n: &mut Node) -> Outputs {
+fn resize(node: &mut OnnxNode) -> Outputs {
+    if node.opset < 11 {
+        return upsample(node);
+    }
     let modes = [
-        ("nearest", Interpolation::Nearest(n.choice("nearest_mode", ROUNDINGS)?)),
+        ("nearest", Interpolation::Nearest(node.attr_choice("nearest_mode", NEAREST_MODES)?)),
         ("linear", Interpolation::Linear),
-        ("cubic", Interpolation::Cubic(n.or("cubic_coeff_a", -0.75)?)),
+        ("cubic", Interpolation::Cubic(node.attr_or("cubic_coeff_a", -0.75)?)),
     ];
     let settings = Resize {
         axes: Vec::new(),
-        interpolation: n.choice("mode", &modes)?,
-        antialias: n.or("antialias", false)?,
-        exclude_outside: n.or("exclude_outside", false)?,
-        fill: n.or("extrapolation_value", 0.0)?,
+        interpolation: node.attr_choice("mode", &modes)?,
+        antialias: node.attr_or("antialias", false)?,
+        exclude_outside: node.attr_or("exclude_outside", false)?,
+        fill: node.attr_or("extrapolation_value", 0.0)?,
     };
-    let coordinates = n.choice("coordinate_transformation_mode", COORDINATES)?;
-    let (policy, axes) = (n.choice("keep_aspect_ratio_policy", POLICIES)?, n.get::<Vec<i64>>("axes")?);
-    n.lower(move |g, [x], [region, scales, sizes]| {
-        let shape = g.shape(x);
-        let count = axes.as_ref().map_or(shape.rank(), Vec::len);
-        let axes = listed_axes(&shape, axes.as_deref(), count)?;
-        let given = |input: Option<ValueId>| input.filter(|&input| g.info(input).elements() > 0);
-        let extents = axes.iter().map(|&axis| shape[axis]);
+    let coordinates = node.attr_choice("coordinate_transformation_mode", COORDINATE_MODES)?;
+    let policy = node.attr_choice("keep_aspect_ratio_policy", ASPECT_RATIO_POLICIES)?;
+    let named_axes: Option<Vec<i64>> = node.attr("axes")?;
 
-        let targets: Vec<(usize, Option<f32>)> = match (given(scales), given(sizes)) {
-            (Some(scales), None) if g.info(scales).elements() == count => {
-                extents.zip(floats(g, scales)?).map(|(extent, by)| (scaled(extent, by), Some(by))).collect()
+    node.lower(move |graph, [x], [region, scales, sizes]| {
+        let shape = graph.shape(x);
+        let count = named_axes.as_ref().map_or(shape.rank(), Vec::len);
+        let mut axes =
+            unchanged_axes(&shape, listed_axes(&shape, named_axes.as_deref(), count)?, coordinates);
+        match (unless_empty(graph, scales), unless_empty(graph, sizes)) {
+            (Some(scales), None) if graph.info(scales).elements() == count => {
+                set_scales(&mut axes, &float_list(graph, scales)?);
             }
-            (None, Some(sizes)) if g.info(sizes).elements() == count => {
-                let sizes = g.sizes(sizes, "size")?;
-                let ratios = sizes.iter().zip(extents.clone()).map(|(&new, old)| new as f32 / old as f32);
-                match policy.and_then(|pick| ratios.reduce(pick)) {
-                    Some(by) => {
-                        extents.map(|extent| ((extent as f32 * by).round() as usize, Some(by))).collect()
-                    }
-                    None => sizes.into_iter().map(|len| (len, None)).collect(),
-                }
+            (None, Some(sizes)) if graph.info(sizes).elements() == count => {
+                set_sizes(&mut axes, &size_list(graph, sizes, "size")?, policy);
             }
             _ => return Err(invalid!("needs either scales or sizes, one for each of {count} axes")),
-        };
-        let crop = given(region).filter(|_| matches!(coordinates, Coordinates::Crop(..)));
-        let crop = crop.map(|region| floats(g, region)).transpose()?;
-        ensure!(
-            crop.as_ref().is_none_or(|crop| crop.len() == 2 * count),
-            "the region does not fit {count} axes"
-        );
-
-        let axis = |(index, (axis, (len, scale)))| {
-            let region =
-                crop.as_ref().map(|crop: &Vec<f32>| Coordinates::Crop(crop[index], crop[count + index]));
-            ResizeAxis { axis, len, scale, coordinates: region.unwrap_or(coordinates) }
-        };
-        let axes: Vec<_> = axes.into_iter().zip(targets).enumerate().map(axis).collect();
+        }
+        if coordinates == UNCROPPED
+            && let Some(region) = unless_empty(graph, region)
+        {
+            set_region(&mut axes, &float_list(graph, region)?)?;
+        }
         if changes_nothing(&axes, &shape) {
             return Ok(x);
         }
-        apply(g, x, Resize { axes, ..settings.clone() })
+        add_resize(graph, x, Resize { axes, ..settings.clone() })
     })
+}
+
+/// `Upsample`, and `Resize` in opset 10.
+fn upsample(node: &mut OnnxNode) -> Outputs {
+    let is_linear = node.attr_choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])?;
+    if node.opset < 9 {
+        let scales: Vec<f32> = node.required_attr("scales")?;
+        node.supply_input(1, Tensor::from_slice(&[scales.len()], &scales)?)?;
+    }
+    node.lower(move |graph, [x, scales], []| {
+        let shape = graph.shape(x);
+        let scales = float_list(graph, scales)?;
+        ensure!(scales.len() == shape.rank(), "scales {scales:?} do not fit shape {shape}");
+        let mut axes = unchanged_axes(&shape, 0..shape.rank(), Coordinates::Asymmetric);
+        set_scales(&mut axes, &scales);
+        if changes_nothing(&axes, &shape) {
+            return Ok(x);
+        }
+
+        let layer = |axes, interpolation| Resize {
+            axes,
+            interpolation,
+            antialias: false,
+            exclude_outside: false,
+            fill: 0.0,
+        };
+        if is_linear {
+            return add_resize(graph, x, layer(axes, Interpolation::Linear));
+        }
+        // The nearest neighbour is the one after when shrinking, and the one before when growing.
+        let (shrinking, growing) = axes.into_iter().partition(|axis| axis.scale < Some(1.0));
+        let x = add_resize(graph, x, layer(shrinking, Interpolation::Nearest(Rounding::Ceil)))?;
+        add_resize(graph, x, layer(growing, Interpolation::Nearest(Rounding::Floor)))
+    })
+}
+
+/// The contents of a list with one or two floats for each axis.
+fn float_list(graph: &StaticGraph, list: ValueId) -> Lowered<Vec<f32>> {
+    ensure!(graph.info(list).elements() <= 2 * Shape::MAX_RANK, "{} is too long a list", graph.info(list));
+    Ok(graph.floats(list)?.into_iter().map(|value| value as f32).collect())
+}
+
+/// Axes that still have the input's sizes, for [`set_scales`] or [`set_sizes`] to change.
+fn unchanged_axes(
+    shape: &Shape,
+    axes: impl IntoIterator<Item = usize>,
+    coordinates: Coordinates,
+) -> Vec<ResizeAxis> {
+    axes.into_iter().map(|axis| ResizeAxis { axis, len: shape[axis], scale: None, coordinates }).collect()
+}
+
+/// Multiplies each size by its scale, and rounds down.
+fn set_scales(axes: &mut [ResizeAxis], scales: &[f32]) {
+    for (axis, &scale) in axes.iter_mut().zip(scales) {
+        axis.len = (axis.len as f32 * scale) as usize;
+        axis.scale = Some(scale);
+    }
+}
+
+fn set_sizes(axes: &mut [ResizeAxis], sizes: &[usize], policy: AspectRatioPolicy) {
+    let ratios = axes.iter().zip(sizes).map(|(axis, &size)| size as f32 / axis.len as f32);
+    let common_scale = match policy {
+        AspectRatioPolicy::Stretch => None,
+        AspectRatioPolicy::NotLarger => ratios.reduce(f32::min),
+        AspectRatioPolicy::NotSmaller => ratios.reduce(f32::max),
+    };
+    for (axis, &size) in axes.iter_mut().zip(sizes) {
+        axis.len = match common_scale {
+            Some(scale) => (axis.len as f32 * scale).round() as usize,
+            None => size,
+        };
+        axis.scale = common_scale;
+    }
+}
+
+/// Crops to a region of interest, which lists where each axis starts and then where each ends.
+fn set_region(axes: &mut [ResizeAxis], region: &[f32]) -> Lowered<()> {
+    ensure!(region.len() == 2 * axes.len(), "the region does not fit {} axes", axes.len());
+    let (starts, ends) = region.split_at(axes.len());
+    for (index, axis) in axes.iter_mut().enumerate() {
+        axis.coordinates = Coordinates::Crop(starts[index], ends[index]);
+    }
+    Ok(())
+}
+
+/// Whether a resize gives its input. As in ONNX Runtime and PyTorch, scales that change no size move nothing.
+fn changes_nothing(axes: &[ResizeAxis], shape: &Shape) -> bool {
+    axes.iter().all(|axis| axis.len == shape[axis.axis] && !is_cropped(axis))
+}
+
+fn is_cropped(axis: &ResizeAxis) -> bool {
+    matches!(axis.coordinates, Coordinates::Crop(..)) && axis.coordinates != UNCROPPED
+}
+
+/// Adds the layer, without the axes that it leaves alone.
+fn add_resize(graph: &mut StaticGraph, x: ValueId, mut resize: Resize) -> Lowered {
+    let shape = graph.shape(x);
+    resize.axes.retain(|axis| {
+        let is_scaled = axis.scale.is_some_and(|scale| scale != 1.0);
+        is_scaled || is_cropped(axis) || axis.len != shape[axis.axis]
+    });
+    if resize.axes.is_empty() {
+        return Ok(x);
+    }
+    let blends_elements = matches!(resize.interpolation, Interpolation::Linear | Interpolation::Cubic(_));
+    if blends_elements && !graph.dtype(x).is_float() {
+        return in_wide_floats(graph, x, |graph, x| graph.layer(resize, [x]));
+    }
+    graph.layer(resize, [x])
 }

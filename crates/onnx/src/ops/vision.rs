@@ -1,158 +1,126 @@
 //! Sampling images at computed positions, rearranging their pixels, and picking detections.
 
-use inferrite_core::layer::{
-    Conv, GridSample, MatMul, NonMaxSuppression, Outside, Padding, RoiAlign, Sampling, Window,
-};
-use inferrite_core::lowering::{DepthOrder, DepthToSpace, Reverse, SpaceToDepth};
-use inferrite_core::{Layer, Shape, StaticGraph, ValueId, ensure};
+use inferrite_core::Shape;
+use inferrite_core::layer::{GridSample, MatMul, NonMaxSuppression, Outside, RoiAlign, Sampling};
+use inferrite_core::lowering::{DepthOrder, DepthToSpace, SpaceToDepth};
 
 use super::Operator;
-use super::conv::{Convolution, channels_first, channels_last, on_image, spatial};
-use crate::math::Math;
-use crate::node::{Lowered, Node, Outputs};
+use super::common::{apply_to_image, in_wide_floats, shape_from, spatial_dims, table, unless_empty};
+use crate::Result;
+use crate::node::{OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
     ("AffineGrid", affine_grid),
-    ("DeformConv", deform_conv),
-    ("DepthToSpace", |n| blocks(n, |block, order| DepthToSpace { block, order }.into())),
+    ("DepthToSpace", depth_to_space),
     ("GridSample", grid_sample),
     ("NonMaxSuppression", non_max_suppression),
     ("RoiAlign", roi_align),
-    ("SpaceToDepth", |n| blocks(n, |block, order| SpaceToDepth { block, order }.into())),
+    ("SpaceToDepth", space_to_depth),
 ];
 
-fn blocks(n: &mut Node, layer: fn(usize, DepthOrder) -> Layer) -> Outputs {
-    let order = n.choice("mode", &[("DCR", DepthOrder::BlocksFirst), ("CRD", DepthOrder::ChannelsFirst)])?;
-    let layer = layer(n.required("blocksize")?, order);
-    n.lower(move |g, [x], []| on_image(g, layer.clone(), x, &[]))
+pub const MICROSOFT_OPERATORS: &[Operator] = &[("GridSample", grid_sample)];
+
+fn read_depth_order(node: &mut OnnxNode) -> Result<DepthOrder> {
+    node.attr_choice("mode", &[("DCR", DepthOrder::BlocksFirst), ("CRD", DepthOrder::ChannelsFirst)])
 }
 
-pub fn grid_sample(n: &mut Node) -> Outputs {
-    use {Outside::*, Sampling::*};
+fn depth_to_space(node: &mut OnnxNode) -> Outputs {
+    let layer = DepthToSpace { order: read_depth_order(node)?, block: node.required_attr("blocksize")? };
+    node.lower(move |graph, [x], []| apply_to_image(graph, layer, x, &[]))
+}
+
+fn space_to_depth(node: &mut OnnxNode) -> Outputs {
+    let layer = SpaceToDepth { order: read_depth_order(node)?, block: node.required_attr("blocksize")? };
+    node.lower(move |graph, [x], []| apply_to_image(graph, layer, x, &[]))
+}
+
+fn grid_sample(node: &mut OnnxNode) -> Outputs {
+    // Opset 20 dropped the "bi" from these names.
     let modes = [
-        ("linear", Linear),
-        ("bilinear", Linear),
-        ("nearest", Nearest),
-        ("cubic", Cubic),
-        ("bicubic", Cubic),
+        ("linear", Sampling::Linear),
+        ("bilinear", Sampling::Linear),
+        ("nearest", Sampling::Nearest),
+        ("cubic", Sampling::Cubic),
+        ("bicubic", Sampling::Cubic),
     ];
-    let sample = GridSample {
-        interpolation: n.choice("mode", &modes)?,
-        outside: n
-            .choice("padding_mode", &[("zeros", Zeros), ("border", Border), ("reflection", Reflection)])?,
-        align_corners: n.or("align_corners", false)?,
+    let padding_modes =
+        [("zeros", Outside::Zeros), ("border", Outside::Border), ("reflection", Outside::Reflection)];
+    let layer = GridSample {
+        interpolation: node.attr_choice("mode", &modes)?,
+        outside: node.attr_choice("padding_mode", &padding_modes)?,
+        align_corners: node.attr_or("align_corners", false)?,
     };
-    n.lower(move |g, [x, grid], []| {
-        g.widened(x, |g, x| {
-            let grid = g.cast(grid, g.dtype(x))?;
-            on_image(g, sample, x, &[grid])
+    node.lower(move |graph, [x, grid], []| {
+        in_wide_floats(graph, x, |graph, x| {
+            let grid = graph.cast(grid, graph.dtype(x))?;
+            apply_to_image(graph, layer, x, &[grid])
         })
     })
 }
 
-fn affine_grid(n: &mut Node) -> Outputs {
-    let align_corners = n.or("align_corners", false)?;
-    n.lower(move |g, [theta, size], []| {
-        let size = Shape::new(&g.sizes(size, "size")?)?;
-        let image = spatial(&size)?;
-        let (points, columns) = (image.iter().product(), image.len() + 1);
-        // Each point's coordinates from -1 to 1, the last axis first, and then a 1 for the translation.
-        let base = g.table(g.dtype(theta), &[points, columns], |at| {
-            let Some(axis) = image.len().checked_sub(at % columns + 1) else { return 1.0 };
-            let index = (at / columns / image[axis + 1..].iter().product::<usize>() % image[axis]) as f64;
-            let extent = image[axis] as f64;
+/// The positions for a `GridSample`: each pixel's homogeneous coordinates, times each image's matrix `theta`.
+fn affine_grid(node: &mut OnnxNode) -> Outputs {
+    let align_corners = node.attr_or("align_corners", false)?;
+    node.lower(move |graph, [theta, size], []| {
+        let shape = shape_from(graph, size)?;
+        let image = Shape::new(spatial_dims(&shape)?)?;
+        let rank = image.rank();
+        // A pixel's row is `x, y, 1` or `x, y, z, 1`, so it starts with the last axis.
+        let coordinates = table(graph, graph.dtype(theta), &[image.elements(), rank + 1], |index| {
+            let pixel = index / (rank + 1);
+            let column = index % (rank + 1);
+            if column == rank {
+                return 1.0;
+            }
+            let axis = image.around(rank - 1 - column);
+            let position = (pixel / axis.inner % axis.len) as f64;
+            let len = axis.len as f64;
+            // -1 and 1 are the centres of the outermost pixels, or else their outer edges.
             if align_corners {
-                2.0 * index / (extent - 1.0).max(1.0) - 1.0
+                2.0 * position / (len - 1.0).max(1.0) - 1.0
             } else {
-                (2.0 * index + 1.0) / extent - 1.0
+                (2.0 * position + 1.0) / len - 1.0
             }
         })?;
-        let grid = g.layer(MatMul::FULLY_CONNECTED, [base, theta])?;
-        g.reshape(grid, &[&size[..1], image, &[image.len()]].concat())
+        let grid = graph.layer(MatMul::FULLY_CONNECTED, [coordinates, theta])?;
+        graph.reshape(grid, &[&shape[..1], &image, &[rank]].concat())
     })
 }
 
-fn roi_align(n: &mut Node) -> Outputs {
-    let conventions = [("half_pixel", true), ("output_half_pixel", false)];
-    let align = RoiAlign {
-        output: [n.or("output_height", 1)?, n.or("output_width", 1)?],
-        sampling_ratio: n.or("sampling_ratio", 0)?,
-        spatial_scale: n.or("spatial_scale", 1.0)?,
-        half_pixel: n.opset >= 16 && n.choice("coordinate_transformation_mode", &conventions)?,
-        max: n.choice("mode", &[("avg", false), ("max", true)])?,
+fn roi_align(node: &mut OnnxNode) -> Outputs {
+    // Before opset 16 there was no choice, and no shift by half a pixel.
+    let coordinate_modes = [("half_pixel", true), ("output_half_pixel", false)];
+    let layer = RoiAlign {
+        output: [node.attr_or("output_height", 1)?, node.attr_or("output_width", 1)?],
+        sampling_ratio: node.attr_or("sampling_ratio", 0)?,
+        spatial_scale: node.attr_or("spatial_scale", 1.0)?,
+        half_pixel: node.opset >= 16
+            && node.attr_choice("coordinate_transformation_mode", &coordinate_modes)?,
+        max: node.attr_choice("mode", &[("avg", false), ("max", true)])?,
     };
-    n.lower(move |g, [x, regions, images], []| on_image(g, align, x, &[regions, images]))
-}
-
-fn non_max_suppression(n: &mut Node) -> Outputs {
-    let centered = n.or("center_point_box", false)?;
-    let found = n.lower(move |g, [boxes, scores], [most, overlap, score]| {
-        let given = |input: Option<ValueId>| input.filter(|&input| g.info(input).elements() > 0);
-        let suppress = NonMaxSuppression {
-            max_per_class: given(most).map_or(Ok(0), |most| g.int(most))?.try_into().unwrap_or(0),
-            iou_threshold: given(overlap).map_or(Ok(0.0), |overlap| g.float(overlap))? as f32,
-            score_threshold: given(score).map_or(Ok(f64::NEG_INFINITY), |score| g.float(score))? as f32,
-            soft_sigma: 0.0,
-            centered,
-        };
-        let found = g.node(suppress.into(), vec![Some(boxes), Some(scores)], &[])?;
-        Ok([found[0], found[2]])
-    })?;
-    Ok(vec![n.builder.leading_rows(found[0], found[1])])
-}
-
-/// Samples the image under each shifted tap, and multiplies the samples by the filter.
-fn deform_conv(n: &mut Node) -> Outputs {
-    let (conv, sets): (_, usize) = (Convolution::read(n)?, n.or("offset_group", 1)?);
-    ensure!(sets > 0, "there must be at least one offset group");
-    n.lower(move |g, [x, filter, offsets], [bias, mask]| {
-        let ([batch, channels, height, width], [outputs, depth, _, _]) = (g.dims(x)?, g.dims(filter)?);
-        let descriptor = conv.descriptor(&g.shape(filter))?;
-        let filter = channels_last(g, filter)?;
-        let sweeps =
-            descriptor.window_axes(&Shape::new(&[batch, height, width, channels])?, &g.shape(filter))?;
-        let (output, kernel) =
-            ([0, 1].map(|axis| sweeps[axis].output), [0, 1].map(|axis| sweeps[axis].kernel));
-        let (points, taps) = (Shape::new(&output)?.elements(), kernel[0] * kernel[1]);
-        let images = batch.saturating_mul(sets);
-
-        let by_point = |g: &mut StaticGraph, field: ValueId, parts: usize| -> Lowered {
-            let field = g.reshape(field, &[images, taps, parts, points])?;
-            g.transpose(field, &[0, 3, 1, 2])
-        };
-        let grid = g.widened(offsets, |g, offsets| {
-            let centres = g.table(g.dtype(offsets), &[points, taps, 2], |at| {
-                let (axis, tap, point) = (at % 2, at / 2 % taps, at / 2 / taps);
-                let pick =
-                    |position: usize, [_, across]: [usize; 2]| [position / across, position % across][axis];
-                let sweep = &sweeps[axis];
-                (pick(point, output) * sweep.stride + pick(tap, kernel) * sweep.dilation) as f64 + 0.5
-                    - sweep.pad_before as f64
-            })?;
-            let halves = g.table(g.dtype(offsets), &[2], |axis| sweeps[axis].input as f64 / 2.0)?;
-            let offsets = by_point(g, offsets, 2)?;
-            let positions = g.add(offsets, centres)?;
-            let positions = g.div(positions, halves)?;
-            let positions = g.sub(positions, 1.0)?;
-            g.layer(Reverse { axes: vec![-1] }, [positions])
-        })?;
-
-        let planes = g.reshape(x, &[images, channels / sets, height, width])?;
-        let planes = channels_last(g, planes)?;
-        let sample =
-            GridSample { interpolation: Sampling::Linear, outside: Outside::Zeros, align_corners: false };
-        let mut samples = g.layer(sample, [planes, grid])?;
-        if let Some(mask) = mask {
-            let mask = by_point(g, mask, 1)?;
-            samples = g.mul(samples, mask)?;
-        }
-        let samples = g.reshape(samples, &[batch, sets, points, taps, channels / sets])?;
-        let samples = g.move_axis(samples, 1, 3)?;
-        let samples = g.reshape(samples, &[batch, points, taps, channels])?;
-        let filter = g.reshape(filter, &[outputs, 1, taps, depth])?;
-        let product = Conv { window: Window::new(&[1, 1], Padding::Valid), groups: descriptor.groups };
-        let y = g.layer(product, [Some(samples), Some(filter), bias])?;
-        let y = g.reshape(y, &[batch, output[0], output[1], outputs])?;
-        channels_first(g, y)
+    node.lower(move |graph, [x, regions, image_indices], []| {
+        apply_to_image(graph, layer, x, &[regions, image_indices])
     })
+}
+
+/// A row of `(image, class, box)` for each box that is picked.
+fn non_max_suppression(node: &mut OnnxNode) -> Outputs {
+    let centered = node.attr_or("center_point_box", false)?;
+    let rows_and_count =
+        node.lower(move |graph, [boxes, scores], [max_per_class, iou_threshold, score_threshold]| {
+            let max_per_class = unless_empty(graph, max_per_class).map_or(Ok(0), |most| graph.int(most))?;
+            let float_or =
+                |input, default| unless_empty(graph, input).map_or(Ok(default), |input| graph.float(input));
+            let layer = NonMaxSuppression {
+                max_per_class: max_per_class.try_into().unwrap_or(0),
+                iou_threshold: float_or(iou_threshold, 0.0)? as f32,
+                score_threshold: float_or(score_threshold, f64::NEG_INFINITY)? as f32,
+                soft_sigma: 0.0,
+                centered,
+            };
+            // The layer gives as many rows as there could be, their scores, and how many of them count.
+            let outputs = graph.node(layer.into(), vec![Some(boxes), Some(scores)], &[])?;
+            Ok([outputs[0], outputs[2]])
+        })?;
+    Ok(vec![node.builder.leading_rows(rows_and_count[0], rows_and_count[1])])
 }

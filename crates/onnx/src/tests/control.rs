@@ -2,22 +2,8 @@
 
 use inferrite_core::Tensor;
 
-use super::sketch::*;
+use super::harness::*;
 use crate::proto;
-
-/// A function of the domain `local`.
-pub fn function(name: &str, body: proto::Graph) -> proto::Function {
-    let names = |ports: Vec<proto::ValueInfo>| ports.into_iter().map(|port| port.name).collect();
-    let (input, output) = (names(body.input), names(body.output));
-    proto::Function {
-        name: name.into(),
-        domain: "local".into(),
-        input,
-        output,
-        node: body.node,
-        ..Default::default()
-    }
-}
 
 /// Branches that capture different values, from one and two levels up.
 pub fn branches() -> proto::Model {
@@ -27,20 +13,23 @@ pub fn branches() -> proto::Model {
     let outer = node("y = If c")
         .with("then_branch", graph("", [inner], "t"))
         .with("else_branch", graph("", [node("u = Concat n n").with("axis", 0)], "u"));
-    graph("c x", [outer, node("n = Neg x")], "y").store("w", floats(&[], &[10.0])).opset(21)
+    graph("c x", [outer, node("n = Neg x")], "y").store("w", floats(&[], &[10.0])).into_model(21)
 }
 
 #[test]
 fn branches_capture_values_and_weights() {
-    assert_eq!(branches().run(&[flag(true), counting(&[2])]), [floats(&[2], &[11.0, 12.0])]);
-    assert_eq!(branches().run(&[flag(false), counting(&[1])]), [floats(&[2], &[-1.0, -1.0])]);
+    assert_eq!(branches().run(&[boolean(true), counting(&[2])]), [floats(&[2], &[11.0, 12.0])]);
+    assert_eq!(branches().run(&[boolean(false), counting(&[1])]), [floats(&[2], &[-1.0, -1.0])]);
 }
 
 /// Doubles `x` until it reaches 10, at most `n` times.
 pub fn doubling() -> proto::Model {
     let body = graph("i go v", [node("twice = Add v v"), node("more = Less twice limit")], "more twice i");
     let repeat = node("y steps = Loop n yes x").with("body", body);
-    graph("n x", [repeat], "y steps").store("yes", flag(true)).store("limit", Tensor::scalar(10f32)).opset(21)
+    graph("n x", [repeat], "y steps")
+        .store("yes", boolean(true))
+        .store("limit", Tensor::scalar(10f32))
+        .into_model(21)
 }
 
 #[test]
@@ -59,7 +48,7 @@ pub fn suffix_sums() -> proto::Model {
         .with("scan_input_directions", [1])
         .with("scan_output_axes", [1])
         .with("scan_output_directions", [1]);
-    graph("x", [scan], "total y").store("start", floats(&[2], &[0.0; 2])).opset(21)
+    graph("x", [scan], "total y").store("start", floats(&[2], &[0.0; 2])).into_model(21)
 }
 
 #[test]
@@ -77,7 +66,7 @@ pub fn calls() -> proto::Model {
     let nodes = [node("a = local.Leak x"), node("b = local.Leak x one").with("slope", 0.25)];
     proto::Model {
         functions: vec![leak],
-        ..graph("x", nodes, "a b").store("one", Tensor::scalar(1f32)).opset(21)
+        ..graph("x", nodes, "a b").store("one", Tensor::scalar(1f32)).into_model(21)
     }
 }
 
@@ -91,7 +80,7 @@ fn functions_take_attributes_defaults_and_optional_inputs() {
 fn a_function_has_its_own_opset() {
     let mut squeeze = function("Old", graph("x", [node("y = Squeeze x").with("axes", [0])], "y"));
     squeeze.opset_import = vec![proto::OperatorSet { domain: "ai.onnx".into(), version: 11 }];
-    let model = proto::Model { functions: vec![squeeze], ..single(21, node("y = local.Old x"), []) };
+    let model = proto::Model { functions: vec![squeeze], ..one_node_model(21, node("y = local.Old x"), []) };
     assert_eq!(model.run(&[counting(&[1, 1, 2])]), [counting(&[1, 2])]);
 }
 
@@ -112,7 +101,7 @@ pub fn repeat_interleave() -> proto::Model {
         node("runs = Loop n _ none").with("body", graph("i go done", step, "go passed")),
         node("y = ConcatFromSequence runs").with("axis", 0),
     ];
-    graph("x counts", nodes, "y").opset(21)
+    graph("x counts", nodes, "y").into_model(21)
 }
 
 #[test]
@@ -134,8 +123,11 @@ fn sequences_are_split_edited_and_chosen_by_branches() {
     ];
     let positions = [("zero", 0i64), ("two", 2), ("back", -1)].into_iter();
     let store = |graph: proto::Graph, (name, value)| graph.store(name, Tensor::scalar(value));
-    let model = positions.fold(graph("c x", nodes, "last all"), store).opset(21);
+    let model = positions.fold(graph("c x", nodes, "last all"), store).into_model(21);
     let expected = [floats(&[2, 1], &[5.0, 10.0]), floats(&[2, 3], &[3.0, 4.0, 5.0, 8.0, 9.0, 10.0])];
-    assert_eq!(model.run(&[flag(true), counting(&[2, 5])]), expected);
-    assert_eq!(model.run(&[flag(false), counting(&[1, 1])]), [counting(&[1, 1]), floats(&[1, 2], &[1.0; 2])]);
+    assert_eq!(model.run(&[boolean(true), counting(&[2, 5])]), expected);
+    assert_eq!(
+        model.run(&[boolean(false), counting(&[1, 1])]),
+        [counting(&[1, 1]), floats(&[1, 2], &[1.0; 2])]
+    );
 }

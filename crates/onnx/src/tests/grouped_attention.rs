@@ -1,10 +1,11 @@
 //! `GroupQueryAttention`, on one head with two features.
 
-use inferrite_core::Tensor;
+use inferrite_core::{ErrorKind, Tensor};
 
-use super::sketch::*;
+use super::harness::*;
 use crate::proto;
 
+/// A node, from its outputs and inputs without the operator between them.
 fn attention(call: &str) -> proto::Node {
     let (outputs, inputs) = call.split_once(" = ").unwrap();
     let call = format!("{outputs} = com.microsoft.GroupQueryAttention {inputs}");
@@ -12,7 +13,7 @@ fn attention(call: &str) -> proto::Node {
 }
 
 fn run(node: proto::Node, inputs: &[Tensor]) -> Vec<Tensor> {
-    single(21, node, inputs[1..].to_vec()).run(&inputs[..1])
+    one_node_model(21, node, inputs[1..].to_vec()).run(&inputs[..1])
 }
 
 /// A head of `[value, 0]` for each value.
@@ -35,11 +36,13 @@ fn prompt(values: &[f32], last: i32) -> Vec<Tensor> {
 #[test]
 fn a_first_prompt_counts_from_its_first_position_and_later_calls_do_not() {
     // These tables multiply a key by one more than its position.
-    let (cos, sin) = (counting(&[10, 1]), floats(&[10, 1], &[0.0; 10]));
+    let cos = counting(&[10, 1]);
+    let sin = floats(&[10, 1], &[0.0; 10]);
     let rotate = attention("y keys = q k v past_k past_v last total cos sin ids").with("do_rotary", 1);
     let cached_keys = |past: usize| {
         let (new, old) = (heads(&[2, 2], &[1.0; 4]), heads(&[2, 1, past], &vec![0.0; 2 * past]));
-        let (last, total) = (numbers(&[past as i32 + 1; 2]), numbers(&[past as i32 + 2]));
+        let last = numbers(&[past as i32 + 1; 2]);
+        let total = numbers(&[past as i32 + 2]);
         let ids = tensor(&[2, 2], &[3i64, 1, 9, 6]);
         let inputs =
             [new.clone(), new.clone(), new, old.clone(), old, last, total, cos.clone(), sin.clone(), ids];
@@ -64,7 +67,8 @@ fn a_sink_takes_its_share_of_the_weight() {
 
 #[test]
 fn no_query_sees_the_padding_of_a_prompt() {
-    let (plain, inputs) = (attention("y = q k v _ _ last total"), prompt(&[2.0, 4.0, 99.0, 99.0], 1));
+    let plain = attention("y = q k v _ _ last total");
+    let inputs = prompt(&[2.0, 4.0, 99.0, 99.0], 1);
     let defaults = plain.clone().with("causal", 1).with("k_quant_type", "NONE").with("v_quant_type", "NONE");
     let defaults =
         defaults.with("sliding_window_cache", 0).with("kv_cache_bit_width", 0).with("qk_output", 0);
@@ -76,13 +80,14 @@ fn no_query_sees_the_padding_of_a_prompt() {
     for (node, expected) in cases {
         assert_close(&run(node, &inputs)[0], &heads(&[1, 4], &expected));
     }
-    single(21, plain.with("sliding_window_cache", 1), inputs[1..].to_vec())
-        .is_refused("sliding_window_cache");
+    let sliding = one_node_model(21, plain.with("sliding_window_cache", 1), inputs[1..].to_vec());
+    assert_fails(sliding.parse(), ErrorKind::Unsupported, "sliding_window_cache");
 }
 
 #[test]
 fn what_a_buffer_holds_after_a_sequence_does_not_count() {
-    let (zeros, past) = (heads(&[2, 1], &[0.0; 2]), heads(&[2, 1, 2], &[1.0, 2.0, f32::NAN, f32::NAN]));
+    let zeros = heads(&[2, 1], &[0.0; 2]);
+    let past = heads(&[2, 1, 2], &[1.0, 2.0, f32::NAN, f32::NAN]);
     let values = heads(&[2, 1], &[6.0, 5.0]);
     let inputs = [zeros.clone(), zeros, values, past.clone(), past, numbers(&[2, 0]), numbers(&[3])];
     let outputs = run(attention("y _ values = q k v past_k past_v last total"), &inputs);
@@ -92,7 +97,8 @@ fn what_a_buffer_holds_after_a_sequence_does_not_count() {
 
 #[test]
 fn a_call_may_bring_no_keys_or_padded_ones() {
-    let (query, past) = (heads(&[1, 2], &[0.0; 2]), heads(&[1, 1, 3], &[1.0, 3.0, 8.0]));
+    let query = heads(&[1, 2], &[0.0; 2]);
+    let past = heads(&[1, 1, 3], &[1.0, 3.0, 8.0]);
     let call = |new: Tensor| vec![query.clone(), new.clone(), new, past.clone(), past.clone()];
 
     let shared = [call(heads(&[1, 0], &[])), vec![numbers(&[2]), numbers(&[3])]].concat();
@@ -112,7 +118,8 @@ fn a_call_may_bring_no_keys_or_padded_ones() {
 
 #[test]
 fn queries_and_keys_are_normalised_before_they_meet() {
-    let (x, one) = (floats(&[1, 1, 2], &[30.0, 30.0]), numbers(&[1]));
+    let x = floats(&[1, 1, 2], &[30.0, 30.0]);
+    let one = numbers(&[1]);
     let gains = [floats(&[2], &[1.0, 2.0]), floats(&[2], &[3.0, 4.0])];
     let inputs = [[x.clone(), x.clone(), x, numbers(&[0]), one].as_slice(), &gains].concat();
     let node = attention("_ keys _ scores = q k v _ _ last total _ _ _ _ _ _ _ q_gain k_gain");
@@ -123,7 +130,8 @@ fn queries_and_keys_are_normalised_before_they_meet() {
 
 #[test]
 fn a_quantized_cache_rounds_and_saturates() {
-    let (x, scales) = (floats(&[1, 1, 2], &[1.25, -30.0]), floats(&[1, 1, 1, 2], &[0.5, 2.0]));
+    let x = floats(&[1, 1, 2], &[1.25, -30.0]);
+    let scales = floats(&[1, 1, 1, 2], &[0.5, 2.0]);
     let inputs = [x.clone(), x.clone(), x, numbers(&[0]), numbers(&[1]), scales.clone(), scales];
     let cases = [
         (8, tensor(&[1, 1, 1, 2], &[2i8, -15]), [1.0, -30.0]),
@@ -145,8 +153,9 @@ fn a_nan_in_a_key_that_a_query_cannot_see_does_not_reach_it() {
         assert_eq!(y.values::<f32>().unwrap()[..4], [6.0, 0.0, 9.0, 0.0]);
 
         let standard = node("y = Attention q k v _ _ _ lengths").with("softcap", cap);
-        let (keys, values) = (heads(&[1, 1, 3], &[0.0, 0.0, f32::NAN]), heads(&[1, 1, 3], &[6.0, 12.0, 0.0]));
-        let y = apply(24, standard, [heads(&[1, 1, 1], &[1.0]), keys, values, ints(&[2])]);
+        let keys = heads(&[1, 1, 3], &[0.0, 0.0, f32::NAN]);
+        let values = heads(&[1, 1, 3], &[6.0, 12.0, 0.0]);
+        let y = run_node(24, standard, [heads(&[1, 1, 1], &[1.0]), keys, values, ints(&[2])]);
         assert_close(&y, &heads(&[1, 1, 1], &[9.0]));
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use inferrite_core::{DataType, Layer, StaticGraph, Tensor, TensorInfo};
 use inferrite_reference::Reference;
 
-use super::sketch::*;
+use super::harness::*;
 use crate::proto;
 
+/// The same numbers in another type.
 fn converted(tensor: &Tensor, dtype: DataType) -> Tensor {
     let values = tensor.view().to_f64s();
     Tensor::from_fn(TensorInfo::plain(dtype, *tensor.info().shape()), |index| values[index]).unwrap()
@@ -23,8 +24,7 @@ fn around(centre: f64, spread: f64, dims: &[usize], seed: usize) -> Tensor {
 /// Runs a node on its `f32` inputs in each 16-bit type, both when they are stored and when a run gives them.
 #[track_caller]
 fn assert_rounds_once(node: proto::Node, inputs: &[Tensor]) {
-    let named = |names: &[String]| names.join(" ");
-    let given = graph(&named(&node.input), [node.clone()], &named(&node.output)).opset(29);
+    let given = graph(&node.input.join(" "), [node.clone()], &node.output.join(" ")).into_model(29);
     for dtype in [DataType::F16, DataType::BF16] {
         let retyped = |tensors: &[Tensor], from, to| -> Vec<Tensor> {
             let retype = |x: &Tensor| if x.info().dtype() == from { converted(x, to) } else { x.clone() };
@@ -36,12 +36,11 @@ fn assert_rounds_once(node: proto::Node, inputs: &[Tensor]) {
         let finite = expected[0].view().to_f64s().into_iter().all(f64::is_finite);
         assert!(finite, "the case of {} must have a result that {dtype} holds", node.op_type);
 
-        let stored = single(29, node.clone(), narrow[1..].to_vec());
+        let stored = one_node_model(29, node.clone(), narrow[1..].to_vec());
         for found in [given.run(&narrow), stored.run(&narrow[..1])] {
             for (found, expected) in found.iter().zip(&expected) {
                 assert_eq!(found.info(), expected.info(), "{}", node.op_type);
-                let (found, expected) = (found.view().to_f64s(), expected.view().to_f64s());
-                assert_eq!(found, expected, "{} in {dtype}", node.op_type);
+                assert_eq!(found.view().to_f64s(), expected.view().to_f64s(), "{} in {dtype}", node.op_type);
             }
         }
     }
@@ -55,7 +54,8 @@ fn sums_and_products_may_overflow_on_the_way() {
     let terms = [large(1), large(2), around(-60_000.0, 99.0, &[8], 3)];
     assert_rounds_once(node("y = com.microsoft.BiasAdd a b c"), &terms);
 
-    let (a, b) = (around(40.0, 5.0, &[3, 64], 1), around(40.0, 5.0, &[64, 2], 2));
+    let a = around(40.0, 5.0, &[3, 64], 1);
+    let b = around(40.0, 5.0, &[64, 2], 2);
     let pair = [a.clone(), b.clone()];
     assert_rounds_once(node("y = Gemm a b").with("alpha", 0.1), &pair);
     assert_rounds_once(node("y = com.microsoft.FusedMatMul a b").with("alpha", 1e-9), &pair);
@@ -70,7 +70,8 @@ fn sums_and_products_may_overflow_on_the_way() {
     let rows = around(40_000.0, 99.0, &[3, 2], 1);
     assert_rounds_once(node("y = Einsum a b").with("equation", "ij,jk->k"), &[rows, small]);
 
-    let (image, filter) = (around(200.0, 9.0, &[1, 2, 2, 2], 1), around(200.0, 9.0, &[1, 2, 1, 1], 2));
+    let image = around(200.0, 9.0, &[1, 2, 2, 2], 1);
+    let filter = around(200.0, 9.0, &[1, 2, 1, 1], 2);
     let residual = around(-50_000.0, 99.0, &[1, 1, 2, 2], 3);
     let conv = node("y = com.microsoft.FusedConv x w _ z").with("activation", "Relu");
     assert_rounds_once(conv, &[image, filter, residual]);
@@ -101,7 +102,8 @@ fn normalisations_keep_their_precision() {
     let skip = [large(1), large(2), vector(3), vector(4)];
     assert_rounds_once(node("y = com.microsoft.SkipLayerNormalization x skip s b"), &skip);
     assert_rounds_once(node("y = com.microsoft.SkipSimplifiedLayerNormalization x skip s b"), &skip);
-    let (tokens, table) = (tensor(&[1, 2], &[2i32, 0]), |seed| around(40_000.0, 20_000.0, &[3, 4], seed));
+    let tokens = tensor(&[1, 2], &[2i32, 0]);
+    let table = |seed| around(40_000.0, 20_000.0, &[3, 4], seed);
     let embed = node("y = com.microsoft.EmbedLayerNormalization ids _ words places _ s b");
     assert_rounds_once(embed, &[tokens, table(1), table(2), vector(3), vector(4)]);
 }
@@ -112,7 +114,7 @@ fn a_batch_norm_with_a_mean_far_above_its_deviation() {
         let one = |value| converted(&floats(&[1], &[value]), dtype);
         let x = converted(&floats(&[2, 1], &[49_152.0, 49_408.0]), dtype);
         let norm = node("y = BatchNormalization x s b mean variance").with("epsilon", 0.0);
-        let y = apply(21, norm, [x, one(3.0), one(0.125), one(49_152.0), one(0.003_906_25)]);
+        let y = run_node(21, norm, [x, one(3.0), one(0.125), one(49_152.0), one(0.003_906_25)]);
         assert_eq!(y, converted(&floats(&[2, 1], &[0.125, 12_288.125]), dtype));
     }
 }
@@ -124,7 +126,7 @@ fn an_input_may_lie_beyond_the_range_of_its_scale() {
     {
         let x = converted(&tensor(&[2], &[magnitude, -magnitude]), input);
         let scale = converted(&floats(&[2], &[2.0, 3.0]), result);
-        let y = apply(23, node("y = RMSNormalization x s"), [x, scale]);
+        let y = run_node(23, node("y = RMSNormalization x s"), [x, scale]);
         assert_eq!(y, converted(&floats(&[2], &[2.0, -3.0]), result));
     }
 }
@@ -136,8 +138,8 @@ fn quantizing_rounds_its_input_only_to_a_stated_precision() {
     let inputs =
         [floats(&[1], &[2049.0]), converted(&Tensor::scalar(1f32), DataType::F16), Tensor::scalar(0i16)];
     let quantize = node("y = QuantizeLinear x scale zero");
-    assert_eq!(apply(23, quantize.clone(), inputs.clone()), tensor(&[1], &[2049i16]));
-    assert_eq!(apply(23, quantize.with("precision", FLOAT16), inputs), tensor(&[1], &[2048i16]));
+    assert_eq!(run_node(23, quantize.clone(), inputs.clone()), tensor(&[1], &[2049i16]));
+    assert_eq!(run_node(23, quantize.with("precision", FLOAT16), inputs), tensor(&[1], &[2048i16]));
 }
 
 #[test]
@@ -212,7 +214,7 @@ fn attention_rounds_once() {
 
 /// The shapes of the tensors that are cast to `f32` when a node is lowered for `f16` inputs.
 fn widened_shapes(node: proto::Node, inputs: &[Tensor]) -> Vec<Vec<usize>> {
-    let model = graph(&node.input.join(" "), [node.clone()], &node.output.join(" ")).opset(24);
+    let model = graph(&node.input.join(" "), [node.clone()], &node.output.join(" ")).into_model(24);
     let imported = model.parse().unwrap().nodes()[0].clone();
     let mut lowered = StaticGraph::new(Arc::new(Reference));
     let mut infos = inputs.iter().map(|x| match x.info().dtype() {
@@ -228,7 +230,8 @@ fn widened_shapes(node: proto::Node, inputs: &[Tensor]) -> Vec<Vec<usize>> {
 
 #[test]
 fn one_computing_layer_gains_no_casts() {
-    let (matrix, image) = (counting(&[2, 2]), counting(&[1, 2, 2, 2]));
+    let matrix = counting(&[2, 2]);
+    let image = counting(&[1, 2, 2, 2]);
     let cases = [
         (node("y = Gemm a b c"), vec![matrix.clone(), matrix.clone(), counting(&[2])]),
         (node("y = Einsum a b").with("equation", "ij,kj->ki"), vec![matrix.clone(); 2]),

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use inferrite_core::Tensor;
+use inferrite_core::{ErrorKind, Tensor};
 use inferrite_reference::Reference;
 use inferrite_runtime::{Engine, Settings};
 
-use super::sketch::*;
+use super::harness::*;
 use crate::proto;
 
 #[test]
@@ -16,10 +16,10 @@ fn an_empty_type_declares_nothing() {
     let choice = node("y = If c").with("then_branch", branch.clone()).with("else_branch", branch);
     let mut outer = graph("c x", [choice], "y");
     outer.input[1].r#type = Some(proto::Type::default());
-    assert_eq!(outer.clone().opset(16).run(&[flag(true), counting(&[1])]), [floats(&[1], &[-1.0])]);
+    assert_eq!(outer.clone().into_model(16).run(&[boolean(true), counting(&[1])]), [floats(&[1], &[-1.0])]);
 
     outer.input[1].r#type = Some(proto::Type { map_type: Some(proto::Unread {}), ..Default::default() });
-    outer.opset(16).is_refused("it is a map");
+    assert_fails(outer.into_model(16).parse(), ErrorKind::Unsupported, "it is a map");
 }
 
 #[test]
@@ -29,10 +29,10 @@ fn a_run_replaces_initializers_that_are_inputs_in_branches_and_as_scales() {
     let graph = graph("c w scale", [choice], "y")
         .store("w", tensor(&[2], &[1i8, 2]))
         .store("scale", Tensor::scalar(0.5f32));
-    let model = proto::Model { ir_version: 4, ..graph.opset(21) };
+    let model = proto::Model { ir_version: 4, ..graph.into_model(21) };
     let engine = Engine::new(model.parse().unwrap(), vec![Arc::new(Reference)], Settings::default()).unwrap();
     let run = |given: &[(&str, Tensor)]| {
-        let yes = flag(true);
+        let yes = boolean(true);
         let inputs = given.iter().map(|(name, tensor)| (*name, tensor)).chain([("c", &yes)]);
         engine.runner().run(inputs).unwrap().into_tensors()
     };

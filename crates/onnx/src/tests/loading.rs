@@ -5,19 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use inferrite_core::layer::UnaryOp;
-use inferrite_core::{AlignedBytes, Attribute, SharedBytes, Tensor, f16};
+use inferrite_core::{AlignedBytes, Attribute, CustomOperators, ErrorKind, SharedBytes, Tensor, f16};
 use inferrite_runtime::Limits;
 use prost::Message;
 
-use super::sketch::*;
+use super::harness::*;
 use crate::{Options, proto};
 
-/// A model whose output is one stored tensor.
-pub fn holding(tensor: proto::Tensor) -> proto::Model {
-    proto::Graph { initializer: vec![proto::Tensor { name: "w".into(), ..tensor }], ..graph("", [], "w") }
-        .opset(21)
-}
-
+/// An `f32` tensor whose contents are external data.
 fn external(dims: &[i64], entries: &[(&str, &str)]) -> proto::Tensor {
     let entry = |&(key, value): &(&str, &str)| proto::Entry { key: key.into(), value: value.into() };
     let external_data = entries.iter().map(entry).collect();
@@ -26,7 +21,7 @@ fn external(dims: &[i64], entries: &[(&str, &str)]) -> proto::Tensor {
 
 #[test]
 fn weights_stay_in_the_file() {
-    let bytes = holding(stored("", &tensor(&[3], &[7u8, 8, 9]))).encode_to_vec();
+    let bytes = model_holding(stored("", &tensor(&[3], &[7u8, 8, 9]))).encode_to_vec();
     let file = SharedBytes::new(AlignedBytes::copy_of(&bytes));
     let graph = crate::parse(file.clone(), &Options::default()).unwrap();
     let data = graph.constant(graph.outputs()[0].value).unwrap().read().unwrap();
@@ -39,8 +34,9 @@ fn listed_values_are_narrowed_to_their_type() {
     let listed = |data_type, int32_data: &[i32]| {
         let tensor =
             proto::Tensor { dims: vec![2], data_type, int32_data: int32_data.into(), ..Default::default() };
-        holding(tensor).run(&[]).swap_remove(0)
+        model_holding(tensor).run(&[]).swap_remove(0)
     };
+    // These type codes are `i8`, `f16` and `bool`.
     assert_eq!(listed(3, &[-5, 100]), tensor(&[2], &[-5i8, 100]));
     assert_eq!(listed(10, &[0x3c00, 0xc000]), tensor(&[2], &[f16::ONE, f16::from_f32(-2.0)]));
     assert_eq!(listed(9, &[1, 0]), Tensor::from_bools(&[2], &[true, false]).unwrap());
@@ -49,9 +45,10 @@ fn listed_values_are_narrowed_to_their_type() {
 #[test]
 fn sparse_weights_are_made_dense() {
     for indices in [ints(&[1, 5]), tensor(&[2, 2], &[0i64, 1, 1, 2])] {
-        let (values, indices) = (Some(stored("w", &floats(&[2], &[4.0, 9.0]))), Some(stored("", &indices)));
+        let values = Some(stored("w", &floats(&[2], &[4.0, 9.0])));
+        let indices = Some(stored("", &indices));
         let sparse_initializer = vec![proto::SparseTensor { values, indices, dims: vec![2, 3] }];
-        let model = proto::Graph { sparse_initializer, ..graph("", [], "w") }.opset(21);
+        let model = proto::Graph { sparse_initializer, ..graph("", [], "w") }.into_model(21);
         assert_eq!(model.run(&[]), [floats(&[2, 3], &[0.0, 4.0, 0.0, 0.0, 0.0, 9.0])]);
     }
 }
@@ -65,27 +62,33 @@ fn external_data_is_opened_once_and_checked() {
         let file = (location == "w.bin").then(|| SharedBytes::new(counting(&[4]).bytes().to_vec()));
         file.ok_or_else(|| io::Error::from(io::ErrorKind::NotFound))
     };
-    let options = Options { external_data: Some(Arc::new(load)), ..Options::default() };
+    let options = Options::default().with_external_data(load);
     let part = |name: &str, offset| proto::Tensor {
         name: name.into(),
         ..external(&[2], &[("location", "w.bin"), ("offset", offset)])
     };
     let sum = graph("", [node("y = Add a b")], "y");
-    let model = proto::Graph { initializer: vec![part("a", "0"), part("b", "8")], ..sum }.opset(21);
+    let model = proto::Graph { initializer: vec![part("a", "0"), part("b", "8")], ..sum }.into_model(21);
     let outputs = execute(model.parse_with(&options).unwrap(), &[], Limits::default()).unwrap();
-    assert_eq!((outputs, opened.load(Ordering::Relaxed)), (vec![floats(&[2], &[4.0, 6.0])], 1));
-    model.is_refused("not opened from a folder");
+    assert_eq!(outputs, [floats(&[2], &[4.0, 6.0])]);
+    assert_eq!(opened.load(Ordering::Relaxed), 1);
+    assert_fails(model.parse(), ErrorKind::Io, "not opened from a folder");
+    let elsewhere = model_holding(external(&[2], &[("location", "other.bin")]));
+    assert_fails(
+        elsewhere.parse_with(&options),
+        ErrorKind::Io,
+        "cannot read external data from \"other.bin\"",
+    );
 
-    let faults: [(&[_], _); 6] = [
+    let faults: [(&[_], _); 5] = [
         (&[], "no location"),
-        (&[("location", "other.bin")], "cannot read external data from \"other.bin\""),
         (&[("location", "w.bin"), ("offset", "12")], "has 16 bytes, too few for 8 at 12"),
         (&[("location", "w.bin"), ("offset", "18446744073709551615")], "too few"),
         (&[("location", "w.bin"), ("offset", "-1")], "is not a size"),
         (&[("location", "w.bin"), ("length", "4")], "takes 8 bytes"),
     ];
     for (entries, reason) in faults {
-        assert_mentions(&holding(external(&[2], entries)).parse_with(&options).unwrap_err(), reason);
+        assert_fails(model_holding(external(&[2], entries)).parse_with(&options), ErrorKind::Model, reason);
     }
 }
 
@@ -98,14 +101,14 @@ fn inputs_keep_their_symbols_and_leave_out_weights() {
         tensor_type: Some(proto::TensorType { elem_type: 1, shape }),
         ..Default::default()
     });
-    let graph = sum.opset(9).parse().unwrap();
+    let graph = sum.into_model(9).parse().unwrap();
     assert_eq!(Vec::from_iter(graph.inputs().iter().map(ToString::to_string)), ["f32[batch, ?, 3]"]);
 }
 
 #[test]
 fn nodes_are_sorted_and_unused_ones_left_out() {
     let nodes = [node("y = Neg h"), node("unused = Exp x"), node("h = Abs x")];
-    let graph = graph("x", nodes, "y").opset(21).parse().unwrap();
+    let graph = graph("x", nodes, "y").into_model(21).parse().unwrap();
     let origins = graph.nodes().iter().map(|node| (node.origins[0].index, node.origins[0].to_string()));
     assert_eq!(Vec::from_iter(origins), [(2, "\"h\" (Abs)".into()), (0, "\"y\" (Neg)".into())]);
     assert_eq!(graph.name(graph.nodes()[0].outputs[0]).map(|name| &**name), Some("h"));
@@ -116,18 +119,19 @@ fn a_long_chain_in_reverse_order_needs_no_stack() {
     const LEN: usize = 30_000;
 
     let nodes: Vec<_> = (0..LEN).rev().map(|index| node(&format!("v{} = Neg v{index}", index + 1))).collect();
-    assert_eq!(graph("v0", nodes, &format!("v{LEN}")).opset(21).parse().unwrap().nodes().len(), LEN);
+    assert_eq!(graph("v0", nodes, &format!("v{LEN}")).into_model(21).parse().unwrap().nodes().len(), LEN);
 }
 
 #[test]
 fn an_application_adds_an_operator() {
-    let mut options = Options::default();
-    options.custom_operators.register("Scale", |attributes| match attributes.get("by") {
+    let mut operators = CustomOperators::default();
+    operators.register("Scale", |attributes| match attributes.get("by") {
         Some(&Attribute::Float(scale)) => Ok(UnaryOp::Linear { scale, offset: 0.0 }.into()),
         _ => Err(inferrite_core::invalid!("no factor")),
     });
-    let model = single(21, node("y = org.example.Scale x").with("by", 3.0), []);
+    let options = Options::default().with_custom_operators(operators);
+    let model = one_node_model(21, node("y = org.example.Scale x").with("by", 3.0), []);
     let outputs = execute(model.parse_with(&options).unwrap(), &[counting(&[2])], Limits::default());
     assert_eq!(outputs.unwrap(), [floats(&[2], &[3.0, 6.0])]);
-    model.is_refused("unsupported operators: org.example.Scale");
+    assert_fails(model.parse(), ErrorKind::Unsupported, "unsupported operators: org.example.Scale");
 }

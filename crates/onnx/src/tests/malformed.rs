@@ -1,17 +1,15 @@
 //! Files that must be refused, each with its cause.
 
+use inferrite_core::ErrorKind::{Input, Limit, Model, Unsupported};
 use inferrite_core::{SharedBytes, Tensor};
-use inferrite_runtime::Limits;
 use prost::Message;
 
-use super::control::function;
-use super::loading::holding;
-use super::sketch::*;
+use super::harness::*;
 use crate::{Error, Options, proto};
 
 #[test]
 fn truncated_and_foreign_files_are_named_so() {
-    let bytes = single(21, node("y = Add x w"), [counting(&[3])]).encode_to_vec();
+    let bytes = one_node_model(21, node("y = Add x w"), [counting(&[3])]).encode_to_vec();
     let foreign = [&b"\x1c\0\0\0TFL3\x14\0"[..], b"version https://git-lfs.github.com/spec/v1\n", b"{}"];
     for bytes in (0..bytes.len()).map(|len| &bytes[..len]).chain(foreign) {
         let result = crate::parse(SharedBytes::new(bytes.to_vec()), &Options::default());
@@ -24,14 +22,18 @@ fn one_error_lists_every_unsupported_operator() {
     let inner = graph("", [node("z = Hidden x")], "z");
     let branch = node("y = If c").with("then_branch", inner.clone()).with("else_branch", inner);
     let mut model =
-        graph("x", [node("a = Odd x"), node("b = Odd a"), node("c = local.F b"), branch], "y").opset(21);
+        graph("x", [node("a = Odd x"), node("b = Odd a"), node("c = local.F b"), branch], "y").into_model(21);
     model.functions = vec![function("F", graph("x", [node("y = org.Rare x")], "y"))];
-    assert_eq!(model.parse().unwrap_err(), "unsupported operators: Hidden, Odd, org.Rare");
+    let failure = model.parse().unwrap_err();
+    assert_eq!(failure.message, "unsupported operators: Hidden, Odd, org.Rare");
+    assert_eq!(failure.kind, Unsupported);
 }
 
 #[test]
-fn a_future_opset_is_refused() {
-    single(crate::LATEST_OPSET + 1, node("y = Abs x"), []).is_refused("the newest known is");
+fn an_unknown_opset_is_refused() {
+    let parse = |opset| one_node_model(opset, node("y = Abs x"), []).parse();
+    assert_fails(parse(crate::LATEST_OPSET + 1), Unsupported, "the newest known is");
+    assert_fails(parse(0), Model, "opset 0 does not exist");
 }
 
 #[test]
@@ -50,21 +52,20 @@ fn bad_wiring() {
         (vec![node("y = Concat").with("axis", 0)], "input 0 is missing"),
     ];
     for (nodes, reason) in cases {
-        graph("x", nodes, "y").opset(21).is_refused(reason);
+        assert_fails(graph("x", nodes, "y").into_model(21).parse(), Model, reason);
     }
-    graph("x x", [], "x").opset(21).is_refused("\"x\" is defined twice");
-    graph("x", [], "").opset(21).is_refused("no outputs");
+    assert_fails(graph("x x", [], "x").into_model(21).parse(), Model, "\"x\" is defined twice");
+    assert_fails(graph("x", [], "").into_model(21).parse(), Model, "no outputs");
 }
 
 #[test]
 fn bad_attributes() {
     let cases = [
-        (node("y = Relu x").with("slope", 0.5), "node \"y\" (Relu): attribute \"slope\" is not supported"),
-        (node("y = Softmax x").with("axis", 0).with("axis", 1), "attribute \"axis\" is not supported"),
+        (node("y = Softmax x").with("axis", 0).with("axis", 1), "attribute \"axis\" is given twice"),
         (node("y = Softmax x").with("axis", 1.0), "attribute \"axis\": expected an integer"),
         (node("y = Concat x x"), "attribute \"axis\" is missing"),
-        (node("y = Gelu x").with("approximate", "roughly"), "\"roughly\" is not supported"),
-        (node("y = Cast x").with("to", 8), "string"),
+        (node("y = Cast x").with("to", 0), "0 is not a data type"),
+        (node("y z = Split x").with("num_outputs", 3), "the node has 2 outputs"),
         (node("y = ArgMax x").with("keepdims", 2), "expected 0 or 1"),
         (node("y = Conv x x").with("pads", [1, -1]), "from 0 to 2^31"),
         (node("y = Conv x x").with("strides", [0]), "strides must not be zero"),
@@ -74,11 +75,24 @@ fn bad_attributes() {
             node("y = MaxPool x").with("kernel_shape", [2, 2]).with("strides", [1]),
             "does not fit 2 spatial axes",
         ),
+    ];
+    for (node, reason) in cases {
+        assert_fails(graph("x", [node], "y").into_model(21).parse(), Model, reason);
+    }
+}
+
+#[test]
+fn attributes_that_are_not_implemented() {
+    let cases = [
+        (node("y = Relu x").with("slope", 0.5), "node \"y\" (Relu): attribute \"slope\" is not supported"),
+        (node("y = Gelu x").with("approximate", "roughly"), "\"roughly\" is not supported"),
+        (node("y = Cast x").with("to", 8), "string"),
+        (node("y = Constant").with("value_string", "text"), "strings are not supported"),
         (node("y = RNN x x x").with("activations", vec!["Wiggle"]), "\"Wiggle\""),
         (node("y = ReduceSum x").with("axes", [0]), "attribute \"axes\" is not supported"),
     ];
     for (node, reason) in cases {
-        graph("x", [node], "y").opset(21).is_refused(reason);
+        assert_fails(graph("x", [node], "y").into_model(21).parse(), Unsupported, reason);
     }
 }
 
@@ -87,37 +101,39 @@ fn bad_tensors() {
     let four = || stored("", &counting(&[4]));
     let listed = proto::Tensor { raw_data: None, float_data: vec![1.0], ..four() };
     let cases = [
-        (proto::Tensor { dims: vec![5], ..four() }, "tensor \"w\": f32[5] takes 20 bytes, but 16"),
-        (proto::Tensor { dims: vec![-4], ..four() }, "negative extent"),
-        (proto::Tensor { dims: vec![1; 9], ..four() }, "rank 9"),
+        (proto::Tensor { dims: vec![5], ..four() }, Model, "tensor \"w\": f32[5] takes 20 bytes, but 16"),
+        (proto::Tensor { dims: vec![-4], ..four() }, Model, "negative dimension"),
+        (proto::Tensor { dims: vec![1; 9], ..four() }, Unsupported, "rank 9"),
         // The size wraps to the buffer's in 64 bits.
-        (proto::Tensor { dims: vec![(1 << 62) + 1, 4], ..four() }, "too many elements"),
-        (proto::Tensor { data_type: 17, ..four() }, "8-bit float"),
-        (proto::Tensor { dims: vec![1 << 40], ..listed.clone() }, "but 1 are stored"),
-        (listed, "has 4 elements, but 1 are stored"),
+        (proto::Tensor { dims: vec![(1 << 62) + 1, 4], ..four() }, Limit, "too many elements"),
+        (proto::Tensor { data_type: 17, ..four() }, Unsupported, "8-bit float"),
+        (proto::Tensor { dims: vec![1 << 40], ..listed.clone() }, Model, "but 1 are stored"),
+        (listed, Model, "has 4 elements, but 1 are stored"),
     ];
-    for (tensor, reason) in cases {
-        holding(tensor).is_refused(reason);
+    for (tensor, kind, reason) in cases {
+        assert_fails(model_holding(tensor).parse(), kind, reason);
     }
 }
 
 #[test]
 fn bad_values_are_errors_of_the_run() {
     let cases = [
-        (node("y = Gather x i"), ints(&[2]), "index 2 is out of range"),
-        (node("y = Gather x i"), ints(&[i64::MIN]), "out of range"),
-        (node("y = Reshape x i"), ints(&[4, -1]), "cannot be reshaped"),
-        (node("y = Reshape x i"), ints(&[1, 6, 0]), "no axis 2"),
-        (node("y = Expand x i"), ints(&[i64::MAX, 2, 3]), "too many elements"),
-        (node("y = Tile x i"), ints(&[-1, 1]), "negative"),
-        (node("y = Unsqueeze x i"), ints(&[0, 0]), "twice"),
-        (node("y = ReduceSum x i"), ints(&[2]), "axis 2 does not exist"),
-        (node("y = Pad x i"), ints(&[i64::MIN, 0, 0, 0]), "remove more than 2"),
-        (node("y z = Split x i"), ints(&[1, 2]), "cannot be split"),
-        (node("y z = TopK x i"), Tensor::scalar(4i64), "fewer than 4"),
+        (node("y = Gather x i"), ints(&[2]), Input, "index 2 is out of range"),
+        (node("y = Gather x i"), ints(&[i64::MIN]), Input, "out of range"),
+        (node("y = Reshape x i"), ints(&[4, -1]), Model, "cannot be reshaped"),
+        (node("y = Reshape x i"), ints(&[1, 6, 0]), Model, "no axis 2"),
+        (node("y = Expand x i"), ints(&[i64::MAX, 2, 3]), Limit, "too many elements"),
+        (node("y = Tile x i"), ints(&[-1, 1]), Model, "negative"),
+        (node("y = Unsqueeze x i"), ints(&[0, 0]), Model, "twice"),
+        (node("y = ReduceSum x i"), ints(&[2]), Model, "axis 2 does not exist"),
+        (node("y = Pad x i"), ints(&[i64::MIN, 0, 0, 0]), Model, "remove more than 2"),
+        (node("y z = Split x i"), ints(&[1, 2]), Model, "cannot be split"),
+        (node("y z = TopK x i"), Tensor::scalar(4i64), Model, "fewer than 4"),
     ];
-    for (node, operand, reason) in cases {
-        assert_mentions(&single(21, node, [operand]).try_run(&[counting(&[2, 3])]).unwrap_err(), reason);
+    let inputs = [counting(&[2, 3])];
+    for (node, operand, kind, reason) in cases {
+        let model = one_node_model(21, node, [operand]).fix_input_like(&inputs[0]);
+        assert_fails(model.try_run(&inputs), kind, reason);
     }
 }
 
@@ -135,63 +151,6 @@ fn bad_subgraphs() {
         (node("y = Scan x").with("body", giving("a")).with("num_scan_inputs", 2), "cannot scan 2 of 1"),
     ];
     for (node, reason) in cases {
-        graph("x", [node], "y").opset(21).is_refused(reason);
+        assert_fails(graph("x", [node], "y").into_model(21).parse(), Model, reason);
     }
-}
-
-#[test]
-fn nesting_is_limited() {
-    let nested = |depth| {
-        let wrap = |inner, _| {
-            let branch = node("y = If x").with("then_branch", inner).with("else_branch", graph("", [], "x"));
-            graph("", [branch], "y")
-        };
-        proto::Graph { input: graph("x", [], "").input, ..(0..depth).fold(graph("", [], "x"), wrap) }
-            .opset(21)
-    };
-    let options = Options { max_depth: 3, ..Options::default() };
-    assert!(nested(3).parse_with(&options).is_ok());
-    assert_mentions(&nested(4).parse_with(&options).unwrap_err(), "the `subgraph_depth` limit is 3");
-    nested(60).is_refused("recursion limit");
-}
-
-#[test]
-fn functions_cannot_recurse_or_multiply_without_bound() {
-    let mut model = single(21, node("y = local.F0 x"), []);
-    let calling = |index, next| {
-        let calls = [node(&format!("h = local.F{next} x")), node(&format!("y = local.F{next} h"))];
-        function(&format!("F{index}"), graph("x", calls, "y"))
-    };
-    model.functions = vec![calling(0, 1), calling(1, 0)];
-    model.is_refused("the `subgraph_depth` limit");
-
-    model.functions = (0..30).map(|index| calling(index, index + 1)).collect();
-    model.functions.push(function("F30", graph("x", [node("y = Neg x")], "y")));
-    let options = Options { max_nodes: 1000, ..Options::default() };
-    assert_mentions(&model.parse_with(&options).unwrap_err(), "the `nodes` limit is 1000");
-}
-
-#[test]
-fn large_scales_cannot_be_copied_without_bound() {
-    let nodes: Vec<_> =
-        (0..100).map(|index| node(&format!("v{} = QuantizeLinear v{index} s", index + 1))).collect();
-    let model = graph("v0", nodes, "v100").store("s", counting(&[6400])).opset(21);
-    let options = Options { max_nodes: 1000, ..Options::default() };
-    assert_mentions(&model.parse_with(&options).unwrap_err(), "the `nodes` limit is 1000");
-}
-
-#[test]
-fn the_tables_of_all_operators_count_against_the_memory_limit() {
-    let nodes = ["a = HannWindow n", "b = HammingWindow n", "y = Add a b"].map(node);
-    let model = graph("", nodes, "y").store("n", Tensor::scalar(100_000i64)).opset(21);
-    let within = |memory| execute(model.parse().unwrap(), &[], Limits { memory, ..Limits::default() });
-    assert_mentions(&within(799_999).unwrap_err(), "the `memory` limit is 799999");
-    assert_eq!(within(2_000_000).unwrap()[0].info().elements(), 100_000);
-}
-
-#[test]
-fn each_of_many_outputs_counts() {
-    let model = single(21, node(&format!("y {} = Split x", "_ ".repeat(5000).trim())), []);
-    let options = Options { max_nodes: 1000, ..Options::default() };
-    assert_mentions(&model.parse_with(&options).unwrap_err(), "the `nodes` limit is 1000");
 }

@@ -2,16 +2,8 @@
 
 use inferrite_core::Tensor;
 
-use super::sketch::*;
+use super::harness::*;
 use crate::proto;
-
-/// Asserts that the outputs `y` and `expected` agree.
-#[track_caller]
-pub fn assert_same<const N: usize>(nodes: impl Into<Vec<proto::Node>>, inputs: [(&str, Tensor); N]) {
-    let names = inputs.each_ref().map(|(name, _)| *name).join(" ");
-    let outputs = graph(&names, nodes, "y expected").opset(24).run(&inputs.map(|(_, tensor)| tensor));
-    assert_close(&outputs[0], &outputs[1]);
-}
 
 fn standard_attention(text: &str, key_heads: i64) -> proto::Node {
     node(text).with("q_num_heads", 2).with("kv_num_heads", key_heads).with("is_causal", 1)
@@ -20,18 +12,26 @@ fn standard_attention(text: &str, key_heads: i64) -> proto::Node {
 #[test]
 fn attention_with_a_cache() {
     let inputs = |key_heads| {
-        let (new, past) = ([1, 3, 4 * key_heads], [1, key_heads, 2, 4]);
-        let (last, total) = (("last", tensor(&[1], &[4i32])), ("total", Tensor::scalar(5i32)));
-        let (k, v, pk, pv) = (noise(&new, 2), noise(&new, 3), noise(&past, 4), noise(&past, 5));
-        [("q", noise(&[1, 3, 8], 1)), ("k", k), ("v", v), ("pk", pk), ("pv", pv), last, total]
+        let new = [1, 3, 4 * key_heads];
+        let past = [1, key_heads, 2, 4];
+        [
+            ("q", noise(&[1, 3, 8], 1)),
+            ("k", noise(&new, 2)),
+            ("v", noise(&new, 3)),
+            ("past_k", noise(&past, 4)),
+            ("past_v", noise(&past, 5)),
+            ("last", tensor(&[1], &[4i32])),
+            ("total", Tensor::scalar(5i32)),
+        ]
     };
+    // The `?` marks the output that is compared.
     for outputs in ["?", "_ ?", "_ _ ?"] {
         let call = |name, call: &str| format!("{} = {call}", outputs.replace('?', name));
         let expected =
-            |key_heads| standard_attention(&call("expected", "Attention q k v _ pk pv"), key_heads);
-        let multi_head = node(&call("y", "com.microsoft.MultiHeadAttention q k v _ _ _ pk pv"));
+            |key_heads| standard_attention(&call("expected", "Attention q k v _ past_k past_v"), key_heads);
+        let multi_head = node(&call("y", "com.microsoft.MultiHeadAttention q k v _ _ _ past_k past_v"));
         assert_same([multi_head.with("num_heads", 2).with("unidirectional", 1), expected(2)], inputs(2));
-        let grouped = node(&call("y", "com.microsoft.GroupQueryAttention q k v pk pv last total"));
+        let grouped = node(&call("y", "com.microsoft.GroupQueryAttention q k v past_k past_v last total"));
         assert_same([grouped.with("num_heads", 2).with("kv_num_heads", 1), expected(1)], inputs(1));
     }
 }
@@ -45,8 +45,11 @@ fn attention_with_its_projections_and_a_padding_mask() {
         node("q k v = Split all").with("axis", -1).with("num_outputs", 3),
         node("expected = Attention q k v visible").with("q_num_heads", 2).with("kv_num_heads", 2),
     ];
-    let (length, visible) = (tensor(&[1], &[2i32]), Tensor::from_bools(&[3], &[true, true, false]).unwrap());
-    let (x, w, b) = (noise(&[1, 3, 4], 1), noise(&[4, 12], 2), noise(&[12], 3));
+    let length = tensor(&[1], &[2i32]);
+    let visible = Tensor::from_bools(&[3], &[true, true, false]).unwrap();
+    let x = noise(&[1, 3, 4], 1);
+    let w = noise(&[4, 12], 2);
+    let b = noise(&[12], 3);
     assert_same(nodes, [("x", x), ("w", w), ("b", b), ("length", length), ("visible", visible)]);
 }
 
@@ -56,8 +59,11 @@ fn rotation_from_a_first_position() {
         node("y = com.microsoft.RotaryEmbedding x first cos sin"),
         node("expected = RotaryEmbedding x cos sin all").with("num_heads", 2),
     ];
-    let (x, cos, sin) = (noise(&[1, 2, 8], 1), noise(&[5, 2], 2), noise(&[5, 2], 3));
-    let (first, all) = (ints(&[3]), tensor(&[1, 2], &[3i64, 4]));
+    let x = noise(&[1, 2, 8], 1);
+    let cos = noise(&[5, 2], 2);
+    let sin = noise(&[5, 2], 3);
+    let first = ints(&[3]);
+    let all = tensor(&[1, 2], &[3i64, 4]);
     assert_same(nodes, [("x", x), ("cos", cos), ("sin", sin), ("first", first), ("all", all)]);
 }
 
@@ -97,35 +103,45 @@ fn four_bit_weights_start_at_the_low_end_of_a_byte() {
             .with("N", 1)
             .with("block_size", 2)
     };
-    let (a, packed, scales) = (
-        floats(&[1, 3], &[1.0, 10.0, 100.0]),
-        tensor(&[1, 2, 1], &[0xa9u8, 0xf7]),
-        floats(&[2], &[1.0, 2.0]),
-    );
-    let centred = apply(21, product("a b scales"), [a.clone(), packed.clone(), scales.clone()]);
+    let a = floats(&[1, 3], &[1.0, 10.0, 100.0]);
+    let packed = tensor(&[1, 2, 1], &[0xa9u8, 0xf7]);
+    let scales = floats(&[2], &[1.0, 2.0]);
+    let centred = run_node(21, product("a b scales"), [a.clone(), packed.clone(), scales.clone()]);
     assert_eq!(centred, floats(&[1, 1], &[1.0 + 20.0 - 200.0]));
-    let shifted = apply(21, product("a b scales zeros"), [a, packed, scales, tensor(&[1], &[0x49u8])]);
+    let shifted = run_node(21, product("a b scales zeros"), [a, packed, scales, tensor(&[1], &[0x49u8])]);
     assert_eq!(shifted, floats(&[1, 1], &[10.0 + 600.0]));
 }
 
 #[test]
-fn quantized_operators_are_their_float_ones_between_grids() {
+fn quantized_operators_are_their_float_ones_between_conversions() {
+    // `s` and `t` are the scales of the input and the output, and `z` is the zero point of both.
     let cases = [
-        (node("y = com.microsoft.QLinearAdd x s z x s z t z"), node("r = Add d d")),
-        (node("y = com.microsoft.QLinearMul x s z x s z t z"), node("r = Mul d d")),
-        (node("y = com.microsoft.QLinearSigmoid x s z t z"), node("r = Sigmoid d")),
-        (node("y = com.microsoft.QLinearLeakyRelu x s z t z"), node("r = LeakyRelu d")),
-        (node("y = com.microsoft.QLinearSoftmax x s z t z").with("opset", 13), node("r = Softmax d")),
-        (node("y = com.microsoft.QLinearGlobalAveragePool x s z t z"), node("r = GlobalAveragePool d")),
+        (node("y = com.microsoft.QLinearAdd x s z x s z t z"), node("real_y = Add real_x real_x")),
+        (node("y = com.microsoft.QLinearMul x s z x s z t z"), node("real_y = Mul real_x real_x")),
+        (node("y = com.microsoft.QLinearSigmoid x s z t z"), node("real_y = Sigmoid real_x")),
+        (node("y = com.microsoft.QLinearLeakyRelu x s z t z"), node("real_y = LeakyRelu real_x")),
+        (
+            node("y = com.microsoft.QLinearSoftmax x s z t z").with("opset", 13),
+            node("real_y = Softmax real_x"),
+        ),
+        (
+            node("y = com.microsoft.QLinearGlobalAveragePool x s z t z"),
+            node("real_y = GlobalAveragePool real_x"),
+        ),
         (
             node("y = com.microsoft.QLinearConcat t z x s z x s z").with("axis", 1),
-            node("r = Concat d d").with("axis", 1),
+            node("real_y = Concat real_x real_x").with("axis", 1),
         ),
     ];
     for (quantized, real) in cases {
-        let nodes =
-            [quantized, node("d = DequantizeLinear x s z"), real, node("expected = QuantizeLinear r t z")];
-        let (x, zero) = (tensor(&[1, 2, 2], &[90u8, 103, 117, 140]), Tensor::scalar(100u8));
+        let nodes = [
+            quantized,
+            node("real_x = DequantizeLinear x s z"),
+            real,
+            node("expected = QuantizeLinear real_y t z"),
+        ];
+        let x = tensor(&[1, 2, 2], &[90u8, 103, 117, 140]);
+        let zero = Tensor::scalar(100u8);
         assert_same(
             nodes,
             [("x", x), ("s", Tensor::scalar(0.05f32)), ("t", Tensor::scalar(0.031f32)), ("z", zero)],

@@ -3,9 +3,12 @@
 //! ONNX's node tests, which `cargo xtask test conformance` runs, cover each operator's newest version.
 
 mod control;
+mod error_kinds;
 mod grouped_attention;
 mod half_precision;
+mod harness;
 mod inputs;
+mod limits;
 mod loading;
 mod malformed;
 mod microsoft;
@@ -17,7 +20,6 @@ mod qlinear;
 mod quantized;
 mod random;
 mod resampling;
-mod sketch;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -2,40 +2,40 @@
 
 use inferrite_core::{DataType, Tensor, TensorInfo};
 
-use super::sketch::*;
+use super::harness::*;
 
 #[test]
 fn reductions_resolve_their_axes() {
-    let mean = apply(18, node("y = ReduceMean x axes"), [counting(&[1, 2, 2, 3]), ints(&[-2, -3])]);
+    let mean = run_node(18, node("y = ReduceMean x axes"), [counting(&[1, 2, 2, 3]), ints(&[-2, -3])]);
     assert_eq!(mean, floats(&[1, 1, 1, 3], &[5.5, 6.5, 7.5]));
     let dropped = || node("y = ReduceSum x axes").with("keepdims", 0);
-    assert_eq!(apply(13, dropped(), [counting(&[2, 4, 3]), ints(&[])]), Tensor::scalar(300f32));
-    assert_eq!(apply(13, dropped(), [counting(&[3, 0]), ints(&[1])]), floats(&[3], &[0.0; 3]));
+    assert_eq!(run_node(13, dropped(), [counting(&[2, 4, 3]), ints(&[])]), Tensor::scalar(300f32));
+    assert_eq!(run_node(13, dropped(), [counting(&[3, 0]), ints(&[1])]), floats(&[3], &[0.0; 3]));
     let none = node("y = ReduceSumSquare x").with("noop_with_empty_axes", 1);
-    assert_eq!(apply(18, none, [counting(&[2])]), floats(&[2], &[1.0, 4.0]));
+    assert_eq!(run_node(18, none, [counting(&[2])]), floats(&[2], &[1.0, 4.0]));
     let attribute = node("y = ReduceMax x").with("axes", [0]);
-    assert_eq!(apply(17, attribute, [counting(&[2, 2])]), floats(&[1, 2], &[3.0, 4.0]));
+    assert_eq!(run_node(17, attribute, [counting(&[2, 2])]), floats(&[1, 2], &[3.0, 4.0]));
 }
 
 #[test]
 fn a_long_sum_does_not_drift() {
     let row = Tensor::from_fn(TensorInfo::new(DataType::F32, &[1_000_003]).unwrap(), |_| 0.1).unwrap();
-    let sum = apply(13, node("y = ReduceSum x"), [row]).view().to_f64s()[0];
+    let sum = run_node(13, node("y = ReduceSum x"), [row]).view().to_f64s()[0];
     assert!((sum - 100_000.3).abs() < 0.1, "{sum}");
 }
 
 #[test]
 fn log_sum_exp_survives_extremes() {
     let rows = floats(&[2, 2], &[1000.0, 0.0, f32::NEG_INFINITY, f32::NEG_INFINITY]);
-    let sums = apply(18, node("y = ReduceLogSumExp x axes"), [rows, ints(&[1])]);
+    let sums = run_node(18, node("y = ReduceLogSumExp x axes"), [rows, ints(&[1])]);
     assert_eq!(sums, floats(&[2, 1], &[1000.0, f32::NEG_INFINITY]));
-    let running = apply(29, node("y = LogCumSumExp x"), [floats(&[5], &[0.0; 5])]);
+    let running = run_node(29, node("y = LogCumSumExp x"), [floats(&[5], &[0.0; 5])]);
     assert_close(&running, &floats(&[5], &[1.0, 2.0, 3.0, 4.0, 5.0].map(f32::ln)));
 }
 
 #[test]
 fn softmax_flattens_before_opset_13() {
-    let softmax = |opset, x| apply(opset, node("y = Softmax x").with("axis", 1), [x]);
+    let softmax = |opset, x| run_node(opset, node("y = Softmax x").with("axis", 1), [x]);
     assert_eq!(softmax(13, floats(&[1, 2, 2], &[0.0; 4])), floats(&[1, 2, 2], &[0.5; 4]));
     assert_eq!(softmax(11, floats(&[1, 2, 2], &[0.0; 4])), floats(&[1, 2, 2], &[0.25; 4]));
     let channels = floats(&[1, 2, 1, 1], &[0.0, 3f32.ln()]);
@@ -47,7 +47,7 @@ fn same_padding_follows_each_axis_and_its_side() {
     let conv = |side: &str, dilations, dims: [usize; 2], kernel: [usize; 2]| {
         let conv = node("y = Conv x w").with("auto_pad", side).with("dilations", dilations);
         let ones = floats(&[1, 1, kernel[0], kernel[1]], &vec![1.0; kernel[0] * kernel[1]]);
-        apply(21, conv, [counting(&[1, 1, dims[0], dims[1]]), ones]).values::<f32>().unwrap().to_vec()
+        run_node(21, conv, [counting(&[1, 1, dims[0], dims[1]]), ones]).values::<f32>().unwrap().to_vec()
     };
     assert_eq!(conv("SAME_UPPER", [1, 1], [1, 3], [1, 2]), [3.0, 5.0, 3.0]);
     assert_eq!(conv("SAME_LOWER", [1, 1], [1, 3], [1, 2]), [1.0, 3.0, 5.0]);
@@ -57,14 +57,14 @@ fn same_padding_follows_each_axis_and_its_side() {
 #[test]
 fn zeros_from_pad_beat_negative_inputs_in_a_max_pool() {
     let nodes = [node("padded = Pad x pads"), node("y = MaxPool padded").with("kernel_shape", [2])];
-    let model = graph("x", nodes, "y").store("pads", ints(&[0, 0, 1, 0, 0, 1])).opset(21);
+    let model = graph("x", nodes, "y").store("pads", ints(&[0, 0, 1, 0, 0, 1])).into_model(21);
     assert_eq!(model.run(&[floats(&[1, 1, 2], &[-1.0, -2.0])]), [floats(&[1, 1, 3], &[0.0, -1.0, 0.0])]);
 }
 
 #[test]
 fn max_pool_indices_count_through_planes_and_skip_padding() {
     let pool = node("y at = MaxPool x").with("kernel_shape", [2]).with("pads", [1, 0]);
-    let outputs = single(21, pool, []).run(&[floats(&[1, 2, 2], &[-1.0, -2.0, -4.0, -3.0])]);
+    let outputs = one_node_model(21, pool, []).run(&[floats(&[1, 2, 2], &[-1.0, -2.0, -4.0, -3.0])]);
     assert_eq!(outputs[1], tensor(&[1, 2, 2], &[0i64, 0, 2, 3]));
 }
 
@@ -72,18 +72,18 @@ fn max_pool_indices_count_through_planes_and_skip_padding() {
 fn a_grouped_transposed_convolution_keeps_its_groups_apart() {
     let conv =
         node("y = ConvTranspose x w").with("group", 2).with("strides", [2]).with("output_padding", [1]);
-    let y = apply(21, conv, [floats(&[1, 2, 1], &[1.0, 10.0]), counting(&[2, 2, 1])]);
+    let y = run_node(21, conv, [floats(&[1, 2, 1], &[1.0, 10.0]), counting(&[2, 2, 1])]);
     assert_eq!(y, floats(&[1, 4, 2], &[1.0, 0.0, 2.0, 0.0, 30.0, 0.0, 40.0, 0.0]));
 }
 
 #[test]
 fn transpose_tells_a_cycle_from_its_inverse() {
-    let transposed = |perm| apply(21, node("y = Transpose x").with("perm", perm), [counting(&[2, 3, 5, 7])]);
-    let (forward, backward) = (transposed([0, 2, 3, 1]), transposed([0, 3, 1, 2]));
-    assert_eq!(
-        (&**forward.info().shape(), &**backward.info().shape()),
-        (&[2, 5, 7, 3][..], &[2, 7, 3, 5][..])
-    );
+    let transposed =
+        |perm| run_node(21, node("y = Transpose x").with("perm", perm), [counting(&[2, 3, 5, 7])]);
+    let forward = transposed([0, 2, 3, 1]);
+    let backward = transposed([0, 3, 1, 2]);
+    assert_eq!(**forward.info().shape(), [2, 5, 7, 3]);
+    assert_eq!(**backward.info().shape(), [2, 7, 3, 5]);
     assert_eq!(forward.values::<f32>().unwrap()[..4], [1.0, 36.0, 71.0, 2.0]);
     assert_eq!(backward.values::<f32>().unwrap()[..3], [1.0, 8.0, 15.0]);
 }
@@ -99,23 +99,23 @@ fn settings_that_were_attributes_once() {
         (node("y = Upsample x").with("scales", vec![2.0]), &[1.0, 1.0, 2.0, 2.0, 3.0, 3.0]),
     ];
     for (node, expected) in cases {
-        assert_eq!(apply(7, node, [counting(&[3])]), floats(&[expected.len()], expected));
+        assert_eq!(run_node(7, node, [counting(&[3])]), floats(&[expected.len()], expected));
     }
 }
 
 #[test]
 fn the_nearest_neighbour_depends_on_the_opset() {
     let inputs = || [counting(&[4]), floats(&[1], &[0.6])];
-    assert_eq!(apply(10, node("y = Resize x scales"), inputs()), floats(&[2], &[1.0, 3.0]));
+    assert_eq!(run_node(10, node("y = Resize x scales"), inputs()), floats(&[2], &[1.0, 3.0]));
     let floor = node("y = Resize x _ scales").with("coordinate_transformation_mode", "asymmetric");
-    assert_eq!(apply(13, floor.with("nearest_mode", "floor"), inputs()), floats(&[2], &[1.0, 2.0]));
+    assert_eq!(run_node(13, floor.with("nearest_mode", "floor"), inputs()), floats(&[2], &[1.0, 2.0]));
 }
 
 #[test]
 fn a_backward_slice_clamps_its_start_to_the_first_element() {
     let slice = |start, end| {
         let bounds = [counting(&[3]), ints(&[start]), ints(&[end]), ints(&[-1])];
-        apply(21, node("y = Slice x starts ends _ steps"), bounds).values::<f32>().unwrap().to_vec()
+        run_node(21, node("y = Slice x starts ends _ steps"), bounds).values::<f32>().unwrap().to_vec()
     };
     assert_eq!(slice(i64::MAX, i64::MIN), [3.0, 2.0, 1.0]);
     assert_eq!(slice(-100, -200), [1.0]);
@@ -124,15 +124,19 @@ fn a_backward_slice_clamps_its_start_to_the_first_element() {
 #[test]
 fn large_integers_are_clipped_exactly() {
     let bound = (1 << 55) + 1;
-    let clipped = apply(21, node("y = Clip x _ max"), [ints(&[i64::MAX, 5]), Tensor::scalar::<i64>(bound)]);
+    let clipped =
+        run_node(21, node("y = Clip x _ max"), [ints(&[i64::MAX, 5]), Tensor::scalar::<i64>(bound)]);
     assert_eq!(clipped, ints(&[bound, 5]));
 }
 
 #[test]
 fn results_may_be_empty() {
-    assert_eq!(apply(21, node("y = NonZero x"), [floats(&[3, 4], &[0.0; 12])]), tensor::<i64>(&[2, 0], &[]));
+    assert_eq!(
+        run_node(21, node("y = NonZero x"), [floats(&[3, 4], &[0.0; 12])]),
+        tensor::<i64>(&[2, 0], &[])
+    );
     let mismatched =
-        apply(21, node("y = Concat x none").with("axis", 0), [counting(&[2, 2]), counting(&[0])]);
+        run_node(21, node("y = Concat x none").with("axis", 0), [counting(&[2, 2]), counting(&[0])]);
     assert_eq!(mismatched, counting(&[2, 2]));
 }
 
@@ -143,7 +147,8 @@ fn both_directions_of_a_recurrence_stop_at_each_length() {
         .with("activations", vec!["Relu", "Affine"])
         .with("activation_alpha", vec![2.0]);
     let ones = || floats(&[2, 1, 1], &[1.0; 2]);
-    let outputs = single(21, rnn, [ones(), ones(), tensor(&[1], &[2i32])]).run(&[counting(&[3, 1, 1])]);
+    let outputs =
+        one_node_model(21, rnn, [ones(), ones(), tensor(&[1], &[2i32])]).run(&[counting(&[3, 1, 1])]);
     assert_eq!(
         outputs,
         [floats(&[3, 2, 1, 1], &[1.0, 10.0, 3.0, 4.0, 0.0, 0.0]), floats(&[2, 1, 1], &[3.0, 10.0])]
@@ -154,20 +159,20 @@ fn both_directions_of_a_recurrence_stop_at_each_length() {
 fn a_query_that_sees_no_key_gives_zeros() {
     let visible = Tensor::from_bools(&[2, 2], &[false, false, false, true]).unwrap();
     let inputs = [noise(&[1, 1, 2, 2], 1), noise(&[1, 1, 2, 2], 2), counting(&[1, 1, 2, 1]), visible];
-    assert_eq!(apply(23, node("y = Attention q k v mask"), inputs), floats(&[1, 1, 2, 1], &[0.0, 2.0]));
+    assert_eq!(run_node(23, node("y = Attention q k v mask"), inputs), floats(&[1, 1, 2, 1], &[0.0, 2.0]));
 }
 
 #[test]
 fn a_sliding_window_averages_its_own_keys() {
     let attention = node("y = Attention q k v").with("left_window_size", 1).with("is_causal", 1);
     let inputs = [floats(&[1, 1, 3, 1], &[0.0; 3]), counting(&[1, 1, 3, 1]), counting(&[1, 1, 3, 1])];
-    assert_close(&apply(25, attention, inputs), &floats(&[1, 1, 3, 1], &[1.0, 1.5, 2.5]));
+    assert_close(&run_node(25, attention, inputs), &floats(&[1, 1, 3, 1], &[1.0, 1.5, 2.5]));
 }
 
 #[test]
 fn expm1_and_log1p_are_exact_near_zero() {
     for op in ["y = Expm1 x", "y = Log1p x"] {
-        let y = apply(29, node(op), [floats(&[1], &[1e-10])]).view().to_f64s()[0];
+        let y = run_node(29, node(op), [floats(&[1], &[1e-10])]).view().to_f64s()[0];
         assert!((y / 1e-10 - 1.0).abs() < 1e-6, "{op} gave {y}");
     }
 }
@@ -175,7 +180,7 @@ fn expm1_and_log1p_are_exact_near_zero() {
 #[test]
 fn rows_choose_their_matrices_whether_they_are_few_or_many() {
     let product =
-        |x, chosen| apply(29, node("y = GroupedMatMul x w chosen"), [x, counting(&[3, 1, 1]), chosen]);
+        |x, chosen| run_node(29, node("y = GroupedMatMul x w chosen"), [x, counting(&[3, 1, 1]), chosen]);
     assert_eq!(product(floats(&[1, 1], &[10.0]), tensor(&[1, 1], &[2i64])), floats(&[1, 1, 1], &[30.0]));
     let many = product(floats(&[2, 1], &[1.0, 10.0]), tensor(&[2, 2], &[2i64, 0, 1, 2]));
     assert_eq!(many, floats(&[2, 2, 1], &[3.0, 1.0, 20.0, 30.0]));

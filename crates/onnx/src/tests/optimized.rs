@@ -2,9 +2,9 @@
 
 use inferrite_core::{DataType, Tensor, TensorInfo};
 
-use super::microsoft::assert_same;
-use super::sketch::*;
+use super::harness::*;
 
+/// Bytes without a pattern.
 fn bytes(dims: &[usize], seed: usize) -> Tensor {
     let info = TensorInfo::new(DataType::U8, dims).unwrap();
     Tensor::from_fn(info, |index| ((index + seed).pow(2) * 37 % 256) as f64).unwrap()
@@ -33,7 +33,8 @@ fn every_form_of_a_padding_mask() {
             node("q k v = Split all").with("axis", -1).with("num_outputs", 3),
             node("expected = Attention q k v visible").with("q_num_heads", 2).with("kv_num_heads", 2),
         ];
-        let (x, w) = (noise(&[2, 3, 4], 1), noise(&[4, 12], 2));
+        let x = noise(&[2, 3, 4], 1);
+        let w = noise(&[4, 12], 2);
         assert_same(nodes, [("x", x), ("w", w), ("mask", mask), ("visible", visible)]);
     }
 }
@@ -55,6 +56,7 @@ fn packed_queries_keys_and_values() {
 
 #[test]
 fn quantized_attention_with_a_scale_for_each_column() {
+    // The `?` marks the output that is compared.
     for outputs in ["?", "_ ?"] {
         let call = |name, call: &str| {
             node(&format!("{} = com.microsoft.{call}", outputs.replace('?', name))).with("num_heads", 2)
@@ -82,6 +84,7 @@ fn quantized_attention_with_a_scale_for_each_column() {
 
 #[test]
 fn quantized_embeddings_with_and_without_segments() {
+    // `s` and `t` are scales, and `z` and `o` zero points. The letters of the second call are the dequantized weights.
     let calls = [
         ("ids ids words places kinds gain shift _ s t s t s z z o o z", "ids ids w p k g b"),
         ("ids _ words places _ gain shift _ s t _ t s z z _ o z", "ids _ w p _ g b"),
@@ -134,7 +137,7 @@ fn every_activation_of_a_fused_gemm() {
         let gemm = node("y = com.microsoft.FusedGemm a b").with("activation", name).with("alpha", 0.5);
         let gemm =
             gemm.with("activation_alpha", 0.3).with("activation_beta", 0.7).with("activation_gamma", 2.0);
-        let y = apply(21, gemm, [floats(&[3, 1], &[-1.0, 0.5, 2.0]), floats(&[1, 1], &[2.0])]);
+        let y = run_node(21, gemm, [floats(&[3, 1], &[-1.0, 0.5, 2.0]), floats(&[1, 1], &[2.0])]);
         let rounded: Vec<_> = y.view().to_f64s().iter().map(|y| (y * 1000.0).round() / 1000.0).collect();
         assert_eq!(rounded, expected, "{name}");
     }
@@ -194,7 +197,8 @@ fn operators_on_channels_last_images() {
         let turn = |text| node(text).with("perm", [0, 2, 3, 1]);
         let turns = ["x = Transpose image", "w_last = Transpose w", "expected = Transpose z"].map(turn);
         nodes.extend(turns.into_iter().chain([channels_last]));
-        let (image, w) = (noise(&[1, 4, 3, 2], 1), noise(&[4, 4, 2, 1], 2));
+        let image = noise(&[1, 4, 3, 2], 1);
+        let w = noise(&[4, 4, 2, 1], 2);
         assert_same(nodes, [("image", image), ("w", w), ("b", noise(&[4], 3))]);
     }
 }
@@ -203,21 +207,28 @@ fn operators_on_channels_last_images() {
 fn a_quantized_convolution_of_a_channels_last_image() {
     let nodes = [
         node("x = Transpose image").with("perm", [0, 2, 3, 1]),
-        node("y = com.microsoft.QLinearConv x s z w s z t z").with("channels_last", 1),
-        node("standard = QLinearConv image s z w s z t z"),
+        node("y = com.microsoft.QLinearConv x scale zero w scale zero y_scale zero").with("channels_last", 1),
+        node("standard = QLinearConv image scale zero w scale zero y_scale zero"),
         node("expected = Transpose standard").with("perm", [0, 2, 3, 1]),
     ];
-    let (s, t, z) = (Tensor::scalar(0.1f32), Tensor::scalar(3f32), Tensor::scalar(128u8));
-    let (image, w) = (bytes(&[1, 2, 3, 4], 1), bytes(&[3, 2, 2, 1], 2));
-    assert_same(nodes, [("image", image), ("w", w), ("s", s), ("t", t), ("z", z)]);
+    let inputs = [
+        ("image", bytes(&[1, 2, 3, 4], 1)),
+        ("w", bytes(&[3, 2, 2, 1], 2)),
+        ("scale", Tensor::scalar(0.1f32)),
+        ("y_scale", Tensor::scalar(3f32)),
+        ("zero", Tensor::scalar(128u8)),
+    ];
+    assert_same(nodes, inputs);
 }
 
 #[test]
 fn a_causal_convolution_in_both_layouts() {
-    let (filter, state) = (floats(&[1, 1, 2], &[10.0, 1.0]), floats(&[1, 1, 1], &[1.0]));
+    let filter = floats(&[1, 1, 2], &[10.0, 1.0]);
+    let state = floats(&[1, 1, 1], &[1.0]);
     for (channels_last, dims) in [(0, [1, 1, 2]), (1, [1, 2, 1])] {
         let conv = node("y next = com.microsoft.CausalConvWithState x w _ state").with("ndim", 1);
-        let model = single(21, conv.with("channels_last", channels_last), [filter.clone(), state.clone()]);
+        let model =
+            one_node_model(21, conv.with("channels_last", channels_last), [filter.clone(), state.clone()]);
         let outputs = model.run(&[floats(&dims, &[2.0, 3.0])]);
         assert_eq!(outputs, [floats(&dims, &[12.0, 23.0]), floats(&[1, 1, 1], &[3.0])]);
     }
@@ -229,7 +240,7 @@ fn distances_fall_into_the_buckets_of_t5() {
     let first_row_and_column = |bidirectional| {
         let bias = node("y = com.microsoft.RelativePositionBias table queries keys").with("max_distance", 8);
         let inputs = [counting(&[8, 2]), Tensor::scalar(9i64), Tensor::scalar(9i64)];
-        let y = apply(21, bias.with("is_bidirectional", bidirectional), inputs).view().to_f64s();
+        let y = run_node(21, bias.with("is_bidirectional", bidirectional), inputs).view().to_f64s();
         assert_eq!((y.len(), y[81]), (2 * 81, 9.0));
         (y[..9].to_vec(), Vec::from_iter(y[..81].iter().copied().step_by(9)))
     };

@@ -2,7 +2,7 @@
 
 use inferrite_core::Tensor;
 
-use super::sketch::*;
+use super::harness::*;
 use crate::proto;
 
 fn scale(value: f32) -> Tensor {
@@ -12,9 +12,10 @@ fn scale(value: f32) -> Tensor {
 /// A `QGemm` whose sums, before the bias, are `[[7, 1], [-4, 8]]`. A's scale is 0.5.
 fn qgemm(node: proto::Node, b_scales: [f32; 2], more: &[Tensor]) -> Tensor {
     let a = tensor(&[2, 2], &[13u8, 11, 10, 6]);
-    let (b, b_zeros) = (tensor(&[2, 2], &[3i8, 0, 2, -3]), tensor(&[2], &[1i8, -1]));
+    let b = tensor(&[2, 2], &[3i8, 0, 2, -3]);
+    let b_zeros = tensor(&[2], &[1i8, -1]);
     let stored = [scale(0.5), Tensor::scalar(10u8), b, floats(&[2], &b_scales), b_zeros];
-    single(21, node, stored.into_iter().chain(more.iter().cloned())).run(&[a]).remove(0)
+    one_node_model(21, node, stored.into_iter().chain(more.iter().cloned())).run(&[a]).remove(0)
 }
 
 #[test]
@@ -47,27 +48,28 @@ fn qgemm_transposes_and_takes_factors_of_any_sign() {
 }
 
 #[test]
-fn qlinear_where_brings_both_sides_onto_its_own_grid() {
+fn qlinear_where_requantizes_both_sides() {
     let condition = Tensor::from_bools(&[2, 1], &[true, false]).unwrap();
     let if_true = [tensor(&[2], &[5i8, 127]), scale(1.0), Tensor::scalar(1i8)];
     let if_false = [Tensor::scalar(-9i8), scale(0.25), Tensor::scalar(3i8)];
     let stored = [&if_true[..], &if_false, &[scale(0.5), Tensor::scalar(-2i8)]].concat();
-    let model = single(21, node("y = com.microsoft.QLinearWhere c a as az b bs bz ys yz"), stored);
+    let model = one_node_model(21, node("y = com.microsoft.QLinearWhere c a as az b bs bz ys yz"), stored);
     assert_eq!(model.run(&[condition])[0], tensor(&[2, 2], &[6i8, 127, -8, -8]));
 }
 
 #[test]
 fn dequantizing_multiplies_by_scales_of_any_sign() {
-    let (x, scales) = (tensor(&[2, 3], &[0u8, 0, 0, 255, 255, 255]), floats(&[3], &[0.5, 0.0, -0.25]));
-    let y = apply(21, node("y = DequantizeLinear x s z"), [x, scales, tensor(&[3], &[1u8, 2, 3])]);
+    let x = tensor(&[2, 3], &[0u8, 0, 0, 255, 255, 255]);
+    let scales = floats(&[3], &[0.5, 0.0, -0.25]);
+    let y = run_node(21, node("y = DequantizeLinear x s z"), [x, scales, tensor(&[3], &[1u8, 2, 3])]);
     assert_eq!(y, floats(&[2, 3], &[-0.5, 0.0, 0.75, 127.0, 0.0, -63.0]));
 }
 
 #[test]
 fn quantizing_divides_by_scales_of_any_sign() {
-    for (by, expected) in [(-0.5, [9i8, 3, -3]), (0.0, [-128, -128, 127])] {
-        let inputs = [floats(&[3], &[-3.0, 0.0, 3.0]), scale(by), Tensor::scalar(3i8)];
-        assert_eq!(apply(21, node("y = QuantizeLinear x s z"), inputs), tensor(&[3], &expected));
+    for (divisor, expected) in [(-0.5, [9i8, 3, -3]), (0.0, [-128, -128, 127])] {
+        let inputs = [floats(&[3], &[-3.0, 0.0, 3.0]), scale(divisor), Tensor::scalar(3i8)];
+        assert_eq!(run_node(21, node("y = QuantizeLinear x s z"), inputs), tensor(&[3], &expected));
     }
 }
 
@@ -87,7 +89,7 @@ fn a_convolution_and_its_bias_follow_the_signs_of_the_scales() {
             Tensor::scalar(3i8),
             tensor(&[3], &[48i32, 40, 40]),
         ];
-        let y = apply(21, node("y = QLinearConv x xs xz w ws wz ys yz bias"), inputs);
+        let y = run_node(21, node("y = QLinearConv x xs xz w ws wz ys yz bias"), inputs);
         assert_eq!(y, tensor(&[1, 3, 1], &expected), "from scale {x_scale} to {y_scale}");
     }
 }

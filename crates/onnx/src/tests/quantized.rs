@@ -1,8 +1,8 @@
 //! Scales, zero points and integer products.
 
-use inferrite_core::Tensor;
+use inferrite_core::{ErrorKind, Tensor};
 
-use super::sketch::*;
+use super::harness::*;
 use crate::proto;
 
 #[test]
@@ -11,9 +11,9 @@ fn stored_and_computed_scales_quantize_alike() {
         [floats(&[2, 2], &[0.25, 3.0, 0.75, -1000.0]), floats(&[2], &[0.5, 2.0]), tensor(&[2], &[3i8, -1])];
     let nodes = [node("q = QuantizeLinear x s z").with("axis", -1), node("y = DequantizeLinear q s z")];
     let expected = [tensor(&[2, 2], &[3i8, 1, 5, -128]), floats(&[2, 2], &[0.0, 4.0, 1.0, -254.0])];
-    assert_eq!(graph("x s z", nodes.clone(), "q y").opset(21).run(&inputs), expected);
+    assert_eq!(graph("x s z", nodes.clone(), "q y").into_model(21).run(&inputs), expected);
     let stored = graph("x", nodes, "q y").store("s", inputs[1].clone()).store("z", inputs[2].clone());
-    assert_eq!(stored.opset(21).run(&inputs[..1]), expected);
+    assert_eq!(stored.into_model(21).run(&inputs[..1]), expected);
 }
 
 #[test]
@@ -27,10 +27,11 @@ fn bad_scales_are_refused_at_load_by_the_name_of_their_tensor() {
         let graph = graph("", [node("y = DequantizeLinear weights s")], "y");
         let graph =
             graph.store("weights", tensor(&[3, 2], &[0i8; 6])).store("s", floats(&[scales.len()], scales));
-        graph.opset(21).is_refused(&format!("tensor \"weights\": bad quantization: {reason}"));
+        let reason = format!("tensor \"weights\": bad quantization: {reason}");
+        assert_fails(graph.into_model(21).parse(), ErrorKind::Model, &reason);
     }
-    single(21, node("q = QuantizeLinear x s"), [Tensor::scalar(f32::NAN)])
-        .is_refused("tensor \"q\": bad quantization");
+    let model = one_node_model(21, node("q = QuantizeLinear x s"), [Tensor::scalar(f32::NAN)]);
+    assert_fails(model.parse(), ErrorKind::Model, "tensor \"q\": bad quantization");
 }
 
 #[test]
@@ -41,16 +42,21 @@ fn zero_points_of_a_run_are_corrected_exactly() {
         (node("y = MatMulInteger x w zx zw"), [&[1, 2][..], &[2, 1]], tensor(&[1, 1], &[-25_500i32])),
         (conv, [&[1, 1, 2], &[1, 1, 2]], tensor(&[1, 1, 2], &[20_000i32, -25_500])),
     ];
-    for (node, [x, w], expected) in cases {
-        let operands =
-            [tensor(x, &[0u8, 255]), Tensor::scalar(200u8), Tensor::scalar(27i8), tensor(w, &[127i8, -73])];
+    for (node, [x_dims, w_dims], expected) in cases {
+        let operands = [
+            tensor(x_dims, &[0u8, 255]),
+            Tensor::scalar(200u8),
+            Tensor::scalar(27i8),
+            tensor(w_dims, &[127i8, -73]),
+        ];
+        // The run gives this many of the operands, and the model stores the rest.
         for given in 1..=3 {
             let names = ["x", "zx", "zw", "w"];
             let mut graph = graph(&names[..given].join(" "), [node.clone()], "y");
             for (name, operand) in names.iter().zip(&operands).skip(given) {
                 graph = graph.store(name, operand.clone());
             }
-            assert_eq!(graph.opset(21).run(&operands[..given])[0], expected, "with {given} inputs");
+            assert_eq!(graph.into_model(21).run(&operands[..given])[0], expected, "with {given} inputs");
         }
     }
 }
@@ -72,21 +78,25 @@ pub fn dynamic_product(outputs: &str) -> proto::Graph {
 
 #[test]
 fn a_dynamically_quantized_product_is_one_layer_with_the_same_result() {
-    let fused = dynamic_product("y").opset(13);
+    let fused = dynamic_product("y").into_model(13);
     assert_eq!(fused.parse().unwrap().nodes().len(), 1);
+    // An `Identity` in its middle keeps the pattern from being recognised.
     let mut spelled_out = dynamic_product("y");
     spelled_out.node[4].input[0] = "hidden".into();
     spelled_out.node.push(node("hidden = Identity real"));
-    let (x, spelled_out) = ([noise(&[2, 4, 3], 1)], spelled_out.opset(13));
+    let x = [noise(&[2, 4, 3], 1)];
+    let spelled_out = spelled_out.into_model(13);
     assert_eq!(spelled_out.parse().unwrap().nodes().len(), 5);
     assert_eq!(fused.run(&x), spelled_out.run(&x));
-    assert_eq!(dynamic_product("y sums").opset(13).run(&x)[0], fused.run(&x)[0]);
+    assert_eq!(dynamic_product("y sums").into_model(13).run(&x)[0], fused.run(&x)[0]);
 }
 
 #[test]
 fn a_quantized_convolution_has_a_scale_for_each_output() {
-    let (half, zero) = (|| Tensor::scalar(0.5f32), || Tensor::scalar(10u8));
-    let (x, w) = (tensor(&[1, 2, 1], &[14u8, 8]), tensor(&[2, 2, 1], &[1i8, 1, 3, -1]));
+    let half = || Tensor::scalar(0.5f32);
+    let zero = || Tensor::scalar(10u8);
+    let x = tensor(&[1, 2, 1], &[14u8, 8]);
+    let w = tensor(&[2, 2, 1], &[1i8, 1, 3, -1]);
     let inputs = [
         x,
         half(),
@@ -98,6 +108,6 @@ fn a_quantized_convolution_has_a_scale_for_each_output() {
         zero(),
         tensor(&[2], &[5i32, -2]),
     ];
-    let y = apply(21, node("y = QLinearConv x xs xz w ws wz ys yz bias"), inputs);
+    let y = run_node(21, node("y = QLinearConv x xs xz w ws wz ys yz bias"), inputs);
     assert_eq!(y, tensor(&[1, 2, 1], &[17u8, 58]));
 }

@@ -6,7 +6,7 @@ use inferrite_core::Tensor;
 use inferrite_reference::Reference;
 use inferrite_runtime::{Engine, Settings};
 
-use super::sketch::*;
+use super::harness::*;
 
 #[test]
 fn draws_have_their_distribution() {
@@ -20,8 +20,10 @@ fn draws_have_their_distribution() {
         (node("y = Bernoulli x"), 0.2, 0.4),
     ];
     for (node, mean, deviation) in cases {
-        let draws =
-            graph("x", [node], "y").opset(21).run(&[floats(&[20_000], &[0.2; 20_000])])[0].view().to_f64s();
+        let draws = graph("x", [node], "y").into_model(21).run(&[floats(&[20_000], &[0.2; 20_000])])[0]
+            .view()
+            .to_f64s();
+        // Standardised draws have a first moment of 0 and a second of 1.
         let moment =
             |power| draws.iter().map(|draw| ((draw - mean) / deviation).powi(power)).sum::<f64>() / 20_000.0;
         assert!(moment(1).abs() < 0.03 && (moment(2) - 1.0).abs() < 0.05, "{} {}", moment(1), moment(2));
@@ -31,7 +33,7 @@ fn draws_have_their_distribution() {
 #[test]
 fn draws_differ_between_nodes_and_runs_until_a_reset() {
     let nodes = [node("a = RandomUniformLike x"), node("b = RandomUniformLike x")];
-    let model = graph("", nodes, "a b").store("x", counting(&[4])).opset(21);
+    let model = graph("", nodes, "a b").store("x", counting(&[4])).into_model(21);
     let mut runner =
         Engine::new(model.parse().unwrap(), vec![Arc::new(Reference)], Settings::default()).unwrap().runner();
     let none: [(&str, &Tensor); 0] = [];

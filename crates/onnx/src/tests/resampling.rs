@@ -1,8 +1,9 @@
 //! Which neighbour is nearest where rounding decides it. The answers are ONNX Runtime's.
 
-use super::sketch::*;
+use super::harness::*;
 use crate::proto;
 
+/// A `Resize` that picks the nearest neighbour.
 fn nearest(inputs: &str, coordinates: &str, rounding: &str) -> proto::Node {
     node(&format!("y = Resize {inputs}"))
         .with("coordinate_transformation_mode", coordinates)
@@ -11,7 +12,7 @@ fn nearest(inputs: &str, coordinates: &str, rounding: &str) -> proto::Node {
 
 #[test]
 fn positions_are_computed_in_single_precision() {
-    // The input counts from 1 to its extent.
+    // The input counts from 1 to its size.
     let cases: [(&str, &str, usize, f32, &[f32]); 11] = [
         ("asymmetric", "floor", 12, 1.0 / 3.0, &[1.0, 4.0, 7.0, 10.0]),
         ("asymmetric", "floor", 5, 2.0 / 3.0, &[1.0, 2.0, 4.0]),
@@ -25,9 +26,9 @@ fn positions_are_computed_in_single_precision() {
         ("tf_half_pixel_for_nn", "round_prefer_floor", 4, 1.4, &[1.0, 2.0, 3.0, 3.0, 4.0]),
         ("tf_half_pixel_for_nn", "round_prefer_ceil", 4, 0.6, &[2.0, 4.0]),
     ];
-    for (coordinates, rounding, extent, scale, expected) in cases {
+    for (coordinates, rounding, size, scale, expected) in cases {
         let resize = nearest("x _ scales", coordinates, rounding);
-        let y = apply(19, resize, [counting(&[extent]), floats(&[1], &[scale])]);
+        let y = run_node(19, resize, [counting(&[size]), floats(&[1], &[scale])]);
         assert_eq!(y.values::<f32>().unwrap(), expected, "{coordinates}, {rounding}, by {scale}");
     }
 }
@@ -35,15 +36,15 @@ fn positions_are_computed_in_single_precision() {
 #[test]
 fn sizes_become_a_scale_that_divides() {
     // LiteRT, which multiplies by the inverse ratio, picks 13 here.
-    let y = apply(19, nearest("x _ _ sizes", "asymmetric", "floor"), [counting(&[26]), ints(&[22])]);
+    let y = run_node(19, nearest("x _ _ sizes", "asymmetric", "floor"), [counting(&[26]), ints(&[22])]);
     assert_eq!(y.values::<f32>().unwrap()[11], 14.0);
 }
 
 #[test]
 fn early_opsets_round_in_the_same_precision() {
-    let y = apply(9, node("y = Upsample x scales"), [counting(&[6]), floats(&[1], &[1.2])]);
+    let y = run_node(9, node("y = Upsample x scales"), [counting(&[6]), floats(&[1], &[1.2])]);
     assert_eq!(y, floats(&[7], &[1.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0]));
-    let y = apply(10, node("y = Resize x scales"), [counting(&[12]), floats(&[1], &[0.6])]);
+    let y = run_node(10, node("y = Resize x scales"), [counting(&[12]), floats(&[1], &[0.6])]);
     assert_eq!(y, floats(&[7], &[1.0, 3.0, 5.0, 6.0, 8.0, 10.0, 11.0]));
 }
 
@@ -51,15 +52,15 @@ fn early_opsets_round_in_the_same_precision() {
 fn a_position_very_close_to_halfway_is_a_tie() {
     let second = |position: f32| {
         let resize = nearest("x _ scales", "asymmetric", "round_prefer_floor");
-        apply(19, resize, [counting(&[3]), floats(&[1], &[position.recip()])]).values::<f32>().unwrap()[1]
+        run_node(19, resize, [counting(&[3]), floats(&[1], &[position.recip()])]).values::<f32>().unwrap()[1]
     };
     assert_eq!([second(0.500_000_5), second(0.500_002)], [1.0, 2.0]);
 }
 
 #[test]
-fn scales_move_nothing_unless_an_extent_changes() {
+fn scales_move_nothing_unless_a_size_changes() {
     let resize = |scales| {
-        apply(19, nearest("x _ scales", "half_pixel", "floor"), [counting(&[1, 5]), floats(&[2], scales)])
+        run_node(19, nearest("x _ scales", "half_pixel", "floor"), [counting(&[1, 5]), floats(&[2], scales)])
     };
     assert_eq!(resize(&[1.0, 1.15]), counting(&[1, 5]));
     assert_eq!(resize(&[2.0, 1.15]).values::<f32>().unwrap()[..5], [1.0, 1.0, 2.0, 3.0, 4.0]);
@@ -68,7 +69,8 @@ fn scales_move_nothing_unless_an_extent_changes() {
 #[test]
 fn a_grid_is_rounded_before_its_nearest_pixel_is_picked() {
     // Adding 1 loses the first coordinate, which leaves a tie between the two pixels.
-    let (x, grid) = (counting(&[1, 1, 1, 2]), floats(&[1, 1, 2, 2], &[5e-8, 0.0, 2e-7, 0.0]));
-    let y = apply(20, node("y = GridSample x grid").with("mode", "nearest"), [x, grid]);
+    let x = counting(&[1, 1, 1, 2]);
+    let grid = floats(&[1, 1, 2, 2], &[5e-8, 0.0, 2e-7, 0.0]);
+    let y = run_node(20, node("y = GridSample x grid").with("mode", "nearest"), [x, grid]);
     assert_eq!(y, floats(&[1, 1, 1, 2], &[1.0, 2.0]));
 }

@@ -1,38 +1,44 @@
 //! T5's attention bias, which depends on how far a key lies from a query.
+//!
+//! Distances are sorted into buckets, and the model has learnt a number for each head and bucket.
 
 use inferrite_core::{DataType, ensure};
 
-use crate::math::Math;
-use crate::node::{Node, Outputs};
+use crate::node::{OnnxNode, Outputs};
+use crate::ops::common::table;
 
-/// `[1, heads, queries, keys]`, from a table with a number for each head and each bucket of distances.
-pub fn relative_position_bias(n: &mut Node) -> Outputs {
-    let (max_distance, bidirectional) = (n.required("max_distance")?, n.or("is_bidirectional", false)?);
-    n.lower(move |g, [table, queries, keys], []| {
-        let ([count, heads], queries, keys) =
-            (g.dims(table)?, g.size(queries, "size")?, g.size(keys, "size")?);
-        let buckets = Buckets { per_side: if bidirectional { count / 2 } else { count }, max_distance };
-        let exact = buckets.per_side / 2;
-        ensure!((1..max_distance).contains(&exact), "{count} buckets do not fit max_distance {max_distance}");
+/// Gives `[1, heads, queries, keys]`.
+pub fn relative_position_bias(node: &mut OnnxNode) -> Outputs {
+    let max_distance = node.required_attr("max_distance")?;
+    let is_bidirectional = node.attr_or("is_bidirectional", false)?;
+    node.lower(move |graph, [biases, queries, keys], []| {
+        let [bucket_count, heads] = graph.dims(biases)?;
+        let queries = graph.size(queries, "query_length")?;
+        let keys = graph.size(keys, "key_length")?;
+        let per_side = if is_bidirectional { bucket_count / 2 } else { bucket_count };
+        let buckets = Buckets { per_side, max_distance };
+        let fits = (1..max_distance).contains(&buckets.exact());
+        ensure!(fits, "{bucket_count} buckets do not fit max_distance {max_distance}");
 
-        // The bucket of each key's position less each query's, from `-queries` on.
-        let by_offset = g.table(DataType::I64, &[queries.saturating_add(keys)], |at| {
-            let bucket = if at <= queries {
-                buckets.of(queries - at)
-            } else if bidirectional {
-                buckets.per_side + buckets.of(at - queries)
-            } else {
-                0
+        // A key's offset from a query is `key - query + queries`, which is never negative.
+        let bucket_by_offset = table(graph, DataType::I64, &[queries.saturating_add(keys)], |offset| {
+            let key_is_later = offset > queries;
+            let bucket = match (key_is_later, is_bidirectional) {
+                (false, _) => buckets.of(queries - offset),
+                (true, true) => per_side + buckets.of(offset - queries),
+                (true, false) => 0,
             };
             bucket as f64
         })?;
-        let (rows, columns) = (g.iota(queries, 1)?, g.iota(keys, 0)?);
-        let columns = g.add(columns, queries as f64)?;
-        let offsets = g.sub(columns, rows)?;
-        // Despite its stated shape, the table stores one head after another.
-        let table = g.reshape(table, &[1, heads, count])?;
-        let by_offset = g.gather(table, 2, by_offset)?;
-        g.gather(by_offset, 2, offsets)
+        let query_positions = graph.iota(queries, 1)?;
+        let key_positions = graph.iota(keys, 0)?;
+        let shifted_keys = graph.add(key_positions, queries as f64)?;
+        let offsets = graph.sub(shifted_keys, query_positions)?;
+
+        // Despite its stated shape, the input stores one head after another.
+        let bias_by_bucket = graph.reshape(biases, &[1, heads, bucket_count])?;
+        let bias_by_offset = graph.gather(bias_by_bucket, 2, bucket_by_offset)?;
+        graph.gather(bias_by_offset, 2, offsets)
     })
 }
 
@@ -43,15 +49,20 @@ struct Buckets {
 }
 
 impl Buckets {
-    /// Half of the buckets hold one distance each. The others widen geometrically, up to the greatest distance.
+    /// This many buckets hold one distance each. The others widen geometrically, up to the greatest distance.
+    fn exact(&self) -> usize {
+        self.per_side / 2
+    }
+
     fn of(&self, distance: usize) -> usize {
-        let exact = self.per_side / 2;
+        let exact = self.exact();
         if distance < exact {
             return distance;
         }
         // In `f32`, so that a distance on a boundary falls where it did in training.
         let log_ratio = |distance: usize| (distance as f32 / exact as f32).ln();
-        let beyond = log_ratio(distance) / log_ratio(self.max_distance) * (self.per_side - exact) as f32;
-        exact.saturating_add(beyond as usize).min(self.per_side - 1)
+        let beyond_exact =
+            log_ratio(distance) / log_ratio(self.max_distance) * (self.per_side - exact) as f32;
+        exact.saturating_add(beyond_exact as usize).min(self.per_side - 1)
     }
 }

@@ -1,0 +1,61 @@
+//! The operators of quantized models.
+//!
+//! ONNX's tensors are plain integers, whose scales and zero points travel beside them as further inputs. In a graph,
+//! those are a part of a tensor's type. So an operator here gives each operand the quantized type that it stands for,
+//! adds an ordinary layer, and turns the result into plain integers again:
+//!
+//! ```text
+//! x: u8 ── Reinterpret ── u8 with x_scale, x_zero ── Conv ── u8 with y_scale, y_zero ── Reinterpret ── y: u8
+//! ```
+//!
+//! A reinterpretation moves no data, and the runtime makes an integer layer of the `Conv`. The same happens to a float
+//! operator between `DequantizeLinear` and `QuantizeLinear` (QDQ), once the runtime's rewrites have merged the three.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `params.rs` | A scale and zero point among a node's inputs, and the steps above |
+//! | `linear.rs` | `QuantizeLinear`, `DequantizeLinear` and `DynamicQuantizeLinear` |
+//! | `qlinear.rs` | The `QLinear` operators, which take and give quantized tensors |
+//! | `qgemm.rs` | `QGemm` |
+//! | `integer.rs` | Products of 8-bit integers that give their `i32` sums, or floats |
+//! | `n_bits.rs` | `MatMulNBits`, whose weights have 2, 4 or 8 bits |
+
+pub mod integer;
+mod linear;
+mod n_bits;
+mod params;
+mod qgemm;
+mod qlinear;
+
+use inferrite_core::layer::BinaryOp;
+
+use super::Operator;
+
+pub const OPERATORS: &[Operator] = &[
+    ("ConvInteger", integer::conv_integer),
+    ("DequantizeLinear", linear::dequantize_linear),
+    ("DynamicQuantizeLinear", linear::dynamic_quantize_linear),
+    ("MatMulInteger", integer::matmul_integer),
+    ("QLinearConv", qlinear::conv),
+    ("QLinearMatMul", qlinear::matmul),
+    ("QuantizeLinear", linear::quantize_linear),
+];
+
+pub const MICROSOFT_OPERATORS: &[Operator] = &[
+    ("DequantizeLinear", linear::dequantize_linear),
+    ("DynamicQuantizeMatMul", integer::dynamic_quantize_matmul),
+    ("MatMulIntegerToFloat", integer::matmul_integer_to_float),
+    ("MatMulNBits", n_bits::matmul_n_bits),
+    ("QGemm", qgemm::qgemm),
+    ("QLinearAdd", |node| qlinear::binary(node, BinaryOp::Add)),
+    ("QLinearAveragePool", qlinear::average_pool),
+    ("QLinearConcat", qlinear::concat),
+    ("QLinearConv", qlinear::microsoft_conv),
+    ("QLinearGlobalAveragePool", qlinear::global_average_pool),
+    ("QLinearLeakyRelu", qlinear::leaky_relu),
+    ("QLinearMul", |node| qlinear::binary(node, BinaryOp::Mul)),
+    ("QLinearSigmoid", qlinear::sigmoid),
+    ("QLinearSoftmax", qlinear::softmax),
+    ("QLinearWhere", qlinear::select),
+    ("QuantizeLinear", linear::quantize_linear),
+];
