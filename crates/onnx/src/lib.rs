@@ -14,7 +14,7 @@
 //! | Stage | What happens | In |
 //! |---|---|---|
 //! | Decode | Protocol Buffers become structs, whose raw tensors still point into the file | `proto_generated.rs` |
-//! | Rewrite | A dynamically quantized product becomes one node, and a sequence two tensors | `idioms.rs`, `ops/sequence/` |
+//! | Rewrite | Some idioms become one node, and each sequence two tensors | `idioms.rs`, `ops/sequence/` |
 //! | Walk | Nodes are put in order, names are resolved, and functions are expanded | `import/`, `order.rs` |
 //! | Import | A function for each operator reads a node's attributes, and adds its layers | `ops/`, `node.rs` |
 //!

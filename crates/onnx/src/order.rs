@@ -1,8 +1,8 @@
 //! Which nodes a graph needs, and in what order.
 //!
 //! The standard demands that nodes come after those that they read from, but some tools write them in any order. A
-//! node also depends on whatever its subgraphs capture. The searches here keep their own stacks, since a model's chain
-//! of nodes may be too long for recursion.
+//! node also depends on whatever its subgraphs capture. The searches here keep their own stacks, since a model's
+//! chain of nodes may be too long for recursion.
 
 use std::collections::{BTreeSet, HashMap};
 

@@ -1,7 +1,7 @@
 //! Finds the weights in a file without reading them, so that a loader can leave them there.
 //!
-//! A Protocol Buffers message is a series of fields, each a key and then a number or a run of bytes with its length.
-//! So it is enough to read the keys and lengths, and to enter only the messages that can lead to a tensor:
+//! A Protocol Buffers message is a series of fields, each a key and then a number or a run of bytes with its
+//! length. So it is enough to read the keys and lengths, and to enter only the messages that can lead to a tensor:
 //!
 //! ```text
 //! Model ─┬─ Graph ────┬─ Tensor ── RawData

@@ -1,7 +1,7 @@
 //! Operators that move blocks of pixels or groups of channels from one axis to another.
 //!
-//! Each is one [`rearrange`](StaticGraph::rearrange): it splits axes into their factors, transposes the factors, and
-//! merges them again.
+//! Each is one [`rearrange`](StaticGraph::rearrange): it splits axes into their factors, transposes the factors,
+//! and merges them again.
 
 use super::Inputs;
 use crate::layer::{Pad, PadMode, SliceAxis};

@@ -80,8 +80,8 @@ impl StaticGraph {
         outputs
     }
 
-    /// Adds a constant with a number for each row-major position. If its 16-bit type cannot hold them, it is written
-    /// as a cast from `f32`, so that it counts as rounded and arithmetic sees the exact numbers.
+    /// Adds a constant with a number for each row-major position. If its 16-bit type cannot hold them, it is
+    /// written as a cast from `f32`, so that it counts as rounded and arithmetic sees the exact numbers.
     pub(crate) fn numbers(&mut self, info: TensorInfo, at: impl FnMut(usize) -> f64) -> Result<ValueId> {
         let dtype = info.dtype();
         if self.roundings.is_none() || !is_half(dtype) {

@@ -8,7 +8,8 @@
 //!        └─ a function of the model: its nodes are added in the call's place   nodes.rs
 //! ```
 //!
-//! Calls can make a small file expand without bound, so everything that is expanded counts against the `nodes` limit.
+//! Calls can make a small file expand without bound, so everything that is expanded counts against the `nodes`
+//! limit.
 
 mod graphs;
 mod nodes;

@@ -184,8 +184,8 @@ pub enum ActivationParameter {
 
 /// The activation of this name, in upper or lower case.
 ///
-/// Operators pass parameters by name or as a list. So `given` is asked for each one that the activation has, in their
-/// order, and `None` means the default.
+/// Operators pass parameters by name or as a list. So `given` is asked for each one that the activation has, in
+/// their order, and `None` means the default.
 pub fn by_name(name: &str, mut given: impl FnMut(ActivationParameter) -> Option<f32>) -> Result<Layer> {
     use ActivationParameter::*;
 

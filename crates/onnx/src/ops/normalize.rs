@@ -201,8 +201,8 @@ pub fn rms_norm(node: &mut OnnxNode) -> Outputs {
     })
 }
 
-/// Adds the layer. The result has the scale's type, but the input may lie beyond the range of that, so the layer runs
-/// in the wider of the two.
+/// Adds the layer. The result has the scale's type, but the input may lie beyond the range of that, so the layer
+/// runs in the wider of the two.
 fn normalize(
     graph: &mut StaticGraph,
     layer: LayerNorm,

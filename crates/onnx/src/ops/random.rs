@@ -1,8 +1,8 @@
 //! Random operators.
 //!
 //! A layer has no memory, and its results may depend only on its inputs. So each node counts the runs in a state
-//! tensor, and its draws are a hash of its seed, that count and the element's index. A runner's draws then differ from
-//! run to run, and start again when its state is reset.
+//! tensor, and its draws are a hash of its seed, that count and the element's index. A runner's draws then differ
+//! from run to run, and start again when its state is reset.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! `Resize` and `Upsample`. The [`Resize`] layer does the resampling: these work out each axis's new size and scale.
+//! `Resize` and `Upsample`. The [`Resize`] layer does the resampling: these work out each axis's new size and
+//! scale.
 
 use inferrite_core::layer::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
 use inferrite_core::{Shape, StaticGraph, Tensor, ValueId, ensure, invalid};

@@ -87,7 +87,8 @@ fn cosine_window(node: &mut OnnxNode, CosineSum { a0, a1, a2 }: CosineSum) -> Ou
     })
 }
 
-/// `[bins, bands]`: a triangle over the spectrum's bins for each band. The corners are evenly spaced on the mel scale.
+/// `[bins, bands]`: a triangle over the spectrum's bins for each band. The corners are evenly spaced on the mel
+/// scale.
 fn mel_weight_matrix(node: &mut OnnxNode) -> Outputs {
     let dtype = node.attr_or("output_datatype", DataType::F32)?;
     node.lower(move |graph, [bands, dft_len, sample_rate, lowest_hertz, highest_hertz], []| {

@@ -102,7 +102,8 @@ fn pad(node: &mut OnnxNode) -> Outputs {
     })
 }
 
-/// Pads with zeros or crops each listed axis to a size, by equal amounts on both sides. An odd element goes at the end.
+/// Pads with zeros or crops each listed axis to a size, by equal amounts on both sides. An odd element goes at the
+/// end.
 fn center_crop_pad(node: &mut OnnxNode) -> Outputs {
     let axes: Option<Vec<i64>> = node.attr("axes")?;
     node.lower(move |graph, [x, sizes], []| {

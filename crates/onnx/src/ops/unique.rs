@@ -1,8 +1,8 @@
 //! `Unique`: the distinct elements or slices of a tensor.
 //!
-//! How many there are depends on the tensor's contents, so it takes three stages. A layer groups the equal slices, and
-//! gives lists that are long enough for any result. Those are cut to the number of groups. The first slice of each
-//! group is then gathered.
+//! How many there are depends on the tensor's contents, so it takes three stages. A layer groups the equal slices,
+//! and gives lists that are long enough for any result. Those are cut to the number of groups. The first slice of
+//! each group is then gathered.
 
 use std::cmp::Ordering;
 use std::sync::Arc;

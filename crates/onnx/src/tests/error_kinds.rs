@@ -1,5 +1,5 @@
-//! Whose fault an error is, where that is not plain, and the chain of its causes. `malformed.rs` and `limits.rs` check
-//! the kind of each error that they provoke too.
+//! Whose fault an error is, where that is not plain, and the chain of its causes. `malformed.rs` and `limits.rs`
+//! check the kind of each error that they provoke too.
 
 use std::error::Error as _;
 use std::io;
@@ -62,6 +62,12 @@ fn a_zero_point_of_the_wrong_type_is_the_models_fault_whether_it_is_stored_or_co
         graph("x", [node("zero = Neg scale"), dequantize], "y").store("scale", Tensor::scalar(1f32));
     let x = tensor(&[1], &[1u8]);
     assert_fails(computed.into_model(21).fix_input_like(&x).try_run(&[x]), ErrorKind::Model, REASON);
+}
+
+#[test]
+fn an_input_that_is_not_implemented_is_unsupported() {
+    let attention = node("y = com.microsoft.MultiHeadAttention x x x _ _ _ x x x").with("num_heads", 1);
+    assert_fails(graph("x", [attention], "y").into_model(21).parse(), ErrorKind::Unsupported, "KV cache");
 }
 
 #[test]

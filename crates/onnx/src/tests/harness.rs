@@ -1,7 +1,7 @@
 //! Writing and running models in a few lines.
 //!
-//! A node is written as text, such as `y = Clip x _ max`. Lists of names are split at spaces, and `_` is an input or
-//! an output that is left out.
+//! A node is written as text, such as `y = Clip x _ max`. Lists of names are split at spaces, and `_` is an input
+//! or an output that is left out.
 
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};

@@ -125,6 +125,10 @@ fn quantized_operators_are_their_float_ones_between_conversions() {
             node("real_y = Softmax real_x"),
         ),
         (
+            node("y = com.microsoft.QLinearAveragePool x s z t z").with("kernel_shape", [2]),
+            node("real_y = AveragePool real_x").with("kernel_shape", [2]),
+        ),
+        (
             node("y = com.microsoft.QLinearGlobalAveragePool x s z t z"),
             node("real_y = GlobalAveragePool real_x"),
         ),

@@ -84,7 +84,8 @@ fn quantized_attention_with_a_scale_for_each_column() {
 
 #[test]
 fn quantized_embeddings_with_and_without_segments() {
-    // `s` and `t` are scales, and `z` and `o` zero points. The letters of the second call are the dequantized weights.
+    // `s` and `t` are scales, and `z` and `o` zero points. The letters of the second call are the dequantized
+    // weights.
     let calls = [
         ("ids ids words places kinds gain shift _ s t s t s z z o o z", "ids ids w p k g b"),
         ("ids _ words places _ gain shift _ s t _ t s z z _ o z", "ids _ w p _ g b"),

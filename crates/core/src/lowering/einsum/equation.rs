@@ -78,8 +78,8 @@ fn occurrences(label: Label, labels: &[Label]) -> usize {
     labels.iter().filter(|&&other| other == label).count()
 }
 
-/// The size that each label stands for. Within an operand, axes with one label must have one size. Between operands,
-/// a size of 1 also broadcasts to any other.
+/// The size that each label stands for. Within an operand, axes with one label must have one size. Between
+/// operands, a size of 1 also broadcasts to any other.
 fn label_sizes(operands: &[Vec<Label>], shapes: &[Shape]) -> Option<BTreeMap<Label, usize>> {
     let mut sizes = BTreeMap::new();
     for (labels, shape) in operands.iter().zip(shapes) {

@@ -1,7 +1,7 @@
 //! The many inputs of a recurrent layer, by name.
 //!
-//! A node only has a list of inputs. [`RecurrentInputs`] turns into that list, and the lowerings parse it again: six
-//! entries for the layer as a whole, and then six for each gate, in the order of the structs' fields.
+//! A node only has a list of inputs. [`RecurrentInputs`] turns into that list, and the lowerings parse it again:
+//! six entries for the layer as a whole, and then six for each gate, in the order of the structs' fields.
 
 use crate::lowering::Inputs;
 use crate::{Result, ValueId, ensure};

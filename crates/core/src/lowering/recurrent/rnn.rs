@@ -1,4 +1,5 @@
-//! The plain recurrent layer: `h' = tanh(W x + R h + b)`, with `x` for the step's input and `h` for the hidden state.
+//! The plain recurrent layer: `h' = tanh(W x + R h + b)`, with `x` for the step's input and `h` for the hidden
+//! state.
 
 use super::unroll::{InitialState, Unroller};
 use super::{RecurrentInputs, Sequence, activate};

@@ -1,4 +1,5 @@
-//! What all recurrent layers share: their input's layout, the two products of their gates, and the walk through time.
+//! What all recurrent layers share: their input's layout, the two products of their gates, and the walk through
+//! time.
 //!
 //! The product with the input does not depend on the state, so one large product does it for all steps. Each step
 //! then takes its rows of that, and adds the product with the hidden state:
@@ -210,7 +211,8 @@ pub(super) struct GateProducts {
 }
 
 impl GateProducts {
-    /// A step's input product plus its recurrent product, which is first multiplied by `recurrent_factor`, if given.
+    /// A step's input product plus its recurrent product, which is first multiplied by `recurrent_factor`, if
+    /// given.
     pub fn sum(
         &self,
         graph: &mut StaticGraph,

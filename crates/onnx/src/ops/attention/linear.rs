@@ -94,7 +94,8 @@ struct OptionalInputs {
     beta: Option<ValueId>,
 }
 
-/// The [`SCAN_INPUTS`]. All but the state are `[steps, batch, heads, rows, columns]`, with a head for each of the values'.
+/// The [`SCAN_INPUTS`]. All but the state are `[steps, batch, heads, rows, columns]`, with a head for each of the
+/// values'.
 fn prepare_scan(
     graph: &mut StaticGraph,
     operands: Qkv,
@@ -148,7 +149,8 @@ fn f32_or_zeros(graph: &mut StaticGraph, x: Option<ValueId>, dims: &[usize]) -> 
     }
 }
 
-/// The graph for one token. It gives the next state and the output, and the state again if the scan is to stack those.
+/// The graph for one token. It gives the next state and the output, and the state again if the scan is to stack
+/// those.
 fn scan_body(rule: UpdateRule, stacks_states: bool) -> Result<Graph> {
     let one_token = Layer::lowering("LinearAttention", 2, move |graph, inputs| {
         let [mut state, query, key, mut value, decay, beta] = graph.required(inputs)?;

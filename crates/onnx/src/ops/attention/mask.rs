@@ -1,7 +1,7 @@
 //! Which keys each query sees.
 //!
-//! A key is hidden in one of two ways. A penalty, usually -∞, is added to its score. That does not cancel a NaN, which
-//! the unused rows of a KV cache may hold. So such keys are also excluded: their score is the penalty alone.
+//! A key is hidden in one of two ways. A penalty, usually -∞, is added to its score. That does not cancel a NaN,
+//! which the unused rows of a KV cache may hold. So such keys are also excluded: their score is the penalty alone.
 //!
 //! Every tensor here broadcasts to the scores, `[batch, heads, queries, keys]`.
 
@@ -112,8 +112,8 @@ impl Mask {
     }
 }
 
-/// `[batch or 1, 1, queries, 1]`: the position of each query among the keys. That of the `first` is one number, or one
-/// for each sequence.
+/// `[batch or 1, 1, queries, 1]`: the position of each query among the keys. That of the `first` is one number, or
+/// one for each sequence.
 pub fn query_positions(graph: &mut StaticGraph, queries: usize, first: ValueId) -> Lowered {
     let offsets = graph.iota(queries, 1)?;
     let first = graph.cast(first, DataType::I64)?;

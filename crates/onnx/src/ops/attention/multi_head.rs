@@ -3,7 +3,7 @@
 
 use inferrite_core::layer::{BinaryOp, CompareOp, MatMul};
 use inferrite_core::lowering::Stack;
-use inferrite_core::{DataType, StaticGraph, ValueId, ensure, invalid};
+use inferrite_core::{DataType, StaticGraph, ValueId, ensure, ensure_supported, invalid};
 
 use super::heads::{Qkv, append_to_cache, merge_heads, step_count};
 use super::mask::{KeyWindow, Mask, SCORES_RANK, query_positions};
@@ -14,6 +14,11 @@ use crate::ops::quantized::integer::ScaledIntegers;
 
 /// Gives the result, the two KV caches, and the masked scores.
 pub fn multi_head_attention(node: &mut OnnxNode) -> Outputs {
+    const PAST_SEQUENCE_LENGTH: usize = 8;
+    const CACHE_INDIRECTION: usize = 9;
+
+    let shares_buffer = node.has_input(PAST_SEQUENCE_LENGTH) || node.has_input(CACHE_INDIRECTION);
+    ensure_supported!(!shares_buffer, "a shared buffer for the KV cache is not supported");
     let attention = MultiHead::read(node)?;
     node.lower(move |graph, [query], [key, value, bias, padding_mask, score_bias, past_key, past_value]| {
         let mut operands = match (key, value) {

@@ -1,7 +1,7 @@
 //! Attention itself: `softmax(softcap(scale * query x key) + mask) x value`.
 //!
-//! That is one [`Attention`] layer, for which backends have kernels, unless an operator needs more than the layer can
-//! do or reads the scores. Then it is spelled out in [stages](ScoreStages).
+//! That is one [`Attention`] layer, for which backends have kernels, unless an operator needs more than the layer
+//! can do or reads the scores. Then it is spelled out in [stages](ScoreStages).
 
 use inferrite_core::layer::{Attention, MatMul, Softmax, UnaryOp};
 use inferrite_core::{DataType, StaticGraph, ValueId};

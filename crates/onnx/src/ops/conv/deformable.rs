@@ -5,7 +5,8 @@
 //! 3. The samples form an image with a row for each output pixel and a column for each tap. An ordinary convolution
 //!    that is one row high multiplies it by the filter.
 //!
-//! The channels are in `offset_group` groups, each with offsets of its own. Each group is sampled as a separate image.
+//! The channels are in `offset_group` groups, each with offsets of its own. Each group is sampled as a separate
+//! image.
 
 use inferrite_core::layer::{Conv, GridSample, Outside, Padding, Sampling, Window, WindowAxis};
 use inferrite_core::lowering::Reverse;

@@ -77,15 +77,16 @@ impl TransposedAttributes {
     }
 }
 
-/// The `len` elements in the middle of `full`. An odd one is cut from the end for `SAME_UPPER`, and otherwise from the
-/// start.
+/// The `len` elements in the middle of `full`. An odd one is cut from the end for `SAME_UPPER`, and otherwise from
+/// the start.
 fn middle_part(full: i128, len: i128, padding: &Padding) -> KeptPart {
     let cut = (full - len).max(0);
     let start = if *padding == Padding::SameUpper { cut / 2 } else { cut - cut / 2 };
     KeptPart { start, len }
 }
 
-/// Turns the file's `[inputs, outputs / groups, kernel...]` into the layer's `[outputs, kernel..., inputs / groups]`.
+/// Turns the file's `[inputs, outputs / groups, kernel...]` into the layer's
+/// `[outputs, kernel..., inputs / groups]`.
 fn filter_by_output(graph: &mut StaticGraph, filter: ValueId, groups: usize) -> Lowered {
     let shape = graph.shape(filter);
     let kernel = spatial_dims(&shape)?;

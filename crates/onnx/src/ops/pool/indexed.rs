@@ -14,8 +14,8 @@ use crate::node::{Lowered, OnnxNode, Outputs};
 use crate::ops::common::{flatten, reverse_axes, shape_from, spatial_dims};
 use crate::ops::window::WindowAttributes;
 
-/// `[windows, taps]`: the position under each tap. A tap in the padding gets the plane's area, which is the position
-/// of a spare element that callers append.
+/// `[windows, taps]`: the position under each tap. A tap in the padding gets the plane's area, which is the
+/// position of a spare element that callers append.
 fn tap_positions(graph: &mut StaticGraph, axes: &[WindowAxis]) -> Lowered {
     // These two cover the axes so far.
     let mut positions = graph.zeros(DataType::I64, &[1, 1])?;
@@ -50,8 +50,8 @@ fn tap_coordinates(graph: &mut StaticGraph, axis: &WindowAxis, if_outside: f64) 
     graph.select(is_inside, coordinates, if_outside)
 }
 
-/// For each window, the index in the flattened `x` of the first tap that lies inside the image and holds its maximum.
-/// Within a plane, indices may count in `column_major` order.
+/// For each window, the index in the flattened `x` of the first tap that lies inside the image and holds its
+/// maximum. Within a plane, indices may count in `column_major` order.
 pub fn indices_of_maxima(
     graph: &mut StaticGraph,
     pool: &Pool,
@@ -72,7 +72,8 @@ pub fn indices_of_maxima(
     let under_taps = graph.gather(x, 1, positions)?;
     let window_maxima = graph.reshape(maxima, &[planes, windows, 1])?;
 
-    // Taps below the maximum get the same position as those in the padding, so the least position is the one sought.
+    // Taps below the maximum get the same position as those in the padding, so the least position is the one
+    // sought.
     let is_lower = graph.compare(CompareOp::Less, under_taps, window_maxima)?;
     let spare_position = graph.scalar(DataType::I64, area as f64)?;
     let candidates = graph.select(is_lower, spare_position, positions)?;

@@ -3,8 +3,8 @@
 //! The sums are those of `(x - x_zero) * (w - w_zero)`. There are three ways to get them, from the fastest down:
 //!
 //! 1. Both zero points are known: each operand gets a quantized type of scale 1, and one layer does it.
-//! 2. That of `x` is computed by the run, as in a dynamically quantized model, or differs between rows. The layer then
-//!    takes `x` as it is, and `x_zero * sum(w - w_zero)` is subtracted afterwards.
+//! 2. That of `x` is computed by the run, as in a dynamically quantized model, or differs between rows. The layer
+//!    then takes `x` as it is, and `x_zero * sum(w - w_zero)` is subtracted afterwards.
 //! 3. No type can hold that of `w`: both operands are widened to `i32`, and multiplied as such.
 
 use inferrite_core::layer::{Axes, Conv, DynamicRange, MatMul, Pad, PadMode, Padding, ReduceOp};
@@ -47,8 +47,8 @@ pub fn conv_integer(node: &mut OnnxNode) -> Outputs {
         let mut conv = attributes.layer(&graph.shape(filter))?;
         let filter = to_channels_last(graph, filter)?;
 
-        // Padding stands for the real number 0. Where only a run tells the zero point, the padding is written out with
-        // it, so that the same correction holds at every position.
+        // Padding stands for the real number 0. Where only a run tells the zero point, the padding is written out
+        // with it, so that the same correction holds at every position.
         if let Some(zero) = x_zero
             && graph.known(zero).is_none()
         {
@@ -167,7 +167,8 @@ struct Factor {
 }
 
 impl Factor {
-    /// The integers with their zero points in their type. `None` if those are not known, or not one number or vector.
+    /// The integers with their zero points in their type. `None` if those are not known, or not one number or
+    /// vector.
     fn typed(self, graph: &mut StaticGraph) -> Lowered<Option<ValueId>> {
         let info = graph.info(self.integers);
         ensure!(info.dtype().is_integer() && info.dtype().size() == 1, "needs 8-bit integers, not {info}");

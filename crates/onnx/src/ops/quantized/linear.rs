@@ -5,8 +5,8 @@
 //! ```
 //!
 //! Where the parameters are known and a quantized type can hold them, each is one `Quantize` or `Dequantize` layer,
-//! which the runtime's rewrites look for. Parameters that a run computes, and those for blocks, are applied by plain
-//! arithmetic.
+//! which the runtime's rewrites look for. Parameters that a run computes, and those for blocks, are applied by
+//! plain arithmetic.
 
 use inferrite_core::layer::{Axes, BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use inferrite_core::{DataType, Layer, StatedQuantization, StaticGraph, TensorInfo, ValueId, ensure};
@@ -27,7 +27,8 @@ pub fn quantize_linear(node: &mut OnnxNode) -> Outputs {
         let is_as_stated = conversion.output_type.is_none_or(|stated| stated == output_type);
         ensure!(output_type.is_integer() && is_as_stated, "cannot quantize to {output_type}");
 
-        // The division is in the scale's type, unless the file states a precision. That is meant to round the input.
+        // The division is in the scale's type, unless the file states a precision. That is meant to round the
+        // input.
         let precision = stated_precision.unwrap_or(graph.dtype(scale));
         x = graph.cast(x, precision)?;
         if stated_precision.is_some() {
@@ -71,8 +72,8 @@ pub fn dequantize_linear(node: &mut OnnxNode) -> Outputs {
     })
 }
 
-/// Quantizes to `u8` with the scale and zero point that just cover the input and zero, and gives those too. They are
-/// the same as [`QuantParams::covering`](inferrite_core::quantized::QuantParams::covering) finds.
+/// Quantizes to `u8` with the scale and zero point that just cover the input and zero, and gives those too. They
+/// are the same as [`QuantParams::covering`](inferrite_core::quantized::QuantParams::covering) finds.
 pub fn dynamic_quantize_linear(node: &mut OnnxNode) -> Outputs {
     node.lower(|graph, [x], []| {
         let mut extreme_with_zero = |reduction, op| {

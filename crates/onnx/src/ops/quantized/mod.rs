@@ -1,15 +1,16 @@
 //! The operators of quantized models.
 //!
-//! ONNX's tensors are plain integers, whose scales and zero points travel beside them as further inputs. In a graph,
-//! those are a part of a tensor's type. So an operator here gives each operand the quantized type that it stands for,
-//! adds an ordinary layer, and turns the result into plain integers again:
+//! ONNX's tensors are plain integers, whose scales and zero points travel beside them as further inputs. In a
+//! graph, those are a part of a tensor's type. So an operator here gives each operand the quantized type that it
+//! stands for, adds an ordinary layer, and turns the result into plain integers again:
 //!
 //! ```text
 //! x: u8 ── Reinterpret ── u8 with x_scale, x_zero ── Conv ── u8 with y_scale, y_zero ── Reinterpret ── y: u8
 //! ```
 //!
-//! A reinterpretation moves no data, and the runtime makes an integer layer of the `Conv`. The same happens to a float
-//! operator between `DequantizeLinear` and `QuantizeLinear` (QDQ), once the runtime's rewrites have merged the three.
+//! A reinterpretation moves no data, and the runtime makes an integer layer of the `Conv`. The same happens to a
+//! float operator between `DequantizeLinear` and `QuantizeLinear` (QDQ), once the runtime's rewrites have merged
+//! the three.
 //!
 //! | File | Holds |
 //! |---|---|

@@ -6,8 +6,8 @@
 //! weights[output, block, i] = (fields[output, block, i] - zero_point[output, block]) * scale[output, block]
 //! ```
 //!
-//! The fields are packed into bytes, the first in the lowest bits. No layer multiplies by them as they are. The layers
-//! that unpack them read only constants, so they run once, when a backend packs the weights.
+//! The fields are packed into bytes, the first in the lowest bits. No layer multiplies by them as they are. The
+//! layers that unpack them read only constants, so they run once, when a backend packs the weights.
 
 use inferrite_core::layer::MatMul;
 use inferrite_core::{DataType, StaticGraph, ValueId, ensure, ensure_supported};
@@ -54,7 +54,8 @@ impl BlockWeights {
         8 / self.bits
     }
 
-    /// `[outputs, depth]`. The weights are rounded to the type of their scales, which may take half the memory of `f32`.
+    /// `[outputs, depth]`. The weights are rounded to the type of their scales, which may take half the memory of
+    /// `f32`.
     fn dequantize(
         self,
         graph: &mut StaticGraph,

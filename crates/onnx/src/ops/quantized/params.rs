@@ -1,7 +1,7 @@
 //! A scale and a zero point among a node's inputs, and how they become a tensor's quantized type.
 //!
-//! They are nearly always stored in the model. Then they are read and checked once, during the import, and every plan
-//! shares the result. Otherwise each lowering asks for their contents.
+//! They are nearly always stored in the model. Then they are read and checked once, during the import, and every
+//! plan shares the result. Otherwise each lowering asks for their contents.
 //!
 //! A file's scales may be zero or negative, and those of a type may not. [`StatedQuantization`] bridges that.
 
@@ -66,8 +66,8 @@ impl BoundParams<'_> {
         [self.scale].into_iter().chain(self.zero_point).all(|value| graph.known(value).is_some())
     }
 
-    /// Their contents, which run along `axis` if there are several. If only a run can tell them, asking cuts the plan
-    /// into segments here.
+    /// Their contents, which run along `axis` if there are several. If only a run can tell them, asking cuts the
+    /// plan into segments here.
     pub fn along(self, graph: &StaticGraph, axis: usize) -> Lowered<StatedQuantization> {
         if let Some(stated) = &self.stored.stated {
             return Ok(stated.along(axis));

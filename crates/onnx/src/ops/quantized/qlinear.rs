@@ -1,5 +1,6 @@
-//! The `QLinear` operators. Each means `quantize(operator(dequantize(operands)))`, and takes a scale and a zero point
-//! for every operand and for its result. Only the two products are in the standard; the rest are ONNX Runtime's.
+//! The `QLinear` operators. Each means `quantize(operator(dequantize(operands)))`, and takes a scale and a zero
+//! point for every operand and for its result. Only the two products are in the standard; the rest are ONNX
+//! Runtime's.
 
 use inferrite_core::layer::{Axes, BinaryOp, MatMul, PoolKind, Reduce, ReduceOp, Softmax, UnaryOp};
 use inferrite_core::{DataType, ElementType, StaticGraph, ValueId, ensure};
@@ -53,8 +54,8 @@ pub fn microsoft_conv(node: &mut OnnxNode) -> Outputs {
     conv_with(node, channels)
 }
 
-/// The filter is always channels-first, and may have a scale for each output channel. The bias is `i32`, and counts in
-/// steps of the input's scale times the filter's.
+/// The filter is always channels-first, and may have a scale for each output channel. The bias is `i32`, and
+/// counts in steps of the input's scale times the filter's.
 fn conv_with(node: &mut OnnxNode, channels: Channels) -> Outputs {
     let attributes = ConvAttributes::read(node)?;
     let params = BinaryParams::read(node)?;

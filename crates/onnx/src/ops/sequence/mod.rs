@@ -7,8 +7,8 @@
 //! [ [[a, b, c]], [[d], [e]] ]    is    data = [a, b, c, d, e]    shapes = [[1, 3], [2, 1]]
 //! ```
 //!
-//! Before the import, `pairing.rs` gives every node and subgraph that handles a sequence the second input or output.
-//! So the operators here take and give both tensors. The shapes are constants within each plan.
+//! Before the import, `pairing.rs` gives every node and subgraph that handles a sequence the second input or
+//! output. So the operators here take and give both tensors. The shapes are constants within each plan.
 
 mod pairing;
 

@@ -7,7 +7,8 @@
 //! t = SequenceInsert(s, x)      becomes      t, t (shapes) = SequenceInsert(s, s (shapes), x)
 //! ```
 //!
-//! Files need not declare the types of their values. So a name is known to be a sequence only by where it comes from.
+//! Files need not declare the types of their values. So a name is known to be a sequence only by where it comes
+//! from.
 
 use std::collections::HashSet;
 
@@ -58,7 +59,8 @@ impl Pairing {
         }
     }
 
-    /// Rewrites a subgraph whose inputs get the values of `node_inputs`, and says which of its outputs are sequences.
+    /// Rewrites a subgraph whose inputs get the values of `node_inputs`, and says which of its outputs are
+    /// sequences.
     fn pair_subgraph(&mut self, body: &mut proto::Graph, node_inputs: &[String]) -> Vec<bool> {
         for (input, is_sequence) in body.input.iter().zip(self.are_sequences(node_inputs)) {
             if is_sequence {

@@ -1,4 +1,5 @@
-//! The KV cache of `GroupQueryAttention`: one for the keys and one for the values, each `[batch, heads, steps, depth]`.
+//! The KV cache of `GroupQueryAttention`: one for the keys and one for the values, each
+//! `[batch, heads, steps, depth]`.
 //!
 //! It is a buffer, of which each sequence fills the start. So new steps are not appended, but written to their
 //! positions. It may hold floats, or integers of 8 or 4 bits.

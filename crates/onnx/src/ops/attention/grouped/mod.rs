@@ -1,5 +1,5 @@
-//! ONNX Runtime's `GroupQueryAttention`: all of a decoder's attention, in which several query heads share each head of
-//! keys and values.
+//! ONNX Runtime's `GroupQueryAttention`: all of a decoder's attention, in which several query heads share each
+//! head of keys and values.
 //!
 //! 1. The new queries and keys are split into heads, and may be RMS-normalised.
 //! 2. Their positions follow from the sequences' lengths (`positions.rs`), and a rotary embedding may rotate them.
