@@ -68,6 +68,9 @@ pub enum Error {
     /// Scales or zero points that describe no quantization.
     #[error("bad quantization: {0}")]
     Quantization(String),
+    /// A layer's inputs are too many, too few or of the wrong types, so that no shapes would make them fit.
+    #[error("{0}")]
+    Operands(String),
     /// A gather or scatter index lies outside its axis.
     #[error("index {index} is out of range for an axis of length {len}")]
     IndexOutOfRange {
@@ -163,7 +166,7 @@ impl Error {
             | Self::Misaligned(_)
             | Self::DataType { .. }
             | Self::IndexOutOfRange { .. } => ErrorKind::Input,
-            Self::Quantization(_) => ErrorKind::Model,
+            Self::Quantization(_) | Self::Operands(_) => ErrorKind::Model,
             Self::Rank(_) | Self::NotKnown(_) | Self::Unsupported(_) => ErrorKind::Unsupported,
             Self::TooLarge(_) | Self::OutOfMemory(_) | Self::Limit { .. } => ErrorKind::Limit,
             Self::File { .. } => ErrorKind::Io,
@@ -181,6 +184,10 @@ impl Error {
             Self::InLayer { cause, .. } | Self::InWorkload { cause, .. } => cause.root_cause(),
             other => other,
         }
+    }
+
+    pub(crate) fn missing_input(position: usize) -> Self {
+        Self::Operands(format!("input {position} is missing"))
     }
 
     /// For a check that serves models and callers alike, where it is the caller's values that have failed it.
@@ -228,3 +235,14 @@ macro_rules! ensure_supported {
         }
     };
 }
+
+/// Returns an [`Error::Operands`] unless the condition holds.
+macro_rules! ensure_operands {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Error::Operands(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use ensure_operands;

@@ -116,6 +116,11 @@ impl Error {
             Self::Thread(_) => ErrorKind::Limit,
         }
     }
+
+    /// Whether a layer refused the number or the types of its inputs, which no choice of shapes can cause.
+    pub(crate) fn is_about_operands(&self) -> bool {
+        matches!(self, Self::Core(error) if matches!(error.root_cause(), inferrite_core::Error::Operands(_)))
+    }
 }
 
 /// A layer that every listed backend declines.

@@ -49,7 +49,8 @@ pub(crate) fn all_input_ports(graph: &Graph) -> impl Iterator<Item = &Port> {
 ///
 /// `inputs` follows [`all_input_ports`], and may end after the required ones.
 pub(crate) fn blame_inputs(graph: &Graph, inputs: &[TensorInfo], error: Error) -> Error {
-    if error.kind() != ErrorKind::Model {
+    let has_open_type = all_input_ports(graph).any(|port| port.element.is_none());
+    if error.kind() != ErrorKind::Model || (error.is_about_operands() && !has_open_type) {
         return error;
     }
     let given = || all_input_ports(graph).zip(inputs);

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use super::{Executor, Precision, TableBudget, WeightCache, WeightStore};
 use crate::lock;
 
-/// What an engine lends a backend while it makes a workload. [`PlanResources::context`] makes one.
+/// What an engine lends a backend while it makes a workload.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     /// The lowest precision that the user permits.

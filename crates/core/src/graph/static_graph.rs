@@ -17,9 +17,7 @@ use super::{Node, Origin, ValueId};
 use crate::backend::{Backend, Operand, Operation};
 use crate::layer::{SliceAxis, Transpose};
 use crate::lowering::Roundings;
-use crate::{
-    Constant, ConstantData, DataType, ElementType, Error, Layer, Result, TensorInfo, ensure, invalid,
-};
+use crate::{Constant, ConstantData, DataType, ElementType, Error, Layer, Result, TensorInfo, ensure};
 
 /// Layers whose every type and shape is known: a [`Graph`](super::Graph), or a part of one, for one set of
 /// input shapes.
@@ -130,8 +128,7 @@ impl StaticGraph {
     pub fn required<const N: usize>(&self, inputs: &[Option<ValueId>]) -> Result<[ValueId; N]> {
         let mut found = [ValueId(0); N];
         for (index, slot) in found.iter_mut().enumerate() {
-            *slot =
-                inputs.get(index).copied().flatten().ok_or_else(|| invalid!("input {index} is missing"))?;
+            *slot = inputs.get(index).copied().flatten().ok_or_else(|| Error::missing_input(index))?;
         }
         Ok(found)
     }

@@ -81,9 +81,9 @@ impl UnaryOp {
         use UnaryOp::*;
         match self {
             Sigmoid | HardSigmoid { .. } | Tanh | Erf | Sin | Cos => Moderate,
-            Square | Exp => Unbounded,
+            Square | Exp | Sinh | Cosh => Unbounded,
             Abs | Neg | Sign | Not | Floor | Ceil | Round | Sqrt | Rsqrt | Reciprocal | Log => LikeInputs,
-            Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh => LikeInputs,
+            Tan | Asin | Acos | Atan | Asinh | Acosh | Atanh => LikeInputs,
             Silu | Softplus | Gelu | GeluTanh | HardSwish => LikeInputs,
             Clamp { .. } | LeakyRelu { .. } | Elu { .. } | Linear { .. } => LikeInputs,
         }

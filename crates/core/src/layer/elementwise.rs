@@ -5,7 +5,8 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::operands::{self, Operands};
-use crate::{DataType, ElementType, Result, TensorInfo, ensure};
+use crate::error::ensure_operands;
+use crate::{DataType, ElementType, Result, TensorInfo};
 
 /// Declares an enum of functions, with a `name` method that gives each variant's identifier.
 macro_rules! named {
@@ -149,10 +150,10 @@ impl UnaryOp {
         let [x] = inputs.exactly()?;
         match self {
             Self::Not => {
-                ensure!(!x.is_real(), "needs integers or booleans, not {x}");
+                ensure_operands!(!x.is_real(), "needs integers or booleans, not {x}");
             }
             Self::Clamp { min, max } => {
-                ensure!(!min.is_nan() && !max.is_nan(), "a bound is NaN");
+                crate::ensure!(!min.is_nan() && !max.is_nan(), "a bound is NaN");
                 operands::numeric(x)?;
             }
             Self::Abs | Self::Neg | Self::Sign | Self::Square => operands::numeric(x)?,
@@ -205,10 +206,10 @@ impl BinaryOp {
         operands::alike(a, b)?;
         match self {
             Self::And | Self::Or | Self::Xor => {
-                ensure!(!a.is_real(), "needs integers or booleans, not {a}");
+                ensure_operands!(!a.is_real(), "needs integers or booleans, not {a}");
             }
             Self::ShiftLeft | Self::ShiftRight => {
-                ensure!(a.dtype().is_integer() && !a.is_real(), "needs integers, not {a}");
+                ensure_operands!(a.dtype().is_integer() && !a.is_real(), "needs integers, not {a}");
             }
             Self::Atan2 => operands::real(a)?,
             _ => operands::numeric(a)?,
@@ -252,31 +253,34 @@ pub(super) fn infer_compare(inputs: Operands) -> Result<TensorInfo> {
 
 pub(super) fn infer_select(inputs: Operands) -> Result<TensorInfo> {
     let [condition, a, b] = inputs.exactly()?;
-    ensure!(condition.dtype() == DataType::Bool, "the condition must be bool, not {condition}");
+    ensure_operands!(condition.dtype() == DataType::Bool, "the condition must be bool, not {condition}");
     operands::identical(a, b)?;
     a.with_shape(&a.shape().broadcast(b.shape())?.broadcast(condition.shape())?)
 }
 
 pub(super) fn infer_cast(inputs: Operands, to: DataType) -> Result<TensorInfo> {
     let [x] = inputs.exactly()?;
-    ensure!(!x.is_quantized(), "{x} is quantized: dequantize or reinterpret it first");
+    ensure_operands!(!x.is_quantized(), "{x} is quantized: dequantize or reinterpret it first");
     Ok(TensorInfo::plain(to, *x.shape()))
 }
 
 pub(super) fn infer_quantize(inputs: Operands, to: &ElementType) -> Result<TensorInfo> {
     let [x] = inputs.exactly()?;
-    ensure!(x.is_real() && to.quantization.is_some(), "{x} cannot be quantized to {to}");
+    ensure_operands!(x.is_real() && to.quantization.is_some(), "{x} cannot be quantized to {to}");
     TensorInfo::new(to.clone(), x.shape())
 }
 
 pub(super) fn infer_dequantize(inputs: Operands, to: DataType) -> Result<TensorInfo> {
     let [x] = inputs.exactly()?;
-    ensure!(x.is_quantized() && to.is_float(), "{x} cannot be dequantized to {to}");
+    ensure_operands!(x.is_quantized() && to.is_float(), "{x} cannot be dequantized to {to}");
     Ok(TensorInfo::plain(to, *x.shape()))
 }
 
 pub(super) fn infer_reinterpret(inputs: Operands, to: &ElementType) -> Result<TensorInfo> {
     let [x] = inputs.exactly()?;
-    ensure!(x.dtype().size() == to.dtype.size(), "{x} cannot be read as {to}, which has another size");
+    ensure_operands!(
+        x.dtype().size() == to.dtype.size(),
+        "{x} cannot be read as {to}, which has another size"
+    );
     TensorInfo::new(to.clone(), x.shape())
 }

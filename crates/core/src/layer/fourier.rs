@@ -1,6 +1,7 @@
 //! The Fourier transform, from which the lowerings in `lowering/signal.rs` build spectrograms.
 
 use super::operands::Operands;
+use crate::error::ensure_operands;
 use crate::{Result, TensorInfo, ensure};
 
 /// The discrete Fourier transform of floats along an axis, in `O(len log len)` for any length.
@@ -22,8 +23,8 @@ pub struct Dft {
 impl Dft {
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let [x] = inputs.exactly()?;
-        ensure!(x.dtype().is_float(), "needs floats, not {x}");
-        ensure!(matches!(x.shape().last(), Some(1 | 2)), "the last axis of {x} must have extent 1 or 2");
+        ensure_operands!(x.dtype().is_float(), "needs floats, not {x}");
+        ensure!(matches!(x.shape().last(), Some(1 | 2)), "the last axis of {x} must have size 1 or 2");
         ensure!(self.axis < x.rank() - 1 && self.len > 0, "{self:?} does not fit {x}");
         let (len, parts) = match (self.onesided, self.inverse) {
             (false, _) => (self.len, 2),

@@ -1,6 +1,7 @@
 //! Matrix products, and attention, which is two of them with a softmax between.
 
 use super::operands::{self, Operands};
+use crate::error::ensure_operands;
 use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
 
 /// Which elements of a float operand share a scale and zero point when it is quantized for a product with 8-bit weights.
@@ -98,12 +99,15 @@ impl Attention {
 
     pub(super) fn infer(inputs: Operands) -> Result<TensorInfo> {
         let ([query, key, value], [mask, hidden, nan_weight]) = inputs.split()?;
-        ensure!(query.dtype().is_float(), "needs floats, not {query}");
+        ensure_operands!(query.dtype().is_float(), "needs floats, not {query}");
         for other in [key, value].into_iter().chain(mask).chain(nan_weight) {
             operands::identical(query, other)?;
         }
         if let Some(hidden) = hidden {
-            ensure!(hidden.dtype() == DataType::Bool, "hidden scores are marked by booleans, not {hidden}");
+            ensure_operands!(
+                hidden.dtype() == DataType::Bool,
+                "hidden scores are marked by booleans, not {hidden}"
+            );
         }
         if let Some(weight) = nan_weight {
             ensure!(weight.elements() == 1, "a single value replaces NaN weights, not {weight}");

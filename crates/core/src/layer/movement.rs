@@ -3,7 +3,7 @@
 //! Per-channel scales follow their axis, so that a rewrite can rearrange quantized weights.
 
 use super::operands::{self, Operands};
-use crate::{ElementType, Result, Shape, TensorInfo, ensure, invalid, unsupported};
+use crate::{ElementType, Error, Result, Shape, TensorInfo, ensure, invalid, unsupported};
 
 /// Reorders axes. NumPy's transpose and Arm NN's permute describe this in opposite ways.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -185,10 +185,10 @@ pub(super) fn infer_slice(inputs: Operands, axes: &[SliceAxis]) -> Result<Tensor
 }
 
 pub(super) fn infer_concat(inputs: Operands, axis: usize) -> Result<TensorInfo> {
-    let first = inputs.0.first().copied().flatten().ok_or_else(|| invalid!("input 0 is missing"))?;
+    let first = inputs.0.first().copied().flatten().ok_or_else(|| Error::missing_input(0))?;
     let (others, mut total) = (first.shape().with(axis, 0)?, 0usize);
     for (index, part) in inputs.0.iter().enumerate() {
-        let part = part.ok_or_else(|| invalid!("input {index} is missing"))?;
+        let part = part.ok_or_else(|| Error::missing_input(index))?;
         operands::identical(first, part)?;
         ensure!(
             part.shape().with(axis, 0)? == others,

@@ -1,6 +1,7 @@
 //! Checks of operands' counts and types that the layers' shape rules share.
 
-use crate::{DataType, Result, TensorInfo, ensure, ensure_supported, invalid};
+use crate::error::ensure_operands;
+use crate::{DataType, Error, Result, TensorInfo, ensure, ensure_supported};
 
 /// A layer's inputs, of which optional ones may be absent.
 #[derive(Clone, Copy)]
@@ -17,10 +18,11 @@ impl<'a> Operands<'a> {
     /// `N` required inputs, then up to `M` optional ones.
     pub fn split<const N: usize, const M: usize>(self) -> Result<Split<'a, N, M>> {
         let at = |index: usize| self.0.get(index).copied().flatten();
-        ensure!(self.0.len() <= N + M, "takes at most {} inputs, but has {}", N + M, self.0.len());
-        let mut required = [at(0).ok_or_else(|| invalid!("input 0 is missing"))?; N];
+        ensure_operands!(self.0.len() <= N + M, "takes at most {} inputs, but has {}", N + M, self.0.len());
+        let present = |index: usize| at(index).ok_or_else(|| Error::missing_input(index));
+        let mut required = [present(0)?; N];
         for (index, slot) in required.iter_mut().enumerate() {
-            *slot = at(index).ok_or_else(|| invalid!("input {index} is missing"))?;
+            *slot = present(index)?;
         }
         Ok((required, std::array::from_fn(|index| at(N + index))))
     }
@@ -35,19 +37,19 @@ pub(super) fn single_scale(x: &TensorInfo) -> Result<()> {
 
 /// Floats, or quantized with a single scale.
 pub(super) fn real(x: &TensorInfo) -> Result<()> {
-    ensure!(x.is_real(), "needs floats or quantized values, not {x}");
+    ensure_operands!(x.is_real(), "needs floats or quantized values, not {x}");
     single_scale(x)
 }
 
 /// Anything with arithmetic: [`real`], or plain integers.
 pub(super) fn numeric(x: &TensorInfo) -> Result<()> {
-    ensure!(x.dtype() != DataType::Bool, "needs numbers, not {x}");
+    ensure_operands!(x.dtype() != DataType::Bool, "needs numbers, not {x}");
     single_scale(x)
 }
 
 /// One plain type, or any two quantized types with single scales.
 pub(super) fn alike(a: &TensorInfo, b: &TensorInfo) -> Result<()> {
-    ensure!(
+    ensure_operands!(
         a.element() == b.element() || (a.is_quantized() && b.is_quantized()),
         "{a} and {b} differ in type"
     );
@@ -56,14 +58,14 @@ pub(super) fn alike(a: &TensorInfo, b: &TensorInfo) -> Result<()> {
 
 /// One type, quantization included.
 pub(super) fn identical(a: &TensorInfo, b: &TensorInfo) -> Result<()> {
-    ensure!(a.element() == b.element(), "{a} and {b} differ in type");
+    ensure_operands!(a.element() == b.element(), "{a} and {b} differ in type");
     single_scale(a)
 }
 
 /// Plain `i32` or `i64`.
 pub(super) fn indices(x: &TensorInfo) -> Result<()> {
     let fits = matches!(x.dtype(), DataType::I32 | DataType::I64) && !x.is_quantized();
-    ensure!(fits, "indices must be i32 or i64, not {x}");
+    ensure_operands!(fits, "indices must be i32 or i64, not {x}");
     Ok(())
 }
 
@@ -94,7 +96,10 @@ pub(super) fn product(
     let channels = weights.shape()[axis];
     ensure!(**bias.shape() == [channels], "the bias {bias} must have shape [{channels}]");
     if x.is_quantized() {
-        ensure!(matches!(bias.dtype(), DataType::I32 | DataType::I64), "the bias {bias} must be i32 or i64");
+        ensure_operands!(
+            matches!(bias.dtype(), DataType::I32 | DataType::I64),
+            "the bias {bias} must be i32 or i64"
+        );
         return Ok(());
     }
     identical(x, bias)

@@ -114,7 +114,7 @@ impl Window {
         let slack = if round_up { stride - 1 } else { 0 };
         let room = (padded + slack).checked_sub(span);
         let room =
-            room.ok_or_else(|| invalid!("a window of {span} does not fit a padded extent of {padded}"))?;
+            room.ok_or_else(|| invalid!("a window of {span} does not fit a padded input of size {padded}"))?;
         let mut output = room / stride + 1;
         // A window that would start beyond the input is dropped.
         if round_up && (output - 1) * stride >= input + pad_before {

@@ -8,8 +8,8 @@ use crate::{DataType, Error, Result, Shape};
 
 /// What stored integers stand for: `real = scale * (stored - zero_point)`.
 ///
-/// Scales are always positive and finite. [`StatedQuantization`](crate::StatedQuantization) takes the others
-/// that files hold.
+/// Scales are always positive and finite. Where a file holds others, its front end restates the same
+/// real numbers with positive ones.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quantization {
     scales: Arc<[f32]>,

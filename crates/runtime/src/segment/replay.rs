@@ -308,7 +308,7 @@ impl<'a> Replay<'a> {
         let origins = &self.program.instructions[position].origins;
         let infos = operands.iter().flatten().map(|&operand| self.graph.info(operand));
         let error = Error::from(error.in_layer(layer_label(origins, "", infos)));
-        if !matches!(error.kind(), ErrorKind::Model | ErrorKind::Input) {
+        if !matches!(error.kind(), ErrorKind::Model | ErrorKind::Input) || error.is_about_operands() {
             return error;
         }
         let inputs = self.inputs_that_shaped(position);

@@ -178,6 +178,10 @@ fn masks_squares_and_indices_are_safe_from_half_storage() -> Result<()> {
     let norm =
         function(&[1], |b, x| [UnaryOp::Square, UnaryOp::Sqrt].into_iter().fold(x, |x, op| b.layer(op, [x])));
     narrowed(&norm, &floats(&[1000.0]), 0.0)?;
+    // cosh(16) is above four million, far beyond `f16`.
+    let log_cosh =
+        function(&[1], |b, x| [UnaryOp::Cosh, UnaryOp::Log].into_iter().fold(x, |x, op| b.layer(op, [x])));
+    narrowed(&log_cosh, &floats(&[16.0]), 0.01)?;
     let index = function(&[1], |b, x| {
         let next = b.layer(UnaryOp::Linear { scale: 1.0, offset: 1.0 }, [x]);
         b.layer(Layer::Cast(DataType::I32), [next])

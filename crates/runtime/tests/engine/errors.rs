@@ -59,6 +59,19 @@ fn layers_that_do_not_fit_the_models_own_shapes_are_its_fault() -> Result<()> {
 }
 
 #[test]
+fn operands_of_the_wrong_type_or_number_are_the_models_fault_at_any_batch_size() -> Result<()> {
+    let adds_an_integer = function(&[0], |b, x| {
+        let integer = b.constant(Tensor::scalar(1i32));
+        b.layer(BinaryOp::Add, [x, integer])
+    });
+    let lacks_an_operand = function(&[0], |b, x| b.layer(BinaryOp::Add, [x]));
+    for graph in [adds_an_integer, lacks_an_operand] {
+        assert_eq!(kind(apply(&on_reference(graph)?, &noise(&[2]))), ErrorKind::Model);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_sequence_that_is_longer_than_the_position_table_is_the_fault_of_who_chose_its_length() -> Result<()> {
     let add_positions = |b: &mut GraphBuilder, x| {
         let lowering = Layer::lowering("AddPositions", 1, |graph, inputs| {
