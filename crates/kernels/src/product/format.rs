@@ -1,12 +1,16 @@
-//! The choice of operand types and multiplying instruction.
+//! The choice of operand type, and through it of the multiplying instruction.
+//!
+//! The tables at the top of `instruction/neon/mod.rs` and `instruction/x86.rs` give the instruction for each format.
 
+use super::instruction::{InstructionFacts, with_instruction};
 use crate::Isa;
 use crate::isa::Tier;
 
-/// The element type of a product's left-hand operand. The right-hand one is the same, but always signed.
+/// The element type of a product's activations, as the instruction reads them. Packed weights have the same
+/// type, except that they are `i8` where the activations are `U8`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "each variant is named after its Rust type")]
-pub enum Operand {
+pub enum OperandType {
     F32,
     BF16,
     F16,
@@ -15,7 +19,7 @@ pub enum Operand {
     I16,
 }
 
-impl Operand {
+impl OperandType {
     /// Whether products are summed in `i32`.
     pub const fn is_integer(self) -> bool {
         matches!(self, Self::U8 | Self::I8 | Self::I16)
@@ -31,126 +35,132 @@ impl Operand {
     }
 }
 
-/// How a CPU multiplies one type of operand. Floats are summed in `f32` and integers, exactly, in `i32`.
+/// An operand type and a CPU tier that can multiply it. Together they select one instruction, which fixes the
+/// layout of packed weights. Floats are summed in `f32` and integers, exactly, in `i32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Format {
+pub struct ProductFormat {
     isa: Isa,
-    operand: Operand,
+    operand: OperandType,
 }
 
-impl Format {
+impl ProductFormat {
     /// Single precision.
     pub fn f32(isa: Isa) -> Self {
-        Self { isa, operand: Operand::F32 }
+        Self { isa, operand: OperandType::F32 }
     }
 
     /// `bf16` operands, if the tier multiplies them.
     pub fn bf16(isa: Isa) -> Option<Self> {
         match isa.tier() {
             #[cfg(target_arch = "x86_64")]
-            Tier::Avx512Bf16 => Some(Self { isa, operand: Operand::BF16 }),
+            Tier::Avx512Bf16 => Some(Self { isa, operand: OperandType::BF16 }),
             #[cfg(target_arch = "aarch64")]
-            Tier::NeonMatrix => Some(Self { isa, operand: Operand::BF16 }),
+            Tier::NeonMatrix => Some(Self { isa, operand: OperandType::BF16 }),
             _ => None,
         }
     }
 
-    /// `f16` operands, summed in `f16` over short blocks, if the tier can.
+    /// `f16` operands, if the tier multiplies them. Short blocks of products are summed in `f16`, and the blocks
+    /// in `f32`.
     pub fn f16(isa: Isa) -> Option<Self> {
-        (cfg!(target_arch = "aarch64") && isa.tier() > Tier::Baseline)
-            .then_some(Self { isa, operand: Operand::F16 })
+        match isa.tier() {
+            #[cfg(target_arch = "aarch64")]
+            Tier::NeonDot | Tier::NeonMatrix => Some(Self { isa, operand: OperandType::F16 }),
+            _ => None,
+        }
     }
 
-    /// The fastest exact way to multiply bytes: as they are with a dot-product instruction, or else widened.
+    /// The fastest way to multiply bytes that is exact for any weights: as they are, if the tier has a dot-product
+    /// instruction, or else widened to 16 bits.
     pub fn int8(isa: Isa) -> Self {
         let operand = match isa.tier() {
             #[cfg(target_arch = "x86_64")]
-            Tier::AvxVnni | Tier::Avx512Vnni | Tier::Avx512Bf16 => Operand::U8,
+            Tier::AvxVnni | Tier::Avx512Vnni | Tier::Avx512Bf16 => OperandType::U8,
             #[cfg(target_arch = "aarch64")]
-            Tier::NeonDot | Tier::NeonMatrix => Operand::I8,
-            _ => Operand::I16,
+            Tier::NeonDot | Tier::NeonMatrix => OperandType::I8,
+            _ => OperandType::I16,
         };
         Self { isa, operand }
     }
 
-    /// A faster way than [`Self::int8`], if the tier has one, which is exact only for panels that have had their
-    /// [remainders](super::take_remainders) taken out. It is for matrix products alone.
-    pub fn saturating(isa: Isa) -> Option<Self> {
+    /// A format for bytes that is faster than [`Self::int8`] but [saturates](Self::saturates), if the tier has
+    /// one. The depthwise kernels do not take it.
+    pub fn saturating_int8(isa: Isa) -> Option<Self> {
         match isa.tier() {
             #[cfg(target_arch = "x86_64")]
-            Tier::Avx2 => Some(Self { isa, operand: Operand::U8 }),
+            Tier::Avx2 => Some(Self { isa, operand: OperandType::U8 }),
             _ => None,
         }
     }
 
-    /// Whether this is that way.
-    pub fn saturates(self) -> bool {
-        Some(self) == Self::saturating(self.isa)
-    }
-
     /// 16-bit integers.
     pub fn int16(isa: Isa) -> Self {
-        Self { isa, operand: Operand::I16 }
+        Self { isa, operand: OperandType::I16 }
     }
 
-    /// The tier.
+    /// Whether the format's instruction adds pairs of products in 16 bits, which can overflow (`vpmaddubsw`). Its
+    /// panels must then go through [`defer_saturating_weights`](super::defer_saturating_weights).
+    pub fn saturates(self) -> bool {
+        Some(self) == Self::saturating_int8(self.isa)
+    }
+
+    /// The CPU tier.
     pub fn isa(self) -> Isa {
         self.isa
     }
 
-    /// The type of the left-hand operand.
-    pub fn operand(self) -> Operand {
+    /// The type of the activations.
+    pub fn operand(self) -> OperandType {
         self.operand
     }
 
-    /// The multiplying instruction, for people.
-    pub fn instruction(self) -> &'static str {
-        with_instruction!(self, instruction => super::instruction::name(instruction))
+    /// The instruction set, as `inspect` and the profiler show it.
+    pub fn instruction_name(self) -> &'static str {
+        self.facts().name
     }
 
-    /// The bytes of a row or column that one step of a sum takes. Sums are padded to whole steps.
-    pub fn step(self) -> usize {
-        with_instruction!(self, instruction => super::instruction::step(instruction))
+    /// The bytes of a row or column that one step of a sum takes.
+    pub fn step_bytes(self) -> usize {
+        self.facts().step_bytes
     }
 
-    /// About how many multiply-adds a core does in a cycle.
+    /// The steps that hold this many elements. The weights of a last, partial step are padded with zeros.
+    pub fn steps(self, elements: usize) -> usize {
+        (elements * self.operand.size()).div_ceil(self.step_bytes())
+    }
+
+    /// About how many multiply-adds a core does in a cycle. This is an estimate for choosing between algorithms.
     pub fn rate(self) -> usize {
+        // Two instructions start in a cycle, and each multiplies a word of operands in each lane. The first three
+        // cases need further instructions to add their products up, or multiply only one element at a time.
         let per_lane = match self.operand {
-            Operand::I16 if cfg!(target_arch = "x86_64") => 3,
-            Operand::I16 => 2,
+            OperandType::I16 if cfg!(target_arch = "x86_64") => 3,
+            OperandType::I16 => 2,
             _ if self.saturates() => 4,
             operand => 8 / operand.size(),
         };
         per_lane * self.isa.lanes()
     }
 
-    /// The columns in each panel of a right-hand matrix of this many. The last panel may have fewer.
+    /// The columns in each panel of a weight matrix with this many. The last panel may have fewer.
     pub fn panel_width(self, columns: usize) -> usize {
-        let most = with_instruction!(self, instruction => super::instruction::max_vectors(instruction));
+        let max_vectors = self.facts().max_vectors;
         let vectors = columns.div_ceil(self.isa.lanes()).max(1);
+        let vectors_in_last_panel = |width: usize| (vectors - 1) % width + 1;
         // An even width fills cache lines, but a narrow last panel wastes loads, so three vectors may be better.
-        let (even, last) = (most / 2 * 2, |width: usize| (vectors - 1) % width + 1);
-        let width = if most >= 3 && last(even) <= even / 2 && last(3) > last(even) { 3 } else { even };
+        let even = max_vectors / 2 * 2;
+        let last_is_narrow = vectors_in_last_panel(even) <= even / 2;
+        let three_fit_better = max_vectors >= 3 && vectors_in_last_panel(3) > vectors_in_last_panel(even);
+        let width = if last_is_narrow && three_fit_better { 3 } else { even };
         width.min(vectors) * self.isa.lanes()
     }
 
     /// The size of this many packed columns, each of `steps` steps.
     pub fn packed_bytes(self, columns: usize, steps: usize) -> usize {
-        columns.next_multiple_of(self.isa.lanes()) * steps * self.step()
+        columns.next_multiple_of(self.isa.lanes()) * steps * self.step_bytes()
+    }
+
+    fn facts(self) -> InstructionFacts {
+        with_instruction!(self, instruction => InstructionFacts::of(instruction))
     }
 }
-
-/// Evaluates `$body` with the [`Instruction`](super::instruction::Instruction) that a format stands for.
-macro_rules! with_instruction {
-    ($format:expr, $instruction:ident => $body:expr) => {{
-        let (isa, operand) = ($format.isa(), $format.operand());
-        #[cfg(target_arch = "x86_64")]
-        let result = $crate::product::x86::select!(isa, operand, $instruction => $body);
-        #[cfg(target_arch = "aarch64")]
-        let result = $crate::product::neon::select!(isa, operand, $instruction => $body);
-        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-        let result = $crate::product::instruction::select_portable!(isa, operand, $instruction => $body);
-        result
-    }};
-}
-pub(super) use with_instruction;

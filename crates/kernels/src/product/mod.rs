@@ -1,35 +1,75 @@
-//! Sums of products: matrix multiplication, depthwise convolution and Winograd's transforms.
+//! Micro-kernels for products: matrix multiplication (GEMM), depthwise convolution and Winograd's transforms.
 //!
-//! A [`Format`] names the operand types and the instruction that multiplies them. The right-hand matrix is
-//! packed once into panels of a few vectors' width; the left-hand one is read where it lies, so that a
-//! convolution needs no im2col copy.
+//! The `products` module of `inferrite-simd` chooses among these, owns the packed weights and splits the work
+//! over threads. What is here is the part that one core does.
+//!
+//! # One GEMM call
+//!
+//! ```text
+//!       Lhs (activations)       Panel (weights)          output
+//!     ┌───────────────────┐       ┌────────┐           ┌────────┐
+//!     │ a row for each    │       │ a      │           │ tile   │  A tile's sums stay in registers
+//!     │ output pixel,     │   x   │ column │     =     ├────────┤  from the bias to the epilogue.
+//!     │ read where it     │       │ for    │           │ tile   │
+//!     │ lies              │       │ each   │           ├────────┤
+//!     └───────────────────┘       │ channel│           │ tile   │
+//!      <───── steps ─────>        └────────┘           └────────┘
+//!                                1-4 vectors
+//! ```
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | lane, word | 32 bits of a vector register, and of memory. A lane holds one sum |
+//! | step | The elements of a row and a column that one instruction multiplies into one sum: four bytes for `sdot`, one `f32` for `fmla`. XNNPACK calls their number `kr` |
+//! | span | A part of a row that is contiguous in memory, such as one line of a convolution's patch |
+//! | panel | One to four vectors' worth of columns (`nr`), packed in the order in which they are read |
+//! | tile | The sums of a few rows (`mr`) and one panel |
+//! | epilogue | What happens to a finished tile before it is stored |
+//!
+//! # Reading order
+//!
+//! 1. `format`: a [`ProductFormat`] pairs an operand type with a CPU tier, which selects the instruction.
+//! 2. `pack`: the layout of a [`Panel`].
+//! 3. `lhs`: how an [`Lhs`] describes a convolution's patches without an im2col copy.
+//! 4. `gemm`: [`multiply_floats`], [`multiply_integers`] and [`multiply_to_bytes`] cut a call into tiles, and
+//!    `gemm/tile.rs` computes one.
+//! 5. `instruction`: the innermost loop, for each instruction. `sdot` is in `instruction/neon/mod.rs`.
+//! 6. `requantize` and `bytes`: the epilogue that turns `i32` sums into bytes.
+//!
+//! The rest can be read alone: `depthwise`, [`winograd`], `dots` (very few columns), `saturation` (exact bytes on
+//! AVX2), `activations` (converting bytes for an instruction) and `epilogue` (epilogues that run from memory).
 
+mod activations;
 mod bytes;
 mod depthwise;
 mod dots;
-mod finish;
+mod epilogue;
 mod format;
 mod gemm;
 mod instruction;
-#[cfg(target_arch = "aarch64")]
-mod neon;
-mod operands;
+mod lhs;
 mod pack;
-mod remainder;
+mod prefetch;
 mod requantize;
+mod saturation;
 #[cfg(test)]
 mod tests;
 pub mod winograd;
-#[cfg(target_arch = "x86_64")]
-mod x86;
+mod words;
 
+pub use activations::{flip, interleave_pairs, interleave_quads, widen};
 pub use bytes::ByteRange;
-pub use depthwise::{Depthwise, Line, Sink};
+pub use depthwise::{DepthwiseInput, DepthwiseKernel, DepthwiseLine, DepthwiseOutput};
 pub use dots::dot_products;
-pub use finish::{Grid, add_rows, clamp, scale_sums, subtract_outer};
-pub use format::{Format, Operand};
-pub use gemm::{Epilogue, Lhs, multiply, multiply_to_bytes, prefetch};
-pub use operands::{flip, interleave_pairs, interleave_quads, widen};
-pub use pack::{pack_columns, pack_rows};
-pub use remainder::{Remainder, take_remainders};
-pub use requantize::{Addend, ByteEpilogue, Requantize, requantize};
+pub use epilogue::{
+    Clamp, DequantizeColumns, DynamicQuantParams, StridedRows, ZeroPointCorrection, add_rows, clamp,
+    correct_zero_points, dequantize_sums,
+};
+pub use format::{OperandType, ProductFormat};
+pub use gemm::{FloatEpilogue, multiply_floats, multiply_integers, multiply_to_bytes};
+pub use lhs::Lhs;
+pub use pack::{Panel, pack_columns, pack_rows};
+pub use prefetch::prefetch;
+pub use requantize::{ByteEpilogue, QuantizedResidual, Requantize, requantize};
+pub use saturation::{DeferredWeights, defer_saturating_weights};
+pub use words::Word;

@@ -1,33 +1,70 @@
-//! Laying out one panel of a right-hand matrix: step by step, with every column's part of a step together.
-//! Columns are padded with zeros to whole vectors.
+//! Packing weights into panels, in the order in which a tile reads them.
+//!
+//! A panel goes step by step, with every column's part of a step side by side. For `sdot`, a step is four bytes and
+//! a vector has four lanes. With `c2[0..4]` for the first four weights of column 2, a panel of seven columns is:
+//!
+//! ```text
+//!          <──────────── vector 0 ────────────>   <──────────── vector 1 ────────────>
+//! step 0   c0[0..4] c1[0..4] c2[0..4] c3[0..4]    c4[0..4] c5[0..4] c6[0..4] zeros
+//! step 1   c0[4..8] c1[4..8] c2[4..8] c3[4..8]    c4[4..8] c5[4..8] c6[4..8] zeros
+//! ...
+//! ```
+//!
+//! So the innermost loop reads the panel once from start to end, and each lane that it loads belongs to the column
+//! whose sum is in that lane. Columns are padded with zeros to whole vectors. Other instructions differ only in the
+//! size of a step (2, 4 or 8 bytes) and the number of lanes.
 
-use super::Format;
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::{DeferredWeights, ProductFormat, Word};
 use crate::vector::{Floats, Simd, dispatch};
+
+/// The lanes of the widest vector.
+const MAX_LANES: usize = 16;
+
+/// The right-hand side of one GEMM call: up to [`ProductFormat::panel_width`] packed columns.
+#[derive(Clone, Copy, Debug)]
+pub struct Panel<'a> {
+    /// What [`pack_columns`] or [`pack_rows`] wrote. More may follow, and is prefetched.
+    pub packed: &'a [u8],
+    /// The weights that were taken out of it, if its format [saturates](ProductFormat::saturates).
+    pub deferred: &'a [DeferredWeights],
+}
+
+impl<'a> Panel<'a> {
+    /// A panel that holds all its weights.
+    pub fn new(packed: &'a [u8]) -> Self {
+        Self { packed, deferred: &[] }
+    }
+}
 
 /// Packs `columns` columns that lie `pitch` bytes apart in `source`, each with its `steps` steps in order.
 pub fn pack_columns(
-    format: Format,
+    format: ProductFormat,
     source: &[u8],
     pitch: usize,
     columns: usize,
     steps: usize,
     panel: &mut [u8],
 ) {
-    let (width, step) = (columns.next_multiple_of(format.isa().lanes()), format.step());
-    let panel = &mut panel[..width * steps * step];
-    match step {
+    let width = columns.next_multiple_of(format.isa().lanes());
+    let step_bytes = format.step_bytes();
+    let panel = &mut panel[..width * steps * step_bytes];
+    match step_bytes {
         4 => {
-            let (source, panel) = (bytemuck::cast_slice(source), bytemuck::cast_slice_mut(panel));
+            let source = cast_slice(source);
+            let panel = cast_slice_mut(panel);
             dispatch!(format.isa(), s => transpose_words(s, source, pitch / 4, columns, steps, panel));
         }
-        2 => transpose_units::<2>(source, pitch, columns, width, panel),
-        _ => transpose_units::<8>(source, pitch, columns, width, panel),
+        2 => transpose_steps::<2>(source, pitch, columns, width, panel),
+        _ => transpose_steps::<8>(source, pitch, columns, width, panel),
     }
 }
 
-/// Packs `columns` columns of an `f32` matrix whose `rows` rows lie `pitch` elements apart in `source`.
+/// Packs `columns` columns of an `f32` matrix whose `rows` rows lie `pitch` elements apart in `source`. A step is
+/// one row here, so nothing needs transposing.
 pub fn pack_rows(
-    format: Format,
+    format: ProductFormat,
     source: &[f32],
     pitch: usize,
     columns: usize,
@@ -35,56 +72,59 @@ pub fn pack_rows(
     panel: &mut [u8],
 ) {
     let width = columns.next_multiple_of(format.isa().lanes());
-    let panel: &mut [f32] = bytemuck::cast_slice_mut(&mut panel[..width * rows * 4]);
+    let panel: &mut [f32] = cast_slice_mut(&mut panel[..width * rows * size_of::<f32>()]);
     dispatch!(format.isa(), s => copy_rows(s, source, pitch, columns, panel));
 }
 
 #[inline(always)]
 fn copy_rows<S: Simd>(s: S, source: &[f32], pitch: usize, columns: usize, panel: &mut [f32]) {
-    for (k, packed) in panel.chunks_exact_mut(columns.next_multiple_of(S::LANES)).enumerate() {
-        let row = &source[k * pitch..][..columns];
+    for (step, packed) in panel.chunks_exact_mut(columns.next_multiple_of(S::LANES)).enumerate() {
+        let row = &source[step * pitch..][..columns];
         for (v, vector) in packed.chunks_exact_mut(S::LANES).enumerate() {
             s.load_partial(&row[v * S::LANES..]).store(vector);
         }
     }
 }
 
+/// Packs steps of one word, transposing a square of `LANES` columns by `LANES` steps at a time in registers.
 #[inline(always)]
 fn transpose_words<S: Simd>(
     s: S,
-    source: &[f32],
+    source: &[Word],
     pitch: usize,
     columns: usize,
     steps: usize,
-    panel: &mut [f32],
+    panel: &mut [Word],
 ) {
     let width = columns.next_multiple_of(S::LANES);
-    for first in (0..width).step_by(S::LANES) {
-        for k in (0..steps).step_by(S::LANES) {
-            let mut square = [s.splat(0.0); 16];
+    for first_column in (0..width).step_by(S::LANES) {
+        for first_step in (0..steps).step_by(S::LANES) {
+            let mut square = [s.splat(0.0); MAX_LANES];
             let square = &mut square[..S::LANES];
-            for (column, vector) in (first..columns).zip(square.iter_mut()) {
-                *vector = s.load_partial(&source[column * pitch + k..column * pitch + steps]);
+            for (column, vector) in (first_column..columns).zip(square.iter_mut()) {
+                *vector =
+                    s.load_partial(cast_slice(&source[column * pitch + first_step..column * pitch + steps]));
             }
             s.transpose(square);
-            for (k, vector) in (k..steps).zip(square.iter()) {
-                vector.store(&mut panel[k * width + first..]);
+            for (step, vector) in (first_step..steps).zip(square.iter()) {
+                vector.store(cast_slice_mut(&mut panel[step * width + first_column..]));
             }
         }
     }
 }
 
-fn transpose_units<const STEP: usize>(
+/// Packs steps of any size, one at a time. `width` is `columns` with its padding.
+fn transpose_steps<const STEP_BYTES: usize>(
     source: &[u8],
     pitch: usize,
     columns: usize,
     width: usize,
     panel: &mut [u8],
 ) {
-    for (k, packed) in panel.as_chunks_mut::<STEP>().0.chunks_exact_mut(width).enumerate() {
-        for (column, unit) in packed[..columns].iter_mut().enumerate() {
-            unit.copy_from_slice(&source[column * pitch + k * STEP..][..STEP]);
+    for (step, packed) in panel.as_chunks_mut::<STEP_BYTES>().0.chunks_exact_mut(width).enumerate() {
+        for (column, target) in packed[..columns].iter_mut().enumerate() {
+            target.copy_from_slice(&source[column * pitch + step * STEP_BYTES..][..STEP_BYTES]);
         }
-        packed[columns..].fill([0; STEP]);
+        packed[columns..].fill([0; STEP_BYTES]);
     }
 }

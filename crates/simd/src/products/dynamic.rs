@@ -1,92 +1,125 @@
-//! Float activations with 8-bit weights: the input is put on a grid of its own range, then multiplied in integers.
+//! Dynamic quantization (TFLite's "dynamic range"): float activations with 8-bit weights.
+//!
+//! Each run finds the range of each image, row or whole matrix of the input, quantizes it to bytes with the scale
+//! and zero point that cover that range, and multiplies in integers. The stage's epilogue turns the sums into floats.
 
+use inferrite_core::Result;
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Workload};
-use inferrite_core::{Result, quantized};
-use inferrite_kernels::product::{Format, Grid, Operand};
-use inferrite_kernels::{Isa, MatMut, TileOrigin, TileSize, quantize};
+use inferrite_core::quantized::QuantParams;
+use inferrite_kernels::product::{DynamicQuantParams, OperandType, ProductFormat};
+use inferrite_kernels::{Isa, MatMut, TileSize, quantize};
 
-use super::stage::{Call, Single};
-use super::take;
-use super::unit::{Arithmetic, Unit};
+use super::fused::FusedProduct;
+use super::geometry::cut_at_multiples;
+use super::scratch::{take, total_bytes};
+use super::single::SingleStage;
+use super::stage::{self, DynamicScales, StageInputs};
 use crate::cpu::CpuModel;
-use crate::parallel::{Split, padded};
+use crate::parallel::Split;
 
-struct Dynamic {
+/// The estimated cost of measuring and quantizing a vector of input.
+const QUANTIZE_CYCLES: usize = 4;
+
+struct DynamicProduct {
     isa: Isa,
-    product: Single,
-    /// The input elements that share a grid, and the output pixels.
-    shared: [usize; 2],
+    product: SingleStage,
+    /// How many neighbouring input elements share a scale and zero point, and how many output pixels they make.
+    elements_per_scale: usize,
+    output_pixels_per_scale: usize,
     /// Whether the multiplying instruction takes signed bytes.
     signed: bool,
+    /// The threads that measure and quantize the input.
     threads: usize,
 }
 
-pub(super) fn create(cpu: &CpuModel, unit: &Unit<'_>, context: &Context<'_>) -> Result<Prepared> {
-    let (geometry, elements) = (unit.geometry, unit.input.info.elements());
-    let pixels =
-        if let Arithmetic::Dynamic(pixels) = unit.arithmetic { pixels } else { geometry.input_pixels() };
-    let grids = geometry.input_pixels() / pixels;
-    let workload = Dynamic {
+/// `pixels_per_scale` neighbouring input pixels share a scale and zero point.
+pub(super) fn create(
+    cpu: &CpuModel,
+    product: &FusedProduct<'_>,
+    pixels_per_scale: usize,
+    context: &Context<'_>,
+) -> Result<Prepared> {
+    let elements = product.input.info.elements();
+    let scales = product.geometry.input_pixels() / pixels_per_scale;
+    let workload = DynamicProduct {
         isa: cpu.isa,
-        product: Single::new(cpu, unit, context)?,
-        shared: [elements / grids, geometry.pixels() / grids],
-        signed: Format::int8(cpu.isa).operand() == Operand::I8,
-        threads: cpu.threads_for(4 * elements / cpu.isa.lanes(), context.executor),
+        product: SingleStage::new(cpu, product, context)?,
+        elements_per_scale: elements / scales,
+        output_pixels_per_scale: product.geometry.output_pixels() / scales,
+        signed: ProductFormat::int8(cpu.isa).operand() == OperandType::I8,
+        threads: cpu.threads_for(QUANTIZE_CYCLES * elements / cpu.isa.lanes(), context.executor),
     };
     let scratch_bytes =
-        padded(grids * size_of::<Grid>()) + padded(elements) + workload.product.scratch_bytes();
+        total_bytes([scales * size_of::<DynamicQuantParams>(), elements]) + workload.product.scratch_bytes();
     let mut record = workload.product.record();
     record.algorithm = format!("dynamic quantization; {}", record.algorithm).into();
-    Ok(super::prepared(workload, unit.reads(), scratch_bytes, record))
+    Ok(stage::prepared(workload, product.reads(), scratch_bytes, record))
 }
 
-impl Workload for Dynamic {
-    fn run(
+impl DynamicProduct {
+    /// Gives each thread an equal part of `output`, and calls `task` with the part's first index and its elements.
+    fn in_parallel<T: bytemuck::Pod + Send>(
         &self,
-        Buffers { inputs, outputs, mut scratch }: Buffers<'_, '_>,
         executor: &dyn Executor,
-    ) -> Result<()> {
-        let (input, shared): (&[f32], _) = (bytemuck::cast_slice(inputs[0]), self.shared[0]);
-        let (count, shift) = (input.len() / shared, if self.signed { -128 } else { 0 });
-        let (grids, bytes) =
-            (take::<Grid>(&mut scratch, count * size_of::<Grid>()), take(&mut scratch, input.len()));
-        let evenly = |len: usize| Split {
-            tile: TileSize { rows: len.div_ceil(self.threads), columns: 1 },
+        output: &mut [T],
+        task: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        let len = output.len();
+        let split = Split {
+            tile: TileSize::whole_rows(len.div_ceil(self.threads)),
             threads: self.threads,
             scratch: 0,
         };
+        split.run(executor, MatMut::new(output, len, 1), &mut [], &|origin, part, _| {
+            task(origin.row, part.into_dense().expect("one column is dense"));
+        });
+    }
 
-        evenly(count).run(
-            executor,
-            MatMut::new(grids, count, 1),
-            &mut [],
-            &|TileOrigin { row: first, .. }, mut grids, _| {
-                for (index, values) in input[first * shared..].chunks(shared).take(grids.rows()).enumerate() {
-                    let quantize::Extremes { min: least, max: greatest } = quantize::range(self.isa, values);
-                    let quantized::QuantParams { scale, zero_point, .. } =
-                        quantized::QuantParams::covering(least, greatest);
-                    grids.row(index)[0] = Grid { scale, zero_point: zero_point + shift };
-                }
-            },
-        );
-        evenly(input.len()).run(
-            executor,
-            MatMut::new(bytes, input.len(), 1),
-            &mut [],
-            &|TileOrigin { row: mut at, .. }, part, _| {
-                let mut rest = part.into_dense().expect("one column is dense");
-                while !rest.is_empty() {
-                    let (run, later) = rest.split_at_mut(rest.len().min(shared - at % shared));
-                    let Grid { scale, zero_point } = grids[at / shared];
-                    let grid = quantize::ByteQuantization { scale, zero_point, signed: self.signed };
-                    quantize::quantize(self.isa, &input[at..at + run.len()], grid, run);
-                    (at, rest) = (at + run.len(), later);
-                }
-            },
-        );
-        let call =
-            Call { dynamic: (grids, self.shared[1]), ..self.product.call(bytes, inputs.get(1).copied()) };
-        self.product.compute(&call, outputs[0], scratch, executor);
+    fn choose_params(&self, input: &[f32], params: &mut [DynamicQuantParams], executor: &dyn Executor) {
+        // `QuantParams::covering` is for `u8`.
+        let shift = if self.signed { -128 } else { 0 };
+        self.in_parallel(executor, params, |first, params| {
+            let groups = input[first * self.elements_per_scale..].chunks(self.elements_per_scale);
+            for (params, values) in params.iter_mut().zip(groups) {
+                let range = quantize::range(self.isa, values);
+                let QuantParams { scale, zero_point, .. } = QuantParams::covering(range.min, range.max);
+                *params = DynamicQuantParams { scale, zero_point: zero_point + shift };
+            }
+        });
+    }
+
+    fn quantize(
+        &self,
+        input: &[f32],
+        params: &[DynamicQuantParams],
+        bytes: &mut [u8],
+        executor: &dyn Executor,
+    ) {
+        self.in_parallel(executor, bytes, |first, bytes| {
+            for piece in cut_at_multiples(first, bytes.len(), self.elements_per_scale) {
+                let start = first + piece.start;
+                let DynamicQuantParams { scale, zero_point } = params[start / self.elements_per_scale];
+                let quantization = quantize::ByteQuantization { scale, zero_point, signed: self.signed };
+                quantize::quantize(self.isa, &input[start..][..piece.len()], quantization, &mut bytes[piece]);
+            }
+        });
+    }
+}
+
+impl Workload for DynamicProduct {
+    fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
+        let input = buffers.input::<f32>(0)?;
+        let Buffers { inputs, outputs, mut scratch } = buffers;
+        let params =
+            take(&mut scratch, input.len() / self.elements_per_scale * size_of::<DynamicQuantParams>());
+        let bytes = take(&mut scratch, input.len());
+        self.choose_params(input, params, executor);
+        self.quantize(input, params, bytes, executor);
+
+        let scales = DynamicScales { params, output_pixels_per_scale: self.output_pixels_per_scale };
+        let residual = inputs.get(1).copied();
+        let inputs = StageInputs { dynamic: Some(scales), ..self.product.inputs(bytes, residual) };
+        self.product.compute(&inputs, outputs[0], scratch, executor);
         Ok(())
     }
 }

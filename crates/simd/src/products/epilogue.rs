@@ -1,185 +1,248 @@
-//! From a unit's sums to its results: bias, zero points, scales, residual and activation.
+//! The constants that turn a product's sums into its results: bias, zero points, scales, residual and activation.
+//!
+//! # Zero points
+//!
+//! With activations `a` and weights `w`, whose zero points are `za` and `zw`, a quantized product needs
+//!
+//! ```text
+//! bias + Σ (a - za)(w - zw)  =  [bias - za Σ (w - zw)]  +  Σ a (w - zw)
+//!                               known when the plan is made    what the kernels sum
+//! ```
+//!
+//! So `za` costs nothing in a run: it is folded into the bias here, and padding is filled with it, so that padded
+//! taps cancel too. `zw` is subtracted from the weights as they are packed. Where the difference does not fit a byte,
+//! a correction remains: see [`WeightZeroPoints`](super::weights::WeightZeroPoints). Sums wrap around in `i32`, which
+//! does no harm to a total that fits.
 
-use inferrite_core::quantized::{self, product_multiplier};
-use inferrite_core::{Constant, Result};
-use inferrite_kernels::product::{self, Addend, ByteRange, Grid, Operand, Requantize};
-use inferrite_kernels::unary::{Function, map_in_place};
+use inferrite_core::quantized::{QuantParams, product_multiplier};
+use inferrite_core::{Constant, Error, ErrorKind, Result};
+use inferrite_kernels::product::{
+    self, ByteRange, Clamp, DequantizeColumns, OperandType, QuantizedResidual, Requantize, StridedRows,
+};
+use inferrite_kernels::unary::map_in_place;
 use inferrite_kernels::{Isa, MatMut, table};
 
-use super::stage::Call;
-use super::unit::{Arithmetic, ByteInput, QuantizedSum, Unit};
+use super::arithmetic::{Arithmetic, InputEncoding};
+use super::fused::{Activation, FusedProduct, QuantizedAdd};
+use super::stage::{OutputIndex, StageInputs};
 
-/// How stored bytes become a product's operands: signed only for instructions that want that.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Bytes {
-    /// The bits to flip.
-    pub mask: u8,
-    /// What that adds to each value.
-    pub shift: i32,
-    /// The stored value that stands for zero, unless a dynamic grid gives it.
-    pub zero_point: i32,
-}
-
-impl Bytes {
-    pub fn new(arithmetic: &Arithmetic, operand: Operand) -> Self {
-        let (signed, zero_point) = match *arithmetic {
-            Arithmetic::Sums(input) | Arithmetic::Requantize(input, _) => (input.signed, input.zero_point),
-            _ => (operand == Operand::I8, 0),
-        };
-        let shift = 128 * (i32::from(signed) - i32::from(operand == Operand::I8));
-        Self { mask: shift as u8, shift, zero_point }
-    }
-
-    /// The operand that stands for zero around this output pixel.
-    pub fn zero(&self, call: &Call<'_>, pixel: usize) -> i32 {
-        call.grids(pixel).first().map_or(self.zero_point + self.shift, |grid| grid.zero_point)
-    }
-}
-
+/// A [`FusedProduct`]'s epilogue, in the form that the kernels take. Each vector has an entry for each channel.
 pub(super) struct Epilogue {
     pub isa: Isa,
-    /// What each channel's sum starts from: floats, or the bits of integers.
-    pub start: Vec<f32>,
-    pub kind: Kind,
-    pub clamp: Option<[f32; 2]>,
-    /// Without its bytes.
-    addend: Option<Addend<'static>>,
-    function: Option<Function>,
-    table: Option<Box<[u8; 256]>>,
+    channels: usize,
+    /// What integer sums start from: the bias, less the share of the input's zero point. Empty if sums are floats.
+    pub integer_bias: Vec<i32>,
+    /// The bias of float results. Empty if results are integers.
+    pub float_bias: Vec<f32>,
+    pub results: Results,
+    /// The bounds of float results. Those of bytes are in their [`ByteRange`].
+    pub clamp: Option<Clamp>,
+    activation: Option<Activation>,
 }
 
-pub(super) enum Kind {
-    /// The sums are the results.
-    Words,
-    Requantize {
+/// What the sums become.
+pub(super) enum Results {
+    /// Float sums are the results.
+    Floats,
+    /// `i32` sums are the results.
+    Integers,
+    /// `i32` sums are requantized.
+    Bytes {
         multipliers: Vec<f32>,
         range: ByteRange,
+        /// Its rows are empty here, since each run brings its own.
+        residual: Option<QuantizedResidual<'static>>,
     },
-    Dynamic {
-        column_sums: Vec<i32>,
-        scales: Vec<f32>,
-        biases: Vec<f32>,
-    },
+    /// `i32` sums become floats. The input's zero point is known only in the run, so it is not in the bias.
+    Dequantized { weight_sums: Vec<i32>, weight_scales: Vec<f32> },
 }
 
 impl Epilogue {
-    /// `column_sums` are those of integer weights, as distances from their zero points.
-    pub fn new(isa: Isa, unit: &Unit<'_>, operand: Operand, column_sums: &[i32]) -> Result<Self> {
-        let outputs = unit.geometry.outputs;
-        let scales = (0..outputs).filter_map(|channel| Some(unit.filter.quantization()?.scale(channel)));
-        let integer_start = |input: ByteInput| -> Result<Vec<f32>> {
-            let zero = input.zero_point + Bytes::new(&unit.arithmetic, operand).shift;
-            let start = |(bias, sum): (i64, &i32)| (bias as i32).wrapping_sub(zero.wrapping_mul(*sum));
-            let starts = integer_bias(unit.bias, outputs)?.into_iter().zip(column_sums).map(start);
-            Ok(starts.map(|start| f32::from_bits(start as u32)).collect())
+    /// `weight_sums` has `Σ (w - zw)` for each channel of integer weights, and `operand` is the type in which the
+    /// input is multiplied.
+    pub fn new(
+        isa: Isa,
+        product: &FusedProduct<'_>,
+        operand: OperandType,
+        weight_sums: &[i32],
+    ) -> Result<Self> {
+        let channels = product.geometry.output_channels;
+        let weight_scales =
+            (0..channels).filter_map(|channel| Some(product.filter.quantization()?.scale(channel)));
+        let mut epilogue = Self {
+            isa,
+            channels,
+            integer_bias: Vec::new(),
+            float_bias: Vec::new(),
+            results: Results::Floats,
+            clamp: None,
+            activation: product.activation.clone(),
         };
-        let (start, kind, clamp) = match unit.arithmetic {
-            Arithmetic::Float => (float_bias(unit.bias, outputs)?, Kind::Words, unit.clamp),
-            Arithmetic::Sums(input) => (integer_start(input)?, Kind::Words, None),
-            Arithmetic::Requantize(input, grid) => {
-                let multipliers =
-                    scales.map(|scale| product_multiplier(input.scale, scale, grid.scale)).collect();
-                (
-                    integer_start(input)?,
-                    Kind::Requantize { multipliers, range: byte_range(&grid, unit.clamp) },
-                    None,
-                )
+        match product.arithmetic {
+            Arithmetic::Float => {
+                epilogue.float_bias = read_float_bias(product.bias, channels)?;
+                epilogue.clamp = product.clamp;
             }
-            Arithmetic::Dynamic(_) => {
-                let (scales, biases) = (scales.collect(), float_bias(unit.bias, outputs)?);
-                (
-                    vec![0.0; outputs],
-                    Kind::Dynamic { column_sums: column_sums.to_vec(), scales, biases },
-                    unit.clamp,
-                )
+            Arithmetic::IntegerSums { .. } => {
+                epilogue.integer_bias = fold_input_zero_point(product, operand, weight_sums)?;
+                epilogue.results = Results::Integers;
             }
-            Arithmetic::Wide => {
-                return Err(inferrite_core::invalid!("a wide product is made of two narrow ones"));
+            Arithmetic::Requantize { input, output } => {
+                epilogue.integer_bias = fold_input_zero_point(product, operand, weight_sums)?;
+                epilogue.results = Results::Bytes {
+                    multipliers: weight_scales
+                        .map(|scale| product_multiplier(input.scale, scale, output.scale))
+                        .collect(),
+                    range: byte_range(&output, product.clamp),
+                    residual: product.quantized_add.map(|add| residual_without_rows(&add, channels)),
+                };
             }
-        };
-        let addend = unit.sum.map(|QuantizedSum { addend, own_scale, grid, clamp }| Addend {
-            bytes: &[],
-            stride: outputs,
-            signed: addend.signed,
-            zero_point: addend.zero_point,
-            factors: [own_scale / grid.scale, addend.scale / grid.scale],
-            range: byte_range(&grid, clamp),
-        });
-        Ok(Self { isa, start, kind, clamp, addend, function: unit.function, table: unit.table.clone() })
+            Arithmetic::Dynamic { .. } => {
+                epilogue.integer_bias = vec![0; channels];
+                epilogue.float_bias = read_float_bias(product.bias, channels)?;
+                epilogue.results = Results::Dequantized {
+                    weight_sums: weight_sums.to_vec(),
+                    weight_scales: weight_scales.collect(),
+                };
+                epilogue.clamp = product.clamp;
+            }
+            Arithmetic::Int16 => {
+                return Err(Error::new(
+                    ErrorKind::Internal,
+                    "a 16-bit product was not split into 8-bit ones",
+                ));
+            }
+        }
+        Ok(epilogue)
     }
 
-    /// The requantization of the channels from `first` on, if results are bytes.
-    pub fn requantize(&self, first: usize) -> Option<Requantize<'_>> {
-        let Kind::Requantize { multipliers, range } = &self.kind else { return None };
-        Some(Requantize { multipliers: &multipliers[first..], range: *range })
+    /// The requantization of the channels from `first_channel` on, if results are bytes.
+    pub fn requantize(&self, first_channel: usize) -> Option<Requantize<'_>> {
+        let Results::Bytes { multipliers, range, .. } = &self.results else { return None };
+        Some(Requantize { multipliers: &multipliers[first_channel..], range: *range })
     }
 
-    /// The quantized residual from `[pixel, channel]` on.
-    pub fn addend<'a>(&self, call: &Call<'a>, [pixel, channel]: [usize; 2]) -> Option<Addend<'a>> {
-        let addend = self.addend?;
-        Some(Addend { bytes: &call.residual?[pixel * addend.stride + channel..], ..addend })
-    }
-
-    /// Turns integer sums, whose rows lie `stride` apart, into the wider results from `[pixel, channel]` on.
-    pub fn convert(
+    /// The residual from `at` on, if there is one and results are bytes.
+    pub fn quantized_residual<'a>(
         &self,
-        sums: &[i32],
-        stride: usize,
-        call: &Call<'_>,
-        at: [usize; 2],
+        inputs: &StageInputs<'a>,
+        at: OutputIndex,
+    ) -> Option<QuantizedResidual<'a>> {
+        let Results::Bytes { residual: Some(residual), .. } = self.results else { return None };
+        Some(QuantizedResidual { rows: self.residual_rows(inputs, at)?, ..residual })
+    }
+
+    /// The residual from `at` on, if there is one. `T` is the results' type.
+    pub fn residual_rows<'a, T: bytemuck::Pod>(
+        &self,
+        inputs: &StageInputs<'a>,
+        at: OutputIndex,
+    ) -> Option<StridedRows<'a, T>> {
+        let elements: &[T] = bytemuck::cast_slice(inputs.residual?);
+        Some(StridedRows { data: &elements[at.pixel * self.channels + at.channel..], stride: self.channels })
+    }
+
+    /// Turns integer sums in memory into the 32-bit results from `at` on.
+    pub fn finish_sums(
+        &self,
+        inputs: &StageInputs<'_>,
+        at: OutputIndex,
+        sums: StridedRows<'_, i32>,
         mut output: MatMut<'_, u8>,
     ) {
-        let [pixel, first] = at;
-        if let Kind::Dynamic { column_sums, scales, biases } = &self.kind {
-            let columns = (&column_sums[first..], &scales[first..], &biases[first..]);
-            let grids: &[Grid] = call.grids(pixel);
-            product::scale_sums(self.isa, (sums, stride), grids, columns, output.reborrow().cast());
-            self.add_and_clamp(call, at, output.cast());
+        if let Results::Dequantized { weight_sums, weight_scales } = &self.results {
+            let columns = DequantizeColumns {
+                weight_sums: &weight_sums[at.channel..],
+                scales: &weight_scales[at.channel..],
+                biases: &self.float_bias[at.channel..],
+            };
+            let rows = inputs.dynamic_params(at.pixel);
+            product::dequantize_sums(self.isa, sums, rows, columns, output.reborrow().cast());
+            self.add_residual_and_clamp(inputs, at, output.cast());
         } else {
             let mut output = output.cast::<i32>();
-            (0..output.rows()).for_each(|r| {
+            for r in 0..output.rows() {
                 let row = output.row(r);
-                row.copy_from_slice(&sums[r * stride..][..row.len()]);
-            });
+                row.copy_from_slice(&sums.data[r * sums.stride..][..row.len()]);
+            }
         }
     }
 
-    /// The residual from `[pixel, channel]` on, and the distance between its pixels.
-    pub fn residual<'a>(&self, call: &Call<'a>, [pixel, channel]: [usize; 2]) -> Option<(&'a [f32], usize)> {
-        let pitch = self.start.len();
-        call.residual.map(|residual| (&bytemuck::cast_slice(residual)[pixel * pitch + channel..], pitch))
+    /// For float results from kernels that do not do this in registers.
+    pub fn add_residual_and_clamp(
+        &self,
+        inputs: &StageInputs<'_>,
+        at: OutputIndex,
+        mut output: MatMut<'_, f32>,
+    ) {
+        if let Some(residual) = self.residual_rows(inputs, at) {
+            product::add_rows(self.isa, residual, output.reborrow());
+        }
+        if let Some(clamp) = self.clamp {
+            product::clamp(self.isa, clamp, output);
+        }
     }
 
-    /// For kernels that do not apply the residual and the bounds themselves.
-    pub fn add_and_clamp(&self, call: &Call<'_>, at: [usize; 2], mut output: MatMut<'_, f32>) {
-        if let Some((residual, pitch)) = self.residual(call, at) {
-            product::add_rows(self.isa, residual, pitch, output.reborrow());
-        }
-        if let Some(bounds) = self.clamp {
-            product::clamp(self.isa, bounds, output);
-        }
-    }
-
-    /// Applies the activation that comes last, to results that are still in cache.
+    /// Applies the activation that comes last, to results that are still in the cache.
     pub fn activate(&self, mut output: MatMut<'_, u8>) {
-        if let Some(table) = &self.table {
-            output.for_each_run(|run| table::lookup_in_place(self.isa, table, run));
-        } else if let Some(function) = self.function {
-            output.cast().for_each_run(|run| map_in_place(self.isa, function, run));
+        match &self.activation {
+            Some(Activation::Table(table)) => {
+                output.for_each_run(|run| table::lookup_in_place(self.isa, table, run))
+            }
+            Some(Activation::Float(function)) => {
+                output.cast().for_each_run(|run| map_in_place(self.isa, *function, run))
+            }
+            None => {}
         }
     }
 }
 
-/// The stored values of a grid that lie within some real bounds.
-pub(super) fn byte_range(grid: &quantized::QuantParams, clamp: Option<[f32; 2]>) -> ByteRange {
-    let bounds = clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]).map(|bound| grid.quantize(bound) as i32);
-    ByteRange { zero_point: grid.zero_point, bounds }
+/// `bias - za Σ (w - zw)` for each channel, where `za` is the zero point of the input as operands of this type.
+fn fold_input_zero_point(
+    product: &FusedProduct<'_>,
+    operand: OperandType,
+    weight_sums: &[i32],
+) -> Result<Vec<i32>> {
+    let zero_point = InputEncoding::new(&product.arithmetic, operand).zero_point;
+    let biases = read_integer_bias(product.bias, product.geometry.output_channels)?;
+    let fold =
+        |(bias, &weight_sum): (i64, &i32)| (bias as i32).wrapping_sub(zero_point.wrapping_mul(weight_sum));
+    Ok(biases.into_iter().zip(weight_sums).map(fold).collect())
 }
 
-pub(super) fn float_bias(bias: Option<&Constant>, outputs: usize) -> Result<Vec<f32>> {
-    bias.map_or_else(|| Ok(vec![0.0; outputs]), |bias| Ok(bias.read()?.values()?.to_vec()))
+fn residual_without_rows(add: &QuantizedAdd, channels: usize) -> QuantizedResidual<'static> {
+    QuantizedResidual {
+        rows: StridedRows { data: &[], stride: channels },
+        signed: add.residual.signed,
+        zero_point: add.residual.zero_point,
+        product_factor: add.product_scale / add.output.scale,
+        residual_factor: add.residual.scale / add.output.scale,
+        sum_range: byte_range(&add.output, add.clamp),
+    }
 }
 
-pub(super) fn integer_bias(bias: Option<&Constant>, outputs: usize) -> Result<Vec<i64>> {
-    bias.map_or_else(|| Ok(vec![0; outputs]), |bias| bias.read()?.view().to_i64s())
+/// The stored values of an 8-bit tensor whose real values lie within some bounds.
+pub(super) fn byte_range(params: &QuantParams, clamp: Option<Clamp>) -> ByteRange {
+    let Clamp { min, max } = clamp.unwrap_or(Clamp::UNBOUNDED);
+    ByteRange {
+        zero_point: params.zero_point,
+        min: params.quantize(min) as i32,
+        max: params.quantize(max) as i32,
+    }
+}
+
+/// A layer's bias, or zeros if it has none.
+pub(super) fn read_float_bias(bias: Option<&Constant>, channels: usize) -> Result<Vec<f32>> {
+    match bias {
+        Some(bias) => Ok(bias.read()?.values()?.to_vec()),
+        None => Ok(vec![0.0; channels]),
+    }
+}
+
+/// A quantized layer's bias, or zeros if it has none.
+pub(super) fn read_integer_bias(bias: Option<&Constant>, channels: usize) -> Result<Vec<i64>> {
+    match bias {
+        Some(bias) => bias.read()?.view().to_i64s(),
+        None => Ok(vec![0; channels]),
+    }
 }

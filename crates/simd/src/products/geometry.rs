@@ -1,117 +1,187 @@
+//! The sizes of a convolution, and the arithmetic of positions in its images.
+//!
+//! Tensors are `[batch, z, y, x, channels]`, with a size of 1 along the axes that a layer lacks. A *pixel* is all
+//! the channels at one position, a *line* is the pixels along `x`, and a *plane* is the lines along `y`. Pixels and
+//! planes are numbered through the whole batch, so every output is a matrix of pixels by channels.
+
+use std::ops::Range;
+
 use inferrite_core::layer::WindowAxis;
 
-/// The sizes of a convolution, always in three dimensions. A matrix product is one with a single tap.
-///
-/// Pixels are counted through the whole batch. A *line* is a row of pixels, and a *plane* a 2-D image.
+/// The sizes of a convolution. A matrix product is one with a single tap, whose pixels are the matrix's rows.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Geometry {
     pub batch: usize,
     pub z: WindowAxis,
     pub y: WindowAxis,
     pub x: WindowAxis,
-    pub channels: usize,
-    pub outputs: usize,
+    /// These two count the channels of all groups.
+    pub input_channels: usize,
+    pub output_channels: usize,
     pub groups: usize,
 }
 
+/// Where an output pixel lies.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PixelPlace {
+    pub plane: usize,
+    pub line: usize,
+    pub column: usize,
+}
+
 impl Geometry {
-    pub fn conv(batch: usize, sweeps: &[WindowAxis], channels: usize, outputs: usize, groups: usize) -> Self {
-        let axis = |from_end: usize| sweeps.iter().rev().nth(from_end).copied().unwrap_or(WindowAxis::UNIT);
-        Self { batch, z: axis(2), y: axis(1), x: axis(0), channels, outputs, groups }
+    /// `axes` are the layer's one to three spatial axes.
+    pub fn conv(
+        batch: usize,
+        axes: &[WindowAxis],
+        input_channels: usize,
+        output_channels: usize,
+        groups: usize,
+    ) -> Self {
+        let axis = |from_end: usize| axes.iter().rev().nth(from_end).copied().unwrap_or(WindowAxis::UNIT);
+        Self { batch, z: axis(2), y: axis(1), x: axis(0), input_channels, output_channels, groups }
     }
 
+    /// The product of `rows` x `depth` and `depth` x `columns`.
     pub fn matrix(rows: usize, depth: usize, columns: usize) -> Self {
         Self::conv(1, &[WindowAxis { input: rows, output: rows, ..WindowAxis::UNIT }], depth, columns, 1)
-    }
-
-    pub fn sweeps(&self) -> [WindowAxis; 3] {
-        [self.z, self.y, self.x]
     }
 
     pub fn taps(&self) -> usize {
         self.z.kernel * self.y.kernel * self.x.kernel
     }
 
-    /// The input channels of one group.
-    pub fn depth(&self) -> usize {
-        self.channels / self.groups
+    pub fn group_input_channels(&self) -> usize {
+        self.input_channels / self.groups
+    }
+
+    /// The products in each output's sum.
+    pub fn sum_len(&self) -> usize {
+        self.taps() * self.group_input_channels()
     }
 
     pub fn input_pixels(&self) -> usize {
         self.batch * self.z.input * self.y.input * self.x.input
     }
 
-    pub fn pixels(&self) -> usize {
-        self.batch * self.z.output * self.plane()
+    pub fn output_pixels(&self) -> usize {
+        self.batch * self.z.output * self.output_plane_pixels()
     }
 
-    /// The pixels in a plane of the output.
-    pub fn plane(&self) -> usize {
+    pub fn output_plane_pixels(&self) -> usize {
         self.y.output * self.x.output
     }
 
+    pub fn output_elements(&self) -> usize {
+        self.output_pixels() * self.output_channels
+    }
+
     pub fn multiply_adds(&self) -> usize {
-        (self.pixels() * self.outputs).saturating_mul(self.taps() * self.depth())
+        self.output_elements().saturating_mul(self.sum_len())
     }
 
     /// Whether each output pixel is made from the input pixel in the same place.
     #[inline]
     pub fn is_pointwise(&self) -> bool {
-        self.sweeps().iter().all(|sweep| sweep.kernel == 1 && sweep.stride == 1 && !pads(sweep))
+        [self.z, self.y, self.x].iter().all(|axis| axis.kernel == 1 && axis.stride == 1 && !has_padding(axis))
     }
 
     /// Whether each output channel is made from one input channel.
     pub fn is_depthwise(&self) -> bool {
-        self.groups > 1 && self.groups == self.channels
+        self.groups > 1 && self.groups == self.input_channels
     }
 
+    /// Whether each image of the batch is one plane, as in a 1-D or 2-D convolution.
     #[inline]
     pub fn is_planar(&self) -> bool {
         self.z.input == 1 && self.z.output == 1 && self.z.kernel == 1 && self.z.pad_before == 0
     }
 
-    /// The plane, line and column of an output pixel.
     #[inline]
-    pub fn locate(&self, pixel: usize) -> [usize; 3] {
-        let line = pixel / self.x.output;
-        [line / self.y.output, line % self.y.output, pixel % self.x.output]
-    }
-
-    /// The place of the pixel that is `count` further on, where that is in the same line or starts the next.
-    #[inline]
-    pub fn advance(&self, [plane, line, column]: [usize; 3], count: usize) -> [usize; 3] {
-        match (column + count < self.x.output, line + 1 < self.y.output) {
-            (true, _) => [plane, line, column + count],
-            (false, true) => [plane, line + 1, 0],
-            (false, false) => [plane + 1, 0, 0],
+    pub fn locate(&self, output_pixel: usize) -> PixelPlace {
+        let line = output_pixel / self.x.output;
+        PixelPlace {
+            plane: line / self.y.output,
+            line: line % self.y.output,
+            column: output_pixel % self.x.output,
         }
     }
 
-    /// The first pixel of the input line that lies `row` below the top of the padded plane which tap `kz` of
-    /// output plane `plane` reads; none if that is padding.
+    /// The place `count` output pixels further on, without a division. It must be in the same line, or
+    /// start the next.
     #[inline]
-    pub fn input_line(&self, plane: usize, kz: usize, row: usize) -> Option<usize> {
-        let plane = match self.is_planar() {
-            true => plane,
-            false => plane / self.z.output * self.z.input + self.z.source(plane % self.z.output, kz)?,
+    pub fn advance(&self, place: PixelPlace, count: usize) -> PixelPlace {
+        if place.column + count < self.x.output {
+            PixelPlace { column: place.column + count, ..place }
+        } else if place.line + 1 < self.y.output {
+            PixelPlace { line: place.line + 1, column: 0, ..place }
+        } else {
+            PixelPlace { plane: place.plane + 1, line: 0, column: 0 }
+        }
+    }
+
+    /// The first pixel of an input line, or `None` if the line is padding. It is in the plane that `output_plane`
+    /// reads with tap `z_tap`, and `padded_line` counts from the top of that plane's padding.
+    #[inline]
+    pub fn input_line_start(&self, output_plane: usize, z_tap: usize, padded_line: usize) -> Option<usize> {
+        let input_plane = if self.is_planar() {
+            output_plane
+        } else {
+            let image = output_plane / self.z.output;
+            image * self.z.input + self.z.source(output_plane % self.z.output, z_tap)?
         };
-        let y = row.checked_sub(self.y.pad_before).filter(|&y| y < self.y.input)?;
-        Some((plane * self.y.input + y) * self.x.input)
+        let line = padded_line.checked_sub(self.y.pad_before).filter(|&line| line < self.y.input)?;
+        Some((input_plane * self.y.input + line) * self.x.input)
     }
 }
 
-/// The padded input positions that `outputs` neighbouring outputs reach over.
-pub(super) fn reach(sweep: &WindowAxis, outputs: usize) -> usize {
-    (outputs.saturating_sub(1) * sweep.stride) + (sweep.kernel - 1) * sweep.dilation + 1
+/// How many input positions, padding included, the windows of `outputs` neighbouring outputs reach over.
+pub(super) fn receptive_field(axis: &WindowAxis, outputs: usize) -> usize {
+    outputs.saturating_sub(1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
 }
 
 /// Whether any tap falls outside the input.
-pub(super) fn pads(sweep: &WindowAxis) -> bool {
-    sweep.pad_before > 0 || reach(sweep, sweep.output) > sweep.input || sweep.pad_after > 0
+pub(super) fn has_padding(axis: &WindowAxis) -> bool {
+    axis.pad_before > 0 || axis.pad_after > 0 || receptive_field(axis, axis.output) > axis.input
 }
 
-/// Splits the padded positions `first..first + len` into padding, a range of the input, and padding again.
-pub(super) fn clip(sweep: &WindowAxis, first: usize, len: usize) -> (usize, std::ops::Range<usize>) {
-    let inside = |padded: usize| padded.saturating_sub(sweep.pad_before).min(sweep.input);
-    (sweep.pad_before.saturating_sub(first).min(len), inside(first)..inside(first + len))
+/// The [receptive field](receptive_field) of some outputs along one axis: padding, then input, then padding again.
+pub(super) struct InputsUnder {
+    /// The positions in all three parts.
+    pub len: usize,
+    pub padding_before: usize,
+    /// The positions in the input itself.
+    pub inside: Range<usize>,
+}
+
+/// What lies under the windows of `count` outputs from `first` on.
+pub(super) fn inputs_under(axis: &WindowAxis, first: usize, count: usize) -> InputsUnder {
+    let start = first * axis.stride;
+    let len = receptive_field(axis, count);
+    let unpadded = |position: usize| position.saturating_sub(axis.pad_before).min(axis.input);
+    InputsUnder {
+        len,
+        padding_before: axis.pad_before.saturating_sub(start).min(len),
+        inside: unpadded(start)..unpadded(start + len),
+    }
+}
+
+/// Cuts `0..count` wherever `first` plus the index is a multiple of `period`: a task's pixels, say, at the ends of
+/// lines or of images.
+pub(super) fn cut_at_multiples(
+    first: usize,
+    count: usize,
+    period: usize,
+) -> impl Iterator<Item = Range<usize>> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let piece = done..count.min(done + period - (first + done) % period);
+        done = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+/// The length of the parts when `len` is cut into as few as stay within `max_len`, and those as equal as can be.
+pub(super) fn even_part_len(len: usize, max_len: usize) -> usize {
+    len.div_ceil(len.div_ceil(max_len))
 }

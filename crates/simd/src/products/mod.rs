@@ -1,130 +1,161 @@
-//! Convolutions, matrix products and attention.
+//! Convolutions, matrix products and attention: the layers of [`Layer::multiplies_matrices`].
 //!
-//! A product with constant weights is described as a [`Unit`], together with the activation and residual that
-//! follow it, and becomes a [`Stage`]: something that computes any run of output pixels. One stage makes a
-//! workload, or a few run depth-first as a [`Block`].
+//! This module chooses algorithms, packs weights and divides the work. The loops are in
+//! [`inferrite_kernels::product`], whose documentation defines *step*, *span*, *panel* and *tile*.
+//!
+//! A product with constant weights, and the activation and residual after it, is described by a [`FusedProduct`].
+//! An algorithm turns that into a [`Stage`](stage::Stage): packed weights, and a way to compute any block of the
+//! output on one thread. A workload runs one stage over the whole output, or a few of them depth-first.
+//!
+//! ```text
+//! chain of layers ─> FusedProduct ─> Stage ──────────> Workload
+//!                    fused.rs        ImplicitGemm      SingleStage       one stage, split over threads
+//!                                    Winograd          DepthwiseBlock    up to three stages, in bands
+//!                                    Depthwise         dynamic.rs, int16.rs and transposed.rs:
+//!                                    DotProducts                         a SingleStage with work around it
+//! ```
+//!
+//! `batched` and `attention` have no constant weights, and call the kernels themselves.
+//!
+//! # Reading guide: a 3x3 `int8` convolution, on an Arm core with dot products
+//!
+//! When the plan is made, from [`create`]:
+//!
+//! | File | What happens |
+//! |---|---|
+//! | `fused.rs` | The layer is validated, and absorbs a ReLU or a residual addition after it. Its [`Arithmetic`] is `Requantize` |
+//! | `algorithm.rs` | The format is `ProductFormat::int8`, whose operands are `I8` on this tier. The algorithm is the implicit GEMM: Winograd's takes bytes only where they would be widened anyway |
+//! | `patches.rs` | Each output's patch is three spans of 3 x channels bytes, and the weights are laid out to match |
+//! | `weights/` | The weights lose their zero point and are packed into panels of up to 16 output channels, once for all plans |
+//! | `epilogue.rs` | The input's zero point is folded into the bias, and the three scales into a multiplier for each channel |
+//! | `single.rs`, `partition.rs` | The output, a matrix of pixels by channels, is cut into tasks for as many threads as pay |
+//!
+//! In each run, each thread calls `ImplicitGemm::run` for its tasks:
+//!
+//! | File | What happens |
+//! |---|---|
+//! | `patches.rs` | For up to 128 output pixels, the input lines under them are copied to scratch with their padding, or read in place if they need none |
+//! | `gemm.rs` | Those patches meet each panel in turn, in `multiply_to_bytes` |
+//! | The kernels' `gemm/` | Tiles of up to 6 pixels by 16 channels start from the bias, and stay in registers |
+//! | The kernels' `instruction/neon/` | Each `sdot` adds four bytes of one patch to the sums of four channels |
+//! | The kernels' `requantize.rs` | The sums are scaled in `f32`, rounded, clamped and stored as bytes |
+//!
+//! No sum is ever split between threads, so results do not depend on their number.
 
+mod algorithm;
+mod arithmetic;
 mod attention;
+mod bands;
 mod batched;
-mod block;
-mod dense;
 mod depthwise;
+mod dots;
 mod dynamic;
 mod epilogue;
-mod filter;
+mod fused;
+mod gemm;
 mod geometry;
-mod pages;
+mod int16;
+mod partition;
 mod patches;
-mod slim;
+mod scratch;
+mod single;
 mod stage;
+#[cfg(test)]
+mod tests;
 mod transposed;
-mod unit;
 mod weights;
-mod wide;
 mod winograd;
 
-use inferrite_core::backend::{Context, Implementation, Operation, Prepared, Record, Unsupported, Workload};
-use inferrite_core::{DataType, Layer, Result, ValueId};
+use inferrite_core::backend::{Context, Operation, Prepared, Unsupported};
+use inferrite_core::{Layer, Result};
 
-use self::block::Block;
-use self::stage::Single;
-use self::unit::{Arithmetic, Unit};
+use self::arithmetic::Arithmetic;
+use self::bands::Fusion;
+use self::batched::BatchedProduct;
+use self::fused::FusedProduct;
+use self::single::SingleStage;
+use self::transposed::TransposedProduct;
 use crate::cpu::CpuModel;
 
-/// A validated product.
-enum Product<'a> {
-    Constant(Unit<'a>),
-    Batched(batched::Spec<'a>),
-    Transposed(transposed::Spec<'a>),
+/// A layer that this module supports, sorted by how it is computed.
+enum Supported<'a> {
+    ConstantWeights(FusedProduct<'a>),
+    Batched(BatchedProduct<'a>),
+    Transposed(TransposedProduct<'a>),
     Attention,
 }
 
-impl<'a> Product<'a> {
+impl<'a> Supported<'a> {
     fn new(operation: &Operation<'a>) -> Result<Self, Unsupported> {
-        let constant = |index| operation.optional(index).is_none_or(|operand| operand.constant.is_some());
         match operation.layer {
-            Layer::Conv(conv) => Unit::conv(conv, operation).map(Self::Constant),
-            Layer::TransposeConv(conv) => transposed::Spec::new(conv, operation).map(Self::Transposed),
-            Layer::MatMul(matmul) if constant(1) && constant(2) && Unit::fits(matmul, operation) => {
-                Unit::matmul(matmul, operation).map(Self::Constant)
+            Layer::Conv(conv) => FusedProduct::conv(conv, operation).map(Self::ConstantWeights),
+            Layer::TransposeConv(conv) => TransposedProduct::new(conv, operation).map(Self::Transposed),
+            Layer::MatMul(matmul) if FusedProduct::takes_matmul(matmul, operation) => {
+                FusedProduct::matmul(matmul, operation).map(Self::ConstantWeights)
             }
-            Layer::MatMul(matmul) => batched::Spec::new(matmul, operation).map(Self::Batched),
-            Layer::Attention(_) => match operation.input(1).info {
-                key if key.dtype() != DataType::F32 => Err(Unsupported::element("key", key)),
-                key if key.elements() == 0 => Err(Unsupported::shape("key", key, "it must not be empty")),
-                _ => Ok(Self::Attention),
-            },
+            Layer::MatMul(matmul) => BatchedProduct::new(matmul, operation).map(Self::Batched),
+            Layer::Attention(_) => attention::check(operation).map(|()| Self::Attention),
             other => Err(Unsupported::Operator(other.name().into())),
         }
     }
 }
 
+/// Whether a layer that multiplies matrices is supported, and if not, why.
 pub(crate) fn check(operation: &Operation<'_>) -> Result<(), Unsupported> {
-    Product::new(operation).map(drop)
+    Supported::new(operation).map(drop)
 }
 
-/// The products with constant weights at the start of a chain, each feeding the next, with what they absorb.
-fn units<'a>(mut chain: &[Operation<'a>]) -> impl Iterator<Item = Unit<'a>> {
-    let mut feeding: Option<ValueId> = None;
-    std::iter::from_fn(move || {
-        let Ok(Product::Constant(mut unit)) = Product::new(chain.first()?) else { return None };
-        unit.absorb(&chain[1..]);
-        if feeding.is_some_and(|id| id != unit.input.id || Some(id) == unit.residual) {
-            return None;
-        }
-        (feeding, chain) = (Some(unit.output.id), &chain[unit.layers..]);
-        Some(unit)
-    })
-}
-
+/// How many layers from the start of the chain will run as one workload.
 pub(crate) fn claim(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
-    let units: Vec<_> = units(chain).take(Block::MAX_UNITS).collect();
-    // Winograd's memory is asked for here, in the model's order, since early layers gain the most for each byte.
-    if let Some(unit) = units.first() {
-        winograd::Winograd::variant(cpu, stage::format(cpu.isa, unit, context.precision), unit, context);
+    let products = leading_products(chain, Fusion::MAX_PRODUCTS);
+    let Some(first) = products.first() else { return 1 };
+    // Claims come in the model's order, and early layers gain the most from each byte of Winograd's budget.
+    algorithm::reserve_memory(cpu, first, context);
+    match Fusion::find(cpu, &products, context) {
+        Some(fusion) => fusion.layer_count(),
+        None => first.layer_count,
     }
-    let fused = Block::worthwhile(cpu, &units, context).max(1);
-    units.iter().take(fused).map(|unit| unit.layers).sum::<usize>().max(1)
 }
 
+/// The workload for a chain that [`claim`] has claimed.
 pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
-    match Product::new(&chain[0])? {
-        Product::Batched(spec) => batched::create(cpu, &spec, context),
-        Product::Transposed(spec) => transposed::create(cpu, &spec, context),
-        Product::Attention => attention::create(cpu, &chain[0], context),
-        Product::Constant(_) => match &units(chain).collect::<Vec<_>>()[..] {
-            [unit] if matches!(unit.arithmetic, Arithmetic::Dynamic(_)) => {
-                dynamic::create(cpu, unit, context)
-            }
-            [unit] if unit.arithmetic == Arithmetic::Wide => wide::create(cpu, unit, context),
-            [unit] => Ok(Single::new(cpu, unit, context)?.prepared(unit)),
-            units => Block::create(cpu, units, context),
+    match Supported::new(&chain[0])? {
+        Supported::Batched(product) => batched::create(cpu, &product, context),
+        Supported::Transposed(product) => transposed::create(cpu, &product, context),
+        Supported::Attention => attention::create(cpu, &chain[0], context),
+        Supported::ConstantWeights(_) => match &leading_products(chain, usize::MAX)[..] {
+            [product] => match product.arithmetic {
+                Arithmetic::Dynamic { pixels_per_scale } => {
+                    dynamic::create(cpu, product, pixels_per_scale, context)
+                }
+                Arithmetic::Int16 => int16::create(cpu, product, context),
+                Arithmetic::Float | Arithmetic::IntegerSums { .. } | Arithmetic::Requantize { .. } => {
+                    Ok(SingleStage::new(cpu, product, context)?.into_prepared(product))
+                }
+            },
+            products => bands::create(cpu, products, context),
         },
     }
 }
 
-fn prepared(
-    workload: impl Workload + 'static,
-    reads: Vec<ValueId>,
-    scratch_bytes: usize,
-    record: Record,
-) -> Prepared {
-    Prepared { implementation: Implementation::Host(Box::new(workload)), reads, scratch_bytes, record }
-}
-
-/// Takes `bytes` from the front of some scratch, leaving the rest aligned.
-fn take<'a, T: bytemuck::Pod>(scratch: &mut &'a mut [u8], bytes: usize) -> &'a mut [T] {
-    let (taken, rest) = std::mem::take(scratch).split_at_mut(crate::parallel::padded(bytes));
-    *scratch = rest;
-    if bytes == 0 { &mut [] } else { bytemuck::cast_slice_mut(&mut taken[..bytes]) }
-}
-
-/// Cuts `0..count` wherever `first` plus the index is a multiple of `period`.
-fn pieces(first: usize, count: usize, period: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
-    let mut done = 0;
-    std::iter::from_fn(move || {
-        let piece = done..count.min(done + period - (first + done) % period);
-        done = piece.end;
-        (!piece.is_empty()).then_some(piece)
-    })
+/// Up to `limit` products with constant weights from the start of a chain, each with the layers that it absorbs,
+/// and each the input of the next.
+fn leading_products<'a>(mut chain: &[Operation<'a>], limit: usize) -> Vec<FusedProduct<'a>> {
+    let mut products: Vec<FusedProduct<'a>> = Vec::new();
+    while products.len() < limit
+        && let Some((first, following)) = chain.split_first()
+        && let Ok(Supported::ConstantWeights(mut product)) = Supported::new(first)
+    {
+        product.absorb(following);
+        if let Some(previous) = products.last() {
+            // The tensor between fused products never exists whole, so it cannot also serve as a residual.
+            let between = previous.output.id;
+            if product.input.id != between || product.residual == Some(between) {
+                break;
+            }
+        }
+        chain = &chain[product.layer_count..];
+        products.push(product);
+    }
+    products
 }

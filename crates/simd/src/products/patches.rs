@@ -1,249 +1,304 @@
-//! Presenting a convolution's windows as the rows of a matrix.
+//! Presenting a convolution's patches (the input under each output's window) as the rows of a matrix.
 //!
-//! Windows are read in place where they can be. Where they need padding or another element type, the lines that
-//! a block of outputs reads are staged in scratch: each input element once, not once for each tap.
+//! An [`Lhs`] describes patches by distances alone, so they are read in place where they can be. Where they need
+//! padding or another element type, the lines under a block of outputs are first *staged*: copied to scratch, with
+//! each input element copied once, and not once for each tap as im2col would.
+//!
+//! ```text
+//! input, 4 wide     staged for two lines of output, 3x3, padding 1     the patch of the first output
+//!
+//!                   z z z z z z  + slack                               span 0:  z z z
+//!   a b c d         z a b c d z  + slack                               span 1:  z a b
+//!   e f g h         z e f g h z  + slack                               span 2:  z e f
+//!   i j k l         z i j k l z  + slack
+//! ```
+//!
+//! Each letter is a pixel, and `z` is one of the input's zero point. The taps along a line adjoin in memory and
+//! form one span, unless groups or a dilation part them; then each tap is a span.
+//!
+//! A span that is not a whole number of steps is *overread*: its last step takes in the bytes that follow it, and
+//! multiplies them by weights of zero. Such patches are always staged, so that those bytes exist.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_kernels::convert;
-use inferrite_kernels::product::{self, Format, Lhs, Operand};
+use inferrite_kernels::product::{self, Lhs, OperandType, ProductFormat};
 
-use super::epilogue::Bytes;
-use super::filter::Layout;
-use super::geometry::{Geometry, clip, pads, reach};
-use super::stage::Call;
+use super::arithmetic::InputEncoding;
+use super::geometry::{Geometry, PixelPlace, even_part_len, has_padding, inputs_under, receptive_field};
+use super::stage::StageInputs;
+use super::weights::PanelLayout;
 use crate::parallel::padded;
 
-/// The most that a sum's last step reads beyond its segment.
-const SLACK: usize = 8;
+/// The most pixels in a block, all of which meet one panel before the next panel is read. Fewer would fetch the
+/// weights too often; more would push the patches, and any integer sums, out of the nearer caches.
+pub(super) const MAX_BLOCK_PIXELS: usize = 128;
 
+/// Room for overreading after the last span: the longest step of any instruction.
+const SLACK_BYTES: usize = 8;
+
+/// How one layer's patches are found, or staged.
 pub(super) struct Patches {
     geometry: Geometry,
-    format: Format,
-    bytes: Bytes,
-    /// The most output pixels that one [`Self::gather`] covers.
-    pub block: usize,
-    staged: bool,
-    /// Whether a float sum's last step in each segment reads elements that are not its own.
-    overreads: bool,
-    /// Distances in what [`Self::gather`] returns, in bytes.
+    format: ProductFormat,
+    encoding: InputEncoding,
+    /// The most output pixels in a block: whole lines, or an equal part of one line that is too long.
+    pub block_pixels: usize,
+    is_staged: bool,
+    /// Whether floats are overread. A NaN or an infinity survives a weight of zero, so it must not be among them.
+    overreads_floats: bool,
+    /// The distances between pixels, lines and planes in the memory that the kernel reads, in bytes.
     pixel_pitch: usize,
     line_pitch: usize,
     plane_pitch: usize,
-    segments: Vec<usize>,
-    steps: usize,
+    span_offsets: Vec<usize>,
+    span_steps: usize,
+}
+
+/// The patches of some neighbouring output pixels.
+pub(super) struct PatchBlock<'a> {
+    pub lhs: Lhs<'a>,
+    pub pixels: usize,
 }
 
 impl Patches {
-    /// How weights must be packed. The taps along a line form one segment if their pixels adjoin.
-    pub fn layout(geometry: &Geometry, format: Format) -> Layout {
-        let joined = if geometry.groups == 1 && geometry.x.dilation == 1 { geometry.x.kernel } else { 1 };
-        let (groups, segment_len) = (geometry.groups, joined * geometry.depth());
-        Layout {
-            format,
-            groups,
-            columns: geometry.outputs / groups,
-            segments: geometry.taps() / joined,
-            segment_len,
-        }
+    /// How the weights must be packed, to have the same spans as the patches.
+    pub fn weight_layout(geometry: &Geometry, format: ProductFormat) -> PanelLayout {
+        let taps_per_span = if taps_adjoin(geometry) { geometry.x.kernel } else { 1 };
+        let spans = geometry.taps() / taps_per_span;
+        let span_len = taps_per_span * geometry.group_input_channels();
+        PanelLayout::new(format, geometry.groups, geometry.output_channels / geometry.groups, spans, span_len)
     }
 
-    /// Whether a NaN or an infinity can be kept from the sums whose windows do not hold it.
+    /// Whether a NaN or an infinity can be kept out of the sums whose patches do not hold it.
     ///
-    /// A segment that ends within a step meets weights of zero for the rest of it, which those values survive.
-    /// What follows the segment must then be staged as zeros, and cannot be if another group or tap needs it.
-    pub fn can_isolate_windows(geometry: &Geometry, format: Format) -> bool {
-        has_whole_steps(&Self::layout(geometry, format)) || (geometry.groups == 1 && geometry.x.dilation == 1)
+    /// That takes zeros after each span that is overread, which cannot be if another group or tap lies there.
+    pub fn can_isolate_nans(geometry: &Geometry, format: ProductFormat) -> bool {
+        Self::weight_layout(geometry, format).has_whole_steps() || taps_adjoin(geometry)
     }
 
-    pub fn new(geometry: Geometry, layout: &Layout, bytes: Bytes, most: usize) -> Self {
-        let (Geometry { y, x, .. }, format) = (geometry, layout.format);
-        let (operand, size) = (format.operand(), format.operand().size());
-        let whole_steps = has_whole_steps(layout);
-        let overreads = operand == Operand::BF16 && !whole_steps;
-        let as_stored = operand == Operand::F32 || (size == 1 && bytes.mask == 0);
-        let staged = !(as_stored && whole_steps && geometry.is_planar() && !pads(&y) && !pads(&x));
+    pub fn new(geometry: Geometry, layout: &PanelLayout, encoding: InputEncoding) -> Self {
+        let Geometry { y, x, .. } = geometry;
+        let operand = layout.format.operand();
+        // A step of the other float types is one element.
+        let overreads_floats = operand == OperandType::BF16 && !layout.has_whole_steps();
+        let is_stored_as_operands =
+            operand == OperandType::F32 || (operand.size() == 1 && encoding.sign_flip == 0);
+        let needs_padding = has_padding(&y) || has_padding(&x);
+        let is_staged =
+            !is_stored_as_operands || !layout.has_whole_steps() || needs_padding || !geometry.is_planar();
 
-        let mut pixel_pitch = geometry.channels * size;
-        let (block, line_pitch, plane_pitch);
+        let mut pixel_pitch = geometry.input_channels * operand.size();
+        let block_pixels;
+        let line_pitch;
+        let plane_pitch;
         if geometry.is_pointwise() {
-            // Whatever follows a row is multiplied by zero, which a NaN in the next row would survive.
-            if overreads {
-                pixel_pitch += SLACK;
+            // Zeros between the rows keep each from overreading the next.
+            if overreads_floats {
+                pixel_pitch += SLACK_BYTES;
             }
-            block = most.min(geometry.pixels());
-            (line_pitch, plane_pitch) = (0, block * pixel_pitch + SLACK);
+            block_pixels = MAX_BLOCK_PIXELS.min(geometry.output_pixels());
+            line_pitch = 0;
+            plane_pitch = block_pixels * pixel_pitch + SLACK_BYTES;
         } else {
-            let lines = y.output.div_ceil(y.output.div_ceil((most / x.output).max(1)));
-            block =
-                if x.output > most { x.output.div_ceil(x.output.div_ceil(most)) } else { lines * x.output };
-            line_pitch = match staged {
-                true => padded(reach(&x, x.output.min(block)) * pixel_pitch + SLACK),
-                false => x.input * pixel_pitch,
+            let block_lines = even_part_len(y.output, (MAX_BLOCK_PIXELS / x.output).max(1));
+            let block_width = even_part_len(x.output, MAX_BLOCK_PIXELS);
+            block_pixels = block_lines * block_width;
+            line_pitch = if is_staged {
+                padded(receptive_field(&x, block_width) * pixel_pitch + SLACK_BYTES)
+            } else {
+                x.input * pixel_pitch
             };
-            plane_pitch = reach(&y, lines) * line_pitch;
+            plane_pitch = receptive_field(&y, block_lines) * line_pitch;
         }
-        let joined = geometry.taps() / layout.segments;
-        let offset = |tap: usize| {
-            let (kz, ky, kx) = (tap / x.kernel / y.kernel, tap / x.kernel % y.kernel, tap % x.kernel);
-            kz * plane_pitch + ky * y.dilation * line_pitch + kx * x.dilation * pixel_pitch
+
+        let tap_offset = |tap: usize| {
+            let z_tap = tap / x.kernel / y.kernel;
+            let y_tap = tap / x.kernel % y.kernel;
+            let x_tap = tap % x.kernel;
+            z_tap * plane_pitch + y_tap * y.dilation * line_pitch + x_tap * x.dilation * pixel_pitch
         };
-        let segments = (0..geometry.taps()).step_by(joined).map(offset).collect();
+        let taps_per_span = geometry.taps() / layout.spans;
         Self {
             geometry,
-            format,
-            bytes,
-            block,
-            staged,
-            overreads,
+            format: layout.format,
+            encoding,
+            block_pixels,
+            is_staged,
+            overreads_floats,
             pixel_pitch,
             line_pitch,
             plane_pitch,
-            segments,
-            steps: layout.steps(),
+            span_offsets: (0..geometry.taps()).step_by(taps_per_span).map(tap_offset).collect(),
+            span_steps: layout.span_steps,
         }
     }
 
+    /// The scratch for staging one block.
     pub fn scratch_bytes(&self) -> usize {
-        if self.staged { self.geometry.z.kernel * self.plane_pitch } else { 0 }
+        if self.is_staged { self.geometry.z.kernel * self.plane_pitch } else { 0 }
     }
 
-    /// The pixels that are best kept together: a line, if blocks are made of whole ones.
-    pub fn grain(&self) -> usize {
-        if self.geometry.is_pointwise() || self.geometry.x.output > self.block {
-            1
-        } else {
-            self.geometry.x.output
-        }
+    /// The pixels that are best kept in one task: a line, if blocks are made of whole ones.
+    pub fn granule_pixels(&self) -> usize {
+        let line = self.geometry.x.output;
+        if self.geometry.is_pointwise() || line > self.block_pixels { 1 } else { line }
     }
 
-    /// The distance between the groups of a pixel.
+    /// The distance between the groups of a pixel, in bytes.
     pub fn group_pitch(&self) -> usize {
-        self.geometry.depth() * self.format.operand().size()
+        self.geometry.group_input_channels() * self.format.operand().size()
     }
 
-    /// The windows of as many of `wanted` output pixels as make a block, and how many that is.
-    pub fn gather<'a>(
+    /// The block of patches that starts at an output pixel. It has at least one, and at most `wanted`.
+    pub fn block_at<'a>(
         &'a self,
-        call: &Call<'a>,
+        inputs: &StageInputs<'a>,
         pixel: usize,
         wanted: usize,
         scratch: &'a mut [u8],
-    ) -> (Lhs<'a>, usize) {
+    ) -> PatchBlock<'a> {
         if self.geometry.is_pointwise() {
-            // A block has one dynamic grid, or one for each pixel.
-            let shared = call.dynamic.1;
-            let wanted = if shared > 1 { wanted.min(shared - pixel % shared) } else { wanted };
-            let count = wanted.div_ceil(wanted.div_ceil(self.block));
-            let rows = &call.input.from(pixel)[..count * call.input.pixel_bytes];
-            let data =
-                if self.staged { self.stage_rows(rows, call.input.pixel_bytes, scratch) } else { rows };
-            return (Lhs::matrix(data, self.pixel_pitch, self.steps), count);
+            return self.pointwise_block_at(inputs, pixel, wanted, scratch);
         }
-        let (Geometry { y, x, .. }, [plane, line, column]) = (self.geometry, self.geometry.locate(pixel));
-        let room = if column == 0 { (y.output - line) * x.output } else { x.output - column };
-        let mut count = wanted.min(self.block).min(room);
-        let data = if self.staged {
-            if !self.stage_lines(call, pixel, [plane, line, column], count, scratch) {
-                // A window that is staged alone is followed by zeros.
-                count = 1;
-                self.stage_lines(call, pixel, [plane, line, column], count, scratch);
+        let Geometry { y, x, .. } = self.geometry;
+        let place = self.geometry.locate(pixel);
+        // A block ends with its plane. One that starts within a line ends with that line.
+        let room =
+            if place.column == 0 { (y.output - place.line) * x.output } else { x.output - place.column };
+        let mut pixels = wanted.min(self.block_pixels).min(room);
+        let data = if self.is_staged {
+            let padding = inputs.padding_value(self.encoding, pixel);
+            let is_safe = self.stage_lines(inputs, place, pixels, padding, scratch);
+            if !is_safe {
+                // The spans of a patch that is staged alone are followed by zeros.
+                pixels = 1;
+                self.stage_lines(inputs, place, pixels, padding, scratch);
             }
             scratch
         } else {
-            call.input.from((plane * y.input + line * y.stride) * x.input + column * x.stride)
+            let line = place.plane * y.input + place.line * y.stride;
+            inputs.input.starting_at(line * x.input + place.column * x.stride)
         };
-        let (pitch, line_pitch) = (x.stride * self.pixel_pitch, y.stride * self.line_pitch);
-        (
-            Lhs {
-                data,
-                first: 0,
-                width: x.output,
-                pitch,
-                line_pitch,
-                segments: &self.segments,
-                steps: self.steps,
-            },
-            count,
-        )
+        let lhs = Lhs {
+            data,
+            rows_per_line: x.output,
+            row_pitch: x.stride * self.pixel_pitch,
+            line_pitch: y.stride * self.line_pitch,
+            span_offsets: &self.span_offsets,
+            span_steps: self.span_steps,
+        };
+        PatchBlock { lhs, pixels }
     }
 
-    fn stage_rows<'a>(&self, rows: &[u8], row_bytes: usize, scratch: &'a mut [u8]) -> &'a [u8] {
-        let converted = self.geometry.channels * self.format.operand().size();
-        if converted == self.pixel_pitch {
-            self.convert(rows, &mut scratch[..rows.len() / row_bytes * converted]);
-        } else {
-            for (row, target) in rows.chunks_exact(row_bytes).zip(scratch.chunks_exact_mut(self.pixel_pitch))
-            {
-                self.convert(row, &mut target[..converted]);
-                target[converted..].fill(0);
-            }
+    /// Here a patch is a pixel, so a block may run on across lines and images.
+    fn pointwise_block_at<'a>(
+        &self,
+        inputs: &StageInputs<'a>,
+        pixel: usize,
+        mut wanted: usize,
+        scratch: &'a mut [u8],
+    ) -> PatchBlock<'a> {
+        // The epilogue takes a dynamic scale for each pixel, or one for the whole block.
+        if let Some(shared_by @ 2..) = inputs.dynamic.map(|scales| scales.output_pixels_per_scale) {
+            wanted = wanted.min(shared_by - pixel % shared_by);
         }
-        scratch
+        let pixels = even_part_len(wanted, self.block_pixels);
+        let stored = &inputs.input.starting_at(pixel)[..pixels * inputs.input.pixel_bytes];
+        let data = if self.is_staged {
+            self.stage_pixels(stored, inputs.input.pixel_bytes, scratch);
+            scratch
+        } else {
+            stored
+        };
+        PatchBlock { lhs: Lhs::matrix(data, self.pixel_pitch, self.span_steps), pixels }
     }
 
-    /// Gives whether the windows can share these lines: not if one might overread a NaN or an infinity.
+    fn stage_pixels(&self, stored: &[u8], stored_pixel_bytes: usize, scratch: &mut [u8]) {
+        let pixel_bytes = self.geometry.input_channels * self.format.operand().size();
+        if pixel_bytes == self.pixel_pitch {
+            return self.convert(stored, &mut scratch[..stored.len() / stored_pixel_bytes * pixel_bytes]);
+        }
+        for (pixel, target) in
+            stored.chunks_exact(stored_pixel_bytes).zip(scratch.chunks_exact_mut(self.pixel_pitch))
+        {
+            let (operands, slack) = target.split_at_mut(pixel_bytes);
+            self.convert(pixel, operands);
+            slack.fill(0);
+        }
+    }
+
+    /// Stages the lines under `pixels` outputs from `place` on. Returns `false` if one of their patches might
+    /// overread a NaN or an infinity.
     fn stage_lines(
         &self,
-        call: &Call<'_>,
-        pixel: usize,
-        [plane, line, column]: [usize; 3],
-        count: usize,
+        inputs: &StageInputs<'_>,
+        place: PixelPlace,
+        pixels: usize,
+        padding: i32,
         scratch: &mut [u8],
     ) -> bool {
-        let mut shareable = true;
         let Geometry { z, y, x, .. } = self.geometry;
-        let (rows, width) = (reach(&y, count.div_ceil(x.output)), reach(&x, count.min(x.output)));
-        let (before, inside) = clip(&x, column * x.stride, width);
-        let zero = self.bytes.zero(call, pixel);
-        for (kz, lines) in scratch.chunks_exact_mut(self.plane_pitch).take(z.kernel).enumerate() {
-            for (row, target) in lines.chunks_exact_mut(self.line_pitch).take(rows).enumerate() {
-                if y.kernel == 1 && !row.is_multiple_of(y.stride) {
+        let lines = receptive_field(&y, pixels.div_ceil(x.output));
+        let columns = inputs_under(&x, place.column, pixels.min(x.output));
+        let stored_bytes =
+            columns.inside.start * inputs.input.pixel_bytes..columns.inside.end * inputs.input.pixel_bytes;
+        let mut is_safe = true;
+        for (z_tap, plane) in scratch.chunks_exact_mut(self.plane_pitch).take(z.kernel).enumerate() {
+            for (line, target) in plane.chunks_exact_mut(self.line_pitch).take(lines).enumerate() {
+                let is_skipped_by_stride = y.kernel == 1 && !line.is_multiple_of(y.stride);
+                if is_skipped_by_stride {
                     continue;
                 }
-                let target = &mut target[..width * self.pixel_pitch + SLACK];
-                let Some(first) = self.geometry.input_line(plane, kz, line * y.stride + row) else {
-                    self.fill(zero, target);
+                let target = &mut target[..columns.len * self.pixel_pitch + SLACK_BYTES];
+                let Some(start) =
+                    self.geometry.input_line_start(place.plane, z_tap, place.line * y.stride + line)
+                else {
+                    self.fill(padding, target);
                     continue;
                 };
-                let (left, rest) = target.split_at_mut(before * self.pixel_pitch);
-                let (middle, right) = rest.split_at_mut(inside.len() * self.pixel_pitch);
-                let bytes = call.input.pixel_bytes;
-                self.convert(&call.input.from(first)[inside.start * bytes..inside.end * bytes], middle);
-                self.fill(zero, left);
-                self.fill(zero, right);
-                shareable &= !self.overreads || all_finite_bf16(middle);
+                let (left, rest) = target.split_at_mut(columns.padding_before * self.pixel_pitch);
+                let (middle, right) = rest.split_at_mut(columns.inside.len() * self.pixel_pitch);
+                self.convert(&inputs.input.starting_at(start)[stored_bytes.clone()], middle);
+                self.fill(padding, left);
+                self.fill(padding, right);
+                if self.overreads_floats && !all_finite_bf16(middle) {
+                    is_safe = false;
+                }
             }
         }
-        shareable
+        is_safe
     }
 
-    fn fill(&self, zero: i32, target: &mut [u8]) {
+    /// Writes padding: the operand `zero_point` for integers, and zero for floats.
+    fn fill(&self, zero_point: i32, target: &mut [u8]) {
         match self.format.operand() {
-            Operand::U8 | Operand::I8 => target.fill(zero as u8),
-            Operand::I16 => target.as_chunks_mut().0.fill((zero as i16).to_ne_bytes()),
-            Operand::F32 | Operand::BF16 | Operand::F16 => target.fill(0),
+            OperandType::U8 | OperandType::I8 => target.fill(zero_point as u8),
+            OperandType::I16 => target.as_chunks_mut().0.fill((zero_point as i16).to_ne_bytes()),
+            OperandType::F32 | OperandType::BF16 | OperandType::F16 => target.fill(0),
         }
     }
 
-    fn convert(&self, source: &[u8], target: &mut [u8]) {
-        use bytemuck::{cast_slice, cast_slice_mut};
+    /// Turns stored elements, which are `f32` or bytes, into operands.
+    fn convert(&self, stored: &[u8], target: &mut [u8]) {
         let isa = self.format.isa();
         match self.format.operand() {
-            Operand::F32 => target.copy_from_slice(source),
-            Operand::BF16 => convert::f32_to_bf16(isa, cast_slice(source), cast_slice_mut(target)),
-            Operand::F16 => convert::f32_to_f16(isa, cast_slice(source), cast_slice_mut(target)),
-            Operand::U8 | Operand::I8 => product::flip(isa, source, self.bytes.mask, target),
-            Operand::I16 => product::widen(isa, source, self.bytes.mask, target),
+            OperandType::F32 => target.copy_from_slice(stored),
+            OperandType::BF16 => convert::f32_to_bf16(isa, cast_slice(stored), cast_slice_mut(target)),
+            OperandType::F16 => convert::f32_to_f16(isa, cast_slice(stored), cast_slice_mut(target)),
+            OperandType::U8 | OperandType::I8 => product::flip(isa, stored, self.encoding.sign_flip, target),
+            OperandType::I16 => product::widen(isa, stored, self.encoding.sign_flip, target),
         }
     }
 }
 
-fn has_whole_steps(layout: &Layout) -> bool {
-    (layout.segment_len * layout.format.operand().size()).is_multiple_of(layout.format.step())
+/// Whether the elements under one line of the filter are contiguous.
+fn taps_adjoin(geometry: &Geometry) -> bool {
+    geometry.groups == 1 && geometry.x.dilation == 1
 }
 
 fn all_finite_bf16(bytes: &[u8]) -> bool {
-    const EXPONENT: u16 = 0x7f80;
+    const EXPONENT_BITS: u16 = 0x7f80;
+    let is_finite = |&element: &[u8; 2]| u16::from_ne_bytes(element) & EXPONENT_BITS != EXPONENT_BITS;
     // With no early exit, the compiler vectorises this.
-    let finite = |&element: &[u8; 2]| u16::from_ne_bytes(element) & EXPONENT != EXPONENT;
-    bytes.as_chunks().0.iter().fold(true, |all, element| all & finite(element))
+    bytes.as_chunks().0.iter().fold(true, |all, element| all & is_finite(element))
 }

@@ -1,58 +1,87 @@
-//! Transposed convolution: a matrix product gives every input pixel's share for each tap, and each output pixel
-//! adds up the shares that fall on it.
+//! Transposed convolution, as a matrix product followed by col2im.
+//!
+//! The product gives the *partial sums*: what each input pixel contributes through each tap, laid out as
+//! `[input pixel][group][tap][channel]`. Each output pixel then adds up those that fall on it, so threads never
+//! write to the same place. With three taps and a stride of 2:
+//!
+//! ```text
+//! output position    0    1    2    3    4
+//! input 0            t0   t1   t2
+//! input 1                      t0   t1   t2
+//! ```
 
 use std::ops::Range;
 
-use inferrite_core::AxisSplit;
-use inferrite_core::Result;
+use bytemuck::cast_slice_mut;
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Unsupported, Workload};
 use inferrite_core::layer::TransposeConv;
-use inferrite_kernels::{MatMut, TileOrigin, TileSize};
+use inferrite_core::{AxisSplit, Result};
+use inferrite_kernels::{MatMut, TileSize};
 
-use super::epilogue::float_bias;
-use super::geometry::Geometry;
-use super::stage::Single;
-use super::take;
-use super::unit::{Arithmetic, Unit};
-use super::wide::{ExactSums, Narrow};
+use super::arithmetic::Arithmetic;
+use super::epilogue::read_float_bias;
+use super::fused::FusedProduct;
+use super::geometry::{Geometry, cut_at_multiples};
+use super::int16::{ExactSums, ScalarEpilogue};
+use super::scratch::take;
+use super::single::SingleStage;
+use super::stage;
 use crate::cpu::CpuModel;
 use crate::parallel::{Split, padded};
 
-pub(super) struct Spec<'a> {
+/// The partial sums are all in scratch at once.
+const MAX_PARTIAL_SUMS: usize = 1 << 32;
+
+/// A validated transposed convolution.
+pub(super) struct TransposedProduct<'a> {
     conv: &'a TransposeConv,
-    /// The product that gives the shares.
-    unit: Unit<'a>,
+    /// The matrix product that gives the partial sums.
+    product: FusedProduct<'a>,
 }
 
-impl<'a> Spec<'a> {
+impl<'a> TransposedProduct<'a> {
     pub fn new(conv: &'a TransposeConv, operation: &Operation<'a>) -> Result<Self, Unsupported> {
-        let (input, filter) = (operation.input(0).info, operation.input(1).info);
+        let input = operation.input(0).info;
+        let filter = operation.input(1).info;
         let arithmetic = match Arithmetic::of(operation, 1)? {
-            Arithmetic::Dynamic(_) => return Err(Unsupported::element("filter", filter)),
+            Arithmetic::Dynamic { .. } => return Err(Unsupported::element("filter", filter)),
             Arithmetic::Float => Arithmetic::Float,
-            _ => Arithmetic::Wide,
+            // Partial sums must stay exact until they are added up, which is how 16-bit products keep theirs.
+            Arithmetic::IntegerSums { .. } | Arithmetic::Requantize { .. } | Arithmetic::Int16 => {
+                Arithmetic::Int16
+            }
         };
         let AxisSplit { outer: pixels, len: channels, .. } = input.shape().around(input.rank() - 1);
         let AxisSplit { outer: columns, .. } = filter.shape().around(filter.rank() - 1);
-        let (shares, limit) = (pixels.saturating_mul(columns), 1 << 32);
-        if shares > limit {
-            return Err(Unsupported::Limit { what: "the number of partial products", value: shares, limit });
+        let partial_sums = pixels.saturating_mul(columns);
+        if partial_sums > MAX_PARTIAL_SUMS {
+            let what = "the number of partial products";
+            return Err(Unsupported::Limit { what, value: partial_sums, limit: MAX_PARTIAL_SUMS });
         }
         let geometry = Geometry { groups: conv.groups, ..Geometry::matrix(pixels, channels, columns) };
-        let mut unit = Unit::new(operation, geometry, arithmetic, false)?;
-        unit.filter.spread = columns / filter.shape()[0].max(1);
-        Ok(Self { conv, unit })
+        let mut product = FusedProduct::new(operation, geometry, arithmetic)?;
+        product.filter.columns_per_channel = columns / filter.shape()[0].max(1);
+        Ok(Self { conv, product })
     }
-}
 
-enum Shares {
-    Float { product: Single, biases: Vec<f32> },
-    Integer { sums: ExactSums, narrow: Narrow },
+    /// A spatial axis, counted from the last, which is 0. Those that the layer lacks have a size of 1.
+    fn axis(&self, from_end: usize) -> ScatterAxis {
+        let conv = self.conv;
+        let Some(axis) = conv.output.len().checked_sub(from_end + 1) else { return ScatterAxis::UNIT };
+        ScatterAxis {
+            input: self.product.input.info.shape()[axis + 1],
+            output: conv.output[axis],
+            kernel: self.product.filter.constant.info().shape()[axis + 1],
+            stride: conv.strides[axis],
+            dilation: conv.dilations[axis],
+            crop: conv.crop[axis],
+        }
+    }
 }
 
 /// One spatial axis, along which input `i` and tap `k` fall on output `i * stride + k * dilation - crop`.
 #[derive(Clone, Copy)]
-struct Axis {
+struct ScatterAxis {
     input: usize,
     output: usize,
     kernel: usize,
@@ -61,175 +90,247 @@ struct Axis {
     crop: isize,
 }
 
-impl Axis {
+/// An input position and a tap that fall on some output.
+#[derive(Clone, Copy)]
+struct Contribution {
+    input: usize,
+    tap: usize,
+}
+
+/// The inputs that one tap puts within a range of outputs. They fall a stride apart.
+struct TapTargets {
+    inputs: Range<usize>,
+    /// Where the first of them falls, counted from the start of the range.
+    first_output: usize,
+}
+
+impl ScatterAxis {
     const UNIT: Self = Self { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, crop: 0 };
 
-    /// The input positions and taps that fall on an output, in the order of the input. They are evenly spaced.
-    fn sources(&self, output: usize) -> impl Iterator<Item = [usize; 2]> + Clone + use<> {
+    /// All that falls on an output, in the order of the input. The taps are evenly spaced, and go down.
+    fn contributions(&self, output: usize) -> impl Iterator<Item = Contribution> + Clone + use<> {
         let &Self { stride, dilation, .. } = self;
-        let (at, taps) = output.checked_add_signed(self.crop).map_or((0, 0..0), |at| {
-            let first = at.saturating_sub((self.input - 1) * stride).div_ceil(dilation);
-            (at, first..self.kernel.min(at / dilation + 1))
-        });
-        let mut fitting = taps.clone().rev().filter(|tap| (at - tap * dilation).is_multiple_of(stride));
-        let (tap, count, step) = match (fitting.next(), fitting.next()) {
-            (Some(last), Some(next)) => (last, (last - taps.start) / (last - next) + 1, last - next),
-            (last, _) => (last.unwrap_or(0), last.iter().len(), 0),
+        // The output's position before cropping, and the taps for which the input's position would be in range.
+        let (uncropped, taps) = match output.checked_add_signed(self.crop) {
+            Some(uncropped) => {
+                let first = uncropped.saturating_sub((self.input - 1) * stride).div_ceil(dilation);
+                (uncropped, first..self.kernel.min(uncropped / dilation + 1))
+            }
+            None => (0, 0..0),
         };
-        let (position, advance) = ((at - tap * dilation) / stride, step * dilation / stride);
-        (0..count).map(move |index| [position + index * advance, tap - index * step])
+        let mut on_stride =
+            taps.clone().rev().filter(|tap| (uncropped - tap * dilation).is_multiple_of(stride));
+        let highest = on_stride.next();
+        let first_tap = highest.unwrap_or(0);
+        let tap_step = on_stride.next().map_or(0, |second| first_tap - second);
+        let count = match highest {
+            None => 0,
+            Some(_) if tap_step == 0 => 1,
+            Some(_) => (first_tap - taps.start) / tap_step + 1,
+        };
+        let first_input = (uncropped - first_tap * dilation) / stride;
+        let input_step = tap_step * dilation / stride;
+        (0..count).map(move |index| Contribution {
+            input: first_input + index * input_step,
+            tap: first_tap - index * tap_step,
+        })
     }
 
-    /// The input positions that a tap puts within some outputs, and which of those the first one falls on.
-    fn reaching(&self, tap: usize, outputs: &Range<usize>) -> (Range<usize>, usize) {
+    fn targets_of(&self, tap: usize, outputs: &Range<usize>) -> TapTargets {
+        // An output plus this is its input's position times the stride.
         let shift = self.crop - (tap * self.dilation) as isize;
-        let [start, end] =
-            [outputs.start, outputs.end].map(|at| at.saturating_add_signed(shift).div_ceil(self.stride));
-        (
-            start..end.min(self.input),
-            (start * self.stride).wrapping_sub(outputs.start.wrapping_add_signed(shift)),
-        )
+        let first_input_from = |output: usize| output.saturating_add_signed(shift).div_ceil(self.stride);
+        let start = first_input_from(outputs.start);
+        TapTargets {
+            inputs: start..first_input_from(outputs.end).min(self.input),
+            first_output: (start * self.stride).wrapping_sub(outputs.start.wrapping_add_signed(shift)),
+        }
     }
 }
 
-struct Transposed {
-    shares: Shares,
-    axes: [Axis; 3],
-    geometry: Geometry,
-    pixels: usize,
+/// What computes the partial sums, and what finishes their totals.
+enum PartialSums {
+    Float { product: SingleStage, biases: Vec<f32> },
+    Integer { sums: ExactSums, epilogue: ScalarEpilogue },
+}
+
+struct TransposedConv {
+    partial_sums: PartialSums,
+    z: ScatterAxis,
+    y: ScatterAxis,
+    x: ScatterAxis,
+    /// That of the matrix product, whose "output channels" are the partial sums of one input pixel.
+    product: Geometry,
+    output_pixels: usize,
     channels: usize,
+    /// For adding up. The product has its own.
     split: Split,
 }
 
 pub(super) fn create(
     cpu: &CpuModel,
-    Spec { conv, unit }: &Spec<'_>,
+    layer: &TransposedProduct<'_>,
     context: &Context<'_>,
 ) -> Result<Prepared> {
-    let (input, filter) = (unit.input.info.shape(), unit.filter.constant.info().shape());
-    let axes = [3, 2, 1].map(|from_end| {
-        conv.output.len().checked_sub(from_end).map_or(Axis::UNIT, |axis| Axis {
-            input: input[axis + 1],
-            output: conv.output[axis],
-            kernel: filter[axis + 1],
-            stride: conv.strides[axis],
-            dilation: conv.dilations[axis],
-            crop: conv.crop[axis],
-        })
-    });
-    let (channels, elements) = (filter[0], unit.geometry.pixels() * unit.geometry.outputs);
-    let (shares, scratch_bytes, mut record);
-    if unit.arithmetic == Arithmetic::Float {
-        let product = Single::new(cpu, &Unit { bias: None, ..unit.clone() }, context)?;
-        (scratch_bytes, record) = (padded(elements * 4) + product.scratch_bytes(), product.record());
-        shares = Shares::Float { product, biases: float_bias(unit.bias, channels)? };
+    let product = &layer.product;
+    let channels = product.filter.constant.info().shape()[0];
+    let count = product.geometry.output_elements();
+    let partial_sums = if product.arithmetic == Arithmetic::Float {
+        PartialSums::Float {
+            product: SingleStage::new(cpu, &FusedProduct { bias: None, ..product.clone() }, context)?,
+            biases: read_float_bias(product.bias, channels)?,
+        }
     } else {
-        let sums = ExactSums::new(cpu, unit, context)?;
-        (scratch_bytes, record) = (sums.scratch_bytes(), sums.product().record());
-        shares = Shares::Integer { sums, narrow: Narrow::new(unit, channels)? };
-    }
-    let (pixels, threads) =
-        (unit.output.info.elements() / channels, cpu.threads_for(elements, context.executor));
-    let split = Split { tile: TileSize::whole_rows(pixels.div_ceil(threads)), threads, scratch: 0 };
+        PartialSums::Integer {
+            sums: ExactSums::new(cpu, product, context)?,
+            epilogue: ScalarEpilogue::new(product, channels)?,
+        }
+    };
+    let (scratch_bytes, mut record) = match &partial_sums {
+        PartialSums::Float { product, .. } => {
+            (padded(count * size_of::<f32>()) + product.scratch_bytes(), product.record())
+        }
+        PartialSums::Integer { sums, .. } => (sums.scratch_bytes(), sums.record()),
+    };
     record.algorithm = format!("{}; gathered by output", record.algorithm).into();
-    let workload = Transposed { shares, axes, geometry: unit.geometry, pixels, channels, split };
-    Ok(super::prepared(workload, unit.reads(), scratch_bytes, record))
+
+    let output_pixels = product.output.info.elements() / channels;
+    // About a cycle for each partial sum.
+    let threads = cpu.threads_for(count, context.executor);
+    let workload = TransposedConv {
+        partial_sums,
+        z: layer.axis(2),
+        y: layer.axis(1),
+        x: layer.axis(0),
+        product: product.geometry,
+        output_pixels,
+        channels,
+        split: Split { tile: TileSize::whole_rows(output_pixels.div_ceil(threads)), threads, scratch: 0 },
+    };
+    Ok(stage::prepared(workload, product.reads(), scratch_bytes, record))
 }
 
-impl Transposed {
-    /// Where the shares of the input lines and kernel rows that fall on an output line start.
-    fn rows_of(&self, line: usize) -> impl Iterator<Item = usize> + Clone {
-        let [z, y, x] = &self.axes;
-        let (plane, ys) = (line / y.output, y.sources(line % y.output));
-        let (image, group_channels) = (plane / z.output, self.channels / self.geometry.groups);
-        z.sources(plane % z.output).flat_map(move |[iz, kz]| {
-            ys.clone().map(move |[iy, ky]| {
-                let (line, taps) = ((image * z.input + iz) * y.input + iy, (kz * y.kernel + ky) * x.kernel);
-                line * x.input * self.geometry.outputs + taps * group_channels
+/// Some pixels of one output line.
+struct LinePart<'a> {
+    /// Counted through all planes and images.
+    line: usize,
+    columns: Range<usize>,
+    pixels: &'a mut [u8],
+}
+
+impl TransposedConv {
+    fn group_channels(&self) -> usize {
+        self.channels / self.product.groups
+    }
+
+    /// The distance between the groups in the partial sums of an input pixel.
+    fn group_pitch(&self) -> usize {
+        self.product.output_channels / self.product.groups
+    }
+
+    /// For each input line and row of the filter that fall on an output line, the index of their first partial sum.
+    fn row_starts(&self, line: usize) -> impl Iterator<Item = usize> + Clone {
+        let Self { z, y, x, .. } = self;
+        let plane = line / y.output;
+        let image = plane / z.output;
+        let group_channels = self.group_channels();
+        let along_y = y.contributions(line % y.output);
+        z.contributions(plane % z.output).flat_map(move |from_z| {
+            along_y.clone().map(move |from_y| {
+                let input_line = (image * z.input + from_z.input) * y.input + from_y.input;
+                let first_tap = (from_z.tap * y.kernel + from_y.tap) * x.kernel;
+                input_line * x.input * self.product.output_channels + first_tap * group_channels
             })
         })
     }
 
-    /// Calls `write(line, columns, pixels)` for parts of lines that cover the output.
-    fn each_line(
-        &self,
-        output: &mut [u8],
-        executor: &dyn Executor,
-        write: impl Fn(usize, Range<usize>, &mut [u8]) + Sync,
-    ) {
-        let (width, pixel_bytes) = (self.axes[2].output, output.len() / self.pixels);
-        self.split.run(
-            executor,
-            MatMut::new(output, self.pixels, pixel_bytes),
-            &mut [],
-            &|TileOrigin { row: first, .. }, tile, _| {
-                let (count, tile) = (tile.rows(), tile.into_dense().expect("a tile has all channels"));
-                for piece in super::pieces(first, count, width) {
-                    let (line, column) = ((first + piece.start) / width, (first + piece.start) % width);
-                    write(
-                        line,
-                        column..column + piece.len(),
-                        &mut tile[piece.start * pixel_bytes..piece.end * pixel_bytes],
-                    );
+    /// Calls `write`, on several threads, for parts of lines that cover the output.
+    fn for_each_line(&self, output: &mut [u8], executor: &dyn Executor, write: impl Fn(LinePart<'_>) + Sync) {
+        let width = self.x.output;
+        let pixel_bytes = output.len() / self.output_pixels;
+        let output = MatMut::new(output, self.output_pixels, pixel_bytes);
+        self.split.run(executor, output, &mut [], &|origin, task, _| {
+            let count = task.rows();
+            let task = task.into_dense().expect("a task has all channels");
+            for piece in cut_at_multiples(origin.row, count, width) {
+                let first = origin.row + piece.start;
+                let column = first % width;
+                let pixels = &mut task[piece.start * pixel_bytes..piece.end * pixel_bytes];
+                write(LinePart { line: first / width, columns: column..column + piece.len(), pixels });
+            }
+        });
+    }
+
+    /// Goes tap by tap, so that the inner loops run along the line. Each sum takes its inputs in their order.
+    fn add_up_floats(&self, partial_sums: &[f32], biases: &[f32], part: LinePart<'_>) {
+        let group_channels = self.group_channels();
+        let group_pitch = self.group_pitch();
+        let output: &mut [f32] = cast_slice_mut(part.pixels);
+        output.iter_mut().zip(biases.iter().cycle()).for_each(|(sum, bias)| *sum = *bias);
+        for row_start in self.row_starts(part.line) {
+            for tap in (0..self.x.kernel).rev() {
+                let TapTargets { inputs, first_output } = self.x.targets_of(tap, &part.columns);
+                for (index, input) in inputs.enumerate() {
+                    let to = (first_output + index * self.x.stride) * self.channels;
+                    let from = row_start + input * self.product.output_channels + tap * group_channels;
+                    for group in 0..self.product.groups {
+                        let sums = output[to + group * group_channels..][..group_channels].iter_mut();
+                        sums.zip(&partial_sums[from + group * group_pitch..])
+                            .for_each(|(sum, part)| *sum += part);
+                    }
                 }
-            },
-        );
+            }
+        }
+    }
+
+    /// Goes output by output, since the 64-bit totals have no room in the output.
+    fn add_up_integers(
+        &self,
+        partial_sum: impl Fn(usize) -> i64,
+        epilogue: &ScalarEpilogue,
+        part: LinePart<'_>,
+    ) {
+        let group_channels = self.group_channels();
+        let group_pitch = self.group_pitch();
+        let offset_in_row =
+            |from: Contribution| from.input * self.product.output_channels + from.tap * group_channels;
+        let row_starts = self.row_starts(part.line);
+        for (pixel, column) in
+            part.pixels.chunks_exact_mut(self.channels * epilogue.output_size).zip(part.columns)
+        {
+            let along_x = self.x.contributions(column);
+            let starts =
+                row_starts.clone().flat_map(|row| along_x.clone().map(move |from| row + offset_in_row(from)));
+            let total =
+                |channel_offset: usize| starts.clone().map(|start| partial_sum(start + channel_offset)).sum();
+            let channel_offsets =
+                (0..self.product.groups).flat_map(|group| (group * group_pitch..).take(group_channels));
+            epilogue.store(channel_offsets.map(total), pixel);
+        }
     }
 }
 
-impl Workload for Transposed {
-    fn run(
-        &self,
-        Buffers { inputs, outputs, mut scratch }: Buffers<'_, '_>,
-        executor: &dyn Executor,
-    ) -> Result<()> {
-        let (Geometry { groups, outputs: pitch, .. }, x) = (self.geometry, self.axes[2]);
-        let (group_channels, group_pitch) = (self.channels / groups, pitch / groups);
-        let offset = |[position, tap]: [usize; 2]| position * pitch + tap * group_channels;
-        match &self.shares {
-            Shares::Float { product, biases } => {
-                let shares = take::<f32>(&mut scratch, self.geometry.pixels() * pitch * 4);
+impl Workload for TransposedConv {
+    fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
+        let Buffers { inputs, outputs, mut scratch } = buffers;
+        match &self.partial_sums {
+            PartialSums::Float { product, biases } => {
+                let partial_sums =
+                    take::<f32>(&mut scratch, self.product.output_elements() * size_of::<f32>());
                 product.compute(
-                    &product.call(inputs[0], None),
-                    bytemuck::cast_slice_mut(shares),
+                    &product.inputs(inputs[0], None),
+                    cast_slice_mut(partial_sums),
                     scratch,
                     executor,
                 );
-                self.each_line(outputs[0], executor, |line, columns, target| {
-                    let target: &mut [f32] = bytemuck::cast_slice_mut(target);
-                    target.iter_mut().zip(biases.iter().cycle()).for_each(|(sum, bias)| *sum = *bias);
-                    for row in self.rows_of(line) {
-                        for tap in (0..x.kernel).rev() {
-                            let (positions, first) = x.reaching(tap, &columns);
-                            for (index, position) in positions.enumerate() {
-                                for group in 0..groups {
-                                    let to =
-                                        (first + index * x.stride) * self.channels + group * group_channels;
-                                    let from = row + group * group_pitch + offset([position, tap]);
-                                    let sums = target[to..][..group_channels].iter_mut();
-                                    sums.zip(&shares[from..]).for_each(|(sum, share)| *sum += share);
-                                }
-                            }
-                        }
-                    }
+                self.for_each_line(outputs[0], executor, |part| {
+                    self.add_up_floats(partial_sums, biases, part)
                 });
             }
-            Shares::Integer { sums, narrow } => {
-                let share = sums.compute(inputs[0], scratch, executor);
-                self.each_line(outputs[0], executor, |line, columns, target| {
-                    let rows = self.rows_of(line);
-                    for (pixel, column) in target.chunks_exact_mut(self.channels * narrow.size).zip(columns) {
-                        let sources = x.sources(column);
-                        let starts = rows
-                            .clone()
-                            .flat_map(|row| sources.clone().map(move |source| row + offset(source)));
-                        let channels =
-                            (0..groups).flat_map(|group| (group * group_pitch..).take(group_channels));
-                        narrow.store(
-                            channels.map(|channel| starts.clone().map(|start| share(start + channel)).sum()),
-                            pixel,
-                        );
-                    }
+            PartialSums::Integer { sums, epilogue } => {
+                let partial_sum = sums.compute(inputs[0], scratch, executor);
+                self.for_each_line(outputs[0], executor, |part| {
+                    self.add_up_integers(&partial_sum, epilogue, part)
                 });
             }
         }

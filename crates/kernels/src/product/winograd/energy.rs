@@ -1,4 +1,5 @@
-//! How large each pixel is, which tells whether the transforms would let one pixel drown its neighbours.
+//! Measuring the magnitude of pixels. The float transforms mix the pixels of a square, so the caller uses this to
+//! find squares in which the rounding error of one large pixel would swamp the others.
 
 use std::ops::Add;
 

@@ -1,87 +1,104 @@
 //! Where Winograd's algorithm applies, and which variant is the fastest.
 
 use inferrite_core::backend::Context;
+use inferrite_core::layer::WindowAxis;
 use inferrite_kernels::Isa;
-use inferrite_kernels::product::Format;
+use inferrite_kernels::product::ProductFormat;
 use inferrite_kernels::product::winograd::{Variant, integers};
 
-use super::Winograd;
 use super::budget::Budget;
 use crate::cpu::CpuModel;
+use crate::products::arithmetic::Arithmetic;
+use crate::products::fused::FusedProduct;
 use crate::products::geometry::Geometry;
-use crate::products::unit::{Arithmetic, Unit};
 
-impl Winograd {
-    /// Bytes gain only on tiers that would widen them anyway.
-    pub fn fits(isa: Isa, unit: &Unit<'_>) -> bool {
-        let geometry @ Geometry { y, x, .. } = unit.geometry;
-        let plain = [y, x].iter().all(|sweep| (sweep.kernel, sweep.stride, sweep.dilation) == (3, 1, 1));
-        let operands = match unit.arithmetic {
-            // The screen sees only pixels, and so not that a window over nothing but padding must sum to zero.
-            Arithmetic::Float => [y, x].iter().all(|sweep| sweep.pad_before.max(sweep.pad_after) < 3),
-            Arithmetic::Requantize(..) => Format::int8(isa) == Format::int16(isa),
-            _ => false,
-        };
-        plain && operands && geometry.is_planar() && geometry.groups == 1
+/// The estimated cost of transforming one position of a tile, for a vector of channels.
+const TRANSFORM_CYCLES: usize = 4;
+
+/// Whether the algorithm can compute a product at all.
+pub(in crate::products) fn applies(isa: Isa, product: &FusedProduct<'_>) -> bool {
+    let geometry @ Geometry { y, x, .. } = product.geometry;
+    let is_plain_3x3 = |axis: &WindowAxis| axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+    let suits_arithmetic = match product.arithmetic {
+        // The screen sees only pixels, and so not that a window over nothing but padding must sum to zero.
+        Arithmetic::Float => [y, x].iter().all(|axis| axis.pad_before.max(axis.pad_after) < axis.kernel),
+        // Transformed bytes take 16 bits, so they gain only on tiers that would widen them anyway.
+        Arithmetic::Requantize { .. } => ProductFormat::int8(isa) == ProductFormat::int16(isa),
+        Arithmetic::IntegerSums { .. } | Arithmetic::Dynamic { .. } | Arithmetic::Int16 => false,
+    };
+    is_plain_3x3(&y) && is_plain_3x3(&x) && geometry.is_planar() && geometry.groups == 1 && suits_arithmetic
+}
+
+/// The faster variant that clearly beats the implicit GEMM in `gemm_format`, is exact if it is for bytes, and is
+/// granted its memory by the plan's [`Budget`].
+pub(in crate::products) fn choose_variant(
+    cpu: &CpuModel,
+    gemm_format: ProductFormat,
+    product: &FusedProduct<'_>,
+    context: &Context<'_>,
+) -> Option<Variant> {
+    if !applies(cpu.isa, product) {
+        return None;
     }
+    let FusedProduct { geometry, filter, .. } = product;
+    let format = transformed_format(cpu.isa, product);
+    let is_integer = format.operand().is_integer();
+    let fastest_gemm = match ProductFormat::saturating_int8(cpu.isa) {
+        Some(saturating) if is_integer => saturating,
+        _ => gemm_format,
+    };
+    // The estimates are rough and the weights are larger, so a variant must save an eighth.
+    let cycles_to_beat = geometry.multiply_adds() / geometry.batch / fastest_gemm.rate() / 8 * 7;
 
-    /// The faster variant that clearly beats a direct product in `direct`'s format and is granted its memory.
-    pub fn variant(
-        cpu: &CpuModel,
-        direct: Format,
-        unit: &Unit<'_>,
-        context: &Context<'_>,
-    ) -> Option<Variant> {
-        let geometry = Some(unit.geometry).filter(|_| Self::fits(direct.isa(), unit))?;
-        let (format, stored) = (format(direct.isa(), unit), unit.filter.constant.info().byte_len());
-        let saturating = Format::saturating(direct.isa()).filter(|_| format.operand().is_integer());
-        let to_beat = geometry.multiply_adds() / geometry.batch / saturating.unwrap_or(direct).rate() / 8 * 7;
-        let cycles = |variant| cycles_per_image(cpu, &geometry, format, variant);
-        let extra = |variant| weights(&geometry, variant) * format.operand().size() - stored;
-        let budget = context.plan_state::<Budget>();
-        let mut variants = [Variant::F4, Variant::F2];
-        variants.sort_by_key(|&variant| cycles(variant));
-        let exact = |&variant: &Variant| {
-            !format.operand().is_integer()
-                || geometry.channels <= integers::most_channels(variant, unit.filter.bound())
-        };
-        variants.into_iter().filter(exact).find(|&variant| {
-            cycles(variant) < to_beat && budget.grant(unit.filter.constant.id(), extra(variant))
-        })
-    }
+    let cycles = |variant| cycles_per_image(cpu, geometry, format, variant);
+    let is_exact = |variant| {
+        !is_integer
+            || geometry.input_channels <= integers::max_exact_channels(variant, filter.max_magnitude())
+    };
+    let budget = context.plan_state::<Budget>();
+    let is_granted = |variant| {
+        let bytes = transformed_weights(geometry, variant) * format.operand().size();
+        budget.grant(filter.constant.id(), bytes - filter.constant.info().byte_len())
+    };
+    let mut variants = [Variant::F4, Variant::F2];
+    variants.sort_by_key(|&variant| cycles(variant));
+    variants
+        .into_iter()
+        .find(|&variant| is_exact(variant) && cycles(variant) < cycles_to_beat && is_granted(variant))
 }
 
-pub(super) fn format(isa: Isa, unit: &Unit<'_>) -> Format {
-    if unit.arithmetic == Arithmetic::Float { Format::f32(isa) } else { Format::int16(isa) }
+/// The format in which transformed inputs and weights are multiplied.
+pub(super) fn transformed_format(isa: Isa, product: &FusedProduct<'_>) -> ProductFormat {
+    if product.arithmetic == Arithmetic::Float { ProductFormat::f32(isa) } else { ProductFormat::int16(isa) }
 }
 
-fn weights(geometry: &Geometry, variant: Variant) -> usize {
-    variant.positions() * geometry.channels * geometry.outputs
+fn transformed_weights(geometry: &Geometry, variant: Variant) -> usize {
+    variant.positions() * geometry.input_channels * geometry.output_channels
 }
 
-fn tiles(geometry: &Geometry, variant: Variant) -> usize {
-    geometry.y.output.div_ceil(variant.tile()) * geometry.x.output.div_ceil(variant.tile())
+fn tiles_per_image(geometry: &Geometry, variant: Variant) -> usize {
+    geometry.y.output.div_ceil(variant.tile_side()) * geometry.x.output.div_ceil(variant.tile_side())
 }
 
-pub(super) fn transform_cycles(
-    geometry: &Geometry,
-    format: Format,
-    variant: Variant,
-    channels: usize,
-) -> usize {
-    tiles(geometry, variant) * channels.div_ceil(format.isa().lanes()) * variant.positions() * 4
+/// The cost of transforming this many channels of an image, in either direction.
+pub(super) fn transform_cycles(isa: Isa, geometry: &Geometry, variant: Variant, channels: usize) -> usize {
+    tiles_per_image(geometry, variant)
+        * channels.div_ceil(isa.lanes())
+        * variant.positions()
+        * TRANSFORM_CYCLES
 }
 
 pub(super) fn cycles_per_image(
     cpu: &CpuModel,
     geometry: &Geometry,
-    format: Format,
+    format: ProductFormat,
     variant: Variant,
 ) -> usize {
-    let weights = weights(geometry, variant);
-    let multiplying = tiles(geometry, variant).saturating_mul(weights) / format.rate();
+    let weights = transformed_weights(geometry, variant);
+    let multiplying = tiles_per_image(geometry, variant).saturating_mul(weights) / format.rate();
     let fetching = weights * format.operand().size() / cpu.memory_bytes_per_cycle;
     // The two overlap, but not wholly.
     let products = multiplying.max(fetching) + multiplying.min(fetching) / 4;
-    products + transform_cycles(geometry, format, variant, geometry.channels + geometry.outputs)
+    products
+        + transform_cycles(cpu.isa, geometry, variant, geometry.input_channels + geometry.output_channels)
 }

@@ -1,4 +1,4 @@
-//! Direct sums for the tiles of floats that the [screen](super::screen) marks.
+//! Recomputing, with the implicit GEMM, the tiles of floats that the [screen](super::screen) marks.
 
 use std::sync::Arc;
 
@@ -6,53 +6,57 @@ use inferrite_core::Result;
 use inferrite_core::backend::Context;
 use inferrite_kernels::MatMut;
 
+use super::filter_stats::FilterStats;
 use super::screen::Screen;
-use super::survey::{Survey, survey};
-use crate::products::dense::Dense;
+use crate::products::fused::FusedProduct;
+use crate::products::gemm::ImplicitGemm;
 use crate::products::geometry::Geometry;
-use crate::products::stage::{Call, Stage};
-use crate::products::unit::Unit;
+use crate::products::stage::{OutputIndex, Stage, StageInputs};
 
 pub(super) struct Fallback {
     /// The same layer, with the same epilogue.
-    pub direct: Dense,
-    survey: Arc<Option<Survey>>,
+    pub gemm: ImplicitGemm,
+    stats: Arc<Option<FilterStats>>,
 }
 
 impl Fallback {
-    pub fn new(direct: Dense, unit: &Unit<'_>, context: &Context<'_>) -> Result<Self> {
-        let channels = unit.geometry.channels;
-        let make = || Ok((survey(direct.panels(), channels), channels * size_of::<f32>()));
-        let survey = context.weights.get_or_pack([unit.filter.constant.id()], &[], make)?;
-        Ok(Self { direct, survey })
+    pub fn new(gemm: ImplicitGemm, product: &FusedProduct<'_>, context: &Context<'_>) -> Result<Self> {
+        let channels = product.geometry.input_channels;
+        let stats = context.weights.get_or_pack([product.filter.constant.id()], &[], || {
+            Ok((FilterStats::of(gemm.weights(), channels), channels * size_of::<f32>()))
+        })?;
+        Ok(Self { gemm, stats })
     }
 
-    /// None if the filter needs direct sums for every tile.
-    pub fn survey(&self) -> Option<&Survey> {
-        (*self.survey).as_ref()
+    /// What the screen needs, or `None` if the filter needs the fallback for every tile.
+    pub fn filter_stats(&self) -> Option<&FilterStats> {
+        (*self.stats).as_ref()
     }
 
-    /// Overwrites the marked tiles of `output`, which is whole lines of one image from `[pixel, channel]` on.
+    /// Overwrites the marked tiles of `output`, which is whole lines of one image from `at` on.
     pub fn recompute(
         &self,
-        call: &Call<'_>,
+        inputs: &StageInputs<'_>,
         geometry: &Geometry,
         screen: &Screen<'_>,
-        [pixel, channel]: [usize; 2],
+        at: OutputIndex,
         mut output: MatMut<'_, u8>,
         scratch: &mut [u8],
     ) {
-        let (width, side, [_, top, _]) = (geometry.x.output, screen.side(), geometry.locate(pixel));
+        let width = geometry.x.output;
+        let side = screen.tile_side();
+        let top = geometry.locate(at.pixel).line;
         let bottom = top + output.rows() / width;
-        for row in top / side..bottom.div_ceil(side) {
-            let lines = top.max(row * side)..bottom.min((row + 1) * side);
-            for columns in screen.marked_columns(row) {
+        for tile_row in top / side..bottom.div_ceil(side) {
+            let lines = top.max(tile_row * side)..bottom.min((tile_row + 1) * side);
+            for columns in screen.marked_columns(tile_row) {
                 // Whole lines adjoin, and are then one run of pixels.
-                let together = if columns.len() == width { lines.len() } else { 1 };
-                for line in lines.clone().step_by(together) {
+                let lines_per_call = if columns.len() == width { lines.len() } else { 1 };
+                for line in lines.clone().step_by(lines_per_call) {
                     let start = (line - top) * width + columns.start;
-                    let target = output.block(start..start + together * columns.len(), 0..output.columns());
-                    self.direct.run(call, [pixel + start, channel], target, scratch);
+                    let target =
+                        output.block(start..start + lines_per_call * columns.len(), 0..output.columns());
+                    self.gemm.run(inputs, at.plus_pixels(start), target, scratch);
                 }
             }
         }

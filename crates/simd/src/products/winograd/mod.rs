@@ -1,10 +1,29 @@
-//! 3x3 convolution with fewer multiplications, for larger weights.
+//! 3x3 convolution by Winograd's algorithm: fewer multiplications, at the price of larger weights.
+//!
+//! [`inferrite_kernels::product::winograd`] has the transforms, and defines *tile*, *square* and *position*. This
+//! module runs them around the ordinary GEMM kernel, for a block of up to 32 tiles at a time:
+//!
+//! ```text
+//!          transform          for each panel of output channels:             transform back,
+//!          each square        one GEMM for each position                     with the epilogue
+//! input ───────────────> [position][tile][input channel] ──> [position][tile][channel] ───────────> output
+//!                                                         ^
+//!                        weights: [panel][position] ──────┘
+//! ```
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `choice`, `budget` | Whether the algorithm pays, and whether the plan has the memory for it |
+//! | `weights` | Transforming the filter |
+//! | `output` | Transforming sums back into pixels |
+//! | `filter_stats`, `screen`, `fallback` | For floats: finding the tiles that it would get wrong, and recomputing them |
 
 mod budget;
 mod choice;
 mod fallback;
+mod filter_stats;
+mod output;
 mod screen;
-mod survey;
 mod weights;
 
 use std::ops::Range;
@@ -14,317 +33,285 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::Result;
 use inferrite_core::backend::{Context, Record};
 use inferrite_kernels::MatMut;
-use inferrite_kernels::product::winograd::{Finish, Image, Variant, integers};
-use inferrite_kernels::product::{self, ByteEpilogue, Format, Lhs, Operand, multiply};
+use inferrite_kernels::product::winograd::{Corner, FILTER_TAPS, Image, Variant, floats, integers};
+use inferrite_kernels::product::{
+    FloatEpilogue, Lhs, OperandType, ProductFormat, Word, multiply_floats, multiply_integers,
+};
 
-use self::choice::{cycles_per_image, format, transform_cycles};
+pub(super) use self::choice::{applies, choose_variant};
+use self::choice::{cycles_per_image, transform_cycles, transformed_format};
 use self::fallback::Fallback;
+use self::output::PanelOutput;
 use self::screen::Screen;
-use self::weights::Weights;
-use super::dense::Dense;
-use super::epilogue::{Bytes, Epilogue};
-use super::filter::Layout;
-use super::geometry::Geometry;
-use super::stage::{self, Call, Grain, Stage};
-use super::unit::Unit;
-use super::{pieces, take};
+use self::weights::TransformedWeights;
+use super::arithmetic::InputEncoding;
+use super::epilogue::Epilogue;
+use super::fused::FusedProduct;
+use super::gemm::ImplicitGemm;
+use super::geometry::{Geometry, cut_at_multiples, even_part_len};
+use super::partition::{BlockSize, WorkEstimate};
+use super::scratch::{take, total_bytes};
+use super::stage::{self, OutputIndex, Stage, StageInputs};
+use super::weights::PanelLayout;
 use crate::cpu::CpuModel;
-use crate::parallel::padded;
 
 /// The most tiles that are transformed before they are multiplied: enough to repay fetching the weights, few
 /// enough to stay in the second-level cache.
-const BLOCK: usize = 32;
+const MAX_BLOCK_TILES: usize = 32;
 
-pub(super) struct Winograd {
+struct Winograd {
     geometry: Geometry,
     variant: Variant,
-    format: Format,
-    /// [`Layout::width`] and [`Layout::steps`].
-    width: usize,
-    steps: usize,
-    bytes: Bytes,
-    weights: Arc<Weights>,
+    format: ProductFormat,
+    encoding: InputEncoding,
+    /// The bytes of an input or output element.
+    element_size: usize,
+    weights: Arc<TransformedWeights>,
     epilogue: Epilogue,
     /// For floats. On bytes the transforms are exact.
     fallback: Option<Fallback>,
 }
 
-impl Winograd {
-    /// This algorithm, or direct sums if the filter's values turn out not to suit it.
-    pub fn create(
-        cpu: &CpuModel,
-        variant: Variant,
-        unit: &Unit<'_>,
-        context: &Context<'_>,
-    ) -> Result<Box<dyn Stage>> {
-        let isa = cpu.isa;
-        let (geometry, format) = (unit.geometry, format(isa, unit));
-        let fallback = if format.operand().is_integer() {
-            None
-        } else {
-            let fallback = Fallback::new(Dense::new(cpu, format, unit, context)?, unit, context)?;
-            if fallback.survey().is_none() {
-                return Ok(Box::new(fallback.direct));
+/// The stage for a variant that [`choose_variant`] gave. That is the implicit GEMM after all, if the filter's
+/// values turn out not to suit the transforms.
+pub(super) fn create_stage(
+    cpu: &CpuModel,
+    variant: Variant,
+    product: &FusedProduct<'_>,
+    context: &Context<'_>,
+) -> Result<Box<dyn Stage>> {
+    let geometry = product.geometry;
+    let format = transformed_format(cpu.isa, product);
+    let fallback = if format.operand().is_integer() {
+        None
+    } else {
+        let fallback = Fallback::new(ImplicitGemm::new(cpu, format, product, context)?, product, context)?;
+        if fallback.filter_stats().is_none() {
+            return Ok(Box::new(fallback.gemm));
+        }
+        Some(fallback)
+    };
+    let layout = PanelLayout::new(format, 1, geometry.output_channels, FILTER_TAPS, geometry.input_channels);
+    let key = [variant.tile_side(), cpu.isa.lanes()].map(|number| number as u64);
+    let weights = context.weights.get_or_pack([product.filter.constant.id()], &key, || {
+        let weights = match &fallback {
+            Some(fallback) => {
+                TransformedWeights::of_floats(cpu, fallback.gemm.weights(), layout, variant, context)?
             }
-            Some(fallback)
+            None => TransformedWeights::of_bytes(cpu, product.filter, layout, variant, context)?,
         };
-        let layout = Layout {
-            format,
-            groups: 1,
-            columns: geometry.outputs,
-            segments: 9,
-            segment_len: geometry.channels,
-        };
-        let key = [variant.tile(), isa.lanes()].map(|n| n as u64);
-        let weights = context.weights.get_or_pack([unit.filter.constant.id()], &key, || {
-            let weights = match &fallback {
-                Some(fallback) => {
-                    Weights::of_floats(cpu, fallback.direct.panels(), layout, variant, context)?
-                }
-                None => Weights::of_bytes(cpu, unit.filter, layout, variant, context)?,
-            };
-            let bytes = weights.panels.len();
-            Ok((weights, bytes))
-        })?;
-        Ok(Box::new(Self {
-            geometry,
-            variant,
-            format,
-            width: layout.width(),
-            steps: layout.steps(),
-            bytes: Bytes::new(&unit.arithmetic, Operand::I8),
-            epilogue: Epilogue::new(isa, unit, Operand::I8, &weights.column_sums)?,
-            weights,
-            fallback,
-        }))
+        let bytes = weights.bytes.len();
+        Ok((weights, bytes))
+    })?;
+    // The input's transform reads bytes as signed.
+    let operand = OperandType::I8;
+    Ok(Box::new(Winograd {
+        geometry,
+        variant,
+        format,
+        encoding: InputEncoding::new(&product.arithmetic, operand),
+        element_size: product.arithmetic.output_size(),
+        epilogue: Epilogue::new(cpu.isa, product, operand, &weights.column_sums)?,
+        weights,
+        fallback,
+    }))
+}
+
+/// The output pixel at which a tile starts.
+#[derive(Clone, Copy)]
+struct TileCorner {
+    line: usize,
+    column: usize,
+}
+
+/// The distance between positions in a buffer with this many bytes for each tile. It is an odd number of cache
+/// lines, which keeps the positions in different sets of the cache.
+fn position_stride(tile_bytes: usize) -> usize {
+    const LINE_BYTES: usize = 64;
+    (MAX_BLOCK_TILES * tile_bytes).next_multiple_of(2 * LINE_BYTES) + LINE_BYTES
+}
+
+impl Winograd {
+    fn is_integer(&self) -> bool {
+        self.format.operand().is_integer()
+    }
+
+    fn panel_width(&self) -> usize {
+        self.weights.layout.panel_width
     }
 
     /// The bytes of a tile's transformed input at one position.
-    fn tile_pitch(&self) -> usize {
-        let (operand, lanes) = (self.format.operand(), self.format.isa().lanes());
-        let group = if operand.is_integer() { integers::GROUP } else { lanes };
-        self.geometry.channels.next_multiple_of(group) * operand.size()
+    fn tile_input_bytes(&self) -> usize {
+        let group = if self.is_integer() { integers::CHANNEL_GROUP } else { self.format.isa().lanes() };
+        self.geometry.input_channels.next_multiple_of(group) * self.format.operand().size()
     }
 
-    /// The bytes between positions, of the transformed input and of the sums.
-    fn strides(&self) -> [usize; 2] {
-        // An odd number of cache lines between positions keeps them in different sets.
-        [self.tile_pitch(), self.width * 4].map(|pitch| (BLOCK * pitch).next_multiple_of(128) + 64)
+    /// The bytes between positions in the transformed input.
+    fn input_stride(&self) -> usize {
+        position_stride(self.tile_input_bytes())
     }
 
-    /// The bytes of the transformed input, of the sums, and of the pixels' sums if those are integers.
-    fn scratch_parts(&self) -> [usize; 3] {
-        let [input, sums] = self.strides().map(|stride| self.variant.positions() * stride);
-        [
-            input,
-            sums,
-            if self.format.operand().is_integer() {
-                self.variant.tile().pow(2) * BLOCK * self.width * 4
-            } else {
-                0
-            },
-        ]
+    /// The words between positions in the sums.
+    fn sums_stride(&self) -> usize {
+        position_stride(self.panel_width() * size_of::<Word>()) / size_of::<Word>()
+    }
+
+    fn transformed_input_bytes(&self) -> usize {
+        self.variant.positions() * self.input_stride()
+    }
+
+    fn sums_bytes(&self) -> usize {
+        self.variant.positions() * self.sums_stride() * size_of::<Word>()
+    }
+
+    /// Integer sums are transformed back into a buffer, and requantized from there.
+    fn pixel_sums_bytes(&self) -> usize {
+        let pixels = if self.is_integer() { MAX_BLOCK_TILES * self.variant.tile_side().pow(2) } else { 0 };
+        pixels * self.panel_width() * size_of::<i32>()
     }
 
     fn screen_bytes(&self) -> usize {
-        if self.fallback.is_some() { Screen::scratch_bytes(&self.geometry, self.variant.tile()) } else { 0 }
+        if self.fallback.is_some() {
+            Screen::scratch_bytes(&self.geometry, self.variant.tile_side())
+        } else {
+            0
+        }
     }
 
-    /// The line and column of a tile's first pixel. Tiles are counted from the image's corner, so that results do
-    /// not depend on how threads share it.
-    fn corner(&self, tile: usize) -> [usize; 2] {
-        let side = self.variant.tile();
-        let across = self.geometry.x.output.div_ceil(side);
-        [tile / across * side, tile % across * side]
+    fn tiles_across(&self) -> usize {
+        self.geometry.x.output.div_ceil(self.variant.tile_side())
+    }
+
+    /// Tiles are counted from the image's corner, so that results do not depend on how threads share it.
+    fn corner(&self, tile: usize) -> TileCorner {
+        let side = self.variant.tile_side();
+        let across = self.tiles_across();
+        TileCorner { line: tile / across * side, column: tile % across * side }
     }
 
     /// Computes whole lines of one image.
     fn run_image(
         &self,
-        call: &Call<'_>,
-        [pixel, channel]: [usize; 2],
+        inputs: &StageInputs<'_>,
+        at: OutputIndex,
         mut output: MatMut<'_, u8>,
         scratch: &mut [u8],
     ) {
-        let (x, format, side) = (self.geometry.x, self.format, self.variant.tile());
-        let (positions, tile_pitch) = (self.variant.positions(), self.tile_pitch());
-        let ([input_stride, sums_stride], size) =
-            (self.strides(), if format.operand().is_integer() { 1 } else { 4 });
-        let [plane, top, _] = self.geometry.locate(pixel);
+        let Geometry { y, x, .. } = self.geometry;
+        let side = self.variant.tile_side();
+        let place = self.geometry.locate(at.pixel);
+        let image = inputs.input.starting_at(place.plane * y.input * x.input);
+        let lines = place.line..place.line + output.rows() / x.output;
+        let channels = output.columns() / self.element_size;
+
         let (screen_scratch, scratch) = scratch.split_at_mut(self.screen_bytes());
-        let mut screen = self.fallback.as_ref().and_then(Fallback::survey).map(|survey| {
-            let image = cast_slice(call.input.from(plane * self.geometry.y.input * x.input));
-            Screen::new(format.isa(), &self.geometry, side, image, survey, top / side, screen_scratch)
+        let mut screen = self.fallback.as_ref().and_then(Fallback::filter_stats).map(|stats| {
+            let isa = self.format.isa();
+            Screen::new(
+                isa,
+                &self.geometry,
+                side,
+                cast_slice(image),
+                stats,
+                lines.start / side,
+                screen_scratch,
+            )
         });
-        // The direct sums come last, and use the same scratch again.
+        // The fallback comes last, and uses the same scratch again.
         let mut unused = &mut *scratch;
-        let [transformed, sums, pixel_sums] =
-            self.scratch_parts().map(|bytes| take::<f32>(&mut unused, bytes));
-        let (channels, across) = (output.columns() / size, x.output.div_ceil(side));
-        let all = top / side * across..(top + output.rows() / x.output).div_ceil(side) * across;
-        let block = all.len().div_ceil(all.len().div_ceil(BLOCK));
-        for first in all.clone().step_by(block) {
-            let tiles = first..all.end.min(first + block);
+        let transformed = take(&mut unused, self.transformed_input_bytes());
+        let sums = take(&mut unused, self.sums_bytes());
+        let pixel_sums = take(&mut unused, self.pixel_sums_bytes());
+
+        let all_tiles =
+            lines.start / side * self.tiles_across()..lines.end.div_ceil(side) * self.tiles_across();
+        let block_tiles = even_part_len(all_tiles.len(), MAX_BLOCK_TILES);
+        for first_tile in all_tiles.clone().step_by(block_tiles) {
+            let tiles = first_tile..all_tiles.end.min(first_tile + block_tiles);
             if let Some(screen) = &mut screen {
                 screen.advance_to(tiles.end);
                 if tiles.clone().all(|tile| screen.is_marked(tile)) {
                     continue;
                 }
             }
-            self.transform_input(call, plane, tiles.clone(), transformed);
-            for offset in (0..channels).step_by(self.width) {
-                let (first, columns) = (channel + offset, self.width.min(channels - offset));
-                let panels = &self.weights.panels[positions * format.packed_bytes(first, self.steps)..];
-                let panels = panels.chunks(format.packed_bytes(columns, self.steps)).take(positions);
-                for (position, panel) in panels.enumerate() {
-                    let rows = &cast_slice(transformed)[position * input_stride..];
-                    let padded_columns = columns.next_multiple_of(format.isa().lanes());
-                    let target =
-                        MatMut::new(&mut sums[position * sums_stride / 4..], tiles.len(), padded_columns);
-                    multiply(
-                        format,
-                        &Lhs::matrix(rows, tile_pitch, self.steps),
-                        panel,
-                        &Default::default(),
-                        target,
-                    );
-                }
-                let sums = Sums { data: sums, stride: sums_stride / 4, tiles: tiles.clone() };
-                let target = output.block(0..output.rows(), offset * size..(offset + columns) * size);
-                match format.operand().is_integer() {
-                    true => self.finish_bytes(call, sums, [pixel, first], target, pixel_sums),
-                    false => self.finish_floats(call, sums, [pixel, first], target.cast()),
+            self.transform_input(image, tiles.clone(), transformed);
+            for offset in (0..channels).step_by(self.panel_width()) {
+                let end = channels.min(offset + self.panel_width());
+                self.multiply(transformed, tiles.len(), at.channel + offset..at.channel + end, sums);
+                let target = PanelOutput {
+                    tiles: tiles.clone(),
+                    lines: lines.clone(),
+                    at: at.plus_channels(offset),
+                    pixels: output
+                        .block(0..output.rows(), offset * self.element_size..end * self.element_size),
+                };
+                if self.is_integer() {
+                    self.finish_bytes(inputs, cast_slice(sums), pixel_sums, target);
+                } else {
+                    self.finish_floats(inputs, cast_slice(sums), target);
                 }
             }
         }
         self.epilogue.activate(output.reborrow());
         if let (Some(fallback), Some(screen)) = (&self.fallback, &screen) {
-            fallback.recompute(call, &self.geometry, screen, [pixel, channel], output, scratch);
+            fallback.recompute(inputs, &self.geometry, screen, at, output, scratch);
         }
     }
 
-    fn transform_input(&self, call: &Call<'_>, plane: usize, tiles: Range<usize>, transformed: &mut [f32]) {
-        let (Geometry { y, x, channels, .. }, isa) = (self.geometry, self.format.isa());
-        let (data, shape) = (call.input.from(plane * y.input * x.input), [y.input, x.input, channels]);
-        let ([stride, _], pitch) = (self.strides(), self.tile_pitch() / 4);
-        for (index, [line, column]) in tiles.map(|tile| self.corner(tile)).enumerate() {
-            let corner =
-                [line.wrapping_sub(y.pad_before), column.wrapping_sub(x.pad_before)].map(usize::cast_signed);
-            let target = &mut transformed[index * pitch..];
-            if self.format.operand().is_integer() {
-                let (image, values) =
-                    (Image { data, shape }, (self.bytes.mask, self.bytes.zero(call, 0) as i8));
-                integers::transform_input(
-                    self.variant,
-                    isa,
-                    image,
-                    values,
-                    corner,
-                    (cast_slice_mut(target), stride / 2),
-                );
-            } else {
-                self.variant.transform_input(
-                    isa,
-                    Image { data: cast_slice(data), shape },
-                    corner,
-                    target,
-                    stride / 4,
-                );
-            }
-        }
-    }
-
-    /// `output` is whole lines of a panel's channels, from `[pixel, channel]` on.
-    fn finish_floats(
-        &self,
-        call: &Call<'_>,
-        sums: Sums<'_>,
-        [pixel, channel]: [usize; 2],
-        mut output: MatMut<'_, f32>,
-    ) {
-        let (isa, width, [_, top, _]) =
-            (self.format.isa(), self.geometry.x.output, self.geometry.locate(pixel));
-        let (bottom, pitch) = (top + output.rows() / width, output.columns().next_multiple_of(isa.lanes()));
-        for (index, [line, column]) in sums.tiles.map(|tile| self.corner(tile)).enumerate() {
-            let start = (line.max(top) - top) * width + column;
-            let finish = Finish {
-                bias: &self.epilogue.start[channel..],
-                residual: self.epilogue.residual(call, [pixel + start, channel]),
-                clamp: self.epilogue.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]),
+    fn transform_input(&self, image: &[u8], tiles: Range<usize>, transformed: &mut [u8]) {
+        let Geometry { y, x, input_channels: channels, .. } = self.geometry;
+        let isa = self.format.isa();
+        let stride = self.input_stride() / self.format.operand().size();
+        let tile_bytes = self.tile_input_bytes();
+        for (index, tile) in tiles.enumerate() {
+            let TileCorner { line, column } = self.corner(tile);
+            let corner = Corner {
+                top: line.wrapping_sub(y.pad_before).cast_signed(),
+                left: column.wrapping_sub(x.pad_before).cast_signed(),
             };
-            let part = [top.saturating_sub(line), bottom - line, width - column, width];
-            let target = output.block(start..output.rows(), 0..output.columns());
-            self.variant.transform_output(
-                isa,
-                (&sums.data[index * pitch..], sums.stride),
-                part,
-                &finish,
-                target,
-            );
-        }
-    }
-
-    /// Like [`Self::finish_floats`].
-    fn finish_bytes(
-        &self,
-        call: &Call<'_>,
-        Sums { data, stride, tiles }: Sums<'_>,
-        [pixel, channel]: [usize; 2],
-        mut output: MatMut<'_, u8>,
-        pixel_sums: &mut [f32],
-    ) {
-        let Some(requantize) = self.epilogue.requantize(channel) else { return };
-        let (isa, width, [_, top, _]) =
-            (self.format.isa(), self.geometry.x.output, self.geometry.locate(pixel));
-        let (lines, columns) = (top..top + output.rows() / width, output.columns());
-        let (pitch, side) = (columns.next_multiple_of(isa.lanes()), self.variant.tile());
-        let pixel_sums = &mut pixel_sums[..side * side * tiles.len() * pitch];
-        integers::transform_output(
-            self.variant,
-            isa,
-            (data, stride),
-            &self.epilogue.start[channel..][..columns],
-            pixel_sums,
-        );
-        for run in pieces(tiles.start, tiles.len(), width.div_ceil(side)) {
-            let [line, column] = self.corner(tiles.start + run.start);
-            for y in (0..side).filter(|y| lines.contains(&(line + y))) {
-                let (start, count) =
-                    ((line + y - top) * width + column, (side * run.len()).min(width - column));
-                let addend = self.epilogue.addend(call, [pixel + start, channel]);
-                let epilogue =
-                    ByteEpilogue { start: None, remainders: &[], excess: None, requantize, addend };
-                let sums = &pixel_sums[side * (y * tiles.len() + run.start) * pitch..];
-                product::requantize(
-                    isa,
-                    (sums, pitch),
-                    &epilogue,
-                    output.block(start..start + count, 0..columns),
-                );
+            let target = &mut transformed[index * tile_bytes..];
+            if self.is_integer() {
+                let image = integers::ByteImage {
+                    image: Image { data: image, height: y.input, width: x.input, channels },
+                    sign_flip: self.encoding.sign_flip,
+                    padding: self.encoding.zero_point as i8,
+                };
+                integers::transform_input(self.variant, isa, image, corner, cast_slice_mut(target), stride);
+            } else {
+                let image = Image { data: cast_slice(image), height: y.input, width: x.input, channels };
+                floats::transform_input(self.variant, isa, image, corner, cast_slice_mut(target), stride);
             }
         }
     }
-}
 
-/// The products of some tiles and one panel, with the elements between positions.
-struct Sums<'a> {
-    data: &'a [f32],
-    stride: usize,
-    tiles: Range<usize>,
+    /// At each position, multiplies the transformed input of this many tiles by the weights of one panel's channels.
+    fn multiply(&self, transformed: &[u8], tiles: usize, channels: Range<usize>, sums: &mut [Word]) {
+        let padded_channels = channels.len().next_multiple_of(self.format.isa().lanes());
+        let tile_bytes = self.tile_input_bytes();
+        let input_stride = self.input_stride();
+        let sums_stride = self.sums_stride();
+        for (position, panel) in self.weights.panels(channels.start, channels.len()).enumerate() {
+            let lhs = Lhs::matrix(
+                &transformed[position * input_stride..],
+                tile_bytes,
+                self.weights.layout.span_steps,
+            );
+            let target = MatMut::new(&mut sums[position * sums_stride..], tiles, padded_channels);
+            if self.is_integer() {
+                multiply_integers(self.format, &lhs, panel, None, target.cast());
+            } else {
+                multiply_floats(self.format, &lhs, panel, &FloatEpilogue::default(), target.cast());
+            }
+        }
+    }
 }
 
 impl Stage for Winograd {
-    fn run(
-        &self,
-        call: &Call<'_>,
-        [pixel, channel]: [usize; 2],
-        mut output: MatMut<'_, u8>,
-        scratch: &mut [u8],
-    ) {
-        for rows in pieces(pixel, output.rows(), self.geometry.plane()) {
+    fn run(&self, inputs: &StageInputs<'_>, at: OutputIndex, mut output: MatMut<'_, u8>, scratch: &mut [u8]) {
+        for rows in cut_at_multiples(at.pixel, output.rows(), self.geometry.output_plane_pixels()) {
             self.run_image(
-                call,
-                [pixel + rows.start, channel],
+                inputs,
+                at.plus_pixels(rows.start),
                 output.block(rows, 0..output.columns()),
                 scratch,
             );
@@ -332,27 +319,33 @@ impl Stage for Winograd {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let transforms: usize = self.scratch_parts().map(padded).iter().sum();
-        let direct = self.fallback.as_ref().map_or(0, |fallback| fallback.direct.scratch_bytes());
-        self.screen_bytes() + transforms.max(direct)
+        let transforms =
+            total_bytes([self.transformed_input_bytes(), self.sums_bytes(), self.pixel_sums_bytes()]);
+        let fallback = self.fallback.as_ref().map_or(0, |fallback| fallback.gemm.scratch_bytes());
+        self.screen_bytes() + transforms.max(fallback)
     }
 
-    fn grain(&self, cpu: &CpuModel) -> Grain {
+    fn estimate(&self, cpu: &CpuModel) -> WorkEstimate {
         let geometry = &self.geometry;
-        let transform = transform_cycles(geometry, self.format, self.variant, geometry.channels);
-        Grain {
-            unit: [self.variant.tile() * geometry.x.output, self.width],
+        let input_cycles =
+            geometry.batch * transform_cycles(cpu.isa, geometry, self.variant, geometry.input_channels);
+        WorkEstimate {
+            granule: BlockSize {
+                pixels: self.variant.tile_side() * geometry.x.output,
+                channels: self.panel_width(),
+            },
             cycles: geometry.batch * cycles_per_image(cpu, geometry, self.format, self.variant),
-            repeated: [
-                self.weights.panels.len() / cpu.shared_cache_bytes_per_cycle,
-                geometry.batch * transform,
-            ],
-            restaged: geometry.batch * transform,
+            weight_cycles: self.weights.bytes.len() / cpu.shared_cache_bytes_per_cycle,
+            input_cycles,
+            restaging_cycles: input_cycles,
         }
     }
 
     fn record(&self) -> Record {
-        let side = self.variant.tile();
-        stage::record(format!("winograd F({side}x{side}, 3x3), panels of {}", self.width), self.format)
+        let side = self.variant.tile_side();
+        stage::record(
+            format!("winograd F({side}x{side}, 3x3), panels of {}", self.panel_width()),
+            self.format,
+        )
     }
 }

@@ -3,7 +3,7 @@
 //! The transforms mix all the pixels under a tile, and only cancellation takes a pixel back out of the outputs
 //! whose windows do not hold it. So every output's rounding error is in proportion to the tile's largest pixel,
 //! and a NaN or an infinity reaches them all. That is harmless while the pixels are of similar size. Other tiles,
-//! such as those with a no-data value of -9999, are marked here and computed as direct sums.
+//! such as those with a no-data value of -9999, are marked here and recomputed by the [fallback](super::fallback).
 //!
 //! A pixel's size is measured by its *energy*: the sum of its channels' squares, each weighted by how much the
 //! filter makes of that channel. A verdict follows from the pixels under its own tile and nothing else.
@@ -14,10 +14,9 @@ use inferrite_core::layer::WindowAxis;
 use inferrite_kernels::Isa;
 use inferrite_kernels::product::winograd::pixel_energies;
 
-use super::survey::Survey;
-use crate::parallel::padded;
-use crate::products::geometry::{Geometry, clip};
-use crate::products::take;
+use super::filter_stats::FilterStats;
+use crate::products::geometry::{Geometry, inputs_under};
+use crate::products::scratch::{take, total_bytes};
 
 /// A pixel is *comparable* to its tile's largest if that has at most this many times its energy: a factor of 16
 /// between their values. Within the tiles of ResNets on photos, that factor stays below 8.
@@ -33,28 +32,38 @@ pub(super) struct Screen<'a> {
     /// The side of an output tile.
     side: usize,
     image: &'a [f32],
-    survey: &'a Survey,
+    filter: &'a FilterStats,
     /// The energies of the input lines under a row of tiles, as a ring.
     energies: &'a mut [f32],
     /// The least and the greatest of those in each column.
     least: &'a mut [f32],
     greatest: &'a mut [f32],
-    /// For each tile of the image, whether it needs direct sums. Only the screened rows are set.
+    /// For each tile of the image, whether it needs the fallback. Only the screened rows are set.
     marks: &'a mut [u8],
     /// The first input line that has not been measured, and the first row of tiles that has not been screened.
     next_line: usize,
     next_row: usize,
 }
 
-/// The bytes of a screen's `energies`, `least`, `greatest` and `marks`.
-fn scratch_parts(Geometry { y, x, .. }: &Geometry, side: usize) -> [usize; 4] {
-    let line = x.input * size_of::<f32>();
-    [(side + 2) * line, line, line, y.output.div_ceil(side) * x.output.div_ceil(side)]
+/// The bytes of a screen's buffers.
+struct BufferSizes {
+    energies: usize,
+    /// Each of `least` and `greatest`.
+    line: usize,
+    marks: usize,
+}
+
+impl BufferSizes {
+    fn new(Geometry { y, x, .. }: &Geometry, side: usize) -> Self {
+        let line = x.input * size_of::<f32>();
+        Self { energies: (side + 2) * line, line, marks: y.output.div_ceil(side) * x.output.div_ceil(side) }
+    }
 }
 
 impl<'a> Screen<'a> {
     pub fn scratch_bytes(geometry: &Geometry, side: usize) -> usize {
-        scratch_parts(geometry, side).map(padded).iter().sum()
+        let BufferSizes { energies, line, marks } = BufferSizes::new(geometry, side);
+        total_bytes([energies, line, line, marks])
     }
 
     /// A screen that starts at the row of tiles `first_row`.
@@ -63,27 +72,27 @@ impl<'a> Screen<'a> {
         geometry: &'a Geometry,
         side: usize,
         image: &'a [f32],
-        survey: &'a Survey,
+        filter: &'a FilterStats,
         first_row: usize,
         mut scratch: &'a mut [u8],
     ) -> Self {
-        let [energies, least, greatest, marks] = scratch_parts(geometry, side);
+        let sizes = BufferSizes::new(geometry, side);
         Self {
             isa,
             geometry,
             side,
             image,
-            survey,
-            energies: take(&mut scratch, energies),
-            least: take(&mut scratch, least),
-            greatest: take(&mut scratch, greatest),
-            marks: take(&mut scratch, marks),
+            filter,
+            energies: take(&mut scratch, sizes.energies),
+            least: take(&mut scratch, sizes.line),
+            greatest: take(&mut scratch, sizes.line),
+            marks: take(&mut scratch, sizes.marks),
             next_line: 0,
             next_row: first_row,
         }
     }
 
-    pub fn side(&self) -> usize {
+    pub fn tile_side(&self) -> usize {
         self.side
     }
 
@@ -95,7 +104,7 @@ impl<'a> Screen<'a> {
         }
     }
 
-    /// Whether a tile that has been screened needs direct sums.
+    /// Whether a tile that has been screened needs the fallback.
     pub fn is_marked(&self, tile: usize) -> bool {
         self.marks[tile] != 0
     }
@@ -121,9 +130,11 @@ impl<'a> Screen<'a> {
         start..start + self.geometry.x.input
     }
 
+    /// Measures the input lines under a row of tiles that are not in the ring yet, and marks the tiles.
     fn screen_row(&mut self, row: usize) {
-        let (Geometry { y, x, channels, .. }, side) = (self.geometry, self.side);
-        let lines = inputs_under(y, row * side, side);
+        let Geometry { y, x, input_channels: channels, .. } = self.geometry;
+        let side = self.side;
+        let lines = inputs_under(y, row * side, side).inside;
         self.least.fill(f32::INFINITY);
         self.greatest.fill(0.0);
         for line in lines.clone() {
@@ -131,7 +142,7 @@ impl<'a> Screen<'a> {
             let energies = &mut self.energies[slot];
             if line >= self.next_line {
                 let pixels = &self.image[line * x.input * channels..];
-                pixel_energies(self.isa, pixels, &self.survey.channel_factors, energies);
+                pixel_energies(self.isa, pixels, &self.filter.channel_factors, energies);
             }
             for ((least, greatest), &energy) in self.least.iter_mut().zip(&mut *self.greatest).zip(&*energies)
             {
@@ -149,11 +160,12 @@ impl<'a> Screen<'a> {
     /// Whether the transforms are accurate for the tile whose first output is at `top` and `left`.
     fn is_safe(&self, top: usize, left: usize) -> bool {
         let Geometry { y, x, .. } = self.geometry;
-        let columns = inputs_under(x, left, self.side);
+        let columns = inputs_under(x, left, self.side).inside;
         let least = self.least[columns.clone()].iter().copied().fold(f32::INFINITY, lesser);
         let greatest = self.greatest[columns].iter().copied().fold(0.0, greater);
         let is_comparable = |energy: f32| greatest <= MAX_ENERGY_RATIO * energy;
-        let max_energy = if self.survey.has_blind_outputs { ORDINARY_ENERGY } else { f32::MAX };
+        // Where outputs ignore some channels, large pixels that look alike may still hide an outlier.
+        let max_energy = if self.filter.has_ignored_channels { ORDINARY_ENERGY } else { f32::MAX };
         if greatest > max_energy {
             return false;
         }
@@ -163,20 +175,15 @@ impl<'a> Screen<'a> {
         // Sparse activations have pixels that are zero, or nearly, so it is enough that each window holds one
         // comparable pixel. Not so beside large values, which a window may hold under a weight of zero.
         let window_is_safe = |line: usize, column: usize| {
-            inputs_under(y, line, 1).any(|line| {
-                let energies = &self.energies[self.slot(line)][inputs_under(x, column, 1)];
+            inputs_under(y, line, 1).inside.any(|line| {
+                let energies = &self.energies[self.slot(line)][inputs_under(x, column, 1).inside];
                 energies.iter().copied().any(is_comparable)
             })
         };
-        let outputs = |sweep: &WindowAxis, first: usize| first..sweep.output.min(first + self.side);
+        let outputs = |axis: &WindowAxis, first: usize| first..axis.output.min(first + self.side);
         greatest <= ORDINARY_ENERGY
             && outputs(y, top).all(|line| outputs(x, left).all(|column| window_is_safe(line, column)))
     }
-}
-
-/// The input positions, without the padding, under the windows of `count` outputs from `first` on.
-fn inputs_under(sweep: &WindowAxis, first: usize, count: usize) -> Range<usize> {
-    clip(sweep, first, count + 2).1
 }
 
 /// Energies are never NaN, so this can be one instruction, which `f32::min` is not.
@@ -199,7 +206,7 @@ mod tests {
 
     /// The marked tiles, of four by four, in a padded image whose value is given by line, column and channel.
     fn marked(value: impl Fn(usize, usize, usize) -> f32) -> Vec<usize> {
-        let sweep = WindowAxis {
+        let axis = WindowAxis {
             input: SIZE,
             output: SIZE,
             kernel: 3,
@@ -207,13 +214,13 @@ mod tests {
             pad_after: 1,
             ..WindowAxis::UNIT
         };
-        let geometry = Geometry::conv(1, &[sweep; 2], CHANNELS, CHANNELS, 1);
+        let geometry = Geometry::conv(1, &[axis; 2], CHANNELS, CHANNELS, 1);
         let image: Vec<_> = (0..SIZE * SIZE * CHANNELS)
             .map(|at| value(at / CHANNELS / SIZE, at / CHANNELS % SIZE, at % CHANNELS))
             .collect();
         let mut scratch = AlignedBytes::zeroed(Screen::scratch_bytes(&geometry, 4)).unwrap();
-        let survey = Survey { channel_factors: vec![1.0; CHANNELS], has_blind_outputs: false };
-        let mut screen = Screen::new(Isa::best(), &geometry, 4, &image, &survey, 0, &mut scratch);
+        let filter = FilterStats { channel_factors: vec![1.0; CHANNELS], has_ignored_channels: false };
+        let mut screen = Screen::new(Isa::best(), &geometry, 4, &image, &filter, 0, &mut scratch);
         screen.advance_to(16);
         (0..16).filter(|&tile| screen.is_marked(tile)).collect()
     }
@@ -223,7 +230,7 @@ mod tests {
     }
 
     #[test]
-    fn ordinary_data_keeps_the_fast_way() {
+    fn ordinary_data_is_not_marked() {
         for scale in [0.0, 1e-6, 1.0, 1e6] {
             assert_eq!(marked(|y, x, c| scale * noise(y, x, c)), [0; 0], "noise of size {scale}");
             assert_eq!(marked(|_, _, _| scale), [0; 0], "a flat image of {scale}");

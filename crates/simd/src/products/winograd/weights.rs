@@ -1,92 +1,78 @@
-//! Transforming and packing a filter.
+//! Transforming a filter, from the nine taps of a plain panel to a panel for each position.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use inferrite_core::Result;
 use inferrite_core::backend::Context;
-use inferrite_core::{AlignedBytes, Result};
-use inferrite_kernels::product::winograd::{Variant, integers};
-use inferrite_kernels::{MatMut, TileOrigin, TileSize};
+use inferrite_kernels::product::Panel;
+use inferrite_kernels::product::winograd::{FILTER_TAPS, Variant, floats, integers};
 
 use crate::cpu::CpuModel;
-use crate::parallel::{Split, padded};
-use crate::products::filter::{Filter, Layout, Source};
-use crate::products::pages::Pages;
-use crate::products::take;
-use crate::products::weights::Panels;
+use crate::parallel::padded;
+use crate::products::scratch::take;
+use crate::products::weights::{
+    Filter, PackedWeights, Packer, PanelLayout, PanelSizes, WeightMemory, pack_in_parallel,
+};
 
-pub(super) struct Weights {
-    /// Panel by panel, and within each, position by position.
-    pub panels: Pages,
+/// A transformed filter.
+pub(super) struct TransformedWeights {
+    /// That of the plain filter, with a span for each tap. A position's panel is laid out like one such span.
+    pub layout: PanelLayout,
+    positions: usize,
+    /// `[panel of output channels][position]`.
+    pub bytes: WeightMemory,
+    /// For bytes, the sum of each column's plain weights, each less its zero point.
     pub column_sums: Vec<i32>,
 }
 
-impl Weights {
-    /// Transforms the panels that direct sums use.
+impl TransformedWeights {
+    /// Transforms the panels that the fallback uses. With one weight in a step, they have this layout too.
     pub fn of_floats(
         cpu: &CpuModel,
-        plain: &Panels,
-        layout: Layout,
+        plain: &PackedWeights,
+        layout: PanelLayout,
         variant: Variant,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let panels = fill_panels(cpu, layout, variant, 0, context, &|index, panel, _| {
-            let plain = &plain.bytes[index * layout.panel_bytes()..][..plain_bytes(layout, index)];
-            variant.transform_filter(layout.format.isa(), cast_slice(plain), cast_slice_mut(panel));
+        let bytes = pack_in_parallel(cpu, panel_sizes(&layout, variant, 0), context, &|index, panels, _| {
+            let plain = &plain.panel(index).packed[..layout.used_bytes(index)];
+            floats::transform_filter(variant, cpu.isa, cast_slice(plain), cast_slice_mut(panels));
         })?;
-        Ok(Self { panels, column_sums: Vec::new() })
+        Ok(Self { layout, positions: variant.positions(), bytes, column_sums: Vec::new() })
     }
 
-    /// Transforms a stored filter of bytes, whose plain panels no run needs.
+    /// Transforms a stored filter of bytes. No run needs its plain panels, so each exists only in scratch.
     pub fn of_bytes(
         cpu: &CpuModel,
         filter: Filter<'_>,
-        layout: Layout,
+        layout: PanelLayout,
         variant: Variant,
         context: &Context<'_>,
     ) -> Result<Self> {
         let data = filter.constant.read()?;
-        let source = Source { filter, layout, bytes: data.bytes(), added: None };
-        let scratch = padded(layout.panel_bytes()) + source.scratch_bytes();
-        let panels = fill_panels(cpu, layout, variant, scratch, context, &|index, panel, mut scratch| {
-            let plain = take(&mut scratch, layout.panel_bytes());
-            source.pack_panel(index, plain, scratch);
-            let plain = &plain[..plain_bytes(layout, index)];
-            integers::transform_filter(
-                variant,
-                layout.format.isa(),
-                cast_slice(plain),
-                cast_slice_mut(panel),
-            );
+        let packer = Packer { filter, layout, stored: data.bytes(), zero_points: None };
+        let sizes = panel_sizes(&layout, variant, padded(layout.panel_bytes) + packer.scratch_bytes());
+        let bytes = pack_in_parallel(cpu, sizes, context, &|index, panels, mut scratch| {
+            let plain = take(&mut scratch, layout.panel_bytes);
+            packer.pack_panel(index, plain, scratch);
+            let plain = &plain[..layout.used_bytes(index)];
+            integers::transform_filter(variant, cpu.isa, cast_slice(plain), cast_slice_mut(panels));
         })?;
-        Ok(Self { panels, column_sums: source.survey().0 })
+        Ok(Self { layout, positions: variant.positions(), bytes, column_sums: packer.column_stats().sums })
+    }
+
+    /// Each position's panel for `channels` output channels, which are those of one plain panel from `first` on.
+    pub fn panels(&self, first: usize, channels: usize) -> impl Iterator<Item = Panel<'_>> {
+        let PanelLayout { format, span_steps, .. } = self.layout;
+        let start = self.positions * format.packed_bytes(first, span_steps);
+        self.bytes[start..]
+            .chunks(format.packed_bytes(channels, span_steps))
+            .take(self.positions)
+            .map(Panel::new)
     }
 }
 
-/// The size of a panel before it is transformed. The last may be narrower than the others.
-fn plain_bytes(layout: Layout, index: usize) -> usize {
-    layout.format.packed_bytes(layout.columns_of(index), 9 * layout.steps())
-}
-
-/// Takes a panel's index, the panel to write, and scratch.
-type Fill<'a> = dyn Fn(usize, &mut [u8], &mut [u8]) + Sync + 'a;
-
-/// Makes the transformed panels, on as many threads as pay. Each thread has `scratch` bytes.
-fn fill_panels(
-    cpu: &CpuModel,
-    layout: Layout,
-    variant: Variant,
-    scratch: usize,
-    context: &Context<'_>,
-    fill: &Fill<'_>,
-) -> Result<Pages> {
-    let (count, panel_bytes) = (layout.panels(), layout.panel_bytes() / 9 * variant.positions());
-    let mut panels = Pages::zeroed(count * panel_bytes)?;
-    let threads = cpu.threads_for(panels.len(), context.executor);
-    let split = Split { tile: TileSize::whole_rows(1), threads, scratch };
-    split.run(
-        context.executor,
-        MatMut::new(&mut panels, count, panel_bytes),
-        &mut AlignedBytes::zeroed(split.scratch_bytes())?,
-        &|TileOrigin { row: index, .. }, mut panel, scratch| fill(index, panel.row(0), scratch),
-    );
-    Ok(panels)
+/// All the positions that come from one plain panel are packed together.
+fn panel_sizes(layout: &PanelLayout, variant: Variant, scratch_bytes: usize) -> PanelSizes {
+    let bytes = layout.panel_bytes / FILTER_TAPS * variant.positions();
+    PanelSizes { count: layout.total_panels(), bytes, scratch_bytes }
 }

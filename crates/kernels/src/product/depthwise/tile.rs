@@ -1,0 +1,290 @@
+//! The loops of the depthwise kernel: over tiles of pixels, vectors of channels, input lines and input pixels.
+
+use super::{DepthwiseInput, DepthwiseKernel};
+use crate::product::bytes::{ByteRows, Narrowing, VECTORS_PER_BYTE_VECTOR};
+use crate::product::instruction::{Instruction, Vector, has_32_registers};
+use crate::product::words::{read_words, write_words};
+use crate::product::{Clamp, Word};
+use crate::vector::{Floats, Ints, Simd};
+
+/// The output pixels in a tile.
+const TILE_PIXELS: usize = 8;
+
+/// As `TAPS` and `STRIDE`, selects the kernel that reads them at run time. It serves the uncommon filters.
+const ANY: usize = 0;
+
+/// The arguments of [`DepthwiseKernel::run`], after its checks.
+#[derive(Clone, Copy)]
+pub(super) struct CheckedLine<'a> {
+    pub kernel: DepthwiseKernel,
+    pub input: DepthwiseInput<'a>,
+    pub weights: &'a [Word],
+    pub bias: &'a [Word],
+}
+
+/// Where finished sums go.
+pub(super) enum TileOutput<'a> {
+    /// Sums of either type. Only floats are clamped.
+    Words { pixels: &'a mut [Word], clamp: Option<Clamp> },
+    /// Requantized integer sums, with a multiplier for each channel.
+    Bytes { pixels: &'a mut [u8], multipliers: &'a [f32], narrowing: Narrowing },
+}
+
+/// Where a tile lies in the input and the output.
+#[derive(Clone, Copy)]
+struct TilePlace {
+    /// The input pixel under its first tap. In the left padding, this has wrapped around.
+    origin: usize,
+    /// Bit `i` tells whether the `i`th input pixel that it reads lies in the lines, and not in the padding.
+    inside: u32,
+    /// Where its first pixel starts in the output, and the distance to the next, in elements.
+    output_start: usize,
+    output_pitch: usize,
+    /// How many of its pixels are stored, and how many lanes of each vector.
+    pixels: usize,
+    lanes: usize,
+}
+
+/// The input pixels that a tile reads from one line.
+const fn inputs_per_tile(taps: usize, stride: usize) -> usize {
+    (TILE_PIXELS - 1) * stride + taps
+}
+
+impl CheckedLine<'_> {
+    /// Picks the copy of the kernel that was compiled for the filter's width and stride.
+    pub fn run<I: Instruction>(self, instruction: I, output: TileOutput<'_>) {
+        macro_rules! run_with {
+            (taps: $taps:expr, stride: $stride:expr) => {
+                instruction.enable(
+                    #[inline(always)]
+                    move || self.run_tiles::<I, $taps, $stride>(instruction, output),
+                )
+            };
+        }
+        match self.kernel {
+            _ if I::SATURATES => panic!("a depthwise kernel cannot use a saturating format"),
+            DepthwiseKernel { taps: 3, stride: 1, .. } => run_with!(taps: 3, stride: 1),
+            DepthwiseKernel { taps: 3, stride: 2, dilation: 1, .. } => run_with!(taps: 3, stride: 2),
+            DepthwiseKernel { taps: 5, stride: 1, .. } => run_with!(taps: 5, stride: 1),
+            DepthwiseKernel { taps: 5, stride: 2, dilation: 1, .. } => run_with!(taps: 5, stride: 2),
+            DepthwiseKernel { taps: 7, stride: 1, .. } if const { has_32_registers::<I>() } => {
+                run_with!(taps: 7, stride: 1)
+            }
+            _ => run_with!(taps: ANY, stride: ANY),
+        }
+    }
+
+    /// `TAPS` and `STRIDE` are the kernel's, or both [`ANY`].
+    #[inline(always)]
+    fn run_tiles<I: Instruction, const TAPS: usize, const STRIDE: usize>(
+        self,
+        instruction: I,
+        mut output: TileOutput<'_>,
+    ) {
+        let DepthwiseKernel { channels, stride, dilation, .. } = self.kernel;
+        let lanes = I::Simd::LANES;
+        let outputs = match &output {
+            TileOutput::Words { pixels, .. } => pixels.len() / channels,
+            TileOutput::Bytes { pixels, .. } => pixels.len() / channels,
+        };
+        // Tiles away from the edges get a copy of the code with no branches. The compiler then moves loads up,
+        // which takes spare registers, and SSE2 has none.
+        let has_interior_copy = const { TAPS != ANY && (has_32_registers::<I>() || I::Simd::LANES == 8) };
+        let all_inside = (1 << inputs_per_tile(TAPS, STRIDE)) - 1;
+        // Outputs that lie a dilation apart share their inputs as neighbours do without one. So a tile takes every
+        // `spacing`th output, and the line is covered in that many phases.
+        let spacing = if TAPS == ANY { 1 } else { dilation };
+        for phase in 0..spacing.min(outputs) {
+            for first in (phase..outputs).step_by(TILE_PIXELS * spacing) {
+                let origin = self.input.origin.wrapping_add_unsigned(first * stride).cast_unsigned();
+                let is_whole = first + (TILE_PIXELS - 1) * spacing < outputs;
+                let pixels = if is_whole { TILE_PIXELS } else { (outputs - first).div_ceil(spacing) };
+                let mut inside = 0u32;
+                for index in 0..inputs_per_tile(TAPS, STRIDE) {
+                    inside |= u32::from(origin.wrapping_add(index * dilation) < self.input.width) << index;
+                }
+                let place = TilePlace {
+                    origin,
+                    inside,
+                    output_start: first * channels,
+                    output_pitch: spacing * channels,
+                    pixels,
+                    lanes: lanes.min(channels),
+                };
+                let is_interior = inside == all_inside && pixels == TILE_PIXELS && channels >= lanes;
+                // SAFETY: `pixels` pixels, `spacing` apart, lie in the output from `first` on.
+                unsafe {
+                    if has_interior_copy && is_interior {
+                        // The same values, but as constants.
+                        let place = TilePlace { inside: all_inside, pixels: TILE_PIXELS, lanes, ..place };
+                        self.run_tile::<I, TAPS, STRIDE>(instruction, place, &mut output);
+                    } else {
+                        self.run_tile::<I, TAPS, STRIDE>(instruction, place, &mut output);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Computes a tile's pixels, a vector of channels at a time.
+    ///
+    /// # Safety
+    /// `place` must lie within the output, and mark only input pixels that lie in the lines as inside.
+    #[inline(always)]
+    unsafe fn run_tile<I: Instruction, const TAPS: usize, const STRIDE: usize>(
+        self,
+        instruction: I,
+        place: TilePlace,
+        output: &mut TileOutput<'_>,
+    ) {
+        let s = instruction.simd();
+        let DepthwiseKernel { channels, weight_rows, taps, dilation, .. } = self.kernel;
+        let weight_row_len = if TAPS == ANY { taps } else { TAPS } * I::Simd::LANES;
+        let mut vector_weights = self.weights.as_ptr();
+        for channel in self.kernel.vector_starts(I::Simd::LANES) {
+            // SAFETY: `DepthwiseKernel::run` checked every buffer, and the caller vouches for the place.
+            unsafe {
+                let mut sums = [read_words(s, self.bias.as_ptr().add(channel), place.lanes); TILE_PIXELS];
+                for line in self.input.lines {
+                    let weights = vector_weights.add(line.weight_row * weight_row_len);
+                    let input = line.words.as_ptr().wrapping_add(channel);
+                    if TAPS == ANY {
+                        self.add_line_of_any_shape(instruction, &mut sums, input, place.origin, weights);
+                    } else {
+                        let input = input.wrapping_add(place.origin.wrapping_mul(channels));
+                        let pitch = dilation * channels;
+                        add_line::<I, TAPS, STRIDE>(
+                            instruction,
+                            &mut sums,
+                            input,
+                            pitch,
+                            place.inside,
+                            weights,
+                        );
+                    }
+                }
+                output.store::<I>(s, sums, place, channel);
+            }
+            vector_weights = vector_weights.wrapping_add(weight_rows * weight_row_len);
+        }
+    }
+
+    /// Adds one line to a tile, with a load for every product.
+    ///
+    /// # Safety
+    /// A vector must be readable at each pixel of `input`, and for each tap from `weights`.
+    #[inline(always)]
+    unsafe fn add_line_of_any_shape<I: Instruction>(
+        self,
+        instruction: I,
+        sums: &mut [Vector<I>; TILE_PIXELS],
+        input: *const Word,
+        origin: usize,
+        weights: *const Word,
+    ) {
+        let s = instruction.simd();
+        let DepthwiseKernel { channels, taps, stride, dilation, .. } = self.kernel;
+        for tap in 0..taps {
+            // SAFETY: the caller vouches for the weights.
+            let weight = unsafe { s.read(weights.add(tap * I::Simd::LANES).cast()) };
+            for (x, sum) in sums.iter_mut().enumerate() {
+                let pixel = origin.wrapping_add(x * stride + tap * dilation);
+                if pixel < self.input.width {
+                    // SAFETY: the caller vouches for each pixel.
+                    let activations = unsafe { s.read(input.add(pixel * channels).cast()) };
+                    *sum = instruction.dot(*sum, activations, weight);
+                }
+            }
+        }
+    }
+}
+
+/// Adds one line to a tile, loading each input pixel once. Those lie `pitch` words apart, from `input` on.
+///
+/// # Safety
+/// A vector must be readable at each pixel whose bit is set in `inside`, and for each tap from `weights`.
+#[inline(always)]
+unsafe fn add_line<I: Instruction, const TAPS: usize, const STRIDE: usize>(
+    instruction: I,
+    sums: &mut [Vector<I>; TILE_PIXELS],
+    input: *const Word,
+    pitch: usize,
+    inside: u32,
+    weights: *const Word,
+) {
+    let s = instruction.simd();
+    let mut taps = [s.splat(0.0); TAPS];
+    for (tap, weight) in taps.iter_mut().enumerate() {
+        // SAFETY: the caller vouches for the weights.
+        *weight = unsafe { s.read(weights.add(tap * I::Simd::LANES).cast()) };
+    }
+    // Spelled out, because the sums stay in registers only if every index is a constant.
+    macro_rules! add_input_pixels {
+        ($($index:literal)*) => {$(
+            if $index < inputs_per_tile(TAPS, STRIDE) && inside >> $index & 1 != 0 {
+                // SAFETY: the caller vouches for this pixel.
+                let activations = unsafe { s.read(input.wrapping_add(pitch.wrapping_mul($index)).cast()) };
+                for (tap, &weight) in taps.iter().enumerate() {
+                    // The output, if the tile has one, whose window has this pixel under this tap. The `max` is
+                    // for `ANY`, for which this is compiled but never run.
+                    let window_start = usize::wrapping_sub($index, tap);
+                    let x = window_start / STRIDE.max(1);
+                    if window_start.is_multiple_of(STRIDE) && x < TILE_PIXELS {
+                        sums[x] = instruction.dot(sums[x], activations, weight);
+                    }
+                }
+            }
+        )*};
+    }
+    // Five taps with a stride of two read the most.
+    add_input_pixels!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
+}
+
+impl TileOutput<'_> {
+    /// Applies the epilogue to the vector of channels that starts at `channel`, and stores it.
+    ///
+    /// # Safety
+    /// `place` must lie within the output, and each pixel must have `place.lanes` channels from `channel` on.
+    #[inline(always)]
+    unsafe fn store<I: Instruction>(
+        &mut self,
+        s: I::Simd,
+        mut sums: [Vector<I>; TILE_PIXELS],
+        place: TilePlace,
+        channel: usize,
+    ) {
+        let start = place.output_start + channel;
+        match self {
+            Self::Words { pixels, clamp } => {
+                if !I::INTEGER
+                    && let Some(Clamp { min, max }) = *clamp
+                {
+                    for sum in &mut sums {
+                        *sum = sum.at_least(s.splat(min)).at_most(s.splat(max));
+                    }
+                }
+                for (x, sum) in sums.into_iter().enumerate() {
+                    let to = pixels.as_mut_ptr().wrapping_add(start + x * place.output_pitch);
+                    if x < place.pixels {
+                        // SAFETY: the caller vouches for the place.
+                        unsafe { write_words::<I::Simd>(sum, to, place.lanes) };
+                    }
+                }
+            }
+            Self::Bytes { pixels, multipliers, narrowing } if I::INTEGER => {
+                // SAFETY: the caller vouches for the channels.
+                let multipliers =
+                    unsafe { read_words(s, multipliers.as_ptr().add(channel).cast(), place.lanes) };
+                for sum in &mut sums {
+                    *sum = sum.to_bits().to_f32() * multipliers;
+                }
+                narrowing.narrow(s, &mut sums, VECTORS_PER_BYTE_VECTOR);
+                let rows =
+                    ByteRows { first: pixels.as_mut_ptr().wrapping_add(start), stride: place.output_pitch };
+                // SAFETY: the caller vouches for the place.
+                unsafe { rows.store(s, &sums.map(|sum| [sum]), place.pixels, place.lanes) };
+            }
+            Self::Bytes { .. } => panic!("only integer sums are requantized"),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The parts of an epilogue, and kernels that apply them to sums in memory.
+//!
+//! The common epilogues run on a tile in registers (`gemm/tile.rs` and `requantize`). These serve the other cases,
+//! on a block of sums that is still in the first-level cache.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::vector::{Floats, Ints, Simd, dispatch, lanes};
+use crate::{Isa, MatMut};
+
+/// A matrix to read. Its size is that of the output that it goes with.
+#[derive(Clone, Copy, Debug)]
+pub struct StridedRows<'a, T> {
+    /// The elements, from the first row's first on.
+    pub data: &'a [T],
+    /// The distance between rows, in elements.
+    pub stride: usize,
+}
+
+impl<T> StridedRows<'_, T> {
+    /// The first element. Panics unless there are this many rows, at least one, and columns.
+    pub(super) fn checked_ptr(&self, rows: usize, columns: usize) -> *const T {
+        self.data[..(rows - 1).saturating_mul(self.stride).saturating_add(columns)].as_ptr()
+    }
+}
+
+/// The bounds of float results, as ReLU or ReLU6 sets them. NaN passes through.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Clamp {
+    /// The least result.
+    pub min: f32,
+    /// The greatest result.
+    pub max: f32,
+}
+
+impl Clamp {
+    /// Bounds that change nothing.
+    pub const UNBOUNDED: Self = Self { min: f32::NEG_INFINITY, max: f32::INFINITY };
+}
+
+/// What takes the zero points of packed weights out of integer sums.
+///
+/// `Σ a·(w - z) = Σ a·w - z·Σ a`, so each sum loses its column's zero point times its row's sum.
+#[derive(Clone, Copy, Debug)]
+pub struct ZeroPointCorrection<'a> {
+    /// The sum of each row's activations.
+    pub row_sums: &'a [i32],
+    /// For each column, the packed weight that stands for zero.
+    pub weight_zero_points: &'a [i32],
+}
+
+/// Corrects a dense block of sums, whose rows are padded to whole vectors.
+pub fn correct_zero_points(isa: Isa, correction: ZeroPointCorrection<'_>, sums: &mut [i32]) {
+    dispatch!(isa, s => correct_zero_points_with(s, correction, sums));
+}
+
+#[inline(always)]
+fn correct_zero_points_with<S: Simd>(s: S, correction: ZeroPointCorrection<'_>, sums: &mut [i32]) {
+    let ZeroPointCorrection { row_sums, weight_zero_points } = correction;
+    let stride = weight_zero_points.len().next_multiple_of(S::LANES);
+    for (row, &row_sum) in sums.chunks_exact_mut(stride).zip(row_sums) {
+        for (v, sums) in row.chunks_exact_mut(S::LANES).enumerate() {
+            let zero_points = s.load_partial(cast_slice(&weight_zero_points[v * S::LANES..])).to_bits();
+            let corrected = s.load_i32(sums) - s.splat_i32(row_sum) * zero_points;
+            corrected.as_f32().store(cast_slice_mut(sums));
+        }
+    }
+}
+
+/// The scale and zero point that dynamic quantization gave to some activations.
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct DynamicQuantParams {
+    /// The real distance between neighbouring quantized values.
+    pub scale: f32,
+    /// The quantized value that stands for zero.
+    pub zero_point: i32,
+}
+
+/// What [`dequantize_sums`] needs to know of each column.
+#[derive(Clone, Copy, Debug)]
+pub struct DequantizeColumns<'a> {
+    /// The sum of the column's weights, each less its zero point.
+    pub weight_sums: &'a [i32],
+    /// The scale of the column's weights.
+    pub scales: &'a [f32],
+    /// What is added to the column's results.
+    pub biases: &'a [f32],
+}
+
+/// Turns the sums of dynamically quantized activations into floats, rounding after each operation:
+/// `(sum - row.zero_point * weight_sum) * (row.scale * scale) + bias`.
+///
+/// `rows` has the parameters of each row, or one set for all.
+pub fn dequantize_sums(
+    isa: Isa,
+    sums: StridedRows<'_, i32>,
+    rows: &[DynamicQuantParams],
+    columns: DequantizeColumns<'_>,
+    output: MatMut<'_, f32>,
+) {
+    dispatch!(isa, s => dequantize_sums_with(s, sums, rows, columns, output));
+}
+
+#[inline(always)]
+fn dequantize_sums_with<S: Simd>(
+    s: S,
+    sums: StridedRows<'_, i32>,
+    rows: &[DynamicQuantParams],
+    columns: DequantizeColumns<'_>,
+    mut output: MatMut<'_, f32>,
+) {
+    lanes!(s, output.columns(), at => {
+        let weight_sums = at.load(cast_slice(columns.weight_sums)).to_bits();
+        let scales = at.load(columns.scales);
+        let biases = at.load(columns.biases);
+        // The first row sets these two, and rows with no parameters of their own keep them.
+        let mut offsets = weight_sums;
+        let mut factors = scales;
+        for r in 0..output.rows() {
+            if let Some(row) = rows.get(r) {
+                offsets = s.splat_i32(row.zero_point) * weight_sums;
+                factors = s.splat(row.scale) * scales;
+            }
+            let exact = at.load(cast_slice(&sums.data[r * sums.stride..])).to_bits() - offsets;
+            at.store(exact.to_f32() * factors + biases, output.row(r));
+        }
+    });
+}
+
+/// Adds `addend` to `output`.
+pub fn add_rows(isa: Isa, addend: StridedRows<'_, f32>, mut output: MatMut<'_, f32>) {
+    dispatch!(isa, _s => for r in 0..output.rows() {
+        let row = output.row(r);
+        let addend = &addend.data[r * addend.stride..][..row.len()];
+        row.iter_mut().zip(addend).for_each(|(sum, addend)| *sum += addend);
+    });
+}
+
+/// Bounds each element, keeping NaN.
+pub fn clamp(isa: Isa, Clamp { min, max }: Clamp, mut output: MatMut<'_, f32>) {
+    dispatch!(isa, _s => for r in 0..output.rows() {
+        for x in output.row(r) {
+            let raised = if *x < min { min } else { *x };
+            *x = if raised > max { max } else { raised };
+        }
+    });
+}

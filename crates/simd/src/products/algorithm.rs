@@ -1,0 +1,60 @@
+//! Choosing the algorithm and the operand type for a product with constant weights.
+
+use inferrite_core::Result;
+use inferrite_core::backend::{Context, Precision};
+use inferrite_kernels::Isa;
+use inferrite_kernels::product::ProductFormat;
+
+use super::arithmetic::Arithmetic;
+use super::depthwise::Depthwise;
+use super::dots::DotProducts;
+use super::fused::FusedProduct;
+use super::gemm::ImplicitGemm;
+use super::patches::Patches;
+use super::stage::Stage;
+use super::winograd;
+use crate::cpu::CpuModel;
+
+/// Shorter sums spend their time outside the multiplying loop, where 16-bit floats would only add a conversion.
+const MIN_SUM_LEN_FOR_16_BIT_FLOATS: usize = 32;
+
+/// Makes the stage for a product, with the first algorithm that suits it. The implicit GEMM suits them all.
+pub(super) fn create_stage(
+    cpu: &CpuModel,
+    product: &FusedProduct<'_>,
+    context: &Context<'_>,
+) -> Result<Box<dyn Stage>> {
+    if Depthwise::applies(product) {
+        return Ok(Box::new(Depthwise::new(cpu.isa, product, context)?));
+    }
+    if DotProducts::is_faster(cpu.isa, product) {
+        return Ok(Box::new(DotProducts::new(cpu.isa, product, context)?));
+    }
+    let format = gemm_format(cpu.isa, product, context.precision);
+    if let Some(variant) = winograd::choose_variant(cpu, format, product, context) {
+        return winograd::create_stage(cpu, variant, product, context);
+    }
+    Ok(Box::new(ImplicitGemm::new(cpu, format, product, context)?))
+}
+
+/// Asks the plan's budget for the memory that [`create_stage`] will want, which is then granted again.
+pub(super) fn reserve_memory(cpu: &CpuModel, product: &FusedProduct<'_>, context: &Context<'_>) {
+    winograd::choose_variant(cpu, gemm_format(cpu.isa, product, context.precision), product, context);
+}
+
+/// The format in which the implicit GEMM would multiply. On AVX2, packing the weights may still find a faster one.
+fn gemm_format(isa: Isa, product: &FusedProduct<'_>, precision: Precision) -> ProductFormat {
+    if product.arithmetic != Arithmetic::Float {
+        return ProductFormat::int8(isa);
+    }
+    let geometry = &product.geometry;
+    let narrower = match precision {
+        _ if geometry.sum_len() < MIN_SUM_LEN_FOR_16_BIT_FLOATS => None,
+        Precision::BF16 => {
+            ProductFormat::bf16(isa).filter(|&format| Patches::can_isolate_nans(geometry, format))
+        }
+        Precision::F16 => ProductFormat::f16(isa),
+        _ => None,
+    };
+    narrower.unwrap_or(ProductFormat::f32(isa))
+}
