@@ -25,7 +25,7 @@ MODELS = ("resnet50", "mobilenet_v2")
 BATCHES = (1, 32)
 PRECISIONS = {"f32": torch.float32, "f16": torch.float16}
 TOLERANCES = {"f32": 2e-4, "f16": 5e-2}
-SECONDS = 0.4
+SECONDS = 0.4  # How long each case is timed for.
 
 
 def images(batch: int) -> torch.Tensor:
@@ -67,7 +67,10 @@ def median_ms(run: Callable[[], object]) -> float:
 
 
 def time_pytorch(model: torch.nn.Module, x: torch.Tensor, dtype: torch.dtype) -> float:
-    on_device, pinned, times = x.cuda(), x.pin_memory(), []
+    """The least of the median times for each memory format and way to upload, in milliseconds."""
+    on_device = x.cuda()
+    pinned = x.pin_memory()
+    times = []
     for layout in (torch.contiguous_format, torch.channels_last):
         model.to(dtype=dtype, memory_format=layout)
         graph = torch.cuda.CUDAGraph()
@@ -109,7 +112,7 @@ def time_inferrite(
 
 def compare(command: list[str], folder: Path) -> bool:
     """Prints a table, and says whether all outputs agreed."""
-    print("| Model | Batch | Precision | PyTorch ms | Inferrite ms | Speed | Error |")
+    print("| Model | Batch size | Precision | PyTorch ms | Inferrite ms | Speed | Error |")
     print("|---|--:|---|--:|--:|--:|--:|")
     speeds: dict[str, list[float]] = {precision: [] for precision in PRECISIONS}
     agreed = True

@@ -1,7 +1,7 @@
 // What every program starts with. `src/codegen/mod.rs` explains how a program is put together.
 //
-// A kernel's file uses names that it does not declare, and lists them at its top. Macros are in capitals, and
-// arguments in lower case. Every kernel has these:
+// A kernel's file uses names that it does not declare, and lists them at its top. As a rule, macros are in
+// capitals, and arguments in lower case. Every kernel has these:
 //
 //   PTX                      NVIDIA's compute capability times ten, such as 90. Zero on other drivers
 //   ON_CPU                   whether the device is a CPU

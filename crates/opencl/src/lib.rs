@@ -27,7 +27,8 @@
 //!
 //! 1. `is_supported` takes or declines each layer (`layers/support.rs`).
 //! 2. `claim` says how many layers of a chain become one workload (`layers/fusion.rs`).
-//! 3. `create_workload` makes a `FusedChain`, whose head picks the `.cl` files, macros and arguments (`layers/`).
+//! 3. `create_workload` makes a `ClaimedChain`, whose head picks the `.cl` files, macros and arguments
+//!    (`layers/`).
 //! 4. An `Epilogue` turns the tail into two C functions, and adds their arguments to the kernel's
 //!    (`codegen/epilogue.rs`).
 //! 5. Each `Kernel` becomes the text of a program (`codegen/source_text.rs`), which is looked up among the
@@ -72,7 +73,7 @@ pub use layers::is_supported;
 
 use crate::codegen::KernelSequence;
 use crate::error::broken_contract;
-use crate::layers::FusedChain;
+use crate::layers::ClaimedChain;
 use crate::workload::OpenClWorkload;
 
 /// The backend named `opencl`.
@@ -98,7 +99,7 @@ impl OpenCl {
     }
 
     /// The kernels for a chain that [`Backend::claim`] took. Only tests give a
-    /// [`forced_variant`](FusedChain::forced_variant).
+    /// [`forced_variant`](ClaimedChain::forced_variant).
     fn kernels_for(
         &self,
         chain: &[Operation<'_>],
@@ -111,7 +112,7 @@ impl OpenCl {
         if chain.is_empty() || layers::claim(chain) != chain.len() {
             return Err(broken_contract(format!("these {} layers cannot be one workload", chain.len())));
         }
-        let fused = FusedChain {
+        let claimed = ClaimedChain {
             context: &self.context,
             weights: context.weights,
             tables: context.tables,
@@ -119,7 +120,7 @@ impl OpenCl {
             tail: &chain[1..],
             forced_variant,
         };
-        fused.kernels()
+        claimed.kernels()
     }
 
     /// Wraps kernels as the workload that the runtime keeps in its plan.

@@ -15,7 +15,7 @@ use inferrite_core::backend::{self, DeviceWorkload, Launch, Region, WorkloadId};
 use inferrite_core::{Result, ValueId};
 
 use crate::CompileContext;
-use crate::codegen::{ALIGNMENT, Argument, BufferRef, KernelSequence, WORDS_PER_VECTOR};
+use crate::codegen::{ALIGNMENT, BufferRef, KernelArgument, KernelSequence, WORDS_PER_VECTOR};
 use crate::driver::{BoundKernel, Buffer, Queue, WorkSize};
 use crate::error::broken_contract;
 use crate::programs::LazyProgram;
@@ -41,7 +41,7 @@ pub(crate) struct RegionSizes {
 /// A kernel whose arguments still name tensors, and not addresses.
 struct UnboundKernel {
     program: Arc<LazyProgram>,
-    arguments: Vec<Argument>,
+    arguments: Vec<KernelArgument>,
     work: WorkSize,
 }
 
@@ -70,7 +70,7 @@ impl OpenClWorkload {
             let work = kernel.work;
             let mut arguments = kernel.into_arguments();
             for argument in &mut arguments {
-                if let Argument::Buffer(buffer) = argument {
+                if let KernelArgument::Buffer(buffer) = argument {
                     workload.adopt(buffer)?;
                 }
             }
@@ -113,15 +113,15 @@ impl OpenClWorkload {
         let mut words = Vec::new();
         for argument in &kernel.arguments {
             match argument {
-                Argument::Word(word) => words.push(*word),
-                Argument::Long(long) => words.extend(bytemuck::cast::<i64, [u32; 2]>(*long)),
-                Argument::Divisor(divisor) => words.extend(divisor.words()),
-                Argument::Buffer(buffer) => {
+                KernelArgument::Word(word) => words.push(*word),
+                KernelArgument::Long(long) => words.extend(bytemuck::cast::<i64, [u32; 2]>(*long)),
+                KernelArgument::Divisor(divisor) => words.extend(divisor.words()),
+                KernelArgument::Buffer(buffer) => {
                     let (allocation, offset) = self.resolve(buffer, regions)?;
                     bound.push_buffer(allocation)?;
                     words.push((offset / ALIGNMENT) as u32);
                 }
-                Argument::FaultRecord => bound.reserve_fault_arguments(),
+                KernelArgument::FaultRecord => bound.reserve_fault_arguments(),
             }
         }
         words.resize(words.len().next_multiple_of(WORDS_PER_VECTOR), 0);

@@ -1,8 +1,8 @@
 //! A kernel's arguments, and the convention by which they are passed.
 //!
-//! A driver spends time on every parameter at every launch, and a kernel can have fifty arguments. So only buffers
-//! are parameters of their own. All numbers are cut into 32-bit words, which travel together in `uint16` vectors,
-//! in the order of the arguments. The kernel's first statements give each its name and type back:
+//! A driver spends time on every parameter at every launch, and a kernel can have dozens of arguments. So only
+//! buffers are parameters of their own. All numbers are cut into 32-bit words, which travel together in `uint16`
+//! vectors, in the order of the arguments. The kernel's first statements give each its name and type back:
 //!
 //! ```text
 //! x: Buffer, rows: Word, inner: Divisor, y: Buffer                       the arguments
@@ -23,7 +23,7 @@ pub const WORDS_PER_VECTOR: usize = 16;
 
 /// The value that is passed for one name.
 #[derive(Clone)]
-pub enum Argument {
+pub enum KernelArgument {
     /// The bits of an `int`, a `uint` or a `float`: one word.
     Word(u32),
     /// The bits of a `long` or a `ulong`: two words.
@@ -43,7 +43,7 @@ pub enum Argument {
 pub(super) struct NamedArgument {
     pub c_type: String,
     pub name: String,
-    pub value: Argument,
+    pub value: KernelArgument,
 }
 
 /// A number to divide by, prepared so that the kernel can multiply instead: GPUs divide integers slowly.

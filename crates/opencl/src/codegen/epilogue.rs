@@ -23,7 +23,8 @@ use inferrite_core::{DataType, ElementType, Layer, Result, Shape, TensorInfo, Va
 use super::formulas::{self, UnaryFormula};
 use super::types::{self, QuantExpressions};
 use super::{
-    AccessPattern, Argument, BufferRef, Kernel, TypedBuffer, computes_in_float, number_type, stored_type,
+    AccessPattern, BufferRef, Kernel, KernelArgument, TypedBuffer, computes_in_float, number_type,
+    stored_type,
 };
 use crate::error::broken_contract;
 
@@ -176,9 +177,11 @@ INLINE void epilogue_finish(PARAMETERS, uint index, const Fetched* fetched, cons
         let to = operation.output().info.element();
         Some(match *operation.layer {
             Layer::Unary(op) if computes_in_float(from) => {
-                self.fill_in(formulas::float_unary(op), from, |value| Argument::Word(value.to_bits()))
+                self.fill_in(formulas::float_unary(op), from, |value| KernelArgument::Word(value.to_bits()))
             }
-            Layer::Unary(op) => self.fill_in(formulas::integer_unary(op, from.dtype)?, from, Argument::Long),
+            Layer::Unary(op) => {
+                self.fill_in(formulas::integer_unary(op, from.dtype)?, from, KernelArgument::Long)
+            }
             Layer::Binary(op) if computes_in_float(from) => formulas::float_binary(op)?.into(),
             Layer::Binary(op) => formulas::integer_binary(op)?.into(),
             Layer::Compare(op) => ["{a}", formulas::comparison_operator(op), "{b}"].join(" "),
@@ -196,7 +199,7 @@ INLINE void epilogue_finish(PARAMETERS, uint index, const Fetched* fetched, cons
         &mut self,
         formula: UnaryFormula<T>,
         operand: &ElementType,
-        argument: fn(T) -> Argument,
+        argument: fn(T) -> KernelArgument,
     ) -> String {
         let mut expression = formula.expression.to_owned();
         for (coefficient, value) in formula.coefficients {
@@ -236,12 +239,12 @@ INLINE void epilogue_finish(PARAMETERS, uint index, const Fetched* fetched, cons
 
     /// Passes a `float` to the kernel, and gives the argument's name, which starts with `stem`.
     pub fn pass_float(&mut self, stem: &str, value: f32) -> String {
-        self.kernel.pass_unique(stem, "float", Argument::Word(value.to_bits()))
+        self.kernel.pass_unique(stem, "float", KernelArgument::Word(value.to_bits()))
     }
 
     /// Passes an `int` to the kernel, and gives the argument's name, which starts with `stem`.
     pub fn pass_int(&mut self, stem: &str, value: i32) -> String {
-        self.kernel.pass_unique(stem, "int", Argument::Word(value as u32))
+        self.kernel.pass_unique(stem, "int", KernelArgument::Word(value as u32))
     }
 
     /// Declares a variable that holds an expression, and gives its name.

@@ -9,7 +9,7 @@ use inferrite_core::{DataType, ElementType};
 
 use super::arguments::{Divisor, NamedArgument};
 use super::types::{self, QuantExpressions};
-use super::{AccessPattern, Argument, BufferRef, TypedBuffer, stored_type};
+use super::{AccessPattern, BufferRef, KernelArgument, TypedBuffer, stored_type};
 use crate::DeviceInfo;
 use crate::driver::WorkSize;
 
@@ -62,7 +62,7 @@ impl Kernel {
     }
 
     /// The values of the arguments, in order.
-    pub fn into_arguments(self) -> Vec<Argument> {
+    pub fn into_arguments(self) -> Vec<KernelArgument> {
         self.arguments.into_iter().map(|argument| argument.value).collect()
     }
 
@@ -97,18 +97,18 @@ impl Kernel {
     pub fn define_access(&mut self, name: &str, pattern: &AccessPattern) -> &mut Self {
         let mut terms = vec!["0".to_owned()];
         if pattern.offset != 0 {
-            terms.push(self.pass_unique("offset", "int", Argument::Word(pattern.offset as u32)));
+            terms.push(self.pass_unique("offset", "int", KernelArgument::Word(pattern.offset as u32)));
         }
         match pattern.axes.first().map(|innermost| innermost.stride) {
             None | Some(0) => {}
             Some(1) => terms.push("(index)".into()),
             Some(stride) => {
-                let stride = self.pass_unique("stride", "uint", Argument::Word(stride as u32));
+                let stride = self.pass_unique("stride", "uint", KernelArgument::Word(stride as u32));
                 terms.push(format!("(index) * {stride}"));
             }
         }
         for jump in pattern.jumps() {
-            let jump = self.pass_unique("jump", "Divisor", Argument::Divisor(jump));
+            let jump = self.pass_unique("jump", "Divisor", KernelArgument::Divisor(jump));
             terms.push(format!("axis_jumps(index, {jump})"));
         }
         self.define(&format!("{name}(index)"), format!("((uint)({}))", terms.join(" + ")))
@@ -121,20 +121,20 @@ impl Kernel {
 
     /// Passes an `int` that may be negative.
     pub fn pass_signed(&mut self, name: &str, value: isize) -> &mut Self {
-        self.pass(name, "int", Argument::Word(value as u32))
+        self.pass(name, "int", KernelArgument::Word(value as u32))
     }
 
     pub fn pass_long(&mut self, name: &str, value: i64) -> &mut Self {
-        self.pass(name, "long", Argument::Long(value))
+        self.pass(name, "long", KernelArgument::Long(value))
     }
 
     pub fn pass_float(&mut self, name: &str, value: f32) -> &mut Self {
-        self.pass(name, "float", Argument::Word(value.to_bits()))
+        self.pass(name, "float", KernelArgument::Word(value.to_bits()))
     }
 
     /// Passes a number that the kernel divides by, as a [`Divisor`].
     pub fn pass_divisor(&mut self, name: &str, value: usize) -> &mut Self {
-        self.pass(name, "Divisor", Argument::Divisor(Divisor::new(value)))
+        self.pass(name, "Divisor", KernelArgument::Divisor(Divisor::new(value)))
     }
 
     /// Passes an array of `int`s. Only the kernel's body sees it as an array; functions with `PARAMETERS` do not.
@@ -151,17 +151,17 @@ impl Kernel {
 
     /// Passes a buffer that the kernel reads, as a pointer to the C type `pointee`.
     pub fn pass_input(&mut self, name: &str, pointee: &str, buffer: BufferRef) -> &mut Self {
-        self.pass(name, &format!("global const {pointee}*"), Argument::Buffer(buffer))
+        self.pass(name, &format!("global const {pointee}*"), KernelArgument::Buffer(buffer))
     }
 
     /// Passes a buffer that the kernel writes, as a pointer to the C type `pointee`.
     pub fn pass_output(&mut self, name: &str, pointee: &str, buffer: BufferRef) -> &mut Self {
-        self.pass(name, &format!("global {pointee}*"), Argument::Buffer(buffer))
+        self.pass(name, &format!("global {pointee}*"), KernelArgument::Buffer(buffer))
     }
 
     /// Passes `fault` and `fault_launch`, with which the kernel reports an index that is out of range.
     pub fn pass_fault_record(&mut self) -> &mut Self {
-        self.pass("fault", "global long*", Argument::FaultRecord)
+        self.pass("fault", "global long*", KernelArgument::FaultRecord)
     }
 
     /// Passes a tensor that `LOAD(name, index)` reads as a `<name>_vector` of `width` stored elements.
@@ -182,8 +182,8 @@ impl Kernel {
     /// Passes the one scale and zero point of a type, if it is quantized.
     pub(super) fn pass_quantization(&mut self, element: &ElementType) -> Option<QuantExpressions> {
         let quantization = element.quantization.as_ref()?;
-        let zero_point = Argument::Word(quantization.zero_point(0) as u32);
-        let scale = Argument::Word(quantization.scale(0).to_bits());
+        let zero_point = KernelArgument::Word(quantization.zero_point(0) as u32);
+        let scale = KernelArgument::Word(quantization.scale(0).to_bits());
         Some(QuantExpressions {
             zero_point: self.pass_unique("zero_point", "int", zero_point),
             scale: self.pass_unique("scale", "float", scale),
@@ -191,7 +191,7 @@ impl Kernel {
     }
 
     /// Passes an argument that only generated code uses, and gives the [name](Self::unique_name) that it got.
-    pub(super) fn pass_unique(&mut self, stem: &str, c_type: &str, value: Argument) -> String {
+    pub(super) fn pass_unique(&mut self, stem: &str, c_type: &str, value: KernelArgument) -> String {
         let name = self.unique_name(stem);
         self.pass(&name, c_type, value);
         name
@@ -202,7 +202,7 @@ impl Kernel {
         format!("{stem}_{}", self.arguments.len())
     }
 
-    fn pass(&mut self, name: &str, c_type: &str, value: Argument) -> &mut Self {
+    fn pass(&mut self, name: &str, c_type: &str, value: KernelArgument) -> &mut Self {
         self.arguments.push(NamedArgument { c_type: c_type.into(), name: name.into(), value });
         self
     }

@@ -37,8 +37,8 @@
 //!
 //! The convolution has 25 arguments of its own. So the epilogue's are `bias_25`, the residual `operand_27`, ReLU's
 //! `min_28` and `max_29`, and the output `y`. `jump_26` takes the bias back to its start at each pixel: see
-//! [`AccessPattern`]. These definitions are generated for them (`tests/worked_example.rs` checks that they still
-//! are):
+//! [`AccessPattern`]. These definitions are generated for them (`src/tests/worked_example.rs` checks that they
+//! still are):
 //!
 //! ```c
 //! DECLARE_VECTOR(bias_25, float, 4, uint4)
@@ -80,20 +80,22 @@
 //! for `f32` is a copy that the compiler removes. For `f16` or a quantized type it rounds, so fusing changes no
 //! result.
 //!
-//! 5. [`Kernel::source_text`] puts this between `prelude.cl` and `gemm.cl`, and writes the kernel's signature.
-//! 6. At its end, `gemm.cl` calls both functions for each run of four sums. `ARGUMENTS` hands them all of the
-//!    kernel's arguments. Kernels that have no loads to overlap call both at once, as
-//!    `RUN_EPILOGUE(index, results)`. (Where a product is split along its depth, the epilogue goes to `combine.cl`
-//!    instead, which adds the parts up.)
+//! 5. [`Kernel::source_text`] puts this between `prelude.cl` and `gemm.cl`, and writes the kernel's signature, in
+//!    which each buffer is a parameter and all numbers share a few vectors (see [`arguments`]).
+//! 6. At its end, `gemm.cl` calls both functions for each run of four sums. It fetches for several rows before it
+//!    finishes them, so that their loads overlap. `ARGUMENTS` hands both all of the kernel's arguments. Kernels
+//!    that have no loads to overlap call both at once, as `RUN_EPILOGUE(index, results)`. (Where a product is
+//!    split along its depth, the epilogue goes to `combine.cl` instead, which adds the parts up.)
 //!
 //! ```c
 //! epilogue_fetch(ARGUMENTS, origin + row * y_pitch + column, &fetched[i - batch]);
 //! epilogue_finish(ARGUMENTS, origin + row * y_pitch + column, &fetched[i - batch], &sums.at[i][j]);
 //! ```
 //!
-//! 7. The whole text is the program's key, in memory (`programs.rs`) and on disk (`disk_cache.rs`). It holds no
-//!    size, bound or address, so the same chain with ReLU6, or on a larger image, uses the same program if it gets
-//!    the same tile. `workload.rs` sets the arguments' values when a runner binds the workload.
+//! 7. The whole text is the program's key, in memory (`programs.rs`) and on disk (`disk_cache.rs`). The program is
+//!    compiled when a runner first needs it. The text holds no size, bound or address, so the same chain with
+//!    ReLU6, or on a larger image, uses the same program if it gets the same tile. `workload.rs` sets the
+//!    arguments' values when a runner binds the workload.
 
 mod access;
 mod arguments;
@@ -107,7 +109,7 @@ mod source_text;
 mod types;
 
 pub(crate) use access::{AccessPattern, StridedAxis};
-pub(crate) use arguments::{Argument, WORDS_PER_VECTOR};
+pub(crate) use arguments::{KernelArgument, WORDS_PER_VECTOR};
 pub(crate) use buffers::{ALIGNMENT, BufferRef, TypedBuffer};
 pub(crate) use epilogue::Epilogue;
 pub(crate) use kernel::Kernel;

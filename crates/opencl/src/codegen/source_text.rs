@@ -15,7 +15,7 @@
 //! all functions are inlined.
 
 use super::arguments::NamedArgument;
-use super::{ALIGNMENT, Argument, Kernel, WORDS_PER_VECTOR, files};
+use super::{ALIGNMENT, Kernel, KernelArgument, WORDS_PER_VECTOR, files};
 use crate::{DeviceInfo, DeviceKind};
 
 /// What stands in a `.cl` file for the kernel's signature and opening brace.
@@ -51,16 +51,18 @@ impl Kernel {
         let mut words = WordReader::default();
         for NamedArgument { c_type, name, value } in &self.arguments {
             let statement = match value {
-                Argument::Word(_) => format!("const {c_type} {name} = as_{c_type}({})", words.take(1)),
-                Argument::Long(_) => {
+                KernelArgument::Word(_) => format!("const {c_type} {name} = as_{c_type}({})", words.take(1)),
+                KernelArgument::Long(_) => {
                     format!("const {c_type} {name} = as_{c_type}((uint2)({}))", words.take(2))
                 }
-                Argument::Divisor(_) => format!("const {c_type} {name} = ({c_type})({})", words.take(4)),
-                Argument::Buffer(_) => {
+                KernelArgument::Divisor(_) => {
+                    format!("const {c_type} {name} = ({c_type})({})", words.take(4))
+                }
+                KernelArgument::Buffer(_) => {
                     parameters.push(format!("{c_type} restrict {name}"));
                     format!("{name} += {} * ({ALIGNMENT} / sizeof(*{name}))", words.take(1))
                 }
-                Argument::FaultRecord => {
+                KernelArgument::FaultRecord => {
                     parameters.push(format!("{c_type} restrict {name}"));
                     parameters.push(format!("uint {name}_launch"));
                     String::new()

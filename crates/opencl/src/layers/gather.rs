@@ -8,7 +8,7 @@ use std::ops::Range;
 use inferrite_core::layer::Gather;
 use inferrite_core::{Result, Shape};
 
-use super::FusedChain;
+use super::ClaimedChain;
 use crate::codegen::{AccessPattern, KernelSequence, TypedBuffer, files};
 
 /// How a gather's output axes relate to its two inputs.
@@ -54,7 +54,7 @@ impl GatherStrides {
     }
 }
 
-impl FusedChain<'_> {
+impl ClaimedChain<'_> {
     pub(super) fn gather(self, gather: Gather) -> Result<KernelSequence> {
         let indices = self.head.input(1);
         let data = self.input().info.shape();

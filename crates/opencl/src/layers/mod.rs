@@ -1,15 +1,15 @@
 //! Chooses the kernels for each layer, and gives them their macros, arguments and epilogue.
 //!
 //! [`support`] says which layers the backend takes, and [`fusion`] which of them share a workload. For such a
-//! chain, [`FusedChain::kernels`] goes by the first layer to one of the other modules. Each of those makes a
+//! chain, [`ClaimedChain::kernels`] goes by the first layer to one of the other modules. Each of those makes a
 //! [`Kernel`] from a `.cl` file, and ends its [`Epilogue`] in one of three ways, all of which append the chain's
 //! other layers:
 //!
 //! | The first layer gives | The epilogue ends with |
 //! |---|---|
-//! | A number, such as a mean | [`FusedChain::finish_with_number`] |
-//! | A stored element of its output | [`FusedChain::finish_with_stored`] |
-//! | An element of its input, unchanged | [`FusedChain::finish_with_copy`] |
+//! | A number, such as a mean | [`ClaimedChain::finish_with_number`] |
+//! | A stored element of its output | [`ClaimedChain::finish_with_stored`] |
+//! | An element of its input, unchanged | [`ClaimedChain::finish_with_copy`] |
 
 mod fusion;
 mod gather;
@@ -40,7 +40,7 @@ use crate::{CompileContext, DeviceInfo};
 
 /// The layers of one workload, with what is needed to make its kernels.
 #[derive(Clone, Copy)]
-pub(crate) struct FusedChain<'a> {
+pub(crate) struct ClaimedChain<'a> {
     pub context: &'a CompileContext,
     pub weights: &'a WeightStore,
     pub tables: &'a TableBudget,
@@ -53,7 +53,7 @@ pub(crate) struct FusedChain<'a> {
     pub forced_variant: Option<usize>,
 }
 
-impl<'a> FusedChain<'a> {
+impl<'a> ClaimedChain<'a> {
     /// The kernels that compute the whole chain.
     pub fn kernels(self) -> Result<KernelSequence> {
         match self.head.layer {

@@ -7,11 +7,11 @@
 use inferrite_core::Result;
 use inferrite_core::layer::{SliceAxis, Transpose};
 
-use super::FusedChain;
+use super::ClaimedChain;
 use crate::codegen::{AccessPattern, BufferRef, Epilogue, Kernel, KernelSequence, StridedAxis, files};
 use crate::driver::WorkSize;
 
-impl FusedChain<'_> {
+impl ClaimedChain<'_> {
     pub(super) fn broadcast(self) -> Result<KernelSequence> {
         self.strided_copy(&AccessPattern::broadcast(self.input().info.shape(), self.output().shape()))
     }

@@ -11,7 +11,7 @@
 use inferrite_core::layer::{Axes, LayerNorm, ReduceOp, Softmax};
 use inferrite_core::{AxisSplit, DataType, Result, Shape};
 
-use super::FusedChain;
+use super::ClaimedChain;
 use super::reduction_tree::pass_teams;
 use super::statistic::{Statistic, pass_beta};
 use crate::DeviceKind;
@@ -21,7 +21,7 @@ use crate::driver::WorkSize;
 /// The algorithm's name for `normalize.cl`.
 const IN_REGISTERS: &str = "one pass in registers";
 
-impl FusedChain<'_> {
+impl ClaimedChain<'_> {
     pub(super) fn softmax(self, softmax: &Softmax) -> Result<KernelSequence> {
         let axes = Axes::new([softmax.axis])?;
         let beta = softmax.beta;

@@ -4,7 +4,7 @@ use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{Pad, PadMode};
 use inferrite_core::{Result, Shape};
 
-use super::FusedChain;
+use super::ClaimedChain;
 use super::support::{MAX_PADDED_EXTENT, at_most};
 use crate::codegen::{BufferRef, KernelSequence, files, stored_type};
 
@@ -56,7 +56,7 @@ fn mode_macro(mode: PadMode) -> &'static str {
     }
 }
 
-impl FusedChain<'_> {
+impl ClaimedChain<'_> {
     pub(super) fn pad(self, pad: &Pad) -> Result<KernelSequence> {
         let mut axes = merged_axes(self.input().info.shape(), pad);
         // The last axis is counted in vectors, unless its padding rearranges the elements within them.

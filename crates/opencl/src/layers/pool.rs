@@ -6,7 +6,7 @@ use inferrite_core::layer::{Axes, Pool, PoolKind, ReduceOp, WindowAxis};
 
 use super::statistic::define_identity;
 use super::window::ImageWindow;
-use super::{FusedChain, arithmetic_type};
+use super::{ClaimedChain, arithmetic_type};
 use crate::codegen::{Epilogue, KernelSequence, TypedBuffer, files, number_type};
 
 /// A pooling layer's window, if it is supported.
@@ -20,7 +20,7 @@ fn is_global(axis: &WindowAxis) -> bool {
     axis.kernel == axis.input && axis.output == 1 && axis.dilation == 1 && axis.pad_before == 0
 }
 
-impl FusedChain<'_> {
+impl ClaimedChain<'_> {
     pub(super) fn pool(self, pool: &Pool) -> Result<KernelSequence> {
         let window = checked_window(pool, self.head)?;
         let channel_axis = self.output().rank() - 1;

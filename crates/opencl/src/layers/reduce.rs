@@ -5,10 +5,10 @@ use inferrite_core::layer::{ArgReduce, Axes, ReduceOp};
 
 use super::reduction_tree::{OpenStage, ReductionTree};
 use super::statistic::Statistic;
-use super::{FusedChain, arithmetic_type};
+use super::{ClaimedChain, arithmetic_type};
 use crate::codegen::{Epilogue, KernelSequence, TypedBuffer};
 
-impl<'a> FusedChain<'a> {
+impl<'a> ClaimedChain<'a> {
     pub(super) fn reduce(self, op: ReduceOp, axes: Axes) -> Result<KernelSequence> {
         let count = axes.elements(self.input().info.shape());
         let tree = self.statistic_of_input(Statistic::Combined(op), axes);

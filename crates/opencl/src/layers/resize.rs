@@ -7,7 +7,7 @@ use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{Interpolation, Resize, ResizeAxis, Tap};
 use inferrite_core::{DataType, Result};
 
-use super::FusedChain;
+use super::ClaimedChain;
 use super::support::at_most;
 use crate::codegen::{BufferRef, Epilogue, Kernel, KernelSequence, TypedBuffer, files, stored_type};
 
@@ -31,7 +31,8 @@ pub(super) fn checked_axes<'a>(
             let widening = axis.scale.map_or(0.0, f32::recip).min(extent as f32) as usize;
             at_most("an antialiasing table", axis.len.saturating_mul(widening), 4 * MAX_RESIZED_EXTENT)?;
         }
-        // ONNX lists axes that do not change. Finding them takes time, so it is done only if there are too many.
+        // A layer may list axes that do not change. Finding them takes time, so it is done only if there are too
+        // many.
         if resize.axes.len() <= KERNEL_AXES || !is_identity(resize, axis, extent) {
             axes.push(axis);
         }
@@ -61,7 +62,7 @@ fn table_entry(tap: Option<&Tap>) -> [u32; 2] {
     }
 }
 
-impl FusedChain<'_> {
+impl ClaimedChain<'_> {
     pub(super) fn resize(self, resize: &Resize) -> Result<KernelSequence> {
         // The kernel sees [outer, a, between, b, inner]. An axis that is missing has extent 1, and comes before
         // all others.

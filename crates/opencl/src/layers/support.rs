@@ -2,7 +2,7 @@
 //!
 //! [`is_supported`] names every [`Layer`], so a new one does not compile until it is taken or declined here. One
 //! that is taken also needs kernels: a formula in `codegen/epilogue.rs` if it is elementwise, and otherwise an arm
-//! in [`FusedChain::kernels`](super::FusedChain::kernels).
+//! in [`ClaimedChain::kernels`](super::ClaimedChain::kernels).
 
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::{Layer, TensorInfo};

@@ -2,7 +2,7 @@
 
 use inferrite_core::{Constant, DataType, Layer, Result};
 
-use super::problem::{Arithmetic, OperandRows};
+use super::problem::{OperandRows, ProductKind};
 use super::{ProductChain, QuantBuffers};
 use crate::DeviceKind;
 use crate::codegen::{Kernel, KernelSequence, TypedBuffer, files};
@@ -66,7 +66,7 @@ impl<'a> ProductChain<'a> {
         let input =
             self.packed_input(&mut packing, pixels, width_dividing(input_channels, 4), &mut quant_buffers)?;
         let weight_type =
-            if problem.arithmetic == Arithmetic::Float { problem.term_type() } else { DataType::I16 };
+            if problem.kind == ProductKind::Float { problem.term_type() } else { DataType::I16 };
         let operands = DepthwiseOperands {
             window,
             input: TypedBuffer::new(input, problem.term_type()),
@@ -115,7 +115,7 @@ impl<'a> ProductChain<'a> {
                 }
             }
         }
-        if self.problem.arithmetic != Arithmetic::Float {
+        if self.problem.kind != ProductKind::Float {
             self.define_zero_point(&mut kernel, &operands.quant_buffers);
         }
         self.add_epilogue(&mut kernel, width, &operands.quant_buffers)?;

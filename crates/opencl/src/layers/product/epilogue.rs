@@ -1,6 +1,6 @@
 //! The start of a product's epilogue: from a kernel's sum, `result`, to the layer's output.
 //!
-//! | [`Arithmetic`] | The output |
+//! | [`ProductKind`] | The output |
 //! |---|---|
 //! | `Float` | `sum + bias` |
 //! | `Quantized` | `round((sum + bias) * multiplier) + zero point`, or the `i32` itself for a plain output |
@@ -13,14 +13,14 @@
 use inferrite_core::quantized::{QuantParams, product_multiplier};
 use inferrite_core::{DataType, Result};
 
-use super::problem::Arithmetic;
+use super::problem::ProductKind;
 use super::{ProductChain, QuantBuffers};
 use crate::codegen::{AccessPattern, BufferRef, Epilogue, Kernel, TypedBuffer, stored_type};
 
 impl ProductChain<'_> {
     /// The type of a kernel's sums. Integer ones are unsigned, because only unsigned arithmetic wraps in C.
     pub(super) fn sum_type(self) -> DataType {
-        if self.problem.arithmetic == Arithmetic::Float { DataType::F32 } else { DataType::U32 }
+        if self.problem.kind == ProductKind::Float { DataType::F32 } else { DataType::U32 }
     }
 
     /// Gives a kernel the epilogue that takes `width` of its sums at a time to the workload's output.

@@ -2,8 +2,8 @@
 
 use inferrite_core::{DataType, Result};
 
-use super::problem::{Arithmetic, ImplicitIm2col};
-use super::tiles::{GemmVariant, Hardware, Tile, variants};
+use super::problem::{ImplicitIm2col, ProductKind};
+use super::tiles::{GemmTile, GemmVariant, Hardware, variants};
 use super::{ProductChain, QuantBuffers};
 use crate::codegen::{
     AccessPattern, BufferRef, Epilogue, Kernel, KernelSequence, TypedBuffer, files, stored_type,
@@ -40,7 +40,7 @@ impl ProductChain<'_> {
             None => self.packed_operand(sequence, self.weights(), problem.weights, width),
         };
         let mut weight_zero_points = None;
-        if problem.arithmetic != Arithmetic::Float
+        if problem.kind != ProductKind::Float
             && let Some(constant) = self.weights().constant
         {
             quant_buffers.weight_sums = Some(self.weight_sums(constant)?);
@@ -64,7 +64,7 @@ impl ProductChain<'_> {
         sequence.record.algorithm = variant.to_string().into();
         if tile.hardware == Hardware::TensorCores {
             sequence.record.instruction_set = "mma.sync".into();
-        } else if device.has_dp4a() && self.problem.arithmetic != Arithmetic::Float {
+        } else if device.has_dp4a() && self.problem.kind != ProductKind::Float {
             sequence.record.instruction_set = "dp4a".into();
         }
 
@@ -166,7 +166,7 @@ impl ProductChain<'_> {
 }
 
 /// Includes the files that multiply a tile, and defines its sizes.
-fn define_tile(kernel: &mut Kernel, tile: &Tile) {
+fn define_tile(kernel: &mut Kernel, tile: &GemmTile) {
     kernel.include(files::GEMM_TILE).include(match tile.hardware {
         Hardware::Portable => files::GEMM_PORTABLE,
         Hardware::TensorCores => files::GEMM_TENSOR,

@@ -7,7 +7,7 @@ use inferrite_core::backend::Operand;
 use inferrite_core::layer::Axes;
 use inferrite_core::{DataType, Result, Shape};
 
-use super::problem::{Arithmetic, OperandRows};
+use super::problem::{OperandRows, ProductKind};
 use super::{ProductChain, QuantBuffers};
 use crate::codegen::{
     AccessPattern, BufferRef, Kernel, KernelSequence, TypedBuffer, files, stored_type, unsigned_of_same_size,
@@ -30,7 +30,7 @@ impl ProductChain<'_> {
         quant_buffers: &mut QuantBuffers,
     ) -> Result<BufferRef> {
         let input = self.chain.input();
-        if self.problem.arithmetic != Arithmetic::DynamicallyQuantized {
+        if self.problem.kind != ProductKind::DynamicallyQuantized {
             return Ok(self.packed_operand(sequence, input, rows, width));
         }
         let range_count = self.problem.dynamic_ranges.elements();

@@ -24,13 +24,13 @@ use inferrite_core::backend::Operand;
 use inferrite_core::quantized::QuantParams;
 pub(super) use problem::GemmProblem;
 
-use super::FusedChain;
+use super::ClaimedChain;
 use crate::codegen::{BufferRef, Kernel, KernelSequence};
 
 /// A chain whose head is a product.
 #[derive(Clone, Copy)]
 struct ProductChain<'a> {
-    chain: FusedChain<'a>,
+    chain: ClaimedChain<'a>,
     problem: &'a GemmProblem,
 }
 
@@ -44,7 +44,7 @@ struct QuantBuffers {
     dynamic_params: Option<BufferRef>,
 }
 
-impl FusedChain<'_> {
+impl ClaimedChain<'_> {
     pub(super) fn product(self) -> Result<KernelSequence> {
         let product = ProductChain { chain: self, problem: &GemmProblem::new(self.head)? };
         if self.input().info.elements() == 0 || product.weights().info.elements() == 0 {

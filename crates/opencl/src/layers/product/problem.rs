@@ -21,9 +21,9 @@ use crate::layers::window::ImageWindow;
 /// Kernels load the operands in chunks of this many bytes: one `uint4`.
 pub(super) const CHUNK_BYTES: usize = 16;
 
-/// What is multiplied.
+/// The types that a product multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Arithmetic {
+pub(super) enum ProductKind {
     /// `f32`, `f16` or `bf16`, with sums in `f32`.
     Float,
     /// Bytes on both sides, with exact sums in 32 bits.
@@ -74,7 +74,7 @@ impl BatchShapes {
 /// The sizes of a product. Its `Debug` text is part of the key under which the tuner's choice is kept.
 #[derive(Clone, Debug)]
 pub(in crate::layers) struct GemmProblem {
-    pub(super) arithmetic: Arithmetic,
+    pub(super) kind: ProductKind,
     input_type: DataType,
     pub(super) input: OperandRows,
     pub(super) weights: OperandRows,
@@ -96,7 +96,7 @@ pub(in crate::layers) struct GemmProblem {
     pub(super) dynamic_ranges: Shape,
 }
 
-impl Arithmetic {
+impl ProductKind {
     fn of(input: &TensorInfo, weights: &TensorInfo) -> Result<Self, Unsupported> {
         match input.dtype() {
             DataType::F32 | DataType::F16 | DataType::BF16 if !weights.is_quantized() => Ok(Self::Float),
@@ -115,20 +115,20 @@ impl GemmProblem {
     pub fn new(operation: &Operation<'_>) -> Result<Self, Unsupported> {
         let input = operation.input(0).info;
         let weights = operation.input(1).info;
-        let arithmetic = Arithmetic::of(input, weights)?;
-        if arithmetic != Arithmetic::Float && operation.input(1).constant.is_none() {
+        let kind = ProductKind::of(input, weights)?;
+        if kind != ProductKind::Float && operation.input(1).constant.is_none() {
             return Err(Unsupported::NotConstant("quantized weights"));
         }
         let problem = match operation.layer {
             Layer::Conv(conv) => {
                 let window = ImageWindow::new(input, conv.window_axes(input.shape(), weights.shape()))?;
-                Self::convolution(arithmetic, operation, conv.groups, ImplicitIm2col { window, crop: None })
+                Self::convolution(kind, operation, conv.groups, ImplicitIm2col { window, crop: None })
             }
             Layer::TransposeConv(conv) => {
                 let im2col = ImplicitIm2col::transposed(conv, input, weights)?;
-                Self::convolution(arithmetic, operation, conv.groups, im2col)
+                Self::convolution(kind, operation, conv.groups, im2col)
             }
-            Layer::MatMul(matmul) => Self::matrix_product(arithmetic, matmul, input, weights),
+            Layer::MatMul(matmul) => Self::matrix_product(kind, matmul, input, weights),
             layer => return Err(Unsupported::Operator(layer.name().to_owned())),
         };
         let problem = problem.map_err(|_| Unsupported::shape("input", input, "it must fit the weights"))?;
@@ -140,7 +140,7 @@ impl GemmProblem {
     }
 
     fn convolution(
-        arithmetic: Arithmetic,
+        kind: ProductKind,
         operation: &Operation<'_>,
         groups: usize,
         im2col: ImplicitIm2col,
@@ -153,7 +153,7 @@ impl GemmProblem {
         let pixels = |image: &TensorInfo| image.shape().around(image.rank() - 1).outer;
         let one_per_image = (0..input.rank()).map(|axis| if axis == 0 { input.shape()[0] } else { 1 });
         Ok(Self {
-            arithmetic,
+            kind,
             input_type: input.dtype(),
             input: OperandRows {
                 matrices: 1,
@@ -174,7 +174,7 @@ impl GemmProblem {
     }
 
     fn matrix_product(
-        arithmetic: Arithmetic,
+        kind: ProductKind,
         matmul: &MatMul,
         a: &TensorInfo,
         b: &TensorInfo,
@@ -190,7 +190,7 @@ impl GemmProblem {
             (m, BatchShapes { input: a_batch, weights: b_batch, output: batch })
         };
         Ok(Self {
-            arithmetic,
+            kind,
             input_type: a.dtype(),
             // A single row or column is the same whether it is transposed or not.
             input: OperandRows {
@@ -221,7 +221,7 @@ impl GemmProblem {
 
     /// The type of the input's elements when they are multiplied.
     pub(super) fn term_type(&self) -> DataType {
-        if self.arithmetic == Arithmetic::DynamicallyQuantized { DataType::U8 } else { self.input_type }
+        if self.kind == ProductKind::DynamicallyQuantized { DataType::U8 } else { self.input_type }
     }
 
     pub(super) fn terms_per_chunk(&self) -> usize {

@@ -8,6 +8,7 @@ use std::fmt;
 
 use inferrite_core::DataType;
 
+use self::Hardware::{Portable, TensorCores};
 use super::problem::{CHUNK_BYTES, GemmProblem};
 use crate::{DeviceInfo, DeviceKind};
 
@@ -22,7 +23,7 @@ pub(super) enum Hardware {
 
 /// The part of the output that one work-group makes, and how it goes about it. `gemm.cl` has a diagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Tile {
+pub(super) struct GemmTile {
     pub hardware: Hardware,
     pub rows: usize,
     pub columns: usize,
@@ -39,40 +40,38 @@ pub(super) struct Tile {
 /// One way of running `gemm.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct GemmVariant {
-    pub tile: Tile,
+    pub tile: GemmTile,
     /// How many work-groups share the depth of each tile.
     pub parts: usize,
 }
 
 /// The tile that every device can run.
 #[rustfmt::skip]
-const SMALLEST_TILE: Tile =
-    Tile { hardware: Hardware::Portable, rows: 32, columns: 32, depth: 4, item_rows: 4, item_columns: 4, stages: 2 };
+const SMALLEST_TILE: GemmTile =
+    GemmTile { hardware: Portable, rows: 32, columns: 32, depth: 4, item_rows: 4, item_columns: 4, stages: 2 };
 
 /// Twice as high as the smallest.
-const TALL_TILE: Tile = Tile { rows: 64, ..SMALLEST_TILE };
+const TALL_TILE: GemmTile = GemmTile { rows: 64, ..SMALLEST_TILE };
 
 /// For any device. These need few registers, at most 128 work-items and at most 16 KiB of local memory.
-const COMMON_TILES: &[Tile] = &[SMALLEST_TILE, TALL_TILE, Tile { columns: 64, item_rows: 8, ..TALL_TILE }];
+const COMMON_TILES: &[GemmTile] =
+    &[SMALLEST_TILE, TALL_TILE, GemmTile { columns: 64, item_rows: 8, ..TALL_TILE }];
 
 /// For NVIDIA GPUs that copy to local memory asynchronously, and so gain from more stages.
 #[rustfmt::skip]
-const NVIDIA_TILES: &[Tile] = {
-    use Hardware::{Portable, TensorCores};
-    &[
-        Tile { hardware: Portable,    rows: 128, columns: 64,  depth: 4, item_rows: 8, item_columns: 8,  stages: 3 },
-        Tile { hardware: Portable,    rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 4,  stages: 2 },
-        Tile { hardware: Portable,    rows: 64,  columns: 32,  depth: 4, item_rows: 4, item_columns: 4,  stages: 3 },
-        Tile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 4, item_columns: 4,  stages: 3 },
-        Tile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 4,  stages: 4 },
-        Tile { hardware: TensorCores, rows: 128, columns: 128, depth: 4, item_rows: 8, item_columns: 16, stages: 3 },
-        Tile { hardware: TensorCores, rows: 128, columns: 64,  depth: 8, item_rows: 8, item_columns: 8,  stages: 2 },
-        Tile { hardware: TensorCores, rows: 128, columns: 32,  depth: 4, item_rows: 4, item_columns: 8,  stages: 2 },
-        Tile { hardware: TensorCores, rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 8,  stages: 3 },
-        Tile { hardware: TensorCores, rows: 64,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 3 },
-        Tile { hardware: TensorCores, rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 5 },
-    ]
-};
+const NVIDIA_TILES: &[GemmTile] = &[
+    GemmTile { hardware: Portable,    rows: 128, columns: 64,  depth: 4, item_rows: 8, item_columns: 8,  stages: 3 },
+    GemmTile { hardware: Portable,    rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 4,  stages: 2 },
+    GemmTile { hardware: Portable,    rows: 64,  columns: 32,  depth: 4, item_rows: 4, item_columns: 4,  stages: 3 },
+    GemmTile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 4, item_columns: 4,  stages: 3 },
+    GemmTile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 4,  stages: 4 },
+    GemmTile { hardware: TensorCores, rows: 128, columns: 128, depth: 4, item_rows: 8, item_columns: 16, stages: 3 },
+    GemmTile { hardware: TensorCores, rows: 128, columns: 64,  depth: 8, item_rows: 8, item_columns: 8,  stages: 2 },
+    GemmTile { hardware: TensorCores, rows: 128, columns: 32,  depth: 4, item_rows: 4, item_columns: 8,  stages: 2 },
+    GemmTile { hardware: TensorCores, rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 8,  stages: 3 },
+    GemmTile { hardware: TensorCores, rows: 64,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 3 },
+    GemmTile { hardware: TensorCores, rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 5 },
+];
 
 /// What the parts of a product take on one compute unit, in nanoseconds, as fitted to timings on a Hopper GPU.
 ///
@@ -122,7 +121,7 @@ impl Hardware {
     }
 }
 
-impl Tile {
+impl GemmTile {
     pub fn group_size(&self) -> usize {
         self.rows * self.columns / self.sums_per_item()
     }
@@ -170,7 +169,7 @@ pub(super) fn variants(problem: &GemmProblem, device: &DeviceInfo) -> Vec<GemmVa
 
     // Tensor cores would round `f32` to TF32.
     let uses_tensor_cores = device.has_tensor_cores() && problem.term_type() != DataType::F32;
-    let hardware = if uses_tensor_cores { Hardware::TensorCores } else { Hardware::Portable };
+    let hardware = if uses_tensor_cores { TensorCores } else { Portable };
     let tiles = if device.has_tensor_cores() { NVIDIA_TILES } else { COMMON_TILES };
 
     let mut variants = Vec::new();

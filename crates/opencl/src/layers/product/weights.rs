@@ -13,7 +13,7 @@ use std::sync::Arc;
 use inferrite_core::{AlignedBytes, Constant, DataType, Result, with_element};
 
 use super::ProductChain;
-use super::problem::{Arithmetic, OperandRows};
+use super::problem::{OperandRows, ProductKind};
 use crate::codegen::BufferRef;
 use crate::driver::Buffer;
 
@@ -52,7 +52,7 @@ impl ProductChain<'_> {
                     copy(bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to), rows);
                 });
             }
-            if self.problem.arithmetic != Arithmetic::Float {
+            if self.problem.kind != ProductKind::Float {
                 self.make_signed_and_pad(&mut packed, padded_len);
             }
             self.upload(&packed)
@@ -112,7 +112,7 @@ impl ProductChain<'_> {
     pub(super) fn weights_by_tap(self, weights: &Constant) -> Result<BufferRef> {
         let dtype = weights.info().dtype();
         self.get_or_pack(weights, WeightForm::ByTap, |bytes| {
-            if self.problem.arithmetic == Arithmetic::Float {
+            if self.problem.kind == ProductKind::Float {
                 return self.upload_by_tap(bytes, dtype);
             }
             let zero_points = self.signed_zero_points();
