@@ -306,9 +306,9 @@ function drawDetails(layer) {
     ...textEntry("Backend", [`${layer.backend}, ${layer.instruction_set}, in ${layer.arithmetic}`]),
     ...textEntry("Algorithm", [layer.algorithm]),
     ...textEntry("Kernels", layer.kernels.map(kernelLine)),
+    ...entry("Parameters", layer.fused_layers.flatMap(parameterList)),
     ...textEntry("Inputs", layer.inputs),
     ...textEntry("Outputs", layer.outputs),
-    ...entry("Parameters", layer.fused_layers.flatMap(parameterList)),
     ...textEntry("In the model", layer.origins.map(originLine)),
     ...textEntry("Made in", [milliseconds(layer.prepare_ms)]),
   );
