@@ -32,7 +32,7 @@ const BLOCK_QUERIES: usize = 24;
 
 const F32_BYTES: usize = size_of::<f32>();
 
-struct Attention {
+struct BlockedAttention {
     format: ProductFormat,
     scale: f32,
     batch: usize,
@@ -138,7 +138,7 @@ pub(super) fn create(cpu: &CpuModel, operation: &Operation<'_>, context: &Contex
     let threads = cpu.threads_for(multiply_adds / format.rate() + scores.elements(), context.executor);
     // Heads are split only as far as it takes to give every thread the same number of tasks.
     let parts = (1..=threads).find(|parts| (batch * heads * parts).is_multiple_of(threads)).unwrap_or(1);
-    let mut workload = Attention {
+    let mut workload = BlockedAttention {
         format,
         scale: attention.scale,
         batch,
@@ -162,7 +162,7 @@ pub(super) fn create(cpu: &CpuModel, operation: &Operation<'_>, context: &Contex
     Ok(stage::prepared(workload, reads, scratch_bytes, record))
 }
 
-impl Attention {
+impl BlockedAttention {
     /// The keys are packed with a column for each token.
     fn packed_keys_bytes(&self) -> usize {
         self.format.packed_bytes(self.keys.tokens, self.keys.head_size)
@@ -304,7 +304,7 @@ impl Attention {
     }
 }
 
-impl Workload for Attention {
+impl Workload for BlockedAttention {
     fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
         let Buffers { inputs, outputs, scratch } = buffers;
         let queries = self.queries.tokens;

@@ -41,6 +41,10 @@
 //! | The kernels' `requantize.rs` | The sums are scaled in `f32`, rounded, clamped and stored as bytes |
 //!
 //! No sum is ever split between threads, so results do not depend on their number.
+//!
+//! Other cores take the same path with another instruction: `smmla` with `i8mm`, and `vpdpbusd` with VNNI, for
+//! which the input is made unsigned as it is copied. A `uint8` model's input is made signed for `sdot` likewise, and
+//! its weights' zero point usually leaves a correction for the epilogue.
 
 mod algorithm;
 mod arithmetic;
