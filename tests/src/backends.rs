@@ -2,9 +2,9 @@
 
 /// Makes a module for each backend, with a test for each family: `simd::conv_f32`, `opencl::conv_f32` and so on.
 ///
-/// A row is `test name: generator(kind of types), simd, opencl;`. The last two are the percentages of the cases that
-/// those backends must accept, so that neither passes by declining, or `declines` for a backend that must accept none.
-/// The reference must accept all.
+/// A row is `test name: generator(kind of types), simd, opencl;`. The last two are the percentages of the cases
+/// that those backends must accept, so that neither passes by declining, or `declines` for a backend that must
+/// accept none. The reference must accept all.
 macro_rules! families {
     ($($name:ident: $generator:ident($kind:ident), $simd:tt, $opencl:tt;)*) => {
         families!(@module reference, cases: 16, $($name $generator $kind 100)*);

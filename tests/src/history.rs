@@ -1,7 +1,7 @@
 //! An engine's results do not depend on what it has run before.
 //!
-//! The SIMD backend has a memory budget for Winograd's transformed weights, which decides each convolution's algorithm,
-//! and so its rounding. What earlier plans have spent must not count against a later one.
+//! The SIMD backend has a memory budget for Winograd's transformed weights, which decides each convolution's
+//! algorithm, and so its rounding. What earlier plans have spent must not count against a later one.
 
 use std::sync::Arc;
 

@@ -75,7 +75,8 @@ fn tables_count_against_the_memory_limit_together() {
     };
     let layers: [&dyn Fn(usize) -> Layer; 3] = [&resize, &pad, &pool];
     for layer in layers {
-        // Each repetition has a table of its own. Its result is cut back, so the tensors stay small and share memory.
+        // Each repetition has a table of its own. Its result is cut back, so the tensors stay small and
+        // share memory.
         let repeated = |count: usize| {
             model(&[1, 1, 2, 1], |builder, x| {
                 (0..count).fold(x, |x, _| {

@@ -1,4 +1,5 @@
-//! Generators of whole graphs: small image models, and graphs of random layers. `engines` and `rewrites` test them.
+//! Generators of whole graphs: small image models, and graphs of random layers. `engines` and
+//! `rewrites` test them.
 
 use inferrite_core::layer::{
     Axes, BinaryOp, CompareOp, Conv, Coordinates, Cumulative, Interpolation, LayerNorm, Pad, PadMode,
@@ -63,7 +64,7 @@ impl Network<'_> {
 
     /// The position in this network of an axis of a channels-last image.
     fn axis(&self, axis: usize) -> usize {
-        self.arranged([0, 1, 2, 3]).iter().position(|&own| own == axis).expect("an image has four axes")
+        self.arranged([0, 1, 2, 3]).iter().position(|&listed| listed == axis).expect("an image has four axes")
     }
 
     /// An image's `[batch, height, width, channels]`, whatever the order of its axes.

@@ -152,8 +152,8 @@ fn outliers_in_the_weights(case: &mut Case) -> Result<()> {
     case.finish(winograd_tolerance())
 }
 
-/// An instruction for 16-bit operands takes two or four terms, and these sums end part of the way through one. What
-/// it reads beyond their end belongs to another pixel, and must not reach the result.
+/// An instruction for 16-bit operands takes two or four terms, and these sums end part of the way through one.
+/// What it reads beyond their end belongs to another pixel, and must not reach the result.
 fn sums_that_end_within_an_instruction(case: &mut Case) -> Result<()> {
     case.precision = case.pick(&[Precision::BF16, Precision::F16]);
     let (kernel, depth) = case.pick(&[(5, 3), (3, 5), (1, 33), (2, 9)]);

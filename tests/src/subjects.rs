@@ -34,7 +34,8 @@ pub fn opencl() -> &'static [Subject] {
     use inferrite_opencl::{CacheDir, CompileContext, OpenCl, Options};
 
     static SUBJECT: LazyLock<Subject> = LazyLock::new(|| {
-        // Caching would only slow the tests: PoCL compiles each kernel again to give out its binary, and has a cache.
+        // Caching would only slow the tests: PoCL compiles each kernel again to give out its binary,
+        // and has a cache.
         let context = CompileContext::new(&Options { cache: CacheDir::Off, ..Options::default() });
         let backend = OpenCl::new(context.unwrap_or_else(|error| panic!("{error}")));
         Subject { name: "opencl".into(), backend: Arc::new(backend) }

@@ -1,4 +1,5 @@
-//! Multi-head attention, one query of one head at a time: its scores, their softmax, and the weighted sum of values.
+//! Multi-head attention, one query of one head at a time: its scores, their softmax, and the weighted
+//! sum of values.
 
 use inferrite_core::layer::Attention;
 use inferrite_core::{DataType, Result};
@@ -36,7 +37,8 @@ pub fn attention(attention: &Attention, inputs: AttentionInputs, y: &mut OutputT
 
     let mut scores = try_zeros::<f64>(keys)?;
     let mut weighted_sum = try_zeros::<f64>(width)?;
-    // The query and the result have one row for each `[item, q, head]`, and keys and values for each `[item, k, head]`.
+    // The query and the result have one row for each `[item, q, head]`, and keys and values for each
+    // `[item, k, head]`.
     for row in 0..batch * queries * heads {
         let item = row / heads / queries;
         let q = row / heads % queries;

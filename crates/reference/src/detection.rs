@@ -1,7 +1,7 @@
 //! The post-processing of a single-shot detector: decodes boxes against their anchors, and picks the best.
 //!
-//! [`DetectionPostProcess`] documents the tensors, and `suppression.rs` does the picking. No other backend runs this
-//! layer and it has many scores, so it reads and decodes only what it needs.
+//! [`DetectionPostProcess`] documents the tensors, and `suppression.rs` does the picking. No other backend runs
+//! this layer and it has many scores, so it reads and decodes only what it needs.
 
 use inferrite_core::layer::{DetectionPostProcess, NonMaxSuppression};
 use inferrite_core::{Element, Result, with_element};
@@ -106,7 +106,8 @@ impl ImagePredictions<'_> {
         suppress(&settings, scores, |anchor| self.decode_box(anchor))
     }
 
-    /// An encoding moves its anchor's centre by fractions of the anchor's size, and scales that size exponentially.
+    /// An encoding moves its anchor's centre by fractions of the anchor's size, and scales that size
+    /// exponentially.
     fn decode_box(&self, anchor: usize) -> BoundingBox {
         let DetectorInputs { encodings, anchors, .. } = &self.inputs;
         let encoding = read_box(encodings, (self.first_row + anchor) * encodings.shape()[2]);
@@ -166,7 +167,8 @@ fn maximum<T: Element>(row: &[T]) -> T {
     const LANES: usize = 16;
 
     let greater = |a: T, b: T| if b > a { b } else { a };
-    // The lanes start as the row's last elements, which covers what whole chunks leave. Seeing one twice is harmless.
+    // The lanes start as the row's last elements, which covers what whole chunks leave. Seeing one
+    // twice is harmless.
     let Some(mut lanes) = row.last_chunk::<LANES>().copied() else {
         return row.iter().copied().fold(row[0], greater);
     };

@@ -36,7 +36,8 @@ pub fn dft(dft: &Dft, x: InputTensor, y: &mut OutputTensor) -> Result<()> {
         }
         fft.transform(&mut data);
         if input.parts == 1 {
-            // Bins 0 and `len / 2` of a real signal are real. Rounding noise there could turn a phase from π to -π.
+            // Bins 0 and `len / 2` of a real signal are real. Rounding noise there could turn a phase
+            // from π to -π.
             (0..len).filter(|k| (2 * k).is_multiple_of(len)).for_each(|k| data[k] = [data[k][0], 0.0]);
         }
         if dft.inverse {
@@ -139,8 +140,8 @@ impl Radix2 {
 
 /// Bluestein's algorithm, for any length.
 ///
-/// As `2jk = j² + k² - (k - j)²`, the transform is `chirp * convolve(x * chirp, conjugate(chirp))`. That convolution
-/// may be padded to a power of two, where it is a product of spectra.
+/// As `2jk = j² + k² - (k - j)²`, the transform is `chirp * convolve(x * chirp, conjugate(chirp))`. That
+/// convolution may be padded to a power of two, where it is a product of spectra.
 struct Bluestein {
     padded_fft: Radix2,
     /// `exp(-πi * k² / len)` for each `k` below `len`.

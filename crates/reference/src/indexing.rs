@@ -130,7 +130,8 @@ impl Blocks {
         Ok(Self { starts, len: inner })
     }
 
-    /// Each index names one element: that at the index's own position, but with the index as its coordinate on `axis`.
+    /// Each index names one element: that at the index's own position, but with the index as its
+    /// coordinate on `axis`.
     fn of_elements(x: &Shape, index_shape: &Shape, indices: &[i128], axis: usize) -> Result<Self> {
         let mut along_other_axes = StridedLayout::row_major(x);
         along_other_axes.strides[axis] = 0;

@@ -69,7 +69,8 @@ impl Backend for Reference {
     }
 
     fn is_supported(&self, operation: &Operation<'_>) -> Result<(), Unsupported> {
-        // The runtime expands control flow and lowerings. `workload.rs` does not compile until it runs all the rest.
+        // The runtime expands control flow and lowerings. `workload.rs` does not compile until it runs
+        // all the rest.
         if operation.layer.family() == Family::Expanded {
             return Err(Unsupported::Operator(operation.layer.name().into()));
         }

@@ -1,7 +1,7 @@
 //! Layers that move elements without looking at them, and so copy their bits whatever the type.
 //!
-//! Transposes, broadcasts and slices are each a [`StridedLayout`] of their input. Padding, like a nearest-neighbour
-//! resize, is an [`IndexMap`].
+//! Transposes, broadcasts and slices are each a [`StridedLayout`] of their input. Padding, like a
+//! nearest-neighbour resize, is an [`IndexMap`].
 
 use bytemuck::Pod;
 use inferrite_core::layer::{Pad, SliceAxis};
@@ -65,7 +65,8 @@ fn copy_strided_as<T: Pod>(x: InputTensor, layout: StridedLayout, y: &mut Output
     }
 }
 
-/// Sees each tensor as a matrix with one row for each index of the axes before `axis`, and puts those side by side.
+/// Sees each tensor as a matrix with one row for each index of the axes before `axis`, and puts those
+/// side by side.
 pub fn concat(axis: usize, parts: &[Option<InputTensor>], y: &mut OutputTensor) {
     let rows = y.shape().around(axis).outer;
     let row_bytes = y.bytes.len() / rows;

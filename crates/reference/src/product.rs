@@ -1,7 +1,7 @@
 //! The arithmetic that convolutions and matrix products share.
 //!
-//! Each is a sum of products of inputs and weights, plus a bias. The layer supplies the geometry, which says what is
-//! multiplied with what, as a [`ProductGeometry`]. This module supplies the number formats:
+//! Each is a sum of products of inputs and weights, plus a bias. The layer supplies the geometry, which says what
+//! is multiplied with what, as a [`ProductGeometry`]. This module supplies the number formats:
 //!
 //! | Input | Weights | Terms | Output |
 //! |---|---|---|---|
@@ -175,7 +175,8 @@ impl<G: ProductGeometry> Product<'_, G> {
     }
 }
 
-/// Quantizes `reals` to 8 bits that cover their range. It writes them less their zero point, and returns the scale.
+/// Quantizes `reals` to 8 bits that cover their range. It writes them less their zero point, and
+/// returns the scale.
 fn quantize_by_range(reals: &[f32], terms: &mut [i64]) -> f32 {
     let least = reals.iter().copied().fold(0.0, f32::min);
     let greatest = reals.iter().copied().fold(0.0, f32::max);

@@ -25,7 +25,8 @@ pub fn resize(resize: &Resize, x: InputTensor, y: &mut OutputTensor) -> Result<(
     Ok(())
 }
 
-/// Resizes a tensor of this `shape` along one axis: from `[outer, input_len, inner]` to `[outer, axis.len, inner]`.
+/// Resizes a tensor of this `shape` along one axis: from `[outer, input_len, inner]` to
+/// `[outer, axis.len, inner]`.
 fn resize_axis(resize: &Resize, axis: &ResizeAxis, reals: &[f64], shape: &Shape) -> Result<Vec<f64>> {
     let AxisSplit { outer, len: input_len, inner } = shape.around(axis.axis);
     let mut resized = try_zeros::<f64>(shape.with(axis.axis, axis.len)?.elements())?;

@@ -94,8 +94,8 @@ pub fn roi_align(
 
 /// A region along one axis of its image, divided into bins that each have evenly spaced samples.
 ///
-/// Positions are in pixels, and in `f32` as in ONNX Runtime. That decides the number of samples, which is rounded up,
-/// and the side of the image's border on which each falls.
+/// Positions are in pixels, and in `f32` as in ONNX Runtime. That decides the number of samples, which is rounded
+/// up, and the side of the image's border on which each falls.
 struct RegionAxis {
     start: f32,
     bin_size: f32,

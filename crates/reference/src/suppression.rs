@@ -97,8 +97,8 @@ pub struct PickedBox {
 
 /// Picks among the boxes of one class, best first. `bounds` gives the box at an index of `scores`.
 ///
-/// Scores only fall, so a box need not be compared with the picked ones until it is the best that is left. Most never
-/// are, and their bounds are never decoded. A box whose score Soft-NMS lowers goes back into the queue.
+/// Scores only fall, so a box need not be compared with the picked ones until it is the best that is left. Most
+/// never are, and their bounds are never decoded. A box whose score Soft-NMS lowers goes back into the queue.
 pub fn suppress(
     settings: &NonMaxSuppression,
     scores: &[f64],

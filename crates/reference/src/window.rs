@@ -1,8 +1,8 @@
 //! Which input pixels lie under the window of each output pixel, for convolutions and pools of any rank.
 //!
 //! Images are `[batch, spatial.., channels]`. A *pixel* is an index into all axes but the channels, in row-major
-//! order, so pixel `p` has its channels at `p * channels..`. A window's taps are found along each spatial axis alone,
-//! and then combined in every way. Taps that lie over padding are left out.
+//! order, so pixel `p` has its channels at `p * channels..`. A window's taps are found along each spatial axis
+//! alone, and then combined in every way. Taps that lie over padding are left out.
 
 use std::ops::Range;
 

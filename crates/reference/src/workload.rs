@@ -1,7 +1,7 @@
 //! The backend's one workload, which hands each layer to the function that computes it.
 //!
-//! Those functions rely on two things. The layer's shape rule has validated its operands, so their types and shapes
-//! fit. And some output has elements, because a layer whose outputs are all empty is skipped here.
+//! Those functions rely on two things. The layer's shape rule has validated its operands, so their types and
+//! shapes fit. And some output has elements, because a layer whose outputs are all empty is skipped here.
 
 use inferrite_core::backend::{Buffers, Executor, Operation, Unsupported, Workload};
 use inferrite_core::layer::{Attention, CustomLayer};

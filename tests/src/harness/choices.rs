@@ -1,8 +1,8 @@
 //! The random decisions that a case is made from.
 //!
 //! Generators are plain functions and not proptest strategies. Each decision consumes a byte or two of one random
-//! string, and it is that string which proptest shrinks, towards zeros. A zero picks the first option, so a generator
-//! lists its simplest option first. It lists an option several times to make it likelier.
+//! string, and it is that string which proptest shrinks, towards zeros. A zero picks the first option, so a
+//! generator lists its simplest option first. It lists an option several times to make it likelier.
 
 use std::ops::RangeInclusive;
 
@@ -23,7 +23,8 @@ impl Choices {
     /// A number below `count`, or zero if `count` is.
     pub fn below(&mut self, count: usize) -> usize {
         let mut byte = || usize::from(self.0.next().unwrap_or(0));
-        // Scaling, unlike a remainder, makes smaller bytes give smaller numbers. One byte is too uneven for many options.
+        // Scaling, unlike a remainder, makes smaller bytes give smaller numbers. One byte is too uneven
+        // for many options.
         if count <= 64 { (byte() * count) >> 8 } else { ((byte() << 8 | byte()) * count) >> 16 }
     }
 
@@ -45,8 +46,8 @@ impl Choices {
         self.one_in(2)
     }
 
-    /// A size from 1 to `most`: tiny, anything, or where kernels go wrong: at or next to a multiple of a vector's or a
-    /// tile's width.
+    /// A size from 1 to `most`: tiny, anything, or where kernels go wrong: at or next to a multiple of a vector's
+    /// or a tile's width.
     pub fn extent(&mut self, most: usize) -> usize {
         let most = most.max(1);
         match self.below(4) {
@@ -111,7 +112,8 @@ impl Choices {
 
     /// A source of as many numbers in `[0, 1)` as a tensor needs, for the price of one byte.
     ///
-    /// It is a generator in the manner of SplitMix64, seeded by that byte and its position, so that no two are the same.
+    /// It is a generator in the manner of SplitMix64, seeded by that byte and its position, so that no
+    /// two are the same.
     pub fn noise(&mut self) -> impl FnMut() -> f64 + use<> {
         let mut state = (self.below(64) + 64 * self.0.len()) as u64;
         move || {

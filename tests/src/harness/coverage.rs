@@ -1,6 +1,7 @@
 //! Keeps a test from passing because its backend declined the cases.
 //!
-//! A declined case cannot fail. So each test states what share of its cases the backend accepts, and fails below that.
+//! A declined case cannot fail. So each test states what share of its cases the backend accepts, and
+//! fails below that.
 
 use std::fmt;
 

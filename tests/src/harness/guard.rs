@@ -5,9 +5,9 @@
 //! GuardSide::End      │ guard │ unused ........ buffer │ guard │
 //! ```
 //!
-//! A buffer can touch only one of its guards, so each case runs once for each side. [`run`] moves a workload's operands
-//! and scratch to such memory. What the workload allocates as it is created, such as packed weights, gets there through
-//! this module's global allocator: see [`with_guarded_allocations`].
+//! A buffer can touch only one of its guards, so each case runs once for each side. [`run`] moves a workload's
+//! operands and scratch to such memory. What the workload allocates as it is created, such as packed weights,
+//! gets there through this module's global allocator: see [`with_guarded_allocations`].
 
 #![allow(unsafe_code, reason = "it maps pages")]
 
@@ -24,7 +24,8 @@ use super::GuardSide;
 /// The bytes of a guard: a multiple of every page size, and further than a kernel's stride is likely to jump.
 const GUARD: usize = 64 << 10;
 
-/// Maps `len` zeros that touch a guard on one side, as closely as `alignment` lets them. Null if there is no memory.
+/// Maps `len` zeros that touch a guard on one side, as closely as `alignment` lets them. Null if there
+/// is no memory.
 fn map(len: usize, alignment: usize, side: GuardSide) -> *mut u8 {
     let open = usable(len);
     let flags = libc::MAP_PRIVATE | libc::MAP_ANON;

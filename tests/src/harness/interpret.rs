@@ -23,9 +23,9 @@ pub fn interpret(
     let mut values: HashMap<ValueId, Tensor> = graph.inputs.iter().copied().zip(feeds.to_vec()).collect();
     let mut remaining = &graph.nodes[..];
     while !remaining.is_empty() {
-        let links = remaining.windows(2).take_while(|pair| can_fuse(graph, &pair[0], &pair[1])).count();
-        let chain: Vec<_> = remaining[..=links].iter().map(|node| graph.operation(node)).collect();
-        let claimed = if links == 0 { 1 } else { backend.claim(&chain, &context) };
+        let followers = remaining.windows(2).take_while(|pair| can_fuse(graph, &pair[0], &pair[1])).count();
+        let chain: Vec<_> = remaining[..=followers].iter().map(|node| graph.operation(node)).collect();
+        let claimed = if followers == 0 { 1 } else { backend.claim(&chain, &context) };
         ensure!((1..=chain.len()).contains(&claimed), "it claimed {claimed} of {} layers", chain.len());
         let views: Vec<_> = values.iter().map(|(&id, tensor)| (id, tensor.view())).collect();
         let results = evaluate_chain(backend, &chain[..claimed], &views, &context)?;

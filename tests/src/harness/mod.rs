@@ -93,9 +93,9 @@ pub struct Subject {
 
 /// The property that each backend agrees with the reference. The outcome is `Declined` if any cannot run the case.
 ///
-/// Each backend runs the case twice, with other rubbish in its buffers and on other numbers of threads, and must give
-/// exactly the same both times. One that declines a layer gets a second chance through the runtime, which may widen
-/// or decompose it.
+/// Each backend runs the case twice, with other rubbish in its buffers and on other numbers of threads, and must
+/// give exactly the same both times. One that declines a layer gets a second chance through the runtime, which
+/// may widen or decompose it.
 pub fn agrees_with_reference(subjects: &[Subject], case: &Case) -> Result<Outcome, TestCaseError> {
     let expected = case.expected()?;
     let mut outcome = if case.has_work() { Outcome::Accepted } else { Outcome::NothingToRun };

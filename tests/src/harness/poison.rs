@@ -1,7 +1,7 @@
 //! Wraps a backend so that its memory mistakes show.
 //!
-//! Outputs and scratch are filled with rubbish before every run, as a reused arena would be, which exposes an element
-//! that is left unwritten or read too early. On the host, each buffer is also moved next to a guard page.
+//! Outputs and scratch are filled with rubbish before every run, as a reused arena would be, which exposes an
+//! element that is left unwritten or read too early. On the host, each buffer is also moved next to a guard page.
 
 use inferrite_core::Result;
 use inferrite_core::backend::{

@@ -60,7 +60,10 @@ impl Case {
 
     /// A scale that spreads the type's values over `-magnitude..magnitude`, or up to two thirds more.
     pub fn scale(&mut self, dtype: DataType, magnitude: f64) -> f32 {
-        let scale = 2.0 * magnitude / 256f64.powi(dtype.size() as i32) * (1.0 + self.below(64) as f64 / 97.0);
+        let steps = 256f64.powi(dtype.size() as i32);
+        // An odd divisor gives scales that `f32` cannot hold exactly.
+        let stretch = 1.0 + self.below(64) as f64 / 97.0;
+        let scale = 2.0 * magnitude / steps * stretch;
         (if self.exact_scales { scale.log2().round().exp2() } else { scale }) as f32
     }
 

@@ -14,8 +14,8 @@ pub enum Values {
     Between(f64, f64),
     /// Multiples of a quarter up to this magnitude. They often tie, and their sums and remainders are exact.
     Coarse(f64),
-    /// Numbers up to this magnitude. In a quarter of the tensors, some floats are replaced by zeros or by the listed
-    /// special values, and integers take their type's whole range.
+    /// Numbers up to this magnitude. In a quarter of the tensors, some floats are replaced by zeros or by the
+    /// listed special values, and integers take their type's whole range.
     Hostile(f64, &'static [f64]),
     /// As `Hostile`, but the ordinary floats are those of `Coarse`.
     HostileCoarse(f64, &'static [f64]),

@@ -28,7 +28,8 @@ pub fn combine(case: &mut Case, op: BinaryOp, a: ValueId, b: ValueId) -> Result<
     case.compute(op, operands, 4.0)
 }
 
-/// Adds a binary layer with a new operand: mostly a residual addition, but also what a backend could mistake for one.
+/// Adds a binary layer with a new operand: mostly a residual addition, but also what a backend could
+/// mistake for one.
 fn add_residual(case: &mut Case, x: ValueId) -> Result<ValueId> {
     use BinaryOp::*;
     let like = case.element_of(x);
@@ -54,7 +55,7 @@ fn epilogue(case: &mut Case, mut x: ValueId, products: usize) -> Result<()> {
     finish(case, x, products + 1)
 }
 
-/// Ends a case whose result has the rounding errors of so many products.
+/// Ends a case whose result has the rounding errors of `products` convolutions or matrix products.
 fn finish(case: &mut Case, y: ValueId, products: usize) -> Result<()> {
     case.finish(Tolerance::products(products, case.element_of(y).dtype, case.precision))
 }
@@ -94,7 +95,8 @@ pub fn block(case: &mut Case, kind: Kind) -> Result<()> {
     let input = images(case, kind, &spatial, channels)?;
     let mut x = input;
     let mut groups = channels;
-    if !case.one_in(4) {
+    let expands = !case.one_in(4);
+    if expands {
         groups = case.extent(100);
         x = pointwise(case, kind, x, groups)?;
         x = activate(case, x)?;

@@ -197,7 +197,8 @@ pub fn quantize(case: &mut Case, kind: Kind) -> Result<()> {
         && from.dtype == DataType::F32
         && let Some(quantization) = &to.quantization
     {
-        // Move the inputs to ties, where multiplying by the reciprocal of the scale gives another result than dividing.
+        // Move the inputs to ties, where multiplying by the reciprocal of the scale gives another
+        // result than dividing.
         let half_step = quantization.scale(0) / 2.0;
         case.feeds[0].values_mut::<f32>()?.iter_mut().for_each(|x| *x = (*x / half_step).round() * half_step);
     }

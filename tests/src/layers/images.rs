@@ -1,4 +1,5 @@
-//! Generators of the layers that pool, resize and sample images, and of the windows that convolutions share with them.
+//! Generators of the layers that pool, resize and sample images, and of the windows that convolutions
+//! share with them.
 
 use inferrite_core::layer::{
     Coordinates, GridSample, Interpolation, Outside, Padding, Pool, PoolKind, Resize, ResizeAxis, RoiAlign,
@@ -19,7 +20,8 @@ pub struct SlidingWindow {
 /// A window over an image of one to three spatial axes, and of about `pixels` pixels at max_side.
 pub fn sliding_window(case: &mut Case, pixels: usize) -> SlidingWindow {
     let rank = case.pick(&[2, 2, 2, 2, 2, 2, 1, 3]);
-    // Most windows are the same along every axis, with the settings that real models have and kernels specialize in.
+    // Most windows are the same along every axis, with the settings that real models have and kernels
+    // specialize in.
     let is_usual = !case.one_in(3);
     let mut per_axis = |usual: &[usize], unusual: &[usize]| {
         if is_usual { vec![case.pick(usual); rank] } else { (0..rank).map(|_| case.pick(unusual)).collect() }

@@ -1,7 +1,9 @@
-//! Generators of random layers. Each fills a [`Case`] with one layer and its operands, in types of a given [`Kind`].
+//! Generators of random layers. Each fills a [`Case`] with one layer and its operands, in types of a
+//! given [`Kind`].
 //!
-//! Real values stay near 1 throughout, so that quantized types use their range well and one tolerance fits every size.
-//! The public functions that return a value add a part of a case, and serve the generators of larger graphs too.
+//! Real values stay near 1 throughout, so that quantized types use their range well and one tolerance
+//! fits every size. The public functions that return a value add a part of a case, and serve the
+//! generators of larger graphs too.
 
 mod catalog;
 mod chains;

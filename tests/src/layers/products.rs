@@ -47,7 +47,8 @@ fn product(case: &mut Case, kind: Kind, layer: Layer, x: ValueId, weights: Weigh
     case.compute(layer, [Some(x), Some(filter), bias], 4.0)
 }
 
-/// Symmetric `i8` mostly, with a scale for each output channel or one for all; sometimes with zero points, or `u8`.
+/// Symmetric `i8` mostly, with a scale for each output channel or one for all; sometimes with zero
+/// points, or `u8`.
 fn quantized_weight_type(
     case: &mut Case,
     input: DataType,

@@ -117,7 +117,8 @@ pub fn keeps_its_meaning(case: &Case) -> TestCaseResult {
     Ok(())
 }
 
-/// The case's results in `f64`, after each float of its tensors has moved by a random share of itself up to `nudge`.
+/// The case's results in `f64`, after each float of its tensors has moved by a random share of itself
+/// up to `nudge`.
 fn in_doubles(case: &Case, nudge: f64) -> Result<Vec<Tensor>> {
     let mut noise = (**case).clone().noise();
     let edit = |value: ValueId, numbers: &mut [f64]| {

@@ -221,7 +221,8 @@ pub fn normalisation(case: &mut Case) -> Result<()> {
     if is_near_miss { has_no(case, name) } else { becomes(case, &[name]) }
 }
 
-/// A scaled softmax. In a near miss the sum has lost its axis: with equal dimensions it still broadcasts, but wrongly.
+/// A scaled softmax. In a near miss the sum has lost its axis: with equal dimensions it still
+/// broadcasts, but wrongly.
 pub fn softmax(case: &mut Case) -> Result<()> {
     let x = case.floats(&[3, 3, 3])?;
     let axis = case.below(3);

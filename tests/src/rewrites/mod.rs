@@ -1,12 +1,12 @@
-//! Each of the runtime's rewrites on the patterns that it is for, in many spellings, and on near misses that it must
-//! leave alone.
+//! Each of the runtime's rewrites on the patterns that it is for, in many spellings, and on near misses that it
+//! must leave alone.
 //!
-//! A generator builds the pattern and states a [`Goal`]: the layers that must be left. Each row of the table at the end
-//! of this file then makes two tests, both on the reference backend:
+//! A generator builds the pattern and states a [`Goal`]: the layers that must be left. Each row of the table at
+//! the end of this file then makes two tests, both on the reference backend:
 //!
 //! - `ordinary` checks that the results stay the same, and that the graph reaches its goal.
-//! - `extreme` first puts NaNs, infinities, extreme constants and 16-bit floats into the graph (see [`extremes`]), and
-//!   checks only the results.
+//! - `extreme` first puts NaNs, infinities, extreme constants and 16-bit floats into the graph (see
+//!   [`extremes`]), and checks only the results.
 //!
 //! `known_answers.rs` and `bookkeeping.rs` hold single graphs with fixed expectations, and `duplicates.rs` repeats
 //! the layers that `layers` generates.

@@ -6,8 +6,8 @@ use inferrite_core::{DataType, Layer, Tensor, TensorInfo};
 
 use crate::notation::{element, graph, results};
 
-/// Most kinds of layer and lowering for tensors of this rank. Each size in their settings is `n`, each signed integer
-/// `i` and each float `x`.
+/// Most kinds of layer and lowering for tensors of this rank. Each size in their settings is `n`, each signed
+/// integer `i` and each float `x`.
 fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
     let axes = Axes::new([n % 8]).unwrap();
     let spatial = rank.saturating_sub(2);
@@ -105,7 +105,8 @@ fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
     layers
 }
 
-/// Adds a layer on inputs of these types, and runs it unless that would need large tensors. Returns whether it ran.
+/// Adds a layer on inputs of these types, and runs it unless that would need large tensors. Returns
+/// whether it ran.
 fn attempt(layer: &Layer, inputs: &[&TensorInfo]) -> bool {
     let mut graph = graph();
     let mut input = |info: &TensorInfo| match info.elements() {
@@ -154,7 +155,8 @@ fn no_box_or_point_panics() {
     }
 }
 
-/// Folds each layer that reads boxes or points, on `n` of them that hold `value`, with `limit` as its count of results.
+/// Folds each layer that reads boxes or points, on `n` of them that hold `value`, with `limit` as its
+/// count of results.
 fn try_boxes_and_points(n: usize, limit: usize, value: f64) {
     let suppression = NonMaxSuppression {
         max_per_class: limit,

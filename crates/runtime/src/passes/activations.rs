@@ -9,8 +9,8 @@
 //! | SiLU | `sigmoid(x)` |
 //! | Hard-swish | `clamp(x / 6 + 1/2, 0, 1)` |
 //!
-//! Exporters scatter the constants through these formulas as they please. So the argument of the gate's function is
-//! multiplied out to a polynomial of `x`, and only its coefficients are compared.
+//! Exporters scatter the constants through these formulas as they please. So the argument of the gate's function
+//! is multiplied out to a polynomial of `x`, and only its coefficients are compared.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 

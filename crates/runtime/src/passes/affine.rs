@@ -44,7 +44,8 @@ impl Affine {
 impl Editor<'_> {
     /// Matches one float layer that is an affine function of its input.
     ///
-    /// The scale is a normal `f32` and the offset finite, so the function keeps NaNs and infinities and makes none.
+    /// The scale is a normal `f32` and the offset finite, so the function keeps NaNs and infinities and
+    /// makes none.
     pub fn affine_layer(&self, value: ValueId) -> Option<Affine> {
         if !self.is_float(value) {
             return None;

@@ -17,7 +17,8 @@ use super::affine::Affine;
 use super::magnitudes::is_safe_factor;
 use super::matching::MAX_DEPTH;
 
-/// From the products' `[batch, heads, positions, depth]` to the layer's `[batch, positions, heads, depth]`, and back.
+/// From the products' `[batch, heads, positions, depth]` to the layer's
+/// `[batch, positions, heads, depth]`, and back.
 const SWAP_HEADS_AND_POSITIONS: [usize; 4] = [0, 2, 1, 3];
 
 /// From `[batch, heads, depth, positions]` to the layer's `[batch, positions, heads, depth]`.
@@ -99,7 +100,8 @@ impl Pattern {
         if is_masked && beta.abs() > 1.0 {
             return None;
         }
-        // The shape in which the model applies a mask tells the batch from the heads, and suits that mask as it is.
+        // The shape in which the model applies a mask tells the batch from the heads, and suits that
+        // mask as it is.
         let scores_shape =
             masks().map(|mask| mask.shape).find(|shape| shape.rank() <= 4).unwrap_or(editor.shape(product));
         let has_every_head = |x: ValueId| matrix_count(editor.info(x).shape()) == matrix_count(&scores_shape);

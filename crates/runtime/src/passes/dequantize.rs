@@ -35,8 +35,8 @@ fn every_window_reaches_the_image(pool: &Pool) -> bool {
 /// `pick(dequantize(q))  =>  dequantize(pick(q))`, where `pick` [only picks elements](only_picks_elements) or
 /// pads with zeros.
 ///
-/// Every quantized type holds the real number zero. Scales are positive, so the greatest stored value stands for the
-/// greatest real one.
+/// Every quantized type holds the real number zero. Scales are positive, so the greatest stored value stands for
+/// the greatest real one.
 pub fn sink(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (layer, reals) = editor.layer_and_input(y)?;
     let quantized = editor.dequantized_from(reals)?;
@@ -56,7 +56,8 @@ pub fn sink(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     editor.add(Layer::Dequantize(dtype), [picked])
 }
 
-/// [`sink`] for the gather `y` along `axis` of a `table` with per-axis scales, which is gathered as plain integers.
+/// [`sink`] for the gather `y` along `axis` of a `table` with per-axis scales, which is gathered as
+/// plain integers.
 ///
 /// If the scales run along the gathered axis, no type can describe the result, so the arithmetic is written out:
 /// `gather(dequantize(table))  =>  (cast(gather(table)) - gather(zero points)) * gather(scales)`.
@@ -107,8 +108,8 @@ fn sink_below_per_axis_gather(
 /// `layer(constants)  =>  constant`
 ///
 /// The graph folds every other layer as it is added, but leaves `Dequantize` for the quantization passes to find.
-/// This folds those that no integer layer took, and whatever depends only on them. The same layers compute the same
-/// values, only earlier.
+/// This folds those that no integer layer took, and whatever depends only on them. The same layers compute the
+/// same values, only earlier.
 pub fn fold_constant(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let node = editor.producer(y)?;
     if !node.inputs.iter().flatten().all(|&input| editor.known(input).is_some()) {

@@ -1,7 +1,8 @@
 //! Common subexpression elimination: a layer that repeats an earlier one on the same operands is dropped.
 //!
-//! Duplicates have equal [keys](inferrite_core::Layer::key), operands and result types. Constants are equal if their
-//! bits are, so 0 is not -0. A custom layer may have effects or state, so it has no key and is never dropped.
+//! Duplicates have equal [keys](inferrite_core::Layer::key), operands and result types. Constants are
+//! equal if their bits are, so 0 is not -0. A custom layer may have effects or state, so it has no key
+//! and is never dropped.
 
 use inferrite_core::{Node, ValueId};
 

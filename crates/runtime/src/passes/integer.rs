@@ -55,8 +55,8 @@ pub fn losslessly_dequantized_from(editor: &Editor, reals: ValueId) -> Option<Va
     can_represent(editor.info(reals).dtype(), editor.info(quantized).element()).then_some(quantized)
 }
 
-/// Adds integer layers that compute the float value `reals` as the quantized type `to`, looking `depth` layers back
-/// at most.
+/// Adds integer layers that compute the float value `reals` as the quantized type `to`, looking `depth`
+/// layers back at most.
 fn add_quantized(editor: &mut Editor, reals: ValueId, to: &ElementType, depth: usize) -> Option<ValueId> {
     if let Some(quantized) = losslessly_dequantized_from(editor, reals) {
         return editor.build(|graph| graph.convert(quantized, to));

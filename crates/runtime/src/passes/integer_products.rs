@@ -1,9 +1,9 @@
 //! Turns a float convolution or matrix product of dequantized operands into an integer one.
 //!
-//! An integer product sums `(x - zero point) * (weight - zero point)` exactly, in an accumulator of `i32` for 8-bit
-//! operands and of `i64` otherwise. One unit of that sum stands for `input scale * weight scale`, here called the
-//! *accumulator scale*. An integer bias counts in the same units. Accumulators wrap, so each rule here first
-//! proves that the sums fit.
+//! An integer product sums `(x - zero point) * (weight - zero point)` exactly, in an accumulator of `i32` for
+//! 8-bit operands and of `i64` otherwise. One unit of that sum stands for `input scale * weight scale`, here
+//! called the *accumulator scale*. An integer bias counts in the same units. Accumulators wrap, so each rule here
+//! first proves that the sums fit.
 
 use inferrite_core::layer::BinaryOp;
 use inferrite_core::{DataType, ElementType, Layer, Quantization, Tensor, ValueId};
@@ -27,8 +27,8 @@ const SCALE_TOLERANCE: f32 = 1e-6;
 
 /// `product(dequantize(x), dequantize(w)) + bias  =>  cast(product(x, w)) * accumulator scale + bias`
 ///
-/// This is for a result that stays `f32`, with no `Quantize` after it. The operands must have 8 bits, the sums must
-/// fit `i32`, and their scale must be a normal `f32`. The bias stays a float, so it may have any value.
+/// This is for a result that stays `f32`, with no `Quantize` after it. The operands must have 8 bits, the sums
+/// must fit `i32`, and their scale must be a normal `f32`. The bias stays a float, so it may have any value.
 pub fn sum_in_integers(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     if !editor.producer(y)?.layer.is_product() || editor.info(y).dtype() != DataType::F32 {
         return None;
@@ -64,7 +64,8 @@ pub struct QuantizedProduct {
 }
 
 impl QuantizedProduct {
-    /// Matches `product(dequantize(x), dequantize(w), bias?)`, or the same with the bias added by a layer after it.
+    /// Matches `product(dequantize(x), dequantize(w), bias?)`, or the same with the bias added by a
+    /// layer after it.
     pub fn find(editor: &Editor, value: ValueId) -> Option<Self> {
         let with_separate_bias = |[sums, bias]: [ValueId; 2]| {
             let product = Self::of_layer(editor, editor.single_use(sums)?)?;

@@ -119,7 +119,8 @@ fn match_keras(editor: &Editor, scaled: ValueId, shift: ValueId) -> Option<Norma
 /// ```
 ///
 /// A constant that becomes the first scale or bias keeps its place in the formula, so a scale need only be
-/// [bounded](Editor::is_bounded_constant). One that merges with others must pass the tests for a product's weights.
+/// [bounded](Editor::is_bounded_constant). One that merges with others must pass the tests for a
+/// product's weights.
 pub fn absorb_scale_or_bias(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (op @ (BinaryOp::Mul | BinaryOp::Add), _) = editor.binary(y)? else { return None };
     if !editor.is_float(y) {

@@ -22,8 +22,8 @@
 //! A transpose costs the number of elements that it moves, and nothing if it moves only axes of size 1.
 //!
 //! - *Added* is the cost of the transposes that the operands need afterwards (`b`'s).
-//! - *Saved* is the cost of the operands' transposes that nothing else needs (`a`'s), plus the size of `y` if `T` is
-//!   sure to meet another transpose further down.
+//! - *Saved* is the cost of the operands' transposes that nothing else needs (`a`'s), plus the size of `y` if `T`
+//!   is sure to meet another transpose further down.
 //!
 //! `T` sinks if that adds nothing, or less than it saves. If no transpose lies ahead for it to meet, it will stay
 //! on `y`, and the saving must pay for that too. What lies ahead of each value is found beforehand, in one

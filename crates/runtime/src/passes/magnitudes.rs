@@ -56,8 +56,8 @@ impl Editor<'_> {
         self.info(bias).dtype().size() >= 4 && self.is_small_bias(bias, 1.0)
     }
 
-    /// Whether `op` (`Mul` or `Div`) with `constant` may be applied to a layer's `weights` and `bias` instead of to
-    /// its result.
+    /// Whether `op` (`Mul` or `Div`) with `constant` may be applied to a layer's `weights` and `bias`
+    /// instead of to its result.
     ///
     /// What must hold:
     /// - The constant is `f32`. Narrower weights would be rounded coarsely, or overflow.

@@ -24,7 +24,8 @@ impl Editor<'_> {
         *self.info(value).shape()
     }
 
-    /// Whether a value holds floats of at most 32 bits. The `f32` coefficients of a layer are too coarse for `f64`.
+    /// Whether a value holds floats of at most 32 bits. The `f32` coefficients of a layer are too
+    /// coarse for `f64`.
     pub fn is_float(&self, value: ValueId) -> bool {
         matches!(self.info(value).dtype(), DataType::F32 | DataType::F16 | DataType::BF16)
     }

@@ -72,7 +72,8 @@ fn is_arithmetic(layer: &Layer) -> bool {
     matches!(layer, Layer::Unary(_) | Layer::Binary(_))
 }
 
-/// Whether a value is `reshape(g(..))` for a layer `g` that backends fuse arithmetic into, and neither has another use.
+/// Whether a value is `reshape(g(..))` for a layer `g` that backends fuse arithmetic into, and neither
+/// has another use.
 fn is_reshape_of_fusable(editor: &Editor, value: ValueId) -> bool {
     let Some((Layer::Reshape(_), input)) = editor.layer_and_input(value) else { return false };
     let Some((layer, _)) = editor.layer_and_input(input) else { return false };
@@ -185,7 +186,8 @@ impl PerChannelOp {
     }
 }
 
-/// The bias for a product that has none, where `op` adds or subtracts `terms`: one in all, or one for each channel.
+/// The bias for a product that has none, where `op` adds or subtracts `terms`: one in all, or one for
+/// each channel.
 fn new_bias(editor: &mut Editor, op: BinaryOp, mut terms: ValueId, channels: usize) -> Option<ValueId> {
     if editor.info(terms).elements() != channels {
         terms = editor.add(Layer::Broadcast(Shape::new(&[channels]).ok()?), [terms])?;

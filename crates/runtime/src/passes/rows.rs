@@ -87,8 +87,8 @@ fn add_slice(editor: &mut Editor, Demand { value, axis }: Demand, kept: SliceAxi
 /// The layers above `root` of whose results no user needs more than the slice, latest first. `None` unless one of
 /// them multiplies matrices, since little is saved otherwise.
 fn sliceable_layers(editor: &Editor, root: Demand) -> Option<Vec<SlicedLayer>> {
-    // How many uses of each value need only the slice. The map is ordered by the producer's position, and the latest
-    // is taken first, so all of a value's users have been counted when its turn comes.
+    // How many uses of each value need only the slice. The map is ordered by the producer's position, and the
+    // latest is taken first, so all of a value's users have been counted when its turn comes.
     let key = |demand: Demand| (editor.producer_position(demand.value), demand);
     let mut sliced_uses = BTreeMap::from([(key(root), 1)]);
     let mut layers = Vec::new();

@@ -15,8 +15,8 @@
 //! ```
 //!
 //! A further transpose only reorders those dimensions. Sorted by stride they are a plain reshape of `x`, so the
-//! whole chain is one reshape, one transpose and one more reshape. This fails only where a reshape cuts a dimension
-//! unevenly, as `[4, 6]` to `[6, 4]` does.
+//! whole chain is one reshape, one transpose and one more reshape. This fails only where a reshape cuts a
+//! dimension unevenly, as `[4, 6]` to `[6, 4]` does.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -94,7 +94,8 @@ pub fn swap_with_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     add_view(editor, view.base, &one_dim_per_axis(&view.axes)?)
 }
 
-/// `y  =>  to_channels_first(to_channels_last(y))`, where `y` is a reshape of a transpose, as in a channel shuffle.
+/// `y  =>  to_channels_first(to_channels_last(y))`, where `y` is a reshape of a transpose, as in a
+/// channel shuffle.
 ///
 /// The inner transpose merges with the shuffle's own, and the outer one can sink on until it cancels.
 pub fn shuffle_channels_last(editor: &mut Editor, y: ValueId) -> Option<ValueId> {

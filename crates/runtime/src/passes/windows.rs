@@ -1,4 +1,5 @@
-//! Rules for the layers that slide a window: they absorb a `Pad` before them, and a global pool becomes a reduction.
+//! Rules for the layers that slide a window: they absorb a `Pad` before them, and a global pool becomes
+//! a reduction.
 
 use inferrite_core::layer::{
     Axes, Pad, PadMode, Padding, Pool, PoolKind, Reduce, ReduceOp, UnaryOp, WindowAxis,
