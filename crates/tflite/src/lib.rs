@@ -48,12 +48,12 @@
 //! 1. `GraphTranslator::translate_operator` looks up the operator's tensors. The input has the value that an
 //!    earlier operator gave it. The filter and the bias are new, so `weights::load` adds them as constants that
 //!    point into the file. `FileTensor::read` has put the scales and zero points into each one's type: one pair
-//!    for the input and for the output, and usually one for each output channel of the filter.
+//!    each for the input and the output, and usually one for each output channel of the filter.
 //! 2. `ops::translate` finds `CONV_2D` in the table, checks the number of inputs, and calls its function through
 //!    `quantization::translate`. That has nothing to adjust here, unless a scale is zero or negative.
 //! 3. `ops::convolution::conv_2d` makes a [`Window`](inferrite_core::layer::Window) of the strides, the dilations
 //!    and the padding. `SAME` becomes `Padding::SameUpper`, which core turns into numbers once it has the image's
-//!    size. It adds a lowering that holds the window and the output's type.
+//!    size. `conv` then adds a lowering that holds the window and the output's type.
 //! 4. The fused activation follows as a layer of its own, whose output has the same scale and zero point. Backends
 //!    fuse the two again.
 //! 5. When a plan is made, the lowering adds a [`Conv`](inferrite_core::layer::Conv). The filter is
