@@ -1,4 +1,4 @@
-//! Walks a model, and has each node add its layers to a [`GraphBuilder`].
+//! Walks a model, and has each node add its layers to a [`GraphBuilder`](inferrite_core::GraphBuilder).
 //!
 //! ```text
 //! graph ── inputs, initializers, outputs                                       graphs.rs

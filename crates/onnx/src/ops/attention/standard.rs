@@ -29,36 +29,11 @@ pub fn attention(node: &mut OnnxNode) -> Outputs {
         let new = Qkv { query, key, value }.split_heads(graph, query_heads, kv_heads)?;
         let keys = append_to_cache(graph, past_key, new.key)?;
         let values = append_to_cache(graph, past_value, new.value)?;
-        let query_count = step_count(graph, new.query);
-        let new_key_count = step_count(graph, new.key);
-        let key_count = step_count(graph, keys.heads);
-
-        let mut mask = Mask::new(graph, keys.heads)?;
-        if let Some(given_mask) = given_mask {
-            add_given_mask(graph, &mut mask, given_mask, key_count)?;
-        }
-        let first_position = match lengths {
-            // The keys are a buffer of which each sequence fills the start, and its queries are its last steps.
-            Some(lengths) => {
-                let ends = graph.along_axis(lengths, 0, SCORES_RANK)?;
-                let is_filled = mask.compare_key_positions(graph, CompareOp::Less, ends)?;
-                mask.exclude_unless(graph, is_filled)?;
-                graph.sub(lengths, query_count as f64)?
-            }
-            // The queries start where the past ends.
-            None => graph.scalar(DataType::I64, (key_count - new_key_count) as f64)?,
-        };
-        let positions = query_positions(graph, query_count, first_position)?;
-        mask.hide_outside(graph, window, positions)?;
-        let window_may_pass_last_key = window.before.is_some() && query_count > new_key_count;
-        mask.may_hide_all_keys = given_mask.is_some() || lengths.is_some() || window_may_pass_last_key;
+        let mask = build_mask(graph, new, keys.heads, given_mask, lengths, window)?;
 
         let Some(reported_stage) = reported_stage else {
-            let y = scoring.attend(
-                graph,
-                Qkv { query: new.query, key: keys.heads, value: values.heads },
-                &mask,
-            )?;
+            let operands = Qkv { query: new.query, key: keys.heads, value: values.heads };
+            let y = scoring.attend(graph, operands, &mask)?;
             // Nothing reads the fourth output.
             return Ok([restore_layout(graph, y, query)?, keys.present, values.present, query]);
         };
@@ -67,6 +42,41 @@ pub fn attention(node: &mut OnnxNode) -> Outputs {
         let scores = graph.cast(reported_stage(&stages), graph.dtype(query))?;
         Ok([restore_layout(graph, y, query)?, keys.present, values.present, scores])
     })
+}
+
+/// The mask over `all_keys`, which end in those of the `new` heads.
+fn build_mask(
+    graph: &mut StaticGraph,
+    new: Qkv,
+    all_keys: ValueId,
+    given_mask: Option<ValueId>,
+    lengths: Option<ValueId>,
+    window: KeyWindow,
+) -> Lowered<Mask> {
+    let query_count = step_count(graph, new.query);
+    let new_key_count = step_count(graph, new.key);
+    let key_count = step_count(graph, all_keys);
+
+    let mut mask = Mask::new(graph, all_keys)?;
+    if let Some(given_mask) = given_mask {
+        add_given_mask(graph, &mut mask, given_mask, key_count)?;
+    }
+    let first_position = match lengths {
+        // The keys are a buffer of which each sequence fills the start, and its queries are its last steps.
+        Some(lengths) => {
+            let ends = graph.along_axis(lengths, 0, SCORES_RANK)?;
+            let is_filled = mask.compare_key_positions(graph, CompareOp::Less, ends)?;
+            mask.exclude_unless(graph, is_filled)?;
+            graph.sub(lengths, query_count as f64)?
+        }
+        // The queries start where the past ends.
+        None => graph.scalar(DataType::I64, (key_count - new_key_count) as f64)?,
+    };
+    let positions = query_positions(graph, query_count, first_position)?;
+    mask.hide_outside(graph, window, positions)?;
+    let window_may_pass_last_key = window.before.is_some() && query_count > new_key_count;
+    mask.may_hide_all_keys = given_mask.is_some() || lengths.is_some() || window_may_pass_last_key;
+    Ok(mask)
 }
 
 fn read_window(node: &mut OnnxNode) -> Result<KeyWindow> {
