@@ -2,7 +2,7 @@
 //!
 //! A [`Profiler`] listens to what engines report through `tracing`, beside any other layer of the
 //! application's subscriber. Its [`Profile`] becomes a [`Report`] (a table or JSON), a Chrome trace or a web
-//! page. [`compare`] runs a model on two engines and measures how far apart their tensors are.
+//! page. [`compare()`] runs a model on two engines and measures how far apart their tensors are.
 //!
 //! ```
 //! # use inferrite_core::{DataType, GraphBuilder, TensorView, layer::UnaryOp};
