@@ -1,5 +1,6 @@
 //! What a lowering can find out about its inputs: which are there, their types and shapes, and their contents.
 
+use crate::error::ensure_operands;
 use crate::{DataType, ElementType, Result, Shape, StaticGraph, ValueId, ensure, invalid};
 
 impl StaticGraph {
@@ -10,7 +11,7 @@ impl StaticGraph {
         &self,
         inputs: &[Option<ValueId>],
     ) -> Result<([ValueId; N], [Option<ValueId>; M])> {
-        ensure!(inputs.len() <= N + M, "takes at most {} inputs, but has {}", N + M, inputs.len());
+        ensure_operands!(inputs.len() <= N + M, "takes at most {} inputs, but has {}", N + M, inputs.len());
         let optional = std::array::from_fn(|index| inputs.get(N + index).copied().flatten());
         Ok((self.required(inputs)?, optional))
     }
