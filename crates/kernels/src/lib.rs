@@ -38,10 +38,10 @@ pub mod peak;
 pub mod product;
 pub mod quantize;
 pub mod reduce;
+mod regions;
 pub mod resample;
 pub mod softmax;
 pub mod table;
-mod tiles;
 pub mod transpose;
 pub mod unary;
 mod vector;
@@ -49,7 +49,7 @@ mod vector;
 pub use isa::Isa;
 pub use matrix::MatMut;
 pub use non_temporal::NonTemporal;
-pub use tiles::{TileOrigin, TileSize, Tiles};
+pub use regions::{RegionOrigin, RegionSize, Regions};
 
 /// The bytes in a cache line, on x86-64 and on most Arm cores.
 const CACHE_LINE: usize = 64;

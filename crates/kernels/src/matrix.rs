@@ -27,7 +27,7 @@ pub struct MatMut<'a, T> {
 
 // SAFETY: this is an exclusive borrow of its elements, like `&mut [T]`.
 unsafe impl<T: Send> Send for MatMut<'_, T> {}
-// SAFETY: no element can be reached through a shared reference, but for the disjoint ones that `Tiles` gives.
+// SAFETY: no element can be reached through a shared reference, but for the disjoint ones that `Regions` gives.
 unsafe impl<T: Send> Sync for MatMut<'_, T> {}
 
 impl<'a, T: Pod> MatMut<'a, T> {

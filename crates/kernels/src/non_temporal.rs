@@ -13,7 +13,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::vector::{Floats, Simd, dispatch, lanes};
+use crate::vector::{Floats, SimdToken, dispatch, lanes};
 use crate::{CACHE_LINE, Isa};
 
 /// Lets kernels write past the cache. Other threads see the results once [`Self::scope`] has returned.
@@ -38,7 +38,7 @@ impl NonTemporal {
     }
 
     #[inline(always)]
-    fn copy_lines<S: Simd>(&self, s: S, from: &[u8], to: &mut [u8]) {
+    fn copy_lines<S: SimdToken>(&self, s: S, from: &[u8], to: &mut [u8]) {
         let vector_bytes = size_of::<f32>() * S::LANES;
         for (from, to) in from.chunks_exact(vector_bytes).zip(to.chunks_exact_mut(vector_bytes)) {
             // SAFETY: both are a vector long, and `copy` has aligned the first of `to`.
@@ -48,7 +48,7 @@ impl NonTemporal {
 
     /// Fills `to` with `function` of the vectors at the same place in `a` and `b`.
     #[inline(always)]
-    pub(crate) fn zip<S: Simd>(
+    pub(crate) fn zip<S: SimdToken>(
         &self,
         s: S,
         a: &[f32],

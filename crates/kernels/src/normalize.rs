@@ -2,7 +2,7 @@
 
 use crate::Isa;
 use crate::reduce::fold::{Squares, Sum, fold_row};
-use crate::vector::{Floats, Simd, dispatch, lanes};
+use crate::vector::{Floats, SimdToken, dispatch, lanes};
 
 /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`, for each row `x`.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +34,7 @@ impl Normalization<'_> {
     }
 
     #[inline(always)]
-    fn group<S: Simd>(self, s: S, from: &[f32], to: &mut [f32]) {
+    fn group<S: SimdToken>(self, s: S, from: &[f32], to: &mut [f32]) {
         let len = self.len;
         let count = s.splat(len as f32);
         let mut means = [s.splat(0.0); GROUP_ROWS];

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use crate::Isa;
-use crate::vector::{Floats, Simd, dispatch};
+use crate::vector::{Floats, SimdToken, dispatch};
 
 /// Enough independent sums to fill every pipeline, and few enough to stay in registers.
 const SUMS: usize = if cfg!(target_arch = "aarch64") { 24 } else { 12 };
@@ -16,7 +16,7 @@ pub fn multiply_adds(isa: Isa, rounds: usize) -> usize {
 }
 
 #[inline(always)]
-fn spin<S: Simd>(s: S, rounds: usize) {
+fn spin<S: SimdToken>(s: S, rounds: usize) {
     // Hiding the values from the compiler keeps it from working out the result.
     let factor = s.splat(black_box(0.0));
     let mut sums = black_box([s.splat(1.0); SUMS]);

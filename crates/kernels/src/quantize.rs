@@ -7,8 +7,8 @@
 
 use crate::Isa;
 use crate::binary::Operator;
-use crate::vector::spans::lane_count;
-use crate::vector::{Floats, Ints, Simd, dispatch};
+use crate::vector::lane_loop::lane_count;
+use crate::vector::{Floats, Ints, SimdToken, dispatch};
 
 /// What the bytes of a quantized tensor stand for: `scale * (stored - zero_point)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,12 +49,12 @@ pub fn range(isa: Isa, data: &[f32]) -> Extremes {
 
 /// The extremes that each lane has met so far.
 #[derive(Clone, Copy)]
-struct LaneExtremes<S: Simd> {
+struct LaneExtremes<S: SimdToken> {
     min: S::F32,
     max: S::F32,
 }
 
-impl<S: Simd> LaneExtremes<S> {
+impl<S: SimdToken> LaneExtremes<S> {
     /// NaN changes nothing, since it compares false.
     #[inline(always)]
     fn include(&mut self, low: S::F32, high: S::F32) {
@@ -64,7 +64,7 @@ impl<S: Simd> LaneExtremes<S> {
 }
 
 #[inline(always)]
-fn extremes<S: Simd>(s: S, data: &[f32]) -> Extremes {
+fn extremes<S: SimdToken>(s: S, data: &[f32]) -> Extremes {
     let mut all = LaneExtremes::<S> { min: s.splat(f32::INFINITY), max: s.splat(f32::NEG_INFINITY) };
     // Four independent accumulators hide the latency of a comparison.
     let mut parts = [all; 4];
@@ -90,7 +90,7 @@ fn extremes<S: Simd>(s: S, data: &[f32]) -> Extremes {
 
 /// Up to a quad of bytes, flipped and widened.
 #[inline(always)]
-fn load_quad<S: Simd>(s: S, from: &[u8], quantization: ByteQuantization) -> [S::I32; 4] {
+fn load_quad<S: SimdToken>(s: S, from: &[u8], quantization: ByteQuantization) -> [S::I32; 4] {
     if from.len() >= 4 * S::LANES {
         return s.load_byte_quad(from, quantization.flip());
     }
@@ -104,7 +104,7 @@ fn load_quad<S: Simd>(s: S, from: &[u8], quantization: ByteQuantization) -> [S::
 /// Stores up to a quad of numbers that have been divided by the scale, and fit an `i32`: rounds them half to even,
 /// adds the zero point, and saturates.
 #[inline(always)]
-fn store_quad<S: Simd>(s: S, scaled: [S::F32; 4], quantization: ByteQuantization, to: &mut [u8]) {
+fn store_quad<S: SimdToken>(s: S, scaled: [S::F32; 4], quantization: ByteQuantization, to: &mut [u8]) {
     let mut quad = [s.splat_i32(quantization.unsigned_zero_point()); 4];
     for (vector, scaled) in quad.iter_mut().zip(scaled) {
         *vector = *vector + scaled.round_to_i32();

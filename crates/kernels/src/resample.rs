@@ -2,7 +2,7 @@
 //!
 //! An image is resized along its width by [`pixels`], and then along its height by [`rows`].
 
-use crate::vector::{Floats, Simd, dispatch, lanes};
+use crate::vector::{Floats, SimdToken, dispatch, lanes};
 use crate::{CACHE_LINE, Isa, WriteMode};
 
 /// One input's share in an output.

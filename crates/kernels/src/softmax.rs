@@ -5,7 +5,7 @@
 //! logarithm of the sum.
 
 use crate::reduce::fold::{FastMax, Fold, Sum, fold_row};
-use crate::vector::{Floats, InOut, Simd, dispatch, lanes, math};
+use crate::vector::{Floats, InOut, SimdToken, dispatch, lanes, math};
 use crate::{Isa, MatMut};
 
 /// The most rows that go through each pass together, so that a short row does not wait for its own sum.
@@ -93,7 +93,7 @@ fn sign(scale: f32) -> f32 {
 }
 
 #[inline(always)]
-fn scale_and_add_mask<S: Simd>(s: S, mut row: InOut<'_, f32>, scale: f32, mut mask: &[f32]) {
+fn scale_and_add_mask<S: SimdToken>(s: S, mut row: InOut<'_, f32>, scale: f32, mut mask: &[f32]) {
     row.map(
         s,
         0.0,
@@ -110,7 +110,14 @@ fn scale_and_add_mask<S: Simd>(s: S, mut row: InOut<'_, f32>, scale: f32, mut ma
 
 /// The three passes, for up to [`GROUP_ROWS`] rows and a positive scale.
 #[inline(always)]
-fn group_of_rows<S: Simd>(s: S, mut data: InOut<'_, f32>, rows: usize, len: usize, scale: f32, log: bool) {
+fn group_of_rows<S: SimdToken>(
+    s: S,
+    mut data: InOut<'_, f32>,
+    rows: usize,
+    len: usize,
+    scale: f32,
+    log: bool,
+) {
     let scale = s.splat(scale);
     let mut maxima = [0.0; GROUP_ROWS];
     for (row, max) in maxima[..rows].iter_mut().enumerate() {
@@ -157,7 +164,7 @@ fn group_of_rows<S: Simd>(s: S, mut data: InOut<'_, f32>, rows: usize, len: usiz
 
 /// Replaces each sum by what the third pass needs: its logarithm, or else its reciprocal.
 #[inline(always)]
-fn to_normalizers<S: Simd>(s: S, sums: &mut [f32], log: bool) {
+fn to_normalizers<S: SimdToken>(s: S, sums: &mut [f32], log: bool) {
     InOut::in_place(sums).map(
         s,
         1.0,

@@ -13,7 +13,7 @@ use bytemuck::{Pod, cast_slice};
 use wide::{u8x16, u16x8, u32x4, u64x2};
 
 use crate::copy::{self, Strided};
-use crate::vector::{Floats, Simd, dispatch};
+use crate::vector::{Floats, SimdToken, dispatch};
 use crate::{Isa, MatMut};
 
 /// Fills each row of `to` with a column of `from`, whose rows start `stride` bytes apart.
@@ -65,7 +65,7 @@ fn starts(extent: usize, side: usize) -> impl Iterator<Item = usize> {
 
 /// Transposes in squares of the tier's width. A matrix that is narrower or lower than one gets partial vectors.
 #[inline(always)]
-fn vector_squares<S: Simd>(s: S, from: &[f32], stride: usize, mut to: MatMut<'_, f32>) {
+fn vector_squares<S: SimdToken>(s: S, from: &[f32], stride: usize, mut to: MatMut<'_, f32>) {
     let (rows, columns) = (to.rows(), to.columns());
     let (height, width) = (rows.min(S::LANES), columns.min(S::LANES));
     assert!((columns - 1).saturating_mul(stride).saturating_add(rows) <= from.len());

@@ -3,7 +3,7 @@
 //! The approximations themselves are in `vector::math`.
 
 use crate::Isa;
-use crate::vector::{Floats, InOut, Ints, Simd, dispatch, lanes, math};
+use crate::vector::{Floats, InOut, Ints, SimdToken, dispatch, lanes, math};
 
 /// A function of one element, accurate to a few parts in 10⁷. NaN gives NaN.
 ///
@@ -109,7 +109,7 @@ fn map_in_out(isa: Isa, function: Function, data: InOut<'_, f32>) {
 }
 
 #[inline(always)]
-fn apply<S: Simd>(s: S, function: Function, mut data: InOut<'_, f32>) {
+fn apply<S: SimdToken>(s: S, function: Function, mut data: InOut<'_, f32>) {
     macro_rules! each {
         ($x:ident => $result:expr) => {
             data.map(
@@ -177,7 +177,7 @@ fn apply<S: Simd>(s: S, function: Function, mut data: InOut<'_, f32>) {
 /// Takes two passes over each batch. In one pass, each vector would be a chain of dependent instructions too long
 /// for the CPU to overlap with the next vector's.
 #[inline(always)]
-fn gelu<S: Simd>(s: S, mut data: InOut<'_, f32>) {
+fn gelu<S: SimdToken>(s: S, mut data: InOut<'_, f32>) {
     const BATCH: usize = 512;
     #[repr(align(64))]
     struct Exponents([f32; BATCH]);
@@ -194,13 +194,13 @@ fn gelu<S: Simd>(s: S, mut data: InOut<'_, f32>) {
 }
 
 #[inline(always)]
-fn half_power<S: Simd>(s: S, x: S::F32) -> S::F32 {
+fn half_power<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     S::F32::select(x.less_than(s.splat(f32::MIN)), s.splat(f32::INFINITY), math::abs(s, x.sqrt()))
 }
 
 /// Rounds half to even.
 #[inline(always)]
-fn round<S: Simd>(s: S, x: S::F32) -> S::F32 {
+fn round<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     // From 2²³ on, every float is an integer. So adding that rounds a smaller number, and larger ones stay.
     let integral = s.splat((1 << 23) as f32);
     let magnitude = math::abs(s, x);
@@ -210,7 +210,7 @@ fn round<S: Simd>(s: S, x: S::F32) -> S::F32 {
 }
 
 #[inline(always)]
-fn floor<S: Simd>(s: S, x: S::F32) -> S::F32 {
+fn floor<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     let rounded = round(s, x);
     S::F32::select(x.less_than(rounded), rounded - s.splat(1.0), rounded)
 }

@@ -1,25 +1,25 @@
 //! Splitting an output between threads.
 //!
-//! Every workload sees its output as a matrix, and fixes a [`Split`] of it when it is made. A run hands the tiles
-//! to the executor's threads through [`Tiles`], and gives each thread its own part of the scratch.
+//! Every workload sees its output as a matrix, and fixes a [`Split`] of it when it is made. A run hands the regions
+//! to the executor's threads through [`Regions`], and gives each thread its own part of the scratch.
 
 use bytemuck::Pod;
 use inferrite_core::AlignedBytes;
 use inferrite_core::backend::Executor;
-use inferrite_kernels::{MatMut, TileOrigin, TileSize, Tiles};
+use inferrite_kernels::{MatMut, RegionOrigin, RegionSize, Regions};
 
 /// The size of a scratch area, rounded so that the next one starts on a cache line.
 pub(crate) fn padded(bytes: usize) -> usize {
     bytes.next_multiple_of(AlignedBytes::ALIGNMENT)
 }
 
-/// Computes one tile, given its place in the output, its elements, and the thread's scratch.
-type Task<'a, T> = dyn Fn(TileOrigin, MatMut<'_, T>, &mut [u8]) + Sync + 'a;
+/// Computes one region, given its place in the output, its elements, and the thread's scratch.
+type Task<'a, T> = dyn Fn(RegionOrigin, MatMut<'_, T>, &mut [u8]) + Sync + 'a;
 
 /// How a workload divides its output.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Split {
-    pub tile: TileSize,
+    pub region: RegionSize,
     /// How many threads take part.
     pub threads: usize,
     /// The scratch that each thread needs, in bytes.
@@ -32,7 +32,7 @@ impl Split {
         self.threads * padded(self.scratch)
     }
 
-    /// Calls `task` for each tile of `output`.
+    /// Calls `task` for each region of `output`.
     pub fn run<T: Pod + Send>(
         &self,
         executor: &dyn Executor,
@@ -40,22 +40,23 @@ impl Split {
         scratch: &mut [u8],
         task: &Task<'_, T>,
     ) {
-        let tile = self.tile.nonempty();
+        let region = self.region.nonempty();
         if output.rows() == 0 || output.columns() == 0 {
             return;
         }
-        if output.rows() <= tile.rows && output.columns() <= tile.columns {
-            return task(TileOrigin { row: 0, column: 0 }, output, scratch);
+        if output.rows() <= region.rows && output.columns() <= region.columns {
+            return task(RegionOrigin { row: 0, column: 0 }, output, scratch);
         }
-        let tile_count = output.rows().div_ceil(tile.rows) * output.columns().div_ceil(tile.columns);
-        let threads = self.threads.min(executor.threads()).min(tile_count).clamp(1, Tiles::MAX_THREADS);
+        let region_count = output.rows().div_ceil(region.rows) * output.columns().div_ceil(region.columns);
+        let threads = self.threads.min(executor.threads()).min(region_count).clamp(1, Regions::MAX_THREADS);
         // Each thread gets an equal part of all the scratch, however little this workload needs. Its part then
         // starts at the same address in every layer, and stays in its core's cache.
         let part = scratch.len() / executor.threads() / AlignedBytes::ALIGNMENT * AlignedBytes::ALIGNMENT;
-        let tiles = Tiles::new(output, tile, MatMut::new(scratch, threads, part.max(padded(self.scratch))));
+        let regions =
+            Regions::new(output, region, MatMut::new(scratch, threads, part.max(padded(self.scratch))));
         match threads {
-            1 => tiles.work(0, task),
-            _ => executor.run(threads, &|_, worker| tiles.work(worker, task)),
+            1 => regions.work(0, task),
+            _ => executor.run(threads, &|_, worker| regions.work(worker, task)),
         }
     }
 }

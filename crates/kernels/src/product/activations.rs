@@ -9,7 +9,7 @@
 use super::Word;
 use super::bytes::ByteOps;
 use crate::Isa;
-use crate::vector::{Floats, Ints, Simd, dispatch};
+use crate::vector::{Floats, Ints, SimdToken, dispatch};
 
 /// Fills `target` from `source`, with the bits of `sign_flip` flipped.
 pub fn flip(isa: Isa, source: &[u8], sign_flip: u8, target: &mut [u8]) {
@@ -36,26 +36,26 @@ pub fn interleave_pairs(isa: Isa, upper: &[u8], lower: &[u8], sign_flip: u8, tar
 }
 
 /// The bytes in a vector.
-const fn vector_bytes<S: Simd>() -> usize {
+const fn vector_bytes<S: SimdToken>() -> usize {
     size_of::<Word>() * S::LANES
 }
 
 /// The starts of vectors that cover `len` bytes, if there is room for one. The last overlaps the one before.
 #[inline(always)]
-fn vector_starts<S: Simd>(len: usize) -> Option<impl Iterator<Item = usize>> {
+fn vector_starts<S: SimdToken>(len: usize) -> Option<impl Iterator<Item = usize>> {
     let last = len.checked_sub(vector_bytes::<S>())?;
     Some((0..len.div_ceil(vector_bytes::<S>())).map(move |index| last.min(index * vector_bytes::<S>())))
 }
 
 #[inline(always)]
-fn load_flipped<S: Simd>(s: S, bytes: &[u8], at: usize, sign_flip: u8) -> S::I32 {
+fn load_flipped<S: SimdToken>(s: S, bytes: &[u8], at: usize, sign_flip: u8) -> S::I32 {
     // SAFETY: slicing checks the length.
     let words = unsafe { s.read(bytes[at..at + vector_bytes::<S>()].as_ptr().cast()) };
     words.to_bits() ^ s.splat_i32(i32::from_ne_bytes([sign_flip; 4]))
 }
 
 #[inline(always)]
-fn flip_with<S: Simd>(s: S, source: &[u8], sign_flip: u8, target: &mut [u8]) {
+fn flip_with<S: SimdToken>(s: S, source: &[u8], sign_flip: u8, target: &mut [u8]) {
     let Some(starts) = vector_starts::<S>(target.len()) else {
         target.iter_mut().zip(source).for_each(|(to, from)| *to = from ^ sign_flip);
         return;

@@ -16,13 +16,13 @@ use wide::{i8x16, i16x8, i32x4, i32x8, u8x16, u16x8};
 use super::Clamp;
 use super::words::Register;
 use crate::vector::baseline::Baseline;
-use crate::vector::{Floats, Ints, Simd};
+use crate::vector::{Floats, Ints, SimdToken};
 
 /// The vectors of 32-bit lanes whose bytes fill one vector.
 pub(super) const VECTORS_PER_BYTE_VECTOR: usize = 4;
 
-/// The byte operations that products need beyond [`Simd`]. A vector of bytes is held as a vector of words.
-pub(super) trait ByteOps: Simd {
+/// The byte operations that products need beyond [`SimdToken`]. A vector of bytes is held as a vector of words.
+pub(super) trait ByteOps: SimdToken {
     /// Saturates each lane to 16 bits, adds the zero point that fills `zero_points` as `i16`s, and saturates to
     /// `i8` or `u8`. The bytes keep the order of the lanes.
     fn pack(self, words: [Self::I32; 4], zero_points: Self::I32, signed: bool) -> Self::I32;
@@ -173,7 +173,7 @@ impl ByteRows {
 
 /// A vector's bytes, in an array that fits the widest. Copies of a constant length from it become plain stores.
 #[inline(always)]
-fn bytes_of<S: Simd>(vector: Register<S>) -> [[u8; 4]; 16] {
+fn bytes_of<S: SimdToken>(vector: Register<S>) -> [[u8; 4]; 16] {
     let mut lanes = [0.0; 16];
     vector.store(&mut lanes);
     cast(lanes)

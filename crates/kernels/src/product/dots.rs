@@ -4,7 +4,7 @@
 //! are added together at its end. The weights need no packing.
 
 use super::Lhs;
-use crate::vector::{Floats, Simd, dispatch};
+use crate::vector::{Floats, SimdToken, dispatch};
 use crate::{Isa, MatMut};
 
 /// The rows that share each load of the weights.
@@ -16,7 +16,7 @@ pub fn dot_products(isa: Isa, lhs: &Lhs<'_>, columns: &[f32], biases: &[f32], ou
 }
 
 #[inline(always)]
-fn dot_products_with<S: Simd>(
+fn dot_products_with<S: SimdToken>(
     s: S,
     lhs: &Lhs<'_>,
     columns: &[f32],
@@ -52,7 +52,7 @@ fn dot_products_with<S: Simd>(
 
 /// For each of the rows at `starts` in `data`, a vector whose lanes add up to its product with `column`.
 #[inline(always)]
-fn lane_sums<S: Simd>(
+fn lane_sums<S: SimdToken>(
     s: S,
     lhs: &Lhs<'_>,
     data: &[f32],

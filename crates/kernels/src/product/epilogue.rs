@@ -5,7 +5,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::vector::{Floats, Ints, Simd, dispatch, lanes};
+use crate::vector::{Floats, Ints, SimdToken, dispatch, lanes};
 use crate::{Isa, MatMut};
 
 /// A matrix to read. Its size is that of the output that it goes with.
@@ -55,7 +55,7 @@ pub fn correct_zero_points(isa: Isa, correction: ZeroPointCorrection<'_>, sums: 
 }
 
 #[inline(always)]
-fn correct_zero_points_with<S: Simd>(s: S, correction: ZeroPointCorrection<'_>, sums: &mut [i32]) {
+fn correct_zero_points_with<S: SimdToken>(s: S, correction: ZeroPointCorrection<'_>, sums: &mut [i32]) {
     let ZeroPointCorrection { row_sums, weight_zero_points } = correction;
     let stride = weight_zero_points.len().next_multiple_of(S::LANES);
     for (row, &row_sum) in sums.chunks_exact_mut(stride).zip(row_sums) {
@@ -103,7 +103,7 @@ pub fn dequantize_sums(
 }
 
 #[inline(always)]
-fn dequantize_sums_with<S: Simd>(
+fn dequantize_sums_with<S: SimdToken>(
     s: S,
     sums: StridedRows<'_, i32>,
     rows: &[DynamicQuantParams],

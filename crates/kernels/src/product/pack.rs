@@ -17,7 +17,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{DeferredWeights, ProductFormat, Word};
-use crate::vector::{Floats, Simd, dispatch};
+use crate::vector::{Floats, SimdToken, dispatch};
 
 /// The lanes of the widest vector.
 const MAX_LANES: usize = 16;
@@ -77,7 +77,7 @@ pub fn pack_rows(
 }
 
 #[inline(always)]
-fn copy_rows<S: Simd>(s: S, source: &[f32], pitch: usize, columns: usize, panel: &mut [f32]) {
+fn copy_rows<S: SimdToken>(s: S, source: &[f32], pitch: usize, columns: usize, panel: &mut [f32]) {
     for (step, packed) in panel.chunks_exact_mut(columns.next_multiple_of(S::LANES)).enumerate() {
         let row = &source[step * pitch..][..columns];
         for (v, vector) in packed.chunks_exact_mut(S::LANES).enumerate() {
@@ -88,7 +88,7 @@ fn copy_rows<S: Simd>(s: S, source: &[f32], pitch: usize, columns: usize, panel:
 
 /// Packs steps of one word, transposing a square of `LANES` columns by `LANES` steps at a time in registers.
 #[inline(always)]
-fn transpose_words<S: Simd>(
+fn transpose_words<S: SimdToken>(
     s: S,
     source: &[Word],
     pitch: usize,

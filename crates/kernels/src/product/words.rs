@@ -7,21 +7,21 @@
 
 use std::slice;
 
-use crate::vector::{Floats, Simd};
+use crate::vector::{Floats, SimdToken};
 
 /// The bits of one lane: an `f32`, an `i32`, or several narrower operands side by side.
 pub type Word = u32;
 
-/// A vector register of [`Word`]s. [`Simd`] has no untyped vector, so this borrows its float type: `to_bits` and
+/// A vector register of [`Word`]s. [`SimdToken`] has no untyped vector, so this borrows its float type: `to_bits` and
 /// `as_f32` change the view without an instruction.
-pub(super) type Register<S> = <S as Simd>::F32;
+pub(super) type Register<S> = <S as SimdToken>::F32;
 
 /// Loads `count` words, which are at most a vector, into the first lanes.
 ///
 /// # Safety
 /// They must be readable.
 #[inline(always)]
-pub(super) unsafe fn read_words<S: Simd>(s: S, from: *const Word, count: usize) -> Register<S> {
+pub(super) unsafe fn read_words<S: SimdToken>(s: S, from: *const Word, count: usize) -> Register<S> {
     let from = from.cast::<f32>();
     // SAFETY: the caller vouches for the memory.
     unsafe {
@@ -34,7 +34,7 @@ pub(super) unsafe fn read_words<S: Simd>(s: S, from: *const Word, count: usize) 
 /// # Safety
 /// That many words must be writable.
 #[inline(always)]
-pub(super) unsafe fn write_words<S: Simd>(words: Register<S>, to: *mut Word, count: usize) {
+pub(super) unsafe fn write_words<S: SimdToken>(words: Register<S>, to: *mut Word, count: usize) {
     let to = to.cast::<f32>();
     // SAFETY: the caller vouches for the memory.
     unsafe {
@@ -51,7 +51,7 @@ pub(super) unsafe fn write_words<S: Simd>(words: Register<S>, to: *mut Word, cou
 /// # Safety
 /// Four bytes must be readable.
 #[inline(always)]
-pub(super) unsafe fn broadcast_word<S: Simd>(s: S, from: *const u8) -> Register<S> {
+pub(super) unsafe fn broadcast_word<S: SimdToken>(s: S, from: *const u8) -> Register<S> {
     // SAFETY: the caller vouches for the memory.
     s.splat(unsafe { from.cast::<f32>().read_unaligned() })
 }

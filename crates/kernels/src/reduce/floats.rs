@@ -2,7 +2,7 @@
 
 use super::fold::{Fold, Max, Min, Product, Squares, Sum, fold_row, fold_rows};
 use super::{Combine, Terms};
-use crate::vector::{Floats, Simd, dispatch, lanes};
+use crate::vector::{Floats, SimdToken, dispatch, lanes};
 use crate::{Isa, WriteMode};
 
 /// `with_fold!(isa, combine, s, fold => body)` is [`dispatch!`] that also picks a [`Fold`].
@@ -50,7 +50,7 @@ pub fn columns(isa: Isa, combine: Combine, from: &[f32], terms: Terms, mode: Wri
 
 /// Does the columns after the first `done`, a vector at a time. `from` starts at them.
 #[inline(always)]
-fn narrow_columns<S: Simd>(
+fn narrow_columns<S: SimdToken>(
     s: S,
     fold: impl Fold<S>,
     from: &[f32],
@@ -73,7 +73,7 @@ fn narrow_columns<S: Simd>(
 
 /// Does as many columns as it can four vectors at a time, and says how many.
 #[inline(always)]
-fn wide_columns<S: Simd>(
+fn wide_columns<S: SimdToken>(
     s: S,
     fold: impl Fold<S>,
     from: &[f32],

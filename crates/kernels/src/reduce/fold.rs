@@ -1,9 +1,9 @@
 //! The ways of combining floats, and the loop that combines a row. Softmax and normalisation use them too.
 
-use crate::vector::{Floats, Simd};
+use crate::vector::{Floats, SimdToken};
 
 /// A way of combining elements in any order.
-pub(crate) trait Fold<S: Simd>: Copy {
+pub(crate) trait Fold<S: SimdToken>: Copy {
     /// An element that changes no result.
     fn neutral(self, s: S) -> S::F32;
 
@@ -34,7 +34,7 @@ macro_rules! folds {
         #[derive(Clone, Copy)]
         pub(crate) struct $name;
 
-        impl<S: Simd> Fold<S> for $name {
+        impl<S: SimdToken> Fold<S> for $name {
             #[inline(always)]
             fn neutral(self, s: S) -> S::F32 {
                 s.splat($neutral)
@@ -67,9 +67,9 @@ folds! {
 
 /// The sum of the squared distances from a number.
 #[derive(Clone, Copy)]
-pub(crate) struct Squares<S: Simd>(pub S::F32);
+pub(crate) struct Squares<S: SimdToken>(pub S::F32);
 
-impl<S: Simd> Fold<S> for Squares<S> {
+impl<S: SimdToken> Fold<S> for Squares<S> {
     #[inline(always)]
     fn neutral(self, _: S) -> S::F32 {
         self.0
@@ -88,7 +88,7 @@ impl<S: Simd> Fold<S> for Squares<S> {
 
 /// The result for all of `row`, in every lane.
 #[inline(always)]
-pub(crate) fn fold_row<S: Simd>(s: S, fold: impl Fold<S>, row: &[f32]) -> S::F32 {
+pub(crate) fn fold_row<S: SimdToken>(s: S, fold: impl Fold<S>, row: &[f32]) -> S::F32 {
     fold_rows(s, fold, [row])[0]
 }
 
@@ -97,7 +97,7 @@ pub(crate) fn fold_row<S: Simd>(s: S, fold: impl Fold<S>, row: &[f32]) -> S::F32
 /// Each row has four accumulators, to hide the latency of a merge, and a total into which they are emptied at
 /// intervals. What is left of the row after the last four vectors goes straight to the total.
 #[inline(always)]
-pub(crate) fn fold_rows<S: Simd, const N: usize>(
+pub(crate) fn fold_rows<S: SimdToken, const N: usize>(
     s: S,
     fold: impl Fold<S>,
     mut rows: [&[f32]; N],

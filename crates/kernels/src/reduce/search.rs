@@ -2,7 +2,7 @@
 
 use super::fold::{Max, Min, fold_row};
 use crate::Isa;
-use crate::vector::{Floats, Simd, dispatch};
+use crate::vector::{Floats, SimdToken, dispatch};
 
 /// What to look for. NaN counts as more extreme than any number.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,7 @@ impl Search {
 
     /// Finds the extreme's value, and then where it is. Two passes of vectors beat one that tracks positions.
     #[inline(always)]
-    fn position_in_row<S: Simd>(self, s: S, row: &[f32]) -> usize {
+    fn position_in_row<S: SimdToken>(self, s: S, row: &[f32]) -> usize {
         let extreme = if self.greatest { fold_row(s, Max, row) } else { fold_row(s, Min, row) };
         let vectors = row.len().div_ceil(S::LANES);
         let all_lanes = (1 << S::LANES) - 1;

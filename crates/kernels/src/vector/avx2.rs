@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Floats, Ints, Simd, operators};
+use super::{Floats, Ints, SimdToken, operators};
 use crate::Isa;
 use crate::isa::Tier;
 
@@ -35,7 +35,7 @@ fn first_lanes(count: usize) -> __m256i {
     bytemuck::pod_read_unaligned(bytemuck::cast_slice(&EDGE[8 - count.min(8)..][..8]))
 }
 
-impl Simd for Avx2 {
+impl SimdToken for Avx2 {
     const LANES: usize = 8;
 
     type F32 = F32x8;

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Floats, Ints, Simd, operators};
+use super::{Floats, Ints, SimdToken, operators};
 use crate::Isa;
 use crate::isa::Tier;
 
@@ -33,7 +33,7 @@ fn first_lanes(count: usize) -> __mmask16 {
     ((1u32 << count.min(16)) - 1) as __mmask16
 }
 
-impl Simd for Avx512 {
+impl SimdToken for Avx512 {
     const LANES: usize = 16;
 
     type F32 = F32x16;

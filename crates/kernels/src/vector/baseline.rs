@@ -3,7 +3,7 @@
 use bytemuck::cast;
 use wide::{f32x4, i16x8, i32x4, u8x16};
 
-use super::{Floats, Ints, Simd};
+use super::{Floats, Ints, SimdToken};
 use crate::Isa;
 
 /// The token for 128-bit vectors.
@@ -18,7 +18,7 @@ impl Baseline {
     }
 }
 
-impl Simd for Baseline {
+impl SimdToken for Baseline {
     const LANES: usize = 4;
     const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 

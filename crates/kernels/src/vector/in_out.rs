@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Floats, Simd};
+use super::{Floats, SimdToken};
 
 /// Elements to read, and as many to write, which may be the same ones.
 pub(crate) struct InOut<'a, T> {
@@ -61,7 +61,7 @@ impl<'a, T> InOut<'a, T> {
 impl InOut<'_, f32> {
     /// Writes `function` of each vector. Lanes beyond the end of the input hold `padding`.
     #[inline(always)]
-    pub fn map<S: Simd>(&mut self, s: S, padding: f32, mut function: impl FnMut(S::F32) -> S::F32) {
+    pub fn map<S: SimdToken>(&mut self, s: S, padding: f32, mut function: impl FnMut(S::F32) -> S::F32) {
         let whole = self.len - self.len % S::LANES;
         let mut at = 0;
         while at < whole {

@@ -6,7 +6,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
-use super::{Floats, Ints, Simd};
+use super::{Floats, Ints, SimdToken};
 
 /// Floats near `3 << 22` are one apart. So adding this to a small number rounds it to an integer, and leaves that
 /// integer, plus an exponent's bias of 127, in the sum's low bits.
@@ -20,7 +20,7 @@ const MANTISSA_BITS: u32 = 23;
 
 /// Evaluates by Horner's rule.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(s: S, x: S::F32, coefficients: [f32; N]) -> S::F32 {
+fn polynomial<S: SimdToken, const N: usize>(s: S, x: S::F32, coefficients: [f32; N]) -> S::F32 {
     let mut sum = s.splat(coefficients[0]);
     for &coefficient in &coefficients[1..] {
         sum = sum.mul_add(x, s.splat(coefficient));
@@ -29,41 +29,41 @@ fn polynomial<S: Simd, const N: usize>(s: S, x: S::F32, coefficients: [f32; N]) 
 }
 
 #[inline(always)]
-pub(crate) fn abs<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn abs<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     (x.to_bits() & s.splat_i32(i32::MAX)).as_f32()
 }
 
 #[inline(always)]
-pub(crate) fn negate<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn negate<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     (x.to_bits() ^ s.splat_i32(i32::MIN)).as_f32()
 }
 
 #[inline(always)]
-pub(crate) fn clamp<S: Simd>(s: S, x: S::F32, min: f32, max: f32) -> S::F32 {
+pub(crate) fn clamp<S: SimdToken>(s: S, x: S::F32, min: f32, max: f32) -> S::F32 {
     x.at_least(s.splat(min)).at_most(s.splat(max))
 }
 
 /// `below` where `x` is negative, and `otherwise` elsewhere.
 #[inline(always)]
-pub(crate) fn by_sign<S: Simd>(s: S, x: S::F32, below: S::F32, otherwise: S::F32) -> S::F32 {
+pub(crate) fn by_sign<S: SimdToken>(s: S, x: S::F32, below: S::F32, otherwise: S::F32) -> S::F32 {
     S::F32::select(x.less_than(s.splat(0.0)), below, otherwise)
 }
 
 /// `2^n`, from `n + ROUNDER`. It is zero for -127 and infinite for 128.
 #[inline(always)]
-fn power_of_two<S: Simd>(rounded: S::F32) -> S::F32 {
+fn power_of_two<S: SimdToken>(rounded: S::F32) -> S::F32 {
     rounded.to_bits().shift_left(MANTISSA_BITS).as_f32()
 }
 
 /// An argument in the form `n * ln 2 + t`.
-struct Reduced<S: Simd> {
+struct Reduced<S: SimdToken> {
     /// `n + ROUNDER`
     rounded: S::F32,
     t: S::F32,
 }
 
 #[inline(always)]
-fn reduce_range<S: Simd>(s: S, x: S::F32) -> Reduced<S> {
+fn reduce_range<S: SimdToken>(s: S, x: S::F32) -> Reduced<S> {
     /// `ln 2` in two parts. The first has so few bits that its product with `n` is exact without a fused multiply.
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = -2.1219444e-4;
@@ -79,7 +79,7 @@ fn reduce_range<S: Simd>(s: S, x: S::F32) -> Reduced<S> {
 }
 
 #[inline(always)]
-pub(crate) fn exp<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn exp<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     // Beyond these bounds the result is zero or infinite anyway.
     let Reduced { rounded, t } = reduce_range(s, clamp(s, x, -105.0, 89.0));
     // `2^n` is no normal number for the least and the greatest results, so it is applied in two halves.
@@ -90,7 +90,7 @@ pub(crate) fn exp<S: Simd>(s: S, x: S::F32) -> S::F32 {
 
 /// `exp(x)` where `x` is at most zero. Results too small to be normal are zero.
 #[inline(always)]
-pub(crate) fn exp_of_negative<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn exp_of_negative<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     let Reduced { rounded, t } = reduce_range(s, x);
     let result = polynomial(s, t, EXP) * power_of_two::<S>(rounded);
     S::F32::select(x.less_than(s.splat(LEAST_EXPONENT)), s.splat(0.0), result)
@@ -98,7 +98,7 @@ pub(crate) fn exp_of_negative<S: Simd>(s: S, x: S::F32) -> S::F32 {
 
 /// `exp(x) - 1` where `x` is at most zero.
 #[inline(always)]
-pub(crate) fn exp_m1_of_negative<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn exp_m1_of_negative<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     /// `(exp(t) - 1) / t`, which keeps the result accurate near zero.
     const QUOTIENT: [f32; 6] = [0.0013946481, 0.008366602, 0.04166628, 0.16666543, 0.5, 1.0];
 
@@ -111,7 +111,7 @@ pub(crate) fn exp_m1_of_negative<S: Simd>(s: S, x: S::F32) -> S::F32 {
 
 /// `1 + exp(-x)`, the reciprocal of the sigmoid.
 #[inline(always)]
-pub(crate) fn logistic_divisor<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn logistic_divisor<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     // At these bounds the result has reached infinity and 1.
     let Reduced { rounded, t } = reduce_range(s, negate(s, clamp(s, x, -88.7, 32.0)));
     polynomial(s, t, EXP).mul_add(power_of_two::<S>(rounded), s.splat(1.0))
@@ -119,7 +119,7 @@ pub(crate) fn logistic_divisor<S: Simd>(s: S, x: S::F32) -> S::F32 {
 
 /// The odd rational function `x * P(x²) / Q(x²)`, which passes 1 before `limit` and is cut off there.
 #[inline(always)]
-fn saturating_rational<S: Simd, const N: usize>(
+fn saturating_rational<S: SimdToken, const N: usize>(
     s: S,
     x: S::F32,
     limit: f32,
@@ -132,13 +132,13 @@ fn saturating_rational<S: Simd, const N: usize>(
 }
 
 #[inline(always)]
-pub(crate) fn tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn tanh<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     let p = [1.3419836e-8, 2.0661273e-5, 0.0034989966, 0.1338398, 1.0];
     saturating_rational(s, x, 10.0, p, [7.804735e-7, 0.00032910393, 0.025890209, 0.467173, 1.0])
 }
 
 #[inline(always)]
-pub(crate) fn erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn erf<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     let slope = std::f32::consts::FRAC_2_SQRT_PI;
     let p = [2.0664743e-6, 0.0002850626, 0.0037383554, 0.052668113, 0.18966702, slope];
     saturating_rational(s, x, 4.2, p, [3.827005e-5, 0.0011573788, 0.014914296, 0.11381904, 0.5014208, 1.0])
@@ -146,7 +146,7 @@ pub(crate) fn erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
 
 /// The binary logarithm of the standard normal distribution's tail beyond `|x|`.
 #[inline(always)]
-pub(crate) fn normal_tail_exponent<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn normal_tail_exponent<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     const FIT: [f32; 9] = [
         -2.0502362e-6,
         3.0066045e-5,
@@ -164,7 +164,7 @@ pub(crate) fn normal_tail_exponent<S: Simd>(s: S, x: S::F32) -> S::F32 {
 
 /// The standard normal distribution function, given [`normal_tail_exponent`].
 #[inline(always)]
-pub(crate) fn normal_distribution<S: Simd>(s: S, x: S::F32, exponent: S::F32) -> S::F32 {
+pub(crate) fn normal_distribution<S: SimdToken>(s: S, x: S::F32, exponent: S::F32) -> S::F32 {
     /// `2^t`, for `|t|` up to a half.
     const EXP2: [f32; 6] = [0.0013264726, 0.009671513, 0.055507336, 0.24022242, LN_2, 1.0];
 
@@ -176,7 +176,7 @@ pub(crate) fn normal_distribution<S: Simd>(s: S, x: S::F32, exponent: S::F32) ->
 
 /// `ln(1 + x)` for `x` from -0.5 to 1.
 #[inline(always)]
-pub(crate) fn ln_1p<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn ln_1p<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     // `ln(1 + x)` is `2 * atanh(z)`, whose series in `z` has only odd powers.
     let z = x / (x + s.splat(2.0));
     z * polynomial(s, z * z, [0.28011984, 0.28001806, 0.40021527, 0.6666642, 2.0])
@@ -184,7 +184,7 @@ pub(crate) fn ln_1p<S: Simd>(s: S, x: S::F32) -> S::F32 {
 
 /// Splits `x` into `2^exponent` and a factor between `1 / √2` and `√2`, whose logarithms it adds.
 #[inline(always)]
-pub(crate) fn ln<S: Simd>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn ln<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     // Subnormal numbers are first scaled into the normal range.
     let subnormal = x.less_than(s.splat(f32::MIN_POSITIVE));
     let bits = S::F32::select(subnormal, x * s.splat((1 << MANTISSA_BITS) as f32), x).to_bits();

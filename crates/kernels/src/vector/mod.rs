@@ -1,6 +1,6 @@
 //! The vector operations that kernels are written in, and the dispatch from an [`Isa`](crate::Isa) to them.
 //!
-//! A kernel is a function that is generic over a *token* `s: impl Simd`. The token has no size. Its type fixes the
+//! A kernel is a function that is generic over a *token* `s: impl SimdToken`. The token has no size. Its type fixes the
 //! vector width, and its existence proves that the CPU has the instructions, which makes the intrinsics safe to
 //! call. Vectors come only from a token, so they prove the same.
 //!
@@ -15,7 +15,7 @@
 //! ```
 //!
 //! Only code that is inlined into those functions is compiled with their features. So **everything that is generic
-//! over [`Simd`] must be `#[inline(always)]`, closures included**; otherwise each intrinsic becomes a call. For the
+//! over [`SimdToken`] must be `#[inline(always)]`, closures included**; otherwise each intrinsic becomes a call. For the
 //! same reason kernels use `for` loops where iterator adapters and `array::map` would be shorter.
 //!
 //! A plain loop over scalars may also stand in `dispatch!`, with the token unused (`_s`). The compiler then
@@ -24,7 +24,7 @@
 //! | Module | Holds |
 //! |---|---|
 //! | `baseline`, `avx2`, `avx512` | A token and its vectors each |
-//! | [`spans`], [`in_out`] | Loops over slices, with their partial last vector |
+//! | [`lane_loop`], [`in_out`] | Loops over slices, with their partial last vector |
 //! | [`math`] | `exp`, `ln`, `tanh` and other functions of vectors |
 
 #![allow(
@@ -38,16 +38,16 @@ pub(crate) mod avx2;
 pub(crate) mod avx512;
 pub(crate) mod baseline;
 mod in_out;
+pub(crate) mod lane_loop;
 pub(crate) mod math;
-pub(crate) mod spans;
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
 pub(crate) use in_out::InOut;
-pub(crate) use spans::lanes;
+pub(crate) use lane_loop::lanes;
 
 /// A token for one vector width. Loads and stores use the first [`Self::LANES`] elements of their slice.
-pub(crate) trait Simd: Copy {
+pub(crate) trait SimdToken: Copy {
     /// The elements in a vector.
     const LANES: usize;
     /// Whether [`Floats::mul_add`] rounds only once.
@@ -134,7 +134,7 @@ pub(crate) trait Simd: Copy {
 }
 
 /// A vector of `f32`.
-pub(crate) trait Floats<S: Simd>:
+pub(crate) trait Floats<S: SimdToken>:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
     /// `self * factor + addend`, fused where the tier can.
@@ -181,7 +181,7 @@ pub(crate) trait Floats<S: Simd>:
     /// [`Self::store`] without a check of the length. The address need not be aligned.
     ///
     /// # Safety
-    /// [`Simd::LANES`] elements must be writable.
+    /// [`SimdToken::LANES`] elements must be writable.
     unsafe fn write(self, to: *mut f32);
 
     /// Like [`Self::write`], without bringing the memory into the cache if the tier can.
@@ -213,7 +213,7 @@ pub(crate) trait Floats<S: Simd>:
 }
 
 /// A vector of `i32`. Arithmetic wraps.
-pub(crate) trait Ints<S: Simd>:
+pub(crate) trait Ints<S: SimdToken>:
     Copy
     + Add<Output = Self>
     + Sub<Output = Self>
@@ -268,7 +268,7 @@ macro_rules! with_features {
 }
 pub(crate) use with_features;
 
-/// `dispatch!(isa, s => kernel(s, ...))` runs an expression with the widest [`Simd`] token that `isa` allows.
+/// `dispatch!(isa, s => kernel(s, ...))` runs an expression with the widest [`SimdToken`] token that `isa` allows.
 ///
 /// The expression becomes a closure. If it holds a loop, write `move s => ...`: otherwise the closure borrows the
 /// loop's variables, and the compiler reads them from memory again after every store, which might have changed them.

@@ -1,6 +1,6 @@
 //! The model of the CPU that the backend makes its choices for: what work costs, and what fits in the caches.
 //!
-//! The model decides how many threads a layer gets, the size of its tiles, and which layers are fused. It has two
+//! The model decides how many threads a layer gets, the size of its regions, and which layers are fused. It has two
 //! kinds of figures:
 //!
 //! - **Costs**, in cycles and bytes per cycle, are the same on every machine. They are estimates that were chosen
@@ -60,7 +60,7 @@ pub(crate) struct CpuModel {
     /// A block that can be worked on several times without leaving the first-level cache.
     pub l1_block_bytes: usize,
     /// A block that stays in the second-level cache while other data streams past it: a fused layer's weights, or
-    /// a tile of a very large transpose.
+    /// a region of a very large transpose.
     pub l2_block_bytes: usize,
     /// The largest tensor that passes from one layer to the next through the second-level cache.
     pub l2_tensor_bytes: usize,

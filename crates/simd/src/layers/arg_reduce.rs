@@ -7,7 +7,7 @@ use bytemuck::cast_slice;
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{ArgReduce, Axes, Extreme};
 use inferrite_core::{AxisSplit, DataType, Result, Shape, TensorInfo};
-use inferrite_kernels::TileSize;
+use inferrite_kernels::RegionSize;
 use inferrite_kernels::convert::{Encoding, convert};
 use inferrite_kernels::reduce::Search;
 
@@ -15,8 +15,8 @@ use super::encoding;
 use super::sequence::Sequence;
 use super::workload::{LayerContext, LayerWorkload};
 
-/// The most results in a tile. Their positions are kept on the stack.
-const TILE_RESULTS: usize = 512;
+/// The most results in a region. Their positions are kept on the stack.
+const REGION_RESULTS: usize = 512;
 
 pub(crate) fn check(layer: &ArgReduce, operation: &Operation<'_>) -> Result<(), Unsupported> {
     const LIMIT: usize = u32::MAX as usize;
@@ -92,13 +92,13 @@ fn search(
     let output = encoding::plain(operation.output().info.dtype());
 
     let cycles = x.elements() / 2;
-    let tile_rows = context.items_per_task(outer, cycles).min(TILE_RESULTS / inner.max(1)).max(1);
-    let split =
-        context.split_tiles(TileSize { rows: tile_rows, columns: TILE_RESULTS * output.size() }, cycles);
-    LayerWorkload::tiled("search", operation, outer, split, move |inputs, mut tile| {
-        let start = tile.first_row * len * inner + tile.first_byte / output.size();
-        let width = tile.bytes.columns() / output.size();
-        let positions = &mut [0u32; TILE_RESULTS][..tile.bytes.rows() * width];
+    let region_rows = context.items_per_task(outer, cycles).min(REGION_RESULTS / inner.max(1)).max(1);
+    let split = context
+        .split_regions(RegionSize { rows: region_rows, columns: REGION_RESULTS * output.size() }, cycles);
+    LayerWorkload::by_regions("search", operation, outer, split, move |inputs, mut region| {
+        let start = region.first_row * len * inner + region.first_byte / output.size();
+        let width = region.bytes.columns() / output.size();
+        let positions = &mut [0u32; REGION_RESULTS][..region.bytes.rows() * width];
         if inner == 1 && is_float {
             search.rows(isa, &cast_slice(inputs[0])[start..], len, positions);
         } else {
@@ -111,7 +111,7 @@ fn search(
                 }
             }
         }
-        // A tile is whole rows or a part of one, so it is a single run.
-        tile.bytes.for_each_run(|to| convert(isa, Encoding::U32, cast_slice(positions), output, to));
+        // A region is whole rows or a part of one, so it is a single run.
+        region.bytes.for_each_run(|to| convert(isa, Encoding::U32, cast_slice(positions), output, to));
     })
 }

@@ -1,19 +1,19 @@
 //! Running sums and products (prefix scans) along an axis.
 //!
-//! The input is seen as `outer` matrices of `len` rows and `inner` columns, and each column is one scan. A tile
+//! The input is seen as `outer` matrices of `len` rows and `inner` columns, and each column is one scan. A region
 //! holds a strip of columns of some whole matrices. Floats accumulate in `f64`, so long scans do not drift.
 
 use bytemuck::{Pod, cast_slice};
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::Cumulative;
 use inferrite_core::{AxisSplit, DataType, Result};
-use inferrite_kernels::TileSize;
+use inferrite_kernels::RegionSize;
 
 use super::encoding::{all_operands_are, compute_type};
 use super::sequence::widened;
-use super::workload::{LayerContext, LayerWorkload, OutputTile};
+use super::workload::{LayerContext, LayerWorkload, OutputRegion};
 
-/// The most columns in a tile. Their totals are kept on the stack.
+/// The most columns in a region. Their totals are kept on the stack.
 const STRIP: usize = 256;
 
 pub(super) fn create(
@@ -31,17 +31,17 @@ pub(super) fn create(
     let layer = *layer;
     let AxisSplit { outer, len, inner } = x.shape().around(layer.axis);
     let cycles = CYCLES_PER_ELEMENT * x.elements();
-    let tile_size =
-        TileSize { rows: context.items_per_task(outer, cycles) * len, columns: STRIP * dtype.size() };
-    let split = context.split_tiles(tile_size, cycles);
-    Ok(LayerWorkload::tiled("scan", operation, outer * len, split, move |inputs, tile| {
+    let region_size =
+        RegionSize { rows: context.items_per_task(outer, cycles) * len, columns: STRIP * dtype.size() };
+    let split = context.split_regions(region_size, cycles);
+    Ok(LayerWorkload::by_regions("scan", operation, outer * len, split, move |inputs, region| {
         let scan = Scan { layer, len, inner, input: inputs[0] };
         let to_f32 = |total: f64| total as f32;
         match (dtype, layer.product) {
-            (DataType::F32, false) => scan.run(tile, 0.0, |total, x: f32| total + f64::from(x), to_f32),
-            (DataType::F32, true) => scan.run(tile, 1.0, |total, x: f32| total * f64::from(x), to_f32),
-            (_, false) => scan.run(tile, 0, i64::wrapping_add, |total| total),
-            (_, true) => scan.run(tile, 1, i64::wrapping_mul, |total| total),
+            (DataType::F32, false) => scan.run(region, 0.0, |total, x: f32| total + f64::from(x), to_f32),
+            (DataType::F32, true) => scan.run(region, 1.0, |total, x: f32| total * f64::from(x), to_f32),
+            (_, false) => scan.run(region, 0, i64::wrapping_add, |total| total),
+            (_, true) => scan.run(region, 1, i64::wrapping_mul, |total| total),
         }
     }))
 }
@@ -54,18 +54,18 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// Fills a tile. Totals start at `neutral`, take in each element with `combine`, and are stored by `narrow`.
+    /// Fills a region. Totals start at `neutral`, take in each element with `combine`, and are stored by `narrow`.
     fn run<T: Pod, Total: Copy>(
         &self,
-        tile: OutputTile<'_>,
+        region: OutputRegion<'_>,
         neutral: Total,
         combine: impl Fn(Total, T) -> Total,
         narrow: impl Fn(Total) -> T,
     ) {
         let Self { layer: Cumulative { exclusive, reverse, .. }, len, inner, .. } = *self;
         let from =
-            &cast_slice::<_, T>(self.input)[tile.first_row * inner + tile.first_byte / size_of::<T>()..];
-        let mut to = tile.bytes.cast::<T>();
+            &cast_slice::<_, T>(self.input)[region.first_row * inner + region.first_byte / size_of::<T>()..];
+        let mut to = region.bytes.cast::<T>();
         let totals = &mut [neutral; STRIP][..to.columns()];
         for matrix_top in (0..to.rows()).step_by(len) {
             totals.fill(neutral);

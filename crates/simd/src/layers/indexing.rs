@@ -20,7 +20,7 @@ use inferrite_core::{DataType, Error, Result};
 use inferrite_kernels::copy;
 
 use super::view::StridedView;
-use super::workload::{LayerContext, LayerWorkload, for_each_tile};
+use super::workload::{LayerContext, LayerWorkload, for_each_region};
 
 /// The most blocks whose starts are worked out at a time, on the stack.
 const BATCH: usize = 128;
@@ -37,10 +37,10 @@ pub(super) fn gather(context: LayerContext, layer: &Gather, operation: &Operatio
     LayerWorkload::new("indexed copy", operation, 0, move |Buffers { inputs, outputs, scratch }, executor| {
         let (data, indices) = (inputs[0], inputs[1]);
         blocks.check_indices(indices)?;
-        for_each_tile(&split, executor, outputs[0], blocks.count, scratch, &|mut tile| {
-            let starts = &mut [0; BATCH][..tile.bytes.rows()];
-            blocks.find_starts(indices, tile.first_row, starts);
-            tile.bytes.for_each_run(|to| copy::gather(isa, data, starts, size, blocks.len * size, to));
+        for_each_region(&split, executor, outputs[0], blocks.count, scratch, &|mut region| {
+            let starts = &mut [0; BATCH][..region.bytes.rows()];
+            blocks.find_starts(indices, region.first_row, starts);
+            region.bytes.for_each_run(|to| copy::gather(isa, data, starts, size, blocks.len * size, to));
         });
         Ok(())
     })

@@ -92,27 +92,30 @@ fn rows(context: LayerContext, norm: &LayerNorm, len: usize, chain: &[Operation<
     let rows = elements / len.max(1);
     let cycles = elements / 2 + CYCLES_PER_ROW * rows;
     let split = if adds {
-        // A tile's sums are made in scratch, which stays in the first-level cache beside the tile's output.
+        // A region's sums are made in scratch, which stays in the first-level cache beside the region's output.
         let row_bytes = len * size_of::<f32>();
-        let max_tile_rows = (context.cpu.l1_block_bytes / 2 / row_bytes.max(1)).max(1);
-        Split { scratch: max_tile_rows * row_bytes, ..context.split_rows_up_to(max_tile_rows, rows, cycles) }
+        let max_region_rows = (context.cpu.l1_block_bytes / 2 / row_bytes.max(1)).max(1);
+        Split {
+            scratch: max_region_rows * row_bytes,
+            ..context.split_rows_up_to(max_region_rows, rows, cycles)
+        }
     } else {
         context.split_rows(rows, cycles)
     };
 
-    let workload = LayerWorkload::tiled("rows", operation, rows, split, move |inputs, tile| {
+    let workload = LayerWorkload::by_regions("rows", operation, rows, split, move |inputs, region| {
         let floats = |position: usize| cast_slice::<_, f32>(inputs[position]);
-        let start = tile.first_row * len;
-        let count = tile.bytes.rows() * len;
+        let start = region.first_row * len;
+        let count = region.bytes.rows() * len;
         let mut from = &floats(0)[start..][..count];
         if adds {
-            let sums = &mut cast_slice_mut(tile.scratch)[..count];
+            let sums = &mut cast_slice_mut(region.scratch)[..count];
             binary::floats(isa, Operator::Add, from, &floats(1)[start..], sums, None);
             from = sums;
         }
         let (scale, bias) = (scale_position.map(floats), bias_position.map(floats));
         let kernel = Normalization { len, epsilon, center, scale, bias };
-        tile.bytes.cast().for_each_run(|to| kernel.rows(isa, from, to));
+        region.bytes.cast().for_each_run(|to| kernel.rows(isa, from, to));
     });
     LayerWorkload { reads, ..workload }
 }

@@ -1,7 +1,7 @@
 //! Every layer but the products and attention.
 //!
 //! Each layer's module has a `create` function, which works out all that it can ahead of the run and gives a
-//! [`LayerWorkload`]: usually a closure that computes one tile of the output. They share these modules:
+//! [`LayerWorkload`]: usually a closure that computes one region of the output. They share these modules:
 //!
 //! | Module | Holds |
 //! |---|---|

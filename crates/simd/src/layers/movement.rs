@@ -3,10 +3,10 @@
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::SliceAxis;
 use inferrite_kernels::copy::{self, Strided};
-use inferrite_kernels::{NonTemporal, TileSize};
+use inferrite_kernels::{NonTemporal, RegionSize};
 
 use super::view::{StridedView, ViewAxis, cut_at_multiples};
-use super::workload::{LayerContext, LayerWorkload, TILE_ALIGNMENT};
+use super::workload::{LayerContext, LayerWorkload, REGION_ALIGNMENT};
 
 /// The shortest run that is worth non-temporal stores: it is mostly whole cache lines, wherever it starts.
 pub(super) const MIN_NON_TEMPORAL_BYTES: usize = 1024;
@@ -29,9 +29,9 @@ pub(super) fn copy_view(
 
     let copies_long_runs = run_len * size >= MIN_NON_TEMPORAL_BYTES && view.axes()[0].stride == 1;
     if copies_long_runs && context.cpu.bypasses_cache(output.byte_len()) {
-        return LayerWorkload::tiled("strided copy", operation, 1, split, move |inputs, mut tile| {
-            let first = tile.first_byte / size;
-            let to = tile.bytes.row(0);
+        return LayerWorkload::by_regions("strided copy", operation, 1, split, move |inputs, mut region| {
+            let first = region.first_byte / size;
+            let to = region.bytes.row(0);
             NonTemporal::scope(|stores| {
                 for run in cut_at_multiples(first..first + to.len() / size, run_len) {
                     let to = &mut to[(run.start - first) * size..][..run.len() * size];
@@ -40,8 +40,8 @@ pub(super) fn copy_view(
             });
         });
     }
-    LayerWorkload::tiled("strided copy", operation, 1, split, move |inputs, mut tile| {
-        view.read(isa, size, inputs[0], tile.first_byte / size, tile.bytes.row(0));
+    LayerWorkload::by_regions("strided copy", operation, 1, split, move |inputs, mut region| {
+        view.read(isa, size, inputs[0], region.first_byte / size, region.bytes.row(0));
     })
 }
 
@@ -75,26 +75,26 @@ pub(super) fn concat(context: LayerContext, axis: usize, operation: &Operation<'
         bounds.push(bounds[bounds.len() - 1] + input.info.byte_len() / rows);
     }
 
-    // A tile is written one input at a time, so its rows should stay in the cache until all have had their turn.
+    // A region is written one input at a time, so its rows should stay in the cache until all have had their turn.
     let cycles = context.cycles_to_move(2 * output.byte_len());
     let row_bytes = output.byte_len() / rows;
-    let tile_size = TileSize {
+    let region_size = RegionSize {
         rows: (context.cpu.l1_block_bytes / row_bytes.max(1)).max(1),
-        columns: context.items_per_task(output.byte_len(), cycles).next_multiple_of(TILE_ALIGNMENT),
+        columns: context.items_per_task(output.byte_len(), cycles).next_multiple_of(REGION_ALIGNMENT),
     };
-    let split = context.split_tiles(tile_size, cycles);
-    LayerWorkload::tiled("copy", operation, rows, split, move |inputs, mut tile| {
-        let (start, end) = (tile.first_byte, tile.first_byte + tile.bytes.columns());
+    let split = context.split_regions(region_size, cycles);
+    LayerWorkload::by_regions("copy", operation, rows, split, move |inputs, mut region| {
+        let (start, end) = (region.first_byte, region.first_byte + region.bytes.columns());
         let first_input = bounds.partition_point(|&bound| bound <= start) - 1;
         for input in first_input..bounds.partition_point(|&bound| bound < end) {
             let width = bounds[input + 1] - bounds[input];
             let (left, right) = (bounds[input].max(start), bounds[input + 1].min(end));
             let from = Strided {
                 bytes: inputs[input],
-                start: tile.first_row * width + left - bounds[input],
+                start: region.first_row * width + left - bounds[input],
                 stride: width as isize,
             };
-            copy::rows(isa, from, tile.bytes.block(0..tile.bytes.rows(), left - start..right - start));
+            copy::rows(isa, from, region.bytes.block(0..region.bytes.rows(), left - start..right - start));
         }
     })
 }

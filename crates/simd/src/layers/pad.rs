@@ -18,7 +18,7 @@ use inferrite_core::{Result, Shape};
 use inferrite_kernels::copy::{self, Strided};
 use inferrite_kernels::{Isa, MatMut};
 
-use super::workload::{LayerContext, LayerWorkload, OutputTile};
+use super::workload::{LayerContext, LayerWorkload, OutputRegion};
 
 pub(crate) fn check(pad: &Pad) -> Result<(), Unsupported> {
     /// Border runs are worked out ahead, one cell at a time, so their length has a limit.
@@ -42,11 +42,11 @@ pub(super) fn create(context: LayerContext, pad: &Pad, operation: &Operation<'_>
     let row_axis = axes.next().unwrap_or(PaddedAxis::UNIT);
     let outer_axes: Vec<_> = axes.collect();
 
-    // A tile's middle and its borders are written in turn, so it should stay in the cache.
+    // A region's middle and its borders are written in turn, so it should stay in the cache.
     let rows = outer_axes.iter().map(|axis| axis.output).product();
-    let max_tile_rows = context.cpu.l1_block_bytes / (row_axis.output * cell_bytes).max(1);
+    let max_region_rows = context.cpu.l1_block_bytes / (row_axis.output * cell_bytes).max(1);
     let cycles = context.cycles_to_move(2 * y.byte_len()) + CYCLES_PER_ROW * rows;
-    let split = context.split_rows_up_to(max_tile_rows, rows, cycles);
+    let split = context.split_rows_up_to(max_region_rows, rows, cycles);
 
     let mut border_runs = Vec::new();
     if pad.mode != PadMode::Constant {
@@ -64,8 +64,8 @@ pub(super) fn create(context: LayerContext, pad: &Pad, operation: &Operation<'_>
         element_size,
         default_value: i64::from(zero_point).to_le_bytes(),
     };
-    Ok(LayerWorkload::tiled("copy and fill", operation, rows, split, move |inputs, tile| {
-        padder.tile(inputs, tile)
+    Ok(LayerWorkload::by_regions("copy and fill", operation, rows, split, move |inputs, region| {
+        padder.fill_region(inputs, region)
     }))
 }
 
@@ -160,14 +160,14 @@ struct Padder {
 }
 
 impl Padder {
-    fn tile(&self, inputs: &[&[u8]], mut tile: OutputTile<'_>) {
+    fn fill_region(&self, inputs: &[&[u8]], mut region: OutputRegion<'_>) {
         let value = Strided::same(inputs.get(1).copied().unwrap_or(&self.default_value));
         let input_row_bytes = self.row_axis.input * self.cell_bytes;
         let mut done = 0;
-        while done < tile.bytes.rows() {
-            let row = tile.first_row + done;
-            let end = tile.bytes.rows().min(done + self.consecutive_rows(row));
-            let to = tile.bytes.block(done..end, 0..tile.bytes.columns());
+        while done < region.bytes.rows() {
+            let row = region.first_row + done;
+            let end = region.bytes.rows().min(done + self.consecutive_rows(row));
+            let to = region.bytes.block(done..end, 0..region.bytes.columns());
             match self.source_row(row) {
                 Some(source) => self.pad_rows(&inputs[0][source * input_row_bytes..], value, to),
                 None => copy::repeat(self.isa, self.element_size, value, to),

@@ -1,6 +1,6 @@
 //! Pooling over up to three spatial axes, in two steps.
 //!
-//! A tile is some pixels of one output row. First the input rows under their windows are combined into one *line*,
+//! A region is some pixels of one output row. First the input rows under their windows are combined into one *line*,
 //! which includes the padding at its ends. Then each window is combined along that line. So a 3x3 window takes
 //! 3 + 3 operations for each output, not 9.
 //!
@@ -27,12 +27,12 @@ use inferrite_kernels::convert::Encoding;
 use inferrite_kernels::copy::{self, Strided};
 use inferrite_kernels::reduce::Terms;
 use inferrite_kernels::unary::{Function, map_in_place};
-use inferrite_kernels::{MatMut, TileSize, WriteMode};
+use inferrite_kernels::{MatMut, RegionSize, WriteMode};
 
 use super::combiner::{Combiner, empty_result};
 use super::encoding::{self, EncodedElement};
 use super::reduce;
-use super::workload::{LayerContext, LayerWorkload, OutputTile};
+use super::workload::{LayerContext, LayerWorkload, OutputRegion};
 use crate::parallel::{Split, padded};
 
 /// The bytes that a line should have, to stay in any first-level cache. A line's width decides the order of a float
@@ -44,7 +44,7 @@ pub(crate) fn check(pool: &Pool, operation: &Operation<'_>) -> Result<(), Unsupp
     let axes = pool.window_axes(operation.input(0).info.shape()).unwrap_or_default();
     let Some(width) = axes.last() else { return Ok(()) };
     // A line holds its padding, so that must not dwarf the image.
-    let value = span(width, width.output);
+    let value = footprint(width, width.output);
     let limit = 4 * width.input + 1024;
     if value > limit { Err(Unsupported::Limit { what: "the padded width", value, limit }) } else { Ok(()) }
 }
@@ -68,11 +68,11 @@ pub(super) fn create(context: LayerContext, pool: &Pool, operation: &Operation<'
     let Pooler { combiner, channels, output, .. } = pooler;
     let taps = pool.kernel.iter().fold(1usize, |taps, &extent| taps.saturating_mul(extent));
     let cycles = context.cycles_to_move(y.elements() * combiner.accumulator.size()).saturating_mul(taps);
-    let tile_size = TileSize { rows: 1, columns: pooler.tile_pixels * channels * output.size() };
-    let split = Split { scratch: pooler.scratch_bytes(), ..context.split_tiles(tile_size, cycles) };
+    let region_size = RegionSize { rows: 1, columns: pooler.region_pixels * channels * output.size() };
+    let split = Split { scratch: pooler.scratch_bytes(), ..context.split_regions(region_size, cycles) };
     let rows = x.shape()[0] * pooler.depth.output * pooler.height.output;
-    let workload = LayerWorkload::tiled("separable", operation, rows, split, move |inputs, tile| {
-        pooler.tile(inputs[0], tile)
+    let workload = LayerWorkload::by_regions("separable", operation, rows, split, move |inputs, region| {
+        pooler.fill_region(inputs[0], region)
     });
     Ok(LayerWorkload { arithmetic: combiner.arithmetic(x), ..workload })
 }
@@ -82,7 +82,7 @@ fn covers_whole_input(axis: &WindowAxis) -> bool {
 }
 
 /// How many positions of the padded axis lie under this many neighbouring windows.
-fn span(axis: &WindowAxis, windows: usize) -> usize {
+fn footprint(axis: &WindowAxis, windows: usize) -> usize {
     windows.saturating_sub(1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
 }
 
@@ -116,7 +116,7 @@ struct DivisorRun {
 
 fn divisor_runs(context: LayerContext, axis: &WindowAxis, count_padding: bool) -> Result<Vec<DivisorRun>> {
     // Windows that lie wholly inside the input are one run, however many they are, and are skipped in one step.
-    let interior_starts_end = (axis.pad_before + axis.input + 1).saturating_sub(span(axis, 1));
+    let interior_starts_end = (axis.pad_before + axis.input + 1).saturating_sub(footprint(axis, 1));
     let interior =
         axis.pad_before.div_ceil(axis.stride)..interior_starts_end.div_ceil(axis.stride).min(axis.output);
     context.tables.reserve::<DivisorRun>(axis.output - interior.len())?;
@@ -159,8 +159,8 @@ struct Pooler {
     neutral: EncodedElement,
     /// The output for a window over nothing but padding.
     empty: EncodedElement,
-    /// The most output pixels in a tile.
-    tile_pixels: usize,
+    /// The most output pixels in a region.
+    region_pixels: usize,
 }
 
 impl Pooler {
@@ -183,10 +183,10 @@ impl Pooler {
         let output = encoding::of(operation.output().info)?;
         let channels = x.shape()[x.rank() - 1];
 
-        // Neighbouring tiles both make the part of the line that their windows share. A line of two windows or more
+        // Neighbouring regions both make the part of the line that their windows share. A line of two windows or more
         // keeps that part under a half.
         let pixels_that_fit = LINE_BYTES / (channels.max(1) * combiner.accumulator.size()) / width.stride;
-        let min_pixels = (2 * span(&width, 1) / width.stride).max(1);
+        let min_pixels = (2 * footprint(&width, 1) / width.stride).max(1);
         Ok(Self {
             combiner,
             kind: pool.kind,
@@ -199,7 +199,7 @@ impl Pooler {
             output,
             neutral: empty_result(op, combiner.accumulator),
             empty: empty_result(op, output),
-            tile_pixels: pixels_that_fit.max(min_pixels).min(width.output),
+            region_pixels: pixels_that_fit.max(min_pixels).min(width.output),
         })
     }
 
@@ -209,34 +209,35 @@ impl Pooler {
     }
 
     fn max_line_bytes(&self) -> usize {
-        padded(span(&self.width, self.tile_pixels) * self.pixel_bytes())
+        padded(footprint(&self.width, self.region_pixels) * self.pixel_bytes())
     }
 
     /// A thread's scratch holds the combiner's buffer, the line, and the results.
     fn scratch_bytes(&self) -> usize {
-        self.combiner.buffer_bytes() + self.max_line_bytes() + self.tile_pixels * self.pixel_bytes()
+        self.combiner.buffer_bytes() + self.max_line_bytes() + self.region_pixels * self.pixel_bytes()
     }
 
-    fn tile(&self, input: &[u8], mut tile: OutputTile<'_>) {
+    fn fill_region(&self, input: &[u8], mut region: OutputRegion<'_>) {
         let Self { combiner, depth, height, width, count_padding, .. } = self;
-        let planes = tile.first_row / height.output;
+        let planes = region.first_row / height.output;
         let at = OutputRow {
             image: planes / depth.output,
             plane: planes % depth.output,
-            row: tile.first_row % height.output,
+            row: region.first_row % height.output,
         };
-        let to = tile.bytes.row(0);
+        let to = region.bytes.row(0);
         let output_pixel_bytes = self.channels * self.output.size();
-        let pixels = tile.first_byte / output_pixel_bytes..(tile.first_byte + to.len()) / output_pixel_bytes;
+        let pixels =
+            region.first_byte / output_pixel_bytes..(region.first_byte + to.len()) / output_pixel_bytes;
         let row_divisor =
             divisor(depth, at.plane, *count_padding).saturating_mul(divisor(height, at.row, *count_padding));
         if row_divisor == 0 {
             return self.fill(&self.empty, to);
         }
 
-        let (buffer, rest) = tile.scratch.split_at_mut(combiner.buffer_bytes());
+        let (buffer, rest) = region.scratch.split_at_mut(combiner.buffer_bytes());
         let (line, result_scratch) = rest.split_at_mut(self.max_line_bytes());
-        let line = &mut line[..span(width, pixels.len()) * self.pixel_bytes()];
+        let line = &mut line[..footprint(width, pixels.len()) * self.pixel_bytes()];
         self.fill_line(input, at, pixels.start * width.stride, line, buffer);
         combiner.write_output(self.output, to, result_scratch, &mut |results| {
             self.pool_line(line, &pixels, row_divisor, results);

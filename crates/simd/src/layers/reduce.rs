@@ -17,15 +17,15 @@ use inferrite_core::{AxisSplit, Result, Shape};
 use inferrite_kernels::convert::Encoding;
 use inferrite_kernels::copy::{self, Strided};
 use inferrite_kernels::reduce::Terms;
-use inferrite_kernels::{TileSize, WriteMode};
+use inferrite_kernels::{RegionSize, WriteMode};
 
 use super::combiner::{Combiner, empty_result};
 use super::encoding;
-use super::workload::{LayerContext, LayerWorkload, TILE_ALIGNMENT, for_each_tile};
+use super::workload::{LayerContext, LayerWorkload, REGION_ALIGNMENT, for_each_region};
 use crate::parallel::{Split, padded};
 
-/// The most results in a tile.
-const TILE_RESULTS: usize = 2048;
+/// The most results in a region.
+const REGION_RESULTS: usize = 2048;
 
 pub(super) fn create(
     context: LayerContext,
@@ -38,9 +38,9 @@ pub(super) fn create(
     let output = encoding::of(operation.output().info)?;
     if x.elements() == 0 {
         let value = empty_result(op, output);
-        let one_tile = context.split_rows(1, 0);
-        return Ok(LayerWorkload::tiled("fill", operation, 1, one_tile, move |_, tile| {
-            copy::repeat(isa, output.size(), Strided::same(value.bytes()), tile.bytes);
+        let one_region = context.split_rows(1, 0);
+        return Ok(LayerWorkload::by_regions("fill", operation, 1, one_region, move |_, region| {
+            copy::repeat(isa, output.size(), Strided::same(value.bytes()), region.bytes);
         }));
     }
 
@@ -136,14 +136,14 @@ fn max_chunk_len(combiner: &Combiner, AxisSplit { outer, len, inner }: AxisSplit
     if inner == 1 {
         return TASK_ELEMENTS.min(combiner.max_row_len());
     }
-    let width = tile_width(inner);
+    let width = region_width(inner);
     let for_enough_tasks = outer * len * inner / TASKS / width;
     for_enough_tasks.min(ACCURATE_TERMS).max(TASK_ELEMENTS / width).max(MIN_TERMS)
 }
 
-/// How many of the `inner` results in a row a tile holds.
-fn tile_width(inner: usize) -> usize {
-    equal_part(inner, TILE_RESULTS).next_multiple_of(TILE_ALIGNMENT).min(inner)
+/// How many of the `inner` results in a row a region holds.
+fn region_width(inner: usize) -> usize {
+    equal_part(inner, REGION_RESULTS).next_multiple_of(REGION_ALIGNMENT).min(inner)
 }
 
 /// The size of the parts, when `total` is cut evenly into as few as can have at most `max` each.
@@ -175,13 +175,14 @@ impl Pass {
         let accumulator_size = combiner.accumulator.size();
         let rows = outer * chunks.count;
         let cycles = context.cycles_to_move(outer * len * inner * accumulator_size) + CYCLES_PER_ROW * rows;
-        let width = tile_width(inner);
-        let tile_rows =
-            if width < inner { 1 } else { context.items_per_task(rows, cycles).min(TILE_RESULTS / width) };
-        let result_bytes = if combiner.converts_output(output) { TILE_RESULTS * accumulator_size } else { 0 };
+        let width = region_width(inner);
+        let region_rows =
+            if width < inner { 1 } else { context.items_per_task(rows, cycles).min(REGION_RESULTS / width) };
+        let result_bytes =
+            if combiner.converts_output(output) { REGION_RESULTS * accumulator_size } else { 0 };
         let split = Split {
             scratch: combiner.buffer_bytes() + result_bytes,
-            ..context.split_tiles(TileSize { rows: tile_rows, columns: width * output.size() }, cycles)
+            ..context.split_regions(RegionSize { rows: region_rows, columns: width * output.size() }, cycles)
         };
         Self { combiner, chunks, output, divisor, split }
     }
@@ -196,14 +197,14 @@ impl Pass {
 
     fn run(&self, from: &[u8], to: &mut [u8], scratch: &mut [u8], executor: &dyn Executor) {
         let Self { combiner, output, .. } = self;
-        for_each_tile(&self.split, executor, to, self.output_rows(), scratch, &|mut tile| {
-            let (buffer, result_scratch) = tile.scratch.split_at_mut(combiner.buffer_bytes());
-            let from = &from[tile.first_byte / output.size() * combiner.stored.size()..];
-            let width = tile.bytes.columns() / output.size();
-            // A tile is whole rows or a part of one, so it is a single run.
-            tile.bytes.for_each_run(|to| {
+        for_each_region(&self.split, executor, to, self.output_rows(), scratch, &|mut region| {
+            let (buffer, result_scratch) = region.scratch.split_at_mut(combiner.buffer_bytes());
+            let from = &from[region.first_byte / output.size() * combiner.stored.size()..];
+            let width = region.bytes.columns() / output.size();
+            // A region is whole rows or a part of one, so it is a single run.
+            region.bytes.for_each_run(|to| {
                 combiner.write_output(*output, to, result_scratch, &mut |results| {
-                    self.combine(from, tile.first_row, width, results, buffer);
+                    self.combine(from, region.first_row, width, results, buffer);
                     if let Some(divisor) = self.divisor {
                         combiner.divide(divisor, results);
                     }

@@ -8,7 +8,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::Softmax;
 use inferrite_core::{AxisSplit, DataType, Result, TensorInfo};
-use inferrite_kernels::TileSize;
+use inferrite_kernels::RegionSize;
 use inferrite_kernels::softmax::{self, SoftmaxParams};
 
 use super::encoding::all_operands_are;
@@ -80,13 +80,13 @@ fn rows(
 
     let isa = context.cpu.isa;
     let split = context.split_rows(rows, rows * (len + CYCLES_PER_ROW));
-    LayerWorkload::tiled("rows", operation, rows, split, move |inputs, tile| {
-        let from: &[f32] = &cast_slice(inputs[0])[tile.first_row * len..];
-        tile.bytes.cast().for_each_run(|to| softmax::rows(isa, params, &from[..to.len()], len, to));
+    LayerWorkload::by_regions("rows", operation, rows, split, move |inputs, region| {
+        let from: &[f32] = &cast_slice(inputs[0])[region.first_row * len..];
+        region.bytes.cast().for_each_run(|to| softmax::rows(isa, params, &from[..to.len()], len, to));
     })
 }
 
-/// A tile is a strip of whole columns.
+/// A region is a strip of whole columns.
 fn columns(
     context: LayerContext,
     params: SoftmaxParams,
@@ -107,10 +107,10 @@ fn columns(
 
     let split = Split {
         scratch: softmax::COLUMN_SCRATCH_ROWS * width * FLOAT,
-        ..context.split_tiles(TileSize { rows: len, columns: width * FLOAT }, cycles)
+        ..context.split_regions(RegionSize { rows: len, columns: width * FLOAT }, cycles)
     };
-    LayerWorkload::tiled("columns", operation, outer * len, split, move |inputs, tile| {
-        let from = &cast_slice(inputs[0])[tile.first_row * inner + tile.first_byte / FLOAT..];
-        softmax::columns(isa, params, from, inner, tile.bytes.cast(), cast_slice_mut(tile.scratch));
+    LayerWorkload::by_regions("columns", operation, outer * len, split, move |inputs, region| {
+        let from = &cast_slice(inputs[0])[region.first_row * inner + region.first_byte / FLOAT..];
+        softmax::columns(isa, params, from, inner, region.bytes.cast(), cast_slice_mut(region.scratch));
     })
 }

@@ -9,7 +9,7 @@ use inferrite_core::backend::{Buffers, Operation};
 use inferrite_core::layer::{Extreme, TopK};
 use inferrite_core::{AxisSplit, DataType, bf16, f16};
 
-use super::workload::{LayerContext, LayerWorkload, OutputTile, for_each_tile};
+use super::workload::{LayerContext, LayerWorkload, OutputRegion, for_each_region};
 use crate::parallel::Split;
 
 /// An element that may be among the top `k`. Ordering by key and then by position lets the first of equals win.
@@ -42,8 +42,8 @@ pub(super) fn create(context: LayerContext, layer: &TopK, operation: &Operation<
     LayerWorkload::new("selection", operation, split.scratch_bytes(), move |buffers, executor| {
         let Buffers { inputs, outputs, scratch } = buffers;
         let [values, positions] = outputs else { unreachable!("TopK has two outputs") };
-        for_each_tile(&split, executor, positions, dims.outer, scratch, &|tile| {
-            selector.find_positions(inputs[0], tile);
+        for_each_region(&split, executor, positions, dims.outer, scratch, &|region| {
+            selector.find_positions(inputs[0], region);
         });
         selector.copy_values(inputs[0], cast_slice(positions), values);
         Ok(())
@@ -59,14 +59,14 @@ struct Selector {
 }
 
 impl Selector {
-    /// Fills a tile of the positions. It has a row of `k * inner` for each of some outer indices.
-    fn find_positions(&self, input: &[u8], tile: OutputTile<'_>) {
+    /// Fills a region of the positions. It has a row of `k * inner` for each of some outer indices.
+    fn find_positions(&self, input: &[u8], region: OutputRegion<'_>) {
         let AxisSplit { len, inner, .. } = self.dims;
-        let buffer = cast_slice_mut(tile.scratch);
-        let mut to = tile.bytes.cast::<u64>();
+        let buffer = cast_slice_mut(region.scratch);
+        let mut to = region.bytes.cast::<u64>();
         for row in 0..to.rows() {
             for column in 0..inner {
-                let from = &input[((tile.first_row + row) * len * inner + column) * self.element_size..];
+                let from = &input[((region.first_row + row) * len * inner + column) * self.element_size..];
                 let best = match self.element_size {
                     1 => self.select::<u8>(from, buffer),
                     2 => self.select::<u16>(from, buffer),

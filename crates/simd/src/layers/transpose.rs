@@ -1,7 +1,7 @@
 //! Permutations of axes, as transpositions of matrices that fit the cache.
 //!
 //! Inner axes that the permutation leaves alone move as one *cell*. Of the other axes two matter: the output's
-//! innermost, along which writes adjoin, and the input's innermost, along which reads do. Together they span small
+//! innermost, along which writes adjoin, and the input's innermost, along which reads do. Together they form small
 //! matrices, which the kernel transposes. The output is seen as one large matrix of them:
 //!
 //! ```text
@@ -10,7 +10,7 @@
 //!
 //!        ├ matrix_columns ┤
 //!        ┌────────────────┬────────────────┐ ┬
-//!        │                │                │ matrix_rows      A tile may hold several matrices,
+//!        │                │                │ matrix_rows      A region may hold several matrices,
 //!        ├────────────────┼────────────────┤ ┴                or a part of one.
 //!        │                │                │
 //!        └────────────────┴────────────────┘
@@ -20,11 +20,11 @@ use inferrite_core::backend::Operation;
 use inferrite_core::layer::Transpose;
 use inferrite_kernels::product::prefetch;
 use inferrite_kernels::transpose::transpose;
-use inferrite_kernels::{Isa, MatMut, NonTemporal, TileOrigin, TileSize};
+use inferrite_kernels::{Isa, MatMut, NonTemporal, RegionOrigin, RegionSize};
 
 use super::movement::{MIN_NON_TEMPORAL_BYTES, copy_view};
 use super::view::{StridedView, ViewAxis, cut_at_multiples};
-use super::workload::{LayerContext, LayerWorkload, OutputTile};
+use super::workload::{LayerContext, LayerWorkload, OutputRegion};
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
 
@@ -48,22 +48,22 @@ pub(super) fn create(context: LayerContext, layer: &Transpose, operation: &Opera
     };
 
     let Transposer { rows, columns, cell_bytes, .. } = transposer;
-    let cells = transposer.tile_cells(context.cpu);
-    let tile_size = TileSize { rows: cells.rows, columns: cells.columns * cell_bytes };
-    // A very large output is made a tile at a time in scratch, and streamed from there past the cache.
-    let writes_long_runs = cells.columns >= columns || tile_size.columns >= MIN_NON_TEMPORAL_BYTES;
+    let cells = transposer.region_cells(context.cpu);
+    let region_size = RegionSize { rows: cells.rows, columns: cells.columns * cell_bytes };
+    // A very large output is made a region at a time in scratch, and streamed from there past the cache.
+    let writes_long_runs = cells.columns >= columns || region_size.columns >= MIN_NON_TEMPORAL_BYTES;
     let staged = context.cpu.bypasses_cache(x.byte_len()) && writes_long_runs;
     let scratch = if staged { cells.rows * cells.columns.min(columns) * cell_bytes } else { 0 };
     // A transpose takes about twice as long as a copy, which moves each byte twice.
     let cycles = context.cycles_to_move(4 * x.byte_len());
-    let split = Split { scratch, ..context.split_tiles(tile_size, cycles) };
+    let split = Split { scratch, ..context.split_regions(region_size, cycles) };
 
-    LayerWorkload::tiled("tiled transpose", operation, rows, split, move |inputs, tile| {
-        let origin = TileOrigin { row: tile.first_row, column: tile.first_byte / cell_bytes };
+    LayerWorkload::by_regions("tiled transpose", operation, rows, split, move |inputs, region| {
+        let origin = RegionOrigin { row: region.first_row, column: region.first_byte / cell_bytes };
         if staged {
-            transposer.fill_through_scratch(inputs[0], origin, tile);
+            transposer.fill_through_scratch(inputs[0], origin, region);
         } else {
-            transposer.fill(inputs[0], origin, tile.bytes);
+            transposer.fill(inputs[0], origin, region.bytes);
         }
     })
 }
@@ -115,11 +115,11 @@ impl Transposer {
         })
     }
 
-    /// A tile that fits the cache, with sides long enough for reads and writes to use several whole cache lines.
-    fn tile_cells(&self, cpu: &CpuModel) -> TileSize {
-        let tile_bytes = if self.uncached { cpu.l2_block_bytes } else { cpu.l1_block_bytes };
+    /// A region that fits the cache, with sides long enough for reads and writes to use several whole cache lines.
+    fn region_cells(&self, cpu: &CpuModel) -> RegionSize {
+        let region_bytes = if self.uncached { cpu.l2_block_bytes } else { cpu.l1_block_bytes };
         let min_side_bytes = if self.uncached { 512 } else { 256 };
-        let area = tile_bytes / self.cell_bytes;
+        let area = region_bytes / self.cell_bytes;
         let min_side = (min_side_bytes / self.cell_bytes).max(SQUARE_SIDE);
         // A side is cut to whole matrices if it holds one, and otherwise to whole squares.
         let round_down = |side: usize, matrix_side: usize| {
@@ -127,15 +127,15 @@ impl Transposer {
             side / multiple * multiple
         };
         let rows = round_down(min_side.max(area / self.columns), self.matrix_rows).min(self.rows);
-        TileSize { rows, columns: round_down(min_side.max(area / rows), self.matrix_columns) }
+        RegionSize { rows, columns: round_down(min_side.max(area / rows), self.matrix_columns) }
     }
 
-    /// Fills the tile that starts at this cell, one matrix or part of a matrix at a time.
-    fn fill(&self, input: &[u8], origin: TileOrigin, mut tile: MatMut<'_, u8>) {
+    /// Fills the region that starts at this cell, one matrix or part of a matrix at a time.
+    fn fill(&self, input: &[u8], origin: RegionOrigin, mut region: MatMut<'_, u8>) {
         let Self { cell_bytes, column_stride, .. } = *self;
-        let tile_columns = origin.column..origin.column + tile.columns() / cell_bytes;
-        for rows in cut_at_multiples(origin.row..origin.row + tile.rows(), self.matrix_rows) {
-            for columns in cut_at_multiples(tile_columns.clone(), self.matrix_columns) {
+        let region_columns = origin.column..origin.column + region.columns() / cell_bytes;
+        for rows in cut_at_multiples(origin.row..origin.row + region.rows(), self.matrix_rows) {
+            for columns in cut_at_multiples(region_columns.clone(), self.matrix_columns) {
                 let position = (rows.start * self.columns + columns.start) * self.cell_elements;
                 let from = &input[self.view.offset(position) * self.element_size..];
                 if self.uncached {
@@ -144,17 +144,17 @@ impl Transposer {
                     }
                 }
                 let (top, left) = (rows.start - origin.row, (columns.start - origin.column) * cell_bytes);
-                let to = tile.block(top..top + rows.len(), left..left + columns.len() * cell_bytes);
+                let to = region.block(top..top + rows.len(), left..left + columns.len() * cell_bytes);
                 transpose(self.isa, cell_bytes, from, column_stride, to);
             }
         }
     }
 
-    fn fill_through_scratch(&self, input: &[u8], origin: TileOrigin, mut tile: OutputTile<'_>) {
-        self.fill(input, origin, MatMut::new(tile.scratch, tile.bytes.rows(), tile.bytes.columns()));
-        let mut staged = &*tile.scratch;
+    fn fill_through_scratch(&self, input: &[u8], origin: RegionOrigin, mut region: OutputRegion<'_>) {
+        self.fill(input, origin, MatMut::new(region.scratch, region.bytes.rows(), region.bytes.columns()));
+        let mut staged = &*region.scratch;
         NonTemporal::scope(|stores| {
-            tile.bytes.for_each_run(|to| {
+            region.bytes.for_each_run(|to| {
                 stores.copy(self.isa, staged, to);
                 staged = &staged[to.len()..];
             });

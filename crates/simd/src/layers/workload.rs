@@ -1,19 +1,19 @@
 //! What making a layer's workload takes, and what it gives.
 //!
 //! A workload sees its output as a matrix of bytes. It estimates its work in cycles, from which [`LayerContext`]
-//! derives the number of threads and a [`Split`] into tiles. The estimates affect only speed.
+//! derives the number of threads and a [`Split`] into regions. The estimates affect only speed.
 
 use inferrite_core::backend::{
     Buffers, Executor, Implementation, Operation, Prepared, Record, TableBudget, Workload,
 };
 use inferrite_core::{DataType, Result, ValueId};
-use inferrite_kernels::{Isa, MatMut, TileOrigin, TileSize};
+use inferrite_kernels::{Isa, MatMut, RegionOrigin, RegionSize};
 
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
 
-/// Tiles that cut a row are multiples of this many elements, which are whole vectors and cache lines of any type.
-pub(super) const TILE_ALIGNMENT: usize = 64;
+/// Regions that cut a row are multiples of this many elements, which are whole vectors and cache lines of any type.
+pub(super) const REGION_ALIGNMENT: usize = 64;
 
 /// The machine and the limits that a workload is made for.
 #[derive(Clone, Copy)]
@@ -41,31 +41,31 @@ impl LayerContext<'_> {
         }
     }
 
-    /// Divides work of this many cycles into tiles of a given size, whose columns are bytes.
-    pub fn split_tiles(self, tile: TileSize, cycles: usize) -> Split {
-        Split { tile, threads: self.cpu.threads_for(cycles, self.executor), scratch: 0 }
+    /// Divides work of this many cycles into regions of a given size, whose columns are bytes.
+    pub fn split_regions(self, region: RegionSize, cycles: usize) -> Split {
+        Split { region, threads: self.cpu.threads_for(cycles, self.executor), scratch: 0 }
     }
 
-    /// Divides work of this many cycles into tiles of whole rows.
+    /// Divides work of this many cycles into regions of whole rows.
     pub fn split_rows(self, rows: usize, cycles: usize) -> Split {
         self.split_rows_up_to(usize::MAX, rows, cycles)
     }
 
-    /// Like [`Self::split_rows`], with at most `max_tile_rows` in a tile.
-    pub fn split_rows_up_to(self, max_tile_rows: usize, rows: usize, cycles: usize) -> Split {
-        let tile_rows = self.items_per_task(rows, cycles).min(max_tile_rows).max(1);
-        self.split_tiles(TileSize::whole_rows(tile_rows), cycles)
+    /// Like [`Self::split_rows`], with at most `max_region_rows` in a region.
+    pub fn split_rows_up_to(self, max_region_rows: usize, rows: usize, cycles: usize) -> Split {
+        let region_rows = self.items_per_task(rows, cycles).min(max_region_rows).max(1);
+        self.split_regions(RegionSize::whole_rows(region_rows), cycles)
     }
 
     /// Divides work of this many cycles on an output that is seen as a single row.
     pub fn split_flat(self, elements: usize, element_size: usize, cycles: usize) -> Split {
-        let tile_elements = self.items_per_task(elements, cycles).next_multiple_of(TILE_ALIGNMENT);
-        self.split_tiles(TileSize { rows: 1, columns: tile_elements * element_size }, cycles)
+        let region_elements = self.items_per_task(elements, cycles).next_multiple_of(REGION_ALIGNMENT);
+        self.split_regions(RegionSize { rows: 1, columns: region_elements * element_size }, cycles)
     }
 }
 
-/// One tile of an output, and the scratch of the thread that computes it.
-pub(super) struct OutputTile<'a> {
+/// One region of an output, and the scratch of the thread that computes it.
+pub(super) struct OutputRegion<'a> {
     /// The output row at which it starts.
     pub first_row: usize,
     /// The byte of that row at which it starts.
@@ -99,17 +99,17 @@ impl LayerWorkload {
         Self { algorithm, arithmetic, reads, scratch_bytes, workload: Box::new(ClosureWorkload(run)) }
     }
 
-    /// Like [`Self::new`], where `task` gets the inputs and one tile of an output that has `rows` rows.
-    pub fn tiled(
+    /// Like [`Self::new`], where `task` gets the inputs and one region of an output that has `rows` rows.
+    pub fn by_regions(
         algorithm: &'static str,
         operation: &Operation<'_>,
         rows: usize,
         split: Split,
-        task: impl Fn(&[&[u8]], OutputTile<'_>) + Send + Sync + 'static,
+        task: impl Fn(&[&[u8]], OutputRegion<'_>) + Send + Sync + 'static,
     ) -> Self {
         Self::new(algorithm, operation, split.scratch_bytes(), move |buffers, executor| {
             let Buffers { inputs, outputs, scratch } = buffers;
-            for_each_tile(&split, executor, outputs[0], rows, scratch, &|tile| task(inputs, tile));
+            for_each_region(&split, executor, outputs[0], rows, scratch, &|region| task(inputs, region));
             Ok(())
         })
     }
@@ -122,20 +122,20 @@ impl LayerWorkload {
     }
 }
 
-/// Runs `task` on each tile of `output`, seen as `rows` rows of bytes.
-pub(super) fn for_each_tile(
+/// Runs `task` on each region of `output`, seen as `rows` rows of bytes.
+pub(super) fn for_each_region(
     split: &Split,
     executor: &dyn Executor,
     output: &mut [u8],
     rows: usize,
     scratch: &mut [u8],
-    task: &(dyn Fn(OutputTile<'_>) + Sync),
+    task: &(dyn Fn(OutputRegion<'_>) + Sync),
 ) {
     let row_bytes = output.len().checked_div(rows).unwrap_or(0);
     let output = MatMut::new(output, rows, row_bytes);
-    split.run(executor, output, scratch, &|TileOrigin { row, column }, mut bytes, scratch| {
+    split.run(executor, output, scratch, &|RegionOrigin { row, column }, mut bytes, scratch| {
         let scratch = &mut scratch[..split.scratch];
-        task(OutputTile { first_row: row, first_byte: column, bytes: bytes.reborrow(), scratch });
+        task(OutputRegion { first_row: row, first_byte: column, bytes: bytes.reborrow(), scratch });
     });
 }
 

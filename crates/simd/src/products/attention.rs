@@ -19,7 +19,7 @@ use inferrite_core::{DataType, Error, ErrorKind, Layer, Result, Shape, layer};
 use inferrite_kernels::product::{
     FloatEpilogue, Lhs, Panel, ProductFormat, multiply_floats, pack_columns, pack_rows, prefetch,
 };
-use inferrite_kernels::{MatMut, TileSize, softmax};
+use inferrite_kernels::{MatMut, RegionSize, softmax};
 
 use super::geometry::cut_at_multiples;
 use super::scratch::{take, total_bytes};
@@ -149,7 +149,7 @@ pub(super) fn create(cpu: &CpuModel, operation: &Operation<'_>, context: &Contex
         hidden: score_input(layer::Attention::HIDDEN),
         nan_weight_input: position_of(layer::Attention::NAN_WEIGHT),
         split: Split {
-            tile: TileSize { rows: queries.div_ceil(parts), columns: value_size },
+            region: RegionSize { rows: queries.div_ceil(parts), columns: value_size },
             threads,
             scratch: 0,
         },

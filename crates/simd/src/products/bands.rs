@@ -22,7 +22,7 @@ use std::ops::Range;
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Record, Workload};
 use inferrite_core::{Error, ErrorKind, Result, TensorInfo, ValueId};
 use inferrite_kernels::product::{OperandType, ProductFormat};
-use inferrite_kernels::{MatMut, TileSize};
+use inferrite_kernels::{MatMut, RegionSize};
 
 use super::algorithm::create_stage;
 use super::arithmetic::Arithmetic;
@@ -168,8 +168,8 @@ pub(super) fn create(
 
     let cycles = layers.stages().map(|stage| stage.estimate(cpu).cycles).sum();
     let threads = cpu.threads_for(cycles, context.executor);
-    let tile = TileSize::whole_rows((batch * y.output).div_ceil(threads) * x.output);
-    let split = Split { tile, threads, scratch: layers.scratch_bytes() };
+    let region = RegionSize::whole_rows((batch * y.output).div_ceil(threads) * x.output);
+    let split = Split { region, threads, scratch: layers.scratch_bytes() };
     let record = layers.record();
     Ok(stage::prepared(DepthwiseBlock { layers, split }, reads, split.scratch_bytes(), record))
 }

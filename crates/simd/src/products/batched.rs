@@ -15,7 +15,7 @@ use inferrite_kernels::product::{
     ByteEpilogue, ByteRange, FloatEpilogue, Lhs, Panel, ProductFormat, Requantize, multiply_floats,
     multiply_integers, multiply_to_bytes, pack_columns, pack_rows,
 };
-use inferrite_kernels::{MatMut, TileOrigin, TileSize};
+use inferrite_kernels::{MatMut, RegionOrigin, RegionSize};
 
 use super::arithmetic::Arithmetic;
 use super::epilogue::byte_range;
@@ -198,7 +198,7 @@ pub(super) fn create(
     };
     let output_size = operation.output().info.dtype().size();
     let split = Split {
-        tile: TileSize { rows: task_rows, columns: panel_width * output_size },
+        region: RegionSize { rows: task_rows, columns: panel_width * output_size },
         threads,
         scratch: total_bytes([
             buffers.panel,
@@ -258,7 +258,7 @@ impl BatchedGemm {
         &self,
         inputs: &[&[u8]],
         matrix: usize,
-        origin: TileOrigin,
+        origin: RegionOrigin,
         output: MatMut<'_, u8>,
         mut scratch: &mut [u8],
     ) {
@@ -266,7 +266,7 @@ impl BatchedGemm {
         let widened_columns = take(&mut scratch, self.buffers.widened_columns);
         let copied_rows = take(&mut scratch, self.buffers.copied_rows);
         let sums = take(&mut scratch, self.buffers.integer_sums);
-        let TileOrigin { row, column } = origin;
+        let RegionOrigin { row, column } = origin;
         let lhs = if self.dims.k == 0 {
             // Both factors are empty, and the result is the bias.
             Lhs::matrix(&[], 0, 0)
@@ -309,7 +309,7 @@ impl Workload for BatchedGemm {
         self.split.run(executor, output, scratch, &|task, mut block, scratch| {
             for rows in cut_at_multiples(task.row, block.rows(), m) {
                 let first_row = task.row + rows.start;
-                let origin = TileOrigin { row: first_row % m, column: task.column / self.output_size };
+                let origin = RegionOrigin { row: first_row % m, column: task.column / self.output_size };
                 self.run_panel(inputs, first_row / m, origin, block.block(rows, 0..block.columns()), scratch);
             }
         });

@@ -7,7 +7,7 @@ use inferrite_core::Result;
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Workload};
 use inferrite_core::quantized::QuantParams;
 use inferrite_kernels::product::{DynamicQuantParams, OperandType, ProductFormat};
-use inferrite_kernels::{Isa, MatMut, TileSize, quantize};
+use inferrite_kernels::{Isa, MatMut, RegionSize, quantize};
 
 use super::fused::FusedProduct;
 use super::geometry::cut_at_multiples;
@@ -66,7 +66,7 @@ impl DynamicProduct {
     ) {
         let len = output.len();
         let split = Split {
-            tile: TileSize::whole_rows(len.div_ceil(self.threads)),
+            region: RegionSize::whole_rows(len.div_ceil(self.threads)),
             threads: self.threads,
             scratch: 0,
         };

@@ -8,7 +8,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Record, Workload};
 use inferrite_core::quantized::{QuantParams, product_multiplier};
 use inferrite_core::{Error, ErrorKind, Result};
-use inferrite_kernels::{MatMut, TileSize};
+use inferrite_kernels::{MatMut, RegionSize};
 
 use super::arithmetic::{Arithmetic, QuantizedBytes};
 use super::epilogue::read_integer_bias;
@@ -173,7 +173,7 @@ pub(super) fn create(cpu: &CpuModel, product: &FusedProduct<'_>, context: &Conte
         epilogue: ScalarEpilogue::new(product, channels)?,
         pixels,
         channels,
-        split: Split { tile: TileSize::whole_rows(pixels.div_ceil(threads)), threads, scratch: 0 },
+        split: Split { region: RegionSize::whole_rows(pixels.div_ceil(threads)), threads, scratch: 0 },
     };
     let scratch_bytes = workload.sums.scratch_bytes();
     let mut record = workload.sums.record();

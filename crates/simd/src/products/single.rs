@@ -2,7 +2,7 @@
 
 use inferrite_core::Result;
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Record, Workload};
-use inferrite_kernels::{MatMut, TileSize};
+use inferrite_kernels::{MatMut, RegionSize};
 
 use super::algorithm::create_stage;
 use super::fused::FusedProduct;
@@ -31,8 +31,8 @@ impl SingleStage {
         let estimate = stage.estimate(cpu);
         let threads = cpu.threads_for(estimate.cycles + estimate.weight_cycles, context.executor);
         let task = estimate.task_size(cpu, output, threads);
-        let tile = TileSize { rows: task.pixels, columns: task.channels * output_size };
-        let split = Split { tile, threads, scratch: stage.scratch_bytes() };
+        let region = RegionSize { rows: task.pixels, columns: task.channels * output_size };
+        let split = Split { region, threads, scratch: stage.scratch_bytes() };
         let input_pixel_bytes = geometry.input_channels * arithmetic.input_size();
         Ok(Self { stage, input_pixel_bytes, output, output_size, split })
     }

@@ -16,7 +16,7 @@ use bytemuck::cast_slice_mut;
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Unsupported, Workload};
 use inferrite_core::layer::TransposeConv;
 use inferrite_core::{AxisSplit, Result};
-use inferrite_kernels::{MatMut, TileSize};
+use inferrite_kernels::{MatMut, RegionSize};
 
 use super::arithmetic::Arithmetic;
 use super::epilogue::read_float_bias;
@@ -205,7 +205,7 @@ pub(super) fn create(
         product: product.geometry,
         output_pixels,
         channels,
-        split: Split { tile: TileSize::whole_rows(output_pixels.div_ceil(threads)), threads, scratch: 0 },
+        split: Split { region: RegionSize::whole_rows(output_pixels.div_ceil(threads)), threads, scratch: 0 },
     };
     Ok(stage::prepared(workload, product.reads(), scratch_bytes, record))
 }

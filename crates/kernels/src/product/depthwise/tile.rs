@@ -5,7 +5,7 @@ use crate::product::bytes::{ByteRows, Narrowing, VECTORS_PER_BYTE_VECTOR};
 use crate::product::instruction::{Instruction, Vector, has_32_registers};
 use crate::product::words::{read_words, write_words};
 use crate::product::{Clamp, Word};
-use crate::vector::{Floats, Ints, Simd};
+use crate::vector::{Floats, Ints, SimdToken};
 
 /// The output pixels in a tile.
 const TILE_PIXELS: usize = 8;
@@ -82,14 +82,14 @@ impl CheckedLine<'_> {
         mut output: TileOutput<'_>,
     ) {
         let DepthwiseKernel { channels, stride, dilation, .. } = self.kernel;
-        let lanes = I::Simd::LANES;
+        let lanes = I::Token::LANES;
         let outputs = match &output {
             TileOutput::Words { pixels, .. } => pixels.len() / channels,
             TileOutput::Bytes { pixels, .. } => pixels.len() / channels,
         };
         // Tiles away from the edges get a copy of the code with no branches. The compiler then moves loads up,
         // which takes spare registers, and SSE2 has none.
-        let has_interior_copy = const { TAPS != ANY && (has_32_registers::<I>() || I::Simd::LANES == 8) };
+        let has_interior_copy = const { TAPS != ANY && (has_32_registers::<I>() || I::Token::LANES == 8) };
         let all_inside = (1 << inputs_per_tile(TAPS, STRIDE)) - 1;
         // Outputs that lie a dilation apart share their inputs as neighbours do without one. So a tile takes every
         // `spacing`th output, and the line is covered in that many phases.
@@ -137,11 +137,11 @@ impl CheckedLine<'_> {
         place: TilePlace,
         output: &mut TileOutput<'_>,
     ) {
-        let s = instruction.simd();
+        let s = instruction.token();
         let DepthwiseKernel { channels, weight_rows, taps, dilation, .. } = self.kernel;
-        let weight_row_len = if TAPS == ANY { taps } else { TAPS } * I::Simd::LANES;
+        let weight_row_len = if TAPS == ANY { taps } else { TAPS } * I::Token::LANES;
         let mut vector_weights = self.weights.as_ptr();
-        for channel in self.kernel.vector_starts(I::Simd::LANES) {
+        for channel in self.kernel.vector_starts(I::Token::LANES) {
             // SAFETY: `DepthwiseKernel::run` checked every buffer, and the caller vouches for the place.
             unsafe {
                 let mut sums = [read_words(s, self.bias.as_ptr().add(channel), place.lanes); TILE_PIXELS];
@@ -182,11 +182,11 @@ impl CheckedLine<'_> {
         origin: usize,
         weights: *const Word,
     ) {
-        let s = instruction.simd();
+        let s = instruction.token();
         let DepthwiseKernel { channels, taps, stride, dilation, .. } = self.kernel;
         for tap in 0..taps {
             // SAFETY: the caller vouches for the weights.
-            let weight = unsafe { s.read(weights.add(tap * I::Simd::LANES).cast()) };
+            let weight = unsafe { s.read(weights.add(tap * I::Token::LANES).cast()) };
             for (x, sum) in sums.iter_mut().enumerate() {
                 let pixel = origin.wrapping_add(x * stride + tap * dilation);
                 if pixel < self.input.width {
@@ -212,11 +212,11 @@ unsafe fn add_line<I: Instruction, const TAPS: usize, const STRIDE: usize>(
     inside: u32,
     weights: *const Word,
 ) {
-    let s = instruction.simd();
+    let s = instruction.token();
     let mut taps = [s.splat(0.0); TAPS];
     for (tap, weight) in taps.iter_mut().enumerate() {
         // SAFETY: the caller vouches for the weights.
-        *weight = unsafe { s.read(weights.add(tap * I::Simd::LANES).cast()) };
+        *weight = unsafe { s.read(weights.add(tap * I::Token::LANES).cast()) };
     }
     // Spelled out, because the sums stay in registers only if every index is a constant.
     macro_rules! add_input_pixels {
@@ -248,7 +248,7 @@ impl TileOutput<'_> {
     #[inline(always)]
     unsafe fn store<I: Instruction>(
         &mut self,
-        s: I::Simd,
+        s: I::Token,
         mut sums: [Vector<I>; TILE_PIXELS],
         place: TilePlace,
         channel: usize,
@@ -267,7 +267,7 @@ impl TileOutput<'_> {
                     let to = pixels.as_mut_ptr().wrapping_add(start + x * place.output_pitch);
                     if x < place.pixels {
                         // SAFETY: the caller vouches for the place.
-                        unsafe { write_words::<I::Simd>(sum, to, place.lanes) };
+                        unsafe { write_words::<I::Token>(sum, to, place.lanes) };
                     }
                 }
             }

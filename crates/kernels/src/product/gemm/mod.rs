@@ -26,7 +26,7 @@ use super::prefetch::{LINE_BYTES, Prefetcher};
 use super::requantize::{ByteEpilogue, ByteWriter};
 use super::{Clamp, DeferredWeights, Lhs, Panel, ProductFormat, StridedRows, Word};
 use crate::MatMut;
-use crate::vector::Simd;
+use crate::vector::SimdToken;
 
 /// What is done to float sums while they are in registers, in the order of the fields.
 #[derive(Clone, Copy, Debug, Default)]
@@ -131,7 +131,7 @@ fn multiply_with<I: Instruction>(
     mut epilogue: TileEpilogue<'_>,
     mut sums: MatMut<'_, Word>,
 ) {
-    let lanes = I::Simd::LANES;
+    let lanes = I::Token::LANES;
     let rows = sums.rows();
     let columns = sums.columns();
     let vectors = columns.div_ceil(lanes);

@@ -8,7 +8,7 @@ use crate::product::prefetch::Prefetcher;
 use crate::product::requantize::ByteWriter;
 use crate::product::words::{broadcast_word, read_words, write_words};
 use crate::product::{Clamp, DeferredWeights, Lhs, Word};
-use crate::vector::{Floats, Simd};
+use crate::vector::{Floats, SimdToken};
 
 /// The rows of a tile, and its vectors of columns.
 #[derive(Clone, Copy)]
@@ -104,14 +104,14 @@ impl WordRows {
     #[inline(always)]
     unsafe fn read_row<I: Instruction, const VECTORS: usize>(
         &mut self,
-        s: I::Simd,
+        s: I::Token,
         last_vector_lanes: usize,
     ) -> [Vector<I>; VECTORS] {
         let mut row = [s.splat(0.0); VECTORS];
         for (v, vector) in row.iter_mut().enumerate() {
-            let lanes = if v + 1 < VECTORS { I::Simd::LANES } else { last_vector_lanes };
+            let lanes = if v + 1 < VECTORS { I::Token::LANES } else { last_vector_lanes };
             // SAFETY: the caller vouches for the row.
-            *vector = unsafe { read_words(s, self.next.add(v * I::Simd::LANES), lanes) };
+            *vector = unsafe { read_words(s, self.next.add(v * I::Token::LANES), lanes) };
         }
         self.next = self.next.wrapping_add(self.stride);
         row
@@ -162,7 +162,7 @@ unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(
     instruction: I,
     pass: &mut Pass<'_>,
 ) {
-    let s = instruction.simd();
+    let s = instruction.token();
     let rows = pass.rows.take::<ROWS>(pass.lhs);
     // SAFETY: the caller vouches for the buffers.
     unsafe {
@@ -183,7 +183,7 @@ unsafe fn run_tile<I: Instruction, const ROWS: usize, const VECTORS: usize>(
 
 #[inline(always)]
 unsafe fn initial_sums<I: Instruction, const ROWS: usize, const VECTORS: usize>(
-    s: I::Simd,
+    s: I::Token,
     pass: &mut Pass<'_>,
 ) -> Tile<I, ROWS, VECTORS> {
     // All bits are zero in both an `f32` and an `i32` zero.
@@ -222,7 +222,7 @@ unsafe fn add_spans<I: Instruction, const ROWS: usize, const VECTORS: usize>(
         let offset = span_offset + first_step * I::STEP_BYTES;
         // SAFETY: the steps lie within the span and the panel.
         unsafe { instruction.accumulate(tile, rows, offset, weights, steps, &mut prefetcher) };
-        weights = weights.wrapping_add(steps * VECTORS * I::Simd::LANES * I::STEP_BYTES);
+        weights = weights.wrapping_add(steps * VECTORS * I::Token::LANES * I::STEP_BYTES);
         steps_left -= steps;
         first_step = 0;
         if steps_left == 0 {
@@ -240,7 +240,7 @@ unsafe fn add_deferred<I: Instruction, const ROWS: usize, const VECTORS: usize>(
     rows: [*const u8; ROWS],
     pass: &Pass<'_>,
 ) {
-    let s = instruction.simd();
+    let s = instruction.token();
     for v in 0..VECTORS {
         for deferred in pass.deferred[v] {
             // SAFETY: the weights fill a vector, and the step was checked to lie within the spans.
@@ -259,7 +259,7 @@ unsafe fn add_deferred<I: Instruction, const ROWS: usize, const VECTORS: usize>(
 /// Stores the sums as words: integers as they are, and floats after their residual and bounds.
 #[inline(always)]
 unsafe fn write_sums<I: Instruction, const ROWS: usize, const VECTORS: usize>(
-    s: I::Simd,
+    s: I::Token,
     mut tile: Tile<I, ROWS, VECTORS>,
     pass: &mut Pass<'_>,
 ) {
@@ -286,9 +286,9 @@ unsafe fn write_sums<I: Instruction, const ROWS: usize, const VECTORS: usize>(
     let Pass { mut output, output_stride, last_vector_lanes, .. } = *pass;
     for sums in tile {
         for (v, sum) in sums.into_iter().enumerate() {
-            let lanes = if v + 1 < VECTORS { I::Simd::LANES } else { last_vector_lanes };
+            let lanes = if v + 1 < VECTORS { I::Token::LANES } else { last_vector_lanes };
             // SAFETY: the caller vouches for the rows.
-            unsafe { write_words::<I::Simd>(sum, output.add(v * I::Simd::LANES), lanes) };
+            unsafe { write_words::<I::Token>(sum, output.add(v * I::Token::LANES), lanes) };
         }
         output = output.wrapping_add(output_stride);
     }

@@ -17,13 +17,13 @@ use super::bytes::ByteOps;
 use super::prefetch::Prefetcher;
 use super::words::{Register, broadcast_word};
 use crate::vector::baseline::Baseline;
-use crate::vector::{Floats, Ints, Simd};
+use crate::vector::{Floats, Ints, SimdToken};
 
 /// The vectors of columns in the widest tile of any instruction.
 pub(super) const MAX_TILE_VECTORS: usize = 4;
 
 /// A register of an instruction's operands or sums.
-pub(super) type Vector<I> = Register<<I as Instruction>::Simd>;
+pub(super) type Vector<I> = Register<<I as Instruction>::Token>;
 
 /// The sums of `ROWS` rows and `VECTORS` vectors of columns, which stay in registers.
 pub(super) type Tile<I, const ROWS: usize, const VECTORS: usize> = [[Vector<I>; VECTORS]; ROWS];
@@ -31,7 +31,7 @@ pub(super) type Tile<I, const ROWS: usize, const VECTORS: usize> = [[Vector<I>; 
 /// A multiplying instruction. A value of the type is a token: it proves that the CPU has the instruction.
 pub(super) trait Instruction: Copy {
     /// The vectors that it works on.
-    type Simd: ByteOps;
+    type Token: ByteOps;
 
     /// The instruction set, as `inspect` and the profiler show it.
     const NAME: &'static str;
@@ -53,7 +53,7 @@ pub(super) trait Instruction: Copy {
     /// loop's own instructions.
     const UNROLL: usize;
 
-    fn simd(self) -> Self::Simd;
+    fn token(self) -> Self::Token;
 
     /// Runs `body`, as a function of its own, with the instruction's target features enabled. Whatever uses the
     /// instruction must be inlined into `body`.
@@ -79,8 +79,8 @@ pub(super) trait Instruction: Copy {
         steps: usize,
         prefetcher: &mut Prefetcher,
     ) {
-        let s = self.simd();
-        let vector_bytes = Self::Simd::LANES * Self::STEP_BYTES;
+        let s = self.token();
+        let vector_bytes = Self::Token::LANES * Self::STEP_BYTES;
         let mut add_step = inlined(
             #[inline(always)]
             |offset: usize| {
@@ -119,7 +119,7 @@ pub(super) trait Instruction: Copy {
     /// The prefetches in each iteration of [`Self::accumulate`]'s loop, for a tile of this many vectors.
     #[inline(always)]
     fn prefetches_per_iteration(vectors: usize) -> usize {
-        if Self::Simd::LANES == 16 { vectors / 2 } else { 1 }
+        if Self::Token::LANES == 16 { vectors / 2 } else { 1 }
     }
 }
 
@@ -157,7 +157,7 @@ pub(super) use with_instruction;
 
 /// Whether the instruction has 32 vector registers (NEON and AVX-512), and not 16.
 pub(super) const fn has_32_registers<I: Instruction>() -> bool {
-    cfg!(target_arch = "aarch64") || I::Simd::LANES == 16
+    cfg!(target_arch = "aarch64") || I::Token::LANES == 16
 }
 
 /// Returns its argument. Stable Rust allows `#[inline(always)]` on a closure only where that is an argument.

@@ -12,13 +12,13 @@ const MAX_ROWS: [usize; MAX_TILE_VECTORS] = [4, 4, 0, 0];
 pub(in crate::product) struct PortableF32;
 
 impl Instruction for PortableF32 {
-    type Simd = Baseline;
+    type Token = Baseline;
     const NAME: &'static str = "baseline";
     const INTEGER: bool = false;
     const MAX_ROWS: [usize; MAX_TILE_VECTORS] = MAX_ROWS;
     const UNROLL: usize = 4;
 
-    fn simd(self) -> Baseline {
+    fn token(self) -> Baseline {
         Baseline
     }
 
@@ -37,14 +37,14 @@ impl Instruction for PortableF32 {
 pub(in crate::product) struct PortableI16;
 
 impl Instruction for PortableI16 {
-    type Simd = Baseline;
+    type Token = Baseline;
     const NAME: &'static str = "baseline";
     const INTEGER: bool = true;
     const MAX_ROWS: [usize; MAX_TILE_VECTORS] = MAX_ROWS;
     // With more, the compiler reorders the additions and spills.
     const UNROLL: usize = 1;
 
-    fn simd(self) -> Baseline {
+    fn token(self) -> Baseline {
         Baseline
     }
 

@@ -22,7 +22,7 @@ use super::{Instruction, MAX_TILE_VECTORS, Vector};
 use crate::product::{OperandType, ProductFormat};
 use crate::vector::avx2::{Avx2, F32x8};
 use crate::vector::avx512::{Avx512, F32x16, I32x16};
-use crate::vector::{Floats, Ints, Simd, with_features};
+use crate::vector::{Floats, Ints, SimdToken, with_features};
 
 /// Defines a token, and implements [`Instruction`] for it with the constants and the `dot` that are given.
 macro_rules! instruction {
@@ -48,15 +48,15 @@ macro_rules! instruction {
         }
 
         impl Instruction for $token {
-            type Simd = $simd;
+            type Token = $simd;
             const NAME: &'static str = $name;
             const INTEGER: bool = OperandType::$operand.is_integer();
             $(const SATURATES: bool = $saturates;)?
             const MAX_ROWS: [usize; MAX_TILE_VECTORS] = $max_rows;
-            const UNROLL: usize = if <$simd as Simd>::LANES == 16 { 1 } else { 4 };
+            const UNROLL: usize = if <$simd as SimdToken>::LANES == 16 { 1 } else { 4 };
 
             #[inline(always)]
-            fn simd(self) -> $simd {
+            fn token(self) -> $simd {
                 self.0
             }
 

@@ -4,7 +4,7 @@
 use std::ops::Add;
 
 use crate::Isa;
-use crate::vector::{Floats, Simd, dispatch, lanes};
+use crate::vector::{Floats, SimdToken, dispatch, lanes};
 
 /// Writes, for each channels-last pixel, the sum of its channels' squares, each times that channel's factor.
 ///
@@ -14,7 +14,7 @@ pub fn pixel_energies(isa: Isa, pixels: &[f32], channel_factors: &[f32], energie
 }
 
 #[inline(always)]
-fn pixel_energies_with<S: Simd>(s: S, pixels: &[f32], channel_factors: &[f32], energies: &mut [f32]) {
+fn pixel_energies_with<S: SimdToken>(s: S, pixels: &[f32], channel_factors: &[f32], energies: &mut [f32]) {
     for (pixel, energy) in pixels.chunks_exact(channel_factors.len()).zip(energies) {
         let mut sum = s.splat(0.0);
         lanes!(s, channel_factors.len(), at => {

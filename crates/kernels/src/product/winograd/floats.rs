@@ -5,7 +5,7 @@
 use super::{Corner, FILTER_TAPS, Image, Variant, with_side};
 use crate::product::words::read_words;
 use crate::product::{Clamp, StridedRows};
-use crate::vector::{Floats, Simd, dispatch};
+use crate::vector::{Floats, SimdToken, dispatch};
 use crate::{Isa, MatMut};
 
 /// The part of a tile to write, since a tile may reach beyond the image, or beyond one thread's lines.
@@ -66,7 +66,7 @@ pub fn transform_output(
 
 /// The elements that a transformed square reaches over, if its positions lie `stride` apart.
 #[inline(always)]
-fn transformed_len<S: Simd, const SIDE: usize>(channels: usize, stride: usize) -> usize {
+fn transformed_len<S: SimdToken, const SIDE: usize>(channels: usize, stride: usize) -> usize {
     stride.saturating_mul(SIDE * SIDE - 1).saturating_add(channels.next_multiple_of(S::LANES))
 }
 
@@ -74,7 +74,7 @@ fn transformed_len<S: Simd, const SIDE: usize>(channels: usize, stride: usize) -
 /// first entries. The results for the points `p` and `-p` are `even + odd` and `even - odd`, where
 /// `p` is one or two.
 #[inline(always)]
-fn filter_1d<S: Simd, const SIDE: usize>(s: S, [a, b, c]: [S::F32; 3]) -> [S::F32; 6] {
+fn filter_1d<S: SimdToken, const SIDE: usize>(s: S, [a, b, c]: [S::F32; 3]) -> [S::F32; 6] {
     if SIDE == 4 {
         let half = s.splat(0.5);
         return [a, (a + c + b) * half, (a + c - b) * half, c, c, c];
@@ -87,7 +87,7 @@ fn filter_1d<S: Simd, const SIDE: usize>(s: S, [a, b, c]: [S::F32; 3]) -> [S::F3
 
 /// `Bᵀ d`, for one row or column of a square.
 #[inline(always)]
-fn input_1d<S: Simd, const SIDE: usize>(s: S, [a, b, c, d, e, f]: [S::F32; 6]) -> [S::F32; 6] {
+fn input_1d<S: SimdToken, const SIDE: usize>(s: S, [a, b, c, d, e, f]: [S::F32; 6]) -> [S::F32; 6] {
     if SIDE == 4 {
         return [a - c, b + c, c - b, b - d, e, f];
     }
@@ -109,7 +109,7 @@ fn input_1d<S: Simd, const SIDE: usize>(s: S, [a, b, c, d, e, f]: [S::F32; 6]) -
 
 /// `Aᵀ m`, for one row or column of sums.
 #[inline(always)]
-fn output_1d<S: Simd, const SIDE: usize>(s: S, [a, b, c, d, e, f]: [S::F32; 6]) -> [S::F32; 4] {
+fn output_1d<S: SimdToken, const SIDE: usize>(s: S, [a, b, c, d, e, f]: [S::F32; 6]) -> [S::F32; 4] {
     let even_one = b + c;
     let odd_one = b - c;
     if SIDE == 4 {
@@ -126,7 +126,7 @@ fn output_1d<S: Simd, const SIDE: usize>(s: S, [a, b, c, d, e, f]: [S::F32; 6]) 
 }
 
 #[inline(always)]
-fn filter_2d<S: Simd, const SIDE: usize>(s: S, taps: &[f32], positions: &mut [f32]) {
+fn filter_2d<S: SimdToken, const SIDE: usize>(s: S, taps: &[f32], positions: &mut [f32]) {
     let run = taps.len() / FILTER_TAPS;
     for at in (0..run).step_by(S::LANES) {
         let mut rows = [[s.splat(0.0); 6]; 3];
@@ -145,7 +145,7 @@ fn filter_2d<S: Simd, const SIDE: usize>(s: S, taps: &[f32], positions: &mut [f3
 
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices select registers")]
-fn input_2d<S: Simd, const SIDE: usize>(
+fn input_2d<S: SimdToken, const SIDE: usize>(
     s: S,
     Image { data, height, width, channels }: Image<'_, f32>,
     corner: Corner,
@@ -190,7 +190,7 @@ fn input_2d<S: Simd, const SIDE: usize>(
 
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices select registers")]
-fn output_2d<S: Simd, const SIDE: usize>(
+fn output_2d<S: SimdToken, const SIDE: usize>(
     s: S,
     StridedRows { data: sums, stride }: StridedRows<'_, f32>,
     TilePart { top, bottom, columns, line_width }: TilePart,

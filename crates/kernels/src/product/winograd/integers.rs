@@ -12,7 +12,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::{Corner, FILTER_TAPS, Image, Variant, with_side};
 use crate::Isa;
 use crate::product::StridedRows;
-use crate::vector::{Floats, Ints, Simd, dispatch};
+use crate::vector::{Floats, Ints, SimdToken, dispatch};
 
 /// The channels that are transformed together. Transformed inputs are padded to a multiple of this.
 pub const CHANNEL_GROUP: usize = 16;
@@ -105,7 +105,7 @@ pub fn transform_output(
     with_side!(variant, isa, output_2d(sums, bias, target));
 }
 
-/// One value for each channel of a group. [`Simd`] has no 16-bit lanes, but the compiler vectorises these.
+/// One value for each channel of a group. [`SimdToken`] has no 16-bit lanes, but the compiler vectorises these.
 #[derive(Clone, Copy)]
 struct ChannelGroup([i16; CHANNEL_GROUP]);
 
@@ -151,7 +151,7 @@ fn input_1d<const SIDE: usize>([a, b, c, d, e, f]: [ChannelGroup; 6]) -> [Channe
 /// `Aᵀ m`, for one row or column of sums. For a side of 6, it also makes up the factors of 4 that the filter's
 /// transform left out.
 #[inline(always)]
-fn output_1d<S: Simd, const SIDE: usize>([a, b, c, d, e, f]: [S::I32; 6]) -> [S::I32; 4] {
+fn output_1d<S: SimdToken, const SIDE: usize>([a, b, c, d, e, f]: [S::I32; 6]) -> [S::I32; 4] {
     if SIDE == 4 {
         return [a + b + c, b - c - d, e, f];
     }
@@ -170,7 +170,7 @@ fn output_1d<S: Simd, const SIDE: usize>([a, b, c, d, e, f]: [S::I32; 6]) -> [S:
 
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices select registers")]
-fn input_2d<S: Simd, const SIDE: usize>(
+fn input_2d<S: SimdToken, const SIDE: usize>(
     _: S,
     ByteImage { image, sign_flip, padding }: ByteImage<'_>,
     corner: Corner,
@@ -216,7 +216,7 @@ fn pad_group(bytes: &[u8]) -> [u8; CHANNEL_GROUP] {
 }
 
 #[inline(always)]
-fn output_2d<S: Simd, const SIDE: usize>(
+fn output_2d<S: SimdToken, const SIDE: usize>(
     s: S,
     StridedRows { data: sums, stride }: StridedRows<'_, i32>,
     bias: &[i32],

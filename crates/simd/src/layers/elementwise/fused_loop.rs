@@ -13,7 +13,7 @@ use inferrite_kernels::{Isa, NonTemporal};
 use super::input::{InputBuffer, LoopInput, MAX_PERIOD_BYTES};
 use super::slice_op::SliceOp;
 use crate::cpu::CpuModel;
-use crate::layers::workload::{LayerContext, OutputTile};
+use crate::layers::workload::{LayerContext, OutputRegion};
 use crate::parallel::Split;
 
 /// A run keeps a slice of each input on the stack, in an array of this length.
@@ -92,9 +92,9 @@ impl FusedLoop {
         self.ops[self.ops.len() - 1].op.result_size()
     }
 
-    /// Fills a tile. With `stores`, the last operation writes past the cache if it can.
-    pub fn run(&self, reads: &[&[u8]], mut tile: OutputTile<'_>, stores: Option<&NonTemporal>) {
-        let (temporary_scratch, buffer_scratch) = tile.scratch.split_at_mut(self.temporaries_bytes());
+    /// Fills a region. With `stores`, the last operation writes past the cache if it can.
+    pub fn run(&self, reads: &[&[u8]], mut region: OutputRegion<'_>, stores: Option<&NonTemporal>) {
+        let (temporary_scratch, buffer_scratch) = region.scratch.split_at_mut(self.temporaries_bytes());
         let mut temporaries: [&mut [u8]; TEMPORARIES] = Default::default();
         for (temporary, bytes) in temporaries.iter_mut().zip(temporary_scratch.chunks_mut(self.block_bytes)) {
             *temporary = bytes;
@@ -106,8 +106,8 @@ impl FusedLoop {
         }
 
         let size = self.output_size();
-        let mut position = tile.first_byte / size;
-        let mut to = tile.bytes.row(0);
+        let mut position = region.first_byte / size;
+        let mut to = region.bytes.row(0);
         while !to.is_empty() {
             let input_limits = self.inputs.iter().map(|input| input.max_block_len(position));
             let len = input_limits.fold(self.max_block_len.min(to.len() / size), usize::min);

@@ -30,31 +30,31 @@ pub(super) enum InputData {
 enum Access {
     /// They are read in place. A block must stay within one run of adjoining elements.
     Direct { run_len: usize },
-    /// One pattern repeats throughout each region. It is spread over a buffer once, for all the region's blocks.
-    Periodic { period: usize, region_len: usize },
+    /// One pattern repeats throughout each stretch. It is spread over a buffer once, for all the stretch's blocks.
+    Periodic { period: usize, stretch_len: usize },
     /// They are copied to a buffer for each block.
     Gathered,
 }
 
 impl Access {
     fn choose(view: &StridedView, element_size: usize) -> Self {
-        // Blocks end where runs and regions do. Shorter ones would make blocks so small that stepping through the
+        // Blocks end where runs and stretches do. Shorter ones would make blocks so small that stepping through the
         // operations would take longer than gathering.
         let min_run = 1024 / element_size;
-        let min_constant_region = 4096 / element_size;
-        let min_periodic_region = 4 * min_constant_region;
+        let min_constant_stretch = 4096 / element_size;
+        let min_periodic_stretch = 4 * min_constant_stretch;
         match *view.axes() {
             [] => Self::Direct { run_len: 1 },
             [ViewAxis { extent, stride: 1 }] => Self::Direct { run_len: extent },
             [ViewAxis { extent, stride: 0 }, ref outer @ ..]
-                if outer.is_empty() || extent >= min_constant_region =>
+                if outer.is_empty() || extent >= min_constant_stretch =>
             {
-                Self::Periodic { period: 1, region_len: extent }
+                Self::Periodic { period: 1, stretch_len: extent }
             }
             [ViewAxis { extent: period, stride: 1 }, ViewAxis { extent: repeats, stride: 0 }, ..]
-                if period * element_size <= MAX_PERIOD_BYTES && period * repeats >= min_periodic_region =>
+                if period * element_size <= MAX_PERIOD_BYTES && period * repeats >= min_periodic_stretch =>
             {
-                Self::Periodic { period, region_len: period * repeats }
+                Self::Periodic { period, stretch_len: period * repeats }
             }
             [ViewAxis { extent, stride: 1 }, ..] if extent >= min_run => Self::Direct { run_len: extent },
             _ => Self::Gathered,
@@ -93,7 +93,7 @@ impl LoopInput {
     /// The most elements that a block which starts at this position of the output may have.
     pub fn max_block_len(&self, position: usize) -> usize {
         match self.access {
-            Access::Direct { run_len: len } | Access::Periodic { region_len: len, .. } => {
+            Access::Direct { run_len: len } | Access::Periodic { stretch_len: len, .. } => {
                 len - position % len
             }
             Access::Gathered => usize::MAX,
@@ -116,16 +116,16 @@ impl LoopInput {
         };
         let elements = match self.access {
             Access::Direct { .. } => &from[self.view.offset(position) * size..],
-            Access::Periodic { period, region_len } => {
+            Access::Periodic { period, stretch_len } => {
                 // The buffer starts with the pattern, and is a period longer than a block. So a block can start at
                 // any phase of the pattern.
                 let phase = position % period;
-                let region_start = position - position % region_len;
-                let pattern_offset = self.view.offset(region_start);
+                let stretch_start = position - position % stretch_len;
+                let pattern_offset = self.view.offset(stretch_start);
                 if buffer.pattern_offset != pattern_offset || buffer.filled < phase + len {
                     buffer.pattern_offset = pattern_offset;
-                    buffer.filled = region_len.min(len + period - 1);
-                    self.view.read(isa, size, from, region_start, &mut buffer.bytes[..buffer.filled * size]);
+                    buffer.filled = stretch_len.min(len + period - 1);
+                    self.view.read(isa, size, from, stretch_start, &mut buffer.bytes[..buffer.filled * size]);
                 }
                 &buffer.bytes[phase * size..]
             }

@@ -71,11 +71,11 @@ pub(super) fn create(context: LayerContext, chain: &[Operation<'_>]) -> Result<L
     let arithmetic = fused_loop.arithmetic().unwrap_or(chain[0].input(0).info.dtype());
     let split = fused_loop.split(context, output.elements());
     let bypasses_cache = context.cpu.bypasses_cache(output.byte_len());
-    let workload = LayerWorkload::tiled(algorithm, last, 1, split, move |inputs, tile| {
+    let workload = LayerWorkload::by_regions(algorithm, last, 1, split, move |inputs, region| {
         if bypasses_cache {
-            NonTemporal::scope(|stores| fused_loop.run(inputs, tile, Some(stores)));
+            NonTemporal::scope(|stores| fused_loop.run(inputs, region, Some(stores)));
         } else {
-            fused_loop.run(inputs, tile, None);
+            fused_loop.run(inputs, region, None);
         }
     });
     Ok(LayerWorkload { reads, arithmetic, ..workload })

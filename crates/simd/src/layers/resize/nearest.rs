@@ -42,10 +42,10 @@ pub(super) fn create(
     let row_bytes = source_cells.len() * cell_bytes;
     let cycles = context.cycles_to_move(y.byte_len()) + rows * source_cells.len();
     let split = context.split_rows(rows, cycles);
-    LayerWorkload::tiled("indexed copy", operation, rows, split, move |inputs, mut tile| {
-        tile.bytes.for_each_run(|to| {
+    LayerWorkload::by_regions("indexed copy", operation, rows, split, move |inputs, mut region| {
+        region.bytes.for_each_run(|to| {
             let mut previous_start = None;
-            for (row, at) in (tile.first_row..).zip((0..to.len()).step_by(row_bytes)) {
+            for (row, at) in (region.first_row..).zip((0..to.len()).step_by(row_bytes)) {
                 let start = input_row_start(&outer_axes, row);
                 if previous_start == Some(start) {
                     // Enlarging repeats rows, and copying one is faster than gathering it again.

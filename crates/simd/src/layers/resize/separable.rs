@@ -16,7 +16,7 @@ use inferrite_kernels::{Isa, WriteMode};
 
 use super::AxisTaps;
 use crate::layers::encoding;
-use crate::layers::workload::{LayerContext, LayerWorkload, OutputTile};
+use crate::layers::workload::{LayerContext, LayerWorkload, OutputRegion};
 use crate::parallel::Split;
 
 /// How many lines are kept: the taps of a cubic kernel.
@@ -52,8 +52,8 @@ pub(super) fn create(
     let rows = y.elements() / resampler.output.len.max(1);
     let cycles = context.cycles_to_move(BYTES_MOVED_PER_ELEMENT * y.elements());
     let split = Split { scratch: resampler.scratch_bytes(), ..context.split_rows(rows, cycles) };
-    let workload = LayerWorkload::tiled("separable", operation, rows, split, move |inputs, tile| {
-        resampler.tile(inputs[0], tile);
+    let workload = LayerWorkload::by_regions("separable", operation, rows, split, move |inputs, region| {
+        resampler.fill_region(inputs[0], region);
     });
     Ok(LayerWorkload { arithmetic: DataType::F32, ..workload })
 }
@@ -98,14 +98,14 @@ impl Resampler {
         floats.max(1) * size_of::<f32>()
     }
 
-    fn tile(&self, input: &[u8], mut tile: OutputTile<'_>) {
-        let (input_floats, rest) = cast_slice_mut(tile.scratch).split_at_mut(self.input.conversion_len());
+    fn fill_region(&self, input: &[u8], mut region: OutputRegion<'_>) {
+        let (input_floats, rest) = cast_slice_mut(region.scratch).split_at_mut(self.input.conversion_len());
         let (output_floats, lines) = rest.split_at_mut(self.output.conversion_len());
         let converts_output = !output_floats.is_empty();
         let mut cache = LineCache { lines, rows: [None; CACHED_LINES] };
-        for index in 0..tile.bytes.rows() {
-            let row = tile.first_row + index;
-            let to = tile.bytes.row(index);
+        for index in 0..region.bytes.rows() {
+            let row = region.first_row + index;
+            let to = region.bytes.row(index);
             let floats = if converts_output { &mut *output_floats } else { cast_slice_mut(to) };
             match &self.height {
                 None => self.make_line(input, row, input_floats, floats),

@@ -26,7 +26,7 @@ use std::sync::{Arc, OnceLock};
 use inferrite_core::backend::Context;
 use inferrite_core::{AlignedBytes, Result};
 use inferrite_kernels::product::{DeferredWeights, Panel, ProductFormat, pack_columns};
-use inferrite_kernels::{MatMut, TileSize};
+use inferrite_kernels::{MatMut, RegionSize};
 
 pub(super) use self::filter::Filter;
 pub(super) use self::layout::PanelLayout;
@@ -177,7 +177,7 @@ pub(super) fn pack_in_parallel(
 ) -> Result<WeightMemory> {
     let mut memory = WeightMemory::zeroed(sizes.count * sizes.bytes)?;
     let threads = cpu.threads_for(memory.len(), context.executor);
-    let split = Split { tile: TileSize::whole_rows(1), threads, scratch: sizes.scratch_bytes };
+    let split = Split { region: RegionSize::whole_rows(1), threads, scratch: sizes.scratch_bytes };
     let mut scratch = AlignedBytes::zeroed(split.scratch_bytes())?;
     let panels = MatMut::new(&mut memory, sizes.count, sizes.bytes);
     split.run(context.executor, panels, &mut scratch, &|origin, mut panel, scratch| {

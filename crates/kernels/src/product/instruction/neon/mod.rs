@@ -166,7 +166,7 @@ macro_rules! instruction {
         }
 
         impl Instruction for $token {
-            type Simd = Baseline;
+            type Token = Baseline;
             const NAME: &'static str = $name;
             const INTEGER: bool = OperandType::$operand.is_integer();
             const STEP_BYTES: usize = $step_bytes;
@@ -174,7 +174,7 @@ macro_rules! instruction {
             const UNROLL: usize = $unroll;
 
             #[inline(always)]
-            fn simd(self) -> Baseline {
+            fn token(self) -> Baseline {
                 Baseline
             }
 

@@ -10,17 +10,17 @@
 //!     whole     whole      partial
 //! ```
 
-use super::{Floats, Simd};
+use super::{Floats, SimdToken};
 
 /// The elements that one turn of [`lanes!`] works on: a whole vector, or the part of one at the end.
 #[derive(Clone, Copy)]
-pub(crate) struct Span<S, const WHOLE: bool> {
+pub(crate) struct LaneRange<S, const WHOLE: bool> {
     pub s: S,
     pub start: usize,
     pub end: usize,
 }
 
-impl<S: Simd, const WHOLE: bool> Span<S, WHOLE> {
+impl<S: SimdToken, const WHOLE: bool> LaneRange<S, WHOLE> {
     /// These elements of `from`. Lanes beyond the end are zero.
     #[inline(always)]
     pub fn load(self, from: &[f32]) -> S::F32 {
@@ -36,26 +36,26 @@ impl<S: Simd, const WHOLE: bool> Span<S, WHOLE> {
     }
 }
 
-/// [`Simd::LANES`], for macros, which have a token but no name for its type.
+/// [`SimdToken::LANES`], for macros, which have a token but no name for its type.
 #[inline(always)]
-pub(crate) const fn lane_count<S: Simd>(_: &S) -> usize {
+pub(crate) const fn lane_count<S: SimdToken>(_: &S) -> usize {
     S::LANES
 }
 
-/// `lanes!(s, len, at => body)` runs the body with a [`Span`] for each vector of `len` elements.
+/// `lanes!(s, len, at => body)` runs the body with a [`LaneRange`] for each vector of `len` elements.
 macro_rules! lanes {
     ($s:expr, $len:expr, $at:ident => $body:expr) => {{
         let s = $s;
         let len: usize = $len;
-        let lanes = $crate::vector::spans::lane_count(&s);
+        let lanes = $crate::vector::lane_loop::lane_count(&s);
         let mut start = 0;
         while start + lanes <= len {
-            let $at = $crate::vector::spans::Span::<_, true> { s, start, end: start + lanes };
+            let $at = $crate::vector::lane_loop::LaneRange::<_, true> { s, start, end: start + lanes };
             $body;
             start += lanes;
         }
         if start < len {
-            let $at = $crate::vector::spans::Span::<_, false> { s, start, end: len };
+            let $at = $crate::vector::lane_loop::LaneRange::<_, false> { s, start, end: len };
             $body;
         }
     }};
