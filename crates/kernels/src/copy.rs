@@ -41,7 +41,8 @@ const MEMCPY_BYTES: usize = 1024;
 /// `with_piece!(width, PIECE => body)` runs the body with the piece for runs of `width` bytes, as a constant.
 macro_rules! with_piece {
     ($width:expr, $piece:ident => $body:expr) => {
-        with_piece!(@match $width, $piece, $body; 1..2 => 1, 2..4 => 2, 4..8 => 4, 8..16 => 8, 16..32 => 16, 32..64 => 32, 64.. => 64)
+        with_piece!(@match $width, $piece, $body;
+            1..2 => 1, 2..4 => 2, 4..8 => 4, 8..16 => 8, 16..32 => 16, 32..64 => 32, 64.. => 64)
     };
     (@match $width:expr, $piece:ident, $body:expr; $($range:pat => $bytes:literal),*) => {
         match $width {
@@ -65,7 +66,7 @@ fn copy<const N: usize>(from: &[u8], to: &mut [u8]) {
     let mut at = 0;
     while at < last {
         to[at..][..N].copy_from_slice(&from[at..][..N]);
-        // A smaller piece is over half of the run, so one more covers it.
+        // A piece under 64 bytes is over half of its run, so the last piece covers the rest.
         if N < 64 {
             break;
         }
@@ -85,12 +86,14 @@ pub fn rows(isa: Isa, from: Strided<'_>, mut to: MatMut<'_, u8>) {
 
 /// Fills run `i` of `to`, which has `width` bytes, from the offset `indices[i] * index_bytes` of `from`.
 pub fn gather(isa: Isa, from: &[u8], indices: &[usize], index_bytes: usize, width: usize, to: &mut [u8]) {
-    dispatch!(isa, move _s => with_piece!(width, PIECE => for (to, index) in to.chunks_exact_mut(width).zip(indices) {
-        copy::<PIECE>(&from[index * index_bytes..], to);
+    dispatch!(isa, move _s => with_piece!(width, PIECE => {
+        for (to, index) in to.chunks_exact_mut(width).zip(indices) {
+            copy::<PIECE>(&from[index * index_bytes..], to);
+        }
     }));
 }
 
-/// Fills each row of `to` with repeats of the element, of 1, 2, 4 or 8 bytes, at its offset in `from`.
+/// Fills each row of `to` with repeats of the element at its offset in `from`. `size` is 1, 2, 4 or 8 bytes.
 pub fn repeat(isa: Isa, size: usize, from: Strided<'_>, mut to: MatMut<'_, u8>) {
     dispatch!(isa, move _s => with_piece!(to.columns(), PIECE => {
         let mut pattern = 0;

@@ -10,10 +10,13 @@
 //!
 //! Tiers are ordered as [`Tier`] lists them. So a higher tier includes all lower ones, except that the AVX-512
 //! tiers need not have AVX-VNNI.
+//!
+//! Two types stand for a tier. A [`Tier`] is any of them, and an [`Isa`] is one that this CPU is known to have.
 
 use std::fmt;
 
-/// A tier of vector instructions that this CPU has.
+/// A tier that this CPU has: a set of vector instructions with kernels of its own, such as AVX2. The name is short
+/// for "instruction set architecture".
 ///
 /// Only detection makes one, so kernels can use the tier's instructions without checking again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -130,7 +133,8 @@ impl Isa {
         TIERS[self.0 as usize].1
     }
 
-    /// The name of the lowest tier with the same `f32` instructions, for kernels that use no others.
+    /// The name of the tier's `f32` vectors: `avx512`, `avx2`, `neon` or `baseline`. A workload whose kernels use
+    /// no further instructions reports this as its instruction set.
     pub fn vector_name(self) -> &'static str {
         match self.lanes() {
             16 => "avx512",

@@ -13,8 +13,10 @@
 //! assert_eq!(probabilities, [0.5, 0.5, 1.0, 0.0]);
 //! ```
 //!
-//! Every kernel takes an [`Isa`], which picks the instructions at run time. It is written once, against the traits
-//! of the private module `vector`, whose documentation shows how it is then compiled for each vector width.
+//! A *tier* is a set of CPU features that has kernels of its own, such as AVX2, or NEON with dot products. Its
+//! type is [`Isa`], for "instruction set architecture". Every kernel takes one, and picks its instructions by it
+//! at run time. A kernel is written once, against the traits of the private module `vector`, whose documentation
+//! shows how it is then compiled for each vector width.
 //!
 //! | Modules | Kernels |
 //! |---|---|
@@ -24,6 +26,9 @@
 //! | [`reduce`], [`softmax`], [`normalize`] | Work along rows or columns |
 //! | [`copy`], [`transpose`], [`resample`] | Moving and interpolating |
 //! | [`peak`] | A measure of a core's arithmetic peak |
+//!
+//! Three types for writing outputs are here because they need `unsafe` code: [`MatMut`] is a strided matrix,
+//! [`Regions`] divides one among the caller's threads, and [`NonTemporal`] writes past the cache.
 
 #![deny(unsafe_code)]
 
@@ -64,7 +69,7 @@ pub enum WriteMode {
 }
 
 impl WriteMode {
-    /// The mode for each part of a result that is made in several parts, counted from zero.
+    /// The mode for one part of a result that is made in several: part 0 has this mode, and the others accumulate.
     #[inline(always)]
     pub fn for_part(self, part: usize) -> Self {
         if part == 0 { self } else { Self::Accumulate }

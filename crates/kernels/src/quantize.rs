@@ -1,7 +1,8 @@
 //! Conversions between `f32` and quantized bytes, and arithmetic on quantized bytes.
 //!
-//! One loop serves both `u8` and `i8`. Inverting the top bit of an `i8` adds 128 to it and makes it a `u8`, so
-//! the loops invert the bits of a *flip* as they load and store, and move the zero point alike.
+//! One loop serves both `u8` and `i8`. Inverting the top bit of an `i8` adds 128 to it and makes it a `u8`. So
+//! the loops XOR each byte with a *flip* (`0x80` for `i8`, and 0 for `u8`) as they load and store it, and add the
+//! flip to the zero point.
 //!
 //! They take a *quad* of four vectors at a time, since that many `i32` narrow to one full vector of bytes.
 
@@ -135,7 +136,8 @@ macro_rules! quads {
     }};
 }
 
-/// Divides by the scale, rounds half to even, adds the zero point and saturates. NaN becomes the least stored value.
+/// Divides by the scale, rounds half to even, adds the zero point and saturates. NaN becomes the least
+/// stored value.
 pub fn quantize(isa: Isa, from: &[f32], quantization: ByteQuantization, to: &mut [u8]) {
     /// A quotient of this size saturates whatever the zero point, and still fits an `i32`.
     const SATURATED: f32 = 256.0;
@@ -176,7 +178,7 @@ pub struct ByteArithmetic {
     formula: Formula,
 }
 
-/// The result over its scale, from the operands `a` and `b` less their zero points.
+/// The result divided by its scale, where `a` and `b` are the stored operands minus their zero points.
 #[derive(Clone, Copy, Debug)]
 enum Formula {
     /// `a * a_factor + b * b_factor`

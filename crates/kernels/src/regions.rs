@@ -1,17 +1,17 @@
 //! Handing the regions of a matrix to threads, without a lock.
 //!
-//! Regions are numbered row by row, and each thread has a share of neighbouring ones. It gets the same share and the
-//! same scratch from layer to layer, so it mostly touches what is already in its own cache. When its share is done,
-//! it steals from the others'.
+//! A *region* is the rectangle of an output that one task fills. Regions are numbered row by row, and each thread
+//! has a share of neighbouring ones. It gets the same share and the same scratch from layer to layer, so it mostly
+//! touches what is already in its own cache. When its share is done, it steals from the others'.
 //!
 //! ```text
-//!   ┌───┬───┬───┬─┐
-//!   │ 0 │ 1 │ 2 │3│     share of thread 0: regions 0 to 5
-//!   ├───┼───┼───┼─┤     share of thread 1: regions 6 to 11
-//!   │ 4 │ 5 │ 6 │7│
-//!   ├───┼───┼───┼─┤     Regions at the far edges are smaller.
-//!   │ 8 │ 9 │10 │…│
-//!   └───┴───┴───┴─┘
+//!   ┌────┬────┬────┬──┐
+//!   │  0 │  1 │  2 │ 3│     share of thread 0: regions 0 to 5
+//!   ├────┼────┼────┼──┤     share of thread 1: regions 6 to 11
+//!   │  4 │  5 │  6 │ 7│
+//!   ├────┼────┼────┼──┤     Regions at the far edges are smaller.
+//!   │  8 │  9 │ 10 │11│
+//!   └────┴────┴────┴──┘
 //! ```
 
 #![allow(unsafe_code, reason = "threads write to disjoint parts of one matrix")]
@@ -64,6 +64,7 @@ pub struct Regions<'a, T> {
     scratch: MatMut<'a, u8>,
     size: RegionSize,
     regions_per_row: usize,
+    /// The regions in the whole matrix.
     count: usize,
 }
 
@@ -94,8 +95,10 @@ impl<'a, T: Pod> Regions<'a, T> {
         Self { shares, matrix, scratch, size, regions_per_row, count }
     }
 
-    /// Calls `task(origin, region, scratch)` for the regions that fall to one thread. All regions are done once this has
-    /// been called as often as there are threads.
+    /// Calls `task(origin, region, scratch)` for the regions that fall to one thread. All regions are done once
+    /// this has been called as often as there are threads.
+    ///
+    /// The caller gets share number `thread`, or the next free one if another call has that.
     pub fn work(&self, thread: usize, mut task: impl FnMut(RegionOrigin, MatMut<'_, T>, &mut [u8])) {
         let threads = self.scratch.rows();
         let shares_from = |first: usize| (first..first + threads).map(|share| share % threads);

@@ -55,6 +55,7 @@ impl ByteClamp {
 }
 
 fn lookup_in_out(isa: Isa, table: &[u8; 256], mut data: InOut<'_, u8>) {
+    // The vector code says how many bytes it has done, and a scalar loop does the rest.
     let done = match isa.tier() {
         // SAFETY: the tier has these features.
         #[cfg(target_arch = "x86_64")]
@@ -138,8 +139,8 @@ mod x86 {
         })
     }
 
-    /// Without VBMI only 16-bit words can be permuted, so the table is read as 128 pairs of entries. An index's top
-    /// bit picks the half, its middle bits the pair, and its lowest bit the entry.
+    /// Without VBMI only 16-bit words can be permuted, so the table is read as 128 pairs of entries. An index's
+    /// top bit picks the half, its middle bits the pair, and its lowest bit the entry.
     #[target_feature(enable = "avx512f,avx512bw,bmi2")]
     pub fn permute_words(table: &[u8; 256], data: &mut InOut<'_, u8>) -> usize {
         let [a, b, c, d]: [__m512i; 4] = bytemuck::cast(*table);

@@ -135,7 +135,8 @@ fn squares<V: Pod, const SIDE: usize>(
     }
 }
 
-/// Converts an image between planes and pixels of a few channels. Does nothing, and gives false, for other matrices.
+/// Converts an image between planes and pixels of a few channels. Does nothing, and gives false, for
+/// other matrices.
 fn transpose_channels(isa: Isa, size: usize, from: &[u8], stride: usize, to: &mut MatMut<'_, u8>) -> bool {
     match size {
         1 => {

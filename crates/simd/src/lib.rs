@@ -15,9 +15,12 @@
 //!
 //! [`PreparedLayer`](inferrite_core::backend::PreparedLayer) packs a layer's weights once and runs it many times.
 //!
-//! Inside the crate, `support` says which layers the backend takes. `products` makes the workloads of convolutions,
-//! matrix products and attention, and `layers` all others. Both size their work by the model of the CPU in `cpu`,
-//! and hand it to threads through `parallel`.
+//! The backend uses one *tier*: a set of CPU features that has kernels of its own, such as AVX2, or NEON with dot
+//! products. In the code a tier is an [`Isa`], for "instruction set architecture".
+//!
+//! Inside the crate, `support` says which layers the backend takes. `products` makes the workloads of
+//! convolutions, matrix products and attention, and `layers` all others. Both size their work by the model of the
+//! CPU in `cpu`, and hand it to threads through `parallel`.
 
 // The one exception is a call to `sysctl` on Apple's systems.
 #![cfg_attr(not(target_vendor = "apple"), forbid(unsafe_code))]
@@ -45,7 +48,7 @@ impl Simd {
     /// Uses the best tier that the CPU has, up to the one that the environment variable `INFERRITE_ISA` names.
     ///
     /// # Errors
-    /// Of the kind [`Settings`](ErrorKind::Settings), if that is no tier of this architecture.
+    /// Of the kind [`Settings`](ErrorKind::Settings), if the variable names no tier of this architecture.
     pub fn new() -> Result<Self> {
         match std::env::var_os("INFERRITE_ISA") {
             Some(cap) if !cap.is_empty() => Self::capped(&cap.to_string_lossy()),
@@ -53,6 +56,7 @@ impl Simd {
         }
     }
 
+    /// Uses the best tier that the CPU has, up to the one with this name.
     fn capped(name: &str) -> Result<Self> {
         Isa::capped(name).map(Self::with_isa).ok_or_else(|| {
             let tiers = Isa::names().join(", ");

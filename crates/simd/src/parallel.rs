@@ -1,7 +1,11 @@
 //! Splitting an output between threads.
 //!
-//! Every workload sees its output as a matrix, and fixes a [`Split`] of it when it is made. A run hands the regions
-//! to the executor's threads through [`Regions`], and gives each thread its own part of the scratch.
+//! Every workload sees its output as a matrix, and cuts that into equal rectangles, its *regions*. Filling one
+//! region is a *task*, which one thread does. The size of a region and the number of threads are a [`Split`],
+//! which is fixed when the workload is made.
+//!
+//! A run forks once. Each thread then takes regions from [`Regions`] until none is left, first from its own share
+//! and then from the others'. It does all of them with its own part of the scratch.
 
 use bytemuck::Pod;
 use inferrite_core::AlignedBytes;
@@ -19,8 +23,9 @@ type Task<'a, T> = dyn Fn(RegionOrigin, MatMut<'_, T>, &mut [u8]) + Sync + 'a;
 /// How a workload divides its output.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Split {
+    /// The part of the output that one task fills.
     pub region: RegionSize,
-    /// How many threads take part.
+    /// The most threads that take part.
     pub threads: usize,
     /// The scratch that each thread needs, in bytes.
     pub scratch: usize,
@@ -44,7 +49,8 @@ impl Split {
         if output.rows() == 0 || output.columns() == 0 {
             return;
         }
-        if output.rows() <= region.rows && output.columns() <= region.columns {
+        let is_one_region = output.rows() <= region.rows && output.columns() <= region.columns;
+        if is_one_region {
             return task(RegionOrigin { row: 0, column: 0 }, output, scratch);
         }
         let region_count = output.rows().div_ceil(region.rows) * output.columns().div_ceil(region.columns);

@@ -1,4 +1,5 @@
-//! What random layers of moderate size do not reach: very long sums, wide quantized types, refusals and bad indices.
+//! What random layers of moderate size do not reach: very long sums, wide quantized types, refusals and
+//! bad indices.
 
 use std::sync::Arc;
 

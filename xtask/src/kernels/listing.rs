@@ -45,7 +45,8 @@ impl HotLoop {
         self.code.iter().filter(|line| multiply_name(line).is_some())
     }
 
-    /// A call, or a vector that goes to or comes from the stack. A matrix product may not use the stack at all.
+    /// The first instruction that calls a function, or moves a vector to or from the stack. In a GEMM loop, any
+    /// use of the stack counts.
     pub fn call_or_spill(&self) -> Option<&str> {
         let is_faulty = |line: &&String| {
             let mut words = line.split([' ', ',', '[', ']', '(', ')', '%', '{']);

@@ -1,8 +1,8 @@
 //! `cargo xtask kernels`: checks the machine code of the products' innermost loops.
 //!
 //! A kernel loses much of its speed, and no test fails, if the compiler stops inlining an intrinsic or runs out of
-//! registers. So this builds `inferrite-kernels` for release, finds the loops in its disassembly ([`listing`]), and
-//! fails if one calls a function or spills. It also models their speed on Arm cores ([`model`]).
+//! registers. So this builds `inferrite-kernels` for release, finds the loops in its disassembly ([`listing`]),
+//! and fails if one calls a function or spills. It also models their speed on Arm cores ([`model`]).
 
 mod listing;
 mod model;

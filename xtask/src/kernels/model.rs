@@ -23,9 +23,11 @@ const CORES: [Core; 4] = [
     Core { name: "neoverse-n1", has_matrix_instructions: false, enforced: true },
     Core { name: "neoverse-v1", has_matrix_instructions: true, enforced: false },
 ];
+/// The instructions of the `i8mm` tier, which only newer cores have.
 const MATRIX_INSTRUCTIONS: [&str; 2] = ["smmla", "bfmmla"];
-/// Those of the `f32` and the 8-bit loops.
+/// The multiplying instructions of the `f32` and the 8-bit loops.
 const ENFORCED_INSTRUCTIONS: [&str; 2] = ["fmla.4s", "sdot"];
+/// The least share of the peak multiply-add rate that an enforced loop may have.
 const MIN_SHARE: f64 = 0.85;
 
 /// Prints each instruction's share of the peak on each core, as a Markdown table, and fails if one is too low.

@@ -1,7 +1,7 @@
 //! Conversions between stored types. Narrowing a float rounds to nearest, ties to even.
 //!
-//! [`convert`] takes any pair of [`Encoding`]s. The conversions of 16-bit floats, which it calls, use the tier's own
-//! instructions for as many whole vectors as they can, and portable code for the rest.
+//! [`convert`] takes any pair of [`Encoding`]s. The conversions of 16-bit floats, which it calls, use the tier's
+//! own instructions for as many whole vectors as they can, and portable code for the rest.
 
 mod encoding;
 #[cfg(target_arch = "aarch64")]

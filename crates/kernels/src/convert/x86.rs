@@ -29,7 +29,8 @@ pub fn f16_to_f32(isa: Isa, from: &[u16], to: &mut [f32]) -> usize {
 pub fn f32_to_bf16(isa: Isa, from: &[f32], to: &mut [u16]) -> usize {
     #[target_feature(enable = "avx512f,avx512dq,avx512bf16")]
     fn narrow(from: &[f32], to: &mut [u16]) -> usize {
-        // The class of subnormal numbers. The instruction would flush them to zero, so the portable code takes over.
+        // The class of subnormal numbers. The instruction would flush them to zero, so the portable
+        // code takes over.
         const SUBNORMAL: i32 = 1 << 5;
         convert_vectors(from, to, |x| {
             // SAFETY: both types are 256 bits of plain data.

@@ -21,11 +21,12 @@ macro_rules! with_fold {
     };
 }
 
+/// The rows of [`Reduction::Floats`](super::Reduction::Floats).
 pub fn rows(isa: Isa, combine: Combine, from: &[f32], len: usize, to: &mut [f32]) {
     /// A slice this long is taken to lie in main memory, which is read faster in several distant places at once.
     const UNCACHED_ELEMENTS: usize = 2 << 20;
 
-    // In such a slice, one row from each third is read at a time.
+    // In such a slice, one row from each third is read at a time. Other slices skip that loop.
     let third = if from.len() >= UNCACHED_ELEMENTS { to.len() / 3 } else { 0 };
     let row = move |index: usize| &from[index * len..][..len];
     with_fold!(isa, combine, s, fold => {
@@ -41,6 +42,7 @@ pub fn rows(isa: Isa, combine: Combine, from: &[f32], len: usize, to: &mut [f32]
     });
 }
 
+/// The columns of [`Reduction::Floats`](super::Reduction::Floats).
 pub fn columns(isa: Isa, combine: Combine, from: &[f32], terms: Terms, mode: WriteMode, to: &mut [f32]) {
     with_fold!(isa, combine, s, fold => {
         let done = wide_columns(s, fold, from, terms, mode, to);

@@ -26,10 +26,15 @@ pub(crate) trait Fold<S: SimdToken>: Copy {
     }
 }
 
-/// Defines folds as `Name: neutral element, |a, b| merge;`. With `, or method`, [`Fold::across`] checks for NaN once
-/// and then merges with that cheaper method.
+/// Defines folds as `Name: neutral element, |a, b| merge;`.
+///
+/// A merge that keeps NaN can be followed by `, without_nan: method`. [`Fold::across`] then checks for NaN once,
+/// and merges with that cheaper method.
 macro_rules! folds {
-    ($($(#[$doc:meta])* $name:ident: $neutral:expr, |$a:ident, $b:ident| $merge:expr $(, or $without_nan:ident)?;)*) => {$(
+    ($(
+        $(#[$doc:meta])*
+        $name:ident: $neutral:expr, |$a:ident, $b:ident| $merge:expr $(, without_nan: $without_nan:ident)?;
+    )*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy)]
         pub(crate) struct $name;
@@ -59,8 +64,8 @@ macro_rules! folds {
 folds! {
     Sum: 0.0, |a, b| a + b;
     Product: 1.0, |a, b| a * b;
-    Min: f32::INFINITY, |a, b| a.minimum(b), or at_most;
-    Max: f32::NEG_INFINITY, |a, b| a.maximum(b), or at_least;
+    Min: f32::INFINITY, |a, b| a.minimum(b), without_nan: at_most;
+    Max: f32::NEG_INFINITY, |a, b| a.maximum(b), without_nan: at_least;
     /// A faster [`Max`], whose result is unspecified if there is a NaN.
     FastMax: f32::NEG_INFINITY, |a, b| a.at_least(b);
 }
@@ -102,12 +107,14 @@ pub(crate) fn fold_rows<S: SimdToken, const N: usize>(
     fold: impl Fold<S>,
     mut rows: [&[f32]; N],
 ) -> [S::F32; N] {
-    /// How many terms an accumulator takes before it joins the total. Summing in two levels keeps long sums accurate.
+    /// How many terms an accumulator takes before it joins the total. Summing in two levels keeps long
+    /// sums accurate.
     const PARTIAL_TERMS: usize = 64;
 
     let quad = 4 * S::LANES;
     let mut totals = [fold.term(fold.neutral(s)); N];
     while rows[0].len() >= quad {
+        // The accumulators are emptied when this much of each row is left.
         let len_after_interval = rows[0].len().saturating_sub(PARTIAL_TERMS * quad);
         // The first four vectors replace these values.
         let mut parts = [[totals[0]; 4]; N];

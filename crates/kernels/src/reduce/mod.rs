@@ -135,6 +135,7 @@ impl Reduction {
         }
     }
 
+    /// [`Self::columns`] without stacking rows.
     fn plain_columns(self, isa: Isa, from: &[u8], terms: Terms, mode: WriteMode, to: &mut [u8]) {
         match self {
             Self::Floats(combine) => {

@@ -64,7 +64,8 @@ impl Search {
         if self.greatest { 0 } else { -1 }
     }
 
-    /// Finds the element with the greatest `key` in each column. It has no branches, so the compiler vectorises it.
+    /// Finds the element with the greatest `key` in each column. It has no branches, so the compiler
+    /// vectorises it.
     #[inline(always)]
     fn columns_by_key<T: Copy, K: Copy + Ord>(
         self,

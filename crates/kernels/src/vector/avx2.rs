@@ -1,4 +1,4 @@
-//! The 256-bit tier: AVX2 with FMA.
+//! The 256-bit token and vectors: AVX2 with FMA.
 
 use std::arch::x86_64::*;
 

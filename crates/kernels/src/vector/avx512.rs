@@ -1,4 +1,4 @@
-//! The 512-bit tier: AVX-512 F, BW, DQ and VL.
+//! The 512-bit token and vectors: AVX-512 F, BW, DQ and VL.
 
 use std::arch::x86_64::*;
 
@@ -103,8 +103,8 @@ impl SimdToken for Avx512 {
         unsafe {
             let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
             let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
-            // An element's position has four bits for its row, then four for its column. Interleaving the upper rows
-            // with the lower ones rotates those eight bits by one, so four rounds swap row and column.
+            // An element's position has four bits for its row, then four for its column. Interleaving the upper
+            // rows with the lower ones rotates those eight bits by one, so four rounds swap row and column.
             for _ in 0..4 {
                 let mut before = [square[0]; 16];
                 before.copy_from_slice(square);

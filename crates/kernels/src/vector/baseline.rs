@@ -1,4 +1,4 @@
-//! The 128-bit tier, through `wide`: NEON on aarch64, SSE2 on x86-64, and portable code elsewhere.
+//! The 128-bit token and vectors, through `wide`: NEON on aarch64, SSE2 on x86-64, and portable code elsewhere.
 
 use bytemuck::cast;
 use wide::{f32x4, i16x8, i32x4, u8x16};
@@ -11,7 +11,7 @@ use crate::Isa;
 pub(crate) struct Baseline;
 
 impl Baseline {
-    /// Every tier includes this one.
+    /// Every tier has these vectors.
     #[inline(always)]
     pub fn new(_: Isa) -> Self {
         Self
@@ -99,7 +99,7 @@ fn padded<T: Copy + Default>(from: &[T]) -> [T; 4] {
     }
 }
 
-/// Stores as many elements as fit. It is spelled out, because a copy of unknown length would be a call to `memcpy`.
+/// Stores as many elements as fit. It is spelled out, since a copy of unknown length would call `memcpy`.
 #[inline(always)]
 fn store_prefix<T: Copy>([a, b, c, d]: [T; 4], to: &mut [T]) {
     match to {

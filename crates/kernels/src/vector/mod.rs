@@ -1,8 +1,8 @@
 //! The vector operations that kernels are written in, and the dispatch from an [`Isa`](crate::Isa) to them.
 //!
-//! A kernel is a function that is generic over a *token* `s: impl SimdToken`. The token has no size. Its type fixes the
-//! vector width, and its existence proves that the CPU has the instructions, which makes the intrinsics safe to
-//! call. Vectors come only from a token, so they prove the same.
+//! A kernel is a function that is generic over a *token* `s: impl SimdToken`. The token has no size. Its type
+//! fixes the vector width, and its existence proves that the CPU has the instructions, which makes the intrinsics
+//! safe to call. Vectors come only from a token, so they prove the same. Tiers of one width share a token.
 //!
 //! [`dispatch!`] compiles an expression once for each token, and picks a copy at run time:
 //!
@@ -15,8 +15,8 @@
 //! ```
 //!
 //! Only code that is inlined into those functions is compiled with their features. So **everything that is generic
-//! over [`SimdToken`] must be `#[inline(always)]`, closures included**; otherwise each intrinsic becomes a call. For the
-//! same reason kernels use `for` loops where iterator adapters and `array::map` would be shorter.
+//! over [`SimdToken`] must be `#[inline(always)]`, closures included**; otherwise each intrinsic becomes a call.
+//! For the same reason kernels use `for` loops where iterator adapters and `array::map` would be shorter.
 //!
 //! A plain loop over scalars may also stand in `dispatch!`, with the token unused (`_s`). The compiler then
 //! vectorises it for each width.
@@ -75,7 +75,7 @@ pub(crate) trait SimdToken: Copy {
     /// Up to [`Self::LANES`] bytes, each widened with zeros, then zeros.
     fn load_bytes(self, from: &[u8]) -> Self::I32;
 
-    /// Four vectors' worth of bytes, each with the bits of `flip` inverted and then widened with zeros.
+    /// Four vectors' worth of bytes, each XORed with `flip` and then widened with zeros.
     #[inline(always)]
     fn load_byte_quad(self, from: &[u8], flip: u8) -> [Self::I32; 4] {
         let (from, flip) = (&from[..4 * Self::LANES], self.splat_i32(flip.into()));
@@ -86,7 +86,7 @@ pub(crate) trait SimdToken: Copy {
         quad
     }
 
-    /// Saturates each lane to `u8`, inverts the bits of `flip`, and stores it.
+    /// Saturates each lane to `u8`, XORs it with `flip`, and stores it.
     fn store_byte_quad(self, quad: [Self::I32; 4], flip: u8, to: &mut [u8]);
 
     /// A bit for each lane of a comparison, with the first lane in the lowest bit.
@@ -253,6 +253,8 @@ macro_rules! operators {
 use operators;
 
 /// Evaluates `$body` with these target features enabled. The caller vouches that the CPU has them.
+///
+/// `$capture` is `move`, or nothing: see [`dispatch!`].
 macro_rules! with_features {
     ($features:literal, $body:expr $(, $capture:tt)?) => {{
         // Defined at each use, so that kernels are compiled with their own module, in parallel.
@@ -271,7 +273,8 @@ pub(crate) use with_features;
 /// `dispatch!(isa, s => kernel(s, ...))` runs an expression with the widest [`SimdToken`] token that `isa` allows.
 ///
 /// The expression becomes a closure. If it holds a loop, write `move s => ...`: otherwise the closure borrows the
-/// loop's variables, and the compiler reads them from memory again after every store, which might have changed them.
+/// loop's variables, and the compiler reads them from memory again after every store, which might have
+/// changed them.
 macro_rules! dispatch {
     ($isa:expr, move $s:ident => $body:expr) => {
         $crate::vector::dispatch!($isa, $s => $body, move)
@@ -286,7 +289,10 @@ macro_rules! dispatch {
                 if let Some($s) = Avx512::new(isa) {
                     // SAFETY: the token proves these features.
                     break 'tier unsafe {
-                        with_features!("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi2", $body $(, $capture)?)
+                        with_features!(
+                            "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,bmi2",
+                            $body $(, $capture)?
+                        )
                     };
                 }
                 if let Some($s) = Avx2::new(isa) {

@@ -42,10 +42,10 @@ impl CacheSizes {
     /// The sizes on Linux and Android, where `read` gives the files under `/sys/devices/system/cpu`.
     ///
     /// On a machine with several kinds of core, those under half as fast as the fastest do not count, since an
-    /// engine's threads keep off the slowest cluster. Of the other kinds the smallest caches count: a block that is
-    /// too small for a cache costs less than one that is too large.
+    /// engine's threads keep off the slowest cluster. Of the other kinds the smallest caches count: a block that
+    /// is too small for a cache costs less than one that is too large.
     pub(super) fn from_sysfs(read: &dyn Fn(&str) -> Option<String>) -> Self {
-        // The kernel rates each core's speed up to 1024. Where it does not, the first core stands for all; on
+        // Linux rates each core's speed up to 1024. Where it does not, the first core stands for all; on
         // Intel's hybrid CPUs that is a performance core.
         let mut first_core_by_capacity = BTreeMap::new();
         for core in 0.. {
@@ -63,6 +63,7 @@ impl CacheSizes {
         fast_cores.map(|core| Self::of_sysfs_core(read, core)).reduce(Self::smallest).unwrap_or(Self::DEFAULT)
     }
 
+    /// The sizes that one core reports.
     fn of_sysfs_core(read: &dyn Fn(&str) -> Option<String>, core: usize) -> Self {
         let count = |path: &str| read(path).and_then(|list| count_listed(&list)).unwrap_or(1);
         let threads_per_core = count(&format!("cpu{core}/topology/thread_siblings_list"));
@@ -118,7 +119,7 @@ fn parse_number(text: &str) -> Option<usize> {
     text.trim().parse().ok()
 }
 
-/// The bytes in a size such as `48K`, which is how the kernel writes all of them. Zero means that it does not know.
+/// The bytes in a size such as `48K`, which is how Linux writes all of them. It writes zero if it does not know.
 fn parse_size(text: &str) -> Option<usize> {
     let kibibytes = parse_number(text.trim().strip_suffix('K')?)?;
     kibibytes.checked_mul(KIB).filter(|&bytes| bytes > 0)

@@ -7,7 +7,7 @@ use inferrite_core::layer::{
     Axes, BinaryOp, Conv, LayerNorm, Pad, PadMode, Padding, Pool, PoolKind, Reduce, ReduceOp, Softmax,
     UnaryOp, Window,
 };
-use inferrite_core::{DataType, Layer, Result, StaticGraph, Tensor, TensorInfo, ValueId};
+use inferrite_core::{DataType, Layer, Result, Shape, StaticGraph, Tensor, TensorInfo, ValueId};
 
 use super::{CacheSizes, CpuModel, Isa};
 use crate::Simd;
@@ -25,10 +25,12 @@ fn constant(graph: &mut StaticGraph, dims: &[usize]) -> Result<ValueId> {
 
 struct Outcome {
     output: Tensor,
+    /// How many workloads the layers became.
     workloads: usize,
 }
 
-/// Runs a graph in which each layer feeds the next, fusing what the backend claims.
+/// Runs a graph in which each layer feeds the next, fusing what the backend claims. Every cache has `cache_bytes`,
+/// which the model clamps.
 fn run(graph: &StaticGraph, input: &Tensor, cache_bytes: usize) -> Result<Outcome> {
     let caches = CacheSizes { l1_data: cache_bytes, l2: cache_bytes, last_level: cache_bytes };
     let simd = Simd { cpu: CpuModel::new(Isa::best(), caches) };
@@ -61,11 +63,20 @@ fn check(dims: &[usize], build: impl Fn(&mut StaticGraph, ValueId) -> Result<Val
 
 #[test]
 fn layers_that_move_elements() -> Result<()> {
-    // This one passes the size from which the smallest caches are bypassed.
-    check(&[1201, 1789], |graph, x| graph.transpose(x, &[1, 0]))?;
     check(&[3, 170, 95], |graph, x| graph.transpose(x, &[2, 0, 1]))?;
     check(&[700, 19], |graph, x| graph.layer(Layer::Concat(1), [x, x]))?;
     check(&[700, 19], |graph, x| graph.layer(Pad { amounts: vec![[2, 3]; 2], mode: PadMode::Reflect }, [x]))?;
+    Ok(())
+}
+
+/// With the smallest caches, these outputs are large enough to be written with non-temporal stores.
+#[test]
+fn outputs_that_bypass_the_caches() -> Result<()> {
+    const DIMS: [usize; 2] = [1201, 1789];
+
+    check(&DIMS, |graph, x| graph.transpose(x, &[1, 0]))?;
+    check(&DIMS, |graph, x| graph.layer(BinaryOp::Add, [x, x]))?;
+    check(&DIMS[1..], |graph, x| graph.layer(Layer::Broadcast(Shape::new(&DIMS)?), [x]))?;
     Ok(())
 }
 

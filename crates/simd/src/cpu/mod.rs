@@ -1,7 +1,7 @@
 //! The model of the CPU that the backend makes its choices for: what work costs, and what fits in the caches.
 //!
-//! The model decides how many threads a layer gets, the size of its regions, and which layers are fused. It has two
-//! kinds of figures:
+//! The model decides how many threads a layer gets, the size of its regions, and which layers are fused. It has
+//! two kinds of figures:
 //!
 //! - **Costs**, in cycles and bytes per cycle, are the same on every machine. They are estimates that were chosen
 //!   during development on x86-64 virtual machines (AMD's Zen 3 and Zen 5). None has a recorded measurement of its
@@ -18,9 +18,9 @@
 //! | `l2_tensor_bytes` | Three sixteenths of L2 | 192 KiB | 24 KiB |
 //! | `uncached_bytes` | Twice the last level, and at least 8 MiB | 64 MiB | 8 MiB |
 //!
-//! Two kinds of size stay outside the model. Those that do decide the order of a sum are constants beside their
-//! loops, such as the chunks of a reduction. And `inferrite-kernels` sizes the loops inside one kernel call, and
-//! estimates their cycles, by the instruction tier alone.
+//! Two kinds of size stay outside the model. Sizes that decide the order of a sum, such as the chunks of a
+//! reduction, are constants beside their loops. Sizes within one kernel call belong to `inferrite-kernels`, where
+//! they depend on the instruction tier alone.
 
 mod caches;
 #[cfg(test)]
@@ -59,8 +59,8 @@ pub(crate) struct CpuModel {
 
     /// A block that can be worked on several times without leaving the first-level cache.
     pub l1_block_bytes: usize,
-    /// A block that stays in the second-level cache while other data streams past it: a fused layer's weights, or
-    /// a region of a very large transpose.
+    /// A block that stays in the second-level cache while other data streams past it: a fused layer's weights, a
+    /// strip of a softmax's columns, or a region of a very large transpose.
     pub l2_block_bytes: usize,
     /// The largest tensor that passes from one layer to the next through the second-level cache.
     pub l2_tensor_bytes: usize,

@@ -19,6 +19,7 @@ use super::workload::{LayerContext, LayerWorkload};
 const REGION_RESULTS: usize = 512;
 
 pub(crate) fn check(layer: &ArgReduce, operation: &Operation<'_>) -> Result<(), Unsupported> {
+    /// The kernels give positions as `u32`.
     const LIMIT: usize = u32::MAX as usize;
 
     encoding::check_arithmetic(operation)?;
@@ -38,13 +39,13 @@ pub(super) fn create(
     // A few long columns leave vectors mostly empty, and are faster as rows.
     let has_few_long_columns = |dims: &AxisSplit| (2..8).contains(&dims.inner) && dims.len >= 32;
     let dims = around_axes(x.shape(), layer.axes).filter(|dims| !has_few_long_columns(dims));
-    let mut sequence = match dims {
-        Some(dims) if *x.element() == search_type(x).into() => {
-            return Ok(search(context, layer, dims, operation));
-        }
-        _ => Sequence::new(context, operation),
-    };
+    if let Some(dims) = dims
+        && *x.element() == search_type(x).into()
+    {
+        return Ok(search(context, layer, dims, operation));
+    }
 
+    let mut sequence = Sequence::new(context, operation);
     // Stored values are in the same order as the numbers that they stand for, so no scale is applied.
     let mut input = sequence.input().viewed_as(TensorInfo::new(x.dtype(), x.shape())?);
     let mut axes = layer.axes;
@@ -59,8 +60,8 @@ pub(super) fn create(
     sequence.finish("rearranged", &positions)
 }
 
-/// The type that a tensor is searched in. Integers of up to 16 bits convert to `f32` exactly, and its kernel is the
-/// faster one.
+/// The type that a tensor is searched in. Integers of up to 16 bits convert to `f32` exactly, and its kernel is
+/// the faster one.
 fn search_type(x: &TensorInfo) -> DataType {
     if x.dtype().size() <= 2 { DataType::F32 } else { encoding::compute_type(x) }
 }
@@ -85,13 +86,15 @@ fn search(
     AxisSplit { outer, len, inner }: AxisSplit,
     operation: &Operation<'_>,
 ) -> LayerWorkload {
+    const ELEMENTS_PER_CYCLE: usize = 2;
+
     let isa = context.cpu.isa;
     let x = operation.input(0).info;
     let is_float = x.dtype() == DataType::F32;
     let search = Search { greatest: layer.extreme == Extreme::Max, last: layer.last };
     let output = encoding::plain(operation.output().info.dtype());
 
-    let cycles = x.elements() / 2;
+    let cycles = x.elements() / ELEMENTS_PER_CYCLE;
     let region_rows = context.items_per_task(outer, cycles).min(REGION_RESULTS / inner.max(1)).max(1);
     let split = context
         .split_regions(RegionSize { rows: region_rows, columns: REGION_RESULTS * output.size() }, cycles);

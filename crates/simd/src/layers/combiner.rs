@@ -56,6 +56,7 @@ impl Combiner {
             _ => (Reduction::Integers(combine), Encoding::I64),
         };
         let mut scale = 1.0;
+        // A quantized sum is taken with a scale of 1, and `divide` applies the real one.
         if let (Combine::Sum, Some(quantization)) = (combine, x.quantization()) {
             stored = encoding::quantized(x.dtype(), 1.0, quantization.zero_point(0)).unwrap_or(stored);
             scale = quantization.scale(0);

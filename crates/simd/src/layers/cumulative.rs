@@ -46,6 +46,7 @@ pub(super) fn create(
     }))
 }
 
+/// One run of the layer, on an input of `[outer, len, inner]`.
 struct Scan<'a> {
     layer: Cumulative,
     len: usize,

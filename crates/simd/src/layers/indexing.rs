@@ -8,22 +8,22 @@
 //!                                          d
 //! ```
 //!
-//! An embedding lookup has a block for each row of the result, with one index. `GatherElements` has a block for each
-//! element. `GatherND` has several indices for each block.
+//! An embedding lookup has a block for each row of the result, with one index. `GatherElements` has a block for
+//! each element. `GatherND` has several indices for each block.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use inferrite_core::backend::{Buffers, Operation, Unsupported};
 use inferrite_core::layer::{Gather, Scatter, ScatterOp};
-use inferrite_core::{DataType, Error, Result};
+use inferrite_core::{DataType, Error, Result, Shape};
 use inferrite_kernels::copy;
 
 use super::view::StridedView;
 use super::workload::{LayerContext, LayerWorkload, for_each_region};
 
 /// The most blocks whose starts are worked out at a time, on the stack.
-const BATCH: usize = 128;
+const CHUNK_BLOCKS: usize = 128;
 
 pub(super) fn gather(context: LayerContext, layer: &Gather, operation: &Operation<'_>) -> LayerWorkload {
     const CYCLES_PER_BLOCK: usize = 6;
@@ -33,12 +33,12 @@ pub(super) fn gather(context: LayerContext, layer: &Gather, operation: &Operatio
     let y = operation.output().info;
     let size = y.dtype().size();
     let cycles = context.cycles_to_move(2 * y.byte_len()) + CYCLES_PER_BLOCK * blocks.count;
-    let split = context.split_rows_up_to(BATCH, blocks.count, cycles);
+    let split = context.split_rows_up_to(CHUNK_BLOCKS, blocks.count, cycles);
     LayerWorkload::new("indexed copy", operation, 0, move |Buffers { inputs, outputs, scratch }, executor| {
         let (data, indices) = (inputs[0], inputs[1]);
         blocks.check_indices(indices)?;
         for_each_region(&split, executor, outputs[0], blocks.count, scratch, &|mut region| {
-            let starts = &mut [0; BATCH][..region.bytes.rows()];
+            let starts = &mut [0; CHUNK_BLOCKS][..region.bytes.rows()];
             blocks.find_starts(indices, region.first_row, starts);
             region.bytes.for_each_run(|to| copy::gather(isa, data, starts, size, blocks.len * size, to));
         });
@@ -109,13 +109,72 @@ fn combine_integers(op: ScatterOp, held: i64, update: i64) -> i64 {
     }
 }
 
+/// One kind of [`Gather`], as an array of blocks.
+struct BlockArray {
+    /// The array's shape.
+    extents: Vec<usize>,
+    /// For each axis of the array, the stride in the data.
+    data_strides: Vec<usize>,
+    /// For each axis of the array, the stride in the indices.
+    index_strides: Vec<usize>,
+    /// The axes of the data that a block's indices run along.
+    indexed_axes: Range<usize>,
+    /// The elements in a block.
+    block_len: usize,
+}
+
+impl BlockArray {
+    fn new(gather: &Gather, data: &Shape, indices: &Shape) -> Self {
+        let elements = |dims: &[usize]| dims.iter().product::<usize>();
+        match *gather {
+            // A block for each batch, each position along the axes before `axis`, and each of the batch's indices.
+            Gather::Slices { axis, batch_dims } => {
+                let batches = elements(&data[..batch_dims]);
+                let indices_per_batch = elements(&indices[batch_dims..]);
+                Self {
+                    extents: vec![batches, elements(&data[batch_dims..axis]), indices_per_batch],
+                    data_strides: vec![elements(&data[batch_dims..]), elements(&data[axis..]), 0],
+                    index_strides: vec![indices_per_batch, 0, 1],
+                    indexed_axes: axis..axis + 1,
+                    block_len: data.strides()[axis],
+                }
+            }
+            // A block of one element for each index. It has the index's own coordinates, except along `axis`.
+            Gather::Elements { axis } => {
+                let mut data_strides = data.strides();
+                data_strides[axis] = 0;
+                Self {
+                    extents: indices.to_vec(),
+                    data_strides,
+                    index_strides: indices.strides(),
+                    indexed_axes: axis..axis + 1,
+                    block_len: 1,
+                }
+            }
+            // A block for each batch and each of its tuples of indices.
+            Gather::Nd { batch_dims } => {
+                let tuple_len = indices[indices.rank() - 1];
+                let tuples = elements(&indices[batch_dims..indices.rank() - 1]);
+                Self {
+                    extents: vec![elements(&data[..batch_dims]), tuples],
+                    data_strides: vec![elements(&data[batch_dims..]), 0],
+                    index_strides: vec![tuples * tuple_len, tuple_len],
+                    indexed_axes: batch_dims..batch_dims + tuple_len,
+                    block_len: elements(&data[batch_dims + tuple_len..]),
+                }
+            }
+        }
+    }
+}
+
 /// An axis of the data that an index runs along.
 struct IndexedAxis {
     extent: usize,
     stride: usize,
 }
 
-/// The blocks that the indices name, in the order of a gather's result. The module's documentation has the formula.
+/// The blocks that the indices name, in the order of a gather's result. The module's documentation has
+/// the formula.
 struct IndexedBlocks {
     count: usize,
     /// The elements in a block.
@@ -133,52 +192,16 @@ struct IndexedBlocks {
 impl IndexedBlocks {
     fn new(gather: &Gather, operation: &Operation<'_>) -> Self {
         let data = operation.input(0).info.shape();
-        let indices = operation.input(1).info.shape();
-        let product = |dims: &[usize]| dims.iter().product::<usize>();
-        // Takes the blocks as an array of these extents, with its strides in the data and in the indices.
-        let blocks =
-            |extents: &[usize], data_strides: &[usize], index_strides: &[usize], axes: Range<usize>, len| {
-                let axis = |axis| IndexedAxis { extent: data[axis], stride: data.around(axis).inner };
-                Self {
-                    count: product(extents),
-                    len,
-                    origins: StridedView::with_strides(extents, data_strides),
-                    first_indices: StridedView::with_strides(extents, index_strides),
-                    axes: axes.map(axis).collect(),
-                    index_type: operation.input(1).info.dtype(),
-                }
-            };
-        match *gather {
-            // A block for each batch, each index of the axes before `axis`, and each of the batch's indices.
-            Gather::Slices { axis, batch_dims } => {
-                let indices_per_batch = product(&indices[batch_dims..]);
-                let extents =
-                    [product(&data[..batch_dims]), product(&data[batch_dims..axis]), indices_per_batch];
-                let data_strides = [product(&data[batch_dims..]), product(&data[axis..]), 0];
-                blocks(
-                    &extents,
-                    &data_strides,
-                    &[indices_per_batch, 0, 1],
-                    axis..axis + 1,
-                    data.strides()[axis],
-                )
-            }
-            // A block of one element for each index, at the index's own coordinates but along `axis`.
-            Gather::Elements { axis } => {
-                let mut data_strides = data.strides();
-                data_strides[axis] = 0;
-                blocks(indices, &data_strides, &indices.strides(), axis..axis + 1, 1)
-            }
-            // A block for each batch and each of its tuples of indices.
-            Gather::Nd { batch_dims } => {
-                let tuple_len = indices[indices.rank() - 1];
-                let tuples = product(&indices[batch_dims..indices.rank() - 1]);
-                let extents = [product(&data[..batch_dims]), tuples];
-                let data_strides = [product(&data[batch_dims..]), 0];
-                let axes = batch_dims..batch_dims + tuple_len;
-                let len = product(&data[axes.end..]);
-                blocks(&extents, &data_strides, &[tuples * tuple_len, tuple_len], axes, len)
-            }
+        let indices = operation.input(1).info;
+        let array = BlockArray::new(gather, data, indices.shape());
+        let indexed_axis = |axis| IndexedAxis { extent: data[axis], stride: data.around(axis).inner };
+        Self {
+            count: array.extents.iter().product(),
+            len: array.block_len,
+            origins: StridedView::with_strides(&array.extents, &array.data_strides),
+            first_indices: StridedView::with_strides(&array.extents, &array.index_strides),
+            axes: array.indexed_axes.map(indexed_axis).collect(),
+            index_type: indices.dtype(),
         }
     }
 
@@ -201,9 +224,10 @@ impl IndexedBlocks {
         Ok(())
     }
 
-    /// Writes where up to [`BATCH`] blocks start, from block `first` on. The indices must have been checked.
+    /// Writes where up to [`CHUNK_BLOCKS`] blocks start, from block `first` on. The indices must have
+    /// been checked.
     fn find_starts(&self, indices: &[u8], first: usize, starts: &mut [usize]) {
-        let first_indices = &mut [0; BATCH][..starts.len()];
+        let first_indices = &mut [0; CHUNK_BLOCKS][..starts.len()];
         self.origins.offsets(first, starts);
         self.first_indices.offsets(first, first_indices);
         for (depth, &IndexedAxis { extent, stride }) in self.axes.iter().enumerate() {
@@ -218,10 +242,10 @@ impl IndexedBlocks {
     /// Replaces each element of `target` that has an update by `combine(element, update)`.
     fn update<T: Pod>(&self, indices: &[u8], updates: &[u8], target: &mut [u8], combine: impl Fn(T, T) -> T) {
         let target: &mut [T] = cast_slice_mut(target);
-        let mut starts = [0; BATCH];
-        for (batch, updates) in cast_slice(updates).chunks(BATCH * self.len).enumerate() {
+        let mut starts = [0; CHUNK_BLOCKS];
+        for (chunk, updates) in cast_slice(updates).chunks(CHUNK_BLOCKS * self.len).enumerate() {
             let starts = &mut starts[..updates.len() / self.len];
-            self.find_starts(indices, batch * BATCH, starts);
+            self.find_starts(indices, chunk * CHUNK_BLOCKS, starts);
             for (&start, block) in starts.iter().zip(updates.chunks_exact(self.len)) {
                 for (held, &update) in target[start..].iter_mut().zip(block) {
                     *held = combine(*held, update);

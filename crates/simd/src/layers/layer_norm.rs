@@ -1,8 +1,8 @@
 //! Layer and RMS normalisation.
 //!
-//! One kernel does the common case: `f32`, normalised along the last axes, with a scale and a bias for each column.
-//! It also takes in an addition before it, as after a transformer's residual connection. Any other case is a
-//! [`Sequence`] of simpler layers.
+//! One kernel does the common case: `f32`, normalised along the last axes, with a scale and a bias for each
+//! column. It also takes in an addition before it, as after a transformer's residual connection. Any other case is
+//! a [`Sequence`] of simpler layers.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::Operation;

@@ -1,7 +1,8 @@
 //! Every layer but the products and attention.
 //!
 //! Each layer's module has a `create` function, which works out all that it can ahead of the run and gives a
-//! [`LayerWorkload`]: usually a closure that computes one region of the output. They share these modules:
+//! [`LayerWorkload`]: usually a closure that fills one [region](crate::parallel) of the output. Elementwise
+//! layers and chains of them have a guide of their own, in [`elementwise`]. All layers share these modules:
 //!
 //! | Module | Holds |
 //! |---|---|
@@ -38,8 +39,8 @@ pub(crate) use self::function::function;
 use self::workload::{LayerContext, LayerWorkload};
 use crate::cpu::CpuModel;
 
-/// How many layers at the start of a chain run as one workload: an addition and the normalisation after it, or
-/// several elementwise layers.
+/// How many layers at the start of a chain run as one workload: an addition and the normalisation after it,
+/// several elementwise layers, or else the first layer alone.
 pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
     if layer_norm::fuses_addition(chain) { 2 } else { elementwise::claim(chain) }
 }
@@ -50,6 +51,7 @@ pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<
     Ok(workload_for(context, chain)?.into_prepared(cpu.isa))
 }
 
+/// A chain's last layer tells its kind: a fused addition comes before its normalisation.
 fn workload_for(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerWorkload> {
     let last = &chain[chain.len() - 1];
     match last.layer {

@@ -1,7 +1,7 @@
 //! Padding, row by row.
 //!
-//! A row runs along the innermost axis that is padded. The axes inside that one move as one *cell*. The axes outside
-//! it decide which input row an output row shows, or that it holds only the padding value.
+//! A row runs along the innermost axis that is padded. The axes inside that one move as one *cell*. The axes
+//! outside it decide which input row an output row shows, or that it holds only the padding value.
 //!
 //! ```text
 //!   input row          a b c d
@@ -69,6 +69,7 @@ pub(super) fn create(context: LayerContext, pad: &Pad, operation: &Operation<'_>
     }))
 }
 
+/// One axis, or several neighbouring ones without padding.
 #[derive(Clone, Copy)]
 struct PaddedAxis {
     /// The padding before the first input element.
@@ -89,7 +90,8 @@ struct BorderRun {
     step: isize,
 }
 
-/// The axes, innermost first, with neighbours that have no padding merged. The first has none, and is the cell.
+/// The axes, innermost first, where neighbours without padding are merged. The first is never padded, and its
+/// extent is the elements in a cell.
 fn merged_axes(pad: &Pad, input: &Shape, output: &Shape) -> Vec<PaddedAxis> {
     let mut axes = vec![PaddedAxis::UNIT];
     for (index, &[before, _]) in pad.amounts.iter().enumerate().rev() {
@@ -145,6 +147,7 @@ impl BorderRun {
     }
 }
 
+/// Everything that padding one region needs.
 struct Padder {
     isa: Isa,
     mode: PadMode,
@@ -155,7 +158,7 @@ struct Padder {
     border_runs: Vec<BorderRun>,
     cell_bytes: usize,
     element_size: usize,
-    /// The stored zero, in its leading bytes. It pads unless the layer has a second input.
+    /// The padding value, unless the layer's second input gives one: zero as it is stored, in the leading bytes.
     default_value: [u8; 8],
 }
 

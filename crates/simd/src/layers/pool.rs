@@ -1,8 +1,8 @@
 //! Pooling over up to three spatial axes, in two steps.
 //!
-//! A region is some pixels of one output row. First the input rows under their windows are combined into one *line*,
-//! which includes the padding at its ends. Then each window is combined along that line. So a 3x3 window takes
-//! 3 + 3 operations for each output, not 9.
+//! A region is some pixels of one output row. First the input rows under their windows are combined into one
+//! *line*, which includes the padding at its ends. Then each window is combined along that line. So a 3x3 window
+//! takes 3 + 3 operations for each output, not 9.
 //!
 //! ```text
 //!   input rows       a a a a a a a
@@ -35,8 +35,8 @@ use super::reduce;
 use super::workload::{LayerContext, LayerWorkload, OutputRegion};
 use crate::parallel::{Split, padded};
 
-/// The bytes that a line should have, to stay in any first-level cache. A line's width decides the order of a float
-/// sum, so this must not follow the machine's cache size.
+/// The bytes that a line should have, to stay in any first-level cache. A line's width decides the order of a
+/// float sum, so this must not follow the machine's cache size.
 const LINE_BYTES: usize = 8 << 10;
 
 pub(crate) fn check(pool: &Pool, operation: &Operation<'_>) -> Result<(), Unsupported> {
@@ -116,6 +116,7 @@ struct DivisorRun {
 
 fn divisor_runs(context: LayerContext, axis: &WindowAxis, count_padding: bool) -> Result<Vec<DivisorRun>> {
     // Windows that lie wholly inside the input are one run, however many they are, and are skipped in one step.
+    // Such a window starts at or after `pad_before`, and before this position of the padded axis.
     let interior_starts_end = (axis.pad_before + axis.input + 1).saturating_sub(footprint(axis, 1));
     let interior =
         axis.pad_before.div_ceil(axis.stride)..interior_starts_end.div_ceil(axis.stride).min(axis.output);
@@ -143,6 +144,7 @@ struct OutputRow {
     row: usize,
 }
 
+/// Everything that pooling one region needs.
 struct Pooler {
     combiner: Combiner,
     kind: PoolKind,
@@ -183,8 +185,8 @@ impl Pooler {
         let output = encoding::of(operation.output().info)?;
         let channels = x.shape()[x.rank() - 1];
 
-        // Neighbouring regions both make the part of the line that their windows share. A line of two windows or more
-        // keeps that part under a half.
+        // Neighbouring regions both make the part of the line that their windows share. A line of two windows or
+        // more keeps that part under a half.
         let pixels_that_fit = LINE_BYTES / (channels.max(1) * combiner.accumulator.size()) / width.stride;
         let min_pixels = (2 * footprint(&width, 1) / width.stride).max(1);
         Ok(Self {
@@ -208,6 +210,7 @@ impl Pooler {
         self.channels * self.combiner.accumulator.size()
     }
 
+    /// The scratch for the line of a whole region.
     fn max_line_bytes(&self) -> usize {
         padded(footprint(&self.width, self.region_pixels) * self.pixel_bytes())
     }
@@ -267,7 +270,7 @@ impl Pooler {
         let terms = Terms {
             width: unpadded.len() / combiner.accumulator.size(),
             count: row_taps.len(),
-            // A dilation beyond the height leaves one tap, so its size is of no use, and could overflow.
+            // A dilation beyond the height leaves one tap, so the stride is not used. It must only not overflow.
             term_stride: height.dilation.min(height.input) * row_len,
             row_stride: 0,
         };
@@ -327,6 +330,7 @@ impl Pooler {
         })
     }
 
+    /// Fills `to` with copies of one element.
     fn fill(&self, element: &EncodedElement, to: &mut [u8]) {
         let element = element.bytes();
         let len = to.len();

@@ -1,14 +1,16 @@
 //! Reductions along any axes, as a few passes that each shrink one group of neighbouring axes.
 //!
-//! A pass sees its input as `[outer, len, inner]`, and cuts a long `len` into chunks, whose partial results a later
-//! pass combines. That keeps sums accurate and gives threads work. The cuts depend only on the shape, so the result
-//! does not depend on the number of threads.
+//! A pass sees its input as `[outer, len, inner]`, and cuts a long `len` into chunks, whose partial results a
+//! later pass combines. That keeps sums accurate and gives threads work. The cuts depend only on the shape, so the
+//! result does not depend on the number of threads.
 //!
 //! ```text
 //!   sum of [8, 3, 100000] along axes 0 and 2:
 //!
-//!   [8, 3, 100000] ──▶ [8, 3, 4] ──▶ [1, 3, 4] ──▶ [1, 3, 1]
-//!        input     4 chunks      in scratch          output
+//!                  axis 2, in               axis 0               the 4 chunks'
+//!                   4 chunks                                        results
+//!   [8, 3, 100000] ──────────▶ [8, 3, 4] ──────────▶ [1, 3, 4] ──────────────▶ [1, 3, 1]
+//!        input                  scratch               scratch                    output
 //! ```
 
 use inferrite_core::backend::{Buffers, Executor, Operation};
@@ -84,7 +86,8 @@ struct AxisGroup {
     reduced: bool,
 }
 
-/// The groups, outermost first. The first is always reduced, if only with extent 1, so that there is a pass to run.
+/// The groups, outermost first. The first is always reduced, if only with extent 1, so that at least one pass
+/// runs and converts the results.
 fn axis_groups(shape: &Shape, axes: Axes) -> Vec<AxisGroup> {
     let mut groups = vec![AxisGroup { extent: 1, reduced: true }];
     for (axis, &extent) in shape.iter().enumerate().filter(|&(_, &extent)| extent != 1) {
@@ -106,7 +109,8 @@ struct Chunks {
     count: usize,
 }
 
-/// Cuts a reduced group into chunks, and shrinks it to their count. The longest leaves the least for later passes.
+/// Cuts a reduced group into chunks, and shrinks it to their count. It takes the longest such group, which leaves
+/// the least work for later passes.
 fn cut_longest_group(groups: &mut [AxisGroup], combiner: &Combiner) -> Chunks {
     let reduced = (0..groups.len()).filter(|&index| groups[index].reduced);
     let longest = reduced.max_by_key(|&index| groups[index].extent).unwrap_or(0);

@@ -36,7 +36,7 @@ pub(super) fn create(
     })
 }
 
-/// Where in `[outer, len, inner]` the axis should go, if vectors would be mostly empty where it is.
+/// The position in `[outer, len, inner]` to which `len` should move, if vectors would be mostly empty as it is.
 fn faster_axis(AxisSplit { outer, len, inner }: AxisSplit) -> Option<usize> {
     let has_short_rows = inner == 1 && len < 8;
     let has_few_columns = (2..8).contains(&inner);
@@ -69,6 +69,7 @@ fn transposed(
     sequence.finish("transposed", &restored)
 }
 
+/// A region is some whole rows.
 fn rows(
     context: LayerContext,
     params: SoftmaxParams,
@@ -94,16 +95,19 @@ fn columns(
     operation: &Operation<'_>,
 ) -> LayerWorkload {
     const FLOAT: usize = size_of::<f32>();
+    /// The floats in a vector of the widest tier.
+    const MAX_LANES: usize = 16;
 
     let isa = context.cpu.isa;
+    // About one for each element.
     let cycles = outer * len * inner;
     // A strip is read three times, so its input and output should stay in the cache; but narrow strips defeat
     // prefetching.
     let cached_width = (context.cpu.l2_block_bytes / (2 * FLOAT) / len.max(1)).clamp(256, 1024);
     let task_width = context.items_per_task(outer * inner, cycles).max(64);
-    // The strips are then made equal, in whole vectors of the widest tier.
+    // The strips are then made equal, in whole vectors.
     let strips = inner.div_ceil(cached_width.min(task_width));
-    let width = inner.div_ceil(strips.max(1)).next_multiple_of(16);
+    let width = inner.div_ceil(strips.max(1)).next_multiple_of(MAX_LANES);
 
     let split = Split {
         scratch: softmax::COLUMN_SCRATCH_ROWS * width * FLOAT,

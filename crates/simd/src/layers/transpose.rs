@@ -78,7 +78,9 @@ struct Transposer {
     cell_bytes: usize,
     rows: usize,
     columns: usize,
+    /// The extent of the input's innermost axis.
     matrix_rows: usize,
+    /// The extent of the output's innermost axis.
     matrix_columns: usize,
     /// The bytes in the input between neighbouring columns of a matrix.
     column_stride: usize,
@@ -115,7 +117,8 @@ impl Transposer {
         })
     }
 
-    /// A region that fits the cache, with sides long enough for reads and writes to use several whole cache lines.
+    /// The size in cells of a region that fits the cache, with sides long enough for reads and writes to use
+    /// several whole cache lines.
     fn region_cells(&self, cpu: &CpuModel) -> RegionSize {
         let region_bytes = if self.uncached { cpu.l2_block_bytes } else { cpu.l1_block_bytes };
         let min_side_bytes = if self.uncached { 512 } else { 256 };
@@ -150,6 +153,7 @@ impl Transposer {
         }
     }
 
+    /// [`Self::fill`] into the scratch, and from there to the output with non-temporal stores.
     fn fill_through_scratch(&self, input: &[u8], origin: RegionOrigin, mut region: OutputRegion<'_>) {
         self.fill(input, origin, MatMut::new(region.scratch, region.bytes.rows(), region.bytes.columns()));
         let mut staged = &*region.scratch;

@@ -1,8 +1,8 @@
 //! Strided views: where each element of an output lies in an input.
 //!
 //! Broadcasts, slices and transposes are all such views. A *position* counts the view's elements in row-major
-//! order, and an *offset* counts the input's. A view merges neighbouring axes wherever it can, which makes the runs
-//! that it copies as long as possible:
+//! order, and an *offset* counts the input's. A view merges neighbouring axes wherever it can, which makes the
+//! runs that it copies as long as possible:
 //!
 //! ```text
 //!   [4, 5] broadcast to [2, 3, 4, 5]     extents  2  3  4  5     merged:  6  20

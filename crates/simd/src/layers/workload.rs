@@ -1,7 +1,8 @@
-//! What making a layer's workload takes, and what it gives.
+//! What every layer's `create` function takes, a [`LayerContext`], and what it gives, a [`LayerWorkload`].
 //!
-//! A workload sees its output as a matrix of bytes. It estimates its work in cycles, from which [`LayerContext`]
-//! derives the number of threads and a [`Split`] into regions. The estimates affect only speed.
+//! A workload sees its output as a matrix of bytes, and estimates its work in cycles. From that the context
+//! derives a [`Split`]: the number of threads, and the size of the [regions](crate::parallel) that they fill. The
+//! estimates affect only speed.
 
 use inferrite_core::backend::{
     Buffers, Executor, Implementation, Operation, Prepared, Record, TableBudget, Workload,
@@ -12,7 +13,8 @@ use inferrite_kernels::{Isa, MatMut, RegionOrigin, RegionSize};
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
 
-/// Regions that cut a row are multiples of this many elements, which are whole vectors and cache lines of any type.
+/// A row is cut into regions at multiples of this many elements, which are whole vectors and cache lines
+/// of any type.
 pub(super) const REGION_ALIGNMENT: usize = 64;
 
 /// The machine and the limits that a workload is made for.
@@ -30,7 +32,7 @@ impl LayerContext<'_> {
         bytes / self.cpu.l2_bytes_per_cycle
     }
 
-    /// How many of `count` items make one task, if all of them take this many cycles.
+    /// How many of `count` items make one task, if all of them together take this many cycles.
     pub fn items_per_task(self, count: usize, cycles: usize) -> usize {
         /// With several tasks each, threads can even out their loads.
         const TASKS_PER_THREAD: usize = 4;
@@ -70,6 +72,7 @@ pub(super) struct OutputRegion<'a> {
     pub first_row: usize,
     /// The byte of that row at which it starts.
     pub first_byte: usize,
+    /// The region itself, to be filled.
     pub bytes: MatMut<'a, u8>,
     pub scratch: &'a mut [u8],
 }

@@ -30,7 +30,7 @@ pub(super) type Tile<I, const ROWS: usize, const VECTORS: usize> = [[Vector<I>; 
 
 /// A multiplying instruction. A value of the type is a token: it proves that the CPU has the instruction.
 pub(super) trait Instruction: Copy {
-    /// The vectors that it works on.
+    /// The [`SimdToken`] of the vectors that it works on.
     type Token: ByteOps;
 
     /// The instruction set, as `inspect` and the profiler show it.

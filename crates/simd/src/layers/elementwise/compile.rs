@@ -1,6 +1,6 @@
 //! Turning a chain of layers into a fused loop.
 //!
-//! Layers are taken in order. Most emit conversions of their inputs to `f32` or `i64`, one operation, and a
+//! Layers are taken in order. Most emit conversions of their inputs to `f32` or `i64`, one op, and a
 //! conversion to their output's type. A layer that is a function of one quantized byte emits nothing: it becomes a
 //! *pending table* on its input, which following layers of that kind change further. The lookup is emitted
 //! when something needs the bytes themselves. [`tabulate`](super::tabulate) makes the tables.
@@ -36,12 +36,14 @@ pub(super) struct ChainTensor {
     pub pending_table: Option<Box<Table>>,
 }
 
+/// Collects a loop's inputs and ops, layer by layer.
 pub(super) struct ChainCompiler {
     pub isa: Isa,
     /// The shape of every layer's output.
     shape: Shape,
     inputs: Vec<LoopInput>,
     ops: Vec<LoopOp>,
+    /// The inputs that come from the graph, as opposed to the loop's own constants.
     reads: Vec<ValueId>,
     /// The inputs and the layers' results that have been met so far.
     tensors: Vec<ChainTensor>,
@@ -77,8 +79,8 @@ impl ChainCompiler {
             self.tensors.push(tensor);
             return Ok(());
         }
-        // The previous layer's pending lookup goes first. Emitted later, it could come between one of this layer's
-        // operations and the use of its result, for which there are too few temporaries.
+        // Emit the previous layer's pending lookup now. In the middle of this layer's ops, it could overwrite a
+        // temporary that is still needed.
         if let Some(previous) = previous_output {
             self.stored(previous);
         }
@@ -87,7 +89,7 @@ impl ChainCompiler {
         Ok(())
     }
 
-    /// Emits a layer's operations, and gives its result as it would be stored.
+    /// Emits a layer's ops, and gives its result as it would be stored.
     fn emit_layer(&mut self, operation: &Operation<'_>) -> Result<Argument> {
         let (x, y) = (operation.input(0), operation.output().info);
         match *operation.layer {
@@ -155,7 +157,8 @@ impl ChainCompiler {
         self.narrowed(result, y)
     }
 
-    /// Applies a function. Adding a constant to a product with a constant joins that operation, as a multiply-add.
+    /// Applies a function. If it adds a constant, and the op that made `x` is a multiplication by a constant, that
+    /// op becomes a multiply-add and does both.
     fn unary_floats(&mut self, function: Function, x: Argument) -> Argument {
         if let (Function::Linear { scale: 1.0, offset: added }, Argument::Result(producer)) = (function, x)
             && let SliceOp::Unary(Function::Linear { offset: offset @ 0.0, .. }) = &mut self.ops[producer].op
@@ -195,12 +198,13 @@ impl ChainCompiler {
         self.with_integer(IntegerOperator::Min, at_least_min, max)
     }
 
+    /// Emits `operator(x, constant)`.
     fn with_integer(&mut self, operator: IntegerOperator, x: Argument, constant: i64) -> Result<Argument> {
         let constant = self.constant(&[constant], None)?;
         Ok(self.emit(SliceOp::BinaryIntegers(operator), &[x, constant]))
     }
 
-    /// Appends an operation with one to three arguments, and gives its result.
+    /// Appends an op with one to three arguments, and gives its result.
     pub fn emit(&mut self, op: SliceOp, arguments: &[Argument]) -> Argument {
         let index = self.ops.len();
         let is_overwritten = |argument: &Argument| match argument {
@@ -208,6 +212,7 @@ impl ChainCompiler {
             Argument::Result(earlier) => index - earlier >= TEMPORARIES,
         };
         debug_assert!(!arguments.iter().any(is_overwritten));
+        // The last argument is repeated, to make three.
         let arguments = std::array::from_fn(|position| arguments[position.min(arguments.len() - 1)]);
         self.ops.push(LoopOp { op, arguments });
         Argument::Result(index)

@@ -1,7 +1,8 @@
 //! Compiling casts, quantization and dequantization.
 //!
-//! Between two types that have an [`Encoding`], one `Convert` does it. A type that is quantized per axis, or to more
-//! than 16 bits, has none. Its arithmetic is spelled out, with the scales and zero points as inputs of the loop.
+//! Between two types that have an [`Encoding`], one `Convert` does it. A type that is quantized per axis, or
+//! to more than 16 bits, has none. Its arithmetic is spelled out, with the scales and zero points as inputs
+//! of the loop.
 
 use inferrite_core::backend::Operand;
 use inferrite_core::{DataType, Element, Quantization, Result, TensorInfo};
@@ -83,7 +84,7 @@ impl ChainCompiler {
         Ok(self.convert(stored, Encoding::I64, encoding::plain(dtype)))
     }
 
-    /// The zero points as an input, in the type of the operation that takes them.
+    /// The zero points as an input, in the type of the op that takes them.
     fn zero_points<T: Element>(
         &mut self,
         quantization: &Quantization,

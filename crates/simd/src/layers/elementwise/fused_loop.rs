@@ -1,11 +1,11 @@
-//! Running a list of operations, block by block.
+//! Running a list of ops, block by block.
 //!
 //! ```text
 //!   a thread's scratch:  │ temporary 0 │ temporary 1 │ temporary 2 │ a buffer for each input that needs one │
 //! ```
 //!
-//! Operation `i` writes to temporary `i % 3`, and the last one to the output. No allocation of registers is needed,
-//! since the compiler uses every result within the next two operations.
+//! Op `i` writes to temporary `i % 3`, and the last one to the output. No allocation of registers is needed,
+//! since the compiler uses every result within the next two ops.
 
 use inferrite_core::DataType;
 use inferrite_kernels::{Isa, NonTemporal};
@@ -21,19 +21,19 @@ pub(super) const MAX_INPUTS: usize = 15;
 /// Enough for two arguments and a result.
 pub(super) const TEMPORARIES: usize = 3;
 
-/// What an operation reads.
+/// What an op reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Argument {
     /// The loop's input with this index.
     Input(usize),
-    /// The result of the earlier operation with this index.
+    /// The result of the earlier op with this index.
     Result(usize),
 }
 
-/// An operation with its arguments.
+/// An op with its arguments.
 pub(super) struct LoopOp {
     pub op: SliceOp,
-    /// An operation that takes fewer than three has its last one repeated.
+    /// An op that takes fewer than three has its last one repeated.
     pub arguments: [Argument; 3],
 }
 
@@ -51,11 +51,12 @@ pub(super) struct FusedLoop {
 
 impl FusedLoop {
     pub fn new(cpu: &CpuModel, inputs: Vec<LoopInput>, ops: Vec<LoopOp>) -> Self {
-        // What an operation reads and what it writes stay in the first-level cache together.
+        // What an op reads and what it writes stay in the first-level cache together.
         let block_bytes = cpu.l1_block_bytes / 2;
         let input_sizes = inputs.iter().map(|input| input.element_size);
         let widest = input_sizes.chain(ops.iter().map(|op| op.op.result_size())).max().unwrap_or(1);
         let uses_scratch = ops.len() > 1 || inputs.iter().any(LoopInput::needs_buffer);
+        // A single op that reads its inputs in place takes a whole region in one call.
         let max_block_len = if uses_scratch { block_bytes / widest } else { usize::MAX };
         Self { isa: cpu.isa, inputs, ops, block_bytes, max_block_len }
     }
@@ -65,7 +66,7 @@ impl FusedLoop {
         if matches!(self.ops[..], [LoopOp { op: SliceOp::Table(_), .. }]) { "table" } else { "elementwise" }
     }
 
-    /// The type of the first operation that does arithmetic, if one does.
+    /// The type of the first op that does arithmetic, if one does.
     pub fn arithmetic(&self) -> Option<DataType> {
         self.ops.iter().find_map(|op| op.op.arithmetic())
     }
@@ -79,10 +80,12 @@ impl FusedLoop {
         Split { scratch, ..context.split_flat(elements, self.output_size(), cycles) }
     }
 
+    /// The scratch for all temporaries. The last op needs none.
     fn temporaries_bytes(&self) -> usize {
         TEMPORARIES.min(self.ops.len() - 1) * self.block_bytes
     }
 
+    /// The scratch for one [`InputBuffer`].
     fn buffer_bytes(&self) -> usize {
         self.block_bytes + MAX_PERIOD_BYTES
     }
@@ -92,7 +95,8 @@ impl FusedLoop {
         self.ops[self.ops.len() - 1].op.result_size()
     }
 
-    /// Fills a region. With `stores`, the last operation writes past the cache if it can.
+    /// Fills a region. `reads` holds the tensors that the workload reads. With `stores`, the last op writes past
+    /// the cache if it can.
     pub fn run(&self, reads: &[&[u8]], mut region: OutputRegion<'_>, stores: Option<&NonTemporal>) {
         let (temporary_scratch, buffer_scratch) = region.scratch.split_at_mut(self.temporaries_bytes());
         let mut temporaries: [&mut [u8]; TEMPORARIES] = Default::default();
@@ -122,7 +126,7 @@ impl FusedLoop {
         }
     }
 
-    /// Runs every operation on one block of `len` elements.
+    /// Runs every op on one block of `len` elements.
     #[inline]
     fn run_block(
         &self,

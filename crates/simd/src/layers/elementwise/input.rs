@@ -30,7 +30,8 @@ pub(super) enum InputData {
 enum Access {
     /// They are read in place. A block must stay within one run of adjoining elements.
     Direct { run_len: usize },
-    /// One pattern repeats throughout each stretch. It is spread over a buffer once, for all the stretch's blocks.
+    /// The output is made of equal stretches, in each of which one pattern of `period` elements repeats. That is
+    /// spread over a buffer once, for all the stretch's blocks.
     Periodic { period: usize, stretch_len: usize },
     /// They are copied to a buffer for each block.
     Gathered,
@@ -38,8 +39,8 @@ enum Access {
 
 impl Access {
     fn choose(view: &StridedView, element_size: usize) -> Self {
-        // Blocks end where runs and stretches do. Shorter ones would make blocks so small that stepping through the
-        // operations would take longer than gathering.
+        // Blocks end where runs and stretches do. Shorter ones would make blocks so small that stepping through
+        // the ops would take longer than gathering.
         let min_run = 1024 / element_size;
         let min_constant_stretch = 4096 / element_size;
         let min_periodic_stretch = 4 * min_constant_stretch;

@@ -1,8 +1,9 @@
 //! Layers that compute each element alone, and chains of them.
 //!
-//! A chain is compiled into a [`FusedLoop`](fused_loop::FusedLoop): a short list of operations, each of which is one
-//! kernel over dense slices. The loop runs the whole list on one block of elements, then on the next, so nothing
-//! between the layers leaves the first-level cache.
+//! The backend [claims](claim) a chain of such layers, and compiles it into a
+//! [`FusedLoop`](fused_loop::FusedLoop): a short list of *ops*, each of which is one kernel call on dense slices.
+//! The loop runs the whole list on one *block* of elements, then on the next, so nothing between the layers leaves
+//! the first-level cache.
 //!
 //! ```text
 //!   the chain, on f16     y = Relu(Add(x, bias))
@@ -10,7 +11,7 @@
 //!   inputs                in 0: x      read in place
 //!                         in 1: bias   broadcast into a buffer
 //!
-//!   operations            0: Convert f16 → f32   in 0         → temporary 0
+//!   ops                   0: Convert f16 → f32   in 0         → temporary 0
 //!                         1: Convert f16 → f32   in 1         → temporary 1
 //!                         2: Add                 op 0, op 1   → temporary 2
 //!                         3: Convert f32 → f16   op 2         → temporary 0
@@ -19,16 +20,34 @@
 //!                         6: Convert f32 → f16   op 5         → output
 //! ```
 //!
-//! Each layer's result is still rounded to its own type, as operations 3 and 4 show.
+//! Each layer's result is still rounded to its own type, as ops 3 and 4 show. Quantized bytes mostly need no
+//! conversions: sums, differences and multiplications have a kernel from bytes to bytes, and a function of one
+//! byte is a table.
+//!
+//! ```text
+//!   the chain, on int8    y = Sigmoid(Add(a, b))
+//!
+//!   ops                   0: BinaryBytes         in 0, in 1   → temporary 0
+//!                         1: Table               op 0         → output
+//! ```
+//!
+//! Whatever its shape, the output is seen as one long row. The ops' estimated cycles decide how many threads share
+//! it. It is cut into a few [regions](crate::parallel) for each thread, and each region is filled block by block:
+//!
+//! ```text
+//!   output      │          thread 0's share         │          thread 1's share         │
+//!   regions     │        │        │        │        │        │        │        │        │
+//!   blocks      │  │  │  │  │  │  │ …
+//! ```
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | [`compile`] | Turns layers into operations |
-//! | [`conversion`], [`tabulate`] | Do that for conversions, and for functions of a quantized byte |
+//! | [`compile`] | Turns layers into ops |
+//! | [`conversion`], [`tabulate`] | Turn conversions, and functions of a quantized byte, into ops |
 //! | [`operators`] | Picks the kernel for each binary layer |
-//! | [`slice_op`] | The operations |
+//! | [`slice_op`] | The ops |
 //! | [`input`] | Gives a block of a broadcast input as a dense slice |
-//! | [`fused_loop`] | Runs the operations, block by block |
+//! | [`fused_loop`] | Runs the ops, block by block |
 
 mod compile;
 mod conversion;
@@ -46,14 +65,16 @@ use self::compile::{ChainCompiler, CompiledChain};
 use super::encoding;
 use super::workload::{LayerContext, LayerWorkload};
 
-/// The first layer brings up to three inputs and each other up to two, for all of which a loop must have room.
+/// The most layers whose inputs are sure to fit one loop. The first layer has up to three inputs, and each further
+/// one brings at most two more.
 const MAX_CHAIN_LEN: usize = (fused_loop::MAX_INPUTS - 1) / 2;
 
 /// How many layers at the start of a chain go into one loop: at least one.
 pub(super) fn claim(chain: &[Operation<'_>]) -> usize {
     let fuses = |operation: &&Operation<'_>| {
         let output = operation.output().info;
-        // A conversion to or from a type without an encoding brings inputs of its own, and so runs alone.
+        // Converting to or from a type without an encoding takes its scales and zero points as further inputs, for
+        // which a longer chain might have no room. So such a layer runs alone.
         operation.layer.is_elementwise()
             && output.shape() == chain[0].output().info.shape()
             && encoding::of(operation.input(0).info).is_ok()

@@ -1,4 +1,4 @@
-//! The operations of a fused loop. Each calls one kernel.
+//! The ops of a fused loop. Each calls one kernel.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::DataType;
@@ -11,27 +11,23 @@ use inferrite_kernels::{Isa, NonTemporal};
 
 /// A function of one to three dense slices.
 pub(super) enum SliceOp {
-    Convert {
-        from: Encoding,
-        to: Encoding,
-    },
+    /// A cast, a quantization or a dequantization. Between equal encodings it copies.
+    Convert { from: Encoding, to: Encoding },
     /// `f32 → f32`
     Unary(Function),
     /// `(f32, f32) → f32`
     BinaryFloats(Operator),
     /// `(i64, i64) → i64`
     BinaryIntegers(IntegerOperator),
-    /// Two quantized bytes to a third.
+    /// `(u8, u8) → u8`, or with `i8`: a sum, difference or multiplication of quantized bytes.
     BinaryBytes(ByteArithmetic),
     /// `(f32, f32) → bool`
     CompareFloats(Relation),
     /// `(i64, i64) → bool`
     CompareIntegers(Relation),
     /// `(bool, T, T) → T`
-    Select {
-        element_size: usize,
-    },
-    /// A byte to its entry.
+    Select { element_size: usize },
+    /// Looks each byte up in a table.
     Table(Box<[u8; 256]>),
     /// A table that only bounds the bytes.
     ClampBytes(ByteClamp),
@@ -75,7 +71,7 @@ impl SliceOp {
         }
     }
 
-    /// Fills `to`. Only binary operations on floats make use of `stores`.
+    /// Fills `to` from as many of the three arguments as the op takes. Only `BinaryFloats` uses `stores`.
     pub fn run(&self, isa: Isa, [a, b, c]: [&[u8]; 3], to: &mut [u8], stores: Option<&NonTemporal>) {
         match *self {
             Self::Convert { from, to: encoding } => convert(isa, from, a, encoding, to),

@@ -36,7 +36,7 @@ struct TabulatedInput {
 }
 
 impl ChainCompiler {
-    /// The layer's result as a pending table, if it is one.
+    /// The layer's result as a pending table, if it is a function of one quantized byte.
     pub fn tabulate(&mut self, operation: &Operation<'_>) -> Result<Option<ChainTensor>> {
         let (x, y) = (operation.input(0), operation.output());
         let Ok(Encoding::Quantized8(output)) = encoding::of(y.info) else { return Ok(None) };
@@ -44,6 +44,7 @@ impl ChainCompiler {
             return Ok(None);
         }
 
+        // The bytes that the table will be indexed by.
         let mut index_argument = None;
         let mut inputs = Vec::new();
         for &input in operation.inputs.iter().flatten() {
@@ -78,14 +79,14 @@ impl ChainCompiler {
                 binary::floats(self.isa, operator, &inputs[0].reals, &inputs[1].reals, &mut results, None);
                 quantize(self.isa, &results, output, &mut *table);
             }
-            // A requantization keeps the numbers.
+            // `Quantize` stores the same numbers with another scale and zero point.
             _ => quantize(self.isa, &inputs[0].reals, output, &mut *table),
         }
         Ok(Some(ChainTensor { id: y.id, argument: index_argument, pending_table: Some(table) }))
     }
 }
 
-/// The fastest operation that applies a table, or `None` if the table changes nothing.
+/// The fastest op that applies a table, or `None` if the table changes nothing.
 pub(super) fn table_op(table: Box<Table>) -> Option<SliceOp> {
     if *table == identity() {
         return None;

@@ -34,7 +34,7 @@ pub(crate) fn check(resize: &Resize, operation: &Operation<'_>) -> Result<(), Un
     } else if x.is_real() {
         encoding::check_arithmetic(operation)
     } else {
-        // Integers are only ever resized by their nearest neighbours, so it is a crop that keeps this from copying.
+        // Integers are only ever resized by nearest neighbours, which is a plain copy unless the layer also crops.
         Err(Unsupported::element("cropped input", x))
     }
 }

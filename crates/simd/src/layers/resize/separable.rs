@@ -72,6 +72,7 @@ impl StoredRow {
     }
 }
 
+/// Everything that resizing one region needs.
 struct Resampler {
     isa: Isa,
     input: StoredRow,
