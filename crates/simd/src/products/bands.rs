@@ -162,7 +162,7 @@ pub(super) fn create(
         depthwise: new_stage(&depthwise)?,
         project: project.as_ref().map(&mut new_stage).transpose()?,
         geometry,
-        // An even number, since the depthwise layer's staged bytes commonly serve two lines.
+        // An even number, since the depthwise layer's interleaved bytes commonly serve two output lines.
         band_lines: MIN_BAND_PIXELS.div_ceil(x.output).next_multiple_of(2).min(y.output),
     };
 

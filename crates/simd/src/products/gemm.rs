@@ -186,7 +186,7 @@ impl Stage for ImplicitGemm {
         mut output: MatMut<'_, u8>,
         mut scratch: &mut [u8],
     ) {
-        let staging = take(&mut scratch, self.patches.scratch_bytes());
+        let patch_scratch = take(&mut scratch, self.patches.scratch_bytes());
         let mut buffers = SumBuffers {
             sums: take(&mut scratch, self.sums_bytes()),
             row_sums: take(&mut scratch, self.row_sums_bytes()),
@@ -197,7 +197,7 @@ impl Stage for ImplicitGemm {
 
         let mut done = 0;
         while done < output.rows() {
-            let block = self.patches.block_at(inputs, at.pixel + done, output.rows() - done, staging);
+            let block = self.patches.block_at(inputs, at.pixel + done, output.rows() - done, patch_scratch);
             let rows = done..done + block.pixels;
             // `output` is whole groups, or a part of the only one.
             for offset in (0..row_bytes).step_by(group_bytes) {
@@ -224,7 +224,7 @@ impl Stage for ImplicitGemm {
         let multiply_adds = geometry.output_pixels() * layout.total_bytes() / operand_size;
         let result_vectors = geometry.output_pixels() * geometry.output_channels.div_ceil(cpu.isa.lanes());
         let input_bytes = geometry.input_pixels() * geometry.input_channels * operand_size;
-        let staged_bytes = if self.patches.scratch_bytes() > 0 { input_bytes } else { 0 };
+        let copied_bytes = if self.patches.scratch_bytes() > 0 { input_bytes } else { 0 };
         WorkEstimate {
             granule: BlockSize {
                 pixels: self.patches.granule_pixels(),
@@ -233,7 +233,7 @@ impl Stage for ImplicitGemm {
             cycles: multiply_adds / layout.format.rate() + EPILOGUE_CYCLES * result_vectors,
             weight_cycles: layout.total_bytes() / cpu.shared_cache_bytes_per_cycle,
             input_cycles: input_bytes / cpu.peer_bytes_per_cycle,
-            restaging_cycles: staged_bytes / cpu.shared_cache_bytes_per_cycle,
+            recopy_cycles: copied_bytes / cpu.shared_cache_bytes_per_cycle,
         }
     }
 

@@ -20,8 +20,8 @@ use crate::cpu::CpuModel;
 
 const MAX_TASKS_PER_SHARE: usize = 8;
 
-/// Cutting a share by channels may add up to one part in this many to the stage's work.
-const RESTAGING_ALLOWANCE: usize = 100;
+/// Tasks that each take some of a share's channels all copy its input. That may add one part in this many to the work.
+const RECOPY_ALLOWANCE: usize = 100;
 
 /// With more granules than this in each task, a shorter last task does not matter.
 const MANY_GRANULES: usize = 16;
@@ -44,14 +44,14 @@ pub(super) struct WorkEstimate {
     pub weight_cycles: usize,
     /// Fetching and preparing all the input on another core, which each part of the channels repeats.
     pub input_cycles: usize,
-    /// Preparing all the input again on the same core, which each task with a part of the channels repeats.
-    pub restaging_cycles: usize,
+    /// Copying or transforming all the input again on the same core, which each task with a part of the channels repeats.
+    pub recopy_cycles: usize,
 }
 
 impl WorkEstimate {
     /// For a stage that computes all channels of a pixel together, and whose weights are too small to count.
     pub fn by_pixels_only(granule: BlockSize, cycles: usize) -> Self {
-        Self { granule, cycles, weight_cycles: 0, input_cycles: 0, restaging_cycles: 0 }
+        Self { granule, cycles, weight_cycles: 0, input_cycles: 0, recopy_cycles: 0 }
     }
 
     /// The size of the tasks with which `threads` threads finish the output soonest.
@@ -89,7 +89,7 @@ impl WorkEstimate {
                 ..share
             };
         }
-        let channel_parts = wanted.min(self.cycles / RESTAGING_ALLOWANCE / self.restaging_cycles.max(1));
+        let channel_parts = wanted.min(self.cycles / RECOPY_ALLOWANCE / self.recopy_cycles.max(1));
         BlockSize { channels: equal_part_len(share.channels, self.granule.channels, channel_parts), ..share }
     }
 }

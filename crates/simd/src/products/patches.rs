@@ -1,11 +1,11 @@
 //! Presenting a convolution's patches (the input under each output's window) as the rows of a matrix.
 //!
 //! An [`Lhs`] describes patches by distances alone, so they are read in place where they can be. Where they need
-//! padding or another element type, the lines under a block of outputs are first *staged*: copied to scratch, with
-//! each input element copied once, and not once for each tap as im2col would.
+//! padding or another element type, the lines under a block of outputs are first copied to scratch: each input
+//! element once, and not once for each tap as im2col would.
 //!
 //! ```text
-//! input, 4 wide     staged for two lines of output, 3x3, padding 1     the patch of the first output
+//! input, 4 wide     copied for two lines of output, 3x3, padding 1     the patch of the first output
 //!
 //!                   z z z z z z  + slack                               span 0:  z z z
 //!   a b c d         z a b c d z  + slack                               span 1:  z a b
@@ -17,7 +17,7 @@
 //! form one span, unless groups or a dilation part them; then each tap is a span.
 //!
 //! A span that is not a whole number of steps is *overread*: its last step takes in the bytes that follow it, and
-//! multiplies them by weights of zero. Such patches are always staged, so that those bytes exist.
+//! multiplies them by weights of zero. Such patches are always copied, so that those bytes exist.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_kernels::convert;
@@ -36,14 +36,14 @@ pub(super) const MAX_BLOCK_PIXELS: usize = 128;
 /// Room for overreading after the last span: the longest step of any instruction.
 const SLACK_BYTES: usize = 8;
 
-/// How one layer's patches are found, or staged.
+/// Where one layer's patches lie: in the input itself, or in a copy of it in scratch.
 pub(super) struct Patches {
     geometry: Geometry,
     format: ProductFormat,
     encoding: InputEncoding,
     /// The most output pixels in a block: whole lines, or an equal part of one line that is too long.
     pub block_pixels: usize,
-    is_staged: bool,
+    is_copied: bool,
     /// Whether floats are overread. A NaN or an infinity survives a weight of zero, so it must not be among them.
     overreads_floats: bool,
     /// The distances between pixels, lines and planes in the memory that the kernel reads, in bytes.
@@ -84,7 +84,7 @@ impl Patches {
         let is_stored_as_operands =
             operand == OperandType::F32 || (operand.size() == 1 && encoding.sign_flip == 0);
         let needs_padding = has_padding(&y) || has_padding(&x);
-        let is_staged =
+        let is_copied =
             !is_stored_as_operands || !layout.has_whole_steps() || needs_padding || !geometry.is_planar();
 
         let mut pixel_pitch = geometry.input_channels * operand.size();
@@ -103,7 +103,7 @@ impl Patches {
             let block_lines = even_part_len(y.output, (MAX_BLOCK_PIXELS / x.output).max(1));
             let block_width = even_part_len(x.output, MAX_BLOCK_PIXELS);
             block_pixels = block_lines * block_width;
-            line_pitch = if is_staged {
+            line_pitch = if is_copied {
                 padded(receptive_field(&x, block_width) * pixel_pitch + SLACK_BYTES)
             } else {
                 x.input * pixel_pitch
@@ -123,7 +123,7 @@ impl Patches {
             format: layout.format,
             encoding,
             block_pixels,
-            is_staged,
+            is_copied,
             overreads_floats,
             pixel_pitch,
             line_pitch,
@@ -133,9 +133,9 @@ impl Patches {
         }
     }
 
-    /// The scratch for staging one block.
+    /// The scratch for copying one block's input.
     pub fn scratch_bytes(&self) -> usize {
-        if self.is_staged { self.geometry.z.kernel * self.plane_pitch } else { 0 }
+        if self.is_copied { self.geometry.z.kernel * self.plane_pitch } else { 0 }
     }
 
     /// The pixels that are best kept in one task: a line, if blocks are made of whole ones.
@@ -166,13 +166,13 @@ impl Patches {
         let room =
             if place.column == 0 { (y.output - place.line) * x.output } else { x.output - place.column };
         let mut pixels = wanted.min(self.block_pixels).min(room);
-        let data = if self.is_staged {
+        let data = if self.is_copied {
             let padding = inputs.padding_value(self.encoding, pixel);
-            let is_safe = self.stage_lines(inputs, place, pixels, padding, scratch);
+            let is_safe = self.copy_lines(inputs, place, pixels, padding, scratch);
             if !is_safe {
-                // The spans of a patch that is staged alone are followed by zeros.
+                // The spans of a patch that is copied alone are followed by zeros.
                 pixels = 1;
-                self.stage_lines(inputs, place, pixels, padding, scratch);
+                self.copy_lines(inputs, place, pixels, padding, scratch);
             }
             scratch
         } else {
@@ -204,8 +204,8 @@ impl Patches {
         }
         let pixels = even_part_len(wanted, self.block_pixels);
         let stored = &inputs.input.starting_at(pixel)[..pixels * inputs.input.pixel_bytes];
-        let data = if self.is_staged {
-            self.stage_pixels(stored, inputs.input.pixel_bytes, scratch);
+        let data = if self.is_copied {
+            self.copy_pixels(stored, inputs.input.pixel_bytes, scratch);
             scratch
         } else {
             stored
@@ -213,7 +213,7 @@ impl Patches {
         PatchBlock { lhs: Lhs::matrix(data, self.pixel_pitch, self.span_steps), pixels }
     }
 
-    fn stage_pixels(&self, stored: &[u8], stored_pixel_bytes: usize, scratch: &mut [u8]) {
+    fn copy_pixels(&self, stored: &[u8], stored_pixel_bytes: usize, scratch: &mut [u8]) {
         let pixel_bytes = self.geometry.input_channels * self.format.operand().size();
         if pixel_bytes == self.pixel_pitch {
             return self.convert(stored, &mut scratch[..stored.len() / stored_pixel_bytes * pixel_bytes]);
@@ -227,9 +227,9 @@ impl Patches {
         }
     }
 
-    /// Stages the lines under `pixels` outputs from `place` on. Returns `false` if one of their patches might
-    /// overread a NaN or an infinity.
-    fn stage_lines(
+    /// Copies the lines under `pixels` outputs from `place` on, with their padding. Returns `false` if one of their
+    /// patches might overread a NaN or an infinity.
+    fn copy_lines(
         &self,
         inputs: &StageInputs<'_>,
         place: PixelPlace,

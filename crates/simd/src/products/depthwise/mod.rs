@@ -1,11 +1,11 @@
 //! Depthwise convolution, a line of output at a time.
 //!
-//! Floats are read in place. Bytes are first staged and interleaved, so that one word holds a column of four input
+//! Floats are read in place. Bytes are first interleaved in scratch, so that one word holds a column of four input
 //! lines (or two, in 16 bits) and one dot-product instruction does that many taps. A filter rarely fills its words,
 //! so the same words also serve the next output line, with the weights shifted down. For one channel of a 3x3 filter:
 //!
 //! ```text
-//!               staged words              weights for         weights for
+//!               interleaved words         weights for         weights for
 //!               x=0  x=1  x=2  x=3        output line 0       output line 1
 //! input line 0 │ a0 │ a1 │ a2 │ a3 │     │ w0 │ w1 │ w2 │    │ 0  │ 0  │ 0  │     Each column is one word.
 //! input line 1 │ b0 │ b1 │ b2 │ b3 │     │ w3 │ w4 │ w5 │    │ w0 │ w1 │ w2 │     Three `sdot`s make an
@@ -13,7 +13,7 @@
 //! input line 3 │ d0 │ d1 │ d2 │ d3 │     │ 0  │ 0  │ 0  │    │ w6 │ w7 │ w8 │     channels.
 //! ```
 //!
-//! With a channel multiplier, each input word is staged once for each of its output channels.
+//! With a channel multiplier, each input word is repeated, once for each of its output channels.
 
 mod weights;
 
@@ -45,7 +45,7 @@ const MAX_FILTER_ROWS: usize = 32;
 /// The most output pixels of a line that are done at once, which bounds the scratch for long signals.
 const MAX_RUN_PIXELS: usize = 1024;
 
-/// The estimated cost of staging and of the epilogue, for each vector of results.
+/// The estimated cost of interleaving and of the epilogue, for each vector of results.
 const OVERHEAD_CYCLES: usize = 5;
 
 pub(super) struct Depthwise {
@@ -56,10 +56,11 @@ pub(super) struct Depthwise {
     weights: Arc<DepthwiseWeights>,
     epilogue: Epilogue,
     reads_in_place: bool,
-    /// The sizes of one line of [`Staging::words`], of [`Staging::padding_line`], and of a run's integer sums if
-    /// those are dequantized.
+    /// The size of one line of [`InputCopy::words`].
     word_line_bytes: usize,
+    /// The size of [`InputCopy::padding_line`].
     padding_line_bytes: usize,
+    /// The size of a [`PixelRun`]'s integer sums, if those are dequantized afterwards.
     sums_bytes: usize,
 }
 
@@ -71,12 +72,12 @@ struct PixelRun {
     len: usize,
 }
 
-/// A thread's staged input, and what it currently holds.
-struct Staging<'a> {
+/// A thread's copy of the input in scratch, and what that currently holds.
+struct InputCopy<'a> {
     /// The lines of words under a run of outputs, with their padding.
     words: &'a mut [Word],
-    /// The first output line that `words` serves, if it was staged for whole lines.
-    staged_for: Option<PixelPlace>,
+    /// The first output line that `words` serves, if whole lines were copied.
+    copied_for: Option<PixelPlace>,
     /// Stands in for the stored input lines that lie in the padding.
     padding_line: &'a mut [u8],
     /// The operand that `padding_line` has been filled for.
@@ -165,21 +166,21 @@ impl Depthwise {
         );
     }
 
-    fn run_staged(
+    fn run_from_copy(
         &self,
         inputs: &StageInputs<'_>,
         run: PixelRun,
-        staging: &mut Staging<'_>,
+        copy: &mut InputCopy<'_>,
         output: &mut [u8],
         sums: &mut [i32],
     ) {
         let Interleaving { word_lines, shifts, .. } = self.interleaving;
-        let shift = match staging.staged_for {
+        let shift = match copy.copied_for {
             Some(first) if first.plane == run.place.plane && run.place.line - first.line < shifts => {
                 run.place.line - first.line
             }
             _ => {
-                self.stage(inputs, run, staging);
+                self.copy_input(inputs, run, copy);
                 0
             }
         };
@@ -189,7 +190,7 @@ impl Depthwise {
         let mut lines = [DepthwiseLine::default(); MAX_FILTER_ROWS];
         let lines = &mut lines[..rows_per_shift];
         for (index, line) in lines.iter_mut().enumerate() {
-            let words = &staging.words[index / terms * self.word_line_bytes / size_of::<Word>()..];
+            let words = &copy.words[index / terms * self.word_line_bytes / size_of::<Word>()..];
             *line = DepthwiseLine { words, weight_row: shift * rows_per_shift + index };
         }
         let width = receptive_field(&self.geometry.x, run.len);
@@ -197,7 +198,7 @@ impl Depthwise {
     }
 
     /// Gathers the words that a run of outputs reads, padding included.
-    fn stage(&self, inputs: &StageInputs<'_>, run: PixelRun, staging: &mut Staging<'_>) {
+    fn copy_input(&self, inputs: &StageInputs<'_>, run: PixelRun, copy: &mut InputCopy<'_>) {
         let Geometry { x, input_channels, output_channels, .. } = self.geometry;
         let lines_per_word = self.interleaving.lines_per_word;
         let isa = self.kernel.format.isa();
@@ -210,21 +211,20 @@ impl Depthwise {
         } else {
             Word::from_ne_bytes([padding; 4])
         };
-        if staging.padding != Some(padding) {
-            staging.padding = Some(padding);
-            staging.padding_line.fill(padding ^ sign_flip);
+        if copy.padding != Some(padding) {
+            copy.padding = Some(padding);
+            copy.padding_line.fill(padding ^ sign_flip);
         }
-        staging.staged_for = if run.len == x.output { Some(run.place) } else { None };
+        copy.copied_for = if run.len == x.output { Some(run.place) } else { None };
 
         let columns = inputs_under(&x, run.place.column, run.len);
         let stored_bytes =
             columns.inside.start * inputs.input.pixel_bytes..columns.inside.end * inputs.input.pixel_bytes;
         let stored_line = |filter_row: usize| match self.input_line_start(run.place, filter_row) {
             Some(start) => &inputs.input.starting_at(start)[stored_bytes.clone()],
-            None => &staging.padding_line[..stored_bytes.len()],
+            None => &copy.padding_line[..stored_bytes.len()],
         };
-        for (index, line) in
-            staging.words.chunks_exact_mut(self.word_line_bytes / size_of::<Word>()).enumerate()
+        for (index, line) in copy.words.chunks_exact_mut(self.word_line_bytes / size_of::<Word>()).enumerate()
         {
             let line = &mut line[..columns.len * output_channels];
             let (left, rest) = line.split_at_mut(columns.padding_before * output_channels);
@@ -302,9 +302,9 @@ fn repeat_each(words: &mut [Word], times: usize) {
 
 impl Stage for Depthwise {
     fn run(&self, inputs: &StageInputs<'_>, at: OutputIndex, output: MatMut<'_, u8>, mut scratch: &mut [u8]) {
-        let mut staging = Staging {
+        let mut copy = InputCopy {
             words: take(&mut scratch, self.interleaving.word_lines * self.word_line_bytes),
-            staged_for: None,
+            copied_for: None,
             padding_line: take(&mut scratch, self.padding_line_bytes),
             padding: None,
         };
@@ -322,7 +322,7 @@ impl Stage for Depthwise {
             if self.reads_in_place {
                 self.run_in_place(inputs, run, target);
             } else {
-                self.run_staged(inputs, run, &mut staging, target, sums);
+                self.run_from_copy(inputs, run, &mut copy, target, sums);
             }
             self.epilogue.activate(MatMut::new(target, len, pixel_bytes));
             place = self.geometry.advance(place, len);

@@ -337,7 +337,7 @@ impl Stage for Winograd {
             cycles: geometry.batch * cycles_per_image(cpu, geometry, self.format, self.variant),
             weight_cycles: self.weights.bytes.len() / cpu.shared_cache_bytes_per_cycle,
             input_cycles,
-            restaging_cycles: input_cycles,
+            recopy_cycles: input_cycles,
         }
     }
 
