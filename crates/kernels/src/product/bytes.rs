@@ -48,11 +48,11 @@ pub(super) trait ByteOps: SimdToken {
 /// The stored values that 8-bit results may take. Both bounds are `i8`, or both are `u8`.
 #[derive(Clone, Copy, Debug)]
 pub struct ByteRange {
-    /// The one that stands for zero.
+    /// The stored value that stands for zero.
     pub zero_point: i32,
-    /// The least: that of the type, or of a fused activation such as ReLU.
+    /// The least stored value: the type's own, or the bound of a fused activation such as ReLU.
     pub min: i32,
-    /// The greatest.
+    /// The greatest stored value.
     pub max: i32,
 }
 
@@ -70,8 +70,9 @@ pub(super) struct Narrowing {
     zero_point_pair: i32,
     /// Whether to saturate to `i8`. A range with no negative value is stored as `u8`, which has the same bits.
     signed: bool,
-    /// The [centered](ByteRange::centered) bounds. There is no least if saturating to the type is enough.
+    /// The [centered](ByteRange::centered) lower bound, or `None` if saturating to the type is enough.
     min: Option<f32>,
+    /// The centered upper bound.
     max: f32,
 }
 

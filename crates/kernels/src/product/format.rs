@@ -93,7 +93,7 @@ impl ProductFormat {
         }
     }
 
-    /// 16-bit integers.
+    /// `i16` operands, which every tier multiplies.
     pub fn int16(isa: Isa) -> Self {
         Self { isa, operand: OperandType::I16 }
     }
@@ -131,12 +131,14 @@ impl ProductFormat {
 
     /// About how many multiply-adds a core does in a cycle. This is an estimate for choosing between algorithms.
     pub fn rate(self) -> usize {
-        // Two instructions start in a cycle, and each multiplies a word of operands in each lane. The first three
-        // cases need further instructions to add their products up, or multiply only one element at a time.
         let per_lane = match self.operand {
+            // `pmaddwd` needs a second instruction to add its products to the sums.
             OperandType::I16 if cfg!(target_arch = "x86_64") => 3,
+            // `smlal` multiplies one element in each lane.
             OperandType::I16 => 2,
+            // `vpmaddubsw` needs two more instructions.
             _ if self.saturates() => 4,
+            // Two instructions start in a cycle, and each multiplies a word of operands in each lane.
             operand => 8 / operand.size(),
         };
         per_lane * self.isa.lanes()

@@ -23,7 +23,7 @@
 //! | step | The elements of a row and a column that one instruction multiplies into one sum: four bytes for `sdot`, one `f32` for `fmla`. XNNPACK calls their number `kr` |
 //! | span | A part of a row that is contiguous in memory, such as one line of a convolution's patch |
 //! | panel | One to four vectors' worth of columns (`nr`), packed in the order in which they are read |
-//! | tile | The sums of a few rows (`mr`) and one panel |
+//! | tile | The sums of a few rows (`mr`) and one panel, which stay in registers. `depthwise` and [`winograd`] define their own |
 //! | epilogue | What happens to a finished tile before it is stored |
 //!
 //! # Reading order

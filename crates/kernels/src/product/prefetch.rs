@@ -3,13 +3,13 @@
 #![allow(unsafe_code, reason = "a prefetch is an intrinsic or `asm!`, but reads nothing and cannot fault")]
 
 /// The furthest apart that prefetches can be without skipping a cache line.
-pub(super) const LINE_BYTES: usize = 64;
+pub(super) const CACHE_LINE_BYTES: usize = 64;
 
 /// Asks for some memory to be brought into the second-level cache.
 #[inline]
 pub fn prefetch(bytes: &[u8]) {
-    let mut prefetcher = Prefetcher { next: bytes.as_ptr(), stride: LINE_BYTES };
-    for _ in 0..bytes.len().div_ceil(LINE_BYTES) {
+    let mut prefetcher = Prefetcher { next: bytes.as_ptr(), stride: CACHE_LINE_BYTES };
+    for _ in 0..bytes.len().div_ceil(CACHE_LINE_BYTES) {
         prefetcher.advance();
     }
 }

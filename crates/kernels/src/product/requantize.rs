@@ -33,8 +33,8 @@ pub struct Requantize<'a> {
     pub range: ByteRange,
 }
 
-/// A quantized matrix that is added to the requantized product. The product, the residual and their sum each have
-/// a scale and zero point of their own.
+/// A quantized matrix that is added to the requantized product. The product, the residual and the result of that
+/// addition (the *sum* in these fields) each have a scale and zero point of their own.
 #[derive(Clone, Copy, Debug)]
 pub struct QuantizedResidual<'a> {
     /// Its stored values.

@@ -37,12 +37,14 @@ pub(super) fn create_stage(
     Ok(Box::new(ImplicitGemm::new(cpu, format, product, context)?))
 }
 
-/// Asks the plan's budget for the memory that [`create_stage`] will want, which is then granted again.
+/// Takes the memory for Winograd's weights from the plan's budget, if the product will use them. Workloads are
+/// made in no fixed order, so the budget is shared out here, and [`create_stage`] later gets the same answer.
 pub(super) fn reserve_memory(cpu: &CpuModel, product: &FusedProduct<'_>, context: &Context<'_>) {
     winograd::choose_variant(cpu, gemm_format(cpu.isa, product, context.precision), product, context);
 }
 
-/// The format in which the implicit GEMM would multiply. On AVX2, packing the weights may still find a faster one.
+/// The format in which the implicit GEMM would multiply. On AVX2, the weights' values may still allow a faster
+/// one: see [`ProductFormat::saturating_int8`].
 fn gemm_format(isa: Isa, product: &FusedProduct<'_>, precision: Precision) -> ProductFormat {
     if product.arithmetic != Arithmetic::Float {
         return ProductFormat::int8(isa);

@@ -24,6 +24,7 @@ pub(super) enum Arithmetic {
         pixels_per_scale: usize,
     },
     /// From 16-bit activations, or to quantized results wider than a byte: see [`int16`](super::int16).
+    /// Quantized transposed convolutions of any width have it too, because they also need exact sums in memory.
     Int16,
 }
 
@@ -56,7 +57,7 @@ impl QuantizedBytes {
 }
 
 impl Arithmetic {
-    /// `pixels_per_scale` is for the case that the input is quantized [dynamically](Self::Dynamic).
+    /// The arithmetic for a layer's types. `pixels_per_scale` is used only if that is [`Self::Dynamic`].
     pub fn of(operation: &Operation<'_>, pixels_per_scale: usize) -> Result<Self, Unsupported> {
         let input = operation.input(0).info;
         let weights = operation.input(1).info;
@@ -79,7 +80,8 @@ impl Arithmetic {
         }
     }
 
-    /// The bytes of an element that the product's stage reads. `Dynamic` and `Int16` make bytes for it first.
+    /// The bytes of an element that the product's stage reads. The workloads of `Dynamic` and `Int16` turn
+    /// their input into bytes first.
     pub fn input_size(&self) -> usize {
         if *self == Self::Float { size_of::<f32>() } else { 1 }
     }

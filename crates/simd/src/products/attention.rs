@@ -41,7 +41,7 @@ struct BlockedAttention {
     values: HeadTensor,
     /// What is added to the scores.
     mask: Option<ScoreInput>,
-    /// Flags for the scores whose products count as zero.
+    /// Flags for the scores that are set to zero before the mask is added.
     hidden: Option<ScoreInput>,
     /// Which of the workload's inputs replaces NaN weights.
     nan_weight_input: Option<usize>,
@@ -224,7 +224,7 @@ impl BlockedAttention {
         }
     }
 
-    /// Turns the scores of a block of queries, which starts at `first_query`, into their weights.
+    /// Turns the scores of a block of queries, which starts at `first_query`, into their attention weights.
     fn normalize(&self, inputs: &[&[u8]], head: Head, first_query: usize, scores: &mut [f32]) {
         let isa = self.format.isa();
         let keys = self.keys.tokens;

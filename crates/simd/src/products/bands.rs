@@ -3,19 +3,20 @@
 //! The tensors around a depthwise layer are the largest in a mobile network and have the least arithmetic for
 //! their size. Here they never exist whole: each thread takes its output lines through all the layers a *band* of
 //! a few lines at a time, and keeps only the lines between the layers that it still needs. The layers are named as
-//! in MobileNetV2's inverted residual block, and either outer one may be missing:
+//! in MobileNetV2's inverted residual block, and either outer one may be missing. For a band of two lines:
 //!
 //! ```text
 //! input ──expand──> ring buffer ──depthwise 3x3──> band buffer ──project──> output
 //!
-//!                   line 3  kept from the last band
-//!                   line 4  kept ─┬──────────────> line 4 ────────────────> line 4
-//!                   line 5  new   ├──────────────> line 5 ────────────────> line 5
-//!                   line 6  new  ─┘
+//!                   line 3, kept ─┐
+//!                   line 4, kept  ├──────────────> line 4 ────────────────> line 4
+//! line 5 ─────────> line 5, new   ├──────────────> line 5 ────────────────> line 5
+//! line 6 ─────────> line 6, new  ─┘
 //! ```
 //!
-//! The ring saves a thread from expanding any line twice. Only the lines where two threads' shares meet are
-//! expanded by both. Every output is the same sum as without fusion, so results are the same too.
+//! The ring keeps the lines that a band shares with the one before, so a thread expands no line twice. Only the
+//! lines where two threads' shares meet are expanded by both. Every output is the same sum as without fusion, so
+//! results are the same too.
 
 use std::ops::Range;
 
@@ -51,6 +52,7 @@ pub(super) struct Fusion<'p, 'a> {
 }
 
 impl<'p, 'a> Fusion<'p, 'a> {
+    /// The expansion, the depthwise layer and the projection.
     pub const MAX_PRODUCTS: usize = 3;
 
     /// The block that starts with the first of these products, each of which feeds the next, if one pays.
@@ -74,7 +76,8 @@ impl<'p, 'a> Fusion<'p, 'a> {
         };
         // On one thread, small tensors pass between layers through the second-level cache anyway. With more,
         // any tensor is worth keeping from the other cores.
-        let is_worth_eliding = |tensor: &TensorInfo| threads > 1 || tensor.byte_len() > cpu.l2_tensor_bytes;
+        let is_worth_fusing_away =
+            |tensor: &TensorInfo| threads > 1 || tensor.byte_len() > cpu.l2_tensor_bytes;
 
         if let Some(expand) = expand {
             // The lines that two threads both expand may add a quarter to the work.
@@ -82,13 +85,13 @@ impl<'p, 'a> Fusion<'p, 'a> {
                 || 4 * receptive_field(&y, lines_per_thread) <= 5 * lines_per_thread * y.stride;
             // Winograd's algorithm needs whole tiles of lines.
             let expand_fits = can_join(expand) && !winograd::applies(cpu.isa, expand);
-            if !(expand_fits && overlap_is_small && is_worth_eliding(depthwise.input.info)) {
+            if !(expand_fits && overlap_is_small && is_worth_fusing_away(depthwise.input.info)) {
                 return None;
             }
         }
-        // Alone, the projection could be split more finely than by lines. That may cost an eighth of its time.
+        // A fused projection is split by whole lines. The busiest thread may get an eighth more than an even share.
         let balanced = batch >= threads || lines_per_thread * threads <= batch * y.output * 9 / 8;
-        let saves_traffic = expand.is_some() || is_worth_eliding(depthwise.output.info);
+        let saves_traffic = expand.is_some() || is_worth_fusing_away(depthwise.output.info);
         let project = following.first().filter(|project| {
             project.geometry.is_pointwise() && can_join(project) && balanced && saves_traffic
         });
@@ -114,7 +117,7 @@ fn runs_on_lines(product: &FusedProduct<'_>) -> bool {
 /// The workload of a [`Fusion`].
 struct DepthwiseBlock {
     layers: BandedLayers,
-    /// By whole output lines.
+    /// Gives each thread whole output lines.
     split: Split,
 }
 
@@ -123,7 +126,7 @@ struct BandedLayers {
     expand: Option<BlockStage>,
     depthwise: BlockStage,
     project: Option<BlockStage>,
-    /// The depthwise layer's.
+    /// The sizes of the depthwise layer.
     geometry: Geometry,
     /// The output lines in a band.
     band_lines: usize,
@@ -227,13 +230,13 @@ impl BandedLayers {
         lines * self.geometry.x.output * self.depthwise.output_pixel_bytes
     }
 
-    /// The stages run in turn, and so share theirs.
+    /// The ring, the band, and one area for the stages, which run in turn.
     fn scratch_bytes(&self) -> usize {
         let stage_bytes = self.stages().map(Stage::scratch_bytes).max().unwrap_or(0);
         total_bytes([self.ring_bytes(), self.band_bytes()]) + stage_bytes
     }
 
-    /// It names every layer's algorithm, and the instructions of one that multiplies matrices.
+    /// The record for `inspect`, with every layer's algorithm and the instructions of an outer one.
     fn record(&self) -> Record {
         let algorithms: Vec<_> = self.stages().map(|stage| stage.record().algorithm).collect();
         let main = self.project.as_ref().or(self.expand.as_ref()).unwrap_or(&self.depthwise);

@@ -28,7 +28,7 @@ use crate::parallel::Split;
 /// The most rows that meet a panel once it is packed.
 const MAX_TASK_ROWS: usize = 256;
 
-/// A validated product of this kind.
+/// A validated matrix product whose right-hand side is packed in each run.
 pub(super) struct BatchedProduct<'a> {
     matmul: MatMul,
     dims: MatMulDims,
@@ -58,7 +58,8 @@ impl<'a> BatchedProduct<'a> {
     }
 }
 
-/// One side of the product, seen as *vectors* of length `k`: the rows of `a`, or the columns of `b`.
+/// One side of the product, seen as *vectors* of length `k`: the rows of `a`, or the columns of `b`. These are
+/// the vectors of linear algebra, and not registers.
 struct Factor {
     info: TensorInfo,
     /// The length of a vector.
@@ -72,12 +73,14 @@ struct Factor {
 /// How a [`Factor`]'s matrices are stored.
 #[derive(Clone, Copy, PartialEq)]
 enum Order {
+    /// Each vector lies in one piece.
     VectorByVector,
+    /// The first elements of all vectors come first, then the second ones, and so on.
     Interleaved,
 }
 
 impl Factor {
-    /// Each of its matrices has this many `vectors`.
+    /// A factor whose matrices each have this many `vectors`.
     fn new(info: &TensorInfo, dims: &MatMulDims, vectors: usize, order: Order) -> Result<Self> {
         let batch = Shape::new(&info.shape()[..info.rank() - 2])?.broadcast_strides(&dims.batch);
         Ok(Self {
@@ -93,7 +96,7 @@ impl Factor {
         self.element_stride == 1
     }
 
-    /// The data from the start of the matrix that goes into this one of the output's.
+    /// The data from the start of the matrix that broadcasts to matrix `index` of the output.
     fn matrix<'d>(&self, data: &'d [u8], batch: &Shape, mut index: usize) -> &'d [u8] {
         let mut start = 0;
         for (size, stride) in batch.iter().zip(&self.batch_strides).rev() {
@@ -141,7 +144,7 @@ struct BatchedGemm {
     split: Split,
 }
 
-/// For results in bytes.
+/// How sums are scaled, if results are bytes.
 struct Requantization {
     multipliers: Vec<f32>,
     range: ByteRange,

@@ -17,8 +17,10 @@ use super::patches::Patches;
 use super::stage::{self, OutputIndex, Stage, StageInputs};
 use crate::cpu::CpuModel;
 
-/// The estimated cost of starting a span, and of adding up the lanes at the end of a sum.
+/// The estimated cost of starting a span.
 const SPAN_CYCLES: usize = 2;
+
+/// The estimated cost of adding up the lanes at the end of a sum.
 const REDUCTION_CYCLES: usize = 8;
 
 /// A copy of the filter as it is stored. Its type tells it apart from other packings in the weight cache.

@@ -23,8 +23,9 @@ const QUANTIZE_CYCLES: usize = 4;
 struct DynamicProduct {
     isa: Isa,
     product: SingleStage,
-    /// How many neighbouring input elements share a scale and zero point, and how many output pixels they make.
+    /// How many neighbouring input elements share a scale and zero point.
     elements_per_scale: usize,
+    /// How many output pixels are computed from those.
     output_pixels_per_scale: usize,
     /// Whether the multiplying instruction takes signed bytes.
     signed: bool,
@@ -76,7 +77,7 @@ impl DynamicProduct {
     }
 
     fn choose_params(&self, input: &[f32], params: &mut [DynamicQuantParams], executor: &dyn Executor) {
-        // `QuantParams::covering` is for `u8`.
+        // `QuantParams::covering` gives a zero point for `u8`, and that for `i8` is 128 less.
         let shift = if self.signed { -128 } else { 0 };
         self.in_parallel(executor, params, |first, params| {
             let groups = input[first * self.elements_per_scale..].chunks(self.elements_per_scale);

@@ -26,7 +26,7 @@ use super::arithmetic::{Arithmetic, InputEncoding};
 use super::fused::{Activation, FusedProduct, QuantizedAdd};
 use super::stage::{OutputIndex, StageInputs};
 
-/// A [`FusedProduct`]'s epilogue, in the form that the kernels take. Each vector has an entry for each channel.
+/// A [`FusedProduct`]'s epilogue, in the form that the kernels take. Each `Vec` has an entry for each channel.
 pub(super) struct Epilogue {
     pub isa: Isa,
     channels: usize,
@@ -50,7 +50,7 @@ pub(super) enum Results {
     Bytes {
         multipliers: Vec<f32>,
         range: ByteRange,
-        /// Its rows are empty here, since each run brings its own.
+        /// The residual's scale and zero point. Its `rows` are empty, and are filled in for each block of a run.
         residual: Option<QuantizedResidual<'static>>,
     },
     /// `i32` sums become floats. The input's zero point is known only in the run, so it is not in the bias.
@@ -168,7 +168,7 @@ impl Epilogue {
         }
     }
 
-    /// For float results from kernels that do not do this in registers.
+    /// Adds the residual to float results in memory and clamps them, for kernels that do not do so in registers.
     pub fn add_residual_and_clamp(
         &self,
         inputs: &StageInputs<'_>,

@@ -26,8 +26,8 @@ const ALWAYS_ALLOWED_PADDED_ELEMENTS: usize = 1 << 24;
 /// The longest sum of a 16-bit product, whose high and low bytes are each summed in `i32`.
 const MAX_INT16_SUM_LEN: usize = i32::MAX as usize / (255 * 255);
 
-/// How much coarser than a quantized sum's scale those of its operands may be. The addition is in `f32`, which
-/// beyond this could be off by more than one quantized value.
+/// A quantized addition is absorbed only if its operands' scales are less than this many times its output's. It is
+/// done in `f32`, which beyond this could be off by more than one stored value.
 const MAX_RESIDUAL_SCALE_RATIO: f32 = 1024.0;
 
 /// A product with constant weights, and the elementwise layers after it that its epilogue does.
@@ -200,7 +200,7 @@ impl<'a> FusedProduct<'a> {
         fits
     }
 
-    /// How the epilogue would add this residual to bytes, if it can. That of the depthwise kernels cannot.
+    /// How the epilogue would add this residual to bytes, if it can. The depthwise kernels add no residual.
     fn quantized_add(&self, residual: &TensorInfo, sum: &TensorInfo) -> Option<QuantizedAdd> {
         if self.geometry.is_depthwise() || sum.dtype().size() != 1 {
             return None;
@@ -252,7 +252,7 @@ impl<'a> FusedProduct<'a> {
     }
 
     /// Stores the tensor between this product and `next` as `i8` or as `u8`, with its zero point moved to match.
-    /// With the type that `next`'s instruction takes, it is read in place. Nothing else may read that tensor.
+    /// If that is the type that `next`'s instruction takes, `next` needs no copy. Nothing else may read the tensor.
     pub fn set_intermediate_sign(&mut self, next: &mut Self, signed: bool) {
         let (Arithmetic::Requantize { output, .. }, Arithmetic::Requantize { input, .. }) =
             (&mut self.arithmetic, &mut next.arithmetic)
@@ -262,7 +262,7 @@ impl<'a> FusedProduct<'a> {
         let shift = input.shift_to(signed);
         *input = QuantizedBytes { signed, zero_point: input.zero_point + shift, ..*input };
 
-        // Only the last part of the epilogue changes.
+        // The last part of the epilogue writes that tensor: the table, or else the addition, or else the product.
         if let Some(Activation::Table(table)) = &mut self.activation {
             table.iter_mut().for_each(|byte| *byte ^= shift as u8);
         } else {

@@ -34,6 +34,7 @@ use crate::cpu::CpuModel;
 /// The estimated cost of the epilogue, for each vector of results.
 const EPILOGUE_CYCLES: usize = 4;
 
+/// The stage that suits every product.
 pub(super) struct ImplicitGemm {
     geometry: Geometry,
     /// The bytes of an output element.
@@ -80,7 +81,7 @@ impl ImplicitGemm {
         &self.weights
     }
 
-    /// The rows of the [`SumBuffers`].
+    /// The rows of the [`SumBuffers`]: none if the kernel's sums are the results, with no correction.
     fn buffered_rows(&self) -> usize {
         let sums_are_results = matches!(self.epilogue.results, Results::Floats | Results::Integers)
             && self.weights.zero_points.is_none();
@@ -92,7 +93,7 @@ impl ImplicitGemm {
     }
 
     fn sums_bytes(&self) -> usize {
-        self.row_sums_bytes() * self.weights.layout.panel_width
+        self.buffered_rows() * self.weights.layout.panel_width * size_of::<i32>()
     }
 
     /// Multiplies one group's part of a block of patches by that group's panels, for the channels of `output`.
@@ -161,6 +162,7 @@ impl ImplicitGemm {
         } else if self.buffered_rows() == 0 {
             multiply_integers(format, patches, panel, bias, output.cast());
         } else {
+            // Sums that are dequantized, or corrected without becoming bytes, are finished from memory.
             let stride = channels.next_multiple_of(format.isa().lanes());
             let sums = &mut buffers.sums[..rows * stride];
             multiply_integers(

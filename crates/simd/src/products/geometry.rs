@@ -15,8 +15,9 @@ pub(super) struct Geometry {
     pub z: WindowAxis,
     pub y: WindowAxis,
     pub x: WindowAxis,
-    /// These two count the channels of all groups.
+    /// The input channels of all groups together.
     pub input_channels: usize,
+    /// The output channels of all groups together.
     pub output_channels: usize,
     pub groups: usize,
 }
@@ -55,7 +56,7 @@ impl Geometry {
         self.input_channels / self.groups
     }
 
-    /// The products in each output's sum.
+    /// The terms in each output's sum.
     pub fn sum_len(&self) -> usize {
         self.taps() * self.group_input_channels()
     }
@@ -120,8 +121,8 @@ impl Geometry {
         }
     }
 
-    /// The first pixel of an input line, or `None` if the line is padding. It is in the plane that `output_plane`
-    /// reads with tap `z_tap`, and `padded_line` counts from the top of that plane's padding.
+    /// The first pixel of an input line, or `None` if the line is padding. The line is in the input plane that
+    /// `output_plane` reads with tap `z_tap`, and `padded_line` is its index there, counting the padding above.
     #[inline]
     pub fn input_line_start(&self, output_plane: usize, z_tap: usize, padded_line: usize) -> Option<usize> {
         let input_plane = if self.is_planar() {

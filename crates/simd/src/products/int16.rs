@@ -2,7 +2,7 @@
 //!
 //! A 16-bit activation is 256 times its signed high byte plus its unsigned low one. Each byte goes through the 8-bit
 //! kernels, whose sums are exact, and the two are joined in 64 bits. A scalar pass then adds the bias and
-//! requantizes. Quantized [transposed convolutions](super::transposed) use both halves of this too.
+//! requantizes. Quantized [transposed convolutions](super::transposed) also use [`ExactSums`] and [`ScalarEpilogue`].
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Record, Workload};
@@ -26,6 +26,7 @@ const EPILOGUE_CYCLES: usize = 8;
 pub(super) struct ExactSums {
     /// The product of the input's low bytes, or of its only ones.
     low: SingleStage,
+    /// The product of the input's high bytes, if it has 16 bits.
     high: Option<SingleStage>,
     input_elements: usize,
     output_elements: usize,
@@ -160,7 +161,7 @@ struct Int16Product {
     epilogue: ScalarEpilogue,
     pixels: usize,
     channels: usize,
-    /// For the epilogue. The sums have their own.
+    /// How the epilogue is divided between threads. The products in `sums` divide their own work.
     split: Split,
 }
 

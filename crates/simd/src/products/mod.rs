@@ -8,34 +8,46 @@
 //! output on one thread. A workload runs one stage over the whole output, or a few of them depth-first.
 //!
 //! ```text
-//! chain of layers ─> FusedProduct ─> Stage ──────────> Workload
-//!                    fused.rs        ImplicitGemm      SingleStage       one stage, split over threads
-//!                                    Winograd          DepthwiseBlock    up to three stages, in bands
-//!                                    Depthwise         dynamic.rs, int16.rs and transposed.rs:
-//!                                    DotProducts                         a SingleStage with work around it
+//! chain of layers ──fused.rs──> FusedProduct ──algorithm.rs──> Stage ──> Workload
 //! ```
 //!
-//! `batched` and `attention` have no constant weights, and call the kernels themselves.
+//! | A stage is one of | For |
+//! |---|---|
+//! | `gemm.rs` | Any product: the implicit GEMM |
+//! | `winograd/` | Some 3x3 convolutions |
+//! | `depthwise/` | Depthwise convolutions |
+//! | `dots.rs` | Floats, with fewer output channels than a vector has lanes |
+//!
+//! | A workload is one of | It runs |
+//! |---|---|
+//! | `single.rs` | One stage, split over threads |
+//! | `bands.rs` | A depthwise stage with the one before or after it, a few lines at a time |
+//! | `dynamic.rs`, `int16.rs`, `transposed.rs` | A `SingleStage`, with passes of their own before or after it |
+//! | `batched.rs`, `attention.rs` | No stage: they pack in each run, and call the kernels themselves |
 //!
 //! # Reading guide: a 3x3 `int8` convolution, on an Arm core with dot products
 //!
-//! When the plan is made, from [`create`]:
+//! The layer arrives as a [`Layer::Conv`]. When a plan is made, the runtime asks [`check`] whether it is supported,
+//! [`claim`] how many of the layers after it can be fused, and then [`create`] for the workload:
 //!
 //! | File | What happens |
 //! |---|---|
 //! | `fused.rs` | The layer is validated, and absorbs a ReLU or a residual addition after it. Its [`Arithmetic`] is `Requantize` |
-//! | `algorithm.rs` | The format is `ProductFormat::int8`, whose operands are `I8` on this tier. The algorithm is the implicit GEMM: Winograd's takes bytes only where they would be widened anyway |
-//! | `patches.rs` | Each output's patch is three spans of 3 x channels bytes, and the weights are laid out to match |
-//! | `weights/` | The weights lose their zero point and are packed into panels of up to 16 output channels, once for all plans |
-//! | `epilogue.rs` | The input's zero point is folded into the bias, and the three scales into a multiplier for each channel |
+//! | `algorithm.rs` | The format is `ProductFormat::int8`, whose operands are `I8` on this tier. The algorithm is the implicit GEMM, since Winograd's needs 16-bit operands, which `sdot` does not take |
+//! | `patches.rs` | Each output's patch (the input under its window) is three spans of 3 x channels bytes, and the weights are laid out to match |
+//! | `weights/` | The weights, less their zero point, are packed into panels of up to 16 output channels, once for all plans |
+//! | `epilogue.rs` | The input's zero point is folded into the bias, and the scales of the input, weights and output into a multiplier for each channel |
 //! | `single.rs`, `partition.rs` | The output, a matrix of pixels by channels, is cut into tasks for as many threads as pay |
+//!
+//! If a depthwise layer follows, as in MobileNet, `bands.rs` may run the same stage in place of `single.rs`.
 //!
 //! In each run, each thread calls `ImplicitGemm::run` for its tasks:
 //!
 //! | File | What happens |
 //! |---|---|
 //! | `patches.rs` | For up to 128 output pixels, the input lines under them are copied to scratch with their padding, or read in place if they need none |
-//! | `gemm.rs` | Those patches meet each panel in turn, in `multiply_to_bytes` |
+//! | `gemm.rs` | `multiply_to_bytes` multiplies those patches by each panel in turn |
+//! | The kernels' `instruction/mod.rs` | `with_instruction!` turns the format into the type `Sdot`, which selects the loops that were compiled for it |
 //! | The kernels' `gemm/` | Tiles of up to 6 pixels by 16 channels start from the bias, and stay in registers |
 //! | The kernels' `instruction/neon/` | Each `sdot` adds four bytes of one patch to the sums of four channels |
 //! | The kernels' `requantize.rs` | The sums are scaled in `f32`, rounded, clamped and stored as bytes |
@@ -43,8 +55,8 @@
 //! No sum is ever split between threads, so results do not depend on their number.
 //!
 //! Other cores take the same path with another instruction: `smmla` with `i8mm`, and `vpdpbusd` with VNNI, for
-//! which the input is made unsigned as it is copied. A `uint8` model's input is made signed for `sdot` likewise, and
-//! its weights' zero point usually leaves a correction for the epilogue.
+//! which the input is made unsigned as it is copied. A `uint8` model's input is made signed for `sdot` likewise. Its
+//! weights seldom fit `i8` less their zero point, so they keep one, and the epilogue corrects each sum for it.
 
 mod algorithm;
 mod arithmetic;

@@ -18,9 +18,11 @@
 use super::patches::MAX_BLOCK_PIXELS;
 use crate::cpu::CpuModel;
 
+/// The most tasks that a thread's share is cut into.
 const MAX_TASKS_PER_SHARE: usize = 8;
 
-/// Tasks that each take some of a share's channels all copy its input. That may add one part in this many to the work.
+/// Tasks that divide a share by channels each copy its input again. That may add one part in this many to the
+/// stage's work.
 const RECOPY_ALLOWANCE: usize = 100;
 
 /// With more granules than this in each task, a shorter last task does not matter.
@@ -44,7 +46,8 @@ pub(super) struct WorkEstimate {
     pub weight_cycles: usize,
     /// Fetching and preparing all the input on another core, which each part of the channels repeats.
     pub input_cycles: usize,
-    /// Copying or transforming all the input again on the same core, which each task with a part of the channels repeats.
+    /// Copying or transforming all the input again on the same core, which each task with a part of the channels
+    /// repeats.
     pub recopy_cycles: usize,
 }
 
@@ -84,13 +87,10 @@ impl WorkEstimate {
         let min_task_pixels = MAX_BLOCK_PIXELS.max(2 * self.granule.pixels);
         let pixel_parts = wanted.min(share.pixels / min_task_pixels);
         if pixel_parts > 1 {
-            return BlockSize {
-                pixels: equal_part_len(share.pixels, self.granule.pixels, pixel_parts),
-                ..share
-            };
+            return BlockSize { pixels: task_len(share.pixels, self.granule.pixels, pixel_parts), ..share };
         }
         let channel_parts = wanted.min(self.cycles / RECOPY_ALLOWANCE / self.recopy_cycles.max(1));
-        BlockSize { channels: equal_part_len(share.channels, self.granule.channels, channel_parts), ..share }
+        BlockSize { channels: task_len(share.channels, self.granule.channels, channel_parts), ..share }
     }
 }
 
@@ -99,8 +99,9 @@ fn part_len(len: usize, granule: usize, parts: usize) -> usize {
     (len.div_ceil(granule).div_ceil(parts) * granule).min(len)
 }
 
-/// [`part_len`] for as many parts, up to `max_parts`, as come out equal. That keeps each task within one share.
-fn equal_part_len(len: usize, granule: usize, max_parts: usize) -> usize {
+/// The length of the tasks in a share of `len`: as many, up to `max_parts`, as come out equal. Tasks are laid
+/// over the whole output, so with a remainder they would straddle two threads' shares.
+fn task_len(len: usize, granule: usize, max_parts: usize) -> usize {
     let granules = len.div_ceil(granule);
     let comes_out_equal = |&parts: &usize| granules.is_multiple_of(parts) || granules > MANY_GRANULES * parts;
     part_len(len, granule, (2..=max_parts).rev().find(comes_out_equal).unwrap_or(1))

@@ -7,14 +7,14 @@
 //! ```text
 //! input, 4 wide     copied for two lines of output, 3x3, padding 1     the patch of the first output
 //!
-//!                   z z z z z z  + slack                               span 0:  z z z
-//!   a b c d         z a b c d z  + slack                               span 1:  z a b
-//!   e f g h         z e f g h z  + slack                               span 2:  z e f
-//!   i j k l         z i j k l z  + slack
+//!                   0 0 0 0 0 0  + slack                               span 0:  0 0 0
+//!   a b c d         0 a b c d 0  + slack                               span 1:  0 a b
+//!   e f g h         0 e f g h 0  + slack                               span 2:  0 e f
+//!   i j k l         0 i j k l 0  + slack
 //! ```
 //!
-//! Each letter is a pixel, and `z` is one of the input's zero point. The taps along a line adjoin in memory and
-//! form one span, unless groups or a dilation part them; then each tap is a span.
+//! Each letter is a pixel, and `0` is padding, which holds the input's zero point. The taps along a line adjoin in
+//! memory and form one span, unless groups or a dilation part them; then each tap is a span.
 //!
 //! A span that is not a whole number of steps is *overread*: its last step takes in the bytes that follow it, and
 //! multiplies them by weights of zero. Such patches are always copied, so that those bytes exist.
@@ -44,13 +44,15 @@ pub(super) struct Patches {
     /// The most output pixels in a block: whole lines, or an equal part of one line that is too long.
     pub block_pixels: usize,
     is_copied: bool,
-    /// Whether floats are overread. A NaN or an infinity survives a weight of zero, so it must not be among them.
+    /// Whether floats are overread. A NaN or an infinity times zero is NaN, so neither may be overread.
     overreads_floats: bool,
     /// The distances between pixels, lines and planes in the memory that the kernel reads, in bytes.
     pixel_pitch: usize,
     line_pitch: usize,
     plane_pitch: usize,
+    /// The distance of each span from the start of its patch, in bytes.
     span_offsets: Vec<usize>,
+    /// The steps in each span.
     span_steps: usize,
 }
 
@@ -71,7 +73,8 @@ impl Patches {
 
     /// Whether a NaN or an infinity can be kept out of the sums whose patches do not hold it.
     ///
-    /// That takes zeros after each span that is overread, which cannot be if another group or tap lies there.
+    /// That takes zeros after each span that is overread, and there is no room for them if another group or
+    /// tap lies there.
     pub fn can_isolate_nans(geometry: &Geometry, format: ProductFormat) -> bool {
         Self::weight_layout(geometry, format).has_whole_steps() || taps_adjoin(geometry)
     }
@@ -79,7 +82,7 @@ impl Patches {
     pub fn new(geometry: Geometry, layout: &PanelLayout, encoding: InputEncoding) -> Self {
         let Geometry { y, x, .. } = geometry;
         let operand = layout.format.operand();
-        // A step of the other float types is one element.
+        // A step of `f32` or `f16` is one element, so their spans are always whole steps.
         let overreads_floats = operand == OperandType::BF16 && !layout.has_whole_steps();
         let is_stored_as_operands =
             operand == OperandType::F32 || (operand.size() == 1 && encoding.sign_flip == 0);
@@ -190,7 +193,7 @@ impl Patches {
         PatchBlock { lhs, pixels }
     }
 
-    /// Here a patch is a pixel, so a block may run on across lines and images.
+    /// [`Self::block_at`] where a patch is one pixel, so a block may run on across lines and images.
     fn pointwise_block_at<'a>(
         &self,
         inputs: &StageInputs<'a>,
@@ -213,6 +216,7 @@ impl Patches {
         PatchBlock { lhs: Lhs::matrix(data, self.pixel_pitch, self.span_steps), pixels }
     }
 
+    /// Converts whole pixels into `scratch`, with zeros in any slack after each.
     fn copy_pixels(&self, stored: &[u8], stored_pixel_bytes: usize, scratch: &mut [u8]) {
         let pixel_bytes = self.geometry.input_channels * self.format.operand().size();
         if pixel_bytes == self.pixel_pitch {

@@ -29,7 +29,7 @@ use super::stage;
 use crate::cpu::CpuModel;
 use crate::parallel::{Split, padded};
 
-/// The partial sums are all in scratch at once.
+/// The most partial sums of a layer, since they are all in scratch at once.
 const MAX_PARTIAL_SUMS: usize = 1 << 32;
 
 /// A validated transposed convolution.
@@ -107,7 +107,8 @@ struct TapTargets {
 impl ScatterAxis {
     const UNIT: Self = Self { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, crop: 0 };
 
-    /// All that falls on an output, in the order of the input. The taps are evenly spaced, and go down.
+    /// All that falls on an output, in the order of the input. The taps that fit the stride are evenly spaced, so
+    /// the two highest are found by trial, and the rest follow from the distance between those.
     fn contributions(&self, output: usize) -> impl Iterator<Item = Contribution> + Clone + use<> {
         let &Self { stride, dilation, .. } = self;
         // The output's position before cropping, and the taps for which the input's position would be in range.
@@ -136,6 +137,7 @@ impl ScatterAxis {
         })
     }
 
+    /// The inputs that `tap` puts within `outputs`.
     fn targets_of(&self, tap: usize, outputs: &Range<usize>) -> TapTargets {
         // An output plus this is its input's position times the stride.
         let shift = self.crop - (tap * self.dilation) as isize;
@@ -159,11 +161,11 @@ struct TransposedConv {
     z: ScatterAxis,
     y: ScatterAxis,
     x: ScatterAxis,
-    /// That of the matrix product, whose "output channels" are the partial sums of one input pixel.
+    /// The sizes of the matrix product, whose "output channels" are the partial sums of one input pixel.
     product: Geometry,
     output_pixels: usize,
     channels: usize,
-    /// For adding up. The product has its own.
+    /// How the adding up is divided between threads. The product divides its own work.
     split: Split,
 }
 

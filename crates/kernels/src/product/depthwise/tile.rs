@@ -10,7 +10,7 @@ use crate::vector::{Floats, Ints, SimdToken};
 /// The output pixels in a tile.
 const TILE_PIXELS: usize = 8;
 
-/// As `TAPS` and `STRIDE`, selects the kernel that reads them at run time. It serves the uncommon filters.
+/// The value of `TAPS` and `STRIDE` in the copy of the kernel that reads both at run time, for uncommon filters.
 const ANY: usize = 0;
 
 /// The arguments of [`DepthwiseKernel::run`], after its checks.
@@ -236,7 +236,7 @@ unsafe fn add_line<I: Instruction, const TAPS: usize, const STRIDE: usize>(
             }
         )*};
     }
-    // Five taps with a stride of two read the most.
+    // Five taps with a stride of two read the most pixels: 19.
     add_input_pixels!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
 }
 

@@ -22,7 +22,7 @@ use bytemuck::cast_slice;
 
 use self::tile::{DeferredByVector, Pass, RowCursor, TileEpilogue, TileShape, WordRows, run_tiles};
 use super::instruction::{Instruction, with_instruction};
-use super::prefetch::{LINE_BYTES, Prefetcher};
+use super::prefetch::{CACHE_LINE_BYTES, Prefetcher};
 use super::requantize::{ByteEpilogue, ByteWriter};
 use super::{Clamp, DeferredWeights, Lhs, Panel, ProductFormat, StridedRows, Word};
 use crate::MatMut;
@@ -123,6 +123,7 @@ fn multiply(
     with_instruction!(format, instruction => multiply_with(instruction, lhs, panel, bias, epilogue, sums));
 }
 
+/// Checks the buffers, and cuts the product into passes and tiles.
 fn multiply_with<I: Instruction>(
     instruction: I,
     lhs: &Lhs<'_>,
@@ -158,7 +159,7 @@ fn multiply_with<I: Instruction>(
     let steps_per_pass = steps.div_ceil(passes).next_multiple_of(I::UNROLL);
     // The prefetches of all tiles together cover as many bytes as a pass reads.
     let prefetches = tiles * I::prefetches_per_iteration(vectors).max(1);
-    let prefetch_stride = (panel_step_bytes * I::UNROLL).div_ceil(prefetches).min(LINE_BYTES);
+    let prefetch_stride = (panel_step_bytes * I::UNROLL).div_ceil(prefetches).min(CACHE_LINE_BYTES);
 
     let mut done = 0;
     loop {
@@ -200,7 +201,8 @@ fn multiply_with<I: Instruction>(
     }
 }
 
-/// Panics unless all the deferred weights belong to steps that the rows have.
+/// Divides a panel's deferred weights between its two vectors of columns. Panics unless all of them belong to
+/// steps that the rows have.
 fn split_by_vector<'a>(deferred: &'a [DeferredWeights], lhs: &Lhs<'_>) -> DeferredByVector<'a> {
     let is_in_rows = |weights: &DeferredWeights| {
         (weights.span as usize) < lhs.span_offsets.len() && (weights.step as usize) < lhs.span_steps

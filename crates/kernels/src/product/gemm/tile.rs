@@ -24,8 +24,9 @@ pub(super) type DeferredByVector<'a> = [&'a [DeferredWeights]; 2];
 pub(super) struct Pass<'a> {
     pub lhs: &'a Lhs<'a>,
     pub rows: RowCursor,
-    /// The spans from the one in which the pass starts, and the step within that one at which it does.
+    /// The offsets of the span in which the pass starts, and of all later ones.
     pub span_offsets: &'a [usize],
+    /// The step within that span at which the pass starts.
     pub first_step: usize,
     /// The steps in the pass, over all its spans.
     pub steps: usize,
@@ -34,8 +35,9 @@ pub(super) struct Pass<'a> {
     pub prefetcher: Prefetcher,
     /// What the sums start from, if not zero: the bias, with a stride of 0, or the sums of the passes before.
     pub initial: Option<WordRows>,
-    /// These two are empty in all passes but the last.
+    /// Empty in all passes but the last.
     pub deferred: DeferredByVector<'a>,
+    /// Empty in all passes but the last.
     pub epilogue: TileEpilogue<'a>,
     /// Where the next tile's sums go, unless the epilogue writes them as bytes.
     pub output: *mut Word,
@@ -47,17 +49,18 @@ pub(super) struct Pass<'a> {
 /// What happens to finished sums.
 #[derive(Default)]
 pub(super) struct TileEpilogue<'a> {
-    /// For float sums.
+    /// What is added to float sums.
     pub residual: Option<WordRows>,
+    /// The bounds of float sums.
     pub clamp: Option<Clamp>,
-    /// For integer sums that are requantized.
+    /// What requantizes and stores integer sums, if results are bytes.
     pub bytes: Option<ByteWriter<'a>>,
 }
 
 /// Walks down the rows of an [`Lhs`].
 pub(super) struct RowCursor {
     next: *const u8,
-    /// The rows up to the end of the line, with the next one.
+    /// The rows from `next` to the end of its line.
     left_in_line: usize,
 }
 

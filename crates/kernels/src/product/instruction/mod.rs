@@ -117,6 +117,7 @@ pub(super) trait Instruction: Copy {
     }
 
     /// The prefetches in each iteration of [`Self::accumulate`]'s loop, for a tile of this many vectors.
+    /// With 16 lanes, each vector of weights is a whole cache line, so wider tiles issue more.
     #[inline(always)]
     fn prefetches_per_iteration(vectors: usize) -> usize {
         if Self::Token::LANES == 16 { vectors / 2 } else { 1 }

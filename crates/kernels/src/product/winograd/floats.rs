@@ -71,18 +71,27 @@ fn transformed_len<S: SimdToken, const SIDE: usize>(channels: usize, stride: usi
 }
 
 /// `G g`, for one row or column of a filter. Here and below, arrays fit a `SIDE` of 6, and a side of 4 uses their
-/// first entries. The results for the points `p` and `-p` are `even + odd` and `even - odd`, where
-/// `p` is one or two.
+/// first entries.
+///
+/// The interpolation points come in pairs, which share their even and odd parts: the results for 1 and -1 are
+/// `even_one ± odd_one`, and those for 2 and -2 are `even_two ± odd_two`.
 #[inline(always)]
 fn filter_1d<S: SimdToken, const SIDE: usize>(s: S, [a, b, c]: [S::F32; 3]) -> [S::F32; 6] {
     if SIDE == 4 {
         let half = s.splat(0.5);
         return [a, (a + c + b) * half, (a + c - b) * half, c, c, c];
     }
-    let even = a.mul_add(s.splat(1.0 / 24.0), c * s.splat(1.0 / 6.0));
-    let odd = b * s.splat(1.0 / 12.0);
-    let sixth = s.splat(-1.0 / 6.0);
-    [a * s.splat(0.25), (a + c + b) * sixth, (a + c - b) * sixth, even + odd, even - odd, c]
+    let even_two = a.mul_add(s.splat(1.0 / 24.0), c * s.splat(1.0 / 6.0));
+    let odd_two = b * s.splat(1.0 / 12.0);
+    let minus_sixth = s.splat(-1.0 / 6.0);
+    [
+        a * s.splat(0.25),
+        (a + c + b) * minus_sixth,
+        (a + c - b) * minus_sixth,
+        even_two + odd_two,
+        even_two - odd_two,
+        c,
+    ]
 }
 
 /// `Bᵀ d`, for one row or column of a square.

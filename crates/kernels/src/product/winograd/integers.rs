@@ -17,7 +17,7 @@ use crate::vector::{Floats, Ints, SimdToken, dispatch};
 /// The channels that are transformed together. Transformed inputs are padded to a multiple of this.
 pub const CHANNEL_GROUP: usize = 16;
 
-/// Modulo 2³², so multiplying a multiple of 9 by this divides it, even if it has wrapped around.
+/// The inverse of 9 modulo 2³². Multiplying a multiple of 9 by this divides it by 9, even if it has wrapped around.
 const INVERSE_OF_9: i32 = 0x38e3_8e39;
 
 /// The largest magnitude of a signed byte.
@@ -136,15 +136,15 @@ fn input_1d<const SIDE: usize>([a, b, c, d, e, f]: [ChannelGroup; 6]) -> [Channe
     let even_one = e - c * four;
     let odd_one = d - b * four;
     let even_two = e - c;
-    let odd = d - b;
-    let odd_two = odd + odd;
+    let half_odd_two = d - b;
+    let odd_two = half_odd_two + half_odd_two;
     [
         (a - c) * four + even_two,
         even_one + odd_one,
         even_one - odd_one,
         even_two + odd_two,
         even_two - odd_two,
-        f - d - odd * four,
+        f - d - half_odd_two * four,
     ]
 }
 
@@ -156,15 +156,15 @@ fn output_1d<S: SimdToken, const SIDE: usize>([a, b, c, d, e, f]: [S::I32; 6]) -
         return [a + b + c, b - c - d, e, f];
     }
     let even_one = b + c;
-    let odd = b - c;
+    let odd_one = b - c;
     let even_two = d + e;
     let odd_two = d - e;
     let twice = odd_two + odd_two;
     [
         a + even_one.shift_left(2) + even_two,
-        odd.shift_left(2) + twice,
+        odd_one.shift_left(2) + twice,
         (even_one + even_two).shift_left(2),
-        (odd + twice + f).shift_left(2),
+        (odd_one + twice + f).shift_left(2),
     ]
 }
 

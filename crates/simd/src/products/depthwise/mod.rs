@@ -55,6 +55,7 @@ pub(super) struct Depthwise {
     encoding: InputEncoding,
     weights: Arc<DepthwiseWeights>,
     epilogue: Epilogue,
+    /// Whether the kernel reads the input tensor itself, and not an [`InputCopy`].
     reads_in_place: bool,
     /// The size of one line of [`InputCopy::words`].
     word_line_bytes: usize,
@@ -116,6 +117,7 @@ impl Depthwise {
         let reads_in_place =
             is_float && weights.all_finite && channels == geometry.input_channels && channels >= isa.lanes();
         let run_pixels = x.output.min(MAX_RUN_PIXELS);
+        // A spare vector follows each line, since the kernel loads a whole one even at the last pixel.
         let line_words =
             if reads_in_place { 0 } else { receptive_field(&x, run_pixels) * channels + isa.lanes() };
         let is_dynamic = matches!(product.arithmetic, Arithmetic::Dynamic { .. });
@@ -145,6 +147,7 @@ impl Depthwise {
         self.geometry.input_line_start(place.plane, z_tap, place.line * y.stride + y_tap * y.dilation)
     }
 
+    /// Computes a run from the input tensor. Lines in the padding are left out.
     fn run_in_place(&self, inputs: &StageInputs<'_>, run: PixelRun, output: &mut [u8]) {
         let x = &self.geometry.x;
         let mut lines = [DepthwiseLine::default(); MAX_FILTER_ROWS];
@@ -166,6 +169,7 @@ impl Depthwise {
         );
     }
 
+    /// Computes a run from the thread's copy, which is made anew unless that of an earlier line serves it too.
     fn run_from_copy(
         &self,
         inputs: &StageInputs<'_>,
@@ -341,7 +345,7 @@ impl Stage for Depthwise {
     fn estimate(&self, cpu: &CpuModel) -> WorkEstimate {
         let Geometry { x, output_channels: channels, .. } = self.geometry;
         let vectors = self.geometry.output_pixels() * channels.div_ceil(cpu.isa.lanes());
-        // A core starts two of these in a cycle.
+        // A core starts two dot products in a cycle.
         let dots_per_vector = self.interleaving.word_lines * self.weights.terms * x.kernel;
         let granule = BlockSize { pixels: x.output.min(MAX_RUN_PIXELS), channels };
         WorkEstimate::by_pixels_only(granule, vectors * (dots_per_vector / 2 + OVERHEAD_CYCLES))
@@ -349,7 +353,7 @@ impl Stage for Depthwise {
 
     fn record(&self) -> Record {
         let mut record = stage::record("depthwise".into(), self.kernel.format);
-        // Even on the tier whose GEMM uses `smmla`.
+        // The format names the GEMM's instruction, which may be `smmla`. The depthwise kernel always uses `sdot`.
         if self.kernel.format.operand() == OperandType::I8 {
             record.instruction_set = "neon sdot".into();
         }

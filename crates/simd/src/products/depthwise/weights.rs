@@ -39,12 +39,12 @@ pub(super) struct DepthwiseWeights {
     pub terms: usize,
     /// For integers, the sum of each channel's weights, each less its zero point.
     pub channel_sums: Vec<i32>,
-    /// Whether no weight is NaN or infinite, so that the taps over padding add nothing.
+    /// Whether no weight is NaN or infinite, so that the taps over padding can be skipped.
     pub all_finite: bool,
 }
 
 impl DepthwiseWeights {
-    /// `kernel` has the weight rows that one term takes.
+    /// `kernel.weight_rows` must be the count for one term, since the number of terms is only found here.
     pub fn pack(
         product: &FusedProduct<'_>,
         kernel: DepthwiseKernel,
@@ -79,6 +79,7 @@ impl DepthwiseWeights {
             centered.extend(stored.iter().copied().map(product.filter.centering(channel)));
         }
         let operand = kernel.format.operand();
+        // This many terms are enough if the next one is zero for every weight.
         let is_enough = |&terms: &usize| centered.iter().all(|&weight| term_of(weight, terms, operand) == 0);
         let terms = (1..MAX_TERMS).find(is_enough).unwrap_or(MAX_TERMS);
 
@@ -110,7 +111,8 @@ impl DepthwiseWeights {
     }
 }
 
-/// One of the operands that add up to a weight. Each takes as much as fits of what those before it left.
+/// One of the operands that add up to a weight. Each takes as much as fits of what those before it left: in signed
+/// bytes, 200 is 127 + 73 + 0, and 255 is 127 + 127 + 1.
 fn term_of(weight: i32, index: usize, operand: OperandType) -> i32 {
     // 16 bits hold any weight in the first term.
     let limit = if operand.size() == 1 { 128 } else { 256 };

@@ -36,7 +36,8 @@ pub(super) use self::pages::WeightMemory;
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
 
-/// A packed filter. Integer weights are packed less their zero point, as far as that fits.
+/// A packed filter. Integer weights are packed less their zero point, unless they then overflow a byte: see
+/// [`WeightZeroPoints`].
 pub(super) struct PackedWeights {
     /// The layout that was asked for, perhaps with a faster format.
     pub layout: PanelLayout,
@@ -51,8 +52,8 @@ pub(super) struct PackedWeights {
 
 /// The zero points of weights that are packed as bytes, but would not fit `i8` without one, as in `uint8` models.
 ///
-/// Each sum must then lose its column's zero point times the sum of its patch. The kernel that computes the
-/// product also gives those sums, as the product with one more column.
+/// Each sum must then lose its column's zero point times the sum of its patch. The GEMM kernel gives those
+/// sums too, in a call of its own with a column of ones.
 pub(super) struct WeightZeroPoints {
     /// For each column, the packed `i8` that stands for zero.
     pub values: Vec<i32>,
@@ -122,7 +123,8 @@ impl PackedWeights {
     }
 }
 
-/// Decides whether integer weights are packed as bytes, with the `zero_points` that those need, or in 16 bits.
+/// Decides whether integer weights are packed as bytes, which keep any `zero_points`, or in 16 bits, which need
+/// none. Where 16 bits were requested, bytes are still chosen if the tier's saturating instruction is faster.
 fn choose_packer<'a>(requested: Packer<'a>, zero_points: Option<&'a [i32]>) -> Result<Packer<'a>> {
     let format = requested.layout.format;
     if !format.operand().is_integer() {

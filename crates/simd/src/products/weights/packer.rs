@@ -59,7 +59,7 @@ impl Packer<'_> {
                     *total = total.wrapping_add((byte ^ sign_flip).into());
                 }
             }
-            // This does not look for each column's extremes, and assumes the worst.
+            // The columns are not searched for their least and greatest bytes here, so any byte must fit.
             all_fit = (0..columns).all(|column| fits_i8(column, u8::MIN) && fits_i8(column, u8::MAX));
         } else {
             for (column, total) in totals.iter_mut().enumerate() {

@@ -32,10 +32,15 @@ impl Budget {
     pub fn grant(&self, filter: ConstantId, extra_bytes: usize) -> bool {
         let request = Request { filter, extra_bytes };
         let mut spending = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if extra_bytes <= LIMIT_BYTES - spending.used_bytes && spending.granted.insert(request) {
+        if spending.granted.contains(&request) {
+            return true;
+        }
+        let fits = extra_bytes <= LIMIT_BYTES - spending.used_bytes;
+        if fits {
+            spending.granted.insert(request);
             spending.used_bytes += extra_bytes;
         }
-        spending.granted.contains(&request)
+        fits
     }
 }
 
@@ -48,7 +53,8 @@ mod tests {
     #[test]
     fn a_grant_is_counted_once_and_lasts() {
         let [first, second] = [1u8, 2].map(|value| Constant::from(Tensor::scalar(value)).id());
-        let (budget, most) = (Budget::default(), LIMIT_BYTES - 1);
+        let budget = Budget::default();
+        let most = LIMIT_BYTES - 1;
         let answers = [(first, most), (second, 2), (first, most), (second, 1)]
             .map(|(id, bytes)| budget.grant(id, bytes));
         assert_eq!(answers, [true, false, true, true]);

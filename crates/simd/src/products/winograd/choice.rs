@@ -20,7 +20,8 @@ pub(in crate::products) fn applies(isa: Isa, product: &FusedProduct<'_>) -> bool
     let geometry @ Geometry { y, x, .. } = product.geometry;
     let is_plain_3x3 = |axis: &WindowAxis| axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
     let suits_arithmetic = match product.arithmetic {
-        // The screen sees only pixels, and so not that a window over nothing but padding must sum to zero.
+        // A window over nothing but padding must sum to exactly zero, but would get its tile's rounding error.
+        // The screen cannot find those, since it measures only the input's own pixels.
         Arithmetic::Float => [y, x].iter().all(|axis| axis.pad_before.max(axis.pad_after) < axis.kernel),
         // Transformed bytes take 16 bits, so they gain only on tiers that would widen them anyway.
         Arithmetic::Requantize { .. } => ProductFormat::int8(isa) == ProductFormat::int16(isa),
@@ -88,6 +89,7 @@ pub(super) fn transform_cycles(isa: Isa, geometry: &Geometry, variant: Variant, 
         * TRANSFORM_CYCLES
 }
 
+/// The estimated cost of one image: its transforms, its products, and fetching the weights from memory.
 pub(super) fn cycles_per_image(
     cpu: &CpuModel,
     geometry: &Geometry,

@@ -13,6 +13,7 @@ use crate::products::gemm::ImplicitGemm;
 use crate::products::geometry::Geometry;
 use crate::products::stage::{OutputIndex, Stage, StageInputs};
 
+/// What a float layer keeps beside its transformed weights, to find and recompute inaccurate tiles.
 pub(super) struct Fallback {
     /// The same layer, with the same epilogue.
     pub gemm: ImplicitGemm,

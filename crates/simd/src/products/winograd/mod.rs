@@ -68,7 +68,7 @@ struct Winograd {
     element_size: usize,
     weights: Arc<TransformedWeights>,
     epilogue: Epilogue,
-    /// For floats. On bytes the transforms are exact.
+    /// `None` for bytes, whose transforms are exact.
     fallback: Option<Fallback>,
 }
 
@@ -127,8 +127,8 @@ struct TileCorner {
 /// The distance between positions in a buffer with this many bytes for each tile. It is an odd number of cache
 /// lines, which keeps the positions in different sets of the cache.
 fn position_stride(tile_bytes: usize) -> usize {
-    const LINE_BYTES: usize = 64;
-    (MAX_BLOCK_TILES * tile_bytes).next_multiple_of(2 * LINE_BYTES) + LINE_BYTES
+    const CACHE_LINE_BYTES: usize = 64;
+    (MAX_BLOCK_TILES * tile_bytes).next_multiple_of(2 * CACHE_LINE_BYTES) + CACHE_LINE_BYTES
 }
 
 impl Winograd {
@@ -182,7 +182,8 @@ impl Winograd {
         self.geometry.x.output.div_ceil(self.variant.tile_side())
     }
 
-    /// Tiles are counted from the image's corner, so that results do not depend on how threads share it.
+    /// Where a tile starts. Tiles are counted from the image's corner, so that results do not depend on how
+    /// threads share it.
     fn corner(&self, tile: usize) -> TileCorner {
         let side = self.variant.tile_side();
         let across = self.tiles_across();

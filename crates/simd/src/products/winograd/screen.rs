@@ -6,7 +6,7 @@
 //! such as those with a no-data value of -9999, are marked here and recomputed by the [fallback](super::fallback).
 //!
 //! A pixel's size is measured by its *energy*: the sum of its channels' squares, each weighted by how much the
-//! filter makes of that channel. A verdict follows from the pixels under its own tile and nothing else.
+//! filter makes of that channel. Whether a tile is marked depends only on the pixels under it, and so not on threads.
 
 use std::ops::Range;
 
@@ -173,7 +173,7 @@ impl<'a> Screen<'a> {
             return true;
         }
         // Sparse activations have pixels that are zero, or nearly, so it is enough that each window holds one
-        // comparable pixel. Not so beside large values, which a window may hold under a weight of zero.
+        // comparable pixel. That is not trusted for large values, since the pixel may lie under a weight of zero.
         let window_is_safe = |line: usize, column: usize| {
             inputs_under(y, line, 1).inside.any(|line| {
                 let energies = &self.energies[self.slot(line)][inputs_under(x, column, 1).inside];

@@ -15,7 +15,7 @@ use crate::products::weights::{
 
 /// A transformed filter.
 pub(super) struct TransformedWeights {
-    /// That of the plain filter, with a span for each tap. A position's panel is laid out like one such span.
+    /// The layout of the plain filter, with a span for each tap. A position's panel is like one such span.
     pub layout: PanelLayout,
     positions: usize,
     /// `[panel of output channels][position]`.
@@ -25,7 +25,8 @@ pub(super) struct TransformedWeights {
 }
 
 impl TransformedWeights {
-    /// Transforms the panels that the fallback uses. With one weight in a step, they have this layout too.
+    /// Transforms the panels that the fallback uses. Those have three spans and `layout` has nine, but a step of
+    /// `f32` is one weight, so spans have no padding and the bytes are the same.
     pub fn of_floats(
         cpu: &CpuModel,
         plain: &PackedWeights,

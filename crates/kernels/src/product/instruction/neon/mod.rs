@@ -94,7 +94,7 @@ macro_rules! by_lane {
     }};
 }
 
-/// The by-blocks loop, for steps of eight bytes. Its arguments are the first ones of `by_lane!`.
+/// The by-blocks loop, for steps of eight bytes. Its arguments mean what they do in `by_lane!`.
 macro_rules! by_blocks {
     ($multiply:ident, $sums:ident, $rows:ident, $offsets:ident, $panel:ident, $prefetcher:ident) => {{
         // Two rows of four columns become a left and a right 2x2 block, and those become the rows again.
