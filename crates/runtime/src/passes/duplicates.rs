@@ -1,10 +1,11 @@
 //! Common subexpression elimination: a layer that repeats an earlier one on the same operands is dropped.
 //!
-//! Duplicates have equal [keys](inferrite_core::Layer::key), operands and result types. Constants are
-//! equal if their bits are, so 0 is not -0. A custom layer may have effects or state, so it has no key
-//! and is never dropped.
+//! Duplicates have equal [keys](Layer::key), operands, and types and shapes of result. Constants are equal if their
+//! bits are, so 0 is not -0. A custom layer may have effects or state, so it has no key and is never dropped.
 
-use inferrite_core::{Node, ValueId};
+use std::mem::discriminant;
+
+use inferrite_core::{Layer, Node, ValueId};
 
 use super::matching::MAX_DEPTH;
 use super::{Editor, Rule};
@@ -55,6 +56,7 @@ impl SeenValues {
     }
 }
 
+/// Whether two nodes give the same result, given that their results have the same type and shape.
 fn computes_the_same(editor: &Editor, a: &Node, b: &Node) -> bool {
     let constant_id = |input: Option<ValueId>| Some(editor.known(input?)?.id());
     let is_same_operand = |(&a, &b): (&Option<ValueId>, &Option<ValueId>)| {
@@ -62,5 +64,16 @@ fn computes_the_same(editor: &Editor, a: &Node, b: &Node) -> bool {
     };
     a.inputs.len() == b.inputs.len()
         && a.inputs.iter().zip(&b.inputs).all(is_same_operand)
-        && a.layer.key().is_some_and(|key| Some(key) == b.layer.key())
+        && is_same_layer(&a.layer, &b.layer)
+}
+
+/// Whether two layers do the same, given that their results have the same type and shape.
+fn is_same_layer(a: &Layer, b: &Layer) -> bool {
+    match (a, b) {
+        // The result's shape says all, even where one of them spells a size as -1.
+        (Layer::Reshape(_), Layer::Reshape(_)) => true,
+        // Making a key allocates, and an unrolled RNN slices one tensor at every step.
+        (Layer::Slice(a), Layer::Slice(b)) => a == b,
+        _ => discriminant(a) == discriminant(b) && a.key().is_some_and(|key| Some(key) == b.key()),
+    }
 }

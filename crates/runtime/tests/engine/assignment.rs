@@ -110,6 +110,21 @@ fn dequantized_constants_and_dead_layers_get_no_workload() -> Result<()> {
 }
 
 #[test]
+fn reshapes_to_one_shape_are_duplicates_however_they_spell_it() -> Result<()> {
+    let graph = function(&[4], |b, x| {
+        let exponentials = [vec![-1, 2], vec![2, 2]].map(|dims| {
+            let reshaped = b.layer(Layer::Reshape(dims), [x]);
+            b.layer(UnaryOp::Exp, [reshaped])
+        });
+        b.layer(BinaryOp::Add, exponentials)
+    });
+    let engine = Engine::new(graph, vec![Arc::new(Reference)], settings().with_passes(true))?;
+    let description = engine.describe(&[noise(&[4]).info().clone()])?;
+    assert_eq!(workloads(&description), ["reference Exp", "reference Add"]);
+    Ok(())
+}
+
+#[test]
 fn chains_are_fused_through_any_input_and_end_where_a_value_is_shared() -> Result<()> {
     let graph = function(&[3], |b, x| {
         let shared = b.layer(UnaryOp::Neg, [x]);
