@@ -28,7 +28,8 @@ pub(crate) struct Flattened {
 /// Flattens a model, leaving out the layers that no result depends on.
 pub(crate) fn flatten(graph: &Graph, limits: &Limits) -> Result<Flattened> {
     let mut totals = ModelTotals::default();
-    let program = flatten_program(graph, limits, &mut totals)?;
+    let mut program = flatten_program(graph, limits, &mut totals)?;
+    program.caller_input_count = all_input_ports(graph).count();
     Ok(Flattened { program, weight_bytes: totals.weight_bytes })
 }
 
@@ -83,7 +84,7 @@ fn flatten_program(graph: &Graph, limits: &Limits, totals: &mut ModelTotals) -> 
         }
     }
     totals.programs += 1;
-    Ok(Program { id: ProgramId(totals.programs), instructions, values, input_count })
+    Ok(Program { id: ProgramId(totals.programs), instructions, values, input_count, caller_input_count: 0 })
 }
 
 /// One program as it is built.

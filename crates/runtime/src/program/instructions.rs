@@ -16,6 +16,8 @@ pub(crate) struct Program {
     /// Indexed by [`ValueId`]. The first [`Self::input_count`] are what the program takes.
     pub values: Vec<ProgramValue>,
     pub input_count: usize,
+    /// How many of those the model's caller gives: the rest are states. A loop's body has none.
+    pub caller_input_count: usize,
 }
 
 /// Tells a model's main program and its loop bodies apart.

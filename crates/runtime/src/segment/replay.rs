@@ -303,7 +303,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Names the instruction that failed. If the contents of inputs decided its shapes, it is those that are blamed.
+    /// Names the instruction that failed, and blames the caller's inputs if their contents decided its shapes.
     fn explain(&self, error: CoreError, position: usize, operands: &[Option<ValueId>]) -> Error {
         let origins = &self.program.instructions[position].origins;
         let infos = operands.iter().flatten().map(|&operand| self.graph.info(operand));
@@ -323,10 +323,13 @@ impl<'a> Replay<'a> {
         Error::IncompatibleInputs { given, cause: Box::new(error) }
     }
 
-    /// The program's inputs whose contents were read, directly or not, by the instruction at `position` or by one
+    /// The caller's inputs whose contents were read, directly or not, by the instruction at `position` or by one
     /// that its operands come from.
     fn inputs_that_shaped(&self, position: usize) -> Vec<ValueId> {
-        let Program { instructions, input_count, .. } = self.program;
+        let Program { instructions, caller_input_count, .. } = self.program;
+        if *caller_input_count == 0 || self.contents_reads.is_empty() {
+            return Vec::new();
+        }
         let upstream = self.program.dependencies(instructions[position].inputs.iter().flatten().copied());
         let is_relevant = |read: &&ContentsRead| {
             let outputs = &instructions[read.position].outputs;
@@ -334,6 +337,6 @@ impl<'a> Replay<'a> {
         };
         let sources =
             self.program.dependencies(self.contents_reads.iter().filter(is_relevant).map(|read| read.id));
-        (0..*input_count).map(ValueId).filter(|input| sources.contains(input)).collect()
+        (0..*caller_input_count).map(ValueId).filter(|input| sources.contains(input)).collect()
     }
 }

@@ -3,10 +3,11 @@
 use std::error::Error as _;
 
 use inferrite_core::backend::{Context, Operation, Prepared, Unsupported};
-use inferrite_core::layer::{BinaryOp, Gather, UnaryOp};
+use inferrite_core::layer::{BinaryOp, Gather, Loop, UnaryOp};
 use inferrite_core::{ErrorKind, Layer, unsupported};
 use inferrite_runtime::{Interrupt, Limits};
 
+use crate::control::subgraph;
 use crate::fake::Fake;
 use crate::*;
 
@@ -115,6 +116,24 @@ fn a_shape_in_an_inputs_contents_is_blamed_only_for_the_layers_that_depend_on_it
     assert!(error.to_string().starts_with(expected), "{error}");
 
     assert_eq!(kind(run(|whole, _| whole, 2)), ErrorKind::Model);
+    Ok(())
+}
+
+#[test]
+fn a_shape_that_a_loop_computes_is_not_blamed_on_the_caller() -> Result<()> {
+    // The first iteration keeps no rows, and those do not broadcast with three.
+    let body = subgraph(3, |b, inputs| {
+        let &[iteration, condition, x] = inputs else { unreachable!() };
+        let rows = b.leading_rows(x, iteration);
+        vec![condition, add_three(b, rows)]
+    });
+    let engine = on_reference(function(&[3], |b, x| {
+        let trips = b.constant(Tensor::scalar(2i64));
+        b.layer(Loop { body, carried: 1 }, [Some(trips), None, Some(x)])
+    }))?;
+    let error = apply(&engine, &noise(&[3])).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Model, "{error}");
+    assert!(error.to_string().ends_with("shapes [0] and [3] do not broadcast"), "{error}");
     Ok(())
 }
 
