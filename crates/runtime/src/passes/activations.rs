@@ -17,8 +17,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use inferrite_core::ValueId;
 use inferrite_core::layer::{BinaryOp, UnaryOp};
 
-use super::Editor;
 use super::affine::{Affine, MAX_OFFSET};
+use super::editor::Editor;
 use super::magnitudes::is_safe_factor;
 
 /// The coefficients of a polynomial, indexed by the power of `x`.

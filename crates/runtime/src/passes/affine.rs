@@ -6,7 +6,7 @@
 use inferrite_core::ValueId;
 use inferrite_core::layer::{BinaryOp, UnaryOp};
 
-use super::Editor;
+use super::editor::Editor;
 use super::magnitudes::is_safe_factor;
 use super::matching::{MAX_DEPTH, ScalarOperation};
 

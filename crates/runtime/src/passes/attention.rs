@@ -12,8 +12,8 @@
 use inferrite_core::layer::{Attention, BinaryOp, CompareOp, Softmax, UnaryOp};
 use inferrite_core::{Layer, Shape, ValueId};
 
-use super::Editor;
 use super::affine::Affine;
+use super::editor::Editor;
 use super::magnitudes::is_safe_factor;
 use super::matching::MAX_DEPTH;
 

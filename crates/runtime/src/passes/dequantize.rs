@@ -2,11 +2,14 @@
 //!
 //! That keeps weights and embedding tables in integers, and brings each `Dequantize` next to the layer that
 //! computes, where `integer.rs` looks for it. [`fold_constant`] then folds those that are left on constants.
+//!
+//! [`losslessly_dequantized_from`] is how the integer rules match a `Dequantize` that they may remove.
 
 use inferrite_core::layer::{BinaryOp, Gather, Interpolation, Padding, Pool, PoolKind, Transpose};
-use inferrite_core::{DataType, ElementType, Layer, Tensor, ValueId};
+use inferrite_core::quantized::QuantParams;
+use inferrite_core::{DataType, ElementType, Layer, Tensor, ValueId, f16};
 
-use super::Editor;
+use super::editor::Editor;
 
 /// Whether each element of a layer's result is one of its first input's, or zero.
 pub fn only_picks_elements(layer: &Layer) -> bool {
@@ -118,4 +121,24 @@ pub fn fold_constant(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let node = node.clone();
     let mut outputs = editor.build(|graph| graph.folded(&node)).flatten()?;
     outputs.pop()
+}
+
+/// Whether a float type has a finite value well within a step of each value of a quantized type.
+pub fn can_represent(float: DataType, quantized: &ElementType) -> bool {
+    let largest = match float {
+        DataType::F32 => f32::MAX,
+        DataType::F16 if quantized.dtype.size() == 1 => f16::MAX.to_f32(),
+        _ => return false,
+    };
+    let is_in_range = |params: QuantParams| {
+        [params.min, params.max].iter().all(|&end| params.dequantize(end).abs() <= largest)
+    };
+    let scales = quantized.quantization.as_ref().map_or(0, |quantization| quantization.scales().len());
+    (0..scales).all(|index| QuantParams::at(quantized, index).is_some_and(is_in_range))
+}
+
+/// Matches `dequantize(q)` to a type that [can represent](can_represent) `q`, and returns `q`.
+pub fn losslessly_dequantized_from(editor: &Editor, reals: ValueId) -> Option<ValueId> {
+    let quantized = editor.dequantized_from(reals)?;
+    can_represent(editor.info(reals).dtype(), editor.info(quantized).element()).then_some(quantized)
 }

@@ -7,8 +7,8 @@ use std::mem::discriminant;
 
 use inferrite_core::{Layer, Node, ValueId};
 
+use super::editor::{Editor, Rule};
 use super::matching::MAX_DEPTH;
-use super::{Editor, Rule};
 
 /// Runs one pass with `rules`, and removes the duplicates among what they leave in the same sweep.
 ///

@@ -122,6 +122,11 @@ impl<'a> Editor<'a> {
         self.values[value.0].producer
     }
 
+    /// Copies of the layer that computes a value and of its inputs, for a rule to change and add.
+    pub fn clone_producer(&self, value: ValueId) -> Option<(Layer, Vec<Option<ValueId>>)> {
+        self.producer(value).map(|node| (node.layer.clone(), node.inputs.clone()))
+    }
+
     /// How many operands and graph outputs refer to a value. Nodes that the current rule added do not count yet.
     pub fn uses(&self, value: ValueId) -> usize {
         self.values[value.0].uses

@@ -10,11 +10,10 @@
 //! reaches the one layer that does arithmetic. `integer_products.rs` handles convolutions and matrix products.
 
 use inferrite_core::layer::{BinaryOp, ReduceOp, UnaryOp};
-use inferrite_core::quantized::QuantParams;
-use inferrite_core::{DataType, ElementType, Layer, ValueId, f16};
+use inferrite_core::{ElementType, Layer, ValueId};
 
-use super::Editor;
-use super::dequantize::only_picks_elements;
+use super::dequantize::{can_represent, losslessly_dequantized_from, only_picks_elements};
+use super::editor::Editor;
 use super::integer_products::QuantizedProduct;
 use super::matching::MAX_DEPTH;
 
@@ -33,26 +32,6 @@ pub fn absorb_quantize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
         return None;
     }
     add_quantized(editor, reals, &to.clone(), MAX_DEPTH)
-}
-
-/// Whether a float type has a finite value well within a step of each value of a quantized type.
-fn can_represent(float: DataType, quantized: &ElementType) -> bool {
-    let largest = match float {
-        DataType::F32 => f32::MAX,
-        DataType::F16 if quantized.dtype.size() == 1 => f16::MAX.to_f32(),
-        _ => return false,
-    };
-    let is_in_range = |params: QuantParams| {
-        [params.min, params.max].iter().all(|&end| params.dequantize(end).abs() <= largest)
-    };
-    let scales = quantized.quantization.as_ref().map_or(0, |quantization| quantization.scales().len());
-    (0..scales).all(|index| QuantParams::at(quantized, index).is_some_and(is_in_range))
-}
-
-/// Matches `dequantize(q)` to a type that [can represent](can_represent) `q`, and returns `q`.
-pub fn losslessly_dequantized_from(editor: &Editor, reals: ValueId) -> Option<ValueId> {
-    let quantized = editor.dequantized_from(reals)?;
-    can_represent(editor.info(reals).dtype(), editor.info(quantized).element()).then_some(quantized)
 }
 
 /// Adds integer layers that compute the float value `reals` as the quantized type `to`, looking `depth`

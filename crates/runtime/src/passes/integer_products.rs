@@ -8,9 +8,8 @@
 use inferrite_core::layer::BinaryOp;
 use inferrite_core::{DataType, ElementType, Layer, Quantization, Tensor, ValueId};
 
-use super::Editor;
-use super::dequantize::fold_constant;
-use super::integer::losslessly_dequantized_from;
+use super::dequantize::{fold_constant, losslessly_dequantized_from};
+use super::editor::Editor;
 use super::matching::output_channel_axis;
 
 /// Products may fill half of an `i32`, which leaves the rest to the bias.

@@ -3,8 +3,8 @@
 use inferrite_core::layer::{BinaryOp, LayerNorm, UnaryOp};
 use inferrite_core::{Layer, ValueId};
 
-use super::Editor;
 use super::affine::Affine;
+use super::editor::Editor;
 use super::magnitudes::Underflow;
 use super::matching::ScalarOperation;
 use super::statistics::{self, Reduced, Variance};

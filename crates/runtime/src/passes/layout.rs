@@ -32,7 +32,7 @@
 use inferrite_core::layer::{ArgReduce, Axes, Cumulative, LayerNorm, Pad, Reduce, Softmax, Transpose};
 use inferrite_core::{ElementType, Layer, Node, Quantization, Shape, ValueId};
 
-use super::Editor;
+use super::editor::Editor;
 use super::transposes::{self, keeps_element_order};
 
 /// What the users of a value do with it, which tells whether sinking a transpose to there is worth it.

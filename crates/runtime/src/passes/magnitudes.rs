@@ -6,7 +6,7 @@
 use inferrite_core::layer::BinaryOp;
 use inferrite_core::{DataType, ValueId};
 
-use super::Editor;
+use super::editor::Editor;
 
 /// A factor up to this, or down to its reciprocal, keeps any number between 1e-30 and 1e31 a normal `f32`.
 const MAX_FACTOR: f64 = (1 << 24) as f64;

@@ -6,7 +6,7 @@
 use inferrite_core::layer::{BinaryOp, MatMul, UnaryOp};
 use inferrite_core::{DataType, Element, Layer, Node, Shape, ValueId, with_element};
 
-use super::Editor;
+use super::editor::Editor;
 
 /// How many layers back a pattern may look. It bounds the work for each value, and the depth of any recursion.
 pub const MAX_DEPTH: usize = 8;
@@ -49,11 +49,6 @@ impl Editor<'_> {
     /// An input of the layer that computes a value.
     pub fn operand(&self, value: ValueId, index: usize) -> Option<ValueId> {
         *self.producer(value)?.inputs.get(index)?
-    }
-
-    /// Copies of the layer that computes a value and of its inputs, for a rule to change and add.
-    pub fn clone_producer(&self, value: ValueId) -> Option<(Layer, Vec<Option<ValueId>>)> {
-        self.producer(value).map(|node| (node.layer.clone(), node.inputs.clone()))
     }
 
     /// Matches `op(x)` for any unary `op`.

@@ -5,7 +5,7 @@
 use inferrite_core::layer::{Coordinates, Gather, ReduceOp, Resize, ResizeAxis, SliceAxis};
 use inferrite_core::{Layer, ValueId};
 
-use super::Editor;
+use super::editor::Editor;
 
 /// Nested concatenations merge up to this many parts, so that a long chain of them takes linear time.
 const MAX_PARTS: usize = 32;

@@ -3,8 +3,8 @@
 use inferrite_core::layer::{BinaryOp, MatMul, UnaryOp};
 use inferrite_core::{Layer, Shape, ValueId};
 
-use super::Editor;
 use super::affine::Affine;
+use super::editor::Editor;
 use super::magnitudes::Underflow;
 use super::matching::output_channel_axis;
 

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use inferrite_core::layer::{Attention, DynamicRange, SliceAxis};
 use inferrite_core::{Layer, Node, ValueId};
 
-use super::Editor;
+use super::editor::Editor;
 
 /// A slice moves above this many layers at most, which bounds the work for each.
 const MAX_LAYERS: usize = 32;

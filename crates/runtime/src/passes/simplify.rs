@@ -4,7 +4,7 @@ use inferrite_core::layer::{BinaryOp, UnaryOp};
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, Layer, ValueId};
 
-use super::Editor;
+use super::editor::Editor;
 use super::matching::ScalarOperation;
 
 /// ```text

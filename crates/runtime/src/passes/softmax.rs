@@ -3,8 +3,8 @@
 use inferrite_core::layer::{BinaryOp, ReduceOp, Softmax, UnaryOp};
 use inferrite_core::{Layer, ValueId};
 
-use super::Editor;
 use super::affine::Affine;
+use super::editor::Editor;
 use super::statistics::{self, Reduced, ScaledReduction};
 
 /// `exp(x - max(x)) / sum(exp(x - max(x)))  =>  softmax(x)`

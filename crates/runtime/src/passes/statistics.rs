@@ -6,7 +6,7 @@
 use inferrite_core::layer::{Axes, BinaryOp, Reduce, ReduceOp, UnaryOp};
 use inferrite_core::{Layer, ValueId};
 
-use super::Editor;
+use super::editor::Editor;
 
 /// How far the factor on a sum may be from `1 / count`, relatively, for it to be a mean. It is this tight because
 /// the `1 / (count - 1)` of an unbiased variance comes close, and must not pass.

@@ -24,7 +24,7 @@ use std::collections::VecDeque;
 use inferrite_core::layer::Transpose;
 use inferrite_core::{Layer, Shape, ValueId};
 
-use super::Editor;
+use super::editor::Editor;
 
 impl Editor<'_> {
     /// Matches `transpose(x, sources)`, and returns `sources` and `x`.

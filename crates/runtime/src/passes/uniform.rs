@@ -8,7 +8,7 @@ use std::ops::Range;
 use inferrite_core::layer::{BinaryOp, Conv, Coordinates, WindowAxis};
 use inferrite_core::{DataType, Layer, ValueId};
 
-use super::Editor;
+use super::editor::Editor;
 
 /// An input of the concatenation, and the channels that it fills in the result.
 struct Part {

@@ -7,7 +7,7 @@ use inferrite_core::layer::{
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{Layer, ValueId};
 
-use super::Editor;
+use super::editor::Editor;
 
 /// `conv(pad(x))  =>  conv(x) with more padding of its own`, and the same for a pool.
 ///
