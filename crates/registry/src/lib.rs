@@ -12,7 +12,8 @@
 //! use inferrite_registry::Registry;
 //!
 //! let registry = Registry::new([Arc::new(inferrite_reference::Reference) as _]);
-//! let (layer, info) = (Layer::from(UnaryOp::RELU), TensorInfo::new(DataType::F32, &[4])?);
+//! let layer = Layer::from(UnaryOp::RELU);
+//! let info = TensorInfo::new(DataType::F32, &[4])?;
 //! let operand = |id| Operand { id: ValueId(id), info: &info, constant: None };
 //! let operation = Operation { layer: &layer, inputs: vec![Some(operand(0))], outputs: vec![operand(1)] };
 //!
@@ -20,7 +21,8 @@
 //! let resources = PlanResources::default();
 //! let context = resources.context(Precision::F32, &Sequential);
 //! let prepared = registry.create_workload(&choice, &[operation], &context)?;
-//! assert_eq!((choice.backend, prepared.reads), (0, vec![ValueId(0)]));
+//! assert_eq!(choice.backend, 0);
+//! assert_eq!(prepared.reads, [ValueId(0)]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

@@ -1,4 +1,6 @@
 //! The [`Engine`]: everything about a model that its runners share.
+//!
+//! [`Engine::runner`] is defined in `runner.rs`, so that this module need not import that one.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -125,7 +127,8 @@ impl EngineParts {
 
     /// Gets the model's first segment ahead of any run, when only the types and shapes of the inputs are known.
     ///
-    /// `get_segment` is given all that the program takes. Optional inputs have their defaults.
+    /// `get_segment` is given the program's inputs: the required ones and the states without their contents, and
+    /// the optional ones as their defaults.
     fn plan_ahead(
         &self,
         inputs: &[TensorInfo],
@@ -153,7 +156,7 @@ fn read_initial_states(graph: &Graph, max_bytes: usize) -> Result<Vec<Tensor>> {
     Ok(tensors)
 }
 
-/// The types and shapes of the required inputs, if the model fixes them so firmly that its layers must fit them.
+/// The types and shapes to plan for as the engine is built. `None` if the model leaves any to the caller.
 fn fixed_inputs(graph: &Graph) -> Result<Option<Vec<TensorInfo>>> {
     // The declared shape of an input that may have any shape is only a hint.
     let has_free_input = graph.inputs().iter().any(|port| port.resizable == Resizable::Shape);

@@ -24,19 +24,26 @@
 //!
 //! # How the crate is laid out
 //!
-//! Each module imports only from the rows below its own, and names the module that defines what it imports.
+//! Each module imports only from the rows below its own. To follow a run, read from the top. What a run does when
+//! an input has a new shape is told in `segment/mod.rs`.
 //!
-//! ```text
-//! runner                    one thread's handle: checks the inputs, keeps the state tensors
-//! engine                    owns what all runners share: the program, the planner and the cache of segments
-//! run                       walks through a program, and executes the plan of each segment
-//! segment                   replays a stretch of a program for concrete shapes, and caches its plan
-//! program   plan            the model as flat instructions; from a static graph to workloads and their memory
-//! passes    pool    trace   graph rewrites; the threads; `tracing` events
-//! description   settings    what tools see of a plan; what users choose
-//! inputs    limits  stop    checks of a caller's tensors; bounds on a model; cancellation
-//! error   memory   mutex   outputs   value_map
-//! ```
+//! | Module | Its job |
+//! |---|---|
+//! | `runner` | One thread's handle: takes the caller's tensors, and keeps the state tensors |
+//! | `engine` | Owns what all runners share: the program, the planner and the cache of segments |
+//! | `run` | Walks through a program, and executes the plan of each segment |
+//! | `segment` | Replays a stretch of a program for concrete shapes, and caches its plan |
+//! | `program` | The model as a flat list of instructions |
+//! | `plan` | From a static graph to workloads and their memory |
+//! | `passes` | Graph rewrites |
+//! | `pool` | The threads |
+//! | `trace` | The events for `tracing` |
+//! | `description` | What tools see of a plan |
+//! | `settings` | What users choose |
+//! | `inputs` | Checks a caller's tensors, and decides whose fault a wrong shape is |
+//! | `limits`, `stop` | Bounds on a model, and cancellation |
+//! | `memory` | Turns a plan's addresses into slices |
+//! | `error`, `mutex`, `outputs`, `value_map` | Small types and helpers |
 
 #![deny(unsafe_code)]
 

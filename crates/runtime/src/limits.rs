@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// The bytes of any one tensor; of a plan's intermediate tensors, scratch and outputs together; and of the
-    /// tables that its workloads work out ahead.
+    /// lookup tables that its workloads precompute.
     pub memory: usize,
     /// The layers of a model, counting those of its subgraphs, and the layers that they expand to in a plan.
     pub nodes: usize,

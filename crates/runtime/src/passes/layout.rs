@@ -46,7 +46,7 @@ struct Downstream {
     reaches_transpose: bool,
     /// The same, and those layers have no other variable operand, so that sinking past them is free.
     reaches_transpose_freely: bool,
-    /// A transpose to channels-last follows, with no reshape on the way.
+    /// A transpose of images (rank 4 or more) to channels-last follows, with no reshape on the way.
     reaches_channels_last: bool,
 }
 
@@ -189,12 +189,12 @@ fn transpose_cost(editor: &Editor, x: ValueId, sources: &[usize]) -> usize {
     if keeps_element_order(shape, sources) { 0 } else { shape.elements() }
 }
 
-/// The operands that a run computes. Transposing any other costs a run nothing.
+/// The operands that are not constants. A constant is transposed while planning, which costs a run nothing.
 fn variable_operands(editor: &Editor, node: &Node) -> impl Iterator<Item = ValueId> {
     node.inputs.iter().flatten().copied().filter(|&input| !editor.folds_to_constant(input))
 }
 
-/// Nothing is known of a value that was added after the analysis.
+/// A value's entry, or the default if the value was added after the analysis.
 fn downstream_of(downstream: &[Downstream], value: ValueId) -> Downstream {
     downstream.get(value.0).copied().unwrap_or_default()
 }

@@ -102,7 +102,7 @@ impl Editor<'_> {
         (self.info(x) == self.info(value)).then_some(ScalarOperation { op, x, scalar })
     }
 
-    /// Matches `matmul(a, b)` on floats and without a bias, where `b` is computed by a run.
+    /// Matches `matmul(a, b)` on floats and without a bias, where `b` is not a constant.
     pub fn variable_matmul(&self, value: ValueId) -> Option<(MatMul, [ValueId; 2])> {
         let node = self.producer(value)?;
         let (&Layer::MatMul(matmul), &[Some(a), Some(b)]) = (&node.layer, &node.inputs[..]) else {

@@ -7,8 +7,12 @@
 //! |---|---|
 //! | `editor.rs` | Sweeps, use counts and rollback. Read it first |
 //! | `matching.rs`, `affine.rs` | The helpers with which rules match their patterns |
+//! | `statistics.rs` | More such helpers, for means and variances |
 //! | `magnitudes.rs` | The bounds within which a constant may be moved or merged |
 //! | The others | Rules. Each one's doc shows `before  =>  after`, and what must hold |
+//!
+//! Most helpers are methods of the `Editor`, wherever they are defined. Two that add layers lie beside the rules for
+//! those layers: `reshape` in `movement.rs`, and `transpose` in `transposes.rs`.
 //!
 //! The passes run again for each new set of input shapes, so a rule does a bounded amount of work and never reads
 //! large weights. It changes weights by adding layers on them, which are folded lazily.

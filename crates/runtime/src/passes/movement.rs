@@ -23,8 +23,10 @@ impl Editor<'_> {
 /// a broadcast, pad, slice or reduction that keeps every element  =>  reshape(x), or x
 /// ```
 ///
-/// It also tries the four rules below it. No number is computed, so this holds for any type and value. A reduction
-/// over single elements counts as a movement unless it squares them.
+/// No number is computed, so this holds for any type and value. A reduction over single elements counts as a
+/// movement unless it squares them.
+///
+/// It also tries [`merge_slices`], [`gather_to_slice`], [`flatten_concat`] and [`drop_unchanged_axes`].
 pub fn merge(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (layer, x) = editor.layer_and_input(y)?;
     let keeps_size = editor.info(x).elements() == editor.info(y).elements();

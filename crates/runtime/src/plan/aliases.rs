@@ -11,7 +11,7 @@ use inferrite_core::{StaticGraph, ValueId};
 use super::assign::AssignedNode;
 use crate::description::ValueInfo;
 
-/// The relations between the values of a graph that has all its values.
+/// The aliases among a graph's values. It is made after narrowing, the last stage that adds any.
 pub(super) struct Aliases {
     /// The [base](Self::base) of each value.
     bases: Vec<ValueId>,

@@ -31,7 +31,7 @@ pub(super) struct BufferSet {
     pub holding: ValueMap<BufferId>,
     /// How many buffers are blocks of their own. The arena's blocks are numbered after those.
     block_count: usize,
-    /// The most scratch memory that any workload needs. They all use the same range, which so stays in the cache.
+    /// The most scratch memory that any workload needs. All use the same range, so it stays in the CPU's cache.
     scratch_len: usize,
 }
 

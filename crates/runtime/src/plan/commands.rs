@@ -17,18 +17,20 @@ const BYTES_PER_WORKLOAD: usize = 4 << 10;
 ///
 /// Its [blocks](crate::memory) on the host are its inputs, its outputs, its constants and the arena, in that order.
 pub(crate) struct Plan {
-    /// Runners hold this weakly, to learn when the plan is gone.
+    /// A runner holds this weakly beside the launches that it has bound, and drops those once the plan is evicted.
     pub id: Arc<PlanId>,
     /// In the order in which they are carried out.
     pub commands: Vec<Command>,
     /// The record of each workload, on the host or on a device.
     pub workloads: Vec<WorkloadInfo>,
+    /// The type and shape of each tensor that it writes for its caller.
     pub outputs: Vec<TensorInfo>,
     /// The constants that host workloads read as they are. Packed weights belong to their workloads instead.
     pub host_constants: Vec<Arc<ConstantData>>,
     pub host_arena_bytes: usize,
+    /// Its part on each device that it uses. A plan that runs wholly on the host has none.
     pub devices: Vec<DevicePlan>,
-    /// The packed weights and tables that it holds, by which the cache of segments judges its size.
+    /// The packed weights and lookup tables that it holds, by which the cache of segments judges its size.
     pub footprint: Footprint,
 }
 

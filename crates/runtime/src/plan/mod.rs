@@ -12,6 +12,9 @@
 //!
 //! Before all that, while the graph is built and rewritten, its constants are folded by [`folding`], which
 //! remembers costly results in [`fold_cache`].
+//!
+//! Start with [`planner`], which calls the stages, and [`commands`], which defines the `Plan`. [`aliases`] tells the
+//! last two stages which values are the same tensor.
 
 mod aliases;
 mod arena;

@@ -75,7 +75,7 @@ struct CopyOf {
 type Copies = HashMap<CopyOf, ValueId>;
 
 struct Narrower<'a> {
-    /// New layers are built here, and taken out at once. It has no nodes in between.
+    /// Used only to build new layers, which are moved out of it at once. Between layers it has no nodes.
     graph: &'a mut StaticGraph,
     registry: &'a Registry,
     sensitive: SensitiveValues,
@@ -86,7 +86,7 @@ struct Narrower<'a> {
 }
 
 impl Narrower<'_> {
-    /// Adds a node's 16-bit form, if it may have one and its backend takes that. The result says if it was added.
+    /// Adds a node's 16-bit form, if it may have one and its backend takes that, and returns whether it did.
     fn try_narrow(&mut self, node: &Node, choice: &Choice, storage: DataType) -> Result<bool> {
         let has_f32_input = node.inputs.iter().flatten().any(|&input| is_f32(self.graph, input));
         if storage == DataType::F32 || !has_f32_input || !self.may_narrow(node) {

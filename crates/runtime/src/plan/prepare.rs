@@ -43,7 +43,7 @@ pub(super) struct PreparedWorkload {
     pub info: WorkloadInfo,
 }
 
-/// What the making of one plan's workloads needs.
+/// Everything that is needed to make one plan's workloads.
 pub(super) struct Preparation<'a> {
     pub graph: &'a StaticGraph,
     pub aliases: &'a Aliases,
@@ -107,7 +107,7 @@ impl Preparation<'_> {
         let weighted = heaviest_first(chains);
         let max_light_bytes = MAX_BYTES_AT_ONCE / pool.threads();
         let heavy_count = weighted.partition_point(|chain| chain.weight_bytes > max_light_bytes);
-        // The first light one goes with the heavy ones, so that there is always one to judge the rest by.
+        // The first light one goes with the heavy ones, so that the check below has at least one to go by.
         let (one_at_a_time, side_by_side) = weighted.split_at(weighted.len().min(heavy_count + 1));
 
         let packed_before = self.weights.bytes();

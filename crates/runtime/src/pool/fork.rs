@@ -112,9 +112,10 @@ impl ForkJoin {
         }
     }
 
-    /// Runs at least one task, on this thread and on whichever workers come in time, and returns when all are done.
+    /// Runs the tasks on this thread and on whichever workers come in time, and returns when all are done.
     ///
-    /// If another fork is under way, perhaps the one that this is called from, this thread runs them all.
+    /// There must be at least one task. If another fork is under way, perhaps the one that this is called from, this
+    /// thread runs them all.
     pub fn fork(&self, tasks: Tasks<'_>) {
         // The caller keeps task 0 for itself.
         let Ok(offered) = isize::try_from(tasks.count - 1) else { return tasks.run_on_caller() };

@@ -12,7 +12,8 @@ use crate::error::layer_label;
 use crate::inputs::all_input_ports;
 use crate::limits::Limits;
 
-/// This many values count as one node against [`Limits::nodes`], which so bounds a graph of few nodes too.
+/// This many values count as one node against [`Limits::nodes`], so that it also bounds a graph of few nodes and
+/// very many values.
 const VALUES_PER_NODE: usize = 8;
 
 /// The target of a jump until the instructions that it skips have been added.
@@ -207,7 +208,8 @@ impl Flattener<'_> {
         let empty_stacks = scanned.iter().map(empty_stack).collect::<Result<_>>()?;
         let program = flatten_program(body, self.limits, self.totals)?;
 
-        // Initial values that are constants become tensors, so that all iterations can share one plan.
+        // The trip count, the condition and the initial values become tensors even if they are constants: the loop
+        // reads their bytes, and its first iteration then has the same plan as the others.
         for input in inputs[..LoopBody::FIRST_CARRIED_INPUT + carried].iter_mut().flatten() {
             let tensor = self.add_value(ProgramValue { must_be_tensor: true, ..ProgramValue::default() });
             self.push_move(node, vec![*input], vec![tensor]);

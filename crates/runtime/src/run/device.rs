@@ -25,7 +25,7 @@ pub(super) struct DeviceState {
     /// Whether the queue records how long each kernel takes.
     is_timed: bool,
     arena: Vec<ArenaBlock>,
-    /// The last is the plan that is running.
+    /// The plans that are bound to `arena`. The last is the one that is running.
     bound_plans: Vec<BoundPlan>,
 }
 

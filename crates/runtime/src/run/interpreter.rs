@@ -21,7 +21,7 @@ pub(crate) struct Interpreter {
     /// The tensors that the current segment or loop writes. They are moved out of their slots meanwhile, so that
     /// the other slots can be read.
     being_written: Vec<Tensor>,
-    /// By the position of their instructions.
+    /// The state of each `Loop`, by the position of its instruction.
     loops: HashMap<usize, NestedLoop>,
 }
 

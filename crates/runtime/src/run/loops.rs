@@ -44,7 +44,7 @@ pub(super) struct LoopState {
 }
 
 impl LoopState {
-    /// Runs all iterations, and writes the loop's `outputs`. An error names the loop.
+    /// Runs all iterations, and writes the loop's `outputs`. It adds the loop's name to a layer's error.
     pub fn run(
         &mut self,
         call: LoopCall<'_>,
@@ -108,7 +108,8 @@ impl LoopState {
         let integer = TensorInfo::plain(DataType::I64, Shape::SCALAR);
         let zero = RunValue::Tensor { info: &integer, bytes: &0i64.to_ne_bytes() };
         copy_into(&mut self.arguments[LoopBody::COUNT_INPUT], zero)?;
-        // Of the others, only the condition can be left out.
+        // The condition and the carried values start as the loop's inputs. Only the condition can be absent, and is
+        // true then.
         let boolean = TensorInfo::plain(DataType::Bool, Shape::SCALAR);
         let truth = RunValue::Tensor { info: &boolean, bytes: &[1] };
         for (position, argument) in self.arguments.iter_mut().enumerate().skip(LoopBody::CONDITION_INPUT) {

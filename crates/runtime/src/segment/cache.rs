@@ -81,6 +81,7 @@ impl SegmentCache {
         self.find_or_plan(request, planner, planner.stop_check(None), Segment::is_last)
     }
 
+    /// A cached segment whose guards hold, or else a new one, which is cached if `should_cache` says so.
     fn find_or_plan(
         &self,
         request: SegmentRequest<'_>,
@@ -119,6 +120,7 @@ impl SegmentCache {
         }
     }
 
+    /// Adds a segment as the most recently used one, and evicts others as the limits require.
     fn insert(&self, start: SegmentStart, segment: Arc<Segment>, planner: &Planner) {
         // The new segment gets a time of its own: after all uses so far, and before all that follow.
         let before = self.clock.fetch_add(2, Ordering::Relaxed);
@@ -141,6 +143,7 @@ fn evict_beyond(max_bytes: usize, segments: &mut SegmentsByStart, planner: &Plan
     // Weights that only an older plan has packed, such as those of a decoder's branch for prompts, are no reason to
     // evict it. They cannot be told from its other constants, but the model's size bounds them.
     let exempt_bytes = packed_bytes_always_kept(segments).max(planner.model_weight_bytes);
+    // Evicting a segment frees the packed constants that it alone holds, so this is measured again after each.
     let counted_bytes = |segments: &SegmentsByStart| {
         let packed = planner.weights.bytes().saturating_sub(exempt_bytes);
         let evictable = segments.values().flat_map(|list| list.iter().skip(ALWAYS_KEPT));

@@ -5,11 +5,10 @@
 //! Then the program is cut, and the part before the cut runs before the rest is planned:
 //!
 //! ```text
-//! 0  rows, count = NonZero x     ┐ a segment that starts at 0
-//!                                ┘ guards: x is f32[4]
+//! 0  rows, count = NonZero x     ] a segment that starts at 0. Its guard: x is f32[4]
 //!    ─ ─ ─ cut: the shape of `kept` depends on the contents of `count` ─ ─ ─
-//! 1  kept = first `count` rows   ┐ a segment that starts at 1
-//! 2  y = Gather x, kept          │ guards: x is f32[4], rows is i64[4, 1], count is an i64 that holds 2
+//! 1  kept = first `count` rows   ┐ a segment that starts at 1. Its guards:
+//! 2  y = Gather x, kept          │ x is f32[4], rows is i64[4, 1], count is an i64 that holds 2
 //! 3  Return y                    ┘
 //! ```
 //!
@@ -17,7 +16,8 @@
 //! hold, so several segments may start at one instruction: one for each input shape, or for each `count` above.
 //! A `Loop` always cuts the program, and its body has segments of its own.
 //!
-//! To go on from an instruction, a run tries these in turn:
+//! So a new input shape is nothing special: it fails the guards of every cached segment that reads it. To get the
+//! segment that starts at an instruction, a run tries these in turn:
 //!
 //! 1. [`RecentSegments`]: those that this runner has used. That takes no lock, and allocates nothing.
 //! 2. [`SegmentCache`]: those that any runner of the engine has used, and that have not been evicted.

@@ -24,7 +24,7 @@ pub(crate) struct SegmentRequest<'a> {
 
 /// A stretch of a program with its plan. Every [`ValueId`] here is one of the program's.
 pub(crate) struct Segment {
-    /// There is one for each earlier value that it reads. Values that only pass it by have none.
+    /// What it assumes of each earlier value that it reads. Values that it does not read have no guard.
     guards: Vec<Guard>,
     pub plan: Plan,
     /// The value for each of the plan's inputs.
@@ -105,8 +105,10 @@ fn take_constant_outputs(
     constants
 }
 
-/// An index that is out of range counts as the caller's mistake, since in a run it comes from an input. One that is
-/// met while planning comes from folding constants, so it is a layer's refusal like any other.
+/// Changes the kind of an out-of-range index from `Input` to `Model`.
+///
+/// `Input` suits a run, where indices come from the caller. While planning they come from folded constants, so the
+/// error is like any other layer's that does not fit its shapes: the caller is blamed later if it chose those.
 fn blame_model_for_indices(error: Error) -> Error {
     match &error {
         Error::Core(core) if matches!(core.root_cause(), inferrite_core::Error::IndexOutOfRange { .. }) => {

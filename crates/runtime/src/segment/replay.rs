@@ -77,6 +77,7 @@ pub(super) fn replay(
         match replay.add_instruction(instruction, &operands) {
             Ok(jump_target) => position = jump_target.unwrap_or(position + 1),
             Err(error) => {
+                // The operands whose contents it lacks. If there are none, the error is a real one.
                 let needed = match *error.root_cause() {
                     CoreError::NotKnown(unknown) => replay.roll_back(nodes_before, unknown, &operands),
                     _ => Vec::new(),
