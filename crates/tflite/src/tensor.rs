@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use inferrite_core::lowering::non_negative;
 use inferrite_core::{
-    DataType, Dim, ElementType, Resizable, Shape, StatedQuantization, TensorInfo, ensure, invalid,
-    unsupported,
+    DataType, Dim, ElementType, Resizable, Shape, StatedQuantization, TensorInfo, invalid, unsupported,
 };
 
 use crate::file::{ModelFile, table_at};
@@ -43,7 +43,7 @@ impl<'a> FileTensor<'a> {
         let is_complex = matches!(raw.element()?, TensorType::Complex64 | TensorType::Complex128);
         let mut dims = Vec::new();
         for dim in file.iter(raw.shape())? {
-            dims.push(usize::try_from(dim).map_err(|_| invalid!("dimension {dim} is negative"))?);
+            dims.push(non_negative(dim, "dimension")?);
         }
         if is_complex {
             dims.push(2);
@@ -184,6 +184,5 @@ fn read_quantization<'a>(
     }
     // Some converters gave a depthwise convolution's bias the axis of its filter's scales, which is 3.
     let axis = if shape.rank() == 1 { 0 } else { table.axis()? };
-    ensure!(axis >= 0, "the quantized axis {axis} is negative");
-    Ok(Some(StatedQuantization::per_axis(axis as usize, &scales, &zero_points)?))
+    Ok(Some(StatedQuantization::per_axis(non_negative(axis, "the quantized axis")?, &scales, &zero_points)?))
 }

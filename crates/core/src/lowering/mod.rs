@@ -30,11 +30,11 @@
 //! | Read a setting that is a tensor | `int`, `ints`, `size`, `sizes`, `float`, `floats`, `contents` |
 //! | Make a constant | `scalar`, `full`, `zeros`, `iota`, `positions`, `multiples`, `computed`, `constant` |
 //! | Convert numbers | `cast`, `convert`, `convert_like`, `dequantize`, `to_float`, `widen` |
-//! | Keep bits, and change their type | `reinterpret`, `strip_quantization` |
+//! | Keep bits, and change their type | `reinterpret`, `strip_quantization`, `unpack_bits` |
 //! | Compute | `add`, `sub`, `mul`, `div`, `unary`, `binary`, `clamp`, `compare`, `select`, `reduce`, `sum_over` |
 //! | Apply an optional parameter | `scale`, `add_bias`, `apply_parameter` |
-//! | Change a shape | `reshape`, `broadcast`, `along_axis` |
-//! | Move elements | `transpose`, `move_axis`, `rearrange`, `slice`, `concat`, `gather` |
+//! | Change a shape | `reshape`, `flatten`, `broadcast`, `along_axis` |
+//! | Move elements | `transpose`, `move_axis`, `rearrange`, `slice`, `concat`, `pad_end_to`, `gather` |
 //! | Add any other layer or lowering | `layer`, `layer_as`, `node` |
 //!
 //! This teaches the front ends an operator that centres each row, and then adds a bias if there is one:
@@ -90,7 +90,7 @@ mod strided_slice;
 pub use blocks::{BatchToSpace, ChannelShuffle, DepthOrder, DepthToSpace, SpaceToBatch, SpaceToDepth};
 pub use einsum::Einsum;
 pub use generate::{Fill, OneHot, Range, Tile, Trilu};
-pub use helpers::ValueOrNumber;
+pub use helpers::{ValueOrNumber, non_negative};
 pub use linear::{FakeQuantize, FullyConnected, RotaryEmbedding};
 pub use normalize::{BatchNorm, GroupNorm, InstanceNorm, L2Norm, LocalResponseNorm};
 pub use recurrent::{Gate, Gru, Lstm, RecurrentInputs, Rnn, Sequence};

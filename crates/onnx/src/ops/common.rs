@@ -75,11 +75,6 @@ pub fn table(
     graph.computed(info, at)
 }
 
-/// The elements of `x` as a vector.
-pub fn flatten(graph: &mut StaticGraph, x: ValueId) -> Lowered {
-    graph.reshape(x, &[graph.info(x).elements()])
-}
-
 /// `x` with its axes in the opposite order.
 pub fn reverse_axes(graph: &mut StaticGraph, x: ValueId) -> Lowered {
     let sources: Vec<_> = (0..graph.rank(x)).rev().collect();

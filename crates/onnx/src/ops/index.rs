@@ -4,7 +4,6 @@ use inferrite_core::layer::{BinaryOp, Gather, Scatter, ScatterOp};
 use inferrite_core::lowering::ReverseSequence;
 use inferrite_core::{Layer, Shape, ensure};
 
-use super::common::flatten;
 use super::{Operator, unique};
 use crate::Result;
 use crate::node::{OnnxNode, Outputs};
@@ -86,7 +85,7 @@ fn compress(node: &mut OnnxNode) -> Outputs {
         let [count, rank] = graph.dims(coordinates)?;
         ensure!(rank == 1, "the condition must have one axis, not {rank}");
         let indices = graph.reshape(coordinates, &[count])?;
-        let x = if axis.is_some() { x } else { flatten(graph, x)? };
+        let x = if axis.is_some() { x } else { graph.flatten(x)? };
         graph.gather(x, graph.shape(x).axis(axis.unwrap_or(0))?, indices)
     })
 }
@@ -100,7 +99,7 @@ fn reverse_sequence(node: &mut OnnxNode) -> Outputs {
 /// Picks columns. A vector counts as one row.
 pub fn array_feature_extractor(node: &mut OnnxNode) -> Outputs {
     node.lower(|graph, [x, indices], []| {
-        let indices = flatten(graph, indices)?;
+        let indices = graph.flatten(indices)?;
         let at_least_a_matrix = graph.shape(x).broadcast(&Shape::new(&[1, 1])?)?;
         let x = graph.reshape(x, &at_least_a_matrix)?;
         graph.gather(x, graph.rank(x) - 1, indices)

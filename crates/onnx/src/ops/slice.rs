@@ -149,16 +149,3 @@ fn pad_or_crop(
     let amounts = margins.iter().map(|margins| [added(margins.before), added(margins.after)]).collect();
     graph.layer(Pad { amounts, mode }, [Some(x), value])
 }
-
-/// Lengthens an axis to `size` with `value` or else zeros, unless it is that long already.
-pub fn pad_end_to(
-    graph: &mut StaticGraph,
-    x: ValueId,
-    axis: usize,
-    size: usize,
-    value: Option<ValueId>,
-) -> Lowered {
-    let mut margins = vec![Margins::default(); graph.rank(x)];
-    margins[axis].after = size.saturating_sub(graph.shape(x)[axis]) as i64;
-    pad_or_crop(graph, x, &margins, PadMode::Constant, value)
-}

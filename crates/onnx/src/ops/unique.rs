@@ -13,7 +13,7 @@ use inferrite_core::{
     AxisSplit, DataType, Element, Error, Layer, Result, TensorInfo, TensorMut, TensorView, with_element,
 };
 
-use super::common::{flatten, wrong_operands};
+use super::common::wrong_operands;
 use crate::node::{OnnxNode, Outputs};
 
 pub fn unique(node: &mut OnnxNode) -> Outputs {
@@ -21,7 +21,7 @@ pub fn unique(node: &mut OnnxNode) -> Outputs {
     let sorted = node.attr_or("sorted", true)?;
     let grouped = node.lower(move |graph, [x], []| {
         // Without an axis, the slices are the elements of the flattened input.
-        let x = if axis.is_some() { x } else { flatten(graph, x)? };
+        let x = if axis.is_some() { x } else { graph.flatten(x)? };
         let slices = graph.move_axis(x, graph.shape(x).axis(axis.unwrap_or(0))?, 0)?;
         let rows = graph.layer(Flatten { axis: 1 }, [slices])?;
         let groups = graph.node(Layer::Custom(Arc::new(GroupRows { sorted })), vec![Some(rows)], &[])?;

@@ -1,9 +1,10 @@
 //! The last steps of object detectors, which pick the best of many overlapping boxes.
 
-use inferrite_core::layer::{DetectionPostProcess, NonMaxSuppression, Pad, PadMode};
-use inferrite_core::{Attribute, Attributes, Layer, StaticGraph, ValueId, invalid};
+use inferrite_core::layer::{DetectionPostProcess, NonMaxSuppression};
+use inferrite_core::lowering::non_negative;
+use inferrite_core::{Attribute, Attributes, StaticGraph, ValueId, invalid};
 
-use super::{OperatorDef, def, non_negative};
+use super::{OperatorDef, def};
 use crate::operator::FileOperator;
 use crate::{CoreResult, Result, flexbuffer};
 
@@ -50,9 +51,8 @@ fn non_max_suppression(graph: &mut StaticGraph, inputs: &[Option<ValueId>]) -> C
 
 /// The elements of `x`, followed by zeros up to `len`.
 fn padded_vector(graph: &mut StaticGraph, x: ValueId, len: usize) -> CoreResult<ValueId> {
-    let vector = graph.layer(Layer::Reshape(vec![-1]), [x])?;
-    let amounts = vec![[0, len - graph.info(vector).elements()]];
-    graph.layer(Pad { amounts, mode: PadMode::Constant }, [vector])
+    let vector = graph.flatten(x)?;
+    graph.pad_end_to(vector, 0, len, None)
 }
 
 /// The custom operator `TFLite_Detection_PostProcess`, with which SSD models end.

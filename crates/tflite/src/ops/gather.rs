@@ -1,10 +1,11 @@
 //! Operators that read elements by their indices.
 
 use inferrite_core::layer::{BinaryOp, Gather};
+use inferrite_core::lowering::non_negative;
 use inferrite_core::{DataType, Quantization, StaticGraph, Tensor, ValueId};
 
 use super::product::mislabelled_signed_type;
-use super::{OperatorDef, def, non_negative};
+use super::{OperatorDef, def};
 use crate::operator::{FileOperator, builtin_options};
 use crate::{CoreResult, Result};
 

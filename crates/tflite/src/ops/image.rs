@@ -1,10 +1,11 @@
 //! Pooling and resizing, of images that are `[batch, height, width, channels]`.
 
 use inferrite_core::layer::{Coordinates, Interpolation, Pool, PoolKind, Resize, Rounding};
+use inferrite_core::lowering::non_negative;
 use inferrite_core::{ValueId, ensure, invalid};
 
 use super::window::{empty_output_dims, window};
-use super::{OperatorDef, def, non_negative};
+use super::{OperatorDef, def};
 use crate::Result;
 use crate::operator::{FileOperator, builtin_options};
 

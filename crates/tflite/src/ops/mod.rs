@@ -25,11 +25,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use inferrite_core::{Attribute, ValueId, ensure, invalid};
+use inferrite_core::{Attribute, ValueId, ensure};
 
 use crate::file::{ModelFile, OperatorCode};
 use crate::operator::{FileOperator, TranslateFn};
-use crate::{CoreResult, Error, Result, flexbuffer, quantization};
+use crate::{Error, Result, flexbuffer, quantization};
 
 /// A row of the tables of operators.
 struct OperatorDef {
@@ -143,10 +143,4 @@ pub fn translate(code: &OperatorCode, op: &mut FileOperator) -> Result<Vec<Value
     } else {
         quantization::translate(op, def.translate)
     }
-}
-
-/// A size or count that the file gives as a signed number. An error calls it `what`.
-fn non_negative(number: impl Into<i64>, what: &str) -> CoreResult<usize> {
-    let number = number.into();
-    usize::try_from(number).map_err(|_| invalid!("{what} {number} is negative"))
 }

@@ -5,11 +5,11 @@
 use inferrite_core::layer::{Pad, PadMode, SliceAxis};
 use inferrite_core::lowering::{
     BatchToSpace, DepthOrder, DepthToSpace, Parts, Reverse, ReverseSequence, SpaceToBatch, SpaceToDepth,
-    Split, Stack, StridedSlice, Tile, Unstack,
+    Split, Stack, StridedSlice, Tile, Unstack, non_negative,
 };
 use inferrite_core::{ElementType, Layer, Shape, StaticGraph, ValueId, ensure};
 
-use super::{MANY, OperatorDef, def, non_negative};
+use super::{MANY, OperatorDef, def};
 use crate::operator::{FileOperator, builtin_options, reinterpret_or_convert};
 use crate::schema::MirrorMode;
 use crate::{CoreResult, Result};

@@ -1,9 +1,9 @@
 //! Normalisations, and the simulated quantization that training leaves in some float models.
 
 use inferrite_core::ValueId;
-use inferrite_core::lowering::{FakeQuantize, L2Norm, LocalResponseNorm};
+use inferrite_core::lowering::{FakeQuantize, L2Norm, LocalResponseNorm, non_negative};
 
-use super::{OperatorDef, def, non_negative};
+use super::{OperatorDef, def};
 use crate::Result;
 use crate::operator::{FileOperator, builtin_options};
 

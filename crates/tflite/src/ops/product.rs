@@ -162,7 +162,7 @@ pub fn with_unit_scale(dtype: DataType) -> CoreResult<ElementType> {
 
 /// The bias as a vector, in the type of the sums that it is added to.
 fn fit_bias(graph: &mut StaticGraph, x: ValueId, weights: ValueId, bias: ValueId) -> CoreResult<ValueId> {
-    let bias = graph.reshape(bias, &[graph.info(bias).elements()])?;
+    let bias = graph.flatten(bias)?;
     let (Some(x_quantization), Some(weight_quantization)) =
         (graph.info(x).quantization(), graph.info(weights).quantization())
     else {

@@ -61,7 +61,7 @@ fn add_stored_values(
     let packed_info = TensorInfo::new(DataType::U8, &[info.elements().div_ceil(8 / bits)])?;
     let packed = builder.constant(typed_constant(bytes, &packed_info)?);
     let info = info.clone();
-    let unpack = lowering_of("Unpack", move |graph, [packed]| unpack_bits(graph, packed, bits, &info));
+    let unpack = lowering_of("Unpack", move |graph, [packed]| widen_to_bytes(graph, packed, bits, &info));
     Ok(builder.layer(unpack, [packed]))
 }
 
@@ -78,37 +78,28 @@ fn typed_constant(bytes: Option<Constant>, info: &TensorInfo) -> Result<Constant
     })
 }
 
-/// Widens elements of `bits` bits to a byte each, by looking up every packed byte in a table of its elements.
-fn unpack_bits(
+/// Widens elements of `bits` bits to a byte each. The first is in the lowest bits of its packed byte.
+fn widen_to_bytes(
     graph: &mut StaticGraph,
     packed: ValueId,
     bits: usize,
     info: &TensorInfo,
 ) -> CoreResult<ValueId> {
-    let table = graph.constant(elements_of_each_byte(bits, info.dtype())?);
-    let rows = graph.cast(packed, DataType::I32)?;
-    let elements = graph.gather(table, 0, rows)?;
-    let mut elements = graph.layer(Layer::Reshape(vec![-1]), [elements])?;
+    let dtype = info.dtype();
+    let unused_bits = 8 - bits;
+    let elements = graph.unpack_bits(packed, bits, dtype, |field| {
+        // The two shifts extend the sign.
+        if dtype == DataType::I8 {
+            ((field << unused_bits) as i8 >> unused_bits).into()
+        } else {
+            field.into()
+        }
+    })?;
+    let mut elements = graph.flatten(elements)?;
     // The last byte may be only partly used.
     if graph.info(elements).elements() > info.elements() {
         elements = graph.slice(elements, 0, 0..info.elements())?;
     }
     let elements = graph.reshape(elements, info.shape())?;
     graph.layer(Layer::Reinterpret(info.element().clone()), [elements])
-}
-
-/// A table with a row for each byte, which has the elements packed into it. The first is in the lowest bits.
-fn elements_of_each_byte(bits: usize, dtype: DataType) -> CoreResult<Tensor> {
-    let per_byte = 8 / bits;
-    Tensor::from_fn(TensorInfo::new(dtype, &[256, per_byte])?, |at| {
-        let byte = at / per_byte;
-        let lowest_bit = at % per_byte * bits;
-        // The element is moved to the top of a byte and back, which drops its neighbours and extends its sign.
-        let at_top = (byte << (8 - bits - lowest_bit)) as u8;
-        if dtype == DataType::I8 {
-            (at_top as i8 >> (8 - bits)).into()
-        } else {
-            (at_top >> (8 - bits)).into()
-        }
-    })
 }

@@ -1,6 +1,6 @@
-//! Changes of type. Most keep the real numbers that a tensor stands for; the last two keep its bits.
+//! Changes of type. Most keep the real numbers that a tensor stands for; the last three work on its bits.
 
-use crate::{DataType, ElementType, Layer, Result, StaticGraph, ValueId, ensure};
+use crate::{DataType, ElementType, Layer, Result, StaticGraph, TensorInfo, ValueId, ensure};
 
 impl StaticGraph {
     /// [Converts](Self::convert) `x` to a type without quantization.
@@ -41,5 +41,28 @@ impl StaticGraph {
     /// The integers that a quantized `x` stores, as a plain tensor. Any other stays as it is.
     pub fn strip_quantization(&mut self, x: ValueId) -> Result<ValueId> {
         self.reinterpret(x, &self.dtype(x).into())
+    }
+
+    /// Splits each `u8` into fields of `bits` bits, the lowest first, along a new last axis.
+    ///
+    /// `decode` gives the number of type `to` that a field stands for. It fills a table with a row for each of the
+    /// 256 bytes, in which a gather looks them up.
+    pub fn unpack_bits(
+        &mut self,
+        bytes: ValueId,
+        bits: usize,
+        to: DataType,
+        decode: impl Fn(u8) -> f64,
+    ) -> Result<ValueId> {
+        ensure!(self.dtype(bytes) == DataType::U8, "expected packed bytes, found {}", self.info(bytes));
+        ensure!(matches!(bits, 1 | 2 | 4 | 8), "fields of {bits} bits do not fill a byte");
+        let per_byte = 8 / bits;
+        let fields_by_byte = self.computed(TensorInfo::new(to, &[256, per_byte])?, |index| {
+            let byte = index / per_byte;
+            let lowest_bit = index % per_byte * bits;
+            decode(((byte >> lowest_bit) % (1 << bits)) as u8)
+        })?;
+        let rows = self.cast(bytes, DataType::I32)?;
+        self.gather(fields_by_byte, 0, rows)
     }
 }

@@ -11,3 +11,4 @@ mod movement;
 mod queries;
 
 pub use arithmetic::ValueOrNumber;
+pub use queries::non_negative;

@@ -1,6 +1,6 @@
-//! Repeating, joining, picking and reordering elements. Types stay as they are.
+//! Repeating, joining, padding, picking and reordering elements. Types stay as they are.
 
-use crate::layer::Gather;
+use crate::layer::{Gather, Pad, PadMode};
 use crate::{Layer, Result, Shape, StaticGraph, ValueId};
 
 impl StaticGraph {
@@ -10,6 +10,29 @@ impl StaticGraph {
             return Ok(x);
         }
         self.layer(Layer::Broadcast(Shape::new(dims)?), [x])
+    }
+
+    /// The elements of `x` as a vector.
+    pub fn flatten(&mut self, x: ValueId) -> Result<ValueId> {
+        self.reshape(x, &[self.info(x).elements()])
+    }
+
+    /// Lengthens an axis to `size` with the scalar `fill` or else zeros, unless it is that long already.
+    pub fn pad_end_to(
+        &mut self,
+        x: ValueId,
+        axis: usize,
+        size: usize,
+        fill: Option<ValueId>,
+    ) -> Result<ValueId> {
+        let shape = self.shape(x);
+        shape.check_axis(axis)?;
+        if shape[axis] >= size {
+            return Ok(x);
+        }
+        let mut amounts = vec![[0, 0]; shape.rank()];
+        amounts[axis] = [0, size - shape[axis]];
+        self.layer(Pad { amounts, mode: PadMode::Constant }, [Some(x), fill])
     }
 
     /// Joins tensors along an axis.

@@ -66,6 +66,8 @@ impl StaticGraph {
     }
 }
 
-fn non_negative(number: i64, what: &str) -> Result<usize> {
+/// A size or count that a model gives as a signed number. An error calls it `what`.
+pub fn non_negative(number: impl Into<i64>, what: &str) -> Result<usize> {
+    let number = number.into();
     usize::try_from(number).map_err(|_| invalid!("{what} {number} is negative"))
 }

@@ -8,7 +8,6 @@ use super::mask::{KeyWindow, Mask, SCORES_RANK, query_positions, read_window_siz
 use super::scoring::{SOFTMAX_OVER_KEYS, ScoreStages, Scoring, weighted_sum};
 use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
-use crate::ops::slice::pad_end_to;
 
 /// Gives the result, the two KV caches, and one stage of the scores.
 pub fn attention(node: &mut OnnxNode) -> Outputs {
@@ -110,7 +109,7 @@ fn add_given_mask(
     let is_boolean = graph.dtype(given) == DataType::Bool;
     if let Some(key_axis) = graph.rank(given).checked_sub(1) {
         let hidden = graph.scalar(graph.dtype(given), if is_boolean { 0.0 } else { f64::NEG_INFINITY })?;
-        given = pad_end_to(graph, given, key_axis, key_count, Some(hidden))?;
+        given = graph.pad_end_to(given, key_axis, key_count, Some(hidden))?;
     }
     if is_boolean {
         mask.penalize_unless(graph, given, f64::NEG_INFINITY)

@@ -11,7 +11,7 @@ use inferrite_core::{DataType, Shape, StaticGraph, ValueId, ensure};
 
 use super::{read_pool, window_axes};
 use crate::node::{Lowered, OnnxNode, Outputs};
-use crate::ops::common::{flatten, reverse_axes, shape_from, spatial_dims};
+use crate::ops::common::{reverse_axes, shape_from, spatial_dims};
 use crate::ops::window::WindowAttributes;
 
 /// `[windows, taps]`: the position under each tap. A tap in the padding gets the plane's area, which is the
@@ -95,7 +95,7 @@ fn column_major_positions(graph: &mut StaticGraph, image: &Shape) -> Lowered {
     let positions = graph.iota(image.elements(), 0)?;
     let positions = graph.reshape(positions, &reversed_dims)?;
     let positions = reverse_axes(graph, positions)?;
-    flatten(graph, positions)
+    graph.flatten(positions)
 }
 
 /// Writes each element of `x` to its index, which `MaxPool` gave, in an image of zeros.
@@ -111,7 +111,7 @@ pub fn max_unpool(node: &mut OnnxNode) -> Outputs {
         };
         let zeros = graph.zeros(graph.dtype(x), &[output_shape.elements()])?;
         let indices = graph.reshape(indices, &[shape.elements()])?;
-        let updates = flatten(graph, x)?;
+        let updates = graph.flatten(x)?;
         let scatter = Scatter { places: Gather::Elements { axis: 0 }, op: ScatterOp::Replace };
         let y = graph.layer(scatter, [zeros, indices, updates])?;
         graph.reshape(y, &output_shape)

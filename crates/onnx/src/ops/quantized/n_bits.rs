@@ -13,7 +13,6 @@ use inferrite_core::layer::MatMul;
 use inferrite_core::{DataType, StaticGraph, ValueId, ensure, ensure_supported};
 
 use crate::node::{Lowered, OnnxNode, Outputs};
-use crate::ops::common::table;
 use crate::ops::matmul::multiply;
 
 pub fn matmul_n_bits(node: &mut OnnxNode) -> Outputs {
@@ -92,17 +91,8 @@ impl BlockWeights {
         if depth < padded_depth { graph.slice(weights, 1, 0..depth) } else { Ok(weights) }
     }
 
-    /// Each byte's fields less `zero_point`, along a new last axis. They are looked up in a table of all 256 bytes.
-    fn unpack(self, graph: &mut StaticGraph, bytes: ValueId, dtype: DataType, zero_point: usize) -> Lowered {
-        ensure!(graph.dtype(bytes) == DataType::U8, "expected packed bytes, found {}", graph.info(bytes));
-        let per_byte = self.fields_per_byte();
-        let fields_by_byte = table(graph, dtype, &[256, per_byte], |index| {
-            let byte = index / per_byte;
-            let shift = index % per_byte * self.bits;
-            let field = (byte >> shift) % (1 << self.bits);
-            field as f64 - zero_point as f64
-        })?;
-        let bytes = graph.cast(bytes, DataType::I32)?;
-        graph.gather(fields_by_byte, 0, bytes)
+    /// Each byte's fields less `zero_point`, along a new last axis.
+    fn unpack(self, graph: &mut StaticGraph, bytes: ValueId, dtype: DataType, zero_point: u8) -> Lowered {
+        graph.unpack_bits(bytes, self.bits, dtype, |field| f64::from(field) - f64::from(zero_point))
     }
 }

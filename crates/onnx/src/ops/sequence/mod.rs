@@ -19,7 +19,7 @@ use inferrite_core::{DataType, Shape, StaticGraph, Tensor, ValueId, ensure, ensu
 
 pub use self::pairing::pair_with_shapes;
 use super::Operator;
-use super::common::{flatten, int_list};
+use super::common::int_list;
 use crate::error::ensure_within_limit;
 use crate::node::{Lowered, OnnxNode, Outputs};
 
@@ -64,7 +64,7 @@ impl TensorList {
 
     /// The sequence of one or more items.
     fn from_items(graph: &mut StaticGraph, items: &[ValueId]) -> Lowered<Self> {
-        let vectors: Vec<_> = items.iter().map(|&item| flatten(graph, item)).collect::<Lowered<_>>()?;
+        let vectors: Vec<_> = items.iter().map(|&item| graph.flatten(item)).collect::<Lowered<_>>()?;
         let shapes = items.iter().map(|&item| graph.shape(item)).collect();
         Ok(Self { data: graph.concat(&vectors, 0)?, shapes })
     }
@@ -119,7 +119,7 @@ impl TensorList {
     ) -> Lowered<Self> {
         let before = 0..self.offset(removed.start);
         let after = self.offset(removed.end)..self.offset(self.len());
-        let inserted_data = inserted.map(|item| flatten(graph, item)).transpose()?;
+        let inserted_data = inserted.map(|item| graph.flatten(item)).transpose()?;
         let mut keep = |range: Range<usize>| {
             // An empty list's declared type is often wrong, so an empty part of it is not joined to a new item.
             if range.is_empty() && inserted.is_some() {

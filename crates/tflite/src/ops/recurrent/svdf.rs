@@ -11,12 +11,12 @@
 //! ```
 
 use inferrite_core::layer::{Axes, MatMul};
+use inferrite_core::lowering::non_negative;
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, ElementType, StaticGraph, ValueId, ensure, invalid};
 
 use super::{SEQUENCE, integer_svdf, optional_operand, write_state};
 use crate::operator::{FileOperator, builtin_options, lowering};
-use crate::ops::non_negative;
 use crate::schema::Activation;
 use crate::tensor::FileTensor;
 use crate::{CoreResult, Result};

@@ -11,7 +11,6 @@ use inferrite_core::{DataType, StaticGraph, ValueId, ensure};
 use super::positions::SequenceLengths;
 use crate::node::Lowered;
 use crate::ops::attention::heads::{UpdatedCache, swap_heads_and_steps};
-use crate::ops::slice::pad_end_to;
 
 const STEP_AXIS: usize = 2;
 
@@ -46,7 +45,7 @@ pub fn write_to_cache(
         cache = graph.select(is_filled, cache, 0.0)?;
     }
 
-    cache = pad_end_to(graph, cache, STEP_AXIS, lengths.total, None)?;
+    cache = graph.pad_end_to(cache, STEP_AXIS, lengths.total, None)?;
     if new_steps > 0 {
         // A key counts as the cache holds it, so that it is the same in this call and in later ones.
         let new = graph.as_stored(new);

@@ -16,7 +16,6 @@ use inferrite_core::{DataType, StaticGraph, ValueId, ensure};
 use super::inputs::GroupQueryInputs;
 use crate::node::Lowered;
 use crate::ops::attention::mask::query_positions;
-use crate::ops::common::flatten;
 
 /// The sequences of a batch, as they are after a call.
 pub struct SequenceLengths {
@@ -80,7 +79,7 @@ impl SequenceLengths {
         match (position_ids, &self.call) {
             // Only the very first id counts, and every sequence starts from it.
             (Some(ids), CallKind::FirstPrompt) => {
-                let ids = flatten(graph, ids)?;
+                let ids = graph.flatten(ids)?;
                 let first = graph.slice(ids, 0, 0..1)?;
                 let first = graph.cast(first, DataType::I64)?;
                 graph.add(positions, first)
