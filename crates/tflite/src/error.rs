@@ -41,7 +41,7 @@ pub enum Error {
     /// Parts of the model do not fit together, use a feature that is not implemented, or pass a limit.
     /// [`Error::kind`] says which.
     #[error("{0}")]
-    Invalid(#[source] inferrite_core::Error),
+    Invalid(#[from] inferrite_core::Error),
     /// Any of the above, and the tensor that it concerns.
     #[error("tensor {name:?}: {cause}")]
     InTensor {
@@ -71,6 +71,8 @@ impl Error {
             Self::NotTflite | Self::Damaged(_) => ErrorKind::Model,
             Self::UnsupportedOperators(_) => ErrorKind::Unsupported,
             Self::UnknownSignature { .. } => ErrorKind::Settings,
+            // Core blames a tensor of the wrong length or type on the caller, but here each comes from the file.
+            Self::Invalid(cause) if cause.kind() == ErrorKind::Input => ErrorKind::Model,
             Self::Invalid(cause) => cause.kind(),
             Self::InTensor { cause, .. } | Self::InOperator { cause, .. } => cause.kind(),
         }
@@ -79,23 +81,6 @@ impl Error {
     /// Names the tensor that this error concerns.
     pub(crate) fn in_tensor(self, name: &str) -> Self {
         Self::InTensor { name: name.into(), cause: Box::new(self) }
-    }
-}
-
-/// Changes an error of the kind `Input` to the kind `Model`.
-///
-/// Core's checks of byte lengths, types and indices have the kind `Input`, since it is usually a caller's tensor
-/// that fails them. While a model is read or lowered, every tensor that is checked comes from the file.
-pub(crate) fn blame_file(error: inferrite_core::Error) -> inferrite_core::Error {
-    match error.kind() {
-        ErrorKind::Input => inferrite_core::Error::new(ErrorKind::Model, error.to_string()),
-        _ => error,
-    }
-}
-
-impl From<inferrite_core::Error> for Error {
-    fn from(error: inferrite_core::Error) -> Self {
-        Self::Invalid(blame_file(error))
     }
 }
 

@@ -18,7 +18,6 @@ use std::rc::Rc;
 use inferrite_core::layer::UnaryOp;
 use inferrite_core::{ElementType, GraphBuilder, Layer, StaticGraph, ValueId, invalid, unsupported};
 
-use crate::error::blame_file;
 use crate::file::ModelFile;
 use crate::schema::{Activation, OperatorRef, SubgraphRef};
 use crate::tensor::FileTensor;
@@ -187,7 +186,7 @@ impl<'t, 'a> FileOperator<'t, 'a> {
         lower: impl Fn(&mut StaticGraph, &[Option<ValueId>]) -> CoreResult<Vec<ValueId>> + Send + Sync + 'static,
     ) -> Result<Vec<ValueId>> {
         let output_types: Vec<_> = self.outputs.iter().map(|tensor| tensor.element()).collect();
-        let layer = lowering(self.name, output_count, move |graph, inputs| {
+        let layer = Layer::lowering(self.name, output_count, move |graph, inputs| {
             let mut outputs = lower(graph, inputs)?;
             for (output, element) in outputs.iter_mut().zip(&output_types) {
                 *output = reinterpret_or_convert(graph, *output, element)?;
@@ -217,22 +216,12 @@ pub fn activation_function(activation: Activation) -> Result<Option<UnaryOp>> {
     })
 }
 
-/// [`Layer::lowering`], with its errors [blamed on the file](blame_file). Every lowering of this crate is made
-/// here.
-pub fn lowering(
-    name: &'static str,
-    output_count: usize,
-    lower: impl Fn(&mut StaticGraph, &[Option<ValueId>]) -> CoreResult<Vec<ValueId>> + Send + Sync + 'static,
-) -> Layer {
-    Layer::lowering(name, output_count, move |graph, inputs| lower(graph, inputs).map_err(blame_file))
-}
-
-/// A [`lowering`] that has `N` inputs and one output.
+/// A [`Layer::lowering`] that has `N` inputs and one output.
 pub fn lowering_of<const N: usize>(
     name: &'static str,
     lower: impl Fn(&mut StaticGraph, [ValueId; N]) -> CoreResult<ValueId> + Send + Sync + 'static,
 ) -> Layer {
-    lowering(name, 1, move |graph, inputs| Ok(vec![lower(graph, graph.required(inputs)?)?]))
+    Layer::lowering(name, 1, move |graph, inputs| Ok(vec![lower(graph, graph.required(inputs)?)?]))
 }
 
 /// Gives `x` the type `to`. If only the scales and zero points differ, the stored integers stay as they are.

@@ -17,7 +17,9 @@ use super::{Node, Origin, ValueId};
 use crate::backend::{Backend, Operand, Operation};
 use crate::layer::{SliceAxis, Transpose};
 use crate::lowering::Roundings;
-use crate::{Constant, ConstantData, DataType, ElementType, Error, Layer, Result, TensorInfo, ensure};
+use crate::{
+    Constant, ConstantData, DataType, ElementType, Error, ErrorKind, Layer, Result, TensorInfo, ensure,
+};
 
 /// Layers whose every type and shape is known: a [`Graph`](super::Graph), or a part of one, for one set of
 /// input shapes.
@@ -120,7 +122,10 @@ impl StaticGraph {
 
     /// The contents of a tensor that holds settings, and so is small enough to widen and copy freely.
     fn short_list(&self, value: ValueId) -> Result<ConstantData> {
-        ensure!(self.info(value).elements() <= 1 << 20, "expected a short list, found {}", self.info(value));
+        let info = self.info(value);
+        if info.elements() > 1 << 20 {
+            return Err(Error::new(ErrorKind::Limit, format!("expected a short list, found {info}")));
+        }
         self.contents(value)
     }
 

@@ -24,7 +24,14 @@ impl Importer<'_> {
     ) -> Result<Graph> {
         let mut builder = GraphBuilder::new();
         let arguments = &HashMap::new();
-        let mut scope = Scope { values: HashMap::new(), arguments, opset, depth: 0, in_subgraph: false };
+        let mut scope = Scope {
+            values: HashMap::new(),
+            arguments,
+            opset,
+            depth: 0,
+            in_subgraph: false,
+            in_function: false,
+        };
 
         // An initializer that is listed among the inputs too is a default, which a run may replace. But before the
         // fourth version of the format, every weight had to be listed so.

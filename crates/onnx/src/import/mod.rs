@@ -21,6 +21,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use inferrite_core::{Graph, SharedBytes, invalid};
 
 pub use self::scope::Scope;
+use crate::ops::canonical_domain;
 use crate::tensor::TensorReader;
 use crate::{Error, LATEST_OPSET, Options, Result, ops, order, proto};
 
@@ -50,11 +51,6 @@ fn standard_opset(imports: &[proto::OperatorSet]) -> Result<Option<i64>> {
         Some(version) if version > LATEST_OPSET => Err(Error::Opset(version)),
         version => Ok(version),
     }
-}
-
-/// The standard domain has two names.
-fn canonical_domain(name: &str) -> &str {
-    if name == "ai.onnx" { ops::STANDARD } else { name }
 }
 
 /// What a node's operator is looked up by.

@@ -9,7 +9,7 @@ use super::scope::Arguments;
 use super::{Definition, Importer, Scope, standard_opset};
 use crate::attributes::NamedAttribute;
 use crate::node::{OnnxNode, Outputs};
-use crate::{Result, order, proto};
+use crate::{Result, ops, order, proto};
 
 /// Each output takes memory, so a node counts once more against the `nodes` limit for every so many.
 const OUTPUTS_PER_NODE: usize = 4;
@@ -49,6 +49,8 @@ impl Importer<'_> {
                 self.expand_call(function, &inputs, &attributes, builder, scope)?
             }
             Definition::Operator((op_type, import)) => {
+                let is_sequence_in_function = scope.in_function && ops::sequence::has_operator(op_type);
+                ensure_supported!(!is_sequence_in_function, "sequences are not supported in functions");
                 let mut node = OnnxNode {
                     op_type,
                     opset: scope.opset,
@@ -115,7 +117,8 @@ impl Importer<'_> {
 
         let arguments = &call_arguments(function, attributes)?;
         let opset = standard_opset(&function.opset_import)?.unwrap_or(caller.opset);
-        let mut scope = Scope { values: HashMap::new(), arguments, opset, depth, ..*caller };
+        let mut scope =
+            Scope { values: HashMap::new(), arguments, opset, depth, in_function: true, ..*caller };
         for (index, name) in function.input.iter().enumerate() {
             scope.define(name, inputs.get(index).copied().flatten())?;
         }

@@ -22,6 +22,8 @@ pub struct Scope<'a> {
     pub(super) depth: usize,
     /// Whether its layers go into a subgraph. A function's go wherever its caller's do.
     pub in_subgraph: bool,
+    /// Whether it is a function's body, or a subgraph in one.
+    pub(super) in_function: bool,
 }
 
 impl<'a> Scope<'a> {

@@ -86,6 +86,11 @@ const TABLES: &[(&str, &[Operator])] = &[
     (MICROSOFT, vision::MICROSOFT_OPERATORS),
 ];
 
+/// A domain as the tables name it: files call the standard one "" or "ai.onnx".
+pub fn canonical_domain(name: &str) -> &str {
+    if name == "ai.onnx" { STANDARD } else { name }
+}
+
 /// Each built-in operator, with its domain.
 pub fn all() -> impl Iterator<Item = (&'static str, Operator)> {
     TABLES.iter().flat_map(|&(domain, table)| table.iter().map(move |&operator| (domain, operator)))

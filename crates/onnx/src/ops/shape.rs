@@ -2,7 +2,7 @@
 
 use inferrite_core::layer::{SliceAxis, Transpose};
 use inferrite_core::lowering::{ExpandDims, Flatten, Squeeze, Tile, Trilu};
-use inferrite_core::{Layer, Tensor, invalid};
+use inferrite_core::{Layer, Tensor, ensure_supported, invalid};
 
 use super::Operator;
 use super::common::{int_list, optional_int_list, reverse_axes, shape_from, size_list};
@@ -39,6 +39,7 @@ fn size(node: &mut OnnxNode) -> Outputs {
 
 /// A dimension of -1 takes what the others leave. One of 0 keeps the input's, unless the node has `allowzero`.
 fn reshape(node: &mut OnnxNode) -> Outputs {
+    ensure_supported!(!node.has_attr("shape"), "the shape as an attribute, before opset 5, is not supported");
     let allow_zero = node.attr_or("allowzero", false)?;
     node.lower(move |graph, [x, dims], []| {
         let shape = graph.shape(x);

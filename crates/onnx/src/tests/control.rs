@@ -131,3 +131,9 @@ fn sequences_are_split_edited_and_chosen_by_branches() {
         [counting(&[1, 1]), floats(&[1, 2], &[1.0; 2])]
     );
 }
+
+#[test]
+fn sequence_operators_may_name_the_standard_domain() {
+    let nodes = [node("items = ai.onnx.SequenceConstruct x x"), node("y = ai.onnx.SequenceLength items")];
+    assert_eq!(graph("x", nodes, "y").into_model(21).run(&[counting(&[3])]), [Tensor::scalar(2i64)]);
+}

@@ -84,3 +84,20 @@ fn valid_models_that_are_refused_only_at_the_first_run_are_unsupported() {
     let mixed_ranks = graph("x", nodes, "y").store("w", counting(&[1, 1])).into_model(21);
     assert_fails(mixed_ranks.try_run(&[counting(&[1])]), ErrorKind::Unsupported, "one rank");
 }
+
+#[test]
+fn an_index_out_of_range_among_constants_is_the_models_fault() {
+    let gather = graph("", [node("y = Gather w i")], "y").store("w", counting(&[2])).store("i", ints(&[2]));
+    assert_fails(gather.into_model(21).try_run(&[]), ErrorKind::Model, "index 2 is out of range");
+}
+
+#[test]
+fn a_sequence_in_a_function_and_an_early_reshape_are_unsupported() {
+    let body = graph("x", [node("items = SequenceConstruct x x"), node("y = SequenceLength items")], "y");
+    let mut calls = one_node_model(21, node("y = local.Count x"), []);
+    calls.functions.push(function("Count", body));
+    assert_fails(calls.parse(), ErrorKind::Unsupported, "sequences are not supported in functions");
+
+    let reshape = one_node_model(4, node("y = Reshape x").with("shape", [1]), []);
+    assert_fails(reshape.parse(), ErrorKind::Unsupported, "before opset 5");
+}

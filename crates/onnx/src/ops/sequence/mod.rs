@@ -9,6 +9,7 @@
 //!
 //! Before the import, `pairing.rs` gives every node and subgraph that handles a sequence the second input or
 //! output. So the operators here take and give both tensors. The shapes are constants within each plan.
+//! The model's functions are not rewritten so, and the importer refuses these operators in them.
 
 mod pairing;
 
@@ -35,6 +36,11 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 const MAX_ITEMS: usize = 1 << 16;
+
+/// Whether an operator makes or reads a sequence.
+pub fn has_operator(op_type: &str) -> bool {
+    OPERATORS.iter().any(|&(name, _)| name == op_type)
+}
 
 /// A sequence while an operator on it is lowered.
 struct TensorList {

@@ -12,7 +12,7 @@
 
 use std::collections::HashSet;
 
-use crate::ops::STANDARD;
+use crate::ops::{STANDARD, canonical_domain};
 use crate::proto;
 
 /// Inserts the name of its shapes after the name of each sequence, in a graph and all its subgraphs.
@@ -28,7 +28,7 @@ struct Pairing {
 
 impl Pairing {
     fn pair_nodes(&mut self, nodes: &mut [proto::Node]) {
-        for node in nodes.iter_mut().filter(|node| node.domain == STANDARD) {
+        for node in nodes.iter_mut().filter(|node| canonical_domain(&node.domain) == STANDARD) {
             // Whether each output is a sequence. Those beyond the end of this list are not.
             let mut gives_sequence = match node.op_type.as_str() {
                 "SequenceConstruct" | "SequenceEmpty" | "SequenceErase" | "SequenceInsert"

@@ -20,7 +20,8 @@ use inferrite_core::layer::MatMul;
 use inferrite_core::lowering::Sequence;
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{
-    DataType, ElementType, Layer, StaticGraph, TensorInfo, ValueId, ensure, ensure_supported, invalid,
+    DataType, ElementType, Error, ErrorKind, Layer, StaticGraph, TensorInfo, ValueId, ensure,
+    ensure_supported, invalid,
 };
 
 use super::fixed_point::{
@@ -111,11 +112,8 @@ impl IntegerLstm {
             [batch, steps, width] => (graph.transpose(x, &[1, 0, 2])?, [steps, batch, width]),
             _ => return Err(invalid!("the input's shape {x_shape} must have two or three axes")),
         };
-        ensure_supported!(
-            (1..=Sequence::MAX_STEPS).contains(&steps),
-            "the sequence length must be from 1 to {}, not {steps}",
-            Sequence::MAX_STEPS
-        );
+        ensure_supported!(steps > 0, "an empty sequence is not supported");
+        check_fixed_limit(steps, "steps", Sequence::MAX_STEPS)?;
         // A file may declare a state as a vector.
         let as_rows = Layer::Reshape(vec![batch as i64, -1]);
         let hidden = graph.layer(as_rows.clone(), [operands.required(POSITIONS.hidden())?])?;
@@ -218,10 +216,18 @@ fn row_scales(weights: &TensorInfo) -> CoreResult<Vec<f32>> {
         && let Some(quantization) = weights.quantization()
         && matches!(quantization.axis(), None | Some(0))
     {
-        ensure_supported!(rows <= MAX_UNITS, "weights {weights} have more than {MAX_UNITS} rows");
+        check_fixed_limit(rows, "rows of weights", MAX_UNITS)?;
         return Ok((0..rows).map(|row| quantization.scale(row)).collect());
     }
     Err(invalid!("weights {weights} must be a quantized i8 matrix"))
+}
+
+/// Fails if a model has more of `what` than a limit that no option raises.
+fn check_fixed_limit(count: usize, what: &str, max: usize) -> CoreResult<()> {
+    if count > max {
+        return Err(Error::new(ErrorKind::Limit, format!("{count} {what} are above the limit of {max}")));
+    }
+    Ok(())
 }
 
 /// A gate's factors on the cell state.

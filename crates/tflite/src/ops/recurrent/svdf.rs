@@ -13,10 +13,10 @@
 use inferrite_core::layer::{Axes, MatMul};
 use inferrite_core::lowering::non_negative;
 use inferrite_core::quantized::QuantParams;
-use inferrite_core::{DataType, ElementType, StaticGraph, ValueId, ensure, invalid};
+use inferrite_core::{DataType, ElementType, Layer, StaticGraph, ValueId, ensure, invalid};
 
 use super::{SEQUENCE, integer_svdf, optional_operand, write_state};
-use crate::operator::{FileOperator, builtin_options, lowering};
+use crate::operator::{FileOperator, builtin_options};
 use crate::schema::Activation;
 use crate::tensor::FileTensor;
 use crate::{CoreResult, Result};
@@ -39,8 +39,8 @@ pub fn svdf(op: &mut FileOperator) -> Result<Vec<ValueId>> {
         Some(op.input(STATE)?.value),
         optional_operand(op, BIAS),
     ];
-    let outputs =
-        op.builder().node(lowering("SVDF", 2, move |graph, inputs| svdf.lower(graph, inputs)), inputs);
+    let layer = Layer::lowering("SVDF", 2, move |graph, inputs| svdf.lower(graph, inputs));
+    let outputs = op.builder().node(layer, inputs);
     write_state(op, STATE, outputs[1])?;
 
     let activation = match options.activation()? {
