@@ -50,7 +50,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Where its cause lies.
+    /// Where its cause lies: in the model, in what Inferrite implements, in a limit, or in reading a file.
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::NotOnnx(_) => ErrorKind::Model,

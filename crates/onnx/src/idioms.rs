@@ -64,7 +64,7 @@ impl<'a> Matcher<'a> {
         self.producers.get(name).copied().filter(|node| is_standard(node, op_type))
     }
 
-    fn stored_rank(&self, name: &str) -> Option<usize> {
+    fn initializer_rank(&self, name: &str) -> Option<usize> {
         Some(self.initializers.get(name)?.dims.len())
     }
 
@@ -84,8 +84,8 @@ impl<'a> Matcher<'a> {
         let mut scale_factors = factors_in_both_orders(self.producer(scales, "Mul")?);
         let (_, b_scale) = scale_factors.find(|(factor, _)| *factor == computed_scale)?;
 
-        // The layer takes a stored matrix, with one scale or one for each column.
-        let weights_fit = self.stored_rank(b)? == 2 && self.stored_rank(b_scale)? <= 1;
+        // The layer takes a constant matrix, with one scale or one for each column.
+        let weights_fit = self.initializer_rank(b)? == 2 && self.initializer_rank(b_scale)? <= 1;
         let has_attributes = !product.attribute.is_empty() || !quantize.attribute.is_empty();
         if a_zero != computed_zero || !weights_fit || has_attributes {
             return None;

@@ -20,6 +20,26 @@
 //!
 //! No shape is known during any of this. So most operators become a [`Lowering`](inferrite_core::layer::Lowering),
 //! which is expanded each time that a plan is made.
+//!
+//! ## An example: a `Conv` between `DequantizeLinear` and `QuantizeLinear` (QDQ)
+//!
+//! ```text
+//! in the file      x: u8 ─ DequantizeLinear ─ Conv ─ QuantizeLinear ─ y: u8
+//! lowered          x ─ Reinterpret ─ Dequantize ─ Transpose ─ Conv ─ Transpose ─ Quantize ─ Reinterpret ─ y
+//! after rewrites   x ─ Reinterpret ─ Transpose ─ Conv, in integers ─ Transpose ─ Reinterpret ─ y
+//! ```
+//!
+//! 1. This crate does not look for the pattern. Each node becomes a lowering of its own, and so does the
+//!    `DequantizeLinear` of the filter, and of the bias.
+//! 2. ONNX's integers are plain. `ops/quantized/linear.rs` reinterprets them as a type that has the node's scale and
+//!    zero point, and adds a `Dequantize`. `QuantizeLinear` does the reverse.
+//! 3. `ops/conv/mod.rs` adds a float [`Conv`](inferrite_core::layer::Conv), with transposes of the image and the
+//!    filter to channels-last, and of the result back.
+//! 4. The runtime's rewrites cancel the transposes between neighbouring layers (`passes/layout.rs`). They then merge
+//!    the `Conv` with the `Dequantize` and `Quantize` layers around it (`passes/integer.rs`).
+//!
+//! Scales that a run computes, and scales for blocks, are applied by arithmetic in step 2. The `Conv` then stays in
+//! floats.
 
 #![forbid(unsafe_code)]
 

@@ -67,8 +67,8 @@ impl OnnxNode<'_> {
         self.input(index).is_some()
     }
 
-    /// An input's contents, if the model stores them.
-    pub fn stored_input(&self, index: usize) -> Option<&Constant> {
+    /// An input's contents, if it is an initializer or comes from a `Constant` node.
+    pub fn constant_input(&self, index: usize) -> Option<&Constant> {
         self.builder.graph().constant(self.input(index)?)
     }
 

@@ -138,7 +138,8 @@ impl<'t, 'a> FileOperator<'t, 'a> {
         Ok(self.with_output_types(values))
     }
 
-    /// Has the graph convert the real numbers of each of these layer outputs to the type of the operator's own.
+    /// Declares each value to have the type of the operator's output at its position. If a layer gives another, the
+    /// graph converts the real numbers.
     pub fn with_output_types(&mut self, values: Vec<ValueId>) -> Vec<ValueId> {
         for (&value, tensor) in values.iter().zip(&self.outputs) {
             self.translator.builder.declare_type(value, tensor.element());

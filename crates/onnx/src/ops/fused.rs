@@ -62,7 +62,7 @@ fn bias_split_gelu(node: &mut OnnxNode) -> Outputs {
     })
 }
 
-/// `gelu(x * weights + bias)`, with the approximation by `tanh`.
+/// `gelu(matmul(x, weights) + bias)`, with the approximation by `tanh`.
 fn gemm_fast_gelu(node: &mut OnnxNode) -> Outputs {
     node.lower(|graph, [x, weights], [bias]| {
         let y = multiply(graph, MatMul::default(), x, weights, bias)?;
@@ -112,7 +112,7 @@ fn fused_gemm(node: &mut OnnxNode) -> Outputs {
     })
 }
 
-/// `alpha * (a x b)`, where either operand may be transposed, or have its rows on its first axis.
+/// `alpha * (a x b)`, where either operand may be transposed, or have its rows before its batch axes.
 fn fused_matmul(node: &mut OnnxNode) -> Outputs {
     let transpose_a = node.attr_or("transA", false)?;
     let transpose_b = node.attr_or("transB", false)?;

@@ -116,8 +116,8 @@ fn einsum(node: &mut OnnxNode) -> Outputs {
     node.add_layer(Einsum { equation }.into())
 }
 
-/// A mixture of experts' product: `y[row, choice] = x[row] x weights[group] + bias[group]`, where `group` is
-/// `chosen[row, choice]`.
+/// The product in a mixture of experts: `y[row, choice] = matmul(x[row], weights[group]) + bias[group]`, where
+/// `group` is `chosen[row, choice]`.
 fn grouped_matmul(node: &mut OnnxNode) -> Outputs {
     let layer = MatMul { transpose_b: node.attr_or("transB", false)?, ..MatMul::default() };
     node.lower(move |graph, [x, weights, chosen], [bias]| {
@@ -125,14 +125,14 @@ fn grouped_matmul(node: &mut OnnxNode) -> Outputs {
         let [groups, _, _] = graph.dims(weights)?;
         let [_, choices] = graph.dims(chosen)?;
         let y = if rows.saturating_mul(choices) < groups {
-            // Few rows fetch their matrices.
+            // With fewer choices than matrices, it is cheaper to gather the matrix of each choice.
             let x = graph.reshape(x, &[rows, 1, 1, depth])?;
             let matrices = graph.gather(weights, 0, chosen)?;
             let y = graph.layer(layer, [x, matrices])?;
             let [_, _, _, columns] = graph.dims(y)?;
             graph.reshape(y, &[rows, choices, columns])?
         } else {
-            // Many are multiplied by all the matrices, and pick among the results.
+            // Otherwise every row is multiplied by every matrix, and the chosen results are gathered.
             let by_group = graph.layer(layer, [x, weights])?;
             let by_row = graph.move_axis(by_group, 0, 1)?;
             graph.layer(Gather::Slices { axis: 1, batch_dims: 1 }, [by_row, chosen])?

@@ -27,7 +27,7 @@ pub const MICROSOFT_OPERATORS: &[Operator] = &[
 fn conv(node: &mut OnnxNode) -> Outputs {
     let attributes = ConvAttributes::read(node)?;
     node.lower(move |graph, [x, filter], [bias]| {
-        // Only this transpose's shape is used, so it is never computed.
+        // `layer` takes the filter's channels-first shape. Nothing reads the transpose, so it is never computed.
         let standard_filter = to_channels_first(graph, filter)?;
         let conv = attributes.layer(&graph.shape(standard_filter))?;
         graph.layer(conv, [Some(x), Some(filter), bias])

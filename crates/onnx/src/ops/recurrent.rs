@@ -75,6 +75,7 @@ fn read_lstm(node: &mut OnnxNode) -> Result<Recurrence> {
 
 fn gru(node: &mut OnnxNode) -> Outputs {
     let reset_after = node.attr_or("linear_before_reset", false)?;
+    // The file and the lowering have the same order of gates: update, reset, candidate.
     let gate_blocks = vec![Some(0), Some(1), Some(2)];
     let recurrence =
         Recurrence::read(node, gate_blocks, ["Sigmoid", "Tanh"], |sequence, gate_clip, activations| {
@@ -166,7 +167,8 @@ impl Recurrence {
         Ok(Self { directions, gate_blocks, hidden_size: node.attr("hidden_size")?, batch_first })
     }
 
-    /// The hidden state of each step, and then the last value of each state. Each has an axis for the directions.
+    /// The hidden state of each step, the last hidden state and, if `OUTPUTS` is 3, the last cell state. Each has an
+    /// axis for the directions.
     fn apply<const OUTPUTS: usize>(
         &self,
         graph: &mut StaticGraph,
@@ -205,7 +207,7 @@ impl Recurrence {
         packed: &PackedInputs,
         direction: usize,
     ) -> Lowered<Vec<Gate>> {
-        /// An LSTM's cell gate, which is the last in the file, has none.
+        /// The number of gates with a peephole: all of an LSTM's but the cell gate, which is the last in the file.
         const PEEPHOLES: usize = 3;
 
         let [_, _, features] = graph.dims(packed.x)?;

@@ -25,6 +25,7 @@ pub fn unique(node: &mut OnnxNode) -> Outputs {
         let slices = graph.move_axis(x, graph.shape(x).axis(axis.unwrap_or(0))?, 0)?;
         let rows = graph.layer(Flatten { axis: 1 }, [slices])?;
         let groups = graph.node(Layer::Custom(Arc::new(GroupRows { sorted })), vec![Some(rows)], &[])?;
+        // The last stage needs `x` as it is here, flattened or not.
         Ok([x, groups[0], groups[1], groups[2], groups[3]])
     })?;
     let [x, first_rows, row_groups, group_sizes, group_count] = std::array::from_fn(|index| grouped[index]);

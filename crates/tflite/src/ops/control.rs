@@ -22,7 +22,8 @@ pub(super) const OPERATORS: &[OperatorDef] = &[
     def("WHILE", 0..=MANY, while_loop),
 ];
 
-/// The subgraphs that an operator runs. If its options are not its own, translating it will say so.
+/// The subgraphs that an operator runs. There are none if its options are of the wrong kind, which is an
+/// error once it is translated.
 pub fn called_subgraphs(code: &OperatorCode, operator: OperatorRef) -> Result<Vec<i32>> {
     use BuiltinOptionsRef::{CallOnce, If, While};
 

@@ -152,7 +152,8 @@ pub fn mediapipe_transpose_conv(op: &mut FileOperator) -> Result<Vec<ValueId>> {
             [(height, kernel_height, strides[0]), (width, kernel_width, strides[1])]
         {
             let last_index = extent.saturating_sub(1);
-            // MediaPipe takes what `SAME` would pad an image of the input's size by, not one of the output's.
+            // For `SAME`, MediaPipe crops by the padding that a convolution of the input would get. TFLite's own
+            // operator crops by that of the output.
             let total_crop = match padding {
                 Padding::Same => kernel.saturating_sub(last_index % stride + 1),
                 Padding::Valid => 0,

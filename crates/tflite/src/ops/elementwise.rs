@@ -62,7 +62,7 @@ pub(super) const OPERATORS: &[OperatorDef] = &[
     def("STABLEHLO_MINIMUM", 2..=2, |op| op.layer(BinaryOp::Min)),
     def("STABLEHLO_MULTIPLY", 2..=2, |op| op.layer(BinaryOp::Mul)),
     def("STABLEHLO_SHIFT_LEFT", 2..=2, |op| op.layer(BinaryOp::ShiftLeft)),
-    // Functions of more.
+    // Functions of three or more elements.
     def("ADD_N", 1..=MANY, add_n),
     def("SELECT", 3..=3, select_v1),
     def("SELECT_V2", 3..=3, select_v2),

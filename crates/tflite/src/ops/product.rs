@@ -135,7 +135,7 @@ pub fn add_product(
     graph.layer_as(layer, [Some(x), Some(weights), bias], output_type)
 }
 
-/// Has plain integers summed in the width of `output_type`, since a layer's sums would wrap in their own.
+/// Widens plain integers to `output_type`. A layer sums them in their own type, in which the sums would wrap.
 ///
 /// Floats and quantized values stay as they are.
 fn widen_plain_integers(

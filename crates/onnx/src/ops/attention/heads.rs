@@ -103,7 +103,7 @@ pub fn append_to_cache(
 ) -> Lowered<UpdatedCache> {
     let new_heads_first = swap_heads_and_steps(graph, new)?;
     let Some(past) = past else { return Ok(UpdatedCache { heads: new, present: new_heads_first }) };
-    // A key counts as the cache holds it, so that it is the same in this call and in later ones.
+    // Attention must see a new key rounded to the cache's 16 bits, if it has those, as later calls will.
     let new_heads_first = graph.as_stored(new_heads_first);
     let present = graph.concat(&[past, new_heads_first], 2)?;
     Ok(UpdatedCache { heads: swap_heads_and_steps(graph, present)?, present })

@@ -94,8 +94,8 @@ struct OptionalInputs {
     beta: Option<ValueId>,
 }
 
-/// The [`SCAN_INPUTS`]. All but the state are `[steps, batch, heads, rows, columns]`, with a head for each of the
-/// values'.
+/// The [`SCAN_INPUTS`]. All but the state are `[steps, batch, heads, rows, columns]`, where `heads` is the number of
+/// value heads. Queries and keys that have fewer are repeated.
 fn prepare_scan(
     graph: &mut StaticGraph,
     operands: Qkv,

@@ -2,13 +2,15 @@
 //!
 //! The attention operators differ in how they take their operands, masks and KV caches. All then go the same way:
 //!
-//! | Step | In |
+//! | Stage | In |
 //! |---|---|
 //! | Queries, keys and values are split into heads, and the new keys and values join their caches | `heads.rs` |
 //! | Padding, causality, windows and biases are collected in one mask | `mask.rs` |
 //! | `softmax(scale * query x key + mask) x value`, as one `Attention` layer where that can do it | `scoring.rs` |
 //!
-//! `standard.rs` has ONNX's own operators, and `multi_head.rs` and `grouped/` have ONNX Runtime's.
+//! `standard.rs` has ONNX's own operators, and `multi_head.rs` and `grouped/` have ONNX Runtime's. Positions
+//! are in `rotary.rs` and `position_bias.rs`. `linear.rs` and `causal_conv.rs` have the alternatives to attention
+//! that keep a state of fixed size. A *step* is one token of a sequence.
 
 mod causal_conv;
 mod grouped;

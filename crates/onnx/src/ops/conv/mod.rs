@@ -1,7 +1,7 @@
 //! Convolutions of floats, and the attributes that the quantized and fused ones share with them.
 //!
 //! ONNX's images and filters are channels-first, and the layers' are channels-last. So each layer stands between
-//! transposes: that of a stored filter is folded, and the runtime's rewrites cancel most of the others.
+//! transposes: that of a constant filter is folded, and the runtime's rewrites cancel most of the others.
 
 mod deformable;
 mod transposed;

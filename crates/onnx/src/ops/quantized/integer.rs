@@ -10,7 +10,7 @@
 use inferrite_core::layer::{Axes, Conv, DynamicRange, MatMul, Pad, PadMode, Padding, ReduceOp};
 use inferrite_core::{DataType, ElementType, Quantization, StaticGraph, ValueId, ensure};
 
-use super::params::StoredParams;
+use super::params::ImportedParams;
 use crate::node::{Lowered, OnnxNode, Outputs};
 use crate::ops::common::{to_channels_first, to_channels_last};
 use crate::ops::conv::ConvAttributes;
@@ -72,7 +72,7 @@ pub fn conv_integer(node: &mut OnnxNode) -> Outputs {
 
 /// A product of floats and 8-bit weights, whose layer quantizes the floats as it goes.
 pub fn dynamic_quantize_matmul(node: &mut OnnxNode) -> Outputs {
-    let b_params = StoredParams::of_input(node, 1)?;
+    let b_params = ImportedParams::of_input(node, 1)?;
     let layer = MatMul { dynamic_range: DynamicRange::PerTensor, ..MatMul::default() };
     node.lower(move |graph, [a, b, b_scale], [b_zero, bias]| {
         with_vectors_as_matrices(graph, a, b, |graph, a, b| {

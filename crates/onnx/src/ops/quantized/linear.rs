@@ -11,7 +11,7 @@
 use inferrite_core::layer::{Axes, BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use inferrite_core::{DataType, Layer, StatedQuantization, StaticGraph, TensorInfo, ValueId, ensure};
 
-use super::params::{BoundParams, StoredParams, in_tensor};
+use super::params::{BoundParams, ImportedParams, in_tensor};
 use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
 use crate::tensor::optional_data_type;
@@ -27,8 +27,8 @@ pub fn quantize_linear(node: &mut OnnxNode) -> Outputs {
         let is_as_stated = conversion.output_type.is_none_or(|stated| stated == output_type);
         ensure!(output_type.is_integer() && is_as_stated, "cannot quantize to {output_type}");
 
-        // The division is in the scale's type, unless the file states a precision. That is meant to round the
-        // input.
+        // The division is in the scale's type, unless the file states a precision. Only a stated one rounds the
+        // input: without `as_stored`, the division would see the numbers from before a cast to 16 bits.
         let precision = stated_precision.unwrap_or(graph.dtype(scale));
         x = graph.cast(x, precision)?;
         if stated_precision.is_some() {
@@ -120,7 +120,7 @@ pub fn round_and_saturate(
 
 /// What `QuantizeLinear` and `DequantizeLinear` share.
 struct LinearConversion {
-    params: StoredParams,
+    params: ImportedParams,
     axis: i64,
     /// How many neighbours along the axis share a scale, if the scales are for blocks.
     block_size: Option<usize>,
@@ -133,18 +133,18 @@ impl LinearConversion {
         let axis = node.attr_or("axis", 1)?;
         let block_size = node.attr("block_size")?.filter(|&size| size > 0);
         let params = match block_size {
-            None => StoredParams::read(node, 1, tensor_name)?,
-            Some(_) => StoredParams::default(),
+            None => ImportedParams::read(node, 1, tensor_name)?,
+            Some(_) => ImportedParams::default(),
         };
         let output_type = optional_data_type(node.attr_or("output_dtype", 0)?)?;
         let conversion = Self { params, axis, block_size, output_type };
-        if let Some(weights) = node.stored_input(0) {
+        if let Some(weights) = node.constant_input(0) {
             conversion.check_scale_count(weights.info()).map_err(|error| in_tensor(tensor_name, error))?;
         }
         Ok(conversion)
     }
 
-    /// Stored weights have a known shape, so scales that do not fit it are found during loading.
+    /// Constant weights have a known shape, so scales that do not fit it are found during loading.
     fn check_scale_count(&self, weights: &TensorInfo) -> Lowered<()> {
         let Some(stated) = &self.params.stated else { return Ok(()) };
         let axis = self.scale_axis(weights, stated.zero_points().len())?;

@@ -8,13 +8,14 @@
 //! x: u8 ── Reinterpret ── u8 with x_scale, x_zero ── Conv ── u8 with y_scale, y_zero ── Reinterpret ── y: u8
 //! ```
 //!
-//! A reinterpretation moves no data, and the runtime makes an integer layer of the `Conv`. The same happens to a
-//! float operator between `DequantizeLinear` and `QuantizeLinear` (QDQ), once the runtime's rewrites have merged
-//! the three.
+//! A reinterpretation moves no data, and a `Conv` on quantized types computes in integers. A float operator between
+//! `DequantizeLinear` and `QuantizeLinear` (QDQ) ends up the same: the crate's documentation follows one.
+//!
+//! In these files, `steps` are real numbers in units of their scale: `real / scale`, or `stored - zero_point`.
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `params.rs` | A scale and zero point among a node's inputs, and the steps above |
+//! | `params.rs` | A scale and zero point among a node's inputs, and the two reinterpretations above |
 //! | `linear.rs` | `QuantizeLinear`, `DequantizeLinear` and `DynamicQuantizeLinear` |
 //! | `qlinear.rs` | The `QLinear` operators, which take and give quantized tensors |
 //! | `qgemm.rs` | `QGemm` |

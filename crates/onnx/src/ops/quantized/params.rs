@@ -1,9 +1,11 @@
 //! A scale and a zero point among a node's inputs, and how they become a tensor's quantized type.
 //!
-//! They are nearly always stored in the model. Then they are read and checked once, during the import, and every
-//! plan shares the result. Otherwise each lowering asks for their contents.
+//! They are nearly always constants. Then the import reads and checks them once ([`ImportedParams`]), and every plan
+//! shares the result. Otherwise each lowering asks for their contents. [`BoundParams`] hides that difference.
 //!
-//! A file's scales may be zero or negative, and those of a type may not. [`StatedQuantization`] bridges that.
+//! A file's scales may be zero or negative, and those of a type may not. So [`StatedQuantization`] *restates*
+//! integers under positive scales, and *stores* results under the file's. With positive scales, each of those only
+//! changes the type.
 
 use inferrite_core::{
     Constant, DataType, ElementType, StatedQuantization, StaticGraph, ValueId, ensure, invalid,
@@ -14,12 +16,12 @@ use crate::{Error, Result};
 
 /// The quantization parameters of one tensor, as far as the import can tell them.
 #[derive(Default)]
-pub struct StoredParams {
-    /// `None` unless the model stores them. Their axis is not set.
+pub struct ImportedParams {
+    /// `None` unless they are constants. Their axis depends on the tensor's rank, so each lowering sets it.
     pub stated: Option<StatedQuantization>,
 }
 
-impl StoredParams {
+impl ImportedParams {
     /// Those of the input at `index`, which follow it.
     pub fn of_input(node: &OnnxNode, index: usize) -> Result<Self> {
         Self::read(node, index + 1, node.proto.input.get(index))
@@ -32,13 +34,13 @@ impl StoredParams {
 
     /// Reads the scale at `scale_index` and the zero point after it. An error names the tensor that they belong to.
     pub fn read(node: &OnnxNode, scale_index: usize, tensor_name: Option<&String>) -> Result<Self> {
-        let zero_point = node.stored_input(scale_index + 1);
+        let zero_point = node.constant_input(scale_index + 1);
         let zero_point_is_computed = zero_point.is_none() && node.has_input(scale_index + 1);
-        let scale = match node.stored_input(scale_index) {
+        let scale = match node.constant_input(scale_index) {
             Some(scale) if !zero_point_is_computed => scale,
             _ => return Ok(Self::default()),
         };
-        // Each node keeps a copy, however many share the tensors.
+        // Many nodes may share these constants, but each keeps a copy, which counts against the `nodes` limit.
         let count =
             scale.info().elements().max(zero_point.map_or(0, |zero_point| zero_point.info().elements()));
         node.importer.count_bytes(count * size_of::<f32>())?;
@@ -46,16 +48,16 @@ impl StoredParams {
         Ok(Self { stated: Some(stated) })
     }
 
-    /// Joins them with the two inputs as a lowering sees them.
+    /// For use in a lowering, whose values for the same two inputs are `scale` and `zero_point`.
     pub fn bind(&self, scale: ValueId, zero_point: impl Into<Option<ValueId>>) -> BoundParams<'_> {
-        BoundParams { stored: self, scale, zero_point: zero_point.into() }
+        BoundParams { imported: self, scale, zero_point: zero_point.into() }
     }
 }
 
 /// The quantization parameters of one tensor, during a lowering.
 #[derive(Clone, Copy)]
 pub struct BoundParams<'a> {
-    stored: &'a StoredParams,
+    imported: &'a ImportedParams,
     pub scale: ValueId,
     pub zero_point: Option<ValueId>,
 }
@@ -69,7 +71,7 @@ impl BoundParams<'_> {
     /// Their contents, which run along `axis` if there are several. If only a run can tell them, asking cuts the
     /// plan into segments here.
     pub fn along(self, graph: &StaticGraph, axis: usize) -> Lowered<StatedQuantization> {
-        if let Some(stated) = &self.stored.stated {
+        if let Some(stated) = &self.imported.stated {
             return Ok(stated.along(axis));
         }
         let constant = |value| graph.known(value).ok_or(inferrite_core::Error::NotKnown(value));

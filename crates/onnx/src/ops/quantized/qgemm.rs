@@ -10,7 +10,7 @@ use inferrite_core::{
 
 use super::integer::{INTEGER_SUMS, with_zero_points};
 use super::linear::round_and_saturate;
-use super::params::StoredParams;
+use super::params::ImportedParams;
 use crate::node::{Lowered, OnnxNode, Outputs};
 
 pub fn qgemm(node: &mut OnnxNode) -> Outputs {
@@ -20,9 +20,9 @@ pub fn qgemm(node: &mut OnnxNode) -> Outputs {
         transpose_b: node.attr_or("transB", false)?,
         ..MatMul::default()
     };
-    let a_params = StoredParams::of_input(node, 0)?;
-    let b_params = StoredParams::of_input(node, 3)?;
-    let y_params = StoredParams::of_output(node, 7)?;
+    let a_params = ImportedParams::of_input(node, 0)?;
+    let b_params = ImportedParams::of_input(node, 3)?;
+    let y_params = ImportedParams::of_output(node, 7)?;
     let b_column_axis = if layer.transpose_b { 0 } else { 1 };
 
     node.lower(move |graph, [a, a_scale, a_zero, b, b_scale, b_zero], [bias, y_scale, y_zero]| {

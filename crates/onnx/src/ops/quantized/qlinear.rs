@@ -5,7 +5,7 @@
 use inferrite_core::layer::{Axes, BinaryOp, MatMul, PoolKind, Reduce, ReduceOp, Softmax, UnaryOp};
 use inferrite_core::{DataType, ElementType, StaticGraph, ValueId, ensure};
 
-use super::params::StoredParams;
+use super::params::ImportedParams;
 use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
 use crate::ops::activation::LEAKY_RELU_ALPHA;
@@ -17,17 +17,17 @@ use crate::ops::pool::read_pool;
 
 /// The parameters of an operator whose inputs are `a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero`.
 struct BinaryParams {
-    a: StoredParams,
-    b: StoredParams,
-    y: StoredParams,
+    a: ImportedParams,
+    b: ImportedParams,
+    y: ImportedParams,
 }
 
 impl BinaryParams {
     fn read(node: &OnnxNode) -> Result<Self> {
         Ok(Self {
-            a: StoredParams::of_input(node, 0)?,
-            b: StoredParams::of_input(node, 3)?,
-            y: StoredParams::of_output(node, 6)?,
+            a: ImportedParams::of_input(node, 0)?,
+            b: ImportedParams::of_input(node, 3)?,
+            y: ImportedParams::of_output(node, 6)?,
         })
     }
 }
@@ -114,8 +114,8 @@ fn unary(
     node: &mut OnnxNode,
     formula: impl Fn(&mut StaticGraph, ValueId, &ElementType) -> Lowered + Send + Sync + 'static,
 ) -> Outputs {
-    let x_params = StoredParams::of_input(node, 0)?;
-    let y_params = StoredParams::of_output(node, 3)?;
+    let x_params = ImportedParams::of_input(node, 0)?;
+    let y_params = ImportedParams::of_output(node, 3)?;
     node.lower(move |graph, [x, x_scale], [x_zero, y_scale, y_zero]| {
         let [y_scale] = graph.required(&[y_scale])?;
         let y_params = y_params.bind(y_scale, y_zero);
@@ -170,9 +170,9 @@ pub fn concat(node: &mut OnnxNode) -> Outputs {
     let axis = node.required_attr("axis")?;
     let count = node.inputs.len();
     ensure!(count >= 5 && count % 3 == 2, "expected a scale and a zero point for the output and each input");
-    let y_params = StoredParams::of_output(node, 0)?;
+    let y_params = ImportedParams::of_output(node, 0)?;
     let part_params: Vec<_> =
-        (2..count).step_by(3).map(|index| StoredParams::of_input(node, index)).collect::<Result<_>>()?;
+        (2..count).step_by(3).map(|index| ImportedParams::of_input(node, index)).collect::<Result<_>>()?;
     node.lower_variadic(move |graph, inputs| {
         let y_params = y_params.bind(inputs[0], inputs[1]);
         let y_type = y_params.result_type(graph, DataType::U8)?;
@@ -188,9 +188,9 @@ pub fn concat(node: &mut OnnxNode) -> Outputs {
 
 /// `QLinearWhere`. Both sides are requantized to the result's type.
 pub fn select(node: &mut OnnxNode) -> Outputs {
-    let a_params = StoredParams::of_input(node, 1)?;
-    let b_params = StoredParams::of_input(node, 4)?;
-    let y_params = StoredParams::of_output(node, 7)?;
+    let a_params = ImportedParams::of_input(node, 1)?;
+    let b_params = ImportedParams::of_input(node, 4)?;
+    let y_params = ImportedParams::of_output(node, 7)?;
     node.lower(move |graph, [condition, a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero], []| {
         let y_params = y_params.bind(y_scale, y_zero);
         let y_type = y_params.result_type(graph, graph.dtype(a))?;

@@ -25,7 +25,7 @@ pub fn responses(
 /// The outputs, from `responses` that are `[batch, outputs, terms]` and `time_weights` that are
 /// `[outputs, terms]`.
 ///
-/// The bias counts in steps of those two's scales, whatever its own is.
+/// The bias counts in steps of the product of their two scales, whatever its own scale is.
 pub fn sum_over_time(
     graph: &mut StaticGraph,
     responses: ValueId,

@@ -211,7 +211,7 @@ fn integer_form(op: &FileOperator, lstm: &Lstm) -> Result<Option<IntegerLstm>> {
     let cell = op.input(at.cell())?.tensor;
 
     let has_byte_activations = x.info.dtype() == DataType::I8 && hidden.info.dtype() == DataType::I8;
-    // The forget gate is asked, since the input gate may have no parameters at all.
+    // This looks at the forget gate, since a coupled input gate has no parameters at all.
     let has_layer_norm = at.norm_scale(LstmGate::Forget).and_then(|index| op.optional_input(index)).is_some();
     // The variant with 8-bit gates has more intermediates.
     let has_16_bit_gates = intermediates.len() == INTEGER_INTERMEDIATES;
@@ -240,7 +240,8 @@ fn add_float_lstm(op: &mut FileOperator, mut lstm: Lstm, at: LstmInputs) -> Resu
         norm_scale: at.norm_scale(gate).and_then(|index| optional_operand(op, index)),
         ..Gate::default()
     });
-    // The output gate always has weights, so it is the one to ask about the layer as a whole.
+    // The output gate always has weights. So those give the sizes of the states, and how the auxiliary
+    // sequence is used.
     let widths = StateWidths::of(op, at.recurrent_weights(LstmGate::Output))?;
     let inputs = RecurrentInputs {
         gates: gates.into(),

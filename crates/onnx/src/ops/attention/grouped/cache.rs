@@ -35,7 +35,8 @@ pub fn write_to_cache(
         None => graph.slice(new, STEP_AXIS, 0..0)?,
     };
 
-    // Past a sequence's end, a buffer may hold anything, and a weight of zero does not hide a NaN.
+    // Past a sequence's end, a buffer may hold a NaN, which even an attention weight of zero would pass on. So
+    // those rows are zeroed.
     let [_, _, past_steps, _] = graph.dims(cache)?;
     let is_known_to_be_full = batch <= 1 && past_steps + new_steps == lengths.total;
     if past_steps > 0 && !is_known_to_be_full {
@@ -47,7 +48,7 @@ pub fn write_to_cache(
 
     cache = graph.pad_end_to(cache, STEP_AXIS, lengths.total, None)?;
     if new_steps > 0 {
-        // A key counts as the cache holds it, so that it is the same in this call and in later ones.
+        // As in `append_to_cache`, attention sees a new key rounded to the cache's type.
         let new = graph.as_stored(new);
         let write =
             Scatter { places: Gather::Slices { axis: STEP_AXIS, batch_dims: 1 }, op: ScatterOp::Replace };

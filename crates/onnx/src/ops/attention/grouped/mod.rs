@@ -186,7 +186,7 @@ impl GroupQueryAttention {
 }
 
 fn read_cache_bits(node: &mut OnnxNode) -> Result<Option<CacheBits>> {
-    // The shape of the scales tells these two kinds apart again.
+    // `PER_TENSOR` and `PER_CHANNEL` differ only in the number of scales, which the scales' shape gives too.
     let is_quantized = [("NONE", false), ("PER_TENSOR", true), ("PER_CHANNEL", true)];
     let keys_are_quantized = node.attr_choice("k_quant_type", &is_quantized)?;
     let values_are_quantized = node.attr_choice("v_quant_type", &is_quantized)?;

@@ -77,7 +77,7 @@ impl SequenceLengths {
     ) -> Lowered {
         let [batch, steps] = graph.dims(positions)?;
         match (position_ids, &self.call) {
-            // Only the very first id counts, and every sequence starts from it.
+            // In a first prompt, only `position_ids[0, 0]` is read, and every sequence counts on from it.
             (Some(ids), CallKind::FirstPrompt) => {
                 let ids = graph.flatten(ids)?;
                 let first = graph.slice(ids, 0, 0..1)?;
@@ -86,7 +86,7 @@ impl SequenceLengths {
             }
             (Some(ids), _) => {
                 let [rows, columns] = graph.dims(ids)?;
-                // Spare ids are accepted only where it is clear which are meant.
+                // More ids than steps are accepted only for a single sequence, whose ids must be the first ones.
                 let columns_fit = columns == steps || steps == 0 || (batch == 1 && columns > steps);
                 ensure!(
                     rows == batch && columns_fit,
@@ -95,7 +95,7 @@ impl SequenceLengths {
                 );
                 graph.slice(ids, 1, 0..steps)
             }
-            // The padding may reach beyond the tables.
+            // The padding's positions may lie beyond the tables, so it takes the row of the last token.
             (None, CallKind::Counted(_)) => {
                 let last = graph.along_axis(self.last_positions, 0, 2)?;
                 graph.binary(BinaryOp::Min, positions, last)
