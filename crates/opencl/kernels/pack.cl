@@ -11,8 +11,8 @@
 //   length, x_step   the elements of a row, and the distance between them
 //   y, rows, vectors the copy, as [rows][vectors]
 // With QUANTIZE
-//   ranges           the least and the greatest element of each `rows_per_range` rows
-//   dynamic_params   gets the scale and the zero point that cover each range
+//   ranges           the least (x) and the greatest (y) element of each `rows_per_range` rows
+//   dynamic_params   gets the QuantParams that cover each range
 
 KERNEL {
     if (get_global_id(0) >= count) return;
@@ -29,7 +29,10 @@ KERNEL {
     const float2 range = ranges[range_index];
     const float step = divide(range.y - range.x, 255.0f), scale = isnormal(step) ? step : 1.0f;
     const int zero_point = round_to_quantized(divide(-range.x, scale), 0, 0, 255);
-    if (is_first_in_range) dynamic_params[range_index] = (float2)(scale, zero_point);
+    if (is_first_in_range) {
+        dynamic_params[range_index].scale = scale;
+        dynamic_params[range_index].zero_point = zero_point;
+    }
 #define CONVERTED(element) round_to_quantized(divide(element, scale), zero_point, 0, 255)
 #else
 #define CONVERTED(element) element

@@ -99,6 +99,9 @@ INLINE ushort to_bf16(float x) {
     return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+// The scale and the zero point that dynamic quantization chose for a part of a product's input.
+typedef struct { float scale; int zero_point; } QuantParams;
+
 // Quantizes a number that has been divided by its scale: rounds half to even, adds the zero point and saturates.
 // NaN becomes the least value.
 INLINE int round_to_quantized(float scaled, int zero_point, int least, int greatest) {

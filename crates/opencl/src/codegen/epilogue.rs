@@ -227,6 +227,22 @@ INLINE void epilogue_finish(PARAMETERS, uint index, const Fetched* fetched, cons
         format!("fetched->{name}.lanes[{lane}]")
     }
 
+    /// Reads the `QuantParams` (see `prelude.cl`) that `pattern` picks from an array of them. It must pick the same
+    /// for all lanes.
+    pub fn read_quant_params(&mut self, array: &BufferRef, pattern: &AccessPattern) -> QuantExpressions {
+        debug_assert!(self.width == 1 || pattern.repeats(self.width));
+        let name = self.kernel.unique_name("params");
+        self.kernel.pass_input(&name, "QuantParams", array.clone());
+        self.kernel.define_access(&format!("{name}_at"), pattern);
+        self.fields += &format!("QuantParams {name}; ");
+        // Members are copied one by one, because Mesa miscompiles copies of whole structs into arrays.
+        let mut fetch = |member: &str| {
+            self.loads += &format!("    fetched->{name}.{member} = {name}[{name}_at(index)].{member};\n");
+            format!("fetched->{name}.{member}")
+        };
+        QuantExpressions { scale: fetch("scale"), zero_point: fetch("zero_point") }
+    }
+
     /// [Reads](Self::read) an operand that broadcasts to the output's `shape`, and gives its number.
     pub fn read_number(&mut self, stem: &str, operand: Operand<'_>, shape: &Shape) -> String {
         let stored = self.read_broadcast(stem, operand, shape);

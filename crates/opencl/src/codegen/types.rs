@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 use inferrite_core::{DataType, ElementType};
 
 /// C expressions for a quantized element's scale and zero point.
-pub(super) struct QuantExpressions {
+pub struct QuantExpressions {
     pub scale: String,
     pub zero_point: String,
 }

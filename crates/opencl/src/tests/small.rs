@@ -4,7 +4,7 @@ use inferrite_core::layer::{
     Axes, BinaryOp, Conv, Coordinates, Gather, Interpolation, LayerNorm, MatMul, Pad, PadMode, Padding, Pool,
     PoolKind, Reduce, ReduceOp, Resize, Softmax, Transpose, TransposeConv, Window,
 };
-use inferrite_core::{DataType, ElementType, Layer, Quantization, Result, Tensor};
+use inferrite_core::{DataType, ElementType, Layer, Quantization, Result, Tensor, TensorInfo};
 
 use super::{BACKEND, Case, Forced};
 
@@ -46,6 +46,27 @@ fn dynamic_quantization() -> Result<()> {
     let operands = [case.input(DataType::F32, &[3, 21])?, case.constant(weights, &[21, 4])?];
     case.graph.layer(MatMul::default(), operands)?;
     case.check(&*BACKEND, 0.0)
+}
+
+/// Padding must take the zero point of its own image.
+#[test]
+fn dynamic_quantization_of_each_image() -> Result<()> {
+    const IMAGE: usize = 3 * 3 * 20;
+
+    let weights = ElementType::quantized(DataType::I8, Quantization::per_tensor(0.5, 0)?);
+    // The first image runs from -1 to 5 and the second from -10 to 2, so both scale and zero point differ.
+    let images = Tensor::from_fn(TensorInfo::new(DataType::F32, &[2, 3, 3, 20])?, |index| {
+        let value = (index % 7) as f64 - 1.0;
+        if index < IMAGE { value } else { -2.0 * value }
+    })?;
+    for (groups, filter) in [(1, [4, 3, 3, 20]), (20, [20, 3, 3, 1])] {
+        let mut case = Case::new();
+        let operands = [case.feed(images.clone()), case.constant(weights.clone(), &filter)?];
+        case.graph.layer(Conv { window: same(1), groups }, operands)?;
+        // On a CPU, the second variant is a split product, or an unrolled depthwise block.
+        (0..2).try_for_each(|variant| case.check(&Forced(variant), 0.0))?;
+    }
+    Ok(())
 }
 
 #[test]

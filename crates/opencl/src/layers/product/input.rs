@@ -2,6 +2,16 @@
 //!
 //! Most are in that form already. Otherwise `pack.cl` copies them to scratch memory, transposing them, padding
 //! their rows with zeros, or quantizing them.
+//!
+//! *Dynamic quantization* makes bytes of an `f32` input, for a product with quantized weights. Each part of the
+//! input (an image, a row or the whole) gets the scale and zero point that cover its *range*, from its least
+//! element to its greatest:
+//!
+//! ```text
+//! reduce.cl     input          ->  a range for each part
+//! pack.cl       input, ranges  ->  bytes, and a `QuantParams` for each part
+//! the product   pads its window with the zero point, and its epilogue multiplies by the scale
+//! ```
 
 use inferrite_core::backend::Operand;
 use inferrite_core::layer::Axes;
@@ -15,8 +25,8 @@ use crate::codegen::{
 use crate::layers::reduction_tree::ReductionTree;
 use crate::layers::statistic::Statistic;
 
-/// A scale and a zero point, as the `float2` that `pack.cl` writes.
-const DYNAMIC_PARAMS_BYTES: usize = 2 * size_of::<f32>();
+/// The size of `QuantParams` in `prelude.cl`: a scale and a zero point.
+const QUANT_PARAMS_BYTES: usize = size_of::<f32>() + size_of::<i32>();
 
 impl ProductChain<'_> {
     /// The input as `rows` that are padded to vectors of `width` terms. Any kernels for that join the sequence.
@@ -35,7 +45,7 @@ impl ProductChain<'_> {
         }
         let range_count = self.problem.dynamic_ranges.elements();
         let rows_per_range = rows.matrices * rows.rows / range_count;
-        // In either shape, axis 1 runs through the elements that share a range.
+        // The input is seen as a shape whose axis 1 runs through one part. Transposed, such a part is a column.
         let shape = if rows.transposed && range_count > 1 {
             Shape::new(&[rows.matrices, rows.len, rows.rows])?
         } else {
@@ -50,11 +60,12 @@ impl ProductChain<'_> {
         };
         let ranges = tree.append_to(sequence).into_scratch(sequence);
 
-        let params = sequence.allocate_scratch(range_count * DYNAMIC_PARAMS_BYTES);
+        let params = sequence.allocate_scratch(range_count * QUANT_PARAMS_BYTES);
         let (mut kernel, packed) = self.packing_kernel("quantize", sequence, rows, width, DataType::U8);
         kernel.define_flag("QUANTIZE", true).pass_input("x", "float", BufferRef::input(input));
         kernel.pass_divisor("rows_per_range", rows_per_range);
-        kernel.pass_input("ranges", "float2", ranges).pass_output("dynamic_params", "float2", params.clone());
+        kernel.pass_input("ranges", "float2", ranges);
+        kernel.pass_output("dynamic_params", "QuantParams", params.clone());
         sequence.kernels.push(kernel);
         quant_buffers.dynamic_params = Some(params);
         Ok(packed)

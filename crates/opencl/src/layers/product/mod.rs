@@ -40,7 +40,7 @@ struct QuantBuffers {
     /// A sum of weights for each output channel. It is there if the kernel leaves the input's zero point in its
     /// sums.
     weight_sums: Option<BufferRef>,
-    /// A scale and a zero point for each range of the input. They are there if it is quantized at run time.
+    /// A `QuantParams` (see `prelude.cl`) for each part of the input, if that is [quantized at run time](input).
     dynamic_params: Option<BufferRef>,
 }
 
@@ -68,8 +68,8 @@ impl<'a> ProductChain<'a> {
     /// Defines `ZERO_POINT(image)` as the stored value that stands for zero in one image of the input.
     fn define_zero_point(self, kernel: &mut Kernel, quant_buffers: &QuantBuffers) {
         let expression = if let Some(params) = &quant_buffers.dynamic_params {
-            kernel.pass_input("dynamic_params", "float2", params.clone());
-            "(int)dynamic_params[image].y"
+            kernel.pass_input("dynamic_params", "QuantParams", params.clone());
+            "dynamic_params[image].zero_point"
         } else if let Some(input) = QuantParams::of(self.chain.input().info) {
             kernel.pass_signed("zero_point", input.zero_point as isize);
             "zero_point"
