@@ -3,13 +3,14 @@
 //! To the runtime, the context is the backend's memory [`Domain`]: it allocates buffers and makes queues.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use inferrite_core::backend::{self, DeviceBuffer, Domain};
 
 use crate::codegen::ALIGNMENT;
 use crate::disk_cache::DiskCache;
 use crate::driver::{OpenDevice, Queue};
+use crate::mutex::lock;
 use crate::programs::ProgramCache;
 use crate::{CacheDir, DeviceInfo, Error};
 
@@ -126,9 +127,4 @@ impl fmt::Debug for CompileContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("CompileContext").field(self.device()).finish()
     }
-}
-
-/// Locks a mutex even if a thread panicked with it. None in this crate guards data that can be half updated.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -54,6 +54,7 @@ mod disk_cache;
 mod driver;
 mod error;
 mod layers;
+mod mutex;
 mod programs;
 #[cfg(test)]
 mod tests;

@@ -20,9 +20,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
 use crate::Error;
-use crate::context::lock;
 use crate::disk_cache::DiskCache;
 use crate::driver::{BuiltProgram, OpenDevice};
+use crate::mutex::lock;
 
 /// The stack of a thread that compiles. Compilers recurse deeply.
 const COMPILER_STACK_BYTES: usize = 8 << 20;

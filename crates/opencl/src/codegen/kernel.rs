@@ -114,7 +114,7 @@ impl Kernel {
         self.define(&format!("{name}(index)"), format!("((uint)({}))", terms.join(" + ")))
     }
 
-    /// Passes a size or a count as an `int`. The checks in `layers/support.rs` keep it within that range.
+    /// Passes a size or a count as an `int`. The limits in `layers/limits.rs` keep it within that range.
     pub fn pass_int(&mut self, name: &str, value: usize) -> &mut Self {
         self.pass_signed(name, value as isize)
     }

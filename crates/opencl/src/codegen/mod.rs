@@ -114,4 +114,6 @@ pub(crate) use buffers::{ALIGNMENT, BufferRef, TypedBuffer};
 pub(crate) use epilogue::Epilogue;
 pub(crate) use kernel::Kernel;
 pub(crate) use sequence::KernelSequence;
-pub(crate) use types::{QuantExpressions, computes_in_float, integer_range, number_type, stored_type, unsigned_of_same_size};
+pub(crate) use types::{
+    QuantExpressions, computes_in_float, integer_range, number_type, stored_type, unsigned_of_same_size,
+};

@@ -8,7 +8,7 @@ use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU
 use opencl3::platform::{Platform, get_platforms};
 
 use crate::Error;
-use crate::context::lock;
+use crate::mutex::lock;
 
 /// What sort of processor a device is, in order of preference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

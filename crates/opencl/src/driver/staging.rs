@@ -23,8 +23,8 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
 use super::{Buffer, OpenDevice};
 use crate::Error;
-use crate::context::lock;
 use crate::error::DriverResult;
+use crate::mutex::lock;
 
 /// The size of the pinned buffer is a power of two from this to [`MAX_CAPACITY`].
 const MIN_CAPACITY: usize = 64 << 10;

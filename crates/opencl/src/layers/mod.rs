@@ -13,6 +13,7 @@
 
 mod fusion;
 mod gather;
+mod limits;
 mod movement;
 mod normalize;
 mod pad;

@@ -5,7 +5,7 @@ use inferrite_core::layer::{Pad, PadMode};
 use inferrite_core::{Result, Shape};
 
 use super::ClaimedChain;
-use super::support::{MAX_PADDED_EXTENT, at_most};
+use super::limits::{MAX_PADDED_EXTENT, at_most};
 use crate::codegen::{BufferRef, KernelSequence, files, stored_type};
 
 /// An axis as the kernel sees it.

@@ -8,7 +8,7 @@ use inferrite_core::layer::{Interpolation, Resize, ResizeAxis, Tap};
 use inferrite_core::{DataType, Result};
 
 use super::ClaimedChain;
-use super::support::at_most;
+use super::limits::at_most;
 use crate::codegen::{BufferRef, Epilogue, Kernel, KernelSequence, TypedBuffer, files, stored_type};
 
 /// The longest axis that is resized. It bounds the table, which has several taps for each output position.

@@ -7,14 +7,10 @@
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::{Layer, TensorInfo};
 
+use super::limits::{MAX_ELEMENTS, at_most};
 use super::product::GemmProblem;
 use super::{pad, pool, resize};
 use crate::DeviceInfo;
-
-/// The most elements in a tensor, since kernels count them in an `int`.
-pub(super) const MAX_ELEMENTS: usize = i32::MAX as usize;
-/// The longest axis that is padded or has a window on it. A few positions along it can be added within an `int`.
-pub(super) const MAX_PADDED_EXTENT: usize = 1 << 29;
 
 /// Which of a layer's tensors must have a type that the device computes in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,11 +74,6 @@ pub(crate) fn check_allocations(operation: &Operation<'_>, device: &DeviceInfo) 
 /// Declines `f64` and quantized 64-bit types, since real numbers are computed in `f32`.
 fn check_computable(role: &'static str, info: &TensorInfo) -> Result<(), Unsupported> {
     if info.is_real() && info.dtype().size() == 8 { Err(Unsupported::element(role, info)) } else { Ok(()) }
-}
-
-/// Declines a `value` that is above its `limit`.
-pub(super) fn at_most(what: &'static str, value: usize, limit: usize) -> Result<(), Unsupported> {
-    if value <= limit { Ok(()) } else { Err(Unsupported::Limit { what, value, limit }) }
 }
 
 /// An operation's inputs and outputs.

@@ -4,7 +4,7 @@ use inferrite_core::TensorInfo;
 use inferrite_core::backend::Unsupported;
 use inferrite_core::layer::WindowAxis;
 
-use super::support::{MAX_PADDED_EXTENT, at_most};
+use super::limits::{MAX_PADDED_EXTENT, at_most};
 
 /// A window's path over an image. A signal with one spatial axis is an image that is one pixel high.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,7 +15,9 @@ use inferrite_core::{DataType, Result};
 
 use super::problem::ProductKind;
 use super::{ProductChain, QuantBuffers};
-use crate::codegen::{AccessPattern, BufferRef, Epilogue, Kernel, QuantExpressions, TypedBuffer, stored_type};
+use crate::codegen::{
+    AccessPattern, BufferRef, Epilogue, Kernel, QuantExpressions, TypedBuffer, stored_type,
+};
 
 impl ProductChain<'_> {
     /// The type of a kernel's sums. Integer ones are unsigned, because only unsigned arithmetic wraps in C.
@@ -78,7 +80,8 @@ impl ProductChain<'_> {
     ) -> String {
         // The lanes are channels of one pixel or columns of one row, so they come from the same part of the input.
         let of_part = AccessPattern::broadcast(&self.problem.dynamic_ranges, self.chain.output().shape());
-        let QuantExpressions { scale: input_scale, zero_point } = epilogue.read_quant_params(params, &of_part);
+        let QuantExpressions { scale: input_scale, zero_point } =
+            epilogue.read_quant_params(params, &of_part);
         let sum = self.centered_sum(epilogue, &zero_point, quant_buffers);
         let weight_scale = self.per_weight_scale(epilogue, "weight_scale", |scale| scale);
         format!("(float)as_int({sum}) * ({input_scale} * {weight_scale})")

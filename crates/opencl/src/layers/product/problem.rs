@@ -15,7 +15,7 @@ use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{DynamicRange, MatMul, MatMulDims, TransposeConv, WindowAxis};
 use inferrite_core::{DataType, Layer, Shape, TensorInfo};
 
-use crate::layers::support::{MAX_ELEMENTS, MAX_PADDED_EXTENT, at_most};
+use crate::layers::limits::{MAX_ELEMENTS, MAX_PADDED_EXTENT, at_most};
 use crate::layers::window::ImageWindow;
 
 /// Kernels load the operands in chunks of this many bytes: one `uint4`.
