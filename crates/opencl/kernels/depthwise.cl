@@ -8,9 +8,9 @@
 //   UNROLLED            whether taps, stride and dilation are macros too. Each input under the block is then loaded
 //                       once, for all pixels that use it. Otherwise the block is one pixel
 //   HAS_MULTIPLIER      whether `multiplier` output channels read each input channel
-//   ZERO_POINT(image)   defined only for a quantized input
+//   ZERO_POINT(image)   the stored value that stands for zero in an image. Defined only for a quantized input
 // Arguments
-//   x, x_pitch          the input, and its channels
+//   x, x_pitch          the input, and the elements in one of its pixels
 //   w                   the weights as [tap][channel]. Integer ones have had their zero points subtracted
 //   channels            the vectors in an output pixel
 //   inputs_x, outputs_x, blocks_x, taps_x, stride_x, dilation_x, before_x (the padding), and the same with _y

@@ -30,7 +30,7 @@
 //   WINDOWED                 whether a row is an output pixel, whose depth is gathered from under a window
 //   HAS_WEIGHT_ZERO_POINTS   whether `w_zero_points` has one for each column, to be subtracted from the weights
 // Arguments
-//   x, w, rows, columns      the operands, and the size of one product
+//   x, w, rows, columns      the operands, and the rows and columns of one matrix of the output
 //   depth, steps             the chunks of a sum, and the steps of one part
 //   row_tiles, column_tiles, parts
 //   x_matrix(i), x_pitch     where matrix i starts in x, and the distance between rows, in chunks

@@ -7,15 +7,17 @@
 //   partial_of(x)     that of one element
 //   merge(a, b)       that of the elements of both, which may come in any order
 //
-// One of the macros POSITION, EXPONENTIALS, MOMENTS and RANGE selects a statistic, or none for the last one here.
-// The comment on each names the macros that it expects.
+// One of the macros POSITION, EXPONENTIALS, MOMENTS and RANGE selects a statistic. Without any, it is a plain sum,
+// product or extreme. The comment on each names the macros that it expects.
+//
+// A Partial with several fields is a vector, not a struct, because it is returned and assigned to array elements:
+// see `prelude.cl`.
 
 #if defined(POSITION)
 
 // An extreme and its index, which is negative for no elements. NaN wins over any number. Otherwise the operator
 // BEATS compares the numbers, and if they are equal, TIE compares the indices. FLOAT_NUMBERS says whether Number
-// is float. Partial results are copied into arrays, so the extreme's bits and its index make a vector rather than
-// a struct.
+// is float. x holds the extreme's bits, and y the index.
 #if FLOAT_NUMBERS
 typedef int2 Partial;
 #define BITS_OF(number) as_int(number)
@@ -41,8 +43,8 @@ INLINE Partial merge(Partial a, Partial b) {
 
 #elif defined(EXPONENTIALS)
 
-// The greatest element, and the sum of exp(beta * (x - greatest)). The argument `beta` is the magnitude of a
-// softmax's factor, and SIGNED(x) applies its sign. Multiplying by zero passes a NaN on.
+// x is the greatest element, and y the sum of exp(beta * (element - greatest)). The argument `beta` is the
+// magnitude of a softmax's factor, and SIGNED applies its sign. In `merge`, multiplying by zero passes a NaN on.
 typedef float2 Partial;
 INLINE Partial empty_partial() { return (Partial)(-INFINITY, 0.0f); }
 #define partial_of(x) ((Partial)(SIGNED(x), (x) == SIGNED(INFINITY) ? NAN : 1.0f))
@@ -55,7 +57,8 @@ INLINE Partial merge_exponentials(Partial a, Partial b, float beta) {
 
 #elif defined(MOMENTS)
 
-// The mean, the sum of squared distances from it, and the count. x - x is zero, or NaN if x is not finite.
+// x is the mean, y the sum of squared distances from it, and z the count. The count only weights the means, so it is
+// a float, and may round. In `partial_of`, x - x is zero, or NaN if the element is not finite.
 typedef float4 Partial;
 INLINE Partial empty_partial() { return 0.0f; }
 INLINE Partial partial_of(float x) { return (Partial)(x, x - x, 1.0f, 0.0f); }
@@ -68,7 +71,7 @@ INLINE Partial merge(Partial a, Partial b) {
 
 #elif defined(RANGE)
 
-// The least and the greatest of the elements and zero.
+// x is the least of the elements and zero, and y the greatest.
 typedef float2 Partial;
 INLINE Partial empty_partial() { return 0.0f; }
 INLINE Partial partial_of(float x) { return x; }

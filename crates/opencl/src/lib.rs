@@ -19,9 +19,10 @@
 //!
 //! # Reading the source
 //!
-//! A workload is one layer, the *head*, and the elementwise layers that are fused after it, the *tail*. The head's
-//! kernel is a file in `kernels/`. The tail is compiled into the same kernel, as a generated *epilogue* through
-//! which the kernel stores its results, so the tensors between the layers never reach memory.
+//! A workload is one layer, the *head*, and the elementwise layers that are fused after it, the *tail*. The head
+//! runs as one or more kernels, each a file in `kernels/`. The tail is compiled into the last of them, as a
+//! generated *epilogue* through which that kernel stores its results, so the tensors between the layers never reach
+//! memory.
 //!
 //! While a plan is made:
 //!

@@ -70,7 +70,7 @@ impl Ceilings {
     /// held to that of `f32`.
     pub(crate) fn least_ms(&self, workload: &Workload) -> Option<f64> {
         let gflops = self.gflops.get(&workload.arithmetic).or(self.gflops.get("f32"))?;
-        // The largest working set that is no larger than the workload's is at least as fast.
+        // Smaller working sets are faster. So the nearest one below the workload's size bounds its speed from above.
         let fitting = self.bandwidths.iter().rfind(|bandwidth| bandwidth.bytes <= workload.bytes);
         let gbps = fitting.or(self.bandwidths.first())?.gbps;
         let arithmetic_ns = workload.flops as f64 / gflops;

@@ -1,4 +1,4 @@
-//! Finds the layer where two engines' results part.
+//! Finds the first layer at which two engines' results differ.
 //!
 //! The trusted engine runs first, and a copy of each tensor that it writes is kept. Then the tested one runs, and
 //! each of its tensors is compared with the trusted copy, if there is one. A tensor between two fused layers is
@@ -112,7 +112,7 @@ pub fn compare(
     Ok(Comparison { tensors })
 }
 
-/// What tells a tensor from all others in both engines. The id alone is unique only within one segment of a plan.
+/// What tells a tensor from all others in both engines. The id alone is unique only within one segment.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct TensorKey {
     id: ValueId,

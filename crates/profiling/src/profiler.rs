@@ -31,7 +31,8 @@ use crate::profile::{FusedLayer, Interval, KernelLaunch, Origin, Parameter, Prof
 
 /// Records what engines do. Clones share one recording.
 ///
-/// Install its [`layer`](Self::layer) before an engine's first run, which is when workloads are described.
+/// Install its [`layer`](Self::layer) before building an engine. Workloads are described once, when their plan is
+/// made, and for a model with fixed input shapes that happens as the engine is built.
 #[derive(Clone)]
 pub struct Profiler(Arc<Shared>);
 
@@ -252,6 +253,7 @@ struct Listener(Profiler);
 
 impl<S> Filter<S> for Listener {
     fn enabled(&self, metadata: &Metadata<'_>, _: &Context<'_, S>) -> bool {
+        // A run's spans and events are at this level, and those of start-up at `DEBUG`.
         let belongs_to_a_run = *metadata.level() == Level::TRACE;
         metadata.target() == trace::TARGET && !(belongs_to_a_run && self.0.is_paused())
     }

@@ -2,7 +2,7 @@
 
 use crate::{Ceilings, Cost, Report, Startup, Table, Workload, short_name};
 
-/// The headings of the columns that [`cost_cells`] fills, with which both tables start.
+/// The headings of the columns that [`cost_cells`] fills, with which both tables start. `>` aligns right.
 const COST_HEADINGS: [&str; 5] = [">ms", ">share", ">GFLOP/s", ">GB/s", ">ceiling"];
 
 impl Report {

@@ -2,6 +2,7 @@
 
 pub const CEILINGS: &str = include_str!("../../kernels/ceilings.cl");
 pub const COMBINE: &str = include_str!("../../kernels/combine.cl");
+pub const CONCAT: &str = include_str!("../../kernels/concat.cl");
 pub const DEPTHWISE: &str = include_str!("../../kernels/depthwise.cl");
 pub const ELEMENTWISE: &str = include_str!("../../kernels/elementwise.cl");
 pub const GATHER: &str = include_str!("../../kernels/gather.cl");
@@ -16,7 +17,6 @@ pub const POOL: &str = include_str!("../../kernels/pool.cl");
 pub const PRELUDE: &str = include_str!("../../kernels/prelude.cl");
 pub const REDUCE: &str = include_str!("../../kernels/reduce.cl");
 pub const RESIZE: &str = include_str!("../../kernels/resize.cl");
-pub const SCATTER: &str = include_str!("../../kernels/scatter.cl");
 pub const SOFTMAX_PARTS: &str = include_str!("../../kernels/softmax_parts.cl");
 pub const STATISTICS: &str = include_str!("../../kernels/statistics.cl");
 pub const TRANSPOSE: &str = include_str!("../../kernels/transpose.cl");

@@ -19,6 +19,7 @@
 //! | [`arguments`], [`buffers`] | What is passed to a kernel, and how |
 //! | [`source_text`] | Joins it all into the text of a program |
 //! | [`sequence`] | The kernels of one workload, and their scratch memory |
+//! | [`files`] | The text of each `.cl` file |
 //!
 //! # A worked example
 //!
@@ -50,7 +51,9 @@
 //! DECLARE_VECTOR(y, float, 4, uint4)
 //! ```
 //!
-//! And this is the epilogue itself:
+//! `DECLARE_VECTOR` makes a union such as `y_vector`, which is loaded or stored whole as its `bits`, and used
+//! element by element as its `lanes`. Like `LOAD`, `STORE` and the loop `EACH_LANE`, it is from `prelude.cl`.
+//! `PARAMETERS` declares all of the kernel's arguments. This is the epilogue itself:
 //!
 //! ```c
 //! typedef struct { bias_25_vector bias_25; operand_27_vector operand_27; int unused; } Fetched;
@@ -78,7 +81,7 @@
 //! `v1` and `v2` are the bias and the convolution's output, `v3` to `v5` the operands and output of `Add`, and
 //! `v6` and `v7` the operand and output of `Clamp`. Each layer decodes its operands and encodes its output, which
 //! for `f32` is a copy that the compiler removes. For `f16` or a quantized type it rounds, so fusing changes no
-//! result.
+//! result. After a quantized convolution, `v1` and `v2` would give way to its requantization.
 //!
 //! 5. [`Kernel::source_text`] puts this between `prelude.cl` and `gemm.cl`, and writes the kernel's signature, in
 //!    which each buffer is a parameter and all numbers share a few vectors (see [`arguments`]).

@@ -19,7 +19,7 @@ const AXES_FOR_QUANTIZATION_TABLES: usize = 8;
 /// How many leading operations of a chain form one workload.
 pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
     let Some((head, followers)) = chain.split_first() else { return 0 };
-    // It runs as a plain copy of each part, which has no epilogue.
+    // A concatenation runs as a plain copy of each part, and those kernels have no epilogue.
     if matches!(head.layer, Layer::Concat(_)) {
         return 1;
     }

@@ -2,7 +2,7 @@
 //!
 //! Broadcasts, slices and most transposes are a *strided copy*: an epilogue that reads the input through an
 //! [`AccessPattern`]. A transpose that changes the innermost axis goes through tiles (`transpose.cl`), and a
-//! concatenation copies each part into place (`scatter.cl`).
+//! concatenation copies each part into place (`concat.cl`).
 
 use inferrite_core::Result;
 use inferrite_core::layer::{SliceAxis, Transpose};
@@ -40,7 +40,8 @@ impl ClaimedChain<'_> {
         let input_strides = self.input().info.shape().strides();
         let strides: Vec<_> = transpose.sources.iter().map(|&axis| input_strides[axis]).collect();
         let pattern = AccessPattern::new(self.output().shape(), &strides);
-        // Axis 0 of the pattern is contiguous in the output. If another is in the input, the two span a matrix.
+        // The pattern's axis 0 is contiguous in the output. If a different axis is contiguous in the input, the two
+        // span the matrices to transpose. Otherwise whole rows move as they are.
         match pattern.axes.iter().position(|axis| axis.stride == 1) {
             Some(column_axis @ 1..)
                 if pattern.axes[0].extent.min(pattern.axes[column_axis].extent) >= MIN_TILED_SIDE =>
@@ -51,8 +52,7 @@ impl ClaimedChain<'_> {
         }
     }
 
-    /// Transposes the input's matrices, whose rows lie along `axes[0]` and whose columns along
-    /// `axes[column_axis]`.
+    /// Transposes the input's matrices. `axes[0]` counts their rows, and `axes[column_axis]` their columns.
     ///
     /// The `axes` are the output's, innermost first, with their strides in the input.
     fn tiled_transpose(self, axes: &[StridedAxis], column_axis: usize) -> Result<KernelSequence> {
@@ -101,7 +101,7 @@ impl ClaimedChain<'_> {
         let mut start = 0;
         for &part in self.head.inputs.iter().flatten().filter(|part| part.info.elements() > 0) {
             let row_bytes = part.info.byte_len() / rows;
-            // The widest type whose size divides all three.
+            // The widest type whose size divides the band's start, its width and the output's width.
             let (size, c_type) = match (start | row_bytes | output_row_bytes).trailing_zeros() {
                 0 => (1, "uchar"),
                 1 => (2, "ushort"),
@@ -111,7 +111,7 @@ impl ClaimedChain<'_> {
             };
             let band = AccessPattern::new(&[rows, row_bytes / size], &[output_row_bytes / size, 1]);
             let mut kernel =
-                Kernel::with_work_items("concat", files::SCATTER, self.device(), rows * row_bytes / size);
+                Kernel::with_work_items("concat", files::CONCAT, self.device(), rows * row_bytes / size);
             kernel.pass_input("x", c_type, BufferRef::input(part));
             kernel.define_access("y_at", &band.offset_by(start / size));
             kernel.pass_output("y", c_type, BufferRef::Output { bytes: output_bytes });

@@ -1,4 +1,5 @@
-//! Softmax and layer normalization. Both need a statistic of a whole line before they can write any of it.
+//! Softmax and layer normalization. A *line* is the elements that are normalized together, such as one row. Both
+//! layers need a statistic of the whole line before they can write any of it.
 //!
 //! The first of these methods that applies is taken:
 //!
@@ -130,7 +131,7 @@ impl ClaimedChain<'_> {
 
     /// The kernels for `softmax_parts.cl`, if the device can run all parts of a line at once or a test insists.
     fn softmax_in_parts(self, softmax: &Softmax) -> Result<Option<KernelSequence>> {
-        /// The most elements across a strip.
+        /// The most elements across a strip of neighbouring lines. `softmax_parts.cl` has a diagram.
         const MAX_STRIP_ELEMENTS: usize = 32;
         // What a work-item holds, as measured on a Hopper GPU. Lines that lie side by side each exchange
         // statistics, which takes larger parts to repay.
@@ -158,7 +159,7 @@ impl ClaimedChain<'_> {
         let mut sequence = KernelSequence::new("one pass in the registers of several groups", DataType::F32);
         let mailbox_vectors = groups * strip_lines * STATISTICS;
         let mailbox = sequence.allocate_scratch(mailbox_vectors * width * size_of::<u32>());
-        // A first kernel sets every word of the mailbox to `BLANK`.
+        // A first kernel sets every word of the mailbox to `UINT_MAX`, which `softmax_parts.cl` calls `BLANK`.
         let mut clear = Kernel::with_work_items("clear", files::ELEMENTWISE, device, mailbox_vectors);
         Epilogue::without_result(&mut clear, width).finish_into("UINT_MAX", DataType::U32, mailbox.clone());
 

@@ -1,8 +1,8 @@
 //! Which layers the backend takes.
 //!
 //! [`is_supported`] names every [`Layer`], so a new one does not compile until it is taken or declined here. One
-//! that is taken also needs kernels: a formula in `codegen/epilogue.rs` if it is elementwise, and otherwise an arm
-//! in [`ClaimedChain::kernels`](super::ClaimedChain::kernels).
+//! that is taken also needs kernels: an arm in `Epilogue::formula` if it is elementwise, and otherwise one in
+//! [`ClaimedChain::kernels`](super::ClaimedChain::kernels).
 
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::{Layer, TensorInfo};
@@ -12,37 +12,37 @@ use super::product::GemmProblem;
 use super::{pad, pool, resize};
 use crate::DeviceInfo;
 
-/// Which of a layer's tensors must have a type that the device computes in.
+/// Whether a layer's tensors must all have types that the device [computes in](check_computable).
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum ComputesOn {
+enum TypeCheck {
     AllTensors,
     /// The layer only copies elements, or its types have been checked by a rule of its own.
-    Nothing,
+    NotNeeded,
 }
 
 /// Whether the backend takes an operation on a device with enough memory, and if not, why. It needs no driver.
 pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
     use Layer::*;
-    let computes_on = match operation.layer {
-        Unary(_) | Binary(_) | Compare(_) | Cast(_) | Quantize(_) | Dequantize(_) => ComputesOn::AllTensors,
-        Reduce(_) | ArgReduce(_) | Softmax(_) | LayerNorm(_) => ComputesOn::AllTensors,
-        Select | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Gather(_) => ComputesOn::Nothing,
+    let type_check = match operation.layer {
+        Unary(_) | Binary(_) | Compare(_) | Cast(_) | Quantize(_) | Dequantize(_) => TypeCheck::AllTensors,
+        Reduce(_) | ArgReduce(_) | Softmax(_) | LayerNorm(_) => TypeCheck::AllTensors,
+        Select | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Gather(_) => TypeCheck::NotNeeded,
         Conv(_) | TransposeConv(_) | MatMul(_) => {
             check_computable("output", operation.output().info)?;
             GemmProblem::new(operation)?;
-            ComputesOn::Nothing
+            TypeCheck::NotNeeded
         }
         Pool(descriptor) => {
             pool::checked_window(descriptor, operation)?;
-            ComputesOn::AllTensors
+            TypeCheck::AllTensors
         }
         Resize(descriptor) => {
             resize::checked_axes(descriptor, operation)?;
-            if resize::only_copies(descriptor, operation) { ComputesOn::Nothing } else { ComputesOn::AllTensors }
+            if resize::only_copies(descriptor, operation) { TypeCheck::NotNeeded } else { TypeCheck::AllTensors }
         }
         Pad(descriptor) => {
             pad::check(descriptor, operation)?;
-            ComputesOn::Nothing
+            TypeCheck::NotNeeded
         }
 
         // The runtime then offers attention's parts, which are supported.
@@ -58,7 +58,7 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
     let inputs = operation.inputs.iter().flatten().map(|input| ("input", input.info));
     for (role, info) in inputs.chain([("output", operation.output().info)]) {
         at_most("a tensor's number of elements", info.elements(), MAX_ELEMENTS)?;
-        if computes_on == ComputesOn::AllTensors {
+        if type_check == TypeCheck::AllTensors {
             check_computable(role, info)?;
         }
     }

@@ -136,7 +136,7 @@ impl<'a> ProductChain<'a> {
             DepthwiseVariant::unrolled(1, 1),
             DepthwiseVariant::LOOPED,
         ];
-        // The sort is stable, and `false` comes first.
+        // Those that suit the device move to the front. The sort is stable, so they stay in order of size.
         variants.sort_by_key(|&variant| !self.suits_device(variant, operands));
         variants
     }

@@ -179,8 +179,8 @@ fn define_tile(kernel: &mut Kernel, tile: &GemmTile) {
     kernel.define("STAGES", tile.stages);
 }
 
-/// Defines one of the `TERMS_…` flags, and `PTX_TERMS`: the letters that start the type's name in PTX, as a C
-/// string.
+/// Defines one of the `TERMS_…` flags, and `PTX_TERMS`: a C string with the start of the type's name in PTX, such
+/// as the `bf` of `bf16`.
 fn define_term_type(kernel: &mut Kernel, dtype: DataType) {
     let (flag, ptx_prefix) = match dtype {
         DataType::U8 => ("TERMS_U8", "u"),

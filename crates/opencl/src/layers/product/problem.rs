@@ -9,7 +9,8 @@
 //! | The depth | The shared dimension | The group's input channels, for each tap of the window |
 //! | The batch | The leading axes, broadcast | The groups |
 //!
-//! Kernels count the depth in *chunks* of 16 bytes. Each tap starts a new chunk, so its channels are padded.
+//! A *term* is an element of `x` or `w`, in the type in which it is multiplied. Kernels count the depth in *chunks*
+//! of 16 bytes, which hold 4, 8 or 16 terms. Each tap starts a new chunk, so its channels are padded.
 
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{DynamicRange, MatMul, MatMulDims, TransposeConv, WindowAxis};

@@ -1,4 +1,4 @@
-//! Constant weights, packed on the host and uploaded once. The engine's `WeightStore` shares them between plans.
+//! Constant weights, packed on the host and uploaded once. Plans share them through their `WeightStore`s.
 //!
 //! ```text
 //! for gemm.cl        [matrix][column][tap][input channel, padded to whole chunks]
