@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use inferrite_core::backend::PreparedLayer;
 use inferrite_core::layer::{
     Axes, BinaryOp, NonMaxSuppression, Reduce, ReduceOp, RoiAlign, TransposeConv, Window,
 };
@@ -91,6 +92,20 @@ fn tables_count_against_the_memory_limit_together() {
         assert!(plan(repeated(2), 1 << 19).is_ok());
         assert_refused(plan(repeated(40), 1 << 19), "the `memory` limit");
     }
+}
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn a_layer_without_an_engine_has_a_limit_on_its_tables_too() {
+    const WIDTH: usize = 1 << 20;
+
+    // With this scale, antialiasing gives every output a tap on every input.
+    let mut resize = Resize::image([1, WIDTH], Interpolation::Linear, Coordinates::HalfPixel);
+    resize.antialias = true;
+    resize.axes[1].scale = Some(1e-9);
+    let layer =
+        PreparedLayer::builder(resize).input(TensorInfo::new(DataType::F32, &[1, 1, WIDTH, 1]).unwrap());
+    assert_refused(layer.prepare(&Simd::with_isa(Isa::best())), "the `memory` limit");
 }
 
 #[test]

@@ -23,7 +23,11 @@
 //! | `backends` | The table of families, each of which is tested on every backend, without the runtime |
 //! | `networks`, `engines` | Generators of whole graphs, and their tests through the runtime |
 //! | `rewrites` | A generator for each of the runtime's rewrites |
-//! | `outliers`, `hostile`, `history`, `shared_device` | One property each: see their own docs |
+//! | `outliers` | NaNs and huge values in a convolution's input reach only the outputs whose windows hold them |
+//! | `hostile` | Extreme sizes and settings give a result or a clear error, at once |
+//! | `history` | Results do not depend on the shapes that an engine has run before |
+//! | `shared_device` | Threads that share an OpenCL device get the results that one does |
+//! | `subjects` | The backends under test |
 //!
 //! # Adding a case
 //!

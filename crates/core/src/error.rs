@@ -117,7 +117,7 @@ pub enum Error {
         #[source]
         cause: Box<dyn std::error::Error + Send + Sync>,
     },
-    /// A fault that callers can only report, so that its kind and a message say all there is.
+    /// Any other error: a kind and a message, with no details for a program to act on. [`Error::new`] makes one.
     #[error("{message}")]
     Other {
         /// Where the cause lies.
@@ -190,9 +190,20 @@ impl Error {
         Self::Operands(format!("input {position} is missing"))
     }
 
-    /// For a check that serves models and callers alike, where it is the caller's values that have failed it.
+    /// Turns a `Model` error into an `Input` error, where what failed a check came from the caller and not a file.
     pub(crate) fn blame_caller(self) -> Self {
         if self.kind() == ErrorKind::Model { Self::new(ErrorKind::Input, self.to_string()) } else { self }
+    }
+
+    /// The reverse, for a lowering. A tensor of the wrong length or type is usually a caller's mistake, but those
+    /// that a lowering reads are the model's.
+    pub(crate) fn blame_model(self) -> Self {
+        match self {
+            Self::ByteLength { .. } | Self::Misaligned(_) | Self::DataType { .. } => {
+                Self::new(ErrorKind::Model, self.to_string())
+            }
+            other => other,
+        }
     }
 
     /// Names the layer that this error happened in.

@@ -19,19 +19,21 @@ pub struct QuantParams {
 }
 
 impl QuantParams {
-    /// Those of a tensor with a single scale. Other tensors have none.
+    /// The parameters of a tensor with a single scale. `None` if it is not quantized, or has per-channel scales.
     pub fn of(info: &TensorInfo) -> Option<Self> {
-        info.quantization().filter(|q| q.axis().is_none()).and_then(|_| Self::at(info.element(), 0))
+        let is_per_channel = info.quantization()?.axis().is_some();
+        if is_per_channel { None } else { Self::at(info.element(), 0) }
     }
 
-    /// Those of one channel of a quantized type: an index along the axis of its scales.
+    /// The parameters of one channel of a quantized type. Panics if `index` lies beyond its per-channel scales.
     pub fn at(element: &ElementType, index: usize) -> Option<Self> {
         let quantization: &Quantization = element.quantization.as_ref()?;
         let (min, max) = element.dtype.quantized_range()?;
         Some(Self { scale: quantization.scale(index), zero_point: quantization.zero_point(index), min, max })
     }
 
-    /// Those that dynamic quantization to `u8` chooses for values from `least` to `greatest`.
+    /// The parameters that dynamic quantization to `u8` chooses for values from `least` to `greatest`. The range
+    /// is first extended to hold zero, so that padding is exact.
     pub fn covering(least: f32, greatest: f32) -> Self {
         let (least, greatest) = (least.min(0.0), greatest.max(0.0));
         let step = (greatest - least) / 255.0;
@@ -58,6 +60,7 @@ impl QuantParams {
         self.store(accumulator as f32 * multiplier)
     }
 
+    /// The stored value for a real number that has been divided by the scale.
     #[inline]
     fn store(&self, steps: f32) -> i64 {
         if steps.is_nan() {
@@ -74,7 +77,7 @@ pub fn product_multiplier(input_scale: f32, weight_scale: f32, output_scale: f32
     (exact as f32).min(f32::MAX)
 }
 
-/// The result of a unary function for each stored byte of an 8-bit tensor, as the output's stored byte.
+/// A unary function on an 8-bit tensor as a lookup table: from the input's stored byte to the output's.
 pub fn unary_table(
     op: UnaryOp,
     input_type: DataType,

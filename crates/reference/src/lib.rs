@@ -26,6 +26,9 @@
 //! | `walk.rs` | Strides, broadcasting, and loops over a shape or along some of its axes |
 //! | `memory.rs` | Allocations that fail with an error, since a model chooses their size |
 //!
+//! Convolutions and matrix products also share `product.rs`, for their arithmetic, and convolutions and pools
+//! `window.rs`, for their taps.
+//!
 //! Speed comes second to plainness. The exceptions, each marked where it is made, are the layers that fold a
 //! model's weights as it loads, and those that no faster backend runs.
 
@@ -69,8 +72,7 @@ impl Backend for Reference {
     }
 
     fn is_supported(&self, operation: &Operation<'_>) -> Result<(), Unsupported> {
-        // The runtime expands control flow and lowerings. `workload.rs` does not compile until it runs
-        // all the rest.
+        // The runtime expands control flow and lowerings. `workload.rs` has an arm for every other layer.
         if operation.layer.family() == Family::Expanded {
             return Err(Unsupported::Operator(operation.layer.name().into()));
         }

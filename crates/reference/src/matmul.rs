@@ -22,8 +22,8 @@ pub fn matmul(matmul: &MatMul, inputs: ProductInputs, y: &mut OutputTensor) -> R
     let product = Product {
         inputs: ProductInputs {
             x: InputTensor { info: &a.info.with_shape(a_rows.info().shape())?, bytes: a_rows.bytes(), ..a },
-            // `Product` takes only the size, the scales and the zero points from this info, and those
-            // are unchanged.
+            // `b` keeps its own info. `Product` takes only the number of elements, the scales and the zero points
+            // from it, which the copy has not changed.
             weights: InputTensor { bytes: b_rows.bytes(), ..b },
             bias,
         },

@@ -70,7 +70,7 @@ macro_rules! widened {
 
 /// Runs a layer. The match has no wildcard, so a new layer does not compile until it has a reference here.
 fn compute(layer: &Layer, inputs: &[Option<InputTensor>], outputs: &mut [OutputTensor]) -> Result<()> {
-    // It comes first because it alone may have no inputs.
+    // A custom layer comes first, because it alone may have no inputs.
     if let Layer::Custom(custom) = layer {
         return run_custom(&**custom, inputs, outputs);
     }

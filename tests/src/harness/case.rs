@@ -127,7 +127,7 @@ impl Case {
 
 /// Whether the runtime would ask a backend about this node.
 pub(super) fn needs_backend(graph: &StaticGraph, node: &Node) -> bool {
-    !node.layer.is_view() && node.outputs.iter().any(|&output| graph.info(output).elements() > 0)
+    graph.operation(node).needs_workload()
 }
 
 impl Deref for Case {
@@ -154,7 +154,6 @@ impl fmt::Debug for Case {
             writeln!(f, "{:?}", node.layer)?;
             for &input in node.inputs.iter().flatten() {
                 let info = self.graph.info(input);
-
                 let role = if self.graph.known(input).is_some() { "constant" } else { "variable" };
                 write!(f, "    {input}: {role} {info}")?;
                 let contents = match self.graph.inputs.iter().position(|&fed| fed == input) {

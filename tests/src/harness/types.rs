@@ -11,7 +11,7 @@ pub enum Kind {
     F32,
     /// `f16` or `bf16` tensors.
     Half,
-    /// `f32` tensors, with 16-bit arithmetic permitted.
+    /// `f32` tensors at a lower [`Precision`], which permits 16-bit arithmetic. It has nothing to do with lowerings.
     Lowered,
     /// Quantized `i8` or `u8`.
     Q8,

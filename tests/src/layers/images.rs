@@ -17,7 +17,7 @@ pub struct SlidingWindow {
     pub window: Window,
 }
 
-/// A window over an image of one to three spatial axes, and of about `pixels` pixels at max_side.
+/// A window over an image of one to three spatial axes, and of about `pixels` pixels at most.
 pub fn sliding_window(case: &mut Case, pixels: usize) -> SlidingWindow {
     let rank = case.pick(&[2, 2, 2, 2, 2, 2, 1, 3]);
     // Most windows are the same along every axis, with the settings that real models have and kernels

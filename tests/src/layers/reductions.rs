@@ -125,8 +125,8 @@ pub fn softmax(case: &mut Case, kind: Kind) -> Result<()> {
     };
     case.graph.layer_as(layer, [x], &output)?;
     // The exponent's rounding error, which grows with its magnitude, becomes the result's relative error.
-    let exponent = 4e-6 + 2.5e-7 * magnitude * f64::from(layer.beta.abs());
-    let tolerance = Tolerance { relative: exponent, absolute: 1e-30, steps: 1.0 };
+    let relative = 4e-6 + 2.5e-7 * magnitude * f64::from(layer.beta.abs());
+    let tolerance = Tolerance { relative, absolute: 1e-30, steps: 1.0 };
     case.finish(if layer.log { tolerance.with_terms(1.0) } else { tolerance })
 }
 

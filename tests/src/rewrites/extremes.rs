@@ -120,6 +120,7 @@ pub fn keeps_its_meaning(case: &Case) -> TestCaseResult {
 /// The case's results in `f64`, after each float of its tensors has moved by a random share of itself
 /// up to `nudge`.
 fn in_doubles(case: &Case, nudge: f64) -> Result<Vec<Tensor>> {
+    // A copy of the case's choices, so that every call draws the same numbers.
     let mut noise = (**case).clone().noise();
     let edit = |value: ValueId, numbers: &mut [f64]| {
         if case.graph.info(value).dtype().is_float() && numbers.len() > 1 {

@@ -71,7 +71,7 @@ fn cubic(case: &mut Case, x: ValueId) -> Result<ValueId> {
     }
 }
 
-/// What makes the activation `name` of `x`, as `factor * x * value`.
+/// The gate of an activation: the layer `name` computes `factor * x * value`.
 struct Gate {
     name: &'static str,
     value: ValueId,

@@ -25,7 +25,7 @@ pub fn arithmetic(case: &mut Case) -> Result<()> {
     let weights = case.graph.nodes[0].inputs[1];
     let dims = case.dims_of(x);
     let channels = dims[dims.len() - 1];
-    let rows = case.graph.info(x).elements() / dims[dims.len() - 1];
+    let rows = case.graph.info(x).elements() / channels;
     if case.one_in(3) {
         x = case.graph.reshape(x, &[1, rows, channels])?;
     }
@@ -126,6 +126,7 @@ pub fn padded_pool(case: &mut Case) -> Result<()> {
     case.finish(Tolerance::EXACT)
 }
 
+/// A pool whose one window covers the image, and so is a reduction.
 pub fn whole_image(case: &mut Case) -> Result<()> {
     let spatial = case.small_dims(1, 3);
     let kind = case.pick(&[Kind::F32, Kind::Q8]);

@@ -1,10 +1,36 @@
 //! How much arithmetic an operation takes: for the profiler's rates, and to bound constant folding.
 
 use super::Operation;
-use crate::Layer;
-use crate::layer::RoiAlign;
+use crate::layer::{self, Layer};
 
-/// So many elements, at so many operations each.
+/// The operations for each element of a softmax or a layer norm, roughly.
+const NORMALIZATION_FLOPS: usize = 5;
+/// A bilinear sample is four multiply-adds.
+const BILINEAR_FLOPS: usize = 8;
+/// Sorting and Fourier transforms take `n log n`. This stands for the logarithm, as if `n` were 2³².
+const MAX_LOG_LEN: usize = 32;
+
+/// The arithmetic of one operation.
+#[derive(Default)]
+struct Cost {
+    /// See [`Operation::flops`].
+    flops: u64,
+    /// The most that it can take, where `flops` does not cover that.
+    bound: u64,
+}
+
+impl Cost {
+    /// Exactly so many operations for each of so many elements.
+    fn exactly(elements: usize, operations_each: usize) -> Self {
+        Self { flops: times(elements, operations_each), bound: 0 }
+    }
+
+    /// For work that depends on the tensors' contents, or on the algorithm.
+    fn at_most(elements: usize, operations_each: usize) -> Self {
+        Self { flops: 0, bound: times(elements, operations_each) }
+    }
+}
+
 fn times(elements: usize, operations_each: usize) -> u64 {
     (elements as u64).saturating_mul(operations_each as u64)
 }
@@ -14,91 +40,72 @@ impl Operation<'_> {
     ///
     /// It is zero for a layer that only moves or converts elements, or whose work depends on their values.
     pub fn flops(&self) -> u64 {
-        let shape = |input: usize| self.input(input).info.shape();
-        let outputs = self.output_elements();
-        match self.layer {
-            Layer::Conv(_) => {
-                let weights_per_output = shape(1).elements() / shape(1)[0].max(1);
-                times(outputs, 2 * weights_per_output)
-            }
-            Layer::TransposeConv(_) => {
-                let channels = shape(0)[shape(0).rank() - 1];
-                times(shape(0).elements(), 2 * shape(1).elements() / channels.max(1))
-            }
-            Layer::MatMul(matmul) => {
-                times(outputs, matmul.dims(shape(0), shape(1)).map_or(0, |dims| 2 * dims.k))
-            }
-            Layer::Attention(_) => {
-                // Each element of the query, and each of the result, takes a multiply-add for every key.
-                let keys = shape(1)[1];
-                times(shape(0).elements() + outputs, 2 * keys)
-            }
-            Layer::Pool(pool) => {
-                times(outputs, pool.kernel.iter().fold(1, |taps, &k| k.saturating_mul(taps)))
-            }
-            Layer::Unary(_) | Layer::Binary(_) | Layer::Compare(_) | Layer::Cumulative(_) => {
-                times(outputs, 1)
-            }
-            Layer::Reduce(_) | Layer::ArgReduce(_) => times(shape(0).elements(), 1),
-            Layer::Softmax(_) | Layer::LayerNorm(_) => times(outputs, 5),
-            Layer::Select
-            | Layer::Cast(_)
-            | Layer::Quantize(_)
-            | Layer::Dequantize(_)
-            | Layer::Reinterpret(_)
-            | Layer::Reshape(_)
-            | Layer::Transpose(_)
-            | Layer::Broadcast(_)
-            | Layer::Slice(_)
-            | Layer::Concat(_)
-            | Layer::Pad(_)
-            | Layer::Gather(_)
-            | Layer::NonZero
-            | Layer::If(_)
-            | Layer::Loop(_)
-            | Layer::Lowering(_)
-            | Layer::Custom(_) => 0,
-            // `worst_case` bounds these.
-            Layer::Resize(_)
-            | Layer::GridSample(_)
-            | Layer::RoiAlign(_)
-            | Layer::Dft(_)
-            | Layer::TopK(_)
-            | Layer::Scatter(_)
-            | Layer::NonMaxSuppression(_)
-            | Layer::DetectionPostProcess(_) => 0,
-        }
+        self.cost().flops
     }
 
     /// Like [`Self::flops`], with the most that sampling, sorting and searching can take whatever the contents.
     pub fn worst_case(&self) -> u64 {
-        let shape = |input: usize| self.input(input).info.shape();
-        let outputs = self.output_elements();
-        let bound = match self.layer {
-            Layer::TransposeConv(_) => times(outputs, shape(1)[1..].iter().product()),
-            Layer::RoiAlign(align) => {
-                let side =
-                    if align.sampling_ratio > 0 { align.sampling_ratio } else { RoiAlign::MAX_SAMPLES };
-                // A bilinear sample is four multiply-adds.
-                times(outputs, side.saturating_mul(side).saturating_mul(8))
-            }
-            // Cubic sampling has four taps along each spatial axis.
-            Layer::GridSample(_) => times(outputs, 4usize.pow(shape(0).rank() as u32 - 2)),
-            Layer::Resize(_) => times(shape(0).elements().max(outputs), 8),
-            // These take `n log n`, and no axis that is folded is longer than 2³².
-            Layer::Dft(_) | Layer::TopK(_) => times(shape(0).elements().max(outputs), 32),
-            Layer::Scatter(_) => times(shape(2).elements(), 1),
-            // Each score's box may be compared with every box that is picked.
-            Layer::NonMaxSuppression(rule) => times(shape(1).elements(), rule.max_per_class.min(shape(1)[2])),
-            Layer::DetectionPostProcess(rule) => {
-                times(shape(1).elements(), rule.max_detections.min(shape(1)[1]))
-            }
-            _ => 0,
-        };
-        self.flops().max(bound)
+        let Cost { flops, bound } = self.cost();
+        flops.max(bound)
     }
 
-    fn output_elements(&self) -> usize {
-        self.outputs.first().map_or(0, |output| output.info.elements())
+    /// The match has no wildcard: a new layer that counted as free would escape the limit on folding.
+    fn cost(&self) -> Cost {
+        use Layer::*;
+        let shape = |input: usize| self.input(input).info.shape();
+        let outputs = self.outputs.first().map_or(0, |output| output.info.elements());
+        match self.layer {
+            Conv(_) => {
+                let weights_per_output = shape(1).elements() / shape(1)[0].max(1);
+                Cost::exactly(outputs, 2 * weights_per_output)
+            }
+            TransposeConv(_) => {
+                let channels = shape(0)[shape(0).rank() - 1];
+                Cost {
+                    flops: times(shape(0).elements(), 2 * shape(1).elements() / channels.max(1)),
+                    // The output may be far larger than the input, and each of its elements may try every tap.
+                    bound: times(outputs, shape(1)[1..].iter().product()),
+                }
+            }
+            MatMul(matmul) => {
+                Cost::exactly(outputs, matmul.dims(shape(0), shape(1)).map_or(0, |dims| 2 * dims.k))
+            }
+            Attention(_) => {
+                // Each element of the query, and each of the result, takes a multiply-add for every key.
+                let keys = shape(1)[1];
+                Cost::exactly(shape(0).elements() + outputs, 2 * keys)
+            }
+            Pool(pool) => Cost::exactly(outputs, pool.kernel.iter().copied().fold(1, usize::saturating_mul)),
+            Unary(_) | Binary(_) | Compare(_) | Cumulative(_) => Cost::exactly(outputs, 1),
+            Reduce(_) | ArgReduce(_) => Cost::exactly(shape(0).elements(), 1),
+            Softmax(_) | LayerNorm(_) => Cost::exactly(outputs, NORMALIZATION_FLOPS),
+
+            RoiAlign(align) => {
+                let side = match align.sampling_ratio {
+                    0 => layer::RoiAlign::MAX_SAMPLES,
+                    given => given,
+                };
+                Cost::at_most(outputs, side.saturating_mul(side).saturating_mul(BILINEAR_FLOPS))
+            }
+            // Cubic sampling has four taps along each spatial axis.
+            GridSample(_) => Cost::at_most(outputs, 4usize.pow(shape(0).rank() as u32 - 2)),
+            Resize(_) => Cost::at_most(shape(0).elements().max(outputs), BILINEAR_FLOPS),
+            Dft(_) | TopK(_) => Cost::at_most(shape(0).elements().max(outputs), MAX_LOG_LEN),
+            Scatter(_) => Cost::at_most(shape(2).elements(), 1),
+            // Each score's box may be compared with every box that is picked.
+            NonMaxSuppression(rule) => {
+                Cost::at_most(shape(1).elements(), rule.max_per_class.min(shape(1)[2]))
+            }
+            DetectionPostProcess(rule) => {
+                Cost::at_most(shape(1).elements(), rule.max_detections.min(shape(1)[1]))
+            }
+
+            // These only move or convert elements.
+            Select | Cast(_) | Quantize(_) | Dequantize(_) | Reinterpret(_) | Reshape(_) => Cost::default(),
+            Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) | Gather(_) => Cost::default(),
+            NonZero => Cost::default(),
+            // Nothing is known of these.
+            If(_) | Loop(_) | Lowering(_) | Custom(_) => Cost::default(),
+        }
     }
 }

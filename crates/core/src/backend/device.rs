@@ -1,11 +1,13 @@
 //! Backends with memory of their own, such as a GPU.
 //!
 //! ```text
-//! backend ── Domain ─────────── Queue     one for each runner: copies and kernels, in order
-//!    └────── DeviceWorkload ─── Launch    one for each runner and plan: kernels with their arguments set
+//! shared by all runners                of one runner
+//!
+//! Domain           ──queue()──>        Queue     copies and kernels, in order
+//! DeviceWorkload   ──bind()───>        Launch    one for each plan: kernels with their arguments set
 //! ```
 //!
-//! The left column is shared by all runners of an engine, and never changes. The runtime lays tensors out in
+//! A backend has one [`Domain`], and makes a [`DeviceWorkload`] of each layer. The runtime lays tensors out in
 //! [`DeviceBuffer`]s, and copies them only where they pass to or from another backend.
 
 use std::any::Any;

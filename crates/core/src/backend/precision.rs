@@ -6,7 +6,7 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
-    /// Nothing is lowered.
+    /// Everything stays in `f32`.
     #[default]
     F32,
     /// Operands may be `f16`, and so may the partial sum of a few products.

@@ -30,7 +30,7 @@ pub const UPLOAD: &str = "upload";
 /// `TRACE` span: a copy of [`field::BYTES`] from a device, and the wait for the kernels before it.
 pub const DOWNLOAD: &str = "download";
 
-/// `DEBUG` event: a workload's construction record, with the fields from [`field::ID`] to [`field::BYTES`].
+/// `DEBUG` event: a workload has been made. It has the fields from [`field::ID`] to [`field::BYTES`].
 pub const CREATED: &str = "created";
 /// `DEBUG` event, after [`CREATED`]: the [`field::OP`] of a layer in the workload [`field::ID`]. There is one
 /// for each fused layer, in the order in which they run.

@@ -9,7 +9,8 @@
 //! plan for [1, 32] ── workload ──┘
 //! ```
 //!
-//! The workloads own the packed weights, so those are freed with the last plan that uses them.
+//! The workloads own the packed weights, so those are freed with the last plan that uses them. The engine has one
+//! [`WeightCache`], which backends reach through the [`WeightStore`] of the plan that is being made.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -50,13 +51,13 @@ impl Entry {
 /// Where the workloads of one plan get their packed weights.
 pub struct WeightStore {
     cache: WeightCache,
-    /// The size of each packing that this plan was given, by its address.
-    given: Mutex<HashMap<usize, usize>>,
+    /// The size of each packing that this plan uses, by its address: its [`Footprint`](super::Footprint).
+    used: Mutex<HashMap<usize, usize>>,
 }
 
 impl WeightStore {
     pub(super) fn new(cache: WeightCache) -> Self {
-        Self { cache, given: Mutex::default() }
+        Self { cache, used: Mutex::default() }
     }
 
     /// The `T` that was made from `sources` in this `format`, or else the one that `pack` makes now.
@@ -85,6 +86,7 @@ impl WeightStore {
         if let Some(packed) = self.find(&entries, &key) {
             return Ok(packed);
         }
+        // Before the table grows, drop the entries whose packings have been freed.
         if entries.len() == entries.capacity() {
             entries.retain(|_, entry| entry.is_live());
             // Room for as many again, so that the table is not swept at every insertion.
@@ -93,21 +95,21 @@ impl WeightStore {
         }
         let packed = Arc::new(packed);
         entries.insert(key, Entry { packed: Arc::downgrade(&packed) as Weak<T>, bytes });
-        Ok(self.give(packed, bytes))
+        Ok(self.note_use(packed, bytes))
     }
 
     fn find<T: Any + Send + Sync>(&self, entries: &HashMap<Key, Entry>, key: &Key) -> Option<Arc<T>> {
         let entry = entries.get(key)?;
-        Some(self.give(entry.packed.upgrade()?.downcast().ok()?, entry.bytes))
+        Some(self.note_use(entry.packed.upgrade()?.downcast().ok()?, entry.bytes))
     }
 
-    fn give<T>(&self, packed: Arc<T>, bytes: usize) -> Arc<T> {
-        lock(&self.given).insert(Arc::as_ptr(&packed).addr(), bytes);
+    fn note_use<T>(&self, packed: Arc<T>, bytes: usize) -> Arc<T> {
+        lock(&self.used).insert(Arc::as_ptr(&packed).addr(), bytes);
         packed
     }
 
-    /// The size of each packing that this plan was given, by its address.
+    /// The size of each packing that this plan uses, by its address.
     pub(super) fn sizes(&self) -> HashMap<usize, usize> {
-        lock(&self.given).clone()
+        lock(&self.used).clone()
     }
 }

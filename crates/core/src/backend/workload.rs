@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use super::{DeviceWorkload, Executor};
 use crate::{DataType, Element, Error, ErrorKind, Result, ValueId};
 
-/// Links a workload's construction record to its runs. Unique within a process.
+/// Links the [event](super::trace::CREATED) that describes a workload to the spans of its runs. Unique within a
+/// process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct WorkloadId(pub u64);
 
@@ -79,7 +80,7 @@ pub enum Implementation {
     Device(Box<dyn DeviceWorkload>),
 }
 
-/// The choices that a backend made for a workload. The runtime adds what it knows itself, and emits both.
+/// The choices that a backend made for a workload, which the runtime [reports](super::trace::CREATED).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     /// The algorithm and its tile sizes.

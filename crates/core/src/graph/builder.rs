@@ -13,6 +13,7 @@ use crate::{Constant, ElementType, Error, Layer, Result, ensure, ensure_supporte
 #[derive(Debug, Default)]
 pub struct GraphBuilder {
     graph: Graph,
+    /// What [`Self::origin`] was last given. Without one, each layer gets a name such as `Add_3`.
     origin: Option<Arc<Origin>>,
     /// The first mistake, which [`Self::finish`] reports.
     fault: Option<Error>,
@@ -43,7 +44,7 @@ impl GraphBuilder {
     ) -> ValueId {
         let name = name.into();
         let value =
-            self.value(DeclaredValue { name: Some(name.as_str().into()), ..DeclaredValue::default() });
+            self.add_value(DeclaredValue { name: Some(name.as_str().into()), ..DeclaredValue::default() });
         self.graph.inputs.push(Port::new(name, value, element, dims));
         value
     }
@@ -63,9 +64,10 @@ impl GraphBuilder {
         dims: Option<Vec<Dim>>,
         default: impl Into<Constant>,
     ) -> ValueId {
-        let (name, default) = (name.into(), default.into());
+        let name = name.into();
+        let default = default.into();
         let value =
-            self.value(DeclaredValue { name: Some(name.as_str().into()), ..DeclaredValue::default() });
+            self.add_value(DeclaredValue { name: Some(name.as_str().into()), ..DeclaredValue::default() });
         let port = Port::new(name, value, Some(default.info().element().clone()), dims);
         self.graph.optional_inputs.push(OptionalInput { port, default });
         value
@@ -73,19 +75,20 @@ impl GraphBuilder {
 
     /// Adds stored data.
     pub fn constant(&mut self, constant: impl Into<Constant>) -> ValueId {
-        self.value(DeclaredValue { constant: Some(constant.into()), ..DeclaredValue::default() })
+        self.add_value(DeclaredValue { constant: Some(constant.into()), ..DeclaredValue::default() })
     }
 
     /// Adds a tensor that lasts from run to run. It keeps its contents unless [`Self::update_state`] is called.
     pub fn state(&mut self, name: impl Into<String>, initial: impl Into<Constant>) -> ValueId {
-        let value = self.value(DeclaredValue::default());
+        let value = self.add_value(DeclaredValue::default());
         self.graph.states.push(State { name: name.into(), initial: initial.into(), value, next: value });
         value
     }
 
     /// Makes `next` the contents of `state` in the following run.
     pub fn update_state(&mut self, state: ValueId, next: ValueId) {
-        self.check(next);
+        self.check_exists(next);
+        // States are listed in the order of their ids.
         match self.graph.states.binary_search_by_key(&state.0, |known| known.value.0) {
             Ok(position) => self.graph.states[position].next = next,
             Err(_) => self.fail(invalid!("{state} is not a state")),
@@ -102,7 +105,7 @@ impl GraphBuilder {
             [output] => output,
             ref outputs => {
                 self.fail(invalid!("a layer with {} outputs must be added with `node`", outputs.len()));
-                self.value(DeclaredValue::default())
+                self.add_value(DeclaredValue::default())
             }
         }
     }
@@ -127,12 +130,12 @@ impl GraphBuilder {
     ) -> Vec<ValueId> {
         let layer = layer.into();
         let inputs: Vec<_> = inputs.into_iter().map(Into::into).collect();
-        inputs.iter().flatten().for_each(|&input| self.check(input));
+        inputs.iter().flatten().for_each(|&input| self.check_exists(input));
         if let Err(fault) = layer.check_output_count() {
             self.fail(fault);
         }
         let count = layer.output_count().min(Layer::MAX_OUTPUTS);
-        let outputs: Vec<_> = (0..count).map(|_| self.value(DeclaredValue::default())).collect();
+        let outputs: Vec<_> = (0..count).map(|_| self.add_value(DeclaredValue::default())).collect();
         let origin = self.origin.clone().unwrap_or_else(|| {
             let (index, op) = (self.graph.nodes.len(), layer.name().to_owned());
             Arc::new(Origin { index, name: format!("{op}_{index}"), op })
@@ -145,7 +148,7 @@ impl GraphBuilder {
     pub fn leading_rows(&mut self, rows: ValueId, count: ValueId) -> ValueId {
         let cut = Layer::lowering("LeadingRows", 1, |graph, inputs| {
             let [rows, count] = graph.required(inputs)?;
-            let count = usize::try_from(graph.int(count)?).map_err(|_| invalid!("the count is negative"))?;
+            let count = graph.size(count, "the count")?;
             Ok(vec![graph.slice(rows, 0, 0..count)?])
         });
         self.layer(cut, [rows, count])
@@ -161,12 +164,16 @@ impl GraphBuilder {
             other.inputs.len(),
             inputs.len()
         );
-        inputs.iter().for_each(|&input| self.check(input));
-        let mut copies = vec![None; other.values.len()];
-        other.inputs.iter().zip(inputs).for_each(|(port, &input)| copies[port.value.0] = Some(input));
-        let copies: Vec<_> = (copies.into_iter().zip(&other.values))
-            .map(|(input, value)| input.unwrap_or_else(|| self.value(value.clone())))
-            .collect();
+        inputs.iter().for_each(|&input| self.check_exists(input));
+        let mut given = vec![None; other.values.len()];
+        for (port, &input) in other.inputs.iter().zip(inputs) {
+            given[port.value.0] = Some(input);
+        }
+        // For each value of `other`, the one that stands for it here: a given input, or else a new value.
+        let mut copies = Vec::with_capacity(given.len());
+        for (input, value) in given.into_iter().zip(&other.values) {
+            copies.push(input.unwrap_or_else(|| self.add_value(value.clone())));
+        }
         self.graph.nodes.extend(other.nodes.iter().map(|node| Node {
             inputs: node.inputs.iter().map(|input| input.map(|value| copies[value.0])).collect(),
             outputs: node.outputs.iter().map(|value| copies[value.0]).collect(),
@@ -177,15 +184,15 @@ impl GraphBuilder {
 
     /// Requires a layer's output to have this type. Real values are converted to it if need be.
     pub fn declare_type(&mut self, value: ValueId, element: impl Into<ElementType>) {
-        self.check(value);
+        self.check_exists(value);
         if let Some(value) = self.graph.values.get_mut(value.0) {
-            value.declared = Some(element.into());
+            value.declared_type = Some(element.into());
         }
     }
 
     /// Names a value, for errors and dumps.
     pub fn name(&mut self, value: ValueId, name: &str) {
-        self.check(value);
+        self.check_exists(value);
         if let Some(value) = self.graph.values.get_mut(value.0) {
             value.name = Some(name.into());
         }
@@ -203,7 +210,7 @@ impl GraphBuilder {
 
     /// Adds an output with the type and shape that a file declares. They inform users, and are not enforced.
     pub fn declare_output(&mut self, port: Port) {
-        self.check(port.value);
+        self.check_exists(port.value);
         self.graph.outputs.push(port);
     }
 
@@ -225,12 +232,12 @@ impl GraphBuilder {
         Ok(self.graph)
     }
 
-    fn value(&mut self, value: DeclaredValue) -> ValueId {
+    fn add_value(&mut self, value: DeclaredValue) -> ValueId {
         self.graph.values.push(value);
         ValueId(self.graph.values.len() - 1)
     }
 
-    fn check(&mut self, value: ValueId) {
+    fn check_exists(&mut self, value: ValueId) {
         if value.0 >= self.graph.values.len() {
             self.fail(invalid!("{value} belongs to another graph"));
         }

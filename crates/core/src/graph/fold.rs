@@ -1,7 +1,8 @@
 //! Constant folding: a layer whose inputs are all constants becomes constants itself.
 //!
 //! [`StaticGraph`](super::StaticGraph) does this as each layer is added. That is how shape arithmetic vanishes from
-//! a plan, and how a batch norm's factors get into the weights before them.
+//! a plan, and how a batch norm's factors get into the weights before them. `tensor/constant.rs` explains how a
+//! later plan recognises such weights without computing them again.
 
 use std::sync::Arc;
 
@@ -12,10 +13,10 @@ use crate::{Constant, Layer, Result, Tensor, TensorInfo, ValueId};
 
 /// The outputs of a layer whose inputs are all constants.
 ///
-/// Small results, which is all shape arithmetic, are computed now. Large ones are weights that an earlier
-/// plan has probably packed already, so they are only described, and computed if someone reads them.
+/// Small results, such as those of shape arithmetic, are computed now. Large ones are weights that an earlier plan
+/// has probably packed already, so they become [derived](Constant::derived) constants, computed only when read.
 pub(super) fn fold(
-    folder: &Arc<dyn Backend>,
+    backend: &Arc<dyn Backend>,
     layer: Layer,
     inputs: Vec<Option<Constant>>,
     outputs: Vec<TensorInfo>,
@@ -25,26 +26,34 @@ pub(super) fn fold(
     {
         return Ok(vec![input.reinterpreted(output.clone())?]);
     }
-    let small = outputs.iter().all(|output| output.byte_len() <= SMALL_BYTES);
-    if small && let Some(list) = edit_list(&layer, &inputs, &outputs)? {
+    let is_small = outputs.iter().all(|output| output.byte_len() <= SMALL_BYTES);
+    if is_small && let Some(list) = fold_list_directly(&layer, &inputs, &outputs)? {
         return Ok(vec![list.into()]);
     }
-    // Without a key, nothing would tell a later plan that it has derived the same constant.
-    let key = if small { None } else { layer.key() };
+    // A custom layer has no key, so nothing would tell a later plan that it has derived the same constant.
+    let key = if is_small { None } else { layer.key() };
     let Some(key) = key else {
-        return Ok(compute(&**folder, &layer, &inputs, &outputs)?.into_iter().map(Constant::from).collect());
+        return Ok(compute(&**backend, &layer, &inputs, &outputs)?.into_iter().map(Constant::from).collect());
     };
-    let describe = |(index, info): (usize, &TensorInfo)| {
-        let (folder, layer) = (folder.clone(), layer.clone());
-        let (sources, outputs) = (inputs.clone(), outputs.clone());
-        let compute_later = move || Ok(compute(&*folder, &layer, &sources, &outputs)?.swap_remove(index));
+    let derive = |(index, info): (usize, &TensorInfo)| {
+        let backend = backend.clone();
+        let layer = layer.clone();
+        let sources = inputs.clone();
+        let outputs = outputs.clone();
+        let compute_later = move || Ok(compute(&*backend, &layer, &sources, &outputs)?.swap_remove(index));
         Constant::derived(info.clone(), (&key, index), &inputs, compute_later)
     };
-    outputs.iter().enumerate().map(describe).collect()
+    outputs.iter().enumerate().map(derive).collect()
 }
 
-/// Picks an entry of a list, or joins lists. Most shape arithmetic is that, and it is not worth a workload.
-fn edit_list(layer: &Layer, inputs: &[Option<Constant>], outputs: &[TensorInfo]) -> Result<Option<Tensor>> {
+/// A shortcut for most shape arithmetic, which picks an entry of a list or joins lists, and is not worth a workload.
+///
+/// It gives `None` for any other layer, and for an index that is negative or out of range. A backend does those.
+fn fold_list_directly(
+    layer: &Layer,
+    inputs: &[Option<Constant>],
+    outputs: &[TensorInfo],
+) -> Result<Option<Tensor>> {
     let is_list = |input: &Option<Constant>| {
         input.as_ref().map(Constant::info).is_some_and(|info| info.rank() <= 1 && !info.is_quantized())
     };
@@ -56,12 +65,14 @@ fn edit_list(layer: &Layer, inputs: &[Option<Constant>], outputs: &[TensorInfo])
         (Layer::Gather(Gather::Slices { axis: 0, batch_dims: 0 }), [Some(list), Some(index)])
             if output.elements() == 1 && list.info().byte_len() <= SMALL_BYTES =>
         {
-            let (list, index) = (list.read()?, usize::try_from(index.read()?.view().to_i64s()?[0]));
-            let entry = index.ok().and_then(|index| list.bytes().chunks(output.byte_len()).nth(index));
+            let list = list.read()?;
+            let Ok(index) = usize::try_from(index.read()?.view().to_i64s()?[0]) else { return Ok(None) };
+            let entry = list.bytes().chunks(output.byte_len()).nth(index);
             entry.map(|entry| Tensor::from_bytes(output.clone(), entry)).transpose()
         }
         (Layer::Concat(0), _) => {
-            let (mut joined, mut end) = (Tensor::zeros(output.clone())?, 0);
+            let mut joined = Tensor::zeros(output.clone())?;
+            let mut end = 0;
             for part in inputs.iter().flatten() {
                 let part = part.read()?;
                 joined.bytes_mut()[end..][..part.bytes().len()].copy_from_slice(part.bytes());
@@ -73,8 +84,9 @@ fn edit_list(layer: &Layer, inputs: &[Option<Constant>], outputs: &[TensorInfo])
     }
 }
 
+/// Runs the layer on the backend, now.
 fn compute(
-    folder: &dyn Backend,
+    backend: &dyn Backend,
     layer: &Layer,
     inputs: &[Option<Constant>],
     outputs: &[TensorInfo],
@@ -83,5 +95,5 @@ fn compute(
         let constant = input.as_ref()?;
         Some(Operand { id: ValueId(id), info: constant.info(), constant: Some(constant) })
     });
-    evaluate(folder, &Operation::numbered(layer, operands.collect(), outputs), &[], &Sequential)
+    evaluate(backend, &Operation::numbered(layer, operands.collect(), outputs), &[], &Sequential)
 }

@@ -64,17 +64,18 @@ pub struct Node {
     pub origins: Vec<Arc<Origin>>,
 }
 
-/// What a [`Graph`] knows of a value before any shape is.
+/// What a [`Graph`] knows of a value before any shape is known.
 #[derive(Clone, Debug, Default)]
 struct DeclaredValue {
     name: Option<Arc<str>>,
     constant: Option<Constant>,
-    declared: Option<ElementType>,
+    declared_type: Option<ElementType>,
 }
 
 /// A model whose input dimensions may be symbolic. [`GraphBuilder`] makes one.
 ///
-/// Nodes come after those that they read from, and every value has one source.
+/// Nodes come after those that they read from, and every value has one source: it is an input, a constant, a
+/// state, or the output of one node.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     values: Vec<DeclaredValue>,
@@ -128,6 +129,6 @@ impl Graph {
 
     /// The type that a layer's output must have, if the model does not leave it to the layer.
     pub fn declared_type(&self, value: ValueId) -> Option<&ElementType> {
-        self.values.get(value.0)?.declared.as_ref()
+        self.values.get(value.0)?.declared_type.as_ref()
     }
 }

@@ -91,13 +91,22 @@ impl Port {
 
     /// Whether a tensor has the declared stored type, and the rank and fixed extents that are binding.
     pub fn accepts(&self, info: &TensorInfo) -> bool {
-        let fits = |(dim, &extent): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if *fixed != extent);
-        let open_axes = usize::from(self.resizable == Resizable::Batch);
-        let shaped = |dims: &Vec<Dim>| {
-            dims.len() == info.rank() && dims.iter().zip(info.shape().iter()).skip(open_axes).all(fits)
+        let has_type = self.element.as_ref().is_none_or(|element| element.dtype == info.dtype());
+        has_type && self.accepts_shape(info.shape())
+    }
+
+    fn accepts_shape(&self, shape: &[usize]) -> bool {
+        let Some(dims) = &self.dims else { return true };
+        let first_binding_axis = match self.resizable {
+            Resizable::No => 0,
+            Resizable::Batch => 1,
+            Resizable::Shape => return true,
         };
-        self.element.as_ref().is_none_or(|element| element.dtype == info.dtype())
-            && (self.resizable == Resizable::Shape || self.dims.as_ref().is_none_or(shaped))
+        let fits = |axis: usize| match dims[axis] {
+            Dim::Fixed(size) => size == shape[axis],
+            Dim::Symbolic { .. } => true,
+        };
+        dims.len() == shape.len() && (first_binding_axis..dims.len()).all(fits)
     }
 }
 

@@ -4,10 +4,17 @@
 //! [`StaticGraph::node`] does the work:
 //!
 //! ```text
-//! layer ─┬─ a lowering?            it adds other layers, each of which comes through here
-//!        ├─ only constant inputs?  its outputs become constants (see `fold.rs`)
-//!        └─ otherwise              its shape rule gives its outputs, and it becomes a node
+//! layer ──> a lowering? ──yes──> it adds other layers, each of which comes through here
+//!               │ no
+//!           its shape rule gives the types and shapes of its outputs
+//!               │
+//!           only constant inputs? ──yes──> its outputs become constants (see `fold.rs`)
+//!               │ no
+//!           it becomes a node
 //! ```
+//!
+//! A lowering's layers on 16-bit floats take a detour through `lowering/rounding.rs`. The methods that lowerings are
+//! written with, such as `add` and `concat`, are in `lowering/helpers/`.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,6 +27,12 @@ use crate::lowering::Roundings;
 use crate::{
     Constant, ConstantData, DataType, ElementType, Error, ErrorKind, Layer, Result, TensorInfo, ensure,
 };
+
+/// How many values count as one node against [`StaticGraph::max_nodes`]. A layer that is folded adds only values.
+const VALUES_PER_NODE: usize = 4;
+
+/// The most elements of a tensor that is read as a list of settings, such as a shape or some axes.
+const MAX_LIST_ELEMENTS: usize = 1 << 20;
 
 /// Layers whose every type and shape is known: a [`Graph`](super::Graph), or a part of one, for one set of
 /// input shapes.
@@ -34,16 +47,18 @@ pub struct StaticGraph {
     pub inputs: Vec<ValueId>,
     /// The values that must be computed. One may repeat, or be an input or a constant.
     pub outputs: Vec<ValueId>,
-    /// The origins that layers get when they are added.
+    /// The model's layers that are being expanded. Each node that is added gets these as its [`Node::origins`].
     pub origins: Vec<Arc<Origin>>,
     /// Adding a layer fails beyond this many nodes, or four times as many values, which stops a lowering that
     /// unrolls too far. There is no limit at first.
     pub max_nodes: usize,
     /// The most bytes that the graph's [tables](Self::computed) may take together. There is no limit at first.
     pub max_table_bytes: usize,
+    /// What those tables take so far.
     table_bytes: usize,
     values: Vec<StaticValue>,
-    folder: Arc<dyn Backend>,
+    /// Computes the layers whose inputs are all constants.
+    folding_backend: Arc<dyn Backend>,
     /// Present while a lowering runs: see `lowering/rounding.rs`.
     pub(crate) roundings: Option<Roundings>,
 }
@@ -56,8 +71,8 @@ struct StaticValue {
 }
 
 impl StaticGraph {
-    /// An empty graph that folds constants on `folder`, which is usually the reference backend.
-    pub fn new(folder: Arc<dyn Backend>) -> Self {
+    /// An empty graph that folds constants on `folding_backend`, which is usually the reference backend.
+    pub fn new(folding_backend: Arc<dyn Backend>) -> Self {
         Self {
             nodes: Vec::new(),
             inputs: Vec::new(),
@@ -67,7 +82,7 @@ impl StaticGraph {
             max_table_bytes: usize::MAX,
             table_bytes: 0,
             values: Vec::new(),
-            folder,
+            folding_backend,
             roundings: None,
         }
     }
@@ -123,7 +138,7 @@ impl StaticGraph {
     /// The contents of a tensor that holds settings, and so is small enough to widen and copy freely.
     fn short_list(&self, value: ValueId) -> Result<ConstantData> {
         let info = self.info(value);
-        if info.elements() > 1 << 20 {
+        if info.elements() > MAX_LIST_ELEMENTS {
             return Err(Error::new(ErrorKind::Limit, format!("expected a short list, found {info}")));
         }
         self.contents(value)
@@ -161,7 +176,9 @@ impl StaticGraph {
         self.value(constant.info().clone(), Some(constant))
     }
 
-    /// Adds a constant with a number for each row-major position, whose size a model may choose.
+    /// Adds a table: a constant that holds `at(i)` at each row-major position `i`, such as a window function.
+    ///
+    /// A model may choose its size, so it counts against [`Self::max_table_bytes`].
     pub fn computed(&mut self, info: TensorInfo, at: impl FnMut(usize) -> f64) -> Result<ValueId> {
         self.table_bytes = self.table_bytes.saturating_add(info.byte_len());
         Error::check_limit("memory", self.table_bytes, self.max_table_bytes)?;
@@ -179,7 +196,7 @@ impl StaticGraph {
         layer: impl Into<Layer>,
         inputs: impl IntoIterator<Item: Into<Option<ValueId>>>,
     ) -> Result<ValueId> {
-        only(self.node(layer.into(), inputs.into_iter().map(Into::into).collect(), &[])?)
+        single_output(self.node(layer.into(), inputs.into_iter().map(Into::into).collect(), &[])?)
     }
 
     /// Adds a layer whose one output has the given type.
@@ -189,7 +206,11 @@ impl StaticGraph {
         inputs: impl IntoIterator<Item: Into<Option<ValueId>>>,
         element: &ElementType,
     ) -> Result<ValueId> {
-        only(self.node(layer.into(), inputs.into_iter().map(Into::into).collect(), &[Some(element)])?)
+        single_output(self.node(
+            layer.into(),
+            inputs.into_iter().map(Into::into).collect(),
+            &[Some(element)],
+        )?)
     }
 
     /// Adds a layer. Each output has the type `declared` for it, if any: the layer produces that itself if it
@@ -201,14 +222,15 @@ impl StaticGraph {
         declared: &[Option<&ElementType>],
     ) -> Result<Vec<ValueId>> {
         layer.check_output_count()?;
-        Error::check_limit("nodes", self.nodes.len().max(self.values.len() / 4), self.max_nodes)?;
+        let size = self.nodes.len().max(self.values.len() / VALUES_PER_NODE);
+        Error::check_limit("nodes", size, self.max_nodes)?;
         while inputs.last() == Some(&None) {
             inputs.pop();
         }
         let mut outputs = if let Layer::Lowering(lowering) = &layer {
             self.within_operator(|graph| lowering.lower_as(graph, &inputs, declared))?
-        } else if self.is_half_step(&layer, &inputs) {
-            self.half_step(layer, inputs)?
+        } else if self.tracks_rounding_of(&layer, &inputs) {
+            self.add_tracking_rounding(layer, inputs)?
         } else {
             self.push_or_fold(layer, inputs, declared.first().copied().flatten())?
         };
@@ -256,7 +278,7 @@ impl StaticGraph {
         self.layer(Layer::Slice(axes), [x])
     }
 
-    /// A node's outputs as constants, if all its inputs are. Unlike adding a layer, this also dequantizes them.
+    /// A node's outputs as constants, if all its inputs are. Unlike [`Self::node`], it also folds a `Dequantize`.
     pub fn folded(&mut self, node: &Node) -> Result<Option<Vec<ValueId>>> {
         let Some(constants) = self.constant_inputs(&node.inputs) else { return Ok(None) };
         let infos = node.outputs.iter().map(|&output| self.info(output).clone()).collect();
@@ -277,8 +299,7 @@ impl StaticGraph {
         {
             *info = TensorInfo::new(element.clone(), info.shape())?;
         }
-        let count = layer.output_count();
-        ensure!(infos.len() == count, "it has {count} outputs, but its shape rule gave {}", infos.len());
+        layer.check_inferred(&infos)?;
         // Dequantized weights are not folded yet: rewrites look for them, to multiply by them in integers.
         let may_fold = !matches!(layer, Layer::Dequantize(_));
         match self.constant_inputs(&inputs) {
@@ -299,7 +320,7 @@ impl StaticGraph {
         inputs: Vec<Option<Constant>>,
         infos: Vec<TensorInfo>,
     ) -> Result<Vec<ValueId>> {
-        Ok(fold(&self.folder, layer, inputs, infos)?
+        Ok(fold(&self.folding_backend, layer, inputs, infos)?
             .into_iter()
             .map(|folded| self.constant(folded))
             .collect())
@@ -317,7 +338,7 @@ impl StaticGraph {
     }
 }
 
-fn only(outputs: Vec<ValueId>) -> Result<ValueId> {
+fn single_output(outputs: Vec<ValueId>) -> Result<ValueId> {
     ensure!(outputs.len() == 1, "a layer with {} outputs must be added with `node`", outputs.len());
     Ok(outputs[0])
 }

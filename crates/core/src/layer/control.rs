@@ -5,6 +5,8 @@ use std::sync::Arc;
 use crate::Graph;
 
 /// Runs one of two subgraphs, as a single `bool` says. Each takes the captures as its inputs, in order.
+///
+/// A subgraph cannot name values outside it. The *captures* are those that it needs, which the layer passes in.
 #[derive(Clone, Debug)]
 pub struct If {
     /// Runs if the condition holds.

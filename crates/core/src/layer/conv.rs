@@ -1,7 +1,7 @@
 //! Layers that slide a window over channels-last images: convolutions and pooling. `window.rs` has the geometry.
 
 use super::operands::{self, Operands};
-use super::window::{MAX_STEP, Window, WindowAxis};
+use super::window::{MAX_STEP, Window, WindowAxis, check_per_axis, check_step};
 use crate::{Result, Shape, TensorInfo, ensure, ensure_supported};
 
 /// Convolution (cross-correlation) in one to three dimensions, padded with real zeros.
@@ -53,24 +53,35 @@ pub struct TransposeConv {
 impl TransposeConv {
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let ([x, filter], [bias]) = inputs.split()?;
-        let (input, kernel) = (spatial(x.shape())?, spatial(filter.shape())?);
-        let lengths =
-            [self.strides.len(), self.dilations.len(), self.crop.len(), self.output.len(), kernel.len()];
-        ensure!(lengths == [input.len(); 5], "{self:?} and filter {filter} do not fit {x}");
-        let mut steps = self.strides.iter().chain(&self.dilations).chain(kernel);
-        let steps_fit = steps.all(|step| (1..=MAX_STEP).contains(step));
-        let input_fits = input.iter().all(|&extent| extent <= MAX_STEP);
-        let crop_fits = self.crop.iter().all(|crop| crop.unsigned_abs() <= MAX_STEP);
-        ensure!(steps_fit && input_fits && crop_fits, "{self:?} or filter {filter} is out of range");
+        self.check_geometry(spatial(x.shape())?, spatial(filter.shape())?)?;
         check_filter(x, filter, bias, self.groups)?;
         image(x, self.output.iter().copied(), filter.shape()[0])
+    }
+
+    /// Checks the settings against the spatial sizes of the input and of the kernel.
+    fn check_geometry(&self, input: &[usize], kernel: &[usize]) -> Result<()> {
+        let rank = input.len();
+        check_per_axis("strides", &self.strides, rank)?;
+        check_per_axis("dilations", &self.dilations, rank)?;
+        check_per_axis("crop", &self.crop, rank)?;
+        check_per_axis("output size", &self.output, rank)?;
+        check_per_axis("kernel", kernel, rank)?;
+        for axis in 0..rank {
+            check_step("stride", self.strides[axis])?;
+            check_step("dilation", self.dilations[axis])?;
+            check_step("kernel size", kernel[axis])?;
+            ensure!(input[axis] <= MAX_STEP, "input size {} must not exceed {MAX_STEP}", input[axis]);
+            let crop = self.crop[axis];
+            ensure!(crop.unsigned_abs() <= MAX_STEP, "crop {crop} must be from -{MAX_STEP} to {MAX_STEP}");
+        }
+        Ok(())
     }
 }
 
 /// What pooling computes from the elements under its window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PoolKind {
-    /// The greatest, or NaN if there is one. Padding never wins.
+    /// The greatest, or NaN if any is NaN. Padding never wins.
     Max,
     /// The mean. A window over padding alone gives zero.
     Average,
@@ -123,6 +134,7 @@ impl Pool {
 /// The extents between the first axis and the last: those of an image, or of a filter's kernel.
 fn spatial(shape: &Shape) -> Result<&[usize]> {
     ensure!(shape.rank() >= 3, "shape {shape} must have one to three spatial axes");
+    // More than three is a sound model, which no backend implements.
     ensure_supported!(shape.rank() <= 5, "shape {shape} must have one to three spatial axes");
     Ok(&shape[1..shape.rank() - 1])
 }
@@ -132,8 +144,10 @@ fn image(like: &TensorInfo, spatial: impl Iterator<Item = usize>, channels: usiz
     like.with_shape(&Shape::collect([like.shape()[0]].into_iter().chain(spatial).chain([channels]))?)
 }
 
+/// Checks that the groups divide the input and output channels, and that the operands' types go together.
 fn check_filter(x: &TensorInfo, filter: &TensorInfo, bias: Option<&TensorInfo>, groups: usize) -> Result<()> {
-    let (channels, per_group) = (x.shape()[x.rank() - 1], filter.shape()[filter.rank() - 1]);
+    let channels = x.shape()[x.rank() - 1];
+    let per_group = filter.shape()[filter.rank() - 1];
     let covers_input = per_group.checked_mul(groups) == Some(channels);
     let divides_output = groups > 0 && filter.shape()[0].is_multiple_of(groups);
     ensure!(

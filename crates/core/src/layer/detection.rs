@@ -28,8 +28,9 @@ impl NonMaxSuppression {
     pub(super) fn infer(&self, inputs: Operands) -> Result<Vec<TensorInfo>> {
         let [boxes, scores] = inputs.exactly()?;
         operands::real(boxes).and(operands::real(scores))?;
-        let sound = !self.iou_threshold.is_nan() && !self.score_threshold.is_nan() && self.soft_sigma >= 0.0;
-        ensure!(sound, "{self:?} is out of range");
+        ensure!(!self.iou_threshold.is_nan(), "the IoU threshold is NaN");
+        ensure!(!self.score_threshold.is_nan(), "the score threshold is NaN");
+        ensure!(self.soft_sigma >= 0.0, "the Soft-NMS sigma {} must be zero or more", self.soft_sigma);
         let rows = match **scores.shape() {
             [batch, classes, count] if **boxes.shape() == [batch, count, 4] => {
                 batch * classes * count.min(self.max_per_class)
@@ -63,7 +64,7 @@ pub struct DetectionPostProcess {
     pub score_threshold: f32,
     /// A box is dropped if its overlap with a better one is above this.
     pub iou_threshold: f32,
-    /// What the four numbers of an encoding are divided by.
+    /// What an encoding's `(y, x, height, width)` are divided by.
     pub scales: [f32; 4],
     /// Whether each class is suppressed separately. If not, each box competes once, with its best score.
     pub regular: bool,
@@ -73,29 +74,38 @@ impl DetectionPostProcess {
     pub(super) fn infer(&self, inputs: Operands) -> Result<Vec<TensorInfo>> {
         let [encodings, scores, anchors] = inputs.exactly()?;
         [encodings, scores, anchors].into_iter().try_for_each(operands::real)?;
-        let sound = self.classes > 0
-            && self.classes_per_detection > 0
-            && self.scales.iter().all(|scale| scale.is_normal())
-            && !self.score_threshold.is_nan()
-            && (0.0..=1.0).contains(&self.iou_threshold);
-        ensure!(sound, "{self:?} is out of range");
-        let batch = match (&**encodings.shape(), &**scores.shape()) {
-            (&[batch, count, (4..)], &[images, scored, classes])
-                if [images, scored] == [batch, count]
-                    && **anchors.shape() == [count, 4]
-                    && matches!(classes.checked_sub(self.classes), Some(0 | 1)) =>
-            {
-                batch
-            }
-            _ => {
-                let classes = self.classes;
-                return Err(invalid!(
-                    "{encodings}, {scores} and {anchors} are not boxes of {classes} classes"
-                ));
-            }
+        self.check_settings()?;
+
+        let classes = self.classes;
+        let misfit = || {
+            invalid!(
+                "encodings {encodings}, scores {scores} and anchors {anchors} do not fit {classes} classes"
+            )
         };
+        let [batch, anchor_count, (4..)] = **encodings.shape() else { return Err(misfit()) };
+        let [images, scored_anchors, scored_classes] = **scores.shape() else { return Err(misfit()) };
+        let scores_every_box = images == batch && scored_anchors == anchor_count;
+        // One more is the background.
+        let scores_every_class = matches!(scored_classes.checked_sub(classes), Some(0 | 1));
+        if !scores_every_box || !scores_every_class || **anchors.shape() != [anchor_count, 4] {
+            return Err(misfit());
+        }
         let rows = self.max_detections.saturating_mul(self.classes_per_detection);
         let shapes: [&[usize]; 4] = [&[batch, rows, 4], &[batch, rows], &[batch, rows], &[batch]];
         shapes.into_iter().map(|dims| TensorInfo::new(DataType::F32, dims)).collect()
+    }
+
+    fn check_settings(&self) -> Result<()> {
+        let Self { classes, classes_per_detection, scales, score_threshold, iou_threshold, .. } = *self;
+        ensure!(classes > 0, "the number of classes must not be zero");
+        ensure!(classes_per_detection > 0, "the number of classes per detection must not be zero");
+        let can_divide = scales.iter().all(|scale| scale.is_normal());
+        ensure!(can_divide, "the box scales {scales:?} must be finite, and not zero or subnormal");
+        ensure!(!score_threshold.is_nan(), "the score threshold is NaN");
+        ensure!(
+            (0.0..=1.0).contains(&iou_threshold),
+            "the IoU threshold {iou_threshold} must be from 0 to 1"
+        );
+        Ok(())
     }
 }

@@ -6,9 +6,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::operands::{self, Operands};
 use crate::error::ensure_operands;
-use crate::{DataType, ElementType, Result, TensorInfo};
+use crate::{DataType, ElementType, Result, TensorInfo, ensure};
 
-/// Declares an enum of functions, with a `name` method that gives each variant's identifier.
+/// Declares an enum of functions, with a `name` method that gives each variant's identifier, and a `coefficients`
+/// method that lists its fields for [`Layer::parameters`](super::Layer::parameters).
 macro_rules! named {
     ($(#[$meta:meta])* pub enum $name:ident {
         $($(#[$doc:meta])* $variant:ident $({ $($field:ident: $ty:ty),* })?,)*
@@ -136,6 +137,7 @@ impl UnaryOp {
             Self::Silu => x * sigmoid(x),
             Self::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
             Self::Gelu => 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
+            // The usual `x / 2 * (1 + tanh(u))` equals `x * sigmoid(2 * u)`, which does not cancel far below zero.
             Self::GeluTanh => x * sigmoid(2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)),
             Self::HardSwish => x * clamp(x / 6.0 + 0.5, 0.0, 1.0),
             Self::HardSigmoid { alpha, beta } => clamp(f64::from(alpha) * x + f64::from(beta), 0.0, 1.0),
@@ -153,7 +155,7 @@ impl UnaryOp {
                 ensure_operands!(!x.is_real(), "needs integers or booleans, not {x}");
             }
             Self::Clamp { min, max } => {
-                crate::ensure!(!min.is_nan() && !max.is_nan(), "a bound is NaN");
+                ensure!(!min.is_nan() && !max.is_nan(), "a bound is NaN: min {min}, max {max}");
                 operands::numeric(x)?;
             }
             Self::Abs | Self::Neg | Self::Sign | Self::Square => operands::numeric(x)?,

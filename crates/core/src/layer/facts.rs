@@ -1,7 +1,8 @@
 //! What is true of each layer, whatever its operands.
 //!
-//! Rewrites, planning and backends ask here, and keep no lists of their own. No match in this file has a
-//! wildcard, so a new layer does not compile until each question has been answered for it.
+//! Rewrites, planning and backends ask here, and keep no lists of their own. No `match` in this file has a
+//! wildcard, so a new layer does not compile until each has an answer for it. The two `matches!` on layers,
+//! `is_conversion` and `reads_part_of_input`, name a few and are false for any other.
 
 use super::{
     ArgReduce, BinaryOp, Cumulative, Extreme, Interpolation, Layer, LayerNorm, Pool, PoolKind, Reduce,
@@ -35,14 +36,15 @@ pub enum Family {
     Custom,
 }
 
-/// What a layer does with the floats that it reads. This decides whether rounding them early does harm.
+/// What a layer does with the floats that it reads. From this, `lowering/rounding.rs` knows whether rounding them
+/// to 16 bits first does harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FloatUse {
     /// Makes new numbers or decisions of them, which an earlier rounding would change.
     Computes,
     /// Gives some of them as they are, but for their sign. Rounding before it is the same as rounding after it.
     Picks,
-    /// Like `Picks`, but it may also give a number of its own, which it rounds.
+    /// Like `Picks`, but it may also give a number of its own, such as a clamp's bound, which it must round.
     Bounds,
     /// Gives their type a meaning of its own, so that no other type can stand in.
     ReadsBits,
@@ -146,11 +148,11 @@ impl Layer {
     ///
     /// Besides another scale and zero point, a quantized product can give its exact sums, as plain `i32`.
     pub fn can_produce(&self, inferred: &TensorInfo, wanted: &ElementType) -> bool {
-        let reachable = match &wanted.quantization {
+        let can_convert = match &wanted.quantization {
             Some(quantization) => quantization.axis().is_none() && self.requantizes(),
             None => self.is_product() && wanted.dtype == DataType::I32,
         };
-        inferred.element() == wanted || (inferred.is_quantized() && reachable)
+        inferred.element() == wanted || (inferred.is_quantized() && can_convert)
     }
 
     pub(crate) fn float_use(&self) -> FloatUse {

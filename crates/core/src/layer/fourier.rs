@@ -25,12 +25,12 @@ impl Dft {
         let [x] = inputs.exactly()?;
         ensure_operands!(x.dtype().is_float(), "needs floats, not {x}");
         ensure!(matches!(x.shape().last(), Some(1 | 2)), "the last axis of {x} must have size 1 or 2");
-        ensure!(self.axis < x.rank() - 1 && self.len > 0, "{self:?} does not fit {x}");
-        let (len, parts) = match (self.onesided, self.inverse) {
-            (false, _) => (self.len, 2),
-            (true, false) => (self.len / 2 + 1, 2),
-            (true, true) => (self.len, 1),
-        };
+        ensure!(self.axis < x.rank() - 1, "axis {} must come before the last axis of {x}", self.axis);
+        ensure!(self.len > 0, "the transform's length must not be zero");
+        let gives_half_spectrum = self.onesided && !self.inverse;
+        let gives_real_signal = self.onesided && self.inverse;
+        let len = if gives_half_spectrum { self.len / 2 + 1 } else { self.len };
+        let parts = if gives_real_signal { 1 } else { 2 };
         x.with_shape(&x.shape().with(self.axis, len)?.with(x.rank() - 1, parts)?)
     }
 }

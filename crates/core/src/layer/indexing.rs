@@ -1,7 +1,7 @@
 //! Layers that read or write at positions that a tensor of indices names.
 
 use super::operands::{self, Operands};
-use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
+use crate::{DataType, Result, Shape, TensorInfo, ensure};
 
 /// Reads the parts of a tensor that `i32` or `i64` indices name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,32 +44,39 @@ impl Gather {
     fn picked(&self, x: &Shape, indices: &TensorInfo) -> Result<Shape> {
         operands::indices(indices)?;
         let index_shape = indices.shape();
-        let shares = |batch: usize| index_shape.get(..batch).is_some_and(|shared| x.starts_with(shared));
+        let shares_batch =
+            |batch_dims: usize| index_shape.get(..batch_dims).is_some_and(|batch| x.starts_with(batch));
         match *self {
-            Self::Slices { axis, batch_dims }
-                if axis < x.rank() && batch_dims <= axis && shares(batch_dims) =>
-            {
-                Shape::collect(
-                    x[..axis].iter().chain(&index_shape[batch_dims..]).chain(&x[axis + 1..]).copied(),
-                )
+            Self::Slices { axis, batch_dims } => {
+                x.check_axis(axis)?;
+                ensure!(
+                    batch_dims <= axis && shares_batch(batch_dims),
+                    "indices {indices} and shape {x} do not share {batch_dims} batch dimensions before axis {axis}"
+                );
+                let dims = x[..axis].iter().chain(&index_shape[batch_dims..]).chain(&x[axis + 1..]);
+                Shape::collect(dims.copied())
             }
-            Self::Elements { axis }
-                if axis < x.rank()
-                    && index_shape.rank() == x.rank()
-                    && (0..x.rank()).all(|i| i == axis || index_shape[i] <= x[i]) =>
-            {
+            Self::Elements { axis } => {
+                x.check_axis(axis)?;
+                let stays_inside = |other: usize| other == axis || index_shape[other] <= x[other];
+                let fits = index_shape.rank() == x.rank() && (0..x.rank()).all(stays_inside);
+                ensure!(fits, "indices {indices} along axis {axis} do not fit shape {x}");
                 Ok(*index_shape)
             }
-            Self::Nd { batch_dims }
-                if batch_dims < index_shape.rank()
-                    && shares(batch_dims)
-                    && index_shape[index_shape.rank() - 1] <= x.rank() - batch_dims =>
-            {
-                let (rows, depth) =
-                    (&index_shape[..index_shape.rank() - 1], index_shape[index_shape.rank() - 1]);
-                Shape::collect(rows.iter().chain(&x[batch_dims + depth..]).copied())
+            Self::Nd { batch_dims } => {
+                ensure!(
+                    batch_dims < index_shape.rank() && shares_batch(batch_dims),
+                    "the rows of indices {indices} and shape {x} do not share {batch_dims} batch dimensions"
+                );
+                let rows = &index_shape[..index_shape.rank() - 1];
+                let coordinates = index_shape[index_shape.rank() - 1];
+                let axes = x.rank() - batch_dims;
+                ensure!(
+                    coordinates <= axes,
+                    "indices {indices} have {coordinates} coordinates, but shape {x} has {axes} axes to index"
+                );
+                Shape::collect(rows.iter().chain(&x[batch_dims + coordinates..]).copied())
             }
-            _ => Err(invalid!("indices {indices} do not fit shape {x} in {self:?}")),
         }
     }
 }

@@ -4,7 +4,8 @@ use super::operands::{self, Operands};
 use crate::error::ensure_operands;
 use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
 
-/// Which elements of a float operand share a scale and zero point when it is quantized for a product with 8-bit weights.
+/// Dynamic quantization: a float operand is quantized in each run, by the range of its values, to multiply it by
+/// 8-bit weights. This says which of its elements then share a scale and zero point.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DynamicRange {
     /// Each row, as in TFLite's dynamic-range models.
@@ -18,7 +19,7 @@ pub enum DynamicRange {
 ///
 /// | `a` | `b` | bias | result |
 /// |---|---|---|---|
-/// | plain | the same | the same | the same |
+/// | not quantized | the type of `a` | the type of `a` | the type of `a` |
 /// | quantized | quantized, per tensor or along `n` | `i32` or `i64`, in steps of `a`'s scale times `b`'s | the exact sum, [requantized](crate::quantized::QuantParams::requantize) or as plain `i32` |
 /// | `f32` | 8-bit quantized | `f32` | `a` is [quantized dynamically](crate::quantized::QuantParams::covering); then `sum as f32 * (a_scale * b_scale) + bias`, each step rounded |
 ///
@@ -53,22 +54,36 @@ impl MatMul {
 
     /// The sizes of the product of two shapes.
     pub fn dims(&self, a: &Shape, b: &Shape) -> Result<MatMulDims> {
-        let split = |shape: &Shape, transposed| match **shape {
-            [ref batch @ .., rows, columns] if transposed => Ok((Shape::new(batch)?, columns, rows)),
-            [ref batch @ .., rows, columns] => Ok((Shape::new(batch)?, rows, columns)),
-            _ => Err(invalid!("shape {shape} is not a matrix")),
-        };
-        let ((batch_a, m, k), (batch_b, depth, n)) =
-            (split(a, self.transpose_a)?, split(b, self.transpose_b)?);
-        ensure!(k == depth, "shapes {a} and {b} cannot be multiplied: {k} is not {depth}");
-        Ok(MatMulDims { batch: batch_a.broadcast(&batch_b)?, m, k, n })
+        let left = Matrices::of(a, self.transpose_a)?;
+        let right = Matrices::of(b, self.transpose_b)?;
+        let k = left.columns;
+        ensure!(k == right.rows, "shapes {a} and {b} cannot be multiplied: {k} is not {}", right.rows);
+        Ok(MatMulDims { batch: left.batch.broadcast(&right.batch)?, m: left.rows, k, n: right.columns })
     }
 
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let ([a, b], [bias]) = inputs.split()?;
         let MatMulDims { batch, m, n, .. } = self.dims(a.shape(), b.shape())?;
-        operands::product(a, b, b.rank() - if self.transpose_b { 2 } else { 1 }, bias)?;
+        let n_axis = if self.transpose_b { b.rank() - 2 } else { b.rank() - 1 };
+        operands::product(a, b, n_axis, bias)?;
         a.with_shape(&Shape::collect(batch.iter().copied().chain([m, n]))?)
+    }
+}
+
+/// An operand of a [`MatMul`] as it is multiplied, which is after any transposition.
+struct Matrices {
+    batch: Shape,
+    rows: usize,
+    columns: usize,
+}
+
+impl Matrices {
+    fn of(shape: &Shape, is_transposed: bool) -> Result<Self> {
+        let [ref batch @ .., outer, inner] = **shape else {
+            return Err(invalid!("shape {shape} is not a matrix"));
+        };
+        let (rows, columns) = if is_transposed { (inner, outer) } else { (outer, inner) };
+        Ok(Self { batch: Shape::new(batch)?, rows, columns })
     }
 }
 
@@ -113,10 +128,8 @@ impl Attention {
             ensure!(weight.elements() == 1, "a single value replaces NaN weights, not {weight}");
         }
         let misfit = || invalid!("query {query}, key {key} and value {value} do not fit together");
-        let (&[batch, queries, heads, depth], &[_, keys, _, width]) = (&**query.shape(), &**value.shape())
-        else {
-            return Err(misfit());
-        };
+        let [batch, queries, heads, depth] = **query.shape() else { return Err(misfit()) };
+        let [_, keys, _, width] = **value.shape() else { return Err(misfit()) };
         if **key.shape() != [batch, keys, heads, depth] || **value.shape() != [batch, keys, heads, width] {
             return Err(misfit());
         }

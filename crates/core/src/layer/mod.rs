@@ -1,8 +1,9 @@
 //! Layer descriptors, each with its validation and shape rule.
 //!
 //! A [`Layer`] says what to compute, and never how: that is for a backend. Each file here holds a group of
-//! descriptors. Three hold what is asked of all layers: `facts.rs` ([`Layer::family`] and its kin),
-//! `accuracy.rs` ([`Layer::output_range`]) and `parameters.rs` ([`Layer::parameters`]).
+//! descriptors. Three hold what is asked of all layers: `facts.rs` ([`Layer::family`] and the like),
+//! `accuracy.rs` ([`Layer::output_range`]) and `parameters.rs` ([`Layer::parameters`]). With
+//! [`Layer::infer`] and `backend/cost.rs`, those are the places in this crate that a new layer must be added to.
 //!
 //! Conventions that hold for every layer:
 //!
@@ -53,7 +54,7 @@ pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, Tap};
 pub use sample::{GridSample, Outside, RoiAlign, Sampling};
 pub use window::{Padding, Window, WindowAxis};
 
-use crate::{DataType, ElementType, Result, Shape, TensorInfo, ensure_supported, unsupported};
+use crate::{DataType, ElementType, Result, Shape, TensorInfo, ensure, ensure_supported, unsupported};
 
 /// One step of a model, with its descriptor. Inputs are listed as `(required, optional?)`.
 ///
@@ -153,7 +154,8 @@ impl Layer {
 
     /// Checks that the layer has no more than [`Self::MAX_OUTPUTS`], before anything is made for each.
     pub(crate) fn check_output_count(&self) -> Result<()> {
-        let (count, most) = (self.output_count(), Self::MAX_OUTPUTS);
+        let count = self.output_count();
+        let most = Self::MAX_OUTPUTS;
         ensure_supported!(
             count <= most,
             "{} would have {count} outputs, but a layer has at most {most}",
@@ -162,7 +164,16 @@ impl Layer {
         Ok(())
     }
 
-    /// Validates the inputs and gives the outputs. A quantized output has the first input's scale and zero point.
+    /// Checks that [`Self::infer`] gave as many outputs as the layer has, which a custom layer may get wrong.
+    pub(crate) fn check_inferred(&self, outputs: &[TensorInfo]) -> Result<()> {
+        let count = self.output_count();
+        ensure!(outputs.len() == count, "it has {count} outputs, but its shape rule gave {}", outputs.len());
+        Ok(())
+    }
+
+    /// The shape rule: validates the inputs, and gives the type and shape of each output.
+    ///
+    /// A quantized output has the first input's scale and zero point.
     pub fn infer(&self, inputs: &[Option<&TensorInfo>]) -> Result<Vec<TensorInfo>> {
         let inputs = Operands(inputs);
         Ok(vec![match self {
@@ -211,6 +222,7 @@ impl Layer {
     }
 }
 
+/// Lets each descriptor stand for its layer, as in `builder.layer(Softmax::along(1), [x])`.
 macro_rules! layer_from {
     ($($descriptor:ident => $variant:ident),* $(,)?) => {$(
         impl From<$descriptor> for Layer {

@@ -46,7 +46,7 @@ impl Transpose {
             self.sources.len() == x.rank() && (0..x.rank()).all(|axis| self.sources.contains(&axis));
         ensure!(complete, "{:?} is not a permutation of the axes of {x}", self.sources);
         let shape = Shape::collect(self.sources.iter().map(|&axis| x.shape()[axis]))?;
-        moved(x, &shape, |axis| self.sources.iter().position(|&source| source == axis))
+        rearranged(x, &shape, |axis| self.sources.iter().position(|&source| source == axis))
     }
 }
 
@@ -71,10 +71,12 @@ impl SliceAxis {
     pub fn clamped(extent: usize, start: Option<i64>, end: Option<i64>, step: i64) -> Result<Self> {
         ensure!(step != 0, "a slice's step must not be zero");
         let extent = extent as i64;
+        // Going backwards, -1 is the end that lies before the first element.
         let (low, high) = if step > 0 { (0, extent) } else { (-1, extent - 1) };
         let bound = |given: i64| (if given < 0 { given + extent } else { given }).clamp(low, high);
         let (first, last) = if step > 0 { (low, high) } else { (high, low) };
-        let (start, end) = (start.map_or(first, bound), end.map_or(last, bound));
+        let start = start.map_or(first, bound);
+        let end = end.map_or(last, bound);
         let distance = ((end - start) * step.signum()).max(0).unsigned_abs();
         Ok(match distance.div_ceil(step.unsigned_abs()) {
             0 => Self::range(0..0),
@@ -83,6 +85,7 @@ impl SliceAxis {
         })
     }
 
+    /// Whether every element that it takes lies within an axis of this size.
     fn fits(&self, extent: usize) -> bool {
         let last = self.start as i128 + (self.len as i128 - 1) * self.step as i128;
         let step_fits = self.step != 0 && self.step.unsigned_abs() <= extent.max(1);
@@ -140,10 +143,9 @@ impl Pad {
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let ([x], [value]) = inputs.split()?;
         operands::identical(x, value.unwrap_or(x))?;
-        ensure!(
-            value.is_none_or(|value| value.elements() == 1),
-            "the padding value must be a single element"
-        );
+        if let Some(value) = value {
+            ensure!(value.elements() == 1, "the padding value must be a single element, not {value}");
+        }
         ensure!(self.amounts.len() == x.rank(), "padding {:?} does not fit {x}", self.amounts);
         let extents = x.shape().iter().zip(&self.amounts);
         let padded = extents.map(|(dim, [before, after])| dim.saturating_add(*before).saturating_add(*after));
@@ -158,7 +160,8 @@ pub(super) fn infer_reshape(inputs: Operands, dims: &[i64]) -> Result<TensorInfo
     let [x] = inputs.exactly()?;
     let misfit = || invalid!("{x} cannot be reshaped to {dims:?}");
     let given = Shape::collect(dims.iter().filter_map(|&dim| usize::try_from(dim).ok()))?;
-    let rest = match dims.len() - given.rank() {
+    let negative_dims = dims.len() - given.rank();
+    let rest = match negative_dims {
         0 => 0,
         1 if dims.contains(&-1) => x.elements().checked_div(given.elements()).ok_or_else(misfit)?,
         _ => return Err(misfit()),
@@ -167,26 +170,36 @@ pub(super) fn infer_reshape(inputs: Operands, dims: &[i64]) -> Result<TensorInfo
     if shape.elements() != x.elements() {
         return Err(misfit());
     }
-    moved(x, &shape, |axis| (0..shape.rank()).find(|&new| shape.around(new) == x.shape().around(axis)))
+    // Per-channel scales go to the new axis that has as many elements before it, along it and after it.
+    rearranged(x, &shape, |axis| (0..shape.rank()).find(|&new| shape.around(new) == x.shape().around(axis)))
 }
 
 pub(super) fn infer_broadcast(inputs: Operands, shape: &Shape) -> Result<TensorInfo> {
     let [x] = inputs.exactly()?;
     ensure!(x.shape().broadcasts_to(shape), "{x} does not broadcast to {shape}");
-    moved(x, shape, |axis| Some(axis + shape.rank() - x.rank()))
+    rearranged(x, shape, |axis| Some(axis + shape.rank() - x.rank()))
 }
 
 pub(super) fn infer_slice(inputs: Operands, axes: &[SliceAxis]) -> Result<TensorInfo> {
     let [x] = inputs.exactly()?;
-    let fits = axes.len() == x.rank() && axes.iter().zip(x.shape().iter()).all(|(axis, &dim)| axis.fits(dim));
-    ensure!(fits, "{axes:?} does not fit {x}");
+    ensure!(axes.len() == x.rank(), "a slice of {} axes does not fit {x}", axes.len());
+    for (axis, (slice, &size)) in axes.iter().zip(x.shape().iter()).enumerate() {
+        let SliceAxis { start, len, step } = slice;
+        ensure!(
+            slice.fits(size),
+            "a slice of {len} elements from {start} in steps of {step} does not fit axis {axis} of {x}"
+        );
+    }
     let shape = Shape::collect(axes.iter().map(|axis| axis.len))?;
-    moved(x, &shape, |axis| (axes[axis] == SliceAxis::range(0..x.shape()[axis])).then_some(axis))
+    // Per-channel scales stay valid only if their axis is kept whole.
+    rearranged(x, &shape, |axis| (axes[axis] == SliceAxis::range(0..x.shape()[axis])).then_some(axis))
 }
 
 pub(super) fn infer_concat(inputs: Operands, axis: usize) -> Result<TensorInfo> {
     let first = inputs.0.first().copied().flatten().ok_or_else(|| Error::missing_input(0))?;
-    let (others, mut total) = (first.shape().with(axis, 0)?, 0usize);
+    // Shapes are compared with the joined axis set to zero.
+    let others = first.shape().with(axis, 0)?;
+    let mut total = 0usize;
     for (index, part) in inputs.0.iter().enumerate() {
         let part = part.ok_or_else(|| Error::missing_input(index))?;
         operands::identical(first, part)?;
@@ -200,7 +213,11 @@ pub(super) fn infer_concat(inputs: Operands, axis: usize) -> Result<TensorInfo> 
 }
 
 /// The elements of `x` in a new shape. If they have per-channel scales, `follow` gives the new position of that axis.
-fn moved(x: &TensorInfo, shape: &Shape, follow: impl FnOnce(usize) -> Option<usize>) -> Result<TensorInfo> {
+fn rearranged(
+    x: &TensorInfo,
+    shape: &Shape,
+    follow: impl FnOnce(usize) -> Option<usize>,
+) -> Result<TensorInfo> {
     let Some((quantization, axis)) = x.quantization().and_then(|q| Some((q, q.axis()?))) else {
         return x.with_shape(shape);
     };

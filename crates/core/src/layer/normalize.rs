@@ -37,7 +37,7 @@ impl Softmax {
 pub struct LayerNorm {
     /// The axes that the mean and variance are taken over.
     pub axes: Axes,
-    /// Keeps the divisor from zero.
+    /// Added to the variance, so that the divisor is never zero.
     pub epsilon: f32,
     /// Whether the mean is subtracted. If not, this is RMS normalisation.
     pub center: bool,

@@ -1,4 +1,6 @@
 //! Checks of operands' counts and types that the layers' shape rules share.
+//!
+//! Each function is named after what it requires: `operands::real(x)?` refuses an `x` that is not real.
 
 use crate::error::ensure_operands;
 use crate::{DataType, Error, Result, TensorInfo, ensure, ensure_supported};
@@ -7,7 +9,8 @@ use crate::{DataType, Error, Result, TensorInfo, ensure, ensure_supported};
 #[derive(Clone, Copy)]
 pub(super) struct Operands<'a>(pub &'a [Option<&'a TensorInfo>]);
 
-type Split<'a, const N: usize, const M: usize> = ([&'a TensorInfo; N], [Option<&'a TensorInfo>; M]);
+/// `N` required inputs, and `M` optional ones.
+type Unpacked<'a, const N: usize, const M: usize> = ([&'a TensorInfo; N], [Option<&'a TensorInfo>; M]);
 
 impl<'a> Operands<'a> {
     /// Exactly `N` inputs.
@@ -16,7 +19,7 @@ impl<'a> Operands<'a> {
     }
 
     /// `N` required inputs, then up to `M` optional ones.
-    pub fn split<const N: usize, const M: usize>(self) -> Result<Split<'a, N, M>> {
+    pub fn split<const N: usize, const M: usize>(self) -> Result<Unpacked<'a, N, M>> {
         let at = |index: usize| self.0.get(index).copied().flatten();
         ensure_operands!(self.0.len() <= N + M, "takes at most {} inputs, but has {}", N + M, self.0.len());
         let present = |index: usize| at(index).ok_or_else(|| Error::missing_input(index));
@@ -70,6 +73,7 @@ pub(super) fn indices(x: &TensorInfo) -> Result<()> {
 }
 
 /// The types of a convolution or matrix product, whose output channels run along `axis` of the weights.
+/// [`MatMul`](super::MatMul) has a table of them.
 pub(super) fn product(
     x: &TensorInfo,
     weights: &TensorInfo,
@@ -80,16 +84,15 @@ pub(super) fn product(
     match weights.quantization() {
         None => identical(x, weights)?,
         Some(quantization) => {
-            let along = quantization.axis();
+            let follows_channels = quantization.axis().is_none_or(|scale_axis| scale_axis == axis);
+            ensure_supported!(follows_channels, "the scales of {weights} must run along axis {axis}");
+            let weight_bytes = weights.dtype().size();
+            let is_integer_product = x.is_quantized() && x.dtype().size() <= 2 && weight_bytes <= 2;
+            let is_dynamic_range = x.dtype() == DataType::F32 && weight_bytes == 1;
             ensure_supported!(
-                along.is_none_or(|own| own == axis),
-                "the scales of {weights} must run along axis {axis}"
+                is_integer_product || is_dynamic_range,
+                "{x} cannot be multiplied by {weights}"
             );
-            let fits = match x.is_quantized() {
-                true => x.dtype().size() <= 2 && weights.dtype().size() <= 2,
-                false => x.dtype() == DataType::F32 && weights.dtype().size() == 1,
-            };
-            ensure_supported!(fits, "{x} cannot be multiplied by {weights}");
         }
     }
     let Some(bias) = bias else { return Ok(()) };

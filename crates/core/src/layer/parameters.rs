@@ -18,7 +18,7 @@ use crate::{DataType, ElementType};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Parameter {
     name: &'static str,
-    value: Value,
+    value: Setting,
 }
 
 /// All that a built-in layer's results depend on, apart from its operands. See [`Layer::key`].
@@ -28,8 +28,9 @@ pub struct LayerKey {
     parameters: Vec<Parameter>,
 }
 
+/// The value of a [`Parameter`], in a form that can be hashed and compared exactly.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Value {
+enum Setting {
     Bool(bool),
     Integer(i128),
     /// The bits of an `f32`, so that 0 and -0 differ, and a NaN equals itself.
@@ -37,7 +38,7 @@ enum Value {
     /// One of a few choices.
     Word(&'static str),
     Type(ElementType),
-    List(Vec<Value>),
+    List(Vec<Setting>),
 }
 
 impl Parameter {
@@ -55,7 +56,7 @@ impl Parameter {
 /// Lists variables as parameters, each under its own name unless one is given.
 macro_rules! parameters {
     ($($name:ident $(: $value:expr)?),* $(,)?) => {
-        vec![$(Parameter { name: stringify!($name), value: parameters!(@value $name $(, $value)?).to_value() }),*]
+        vec![$(Parameter { name: stringify!($name), value: parameters!(@value $name $(, $value)?).to_setting() }),*]
     };
     (@value $name:ident) => { $name };
     (@value $name:ident, $value:expr) => { $value };
@@ -113,6 +114,7 @@ impl Layer {
             Self::Reshape(shape) => parameters![shape],
             Self::Transpose(Transpose { sources }) => parameters![permutation: sources],
             Self::Broadcast(shape) => parameters![shape: **shape],
+            // The first pattern names every field of `SliceAxis`, so that a new one is noticed here.
             Self::Slice(axes) => parameters![
                 starts: each(axes, |SliceAxis { start, len: _, step: _ }| *start),
                 lengths: each(axes, |axis| axis.len),
@@ -156,7 +158,7 @@ impl Layer {
 }
 
 fn unary(op: UnaryOp) -> Vec<Parameter> {
-    op.coefficients().into_iter().map(|(name, value)| Parameter { name, value: value.to_value() }).collect()
+    op.coefficients().into_iter().map(|(name, value)| Parameter { name, value: value.to_setting() }).collect()
 }
 
 fn sliding(Window { strides, dilations, padding }: &Window) -> Vec<Parameter> {
@@ -175,31 +177,32 @@ fn resize(Resize { axes, interpolation, antialias, exclude_outside, fill }: &Res
     let per_axis = parameters![
         axes: each(axes, |ResizeAxis { axis, len: _, scale: _, coordinates: _ }| *axis),
         sizes: each(axes, |axis| axis.len),
-        scales: each(axes, |axis| axis.scale.map_or(Value::Word("from the sizes"), |scale| scale.to_value())),
+        scales: each(axes, |axis| axis.scale.map_or(Setting::Word("from the sizes"), |scale| scale.to_setting())),
         coordinates: each(axes, |axis| axis.coordinates),
     ];
     let method = match interpolation {
-        Interpolation::Nearest(rounding) => parameters![interpolation: Value::Word("nearest"), rounding],
-        Interpolation::Linear => parameters![interpolation: Value::Word("linear")],
-        Interpolation::Cubic(coefficient) => parameters![interpolation: Value::Word("cubic"), coefficient],
+        Interpolation::Nearest(rounding) => parameters![interpolation: Setting::Word("nearest"), rounding],
+        Interpolation::Linear => parameters![interpolation: Setting::Word("linear")],
+        Interpolation::Cubic(coefficient) => parameters![interpolation: Setting::Word("cubic"), coefficient],
     };
     [per_axis, method, parameters![antialias, exclude_outside, fill]].concat()
 }
 
-fn each<T, V: ToValue>(items: &[T], field: impl Fn(&T) -> V) -> Value {
-    Value::List(items.iter().map(|item| field(item).to_value()).collect())
+/// One field of every item, as a list.
+fn each<T, V: ToSetting>(items: &[T], field: impl Fn(&T) -> V) -> Setting {
+    Setting::List(items.iter().map(|item| field(item).to_setting()).collect())
 }
 
 /// A type that a descriptor's field can have.
-trait ToValue {
-    fn to_value(&self) -> Value;
+trait ToSetting {
+    fn to_setting(&self) -> Setting;
 }
 
-/// Implements [`ToValue`] for types, each with an expression on the value.
-macro_rules! to_value {
+/// Implements [`ToSetting`] for types, each with an expression on the value.
+macro_rules! to_setting {
     ($($($type:ty),+ => |$x:ident| $value:expr;)*) => {$($(
-        impl ToValue for $type {
-            fn to_value(&self) -> Value {
+        impl ToSetting for $type {
+            fn to_setting(&self) -> Setting {
                 let $x = self;
                 $value
             }
@@ -207,10 +210,10 @@ macro_rules! to_value {
     )+)*};
 }
 
-/// Implements [`ToValue`] for enums without fields, with a word for each variant.
+/// Implements [`ToSetting`] for enums without fields, with a word for each variant.
 macro_rules! words {
     ($($type:ident { $($variant:ident => $word:literal),* })*) => {
-        to_value! { $($type => |x| Value::Word(match x { $($type::$variant => $word),* });)* }
+        to_setting! { $($type => |x| Setting::Word(match x { $($type::$variant => $word),* });)* }
     };
 }
 
@@ -226,29 +229,31 @@ words! {
     ScatterOp { Replace => "none", Add => "add", Mul => "mul", Min => "min", Max => "max" }
 }
 
-to_value! {
-    Value => |x| x.clone();
-    bool => |x| Value::Bool(*x);
-    usize, isize, i64 => |x| Value::Integer(*x as i128);
-    f32 => |x| Value::Float(x.to_bits());
-    DataType => |x| Value::Type((*x).into());
-    ElementType => |x| Value::Type(x.clone());
-    Axes => |x| Value::List(x.iter().map(|axis| axis.to_value()).collect());
+to_setting! {
+    Setting => |x| x.clone();
+    bool => |x| Setting::Bool(*x);
+    usize, isize, i64 => |x| Setting::Integer(*x as i128);
+    f32 => |x| Setting::Float(x.to_bits());
+    DataType => |x| Setting::Type((*x).into());
+    ElementType => |x| Setting::Type(x.clone());
+    Axes => |x| Setting::List(x.iter().map(|axis| axis.to_setting()).collect());
     Padding => |x| match x {
-        Padding::Valid => Value::Word("valid"),
-        Padding::SameUpper => Value::Word("same"),
-        Padding::SameLower => Value::Word("same lower"),
-        Padding::Explicit(amounts) => amounts.to_value(),
+        Padding::Valid => Setting::Word("valid"),
+        Padding::SameUpper => Setting::Word("same"),
+        Padding::SameLower => Setting::Word("same lower"),
+        Padding::Explicit(amounts) => amounts.to_setting(),
     };
     Coordinates => |x| match *x {
-        Coordinates::Asymmetric => Value::Word("asymmetric"),
-        Coordinates::HalfPixel => Value::Word("half pixel"),
-        Coordinates::HalfPixelSymmetric => Value::Word("half pixel symmetric"),
-        Coordinates::PytorchHalfPixel => Value::Word("PyTorch half pixel"),
-        Coordinates::PixelCenter => Value::Word("pixel center"),
-        Coordinates::AlignCorners => Value::Word("align corners"),
-        Coordinates::Crop(start, end) => Value::List(vec![Value::Word("crop"), start.to_value(), end.to_value()]),
-        Coordinates::Stepped { align_corners, half_pixel } => Value::Word(match (align_corners, half_pixel) {
+        Coordinates::Asymmetric => Setting::Word("asymmetric"),
+        Coordinates::HalfPixel => Setting::Word("half pixel"),
+        Coordinates::HalfPixelSymmetric => Setting::Word("half pixel symmetric"),
+        Coordinates::PytorchHalfPixel => Setting::Word("PyTorch half pixel"),
+        Coordinates::PixelCenter => Setting::Word("pixel center"),
+        Coordinates::AlignCorners => Setting::Word("align corners"),
+        Coordinates::Crop(start, end) => {
+            Setting::List(vec![Setting::Word("crop"), start.to_setting(), end.to_setting()])
+        }
+        Coordinates::Stepped { align_corners, half_pixel } => Setting::Word(match (align_corners, half_pixel) {
             (false, false) => "TFLite",
             (true, false) => "TFLite align corners",
             (false, true) => "TFLite half pixel",
@@ -257,15 +262,15 @@ to_value! {
     };
 }
 
-impl<T: ToValue> ToValue for [T] {
-    fn to_value(&self) -> Value {
-        Value::List(self.iter().map(T::to_value).collect())
+impl<T: ToSetting> ToSetting for [T] {
+    fn to_setting(&self) -> Setting {
+        Setting::List(self.iter().map(T::to_setting).collect())
     }
 }
 
-impl<T: ToValue, const N: usize> ToValue for [T; N] {
-    fn to_value(&self) -> Value {
-        self[..].to_value()
+impl<T: ToSetting, const N: usize> ToSetting for [T; N] {
+    fn to_setting(&self) -> Setting {
+        self[..].to_setting()
     }
 }
 
@@ -275,12 +280,12 @@ impl fmt::Display for Parameter {
     }
 }
 
-impl fmt::Display for Value {
+impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bool(value) => write!(f, "{value}"),
             Self::Integer(value) => write!(f, "{value}"),
-            // This form writes 1e-12 with an exponent.
+            // `Debug` writes 1e-12 with an exponent, where `Display` would write out the zeros.
             Self::Float(bits) => write!(f, "{:?}", f32::from_bits(*bits)),
             Self::Word(word) => f.write_str(word),
             Self::Type(element) => write!(f, "{element}"),

@@ -7,20 +7,31 @@ use crate::{DataType, Error, Result, Shape, TensorInfo, ensure};
 
 /// A set of axes. An empty set reduces nothing.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Axes(u8);
+pub struct Axes(
+    /// Bit `i` is set if the set holds axis `i`.
+    u8,
+);
 
 impl Axes {
     /// These axes, in any order and with any repeats.
     pub fn new(axes: impl IntoIterator<Item = usize>) -> Result<Self> {
-        axes.into_iter().try_fold(Self(0), |set, axis| match axis {
-            0..Shape::MAX_RANK => Ok(Self(set.0 | 1 << axis)),
-            _ => Err(Error::Rank(axis.saturating_add(1))),
-        })
+        let mut bits = 0;
+        for axis in axes {
+            if axis >= Shape::MAX_RANK {
+                return Err(Error::Rank(axis.saturating_add(1)));
+            }
+            bits |= 1 << axis;
+        }
+        Ok(Self(bits))
     }
 
     /// Axes of `shape` that may count from the end.
     pub fn resolve(axes: &[i64], shape: &Shape) -> Result<Self> {
-        axes.iter().try_fold(Self(0), |set, &axis| Ok(Self(set.0 | 1 << shape.axis(axis)?)))
+        let mut bits = 0;
+        for &axis in axes {
+            bits |= 1 << shape.axis(axis)?;
+        }
+        Ok(Self(bits))
     }
 
     /// Every axis of `shape`.
@@ -30,7 +41,7 @@ impl Axes {
 
     /// Whether the set holds `axis`.
     pub fn contains(self, axis: usize) -> bool {
-        axis < Shape::MAX_RANK && self.0 >> axis & 1 == 1
+        axis < Shape::MAX_RANK && (self.0 >> axis) & 1 == 1
     }
 
     /// The axes in ascending order.
@@ -38,7 +49,7 @@ impl Axes {
         (0..Shape::MAX_RANK).filter(move |&axis| self.contains(axis))
     }
 
-    /// How many elements of `shape` each result is made from.
+    /// The product of these dimensions of `shape`: how many elements a reduction combines into each result.
     pub fn elements(self, shape: &Shape) -> usize {
         self.iter().filter_map(|axis| shape.get(axis)).product()
     }
@@ -61,16 +72,16 @@ impl fmt::Debug for Axes {
     }
 }
 
-/// How a [`Reduce`] combines elements, and what it gives for none.
+/// How a [`Reduce`] combines elements, and what it gives for none (along an empty axis).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReduceOp {
     /// The sum; 0 for none.
     Sum,
     /// The sum over the count; NaN for none. Integers are summed in 64 bits and truncate, and give 0 for none.
     Mean,
-    /// The least, or NaN if there is one; the type's greatest for none. On booleans, "all".
+    /// The least, or NaN if any is NaN; the type's greatest value for none. On booleans, "all".
     Min,
-    /// The greatest, or NaN if there is one; the type's least for none. On booleans, "any".
+    /// The greatest, or NaN if any is NaN; the type's least value for none. On booleans, "any".
     Max,
     /// The product; 1 for none.
     Product,
@@ -85,7 +96,7 @@ pub struct Reduce {
     pub op: ReduceOp,
     /// The axes that are reduced.
     pub axes: Axes,
-    /// Whether they stay, with extent 1.
+    /// Whether those axes stay in the result, with size 1.
     pub keep_dims: bool,
 }
 
@@ -104,10 +115,11 @@ impl Reduce {
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let [x] = inputs.exactly()?;
         if matches!(self.op, ReduceOp::Min | ReduceOp::Max) {
-            operands::single_scale(x)
+            // On booleans, these are "all" and "any".
+            operands::single_scale(x)?;
         } else {
-            operands::numeric(x)
-        }?;
+            operands::numeric(x)?;
+        }
         x.with_shape(&self.axes.reduce(x.shape(), self.keep_dims)?)
     }
 }
@@ -128,9 +140,9 @@ pub struct ArgReduce {
     pub extreme: Extreme,
     /// The axes that are searched.
     pub axes: Axes,
-    /// Whether they stay, with extent 1.
+    /// Whether those axes stay in the result, with size 1.
     pub keep_dims: bool,
-    /// Whether the last of equal extremes wins, and not the first.
+    /// Whether the last of equal extremes wins. Otherwise the first does.
     pub last: bool,
     /// `I32` or `I64`.
     pub index_type: DataType,
@@ -155,7 +167,7 @@ impl ArgReduce {
 pub struct Cumulative {
     /// The axis to run along.
     pub axis: usize,
-    /// Whether elements are multiplied, and not added.
+    /// Whether elements are multiplied. Otherwise they are added.
     pub product: bool,
     /// Whether each result leaves out its own element.
     pub exclusive: bool,

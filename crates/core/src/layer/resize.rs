@@ -94,7 +94,7 @@ pub struct Resize {
     pub interpolation: Interpolation,
     /// Whether shrinking widens the kernel to cover every input element.
     pub antialias: bool,
-    /// Whether taps beyond the ends are dropped, and do not repeat the end's element.
+    /// Whether taps beyond the ends are dropped. Otherwise they read the first or last element.
     pub exclude_outside: bool,
     /// The value outside the input, for [`Coordinates::Crop`].
     pub fill: f32,
@@ -103,7 +103,7 @@ pub struct Resize {
 /// How wide the interpolation kernel is along one axis.
 struct Support {
     /// What distances are multiplied by. Antialiasing makes it less than 1, which widens the kernel.
-    squeeze: f64,
+    distance_scale: f64,
     /// How far the kernel then reaches to each side, in input elements.
     reach: f64,
 }
@@ -137,14 +137,18 @@ impl Resize {
                 return vec![Tap { index: clamped(nearest.into()), weight: 1.0 }];
             }
             Interpolation::Linear => None,
-            Interpolation::Cubic(a) => Some(f64::from(a)),
+            Interpolation::Cubic(coefficient) => Some(f64::from(coefficient)),
         };
-        let Support { squeeze, reach } = self.support(axis, extent);
+        let Support { distance_scale, reach } = self.support(axis, extent);
         let position = f64::from(position).clamp(-reach, last + reach);
-        let mut taps: Vec<_> = ((position - reach).ceil() as i64..=(position + reach).floor() as i64)
+        let within_reach = (position - reach).ceil() as i64..=(position + reach).floor() as i64;
+        let mut taps: Vec<_> = within_reach
             .map(|at| at as f64)
             .filter(|at| !self.exclude_outside || (0.0..=last).contains(at))
-            .map(|at| Tap { index: clamped(at), weight: kernel(cubic, (at - position).abs() * squeeze) })
+            .map(|at| Tap {
+                index: clamped(at),
+                weight: kernel_weight(cubic, (at - position).abs() * distance_scale),
+            })
             .filter(|tap| tap.weight != 0.0)
             .collect();
         let total: f64 = taps.iter().map(|tap| tap.weight).sum();
@@ -163,9 +167,10 @@ impl Resize {
             Interpolation::Linear => 1.0,
             Interpolation::Cubic(_) => 2.0,
         };
+        // However small a model's scale is, the kernel gets little wider than the input.
         let least = 1.0 / (extent as f64 + 1.0);
-        let squeeze = if self.antialias { axis.magnification(extent).clamp(least, 1.0) } else { 1.0 };
-        Support { squeeze, reach: radius / squeeze }
+        let distance_scale = if self.antialias { axis.magnification(extent).clamp(least, 1.0) } else { 1.0 };
+        Support { distance_scale, reach: radius / distance_scale }
     }
 
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
@@ -178,21 +183,16 @@ impl Resize {
         let mut shape: Shape = *x.shape();
         for (index, axis) in self.axes.iter().enumerate() {
             shape = shape.with(axis.axis, axis.len)?;
-            let repeated = self.axes[..index].iter().any(|earlier| earlier.axis == axis.axis);
-            let scale_is_sound = axis.scale.is_none_or(|scale| scale.is_finite() && scale > 0.0);
-            let crop_is_sound = match axis.coordinates {
-                Coordinates::Crop(start, end) => start.is_finite() && end.is_finite(),
-                _ => true,
-            };
-            let has_source = x.shape()[axis.axis] > 0 || axis.len == 0;
-            ensure!(!repeated && scale_is_sound && crop_is_sound && has_source, "{axis:?} does not fit {x}");
+            let is_repeated = self.axes[..index].iter().any(|earlier| earlier.axis == axis.axis);
+            ensure!(!is_repeated, "axis {} is resized twice", axis.axis);
+            axis.check(x)?;
         }
         x.with_shape(&shape)
     }
 }
 
 /// The weight of an element at distance `d`: linear, or Keys' cubic with this coefficient.
-pub(super) fn kernel(cubic: Option<f64>, d: f64) -> f64 {
+pub(super) fn kernel_weight(cubic: Option<f64>, d: f64) -> f64 {
     match cubic {
         None => (1.0 - d).max(0.0),
         Some(a) if d < 1.0 => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
@@ -202,12 +202,36 @@ pub(super) fn kernel(cubic: Option<f64>, d: f64) -> f64 {
 }
 
 impl ResizeAxis {
+    /// Checks the settings for an axis that `x` has.
+    fn check(&self, x: &TensorInfo) -> Result<()> {
+        let Self { axis, len, scale, coordinates } = *self;
+        if let Some(scale) = scale {
+            ensure!(
+                scale.is_finite() && scale > 0.0,
+                "scale {scale} of axis {axis} must be positive and finite"
+            );
+        }
+        if let Coordinates::Crop(start, end) = coordinates {
+            let is_finite = start.is_finite() && end.is_finite();
+            ensure!(is_finite, "the crop of axis {axis} from {start} to {end} is not finite");
+        }
+        ensure!(
+            x.shape()[axis] > 0 || len == 0,
+            "axis {axis} of {x} is empty, and cannot be resized to {len}"
+        );
+        Ok(())
+    }
+
+    /// The factor by which the axis grows, if its old size is `extent`.
     fn magnification(&self, extent: usize) -> f64 {
         self.scale.map_or(self.len as f64 / extent as f64, f64::from)
     }
 
+    /// Where output `index` lies in an input of size `extent`, by the formulas of [`Coordinates`].
     fn position(&self, extent: usize, index: usize, interpolation: Interpolation) -> f32 {
-        let (i, input, output) = (index as f32, extent as f32, self.len as f32);
+        let i = index as f32;
+        let input = extent as f32;
+        let output = self.len as f32;
         let scale = self.scale.unwrap_or(output / input);
         match self.coordinates {
             Coordinates::Asymmetric => i / scale,

@@ -1,9 +1,9 @@
 //! Layers that sample images at positions which are themselves a tensor, and so are known only at run time.
 
 use super::operands::{self, Operands};
-use super::resize::kernel;
+use super::resize::kernel_weight;
 use super::{PadMode, Tap};
-use crate::{Result, Shape, TensorInfo, ensure, invalid};
+use crate::{Result, TensorInfo, ensure, invalid};
 
 /// How a [`GridSample`] makes a value between pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,14 +44,17 @@ pub struct GridSample {
 impl GridSample {
     /// The weighted pixels that make the value at a coordinate, along an axis of this extent. NaN has none.
     pub fn taps(&self, coordinate: f64, extent: usize) -> impl Iterator<Item = Tap> + use<> {
-        let (along, size) = ((coordinate + 1.0) / 2.0, extent as f64);
+        let fraction = (coordinate + 1.0) / 2.0;
+        let size = extent as f64;
         let position = match self.interpolation {
             Sampling::Nearest => self.nearest(coordinate as f32, extent as f32).into(),
-            _ if self.align_corners => along * (size - 1.0),
-            _ => along * size - 0.5,
+            _ if self.align_corners => fraction * (size - 1.0),
+            _ => fraction * size - 0.5,
         };
+        // An infinite or huge coordinate must still give an index that does not overflow.
         let position = position.clamp(i32::MIN.into(), i32::MAX.into());
-        let (reach, cubic) = match self.interpolation {
+        // The offsets of the taps from the pixel at or before the position.
+        let (offsets, cubic) = match self.interpolation {
             Sampling::Nearest => (0..=0, None),
             Sampling::Linear => (0..=1, None),
             Sampling::Cubic => (-1..=2, Some(-0.75)),
@@ -62,15 +65,16 @@ impl GridSample {
             Outside::Reflection if self.align_corners => PadMode::Reflect,
             Outside::Reflection => PadMode::Symmetric,
         };
-        reach.filter_map(move |offset: i32| {
+        offsets.filter_map(move |offset: i32| {
             let at = position.floor() + f64::from(offset);
-            let weight = kernel(cubic, (at - position).abs());
-            mode.source(at as isize, extent).filter(|_| weight != 0.0).map(|index| Tap { index, weight })
+            let weight = kernel_weight(cubic, (at - position).abs());
+            let index = mode.source(at as isize, extent)?;
+            (weight != 0.0).then_some(Tap { index, weight })
         })
     }
 
-    /// The pixel closest to a coordinate. Halfway between two, each rounding counts, so these are the `f32`
-    /// operations of ONNX Runtime.
+    /// The pixel closest to a coordinate. Near halfway between two, rounding errors decide which, so this does the
+    /// same `f32` operations as ONNX Runtime.
     fn nearest(&self, coordinate: f32, extent: f32) -> f32 {
         let position = match self.align_corners {
             true => (coordinate + 1.0) / 2.0 * (extent - 1.0),
@@ -82,17 +86,15 @@ impl GridSample {
     pub(super) fn infer(inputs: Operands) -> Result<TensorInfo> {
         let [x, grid] = inputs.exactly()?;
         operands::real(x).and(operands::real(grid))?;
-        match (&**x.shape(), &**grid.shape()) {
-            ([batch, input @ .., channels], [grids, output @ .., coordinates])
-                if batch == grids
-                    && !input.is_empty()
-                    && output.len() == input.len()
-                    && *coordinates == input.len() =>
-            {
-                x.with_shape(&Shape::collect([batch].into_iter().chain(output).chain([channels]).copied())?)
-            }
-            _ => Err(invalid!("grid {grid} does not fit {x}")),
+        let misfit = || invalid!("grid {grid} does not fit {x}");
+        let [batch, ref input @ .., channels] = **x.shape() else { return Err(misfit()) };
+        let [grids, ref output @ .., coordinates] = **grid.shape() else { return Err(misfit()) };
+        let spatial_rank = input.len();
+        let ranks_agree = spatial_rank > 0 && output.len() == spatial_rank && coordinates == spatial_rank;
+        if grids != batch || !ranks_agree {
+            return Err(misfit());
         }
+        x.with_shape(&[&[batch], output, &[channels]].concat())
     }
 }
 
@@ -122,8 +124,13 @@ impl RoiAlign {
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let [x, regions, images] = inputs.exactly()?;
         operands::real(x).and(operands::real(regions)).and(operands::indices(images))?;
-        let sound = self.spatial_scale.is_finite() && self.sampling_ratio <= Self::MAX_SAMPLES;
-        ensure!(sound, "{self:?} is out of range");
+        let Self { spatial_scale, sampling_ratio, .. } = *self;
+        ensure!(spatial_scale.is_finite(), "the spatial scale {spatial_scale} is not finite");
+        ensure!(
+            sampling_ratio <= Self::MAX_SAMPLES,
+            "the sampling ratio {sampling_ratio} must not exceed {}",
+            Self::MAX_SAMPLES
+        );
         match (&**x.shape(), &**images.shape()) {
             (&[_, (1..), (1..), channels], &[count]) if **regions.shape() == [count, 4] => {
                 x.with_shape(&[count, self.output[0], self.output[1], channels])

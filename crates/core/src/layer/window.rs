@@ -10,6 +10,8 @@
 //! output 2            x x x
 //! ```
 
+use std::fmt::Debug;
+
 use crate::{Result, ensure, invalid};
 
 /// What surrounds an image while a window slides over it.
@@ -17,9 +19,10 @@ use crate::{Result, ensure, invalid};
 pub enum Padding {
     /// Nothing: the window stays inside.
     Valid,
-    /// Enough for `ceil(input / stride)` outputs, with an odd unit at the end (TensorFlow's `SAME`).
+    /// Enough for `ceil(input / stride)` outputs, as in TensorFlow's `SAME`. It is shared between both
+    /// ends, and if it is odd, the extra element goes after the input.
     SameUpper,
-    /// As `SameUpper`, with an odd unit at the start.
+    /// As `SameUpper`, but the extra element goes before the input.
     SameLower,
     /// This much before and after each spatial axis.
     Explicit(Vec<[usize; 2]>),
@@ -68,8 +71,20 @@ impl WindowAxis {
     }
 }
 
-/// Strides, dilations, kernels and padding stay below this, so that positions cannot overflow.
+/// Strides, dilations, kernels and padding do not exceed this, so that positions cannot overflow.
 pub(super) const MAX_STEP: usize = i32::MAX as usize;
+
+/// Checks that a setting has one entry for each of `rank` spatial axes.
+pub(super) fn check_per_axis(name: &str, entries: &[impl Debug], rank: usize) -> Result<()> {
+    ensure!(entries.len() == rank, "{name} {entries:?} must have one entry for each of {rank} spatial axes");
+    Ok(())
+}
+
+/// Checks a kernel's size, a stride or a dilation.
+pub(super) fn check_step(name: &str, step: usize) -> Result<()> {
+    ensure!((1..=MAX_STEP).contains(&step), "{name} {step} must be from 1 to {MAX_STEP}");
+    Ok(())
+}
 
 impl Window {
     /// An undilated window.
@@ -77,6 +92,8 @@ impl Window {
         Self { strides: strides.to_vec(), dilations: vec![1; strides.len()], padding }
     }
 
+    /// The geometry along each spatial axis, for an input and a kernel of these sizes.
+    ///
     /// With `round_up`, a last window may hang over the end of the padding, as long as it starts within the input.
     pub(super) fn resolve(
         &self,
@@ -85,20 +102,22 @@ impl Window {
         round_up: bool,
     ) -> Result<Vec<WindowAxis>> {
         let rank = input.len();
-        let pads = if let Padding::Explicit(pads) = &self.padding { pads.len() } else { rank };
-        ensure!(
-            [self.strides.len(), self.dilations.len(), kernel.len(), pads] == [rank; 4],
-            "{self:?} and kernel {kernel:?} do not fit {rank} spatial axes"
-        );
+        check_per_axis("strides", &self.strides, rank)?;
+        check_per_axis("dilations", &self.dilations, rank)?;
+        check_per_axis("kernel", kernel, rank)?;
+        if let Padding::Explicit(pads) = &self.padding {
+            check_per_axis("padding", pads, rank)?;
+        }
         (0..rank).map(|axis| self.resolve_axis(axis, input[axis], kernel[axis], round_up)).collect()
     }
 
     fn resolve_axis(&self, axis: usize, input: usize, kernel: usize, round_up: bool) -> Result<WindowAxis> {
-        let (stride, dilation) = (self.strides[axis], self.dilations[axis]);
-        ensure!(
-            [kernel, stride, dilation].iter().all(|step| (1..=MAX_STEP).contains(step)),
-            "kernel {kernel}, stride {stride} or dilation {dilation} is out of range"
-        );
+        let stride = self.strides[axis];
+        let dilation = self.dilations[axis];
+        check_step("kernel size", kernel)?;
+        check_step("stride", stride)?;
+        check_step("dilation", dilation)?;
+        // The input positions from a window's first tap to its last.
         let span = (kernel - 1).saturating_mul(dilation).saturating_add(1);
         // `SAME` pads by as much as the last of its windows reaches beyond the input.
         let last_start = input.div_ceil(stride).saturating_sub(1) * stride;
@@ -109,13 +128,16 @@ impl Window {
             Padding::SameLower => [same - same / 2, same / 2],
             Padding::Explicit(pads) => pads[axis],
         };
-        ensure!(pad_before.max(pad_after) <= MAX_STEP, "padding [{pad_before}, {pad_after}] is out of range");
+        ensure!(
+            pad_before.max(pad_after) <= MAX_STEP,
+            "padding [{pad_before}, {pad_after}] must not exceed {MAX_STEP}"
+        );
         let padded = input + pad_before + pad_after;
-        let slack = if round_up { stride - 1 } else { 0 };
-        let room = (padded + slack).checked_sub(span);
-        let room =
-            room.ok_or_else(|| invalid!("a window of {span} does not fit a padded input of size {padded}"))?;
-        let mut output = room / stride + 1;
+        let overhang = if round_up { stride - 1 } else { 0 };
+        let Some(latest_start) = (padded + overhang).checked_sub(span) else {
+            return Err(invalid!("a window of {span} does not fit a padded input of size {padded}"));
+        };
+        let mut output = latest_start / stride + 1;
         // A window that would start beyond the input is dropped.
         if round_up && (output - 1) * stride >= input + pad_before {
             output -= 1;

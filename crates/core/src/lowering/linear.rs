@@ -149,13 +149,14 @@ pub struct FakeQuantize {
 impl FakeQuantize {
     /// `clamp(floor(x / scale + 0.5), -zero_point, steps - zero_point) * scale`
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
-        let range = self.max - self.min;
-        let is_valid = (2..=16).contains(&self.bits) && self.min < self.max && range.is_finite();
-        ensure!(is_valid, "{self:?} is out of range");
-        let levels: u32 = if self.narrow_range { (1 << self.bits) - 1 } else { 1 << self.bits };
+        let Self { min, max, bits, .. } = *self;
+        let range = max - min;
+        ensure!((2..=16).contains(&bits), "the number of bits {bits} must be from 2 to 16");
+        ensure!(min < max && range.is_finite(), "the range from {min} to {max} must be finite and not empty");
+        let levels: u32 = if self.narrow_range { (1 << bits) - 1 } else { 1 << bits };
         let steps = (levels - 1) as f32;
         let scale = range / steps;
-        let zero_point = (-self.min / scale).clamp(0.0, steps).round();
+        let zero_point = (-min / scale).clamp(0.0, steps).round();
 
         let [x] = graph.exact_inputs(inputs)?;
         let x = graph.to_float(x)?;

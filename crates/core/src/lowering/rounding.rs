@@ -15,7 +15,7 @@
 use std::collections::HashMap;
 
 use crate::layer::FloatUse;
-use crate::{DataType, Error, Layer, Result, StaticGraph, Tensor, TensorInfo, ValueId, bf16, f16, invalid};
+use crate::{DataType, Error, Layer, Result, StaticGraph, Tensor, TensorInfo, ValueId, bf16, f16};
 
 /// What is known of the 16-bit values of the operator that is being lowered.
 #[derive(Clone, Default)]
@@ -61,18 +61,22 @@ impl StaticGraph {
         self.roundings = Some(Roundings::default());
         let outputs = lower(self);
         self.roundings = None;
-        outputs.map_err(blame_model)
+        outputs.map_err(Error::blame_model)
     }
 
-    /// Whether a layer is a part of an operator, and reads or writes 16-bit floats.
-    pub(crate) fn is_half_step(&self, layer: &Layer, inputs: &[Option<ValueId>]) -> bool {
+    /// Whether a layer is added by a lowering, and reads or writes 16-bit floats.
+    pub(crate) fn tracks_rounding_of(&self, layer: &Layer, inputs: &[Option<ValueId>]) -> bool {
         let narrows = matches!(layer, Layer::Cast(to) | Layer::Dequantize(to) if is_half(*to));
         let reads_half = || inputs.iter().flatten().any(|&input| is_half(self.info(input).dtype()));
         self.roundings.is_some() && (narrows || reads_half())
     }
 
-    /// Adds a layer for which [`Self::is_half_step`] holds.
-    pub(crate) fn half_step(&mut self, layer: Layer, inputs: Vec<Option<ValueId>>) -> Result<Vec<ValueId>> {
+    /// Adds a layer for which [`Self::tracks_rounding_of`] holds.
+    pub(crate) fn add_tracking_rounding(
+        &mut self,
+        layer: Layer,
+        inputs: Vec<Option<ValueId>>,
+    ) -> Result<Vec<ValueId>> {
         // While the notes are out of the graph, it adds layers just as they are given.
         let mut roundings = self.roundings.take().unwrap_or_default();
         let outputs = roundings.add(self, layer, inputs);
@@ -98,15 +102,6 @@ impl StaticGraph {
         }
         let wide = self.constant(wide);
         self.layer(Layer::Cast(dtype), [wide])
-    }
-}
-
-/// A tensor of the wrong length or type is usually a caller's mistake, and has that kind. But the tensors that a
-/// lowering reads are the model's, so there it is the model that is at fault.
-fn blame_model(error: Error) -> Error {
-    match error {
-        Error::ByteLength { .. } | Error::Misaligned(_) | Error::DataType { .. } => invalid!("{error}"),
-        _ => error,
     }
 }
 

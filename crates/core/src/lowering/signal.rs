@@ -25,10 +25,12 @@ impl Stft {
         let signal = graph.to_float(signal)?;
         let shape = graph.shape(signal);
         let Self { frame_len, step, onesided } = *self;
-        let frame_count = match *shape {
-            [_, samples, _] if samples >= frame_len && step > 0 => (samples - frame_len) / step + 1,
-            _ => return Err(invalid!("{self:?} does not fit shape {shape}")),
+        let [_, samples, _] = *shape else {
+            return Err(invalid!("the signal's shape {shape} must be [batch, samples, 1 or 2]"));
         };
+        ensure!(step > 0, "the frame step must not be zero");
+        ensure!(samples >= frame_len, "the frame length {frame_len} exceeds the signal's {samples} samples");
+        let frame_count = (samples - frame_len) / step + 1;
 
         // Sample `i` of frame `f` is sample `f * step + i` of the signal.
         let step = graph.scalar(DataType::I64, step as f64)?;

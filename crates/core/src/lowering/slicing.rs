@@ -31,6 +31,14 @@ impl Parts {
             Self::Sizes(ref sizes) => fill_in_rest(sizes, len),
         }
     }
+
+    fn in_words(&self) -> String {
+        match self {
+            Self::Equal(count) => format!("{count} equal parts"),
+            Self::Chunks(count) => format!("{count} chunks"),
+            Self::Sizes(sizes) => format!("parts of sizes {sizes:?}"),
+        }
+    }
 }
 
 /// `sizes`, with what the others leave of `len` in the place of a -1. `None` unless they then add up to `len`.
@@ -74,7 +82,8 @@ impl Lowering for Split {
         let [x] = graph.exact_inputs(inputs)?;
         let shape = graph.shape(x);
         let axis = shape.axis(self.axis)?;
-        let misfit = || invalid!("axis {axis} of shape {shape} cannot be split into {:?}", self.parts);
+        let misfit =
+            || invalid!("axis {axis} of shape {shape} cannot be split into {}", self.parts.in_words());
         let mut pieces = Vec::new();
         let mut start = 0;
         for size in self.parts.sizes(shape[axis]).ok_or_else(misfit)? {

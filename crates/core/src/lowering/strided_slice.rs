@@ -2,7 +2,7 @@
 
 use super::Inputs;
 use crate::layer::SliceAxis;
-use crate::{Layer, Result, Shape, StaticGraph, ValueId, ensure, invalid};
+use crate::{Layer, Result, Shape, StaticGraph, ValueId, ensure};
 
 impl_lowering!(StridedSlice);
 
@@ -34,8 +34,7 @@ impl StridedSlice {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
         let [x] = graph.exact_inputs(inputs)?;
         let shape = graph.shape(x);
-        let skipped_axes =
-            self.skipped_axes(&shape).ok_or_else(|| invalid!("{self:?} does not fit shape {shape}"))?;
+        let skipped_axes = self.skipped_axes(&shape)?;
 
         let mut slices: Vec<_> = shape.iter().map(|&size| SliceAxis::range(0..size)).collect();
         let mut result_dims = Vec::new();
@@ -64,19 +63,25 @@ impl StridedSlice {
         graph.reshape(sliced, &result_dims)
     }
 
-    /// How many axes no entry names, which are those that `...` stands for. `None` if the entries are malformed,
-    /// or name more axes than there are.
-    fn skipped_axes(&self, shape: &Shape) -> Option<usize> {
-        let entries = self.begin.len();
-        if entries > u32::BITS as usize || self.end.len() != entries || self.strides.len() != entries {
-            return None;
-        }
+    /// Validates the entries, and gives the number of axes that none names: those that `...` stands for.
+    fn skipped_axes(&self, shape: &Shape) -> Result<usize> {
+        let Self { begin, end, strides, ellipsis_mask, new_axis_mask, .. } = self;
+        let entries = begin.len();
+        ensure!(entries <= u32::BITS as usize, "{entries} entries are more than the masks have bits for");
+        ensure!(
+            end.len() == entries && strides.len() == entries,
+            "begin has {entries} entries, but end has {} and strides {}",
+            end.len(),
+            strides.len()
+        );
         let count_set = |mask| (0..entries).filter(|&entry| is_set(mask, entry)).count();
-        if count_set(self.ellipsis_mask) > 1 {
-            return None;
-        }
-        let named_axes = entries - count_set(self.ellipsis_mask | self.new_axis_mask);
-        shape.rank().checked_sub(named_axes)
+        ensure!(
+            count_set(*ellipsis_mask) <= 1,
+            "the ellipsis mask {ellipsis_mask:#b} has more than one bit set"
+        );
+        let named_axes = entries - count_set(ellipsis_mask | new_axis_mask);
+        ensure!(named_axes <= shape.rank(), "a slice of {named_axes} axes does not fit shape {shape}");
+        Ok(shape.rank() - named_axes)
     }
 
     /// An entry's beginning, counted from the start of an axis of this size.

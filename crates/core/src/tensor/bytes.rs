@@ -12,6 +12,7 @@ use crate::{Error, Result, WeightFile};
 #[derive(Default)]
 pub struct AlignedBytes {
     storage: Box<[u8]>,
+    /// The part of `storage` that is in use. What lies before it is padding, for the alignment.
     range: Range<usize>,
 }
 
@@ -36,7 +37,7 @@ impl AlignedBytes {
         copy
     }
 
-    /// Changes the length, after which the contents are unspecified. It allocates only to grow beyond its largest size.
+    /// Changes the length, after which the contents are unspecified. It allocates only if it has never been as long.
     pub fn reuse(&mut self, len: usize) -> Result<()> {
         if len <= self.storage.len() - self.range.start {
             self.range.end = self.range.start + len;
@@ -77,7 +78,7 @@ impl fmt::Debug for AlignedBytes {
     }
 }
 
-/// The owner of some [`SharedBytes`]: a buffer, a mapped file, or the outline of a file.
+/// The owner of some [`SharedBytes`]: a buffer, a mapped file, or the [outline](Self::outlined_file) of a file.
 pub trait Backing: Send + Sync + 'static {
     /// The same bytes on every call.
     fn bytes(&self) -> &[u8];
@@ -162,7 +163,9 @@ impl SharedBytes {
 
     /// Releases the bytes if they fill enough pages to repay the system call.
     pub(super) fn release_if_large(&self) {
-        if self.len() >= 64 << 10 {
+        const MIN_BYTES: usize = 64 << 10;
+
+        if self.len() >= MIN_BYTES {
             self.release();
         }
     }

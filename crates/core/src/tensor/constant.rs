@@ -3,12 +3,22 @@
 //! A large constant takes memory only while it is read. Until then it is a place in a file, or a recipe:
 //!
 //! ```text
-//! file ──> weights ──Transpose──> derived ──Mul──> derived ──read──> packed by a backend
-//!                                batch norm's factors ─┘
+//! weights in the file ──Transpose──> derived ──Mul──> derived ──read──> packed by a backend
+//!                                               │
+//!                                    a batch norm's factors
 //! ```
 //!
-//! A derived constant's [id](ConstantId) is a hash of its recipe and of its sources' ids. So when a new input shape
-//! derives it again, the backend finds its packed form under the same id, and nothing is read or computed.
+//! Every new input shape runs the rewrites again, and so makes these recipes again. That is cheap, because making
+//! one computes nothing, and it gets the same [id](ConstantId) as before:
+//!
+//! | A constant that is | Has as its id |
+//! |---|---|
+//! | Stored in a model, and large | A serial number, which lasts because the [`Graph`](crate::Graph) keeps it |
+//! | Small, or made from a [`Tensor`] | A hash of its contents |
+//! | Derived (see `graph/fold.rs`) | A hash of the layer's [key](crate::Layer::key) and of its sources' ids |
+//!
+//! A backend [asks for packed weights](crate::backend::WeightStore::get_or_pack) by that id. While any cached plan
+//! still holds them, it finds them, and the constant is never read.
 
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -32,6 +42,7 @@ pub(crate) const SMALL_BYTES: usize = 512;
 pub struct ConstantId([u64; 2]);
 
 impl ConstantId {
+    /// Two 64-bit hashes of the key, each with another prefix, so that collisions can be ignored.
     fn of(key: impl Hash) -> Self {
         Self([0u8, 1].map(|half| {
             let mut hasher = DefaultHasher::new();
@@ -55,7 +66,7 @@ pub struct Constant(Arc<Inner>);
 
 struct Inner {
     info: TensorInfo,
-    /// Where this starts empty, the contents are hashed when it is first asked for.
+    /// Empty at first if it is a hash of the contents, which is computed only when it is asked for.
     id: OnceLock<ConstantId>,
     storage: Storage,
     /// See [`Constant::held_bytes`].
@@ -67,7 +78,9 @@ struct Inner {
 enum Storage {
     /// In memory, or in a mapped file.
     Bytes(SharedBytes),
+    /// In a file that is read on demand.
     InFile(Arc<InFile>),
+    /// Nowhere: they are computed on demand.
     Derived(Arc<Derivation>),
 }
 
@@ -83,8 +96,8 @@ struct Derivation {
 }
 
 impl Derivation {
-    /// Each read computes all the layers again, so the result of more than these is kept. Unpacking, scaling
-    /// and transposing a weight take fewer, since keeping those would double a model's memory.
+    /// Each read computes all the layers again, so a result that takes more than these is kept. The limit lies
+    /// above what unpacking, scaling and transposing a weight take, since keeping weights would double their memory.
     const MAX_LAYERS_PER_READ: usize = 24;
     /// Reading recurses through the sources, so a longer chain is cut by computing it at once.
     const MAX_DEPTH: usize = 48;
@@ -93,7 +106,8 @@ impl Derivation {
         if let Some(bytes) = self.kept.as_ref().and_then(OnceLock::get) {
             return Ok(bytes.clone());
         }
-        let bytes = SharedBytes::new((self.compute)()?.into_parts().1);
+        let (_info, bytes) = (self.compute)()?.into_parts();
+        let bytes = SharedBytes::new(bytes);
         Ok(match &self.kept {
             Some(kept) => kept.get_or_init(|| bytes).clone(),
             None => bytes,
@@ -117,6 +131,8 @@ impl Constant {
     }
 
     /// A constant that `compute` makes from `sources`. `recipe` holds all else that the result depends on.
+    ///
+    /// The caller must keep to that: the id is a hash of the two, and of `info`.
     pub(crate) fn derived(
         info: TensorInfo,
         recipe: impl Hash,
@@ -126,12 +142,12 @@ impl Constant {
         let ids: Vec<_> = sources.iter().map(|source| source.as_ref().map(Self::id)).collect();
         let id = ConstantId::of((recipe, ids, &info));
 
-        let earlier = || sources.iter().flatten().filter_map(Self::derivation);
-        let layers = 1 + earlier().map(|source| source.layers_per_read).sum::<usize>();
+        let derived_sources = || sources.iter().flatten().filter_map(Self::derivation);
+        let layers = 1 + derived_sources().map(|source| source.layers_per_read).sum::<usize>();
         let is_kept = layers > Derivation::MAX_LAYERS_PER_READ;
         let derivation = Derivation {
             compute: Box::new(compute),
-            depth: 1 + earlier().map(|source| source.depth).max().unwrap_or(0),
+            depth: 1 + derived_sources().map(|source| source.depth).max().unwrap_or(0),
             layers_per_read: if is_kept { 0 } else { layers },
             kept: is_kept.then(OnceLock::new),
         };
@@ -190,6 +206,7 @@ impl Constant {
     pub fn id(&self) -> ConstantId {
         *self.0.id.get_or_init(|| match &self.0.storage {
             Storage::Bytes(bytes) => ConstantId::of((xxh3_128(bytes), self.info())),
+            // Not reached: these get their ids when they are made.
             Storage::InFile(_) | Storage::Derived(_) => ConstantId::unique(),
         })
     }
@@ -199,6 +216,7 @@ impl Constant {
         let info = self.info().clone();
         let bytes = match &self.0.storage {
             Storage::Bytes(bytes) if check_layout(&info, bytes).is_ok() => bytes.clone(),
+            // A file need not align its tensors.
             Storage::Bytes(bytes) => bytes.copy_and_release()?,
             Storage::InFile(place) => place.read()?,
             Storage::Derived(derivation) => derivation.read()?,
@@ -207,7 +225,8 @@ impl Constant {
         Ok(ConstantData { info, bytes })
     }
 
-    /// Like [`Self::read`], for contents that are kept: they never lie in a mapped file.
+    /// Like [`Self::read`], for a caller that holds on to the contents. Those in a mapped file are copied, so that
+    /// runs do not depend on the file.
     pub fn read_to_keep(&self) -> Result<ConstantData> {
         match &self.0.storage {
             Storage::Bytes(bytes) if bytes.is_mapped() => {

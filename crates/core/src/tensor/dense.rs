@@ -252,12 +252,14 @@ pub(super) fn check_length(info: &TensorInfo, bytes: &[u8]) -> Result<()> {
     Err(Error::ByteLength { info: Box::new(info.clone()), found: bytes.len() })
 }
 
+/// Checks the length and the alignment. An empty buffer may lie anywhere.
 pub(super) fn check_layout(info: &TensorInfo, bytes: &[u8]) -> Result<()> {
     check_length(info, bytes)?;
     let aligned = bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(info.dtype().size());
     if aligned { Ok(()) } else { Err(Error::Misaligned(info.dtype())) }
 }
 
+/// Checks that `T` is the stored type. Booleans are read as `u8`.
 fn check_type<T: Element>(info: &TensorInfo) -> Result<()> {
     match (T::DATA_TYPE, info.dtype()) {
         (DataType::U8, DataType::Bool) => Ok(()),

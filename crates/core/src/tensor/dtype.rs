@@ -83,6 +83,7 @@ pub trait Element: bytemuck::Pod + PartialOrd + fmt::Debug + Send + Sync {
     fn from_f64(value: f64) -> Self;
 }
 
+/// Implements [`Element`] for some types, given the closures that convert to `f64` and back.
 macro_rules! element {
     ($($ty:ty => $variant:ident),*; $widen:expr, $narrow:expr) => {$(
         impl Element for $ty {

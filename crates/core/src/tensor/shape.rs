@@ -10,6 +10,7 @@ use crate::{Error, Result, invalid};
 /// No product of a shape's extents overflows, even when multiplied by an element's size.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
+    /// Those beyond the rank are zero, so that equal shapes compare and hash alike.
     dims: [usize; Self::MAX_RANK],
     rank: usize,
 }
@@ -40,6 +41,7 @@ impl Shape {
     /// The shape of a list of no values.
     pub const EMPTY: Self = Self { dims: [0; Self::MAX_RANK], rank: 1 };
 
+    /// Small enough that the size in bytes fits in an `isize` for elements of up to 16 bytes, such as `i128`.
     const MAX_ELEMENTS: usize = isize::MAX as usize / 16;
 
     /// Checks the rank and the size.
@@ -55,7 +57,8 @@ impl Shape {
 
     /// Like [`Shape::new`], from an iterator.
     pub fn collect(dims: impl IntoIterator<Item = usize>) -> Result<Self> {
-        let (mut held, mut rank) = ([0; Self::MAX_RANK], 0);
+        let mut held = [0; Self::MAX_RANK];
+        let mut rank = 0;
         for dim in dims {
             // Dimensions beyond the limit are only counted, for the error.
             if let Some(slot) = held.get_mut(rank) {
@@ -78,10 +81,11 @@ impl Shape {
 
     /// Resolves an axis that may count from the end, as in NumPy.
     pub fn axis(&self, axis: i64) -> Result<usize> {
-        usize::try_from(if axis < 0 { axis + self.rank as i64 } else { axis })
-            .ok()
-            .filter(|&resolved| resolved < self.rank)
-            .ok_or_else(|| invalid!("axis {axis} does not exist in shape {self}"))
+        let from_start = if axis < 0 { axis + self.rank as i64 } else { axis };
+        match usize::try_from(from_start) {
+            Ok(resolved) if resolved < self.rank => Ok(resolved),
+            _ => Err(invalid!("axis {axis} does not exist in shape {self}")),
+        }
     }
 
     /// This shape with one extent replaced.

@@ -1,4 +1,6 @@
-//! Scales of zero or below, which files may hold and layers never see.
+//! Quantization as a model's file states it, where a scale may be zero or negative.
+//!
+//! A [`Quantization`] has only positive scales. The front ends convert to one with [`StatedQuantization`].
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -79,7 +81,7 @@ impl StatedQuantization {
     /// Adds layers that give the real numbers which `stored` stands for, in the [restated type](Self::restated_type).
     pub fn restate(&self, graph: &mut StaticGraph, stored: ValueId) -> Result<ValueId> {
         let element = self.restated_type(graph.info(stored).dtype())?;
-        let restated = self.exchange(graph, stored)?;
+        let restated = self.convert_integers(graph, stored)?;
         graph.layer(Layer::Reinterpret(element), [restated])
     }
 
@@ -87,13 +89,13 @@ impl StatedQuantization {
     /// the number zero, so it gets its zero point.
     pub fn store(&self, graph: &mut StaticGraph, restated: ValueId) -> Result<ValueId> {
         let plain = graph.layer(Layer::Reinterpret(graph.info(restated).dtype().into()), [restated])?;
-        self.exchange(graph, plain)
+        self.convert_integers(graph, plain)
     }
 
     /// Restates the plain integer bias of a product that has an operand with these scales.
     ///
-    /// A bias counts in steps of the operands' scales, so it takes the sign that they give up. The scales run
-    /// along its last axis.
+    /// A bias counts in units of the product of the operands' scales. So it is negated where a negative scale has
+    /// become positive, and cleared where the scale was zero. The scales run along its last axis.
     pub fn restate_bias(&self, graph: &mut StaticGraph, bias: ValueId) -> Result<ValueId> {
         let Some(signs) = &self.signs else { return Ok(bias) };
         let info = graph.info(bias).clone();
@@ -105,36 +107,45 @@ impl StatedQuantization {
     }
 
     /// Turns stated integers into restated ones, or back: the operation is the same.
-    fn exchange(&self, graph: &mut StaticGraph, x: ValueId) -> Result<ValueId> {
+    ///
+    /// It is `(x & and_mask) ^ xor_mask`, with a pair of masks for each scale:
+    ///
+    /// | Stated scale | `and_mask` | `xor_mask` | Result |
+    /// |---|---|---|---|
+    /// | Positive | All bits | 0 | `x` |
+    /// | Negative | All bits | All bits | `!x` |
+    /// | Zero | 0 | The zero point | The zero point |
+    fn convert_integers(&self, graph: &mut StaticGraph, x: ValueId) -> Result<ValueId> {
         let Some(signs) = &self.signs else { return Ok(x) };
         let info = graph.info(x).clone();
         self.magnitudes.check(info.dtype(), info.shape())?;
         let all_bits = all_bits(info.dtype())?;
-        let kept = signs.iter().map(|sign| if sign.is_eq() { 0 } else { all_bits });
-        let flipped = signs.iter().zip(self.zero_points()).map(|(sign, &zero_point)| match sign {
+        let and_masks = signs.iter().map(|sign| if sign.is_eq() { 0 } else { all_bits });
+        let xor_masks = signs.iter().zip(self.zero_points()).map(|(sign, &zero_point)| match sign {
             Ordering::Less => all_bits,
             Ordering::Equal => zero_point,
             Ordering::Greater => 0,
         });
         let extent = |axis| if Some(axis) == self.magnitudes.axis() { signs.len() } else { 1 };
-        let masks = info.with_shape(&(0..info.rank()).map(extent).collect::<Vec<_>>())?;
-        let kept = table(graph, masks.clone(), kept.collect())?;
-        let flipped = table(graph, masks, flipped.collect())?;
-        let x = graph.layer(BinaryOp::And, [x, kept])?;
-        graph.layer(BinaryOp::Xor, [x, flipped])
+        let mask_info = info.with_shape(&(0..info.rank()).map(extent).collect::<Vec<_>>())?;
+        let and_masks = table(graph, mask_info.clone(), and_masks.collect())?;
+        let xor_masks = table(graph, mask_info, xor_masks.collect())?;
+        let x = graph.layer(BinaryOp::And, [x, and_masks])?;
+        graph.layer(BinaryOp::Xor, [x, xor_masks])
     }
 }
 
-/// The value of a stored type that has every bit set.
+/// The value of a stored type that has every bit set: -1 if it is signed, and its greatest value if not.
 fn all_bits(dtype: DataType) -> Result<i32> {
     let (min, max) =
         dtype.quantized_range().ok_or_else(|| Error::Quantization(format!("{dtype} cannot be quantized")))?;
     Ok((min + max) as i32)
 }
 
-/// A constant that its values identify, so that weights derived from it are packed once for all plans.
+/// Adds a constant whose id is a hash of these values, and so is the same in every plan.
 fn table(graph: &mut StaticGraph, info: TensorInfo, values: Vec<i32>) -> Result<ValueId> {
-    let (recipe, own_info) = (values.clone(), info.clone());
+    let recipe = values.clone();
+    let own_info = info.clone();
     let compute = move || Tensor::from_fn(own_info.clone(), |index| values[index].into());
     Ok(graph.constant(Constant::derived(info, recipe, &[], compute)?))
 }

@@ -1,10 +1,19 @@
 //! Describes one layer's operands, from which a [`PreparedLayer`] is made.
 
 use super::PreparedLayer;
-use crate::backend::{Backend, Executor, Operand, Operation, PlanResources, Precision, Sequential};
+use crate::backend::{
+    Backend, Executor, Operand, Operation, PlanResources, Precision, Sequential, WeightCache,
+};
 use crate::{Constant, ElementType, Error, ErrorKind, Layer, Result, TensorInfo, ValueId};
 
+/// The most that a layer's [lookup tables](crate::backend::TableBudget) may take: 8 GiB, as in an engine by default.
+/// Without a limit, an absurd size in a descriptor would end the process for lack of memory.
+const MAX_TABLE_BYTES: usize = 8usize.saturating_mul(1 << 30);
+
 /// A layer and its inputs, which are added in the order that the [`Layer`] lists them.
+///
+/// [`PreparedLayer::builder`] makes one. The layer cannot be a [`Lowering`](crate::layer::Lowering) or control flow,
+/// which need the runtime.
 #[must_use]
 pub struct LayerBuilder<'a> {
     layer: Layer,
@@ -50,7 +59,8 @@ impl<'a> LayerBuilder<'a> {
         self
     }
 
-    /// The scale and zero point of a quantized output, which otherwise are those of the first input.
+    /// The type of the first output of a layer on quantized inputs: one with another scale and zero point, or for
+    /// a convolution or matrix product plain `i32`, to get its exact sums. The default is the first input's type.
     pub fn output_type(mut self, element: impl Into<ElementType>) -> Self {
         self.output_type = Some(element.into());
         self
@@ -70,8 +80,9 @@ impl<'a> LayerBuilder<'a> {
 
     /// Validates the layer, and has the backend make its workload.
     pub fn prepare(&self, backend: &dyn Backend) -> Result<PreparedLayer<'a>> {
-        let outputs = self.outputs()?;
-        let inputs = self.inputs.iter().enumerate().map(|(id, input)| {
+        // There is no model here: whatever does not fit the layer is the caller's mistake.
+        let outputs = self.outputs().map_err(Error::blame_caller)?;
+        let inputs = self.given_inputs().iter().enumerate().map(|(id, input)| {
             let Input { info, constant } = input.as_ref()?;
             Some(Operand { id: ValueId(id), info, constant: constant.as_ref() })
         });
@@ -81,15 +92,21 @@ impl<'a> LayerBuilder<'a> {
         }
         let variables: Vec<_> =
             operation.inputs.iter().flatten().filter(|input| input.constant.is_none()).copied().collect();
-        let resources = PlanResources::default();
+        let resources = PlanResources::new(&WeightCache::default(), MAX_TABLE_BYTES);
         let context = resources.context(self.precision, self.executor);
         PreparedLayer::new(backend, &[operation], &variables, &context, self.executor)
     }
 
+    /// The inputs without the skipped ones at the end, as a graph would pass them to a backend.
+    fn given_inputs(&self) -> &[Option<Input>] {
+        let len = self.inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        &self.inputs[..len]
+    }
+
     fn outputs(&self) -> Result<Vec<TensorInfo>> {
-        let infos: Vec<_> = self.inputs.iter().map(|input| Some(&input.as_ref()?.info)).collect();
-        // There is no model here: operands that do not fit the layer are the caller's.
-        let mut outputs = self.layer.infer(&infos).map_err(Error::blame_caller)?;
+        let infos: Vec<_> = self.given_inputs().iter().map(|input| Some(&input.as_ref()?.info)).collect();
+        let mut outputs = self.layer.infer(&infos)?;
+        self.layer.check_inferred(&outputs)?;
         if let (Some(wanted), Some(first)) = (&self.output_type, outputs.first_mut()) {
             if !self.layer.can_produce(first, wanted) {
                 let message = format!("{} gives {first}, and cannot give {wanted}", self.layer.name());

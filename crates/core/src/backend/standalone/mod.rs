@@ -24,6 +24,8 @@ pub fn run_layer(
 }
 
 /// Prepares an operation and runs it once, with `feeds` for the inputs that are not constants.
+///
+/// Unlike [`run_layer`], it checks nothing: the operation must be valid, and one that the backend supports.
 pub fn evaluate(
     backend: &dyn Backend,
     operation: &Operation<'_>,

@@ -1,5 +1,7 @@
 //! One workload, with the memory that the runtime would otherwise provide.
 
+use std::fmt;
+
 use super::LayerBuilder;
 use crate::backend::{
     Backend, Buffers, Context, DeviceWorkload, Domain, Executor, Implementation, Launch, Operand, Operation,
@@ -36,6 +38,7 @@ pub struct PreparedLayer<'a> {
     executor: &'a dyn Executor,
 }
 
+/// What a run does.
 enum Work {
     /// Every output is empty.
     Nothing,
@@ -62,10 +65,12 @@ struct OnDevice {
     queue: Box<dyn Queue>,
     uploads: Vec<Upload>,
     outputs: Vec<Region>,
-    /// Held because the launch refers to them.
-    _bound: (Box<dyn DeviceWorkload>, Vec<Region>),
+    /// The launch may refer to this workload and to these regions, so they are dropped after it.
+    _workload: Box<dyn DeviceWorkload>,
+    _inputs_and_scratch: Vec<Region>,
 }
 
+/// A copy to the device that each run starts with.
 struct Upload {
     /// A position among a run's inputs.
     input: usize,
@@ -125,14 +130,17 @@ impl<'a> PreparedLayer<'a> {
         &self.outputs
     }
 
-    /// Runs the layer, and gives its outputs.
+    /// Runs the layer on one tensor for each of [`Self::inputs`], and gives its outputs.
+    ///
+    /// Stored types and shapes must match. Integers are read with the scale and zero point that the layer was
+    /// prepared for, whatever the tensor says.
     pub fn run(&mut self, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         let mut outputs = self.outputs.iter().cloned().map(Tensor::zeros).collect::<Result<Vec<_>>>()?;
         self.run_into(inputs, &mut outputs.iter_mut().map(Tensor::view_mut).collect::<Vec<_>>())?;
         Ok(outputs)
     }
 
-    /// Runs the layer, and writes its outputs to the caller's memory.
+    /// Like [`Self::run`], but writes to the caller's memory: one tensor for each of [`Self::outputs`].
     pub fn run_into(&mut self, inputs: &[TensorView<'_>], outputs: &mut [TensorMut<'_>]) -> Result<()> {
         check_tensors("input", &self.inputs, inputs.iter().map(TensorView::info))?;
         check_tensors("output", &self.outputs, outputs.iter().map(TensorMut::info))?;
@@ -149,6 +157,16 @@ impl<'a> PreparedLayer<'a> {
             }
             Work::Device(device) => device.run(inputs, outputs),
         }
+    }
+}
+
+impl fmt::Debug for PreparedLayer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { inputs, outputs, .. } = self;
+        f.debug_struct("PreparedLayer")
+            .field("inputs", inputs)
+            .field("outputs", outputs)
+            .finish_non_exhaustive()
     }
 }
 
@@ -215,10 +233,11 @@ impl OnDevice {
         }
         let outputs = outputs.iter().map(|output| allocate(output.byte_len())).collect::<Result<Vec<_>>>()?;
         let scratch = allocate(scratch_bytes)?;
-        let queue = domain.queue(false)?;
+        let timed = false;
+        let queue = domain.queue(timed)?;
         let launch = workload.bind(&regions, &outputs, &scratch)?;
         regions.push(scratch);
-        Ok(Self { launch, queue, uploads, outputs, _bound: (workload, regions) })
+        Ok(Self { launch, queue, uploads, outputs, _workload: workload, _inputs_and_scratch: regions })
     }
 
     fn run(&mut self, inputs: &[TensorView<'_>], outputs: &mut [TensorMut<'_>]) -> Result<()> {
@@ -238,7 +257,7 @@ fn check_tensors<'a>(
 ) -> Result<()> {
     let mistake = |message: String| Err(Error::new(ErrorKind::Input, message));
     if given.len() != expected.len() {
-        return mistake(format!("the layer has {} {role}s, but {} were given", expected.len(), given.len()));
+        return mistake(format!("the number of {role}s must be {}, not {}", expected.len(), given.len()));
     }
     for (position, (expected, given)) in expected.iter().zip(given).enumerate() {
         if given.dtype() != expected.dtype() || given.shape() != expected.shape() {
