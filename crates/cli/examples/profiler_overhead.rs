@@ -4,8 +4,8 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use inferrite::backend::trace;
 use inferrite::{Dim, Engine, Model, Port, Tensor, TensorInfo};
-use inferrite_core::backend::trace;
 use inferrite_profiling::Profiler;
 use tracing::Dispatch;
 use tracing_subscriber::layer::SubscriberExt;

@@ -17,10 +17,10 @@ use inferrite::backend::{
     Backend, Buffers, Context, Executor, Implementation, Operation, Prepared, Record, Unsupported, Workload,
 };
 use inferrite::layer::{BinaryOp, UnaryOp};
+use inferrite::runtime::{Pool, Settings};
 use inferrite::{
     DataType, Dim, Engine, Graph, GraphBuilder, Model, Outputs, Port, Result, Runner, Tensor, TensorInfo,
 };
-use inferrite_runtime::{Pool, Settings};
 
 /// What some work gave, and how long it took.
 struct Timed<T> {

@@ -5,8 +5,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use inferrite_core::backend::trace::{LOAD, TARGET};
-
+use crate::backend::trace::{LOAD, TARGET};
 use crate::file::{Access, ModelFile};
 use crate::{Backing, CustomOperators, Error, Format, Graph, Limits, LoadError, Port, Result, SharedBytes};
 

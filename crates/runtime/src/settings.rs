@@ -9,9 +9,8 @@ use crate::stop::Interrupt;
 
 /// How an [`Engine`](crate::Engine) plans and runs.
 ///
-/// Start from the default: `Settings::default().with_threads(4)`, or assign to its fields.
+/// Releases add fields, so write `Settings::default().with_threads(4)`, or end a literal with `..Default::default()`.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Settings {
     /// How many threads work on a run, the caller included.
     ///
