@@ -29,8 +29,9 @@ class Case:
 
     op: str
     attributes: dict[str, Any] = field(default_factory=dict)
-    # The axes along which a second operand is repeated, or those that are reduced.
+    # The axes along which a second operand is broadcast. `None` if there is no second operand.
     repeated: tuple[int, ...] | None = None
+    # The axes of a reduction.
     reduced: tuple[int, ...] | None = None
 
     def shapes(self, dims: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
@@ -112,7 +113,8 @@ def race(
     """The milliseconds that Inferrite and ONNX Runtime take."""
     case.write(dims, model)
     command = [args.binary, "bench", model, "--threads", threads, "--seconds", args.seconds, "--json"]
-    inputs, times = random_inputs(case, dims), []
+    inputs = random_inputs(case, dims)
+    times = []
     for _ in range(args.rounds):
         ours = json.loads(subprocess.check_output([str(word) for word in command]))["median_ms"]
         times.append([ours, onnxruntime_ms(model, inputs, threads, args.seconds)])
@@ -127,7 +129,9 @@ def random_inputs(case: Case, dims: tuple[int, ...]) -> engines.Tensors:
 def check(binary: Path, case: Case, model: Path) -> None:
     """Fails unless Inferrite's output matches ONNX Runtime's."""
     case.write(IN_CACHE, model)
-    inputs, feed, produced = random_inputs(case, IN_CACHE), model.with_name("x.npz"), model.with_name("y.npz")
+    inputs = random_inputs(case, IN_CACHE)
+    feed = model.with_name("x.npz")
+    produced = model.with_name("y.npz")
     np.savez(feed, allow_pickle=False, **inputs)
     subprocess.run([binary, "run", model, "--input", feed, "--output", produced], check=True)
     np.testing.assert_allclose(

@@ -109,7 +109,8 @@ def race(result: Result, entrants: dict[str, list[object]], rounds: int) -> None
 
 def measure(args: argparse.Namespace, model: Path, scratch: Path) -> list[Result]:
     """Checks Inferrite's outputs for one model, then times every engine at each thread count."""
-    feed, inputs = scratch / "inputs.npz", models.inputs(model)
+    feed = scratch / "inputs.npz"
+    inputs = models.inputs(model)
     np.savez(feed, allow_pickle=False, **inputs)
     for index, array in enumerate(inputs.values()):
         np.save(scratch / f"{index}.npy", array)

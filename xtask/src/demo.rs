@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::{BTreeSet, HashMap};
+use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -27,7 +28,14 @@ const SENTENCES: [&str; 4] = [
     "The stock market started the week with losses.",
 ];
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    let Err(error) = compare_sentences() else { return ExitCode::SUCCESS };
+    // Inferrite's messages include their causes. Returning the error from `main` would list those again.
+    eprintln!("error: {error}");
+    ExitCode::FAILURE
+}
+
+fn compare_sentences() -> Result<()> {
     let mut sentences: Vec<_> = std::env::args().skip(1).collect();
     if sentences.is_empty() {
         sentences = SENTENCES.map(Into::into).into();

@@ -4,7 +4,7 @@ use inferrite_core::DataType;
 
 use crate::constants::encode;
 
-/// Zeros, a subnormal, numbers beyond the range of `f16` and of `i32`, and those that are no numbers.
+/// Zeros, a subnormal, numbers beyond the range of `f16` and of `i32`, infinity and NaN.
 const SPECIAL_FLOATS: [f32; 11] =
     [0.0, -0.0, 1e-40, 1e-20, 1e-6, 1e5, 3e9, 1e20, f32::MAX, f32::INFINITY, f32::NAN];
 

@@ -42,8 +42,8 @@ fn the_face_detector_finds_the_eyes() -> Result<()> {
     for backend in BACKENDS {
         let engine = Engine::builder().backends([backend]).build(Model::from_bytes(model.clone())?)?;
         let outputs = engine.runner().run([("input", TensorView::new(&[1, SIDE, SIDE, 3], &pixels)?)])?;
-        let (logits, all_regressors) =
-            (outputs["classificators"].values::<f32>()?, outputs["regressors"].values::<f32>()?);
+        let logits = outputs["classificators"].values::<f32>()?;
+        let all_regressors = outputs["regressors"].values::<f32>()?;
 
         let anchors: Vec<_> = (0..logits.len()).filter(|&anchor| logits[anchor] > 0.0).collect();
         assert!(!anchors.is_empty(), "{backend} finds no face");

@@ -42,7 +42,8 @@ fn check(file: &str, is_close: fn(&[f32], &[f32]) -> bool) -> Result<()> {
         let mut embeddings = Vec::new();
         for Sentence { text, tokens, embedding: expected } in &sentences {
             let found = embed(&mut runner, tokens)?;
-            let (distance, cosine) = (distance(&found, expected), dot(&found, expected));
+            let distance = distance(&found, expected);
+            let cosine = dot(&found, expected);
             println!("{backend}: {text:?} is off by {distance:.1e}, at a cosine of {cosine}");
             assert!(is_close(&found, expected));
             embeddings.push(found);
@@ -59,7 +60,9 @@ fn check(file: &str, is_close: fn(&[f32], &[f32]) -> bool) -> Result<()> {
 
 /// The mean of the tokens' vectors, scaled to length one.
 fn embed(runner: &mut Runner, tokens: &[i64]) -> Result<Vec<f32>> {
-    let (shape, ones, zeros) = ([1, tokens.len()], vec![1i64; tokens.len()], vec![0i64; tokens.len()]);
+    let shape = [1, tokens.len()];
+    let ones = vec![1i64; tokens.len()];
+    let zeros = vec![0i64; tokens.len()];
     let outputs = runner.run([
         ("input_ids", TensorView::new(&shape, tokens)?),
         ("attention_mask", TensorView::new(&shape, &ones)?),

@@ -63,7 +63,11 @@ const MUTATIONS: &[(usize, ModelMutation)] = &[
 impl OnnxMutator {
     fn mutate_model(&self, model: &mut proto::Model, rng: &mut FuzzRng) -> Option<()> {
         match rng.weighted(MUTATIONS) {
-            ModelMutation::OpsetVersion => rng.pick(&mut model.opset_import)?.version = rng.below(31) as i64,
+            ModelMutation::OpsetVersion => {
+                // Each opset that the parser knows, and the one after them.
+                let version = rng.below(inferrite_onnx::LATEST_OPSET as usize + 2);
+                rng.pick(&mut model.opset_import)?.version = version as i64;
+            }
             ModelMutation::RearrangeFunctions => rng.rearrange(&mut model.functions)?,
             ModelMutation::FunctionBody => {
                 let function = rng.pick(&mut model.functions)?;
