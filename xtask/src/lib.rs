@@ -108,4 +108,5 @@ fn command_line(command: &Command) -> String {
 #[doc = include_str!("../../docs/backends.md")]
 #[doc = include_str!("../../docs/opencl.md")]
 #[doc = include_str!("../../docs/profiling.md")]
+#[doc = include_str!("../../docs/shapes.md")]
 struct Manual;
