@@ -13,7 +13,7 @@
 //!                                tolerance
 //! ```
 //!
-//! A *generator* is a function that draws sizes, types and settings from its [`Case`](harness::Case), and adds
+//! A *generator* is a function that draws sizes, types and settings from its `harness::Case`, and adds
 //! layers to the case's graph. A *family* is a generator with one kind of element type, such as `conv_q8`.
 //!
 //! | Module | What it holds |
