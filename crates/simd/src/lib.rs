@@ -30,6 +30,7 @@ mod cpu;
 mod layers;
 mod parallel;
 mod products;
+mod ranges;
 mod support;
 
 use inferrite_core::backend::{Backend, Context, Operation, Prepared, Unsupported};

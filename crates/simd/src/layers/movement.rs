@@ -5,8 +5,9 @@ use inferrite_core::layer::SliceAxis;
 use inferrite_kernels::copy::{self, Strided};
 use inferrite_kernels::{NonTemporal, RegionSize};
 
-use super::view::{StridedView, ViewAxis, cut_at_multiples};
+use super::view::{StridedView, ViewAxis};
 use super::workload::{LayerContext, LayerWorkload, REGION_ALIGNMENT};
+use crate::ranges::cut_at_multiples;
 
 /// The shortest run that is worth non-temporal stores: it is mostly whole cache lines, wherever it starts.
 pub(super) const MIN_NON_TEMPORAL_BYTES: usize = 1024;

@@ -25,6 +25,7 @@ use super::combiner::{Combiner, empty_result};
 use super::encoding;
 use super::workload::{LayerContext, LayerWorkload, REGION_ALIGNMENT, for_each_region};
 use crate::parallel::{Split, padded};
+use crate::ranges::even_part_len;
 
 /// The most results in a region.
 const REGION_RESULTS: usize = 2048;
@@ -120,7 +121,7 @@ fn cut_longest_group(groups: &mut [AxisGroup], combiner: &Combiner) -> Chunks {
         len: groups[longest].extent,
         inner: product(&groups[longest + 1..]),
     };
-    let len = equal_part(dims.len, max_chunk_len(combiner, dims));
+    let len = even_part_len(dims.len, max_chunk_len(combiner, dims));
     let count = dims.len.div_ceil(len);
     groups[longest].extent = count;
     Chunks { dims, len, count }
@@ -147,12 +148,7 @@ fn max_chunk_len(combiner: &Combiner, AxisSplit { outer, len, inner }: AxisSplit
 
 /// How many of the `inner` results in a row a region holds.
 fn region_width(inner: usize) -> usize {
-    equal_part(inner, REGION_RESULTS).next_multiple_of(REGION_ALIGNMENT).min(inner)
-}
-
-/// The size of the parts, when `total` is cut evenly into as few as can have at most `max` each.
-fn equal_part(total: usize, max: usize) -> usize {
-    total.div_ceil(total.div_ceil(max))
+    even_part_len(inner, REGION_RESULTS).next_multiple_of(REGION_ALIGNMENT).min(inner)
 }
 
 /// One pass. Its output has a row of `inner` results for each chunk of each outer index.

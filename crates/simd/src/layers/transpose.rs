@@ -23,10 +23,11 @@ use inferrite_kernels::transpose::transpose;
 use inferrite_kernels::{Isa, MatMut, NonTemporal, RegionOrigin, RegionSize};
 
 use super::movement::{MIN_NON_TEMPORAL_BYTES, copy_view};
-use super::view::{StridedView, ViewAxis, cut_at_multiples};
+use super::view::{StridedView, ViewAxis};
 use super::workload::{LayerContext, LayerWorkload, OutputRegion};
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
+use crate::ranges::cut_at_multiples;
 
 /// Cells of this many bytes use whole cache lines in whatever order they are copied.
 const LARGE_CELL_BYTES: usize = 128;

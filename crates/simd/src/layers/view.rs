@@ -9,11 +9,11 @@
 //!                                        strides  0  0  5  1              0   1
 //! ```
 
-use std::ops::Range;
-
 use inferrite_core::Shape;
 use inferrite_kernels::copy::{self, Strided};
 use inferrite_kernels::{Isa, MatMut};
+
+use crate::ranges::cut_at_multiples;
 
 /// One axis of a view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,16 +128,4 @@ impl StridedView {
             to = rest;
         }
     }
-}
-
-/// Cuts a range at each multiple of `period`: `5..23` with a period of 10 gives `5..10`, `10..20` and `20..23`.
-pub(super) fn cut_at_multiples(mut range: Range<usize>, period: usize) -> impl Iterator<Item = Range<usize>> {
-    std::iter::from_fn(move || {
-        if range.is_empty() {
-            return None;
-        }
-        let start = range.start;
-        range.start += (period - start % period).min(range.len());
-        Some(start..range.start)
-    })
 }

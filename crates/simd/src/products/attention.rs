@@ -21,11 +21,11 @@ use inferrite_kernels::product::{
 };
 use inferrite_kernels::{MatMut, RegionSize, softmax};
 
-use super::geometry::cut_at_multiples;
 use super::scratch::{take, total_bytes};
 use super::stage;
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
+use crate::ranges::cut_offsets;
 
 /// The queries whose scores are held at once: a whole number of tiles of 4, 6 or 8 rows.
 const BLOCK_QUERIES: usize = 24;
@@ -313,7 +313,7 @@ impl Workload for BlockedAttention {
         let output =
             MatMut::new(cast_slice_mut(outputs[0]), self.batch * queries, self.values.token_stride());
         self.split.run(executor, output, scratch, &|task, mut block, scratch| {
-            for rows in cut_at_multiples(task.row, block.rows(), queries) {
+            for rows in cut_offsets(task.row, block.rows(), queries) {
                 let first_row = task.row + rows.start;
                 let head = Head { item: first_row / queries, index: task.column / head_size };
                 self.run_head(inputs, head, first_row % queries, block.block(rows, 0..head_size), scratch);

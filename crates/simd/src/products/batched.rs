@@ -19,11 +19,11 @@ use inferrite_kernels::{MatMut, RegionOrigin, RegionSize};
 
 use super::arithmetic::Arithmetic;
 use super::epilogue::byte_range;
-use super::geometry::cut_at_multiples;
 use super::scratch::{take, total_bytes};
 use super::stage;
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
+use crate::ranges::cut_offsets;
 
 /// The most rows that meet a panel once it is packed.
 const MAX_TASK_ROWS: usize = 256;
@@ -310,7 +310,7 @@ impl Workload for BatchedGemm {
         // The batch's matrices are stacked, so a task may reach from one into the next.
         let output = MatMut::new(outputs[0], batch.elements() * m, n * self.output_size);
         self.split.run(executor, output, scratch, &|task, mut block, scratch| {
-            for rows in cut_at_multiples(task.row, block.rows(), m) {
+            for rows in cut_offsets(task.row, block.rows(), m) {
                 let first_row = task.row + rows.start;
                 let origin = RegionOrigin { row: first_row % m, column: task.column / self.output_size };
                 self.run_panel(inputs, first_row / m, origin, block.block(rows, 0..block.columns()), scratch);

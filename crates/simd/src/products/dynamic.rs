@@ -10,12 +10,12 @@ use inferrite_kernels::product::{DynamicQuantParams, OperandType, ProductFormat}
 use inferrite_kernels::{Isa, MatMut, RegionSize, quantize};
 
 use super::fused::FusedProduct;
-use super::geometry::cut_at_multiples;
 use super::scratch::{take, total_bytes};
 use super::single::SingleStage;
 use super::stage::{self, DynamicScales, StageInputs};
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
+use crate::ranges::cut_offsets;
 
 /// The estimated cost of measuring and quantizing a vector of input.
 const QUANTIZE_CYCLES: usize = 4;
@@ -97,7 +97,7 @@ impl DynamicProduct {
         executor: &dyn Executor,
     ) {
         self.in_parallel(executor, bytes, |first, bytes| {
-            for piece in cut_at_multiples(first, bytes.len(), self.elements_per_scale) {
+            for piece in cut_offsets(first, bytes.len(), self.elements_per_scale) {
                 let start = first + piece.start;
                 let DynamicQuantParams { scale, zero_point } = params[start / self.elements_per_scale];
                 let quantization = quantize::ByteQuantization { scale, zero_point, signed: self.signed };

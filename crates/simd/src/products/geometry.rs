@@ -166,23 +166,3 @@ pub(super) fn inputs_under(axis: &WindowAxis, first: usize, count: usize) -> Inp
         inside: unpadded(start)..unpadded(start + len),
     }
 }
-
-/// Cuts `0..count` wherever `first` plus the index is a multiple of `period`: a task's pixels, say, at the ends of
-/// lines or of images.
-pub(super) fn cut_at_multiples(
-    first: usize,
-    count: usize,
-    period: usize,
-) -> impl Iterator<Item = Range<usize>> {
-    let mut done = 0;
-    std::iter::from_fn(move || {
-        let piece = done..count.min(done + period - (first + done) % period);
-        done = piece.end;
-        (!piece.is_empty()).then_some(piece)
-    })
-}
-
-/// The length of the parts when `len` is cut into as few as stay within `max_len`, and those as equal as can be.
-pub(super) fn even_part_len(len: usize, max_len: usize) -> usize {
-    len.div_ceil(len.div_ceil(max_len))
-}

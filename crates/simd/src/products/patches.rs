@@ -24,10 +24,11 @@ use inferrite_kernels::convert;
 use inferrite_kernels::product::{self, Lhs, OperandType, ProductFormat};
 
 use super::arithmetic::InputEncoding;
-use super::geometry::{Geometry, PixelPlace, even_part_len, has_padding, inputs_under, receptive_field};
+use super::geometry::{Geometry, PixelPlace, has_padding, inputs_under, receptive_field};
 use super::stage::StageInputs;
 use super::weights::PanelLayout;
 use crate::parallel::padded;
+use crate::ranges::even_part_len;
 
 /// The most pixels in a block, all of which meet one panel before the next panel is read. Fewer would fetch the
 /// weights too often; more would push the patches, and any integer sums, out of the nearer caches.

@@ -21,13 +21,14 @@ use inferrite_kernels::{MatMut, RegionSize};
 use super::arithmetic::Arithmetic;
 use super::epilogue::read_float_bias;
 use super::fused::FusedProduct;
-use super::geometry::{Geometry, cut_at_multiples};
+use super::geometry::Geometry;
 use super::int16::{ExactSums, ScalarEpilogue};
 use super::scratch::take;
 use super::single::SingleStage;
 use super::stage;
 use crate::cpu::CpuModel;
 use crate::parallel::{Split, padded};
+use crate::ranges::cut_offsets;
 
 /// The most partial sums of a layer, since they are all in scratch at once.
 const MAX_PARTIAL_SUMS: usize = 1 << 32;
@@ -254,7 +255,7 @@ impl TransposedConv {
         self.split.run(executor, output, &mut [], &|origin, task, _| {
             let count = task.rows();
             let task = task.into_dense().expect("a task has all channels");
-            for piece in cut_at_multiples(origin.row, count, width) {
+            for piece in cut_offsets(origin.row, count, width) {
                 let first = origin.row + piece.start;
                 let column = first % width;
                 let pixels = &mut task[piece.start * pixel_bytes..piece.end * pixel_bytes];

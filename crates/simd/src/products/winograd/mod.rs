@@ -48,12 +48,13 @@ use super::arithmetic::InputEncoding;
 use super::epilogue::Epilogue;
 use super::fused::FusedProduct;
 use super::gemm::ImplicitGemm;
-use super::geometry::{Geometry, cut_at_multiples, even_part_len};
+use super::geometry::Geometry;
 use super::partition::{BlockSize, WorkEstimate};
 use super::scratch::{take, total_bytes};
 use super::stage::{self, OutputIndex, Stage, StageInputs};
 use super::weights::PanelLayout;
 use crate::cpu::CpuModel;
+use crate::ranges::{cut_offsets, even_part_len};
 
 /// The most tiles that are transformed before they are multiplied: enough to repay fetching the weights, few
 /// enough to stay in the second-level cache.
@@ -309,7 +310,7 @@ impl Winograd {
 
 impl Stage for Winograd {
     fn run(&self, inputs: &StageInputs<'_>, at: OutputIndex, mut output: MatMut<'_, u8>, scratch: &mut [u8]) {
-        for rows in cut_at_multiples(at.pixel, output.rows(), self.geometry.output_plane_pixels()) {
+        for rows in cut_offsets(at.pixel, output.rows(), self.geometry.output_plane_pixels()) {
             self.run_image(
                 inputs,
                 at.plus_pixels(rows.start),

@@ -7,8 +7,8 @@ use inferrite_kernels::product::winograd::{floats, integers};
 use inferrite_kernels::product::{self, ByteEpilogue, Clamp, StridedRows};
 
 use super::Winograd;
-use crate::products::geometry::cut_at_multiples;
 use crate::products::stage::{OutputIndex, StageInputs};
+use crate::ranges::cut_offsets;
 
 /// Where the results of a block of tiles and one panel go.
 pub(super) struct PanelOutput<'a> {
@@ -71,7 +71,7 @@ impl Winograd {
         let bias = &self.epilogue.integer_bias[at.channel..][..channels];
         integers::transform_output(self.variant, isa, sums, bias, pixel_sums);
 
-        for neighbours in cut_at_multiples(tiles.start, tiles.len(), self.tiles_across()) {
+        for neighbours in cut_offsets(tiles.start, tiles.len(), self.tiles_across()) {
             let corner = self.corner(tiles.start + neighbours.start);
             let count = (side * neighbours.len()).min(line_width - corner.column);
             for y in (0..side).filter(|y| lines.contains(&(corner.line + y))) {
