@@ -99,7 +99,7 @@ impl Hash for Quantization {
 impl fmt::Display for Quantization {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.axis {
-            None => write!(f, "scale {}, zero {}", self.scales[0], self.zero_points[0]),
+            None => write!(f, "scale {}, zero point {}", self.scales[0], self.zero_points[0]),
             Some(axis) => write!(f, "{} scales on axis {axis}", self.scales.len()),
         }
     }
