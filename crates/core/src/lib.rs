@@ -27,7 +27,6 @@ mod graph;
 pub mod layer;
 pub mod lowering;
 pub mod quantized;
-mod release_0_1;
 mod tensor;
 
 pub use error::{Error, ErrorKind, Result};

@@ -3,8 +3,6 @@
 //! This is the one rounding rule. Every backend's kernels must agree with these functions bit for bit.
 
 use crate::layer::UnaryOp;
-#[expect(deprecated, reason = "it keeps its path of release 0.1")]
-pub use crate::release_0_1::Grid;
 use crate::{DataType, ElementType, Quantization, TensorInfo};
 
 /// The quantization parameters of one tensor or channel: a scale, a zero point and the range of stored values.

@@ -75,13 +75,12 @@ pub use engine::Engine;
 pub use error::{Error, LoadError, Result};
 pub use format::Format;
 pub use inferrite_core::backend::Precision;
-#[doc(hidden)]
-pub use inferrite_core::{AlignedBytes, ConstantData, ConstantId};
 pub use inferrite_core::{
-    Attribute, Attributes, Backing, Constant, CustomOperators, DataType, Dim, Element, ElementType,
-    ErrorKind, Graph, GraphBuilder, Layer, Node, OptionalInput, Origin, Port, Quantization, Resizable, Shape,
-    SharedBytes, State, StaticGraph, Tensor, TensorInfo, TensorMut, TensorView, ValueId, bf16, ensure,
-    ensure_supported, f16, invalid, layer, lowering, quantized, unsupported,
+    AlignedBytes, Attribute, Attributes, AxisSplit, Backing, Constant, ConstantData, ConstantId,
+    CustomOperators, DataType, Dim, Element, ElementType, ErrorKind, Graph, GraphBuilder, Layer, Node,
+    OptionalInput, Origin, Port, Quantization, Resizable, Shape, SharedBytes, State, StaticGraph, Tensor,
+    TensorInfo, TensorMut, TensorView, ValueId, WeightFile, bf16, ensure, ensure_supported, f16, invalid,
+    layer, lowering, quantized, unsupported,
 };
 pub use inferrite_runtime::{
     Canceller, Description, Limits, Observed, Outputs, Refusal, Runner, ValueInfo, WorkloadInfo,
@@ -102,36 +101,23 @@ pub mod backend {
     //! | Use the engine's threads | [`Executor`] |
     //! | Run on a device with its own memory | [`Domain`], [`Queue`], [`DeviceWorkload`] and [`Launch`] |
     //! | Run a layer without an engine | [`run_layer`] for one run, and [`PreparedLayer`] for many |
-    //! | Call [`Backend::create_workload`] in a test | [`PlanResources`], which makes the [`Context`] |
+    //! | Test a fused chain | [`evaluate_chain`] |
     //! | Record a span that the profiler reads | The names in [`trace`] |
 
-    pub use inferrite_core::AlignedBytes;
     pub use inferrite_core::backend::{
-        Backend, Buffers, Context, DeviceBuffer, DeviceWorkload, Domain, Executor, Footprint, Implementation,
-        KernelTiming, Launch, LayerBuilder, Operand, Operation, PlanResources, Precision, Prepared,
-        PreparedLayer, Queue, Record, Region, Sequential, TableBudget, Unsupported, WeightCache, WeightStore,
-        Workload, WorkloadId, run_layer, trace,
+        Backend, Buffers, Context, DeviceBuffer, DeviceWorkload, Domain, Executor, Implementation,
+        KernelTiming, Launch, LayerBuilder, Operand, Operation, Precision, Prepared, PreparedLayer, Queue,
+        Record, Region, Sequential, TableBudget, Unsupported, WeightStore, Workload, WorkloadId, evaluate,
+        evaluate_chain, run_layer, trace,
     };
-    #[doc(hidden)]
-    pub use inferrite_core::backend::{evaluate, evaluate_chain};
 }
 
 pub mod core {
-    //! The error of tensors, graphs, operators and backends, and the types that a few of their methods use.
+    //! The error of tensors, graphs, operators and backends.
     //!
     //! Its [`Error`] converts to [`inferrite::Error`](crate::Error) with `?`.
 
-    pub use inferrite_core::{AxisSplit, ConstantData, ConstantId, Error, Result, WeightFile};
-
-    #[doc(no_inline)]
-    pub use crate::ErrorKind;
-    #[doc(hidden)]
-    pub use crate::{
-        AlignedBytes, Attribute, Attributes, Backing, Constant, CustomOperators, DataType, Dim, Element,
-        ElementType, Graph, GraphBuilder, Layer, Node, Origin, Port, Quantization, Shape, SharedBytes, State,
-        StaticGraph, Tensor, TensorInfo, TensorMut, TensorView, ValueId, backend, bf16, ensure, f16, invalid,
-        layer, lowering, quantized,
-    };
+    pub use inferrite_core::{Error, Result};
 }
 
 pub mod runtime {
@@ -139,18 +125,9 @@ pub mod runtime {
     //!
     //! Its [`Error`] converts to [`inferrite::Error`](crate::Error) with `?`.
 
-    #[doc(hidden)]
-    pub use inferrite_runtime::{
-        Canceller, Description, Limits, Observed, Outputs, Refusal, Runner, ValueInfo, WorkloadInfo, passes,
-    };
     pub use inferrite_runtime::{
         Declined, Engine, Error, Interrupt, Pool, Result, Settings, UnsupportedLayer,
     };
-}
-
-#[doc(hidden)]
-pub mod registry {
-    pub use inferrite_registry::{Choice, Declined, Refusal, Registry};
 }
 
 pub mod reference {
@@ -170,8 +147,6 @@ pub mod simd {
 pub mod opencl {
     //! The backend named `opencl`. Make it yourself to set its [`Options`], or to share it between engines.
 
-    #[doc(hidden)]
-    pub use inferrite_opencl::is_supported;
     pub use inferrite_opencl::{
         CacheDir, Ceilings, CompileContext, DeviceInfo, DeviceKind, Error, OpenCl, Options, devices,
     };
@@ -189,7 +164,5 @@ pub mod onnx {
 pub mod tflite {
     //! The TFLite reader behind [`Model::open`](crate::Model::open).
 
-    #[doc(hidden)]
-    pub use inferrite_tflite::is_tflite;
     pub use inferrite_tflite::{Error, Options, operators, parse};
 }

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use inferrite_core::backend::{
-    Backend, Domain, Implementation, PlanResources, Precision, Region, Sequential, WorkloadId,
+    Backend, Context, Domain, Implementation, Precision, Region, Sequential, WeightStore, WorkloadId,
 };
 use inferrite_core::layer::{Axes, BinaryOp, Reduce, ReduceOp, Softmax, Transpose};
 use inferrite_core::{DataType, Error, ErrorKind, Layer, Result, StaticGraph, TensorInfo};
@@ -71,8 +71,8 @@ fn bytes_per_second(backend: &OpenCl, layer: Layer, shapes: &[&[usize]]) -> Resu
     let result = graph.layer(layer, graph.inputs.clone())?;
     let output = [region(graph.info(result).byte_len())?];
 
-    let resources = PlanResources::default();
-    let context = resources.context(Precision::F32, &Sequential);
+    let context =
+        Context { precision: Precision::F32, executor: &Sequential, weights: &WeightStore::default() };
     let prepared = backend.create_workload(&[graph.operation(&graph.nodes[0])], &context)?;
     let Implementation::Device(workload) = prepared.implementation else {
         return Err(Error::new(ErrorKind::Internal, "the workload is not on the device"));

@@ -117,7 +117,7 @@ impl OpenCl {
         let claimed = ClaimedChain {
             context: &self.context,
             weights: context.weights,
-            tables: context.tables,
+            tables: &context.tables(),
             head: &chain[0],
             tail: &chain[1..],
             forced_variant,

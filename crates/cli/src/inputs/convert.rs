@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
-use inferrite::core::AxisSplit;
+use inferrite::AxisSplit;
 use inferrite::quantized::QuantParams;
 use inferrite::{DataType, Port, Tensor, TensorInfo};
 

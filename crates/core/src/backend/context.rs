@@ -1,13 +1,12 @@
 //! What a backend may use while it makes the workloads of a plan.
 //!
-//! Whoever makes a plan owns one [`PlanResources`], and lends it to the backends as a [`Context`].
+//! The runtime owns, for each plan, one [`PlanResources`], and lends it to the backends as a [`Context`].
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::{Executor, Precision, TableBudget, WeightCache, WeightStore};
-use crate::lock;
 
 /// What an engine lends a backend while it makes a workload.
 #[derive(Clone, Copy)]
@@ -18,13 +17,7 @@ pub struct Context<'a> {
     pub executor: &'a dyn Executor,
     /// Where packed weights are shared between plans.
     pub weights: &'a WeightStore,
-    /// Where lookup tables are counted against the memory limit.
-    pub tables: &'a TableBudget,
-    states: &'a States,
 }
-
-/// The backends' [states](Context::plan_state), by their types.
-type States = Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>;
 
 impl Context<'_> {
     /// The `T` that all workloads of this plan share. Each plan starts with `T::default()`.
@@ -33,17 +26,20 @@ impl Context<'_> {
     /// weights. Workloads are made in any order, so decide in [`Backend::claim`](super::Backend::claim), which
     /// is called in the model's order.
     pub fn plan_state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        let mut states = lock(self.states);
-        let state = states.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
-        state.clone().downcast().expect("each state is stored under its own type")
+        self.weights.plan_state.get_or_insert_with(T::default)
+    }
+
+    /// Where this plan's lookup tables are counted against the memory limit.
+    pub fn tables(&self) -> Arc<TableBudget> {
+        self.weights.plan_state.get_or_insert_with(|| TableBudget::new(usize::MAX))
     }
 }
 
-/// What lasts while the workloads of one plan are made. The default shares no weights, and has no limit.
+/// The engine's side of a [`Context`]: it sets the limit, and learns what the plan holds. The default shares no
+/// weights, and has no limit.
 pub struct PlanResources {
     weights: WeightStore,
-    tables: TableBudget,
-    states: States,
+    tables: Arc<TableBudget>,
 }
 
 /// The memory that the workloads of one plan hold.
@@ -59,16 +55,14 @@ pub struct Footprint {
 impl PlanResources {
     /// For a plan that shares packed weights through `cache`, and whose tables may take `max_table_bytes`.
     pub fn new(cache: &WeightCache, max_table_bytes: usize) -> Self {
-        Self {
-            weights: WeightStore::new(cache.clone()),
-            tables: TableBudget::new(max_table_bytes),
-            states: States::default(),
-        }
+        let weights = WeightStore::new(cache.clone());
+        let tables = weights.plan_state.get_or_insert_with(|| TableBudget::new(max_table_bytes));
+        Self { weights, tables }
     }
 
     /// Lends these to a backend.
     pub fn context<'a>(&'a self, precision: Precision, executor: &'a dyn Executor) -> Context<'a> {
-        Context { precision, executor, weights: &self.weights, tables: &self.tables, states: &self.states }
+        Context { precision, executor, weights: &self.weights }
     }
 
     /// What the workloads that were made so far hold.
@@ -115,8 +109,8 @@ mod tests {
         for _ in 0..2 {
             let plan = PlanResources::new(&cache, 40);
             let context = plan.context(Precision::F32, &Sequential);
-            assert!(context.tables.reserve::<u32>(10).is_ok());
-            assert_eq!(context.tables.reserve::<u8>(1).unwrap_err().kind(), ErrorKind::Limit);
+            assert!(context.tables().reserve::<u32>(10).is_ok());
+            assert_eq!(context.tables().reserve::<u8>(1).unwrap_err().kind(), ErrorKind::Limit);
             let count = || context.plan_state::<AtomicUsize>().fetch_add(1, Ordering::Relaxed);
             assert_eq!([count(), count()], [0, 1]);
         }

@@ -19,6 +19,7 @@ mod cost;
 mod device;
 mod executor;
 mod operation;
+mod plan_state;
 mod precision;
 mod standalone;
 pub mod trace;

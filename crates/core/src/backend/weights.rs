@@ -16,6 +16,7 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
+use super::plan_state::PlanState;
 use crate::{ConstantId, Result, lock};
 
 /// An engine's index of everything that its backends have packed. Clones share it.
@@ -48,16 +49,19 @@ impl Entry {
     }
 }
 
-/// Where the workloads of one plan get their packed weights.
+/// Where the backends of one plan keep what they prepare. The default shares nothing with any other plan.
+#[derive(Default)]
 pub struct WeightStore {
     cache: WeightCache,
     /// The size of each packing that this plan uses, by its address: its [`Footprint`](super::Footprint).
     used: Mutex<HashMap<usize, usize>>,
+    /// What is kept for this plan alone, through [`Context::plan_state`](super::Context::plan_state).
+    pub(super) plan_state: PlanState,
 }
 
 impl WeightStore {
     pub(super) fn new(cache: WeightCache) -> Self {
-        Self { cache, used: Mutex::default() }
+        Self { cache, ..Self::default() }
     }
 
     /// The `T` that was made from `sources` in this `format`, or else the one that `pack` makes now.

@@ -54,8 +54,6 @@ pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, Tap};
 pub use sample::{GridSample, Outside, RoiAlign, Sampling};
 pub use window::{Padding, Window, WindowAxis};
 
-#[expect(deprecated, reason = "it keeps its path of release 0.1")]
-pub use crate::release_0_1::Sweep;
 use crate::{DataType, ElementType, Result, Shape, TensorInfo, ensure, ensure_supported, unsupported};
 
 /// One step of a model, with its descriptor. Inputs are listed as `(required, optional?)`.

@@ -4,7 +4,6 @@
 //! copy of itself here, as `custom_backend` has. The other examples are still those of 0.1.
 
 mod custom_backend;
-mod paths;
 
 use std::sync::Arc;
 
