@@ -8,15 +8,15 @@
 //!   own, and none has been checked on Arm. They must not vary between machines, because they choose between
 //!   Winograd's algorithm and direct sums, which round differently.
 //! - **Block sizes** are fractions of this machine's [`CacheSizes`]. The fractions are estimates too: they give
-//!   the sizes with which the backend was benchmarked on a Zen 5. Block sizes change the order in which outputs
-//!   are computed, never the order of a sum's terms, so no result depends on them, not even in its last bit.
+//!   the sizes with which the backend was benchmarked on a Zen 3 and a Zen 5. Block sizes change the order in which
+//!   outputs are computed, never the order of a sum's terms, so no result depends on them in any bit.
 //!
 //! | Block size | Rule | Zen 5 (48 KiB, 1 MiB, 32 MiB) | Cortex-A55 (32 KiB, 128 KiB, 2 MiB) |
 //! |---|---|--:|--:|
 //! | `l1_block_bytes` | Half of L1, down to a power of two | 16 KiB | 16 KiB |
-//! | `l2_block_bytes` | A quarter of L2 | 256 KiB | 32 KiB |
-//! | `l2_tensor_bytes` | Three sixteenths of L2 | 192 KiB | 24 KiB |
-//! | `uncached_bytes` | Twice the last level, and at least 8 MiB | 64 MiB | 8 MiB |
+//! | `l2_block_bytes` | Half of L2, and at most 256 KiB | 256 KiB | 64 KiB |
+//! | `l2_tensor_bytes` | Three eighths of L2, and at most 192 KiB | 192 KiB | 48 KiB |
+//! | `uncached_bytes` | Twice the last level, from 8 to 64 MiB | 64 MiB | 8 MiB |
 //!
 //! Two kinds of size stay outside the model. Sizes that decide the order of a sum, such as the chunks of a
 //! reduction, are constants beside their loops. Sizes within one kernel call belong to `inferrite-kernels`, where
@@ -70,10 +70,14 @@ pub(crate) struct CpuModel {
 
 impl CpuModel {
     /// The model of a CPU with these caches. The sizes are clamped, since virtual machines can report anything.
+    ///
+    /// A virtual machine also reports the whole of a server's last level, which it shares with others. On a Xeon
+    /// that reported 300 MiB, trusting 128 MiB of it made additions and transposes of 144 MiB tensors 1.4 to 1.9
+    /// times as slow. Blocks sized for all of its 2 MiB of L2 showed no consistent gain.
     pub fn new(isa: Isa, caches: CacheSizes) -> Self {
         let l1 = caches.l1_data.clamp(16 * KIB, 128 * KIB);
-        let l2 = caches.l2.clamp(64 * KIB, 4 * MIB);
-        let last_level = caches.last_level.clamp(4 * MIB, 128 * MIB);
+        let l2 = caches.l2.clamp(64 * KIB, 512 * KIB);
+        let last_level = caches.last_level.clamp(4 * MIB, 32 * MIB);
         Self {
             isa,
             min_cycles_per_thread: 2_000,
@@ -83,8 +87,8 @@ impl CpuModel {
             peer_bytes_per_cycle: 3,
             memory_bytes_per_cycle: 5,
             l1_block_bytes: 1 << (l1 / 2).ilog2(),
-            l2_block_bytes: l2 / 4,
-            l2_tensor_bytes: l2 / 16 * 3,
+            l2_block_bytes: l2 / 2,
+            l2_tensor_bytes: l2 / 8 * 3,
             uncached_bytes: 2 * last_level,
         }
     }

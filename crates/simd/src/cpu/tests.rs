@@ -90,7 +90,10 @@ fn block_sizes_follow_the_caches_within_bounds() {
     let all = |bytes| CacheSizes { l1_data: bytes, l2: bytes, last_level: bytes };
     let cortex_a55 = CacheSizes { l1_data: 32 * KIB, l2: 128 * KIB, last_level: 2 * MIB };
     assert_eq!(block_sizes(ZEN_5), [16 * KIB, 256 * KIB, 192 * KIB, 64 * MIB]);
-    assert_eq!(block_sizes(cortex_a55), [16 * KIB, 32 * KIB, 24 * KIB, 8 * MIB]);
-    assert_eq!(block_sizes(all(0)), [8 * KIB, 16 * KIB, 12 * KIB, 8 * MIB]);
-    assert_eq!(block_sizes(all(usize::MAX)), [64 * KIB, MIB, 768 * KIB, 256 * MIB]);
+    let zen_3 = CacheSizes { l1_data: 32 * KIB, l2: 512 * KIB, last_level: 32 * MIB };
+    let virtual_xeon = CacheSizes { l1_data: 48 * KIB, l2: 2 * MIB, last_level: 300 * MIB };
+    assert_eq!([zen_3, virtual_xeon].map(block_sizes), [block_sizes(ZEN_5); 2]);
+    assert_eq!(block_sizes(cortex_a55), [16 * KIB, 64 * KIB, 48 * KIB, 8 * MIB]);
+    assert_eq!(block_sizes(all(0)), [8 * KIB, 32 * KIB, 24 * KIB, 8 * MIB]);
+    assert_eq!(block_sizes(all(usize::MAX)), [64 * KIB, 256 * KIB, 192 * KIB, 64 * MIB]);
 }
