@@ -181,20 +181,24 @@ fn input_2d<S: SimdToken, const SIDE: usize>(
     // Positions in the padding above or to the left wrap around, so one comparison finds the padding on both sides.
     let top = corner.top.cast_unsigned();
     let left = corner.left.cast_unsigned();
+    // Padding is widened like any pixel. With two ways to fill a group, the compiler leaves some lanes scalar on Arm.
+    let stored_padding = [padding.cast_unsigned() ^ sign_flip; CHANNEL_GROUP];
     for channel in (0..channels).step_by(CHANNEL_GROUP) {
         let mut rows = [[ChannelGroup([0; CHANNEL_GROUP]); 6]; 6];
         for y in 0..SIDE {
-            let mut row = [ChannelGroup([padding.into(); CHANNEL_GROUP]); 6];
+            let mut row = [ChannelGroup([0; CHANNEL_GROUP]); 6];
             for x in 0..SIDE {
                 let line = top.wrapping_add(y);
                 let column = left.wrapping_add(x);
-                if line < height && column < width {
+                let bytes = if line < height && column < width {
                     // Lanes beyond the last channel are never used, so they may hold the next pixel's.
                     let rest = &data[(line * width + column) * channels + channel..];
-                    let bytes = if let Some(&bytes) = rest.first_chunk() { bytes } else { pad_group(rest) };
-                    for lane in 0..CHANNEL_GROUP {
-                        row[x].0[lane] = (bytes[lane] ^ sign_flip).cast_signed().into();
-                    }
+                    if let Some(&bytes) = rest.first_chunk() { bytes } else { pad_group(rest) }
+                } else {
+                    stored_padding
+                };
+                for lane in 0..CHANNEL_GROUP {
+                    row[x].0[lane] = (bytes[lane] ^ sign_flip).cast_signed().into();
                 }
             }
             rows[y] = input_1d::<SIDE>(row);
