@@ -14,22 +14,26 @@ use crate::error::Result;
 use crate::inputs::{all_input_ports, blame_inputs, check_required_inputs};
 use crate::plan::{Plan, Planner};
 use crate::ports::corrected_port;
-use crate::program::{Program, RunValue, ValueLookup, flatten};
+use crate::program::{Flattened, Program, RunValue, ValueLookup, flatten};
 use crate::segment::{Segment, SegmentCache, SegmentRequest, possible_results};
 use crate::settings::Settings;
+use crate::signatures::{SignatureSource, Signatures};
 
 /// A model, ready to run. Clones and [`Runner`](crate::Runner)s share its weights, plans and threads.
 #[derive(Clone)]
 pub struct Engine {
+    /// The graph that this handle runs.
     pub(crate) shared: Arc<EngineParts>,
+    pub(crate) signatures: Arc<Signatures>,
 }
 
-/// What an engine's clones and runners share. Only the planner, the cache and `outputs` change after it is built.
+/// What an engine's clones and runners share of one graph. Only the planner, the cache and `outputs` ever change.
 pub(crate) struct EngineParts {
     pub graph: Arc<Graph>,
     /// The graph, flattened.
     pub program: Program,
-    pub planner: Planner,
+    /// That of all the engine's signatures.
+    pub planner: Arc<Planner>,
     pub segments: SegmentCache,
     /// The position of each input, by its name. The optional inputs come after the required ones.
     pub input_positions: HashMap<String, usize>,
@@ -38,6 +42,8 @@ pub(crate) struct EngineParts {
     outputs: OnceLock<Vec<Port>>,
     /// What the state tensors hold before a runner's first run, and after a reset.
     pub initial_states: Vec<Tensor>,
+    /// The position of each state, by its name.
+    pub state_positions: HashMap<String, usize>,
 }
 
 impl Engine {
@@ -50,31 +56,35 @@ impl Engine {
         backends: Vec<Arc<dyn Backend>>,
         settings: Settings,
     ) -> Result<Self> {
+        Self::with_signatures(graph, None, backends, settings)
+    }
+
+    /// Like [`Self::new`], for a model that may have further graphs. None of those is read yet.
+    pub fn with_signatures(
+        graph: impl Into<Arc<Graph>>,
+        signatures: Option<Arc<dyn SignatureSource>>,
+        backends: Vec<Arc<dyn Backend>>,
+        settings: Settings,
+    ) -> Result<Self> {
         let graph: Arc<Graph> = graph.into();
-        let initial_states = read_initial_states(&graph, settings.limits.memory)?;
-        let flattened = flatten(&graph, &settings.limits)?;
-        let mut parts = EngineParts {
-            program: flattened.program,
-            planner: Planner::new(backends, settings, flattened.weight_bytes)?,
-            segments: SegmentCache::default(),
-            input_positions: all_input_ports(&graph).map(|port| port.name.clone()).zip(0..).collect(),
-            output_names: graph.outputs().iter().map(|port| port.name.clone()).collect(),
-            outputs: OnceLock::new(),
-            initial_states,
-            graph,
-        };
-        if let Some(inputs) = fixed_inputs(&parts.graph)? {
-            let segment = parts.plan_ahead(&inputs, |values| {
-                let request = SegmentRequest { program: &parts.program, start: 0, values };
-                parts.segments.get_or_plan(request, &parts.planner, parts.planner.stop_check(None))
-            })?;
-            // The plan has folded the defaults of optional inputs, and other contents may give other shapes.
-            if segment.is_last() && parts.graph.optional_inputs().is_empty() {
-                parts.outputs = parts.output_ports(planned_results(&segment)).into();
-            }
-            parts.segments.pin(&parts.program, segment);
-        }
-        Ok(Self { shared: Arc::new(parts) })
+        let Flattened { program, weight_bytes } = flatten(&graph, &settings.limits)?;
+        let weight_bytes = weight_bytes.max(signatures.as_ref().map_or(0, |source| source.weight_bytes()));
+        let planner = Planner::new(backends, settings, weight_bytes)?;
+        let shared = Arc::new(EngineParts::new(graph, program, Arc::new(planner))?);
+        Ok(Self { signatures: Arc::new(Signatures::new(shared.clone(), signatures)), shared })
+    }
+
+    /// The names of the model's signatures.
+    pub fn signatures(&self) -> &[String] {
+        self.signatures.keys()
+    }
+
+    /// This engine, with the inputs and outputs of a signature, or for `None` those that it was built with.
+    ///
+    /// The first call for a signature reads it, and plans it if its shapes are fixed.
+    pub fn signature<'a>(&self, key: impl Into<Option<&'a str>>) -> Result<Self> {
+        let shared = self.signatures.get_or_prepare(key.into())?.clone();
+        Ok(Self { shared, signatures: self.signatures.clone() })
     }
 
     /// The model.
@@ -139,12 +149,45 @@ impl Engine {
 
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Planner { registry, settings, .. } = &self.shared.planner;
+        let Planner { registry, settings, .. } = &*self.shared.planner;
         f.debug_struct("Engine").field("backends", registry).field("settings", settings).finish()
     }
 }
 
 impl EngineParts {
+    /// If the graph fixes the type and shape of every input, this makes its plan.
+    fn new(graph: Arc<Graph>, program: Program, planner: Arc<Planner>) -> Result<Self> {
+        let mut parts = Self {
+            initial_states: read_initial_states(&graph, planner.settings.limits.memory)?,
+            state_positions: graph.states().iter().map(|state| state.name.clone()).zip(0..).collect(),
+            program,
+            planner,
+            segments: SegmentCache::default(),
+            input_positions: all_input_ports(&graph).map(|port| port.name.clone()).zip(0..).collect(),
+            output_names: graph.outputs().iter().map(|port| port.name.clone()).collect(),
+            outputs: OnceLock::new(),
+            graph,
+        };
+        if let Some(inputs) = fixed_inputs(&parts.graph)? {
+            let segment = parts.plan_ahead(&inputs, |values| {
+                let request = SegmentRequest { program: &parts.program, start: 0, values };
+                parts.segments.get_or_plan(request, &parts.planner, parts.planner.stop_check(None))
+            })?;
+            // The plan has folded the defaults of optional inputs, and other contents may give other shapes.
+            if segment.is_last() && parts.graph.optional_inputs().is_empty() {
+                parts.outputs = parts.output_ports(planned_results(&segment)).into();
+            }
+            parts.segments.pin(&parts.program, segment);
+        }
+        Ok(parts)
+    }
+
+    /// The parts of another graph of the same engine.
+    pub fn sibling(&self, graph: Graph) -> Result<Self> {
+        let program = flatten(&graph, &self.planner.settings.limits)?.program;
+        Self::new(graph.into(), program, self.planner.clone())
+    }
+
     /// Describes some segments. The description is complete if the model's last segment is among them.
     pub fn describe(&self, segments: &[Arc<Segment>]) -> Description {
         let plans = || segments.iter().map(|segment| &segment.plan);

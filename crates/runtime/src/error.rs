@@ -30,6 +30,14 @@ pub enum Error {
         /// The model's inputs.
         known: Vec<String>,
     },
+    /// The model has no signature of this name.
+    #[error("the model has no signature {name:?}; its signatures are {known:?}")]
+    UnknownSignature {
+        /// The name given.
+        name: String,
+        /// The model's signatures.
+        known: Vec<String>,
+    },
     /// An input was not given.
     #[error("input {name:?} is missing: expected {expected}")]
     MissingInput {
@@ -112,7 +120,7 @@ impl Error {
             | Self::NotResizable { .. }
             | Self::IncompatibleInputs { .. } => ErrorKind::Input,
             Self::Cancelled => ErrorKind::Cancelled,
-            Self::Settings(_) => ErrorKind::Settings,
+            Self::Settings(_) | Self::UnknownSignature { .. } => ErrorKind::Settings,
             Self::Thread(_) => ErrorKind::Limit,
         }
     }

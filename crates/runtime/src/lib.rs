@@ -30,7 +30,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `runner` | One thread's handle: takes the caller's tensors, and keeps the state tensors |
-//! | `engine` | Owns what all runners share: the program, the planner and the cache of segments |
+//! | `engine`, `signatures` | Own what all runners share: the planner, and each graph's program and cache of segments |
 //! | `run` | Walks through a program, and executes the plan of each segment |
 //! | `segment` | Replays a stretch of a program for concrete shapes, and caches its plan |
 //! | `program` | The model as a flat list of instructions |
@@ -68,6 +68,7 @@ mod run;
 mod runner;
 mod segment;
 mod settings;
+mod signatures;
 mod stop;
 mod trace;
 mod value_map;
@@ -85,4 +86,5 @@ pub use pool::Pool;
 pub use pool::ThreadGroup;
 pub use runner::Runner;
 pub use settings::Settings;
+pub use signatures::SignatureSource;
 pub use stop::{Canceller, Interrupt};

@@ -2,9 +2,13 @@
 //!
 //! It puts the caller's tensors in the program's order and checks them, has the interpreter run the program, and
 //! commits the new state if that succeeds. It owns all memory that a run changes, and keeps it for the next.
+//!
+//! Its fields are those of one signature. [`Runner::select`] sets it aside whole, for the runner of another, which
+//! takes over what signatures share. So a run never asks which signature it is.
 
 use std::collections::HashSet;
 use std::fmt;
+use std::mem::{swap, take};
 use std::sync::Arc;
 
 use inferrite_core::backend::trace::{RUN, TARGET};
@@ -29,14 +33,24 @@ pub struct Runner {
     workspace: Workspace,
     /// The current run's inputs, each with the scale and zero point that the model declares for it.
     input_infos: Vec<TensorInfo>,
-    /// The state tensors.
-    states: Vec<Tensor>,
-    /// Whether the initial states are read instead, as they are in the first run and after a reset.
-    is_reset: bool,
+    /// In the order of the graph's states.
+    states: Vec<StateSlot>,
     /// What the current run writes: the next states, then the outputs unless the caller has buffers for them.
     results: Vec<Tensor>,
     /// Cancels the current run, or between runs the next one.
     canceller: Canceller,
+    /// The runners of the signatures that were selected earlier.
+    set_aside: Vec<Runner>,
+}
+
+/// A state tensor.
+#[derive(Default)]
+struct StateSlot {
+    tensor: Tensor,
+    /// Whether a run has written it since the last reset. If not, the initial state is read instead.
+    ///
+    /// Of the slots that a runner's signatures have for one name, at most one is set.
+    is_set: bool,
 }
 
 /// The tensors that a caller gives to one run.
@@ -56,18 +70,53 @@ impl Engine {
             interpreter: Interpreter::default(),
             workspace: Workspace::default(),
             input_infos: Vec::new(),
-            states: Vec::new(),
-            is_reset: true,
+            states: self.shared.initial_states.iter().map(|_| StateSlot::default()).collect(),
             results: Vec::new(),
             canceller: Canceller::for_first_run(),
+            set_aside: Vec::new(),
         }
     }
 }
 
 impl Runner {
-    /// The engine that it runs.
+    /// The engine that it runs, with the inputs and outputs of the [selected](Self::select) signature.
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// Makes the following runs those of a signature, or for `None` of the graph that the engine was built with.
+    ///
+    /// A runner's signatures share its memory for intermediate tensors, and the states that have the same name.
+    /// Going back to one that was selected before allocates nothing.
+    pub fn select<'a>(&mut self, signature: impl Into<Option<&'a str>>) -> Result<&mut Self> {
+        let engine = self.engine.signature(signature)?;
+        let is_wanted = |runner: &Self| Arc::ptr_eq(&runner.engine.shared, &engine.shared);
+        if is_wanted(self) {
+            return Ok(self);
+        }
+        let mut set_aside = take(&mut self.set_aside);
+        let position = set_aside.iter().position(is_wanted).unwrap_or_else(|| {
+            set_aside.push(engine.runner());
+            set_aside.len() - 1
+        });
+        let wanted = &mut set_aside[position];
+        swap(&mut self.workspace, &mut wanted.workspace);
+        swap(&mut self.canceller, &mut wanted.canceller);
+        swap(self, wanted);
+        set_aside.iter_mut().for_each(|other| self.take_shared_states(other));
+        self.set_aside = set_aside;
+        Ok(self)
+    }
+
+    /// Takes the states that another signature has set, if this one has them too.
+    fn take_shared_states(&mut self, other: &mut Self) {
+        for (name, &position) in &self.engine.shared.state_positions {
+            if let Some(&theirs) = other.engine.shared.state_positions.get(name)
+                && other.states[theirs].is_set
+            {
+                swap(&mut self.states[position], &mut other.states[theirs]);
+            }
+        }
     }
 
     /// Runs the model on named inputs. Quantized inputs may be given as their plain stored values.
@@ -137,9 +186,10 @@ impl Runner {
         Ok(self.engine.shared.describe(&segments))
     }
 
-    /// Gives every state tensor its initial contents.
+    /// Gives every state tensor, of every signature, its initial contents.
     pub fn reset_state(&mut self) {
-        self.is_reset = true;
+        self.states.iter_mut().for_each(|state| state.is_set = false);
+        self.set_aside.iter_mut().for_each(Self::reset_state);
     }
 
     /// A handle that cancels the next run, and no other.
@@ -219,15 +269,18 @@ impl Runner {
         };
         self.results.resize_with(result_count, Tensor::default);
         // Runs write to two sets of state tensors in turn. The first makes both, so that no other has to allocate.
-        for initial in &engine.initial_states[self.states.len()..] {
-            self.states.push(Tensor::zeros(initial.info().clone())?);
+        for (state, initial) in self.states.iter_mut().zip(&engine.initial_states) {
+            if !state.is_set && state.tensor.bytes().is_empty() {
+                state.tensor = Tensor::zeros(initial.info().clone())?;
+            }
         }
 
         let program_inputs = ProgramInputs {
             given: inputs,
             infos: &self.input_infos,
             optional_ports: engine.graph.optional_inputs(),
-            states: if self.is_reset { &engine.initial_states } else { &self.states },
+            states: &self.states,
+            initial_states: &engine.initial_states,
         };
         let targets = OutputTargets { owned: &mut self.results, callers: output_buffers.unwrap_or_default() };
         let mut run = RunContext {
@@ -250,8 +303,10 @@ impl Runner {
         devices.report_timings(&engine.planner.registry)?;
 
         // Only now does the state change. The old state's memory takes the next run's results.
-        self.states.swap_with_slice(&mut self.results[..state_count]);
-        self.is_reset = false;
+        for (state, next) in self.states.iter_mut().zip(&mut self.results) {
+            swap(&mut state.tensor, next);
+            state.is_set = true;
+        }
         Ok(())
     }
 
@@ -281,7 +336,8 @@ struct ProgramInputs<'a> {
     /// The checked type and shape for each entry of `given`.
     infos: &'a [TensorInfo],
     optional_ports: &'a [OptionalInput],
-    states: &'a [Tensor],
+    states: &'a [StateSlot],
+    initial_states: &'a [Tensor],
 }
 
 impl ValueLookup for ProgramInputs<'_> {
@@ -289,7 +345,9 @@ impl ValueLookup for ProgramInputs<'_> {
         let first_optional = self.given.required.len();
         let first_state = first_optional + self.optional_ports.len();
         if position >= first_state {
-            return RunValue::from(&self.states[position - first_state]);
+            let index = position - first_state;
+            let StateSlot { tensor, is_set } = &self.states[index];
+            return RunValue::from(if *is_set { tensor } else { &self.initial_states[index] });
         }
         let tensor = if position < first_optional {
             &self.given.required[position]

@@ -20,6 +20,6 @@ mod flatten;
 mod instructions;
 mod values;
 
-pub(crate) use flatten::flatten;
+pub(crate) use flatten::{Flattened, flatten};
 pub(crate) use instructions::{Action, Instruction, LoopBody, Program, ProgramId, ProgramValue};
 pub(crate) use values::{RunValue, ValueLookup};

@@ -11,6 +11,7 @@ mod optional;
 mod pool;
 mod ports;
 mod running;
+mod signatures;
 mod stopping;
 mod tracing;
 
