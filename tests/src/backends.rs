@@ -108,6 +108,7 @@ families! {
     pad: pad(Any), 100, 50;
     gather: gather(Any), 100, 50;
     scatter: scatter(Any), 75, declines;
+    update: update(Any), 100, 50;
     non_zero: non_zero(Any), declines, declines;
     grid_sample: grid_sample(F32), declines, declines;
     roi_align: roi_align(F32), declines, declines;

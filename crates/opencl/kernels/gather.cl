@@ -9,16 +9,6 @@
 //   x, x_at(i)               the data, and where output i would come from if its indices were zero
 //   indices, indices_at(i)   the indices, and where those of output i start
 //   extents, strides         of each indexed axis of x
-//   fault, fault_launch      the queue's fault record, and the number of this launch
-
-// Records one bad index of the first launch that meets any. `Queue::read_fault` reads it on the host.
-INLINE void report_fault(global long* fault, uint launch, long index, int extent) {
-    if (atomic_xchg((volatile global int*)fault, 1) == 0) {
-        fault[1] = index;
-        fault[2] = extent;
-        fault[3] = launch;
-    }
-}
 
 KERNEL {
     if (get_global_id(0) >= count) return;

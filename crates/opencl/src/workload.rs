@@ -28,10 +28,12 @@ pub(crate) struct OpenClWorkload {
     /// among them.
     reads: Vec<ValueId>,
     sizes: RegionSizes,
+    /// See [`KernelSequence::updated_bytes`].
+    updated_bytes: Option<usize>,
 }
 
 /// The least size, in bytes, of each region that a workload is bound to.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct RegionSizes {
     pub inputs: Vec<usize>,
     pub output: usize,
@@ -64,6 +66,7 @@ impl OpenClWorkload {
             kernels: Vec::new(),
             reads: Vec::new(),
             sizes: RegionSizes { inputs: Vec::new(), output: 0, scratch: scratch_bytes },
+            updated_bytes: sequence.updated_bytes,
         };
         for kernel in sequence.kernels {
             let program = context.programs().register(kernel.name, kernel.source_text(context.device()));
@@ -162,19 +165,35 @@ impl RegionSizes {
 
 impl DeviceWorkload for OpenClWorkload {
     fn bind(&self, inputs: &[Region], outputs: &[Region], scratch: &Region) -> Result<Box<dyn Launch>> {
-        let [output] = outputs else {
-            return Err(broken_contract(format!("the workload has one output, not {}", outputs.len())));
+        let mut sizes = self.sizes.clone();
+        let mut kernels = &self.kernels[..];
+        // An update in place gets no tensor to copy, and may keep the old rows in a second output.
+        if self.can_update_in_place() && inputs.first().is_some_and(|x| x.len == 0) {
+            sizes.inputs[0] = 0;
+            kernels = &kernels[1..];
+        }
+        let regions = match (outputs, self.updated_bytes) {
+            ([output], _) => Regions { inputs, output, scratch },
+            ([output, saved], Some(bytes)) => {
+                sizes.scratch = bytes;
+                Regions { inputs, output, scratch: saved }
+            }
+            _ => return Err(broken_contract(format!("the workload has one output, not {}", outputs.len()))),
         };
-        let regions = Regions { inputs, output, scratch };
-        if !self.sizes.fit_in(&regions) {
-            let RegionSizes { inputs, output, scratch } = &self.sizes;
+        if !sizes.fit_in(&regions) {
+            let RegionSizes { inputs, output, scratch } = &sizes;
             return Err(broken_contract(format!(
                 "the workload needs aligned regions of {inputs:?} bytes for its inputs, {output} for its output \
                  and {scratch} for its scratch"
             )));
         }
-        let kernels = self.kernels.iter().map(|kernel| self.bind_kernel(kernel, &regions));
+        let kernels = kernels.iter().map(|kernel| self.bind_kernel(kernel, &regions));
         Ok(Box::new(BoundWorkload(kernels.collect::<Result<_>>()?)))
+    }
+
+    fn can_update_in_place(&self) -> bool {
+        // A tensor that is also its own rows is read only once.
+        self.updated_bytes.is_some() && self.reads.len() == 3
     }
 }
 

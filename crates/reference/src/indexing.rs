@@ -1,4 +1,4 @@
-//! Layers that deal in indices: `Gather` and `Scatter`, which take them, and `NonZero`, which gives them.
+//! Layers that deal in indices: `Gather`, `Scatter` and `Update`, which take them, and `NonZero`, which gives them.
 //!
 //! Every kind of gather or scatter is first resolved to a list of [`Blocks`] in the indexed tensor. A gather then
 //! copies those out one after another, and a scatter writes or combines its updates into them.
@@ -62,6 +62,33 @@ pub fn scatter<N: WideNumber>(
             combine(&mut totals, block);
             y.write(start, &totals);
         }
+    }
+    Ok(())
+}
+
+pub fn update(
+    axis: usize,
+    x: InputTensor,
+    rows: InputTensor,
+    offsets: InputTensor,
+    y: &mut OutputTensor,
+) -> Result<()> {
+    y.bytes.copy_from_slice(x.bytes);
+    if rows.bytes.is_empty() {
+        return Ok(());
+    }
+    let AxisSplit { outer, len, inner } = x.shape().around(axis);
+    let count = rows.shape()[axis];
+    let offsets = offsets.read_all::<i128>()?;
+    for line in 0..outer {
+        let first = offsets[line / (outer / offsets.len())];
+        let last = first + count as i128 - 1;
+        if first < 0 || last >= len as i128 {
+            let index = if first < 0 { first } else { last.min(i64::MAX.into()) };
+            return Err(Error::IndexOutOfRange { index: index as i64, len });
+        }
+        let written = y.bytes_at((line * len + first as usize) * inner, count * inner);
+        written.copy_from_slice(rows.bytes_at(line * count * inner, count * inner));
     }
     Ok(())
 }

@@ -122,6 +122,7 @@ fn compute(layer: &Layer, inputs: &[Option<InputTensor>], outputs: &mut [OutputT
         Layer::Pad(descriptor) => movement::pad(descriptor, x, optional(1), y),
         Layer::Gather(descriptor) => indexing::gather(descriptor, x, input(1)?, y)?,
         Layer::Scatter(descriptor) => widened!(x, indexing::scatter(descriptor, x, input(1)?, input(2)?, y))?,
+        Layer::Update(descriptor) => indexing::update(descriptor.axis, x, input(1)?, input(2)?, y)?,
 
         Layer::TopK(descriptor) => widened!(x, reduce::top_k(descriptor, x, all_outputs(layer, outputs)?))?,
         Layer::NonZero => indexing::non_zero(x, all_outputs(layer, outputs)?)?,

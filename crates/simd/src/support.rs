@@ -15,7 +15,7 @@ pub(crate) fn check(operation: &Operation<'_>) -> Result<(), Unsupported> {
 
         // These take every type.
         Select | Cast(_) | Quantize(_) | Dequantize(_) | TopK(_) => Ok(()),
-        Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Gather(_) => Ok(()),
+        Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Gather(_) | Update(_) => Ok(()),
 
         Unary(_) | Binary(_) | Compare(_) | Reduce(_) | Cumulative(_) | Softmax(_) | LayerNorm(_) => {
             encoding::check_arithmetic(operation)

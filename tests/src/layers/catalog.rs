@@ -54,6 +54,7 @@ catalog! {
         Pad => layers::pad,
         Gather => layers::gather,
         Scatter => layers::scatter,
+        Update => layers::update,
         NonZero => layers::non_zero,
         NonMaxSuppression => layers::non_max_suppression,
         DetectionPostProcess => layers::detection,

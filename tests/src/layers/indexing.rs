@@ -1,6 +1,6 @@
 //! Generators of the layers that take or give indices.
 
-use inferrite_core::layer::{Gather, Scatter, ScatterOp};
+use inferrite_core::layer::{Gather, Scatter, ScatterOp, Update};
 use inferrite_core::{DataType, Layer, Result, Tensor, TensorInfo, ValueId};
 
 use super::movement::movable_input;
@@ -68,6 +68,23 @@ pub fn scatter(case: &mut Case, kind: Kind) -> Result<()> {
     });
     case.graph.layer(Scatter { places, op }, [x, indices, updates])?;
     case.finish(Tolerance::FUNCTION)
+}
+
+pub fn update(case: &mut Case, kind: Kind) -> Result<()> {
+    let mut dims = dims(case);
+    let axis = case.below(dims.len());
+    let len = dims[axis];
+    let x = movable_input(case, kind, &dims)?;
+    dims[axis] = case.range(0..=len);
+    let element = case.element_of(x);
+    let rows = case.any_operand(&element, &dims, Values::within(100.0))?;
+
+    let count = if axis > 0 && case.flag() { dims[0] } else { 1 };
+    let info = TensorInfo::new(case.pick(&[DataType::I64, DataType::I32]), &[count])?;
+    let offsets = Tensor::from_fn(info, |_| case.range(0..=len - dims[axis]) as f64)?;
+    let offsets = if case.one_in(3) { case.graph.constant(offsets) } else { case.feed(offsets) };
+    case.graph.layer(Update { axis }, [x, rows, offsets])?;
+    case.finish(Tolerance::EXACT)
 }
 
 pub fn non_zero(case: &mut Case, kind: Kind) -> Result<()> {

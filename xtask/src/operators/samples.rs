@@ -143,6 +143,7 @@ fn templates() -> Result<Vec<SampleTemplate>> {
         Layer::NonZero => one(Layer::NonZero, &[IMAGE]),
         Layer::Gather(_) => GATHERS.into_iter().flat_map(gather),
         Layer::Scatter(_) => GATHERS.into_iter().flat_map(scatter),
+        Layer::Update(_) => one(Update { axis: 0 }, &[MATRIX, computed(&[4, 16]), typed(DataType::I64, &[1])]),
 
         Layer::Resize(_) => one(upsample(), &[IMAGE]),
         Layer::GridSample(_) => one(grid_sample(), &[IMAGE, computed(&[1, 4, 4, 2])]),

@@ -103,7 +103,7 @@ impl Operation<'_> {
             // These only move or convert elements.
             Select | Cast(_) | Quantize(_) | Dequantize(_) | Reinterpret(_) | Reshape(_) => Cost::default(),
             Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) | Gather(_) => Cost::default(),
-            NonZero => Cost::default(),
+            Update(_) | NonZero => Cost::default(),
             // Nothing is known of these.
             If(_) | Loop(_) | Lowering(_) | Custom(_) => Cost::default(),
         }

@@ -65,6 +65,12 @@ pub trait DeviceWorkload: Send + Sync {
     /// Fixes the memory to run on, once for each runner and plan. `inputs` follow
     /// [`Prepared::reads`](super::Prepared::reads).
     fn bind(&self, inputs: &[Region], outputs: &[Region], scratch: &Region) -> Result<Box<dyn Launch>>;
+
+    /// As [`Workload::can_update_in_place`](super::Workload::can_update_in_place), for the regions that it is bound
+    /// to. It writes nothing for an offset that is out of range.
+    fn can_update_in_place(&self) -> bool {
+        false
+    }
 }
 
 /// A [`DeviceWorkload`] with its arguments set.

@@ -70,6 +70,14 @@ fn no_buffer<T: Element>(role: &str, position: usize) -> Error {
 pub trait Workload: Send + Sync {
     /// Computes the outputs.
     fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()>;
+
+    /// Whether it is an [`Update`](crate::layer::Update) that reads `(x, rows, offsets)` and can also run in place.
+    ///
+    /// The runtime may then give it an empty first input, and an output that holds `x` already. If it adds a second
+    /// output, the elements that are overwritten go there, in the order of `rows`. A run that fails writes nothing.
+    fn can_update_in_place(&self) -> bool {
+        false
+    }
 }
 
 /// A workload, and where it runs.

@@ -32,7 +32,7 @@ impl Layer {
             Conv(_) | TransposeConv(_) | MatMul(_) | Attention(_) => false,
             Pool(_) | Resize(_) | GridSample(_) | RoiAlign(_) | Dft(_) => false,
             Reduce(_) | ArgReduce(_) | Cumulative(_) | TopK(_) | Softmax(_) | LayerNorm(_) => false,
-            Reshape(_) | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) => false,
+            Reshape(_) | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) | Update(_) => false,
             Gather(_) | Scatter(_) | NonZero | NonMaxSuppression(_) | DetectionPostProcess(_) => false,
             If(_) | Loop(_) | Lowering(_) | Custom(_) => false,
         }
@@ -58,7 +58,7 @@ impl Layer {
             L::Concat(_) | L::Pad(_) | L::Gather(_) | L::Scatter(_) | L::TopK(_) | L::ArgReduce(_) => {
                 LikeInputs
             }
-            L::NonZero | L::NonMaxSuppression(_) | L::DetectionPostProcess(_) => LikeInputs,
+            L::Update(_) | L::NonZero | L::NonMaxSuppression(_) | L::DetectionPostProcess(_) => LikeInputs,
             L::If(_) | L::Loop(_) | L::Lowering(_) | L::Custom(_) => LikeInputs,
         }
     }

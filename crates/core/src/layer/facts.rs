@@ -66,7 +66,7 @@ impl Layer {
             }
             Reshape(_) | Reinterpret(_) => Family::View,
             Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) | Gather(_) => Family::Movement,
-            TopK(_) | Scatter(_) | NonZero | NonMaxSuppression(_) | DetectionPostProcess(_) => {
+            TopK(_) | Scatter(_) | Update(_) | NonZero | NonMaxSuppression(_) | DetectionPostProcess(_) => {
                 Family::Selection
             }
             If(_) | Loop(_) | Lowering(_) => Family::Expanded,
@@ -113,7 +113,7 @@ impl Layer {
             Pool(_) | Resize(_) | GridSample(_) | RoiAlign(_) => 1,
             Reduce(_) | ArgReduce(_) | Cumulative(_) | Softmax(_) | LayerNorm(_) | Dft(_) => 1,
             Reshape(_) | Reinterpret(_) | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) => 1,
-            Gather(_) | Scatter(_) => 1,
+            Gather(_) | Scatter(_) | Update(_) => 1,
             TopK(_) | NonZero => 2,
             NonMaxSuppression(_) => 3,
             DetectionPostProcess(_) => 4,
@@ -134,7 +134,7 @@ impl Layer {
             Reduce(_) | Cumulative(_) | Softmax(_) | LayerNorm(_) => true,
             // These keep the stored values that they read.
             Select | Reshape(_) | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) => false,
-            Gather(_) | Scatter(_) | TopK(_) => false,
+            Gather(_) | Scatter(_) | Update(_) | TopK(_) => false,
             // These fix the types of their outputs.
             Compare(_) | Cast(_) | Quantize(_) | Dequantize(_) | Reinterpret(_) | ArgReduce(_) => false,
             NonZero | NonMaxSuppression(_) | DetectionPostProcess(_) => false,
@@ -159,7 +159,7 @@ impl Layer {
         use Layer as L;
         match self {
             L::Reshape(_) | L::Transpose(_) | L::Broadcast(_) | L::Slice(_) | L::Concat(_) => FloatUse::Picks,
-            L::Pad(_) | L::Gather(_) | L::Select => FloatUse::Picks,
+            L::Pad(_) | L::Gather(_) | L::Update(_) | L::Select => FloatUse::Picks,
             L::Scatter(Scatter { op: ScatterOp::Replace | ScatterOp::Min | ScatterOp::Max, .. })
             | L::Unary(UnaryOp::Abs | UnaryOp::Neg)
             | L::Binary(BinaryOp::Min | BinaryOp::Max)
@@ -237,6 +237,7 @@ impl Layer {
             Self::Pad(_) => "Pad",
             Self::Gather(gather) => gather.name(),
             Self::Scatter(scatter) => scatter.name(),
+            Self::Update(_) => "Update",
             Self::NonZero => "NonZero",
             Self::NonMaxSuppression(_) => "NonMaxSuppression",
             Self::DetectionPostProcess(_) => "DetectionPostProcess",

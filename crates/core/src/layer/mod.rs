@@ -30,6 +30,7 @@ mod parameters;
 mod reduce;
 mod resize;
 mod sample;
+mod update;
 mod window;
 
 use std::sync::Arc;
@@ -52,6 +53,7 @@ pub use parameters::{LayerKey, Parameter};
 pub use reduce::{ArgReduce, Axes, Cumulative, Extreme, Reduce, ReduceOp, TopK};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, Tap};
 pub use sample::{GridSample, Outside, RoiAlign, Sampling};
+pub use update::Update;
 pub use window::{Padding, Window, WindowAxis};
 
 use crate::{DataType, ElementType, Result, Shape, TensorInfo, ensure, ensure_supported, unsupported};
@@ -128,6 +130,8 @@ pub enum Layer {
     Gather(Gather),
     /// `(x, indices, updates)`
     Scatter(Scatter),
+    /// `(x, rows, offsets)`
+    Update(Update),
     /// `(x)`: the coordinates of the elements that are not zero, in row-major order, and their count.
     ///
     /// The coordinates are `i64[elements, rank]`, with zeros after the first `count` rows; the count is an
@@ -208,6 +212,7 @@ impl Layer {
             Self::Pad(pad) => pad.infer(inputs)?,
             Self::Gather(gather) => gather.infer(inputs)?,
             Self::Scatter(scatter) => scatter.infer(inputs)?,
+            Self::Update(update) => update.infer(inputs)?,
             Self::NonZero => return indexing::infer_non_zero(inputs),
             Self::NonMaxSuppression(suppression) => return suppression.infer(inputs),
             Self::DetectionPostProcess(detection) => return detection.infer(inputs),
@@ -239,5 +244,5 @@ layer_from! {
     ArgReduce => ArgReduce, Cumulative => Cumulative, TopK => TopK, Softmax => Softmax, LayerNorm => LayerNorm,
     Transpose => Transpose, Pad => Pad, Gather => Gather, Scatter => Scatter, If => If, Loop => Loop,
     GridSample => GridSample, RoiAlign => RoiAlign, Dft => Dft, NonMaxSuppression => NonMaxSuppression,
-    DetectionPostProcess => DetectionPostProcess,
+    DetectionPostProcess => DetectionPostProcess, Update => Update,
 }

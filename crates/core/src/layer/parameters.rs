@@ -10,7 +10,7 @@ use super::{
     ArgReduce, Attention, Axes, Conv, Coordinates, Cumulative, DetectionPostProcess, Dft, DynamicRange,
     Extreme, Family, Gather, GridSample, Interpolation, Layer, LayerNorm, Loop, MatMul, NonMaxSuppression,
     Outside, Pad, PadMode, Padding, Pool, Reduce, Resize, ResizeAxis, RoiAlign, Rounding, Sampling, Scatter,
-    ScatterOp, SliceAxis, Softmax, TopK, Transpose, TransposeConv, UnaryOp, Window,
+    ScatterOp, SliceAxis, Softmax, TopK, Transpose, TransposeConv, UnaryOp, Update, Window,
 };
 use crate::{DataType, ElementType};
 
@@ -120,7 +120,7 @@ impl Layer {
                 lengths: each(axes, |axis| axis.len),
                 steps: each(axes, |axis| axis.step),
             ],
-            Self::Concat(axis) => parameters![axis],
+            Self::Concat(axis) | Self::Update(Update { axis }) => parameters![axis],
             Self::Pad(Pad { amounts, mode }) => parameters![amounts, mode],
             Self::Gather(places) => indexing(places),
             Self::Scatter(Scatter { places, op }) => [indexing(places), parameters![reduction: op]].concat(),

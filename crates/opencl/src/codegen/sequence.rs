@@ -13,6 +13,9 @@ pub struct KernelSequence {
     pub kernels: Vec<Kernel>,
     /// How the profiler describes the workload.
     pub record: Record,
+    /// For an `Update`, the size of its rows. Its first kernel then copies the tensor, and its scratch memory takes
+    /// the rows that are overwritten.
+    pub updated_bytes: Option<usize>,
     scratch_bytes: usize,
 }
 
@@ -20,7 +23,7 @@ impl KernelSequence {
     /// A sequence without kernels. Its arguments are for the [`Record`].
     pub fn new(algorithm: impl Into<Cow<'static, str>>, arithmetic: DataType) -> Self {
         let record = Record { algorithm: algorithm.into(), instruction_set: "OpenCL C".into(), arithmetic };
-        Self { kernels: Vec::new(), record, scratch_bytes: 0 }
+        Self { kernels: Vec::new(), record, updated_bytes: None, scratch_bytes: 0 }
     }
 
     /// A sequence whose algorithm is not known until its kernels are, and is set in `record` then.

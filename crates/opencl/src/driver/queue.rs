@@ -4,8 +4,8 @@
 //! kinds are then traced to a workload:
 //!
 //! - The wait itself fails, as when the device is lost. The error names the last workload that was queued.
-//! - A gather met an index that is out of range. A kernel cannot fail, so it wrote a [`Fault`] for the host to
-//!   read.
+//! - A gather or an update met an index that is out of range. A kernel cannot fail, so it wrote a [`Fault`] for the
+//!   host to read.
 
 use std::ptr;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::error::{DriverResult, broken_contract};
 /// Some drivers start no kernel until the queue is flushed, so it is flushed after this many.
 const LAUNCHES_PER_FLUSH: usize = 16;
 
-/// The `long`s in the fault record that `report_fault` in `gather.cl` writes: a flag, then a [`Fault`]'s fields.
+/// The `long`s in the fault record that `report_fault` in `fault.cl` writes: a flag, then a [`Fault`]'s fields.
 const FAULT_RECORD_LEN: usize = 4;
 
 /// An index that a kernel found to be out of range.

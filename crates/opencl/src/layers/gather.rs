@@ -70,7 +70,7 @@ impl ClaimedChain<'_> {
 
         let mut kernel = self.kernel_over_output("gather", files::GATHER, width);
         kernel.define("INDEXED_AXES", indexed_axes.len());
-        kernel.pass_fault_record();
+        kernel.include(files::FAULT).pass_fault_record();
         kernel.pass_vectors("indices", &TypedBuffer::input(indices), 1);
         kernel.pass_int_array("extents", data[indexed_axes.clone()].iter().copied());
         kernel.pass_int_array("strides", data.strides()[indexed_axes].iter().copied());

@@ -24,6 +24,7 @@ mod reduction_tree;
 mod resize;
 mod statistic;
 mod support;
+mod update;
 mod window;
 
 pub(crate) use fusion::claim;
@@ -72,6 +73,7 @@ impl<'a> ClaimedChain<'a> {
             Layer::Concat(axis) => self.concat(*axis),
             Layer::Pad(pad) => self.pad(pad),
             Layer::Gather(gather) => self.gather(*gather),
+            Layer::Update(update) => Ok(self.update(update)),
             // `is_supported` has declined these already.
             layer => Err(Unsupported::Operator(layer.name().to_owned()).into()),
         }

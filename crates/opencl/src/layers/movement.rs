@@ -101,14 +101,8 @@ impl ClaimedChain<'_> {
         let mut start = 0;
         for &part in self.head.inputs.iter().flatten().filter(|part| part.info.elements() > 0) {
             let row_bytes = part.info.byte_len() / rows;
-            // The widest type whose size divides the band's start, its width and the output's width.
-            let (size, c_type) = match (start | row_bytes | output_row_bytes).trailing_zeros() {
-                0 => (1, "uchar"),
-                1 => (2, "ushort"),
-                2 => (4, "uint"),
-                3 => (8, "uint2"),
-                _ => (16, "uint4"),
-            };
+            // The type's size must divide the band's start, its width and the output's width.
+            let (size, c_type) = widest_type_dividing(start | row_bytes | output_row_bytes);
             let band = AccessPattern::new(&[rows, row_bytes / size], &[output_row_bytes / size, 1]);
             let mut kernel =
                 Kernel::with_work_items("concat", files::CONCAT, self.device(), rows * row_bytes / size);
@@ -119,5 +113,16 @@ impl ClaimedChain<'_> {
             start += row_bytes;
         }
         Ok(sequence)
+    }
+}
+
+/// The size and the name of the widest type in which this many bytes can be copied.
+pub(super) fn widest_type_dividing(bytes: usize) -> (usize, &'static str) {
+    match bytes.trailing_zeros() {
+        0 => (1, "uchar"),
+        1 => (2, "ushort"),
+        2 => (4, "uint"),
+        3 => (8, "uint2"),
+        _ => (16, "uint4"),
     }
 }

@@ -26,7 +26,8 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
     let type_check = match operation.layer {
         Unary(_) | Binary(_) | Compare(_) | Cast(_) | Quantize(_) | Dequantize(_) => TypeCheck::AllTensors,
         Reduce(_) | ArgReduce(_) | Softmax(_) | LayerNorm(_) => TypeCheck::AllTensors,
-        Select | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Gather(_) => TypeCheck::NotNeeded,
+        Select | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) => TypeCheck::NotNeeded,
+        Gather(_) | Update(_) => TypeCheck::NotNeeded,
         Conv(_) | TransposeConv(_) | MatMul(_) => {
             check_computable("output", operation.output().info)?;
             GemmProblem::new(operation)?;

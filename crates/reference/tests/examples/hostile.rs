@@ -32,6 +32,7 @@ fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
         Layer::Reshape(vec![i, n as i64]),
         Layer::Slice(vec![SliceAxis { start: n, len: n, step: i as isize }; rank]),
         Layer::Concat(n),
+        Update { axis: n }.into(),
         Layer::NonZero,
         Transpose::from_destinations(&[n, 0]).into(),
         TransposeConv { strides: vec![n; spatial], dilations: ones, crop, output, groups: 1 }.into(),

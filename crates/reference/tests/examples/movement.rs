@@ -1,6 +1,6 @@
 //! Worked examples of the layers that move, gather and scatter elements.
 
-use inferrite_core::layer::{Gather, Pad, PadMode, Scatter, ScatterOp, SliceAxis, Transpose};
+use inferrite_core::layer::{Gather, Pad, PadMode, Scatter, ScatterOp, SliceAxis, Transpose, Update};
 use inferrite_core::{Layer, Shape, Tensor};
 
 use crate::notation::{check, graph, refuse, refuse_values, results, tensor};
@@ -115,6 +115,21 @@ fn gathers() {
         &["f32[3] ..", "i32[] -4"],
         "index -4 is out of range",
     );
+}
+
+#[test]
+fn updates() {
+    let along = |axis| Update { axis };
+    check(along(0), &["f32[3,2] ..", "f32[1,2] 8 9", "i64[] 2"], "f32[3,2] 0 1 2 3 8 9");
+    check(along(1), &["i16[2,3] ..", "i16[2,2] 6 7 8 9", "i32[1] 1"], "i16[2,3] 0 6 7 3 8 9");
+    check(
+        along(2),
+        &["u8[2,2,2] ..", "u8[2,2,1] 10 11 12 13", "i64[2] 1 0"],
+        "u8[2,2,2] 0 10 2 11 12 5 13 7",
+    );
+    check(along(0), &["f32[2] ..", "f32[0]", "i64[] 2"], "f32[2] 0 1");
+    refuse_values(along(0), &["f32[3] ..", "f32[2] ..", "i64[] 2"], "index 3 is out of range");
+    refuse_values(along(0), &["f32[3] ..", "f32[2] ..", "i64[] -1"], "index -1 is out of range");
 }
 
 #[test]

@@ -125,6 +125,6 @@ fn may_create_nan(layer: &Layer) -> bool {
         Pool(_) | Resize(_) | GridSample(_) | RoiAlign(_) => false,
         ArgReduce(_) | Cumulative(_) | TopK(_) | Softmax(_) | LayerNorm(_) => false,
         Reshape(_) | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) | Gather(_) => false,
-        Scatter(_) | NonZero | NonMaxSuppression(_) | DetectionPostProcess(_) => false,
+        Scatter(_) | Update(_) | NonZero | NonMaxSuppression(_) | DetectionPostProcess(_) => false,
     }
 }

@@ -284,6 +284,7 @@ fn permute_layer(layer: Layer, sources: &[usize], inverse: &[usize]) -> Option<L
         | Layer::TopK(_)
         | Layer::Gather(_)
         | Layer::Scatter(_)
+        | Layer::Update(_)
         | Layer::NonZero
         | Layer::NonMaxSuppression(_)
         | Layer::DetectionPostProcess(_)

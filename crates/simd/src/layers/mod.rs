@@ -29,6 +29,7 @@ mod sequence;
 mod softmax;
 mod top_k;
 mod transpose;
+mod update;
 mod view;
 mod workload;
 
@@ -75,6 +76,7 @@ fn workload_for(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerW
         Layer::Pad(layer) => pad::create(context, layer, last),
         Layer::Gather(layer) => Ok(indexing::gather(context, layer, last)),
         Layer::Scatter(layer) => Ok(indexing::scatter(layer, last)),
+        Layer::Update(layer) => Ok(update::create(layer, last)),
         layer if layer.is_elementwise() => elementwise::create(context, chain),
         other => Err(Unsupported::Operator(other.name().into()).into()),
     }
