@@ -154,7 +154,10 @@ impl EngineBuilder {
     /// first run with each set of shapes does so.
     pub fn build(&self, model: impl Into<Model>) -> Result<Engine> {
         let StartedBackends { running, absent } = self.start_backends()?;
-        let inner = runtime::Engine::new(model.into().graph, running, self.settings.clone())?;
+        let model: Model = model.into();
+        let signatures = model.signature_source();
+        let inner =
+            runtime::Engine::with_signatures(model.graph, signatures, running, self.settings.clone())?;
         Ok(Engine { inner, absent_backends: absent.into() })
     }
 

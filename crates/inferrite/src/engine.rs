@@ -37,6 +37,20 @@ impl Engine {
         self.inner.runner()
     }
 
+    /// The names of a TFLite model's signatures. A runner can [select](Runner::select) any of them.
+    pub fn signatures(&self) -> &[String] {
+        self.inner.signatures()
+    }
+
+    /// This engine, with the inputs and outputs of a signature, or for `None` those that it was built with. Its
+    /// runners start with that signature selected.
+    ///
+    /// All signatures share the engine's backends, threads and packed weights. The first call for one reads it, and
+    /// plans it if its shapes are fixed. So a signature that is never asked for costs nothing, and may be unsupported.
+    pub fn signature<'a>(&self, key: impl Into<Option<&'a str>>) -> runtime::Result<Self> {
+        Ok(Self { inner: self.inner.signature(key)?, absent_backends: self.absent_backends.clone() })
+    }
+
     /// The name, type and shape of each tensor that a run takes, in the model's order.
     pub fn inputs(&self) -> &[Port] {
         self.inner.inputs()

@@ -36,6 +36,7 @@
 //! | Read a file | [`Model`], with [`LoadOptions`] |
 //! | Choose backends, threads, precision and limits | [`EngineBuilder`] |
 //! | Run a model | One [`Engine`], shared between threads, and a [`Runner`] for each thread |
+//! | Run several signatures of a TFLite model | [`Runner::select`], [`Engine::signature`] |
 //! | Pass data | [`Tensor`] owns it; [`TensorView`] and [`TensorMut`] borrow it |
 //! | Handle a failure | [`Error::kind`] |
 //! | See what runs where | [`Engine::describe`], [`Runner::observe`] |
@@ -68,6 +69,8 @@ mod error;
 mod file;
 mod format;
 mod model;
+#[cfg(feature = "tflite")]
+mod signatures;
 
 #[cfg(feature = "ndarray")]
 pub use arrays::{AsArray, AsTensor};
@@ -128,7 +131,8 @@ pub mod runtime {
     //! Its [`Error`] converts to [`inferrite::Error`](crate::Error) with `?`.
 
     pub use inferrite_runtime::{
-        Declined, Engine, Error, Interrupt, Pool, Result, Settings, ThreadGroup, UnsupportedLayer,
+        Declined, Engine, Error, Interrupt, Pool, Result, Settings, SignatureSource, ThreadGroup,
+        UnsupportedLayer,
     };
 }
 

@@ -5,8 +5,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use inferrite_runtime::SignatureSource;
+
 use crate::backend::trace::{LOAD, TARGET};
-use crate::file::{Access, ModelFile};
+use crate::file::{Access, ModelFile, Reopenable};
+#[cfg(feature = "tflite")]
+use crate::signatures::FileSignatures;
 use crate::{Backing, CustomOperators, Error, Format, Graph, Limits, LoadError, Port, Result, SharedBytes};
 
 /// A parsed and validated model. Clones share it.
@@ -14,6 +18,9 @@ use crate::{Backing, CustomOperators, Error, Format, Graph, Limits, LoadError, P
 pub struct Model {
     pub(crate) graph: Arc<Graph>,
     format: Option<Format>,
+    /// Present if it is from a file that has any.
+    #[cfg(feature = "tflite")]
+    signatures: Option<Arc<FileSignatures>>,
 }
 
 /// How a model is read.
@@ -30,7 +37,8 @@ pub struct Model {
 pub struct LoadOptions {
     /// Operators that the application provides.
     pub custom: CustomOperators,
-    /// The signature of a TFLite model to use, in place of its first subgraph.
+    /// The signature of a TFLite model to start with, in place of its first subgraph. A runner can
+    /// [select](crate::Runner::select) any other.
     pub signature: Option<String>,
     /// Of these limits, `nodes`, `subgraph_depth` and `memory` apply while reading.
     pub limits: Limits,
@@ -73,7 +81,7 @@ impl Model {
 
     pub(crate) fn load(file: ModelFile<'_>, options: &LoadOptions) -> Result<Self> {
         let _span = tracing::debug_span!(target: TARGET, LOAD).entered();
-        let model = file.read().and_then(|bytes| parse(bytes, Some(file), options));
+        let model = file.open().and_then(|source| parse(source, Some(file), options));
         model.map_err(|cause| Error::Load { path: Some(file.path.to_owned()), cause })
     }
 
@@ -85,7 +93,8 @@ impl Model {
     /// Like [`Self::from_bytes`], with custom operators, a signature or limits.
     pub fn from_bytes_with(bytes: impl Backing, options: &LoadOptions) -> Result<Self> {
         let _span = tracing::debug_span!(target: TARGET, LOAD).entered();
-        parse(SharedBytes::new(bytes), None, options).map_err(|cause| Error::Load { path: None, cause })
+        parse(SharedBytes::new(bytes).into(), None, options)
+            .map_err(|cause| Error::Load { path: None, cause })
     }
 
     /// The signatures of a TFLite file, whose keys [`LoadOptions::signature`] takes. An ONNX file has none.
@@ -96,7 +105,7 @@ impl Model {
     pub fn signatures(path: impl AsRef<Path>) -> Result<Vec<crate::tflite::Signature>> {
         let path = path.as_ref();
         let read = || {
-            let bytes = ModelFile { path, access: Access::Checked }.read()?;
+            let bytes = ModelFile { path, access: Access::Checked }.open()?.bytes()?;
             match Format::identify(&bytes)? {
                 Format::Onnx => Ok(Vec::new()),
                 Format::Tflite => {
@@ -114,7 +123,20 @@ impl Model {
     #[must_use]
     pub fn with_resizable_inputs(mut self) -> Self {
         Arc::make_mut(&mut self.graph).allow_any_input_shapes();
+        #[cfg(feature = "tflite")]
+        if let Some(signatures) = &mut self.signatures {
+            Arc::make_mut(signatures).has_resizable_inputs = true;
+        }
         self
+    }
+
+    /// What gives an engine the model's other graphs.
+    pub(crate) fn signature_source(&self) -> Option<Arc<dyn SignatureSource>> {
+        #[cfg(feature = "tflite")]
+        if let Some(signatures) = &self.signatures {
+            return Some(signatures.clone());
+        }
+        None
     }
 
     /// Its layers, and the tensors between them.
@@ -142,7 +164,12 @@ impl Model {
 
 impl From<Graph> for Model {
     fn from(graph: Graph) -> Self {
-        Self { graph: Arc::new(graph), format: None }
+        Self {
+            graph: Arc::new(graph),
+            format: None,
+            #[cfg(feature = "tflite")]
+            signatures: None,
+        }
     }
 }
 
@@ -152,22 +179,23 @@ impl From<&Model> for Model {
     }
 }
 
-/// Gives `bytes` to the reader of their format. `file` is where they came from, unless the caller supplied them.
+/// Gives a model's bytes to the reader of their format. `file` is where they lie, unless the caller supplied them.
 #[cfg_attr(not(feature = "onnx"), expect(unused_variables, reason = "only ONNX has external data"))]
-fn parse(bytes: SharedBytes, file: Option<ModelFile<'_>>, options: &LoadOptions) -> Result<Model, LoadError> {
+fn parse(source: Reopenable, file: Option<ModelFile<'_>>, options: &LoadOptions) -> Result<Model, LoadError> {
+    let bytes = source.bytes()?;
     let format = Format::identify(&bytes)?;
-    let graph: Result<Graph, LoadError> = match format {
+    let model: Result<Model, LoadError> = match format {
         Format::Onnx if options.signature.is_some() => Err(LoadError::Signature),
         #[cfg(feature = "onnx")]
-        Format::Onnx => parse_onnx(bytes.clone(), file, options),
+        Format::Onnx => parse_onnx(bytes.clone(), file, options).map(Model::from),
         #[cfg(feature = "tflite")]
-        Format::Tflite => parse_tflite(bytes.clone(), options),
+        Format::Tflite => parse_tflite(source, &bytes, options),
         #[cfg(not(all(feature = "onnx", feature = "tflite")))]
         _ => Err(LoadError::Disabled(format)),
     };
     // In a mapped file, reading a field between two weights has brought in the pages around it too.
     bytes.release();
-    Ok(Model { graph: Arc::new(graph?), format: Some(format) })
+    Ok(Model { format: Some(format), ..model? })
 }
 
 #[cfg(feature = "onnx")]
@@ -186,7 +214,7 @@ fn parse_onnx(
 }
 
 #[cfg(feature = "tflite")]
-fn parse_tflite(bytes: SharedBytes, options: &LoadOptions) -> Result<Graph, LoadError> {
+fn parse_tflite(source: Reopenable, bytes: &SharedBytes, options: &LoadOptions) -> Result<Model, LoadError> {
     let options = crate::tflite::Options {
         custom_operators: options.custom.clone(),
         signature: options.signature.clone(),
@@ -194,5 +222,6 @@ fn parse_tflite(bytes: SharedBytes, options: &LoadOptions) -> Result<Graph, Load
         max_depth: options.limits.subgraph_depth,
         max_state_bytes: options.limits.memory,
     };
-    crate::tflite::parse(bytes, &options).map_err(|error| LoadError::Tflite(error.into()))
+    let (graph, signatures) = FileSignatures::read_first(source, bytes, options)?;
+    Ok(Model { signatures: signatures.map(Arc::new), ..graph.into() })
 }

@@ -1,6 +1,6 @@
 //! A TFLite file's table of contents, from which `inferrite.Interpreter` gives LiteRT's details.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use inferrite::SharedBytes;
 use inferrite::tflite::{self, ListedLevel, ListedTensor, NamedTensor};
@@ -34,10 +34,6 @@ struct SubgraphEntry<'a> {
     has_variable_tensors: bool,
     inputs: &'a [i32],
     outputs: &'a [i32],
-    calls: &'a BTreeSet<i32>,
-    initializers: &'a BTreeSet<i32>,
-    reads: &'a BTreeSet<String>,
-    assigns: &'a BTreeSet<String>,
 }
 
 #[derive(IntoPyObject)]
@@ -126,10 +122,6 @@ impl<'a> SubgraphEntry<'a> {
             has_variable_tensors: subgraph.tensors.iter().any(|tensor| tensor.is_variable),
             inputs: &subgraph.inputs,
             outputs: &subgraph.outputs,
-            calls: &subgraph.calls,
-            initializers: &subgraph.initializers,
-            reads: &subgraph.reads,
-            assigns: &subgraph.assigns,
         }
     }
 }

@@ -2,15 +2,11 @@
 //!
 //! Nothing is translated, so this works for a model that Inferrite cannot run.
 
-use std::collections::{BTreeSet, HashMap};
-
 use inferrite_core::{Constant, SharedBytes};
 
 use crate::file::ModelFile;
-use crate::ops::called_subgraphs;
 use crate::schema::{
-    BuiltinOptionsRef, LevelFormat, QuantizationDetailsRef, QuantizationRef, SparsityRef, SubgraphRef,
-    TensorRef,
+    LevelFormat, QuantizationDetailsRef, QuantizationRef, SparsityRef, SubgraphRef, TensorRef,
 };
 use crate::signature::{Signature, read_signatures};
 use crate::weights::read_indices;
@@ -36,14 +32,6 @@ pub struct ListedSubgraph {
     pub inputs: Vec<i32>,
     /// The tensors that it gives.
     pub outputs: Vec<i32>,
-    /// The subgraphs that it runs as branches, loops or decompositions.
-    pub calls: BTreeSet<i32>,
-    /// The subgraphs that it runs once, to give resource variables their first values.
-    pub initializers: BTreeSet<i32>,
-    /// The names of the resource variables that it may read, itself or through a handle that it passes on.
-    pub reads: BTreeSet<String>,
-    /// The names of those that it may assign.
-    pub assigns: BTreeSet<String>,
 }
 
 /// A tensor's entry. Its fields are not checked against each other.
@@ -124,40 +112,11 @@ impl Contents {
 fn read_subgraph<'a>(file: &ModelFile<'a>, subgraph: SubgraphRef<'a>) -> Result<ListedSubgraph> {
     file.nodes.charge(1)?;
     let tensors = file.iter(subgraph.tensors())?.map(|tensor| read_tensor(file, tensor?));
-    let mut listed = ListedSubgraph {
+    Ok(ListedSubgraph {
         tensors: tensors.collect::<Result<_>>()?,
         inputs: file.list(subgraph.inputs())?,
         outputs: file.list(subgraph.outputs())?,
-        ..ListedSubgraph::default()
-    };
-
-    // The name of the variable that a tensor is a handle for, by the tensor's index.
-    let mut handles = HashMap::<i32, String>::new();
-    for operator in file.iter(subgraph.operators())? {
-        let operator = operator?;
-        let code = file.operator_code(operator)?;
-        let callees = if code.name == "CALL_ONCE" { &mut listed.initializers } else { &mut listed.calls };
-        callees.extend(called_subgraphs(code, operator)?);
-
-        if let Ok(Some(BuiltinOptionsRef::VarHandle(options))) = operator.options()
-            && let Some(handle) = file.iter(operator.outputs())?.next()
-        {
-            handles.insert(
-                handle,
-                format!("{}:{}", file.text(options.container())?, file.text(options.name())?),
-            );
-        }
-        for variable in file.iter(operator.inputs())?.filter_map(|input| handles.get(&input)) {
-            file.charge_work(variable.len())?;
-            if code.name != "ASSIGN_VARIABLE" {
-                listed.reads.insert(variable.clone());
-            }
-            if code.name != "READ_VARIABLE" {
-                listed.assigns.insert(variable.clone());
-            }
-        }
-    }
-    Ok(listed)
+    })
 }
 
 fn read_tensor<'a>(file: &ModelFile<'a>, tensor: TensorRef<'a>) -> Result<ListedTensor> {

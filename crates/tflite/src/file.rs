@@ -7,15 +7,14 @@
 //! memory that are quadratic in the file's size. Therefore every list and string is read through a method here,
 //! which [charges](ModelFile::charge_work) its length to a budget in proportion to that size.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::cell::Cell;
+use std::sync::{Arc, LazyLock};
 
 use inferrite_core::{Constant, DataType, ErrorKind, SharedBytes, TensorInfo, ensure_supported, invalid};
 use planus::{ReadAsRoot, Vector, VectorRead};
 
 use crate::schema::{ModelRef, OperatorRef, SubgraphRef};
-use crate::{Error, Options, Result};
+use crate::{Error, Options, Result, Weights};
 
 /// The names of the builtin operators, in the order of their codes.
 const BUILTINS: &str = include_str!("builtins.txt");
@@ -80,8 +79,8 @@ pub struct ModelFile<'a> {
     /// What stands in for the file's own list of buffers, if anything does.
     given_buffers: Option<&'a [SharedBytes]>,
     operator_codes: Vec<OperatorCode>,
-    /// The buffers read so far, by index. Tensors that share a buffer share a constant, so that it is packed once.
-    buffers: RefCell<HashMap<u32, Constant>>,
+    /// The buffers read so far. Tensors that share a buffer share a constant, so that it is packed once.
+    pub weights: Arc<Weights>,
 }
 
 impl<'a> ModelFile<'a> {
@@ -106,7 +105,7 @@ impl<'a> ModelFile<'a> {
             bytes,
             given_buffers: None,
             operator_codes: Vec::new(),
-            buffers: RefCell::default(),
+            weights: Arc::default(),
         };
         file.operator_codes = file.read_operator_codes()?;
         Ok(file)
@@ -179,17 +178,15 @@ impl<'a> ModelFile<'a> {
         if index == 0 {
             return Ok(None);
         }
-        if let Some(known) = self.buffers.borrow().get(&index) {
-            return Ok(Some(known.clone()));
+        if let Some(known) = self.weights.get(index) {
+            return Ok(Some(known));
         }
         let bytes = self.buffer_bytes(index)?;
         if bytes.is_empty() {
             return Ok(None);
         }
         let info = TensorInfo::new(DataType::U8, &[bytes.len()])?;
-        let constant = Constant::new(info, bytes)?;
-        self.buffers.borrow_mut().insert(index, constant.clone());
-        Ok(Some(constant))
+        Ok(Some(self.weights.insert(index, Constant::new(info, bytes)?)))
     }
 
     fn buffer_bytes(&self, index: u32) -> Result<SharedBytes> {

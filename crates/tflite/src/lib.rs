@@ -36,6 +36,7 @@
 //! | `ops` | The table of operators, and a function that translates each |
 //! | `quantization` | Applies LiteRT's rules for scales and zero points around each of those functions |
 //! | `variables` | Resource variables, as the graph's state |
+//! | `sharing` | The weights and variables that signatures have in common |
 //! | `flexbuffer`, `outline` | The options of custom operators; where in a file the weights lie |
 //!
 //! ## An example: an `int8` `CONV_2D`
@@ -80,11 +81,14 @@ mod quantization;
 #[allow(unsafe_code, reason = "Planus declares one trait method `unsafe`; the bodies here are safe code")]
 #[allow(dead_code, clippy::all)]
 mod schema;
+mod sharing;
 mod signature;
 mod tensor;
 mod translator;
 mod variables;
 mod weights;
+
+use std::sync::Arc;
 
 pub use contents::{Contents, ListedLevel, ListedQuantization, ListedSparsity, ListedSubgraph, ListedTensor};
 pub use error::Error;
@@ -94,6 +98,7 @@ pub use file::builtin_name;
 use inferrite_core::{Graph, SharedBytes};
 pub use options::Options;
 pub use outline::weight_ranges;
+pub use sharing::Weights;
 use signature::EntryPoint;
 pub use signature::{NamedTensor, Signature, signatures};
 
@@ -111,6 +116,15 @@ pub fn operators() -> impl Iterator<Item = &'static str> {
 /// Reads and validates a model.
 pub fn parse(bytes: SharedBytes, options: &Options) -> Result<Graph, Error> {
     read_graph(&ModelFile::open(&bytes, options)?)
+}
+
+/// Like [`parse`], for one of several signatures that are to share packed weights.
+///
+/// Every call with the same `weights` must be for the same file.
+pub fn parse_sharing(bytes: SharedBytes, weights: &Arc<Weights>, options: &Options) -> Result<Graph, Error> {
+    let mut file = ModelFile::open(&bytes, options)?;
+    file.weights = weights.clone();
+    read_graph(&file)
 }
 
 /// Like [`parse`], for a model whose weights lie elsewhere. `buffers` stands in for the file's own list of buffers.

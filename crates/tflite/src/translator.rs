@@ -18,6 +18,7 @@ use inferrite_core::{ElementType, Graph, GraphBuilder, Origin, Port, TensorInfo,
 use crate::file::ModelFile;
 use crate::operator::{FileOperator, VariableUpdate, lowering_of};
 use crate::schema::{OperatorRef, SubgraphRef};
+use crate::sharing::SharedVariables;
 use crate::signature::{EntryPoint, NamedTensor};
 use crate::tensor::FileTensor;
 use crate::variables::Variables;
@@ -79,7 +80,7 @@ pub fn translate_model<'a>(file: &'a ModelFile<'a>, entry_point: &EntryPoint) ->
     let mut translator = GraphTranslator {
         file,
         builder: GraphBuilder::new(),
-        variables: Variables::default(),
+        variables: Variables::outermost(SharedVariables::of(file, entry_point.subgraph)?),
         call_stack: vec![entry_point.subgraph],
     };
     let mut bindings = TensorBindings::new(file.subgraph(entry_point.subgraph)?);
@@ -288,7 +289,10 @@ impl<'a> GraphTranslator<'a> {
         tensor: &FileTensor<'a>,
     ) -> Result<ValueId> {
         if tensor.raw.is_variable()? {
-            let state = self.add_zeroed_state(&tensor.name, &tensor.info)?;
+            // Unlike a resource variable, it belongs to its subgraph. Another's may have the same name.
+            let subgraph = self.call_stack.last().copied().unwrap_or_default();
+            let state =
+                self.add_zeroed_state(&format!("subgraph {subgraph}/{}", tensor.name), &tensor.info)?;
             bindings.variable_tensors.push(VariableTensor { index, state });
             return Ok(state);
         }

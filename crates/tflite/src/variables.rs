@@ -7,10 +7,13 @@
 //! A variable that a run reads before assigning it needs its value from the run before, and so becomes a state
 //! of the graph. It starts as zeros, or as what the subgraph of `CALL_ONCE` assigns to it.
 //!
+//! If the file has several signatures, another may read what this one assigns, so every variable that it assigns is
+//! a state. A runner takes states of the same name to be one. Those that only other signatures use are left out.
+//!
 //! A branch or a loop's body is a graph of its own, and has no states. It takes every variable as an extra
 //! input, and gives it as an extra output.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use inferrite_core::{
@@ -19,6 +22,7 @@ use inferrite_core::{
 
 use crate::Result;
 use crate::schema::TensorType;
+use crate::sharing::SharedVariables;
 use crate::translator::{BoundTensor, GraphTranslator};
 
 /// The [work](crate::file::ModelFile::charge_work) of passing one variable through a nested graph.
@@ -32,10 +36,20 @@ pub struct Variables {
     /// The name of the variable that each handle stands for. A handle's own contents mean nothing.
     handles: HashMap<ValueId, Rc<str>>,
     states: Vec<VariableState>,
-    /// Whether the subgraph of a `CALL_ONCE` is being translated, whose assignments give first values.
-    is_initializing: bool,
+    /// How many states have asked for each name.
+    name_counts: HashMap<String, usize>,
+    /// Present if the file has other signatures.
+    shared: Option<SharedVariables>,
+    /// Present while the subgraph of a `CALL_ONCE` is being translated, whose assignments give first values.
+    initializing: Option<Initializing>,
     /// Whether the graph is a branch or a loop's body.
     is_nested: bool,
+}
+
+/// The translation of a `CALL_ONCE`.
+struct Initializing {
+    /// Whether the graph needs no states for the variables that it does not use.
+    leaves_out_unused: bool,
 }
 
 /// A variable that lasts from run to run.
@@ -46,6 +60,11 @@ struct VariableState {
 }
 
 impl Variables {
+    /// For the graph of a whole model.
+    pub fn outermost(shared: Option<SharedVariables>) -> Self {
+        Self { shared, ..Self::default() }
+    }
+
     /// For a branch or a loop's body.
     pub fn nested() -> Self {
         Self { is_nested: true, ..Self::default() }
@@ -82,6 +101,28 @@ impl Variables {
         }
     }
 
+    /// Whether a variable needs no state, because it is being initialized only for other signatures.
+    fn is_left_out(&self, name: &str) -> bool {
+        self.initializing.as_ref().is_some_and(|call| call.leaves_out_unused)
+            && self.shared.as_ref().is_some_and(|shared| !shared.is_used(name))
+    }
+
+    /// Forgets the variables that were left out, so that no branch or loop has to pass them through.
+    fn end_initializing(&mut self, outer: Option<Initializing>) {
+        self.initializing = outer;
+        if self.initializing.is_none() && !self.is_nested {
+            let states: HashSet<_> = self.states.iter().map(|state| &state.name).collect();
+            self.latest.retain(|name, _| self.shared.is_none() || states.contains(name));
+        }
+    }
+
+    /// `name`, or if a state has that already, `name#2` and so on.
+    fn distinct_name(&mut self, name: &str) -> String {
+        let count = self.name_counts.entry(name.into()).or_default();
+        *count += 1;
+        if *count == 1 { name.into() } else { format!("{name}#{count}") }
+    }
+
     /// Only the outermost graph can add a variable, since a nested one's inputs and outputs are fixed as it
     /// starts.
     fn check_can_add(&self, name: &str) -> Result<()> {
@@ -115,21 +156,31 @@ impl GraphTranslator<'_> {
     pub fn read_variable(&mut self, handle: &BoundTensor, info: &TensorInfo) -> Result<ValueId> {
         let name = self.variables.resolve(handle)?;
         if !self.variables.latest.contains_key(&name) {
-            let state = self.add_zeroed_state(&name, info)?;
-            self.variables.states.push(VariableState { name: name.clone(), state });
-            self.variables.latest.insert(name.clone(), state);
+            self.add_zeroed_variable(&name, info)?;
         }
         self.reinterpret_as(self.variables.latest[&name], info.element())
+    }
+
+    fn add_zeroed_variable(&mut self, name: &Rc<str>, info: &TensorInfo) -> Result<()> {
+        let state = self.add_zeroed_state(name, info)?;
+        self.variables.states.push(VariableState { name: name.clone(), state });
+        self.variables.latest.insert(name.clone(), state);
+        Ok(())
     }
 
     /// Makes `source` a variable's latest value, or within `CALL_ONCE` its first.
     pub fn assign_variable(&mut self, handle: &BoundTensor, source: &BoundTensor) -> Result<()> {
         let name = self.variables.resolve(handle)?;
         let is_new = !self.variables.latest.contains_key(&name);
-        let latest = if !self.variables.is_initializing {
+        let latest = if self.variables.initializing.is_none() {
             if is_new {
                 self.variables.check_can_add(&name)?;
+                if self.variables.shared.is_some() {
+                    self.add_zeroed_variable(&name, &source.tensor.info)?;
+                }
             }
+            source.value
+        } else if self.variables.is_left_out(&name) {
             source.value
         } else if is_new && let Some(initial) = self.builder.graph().constant(source.value).cloned() {
             let state = self.add_state(&name, &source.tensor.info, || Ok(initial))?;
@@ -163,9 +214,12 @@ impl GraphTranslator<'_> {
 
     /// Translates the subgraph of a `CALL_ONCE`, which gives variables their first values.
     pub fn initialize_variables(&mut self, subgraph: i32) -> Result<()> {
-        let was_initializing = std::mem::replace(&mut self.variables.is_initializing, true);
+        let shared = self.variables.shared.as_ref();
+        let leaves_out_unused = shared.is_some_and(|shared| shared.all_others_call(self.file, subgraph));
+        let outer = self.variables.initializing.replace(Initializing { leaves_out_unused });
         self.inline_subgraph(subgraph, &[])?;
-        self.variables.is_initializing = was_initializing;
+        self.file.charge_work(self.variables.latest.len())?;
+        self.variables.end_initializing(outer);
         Ok(())
     }
 
@@ -213,6 +267,6 @@ impl GraphTranslator<'_> {
         self.variables.check_can_add(name)?;
         self.file.state_bytes.charge(info.byte_len())?;
         self.file.nodes.charge(1)?;
-        Ok(self.builder.state(name, initial()?))
+        Ok(self.builder.state(self.variables.distinct_name(name), initial()?))
     }
 }

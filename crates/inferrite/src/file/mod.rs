@@ -20,6 +20,7 @@ mod outline;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
+use std::sync::Arc;
 
 use checked::CheckedFile;
 use outline::Outline;
@@ -42,19 +43,43 @@ pub(crate) struct ModelFile<'a> {
     pub access: Access,
 }
 
+/// A model's bytes, in a form that can be kept for reading more of them later.
+#[derive(Clone)]
+pub(crate) struct Reopenable(Kept);
+
+#[derive(Clone)]
+enum Kept {
+    /// The caller's bytes, or a mapping. The model's weights keep these alive in any case.
+    Bytes(SharedBytes),
+    /// An outline takes memory, so each parser gets a new one.
+    File(Arc<CheckedFile>, Format),
+}
+
 impl ModelFile<'_> {
-    /// The bytes for a parser.
-    pub fn read(self) -> Result<SharedBytes, LoadError> {
+    pub fn open(self) -> Result<Reopenable, LoadError> {
         let file = open_regular_file(self.path)?;
         // A file that is no model is refused before all of it is read.
         let format = Format::identify(&first_bytes(&file)?)?;
-        match self.access {
-            Access::Checked => {
-                let file = CheckedFile::new(file, self.path)?;
-                Ok(SharedBytes::new(Outline::of_model(file, format)?))
-            }
-            Access::Mapped(permission) => Ok(permission.map(&file)?),
+        Ok(match self.access {
+            Access::Checked => Reopenable(Kept::File(CheckedFile::new(file, self.path)?.into(), format)),
+            Access::Mapped(permission) => permission.map(&file)?.into(),
+        })
+    }
+}
+
+impl Reopenable {
+    /// The bytes for a parser.
+    pub fn bytes(&self) -> io::Result<SharedBytes> {
+        match &self.0 {
+            Kept::Bytes(bytes) => Ok(bytes.clone()),
+            Kept::File(file, format) => Ok(SharedBytes::new(Outline::of_model(file.clone(), *format)?)),
         }
+    }
+}
+
+impl From<SharedBytes> for Reopenable {
+    fn from(bytes: SharedBytes) -> Self {
+        Self(Kept::Bytes(bytes))
     }
 }
 

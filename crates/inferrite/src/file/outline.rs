@@ -31,17 +31,18 @@ pub(super) struct Outline {
 
 impl Outline {
     /// An outline in which nothing is loaded.
-    pub fn blank(file: CheckedFile) -> io::Result<Self> {
+    pub fn blank(file: impl Into<Arc<CheckedFile>>) -> io::Result<Self> {
+        let file = file.into();
         let bytes = MmapMut::map_anon(file.len())?;
         // A huge page would take 2 MiB for each block. Kernels without huge pages refuse the advice.
         #[cfg(target_os = "linux")]
         let _ = bytes.advise(memmap2::Advice::NoHugePage);
         let loaded = vec![false; file.len().div_ceil(BLOCK_BYTES)];
-        Ok(Self { file: Arc::new(file), bytes, loaded, position: 0 })
+        Ok(Self { file, bytes, loaded, position: 0 })
     }
 
     /// Loads every block of a model that is not wholly inside a weight.
-    pub fn of_model(file: CheckedFile, format: Format) -> io::Result<Self> {
+    pub fn of_model(file: Arc<CheckedFile>, format: Format) -> io::Result<Self> {
         let mut outline = Self::blank(file)?;
         // A damaged file is loaded whole, so that its parser can say what is wrong with it.
         let mut weights = outline.weight_ranges(format).unwrap_or_default();
