@@ -147,6 +147,13 @@ impl Runner {
         Ok(())
     }
 
+    /// Takes back outputs that the caller has done with, in the model's order. The next [`Self::run`] writes its own
+    /// to their memory where that is large enough, which spares it allocating and clearing as much.
+    pub fn recycle(&mut self, outputs: impl IntoIterator<Item = Tensor>) {
+        self.results.resize_with(self.states.len(), Tensor::default);
+        self.results.extend(outputs);
+    }
+
     /// Runs the model on inputs in the model's order, and writes outputs of the right types and shapes.
     ///
     /// On host backends, a run with shapes that this runner has seen allocates nothing and waits for no other,

@@ -206,6 +206,20 @@ fn a_layer_that_does_not_fit_is_named_with_its_inputs() -> Result<()> {
 }
 
 #[test]
+fn a_run_writes_to_recycled_outputs() -> Result<()> {
+    let mut runner = on_reference(function(&[0], |b, x| b.layer(UnaryOp::Neg, [x])))?.runner();
+    let first = runner.run([("x", &floats(&[1.0, 2.0]))])?.into_tensors();
+    let address = first[0].bytes().as_ptr();
+    runner.recycle(first);
+    let second = runner.run([("x", &floats(&[3.0]))])?;
+    assert_eq!((second[0].bytes().as_ptr(), &second[0]), (address, &floats(&[-3.0])));
+
+    runner.recycle([floats(&[]), floats(&[9.0])]);
+    assert_eq!(runner.run([("x", &floats(&[4.0, 5.0]))])?.into_tensors(), [floats(&[-4.0, -5.0])]);
+    Ok(())
+}
+
+#[test]
 fn state_lasts_until_a_reset_and_survives_failure_and_cancellation() -> Result<()> {
     let mut b = GraphBuilder::new();
     let (index, total) = (b.input("x", DataType::I32, [1]), b.state("total", floats(&[100.0])));
