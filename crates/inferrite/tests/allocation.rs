@@ -60,7 +60,7 @@ fn network() -> Result<Graph> {
     }
     x = b.layer(Pool::new(PoolKind::Max, &[2, 2], Window::new(&[2, 2], Padding::Valid)), [x]);
 
-    x = b.layer(Attention { scale: 0.2 }, [x, x, x]);
+    x = b.layer(Attention::new(0.2), [x, x, x]);
     let projection = weights(&mut b, &[16, 32]);
     x = b.layer(MatMul::FULLY_CONNECTED, [x, projection]);
     x = b.layer(UnaryOp::Gelu, [x]);

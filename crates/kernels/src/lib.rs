@@ -21,6 +21,7 @@
 //! | Modules | Kernels |
 //! |---|---|
 //! | [`product`] | Matrix products and convolutions |
+//! | [`attention`] | The products of a few queries with keys and values that are not packed |
 //! | [`unary`], [`binary`], [`table`] | Functions of single elements |
 //! | [`halves`] | The same on `f16`, where the tier has arithmetic for it |
 //! | [`convert`], [`quantize`] | Conversions between stored types |
@@ -33,6 +34,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod attention;
 pub mod binary;
 pub mod convert;
 pub mod copy;

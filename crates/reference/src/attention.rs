@@ -1,8 +1,8 @@
 //! Multi-head attention, one query of one head at a time: its scores, their softmax, and the weighted
 //! sum of values.
 
-use inferrite_core::layer::Attention;
-use inferrite_core::{DataType, Result};
+use inferrite_core::layer::{Attention, AttentionDims};
+use inferrite_core::{DataType, Result, Shape};
 
 use crate::memory::try_zeros;
 use crate::normalize::softmax_in_place;
@@ -10,56 +10,67 @@ use crate::product::dot;
 use crate::tensor::{InputTensor, OutputTensor};
 use crate::walk::StridedLayout;
 
-/// The inputs of an [`Attention`], which documents their shapes.
-pub struct AttentionInputs<'a> {
-    pub query: InputTensor<'a>,
-    pub key: InputTensor<'a>,
-    pub value: InputTensor<'a>,
-    pub mask: Option<InputTensor<'a>>,
-    pub hidden: Option<InputTensor<'a>>,
-    pub nan_weight: Option<InputTensor<'a>>,
-}
-
-pub fn attention(attention: &Attention, inputs: AttentionInputs, y: &mut OutputTensor) -> Result<()> {
-    let [batch, queries, heads, depth] = std::array::from_fn(|axis| inputs.query.shape()[axis]);
-    let [_, keys, _, width] = std::array::from_fn(|axis| inputs.value.shape()[axis]);
-    let query = inputs.query.read_all::<f64>()?;
-    let key = inputs.key.read_all::<f64>()?;
-    let value = inputs.value.read_all::<f64>()?;
-    let mask = PerScore::new(inputs.mask, &[batch, heads, queries, keys])?;
-    let hidden = PerScore::new(inputs.hidden, &[batch, heads, queries, keys])?;
-    let nan_weight = match inputs.nan_weight {
-        Some(weight) => weight.read_all()?[0],
-        None => f64::NAN,
-    };
+/// [`Attention`] documents the inputs, of which `optional` gives the others by their positions.
+pub fn attention<'a>(
+    attention: &Attention,
+    [query, key, value]: [InputTensor<'a>; 3],
+    optional: impl Fn(usize) -> Option<InputTensor<'a>>,
+    y: &mut OutputTensor,
+) -> Result<()> {
+    let dims = attention.dims(|input| optional(input).map(|input| input.shape()));
+    let AttentionDims { batch, queries, keys, heads, key_heads, depth, width, .. } = dims;
+    let query = query.read_all::<f64>()?;
+    let key = key.read_all::<f64>()?;
+    let value = value.read_all::<f64>()?;
+    let mask = PerScore::new(optional(Attention::MASK), &dims)?;
+    let hidden = PerScore::new(optional(Attention::HIDDEN), &dims)?;
+    let floats = |input| optional(input).map(|input| input.read_all::<f64>()).transpose();
+    let nan_weight = floats(Attention::NAN_WEIGHT)?.map_or(f64::NAN, |weight| weight[0]);
+    let sinks = floats(Attention::SINKS)?;
     // Models count on a mask such as -1e9 swallowing the product, which it does in `f32` but not in `f64`.
-    let rounds_scores = inputs.mask.is_some() && y.info.dtype() != DataType::F64;
+    let rounds_scores = optional(Attention::MASK).is_some() && y.info.dtype() != DataType::F64;
 
-    let mut scores = try_zeros::<f64>(keys)?;
+    // A sink takes the place after the last score.
+    let mut scores = try_zeros::<f64>(keys + 1)?;
     let mut weighted_sum = try_zeros::<f64>(width)?;
-    // The query and the result have one row for each `[item, q, head]`, and keys and values for each
-    // `[item, k, head]`.
+    // The query and the result have one row for each `[item, q, head]`.
     for row in 0..batch * queries * heads {
         let item = row / heads / queries;
         let q = row / heads % queries;
         let head = row % heads;
-        let key_row = |k: usize| (item * keys + k) * heads + head;
+        let key_head = head / dims.group();
+        let key_row = |k: usize| match attention.heads_first {
+            true => (item * key_heads + key_head) * keys + k,
+            false => (item * keys + k) * key_heads + key_head,
+        };
+        let length =
+            for_item(optional(Attention::LENGTHS), item).map_or(Ok(keys), |given| dims.length(given))?;
+        let start = for_item(optional(Attention::STARTS), item).unwrap_or(length as i64 - queries as i64);
+        let seen = attention.window.keys_seen(start.saturating_add(q as i64), length);
 
-        for (k, score) in scores.iter_mut().enumerate() {
+        for (k, score) in seen.clone().zip(&mut scores) {
             let position = [item, head, q, k];
             *score = mask.at(position);
             if hidden.at(position) == 0.0 {
                 let similarity = dot(&query[row * depth..][..depth], &key[key_row(k) * depth..][..depth]);
-                *score += f64::from(attention.scale) * similarity;
+                let scaled = f64::from(attention.scale) * similarity;
+                *score += attention.softcap.map(f64::from).map_or(scaled, |cap| cap * (scaled / cap).tanh());
             }
             if rounds_scores {
                 *score = f64::from(*score as f32);
             }
         }
-        softmax_in_place(&mut scores);
+        if let Some(sinks) = &sinks {
+            scores[seen.len()] = sinks[head];
+        }
+        softmax_in_place(&mut scores[..seen.len() + usize::from(sinks.is_some())]);
+        if attention.zero_if_masked && seen.clone().all(|k| mask.at([item, head, q, k]) == f64::NEG_INFINITY)
+        {
+            scores.fill(0.0);
+        }
 
         weighted_sum.fill(0.0);
-        for (k, &weight) in scores.iter().enumerate() {
+        for (k, &weight) in seen.zip(&scores) {
             let weight = if weight.is_nan() { nan_weight } else { weight };
             for (sum, value) in weighted_sum.iter_mut().zip(&value[key_row(k) * width..]) {
                 *sum += weight * value;
@@ -70,6 +81,14 @@ pub fn attention(attention: &Attention, inputs: AttentionInputs, y: &mut OutputT
     Ok(())
 }
 
+/// An item's element of an input that holds one integer for each item of the batch, or one for all.
+fn for_item(input: Option<InputTensor>, item: usize) -> Option<i64> {
+    let input = input?;
+    let mut number = [0i128];
+    input.read(item % input.info.elements(), &mut number);
+    Some(number[0] as i64)
+}
+
 /// An optional input that broadcasts to the scores, `[batch, heads, queries, keys]`. An absent one is all zeros.
 struct PerScore {
     numbers: Vec<f64>,
@@ -77,11 +96,13 @@ struct PerScore {
 }
 
 impl PerScore {
-    fn new(input: Option<InputTensor>, scores_shape: &[usize]) -> Result<Self> {
+    fn new(input: Option<InputTensor>, dims: &AttentionDims) -> Result<Self> {
         let Some(input) = input else {
             return Ok(Self { numbers: vec![0.0], layout: StridedLayout::default() });
         };
-        Ok(Self { numbers: input.read_all()?, layout: StridedLayout::broadcast(input.shape(), scores_shape) })
+        let covered = input.shape().last().copied().unwrap_or(1);
+        let scores = Shape::new(&[dims.batch, dims.heads, dims.queries, covered])?;
+        Ok(Self { numbers: input.read_all()?, layout: StridedLayout::broadcast(input.shape(), &scores) })
     }
 
     fn at(&self, position: [usize; 4]) -> f64 {

@@ -4,10 +4,9 @@
 //! shapes fit. And some output has elements, because a layer whose outputs are all empty is skipped here.
 
 use inferrite_core::backend::{Buffers, Executor, Operation, Unsupported, Workload};
-use inferrite_core::layer::{Attention, CustomLayer};
+use inferrite_core::layer::CustomLayer;
 use inferrite_core::{Error, ErrorKind, Layer, Result, TensorInfo, TensorMut, TensorView};
 
-use crate::attention::AttentionInputs;
 use crate::detection::DetectorInputs;
 use crate::product::ProductInputs;
 use crate::tensor::{InputTensor, OutputTensor};
@@ -91,15 +90,7 @@ fn compute(layer: &Layer, inputs: &[Option<InputTensor>], outputs: &mut [OutputT
         Layer::TransposeConv(descriptor) => conv::transpose_conv(descriptor, product()?, y)?,
         Layer::MatMul(descriptor) => matmul::matmul(descriptor, product()?, y)?,
         Layer::Attention(descriptor) => {
-            let inputs = AttentionInputs {
-                query: x,
-                key: input(1)?,
-                value: input(2)?,
-                mask: optional(Attention::MASK),
-                hidden: optional(Attention::HIDDEN),
-                nan_weight: optional(Attention::NAN_WEIGHT),
-            };
-            attention::attention(descriptor, inputs, y)?;
+            attention::attention(descriptor, [x, input(1)?, input(2)?], optional, y)?
         }
 
         Layer::Pool(descriptor) => widened!(x, pool::pool(descriptor, x, y))?,

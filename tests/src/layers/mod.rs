@@ -5,6 +5,7 @@
 //! fits every size. The public functions that return a value add a part of a case, and serve the
 //! generators of larger graphs too.
 
+mod attention;
 mod catalog;
 mod chains;
 mod detection;
@@ -15,6 +16,7 @@ mod movement;
 mod products;
 mod reductions;
 
+pub use attention::*;
 pub use chains::*;
 pub use detection::*;
 pub use elementwise::*;

@@ -1,7 +1,7 @@
 //! Generators of convolutions, matrix products and attention.
 
-use inferrite_core::layer::{Attention, Conv, DynamicRange, MatMul, Padding, TransposeConv, Window};
-use inferrite_core::{DataType, ElementType, Layer, Quantization, Result, Tensor, TensorInfo, ValueId};
+use inferrite_core::layer::{Conv, DynamicRange, MatMul, Padding, TransposeConv, Window};
+use inferrite_core::{DataType, ElementType, Layer, Quantization, Result, ValueId};
 
 use super::{SlidingWindow, sliding_window};
 use crate::harness::{Case, Kind, Tolerance, Values};
@@ -221,47 +221,4 @@ pub fn transpose_conv(case: &mut Case, kind: Kind) -> Result<()> {
     let weights = Weights { dims, axis: 0, depth: dims[1..].iter().product(), constant: !case.one_in(16) };
     let y = product(case, kind, layer.into(), x, weights)?;
     finish_product(case, kind, y)
-}
-
-pub fn attention(case: &mut Case, kind: Kind) -> Result<()> {
-    let element = case.element(kind, 1.0)?;
-    let most = if case.large() { 150 } else { 36 };
-    let batch = case.pick(&[1, 1, 2]);
-    let heads = case.range(1..=3);
-    let queries = case.extent(most);
-    let keys = case.extent(2 * most);
-    let depth = case.extent(66);
-    let width = if case.one_in(4) { case.extent(66) } else { depth };
-    let query = case.input(&element, &[batch, queries, heads, depth], Values::within(2.0))?;
-    let key = case.input(&element, &[batch, keys, heads, depth], Values::within(2.0))?;
-    let value = case.input(&element, &[batch, keys, heads, width], Values::UNIT)?;
-    let scores = [batch, heads, queries, keys];
-    let mask = if case.flag() { Some(attention_mask(case, &element, scores)?) } else { None };
-    let layer = Attention { scale: (depth as f32).sqrt().recip() };
-    let mut hidden = None;
-    let mut nan_weight = None;
-    if case.one_in(3) {
-        let dims = case.broadcastable(&scores);
-        hidden = Some(case.any_operand(&DataType::Bool.into(), &dims, Values::UNIT)?);
-    }
-    if case.one_in(3) {
-        nan_weight = Some(case.graph.scalar(element.dtype, 0.0)?);
-    }
-    case.graph.layer(layer, [Some(query), Some(key), Some(value), mask, hidden, nan_weight])?;
-    case.finish(Tolerance::products(2, element.dtype, case.precision))
-}
-
-/// Adds a mask for scores of this shape. It hides some keys or nearly all, but leaves each query at least one.
-fn attention_mask(case: &mut Case, element: &ElementType, scores: [usize; 4]) -> Result<ValueId> {
-    let [batch, _, _, keys] = scores;
-    let dims = if case.flag() { case.broadcastable(&scores) } else { vec![batch, 1, 1, keys] };
-    let row_len = dims.last().copied().unwrap_or(1);
-    let mut noise = case.noise();
-    let hiding_value = case.pick(&[-1e4, f32::MIN.into(), f64::NEG_INFINITY]);
-    let visible_key = case.below(row_len);
-    let hidden_share = case.pick(&[0.3, 1.0]);
-    let mask = Tensor::from_fn(TensorInfo::new(element.clone(), &dims)?, |offset| {
-        if offset % row_len != visible_key && noise() < hidden_share { hiding_value } else { noise() }
-    })?;
-    Ok(if case.one_in(4) { case.graph.constant(mask) } else { case.feed(mask) })
 }

@@ -172,7 +172,7 @@ pub fn last_block(case: &mut Case) -> Result<()> {
         let hidden = case.broadcastable(&[batch, heads, positions, positions]);
         inputs.push(case.input(&DataType::Bool.into(), &hidden, Values::UNIT)?);
     }
-    let attended = case.graph.layer(Attention { scale: 0.5 }, inputs)?;
+    let attended = case.graph.layer(Attention::new(0.5), inputs)?;
     let attended = case.graph.reshape(attended, &[batch, positions, width])?;
     let stream = dense(case, attended).and_then(|branch| case.op(BinaryOp::Add, x, branch))?;
     // In a near miss, the norm mixes positions, or something else reads them all.

@@ -117,7 +117,7 @@ fn templates() -> Result<Vec<SampleTemplate>> {
         Layer::Conv(_) => one(conv(), &[IMAGE, FILTER]),
         Layer::TransposeConv(_) => one(transpose_conv(), &[IMAGE, FILTER]),
         Layer::MatMul(_) => one(MatMul::FULLY_CONNECTED, &[MATRIX, constant(&[16, 16])]),
-        Layer::Attention(_) => one(Attention { scale: 0.25 }, &[IMAGE; 3]),
+        Layer::Attention(_) => one(Attention::new(0.25), &[IMAGE; 3]),
 
         Layer::Binary(_) => each(binary_ops(), &[IMAGE, IMAGE]),
         Layer::Unary(_) => each(unary_ops(), &[IMAGE]),

@@ -70,9 +70,9 @@ impl Operation<'_> {
             MatMul(matmul) => {
                 Cost::exactly(outputs, matmul.dims(shape(0), shape(1)).map_or(0, |dims| 2 * dims.k))
             }
-            Attention(_) => {
+            Attention(attention) => {
                 // Each element of the query, and each of the result, takes a multiply-add for every key.
-                let keys = shape(1)[1];
+                let keys = shape(1)[attention.key_axis()];
                 Cost::exactly(shape(0).elements() + outputs, 2 * keys)
             }
             Pool(pool) => Cost::exactly(outputs, pool.kernel.iter().copied().fold(1, usize::saturating_mul)),

@@ -1,8 +1,7 @@
-//! Matrix products, and attention, which is two of them with a softmax between.
+//! Matrix products.
 
 use super::operands::{self, Operands};
-use crate::error::ensure_operands;
-use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
+use crate::{Result, Shape, TensorInfo, ensure, invalid};
 
 /// Dynamic quantization: a float operand is quantized in each run, by the range of its values, to multiply it by
 /// 8-bit weights. This says which of its elements then share a scale and zero point.
@@ -84,59 +83,5 @@ impl Matrices {
         };
         let (rows, columns) = if is_transposed { (inner, outer) } else { (outer, inner) };
         Ok(Self { batch: Shape::new(batch)?, rows, columns })
-    }
-}
-
-/// Multi-head (scaled dot-product) attention on floats: `softmax(scale * query x key' + mask) x value` for each head.
-///
-/// The query is `[batch, queries, heads, depth]`, the key `[batch, keys, heads, depth]`, the value
-/// `[batch, keys, heads, width]` and the result `[batch, queries, heads, width]`: the layout that the
-/// projections around it use. Three optional inputs follow them:
-///
-/// | Input | Type and shape | Effect |
-/// |---|---|---|
-/// | `mask` | Floats that broadcast to `[batch, heads, queries, keys]` | Added to the scaled products. The sum is rounded to `f32`, unless the type is `f64` |
-/// | `hidden` | Booleans that broadcast likewise | Where true, the score is the mask alone, even if the product is NaN or infinite |
-/// | `nan_weight` | One float | Replaces each weight that the softmax leaves NaN, as it does for a query whose scores are all -∞ |
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Attention {
-    /// The factor on the scores, usually `1 / sqrt(depth)`.
-    pub scale: f32,
-}
-
-impl Attention {
-    /// The position of `mask` among the inputs.
-    pub const MASK: usize = 3;
-    /// The position of `hidden` among the inputs.
-    pub const HIDDEN: usize = 4;
-    /// The position of `nan_weight` among the inputs.
-    pub const NAN_WEIGHT: usize = 5;
-
-    pub(super) fn infer(inputs: Operands) -> Result<TensorInfo> {
-        let ([query, key, value], [mask, hidden, nan_weight]) = inputs.split()?;
-        ensure_operands!(query.dtype().is_float(), "needs floats, not {query}");
-        for other in [key, value].into_iter().chain(mask).chain(nan_weight) {
-            operands::identical(query, other)?;
-        }
-        if let Some(hidden) = hidden {
-            ensure_operands!(
-                hidden.dtype() == DataType::Bool,
-                "hidden scores are marked by booleans, not {hidden}"
-            );
-        }
-        if let Some(weight) = nan_weight {
-            ensure!(weight.elements() == 1, "a single value replaces NaN weights, not {weight}");
-        }
-        let misfit = || invalid!("query {query}, key {key} and value {value} do not fit together");
-        let [batch, queries, heads, depth] = **query.shape() else { return Err(misfit()) };
-        let [_, keys, _, width] = **value.shape() else { return Err(misfit()) };
-        if **key.shape() != [batch, keys, heads, depth] || **value.shape() != [batch, keys, heads, width] {
-            return Err(misfit());
-        }
-        let scores = Shape::new(&[batch, heads, queries, keys])?;
-        for mask in mask.into_iter().chain(hidden) {
-            ensure!(mask.shape().broadcasts_to(&scores), "mask {mask} does not broadcast to {scores}");
-        }
-        query.with_shape(&[batch, queries, heads, width])
     }
 }

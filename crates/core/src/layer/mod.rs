@@ -14,6 +14,7 @@
 //! - Negative gather and scatter indices count from the end; an index out of range is an error at run time.
 
 mod accuracy;
+mod attention;
 mod control;
 mod conv;
 mod detection;
@@ -36,6 +37,7 @@ mod window;
 use std::sync::Arc;
 
 pub use accuracy::OutputRange;
+pub use attention::{Attention, AttentionDims, KeyWindow};
 pub use control::{If, Loop};
 pub use conv::{Conv, Pool, PoolKind, TransposeConv};
 pub use detection::{DetectionPostProcess, NonMaxSuppression};
@@ -45,7 +47,7 @@ pub use facts::Family;
 pub(crate) use facts::FloatUse;
 pub use fourier::Dft;
 pub use indexing::{Gather, Scatter, ScatterOp};
-pub use matmul::{Attention, DynamicRange, MatMul, MatMulDims};
+pub use matmul::{DynamicRange, MatMul, MatMulDims};
 pub use movement::{Pad, PadMode, SliceAxis, Transpose};
 pub use normalize::{LayerNorm, Softmax};
 use operands::Operands;
@@ -90,7 +92,7 @@ pub enum Layer {
     Pool(Pool),
     /// `(a, b, bias?)`
     MatMul(MatMul),
-    /// `(query, key, value, mask?, hidden?, nan_weight?)`
+    /// `(query, key, value, mask?, hidden?, nan_weight?, lengths?, starts?, sinks?)`
     Attention(Attention),
     /// `(x)`
     Resize(Resize),
@@ -193,7 +195,7 @@ impl Layer {
             Self::TransposeConv(conv) => conv.infer(inputs)?,
             Self::Pool(pool) => pool.infer(inputs)?,
             Self::MatMul(matmul) => matmul.infer(inputs)?,
-            Self::Attention(_) => Attention::infer(inputs)?,
+            Self::Attention(attention) => attention.infer(inputs)?,
             Self::Resize(resize) => resize.infer(inputs)?,
             Self::GridSample(_) => GridSample::infer(inputs)?,
             Self::RoiAlign(align) => align.infer(inputs)?,

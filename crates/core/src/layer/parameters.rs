@@ -8,9 +8,10 @@ use std::fmt;
 
 use super::{
     ArgReduce, Attention, Axes, Conv, Coordinates, Cumulative, DetectionPostProcess, Dft, DynamicRange,
-    Extreme, Family, Gather, GridSample, Interpolation, Layer, LayerNorm, Loop, MatMul, NonMaxSuppression,
-    Outside, Pad, PadMode, Padding, Pool, Reduce, Resize, ResizeAxis, RoiAlign, Rounding, Sampling, Scatter,
-    ScatterOp, SliceAxis, Softmax, TopK, Transpose, TransposeConv, UnaryOp, Update, Window,
+    Extreme, Family, Gather, GridSample, Interpolation, KeyWindow, Layer, LayerNorm, Loop, MatMul,
+    NonMaxSuppression, Outside, Pad, PadMode, Padding, Pool, Reduce, Resize, ResizeAxis, RoiAlign, Rounding,
+    Sampling, Scatter, ScatterOp, SliceAxis, Softmax, TopK, Transpose, TransposeConv, UnaryOp, Update,
+    Window,
 };
 use crate::{DataType, ElementType};
 
@@ -90,7 +91,15 @@ impl Layer {
             Self::MatMul(MatMul { transpose_a, transpose_b, dynamic_range }) => {
                 parameters![transpose_a, transpose_b, dynamic_range]
             }
-            Self::Attention(Attention { scale }) => parameters![scale],
+            Self::Attention(Attention {
+                scale,
+                softcap,
+                heads_first,
+                window: KeyWindow { before, after },
+                zero_if_masked,
+            }) => {
+                parameters![scale, softcap, heads_first, keys_before: before, keys_after: after, zero_if_masked]
+            }
             Self::Resize(descriptor) => resize(descriptor),
             Self::GridSample(GridSample { interpolation, outside, align_corners }) => {
                 parameters![interpolation, outside, align_corners]
@@ -234,6 +243,7 @@ to_setting! {
     bool => |x| Setting::Bool(*x);
     usize, isize, i64 => |x| Setting::Integer(*x as i128);
     f32 => |x| Setting::Float(x.to_bits());
+    Option<f32>, Option<usize> => |x| x.map_or(Setting::Word("none"), |x| x.to_setting());
     DataType => |x| Setting::Type((*x).into());
     ElementType => |x| Setting::Type(x.clone());
     Axes => |x| Setting::List(x.iter().map(|axis| axis.to_setting()).collect());

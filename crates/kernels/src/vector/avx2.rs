@@ -100,6 +100,23 @@ impl SimdToken for Avx2 {
     }
 
     #[inline(always)]
+    fn sum_each(self, square: &[F32x8]) -> F32x8 {
+        // SAFETY: the token proves its tier.
+        unsafe {
+            // Each half of a quad holds four sums, of that half of four vectors.
+            let mut quads = [square[0].0; 2];
+            for (quad, four) in quads.iter_mut().zip(square[..8].chunks_exact(4)) {
+                *quad = _mm256_hadd_ps(
+                    _mm256_hadd_ps(four[0].0, four[1].0),
+                    _mm256_hadd_ps(four[2].0, four[3].0),
+                );
+            }
+            let [a, b] = quads;
+            F32x8(_mm256_add_ps(_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b)))
+        }
+    }
+
+    #[inline(always)]
     fn transpose(self, square: &mut [F32x8]) {
         // SAFETY: the token proves its tier.
         unsafe {

@@ -98,6 +98,26 @@ impl SimdToken for Avx512 {
     }
 
     #[inline(always)]
+    fn sum_each(self, square: &[F32x16]) -> F32x16 {
+        // SAFETY: the token proves its tier.
+        unsafe {
+            let even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+            let odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
+            // Each round adds neighbouring lanes, which makes one vector of two.
+            let mut sums = [square[0]; 16];
+            sums.copy_from_slice(square);
+            for count in [8, 4, 2, 1] {
+                for index in 0..count {
+                    let (a, b) = (sums[2 * index].0, sums[2 * index + 1].0);
+                    sums[index].0 =
+                        _mm512_add_ps(_mm512_permutex2var_ps(a, even, b), _mm512_permutex2var_ps(a, odd, b));
+                }
+            }
+            sums[0]
+        }
+    }
+
+    #[inline(always)]
     fn transpose(self, square: &mut [F32x16]) {
         // SAFETY: the token proves its tier.
         unsafe {

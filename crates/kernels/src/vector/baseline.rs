@@ -107,6 +107,12 @@ impl SimdToken for Baseline {
     }
 
     #[inline(always)]
+    fn sum_each(self, square: &[f32x4]) -> f32x4 {
+        let [a, b, c, d] = f32x4::transpose([square[0], square[1], square[2], square[3]]);
+        (a + b) + (c + d)
+    }
+
+    #[inline(always)]
     fn transpose(self, square: &mut [f32x4]) {
         let transposed = f32x4::transpose([square[0], square[1], square[2], square[3]]);
         square.copy_from_slice(&transposed);

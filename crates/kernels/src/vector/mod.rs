@@ -103,6 +103,10 @@ pub(crate) trait SimdToken: Copy {
     /// Transposes a square of [`Self::LANES`] vectors.
     fn transpose(self, square: &mut [Self::F32]);
 
+    /// A vector whose lane `i` is the sum of the lanes of `square[i]`, of [`Self::LANES`] vectors. The order of the
+    /// additions is the same for every lane.
+    fn sum_each(self, square: &[Self::F32]) -> Self::F32;
+
     /// A whole vector. Panics if the slice is shorter.
     #[inline(always)]
     fn load(self, from: &[f32]) -> Self::F32 {

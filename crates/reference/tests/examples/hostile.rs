@@ -37,7 +37,7 @@ fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
         Transpose::from_destinations(&[n, 0]).into(),
         TransposeConv { strides: vec![n; spatial], dilations: ones, crop, output, groups: 1 }.into(),
         MatMul { transpose_a: flag, ..MatMul::default() }.into(),
-        Attention { scale: x }.into(),
+        Attention::new(x).into(),
         Reduce { op: ReduceOp::Mean, axes, keep_dims: flag }.into(),
         ArgReduce { extreme: Extreme::Max, axes, keep_dims: flag, last: flag, index_type: DataType::I32 }
             .into(),

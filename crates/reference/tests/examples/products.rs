@@ -1,10 +1,10 @@
 //! Worked examples of convolutions, matrix products, pooling and attention.
 
 use inferrite_core::layer::{
-    Attention, Conv, DynamicRange, MatMul, Padding, Pool, PoolKind, TransposeConv, Window,
+    Attention, Conv, DynamicRange, KeyWindow, MatMul, Padding, Pool, PoolKind, TransposeConv, Window,
 };
 
-use crate::notation::{check, check_as, refuse};
+use crate::notation::{check, check_as, refuse, refuse_values};
 
 fn conv(strides: &[usize], dilations: &[usize], padding: Padding, groups: usize) -> Conv {
     Conv { window: Window { strides: strides.into(), dilations: dilations.into(), padding }, groups }
@@ -174,13 +174,13 @@ fn pooling() {
 #[test]
 fn attention() {
     check(
-        Attention { scale: 0.5 },
+        Attention::new(0.5),
         &["f32[1,2,2,3] ~0", "f32[1,3,2,3] ~1", "f32[1,3,2,2] ~2", "f32[2,3] 0 -inf 0 1 0 -2"],
         "f32[1,2,2,2] 0.312728 -0.687272 1.19828 0.198276 -0.0124129 -0.365893 0.694037 -0.305963",
     );
     // The last key is hidden. The second query sees none, and so has the replacement for each of its weights.
     check(
-        Attention { scale: 1.0 },
+        Attention::new(1.0),
         &[
             "f32[1,2,1,1] 1 1",
             "f32[1,3,1,1] 2 2 nan",
@@ -191,4 +191,36 @@ fn attention() {
         ],
         "f32[1,2,1,1] 2 6",
     );
+}
+
+/// Keys of zero make a result the mean of the values that its query sees.
+#[test]
+fn attention_over_a_cache() {
+    let cached = |window| Attention { heads_first: true, window, ..Attention::new(1.0) };
+    let operands = |more: &[&'static str]| {
+        let key = "f32[1,2,5,1] 0 0 0 0 nan 0 0 0 0 nan";
+        [&["f32[1,2,4,1] ~0", key, "f32[1,2,5,1] 1 2 4 8 nan 10 20 40 80 nan"], more].concat()
+    };
+    let of_four = operands(&["-", "-", "-", "i32[] 4"]);
+    check(cached(KeyWindow::ALL), &of_four, "f32[1,2,4,1] 3.75 3.75 37.5 37.5 3.75 3.75 37.5 37.5");
+    check(cached(KeyWindow::sliding(2)), &of_four, "f32[1,2,4,1] 3 3 30 30 6 6 60 60");
+    // The mask covers only the keys that count.
+    let masked = operands(&["f32[3] 0 -inf 0", "-", "-", "i64[1] 3"]);
+    check(cached(KeyWindow::CAUSAL), &masked, "f32[1,2,4,1] 1 1 10 10 2.5 2.5 25 25");
+    let alone = Attention { zero_if_masked: true, ..cached(KeyWindow::sliding(1)) };
+    check(alone, &masked, "f32[1,2,4,1] 0 0 0 0 4 4 40 40");
+    // The first query comes before every key. A sink of zero takes as much weight as a key does.
+    let with_sinks = operands(&["-", "-", "-", "i32[] 4", "i32[] -1", "f32[4] 0 -inf 0 -inf"]);
+    check(cached(KeyWindow::CAUSAL), &with_sinks, "f32[1,2,4,1] 0 0 0 0 0.5 1 5 10");
+
+    let too_long = operands(&["f32[3] 0 0 0", "-", "-", "i32[] 4"]);
+    refuse_values(cached(KeyWindow::ALL), &too_long, "a sequence of 4 keys does not fit in 3");
+    refuse_values(cached(KeyWindow::ALL), &operands(&["-", "-", "-", "i32[] -1"]), "-1 keys");
+}
+
+#[test]
+fn a_softcap_bounds_the_scores() {
+    // The scores are 2 and -2, so the first weight is 1 / (1 + exp(-4)).
+    let capped = Attention { softcap: Some(2.0), ..Attention::new(1.0) };
+    check(capped, &["f32[1,1,1,1] 1", "f32[1,2,1,1] 100 -100", "f32[1,2,1,1] 1 0"], "f32[1,1,1,1] 0.982014");
 }

@@ -60,7 +60,7 @@ pub fn recognize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
         }
     }
     inputs.extend([masking.mask, masking.hidden, pattern.nan_weight]);
-    let attended = editor.add(Attention { scale: masking.scale as f32 }, inputs)?;
+    let attended = editor.add(Attention::new(masking.scale as f32), inputs)?;
     let heads_first = editor.transpose(attended, &SWAP_HEADS_AND_POSITIONS)?;
     editor.reshape(heads_first, &editor.shape(y))
 }

@@ -12,7 +12,7 @@
 
 use std::collections::BTreeMap;
 
-use inferrite_core::layer::{Attention, DynamicRange, SliceAxis};
+use inferrite_core::layer::{Attention, DynamicRange, KeyWindow, SliceAxis};
 use inferrite_core::{Layer, Node, ValueId};
 
 use super::editor::Editor;
@@ -134,7 +134,8 @@ fn sliced_inputs(editor: &Editor, node: &Node, axis: usize) -> Option<Vec<Sliced
             (from_end == ROWS_FROM_END && keeps_rows_apart)
                 .then(|| Vec::from_iter(input_axis(0, ROWS_FROM_END)))
         }
-        Layer::Attention(_) if axis == QUERY_AXIS => {
+        // A window depends on a query's position, which a slice would change.
+        Layer::Attention(attention) if axis == QUERY_AXIS && attention.window == KeyWindow::ALL => {
             let mut inputs = vec![SlicedInput { index: 0, axis: QUERY_AXIS }];
             inputs.extend(input_axis(Attention::MASK, ROWS_FROM_END));
             inputs.extend(input_axis(Attention::HIDDEN, ROWS_FROM_END));

@@ -148,8 +148,11 @@ impl Narrower<'_> {
             return false;
         }
         // Clamping a mask leaves no -∞, so the weights that this attention is to replace would not be NaN.
-        if matches!(layer, Layer::Attention(_)) && node.inputs.len() > Attention::NAN_WEIGHT {
-            return node.inputs[Attention::MASK].is_none_or(|mask| !self.sensitive.contains(mask));
+        let input = |position: usize| node.inputs.get(position).copied().flatten();
+        if let Layer::Attention(attention) = layer
+            && (attention.zero_if_masked || input(Attention::NAN_WEIGHT).is_some())
+        {
+            return input(Attention::MASK).is_none_or(|mask| !self.sensitive.contains(mask));
         }
         let mut operands = node.inputs.iter().flatten().chain(&node.outputs).copied();
         if layer.multiplies_matrices() {

@@ -5,11 +5,11 @@
 //! | Has `f16`, `bf16` or quantized operands | Conversions to `f32`, the layer in `f32`, and conversions back |
 //! | Is a composite in floats, such as `LayerNorm` or GELU | The simpler layers that define it |
 
+mod attention;
+
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use inferrite_core::layer::{
-    Attention, BinaryOp, CompareOp, Family, LayerNorm, MatMul, Reduce, ReduceOp, Softmax, UnaryOp,
-};
+use inferrite_core::layer::{BinaryOp, Family, LayerNorm, Reduce, ReduceOp, UnaryOp};
 use inferrite_core::{DataType, ElementType, Layer, Node, Result, StaticGraph, TensorInfo, ValueId};
 
 /// The coefficient of `x³` in the definition of [`UnaryOp::GeluTanh`].
@@ -112,7 +112,7 @@ fn decompose(graph: &mut StaticGraph, node: &Node) -> Result<Option<ValueId>> {
             graph.layer(UnaryOp::Square, [difference]).map(Some)
         }
         Layer::LayerNorm(norm) => decompose_layer_norm(graph, norm, x, &node.inputs[1..]).map(Some),
-        Layer::Attention(attention) => decompose_attention(graph, attention, &node.inputs).map(Some),
+        Layer::Attention(attention) => attention::decompose(graph, attention, &node.inputs).map(Some),
         _ => Ok(None),
     }
 }
@@ -186,43 +186,4 @@ fn decompose_layer_norm(
         }
     }
     Ok(x)
-}
-
-/// `softmax(scale * query keyᵀ + mask) value` for each head. [`Attention`] describes the optional inputs.
-fn decompose_attention(
-    graph: &mut StaticGraph,
-    attention: Attention,
-    inputs: &[Option<ValueId>],
-) -> Result<ValueId> {
-    /// Between `[batch, position, head, feature]` and `[batch, head, position, feature]`, in either direction.
-    const SWAP_HEADS_AND_POSITIONS: [usize; 4] = [0, 2, 1, 3];
-    /// From `[batch, position, head, feature]` to `[batch, head, feature, position]`.
-    const POSITIONS_LAST: [usize; 4] = [0, 2, 3, 1];
-    /// The axis of the keys in the scores, which are `[batch, head, query, key]`.
-    const KEY_AXIS: usize = 3;
-
-    let optional = |index: usize| inputs.get(index).copied().flatten();
-    let [query, key, value] = graph.required(inputs)?;
-    let query = graph.transpose(query, &SWAP_HEADS_AND_POSITIONS)?;
-    let key = graph.transpose(key, &POSITIONS_LAST)?;
-    let value = graph.transpose(value, &SWAP_HEADS_AND_POSITIONS)?;
-
-    let products = graph.layer(MatMul::default(), [query, key])?;
-    let mut scores = with_scalar(graph, BinaryOp::Mul, products, attention.scale)?;
-    if let Some(hidden) = optional(Attention::HIDDEN) {
-        let zero = graph.scalar(graph.info(scores).dtype(), 0.0)?;
-        scores = graph.layer(Layer::Select, [hidden, zero, scores])?;
-    }
-    if let Some(mask) = optional(Attention::MASK) {
-        scores = graph.layer(BinaryOp::Add, [scores, mask])?;
-    }
-
-    let mut weights = graph.layer(Softmax::along(KEY_AXIS), [scores])?;
-    if let Some(replacement) = optional(Attention::NAN_WEIGHT) {
-        let replacement = graph.reshape(replacement, &[])?;
-        let is_nan = graph.layer(CompareOp::NotEqual, [weights, weights])?;
-        weights = graph.layer(Layer::Select, [is_nan, replacement, weights])?;
-    }
-    let mixed = graph.layer(MatMul::default(), [weights, value])?;
-    graph.transpose(mixed, &SWAP_HEADS_AND_POSITIONS)
 }

@@ -60,8 +60,8 @@ fn composites_are_decomposed_before_the_next_backend_is_asked() -> Result<()> {
         (BinaryOp::SquaredDifference.into(), vec![&[4]]),
         (norm(true).into(), vec![&[4], &[2, 4]]),
         (norm(false).into(), vec![]),
-        (Attention { scale: 0.5 }.into(), vec![&[1, 5, 2, 4], &[1, 5, 2, 3]]),
-        (Attention { scale: 0.5 }.into(), vec![&[1, 5, 2, 4], &[1, 5, 2, 3], &[3, 5]]),
+        (Attention::new(0.5).into(), vec![&[1, 5, 2, 4], &[1, 5, 2, 3]]),
+        (Attention::new(0.5).into(), vec![&[1, 5, 2, 4], &[1, 5, 2, 3], &[3, 5]]),
     ];
     for (layer, operands) in unary.into_iter().chain(others) {
         for (dtype, tolerance) in [(DataType::F32, 1e-5), (DataType::F16, 2e-3)] {
@@ -247,7 +247,7 @@ fn masks_squares_and_indices_are_safe_from_half_storage() -> Result<()> {
     let attention = function(&[1, 2, 1, 2], |b, x| {
         let mask = b.constant(Tensor::from_slice(&[2, 1], &[0.0, f32::MIN]).unwrap());
         let zeros = b.layer(BinaryOp::Sub, [x, x]);
-        b.layer(Attention { scale: 1.0 }, [zeros, x, x, mask])
+        b.layer(Attention::new(1.0), [zeros, x, x, mask])
     });
     assert!(narrowed(&attention, &noise(&[1, 2, 1, 2]), 0.01)?.contains(&"Attention f16".into()));
 

@@ -23,7 +23,7 @@
 //! | `single.rs` | One stage, split over threads |
 //! | `bands.rs` | A depthwise stage with the one before or after it, a few lines at a time |
 //! | `dynamic.rs`, `int16.rs`, `transposed.rs` | A `SingleStage`, with passes of their own before or after it |
-//! | `batched.rs`, `attention.rs` | No stage: they pack in each run, and call the kernels themselves |
+//! | `batched.rs`, `attention/` | No stage: their operands change in each run, and they call the kernels themselves |
 //!
 //! # Reading guide: a 3x3 `int8` convolution, on an Arm core with dot products
 //!

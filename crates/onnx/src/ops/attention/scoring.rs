@@ -69,7 +69,7 @@ impl Scoring {
         let [_, _, heads, _] = graph.dims(query)?;
         let key = repeat_heads(graph, key, heads)?;
         let value = repeat_heads(graph, value, heads)?;
-        let layer = Attention { scale: self.scale(graph, query)? };
+        let layer = Attention::new(self.scale(graph, query)?);
         let y = graph.layer(layer, [Some(query), Some(key), Some(value), mask.bias, mask.excluded])?;
         let Some(sees_any_key) = mask.sees_any_key(graph)? else { return Ok(y) };
         let sees_any_key = swap_heads_and_steps(graph, sees_any_key)?;
