@@ -48,7 +48,7 @@ fn planning_takes_no_time_or_memory_for_each_output_position() -> Result<()> {
             strides: vec![LONG >> 10],
             dilations: vec![1],
             crop: vec![0],
-            output: vec![LONG],
+            output: vec![LONG.into()],
             groups: 1,
         };
         let filter = builder.constant(ones(&[1, 3, 1]));
@@ -228,7 +228,7 @@ fn folding_counts_sampling_and_searching() {
         strides: vec![1],
         dilations: vec![1],
         crop: vec![0],
-        output: vec![1 << 20],
+        output: vec![(1 << 20).into()],
         groups: 1,
     };
     let cases: [(Layer, _); 3] = [

@@ -27,18 +27,20 @@ mod graph;
 pub mod layer;
 pub mod lowering;
 pub mod quantized;
+pub mod symbolic;
 mod tensor;
 
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{
-    Attribute, Attributes, CustomOperators, Dim, Graph, GraphBuilder, Node, OptionalInput, Origin, Port,
-    Resizable, State, StaticGraph, ValueId,
+    Attribute, Attributes, CustomOperators, Dim, Graph, GraphBuilder, InputSource, Node, OptionalInput,
+    Origin, Port, Resizable, State, StaticGraph, Supplied, ValueId,
 };
 pub use half::{bf16, f16};
 pub use layer::Layer;
+pub use symbolic::Extent;
 pub use tensor::{
     AlignedBytes, AxisSplit, Backing, Constant, ConstantData, ConstantId, DataType, Element, ElementType,
-    Quantization, Shape, SharedBytes, StatedQuantization, Tensor, TensorInfo, TensorMut, TensorView,
+    Quantization, Shape, SharedBytes, StatedQuantization, Tensor, TensorInfo, TensorMut, TensorView, ToShape,
     WeightFile,
 };
 

@@ -28,7 +28,7 @@ pub fn broadcast(x: InputTensor, y: &mut OutputTensor) {
 pub fn slice(axes: &[SliceAxis], x: InputTensor, y: &mut OutputTensor) {
     let mut layout = StridedLayout::row_major(x.shape());
     for (stride, axis) in layout.strides.iter_mut().zip(axes) {
-        layout.start += axis.start * stride.unsigned_abs();
+        layout.start += axis.start.get() * stride.unsigned_abs();
         *stride *= axis.step;
     }
     copy_strided(x, layout, y);

@@ -30,10 +30,10 @@ pub fn resize(resize: &Resize, x: InputTensor, y: &mut OutputTensor) -> Result<(
 fn resize_axis(resize: &Resize, axis: &ResizeAxis, reals: &[f64], shape: &Shape) -> Result<Vec<f64>> {
     let AxisSplit { outer, len: input_len, inner } = shape.around(axis.axis);
     let mut resized = try_zeros::<f64>(shape.with(axis.axis, axis.len)?.elements())?;
-    for index in 0..axis.len {
+    for index in 0..axis.len.get() {
         let taps = resize.taps(axis, input_len, index);
         for block in 0..outer {
-            let row = &mut resized[(block * axis.len + index) * inner..][..inner];
+            let row = &mut resized[(block * axis.len.get() + index) * inner..][..inner];
             if taps.is_empty() {
                 row.fill(resize.fill.into());
             }
@@ -55,7 +55,7 @@ fn copy_nearest(resize: &Resize, x: InputTensor, y: &mut OutputTensor) -> Result
     // For each axis that is resized, the input index of each output index.
     let mut tables: Vec<Option<Vec<usize>>> = vec![None; mapped_axes];
     for axis in &resize.axes {
-        let mut table = try_zeros(axis.len)?;
+        let mut table = try_zeros(axis.len.get())?;
         for (index, nearest) in table.iter_mut().enumerate() {
             *nearest =
                 resize.taps(axis, x.shape()[axis.axis], index).first().map_or(OUTSIDE, |tap| tap.index);

@@ -92,7 +92,7 @@ pub fn resize(case: &mut Case, kind: Kind) -> Result<()> {
             Some(scale) => (dims[axis] as f32 * scale) as usize,
             None => case.pick(&[2 * dims[axis], any_len]),
         };
-        ResizeAxis { axis, len, scale, coordinates }
+        ResizeAxis { axis, len: len.into(), scale, coordinates }
     });
     let axes = axes.collect();
     let layer =

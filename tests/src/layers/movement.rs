@@ -43,7 +43,7 @@ pub fn slice_axes(case: &mut Case, dims: &[usize]) -> Result<Vec<SliceAxis>> {
         let step = case.pick(&[1, 1, 1, 2, 3, -1, -2]);
         let start = case.below(extent) as i64;
         let end = start + step * case.range(1..=extent.max(1)) as i64;
-        SliceAxis::clamped(extent, Some(start), (end >= 0).then_some(end), step)
+        SliceAxis::clamped(extent, Some(start.into()), (end >= 0).then_some(end.into()), step)
     };
     dims.iter().map(axis).collect()
 }

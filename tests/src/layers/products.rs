@@ -212,7 +212,7 @@ pub fn transpose_conv(case: &mut Case, kind: Kind) -> Result<()> {
         layer.strides.push(stride);
         layer.dilations.push(dilation);
         layer.crop.push(crop);
-        layer.output.push(uncropped.saturating_add_signed(-2 * crop).max(1));
+        layer.output.push((uncropped.saturating_add_signed(-2 * crop).max(1)).into());
     }
     let per_group = case.extent(36 / groups / rank);
     let outputs = case.extent(36 / groups);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{DeclaredValue, Dim, Graph, Node, OptionalInput, Origin, Port, Resizable, State, ValueId};
-use crate::{Constant, ElementType, Error, Layer, Result, ensure, ensure_supported, invalid};
+use crate::{Constant, ElementType, Error, Extent, Layer, Result, ensure, ensure_supported, invalid};
 
 /// Builds a [`Graph`], layer by layer.
 ///
@@ -148,8 +148,9 @@ impl GraphBuilder {
     pub fn leading_rows(&mut self, rows: ValueId, count: ValueId) -> ValueId {
         let cut = Layer::lowering("LeadingRows", 1, |graph, inputs| {
             let [rows, count] = graph.required(inputs)?;
-            let count = graph.size(count, "the count")?;
-            Ok(vec![graph.slice(rows, 0, 0..count)?])
+            let count = graph.extent(count)?;
+            ensure!(count >= 0, "the count {count} is negative");
+            Ok(vec![graph.slice(rows, 0, Extent::ZERO..count)?])
         });
         self.layer(cut, [rows, count])
     }

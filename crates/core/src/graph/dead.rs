@@ -29,7 +29,7 @@ impl StaticGraph {
     /// That is stricter than [`Self::remove_dead_nodes`]: an empty tensor has nothing to compute, so it keeps no
     /// node alive, and is left without a producer.
     pub fn retain_nodes_to_run(&self, nodes: &mut Vec<impl Borrow<Node>>) {
-        let has_elements = |value| self.info(value).elements() > 0;
+        let has_elements = |value| !self.info(value).is_empty();
         retain_live(nodes, self.value_count(), self.outputs.iter().copied(), has_elements);
     }
 }

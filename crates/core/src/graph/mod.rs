@@ -3,14 +3,16 @@
 //! | Type | Made | Shapes |
 //! |---|---|---|
 //! | [`Graph`] | Once, by a front end or a [`GraphBuilder`] | Only the inputs' are declared, and may be symbolic |
-//! | [`StaticGraph`] | By the runtime, for each set of input shapes | All known |
+//! | [`StaticGraph`] | By the runtime, for each family of input shapes | All known, perhaps in terms of [symbols](crate::symbolic) |
 //!
 //! Both are lists of [`Node`]s, which name the tensors that they read and write by [`ValueId`].
 
 mod builder;
 mod custom;
 mod dead;
+mod family;
 mod fold;
+mod lists;
 mod port;
 mod static_graph;
 
@@ -19,6 +21,7 @@ use std::sync::Arc;
 
 pub use builder::GraphBuilder;
 pub use custom::{Attribute, Attributes, CustomOperators};
+pub use family::{InputSource, Supplied};
 pub use port::{Dim, OptionalInput, Port, Resizable, State};
 pub use static_graph::StaticGraph;
 

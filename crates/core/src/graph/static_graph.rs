@@ -10,22 +10,26 @@
 //!               │
 //!           only constant inputs? ──yes──> its outputs become constants (see `fold.rs`)
 //!               │ no
+//!           arithmetic on symbolic shapes? ──yes──> its output becomes a list of extents (see `lists.rs`)
+//!               │ no
 //!           it becomes a node
 //! ```
 //!
 //! A lowering's layers on 16-bit floats take a detour through `lowering/rounding.rs`. The methods that lowerings are
 //! written with, such as `add` and `concat`, are in `lowering/helpers/`.
 
-use std::ops::Range;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::fold::fold;
-use super::{Node, Origin, ValueId};
+use super::{Node, Origin, Supplied, ValueId};
 use crate::backend::{Backend, Operand, Operation};
-use crate::layer::{SliceAxis, Transpose};
+use crate::layer::Transpose;
 use crate::lowering::Roundings;
+use crate::symbolic::{Source, TermId, pin_everything};
 use crate::{
-    Constant, ConstantData, DataType, ElementType, Error, ErrorKind, Layer, Result, TensorInfo, ensure,
+    Constant, ConstantData, DataType, ElementType, Error, ErrorKind, Extent, Layer, Result, Shape,
+    TensorInfo, ToShape, ensure,
 };
 
 /// How many values count as one node against [`StaticGraph::max_nodes`]. A layer that is folded adds only values.
@@ -35,7 +39,7 @@ const VALUES_PER_NODE: usize = 4;
 const MAX_LIST_ELEMENTS: usize = 1 << 20;
 
 /// Layers whose every type and shape is known: a [`Graph`](super::Graph), or a part of one, for one set of
-/// input shapes.
+/// input shapes, or for a whole [family](crate::symbolic) of them.
 ///
 /// Adding a layer validates it, expands it if it is a [`Lowering`](crate::layer::Lowering), and folds it if its
 /// inputs are constants. Methods panic if given a [`ValueId`] of another graph.
@@ -56,7 +60,9 @@ pub struct StaticGraph {
     pub max_table_bytes: usize,
     /// What those tables take so far.
     table_bytes: usize,
-    values: Vec<StaticValue>,
+    pub(super) values: Vec<StaticValue>,
+    /// The values that runs supply, by their types and the expressions for their shapes and contents.
+    pub(super) supplied: HashMap<(DataType, Vec<(TermId, i64)>, usize), ValueId>,
     /// Computes the layers whose inputs are all constants.
     folding_backend: Arc<dyn Backend>,
     /// Present while a lowering runs: see `lowering/rounding.rs`.
@@ -64,10 +70,21 @@ pub struct StaticGraph {
 }
 
 #[derive(Clone)]
-struct StaticValue {
-    info: TensorInfo,
-    constant: Option<Constant>,
+pub(super) struct StaticValue {
+    pub info: TensorInfo,
+    pub contents: Contents,
     name: Option<Arc<str>>,
+}
+
+/// What is known of a value's elements ahead of a run.
+#[derive(Clone)]
+pub(super) enum Contents {
+    Constant(Constant),
+    /// They follow from the family's symbols directly.
+    Supplied(Supplied),
+    /// Nodes compute them, but only from constants and shapes. In a family of one member they would be constant.
+    FromShapes,
+    Unknown,
 }
 
 impl StaticGraph {
@@ -82,6 +99,7 @@ impl StaticGraph {
             max_table_bytes: usize::MAX,
             table_bytes: 0,
             values: Vec::new(),
+            supplied: HashMap::new(),
             folding_backend,
             roundings: None,
         }
@@ -109,15 +127,21 @@ impl StaticGraph {
 
     /// The constant that a value is, if it is one.
     pub fn known(&self, value: ValueId) -> Option<&Constant> {
-        self.values[value.0].constant.as_ref()
+        if let Contents::Constant(constant) = self.contents_of(value) { Some(constant) } else { None }
     }
 
-    /// A value's contents, or [`Error::NotKnown`] if only a run can tell.
+    /// A value's contents, or [`Error::NotKnown`] if only a run can tell. This pins any extents among them.
+    #[track_caller]
     pub fn contents(&self, value: ValueId) -> Result<ConstantData> {
-        self.known(value).ok_or(Error::NotKnown(value))?.read()
+        match self.contents_of(value) {
+            Contents::Constant(constant) => constant.read(),
+            Contents::Supplied(supplied) => supplied.pinned(self.info(value))?.read(),
+            Contents::FromShapes | Contents::Unknown => Err(Error::NotKnown(value)),
+        }
     }
 
     /// The [contents](Self::contents) of an integer or boolean tensor of at most 2²⁰ elements.
+    #[track_caller]
     pub fn ints(&self, value: ValueId) -> Result<Vec<i64>> {
         let list = self.short_list(value)?;
         ensure!(!self.info(value).dtype().is_float(), "expected integers, found {}", self.info(value));
@@ -125,20 +149,23 @@ impl StaticGraph {
     }
 
     /// The [contents](Self::contents) of a tensor with one integer or boolean element.
+    #[track_caller]
     pub fn int(&self, value: ValueId) -> Result<i64> {
-        ensure!(self.info(value).elements() == 1, "expected a single value, found {}", self.info(value));
+        ensure!(self.info(value).is_single(), "expected a single value, found {}", self.info(value));
         Ok(self.ints(value)?[0])
     }
 
     /// The stored [contents](Self::contents) of a tensor of any type and at most 2²⁰ elements.
+    #[track_caller]
     pub fn floats(&self, value: ValueId) -> Result<Vec<f64>> {
         Ok(self.short_list(value)?.view().to_f64s())
     }
 
     /// The contents of a tensor that holds settings, and so is small enough to widen and copy freely.
+    #[track_caller]
     fn short_list(&self, value: ValueId) -> Result<ConstantData> {
         let info = self.info(value);
-        if info.elements() > MAX_LIST_ELEMENTS {
+        if info.volume() > MAX_LIST_ELEMENTS {
             return Err(Error::new(ErrorKind::Limit, format!("expected a short list, found {info}")));
         }
         self.contents(value)
@@ -165,7 +192,7 @@ impl StaticGraph {
 
     /// Adds an input.
     pub fn input(&mut self, info: TensorInfo) -> ValueId {
-        let value = self.value(info, None);
+        let value = self.value(info, Contents::Unknown);
         self.inputs.push(value);
         value
     }
@@ -173,7 +200,7 @@ impl StaticGraph {
     /// Adds a constant.
     pub fn constant(&mut self, constant: impl Into<Constant>) -> ValueId {
         let constant = constant.into();
-        self.value(constant.info().clone(), Some(constant))
+        self.value(constant.info().clone(), Contents::Constant(constant))
     }
 
     /// Adds a table: a constant that holds `at(i)` at each row-major position `i`, such as a window function.
@@ -222,10 +249,13 @@ impl StaticGraph {
         declared: &[Option<&ElementType>],
     ) -> Result<Vec<ValueId>> {
         layer.check_output_count()?;
-        let size = self.nodes.len().max(self.values.len() / VALUES_PER_NODE);
-        Error::check_limit("nodes", size, self.max_nodes)?;
+        self.check_size()?;
         while inputs.last() == Some(&None) {
             inputs.pop();
+        }
+        // One that a lowering has made may have kept a shape, which would not change with the symbols.
+        if matches!(&layer, Layer::Custom(custom) if self.roundings.is_some() && !custom.holds_no_shape()) {
+            pin_everything();
         }
         let mut outputs = if let Layer::Lowering(lowering) = &layer {
             self.within_operator(|graph| lowering.lower_as(graph, &inputs, declared))?
@@ -254,11 +284,21 @@ impl StaticGraph {
     }
 
     /// Adds a [`Layer::Reshape`], unless `x` has these extents.
-    pub fn reshape(&mut self, x: ValueId, dims: &[usize]) -> Result<ValueId> {
-        if **self.info(x).shape() == *dims {
+    pub fn reshape(&mut self, x: ValueId, dims: &(impl ToShape + ?Sized)) -> Result<ValueId> {
+        self.reshape_to(x, dims.to_shape()?)
+    }
+
+    /// The layer cannot say a symbolic shape, so its output's is set here.
+    fn reshape_to(&mut self, x: ValueId, shape: Shape) -> Result<ValueId> {
+        if *self.info(x).shape() == shape {
             return Ok(x);
         }
-        self.layer(Layer::Reshape(dims.iter().map(|&dim| dim.try_into().unwrap_or(i64::MAX)).collect()), [x])
+        self.check_size()?;
+        let output = self.info(x).reshaped(&shape)?;
+        let layer = Layer::Reshape(shape.extents().map(|extent| extent.present).collect());
+        let y = self.add_inferred(layer.clone(), vec![Some(x)], vec![output])?[0];
+        self.note_reshape(layer, x, y);
+        Ok(y)
     }
 
     /// Adds a [`Transpose`] in NumPy's convention, unless it moves nothing.
@@ -269,19 +309,13 @@ impl StaticGraph {
         self.layer(Transpose::from_sources(sources), [x])
     }
 
-    /// Adds a [`Layer::Slice`] that cuts one axis.
-    pub fn slice(&mut self, x: ValueId, axis: usize, range: Range<usize>) -> Result<ValueId> {
-        let shape = self.info(x).shape();
-        shape.check_axis(axis)?;
-        let mut axes: Vec<_> = shape.iter().map(|&dim| SliceAxis::range(0..dim)).collect();
-        axes[axis] = SliceAxis::range(range);
-        self.layer(Layer::Slice(axes), [x])
-    }
-
     /// A node's outputs as constants, if all its inputs are. Unlike [`Self::node`], it also folds a `Dequantize`.
     pub fn folded(&mut self, node: &Node) -> Result<Option<Vec<ValueId>>> {
         let Some(constants) = self.constant_inputs(&node.inputs) else { return Ok(None) };
-        let infos = node.outputs.iter().map(|&output| self.info(output).clone()).collect();
+        let infos: Vec<_> = node.outputs.iter().map(|&output| self.info(output).clone()).collect();
+        if !is_fixed(&node.layer, &infos) {
+            return Ok(None);
+        }
         self.fold(node.layer.clone(), constants, infos).map(Some)
     }
 
@@ -300,12 +334,64 @@ impl StaticGraph {
             *info = TensorInfo::new(element.clone(), info.shape())?;
         }
         layer.check_inferred(&infos)?;
-        // Dequantized weights are not folded yet: rewrites look for them, to multiply by them in integers.
-        let may_fold = !matches!(layer, Layer::Dequantize(_));
-        match self.constant_inputs(&inputs) {
-            Some(constants) if may_fold => self.fold(layer, constants, infos),
-            _ => Ok(self.push(layer, inputs, infos)),
+        self.add_inferred(layer, inputs, infos)
+    }
+
+    /// Adds a layer that has passed its shape rule: as constants, as a list or else as a node.
+    fn add_inferred(
+        &mut self,
+        layer: Layer,
+        inputs: Vec<Option<ValueId>>,
+        infos: Vec<TensorInfo>,
+    ) -> Result<Vec<ValueId>> {
+        let contents = match self.constant_inputs(&inputs) {
+            Some(_) if !layer.folds_at_once() => Contents::Unknown,
+            Some(constants) if is_fixed(&layer, &infos) => return self.fold(layer, constants, infos),
+            _ => match self.fold_lists(&layer, &inputs, &infos)? {
+                Some(list) => return Ok(vec![list]),
+                None if self.computes_from_shapes(&layer, &inputs, &infos) => Contents::FromShapes,
+                None => Contents::Unknown,
+            },
+        };
+        let outputs: Vec<_> = infos.into_iter().map(|info| self.value(info, contents.clone())).collect();
+        self.nodes.push(Node { layer, inputs, outputs: outputs.clone(), origins: self.origins.clone() });
+        Ok(outputs)
+    }
+
+    /// Whether a layer's results depend only on constants and open dimensions.
+    fn computes_from_shapes(
+        &self,
+        layer: &Layer,
+        inputs: &[Option<ValueId>],
+        outputs: &[TensorInfo],
+    ) -> bool {
+        let extents = || outputs.iter().flat_map(|output| output.shape().extents()).chain(layer.extents());
+        inputs.iter().flatten().all(|&input| self.follows_from_shapes(input))
+            && extents().all(|extent| extent.source() != Some(Source::Contents))
+    }
+
+    fn check_size(&self) -> Result<()> {
+        Error::check_limit("nodes", self.nodes.len().max(self.values.len() / VALUES_PER_NODE), self.max_nodes)
+    }
+
+    pub(super) fn contents_of(&self, value: ValueId) -> &Contents {
+        &self.values[value.0].contents
+    }
+
+    pub(super) fn folding_backend(&self) -> &Arc<dyn Backend> {
+        &self.folding_backend
+    }
+
+    /// The value that runs supply in this way. Equal ones are one value, so that what reads them can be merged too.
+    pub(crate) fn supplied(&mut self, info: TensorInfo, supplied: Supplied) -> ValueId {
+        let extents = info.shape().extents().chain(supplied.extents().iter().copied());
+        let key = (info.dtype(), extents.map(|extent| (extent.term, extent.present)).collect(), info.rank());
+        if let Some(&known) = self.supplied.get(&key) {
+            return known;
         }
+        let value = self.value(info, Contents::Supplied(supplied));
+        self.supplied.insert(key, value);
+        value
     }
 
     /// The inputs as constants, if all that are present are constants.
@@ -316,26 +402,27 @@ impl StaticGraph {
 
     fn fold(
         &mut self,
-        layer: Layer,
+        mut layer: Layer,
         inputs: Vec<Option<Constant>>,
         infos: Vec<TensorInfo>,
     ) -> Result<Vec<ValueId>> {
+        layer.map_extents(Extent::settled)?;
+        let infos = infos.into_iter().map(TensorInfo::pinned).collect();
         Ok(fold(&self.folding_backend, layer, inputs, infos)?
             .into_iter()
             .map(|folded| self.constant(folded))
             .collect())
     }
 
-    fn push(&mut self, layer: Layer, inputs: Vec<Option<ValueId>>, infos: Vec<TensorInfo>) -> Vec<ValueId> {
-        let outputs: Vec<_> = infos.into_iter().map(|info| self.value(info, None)).collect();
-        self.nodes.push(Node { layer, inputs, outputs: outputs.clone(), origins: self.origins.clone() });
-        outputs
-    }
-
-    fn value(&mut self, info: TensorInfo, constant: Option<Constant>) -> ValueId {
-        self.values.push(StaticValue { info, constant, name: None });
+    fn value(&mut self, info: TensorInfo, contents: Contents) -> ValueId {
+        self.values.push(StaticValue { info, contents, name: None });
         ValueId(self.values.len() - 1)
     }
+}
+
+/// Whether a layer and the shapes of its outputs are the same for all members of the family.
+fn is_fixed(layer: &Layer, outputs: &[TensorInfo]) -> bool {
+    outputs.iter().all(|output| output.shape().is_fixed()) && layer.is_fixed()
 }
 
 fn single_output(outputs: Vec<ValueId>) -> Result<ValueId> {

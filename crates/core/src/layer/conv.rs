@@ -2,7 +2,7 @@
 
 use super::operands::{self, Operands};
 use super::window::{MAX_STEP, Window, WindowAxis, check_per_axis, check_step};
-use crate::{Result, Shape, TensorInfo, ensure, ensure_supported};
+use crate::{Extent, Result, Shape, TensorInfo, ensure, ensure_supported};
 
 /// Convolution (cross-correlation) in one to three dimensions, padded with real zeros.
 ///
@@ -22,12 +22,17 @@ pub struct Conv {
 impl Conv {
     /// The window's geometry along each spatial axis.
     pub fn window_axes(&self, input: &Shape, filter: &Shape) -> Result<Vec<WindowAxis>> {
-        self.window.resolve(spatial(input)?, spatial(filter)?, false)
+        Ok(self.window_extents(input, filter)?.into_iter().map(WindowAxis::pinned).collect())
+    }
+
+    /// Like [`Self::window_axes`], and it [pins](crate::symbolic) none of the input's extents.
+    pub fn window_extents(&self, input: &Shape, filter: &Shape) -> Result<Vec<WindowAxis<Extent>>> {
+        self.window.resolve(spatial(input)?, &kernel(filter)?, false)
     }
 
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let ([x, filter], [bias]) = inputs.split()?;
-        let axes = self.window_axes(x.shape(), filter.shape())?;
+        let axes = self.window_extents(x.shape(), filter.shape())?;
         check_filter(x, filter, bias, self.groups)?;
         image(x, axes.iter().map(|axis| axis.output), filter.shape()[0])
     }
@@ -45,7 +50,7 @@ pub struct TransposeConv {
     /// How much is cut from the start of each spatial axis. If negative, the axis starts with the bias alone.
     pub crop: Vec<isize>,
     /// The output's spatial extents.
-    pub output: Vec<usize>,
+    pub output: Vec<Extent>,
     /// The number of independent groups that the channels form.
     pub groups: usize,
 }
@@ -53,13 +58,13 @@ pub struct TransposeConv {
 impl TransposeConv {
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let ([x, filter], [bias]) = inputs.split()?;
-        self.check_geometry(spatial(x.shape())?, spatial(filter.shape())?)?;
+        self.check_geometry(&Vec::from_iter(spatial(x.shape())?), &kernel(filter.shape())?)?;
         check_filter(x, filter, bias, self.groups)?;
         image(x, self.output.iter().copied(), filter.shape()[0])
     }
 
     /// Checks the settings against the spatial sizes of the input and of the kernel.
-    fn check_geometry(&self, input: &[usize], kernel: &[usize]) -> Result<()> {
+    fn check_geometry(&self, input: &[Extent], kernel: &[usize]) -> Result<()> {
         let rank = input.len();
         check_per_axis("strides", &self.strides, rank)?;
         check_per_axis("dilations", &self.dilations, rank)?;
@@ -74,9 +79,10 @@ impl TransposeConv {
             let crop = self.crop[axis];
             ensure!(crop.unsigned_abs() <= MAX_STEP, "crop {crop} must be from -{MAX_STEP} to {MAX_STEP}");
             // Backends count positions before the crop in an `isize`, which may have only 32 bits.
-            let span = |count: usize, step: usize| count.saturating_sub(1) as u64 * step as u64;
-            let reach = span(input[axis], self.strides[axis]) + span(kernel[axis], self.dilations[axis]);
-            ensure!(reach <= isize::MAX as u64 / 2, "an uncropped size of {reach} is too large");
+            let span = |count: Extent, step: usize| (count - 1).max(0) * step;
+            let reach =
+                span(input[axis], self.strides[axis]) + span(kernel[axis].into(), self.dilations[axis]);
+            ensure!(reach <= isize::MAX / 2, "an uncropped size of {reach} is too large");
         }
         Ok(())
     }
@@ -116,6 +122,11 @@ impl Pool {
 
     /// The window's geometry along each spatial axis.
     pub fn window_axes(&self, input: &Shape) -> Result<Vec<WindowAxis>> {
+        Ok(self.window_extents(input)?.into_iter().map(WindowAxis::pinned).collect())
+    }
+
+    /// Like [`Self::window_axes`], and it [pins](crate::symbolic) nothing.
+    pub fn window_extents(&self, input: &Shape) -> Result<Vec<WindowAxis<Extent>>> {
         self.window.resolve(spatial(input)?, &self.kernel, self.round_up)
     }
 
@@ -130,22 +141,29 @@ impl Pool {
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let [x] = inputs.exactly()?;
         if self.kind == PoolKind::Max { operands::numeric(x) } else { operands::real(x) }?;
-        let axes = self.window_axes(x.shape())?;
+        let axes = self.window_extents(x.shape())?;
         image(x, axes.iter().map(|axis| axis.output), x.shape()[x.rank() - 1])
     }
 }
 
 /// The extents between the first axis and the last: those of an image, or of a filter's kernel.
-fn spatial(shape: &Shape) -> Result<&[usize]> {
+fn spatial(shape: &Shape) -> Result<impl ExactSizeIterator<Item = Extent>> {
     ensure!(shape.rank() >= 3, "shape {shape} must have one to three spatial axes");
     // More than three is a sound model, which no backend implements.
     ensure_supported!(shape.rank() <= 5, "shape {shape} must have one to three spatial axes");
-    Ok(&shape[1..shape.rank() - 1])
+    Ok(shape.extents().take(shape.rank() - 1).skip(1))
+}
+
+/// The size of a filter's kernel along each spatial axis.
+fn kernel(filter: &Shape) -> Result<Vec<usize>> {
+    Ok(spatial(filter)?.map(Extent::get).collect())
 }
 
 /// A channels-last image with the type and batch size of `like`.
-fn image(like: &TensorInfo, spatial: impl Iterator<Item = usize>, channels: usize) -> Result<TensorInfo> {
-    like.with_shape(&Shape::collect([like.shape()[0]].into_iter().chain(spatial).chain([channels]))?)
+fn image(like: &TensorInfo, spatial: impl Iterator<Item = Extent>, channels: usize) -> Result<TensorInfo> {
+    like.with_shape(&Shape::collect(
+        [like.shape().extent(0)].into_iter().chain(spatial).chain([channels.into()]),
+    )?)
 }
 
 /// Checks that the groups divide the input and output channels, and that the operands' types go together.

@@ -11,7 +11,8 @@ use crate::{ElementType, Result, StaticGraph, TensorInfo, TensorMut, TensorView,
 /// An operator that is written in terms of other layers, once the shapes of its inputs are known.
 ///
 /// This is how a graph says anything that depends on ranks, extents or the contents of a tensor: an axis that
-/// counts from the end, a shape given as an input, a recurrence to unroll. It runs once for each plan.
+/// counts from the end, a shape given as an input. It runs once for each
+/// [family of shapes](crate::symbolic), which is a single shape if it reads open dimensions as `usize`.
 ///
 /// Its layers may be written on `f16` or `bf16` values: the graph keeps what passes between them in `f32`, so that
 /// only the operator's results are rounded.
@@ -97,6 +98,12 @@ pub trait CustomLayer: Any + fmt::Debug + Send + Sync {
     /// How many tensors it produces.
     fn output_count(&self) -> usize {
         1
+    }
+
+    /// Whether it has kept no [`Shape`](crate::Shape) or [`Extent`](crate::Extent) from the lowering that made it.
+    /// Only then does it serve other shapes than those that it was made for.
+    fn holds_no_shape(&self) -> bool {
+        false
     }
 
     /// Validates the inputs and gives the outputs.

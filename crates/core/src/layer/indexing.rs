@@ -44,8 +44,10 @@ impl Gather {
     fn picked(&self, x: &Shape, indices: &TensorInfo) -> Result<Shape> {
         operands::indices(indices)?;
         let index_shape = indices.shape();
-        let shares_batch =
-            |batch_dims: usize| index_shape.get(..batch_dims).is_some_and(|batch| x.starts_with(batch));
+        let shares_batch = |batch_dims: usize| {
+            batch_dims <= index_shape.rank()
+                && index_shape.extents().take(batch_dims).eq(x.extents().take(batch_dims))
+        };
         match *self {
             Self::Slices { axis, batch_dims } => {
                 x.check_axis(axis)?;
@@ -53,12 +55,13 @@ impl Gather {
                     batch_dims <= axis && shares_batch(batch_dims),
                     "indices {indices} and shape {x} do not share {batch_dims} batch dimensions before axis {axis}"
                 );
-                let dims = x[..axis].iter().chain(&index_shape[batch_dims..]).chain(&x[axis + 1..]);
-                Shape::collect(dims.copied())
+                let picks = index_shape.extents().skip(batch_dims);
+                Shape::collect(x.extents().take(axis).chain(picks).chain(x.extents().skip(axis + 1)))
             }
             Self::Elements { axis } => {
                 x.check_axis(axis)?;
-                let stays_inside = |other: usize| other == axis || index_shape[other] <= x[other];
+                let stays_inside =
+                    |other: usize| other == axis || index_shape.extent(other) <= x.extent(other);
                 let fits = index_shape.rank() == x.rank() && (0..x.rank()).all(stays_inside);
                 ensure!(fits, "indices {indices} along axis {axis} do not fit shape {x}");
                 Ok(*index_shape)
@@ -68,14 +71,14 @@ impl Gather {
                     batch_dims < index_shape.rank() && shares_batch(batch_dims),
                     "the rows of indices {indices} and shape {x} do not share {batch_dims} batch dimensions"
                 );
-                let rows = &index_shape[..index_shape.rank() - 1];
+                let rows = index_shape.extents().take(index_shape.rank() - 1);
                 let coordinates = index_shape[index_shape.rank() - 1];
                 let axes = x.rank() - batch_dims;
                 ensure!(
                     coordinates <= axes,
                     "indices {indices} have {coordinates} coordinates, but shape {x} has {axes} axes to index"
                 );
-                Shape::collect(rows.iter().chain(&x[batch_dims + coordinates..]).copied())
+                Shape::collect(rows.chain(x.extents().skip(batch_dims + coordinates)))
             }
         }
     }
@@ -123,6 +126,6 @@ impl Scatter {
 pub(super) fn infer_non_zero(inputs: Operands) -> Result<Vec<TensorInfo>> {
     let [x] = inputs.exactly()?;
     operands::single_scale(x)?;
-    let coordinates = TensorInfo::new(DataType::I64, &[x.elements(), x.rank()])?;
+    let coordinates = TensorInfo::new(DataType::I64, &[x.volume(), x.rank().into()])?;
     Ok(vec![coordinates, TensorInfo::plain(DataType::I64, Shape::SCALAR)])
 }

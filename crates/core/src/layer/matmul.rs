@@ -1,7 +1,7 @@
 //! Matrix products.
 
 use super::operands::{self, Operands};
-use crate::{Result, Shape, TensorInfo, ensure, invalid};
+use crate::{Extent, Result, Shape, TensorInfo, ensure, invalid};
 
 /// Dynamic quantization: a float operand is quantized in each run, by the range of its values, to multiply it by
 /// 8-bit weights. This says which of its elements then share a scale and zero point.
@@ -53,35 +53,44 @@ impl MatMul {
 
     /// The sizes of the product of two shapes.
     pub fn dims(&self, a: &Shape, b: &Shape) -> Result<MatMulDims> {
+        let [left, right] = self.operands(a, b)?;
+        let batch = left.batch.broadcast(&right.batch)?;
+        Ok(MatMulDims { batch, m: left.rows.get(), k: left.columns.get(), n: right.columns.get() })
+    }
+
+    /// Checks that two shapes can be multiplied, apart from their leading dimensions.
+    fn operands(&self, a: &Shape, b: &Shape) -> Result<[Matrices; 2]> {
         let left = Matrices::of(a, self.transpose_a)?;
         let right = Matrices::of(b, self.transpose_b)?;
         let k = left.columns;
         ensure!(k == right.rows, "shapes {a} and {b} cannot be multiplied: {k} is not {}", right.rows);
-        Ok(MatMulDims { batch: left.batch.broadcast(&right.batch)?, m: left.rows, k, n: right.columns })
+        Ok([left, right])
     }
 
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let ([a, b], [bias]) = inputs.split()?;
-        let MatMulDims { batch, m, n, .. } = self.dims(a.shape(), b.shape())?;
+        let [left, right] = self.operands(a.shape(), b.shape())?;
+        let batch = left.batch.broadcast(&right.batch)?;
         let n_axis = if self.transpose_b { b.rank() - 2 } else { b.rank() - 1 };
         operands::product(a, b, n_axis, bias)?;
-        a.with_shape(&Shape::collect(batch.iter().copied().chain([m, n]))?)
+        a.with_shape(&Shape::collect(batch.extents().chain([left.rows, right.columns]))?)
     }
 }
 
 /// An operand of a [`MatMul`] as it is multiplied, which is after any transposition.
 struct Matrices {
     batch: Shape,
-    rows: usize,
-    columns: usize,
+    rows: Extent,
+    columns: Extent,
 }
 
 impl Matrices {
     fn of(shape: &Shape, is_transposed: bool) -> Result<Self> {
-        let [ref batch @ .., outer, inner] = **shape else {
+        let mut batch = shape.extents();
+        let (Some(inner), Some(outer)) = (batch.next_back(), batch.next_back()) else {
             return Err(invalid!("shape {shape} is not a matrix"));
         };
         let (rows, columns) = if is_transposed { (inner, outer) } else { (outer, inner) };
-        Ok(Self { batch: Shape::new(batch)?, rows, columns })
+        Ok(Self { batch: Shape::collect(batch)?, rows, columns })
     }
 }

@@ -20,6 +20,7 @@ mod conv;
 mod detection;
 mod elementwise;
 mod extension;
+mod extents;
 mod facts;
 mod fourier;
 mod indexing;

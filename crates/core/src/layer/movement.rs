@@ -3,7 +3,7 @@
 //! Per-channel scales follow their axis, so that a rewrite can rearrange quantized weights.
 
 use super::operands::{self, Operands};
-use crate::{ElementType, Error, Result, Shape, TensorInfo, ensure, invalid, unsupported};
+use crate::{ElementType, Error, Extent, Result, Shape, TensorInfo, ensure, invalid, unsupported};
 
 /// Reorders axes. NumPy's transpose and Arm NN's permute describe this in opposite ways.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl Transpose {
         let complete =
             self.sources.len() == x.rank() && (0..x.rank()).all(|axis| self.sources.contains(&axis));
         ensure!(complete, "{:?} is not a permutation of the axes of {x}", self.sources);
-        let shape = Shape::collect(self.sources.iter().map(|&axis| x.shape()[axis]))?;
+        let shape = x.shape().permuted(&self.sources)?;
         rearranged(x, &shape, |axis| self.sources.iter().position(|&source| source == axis))
     }
 }
@@ -54,43 +54,69 @@ impl Transpose {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SliceAxis {
     /// The first one's index.
-    pub start: usize,
+    pub start: Extent,
     /// How many.
-    pub len: usize,
+    pub len: Extent,
     /// The distance between them; negative to go backwards.
     pub step: isize,
 }
 
 impl SliceAxis {
     /// Neighbouring elements.
-    pub fn range(range: std::ops::Range<usize>) -> Self {
-        Self { start: range.start, len: range.len(), step: 1 }
+    pub fn range(range: std::ops::Range<impl Into<Extent>>) -> Self {
+        let start = range.start.into();
+        Self { start, len: (range.end.into() - start).max(0), step: 1 }
+    }
+
+    /// All of an axis of this extent.
+    pub fn whole(extent: impl Into<Extent>) -> Self {
+        Self { start: Extent::ZERO, len: extent.into(), step: 1 }
+    }
+
+    /// All of each axis of a shape.
+    pub fn all_of(shape: &Shape) -> Vec<Self> {
+        shape.extents().map(Self::whole).collect()
+    }
+
+    /// Whether it takes all of an axis of this extent, in order.
+    pub fn is_whole(&self, extent: Extent) -> bool {
+        self.step == 1 && self.len == extent
     }
 
     /// Python's `[start:end:step]` on an axis of this extent: negative bounds count from the end, and clamp.
-    pub fn clamped(extent: usize, start: Option<i64>, end: Option<i64>, step: i64) -> Result<Self> {
+    pub fn clamped(
+        extent: impl Into<Extent>,
+        start: Option<Extent>,
+        end: Option<Extent>,
+        step: i64,
+    ) -> Result<Self> {
         ensure!(step != 0, "a slice's step must not be zero");
-        let extent = extent as i64;
+        let extent = extent.into();
         // Going backwards, -1 is the end that lies before the first element.
-        let (low, high) = if step > 0 { (0, extent) } else { (-1, extent - 1) };
-        let bound = |given: i64| (if given < 0 { given + extent } else { given }).clamp(low, high);
+        let (low, high) = if step > 0 { (Extent::ZERO, extent) } else { (Extent::from(-1), extent - 1) };
+        let bound = |given: Extent| match given {
+            _ if given >= 0 => given.min(high),
+            _ if given < -extent => low,
+            _ => given + extent,
+        };
         let (first, last) = if step > 0 { (low, high) } else { (high, low) };
         let start = start.map_or(first, bound);
         let end = end.map_or(last, bound);
-        let distance = ((end - start) * step.signum()).max(0).unsigned_abs();
-        Ok(match distance.div_ceil(step.unsigned_abs()) {
-            0 => Self::range(0..0),
-            1 => Self::range(start as usize..start as usize + 1),
-            len => Self { start: start as usize, len: len as usize, step: step as isize },
+        let distance = if step > 0 { end - start } else { start - end };
+        let stride = step.saturating_abs();
+        Ok(match distance {
+            _ if distance <= 0 => Self::whole(0),
+            _ if step != 1 && distance <= stride => Self { start, len: Extent::ONE, step: 1 },
+            _ => Self { start, len: distance.div_ceil(stride), step: step as isize },
         })
     }
 
     /// Whether every element that it takes lies within an axis of this size.
-    fn fits(&self, extent: usize) -> bool {
-        let last = self.start as i128 + (self.len as i128 - 1) * self.step as i128;
-        let step_fits = self.step != 0 && self.step.unsigned_abs() <= extent.max(1);
-        let ends_fit = self.start < extent && (0..extent as i128).contains(&last);
-        self.len <= extent && step_fits && (self.len == 0 || ends_fit)
+    fn fits(&self, extent: Extent) -> bool {
+        let is_inside = |index: Extent| index >= 0 && index < extent;
+        let step_fits = self.step != 0 && extent.max(1) >= self.step.unsigned_abs();
+        let ends_fit = || is_inside(self.start) && is_inside(self.start + (self.len - 1) * self.step);
+        self.len >= 0 && self.len <= extent && step_fits && (self.len == 0 || ends_fit())
     }
 }
 
@@ -144,13 +170,13 @@ impl Pad {
         let ([x], [value]) = inputs.split()?;
         operands::identical(x, value.unwrap_or(x))?;
         if let Some(value) = value {
-            ensure!(value.elements() == 1, "the padding value must be a single element, not {value}");
+            ensure!(value.is_single(), "the padding value must be a single element, not {value}");
         }
         ensure!(self.amounts.len() == x.rank(), "padding {:?} does not fit {x}", self.amounts);
-        let extents = x.shape().iter().zip(&self.amounts);
-        let padded = extents.map(|(dim, [before, after])| dim.saturating_add(*before).saturating_add(*after));
+        let extents = x.shape().extents().zip(&self.amounts);
+        let padded = extents.map(|(extent, &[before, after])| extent + before + after);
         let output = x.with_shape(&Shape::collect(padded)?)?;
-        let has_source = self.mode == PadMode::Constant || x.elements() > 0 || output.elements() == 0;
+        let has_source = self.mode == PadMode::Constant || !x.is_empty() || output.is_empty();
         ensure!(has_source, "{x} has no elements to repeat");
         Ok(output)
     }
@@ -158,20 +184,34 @@ impl Pad {
 
 pub(super) fn infer_reshape(inputs: Operands, dims: &[i64]) -> Result<TensorInfo> {
     let [x] = inputs.exactly()?;
-    let misfit = || invalid!("{x} cannot be reshaped to {dims:?}");
-    let given = Shape::collect(dims.iter().filter_map(|&dim| usize::try_from(dim).ok()))?;
-    let negative_dims = dims.len() - given.rank();
-    let rest = match negative_dims {
-        0 => 0,
-        1 if dims.contains(&-1) => x.elements().checked_div(given.elements()).ok_or_else(misfit)?,
-        _ => return Err(misfit()),
-    };
-    let shape = Shape::collect(dims.iter().map(|&dim| usize::try_from(dim).unwrap_or(rest)))?;
-    if shape.elements() != x.elements() {
-        return Err(misfit());
+    let extents: Vec<_> = dims.iter().copied().map(Extent::from).collect();
+    x.reshaped(&x.shape_with_rest(&extents)?)
+}
+
+impl TensorInfo {
+    /// The shape that a reshape to these extents gives, of which one may be -1 for "the rest".
+    pub fn shape_with_rest(&self, extents: &[Extent]) -> Result<Shape> {
+        let misfit = || invalid!("{self} cannot be reshaped to {extents:?}");
+        let given = Shape::collect(extents.iter().copied().filter(|&extent| extent >= 0))?;
+        let rest = match extents.len() - given.rank() {
+            0 => return Ok(given),
+            1 if extents.iter().all(|&extent| extent >= -1) && given.volume() != 0 => {
+                self.volume() / given.volume()
+            }
+            _ => return Err(misfit()),
+        };
+        let shape = Shape::collect(extents.iter().map(|&extent| if extent >= 0 { extent } else { rest }))?;
+        if shape.volume() == self.volume() { Ok(shape) } else { Err(misfit()) }
     }
-    // Per-channel scales go to the new axis that has as many elements before it, along it and after it.
-    rearranged(x, &shape, |axis| (0..shape.rank()).find(|&new| shape.around(new) == x.shape().around(axis)))
+
+    /// The same elements, in the same order, in another shape.
+    pub(crate) fn reshaped(&self, shape: &Shape) -> Result<Self> {
+        ensure!(shape.volume() == self.volume(), "{self} cannot be reshaped to {shape}");
+        // Per-channel scales go to the new axis that has as many elements before it, along it and after it.
+        rearranged(self, shape, |axis| {
+            (0..shape.rank()).find(|&new| shape.extents_around(new) == self.shape().extents_around(axis))
+        })
+    }
 }
 
 pub(super) fn infer_broadcast(inputs: Operands, shape: &Shape) -> Result<TensorInfo> {
@@ -183,7 +223,7 @@ pub(super) fn infer_broadcast(inputs: Operands, shape: &Shape) -> Result<TensorI
 pub(super) fn infer_slice(inputs: Operands, axes: &[SliceAxis]) -> Result<TensorInfo> {
     let [x] = inputs.exactly()?;
     ensure!(axes.len() == x.rank(), "a slice of {} axes does not fit {x}", axes.len());
-    for (axis, (slice, &size)) in axes.iter().zip(x.shape().iter()).enumerate() {
+    for (axis, (slice, size)) in axes.iter().zip(x.shape().extents()).enumerate() {
         let SliceAxis { start, len, step } = slice;
         ensure!(
             slice.fits(size),
@@ -192,14 +232,14 @@ pub(super) fn infer_slice(inputs: Operands, axes: &[SliceAxis]) -> Result<Tensor
     }
     let shape = Shape::collect(axes.iter().map(|axis| axis.len))?;
     // Per-channel scales stay valid only if their axis is kept whole.
-    rearranged(x, &shape, |axis| (axes[axis] == SliceAxis::range(0..x.shape()[axis])).then_some(axis))
+    rearranged(x, &shape, |axis| axes[axis].is_whole(x.shape().extent(axis)).then_some(axis))
 }
 
 pub(super) fn infer_concat(inputs: Operands, axis: usize) -> Result<TensorInfo> {
     let first = inputs.0.first().copied().flatten().ok_or_else(|| Error::missing_input(0))?;
     // Shapes are compared with the joined axis set to zero.
     let others = first.shape().with(axis, 0)?;
-    let mut total = 0usize;
+    let mut total = Extent::ZERO;
     for (index, part) in inputs.0.iter().enumerate() {
         let part = part.ok_or_else(|| Error::missing_input(index))?;
         operands::identical(first, part)?;
@@ -207,7 +247,7 @@ pub(super) fn infer_concat(inputs: Operands, axis: usize) -> Result<TensorInfo> 
             part.shape().with(axis, 0)? == others,
             "{first} and {part} cannot be joined along axis {axis}"
         );
-        total = total.saturating_add(part.shape()[axis]);
+        total = total + part.shape().extent(axis);
     }
     first.with_shape(&others.with(axis, total)?)
 }
@@ -246,7 +286,8 @@ mod tests {
             ((None, None, i64::MIN), (4, 1, 1)),
         ];
         for ((start, end, by), (first, len, step)) in cases {
-            assert_eq!(SliceAxis::clamped(5, start, end, by)?, SliceAxis { start: first, len, step });
+            let expected = SliceAxis { start: first.into(), len: len.into(), step };
+            assert_eq!(SliceAxis::clamped(5, start.map(Extent::from), end.map(Extent::from), by)?, expected);
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use super::{
     Sampling, Scatter, ScatterOp, SliceAxis, Softmax, TopK, Transpose, TransposeConv, UnaryOp, Update,
     Window,
 };
-use crate::{DataType, ElementType};
+use crate::{DataType, ElementType, Extent};
 
 /// One setting of a layer, such as `strides: [2, 2]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -242,6 +242,7 @@ to_setting! {
     Setting => |x| x.clone();
     bool => |x| Setting::Bool(*x);
     usize, isize, i64 => |x| Setting::Integer(*x as i128);
+    Extent => |x| x.get_signed().to_setting();
     f32 => |x| Setting::Float(x.to_bits());
     Option<f32>, Option<usize> => |x| x.map_or(Setting::Word("none"), |x| x.to_setting());
     DataType => |x| Setting::Type((*x).into());

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::operands::{self, Operands};
-use crate::{DataType, Error, Result, Shape, TensorInfo, ensure};
+use crate::{DataType, Error, Extent, Result, Shape, TensorInfo, ensure};
 
 /// A set of axes. An empty set reduces nothing.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -50,15 +50,22 @@ impl Axes {
     }
 
     /// The product of these dimensions of `shape`: how many elements a reduction combines into each result.
+    #[track_caller]
     pub fn elements(self, shape: &Shape) -> usize {
-        self.iter().filter_map(|axis| shape.get(axis)).product()
+        self.volume(shape).get()
+    }
+
+    /// Like [`Self::elements`], and it [pins](crate::symbolic) nothing.
+    pub fn volume(self, shape: &Shape) -> Extent {
+        self.iter().filter(|&axis| axis < shape.rank()).map(|axis| shape.extent(axis)).product()
     }
 
     /// `shape` with these axes set to 1 or removed.
     pub fn reduce(self, shape: &Shape, keep_dims: bool) -> Result<Shape> {
         self.check(shape)?;
-        let extent = |(axis, &dim)| if self.contains(axis) { keep_dims.then_some(1) } else { Some(dim) };
-        Shape::collect(shape.iter().enumerate().filter_map(extent))
+        let extent =
+            |(axis, old)| if self.contains(axis) { keep_dims.then_some(Extent::ONE) } else { Some(old) };
+        Shape::collect(shape.extents().enumerate().filter_map(extent))
     }
 
     pub(super) fn check(self, shape: &Shape) -> Result<()> {
@@ -154,9 +161,9 @@ impl ArgReduce {
         operands::single_scale(x)?;
         let output = TensorInfo::plain(self.index_type, self.axes.reduce(x.shape(), self.keep_dims)?);
         operands::indices(&output)?;
-        let candidates = self.axes.elements(x.shape());
-        ensure!(candidates > 0 || output.elements() == 0, "{x} has no elements along axes {:?}", self.axes);
-        let countable = self.index_type == DataType::I64 || i32::try_from(candidates).is_ok();
+        let candidates = self.axes.volume(x.shape());
+        ensure!(candidates > 0 || output.is_empty(), "{x} has no elements along axes {:?}", self.axes);
+        let countable = self.index_type == DataType::I64 || candidates <= i32::MAX;
         ensure!(countable, "the positions along axes {:?} of {x} do not fit in i32", self.axes);
         Ok(output)
     }
@@ -203,7 +210,7 @@ impl TopK {
         operands::numeric(x)?;
         let shape = x.shape().with(self.axis, self.k)?;
         ensure!(
-            self.k <= x.shape()[self.axis],
+            x.shape().extent(self.axis) >= self.k,
             "{x} has fewer than {} elements along axis {}",
             self.k,
             self.axis

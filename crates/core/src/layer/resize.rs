@@ -4,7 +4,7 @@
 //! element with its weight.
 
 use super::operands::{self, Operands};
-use crate::{Result, Shape, TensorInfo, ensure};
+use crate::{Extent, Result, Shape, TensorInfo, ensure};
 
 /// Which neighbour is nearest to a fractional position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ pub struct ResizeAxis {
     /// The axis.
     pub axis: usize,
     /// Its new extent.
-    pub len: usize,
+    pub len: Extent,
     /// The magnification, where it is not `len` over the old extent.
     pub scale: Option<f32>,
     /// Where outputs lie in the input.
@@ -111,12 +111,16 @@ struct Support {
 impl Resize {
     /// Resizes the height and width of channels-last images.
     pub fn image(
-        [height, width]: [usize; 2],
+        [height, width]: [impl Into<Extent>; 2],
         interpolation: Interpolation,
         coordinates: Coordinates,
     ) -> Self {
-        let axes =
-            [(1, height), (2, width)].map(|(axis, len)| ResizeAxis { axis, len, scale: None, coordinates });
+        let axes = [(1, height), (2, width)].map(|(axis, len)| ResizeAxis {
+            axis,
+            len: len.into(),
+            scale: None,
+            coordinates,
+        });
         Self { axes: axes.into(), interpolation, antialias: false, exclude_outside: false, fill: 0.0 }
     }
 
@@ -216,7 +220,7 @@ impl ResizeAxis {
             ensure!(is_finite, "the crop of axis {axis} from {start} to {end} is not finite");
         }
         ensure!(
-            x.shape()[axis] > 0 || len == 0,
+            x.shape().extent(axis) > 0 || len == 0,
             "axis {axis} of {x} is empty, and cannot be resized to {len}"
         );
         Ok(())
@@ -224,14 +228,14 @@ impl ResizeAxis {
 
     /// The factor by which the axis grows, if its old size is `extent`.
     fn magnification(&self, extent: usize) -> f64 {
-        self.scale.map_or(self.len as f64 / extent as f64, f64::from)
+        self.scale.map_or(self.len.get() as f64 / extent as f64, f64::from)
     }
 
     /// Where output `index` lies in an input of size `extent`, by the formulas of [`Coordinates`].
     fn position(&self, extent: usize, index: usize, interpolation: Interpolation) -> f32 {
         let i = index as f32;
         let input = extent as f32;
-        let output = self.len as f32;
+        let output = self.len.get() as f32;
         let scale = self.scale.unwrap_or(output / input);
         match self.coordinates {
             Coordinates::Asymmetric => i / scale,

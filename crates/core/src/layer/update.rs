@@ -24,16 +24,16 @@ impl Update {
         operands::indices(offsets)?;
         x.shape().check_axis(axis)?;
         let fits_along = |other: usize| {
-            let (part, whole) = (rows.shape()[other], x.shape()[other]);
+            let (part, whole) = (rows.shape().extent(other), x.shape().extent(other));
             if other == axis { part <= whole } else { part == whole }
         };
         ensure!(
             rows.rank() == x.rank() && (0..x.rank()).all(fits_along),
             "the rows {rows} do not fit {x} along axis {axis}"
         );
-        let count = offsets.elements();
+        let count = offsets.volume();
         ensure!(
-            count == 1 || (axis > 0 && count == x.shape()[0]),
+            count == 1 || (axis > 0 && count == x.shape().extent(0)),
             "the offsets {offsets} are neither one, nor one for each item of {x}"
         );
         Ok(x.clone())

@@ -12,7 +12,7 @@
 
 use std::fmt::Debug;
 
-use crate::{Result, ensure, invalid};
+use crate::{Extent, Result, ensure};
 
 /// What surrounds an image while a window slides over it.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,13 +39,13 @@ pub struct Window {
     pub padding: Padding,
 }
 
-/// A window's geometry along one spatial axis, with everything resolved to numbers.
+/// A window's geometry along one spatial axis, with everything resolved to numbers, or to [`Extent`]s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WindowAxis {
+pub struct WindowAxis<N = usize> {
     /// The input's extent.
-    pub input: usize,
+    pub input: N,
     /// The output's extent.
-    pub output: usize,
+    pub output: N,
     /// The number of taps.
     pub kernel: usize,
     /// The step between outputs.
@@ -53,9 +53,9 @@ pub struct WindowAxis {
     /// The step between taps.
     pub dilation: usize,
     /// Padding before the first input element.
-    pub pad_before: usize,
+    pub pad_before: N,
     /// Padding after the last input element.
-    pub pad_after: usize,
+    pub pad_after: N,
 }
 
 impl WindowAxis {
@@ -68,6 +68,15 @@ impl WindowAxis {
     pub fn source(&self, output: usize, tap: usize) -> Option<usize> {
         let position = (output * self.stride + tap * self.dilation).wrapping_sub(self.pad_before);
         (position < self.input).then_some(position)
+    }
+}
+
+impl WindowAxis<Extent> {
+    /// The same in plain numbers, which [pins](crate::symbolic) them.
+    pub(super) fn pinned(self) -> WindowAxis {
+        let Self { input, output, kernel, stride, dilation, pad_before, pad_after } = self;
+        let [input, output, pad_before, pad_after] = [input, output, pad_before, pad_after].map(Extent::get);
+        WindowAxis { input, output, kernel, stride, dilation, pad_before, pad_after }
     }
 }
 
@@ -97,10 +106,10 @@ impl Window {
     /// With `round_up`, a last window may hang over the end of the padding, as long as it starts within the input.
     pub(super) fn resolve(
         &self,
-        input: &[usize],
+        input: impl ExactSizeIterator<Item = Extent>,
         kernel: &[usize],
         round_up: bool,
-    ) -> Result<Vec<WindowAxis>> {
+    ) -> Result<Vec<WindowAxis<Extent>>> {
         let rank = input.len();
         check_per_axis("strides", &self.strides, rank)?;
         check_per_axis("dilations", &self.dilations, rank)?;
@@ -108,10 +117,19 @@ impl Window {
         if let Padding::Explicit(pads) = &self.padding {
             check_per_axis("padding", pads, rank)?;
         }
-        (0..rank).map(|axis| self.resolve_axis(axis, input[axis], kernel[axis], round_up)).collect()
+        input
+            .enumerate()
+            .map(|(axis, input)| self.resolve_axis(axis, input, kernel[axis], round_up))
+            .collect()
     }
 
-    fn resolve_axis(&self, axis: usize, input: usize, kernel: usize, round_up: bool) -> Result<WindowAxis> {
+    fn resolve_axis(
+        &self,
+        axis: usize,
+        input: Extent,
+        kernel: usize,
+        round_up: bool,
+    ) -> Result<WindowAxis<Extent>> {
         let stride = self.strides[axis];
         let dilation = self.dilations[axis];
         check_step("kernel size", kernel)?;
@@ -120,30 +138,32 @@ impl Window {
         // The input positions from a window's first tap to its last.
         let span = (kernel - 1).saturating_mul(dilation).saturating_add(1);
         // `SAME` pads by as much as the last of its windows reaches beyond the input.
-        let last_start = input.div_ceil(stride).saturating_sub(1) * stride;
-        let same = last_start.saturating_add(span).saturating_sub(input);
+        let same = || ((input.div_ceil(stride) - 1).max(0) * stride + span - input).max(0);
+        let halves = |total: Extent| [total / 2, total - total / 2];
         let [pad_before, pad_after] = match &self.padding {
-            Padding::Valid => [0, 0],
-            Padding::SameUpper => [same / 2, same - same / 2],
-            Padding::SameLower => [same - same / 2, same / 2],
-            Padding::Explicit(pads) => pads[axis],
+            Padding::Valid => [Extent::ZERO; 2],
+            Padding::SameUpper => halves(same()),
+            Padding::SameLower => {
+                let [smaller, larger] = halves(same());
+                [larger, smaller]
+            }
+            Padding::Explicit(pads) => pads[axis].map(Extent::from),
         };
         ensure!(
-            pad_before.max(pad_after) <= MAX_STEP,
+            pad_before <= MAX_STEP && pad_after <= MAX_STEP,
             "padding [{pad_before}, {pad_after}] must not exceed {MAX_STEP}"
         );
         let padded = input + pad_before + pad_after;
         let overhang = if round_up { stride - 1 } else { 0 };
-        let Some(latest_start) = (padded + overhang).checked_sub(span) else {
-            return Err(invalid!("a window of {span} does not fit a padded input of size {padded}"));
-        };
+        let latest_start = padded + overhang - span;
+        ensure!(latest_start >= 0, "a window of {span} does not fit a padded input of size {padded}");
         let mut output = latest_start / stride + 1;
         // A window that would start beyond the input is dropped.
         if round_up && (output - 1) * stride >= input + pad_before {
-            output -= 1;
+            output = output - 1;
         }
         if input == 0 && matches!(self.padding, Padding::SameUpper | Padding::SameLower) {
-            output = 0;
+            output = Extent::ZERO;
         }
         Ok(WindowAxis { input, output, kernel, stride, dilation, pad_before, pad_after })
     }
@@ -166,7 +186,7 @@ mod tests {
         ];
         for ((input, kernel, stride, dilation, padding, round_up), expected) in cases {
             let window = Window { strides: vec![stride], dilations: vec![dilation], padding };
-            let axis = window.resolve_axis(0, input, kernel, round_up)?;
+            let axis = window.resolve_axis(0, input.into(), kernel, round_up)?.pinned();
             assert_eq!((axis.pad_before, axis.pad_after, axis.output), expected, "{window:?}");
         }
         Ok(())

@@ -159,8 +159,8 @@ impl BatchToSpace {
 
         let mut kept: Vec<_> = merged.iter().map(|&size| SliceAxis::range(0..size)).collect();
         for (slice, &[start, end]) in kept[1..].iter_mut().zip(&self.crops) {
-            ensure!(start.saturating_add(end) <= slice.len, "crops {:?} exceed shape {merged:?}", self.crops);
-            *slice = SliceAxis::range(start..slice.len - end);
+            ensure!(slice.len >= start.saturating_add(end), "crops {:?} exceed shape {merged:?}", self.crops);
+            *slice = SliceAxis::range(start.into()..slice.len - end);
         }
         graph.layer(Layer::Slice(kept), [x])
     }

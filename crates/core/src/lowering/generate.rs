@@ -2,7 +2,7 @@
 
 use super::{ExpandDims, Inputs};
 use crate::layer::{BinaryOp, CompareOp};
-use crate::{AxisSplit, DataType, Layer, Result, Shape, StaticGraph, ValueId, ensure};
+use crate::{DataType, Extent, Layer, Result, StaticGraph, ValueId, ensure};
 
 impl_lowering!(Fill, Range, Tile, OneHot, Trilu);
 
@@ -13,7 +13,7 @@ pub struct Fill;
 impl Fill {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
         let [dims, value] = graph.exact_inputs(inputs)?;
-        let shape = Shape::new(&graph.sizes(dims, "dimension")?)?;
+        let shape = graph.shape_from(dims)?;
         let value = graph.reshape(value, &[])?;
         graph.layer(Layer::Broadcast(shape), [value])
     }
@@ -26,6 +26,13 @@ pub struct Range;
 impl Range {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
         let [start, limit, step] = graph.exact_inputs(inputs)?;
+        if let [Some(first), Some(end), Some(stride)] = [start, limit, step].map(|x| graph.whole_numbers(x))
+            && let ([first], [end], [stride]) = (&first[..], &end[..], &stride[..])
+            && !(first.is_fixed() && end.is_fixed())
+            && *stride != 0
+        {
+            return symbolic_range(graph, [*first, *end], stride.get_signed(), graph.dtype(start));
+        }
         // The values are computed in 64 bits, and narrowed once.
         let is_real = graph.info(start).is_real();
         let wide_type = if is_real { DataType::F64 } else { DataType::I64 };
@@ -54,6 +61,22 @@ impl Range {
     }
 }
 
+/// A [`Range`] between bounds that follow from the shapes, and so are whole numbers whatever their type.
+fn symbolic_range(
+    graph: &mut StaticGraph,
+    [start, limit]: [Extent; 2],
+    step: i64,
+    dtype: DataType,
+) -> Result<ValueId> {
+    let distance = if step > 0 { limit - start } else { start - limit };
+    let positions = graph.iota(distance.max(0).div_ceil(step.saturating_abs()), 0)?;
+    let step = graph.extent_list(DataType::I64, &[], &[step.into()])?;
+    let start = graph.extent_list(DataType::I64, &[], &[start])?;
+    let offsets = graph.mul(positions, step)?;
+    let values = graph.add(offsets, start)?;
+    graph.cast(values, dtype)
+}
+
 /// `ceil((limit - start) / step)`, or 0 if that is negative.
 fn float_range_len(start: f64, limit: f64, step: f64, dtype: DataType) -> Result<usize> {
     // The quotient has the operands' precision, or 0.1 would go into 1.1 a twelfth time.
@@ -74,7 +97,7 @@ fn integer_range_len(start: i64, limit: i64, step: i64) -> Result<usize> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tile {
     /// The number of copies along each axis.
-    pub repeats: Vec<usize>,
+    pub repeats: Vec<Extent>,
 }
 
 impl Tile {
@@ -84,13 +107,14 @@ impl Tile {
         let mut shape = graph.shape(x);
         ensure!(self.repeats.len() == shape.rank(), "repeats {:?} do not fit shape {shape}", self.repeats);
         for (axis, &repeats) in self.repeats.iter().enumerate().rev() {
+            ensure!(repeats >= 0, "the number of repeats {repeats} is negative");
             if repeats == 1 {
                 continue;
             }
-            let AxisSplit { outer, len, inner } = shape.around(axis);
-            x = graph.reshape(x, &[outer, 1, len * inner])?;
+            let [outer, len, inner] = shape.extents_around(axis);
+            x = graph.reshape(x, &[outer, Extent::ONE, len * inner])?;
             x = graph.broadcast(x, &[outer, repeats, len * inner])?;
-            shape = shape.with(axis, len.saturating_mul(repeats))?;
+            shape = shape.with(axis, len * repeats)?;
         }
         graph.reshape(x, &shape)
     }
@@ -134,7 +158,7 @@ pub struct Trilu {
     /// Whether the triangle lies above the diagonal. Otherwise it lies below.
     pub upper: bool,
     /// The last diagonal that is kept, counted upwards from the main one.
-    pub diagonal: i64,
+    pub diagonal: Extent,
 }
 
 impl Trilu {
@@ -142,12 +166,13 @@ impl Trilu {
         let [x] = graph.exact_inputs(inputs)?;
         let shape = graph.shape(x);
         ensure!(shape.rank() >= 2, "shape {shape} is not a matrix");
-        let rows = graph.iota(shape[shape.rank() - 2], 1)?;
-        let columns = graph.iota(shape[shape.rank() - 1], 0)?;
+        let rows = graph.iota(shape.extent(shape.rank() - 2), 1)?;
+        let columns = graph.iota(shape.extent(shape.rank() - 1), 0)?;
         // An element lies on the diagonal `column - row`.
         let diagonals = graph.sub(columns, rows)?;
         let side = if self.upper { CompareOp::GreaterOrEqual } else { CompareOp::LessOrEqual };
-        let is_kept = graph.compare(side, diagonals, self.diagonal as f64)?;
+        let last_kept = graph.extent_list(DataType::I64, &[], &[self.diagonal])?;
+        let is_kept = graph.compare(side, diagonals, last_kept)?;
         let zero = graph.zeros(graph.element_type(x), &[])?;
         graph.select(is_kept, x, zero)
     }

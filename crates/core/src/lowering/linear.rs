@@ -103,7 +103,7 @@ impl RotaryEmbedding {
 
         let x = graph.reshape(x, &dims)?;
         let mut swap_members = dims.map(|size| SliceAxis::range(0..size));
-        swap_members[member_axis] = SliceAxis { start: 1, len: 2, step: -1 };
+        swap_members[member_axis] = SliceAxis { start: 1.into(), len: 2.into(), step: -1 };
         let swapped = graph.layer(Layer::Slice(swap_members.into()), [x])?;
         let cos = graph.reshape(cos, &table_dims)?;
         let sin = graph.reshape(sin, &table_dims)?;

@@ -26,16 +26,19 @@
 //! | To | Use |
 //! |---|---|
 //! | Take the inputs apart | `unpack_inputs`, `exact_inputs`, `required` |
-//! | Ask about a value | `shape`, `rank`, `dims`, `dtype`, `element_type`, `info` |
-//! | Read a setting that is a tensor | `int`, `ints`, `size`, `sizes`, `float`, `floats`, `contents` |
-//! | Make a constant | `scalar`, `full`, `zeros`, `iota`, `positions`, `multiples`, `computed`, `constant` |
+//! | Ask about a value | `shape`, `rank`, `dim_extents`, `dims`, `dtype`, `element_type`, `info` |
+//! | Read a setting that is a tensor | `extent`, `extents`, `shape_from`, `int`, `ints`, `size`, `sizes`, `float`, `floats`, `contents` |
+//! | Make a constant | `scalar`, `full`, `zeros`, `iota`, `positions`, `multiples`, `extent_list`, `computed`, `constant` |
 //! | Convert numbers | `cast`, `convert`, `convert_like`, `dequantize`, `to_float`, `widen` |
 //! | Keep bits, and change their type | `reinterpret`, `strip_quantization`, `unpack_bits` |
 //! | Compute | `add`, `sub`, `mul`, `div`, `unary`, `binary`, `clamp`, `compare`, `select`, `reduce`, `sum_over` |
 //! | Apply an optional parameter | `scale`, `add_bias`, `apply_parameter` |
 //! | Change a shape | `reshape`, `flatten`, `broadcast`, `along_axis` |
-//! | Move elements | `transpose`, `move_axis`, `rearrange`, `slice`, `concat`, `pad_end_to`, `gather` |
+//! | Move elements | `transpose`, `move_axis`, `rearrange`, `slice`, `slice_axes`, `concat`, `pad`, `pad_end_to`, `gather` |
 //! | Add any other layer or lowering | `layer`, `layer_as`, `node` |
+//!
+//! Compute with [`Extent`](crate::Extent)s where a size may be a batch size or a length. Reading one as `usize` is
+//! correct too, but each new value of it is then lowered and rewritten afresh: see [`symbolic`](crate::symbolic).
 //!
 //! This teaches the front ends an operator that centres each row, and then adds a bias if there is one:
 //!

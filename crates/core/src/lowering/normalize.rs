@@ -77,10 +77,9 @@ impl GroupNorm {
         let groups = self.groups;
         let shape = graph.shape(x);
         // As `[batch, pixels, groups, channels in a group]`, the statistics are over axes 1 and 3.
-        let grouped = match &*shape {
-            [batch, spatial @ .., channels] if groups > 0 && channels.is_multiple_of(groups) => {
-                graph.reshape(x, &[*batch, spatial.iter().product(), groups, channels / groups])?
-            }
+        let grouped = match Vec::from_iter(shape.extents())[..] {
+            [batch, ref spatial @ .., channels] if groups > 0 && channels.is_multiple_of(groups) => graph
+                .reshape(x, &[batch, spatial.iter().copied().product(), groups.into(), channels / groups])?,
             _ => return Err(invalid!("the channels of shape {shape} do not form {groups} groups")),
         };
         let mut by_group = |vector| graph.reshape(vector, &[groups, graph.info(vector).elements() / groups]);

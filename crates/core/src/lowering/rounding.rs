@@ -84,6 +84,15 @@ impl StaticGraph {
         outputs
     }
 
+    /// Notes that the reshape `y` of `x` is rounded, if `x` is.
+    pub(crate) fn note_reshape(&mut self, layer: Layer, x: ValueId, y: ValueId) {
+        if let Some(Roundings { rounded, .. }) = &mut self.roundings
+            && rounded.contains_key(&x)
+        {
+            rounded.insert(y, Unrounded::Deferred { layer, inputs: vec![Some(x)] });
+        }
+    }
+
     /// Adds a constant with a number for each row-major position. If its 16-bit type cannot hold them, it is
     /// written as a cast from `f32`, so that it counts as rounded and arithmetic sees the exact numbers.
     pub(crate) fn numbers(&mut self, info: TensorInfo, at: impl FnMut(usize) -> f64) -> Result<ValueId> {
@@ -161,7 +170,12 @@ impl Roundings {
                 |input: &ValueId| matches!(self.rounded.get(input), Some(Unrounded::Deferred { .. }));
             let earlier: Vec<_> = inputs.iter().flatten().copied().filter(is_deferred).collect();
             if earlier.is_empty() {
-                let wide = self.add_in_f32(graph, layer, &inputs)?[0];
+                let wide = match (&layer, inputs[0].and_then(|x| self.rounded.get(&x))) {
+                    (Layer::Reshape(_), Some(&Unrounded::Added(x))) => {
+                        graph.reshape(x, &graph.shape(value))?
+                    }
+                    _ => self.add_in_f32(graph, layer, &inputs)?[0],
+                };
                 self.rounded.insert(value, Unrounded::Added(wide));
             } else {
                 waiting.push(value);

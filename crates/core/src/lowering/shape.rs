@@ -2,7 +2,7 @@
 
 use super::Inputs;
 use crate::layer::Axes;
-use crate::{DataType, Result, Shape, StaticGraph, Tensor, ValueId, ensure};
+use crate::{DataType, Extent, Result, Shape, StaticGraph, ValueId, ensure};
 
 impl_lowering!(Squeeze, ExpandDims, Flatten, ShapeOf, Rank);
 
@@ -19,9 +19,9 @@ impl Squeeze {
         let shape = graph.shape(x);
         let axes = match &self.axes {
             Some(axes) => Axes::resolve(axes, &shape)?,
-            None => Axes::new((0..shape.rank()).filter(|&axis| shape[axis] == 1))?,
+            None => Axes::new((0..shape.rank()).filter(|&axis| shape.extent(axis) == 1))?,
         };
-        ensure!(axes.elements(&shape) == 1, "axes {axes:?} of shape {shape} do not all have size 1");
+        ensure!(axes.volume(&shape) == 1, "axes {axes:?} of shape {shape} do not all have size 1");
         graph.reshape(x, &axes.reduce(&shape, false)?)
     }
 }
@@ -41,9 +41,9 @@ impl ExpandDims {
         // The axes count in the result, of which only the rank is known yet.
         let new_axes = Axes::resolve(&self.axes, &Shape::collect(std::iter::repeat_n(1, rank))?)?;
         ensure!(new_axes.iter().count() == self.axes.len(), "axes {:?} name one axis twice", self.axes);
-        let mut dims = shape.to_vec();
+        let mut dims = Vec::from_iter(shape.extents());
         for axis in new_axes.iter() {
-            dims.insert(axis, 1);
+            dims.insert(axis, Extent::ONE);
         }
         graph.reshape(x, &dims)
     }
@@ -61,8 +61,8 @@ impl Flatten {
         let [x] = graph.exact_inputs(inputs)?;
         let shape = graph.shape(x);
         let axis = if self.axis == shape.rank() as i64 { shape.rank() } else { shape.axis(self.axis)? };
-        let rows = shape[..axis].iter().product();
-        let columns = shape[axis..].iter().product();
+        let rows: Extent = shape.extents().take(axis).product();
+        let columns = shape.extents().skip(axis).product();
         graph.reshape(x, &[rows, columns])
     }
 }
@@ -77,9 +77,8 @@ pub struct ShapeOf {
 impl ShapeOf {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
         let [x] = graph.exact_inputs(inputs)?;
-        let dims: Vec<_> = graph.shape(x).iter().map(|&dim| dim as i64).collect();
-        let dims = graph.constant(Tensor::from_slice(&[dims.len()], &dims)?);
-        graph.cast(dims, self.dtype)
+        let extents = Vec::from_iter(graph.shape(x).extents());
+        graph.extent_list(self.dtype, &[extents.len()], &extents)
     }
 }
 

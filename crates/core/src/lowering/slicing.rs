@@ -2,7 +2,7 @@
 
 use super::{ExpandDims, Inputs};
 use crate::layer::{Axes, CompareOp, Gather, Lowering, SliceAxis};
-use crate::{DataType, Layer, Result, StaticGraph, ValueId, ensure, invalid};
+use crate::{DataType, Extent, Layer, Result, StaticGraph, ValueId, ensure, invalid};
 
 impl_lowering!(Stack, Reverse, ReverseSequence);
 
@@ -15,18 +15,18 @@ pub enum Parts {
     /// This many, each the axis's share rounded up, or what is left of the axis if that is less.
     Chunks(usize),
     /// These, of which one may be -1 for "the rest".
-    Sizes(Vec<i64>),
+    Sizes(Vec<Extent>),
 }
 
 impl Parts {
     /// The size of each part of an axis of `len` elements. `None` unless they add up to that.
-    fn sizes(&self, len: usize) -> Option<Vec<usize>> {
+    fn sizes(&self, len: Extent) -> Option<Vec<Extent>> {
         match *self {
             Self::Equal(0) | Self::Chunks(0) => None,
             Self::Equal(count) => len.is_multiple_of(count).then(|| vec![len / count; count]),
             Self::Chunks(count) => {
                 let share = len.div_ceil(count);
-                Some((0..count).map(|index| len.saturating_sub(index * share).min(share)).collect())
+                Some((0..count).map(|index| (len - share * index).max(0).min(share)).collect())
             }
             Self::Sizes(ref sizes) => fill_in_rest(sizes, len),
         }
@@ -42,19 +42,22 @@ impl Parts {
 }
 
 /// `sizes`, with what the others leave of `len` in the place of a -1. `None` unless they then add up to `len`.
-fn fill_in_rest(sizes: &[i64], len: usize) -> Option<Vec<usize>> {
+fn fill_in_rest(sizes: &[Extent], len: Extent) -> Option<Vec<Extent>> {
     const THE_REST: i64 = -1;
 
     let mut rest = len;
     for &size in sizes.iter().filter(|&&size| size != THE_REST) {
-        rest = rest.checked_sub(size.try_into().ok()?)?;
+        if size < 0 || size > rest {
+            return None;
+        }
+        rest = rest - size;
     }
     let add_up = match sizes.iter().filter(|&&size| size == THE_REST).count() {
         0 => rest == 0,
         1 => true,
         _ => false,
     };
-    add_up.then(|| sizes.iter().map(|&size| if size == THE_REST { rest } else { size as usize }).collect())
+    add_up.then(|| sizes.iter().map(|&size| if size == THE_REST { rest } else { size }).collect())
 }
 
 /// Cuts a tensor into pieces along an axis.
@@ -85,10 +88,10 @@ impl Lowering for Split {
         let misfit =
             || invalid!("axis {axis} of shape {shape} cannot be split into {}", self.parts.in_words());
         let mut pieces = Vec::new();
-        let mut start = 0;
-        for size in self.parts.sizes(shape[axis]).ok_or_else(misfit)? {
+        let mut start = Extent::ZERO;
+        for size in self.parts.sizes(shape.extent(axis)).ok_or_else(misfit)? {
             pieces.push(graph.slice(x, axis, start..start + size)?);
-            start += size;
+            start = start + size;
         }
         Ok(pieces)
     }
@@ -156,7 +159,7 @@ impl Reverse {
         let shape = graph.shape(x);
         let reversed = Axes::resolve(&self.axes, &shape)?;
         let mut slices = Vec::new();
-        for (axis, &size) in shape.iter().enumerate() {
+        for (axis, size) in shape.extents().enumerate() {
             let step = if reversed.contains(axis) { -1 } else { 1 };
             slices.push(SliceAxis::clamped(size, None, None, step)?);
         }
@@ -182,11 +185,11 @@ impl ReverseSequence {
         let time_axis = shape.axis(self.time_axis)?;
         ensure!(batch_axis != time_axis, "axis {batch_axis} cannot be both the batch and the time");
         let lengths = graph.cast(lengths, DataType::I64)?;
-        let batch = shape[batch_axis];
-        ensure!(graph.info(lengths).elements() == batch, "{} is not {batch} lengths", graph.info(lengths));
+        let batch = shape.extent(batch_axis);
+        ensure!(graph.info(lengths).volume() == batch, "{} is not {batch} lengths", graph.info(lengths));
         let lengths = graph.along_axis(lengths, batch_axis, shape.rank())?;
 
-        let steps = graph.iota(shape[time_axis], shape.rank() - time_axis - 1)?;
+        let steps = graph.iota(shape.extent(time_axis), shape.rank() - time_axis - 1)?;
         let last_steps = graph.sub(lengths, 1)?;
         let mirrored = graph.sub(last_steps, steps)?;
         let is_in_sequence = graph.compare(CompareOp::Less, steps, lengths)?;

@@ -2,7 +2,7 @@
 
 use super::Inputs;
 use crate::layer::SliceAxis;
-use crate::{Layer, Result, Shape, StaticGraph, ValueId, ensure};
+use crate::{Extent, Result, Shape, StaticGraph, ValueId, ensure};
 
 impl_lowering!(StridedSlice);
 
@@ -11,9 +11,9 @@ impl_lowering!(StridedSlice);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StridedSlice {
     /// Where each entry starts.
-    pub begin: Vec<i64>,
+    pub begin: Vec<Extent>,
     /// What each entry stops before.
-    pub end: Vec<i64>,
+    pub end: Vec<Extent>,
     /// Each entry's step.
     pub strides: Vec<i64>,
     /// Entries that leave their beginning open.
@@ -36,30 +36,30 @@ impl StridedSlice {
         let shape = graph.shape(x);
         let skipped_axes = self.skipped_axes(&shape)?;
 
-        let mut slices: Vec<_> = shape.iter().map(|&size| SliceAxis::range(0..size)).collect();
+        let mut slices = SliceAxis::all_of(&shape);
         let mut result_dims = Vec::new();
         // The axis of the input that the next entry applies to.
         let mut axis = 0;
         for entry in 0..self.begin.len() {
             if is_set(self.ellipsis_mask, entry) {
-                result_dims.extend(&shape[axis..][..skipped_axes]);
+                result_dims.extend(shape.extents().skip(axis).take(skipped_axes));
                 axis += skipped_axes;
             } else if is_set(self.new_axis_mask, entry) {
-                result_dims.push(1);
+                result_dims.push(Extent::ONE);
             } else if is_set(self.shrink_mask, entry) {
-                let index = self.first_index(entry, shape[axis]);
-                let is_inside = (0..shape[axis] as i64).contains(&index);
+                let index = self.first_index(entry, shape.extent(axis));
+                let is_inside = index >= 0 && index < shape.extent(axis);
                 ensure!(is_inside, "index {} is outside shape {shape}", self.begin[entry]);
-                slices[axis] = SliceAxis::range(index as usize..index as usize + 1);
+                slices[axis] = SliceAxis::range(index..index + 1);
                 axis += 1;
             } else {
-                slices[axis] = self.range(entry, shape[axis])?;
+                slices[axis] = self.range(entry, shape.extent(axis))?;
                 result_dims.push(slices[axis].len);
                 axis += 1;
             }
         }
-        result_dims.extend(&shape[axis..]);
-        let sliced = graph.layer(Layer::Slice(slices), [x])?;
+        result_dims.extend(shape.extents().skip(axis));
+        let sliced = graph.slice_axes(x, slices)?;
         graph.reshape(sliced, &result_dims)
     }
 
@@ -85,16 +85,16 @@ impl StridedSlice {
     }
 
     /// An entry's beginning, counted from the start of an axis of this size.
-    fn first_index(&self, entry: usize, size: usize) -> i64 {
+    fn first_index(&self, entry: usize, size: Extent) -> Extent {
         let begin = self.begin[entry];
-        if begin < 0 { begin + size as i64 } else { begin }
+        if begin < 0 { begin + size } else { begin }
     }
 
     /// The elements that an entry `begin:end:stride` takes from an axis of this size.
-    fn range(&self, entry: usize, size: usize) -> Result<SliceAxis> {
+    fn range(&self, entry: usize, size: Extent) -> Result<SliceAxis> {
         let mut end = self.end[entry];
         if self.end_is_offset {
-            end = end.saturating_add(self.first_index(entry, size));
+            end = end + self.first_index(entry, size);
         }
         let begin = if is_set(self.begin_mask, entry) { None } else { Some(self.begin[entry]) };
         let end = if is_set(self.end_mask, entry) { None } else { Some(end) };

@@ -161,7 +161,8 @@ impl Constant {
     }
 
     fn from_parts(info: TensorInfo, id: OnceLock<ConstantId>, storage: Storage, held_bytes: usize) -> Self {
-        Self(Arc::new(Inner { info, id, storage, held_bytes }))
+        // A constant may outlive the trace in which it was made.
+        Self(Arc::new(Inner { info: info.pinned(), id, storage, held_bytes }))
     }
 
     fn derivation(&self) -> Option<&Derivation> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{DataType, Quantization, Result, Shape};
+use crate::{DataType, Extent, Quantization, Result, Shape, ToShape};
 
 /// How elements are stored and, if they are quantized, what they stand for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,8 +44,11 @@ pub struct TensorInfo {
 
 impl TensorInfo {
     /// Checks the shape, and that any quantization fits it and the stored type.
-    pub fn new(element: impl Into<ElementType>, dims: &[usize]) -> Result<Self> {
-        let (element, shape) = (element.into(), Shape::new(dims)?);
+    pub fn new(element: impl Into<ElementType>, dims: &(impl ToShape + ?Sized)) -> Result<Self> {
+        Self::checked(element.into(), dims.to_shape()?)
+    }
+
+    fn checked(element: ElementType, shape: Shape) -> Result<Self> {
         if let Some(quantization) = &element.quantization {
             quantization.check(element.dtype, &shape)?;
         }
@@ -58,7 +61,7 @@ impl TensorInfo {
     }
 
     /// The same elements in another shape.
-    pub fn with_shape(&self, dims: &[usize]) -> Result<Self> {
+    pub fn with_shape(&self, dims: &(impl ToShape + ?Sized)) -> Result<Self> {
         Self::new(self.element.clone(), dims)
     }
 
@@ -98,11 +101,39 @@ impl TensorInfo {
     }
 
     /// The number of elements.
+    #[track_caller]
     pub fn elements(&self) -> usize {
         self.shape.elements()
     }
 
+    /// The number of elements, which [pins](crate::symbolic) nothing.
+    pub fn volume(&self) -> Extent {
+        self.shape.volume()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.shape.extents().any(|extent| extent == 0)
+    }
+
+    /// Whether there is exactly one element.
+    pub fn is_single(&self) -> bool {
+        self.shape.extents().all(|extent| extent == 1)
+    }
+
+    /// The same with each symbolic extent replaced. Scales run along a fixed axis, so they still fit.
+    pub(crate) fn map_symbolic(&self, replace: impl FnMut(Extent) -> Extent) -> Result<Self> {
+        Ok(Self { element: self.element.clone(), shape: self.shape.map_symbolic(replace)? })
+    }
+
+    /// The same with plain sizes, which pins them.
+    #[track_caller]
+    pub(crate) fn pinned(self) -> Self {
+        Self { shape: self.shape.pinned(), ..self }
+    }
+
     /// The size of the contents.
+    #[track_caller]
     pub fn byte_len(&self) -> usize {
         self.elements() * self.dtype().size()
     }

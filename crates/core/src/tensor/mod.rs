@@ -24,5 +24,5 @@ pub use dtype::{DataType, Element};
 pub use in_file::WeightFile;
 pub use info::{ElementType, TensorInfo};
 pub use quantization::Quantization;
-pub use shape::{AxisSplit, Shape};
+pub use shape::{AxisSplit, Shape, ToShape};
 pub use stated::StatedQuantization;

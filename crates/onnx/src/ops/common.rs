@@ -3,7 +3,7 @@
 
 use inferrite_core::layer::{Axes, Transpose};
 use inferrite_core::{
-    DataType, Error, ErrorKind, Layer, Shape, StaticGraph, TensorInfo, ValueId, ensure, invalid,
+    DataType, Error, ErrorKind, Extent, Layer, Shape, StaticGraph, TensorInfo, ValueId, ensure, invalid,
 };
 
 use crate::error::ensure_within_limit;
@@ -16,9 +16,16 @@ const MAX_LIST_LEN: usize = 1 << 16;
 const MAX_TABLE_ELEMENTS: usize = 1 << 26;
 
 /// The contents of a short list of integers.
+#[track_caller]
 pub fn int_list(graph: &StaticGraph, list: ValueId) -> Lowered<Vec<i64>> {
     check_list_len(graph, list)?;
     graph.ints(list)
+}
+
+/// An [`int_list`] that may follow from open dimensions, which this does not pin.
+pub fn extent_list(graph: &StaticGraph, list: ValueId) -> Lowered<Vec<Extent>> {
+    check_list_len(graph, list)?;
+    graph.extents(list)
 }
 
 /// The [`int_list`] of an optional input.
@@ -27,6 +34,7 @@ pub fn optional_int_list(graph: &StaticGraph, list: Option<ValueId>) -> Lowered<
 }
 
 /// An [`int_list`] of which none may be negative. An error calls the offending one `what`.
+#[track_caller]
 pub fn size_list(graph: &StaticGraph, list: ValueId, what: &str) -> Lowered<Vec<usize>> {
     check_list_len(graph, list)?;
     graph.sizes(list, what)
@@ -34,18 +42,18 @@ pub fn size_list(graph: &StaticGraph, list: ValueId, what: &str) -> Lowered<Vec<
 
 /// The shape that a tensor's contents spell.
 pub fn shape_from(graph: &StaticGraph, list: ValueId) -> Lowered<Shape> {
-    Shape::new(&size_list(graph, list, "dimension")?)
+    Shape::collect(extent_list(graph, list)?)
 }
 
 fn check_list_len(graph: &StaticGraph, list: ValueId) -> Lowered<()> {
     let info = graph.info(list);
-    ensure_within_limit!(info.elements() <= MAX_LIST_LEN, "expected a short list, found {info}");
+    ensure_within_limit!(info.volume() <= MAX_LIST_LEN, "expected a short list, found {info}");
     Ok(())
 }
 
 /// Exporters often give an empty tensor for an optional input that they mean to leave out.
 pub fn unless_empty(graph: &StaticGraph, input: Option<ValueId>) -> Option<ValueId> {
-    input.filter(|&input| graph.info(input).elements() > 0)
+    input.filter(|&input| !graph.info(input).is_empty())
 }
 
 /// The axes that an operator's `count` values apply to: those `given`, in their order, or else the first ones.
@@ -122,6 +130,7 @@ pub fn apply_to_image(
 }
 
 /// The dimensions of a channels-first image or filter that come after the channels.
+#[track_caller]
 pub fn spatial_dims(shape: &Shape) -> Lowered<&[usize]> {
     if shape.rank() > 2 { Ok(&shape[2..]) } else { Err(invalid!("shape {shape} has no spatial axes")) }
 }

@@ -148,7 +148,7 @@ impl EmbeddingInputs {
     }
 
     fn embed(self, graph: &mut StaticGraph, epsilon: f32) -> Lowered<Embedded> {
-        let [batch, steps] = graph.dims(self.token_ids)?;
+        let [batch, steps] = graph.dim_extents(self.token_ids)?;
         let position_ids = match self.position_ids {
             Some(ids) => ids,
             None => graph.iota(steps, 0)?,
@@ -168,7 +168,7 @@ impl EmbeddingInputs {
 
         let mask = match self.mask {
             Some(mask) => mask,
-            None => graph.zeros(DataType::I32, &[batch, 1])?,
+            None => graph.zeros(DataType::I32, &[batch, 1.into()])?,
         };
         let lengths = graph.reduce(ReduceOp::Sum, mask, Axes::new([1])?)?;
         Ok(Embedded { normalized, lengths: graph.reshape(lengths, &[batch])?, sum })

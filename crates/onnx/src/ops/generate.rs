@@ -58,7 +58,7 @@ fn eye_like(node: &mut OnnxNode) -> Outputs {
     let dtype = node.attr("dtype")?;
     let k: i64 = node.attr_or("k", 0)?;
     node.lower(move |graph, [x], []| {
-        let [height, width] = graph.dims(x)?;
+        let [height, width] = graph.dim_extents(x)?;
         let rows = graph.iota(height, 1)?;
         let columns = graph.iota(width, 0)?;
         let diagonals = graph.sub(columns, rows)?;

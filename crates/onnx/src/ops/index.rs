@@ -82,7 +82,7 @@ fn compress(node: &mut OnnxNode) -> Outputs {
     node.expect_inputs(2, 0)?;
     replace_by_non_zero_coordinates(node, 1);
     node.lower(move |graph, [x, coordinates], []| {
-        let [count, rank] = graph.dims(coordinates)?;
+        let [count, rank] = graph.dim_extents(coordinates)?;
         ensure!(rank == 1, "the condition must have one axis, not {rank}");
         let indices = graph.reshape(coordinates, &[count])?;
         let x = if axis.is_some() { x } else { graph.flatten(x)? };

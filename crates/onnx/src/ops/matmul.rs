@@ -2,7 +2,7 @@
 
 use inferrite_core::layer::{Gather, MatMul};
 use inferrite_core::lowering::Einsum;
-use inferrite_core::{StaticGraph, ValueId, ensure};
+use inferrite_core::{Extent, StaticGraph, ValueId, ensure};
 
 use super::{Operator, determinant};
 use crate::Result;
@@ -41,11 +41,11 @@ pub fn with_vectors_as_matrices(
 ) -> Lowered {
     let a_is_vector = graph.rank(a) == 1;
     let b_is_vector = graph.rank(b) == 1;
-    let a = if a_is_vector { graph.reshape(a, &[1, graph.shape(a)[0]])? } else { a };
-    let b = if b_is_vector { graph.reshape(b, &[graph.shape(b)[0], 1])? } else { b };
+    let a = if a_is_vector { graph.reshape(a, &[Extent::ONE, graph.info(a).volume()])? } else { a };
+    let b = if b_is_vector { graph.reshape(b, &[graph.info(b).volume(), Extent::ONE])? } else { b };
     let y = product(graph, a, b)?;
 
-    let mut dims = graph.shape(y).to_vec();
+    let mut dims = Vec::from_iter(graph.shape(y).extents());
     if a_is_vector {
         dims.remove(dims.len() - 2);
     }
@@ -85,7 +85,7 @@ impl Gemm {
 
     pub fn apply(self, graph: &mut StaticGraph, a: ValueId, b: ValueId, c: Option<ValueId>) -> Lowered {
         let Self { transpose_a, transpose_b, alpha, beta } = self;
-        let [b_rows, b_columns] = graph.dims(b)?;
+        let [b_rows, b_columns] = graph.dim_extents(b)?;
         let columns = if transpose_b { b_rows } else { b_columns };
         let layer =
             MatMul { transpose_a: transpose_a && graph.rank(a) > 1, transpose_b, ..MatMul::default() };
@@ -97,7 +97,9 @@ impl Gemm {
         // The layer itself adds a bias that has one number for each column, if nothing scales the product first.
         if let Some(c) = c
             && alpha == 1.0
-            && matches!(*graph.shape(c), [len] | [1, len] if len == columns)
+            && (1..=2).contains(&graph.rank(c))
+            && graph.shape(c).extents().next_back() == Some(columns)
+            && graph.info(c).volume() == columns
         {
             let bias = graph.reshape(c, &[columns])?;
             return multiply(graph, layer, a, b, Some(bias));

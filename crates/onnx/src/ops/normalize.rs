@@ -43,7 +43,7 @@ impl SoftmaxAxis {
     ) -> Lowered {
         let shape = graph.shape(x);
         let axis = shape.axis(self.axis)?;
-        if self.opset >= 13 || shape.around(axis).inner == 1 {
+        if self.opset >= 13 || shape.extents().skip(axis + 1).all(|extent| extent == 1) {
             return formula(graph, x, axis);
         }
         let rows = graph.layer(Flatten { axis: axis as i64 }, [x])?;
@@ -73,7 +73,7 @@ fn hardmax(graph: &mut StaticGraph, x: ValueId, axis: usize) -> Lowered {
     let arg_max =
         ArgReduce { extreme: Extreme::Max, axes, keep_dims: true, last: false, index_type: DataType::I64 };
     let maximum_position = graph.layer(arg_max, [x])?;
-    let positions = graph.iota(graph.shape(x)[axis], graph.rank(x) - axis - 1)?;
+    let positions = graph.iota(graph.shape(x).extent(axis), graph.rank(x) - axis - 1)?;
     let is_maximum = graph.compare(CompareOp::Equal, positions, maximum_position)?;
     graph.cast(is_maximum, graph.dtype(x))
 }

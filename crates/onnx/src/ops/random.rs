@@ -131,15 +131,15 @@ impl Generator {
     }
 
     fn draw(self, graph: &mut StaticGraph, run_count: ValueId, shape: Shape) -> Lowered {
-        graph.layer(Layer::Custom(Arc::new(Draws { generator: self, shape })), [run_count])
+        let like = graph.zeros(DataType::Bool, &shape)?;
+        graph.layer(Layer::Custom(Arc::new(Draws { generator: self })), [run_count, like])
     }
 }
 
-/// The layer from the number of earlier runs to a tensor of `f32` draws.
+/// The layer from the number of earlier runs, and a tensor of the wanted shape, to `f32` draws.
 #[derive(Debug)]
 struct Draws {
     generator: Generator,
-    shape: Shape,
 }
 
 impl CustomLayer for Draws {
@@ -147,12 +147,17 @@ impl CustomLayer for Draws {
         "Random"
     }
 
-    fn infer(&self, _: &[Option<&TensorInfo>]) -> Lowered<Vec<TensorInfo>> {
-        Ok(vec![TensorInfo::plain(DataType::F32, self.shape)])
+    fn holds_no_shape(&self) -> bool {
+        true
+    }
+
+    fn infer(&self, inputs: &[Option<&TensorInfo>]) -> Lowered<Vec<TensorInfo>> {
+        let [_, Some(like)] = inputs else { return Err(wrong_operands()) };
+        Ok(vec![TensorInfo::plain(DataType::F32, *like.shape())])
     }
 
     fn run(&self, inputs: &[Option<TensorView>], outputs: &mut [TensorMut]) -> Lowered<()> {
-        let ([Some(run_count)], [draws]) = (inputs, outputs) else { return Err(wrong_operands()) };
+        let ([Some(run_count), _], [draws]) = (inputs, outputs) else { return Err(wrong_operands()) };
         let Generator { distribution, seed } = self.generator;
         let run_seed = split_mix(seed, run_count.values::<i64>()?[0] as u64);
         for (index, draw) in (0..).zip(draws.values_mut::<f32>()?) {

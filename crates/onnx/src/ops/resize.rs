@@ -2,10 +2,10 @@
 //! scale.
 
 use inferrite_core::layer::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
-use inferrite_core::{Shape, StaticGraph, Tensor, ValueId, ensure, invalid};
+use inferrite_core::{Extent, Shape, StaticGraph, Tensor, ValueId, ensure, invalid};
 
 use super::Operator;
-use super::common::{in_wide_floats, listed_axes, size_list, unless_empty};
+use super::common::{in_wide_floats, listed_axes, shape_from, unless_empty};
 use crate::node::{Lowered, OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[("Resize", resize), ("Upsample", upsample)];
@@ -77,7 +77,7 @@ fn resize(node: &mut OnnxNode) -> Outputs {
                 set_scales(&mut axes, &float_list(graph, scales)?);
             }
             (None, Some(sizes)) if graph.info(sizes).elements() == count => {
-                set_sizes(&mut axes, &size_list(graph, sizes, "size")?, policy);
+                set_sizes(&mut axes, &shape_from(graph, sizes)?, policy);
             }
             _ => return Err(invalid!("needs either scales or sizes, one for each of {count} axes")),
         }
@@ -139,27 +139,38 @@ fn unchanged_axes(
     axes: impl IntoIterator<Item = usize>,
     coordinates: Coordinates,
 ) -> Vec<ResizeAxis> {
-    axes.into_iter().map(|axis| ResizeAxis { axis, len: shape[axis], scale: None, coordinates }).collect()
+    axes.into_iter()
+        .map(|axis| ResizeAxis { axis, len: shape.extent(axis), scale: None, coordinates })
+        .collect()
 }
 
 /// Multiplies each size by its scale, and rounds down.
 fn set_scales(axes: &mut [ResizeAxis], scales: &[f32]) {
     for (axis, &scale) in axes.iter_mut().zip(scales) {
-        axis.len = (axis.len as f32 * scale) as usize;
+        // A whole scale keeps a symbolic size, as far as the product is exact in `f32`.
+        let exact = axis.len * (scale as i32);
+        let is_exact = scale.fract() == 0.0 && scale >= 1.0 && exact <= 1 << f32::MANTISSA_DIGITS;
+        axis.len = if is_exact { exact } else { scaled(axis.len, |len| len * scale) };
         axis.scale = Some(scale);
     }
 }
 
-fn set_sizes(axes: &mut [ResizeAxis], sizes: &[usize], policy: AspectRatioPolicy) {
-    let ratios = axes.iter().zip(sizes).map(|(axis, &size)| size as f32 / axis.len as f32);
+/// A formula on a size in `f32`, rounded down.
+fn scaled(len: Extent, formula: impl FnOnce(f32) -> f32) -> Extent {
+    Extent::from(formula(len.get() as f32) as usize)
+}
+
+fn set_sizes(axes: &mut [ResizeAxis], sizes: &Shape, policy: AspectRatioPolicy) {
+    let ratios =
+        axes.iter().zip(sizes.extents()).map(|(axis, size)| size.get() as f32 / axis.len.get() as f32);
     let common_scale = match policy {
         AspectRatioPolicy::Stretch => None,
         AspectRatioPolicy::NotLarger => ratios.reduce(f32::min),
         AspectRatioPolicy::NotSmaller => ratios.reduce(f32::max),
     };
-    for (axis, &size) in axes.iter_mut().zip(sizes) {
+    for (axis, size) in axes.iter_mut().zip(sizes.extents()) {
         axis.len = match common_scale {
-            Some(scale) => (axis.len as f32 * scale).round() as usize,
+            Some(scale) => scaled(axis.len, |len| (len * scale).round()),
             None => size,
         };
         axis.scale = common_scale;
@@ -178,7 +189,7 @@ fn set_region(axes: &mut [ResizeAxis], region: &[f32]) -> Lowered<()> {
 
 /// Whether a resize gives its input. As in ONNX Runtime and PyTorch, scales that change no size move nothing.
 fn changes_nothing(axes: &[ResizeAxis], shape: &Shape) -> bool {
-    axes.iter().all(|axis| axis.len == shape[axis.axis] && !is_cropped(axis))
+    axes.iter().all(|axis| axis.len == shape.extent(axis.axis) && !is_cropped(axis))
 }
 
 fn is_cropped(axis: &ResizeAxis) -> bool {
@@ -190,7 +201,7 @@ fn add_resize(graph: &mut StaticGraph, x: ValueId, mut resize: Resize) -> Lowere
     let shape = graph.shape(x);
     resize.axes.retain(|axis| {
         let is_scaled = axis.scale.is_some_and(|scale| scale != 1.0);
-        is_scaled || is_cropped(axis) || axis.len != shape[axis.axis]
+        is_scaled || is_cropped(axis) || axis.len != shape.extent(axis.axis)
     });
     if resize.axes.is_empty() {
         return Ok(x);

@@ -2,10 +2,10 @@
 
 use inferrite_core::layer::{SliceAxis, Transpose};
 use inferrite_core::lowering::{ExpandDims, Flatten, Squeeze, Tile, Trilu};
-use inferrite_core::{Layer, Tensor, ensure_supported, invalid};
+use inferrite_core::{DataType, Extent, ensure, ensure_supported};
 
 use super::Operator;
-use super::common::{int_list, optional_int_list, reverse_axes, shape_from, size_list};
+use super::common::{extent_list, int_list, optional_int_list, reverse_axes, shape_from};
 use crate::node::{OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -22,19 +22,19 @@ pub const OPERATORS: &[Operator] = &[
     ("Unsqueeze", unsqueeze),
 ];
 
-/// `x.shape[start:end]`. It is a constant within each plan, so the arithmetic on it is folded.
+/// `x.shape[start:end]`. The graph does the arithmetic on it while planning.
 fn shape(node: &mut OnnxNode) -> Outputs {
-    let start = node.attr("start")?;
-    let end = node.attr("end")?;
+    let start = node.attr::<i64>("start")?.map(Extent::from);
+    let end = node.attr::<i64>("end")?.map(Extent::from);
     node.lower(move |graph, [x], []| {
         let SliceAxis { start, len, .. } = SliceAxis::clamped(graph.rank(x), start, end, 1)?;
-        let dims: Vec<_> = graph.shape(x)[start..start + len].iter().map(|&dim| dim as i64).collect();
-        Ok(graph.constant(Tensor::from_slice(&[len], &dims)?))
+        let extents: Vec<_> = graph.shape(x).extents().skip(start.get()).take(len.get()).collect();
+        graph.extent_list(DataType::I64, &[len], &extents)
     })
 }
 
 fn size(node: &mut OnnxNode) -> Outputs {
-    node.lower(|graph, [x], []| Ok(graph.constant(Tensor::scalar(graph.info(x).elements() as i64))))
+    node.lower(|graph, [x], []| graph.extent_list(DataType::I64, &[], &[graph.info(x).volume()]))
 }
 
 /// A dimension of -1 takes what the others leave. One of 0 keeps the input's, unless the node has `allowzero`.
@@ -43,14 +43,14 @@ fn reshape(node: &mut OnnxNode) -> Outputs {
     let allow_zero = node.attr_or("allowzero", false)?;
     node.lower(move |graph, [x, dims], []| {
         let shape = graph.shape(x);
-        let mut dims = int_list(graph, dims)?;
+        let mut dims = extent_list(graph, dims)?;
         for (axis, dim) in dims.iter_mut().enumerate() {
-            if *dim == 0 && !allow_zero {
-                *dim = *shape.get(axis).ok_or_else(|| invalid!("shape {shape} has no axis {axis} to keep"))?
-                    as i64;
+            if !allow_zero && *dim == 0 {
+                ensure!(axis < shape.rank(), "shape {shape} has no axis {axis} to keep");
+                *dim = shape.extent(axis);
             }
         }
-        graph.layer(Layer::Reshape(dims), [x])
+        graph.reshape(x, &graph.info(x).shape_with_rest(&dims)?)
     })
 }
 
@@ -95,7 +95,7 @@ fn expand(node: &mut OnnxNode) -> Outputs {
 
 fn tile(node: &mut OnnxNode) -> Outputs {
     node.lower(|graph, [x, repeats], []| {
-        let repeats = size_list(graph, repeats, "the number of repeats")?;
+        let repeats = extent_list(graph, repeats)?;
         graph.layer(Tile { repeats }, [x])
     })
 }
@@ -104,8 +104,8 @@ fn concat(node: &mut OnnxNode) -> Outputs {
     let axis = node.required_attr("axis")?;
     node.lower_variadic(move |graph, mut parts| {
         // Exporters join empty placeholders whose other dimensions do not match.
-        if parts.iter().any(|&part| graph.info(part).elements() > 0) {
-            parts.retain(|&part| graph.info(part).elements() > 0);
+        if parts.iter().any(|&part| !graph.info(part).is_empty()) {
+            parts.retain(|&part| !graph.info(part).is_empty());
         }
         let axis = graph.shape(parts[0]).axis(axis)?;
         graph.concat(&parts, axis)
@@ -115,7 +115,7 @@ fn concat(node: &mut OnnxNode) -> Outputs {
 fn trilu(node: &mut OnnxNode) -> Outputs {
     let upper = node.attr_or("upper", true)?;
     node.lower(move |graph, [x], [diagonal]| {
-        let diagonal = diagonal.map_or(Ok(0), |diagonal| graph.int(diagonal))?;
+        let diagonal = diagonal.map_or(Ok(Extent::ZERO), |diagonal| graph.extent(diagonal))?;
         graph.layer(Trilu { upper, diagonal }, [x])
     })
 }

@@ -1,11 +1,11 @@
 //! Operators that cut parts out of a tensor, or pad it.
 
-use inferrite_core::layer::{Pad, PadMode, SliceAxis};
+use inferrite_core::layer::{PadMode, SliceAxis};
 use inferrite_core::lowering::{Parts, Split};
-use inferrite_core::{Layer, StaticGraph, Tensor, ValueId, ensure};
+use inferrite_core::{Extent, Layer, StaticGraph, Tensor, ValueId, ensure};
 
 use super::Operator;
-use super::common::{int_list, listed_axes, optional_int_list, size_list, unless_empty};
+use super::common::{extent_list, listed_axes, optional_int_list, size_list, unless_empty};
 use crate::node::{Lowered, OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] =
@@ -20,21 +20,22 @@ fn slice(node: &mut OnnxNode) -> Outputs {
     }
     node.lower(|graph, [x, starts, ends], [axes, steps]| {
         let shape = graph.shape(x);
-        let starts = int_list(graph, starts)?;
-        let ends = int_list(graph, ends)?;
+        let starts = extent_list(graph, starts)?;
+        let ends = extent_list(graph, ends)?;
         let count = starts.len();
         let axes = listed_axes(&shape, optional_int_list(graph, axes)?.as_deref(), count)?;
         let steps = optional_int_list(graph, steps)?.unwrap_or_else(|| vec![1; count]);
         ensure!(ends.len() == count && steps.len() == count, "starts, ends and steps differ in length");
 
-        let whole: Vec<_> = shape.iter().map(|&size| SliceAxis::range(0..size)).collect();
-        let mut slices = whole.clone();
+        let mut slices = SliceAxis::all_of(&shape);
         for (index, axis) in axes.into_iter().enumerate() {
             // Unlike in Python, a backward slice that starts before the first element takes that one.
-            let start = starts[index].max(-(shape[axis] as i64));
-            slices[axis] = SliceAxis::clamped(shape[axis], Some(start), Some(ends[index]), steps[index])?;
+            let start = starts[index].max(-shape.extent(axis));
+            slices[axis] =
+                SliceAxis::clamped(shape.extent(axis), Some(start), Some(ends[index]), steps[index])?;
         }
-        if slices == whole { Ok(x) } else { graph.layer(Layer::Slice(slices), [x]) }
+        let is_whole = slices.iter().zip(shape.extents()).all(|(kept, extent)| kept.is_whole(extent));
+        if is_whole { Ok(x) } else { graph.slice_axes(x, slices) }
     })
 }
 
@@ -53,7 +54,7 @@ fn split(node: &mut OnnxNode) -> Outputs {
 
     node.add_layer(Layer::lowering("Split", count, move |graph, inputs| {
         let ([x], [sizes]) = graph.unpack_inputs(inputs)?;
-        let parts = match optional_int_list(graph, sizes)? {
+        let parts = match sizes.map(|sizes| extent_list(graph, sizes)).transpose()? {
             Some(sizes) if !sizes.is_empty() => {
                 ensure!(sizes.len() == count, "sizes {sizes:?} do not make {count} parts");
                 Parts::Sizes(sizes)
@@ -80,7 +81,7 @@ fn pad(node: &mut OnnxNode) -> Outputs {
     }
     node.lower(move |graph, [x, pads], [value, axes]| {
         let shape = graph.shape(x);
-        let pads = int_list(graph, pads)?;
+        let pads = extent_list(graph, pads)?;
         let axes = optional_int_list(graph, axes)?;
         let count = axes.as_ref().map_or(shape.rank(), Vec::len);
         ensure!(pads.len() == 2 * count, "pads {pads:?} do not fit {count} axes");
@@ -112,7 +113,7 @@ fn center_crop_pad(node: &mut OnnxNode) -> Outputs {
         let mut margins = vec![Margins::default(); shape.rank()];
         for (axis, size) in listed_axes(&shape, axes.as_deref(), sizes.len())?.into_iter().zip(sizes) {
             let growth = size as i64 - shape[axis] as i64;
-            margins[axis] = Margins { before: growth / 2, after: growth - growth / 2 };
+            margins[axis] = Margins { before: (growth / 2).into(), after: (growth - growth / 2).into() };
         }
         pad_or_crop(graph, x, &margins, PadMode::Constant, None)
     })
@@ -121,8 +122,8 @@ fn center_crop_pad(node: &mut OnnxNode) -> Outputs {
 /// How many elements an axis gains at each end. A negative number is cut off.
 #[derive(Clone, Copy, Default)]
 struct Margins {
-    before: i64,
-    after: i64,
+    before: Extent,
+    after: Extent,
 }
 
 /// Crops each axis as its negative margins say, and then pads it as its positive ones say.
@@ -133,13 +134,12 @@ fn pad_or_crop(
     mode: PadMode,
     value: Option<ValueId>,
 ) -> Lowered {
-    let magnitude = |margin: i64| usize::try_from(margin.unsigned_abs()).unwrap_or(usize::MAX);
-    let cut = |margin: i64| magnitude(margin.min(0));
-    let added = |margin: i64| magnitude(margin.max(0));
+    let cut = |margin: Extent| if margin < 0 { -margin } else { Extent::ZERO };
+    let added = |margin: Extent| margin.max(0);
     for (axis, &Margins { before, after }) in margins.iter().enumerate() {
         if before < 0 || after < 0 {
-            let size = graph.shape(x)[axis];
-            let removed = cut(before).saturating_add(cut(after));
+            let size = graph.shape(x).extent(axis);
+            let removed = cut(before) + cut(after);
             ensure!(removed <= size, "pads [{before}, {after}] remove more than {size} elements");
             x = graph.slice(x, axis, cut(before)..size - cut(after))?;
         }
@@ -147,6 +147,7 @@ fn pad_or_crop(
     if margins.iter().all(|margins| margins.before <= 0 && margins.after <= 0) {
         return Ok(x);
     }
-    let amounts = margins.iter().map(|margins| [added(margins.before), added(margins.after)]).collect();
-    graph.layer(Pad { amounts, mode }, [Some(x), value])
+    let amounts: Vec<_> =
+        margins.iter().map(|margins| [added(margins.before), added(margins.after)]).collect();
+    graph.pad(x, &amounts, mode, value)
 }

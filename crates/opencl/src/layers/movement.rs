@@ -19,9 +19,11 @@ impl ClaimedChain<'_> {
     pub(super) fn slice(self, axes: &[SliceAxis]) -> Result<KernelSequence> {
         let strides = self.input().info.shape().strides();
         let with_strides = || axes.iter().zip(&strides);
-        let start = with_strides().map(|(axis, stride)| axis.start * stride).sum();
-        let steps = with_strides()
-            .map(|(axis, &stride)| StridedAxis { extent: axis.len, stride: axis.step * stride as isize });
+        let start = with_strides().map(|(axis, stride)| axis.start.get() * stride).sum();
+        let steps = with_strides().map(|(axis, &stride)| StridedAxis {
+            extent: axis.len.get(),
+            stride: axis.step * stride as isize,
+        });
         self.strided_copy(&AccessPattern::from_axes(steps).offset_by(start))
     }
 

@@ -25,11 +25,15 @@ pub(super) fn checked_axes<'a>(
     let mut axes = Vec::new();
     for axis in &resize.axes {
         let extent = shape[axis.axis];
-        at_most("a resized axis", extent.max(axis.len), MAX_RESIZED_EXTENT)?;
+        at_most("a resized axis", extent.max(axis.len.get()), MAX_RESIZED_EXTENT)?;
         if resize.antialias {
             // Antialiasing widens the filter by the factor by which the axis shrinks.
             let widening = axis.scale.map_or(0.0, f32::recip).min(extent as f32) as usize;
-            at_most("an antialiasing table", axis.len.saturating_mul(widening), 4 * MAX_RESIZED_EXTENT)?;
+            at_most(
+                "an antialiasing table",
+                axis.len.get().saturating_mul(widening),
+                4 * MAX_RESIZED_EXTENT,
+            )?;
         }
         // A layer may list axes that do not change. Finding them takes time, so it is done only if there are too
         // many.
@@ -45,7 +49,7 @@ pub(super) fn checked_axes<'a>(
 /// Whether resampling an axis leaves each element where it is.
 fn is_identity(resize: &Resize, axis: &ResizeAxis, extent: usize) -> bool {
     let stays = |index| resize.taps(axis, extent, index) == [Tap { index, weight: 1.0 }];
-    axis.len == extent && (0..extent).all(stays)
+    axis.len.get() == extent && (0..extent).all(stays)
 }
 
 /// Whether the output's elements are the input's, bit for bit.
@@ -100,10 +104,10 @@ impl ClaimedChain<'_> {
         axis: Option<&ResizeAxis>,
     ) -> Result<()> {
         let extent = axis.map_or(1, |axis| self.input().info.shape()[axis.axis]);
-        let max_entries = axis.map_or(1, |axis| axis.len.saturating_mul(resize.max_taps(axis, extent)));
+        let max_entries = axis.map_or(1, |axis| axis.len.get().saturating_mul(resize.max_taps(axis, extent)));
         self.tables.reserve::<Tap>(max_entries)?;
         let taps_by_output: Vec<Vec<Tap>> = match axis {
-            Some(axis) => (0..axis.len).map(|index| resize.taps(axis, extent, index)).collect(),
+            Some(axis) => (0..axis.len.get()).map(|index| resize.taps(axis, extent, index)).collect(),
             None => vec![vec![Tap { index: 0, weight: 1.0 }]],
         };
         // Every row of the table is as long as the longest.

@@ -33,7 +33,7 @@ fn convolutions() -> Result<()> {
         strides: vec![2, 2],
         dilations: vec![1, 1],
         crop: vec![1, -1],
-        output: vec![5, 5],
+        output: vec![5.into(), 5.into()],
         groups: 1,
     };
     case(transposed, &[1, 3, 2, 4], &[&[4, 2, 2, 4]])?.check(&*BACKEND, 0.0)

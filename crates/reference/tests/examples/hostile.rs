@@ -17,7 +17,7 @@ fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
     let paddings = [Padding::SameLower, Padding::Explicit(margins.clone())];
     let windows =
         paddings.map(|padding| Window { strides: vec![n; spatial], dilations: vec![n; spatial], padding });
-    let output = vec![2; spatial];
+    let output = vec![2.into(); spatial];
     let crop = vec![i as isize; spatial];
     let mask = n as u32;
     let order = if flag { DepthOrder::BlocksFirst } else { DepthOrder::ChannelsFirst };
@@ -30,7 +30,7 @@ fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
         Layer::Cast(DataType::Bool),
         Layer::Quantize(element("i16:0.5:0")),
         Layer::Reshape(vec![i, n as i64]),
-        Layer::Slice(vec![SliceAxis { start: n, len: n, step: i as isize }; rank]),
+        Layer::Slice(vec![SliceAxis { start: n.into(), len: n.into(), step: i as isize }; rank]),
         Layer::Concat(n),
         Update { axis: n }.into(),
         Layer::NonZero,
@@ -53,14 +53,21 @@ fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
         Flatten { axis: i }.into(),
         Fill.into(),
         Range.into(),
-        Tile { repeats: vec![n; rank] }.into(),
+        Tile { repeats: vec![n.into(); rank] }.into(),
         OneHot { axis: i, depth: n, wrap_negative: true }.into(),
-        Trilu { upper: flag, diagonal: i }.into(),
-        Split { axis: 0, parts: Parts::Sizes(vec![i, n as i64]) }.into(),
+        Trilu { upper: flag, diagonal: i.into() }.into(),
+        Split { axis: 0, parts: Parts::Sizes(vec![i.into(), n.into()]) }.into(),
         Split { axis: i, parts: Parts::Chunks(n % 8) }.into(),
         Stack { axis: i }.into(),
-        StridedSlice { begin, end, strides, shrink_mask: mask, end_is_offset: flag, ..Default::default() }
-            .into(),
+        StridedSlice {
+            begin: crate::notation::extents(&begin),
+            end: crate::notation::extents(&end),
+            strides,
+            shrink_mask: mask,
+            end_is_offset: flag,
+            ..Default::default()
+        }
+        .into(),
         Reverse { axes: vec![i] }.into(),
         ReverseSequence { batch_axis: i, time_axis: n as i64 }.into(),
         ChannelShuffle { axis: i, groups: n }.into(),
@@ -91,7 +98,7 @@ fn layers(n: usize, i: i64, x: f32, rank: usize) -> Vec<Layer> {
         layers.extend([places.into(), Scatter { places, op: ScatterOp::Mul }.into()]);
     }
     for coordinates in [Coordinates::HalfPixelSymmetric, Coordinates::Crop(-x, x)] {
-        let axes = vec![ResizeAxis { axis: i as usize, len: n, scale: Some(x), coordinates }];
+        let axes = vec![ResizeAxis { axis: i as usize, len: n.into(), scale: Some(x), coordinates }];
         let interpolation =
             if n == 1 { Interpolation::Nearest(Rounding::Ceil) } else { Interpolation::Cubic(x) };
         layers.push(Resize { axes, interpolation, antialias: true, exclude_outside: true, fill: x }.into());

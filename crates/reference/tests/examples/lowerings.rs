@@ -3,7 +3,7 @@
 use inferrite_core::DataType;
 use inferrite_core::lowering::*;
 
-use crate::notation::{check, check_as, refuse};
+use crate::notation::{check, check_as, extents, refuse};
 
 #[test]
 fn shapes() {
@@ -27,8 +27,12 @@ fn generated_tensors() {
     check(Range, &["f32[] 1", "f32[] 2", "f32[] 0.4"], "f32[3] 1 1.4 1.8");
     check(Range, &["i32[] 5", "i32[] 3", "i32[] 1"], "i32[0]");
     refuse(Range, &["f32[] 0", "f32[] 1", "f32[] 0"], "do not lead");
-    check(Tile { repeats: vec![2, 1, 2] }, &["u8[2,1,2] .."], "u8[4,1,4] 0 1 0 1 2 3 2 3 0 1 0 1 2 3 2 3");
-    check(Tile { repeats: vec![0] }, &["u8[2] .."], "u8[0]");
+    check(
+        Tile { repeats: extents(&[2, 1, 2]) },
+        &["u8[2,1,2] .."],
+        "u8[4,1,4] 0 1 0 1 2 3 2 3 0 1 0 1 2 3 2 3",
+    );
+    check(Tile { repeats: vec![0.into()] }, &["u8[2] .."], "u8[0]");
     check(
         OneHot { axis: 0, depth: 3, wrap_negative: true },
         &["i64[3] 1 -1 3", "f32[] 5", "f32[] 2"],
@@ -39,8 +43,12 @@ fn generated_tensors() {
         &["i32[2] 1 -1", "bool[] 1", "bool[] 0"],
         "bool[2,2] 0 1 0 0",
     );
-    check(Trilu { upper: true, diagonal: 1 }, &["i32[2,2,3] .."], "i32[2,2,3] 0 1 2 0 0 5 0 7 8 0 0 11");
-    check(Trilu { upper: false, diagonal: -1 }, &["u8:1:9[2,2] .."], "u8:1:9[2,2] 9 9 2 9");
+    check(
+        Trilu { upper: true, diagonal: 1.into() },
+        &["i32[2,2,3] .."],
+        "i32[2,2,3] 0 1 2 0 0 5 0 7 8 0 0 11",
+    );
+    check(Trilu { upper: false, diagonal: (-1).into() }, &["u8:1:9[2,2] .."], "u8:1:9[2,2] 9 9 2 9");
 }
 
 #[test]
@@ -48,11 +56,11 @@ fn splitting_and_stacking() {
     check(Split { axis: -1, parts: Parts::Equal(2) }, &["i32[2,2] .."], "i32[2,1] 0 2; i32[2,1] 1 3");
     check(Split { axis: 0, parts: Parts::Chunks(3) }, &["i32[5] .."], "i32[2] 0 1; i32[2] 2 3; i32[1] 4");
     check(
-        Split { axis: 0, parts: Parts::Sizes(vec![1, -1, 0]) },
+        Split { axis: 0, parts: Parts::Sizes(extents(&[1, -1, 0])) },
         &["i32[3] .."],
         "i32[1] 0; i32[2] 1 2; i32[0]",
     );
-    refuse(Split { axis: 0, parts: Parts::Sizes(vec![1, 1]) }, &["i32[3] .."], "cannot be split");
+    refuse(Split { axis: 0, parts: Parts::Sizes(extents(&[1, 1])) }, &["i32[3] .."], "cannot be split");
     check(Stack { axis: -1 }, &["u8[2] 1 2", "u8[2] 3 4"], "u8[2,2] 1 3 2 4");
     check(Unstack { axis: 1, count: 2 }, &["u8[2,2] .."], "u8[2] 0 2; u8[2] 1 3");
     check(Reverse { axes: vec![-1, 0] }, &["u8[2,2,2] .."], "u8[2,2,2] 5 4 7 6 1 0 3 2");
@@ -66,8 +74,8 @@ fn splitting_and_stacking() {
 #[test]
 fn strided_slices() {
     let slice = |begin: &[i64], end: &[i64], strides: &[i64]| StridedSlice {
-        begin: begin.into(),
-        end: end.into(),
+        begin: extents(begin),
+        end: extents(end),
         strides: strides.into(),
         ..StridedSlice::default()
     };

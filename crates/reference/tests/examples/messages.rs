@@ -14,17 +14,22 @@ fn windows() {
     refuse(conv(&[0]), &operands, &format!("stride 0 must be from 1 to {greatest}"));
     refuse(conv(&[1, 1]), &operands, "strides [1, 1] must have one entry for each of 1 spatial axes");
 
-    let spread =
-        |dilations, crop| TransposeConv { strides: vec![1], dilations, crop, output: vec![5], groups: 1 };
+    let spread = |dilations, crop| TransposeConv {
+        strides: vec![1],
+        dilations,
+        crop,
+        output: vec![5.into()],
+        groups: 1,
+    };
     refuse(spread(vec![0], vec![0]), &operands, "dilation 0 must be from 1");
     refuse(spread(vec![1], vec![]), &operands, "crop [] must have one entry");
 }
 
 #[test]
 fn slices_and_indices() {
-    let slice = Layer::Slice(vec![SliceAxis { start: 1, len: 2, step: 2 }]);
+    let slice = Layer::Slice(vec![SliceAxis { start: 1.into(), len: 2.into(), step: 2 }]);
     refuse(slice, &["f32[3] .."], "a slice of 2 elements from 1 in steps of 2 does not fit axis 0 of f32[3]");
-    let uneven = StridedSlice { begin: vec![0], strides: vec![1], ..StridedSlice::default() };
+    let uneven = StridedSlice { begin: vec![0.into()], strides: vec![1], ..StridedSlice::default() };
     refuse(uneven, &["f32[3] .."], "begin has 1 entries, but end has 0 and strides 1");
     refuse(Split { axis: 0, parts: Parts::Equal(2) }, &["f32[3] .."], "cannot be split into 2 equal parts");
 

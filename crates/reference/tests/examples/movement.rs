@@ -47,7 +47,7 @@ fn a_transpose_wider_than_one_band() {
 
 #[test]
 fn slices_and_joins() {
-    let backwards = |start, len| SliceAxis { start, len, step: -2 };
+    let backwards = |start: usize, len: usize| SliceAxis { start: start.into(), len: len.into(), step: -2 };
     check(Layer::Slice(vec![backwards(2, 2), backwards(3, 2)]), &["i32[3,4] .."], "i32[2,2] 11 9 3 1");
     check(Layer::Slice(vec![SliceAxis::range(0..0), SliceAxis::range(0..1)]), &["f32[1,2] .."], "f32[0,1]");
     check(

@@ -37,7 +37,7 @@ pub fn tensor(text: &str) -> Tensor {
     let [kind, dims, values] = text.split(['[', ']']).map(str::trim).collect::<Vec<_>>()[..] else {
         panic!("{text} is not a tensor");
     };
-    let info = TensorInfo::new(element(kind), &list(dims)).unwrap();
+    let info = TensorInfo::new(element(kind), &list::<usize>(dims)).unwrap();
     let made = if values == ".." {
         Tensor::from_fn(info, |index| index as f64)
     } else if let Some(seed) = values.strip_prefix('~') {
@@ -127,4 +127,9 @@ pub fn refuse_values(layer: impl Into<Layer>, inputs: &[&str], cause: &str) {
     let error = run(layer.into(), inputs, None).unwrap_err();
     assert!(error.to_string().contains(cause), "{error}");
     assert_eq!(error.kind(), ErrorKind::Input, "{error}");
+}
+
+/// Plain numbers, for a descriptor that could hold symbolic ones.
+pub fn extents(numbers: &[i64]) -> Vec<inferrite_core::Extent> {
+    numbers.iter().map(|&number| number.into()).collect()
 }

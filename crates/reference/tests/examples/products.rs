@@ -4,7 +4,7 @@ use inferrite_core::layer::{
     Attention, Conv, DynamicRange, KeyWindow, MatMul, Padding, Pool, PoolKind, TransposeConv, Window,
 };
 
-use crate::notation::{check, check_as, refuse, refuse_values};
+use crate::notation::{check, check_as, extents, refuse, refuse_values};
 
 fn conv(strides: &[usize], dilations: &[usize], padding: Padding, groups: usize) -> Conv {
     Conv { window: Window { strides: strides.into(), dilations: dilations.into(), padding }, groups }
@@ -137,12 +137,12 @@ fn transposed_convolutions() {
         groups,
     };
     check(
-        grow(vec![1, 0], vec![3, 4], 1),
+        grow(vec![1, 0], extents(&[3, 4]), 1),
         &["f32[1,2,2,2] ~0", "f32[1,3,2,2] ~1", "f32[1] 10"],
         "f32[1,3,4,1] 8.75 9.5 11.625 11.4375 8.625 8.0625 9.75 9.375 10.25 11 9.1875 9",
     );
     check(
-        grow(vec![-1, 0], vec![3, 1], 2),
+        grow(vec![-1, 0], extents(&[3, 1]), 2),
         &["f32[1,1,1,2] 2 3", "f32[2,1,1,1] 5 7", "f32[2] 1 -1"],
         "f32[1,3,1,2] 1 -1 11 20 1 -1",
     );

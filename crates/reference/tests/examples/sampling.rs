@@ -10,8 +10,8 @@ use crate::notation::{check, check_as, refuse_values};
 #[test]
 fn resizing() {
     use {Coordinates::*, Interpolation::*};
-    let row = |len, scale, interpolation, coordinates| Resize {
-        axes: vec![ResizeAxis { axis: 1, len, scale, coordinates }],
+    let row = |len: usize, scale, interpolation, coordinates| Resize {
+        axes: vec![ResizeAxis { axis: 1, len: len.into(), scale, coordinates }],
         fill: 9.0,
         ..Resize::image([0, 0], interpolation, coordinates)
     };

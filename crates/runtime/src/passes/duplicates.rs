@@ -72,7 +72,10 @@ fn is_same_layer(a: &Layer, b: &Layer) -> bool {
     match (a, b) {
         // The result's shape says all, even where one of them spells a size as -1.
         (Layer::Reshape(_), Layer::Reshape(_)) => true,
-        // Making a key allocates, and an unrolled RNN slices one tensor at every step.
+        (Layer::Broadcast(_), Layer::Broadcast(_)) => true,
+        // A key would pin the extents of these.
+        (Layer::TransposeConv(a), Layer::TransposeConv(b)) => a == b,
+        (Layer::Resize(a), Layer::Resize(b)) => a == b,
         (Layer::Slice(a), Layer::Slice(b)) => a == b,
         _ => discriminant(a) == discriminant(b) && a.key().is_some_and(|key| Some(key) == b.key()),
     }

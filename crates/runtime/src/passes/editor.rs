@@ -101,7 +101,7 @@ impl<'a> Editor<'a> {
             self.graph.nodes.push(node);
             self.register_new_nodes();
             if let Some(value) = result
-                && self.info(value).elements() > 0
+                && !self.info(value).is_empty()
                 && let Some(replacement) = self.try_rule(&mut rule, value)
             {
                 self.commit(position, value, replacement);
@@ -176,7 +176,11 @@ impl<'a> Editor<'a> {
     pub fn add_copy_on(&mut self, value: ValueId, first_input: ValueId) -> Option<ValueId> {
         let (layer, mut inputs) = self.clone_producer(value)?;
         inputs[0] = Some(first_input);
-        self.add(layer, inputs)
+        match layer {
+            // Its descriptor has only the present sizes.
+            Layer::Reshape(_) => self.reshape(first_input, &self.shape(value)),
+            layer => self.add(layer, inputs),
+        }
     }
 
     /// The replacement of a value, or the value itself if it has none.

@@ -70,7 +70,7 @@ fn add_quantized(editor: &mut Editor, reals: ValueId, to: &ElementType, depth: u
     for input in inputs[..real_inputs].iter_mut().flatten() {
         *input = add_quantized(editor, *input, to, depth)?;
     }
-    editor.add(layer, inputs)
+    if real_inputs == 1 { editor.add_copy_on(reals, inputs[0]?) } else { editor.add(layer, inputs) }
 }
 
 /// Whether a layer is given its quantized operands as they are, and requantizes its own result.

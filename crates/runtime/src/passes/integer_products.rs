@@ -96,7 +96,9 @@ impl QuantizedProduct {
         }
 
         let terms_per_sum = match layer {
-            Layer::MatMul(matmul) => matmul.dims(x_info.shape(), weight_info.shape()).ok()?.k,
+            Layer::MatMul(matmul) => {
+                weight_info.shape()[weight_info.rank() - if matmul.transpose_b { 1 } else { 2 }]
+            }
             Layer::Conv(_) | Layer::TransposeConv(_) => {
                 weight_info.elements().checked_div(output_channels)?
             }

@@ -30,7 +30,7 @@
 //! backward walk: see [`Downstream`].
 
 use inferrite_core::layer::{ArgReduce, Axes, Cumulative, LayerNorm, Pad, Reduce, Softmax, Transpose};
-use inferrite_core::{ElementType, Layer, Node, Quantization, Shape, ValueId};
+use inferrite_core::{ElementType, Extent, Layer, Node, Quantization, Shape, ValueId};
 
 use super::editor::Editor;
 use super::transposes::{self, keeps_element_order};
@@ -53,8 +53,8 @@ struct Downstream {
 /// What sinking a transpose below one layer does to the transposes of its operands, in elements moved.
 #[derive(Default)]
 struct Cost {
-    added: usize,
-    saved: usize,
+    added: Extent,
+    saved: Extent,
 }
 
 /// `layer(transpose(x), ..)  =>  transpose(layer(x, ..))`, wherever the cost model says that it saves work.
@@ -138,10 +138,10 @@ fn sink(editor: &mut Editor, y: ValueId, downstream: &[Downstream]) -> Option<Va
     let inverse = transpose.inverse().sources;
 
     let users = downstream_of(downstream, y);
-    let result_size = editor.info(y).elements();
+    let result_size = editor.info(y).volume();
     let Cost { added, mut saved } = operand_cost(editor, node, &inverse, downstream)?;
     if users.reaches_transpose_freely {
-        saved = saved.saturating_add(result_size);
+        saved = saved + result_size;
     }
     if added > 0 && added >= saved {
         return None;
@@ -155,7 +155,7 @@ fn sink(editor: &mut Editor, y: ValueId, downstream: &[Downstream]) -> Option<Va
     let leaves_costly_transpose = editor
         .transposed(sunk)
         .is_some_and(|(sources, x)| !keeps_element_order(editor.info(x).shape(), sources));
-    let pays_for_itself = added.saturating_add(result_size) <= saved;
+    let pays_for_itself = added + result_size <= saved;
     (users.reaches_transpose || !leaves_costly_transpose || pays_for_itself).then_some(sunk)
 }
 
@@ -168,25 +168,25 @@ fn operand_cost(editor: &Editor, node: &Node, inverse: &[usize], downstream: &[D
         let added = match editor.transposed(input) {
             Some((sources, x)) if sources.len() == rank => {
                 if !users.needs_this_layout {
-                    cost.saved = cost.saved.saturating_add(transpose_cost(editor, x, sources));
+                    cost.saved = cost.saved + transpose_cost(editor, x, sources);
                 }
                 let (combined, _) = editor.compose_transposes(input, inverse);
                 transpose_cost(editor, x, &combined)
             }
             // The transpose that it feeds is most likely the same one, and the duplicate will be removed.
-            _ if users.feeds_transpose => 0,
-            _ if keeps_element_order(&shape_with_rank(editor, input, rank)?, inverse) => 0,
-            _ => editor.info(input).elements(),
+            _ if users.feeds_transpose => Extent::ZERO,
+            _ if keeps_element_order(&shape_with_rank(editor, input, rank)?, inverse) => Extent::ZERO,
+            _ => editor.info(input).volume(),
         };
-        cost.added = cost.added.saturating_add(added);
+        cost.added = cost.added + added;
     }
     Some(cost)
 }
 
 /// The number of elements that a transpose of `x` moves.
-fn transpose_cost(editor: &Editor, x: ValueId, sources: &[usize]) -> usize {
+fn transpose_cost(editor: &Editor, x: ValueId, sources: &[usize]) -> Extent {
     let shape = editor.info(x).shape();
-    if keeps_element_order(shape, sources) { 0 } else { shape.elements() }
+    if keeps_element_order(shape, sources) { Extent::ZERO } else { shape.volume() }
 }
 
 /// The operands that are not constants. A constant is transposed while planning, which costs a run nothing.
@@ -202,7 +202,7 @@ fn downstream_of(downstream: &[Downstream], value: ValueId) -> Downstream {
 /// A value's shape with leading 1s that bring it to this rank, as broadcasting adds them.
 fn shape_with_rank(editor: &Editor, value: ValueId, rank: usize) -> Option<Shape> {
     let shape = editor.info(value).shape();
-    Shape::collect(std::iter::repeat_n(1, rank - shape.rank()).chain(shape.iter().copied())).ok()
+    Shape::collect(std::iter::repeat_n(Extent::ONE, rank - shape.rank()).chain(shape.extents())).ok()
 }
 
 /// Adds the layer of `y` on operands that are transposed by `inverse`, and then the transpose by `sources`.
@@ -215,7 +215,7 @@ fn add_layer_then_transpose(
     let rank = sources.len();
     let (layer, mut inputs) = editor.clone_producer(y)?;
     for input in inputs.iter_mut().flatten() {
-        let is_broadcast_scalar = editor.info(*input).elements() == 1 && editor.info(*input).rank() != rank;
+        let is_broadcast_scalar = editor.info(*input).rank() != rank && editor.info(*input).is_single();
         if !is_broadcast_scalar {
             let full_rank = editor.reshape(*input, &shape_with_rank(editor, *input, rank)?)?;
             *input = editor.transpose(full_rank, inverse)?;
@@ -257,7 +257,7 @@ fn permute_layer(layer: Layer, sources: &[usize], inverse: &[usize]) -> Option<L
         Layer::Quantize(to) => Layer::Quantize(permute_quantization(&to, sources)),
         Layer::Reinterpret(to) => Layer::Reinterpret(permute_quantization(&to, sources)),
         Layer::Broadcast(shape) if shape.rank() != inverse.len() => return None,
-        Layer::Broadcast(shape) => Layer::Broadcast(Shape::new(&permute_list(&shape, inverse)).ok()?),
+        Layer::Broadcast(shape) => Layer::Broadcast(shape.permuted(inverse).ok()?),
         Layer::Slice(axes) => Layer::Slice(permute_list(&axes, inverse)),
         Layer::Concat(axis) => Layer::Concat(sources[axis]),
         Layer::Pad(pad) => Pad { amounts: permute_list(&pad.amounts, inverse), ..pad }.into(),

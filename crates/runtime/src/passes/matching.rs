@@ -131,8 +131,8 @@ impl Editor<'_> {
     /// Whether `value` holds one element, or one for each channel (index of the last axis) of `tensor`.
     pub fn is_per_channel(&self, value: ValueId, tensor: ValueId) -> bool {
         let shape = self.info(value).shape();
-        let channels = shape.last().copied().unwrap_or(1);
-        shape.broadcasts_to(self.info(tensor).shape()) && shape.elements() == channels
+        shape.broadcasts_to(self.info(tensor).shape())
+            && shape.extents().rev().skip(1).all(|extent| extent == 1)
     }
 
     /// Whether a constant `found` in a model is the one `wanted` by a formula, as nearly as exporters write it in

@@ -3,7 +3,7 @@
 //! Transposes have `transposes.rs` and `layout.rs` to themselves.
 
 use inferrite_core::layer::{Coordinates, Gather, ReduceOp, Resize, ResizeAxis, SliceAxis};
-use inferrite_core::{Layer, ValueId};
+use inferrite_core::{Extent, Layer, ToShape, ValueId};
 
 use super::editor::Editor;
 
@@ -12,9 +12,17 @@ const MAX_PARTS: usize = 32;
 
 impl Editor<'_> {
     /// Adds `reshape(x, dims)` unless `x` has that shape, merged with any reshape that `x` comes from.
-    pub fn reshape(&mut self, x: ValueId, dims: &[usize]) -> Option<ValueId> {
-        let x = if **self.info(x).shape() == *dims { x } else { self.skip_reshape(x) };
-        self.build(|graph| graph.reshape(x, dims))
+    pub fn reshape(&mut self, x: ValueId, dims: &(impl ToShape + ?Sized)) -> Option<ValueId> {
+        let shape = dims.to_shape().ok()?;
+        let x = if self.shape(x) == shape { x } else { self.skip_reshape(x) };
+        self.build(|graph| graph.reshape(x, &shape))
+    }
+
+    /// Adds a slice that cuts one axis.
+    pub fn slice(&mut self, x: ValueId, axis: usize, kept: SliceAxis) -> Option<ValueId> {
+        let mut axes = SliceAxis::all_of(&self.shape(x));
+        axes[axis] = kept;
+        self.add(Layer::Slice(axes), [x])
     }
 }
 
@@ -29,12 +37,12 @@ impl Editor<'_> {
 /// It also tries [`merge_slices`], [`gather_to_slice`], [`flatten_concat`] and [`drop_unchanged_axes`].
 pub fn merge(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (layer, x) = editor.layer_and_input(y)?;
-    let keeps_size = editor.info(x).elements() == editor.info(y).elements();
+    let keeps_size = || editor.info(x).volume() == editor.info(y).volume();
     let becomes_reshape = match layer {
         Layer::Reshape(_) => editor.skip_reshape(x) != x || editor.info(x) == editor.info(y),
-        Layer::Broadcast(_) | Layer::Pad(_) => keeps_size,
-        Layer::Reduce(reduce) => keeps_size && reduce.op != ReduceOp::SumSquares,
-        Layer::Slice(axes) if keeps_size && axes.iter().all(|axis| axis.step == 1) => true,
+        Layer::Broadcast(_) | Layer::Pad(_) => keeps_size(),
+        Layer::Reduce(reduce) => keeps_size() && reduce.op != ReduceOp::SumSquares,
+        Layer::Slice(axes) if keeps_size() && axes.iter().all(|axis| axis.step == 1) => true,
         Layer::Slice(axes) => return merge_slices(editor, x, axes.clone()),
         &Layer::Gather(Gather::Slices { axis, batch_dims: 0 }) => return gather_to_slice(editor, y, x, axis),
         &Layer::Concat(axis) => return flatten_concat(editor, y, axis),
@@ -51,8 +59,9 @@ pub fn merge(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
 fn merge_slices(editor: &mut Editor, sliced: ValueId, mut axes: Vec<SliceAxis>) -> Option<ValueId> {
     let (Layer::Slice(inner_axes), x) = editor.layer_and_input(sliced)? else { return None };
     for (outer, inner) in axes.iter_mut().zip(inner_axes) {
-        outer.start = inner.start.checked_add_signed(outer.start as isize * inner.step)?;
-        outer.step = if outer.len > 1 { outer.step * inner.step } else { 1 };
+        outer.start = inner.start + outer.start * inner.step;
+        let step = outer.step * inner.step;
+        outer.step = if step == 1 || outer.len > 1 { step } else { 1 };
     }
     editor.add(Layer::Slice(axes), [x])
 }
@@ -61,14 +70,13 @@ fn merge_slices(editor: &mut Editor, sliced: ValueId, mut axes: Vec<SliceAxis>) 
 ///
 /// The index must be in range, so that a model that would fail still does.
 fn gather_to_slice(editor: &mut Editor, y: ValueId, x: ValueId, axis: usize) -> Option<ValueId> {
-    let size = editor.shape(x)[axis];
-    let index = editor.scalar_value(editor.operand(y, 1)?)?;
-    let index = if index < 0.0 { index + size as f64 } else { index };
-    if !(0.0..size as f64).contains(&index) {
+    let size = editor.shape(x).extent(axis);
+    let index = Extent::from(editor.scalar_value(editor.operand(y, 1)?)? as i64);
+    let index = if index < 0 { index + size } else { index };
+    if index < 0 || index >= size {
         return None;
     }
-    let index = index as usize;
-    let slice = if size == 1 { x } else { editor.build(|graph| graph.slice(x, axis, index..index + 1))? };
+    let slice = if size == 1 { x } else { editor.slice(x, axis, SliceAxis::range(index..index + 1))? };
     editor.reshape(slice, &editor.shape(y))
 }
 
@@ -80,7 +88,7 @@ fn gather_to_slice(editor: &mut Editor, y: ValueId, x: ValueId, axis: usize) -> 
 fn flatten_concat(editor: &mut Editor, y: ValueId, axis: usize) -> Option<ValueId> {
     let inputs = &editor.producer(y)?.inputs;
     let mut parts = Vec::new();
-    for &part in inputs.iter().flatten().filter(|&&part| editor.info(part).elements() > 0) {
+    for &part in inputs.iter().flatten().filter(|&&part| !editor.info(part).is_empty()) {
         if let Some(inner) = editor.producer(part)
             && matches!(inner.layer, Layer::Concat(inner_axis) if inner_axis == axis)
             && inner.inputs.len() < MAX_PARTS
@@ -108,7 +116,7 @@ fn drop_unchanged_axes(editor: &mut Editor, y: ValueId, x: ValueId, mut resize: 
                 | Coordinates::Crop(..)
                 | Coordinates::Stepped { align_corners: true, half_pixel: true }
         );
-        axis.len == editor.shape(x)[axis.axis] && axis.scale.unwrap_or(1.0) == 1.0 && !shifts
+        axis.len == editor.shape(x).extent(axis.axis) && axis.scale.unwrap_or(1.0) == 1.0 && !shifts
     };
     let original_count = resize.axes.len();
     resize.axes.retain(|axis| !is_unchanged(axis));
@@ -143,7 +151,7 @@ pub fn sink_broadcast(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let small_inputs: Vec<_> = inputs.map(skip_broadcast).collect();
     let small = editor.add_like(y, node.layer.clone(), small_inputs)?;
     let shape = editor.shape(y);
-    if editor.info(small).elements() == shape.elements() {
+    if editor.info(small).volume() == shape.volume() {
         return editor.reshape(small, &shape);
     }
     editor.add(Layer::Broadcast(shape), [small])

@@ -54,10 +54,13 @@ pub fn hoist_over_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     }
     let (layer, mut inputs) = editor.clone_producer(y)?;
     for input in inputs.iter_mut().flatten() {
-        *input = match editor.info(*input).elements() {
-            all if all == inner_shape.elements() => editor.reshape(*input, &inner_shape)?,
-            1 => editor.reshape(*input, &[])?,
-            channels if inner_shape.last() == Some(&channels) && editor.is_per_channel(*input, y) => {
+        *input = match editor.info(*input).volume() {
+            all if all == inner_shape.volume() => editor.reshape(*input, &inner_shape)?,
+            one if one == 1 => editor.reshape(*input, &[])?,
+            channels
+                if inner_shape.extents().next_back() == Some(channels)
+                    && editor.is_per_channel(*input, y) =>
+            {
                 editor.reshape(*input, &[channels])?
             }
             _ => return None,

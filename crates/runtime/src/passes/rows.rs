@@ -12,7 +12,7 @@
 
 use std::collections::BTreeMap;
 
-use inferrite_core::layer::{Attention, DynamicRange, KeyWindow, SliceAxis};
+use inferrite_core::layer::{Attention, DynamicRange, KeyWindow};
 use inferrite_core::{Layer, Node, ValueId};
 
 use super::editor::Editor;
@@ -52,36 +52,31 @@ struct SlicedLayer {
 pub fn hoist_slice(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (Layer::Slice(axes), x) = editor.layer_and_input(y)? else { return None };
     let shape = editor.shape(x);
-    let mut cut_axes =
-        axes.iter().enumerate().filter(|&(axis, kept)| *kept != SliceAxis::range(0..shape[axis]));
+    let mut cut_axes = axes.iter().enumerate().filter(|&(axis, kept)| !kept.is_whole(shape.extent(axis)));
     let (Some((axis, &kept)), None) = (cut_axes.next(), cut_axes.next()) else { return None };
-    if 2 * kept.len > shape[axis] {
+    if kept.len * 2 > shape.extent(axis) {
         return None;
     }
     let root = Demand { value: x, axis };
 
     let mut slices: BTreeMap<Demand, ValueId> = BTreeMap::new();
     for SlicedLayer { result, inputs: sliced_inputs } in sliceable_layers(editor, root)?.into_iter().rev() {
-        let (mut layer, mut inputs) = editor.clone_producer(result.value)?;
+        let (layer, mut inputs) = editor.clone_producer(result.value)?;
         for SlicedInput { index, axis } in sliced_inputs {
             let demand = Demand { value: inputs[index]?, axis };
-            let slice = slices.get(&demand).copied().or_else(|| add_slice(editor, demand, kept))?;
+            let slice = slices.get(&demand).copied().or_else(|| editor.slice(demand.value, axis, kept))?;
             slices.insert(demand, slice);
             inputs[index] = Some(slice);
         }
-        if let Layer::Reshape(dims) = &mut layer {
-            let sliced_shape = editor.shape(result.value).with(result.axis, kept.len).ok()?;
-            *dims = sliced_shape.iter().map(|&size| size as i64).collect();
-        }
-        slices.insert(result, editor.add_like(result.value, layer, inputs)?);
+        let sliced = match layer {
+            Layer::Reshape(_) => {
+                editor.reshape(inputs[0]?, &editor.shape(result.value).with(result.axis, kept.len).ok()?)
+            }
+            layer => editor.add_like(result.value, layer, inputs),
+        };
+        slices.insert(result, sliced?);
     }
     slices.get(&root).copied()
-}
-
-fn add_slice(editor: &mut Editor, Demand { value, axis }: Demand, kept: SliceAxis) -> Option<ValueId> {
-    let mut axes: Vec<_> = editor.shape(value).iter().map(|&size| SliceAxis::range(0..size)).collect();
-    axes[axis] = kept;
-    editor.add(Layer::Slice(axes), [value])
 }
 
 /// The layers above `root` of whose results no user needs more than the slice, latest first. `None` unless one of
@@ -120,7 +115,7 @@ fn sliced_inputs(editor: &Editor, node: &Node, axis: usize) -> Option<Vec<Sliced
     let input_axis = |index: usize, from_end: usize| {
         let shape = editor.shape((*node.inputs.get(index)?)?);
         let axis = shape.rank().checked_sub(from_end)?;
-        (shape[axis] != 1).then_some(SlicedInput { index, axis })
+        (shape.extent(axis) != 1).then_some(SlicedInput { index, axis })
     };
     let from_end = result_shape.rank() - axis;
     let every_input = || (0..node.inputs.len()).filter_map(|index| input_axis(index, from_end)).collect();
@@ -144,8 +139,8 @@ fn sliced_inputs(editor: &Editor, node: &Node, axis: usize) -> Option<Vec<Sliced
         Layer::Reshape(_) => {
             // The input must have the same axis, with as many elements before it and after it.
             let shape = editor.shape(node.inputs[0]?);
-            let same_axis =
-                (0..shape.rank()).find(|&other| shape.around(other) == result_shape.around(axis))?;
+            let same_axis = (0..shape.rank())
+                .find(|&other| shape.extents_around(other) == result_shape.extents_around(axis))?;
             Some(vec![SlicedInput { index: 0, axis: same_axis }])
         }
         _ => None,

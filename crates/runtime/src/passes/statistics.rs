@@ -24,7 +24,7 @@ impl Reduced {
     pub fn lines_up_with(self, editor: &Editor, statistic: ValueId) -> bool {
         let shape = editor.info(statistic).shape();
         let with_kept_dims = self.axes.reduce(editor.info(self.x).shape(), true);
-        with_kept_dims.is_ok_and(|kept| shape.broadcasts_to(&kept) && shape.elements() == kept.elements())
+        with_kept_dims.is_ok_and(|kept| shape.broadcasts_to(&kept) && shape.volume() == kept.volume())
     }
 }
 
@@ -60,7 +60,10 @@ fn mean(editor: &Editor, value: ValueId) -> Option<Reduced> {
     let ScaledReduction { factor, op, input } = reduction(editor, value)?;
     let count = match op {
         ReduceOp::Mean => 1,
-        ReduceOp::Sum => input.axes.elements(editor.info(input.x).shape()),
+        // A constant factor is no mean of a count that varies.
+        ReduceOp::Sum => {
+            Some(input.axes.volume(editor.info(input.x).shape())).filter(|count| count.is_fixed())?.get()
+        }
         _ => return None,
     };
     ((factor * count as f64 - 1.0).abs() < MEAN_TOLERANCE).then_some(input)

@@ -22,7 +22,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use inferrite_core::layer::Transpose;
-use inferrite_core::{Layer, Shape, ValueId};
+use inferrite_core::{Extent, Layer, Shape, ValueId};
 
 use super::editor::Editor;
 
@@ -51,7 +51,7 @@ impl Editor<'_> {
         let shape = self.shape(x);
         // A reshaped constant shares its bytes. A variable keeps its transpose, which may yet cancel another.
         if self.folds_to_constant(x) && keeps_element_order(&shape, &sources) {
-            return self.reshape(x, &Shape::collect(sources.iter().map(|&axis| shape[axis])).ok()?);
+            return self.reshape(x, &shape.permuted(&sources).ok()?);
         }
         self.build(|graph| graph.transpose(x, &sources))
     }
@@ -59,7 +59,7 @@ impl Editor<'_> {
 
 /// Whether a transpose leaves every element at its place in memory, because it moves only axes of size 1.
 pub fn keeps_element_order(shape: &Shape, sources: &[usize]) -> bool {
-    sources.iter().filter(|&&axis| shape[axis] != 1).is_sorted()
+    sources.iter().filter(|&&axis| shape.extent(axis) != 1).is_sorted()
 }
 
 /// ```text
@@ -107,8 +107,8 @@ pub fn shuffle_channels_last(editor: &mut Editor, y: ValueId) -> Option<ValueId>
 /// `size` elements of a tensor that lie `stride` apart in row-major order.
 #[derive(Clone, Copy)]
 struct StridedDim {
-    size: usize,
-    stride: usize,
+    size: Extent,
+    stride: Extent,
 }
 
 /// A tensor as a rearrangement of the elements of `base`.
@@ -124,10 +124,13 @@ impl StridedView {
         let (Layer::Reshape(_), transposed) = editor.layer_and_input(value)? else { return None };
         let (sources, base) = editor.transposed(editor.skip_reshape(transposed))?;
         let shape = editor.info(base).shape();
-        if shape.elements() == 0 {
+        if editor.info(base).is_empty() {
             return None;
         }
-        let dim = |&axis: &usize| StridedDim { size: shape[axis], stride: shape.around(axis).inner };
+        let dim = |&axis: &usize| StridedDim {
+            size: shape.extent(axis),
+            stride: shape.extents().skip(axis + 1).product(),
+        };
         let axes = split_into_axes(coalesce(sources.iter().map(dim)), editor.info(value).shape())?;
         Some(Self { base, axes })
     }
@@ -137,8 +140,7 @@ impl StridedView {
 fn merge_across_reshape(editor: &mut Editor, reshaped: ValueId, sources: &[usize]) -> Option<ValueId> {
     let view = StridedView::of_reshaped_transpose(editor, reshaped)?;
     let dims = coalesce(sources.iter().flat_map(|&axis| view.axes[axis].iter().copied()));
-    let input_shape = editor.shape(reshaped);
-    let shape = Shape::collect(sources.iter().map(|&axis| input_shape[axis])).ok()?;
+    let shape = editor.shape(reshaped).permuted(sources).ok()?;
     // A transpose that gives the result's own shape needs no reshape after it, and can go on to merge with others.
     let result_dims = split_into_axes(dims.clone(), &shape).and_then(|axes| one_dim_per_axis(&axes));
     let transposed = add_view(editor, view.base, &result_dims.unwrap_or(dims))?;
@@ -148,7 +150,7 @@ fn merge_across_reshape(editor: &mut Editor, reshaped: ValueId, sources: &[usize
 /// The one dimension of each axis, or `None` if an axis is made of several.
 fn one_dim_per_axis(axes: &[Vec<StridedDim>]) -> Option<Vec<StridedDim>> {
     let only_dim = |dims: &Vec<StridedDim>| match dims[..] {
-        [] => Some(StridedDim { size: 1, stride: 0 }),
+        [] => Some(StridedDim { size: Extent::ONE, stride: Extent::ZERO }),
         [dim] => Some(dim),
         _ => None,
     };
@@ -170,13 +172,13 @@ fn coalesce(dims: impl Iterator<Item = StridedDim>) -> Vec<StridedDim> {
 }
 
 /// Distributes nested dimensions over the axes of `shape`, as a reshape does. `None` if one would be cut unevenly.
-fn split_into_axes(dims: Vec<StridedDim>, shape: &[usize]) -> Option<Vec<Vec<StridedDim>>> {
+fn split_into_axes(dims: Vec<StridedDim>, shape: &Shape) -> Option<Vec<Vec<StridedDim>>> {
     let mut dims = VecDeque::from(dims);
-    shape.iter().map(|&size| take_axis(&mut dims, size)).collect()
+    shape.extents().map(|size| take_axis(&mut dims, size)).collect()
 }
 
 /// Takes dimensions from the front of `dims` until their sizes multiply to `size`. The last one may be split.
-fn take_axis(dims: &mut VecDeque<StridedDim>, size: usize) -> Option<Vec<StridedDim>> {
+fn take_axis(dims: &mut VecDeque<StridedDim>, size: Extent) -> Option<Vec<StridedDim>> {
     let mut taken = Vec::new();
     let mut missing = size;
     while missing > 1 {
@@ -189,7 +191,7 @@ fn take_axis(dims: &mut VecDeque<StridedDim>, size: usize) -> Option<Vec<Strided
         if !missing.is_multiple_of(dim.size) {
             return None;
         }
-        missing /= dim.size;
+        missing = missing / dim.size;
         taken.push(dim);
     }
     Some(taken)
@@ -201,7 +203,7 @@ fn add_view(editor: &mut Editor, base: ValueId, dims: &[StridedDim]) -> Option<V
     let mut in_memory_order = long_axes.clone();
     in_memory_order.sort_by_key(|&axis| Reverse(dims[axis].stride));
 
-    let mut stored_shape = vec![1; dims.len()];
+    let mut stored_shape = vec![Extent::ONE; dims.len()];
     let mut sources = Vec::from_iter(0..dims.len());
     for (stored_axis, result_axis) in long_axes.into_iter().zip(in_memory_order) {
         stored_shape[stored_axis] = dims[result_axis].size;

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use inferrite_core::layer::{BinaryOp, Conv, Coordinates, WindowAxis};
-use inferrite_core::{DataType, Layer, ValueId};
+use inferrite_core::{DataType, Extent, Layer, ValueId};
 
 use super::editor::Editor;
 
@@ -29,11 +29,12 @@ pub fn split_convolution(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let shape = editor.shape(concatenated);
     let channel_axis = shape.rank() - 1;
     let concat = editor.producer(editor.single_use(concatenated)?)?;
-    let is_pointwise = |axis: &WindowAxis| axis.kernel == 1 && axis.stride == 1 && axis.output == axis.input;
+    let is_pointwise =
+        |axis: &WindowAxis<Extent>| axis.kernel == 1 && axis.stride == 1 && axis.output == axis.input;
     let applies = matches!(concat.layer, Layer::Concat(axis) if axis == channel_axis)
         && editor.known(weights)?.info().dtype() == DataType::F32
         && conv.groups == 1
-        && conv.window_axes(&shape, &editor.shape(weights)).ok()?.iter().all(is_pointwise);
+        && conv.window_extents(&shape, &editor.shape(weights)).ok()?.iter().all(is_pointwise);
     if !applies {
         return None;
     }
@@ -89,10 +90,16 @@ fn repeated_pixel(editor: &Editor, value: ValueId) -> Option<ValueId> {
         }
         _ => false,
     };
-    let &[batch, ref spatial @ .., channels] = &**editor.info(x).shape() else { return None };
+    if !repeats {
+        return None;
+    }
+    let [batch, ref spatial @ .., channels] = Vec::from_iter(editor.shape(x).extents())[..] else {
+        return None;
+    };
     let images = editor.info(value).shape();
     let is_one_pixel = spatial.iter().all(|&size| size == 1);
-    let keeps_other_axes =
-        images.rank() == editor.info(x).rank() && images[0] == batch && images.last() == Some(&channels);
-    (repeats && is_one_pixel && keeps_other_axes).then_some(x)
+    let keeps_other_axes = images.rank() == editor.info(x).rank()
+        && images.extent(0) == batch
+        && images.extents().next_back() == Some(channels);
+    (is_one_pixel && keeps_other_axes).then_some(x)
 }

@@ -5,7 +5,7 @@ use inferrite_core::layer::{
     Axes, Pad, PadMode, Padding, Pool, PoolKind, Reduce, ReduceOp, UnaryOp, WindowAxis,
 };
 use inferrite_core::quantized::QuantParams;
-use inferrite_core::{Layer, ValueId};
+use inferrite_core::{Extent, Layer, ValueId};
 
 use super::editor::Editor;
 
@@ -23,11 +23,11 @@ pub fn absorb_padding(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let shape = editor.shape(images);
     match &mut layer {
         Layer::Conv(conv) if border.fill == 0.0 && editor.are_finite_weights(inputs[1]?) => {
-            let axes = conv.window_axes(&shape, &editor.shape(inputs[1]?)).ok()?;
+            let axes = conv.window_extents(&shape, &editor.shape(inputs[1]?)).ok()?;
             conv.window.padding = border.added_to_padding(&axes)?;
         }
         Layer::Pool(pool) if !pool.round_up => {
-            let axes = pool.window_axes(&shape).ok()?;
+            let axes = pool.window_extents(&shape).ok()?;
             if !border.suits_pool(editor, pool, &axes) {
                 return None;
             }
@@ -70,7 +70,7 @@ impl Border {
         };
         // Neither the batch nor the channels may be padded.
         let [[0, 0], ref spatial @ .., [0, 0]] = amounts[..] else { return None };
-        if editor.info(x).elements() == 0 {
+        if editor.info(x).is_empty() {
             return None;
         }
         let fill = match editor.operand(padded, 1) {
@@ -85,7 +85,7 @@ impl Border {
     }
 
     /// Whether a pool gives the same results with its own padding in place of this border.
-    fn suits_pool(&self, editor: &Editor, pool: &Pool, axes: &[WindowAxis]) -> bool {
+    fn suits_pool(&self, editor: &Editor, pool: &Pool, axes: &[WindowAxis<Extent>]) -> bool {
         match pool.kind {
             // A pool's own padding never wins, so the border must be no greater than any element, and not NaN.
             // Dilated taps could miss the image.
@@ -100,11 +100,11 @@ impl Border {
     }
 
     /// A window's padding plus this border, unless a window could then lie over padding alone.
-    fn added_to_padding(&self, axes: &[WindowAxis]) -> Option<Padding> {
+    fn added_to_padding(&self, axes: &[WindowAxis<Extent>]) -> Option<Padding> {
         let mut padding = Vec::with_capacity(axes.len());
         for (axis, [before, after]) in axes.iter().zip(&self.amounts) {
-            let before = axis.pad_before + before;
-            let after = axis.pad_after + after;
+            let before = axis.pad_before.get() + before;
+            let after = axis.pad_after.get() + after;
             let first_to_last_tap = (axis.kernel - 1) * axis.dilation;
             if before.max(after) > first_to_last_tap {
                 return None;
@@ -125,7 +125,7 @@ fn lower_bound(editor: &Editor, x: ValueId) -> f64 {
     QuantParams::of(editor.info(x)).map_or(f64::NEG_INFINITY, |params| params.dequantize(params.min).into())
 }
 
-fn is_unpadded(axis: &WindowAxis) -> bool {
+fn is_unpadded(axis: &WindowAxis<Extent>) -> bool {
     axis.pad_before == 0 && axis.pad_after == 0
 }
 
@@ -139,9 +139,9 @@ pub fn global_pool_to_reduce(editor: &mut Editor, y: ValueId) -> Option<ValueId>
         PoolKind::Average => ReduceOp::Mean,
         PoolKind::L2 => return None,
     };
-    let axes = pool.window_axes(editor.info(x).shape()).ok()?;
+    let axes = pool.window_extents(editor.info(x).shape()).ok()?;
     let covers_image =
-        |axis: &WindowAxis| axis.kernel == axis.input && axis.dilation == 1 && is_unpadded(axis);
+        |axis: &WindowAxis<Extent>| axis.input == axis.kernel && axis.dilation == 1 && is_unpadded(axis);
     if !axes.iter().all(covers_image) {
         return None;
     }

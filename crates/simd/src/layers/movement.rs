@@ -87,11 +87,11 @@ pub(super) fn broadcast(context: LayerContext, operation: &Operation<'_>) -> Lay
 
 pub(super) fn slice(context: LayerContext, axes: &[SliceAxis], operation: &Operation<'_>) -> LayerWorkload {
     let strides = operation.input(0).info.shape().strides();
-    let start = axes.iter().zip(&strides).map(|(axis, stride)| axis.start * stride).sum();
+    let start = axes.iter().zip(&strides).map(|(axis, stride)| axis.start.get() * stride).sum();
     let view_axes = axes
         .iter()
         .zip(&strides)
-        .map(|(axis, &stride)| ViewAxis { extent: axis.len, stride: axis.step * stride as isize });
+        .map(|(axis, &stride)| ViewAxis { extent: axis.len.get(), stride: axis.step * stride as isize });
     copy_view(context, StridedView::new(start, view_axes), operation)
 }
 

@@ -73,7 +73,7 @@ impl<'a> TransposedProduct<'a> {
         let Some(axis) = conv.output.len().checked_sub(from_end + 1) else { return ScatterAxis::UNIT };
         ScatterAxis {
             input: self.product.input.info.shape()[axis + 1],
-            output: conv.output[axis],
+            output: conv.output[axis].get(),
             kernel: self.product.filter.constant.info().shape()[axis + 1],
             stride: conv.strides[axis],
             dilation: conv.dilations[axis],

@@ -4,7 +4,7 @@
 //! order get a transpose, which the graph folds. `product.rs` fits the types of the filter and the bias.
 
 use inferrite_core::layer::{self, Conv, TransposeConv, Window};
-use inferrite_core::{Shape, ValueId, ensure, invalid};
+use inferrite_core::{Extent, Shape, ValueId, ensure, invalid};
 
 use super::product::{ByteWeights, ProductOperands, add_product, weights_for_input};
 use super::window::{empty_output_dims, window};
@@ -123,7 +123,13 @@ fn transpose_conv(op: &mut FileOperator, window: Window, filter_axes: FilterAxes
             axes.iter().map(|axis| axis.pad_before as isize).collect()
         };
         let Window { strides, dilations, .. } = window.clone();
-        let conv = TransposeConv { strides, dilations, crop, output: spatial.into(), groups: 1 };
+        let conv = TransposeConv {
+            strides,
+            dilations,
+            crop,
+            output: spatial.iter().copied().map(Extent::from).collect(),
+            groups: 1,
+        };
         let weights = weights_for_input(graph, x, filter, ByteWeights::Dequantize)?;
         add_product(graph, conv, ProductOperands { x, weights, bias }, &output_type)
     })
@@ -159,7 +165,7 @@ pub fn mediapipe_transpose_conv(op: &mut FileOperator) -> Result<Vec<ValueId>> {
                 Padding::Valid => 0,
             };
             crop.push(total_crop as isize / 2);
-            output.push(last_index.saturating_mul(stride).saturating_add(kernel - total_crop));
+            output.push(last_index.saturating_mul(stride).saturating_add(kernel - total_crop).into());
         }
         let conv =
             TransposeConv { strides: strides.clone(), dilations: dilations.clone(), crop, output, groups: 1 };

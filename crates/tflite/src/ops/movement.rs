@@ -7,7 +7,7 @@ use inferrite_core::lowering::{
     BatchToSpace, DepthOrder, DepthToSpace, Parts, Reverse, ReverseSequence, SpaceToBatch, SpaceToDepth,
     Split, Stack, StridedSlice, Tile, Unstack, non_negative,
 };
-use inferrite_core::{ElementType, Layer, Shape, StaticGraph, ValueId, ensure};
+use inferrite_core::{ElementType, Layer, StaticGraph, ValueId, ensure};
 
 use super::{MANY, OperatorDef, def};
 use crate::operator::{FileOperator, builtin_options, reinterpret_or_convert};
@@ -58,13 +58,13 @@ fn reverse_sequence(op: &mut FileOperator) -> Result<Vec<ValueId>> {
 
 fn broadcast_to(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     op.lower(|graph, [x, dims]| {
-        let shape = Shape::new(&graph.sizes(dims, "dimension")?)?;
+        let shape = graph.shape_from(dims)?;
         graph.layer(Layer::Broadcast(shape), [x])
     })
 }
 
 fn tile(op: &mut FileOperator) -> Result<Vec<ValueId>> {
-    op.lower(|graph, [x, repeats]| graph.layer(Tile { repeats: graph.sizes(repeats, "the multiple")? }, [x]))
+    op.lower(|graph, [x, repeats]| graph.layer(Tile { repeats: graph.extents(repeats)? }, [x]))
 }
 
 fn concatenation(op: &mut FileOperator) -> Result<Vec<ValueId>> {
@@ -133,7 +133,7 @@ fn split_v(op: &mut FileOperator) -> Result<Vec<ValueId>> {
         let [x, sizes, axis] = graph.required(inputs)?;
         let sizes_info = graph.info(sizes);
         ensure!(sizes_info.elements() == count, "sizes {sizes_info} do not fit {count} outputs");
-        let split = Split { axis: graph.int(axis)?, parts: Parts::Sizes(graph.ints(sizes)?) };
+        let split = Split { axis: graph.int(axis)?, parts: Parts::Sizes(graph.extents(sizes)?) };
         graph.node(split.into(), vec![Some(x)], &[])
     })
 }
@@ -143,18 +143,19 @@ fn slice(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     const REST: i64 = -1;
 
     op.lower(|graph, [x, starts, sizes]| {
-        let starts = graph.sizes(starts, "the start")?;
-        let sizes = graph.ints(sizes)?;
+        let starts = graph.extents(starts)?;
+        let sizes = graph.extents(sizes)?;
         let shape = graph.shape(x);
         let fits = starts.len() == shape.rank() && sizes.len() == shape.rank();
         ensure!(fits, "starts {starts:?} and sizes {sizes:?} do not fit shape {shape}");
         let mut axes = Vec::new();
-        for ((&extent, start), size) in shape.iter().zip(starts).zip(sizes) {
-            let len =
-                if size == REST { extent.saturating_sub(start) } else { non_negative(size, "the size")? };
+        for ((extent, start), size) in shape.extents().zip(starts).zip(sizes) {
+            ensure!(start >= 0, "the start {start} is negative");
+            ensure!(size >= REST, "the size {size} is negative");
+            let len = if size < 0 { (extent - start).max(0) } else { size };
             axes.push(SliceAxis { start, len, step: 1 });
         }
-        graph.layer(Layer::Slice(axes), [x])
+        graph.slice_axes(x, axes)
     })
 }
 
@@ -171,8 +172,8 @@ fn strided_slice(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     };
     op.lower(move |graph, [x, begin, end, strides]| {
         let slice = StridedSlice {
-            begin: graph.ints(begin)?,
-            end: graph.ints(end)?,
+            begin: graph.extents(begin)?,
+            end: graph.extents(end)?,
             strides: graph.ints(strides)?,
             ..masks
         };

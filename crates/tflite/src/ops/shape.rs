@@ -1,12 +1,11 @@
 //! Operators that read or change shapes, or make tensors from them.
 
 use inferrite_core::lowering::{ExpandDims, Fill, Range, Rank, ShapeOf, Squeeze};
-use inferrite_core::{DataType, Layer, Shape, Tensor, ValueId};
+use inferrite_core::{DataType, Extent, ValueId};
 
 use super::{OperatorDef, def};
 use crate::Result;
 use crate::operator::{FileOperator, builtin_options};
-use crate::tensor::signed_dims;
 
 pub(super) const OPERATORS: &[OperatorDef] = &[
     def("BROADCAST_ARGS", 2..=2, broadcast_args),
@@ -23,17 +22,17 @@ pub(super) const OPERATORS: &[OperatorDef] = &[
 /// A file gives the new shape as a second input, in the options, or in both. An input that is a vector wins.
 fn reshape(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     let mut option_dims: Vec<_> =
-        op.file().iter(builtin_options!(op, Reshape).values())?.map(i64::from).collect();
+        op.file().iter(builtin_options!(op, Reshape).values())?.map(Extent::from).collect();
     // Early converters wrote a scalar's shape like this.
     if option_dims == [0] {
         option_dims.clear();
     }
     op.lower_with_optional(move |graph, [x], [input_dims]| {
         let dims = match input_dims {
-            Some(dims) if graph.rank(dims) == 1 || option_dims.is_empty() => graph.ints(dims)?,
+            Some(dims) if graph.rank(dims) == 1 || option_dims.is_empty() => graph.extents(dims)?,
             _ => option_dims.clone(),
         };
-        graph.layer(Layer::Reshape(dims), [x])
+        graph.reshape(x, &graph.info(x).shape_with_rest(&dims)?)
     })
 }
 
@@ -57,9 +56,7 @@ fn zeros_like(op: &mut FileOperator) -> Result<Vec<ValueId>> {
 /// Takes two shapes, and gives the shape that they broadcast to.
 fn broadcast_args(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     op.lower(|graph, [a, b]| {
-        let a = Shape::new(&graph.sizes(a, "dimension")?)?;
-        let b = Shape::new(&graph.sizes(b, "dimension")?)?;
-        let dims = signed_dims(&a.broadcast(&b)?);
-        Ok(graph.constant(Tensor::from_slice(&[dims.len()], &dims)?))
+        let shape = graph.shape_from(a)?.broadcast(&graph.shape_from(b)?)?;
+        graph.extent_list(DataType::I32, &[shape.rank()], &Vec::from_iter(shape.extents()))
     })
 }

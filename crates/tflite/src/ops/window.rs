@@ -1,7 +1,7 @@
 //! The sliding window of convolutions and pools.
 
-use inferrite_core::ensure;
 use inferrite_core::layer::{self, Window};
+use inferrite_core::{Extent, Shape, ensure};
 
 use crate::Result;
 use crate::schema::Padding;
@@ -25,11 +25,11 @@ pub fn window(padding: Padding, strides: &[i32], dilations: &[i32]) -> Result<Wi
 /// strides, and refuses the image only beyond that.
 pub fn empty_output_dims(
     window: &Window,
-    image: &[usize],
+    image: &Shape,
     kernel: &[usize],
     output_channels: usize,
-) -> Option<Vec<usize>> {
-    let [batch, ref spatial @ .., _channels] = *image else { return None };
+) -> Option<Vec<Extent>> {
+    let [batch, ref spatial @ .., _channels] = Vec::from_iter(image.extents())[..] else { return None };
     let ranks_agree = spatial.len() == window.strides.len() && kernel.len() == window.strides.len();
     if window.padding != layer::Padding::Valid || !ranks_agree {
         return None;
@@ -39,15 +39,15 @@ pub fn empty_output_dims(
     for (axis, &extent) in spatial.iter().enumerate() {
         let stride = window.strides[axis];
         let span = kernel[axis].checked_sub(1)?.checked_mul(window.dilations[axis])?.checked_add(1)?;
-        if span <= extent {
+        if extent >= span {
             dims.push((extent - span) / stride + 1);
-        } else if (span - extent) / stride < 2 {
-            dims.push(0);
+        } else if (-extent + span) / stride < 2 {
+            dims.push(Extent::ZERO);
             is_too_large = true;
         } else {
             return None;
         }
     }
-    dims.push(output_channels);
+    dims.push(output_channels.into());
     is_too_large.then_some(dims)
 }

@@ -4,29 +4,50 @@
 //! memory until it is read, and is the same constant in every plan.
 
 use crate::layer::Cumulative;
-use crate::{DataType, ElementType, Result, Shape, StaticGraph, TensorInfo, ValueId};
+use crate::{
+    DataType, ElementType, Extent, Result, Shape, StaticGraph, Supplied, TensorInfo, ToShape, ValueId,
+};
 
 /// Writing up to this many positions takes less time than folding the two layers that would give them.
 const MAX_WRITTEN_POSITIONS: usize = 64;
 
 impl StaticGraph {
     /// A constant that holds one number everywhere. For a quantized type, that is the stored integer.
-    pub fn full(&mut self, element: impl Into<ElementType>, dims: &[usize], number: f64) -> Result<ValueId> {
+    pub fn full(
+        &mut self,
+        element: impl Into<ElementType>,
+        dims: &(impl ToShape + ?Sized),
+        number: f64,
+    ) -> Result<ValueId> {
         let scalar = self.numbers(TensorInfo::new(element.into(), &[])?, |_| number)?;
         self.broadcast(scalar, dims)
     }
 
     /// A constant that stands for zero everywhere. For a quantized type, it holds the zero point.
-    pub fn zeros(&mut self, element: impl Into<ElementType>, dims: &[usize]) -> Result<ValueId> {
+    pub fn zeros(
+        &mut self,
+        element: impl Into<ElementType>,
+        dims: &(impl ToShape + ?Sized),
+    ) -> Result<ValueId> {
         let element = element.into();
         let zero_point = element.quantization.as_ref().map_or(0, |quantization| quantization.zero_point(0));
         self.full(element, dims, zero_point.into())
     }
 
     /// A constant of an integer type, in which each element is its own index along `axis`.
-    pub fn positions(&mut self, dtype: DataType, dims: &[usize], axis: usize) -> Result<ValueId> {
-        let shape = Shape::new(dims)?;
+    pub fn positions(
+        &mut self,
+        dtype: DataType,
+        dims: &(impl ToShape + ?Sized),
+        axis: usize,
+    ) -> Result<ValueId> {
+        let shape = dims.to_shape()?;
         shape.check_axis(axis)?;
+        if !shape.is_fixed() {
+            let along_axis = self.iota(shape.extent(axis), shape.rank() - axis - 1)?;
+            let along_axis = self.cast(along_axis, dtype)?;
+            return self.broadcast(along_axis, &shape);
+        }
         if shape.elements() <= MAX_WRITTEN_POSITIONS {
             let split = shape.around(axis);
             let position = |index: usize| (index / split.inner % split.len) as f64;
@@ -38,13 +59,19 @@ impl StaticGraph {
 
     /// `0, 1, ... len - 1` as `i64`, followed by `trailing_axes` axes of size 1. It broadcasts along the axis that
     /// has that many after it.
-    pub fn iota(&mut self, len: usize, trailing_axes: usize) -> Result<ValueId> {
-        let dims = Shape::collect([len].into_iter().chain(std::iter::repeat_n(1, trailing_axes)))?;
-        self.positions(DataType::I64, &dims, 0)
+    pub fn iota(&mut self, len: impl Into<Extent>, trailing_axes: usize) -> Result<ValueId> {
+        let len = len.into();
+        let shape = Shape::collect([len].into_iter().chain(std::iter::repeat_n(Extent::ONE, trailing_axes)))?;
+        if len.is_fixed() {
+            return self.positions(DataType::I64, &shape, 0);
+        }
+        let vector = self.supplied(TensorInfo::new(DataType::I64, &[len])?, Supplied::Positions { len });
+        self.reshape(vector, &shape)
     }
 
     /// `0, step, 2 * step, ...`: a vector of `len` elements, in the type of the scalar `step`.
-    pub fn multiples(&mut self, step: ValueId, len: usize) -> Result<ValueId> {
+    pub fn multiples(&mut self, step: ValueId, len: impl Into<Extent>) -> Result<ValueId> {
+        let len = len.into();
         let steps = self.broadcast(step, &[len])?;
         self.sum_of_earlier(steps, 0)
     }

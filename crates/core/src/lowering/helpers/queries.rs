@@ -1,7 +1,7 @@
 //! What a lowering can find out about its inputs: which are there, their types and shapes, and their contents.
 
 use crate::error::ensure_operands;
-use crate::{DataType, ElementType, Result, Shape, StaticGraph, ValueId, ensure, invalid};
+use crate::{DataType, ElementType, Extent, Result, Shape, StaticGraph, ValueId, ensure, invalid};
 
 impl StaticGraph {
     /// A lowering's `N` required inputs and the `M` optional ones after them. More than those are an error.
@@ -33,8 +33,21 @@ impl StaticGraph {
     }
 
     /// The dimensions of a value whose rank must be `N`: `let [batch, height, width, channels] = graph.dims(x)?`.
+    #[track_caller]
     pub fn dims<const N: usize>(&self, x: ValueId) -> Result<[usize; N]> {
         (*self.shape(x)).try_into().map_err(|_| invalid!("{} must have {N} axes", self.info(x)))
+    }
+
+    /// Like [`Self::dims`], and it [pins](crate::symbolic) none of them.
+    pub fn dim_extents<const N: usize>(&self, x: ValueId) -> Result<[Extent; N]> {
+        let shape = self.info(x).shape();
+        ensure!(shape.rank() == N, "{} must have {N} axes", self.info(x));
+        Ok(std::array::from_fn(|axis| shape.extent(axis)))
+    }
+
+    /// The shape that a list of integers spells.
+    pub fn shape_from(&self, list: ValueId) -> Result<Shape> {
+        Shape::collect(self.extents(list)?)
     }
 
     /// The type in which a value's elements are stored.
@@ -48,19 +61,22 @@ impl StaticGraph {
     }
 
     /// The stored [contents](Self::contents) of a tensor with one element, of any type.
+    #[track_caller]
     pub fn float(&self, x: ValueId) -> Result<f64> {
-        ensure!(self.info(x).elements() == 1, "expected a single value, found {}", self.info(x));
+        ensure!(self.info(x).is_single(), "expected a single value, found {}", self.info(x));
         Ok(self.floats(x)?[0])
     }
 
     /// The [contents](Self::contents) of a tensor with one integer that must not be negative, such as a count.
     /// An error calls it `what`.
+    #[track_caller]
     pub fn size(&self, x: ValueId, what: &str) -> Result<usize> {
         non_negative(self.int(x)?, what)
     }
 
     /// The [contents](Self::contents) of a list of integers that must not be negative, such as a shape. An error
     /// calls the offending one `what`.
+    #[track_caller]
     pub fn sizes(&self, x: ValueId, what: &str) -> Result<Vec<usize>> {
         self.ints(x)?.into_iter().map(|number| non_negative(number, what)).collect()
     }

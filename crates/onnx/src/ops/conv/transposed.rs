@@ -4,7 +4,7 @@
 //! `output_padding` after them, that is the full output. The other attributes say which part of it is kept.
 
 use inferrite_core::layer::{Conv, Padding, TransposeConv, Window};
-use inferrite_core::{Shape, StaticGraph, ValueId, ensure, invalid};
+use inferrite_core::{Extent, Shape, StaticGraph, ValueId, ensure};
 
 use super::ConvAttributes;
 use crate::node::{Lowered, OnnxNode, Outputs};
@@ -32,10 +32,10 @@ struct TransposedAttributes {
     output_shape: Option<Vec<usize>>,
 }
 
-/// The part of the full output that is kept along one axis. Sizes are in `i128`, which no attribute can overflow.
+/// The part of the full output that is kept along one axis.
 struct KeptPart {
-    start: i128,
-    len: i128,
+    start: Extent,
+    len: Extent,
 }
 
 impl TransposedAttributes {
@@ -43,7 +43,7 @@ impl TransposedAttributes {
     fn layer(&self, input_shape: &Shape, filter_shape: &Shape) -> Lowered<TransposeConv> {
         let Conv { window: Window { strides, dilations, padding }, groups } =
             self.conv.layer(filter_shape)?;
-        let input = spatial_dims(input_shape)?;
+        let input: Vec<_> = input_shape.extents().skip(2).collect();
         let kernel = spatial_dims(filter_shape)?;
         let rank = kernel.len();
         let output_padding = self.output_padding.clone().unwrap_or_else(|| vec![0; rank]);
@@ -58,20 +58,21 @@ impl TransposedAttributes {
         let mut crop = Vec::new();
         let mut output = Vec::new();
         for axis in 0..rank {
-            let span = |count: usize, step: usize| (count as i128 - 1) * step as i128;
-            let reach = span(input[axis], strides[axis]) + span(kernel[axis], dilations[axis]) + 1;
-            let full = reach + output_padding[axis] as i128;
+            let span = |count: Extent, step: usize| (count - 1) * step;
+            let reach = span(input[axis], strides[axis]) + span(kernel[axis].into(), dilations[axis]) + 1;
+            let full = reach + output_padding[axis];
             let KeptPart { start, len } = match (stated, &padding) {
-                (Some(stated), _) => middle_part(full, stated[axis] as i128, &padding),
-                (None, Padding::Valid) => KeptPart { start: 0, len: full },
+                (Some(stated), _) => middle_part(full, stated[axis].into(), &padding),
+                (None, Padding::Valid) => KeptPart { start: Extent::ZERO, len: full },
                 (None, Padding::Explicit(pads)) => {
                     let [before, after] = pads[axis];
-                    KeptPart { start: before as i128, len: full - (before + after) as i128 }
+                    KeptPart { start: before.into(), len: full - before - after }
                 }
-                (None, _) => middle_part(full, input[axis] as i128 * strides[axis] as i128, &padding),
+                (None, _) => middle_part(full, input[axis] * strides[axis], &padding),
             };
-            crop.push(isize::try_from(start).unwrap_or(isize::MAX));
-            output.push(usize::try_from(len).map_err(|_| invalid!("the output would have size {len}"))?);
+            crop.push(isize::try_from(start.get_signed()).unwrap_or(isize::MAX));
+            ensure!(len >= 0, "the output would have size {len}");
+            output.push(len);
         }
         Ok(TransposeConv { strides, dilations, crop, output, groups })
     }
@@ -79,7 +80,7 @@ impl TransposedAttributes {
 
 /// The `len` elements in the middle of `full`. An odd one is cut from the end for `SAME_UPPER`, and otherwise from
 /// the start.
-fn middle_part(full: i128, len: i128, padding: &Padding) -> KeptPart {
+fn middle_part(full: Extent, len: Extent, padding: &Padding) -> KeptPart {
     let cut = (full - len).max(0);
     let start = if *padding == Padding::SameUpper { cut / 2 } else { cut - cut / 2 };
     KeptPart { start, len }

@@ -252,7 +252,7 @@ impl ImplicitIm2col {
     ) -> Result<Self, Unsupported> {
         let window_axis = |axis: usize| WindowAxis {
             input: input.shape()[axis + 1],
-            output: conv.output[axis],
+            output: conv.output[axis].get(),
             kernel: filter.shape()[axis + 1],
             stride: conv.strides[axis],
             dilation: conv.dilations[axis],

@@ -26,7 +26,7 @@ pub(crate) fn check(resize: &Resize, operation: &Operation<'_>) -> Result<(), Un
     const LIMIT: usize = 1 << 22;
 
     let x = operation.input(0).info;
-    let value = resize.axes.iter().map(|axis| axis.len.max(x.shape()[axis.axis])).max().unwrap_or(0);
+    let value = resize.axes.iter().map(|axis| axis.len.get().max(x.shape()[axis.axis])).max().unwrap_or(0);
     if value > LIMIT {
         Err(Unsupported::Limit { what: "the size of a resized dimension", value, limit: LIMIT })
     } else if only_copies(resize, operation) {
@@ -102,12 +102,12 @@ impl AxisTaps {
     fn new(context: LayerContext, resize: &Resize, settings: ResizeAxis, input_len: usize) -> Result<Self> {
         // Recording where an output's taps start takes as much room as one more tap.
         let entries_per_output = resize.max_taps(&settings, input_len) + 1;
-        context.tables.reserve::<Tap>(settings.len.saturating_mul(entries_per_output))?;
+        context.tables.reserve::<Tap>(settings.len.get().saturating_mul(entries_per_output))?;
         let taps_of = |output| {
             let taps = resize.taps(&settings, input_len, output).into_iter();
             taps.map(|tap| Tap { index: tap.index as u32, weight: tap.weight as f32 })
         };
-        Ok(Self { settings, input_len, taps: Taps::new((0..settings.len).map(taps_of)) })
+        Ok(Self { settings, input_len, taps: Taps::new((0..settings.len.get()).map(taps_of)) })
     }
 
     /// Which of the tensor's axes this is.
@@ -116,7 +116,7 @@ impl AxisTaps {
     }
 
     fn output_len(&self) -> usize {
-        self.settings.len
+        self.settings.len.get()
     }
 
     fn is_identity(&self) -> bool {
