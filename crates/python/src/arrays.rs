@@ -6,45 +6,55 @@
 use inferrite::core::Result;
 use inferrite::{DataType, Tensor, TensorInfo, TensorView};
 use pyo3::buffer::PyUntypedBuffer;
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyString, PyTuple};
 
 use crate::error::{InputError, to_exception};
+use crate::spares::WayBack;
 
-/// One input of a run, as `_ports.py` describes it in its class of the same name.
-#[derive(FromPyObject)]
-pub struct FlatInput<'py> {
-    name: String,
-    /// See [`type_code`].
-    type_code: String,
-    shape: Vec<usize>,
-    /// An array of the elements in one dimension.
-    elements: Bound<'py, PyAny>,
-}
+/// An array, as `_ports.py` describes it in its type of the same name: its [`type_code`], its shape, and its elements
+/// in one dimension.
+pub type FlatArray<'py> = (Bound<'py, PyString>, Vec<usize>, Bound<'py, PyAny>);
 
 /// An input's array, held so that it is neither freed nor resized while a run goes on without the GIL.
 pub struct HeldInput {
-    pub name: String,
     buffer: PyUntypedBuffer,
     info: TensorInfo,
+    /// The copy that stands in for it if the model takes `bf16`.
+    as_bf16: Option<Tensor>,
 }
 
 /// A tensor whose memory `numpy.asarray` shares. It is never resized, so that memory stays where it is.
 #[pyclass(module = "inferrite._native")]
-pub struct OwnedArray(pub Tensor);
+pub struct OwnedArray {
+    pub tensor: Tensor,
+    way_back: Option<WayBack>,
+}
 
 impl HeldInput {
-    pub fn new(input: FlatInput<'_>) -> PyResult<Self> {
-        let info = tensor_info(&input.type_code, &input.shape)?;
-        let buffer = PyUntypedBuffer::get(&input.elements)?;
+    pub fn new((type_code, shape, elements): FlatArray<'_>) -> PyResult<Self> {
+        let info = tensor_info(type_code.to_str()?, &shape)?;
+        let buffer = PyUntypedBuffer::get(&elements)?;
         if !buffer.is_c_contiguous() {
             return Err(InputError::new_err("the array is not contiguous"));
         }
-        Ok(Self { name: input.name, buffer, info })
+        Ok(Self { buffer, info, as_bf16: None })
+    }
+
+    /// Makes [`Self::view`] give `bf16`, if the array has floats.
+    pub fn round_to_bf16(&mut self) -> Result<()> {
+        if self.info.dtype().is_float() {
+            self.as_bf16 = Some(cast(&self.view()?, DataType::BF16)?);
+        }
+        Ok(())
     }
 
     #[expect(unsafe_code, reason = "Python describes a buffer by its address")]
     pub fn view(&self) -> Result<TensorView<'_>> {
+        if let Some(copy) = &self.as_bf16 {
+            return Ok(copy.view());
+        }
         let bytes = match self.buffer.len_bytes() {
             0 => &[],
             // SAFETY: the buffer is contiguous, and its owner keeps it in place until `self` releases it.
@@ -56,9 +66,26 @@ impl HeldInput {
 }
 
 impl OwnedArray {
-    pub fn new(tensor: Tensor) -> Result<Self> {
-        let is_bf16 = tensor.info().dtype() == DataType::BF16;
-        Ok(Self(if is_bf16 { cast(&tensor.view(), DataType::F32)? } else { tensor }))
+    /// An array of `f32` stands in for `bf16`.
+    pub fn new(tensor: Tensor, way_back: Option<WayBack>) -> Result<Self> {
+        if tensor.info().dtype() == DataType::BF16 {
+            return Ok(cast(&tensor.view(), DataType::F32)?.into());
+        }
+        Ok(Self { tensor, way_back })
+    }
+}
+
+impl From<Tensor> for OwnedArray {
+    fn from(tensor: Tensor) -> Self {
+        Self { tensor, way_back: None }
+    }
+}
+
+impl Drop for OwnedArray {
+    fn drop(&mut self) {
+        if let Some(way_back) = self.way_back.take() {
+            way_back.send(std::mem::take(&mut self.tensor));
+        }
     }
 }
 
@@ -66,26 +93,26 @@ impl OwnedArray {
 impl OwnedArray {
     #[staticmethod]
     fn zeros(type_code: &str, shape: Vec<usize>) -> PyResult<Self> {
-        Tensor::zeros(tensor_info(type_code, &shape)?).map(Self).map_err(to_exception)
+        Tensor::zeros(tensor_info(type_code, &shape)?).map(Self::from).map_err(to_exception)
     }
 
     /// Tells NumPy where the elements lie. The array that it makes keeps this object alive.
     #[getter]
     fn __array_interface__<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let address = self.0.bytes_mut().as_mut_ptr().expose_provenance();
+        let address = self.tensor.bytes_mut().as_mut_ptr().expose_provenance();
         let is_read_only = false;
         let interface = PyDict::new(py);
-        interface.set_item("version", 3)?;
-        interface.set_item("shape", PyTuple::new(py, self.0.info().shape().iter())?)?;
-        // `=` is the machine's own byte order.
-        interface.set_item("typestr", format!("={}", type_code(self.0.info().dtype())))?;
-        interface.set_item("data", (address, is_read_only))?;
+        interface.set_item(intern!(py, "version"), 3)?;
+        interface.set_item(intern!(py, "shape"), PyTuple::new(py, self.tensor.info().shape().iter())?)?;
+        // Without a mark for the byte order, it is the machine's own.
+        interface.set_item(intern!(py, "typestr"), type_code(self.tensor.info().dtype()))?;
+        interface.set_item(intern!(py, "data"), (address, is_read_only))?;
         Ok(interface)
     }
 }
 
 /// A copy in another float type.
-pub fn cast(view: &TensorView<'_>, dtype: DataType) -> Result<Tensor> {
+fn cast(view: &TensorView<'_>, dtype: DataType) -> Result<Tensor> {
     let values = view.to_f64s();
     Tensor::from_fn(TensorInfo::plain(dtype, *view.info().shape()), |index| values[index])
 }

@@ -1,32 +1,46 @@
 //! An engine that any number of Python threads can call at once, without the GIL.
 //!
-//! Rust gives each thread a runner of its own. Python's callers know of no runners, so each call borrows an idle
-//! one, or makes another. A model with state has only one, for its state to carry from call to call.
+//! Each object here is one signature with one state. Those that are made from it share its weights and threads.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use inferrite::{AbsentBackend, DataType, EngineBuilder, Precision, Runner, Tensor, TensorView};
+use inferrite::runtime::Result;
+use inferrite::{AbsentBackend, DataType, EngineBuilder, Precision, Runner, Tensor};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 
-use crate::arrays::{FlatInput, HeldInput, OwnedArray, cast};
+use crate::arrays::{FlatArray, HeldInput, OwnedArray};
 use crate::error::to_exception;
 use crate::model::{DeclaredPort, Model};
 use crate::profile::{Profile, Recorder};
+use crate::runners::Runners;
+use crate::spares::Spares;
 use crate::{opencl, signals};
 
-/// It works only in the process that made it. After a `fork`, `_engine.py` makes another.
+/// It works only in the process that made it. After a `fork`, `_per_process.py` makes another.
 #[pyclass(frozen, module = "inferrite._native")]
 pub struct Engine {
+    /// With the inputs and outputs of `signature`.
     engine: inferrite::Engine,
-    idle_runners: Mutex<Vec<Runner>>,
+    /// `None` is the graph that the engine was built with.
+    signature: Option<String>,
+    runners: Arc<Runners>,
+    spares: Arc<Spares>,
+    /// The inputs and states that are `bf16`.
+    bf16_names: HashSet<String>,
+    family: Arc<Family>,
+}
+
+/// What is the same for all objects that come from one build.
+struct Family {
     /// Present with `profile=True`.
     recorder: Option<Recorder>,
-    /// The id of the process that made it.
-    #[pyo3(get)]
+    /// The id of the process that built it.
     process: u32,
 }
 
@@ -57,13 +71,33 @@ impl Engine {
         Self::build(py, model.model.clone(), builder, recorder)
     }
 
-    fn run(&self, py: Python<'_>, inputs: Vec<FlatInput<'_>>) -> PyResult<Vec<OwnedArray>> {
-        let inputs = inputs.into_iter().map(HeldInput::new).collect::<PyResult<Vec<_>>>()?;
-        let run = || {
-            let _recording = self.recorder.as_ref().map(Recorder::record_this_thread);
-            self.run_arrays(&inputs)
-        };
-        signals::run(py, self, run)?.map_err(to_exception)
+    /// Another signature, with the same state.
+    fn signature(&self, py: Python<'_>, key: Option<String>) -> PyResult<Self> {
+        let engine = self.call(py, || self.engine.signature(key.as_deref()))?;
+        Ok(Self::of(engine, key, self.runners.clone(), self.family.clone()))
+    }
+
+    /// The same signature, with a state of its own.
+    fn with_new_state(&self) -> Self {
+        let runners = Arc::new(Runners::new(&self.engine));
+        Self::of(self.engine.clone(), self.signature.clone(), runners, self.family.clone())
+    }
+
+    fn run(
+        &self,
+        py: Python<'_>,
+        names: Vec<PyBackedStr>,
+        arrays: Vec<FlatArray<'_>>,
+    ) -> PyResult<Vec<OwnedArray>> {
+        let mut inputs = arrays.into_iter().map(HeldInput::new).collect::<PyResult<Vec<_>>>()?;
+        self.with_a_runner(py, |runner| {
+            let mut named = Vec::with_capacity(inputs.len());
+            for (name, input) in names.iter().zip(&mut inputs) {
+                self.convert(name, input)?;
+                named.push((&**name, input.view()?));
+            }
+            self.spares.reuse_in(runner, |runner| runner.run(named))
+        })
     }
 
     /// Plans for inputs like these, and gives an array for each output whose shape follows from theirs.
@@ -72,9 +106,9 @@ impl Engine {
         py: Python<'_>,
         inputs: Vec<PyRef<'_, OwnedArray>>,
     ) -> PyResult<Vec<Option<OwnedArray>>> {
-        let infos: Vec<_> = inputs.iter().map(|input| input.0.info().clone()).collect();
-        let outputs = signals::run(py, self, || self.engine.outputs_for(&infos))?.map_err(to_exception)?;
-        let allocate = |info| Tensor::zeros(info).map(OwnedArray).map_err(to_exception);
+        let infos: Vec<_> = inputs.iter().map(|input| input.tensor.info().clone()).collect();
+        let outputs = self.call(py, || self.engine.outputs_for(&infos))?;
+        let allocate = |info| Tensor::zeros(info).map(OwnedArray::from).map_err(to_exception);
         outputs.into_iter().map(|info| info.map(allocate).transpose()).collect()
     }
 
@@ -85,18 +119,25 @@ impl Engine {
         inputs: Vec<PyRef<'_, OwnedArray>>,
         mut outputs: Vec<PyRefMut<'_, OwnedArray>>,
     ) -> PyResult<()> {
-        let inputs: Vec<_> = inputs.iter().map(|input| input.0.view()).collect();
-        let mut outputs: Vec<_> = outputs.iter_mut().map(|output| output.0.view_mut()).collect();
-        let run = || self.with_a_runner(|runner| runner.run_into(&inputs, &mut outputs));
-        signals::run(py, self, run)?.map_err(to_exception)
+        let inputs: Vec<_> = inputs.iter().map(|input| input.tensor.view()).collect();
+        let mut outputs: Vec<_> = outputs.iter_mut().map(|output| output.tensor.view_mut()).collect();
+        self.with_a_runner(py, |runner| runner.run_into(&inputs, &mut outputs))
     }
 
     /// Runs on arrays in the model's order, and gives new ones. It is for outputs whose shapes only a run can tell.
     fn run_ordered(&self, py: Python<'_>, inputs: Vec<PyRef<'_, OwnedArray>>) -> PyResult<Vec<OwnedArray>> {
         let names = self.engine.inputs().iter().map(|port| &port.name);
-        let named: Vec<_> = names.zip(inputs.iter().map(|input| input.0.view())).collect();
-        let outputs = signals::run(py, self, || self.with_a_runner(|runner| runner.run(named)))?;
-        Ok(outputs.map_err(to_exception)?.into_tensors().into_iter().map(OwnedArray).collect())
+        let named: Vec<_> = names.zip(inputs.iter().map(|input| input.tensor.view())).collect();
+        let outputs = self.with_a_runner(py, |runner| runner.run(named))?;
+        Ok(outputs.into_tensors().into_iter().map(OwnedArray::from).collect())
+    }
+
+    fn inputs(&self) -> Vec<DeclaredPort> {
+        self.engine.inputs().iter().map(DeclaredPort::new).collect()
+    }
+
+    fn optional_inputs(&self) -> Vec<DeclaredPort> {
+        self.engine.graph().optional_inputs().iter().map(|input| DeclaredPort::new(&input.port)).collect()
     }
 
     fn outputs(&self, py: Python<'_>) -> Vec<DeclaredPort> {
@@ -104,12 +145,26 @@ impl Engine {
         py.detach(|| self.engine.outputs()).iter().map(DeclaredPort::new).collect()
     }
 
+    fn output_names(&self) -> Vec<&String> {
+        self.engine.graph().outputs().iter().map(|port| &port.name).collect()
+    }
+
     fn reset_state(&self, py: Python<'_>) -> PyResult<()> {
-        signals::run(py, self, || self.idle_runners().iter_mut().for_each(Runner::reset_state))
+        signals::run(py, &*self.family, || self.runners.reset_state())
     }
 
     fn take_profile(&self) -> Option<Profile> {
-        self.recorder.as_ref().map(Recorder::take)
+        self.family.recorder.as_ref().map(Recorder::take)
+    }
+
+    #[getter]
+    fn process(&self) -> u32 {
+        self.family.process
+    }
+
+    #[getter]
+    fn signatures(&self) -> &[String] {
+        self.engine.signatures()
     }
 
     #[getter]
@@ -150,68 +205,54 @@ impl Engine {
         };
         let engine = signals::load(py, &abandoned, build)?.map_err(to_exception)?;
         opencl::release_if_absent(engine.absent_backends());
-        let idle_runners = Mutex::new(vec![engine.runner()]);
-        Ok(Self { engine, idle_runners, recorder, process: std::process::id() })
+        let runners = Arc::new(Runners::new(&engine));
+        Ok(Self::of(engine, None, runners, Arc::new(Family { recorder, process: std::process::id() })))
     }
 
-    fn run_arrays(&self, inputs: &[HeldInput]) -> inferrite::Result<Vec<OwnedArray>> {
-        let mut converted = Vec::new();
-        for input in inputs {
-            let given = input.view()?;
-            let needs_bf16 = given.info().dtype().is_float() && self.takes_bf16(&input.name);
-            let as_bf16 = if needs_bf16 { Some(cast(&given, DataType::BF16)?) } else { None };
-            converted.push(ConvertedInput { name: &input.name, given, as_bf16 });
+    fn of(
+        engine: inferrite::Engine,
+        signature: Option<String>,
+        runners: Arc<Runners>,
+        family: Arc<Family>,
+    ) -> Self {
+        let optional = engine.graph().optional_inputs().iter().map(|input| &input.port);
+        let ports = engine.inputs().iter().chain(optional);
+        let bf16_ports = ports.filter(|port| port.element == Some(DataType::BF16.into()));
+        let bf16_names = bf16_ports.map(|port| port.name.clone()).collect();
+        Self { engine, signature, runners, spares: Arc::default(), bf16_names, family }
+    }
+
+    /// Does `work` without the GIL, where signals can stop it and the profile records it.
+    fn call<T: Send>(&self, py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+        let recorded = || {
+            let _recording = self.family.recorder.as_ref().map(Recorder::record_this_thread);
+            work()
+        };
+        signals::run(py, &*self.family, recorded)?.map_err(to_exception)
+    }
+
+    fn with_a_runner<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut Runner) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        self.call(py, || self.runners.lend(&self.engine, self.signature.as_deref(), work))
+    }
+
+    /// Gives an array the type of the input or state that it is for, where NumPy lacks that.
+    fn convert(&self, name: &str, array: &mut HeldInput) -> Result<()> {
+        if self.bf16_names.contains(name) {
+            array.round_to_bf16()?;
         }
-        let named = converted.iter().map(|input| (input.name, input.view()));
-        let outputs = self.with_a_runner(|runner| runner.run(named))?;
-        Ok(outputs.into_tensors().into_iter().map(OwnedArray::new).collect::<Result<_, _>>()?)
-    }
-
-    fn takes_bf16(&self, input: &str) -> bool {
-        let optional = self.engine.graph().optional_inputs().iter().map(|input| &input.port);
-        let port = self.engine.inputs().iter().chain(optional).find(|port| port.name == input);
-        port.is_some_and(|port| port.element == Some(DataType::BF16.into()))
-    }
-
-    fn with_a_runner<T>(&self, run: impl FnOnce(&mut Runner) -> T) -> T {
-        let has_state = !self.engine.graph().states().is_empty();
-        if has_state {
-            // The lock is held for the whole run, so callers take turns with the one runner.
-            return run(&mut self.idle_runners()[0]);
-        }
-        let mut runner = self.idle_runners().pop().unwrap_or_else(|| self.engine.runner());
-        let outputs = run(&mut runner);
-        self.idle_runners().push(runner);
-        outputs
-    }
-
-    fn idle_runners(&self) -> MutexGuard<'_, Vec<Runner>> {
-        self.idle_runners.lock().unwrap_or_else(PoisonError::into_inner)
+        Ok(())
     }
 }
 
 impl Drop for Engine {
     /// In a forked child, leaks the engine: dropping it would wait for threads and devices that only the parent has.
     fn drop(&mut self) {
-        if self.process != std::process::id() {
-            std::mem::forget(self.engine.clone());
-            std::mem::forget(std::mem::take(&mut self.idle_runners));
-        }
-    }
-}
-
-/// An input's array, and the copy that stands in for it if the model takes `bf16`.
-struct ConvertedInput<'a> {
-    name: &'a str,
-    given: TensorView<'a>,
-    as_bf16: Option<Tensor>,
-}
-
-impl ConvertedInput<'_> {
-    fn view(&self) -> TensorView<'_> {
-        match &self.as_bf16 {
-            Some(copy) => copy.view(),
-            None => (&self.given).into(),
+        if self.family.process != std::process::id() {
+            std::mem::forget((self.engine.clone(), self.runners.clone()));
         }
     }
 }

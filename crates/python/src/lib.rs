@@ -13,7 +13,9 @@ mod error;
 mod model;
 mod opencl;
 mod profile;
+mod runners;
 mod signals;
+mod spares;
 
 use pyo3::prelude::*;
 

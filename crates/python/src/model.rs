@@ -86,18 +86,6 @@ impl Model {
         let model = signals::load(py, &abandoned, parse)?.map_err(to_exception)?;
         Ok(Self { model, limits })
     }
-
-    fn inputs(&self) -> Vec<DeclaredPort> {
-        self.model.inputs().iter().map(DeclaredPort::new).collect()
-    }
-
-    fn optional_inputs(&self) -> Vec<DeclaredPort> {
-        self.model.graph().optional_inputs().iter().map(|input| DeclaredPort::new(&input.port)).collect()
-    }
-
-    fn outputs(&self) -> Vec<DeclaredPort> {
-        self.model.outputs().iter().map(DeclaredPort::new).collect()
-    }
 }
 
 impl DeclaredPort {

@@ -1,12 +1,16 @@
 """Small ONNX models, written without the onnx package. The numbers of fields are those in `onnx.proto`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 # ONNX's numbers for the types of elements.
 FLOAT, UINT8, INT32, INT64, BOOL, FLOAT16, DOUBLE, BFLOAT16 = 1, 2, 6, 7, 9, 10, 11, 16
+
+# A converted TFLite model with several signatures, which `convert.py` beside it describes.
+LISTENER = Path(__file__).parents[2] / "inferrite/tests/signatures/listener.tflite"
 
 
 def field(number: int, value: int | str | bytes) -> bytes:

@@ -84,6 +84,25 @@ def test_numpy_copies_nothing_and_outputs_are_the_callers_own() -> None:
     assert (first[:2].tolist(), x[0]) == ([7, 1], 1)
 
 
+def test_the_memory_of_an_output_is_used_again_only_once_it_is_freed() -> None:
+    engine = Engine(samples.identity(samples.FLOAT))
+
+    def run(value: float, length: int = 1 << 16) -> Any:
+        return engine.run(None, {"x": np.full(length, value, np.float32)})[0]
+
+    part, second = run(1)[:2], run(2)
+    address = second.ctypes.data
+    del second
+    # Had the allocator got the memory back, it would give it to this.
+    other = np.ones((1 << 16) + 15, np.float32)
+    third = run(3)
+    assert third.ctypes.data == address != other.ctypes.data
+    assert (part.tolist(), third[-1]) == ([1, 1], 3)
+    del third
+    # A small output does not keep a large one's memory.
+    assert run(4, length=2).ctypes.data != address
+
+
 def test_a_file_may_be_rewritten_once_it_is_read(tmp_path: Path) -> None:
     path = tmp_path / "model.onnx"
     path.write_bytes(samples.dense())

@@ -9,6 +9,7 @@ import inferrite
 import numpy as np
 import pytest
 from inferrite import Interpreter, load_delegate
+from samples import LISTENER
 from test_processes import succeeds
 
 # LiteRT has no wheel for some of the systems that this package is built for.
@@ -158,14 +159,40 @@ def test_resource_variables_outlast_a_reset_and_are_those_of_the_signature() -> 
     assert_same(models.counter(), program)
 
 
-@pytest.mark.parametrize("is_made_first", [True, False])
-def test_a_variable_that_another_signature_has_assigned_is_refused(is_made_first: bool) -> None:
-    interpreter = Interpreter(model_content=models.counter())
-    if is_made_first:
-        interpreter.get_signature_runner("peek")(x=ONE)
-    interpreter.get_signature_runner("add")(x=ONE)
-    with pytest.raises(RuntimeError, match=r"\['total'\].*delegate_path"):
-        interpreter.get_signature_runner("peek")(x=ONE)
+@pytest.mark.parametrize("keys", [["peek", "add", "peek", "other", "add", "peek"], ["add", "add", "peek"]])
+def test_signatures_share_resource_variables(keys: list[str]) -> None:
+    def program(interpreter: Any) -> Iterator[Any]:
+        for key in keys:
+            yield interpreter.get_signature_runner(key)(x=ONE)
+
+    assert_same(models.counter(), program)
+
+
+def test_a_signature_gets_the_first_value_that_only_another_gives() -> None:
+    def program(interpreter: Any) -> Iterator[Any]:
+        for key in ["other", "peek", "add", "peek"]:
+            yield interpreter.get_signature_runner(key)(x=ONE)
+
+    assert_same(models.counter(initializing=["add", "other"]), program)
+
+
+def test_a_converted_model_with_shared_weights_and_variables() -> None:
+    ours, theirs = Interpreter(LISTENER), litert.Interpreter(str(LISTENER))
+    random = np.random.default_rng(0)
+    for key in random.choice(["feed", "read", "store"], 30).tolist():
+        x = random.standard_normal((1, 48), np.float32)
+        [found], [expected] = (it.get_signature_runner(key)(x=x).values() for it in (ours, theirs))
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_signature_runs_although_the_first_subgraph_cannot() -> None:
+    interpreter = Interpreter(model_content=models.counter(unknown="add"))
+    with pytest.raises(RuntimeError, match="Unheard"):
+        interpreter.get_signature_runner("add")(x=ONE)
+    for key in ["peek", "other"]:
+        assert interpreter.get_signature_runner(key)(x=ONE)["y"].tolist() == [11]
+    with pytest.raises(RuntimeError, match="Unheard"):
+        interpreter.allocate_tensors()
 
 
 def test_signature_runners_resize_and_give_new_arrays() -> None:

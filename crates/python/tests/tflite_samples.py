@@ -162,12 +162,19 @@ def recurrent() -> bytes:
     return file.finish()
 
 
-def counter() -> bytes:
-    """Signatures that add to a resource variable, read it, and read one that nothing changes."""
+def counter(initializing: Sequence[str] = ("add", "peek", "other"), unknown: str = "") -> bytes:
+    """Signatures that add to a resource variable, read it, and read one that nothing changes.
+
+    Those in `initializing` give the variables their first values. `unknown` has an operator that no one has.
+    """
     file = File()
     initializer = 3
     for key, variable in [("add", "total"), ("peek", "total"), ("other", "fixed")]:
-        file.add("CALL_ONCE", [], [], "CallOnceOptions", initSubgraphIndex=initializer)
+        if key in initializing:
+            file.add("CALL_ONCE", [], [], "CallOnceOptions", initSubgraphIndex=initializer)
+        if key == unknown:
+            file.add("CUSTOM", [], [])
+            file.model.operatorCodes[-1].customCode = "Unheard"
         handle = file.handle(variable)
         x, old, y = (file.tensor(name, [1]) for name in ["x", "old", "y"])
         file.add("READ_VARIABLE", [handle], [old])

@@ -7,14 +7,15 @@ from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._errors import Error, InputError, warn_of_absent
-from ._ports import Port, to_flat_input, to_port
+from ._per_process import PerProcess
+from ._ports import Port, to_flat_array, to_port
 from ._profile import Profile
 
 
@@ -37,7 +38,8 @@ class Engine:
         cache_dir: The folder for OpenCL's compiled programs and tuning results. The default is
             `INFERRITE_CACHE_DIR`, or else `inferrite` in the user's cache folder.
         disk_cache: Whether that folder is read and written at all.
-        signature: The signature to run, of a TFLite model that has several.
+        signature: The signature to run, of a TFLite model that has several. The method `signature` gives
+            the others.
         optimize: Whether layers are rewritten and fused.
         profile: Whether runs are timed for `take_profile`.
         mmap: Whether the file is mapped rather than read. That saves its size in memory, but it must
@@ -100,12 +102,15 @@ class Engine:
             self._load(bytes(model))
         else:
             self._load_file(Path(model))
-        self._inputs = {port.name: port for port in map(to_port, self._model.inputs())}
-        self._optional_inputs = {port.name: port for port in map(to_port, self._model.optional_inputs())}
-        outputs = self._model.outputs()
-        self._output_positions = {port["name"]: position for position, port in enumerate(outputs)}
-        self._native = _native.Engine(self._model, self._settings)
-        warn_of_absent(self._native.absent_backends, stacklevel=2)
+        # The engine as it was built, the one that has this object's state, and the one for its signature.
+        self._built = self._state = PerProcess(partial(_native.Engine, self._model, self._settings))
+        self._key: str | None = None
+        self._use(self._built)
+        # These are the same in every process, and asking for them should not make a fork build its engine.
+        built = self._built.get()
+        self._signatures, self._threads = built.signatures, built.threads
+        self._backends, self._absent_backends = built.backends, built.absent_backends
+        warn_of_absent(self._absent_backends, stacklevel=2)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
@@ -122,12 +127,33 @@ class Engine:
         for name in output_names or ():
             if name not in positions:
                 raise InputError(f"the model has no output {name!r}; its outputs are {[*positions]}")
-        inputs = [
-            to_flat_input(name, value, self._inputs.get(name) or self._optional_inputs.get(name))
-            for name, value in input_feed.items()
-        ]
-        outputs = [np.asarray(output) for output in self._engine().run(inputs)]
-        return [outputs[positions[name]] for name in output_names] if output_names else outputs
+        ports = self._ports
+        arrays = [to_flat_array(name, value, ports.get(name)) for name, value in input_feed.items()]
+        outputs = self._native.get().run([*input_feed], arrays)
+        chosen = [outputs[positions[name]] for name in output_names] if output_names else outputs
+        return [np.asarray(output) for output in chosen]
+
+    def signature(self, key: str) -> Self:
+        """This engine, with the inputs and outputs of one of a TFLite model's `signatures`.
+
+        The two share their weights, their threads and their state.
+        """
+        other, state = self._clone(), self._state
+        other._settings = self._settings | {"signature": key}
+        other._key = key
+        other._use(PerProcess(lambda: state.get().signature(key)))
+        return other
+
+    def with_new_state(self) -> Self:
+        """This engine, with a state of its own that starts anew: another conversation, or another stream.
+
+        The two share their weights and their threads, and can run at the same time.
+        """
+        other, built, key = self._clone(), self._built, self._key
+        other._state = other._native = PerProcess(lambda: built.get().signature(key).with_new_state())
+        # Two threads that both made it, in their first runs, would each have a state.
+        other._state.get()
+        return other
 
     def get_inputs(self) -> list[Port]:
         """The name, type and shape of each array that a run takes."""
@@ -139,33 +165,38 @@ class Engine:
 
     def get_outputs(self) -> list[Port]:
         """The name, type and shape of each array that a run gives, for inputs of the declared shapes."""
-        return [to_port(port) for port in self._engine().outputs()]
+        return [to_port(port) for port in self._native.get().outputs()]
 
     def reset_state(self) -> None:
         """Gives the tensors that a model keeps between runs, such as an LSTM's, their initial contents."""
-        self._engine().reset_state()
+        self._native.get().reset_state()
 
     def take_profile(self) -> Profile:
         """The times of the runs since the last call, which are kept in memory until then."""
-        profile = self._engine().take_profile()
+        profile = self._native.get().take_profile()
         if profile is None:
             raise ValueError("nothing was recorded: make the engine with profile=True")
         return Profile(profile)
 
     @property
+    def signatures(self) -> list[str]:
+        """The names of a TFLite model's signatures."""
+        return list(self._signatures)
+
+    @property
     def backends(self) -> list[str]:
         """The backends in use, the preferred one first."""
-        return self._native.backends
+        return list(self._backends)
 
     @property
     def absent_backends(self) -> dict[str, str]:
         """The listed backends that have no device on this machine, each with the reason."""
-        return dict(self._native.absent_backends)
+        return dict(self._absent_backends)
 
     @property
     def threads(self) -> int:
         """How many threads work on a run, the caller included."""
-        return self._native.threads
+        return self._threads
 
     def __repr__(self) -> str:
         return f"<inferrite.Engine from {[*self._inputs]} to {[*self._output_positions]} on {self.backends}>"
@@ -190,12 +221,20 @@ class Engine:
         self._model = _native.Model(source, settings["signature"], settings["mmap"], settings["limits"])
         self._source = source
 
-    def _engine(self) -> _native.Engine:
-        """The extension module's engine for this process."""
-        # A fork has none of its parent's threads, which may have held locks, so it needs a new one.
-        if self._native.process != os.getpid():
-            self._native = _native.Engine(self._model, self._settings)
-        return self._native
+    def _use(self, native: PerProcess) -> None:
+        """Makes this object stand for one signature of the extension module's engine."""
+        engine = native.get()
+        self._native = native
+        self._inputs = {port.name: port for port in map(to_port, engine.inputs())}
+        self._optional_inputs = {port.name: port for port in map(to_port, engine.optional_inputs())}
+        self._ports = self._inputs | self._optional_inputs
+        self._output_positions = {name: position for position, name in enumerate(engine.output_names())}
+
+    def _clone(self) -> Self:
+        """Another object with the same fields. `copy.copy` would build an engine, as unpickling does."""
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
+        return clone
 
 
 def _check_not_negative(counts: Mapping[str, float | None]) -> None:

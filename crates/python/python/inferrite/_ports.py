@@ -1,7 +1,7 @@
 """What a model declares about its inputs and outputs, and the conversions that keep an array's meaning."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -67,15 +67,12 @@ class Port:
     quantization: Quantization | None
 
 
-class FlatInput(NamedTuple):
-    """One input of a run, in the form that the extension module reads without a copy."""
+FlatArray = tuple[str, tuple[int, ...], NDArray[Any]]
+"""An array in the form that the extension module reads without a copy.
 
-    name: str
-    type_code: str
-    """NumPy's code for the type without the byte order, such as `f4`."""
-    shape: tuple[int, ...]
-    elements: NDArray[Any]
-    """Dense, aligned, in the machine's byte order, and in one dimension."""
+That is NumPy's code for its type without the byte order, such as `f4`, its shape, and its elements: dense,
+aligned, in the machine's byte order, and in one dimension.
+"""
 
 
 def to_port(declared: "DeclaredPort") -> Port:
@@ -91,26 +88,34 @@ def to_port(declared: "DeclaredPort") -> Port:
     return Port(name, type=f"tensor({onnx_type})", shape=shape, dtype=dtype, quantization=quantization)
 
 
-def to_flat_input(name: str, value: ArrayLike, port: Port | None) -> FlatInput:
-    """A value as a dense array of its input's type. It is not copied if it is one already.
+def to_flat_array(name: str, value: ArrayLike, port: Port | None) -> FlatArray:
+    """A value as a dense array of the type of its input or state. It is not copied if it is one already.
 
-    `port` is `None` for a name that the model does not have, which the run then reports.
+    `port` is `None` for a name that the model does not have, which the extension module then reports.
     """
     array = np.asarray(value)
+    # A decoder's step has dozens of inputs, nearly always of the right type. Those get the fewest checks.
+    if port is None or port.dtype is None or array.dtype != port.dtype:
+        try:
+            array = _to_numbers(array, port, is_literal=not hasattr(value, "dtype"))
+        except InputError as error:
+            raise InputError(f'input "{name}": {error}') from None
+    flags = array.flags
+    if not (flags.c_contiguous and flags.aligned):
+        array = np.array(array, order="C")
+    return array.dtype.str[1:], array.shape, array.ravel()
+
+
+def _to_numbers(array: NDArray[Any], port: Port | None, *, is_literal: bool) -> NDArray[Any]:
+    """The array in the machine's byte order, and of the port's type if it has one."""
     if array.dtype.name == "bfloat16":
         array = array.astype(np.float32)
-    try:
-        # NumPy's kinds for booleans, signed and unsigned integers, and floats.
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"expected numbers, found {array.dtype}")
-        if port and port.dtype is not None and array.dtype != port.dtype:
-            array = _convert(array, port.dtype, port.quantization, is_literal=not hasattr(value, "dtype"))
-    except InputError as error:
-        raise InputError(f'input "{name}": {error}') from None
-    if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
-        array = np.array(array, array.dtype.newbyteorder("="), order="C")
-    type_code = array.dtype.str[1:]
-    return FlatInput(name, type_code, array.shape, array.ravel())
+    # NumPy's kinds for booleans, signed and unsigned integers, and floats.
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"expected numbers, found {array.dtype}")
+    if port and port.dtype is not None and array.dtype != port.dtype:
+        return _convert(array, port.dtype, port.quantization, is_literal=is_literal)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _convert(

@@ -1,4 +1,4 @@
-"""One subgraph of an `Interpreter`: its engine, and the arrays of its inputs and outputs.
+"""One subgraph of an `Interpreter`: its signature of the interpreter's engine, and the arrays of its inputs and outputs.
 
 LiteRT's calls go through these states, and so do the methods here:
 
@@ -9,7 +9,6 @@ The engine reads and writes the arrays in place. Tensors are known by their inde
 """
 
 import operator
-import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._details import NUMERIC_TYPES, details
 from ._errors import Error
-from ._variables import VariableUse
+from ._per_process import PerProcess
 
 if TYPE_CHECKING:
     from ._native import SubgraphEntry, TensorEntry
@@ -36,7 +35,7 @@ class Subgraph:
     def __init__(
         self,
         contents: _native.Contents,
-        entries: Sequence["SubgraphEntry"],
+        entry: "SubgraphEntry",
         index: int,
         inputs: list[int],
         outputs: list[int],
@@ -44,16 +43,12 @@ class Subgraph:
     ) -> None:
         self.inputs = inputs
         self.outputs = outputs
-        self.tensor_count = entries[index]["tensor_count"]
-        self.variables = VariableUse.of(index, entries)
-        # The resource variables that it reads, and that another subgraph has changed.
-        self.stale_variables: set[str] = set()
-        self.has_run = False
+        self.tensor_count = entry["tensor_count"]
+        self._has_run = False
         self._contents = contents
         self._index = index
-        self._has_variable_tensors = entries[index]["has_variable_tensors"]
-        self._make_engine = make_engine
-        self._native: _native.Engine | None = None
+        self._has_variable_tensors = entry["has_variable_tensors"]
+        self._engine = PerProcess(make_engine).get
         self._is_ready = False
         self._shapes = {tensor: tuple(self._entry(tensor)["shape"]) for tensor in inputs + outputs}
         # The memory of the tensors that have any, as NumPy sees it and as the engine does.
@@ -109,12 +104,6 @@ class Subgraph:
     def invoke(self) -> None:
         if not self._is_ready:
             raise RuntimeError("the model is not ready: call allocate_tensors() first, and after resizing")
-        if self.stale_variables:
-            names = sorted(name.removeprefix(":") for name in self.stale_variables)
-            raise RuntimeError(
-                f"another signature has assigned the resource variables {names}, and inferrite.Interpreter "
-                f"cannot share them between signatures: {_USE_THE_DELEGATE}"
-            )
         try:
             if self._output_memory is None:
                 self._expose_outputs(self._engine().run_ordered(self._input_memory))
@@ -122,19 +111,12 @@ class Subgraph:
                 self._engine().run_into(self._input_memory, self._output_memory)
         except Error as error:
             raise RuntimeError(str(error)) from error
-        self.has_run = True
+        self._has_run = True
 
     def reset_variable_tensors(self) -> None:
         """Resets the state of recurrent operators. As in LiteRT, resource variables keep their values."""
-        if not (self._has_variable_tensors and self.has_run):
-            return
-        # An engine resets all its state at once.
-        if self.variables.reads & self.variables.assigns:
-            raise RuntimeError(
-                "inferrite.Interpreter cannot reset this model's variable tensors and keep its resource "
-                f"variables: {_USE_THE_DELEGATE}"
-            )
-        self._engine().reset_state()
+        if self._has_variable_tensors and self._has_run:
+            self._engine().reset_state()
 
     def array(self, index: int) -> NDArray[Any]:
         """The memory of an input or output, or a read-only copy of a constant."""
@@ -160,12 +142,6 @@ class Subgraph:
         if not 0 <= index < self.tensor_count:
             raise ValueError(f"there is no tensor {index}: the subgraph has {self.tensor_count}")
         return self._contents.tensor(self._index, index)
-
-    def _engine(self) -> _native.Engine:
-        """The engine for this process. A fork has none of its parent's threads, so it needs a new one."""
-        if self._native is None or self._native.process != os.getpid():
-            self._native = self._make_engine()
-        return self._native
 
     def _dtype(self, index: int) -> np.dtype[Any]:
         tensor = self._entry(index)

@@ -22,6 +22,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._delegate import Delegate, load_delegate
+from ._errors import Error
+from ._per_process import PerProcess
 from ._subgraph import Subgraph
 
 if TYPE_CHECKING:
@@ -72,10 +74,11 @@ class Interpreter:
                 "inferrite.Interpreter keeps no intermediate tensors: "
                 "`inferrite run MODEL --dump FOLDER` saves them"
             )
-        self._file = _read_model(model_path, model_content)
-        self._delegate = _choose_delegate(experimental_delegates or [], experimental_op_resolver_type)
-        self._threads = num_threads or (None if experimental_delegates else 1)
-        self._contents = _native.Contents(self._file)
+        file = _read_model(model_path, model_content)
+        delegate = _choose_delegate(experimental_delegates or [], experimental_op_resolver_type)
+        threads = num_threads or (None if experimental_delegates else 1)
+        self._engine = _SharedEngine(partial(delegate._engine, file, threads=threads))
+        self._contents = _native.Contents(file)
         self._entries = self._contents.subgraphs()
         self._signatures = {signature["key"]: signature for signature in self._contents.signatures()}
         self._subgraphs: dict[int, Subgraph] = {}
@@ -140,7 +143,7 @@ class Interpreter:
     def invoke(self) -> None:
         """Runs the model. Other Python threads go on meanwhile."""
         self._check_no_views()
-        self._invoke(self._main)
+        self._main.invoke()
 
     def reset_all_variables(self) -> None:
         """Resets the state of recurrent operators. As in LiteRT, resource variables keep their values."""
@@ -177,21 +180,10 @@ class Interpreter:
                     signature["ordered_inputs"],
                     signature["ordered_outputs"],
                 )
-        make_engine = partial(self._delegate._engine, self._file, key, self._threads)
-        subgraph = Subgraph(self._contents, self._entries, index, inputs, outputs, make_engine)
-        for other in self._subgraphs.values():
-            if other.has_run:
-                subgraph.stale_variables |= subgraph.variables.missed_from(other.variables)
+        make_engine = partial(self._engine.signature, key)
+        subgraph = Subgraph(self._contents, self._entries[index], index, inputs, outputs, make_engine)
         self._subgraphs[index] = subgraph
         return subgraph
-
-    def _invoke(self, subgraph: Subgraph) -> None:
-        is_first_run = not subgraph.has_run
-        subgraph.invoke()
-        if is_first_run:
-            for other in self._subgraphs.values():
-                if other is not subgraph:
-                    other.stale_variables |= other.variables.missed_from(subgraph.variables)
 
     def _check_no_views(self) -> None:
         """A view that outlived these calls could be of memory that the model no longer uses."""
@@ -206,7 +198,6 @@ class SignatureRunner:
     """One of a model's signatures, as a function. `Interpreter.get_signature_runner` makes it."""
 
     def __init__(self, interpreter: Interpreter, signature: "SignatureEntry") -> None:
-        self._interpreter = interpreter
         self._subgraph = interpreter._subgraph(signature["subgraph"])
         self._inputs = signature["inputs"]
         self._outputs = signature["outputs"]
@@ -222,7 +213,7 @@ class SignatureRunner:
         subgraph.allocate()
         for index, array in arrays.items():
             subgraph.set(index, array)
-        self._interpreter._invoke(subgraph)
+        subgraph.invoke()
         return {name: subgraph.array(index).copy() for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, dict[str, Any]]:
@@ -232,6 +223,31 @@ class SignatureRunner:
     def get_output_details(self) -> dict[str, dict[str, Any]]:
         """The details of each output, by its name in the signature."""
         return {name: self._subgraph.details(index) for name, index in self._outputs.items()}
+
+
+class _SharedEngine:
+    """The one engine of all an interpreter's subgraphs, which therefore share weights and variables."""
+
+    def __init__(self, build: Callable[[str | None], _native.Engine]) -> None:
+        self._build = build
+        self._first_subgraph = PerProcess(partial(build, None))
+        # If Inferrite cannot read the first subgraph, the engine is built with a signature that it can.
+        self._stand_in: PerProcess | None = None
+
+    def signature(self, key: str | None) -> _native.Engine:
+        """`None` is the first subgraph."""
+        if key is None:
+            return self._first_subgraph.get()
+        if self._stand_in is None:
+            try:
+                engine = self._first_subgraph.get()
+            except Error:
+                stand_in = PerProcess(partial(self._build, key))
+                engine = stand_in.get()
+                self._stand_in = stand_in
+        else:
+            engine = self._stand_in.get()
+        return engine.signature(key)
 
 
 class _Loan:
