@@ -18,6 +18,8 @@ use crate::{Backing, CustomOperators, Error, Format, Graph, Limits, LoadError, P
 pub struct Model {
     pub(crate) graph: Arc<Graph>,
     format: Option<Format>,
+    /// Present if all of it is from one file.
+    whole_file: Option<Reopenable>,
     /// Present if it is from a file that has any.
     #[cfg(feature = "tflite")]
     signatures: Option<Arc<FileSignatures>>,
@@ -156,6 +158,13 @@ impl Model {
         self.graph.outputs()
     }
 
+    /// A copy of its file as that was when it was opened, even if it has been deleted since. It is `None` for a model
+    /// that has external data, or was built in code.
+    pub fn to_bytes(&self) -> Result<Option<Vec<u8>>> {
+        let bytes = self.whole_file.as_ref().map(Reopenable::to_vec).transpose();
+        bytes.map_err(|cause| Error::Load { path: None, cause: cause.into() })
+    }
+
     /// The format that it was read from, unless it was built in code.
     pub fn format(&self) -> Option<Format> {
         self.format
@@ -167,6 +176,7 @@ impl From<Graph> for Model {
         Self {
             graph: Arc::new(graph),
             format: None,
+            whole_file: None,
             #[cfg(feature = "tflite")]
             signatures: None,
         }
@@ -187,7 +197,7 @@ fn parse(source: Reopenable, file: Option<ModelFile<'_>>, options: &LoadOptions)
     let model: Result<Model, LoadError> = match format {
         Format::Onnx if options.signature.is_some() => Err(LoadError::Signature),
         #[cfg(feature = "onnx")]
-        Format::Onnx => parse_onnx(bytes.clone(), file, options).map(Model::from),
+        Format::Onnx => parse_onnx(source, &bytes, file, options),
         #[cfg(feature = "tflite")]
         Format::Tflite => parse_tflite(source, &bytes, options),
         #[cfg(not(all(feature = "onnx", feature = "tflite")))]
@@ -200,17 +210,23 @@ fn parse(source: Reopenable, file: Option<ModelFile<'_>>, options: &LoadOptions)
 
 #[cfg(feature = "onnx")]
 fn parse_onnx(
-    bytes: SharedBytes,
+    source: Reopenable,
+    bytes: &SharedBytes,
     file: Option<ModelFile<'_>>,
     options: &LoadOptions,
-) -> Result<Graph, LoadError> {
+) -> Result<Model, LoadError> {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    let has_external_data = Arc::new(AtomicBool::new(false));
     let options = crate::onnx::Options {
         custom_operators: options.custom.clone(),
-        external_data: file.map(ModelFile::external_data_reader),
+        external_data: file.map(|file| file.external_data_reader(has_external_data.clone())),
         max_nodes: options.limits.nodes,
         max_depth: options.limits.subgraph_depth,
     };
-    crate::onnx::parse(bytes, &options).map_err(|error| LoadError::Onnx(error.into()))
+    let graph = crate::onnx::parse(bytes.clone(), &options).map_err(|error| LoadError::Onnx(error.into()))?;
+    let is_whole = !has_external_data.load(Ordering::Relaxed);
+    Ok(Model { whole_file: is_whole.then_some(source), ..graph.into() })
 }
 
 #[cfg(feature = "tflite")]
@@ -222,6 +238,6 @@ fn parse_tflite(source: Reopenable, bytes: &SharedBytes, options: &LoadOptions) 
         max_depth: options.limits.subgraph_depth,
         max_state_bytes: options.limits.memory,
     };
-    let (graph, signatures) = FileSignatures::read_first(source, bytes, options)?;
-    Ok(Model { signatures: signatures.map(Arc::new), ..graph.into() })
+    let (graph, signatures) = FileSignatures::read_first(source.clone(), bytes, options)?;
+    Ok(Model { whole_file: Some(source), signatures: signatures.map(Arc::new), ..graph.into() })
 }

@@ -86,6 +86,11 @@ impl Model {
         let model = signals::load(py, &abandoned, parse)?.map_err(to_exception)?;
         Ok(Self { model, limits })
     }
+
+    /// Its file's contents, unless it has external data.
+    fn to_bytes(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
+        py.detach(|| self.model.to_bytes()).map_err(to_exception)
+    }
 }
 
 impl DeclaredPort {

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
@@ -37,6 +38,26 @@ def test_a_pickle_holds_the_model_and_the_settings(tmp_path: Path) -> None:
     engine = pickle.loads(pickled)
     assert (engine.threads, engine.backends) == (3, ["reference"])
     assert succeeds("spawn", check, engine)
+
+
+def test_a_large_file_stays_on_disk_and_is_pickled_as_it_was_opened(tmp_path: Path) -> None:
+    unused = samples.field(1, 33 << 20) + samples.field(2, samples.UINT8) + samples.field(9, bytes(33 << 20))
+    large = samples.dense() + samples.field(7, samples.field(5, unused + samples.field(8, "unused")))
+    deleted, overwritten = tmp_path / "deleted.onnx", tmp_path / "overwritten.onnx"
+    deleted.write_bytes(large)
+    overwritten.write_bytes(large)
+    tracemalloc.start()
+    engines = [Engine(deleted), Engine(overwritten)]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < len(large) / 10
+
+    deleted.unlink()
+    check(engines[0])
+    check(pickle.loads(pickle.dumps(engines[0])))
+    overwritten.write_bytes(b"")
+    with pytest.raises(OSError, match="has changed"):
+        pickle.dumps(engines[1])
 
 
 def test_external_data_is_found_again_from_another_folder(

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::checked::CheckedFile;
 use super::outline::Outline;
@@ -12,11 +13,15 @@ use crate::onnx::ExternalData;
 use crate::{LoadError, SharedBytes};
 
 impl ModelFile<'_> {
-    /// The function that the ONNX reader calls with the location of each file of external data.
-    pub fn external_data_reader(self) -> Arc<ExternalData> {
+    /// The function that the ONNX reader calls with the location of each file of external data. It sets
+    /// `was_called`.
+    pub fn external_data_reader(self, was_called: Arc<AtomicBool>) -> Arc<ExternalData> {
         let model = self.path.to_owned();
         let access = self.access;
-        Arc::new(move |location| read(&model, location, access))
+        Arc::new(move |location| {
+            was_called.store(true, Ordering::Relaxed);
+            read(&model, location, access)
+        })
     }
 }
 

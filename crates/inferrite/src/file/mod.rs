@@ -17,6 +17,7 @@ mod external;
 mod mapped;
 mod outline;
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
@@ -74,6 +75,24 @@ impl Reopenable {
             Kept::Bytes(bytes) => Ok(bytes.clone()),
             Kept::File(file, format) => Ok(SharedBytes::new(Outline::of_model(file.clone(), *format)?)),
         }
+    }
+
+    /// A copy of all the bytes, weights included.
+    pub fn to_vec(&self) -> io::Result<Vec<u8>> {
+        match &self.0 {
+            Kept::Bytes(bytes) => Ok(bytes.to_vec()),
+            Kept::File(file, _) => {
+                let mut bytes = vec![0; file.len()];
+                file.read(0, &mut bytes)?;
+                Ok(bytes)
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Reopenable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Reopenable")
     }
 }
 

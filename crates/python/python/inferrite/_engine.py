@@ -18,12 +18,16 @@ from ._per_process import PerProcess
 from ._ports import Port, to_flat_array, to_port
 from ._profile import Profile
 
+# A larger file is not kept in memory, where its weights would be a second time beside the packed ones.
+_MOST_BYTES_KEPT = 32 << 20
+
 
 class Engine:
     """A TFLite or ONNX model, ready to run from any number of threads.
 
     Args:
-        model: A file's path, or its contents.
+        model: A file's path, or its contents. The weights of a file above 32 MiB are read when they are
+            needed, and it is an `OSError` if it has been overwritten by then. It may be deleted.
         backends: The only backends that may run layers, the preferred one first.
             The default is `["simd", "reference"]`. If `"opencl"` has no device and others are listed,
             they run the model, with an `AbsentBackendWarning`.
@@ -42,8 +46,8 @@ class Engine:
             the others.
         optimize: Whether layers are rewritten and fused.
         profile: Whether runs are timed for `take_profile`.
-        mmap: Whether the file is mapped rather than read. That saves its size in memory, but it must
-            not be rewritten while the engine lives.
+        mmap: Whether the file is mapped rather than read. It must then not be rewritten while the engine
+            lives.
         max_memory: The most bytes that the model's tensors may take.
         max_iterations: The most iterations that the model's loops may take in one run.
         limits: Any limits, by the names that errors give them: `memory`, `nodes`, `subgraph_depth`,
@@ -202,12 +206,15 @@ class Engine:
         return f"<inferrite.Engine from {[*self._inputs]} to {[*self._output_positions]} on {self.backends}>"
 
     def __reduce__(self) -> tuple[Callable[..., "Engine"], tuple[bytes | Path]]:
-        """Pickles the settings and the model, or its path if it stays in its files, but no state."""
-        return partial(Engine, **self._settings), (self._source,)
+        """Pickles the settings and the model, or its path if it is mapped or in several files. No state."""
+        source = self._source
+        if isinstance(source, Path) and not self._settings["mmap"]:
+            source = self._model.to_bytes() or source
+        return partial(Engine, **self._settings), (source,)
 
     def _load_file(self, path: Path) -> None:
-        """Prefers the file's contents to its path, so that neither the engine nor a pickle needs the file."""
-        if not self._settings["mmap"]:
+        """Prefers a small file's contents to its path, so that the engine does not need the file."""
+        if not self._settings["mmap"] and path.stat().st_size <= _MOST_BYTES_KEPT:
             contents = path.read_bytes()
             # If they are refused, the model may have external data, which only the path leads to. Otherwise
             # the path gives the same error again, with the file's name.

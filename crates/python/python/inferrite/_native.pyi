@@ -82,6 +82,7 @@ class Model:
         mmap: bool,
         changed_limits: dict[str, int],
     ) -> Model: ...
+    def to_bytes(self) -> bytes | None: ...
 
 @final
 class Engine:

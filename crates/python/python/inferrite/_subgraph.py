@@ -1,4 +1,4 @@
-"""One subgraph of an `Interpreter`: its signature of the interpreter's engine, and the arrays of its inputs and outputs.
+"""One subgraph of an `Interpreter`: its signature in the engine, and the arrays of its inputs and outputs.
 
 LiteRT's calls go through these states, and so do the methods here:
 
