@@ -61,6 +61,9 @@ families! {
     attention_f32: attention(F32), 100, 75;
     attention_half: attention(Half), 100, 75;
     attention_lowered: attention(Lowered), 100, 75;
+    recurrence_f32: recurrence(F32), 100, 100;
+    recurrence_half: recurrence(Half), 100, 100;
+    integer_lstm: integer_lstm(Integer), 100, 100;
     pool_f32: pool(F32), 100, 60;
     pool_half: pool(Half), 100, 25;
     pool_q8: pool(Q8), 100, 60;

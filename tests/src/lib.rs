@@ -26,6 +26,7 @@
 //! | `outliers` | NaNs and huge values in a convolution's input reach only the outputs whose windows hold them |
 //! | `hostile` | Extreme sizes and settings give a result or a clear error, at once |
 //! | `history` | Results do not depend on the shapes that an engine has run before |
+//! | `recurrences` | A long recurrence has a small plan, and can be stopped |
 //! | `shared_device` | Threads that share an OpenCL device get the results that one does |
 //! | `subjects` | The backends under test |
 //!
@@ -50,6 +51,8 @@ mod layers;
 mod networks;
 #[cfg(feature = "simd")]
 mod outliers;
+#[cfg(feature = "simd")]
+mod recurrences;
 mod rewrites;
 #[cfg(feature = "opencl")]
 mod shared_device;

@@ -22,6 +22,7 @@
 //! |---|---|
 //! | [`product`] | Matrix products and convolutions |
 //! | [`attention`] | The products of a few queries with keys and values that are not packed |
+//! | [`recurrent`] | The steps of LSTMs, GRUs and RNNs |
 //! | [`unary`], [`binary`], [`table`] | Functions of single elements |
 //! | [`halves`] | The same on `f16`, where the tier has arithmetic for it |
 //! | [`convert`], [`quantize`] | Conversions between stored types |
@@ -46,6 +47,7 @@ pub mod normalize;
 pub mod peak;
 pub mod product;
 pub mod quantize;
+pub mod recurrent;
 pub mod reduce;
 mod regions;
 pub mod resample;

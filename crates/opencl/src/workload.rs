@@ -37,6 +37,7 @@ pub(crate) struct OpenClWorkload {
 pub(crate) struct RegionSizes {
     pub inputs: Vec<usize>,
     pub output: usize,
+    pub later_outputs: Vec<usize>,
     pub scratch: usize,
 }
 
@@ -51,6 +52,7 @@ struct UnboundKernel {
 struct Regions<'a> {
     inputs: &'a [Region],
     output: &'a Region,
+    later_outputs: &'a [Region],
     scratch: &'a Region,
 }
 
@@ -65,7 +67,12 @@ impl OpenClWorkload {
             context: context.clone(),
             kernels: Vec::new(),
             reads: Vec::new(),
-            sizes: RegionSizes { inputs: Vec::new(), output: 0, scratch: scratch_bytes },
+            sizes: RegionSizes {
+                inputs: Vec::new(),
+                output: 0,
+                later_outputs: Vec::new(),
+                scratch: scratch_bytes,
+            },
             updated_bytes: sequence.updated_bytes,
         };
         for kernel in sequence.kernels {
@@ -92,6 +99,11 @@ impl OpenClWorkload {
                 }
             }
             BufferRef::Output { bytes } => self.sizes.output = *bytes,
+            BufferRef::LaterOutput { index, bytes } => {
+                let sizes = &mut self.sizes.later_outputs;
+                sizes.resize(sizes.len().max(*index + 1), 0);
+                sizes[*index] = *bytes;
+            }
             BufferRef::Table(contents) => {
                 *buffer = BufferRef::Uploaded(Arc::new(self.context.driver().upload_constant(contents)?));
             }
@@ -144,6 +156,7 @@ impl OpenClWorkload {
                 None => Err(broken_contract(format!("{id} is not among the workload's inputs"))),
             },
             BufferRef::Output { .. } => within(regions.output, 0),
+            BufferRef::LaterOutput { index, .. } => within(&regions.later_outputs[*index], 0),
             BufferRef::Scratch { offset } => within(regions.scratch, *offset),
             BufferRef::Uploaded(allocation) => Ok((allocation.clone(), 0)),
             BufferRef::Table(_) => Err(broken_contract("a table was not uploaded")),
@@ -159,6 +172,12 @@ impl RegionSizes {
         regions.inputs.len() == self.inputs.len()
             && regions.inputs.iter().zip(&self.inputs).all(|(region, &bytes)| holds(region, bytes))
             && holds(regions.output, self.output)
+            && regions.later_outputs.len() >= self.later_outputs.len()
+            && regions
+                .later_outputs
+                .iter()
+                .zip(&self.later_outputs)
+                .all(|(region, &bytes)| holds(region, bytes))
             && holds(regions.scratch, self.scratch)
     }
 }
@@ -173,18 +192,18 @@ impl DeviceWorkload for OpenClWorkload {
             kernels = &kernels[1..];
         }
         let regions = match (outputs, self.updated_bytes) {
-            ([output], _) => Regions { inputs, output, scratch },
             ([output, saved], Some(bytes)) => {
                 sizes.scratch = bytes;
-                Regions { inputs, output, scratch: saved }
+                Regions { inputs, output, later_outputs: &[], scratch: saved }
             }
-            _ => return Err(broken_contract(format!("the workload has one output, not {}", outputs.len()))),
+            ([output, later_outputs @ ..], _) => Regions { inputs, output, later_outputs, scratch },
+            ([], _) => return Err(broken_contract("the workload was given no output")),
         };
         if !sizes.fit_in(&regions) {
-            let RegionSizes { inputs, output, scratch } = &sizes;
+            let RegionSizes { inputs, output, later_outputs, scratch } = &sizes;
             return Err(broken_contract(format!(
-                "the workload needs aligned regions of {inputs:?} bytes for its inputs, {output} for its output \
-                 and {scratch} for its scratch"
+                "the workload needs aligned regions of {inputs:?} bytes for its inputs, {output} and \
+                 {later_outputs:?} for its outputs, and {scratch} for its scratch"
             )));
         }
         let kernels = kernels.iter().map(|kernel| self.bind_kernel(kernel, &regions));

@@ -11,8 +11,8 @@ use crate::detection::DetectorInputs;
 use crate::product::ProductInputs;
 use crate::tensor::{InputTensor, OutputTensor};
 use crate::{
-    attention, conv, detection, elementwise, fourier, indexing, matmul, movement, normalize, pool, reduce,
-    resize, sample, suppression,
+    attention, conv, detection, elementwise, fourier, indexing, integer_lstm, matmul, movement, normalize,
+    pool, recurrence, reduce, resize, sample, suppression,
 };
 
 /// A layer and the types and shapes of its operands. Nothing is prepared ahead of a run.
@@ -91,6 +91,11 @@ fn compute(layer: &Layer, inputs: &[Option<InputTensor>], outputs: &mut [OutputT
         Layer::MatMul(descriptor) => matmul::matmul(descriptor, product()?, y)?,
         Layer::Attention(descriptor) => {
             attention::attention(descriptor, [x, input(1)?, input(2)?], optional, y)?
+        }
+
+        Layer::Recurrence(descriptor) => recurrence::recurrence(descriptor, inputs, outputs)?,
+        Layer::IntegerLstm(descriptor) => {
+            integer_lstm::integer_lstm(descriptor, inputs, all_outputs(layer, outputs)?)?
         }
 
         Layer::Pool(descriptor) => widened!(x, pool::pool(descriptor, x, y))?,

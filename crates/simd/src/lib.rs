@@ -108,6 +108,7 @@ impl Backend for Simd {
 
     fn claim(&self, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
         match chain.first() {
+            _ if products::recurrent::fuses_input_product(chain) => 2,
             Some(first) if first.layer.multiplies_matrices() => products::claim(&self.cpu, chain, context),
             _ => layers::claim(chain),
         }
@@ -115,6 +116,9 @@ impl Backend for Simd {
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
         let first = chain.first().ok_or_else(|| Error::new(ErrorKind::Internal, "the chain is empty"))?;
+        if let Some(prepared) = products::recurrent::create(&self.cpu, chain, context) {
+            return prepared;
+        }
         if first.layer.multiplies_matrices() {
             return products::create(&self.cpu, chain, context);
         }

@@ -12,6 +12,7 @@ pub(crate) fn check(operation: &Operation<'_>) -> Result<(), Unsupported> {
     let not_implemented = || Err(Unsupported::Operator(operation.layer.name().into()));
     match operation.layer {
         Conv(_) | TransposeConv(_) | MatMul(_) | Attention(_) => products::check(operation),
+        Recurrence(_) | IntegerLstm(_) => products::recurrent::check(operation),
 
         // These take every type.
         Select | Cast(_) | Quantize(_) | Dequantize(_) | TopK(_) => Ok(()),

@@ -41,6 +41,8 @@ catalog! {
         GridSample => layers::grid_sample,
         RoiAlign => layers::roi_align,
         Dft => layers::dft,
+        Recurrence => layers::recurrence,
+        IntegerLstm => layers::integer_lstm,
         Reduce => layers::reduce,
         ArgReduce => layers::arg_reduce,
         Cumulative => layers::cumulative,

@@ -14,6 +14,7 @@ mod images;
 mod indexing;
 mod movement;
 mod products;
+mod recurrent;
 mod reductions;
 
 pub use attention::*;
@@ -24,6 +25,7 @@ pub use images::*;
 pub use indexing::*;
 pub use movement::*;
 pub use products::*;
+pub use recurrent::*;
 pub use reductions::*;
 
 use crate::harness::{Case, Kind};

@@ -119,6 +119,9 @@ fn templates() -> Result<Vec<SampleTemplate>> {
         Layer::MatMul(_) => one(MatMul::FULLY_CONNECTED, &[MATRIX, constant(&[16, 16])]),
         Layer::Attention(_) => one(Attention::new(0.25), &[IMAGE; 3]),
 
+        Layer::Recurrence(_) => one(Recurrence::new(Cell::Rnn, Direction::Forward), &RECURRENCE_INPUTS),
+        Layer::IntegerLstm(_) => one(integer_lstm(), &INTEGER_LSTM_INPUTS),
+
         Layer::Binary(_) => each(binary_ops(), &[IMAGE, IMAGE]),
         Layer::Unary(_) => each(unary_ops(), &[IMAGE]),
         Layer::Compare(_) => each(compare_ops(), &[IMAGE, IMAGE]),
@@ -157,6 +160,37 @@ fn templates() -> Result<Vec<SampleTemplate>> {
         // An application defines these, so none is typical.
         Layer::Custom(_) => NEEDS_NO_SAMPLE,
     })
+}
+
+const RECURRENCE_INPUTS: [InputTemplate; 2] = [computed(&[8, 1, 16]), constant(&[1, 16, 16])];
+
+/// The hidden state has the sample's type, and all other inputs have theirs.
+const INTEGER_LSTM_INPUTS: [InputTemplate; 10] = {
+    let gate_multipliers = typed(DataType::I32, &[2, 64]);
+    let table = typed(DataType::I16, &[IntegerLstm::TABLE_LEN]);
+    [
+        typed(DataType::I32, &[8, 1, 64]),
+        gate_multipliers,
+        typed(DataType::I8, &[64, 16]),
+        gate_multipliers,
+        typed(DataType::I32, &[2, 16]),
+        computed(&[1, 16]),
+        typed(DataType::I16, &[1, 16]),
+        table,
+        table,
+        table,
+    ]
+};
+
+fn integer_lstm() -> IntegerLstm {
+    IntegerLstm {
+        coupled: false,
+        cell_integer_bits: 3,
+        cell_range: i16::MIN..=i16::MAX,
+        projection_range: i8::MIN..=i8::MAX,
+        hidden_zero_point: 0,
+        result_zero_point: 0,
+    }
 }
 
 fn conv() -> Conv {

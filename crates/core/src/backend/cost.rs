@@ -1,6 +1,6 @@
 //! How much arithmetic an operation takes: for the profiler's rates, and to bound constant folding.
 
-use super::Operation;
+use super::{Operand, Operation};
 use crate::layer::{self, Layer};
 
 /// The operations for each element of a softmax or a layer norm, roughly.
@@ -23,6 +23,14 @@ impl Cost {
     /// Exactly so many operations for each of so many elements.
     fn exactly(elements: usize, operations_each: usize) -> Self {
         Self { flops: times(elements, operations_each), bound: 0 }
+    }
+
+    /// For a recurrence, in which each step of each sequence takes a multiply-add for every weight.
+    fn of_steps(sums: Operand<'_>, weights: Operand<'_>, projection: Option<Operand<'_>>) -> Self {
+        let rows = sums.info.shape()[0].saturating_mul(sums.info.shape()[1]);
+        let weights = weights.info.elements() + projection.map_or(0, |projection| projection.info.elements());
+        // A step takes time even if it has no weights.
+        Self { bound: rows as u64, ..Self::exactly(rows, weights.saturating_mul(2)) }
     }
 
     /// For work that depends on the tensors' contents, or on the algorithm.
@@ -74,6 +82,18 @@ impl Operation<'_> {
                 // Each element of the query, and each of the result, takes a multiply-add for every key.
                 let keys = shape(1)[attention.key_axis()];
                 Cost::exactly(shape(0).elements() + outputs, 2 * keys)
+            }
+            Recurrence(_) => {
+                let given = layer::RecurrenceOperands::from_list(&self.inputs);
+                given.map_or(Cost::default(), |given| {
+                    Cost::of_steps(given.sums, given.weights, given.projection)
+                })
+            }
+            IntegerLstm(_) => {
+                let given = layer::IntegerLstmOperands::from_list(&self.inputs);
+                given.map_or(Cost::default(), |given| {
+                    Cost::of_steps(given.sums, given.weights, given.projection)
+                })
             }
             Pool(pool) => Cost::exactly(outputs, pool.kernel.iter().copied().fold(1, usize::saturating_mul)),
             Unary(_) | Binary(_) | Compare(_) | Cumulative(_) => Cost::exactly(outputs, 1),

@@ -10,6 +10,12 @@ pub trait Executor: Sync {
     ///
     /// `worker` is below [`Self::threads`], and differs between calls that run at the same time.
     fn run(&self, count: usize, task: &(dyn Fn(usize, usize) + Sync));
+
+    /// Whether the caller wants the run to end. A workload that can take very long asks now and then, from any
+    /// thread, and then fails with an error of the kind [`Cancelled`](crate::ErrorKind::Cancelled).
+    fn should_stop(&self) -> bool {
+        false
+    }
 }
 
 /// Runs every task on the calling thread.

@@ -34,6 +34,7 @@ impl Layer {
             Reduce(_) | ArgReduce(_) | Cumulative(_) | TopK(_) | Softmax(_) | LayerNorm(_) => false,
             Reshape(_) | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) | Update(_) => false,
             Gather(_) | Scatter(_) | NonZero | NonMaxSuppression(_) | DetectionPostProcess(_) => false,
+            Recurrence(_) | IntegerLstm(_) => false,
             If(_) | Loop(_) | Lowering(_) | Custom(_) => false,
         }
     }
@@ -46,7 +47,7 @@ impl Layer {
             L::Unary(op) => op.output_range(),
             L::Binary(op) => op.output_range(),
             L::Conv(_) | L::TransposeConv(_) | L::MatMul(_) | L::Attention(_) => Moderate,
-            L::Softmax(_) | L::LayerNorm(_) => Moderate,
+            L::Softmax(_) | L::LayerNorm(_) | L::Recurrence(_) | L::IntegerLstm(_) => Moderate,
             L::Cumulative(_) => Unbounded,
             L::Reduce(Reduce { op, .. }) => match op {
                 ReduceOp::Sum | ReduceOp::SumSquares | ReduceOp::Product => Unbounded,

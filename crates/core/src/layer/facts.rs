@@ -20,6 +20,8 @@ pub enum Family {
     Product,
     /// Two matrix products with a softmax between them.
     Attention,
+    /// Takes states through the steps of a sequence: LSTMs, GRUs and plain RNNs.
+    Recurrent,
     /// Combines the pixels under a window or around a sampled position.
     Spatial,
     /// Works along whole axes: reductions, normalizations, running sums and transforms.
@@ -60,6 +62,7 @@ impl Layer {
             }
             Conv(_) | TransposeConv(_) | MatMul(_) => Family::Product,
             Attention(_) => Family::Attention,
+            Recurrence(_) | IntegerLstm(_) => Family::Recurrent,
             Pool(_) | Resize(_) | GridSample(_) | RoiAlign(_) => Family::Spatial,
             Reduce(_) | ArgReduce(_) | Cumulative(_) | Softmax(_) | LayerNorm(_) | Dft(_) => {
                 Family::AlongAxes
@@ -115,7 +118,8 @@ impl Layer {
             Reshape(_) | Reinterpret(_) | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) => 1,
             Gather(_) | Scatter(_) | Update(_) => 1,
             TopK(_) | NonZero => 2,
-            NonMaxSuppression(_) => 3,
+            Recurrence(recurrence) if !recurrence.cell.is_lstm() => 2,
+            Recurrence(_) | IntegerLstm(_) | NonMaxSuppression(_) => 3,
             DetectionPostProcess(_) => 4,
             If(branches) => branches.then.outputs().len(),
             // The body's first output is its condition, which stays inside the loop.
@@ -139,6 +143,8 @@ impl Layer {
             Compare(_) | Cast(_) | Quantize(_) | Dequantize(_) | Reinterpret(_) | ArgReduce(_) => false,
             NonZero | NonMaxSuppression(_) | DetectionPostProcess(_) => false,
             If(_) | Loop(_) | Lowering(_) | Custom(_) => false,
+            // These take plain operands, and round their states themselves.
+            Recurrence(_) | IntegerLstm(_) => false,
             // These take only floats.
             Attention(_) | Dft(_) => false,
         }
@@ -183,6 +189,8 @@ impl Layer {
             | L::GridSample(_)
             | L::RoiAlign(_)
             | L::Dft(_)
+            | L::Recurrence(_)
+            | L::IntegerLstm(_)
             | L::Reduce(_)
             | L::ArgReduce(_)
             | L::Cumulative(_)
@@ -219,6 +227,8 @@ impl Layer {
             Self::GridSample(_) => "GridSample",
             Self::RoiAlign(_) => "RoiAlign",
             Self::Dft(_) => "Dft",
+            Self::Recurrence(_) => "Recurrence",
+            Self::IntegerLstm(_) => "IntegerLstm",
             Self::Reduce(reduce) => reduce.name(),
             Self::ArgReduce(ArgReduce { extreme: Extreme::Min, .. }) => "ArgMin",
             Self::ArgReduce(ArgReduce { extreme: Extreme::Max, .. }) => "ArgMax",

@@ -22,13 +22,16 @@ mod elementwise;
 mod extension;
 mod extents;
 mod facts;
+mod formula;
 mod fourier;
 mod indexing;
+mod integer_lstm;
 mod matmul;
 mod movement;
 mod normalize;
 mod operands;
 mod parameters;
+mod recurrence;
 mod reduce;
 mod resize;
 mod sample;
@@ -46,13 +49,16 @@ pub use elementwise::{BinaryOp, CompareOp, UnaryOp};
 pub use extension::{CustomLayer, Lowering};
 pub use facts::Family;
 pub(crate) use facts::FloatUse;
+pub use formula::{Formula, Term};
 pub use fourier::Dft;
 pub use indexing::{Gather, Scatter, ScatterOp};
+pub use integer_lstm::{IntegerLstm, IntegerLstmOperands};
 pub use matmul::{DynamicRange, MatMul, MatMulDims};
 pub use movement::{Pad, PadMode, SliceAxis, Transpose};
 pub use normalize::{LayerNorm, Softmax};
 use operands::Operands;
 pub use parameters::{LayerKey, Parameter};
+pub use recurrence::{Cell, Coupling, Direction, Recurrence, RecurrenceDims, RecurrenceOperands};
 pub use reduce::{ArgReduce, Axes, Cumulative, Extreme, Reduce, ReduceOp, TopK};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, Tap};
 pub use sample::{GridSample, Outside, RoiAlign, Sampling};
@@ -103,6 +109,10 @@ pub enum Layer {
     RoiAlign(RoiAlign),
     /// `(x)`
     Dft(Dft),
+    /// [`RecurrenceOperands`], giving the hidden state of each step and the last states.
+    Recurrence(Box<Recurrence>),
+    /// [`IntegerLstmOperands`], giving the hidden state of each step and the last states.
+    IntegerLstm(IntegerLstm),
 
     /// `(x)`
     Reduce(Reduce),
@@ -201,6 +211,8 @@ impl Layer {
             Self::GridSample(_) => GridSample::infer(inputs)?,
             Self::RoiAlign(align) => align.infer(inputs)?,
             Self::Dft(dft) => dft.infer(inputs)?,
+            Self::Recurrence(recurrence) => return recurrence.infer(inputs),
+            Self::IntegerLstm(lstm) => return lstm.infer(inputs),
             Self::Reduce(reduce) => reduce.infer(inputs)?,
             Self::ArgReduce(reduce) => reduce.infer(inputs)?,
             Self::Cumulative(cumulative) => cumulative.infer(inputs)?,
@@ -247,5 +259,11 @@ layer_from! {
     ArgReduce => ArgReduce, Cumulative => Cumulative, TopK => TopK, Softmax => Softmax, LayerNorm => LayerNorm,
     Transpose => Transpose, Pad => Pad, Gather => Gather, Scatter => Scatter, If => If, Loop => Loop,
     GridSample => GridSample, RoiAlign => RoiAlign, Dft => Dft, NonMaxSuppression => NonMaxSuppression,
-    DetectionPostProcess => DetectionPostProcess, Update => Update,
+    DetectionPostProcess => DetectionPostProcess, IntegerLstm => IntegerLstm, Update => Update,
+}
+
+impl From<Recurrence> for Layer {
+    fn from(descriptor: Recurrence) -> Self {
+        Self::Recurrence(Box::new(descriptor))
+    }
 }

@@ -7,11 +7,11 @@
 use std::fmt;
 
 use super::{
-    ArgReduce, Attention, Axes, Conv, Coordinates, Cumulative, DetectionPostProcess, Dft, DynamicRange,
-    Extreme, Family, Gather, GridSample, Interpolation, KeyWindow, Layer, LayerNorm, Loop, MatMul,
-    NonMaxSuppression, Outside, Pad, PadMode, Padding, Pool, Reduce, Resize, ResizeAxis, RoiAlign, Rounding,
-    Sampling, Scatter, ScatterOp, SliceAxis, Softmax, TopK, Transpose, TransposeConv, UnaryOp, Update,
-    Window,
+    ArgReduce, Attention, Axes, Cell, Conv, Coordinates, Coupling, Cumulative, DetectionPostProcess, Dft,
+    Direction, DynamicRange, Extreme, Family, Formula, Gather, GridSample, IntegerLstm, Interpolation,
+    KeyWindow, Layer, LayerNorm, Loop, MatMul, NonMaxSuppression, Outside, Pad, PadMode, Padding, Pool,
+    Recurrence, Reduce, Resize, ResizeAxis, RoiAlign, Rounding, Sampling, Scatter, ScatterOp, SliceAxis,
+    Softmax, Term, TopK, Transpose, TransposeConv, UnaryOp, Update, Window,
 };
 use crate::{DataType, ElementType, Extent};
 
@@ -108,6 +108,22 @@ impl Layer {
                 parameters![output, sampling_ratio, spatial_scale, half_pixel, max]
             }
             Self::Dft(Dft { axis, len, inverse, onesided }) => parameters![axis, len, inverse, onesided],
+            Self::Recurrence(descriptor) => recurrence(descriptor),
+            Self::IntegerLstm(IntegerLstm {
+                coupled,
+                cell_integer_bits,
+                cell_range,
+                projection_range,
+                hidden_zero_point,
+                result_zero_point,
+            }) => parameters![
+                coupled,
+                cell_integer_bits,
+                cell_range: [*cell_range.start(), *cell_range.end()],
+                projection_range: [*projection_range.start(), *projection_range.end()],
+                hidden_zero_point,
+                result_zero_point,
+            ],
 
             Self::Reduce(Reduce { op: _, axes, keep_dims }) => parameters![axes, keep_dims],
             Self::ArgReduce(ArgReduce { extreme: _, axes, keep_dims, last, index_type }) => {
@@ -197,6 +213,44 @@ fn resize(Resize { axes, interpolation, antialias, exclude_outside, fill }: &Res
     [per_axis, method, parameters![antialias, exclude_outside, fill]].concat()
 }
 
+fn recurrence(descriptor: &Recurrence) -> Vec<Parameter> {
+    let Recurrence {
+        cell,
+        direction,
+        gate_activation,
+        candidate_activation,
+        output_activation,
+        finish_hidden,
+        finish_cell,
+        normalized,
+        norm_epsilon,
+    } = descriptor;
+    let formulas =
+        parameters![gate_activation, candidate_activation, output_activation, finish_hidden, finish_cell];
+    // Most cells have only one or two formulas that do anything.
+    let identity = Formula::default().to_setting();
+    let formulas = formulas.into_iter().filter(|formula| formula.value != identity).collect();
+    let norm = if normalized.contains(&true) { parameters![normalized, norm_epsilon] } else { Vec::new() };
+    [parameters![cell, direction], formulas, norm].concat()
+}
+
+/// A term as its name, followed by the positions of its operands and then by its numbers.
+fn term(term: &Term) -> Setting {
+    let (name, operands, numbers) = match *term {
+        Term::Argument => return Setting::Word("x"),
+        Term::Number(number) => return number.to_setting(),
+        Term::Unary(op, x) => (op.name(), vec![x], op.coefficients()),
+        Term::Binary(op, a, b) => (op.name(), vec![a, b], Vec::new()),
+        Term::Compare(op, a, b) => (op.name(), vec![a, b], Vec::new()),
+        Term::Select { condition, then, otherwise } => {
+            ("Select", vec![condition, then, otherwise], Vec::new())
+        }
+    };
+    let operands = operands.iter().map(usize::to_setting);
+    let numbers = numbers.iter().map(|(_, number)| number.to_setting());
+    Setting::List([Setting::Word(name)].into_iter().chain(operands).chain(numbers).collect())
+}
+
 /// One field of every item, as a list.
 fn each<T, V: ToSetting>(items: &[T], field: impl Fn(&T) -> V) -> Setting {
     Setting::List(items.iter().map(|item| field(item).to_setting()).collect())
@@ -227,6 +281,7 @@ macro_rules! words {
 }
 
 words! {
+    Direction { Forward => "forward", Backward => "backward", Both => "both" }
     DynamicRange { PerRow => "per row", PerTensor => "per tensor" }
     Extreme { Min => "smallest", Max => "largest" }
     Outside { Zeros => "zeros", Border => "border", Reflection => "reflection" }
@@ -241,13 +296,22 @@ words! {
 to_setting! {
     Setting => |x| x.clone();
     bool => |x| Setting::Bool(*x);
-    usize, isize, i64 => |x| Setting::Integer(*x as i128);
+    usize, isize, i64, u32, i16, i8 => |x| Setting::Integer(*x as i128);
     Extent => |x| x.get_signed().to_setting();
     f32 => |x| Setting::Float(x.to_bits());
     Option<f32>, Option<usize> => |x| x.map_or(Setting::Word("none"), |x| x.to_setting());
     DataType => |x| Setting::Type((*x).into());
     ElementType => |x| Setting::Type(x.clone());
     Axes => |x| Setting::List(x.iter().map(|axis| axis.to_setting()).collect());
+    Formula => |x| each(x.terms(), term);
+    Cell => |x| Setting::Word(match x {
+        Cell::Rnn => "RNN",
+        Cell::Gru { reset_after: false } => "GRU",
+        Cell::Gru { reset_after: true } => "GRU, reset after",
+        Cell::Lstm(Coupling::Separate) => "LSTM",
+        Cell::Lstm(Coupling::ForgetFromInput) => "LSTM without a forget gate",
+        Cell::Lstm(Coupling::InputFromForget) => "LSTM without an input gate",
+    });
     Padding => |x| match x {
         Padding::Valid => Setting::Word("valid"),
         Padding::SameUpper => Setting::Word("same"),

@@ -139,12 +139,12 @@ impl<'a> Scan<'a> {
             for (&x, axis) in inputs.iter().flatten().zip(&axes) {
                 sequences.push(axis.into_loop_order(graph, x)?);
             }
-            let steps = graph.shape(sequences[0])[0];
+            let steps = graph.shape(sequences[0]).extent(0);
             ensure!(
-                sequences.iter().all(|&x| graph.shape(x)[0] == steps),
+                sequences.iter().all(|&x| graph.shape(x).extent(0) == steps),
                 "the scanned inputs differ in length"
             );
-            let trip_count = graph.scalar(DataType::I64, steps as f64)?;
+            let trip_count = graph.extent_list(DataType::I64, &[], &[steps])?;
             Ok([trip_count].into_iter().chain(sequences).collect())
         })
     }

@@ -18,8 +18,10 @@ pub const ALIGNMENT: usize = 256;
 pub enum BufferRef {
     /// A tensor that the runtime supplies.
     Input { id: ValueId, bytes: usize },
-    /// The workload's one output: that of the chain's last layer.
+    /// The workload's first output, which is usually its only one: that of the chain's last layer.
     Output { bytes: usize },
+    /// One of the outputs after that, by its index among those.
+    LaterOutput { index: usize, bytes: usize },
     /// A part of the workload's scratch memory, which carries data from one of its kernels to a later one.
     Scratch { offset: usize },
     /// Constants that are on the device already, such as packed weights.

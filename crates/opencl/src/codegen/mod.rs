@@ -15,6 +15,7 @@
 //! |---|---|
 //! | [`kernel`] | Collects one kernel's files, macros and arguments |
 //! | [`epilogue`] | Generates the epilogue, from the expressions in [`formulas`] and the conversions in [`types`] |
+//! | [`terms`] | Defines a macro for a recurrence's activation, from the same expressions |
 //! | [`access`] | Says which element of an operand belongs to an element of the output |
 //! | [`arguments`], [`buffers`] | What is passed to a kernel, and how |
 //! | [`source_text`] | Joins it all into the text of a program |
@@ -109,6 +110,7 @@ mod formulas;
 mod kernel;
 mod sequence;
 mod source_text;
+mod terms;
 mod types;
 
 pub(crate) use access::{AccessPattern, StridedAxis};

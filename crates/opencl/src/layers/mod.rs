@@ -19,6 +19,7 @@ mod normalize;
 mod pad;
 mod pool;
 mod product;
+mod recurrent;
 mod reduce;
 mod reduction_tree;
 mod resize;
@@ -61,6 +62,8 @@ impl<'a> ClaimedChain<'a> {
         match self.head.layer {
             layer if layer.is_elementwise() => self.elementwise(),
             layer if layer.is_product() => self.product(),
+            Layer::Recurrence(recurrence) => self.recurrence(recurrence),
+            Layer::IntegerLstm(lstm) => self.integer_lstm(lstm),
             Layer::Pool(pool) => self.pool(pool),
             Layer::Resize(resize) => self.resize(resize),
             Layer::Reduce(reduce) => self.reduce(reduce.op, reduce.axes),

@@ -9,7 +9,7 @@ use inferrite_core::{Layer, TensorInfo};
 
 use super::limits::{MAX_ELEMENTS, at_most};
 use super::product::GemmProblem;
-use super::{pad, pool, resize};
+use super::{pad, pool, recurrent, resize};
 use crate::DeviceInfo;
 
 /// Whether a layer's tensors must all have types that the device [computes in](check_computable).
@@ -31,6 +31,10 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
         Conv(_) | TransposeConv(_) | MatMul(_) => {
             check_computable("output", operation.output().info)?;
             GemmProblem::new(operation)?;
+            TypeCheck::NotNeeded
+        }
+        Recurrence(_) | IntegerLstm(_) => {
+            recurrent::check(operation)?;
             TypeCheck::NotNeeded
         }
         Pool(descriptor) => {

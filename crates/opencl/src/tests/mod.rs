@@ -6,6 +6,7 @@ mod extremes;
 mod failures;
 mod fusion;
 mod products;
+mod recurrent;
 mod reductions;
 mod small;
 mod worked_example;

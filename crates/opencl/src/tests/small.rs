@@ -97,3 +97,9 @@ fn movements() -> Result<()> {
     ];
     cases.iter().try_for_each(|case| case.check(&*BACKEND, 0.0))
 }
+
+#[test]
+fn recurrences() -> Result<()> {
+    super::recurrent::whole_lstm(3, 5, 3)?.check(&*BACKEND, 0.0)?;
+    super::recurrent::small_cells()?.iter().try_for_each(|case| case.check(&*BACKEND, 1e-3))
+}

@@ -1,8 +1,8 @@
 //! Worked examples of LSTMs, GRUs and plain RNNs.
 
-use inferrite_core::layer::UnaryOp;
+use inferrite_core::layer::{CompareOp, IntegerLstm, IntegerLstmOperands, Softmax, UnaryOp};
 use inferrite_core::lowering::{Gate, Gru, Lstm, RecurrentInputs, Rnn, Sequence};
-use inferrite_core::{Layer, Result, StaticGraph, Tensor, ValueId};
+use inferrite_core::{DataType, Layer, Result, StaticGraph, Tensor, TensorInfo, ValueId};
 
 use crate::notation::{assert_same, graph, results, tensor};
 
@@ -143,4 +143,62 @@ fn an_rnn_of_one_step_and_of_none() {
     assert_same(&example.run(rnn.clone()).unwrap(), "f32[1,0,3]; f32[1,3] 1 2 3");
     example.inputs.x = example.add("f32[1,4] ..");
     assert!(example.run(rnn).unwrap_err().to_string().contains("must have shape [3, 4]"));
+}
+
+#[test]
+fn an_activation_may_be_any_elementwise_lowering() {
+    // `x / (1 + |x|)` where `x` is above -1, and zero elsewhere.
+    let activation = Layer::lowering("CutSoftsign", 1, |graph, inputs| {
+        let [x] = graph.required(inputs)?;
+        let magnitude = graph.unary(UnaryOp::Abs, x)?;
+        let divisor = graph.add(magnitude, 1.0)?;
+        let softsign = graph.div(x, divisor)?;
+        let is_kept = graph.compare(CompareOp::Greater, x, -1.0)?;
+        Ok(vec![graph.select(is_kept, softsign, 0.0)?])
+    });
+    let mut example = Example::new(1, 3);
+    let one = example.add("f32[1,1] 1");
+    example.inputs.gates = vec![Gate { weights: one, recurrent_weights: one, ..Gate::default() }];
+    example.inputs.x = example.add("f32[1,4,1] 1 9 -2 -0.25");
+    let rnn = Rnn { activation, gate_clip: Some(3.0), ..Rnn::default() };
+    assert_same(&example.run(rnn).unwrap(), "f32[1,4,1] 0.5 0.75 0 -0.2; f32[1,1] -0.2");
+
+    let error = example.run(Rnn { activation: Softmax::along(1).into(), ..Rnn::default() }).unwrap_err();
+    assert!(error.to_string().contains("activation cannot use Softmax"), "{error}");
+}
+
+#[test]
+fn an_integer_lstm_rounds_each_product_twice() -> Result<()> {
+    let mut graph = graph();
+    // With this table, a gate's value is its sum.
+    let identity = Tensor::from_fn(TensorInfo::new(DataType::I16, &[1 << 16])?, |bits| (bits as i16).into())?;
+    let identity = graph.constant(identity);
+    let mut add = |text: &str| graph.constant(tensor(text));
+    let quarters = add("i32[2,3] 1073741824 1073741824 1073741824 -1 -1 -1");
+    let operands = IntegerLstmOperands::new(
+        // The forget gate is 1/2, the output gate just under 1, and the candidates 5/4 and -6/4 before rounding.
+        add("i32[1,2,3] 65536 200000 5  65536 200000 -6"),
+        quarters,
+        add("i8[3,1] 0 0 4"),
+        quarters,
+        add("i32[2,1] 1073741824 -14"),
+        add("i8[2,1] 13 3"),
+        add("i16[2,1] 5 -5"),
+        identity,
+        identity,
+        identity,
+    );
+    let layer = IntegerLstm {
+        coupled: true,
+        cell_integer_bits: 0,
+        cell_range: -100..=100,
+        projection_range: i8::MIN..=i8::MAX,
+        hidden_zero_point: 3,
+        result_zero_point: 20,
+    };
+    // The first candidate is 2 (by way of 2.5 and 1.5) plus 10, and the second -2. Just under half of each, 6 and -1,
+    // is added to half of the cell state, 3 and -3.
+    let outputs = graph.node(layer.into(), operands.into_list(), &[])?;
+    assert_same(&results(&graph, &outputs)?, "i8[1,2,1] 29 16; i8[2,1] 29 16; i16[2,1] 9 -4");
+    Ok(())
 }

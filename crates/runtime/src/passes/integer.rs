@@ -118,6 +118,9 @@ fn may_create_nan(layer: &Layer) -> bool {
         },
         // A product can overflow, and then meet a zero.
         Reduce(reduce) => reduce.op == ReduceOp::Product,
+        // An activation may be any function.
+        Recurrence(_) => true,
+        IntegerLstm(_) => false,
         // Nothing is known of what these compute.
         If(_) | Loop(_) | Lowering(_) | Custom(_) => true,
         Compare(_) | Select | Cast(_) | Quantize(_) | Dequantize(_) | Reinterpret(_) => false,

@@ -281,6 +281,8 @@ fn permute_layer(layer: Layer, sources: &[usize], inverse: &[usize]) -> Option<L
         | Layer::GridSample(_)
         | Layer::RoiAlign(_)
         | Layer::Dft(_)
+        | Layer::Recurrence(_)
+        | Layer::IntegerLstm(_)
         | Layer::TopK(_)
         | Layer::Gather(_)
         | Layer::Scatter(_)

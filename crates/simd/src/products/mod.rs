@@ -25,6 +25,8 @@
 //! | `dynamic.rs`, `int16.rs`, `transposed.rs` | A `SingleStage`, with passes of their own before or after it |
 //! | `batched.rs`, `attention/` | No stage: their operands change in each run, and they call the kernels themselves |
 //!
+//! `recurrent/` has the loops of LSTMs, GRUs and RNNs, whose steps are products too.
+//!
 //! # Reading guide: a 3x3 `int8` convolution, on an Arm core with dot products
 //!
 //! The layer arrives as a [`Layer::Conv`]. When a plan is made, the runtime asks [`check`] whether it is supported,
@@ -74,6 +76,7 @@ mod geometry;
 mod int16;
 mod partition;
 mod patches;
+pub(crate) mod recurrent;
 mod scratch;
 mod single;
 mod stage;

@@ -8,15 +8,15 @@
 //! h'        = update * (h - candidate) + candidate
 //! ```
 
-use super::unroll::{InitialState, Unroller};
-use super::{RecurrentInputs, Sequence, activate};
-use crate::layer::{Lowering, UnaryOp};
+use super::assemble::Assembler;
+use super::{RecurrentInputs, Sequence};
+use crate::layer::{Cell, Formula, Lowering, Recurrence, UnaryOp};
 use crate::lowering::Inputs;
 use crate::{Layer, Result, StaticGraph, ValueId};
 
 /// A gated recurrent unit: [`RecurrentInputs`] to the hidden state of each step and the last one.
 ///
-/// The gates are update, reset and candidate. An activation is any layer with one input.
+/// The gates are update, reset and candidate. An activation is any elementwise layer with one input.
 #[derive(Clone, Debug)]
 pub struct Gru {
     /// How it goes through its input.
@@ -55,31 +55,14 @@ impl Lowering for Gru {
 
     fn lower(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<Vec<ValueId>> {
         let given = RecurrentInputs::parse(inputs, 3)?.without_cell()?;
-        let unroller = Unroller::new(graph, self.sequence, &given)?;
-        let units = unroller.units;
-        // The candidate depends on the reset gate, so it cannot share the other gates' products.
-        let gate_products = unroller.gate_products(graph, &given.gates[..2])?;
-        let candidate_products = unroller.gate_products(graph, &given.gates[2..])?;
-
-        unroller.unroll(
-            graph,
-            [InitialState { given: given.hidden, width: units }],
-            |graph, step, [hidden]| {
-                let sums = gate_products.sum(graph, step, hidden, None)?;
-                let gates = activate(graph, sums, self.gate_clip, &self.gate_activation)?;
-                let update = graph.slice(gates, 1, 0..units)?;
-                let reset = graph.slice(gates, 1, units..2 * units)?;
-                let sum = if self.reset_after {
-                    candidate_products.sum(graph, step, hidden, Some(reset))?
-                } else {
-                    let reset_hidden = graph.mul(hidden, reset)?;
-                    candidate_products.sum(graph, step, reset_hidden, None)?
-                };
-                let candidate = activate(graph, sum, self.gate_clip, &self.candidate_activation)?;
-                let difference = graph.sub(hidden, candidate)?;
-                let kept = graph.mul(difference, update)?;
-                Ok([graph.add(kept, candidate)?])
-            },
-        )
+        let assembler = Assembler::new(graph, self.sequence, &given)?;
+        let operands = assembler.operands(graph, &given.gates)?;
+        let clip = Formula::clip(self.gate_clip)?;
+        let layer = Recurrence {
+            gate_activation: clip.clone().then_activation(graph, &self.gate_activation)?,
+            candidate_activation: clip.then_activation(graph, &self.candidate_activation)?,
+            ..Recurrence::new(Cell::Gru { reset_after: self.reset_after }, self.sequence.direction())
+        };
+        assembler.finish(graph, layer, operands)
     }
 }

@@ -17,7 +17,7 @@ pub struct Gate {
     pub bias: Option<ValueId>,
     /// Added to the recurrent product.
     pub recurrent_bias: Option<ValueId>,
-    /// An LSTM's factors on the cell state.
+    /// An LSTM's factors on the cell state. Its cell gate has none.
     pub peephole: Option<ValueId>,
     /// If present, the sum is layer-normalised and multiplied by this before `bias` is added.
     pub norm_scale: Option<ValueId>,

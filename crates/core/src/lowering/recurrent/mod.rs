@@ -1,31 +1,18 @@
-//! Recurrent layers, unrolled over time: the graph gets a copy of the cell's layers for each step.
+//! Recurrent layers whose parameters are given gate by gate. Each becomes one product for the input of all steps,
+//! and a [`Recurrence`](crate::layer::Recurrence).
 //!
-//! `lstm.rs`, `gru.rs` and `rnn.rs` each say what one step computes. `unroll.rs` does all that they share, and
-//! `inputs.rs` names their inputs.
+//! `lstm.rs`, `gru.rs` and `rnn.rs` each describe their cell. `assemble.rs` does all that they share, `inputs.rs`
+//! names their inputs, and `activation.rs` turns their activations into formulas.
 
+mod activation;
+mod assemble;
 mod gru;
 mod inputs;
 mod lstm;
 mod rnn;
-mod unroll;
 
+pub use assemble::Sequence;
 pub use gru::Gru;
 pub use inputs::{Gate, RecurrentInputs};
 pub use lstm::Lstm;
 pub use rnn::Rnn;
-pub use unroll::Sequence;
-
-use crate::{Layer, Result, StaticGraph, ValueId, ensure};
-
-/// Keeps `x` within `-bound..=bound`, if there is a bound.
-fn clip(graph: &mut StaticGraph, x: ValueId, bound: Option<f32>) -> Result<ValueId> {
-    let Some(bound) = bound else { return Ok(x) };
-    ensure!(bound >= 0.0, "the clip {bound} is not a magnitude");
-    graph.clamp(x, -bound, bound)
-}
-
-/// `activation(clip(x))`
-fn activate(graph: &mut StaticGraph, x: ValueId, bound: Option<f32>, activation: &Layer) -> Result<ValueId> {
-    let x = clip(graph, x, bound)?;
-    graph.layer(activation.clone(), [x])
-}

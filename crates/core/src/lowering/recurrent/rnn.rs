@@ -1,9 +1,9 @@
 //! The plain recurrent layer: `h' = tanh(W x + R h + b)`, with `x` for the step's input and `h` for the hidden
 //! state.
 
-use super::unroll::{InitialState, Unroller};
-use super::{RecurrentInputs, Sequence, activate};
-use crate::layer::{Lowering, UnaryOp};
+use super::assemble::Assembler;
+use super::{RecurrentInputs, Sequence};
+use crate::layer::{Cell, Formula, Lowering, Recurrence, UnaryOp};
 use crate::lowering::Inputs;
 use crate::{Layer, Result, StaticGraph, ValueId};
 
@@ -12,7 +12,7 @@ use crate::{Layer, Result, StaticGraph, ValueId};
 pub struct Rnn {
     /// How it goes through its input.
     pub sequence: Sequence,
-    /// Any layer with one input; `tanh` by default.
+    /// Any elementwise layer with one input; `tanh` by default.
     pub activation: Layer,
     /// Bounds the magnitude of the sum before its activation.
     pub gate_clip: Option<f32>,
@@ -35,12 +35,12 @@ impl Lowering for Rnn {
 
     fn lower(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<Vec<ValueId>> {
         let given = RecurrentInputs::parse(inputs, 1)?.without_cell()?;
-        let unroller = Unroller::new(graph, self.sequence, &given)?;
-        let products = unroller.gate_products(graph, &given.gates)?;
-        let initial = InitialState { given: given.hidden, width: unroller.units };
-        unroller.unroll(graph, [initial], |graph, step, [hidden]| {
-            let sum = products.sum(graph, step, hidden, None)?;
-            Ok([activate(graph, sum, self.gate_clip, &self.activation)?])
-        })
+        let assembler = Assembler::new(graph, self.sequence, &given)?;
+        let operands = assembler.operands(graph, &given.gates)?;
+        let layer = Recurrence {
+            candidate_activation: Formula::clip(self.gate_clip)?.then_activation(graph, &self.activation)?,
+            ..Recurrence::new(Cell::Rnn, self.sequence.direction())
+        };
+        assembler.finish(graph, layer, operands)
     }
 }

@@ -13,7 +13,7 @@
 //! shapes, and one after it gives the outputs theirs.
 
 use inferrite_core::layer::{MatMul, UnaryOp};
-use inferrite_core::{DataType, Graph, GraphBuilder, Layer, StaticGraph, ValueId, ensure};
+use inferrite_core::{DataType, Extent, Graph, GraphBuilder, Layer, StaticGraph, ValueId, ensure};
 
 use super::heads::{Qkv, merge_heads, repeat_heads, split_heads};
 use super::scoring::Scoring;
@@ -69,11 +69,11 @@ pub fn linear_attention(node: &mut OnnxNode) -> Outputs {
     node.inputs = vec![given_query, given_state, Some(scanned_query)];
     node.inputs.extend(results.into_iter().map(Some));
     node.lower(|graph, [given_query, given_state, scanned_query, last_state, outputs], [all_states]| {
-        let [steps, batch, _, queries_per_head, _] = graph.dims(scanned_query)?;
-        let [_, heads, depth, width] = graph.dims(last_state)?;
+        let [steps, batch, _, queries_per_head, _] = graph.dim_extents(scanned_query)?;
+        let [_, heads, depth, width] = graph.dim_extents(last_state)?;
         let output_type = graph.dtype(given_query);
         let state_type = graph.dtype(given_state);
-        let mut batch_first = |stacked, token_dims: &[usize], dtype| {
+        let mut batch_first = |stacked, token_dims: &[Extent], dtype| {
             let stacked = graph.reshape(stacked, &[&[steps, batch], token_dims].concat())?;
             let stacked = graph.move_axis(stacked, 0, 1)?;
             graph.cast(stacked, dtype)
@@ -103,10 +103,11 @@ fn prepare_scan(
     head_counts: Qkv<usize>,
     scoring: Scoring,
 ) -> Lowered<[ValueId; 6]> {
-    let [batch, steps, _] = graph.dims(operands.query)?;
+    let [batch, steps, _] = graph.dim_extents(operands.query)?;
     let heads = head_counts.value;
+    let one = Extent::from(1);
     let mut to_heads = |x: Option<ValueId>, own_heads: usize| {
-        let x = f32_or_zeros(graph, x, &[batch, steps, own_heads])?;
+        let x = f32_or_zeros(graph, x, &[batch, steps, own_heads.into()])?;
         let x = split_heads(graph, x, own_heads)?;
         repeat_heads(graph, x, heads.max(own_heads))
     };
@@ -114,20 +115,21 @@ fn prepare_scan(
     let key = to_heads(Some(operands.key), head_counts.key)?;
     let value = to_heads(Some(operands.value), heads)?;
     let decay = to_heads(optional.decay, heads)?;
-    let beta = f32_or_zeros(graph, optional.beta, &[batch, steps, 1])?;
+    let beta = f32_or_zeros(graph, optional.beta, &[batch, steps, one])?;
 
-    let [_, _, query_heads, _] = graph.dims(query)?;
-    let [_, _, _, depth] = graph.dims(key)?;
-    let [_, _, _, width] = graph.dims(value)?;
-    let [_, _, _, decay_rows] = graph.dims(decay)?;
-    let [_, _, beta_heads] = graph.dims(beta)?;
+    let [_, _, query_heads, _] = graph.dim_extents(query)?;
+    let [_, _, _, depth] = graph.dim_extents(key)?;
+    let [_, _, _, width] = graph.dim_extents(value)?;
+    let [_, _, _, decay_rows] = graph.dim_extents(decay)?;
+    let [_, _, beta_heads] = graph.dim_extents(beta)?;
+    let heads = Extent::from(heads);
     let state_dims = [batch, heads, depth, width];
     let state = f32_or_zeros(graph, optional.state, &state_dims)?;
-    ensure!(*graph.shape(state) == state_dims, "the state must have shape {state_dims:?}");
+    ensure!(graph.shape(state).extents().eq(state_dims), "the state must have shape {state_dims:?}");
 
     let query = graph.scale(query, scoring.scale(graph, query)?)?;
     let decay = graph.unary(UnaryOp::Exp, decay)?;
-    let mut steps_first = |x, [heads, rows, columns]: [usize; 3]| {
+    let mut steps_first = |x, [heads, rows, columns]: [Extent; 3]| {
         let matrices = graph.reshape(x, &[batch, steps, heads, rows, columns])?;
         graph.move_axis(matrices, 1, 0)
     };
@@ -135,14 +137,14 @@ fn prepare_scan(
         state,
         // The queries that share a head are the rows of one matrix.
         steps_first(query, [heads, query_heads / heads, depth])?,
-        steps_first(key, [heads, 1, depth])?,
-        steps_first(value, [heads, 1, width])?,
-        steps_first(decay, [heads, decay_rows, 1])?,
-        steps_first(beta, [beta_heads, 1, 1])?,
+        steps_first(key, [heads, one, depth])?,
+        steps_first(value, [heads, one, width])?,
+        steps_first(decay, [heads, decay_rows, one])?,
+        steps_first(beta, [beta_heads, one, one])?,
     ])
 }
 
-fn f32_or_zeros(graph: &mut StaticGraph, x: Option<ValueId>, dims: &[usize]) -> Lowered {
+fn f32_or_zeros(graph: &mut StaticGraph, x: Option<ValueId>, dims: &[Extent]) -> Lowered {
     match x {
         Some(x) => graph.cast(x, DataType::F32),
         None => graph.zeros(DataType::F32, dims),

@@ -1,13 +1,13 @@
 //! The two products of an [SVDF](super::svdf) with 8-bit activations.
 //!
 //! They match LiteRT's `EvalIntegerSVDF` bit for bit. Each sums stored integers exactly, and is then scaled by
-//! a [`FixedPointMultiplier`].
+//! a [`Multiplier`].
 
 use inferrite_core::layer::{Axes, MatMul};
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, ElementType, StaticGraph, ValueId, invalid};
 
-use super::fixed_point::{FixedPointMultiplier, quant_params, store_quantized, stored_as_i64};
+use super::fixed_point::{Multiplier, quant_params, store_quantized, stored_as_i64};
 use crate::CoreResult;
 
 /// Each filter's response to `x`, with the scale and zero point of the state.
@@ -60,6 +60,6 @@ fn requantize(
     to: &ElementType,
 ) -> CoreResult<ValueId> {
     let params = QuantParams::at(to, 0).ok_or_else(|| invalid!("{to} has no scale"))?;
-    let steps = FixedPointMultiplier::new(graph, &[sum_scale / params.scale])?.apply(graph, sums)?;
+    let steps = Multiplier::new(sum_scale / params.scale)?.apply(graph, sums)?;
     store_quantized(graph, steps, to, &(params.min as i16..=params.max as i16))
 }

@@ -3,7 +3,7 @@
 use inferrite_core::lowering::{Gate, Lstm, RecurrentInputs, Sequence};
 use inferrite_core::{DataType, ElementType, ValueId, ensure_supported};
 
-use super::integer_lstm::{IntegerLstm, cell_integer_bits};
+use super::integer_lstm::{IntegerForm, cell_integer_bits};
 use super::{
     AuxiliaryInputs, SEQUENCE, StateWidths, TimeDirection, activation_layer, bidirectional_outputs,
     input_sequence, input_weights, optional_operand, read_state, write_state,
@@ -193,17 +193,17 @@ pub fn bidirectional(op: &mut FileOperator) -> Result<Vec<ValueId>> {
 fn one_direction(op: &mut FileOperator, options: &LstmOptions) -> Result<Vec<ValueId>> {
     let at = LstmInputs::UNIDIRECTIONAL;
     let lstm = options.descriptor()?;
-    let Some(integer_lstm) = integer_form(op, &lstm)? else {
+    let Some(integer_form) = integer_form(op, &lstm)? else {
         let y = add_float_lstm(op, lstm, at)?;
         return Ok(op.with_output_types(vec![y]));
     };
     ensure_supported!(options.activation == Activation::Tanh, "an integer LSTM must use TANH");
-    let outputs = op.lower_many(3, move |graph, inputs| integer_lstm.lower(graph, inputs))?;
+    let outputs = op.lower_many(3, move |graph, inputs| integer_form.lower(graph, inputs))?;
     Ok(vec![write_states(op, at, &outputs)?])
 }
 
-/// The operator as an [`IntegerLstm`], if it has the types for that.
-fn integer_form(op: &FileOperator, lstm: &Lstm) -> Result<Option<IntegerLstm>> {
+/// The operator as an [`IntegerForm`], if it has the types for that.
+fn integer_form(op: &FileOperator, lstm: &Lstm) -> Result<Option<IntegerForm>> {
     let at = LstmInputs::UNIDIRECTIONAL;
     let x = op.input(SEQUENCE)?.tensor;
     let hidden = op.input(at.hidden())?.tensor;
@@ -220,8 +220,8 @@ fn integer_form(op: &FileOperator, lstm: &Lstm) -> Result<Option<IntegerLstm>> {
     }
     let Some(cell_integer_bits) = cell_integer_bits(&cell.info) else { return Ok(None) };
     let unprojected = FileTensor::read(op.file(), op.subgraph, intermediates[INTEGER_INTERMEDIATES - 1])?;
-    Ok(Some(IntegerLstm {
-        time_major: lstm.sequence.time_major,
+    Ok(Some(IntegerForm {
+        sequence: lstm.sequence,
         cell_clip: lstm.cell_clip,
         projection_clip: lstm.projection_clip,
         unprojected_type: ElementType { dtype: DataType::I8, ..unprojected.element() },

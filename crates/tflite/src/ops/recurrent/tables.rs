@@ -49,13 +49,12 @@ pub fn tanh(integer_bits: u32) -> CoreResult<Constant> {
 
 /// The table in `cache`, which is first filled with `function` of every `i16` if it is empty.
 ///
-/// A gather's negative indices count from the end. So the arguments are in the order of their bit patterns:
-/// from 0 up to the greatest, and then from the least up to -1.
+/// The arguments are in the order of their bit patterns: from 0 up to the greatest, and then from the least up to -1.
 fn tabulate(cache: &OnceLock<Constant>, function: impl Fn(i64) -> i64) -> CoreResult<Constant> {
     if let Some(table) = cache.get() {
         return Ok(table.clone());
     }
-    let values: Vec<_> = (0..=u16::MAX).map(|bits| function((bits as i16).into())).collect();
+    let values: Vec<_> = (0..=u16::MAX).map(|bits| function((bits as i16).into()) as i16).collect();
     let values = Tensor::from_slice(&[values.len()], &values)?;
     Ok(cache.get_or_init(|| values.into()).clone())
 }
