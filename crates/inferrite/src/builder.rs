@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::backends::{self, OpenClSettings};
-use crate::runtime::{self, Interrupt, Settings, ThreadGroup};
+use crate::runtime::{self, Interrupt, Settings, ThreadGroup, Tie};
 use crate::{BACKENDS, BackendChoice, Engine, Limits, Model, Precision, Result, StartedBackends};
 
 /// Settings for an [`Engine`]. One builder can build any number of engines.
@@ -145,6 +145,39 @@ impl EngineBuilder {
     /// threads. To stop one particular run, use [`Runner::canceller`](crate::Runner::canceller).
     pub fn interrupt(mut self, should_stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         self.settings.interrupt = Some(Interrupt::new(should_stop));
+        self
+    }
+
+    /// Makes an output of each run an input of the next, such as a recurrent state or a KV cache.
+    ///
+    /// The two become a [state](Engine::states), which stays in the runner and on its device: runs neither take nor give
+    /// it. It starts as zeros, with the batch size of the first run's inputs. One that the model appends to starts empty,
+    /// and grows in place. An output without elements leaves the state as it is.
+    pub fn tie(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
+        self.settings.ties.push(Tie::new(output, input));
+        self
+    }
+
+    /// Like [`tie`](Self::tie), for a state that grows along an axis which Inferrite does not find by itself.
+    pub fn tie_along(mut self, output: impl Into<String>, input: impl Into<String>, axis: usize) -> Self {
+        self.settings.ties.push(Tie::new(output, input).along(axis));
+        self
+    }
+
+    /// [Ties](Self::tie) each output `present…` to the input `past…` or `past_key_values…` with the same ending, which
+    /// is how exporters name a decoder's KV cache. Building fails if the model has no such pair.
+    pub fn tie_caches(mut self) -> Self {
+        self.settings.tie_caches = true;
+        self
+    }
+
+    /// The greatest length of the [tied](Self::tie) states that grow, such as a decoder's most tokens.
+    ///
+    /// A runner makes room for it in its first run, and a run that would pass it fails with an error of the kind
+    /// [`Limit`](crate::ErrorKind::Limit). By default the room doubles as needed, which moves the state and takes a
+    /// new plan each time.
+    pub fn state_capacity(mut self, length: usize) -> Self {
+        self.settings.state_capacity = Some(length);
         self
     }
 

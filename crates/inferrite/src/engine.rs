@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::backend::Backend;
 use crate::{
-    AbsentBackend, Description, EngineBuilder, Graph, Model, Port, Result, Runner, TensorInfo, runtime,
+    AbsentBackend, Description, EngineBuilder, Graph, Model, Port, Result, Runner, StatePort, TensorInfo,
+    runtime,
 };
 
 /// A model, ready to run on any number of threads.
@@ -62,6 +63,12 @@ impl Engine {
     /// An output that depends on a symbolic dimension or on a tensor's contents is as the file declares it.
     pub fn outputs(&self) -> &[Port] {
         self.inner.outputs()
+    }
+
+    /// What a runner keeps from run to run: the model's variables, then the [tied](EngineBuilder::tie) inputs, which
+    /// are not among the [inputs](Self::inputs).
+    pub fn states(&self) -> &[StatePort] {
+        self.inner.states()
     }
 
     /// The type and shape of each output of a run with these inputs, both in the model's order. It is `None` for an

@@ -88,7 +88,7 @@ pub use inferrite_core::{
     layer, lowering, quantized, unsupported,
 };
 pub use inferrite_runtime::{
-    Canceller, Description, Limits, Observed, Outputs, Refusal, Runner, ValueInfo, WorkloadInfo,
+    Canceller, Description, Limits, Observed, Outputs, Refusal, Runner, StatePort, ValueInfo, WorkloadInfo,
 };
 pub use model::{LoadOptions, Model};
 
@@ -131,7 +131,7 @@ pub mod runtime {
     //! Its [`Error`] converts to [`inferrite::Error`](crate::Error) with `?`.
 
     pub use inferrite_runtime::{
-        Declined, Engine, Error, Interrupt, Pool, Result, Settings, SignatureSource, ThreadGroup,
+        Declined, Engine, Error, Interrupt, Pool, Result, Settings, SignatureSource, ThreadGroup, Tie,
         UnsupportedLayer,
     };
 }

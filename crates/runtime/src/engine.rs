@@ -7,17 +7,19 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use inferrite_core::backend::{Backend, Executor};
-use inferrite_core::{Dim, Graph, Port, Resizable, Tensor, TensorInfo, ValueId};
+use inferrite_core::{Dim, Graph, Port, Resizable, TensorInfo, ValueId};
 
 use crate::description::Description;
 use crate::error::Result;
 use crate::inputs::{all_input_ports, blame_inputs, check_required_inputs};
 use crate::plan::{Plan, Planner};
 use crate::ports::corrected_port;
-use crate::program::{Flattened, Program, RunValue, ValueLookup, flatten};
+use crate::program::{Flattened, Program, RunValue, ValueLookup};
+use crate::run::StateShapes;
 use crate::segment::{Segment, SegmentCache, SegmentRequest, possible_results};
 use crate::settings::Settings;
 use crate::signatures::{SignatureSource, Signatures};
+use crate::ties::{StatePort, TiedGraph, check_ties};
 
 /// A model, ready to run. Clones and [`Runner`](crate::Runner)s share its weights, plans and threads.
 #[derive(Clone)]
@@ -40,8 +42,8 @@ pub(crate) struct EngineParts {
     pub output_names: Arc<[String]>,
     /// What [`Engine::outputs`] gives. Unless the first plan tells, it is worked out when it is first asked for.
     outputs: OnceLock<Vec<Port>>,
-    /// What the state tensors hold before a runner's first run, and after a reset.
-    pub initial_states: Vec<Tensor>,
+    /// The graph's variables, then its tied inputs.
+    pub states: Vec<StatePort>,
     /// The position of each state, by its name.
     pub state_positions: HashMap<String, usize>,
 }
@@ -67,10 +69,14 @@ impl Engine {
         settings: Settings,
     ) -> Result<Self> {
         let graph: Arc<Graph> = graph.into();
-        let Flattened { program, weight_bytes } = flatten(&graph, &settings.limits)?;
-        let weight_bytes = weight_bytes.max(signatures.as_ref().map_or(0, |source| source.weight_bytes()));
-        let planner = Planner::new(backends, settings, weight_bytes)?;
-        let shared = Arc::new(EngineParts::new(graph, program, Arc::new(planner))?);
+        // A signature that cannot be read fails when it is selected.
+        let others =
+            signatures.iter().flat_map(|source| source.keys().iter().filter_map(|key| source.read(key).ok()));
+        check_ties(&settings, &graph, others)?;
+        let tied = TiedGraph::new(graph, &settings)?;
+        let weight_bytes = signatures.as_ref().map_or(0, |source| source.weight_bytes());
+        let planner = Planner::new(backends, settings, weight_bytes.max(tied.flattened.weight_bytes))?;
+        let shared = Arc::new(EngineParts::new(tied, Arc::new(planner))?);
         Ok(Self { signatures: Arc::new(Signatures::new(shared.clone(), signatures)), shared })
     }
 
@@ -87,7 +93,7 @@ impl Engine {
         Ok(Self { shared, signatures: self.signatures.clone() })
     }
 
-    /// The model.
+    /// The model. Its tied inputs and outputs have become states.
     pub fn graph(&self) -> &Graph {
         &self.shared.graph
     }
@@ -105,8 +111,18 @@ impl Engine {
         self.shared.outputs.get_or_init(|| self.shared.infer_output_ports())
     }
 
+    /// The names of the [outputs](Self::outputs), which cost nothing to find.
+    pub fn output_names(&self) -> &[String] {
+        &self.shared.output_names
+    }
+
+    /// What a runner keeps from run to run: the model's variables, then the tied inputs.
+    pub fn states(&self) -> &[StatePort] {
+        &self.shared.states
+    }
+
     /// The type and shape of each output of a run with these inputs, both in the model's order. It is `None` for an
-    /// output that depends on a tensor's contents.
+    /// output that depends on a tensor's contents. The states are taken to be as in the first run.
     ///
     /// Like [`Self::describe`], this makes the plan for those inputs, and fails if they do not fit the model.
     pub fn outputs_for(&self, inputs: &[TensorInfo]) -> Result<Vec<Option<TensorInfo>>> {
@@ -118,10 +134,10 @@ impl Engine {
             }
             let inputs: Vec<_> =
                 (0..parts.program.input_count).map(|id| Some(values.value(ValueId(id)))).collect();
-            Ok(possible_results(&parts.program, &inputs, &parts.planner))
+            Ok(parts.possible_outputs(&inputs))
         })?;
         let certain = |possible: Option<Vec<TensorInfo>>| possible.filter(|infos| infos.len() == 1)?.pop();
-        Ok(results.into_iter().skip(parts.initial_states.len()).map(certain).collect())
+        Ok(results.into_iter().map(certain).collect())
     }
 
     /// The backends, the preferred one first.
@@ -156,9 +172,10 @@ impl fmt::Debug for Engine {
 
 impl EngineParts {
     /// If the graph fixes the type and shape of every input, this makes its plan.
-    fn new(graph: Arc<Graph>, program: Program, planner: Arc<Planner>) -> Result<Self> {
+    fn new(tied: TiedGraph, planner: Arc<Planner>) -> Result<Self> {
+        let TiedGraph { graph, flattened: Flattened { program, .. }, states } = tied;
         let mut parts = Self {
-            initial_states: read_initial_states(&graph, planner.settings.limits.memory)?,
+            states,
             state_positions: graph.states().iter().map(|state| state.name.clone()).zip(0..).collect(),
             program,
             planner,
@@ -168,7 +185,9 @@ impl EngineParts {
             outputs: OnceLock::new(),
             graph,
         };
-        if let Some(inputs) = fixed_inputs(&parts.graph)? {
+        if parts.states.iter().all(|state| state.start.is_fixed())
+            && let Some(inputs) = fixed_inputs(&parts.graph)?
+        {
             let segment = parts.plan_ahead(&inputs, |values| {
                 let request = SegmentRequest { program: &parts.program, start: 0, values };
                 parts.segments.get_or_plan(request, &parts.planner, parts.planner.stop_check(None))
@@ -184,8 +203,7 @@ impl EngineParts {
 
     /// The parts of another graph of the same engine.
     pub fn sibling(&self, graph: Graph) -> Result<Self> {
-        let program = flatten(&graph, &self.planner.settings.limits)?.program;
-        Self::new(graph.into(), program, self.planner.clone())
+        Self::new(TiedGraph::new(graph.into(), &self.planner.settings)?, self.planner.clone())
     }
 
     /// Describes some segments. The description is complete if the model's last segment is among them.
@@ -209,15 +227,22 @@ impl EngineParts {
         if !required.is_empty() && required.iter().all(Option::is_none) {
             return self.graph.outputs().to_vec();
         }
-        let states = self.initial_states.iter().map(|state| Some(state.info()));
-        let all_infos = infos.iter().map(Option::as_ref).chain(states);
-        let inputs: Vec<_> = all_infos.map(|info| info.map(RunValue::ShapeOnly)).collect();
-        self.output_ports(possible_results(&self.program, &inputs, &self.planner))
+        let fixed_info =
+            |state: &StatePort| state.start.info(&[], None).ok().filter(|_| state.start.is_fixed());
+        let states: Vec<_> = self.states.iter().map(fixed_info).collect();
+        // Each is its own store.
+        let all_infos = infos.iter().chain(states.iter().flat_map(|state| [state, state]));
+        let inputs: Vec<_> = all_infos.map(|info| info.as_ref().map(RunValue::ShapeOnly)).collect();
+        self.output_ports(self.possible_outputs(&inputs))
     }
 
-    /// The output ports, given the [`possible_results`] of the program.
-    fn output_ports(&self, results: Vec<Option<Vec<TensorInfo>>>) -> Vec<Port> {
-        let outputs = results.into_iter().skip(self.initial_states.len());
+    /// The [`possible_results`] of the program, without the next states.
+    fn possible_outputs(&self, inputs: &[Option<RunValue<'_>>]) -> Vec<Option<Vec<TensorInfo>>> {
+        possible_results(&self.program, inputs, &self.planner).split_off(self.states.len())
+    }
+
+    /// The output ports, given the [possible outputs](Self::possible_outputs).
+    fn output_ports(&self, outputs: Vec<Option<Vec<TensorInfo>>>) -> Vec<Port> {
         let ports = self.graph.outputs().iter().zip(outputs);
         ports.map(|(declared, possible)| corrected_port(declared, &possible.unwrap_or_default())).collect()
     }
@@ -233,29 +258,18 @@ impl EngineParts {
     ) -> Result<T> {
         let mut checked = Vec::new();
         check_required_inputs(&self.graph, inputs.iter(), &mut checked)?;
+        let at_start = |state| StateShapes::at_start(state, &checked, &self.planner.settings);
+        let states: Vec<_> = self.states.iter().map(at_start).collect::<Result<_>>()?;
         let mut values: Vec<_> = checked.iter().map(RunValue::ShapeOnly).collect();
         values.extend(self.graph.optional_inputs().iter().map(|input| RunValue::Constant(&input.default)));
-        values.extend(self.initial_states.iter().map(|state| RunValue::ShapeOnly(state.info())));
+        values.extend(states.iter().flat_map(StateShapes::values));
         plan(&values).map_err(|error| blame_inputs(&self.graph, inputs, error))
     }
 }
 
-/// The [`possible_results`] of a program that is this one segment.
+/// The possible outputs of a program that is this one segment.
 fn planned_results(segment: &Segment) -> Vec<Option<Vec<TensorInfo>>> {
     segment.plan.outputs.iter().map(|info| Some(vec![info.clone()])).collect()
-}
-
-/// Reads the initial contents of the state tensors, which together may take `max_bytes`.
-fn read_initial_states(graph: &Graph, max_bytes: usize) -> Result<Vec<Tensor>> {
-    let mut tensors = Vec::new();
-    let mut total_bytes = 0usize;
-    for state in graph.states() {
-        let info = state.initial.info();
-        total_bytes = total_bytes.saturating_add(info.byte_len());
-        inferrite_core::Error::check_limit("memory", total_bytes, max_bytes)?;
-        tensors.push(Tensor::from_bytes(info.clone(), state.initial.read()?.bytes())?);
-    }
-    Ok(tensors)
 }
 
 /// The types and shapes to plan for as the engine is built. `None` if the model leaves any to the caller.

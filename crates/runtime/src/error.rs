@@ -38,6 +38,35 @@ pub enum Error {
         /// The model's signatures.
         known: Vec<String>,
     },
+    /// The model has no state of this name.
+    #[error("the model has no state {name:?}; its states are {known:?}")]
+    UnknownState {
+        /// The name given.
+        name: String,
+        /// The model's variables and tied inputs.
+        known: Vec<String>,
+    },
+    /// A run was given an input that is tied to an output.
+    #[error("input {0:?} is tied, so the runner keeps it: leave it out, or give it to `set_state`")]
+    TiedInput(String),
+    /// A state would pass the [capacity](crate::Settings::state_capacity).
+    #[error("state {name:?} would have a length of {length}, but the state capacity is {capacity}")]
+    Capacity {
+        /// The state's name.
+        name: String,
+        /// The length that it needs.
+        length: usize,
+        /// The most that the settings allow.
+        capacity: usize,
+    },
+    /// The states cannot be cut back to a length.
+    #[error("cannot cut the state back to a length of {wanted}: {}", describe_length(*.length))]
+    Truncation {
+        /// The length given.
+        wanted: usize,
+        /// Their present length, or `None` if no state grows.
+        length: Option<usize>,
+    },
     /// An input was not given.
     #[error("input {name:?} is missing: expected {expected}")]
     MissingInput {
@@ -62,7 +91,7 @@ pub enum Error {
     /// A tensor has the wrong type or shape.
     #[error("{role} {name:?} is {found}, but must be {expected}")]
     Mismatch {
-        /// `input` or `output`.
+        /// `input`, `output` or `state`.
         role: &'static str,
         /// Its name in the model.
         name: String,
@@ -113,6 +142,9 @@ impl Error {
             Self::Core(error) => error.kind(),
             Self::Unsupported(_) => ErrorKind::Unsupported,
             Self::UnknownInput { .. }
+            | Self::UnknownState { .. }
+            | Self::TiedInput(_)
+            | Self::Truncation { .. }
             | Self::MissingInput { .. }
             | Self::RepeatedInput(_)
             | Self::Count { .. }
@@ -121,7 +153,7 @@ impl Error {
             | Self::IncompatibleInputs { .. } => ErrorKind::Input,
             Self::Cancelled => ErrorKind::Cancelled,
             Self::Settings(_) | Self::UnknownSignature { .. } => ErrorKind::Settings,
-            Self::Thread(_) => ErrorKind::Limit,
+            Self::Thread(_) | Self::Capacity { .. } => ErrorKind::Limit,
         }
     }
 
@@ -139,6 +171,10 @@ pub struct UnsupportedLayer {
     pub layer: String,
     /// Each backend's reason.
     pub declined: Declined,
+}
+
+fn describe_length(length: Option<usize>) -> String {
+    length.map_or("no state grows".into(), |length| format!("its length is {length}"))
 }
 
 /// Groups layers under their reasons, so that a hundred layers with one reason do not hide another.

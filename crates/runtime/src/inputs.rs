@@ -10,11 +10,16 @@ use crate::error::{Error, Result, join};
 
 /// A tensor's type and shape, with the scale and zero point that its port declares, if it fits that port.
 pub(crate) fn check_input(port: &Port, given: &TensorInfo) -> Result<TensorInfo> {
+    check_tensor("input", port, given)
+}
+
+/// [`check_input`], for a port that errors call by this `role`.
+pub(crate) fn check_tensor(role: &'static str, port: &Port, given: &TensorInfo) -> Result<TensorInfo> {
     let element = port.element.as_ref().unwrap_or(given.element());
     let has_other_quantization = given.is_quantized() && given.element() != element;
     if !port.accepts(given) || has_other_quantization {
         return Err(Error::Mismatch {
-            role: "input",
+            role,
             name: port.name.clone(),
             expected: port.to_string(),
             found: Box::new(given.clone()),

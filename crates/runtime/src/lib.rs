@@ -33,6 +33,7 @@
 //! | `engine`, `signatures` | Own what all runners share: the planner, and each graph's program and cache of segments |
 //! | `run` | Walks through a program, and executes the plan of each segment |
 //! | `segment` | Replays a stretch of a program for concrete shapes, and caches its plan |
+//! | `ties` | Makes states of tied inputs. It tells how state lives in place |
 //! | `program` | The model as a flat list of instructions |
 //! | `plan` | From a static graph to workloads and their memory |
 //! | `passes` | Graph rewrites |
@@ -70,6 +71,7 @@ mod segment;
 mod settings;
 mod signatures;
 mod stop;
+mod ties;
 mod trace;
 mod value_map;
 
@@ -85,6 +87,7 @@ pub use plan::check_supported;
 pub use pool::Pool;
 pub use pool::ThreadGroup;
 pub use runner::Runner;
-pub use settings::Settings;
+pub use settings::{Settings, Tie};
 pub use signatures::SignatureSource;
 pub use stop::{Canceller, Interrupt};
+pub use ties::StatePort;

@@ -12,7 +12,8 @@
 //! access   read      write      read         read and write
 //! ```
 //!
-//! There is a block for each input, each output and each constant. Every run lists them anew in [`HostBlocks`].
+//! There is a block for each input, each output and each constant, and before those two for each of the runner's
+//! states. Every run lists them anew in [`HostBlocks`].
 //!
 //! One workload reads and writes several ranges of the arena at once, which safe Rust cannot lend. Two checks make
 //! that sound, whatever a plan holds. While planning, [`HostOperands::new`] proves that nothing written overlaps

@@ -20,7 +20,9 @@ use crate::error::{Error, Result};
 use crate::inputs::{blame_inputs, check_input, check_required_inputs};
 use crate::outputs::Outputs;
 use crate::program::{RunValue, ValueLookup};
-use crate::run::{Interpreter, Observer, OutputTargets, RunContext, Workspace};
+use crate::run::{
+    DeviceAccess, Interpreter, Observer, OutputTargets, RunContext, StateShapes, States, Workspace,
+};
 use crate::segment::Segment;
 use crate::stop::Canceller;
 
@@ -33,24 +35,13 @@ pub struct Runner {
     workspace: Workspace,
     /// The current run's inputs, each with the scale and zero point that the model declares for it.
     input_infos: Vec<TensorInfo>,
-    /// In the order of the graph's states.
-    states: Vec<StateSlot>,
-    /// What the current run writes: the next states, then the outputs unless the caller has buffers for them.
+    states: States,
+    /// The outputs of the current run, unless the caller has buffers for them.
     results: Vec<Tensor>,
     /// Cancels the current run, or between runs the next one.
     canceller: Canceller,
     /// The runners of the signatures that were selected earlier.
     set_aside: Vec<Runner>,
-}
-
-/// A state tensor.
-#[derive(Default)]
-struct StateSlot {
-    tensor: Tensor,
-    /// Whether a run has written it since the last reset. If not, the initial state is read instead.
-    ///
-    /// Of the slots that a runner's signatures have for one name, at most one is set.
-    is_set: bool,
 }
 
 /// The tensors that a caller gives to one run.
@@ -70,7 +61,7 @@ impl Engine {
             interpreter: Interpreter::default(),
             workspace: Workspace::default(),
             input_infos: Vec::new(),
-            states: self.shared.initial_states.iter().map(|_| StateSlot::default()).collect(),
+            states: States::new(self.states().len()),
             results: Vec::new(),
             canceller: Canceller::for_first_run(),
             set_aside: Vec::new(),
@@ -111,10 +102,8 @@ impl Runner {
     /// Takes the states that another signature has set, if this one has them too.
     fn take_shared_states(&mut self, other: &mut Self) {
         for (name, &position) in &self.engine.shared.state_positions {
-            if let Some(&theirs) = other.engine.shared.state_positions.get(name)
-                && other.states[theirs].is_set
-            {
-                swap(&mut self.states[position], &mut other.states[theirs]);
+            if let Some(&theirs) = other.engine.shared.state_positions.get(name) {
+                self.states.take_if_set(position, &mut other.states, theirs);
             }
         }
     }
@@ -137,7 +126,7 @@ impl Runner {
         let ran = self.run_ordered(GivenInputs { required: inputs, optional: &[] }, None, Observer::None);
         self.canceller.advance();
         ran?;
-        let results = &mut self.results[self.states.len()..];
+        let results = &mut self.results;
         outputs.truncate(results.len());
         for result in &results[outputs.len()..] {
             // Without memory for a spare tensor, it is the next run that fails.
@@ -150,7 +139,7 @@ impl Runner {
     /// Takes back outputs that the caller has done with, in the model's order. The next [`Self::run`] writes its own
     /// to their memory where that is large enough, which spares it allocating and clearing as much.
     pub fn recycle(&mut self, outputs: impl IntoIterator<Item = Tensor>) {
-        self.results.resize_with(self.states.len(), Tensor::default);
+        self.results.clear();
         self.results.extend(outputs);
     }
 
@@ -193,15 +182,50 @@ impl Runner {
         Ok(self.engine.shared.describe(&segments))
     }
 
-    /// Gives every state tensor, of every signature, its initial contents.
+    /// A copy of a [state](Engine::states), without the room that it has to grow in.
+    pub fn state(&mut self, name: &str) -> Result<Tensor> {
+        let position = self.state_position(name)?;
+        let engine = &*self.engine.shared;
+        let mut access =
+            DeviceAccess { devices: &mut self.workspace.devices, registry: &engine.planner.registry };
+        self.states.read(position, &engine.states[position], &self.input_infos, &mut access)
+    }
+
+    /// Gives a [state](Engine::states) a copy of a tensor, of any shape that its port accepts.
+    pub fn set_state<'a>(&mut self, name: &str, tensor: impl Into<TensorView<'a>>) -> Result<()> {
+        let position = self.state_position(name)?;
+        let engine = &*self.engine.shared;
+        self.states.write(position, &engine.states[position], &tensor.into(), &engine.planner.settings)
+    }
+
+    /// The length of the states that grow, such as the tokens in a KV cache. If they differ, it is the greatest.
+    pub fn state_length(&self) -> usize {
+        self.states.length(self.engine.states()).unwrap_or(0)
+    }
+
+    /// Cuts each state that grows back to at most `length`, which copies nothing. The others stay as they are.
+    ///
+    /// It fails if no state is that long, or none grows.
+    pub fn truncate_state(&mut self, length: usize) -> Result<()> {
+        self.states.truncate(self.engine.states(), length)
+    }
+
+    /// Gives every state, of every signature, its initial contents. The runner keeps their memory.
     pub fn reset_state(&mut self) {
-        self.states.iter_mut().for_each(|state| state.is_set = false);
+        self.states.reset();
         self.set_aside.iter_mut().for_each(Self::reset_state);
     }
 
     /// A handle that cancels the next run, and no other.
     pub fn canceller(&self) -> Canceller {
         self.canceller.clone()
+    }
+
+    fn state_position(&self, name: &str) -> Result<usize> {
+        self.engine.shared.state_positions.get(name).copied().ok_or_else(|| {
+            let known = self.engine.states().iter().map(|state| state.port.name.clone()).collect();
+            Error::UnknownState { name: name.to_owned(), known }
+        })
     }
 
     fn run_named<'a>(
@@ -217,7 +241,7 @@ impl Runner {
         // A call with wrong names counts as a run too.
         self.canceller.advance();
         ran?;
-        let tensors = self.results.drain(self.states.len()..).collect();
+        let tensors = self.results.drain(..).collect();
         Ok(Outputs { names: self.engine.shared.output_names.clone(), tensors })
     }
 
@@ -231,6 +255,9 @@ impl Runner {
         for (name, tensor) in inputs {
             let name = name.as_ref();
             let Some(&position) = self.engine.shared.input_positions.get(name) else {
+                if self.engine.states().iter().any(|state| state.is_tied() && state.port.name == name) {
+                    return Err(Error::TiedInput(name.to_owned()));
+                }
                 let known = ports.iter().map(|port| port.name.clone()).collect();
                 return Err(Error::UnknownInput { name: name.to_owned(), known });
             };
@@ -265,29 +292,25 @@ impl Runner {
         let _span = tracing::trace_span!(target: TARGET, RUN).entered();
         self.check_inputs(inputs)?;
         let engine = &*self.engine.shared;
-        let state_count = engine.initial_states.len();
         let output_count = engine.output_names.len();
         let result_count = match &output_buffers {
-            None => state_count + output_count,
-            Some(buffers) if buffers.len() == output_count => state_count,
+            None => output_count,
+            Some(buffers) if buffers.len() == output_count => 0,
             Some(buffers) => {
                 return Err(Error::Count { role: "output", expected: output_count, found: buffers.len() });
             }
         };
         self.results.resize_with(result_count, Tensor::default);
-        // Runs write to two sets of state tensors in turn. The first makes both, so that no other has to allocate.
-        for (state, initial) in self.states.iter_mut().zip(&engine.initial_states) {
-            if !state.is_set && state.tensor.bytes().is_empty() {
-                state.tensor = Tensor::zeros(initial.info().clone())?;
-            }
-        }
+        let mut access =
+            DeviceAccess { devices: &mut self.workspace.devices, registry: &engine.planner.registry };
+        let states =
+            self.states.prepare(&engine.states, &self.input_infos, &engine.planner.settings, &mut access)?;
 
         let program_inputs = ProgramInputs {
             given: inputs,
             infos: &self.input_infos,
             optional_ports: engine.graph.optional_inputs(),
-            states: &self.states,
-            initial_states: &engine.initial_states,
+            states: states.shapes,
         };
         let targets = OutputTargets { owned: &mut self.results, callers: output_buffers.unwrap_or_default() };
         let mut run = RunContext {
@@ -295,6 +318,7 @@ impl Runner {
             segments: &engine.segments,
             output_names: &engine.output_names,
             workspace: &mut self.workspace,
+            states,
             observer,
             stop: engine.planner.stop_check(Some(&self.canceller)),
             loop_iterations: 0,
@@ -308,13 +332,7 @@ impl Runner {
             return Err(blame_inputs(&engine.graph, &self.input_infos, error));
         }
         devices.report_timings(&engine.planner.registry)?;
-
-        // Only now does the state change. The old state's memory takes the next run's results.
-        for (state, next) in self.states.iter_mut().zip(&mut self.results) {
-            swap(&mut state.tensor, next);
-            state.is_set = true;
-        }
-        Ok(())
+        self.states.commit(&engine.states)
     }
 
     /// Checks the given tensors against the model's ports, and fills [`Self::input_infos`].
@@ -337,24 +355,21 @@ impl fmt::Debug for Runner {
     }
 }
 
-/// What the model's program takes: the required inputs, then the optional ones, then the state tensors.
+/// What the model's program takes: the required inputs, then the optional ones, then two values for each state.
 struct ProgramInputs<'a> {
     given: GivenInputs<'a>,
     /// The checked type and shape for each entry of `given`.
     infos: &'a [TensorInfo],
     optional_ports: &'a [OptionalInput],
-    states: &'a [StateSlot],
-    initial_states: &'a [Tensor],
+    states: &'a [StateShapes],
 }
 
 impl ValueLookup for ProgramInputs<'_> {
     fn value(&self, ValueId(position): ValueId) -> RunValue<'_> {
         let first_optional = self.given.required.len();
         let first_state = first_optional + self.optional_ports.len();
-        if position >= first_state {
-            let index = position - first_state;
-            let StateSlot { tensor, is_set } = &self.states[index];
-            return RunValue::from(if *is_set { tensor } else { &self.initial_states[index] });
+        if let Some(index) = position.checked_sub(first_state) {
+            return self.states[index / 2].values()[index % 2];
         }
         let tensor = if position < first_optional {
             &self.given.required[position]

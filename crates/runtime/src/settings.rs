@@ -42,6 +42,37 @@ pub struct Settings {
     /// Asked between layers, while the engine is built and in every run. If it answers `true`, that call ends
     /// with [`Error::Cancelled`](crate::Error::Cancelled). It suits a deadline, or polling for a signal.
     pub interrupt: Option<Interrupt>,
+    /// The outputs that become inputs of the next run, and stay in the runner meanwhile.
+    pub ties: Vec<Tie>,
+    /// Whether each output `present…` is also tied to the input `past…` or `past_key_values…` with the same ending.
+    pub tie_caches: bool,
+    /// The greatest length of a tied state that grows. Without one, its room doubles as needed.
+    pub state_capacity: Option<usize>,
+}
+
+/// Makes an output of each run an input of the next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tie {
+    /// The output's name.
+    pub output: String,
+    /// The input's name, which is also the state's.
+    pub input: String,
+    /// The axis along which the state grows. By default the model tells whether it does, and along which.
+    pub axis: Option<usize>,
+}
+
+impl Tie {
+    /// Ties the ports of these names.
+    pub fn new(output: impl Into<String>, input: impl Into<String>) -> Self {
+        Self { output: output.into(), input: input.into(), axis: None }
+    }
+
+    /// Sets [`Self::axis`].
+    #[must_use]
+    pub fn along(self, axis: usize) -> Self {
+        Self { axis: Some(axis), ..self }
+    }
 }
 
 impl Default for Settings {
@@ -56,6 +87,9 @@ impl Default for Settings {
             affinity: None,
             thread_group: None,
             interrupt: None,
+            ties: Vec::new(),
+            tie_caches: false,
+            state_capacity: None,
         }
     }
 }
@@ -113,5 +147,24 @@ impl Settings {
     #[must_use]
     pub fn with_interrupt(self, interrupt: Interrupt) -> Self {
         Self { interrupt: Some(interrupt), ..self }
+    }
+
+    /// Adds to [`Self::ties`].
+    #[must_use]
+    pub fn with_tie(mut self, tie: Tie) -> Self {
+        self.ties.push(tie);
+        self
+    }
+
+    /// Sets [`Self::tie_caches`].
+    #[must_use]
+    pub fn with_tie_caches(self, tie_caches: bool) -> Self {
+        Self { tie_caches, ..self }
+    }
+
+    /// Sets [`Self::state_capacity`].
+    #[must_use]
+    pub fn with_state_capacity(self, capacity: usize) -> Self {
+        Self { state_capacity: Some(capacity), ..self }
     }
 }

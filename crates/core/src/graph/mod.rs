@@ -15,6 +15,7 @@ mod fold;
 mod lists;
 mod port;
 mod static_graph;
+mod ties;
 
 use std::fmt;
 use std::sync::Arc;

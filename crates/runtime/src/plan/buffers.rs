@@ -17,7 +17,7 @@ pub(super) struct BufferId(usize);
 
 /// Room for one tensor.
 enum PlannedBuffer {
-    /// It is a whole [block](crate::memory) that is not the runner's: an input, an output or a constant.
+    /// It is a whole [block](crate::memory) of its own: a state, an input, an output or a constant.
     Block { block: usize, len: usize },
     /// It lies in the arena, and only while it is in use.
     InArena(ArenaRequest),
@@ -44,6 +44,21 @@ pub(super) struct BufferAddresses {
 }
 
 impl BufferSet {
+    /// A set whose first blocks are the runner's: two for each of so many states.
+    pub fn after_states(count: usize) -> Self {
+        Self { block_count: 2 * count, ..Self::default() }
+    }
+
+    /// Adds the buffer that holds the plan's state at this position.
+    pub fn add_state(&mut self, position: usize, len: usize) -> BufferId {
+        self.add(PlannedBuffer::Block { block: 2 * position, len })
+    }
+
+    /// Adds the spare buffer of the plan's state at this position.
+    pub fn add_spare(&mut self, position: usize, len: usize) -> BufferId {
+        self.add(PlannedBuffer::Block { block: 2 * position + 1, len })
+    }
+
     /// Adds a buffer that is the next block of this memory.
     pub fn add_block(&mut self, len: usize) -> BufferId {
         let block = self.block_count;
@@ -69,7 +84,7 @@ impl BufferSet {
     /// Keeps a buffer's contents until the command at this position has run.
     pub fn keep_until(&mut self, buffer: BufferId, command: usize) {
         if let PlannedBuffer::InArena(request) = &mut self.buffers[buffer.0] {
-            request.last_use = command;
+            request.last_use = request.last_use.max(command);
         }
     }
 

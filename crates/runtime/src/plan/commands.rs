@@ -16,12 +16,17 @@ const BYTES_PER_WORKLOAD: usize = 4 << 10;
 
 /// How to compute a static graph. It never changes, so any number of runners can execute it at once.
 ///
-/// Its [blocks](crate::memory) on the host are its inputs, its outputs, its constants and the arena, in that order.
+/// Its [blocks](crate::memory) on the host are the two buffers of each of its states, its inputs, its outputs, its
+/// constants and the arena, in that order.
 pub(crate) struct Plan {
     /// A runner holds this weakly beside the launches that it has bound, and drops those once the plan is evicted.
     pub id: Arc<PlanId>,
     /// In the order in which they are carried out.
     pub commands: Vec<Command>,
+    /// What puts back the states that have been overwritten in place, if the run fails. In the same order.
+    pub undo: Vec<Undo>,
+    /// The runner's states that it uses, in their order.
+    pub states: Vec<StateAccess>,
     /// The record of each workload, on the host or on a device.
     pub workloads: Vec<WorkloadInfo>,
     /// The type and shape of each tensor that it writes for its caller.
@@ -53,7 +58,7 @@ impl PlanId {
 /// `workload` is a position in [`Plan::workloads`], and `device` one in [`Plan::devices`].
 pub(crate) enum Command {
     /// Runs a workload on the host.
-    Run { workload: usize, implementation: Box<dyn Workload>, operands: HostOperands },
+    Run { workload: usize, implementation: Arc<dyn Workload>, operands: HostOperands },
     /// Queues the workload at this position in [`DevicePlan::launches`].
     Launch { device: usize, launch: usize },
     /// Copies a tensor from the host to a device.
@@ -62,9 +67,52 @@ pub(crate) enum Command {
     Download { device: usize, from: BlockRange, to: HostOperands },
     /// Copies within the host, to an output that is also an input, a constant or another output.
     Copy(HostOperands),
+    /// Waits for a device whose last workloads only write states, since they may yet fail.
+    Wait { device: usize },
 }
 
-/// A plan's part on one device. Its blocks there are its constants, then those of the arena.
+/// A command that reverses another.
+pub(crate) struct Undo {
+    /// The position of that one in [`Plan::commands`].
+    pub reverses: usize,
+    pub command: Command,
+}
+
+/// Where a buffer is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum MemorySpace {
+    Host,
+    /// The device at this position in [`Plan::devices`].
+    Device(usize),
+}
+
+/// What a plan does with one of the runner's states, and its [two buffers](super::states).
+pub(crate) struct StateAccess {
+    /// Its position among the program's states.
+    pub state: usize,
+    /// The memory in which the plan reads the state, or changes it in place.
+    pub current: Option<MemorySpace>,
+    /// The memory in which it writes the next state to the spare buffer.
+    pub spare: Option<MemorySpace>,
+    pub change: Option<StateChange>,
+}
+
+impl StateAccess {
+    pub fn is_in_place(&self) -> bool {
+        self.change.is_some() && self.spare.is_none()
+    }
+}
+
+/// How the next state differs from the present one.
+#[derive(Clone)]
+pub(crate) enum StateChange {
+    /// It is longer by so many rows, in a store of the same shape.
+    Appended { rows: usize },
+    /// It fills a store of this type and shape. It `needs_room` if it was appended to, but did not fit.
+    Replaced { info: TensorInfo, needs_room: bool },
+}
+
+/// A plan's part on one device. Its blocks there are the buffers of its states, its constants, then the arena's.
 pub(crate) struct DevicePlan {
     /// The position of the device's backend in the registry.
     pub backend: usize,
@@ -83,13 +131,21 @@ pub(crate) struct DeviceConstant {
 pub(crate) struct DeviceLaunch {
     /// Its position in [`Plan::workloads`].
     pub workload: usize,
-    pub implementation: Box<dyn DeviceWorkload>,
+    pub implementation: Arc<dyn DeviceWorkload>,
     pub reads: Vec<BlockRange>,
     pub writes: Vec<BlockRange>,
     pub scratch: BlockRange,
 }
 
 impl Plan {
+    /// The position in the registry of the backend that owns a memory, or `None` for the host's.
+    pub fn backend_of(&self, space: MemorySpace) -> Option<usize> {
+        match space {
+            MemorySpace::Host => None,
+            MemorySpace::Device(device) => Some(self.devices[device].backend),
+        }
+    }
+
     /// Roughly the memory that it holds apart from packed constants, which other plans may share.
     pub fn own_bytes(&self) -> usize {
         // The plan itself counts as one more workload, so that an empty one is not free.

@@ -11,12 +11,13 @@
 //! | [`schedule`] | The copies between memories, and each tensor's [buffer](buffers) in an [`arena`] | The `Plan` |
 //!
 //! Before all that, while the graph is built and rewritten, its constants are folded by [`folding`], which
-//! remembers costly results in [`fold_cache`].
+//! remembers costly results in [`fold_cache`]. Then [`appends`] finds the runner's [`states`] in it.
 //!
 //! Start with [`planner`], which calls the stages, and [`commands`], which defines the `Plan`. [`aliases`] tells the
 //! last two stages which values are the same tensor.
 
 mod aliases;
+mod appends;
 mod arena;
 mod assign;
 mod buffers;
@@ -30,8 +31,11 @@ mod prepare;
 mod record;
 mod schedule;
 mod sensitive;
+mod states;
 mod substitute;
 
-pub(crate) use commands::{Command, DevicePlan, Plan, PlanId};
+pub(crate) use appends::append_to_states;
+pub(crate) use commands::{Command, DevicePlan, MemorySpace, Plan, PlanId, StateAccess, StateChange};
 pub(crate) use planner::Planner;
 pub use planner::check_supported;
+pub(crate) use states::StateLinks;

@@ -16,6 +16,7 @@ use super::fuse::fuse;
 use super::narrow::narrow;
 use super::prepare::Preparation;
 use super::schedule::schedule;
+use super::states::StateLinks;
 use crate::error::{Error, Result, node_label};
 use crate::limits::Limits;
 use crate::mutex::lock;
@@ -96,9 +97,10 @@ impl Planner {
     }
 
     /// Makes the plan for a rewritten graph.
-    pub fn plan(&self, mut graph: StaticGraph, stop: StopCheck<'_>) -> Result<Plan> {
+    pub fn plan(&self, mut graph: StaticGraph, states: &StateLinks, stop: StopCheck<'_>) -> Result<Plan> {
         let Self { registry, settings, threads, weights, .. } = self;
         let rewritten_value_count = graph.value_count();
+        let states = states.resolve(&graph);
         let mut nodes = assign(&mut graph, registry, settings.precision, settings.limits.memory)?;
         let narrowed_from = narrow(&mut graph, &mut nodes, registry, settings.precision)?;
         let aliases = Aliases::new(&graph, &nodes, rewritten_value_count, narrowed_from);
@@ -110,7 +112,7 @@ impl Planner {
         let workloads = preparation.prepare(chains)?;
 
         let mut plan =
-            schedule(&graph, &aliases, workloads, registry, context.weights, settings.limits.memory)?;
+            schedule(&graph, &aliases, workloads, states, registry, context.weights, settings.limits.memory)?;
         plan.footprint = resources.footprint();
         Ok(plan)
     }

@@ -12,8 +12,10 @@
 //! places them in the arenas, and writes the commands with their addresses.
 //!
 //! Nothing else is copied. A view shares the buffer of its base, and host workloads read the caller's inputs and
-//! write the caller's outputs in place.
+//! write the caller's outputs in place. A [state](super::states) is read in the memory that first wants it, and the
+//! next one stays where it is written.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use inferrite_core::backend::{
@@ -24,8 +26,11 @@ use inferrite_registry::Registry;
 
 use super::aliases::Aliases;
 use super::buffers::{BufferAddresses, BufferId, BufferSet};
-use super::commands::{Command, DeviceConstant, DeviceLaunch, DevicePlan, Plan, PlanId};
+use super::commands::{
+    Command, DeviceConstant, DeviceLaunch, DevicePlan, MemorySpace, Plan, PlanId, StateAccess, Undo,
+};
 use super::prepare::PreparedWorkload;
+use super::states::{Accesses, InPlace, LinkedState};
 use crate::description::WorkloadInfo;
 use crate::memory::{BlockRange, HostOperands};
 use crate::pool::RunTimes;
@@ -38,6 +43,7 @@ pub(super) fn schedule(
     graph: &StaticGraph,
     aliases: &Aliases,
     workloads: Vec<PreparedWorkload>,
+    states: Vec<LinkedState>,
     registry: &Registry,
     weights: &WeightStore,
     max_bytes: usize,
@@ -48,39 +54,53 @@ pub(super) fn schedule(
         registry,
         weights,
         max_bytes,
-        host: BufferSet::default(),
+        host: BufferSet::after_states(states.len()),
         host_constants: Vec::new(),
         devices: Vec::new(),
         output_for: ValueMap::default(),
+        states: Vec::new(),
+        store_of: ValueMap::default(),
+        for_spares: Vec::new(),
+        next_of: ValueMap::default(),
         commands: Vec::new(),
+        undo: Vec::new(),
     };
-    let output_buffers = scheduler.add_inputs_and_outputs();
+    let outputs = &graph.outputs[states.iter().filter(|state| state.next.is_some()).count()..];
+    let changes = scheduler.add_states(&states, &workloads)?;
+    let output_buffers = scheduler.add_inputs_and_outputs(outputs);
     let mut infos = Vec::with_capacity(workloads.len());
-    for PreparedWorkload { prepared, backend, outputs, info } in workloads {
+    for PreparedWorkload { prepared, backend, outputs, mut info } in workloads {
+        let in_place = changes.get(&infos.len()).copied();
+        if in_place.is_some() {
+            info.record.algorithm += " in place";
+            info.bytes = 2 * graph.info(prepared.reads[1]).byte_len() as u64;
+        }
         scheduler
-            .add_workload(infos.len(), prepared, backend, &outputs)
+            .add_workload(infos.len(), prepared, backend, &outputs, in_place)
             .map_err(|error| info.name_in(error))?;
         infos.push(info);
     }
-    scheduler.complete_outputs(&output_buffers)?;
-    scheduler.into_plan(infos)
+    scheduler.complete_states()?;
+    scheduler.complete_outputs(outputs, &output_buffers)?;
+    scheduler.wait_for_devices();
+    scheduler.into_plan(infos, outputs)
 }
 
-/// Where a buffer is.
+/// How an `Update` changes a state in place.
 #[derive(Clone, Copy, PartialEq)]
-enum MemorySpace {
-    Host,
-    /// The device at this position in [`Plan::devices`].
-    Device(usize),
+enum Change {
+    Appends,
+    Overwrites,
 }
 
 /// A [`Command`] whose buffers have no addresses yet.
 enum PendingCommand {
-    Run { implementation: Box<dyn Workload>, call: PendingCall },
-    Launch { device: usize, implementation: Box<dyn DeviceWorkload>, call: PendingCall },
+    Run { implementation: Arc<dyn Workload>, call: PendingCall },
+    Launch { device: usize, implementation: Arc<dyn DeviceWorkload>, call: PendingCall },
     Upload { device: usize, from: BufferId, to: BufferId },
     Download { device: usize, from: BufferId, to: BufferId },
     Copy { from: BufferId, to: BufferId },
+    Wait { device: usize },
 }
 
 /// A workload's buffers, all in its own memory.
@@ -114,18 +134,63 @@ struct Scheduler<'a> {
     devices: Vec<UsedDevice<'a>>,
     /// For the base of each of the graph's outputs, the caller's buffer, so that it is written there directly.
     output_for: ValueMap<BufferId>,
+    states: Vec<StateAccess>,
+    /// For each input that is the store of a state, its position in `states`.
+    store_of: ValueMap<usize>,
+    /// The next states that are to be written to spare buffers, each after its position in `states`.
+    for_spares: Vec<(usize, ValueId)>,
+    /// For the base of each of those, that position, so that it is written there directly.
+    next_of: ValueMap<usize>,
     commands: Vec<PendingCommand>,
+    /// With the position of the command that each reverses.
+    undo: Vec<(usize, PendingCommand)>,
 }
 
 impl Scheduler<'_> {
-    /// Adds the caller's tensors, which are the host's first blocks, and gives the buffers of the outputs.
-    fn add_inputs_and_outputs(&mut self) -> Vec<BufferId> {
+    /// Adds the states. It gives the positions of the workloads that change them in place, and how each does.
+    fn add_states(
+        &mut self,
+        states: &[LinkedState],
+        workloads: &[PreparedWorkload],
+    ) -> Result<HashMap<usize, Change>> {
+        let mut changes = HashMap::new();
+        if states.is_empty() {
+            return Ok(changes);
+        }
+        let accesses = Accesses::new(self.graph, self.aliases, workloads);
+        let in_place: Vec<_> = states.iter().map(|state| accesses.in_place(state)).collect();
+        for (position, LinkedState { state, store, next }) in states.iter().enumerate() {
+            self.store_of.extend(store.map(|store| (store, position)));
+            let change = next.as_ref().map(|next| next.change.clone());
+            self.states.push(StateAccess { state: *state, current: None, spare: None, change });
+        }
+        for (position, (state, in_place)) in states.iter().zip(in_place).enumerate() {
+            if let (Some(store), Some(InPlace { workloads: updates, overwrites })) = (state.store, in_place) {
+                // The state must lie where it is updated, even if a workload elsewhere reads it first.
+                let PreparedWorkload { prepared, backend, .. } = &workloads[updates[0]];
+                let space = self.space_of(&prepared.implementation, *backend)?;
+                self.place_state(space, store, position)?;
+                let change = if overwrites { Change::Overwrites } else { Change::Appends };
+                changes.extend(updates.into_iter().map(|update| (update, change)));
+            } else if let Some(next) = &state.next {
+                self.for_spares.push((position, next.value));
+                self.next_of.entry(self.aliases.base(next.value)).or_insert(position);
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Adds the caller's tensors, which are the host's blocks after the states, and gives the buffers of the outputs.
+    fn add_inputs_and_outputs(&mut self, outputs: &[ValueId]) -> Vec<BufferId> {
         for &input in &self.graph.inputs {
             let buffer = self.host.add_block(self.graph.info(input).byte_len());
-            self.host.holding.insert(input, buffer);
+            // The block that a run gives for a state is empty.
+            if !self.store_of.contains_key(&input) {
+                self.host.holding.insert(input, buffer);
+            }
         }
-        let mut output_buffers = Vec::with_capacity(self.graph.outputs.len());
-        for &output in &self.graph.outputs {
+        let mut output_buffers = Vec::with_capacity(outputs.len());
+        for &output in outputs {
             let buffer = self.host.add_block(self.graph.info(output).byte_len());
             self.output_for.entry(self.aliases.base(output)).or_insert(buffer);
             output_buffers.push(buffer);
@@ -140,22 +205,70 @@ impl Scheduler<'_> {
         prepared: Prepared,
         backend: usize,
         outputs: &[ValueId],
+        in_place: Option<Change>,
     ) -> Result<()> {
         let Prepared { implementation, reads, scratch_bytes, .. } = prepared;
-        let command = match implementation {
+        let space = self.space_of(&implementation, backend)?;
+        let (call, undo) = match in_place {
+            None => (self.call(space, workload, &reads, outputs, scratch_bytes)?, None),
+            Some(change) => {
+                let call = self.call(space, workload, &reads, &[], scratch_bytes)?;
+                self.update_in_place(space, call, change, reads[1], outputs[0])
+            }
+        };
+        let command: Box<dyn Fn(PendingCall) -> PendingCommand> = match implementation {
             Implementation::Host(implementation) => {
-                let call = self.call(MemorySpace::Host, workload, &reads, outputs, scratch_bytes)?;
-                PendingCommand::Run { implementation, call }
+                let implementation: Arc<dyn Workload> = implementation.into();
+                Box::new(move |call| PendingCommand::Run { implementation: implementation.clone(), call })
             }
             Implementation::Device(implementation) => {
                 let device = self.device_of(backend)?;
-                let call =
-                    self.call(MemorySpace::Device(device), workload, &reads, outputs, scratch_bytes)?;
-                PendingCommand::Launch { device, implementation, call }
+                let implementation: Arc<dyn DeviceWorkload> = implementation.into();
+                Box::new(move |call| PendingCommand::Launch {
+                    device,
+                    implementation: implementation.clone(),
+                    call,
+                })
             }
         };
-        self.commands.push(command);
+        self.undo.extend(undo.map(|undo| (self.commands.len(), command(undo))));
+        self.commands.push(command(call));
         Ok(())
+    }
+
+    /// Makes an `Update`, whose `call` has no output yet, write its `result` to its first input. If that overwrites
+    /// anything, this also gives the call that undoes it: the same update, with the rows that the first has saved.
+    fn update_in_place(
+        &mut self,
+        space: MemorySpace,
+        mut call: PendingCall,
+        change: Change,
+        rows: ValueId,
+        result: ValueId,
+    ) -> (PendingCall, Option<PendingCall>) {
+        let position = self.commands.len();
+        let rows_len = self.graph.info(rows).byte_len();
+        let buffers = self.buffers(space);
+        let nothing = buffers.add_in_arena(0, position);
+        let state = std::mem::replace(&mut call.reads[0], nothing);
+        buffers.holding.insert(result, state);
+        call.writes.push(state);
+        if change == Change::Appends {
+            return (call, None);
+        }
+        let (saved, offsets) = (buffers.add_in_arena(rows_len, position), call.reads[2]);
+        buffers.keep_until(saved, usize::MAX);
+        buffers.keep_until(offsets, usize::MAX);
+        call.writes.push(saved);
+        let undo = PendingCall { reads: vec![nothing, saved, offsets], writes: vec![state], ..call };
+        (call, Some(undo))
+    }
+
+    fn space_of(&mut self, implementation: &Implementation, backend: usize) -> Result<MemorySpace> {
+        match implementation {
+            Implementation::Host(_) => Ok(MemorySpace::Host),
+            Implementation::Device(_) => self.device_of(backend).map(MemorySpace::Device),
+        }
     }
 
     /// Finds the buffers for a workload that is to be the next command, once any copies have been added.
@@ -179,9 +292,39 @@ impl Scheduler<'_> {
         Ok(PendingCall { workload, reads, writes, scratch_len })
     }
 
+    /// Copies each next state that no command has written, such as an input or a constant, to its spare buffer.
+    fn complete_states(&mut self) -> Result<()> {
+        for (position, next) in std::mem::take(&mut self.for_spares) {
+            if self.states[position].spare.is_some() {
+                continue;
+            }
+            let from = self.fetch(MemorySpace::Host, next)?;
+            // Fetching an empty tensor has given it the spare already.
+            if self.states[position].spare.is_none() {
+                let to = self.place_spare(MemorySpace::Host, next, position);
+                self.commands.push(PendingCommand::Copy { from, to });
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the plan with a wait for each device that has workloads after its last download.
+    fn wait_for_devices(&mut self) {
+        let mut is_busy = vec![false; self.devices.len()];
+        for command in &self.commands {
+            match *command {
+                PendingCommand::Launch { device, .. } => is_busy[device] = true,
+                PendingCommand::Download { device, .. } => is_busy[device] = false,
+                _ => {}
+            }
+        }
+        let busy = (0..is_busy.len()).filter(|&device| is_busy[device] && !self.states.is_empty());
+        self.commands.extend(busy.map(|device| PendingCommand::Wait { device }));
+    }
+
     /// Downloads the outputs that are on a device, and copies those that no command has written in place.
-    fn complete_outputs(&mut self, output_buffers: &[BufferId]) -> Result<()> {
-        for (&output, &to) in self.graph.outputs.iter().zip(output_buffers) {
+    fn complete_outputs(&mut self, outputs: &[ValueId], output_buffers: &[BufferId]) -> Result<()> {
+        for (&output, &to) in outputs.iter().zip(output_buffers) {
             let from = self.fetch(MemorySpace::Host, output)?;
             if from != to && self.graph.info(output).elements() > 0 {
                 self.commands.push(PendingCommand::Copy { from, to });
@@ -204,7 +347,7 @@ impl Scheduler<'_> {
         self.devices.push(UsedDevice {
             backend,
             domain,
-            buffers: BufferSet::default(),
+            buffers: BufferSet::after_states(self.states.len()),
             constants: Vec::new(),
         });
         Ok(self.devices.len() - 1)
@@ -235,12 +378,31 @@ impl Scheduler<'_> {
         let len = self.graph.info(value).byte_len();
         self.check_size(space, len)?;
         let position = self.commands.len();
-        let buffer = match self.output_for.get(&value) {
-            Some(&callers) if space == MemorySpace::Host => callers,
+        let buffer = match (self.next_of.remove(&value), self.output_for.get(&value)) {
+            (Some(state), _) => self.place_spare(space, value, state),
+            (_, Some(&callers)) if space == MemorySpace::Host => callers,
             _ => self.buffers(space).add_in_arena(len, position),
         };
         self.buffers(space).holding.insert(value, buffer);
         Ok(buffer)
+    }
+
+    /// Decides that the state at a position is read in this memory, and gives the buffer for its `store`.
+    fn place_state(&mut self, space: MemorySpace, store: ValueId, position: usize) -> Result<BufferId> {
+        let len = self.graph.info(store).byte_len();
+        self.check_size(space, len)?;
+        self.states[position].current = Some(space);
+        let buffers = self.buffers(space);
+        let buffer = buffers.add_state(position, len);
+        buffers.holding.insert(store, buffer);
+        Ok(buffer)
+    }
+
+    /// Decides that the `next` value of the state at a position is written in this memory, and gives its buffer.
+    fn place_spare(&mut self, space: MemorySpace, next: ValueId, position: usize) -> BufferId {
+        let len = self.graph.info(next).byte_len();
+        self.states[position].spare = Some(space);
+        self.buffers(space).add_spare(position, len)
     }
 
     /// The buffer in which the next command finds a value. If it is in another memory, a copy is added first.
@@ -251,6 +413,10 @@ impl Scheduler<'_> {
         } else if self.graph.info(base).elements() == 0 {
             // No workload writes an empty tensor, and there is nothing to copy.
             self.allocate(space, base)?
+        } else if let Some(&state) =
+            self.store_of.get(&base).filter(|&&state| self.states[state].current.is_none())
+        {
+            self.place_state(space, base, state)?
         } else if let Some(constant) = self.graph.known(base) {
             self.add_constant(space, base, constant)?
         } else {
@@ -311,22 +477,24 @@ impl Scheduler<'_> {
     }
 
     /// The second pass: places the buffers of each memory, and writes the commands with their addresses.
-    fn into_plan(self, workloads: Vec<WorkloadInfo>) -> Result<Plan> {
+    fn into_plan(self, workloads: Vec<WorkloadInfo>, outputs: &[ValueId]) -> Result<Plan> {
         // The host has no limit on an allocation, so its arena is one block.
         let on_host = self.host.assign_addresses(AlignedBytes::ALIGNMENT, usize::MAX);
         let (devices, on_devices): (Vec<_>, Vec<_>) = self.devices.into_iter().map(UsedDevice::place).unzip();
         let mut plan = Plan {
             id: Arc::new(PlanId::unique()),
             commands: Vec::with_capacity(self.commands.len()),
+            undo: Vec::new(),
+            states: self.states,
             workloads,
-            outputs: self.graph.outputs.iter().map(|&output| self.graph.info(output).clone()).collect(),
+            outputs: outputs.iter().map(|&output| self.graph.info(output).clone()).collect(),
             host_constants: self.host_constants,
             host_arena_bytes: on_host.arena_blocks[0],
             devices,
             footprint: Footprint::default(),
             times: RunTimes::default(),
         };
-        let output_bytes = plan.outputs.iter().map(|output| output.byte_len());
+        let output_bytes = self.graph.outputs.iter().map(|&output| self.graph.info(output).byte_len());
         Error::check_limit(
             "memory",
             output_bytes.fold(plan.arena_bytes(), usize::saturating_add),
@@ -336,6 +504,10 @@ impl Scheduler<'_> {
         for pending in self.commands {
             let command = pending.resolve(&on_host, &on_devices, &mut plan.devices)?;
             plan.commands.push(command);
+        }
+        for (reverses, pending) in self.undo {
+            let command = pending.resolve(&on_host, &on_devices, &mut plan.devices)?;
+            plan.undo.push(Undo { reverses, command });
         }
         Ok(plan)
     }
@@ -398,6 +570,7 @@ impl PendingCommand {
             Self::Download { device, from, to } => {
                 Command::Download { device, from: on_devices[device][from], to: for_copy(&[], &[to])? }
             }
+            Self::Wait { device } => Command::Wait { device },
             Self::Copy { from, to } => Command::Copy(for_copy(&[from], &[to])?),
         })
     }

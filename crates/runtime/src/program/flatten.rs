@@ -1,13 +1,16 @@
 //! Turns a graph and its subgraphs into a [`Program`], and checks that its control flow is well formed.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use inferrite_core::layer::{If, Loop};
 use inferrite_core::{
-    ConstantId, DataType, Dim, Error, Graph, Layer, Node, Port, Result, TensorInfo, ValueId, ensure,
+    ConstantId, DataType, Dim, ElementType, Error, Graph, Layer, Node, Origin, Port, Result, TensorInfo,
+    ValueId, ensure,
 };
 
 use super::instructions::{Action, Instruction, LoopBody, Program, ProgramId, ProgramValue};
+use super::states::{ProgramState, read_state, write_state};
 use crate::error::layer_label;
 use crate::inputs::all_input_ports;
 use crate::limits::Limits;
@@ -27,9 +30,11 @@ pub(crate) struct Flattened {
 }
 
 /// Flattens a model, leaving out the layers that no result depends on.
-pub(crate) fn flatten(graph: &Graph, limits: &Limits) -> Result<Flattened> {
+///
+/// Its last states are tied inputs, which have the `tied_types`.
+pub(crate) fn flatten(graph: &Graph, tied_types: &[ElementType], limits: &Limits) -> Result<Flattened> {
     let mut totals = ModelTotals::default();
-    let mut program = flatten_program(graph, limits, &mut totals)?;
+    let mut program = flatten_program(graph, tied_types, limits, &mut totals)?;
     program.caller_input_count = all_input_ports(graph).count();
     Ok(Flattened { program, weight_bytes: totals.weight_bytes })
 }
@@ -66,16 +71,40 @@ impl ModelTotals {
 }
 
 /// Makes the program of a model or of a loop's body.
-fn flatten_program(graph: &Graph, limits: &Limits, totals: &mut ModelTotals) -> Result<Program> {
-    let mut flattener = Flattener { instructions: Vec::new(), values: Vec::new(), limits, totals };
-    let input_count = graph.inputs().len() + graph.optional_inputs().len() + graph.states().len();
-    let inputs: Vec<_> = (0..input_count).map(|_| flattener.add_value(ProgramValue::default())).collect();
-    let results = flattener.inline_graph(graph, &inputs)?;
+fn flatten_program(
+    graph: &Graph,
+    tied_types: &[ElementType],
+    limits: &Limits,
+    totals: &mut ModelTotals,
+) -> Result<Program> {
+    let mut flattener =
+        Flattener { instructions: Vec::new(), values: Vec::new(), states: Vec::new(), limits, totals };
+    let mut arguments: Vec<_> =
+        all_input_ports(graph).map(|_| flattener.add_value(ProgramValue::default())).collect();
+    let variable_count = graph.states().len() - tied_types.len();
+    for position in 0..graph.states().len() {
+        let [store, outline] = [(); 2].map(|()| flattener.add_value(ProgramValue::default()));
+        flattener.states.push(ProgramState {
+            store,
+            outline,
+            is_tied: position >= variable_count,
+            axis: None,
+        });
+        arguments.push(store);
+    }
+    let input_count = flattener.values.len();
 
-    let Flattener { mut instructions, mut values, .. } = flattener;
+    let results = flattener.inline_graph(graph, &arguments)?;
+    let mut results: Vec<_> =
+        results.into_iter().map(|result| Some(flattener.readable(result, &[]))).collect();
+    for (position, element) in (variable_count..).zip(tied_types) {
+        results[position] = Some(flattener.write_tied_state(position, results[position], element));
+    }
+
+    let Flattener { mut instructions, mut values, states, .. } = flattener;
     instructions.push(Instruction {
         action: Action::Return,
-        inputs: results.into_iter().map(Some).collect(),
+        inputs: results,
         outputs: Vec::new(),
         origins: Vec::new(),
     });
@@ -85,13 +114,21 @@ fn flatten_program(graph: &Graph, limits: &Limits, totals: &mut ModelTotals) -> 
         }
     }
     totals.programs += 1;
-    Ok(Program { id: ProgramId(totals.programs), instructions, values, input_count, caller_input_count: 0 })
+    Ok(Program {
+        id: ProgramId(totals.programs),
+        instructions,
+        values,
+        input_count,
+        caller_input_count: 0,
+        states,
+    })
 }
 
 /// One program as it is built.
 struct Flattener<'a> {
     instructions: Vec<Instruction>,
     values: Vec<ProgramValue>,
+    states: Vec<ProgramState>,
     limits: &'a Limits,
     totals: &'a mut ModelTotals,
 }
@@ -206,7 +243,7 @@ impl Flattener<'_> {
 
         let scanned = &body.outputs()[LoopBody::FIRST_CARRIED_OUTPUT + carried..];
         let empty_stacks = scanned.iter().map(empty_stack).collect::<Result<_>>()?;
-        let program = flatten_program(body, self.limits, self.totals)?;
+        let program = flatten_program(body, &[], self.limits, self.totals)?;
 
         // The trip count, the condition and the initial values become tensors even if they are constants: the loop
         // reads their bytes, and its first iteration then has the same plan as the others.
@@ -232,11 +269,52 @@ impl Flattener<'_> {
         &mut self,
         node: &Node,
         action: Action,
-        inputs: Vec<Option<ValueId>>,
+        mut inputs: Vec<Option<ValueId>>,
         outputs: Vec<ValueId>,
     ) -> usize {
+        for input in inputs.iter_mut().flatten() {
+            *input = self.readable(*input, &node.origins);
+        }
         self.instructions.push(Instruction { action, inputs, outputs, origins: node.origins.clone() });
         self.instructions.len() - 1
+    }
+
+    /// What the next instruction reads in the place of a value: itself, unless it is the store of a state.
+    fn readable(&mut self, value: ValueId, origins: &[Arc<Origin>]) -> ValueId {
+        let Ok(position) = self.states.binary_search_by_key(&value, |state| state.store) else {
+            return value;
+        };
+        let ProgramState { store, outline, is_tied, .. } = self.states[position];
+        let (action, inputs) = if is_tied {
+            (Action::Layer(read_state()), vec![Some(store), Some(outline)])
+        } else {
+            // A variable always fills its store.
+            (Action::Move, vec![Some(store)])
+        };
+        let name = self.values[store.0].name.clone();
+        let read = self.add_value(ProgramValue { name, ..ProgramValue::default() });
+        self.instructions.push(Instruction {
+            action,
+            inputs,
+            outputs: vec![read],
+            origins: origins.to_vec(),
+        });
+        read
+    }
+
+    /// Appends the instruction that makes `next` a tied input's next value, which has the input's type `element`.
+    fn write_tied_state(&mut self, position: usize, next: Option<ValueId>, element: &ElementType) -> ValueId {
+        let ProgramState { store, outline, .. } = self.states[position];
+        // A converter chooses the scales of the input and the output apart. Any other difference is an error.
+        let declared_type = element.quantization.is_some().then(|| element.clone());
+        let written = self.add_value(ProgramValue { declared_type, ..ProgramValue::default() });
+        self.instructions.push(Instruction {
+            action: Action::Layer(write_state()),
+            inputs: vec![next, Some(store), Some(outline)],
+            outputs: vec![written],
+            origins: Vec::new(),
+        });
+        written
     }
 
     fn add_value(&mut self, value: ProgramValue) -> ValueId {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use inferrite_core::{Constant, ElementType, Layer, Origin, TensorInfo, ValueId};
 
+use super::states::ProgramState;
+
 /// A model or a loop's body, flattened.
 ///
-/// It takes the graph's inputs, optional inputs and states, in that order. It returns the states' next values, then
-/// the graph's outputs.
+/// It takes the graph's inputs, optional inputs and [states](super::states), in that order. It returns the states'
+/// next values, then the graph's outputs.
 pub(crate) struct Program {
     pub id: ProgramId,
     /// Jumps only go forwards, and the last instruction is the only `Return`.
@@ -18,6 +20,7 @@ pub(crate) struct Program {
     pub input_count: usize,
     /// How many of those the model's caller gives: the rest are states. A loop's body has none.
     pub caller_input_count: usize,
+    pub states: Vec<ProgramState>,
 }
 
 /// Tells a model's main program and its loop bodies apart.

@@ -18,6 +18,7 @@
 
 mod flatten;
 mod instructions;
+mod states;
 mod values;
 
 pub(crate) use flatten::{Flattened, flatten};

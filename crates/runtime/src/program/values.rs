@@ -9,7 +9,7 @@ pub(crate) enum RunValue<'a> {
     Constant(&'a Constant),
     /// A tensor, whose contents may differ in the next run.
     Tensor { info: &'a TensorInfo, bytes: &'a [u8] },
-    /// A tensor whose contents do not exist yet, because the engine is planning ahead of any run.
+    /// A tensor whose contents are not at hand: a [state](super::states), or any while the engine plans ahead of a run.
     ShapeOnly(&'a TensorInfo),
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use inferrite_core::{AlignedBytes, Tensor, TensorMut};
 
 use super::device::Devices;
+use super::states::RunStates;
 use crate::description::Observed;
 use crate::memory::PointerLists;
 use crate::plan::Planner;
@@ -18,6 +19,7 @@ pub(crate) struct RunContext<'a, 'b> {
     /// The names of the model's outputs, for errors about the caller's buffers.
     pub output_names: &'a [String],
     pub workspace: &'a mut Workspace,
+    pub states: RunStates<'a>,
     pub observer: Observer<'b>,
     pub stop: StopCheck<'a>,
     /// The iterations of all loops so far, which have a limit.

@@ -3,6 +3,8 @@
 //! A plan is shared by all runners, so its device workloads know no addresses. The first time that a runner runs a
 //! plan, it *binds* them: each gets its regions of this runner's arena, and becomes a [`Launch`] that only needs
 //! queueing. If a later plan needs a larger arena, the old one is freed and all plans are bound again when next run.
+//!
+//! A plan is bound to the buffers of its states too. Those that change places in each run give it two bindings.
 
 use std::sync::{Arc, Weak};
 
@@ -11,9 +13,14 @@ use inferrite_core::backend::{DeviceBuffer, Domain, Launch, Queue, Region, Workl
 use inferrite_core::{Error, ErrorKind, Result};
 use inferrite_registry::Registry;
 
+use super::state_buffer::DeviceStore;
+use super::states::RunStates;
 use crate::memory::BlockRange;
 use crate::plan::{DevicePlan, Plan, PlanId};
 use crate::trace;
+
+/// The most bindings of one plan. States that change places at different times could otherwise need ever more.
+const MAX_BINDINGS: usize = 4;
 
 /// A runner's state on each device that it has used, by the position of the device's backend in the registry.
 #[derive(Default)]
@@ -39,24 +46,42 @@ struct ArenaBlock {
 struct BoundPlan {
     /// Dangles once the engine has evicted the plan.
     id: Weak<PlanId>,
+    /// The memory of each of its state blocks that is on this device. One dangles once its state has moved.
+    states: Vec<Option<Weak<DeviceStore>>>,
     launches: Vec<Box<dyn Launch>>,
 }
 
 impl Devices {
     /// Gets each device that a plan uses ready to run it.
     #[inline]
-    pub(super) fn activate(&mut self, registry: &Registry, plan: &Plan) -> Result<()> {
-        plan.devices.iter().try_for_each(|part| self.activate_part(registry, plan, part))
+    pub(super) fn activate(
+        &mut self,
+        registry: &Registry,
+        plan: &Plan,
+        states: &RunStates<'_>,
+    ) -> Result<()> {
+        for (device, part) in plan.devices.iter().enumerate() {
+            let domain = domain_of(registry, part.backend)?;
+            self.open(registry, part.backend)?.make_current(
+                domain,
+                plan,
+                part,
+                states.on_device(plan, device),
+            )?;
+        }
+        Ok(())
     }
 
-    fn activate_part(&mut self, registry: &Registry, plan: &Plan, part: &DevicePlan) -> Result<()> {
-        let backends = registry.backends();
-        let Some(domain) = backends[part.backend].domain() else {
-            return Err(Error::new(ErrorKind::Internal, "a backend that had a device now says it has none"));
-        };
-        self.0.resize_with(backends.len(), || None);
+    /// The queue on the device of the backend at this position in the registry.
+    pub(super) fn queue(&mut self, registry: &Registry, backend: usize) -> Result<&mut dyn Queue> {
+        Ok(&mut *self.open(registry, backend)?.queue)
+    }
+
+    fn open(&mut self, registry: &Registry, backend: usize) -> Result<&mut DeviceState> {
+        let domain = domain_of(registry, backend)?;
+        self.0.resize_with(registry.backends().len(), || None);
         let is_timed = trace::wants_kernel_timings();
-        let device = match &mut self.0[part.backend] {
+        let device = match &mut self.0[backend] {
             Some(device) => device,
             unused => unused.insert(DeviceState {
                 queue: domain.queue(is_timed)?,
@@ -71,7 +96,7 @@ impl Devices {
             device.queue = domain.queue(is_timed)?;
             device.is_timed = is_timed;
         }
-        device.make_current(domain, plan, part)
+        Ok(device)
     }
 
     /// The state of the device that a part of the [active](Self::activate) plan runs on.
@@ -95,29 +120,51 @@ impl Devices {
             if let Some(device) = device
                 && is_chosen(device)
             {
-                for timing in device.queue.finish()? {
-                    trace::kernel_timing(backend.name(), &timing);
-                }
+                device.finish(backend.name())?;
             }
         }
         Ok(())
     }
 }
 
+/// The memory of a backend that has made workloads for a device.
+pub(super) fn domain_of(registry: &Registry, backend: usize) -> Result<&dyn Domain> {
+    let domain = registry.backends()[backend].domain();
+    domain.ok_or_else(|| Error::new(ErrorKind::Internal, "a backend that had a device now says it has none"))
+}
+
 impl DeviceState {
-    /// Makes a plan the last of the bound ones, and binds it if it is not among them.
-    fn make_current(&mut self, domain: &dyn Domain, plan: &Plan, part: &DevicePlan) -> Result<()> {
+    /// Makes a plan on these `states` the last of the bound ones, and binds it if it is not among them.
+    fn make_current<'a>(
+        &mut self,
+        domain: &dyn Domain,
+        plan: &Plan,
+        part: &DevicePlan,
+        states: impl Iterator<Item = Option<&'a Arc<DeviceStore>>> + Clone,
+    ) -> Result<()> {
         let is_this_plan = |bound: &BoundPlan| bound.id.as_ptr() == Arc::as_ptr(&plan.id);
-        if let Some(position) = self.bound_plans.iter().rposition(is_this_plan) {
+        let has_these_states = |bound: &BoundPlan| {
+            let addresses = bound.states.iter().map(|store| store.as_ref().map(Weak::as_ptr));
+            addresses.eq(states.clone().map(|store| store.map(Arc::as_ptr)))
+        };
+        if let Some(position) =
+            self.bound_plans.iter().rposition(|bound| is_this_plan(bound) && has_these_states(bound))
+        {
             self.bound_plans[position..].rotate_left(1);
             return Ok(());
         }
-        self.bound_plans.retain(|bound| bound.id.strong_count() > 0);
+        let is_full = self.bound_plans.iter().filter(|bound| is_this_plan(bound)).count() >= MAX_BINDINGS;
+        self.bound_plans.retain(|bound| {
+            let is_alive = bound.id.strong_count() > 0
+                && bound.states.iter().flatten().all(|store| store.strong_count() > 0);
+            is_alive && !(is_full && is_this_plan(bound))
+        });
 
         let _span = tracing::debug_span!(target: TARGET, BIND).entered();
         self.grow_arena(domain, &part.arena_blocks)?;
-        let launches = self.bind_launches(plan, part)?;
-        self.bound_plans.push(BoundPlan { id: Arc::downgrade(&plan.id), launches });
+        let states: Vec<_> = states.map(|store| store.map(Arc::downgrade)).collect();
+        let launches = self.bind_launches(plan, part, &states)?;
+        self.bound_plans.push(BoundPlan { id: Arc::downgrade(&plan.id), states, launches });
         Ok(())
     }
 
@@ -137,12 +184,18 @@ impl DeviceState {
         Ok(())
     }
 
-    fn bind_launches(&self, plan: &Plan, part: &DevicePlan) -> Result<Vec<Box<dyn Launch>>> {
-        let regions =
-            |ranges: &[BlockRange]| ranges.iter().map(|range| self.region(part, range)).collect::<Vec<_>>();
+    fn bind_launches(
+        &self,
+        plan: &Plan,
+        part: &DevicePlan,
+        states: &[Option<Weak<DeviceStore>>],
+    ) -> Result<Vec<Box<dyn Launch>>> {
+        let regions = |ranges: &[BlockRange]| {
+            ranges.iter().map(|range| self.region(part, states, range)).collect::<Vec<_>>()
+        };
         let mut launches = Vec::with_capacity(part.launches.len());
         for launch in &part.launches {
-            let scratch = self.region(part, &launch.scratch);
+            let scratch = self.region(part, states, &launch.scratch);
             let bound =
                 launch.implementation.bind(&regions(&launch.reads), &regions(&launch.writes), &scratch);
             launches.push(bound.map_err(|error| plan.workloads[launch.workload].name_in(error))?);
@@ -150,13 +203,30 @@ impl DeviceState {
         Ok(launches)
     }
 
-    /// The memory that a range stands for. Blocks are numbered through the plan's constants, then the arena.
-    fn region(&self, part: &DevicePlan, range: &BlockRange) -> Region {
-        let buffer = match part.constants.get(range.block) {
-            Some(constant) => &constant.buffer,
-            None => &self.arena[range.block - part.constants.len()].buffer,
+    /// The memory that a range stands for. Blocks are numbered through the plan's states and constants, then the arena.
+    fn region(&self, part: &DevicePlan, states: &[Option<Weak<DeviceStore>>], range: &BlockRange) -> Region {
+        let buffer = match range.block.checked_sub(states.len()) {
+            None => {
+                let store = states[range.block].as_ref().and_then(Weak::upgrade);
+                store.expect("a plan's states are loaded before it runs").buffer.clone()
+            }
+            Some(block) => match part.constants.get(block) {
+                Some(constant) => constant.buffer.clone(),
+                None => self.arena[block - part.constants.len()].buffer.clone(),
+            },
         };
-        Region { buffer: buffer.clone(), offset: range.offset, len: range.len }
+        Region { buffer, offset: range.offset, len: range.len }
+    }
+
+    /// [`Self::region`], for the running plan.
+    fn running_region(&self, part: &DevicePlan, range: &BlockRange) -> Region {
+        self.region(part, &self.bound_plans[self.bound_plans.len() - 1].states, range)
+    }
+
+    /// Waits for all that is queued, and traces any timings under the backend's name.
+    pub fn finish(&mut self, backend: &str) -> Result<()> {
+        self.queue.finish()?.iter().for_each(|timing| trace::kernel_timing(backend, timing));
+        Ok(())
     }
 
     /// Queues the running plan's launch at this position in [`DevicePlan::launches`].
@@ -166,10 +236,10 @@ impl DeviceState {
     }
 
     pub fn upload(&mut self, part: &DevicePlan, from: &[u8], to: &BlockRange) -> Result<()> {
-        self.queue.upload(from, &self.region(part, to))
+        self.queue.upload(from, &self.running_region(part, to))
     }
 
     pub fn download(&mut self, part: &DevicePlan, from: &BlockRange, to: &mut [u8]) -> Result<()> {
-        self.queue.download(&self.region(part, from), to)
+        self.queue.download(&self.running_region(part, from), to)
     }
 }

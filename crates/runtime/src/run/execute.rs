@@ -3,11 +3,13 @@
 use inferrite_core::backend::trace::{DOWNLOAD, TARGET, UPLOAD, WORKLOAD, field};
 use inferrite_core::backend::{Buffers, Executor, Sequential, Workload, WorkloadId};
 use inferrite_core::{Tensor, TensorInfo, TensorMut, TensorView};
+use inferrite_registry::Registry;
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, trace_span};
 
 use super::context::{Observer, OutputTargets, RunContext, Workspace};
 use super::device::Devices;
+use super::state_buffer::DeviceAccess;
 use crate::description::{Observed, WorkloadInfo};
 use crate::error::{Error, Result};
 use crate::memory::{HostBlocks, HostOperands};
@@ -26,12 +28,19 @@ pub(super) fn execute(
     let plan = &segment.plan;
     let Workspace { arena, pointer_lists, devices } = &mut *run.workspace;
     arena.reuse(plan.host_arena_bytes)?;
-    devices.activate(&run.planner.registry, plan)?;
+    let registry = &run.planner.registry;
+    if !plan.states.is_empty() {
+        run.states.load(plan, &run.planner.settings, &mut DeviceAccess { devices, registry })?;
+    }
+    devices.activate(registry, plan, &run.states)?;
     let turn = run.planner.threads.take_turn(&plan.times);
     let executor = executor_for(turn.as_ref().and_then(Turn::helpers));
 
-    // The blocks, in the order that the plan numbers them: inputs, outputs, constants and the arena.
+    // The blocks, in the order that the plan numbers them: states, inputs, outputs, constants and the arena.
     let mut blocks = HostBlocks::new(pointer_lists);
+    if !plan.states.is_empty() {
+        run.states.push_blocks(plan, &mut blocks);
+    }
     for &input in &segment.inputs {
         blocks.push(values.value(input).bytes());
     }
@@ -49,22 +58,23 @@ pub(super) fn execute(
     }
     blocks.push_mut(arena);
 
-    let mut execution = Execution { plan, blocks, devices, turn: turn.as_ref(), observer: &mut run.observer };
+    let mut execution =
+        Execution { plan, blocks, devices, registry, turn: turn.as_ref(), observer: &mut run.observer };
     // In a small model, even a span that nobody listens to costs as much as a layer.
     let is_watched =
         Level::TRACE <= LevelFilter::current() || matches!(execution.observer, Observer::Tensors(_));
     let stop = run.stop;
-    for command in &plan.commands {
-        stop.check()?;
-        match command {
+    for (position, command) in plan.commands.iter().enumerate() {
+        let done = stop.check().and_then(|()| match command {
             Command::Run { workload, implementation, operands } if !is_watched => {
-                if let Err(error) =
-                    execution.blocks.lend(operands, |buffers| implementation.run(buffers, executor))
-                {
-                    return Err(plan.workloads[*workload].name_in(error).into());
-                }
+                let ran = execution.blocks.lend(operands, |buffers| implementation.run(buffers, executor));
+                ran.map_err(|error| plan.workloads[*workload].name_in(error).into())
             }
-            _ => execution.run_command(command)?,
+            _ => execution.run_command(command),
+        });
+        if let Err(error) = done {
+            execution.undo_before(position);
+            return Err(error);
         }
     }
     if let Some(turn) = turn {
@@ -99,6 +109,7 @@ struct Execution<'a, 'b> {
     plan: &'a Plan,
     blocks: HostBlocks<'a>,
     devices: &'a mut Devices,
+    registry: &'a Registry,
     turn: Option<&'a Turn<'a>>,
     observer: &'a mut Observer<'b>,
 }
@@ -131,11 +142,41 @@ impl Execution<'_, '_> {
                 };
                 downloaded.map_err(|error| name_queued_workload(&plan.workloads, error))?;
             }
+            Command::Wait { device } => {
+                let part = &plan.devices[*device];
+                let backend = self.registry.backends()[part.backend].name();
+                self.devices
+                    .get(part)
+                    .finish(backend)
+                    .map_err(|error| name_queued_workload(&plan.workloads, error))?;
+            }
             Command::Copy(operands) => {
                 self.blocks.lend(operands, |host| host.outputs[0].copy_from_slice(host.inputs[0]));
             }
         }
         Ok(())
+    }
+
+    /// Puts back what the commands before this position have overwritten in the states.
+    ///
+    /// An undo repeats an update that has been done, so it can fail only if the device is lost, and the state with it.
+    #[cold]
+    fn undo_before(&mut self, position: usize) {
+        let plan = self.plan;
+        for undo in plan.undo.iter().rev().filter(|undo| undo.reverses < position) {
+            let _ = match &undo.command {
+                Command::Run { implementation, operands, .. } => {
+                    self.blocks.lend(operands, |buffers| implementation.run(buffers, &Sequential))
+                }
+                Command::Launch { device, launch } => {
+                    let part = &plan.devices[*device];
+                    self.devices
+                        .get(part)
+                        .enqueue(*launch, plan.workloads[part.launches[*launch].workload].id)
+                }
+                _ => unreachable!("only a workload is undone"),
+            };
+        }
     }
 
     #[inline]

@@ -7,12 +7,17 @@
 //! | [`execute`] | Carries out the commands of one segment's plan |
 //! | [`context`] | What those three share during a run, and the memory that a runner keeps for them |
 //! | [`device`] | A runner's queue and arena on each device |
+//! | [`states`], [`state_buffer`] | A runner's states, and the memory that holds each |
 
 mod context;
 mod device;
 mod execute;
 mod interpreter;
 mod loops;
+mod state_buffer;
+mod states;
 
 pub(crate) use context::{Observer, OutputTargets, RunContext, Workspace};
 pub(crate) use interpreter::Interpreter;
+pub(crate) use state_buffer::DeviceAccess;
+pub(crate) use states::{StateShapes, States};

@@ -8,7 +8,7 @@ use inferrite_core::{Constant, ErrorKind, StaticGraph, ValueId};
 use super::guard::Guard;
 use super::replay::{Replayed, replay};
 use crate::error::{Error, Result};
-use crate::plan::{Plan, Planner};
+use crate::plan::{Plan, Planner, StateLinks, append_to_states};
 use crate::program::{Program, ValueLookup};
 use crate::stop::StopCheck;
 
@@ -63,7 +63,12 @@ impl Segment {
             Some(_) => take_constant_outputs(program, &mut graph, &mut outputs),
             None => Vec::new(),
         };
-        let plan = planner.plan(graph, stop)?;
+        let next_states = match next {
+            Some(_) => Vec::new(),
+            None => append_to_states(program, &mut graph, &inputs)?,
+        };
+        let states = StateLinks::new(program, &inputs, next_states);
+        let plan = planner.plan(graph, &states, stop)?;
 
         let guard_bytes = guards.iter().map(Guard::held_bytes);
         let constant_bytes = constant_outputs.iter().map(|output| output.constant.held_bytes());

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use inferrite_core::backend::*;
-use inferrite_core::{AlignedBytes, DataType, Result, ValueId};
+use inferrite_core::{AlignedBytes, DataType, Layer, Result, ValueId};
 use inferrite_reference::Reference;
 
 /// What the fake device wants offsets to be a multiple of.
@@ -33,7 +33,11 @@ pub struct Log(Arc<Mutex<HashMap<&'static str, usize>>>);
 
 impl Log {
     fn note(&self, event: &'static str) {
-        *self.0.lock().unwrap().entry(event).or_default() += 1;
+        self.add(event, 1);
+    }
+
+    fn add(&self, event: &'static str, count: usize) {
+        *self.0.lock().unwrap().entry(event).or_default() += count;
     }
 
     pub fn count(&self, event: &str) -> usize {
@@ -92,7 +96,16 @@ impl Backend for Fake {
                 .collect();
             stages.push(Stage { prepared, outputs });
         }
-        let work = FakeWorkload { stages: stages.into(), reads: reads.clone(), log: self.log.clone() };
+        let update = match (chain, chain[0].layer) {
+            ([operation], Layer::Update(update)) if operation.input(2).info.elements() == 1 => {
+                let x = operation.input(0).info;
+                let split = x.shape().around(update.axis);
+                Some(UpdatedLines { count: split.outer, row_bytes: split.inner * x.dtype().size() })
+            }
+            _ => None,
+        };
+        let work =
+            FakeWorkload { stages: stages.into(), reads: reads.clone(), update, log: self.log.clone() };
         let arithmetic = chain[0].output().info.dtype();
         Ok(Prepared {
             implementation: match self.device {
@@ -134,10 +147,35 @@ struct StageOutput {
 struct FakeWorkload {
     stages: Arc<[Stage]>,
     reads: Vec<ValueId>,
+    /// Present for an `Update` with one `i64` offset, which it can do in place.
+    update: Option<UpdatedLines>,
     log: Log,
 }
 
+/// An updated tensor as a line for each position before the axis.
+#[derive(Clone, Copy)]
+struct UpdatedLines {
+    count: usize,
+    row_bytes: usize,
+}
+
 impl FakeWorkload {
+    /// Whether a first input of this size asks for an update in place.
+    fn is_in_place(&self, first_input_len: Option<usize>) -> bool {
+        self.update.is_some() && first_input_len == Some(0)
+    }
+
+    /// Gives the updated tensor, and the rows of `x` that it no longer has.
+    fn update(&self, x: &[u8], rows: &[u8], offset: &[u8]) -> Result<Vec<AlignedBytes>> {
+        self.log.note("in place");
+        let mut results = self.compute([x, rows, offset].map(AlignedBytes::copy_of).into_iter())?;
+        let UpdatedLines { count, row_bytes } = self.update.unwrap();
+        let start = i64::from_ne_bytes(offset.try_into().unwrap()) as usize * row_bytes;
+        let saved = x.chunks_exact(x.len() / count).flat_map(|line| &line[start..][..rows.len() / count]);
+        results.push(AlignedBytes::copy_of(&saved.copied().collect::<Vec<_>>()));
+        Ok(results)
+    }
+
     /// Runs the stages on copies of the inputs, and gives the outputs of the last.
     fn compute(&self, inputs: impl Iterator<Item = AlignedBytes>) -> Result<Vec<AlignedBytes>> {
         let Self { stages, reads, .. } = self;
@@ -162,10 +200,18 @@ impl Workload for FakeWorkload {
     fn run(&self, Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, _: &dyn Executor) -> Result<()> {
         assert!(scratch.len() >= 100 && scratch.as_ptr().addr().is_multiple_of(64));
         scratch.fill(POISON);
-        outputs.iter_mut().for_each(|output| output.fill(POISON));
-        let results = self.compute(inputs.iter().map(|bytes| AlignedBytes::copy_of(bytes)))?;
+        let results = if self.is_in_place(inputs.first().map(|x| x.len())) {
+            self.update(outputs[0], inputs[1], inputs[2])?
+        } else {
+            outputs.iter_mut().for_each(|output| output.fill(POISON));
+            self.compute(inputs.iter().map(|bytes| AlignedBytes::copy_of(bytes)))?
+        };
         outputs.iter_mut().zip(results).for_each(|(output, result)| output.copy_from_slice(&result));
         Ok(())
+    }
+
+    fn can_update_in_place(&self) -> bool {
+        self.update.is_some()
     }
 }
 
@@ -209,12 +255,14 @@ struct FakeQueue {
 impl Queue for FakeQueue {
     fn upload(&mut self, from: &[u8], to: &Region) -> Result<()> {
         self.log.note("upload");
+        self.log.add("bytes copied", from.len());
         access(to, |bytes| bytes.copy_from_slice(from));
         Ok(())
     }
 
     fn download(&mut self, from: &Region, to: &mut [u8]) -> Result<()> {
         self.log.note("download");
+        self.log.add("bytes copied", to.len());
         access(from, |bytes| to.copy_from_slice(bytes));
         Ok(())
     }
@@ -242,14 +290,26 @@ impl DeviceWorkload for FakeWorkload {
             scratch: scratch.clone(),
         }))
     }
+
+    fn can_update_in_place(&self) -> bool {
+        self.update.is_some()
+    }
 }
 
 impl Launch for FakeLaunch {
     fn enqueue(&mut self, queue: &mut dyn Queue, workload: WorkloadId) -> Result<()> {
-        // Poisoning first shows up any input that shares memory with what is written.
-        self.outputs.iter().chain([&self.scratch]).for_each(|region| access(region, |all| all.fill(POISON)));
-        let inputs = self.inputs.iter().map(|region| access(region, |bytes| AlignedBytes::copy_of(bytes)));
-        for (region, result) in self.outputs.iter().zip(self.work.compute(inputs)?) {
+        let read = |region| access(region, |bytes| AlignedBytes::copy_of(bytes));
+        let results = if self.work.is_in_place(self.inputs.first().map(|x| x.len)) {
+            self.work.update(&read(&self.outputs[0]), &read(&self.inputs[1]), &read(&self.inputs[2]))?
+        } else {
+            // Poisoning first shows up any input that shares memory with what is written.
+            self.outputs
+                .iter()
+                .chain([&self.scratch])
+                .for_each(|region| access(region, |all| all.fill(POISON)));
+            self.work.compute(self.inputs.iter().map(read))?
+        };
+        for (region, result) in self.outputs.iter().zip(results) {
             access(region, |bytes| bytes.copy_from_slice(&result));
         }
         if let Some(timings) = &mut (queue as &mut dyn Any).downcast_mut::<FakeQueue>().unwrap().timings {

@@ -12,6 +12,7 @@ mod pool;
 mod ports;
 mod running;
 mod signatures;
+mod states;
 mod stopping;
 mod tracing;
 

@@ -1,0 +1,163 @@
+//! What a plan does with the runner's states, and which of its updates may write to them in place.
+//!
+//! A runner has two buffers for each state. One holds it. A plan either writes the next state to the other, the
+//! *spare*, or changes the first in place. It does the latter if the next state is the present one with an `Update` or
+//! several, and that is sound:
+//!
+//! - An **append** writes beyond the state's length. Nothing reads there before, and a run that fails leaves the
+//!   length as it was. So it is always sound.
+//! - An **overwrite** must be the last to read the old contents. It saves the rows that it replaces, and a run that
+//!   fails puts them back.
+
+use std::collections::BTreeMap;
+
+use inferrite_core::backend::Implementation;
+use inferrite_core::{Layer, StaticGraph, ValueId};
+
+use super::aliases::Aliases;
+use super::commands::StateChange;
+use super::prepare::PreparedWorkload;
+use crate::program::Program;
+use crate::value_map::ValueMap;
+
+/// Which of a graph's inputs and outputs are states.
+pub(crate) struct StateLinks {
+    inputs: Vec<StateInput>,
+    /// One for each of the graph's first outputs.
+    outputs: Vec<StateOutput>,
+}
+
+/// The graph's input at `position` is the store of a state.
+#[derive(Clone, Copy)]
+struct StateInput {
+    state: usize,
+    position: usize,
+}
+
+/// The state that one of a graph's outputs is for.
+#[derive(Clone, Copy)]
+pub(crate) struct StateOutput {
+    pub(super) state: usize,
+    pub(super) writing: Writing,
+}
+
+/// What a graph's output for a state is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Writing {
+    /// The next state.
+    Whole,
+    /// The next state, which is the present one with more rows than its store has room for.
+    Overflow,
+    /// An `Update` of the store, with rows after those of the state.
+    Append,
+}
+
+/// A state that a graph reads or writes.
+pub(super) struct LinkedState {
+    pub state: usize,
+    /// The graph's input for it.
+    pub store: Option<ValueId>,
+    pub next: Option<NextState>,
+}
+
+/// A graph's output for a state.
+pub(super) struct NextState {
+    pub value: ValueId,
+    pub change: StateChange,
+}
+
+impl StateLinks {
+    /// The links of a graph whose first inputs are these values of a program.
+    pub fn new(program: &Program, inputs: &[ValueId], outputs: Vec<StateOutput>) -> Self {
+        let link = |(position, input)| Some(StateInput { state: program.state_stored_in(input)?, position });
+        Self { inputs: inputs.iter().copied().enumerate().filter_map(link).collect(), outputs }
+    }
+
+    /// The states of a graph that still has its nodes, in order.
+    pub(super) fn resolve(&self, graph: &StaticGraph) -> Vec<LinkedState> {
+        let mut appended_rows = ValueMap::default();
+        if self.outputs.iter().any(|output| output.writing == Writing::Append) {
+            for node in &graph.nodes {
+                if let (Layer::Update(update), [_, Some(rows), _]) = (&node.layer, &node.inputs[..]) {
+                    appended_rows.insert(node.outputs[0], graph.info(*rows).shape()[update.axis]);
+                }
+            }
+        }
+
+        let mut linked = BTreeMap::new();
+        let unlinked = |state| LinkedState { state, store: None, next: None };
+        for &StateInput { state, position } in &self.inputs {
+            linked.entry(state).or_insert(unlinked(state)).store = Some(graph.inputs[position]);
+        }
+        for (&StateOutput { state, writing }, &value) in self.outputs.iter().zip(&graph.outputs) {
+            let info = graph.info(value).clone();
+            let change = match writing {
+                Writing::Append => StateChange::Appended { rows: appended_rows[&value] },
+                Writing::Whole => StateChange::Replaced { info, needs_room: false },
+                Writing::Overflow => StateChange::Replaced { info, needs_room: true },
+            };
+            linked.entry(state).or_insert(unlinked(state)).next = Some(NextState { value, change });
+        }
+        linked.into_values().collect()
+    }
+}
+
+/// The workloads that update one state in place.
+pub(super) struct InPlace {
+    /// Their positions, the last first. All run on one backend.
+    pub workloads: Vec<usize>,
+    /// Whether they overwrite the state, and so must be undone if the run fails.
+    pub overwrites: bool,
+}
+
+/// Who writes and reads each value.
+pub(super) struct Accesses<'a> {
+    aliases: &'a Aliases,
+    workloads: &'a [PreparedWorkload],
+    /// The position of the workload that writes each base.
+    writers: ValueMap<usize>,
+    /// The position of the last workload that reads each base. The graph's outputs are read after all of them.
+    last_readers: ValueMap<usize>,
+}
+
+impl<'a> Accesses<'a> {
+    pub fn new(graph: &StaticGraph, aliases: &'a Aliases, workloads: &'a [PreparedWorkload]) -> Self {
+        let mut writers = ValueMap::default();
+        let mut last_readers = ValueMap::default();
+        for (position, workload) in workloads.iter().enumerate() {
+            writers.extend(workload.outputs.iter().map(|&output| (output, position)));
+            last_readers.extend(workload.prepared.reads.iter().map(|&read| (aliases.base(read), position)));
+        }
+        last_readers.extend(graph.outputs.iter().map(|&output| (aliases.base(output), workloads.len())));
+        Self { aliases, workloads, writers, last_readers }
+    }
+
+    /// The updates that lead from a state's store to its next value, if all of them can be done in place.
+    pub fn in_place(&self, state: &LinkedState) -> Option<InPlace> {
+        let NextState { value, change } = state.next.as_ref()?;
+        let overwrites = matches!(change, StateChange::Replaced { .. });
+        let mut updates: Vec<usize> = Vec::new();
+        let mut value = self.aliases.base(*value);
+        while value != state.store? {
+            let position = *self.writers.get(&value)?;
+            let PreparedWorkload { prepared, backend, info, .. } = &self.workloads[position];
+            let ([Layer::Update(_)], &[x, rows, offsets]) = (&info.layers[..], &prepared.reads[..]) else {
+                return None;
+            };
+            value = self.aliases.base(x);
+            let is_able = match &prepared.implementation {
+                Implementation::Host(workload) => workload.can_update_in_place(),
+                Implementation::Device(workload) => workload.can_update_in_place(),
+            };
+            let is_read_once = [rows, offsets].iter().all(|&other| self.aliases.base(other) != value);
+            let destroys_nothing = !overwrites || self.last_readers[&value] == position;
+            let has_same_backend =
+                updates.last().is_none_or(|&later| self.workloads[later].backend == *backend);
+            if !(is_able && is_read_once && destroys_nothing && has_same_backend) {
+                return None;
+            }
+            updates.push(position);
+        }
+        (!updates.is_empty()).then_some(InPlace { workloads: updates, overwrites })
+    }
+}
