@@ -77,15 +77,6 @@ impl Supplied {
     }
 }
 
-/// Where an input of a [closed](StaticGraph::close) graph comes from.
-#[derive(Clone, Debug)]
-pub enum InputSource {
-    /// It is the input that had this position before.
-    Given(usize),
-    /// It follows from the symbols.
-    Supplied(Supplied),
-}
-
 impl StaticGraph {
     /// Makes constants of values that the run would compute from shapes alone, by pinning those shapes.
     ///
@@ -139,32 +130,38 @@ impl StaticGraph {
         Ok(())
     }
 
-    /// Ends the building of a family's graph, and gives the source of each input that it has from now on.
+    /// Ends the building of a family's graph, and [settles](Self::settle) it.
     ///
-    /// It keeps only what the outputs need, and numbers the values anew: the inputs first, and the results of nodes
-    /// in the order of those.
-    pub fn close(&mut self) -> Result<Vec<InputSource>> {
+    /// What runs supply becomes further inputs, and this gives their contents. An input that nothing reads becomes
+    /// empty, so that its shape costs no new plan. Only the values in use are kept. They are numbered anew, with the
+    /// results of nodes last and in order.
+    pub fn close(&mut self) -> Result<Vec<Supplied>> {
         self.settle()?;
         self.remove_dead_nodes();
         let mut is_read = vec![false; self.value_count()];
         let operands = self.nodes.iter().flat_map(|node| node.inputs.iter().flatten());
         operands.chain(&self.outputs).for_each(|value| is_read[value.0] = true);
-        let read = || (0..self.value_count()).map(ValueId).filter(|value| is_read[value.0]);
+        for input in self.inputs.iter().filter(|input| !is_read[input.0]) {
+            let info = &mut self.values[input.0].info;
+            *info = info.map_symbolic(|extent| if extent.is_symbolic() { Extent::ZERO } else { extent })?;
+        }
 
-        let given = self.inputs.iter().enumerate().filter(|(_, input)| is_read[input.0]);
-        let given = given.map(|(position, &input)| (input, InputSource::Given(position)));
-        let supplied = read().filter_map(|value| match self.contents_of(value) {
-            Contents::Supplied(supplied) => Some((value, InputSource::Supplied(supplied.clone()))),
-            _ => None,
-        });
-        let (inputs, sources): (Vec<_>, Vec<_>) = given.chain(supplied).unzip();
-
-        let constants = read().filter(|&value| self.known(value).is_some());
-        let results = self.nodes.iter().flat_map(|node| node.outputs.iter().copied());
-        let kept: Vec<_> = inputs.iter().copied().chain(constants).chain(results).collect();
-        self.inputs = inputs;
+        let mut supplied = Vec::new();
+        let mut constants = Vec::new();
+        for value in (0..self.value_count()).map(ValueId).filter(|value| is_read[value.0]) {
+            match self.contents_of(value) {
+                Contents::Supplied(contents) => {
+                    supplied.push(contents.clone());
+                    self.inputs.push(value);
+                }
+                Contents::Constant(_) => constants.push(value),
+                Contents::FromShapes | Contents::Unknown => {}
+            }
+        }
+        let results = self.nodes.iter().flat_map(|node| &node.outputs);
+        let kept: Vec<_> = self.inputs.iter().chain(&constants).chain(results).copied().collect();
         self.renumber(&kept);
-        Ok(sources)
+        Ok(supplied)
     }
 
     /// Drops all values but `kept`, which get their positions in that list as their ids.

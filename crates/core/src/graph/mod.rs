@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 pub use builder::GraphBuilder;
 pub use custom::{Attribute, Attributes, CustomOperators};
-pub use family::{InputSource, Supplied};
+pub use family::Supplied;
 pub use port::{Dim, OptionalInput, Port, Resizable, State};
 pub use static_graph::StaticGraph;
 

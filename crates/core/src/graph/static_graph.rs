@@ -130,6 +130,11 @@ impl StaticGraph {
         if let Contents::Constant(constant) = self.contents_of(value) { Some(constant) } else { None }
     }
 
+    /// Whether a value's [contents](Self::contents) can be had without a run.
+    pub fn has_contents(&self, value: ValueId) -> bool {
+        matches!(self.contents_of(value), Contents::Constant(_) | Contents::Supplied(_))
+    }
+
     /// A value's contents, or [`Error::NotKnown`] if only a run can tell. This pins any extents among them.
     #[track_caller]
     pub fn contents(&self, value: ValueId) -> Result<ConstantData> {

@@ -88,7 +88,7 @@ pub(super) struct Condition {
     pub answer: bool,
 }
 
-/// The terms and conditions of a finished [`Trace`](super::Trace). The default has no symbols, and always holds.
+/// The terms and conditions of a [`Trace`](super::Trace). The default has no symbols, and always holds.
 #[derive(Debug, Default)]
 pub struct Formulas {
     /// In the order of their ids, which start at 1.

@@ -10,6 +10,7 @@ use std::panic::Location;
 use super::extent::{Extent, TermId};
 use super::formulas::{Condition, Formula, Formulas, Operand, Operator, Relation};
 use super::polynomial::Polynomial;
+use crate::{Error, ErrorKind, Result};
 
 /// Each run evaluates all terms and conditions of its family. A model that needs more gains nothing from having one.
 const MAX_RECORDS: usize = 1 << 14;
@@ -27,7 +28,7 @@ pub enum Source {
     Contents,
 }
 
-/// Records what this thread does with [`Extent`]s, until it is finished or dropped.
+/// Records what this thread does with [`Extent`]s, until it is dropped.
 pub struct Trace {
     /// The trace that this one has interrupted.
     outer: Option<Tracer>,
@@ -46,11 +47,19 @@ impl Trace {
         symbol.unwrap_or(Extent::number(present))
     }
 
-    /// What has been recorded, or `None` if that was too much.
-    pub fn finish(self) -> Option<Formulas> {
-        let tracer = TRACER.take().filter(|tracer| !tracer.is_full())?;
-        let terms = tracer.terms.iter().map(|term| term.formula).collect();
-        Some(Formulas { terms, conditions: tracer.conditions.into_iter().collect() })
+    /// Whether any symbol has been made.
+    pub fn has_symbols(&self) -> bool {
+        with_tracer(|tracer| !tracer.terms.is_empty()) == Some(true)
+    }
+
+    /// What has been recorded, or an error of the kind [`Limit`](ErrorKind::Limit) if that was too much.
+    pub fn formulas(&self) -> Result<Formulas> {
+        let formulas = with_tracer(|tracer| {
+            let terms = tracer.terms.iter().map(|term| term.formula).collect();
+            let conditions = tracer.conditions.iter().copied().collect();
+            (!tracer.is_full()).then_some(Formulas { terms, conditions })
+        });
+        formulas.flatten().ok_or_else(|| Error::new(ErrorKind::Limit, "the shapes need too many expressions"))
     }
 }
 
@@ -252,7 +261,7 @@ mod tests {
         let trace = Trace::start();
         let length = trace.symbol(7, Source::Shapes);
         let extents = [length.min(512), (length - 10) / 2, length.div_ceil(4), length % 3];
-        let formulas = trace.finish().unwrap();
+        let formulas = trace.formulas().unwrap();
         assert_eq!(at(&formulas, &[7], &extents), Some(vec![7, -2, 2, 1]));
         assert_eq!(at(&formulas, &[512], &extents), Some(vec![512, 251, 128, 2]));
         assert_eq!(at(&formulas, &[513], &extents), None);
@@ -265,7 +274,7 @@ mod tests {
         let extents = [a * a, a + b];
         assert_eq!([(a * 2 + 1).get(), (b % 2).get()], [15, 1]);
         assert_eq!([a, a * a, b].map(Extent::is_fixed), [true, true, false]);
-        let formulas = trace.finish().unwrap();
+        let formulas = trace.formulas().unwrap();
         assert_eq!(at(&formulas, &[7, 11], &extents), Some(vec![49, 18]));
         assert_eq!(at(&formulas, &[8, 9], &extents), None);
         assert_eq!(at(&formulas, &[7, 10], &extents), None);
@@ -276,7 +285,7 @@ mod tests {
         let trace = Trace::start();
         let [a, b] = [7, 3].map(|present| trace.symbol(present, Source::Contents));
         let extents = [a * b / b];
-        let formulas = trace.finish().unwrap();
+        let formulas = trace.formulas().unwrap();
         assert_eq!(at(&formulas, &[5, -2], &extents), Some(vec![5]));
         assert_eq!(at(&formulas, &[5, 0], &extents), None);
         assert_eq!(at(&formulas, &[i64::MAX, 2], &extents), None);
@@ -291,6 +300,6 @@ mod tests {
         let trace = Trace::start();
         let a = trace.symbol(7, Source::Shapes);
         assert!((0..MAX_RECORDS).all(|offset| a + offset > 0));
-        assert!(trace.finish().is_none());
+        assert!(trace.formulas().is_err());
     }
 }

@@ -38,14 +38,32 @@ impl AlignedBytes {
     }
 
     /// Changes the length, after which the contents are unspecified. It allocates only if it has never been as long.
+    ///
+    /// What has grown once is likely to go on, as a decoder's cache does. So it then gets an eighth more room.
     pub fn reuse(&mut self, len: usize) -> Result<()> {
         if len <= self.storage.len() - self.range.start {
             self.range.end = self.range.start + len;
         } else {
+            let room = if self.storage.is_empty() { len } else { len.saturating_add(len / 8) };
             // The old allocation is freed first, so that the two are never held together.
             *self = Self::default();
-            *self = Self::zeroed(len)?;
+            *self = Self::zeroed(room)?;
+            self.range.end = self.range.start + len;
         }
+        Ok(())
+    }
+
+    /// Adds bytes at the end. Its room doubles when that runs out, so each byte is moved only once on average.
+    pub(super) fn append(&mut self, more: &[u8]) -> Result<()> {
+        let old_len = self.len();
+        let len = old_len + more.len();
+        if len > self.storage.len() - self.range.start {
+            let mut larger = Self::zeroed(len.saturating_mul(2))?;
+            larger[..old_len].copy_from_slice(self);
+            *self = larger;
+        }
+        self.range.end = self.range.start + len;
+        self[old_len..].copy_from_slice(more);
         Ok(())
     }
 }

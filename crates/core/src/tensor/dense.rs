@@ -2,7 +2,9 @@
 //!
 //! Each checks at construction that its bytes have the right length and alignment, so typed views cannot fail later.
 
-use crate::{AlignedBytes, DataType, Element, Error, ErrorKind, Result, Shape, TensorInfo, with_element};
+use crate::{
+    AlignedBytes, DataType, Element, Error, ErrorKind, Result, Shape, TensorInfo, ensure, with_element,
+};
 
 /// A tensor that owns its contents.
 #[derive(Clone, Debug)]
@@ -83,6 +85,20 @@ impl Tensor {
         let mut bytes = std::mem::take(self).bytes;
         bytes.reuse(info.byte_len())?;
         *self = Self { info: info.clone(), bytes };
+        Ok(())
+    }
+
+    /// Joins `tail` on in place, along an axis before which all sizes are 1. On average, that takes time for the
+    /// tail alone.
+    pub fn append(&mut self, axis: usize, tail: &Self) -> Result<()> {
+        let shape = self.info.shape();
+        let fits = tail.info.element() == self.info.element()
+            && tail.info.shape().with(axis, 0)? == shape.with(axis, 0)?
+            && shape[..axis].iter().all(|&size| size == 1);
+        ensure!(fits, "{} cannot be appended to {} along axis {axis}", tail.info, self.info);
+        let info = self.info.with_shape(&shape.with(axis, shape[axis] + tail.info.shape()[axis])?)?;
+        self.bytes.append(&tail.bytes)?;
+        self.info = info;
         Ok(())
     }
 

@@ -75,8 +75,13 @@ impl Planner {
     /// Making plans one at a time means that no weight is packed twice. Runners that have their plans do not wait.
     pub fn lock(&self) -> MutexGuard<'_, ()> {
         let guard = lock(&self.planning);
-        self.folding.begin_plan();
+        self.restart_folding();
         guard
+    }
+
+    /// Starts the folding budget again, for another attempt at the same plan.
+    pub fn restart_folding(&self) {
+        self.folding.begin_plan();
     }
 
     /// An empty graph that folds constants and grows within the engine's limits.

@@ -9,7 +9,8 @@ use inferrite_core::{
     ValueId, ensure,
 };
 
-use super::instructions::{Action, Instruction, LoopBody, Program, ProgramId, ProgramValue};
+use super::Form;
+use super::instructions::{Action, Instruction, LoopBody, Program, ProgramId, ProgramValue, Successor};
 use super::states::{ProgramState, read_state, write_state};
 use crate::error::layer_label;
 use crate::inputs::all_input_ports;
@@ -36,6 +37,9 @@ pub(crate) fn flatten(graph: &Graph, tied_types: &[ElementType], limits: &Limits
     let mut totals = ModelTotals::default();
     let mut program = flatten_program(graph, tied_types, limits, &mut totals)?;
     program.caller_input_count = all_input_ports(graph).count();
+    for (value, port) in program.values.iter_mut().zip(all_input_ports(graph)) {
+        value.declared_form = Some(Form::of_port(port));
+    }
     Ok(Flattened { program, weight_bytes: totals.weight_bytes })
 }
 
@@ -243,7 +247,8 @@ impl Flattener<'_> {
 
         let scanned = &body.outputs()[LoopBody::FIRST_CARRIED_OUTPUT + carried..];
         let empty_stacks = scanned.iter().map(empty_stack).collect::<Result<_>>()?;
-        let program = flatten_program(body, &[], self.limits, self.totals)?;
+        let mut program = flatten_program(body, &[], self.limits, self.totals)?;
+        mark_successors(&mut program, carried);
 
         // The trip count, the condition and the initial values become tensors even if they are constants: the loop
         // reads their bytes, and its first iteration then has the same plan as the others.
@@ -320,6 +325,23 @@ impl Flattener<'_> {
     fn add_value(&mut self, value: ProgramValue) -> ValueId {
         self.values.push(value);
         ValueId(self.values.len() - 1)
+    }
+}
+
+/// Notes which results of a loop's body replace which of its `carried` inputs.
+fn mark_successors(body: &mut Program, carried: usize) {
+    let results: Vec<_> = body.results().collect();
+    let mut times_returned = vec![0; body.values.len()];
+    results.iter().for_each(|result| times_returned[result.0] += 1);
+    let mut last_reads = vec![0; body.values.len()];
+    for (position, instruction) in body.instructions.iter().enumerate().rev().skip(1).rev() {
+        instruction.inputs.iter().flatten().for_each(|input| last_reads[input.0] = position);
+    }
+    for (index, result) in results[LoopBody::FIRST_CARRIED_OUTPUT..][..carried].iter().enumerate() {
+        if times_returned[result.0] == 1 {
+            let of = ValueId(LoopBody::FIRST_CARRIED_INPUT + index);
+            body.values[result.0].successor = Some(Successor { of, last_read: last_reads[result.0] });
+        }
     }
 }
 

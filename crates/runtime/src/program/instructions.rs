@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use inferrite_core::{Constant, ElementType, Layer, Origin, TensorInfo, ValueId};
 
+use super::Form;
 use super::states::ProgramState;
 
 /// A model or a loop's body, flattened.
@@ -99,9 +100,27 @@ pub(crate) struct ProgramValue {
     pub last_read: usize,
     /// Whether a segment must write it to a tensor, even if it folds to a constant.
     pub must_be_tensor: bool,
+    /// For an input of the model, which of its sizes are open.
+    pub declared_form: Option<Form>,
+    /// Present if it is what a loop's body passes to the next iteration for one carried value, and for nothing else.
+    pub successor: Option<Successor>,
+}
+
+/// A result of a loop's body takes the place of one of its inputs.
+#[derive(Clone, Copy)]
+pub(crate) struct Successor {
+    /// That input.
+    pub of: ValueId,
+    /// The position of the last instruction that reads the result, apart from the `Return`.
+    pub last_read: usize,
 }
 
 impl Program {
+    /// The values that it returns.
+    pub fn results(&self) -> impl Iterator<Item = ValueId> {
+        self.instructions.last().into_iter().flat_map(|last| last.inputs.iter().flatten().copied())
+    }
+
     /// These values, and all that they are computed from.
     pub fn dependencies(&self, values: impl IntoIterator<Item = ValueId>) -> HashSet<ValueId> {
         let mut found: HashSet<_> = values.into_iter().collect();

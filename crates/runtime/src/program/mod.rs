@@ -17,10 +17,12 @@
 //! The body of a `Loop` is a program of its own, which the loop's instruction holds.
 
 mod flatten;
+mod form;
 mod instructions;
 mod states;
 mod values;
 
 pub(crate) use flatten::{Flattened, flatten};
+pub(crate) use form::Form;
 pub(crate) use instructions::{Action, Instruction, LoopBody, Program, ProgramId, ProgramValue};
 pub(crate) use values::{RunValue, ValueLookup};

@@ -2,6 +2,8 @@
 
 use inferrite_core::{Constant, Tensor, TensorInfo, ValueId};
 
+use super::Form;
+
 /// A value that was given to a program, or computed by an earlier segment.
 #[derive(Clone, Copy)]
 pub(crate) enum RunValue<'a> {
@@ -41,6 +43,11 @@ impl<'a> From<&'a Tensor> for RunValue<'a> {
 /// It is a trait so that a run can answer from where the values already lie, without allocating a list of them.
 pub(crate) trait ValueLookup {
     fn value(&self, id: ValueId) -> RunValue<'_>;
+
+    /// The form of a tensor for which the program [declares](super::ProgramValue::declared_form) none.
+    fn form(&self, _id: ValueId) -> Form {
+        Form::default()
+    }
 }
 
 impl ValueLookup for Vec<RunValue<'_>> {

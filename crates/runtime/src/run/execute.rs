@@ -2,7 +2,7 @@
 
 use inferrite_core::backend::trace::{DOWNLOAD, TARGET, UPLOAD, WORKLOAD, field};
 use inferrite_core::backend::{Buffers, Executor, Sequential, Workload, WorkloadId};
-use inferrite_core::{Tensor, TensorInfo, TensorMut, TensorView};
+use inferrite_core::{AlignedBytes, Tensor, TensorInfo, TensorMut, TensorView};
 use inferrite_registry::Registry;
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, trace_span};
@@ -18,10 +18,11 @@ use crate::pool::{Pool, Turn};
 use crate::program::ValueLookup;
 use crate::segment::Segment;
 
-/// Runs a segment's plan, which reads its inputs from `values`.
+/// Runs a segment's plan, which reads its inputs from `values`, and then from `supplied`.
 pub(super) fn execute(
     segment: &Segment,
     values: &dyn ValueLookup,
+    supplied: &[AlignedBytes],
     targets: OutputTargets<'_, '_>,
     run: &mut RunContext<'_, '_>,
 ) -> Result<()> {
@@ -41,9 +42,10 @@ pub(super) fn execute(
     if !plan.states.is_empty() {
         run.states.push_blocks(plan, &mut blocks);
     }
-    for &input in &segment.inputs {
+    for &input in &segment.family.inputs {
         blocks.push(values.value(input).bytes());
     }
+    supplied.iter().for_each(|tensor| blocks.push(tensor));
     let (owned_infos, callers_infos) = plan.outputs.split_at(targets.owned.len());
     for (tensor, info) in targets.owned.iter_mut().zip(owned_infos) {
         tensor.reuse(info)?;

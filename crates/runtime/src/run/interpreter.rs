@@ -1,16 +1,17 @@
-//! Walks through a program, a segment or a loop at a time, and keeps the values that pass between them.
+//! Walks through a program, a segment or a loop at a time.
 //!
 //! For most models that is one step: find the segment for the inputs' shapes, and execute it.
 
 use std::collections::HashMap;
 
-use inferrite_core::{Constant, Tensor, ValueId};
+use inferrite_core::{Tensor, ValueId};
 
 use super::context::{Observer, OutputTargets, RunContext};
 use super::execute::execute;
 use super::loops::{LoopCall, LoopState};
+use super::slots::Slots;
 use crate::error::Result;
-use crate::program::{Action, LoopBody, Program, RunValue, ValueLookup};
+use crate::program::{Action, Form, LoopBody, Program, RunValue, ValueLookup};
 use crate::segment::{RecentSegments, Segment, SegmentRequest};
 
 /// What one runner keeps for one program, from run to run.
@@ -21,6 +22,8 @@ pub(crate) struct Interpreter {
     /// The tensors that the current segment or loop writes. They are moved out of their slots meanwhile, so that
     /// the other slots can be read.
     being_written: Vec<Tensor>,
+    /// The form of each result of the last run.
+    result_forms: Vec<Form>,
     /// The state of each `Loop`, by the position of its instruction.
     loops: HashMap<usize, NestedLoop>,
 }
@@ -41,9 +44,11 @@ impl Interpreter {
         targets: OutputTargets<'_, '_>,
         run: &mut RunContext<'_, '_>,
     ) -> Result<()> {
+        self.slots.release_before(usize::MAX);
         let mut position = 0;
         loop {
             run.stop.check()?;
+            self.slots.release_before(position);
             if let Action::Loop(body) = &program.instructions[position].action {
                 self.run_loop(program, position, body, inputs, run)?;
                 position += 1;
@@ -56,7 +61,11 @@ impl Interpreter {
             if let Observer::Segments(observer) = &mut run.observer {
                 observer(&segment);
             }
-            let Some(next) = segment.next else { return execute(&segment, &values, targets, run) };
+            let Some(next) = segment.family.next else {
+                self.result_forms.clone_from(&segment.family.forms);
+                let supplied = segment.family.supply(&mut self.recent_segments.member)?;
+                return execute(&segment, &values, supplied, targets, run);
+            };
             self.execute_into_slots(program, &segment, inputs, run)?;
             position = next;
         }
@@ -70,19 +79,23 @@ impl Interpreter {
         inputs: &dyn ValueLookup,
         run: &mut RunContext<'_, '_>,
     ) -> Result<()> {
-        let Self { slots, being_written, .. } = self;
-        slots.take_tensors(program, &segment.outputs, being_written);
-        execute(
-            segment,
-            &ValuesSoFar { program, inputs, slots },
-            OutputTargets::all_owned(being_written),
-            run,
-        )?;
-        slots.return_tensors(&segment.outputs, being_written);
-        for output in &segment.constant_outputs {
-            slots.0[output.value.0] = Slot::Constant(output.constant.clone());
+        let Self { slots, being_written, recent_segments, .. } = self;
+        let family = &*segment.family;
+        let outputs = family.outputs.iter().zip(&segment.plan.outputs);
+        being_written.clear();
+        being_written.extend(outputs.map(|(&value, info)| slots.take(program, value, Some(info.byte_len()))));
+
+        let supplied = family.supply(&mut recent_segments.member)?;
+        let values = ValuesSoFar { program, inputs, slots };
+        let executed = execute(segment, &values, supplied, OutputTargets::all_owned(being_written), run);
+        for ((&value, tensor), &form) in family.outputs.iter().zip(being_written.drain(..)).zip(&family.forms)
+        {
+            slots.put(value, tensor, form);
         }
-        Ok(())
+        for output in &family.constant_outputs {
+            slots.put_constant(program, output.value, output.constant.clone());
+        }
+        executed
     }
 
     /// Runs the loop at `position`, and keeps its results for the segments that follow.
@@ -98,55 +111,19 @@ impl Interpreter {
         let instruction = &program.instructions[position];
         let nested = loops.entry(position).or_default();
 
-        slots.take_tensors(program, &instruction.outputs, being_written);
+        being_written.clear();
+        being_written.extend(instruction.outputs.iter().map(|&value| slots.take(program, value, None)));
+
         let call = LoopCall { instruction, body, outer: &ValuesSoFar { program, inputs, slots } };
-        nested.state.run(call, being_written, run, &mut |arguments, results, run| {
-            nested.body.run(&body.program, arguments, OutputTargets::all_owned(results), run)
-        })?;
-        slots.return_tensors(&instruction.outputs, being_written);
-        Ok(())
-    }
-}
-
-/// The values that pass from one segment or loop to later ones, by [`ValueId`]. It stays empty if there are none.
-#[derive(Default)]
-struct Slots(Vec<Slot>);
-
-#[derive(Default)]
-enum Slot {
-    #[default]
-    Unset,
-    Constant(Constant),
-    /// Its memory is reused by run after run. It is boxed because most slots stay unset.
-    Tensor(Box<Tensor>),
-}
-
-impl Slots {
-    /// Moves the tensors of `values` into `tensors`, to be written.
-    fn take_tensors(&mut self, program: &Program, values: &[ValueId], tensors: &mut Vec<Tensor>) {
-        self.0.resize_with(program.values.len(), Slot::default);
-        tensors.clear();
-        tensors.extend(values.iter().map(|value| std::mem::take(self.0[value.0].make_tensor())));
-    }
-
-    /// Moves them back.
-    fn return_tensors(&mut self, values: &[ValueId], tensors: &mut Vec<Tensor>) {
-        for (value, tensor) in values.iter().zip(tensors.drain(..)) {
-            *self.0[value.0].make_tensor() = tensor;
+        let ran = nested.state.run(call, being_written, run, &mut |arguments, results, forms, run| {
+            nested.body.run(&body.program, arguments, OutputTargets::all_owned(results), run)?;
+            forms.clone_from(&nested.body.result_forms);
+            Ok(())
+        });
+        for (index, (&value, tensor)) in instruction.outputs.iter().zip(being_written.drain(..)).enumerate() {
+            slots.put(value, tensor, nested.state.output_form(body, index));
         }
-    }
-}
-
-impl Slot {
-    /// The slot's tensor. If it holds none, it gets an empty one first.
-    fn make_tensor(&mut self) -> &mut Tensor {
-        match self {
-            Self::Tensor(tensor) => tensor,
-            Self::Unset | Self::Constant(_) => {
-                *self = Self::Tensor(Box::default());
-                self.make_tensor()
-            }
-        }
+        ran
     }
 }
 
@@ -165,10 +142,14 @@ impl ValueLookup for ValuesSoFar<'_> {
         if let Some(stored) = &self.program.values[id.0].constant {
             return RunValue::Constant(stored);
         }
-        match self.slots.0.get(id.0) {
-            Some(Slot::Constant(constant)) => RunValue::Constant(constant),
-            Some(Slot::Tensor(tensor)) => RunValue::from(&**tensor),
-            Some(Slot::Unset) | None => unreachable!("a program computes every value before it reads it"),
+        self.slots.value(id)
+    }
+
+    fn form(&self, id: ValueId) -> Form {
+        match self.program.values[id.0].declared_form {
+            Some(form) => form,
+            None if id.0 < self.program.input_count => self.inputs.form(id),
+            None => self.slots.form(id),
         }
     }
 }

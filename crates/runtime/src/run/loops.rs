@@ -2,7 +2,7 @@
 //! what each one scans. [`LoopBody`] lists the operands.
 //!
 //! The interpreter runs the body like any other program, so a carried value may change its shape: that iteration
-//! just finds another segment.
+//! just finds another plan. One that only grows at its end is appended to in place, and needs none.
 
 use inferrite_core::{
     DataType, Element, Error as CoreError, Shape, Tensor, TensorInfo, TensorView, ValueId, ensure,
@@ -11,7 +11,7 @@ use inferrite_core::{
 
 use super::context::RunContext;
 use crate::error::{Error, Result, layer_label};
-use crate::program::{Instruction, LoopBody, RunValue, ValueLookup};
+use crate::program::{Form, Instruction, LoopBody, RunValue, ValueLookup};
 use crate::segment::SegmentRequest;
 
 /// A loop's instruction, and the values of the program around it.
@@ -27,18 +27,26 @@ impl<'a> LoopCall<'a> {
     fn input(self, position: usize) -> Option<RunValue<'a>> {
         self.instruction.inputs[position].map(|id| self.outer.value(id))
     }
+
+    fn form_of_input(self, position: usize) -> Form {
+        self.instruction.inputs[position].map_or_else(Form::default, |id| self.outer.form(id))
+    }
 }
 
-/// Runs one iteration: it takes the body's inputs, and the tensors for its outputs.
-type RunBody<'a> = dyn FnMut(&dyn ValueLookup, &mut [Tensor], &mut RunContext<'_, '_>) -> Result<()> + 'a;
+/// Runs one iteration: it takes the body's inputs, the tensors for its outputs, and a list for their forms.
+type RunBody<'a> =
+    dyn FnMut(&dyn ValueLookup, &mut [Tensor], &mut Vec<Form>, &mut RunContext<'_, '_>) -> Result<()> + 'a;
 
 /// The tensors of one loop. A runner keeps them, so that their memory is reused.
 #[derive(Default)]
 pub(super) struct LoopState {
     /// The body's inputs, apart from the captures: the iteration number, the condition and the carried values.
     arguments: Vec<Tensor>,
+    /// For each of those, the axes that were open as the loop began, or that have changed since.
+    argument_forms: Vec<Form>,
     /// The body's outputs: the condition, the carried values and the scanned ones.
     results: Vec<Tensor>,
+    result_forms: Vec<Form>,
     /// One for each scanned output.
     stacks: Vec<ScanStack>,
 }
@@ -60,6 +68,20 @@ impl LoopState {
         })
     }
 
+    /// The form of one of the loop's outputs, after it has run.
+    pub fn output_form(&self, body: &LoopBody, output: usize) -> Form {
+        if output < body.carried {
+            return self
+                .argument_forms
+                .get(LoopBody::FIRST_CARRIED_INPUT + output)
+                .copied()
+                .unwrap_or_default();
+        }
+        let item =
+            self.result_forms.get(LoopBody::FIRST_CARRIED_OUTPUT + output).copied().unwrap_or_default();
+        Form::open_where(|axis| axis == 0 || item.is_open(axis - 1))
+    }
+
     /// Runs the body until the trip count is reached or the condition fails, and gives the number of iterations.
     fn iterate(
         &mut self,
@@ -79,9 +101,10 @@ impl LoopState {
             run.loop_iterations += 1;
             CoreError::check_limit("loop_iterations", run.loop_iterations, limits.loop_iterations)?;
             self.arguments[LoopBody::COUNT_INPUT].bytes_mut().copy_from_slice(&iteration.to_ne_bytes());
-            run_body(&BodyInputs { arguments: &self.arguments, call }, &mut self.results, run)?;
+            let inputs = BodyInputs { arguments: &self.arguments, forms: &self.argument_forms, call };
+            run_body(&inputs, &mut self.results, &mut self.result_forms, run)?;
 
-            self.carry_results_over(call);
+            self.carry_results_over(call, limits.memory)?;
             for (stack, item) in self.stacks.iter_mut().zip(&self.results[call.body.first_scanned_output()..])
             {
                 stack.push(item, limits.memory)?;
@@ -104,6 +127,10 @@ impl LoopState {
             stack.item = None;
             stack.bytes.clear();
         }
+        self.result_forms.clear();
+        self.argument_forms.clear();
+        let forms = (0..self.arguments.len()).map(|position| call.form_of_input(position));
+        self.argument_forms.extend(forms.map(|form| Form::open_where(|axis| form.is_open(axis))));
 
         let integer = TensorInfo::plain(DataType::I64, Shape::SCALAR);
         let zero = RunValue::Tensor { info: &integer, bytes: &0i64.to_ne_bytes() };
@@ -122,9 +149,9 @@ impl LoopState {
         Ok(single_integer("condition", RunValue::from(&self.arguments[LoopBody::CONDITION_INPUT]))? != 0)
     }
 
-    /// Makes an iteration's results the arguments of the next. Swapping them copies nothing.
-    fn carry_results_over(&mut self, call: LoopCall<'_>) {
-        let Self { arguments, results, .. } = self;
+    /// Makes an iteration's results the arguments of the next. That copies nothing but tails.
+    fn carry_results_over(&mut self, call: LoopCall<'_>, max_bytes: usize) -> Result<(), CoreError> {
+        let Self { arguments, argument_forms, results, result_forms, .. } = self;
         // A loop that is given no condition ignores its body's.
         if call.instruction.inputs[LoopBody::CONDITION_INPUT].is_some() {
             std::mem::swap(
@@ -132,8 +159,24 @@ impl LoopState {
                 &mut results[LoopBody::CONDITION_OUTPUT],
             );
         }
-        let carried = &mut results[LoopBody::FIRST_CARRIED_OUTPUT..call.body.first_scanned_output()];
-        arguments[LoopBody::FIRST_CARRIED_INPUT..].swap_with_slice(carried);
+        for carried in 0..call.body.carried {
+            let (input, output) =
+                (LoopBody::FIRST_CARRIED_INPUT + carried, LoopBody::FIRST_CARRIED_OUTPUT + carried);
+            let (argument, result) = (&mut arguments[input], &mut results[output]);
+            let before = *argument.info().shape();
+            if let Form::Tail { axis } = result_forms[output] {
+                CoreError::check_limit("memory", argument.bytes().len() + result.bytes().len(), max_bytes)?;
+                argument.append(axis, result)?;
+            } else {
+                std::mem::swap(argument, result);
+            }
+            let (after, form) = (argument.info().shape(), argument_forms[input]);
+            if *after != before {
+                argument_forms[input] =
+                    Form::open_where(|axis| form.is_open(axis) || after.get(axis) != before.get(axis));
+            }
+        }
+        Ok(())
     }
 
     /// If no iteration ran, only a plan of the body can tell the shapes of the scanned values.
@@ -141,7 +184,7 @@ impl LoopState {
     /// There need not be one: the body may be cut, or make no sense for these arguments. The declared shapes are
     /// used then, so a failure to plan is no error.
     fn infer_scanned_shapes(&mut self, call: LoopCall<'_>, run: &RunContext<'_, '_>) -> Result<()> {
-        let inputs = BodyInputs { arguments: &self.arguments, call };
+        let inputs = BodyInputs { arguments: &self.arguments, forms: &self.argument_forms, call };
         let request = SegmentRequest { program: &call.body.program, start: 0, values: &inputs };
         match run.segments.get_or_plan(request, run.planner, run.stop) {
             Ok(segment) if segment.is_last() => {
@@ -179,6 +222,7 @@ impl LoopState {
 /// The inputs of a loop's body: the loop's own tensors, then the values that it captures from the outer program.
 struct BodyInputs<'a> {
     arguments: &'a [Tensor],
+    forms: &'a [Form],
     call: LoopCall<'a>,
 }
 
@@ -188,6 +232,10 @@ impl ValueLookup for BodyInputs<'_> {
             Some(argument) => RunValue::from(argument),
             None => self.call.input(id.0).expect("flattening checks that no capture is missing"),
         }
+    }
+
+    fn form(&self, id: ValueId) -> Form {
+        self.forms.get(id.0).copied().unwrap_or_else(|| self.call.form_of_input(id.0))
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | [`interpreter`] | Walks through a program: finds each segment, and keeps the tensors that pass between them |
+//! | [`interpreter`] | Walks through a program: finds each segment, and executes it |
+//! | [`slots`] | Keeps the tensors that pass between segments, until their last reader |
 //! | [`loops`] | Runs a `Loop`: counts, carries values and stacks results |
 //! | [`execute`] | Carries out the commands of one segment's plan |
 //! | [`context`] | What those three share during a run, and the memory that a runner keeps for them |
@@ -14,6 +15,7 @@ mod device;
 mod execute;
 mod interpreter;
 mod loops;
+mod slots;
 mod state_buffer;
 mod states;
 

@@ -10,7 +10,7 @@
 //! no other plan shares, even if idle runners have used it.
 //!
 //! Adding a segment evicts the least recently used ones, until two limits hold. At most [`Limits::plans`]
-//! segments start at one instruction. And in the whole engine, those beyond the [`ALWAYS_KEPT`] take at most
+//! segments start at one instruction, where a family's last segment goes after all others. And in the whole engine, those beyond the [`ALWAYS_KEPT`] take at most
 //! [`Limits::plan_memory`].
 //!
 //! One segment is *pinned*, and outlives its eviction: the one that an engine plans as it is built, for the shapes
@@ -22,6 +22,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+use super::family::{Family, Member};
 use super::planned::{Segment, SegmentRequest};
 use crate::error::Result;
 use crate::limits::Limits;
@@ -67,23 +68,35 @@ impl SegmentCache {
         planner: &Planner,
         stop: StopCheck<'_>,
     ) -> Result<Arc<Segment>> {
+        self.get_or_plan_for(request, &mut Member::default(), planner, stop)
+    }
+
+    /// Like [`Self::get_or_plan`], and makes `member` that of the values at hand.
+    fn get_or_plan_for(
+        &self,
+        request: SegmentRequest<'_>,
+        member: &mut Member,
+        planner: &Planner,
+        stop: StopCheck<'_>,
+    ) -> Result<Arc<Segment>> {
         // Planning ahead, without the contents of the inputs, may be cut before its first instruction. A run that
         // found such a segment would never advance.
-        let advances = |segment: &Segment| segment.next != Some(request.start);
-        self.find_or_plan(request, planner, stop, advances)
+        let advances = |segment: &Segment| segment.family.next != Some(request.start);
+        self.find_or_plan(request, member, planner, stop, advances)
     }
 
     /// Keeps a program's first segment for as long as the engine lives, if runs can use it.
     pub fn pin(&mut self, program: &Program, segment: Arc<Segment>) {
-        if segment.next != Some(0) {
+        if segment.family.next != Some(0) {
             self.pinned = Some((SegmentStart { program: program.id, position: 0 }, segment));
         }
     }
 
     /// The pinned segment, if it is the requested one.
-    fn find_pinned(&self, request: SegmentRequest<'_>) -> Option<&Arc<Segment>> {
+    fn find_pinned(&self, request: SegmentRequest<'_>, member: &mut Member) -> Option<&Arc<Segment>> {
         let (start, segment) = self.pinned.as_ref()?;
-        (*start == SegmentStart::of(request) && segment.guards_hold(request.values)).then_some(segment)
+        let fits = *start == SegmentStart::of(request) && segment.family.admits(request, member);
+        (fits && segment.has_sizes_of(member)).then_some(segment)
     }
 
     /// A program's first segment, for [`Engine::describe`](crate::Engine::describe), which knows only input shapes.
@@ -97,41 +110,55 @@ impl SegmentCache {
         planner: &Planner,
     ) -> Result<Arc<Segment>> {
         let request = SegmentRequest { program, start: 0, values: inputs };
-        self.find_or_plan(request, planner, planner.stop_check(None), Segment::is_last)
+        self.find_or_plan(
+            request,
+            &mut Member::default(),
+            planner,
+            planner.stop_check(None),
+            Segment::is_last,
+        )
     }
 
     /// A cached segment whose guards hold, or else a new one, which is cached if `should_cache` says so.
     fn find_or_plan(
         &self,
         request: SegmentRequest<'_>,
+        member: &mut Member,
         planner: &Planner,
         stop: StopCheck<'_>,
         should_cache: impl FnOnce(&Segment) -> bool,
     ) -> Result<Arc<Segment>> {
-        if let Some(segment) = self.find(request) {
+        if let Found::Segment(segment) = self.find(request, member) {
             return Ok(segment);
         }
         let _planning = planner.lock();
         // Another runner may have planned the same while this one waited for the lock.
-        if let Some(segment) = self.find(request) {
-            return Ok(segment);
-        }
-        let segment = Arc::new(Segment::new(request, planner, stop)?);
+        let sibling = match self.find(request, member) {
+            Found::Segment(segment) => return Ok(segment),
+            Found::Sibling(sibling) => sibling,
+        };
+        let segment = Arc::new(Segment::new(request, sibling.as_deref(), member, planner, stop)?);
         if should_cache(&segment) {
             self.insert(SegmentStart::of(request), segment.clone(), planner);
         }
         Ok(segment)
     }
 
-    fn find(&self, request: SegmentRequest<'_>) -> Option<Arc<Segment>> {
-        if let Some(segment) = self.find_pinned(request) {
-            return Some(segment.clone());
+    fn find(&self, request: SegmentRequest<'_>, member: &mut Member) -> Found {
+        if let Some(segment) = self.find_pinned(request, member) {
+            return Found::Segment(segment.clone());
         }
         let segments = lock(&self.segments);
-        let candidates = segments.get(&SegmentStart::of(request))?;
-        let segment = candidates.iter().find(|segment| segment.guards_hold(request.values))?;
-        self.mark_used(segment);
-        Some(segment.clone())
+        let mut search = Search::new(request, member);
+        let mut sibling = None;
+        for segment in segments.get(&SegmentStart::of(request)).into_iter().flatten() {
+            if search.is(segment) {
+                self.mark_used(segment);
+                return Found::Segment(segment.clone());
+            }
+            sibling = sibling.or(search.is_admitted.then_some(segment));
+        }
+        Found::Sibling(sibling.cloned())
     }
 
     fn mark_used(&self, segment: &Segment) {
@@ -152,10 +179,60 @@ impl SegmentCache {
         let mut segments = lock(&self.segments);
         let with_same_start = segments.entry(start).or_default();
         sort_newest_first(with_same_start);
-        with_same_start.truncate(plans.saturating_sub(1));
         with_same_start.insert(0, segment);
+        while with_same_start.len() > plans.max(1) {
+            with_same_start.remove(first_to_evict(with_same_start));
+        }
         evict_beyond(plan_memory, &mut segments, self.pinned.as_ref().map(|(_, pinned)| pinned), planner);
     }
+}
+
+/// What a cache has for a request.
+enum Found {
+    Segment(Arc<Segment>),
+    /// Only another segment of the same family, or not even that.
+    Sibling(Option<Arc<Segment>>),
+}
+
+/// Looks for a request among segments, and asks a family only once for all of its segments in a row.
+struct Search<'a> {
+    request: SegmentRequest<'a>,
+    member: &'a mut Member,
+    /// The family that was asked last.
+    asked: Option<Arc<Family>>,
+    is_admitted: bool,
+}
+
+impl<'a> Search<'a> {
+    fn new(request: SegmentRequest<'a>, member: &'a mut Member) -> Self {
+        Self { request, member, asked: None, is_admitted: false }
+    }
+
+    /// Whether this is the requested segment. If not, [`Self::is_admitted`] tells whether it is of the right family.
+    #[inline]
+    fn is(&mut self, segment: &Segment) -> bool {
+        let is_asked = self.asked.as_ref().is_some_and(|asked| Arc::ptr_eq(asked, &segment.family));
+        if !is_asked {
+            self.is_admitted = segment.family.admits(self.request, self.member);
+        }
+        let is_found = self.is_admitted && segment.has_sizes_of(self.member);
+        if !is_found && !is_asked {
+            self.asked = Some(segment.family.clone());
+        }
+        is_found
+    }
+}
+
+/// The position of the oldest segment whose family has a newer one, or else of the oldest of all.
+///
+/// A decoder makes a plan for each token, which must not push out the family of its prompts, with its packed weights.
+fn first_to_evict(newest_first: &[Arc<Segment>]) -> usize {
+    let has_newer_sibling = |&position: &usize| {
+        newest_first[..position]
+            .iter()
+            .any(|newer| Arc::ptr_eq(&newer.family, &newest_first[position].family))
+    };
+    (ALWAYS_KEPT..newest_first.len()).rev().find(has_newer_sibling).unwrap_or(newest_first.len() - 1)
 }
 
 /// Evicts the least recently used segments, until those beyond the [`ALWAYS_KEPT`] hold at most `max_bytes`.
@@ -206,6 +283,8 @@ fn packed_bytes_always_kept(segments: &SegmentsByStart, pinned: Option<&Arc<Segm
 pub(crate) struct RecentSegments {
     /// By the position of their first instruction, and the most recently used first.
     by_start: BTreeMap<usize, Vec<Weak<Segment>>>,
+    /// The place of the last request within the family of its segment.
+    pub member: Member,
 }
 
 impl RecentSegments {
@@ -218,13 +297,15 @@ impl RecentSegments {
         planner: &Planner,
         stop: StopCheck<'_>,
     ) -> Result<Cow<'a, Arc<Segment>>> {
-        let known =
-            cache.find_pinned(request).map(Cow::Borrowed).or_else(|| self.find(request).map(Cow::Owned));
+        let known = cache
+            .find_pinned(request, &mut self.member)
+            .map(Cow::Borrowed)
+            .or_else(|| self.find(request).map(Cow::Owned));
         if let Some(segment) = known {
             cache.mark_used(&segment);
             return Ok(segment);
         }
-        let segment = cache.get_or_plan(request, planner, stop)?;
+        let segment = cache.get_or_plan_for(request, &mut self.member, planner, stop)?;
         let recent = self.by_start.entry(request.start).or_default();
         recent.retain(|segment| segment.strong_count() > 0);
         recent.insert(0, Arc::downgrade(&segment));
@@ -234,9 +315,10 @@ impl RecentSegments {
     /// A segment that has not been evicted, and whose guards hold. It moves to the front of its list.
     fn find(&mut self, request: SegmentRequest<'_>) -> Option<Arc<Segment>> {
         let recent = self.by_start.get_mut(&request.start)?;
+        let mut search = Search::new(request, &mut self.member);
         for position in 0..recent.len() {
             if let Some(segment) = recent[position].upgrade()
-                && segment.guards_hold(request.values)
+                && search.is(&segment)
             {
                 recent[..=position].rotate_right(1);
                 return Some(segment);

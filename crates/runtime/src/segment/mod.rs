@@ -27,7 +27,10 @@
 //! [`shapes`] looks past the cuts without planning, to tell the shapes of a model's outputs before it has run.
 
 mod cache;
+mod earlier;
+mod family;
 mod guard;
+mod outputs;
 mod planned;
 mod replay;
 mod shapes;

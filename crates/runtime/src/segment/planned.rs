@@ -1,15 +1,16 @@
-//! A [`Segment`], and how one is made: by replaying, rewriting and planning.
+//! A [`Segment`]: the plan for some members of a [`Family`], and how one is made.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use inferrite_core::backend::trace::{PLAN, TARGET};
-use inferrite_core::{Constant, ErrorKind, StaticGraph, ValueId};
+use inferrite_core::symbolic::Trace;
+use inferrite_core::{ErrorKind, StaticGraph, ValueId};
 
-use super::guard::Guard;
-use super::replay::{Replayed, replay};
+use super::family::{Family, Member};
 use crate::error::{Error, Result};
-use crate::plan::{Plan, Planner, StateLinks, append_to_states};
-use crate::program::{Program, ValueLookup};
+use crate::plan::{Plan, Planner};
+use crate::program::{Form, Program, ValueLookup};
 use crate::stop::StopCheck;
 
 /// Says which segment is wanted.
@@ -22,92 +23,117 @@ pub(crate) struct SegmentRequest<'a> {
     pub values: &'a dyn ValueLookup,
 }
 
-/// A stretch of a program with its plan. Every [`ValueId`] here is one of the program's.
+impl SegmentRequest<'_> {
+    /// The form of one of those values.
+    #[inline]
+    pub fn form(self, id: ValueId) -> Form {
+        self.program.values[id.0].declared_form.unwrap_or_else(|| self.values.form(id))
+    }
+}
+
+/// A stretch of a program, planned for one set of sizes.
 pub(crate) struct Segment {
-    /// What it assumes of each earlier value that it reads. Values that it does not read have no guard.
-    guards: Vec<Guard>,
+    pub family: Arc<Family>,
+    /// What the family's other plans are made from, if it can have any.
+    template: Option<Arc<StaticGraph>>,
+    /// See [`Family::sizes`].
+    sizes: Box<[i64]>,
     pub plan: Plan,
-    /// The value for each of the plan's inputs.
-    pub inputs: Vec<ValueId>,
-    /// The value for each of the plan's outputs. The last segment has none: its plan writes the program's results.
-    pub outputs: Vec<ValueId>,
-    /// Values that later instructions read, and that the plan need not compute since they folded to constants.
-    pub constant_outputs: Vec<ConstantOutput>,
-    /// The position of the instruction at which the program goes on, or `None` if this is its last segment.
-    pub next: Option<usize>,
     /// When it was last used, by the cache's clock.
     pub(super) last_used: AtomicU64,
     /// Roughly the memory that it shares with no other segment.
     pub(super) own_bytes: usize,
 }
 
-/// A result of a segment that is the same in every run of it.
-pub(crate) struct ConstantOutput {
-    pub value: ValueId,
-    pub constant: Constant,
-}
-
 impl Segment {
-    /// Plans as many instructions as can be planned together. The caller holds [`Planner::lock`].
-    pub(super) fn new(request: SegmentRequest<'_>, planner: &Planner, stop: StopCheck<'_>) -> Result<Self> {
+    /// Plans for the values at hand, which `member` then describes. The caller holds [`Planner::lock`].
+    ///
+    /// `sibling` is a segment of their family, if there is one yet.
+    pub(super) fn new(
+        request: SegmentRequest<'_>,
+        sibling: Option<&Self>,
+        member: &mut Member,
+        planner: &Planner,
+        stop: StopCheck<'_>,
+    ) -> Result<Self> {
         let _span = tracing::debug_span!(target: TARGET, PLAN).entered();
-        Self::replay_and_plan(request, planner, stop).map_err(blame_model_for_indices)
+        let (attempt, has_symbols) = match sibling {
+            Some(Self { family, template: Some(template), .. }) if family.admits(request, member) => {
+                (Self::from_template(family.clone(), template.clone(), member, planner, stop), true)
+            }
+            _ => {
+                let trace = Trace::start();
+                (Self::first(request, Some(&trace), member, planner, stop), trace.has_symbols())
+            }
+        };
+        // A family's graph leaves to the run what a graph for these shapes alone folds, such as a mask. So the latter
+        // may do where the backends lack a layer for that.
+        let segment = match attempt {
+            Err(error) if has_symbols && is_about_the_graph(&error) => {
+                planner.restart_folding();
+                Self::first(request, None, member, planner, stop)
+            }
+            settled => settled,
+        };
+        segment.map_err(blame_model_for_indices)
     }
 
-    fn replay_and_plan(request: SegmentRequest<'_>, planner: &Planner, stop: StopCheck<'_>) -> Result<Self> {
-        let SegmentRequest { program, start, values } = request;
-        let Replayed { mut graph, guards, inputs, mut outputs, next } =
-            replay(program, start, values, planner.new_graph(), stop)?;
-        planner.rewrite(&mut graph)?;
-        let constant_outputs = match next {
-            Some(_) => take_constant_outputs(program, &mut graph, &mut outputs),
-            None => Vec::new(),
-        };
-        let next_states = match next {
-            Some(_) => Vec::new(),
-            None => append_to_states(program, &mut graph, &inputs)?,
-        };
-        let states = StateLinks::new(program, &inputs, next_states);
-        let plan = planner.plan(graph, &states, stop)?;
+    /// The first segment of a new family.
+    fn first(
+        request: SegmentRequest<'_>,
+        trace: Option<&Trace>,
+        member: &mut Member,
+        planner: &Planner,
+        stop: StopCheck<'_>,
+    ) -> Result<Self> {
+        let (family, graph) = Family::new(request, trace, planner, stop)?;
+        if !family.admits(request, member) {
+            let message = "a family lacks the shapes that it was traced with";
+            return Err(inferrite_core::Error::new(ErrorKind::Internal, message).into());
+        }
+        if family.sizes(member).len() > 0 {
+            return Self::from_template(Arc::new(family), Arc::new(graph), member, planner, stop);
+        }
+        let plan = planner.plan(graph, &family.states, stop)?;
+        Ok(Self::with_plan(Arc::new(family), None, member, plan))
+    }
 
-        let guard_bytes = guards.iter().map(Guard::held_bytes);
-        let constant_bytes = constant_outputs.iter().map(|output| output.constant.held_bytes());
-        let own_bytes = guard_bytes.chain(constant_bytes).fold(plan.own_bytes(), usize::saturating_add);
-        let last_used = AtomicU64::new(0);
-        Ok(Self { guards, plan, inputs, outputs, constant_outputs, next, last_used, own_bytes })
+    fn from_template(
+        family: Arc<Family>,
+        template: Arc<StaticGraph>,
+        member: &Member,
+        planner: &Planner,
+        stop: StopCheck<'_>,
+    ) -> Result<Self> {
+        let plan = planner.plan(template.at(&member.evaluated)?, &family.states, stop)?;
+        Ok(Self::with_plan(family, Some(template), member, plan))
+    }
+
+    fn with_plan(
+        family: Arc<Family>,
+        template: Option<Arc<StaticGraph>>,
+        member: &Member,
+        plan: Plan,
+    ) -> Self {
+        let own_bytes = plan.own_bytes().saturating_add(family.held_bytes());
+        let sizes = family.sizes(member).collect();
+        Self { family, template, sizes, plan, last_used: AtomicU64::new(0), own_bytes }
     }
 
     /// Whether the program ends with this segment.
     pub fn is_last(&self) -> bool {
-        self.next.is_none()
+        self.family.next.is_none()
     }
 
-    /// Whether it can run on these values.
-    pub(super) fn guards_hold(&self, values: &dyn ValueLookup) -> bool {
-        self.guards.iter().all(|guard| guard.holds(values))
+    /// Whether its plan is that for a member of its family.
+    #[inline]
+    pub(super) fn has_sizes_of(&self, member: &Member) -> bool {
+        self.family.sizes(member).eq(self.sizes.iter().copied())
     }
 }
 
-/// Takes the outputs that are constants out of the graph's, and out of `outputs`, which lists the same in the
-/// program's terms. Later segments can then fold them in turn.
-fn take_constant_outputs(
-    program: &Program,
-    graph: &mut StaticGraph,
-    outputs: &mut Vec<ValueId>,
-) -> Vec<ConstantOutput> {
-    let mut constants = Vec::new();
-    for (value, in_graph) in std::mem::take(outputs).into_iter().zip(std::mem::take(&mut graph.outputs)) {
-        match graph.known(in_graph) {
-            Some(constant) if !program.values[value.0].must_be_tensor => {
-                constants.push(ConstantOutput { value, constant: constant.clone() });
-            }
-            _ => {
-                outputs.push(value);
-                graph.outputs.push(in_graph);
-            }
-        }
-    }
-    constants
+fn is_about_the_graph(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Model | ErrorKind::Input | ErrorKind::Unsupported | ErrorKind::Limit)
 }
 
 /// Changes the kind of an out-of-range index from `Input` to `Model`.

@@ -1,16 +1,18 @@
 //! Replay: adds a program's instructions to a [`StaticGraph`] one by one, for the values that a run has at hand.
 //!
 //! The graph validates each layer, expands lowerings, and folds what depends only on constants and shapes. Jumps are
-//! followed, so only the chosen branch of an `If` is added. An earlier value becomes an input of the graph when it
-//! is first read, with a [`Guard`] on its type and shape.
+//! followed, so only the chosen branch of an `If` is added. An [earlier value](super::earlier) enters the graph when
+//! it is first read, with a [`Guard`] on its type and shape.
 //!
 //! A lowering or a jump may need the contents of a value that is not a constant. The graph then answers
-//! [`NotKnown`](inferrite_core::Error::NotKnown), whatever the instruction has added is removed, and one of two
-//! things follows:
+//! [`NotKnown`](inferrite_core::Error::NotKnown), whatever the instruction has added is removed, and one of
+//! these follows:
 //!
-//! - The value existed before the segment, so the run has its contents. They become a constant, with a guard on
-//!   them, and the instruction is tried again.
-//! - The segment itself computes the value. It is cut before the instruction, which starts the next segment.
+//! - The value existed before the segment, so the run has its contents. They become symbols or a constant, and the
+//!   instruction is tried again.
+//! - The segment computes the value from open dimensions alone. Those are pinned, which makes it a constant, and the
+//!   instruction is tried again.
+//! - The segment computes the value from more. It is cut before the instruction, which starts the next segment.
 //!
 //! The program and the graph each number their values. Here `id` is always the program's number.
 
@@ -18,13 +20,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use inferrite_core::backend::trace::{REPLAY, TARGET};
-use inferrite_core::{
-    Constant, ElementType, Error as CoreError, ErrorKind, Layer, StaticGraph, Tensor, ValueId, ensure,
-};
+use inferrite_core::symbolic::Trace;
+use inferrite_core::{ElementType, Error as CoreError, ErrorKind, Layer, StaticGraph, ValueId, ensure};
 
-use super::guard::{Expected, Guard};
+use super::earlier::EarlierValues;
+use super::guard::Guard;
+use super::planned::SegmentRequest;
 use crate::error::{Error, Result, join, layer_label};
-use crate::program::{Action, Instruction, Program, ProgramValue, RunValue, ValueLookup};
+use crate::program::{Action, Instruction, Program, ProgramValue};
 use crate::stop::StopCheck;
 use crate::value_map::ValueMap;
 
@@ -43,16 +46,16 @@ pub(super) struct Replayed {
     pub next: Option<usize>,
 }
 
-/// Replays into the empty `graph`, from the instruction at `start` until the program returns or must be cut.
+/// Replays into the empty `graph`, from the requested instruction until the program returns or must be cut.
 pub(super) fn replay(
-    program: &Program,
-    start: usize,
-    earlier: &dyn ValueLookup,
+    request: SegmentRequest<'_>,
+    trace: Option<&Trace>,
     graph: StaticGraph,
     stop: StopCheck<'_>,
 ) -> Result<Replayed> {
     let _span = tracing::debug_span!(target: TARGET, REPLAY).entered();
-    let mut replay = Replay::new(program, earlier, graph);
+    let SegmentRequest { program, start, .. } = request;
+    let mut replay = Replay::new(program, EarlierValues::new(request, trace), graph);
     let mut position = start;
     let mut prefetched_until = start;
     // The graph's values for the current instruction's inputs.
@@ -65,10 +68,12 @@ pub(super) fn replay(
         stop.check()?;
         let instruction = &program.instructions[position];
         if let Action::Loop(_) = instruction.action {
-            return Ok(replay.cut_before(position));
+            return replay.cut_before(position);
         }
         operands.clear();
-        operands.extend(instruction.inputs.iter().map(|input| input.map(|id| replay.graph_value(id))));
+        for input in &instruction.inputs {
+            operands.push(input.map(|id| replay.graph_value(id)).transpose()?);
+        }
         if let Action::Return = instruction.action {
             return Ok(replay.finish(operands));
         }
@@ -85,11 +90,10 @@ pub(super) fn replay(
                 if needed.is_empty() {
                     return Err(replay.explain(error, position, &operands));
                 }
-                if !replay.has_contents_of(&needed) {
-                    return Ok(replay.cut_before(position));
+                // Unless it cuts, the position stays, so the instruction is tried again.
+                if !replay.learn_contents(&needed, position)? {
+                    return replay.cut_before(position);
                 }
-                // The position stays, so the instruction is tried again.
-                replay.specialize_on_contents(&needed, position)?;
             }
         }
     }
@@ -121,18 +125,13 @@ fn prefetch(program: &Program, instructions: &[Instruction]) {
 struct Replay<'a> {
     program: &'a Program,
     /// The values that exist before the segment.
-    earlier: &'a dyn ValueLookup,
+    earlier: EarlierValues<'a>,
     graph: StaticGraph,
-    guards: Vec<Guard>,
-    /// The program's value for each of the graph's inputs, in order.
-    inputs: Vec<ValueId>,
     /// The program's values that the segment has computed.
     computed: Vec<ValueId>,
     /// The graph's value for each of the program's that has been met.
     graph_values: ValueMap<ValueId>,
-    /// The inverse of that, for the graph's inputs.
-    input_ids: ValueMap<ValueId>,
-    /// For each of the graph's inputs whose contents were needed, the constant that stands for it since.
+    /// For each of the graph's inputs whose contents were needed, the value that stands for it since.
     specialized: ValueMap<ValueId>,
     /// Which instructions needed those contents. Only error messages use this.
     contents_reads: Vec<ContentsRead>,
@@ -147,16 +146,13 @@ struct ContentsRead {
 }
 
 impl<'a> Replay<'a> {
-    fn new(program: &'a Program, earlier: &'a dyn ValueLookup, graph: StaticGraph) -> Self {
+    fn new(program: &'a Program, earlier: EarlierValues<'a>, graph: StaticGraph) -> Self {
         Self {
             program,
             earlier,
             graph,
-            guards: Vec::new(),
-            inputs: Vec::new(),
             computed: Vec::new(),
             graph_values: ValueMap::default(),
-            input_ids: ValueMap::default(),
             specialized: ValueMap::default(),
             contents_reads: Vec::new(),
             declared_types: Vec::new(),
@@ -164,33 +160,16 @@ impl<'a> Replay<'a> {
     }
 
     /// The graph's value for one of the program's, which is added if the segment has not met it yet.
-    fn graph_value(&mut self, id: ValueId) -> ValueId {
+    fn graph_value(&mut self, id: ValueId) -> Result<ValueId> {
         if let Some(value) = self.graph_values.get(&id) {
-            return *self.specialized.get(value).unwrap_or(value);
+            return Ok(*self.specialized.get(value).unwrap_or(value));
         }
         let value = match &self.program.values[id.0].constant {
             Some(stored) => self.graph.constant(stored.clone()),
-            None => self.add_earlier_value(id),
+            None => self.earlier.add(&mut self.graph, id)?,
         };
         self.define(id, value);
-        value
-    }
-
-    /// Adds a value that exists before the segment to the graph, and guards what the plan will assume of it.
-    fn add_earlier_value(&mut self, id: ValueId) -> ValueId {
-        match self.earlier.value(id) {
-            RunValue::Constant(constant) => {
-                self.guards.push(Guard { value: id, expected: Expected::Constant(constant.id()) });
-                self.graph.constant(constant.clone())
-            }
-            RunValue::Tensor { info, .. } | RunValue::ShapeOnly(info) => {
-                self.guards.push(Guard { value: id, expected: Expected::Info(info.clone()) });
-                let input = self.graph.input(info.clone());
-                self.inputs.push(id);
-                self.input_ids.insert(input, id);
-                input
-            }
-        }
+        Ok(value)
     }
 
     /// Records that the graph's `value` is the program's `id`.
@@ -224,7 +203,7 @@ impl<'a> Replay<'a> {
             }
             Action::JumpUnless(target) => {
                 let [condition] = graph.required(operands)?;
-                let holds = graph.int(condition)? != 0;
+                let holds = graph.extent(condition)? != 0;
                 return Ok(if holds { None } else { Some(*target) });
             }
             Action::Jump(target) => return Ok(Some(*target)),
@@ -255,41 +234,38 @@ impl<'a> Replay<'a> {
         }
         // Removing each from the set lists it only once, even if it is several operands.
         let needed = operands.iter().flatten().copied().filter(|operand| sources.remove(operand));
-        needed.filter(|&operand| self.graph.known(operand).is_none()).collect()
+        needed.filter(|&operand| !self.graph.has_contents(operand)).collect()
     }
 
-    /// Whether all these values of the graph are tensors that the run already has.
-    fn has_contents_of(&self, values: &[ValueId]) -> bool {
-        let is_tensor = |&id: &ValueId| matches!(self.earlier.value(id), RunValue::Tensor { .. });
-        values.iter().all(|value| self.input_ids.get(value).is_some_and(is_tensor))
-    }
-
-    /// Replaces inputs of the graph by constants with their present contents, for the instruction at `position` and
-    /// all later ones, and guards those contents.
-    fn specialize_on_contents(&mut self, inputs: &[ValueId], position: usize) -> Result<()> {
-        for &input in inputs {
-            let id = self.input_ids[&input];
-            let tensor = self.earlier.value(id);
-            let contents = Constant::from(Tensor::from_bytes(tensor.info().clone(), tensor.bytes())?);
-            self.guards.push(Guard { value: id, expected: Expected::Contents(contents.read()?) });
-            self.specialized.insert(input, self.graph.constant(contents));
-            self.contents_reads.push(ContentsRead { position, id });
+    /// Makes the contents of some of the graph's values known, for the instruction at `position` and all later ones.
+    /// It gives `false` if one of them must be computed by a run first.
+    fn learn_contents(&mut self, values: &[ValueId], position: usize) -> Result<bool> {
+        let (given, computed): (Vec<_>, Vec<_>) =
+            values.iter().partition(|&&value| self.earlier.with_contents(value).is_some());
+        if !computed.is_empty() && !self.graph.pin_contents(&computed)? {
+            return Ok(false);
         }
-        Ok(())
+        for input in given {
+            let contents = self.earlier.add_contents(&mut self.graph, input)?;
+            self.specialized.insert(input, contents);
+            self.contents_reads
+                .extend(self.earlier.with_contents(input).map(|id| ContentsRead { position, id }));
+        }
+        Ok(true)
     }
 
     /// Ends the segment before an instruction. Whatever it computed that is read from there on is an output.
-    fn cut_before(mut self, position: usize) -> Replayed {
+    fn cut_before(mut self, position: usize) -> Result<Replayed> {
         let mut outputs = std::mem::take(&mut self.computed);
         outputs.retain(|id| self.program.values[id.0].last_read >= position);
-        self.graph.outputs = outputs.iter().map(|&id| self.graph_value(id)).collect();
-        Replayed {
+        self.graph.outputs = outputs.iter().map(|&id| self.graph_value(id)).collect::<Result<_>>()?;
+        Ok(Replayed {
             graph: self.graph,
-            guards: self.guards,
-            inputs: self.inputs,
+            guards: self.earlier.guards,
+            inputs: self.earlier.inputs,
             outputs,
             next: Some(position),
-        }
+        })
     }
 
     /// Ends the segment with the program, whose results are these values of the graph.
@@ -297,8 +273,8 @@ impl<'a> Replay<'a> {
         self.graph.outputs = results.into_iter().flatten().collect();
         Replayed {
             graph: self.graph,
-            guards: self.guards,
-            inputs: self.inputs,
+            guards: self.earlier.guards,
+            inputs: self.earlier.inputs,
             outputs: Vec::new(),
             next: None,
         }
