@@ -64,6 +64,9 @@ families! {
     recurrence_f32: recurrence(F32), 100, 100;
     recurrence_half: recurrence(Half), 100, 100;
     integer_lstm: integer_lstm(Integer), 100, 100;
+    rotary_f32: rotary(F32), 100, 100;
+    rotary_half: rotary(Half), 100, 100;
+    growing_cache_f32: growing_cache(F32), 100, 100;
     pool_f32: pool(F32), 100, 60;
     pool_half: pool(Half), 100, 25;
     pool_q8: pool(Q8), 100, 60;

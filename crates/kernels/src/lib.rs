@@ -26,7 +26,7 @@
 //! | [`unary`], [`binary`], [`table`] | Functions of single elements |
 //! | [`halves`] | The same on `f16`, where the tier has arithmetic for it |
 //! | [`convert`], [`quantize`] | Conversions between stored types |
-//! | [`reduce`], [`softmax`], [`normalize`] | Work along rows or columns |
+//! | [`reduce`], [`softmax`], [`normalize`], [`rotary`] | Work along rows or columns |
 //! | [`copy`], [`transpose`], [`resample`] | Moving and interpolating |
 //! | [`peak`] | A measure of a core's arithmetic peak |
 //!
@@ -51,6 +51,7 @@ pub mod recurrent;
 pub mod reduce;
 mod regions;
 pub mod resample;
+pub mod rotary;
 pub mod softmax;
 pub mod table;
 pub mod transpose;

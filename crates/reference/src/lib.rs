@@ -51,6 +51,7 @@ mod product;
 mod recurrence;
 mod reduce;
 mod resize;
+mod rotary;
 mod sample;
 mod suppression;
 mod tensor;

@@ -12,7 +12,7 @@ use crate::product::ProductInputs;
 use crate::tensor::{InputTensor, OutputTensor};
 use crate::{
     attention, conv, detection, elementwise, fourier, indexing, integer_lstm, matmul, movement, normalize,
-    pool, recurrence, reduce, resize, sample, suppression,
+    pool, recurrence, reduce, resize, rotary, sample, suppression,
 };
 
 /// A layer and the types and shapes of its operands. Nothing is prepared ahead of a run.
@@ -97,6 +97,7 @@ fn compute(layer: &Layer, inputs: &[Option<InputTensor>], outputs: &mut [OutputT
         Layer::IntegerLstm(descriptor) => {
             integer_lstm::integer_lstm(descriptor, inputs, all_outputs(layer, outputs)?)?
         }
+        Layer::Rotary(descriptor) => rotary::rotary(descriptor, [x, input(1)?, input(2)?], y)?,
 
         Layer::Pool(descriptor) => widened!(x, pool::pool(descriptor, x, y))?,
         Layer::Resize(descriptor) => resize::resize(descriptor, x, y)?,

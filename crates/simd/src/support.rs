@@ -3,7 +3,7 @@
 use inferrite_core::Layer;
 use inferrite_core::backend::{Operation, Unsupported};
 
-use crate::layers::{arg_reduce, encoding, indexing, pad, pool, resize};
+use crate::layers::{arg_reduce, encoding, indexing, pad, pool, resize, rotary};
 use crate::products;
 
 /// Accepts an operation, or says why not. The match has no wildcard, so that a new layer must be decided here.
@@ -24,6 +24,7 @@ pub(crate) fn check(operation: &Operation<'_>) -> Result<(), Unsupported> {
         ArgReduce(layer) => arg_reduce::check(layer, operation),
         Pool(layer) => pool::check(layer, operation),
         Resize(layer) => resize::check(layer, operation),
+        Rotary(_) => rotary::check(operation),
         Pad(layer) => pad::check(layer),
         Scatter(layer) => indexing::check_scatter(layer, operation),
 

@@ -1,6 +1,6 @@
-//! Attention, as encoders use it and over a KV cache.
+//! Attention, as encoders use it and over a KV cache, and the layers around it.
 
-use inferrite_core::layer::{Attention, KeyWindow};
+use inferrite_core::layer::{Attention, KeyWindow, Rotary, Update};
 use inferrite_core::{DataType, ElementType, Result, Tensor, TensorInfo, ValueId};
 
 use crate::harness::{Case, Kind, Tolerance, Values};
@@ -56,6 +56,36 @@ pub fn attention(case: &mut Case, kind: Kind) -> Result<()> {
     let inputs = [Some(query), Some(key), Some(value), mask, hidden, nan_weight, lengths, starts, sinks];
     case.graph.layer(layer, inputs)?;
     case.finish(Tolerance::products(2, element.dtype, case.precision))
+}
+
+pub fn rotary(case: &mut Case, kind: Kind) -> Result<()> {
+    let element = case.element(kind, 1.0)?;
+    let layer = Rotary { pairs: case.extent(40), interleaved: case.one_in(3) };
+    let depth = 2 * layer.pairs + case.pick(&[0, 0, 5]);
+    let table_width = if !layer.interleaved && case.flag() { 2 * layer.pairs } else { layer.pairs };
+    let rank = case.pick(&[3, 3, 0, 2]);
+    let most_rows = if case.large() { 1000 } else { 40 };
+    let rows = case.dims_within(rank, most_rows);
+    let table_dims = [case.broadcastable(&rows), vec![table_width]].concat();
+    let x = case.input(&element, &[rows, vec![depth]].concat(), Values::UNIT)?;
+    let cos = case.any_operand(&element, &table_dims, Values::UNIT)?;
+    let sin = case.any_operand(&element, &table_dims, Values::UNIT)?;
+    case.graph.layer(layer, [x, cos, sin])?;
+    case.finish(Tolerance::products(1, element.dtype, case.precision))
+}
+
+/// A cache that is lengthened, and then gets new rows at the end of each sequence.
+pub fn growing_cache(case: &mut Case, kind: Kind) -> Result<()> {
+    let element = case.element(kind, 1.0)?;
+    let [batch, heads, past, new, depth] = [3, 3, 40, 4, 70].map(|most| case.extent(most));
+    let cache = case.input(&element, &[batch, heads, past, depth], Values::UNIT)?;
+    let rows = case.input(&element, &[batch, heads, new, depth], Values::UNIT)?;
+    let room = if case.flag() { rows } else { case.graph.zeros(element, &[batch, heads, new, depth])? };
+    let offsets: Vec<_> = (0..batch).map(|_| case.range(0..=past) as i64).collect();
+    let offsets = integers(case, offsets)?;
+    let longer = case.graph.concat(&[cache, room], 2)?;
+    case.graph.layer(Update { axis: 2 }, [longer, rows, offsets])?;
+    case.finish(Tolerance::EXACT)
 }
 
 fn window(case: &mut Case, keys: usize) -> KeyWindow {

@@ -37,6 +37,7 @@ catalog! {
         Pool => layers::pool,
         MatMul => layers::matmul,
         Attention => layers::attention,
+        Rotary => layers::rotary,
         Resize => layers::resize,
         GridSample => layers::grid_sample,
         RoiAlign => layers::roi_align,

@@ -151,6 +151,107 @@ pub fn attention(case: &mut Case) -> Result<()> {
     if is_near_miss { has_no(case, "Attention") } else { becomes(case, &expected) }
 }
 
+/// Adds Hugging Face's rotary embedding of heads, with tables for all their features.
+fn rotate(case: &mut Case, x: ValueId, [cos, sin]: [ValueId; 2]) -> Result<ValueId> {
+    let depth = case.dims_of(x)[3];
+    let first = case.graph.slice(x, 3, 0..depth / 2)?;
+    let second = case.graph.slice(x, 3, depth / 2..depth)?;
+    let negated = case.apply(UnaryOp::Neg, second)?;
+    let turned = case.graph.concat(&[negated, first], 3)?;
+    let cos_term = case.op(BinaryOp::Mul, x, cos)?;
+    let sin_term = case.op(BinaryOp::Mul, turned, sin)?;
+    case.op(BinaryOp::Add, cos_term, sin_term)
+}
+
+/// Adds `repeat_kv`, which repeats each head in place. Otherwise all the heads are repeated one after another.
+fn repeat_heads(case: &mut Case, x: ValueId, copies: usize, in_place: bool) -> Result<ValueId> {
+    let [batch, heads, positions, depth] = case.graph.dims(x)?;
+    let spread = |copies| if in_place { [heads, copies] } else { [copies, heads] };
+    let dims = |copies| [&[batch][..], &spread(copies), &[positions, depth]].concat();
+    let x = case.graph.reshape(x, &dims(1))?;
+    let x = case.graph.broadcast(x, &dims(copies))?;
+    case.graph.reshape(x, &[batch, heads * copies, positions, depth])
+}
+
+/// A decoder's attention, over a KV cache or on a first prompt. In a near miss, heads are repeated in another order.
+pub fn decoder(case: &mut Case) -> Result<()> {
+    let batch = case.range(1..=2);
+    let key_heads = case.range(1..=3);
+    let group = case.range(1..=3);
+    let heads = key_heads * group;
+    let queries = case.pick(&[1, 1, 3]);
+    let past = case.pick(&[5, 5, 0]);
+    let keys = past + queries;
+    let depth = 2 * case.range(2..=3);
+    let is_near_miss = key_heads > 1 && group > 1 && case.one_in(5);
+
+    let mut project = |heads: usize| {
+        let x = case.floats(&[batch, queries, heads * depth])?;
+        let x = case.graph.reshape(x, &[batch, queries, heads, depth])?;
+        case.graph.transpose(x, &[0, 2, 1, 3])
+    };
+    let (mut query, mut key, mut value) = (project(heads)?, project(key_heads)?, project(key_heads)?);
+    let mut expected = Vec::new();
+    if case.flag() {
+        let tables = [case.floats(&[batch, 1, queries, depth])?, case.floats(&[batch, 1, queries, depth])?];
+        query = rotate(case, query, tables)?;
+        key = rotate(case, key, tables)?;
+        expected.extend(["Rotary"; 2]);
+    }
+    // A product broadcasts a single head by itself.
+    let repeats = key_heads > 1 || case.flag();
+    let mut caches = Vec::new();
+    for operand in [&mut key, &mut value] {
+        if past > 0 {
+            let cache = case.floats(&[batch, key_heads, past, depth])?;
+            *operand = case.graph.concat(&[cache, *operand], 2)?;
+            caches.push(*operand);
+            expected.push("Concat");
+        }
+        if repeats {
+            *operand = repeat_heads(case, *operand, group, !is_near_miss)?;
+        }
+    }
+
+    // PyTorch's dynamo exporter transposes the keys as a stack of matrices.
+    if case.flag() {
+        let stacked_heads = case.dims_of(key)[1];
+        key = case.graph.rearrange(
+            key,
+            &[batch * stacked_heads, keys, depth],
+            &[0, 2, 1],
+            &[batch, stacked_heads, depth, keys],
+        )?;
+    } else {
+        key = case.graph.transpose(key, &[0, 1, 3, 2])?;
+    }
+    let (query, key) = (case.times(query, 0.6)?, case.times(key, 0.6)?);
+    let mut scores = case.graph.layer(MatMul::default(), [query, key])?;
+    if case.one_in(3) {
+        scores = case.times(scores, 0.5).and_then(|scaled| case.apply(UnaryOp::Tanh, scaled))?;
+        scores = case.times(scores, 2.0)?;
+    }
+    let mask = case.floats(&[batch, 1, queries, keys])?;
+    let weights =
+        case.op(BinaryOp::Add, scores, mask).and_then(|scores| case.apply(Softmax::along(3), scores))?;
+    let attended = case.graph.layer(MatMul::default(), [weights, value])?;
+    let attended = case.graph.transpose(attended, &[0, 2, 1, 3])?;
+    case.graph.reshape(attended, &[batch, queries, heads * depth])?;
+    expected.push("Attention");
+
+    // Several new positions must be transposed on their way into the cache.
+    let goal = match (is_near_miss, past > 0 && queries > 1 && key_heads > 1) {
+        (true, _) => Goal::Same,
+        (false, true) => {
+            Goal::Elements { layer: "Transpose", total: 2 * batch * key_heads * queries * depth }
+        }
+        (false, false) => Goal::Layers(expected),
+    };
+    finish_with(case, goal)?;
+    case.graph.outputs.extend(caches);
+    Ok(())
+}
+
 /// The last block of a transformer, of whose result only some positions are read.
 pub fn last_block(case: &mut Case) -> Result<()> {
     let Sizes { batch, positions, heads, depth } =

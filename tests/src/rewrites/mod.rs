@@ -115,6 +115,7 @@ rewrites! {
     normalisations_are_recognized: functions::normalisation,
     softmax_is_recognized: functions::softmax,
     attention_is_recognized: attention::attention,
+    decoders_read_their_caches_in_place: attention::decoder,
     unread_rows_are_not_computed: attention::last_block,
     halves_are_not_widened_around_one_layer: functions::widened,
     arithmetic_goes_into_weights: products::arithmetic,

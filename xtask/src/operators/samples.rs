@@ -118,6 +118,7 @@ fn templates() -> Result<Vec<SampleTemplate>> {
         Layer::TransposeConv(_) => one(transpose_conv(), &[IMAGE, FILTER]),
         Layer::MatMul(_) => one(MatMul::FULLY_CONNECTED, &[MATRIX, constant(&[16, 16])]),
         Layer::Attention(_) => one(Attention::new(0.25), &[IMAGE; 3]),
+        Layer::Rotary(_) => one(Rotary { pairs: 8, interleaved: false }, &[IMAGE; 3]),
 
         Layer::Recurrence(_) => one(Recurrence::new(Cell::Rnn, Direction::Forward), &RECURRENCE_INPUTS),
         Layer::IntegerLstm(_) => one(integer_lstm(), &INTEGER_LSTM_INPUTS),

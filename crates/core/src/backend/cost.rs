@@ -99,6 +99,8 @@ impl Operation<'_> {
             Unary(_) | Binary(_) | Compare(_) | Cumulative(_) => Cost::exactly(outputs, 1),
             Reduce(_) | ArgReduce(_) => Cost::exactly(shape(0).elements(), 1),
             Softmax(_) | LayerNorm(_) => Cost::exactly(outputs, NORMALIZATION_FLOPS),
+            // Two products and their sum.
+            Rotary(_) => Cost::exactly(outputs, 3),
 
             RoiAlign(align) => {
                 let side = match align.sampling_ratio {

@@ -30,7 +30,7 @@ impl Layer {
             Binary(op) => op.magnifies_rounding_errors(),
             Compare(_) | Select | Quantize(_) | Dequantize(_) | Reinterpret(_) => false,
             Conv(_) | TransposeConv(_) | MatMul(_) | Attention(_) => false,
-            Pool(_) | Resize(_) | GridSample(_) | RoiAlign(_) | Dft(_) => false,
+            Pool(_) | Resize(_) | GridSample(_) | RoiAlign(_) | Dft(_) | Rotary(_) => false,
             Reduce(_) | ArgReduce(_) | Cumulative(_) | TopK(_) | Softmax(_) | LayerNorm(_) => false,
             Reshape(_) | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) | Update(_) => false,
             Gather(_) | Scatter(_) | NonZero | NonMaxSuppression(_) | DetectionPostProcess(_) => false,
@@ -55,6 +55,7 @@ impl Layer {
             },
             L::Compare(_) | L::Select | L::Cast(_) | L::Quantize(_) | L::Dequantize(_) => LikeInputs,
             L::Pool(_) | L::Resize(_) | L::GridSample(_) | L::RoiAlign(_) | L::Dft(_) => LikeInputs,
+            L::Rotary(_) => LikeInputs,
             L::Reshape(_) | L::Reinterpret(_) | L::Transpose(_) | L::Broadcast(_) | L::Slice(_) => LikeInputs,
             L::Concat(_) | L::Pad(_) | L::Gather(_) | L::Scatter(_) | L::TopK(_) | L::ArgReduce(_) => {
                 LikeInputs

@@ -170,7 +170,7 @@ impl Attention {
             );
         }
         if let Some(weight) = nan_weight {
-            ensure!(weight.elements() == 1, "a single value replaces NaN weights, not {weight}");
+            ensure!(weight.is_single(), "a single value replaces NaN weights, not {weight}");
         }
         if let Some(softcap) = self.softcap {
             ensure!(
@@ -180,31 +180,36 @@ impl Attention {
         }
 
         let misfit = || invalid!("query {query}, key {key} and value {value} do not fit together");
-        let [batch, queries, heads, depth] = **query.shape() else { return Err(misfit()) };
-        let [value_batch, _, _, width] = **value.shape() else { return Err(misfit()) };
-        let keys = value.shape()[self.key_axis()];
-        let key_heads = value.shape()[self.key_head_axis()];
-        if value_batch != batch || *key.shape() != value.shape().with(3, depth)? {
+        if query.rank() != 4 || value.rank() != 4 {
             return Err(misfit());
         }
-        ensure!(heads.is_multiple_of(key_heads), "{heads} heads cannot share {key_heads}");
+        let [batch, queries, heads, depth] = [0, 1, 2, 3].map(|axis| query.shape().extent(axis));
+        let keys = value.shape().extent(self.key_axis());
+        let key_heads = value.shape().extent(self.key_head_axis());
+        if value.shape().extent(0) != batch || *key.shape() != value.shape().with(3, depth)? {
+            return Err(misfit());
+        }
+        ensure!(
+            heads.is_identical(key_heads) || heads.is_multiple_of(key_heads),
+            "{heads} heads cannot share {key_heads}"
+        );
 
         for numbers in lengths.into_iter().chain(starts) {
             operands::indices(numbers)?;
-            let count = numbers.elements();
-            ensure!(count == 1 || count == batch, "{numbers} must hold one number, or {batch}");
+            let count = numbers.volume();
+            ensure!(count == batch || count == 1, "{numbers} must hold one number, or {batch}");
         }
         if let Some(sinks) = sinks {
-            ensure!(sinks.elements() == heads, "{sinks} must hold a sink for each of {heads} heads");
+            ensure!(sinks.volume() == heads, "{sinks} must hold a sink for each of {heads} heads");
         }
         for mask in mask.into_iter().chain(hidden) {
-            let covered = match mask.shape().last() {
-                Some(&covered) if lengths.is_some() && covered < keys => covered,
+            let covered = match mask.shape().extents().next_back() {
+                Some(covered) if lengths.is_some() && covered <= keys => covered,
                 _ => keys,
             };
-            let scores = Shape::new(&[batch, heads, queries, covered])?;
+            let scores = Shape::collect([batch, heads, queries, covered])?;
             ensure!(mask.shape().broadcasts_to(&scores), "mask {mask} does not broadcast to {scores}");
         }
-        query.with_shape(&[batch, queries, heads, width])
+        query.with_shape(&query.shape().with(3, value.shape().extent(3))?)
     }
 }

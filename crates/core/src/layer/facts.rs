@@ -64,7 +64,7 @@ impl Layer {
             Attention(_) => Family::Attention,
             Recurrence(_) | IntegerLstm(_) => Family::Recurrent,
             Pool(_) | Resize(_) | GridSample(_) | RoiAlign(_) => Family::Spatial,
-            Reduce(_) | ArgReduce(_) | Cumulative(_) | Softmax(_) | LayerNorm(_) | Dft(_) => {
+            Reduce(_) | ArgReduce(_) | Cumulative(_) | Softmax(_) | LayerNorm(_) | Dft(_) | Rotary(_) => {
                 Family::AlongAxes
             }
             Reshape(_) | Reinterpret(_) => Family::View,
@@ -114,7 +114,7 @@ impl Layer {
             Unary(_) | Binary(_) | Compare(_) | Select | Cast(_) | Quantize(_) | Dequantize(_) => 1,
             Conv(_) | TransposeConv(_) | MatMul(_) | Attention(_) => 1,
             Pool(_) | Resize(_) | GridSample(_) | RoiAlign(_) => 1,
-            Reduce(_) | ArgReduce(_) | Cumulative(_) | Softmax(_) | LayerNorm(_) | Dft(_) => 1,
+            Reduce(_) | ArgReduce(_) | Cumulative(_) | Softmax(_) | LayerNorm(_) | Dft(_) | Rotary(_) => 1,
             Reshape(_) | Reinterpret(_) | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) => 1,
             Gather(_) | Scatter(_) | Update(_) => 1,
             TopK(_) | NonZero => 2,
@@ -146,7 +146,7 @@ impl Layer {
             // These take plain operands, and round their states themselves.
             Recurrence(_) | IntegerLstm(_) => false,
             // These take only floats.
-            Attention(_) | Dft(_) => false,
+            Attention(_) | Dft(_) | Rotary(_) => false,
         }
     }
 
@@ -189,6 +189,7 @@ impl Layer {
             | L::GridSample(_)
             | L::RoiAlign(_)
             | L::Dft(_)
+            | L::Rotary(_)
             | L::Recurrence(_)
             | L::IntegerLstm(_)
             | L::Reduce(_)
@@ -227,6 +228,7 @@ impl Layer {
             Self::GridSample(_) => "GridSample",
             Self::RoiAlign(_) => "RoiAlign",
             Self::Dft(_) => "Dft",
+            Self::Rotary(_) => "Rotary",
             Self::Recurrence(_) => "Recurrence",
             Self::IntegerLstm(_) => "IntegerLstm",
             Self::Reduce(reduce) => reduce.name(),

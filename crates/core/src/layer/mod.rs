@@ -34,6 +34,7 @@ mod parameters;
 mod recurrence;
 mod reduce;
 mod resize;
+mod rotary;
 mod sample;
 mod update;
 mod window;
@@ -61,6 +62,7 @@ pub use parameters::{LayerKey, Parameter};
 pub use recurrence::{Cell, Coupling, Direction, Recurrence, RecurrenceDims, RecurrenceOperands};
 pub use reduce::{ArgReduce, Axes, Cumulative, Extreme, Reduce, ReduceOp, TopK};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, Tap};
+pub use rotary::Rotary;
 pub use sample::{GridSample, Outside, RoiAlign, Sampling};
 pub use update::Update;
 pub use window::{Padding, Window, WindowAxis};
@@ -101,6 +103,8 @@ pub enum Layer {
     MatMul(MatMul),
     /// `(query, key, value, mask?, hidden?, nan_weight?, lengths?, starts?, sinks?)`
     Attention(Attention),
+    /// `(x, cos, sin)`
+    Rotary(Rotary),
     /// `(x)`
     Resize(Resize),
     /// `(x, grid)`
@@ -207,6 +211,7 @@ impl Layer {
             Self::Pool(pool) => pool.infer(inputs)?,
             Self::MatMul(matmul) => matmul.infer(inputs)?,
             Self::Attention(attention) => attention.infer(inputs)?,
+            Self::Rotary(rotary) => rotary.infer(inputs)?,
             Self::Resize(resize) => resize.infer(inputs)?,
             Self::GridSample(_) => GridSample::infer(inputs)?,
             Self::RoiAlign(align) => align.infer(inputs)?,
@@ -259,7 +264,7 @@ layer_from! {
     ArgReduce => ArgReduce, Cumulative => Cumulative, TopK => TopK, Softmax => Softmax, LayerNorm => LayerNorm,
     Transpose => Transpose, Pad => Pad, Gather => Gather, Scatter => Scatter, If => If, Loop => Loop,
     GridSample => GridSample, RoiAlign => RoiAlign, Dft => Dft, NonMaxSuppression => NonMaxSuppression,
-    DetectionPostProcess => DetectionPostProcess, IntegerLstm => IntegerLstm, Update => Update,
+    DetectionPostProcess => DetectionPostProcess, IntegerLstm => IntegerLstm, Update => Update, Rotary => Rotary,
 }
 
 impl From<Recurrence> for Layer {

@@ -10,8 +10,8 @@ use super::{
     ArgReduce, Attention, Axes, Cell, Conv, Coordinates, Coupling, Cumulative, DetectionPostProcess, Dft,
     Direction, DynamicRange, Extreme, Family, Formula, Gather, GridSample, IntegerLstm, Interpolation,
     KeyWindow, Layer, LayerNorm, Loop, MatMul, NonMaxSuppression, Outside, Pad, PadMode, Padding, Pool,
-    Recurrence, Reduce, Resize, ResizeAxis, RoiAlign, Rounding, Sampling, Scatter, ScatterOp, SliceAxis,
-    Softmax, Term, TopK, Transpose, TransposeConv, UnaryOp, Update, Window,
+    Recurrence, Reduce, Resize, ResizeAxis, RoiAlign, Rotary, Rounding, Sampling, Scatter, ScatterOp,
+    SliceAxis, Softmax, Term, TopK, Transpose, TransposeConv, UnaryOp, Update, Window,
 };
 use crate::{DataType, ElementType, Extent};
 
@@ -100,6 +100,7 @@ impl Layer {
             }) => {
                 parameters![scale, softcap, heads_first, keys_before: before, keys_after: after, zero_if_masked]
             }
+            Self::Rotary(Rotary { pairs, interleaved }) => parameters![pairs, interleaved],
             Self::Resize(descriptor) => resize(descriptor),
             Self::GridSample(GridSample { interpolation, outside, align_corners }) => {
                 parameters![interpolation, outside, align_corners]

@@ -2,8 +2,8 @@
 //! keys, and the rounding that stands for quantization during training.
 
 use super::Inputs;
-use crate::layer::{Lowering, MatMul, SliceAxis, UnaryOp};
-use crate::{ElementType, Layer, Result, StaticGraph, ValueId, ensure, invalid};
+use crate::layer::{Lowering, MatMul, Rotary, UnaryOp};
+use crate::{ElementType, Extent, Result, StaticGraph, ValueId, ensure, invalid};
 
 impl_lowering!(RotaryEmbedding, FakeQuantize);
 
@@ -35,22 +35,22 @@ impl Lowering for FullyConnected {
         let shape = graph.shape(x);
         let weights_shape = graph.shape(weights);
         let misfit = || invalid!("weights of shape {weights_shape} do not fit shape {shape}");
-        let [outputs, depth] = *weights_shape else { return Err(misfit()) };
-        if !shape.elements().is_multiple_of(depth) {
+        let [outputs, depth] = graph.dim_extents(weights).map_err(|_| misfit())?;
+        if !shape.volume().is_multiple_of(depth) {
             return Err(misfit());
         }
-        let rows = match depth {
-            // Rows without elements cannot be counted by a division.
-            0 => shape[..shape.rank() - 1].iter().product(),
-            _ => shape.elements() / depth,
-        };
+        // Rows without elements cannot be counted by a division.
+        let rows = if depth == 0 { shape.extents().rev().skip(1).product() } else { shape.volume() / depth };
         let x = graph.reshape(x, &[rows, depth])?;
         let product =
             graph.node(MatMul::FULLY_CONNECTED.into(), vec![Some(x), Some(weights), bias], declared)?;
         if !self.keep_dims {
             return Ok(product);
         }
-        ensure!(shape.last() == Some(&depth), "the rows of shape {shape} do not have {depth} elements");
+        ensure!(
+            shape.extents().next_back() == Some(depth),
+            "the rows of shape {shape} do not have {depth} elements"
+        );
         Ok(vec![graph.reshape(product[0], &shape.with(shape.rank() - 1, outputs)?)?])
     }
 }
@@ -72,48 +72,18 @@ impl RotaryEmbedding {
         let cos = table_rows(graph, cos, positions, x)?;
         let sin = table_rows(graph, sin, positions, x)?;
 
+        let [batch, steps, _, _] = graph.dim_extents(x)?;
         let [shape, cos_shape, sin_shape] = [x, cos, sin].map(|value| graph.shape(value));
         let misfit = || invalid!("tables of shapes {cos_shape} and {sin_shape} do not fit shape {shape}");
-        let [batch, steps, _, depth] = *shape else { return Err(misfit()) };
-        let [table_batch, table_steps, pairs] = *cos_shape else { return Err(misfit()) };
+        let [table_batch, table_steps, pairs] = graph.dim_extents(cos).map_err(|_| misfit())?;
         let covers_steps = (table_batch == batch || table_batch == 1) && table_steps == steps;
-        if cos_shape != sin_shape || !covers_steps || 2 * pairs > depth {
+        if cos_shape != sin_shape || !covers_steps || pairs * 2 > shape.extent(3) {
             return Err(misfit());
         }
-
-        if 2 * pairs == depth {
-            return self.rotate(graph, x, cos, sin);
-        }
-        let leading = graph.slice(x, 3, 0..2 * pairs)?;
-        let rotated = self.rotate(graph, leading, cos, sin)?;
-        let rest = graph.slice(x, 3, 2 * pairs..depth)?;
-        graph.concat(&[rotated, rest], 3)
-    }
-
-    /// Rotates all the features of `x`: a pair `(a, b)` becomes `(a, b) * cos + (b, a) * (-sin, sin)`.
-    fn rotate(&self, graph: &mut StaticGraph, x: ValueId, cos: ValueId, sin: ValueId) -> Result<ValueId> {
-        let [batch, steps, heads, depth] = graph.dims(x)?;
-        let [table_batch, _, pairs] = graph.dims(cos)?;
-        // The two members of each pair get an axis of their own, along which the tables broadcast.
-        let member_axis = if self.interleaved { 4 } else { 3 };
-        let mut dims = [batch, steps, heads, pairs, pairs];
-        dims[member_axis] = 2;
-        let mut table_dims = [table_batch, steps, 1, pairs, pairs];
-        table_dims[member_axis] = 1;
-
-        let x = graph.reshape(x, &dims)?;
-        let mut swap_members = dims.map(|size| SliceAxis::range(0..size));
-        swap_members[member_axis] = SliceAxis { start: 1.into(), len: 2.into(), step: -1 };
-        let swapped = graph.layer(Layer::Slice(swap_members.into()), [x])?;
-        let cos = graph.reshape(cos, &table_dims)?;
-        let sin = graph.reshape(sin, &table_dims)?;
-        let negated_sin = graph.unary(UnaryOp::Neg, sin)?;
-        let signed_sin = graph.concat(&[negated_sin, sin], member_axis)?;
-
-        let cos_term = graph.mul(x, cos)?;
-        let sin_term = graph.mul(swapped, signed_sin)?;
-        let rotated = graph.add(cos_term, sin_term)?;
-        graph.reshape(rotated, &[batch, steps, heads, depth])
+        let for_all_heads = [table_batch, steps, Extent::ONE, pairs];
+        let cos = graph.reshape(cos, &for_all_heads)?;
+        let sin = graph.reshape(sin, &for_all_heads)?;
+        graph.layer(Rotary { pairs: pairs.get(), interleaved: self.interleaved }, [x, cos, sin])
     }
 }
 

@@ -77,6 +77,7 @@ macro_rules! impl_lowering {
     )*};
 }
 
+mod attention;
 mod blocks;
 mod einsum;
 mod generate;
@@ -90,6 +91,7 @@ mod signal;
 mod slicing;
 mod strided_slice;
 
+pub use attention::AttentionStages;
 pub use blocks::{BatchToSpace, ChannelShuffle, DepthOrder, DepthToSpace, SpaceToBatch, SpaceToDepth};
 pub use einsum::Einsum;
 pub use generate::{Fill, OneHot, Range, Tile, Trilu};

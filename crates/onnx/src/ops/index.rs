@@ -1,8 +1,8 @@
 //! Operators that move elements to or from places that a tensor names.
 
-use inferrite_core::layer::{BinaryOp, Gather, Scatter, ScatterOp};
+use inferrite_core::layer::{BinaryOp, Gather, Scatter, ScatterOp, Update};
 use inferrite_core::lowering::ReverseSequence;
-use inferrite_core::{Layer, Shape, ensure};
+use inferrite_core::{DataType, Layer, Shape, ensure};
 
 use super::{Operator, unique};
 use crate::Result;
@@ -119,12 +119,14 @@ fn tensor_scatter(node: &mut OnnxNode) -> Outputs {
             "the update does not fit {shape}"
         );
 
+        if !is_circular {
+            let starts = starts.map_or_else(|| graph.scalar(DataType::I64, 0.0), Ok)?;
+            return graph.layer(Update { axis }, [cache, update, starts]);
+        }
         let starts = starts.map(|starts| graph.along_axis(starts, 0, 2)).transpose()?;
         let offsets = graph.iota(steps, 0)?;
-        let mut positions = graph.add_bias(offsets, starts)?;
-        if is_circular {
-            positions = graph.binary(BinaryOp::Mod, positions, shape[axis] as f64)?;
-        }
+        let positions = graph.add_bias(offsets, starts)?;
+        let positions = graph.binary(BinaryOp::Mod, positions, shape[axis] as f64)?;
         let positions = graph.broadcast(positions, &[shape[0], steps])?;
         let scatter = Scatter { places: Gather::Slices { axis, batch_dims: 1 }, op: ScatterOp::Replace };
         graph.layer(scatter, [cache, positions, update])

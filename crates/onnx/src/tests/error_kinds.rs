@@ -66,7 +66,7 @@ fn a_zero_point_of_the_wrong_type_is_the_models_fault_whether_it_is_stored_or_co
 
 #[test]
 fn an_input_that_is_not_implemented_is_unsupported() {
-    let attention = node("y = com.microsoft.MultiHeadAttention x x x _ _ _ x x x").with("num_heads", 1);
+    let attention = node("y = com.microsoft.MultiHeadAttention x x x _ _ _ x x x x").with("num_heads", 1);
     assert_fails(graph("x", [attention], "y").into_model(21).parse(), ErrorKind::Unsupported, "KV cache");
 }
 

@@ -1,6 +1,6 @@
 //! `GroupQueryAttention`, on one head with two features.
 
-use inferrite_core::{ErrorKind, Tensor};
+use inferrite_core::Tensor;
 
 use super::harness::*;
 use crate::proto;
@@ -80,8 +80,6 @@ fn no_query_sees_the_padding_of_a_prompt() {
     for (node, expected) in cases {
         assert_close(&run(node, &inputs)[0], &heads(&[1, 4], &expected));
     }
-    let sliding = one_node_model(21, plain.with("sliding_window_cache", 1), inputs[1..].to_vec());
-    assert_fails(sliding.parse(), ErrorKind::Unsupported, "sliding_window_cache");
 }
 
 #[test]
@@ -92,7 +90,74 @@ fn what_a_buffer_holds_after_a_sequence_does_not_count() {
     let inputs = [zeros.clone(), zeros, values, past.clone(), past, numbers(&[2, 0]), numbers(&[3])];
     let outputs = run(attention("y _ values = q k v past_k past_v last total"), &inputs);
     assert_close(&outputs[0], &heads(&[2, 1], &[3.0, 5.0]));
-    assert_close(&outputs[1], &heads(&[2, 1, 3], &[1.0, 2.0, 6.0, 5.0, 0.0, 0.0]));
+    assert_eq!(outputs[1].values::<f32>().unwrap()[..8], [1.0, 0.0, 2.0, 0.0, 6.0, 0.0, 5.0, 0.0]);
+}
+
+#[test]
+fn an_empty_cache_may_have_any_sizes() {
+    let [q, k, v, last, total] = prompt(&[6.0, 12.0], 1).try_into().unwrap();
+    let past = floats(&[1, 1, 0, 0], &[]);
+    let outputs = run(
+        attention("y _ values = q k v past_k past_v last total"),
+        &[q, k, v, past.clone(), past, last, total],
+    );
+    assert_close(&outputs[0], &heads(&[1, 2], &[6.0, 9.0]));
+    assert_close(&outputs[1], &heads(&[1, 1, 2], &[6.0, 12.0]));
+}
+
+#[test]
+fn a_sequence_that_outgrows_its_buffer_is_refused() {
+    let (new, past) = (heads(&[1, 1], &[0.0]), heads(&[1, 1, 2], &[0.0; 2]));
+    let stored = vec![new.clone(), new.clone(), past.clone(), past, numbers(&[2]), numbers(&[2])];
+    let model = one_node_model(21, attention("y = q k v past_k past_v last total"), stored);
+    assert!(model.try_run(&[new]).is_err_and(|failure| failure.message.contains("out of range")));
+}
+
+/// The value at position `p` is `p + 1`, and the window has 3 steps. So a result is `p`, from the third on.
+#[test]
+fn a_windowed_cache_evicts_what_has_left_the_window() {
+    let windowed = attention("y _ values = q k v past_k past_v last total");
+    let windowed = windowed.with("local_window_size", 3).with("sliding_window_cache", 1);
+    let call = |cached: &[f32], new: &[f32]| {
+        let zeros = heads(&[1, new.len()], &vec![0.0; new.len()]);
+        let length = new[new.len() - 1] as i32;
+        let past = heads(&[1, 1, cached.len()], cached);
+        let lengths = [numbers(&[length - 1]), numbers(&[length])];
+        let inputs = [zeros.clone(), zeros, heads(&[1, new.len()], new), past.clone(), past];
+        let outputs = run(windowed.clone(), &[&inputs[..], &lengths].concat());
+        [0, 1]
+            .map(|output| Vec::from_iter(outputs[output].values::<f32>().unwrap().iter().copied().step_by(2)))
+    };
+    assert_eq!(call(&[4.0, 5.0, 6.0], &[7.0]), [vec![6.0], vec![5.0, 6.0, 7.0]]);
+    assert_eq!(call(&[f32::NAN; 3], &[1.0, 2.0, 3.0, 4.0]), [vec![1.0, 1.5, 2.0, 3.0], vec![2.0, 3.0, 4.0]]);
+    // With room for 5, steps are evicted three at a time.
+    let [y, cache] = call(&[1.0, 2.0, 3.0, 4.0, 5.0], &[6.0]);
+    assert_eq!((&y[..], &cache[..3]), (&[5.0][..], &[4.0, 5.0, 6.0][..]));
+    let [y, cache] = call(&[4.0, 5.0, 6.0, 7.0, f32::NAN], &[8.0, 9.0, 10.0]);
+    assert_eq!((&y[..], &cache[..4]), (&[7.0, 8.0, 9.0][..], &[7.0, 8.0, 9.0, 10.0][..]));
+}
+
+#[test]
+fn other_operators_write_to_a_shared_buffer_too() {
+    let (zeros, values) = (heads(&[1, 2], &[0.0; 2]), heads(&[1, 2], &[5.0, 9.0]));
+    let past = [1.0, f32::NAN, f32::NAN, 7.0];
+    let causal = |call: &str| node(call).with("num_heads", 1).with("unidirectional", 1);
+    let (y, present) = ([3.0, 5.0], [1.0, 5.0, 9.0, 7.0]);
+
+    let multi_head = causal("y _ values = com.microsoft.MultiHeadAttention q k v _ _ _ past_k past_v length");
+    let buffer = heads(&[1, 1, 4], &past);
+    let outputs =
+        run(multi_head, &[zeros.clone(), zeros, values.clone(), buffer.clone(), buffer, numbers(&[1])]);
+    assert_close(&outputs[0], &heads(&[1, 2], &y));
+    assert_close(&outputs[1], &heads(&[1, 1, 4], &present));
+
+    // These weights give queries of zero, and the input as keys and as values.
+    let weights = floats(&[2, 6], &[0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 1.0]);
+    let projecting = causal("y present = com.microsoft.Attention x w _ _ past _ length");
+    let inputs = [values, weights, heads(&[2, 1, 1, 4], &past.repeat(2)), numbers(&[1])];
+    let outputs = run(projecting.with("past_present_share_buffer", 1), &inputs);
+    assert_close(&outputs[0], &heads(&[1, 2], &y));
+    assert_close(&outputs[1], &heads(&[2, 1, 1, 4], &present.repeat(2)));
 }
 
 #[test]

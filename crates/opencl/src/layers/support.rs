@@ -50,8 +50,8 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
             TypeCheck::NotNeeded
         }
 
-        // The runtime then offers attention's parts, which are supported.
-        Attention(_)
+        // The runtime then offers the parts of these, which are supported.
+        Attention(_) | Rotary(_)
         // These have no kernels.
         | GridSample(_) | RoiAlign(_) | Dft(_) | Cumulative(_) | TopK(_) | Scatter(_) | NonZero
         | NonMaxSuppression(_) | DetectionPostProcess(_) | Custom(_)

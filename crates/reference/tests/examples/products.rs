@@ -1,7 +1,7 @@
 //! Worked examples of convolutions, matrix products, pooling and attention.
 
 use inferrite_core::layer::{
-    Attention, Conv, DynamicRange, KeyWindow, MatMul, Padding, Pool, PoolKind, TransposeConv, Window,
+    Attention, Conv, DynamicRange, KeyWindow, MatMul, Padding, Pool, PoolKind, Rotary, TransposeConv, Window,
 };
 
 use crate::notation::{check, check_as, extents, refuse, refuse_values};
@@ -223,4 +223,16 @@ fn a_softcap_bounds_the_scores() {
     // The scores are 2 and -2, so the first weight is 1 / (1 + exp(-4)).
     let capped = Attention { softcap: Some(2.0), ..Attention::new(1.0) };
     check(capped, &["f32[1,1,1,1] 1", "f32[1,2,1,1] 100 -100", "f32[1,2,1,1] 1 0"], "f32[1,1,1,1] 0.982014");
+}
+
+#[test]
+fn rotary() {
+    // A quarter turn and a half turn. The fifth feature is in no pair.
+    let turns = ["f32[1,5] 1 2 3 4 5", "f32[2] 0 -1", "f32[2] 1 0"];
+    check(Rotary { pairs: 2, interleaved: false }, &turns, "f32[1,5] -3 -2 1 -4 5");
+    check(Rotary { pairs: 2, interleaved: true }, &turns, "f32[1,5] -2 1 -3 -4 5");
+    // Tables for each feature, with a row for each index of the first axis.
+    let tables = ["f32[2,1,2] 1 2 3 4", "f32[2,1,2] 1 10 0 0", "f32[2,1,2] 0 0 1 10"];
+    check(Rotary { pairs: 1, interleaved: false }, &tables, "f32[2,1,2] 1 20 -4 30");
+    refuse(Rotary { pairs: 3, interleaved: false }, &turns, "no room for 3 pairs");
 }

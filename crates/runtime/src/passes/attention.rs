@@ -2,27 +2,22 @@
 //!
 //! ```text
 //! query ─┐        scores                              weights
-//!      matmul ─► scale, add a mask, fill, ─► softmax ─► [replace NaN] ─► matmul ─► y
-//! key ───┘       reshape: any, in any order                      value ───┘
+//!      matmul ─► scale, cap, add a mask,  ─► softmax ─► [replace NaN] ─► matmul ─► y
+//! key ───┘       fill, reshape: any of them                      value ───┘
 //! ```
 //!
 //! The rule matches this backwards from `y`. The layer takes one scale, one mask to add and one set of hidden
-//! scores, so [`Masking`] then reduces whatever the model does to its scores to those three.
+//! scores, so [`Masking`] then reduces whatever the model does to its scores to those three. `heads.rs` finds the
+//! keys and values as they were before the model transposed and repeated them.
 
 use inferrite_core::layer::{Attention, BinaryOp, CompareOp, Softmax, UnaryOp};
-use inferrite_core::{Layer, Shape, ValueId};
+use inferrite_core::{Extent, Layer, Shape, ValueId};
 
 use super::affine::Affine;
 use super::editor::Editor;
+use super::heads::{SWAP_HEADS_AND_POSITIONS, add_attention, comes_from_transpose};
 use super::magnitudes::is_safe_factor;
 use super::matching::MAX_DEPTH;
-
-/// From the products' `[batch, heads, positions, depth]` to the layer's
-/// `[batch, positions, heads, depth]`, and back.
-const SWAP_HEADS_AND_POSITIONS: [usize; 4] = [0, 2, 1, 3];
-
-/// From `[batch, heads, depth, positions]` to the layer's `[batch, positions, heads, depth]`.
-const POSITIONS_BEFORE_HEADS: [usize; 4] = [0, 3, 1, 2];
 
 /// `softmax(adjusted(query x key')) x value  =>  attention(query, key, value, mask, hidden)`
 ///
@@ -32,35 +27,32 @@ const POSITIONS_BEFORE_HEADS: [usize; 4] = [0, 3, 1, 2];
 ///   the scores did.
 /// - NaN weights are replaced before the product with the values, whose own NaNs and infinities still show.
 /// - Factors are [safe](is_safe_factor), alone and together: they move past the sum of products.
-/// - No operand broadcasts over the heads, and nothing else uses the scores or the weights.
+/// - Keys and values broadcast, if at all, as one head for each item of the batch.
+/// - Nothing else uses the scores or the weights.
 pub fn recognize(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let pattern = Pattern::find(editor, y)?;
     let query = editor.absorbable_scale(pattern.query.tensor);
     let key = editor.absorbable_scale(pattern.key.tensor);
-    let (batch, heads) = match *pattern.scores_shape {
-        [_, _] => (1, 1),
-        // Heads that were merged into the batch come from a transpose, which the layer's own then cancels.
-        [heads, _, _] if pattern.is_masked || comes_from_transpose(editor, query.x) => (1, heads),
-        [batch, _, _] => (batch, 1),
-        [batch, heads, _, _] => (batch, heads),
-        _ => return None,
-    };
+    let [batch, heads] = pattern.batch_and_heads(editor, query.x)?;
+    let key_heads = if pattern.shares_one_head { Extent::ONE } else { heads };
 
-    let mut inputs = Vec::new();
-    let unscaled_query = Matrices { tensor: query.x, ..pattern.query };
-    let unscaled_key = Matrices { tensor: key.x, ..pattern.key };
-    for operand in [unscaled_query, unscaled_key, pattern.value] {
-        inputs.push(Some(operand.to_attention_layout(editor, batch, heads)?));
-    }
-    let mut masking = Masking { scale: query.scale * key.scale, mask: None, hidden: None };
+    let query_heads_first = Matrices { tensor: query.x, ..pattern.query }.by_head(editor, batch, heads)?;
+    let mut inputs = vec![
+        Some(editor.transpose(query_heads_first, &SWAP_HEADS_AND_POSITIONS)?),
+        Some(Matrices { tensor: key.x, ..pattern.key }.by_head(editor, batch, key_heads)?),
+        Some(pattern.value.by_head(editor, batch, key_heads)?),
+    ];
+    let mut masking = Masking { scale: query.scale * key.scale, softcap: None, mask: None, hidden: None };
     for adjustment in pattern.adjustments {
         masking.apply(editor, adjustment, &pattern.scores_shape)?;
-        if !is_safe_factor(masking.scale) {
+        if !is_safe_factor(masking.scale) || !masking.softcap.is_none_or(is_safe_factor) {
             return None;
         }
     }
     inputs.extend([masking.mask, masking.hidden, pattern.nan_weight]);
-    let attended = editor.add(Attention::new(masking.scale as f32), inputs)?;
+    let softcap = masking.softcap.map(|softcap| softcap as f32);
+    let attention = Attention { softcap, heads_first: true, ..Attention::new(masking.scale as f32) };
+    let attended = add_attention(editor, attention, inputs)?;
     let heads_first = editor.transpose(attended, &SWAP_HEADS_AND_POSITIONS)?;
     editor.reshape(heads_first, &editor.shape(y))
 }
@@ -72,8 +64,10 @@ struct Pattern {
     value: Matrices,
     /// What happens to the scores, in the model's order. The last is the softmax's beta.
     adjustments: Vec<Adjustment>,
-    /// Whether any of those is more than a scale.
+    /// Whether any of those is a mask or a fill.
     is_masked: bool,
+    /// Whether the products broadcast one head of keys and values to all heads.
+    shares_one_head: bool,
     /// The shape that the layer's scores will have, but for leading 1s.
     scores_shape: Shape,
     /// What replaces NaN weights, if anything does.
@@ -94,7 +88,11 @@ impl Pattern {
         let Scores { product, mut adjustments } = Scores::find(editor, logits, MAX_DEPTH)?;
         let (key_product, [query, key]) = editor.variable_matmul(product)?;
 
-        let masks = || adjustments.iter().filter(|adjustment| !matches!(adjustment.op, ScoreOp::Scale(_)));
+        let masks = || {
+            adjustments
+                .iter()
+                .filter(|adjustment| !matches!(adjustment.op, ScoreOp::Scale(_) | ScoreOp::Tanh))
+        };
         let is_masked = masks().next().is_some();
         // A softmax subtracts the greatest score before it applies beta, so there the lowest mask cannot overflow.
         if is_masked && beta.abs() > 1.0 {
@@ -106,7 +104,16 @@ impl Pattern {
             masks().map(|mask| mask.shape).find(|shape| shape.rank() <= 4).unwrap_or(editor.shape(product));
         let has_every_head = |x: ValueId| matrix_count(editor.info(x).shape()) == matrix_count(&scores_shape);
         let is_over_keys = axis + 1 == editor.info(logits).rank() && !value_product.transpose_a;
-        if !is_over_keys || ![query, key, value, y].into_iter().all(has_every_head) {
+        let has_one_head = |x: ValueId| {
+            let shape = editor.shape(x);
+            let ranks =
+                [shape, scores_shape, editor.shape(product), editor.shape(y)].map(|shape| shape.rank());
+            let batches = [x, product, y].map(|value| editor.shape(value).extent(0));
+            ranks == [4; 4] && batches == [scores_shape.extent(0); 3] && shape.extent(1) == 1
+        };
+        let shares_one_head = ![key, value].into_iter().all(has_every_head);
+        let keys_fit = !shares_one_head || [key, value].into_iter().all(has_one_head);
+        if !is_over_keys || !keys_fit || ![query, y].into_iter().all(has_every_head) {
             return None;
         }
         adjustments.push(Adjustment { op: ScoreOp::Scale(beta.into()), shape: scores_shape });
@@ -116,9 +123,29 @@ impl Pattern {
             value: Matrices { tensor: value, positions_last: value_product.transpose_b },
             adjustments,
             is_masked,
+            shares_one_head,
             scores_shape,
             nan_weight: nan_guard.map(|guard| guard.replacement),
         })
+    }
+
+    /// What the leading axes of the scores stand for.
+    fn batch_and_heads(&self, editor: &Editor, query: ValueId) -> Option<[Extent; 2]> {
+        let extents = Vec::from_iter(self.scores_shape.extents());
+        let count = match extents[..] {
+            [_, _] => return Some([Extent::ONE; 2]),
+            [count, _, _] => count,
+            [batch, heads, _, _] => return Some([batch, heads]),
+            _ => return None,
+        };
+        // The model may have merged its heads into the batch, as `bmm` needs. A mask then has them merged too.
+        let unmerged = editor.shape(editor.skip_reshape(self.value.tensor));
+        if !self.is_masked && unmerged.rank() == 4 && matrix_count(&unmerged) == count {
+            return Some([unmerged.extent(0), unmerged.extent(1)]);
+        }
+        // Heads come from a transpose, which the layer's own then cancels.
+        let are_heads = self.is_masked || comes_from_transpose(editor, query);
+        Some(if are_heads { [Extent::ONE, count] } else { [count, Extent::ONE] })
     }
 }
 
@@ -131,12 +158,12 @@ struct Matrices {
 }
 
 impl Matrices {
-    /// Adds the layers that make them `[batch, positions, heads, depth]`. As a rule, those cancel the model's own.
-    fn to_attention_layout(self, editor: &mut Editor, batch: usize, heads: usize) -> Option<ValueId> {
-        let &[.., rows, columns] = &*editor.shape(self.tensor) else { return None };
+    /// Adds the layers that make them `[batch, heads, positions, depth]`. As a rule, those cancel the model's own.
+    fn by_head(self, editor: &mut Editor, batch: Extent, heads: Extent) -> Option<ValueId> {
+        let mut extents = editor.shape(self.tensor).extents();
+        let (columns, rows) = (extents.next_back()?, extents.next_back()?);
         let by_head = editor.reshape(self.tensor, &[batch, heads, rows, columns])?;
-        let sources = if self.positions_last { &POSITIONS_BEFORE_HEADS } else { &SWAP_HEADS_AND_POSITIONS };
-        editor.transpose(by_head, sources)
+        if self.positions_last { editor.transpose(by_head, &[0, 1, 3, 2]) } else { Some(by_head) }
     }
 }
 
@@ -158,6 +185,8 @@ struct Adjustment {
 #[derive(Clone, Copy)]
 enum ScoreOp {
     Scale(f64),
+    /// With the scales around it, a softcap.
+    Tanh,
     AddMask(ValueId),
     /// PyTorch's `masked_fill`: `fill` replaces the scores for which `condition` equals `hides_if`.
     Fill {
@@ -192,6 +221,7 @@ impl Scores {
             (Layer::Reshape(_), &[Some(input)]) if skip_batch_reshape(editor, value) == input => {
                 Self::find(editor, input, depth.checked_sub(1)?)
             }
+            (Layer::Unary(UnaryOp::Tanh), &[Some(input)]) => adjusted(input, ScoreOp::Tanh),
             (Layer::Binary(BinaryOp::Add), &[Some(a), Some(b)]) => {
                 adjusted(a, ScoreOp::AddMask(b)).or_else(|| adjusted(b, ScoreOp::AddMask(a)))
             }
@@ -205,9 +235,10 @@ impl Scores {
     }
 }
 
-/// The adjustments so far, in the layer's form: `scores = (0 if hidden, else scale * product) + mask`.
+/// The adjustments so far, in the layer's form: `scores = (0 if hidden, else capped(scale * product)) + mask`.
 struct Masking {
     scale: f64,
+    softcap: Option<f64>,
     mask: Option<ValueId>,
     hidden: Option<ValueId>,
 }
@@ -218,10 +249,14 @@ impl Masking {
         match adjustment.op {
             ScoreOp::Scale(scale) => {
                 self.scale *= scale;
+                self.softcap = self.softcap.map(|softcap| softcap * scale);
                 if let Some(mask) = self.mask {
                     self.mask = Some(editor.add_affine(Affine { scale, x: mask, offset: 0.0 })?);
                 }
             }
+            // The layer caps its products once, and before it masks them.
+            ScoreOp::Tanh if self.softcap.is_some() || self.mask.is_some() => return None,
+            ScoreOp::Tanh => self.softcap = Some(1.0),
             ScoreOp::AddMask(mask) => {
                 let mask = regroup(editor, mask, &adjustment.shape, scores_shape)?;
                 self.mask = Some(accumulate(editor, BinaryOp::Add, self.mask, mask)?);
@@ -245,7 +280,7 @@ fn regroup(editor: &mut Editor, operand: ValueId, from: &Shape, to: &Shape) -> O
     if from == to {
         return Some(operand);
     }
-    if editor.info(operand).elements() == 1 {
+    if editor.info(operand).is_single() {
         return editor.reshape(operand, &[]);
     }
     let full_size = editor.add(Layer::Broadcast(*from), [operand])?;
@@ -285,23 +320,14 @@ impl NanGuard {
     }
 }
 
-/// Whether a value is the result of a transpose, perhaps reshaped or sliced.
-fn comes_from_transpose(editor: &Editor, value: ValueId) -> bool {
-    let input = |&value: &ValueId| match editor.layer_and_input(value)? {
-        (Layer::Reshape(_) | Layer::Slice(_), x) => Some(x),
-        _ => None,
-    };
-    std::iter::successors(Some(value), input).take(MAX_DEPTH).any(|value| editor.transposed(value).is_some())
-}
-
 /// How many matrices a tensor holds: the product of all but its last two dimensions.
-fn matrix_count(shape: &Shape) -> usize {
-    shape.iter().rev().skip(2).product()
+fn matrix_count(shape: &Shape) -> Extent {
+    shape.extents().rev().skip(2).product()
 }
 
 /// The input of a reshape that keeps the last two dimensions, or the value itself if it is no such reshape.
 fn skip_batch_reshape(editor: &Editor, value: ValueId) -> ValueId {
     let input = editor.skip_reshape(value);
-    let [before, after] = [input, value].map(|value| editor.info(value).shape().last_chunk::<2>());
-    if before.is_some() && before == after { input } else { value }
+    let [before, after] = [input, value].map(|value| editor.shape(value).extents().rev().take(2));
+    if before.len() == 2 && before.eq(after) { input } else { value }
 }

@@ -124,7 +124,7 @@ fn may_create_nan(layer: &Layer) -> bool {
         // Nothing is known of what these compute.
         If(_) | Loop(_) | Lowering(_) | Custom(_) => true,
         Compare(_) | Select | Cast(_) | Quantize(_) | Dequantize(_) | Reinterpret(_) => false,
-        Conv(_) | TransposeConv(_) | MatMul(_) | Attention(_) | Dft(_) => false,
+        Conv(_) | TransposeConv(_) | MatMul(_) | Attention(_) | Rotary(_) | Dft(_) => false,
         Pool(_) | Resize(_) | GridSample(_) | RoiAlign(_) => false,
         ArgReduce(_) | Cumulative(_) | TopK(_) | Softmax(_) | LayerNorm(_) => false,
         Reshape(_) | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) | Gather(_) => false,

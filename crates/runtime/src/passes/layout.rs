@@ -116,7 +116,7 @@ fn can_sink_past(editor: &Editor, node: &Node) -> bool {
     let last_axis = || editor.info(node.outputs[0]).rank().wrapping_sub(1);
     match &node.layer {
         Reshape(_) | Reinterpret(_) | Broadcast(_) | Slice(_) | Concat(_) | Pad(_) => true,
-        Resize(_) | Reduce(_) | Cumulative(_) => true,
+        Resize(_) | Reduce(_) | Cumulative(_) | Rotary(_) => true,
         // Over several axes, the position that it returns depends on their order.
         ArgReduce(reduce) => reduce.axes.iter().count() == 1,
         // Backends run these fastest along the last axis, so one that works there stays there.
@@ -270,6 +270,9 @@ fn permute_layer(layer: Layer, sources: &[usize], inverse: &[usize]) -> Option<L
         Layer::Cumulative(scan) => Cumulative { axis: sources[scan.axis], ..scan }.into(),
         Layer::Softmax(softmax) => Softmax { axis: sources[softmax.axis], ..softmax }.into(),
         Layer::LayerNorm(norm) => LayerNorm { axes: permute_axes(norm.axes)?, ..norm }.into(),
+        // It works along the last axis, and names no other.
+        Layer::Rotary(_) if sources.last() == Some(&(sources.len() - 1)) => layer,
+        Layer::Rotary(_) => return None,
         // `transposes.rs` handles these two.
         Layer::Reshape(_) | Layer::Transpose(_) => return None,
         // No transpose sinks past these: see `can_sink_past`.

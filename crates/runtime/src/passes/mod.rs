@@ -32,6 +32,7 @@ mod attention;
 mod dequantize;
 mod duplicates;
 mod editor;
+mod heads;
 mod integer;
 mod integer_products;
 mod layer_norm;
@@ -40,6 +41,7 @@ mod magnitudes;
 mod matching;
 mod movement;
 mod products;
+mod rotary;
 mod rows;
 mod simplify;
 mod softmax;
@@ -70,6 +72,8 @@ const RECOGNIZE: &[Rule] = &[
     softmax::recognize,
     simplify::drop_widening_casts,
     attention::recognize,
+    heads::read_in_place,
+    rotary::recognize,
 ];
 
 /// Moves padding, transposes and reshapes into or past the products and pools beside them. It follows the

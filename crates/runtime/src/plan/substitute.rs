@@ -5,7 +5,7 @@
 //! | Has `f16`, `bf16` or quantized operands | Conversions to `f32`, the layer in `f32`, and conversions back |
 //! | Is a composite in floats, such as `LayerNorm` or GELU | The simpler layers that define it |
 
-mod attention;
+mod rotary;
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
@@ -112,7 +112,8 @@ fn decompose(graph: &mut StaticGraph, node: &Node) -> Result<Option<ValueId>> {
             graph.layer(UnaryOp::Square, [difference]).map(Some)
         }
         Layer::LayerNorm(norm) => decompose_layer_norm(graph, norm, x, &node.inputs[1..]).map(Some),
-        Layer::Attention(attention) => attention::decompose(graph, attention, &node.inputs).map(Some),
+        Layer::Attention(attention) => Ok(Some(attention.stages(graph, &node.inputs)?.result)),
+        Layer::Rotary(rotary) => rotary::decompose(graph, rotary, &node.inputs).map(Some),
         _ => Ok(None),
     }
 }

@@ -25,6 +25,7 @@ pub(crate) mod pad;
 pub(crate) mod pool;
 mod reduce;
 pub(crate) mod resize;
+pub(crate) mod rotary;
 mod sequence;
 mod softmax;
 mod top_k;
@@ -40,10 +41,14 @@ pub(crate) use self::function::function;
 use self::workload::{LayerContext, LayerWorkload};
 use crate::cpu::CpuModel;
 
-/// How many layers at the start of a chain run as one workload: an addition and the normalisation after it,
-/// several elementwise layers, or else the first layer alone.
+/// How many layers at the start of a chain run as one workload: an addition and the normalisation after it, a
+/// concatenation and its update, several elementwise layers, or else the first layer alone.
 pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
-    if layer_norm::fuses_addition(chain) { 2 } else { elementwise::claim(chain) }
+    if layer_norm::fuses_addition(chain) || update::fuses_concat(chain) {
+        2
+    } else {
+        elementwise::claim(chain)
+    }
 }
 
 /// Makes the workload for one supported layer, or for a chain that was [claimed](claim).
@@ -67,6 +72,7 @@ fn workload_for(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerW
         Layer::Cumulative(layer) => cumulative::create(context, layer, last),
         Layer::Softmax(layer) => softmax::create(context, layer, last),
         Layer::LayerNorm(layer) => layer_norm::create(context, layer, chain),
+        Layer::Rotary(layer) => rotary::create(context, layer, last),
         Layer::Pool(layer) => pool::create(context, layer, last),
         Layer::Resize(layer) => resize::create(context, layer, last),
         Layer::Transpose(layer) => Ok(transpose::create(context, layer, last)),
@@ -76,7 +82,10 @@ fn workload_for(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerW
         Layer::Pad(layer) => pad::create(context, layer, last),
         Layer::Gather(layer) => Ok(indexing::gather(context, layer, last)),
         Layer::Scatter(layer) => Ok(indexing::scatter(layer, last)),
-        Layer::Update(layer) => Ok(update::create(layer, last)),
+        Layer::Update(layer) => Ok(match *chain[0].layer {
+            Layer::Concat(axis) => update::after(movement::concat(context, axis, &chain[0]), layer, last),
+            _ => update::create(layer, last),
+        }),
         layer if layer.is_elementwise() => elementwise::create(context, chain),
         other => Err(Unsupported::Operator(other.name().into()).into()),
     }

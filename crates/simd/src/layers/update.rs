@@ -6,7 +6,7 @@
 use bytemuck::cast_slice;
 use inferrite_core::backend::{Buffers, Executor, Operation, Workload};
 use inferrite_core::layer::Update;
-use inferrite_core::{AxisSplit, DataType, Error, Result};
+use inferrite_core::{AxisSplit, DataType, Error, Layer, Result};
 
 use super::workload::LayerWorkload;
 
@@ -27,6 +27,27 @@ pub(super) fn create(layer: &Update, operation: &Operation<'_>) -> LayerWorkload
         scratch_bytes: 0,
         workload: Box::new(workload),
     }
+}
+
+/// Whether a chain starts with a concatenation and an update of its result, as for a cache that grows.
+pub(super) fn fuses_concat(chain: &[Operation<'_>]) -> bool {
+    let [concat, update, ..] = chain else { return false };
+    let is_joined = |position: usize| update.input(position).id == concat.output().id;
+    matches!((concat.layer, update.layer), (Layer::Concat(_), Layer::Update(_)))
+        && [0, 1, 2].map(is_joined) == [true, false, false]
+}
+
+/// Runs the workload of a [fused](fuses_concat) concatenation, and then updates its output in place.
+pub(super) fn after(concat: LayerWorkload, layer: &Update, operation: &Operation<'_>) -> LayerWorkload {
+    let update = create(layer, operation);
+    let parts = concat.reads.len();
+    let reads = [&concat.reads, &update.reads[1..]].concat();
+    let run = move |Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, executor: &dyn Executor| {
+        concat.workload.run(Buffers { inputs: &inputs[..parts], outputs, scratch }, executor)?;
+        let in_place = [&[], inputs[parts], inputs[parts + 1]];
+        update.workload.run(Buffers { inputs: &in_place, outputs, scratch }, executor)
+    };
+    LayerWorkload { reads, ..LayerWorkload::new("copy; row update", operation, concat.scratch_bytes, run) }
 }
 
 struct UpdateWorkload {

@@ -8,7 +8,7 @@
 //! ```
 
 use inferrite_core::layer::{Conv, Padding, UnaryOp, Window};
-use inferrite_core::{StaticGraph, ValueId, ensure, invalid};
+use inferrite_core::{Extent, Shape, StaticGraph, ValueId, ensure, invalid};
 
 use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
@@ -34,9 +34,9 @@ pub fn microsoft_causal_conv(node: &mut OnnxNode) -> Outputs {
     let conv = CausalConv::read(node)?;
     node.lower(move |graph, [x, filter], [bias, state]| {
         let input_shape = graph.shape(x);
-        let [channels, _, _] = graph.dims(filter)?;
+        let [channels, _, _] = graph.dim_extents(filter)?;
         let mut to_standard_layout = |x: ValueId| {
-            let [batch, steps, _, ..] = *graph.shape(x) else {
+            let [batch, steps, _, ..] = Vec::from_iter(graph.shape(x).extents())[..] else {
                 return Err(invalid!("{} has no channels", graph.info(x)));
             };
             let x = graph.reshape(x, &[batch, steps, channels])?;
@@ -48,7 +48,7 @@ pub fn microsoft_causal_conv(node: &mut OnnxNode) -> Outputs {
         let mut outputs = conv.apply(graph, x, filter, bias, state)?;
         for output in &mut outputs {
             let steps_first = to_channels_last(graph, *output)?;
-            let [_, steps, _] = graph.dims(steps_first)?;
+            let [_, steps, _] = graph.dim_extents(steps_first)?;
             *output = graph.reshape(steps_first, &input_shape.with(1, steps)?)?;
         }
         Ok(outputs)
@@ -75,15 +75,15 @@ impl CausalConv {
         bias: Option<ValueId>,
         state: Option<ValueId>,
     ) -> Lowered<[ValueId; 2]> {
-        let [batch, channels, steps] = graph.dims(x)?;
+        let [batch, channels, steps] = graph.dim_extents(x)?;
         let [_, _, taps] = graph.dims(filter)?;
         let state_steps = taps.saturating_sub(1).saturating_mul(self.dilation);
-        let state_dims = [batch, channels, state_steps];
+        let state_dims = Shape::collect([batch, channels, Extent::from(state_steps)])?;
         let state = match state {
             Some(state) => state,
             None => graph.zeros(graph.dtype(x), &state_dims)?,
         };
-        ensure!(*graph.shape(state) == state_dims, "the state must have shape {state_dims:?}");
+        ensure!(graph.shape(state) == state_dims, "the state must have shape {state_dims:?}");
 
         let joined = graph.concat(&[state, x], 2)?;
         let next_state = graph.slice(joined, 2, steps..steps + state_steps)?;
@@ -94,7 +94,7 @@ impl CausalConv {
         let window = Window { dilations: vec![self.dilation], ..Window::new(&[1], Padding::Valid) };
         let joined = to_channels_last(graph, joined)?;
         let filter = to_channels_last(graph, filter)?;
-        let y = graph.layer(Conv { window, groups: channels }, [Some(joined), Some(filter), bias])?;
+        let y = graph.layer(Conv { window, groups: channels.get() }, [Some(joined), Some(filter), bias])?;
         let y = if self.has_silu { graph.unary(UnaryOp::Silu, y)? } else { y };
         Ok([to_channels_first(graph, y)?, next_state])
     }

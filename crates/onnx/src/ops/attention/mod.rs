@@ -5,8 +5,8 @@
 //! | Stage | In |
 //! |---|---|
 //! | Queries, keys and values are split into heads, and the new keys and values join their caches | `heads.rs` |
-//! | Padding, causality, windows and biases are collected in one mask | `mask.rs` |
-//! | `softmax(scale * query x key + mask) x value`, as one `Attention` layer where that can do it | `scoring.rs` |
+//! | Lengths, causality, windows and biases are collected | `mask.rs` |
+//! | `softmax(scale * query x key + mask) x value`, as one `Attention` layer | `scoring.rs` |
 //!
 //! `standard.rs` has ONNX's own operators, and `multi_head.rs` and `grouped/` have ONNX Runtime's. Positions
 //! are in `rotary.rs` and `position_bias.rs`. `linear.rs` and `causal_conv.rs` have the alternatives to attention

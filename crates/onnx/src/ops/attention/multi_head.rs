@@ -1,12 +1,12 @@
 //! ONNX Runtime's `MultiHeadAttention`, and its `Attention` and `QAttention`, which first project one input to
 //! queries, keys and values.
 
-use inferrite_core::layer::{BinaryOp, CompareOp, MatMul};
+use inferrite_core::layer::{BinaryOp, CompareOp, KeyWindow, MatMul};
 use inferrite_core::lowering::Stack;
-use inferrite_core::{DataType, StaticGraph, ValueId, ensure, ensure_supported, invalid};
+use inferrite_core::{DataType, Extent, StaticGraph, ValueId, ensure, ensure_supported, invalid};
 
-use super::heads::{Qkv, append_to_cache, merge_heads, step_count};
-use super::mask::{KeyWindow, Mask, SCORES_RANK, query_positions};
+use super::heads::{Qkv, STEP_AXIS, add_to_cache, integer, merge_heads, step_count};
+use super::mask::{Mask, SCORES_RANK};
 use super::scoring::Scoring;
 use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
@@ -14,42 +14,44 @@ use crate::ops::quantized::integer::ScaledIntegers;
 
 /// Gives the result, the two KV caches, and the masked scores.
 pub fn multi_head_attention(node: &mut OnnxNode) -> Outputs {
-    const PAST_SEQUENCE_LENGTH: usize = 8;
     const CACHE_INDIRECTION: usize = 9;
 
-    let shares_buffer = node.has_input(PAST_SEQUENCE_LENGTH) || node.has_input(CACHE_INDIRECTION);
-    ensure_supported!(!shares_buffer, "a shared buffer for the KV cache is not supported");
+    ensure_supported!(
+        !node.has_input(CACHE_INDIRECTION),
+        "a KV cache with cache_indirection is not supported"
+    );
     let attention = MultiHead::read(node)?;
-    node.lower(move |graph, [query], [key, value, bias, padding_mask, score_bias, past_key, past_value]| {
-        let mut operands = match (key, value) {
-            (Some(key), Some(value)) => Qkv { query, key, value },
-            (Some(packed), None) => {
-                let [key, value] = unpack(graph, packed)?;
-                Qkv { query, key, value }
+    node.lower(
+        move |graph,
+              [query],
+              [key, value, bias, padding_mask, score_bias, past_key, past_value, past_length]| {
+            let mut operands = match (key, value) {
+                (Some(key), Some(value)) => Qkv { query, key, value },
+                (Some(packed), None) => {
+                    let [key, value] = unpack(graph, packed)?;
+                    Qkv { query, key, value }
+                }
+                (None, None) => {
+                    let [query, key, value] = unpack(graph, query)?;
+                    Qkv { query, key, value }
+                }
+                (None, Some(_)) => return Err(invalid!("it has values, but no keys")),
+            };
+            if let Some(bias) = bias {
+                operands = add_projection_bias(graph, operands, bias)?;
             }
-            (None, None) => {
-                let [query, key, value] = unpack(graph, query)?;
-                Qkv { query, key, value }
-            }
-            (None, Some(_)) => return Err(invalid!("it has values, but no keys")),
-        };
-        if let Some(bias) = bias {
-            operands = add_projection_bias(graph, operands, bias)?;
-        }
-        let y = attention.apply(
-            graph,
-            operands,
-            MaskInputs { padding_mask, score_bias },
-            past_key,
-            past_value,
-        )?;
-        Ok([y.output, y.present_key, y.present_value, y.scores.unwrap_or(y.output)])
-    })
+            let masks = MaskInputs { padding_mask, score_bias, past_length: past_key.and(past_length) };
+            let new = operands.split_heads(graph, attention.heads, attention.heads)?;
+            let all = new.with_past(graph, [past_key, past_value], masks.past_length)?;
+            let y = attention.apply(graph, all, step_count(graph, new.key), masks)?;
+            Ok([y.output, all.key, all.value, y.scores.unwrap_or(y.output)])
+        },
+    )
 }
 
 /// The `N` operands that are packed in `[batch, steps, heads, N, depth]`, each with its heads merged.
 fn unpack<const N: usize>(graph: &mut StaticGraph, packed: ValueId) -> Lowered<[ValueId; N]> {
-    let [batch, steps, heads, count, depth] = graph.dims(packed)?;
+    let [batch, steps, heads, count, depth] = graph.dim_extents(packed)?;
     ensure!(count == N, "{} does not pack {N} operands", graph.info(packed));
     let mut operands = [packed; N];
     for (index, operand) in operands.iter_mut().enumerate() {
@@ -61,7 +63,8 @@ fn unpack<const N: usize>(graph: &mut StaticGraph, packed: ValueId) -> Lowered<[
 
 /// Adds a vector that holds the biases of the queries, the keys and the values, one after another.
 fn add_projection_bias(graph: &mut StaticGraph, operands: Qkv, bias: ValueId) -> Lowered<Qkv> {
-    let [_, _, width] = graph.dims(operands.query)?;
+    let [_, _, width] = graph.dim_extents(operands.query)?;
+    let width = width.get();
     let value_width = graph.info(bias).elements().saturating_sub(2 * width);
     let biases = Qkv::split(graph, bias, Qkv { query: width, key: width, value: value_width })?;
     // Keys and values that come heads first are from a cache, and have their bias already.
@@ -81,7 +84,7 @@ pub fn self_attention(node: &mut OnnxNode) -> Outputs {
         Some(&[query, key, value]) => Some(Qkv { query, key, value }),
         Some(sizes) => return Err(invalid!("qkv_hidden_sizes {sizes:?} must be three sizes").into()),
     };
-    node.lower(move |graph, [x, weights], [bias, padding_mask, past, score_bias]| {
+    node.lower(move |graph, [x, weights], [bias, padding_mask, past, score_bias, past_length]| {
         let widths = stated_widths.unwrap_or(equal_widths(graph, weights)?);
         let biases = bias.map(|bias| Qkv::split(graph, bias, widths)).transpose()?;
         let weights = Qkv::split(graph, weights, widths)?;
@@ -91,7 +94,7 @@ pub fn self_attention(node: &mut OnnxNode) -> Outputs {
             key: project(weights.key, biases.map(|biases| biases.key))?,
             value: project(weights.value, biases.map(|biases| biases.value))?,
         };
-        attention.apply(graph, operands, MaskInputs { padding_mask, score_bias }, past)
+        attention.apply(graph, operands, MaskInputs { padding_mask, score_bias, past_length }, past)
     })
 }
 
@@ -109,7 +112,12 @@ pub fn quantized_self_attention(node: &mut OnnxNode) -> Outputs {
             let projected = x.matmul(graph, weights)?;
             let projected = graph.add_bias(projected, bias)?;
             let operands = Qkv::split(graph, projected, widths)?;
-            attention.apply(graph, operands, MaskInputs { padding_mask, score_bias: None }, past)
+            attention.apply(
+                graph,
+                operands,
+                MaskInputs { padding_mask, score_bias: None, past_length: None },
+                past,
+            )
         },
     )
 }
@@ -123,6 +131,8 @@ fn equal_widths(graph: &StaticGraph, weights: ValueId) -> Lowered<Qkv<usize>> {
 /// What `Attention` and `QAttention` do after their projections. Their one KV cache stacks the keys and the values.
 struct SelfAttention {
     attention: MultiHead,
+    /// Whether the cache is a buffer that keeps its size.
+    shares_buffer: bool,
     gives_cache: bool,
 }
 
@@ -130,8 +140,8 @@ impl SelfAttention {
     fn read(node: &mut OnnxNode) -> Result<Self> {
         node.supports_only("do_rotary", false)?;
         node.ignore_attr("rotary_embedding_dim");
-        node.supports_only("past_present_share_buffer", false)?;
-        Ok(Self { attention: MultiHead::read(node)?, gives_cache: node.wants_output(1) })
+        let shares_buffer = node.attr_or("past_present_share_buffer", false)?;
+        Ok(Self { attention: MultiHead::read(node)?, shares_buffer, gives_cache: node.wants_output(1) })
     }
 
     /// The result and the cache.
@@ -139,20 +149,30 @@ impl SelfAttention {
         &self,
         graph: &mut StaticGraph,
         operands: Qkv,
-        masks: MaskInputs,
+        mut masks: MaskInputs,
         past: Option<ValueId>,
     ) -> Lowered<[ValueId; 2]> {
-        let mut unstack = |past, index| {
-            let half = graph.slice(past, 0, index..index + 1)?;
-            graph.reshape(half, &graph.shape(half)[1..])
-        };
-        let past_key = past.map(|past| unstack(past, 0)).transpose()?;
-        let past_value = past.map(|past| unstack(past, 1)).transpose()?;
-        let y = self.attention.apply(graph, operands, masks, past_key, past_value)?;
-        if !self.gives_cache {
-            return Ok([y.output; 2]);
+        masks.past_length = past.and(masks.past_length).filter(|_| self.shares_buffer);
+        let lacks_length = self.shares_buffer && past.is_some() && masks.past_length.is_none();
+        ensure!(!lacks_length, "past_present_share_buffer needs past_sequence_length");
+
+        let new = operands.split_heads(graph, self.attention.heads, self.attention.heads)?;
+        let mut all = new.with_past(graph, [None; 2], None)?;
+        // Keys and values may differ in size, if they need not be stacked.
+        let mut present = None;
+        if past.is_some() || self.gives_cache {
+            let stacked = graph.layer(Stack { axis: 0 }, [all.key, all.value])?;
+            present = Some(add_to_cache(graph, past, stacked, masks.past_length)?);
         }
-        Ok([y.output, graph.layer(Stack { axis: 0 }, [y.present_key, y.present_value])?])
+        if let Some(present) = past.and(present) {
+            let mut unstack = |index: usize| {
+                let half = graph.slice(present, 0, index..index + 1)?;
+                graph.reshape(half, &Vec::from_iter(graph.shape(half).extents().skip(1)))
+            };
+            all = Qkv { query: all.query, key: unstack(0)?, value: unstack(1)? };
+        }
+        let y = self.attention.apply(graph, all, step_count(graph, new.key), masks)?.output;
+        Ok([y, present.unwrap_or(y)])
     }
 }
 
@@ -172,12 +192,12 @@ struct MaskInputs {
     padding_mask: Option<ValueId>,
     /// Added to the scores.
     score_bias: Option<ValueId>,
+    /// If the cache is a buffer that keeps its size, how many steps it held before the call.
+    past_length: Option<ValueId>,
 }
 
 struct MultiHeadOutputs {
     output: ValueId,
-    present_key: ValueId,
-    present_value: ValueId,
     /// Only if the model reads them.
     scores: Option<ValueId>,
 }
@@ -193,21 +213,33 @@ impl MultiHead {
         })
     }
 
+    /// Attends to keys and values that are heads first, of which `new_steps` have just been added.
     fn apply(
         &self,
         graph: &mut StaticGraph,
-        operands: Qkv,
-        MaskInputs { padding_mask, score_bias }: MaskInputs,
-        past_key: Option<ValueId>,
-        past_value: Option<ValueId>,
+        mut operands: Qkv,
+        new_steps: Extent,
+        MaskInputs { padding_mask, score_bias, past_length }: MaskInputs,
     ) -> Lowered<MultiHeadOutputs> {
-        let new = operands.split_heads(graph, self.heads, self.heads)?;
-        let keys = append_to_cache(graph, past_key, new.key)?;
-        let values = append_to_cache(graph, past_value, new.value)?;
-        let [batch, query_count, _, _] = graph.dims(new.query)?;
-        let key_count = step_count(graph, keys.heads);
+        let [batch, query_count, _, _] = graph.dim_extents(operands.query)?;
+        let mut key_count = graph.shape(operands.key).extent(STEP_AXIS);
+        let mut mask = Mask::new(graph.dtype(operands.key));
+        if let Some(past_length) = past_length {
+            let past_length = graph.cast(past_length, DataType::I64)?;
+            let added = integer(graph, new_steps)?;
+            mask.lengths = Some(graph.add(past_length, added)?);
+        }
+        // Masks and scores cover only the steps that a buffer holds. Few forms need to know their number ahead.
+        if let Some(past_length) = past_length
+            && (self.reports_scores || padding_mask.is_some_and(|mask| graph.rank(mask) == SCORES_RANK))
+        {
+            key_count = graph.extent(past_length)? + new_steps;
+            operands.key = graph.slice(operands.key, STEP_AXIS, Extent::ZERO..key_count)?;
+            operands.value = graph.slice(operands.value, STEP_AXIS, Extent::ZERO..key_count)?;
+        } else if let Some(score_bias) = past_length.and(score_bias) {
+            key_count = graph.shape(score_bias).extents().next_back().unwrap_or(key_count);
+        }
 
-        let mut mask = Mask::new(graph, keys.heads)?;
         if let Some(padding_mask) = padding_mask
             && let Some(is_visible) = visible_keys(graph, padding_mask, batch, query_count, key_count)?
         {
@@ -217,27 +249,23 @@ impl MultiHead {
             mask.add_bias(graph, score_bias)?;
         }
         if self.is_causal && query_count > 1 {
-            let past_count = key_count - step_count(graph, new.key);
-            let first_position = graph.scalar(DataType::I64, past_count as f64)?;
-            let positions = query_positions(graph, query_count, first_position)?;
-            mask.hide_outside(graph, KeyWindow::CAUSAL, positions)?;
+            mask.window = KeyWindow::CAUSAL;
+            // The queries start where the past ends.
+            if !new_steps.is_identical(query_count) {
+                mask.starts = Some(past_length.map_or_else(|| integer(graph, key_count - new_steps), Ok)?);
+            }
             // A query in the padding before a sequence sees only padding, which may be at -∞ too.
             let padding_is_infinite = padding_mask.is_some() && self.padding_penalty.is_infinite();
             mask.may_hide_all_keys = score_bias.is_some() || padding_is_infinite;
         }
 
-        let y = self.scoring.attend(
-            graph,
-            Qkv { query: new.query, key: keys.heads, value: values.heads },
-            &mask,
-        )?;
-        let output = merge_heads(graph, y)?;
+        let y = self.scoring.attend(graph, operands, &mask)?;
         let mut scores = None;
         if self.reports_scores {
-            let stages = self.scoring.stages(graph, new.query, keys.heads, &mask)?;
-            scores = Some(graph.cast(stages.masked, graph.dtype(new.query))?);
+            let stages = self.scoring.stages(graph, operands, &mask)?;
+            scores = Some(graph.cast(stages.masked, graph.dtype(operands.query))?);
         }
-        Ok(MultiHeadOutputs { output, present_key: keys.present, present_value: values.present, scores })
+        Ok(MultiHeadOutputs { output: merge_heads(graph, y)?, scores })
     }
 }
 
@@ -246,38 +274,38 @@ impl MultiHead {
 fn visible_keys(
     graph: &mut StaticGraph,
     padding_mask: ValueId,
-    batch: usize,
-    queries: usize,
-    keys: usize,
+    batch: Extent,
+    queries: Extent,
+    keys: Extent,
 ) -> Lowered<Option<ValueId>> {
     let numbers = graph.cast(padding_mask, DataType::I64)?;
     // Compares the position of each key with a bound for each sequence. The bounds start at `offset` in the mask.
-    let compare_with_bounds = |graph: &mut StaticGraph, op, offset: usize| {
+    let compare_with_bounds = |graph: &mut StaticGraph, op, offset: Extent| {
         let bounds = graph.slice(numbers, 0, offset..offset + batch)?;
         let positions = graph.iota(keys, 0)?;
         let bounds = graph.along_axis(bounds, 0, SCORES_RANK)?;
         graph.compare(op, positions, bounds)
     };
-    let flags = match *graph.shape(padding_mask) {
+    let flags = match Vec::from_iter(graph.shape(padding_mask).extents())[..] {
         // The length of each sequence. The longer form adds offsets, which only packed sequences need.
-        [count] if count == batch || count == 3 * batch + 2 => {
-            return compare_with_bounds(graph, CompareOp::Less, 0).map(Some);
+        [count] if count == batch || count == batch * 3 + 2 => {
+            return compare_with_bounds(graph, CompareOp::Less, Extent::ZERO).map(Some);
         }
         // Where each sequence ends, and then where each starts.
-        [count] if count == 2 * batch => {
-            let is_before_end = compare_with_bounds(graph, CompareOp::Less, 0)?;
+        [count] if count == batch * 2 => {
+            let is_before_end = compare_with_bounds(graph, CompareOp::Less, Extent::ZERO)?;
             let is_from_start = compare_with_bounds(graph, CompareOp::GreaterOrEqual, batch)?;
             return graph.binary(BinaryOp::And, is_before_end, is_from_start).map(Some);
         }
         // One flag for all keys shifts every score alike, which the softmax undoes.
-        [_, 1] if keys > 1 => return Ok(None),
+        [_, columns] if columns == 1 && keys > 1 => return Ok(None),
         // A flag for each key, or for each query and key.
-        [sequences, columns] => graph.reshape(numbers, &[sequences, 1, 1, columns])?,
-        [sequences, rows, columns] => graph.reshape(numbers, &[sequences, 1, rows, columns])?,
+        [sequences, columns] => graph.reshape(numbers, &[sequences, Extent::ONE, Extent::ONE, columns])?,
+        [sequences, rows, columns] => graph.reshape(numbers, &[sequences, Extent::ONE, rows, columns])?,
         // A square of flags for the longest sequence that the model takes.
-        [_, 1, rows, columns] if rows == columns && (queries..=rows).contains(&keys) => {
+        [_, heads, rows, columns] if heads == 1 && rows == columns && (queries..=rows).contains(&keys) => {
             let query_rows = graph.slice(numbers, 2, keys - queries..keys)?;
-            graph.slice(query_rows, 3, 0..keys)?
+            graph.slice(query_rows, 3, Extent::ZERO..keys)?
         }
         _ => {
             let info = graph.info(padding_mask);

@@ -4,8 +4,7 @@
 use inferrite_core::ensure;
 use inferrite_core::lowering::RotaryEmbedding;
 
-use super::heads::{restore_layout, split_heads, step_count};
-use super::mask::query_positions;
+use super::heads::{positions_from, restore_layout, split_heads, step_count};
 use crate::node::{OnnxNode, Outputs};
 
 /// ONNX's own operator. Its tables may be wider than the features that are rotated.
@@ -16,7 +15,7 @@ pub fn rotary_embedding(node: &mut OnnxNode) -> Outputs {
     let rotation = RotaryEmbedding { interleaved: node.attr_or("interleaved", false)? };
     node.lower(move |graph, [x, cos, sin], [positions]| {
         let heads = split_heads(graph, x, head_count)?;
-        let [_, _, _, depth] = graph.dims(heads)?;
+        let depth = graph.shape(heads)[3];
         let pairs = if rotated_features == 0 { depth / 2 } else { rotated_features / 2 };
         let cos = graph.slice(cos, graph.shape(cos).axis(-1)?, 0..pairs)?;
         let sin = graph.slice(sin, graph.shape(sin).axis(-1)?, 0..pairs)?;
@@ -34,7 +33,8 @@ pub fn microsoft_rotary_embedding(node: &mut OnnxNode) -> Outputs {
     let stated_features: usize = node.attr_or("rotary_embedding_dim", 0)?;
     let rotation = RotaryEmbedding { interleaved: node.attr_or("interleaved", false)? };
     node.lower(move |graph, [x, mut positions, cos, sin], []| {
-        let [_, pairs] = graph.dims(cos)?;
+        let [_, pairs] = graph.dim_extents(cos)?;
+        let pairs = pairs.get();
         let rotated_features = 2 * pairs;
         let is_as_stated = stated_features == 0 || stated_features == rotated_features;
         ensure!(pairs > 0 && is_as_stated, "{} does not fit rotary_embedding_dim", graph.info(cos));
@@ -44,9 +44,7 @@ pub fn microsoft_rotary_embedding(node: &mut OnnxNode) -> Outputs {
 
         // A single position is that of the first step.
         if graph.rank(positions) != 2 {
-            let steps = step_count(graph, heads);
-            positions = query_positions(graph, steps, positions)?;
-            positions = graph.reshape(positions, &[1, steps])?;
+            positions = positions_from(graph, positions, step_count(graph, heads))?;
         }
         let rotated = graph.layer(rotation, [heads, cos, sin, positions])?;
         restore_layout(graph, rotated, x)

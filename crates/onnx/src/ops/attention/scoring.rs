@@ -1,18 +1,16 @@
 //! Attention itself: `softmax(softcap(scale * query x key) + mask) x value`.
 //!
-//! That is one [`Attention`] layer, for which backends have kernels, unless an operator needs more than the layer
-//! can do or reads the scores. Then it is spelled out in [stages](ScoreStages).
+//! That is one [`Attention`] layer, for which backends have kernels. For an operator that also gives its scores, it
+//! is spelled out in stages.
 
-use inferrite_core::layer::{Attention, MatMul, Softmax, UnaryOp};
+use inferrite_core::layer::Attention;
+use inferrite_core::lowering::AttentionStages;
 use inferrite_core::{DataType, StaticGraph, ValueId};
 
-use super::heads::{Qkv, repeat_heads, swap_heads_and_steps};
+use super::heads::Qkv;
 use super::mask::Mask;
 use crate::Result;
 use crate::node::{Lowered, OnnxNode};
-
-/// The softmax of scores runs along the keys.
-pub const SOFTMAX_OVER_KEYS: Softmax = Softmax { axis: 3, beta: 1.0, log: false };
 
 /// How the products of queries and keys become weights.
 #[derive(Clone, Copy)]
@@ -23,16 +21,6 @@ pub struct Scoring {
     softcap: Option<f32>,
     /// The least precise type that the softmax may use.
     pub precision: Option<DataType>,
-}
-
-/// The scores at each stage, as `[batch, heads, queries, keys]` in at least `f32`.
-pub struct ScoreStages {
-    /// The scaled products of queries and keys.
-    pub products: ValueId,
-    pub capped: ValueId,
-    pub masked: ValueId,
-    /// After the softmax.
-    pub weights: ValueId,
 }
 
 impl Scoring {
@@ -52,81 +40,63 @@ impl Scoring {
         Ok(Self { precision: node.attr("softmax_precision")?, ..self })
     }
 
+    /// The result, as heads. Keys and values are heads first, and may have fewer heads than the queries.
+    pub fn attend(&self, graph: &mut StaticGraph, operands: Qkv, mask: &Mask) -> Lowered {
+        let dtype = graph.dtype(operands.query);
+        let needs_f64 = self.precision == Some(DataType::F64);
+        let mixes_types = dtype != graph.dtype(operands.value);
+        let computed_type = if needs_f64 || mixes_types { self.wide_type(dtype) } else { dtype };
+        let (layer, inputs) = self.layer(graph, operands, mask, computed_type)?;
+        let y = graph.layer(layer, inputs)?;
+        graph.cast(y, dtype)
+    }
+
+    /// The stages of [`Self::attend`], in at least `f32`.
+    pub fn stages(&self, graph: &mut StaticGraph, operands: Qkv, mask: &Mask) -> Lowered<AttentionStages> {
+        let (layer, inputs) =
+            self.layer(graph, operands, mask, self.wide_type(graph.dtype(operands.query)))?;
+        layer.stages(graph, &inputs)
+    }
+
+    /// The type in which scores are spelled out, for queries of this type.
+    pub fn wide_type(&self, dtype: DataType) -> DataType {
+        let is_f64 = dtype == DataType::F64 || self.precision == Some(DataType::F64);
+        if is_f64 { DataType::F64 } else { DataType::F32 }
+    }
+
     /// The factor on the products, for these heads of queries.
     pub fn scale(&self, graph: &StaticGraph, query: ValueId) -> Lowered<f32> {
-        let [_, _, _, depth] = graph.dims(query)?;
-        Ok(self.scale.unwrap_or((depth as f32).sqrt().recip()))
+        let [_, _, _, depth] = graph.dim_extents(query)?;
+        Ok(self.scale.unwrap_or_else(|| (depth.get() as f32).sqrt().recip()))
     }
 
-    /// The result, as heads. Keys and values may have fewer heads than the queries.
-    pub fn attend(&self, graph: &mut StaticGraph, Qkv { query, key, value }: Qkv, mask: &Mask) -> Lowered {
-        let needs_f64 = self.precision == Some(DataType::F64);
-        let mixes_types = graph.dtype(query) != graph.dtype(value);
-        if self.softcap.is_some() || needs_f64 || mixes_types {
-            let ScoreStages { weights, .. } = self.stages(graph, query, key, mask)?;
-            return weighted_sum(graph, weights, value, graph.dtype(query));
-        }
-        let [_, _, heads, _] = graph.dims(query)?;
-        let key = repeat_heads(graph, key, heads)?;
-        let value = repeat_heads(graph, value, heads)?;
-        let layer = Attention::new(self.scale(graph, query)?);
-        let y = graph.layer(layer, [Some(query), Some(key), Some(value), mask.bias, mask.excluded])?;
-        let Some(sees_any_key) = mask.sees_any_key(graph)? else { return Ok(y) };
-        let sees_any_key = swap_heads_and_steps(graph, sees_any_key)?;
-        graph.select(sees_any_key, y, 0.0)
-    }
-
-    pub fn stages(
+    /// The layer, and its inputs with their floats in this type.
+    fn layer(
         &self,
         graph: &mut StaticGraph,
-        query: ValueId,
-        key: ValueId,
+        Qkv { query, key, value }: Qkv,
         mask: &Mask,
-    ) -> Lowered<ScoreStages> {
-        let products = self.products(graph, query, key)?;
-        let mut capped = products;
-        if let Some(softcap) = self.softcap {
-            capped = graph.div(capped, softcap)?;
-            capped = graph.unary(UnaryOp::Tanh, capped)?;
-            capped = graph.mul(capped, softcap)?;
-        }
-        let mut masked = capped;
-        if let Some(bias) = mask.bias {
-            let bias = graph.cast(bias, graph.dtype(capped))?;
-            masked = graph.add(capped, bias)?;
-            if let Some(is_excluded) = mask.excluded {
-                masked = graph.select(is_excluded, bias, masked)?;
+        dtype: DataType,
+    ) -> Lowered<(Attention, Vec<Option<ValueId>>)> {
+        let layer = Attention {
+            scale: self.scale(graph, query)?,
+            softcap: self.softcap,
+            heads_first: true,
+            window: mask.window,
+            zero_if_masked: mask.may_hide_all_keys && mask.bias.is_some(),
+        };
+        let mut inputs = vec![Some(query), Some(key), Some(value)];
+        inputs.resize(Attention::SINKS + 1, None);
+        inputs[Attention::MASK] = mask.bias;
+        inputs[Attention::SINKS] = mask.sinks;
+        for input in inputs.iter_mut().flatten() {
+            // Anything else is left for the layer to refuse.
+            if graph.dtype(*input).is_float() {
+                *input = graph.cast(*input, dtype)?;
             }
         }
-        let mut weights = graph.layer(SOFTMAX_OVER_KEYS, [masked])?;
-        if let Some(sees_any_key) = mask.sees_any_key(graph)? {
-            weights = graph.select(sees_any_key, weights, 0.0)?;
-        }
-        Ok(ScoreStages { products, capped, masked, weights })
+        inputs[Attention::LENGTHS] = mask.lengths;
+        inputs[Attention::STARTS] = mask.starts;
+        Ok((layer, inputs))
     }
-
-    /// The first of the [stages](ScoreStages).
-    pub fn products(&self, graph: &mut StaticGraph, query: ValueId, key: ValueId) -> Lowered {
-        let is_f64 = graph.dtype(query) == DataType::F64 || self.precision == Some(DataType::F64);
-        let wide_type = if is_f64 { DataType::F64 } else { DataType::F32 };
-        let [_, _, heads, _] = graph.dims(query)?;
-        let mut operands = [query, repeat_heads(graph, key, heads)?];
-        for operand in &mut operands {
-            let wide = graph.cast(*operand, wide_type)?;
-            *operand = swap_heads_and_steps(graph, wide)?;
-        }
-        let products = graph.layer(MatMul::FULLY_CONNECTED, operands)?;
-        graph.scale(products, self.scale(graph, query)?)
-    }
-}
-
-/// `weights x value`, as heads of this type.
-pub fn weighted_sum(graph: &mut StaticGraph, weights: ValueId, value: ValueId, dtype: DataType) -> Lowered {
-    let [_, heads, _, _] = graph.dims(weights)?;
-    let value = repeat_heads(graph, value, heads)?;
-    let value = graph.cast(value, graph.dtype(weights))?;
-    let value = swap_heads_and_steps(graph, value)?;
-    let y = graph.layer(MatMul::default(), [weights, value])?;
-    let y = graph.cast(y, dtype)?;
-    swap_heads_and_steps(graph, y)
 }

@@ -1,11 +1,12 @@
 //! ONNX's own `Attention`, and `FlexAttention`, in which subgraphs change the scores.
 
-use inferrite_core::layer::CompareOp;
-use inferrite_core::{DataType, StaticGraph, ValueId, ensure, unsupported};
+use inferrite_core::layer::{KeyWindow, Softmax};
+use inferrite_core::lowering::AttentionStages;
+use inferrite_core::{DataType, Extent, StaticGraph, ValueId, ensure, unsupported};
 
-use super::heads::{Qkv, append_to_cache, restore_layout, step_count, swap_heads_and_steps};
-use super::mask::{KeyWindow, Mask, SCORES_RANK, query_positions, read_window_size};
-use super::scoring::{SOFTMAX_OVER_KEYS, ScoreStages, Scoring, weighted_sum};
+use super::heads::{Qkv, STEP_AXIS, integer, restore_layout, step_count};
+use super::mask::{Mask, SCORES_RANK, read_window_size};
+use super::scoring::Scoring;
 use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
 
@@ -26,56 +27,36 @@ pub fn attention(node: &mut OnnxNode) -> Outputs {
 
     node.lower(move |graph, [query, key, value], [given_mask, past_key, past_value, lengths]| {
         let new = Qkv { query, key, value }.split_heads(graph, query_heads, kv_heads)?;
-        let keys = append_to_cache(graph, past_key, new.key)?;
-        let values = append_to_cache(graph, past_value, new.value)?;
-        let mask = build_mask(graph, new, keys.heads, given_mask, lengths, window)?;
+        let all = new.with_past(graph, [past_key, past_value], None)?;
+        let key_count = graph.shape(all.key).extent(STEP_AXIS);
+
+        let mut mask = Mask::new(graph.dtype(all.key));
+        mask.window = window;
+        mask.may_hide_all_keys = true;
+        if let Some(given_mask) = given_mask {
+            add_given_mask(graph, &mut mask, given_mask, key_count)?;
+        }
+        // With lengths, the keys are a buffer of which each sequence fills the start, and its queries are its last
+        // steps. Otherwise the queries start where the past ends.
+        mask.lengths = lengths;
+        let new_keys = step_count(graph, new.key);
+        if lengths.is_none()
+            && window != KeyWindow::ALL
+            && !new_keys.is_identical(step_count(graph, new.query))
+        {
+            mask.starts = Some(integer(graph, key_count - new_keys)?);
+        }
 
         let Some(reported_stage) = reported_stage else {
-            let operands = Qkv { query: new.query, key: keys.heads, value: values.heads };
-            let y = scoring.attend(graph, operands, &mask)?;
+            let y = scoring.attend(graph, all, &mask)?;
             // Nothing reads the fourth output.
-            return Ok([restore_layout(graph, y, query)?, keys.present, values.present, query]);
+            return Ok([restore_layout(graph, y, query)?, all.key, all.value, query]);
         };
-        let stages = scoring.stages(graph, new.query, keys.heads, &mask)?;
-        let y = weighted_sum(graph, stages.weights, values.heads, graph.dtype(query))?;
+        let stages = scoring.stages(graph, all, &mask)?;
+        let y = graph.cast(stages.result, graph.dtype(query))?;
         let scores = graph.cast(reported_stage(&stages), graph.dtype(query))?;
-        Ok([restore_layout(graph, y, query)?, keys.present, values.present, scores])
+        Ok([restore_layout(graph, y, query)?, all.key, all.value, scores])
     })
-}
-
-/// The mask over `all_keys`, which end in those of the `new` heads.
-fn build_mask(
-    graph: &mut StaticGraph,
-    new: Qkv,
-    all_keys: ValueId,
-    given_mask: Option<ValueId>,
-    lengths: Option<ValueId>,
-    window: KeyWindow,
-) -> Lowered<Mask> {
-    let query_count = step_count(graph, new.query);
-    let new_key_count = step_count(graph, new.key);
-    let key_count = step_count(graph, all_keys);
-
-    let mut mask = Mask::new(graph, all_keys)?;
-    if let Some(given_mask) = given_mask {
-        add_given_mask(graph, &mut mask, given_mask, key_count)?;
-    }
-    let first_position = match lengths {
-        // The keys are a buffer of which each sequence fills the start, and its queries are its last steps.
-        Some(lengths) => {
-            let ends = graph.along_axis(lengths, 0, SCORES_RANK)?;
-            let is_filled = mask.compare_key_positions(graph, CompareOp::Less, ends)?;
-            mask.exclude_unless(graph, is_filled)?;
-            graph.sub(lengths, query_count as f64)?
-        }
-        // The queries start where the past ends.
-        None => graph.scalar(DataType::I64, (key_count - new_key_count) as f64)?,
-    };
-    let positions = query_positions(graph, query_count, first_position)?;
-    mask.hide_outside(graph, window, positions)?;
-    let window_may_pass_last_key = window.before.is_some() && query_count > new_key_count;
-    mask.may_hide_all_keys = given_mask.is_some() || lengths.is_some() || window_may_pass_last_key;
-    Ok(mask)
 }
 
 fn read_window(node: &mut OnnxNode) -> Result<KeyWindow> {
@@ -85,7 +66,7 @@ fn read_window(node: &mut OnnxNode) -> Result<KeyWindow> {
     Ok(KeyWindow { before, after: if is_causal { Some(0) } else { after } })
 }
 
-type PickStage = fn(&ScoreStages) -> ValueId;
+type PickStage = fn(&AttentionStages) -> ValueId;
 
 /// Which stage the fourth output holds. `None` if the model does not read it.
 fn read_reported_stage(node: &mut OnnxNode) -> Result<Option<PickStage>> {
@@ -104,7 +85,7 @@ fn add_given_mask(
     graph: &mut StaticGraph,
     mask: &mut Mask,
     mut given: ValueId,
-    key_count: usize,
+    key_count: Extent,
 ) -> Lowered<()> {
     let is_boolean = graph.dtype(given) == DataType::Bool;
     if let Some(key_axis) = graph.rank(given).checked_sub(1) {
@@ -126,20 +107,22 @@ pub fn flex_attention(node: &mut OnnxNode) -> Outputs {
     node.expect_inputs(3, 0)?;
     let value = node.input(2);
     let products = node.lower(move |graph, [query, key, _value], []| {
-        let query = swap_heads_and_steps(graph, query)?;
-        let key = swap_heads_and_steps(graph, key)?;
-        let products = scoring.products(graph, query, key)?;
+        let wide_type = scoring.wide_type(graph.dtype(query));
+        let query = graph.cast(query, wide_type)?;
+        let key = graph.cast(key, wide_type)?;
+        let products = graph.grouped_matmul(query, key, true)?;
+        let products = graph.scale(products, scoring.scale(graph, query)?)?;
         graph.cast(products, scoring.precision.unwrap_or(graph.dtype(products)))
     })?;
     let scores = apply_subgraph(node, "score_mod", products[0])?;
-    let weights = node.builder.layer(SOFTMAX_OVER_KEYS, [scores]);
+    let weights = node.builder.layer(Softmax::along(SCORES_RANK - 1), [scores]);
     let weights = apply_subgraph(node, "prob_mod", weights)?;
 
     node.inputs = vec![Some(weights), value];
     node.lower(|graph, [weights, value], []| {
-        let value = swap_heads_and_steps(graph, value)?;
-        let y = weighted_sum(graph, weights, value, graph.dtype(value))?;
-        swap_heads_and_steps(graph, y)
+        let wide_value = graph.convert_like(value, weights)?;
+        let y = graph.grouped_matmul(weights, wide_value, false)?;
+        graph.convert_like(y, value)
     })
 }
 

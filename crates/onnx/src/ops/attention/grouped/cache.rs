@@ -4,63 +4,89 @@
 //! It is a buffer, of which each sequence fills the start. So new steps are not appended, but written to their
 //! positions. It may hold floats, or integers of 8 or 4 bits.
 
-use inferrite_core::layer::{BinaryOp, CompareOp, Gather, Scatter, ScatterOp, UnaryOp};
+use inferrite_core::layer::{BinaryOp, UnaryOp, Update};
 use inferrite_core::lowering::Stack;
-use inferrite_core::{DataType, StaticGraph, ValueId, ensure};
+use inferrite_core::{DataType, Extent, StaticGraph, ValueId, ensure};
 
-use super::positions::SequenceLengths;
+use super::windowed::Eviction;
 use crate::node::Lowered;
-use crate::ops::attention::heads::{UpdatedCache, swap_heads_and_steps};
+use crate::ops::attention::heads::{STEP_AXIS, swap_heads_and_steps};
 
-const STEP_AXIS: usize = 2;
+/// Where a call's new steps go.
+pub enum Placement {
+    /// In a cache of whole sequences, from the `offsets` on. It grows if it has room for fewer than `total` steps.
+    Whole {
+        offsets: ValueId,
+        total: Extent,
+    },
+    Windowed(Eviction),
+}
 
-/// Writes new heads to their `[batch, steps]` positions in a cache, which grows if it is shorter than the longest
-/// sequence. Attention then reads its first `lengths.total` steps, as floats.
+/// A cache after a call has added to it.
+pub struct UpdatedCache {
+    /// What attention reads: floats, heads first.
+    pub heads: ValueId,
+    /// The cache as the operator gives it back. What it holds after a sequence's end is unspecified.
+    pub present: ValueId,
+}
+
+/// Writes new heads to a cache.
 pub fn write_to_cache(
     graph: &mut StaticGraph,
     past: Option<ValueId>,
     new: ValueId,
-    positions: ValueId,
-    lengths: &SequenceLengths,
+    placement: &Placement,
     encoding: Option<CacheEncoding>,
 ) -> Lowered<UpdatedCache> {
     let float_type = graph.dtype(new);
-    let [batch, new_steps, _, depth] = graph.dims(new)?;
+    let [_, _, _, depth] = graph.dim_extents(new)?;
     let mut new = swap_heads_and_steps(graph, new)?;
     if let Some(encoding) = encoding {
         new = encoding.encode(graph, new)?;
     }
-    let mut cache = match past {
+    // Attention must see a new key rounded to the cache's 16 bits, if it has those, as later calls will.
+    let new = graph.as_stored(new);
+    // An empty cache may come with any sizes, since a model need not declare them.
+    let past = match past.filter(|&past| !graph.info(past).is_empty()) {
         Some(past) => past,
         None => graph.slice(new, STEP_AXIS, 0..0)?,
     };
 
-    // Past a sequence's end, a buffer may hold a NaN, which even an attention weight of zero would pass on. So
-    // those rows are zeroed.
-    let [_, _, past_steps, _] = graph.dims(cache)?;
-    let is_known_to_be_full = batch <= 1 && past_steps + new_steps == lengths.total;
-    if past_steps > 0 && !is_known_to_be_full {
-        let steps = graph.iota(past_steps, 1)?;
-        let last = graph.along_axis(lengths.last_positions, 0, graph.rank(cache))?;
-        let is_filled = graph.compare(CompareOp::LessOrEqual, steps, last)?;
-        cache = graph.select(is_filled, cache, 0.0)?;
-    }
-
-    cache = graph.pad_end_to(cache, STEP_AXIS, lengths.total, None)?;
-    if new_steps > 0 {
-        // As in `append_to_cache`, attention sees a new key rounded to the cache's type.
-        let new = graph.as_stored(new);
-        let write =
-            Scatter { places: Gather::Slices { axis: STEP_AXIS, batch_dims: 1 }, op: ScatterOp::Replace };
-        cache = graph.layer(write, [cache, positions, new])?;
-    }
-
-    let mut in_use = graph.slice(cache, STEP_AXIS, 0..lengths.total)?;
+    let [mut heads, present] = match *placement {
+        Placement::Windowed(ref eviction) => eviction.write(graph, past, new)?,
+        Placement::Whole { offsets, total } => [write_at(graph, past, new, offsets, total)?; 2],
+    };
     if let Some(encoding) = encoding {
-        in_use = encoding.decode(graph, in_use, depth)?;
-        in_use = graph.cast(in_use, float_type)?;
+        if let Placement::Whole { total, .. } = *placement {
+            heads = graph.slice(heads, STEP_AXIS, Extent::ZERO..total)?;
+        }
+        heads = encoding.decode(graph, heads, depth)?;
+        heads = graph.cast(heads, float_type)?;
     }
-    Ok(UpdatedCache { heads: swap_heads_and_steps(graph, in_use)?, present: cache })
+    Ok(UpdatedCache { heads, present })
+}
+
+/// A cache of at least `total` steps, with the new ones at their offsets.
+fn write_at(
+    graph: &mut StaticGraph,
+    past: ValueId,
+    new: ValueId,
+    offsets: ValueId,
+    total: Extent,
+) -> Lowered {
+    let [_, _, past_steps, _] = graph.dim_extents(past)?;
+    let [_, _, new_steps, _] = graph.dim_extents(new)?;
+    if past_steps == 0 && new_steps == total {
+        return Ok(new);
+    }
+    // Only the run knows whether a sequence reaches the old end. So the new steps cannot simply be joined on.
+    let mut cache = past;
+    if total > past_steps {
+        let room =
+            graph.zeros(graph.element_type(past), &graph.shape(past).with(STEP_AXIS, total - past_steps)?)?;
+        cache = graph.concat(&[past, room], STEP_AXIS)?;
+    }
+    if new_steps == 0 { Ok(cache) } else { graph.layer(Update { axis: STEP_AXIS }, [cache, new, offsets]) }
 }
 
 /// How a quantized cache stores each signed integer.
@@ -86,8 +112,9 @@ pub struct CacheEncoding {
 impl CacheEncoding {
     /// The scale as `f32`, in a shape that broadcasts to `x`.
     fn scale_for(self, graph: &mut StaticGraph, x: ValueId) -> Lowered {
-        let [_, heads, _, depth] = graph.dims(x)?;
-        let dims: &[usize] = if graph.info(self.scale).elements() == 1 { &[] } else { &[heads, 1, depth] };
+        let [_, heads, _, depth] = graph.dim_extents(x)?;
+        let dims: &[Extent] =
+            if graph.info(self.scale).is_single() { &[] } else { &[heads, Extent::ONE, depth] };
         let scale = graph.reshape(self.scale, dims)?;
         graph.cast(scale, DataType::F32)
     }
@@ -101,11 +128,11 @@ impl CacheEncoding {
             return graph.cast(integers, DataType::I8);
         }
 
-        let [batch, heads, steps, depth] = graph.dims(x)?;
+        let [batch, heads, steps, depth] = graph.dim_extents(x)?;
         ensure!(depth.is_multiple_of(2), "a cache of 4 bits needs an even head size, not {depth}");
         let integers = graph.clamp(integers, -FOUR_BIT_OFFSET, FOUR_BIT_OFFSET - 1.0)?;
         let nibbles = graph.add(integers, FOUR_BIT_OFFSET)?;
-        let pairs = graph.reshape(nibbles, &[batch, heads, steps, depth / 2, 2])?;
+        let pairs = graph.reshape(nibbles, &[batch, heads, steps, depth / 2, 2.into()])?;
         let low = graph.slice(pairs, 4, 0..1)?;
         let high = graph.slice(pairs, 4, 1..2)?;
         let high = graph.mul(high, 1 << 4)?;
@@ -115,7 +142,7 @@ impl CacheEncoding {
     }
 
     /// The `f32` numbers of a cache whose heads have `depth` features.
-    fn decode(self, graph: &mut StaticGraph, stored: ValueId, depth: usize) -> Lowered {
+    fn decode(self, graph: &mut StaticGraph, stored: ValueId, depth: Extent) -> Lowered {
         let integers = match self.bits {
             CacheBits::Eight => graph.cast(stored, DataType::F32)?,
             CacheBits::Four => {

@@ -3,23 +3,25 @@
 //!
 //! 1. The new queries and keys are split into heads, and may be RMS-normalised.
 //! 2. Their positions follow from the sequences' lengths (`positions.rs`), and a rotary embedding may rotate them.
-//! 3. The new keys and values are written to the KV cache (`cache.rs`).
+//! 3. The new keys and values are written to the KV cache (`cache.rs`), which may evict old ones (`windowed.rs`).
 //! 4. Each query attends to the cached keys of its sequence, up to its own position and within an optional window.
 
 mod cache;
 mod inputs;
 mod positions;
+mod windowed;
 
-use inferrite_core::layer::{Axes, BinaryOp, CompareOp, LayerNorm};
+use inferrite_core::layer::{Axes, KeyWindow, LayerNorm};
 use inferrite_core::lowering::RotaryEmbedding;
-use inferrite_core::{Layer, StaticGraph, ValueId, ensure, ensure_supported, invalid};
+use inferrite_core::{Extent, Layer, StaticGraph, ValueId, ensure, ensure_supported, invalid};
 
-use self::cache::{CacheBits, CacheEncoding, write_to_cache};
+use self::cache::{CacheBits, CacheEncoding, Placement, write_to_cache};
 use self::inputs::GroupQueryInputs;
 use self::positions::SequenceLengths;
-use super::heads::{Qkv, merge_heads, step_count};
+use self::windowed::{Eviction, rows_from};
+use super::heads::{Qkv, STEP_AXIS, merge_heads};
 use super::mask::{Mask, SCORES_RANK, read_window_size};
-use super::scoring::{SOFTMAX_OVER_KEYS, Scoring, weighted_sum};
+use super::scoring::Scoring;
 use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
 
@@ -53,6 +55,8 @@ struct GroupQueryAttention {
     is_causal: bool,
     /// How many keys a query sees, counting back from its own.
     window_size: Option<usize>,
+    /// Whether the cache has room only for the window, or a little more.
+    is_windowed: bool,
     rotation: Option<RotaryEmbedding>,
     /// Whether heads have sinks even without that input. Their score is then zero.
     smooth_softmax: bool,
@@ -65,13 +69,19 @@ struct GroupQueryAttention {
 
 impl GroupQueryAttention {
     fn read(node: &mut OnnxNode) -> Result<Self> {
-        node.supports_only("sliding_window_cache", false)?;
         let query_heads: usize = node.required_attr("num_heads")?;
         ensure!(query_heads > 0, "there must be at least one head");
         let is_causal = node.attr_or("causal", true)?;
         let window_size = read_window_size(node, "local_window_size")?;
         ensure!(window_size != Some(0), "a local_window_size of 0 hides every key");
         ensure_supported!(is_causal || window_size.is_none(), "local_window_size needs causal attention");
+        let is_windowed = node.attr_or("sliding_window_cache", false)?;
+        ensure!(!is_windowed || window_size.is_some(), "sliding_window_cache needs a local_window_size");
+        let reported = read_reported(node)?;
+        ensure_supported!(
+            !is_windowed || reported.is_none(),
+            "qk_output with sliding_window_cache is not supported"
+        );
         let rotation = RotaryEmbedding { interleaved: node.attr_or("rotary_interleaved", false)? };
         let common_epsilon = node.attr_or("qk_norm_epsilon", 1e-6)?;
         Ok(Self {
@@ -80,12 +90,13 @@ impl GroupQueryAttention {
             scoring: Scoring::read(node)?.with_softcap(node)?,
             is_causal,
             window_size,
+            is_windowed,
             rotation: node.attr_or("do_rotary", false)?.then_some(rotation),
             smooth_softmax: node.attr_or::<i64>("smooth_softmax", 0)? == 1,
             query_epsilon: node.attr_or("q_norm_epsilon", common_epsilon)?,
             key_epsilon: node.attr_or("k_norm_epsilon", common_epsilon)?,
             cache_bits: read_cache_bits(node)?,
-            reported: read_reported(node)?,
+            reported,
         })
     }
 
@@ -94,62 +105,99 @@ impl GroupQueryAttention {
         let mut query = normalize_heads(graph, query, inputs.query_gain, self.query_epsilon)?;
         let mut key = normalize_heads(graph, key, inputs.key_gain, self.key_epsilon)?;
 
-        let lengths = SequenceLengths::new(graph, inputs, query)?;
-        let query_positions = lengths.positions_of(graph, query)?;
-        let key_positions = lengths.positions_of(graph, key)?;
+        let lengths = SequenceLengths::new(graph, inputs, query, key)?;
+        let first_query = lengths.first_positions(graph, query)?;
+        let first_key = lengths.first_positions(graph, key)?;
         if let Some(rotation) = self.rotation {
-            let mut rotate = |heads, positions| {
-                let rows = lengths.rotary_rows(graph, positions, inputs.position_ids)?;
+            let mut rotate = |heads, first| {
+                let rows = lengths.rotary_rows(graph, inputs, heads, first)?;
                 graph.layer(rotation, [Some(heads), inputs.cos, inputs.sin, Some(rows)])
             };
-            query = rotate(query, query_positions)?;
-            key = rotate(key, key_positions)?;
+            query = rotate(query, first_query)?;
+            key = rotate(key, first_key)?;
         }
 
+        let placement = match self.window_size.filter(|_| self.is_windowed) {
+            Some(window) => {
+                let past =
+                    inputs.past_key.ok_or_else(|| invalid!("sliding_window_cache needs a past_key"))?;
+                Placement::Windowed(Eviction::new(graph, past, window, &lengths, first_key)?)
+            }
+            None => {
+                let total = graph.extent(inputs.total_length)?;
+                ensure!(total >= 0, "total_sequence_length {total} is negative");
+                Placement::Whole { offsets: first_key, total }
+            }
+        };
         let mut write = |past, new, scale: Option<ValueId>| {
             let encoding = scale.zip(self.cache_bits).map(|(scale, bits)| CacheEncoding { scale, bits });
-            write_to_cache(graph, past, new, key_positions, &lengths, encoding)
+            write_to_cache(graph, past, new, &placement, encoding)
         };
         let keys = write(inputs.past_key, key, inputs.key_scale)?;
         let values = write(inputs.past_value, value, inputs.value_scale)?;
 
-        let mut mask = Mask::new(graph, keys.heads)?;
-        let is_visible = self.visible_keys(graph, &mask, query_positions, &lengths)?;
-        mask.exclude_unless(graph, is_visible)?;
-        // The window of a query in the padding may hold nothing but padding.
-        let may_have_padding = step_count(graph, query) > 1 || inputs.query_counts.is_some();
-        mask.may_hide_all_keys = self.window_size.is_some() && may_have_padding;
-        if let Some(score_bias) = inputs.score_bias {
-            mask.add_bias(graph, score_bias)?;
+        let mut operands = Qkv { query, key: keys.heads, value: values.heads };
+        let mask = self.mask(graph, inputs, keys.heads, &placement, [first_query, lengths.lengths])?;
+        let (Some(reported), Placement::Whole { total, .. }) = (self.reported, placement) else {
+            let y = self.scoring.attend(graph, operands, &mask)?;
+            return Ok(vec![merge_heads(graph, y)?, keys.present, values.present]);
+        };
+        operands.key = graph.slice(operands.key, STEP_AXIS, Extent::ZERO..total)?;
+        operands.value = graph.slice(operands.value, STEP_AXIS, Extent::ZERO..total)?;
+        let stages = self.scoring.stages(graph, operands, &mask)?;
+        let scores = match (reported, stages.is_seen) {
+            (Reported::Scores, Some(is_seen)) => graph.select(is_seen, stages.masked, 0.0)?,
+            (Reported::Scores, None) => stages.masked,
+            (Reported::Weights, _) => stages.weights,
+        };
+        let y = graph.convert_like(stages.result, query)?;
+        Ok(vec![merge_heads(graph, y)?, keys.present, values.present, graph.convert_like(scores, query)?])
+    }
+
+    /// The mask over the cached `keys`, for queries from the positions `starts` on in sequences of these `lengths`.
+    fn mask(
+        &self,
+        graph: &mut StaticGraph,
+        inputs: &GroupQueryInputs,
+        keys: ValueId,
+        placement: &Placement,
+        [mut starts, mut lengths]: [ValueId; 2],
+    ) -> Lowered<Mask> {
+        let mut bias = inputs.score_bias;
+        if let Placement::Windowed(Eviction { first_read, .. }) = *placement {
+            starts = graph.sub(starts, first_read)?;
+            lengths = graph.sub(lengths, first_read)?;
+            // The bias has a column for every position, evicted or not.
+            if let Some(all_columns) = bias {
+                let [batch, _, rows, _] = graph.dim_extents(keys)?;
+                let all_columns = graph.broadcast(all_columns, &graph.shape(all_columns).with(0, batch)?)?;
+                bias = Some(rows_from(graph, all_columns, SCORES_RANK - 1, first_read, rows)?);
+            }
         }
 
-        let has_sinks = self.smooth_softmax || inputs.sinks.is_some();
-        if !has_sinks && self.reported.is_none() {
-            let y = self.scoring.attend(graph, Qkv { query, key: keys.heads, value: values.heads }, &mask)?;
-            return Ok(vec![merge_heads(graph, y)?, keys.present, values.present]);
+        let mut mask = Mask::new(graph.dtype(keys));
+        mask.lengths = Some(lengths);
+        if self.is_causal {
+            mask.window = self.window_size.map_or(KeyWindow::CAUSAL, KeyWindow::sliding);
+            mask.starts = Some(starts);
         }
-        let stages = self.scoring.stages(graph, query, keys.heads, &mask)?;
-        let weights =
-            if has_sinks { softmax_with_sinks(graph, stages.masked, inputs.sinks)? } else { stages.weights };
-        let y = weighted_sum(graph, weights, values.heads, graph.dtype(query))?;
-        let mut outputs = vec![merge_heads(graph, y)?, keys.present, values.present];
-        if let Some(reported) = self.reported {
-            let scores = match reported {
-                Reported::Scores => graph.select(is_visible, stages.masked, 0.0)?,
-                Reported::Weights => weights,
-            };
-            outputs.push(graph.cast(scores, graph.dtype(query))?);
+        if let Some(bias) = bias {
+            mask.add_bias(graph, bias)?;
         }
-        Ok(outputs)
+        mask.sinks = match inputs.sinks {
+            None if self.smooth_softmax => Some(graph.zeros(graph.dtype(keys), &[self.query_heads])?),
+            sinks => sinks,
+        };
+        Ok(mask)
     }
 
     /// The heads of the queries, and of the new keys and values.
     fn new_heads(&self, graph: &mut StaticGraph, inputs: &GroupQueryInputs) -> Lowered<Qkv> {
-        let [_, _, width] = graph.dims(inputs.query)?;
+        let [_, _, width] = graph.dim_extents(inputs.query)?;
         let operands = match (inputs.key, inputs.value) {
             (Some(key), Some(value)) => Qkv { query: inputs.query, key, value },
             _ => {
-                let depth = width / (self.query_heads + 2 * self.kv_heads);
+                let depth = width.get() / (self.query_heads + 2 * self.kv_heads);
                 let kv_width = self.kv_heads * depth;
                 Qkv::split(
                     graph,
@@ -159,29 +207,6 @@ impl GroupQueryAttention {
             }
         };
         operands.split_heads(graph, self.query_heads, self.kv_heads)
-    }
-
-    /// `[batch, 1, queries or 1, keys]`: whether a query sees a key.
-    fn visible_keys(
-        &self,
-        graph: &mut StaticGraph,
-        mask: &Mask,
-        query_positions: ValueId,
-        lengths: &SequenceLengths,
-    ) -> Lowered {
-        let last = graph.along_axis(lengths.last_positions, 0, SCORES_RANK)?;
-        if !self.is_causal {
-            return mask.compare_key_positions(graph, CompareOp::LessOrEqual, last);
-        }
-        let [batch, queries] = graph.dims(query_positions)?;
-        let own_position = graph.reshape(query_positions, &[batch, 1, queries, 1])?;
-        // A query in the padding sees no more than the last token of its sequence does.
-        let last_visible = graph.binary(BinaryOp::Min, own_position, last)?;
-        let is_not_later = mask.compare_key_positions(graph, CompareOp::LessOrEqual, last_visible)?;
-        let Some(window_size) = self.window_size else { return Ok(is_not_later) };
-        let before_window = graph.sub(own_position, window_size as f64)?;
-        let is_recent = mask.compare_key_positions(graph, CompareOp::Greater, before_window)?;
-        graph.binary(BinaryOp::And, is_not_later, is_recent)
     }
 }
 
@@ -217,18 +242,4 @@ fn read_reported(node: &mut OnnxNode) -> Result<Option<Reported>> {
 fn normalize_heads(graph: &mut StaticGraph, heads: ValueId, gain: Option<ValueId>, epsilon: f32) -> Lowered {
     let Some(gain) = gain else { return Ok(heads) };
     graph.layer(LayerNorm { axes: Axes::new([3])?, epsilon, center: false }, [heads, gain])
-}
-
-/// The softmax of scores that compete with one more for each head, whose own weight is then dropped.
-fn softmax_with_sinks(graph: &mut StaticGraph, scores: ValueId, sinks: Option<ValueId>) -> Lowered {
-    let [batch, heads, queries, keys] = graph.dims(scores)?;
-    let sinks = match sinks {
-        Some(sinks) => graph.reshape(sinks, &[heads, 1, 1])?,
-        None => graph.scalar(graph.dtype(scores), 0.0)?,
-    };
-    let sinks = graph.cast(sinks, graph.dtype(scores))?;
-    let sink_column = graph.broadcast(sinks, &[batch, heads, queries, 1])?;
-    let with_sinks = graph.concat(&[scores, sink_column], 3)?;
-    let weights = graph.layer(SOFTMAX_OVER_KEYS, [with_sinks])?;
-    graph.slice(weights, 3, 0..keys)
 }

@@ -11,96 +11,91 @@
 //! ```
 
 use inferrite_core::layer::BinaryOp;
-use inferrite_core::{DataType, StaticGraph, ValueId, ensure};
+use inferrite_core::{DataType, Extent, StaticGraph, ValueId, ensure};
 
 use super::inputs::GroupQueryInputs;
 use crate::node::Lowered;
-use crate::ops::attention::mask::query_positions;
+use crate::ops::attention::heads::{integer, positions_from, step_count};
 
-/// The sequences of a batch, as they are after a call.
+/// The sequences of a batch, as they are after a call. Each tensor is `i64[batch]`.
 pub struct SequenceLengths {
-    /// `i64[batch]`: the position of each sequence's last token.
-    pub last_positions: ValueId,
-    /// No sequence is longer than this.
-    pub total: usize,
-    call: CallKind,
-}
-
-enum CallKind {
-    /// The call holds whole sequences from their start, each of which may be padded at its end.
-    FirstPrompt,
-    /// Each sequence has this many new tokens, as `i64[batch]`, and then padding.
-    Counted(ValueId),
-    /// All the steps are tokens, unless a sequence is shorter than the call and so is padded.
-    Continued,
+    pub lengths: ValueId,
+    /// How many of each sequence's new steps are tokens, with padding after them. Without this they all are, unless
+    /// a sequence is shorter than the call.
+    counts: Option<ValueId>,
+    /// Whether the call has one step, of queries and of keys.
+    has_one_step: bool,
 }
 
 impl SequenceLengths {
-    /// For a call with these heads of queries.
-    pub fn new(graph: &mut StaticGraph, inputs: &GroupQueryInputs, query: ValueId) -> Lowered<Self> {
-        let [batch, steps, _, _] = graph.dims(query)?;
-        let total = graph.size(inputs.total_length, "total_sequence_length")?;
+    /// For a call with these heads of queries and of keys.
+    pub fn new(
+        graph: &mut StaticGraph,
+        inputs: &GroupQueryInputs,
+        query: ValueId,
+        key: ValueId,
+    ) -> Lowered<Self> {
+        let [batch, steps, _, _] = graph.dim_extents(query)?;
         let mut per_sequence = |numbers| {
             let numbers = graph.reshape(numbers, &[batch])?;
             graph.cast(numbers, DataType::I64)
         };
-        let call = match inputs.query_counts {
-            Some(counts) => CallKind::Counted(per_sequence(counts)?),
-            None if total == steps => CallKind::FirstPrompt,
-            None => CallKind::Continued,
-        };
-        Ok(Self { last_positions: per_sequence(inputs.last_positions)?, total, call })
+        let counts = inputs.query_counts.map(&mut per_sequence).transpose()?;
+        let last_positions = per_sequence(inputs.last_positions)?;
+        let has_one_step = steps == 1 && step_count(graph, key) == 1;
+        Ok(Self { lengths: graph.add(last_positions, 1)?, counts, has_one_step })
     }
 
-    /// `[batch, steps]`: the position in its sequence of each step of some new heads.
-    pub fn positions_of(&self, graph: &mut StaticGraph, heads: ValueId) -> Lowered {
-        let [batch, steps, _, _] = graph.dims(heads)?;
-        let lengths = graph.add(self.last_positions, 1)?;
-        let first = match self.call {
-            CallKind::FirstPrompt => graph.zeros(DataType::I64, &[batch])?,
-            CallKind::Counted(counts) => graph.sub(lengths, counts)?,
-            CallKind::Continued => {
-                let first = graph.sub(lengths, steps as f64)?;
-                graph.binary(BinaryOp::Max, first, 0)?
-            }
-        };
-        let positions = query_positions(graph, steps, first)?;
-        graph.reshape(positions, &[batch, steps])
+    /// Whether the call adds exactly one token to each sequence.
+    pub fn is_one_token(&self) -> bool {
+        self.has_one_step && self.counts.is_none()
     }
 
-    /// The rows of the rotary tables for the steps at `positions`.
+    /// The position in each sequence of the first step of some new heads.
+    pub fn first_positions(&self, graph: &mut StaticGraph, heads: ValueId) -> Lowered {
+        if let Some(counts) = self.counts {
+            return graph.sub(self.lengths, counts);
+        }
+        let steps = integer(graph, step_count(graph, heads))?;
+        let first = graph.sub(self.lengths, steps)?;
+        graph.binary(BinaryOp::Max, first, 0)
+    }
+
+    /// `[batch, steps]`: the rows of the rotary tables for some new heads, whose positions start at `first`.
     pub fn rotary_rows(
         &self,
         graph: &mut StaticGraph,
-        positions: ValueId,
-        position_ids: Option<ValueId>,
+        inputs: &GroupQueryInputs,
+        heads: ValueId,
+        first: ValueId,
     ) -> Lowered {
-        let [batch, steps] = graph.dims(positions)?;
-        match (position_ids, &self.call) {
-            // In a first prompt, only `position_ids[0, 0]` is read, and every sequence counts on from it.
-            (Some(ids), CallKind::FirstPrompt) => {
-                let ids = graph.flatten(ids)?;
-                let first = graph.slice(ids, 0, 0..1)?;
-                let first = graph.cast(first, DataType::I64)?;
-                graph.add(positions, first)
-            }
-            (Some(ids), _) => {
-                let [rows, columns] = graph.dims(ids)?;
-                // More ids than steps are accepted only for a single sequence, whose ids must be the first ones.
-                let columns_fit = columns == steps || steps == 0 || (batch == 1 && columns > steps);
-                ensure!(
-                    rows == batch && columns_fit,
-                    "position_ids {} must have shape [{batch}, {steps}]",
-                    graph.info(ids)
-                );
-                graph.slice(ids, 1, 0..steps)
+        let [batch, steps, _, _] = graph.dim_extents(heads)?;
+        let positions = positions_from(graph, first, steps)?;
+        let Some(ids) = inputs.position_ids else {
+            if self.counts.is_none() {
+                return Ok(positions);
             }
             // The padding's positions may lie beyond the tables, so it takes the row of the last token.
-            (None, CallKind::Counted(_)) => {
-                let last = graph.along_axis(self.last_positions, 0, 2)?;
-                graph.binary(BinaryOp::Min, positions, last)
-            }
-            (None, _) => Ok(positions),
+            let last = graph.sub(self.lengths, 1)?;
+            let last = graph.along_axis(last, 0, 2)?;
+            return graph.binary(BinaryOp::Min, positions, last);
+        };
+
+        // In a first prompt, only `position_ids[0, 0]` is read, and every sequence counts on from it.
+        if self.counts.is_none() && graph.extent(inputs.total_length)? == step_count(graph, inputs.query) {
+            let ids = graph.flatten(ids)?;
+            let first = graph.slice(ids, 0, 0..1)?;
+            let first = graph.cast(first, DataType::I64)?;
+            return graph.add(positions, first);
         }
+        let [rows, columns] = graph.dim_extents(ids)?;
+        // More ids than steps are accepted only for a single sequence, whose ids must be the first ones.
+        let columns_fit = columns == steps || steps == 0 || (batch == 1 && columns > steps);
+        ensure!(
+            rows == batch && columns_fit,
+            "position_ids {} must have shape [{batch}, {steps}]",
+            graph.info(ids)
+        );
+        graph.slice(ids, 1, Extent::ZERO..steps)
     }
 }
