@@ -210,7 +210,9 @@ impl EngineParts {
     pub fn describe(&self, segments: &[Arc<Segment>]) -> Description {
         let plans = || segments.iter().map(|segment| &segment.plan);
         Description {
-            workloads: plans().flat_map(|plan| plan.workloads.iter().cloned()).collect(),
+            workloads: plans()
+                .flat_map(|plan| plan.workloads.iter().map(|workload| (**workload).clone()))
+                .collect(),
             complete: segments.iter().any(|segment| segment.is_last()),
             weight_bytes: self.planner.weights.bytes(),
             arena_bytes: plans().map(Plan::arena_bytes).max().unwrap_or(0),

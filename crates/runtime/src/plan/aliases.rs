@@ -2,58 +2,65 @@
 //!
 //! The scheduler gives a view no memory of its own, and the records of workloads identify tensors through both.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use inferrite_core::backend::Operand;
-use inferrite_core::{StaticGraph, ValueId};
+use inferrite_core::{Node, StaticGraph, ValueId};
 
-use super::assign::AssignedNode;
 use crate::description::ValueInfo;
 
-/// The aliases among a graph's values. It is made after narrowing, the last stage that adds any.
+/// The aliases among a graph's values.
+#[derive(Clone)]
 pub(super) struct Aliases {
-    /// The [base](Self::base) of each value.
-    bases: Vec<ValueId>,
+    /// For each value, itself or a value that it is a view of.
+    viewed: Vec<ValueId>,
     /// The `f32` value that each 16-bit copy stands for.
-    narrowed_from: HashMap<ValueId, ValueId>,
+    pub narrowed_from: HashMap<ValueId, ValueId>,
     /// How many values the graph had after the rewrites. Later ones were added for some backend's sake.
-    rewritten_value_count: usize,
-    /// The start of the range of [`ValueInfo::key`]s that is reserved for this graph, in the whole process.
-    first_key: usize,
+    pub rewritten_value_count: usize,
+    /// Each value's [`ValueInfo::key`], which is unique in the process.
+    keys: Vec<usize>,
 }
 
 impl Aliases {
-    pub fn new(
-        graph: &StaticGraph,
-        nodes: &[AssignedNode],
-        rewritten_value_count: usize,
-        narrowed_from: HashMap<ValueId, ValueId>,
-    ) -> Self {
+    /// None yet, for a graph that has just been rewritten.
+    pub fn new(graph: &StaticGraph) -> Self {
+        let rewritten_value_count = graph.value_count();
+        Self { viewed: Vec::new(), narrowed_from: HashMap::new(), rewritten_value_count, keys: Vec::new() }
+    }
+
+    /// Notes the views among some of the graph's nodes.
+    pub fn add_views(&mut self, graph: &StaticGraph, nodes: &[impl Borrow<Node>]) {
         static NEXT_KEY: AtomicUsize = AtomicUsize::new(0);
 
-        let mut bases: Vec<_> = (0..graph.value_count()).map(ValueId).collect();
-        for AssignedNode { node, .. } in nodes {
+        let added = self.viewed.len()..graph.value_count();
+        let first_key = NEXT_KEY.fetch_add(added.len(), Ordering::Relaxed);
+        self.keys.extend((0..added.len()).map(|index| first_key.wrapping_add(index)));
+        self.viewed.extend(added.map(ValueId));
+        for node in nodes.iter().map(Borrow::borrow) {
             if node.layer.is_view()
                 && let ([Some(input)], [output]) = (&node.inputs[..], &node.outputs[..])
             {
-                bases[output.0] = bases[input.0];
+                self.viewed[output.0] = self.base(*input);
             }
         }
-        let first_key = NEXT_KEY.fetch_add(graph.value_count(), Ordering::Relaxed);
-        Self { bases, narrowed_from, rewritten_value_count, first_key }
     }
 
     /// The value whose memory this one uses: itself, or for a view the value at the start of its chain of views.
-    pub fn base(&self, value: ValueId) -> ValueId {
-        self.bases[value.0]
+    pub fn base(&self, mut value: ValueId) -> ValueId {
+        while self.viewed[value.0] != value {
+            value = self.viewed[value.0];
+        }
+        value
     }
 
     /// An operand as tools see it.
     pub fn value_info(&self, graph: &StaticGraph, operand: &Operand<'_>) -> ValueInfo {
         let original = *self.narrowed_from.get(&operand.id).unwrap_or(&operand.id);
         ValueInfo {
-            key: self.first_key.wrapping_add(self.base(operand.id).0),
+            key: self.keys[self.base(operand.id).0],
             id: (original.0 < self.rewritten_value_count).then_some(original),
             name: graph.name(operand.id).cloned(),
             info: operand.info.clone(),

@@ -28,7 +28,7 @@ pub(crate) struct Plan {
     /// The runner's states that it uses, in their order.
     pub states: Vec<StateAccess>,
     /// The record of each workload, on the host or on a device.
-    pub workloads: Vec<WorkloadInfo>,
+    pub workloads: Vec<Arc<WorkloadInfo>>,
     /// The type and shape of each tensor that it writes for its caller.
     pub outputs: Vec<TensorInfo>,
     /// The constants that host workloads read as they are. Packed weights belong to their workloads instead.

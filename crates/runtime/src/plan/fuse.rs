@@ -14,7 +14,7 @@
 use std::collections::VecDeque;
 
 use inferrite_core::backend::{Context, Operation};
-use inferrite_core::{Node, StaticGraph};
+use inferrite_core::{Node, StaticGraph, ValueId};
 use inferrite_registry::{Choice, Registry};
 
 use super::assign::AssignedNode;
@@ -30,12 +30,16 @@ pub(super) struct FusedChain<'a> {
     pub operations: Vec<Operation<'a>>,
     /// The choice of backend for the first node.
     pub choice: &'a Choice,
+    /// The result of the rewritten graph's node that its last node is, or stands in for. A closed graph numbers its
+    /// results in order, so this tells where the chain runs among all of its family's.
+    pub place: ValueId,
 }
 
 /// Groups all nodes but the views into chains, in an order in which they can run.
 pub(super) fn fuse<'a>(
     graph: &'a StaticGraph,
     nodes: &'a [AssignedNode],
+    rewritten_value_count: usize,
     registry: &Registry,
     context: &Context<'_>,
     settings: &Settings,
@@ -77,7 +81,10 @@ pub(super) fn fuse<'a>(
             claimed.push(&nodes[position].node);
         }
         let operations = operations.drain(..count).collect();
-        chains_by_last_node[last] = Some(FusedChain { nodes: claimed, operations, choice });
+        // The last part of a substitute writes the result of the node that it stands for.
+        let mut results = nodes[last..].iter().map(|later| later.node.outputs[0]);
+        let place = results.find(|result| result.0 < rewritten_value_count).unwrap_or(ValueId(usize::MAX));
+        chains_by_last_node[last] = Some(FusedChain { nodes: claimed, operations, choice, place });
     }
     chains_by_last_node.into_iter().flatten().collect()
 }

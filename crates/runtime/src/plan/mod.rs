@@ -13,6 +13,8 @@
 //! Before all that, while the graph is built and rewritten, its constants are folded by [`folding`], which
 //! remembers costly results in [`fold_cache`]. Then [`appends`] finds the runner's [`states`] in it.
 //!
+//! For a family of shapes, a [`template`] takes the nodes that are the same for all of them through the stages once.
+//!
 //! Start with [`planner`], which calls the stages, and [`commands`], which defines the `Plan`. [`aliases`] tells the
 //! last two stages which values are the same tensor.
 
@@ -33,9 +35,11 @@ mod schedule;
 mod sensitive;
 mod states;
 mod substitute;
+mod template;
 
 pub(crate) use appends::append_to_states;
 pub(crate) use commands::{Command, DevicePlan, MemorySpace, Plan, PlanId, StateAccess, StateChange};
 pub(crate) use planner::Planner;
 pub use planner::check_supported;
 pub(crate) use states::StateLinks;
+pub(crate) use template::Template;

@@ -142,6 +142,10 @@ impl Narrower<'_> {
 
     /// Whether a node's results are still good enough in 16 bits.
     fn may_narrow(&self, node: &Node) -> bool {
+        // Positions and what is made of them need `f32`, as they have where they are folded.
+        if node.outputs.iter().all(|&output| self.graph.follows_from_shapes(output)) {
+            return false;
+        }
         let layer = &node.layer;
         // A conversion's types are its whole point, and nothing may be assumed of a custom layer.
         if layer.is_conversion() || layer.family() == Family::Custom {

@@ -14,9 +14,9 @@ use super::commands::Plan;
 use super::folding::FoldingBackend;
 use super::fuse::fuse;
 use super::narrow::narrow;
-use super::prepare::Preparation;
+use super::prepare::{Preparation, PreparedWorkload};
 use super::schedule::schedule;
-use super::states::StateLinks;
+use super::states::{LinkedState, StateLinks};
 use crate::error::{Error, Result, node_label};
 use crate::limits::Limits;
 use crate::mutex::lock;
@@ -103,21 +103,49 @@ impl Planner {
 
     /// Makes the plan for a rewritten graph.
     pub fn plan(&self, mut graph: StaticGraph, states: &StateLinks, stop: StopCheck<'_>) -> Result<Plan> {
-        let Self { registry, settings, threads, weights, .. } = self;
-        let rewritten_value_count = graph.value_count();
         let states = states.resolve(&graph);
-        let mut nodes = assign(&mut graph, registry, settings.precision, settings.limits.memory)?;
-        let narrowed_from = narrow(&mut graph, &mut nodes, registry, settings.precision)?;
-        let aliases = Aliases::new(&graph, &nodes, rewritten_value_count, narrowed_from);
+        let mut aliases = Aliases::new(&graph);
+        let resources = self.resources();
+        let workloads = self.make_workloads(&mut graph, &mut aliases, &resources, stop)?;
+        self.schedule(&graph, &aliases, &Vec::from_iter(&workloads), states, &resources)
+    }
 
-        let resources = PlanResources::new(weights, settings.limits.memory);
+    /// What the workloads of a new plan are made with.
+    pub(super) fn resources(&self) -> PlanResources {
+        PlanResources::new(&self.weights, self.settings.limits.memory)
+    }
+
+    /// Takes the nodes out of a graph, and gives their workloads: every stage but the last.
+    pub(super) fn make_workloads(
+        &self,
+        graph: &mut StaticGraph,
+        aliases: &mut Aliases,
+        resources: &PlanResources,
+        stop: StopCheck<'_>,
+    ) -> Result<Vec<PreparedWorkload>> {
+        let Self { registry, settings, threads, weights, .. } = self;
+        let mut nodes = assign(graph, registry, settings.precision, settings.limits.memory)?;
+        aliases.narrowed_from = narrow(graph, &mut nodes, registry, settings.precision)?;
+        aliases.add_views(graph, &nodes);
+
         let context = &resources.context(settings.precision, &*threads.pool);
-        let chains = &fuse(&graph, &nodes, registry, context, settings);
-        let preparation = Preparation { graph: &graph, aliases: &aliases, registry, context, weights, stop };
-        let workloads = preparation.prepare(chains)?;
+        let chains = &fuse(graph, &nodes, aliases.rewritten_value_count, registry, context, settings);
+        Preparation { graph, aliases, registry, context, weights, stop }.prepare(chains)
+    }
 
+    /// The last stage.
+    pub(super) fn schedule(
+        &self,
+        graph: &StaticGraph,
+        aliases: &Aliases,
+        workloads: &[&PreparedWorkload],
+        states: Vec<LinkedState>,
+        resources: &PlanResources,
+    ) -> Result<Plan> {
+        let Self { registry, settings, threads, .. } = self;
+        let weights = resources.context(settings.precision, &*threads.pool).weights;
         let mut plan =
-            schedule(&graph, &aliases, workloads, states, registry, context.weights, settings.limits.memory)?;
+            schedule(graph, aliases, workloads, states, registry, weights, settings.limits.memory)?;
         plan.footprint = resources.footprint();
         Ok(plan)
     }

@@ -11,11 +11,13 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use inferrite_core::backend::trace::{PREPARE, TARGET, field};
-use inferrite_core::backend::{Context, Prepared, WeightCache, WorkloadId};
+use inferrite_core::backend::{
+    Context, DeviceWorkload, Implementation, Prepared, WeightCache, Workload, WorkloadId,
+};
 use inferrite_core::{StaticGraph, ValueId};
 use inferrite_registry::Registry;
 use tracing::{Dispatch, Span, dispatcher};
@@ -34,13 +36,24 @@ const MIN_BYTES_AHEAD: usize = 8 << 10;
 /// The most bytes of weights that all threads together pack side by side.
 const MAX_BYTES_AT_ONCE: usize = 32 << 20;
 
-/// A workload whose operands have no memory yet.
+/// A workload whose operands have no memory yet. Several plans may share it.
 pub(super) struct PreparedWorkload {
-    pub prepared: Prepared,
+    pub implementation: SharedImplementation,
+    /// See [`Prepared::reads`].
+    pub reads: Vec<ValueId>,
+    pub scratch_bytes: usize,
     /// The position of its backend in the registry.
     pub backend: usize,
     pub outputs: Vec<ValueId>,
-    pub info: WorkloadInfo,
+    /// See [`FusedChain::place`].
+    pub place: ValueId,
+    pub info: Arc<WorkloadInfo>,
+}
+
+/// An [`Implementation`] that commands can share.
+pub(super) enum SharedImplementation {
+    Host(Arc<dyn Workload>),
+    Device(Arc<dyn DeviceWorkload>),
 }
 
 /// Everything that is needed to make one plan's workloads.
@@ -134,7 +147,20 @@ impl Preparation<'_> {
         let info = record(self.graph, self.aliases, chain, backend_name, id, &prepared)?;
         trace::workload_created(&info);
         let outputs = chain.nodes[chain.nodes.len() - 1].outputs.clone();
-        Ok(PreparedWorkload { prepared, backend, outputs, info })
+        let Prepared { implementation, reads, scratch_bytes, .. } = prepared;
+        let implementation = match implementation {
+            Implementation::Host(workload) => SharedImplementation::Host(workload.into()),
+            Implementation::Device(workload) => SharedImplementation::Device(workload.into()),
+        };
+        Ok(PreparedWorkload {
+            implementation,
+            reads,
+            scratch_bytes,
+            backend,
+            outputs,
+            place: chain.place,
+            info: Arc::new(info),
+        })
     }
 }
 

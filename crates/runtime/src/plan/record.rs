@@ -20,7 +20,7 @@ pub(super) fn record(
     id: WorkloadId,
     prepared: &Prepared,
 ) -> Result<WorkloadInfo> {
-    let FusedChain { nodes, operations, choice } = chain;
+    let FusedChain { nodes, operations, choice, .. } = chain;
     let (last, inner) = operations.split_last().expect("a chain has at least one operation");
 
     // The chain's inputs are those of its operations, once each, apart from what passes between them.

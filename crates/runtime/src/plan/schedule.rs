@@ -18,9 +18,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use inferrite_core::backend::{
-    DeviceWorkload, Domain, Footprint, Implementation, Prepared, Unsupported, WeightStore, Workload,
-};
+use inferrite_core::backend::{DeviceWorkload, Domain, Footprint, Unsupported, WeightStore, Workload};
 use inferrite_core::{AlignedBytes, Constant, ConstantData, Error, ErrorKind, Result, StaticGraph, ValueId};
 use inferrite_registry::Registry;
 
@@ -29,7 +27,7 @@ use super::buffers::{BufferAddresses, BufferId, BufferSet};
 use super::commands::{
     Command, DeviceConstant, DeviceLaunch, DevicePlan, MemorySpace, Plan, PlanId, StateAccess, Undo,
 };
-use super::prepare::PreparedWorkload;
+use super::prepare::{PreparedWorkload, SharedImplementation};
 use super::states::{Accesses, InPlace, LinkedState};
 use crate::description::WorkloadInfo;
 use crate::memory::{BlockRange, HostOperands};
@@ -42,7 +40,7 @@ use crate::value_map::ValueMap;
 pub(super) fn schedule(
     graph: &StaticGraph,
     aliases: &Aliases,
-    workloads: Vec<PreparedWorkload>,
+    workloads: &[&PreparedWorkload],
     states: Vec<LinkedState>,
     registry: &Registry,
     weights: &WeightStore,
@@ -66,18 +64,18 @@ pub(super) fn schedule(
         undo: Vec::new(),
     };
     let outputs = &graph.outputs[states.iter().filter(|state| state.next.is_some()).count()..];
-    let changes = scheduler.add_states(&states, &workloads)?;
+    let changes = scheduler.add_states(&states, workloads)?;
     let output_buffers = scheduler.add_inputs_and_outputs(outputs);
     let mut infos = Vec::with_capacity(workloads.len());
-    for PreparedWorkload { prepared, backend, outputs, mut info } in workloads {
+    for &workload in workloads {
+        let mut info = workload.info.clone();
         let in_place = changes.get(&infos.len()).copied();
         if in_place.is_some() {
+            let info = Arc::make_mut(&mut info);
             info.record.algorithm += " in place";
-            info.bytes = 2 * graph.info(prepared.reads[1]).byte_len() as u64;
+            info.bytes = 2 * graph.info(workload.reads[1]).byte_len() as u64;
         }
-        scheduler
-            .add_workload(infos.len(), prepared, backend, &outputs, in_place)
-            .map_err(|error| info.name_in(error))?;
+        scheduler.add_workload(infos.len(), workload, in_place).map_err(|error| info.name_in(error))?;
         infos.push(info);
     }
     scheduler.complete_states()?;
@@ -151,7 +149,7 @@ impl Scheduler<'_> {
     fn add_states(
         &mut self,
         states: &[LinkedState],
-        workloads: &[PreparedWorkload],
+        workloads: &[&PreparedWorkload],
     ) -> Result<HashMap<usize, Change>> {
         let mut changes = HashMap::new();
         if states.is_empty() {
@@ -167,8 +165,8 @@ impl Scheduler<'_> {
         for (position, (state, in_place)) in states.iter().zip(in_place).enumerate() {
             if let (Some(store), Some(InPlace { workloads: updates, overwrites })) = (state.store, in_place) {
                 // The state must lie where it is updated, even if a workload elsewhere reads it first.
-                let PreparedWorkload { prepared, backend, .. } = &workloads[updates[0]];
-                let space = self.space_of(&prepared.implementation, *backend)?;
+                let PreparedWorkload { implementation, backend, .. } = workloads[updates[0]];
+                let space = self.space_of(implementation, *backend)?;
                 self.place_state(space, store, position)?;
                 let change = if overwrites { Change::Overwrites } else { Change::Appends };
                 changes.extend(updates.into_iter().map(|update| (update, change)));
@@ -202,33 +200,28 @@ impl Scheduler<'_> {
     fn add_workload(
         &mut self,
         workload: usize,
-        prepared: Prepared,
-        backend: usize,
-        outputs: &[ValueId],
+        prepared: &PreparedWorkload,
         in_place: Option<Change>,
     ) -> Result<()> {
-        let Prepared { implementation, reads, scratch_bytes, .. } = prepared;
-        let space = self.space_of(&implementation, backend)?;
+        let &PreparedWorkload { ref implementation, ref reads, scratch_bytes, backend, ref outputs, .. } =
+            prepared;
+        let space = self.space_of(implementation, backend)?;
         let (call, undo) = match in_place {
-            None => (self.call(space, workload, &reads, outputs, scratch_bytes)?, None),
+            None => (self.call(space, workload, reads, outputs, scratch_bytes)?, None),
             Some(change) => {
-                let call = self.call(space, workload, &reads, &[], scratch_bytes)?;
+                let call = self.call(space, workload, reads, &[], scratch_bytes)?;
                 self.update_in_place(space, call, change, reads[1], outputs[0])
             }
         };
-        let command: Box<dyn Fn(PendingCall) -> PendingCommand> = match implementation {
-            Implementation::Host(implementation) => {
-                let implementation: Arc<dyn Workload> = implementation.into();
-                Box::new(move |call| PendingCommand::Run { implementation: implementation.clone(), call })
+        let command = |call| match (implementation, space) {
+            (SharedImplementation::Host(host), _) => {
+                PendingCommand::Run { implementation: host.clone(), call }
             }
-            Implementation::Device(implementation) => {
-                let device = self.device_of(backend)?;
-                let implementation: Arc<dyn DeviceWorkload> = implementation.into();
-                Box::new(move |call| PendingCommand::Launch {
-                    device,
-                    implementation: implementation.clone(),
-                    call,
-                })
+            (SharedImplementation::Device(launched), MemorySpace::Device(device)) => {
+                PendingCommand::Launch { device, implementation: launched.clone(), call }
+            }
+            (SharedImplementation::Device(_), MemorySpace::Host) => {
+                unreachable!("a device's workload runs on it")
             }
         };
         self.undo.extend(undo.map(|undo| (self.commands.len(), command(undo))));
@@ -264,10 +257,10 @@ impl Scheduler<'_> {
         (call, Some(undo))
     }
 
-    fn space_of(&mut self, implementation: &Implementation, backend: usize) -> Result<MemorySpace> {
+    fn space_of(&mut self, implementation: &SharedImplementation, backend: usize) -> Result<MemorySpace> {
         match implementation {
-            Implementation::Host(_) => Ok(MemorySpace::Host),
-            Implementation::Device(_) => self.device_of(backend).map(MemorySpace::Device),
+            SharedImplementation::Host(_) => Ok(MemorySpace::Host),
+            SharedImplementation::Device(_) => self.device_of(backend).map(MemorySpace::Device),
         }
     }
 
@@ -477,7 +470,7 @@ impl Scheduler<'_> {
     }
 
     /// The second pass: places the buffers of each memory, and writes the commands with their addresses.
-    fn into_plan(self, workloads: Vec<WorkloadInfo>, outputs: &[ValueId]) -> Result<Plan> {
+    fn into_plan(self, workloads: Vec<Arc<WorkloadInfo>>, outputs: &[ValueId]) -> Result<Plan> {
         // The host has no limit on an allocation, so its arena is one block.
         let on_host = self.host.assign_addresses(AlignedBytes::ALIGNMENT, usize::MAX);
         let (devices, on_devices): (Vec<_>, Vec<_>) = self.devices.into_iter().map(UsedDevice::place).unzip();

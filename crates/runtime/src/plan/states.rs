@@ -11,12 +11,11 @@
 
 use std::collections::BTreeMap;
 
-use inferrite_core::backend::Implementation;
 use inferrite_core::{Layer, StaticGraph, ValueId};
 
 use super::aliases::Aliases;
 use super::commands::StateChange;
-use super::prepare::PreparedWorkload;
+use super::prepare::{PreparedWorkload, SharedImplementation};
 use crate::program::Program;
 use crate::value_map::ValueMap;
 
@@ -113,7 +112,7 @@ pub(super) struct InPlace {
 /// Who writes and reads each value.
 pub(super) struct Accesses<'a> {
     aliases: &'a Aliases,
-    workloads: &'a [PreparedWorkload],
+    workloads: &'a [&'a PreparedWorkload],
     /// The position of the workload that writes each base.
     writers: ValueMap<usize>,
     /// The position of the last workload that reads each base. The graph's outputs are read after all of them.
@@ -121,12 +120,12 @@ pub(super) struct Accesses<'a> {
 }
 
 impl<'a> Accesses<'a> {
-    pub fn new(graph: &StaticGraph, aliases: &'a Aliases, workloads: &'a [PreparedWorkload]) -> Self {
+    pub fn new(graph: &StaticGraph, aliases: &'a Aliases, workloads: &'a [&'a PreparedWorkload]) -> Self {
         let mut writers = ValueMap::default();
         let mut last_readers = ValueMap::default();
         for (position, workload) in workloads.iter().enumerate() {
             writers.extend(workload.outputs.iter().map(|&output| (output, position)));
-            last_readers.extend(workload.prepared.reads.iter().map(|&read| (aliases.base(read), position)));
+            last_readers.extend(workload.reads.iter().map(|&read| (aliases.base(read), position)));
         }
         last_readers.extend(graph.outputs.iter().map(|&output| (aliases.base(output), workloads.len())));
         Self { aliases, workloads, writers, last_readers }
@@ -140,14 +139,14 @@ impl<'a> Accesses<'a> {
         let mut value = self.aliases.base(*value);
         while value != state.store? {
             let position = *self.writers.get(&value)?;
-            let PreparedWorkload { prepared, backend, info, .. } = &self.workloads[position];
-            let ([Layer::Update(_)], &[x, rows, offsets]) = (&info.layers[..], &prepared.reads[..]) else {
+            let PreparedWorkload { implementation, reads, backend, info, .. } = self.workloads[position];
+            let ([Layer::Update(_)], &[x, rows, offsets]) = (&info.layers[..], &reads[..]) else {
                 return None;
             };
             value = self.aliases.base(x);
-            let is_able = match &prepared.implementation {
-                Implementation::Host(workload) => workload.can_update_in_place(),
-                Implementation::Device(workload) => workload.can_update_in_place(),
+            let is_able = match implementation {
+                SharedImplementation::Host(workload) => workload.can_update_in_place(),
+                SharedImplementation::Device(workload) => workload.can_update_in_place(),
             };
             let is_read_once = [rows, offsets].iter().all(|&other| self.aliases.base(other) != value);
             let destroys_nothing = !overwrites || self.last_readers[&value] == position;

@@ -19,7 +19,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::family::{Family, Member};
@@ -54,6 +54,8 @@ type SegmentsByStart = HashMap<SegmentStart, Vec<Arc<Segment>>>;
 #[derive(Default)]
 pub(crate) struct SegmentCache {
     segments: Mutex<SegmentsByStart>,
+    /// The sum of their [`Segment::own_bytes`]. It changes only while they are locked.
+    own_bytes: AtomicUsize,
     /// The time for [`Segment::last_used`]. It advances only when a segment is added, so warm runs merely read it.
     clock: AtomicU64,
     /// The first segment of the model's program, for the shapes that the model fixes.
@@ -177,13 +179,22 @@ impl SegmentCache {
 
         let Limits { plans, plan_memory, .. } = planner.settings.limits;
         let mut segments = lock(&self.segments);
+        let mut own_bytes = self.own_bytes.load(Ordering::Relaxed).saturating_add(segment.own_bytes);
         let with_same_start = segments.entry(start).or_default();
         sort_newest_first(with_same_start);
         with_same_start.insert(0, segment);
         while with_same_start.len() > plans.max(1) {
-            with_same_start.remove(first_to_evict(with_same_start));
+            own_bytes =
+                own_bytes.saturating_sub(with_same_start.remove(first_to_evict(with_same_start)).own_bytes);
         }
-        evict_beyond(plan_memory, &mut segments, self.pinned.as_ref().map(|(_, pinned)| pinned), planner);
+        // Counting exactly takes a look at every segment, and this bound nearly always spares that.
+        let packed_bytes = planner.weights.bytes().saturating_sub(planner.model_weight_bytes);
+        if own_bytes.saturating_add(packed_bytes) > plan_memory {
+            evict_beyond(plan_memory, &mut segments, self.pinned.as_ref().map(|(_, pinned)| pinned), planner);
+            own_bytes =
+                segments.values().flatten().map(|segment| segment.own_bytes).fold(0, usize::saturating_add);
+        }
+        self.own_bytes.store(own_bytes, Ordering::Relaxed);
     }
 }
 
@@ -258,7 +269,7 @@ fn evict_beyond(
         let Some(with_oldest) = with_evictable.min_by_key(|list| last_used(&list[list.len() - 1])) else {
             break;
         };
-        with_oldest.pop();
+        with_oldest.remove(first_to_evict(with_oldest));
     }
 }
 

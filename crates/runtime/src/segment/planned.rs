@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicU64;
 
 use inferrite_core::backend::trace::{PLAN, TARGET};
 use inferrite_core::symbolic::Trace;
-use inferrite_core::{ErrorKind, StaticGraph, ValueId};
+use inferrite_core::{ErrorKind, ValueId};
 
 use super::family::{Family, Member};
 use crate::error::{Error, Result};
-use crate::plan::{Plan, Planner};
+use crate::plan::{Plan, Planner, Template};
 use crate::program::{Form, Program, ValueLookup};
 use crate::stop::StopCheck;
 
@@ -35,7 +35,7 @@ impl SegmentRequest<'_> {
 pub(crate) struct Segment {
     pub family: Arc<Family>,
     /// What the family's other plans are made from, if it can have any.
-    template: Option<Arc<StaticGraph>>,
+    template: Option<Arc<Template>>,
     /// See [`Family::sizes`].
     sizes: Box<[i64]>,
     pub plan: Plan,
@@ -92,7 +92,8 @@ impl Segment {
             return Err(inferrite_core::Error::new(ErrorKind::Internal, message).into());
         }
         if family.sizes(member).len() > 0 {
-            return Self::from_template(Arc::new(family), Arc::new(graph), member, planner, stop);
+            let template = Template::new(graph, planner, stop)?;
+            return Self::from_template(Arc::new(family), Arc::new(template), member, planner, stop);
         }
         let plan = planner.plan(graph, &family.states, stop)?;
         Ok(Self::with_plan(Arc::new(family), None, member, plan))
@@ -100,21 +101,16 @@ impl Segment {
 
     fn from_template(
         family: Arc<Family>,
-        template: Arc<StaticGraph>,
+        template: Arc<Template>,
         member: &Member,
         planner: &Planner,
         stop: StopCheck<'_>,
     ) -> Result<Self> {
-        let plan = planner.plan(template.at(&member.evaluated)?, &family.states, stop)?;
+        let plan = template.plan(&member.evaluated, &family.states, planner, stop)?;
         Ok(Self::with_plan(family, Some(template), member, plan))
     }
 
-    fn with_plan(
-        family: Arc<Family>,
-        template: Option<Arc<StaticGraph>>,
-        member: &Member,
-        plan: Plan,
-    ) -> Self {
+    fn with_plan(family: Arc<Family>, template: Option<Arc<Template>>, member: &Member, plan: Plan) -> Self {
         let own_bytes = plan.own_bytes().saturating_add(family.held_bytes());
         let sizes = family.sizes(member).collect();
         Self { family, template, sizes, plan, last_used: AtomicU64::new(0), own_bytes }
