@@ -4,7 +4,7 @@ use inferrite_core::layer::{
     BinaryOp, Cell, CompareOp, Coupling, Direction, Formula, IntegerLstm, IntegerLstmOperands, MatMul,
     Recurrence, RecurrenceOperands, Term, UnaryOp,
 };
-use inferrite_core::{DataType, ElementType, Result, Tensor, TensorInfo, ValueId};
+use inferrite_core::{DataType, ElementType, Quantization, Result, Tensor, TensorInfo, ValueId};
 
 use crate::harness::{Case, Kind, Tolerance, Values};
 
@@ -58,15 +58,28 @@ fn descriptor(case: &mut Case) -> Result<Recurrence> {
         Cell::Lstm(Coupling::ForgetFromInput),
         Cell::Lstm(Coupling::InputFromForget),
     ]);
+    let direction = case.pick(&[Direction::Forward, Direction::Backward, Direction::Both]);
+    let finish_cell = Formula::clip(case.pick(&[None, None, Some(0.5)]))?;
+    // Backends have kernels of their own for the usual activations.
+    if case.one_in(3) {
+        let tanh = Formula::default().then(UnaryOp::Tanh)?;
+        return Ok(Recurrence {
+            gate_activation: Formula::default().then(UnaryOp::Sigmoid)?,
+            candidate_activation: tanh.clone(),
+            output_activation: tanh,
+            finish_cell,
+            ..Recurrence::new(cell, direction)
+        });
+    }
     let normalizes = cell.is_lstm() && case.one_in(3);
     Ok(Recurrence {
         cell,
-        direction: case.pick(&[Direction::Forward, Direction::Backward, Direction::Both]),
+        direction,
         gate_activation: activation(case, UnaryOp::Sigmoid)?,
         candidate_activation: activation(case, UnaryOp::Tanh)?,
         output_activation: activation(case, UnaryOp::Tanh)?,
         finish_hidden: Formula::clip(case.pick(&[None, None, Some(0.25)]))?,
-        finish_cell: Formula::clip(case.pick(&[None, None, Some(0.5)]))?,
+        finish_cell,
         normalized: std::array::from_fn(|_| normalizes && !case.one_in(4)),
         // A small one would magnify the errors of a gate whose few sums are nearly equal.
         norm_epsilon: 0.5,
@@ -130,7 +143,7 @@ pub fn recurrence(case: &mut Case, kind: Kind) -> Result<()> {
     case.finish(Tolerance::products(1, element.dtype, case.precision))
 }
 
-/// Its tables are noise, so that a sum which is off by one changes the results entirely.
+/// An integer LSTM, which often has its input's product before it. Its tables are noise, so that a sum which is off by one changes the results entirely.
 pub fn integer_lstm(case: &mut Case, _: Kind) -> Result<()> {
     use DataType::{I8, I16, I32};
 
@@ -152,7 +165,17 @@ pub fn integer_lstm(case: &mut Case, _: Kind) -> Result<()> {
         let is_constant = !case.one_in(4);
         case.operand(is_constant, &ElementType::from(dtype), dims, full_range(dtype))
     };
-    let sums = case.input(&I32.into(), &[steps, batch, width], Values::Hostile(1e5, &[]))?;
+    let sums = if steps > 0 && case.flag() {
+        let features = case.extent(40);
+        let x_type = case.quantized_type(I8, 1.0)?;
+        let weights_type = ElementType::quantized(I8, Quantization::per_tensor(1.0, case.pick(&[0, 0, 0, 3]))?);
+        let x = case.input(&x_type, &[steps, batch, features], Values::UNIT)?;
+        let weights = case.constant(&weights_type, &[width, features], Values::UNIT)?;
+        let bias = case.flag().then(|| case.constant(&I32.into(), &[width], Values::Hostile(1e4, &[]))).transpose()?;
+        case.graph.layer_as(MatMul::FULLY_CONNECTED, [Some(x), Some(weights), bias], &I32.into())?
+    } else {
+        case.input(&I32.into(), &[steps, batch, width], Values::Hostile(1e5, &[]))?
+    };
     let mut operands = IntegerLstmOperands::new(
         sums,
         multipliers(case, width, -2)?,

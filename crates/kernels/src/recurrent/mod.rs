@@ -1,8 +1,8 @@
 //! The parts of one step of an LSTM, a GRU or a plain RNN.
 //!
-//! A step is a product, and then a few passes over rows that stay in the first-level cache. The passes are separate
-//! because each vector's activations are one long chain of dependent instructions: a short pass lets the CPU overlap
-//! its vectors. Activations themselves are [`unary`](crate::unary)'s.
+//! A step is a product, and then a few passes over rows that stay in the first-level cache. Any cell can be put
+//! together from the passes here and the activations in [`unary`](crate::unary). The most common one also has a kernel
+//! of its own, [`standard_lstm`].
 //!
 //! Each pass takes as many elements as its first slice has, which it updates in place.
 
@@ -15,7 +15,8 @@ pub use row_product::{ROW_PRODUCT_VECTORS, multiply_row};
 pub use strips::Strips;
 
 use crate::Isa;
-use crate::vector::{Floats, InOut, dispatch};
+use crate::product::Clamp;
+use crate::vector::{Floats, InOut, SimdToken, dispatch, lanes, math};
 
 /// Replaces each vector `$x` of `$data`, given the vectors at the same place in other slices.
 macro_rules! update {
@@ -53,4 +54,43 @@ pub fn update_cell(isa: Isa, cell: &mut [f32], forget: &[f32], input: &[f32], ca
 /// A GRU's `hidden = update * (hidden - candidate) + candidate`.
 pub fn update_hidden(isa: Isa, hidden: &mut [f32], update: &[f32], candidate: &[f32]) {
     update!(isa, hidden, [update, candidate], |hidden| (hidden - candidate).mul_add(update, candidate));
+}
+
+/// All that follows the products in a step of an LSTM with four gates, sigmoids and `tanh`.
+///
+/// `recurrent` and `input` hold the two products, for the input, output and forget gates and then the candidate. This
+/// updates `cell`, keeps that within `bounds`, and writes `result`.
+pub fn standard_lstm(isa: Isa, cell: &mut [f32], recurrent: &[f32], input: &[f32], bounds: Clamp, result: &mut [f32]) {
+    dispatch!(isa, move s => standard_lstm_with(s, cell, recurrent, input, bounds, result));
+}
+
+#[inline(always)]
+fn standard_lstm_with<S: SimdToken>(
+    s: S,
+    cell: &mut [f32],
+    recurrent: &[f32],
+    input: &[f32],
+    bounds: Clamp,
+    result: &mut [f32],
+) {
+    let units = cell.len();
+    let result = &mut result[..units];
+    let gate = |gate: usize| (&recurrent[gate * units..][..units], &input[gate * units..][..units]);
+    let (input_gate, output_gate, forget_gate, candidate) = (gate(0), gate(1), gate(2), gate(3));
+    macro_rules! sum {
+        ($at:ident, $gate:ident) => {{
+            let (recurrent, input) = $gate;
+            $at.load(recurrent) + $at.load(input)
+        }};
+    }
+    // Dividing by a sigmoid's reciprocal spares a multiplication. In one pass, each vector would be a chain of
+    // dependent instructions too long for the CPU to overlap with the next vector's.
+    lanes!(s, units, at => {
+        let kept = at.load(cell) / math::logistic_divisor(s, sum!(at, forget_gate));
+        let added = math::tanh(s, sum!(at, candidate)) / math::logistic_divisor(s, sum!(at, input_gate));
+        at.store(math::clamp(s, kept + added, bounds.min, bounds.max), cell);
+    });
+    lanes!(s, units, at => {
+        at.store(math::tanh(s, at.load(cell)) / math::logistic_divisor(s, sum!(at, output_gate)), result);
+    });
 }

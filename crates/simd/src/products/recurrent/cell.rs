@@ -3,9 +3,10 @@
 
 use inferrite_core::Result;
 use inferrite_core::backend::Executor;
-use inferrite_core::layer::{Cell, Coupling, Recurrence, RecurrenceDims};
+use inferrite_core::layer::{Cell, Coupling, Formula, Recurrence, RecurrenceDims, Term, UnaryOp};
 use inferrite_kernels::normalize::Normalization;
-use inferrite_kernels::recurrent::{add, add_products, multiply, update_cell, update_hidden};
+use inferrite_kernels::product::Clamp;
+use inferrite_kernels::recurrent::{add, add_products, multiply, standard_lstm, update_cell, update_hidden};
 use inferrite_kernels::unary::{self, Function};
 use inferrite_kernels::{Isa, MatMut};
 
@@ -25,6 +26,8 @@ pub(super) struct CellKernels {
     finish_cell: RowFormula,
     normalized: [bool; 4],
     norm_epsilon: f32,
+    /// The bounds of the cell state, if the formulas are those that [`standard_lstm`] has built in.
+    standard_bounds: Option<Clamp>,
 }
 
 /// One direction's part of the operands of the same names.
@@ -88,6 +91,7 @@ impl CellKernels {
             finish_cell: RowFormula::new(&layer.finish_cell)?,
             normalized: layer.normalized,
             norm_epsilon: layer.norm_epsilon,
+            standard_bounds: standard_bounds(layer),
         })
     }
 
@@ -242,11 +246,16 @@ impl Stepper<'_> {
         let RecurrenceDims { gates, units, .. } = kernels.dims;
         let sums = row_of(memory.sums, row, input.len());
         let cell = row_of(memory.cell, row, units);
-        add(isa, sums, input);
-
-        // Without peepholes or normalisation, one pass activates all gates but the candidate.
+        let results = if parameters.later_weights.is_some() { &mut memory.later_input } else { &mut memory.hidden };
+        let result = row_of(results, row, units);
         let is_plain = parameters.peepholes.is_none() && parameters.norm_scale.is_none();
+        if let Some(bounds) = kernels.standard_bounds.filter(|_| is_plain) {
+            return standard_lstm(isa, cell, sums, input, bounds, result);
+        }
+
+        add(isa, sums, input);
         if is_plain {
+            // One pass then activates all gates but the candidate.
             let (gates, candidate) = sums.split_at_mut(input.len() - units);
             kernels.gate_activation.apply(isa, gates, memory.terms);
             kernels.candidate_activation.apply(isa, candidate, memory.terms);
@@ -286,9 +295,6 @@ impl Stepper<'_> {
                 memory.terms,
             );
         }
-        let results =
-            if parameters.later_weights.is_some() { &mut memory.later_input } else { &mut memory.hidden };
-        let result = row_of(results, row, units);
         kernels.output_activation.apply_to(isa, cell, result, memory.terms);
         multiply(isa, result, output_gate);
     }
@@ -320,6 +326,21 @@ impl CellKernels {
             .rows(self.isa, sums, spare);
         activation.apply_to(self.isa, spare, sums, terms);
     }
+}
+
+/// See [`CellKernels::standard_bounds`].
+fn standard_bounds(layer: &Recurrence) -> Option<Clamp> {
+    let is = |formula: &Formula, op| formula.terms() == [Term::Argument, Term::Unary(op, Formula::ARGUMENT)];
+    let is_standard = layer.cell == Cell::Lstm(Coupling::Separate)
+        && is(&layer.gate_activation, UnaryOp::Sigmoid)
+        && is(&layer.candidate_activation, UnaryOp::Tanh)
+        && is(&layer.output_activation, UnaryOp::Tanh);
+    let bounds = match *layer.finish_cell.terms() {
+        [_] => Clamp::NONE,
+        [_, Term::Unary(UnaryOp::Clamp { min, max }, _)] => Clamp { min, max },
+        _ => return None,
+    };
+    is_standard.then_some(bounds)
 }
 
 /// One row of a matrix whose rows have `len` elements.

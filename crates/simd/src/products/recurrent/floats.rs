@@ -1,7 +1,4 @@
 //! The workload of a [`Recurrence`] on `f32`.
-//!
-//! If the input's product comes just before it, the workload does that too, for one block of steps at a time. The
-//! sums are then read from the cache that they were written to, and no memory is needed for those of all steps.
 
 use std::ops::Range;
 

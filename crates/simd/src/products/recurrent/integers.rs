@@ -1,6 +1,6 @@
 //! The workload of an [`IntegerLstm`], whose documentation has the arithmetic.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::{
@@ -25,18 +25,29 @@ struct IntegerRecurrence {
     isa: Isa,
     layer: IntegerLstm,
     schedule: Schedule,
-    /// Where each operand is among the values that a run reads. The entries of the matrices mean nothing, since their
+    /// Where each operand is among the values that a run reads. `sums` is the input itself if there is an
+    /// `input_product`. The entries of the matrices mean nothing, since their
     /// [`Weights`] find them.
     positions: IntegerLstmOperands<usize>,
+    input_product: Option<InputProduct>,
     weights: Weights,
     projection: Option<Weights>,
     /// The longer of the two products' encoded rows.
     encoded_row_bytes: usize,
 }
 
+struct InputProduct {
+    weights: Weights,
+    features: usize,
+    encoded_row_bytes: usize,
+    bias_position: Option<usize>,
+}
+
+/// The workload for `operation`, and for the `product` before it if that is fused.
 pub(super) fn create(
     cpu: &CpuModel,
     layer: &IntegerLstm,
+    product: Option<&Operation<'_>>,
     operation: &Operation<'_>,
     context: &Context<'_>,
 ) -> Result<Prepared> {
@@ -45,21 +56,28 @@ pub(super) fn create(
     let format = ProductFormat::int8(cpu.isa);
     let layout = Layout::new(format, dims.width(), dims.outputs);
     let projection_layout = Layout::new(format, dims.outputs, dims.units);
+    let features = product.map_or(0, |product| product.input(1).info.shape()[1]);
+    let input_layout = Layout::new(format, dims.width(), features);
     let schedule = Schedule::new(dims, context.executor.threads(), |schedule| {
         /// Against floats, for rounding in 64 bits and looking up one element at a time.
         const GATE_SLOWDOWN: usize = 4;
 
-        let cycles = |layout: Layout| layout.cycles(cpu, schedule.sequences, schedule.product_threads);
-        cycles(layout)
-            + given.projection.map_or(0, |_| cycles(projection_layout))
+        let cycles = |layout: Layout, steps: usize| {
+            layout.cycles(cpu, steps * schedule.sequences, schedule.product_threads) / steps
+        };
+        product.map_or(0, |_| cycles(input_layout, schedule.block_steps()))
+            + cycles(layout, 1)
+            + given.projection.map_or(0, |_| cycles(projection_layout, 1))
             + schedule.sequences * GATE_SLOWDOWN * gate_cycles(cpu, &dims)
     });
 
     let mut reads = Vec::new();
-    let without_matrices = IntegerLstmOperands { weights: given.sums, projection: None, ..given };
+    let sums = product.map_or(given.sums, |product| product.input(0));
+    let without_matrices = IntegerLstmOperands { sums, weights: sums, projection: None, ..given };
     let positions = without_matrices.map(|operand| read_position(&mut reads, operand));
-    let mut pack = |layout: Layout, operand, zero_point| {
-        let split = layout.split(cpu, schedule.sequences, schedule.product_threads);
+    let bias_position = product.and_then(|product| product.optional(2)).map(|bias| read_position(&mut reads, bias));
+    let mut pack = |layout: Layout, operand, zero_point, steps: usize| {
+        let split = layout.split(cpu, steps * schedule.sequences, schedule.product_threads);
         Weights::new(
             layout,
             split,
@@ -68,15 +86,22 @@ pub(super) fn create(
             context,
         )
     };
+    let mut input_product = None;
+    if let Some(product) = product {
+        let zero_point = sums.info.quantization().map_or(0, |quantization| quantization.zero_point(0) as i8);
+        let weights = pack(input_layout, product.input(1), zero_point, schedule.block_steps())?;
+        input_product = Some(InputProduct { weights, features, encoded_row_bytes: input_layout.row_bytes(), bias_position });
+    }
     let workload = IntegerRecurrence {
         isa: cpu.isa,
         layer: layer.clone(),
         schedule,
         positions,
-        weights: pack(layout, given.weights, layer.hidden_zero_point)?,
+        input_product,
+        weights: pack(layout, given.weights, layer.hidden_zero_point, 1)?,
         projection: given
             .projection
-            .map(|projection| pack(projection_layout, projection, layer.result_zero_point))
+            .map(|projection| pack(projection_layout, projection, layer.result_zero_point, 1))
             .transpose()?,
         encoded_row_bytes: layout.row_bytes().max(projection_layout.row_bytes()),
     };
@@ -123,8 +148,15 @@ impl IntegerRecurrence {
         ]
     }
 
+    /// The sizes of a block's input, in its instruction's type, and of its product. Both are zero unless that is fused.
+    fn block_bytes(&self) -> [usize; 2] {
+        let Some(product) = &self.input_product else { return [0; 2] };
+        let rows = self.schedule.block_steps() * self.schedule.sequences;
+        [rows * product.encoded_row_bytes, rows * self.schedule.dims.width() * size_of::<i32>()]
+    }
+
     fn task_bytes(&self) -> usize {
-        total_bytes(self.buffer_bytes(self.schedule.sequences))
+        total_bytes(self.block_bytes()) + total_bytes(self.buffer_bytes(self.schedule.sequences))
     }
 
     fn memory<'a>(&self, rows: usize, mut scratch: &'a mut [u8]) -> Memory<'a> {
@@ -149,6 +181,8 @@ impl Workload for IntegerRecurrence {
         let run = Run {
             workload: self,
             given: self.positions.map(|position| inputs[position]),
+            input_weights: self.input_product.as_ref().map(|product| product.weights.for_run(inputs, &mut scratch)),
+            input_bias: self.input_product.as_ref().and_then(|product| Some(cast_slice(inputs[product.bias_position?]))),
             weights: self.weights.for_run(inputs, &mut scratch),
             projection: self.projection.as_ref().map(|weights| weights.for_run(inputs, &mut scratch)),
         };
@@ -160,6 +194,8 @@ impl Workload for IntegerRecurrence {
 struct Run<'a> {
     workload: &'a IntegerRecurrence,
     given: IntegerLstmOperands<&'a [u8]>,
+    input_weights: Option<Matrices<'a>>,
+    input_bias: Option<&'a [i32]>,
     weights: Matrices<'a>,
     projection: Option<Matrices<'a>>,
 }
@@ -169,6 +205,9 @@ impl Run<'_> {
         let schedule = &self.workload.schedule;
         let RecurrenceDims { batch, units, outputs, .. } = schedule.dims;
         let (first, rows, width) = (task.sequences.start, task.sequences.len(), schedule.dims.width());
+        let [encoded_bytes, sums_bytes] = self.workload.block_bytes();
+        let encoded_block = take(&mut task.scratch, encoded_bytes);
+        let block_sums = take(&mut task.scratch, sums_bytes);
         let mut memory = self.workload.memory(rows, task.scratch);
         memory.hidden.copy_from_slice(&cast_slice(self.given.hidden)[first * outputs..][..rows * outputs]);
         memory.cell.copy_from_slice(&cast_slice(self.given.cell)[first * units..][..rows * units]);
@@ -179,14 +218,20 @@ impl Run<'_> {
             if (task.should_stop)() {
                 return;
             }
-            for step in block {
+            // The block's first row, and the distance to the next step's.
+            let (sums, step_pitch): (&[i32], _) = if self.input_weights.is_some() {
+                self.multiply_input(task.executor, &task.sequences, block.clone(), encoded_block, block_sums);
+                (block_sums, rows * width)
+            } else {
+                (&cast_slice(self.given.sums)[(block.start * batch + first) * width..], batch * width)
+            };
+            for (step, sums) in block.zip(sums.chunks(step_pitch)) {
                 let products = MatMut::new(memory.products, rows, width);
-                weights.multiply_integers(task.executor, memory.hidden, memory.encoded, products);
-                let sums = &cast_slice(self.given.sums)[(step * batch + first) * width..];
+                weights.multiply_integers(task.executor, memory.hidden.chunks(outputs), memory.encoded, products);
                 (0..rows).for_each(|row| self.advance(row, &sums[row * width..][..width], &mut memory));
                 if let Some(projection) = projection {
                     let products = MatMut::new(memory.products, rows, outputs);
-                    projection.multiply_integers(task.executor, memory.results, memory.encoded, products);
+                    projection.multiply_integers(task.executor, memory.results.chunks(units), memory.encoded, products);
                     (0..rows).for_each(|row| self.finish_projection(row, &mut memory));
                 } else {
                     std::mem::swap(&mut memory.hidden, &mut memory.results);
@@ -196,6 +241,27 @@ impl Run<'_> {
         }
         task.last_hidden.row(0).copy_from_slice(cast_slice(memory.hidden));
         task.last_cell.row(0).copy_from_slice(cast_slice(memory.cell));
+    }
+
+    /// Writes the input's product for a block of steps, with a row for each of these sequences in each step.
+    fn multiply_input(
+        &self,
+        executor: &dyn Executor,
+        sequences: &Range<usize>,
+        block: Range<usize>,
+        encoded: &mut [u8],
+        sums: &mut [i32],
+    ) {
+        let (Some(product), Some(weights)) = (&self.workload.input_product, self.input_weights) else { return };
+        let dims = self.workload.schedule.dims;
+        let x: &[i8] = cast_slice(self.given.sums);
+        let mut sums = MatMut::new(sums, block.len() * sequences.len(), dims.width());
+        let row_numbers = block.flat_map(|step| sequences.clone().map(move |sequence| step * dims.batch + sequence));
+        let rows = row_numbers.map(|row| &x[row * product.features..][..product.features]);
+        weights.of_direction(0).multiply_integers(executor, rows, encoded, sums.reborrow());
+        if let Some(bias) = self.input_bias {
+            (0..sums.rows()).for_each(|row| add_wrapping(sums.row(row), bias));
+        }
     }
 
     /// Takes one sequence from its two products to its next cell state and its result.
@@ -259,7 +325,7 @@ impl Run<'_> {
             return;
         };
         let sums = &mut memory.products[row * dims.outputs..][..dims.outputs];
-        sums.iter_mut().zip(cast_slice(bias)).for_each(|(sum, &bias)| *sum = sum.wrapping_add(bias));
+        add_wrapping(sums, cast_slice(bias));
         let hidden = &mut memory.spare[..dims.outputs];
         hidden.fill(layer.hidden_zero_point.into());
         let range = i32::from(*layer.projection_range.start())..=i32::from(*layer.projection_range.end());
@@ -283,6 +349,10 @@ fn table(bytes: &[u8]) -> &[i16] {
 #[inline]
 fn look_up(table: &[i16], x: i32) -> i32 {
     table[usize::from(x as u16)].into()
+}
+
+fn add_wrapping(sums: &mut [i32], terms: &[i32]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = sum.wrapping_add(term));
 }
 
 /// Copies numbers that fit in an `i8`.

@@ -4,9 +4,12 @@
 //! |---|---|
 //! | `schedule.rs` | How the sequences, or else each product, are divided between threads. Read it first |
 //! | `weights.rs` | A matrix of weights: its packing, what multiplying by it costs, and that product |
-//! | `floats.rs` | The workload of a [`Layer::Recurrence`], which takes in the input's product before it |
+//! | `floats.rs` | The workload of a [`Layer::Recurrence`] |
 //! | `cell.rs`, `formula.rs` | What one step of that computes, and its activations |
 //! | `integers.rs` | The workload of a [`Layer::IntegerLstm`] |
+//!
+//! If the input's product comes just before a recurrence, the workload does that too, for one block of steps at a time.
+//! The sums are then read from the cache that they were written to, and those of all steps need no memory.
 
 mod cell;
 mod floats;
@@ -17,7 +20,7 @@ mod weights;
 
 use inferrite_core::backend::{Context, Operand, Operation, Prepared, Unsupported};
 use inferrite_core::layer::RecurrenceDims;
-use inferrite_core::{DataType, Layer, Result, ValueId};
+use inferrite_core::{DataType, Layer, Quantization, Result, ValueId};
 
 use crate::cpu::CpuModel;
 
@@ -37,18 +40,23 @@ pub(crate) fn check(operation: &Operation<'_>) -> Result<(), Unsupported> {
 /// Whether a chain starts with a product that the recurrence after it can take into its loop.
 pub(crate) fn fuses_input_product(chain: &[Operation<'_>]) -> bool {
     let [product, recurrence, ..] = chain else { return false };
-    let (Layer::MatMul(matmul), Layer::Recurrence(_)) = (product.layer, recurrence.layer) else {
-        return false;
+    let Layer::MatMul(matmul) = product.layer else { return false };
+    let (x, weights) = (product.input(0).info, product.input(1));
+    let has_suitable_types = match recurrence.layer {
+        Layer::Recurrence(_) => weights.info.dtype() == DataType::F32,
+        Layer::IntegerLstm(_) => {
+            let is_symmetric = |scales: &Quantization| scales.zero_points().iter().all(|&zero| zero == 0);
+            [x.dtype(), weights.info.dtype()] == [DataType::I8; 2]
+                && weights.info.quantization().is_some_and(is_symmetric)
+                && product.optional(2).is_none_or(|bias| bias.info.dtype() == DataType::I32)
+        }
+        _ => false,
     };
-    let weights = product.input(1);
-    let is_plain_matrix = weights.constant.is_some()
-        && weights.info.dtype() == DataType::F32
-        && weights.info.rank() == 2
-        && weights.info.elements() > 0;
+    let is_plain_matrix = weights.constant.is_some() && weights.info.rank() == 2 && weights.info.elements() > 0;
     let reads_sums =
         |position| recurrence.optional(position).is_some_and(|input| input.id == product.output().id);
     let reads_only_as_sums = reads_sums(0) && !(1..recurrence.inputs.len()).any(reads_sums);
-    is_plain_matrix && matmul.transpose_b && !matmul.transpose_a && reads_only_as_sums
+    has_suitable_types && is_plain_matrix && matmul.transpose_b && !matmul.transpose_a && reads_only_as_sums
 }
 
 /// The workload for a recurrence, alone or after [its input's product](fuses_input_product). `None` for any other
@@ -65,7 +73,7 @@ pub(crate) fn create(
             Some(checked().and_then(|()| floats::create(cpu, layer, before.first(), last, context)))
         }
         Layer::IntegerLstm(layer) => {
-            Some(checked().and_then(|()| integers::create(cpu, layer, last, context)))
+            Some(checked().and_then(|()| integers::create(cpu, layer, before.first(), last, context)))
         }
         _ => None,
     }

@@ -332,17 +332,15 @@ impl Matrix<'_> {
 
     /// Writes the exact products of rows of `i8`, less their zero point, and integer weights. `encoded` is scratch, of
     /// [`Layout::row_bytes`] for each row.
-    pub fn multiply_integers(
+    pub fn multiply_integers<'r>(
         &self,
         executor: &dyn Executor,
-        rows: &[i8],
+        rows: impl Iterator<Item = &'r [i8]>,
         encoded: &mut [u8],
         output: MatMut<'_, i32>,
     ) {
         let layout = self.layout;
-        for (row, encoded) in
-            rows.chunks_exact(layout.depth).zip(encoded.chunks_exact_mut(layout.row_bytes()))
-        {
+        for (row, encoded) in rows.zip(encoded.chunks_exact_mut(layout.row_bytes())) {
             self.encode(cast_slice(row), encoded);
         }
         let lhs = Lhs::matrix(encoded, layout.row_bytes(), layout.steps);
