@@ -1,13 +1,14 @@
 //! Long recurrences, through the runtime: their plans do not grow with the steps, and they can be stopped.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use inferrite_core::backend::Backend;
 use inferrite_core::layer::UnaryOp;
 use inferrite_core::lowering::{Gate, Gru, Lstm, RecurrentInputs, Rnn, Sequence};
 use inferrite_core::{DataType, Dim, Graph, GraphBuilder, Layer, Tensor, TensorInfo};
 use inferrite_reference::Reference;
-use inferrite_runtime::{Engine, Limits, Result, Settings};
+use inferrite_runtime::{Engine, Error, Interrupt, Limits, Result, Settings};
 use inferrite_simd::{Isa, Simd};
 
 const TIME_MAJOR: Sequence = Sequence { time_major: true, reverse: false };
@@ -66,6 +67,23 @@ fn the_steps_have_no_limit() -> Result<()> {
         assert_eq!(outputs["last"].values::<f32>()?, [STEPS as f32; 2]);
         let expected = (1..=STEPS).flat_map(|count| [count as f32; 2]);
         assert!(outputs["all"].values::<f32>()?.iter().copied().eq(expected));
+    }
+    Ok(())
+}
+
+#[test]
+fn an_interrupt_stops_a_recurrence_between_its_steps() -> Result<()> {
+    static POLLS: AtomicUsize = AtomicUsize::new(0);
+    /// Planning and the plan's few commands poll far less often than this.
+    const STOPPING_POLL: usize = 500;
+
+    for threads in [1, 2] {
+        POLLS.store(0, Ordering::Relaxed);
+        let interrupt = Interrupt::new(|| POLLS.fetch_add(1, Ordering::Relaxed) == STOPPING_POLL);
+        let settings = Settings::default().with_threads(threads).with_interrupt(interrupt);
+        let mut runner = Engine::new(counter()?, vec![simd()], settings)?.runner();
+        assert!(matches!(runner.run([("x", &ones(&[100_000, 2, 1])?)]), Err(Error::Cancelled)));
+        assert_eq!(runner.run([("x", &ones(&[3, 1, 1])?)])?["last"].values::<f32>()?, [3.0]);
     }
     Ok(())
 }

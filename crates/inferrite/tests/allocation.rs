@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use inferrite::layer::{
-    Attention, Axes, BinaryOp, Conv, Gather, LayerNorm, Loop, MatMul, Padding, Pool, PoolKind, Reduce,
-    ReduceOp, Softmax, Transpose, UnaryOp, Window,
+    Attention, Axes, BinaryOp, Cell, Conv, Coupling, Direction, Formula, Gather, LayerNorm, Loop, MatMul,
+    Padding, Pool, PoolKind, Recurrence, Reduce, ReduceOp, Softmax, Transpose, UnaryOp, Window,
 };
 use inferrite::{
     DataType, Dim, Engine, Graph, GraphBuilder, Layer, Result, Tensor, TensorInfo, TensorMut, ValueId,
@@ -45,7 +45,19 @@ fn weights(b: &mut GraphBuilder, dims: &[usize]) -> ValueId {
     b.constant(noise(dims))
 }
 
-/// Convolutions, then a transformer block, a loop and a state, on `[batch, 16, 16, 3]`.
+/// An LSTM in both directions, from and to `[batch, 8, 8, 32]`.
+fn recurrence(b: &mut GraphBuilder, x: ValueId) -> Result<ValueId> {
+    let layer = Recurrence {
+        gate_activation: Formula::default().then(UnaryOp::Sigmoid)?,
+        ..Recurrence::new(Cell::Lstm(Coupling::Separate), Direction::Both)
+    };
+    let inputs = [b.layer(Layer::Reshape(vec![-1, 8, 32]), [x]), weights(b, &[128, 32])];
+    let inputs = [b.layer(MatMul::FULLY_CONNECTED, inputs), weights(b, &[2, 64, 16])];
+    let all_steps = b.node(layer, inputs)[0];
+    Ok(b.layer(Layer::Reshape(vec![-1, 8, 8, 32]), [all_steps]))
+}
+
+/// Convolutions, then an LSTM, a transformer block, a loop and a state, on `[batch, 16, 16, 3]`.
 fn network() -> Result<Graph> {
     let mut b = GraphBuilder::new();
     let image = b.input("image", DataType::F32, [Dim::symbol("batch"), 16.into(), 16.into(), 3.into()]);
@@ -60,6 +72,7 @@ fn network() -> Result<Graph> {
     }
     x = b.layer(Pool::new(PoolKind::Max, &[2, 2], Window::new(&[2, 2], Padding::Valid)), [x]);
 
+    x = recurrence(&mut b, x)?;
     x = b.layer(Attention::new(0.2), [x, x, x]);
     let projection = weights(&mut b, &[16, 32]);
     x = b.layer(MatMul::FULLY_CONNECTED, [x, projection]);

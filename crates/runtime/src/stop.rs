@@ -1,11 +1,13 @@
 //! The two ways to end work early: cancelling one run, and interrupting whatever an engine is doing.
 //!
 //! Both are polled, through a [`StopCheck`], before each layer is planned or run. A workload that has started
-//! is not stopped.
+//! is not stopped, unless it polls too, through its [`Stoppable`] executor. Recurrences do.
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use inferrite_core::backend::Executor;
 
 use crate::error::{Error, Result};
 
@@ -78,5 +80,25 @@ impl StopCheck<'_> {
     #[inline]
     pub fn check(self) -> Result<()> {
         if self.is_requested() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}
+
+/// An executor through which a workload can also learn that its run should stop.
+pub(crate) struct Stoppable<'a> {
+    pub threads: &'a dyn Executor,
+    pub stop: StopCheck<'a>,
+}
+
+impl Executor for Stoppable<'_> {
+    fn threads(&self) -> usize {
+        self.threads.threads()
+    }
+
+    fn run(&self, count: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+        self.threads.run(count, task);
+    }
+
+    fn should_stop(&self) -> bool {
+        self.stop.is_requested()
     }
 }

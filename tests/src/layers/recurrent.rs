@@ -168,10 +168,14 @@ pub fn integer_lstm(case: &mut Case, _: Kind) -> Result<()> {
     let sums = if steps > 0 && case.flag() {
         let features = case.extent(40);
         let x_type = case.quantized_type(I8, 1.0)?;
-        let weights_type = ElementType::quantized(I8, Quantization::per_tensor(1.0, case.pick(&[0, 0, 0, 3]))?);
+        let weights_type =
+            ElementType::quantized(I8, Quantization::per_tensor(1.0, case.pick(&[0, 0, 0, 3]))?);
         let x = case.input(&x_type, &[steps, batch, features], Values::UNIT)?;
         let weights = case.constant(&weights_type, &[width, features], Values::UNIT)?;
-        let bias = case.flag().then(|| case.constant(&I32.into(), &[width], Values::Hostile(1e4, &[]))).transpose()?;
+        let bias = case
+            .flag()
+            .then(|| case.constant(&I32.into(), &[width], Values::Hostile(1e4, &[])))
+            .transpose()?;
         case.graph.layer_as(MatMul::FULLY_CONNECTED, [Some(x), Some(weights), bias], &I32.into())?
     } else {
         case.input(&I32.into(), &[steps, batch, width], Values::Hostile(1e5, &[]))?

@@ -60,7 +60,14 @@ pub fn update_hidden(isa: Isa, hidden: &mut [f32], update: &[f32], candidate: &[
 ///
 /// `recurrent` and `input` hold the two products, for the input, output and forget gates and then the candidate. This
 /// updates `cell`, keeps that within `bounds`, and writes `result`.
-pub fn standard_lstm(isa: Isa, cell: &mut [f32], recurrent: &[f32], input: &[f32], bounds: Clamp, result: &mut [f32]) {
+pub fn standard_lstm(
+    isa: Isa,
+    cell: &mut [f32],
+    recurrent: &[f32],
+    input: &[f32],
+    bounds: Clamp,
+    result: &mut [f32],
+) {
     dispatch!(isa, move s => standard_lstm_with(s, cell, recurrent, input, bounds, result));
 }
 

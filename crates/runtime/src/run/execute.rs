@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use inferrite_core::backend::trace::{DOWNLOAD, TARGET, UPLOAD, WORKLOAD, field};
 use inferrite_core::backend::{Buffers, Executor, Sequential, Workload, WorkloadId};
-use inferrite_core::{AlignedBytes, Tensor, TensorInfo, TensorMut, TensorView};
+use inferrite_core::{AlignedBytes, ErrorKind, Tensor, TensorInfo, TensorMut, TensorView};
 use inferrite_registry::Registry;
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, trace_span};
@@ -19,6 +19,7 @@ use crate::plan::{Command, DevicePlan, Plan};
 use crate::pool::{Pool, Turn};
 use crate::program::ValueLookup;
 use crate::segment::Segment;
+use crate::stop::{StopCheck, Stoppable};
 
 /// Runs a segment's plan, which reads its inputs from `values`, and then from `supplied`.
 pub(super) fn execute(
@@ -37,7 +38,8 @@ pub(super) fn execute(
     }
     devices.activate(registry, plan, &run.states)?;
     let turn = run.planner.threads.take_turn(&plan.times);
-    let executor = executor_for(turn.as_ref().and_then(Turn::helpers));
+    let stop = run.stop;
+    let executor = &Stoppable { threads: executor_for(turn.as_ref().and_then(Turn::helpers)), stop };
 
     // The blocks, in the order that the plan numbers them: states, inputs, outputs, constants and the arena.
     let mut blocks = HostBlocks::new(pointer_lists);
@@ -63,16 +65,15 @@ pub(super) fn execute(
     blocks.push_mut(arena);
 
     let mut execution =
-        Execution { plan, blocks, devices, registry, turn: turn.as_ref(), observer: &mut run.observer };
+        Execution { plan, blocks, devices, registry, turn: turn.as_ref(), stop, observer: &mut run.observer };
     // In a small model, even a span that nobody listens to costs as much as a layer.
     let is_watched =
         Level::TRACE <= LevelFilter::current() || matches!(execution.observer, Observer::Tensors(_));
-    let stop = run.stop;
     for (position, command) in plan.commands.iter().enumerate() {
         let done = stop.check().and_then(|()| match command {
             Command::Run { workload, implementation, operands } if !is_watched => {
                 let ran = execution.blocks.lend(operands, |buffers| implementation.run(buffers, executor));
-                ran.map_err(|error| plan.workloads[*workload].name_in(error).into())
+                ran.map_err(|error| failure_of(&plan.workloads[*workload], error))
             }
             _ => execution.run_command(command),
         });
@@ -85,6 +86,11 @@ pub(super) fn execute(
         turn.finish();
     }
     Ok(())
+}
+
+/// A host workload's error as the run's. One that stopped because it was asked to has not failed.
+fn failure_of(workload: &WorkloadInfo, error: inferrite_core::Error) -> Error {
+    if error.kind() == ErrorKind::Cancelled { Error::Cancelled } else { workload.name_in(error).into() }
 }
 
 fn executor_for(pool: Option<&Pool>) -> &dyn Executor {
@@ -115,6 +121,7 @@ struct Execution<'a, 'b> {
     devices: &'a mut Devices,
     registry: &'a Registry,
     turn: Option<&'a Turn<'a>>,
+    stop: StopCheck<'a>,
     observer: &'a mut Observer<'b>,
 }
 
@@ -192,16 +199,17 @@ impl Execution<'_, '_> {
     ) -> Result<()> {
         let span = workload_span(workload.id);
         let traced_pool;
-        let executor = match self.turn.and_then(Turn::helpers) {
+        let threads = match self.turn.and_then(Turn::helpers) {
             Some(pool) if !span.is_disabled() => {
                 traced_pool = pool.traced(&span, workload.id);
                 &traced_pool
             }
             pool => executor_for(pool),
         };
+        let executor = &Stoppable { threads, stop: self.stop };
         let ran =
             span.in_scope(|| self.blocks.lend(operands, |buffers| implementation.run(buffers, executor)));
-        ran.map_err(|error| workload.name_in(error))?;
+        ran.map_err(|error| failure_of(workload, error))?;
 
         let Observer::Tensors(observer) = self.observer else { return Ok(()) };
         self.blocks.lend(operands, |Buffers { outputs, .. }| {

@@ -36,7 +36,7 @@ impl Sequence {
 
     /// The inverse of [`Self::to_time_major`]: gives `y`, which is `[steps, batch, outputs]`, the layout of the
     /// input `x`.
-    pub fn from_time_major(self, graph: &mut StaticGraph, y: ValueId, x: ValueId) -> Result<ValueId> {
+    pub fn to_input_layout(self, graph: &mut StaticGraph, y: ValueId, x: ValueId) -> Result<ValueId> {
         let [_, batch, outputs] = graph.dim_extents(y)?;
         match graph.rank(x) {
             2 => graph.reshape(y, &[batch, outputs]),
@@ -177,7 +177,7 @@ impl<'a> Assembler<'a> {
         for (result, initial) in results.iter_mut().zip([hidden, hidden, cell]) {
             *result = graph.convert_like(*result, initial.unwrap_or(self.x))?;
         }
-        results[0] = self.sequence.from_time_major(graph, results[0], self.given_x)?;
+        results[0] = self.sequence.to_input_layout(graph, results[0], self.given_x)?;
         Ok(results)
     }
 }

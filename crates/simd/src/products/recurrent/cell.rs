@@ -246,7 +246,8 @@ impl Stepper<'_> {
         let RecurrenceDims { gates, units, .. } = kernels.dims;
         let sums = row_of(memory.sums, row, input.len());
         let cell = row_of(memory.cell, row, units);
-        let results = if parameters.later_weights.is_some() { &mut memory.later_input } else { &mut memory.hidden };
+        let results =
+            if parameters.later_weights.is_some() { &mut memory.later_input } else { &mut memory.hidden };
         let result = row_of(results, row, units);
         let is_plain = parameters.peepholes.is_none() && parameters.norm_scale.is_none();
         if let Some(bounds) = kernels.standard_bounds.filter(|_| is_plain) {
@@ -336,7 +337,7 @@ fn standard_bounds(layer: &Recurrence) -> Option<Clamp> {
         && is(&layer.candidate_activation, UnaryOp::Tanh)
         && is(&layer.output_activation, UnaryOp::Tanh);
     let bounds = match *layer.finish_cell.terms() {
-        [_] => Clamp::NONE,
+        [_] => Clamp::UNBOUNDED,
         [_, Term::Unary(UnaryOp::Clamp { min, max }, _)] => Clamp { min, max },
         _ => return None,
     };

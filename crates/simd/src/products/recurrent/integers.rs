@@ -75,7 +75,8 @@ pub(super) fn create(
     let sums = product.map_or(given.sums, |product| product.input(0));
     let without_matrices = IntegerLstmOperands { sums, weights: sums, projection: None, ..given };
     let positions = without_matrices.map(|operand| read_position(&mut reads, operand));
-    let bias_position = product.and_then(|product| product.optional(2)).map(|bias| read_position(&mut reads, bias));
+    let bias_position =
+        product.and_then(|product| product.optional(2)).map(|bias| read_position(&mut reads, bias));
     let mut pack = |layout: Layout, operand, zero_point, steps: usize| {
         let split = layout.split(cpu, steps * schedule.sequences, schedule.product_threads);
         Weights::new(
@@ -90,7 +91,12 @@ pub(super) fn create(
     if let Some(product) = product {
         let zero_point = sums.info.quantization().map_or(0, |quantization| quantization.zero_point(0) as i8);
         let weights = pack(input_layout, product.input(1), zero_point, schedule.block_steps())?;
-        input_product = Some(InputProduct { weights, features, encoded_row_bytes: input_layout.row_bytes(), bias_position });
+        input_product = Some(InputProduct {
+            weights,
+            features,
+            encoded_row_bytes: input_layout.row_bytes(),
+            bias_position,
+        });
     }
     let workload = IntegerRecurrence {
         isa: cpu.isa,
@@ -181,8 +187,14 @@ impl Workload for IntegerRecurrence {
         let run = Run {
             workload: self,
             given: self.positions.map(|position| inputs[position]),
-            input_weights: self.input_product.as_ref().map(|product| product.weights.for_run(inputs, &mut scratch)),
-            input_bias: self.input_product.as_ref().and_then(|product| Some(cast_slice(inputs[product.bias_position?]))),
+            input_weights: self
+                .input_product
+                .as_ref()
+                .map(|product| product.weights.for_run(inputs, &mut scratch)),
+            input_bias: self
+                .input_product
+                .as_ref()
+                .and_then(|product| Some(cast_slice(inputs[product.bias_position?]))),
             weights: self.weights.for_run(inputs, &mut scratch),
             projection: self.projection.as_ref().map(|weights| weights.for_run(inputs, &mut scratch)),
         };
@@ -227,11 +239,21 @@ impl Run<'_> {
             };
             for (step, sums) in block.zip(sums.chunks(step_pitch)) {
                 let products = MatMut::new(memory.products, rows, width);
-                weights.multiply_integers(task.executor, memory.hidden.chunks(outputs), memory.encoded, products);
+                weights.multiply_integers(
+                    task.executor,
+                    memory.hidden.chunks(outputs),
+                    memory.encoded,
+                    products,
+                );
                 (0..rows).for_each(|row| self.advance(row, &sums[row * width..][..width], &mut memory));
                 if let Some(projection) = projection {
                     let products = MatMut::new(memory.products, rows, outputs);
-                    projection.multiply_integers(task.executor, memory.results.chunks(units), memory.encoded, products);
+                    projection.multiply_integers(
+                        task.executor,
+                        memory.results.chunks(units),
+                        memory.encoded,
+                        products,
+                    );
                     (0..rows).for_each(|row| self.finish_projection(row, &mut memory));
                 } else {
                     std::mem::swap(&mut memory.hidden, &mut memory.results);
@@ -252,11 +274,14 @@ impl Run<'_> {
         encoded: &mut [u8],
         sums: &mut [i32],
     ) {
-        let (Some(product), Some(weights)) = (&self.workload.input_product, self.input_weights) else { return };
+        let (Some(product), Some(weights)) = (&self.workload.input_product, self.input_weights) else {
+            return;
+        };
         let dims = self.workload.schedule.dims;
         let x: &[i8] = cast_slice(self.given.sums);
         let mut sums = MatMut::new(sums, block.len() * sequences.len(), dims.width());
-        let row_numbers = block.flat_map(|step| sequences.clone().map(move |sequence| step * dims.batch + sequence));
+        let row_numbers =
+            block.flat_map(|step| sequences.clone().map(move |sequence| step * dims.batch + sequence));
         let rows = row_numbers.map(|row| &x[row * product.features..][..product.features]);
         weights.of_direction(0).multiply_integers(executor, rows, encoded, sums.reborrow());
         if let Some(bias) = self.input_bias {

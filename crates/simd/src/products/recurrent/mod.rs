@@ -52,7 +52,8 @@ pub(crate) fn fuses_input_product(chain: &[Operation<'_>]) -> bool {
         }
         _ => false,
     };
-    let is_plain_matrix = weights.constant.is_some() && weights.info.rank() == 2 && weights.info.elements() > 0;
+    let is_plain_matrix =
+        weights.constant.is_some() && weights.info.rank() == 2 && weights.info.elements() > 0;
     let reads_sums =
         |position| recurrence.optional(position).is_some_and(|input| input.id == product.output().id);
     let reads_only_as_sums = reads_sums(0) && !(1..recurrence.inputs.len()).any(reads_sums);

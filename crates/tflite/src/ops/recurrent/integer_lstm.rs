@@ -155,7 +155,7 @@ impl IntegerForm {
         for (result, like) in results.iter_mut().zip([hidden, hidden, cell]) {
             *result = graph.reinterpret(*result, &graph.element_type(like))?;
         }
-        results[0] = self.sequence.from_time_major(graph, results[0], given_x)?;
+        results[0] = self.sequence.to_input_layout(graph, results[0], given_x)?;
         Ok(results)
     }
 }
