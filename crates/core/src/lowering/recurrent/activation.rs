@@ -48,7 +48,7 @@ impl Formula {
         let real = self.result();
         let divisor = self.push(Term::Number(scale))?;
         self.push(Term::Binary(BinaryOp::Div, real, divisor))?;
-        let steps = |stored: i64| (stored - i64::from(zero_point)) as f32;
+        let steps = |stored: i64| stored.saturating_sub(zero_point.into()) as f32;
         self.then(UnaryOp::Round)?
             .then(UnaryOp::Clamp { min: steps(min), max: steps(max) })?
             .then(UnaryOp::Linear { scale, offset: 0.0 })
