@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use xtask::{command, empty_folder, read, run, target_dir};
+use anyhow::{Context, Result, ensure};
+use xtask::{command, empty_folder, read, root, run, target_dir};
 
 use crate::dist::{Target, fill_prefix};
 
@@ -19,6 +19,9 @@ const RUN_PRINTS: &str =
 
 /// What `examples/detect` prints for the files of `tests/write_detector.cpp`.
 const DETECT_PRINTS: &str = "class 3, score 0.90, from (40, 30) to (180, 80)\n";
+
+/// The folder of `listener.tflite`, a model with several signatures.
+const LISTENER_FOLDER: &str = "crates/inferrite/tests/signatures";
 
 /// The suite's folder, and the files in it.
 struct Workplace {
@@ -38,10 +41,12 @@ pub fn c() -> Result<()> {
     run(&mut command(place.prefix.join("bin/inferrite"), "--version"))?;
 
     for source in ["api.cpp", "settings.cpp", "release_0_1/compiled_before.cpp"] {
-        run(place.compile_cpp(source)?.arg(&place.model))?;
+        run(place.compile(source)?.arg(&place.model))?;
     }
+    run(place.compile("state.cpp")?.arg(root().join(LISTENER_FOLDER).join("listener.tflite")))?;
+    place.run_the_manuals_example()?;
     let detector = ["detector.onnx", "photo.ppm"].map(|name| place.folder.join(name));
-    run(place.compile_cpp("write_detector.cpp")?.args(&detector))?;
+    run(place.compile("write_detector.cpp")?.args(&detector))?;
 
     let programs = place.build_with_cmake()?;
     // A deployed program must not need the prefix that it was built against.
@@ -52,15 +57,24 @@ pub fn c() -> Result<()> {
 
 impl Workplace {
     /// Compiles a file of `crates/capi/tests` with pkg-config's flags, and gives the command that runs it.
-    fn compile_cpp(&self, source: &str) -> Result<Command> {
+    fn compile(&self, source: &str) -> Result<Command> {
         let libraries = self.prefix.join("lib");
         let mut pkg_config = command("pkg-config", "--cflags --libs inferrite");
         let flags = read(pkg_config.env("PKG_CONFIG_PATH", libraries.join("pkgconfig")))?;
         let program = self.folder.join("test");
+        let (compiler, standard) = if source.ends_with(".c") { ("cc", "c99") } else { ("c++", "c++17") };
         let mut compile =
-            command("c++", &format!("-std=c++17 {WARNINGS} crates/capi/tests/{source} {flags}"));
+            command(compiler, &format!("-std={standard} {WARNINGS} crates/capi/tests/{source} {flags}"));
+        compile.arg("-I").arg(&self.folder);
         run(compile.arg(format!("-Wl,-rpath,{}", libraries.display())).arg("-o").arg(&program))?;
         Ok(user_command(&program))
+    }
+
+    fn run_the_manuals_example(&self) -> Result<()> {
+        let page = fs::read_to_string(root().join("docs/state.md"))?;
+        let block = page.split("```").find_map(|block| block.strip_prefix("c\n"));
+        fs::write(self.folder.join("manual.inc"), block.context("docs/state.md has no C")?)?;
+        expect_output(self.compile("manual.c")?.current_dir(root().join(LISTENER_FOLDER)), "5 rows\n")
     }
 
     /// Builds and installs `crates/capi/tests/package`, moves the result, and gives the folder of its programs.

@@ -119,4 +119,5 @@ fn command_line(command: &Command) -> String {
 #[doc = include_str!("../../docs/opencl.md")]
 #[doc = include_str!("../../docs/profiling.md")]
 #[doc = include_str!("../../docs/shapes.md")]
+#[doc = include_str!("../../docs/state.md")]
 struct Manual;

@@ -86,7 +86,7 @@ typedef struct InferriteOptions {
   const char *device;
   // The lowest precision that float layers may be computed in: "f32", the default, "f16" or "bf16".
   const char *precision;
-  // The signature to run, of a TFLite model that has several.
+  // The signature to start with, of a TFLite model that has several. `inferrite_runner_select` chooses another.
   const char *signature;
   // How many threads work on a run, the caller included. The default is one for each fast core.
   size_t threads;
@@ -108,6 +108,15 @@ typedef struct InferriteOptions {
   const char *cache_dir;
   // Unless it is zero, the cache folder is neither read nor written.
   size_t no_cache;
+  // Outputs that are inputs of the next run, such as "h_out=h_in,c_out=c_in". Each pair becomes a state, which
+  // stays in the runner: runs neither take nor give it. "out=in@1" also says that it grows along axis 1.
+  const char *ties;
+  // Unless it is zero, each output "present..." is tied to the input "past..." or "past_key_values..." with the
+  // same ending, which is how exporters name a decoder's KV cache.
+  size_t tie_caches;
+  // The greatest length of the tied states that grow, for which room is made at once. By default, the room
+  // doubles as needed.
+  size_t state_capacity;
 } InferriteOptions;
 
 // A type and a shape.
@@ -120,7 +129,7 @@ typedef struct InferriteInfo {
   int64_t dims[INFERRITE_MAX_RANK];
 } InferriteInfo;
 
-// An input or output, as the model declares it.
+// An input, output or state, as the model declares it.
 typedef struct InferritePort {
   // Its name in the model. The string is valid as long as the engine.
   const char *name;
@@ -250,7 +259,52 @@ enum InferriteStatus inferrite_runner_run_into(struct InferriteRunner *runner,
                                                const struct InferriteTensorMut *outputs,
                                                size_t output_count);
 
-// Gives the tensors that a model keeps between runs, such as an LSTM's, their initial contents.
+// The number of signatures that the model has. Only TFLite models have any.
+size_t inferrite_engine_signature_count(const struct InferriteEngine *engine);
+
+// Gives the name of a signature. The string is valid as long as the engine.
+enum InferriteStatus inferrite_engine_signature(const struct InferriteEngine *engine,
+                                                size_t index,
+                                                const char **key);
+
+// Makes another handle for an engine, which describes the inputs, outputs and states of a signature, and whose
+// runners start with it selected. A `key` of NULL is what the engine was opened with.
+//
+// The two share their weights and threads. Each must be freed.
+enum InferriteStatus inferrite_engine_for_signature(const struct InferriteEngine *engine,
+                                                    const char *key,
+                                                    struct InferriteEngine **signature);
+
+// Makes a runner's following runs those of a signature. A `key` of NULL is what its engine was opened with.
+//
+// A runner's signatures share the states that have the same name. The last run's outputs stay valid.
+enum InferriteStatus inferrite_runner_select(struct InferriteRunner *runner, const char *key);
+
+// The number of tensors that a runner keeps between runs: the model's variables, and then the tied inputs.
+size_t inferrite_engine_state_count(const struct InferriteEngine *engine);
+
+// Describes a state. A tied one has the name of its input.
+enum InferriteStatus inferrite_engine_state(const struct InferriteEngine *engine,
+                                            size_t index,
+                                            struct InferritePort *port);
+
+// Gives a copy of a state. It is valid until this next succeeds for the runner, or the runner is freed.
+enum InferriteStatus inferrite_runner_state(struct InferriteRunner *runner,
+                                            const char *name,
+                                            struct InferriteTensor *tensor);
+
+// Gives a state a copy of a tensor, which may have any shape that its port allows.
+enum InferriteStatus inferrite_runner_set_state(struct InferriteRunner *runner,
+                                                const char *name,
+                                                const struct InferriteTensor *tensor);
+
+// The length of the states that grow, such as the tokens in a KV cache. It is 0 if none does.
+size_t inferrite_runner_state_length(const struct InferriteRunner *runner);
+
+// Cuts the states that grow back to a shorter length, which copies nothing.
+enum InferriteStatus inferrite_runner_truncate_state(struct InferriteRunner *runner, size_t length);
+
+// Gives every state, of every signature, its initial contents.
 enum InferriteStatus inferrite_runner_reset_state(struct InferriteRunner *runner);
 
 // The message of this thread's last failure, in UTF-8. It is valid until the thread's next failure.

@@ -16,18 +16,20 @@ use crate::{InferriteInfo, InferriteOptions, InferriteStatus};
 pub struct InferriteEngine {
     pub(crate) engine: Engine,
     pub(crate) backends: Vec<ListedBackend>,
+    pub(crate) signatures: Vec<CString>,
+    pub(crate) states: Vec<NamedPort>,
     inputs: Vec<NamedPort>,
     /// Working out their shapes can take a while, so it waits until one is asked for.
     outputs: OnceLock<Vec<NamedPort>>,
 }
 
 /// A port, and the C string that [`InferritePort::name`] points to.
-struct NamedPort {
+pub(crate) struct NamedPort {
     name: CString,
     port: Port,
 }
 
-/// An input or output, as the model declares it.
+/// An input, output or state, as the model declares it.
 #[repr(C)]
 pub struct InferritePort {
     /// Its name in the model. The string is valid as long as the engine.
@@ -120,9 +122,15 @@ pub extern "C" fn inferrite_engine_output(
 }
 
 impl InferriteEngine {
-    fn new(engine: Engine) -> Self {
-        let inputs = engine.inputs().iter().map(NamedPort::new).collect();
-        Self { backends: ListedBackend::all_of(&engine), engine, inputs, outputs: OnceLock::new() }
+    pub(crate) fn new(engine: Engine) -> Self {
+        Self {
+            backends: ListedBackend::all_of(&engine),
+            signatures: engine.signatures().iter().map(|key| c_string(key)).collect(),
+            states: engine.states().iter().map(|state| NamedPort::new(&state.port)).collect(),
+            inputs: engine.inputs().iter().map(NamedPort::new).collect(),
+            outputs: OnceLock::new(),
+            engine,
+        }
     }
 
     fn output_ports(&self) -> &[NamedPort] {
@@ -135,7 +143,7 @@ impl NamedPort {
         Self { name: c_string(&port.name), port: port.clone() }
     }
 
-    fn describe(&self, out: Out<'_, InferritePort>) -> Result {
+    pub(crate) fn describe(&self, out: Out<'_, InferritePort>) -> Result {
         let info = InferriteInfo::declared(&self.port);
         let mut described = InferritePort { name: self.name.as_ptr(), info, scale: 0.0, zero_point: 0 };
         if let Some(element) = &self.port.element

@@ -23,6 +23,8 @@ mod pointers;
 /// cbindgen:ignore
 mod release_0_1;
 mod runner;
+mod signatures;
+mod state;
 mod status;
 mod tensor;
 
@@ -33,6 +35,8 @@ pub use canceller::*;
 pub use engine::*;
 pub use options::{INFERRITE_NO_SPIN, InferriteOptions};
 pub use runner::*;
+pub use signatures::*;
+pub use state::*;
 pub use status::*;
 pub use tensor::*;
 

@@ -38,7 +38,7 @@ pub struct InferriteOptions {
     pub device: *const c_char,
     /// The lowest precision that float layers may be computed in: "f32", the default, "f16" or "bf16".
     pub precision: *const c_char,
-    /// The signature to run, of a TFLite model that has several.
+    /// The signature to start with, of a TFLite model that has several. `inferrite_runner_select` chooses another.
     pub signature: *const c_char,
     /// How many threads work on a run, the caller included. The default is one for each fast core.
     pub threads: usize,
@@ -60,6 +60,15 @@ pub struct InferriteOptions {
     pub cache_dir: *const c_char,
     /// Unless it is zero, the cache folder is neither read nor written.
     pub no_cache: usize,
+    /// Outputs that are inputs of the next run, such as "h_out=h_in,c_out=c_in". Each pair becomes a state, which
+    /// stays in the runner: runs neither take nor give it. "out=in@1" also says that it grows along axis 1.
+    pub ties: *const c_char,
+    /// Unless it is zero, each output "present..." is tied to the input "past..." or "past_key_values..." with the
+    /// same ending, which is how exporters name a decoder's KV cache.
+    pub tie_caches: usize,
+    /// The greatest length of the tied states that grow, for which room is made at once. By default, the room
+    /// doubles as needed.
+    pub state_capacity: usize,
 }
 
 /// The options as the Rust API takes them.
@@ -112,6 +121,9 @@ impl InferriteOptions {
             tune,
             cache_dir,
             no_cache,
+            ties,
+            tie_caches,
+            state_capacity,
         } = self;
         // SAFETY: the caller vouches for the strings, and this is given no other pointer.
         let text = |string, name| unsafe { text(string, name) };
@@ -151,6 +163,15 @@ impl InferriteOptions {
             Some(folder) => builder = builder.cache_dir(folder),
             None => {}
         }
+        if let Some(ties) = text(ties, "ties")?.filter(|ties| !ties.is_empty()) {
+            builder = ties.split(',').try_fold(builder, add_tie)?;
+        }
+        if tie_caches != 0 {
+            builder = builder.tie_caches();
+        }
+        if state_capacity > 0 {
+            builder = builder.state_capacity(state_capacity);
+        }
         Ok(RustOptions { loading, builder })
     }
 }
@@ -163,6 +184,18 @@ fn spin_time(spin_us: isize) -> Result<Option<Duration>> {
         1.. => Ok(Some(Duration::from_micros(spin_us as u64))),
         _ => Err(Failure::argument(format!("spin_us must be 0, a time or INFERRITE_NO_SPIN, not {spin_us}"))),
     }
+}
+
+/// Adds one entry of [`InferriteOptions::ties`].
+fn add_tie(builder: EngineBuilder, tie: &str) -> Result<EngineBuilder> {
+    let Some((output, input)) = tie.split_once('=') else {
+        return Err(Failure::argument(format!("each of the ties must be OUTPUT=INPUT, not {tie:?}")));
+    };
+    let (output, input) = (output.trim(), input.trim());
+    Ok(match input.rsplit_once('@').and_then(|(name, axis)| Some((name, axis.parse().ok()?))) {
+        Some((input, axis)) => builder.tie_along(output, input, axis),
+        None => builder.tie(output, input),
+    })
 }
 
 fn parse_cores(list: &str) -> Result<Vec<usize>> {

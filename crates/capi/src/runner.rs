@@ -14,6 +14,8 @@ pub struct InferriteRunner {
     pub(crate) runner: Runner,
     /// Those of the last run that succeeded, which `inferrite_runner_output` lends to the caller.
     outputs: Vec<Tensor>,
+    /// What `inferrite_runner_state` has lent to the caller.
+    pub(crate) copied_state: Tensor,
 }
 
 /// Makes a runner, which shares its engine's weights and threads.
@@ -23,7 +25,8 @@ pub extern "C" fn inferrite_runner_new(
     runner: Option<&mut MaybeUninit<Option<Box<InferriteRunner>>>>,
 ) -> InferriteStatus {
     create_handle(runner, || {
-        Ok(InferriteRunner { runner: required(engine, "engine")?.engine.runner(), outputs: Vec::new() })
+        let runner = required(engine, "engine")?.engine.runner();
+        Ok(InferriteRunner { runner, outputs: Vec::new(), copied_state: Tensor::default() })
     })
 }
 
@@ -44,7 +47,7 @@ pub unsafe extern "C" fn inferrite_runner_run(
     input_count: usize,
 ) -> InferriteStatus {
     guard(|| {
-        let InferriteRunner { runner, outputs } = required(runner, "runner")?;
+        let InferriteRunner { runner, outputs, .. } = required(runner, "runner")?;
         let expected = runner.engine().inputs().len();
         if input_count != expected {
             return Err(
@@ -68,7 +71,7 @@ pub unsafe extern "C" fn inferrite_runner_run_named(
     input_count: usize,
 ) -> InferriteStatus {
     guard(|| {
-        let InferriteRunner { runner, outputs } = required(runner, "runner")?;
+        let InferriteRunner { runner, outputs, .. } = required(runner, "runner")?;
         // SAFETY: the caller keeps the crate's pointer rules.
         let names = unsafe {
             let name = |&name| required(text(name, "its name")?, "its name");
@@ -116,12 +119,6 @@ pub unsafe extern "C" fn inferrite_runner_run_into(
         }?;
         Ok(required(runner, "runner")?.runner.run_into(&inputs, &mut outputs)?)
     })
-}
-
-/// Gives the tensors that a model keeps between runs, such as an LSTM's, their initial contents.
-#[unsafe(no_mangle)]
-pub extern "C" fn inferrite_runner_reset_state(runner: Option<&mut InferriteRunner>) -> InferriteStatus {
-    guard(|| required(runner, "runner").map(|runner| runner.runner.reset_state()))
 }
 
 /// # Safety

@@ -172,6 +172,6 @@ pub mod tflite {
 
     pub use inferrite_tflite::{
         Contents, Error, ListedLevel, ListedQuantization, ListedSparsity, ListedSubgraph, ListedTensor,
-        NamedTensor, Options, Signature, operators, parse, signatures,
+        NamedTensor, Options, Signature, VARIABLE_TENSOR_PREFIX, operators, parse, signatures,
     };
 }

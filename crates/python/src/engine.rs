@@ -2,13 +2,14 @@
 //!
 //! Each object here is one signature with one state. Those that are made from it share its weights and threads.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use inferrite::runtime::Result;
+use inferrite::tflite::VARIABLE_TENSOR_PREFIX;
 use inferrite::{AbsentBackend, DataType, EngineBuilder, Precision, Runner, Tensor};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -60,6 +61,10 @@ struct EngineArguments {
     disk_cache: bool,
     optimize: bool,
     profile: bool,
+    /// For each output, its input and any axis along which they grow.
+    tie: BTreeMap<String, (String, Option<usize>)>,
+    tie_caches: bool,
+    state_capacity: Option<usize>,
 }
 
 #[pymethods]
@@ -145,8 +150,41 @@ impl Engine {
         py.detach(|| self.engine.outputs()).iter().map(DeclaredPort::new).collect()
     }
 
-    fn output_names(&self) -> Vec<&String> {
-        self.engine.graph().outputs().iter().map(|port| &port.name).collect()
+    fn output_names(&self) -> &[String] {
+        self.engine.output_names()
+    }
+
+    fn states(&self) -> Vec<DeclaredPort> {
+        self.engine.states().iter().map(|state| DeclaredPort::new(&state.port)).collect()
+    }
+
+    fn state(&self, py: Python<'_>, name: &str) -> PyResult<OwnedArray> {
+        self.with_a_runner(py, |runner| Ok(OwnedArray::new(runner.state(name)?, None)?))
+    }
+
+    fn set_state(&self, py: Python<'_>, name: &str, array: FlatArray<'_>) -> PyResult<()> {
+        let mut array = HeldInput::new(array)?;
+        self.with_a_runner(py, |runner| {
+            self.convert(name, &mut array)?;
+            runner.set_state(name, array.view()?)
+        })
+    }
+
+    fn state_length(&self, py: Python<'_>) -> PyResult<usize> {
+        self.with_a_runner(py, |runner| Ok(runner.state_length()))
+    }
+
+    fn truncate_state(&self, py: Python<'_>, length: usize) -> PyResult<()> {
+        self.with_a_runner(py, |runner| runner.truncate_state(length))
+    }
+
+    /// Resets the states of a TFLite signature's recurrent operators, and leaves its resource variables.
+    fn reset_variable_tensors(&self, py: Python<'_>) -> PyResult<()> {
+        let states = self.engine.graph().states().iter();
+        let mut tensors = states.filter(|state| state.name.starts_with(VARIABLE_TENSOR_PREFIX));
+        self.with_a_runner(py, |runner| {
+            tensors.try_for_each(|state| runner.set_state(&state.name, state.initial.read()?.view()))
+        })
     }
 
     fn reset_state(&self, py: Python<'_>) -> PyResult<()> {
@@ -216,7 +254,8 @@ impl Engine {
         family: Arc<Family>,
     ) -> Self {
         let optional = engine.graph().optional_inputs().iter().map(|input| &input.port);
-        let ports = engine.inputs().iter().chain(optional);
+        let ports =
+            engine.inputs().iter().chain(optional).chain(engine.states().iter().map(|state| &state.port));
         let bf16_ports = ports.filter(|port| port.element == Some(DataType::BF16.into()));
         let bf16_names = bf16_ports.map(|port| port.name.clone()).collect();
         Self { engine, signature, runners, spares: Arc::default(), bf16_names, family }
@@ -282,6 +321,18 @@ impl EngineArguments {
         }
         if let Some(folder) = self.cache_dir {
             builder = builder.cache_dir(folder);
+        }
+        for (output, (input, axis)) in self.tie {
+            builder = match axis {
+                Some(axis) => builder.tie_along(output, input, axis),
+                None => builder.tie(output, input),
+            };
+        }
+        if self.tie_caches {
+            builder = builder.tie_caches();
+        }
+        if let Some(length) = self.state_capacity {
+            builder = builder.state_capacity(length);
         }
         Ok(builder.tune(self.tune).disk_cache(self.disk_cache))
     }

@@ -28,7 +28,7 @@ impl Runners {
         signature: Option<&str>,
         work: impl FnOnce(&mut Runner) -> Result<T>,
     ) -> Result<T> {
-        if !engine.graph().states().is_empty() {
+        if !engine.states().is_empty() {
             return work(lock(&self.with_state).select(signature)?);
         }
         let mut runner = lock(&self.idle).pop().unwrap_or_else(|| engine.runner());

@@ -25,10 +25,13 @@ def _varint(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
 
 
-def node(op: str, inputs: str, output: str) -> bytes:
+def node(op: str, inputs: str, output: str, **integers: int) -> bytes:
     """A node that is named after its output. Spaces separate the names of its inputs."""
     names = b"".join(field(1, name) for name in inputs.split())
-    return field(1, names + field(2, output) + field(3, output) + field(4, op))
+    attributes = b"".join(
+        field(5, field(1, key) + field(3, it) + field(20, 2)) for key, it in integers.items()
+    )
+    return field(1, names + field(2, output) + field(3, output) + field(4, op) + attributes)
 
 
 def port(
@@ -72,6 +75,38 @@ def dense(weights: bytes = field(9, WEIGHTS.tobytes())) -> bytes:
         port("in", "x", FLOAT, ["batch", 2]),
         port("out", "y", FLOAT, ["batch", 2]),
         port("out", "product", FLOAT, ["batch", 2]),
+    )
+
+
+def decoder() -> bytes:
+    """A language model of 8 tokens with Optimum's ports. Its logits depend on the sum of the cache."""
+    table = np.sin(np.arange(64, dtype="<f4") ** 2)
+    cache = ["batch", "past", 8]
+    return model(
+        field(5, field(1, 8) + field(1, 8) + field(2, FLOAT) + field(8, "table") + field(9, table.tobytes())),
+        node("Gather", "table input_ids", "tokens"),
+        node("Gather", "table position_ids", "places"),
+        node("Add", "tokens places", "rows"),
+        node("Concat", "past_key_values.0.key rows", "present.0.key", axis=1),
+        node("MatMul", "present.0.key table", "values"),
+        node("ReduceSum", "values axes", "sums"),
+        field(5, field(1, 1) + field(2, INT64) + field(8, "axes") + field(7, 1)),
+        node("Mul", "rows sums", "logits"),
+        *(port("in", name, INT64, ["batch", "new"]) for name in ["input_ids", "position_ids"]),
+        port("in", "attention_mask", INT64, ["batch", "all"]),
+        port("in", "past_key_values.0.key", FLOAT, cache),
+        port("out", "logits", FLOAT, ["batch", "new", 8]),
+        port("out", "present.0.key", FLOAT, ["batch", "all", 8]),
+    )
+
+
+def detector(element: int = FLOAT) -> bytes:
+    """A recurrence whose state `h_in` sums its frames."""
+    return model(
+        node("Add", "h_in frame", "h_out"),
+        node("Neg", "h_out", "score"),
+        *(port("in", name, element, ["batch", 2]) for name in ["frame", "h_in"]),
+        *(port("out", name, element, ["batch", 2]) for name in ["score", "h_out"]),
     )
 
 

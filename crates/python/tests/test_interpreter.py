@@ -132,7 +132,8 @@ def test_types_and_scalars(source: str, target: str, shape: tuple[int, ...]) -> 
     assert_same(models.cast(source, target, shape), program)
 
 
-def test_variable_tensors_last_until_a_reset_or_a_new_shape() -> None:
+@pytest.mark.parametrize("with_resource", [False, True])
+def test_variable_tensors_last_until_a_reset_or_a_new_shape(with_resource: bool) -> None:
     def program(interpreter: Any) -> Iterator[Any]:
         def resize() -> None:
             interpreter.resize_tensor_input(interpreter.get_input_details()[1]["index"], [3])
@@ -143,7 +144,7 @@ def test_variable_tensors_last_until_a_reset_or_a_new_shape() -> None:
             step()
             yield run(interpreter, ONE[None])[0]
 
-    assert_same(models.recurrent(), program)
+    assert_same(models.recurrent(with_resource), program)
 
 
 def test_resource_variables_outlast_a_reset_and_are_those_of_the_signature() -> None:

@@ -1,13 +1,18 @@
-"""The examples in the manual, on a model whose classes are colours."""
+"""The examples in the manual, on small models that stand in for those that they name."""
 
 import re
 from pathlib import Path
+from typing import Any
 
 import pytest
 import samples
 from PIL import Image
 
 ROOT = Path(__file__).parents[3]
+
+
+def python_blocks(page: str) -> list[str]:
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize("page", ["docs/python.md", "crates/python/README.md"])
@@ -19,7 +24,16 @@ def test_the_examples_run(
     Path("model.tflite").write_bytes((ROOT / "crates/tflite/tests/relu.tflite").read_bytes())
     Path("labels.txt").write_text("red\ngreen\nblue\n")
     Image.new("RGB", (30, 20), "green").save("cat.jpg")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     # `on_ray.py` runs the one that needs Ray.
-    exec("\n".join(block for block in blocks if "import ray" not in block), {})
+    exec("\n".join(block for block in python_blocks(page) if "import ray" not in block), {})
     assert capsys.readouterr().out.startswith("green\n")
+
+
+def test_the_examples_with_state_run(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+    Path("decoder.onnx").write_bytes(samples.decoder())
+    Path("detector.onnx").write_bytes(samples.detector())
+    Path("listener.tflite").write_bytes(samples.LISTENER.read_bytes())
+    names: dict[str, Any] = {}
+    exec("\n".join(python_blocks("docs/state.md")), names)
+    assert (names["score"].tolist(), names["other"].state_length) == ([[-3, -3]], 4)

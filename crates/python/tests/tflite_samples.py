@@ -151,14 +151,28 @@ def sparse() -> bytes:
     return file.finish()
 
 
-def recurrent() -> bytes:
-    """An RNN that sums its inputs, in a variable tensor. Its second input only passes through."""
+def recurrent(with_resource: bool = False) -> bytes:
+    """An RNN that sums its inputs, in a variable tensor. Its second input only passes through.
+
+    With a resource variable, the result is added to that too.
+    """
     file = File()
     one = file.constant("one", np.ones((1, 1), np.float32))
     zero = file.constant("zero", np.zeros(1, np.float32))
     x, y, other = (file.tensor(name, [1, 1]) for name in ["x", "y", "other"])
     file.add("RNN", [x, one, one, zero, file.tensor("state", [1, 1], isVariable=True)], [y], "RNNOptions")
+    if with_resource:
+        file.add("CALL_ONCE", [], [], "CallOnceOptions", initSubgraphIndex=1)
+        handle, old, step = file.handle("total"), file.tensor("old", [1, 1]), y
+        y = file.tensor("new", [1, 1])
+        file.add("READ_VARIABLE", [handle], [old])
+        file.add("ADD", [old, step], [y], "AddOptions")
+        file.add("ASSIGN_VARIABLE", [handle, y], [])
     file.ports({"x": x, "other": other}, {"y": y, "other": other})
+    if with_resource:
+        file.begin()
+        ten = file.constant("ten", np.array([[10]], np.float32))
+        file.add("ASSIGN_VARIABLE", [file.handle("total"), ten], [])
     return file.finish()
 
 

@@ -102,6 +102,9 @@ pub use sharing::Weights;
 use signature::EntryPoint;
 pub use signature::{NamedTensor, Signature, signatures};
 
+/// How the name of a variable tensor's state starts, as in `subgraph 0/cell`. A resource variable's is its own.
+pub const VARIABLE_TENSOR_PREFIX: &str = "subgraph ";
+
 /// Whether the bytes start as a TFLite file does.
 pub fn is_tflite(bytes: &[u8]) -> bool {
     // A FlatBuffer's identifier follows the offset of its root table.

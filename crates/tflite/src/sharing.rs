@@ -38,8 +38,10 @@ impl Weights {
 pub struct SharedVariables {
     /// The variables that it names, other than to give them their first values.
     used: HashSet<String>,
-    /// The subgraphs of the other signatures.
-    others: BTreeSet<i32>,
+    /// The subgraphs that give some of those their first values, and that only other signatures call.
+    ///
+    /// Converters make every signature call them. One that does not relies on another having run before it.
+    pub borrowed_initializers: Vec<i32>,
 }
 
 impl SharedVariables {
@@ -51,18 +53,19 @@ impl SharedVariables {
         if others.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Self { used: used_variables(file, subgraph)?, others }))
+        let used = used_variables(file, subgraph)?;
+        let mut borrowed_initializers = Vec::new();
+        if !used.is_empty() {
+            let theirs = others.into_iter().flat_map(|other| initializers(file, other).unwrap_or_default());
+            let is_needed = |&it: &i32| used_variables(file, it).is_ok_and(|names| !names.is_disjoint(&used));
+            let not_called = &theirs.collect::<BTreeSet<_>>() - &initializers(file, subgraph)?;
+            borrowed_initializers.extend(not_called.into_iter().filter(is_needed));
+        }
+        Ok(Some(Self { used, borrowed_initializers }))
     }
 
     pub fn is_used(&self, variable: &str) -> bool {
         self.used.contains(variable)
-    }
-
-    /// Whether every other signature gives the variables their first values itself, by calling `initializer`.
-    ///
-    /// Converters make them all do so. One that does not relies on this graph, even for variables that it never uses.
-    pub fn all_others_call(&self, file: &ModelFile, initializer: i32) -> bool {
-        self.others.iter().all(|&other| calls_once(file, other, initializer).unwrap_or(false))
     }
 }
 
@@ -91,14 +94,15 @@ fn name_of_handle<'a>(file: &ModelFile<'a>, operator: OperatorRef<'a>) -> Result
     Ok(Some(if container.is_empty() { name } else { format!("{container}:{name}") }))
 }
 
-/// Whether a subgraph has a `CALL_ONCE` of `initializer`.
-fn calls_once(file: &ModelFile, subgraph: i32, initializer: i32) -> Result<bool> {
+/// The subgraphs that a subgraph runs by `CALL_ONCE`.
+fn initializers(file: &ModelFile, subgraph: i32) -> Result<BTreeSet<i32>> {
+    let mut called = BTreeSet::new();
     for operator in file.iter(file.subgraph(subgraph)?.operators())? {
         let operator = operator?;
         let code = file.operator_code(operator)?;
-        if code.name == "CALL_ONCE" && called_subgraphs(code, operator)? == [initializer] {
-            return Ok(true);
+        if code.name == "CALL_ONCE" {
+            called.extend(called_subgraphs(code, operator)?);
         }
     }
-    Ok(false)
+    Ok(called)
 }

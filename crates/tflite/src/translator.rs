@@ -22,7 +22,7 @@ use crate::sharing::SharedVariables;
 use crate::signature::{EntryPoint, NamedTensor};
 use crate::tensor::FileTensor;
 use crate::variables::Variables;
-use crate::{Error, Result, ops, weights};
+use crate::{Error, Result, VARIABLE_TENSOR_PREFIX, ops, weights};
 
 /// The tensor index with which an operator leaves out an optional input.
 const ABSENT_INPUT: i32 = -1;
@@ -77,14 +77,19 @@ impl<'a> TensorBindings<'a> {
 
 /// The graph of a whole model.
 pub fn translate_model<'a>(file: &'a ModelFile<'a>, entry_point: &EntryPoint) -> Result<Graph> {
+    let shared = SharedVariables::of(file, entry_point.subgraph)?;
+    let initializers = shared.as_ref().map(|shared| shared.borrowed_initializers.clone());
     let mut translator = GraphTranslator {
         file,
         builder: GraphBuilder::new(),
-        variables: Variables::outermost(SharedVariables::of(file, entry_point.subgraph)?),
+        variables: Variables::outermost(shared),
         call_stack: vec![entry_point.subgraph],
     };
     let mut bindings = TensorBindings::new(file.subgraph(entry_point.subgraph)?);
     translator.declare_inputs(&mut bindings, &entry_point.inputs)?;
+    for initializer in initializers.unwrap_or_default() {
+        translator.initialize_variables(initializer)?;
+    }
     translator.translate_operators(&mut bindings)?;
     translator.declare_outputs(&mut bindings, &entry_point.outputs)?;
     translator.variables.carry_into_next_run(&mut translator.builder);
@@ -291,8 +296,10 @@ impl<'a> GraphTranslator<'a> {
         if tensor.raw.is_variable()? {
             // Unlike a resource variable, it belongs to its subgraph. Another's may have the same name.
             let subgraph = self.call_stack.last().copied().unwrap_or_default();
-            let state =
-                self.add_zeroed_state(&format!("subgraph {subgraph}/{}", tensor.name), &tensor.info)?;
+            let state = self.add_zeroed_state(
+                &format!("{VARIABLE_TENSOR_PREFIX}{subgraph}/{}", tensor.name),
+                &tensor.info,
+            )?;
             bindings.variable_tensors.push(VariableTensor { index, state });
             return Ok(state);
         }

@@ -40,16 +40,10 @@ pub struct Variables {
     name_counts: HashMap<String, usize>,
     /// Present if the file has other signatures.
     shared: Option<SharedVariables>,
-    /// Present while the subgraph of a `CALL_ONCE` is being translated, whose assignments give first values.
-    initializing: Option<Initializing>,
+    /// Whether the subgraph of a `CALL_ONCE` is being translated, whose assignments give first values.
+    is_initializing: bool,
     /// Whether the graph is a branch or a loop's body.
     is_nested: bool,
-}
-
-/// The translation of a `CALL_ONCE`.
-struct Initializing {
-    /// Whether the graph needs no states for the variables that it does not use.
-    leaves_out_unused: bool,
 }
 
 /// A variable that lasts from run to run.
@@ -101,19 +95,9 @@ impl Variables {
         }
     }
 
-    /// Whether a variable needs no state, because it is being initialized only for other signatures.
+    /// Whether a variable is one that only other signatures use, which initialize it themselves.
     fn is_left_out(&self, name: &str) -> bool {
-        self.initializing.as_ref().is_some_and(|call| call.leaves_out_unused)
-            && self.shared.as_ref().is_some_and(|shared| !shared.is_used(name))
-    }
-
-    /// Forgets the variables that were left out, so that no branch or loop has to pass them through.
-    fn end_initializing(&mut self, outer: Option<Initializing>) {
-        self.initializing = outer;
-        if self.initializing.is_none() && !self.is_nested {
-            let states: HashSet<_> = self.states.iter().map(|state| &state.name).collect();
-            self.latest.retain(|name, _| self.shared.is_none() || states.contains(name));
-        }
+        self.shared.as_ref().is_some_and(|shared| !shared.is_used(name))
     }
 
     /// `name`, or if a state has that already, `name#2` and so on.
@@ -172,7 +156,7 @@ impl GraphTranslator<'_> {
     pub fn assign_variable(&mut self, handle: &BoundTensor, source: &BoundTensor) -> Result<()> {
         let name = self.variables.resolve(handle)?;
         let is_new = !self.variables.latest.contains_key(&name);
-        let latest = if self.variables.initializing.is_none() {
+        let latest = if !self.variables.is_initializing {
             if is_new {
                 self.variables.check_can_add(&name)?;
                 if self.variables.shared.is_some() {
@@ -214,12 +198,15 @@ impl GraphTranslator<'_> {
 
     /// Translates the subgraph of a `CALL_ONCE`, which gives variables their first values.
     pub fn initialize_variables(&mut self, subgraph: i32) -> Result<()> {
-        let shared = self.variables.shared.as_ref();
-        let leaves_out_unused = shared.is_some_and(|shared| shared.all_others_call(self.file, subgraph));
-        let outer = self.variables.initializing.replace(Initializing { leaves_out_unused });
+        let was_initializing = std::mem::replace(&mut self.variables.is_initializing, true);
         self.inline_subgraph(subgraph, &[])?;
-        self.file.charge_work(self.variables.latest.len())?;
-        self.variables.end_initializing(outer);
+        self.variables.is_initializing = was_initializing;
+        if !was_initializing && let Some(shared) = &self.variables.shared {
+            // Otherwise each branch and loop would pass through those that were left out.
+            self.file.charge_work(self.variables.latest.len())?;
+            let states: HashSet<_> = self.variables.states.iter().map(|state| &state.name).collect();
+            self.variables.latest.retain(|name, _| shared.is_used(name) || states.contains(name));
+        }
         Ok(())
     }
 

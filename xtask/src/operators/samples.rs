@@ -203,7 +203,7 @@ fn transpose_conv() -> TransposeConv {
         strides: vec![2, 2],
         dilations: vec![1, 1],
         crop: vec![0, 0],
-        output: vec![17, 17],
+        output: vec![17.into(), 17.into()],
         groups: 1,
     }
 }

@@ -44,6 +44,13 @@ class Engine:
         disk_cache: Whether that folder is read and written at all.
         signature: The signature to run, of a TFLite model that has several. The method `signature` gives
             the others.
+        tie: For each of some outputs, the input of the next run that it is, as in `{"h_out": "h_in"}`. The
+            pair becomes a state, which runs neither take nor give. `("in", 1)` in place of an input's name
+            also says that it grows along axis 1.
+        tie_caches: Whether each output `present...` is tied to the input `past...` or `past_key_values...`
+            with the same ending, which is how exporters name a decoder's KV cache.
+        state_capacity: The greatest length of the tied states that grow, for which room is made at once.
+            By default, the room doubles as needed.
         optimize: Whether layers are rewritten and fused.
         profile: Whether runs are timed for `take_profile`.
         mmap: Whether the file is mapped rather than read. It must then not be rewritten while the engine
@@ -68,6 +75,9 @@ class Engine:
         cache_dir: str | os.PathLike[str] | None = None,
         disk_cache: bool = True,
         signature: str | None = None,
+        tie: Mapping[str, str | tuple[str, int | None]] | None = None,
+        tie_caches: bool = False,
+        state_capacity: int | None = None,
         optimize: bool = True,
         profile: bool = False,
         mmap: bool = False,
@@ -76,7 +86,7 @@ class Engine:
         limits: Mapping[str, float] | None = None,
     ) -> None:
         counts = {"threads": threads, "max_memory": max_memory, "max_iterations": max_iterations}
-        _check_not_negative({**counts, **(limits or {})})
+        _check_not_negative({**counts, "state_capacity": state_capacity, **(limits or {})})
         all_limits = {"memory": max_memory, "loop_iterations": max_iterations, **(limits or {})}
         if isinstance(backends, str):
             backends = backends.split(",")
@@ -95,6 +105,9 @@ class Engine:
             "cache_dir": None if cache_dir is None else os.path.abspath(cache_dir),
             "disk_cache": disk_cache,
             "signature": signature,
+            "tie": _with_axes(tie or {}),
+            "tie_caches": tie_caches,
+            "state_capacity": state_capacity,
             "optimize": optimize,
             "profile": profile,
             "mmap": mmap,
@@ -171,8 +184,31 @@ class Engine:
         """The name, type and shape of each array that a run gives, for inputs of the declared shapes."""
         return [to_port(port) for port in self._native.get().outputs()]
 
+    def get_states(self) -> list[Port]:
+        """The arrays that are kept between runs: the model's variables, and then the tied inputs."""
+        return deepcopy([*self._states.values()])
+
+    def get_state(self, name: str) -> NDArray[Any]:
+        """A copy of a state."""
+        return np.asarray(self._native.get().state(name))
+
+    def set_state(self, name: str, value: ArrayLike) -> None:
+        """Gives a state a copy of an array, which is converted as an input would be."""
+        self._native.get().set_state(name, to_flat_array(name, value, self._states.get(name)))
+
+    @property
+    def state_length(self) -> int:
+        """The length of the states that grow, such as the tokens in a KV cache. It is 0 if none does."""
+        return self._native.get().state_length()
+
+    def truncate_state(self, length: int) -> None:
+        """Cuts the states that grow back to a shorter length, which copies nothing."""
+        if length < 0:
+            raise InputError(f"a state cannot be cut to the length {length}")
+        self._native.get().truncate_state(length)
+
     def reset_state(self) -> None:
-        """Gives the tensors that a model keeps between runs, such as an LSTM's, their initial contents."""
+        """Gives every state, of every signature, its initial contents."""
         self._native.get().reset_state()
 
     def take_profile(self) -> Profile:
@@ -234,6 +270,7 @@ class Engine:
         self._native = native
         self._inputs = {port.name: port for port in map(to_port, engine.inputs())}
         self._optional_inputs = {port.name: port for port in map(to_port, engine.optional_inputs())}
+        self._states = {port.name: port for port in map(to_port, engine.states())}
         self._ports = self._inputs | self._optional_inputs
         self._output_positions = {name: position for position, name in enumerate(engine.output_names())}
 
@@ -242,6 +279,15 @@ class Engine:
         clone = object.__new__(type(self))
         vars(clone).update(vars(self))
         return clone
+
+
+def _with_axes(tie: Mapping[str, str | tuple[str, int | None]]) -> dict[str, tuple[str, int | None]]:
+    """Each tied output's input, and the axis along which they grow if it is given."""
+    if not isinstance(tie, Mapping):
+        raise TypeError(f"tie is a dict from outputs to inputs, such as {{'h_out': 'h_in'}}, not {tie!r}")
+    ties = {output: (to, None) if isinstance(to, str) else (to[0], to[1]) for output, to in tie.items()}
+    _check_not_negative({f"the axis of {output!r}": axis for output, (_, axis) in ties.items()})
+    return ties
 
 
 def _check_not_negative(counts: Mapping[str, float | None]) -> None:

@@ -116,7 +116,7 @@ class Subgraph:
     def reset_variable_tensors(self) -> None:
         """Resets the state of recurrent operators. As in LiteRT, resource variables keep their values."""
         if self._has_variable_tensors and self._has_run:
-            self._engine().reset_state()
+            self._engine().reset_variable_tensors()
 
     def array(self, index: int) -> NDArray[Any]:
         """The memory of an input or output, or a read-only copy of a constant."""
