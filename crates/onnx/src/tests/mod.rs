@@ -19,6 +19,7 @@ mod outline;
 mod qlinear;
 mod quantized;
 mod random;
+mod recurrent;
 mod resampling;
 
 use std::collections::{BTreeMap, BTreeSet};
