@@ -30,9 +30,11 @@ fn whisper_writes_down_what_piper_says() -> Result {
     let hub = Hub::from_env()?;
     let speech = speak(&hub)?;
     // The second sentence lies across the 30th second, at which a window would end if there were no pause before.
-    let mut samples = speech.clone();
-    samples.resize(29 * VOICE_RATE, 0.0);
-    samples.extend(speech);
+    let mut samples = Vec::new();
+    for second in [1, 29] {
+        samples.resize(second * VOICE_RATE, 0.0);
+        samples.extend(&speech);
+    }
     let wav = Path::new(env!("CARGO_TARGET_TMPDIR")).join("speech.wav");
     write_as_right_channel(&wav, &samples)?;
 
