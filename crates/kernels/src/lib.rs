@@ -31,7 +31,8 @@
 //! | [`peak`] | A measure of a core's arithmetic peak |
 //!
 //! Three types for writing outputs are here because they need `unsafe` code: [`MatMut`] is a strided matrix,
-//! [`Regions`] divides one among the caller's threads, and [`NonTemporal`] writes past the cache.
+//! [`Regions`] divides one among the caller's threads, and [`NonTemporal`] writes past the cache. So is
+//! `HugePageBytes`, which holds packed weights on Linux.
 
 #![deny(unsafe_code)]
 
@@ -40,6 +41,8 @@ pub mod binary;
 pub mod convert;
 pub mod copy;
 pub mod halves;
+#[cfg(target_os = "linux")]
+mod huge_pages;
 mod isa;
 mod matrix;
 mod non_temporal;
@@ -58,6 +61,8 @@ pub mod transpose;
 pub mod unary;
 mod vector;
 
+#[cfg(target_os = "linux")]
+pub use huge_pages::HugePageBytes;
 pub use isa::Isa;
 pub use matrix::MatMut;
 pub use non_temporal::NonTemporal;

@@ -1,35 +1,25 @@
-//! Memory for packed weights. Every run streams through all of them, so large ones go on huge pages, which spares
-//! a page-table walk every few thousand bytes.
+//! Memory for packed weights. Every run streams through all of them, so on Linux large ones go on huge pages.
 
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 
-use inferrite_core::{AlignedBytes, Error, Result};
-use memmap2::MmapMut;
+use inferrite_core::{AlignedBytes, Result};
 
-const HUGE_PAGE_BYTES: usize = 2 << 20;
-
-/// Bytes that start on a cache line, or on a huge page if they fill one.
+/// Bytes that start on a cache line.
 pub(in crate::products) enum WeightMemory {
-    Small(AlignedBytes),
-    /// The mapping has room to spare, so that `used` can start on a huge page.
-    Huge {
-        map: MmapMut,
-        used: Range<usize>,
-    },
+    Ordinary(AlignedBytes),
+    #[cfg(target_os = "linux")]
+    Huge(inferrite_kernels::HugePageBytes),
 }
 
 impl WeightMemory {
     pub fn zeroed(len: usize) -> Result<Self> {
-        if len < HUGE_PAGE_BYTES {
-            return AlignedBytes::zeroed(len).map(Self::Small);
-        }
-        let map =
-            MmapMut::map_anon(len.saturating_add(HUGE_PAGE_BYTES)).map_err(|_| Error::OutOfMemory(len))?;
-        let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
-        // Only whole huge pages, so that no memory is wasted. A system that declines still gives ordinary pages.
+        // Smaller weights would free hardly a page when they are dropped, and the allocator can use their memory again.
         #[cfg(target_os = "linux")]
-        let _ = map.advise_range(memmap2::Advice::HugePage, start, len / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES);
-        Ok(Self::Huge { map, used: start..start + len })
+        if len >= 256 << 10 {
+            let bytes = inferrite_kernels::HugePageBytes::zeroed(len);
+            return bytes.map(Self::Huge).map_err(|_| inferrite_core::Error::OutOfMemory(len));
+        }
+        AlignedBytes::zeroed(len).map(Self::Ordinary)
     }
 }
 
@@ -38,8 +28,9 @@ impl Deref for WeightMemory {
 
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Small(bytes) => bytes,
-            Self::Huge { map, used } => &map[used.clone()],
+            Self::Ordinary(bytes) => bytes,
+            #[cfg(target_os = "linux")]
+            Self::Huge(bytes) => bytes,
         }
     }
 }
@@ -47,8 +38,9 @@ impl Deref for WeightMemory {
 impl DerefMut for WeightMemory {
     fn deref_mut(&mut self) -> &mut [u8] {
         match self {
-            Self::Small(bytes) => bytes,
-            Self::Huge { map, used } => &mut map[used.clone()],
+            Self::Ordinary(bytes) => bytes,
+            #[cfg(target_os = "linux")]
+            Self::Huge(bytes) => bytes,
         }
     }
 }
