@@ -69,7 +69,7 @@ impl DotProducts {
             geometry,
             patches: Patches::new(geometry, &layout, &product.arithmetic),
             weights,
-            epilogue: Epilogue::new(isa, product, OperandType::F32, &WeightSums::default())?,
+            epilogue: Epilogue::new(isa, product, OperandType::F32, &WeightSums::default(), context)?,
         })
     }
 }
@@ -82,7 +82,13 @@ impl Stage for DotProducts {
         while done < output.rows() {
             let block = self.patches.block_at(inputs, at.pixel + done, output.rows() - done, scratch);
             let mut target = output.block(done..done + block.pixels, 0..output.columns());
-            dot_products(epilogue.isa, &block.lhs, weights, &epilogue.float_bias, target.reborrow().cast());
+            dot_products(
+                epilogue.isa,
+                &block.lhs,
+                weights,
+                &epilogue.terms.float_bias,
+                target.reborrow().cast(),
+            );
             epilogue.add_residual_and_clamp(inputs, at.plus_pixels(done), target.reborrow().cast());
             epilogue.activate(target);
             done += block.pixels;

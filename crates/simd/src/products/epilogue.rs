@@ -9,36 +9,37 @@
 //!                               known when the plan is made    what the kernels sum
 //! ```
 //!
-//! So `za` costs nothing in a run: it is folded into the bias here, and padding is filled with it, so that padded
+//! So `za` costs nothing in a run: it is folded into the bias, in `terms.rs`, and padding is filled with it, so that padded
 //! taps cancel too. `zw` is subtracted from the weights as they are packed. Where the difference does not fit a byte,
 //! a correction remains: see [`WeightZeroPoints`](super::weights::WeightZeroPoints). Sums wrap around in `i32`, which
 //! does no harm to a total that fits.
 
-use inferrite_core::quantized::{QuantParams, product_multiplier};
-use inferrite_core::{Constant, Error, ErrorKind, Result};
+use std::sync::Arc;
+
+use inferrite_core::backend::Context;
+use inferrite_core::quantized::QuantParams;
+use inferrite_core::{Error, ErrorKind, Result};
 use inferrite_kernels::halves::{HalfFunction, HalfKernels};
 use inferrite_kernels::product::{
     self, ByteRange, Clamp, DequantizeColumns, FloatEpilogue, OperandType, QuantizedResidual, Requantize,
-    StridedRows, Word,
+    StridedRows,
 };
 use inferrite_kernels::unary::{Function, map_in_place};
 use inferrite_kernels::{Isa, MatMut, convert, table};
 
-use super::arithmetic::{Arithmetic, InputEncoding};
+use super::arithmetic::Arithmetic;
 use super::fused::{Activation, FusedProduct, QuantizedAdd};
 use super::stage::{OutputIndex, StageInputs};
+use super::terms::ChannelTerms;
 use super::weights::WeightSums;
 
-/// A [`FusedProduct`]'s epilogue, in the form that the kernels take. Each `Vec` has an entry for each channel.
+/// A [`FusedProduct`]'s epilogue, in the form that the kernels take.
 pub(super) struct Epilogue {
     pub isa: Isa,
     channels: usize,
     /// The bytes of a result.
     result_size: usize,
-    /// What integer sums start from: the bias, less the share of the input's zero point. Empty if sums are floats.
-    pub integer_bias: Vec<i32>,
-    /// The bias of float results. Empty if results are integers.
-    pub float_bias: Vec<f32>,
+    pub terms: Arc<ChannelTerms>,
     pub results: Results,
     /// The bounds of float results. Those of bytes are in their [`ByteRange`].
     pub clamp: Option<Clamp>,
@@ -49,21 +50,18 @@ pub(super) struct Epilogue {
 pub(super) enum Results {
     /// Float sums are the results.
     Floats,
-    /// `f16` sums are the results. Each word of the bias holds two channels.
-    Halves { bias: Vec<Word> },
+    /// `f16` sums are the results.
+    Halves,
     /// `i32` sums are the results.
     Integers,
     /// `i32` sums are requantized.
     Bytes {
-        multipliers: Vec<f32>,
         range: ByteRange,
-        /// See [`Requantize::scaled_sums_are_small`].
-        scaled_sums_are_small: bool,
         /// The residual's scale and zero point. Its `rows` are empty, and are filled in for each block of a run.
         residual: Option<QuantizedResidual<'static>>,
     },
-    /// `i32` sums become floats. The input's zero point is known only in the run, so it is not in the bias.
-    Dequantized { weight_sums: Vec<i32>, weight_scales: Vec<f32> },
+    /// `i32` sums become floats.
+    Dequantized,
 }
 
 impl Epilogue {
@@ -73,61 +71,17 @@ impl Epilogue {
         product: &FusedProduct<'_>,
         operand: OperandType,
         weight_sums: &WeightSums,
+        context: &Context<'_>,
     ) -> Result<Self> {
         let channels = product.geometry.output_channels;
-        let weight_scales =
-            (0..channels).filter_map(|channel| Some(product.filter.quantization()?.scale(channel)));
-        let mut epilogue = Self {
-            isa,
-            channels,
-            result_size: product.arithmetic.output_size(),
-            integer_bias: Vec::new(),
-            float_bias: Vec::new(),
-            results: Results::Floats,
-            clamp: None,
-            activation: product.activation.clone(),
-        };
-        match product.arithmetic {
-            Arithmetic::Float => {
-                epilogue.float_bias = read_float_bias(product.bias, channels)?;
-                epilogue.clamp = product.clamp;
-            }
-            Arithmetic::Half => {
-                let bias = match product.bias {
-                    Some(bias) => bytemuck::pod_collect_to_vec(bias.read()?.bytes()),
-                    None => vec![0; channels / 2],
-                };
-                epilogue.results = Results::Halves { bias };
-                epilogue.clamp = product.clamp;
-            }
-            Arithmetic::IntegerSums { .. } => {
-                epilogue.integer_bias = fold_input_zero_point(product, operand, &weight_sums.signed)?;
-                epilogue.results = Results::Integers;
-            }
-            Arithmetic::Requantize { input, output } => {
-                epilogue.integer_bias = fold_input_zero_point(product, operand, &weight_sums.signed)?;
-                let multipliers: Vec<_> =
-                    weight_scales.map(|scale| product_multiplier(input.scale, scale, output.scale)).collect();
-                epilogue.results = Results::Bytes {
-                    scaled_sums_are_small: are_small(
-                        &epilogue.integer_bias,
-                        operand,
-                        weight_sums,
-                        &multipliers,
-                    ),
-                    multipliers,
-                    range: byte_range(&output, product.clamp),
-                    residual: product.quantized_add.map(|add| residual_without_rows(&add, channels)),
-                };
-            }
-            Arithmetic::Dynamic { .. } => {
-                epilogue.integer_bias = vec![0; channels];
-                epilogue.float_bias = read_float_bias(product.bias, channels)?;
-                epilogue.results = Results::Dequantized {
-                    weight_sums: weight_sums.signed.clone(),
-                    weight_scales: weight_scales.collect(),
-                };
-                epilogue.clamp = product.clamp;
+        let (results, clamp) = match product.arithmetic {
+            Arithmetic::Float => (Results::Floats, product.clamp),
+            Arithmetic::Half => (Results::Halves, product.clamp),
+            Arithmetic::Dynamic { .. } => (Results::Dequantized, product.clamp),
+            Arithmetic::IntegerSums { .. } => (Results::Integers, None),
+            Arithmetic::Requantize { output, .. } => {
+                let residual = product.quantized_add.map(|add| residual_without_rows(&add, channels));
+                (Results::Bytes { range: byte_range(&output, product.clamp), residual }, None)
             }
             Arithmetic::Int16 => {
                 return Err(Error::new(
@@ -135,22 +89,29 @@ impl Epilogue {
                     "a 16-bit product was not split into 8-bit ones",
                 ));
             }
-        }
-        Ok(epilogue)
+        };
+        Ok(Self {
+            isa,
+            channels,
+            result_size: product.arithmetic.output_size(),
+            terms: ChannelTerms::shared(product, operand, weight_sums, context)?,
+            results,
+            clamp,
+            activation: product.activation.clone(),
+        })
     }
 
     /// The bias, residual and clamp of `f32` results from `at` on.
     #[inline]
     pub fn for_floats<'a>(&'a self, inputs: &StageInputs<'a>, at: OutputIndex) -> FloatEpilogue<'a> {
-        let bias = Some(&self.float_bias[at.channel..]);
+        let bias = Some(&self.terms.float_bias[at.channel..]);
         FloatEpilogue { bias, residual: self.residual_rows(inputs, at), clamp: self.clamp }
     }
 
     /// The requantization of the channels from `first_channel` on, if results are bytes.
     pub fn requantize(&self, first_channel: usize) -> Option<Requantize<'_>> {
-        let Results::Bytes { ref multipliers, range, scaled_sums_are_small, .. } = self.results else {
-            return None;
-        };
+        let Results::Bytes { range, .. } = self.results else { return None };
+        let ChannelTerms { ref multipliers, scaled_sums_are_small, .. } = *self.terms;
         Some(Requantize { multipliers: &multipliers[first_channel..], range, scaled_sums_are_small })
     }
 
@@ -164,7 +125,7 @@ impl Epilogue {
         Some(QuantizedResidual { rows: self.residual_rows(inputs, at)?, ..residual })
     }
 
-    /// The residual from `at` on, if there is one. `T` is the results' type, or a [`Word`] of two `f16`.
+    /// The residual from `at` on, if there is one. `T` is the results' type, or a word of two `f16`.
     pub fn residual_rows<'a, T: bytemuck::Pod>(
         &self,
         inputs: &StageInputs<'a>,
@@ -183,10 +144,10 @@ impl Epilogue {
         sums: StridedRows<'_, i32>,
         output: MatMut<'_, u8>,
     ) {
-        if let Results::Dequantized { weight_sums, weight_scales } = &self.results {
+        if let Results::Dequantized = self.results {
             let columns = DequantizeColumns {
-                weight_sums: &weight_sums[at.channel..],
-                scales: &weight_scales[at.channel..],
+                weight_sums: &self.terms.weight_sums[at.channel..],
+                scales: &self.terms.multipliers[at.channel..],
             };
             let rows = inputs.dynamic_params(at.pixel);
             product::dequantize_sums(
@@ -228,7 +189,7 @@ impl Epilogue {
             Some(Activation::Table(table)) => {
                 output.for_each_run(|run| table::lookup_in_place(self.isa, table, run))
             }
-            Some(Activation::Float(function)) if matches!(self.results, Results::Halves { .. }) => {
+            Some(Activation::Float(function)) if matches!(self.results, Results::Halves) => {
                 output.cast().for_each_run(|run| map_halves(self.isa, *function, run))
             }
             Some(Activation::Float(function)) => {
@@ -253,32 +214,6 @@ fn map_halves(isa: Isa, function: Function, halves: &mut [u16]) {
     }
 }
 
-/// Whether no input can take a sum, times its multiplier, beyond [`Requantize::SMALL_LIMIT`]. That is 125 times the
-/// range of a byte, so it holds for nearly every layer that was calibrated on real data.
-fn are_small(bias: &[i32], operand: OperandType, weight_sums: &WeightSums, multipliers: &[f32]) -> bool {
-    // No operand lies more than 128 from this one.
-    let middle = if operand == OperandType::I8 { 0 } else { 128 };
-    let is_small = |channel: usize| {
-        let at_middle = bias[channel].wrapping_add(weight_sums.signed[channel].wrapping_mul(middle));
-        let largest_sum = f64::from(at_middle).abs() + 128.0 * weight_sums.magnitudes[channel] as f64;
-        largest_sum * f64::from(multipliers[channel].abs()) <= f64::from(Requantize::SMALL_LIMIT)
-    };
-    WeightSums::HAS_MAGNITUDES && (0..bias.len()).all(is_small)
-}
-
-/// `bias - za Σ (w - zw)` for each channel, where `za` is the zero point of the input as operands of this type.
-fn fold_input_zero_point(
-    product: &FusedProduct<'_>,
-    operand: OperandType,
-    weight_sums: &[i32],
-) -> Result<Vec<i32>> {
-    let zero_point = InputEncoding::new(&product.arithmetic, operand).zero_point;
-    let biases = read_integer_bias(product.bias, product.geometry.output_channels)?;
-    let fold =
-        |(bias, &weight_sum): (i64, &i32)| (bias as i32).wrapping_sub(zero_point.wrapping_mul(weight_sum));
-    Ok(biases.into_iter().zip(weight_sums).map(fold).collect())
-}
-
 fn residual_without_rows(add: &QuantizedAdd, channels: usize) -> QuantizedResidual<'static> {
     QuantizedResidual {
         rows: StridedRows { data: &[], stride: channels },
@@ -297,21 +232,5 @@ pub(super) fn byte_range(params: &QuantParams, clamp: Option<Clamp>) -> ByteRang
         zero_point: params.zero_point,
         min: params.quantize(min) as i32,
         max: params.quantize(max) as i32,
-    }
-}
-
-/// A layer's bias, or zeros if it has none.
-pub(super) fn read_float_bias(bias: Option<&Constant>, channels: usize) -> Result<Vec<f32>> {
-    match bias {
-        Some(bias) => Ok(bias.read()?.values()?.to_vec()),
-        None => Ok(vec![0.0; channels]),
-    }
-}
-
-/// A quantized layer's bias, or zeros if it has none.
-pub(super) fn read_integer_bias(bias: Option<&Constant>, channels: usize) -> Result<Vec<i64>> {
-    match bias {
-        Some(bias) => bias.read()?.view().to_i64s(),
-        None => Ok(vec![0; channels]),
     }
 }

@@ -67,7 +67,7 @@ impl ImplicitGemm {
             geometry,
             output_size: product.arithmetic.output_size(),
             patches: Patches::new(geometry, &weights.layout, &product.arithmetic),
-            epilogue: Epilogue::new(cpu.isa, product, operand, &weights.column_sums)?,
+            epilogue: Epilogue::new(cpu.isa, product, operand, &weights.column_sums, context)?,
             weights,
         })
     }
@@ -83,9 +83,9 @@ impl ImplicitGemm {
 
     fn sums_are_results(&self) -> bool {
         match self.epilogue.results {
-            Results::Floats | Results::Halves { .. } => true,
+            Results::Floats | Results::Halves => true,
             Results::Integers => self.weights.zero_points.is_none(),
-            Results::Bytes { .. } | Results::Dequantized { .. } => false,
+            Results::Bytes { .. } | Results::Dequantized => false,
         }
     }
 
@@ -121,7 +121,7 @@ impl ImplicitGemm {
                 requantize,
                 residual: epilogue.quantized_residual(inputs, at),
             };
-            let bias = Some(&epilogue.integer_bias[at.channel..]);
+            let bias = Some(&epilogue.terms.integer_bias[at.channel..]);
             return multiply_to_bytes(format, patches, panels, bias, &in_registers, buffers.sums, output);
         }
         if !self.sums_are_results() {
@@ -131,9 +131,9 @@ impl ImplicitGemm {
             Results::Floats => {
                 multiply_floats(format, patches, panels, &epilogue.for_floats(inputs, at), output.cast());
             }
-            Results::Halves { bias } => {
+            Results::Halves => {
                 let in_registers = FloatEpilogue {
-                    bias: Some(&bias[at.channel / 2..]),
+                    bias: Some(&epilogue.terms.half_bias[at.channel / 2..]),
                     residual: epilogue.residual_rows(inputs, at),
                     clamp: epilogue.clamp,
                 };
@@ -143,7 +143,7 @@ impl ImplicitGemm {
                 format,
                 patches,
                 panels,
-                Some(&epilogue.integer_bias[at.channel..]),
+                Some(&epilogue.terms.integer_bias[at.channel..]),
                 output.cast(),
             ),
         }
@@ -179,7 +179,7 @@ impl ImplicitGemm {
             let target = output.block(0..rows, offset..offset + width);
             let stride = width.next_multiple_of(format.lanes());
             let sums = &mut buffers.sums[..rows * stride];
-            let bias = Some(&self.epilogue.integer_bias[at.channel..]);
+            let bias = Some(&self.epilogue.terms.integer_bias[at.channel..]);
             multiply_integers(
                 format,
                 patches,

@@ -11,11 +11,11 @@ use inferrite_core::{Error, ErrorKind, Result};
 use inferrite_kernels::{MatMut, RegionSize};
 
 use super::arithmetic::{Arithmetic, QuantizedBytes};
-use super::epilogue::read_integer_bias;
 use super::fused::FusedProduct;
 use super::scratch::{take, total_bytes};
 use super::single::SingleStage;
 use super::stage;
+use super::terms::read_integer_bias;
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
 

@@ -38,7 +38,7 @@
 //! | `algorithm.rs` | The format is `ProductFormat::int8`, whose operands are `I8` on this tier. The algorithm is the implicit GEMM, since Winograd's needs 16-bit operands, which `sdot` does not take |
 //! | `patches.rs` | Each output's patch (the input under its window) is three spans of 3 x channels bytes, and the weights are laid out to match |
 //! | `weights/` | The weights, less their zero point, are packed into panels of up to 16 output channels, once for all plans |
-//! | `epilogue.rs` | The input's zero point is folded into the bias, and the scales of the input, weights and output into a multiplier for each channel |
+//! | `terms.rs`, `epilogue.rs` | The input's zero point is folded into the bias, and the scales of the input, weights and output into a multiplier for each channel |
 //! | `single.rs`, `partition.rs` | The output, a matrix of pixels by channels, is cut into tasks for as many threads as pay |
 //!
 //! If a depthwise layer follows, as in MobileNet, `bands.rs` may run the same stage in place of `single.rs`.
@@ -80,6 +80,7 @@ pub(crate) mod recurrent;
 mod scratch;
 mod single;
 mod stage;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod transposed;

@@ -11,6 +11,7 @@
 //! ```
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Unsupported, Workload};
@@ -19,13 +20,13 @@ use inferrite_core::{AxisSplit, Result};
 use inferrite_kernels::{MatMut, RegionSize};
 
 use super::arithmetic::Arithmetic;
-use super::epilogue::read_float_bias;
 use super::fused::FusedProduct;
 use super::geometry::Geometry;
 use super::int16::{ExactSums, ScalarEpilogue};
 use super::scratch::take;
 use super::single::SingleStage;
 use super::stage;
+use super::terms::ChannelTerms;
 use crate::cpu::CpuModel;
 use crate::parallel::{Split, padded};
 use crate::ranges::cut_offsets;
@@ -155,7 +156,7 @@ impl ScatterAxis {
 
 /// What computes the partial sums, and what finishes their totals.
 enum PartialSums {
-    Float { product: SingleStage, biases: Vec<f32> },
+    Float { product: SingleStage, terms: Arc<ChannelTerms> },
     Integer { sums: ExactSums, epilogue: ScalarEpilogue },
 }
 
@@ -183,7 +184,7 @@ pub(super) fn create(
     let partial_sums = if product.arithmetic == Arithmetic::Float {
         PartialSums::Float {
             product: SingleStage::new(cpu, &FusedProduct { bias: None, ..product.clone() }, context)?,
-            biases: read_float_bias(product.bias, channels)?,
+            terms: ChannelTerms::of_floats(product.bias, channels, context)?,
         }
     } else {
         PartialSums::Integer {
@@ -319,7 +320,7 @@ impl Workload for TransposedConv {
     fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
         let Buffers { inputs, outputs, mut scratch } = buffers;
         match &self.partial_sums {
-            PartialSums::Float { product, biases } => {
+            PartialSums::Float { product, terms } => {
                 let partial_sums =
                     take::<f32>(&mut scratch, self.product.output_elements() * size_of::<f32>());
                 product.compute(
@@ -329,7 +330,7 @@ impl Workload for TransposedConv {
                     executor,
                 );
                 self.for_each_line(outputs[0], executor, |part| {
-                    self.add_up_floats(partial_sums, biases, part)
+                    self.add_up_floats(partial_sums, &terms.float_bias, part)
                 });
             }
             PartialSums::Integer { sums, epilogue } => {

@@ -61,7 +61,7 @@ impl Direct {
         let sums = context.weights.get_or_pack([filter.constant.id()], &[], || {
             Ok((WeightSums::of(&centered()?, geometry.taps()), 0))
         })?;
-        let epilogue = Epilogue::new(isa, product, OperandType::I8, &sums)?;
+        let epilogue = Epilogue::new(isa, product, OperandType::I8, &sums, context)?;
         let Some(requantize) = epilogue.requantize(0).filter(|requantize| requantize.scaled_sums_are_small)
         else {
             return Ok(None);
@@ -85,7 +85,7 @@ impl Direct {
             weights,
             _sums: sums,
             packed_epilogue: kernel.pack_epilogue(
-                &epilogue.integer_bias,
+                &epilogue.terms.integer_bias,
                 requantize.multipliers,
                 requantize.range,
             ),

@@ -150,7 +150,7 @@ impl Depthwise {
             kernel,
             interleaving,
             encoding: InputEncoding::new(&product.arithmetic, operand),
-            epilogue: Epilogue::new(isa, product, operand, &weights.channel_sums)?,
+            epilogue: Epilogue::new(isa, product, operand, &weights.channel_sums, context)?,
             weights,
             reads_in_place,
             word_line_bytes: padded(line_words * size_of::<Word>()),
@@ -287,13 +287,13 @@ impl Depthwise {
                 let requantize = epilogue.requantize(0).expect("the results are bytes");
                 run_kernel(DepthwiseOutput::Bytes {
                     pixels: output,
-                    bias: &epilogue.integer_bias,
+                    bias: &epilogue.terms.integer_bias,
                     requantize,
                 });
             }
             Results::Floats => {
                 let pixels = cast_slice_mut(output);
-                let bias = &epilogue.float_bias;
+                let bias = &epilogue.terms.float_bias;
                 if inputs.residual.is_none() {
                     return run_kernel(DepthwiseOutput::Floats { pixels, bias, clamp: epilogue.clamp });
                 }
@@ -301,20 +301,20 @@ impl Depthwise {
                 run_kernel(DepthwiseOutput::Floats { pixels, bias, clamp: None });
                 epilogue.add_residual_and_clamp(inputs, at, MatMut::new(pixels, run.len, channels));
             }
-            Results::Halves { bias } => run_kernel(DepthwiseOutput::Halves {
+            Results::Halves => run_kernel(DepthwiseOutput::Halves {
                 pixels: cast_slice_mut(output),
-                bias,
+                bias: &epilogue.terms.half_bias,
                 clamp: epilogue.clamp,
             }),
-            Results::Dequantized { .. } => {
+            Results::Dequantized => {
                 let sums = &mut sums[..run.len * channels];
-                run_kernel(DepthwiseOutput::Integers { pixels: sums, bias: &epilogue.integer_bias });
+                run_kernel(DepthwiseOutput::Integers { pixels: sums, bias: &epilogue.terms.integer_bias });
                 let output = MatMut::new(output, run.len, channels * size_of::<f32>());
                 epilogue.finish_sums(inputs, at, StridedRows { data: sums, stride: channels }, output);
             }
             Results::Integers => run_kernel(DepthwiseOutput::Integers {
                 pixels: cast_slice_mut(output),
-                bias: &epilogue.integer_bias,
+                bias: &epilogue.terms.integer_bias,
             }),
         }
     }

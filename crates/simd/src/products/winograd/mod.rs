@@ -112,7 +112,7 @@ pub(super) fn create_stage(
         format,
         encoding: InputEncoding::new(&product.arithmetic, operand),
         element_size: product.arithmetic.output_size(),
-        epilogue: Epilogue::new(cpu.isa, product, operand, &weights.column_sums)?,
+        epilogue: Epilogue::new(cpu.isa, product, operand, &weights.column_sums, context)?,
         weights,
         fallback,
     }))

@@ -40,7 +40,7 @@ impl Winograd {
             };
             let first_pixel = corner.line.saturating_sub(lines.start) * line_width + corner.column;
             let epilogue = floats::OutputEpilogue {
-                bias: &self.epilogue.float_bias[at.channel..],
+                bias: &self.epilogue.terms.float_bias[at.channel..],
                 residual: self.epilogue.residual_rows(inputs, at.plus_pixels(first_pixel)),
                 clamp: self.epilogue.clamp.unwrap_or(Clamp::UNBOUNDED),
             };
@@ -68,7 +68,7 @@ impl Winograd {
 
         let pixel_sums = &mut pixel_sums[..side * side * tiles.len() * padded_channels];
         let sums = StridedRows { data: sums, stride: self.sums_stride() };
-        let bias = &self.epilogue.integer_bias[at.channel..][..channels];
+        let bias = &self.epilogue.terms.integer_bias[at.channel..][..channels];
         integers::transform_output(self.variant, isa, sums, bias, pixel_sums);
 
         for neighbours in cut_offsets(tiles.start, tiles.len(), self.tiles_across()) {
