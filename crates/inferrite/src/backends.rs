@@ -85,7 +85,7 @@ pub struct StartedBackends {
 
 /// The settings of the backend named `opencl`. A build without that backend takes them too, so they are kept here.
 #[derive(Clone, Default)]
-#[cfg_attr(not(feature = "opencl"), expect(dead_code))]
+#[cfg_attr(not(feature = "opencl"), allow(dead_code))]
 pub(crate) struct OpenClSettings {
     pub device: Option<String>,
     pub tune: bool,

@@ -126,6 +126,25 @@ fn main() -> Result<()> {
         (0..3).try_for_each(|_| runner.run_reusing(&[images[0].view()], &mut outputs))?;
         assert_eq!(ALLOCATIONS.load(Ordering::Relaxed) - before, 0, "allocations for reused outputs");
     }
+    #[cfg(feature = "tflite")]
+    signatures_take_turns()?;
     println!("a warm run allocates nothing");
+    Ok(())
+}
+
+/// Signatures that share a variable hand it on as they are selected.
+#[cfg(feature = "tflite")]
+fn signatures_take_turns() -> Result<()> {
+    let model = inferrite::Model::from_bytes(&include_bytes!("signatures/listener.tflite")[..])?;
+    let mut runner = Engine::builder().backends(["simd"]).build(model)?.runner();
+    let x = noise(&[1, 48]);
+    let mut turns = [("feed", noise(&[1])), ("read", noise(&[1, 48])), ("store", noise(&[1, 48]))];
+    let mut round = || {
+        turns.iter_mut().try_for_each(|(key, y)| runner.select(*key)?.run_into(&[x.view()], &mut [y.into()]))
+    };
+    (0..3).try_for_each(|_| round())?;
+    let before = ALLOCATIONS.load(Ordering::Relaxed);
+    (0..5).try_for_each(|_| round())?;
+    assert_eq!(ALLOCATIONS.load(Ordering::Relaxed) - before, 0, "allocations between signatures");
     Ok(())
 }
