@@ -3,6 +3,7 @@
 //! ONNX's node tests, which `cargo xtask test conformance` runs, cover each operator's newest version.
 
 mod control;
+mod decoding;
 mod error_kinds;
 mod grouped_attention;
 mod half_precision;
