@@ -9,7 +9,12 @@
 //! The graph's output for the state is then `updated`. Usually nothing reads `present` any more, so no workload's
 //! shapes depend on the length. Whatever still does gets a copy of it.
 //!
+//! The model may go on to update what it has joined, as `GroupQueryAttention` does for sequences of different lengths.
+//! That is then done in the store too.
+//!
 //! This follows all other rewrites, which therefore see the model's own concatenation.
+
+use std::collections::HashMap;
 
 use inferrite_core::layer::{Attention, CompareOp, SliceAxis, Update};
 use inferrite_core::{DataType, Extent, Layer, Node, Result, Shape, StaticGraph, ValueId};
@@ -55,8 +60,14 @@ pub(crate) fn append_to_states(
         outputs.push(value);
         written.push(StateOutput { state: position, writing });
     }
-    graph.outputs.splice(..program.states.len(), outputs);
     appends.finish(graph)?;
+    for (value, output) in outputs.iter_mut().zip(&written) {
+        if let (Writing::Append, Some(updated)) = (output.writing, appends.updated.get(value)) {
+            *value = updated.store;
+        }
+    }
+    graph.outputs.splice(..program.states.len(), outputs);
+    graph.remove_dead_nodes();
     Ok(written)
 }
 
@@ -84,6 +95,8 @@ struct Append {
     parts: Vec<ValueId>,
     /// The position of the node that adds it. A state that is still empty needs none.
     concat: Option<usize>,
+    /// The position of an `Update` that makes the next state of that node's result.
+    update: Option<usize>,
 }
 
 /// The position of the node that computes each value.
@@ -105,16 +118,25 @@ impl Producers {
             return Step::Keep;
         }
         let Some(axis) = axis else { return Step::Replace };
-        let (parts, concat) = if graph.shape(outline).extent(axis) == 0 {
-            (vec![next], None)
-        } else if let Some(&position) = self.0.get(&next)
+        let is_update = |&position: &usize| matches!(graph.nodes[position].layer, Layer::Update(update) if update.axis == axis);
+        let update = self.0.get(&next).copied().filter(is_update);
+        let joined = update.and_then(|position| graph.nodes[position].inputs[0]).unwrap_or(next);
+        let append = if graph.shape(outline).extent(axis) == 0 {
+            Append { values, axis, parts: vec![next], concat: None, update: None }
+        } else if let Some(&position) = self.0.get(&joined)
             && let Node { layer: Layer::Concat(joined_axis), inputs, .. } = &graph.nodes[position]
             && let [Some(first), rest @ ..] = &inputs[..]
             && *joined_axis == axis
             && !rest.is_empty()
             && self.is_state(graph, values, *first)
         {
-            (rest.iter().flatten().copied().collect(), Some(position))
+            Append {
+                values,
+                axis,
+                parts: rest.iter().flatten().copied().collect(),
+                concat: Some(position),
+                update,
+            }
         } else {
             return Step::Replace;
         };
@@ -128,7 +150,7 @@ impl Producers {
             && needed.rank() == room.rank()
             && (0..room.rank()).all(fits_along)
         {
-            Step::Append(Append { values, axis, parts, concat })
+            Step::Append(append)
         } else {
             Step::Overflow
         }
@@ -157,57 +179,96 @@ struct Updated {
 /// The appends of a graph, as they are added.
 #[derive(Default)]
 struct Appends {
-    /// By the value that a concatenation gave: the nodes that take its place.
+    /// By the value that a concatenation or its update gave: the nodes that take its place.
     replacements: ValueMap<Vec<Node>>,
     /// By the same value.
     updated: ValueMap<Updated>,
     /// The tensors that hold a length. Nearly all states have the same, which a device then gets only once.
     lengths: Vec<(Extent, ValueId)>,
+    /// The results of [`Self::bounded`] by its operands, which nearly all states share too.
+    bounded: HashMap<[ValueId; 3], ValueId>,
+}
+
+/// What stands for a node that gives a state, or a step towards it.
+enum Replacement {
+    /// These nodes, and a slice of their result.
+    Nodes(Vec<Node>),
+    /// It is an `Update`, and can work on the store that its first input has become.
+    UpdateOfStore,
 }
 
 impl Appends {
-    /// Adds the update of a store, and gives its result.
+    /// Adds the rows to a store. It gives the value that then holds the next state: a store, or the result of a node
+    /// that [`Self::finish`] replaces.
     fn add(&mut self, graph: &mut StaticGraph, append: Append) -> Result<ValueId> {
-        let Append { values: StateValues { store, outline, next }, axis, parts, concat } = append;
+        let Append { values: StateValues { store, outline, next }, axis, parts, concat, update } = append;
         graph.origins = concat.map_or(Vec::new(), |position| graph.nodes[position].origins.clone());
         let offset = self.length(graph, graph.shape(outline).extent(axis))?;
         let first_added = graph.nodes.len();
         let rows = graph.concat(&parts, axis)?;
         let updated = graph.layer(Update { axis }, [store, rows, offset])?;
-        if concat.is_some() {
-            let mut nodes = graph.nodes.split_off(first_added);
-            let axes = SliceAxis::all_of(&graph.shape(next));
-            let origins = graph.origins.clone();
-            nodes.push(Node {
-                layer: Layer::Slice(axes),
-                inputs: vec![Some(updated)],
-                outputs: vec![next],
-                origins,
-            });
-            self.replacements.insert(next, nodes);
-            self.updated.insert(next, Updated { store: updated, axis });
+        let Some(concat) = concat else { return Ok(updated) };
+
+        let joined = graph.nodes[concat].outputs[0];
+        self.replacements.insert(joined, Replacement::Nodes(graph.nodes.split_off(first_added)));
+        self.updated.insert(joined, Updated { store: updated, axis });
+        if update.is_some() {
+            self.replacements.insert(next, Replacement::UpdateOfStore);
         }
-        Ok(updated)
+        Ok(next)
     }
 
     /// Puts the updates in the place of the concatenations, and lets attention read them.
-    fn finish(mut self, graph: &mut StaticGraph) -> Result<()> {
-        if self.replacements.is_empty() {
-            return Ok(());
-        }
+    fn finish(&mut self, graph: &mut StaticGraph) -> Result<()> {
         for mut node in std::mem::take(&mut graph.nodes) {
-            if let Some(nodes) = node.outputs.first().and_then(|output| self.replacements.remove(output)) {
-                graph.nodes.extend(nodes);
-                continue;
+            graph.origins.clone_from(&node.origins);
+            if let [result] = node.outputs[..]
+                && let Some(replacement) = self.replacements.remove(&result)
+            {
+                match replacement {
+                    Replacement::Nodes(nodes) => graph.nodes.extend(nodes),
+                    Replacement::UpdateOfStore => self.update_store(graph, &node)?,
+                }
+                node.layer = Layer::Slice(SliceAxis::all_of(&graph.shape(result)));
+                node.inputs = vec![Some(self.updated[&result].store)];
             }
             if let Layer::Attention(attention) = node.layer {
-                graph.origins.clone_from(&node.origins);
                 self.attend_to_stores(graph, &attention, &mut node.inputs)?;
             }
             graph.nodes.push(node);
         }
-        graph.remove_dead_nodes();
         Ok(())
+    }
+
+    /// Repeats an `Update` of a joined state on its store.
+    fn update_store(&mut self, graph: &mut StaticGraph, update: &Node) -> Result<()> {
+        let [joined, rows, offsets] = graph.required(&update.inputs)?;
+        let Updated { store, axis } = self.updated[&joined];
+        let [capacity, length, count] = [store, joined, rows].map(|value| graph.shape(value).extent(axis));
+        let offsets = self.bounded(graph, offsets, length - count, capacity)?;
+        let store = graph.layer(Update { axis }, [store, rows, offsets])?;
+        self.updated.insert(update.outputs[0], Updated { store, axis });
+        Ok(())
+    }
+
+    /// The `given` numbers, with one beyond the capacity for each that is above `most`. So a layer that reads a store
+    /// still refuses what lies beyond the state.
+    fn bounded(
+        &mut self,
+        graph: &mut StaticGraph,
+        given: ValueId,
+        most: Extent,
+        capacity: Extent,
+    ) -> Result<ValueId> {
+        let [most, refused] = [self.length(graph, most)?, self.length(graph, capacity + 1)?];
+        if let Some(&known) = self.bounded.get(&[given, most, refused]) {
+            return Ok(known);
+        }
+        let wide = graph.cast(given, DataType::I64)?;
+        let is_beyond = graph.compare(CompareOp::Greater, wide, most)?;
+        let bounded = graph.select(is_beyond, refused, wide)?;
+        self.bounded.insert([given, most, refused], bounded);
+        Ok(bounded)
     }
 
     /// Gives an attention the stores of its keys and values, if both have been appended to.
@@ -226,17 +287,11 @@ impl Appends {
             return Ok(());
         }
 
-        let total = self.length(graph, graph.shape(keys).extent(axis))?;
+        let total = graph.shape(keys).extent(axis);
         inputs.resize(inputs.len().max(Attention::LENGTHS + 1), None);
         let lengths = match inputs[Attention::LENGTHS] {
-            None => total,
-            Some(given) => {
-                // A length beyond the state's must still be refused, although the store may be that long.
-                let given = graph.cast(given, DataType::I64)?;
-                let is_beyond = graph.compare(CompareOp::Greater, given, total)?;
-                let refused = self.length(graph, capacity + 1)?;
-                graph.select(is_beyond, refused, given)?
-            }
+            None => self.length(graph, total)?,
+            Some(given) => self.bounded(graph, given, total, capacity)?,
         };
         inputs[1] = Some(key_store);
         inputs[2] = Some(value_store);

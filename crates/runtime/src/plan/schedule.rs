@@ -28,7 +28,7 @@ use super::commands::{
     Command, DeviceConstant, DeviceLaunch, DevicePlan, MemorySpace, Plan, PlanId, StateAccess, Undo,
 };
 use super::prepare::{PreparedWorkload, SharedImplementation};
-use super::states::{Accesses, InPlace, LinkedState};
+use super::states::{Accesses, Change, LinkedState};
 use crate::description::WorkloadInfo;
 use crate::memory::{BlockRange, HostOperands};
 use crate::pool::RunTimes;
@@ -82,13 +82,6 @@ pub(super) fn schedule(
     scheduler.complete_outputs(outputs, &output_buffers)?;
     scheduler.wait_for_devices();
     scheduler.into_plan(infos, outputs)
-}
-
-/// How an `Update` changes a state in place.
-#[derive(Clone, Copy, PartialEq)]
-enum Change {
-    Appends,
-    Overwrites,
 }
 
 /// A [`Command`] whose buffers have no addresses yet.
@@ -163,13 +156,12 @@ impl Scheduler<'_> {
             self.states.push(StateAccess { state: *state, current: None, spare: None, change });
         }
         for (position, (state, in_place)) in states.iter().zip(in_place).enumerate() {
-            if let (Some(store), Some(InPlace { workloads: updates, overwrites })) = (state.store, in_place) {
+            if let (Some(store), Some(updates)) = (state.store, in_place) {
                 // The state must lie where it is updated, even if a workload elsewhere reads it first.
-                let PreparedWorkload { implementation, backend, .. } = workloads[updates[0]];
+                let PreparedWorkload { implementation, backend, .. } = workloads[updates[0].position];
                 let space = self.space_of(implementation, *backend)?;
                 self.place_state(space, store, position)?;
-                let change = if overwrites { Change::Overwrites } else { Change::Appends };
-                changes.extend(updates.into_iter().map(|update| (update, change)));
+                changes.extend(updates.iter().map(|update| (update.position, update.change)));
             } else if let Some(next) = &state.next {
                 self.for_spares.push((position, next.value));
                 self.next_of.entry(self.aliases.base(next.value)).or_insert(position);

@@ -47,7 +47,7 @@ pub(super) enum Writing {
     Whole,
     /// The next state, which is the present one with more rows than its store has room for.
     Overflow,
-    /// An `Update` of the store, with rows after those of the state.
+    /// An `Update` of the store, with rows after those of the state. Another may follow it.
     Append,
 }
 
@@ -77,8 +77,11 @@ impl StateLinks {
         let mut appended_rows = ValueMap::default();
         if self.outputs.iter().any(|output| output.writing == Writing::Append) {
             for node in &graph.nodes {
-                if let (Layer::Update(update), [_, Some(rows), _]) = (&node.layer, &node.inputs[..]) {
-                    appended_rows.insert(node.outputs[0], graph.info(*rows).shape()[update.axis]);
+                if let (Layer::Update(update), [Some(x), Some(rows), _]) = (&node.layer, &node.inputs[..]) {
+                    // Of several updates in a row, it is the first that appends.
+                    let count =
+                        appended_rows.get(x).copied().unwrap_or(graph.info(*rows).shape()[update.axis]);
+                    appended_rows.insert(node.outputs[0], count);
                 }
             }
         }
@@ -101,12 +104,18 @@ impl StateLinks {
     }
 }
 
-/// The workloads that update one state in place.
+/// A workload that updates a state in place.
 pub(super) struct InPlace {
-    /// Their positions, the last first. All run on one backend.
-    pub workloads: Vec<usize>,
-    /// Whether they overwrite the state, and so must be undone if the run fails.
-    pub overwrites: bool,
+    pub position: usize,
+    pub change: Change,
+}
+
+/// How an `Update` changes a state in place.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Change {
+    Appends,
+    /// It must be undone if the run fails.
+    Overwrites,
 }
 
 /// Who writes and reads each value.
@@ -131,13 +140,14 @@ impl<'a> Accesses<'a> {
         Self { aliases, workloads, writers, last_readers }
     }
 
-    /// The updates that lead from a state's store to its next value, if all of them can be done in place.
-    pub fn in_place(&self, state: &LinkedState) -> Option<InPlace> {
+    /// The updates that lead from a state's store to its next value, if all of them can be done in place, on one
+    /// backend. The last comes first.
+    pub fn in_place(&self, state: &LinkedState) -> Option<Vec<InPlace>> {
         let NextState { value, change } = state.next.as_ref()?;
-        let overwrites = matches!(change, StateChange::Replaced { .. });
-        let mut updates: Vec<usize> = Vec::new();
+        let store = state.store?;
+        let mut updates: Vec<InPlace> = Vec::new();
         let mut value = self.aliases.base(*value);
-        while value != state.store? {
+        while value != store {
             let position = *self.writers.get(&value)?;
             let PreparedWorkload { implementation, reads, backend, info, .. } = self.workloads[position];
             let ([Layer::Update(_)], &[x, rows, offsets]) = (&info.layers[..], &reads[..]) else {
@@ -149,14 +159,20 @@ impl<'a> Accesses<'a> {
                 SharedImplementation::Device(workload) => workload.can_update_in_place(),
             };
             let is_read_once = [rows, offsets].iter().all(|&other| self.aliases.base(other) != value);
-            let destroys_nothing = !overwrites || self.last_readers[&value] == position;
+            let appends = value == store && matches!(change, StateChange::Appended { .. });
+            // The store may still be read after an append, but it is the same memory.
+            let destroys_nothing =
+                appends || [value, store].iter().all(|old| self.last_readers.get(old) <= Some(&position));
             let has_same_backend =
-                updates.last().is_none_or(|&later| self.workloads[later].backend == *backend);
+                updates.last().is_none_or(|later| self.workloads[later.position].backend == *backend);
             if !(is_able && is_read_once && destroys_nothing && has_same_backend) {
                 return None;
             }
-            updates.push(position);
+            updates.push(InPlace {
+                position,
+                change: if appends { Change::Appends } else { Change::Overwrites },
+            });
         }
-        (!updates.is_empty()).then_some(InPlace { workloads: updates, overwrites })
+        (!updates.is_empty()).then_some(updates)
     }
 }

@@ -209,6 +209,40 @@ fn a_failed_or_cancelled_overwrite_is_undone() -> Result<()> {
     })
 }
 
+/// As in a batch of sequences of different lengths: the state gets a column of zeros, and `x` goes to an offset.
+#[test]
+fn an_append_and_an_overwrite_are_both_in_place() -> Result<()> {
+    let mut b = GraphBuilder::new();
+    let x = b.input("x", DataType::F32, [2, 1]);
+    let offset = b.input("offset", DataType::I64, [1]);
+    let state = b.input("state", DataType::F32, [2.into(), Dim::symbol("")]);
+    let zeros = b.constant(matrix(2, &[0.0; 2]));
+    let longer = b.layer(Layer::Concat(1), [state, zeros]);
+    let next = b.layer(Update { axis: 1 }, [longer, x, offset]);
+    let graph = finish_with_pick(b, next);
+
+    let steps = |backends: &[Arc<dyn Backend>]| {
+        let mut runner = tied(graph.clone(), backends, settings())?.runner();
+        for (x, offset) in [([1.0, 2.0], 0), ([3.0, 4.0], 1), ([5.0, 6.0], 1)] {
+            assert_eq!(overwrite(&mut runner, x, offset, offset)?["y"], matrix(2, &x));
+        }
+        // The store has room at offset 4, but the state does not.
+        for (offset, pick) in [(0, 9), (4, 0)] {
+            assert_eq!(overwrite(&mut runner, [7.0; 2], offset, pick).unwrap_err().kind(), ErrorKind::Input);
+        }
+        assert_eq!(runner.state("state")?, matrix(2, &[1.0, 5.0, 0.0, 2.0, 6.0, 0.0]));
+        let zero = Tensor::from_slice(&[1], &[0i64])?;
+        runner.describe([("x", &ones(&[2, 1])), ("offset", &zero), ("pick", &zero)])
+    };
+    each_backend(|backends| steps(backends).map(drop))?;
+    let workloads = steps(&[Fake::host(|_| true).shared()])?.workloads;
+    assert_eq!(
+        workloads.iter().filter(|workload| workload.record.algorithm.ends_with("in place")).count(),
+        2
+    );
+    Ok(())
+}
+
 #[test]
 fn an_overwrite_is_in_place_unless_the_old_state_is_read_later() -> Result<()> {
     for reads_old in [false, true] {

@@ -1,6 +1,6 @@
 //! Operators that write elements at given indices, into a copy of a tensor or into a new one.
 
-use inferrite_core::layer::{BinaryOp, CompareOp, Gather, Scatter, ScatterOp, UnaryOp};
+use inferrite_core::layer::{BinaryOp, CompareOp, Gather, Scatter, ScatterOp, UnaryOp, Update};
 use inferrite_core::lowering::{OneHot, Stack};
 use inferrite_core::{
     DataType, Layer, Shape, StaticGraph, Tensor, ValueId, ensure, ensure_supported, invalid,
@@ -64,7 +64,8 @@ fn sparse_to_dense(op: &mut FileOperator) -> Result<Vec<ValueId>> {
 /// Overwrites a block of `x`, which begins at `starts` or as near to them as it fits. This updates KV caches.
 ///
 /// The starts usually change with every run. So the lowering does not read them, which would take a plan for each,
-/// but computes the coordinates for a scatter from them.
+/// but computes from them the offset of an `Update`, or for a block that is short along several axes, the coordinates
+/// of a scatter.
 fn dynamic_update_slice(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     op.lower(|graph, [x, update, starts]| {
         let whole = graph.shape(x);
@@ -89,6 +90,10 @@ fn dynamic_update_slice(op: &mut FileOperator) -> Result<Vec<ValueId>> {
         let starts = graph.slice(starts, 0, 0..indexed_axes)?;
         let starts = graph.layer_as(UnaryOp::RELU, [starts], &DataType::I64.into())?;
         let starts = graph.layer_as(BinaryOp::Min, [starts, greatest_starts], &DataType::I32.into())?;
+        if part[..last_partial_axis] == whole[..last_partial_axis] {
+            let offset = graph.slice(starts, 0, last_partial_axis..indexed_axes)?;
+            return graph.layer(Update { axis: last_partial_axis }, [x, update, offset]);
+        }
 
         let mut offsets_by_axis = Vec::new();
         for axis in 0..indexed_axes {
