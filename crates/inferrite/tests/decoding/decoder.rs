@@ -1,8 +1,8 @@
 //! A small decoder with grouped heads and rotary positions, in the primitive layers that exporters write.
 
-use inferrite::core::{Extent, Result, StaticGraph};
 use inferrite::layer::{Axes, BinaryOp, CompareOp, Gather, LayerNorm, MatMul, Softmax, Transpose, UnaryOp};
-use inferrite::{DataType, Dim, Graph, GraphBuilder, Layer, Tensor, TensorInfo, ValueId};
+use inferrite::{DataType, Dim, Graph, GraphBuilder, Layer, StaticGraph, Tensor, TensorInfo, ValueId};
+use inferrite_core::{Extent, Result};
 
 pub const LAYERS: usize = 2;
 pub const VOCABULARY: usize = 40;

@@ -7,7 +7,10 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use decoder::{DEPTH, KEY_HEADS, LAYERS, Masking, VOCABULARY, decoder};
-use inferrite::{DataType, Engine, EngineBuilder, ErrorKind, Result, Runner, Tensor, TensorInfo};
+use inferrite::layer::{Gather, Update};
+use inferrite::{
+    DataType, Engine, EngineBuilder, ErrorKind, GraphBuilder, Result, Runner, Tensor, TensorInfo,
+};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -36,6 +39,12 @@ static ALLOCATOR: Counting = Counting;
 /// All of a run is on the thread that counts its allocations.
 fn builder() -> EngineBuilder {
     Engine::builder().threads(1)
+}
+
+fn lists_of_backends() -> impl Iterator<Item = Vec<&'static str>> {
+    [vec!["simd"], vec!["reference"]]
+        .into_iter()
+        .chain(cfg!(feature = "opencl").then(|| vec!["opencl", "simd"]))
 }
 
 /// A batch of made-up token sequences.
@@ -189,9 +198,7 @@ fn what_lies_beyond_the_length_is_forgotten() -> Result<()> {
         );
     };
 
-    let mut all_backends = vec![vec!["simd"], vec!["reference"]];
-    all_backends.extend(cfg!(feature = "opencl").then(|| vec!["opencl", "simd"]));
-    for backends in all_backends {
+    for backends in lists_of_backends() {
         let mut runner = builder().backends(backends).tie_caches().build(decoder(text.masking)?)?.runner();
         // A cache of the first three tokens, with NaNs after them.
         for (name, past) in &untied.past {
@@ -229,6 +236,40 @@ fn a_cancelled_step_and_a_reset_leave_no_trace() -> Result<()> {
         });
         assert_eq!(cancelled.unwrap_err().kind(), ErrorKind::Cancelled);
         assert_eq!(text.step(&mut runner, positions.clone())?, text.step(&mut undisturbed, positions)?);
+    }
+    Ok(())
+}
+
+/// A cache of a fixed size is overwritten in place. Without an OpenCL device, this runs on the host alone.
+#[test]
+fn a_failed_run_puts_back_the_rows_that_it_overwrote() -> Result<()> {
+    let mut b = GraphBuilder::new();
+    let past = b.input("past", DataType::F32, [2, 3]);
+    let rows = b.input("rows", DataType::F32, [2, 1]);
+    let [offsets, pick] = ["offsets", "pick"].map(|name| b.input(name, DataType::I32, [2]));
+    let present = b.layer(Update { axis: 1 }, [past, rows, offsets]);
+    let picked = b.layer(Gather::Slices { axis: 1, batch_dims: 0 }, [present, pick]);
+    b.output("present", present);
+    b.output("picked", picked);
+    let graph = b.finish()?;
+
+    for backends in lists_of_backends() {
+        let mut runner = builder().backends(backends).tie_caches().build(graph.clone())?.runner();
+        let mut run = |rows: [f32; 2], offsets: [i32; 2], pick: i32| -> Result<String> {
+            let (offsets, pick) =
+                (Tensor::from_slice(&[2], &offsets)?, Tensor::from_slice(&[2], &[0, pick])?);
+            let inputs =
+                [("rows", &Tensor::from_slice(&[2, 1], &rows)?), ("offsets", &offsets), ("pick", &pick)];
+            let update = runner.describe(inputs)?.workloads.remove(0);
+            Ok(format!("{} {}", update.backend, update.record.algorithm))
+        };
+        let update = run([1.0, 2.0], [0, 2], 0)?;
+        assert!(update.ends_with("in place") || update.starts_with("reference"), "{update}");
+        run([3.0, 4.0], [1, 1], 0)?;
+        for (offsets, pick) in [([0, 1], 3), ([0, 3], 0)] {
+            assert_eq!(run([9.0; 2], offsets, pick).unwrap_err().kind(), ErrorKind::Input);
+        }
+        assert_eq!(runner.state("past")?, Tensor::from_slice(&[2, 3], &[1f32, 3.0, 0.0, 0.0, 4.0, 2.0])?);
     }
     Ok(())
 }

@@ -51,6 +51,8 @@ struct SlicedLayer {
 ///   A product that quantizes its input by the range of the whole tensor does not.
 pub fn hoist_slice(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (Layer::Slice(axes), x) = editor.layer_and_input(y)? else { return None };
+    // No layer lies above the slice of an input, such as a cache's. Asking for its size would only split a family.
+    editor.producer(x)?;
     let shape = editor.shape(x);
     let mut cut_axes = axes.iter().enumerate().filter(|&(axis, kept)| !kept.is_whole(shape.extent(axis)));
     let (Some((axis, &kept)), None) = (cut_axes.next(), cut_axes.next()) else { return None };

@@ -19,23 +19,24 @@ use std::collections::HashMap;
 use inferrite_core::layer::{Attention, CompareOp, SliceAxis, Update};
 use inferrite_core::{DataType, Extent, Layer, Node, Result, Shape, StaticGraph, ValueId};
 
-use super::states::{StateOutput, Writing};
+use super::padding::{CacheSize, pad_to_capacity};
+use super::states::{StateEdits, StateOutput, Writing};
 use crate::program::Program;
 use crate::value_map::ValueMap;
 
 /// Makes a rewritten graph that ends its program append to the states that grow.
 ///
 /// `inputs` has the program's value for each of the graph's. Its first outputs are the next states. Those that stay as
-/// they are, are taken out, and this describes the rest.
+/// they are, are taken out.
 pub(crate) fn append_to_states(
     program: &Program,
     graph: &mut StaticGraph,
     inputs: &[ValueId],
-) -> Result<Vec<StateOutput>> {
-    let mut written = Vec::new();
+) -> Result<StateEdits> {
     if program.states.is_empty() {
-        return Ok(written);
+        return Ok(StateEdits::default());
     }
+    let mut written = Vec::new();
     let positions: ValueMap<usize> = inputs.iter().copied().zip(0..).collect();
     let mut appends = Appends::default();
     let producers = Producers::of(graph);
@@ -55,20 +56,26 @@ pub(crate) fn append_to_states(
             Step::Keep => continue,
             Step::Replace => (next, Writing::Whole),
             Step::Overflow => (next, Writing::Overflow),
-            Step::Append(append) => (appends.add(graph, append)?, Writing::Append),
+            Step::Append(append) => {
+                let rows = append.parts.iter().map(|&part| graph.shape(part).extent(append.axis)).sum();
+                (appends.add(graph, append)?, Writing::Append { rows })
+            }
         };
         outputs.push(value);
         written.push(StateOutput { state: position, writing });
     }
     appends.finish(graph)?;
     for (value, output) in outputs.iter_mut().zip(&written) {
-        if let (Writing::Append, Some(updated)) = (output.writing, appends.updated.get(value)) {
+        if let (Writing::Append { .. }, Some(updated)) = (output.writing, appends.updated.get(value)) {
             *value = updated.store;
         }
     }
     graph.outputs.splice(..program.states.len(), outputs);
     graph.remove_dead_nodes();
-    Ok(written)
+    let is_callers = |position: usize| inputs[position].0 < program.caller_input_count;
+    let padded_inputs =
+        appends.attended.map_or(Vec::new(), |cache| pad_to_capacity(graph, cache, &is_callers));
+    Ok(StateEdits { outputs: written, padded_inputs })
 }
 
 /// A state's values in the graph.
@@ -179,14 +186,16 @@ struct Updated {
 /// The appends of a graph, as they are added.
 #[derive(Default)]
 struct Appends {
-    /// By the value that a concatenation or its update gave: the nodes that take its place.
-    replacements: ValueMap<Vec<Node>>,
+    /// By the value that a concatenation or its update gave.
+    replacements: ValueMap<Replacement>,
     /// By the same value.
     updated: ValueMap<Updated>,
     /// The tensors that hold a length. Nearly all states have the same, which a device then gets only once.
     lengths: Vec<(Extent, ValueId)>,
     /// The results of [`Self::bounded`] by its operands, which nearly all states share too.
     bounded: HashMap<[ValueId; 3], ValueId>,
+    /// The size of the first cache whose store an attention reads.
+    attended: Option<CacheSize>,
 }
 
 /// What stands for a node that gives a state, or a step towards it.
@@ -293,6 +302,7 @@ impl Appends {
             None => self.length(graph, total)?,
             Some(given) => self.bounded(graph, given, total, capacity)?,
         };
+        self.attended.get_or_insert(CacheSize { length: total, capacity });
         inputs[1] = Some(key_store);
         inputs[2] = Some(value_store);
         inputs[Attention::LENGTHS] = Some(lengths);

@@ -27,6 +27,7 @@ pub(crate) struct Plan {
     pub undo: Vec<Undo>,
     /// The runner's states that it uses, in their order.
     pub states: Vec<StateAccess>,
+    pub padded_inputs: Vec<PaddedInput>,
     /// The record of each workload, on the host or on a device.
     pub workloads: Vec<Arc<WorkloadInfo>>,
     /// The type and shape of each tensor that it writes for its caller.
@@ -69,6 +70,14 @@ pub(crate) enum Command {
     Copy(HostOperands),
     /// Waits for a device whose last workloads only write states, since they may yet fail.
     Wait { device: usize },
+}
+
+/// An input that a plan takes with zeros after it, as [`padding`](super::padding) explains.
+pub(crate) struct PaddedInput {
+    /// Its position among the plan's inputs.
+    pub position: usize,
+    /// Its type and shape, with the zeros.
+    pub info: TensorInfo,
 }
 
 /// A command that reverses another.

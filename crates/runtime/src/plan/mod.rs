@@ -11,7 +11,8 @@
 //! | [`schedule`] | The copies between memories, and each tensor's [buffer](buffers) in an [`arena`] | The `Plan` |
 //!
 //! Before all that, while the graph is built and rewritten, its constants are folded by [`folding`], which
-//! remembers costly results in [`fold_cache`]. Then [`appends`] finds the runner's [`states`] in it.
+//! remembers costly results in [`fold_cache`]. Then [`appends`] finds the runner's [`states`] in it, and
+//! [`padding`] frees it of their length.
 //!
 //! For a family of shapes, a [`template`] takes the nodes that are the same for all of them through the stages once.
 //!
@@ -28,6 +29,7 @@ mod fold_cache;
 mod folding;
 mod fuse;
 mod narrow;
+mod padding;
 mod planner;
 mod prepare;
 mod record;
@@ -38,8 +40,10 @@ mod substitute;
 mod template;
 
 pub(crate) use appends::append_to_states;
-pub(crate) use commands::{Command, DevicePlan, MemorySpace, Plan, PlanId, StateAccess, StateChange};
+pub(crate) use commands::{
+    Command, DevicePlan, MemorySpace, PaddedInput, Plan, PlanId, StateAccess, StateChange,
+};
 pub(crate) use planner::Planner;
 pub use planner::check_supported;
-pub(crate) use states::StateLinks;
+pub(crate) use states::{StateEdits, StateLinks};
 pub(crate) use template::Template;

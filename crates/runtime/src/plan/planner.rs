@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use inferrite_core::backend::trace::{REWRITE, TARGET};
 use inferrite_core::backend::{Backend, PlanResources, Precision, WeightCache};
-use inferrite_core::{Layer, StaticGraph, ValueId};
+use inferrite_core::{Extent, Layer, StaticGraph, ValueId};
 use inferrite_registry::Registry;
 
 use super::aliases::Aliases;
@@ -16,7 +16,7 @@ use super::fuse::fuse;
 use super::narrow::narrow;
 use super::prepare::{Preparation, PreparedWorkload};
 use super::schedule::schedule;
-use super::states::{LinkedState, StateLinks};
+use super::states::{ResolvedStates, StateLinks};
 use crate::error::{Error, Result, node_label};
 use crate::limits::Limits;
 use crate::mutex::lock;
@@ -103,7 +103,7 @@ impl Planner {
 
     /// Makes the plan for a rewritten graph.
     pub fn plan(&self, mut graph: StaticGraph, states: &StateLinks, stop: StopCheck<'_>) -> Result<Plan> {
-        let states = states.resolve(&graph);
+        let states = states.resolve(&graph, Extent::get);
         let mut aliases = Aliases::new(&graph);
         let resources = self.resources();
         let workloads = self.make_workloads(&mut graph, &mut aliases, &resources, stop)?;
@@ -139,7 +139,7 @@ impl Planner {
         graph: &StaticGraph,
         aliases: &Aliases,
         workloads: &[&PreparedWorkload],
-        states: Vec<LinkedState>,
+        states: ResolvedStates,
         resources: &PlanResources,
     ) -> Result<Plan> {
         let Self { registry, settings, threads, .. } = self;

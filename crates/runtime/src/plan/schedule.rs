@@ -25,10 +25,11 @@ use inferrite_registry::Registry;
 use super::aliases::Aliases;
 use super::buffers::{BufferAddresses, BufferId, BufferSet};
 use super::commands::{
-    Command, DeviceConstant, DeviceLaunch, DevicePlan, MemorySpace, Plan, PlanId, StateAccess, Undo,
+    Command, DeviceConstant, DeviceLaunch, DevicePlan, MemorySpace, PaddedInput, Plan, PlanId, StateAccess,
+    Undo,
 };
 use super::prepare::{PreparedWorkload, SharedImplementation};
-use super::states::{Accesses, Change, LinkedState};
+use super::states::{Accesses, Change, LinkedState, ResolvedStates};
 use crate::description::WorkloadInfo;
 use crate::memory::{BlockRange, HostOperands};
 use crate::pool::RunTimes;
@@ -41,7 +42,7 @@ pub(super) fn schedule(
     graph: &StaticGraph,
     aliases: &Aliases,
     workloads: &[&PreparedWorkload],
-    states: Vec<LinkedState>,
+    ResolvedStates { states, padded_inputs }: ResolvedStates,
     registry: &Registry,
     weights: &WeightStore,
     max_bytes: usize,
@@ -81,7 +82,7 @@ pub(super) fn schedule(
     scheduler.complete_states()?;
     scheduler.complete_outputs(outputs, &output_buffers)?;
     scheduler.wait_for_devices();
-    scheduler.into_plan(infos, outputs)
+    scheduler.into_plan(infos, outputs, padded_inputs)
 }
 
 /// A [`Command`] whose buffers have no addresses yet.
@@ -462,7 +463,12 @@ impl Scheduler<'_> {
     }
 
     /// The second pass: places the buffers of each memory, and writes the commands with their addresses.
-    fn into_plan(self, workloads: Vec<Arc<WorkloadInfo>>, outputs: &[ValueId]) -> Result<Plan> {
+    fn into_plan(
+        self,
+        workloads: Vec<Arc<WorkloadInfo>>,
+        outputs: &[ValueId],
+        padded_inputs: Vec<PaddedInput>,
+    ) -> Result<Plan> {
         // The host has no limit on an allocation, so its arena is one block.
         let on_host = self.host.assign_addresses(AlignedBytes::ALIGNMENT, usize::MAX);
         let (devices, on_devices): (Vec<_>, Vec<_>) = self.devices.into_iter().map(UsedDevice::place).unzip();
@@ -471,6 +477,7 @@ impl Scheduler<'_> {
             commands: Vec::with_capacity(self.commands.len()),
             undo: Vec::new(),
             states: self.states,
+            padded_inputs,
             workloads,
             outputs: outputs.iter().map(|&output| self.graph.info(output).clone()).collect(),
             host_constants: self.host_constants,

@@ -11,10 +11,10 @@
 
 use std::collections::BTreeMap;
 
-use inferrite_core::{Layer, StaticGraph, ValueId};
+use inferrite_core::{Extent, Layer, StaticGraph, ValueId};
 
 use super::aliases::Aliases;
-use super::commands::StateChange;
+use super::commands::{PaddedInput, StateChange};
 use super::prepare::{PreparedWorkload, SharedImplementation};
 use crate::program::Program;
 use crate::value_map::ValueMap;
@@ -22,8 +22,16 @@ use crate::value_map::ValueMap;
 /// Which of a graph's inputs and outputs are states.
 pub(crate) struct StateLinks {
     inputs: Vec<StateInput>,
+    edits: StateEdits,
+}
+
+/// What has been done to a graph for the sake of its states.
+#[derive(Default)]
+pub(crate) struct StateEdits {
     /// One for each of the graph's first outputs.
-    outputs: Vec<StateOutput>,
+    pub(super) outputs: Vec<StateOutput>,
+    /// The positions of the inputs that are [padded](super::padding).
+    pub(super) padded_inputs: Vec<usize>,
 }
 
 /// The graph's input at `position` is the store of a state.
@@ -35,20 +43,27 @@ struct StateInput {
 
 /// The state that one of a graph's outputs is for.
 #[derive(Clone, Copy)]
-pub(crate) struct StateOutput {
-    pub(super) state: usize,
-    pub(super) writing: Writing,
+pub(super) struct StateOutput {
+    pub state: usize,
+    pub writing: Writing,
 }
 
 /// What a graph's output for a state is.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Writing {
     /// The next state.
     Whole,
     /// The next state, which is the present one with more rows than its store has room for.
     Overflow,
-    /// An `Update` of the store, with rows after those of the state. Another may follow it.
-    Append,
+    /// An `Update` of the store, with so many rows after those of the state. Another may follow it.
+    Append { rows: Extent },
+}
+
+/// [`StateLinks`] with the values and sizes of one plain graph.
+pub(super) struct ResolvedStates {
+    /// In their order in the program.
+    pub states: Vec<LinkedState>,
+    pub padded_inputs: Vec<PaddedInput>,
 }
 
 /// A state that a graph reads or writes.
@@ -67,40 +82,31 @@ pub(super) struct NextState {
 
 impl StateLinks {
     /// The links of a graph whose first inputs are these values of a program.
-    pub fn new(program: &Program, inputs: &[ValueId], outputs: Vec<StateOutput>) -> Self {
+    pub fn new(program: &Program, inputs: &[ValueId], edits: StateEdits) -> Self {
         let link = |(position, input)| Some(StateInput { state: program.state_stored_in(input)?, position });
-        Self { inputs: inputs.iter().copied().enumerate().filter_map(link).collect(), outputs }
+        Self { inputs: inputs.iter().copied().enumerate().filter_map(link).collect(), edits }
     }
 
-    /// The states of a graph that still has its nodes, in order.
-    pub(super) fn resolve(&self, graph: &StaticGraph) -> Vec<LinkedState> {
-        let mut appended_rows = ValueMap::default();
-        if self.outputs.iter().any(|output| output.writing == Writing::Append) {
-            for node in &graph.nodes {
-                if let (Layer::Update(update), [Some(x), Some(rows), _]) = (&node.layer, &node.inputs[..]) {
-                    // Of several updates in a row, it is the first that appends.
-                    let count =
-                        appended_rows.get(x).copied().unwrap_or(graph.info(*rows).shape()[update.axis]);
-                    appended_rows.insert(node.outputs[0], count);
-                }
-            }
-        }
-
+    /// The links for one member of the graph's family, whose extents have these sizes.
+    pub(super) fn resolve(&self, graph: &StaticGraph, size_of: impl Fn(Extent) -> usize) -> ResolvedStates {
         let mut linked = BTreeMap::new();
         let unlinked = |state| LinkedState { state, store: None, next: None };
         for &StateInput { state, position } in &self.inputs {
             linked.entry(state).or_insert(unlinked(state)).store = Some(graph.inputs[position]);
         }
-        for (&StateOutput { state, writing }, &value) in self.outputs.iter().zip(&graph.outputs) {
+        for (&StateOutput { state, writing }, &value) in self.edits.outputs.iter().zip(&graph.outputs) {
             let info = graph.info(value).clone();
             let change = match writing {
-                Writing::Append => StateChange::Appended { rows: appended_rows[&value] },
+                Writing::Append { rows } => StateChange::Appended { rows: size_of(rows) },
                 Writing::Whole => StateChange::Replaced { info, needs_room: false },
                 Writing::Overflow => StateChange::Replaced { info, needs_room: true },
             };
             linked.entry(state).or_insert(unlinked(state)).next = Some(NextState { value, change });
         }
-        linked.into_values().collect()
+        let padded =
+            |&position: &usize| PaddedInput { position, info: graph.info(graph.inputs[position]).clone() };
+        let padded_inputs = self.edits.padded_inputs.iter().map(padded).collect();
+        ResolvedStates { states: linked.into_values().collect(), padded_inputs }
     }
 }
 

@@ -71,7 +71,7 @@ impl Template {
         stop: StopCheck<'_>,
     ) -> Result<Plan> {
         let mut graph = self.graph.at(member)?;
-        let states = states.resolve(&graph);
+        let states = states.resolve(&graph, |extent| member.of(extent) as usize);
         let mut aliases = self.aliases.clone();
         let resources = planner.resources();
         let varying = planner.make_workloads(&mut graph, &mut aliases, &resources, stop)?;

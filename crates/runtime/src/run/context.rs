@@ -34,6 +34,8 @@ pub(crate) struct Workspace {
     /// The host's arena. It grows to what the largest plan so far needs, and never shrinks.
     pub(super) arena: AlignedBytes,
     pub(super) pointer_lists: PointerLists,
+    /// The running plan's [padded inputs](crate::plan::PaddedInput).
+    pub(super) padded_inputs: Vec<Tensor>,
     pub devices: Devices,
 }
 

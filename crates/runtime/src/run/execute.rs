@@ -12,10 +12,11 @@ use tracing::{Level, trace_span};
 use super::context::{Observer, OutputTargets, RunContext, Workspace};
 use super::device::Devices;
 use super::state_buffer::DeviceAccess;
+use super::states::copy_start;
 use crate::description::{Observed, WorkloadInfo};
 use crate::error::{Error, Result};
 use crate::memory::{HostBlocks, HostOperands};
-use crate::plan::{Command, DevicePlan, Plan};
+use crate::plan::{Command, DevicePlan, PaddedInput, Plan};
 use crate::pool::{Pool, Turn};
 use crate::program::ValueLookup;
 use crate::segment::Segment;
@@ -30,7 +31,7 @@ pub(super) fn execute(
     run: &mut RunContext<'_, '_>,
 ) -> Result<()> {
     let plan = &segment.plan;
-    let Workspace { arena, pointer_lists, devices } = &mut *run.workspace;
+    let Workspace { arena, pointer_lists, padded_inputs, devices } = &mut *run.workspace;
     arena.reuse(plan.host_arena_bytes)?;
     let registry = &run.planner.registry;
     if !plan.states.is_empty() {
@@ -46,8 +47,12 @@ pub(super) fn execute(
     if !plan.states.is_empty() {
         run.states.push_blocks(plan, &mut blocks);
     }
-    for &input in &segment.family.inputs {
-        blocks.push(values.value(input).bytes());
+    pad_inputs(segment, values, padded_inputs)?;
+    for (position, &input) in segment.family.inputs.iter().enumerate() {
+        blocks.push(match plan.padded_inputs.iter().position(|padded| padded.position == position) {
+            Some(padded) => padded_inputs[padded].bytes(),
+            None => values.value(input).bytes(),
+        });
     }
     supplied.iter().for_each(|tensor| blocks.push(tensor));
     let (owned_infos, callers_infos) = plan.outputs.split_at(targets.owned.len());
@@ -91,6 +96,21 @@ pub(super) fn execute(
 /// A host workload's error as the run's. One that stopped because it was asked to has not failed.
 fn failure_of(workload: &WorkloadInfo, error: inferrite_core::Error) -> Error {
     if error.kind() == ErrorKind::Cancelled { Error::Cancelled } else { workload.name_in(error).into() }
+}
+
+/// Copies each input that a plan takes with padding to one of `copies`.
+#[inline]
+fn pad_inputs(segment: &Segment, values: &dyn ValueLookup, copies: &mut Vec<Tensor>) -> Result<()> {
+    for (index, PaddedInput { position, info }) in segment.plan.padded_inputs.iter().enumerate() {
+        if index == copies.len() {
+            copies.push(Tensor::default());
+        }
+        let (input, copy) = (values.value(segment.family.inputs[*position]), &mut copies[index]);
+        copy.reuse(info)?;
+        copy.bytes_mut().fill(0);
+        copy_start(input.info(), input.info(), input.bytes(), copy);
+    }
+    Ok(())
 }
 
 fn executor_for(pool: Option<&Pool>) -> &dyn Executor {

@@ -375,19 +375,22 @@ fn better_store(
 /// Copies a state from its `store` to the start of a new tensor, which is at least as long along each axis.
 fn copy_into(info: TensorInfo, store: &Tensor, shapes: &StateShapes) -> Result<Tensor> {
     let mut copy = Tensor::zeros(info)?;
-    let outline = &shapes.outline;
-    if outline.elements() == 0 {
-        return Ok(copy);
+    copy_start(&shapes.outline, &shapes.store, store.bytes(), &mut copy);
+    Ok(copy)
+}
+
+/// Copies the `part` at the start of a tensor to the start of another. The three differ along one axis at most.
+pub(super) fn copy_start(part: &TensorInfo, from: &TensorInfo, from_bytes: &[u8], to: &mut Tensor) {
+    if part.is_empty() {
+        return;
     }
-    let differs = |axis: &usize| {
-        [copy.info(), &shapes.store].iter().any(|other| other.shape()[*axis] != outline.shape()[*axis])
-    };
-    let lines = (0..outline.rank()).find(differs).map_or(1, |axis| outline.shape().around(axis).outer);
-    let [used, from, to] = [outline, &shapes.store, copy.info()].map(|info| info.byte_len() / lines);
-    for (to, from) in copy.bytes_mut().chunks_exact_mut(to).zip(store.bytes().chunks_exact(from)) {
+    let differs =
+        |&axis: &usize| [from, to.info()].iter().any(|whole| whole.shape()[axis] != part.shape()[axis]);
+    let lines = (0..part.rank()).find(differs).map_or(1, |axis| part.shape().around(axis).outer);
+    let [used, from_len, to_len] = [part, from, to.info()].map(|info| info.byte_len() / lines);
+    for (to, from) in to.bytes_mut().chunks_exact_mut(to_len).zip(from_bytes.chunks_exact(from_len)) {
         to[..used].copy_from_slice(&from[..used]);
     }
-    Ok(copy)
 }
 
 fn with_length(info: &TensorInfo, axis: usize, length: usize) -> Result<TensorInfo> {

@@ -8,7 +8,7 @@ use super::outputs::{ConstantOutput, output_forms, take_constant_outputs};
 use super::planned::SegmentRequest;
 use super::replay::{Replayed, replay};
 use crate::error::Result;
-use crate::plan::{Planner, StateLinks, append_to_states};
+use crate::plan::{Planner, StateEdits, StateLinks, append_to_states};
 use crate::program::Form;
 use crate::stop::StopCheck;
 
@@ -67,8 +67,11 @@ impl Family {
         }
         let constant_outputs = take_constant_outputs(request.program, &mut graph, &mut outputs);
         let forms = output_forms(request, &mut graph, &inputs, &outputs, next)?;
-        let next_states =
-            if next.is_none() { append_to_states(request.program, &mut graph, &inputs)? } else { Vec::new() };
+        let next_states = if next.is_none() {
+            append_to_states(request.program, &mut graph, &inputs)?
+        } else {
+            StateEdits::default()
+        };
         let states = StateLinks::new(request.program, &inputs, next_states);
         let (supplied, sized_by) =
             if has_symbols { (graph.close()?, graph.symbolic_extents()) } else { (Vec::new(), Vec::new()) };

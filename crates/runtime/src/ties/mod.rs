@@ -13,10 +13,11 @@
 //! | Here | Ties are matched with ports ([`matching`]), and each gets its growing axis and first shape ([`start`]) |
 //! | `program/states.rs` | The program takes the store, and each reader gets the slice of it that holds the state |
 //! | `plan/appends.rs` | A concatenation with that slice becomes an `Update` of the store, which attention reads whole |
+//! | `plan/padding.rs` | Masks are computed at the capacity, so that all steps within it share one plan |
 //! | `plan/states.rs` | The scheduler learns which updates may be done in place, and which must be undone on failure |
 //! | `run/states.rs` | The runner makes room before a run, and commits what the run wrote if it succeeds |
 //!
-//! Only speed depends on the two steps in `plan`. Without them, a run writes the next state to a second buffer, and the
+//! Only speed depends on the steps in `plan`. Without them, a run writes the next state to a second buffer, and the
 //! two change places.
 
 mod matching;
@@ -29,7 +30,7 @@ pub(crate) use matching::check_ties;
 pub(crate) use start::Start;
 
 use crate::error::{Error, Result};
-use crate::program::{Flattened, flatten};
+use crate::program::{Flattened, Form, flatten};
 use crate::settings::Settings;
 
 /// A tensor that a [`Runner`](crate::Runner) keeps from one run to the next.
@@ -93,6 +94,11 @@ impl TiedGraph {
         }
         for (state, port) in program.states.iter_mut().zip(&states) {
             state.axis = port.axis;
+            let form =
+                Form::open_where(|axis| port.axis == Some(axis) || Form::of_port(&port.port).is_open(axis));
+            for value in [state.store, state.outline] {
+                program.values[value.0].declared_form = Some(form);
+            }
         }
         Ok(Self { graph, flattened, states })
     }

@@ -2,7 +2,7 @@
 
 use inferrite_core::layer::{Axes, BinaryOp, Gather, If, Loop, Reduce, ReduceOp, UnaryOp, Update};
 use inferrite_core::{ElementType, ErrorKind, Layer, Port, Quantization};
-use inferrite_runtime::{Error, Outputs, Runner, Tie};
+use inferrite_runtime::{Error, Outputs, Runner, SignatureSource, Tie};
 
 use crate::fake::Fake;
 use crate::*;
@@ -165,7 +165,12 @@ fn a_stated_capacity_is_a_limit() -> Result<()> {
         assert_eq!(runner.state("state")?, matrix(1, &[1.0, 2.0, 3.0]));
         Ok(())
     })?;
-    for capacity in [1 << 40, usize::MAX] {
+    let mut runner =
+        tied(log(), &[Fake::host(|_| true).shared()], settings().with_state_capacity(1))?.runner();
+    append(&mut runner, &ones(&[1, 1]), 0)?;
+    assert_eq!(runner.state_length(), 1);
+
+    for capacity in [0, 1 << 40, usize::MAX] {
         let mut runner =
             tied(log(), &[Arc::new(Reference)], settings().with_state_capacity(capacity))?.runner();
         assert_eq!(append(&mut runner, &ones(&[2, 1]), 0).unwrap_err().kind(), ErrorKind::Limit);
@@ -402,6 +407,52 @@ fn a_quantized_state_starts_at_its_zero_point_and_keeps_its_scale() -> Result<()
         runner.run([("x", &Tensor::from_slice(&[1], &[2i8])?)])?;
     }
     Ok(())
+}
+
+/// The signatures `prefill` and `decode` both append to `state`, and `total` only adds it up.
+struct Signatures(Vec<String>);
+
+impl SignatureSource for Signatures {
+    fn keys(&self) -> &[String] {
+        &self.0
+    }
+
+    fn first_key(&self) -> Option<&str> {
+        None
+    }
+
+    fn read(&self, key: &str) -> inferrite_core::Result<Graph> {
+        if key != "total" {
+            return Ok(log());
+        }
+        let mut b = GraphBuilder::new();
+        let state = b.input("state", DataType::F32, [1.into(), Dim::symbol("")]);
+        let total =
+            b.layer(Reduce { op: ReduceOp::Sum, axes: Axes::new([0, 1])?, keep_dims: false }, [state]);
+        b.output("y", total);
+        b.finish()
+    }
+
+    fn weight_bytes(&self) -> usize {
+        0
+    }
+}
+
+#[test]
+fn signatures_share_a_tied_state() -> Result<()> {
+    each_backend(|backends| {
+        let source = Arc::new(Signatures(["total", "prefill", "decode"].map(String::from).into()));
+        let (first, settings) = (function(&[1], |_, x| x), settings().with_tie(Tie::new("next", "state")));
+        let mut runner = Engine::with_signatures(first, Some(source), backends.to_vec(), settings)?.runner();
+        append(runner.select("prefill")?, &matrix(1, &[1.0, 2.0]), 0)?;
+        for (x, total) in [(3.0, 6f32), (4.0, 10.0)] {
+            append(runner.select("decode")?, &matrix(1, &[x]), 0)?;
+            let no_inputs: [(&str, &Tensor); 0] = [];
+            assert_eq!(runner.select("total")?.run(no_inputs)?["y"], Tensor::scalar(total));
+        }
+        assert_eq!(runner.select("prefill")?.state("state")?, matrix(1, &[1.0, 2.0, 3.0, 4.0]));
+        Ok(())
+    })
 }
 
 #[test]
