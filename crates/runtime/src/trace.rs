@@ -8,6 +8,11 @@ use tracing::{Level, event};
 use crate::description::{ValueInfo, WorkloadInfo};
 use crate::error::join;
 
+/// Whether a subscriber listens for [`workload_created`].
+pub(crate) fn wants_workloads() -> bool {
+    tracing::event_enabled!(target: TARGET, Level::DEBUG)
+}
+
 /// Reports a new workload, then its layers with their parameters, then the layers of the file that it computes.
 pub(crate) fn workload_created(workload: &WorkloadInfo) {
     let infos = |values: &[ValueInfo]| join(values.iter().map(|value| &value.info), "; ");
@@ -29,15 +34,12 @@ pub(crate) fn workload_created(workload: &WorkloadInfo) {
             { field::ID } = workload.id.0,
             { field::OP } = layer.name(),
         });
-        // Without a subscriber, the list is not worth making.
-        if tracing::event_enabled!(target: TARGET, Level::DEBUG) {
-            for parameter in layer.parameters() {
-                event!(name: PARAMETER, target: TARGET, Level::DEBUG, {
-                    { field::ID } = workload.id.0,
-                    { field::NAME } = parameter.name(),
-                    { field::VALUE } = parameter.value().to_string().as_str(),
-                });
-            }
+        for parameter in layer.parameters() {
+            event!(name: PARAMETER, target: TARGET, Level::DEBUG, {
+                { field::ID } = workload.id.0,
+                { field::NAME } = parameter.name(),
+                { field::VALUE } = parameter.value().to_string().as_str(),
+            });
         }
     }
     for origin in &workload.origins {

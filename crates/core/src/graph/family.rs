@@ -197,21 +197,12 @@ impl StaticGraph {
         extents
     }
 
-    /// The plain graph for one member of a closed graph's family.
+    /// A closed graph's values for one member of its family, with plain shapes. It has no nodes: see [`Node::at`].
     pub fn at(&self, member: &Evaluated) -> Result<Self> {
-        let evaluate = |extent| Extent::from(member.of(extent));
-        let mut graph = self.clone();
+        let mut graph = self.without_nodes();
         for value in graph.values.iter_mut().filter(|value| value.info.shape().is_symbolic()) {
-            value.info = value.info.map_symbolic(evaluate)?;
+            value.info = value.info.map_symbolic(|extent| member.of(extent).into())?;
         }
-        for Node { layer, outputs, .. } in &mut graph.nodes {
-            layer.map_extents(evaluate)?;
-            if let Layer::Reshape(dims) = layer {
-                dims.clear();
-                dims.extend(graph.values[outputs[0].0].info.shape().iter().map(|&size| size as i64));
-            }
-        }
-        debug_assert!(graph.nodes.iter().all(|node| graph.obeys_shape_rule(node)));
         Ok(graph)
     }
 
@@ -226,9 +217,27 @@ impl StaticGraph {
         }
     }
 
-    fn obeys_shape_rule(&self, node: &Node) -> bool {
+    /// Whether a node's outputs have the shapes that follow from its inputs.
+    pub fn obeys_shape_rule(&self, node: &Node) -> bool {
         let inputs: Vec<_> = node.inputs.iter().map(|input| input.map(|value| self.info(value))).collect();
-        let recorded = node.outputs.iter().map(|&output| self.info(output).shape());
-        node.layer.infer(&inputs).is_ok_and(|inferred| inferred.iter().map(TensorInfo::shape).eq(recorded))
+        let recorded = || node.outputs.iter().map(|&output| self.info(output).shape());
+        match (&node.layer, &inputs[..]) {
+            (Layer::Reshape(_), [Some(x)]) => recorded().all(|shape| shape.volume() == x.volume()),
+            (layer, _) => layer
+                .infer(&inputs)
+                .is_ok_and(|inferred| inferred.iter().map(TensorInfo::shape).eq(recorded())),
+        }
+    }
+}
+
+impl Node {
+    /// This node of a closed graph for one member of its family, or `None` if it is the same for all.
+    pub fn at(&self, member: &Evaluated) -> Result<Option<Self>> {
+        if !self.layer.extents().into_iter().any(Extent::is_symbolic) {
+            return Ok(None);
+        }
+        let mut node = self.clone();
+        node.layer.map_extents(|extent| member.of(extent).into())?;
+        Ok(Some(node))
     }
 }

@@ -375,6 +375,18 @@ impl StaticGraph {
             && extents().all(|extent| extent.source() != Some(Source::Contents))
     }
 
+    pub(super) fn without_nodes(&self) -> Self {
+        Self {
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            values: self.values.clone(),
+            max_nodes: self.max_nodes,
+            max_table_bytes: self.max_table_bytes,
+            table_bytes: self.table_bytes,
+            ..Self::new(self.folding_backend.clone())
+        }
+    }
+
     fn check_size(&self) -> Result<()> {
         Error::check_limit("nodes", self.nodes.len().max(self.values.len() / VALUES_PER_NODE), self.max_nodes)
     }

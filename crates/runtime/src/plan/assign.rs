@@ -4,11 +4,13 @@
 //! backend matters more than running a layer in one piece.
 
 use std::borrow::Borrow;
+use std::sync::Arc;
 
 use inferrite_core::backend::{Backend, Precision, Unsupported};
 use inferrite_core::{Node, StaticGraph};
 use inferrite_registry::{Choice, Registry};
 
+use super::aliases::Aliases;
 use super::substitute::substitute;
 use crate::error::{Error, Result, UnsupportedLayer, node_label};
 
@@ -18,9 +20,17 @@ const MAX_SUBSTITUTION_DEPTH: usize = 4;
 
 /// A node, and the backend that runs it.
 pub(super) struct AssignedNode {
-    pub node: Node,
+    /// The plans of a family share it, unless its descriptor has a size.
+    pub node: Arc<Node>,
     /// `None` for a view, which needs no workload.
     pub choice: Option<Choice>,
+}
+
+/// A graph whose nodes have their backends, and are final.
+pub(super) struct Assigned {
+    pub graph: StaticGraph,
+    pub nodes: Vec<AssignedNode>,
+    pub aliases: Aliases,
 }
 
 impl Borrow<Node> for AssignedNode {
@@ -36,16 +46,16 @@ enum Accepted {
     Substituted(Vec<Node>),
 }
 
-/// Takes the nodes out of a graph, and gives those that must run, each with its backend.
+/// Gives those of a graph's `nodes` that must run, each with its backend. The graph itself holds none meanwhile.
 ///
 /// The error for layers that no backend takes lists them all.
 pub(super) fn assign(
     graph: &mut StaticGraph,
+    mut nodes: Vec<Arc<Node>>,
     registry: &Registry,
     precision: Precision,
     max_tensor_bytes: usize,
 ) -> Result<Vec<AssignedNode>> {
-    let mut nodes = std::mem::take(&mut graph.nodes);
     graph.retain_nodes_to_run(&mut nodes);
 
     let mut assigned = Vec::with_capacity(nodes.len());
@@ -62,13 +72,18 @@ pub(super) fn assign(
             Ok((choice, Accepted::Substituted(parts))) => {
                 for node in parts {
                     let choice = if node.layer.is_view() { None } else { Some(choice.clone()) };
-                    assigned.push(AssignedNode { node, choice });
+                    assigned.push(AssignedNode { node: node.into(), choice });
                 }
             }
             Err(declined) => unsupported.push(UnsupportedLayer { layer: node_label(graph, &node), declined }),
         }
     }
     if unsupported.is_empty() { Ok(assigned) } else { Err(Error::Unsupported(unsupported)) }
+}
+
+/// Takes the nodes out of a graph, for [`assign`].
+pub(super) fn take_nodes(graph: &mut StaticGraph) -> Vec<Arc<Node>> {
+    std::mem::take(&mut graph.nodes).into_iter().map(Arc::new).collect()
 }
 
 /// Refuses a node with an operand above the memory limit, before any backend tries to pack or allocate it.

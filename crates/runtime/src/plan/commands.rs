@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use inferrite_core::backend::{DeviceBuffer, DeviceWorkload, Footprint, Workload};
 use inferrite_core::{ConstantData, TensorInfo};
 
-use crate::description::WorkloadInfo;
+use super::record::LazyInfo;
 use crate::memory::{BlockRange, HostOperands};
 use crate::pool::RunTimes;
 
@@ -29,7 +29,7 @@ pub(crate) struct Plan {
     pub states: Vec<StateAccess>,
     pub padded_inputs: Vec<PaddedInput>,
     /// The record of each workload, on the host or on a device.
-    pub workloads: Vec<Arc<WorkloadInfo>>,
+    pub workloads: Vec<Arc<LazyInfo>>,
     /// The type and shape of each tensor that it writes for its caller.
     pub outputs: Vec<TensorInfo>,
     /// The constants that host workloads read as they are. Packed weights belong to their workloads instead.

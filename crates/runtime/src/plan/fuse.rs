@@ -14,10 +14,10 @@
 use std::collections::VecDeque;
 
 use inferrite_core::backend::{Context, Operation};
-use inferrite_core::{Node, StaticGraph, ValueId};
+use inferrite_core::{StaticGraph, ValueId};
 use inferrite_registry::{Choice, Registry};
 
-use super::assign::AssignedNode;
+use super::assign::{Assigned, AssignedNode};
 use crate::settings::Settings;
 
 /// The most nodes that a backend is offered at once.
@@ -25,7 +25,8 @@ const MAX_CHAIN_LEN: usize = 16;
 
 /// The nodes of one workload: at least one.
 pub(super) struct FusedChain<'a> {
-    pub nodes: Vec<&'a Node>,
+    /// Their positions among the assigned nodes.
+    pub nodes: Vec<usize>,
     /// The same nodes, as the backend sees them.
     pub operations: Vec<Operation<'a>>,
     /// The choice of backend for the first node.
@@ -36,16 +37,17 @@ pub(super) struct FusedChain<'a> {
 }
 
 /// Groups all nodes but the views into chains, in an order in which they can run.
+///
+/// The values in `passed` are read by nodes that are planned apart from these.
 pub(super) fn fuse<'a>(
-    graph: &'a StaticGraph,
-    nodes: &'a [AssignedNode],
-    rewritten_value_count: usize,
+    Assigned { graph, nodes, aliases }: &'a Assigned,
+    passed: &[ValueId],
     registry: &Registry,
     context: &Context<'_>,
     settings: &Settings,
 ) -> Vec<FusedChain<'a>> {
     let max_len = if settings.fusion { MAX_CHAIN_LEN } else { 1 };
-    let readers = find_readers(graph, nodes);
+    let readers = find_readers(graph, nodes, passed);
     let mut is_claimed = vec![false; nodes.len()];
     // A chain runs where its last node was: by then, all that any of its nodes reads has been written.
     let mut chains_by_last_node: Vec<Option<FusedChain<'_>>> = nodes.iter().map(|_| None).collect();
@@ -78,12 +80,13 @@ pub(super) fn fuse<'a>(
         let mut claimed = Vec::with_capacity(count);
         for position in offered.drain(..count) {
             is_claimed[position] = true;
-            claimed.push(&nodes[position].node);
+            claimed.push(position);
         }
         let operations = operations.drain(..count).collect();
         // The last part of a substitute writes the result of the node that it stands for.
         let mut results = nodes[last..].iter().map(|later| later.node.outputs[0]);
-        let place = results.find(|result| result.0 < rewritten_value_count).unwrap_or(ValueId(usize::MAX));
+        let place =
+            results.find(|result| result.0 < aliases.rewritten_value_count).unwrap_or(ValueId(usize::MAX));
         chains_by_last_node[last] = Some(FusedChain { nodes: claimed, operations, choice, place });
     }
     chains_by_last_node.into_iter().flatten().collect()
@@ -100,9 +103,9 @@ enum Readers {
 }
 
 /// The readers of each value of the graph.
-fn find_readers(graph: &StaticGraph, nodes: &[AssignedNode]) -> Vec<Readers> {
+fn find_readers(graph: &StaticGraph, nodes: &[AssignedNode], passed: &[ValueId]) -> Vec<Readers> {
     let mut readers = vec![Readers::None; graph.value_count()];
-    graph.outputs.iter().for_each(|output| readers[output.0] = Readers::Several);
+    graph.outputs.iter().chain(passed).for_each(|output| readers[output.0] = Readers::Several);
     for (position, AssignedNode { node, .. }) in nodes.iter().enumerate() {
         for input in node.inputs.iter().flatten() {
             readers[input.0] = match readers[input.0] {

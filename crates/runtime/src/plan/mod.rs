@@ -45,5 +45,6 @@ pub(crate) use commands::{
 };
 pub(crate) use planner::Planner;
 pub use planner::check_supported;
+pub(crate) use record::LazyInfo;
 pub(crate) use states::{StateEdits, StateLinks};
 pub(crate) use template::Template;

@@ -127,8 +127,11 @@ impl Narrower<'_> {
             return Ok(false);
         }
         self.copies.extend(new_copies);
-        self.nodes
-            .extend(replacement.into_iter().map(|node| AssignedNode { node, choice: Some(choice.clone()) }));
+        self.nodes.extend(
+            replacement
+                .into_iter()
+                .map(|node| AssignedNode { node: node.into(), choice: Some(choice.clone()) }),
+        );
         Ok(true)
     }
 
@@ -205,9 +208,11 @@ impl Narrower<'_> {
         let (Layer::Reshape(_), [Some(input)]) = (&view.layer, &view.inputs[..]) else { return Ok(()) };
         for storage in [DataType::F16, DataType::BF16] {
             if let Some(&copy) = self.copies.get(&CopyOf { original: *input, storage }) {
-                let reshaped = self.graph.layer(view.layer.clone(), [copy])?;
+                let reshaped = self.graph.reshape(copy, &self.graph.shape(view.outputs[0]))?;
                 self.copies.insert(CopyOf { original: view.outputs[0], storage }, reshaped);
-                self.nodes.extend(self.graph.nodes.drain(..).map(|node| AssignedNode { node, choice: None }));
+                self.nodes.extend(
+                    self.graph.nodes.drain(..).map(|node| AssignedNode { node: node.into(), choice: None }),
+                );
             }
         }
         Ok(())

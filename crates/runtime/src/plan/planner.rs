@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use inferrite_core::backend::trace::{REWRITE, TARGET};
 use inferrite_core::backend::{Backend, PlanResources, Precision, WeightCache};
-use inferrite_core::{Extent, Layer, StaticGraph, ValueId};
+use inferrite_core::{Extent, Layer, Node, StaticGraph, ValueId};
 use inferrite_registry::Registry;
 
 use super::aliases::Aliases;
-use super::assign::assign;
+use super::assign::{Assigned, assign, take_nodes};
 use super::commands::Plan;
 use super::folding::FoldingBackend;
 use super::fuse::fuse;
@@ -40,6 +40,17 @@ pub(crate) struct Planner {
     folding: Arc<FoldingBackend>,
     /// Held while a plan is made.
     planning: Mutex<()>,
+}
+
+/// Some of a graph's nodes, whose workloads are made together.
+pub(super) struct Part<'a> {
+    pub graph: StaticGraph,
+    pub nodes: Vec<Arc<Node>>,
+    pub aliases: Aliases,
+    /// Their results that the graph's other nodes read.
+    pub passed: &'a [ValueId],
+    /// Whether their weights may still need packing.
+    pub packs: bool,
 }
 
 impl Planner {
@@ -103,11 +114,15 @@ impl Planner {
 
     /// Makes the plan for a rewritten graph.
     pub fn plan(&self, mut graph: StaticGraph, states: &StateLinks, stop: StopCheck<'_>) -> Result<Plan> {
+        let nodes = take_nodes(&mut graph);
         let states = states.resolve(&graph, Extent::get);
-        let mut aliases = Aliases::new(&graph);
+        let part = Part { aliases: Aliases::new(&graph), graph, nodes, passed: &[], packs: true };
         let resources = self.resources();
-        let workloads = self.make_workloads(&mut graph, &mut aliases, &resources, stop)?;
-        self.schedule(&graph, &aliases, &Vec::from_iter(&workloads), states, &resources)
+        let (assigned, workloads) = self.make_workloads(part, &resources, stop)?;
+        let plan = self.schedule(&assigned, &Vec::from_iter(&workloads), states, &resources)?;
+        // The graph's constants must not stay in memory beside their packed forms.
+        plan.workloads.iter().for_each(|info| info.write());
+        Ok(plan)
     }
 
     /// What the workloads of a new plan are made with.
@@ -115,29 +130,34 @@ impl Planner {
         PlanResources::new(&self.weights, self.settings.limits.memory)
     }
 
-    /// Takes the nodes out of a graph, and gives their workloads: every stage but the last.
+    /// Takes some nodes through every stage but the last.
     pub(super) fn make_workloads(
         &self,
-        graph: &mut StaticGraph,
-        aliases: &mut Aliases,
+        Part { mut graph, nodes, mut aliases, passed, packs }: Part<'_>,
         resources: &PlanResources,
         stop: StopCheck<'_>,
-    ) -> Result<Vec<PreparedWorkload>> {
+    ) -> Result<(Arc<Assigned>, Vec<PreparedWorkload>)> {
         let Self { registry, settings, threads, weights, .. } = self;
-        let mut nodes = assign(graph, registry, settings.precision, settings.limits.memory)?;
-        aliases.narrowed_from = narrow(graph, &mut nodes, registry, settings.precision)?;
-        aliases.add_views(graph, &nodes);
+        let output_count = graph.outputs.len();
+        graph.outputs.extend(passed);
+        let mut nodes = assign(&mut graph, nodes, registry, settings.precision, settings.limits.memory)?;
+        aliases.narrowed_from = narrow(&mut graph, &mut nodes, registry, settings.precision)?;
+        aliases.add_views(&graph, &nodes);
+        graph.outputs.truncate(output_count);
+        let assigned = Arc::new(Assigned { graph, nodes, aliases });
 
         let context = &resources.context(settings.precision, &*threads.pool);
-        let chains = &fuse(graph, &nodes, aliases.rewritten_value_count, registry, context, settings);
-        Preparation { graph, aliases, registry, context, weights, stop }.prepare(chains)
+        let chains = fuse(&assigned, passed, registry, context, settings);
+        let workloads =
+            Preparation { assigned: &assigned, registry, context, weights, packs, stop }.prepare(&chains)?;
+        drop(chains);
+        Ok((assigned, workloads))
     }
 
     /// The last stage.
     pub(super) fn schedule(
         &self,
-        graph: &StaticGraph,
-        aliases: &Aliases,
+        Assigned { graph, aliases, .. }: &Assigned,
         workloads: &[&PreparedWorkload],
         states: ResolvedStates,
         resources: &PlanResources,
@@ -162,7 +182,8 @@ pub fn check_supported(
     limits: &Limits,
 ) -> Result<()> {
     fold_dequantized_constants(graph)?;
-    assign(graph, &Registry::new(backends.iter().cloned()), precision, limits.memory).map(drop)
+    let nodes = take_nodes(graph);
+    assign(graph, nodes, &Registry::new(backends.iter().cloned()), precision, limits.memory).map(drop)
 }
 
 /// Folds each `Dequantize` of a constant, and whatever becomes constant through that.

@@ -18,14 +18,13 @@ use inferrite_core::backend::trace::{PREPARE, TARGET, field};
 use inferrite_core::backend::{
     Context, DeviceWorkload, Implementation, Prepared, WeightCache, Workload, WorkloadId,
 };
-use inferrite_core::{StaticGraph, ValueId};
+use inferrite_core::{Error, ErrorKind, Layer, ValueId};
 use inferrite_registry::Registry;
 use tracing::{Dispatch, Span, dispatcher};
 
-use super::aliases::Aliases;
+use super::assign::Assigned;
 use super::fuse::FusedChain;
-use super::record::record;
-use crate::description::WorkloadInfo;
+use super::record::{LazyInfo, record};
 use crate::error::{Result, node_label};
 use crate::mutex::lock;
 use crate::stop::StopCheck;
@@ -47,7 +46,9 @@ pub(super) struct PreparedWorkload {
     pub outputs: Vec<ValueId>,
     /// See [`FusedChain::place`].
     pub place: ValueId,
-    pub info: Arc<WorkloadInfo>,
+    /// Whether it is an `Update` alone, which may be able to work in place.
+    pub is_update: bool,
+    pub info: Arc<LazyInfo>,
 }
 
 /// An [`Implementation`] that commands can share.
@@ -58,12 +59,13 @@ pub(super) enum SharedImplementation {
 
 /// Everything that is needed to make one plan's workloads.
 pub(super) struct Preparation<'a> {
-    pub graph: &'a StaticGraph,
-    pub aliases: &'a Aliases,
+    pub assigned: &'a Arc<Assigned>,
     pub registry: &'a Registry,
     pub context: &'a Context<'a>,
     /// The engine's cache, whose growth shows whether there are weights left to pack.
     pub weights: &'a WeightCache,
+    /// False if another plan of the family holds the packed weights.
+    pub packs: bool,
     pub stop: StopCheck<'a>,
 }
 
@@ -89,13 +91,16 @@ impl Preparation<'_> {
                 .in_scope(|| self.registry.create_workload(choice, operations, self.context))
         };
 
-        let mut made_ahead = self.create_ahead(chains, &create);
+        let mut made_ahead = if self.packs { self.create_ahead(chains, &create) } else { HashMap::new() };
         let mut workloads = Vec::with_capacity(chains.len());
         for (position, chain) in chains.iter().enumerate() {
             self.stop.check()?;
             let created = made_ahead.remove(&position).unwrap_or_else(|| create(position));
             let workload = created.and_then(|prepared| self.with_record(chain, id(position), prepared));
-            workloads.push(workload.map_err(|error| error.in_layer(node_label(self.graph, chain.nodes[0])))?);
+            let Assigned { graph, nodes, .. } = &**self.assigned;
+            workloads.push(
+                workload.map_err(|error| error.in_layer(node_label(graph, &nodes[chain.nodes[0]].node)))?,
+            );
         }
         Ok(workloads)
     }
@@ -142,12 +147,31 @@ impl Preparation<'_> {
         id: WorkloadId,
         prepared: Prepared,
     ) -> inferrite_core::Result<PreparedWorkload> {
-        let backend = chain.choice.backend;
-        let backend_name = self.registry.backends()[backend].name();
-        let info = record(self.graph, self.aliases, chain, backend_name, id, &prepared)?;
-        trace::workload_created(&info);
-        let outputs = chain.nodes[chain.nodes.len() - 1].outputs.clone();
-        let Prepared { implementation, reads, scratch_bytes, .. } = prepared;
+        let FusedChain { nodes, operations, choice, place } = chain;
+        let backend = self.registry.backends()[choice.backend].clone();
+        let Prepared { implementation, reads, scratch_bytes, record: choices } = prepared;
+        let (last, inner) = operations.split_last().expect("a chain has at least one operation");
+        let is_input = |read: ValueId| {
+            operations
+                .iter()
+                .flat_map(|operation| operation.inputs.iter().flatten())
+                .any(|input| input.id == read)
+                && inner.iter().all(|operation| operation.output().id != read)
+        };
+        // Most workloads read their operands in order, which keeps this linear for a concatenation of thousands.
+        let mut operands = operations.iter().flat_map(|operation| operation.inputs.iter().flatten());
+        let mut is_next = |read: ValueId| inner.is_empty() && operands.any(|input| input.id == read);
+        if let Some(read) = reads.iter().find(|&&read| !is_next(read) && !is_input(read)) {
+            let message =
+                format!("the {} workload reads {read}, which is not one of its inputs", backend.name());
+            return Err(Error::new(ErrorKind::Internal, message));
+        }
+
+        let (assigned, positions) = (self.assigned.clone(), nodes.clone());
+        let info = LazyInfo::new(id, move || record(&assigned, &positions, &*backend, id, choices));
+        if trace::wants_workloads() {
+            trace::workload_created(&info);
+        }
         let implementation = match implementation {
             Implementation::Host(workload) => SharedImplementation::Host(workload.into()),
             Implementation::Device(workload) => SharedImplementation::Device(workload.into()),
@@ -156,10 +180,11 @@ impl Preparation<'_> {
             implementation,
             reads,
             scratch_bytes,
-            backend,
-            outputs,
-            place: chain.place,
-            info: Arc::new(info),
+            backend: choice.backend,
+            outputs: last.outputs.iter().map(|output| output.id).collect(),
+            place: *place,
+            is_update: inner.is_empty() && matches!(last.layer, Layer::Update(_)),
+            info,
         })
     }
 }

@@ -1,33 +1,62 @@
 //! Writes the [`WorkloadInfo`] of a new workload: what it computes, what it reads, and what that costs.
+//!
+//! Only errors and tools read one, and writing it takes as long as making the workload. So a plan that is one of
+//! many in its family waits until it is asked.
 
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock};
 
-use inferrite_core::backend::{Operation, Prepared, WorkloadId};
-use inferrite_core::{Error, ErrorKind, Node, Origin, Result, StaticGraph};
+use inferrite_core::backend::{Backend, Operation, Record, WorkloadId};
+use inferrite_core::{Node, Origin};
 
-use super::aliases::Aliases;
-use super::fuse::FusedChain;
+use super::assign::Assigned;
 use crate::description::WorkloadInfo;
 use crate::value_map::ValueSet;
 
-/// Records the workload that a backend has made for a chain. It fails if that wants to read anything but the
-/// chain's inputs.
+/// A [`WorkloadInfo`] that is written when it is first read.
+pub(crate) struct LazyInfo {
+    pub id: WorkloadId,
+    info: LazyLock<WorkloadInfo, Box<dyn FnOnce() -> WorkloadInfo + Send>>,
+}
+
+impl LazyInfo {
+    pub(super) fn new(id: WorkloadId, write: impl FnOnce() -> WorkloadInfo + Send + 'static) -> Arc<Self> {
+        Arc::new(Self { id, info: LazyLock::new(Box::new(write)) })
+    }
+
+    /// Writes it now, which lets go of the graph that it is written from.
+    pub(super) fn write(&self) {
+        LazyLock::force(&self.info);
+    }
+}
+
+impl Deref for LazyInfo {
+    type Target = WorkloadInfo;
+
+    fn deref(&self) -> &WorkloadInfo {
+        &self.info
+    }
+}
+
+/// Records the workload that a backend has made for the nodes at some positions.
 pub(super) fn record(
-    graph: &StaticGraph,
-    aliases: &Aliases,
-    chain: &FusedChain<'_>,
-    backend_name: &str,
+    assigned: &Assigned,
+    positions: &[usize],
+    backend: &dyn Backend,
     id: WorkloadId,
-    prepared: &Prepared,
-) -> Result<WorkloadInfo> {
-    let FusedChain { nodes, operations, choice, .. } = chain;
+    record: Record,
+) -> WorkloadInfo {
+    let Assigned { graph, aliases, .. } = assigned;
+    let nodes: Vec<_> = positions.iter().map(|&position| &*assigned.nodes[position].node).collect();
+    let operations: Vec<_> = nodes.iter().map(|node| graph.operation(node)).collect();
     let (last, inner) = operations.split_last().expect("a chain has at least one operation");
+    let choice = assigned.nodes[positions[0]].choice.as_ref();
 
     // The chain's inputs are those of its operations, once each, apart from what passes between them.
     let mut input_ids = ValueSet::default();
     let mut inputs = Vec::new();
     let mut bytes_read = 0u64;
-    for operation in operations {
+    for operation in &operations {
         for (position, input) in operation.inputs.iter().enumerate() {
             let Some(input) = input else { continue };
             let is_internal = inner.iter().any(|earlier| earlier.output().id == input.id);
@@ -37,24 +66,20 @@ pub(super) fn record(
             }
         }
     }
-    if let Some(read) = prepared.reads.iter().find(|read| !input_ids.contains(read)) {
-        let message = format!("the {backend_name} workload reads {read}, which is not one of its inputs");
-        return Err(Error::new(ErrorKind::Internal, message));
-    }
 
     let bytes_written = last.outputs.iter().map(|output| output.info.byte_len() as u64);
-    Ok(WorkloadInfo {
+    WorkloadInfo {
         id,
         layers: nodes.iter().map(|node| node.layer.clone()).collect(),
-        origins: merged_origins(nodes),
-        backend: backend_name.to_owned(),
-        declined: choice.declined.clone(),
-        record: prepared.record.clone(),
+        origins: merged_origins(&nodes),
+        backend: backend.name().to_owned(),
+        declined: choice.map_or_else(Vec::new, |choice| choice.declined.clone()),
+        record,
         inputs,
         outputs: last.outputs.iter().map(|output| aliases.value_info(graph, output)).collect(),
         flops: operations.iter().map(Operation::flops).fold(0, u64::saturating_add),
         bytes: bytes_written.fold(bytes_read, u64::saturating_add),
-    })
+    }
 }
 
 /// How much of its input at `position` an operation must read.

@@ -29,6 +29,7 @@ use super::commands::{
     Undo,
 };
 use super::prepare::{PreparedWorkload, SharedImplementation};
+use super::record::LazyInfo;
 use super::states::{Accesses, Change, LinkedState, ResolvedStates};
 use crate::description::WorkloadInfo;
 use crate::memory::{BlockRange, HostOperands};
@@ -72,9 +73,12 @@ pub(super) fn schedule(
         let mut info = workload.info.clone();
         let in_place = changes.get(&infos.len()).copied();
         if in_place.is_some() {
-            let info = Arc::make_mut(&mut info);
-            info.record.algorithm += " in place";
-            info.bytes = 2 * graph.info(workload.reads[1]).byte_len() as u64;
+            let bytes = 2 * graph.info(workload.reads[1]).byte_len() as u64;
+            info = LazyInfo::new(info.id, move || {
+                let mut in_place = WorkloadInfo { bytes, ..(**info).clone() };
+                in_place.record.algorithm += " in place";
+                in_place
+            });
         }
         scheduler.add_workload(infos.len(), workload, in_place).map_err(|error| info.name_in(error))?;
         infos.push(info);
@@ -465,7 +469,7 @@ impl Scheduler<'_> {
     /// The second pass: places the buffers of each memory, and writes the commands with their addresses.
     fn into_plan(
         self,
-        workloads: Vec<Arc<WorkloadInfo>>,
+        workloads: Vec<Arc<LazyInfo>>,
         outputs: &[ValueId],
         padded_inputs: Vec<PaddedInput>,
     ) -> Result<Plan> {

@@ -155,8 +155,8 @@ impl<'a> Accesses<'a> {
         let mut value = self.aliases.base(*value);
         while value != store {
             let position = *self.writers.get(&value)?;
-            let PreparedWorkload { implementation, reads, backend, info, .. } = self.workloads[position];
-            let ([Layer::Update(_)], &[x, rows, offsets]) = (&info.layers[..], &reads[..]) else {
+            let PreparedWorkload { implementation, reads, backend, is_update, .. } = self.workloads[position];
+            let (true, &[x, rows, offsets]) = (*is_update, &reads[..]) else {
                 return None;
             };
             value = self.aliases.base(x);

@@ -9,13 +9,16 @@
 //!                 └─ varying nodes ── at these sizes ── workloads ──┘
 //! ```
 
+use std::sync::Arc;
+
 use inferrite_core::backend::Footprint;
 use inferrite_core::symbolic::Evaluated;
 use inferrite_core::{DataType, Layer, Node, StaticGraph, ValueId};
 
 use super::aliases::Aliases;
+use super::assign::take_nodes;
 use super::commands::Plan;
-use super::planner::Planner;
+use super::planner::{Part, Planner};
 use super::prepare::PreparedWorkload;
 use super::states::StateLinks;
 use crate::error::Result;
@@ -24,10 +27,11 @@ use crate::value_map::ValueSet;
 
 /// A family's graph, with the workloads that all its plans share.
 pub(crate) struct Template {
-    /// It has only the varying nodes. Its outputs are followed by the values that steady nodes read from those.
+    /// It has all values, and no nodes.
     graph: StaticGraph,
-    /// How many outputs are the graph's own.
-    output_count: usize,
+    varying: Vec<Arc<Node>>,
+    /// The results of those that steady nodes read.
+    passed: Vec<ValueId>,
     aliases: Aliases,
     steady: Vec<PreparedWorkload>,
     /// What those hold.
@@ -46,40 +50,44 @@ impl Template {
             .any(|backend| backend.float_storage(precision) != DataType::F32);
         let mut aliases = Aliases::new(&graph);
         aliases.add_views(&graph, &graph.nodes);
-        let (varying, steady): (Vec<_>, Vec<_>) = std::mem::take(&mut graph.nodes)
+        let (varying, steady): (Vec<_>, Vec<_>) = take_nodes(&mut graph)
             .into_iter()
             .partition(|node| narrows || graph.varies(node) || matches!(node.layer, Layer::Update(_)));
 
-        let outputs = std::mem::take(&mut graph.outputs);
-        let needed_of_varying = [&outputs[..], &passed(&varying, &steady)].concat();
-        graph.outputs = [&outputs[..], &passed(&steady, &varying)].concat();
-        graph.nodes = steady;
+        let passed = passed_between(&varying, &steady);
+        let part =
+            Part { graph, aliases, passed: &passed_between(&steady, &varying), nodes: steady, packs: true };
         let resources = planner.resources();
-        let steady = planner.make_workloads(&mut graph, &mut aliases, &resources, stop)?;
-
-        graph.outputs = needed_of_varying;
-        graph.nodes = varying;
-        Ok(Self { graph, output_count: outputs.len(), aliases, steady, footprint: resources.footprint() })
+        let (assigned, steady) = planner.make_workloads(part, &resources, stop)?;
+        steady.iter().for_each(|workload| workload.info.write());
+        let (graph, aliases) = (assigned.graph.clone(), assigned.aliases.clone());
+        Ok(Self { graph, varying, passed, aliases, steady, footprint: resources.footprint() })
     }
 
-    /// The plan for one member of the family.
+    /// The plan for one member of the family. If it `is_first`, no other holds the varying nodes' packed weights.
     pub fn plan(
         &self,
         member: &Evaluated,
         states: &StateLinks,
+        is_first: bool,
         planner: &Planner,
         stop: StopCheck<'_>,
     ) -> Result<Plan> {
-        let mut graph = self.graph.at(member)?;
+        let graph = self.graph.at(member)?;
+        let mut nodes = Vec::with_capacity(self.varying.len());
+        for node in &self.varying {
+            nodes.push(node.at(member)?.map_or_else(|| node.clone(), Arc::new));
+        }
+        debug_assert!(nodes.iter().all(|node| graph.obeys_shape_rule(node)));
         let states = states.resolve(&graph, |extent| member.of(extent) as usize);
-        let mut aliases = self.aliases.clone();
+        let part =
+            Part { graph, nodes, aliases: self.aliases.clone(), passed: &self.passed, packs: is_first };
         let resources = planner.resources();
-        let varying = planner.make_workloads(&mut graph, &mut aliases, &resources, stop)?;
-        graph.outputs.truncate(self.output_count);
+        let (assigned, varying) = planner.make_workloads(part, &resources, stop)?;
 
         let mut workloads: Vec<_> = self.steady.iter().chain(&varying).collect();
         workloads.sort_by_key(|workload| workload.place);
-        let mut plan = planner.schedule(&graph, &aliases, &workloads, states, &resources)?;
+        let mut plan = planner.schedule(&assigned, &workloads, states, &resources)?;
         plan.footprint.packed.extend(&self.footprint.packed);
         plan.footprint.table_bytes += self.footprint.table_bytes;
         Ok(plan)
@@ -87,7 +95,7 @@ impl Template {
 }
 
 /// The results of some nodes that others read.
-fn passed(from: &[Node], to: &[Node]) -> Vec<ValueId> {
+fn passed_between(from: &[Arc<Node>], to: &[Arc<Node>]) -> Vec<ValueId> {
     let read: ValueSet = to.iter().flat_map(|node| node.inputs.iter().flatten().copied()).collect();
     from.iter().flat_map(|node| &node.outputs).copied().filter(|result| read.contains(result)).collect()
 }

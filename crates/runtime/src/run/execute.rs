@@ -13,10 +13,10 @@ use super::context::{Observer, OutputTargets, RunContext, Workspace};
 use super::device::Devices;
 use super::state_buffer::DeviceAccess;
 use super::states::copy_start;
-use crate::description::{Observed, WorkloadInfo};
+use crate::description::Observed;
 use crate::error::{Error, Result};
 use crate::memory::{HostBlocks, HostOperands};
-use crate::plan::{Command, DevicePlan, PaddedInput, Plan};
+use crate::plan::{Command, DevicePlan, LazyInfo, PaddedInput, Plan};
 use crate::pool::{Pool, Turn};
 use crate::program::ValueLookup;
 use crate::segment::Segment;
@@ -213,7 +213,7 @@ impl Execution<'_, '_> {
     #[inline]
     fn run_on_host(
         &mut self,
-        workload: &WorkloadInfo,
+        workload: &LazyInfo,
         implementation: &dyn Workload,
         operands: &HostOperands,
     ) -> Result<()> {
@@ -260,10 +260,7 @@ impl Execution<'_, '_> {
 }
 
 /// A kernel's failure shows only when the host waits for the device. This names the workload that its queue blames.
-fn name_queued_workload(
-    workloads: &[Arc<WorkloadInfo>],
-    error: inferrite_core::Error,
-) -> inferrite_core::Error {
+fn name_queued_workload(workloads: &[Arc<LazyInfo>], error: inferrite_core::Error) -> inferrite_core::Error {
     let inferrite_core::Error::InWorkload { workload: id, .. } = error else { return error };
     match workloads.iter().find(|workload| workload.id == id) {
         Some(workload) => workload.name_in(error),

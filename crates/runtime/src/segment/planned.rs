@@ -59,7 +59,7 @@ impl Segment {
         let _span = tracing::debug_span!(target: TARGET, PLAN).entered();
         let (attempt, has_symbols) = match sibling {
             Some(Self { family, template: Some(template), .. }) if family.admits(request, member) => {
-                (Self::from_template(family.clone(), template.clone(), member, planner, stop), true)
+                (Self::from_template(family.clone(), template.clone(), false, member, planner, stop), true)
             }
             _ => {
                 let trace = Trace::start();
@@ -93,7 +93,7 @@ impl Segment {
         }
         if family.sizes(member).len() > 0 {
             let template = Template::new(graph, planner, stop)?;
-            return Self::from_template(Arc::new(family), Arc::new(template), member, planner, stop);
+            return Self::from_template(Arc::new(family), Arc::new(template), true, member, planner, stop);
         }
         let plan = planner.plan(graph, &family.states, stop)?;
         Ok(Self::with_plan(Arc::new(family), None, member, plan))
@@ -102,11 +102,12 @@ impl Segment {
     fn from_template(
         family: Arc<Family>,
         template: Arc<Template>,
+        is_first: bool,
         member: &Member,
         planner: &Planner,
         stop: StopCheck<'_>,
     ) -> Result<Self> {
-        let plan = template.plan(&member.evaluated, &family.states, planner, stop)?;
+        let plan = template.plan(&member.evaluated, &family.states, is_first, planner, stop)?;
         Ok(Self::with_plan(family, Some(template), member, plan))
     }
 
