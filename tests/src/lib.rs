@@ -25,6 +25,7 @@
 //! | `rewrites` | A generator for each of the runtime's rewrites |
 //! | `outliers` | NaNs and huge values in a convolution's input reach only the outputs whose windows hold them |
 //! | `hostile` | Extreme sizes and settings give a result or a clear error, at once |
+//! | `families` | A graph that was rewritten for one shape is right at every other |
 //! | `history` | Results do not depend on the shapes that an engine has run before |
 //! | `recurrences` | A long recurrence has a small plan, and can be stopped |
 //! | `shared_device` | Threads that share an OpenCL device get the results that one does |
@@ -42,6 +43,7 @@
 
 mod backends;
 mod engines;
+mod families;
 mod harness;
 #[cfg(feature = "simd")]
 mod history;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use inferrite_core::{Graph, GraphBuilder, Result, StaticGraph, Tensor, ValueId};
+use inferrite_core::{Dim, Graph, GraphBuilder, Node, Result, StaticGraph, Tensor, ValueId};
 use inferrite_runtime::{Engine, Settings};
 use proptest::test_runner::TestCaseResult;
 
@@ -38,13 +38,26 @@ pub fn check_engine(name: &str, engine: &Engine, case: &Case, expected: &[Tensor
 
 /// The same layers as a model, whose inputs and outputs are named by their positions.
 fn to_model(graph: &StaticGraph) -> Result<Graph> {
+    to_model_with(graph, Dim::from, |builder, node, inputs| builder.node(node.layer.clone(), inputs))
+}
+
+/// Like [`to_model`], with what to `declare` for each size of an input, and how to `add` a node on its new inputs.
+pub fn to_model_with(
+    graph: &StaticGraph,
+    declare: impl Fn(usize) -> Dim,
+    add: impl Fn(&mut GraphBuilder, &Node, Vec<Option<ValueId>>) -> Vec<ValueId>,
+) -> Result<Graph> {
     let mut builder = GraphBuilder::new();
     let mut copies = HashMap::new();
     for (position, &input) in graph.inputs.iter().enumerate() {
         let info = graph.info(input);
         copies.insert(
             input,
-            builder.input(position.to_string(), info.element().clone(), info.shape().to_vec()),
+            builder.input(
+                position.to_string(),
+                info.element().clone(),
+                info.shape().iter().map(|&size| declare(size)),
+            ),
         );
     }
     for value in (0..graph.value_count()).map(ValueId) {
@@ -54,7 +67,7 @@ fn to_model(graph: &StaticGraph) -> Result<Graph> {
     }
     for node in &graph.nodes {
         let inputs = node.inputs.iter().map(|input| input.map(|input| copies[&input]));
-        for (&output, copy) in node.outputs.iter().zip(builder.node(node.layer.clone(), inputs)) {
+        for (&output, copy) in node.outputs.iter().zip(add(&mut builder, node, inputs.collect())) {
             builder.declare_type(copy, graph.info(output).element().clone());
             copies.insert(output, copy);
         }

@@ -2,11 +2,12 @@
 //! must leave alone.
 //!
 //! A generator builds the pattern and states a [`Goal`]: the layers that must be left. Each row of the table at
-//! the end of this file then makes two tests, both on the reference backend:
+//! the end of this file then makes three tests, all on the reference backend:
 //!
 //! - `ordinary` checks that the results stay the same, and that the graph reaches its goal.
 //! - `extreme` first puts NaNs, infinities, extreme constants and 16-bit floats into the graph (see
 //!   [`extremes`]), and checks only the results.
+//! - `other_sizes` leaves one size open, and checks the results at several: see [`crate::families`].
 //!
 //! `known_answers.rs` and `bookkeeping.rs` hold single graphs with fixed expectations, and `duplicates.rs` repeats
 //! the layers that `layers` generates.
@@ -76,7 +77,7 @@ fn has_no(case: &mut Case, layer: &'static str) -> Result<()> {
     finish_with(case, Goal::AtMost { count: 0, layer })
 }
 
-/// Makes a module with the two tests for each row of `name: generator`.
+/// Makes a module with the three tests for each row of `name: generator`.
 macro_rules! rewrites {
     ($($name:ident: $generate:expr,)*) => {$(
         mod $name {
@@ -85,6 +86,11 @@ macro_rules! rewrites {
             #[test]
             fn ordinary() {
                 for_all(200, $generate, is_rewritten_well);
+            }
+
+            #[test]
+            fn other_sizes() {
+                for_all(24, $generate, crate::families::serves_other_sizes);
             }
 
             #[test]

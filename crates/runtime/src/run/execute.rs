@@ -94,7 +94,7 @@ pub(super) fn execute(
 }
 
 /// A host workload's error as the run's. One that stopped because it was asked to has not failed.
-fn failure_of(workload: &WorkloadInfo, error: inferrite_core::Error) -> Error {
+fn failure_of(workload: &LazyInfo, error: inferrite_core::Error) -> Error {
     if error.kind() == ErrorKind::Cancelled { Error::Cancelled } else { workload.name_in(error).into() }
 }
 

@@ -5,6 +5,7 @@ mod control;
 mod devices;
 mod errors;
 mod fake;
+mod families;
 mod limits;
 mod memory;
 mod optional;
