@@ -4,7 +4,8 @@
 //! one of two ways:
 //!
 //! - [`OnnxNode::layer`], if one layer does it whatever the shapes are.
-//! - [`OnnxNode::lower`], with a closure that adds layers once the shapes are known. It runs for each plan.
+//! - [`OnnxNode::lower`], with a closure that adds layers once the shapes are known. It runs for each
+//!   [family of shapes](inferrite_core::symbolic).
 
 use inferrite_core::{Constant, Graph, GraphBuilder, Layer, StaticGraph, Tensor, ValueId, ensure};
 

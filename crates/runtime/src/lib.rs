@@ -32,7 +32,7 @@
 //! | `runner` | One thread's handle: takes the caller's tensors, and keeps the state tensors |
 //! | `engine`, `signatures` | Own what all runners share: the planner, and each graph's program and cache of segments |
 //! | `run` | Walks through a program, and executes the plan of each segment |
-//! | `segment` | Replays a stretch of a program for concrete shapes, and caches its plan |
+//! | `segment` | Replays a stretch of a program for a family of shapes, and caches its plans |
 //! | `ties` | Makes states of tied inputs. It tells how state lives in place |
 //! | `program` | The model as a flat list of instructions |
 //! | `plan` | From a static graph to workloads and their memory |

@@ -10,8 +10,9 @@
 //! for each run                    Workload::run    compute, in memory that the engine provides
 //! ```
 //!
-//! Workloads own no activations, so any number of threads can run one at once. To use a backend without the
-//! engine, see [`run_layer`] and [`PreparedLayer`].
+//! Workloads own no activations, so any number of threads can run one at once, and a layer whose shapes are the same
+//! in several plans may have one workload for them all. To use a backend without the engine, see
+//! [`run_layer`] and [`PreparedLayer`].
 
 mod budget;
 mod context;

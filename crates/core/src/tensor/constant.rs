@@ -8,8 +8,8 @@
 //!                                    a batch norm's factors
 //! ```
 //!
-//! Every new input shape runs the rewrites again, and so makes these recipes again. That is cheap, because making
-//! one computes nothing, and it gets the same [id](ConstantId) as before:
+//! Every new family of shapes runs the rewrites again, and so makes these recipes again. That is cheap, because
+//! making one computes nothing, and it gets the same [id](ConstantId) as before:
 //!
 //! | A constant that is | Has as its id |
 //! |---|---|

@@ -14,8 +14,9 @@
 //! Most helpers are methods of the `Editor`, wherever they are defined. Two that add layers lie beside the rules for
 //! those layers: `reshape` in `movement.rs`, and `transpose` in `transposes.rs`.
 //!
-//! The passes run again for each new set of input shapes, so a rule does a bounded amount of work and never reads
-//! large weights. It changes weights by adding layers on them, which are folded lazily.
+//! The passes run again for each new [family of shapes](inferrite_core::symbolic), so a rule does a bounded amount of
+//! work and never reads large weights. It changes weights by adding layers on them, which are folded lazily. It
+//! compares sizes as extents, since reading one as a number would confine the family to it.
 //!
 //! Float results may change by rounding, and a layer between `Dequantize` and `Quantize` by one quantization
 //! step. NaNs and infinities reach the same results as before, except that a fused layer need not overflow where
