@@ -11,7 +11,7 @@
 
 use std::collections::BTreeMap;
 
-use inferrite_core::{Extent, Layer, StaticGraph, ValueId};
+use inferrite_core::{Extent, StaticGraph, ValueId};
 
 use super::aliases::Aliases;
 use super::commands::{PaddedInput, StateChange};
