@@ -32,8 +32,8 @@ mod tensor;
 
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{
-    Attribute, Attributes, CustomOperators, Dim, Graph, GraphBuilder, Node, OptionalInput, Origin, Port,
-    Resizable, State, StaticGraph, Supplied, ValueId,
+    Attribute, Attributes, CustomOperators, Dim, Graph, GraphBuilder, GraphFamily, Node, OptionalInput,
+    Origin, Port, Resizable, State, StaticGraph, Supplied, ValueId,
 };
 pub use half::{bf16, f16};
 pub use layer::Layer;

@@ -112,8 +112,8 @@ pub mod backend {
     pub use inferrite_core::backend::{
         Backend, Buffers, Context, DeviceBuffer, DeviceWorkload, Domain, Executor, Implementation,
         KernelTiming, Launch, LayerBuilder, Operand, Operation, Precision, Prepared, PreparedLayer, Queue,
-        Record, Region, Sequential, TableBudget, Unsupported, WeightStore, Workload, WorkloadId, evaluate,
-        evaluate_chain, run_layer, trace,
+        Record, Region, RowWise, RowWorkload, Sequential, TableBudget, Unsupported, WeightStore, Workload,
+        WorkloadId, evaluate, evaluate_chain, run_layer, trace,
     };
 }
 

@@ -25,6 +25,10 @@ use std::ptr::{self, NonNull};
 
 use inferrite_core::backend::Buffers;
 use inferrite_core::{Error, ErrorKind, Result};
+use smallvec::SmallVec;
+
+/// A list with an entry for each of a workload's operands. Allocating all those would be much of a new plan's cost.
+pub(crate) type Few<T> = SmallVec<[T; 4]>;
 
 /// A range of bytes in one of a plan's blocks, on the host or on a device.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,17 +52,18 @@ impl BlockRange {
 
 /// The host memory of one command. No range that it writes, the scratch included, overlaps any other.
 pub(crate) struct HostOperands {
-    reads: Vec<BlockRange>,
-    writes: Vec<BlockRange>,
+    reads: Few<BlockRange>,
+    writes: Few<BlockRange>,
     scratch: BlockRange,
 }
 
 impl HostOperands {
     /// Fails if something written overlaps something else, which would be a bug in the scheduler.
-    pub fn new(reads: Vec<BlockRange>, writes: Vec<BlockRange>, scratch: BlockRange) -> Result<Self> {
-        let mut written: Vec<_> = writes.iter().chain([&scratch]).filter(|range| range.len > 0).collect();
+    pub fn new(reads: Few<BlockRange>, writes: Few<BlockRange>, scratch: BlockRange) -> Result<Self> {
+        let mut written: Few<_> =
+            writes.iter().copied().chain([scratch]).filter(|range| range.len > 0).collect();
         written.sort_unstable_by_key(|range| (range.block, range.offset));
-        let writes_overlap = written.windows(2).any(|pair| pair[0].overlaps(pair[1]));
+        let writes_overlap = written.windows(2).any(|pair| pair[0].overlaps(&pair[1]));
 
         // Among disjoint ranges in order, a read that overlaps any overlaps one of the two around its start.
         let is_overwritten = |read: &BlockRange| {

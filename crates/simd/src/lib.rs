@@ -34,8 +34,10 @@ mod ranges;
 mod support;
 mod window;
 
-use inferrite_core::backend::{Backend, Context, Narrowing, Operation, Precision, Prepared, Unsupported};
-use inferrite_core::{DataType, Error, ErrorKind, Result};
+use inferrite_core::backend::{
+    Backend, Context, Narrowing, Operation, Precision, Prepared, RowWise, Unsupported,
+};
+use inferrite_core::{DataType, Error, ErrorKind, Layer, Result};
 pub use inferrite_kernels::Isa;
 use inferrite_kernels::product::ProductFormat;
 
@@ -124,6 +126,17 @@ impl Backend for Simd {
         }
         chain.iter().try_for_each(support::check)?;
         layers::create(&self.cpu, chain, context)
+    }
+
+    fn create_row_wise(
+        &self,
+        chain: &[Operation<'_>],
+        context: &Context<'_>,
+    ) -> Result<Option<Box<dyn RowWise>>> {
+        match chain.first().map(|first| first.layer) {
+            Some(Layer::MatMul(_)) => products::create_row_wise(&self.cpu, chain, context),
+            _ => Ok(layers::create_row_wise(&self.cpu, chain)),
+        }
     }
 }
 

@@ -37,7 +37,7 @@ pub use precision::Precision;
 pub use standalone::{LayerBuilder, PreparedLayer, evaluate, evaluate_chain, run_layer};
 pub use unsupported::Unsupported;
 pub use weights::{WeightCache, WeightStore};
-pub use workload::{Buffers, Implementation, Prepared, Record, Workload, WorkloadId};
+pub use workload::{Buffers, Implementation, Prepared, Record, RowWise, RowWorkload, Workload, WorkloadId};
 
 use crate::{DataType, Result};
 
@@ -64,6 +64,19 @@ pub trait Backend: Send + Sync {
     ///
     /// It writes the outputs of the last operation.
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared>;
+
+    /// Prepares a chain, for which it has just made a workload, to run on any number of rows. That makes a new batch
+    /// size or length cheaper.
+    ///
+    /// A row is a tensor's last axis. Each operand that is not constant has the same rows, and more than one. With
+    /// any other number of them, the backend must support and claim the chain alike.
+    fn create_row_wise(
+        &self,
+        _chain: &[Operation<'_>],
+        _context: &Context<'_>,
+    ) -> Result<Option<Box<dyn RowWise>>> {
+        Ok(None)
+    }
 
     /// The device memory that its workloads use; `None` for the host's.
     fn domain(&self) -> Option<&dyn Domain> {

@@ -1,6 +1,7 @@
 //! What a backend makes of one or more layers, and the memory that it runs on.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::{DeviceWorkload, Executor};
 use crate::{DataType, Element, Error, ErrorKind, Result, ValueId};
@@ -109,4 +110,20 @@ pub struct Prepared {
     pub scratch_bytes: usize,
     /// The backend's choices, which `inspect` and the profiler show.
     pub record: Record,
+}
+
+/// What [`Backend::create_row_wise`](super::Backend::create_row_wise) gives: a chain with all choices made, but for
+/// its number of rows.
+pub trait RowWise: Send + Sync {
+    /// A workload for so many rows, which are at least one. It has the [reads](Prepared::reads), the record and the
+    /// results of the one that [`create_workload`](super::Backend::create_workload) would make.
+    fn with_rows(&self, rows: usize, executor: &dyn Executor) -> RowWorkload;
+}
+
+/// A [`RowWise`] at one number of rows.
+pub struct RowWorkload {
+    /// The workload, which runs on the host.
+    pub workload: Arc<dyn Workload>,
+    /// See [`Prepared::scratch_bytes`].
+    pub scratch_bytes: usize,
 }

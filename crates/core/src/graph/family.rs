@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use super::static_graph::Contents;
+use super::values::{Contents, FamilyValues};
 use super::{Node, StaticGraph, ValueId};
 use crate::symbolic::{Evaluated, Source};
 use crate::{
@@ -105,7 +105,7 @@ impl StaticGraph {
 
     /// Replaces the extents that have been pinned by plain numbers, and folds what is constant because of that.
     pub fn settle(&mut self) -> Result<()> {
-        for value in &mut self.values {
+        for value in self.values.make_mut() {
             if value.info.shape().is_symbolic() {
                 value.info = value.info.map_symbolic(Extent::settled)?;
             }
@@ -121,7 +121,7 @@ impl StaticGraph {
             match folded {
                 Some(constants) => {
                     for (output, constant) in node.outputs.into_iter().zip(constants) {
-                        self.values[output.0].contents = self.contents_of(constant).clone();
+                        self.values.make_mut()[output.0].contents = self.contents_of(constant).clone();
                     }
                 }
                 None => self.nodes.push(node),
@@ -142,7 +142,7 @@ impl StaticGraph {
         let operands = self.nodes.iter().flat_map(|node| node.inputs.iter().flatten());
         operands.chain(&self.outputs).for_each(|value| is_read[value.0] = true);
         for input in self.inputs.iter().filter(|input| !is_read[input.0]) {
-            let info = &mut self.values[input.0].info;
+            let info = &mut self.values.make_mut()[input.0].info;
             *info = info.map_symbolic(|extent| if extent.is_symbolic() { Extent::ZERO } else { extent })?;
         }
 
@@ -168,8 +168,9 @@ impl StaticGraph {
     fn renumber(&mut self, kept: &[ValueId]) {
         let mut new_ids = vec![ValueId(usize::MAX); self.value_count()];
         kept.iter().enumerate().for_each(|(position, old)| new_ids[old.0] = ValueId(position));
-        self.values = kept.iter().map(|old| self.values[old.0].clone()).collect();
-        for value in &mut self.values {
+        let values = self.values.make_mut();
+        *values = kept.iter().map(|old| values[old.0].clone()).collect();
+        for value in values {
             if let Contents::Supplied(_) = value.contents {
                 value.contents = Contents::FromShapes;
             }
@@ -189,21 +190,12 @@ impl StaticGraph {
 
     /// The symbolic extents of a closed graph, once each. Members that agree in these have the same graph.
     pub fn symbolic_extents(&self) -> Vec<Extent> {
-        let in_shapes = self.values.iter().flat_map(|value| value.info.shape().extents());
+        let in_shapes = (0..self.value_count()).flat_map(|value| self.info(ValueId(value)).shape().extents());
         let in_layers = self.nodes.iter().flat_map(|node| node.layer.extents());
         let mut extents: Vec<_> = in_shapes.chain(in_layers).filter(|extent| extent.is_symbolic()).collect();
         extents.sort_unstable_by_key(|extent| extent.term);
         extents.dedup_by_key(|extent| extent.term);
         extents
-    }
-
-    /// A closed graph's values for one member of its family, with plain shapes. It has no nodes: see [`Node::at`].
-    pub fn at(&self, member: &Evaluated) -> Result<Self> {
-        let mut graph = self.without_nodes();
-        for value in graph.values.iter_mut().filter(|value| value.info.shape().is_symbolic()) {
-            value.info = value.info.map_symbolic(|extent| member.of(extent).into())?;
-        }
-        Ok(graph)
     }
 
     /// Whether a value is the same in all runs with the same shapes.
@@ -227,6 +219,33 @@ impl StaticGraph {
                 .infer(&inputs)
                 .is_ok_and(|inferred| inferred.iter().map(TensorInfo::shape).eq(recorded())),
         }
+    }
+}
+
+/// The values and ports of a [closed](StaticGraph::close) graph, from which each member's are made without a copy.
+pub struct GraphFamily {
+    /// It has neither nodes nor values.
+    ports: StaticGraph,
+    values: Arc<FamilyValues>,
+}
+
+impl GraphFamily {
+    /// Drops the graph's nodes: see [`Node::at`] for those.
+    pub fn new(graph: StaticGraph) -> Self {
+        Self {
+            ports: graph.with_values(Default::default()),
+            values: Arc::new(FamilyValues::new(graph.values)),
+        }
+    }
+
+    /// A value's type and shape in terms of the symbols.
+    pub fn info(&self, value: ValueId) -> &TensorInfo {
+        self.values.info(value)
+    }
+
+    /// A graph without nodes, whose values have the plain shapes of one member.
+    pub fn at(&self, member: &Evaluated) -> Result<StaticGraph> {
+        Ok(self.ports.with_values(self.values.at(member)?))
     }
 }
 

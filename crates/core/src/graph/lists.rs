@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::fold::fold;
-use super::static_graph::Contents;
+use super::values::Contents;
 use super::{StaticGraph, Supplied, ValueId};
 use crate::layer::{BinaryOp, Family, Reduce, ReduceOp, Scatter, ScatterOp, UnaryOp};
 use crate::{Constant, DataType, Extent, Layer, Result, Shape, Tensor, TensorInfo, ToShape, ensure};

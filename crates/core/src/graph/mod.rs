@@ -16,13 +16,14 @@ mod lists;
 mod port;
 mod static_graph;
 mod ties;
+mod values;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use builder::GraphBuilder;
 pub use custom::{Attribute, Attributes, CustomOperators};
-pub use family::Supplied;
+pub use family::{GraphFamily, Supplied};
 pub use port::{Dim, OptionalInput, Port, Resizable, State};
 pub use static_graph::StaticGraph;
 

@@ -22,6 +22,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::fold::fold;
+use super::values::{Contents, StaticValue, Values};
 use super::{Node, Origin, Supplied, ValueId};
 use crate::backend::{Backend, Operand, Operation};
 use crate::layer::Transpose;
@@ -60,31 +61,13 @@ pub struct StaticGraph {
     pub max_table_bytes: usize,
     /// What those tables take so far.
     table_bytes: usize,
-    pub(super) values: Vec<StaticValue>,
+    pub(super) values: Values,
     /// The values that runs supply, by their types and the expressions for their shapes and contents.
     pub(super) supplied: HashMap<(DataType, Vec<(TermId, i64)>, usize), ValueId>,
     /// Computes the layers whose inputs are all constants.
     folding_backend: Arc<dyn Backend>,
     /// Present while a lowering runs: see `lowering/rounding.rs`.
     pub(crate) roundings: Option<Roundings>,
-}
-
-#[derive(Clone)]
-pub(super) struct StaticValue {
-    pub info: TensorInfo,
-    pub contents: Contents,
-    name: Option<Arc<str>>,
-}
-
-/// What is known of a value's elements ahead of a run.
-#[derive(Clone)]
-pub(super) enum Contents {
-    Constant(Constant),
-    /// They follow from the family's symbols directly.
-    Supplied(Supplied),
-    /// Nodes compute them, but only from constants and shapes. In a family of one member they would be constant.
-    FromShapes,
-    Unknown,
 }
 
 impl StaticGraph {
@@ -98,7 +81,7 @@ impl StaticGraph {
             max_nodes: usize::MAX,
             max_table_bytes: usize::MAX,
             table_bytes: 0,
-            values: Vec::new(),
+            values: Values::default(),
             supplied: HashMap::new(),
             folding_backend,
             roundings: None,
@@ -112,17 +95,17 @@ impl StaticGraph {
 
     /// A value's type and shape.
     pub fn info(&self, value: ValueId) -> &TensorInfo {
-        &self.values[value.0].info
+        self.values.info(value)
     }
 
     /// A value's name in the model, if it has one.
     pub fn name(&self, value: ValueId) -> Option<&Arc<str>> {
-        self.values[value.0].name.as_ref()
+        self.values.name(value)
     }
 
     /// Names a value, unless it has a name.
     pub fn set_name(&mut self, value: ValueId, name: &Arc<str>) {
-        self.values[value.0].name.get_or_insert_with(|| name.clone());
+        self.values.make_mut()[value.0].name.get_or_insert_with(|| name.clone());
     }
 
     /// The constant that a value is, if it is one.
@@ -375,11 +358,12 @@ impl StaticGraph {
             && extents().all(|extent| extent.source() != Some(Source::Contents))
     }
 
-    pub(super) fn without_nodes(&self) -> Self {
+    /// A graph with this one's ports and limits, no nodes, and these values.
+    pub(super) fn with_values(&self, values: Values) -> Self {
         Self {
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
-            values: self.values.clone(),
+            values,
             max_nodes: self.max_nodes,
             max_table_bytes: self.max_table_bytes,
             table_bytes: self.table_bytes,
@@ -392,7 +376,7 @@ impl StaticGraph {
     }
 
     pub(super) fn contents_of(&self, value: ValueId) -> &Contents {
-        &self.values[value.0].contents
+        self.values.contents(value)
     }
 
     pub(super) fn folding_backend(&self) -> &Arc<dyn Backend> {
@@ -432,8 +416,7 @@ impl StaticGraph {
     }
 
     fn value(&mut self, info: TensorInfo, contents: Contents) -> ValueId {
-        self.values.push(StaticValue { info, contents, name: None });
-        ValueId(self.values.len() - 1)
+        self.values.push(StaticValue { info, contents, name: None })
     }
 }
 

@@ -71,7 +71,7 @@ impl Extent {
     }
 
     /// Whether it is a term of a trace, fixed or not.
-    pub(crate) fn is_symbolic(self) -> bool {
+    pub fn is_symbolic(self) -> bool {
         self.term != TermId::NONE
     }
 

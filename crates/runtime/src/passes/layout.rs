@@ -143,7 +143,9 @@ fn sink(editor: &mut Editor, y: ValueId, downstream: &[Downstream]) -> Option<Va
     if users.reaches_transpose_freely {
         saved = saved + result_size;
     }
-    if added > 0 && added >= saved {
+    // A KV cache must not be transposed to suit the few rows that join it, and then transposed back.
+    let keeps_joined_layout = users.needs_this_layout && matches!(node.layer, Layer::Concat(_));
+    if added > 0 && (added >= saved || keeps_joined_layout) {
         return None;
     }
 

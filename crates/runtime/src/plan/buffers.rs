@@ -8,7 +8,7 @@ use std::ops::Index;
 use inferrite_core::ValueId;
 
 use super::arena::{ArenaRequest, place};
-use crate::memory::BlockRange;
+use crate::memory::{BlockRange, Few};
 use crate::value_map::ValueMap;
 
 /// Names a buffer within its [`BufferSet`].
@@ -121,7 +121,7 @@ impl BufferSet {
 
 impl BufferAddresses {
     /// The address of each of these buffers.
-    pub fn of_all(&self, buffers: &[BufferId]) -> Vec<BlockRange> {
+    pub fn of_all(&self, buffers: &[BufferId]) -> Few<BlockRange> {
         buffers.iter().map(|&buffer| self[buffer]).collect()
     }
 }

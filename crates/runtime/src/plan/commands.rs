@@ -7,7 +7,7 @@ use inferrite_core::backend::{DeviceBuffer, DeviceWorkload, Footprint, Workload}
 use inferrite_core::{ConstantData, TensorInfo};
 
 use super::record::LazyInfo;
-use crate::memory::{BlockRange, HostOperands};
+use crate::memory::{BlockRange, Few, HostOperands};
 use crate::pool::RunTimes;
 
 /// Roughly what a workload's command, record, names and per-channel factors take. MiniLM's take 3 to 4 KiB in
@@ -141,8 +141,8 @@ pub(crate) struct DeviceLaunch {
     /// Its position in [`Plan::workloads`].
     pub workload: usize,
     pub implementation: Arc<dyn DeviceWorkload>,
-    pub reads: Vec<BlockRange>,
-    pub writes: Vec<BlockRange>,
+    pub reads: Few<BlockRange>,
+    pub writes: Few<BlockRange>,
     pub scratch: BlockRange,
 }
 

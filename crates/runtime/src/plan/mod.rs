@@ -14,7 +14,8 @@
 //! remembers costly results in [`fold_cache`]. Then [`appends`] finds the runner's [`states`] in it, and
 //! [`padding`] frees it of their length.
 //!
-//! For a family of shapes, a [`template`] takes the nodes that are the same for all of them through the stages once.
+//! For a family of shapes, a [`template`] takes the nodes that are the same for all of them through the stages once,
+//! and so it does with the [`row_wise`] chains.
 //!
 //! Start with [`planner`], which calls the stages, and [`commands`], which defines the `Plan`. [`aliases`] tells the
 //! last two stages which values are the same tensor.
@@ -33,6 +34,7 @@ mod padding;
 mod planner;
 mod prepare;
 mod record;
+mod row_wise;
 mod schedule;
 mod sensitive;
 mod states;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use inferrite_core::backend::trace::{REWRITE, TARGET};
-use inferrite_core::backend::{Backend, PlanResources, Precision, WeightCache};
+use inferrite_core::backend::{Backend, Context, PlanResources, Precision, WeightCache};
 use inferrite_core::{Extent, Layer, Node, StaticGraph, ValueId};
 use inferrite_registry::Registry;
 
@@ -130,6 +130,10 @@ impl Planner {
         PlanResources::new(&self.weights, self.settings.limits.memory)
     }
 
+    pub(super) fn context<'a>(&'a self, resources: &'a PlanResources) -> Context<'a> {
+        resources.context(self.settings.precision, &*self.threads.pool)
+    }
+
     /// Takes some nodes through every stage but the last.
     pub(super) fn make_workloads(
         &self,
@@ -137,7 +141,7 @@ impl Planner {
         resources: &PlanResources,
         stop: StopCheck<'_>,
     ) -> Result<(Arc<Assigned>, Vec<PreparedWorkload>)> {
-        let Self { registry, settings, threads, weights, .. } = self;
+        let Self { registry, settings, weights, .. } = self;
         let output_count = graph.outputs.len();
         graph.outputs.extend(passed);
         let mut nodes = assign(&mut graph, nodes, registry, settings.precision, settings.limits.memory)?;
@@ -146,7 +150,7 @@ impl Planner {
         graph.outputs.truncate(output_count);
         let assigned = Arc::new(Assigned { graph, nodes, aliases });
 
-        let context = &resources.context(settings.precision, &*threads.pool);
+        let context = &self.context(resources);
         let chains = fuse(&assigned, passed, registry, context, settings);
         let workloads =
             Preparation { assigned: &assigned, registry, context, weights, packs, stop }.prepare(&chains)?;
@@ -162,8 +166,8 @@ impl Planner {
         states: ResolvedStates,
         resources: &PlanResources,
     ) -> Result<Plan> {
-        let Self { registry, settings, threads, .. } = self;
-        let weights = resources.context(settings.precision, &*threads.pool).weights;
+        let Self { registry, settings, .. } = self;
+        let weights = self.context(resources).weights;
         let mut plan =
             schedule(graph, aliases, workloads, states, registry, weights, settings.limits.memory)?;
         plan.footprint = resources.footprint();

@@ -24,11 +24,11 @@ use tracing::{Dispatch, Span, dispatcher};
 
 use super::assign::Assigned;
 use super::fuse::FusedChain;
-use super::record::{LazyInfo, record};
+use super::record::{LazyInfo, Subject};
 use crate::error::{Result, node_label};
+use crate::memory::Few;
 use crate::mutex::lock;
 use crate::stop::StopCheck;
-use crate::trace;
 
 /// A workload with fewer bytes of weights than this is not worth making ahead, or on another thread.
 const MIN_BYTES_AHEAD: usize = 8 << 10;
@@ -36,22 +36,25 @@ const MIN_BYTES_AHEAD: usize = 8 << 10;
 const MAX_BYTES_AT_ONCE: usize = 32 << 20;
 
 /// A workload whose operands have no memory yet. Several plans may share it.
+#[derive(Clone)]
 pub(super) struct PreparedWorkload {
     pub implementation: SharedImplementation,
     /// See [`Prepared::reads`].
-    pub reads: Vec<ValueId>,
+    pub reads: Few<ValueId>,
     pub scratch_bytes: usize,
     /// The position of its backend in the registry.
     pub backend: usize,
-    pub outputs: Vec<ValueId>,
+    pub outputs: Few<ValueId>,
     /// See [`FusedChain::place`].
     pub place: ValueId,
     /// Whether it is an `Update` alone, which may be able to work in place.
     pub is_update: bool,
+    pub subject: Arc<Subject>,
     pub info: Arc<LazyInfo>,
 }
 
 /// An [`Implementation`] that commands can share.
+#[derive(Clone)]
 pub(super) enum SharedImplementation {
     Host(Arc<dyn Workload>),
     Device(Arc<dyn DeviceWorkload>),
@@ -149,7 +152,7 @@ impl Preparation<'_> {
     ) -> inferrite_core::Result<PreparedWorkload> {
         let FusedChain { nodes, operations, choice, place } = chain;
         let backend = self.registry.backends()[choice.backend].clone();
-        let Prepared { implementation, reads, scratch_bytes, record: choices } = prepared;
+        let Prepared { implementation, reads, scratch_bytes, record } = prepared;
         let (last, inner) = operations.split_last().expect("a chain has at least one operation");
         let is_input = |read: ValueId| {
             operations
@@ -167,31 +170,33 @@ impl Preparation<'_> {
             return Err(Error::new(ErrorKind::Internal, message));
         }
 
-        let (assigned, positions) = (self.assigned.clone(), nodes.clone());
-        let info = LazyInfo::new(id, move || record(&assigned, &positions, &*backend, id, choices));
-        if trace::wants_workloads() {
-            trace::workload_created(&info);
-        }
+        let subject = Arc::new(Subject {
+            nodes: nodes.iter().map(|&position| self.assigned.nodes[position].node.clone()).collect(),
+            backend,
+            declined: choice.declined.clone(),
+            record,
+        });
         let implementation = match implementation {
             Implementation::Host(workload) => SharedImplementation::Host(workload.into()),
             Implementation::Device(workload) => SharedImplementation::Device(workload.into()),
         };
         Ok(PreparedWorkload {
             implementation,
-            reads,
+            reads: reads.into(),
             scratch_bytes,
             backend: choice.backend,
             outputs: last.outputs.iter().map(|output| output.id).collect(),
             place: *place,
             is_update: inner.is_empty() && matches!(last.layer, Layer::Update(_)),
-            info,
+            info: LazyInfo::of(id, subject.clone(), self.assigned.clone()),
+            subject,
         })
     }
 }
 
 /// Reserves consecutive ids, and gives the first. They are unique in the process, so that one `tracing` subscriber
 /// can tell the workloads of several engines apart.
-fn reserve_workload_ids(count: usize) -> u64 {
+pub(super) fn reserve_workload_ids(count: usize) -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(count as u64, Ordering::Relaxed)
 }

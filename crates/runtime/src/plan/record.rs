@@ -8,20 +8,40 @@ use std::sync::{Arc, LazyLock};
 
 use inferrite_core::backend::{Backend, Operation, Record, WorkloadId};
 use inferrite_core::{Node, Origin};
+use inferrite_registry::Refusal;
 
 use super::assign::Assigned;
 use crate::description::WorkloadInfo;
+use crate::trace;
 use crate::value_map::ValueSet;
+
+/// What a workload computes and how, apart from its shapes.
+pub(super) struct Subject {
+    pub nodes: Vec<Arc<Node>>,
+    pub backend: Arc<dyn Backend>,
+    /// Why each backend before that one declined the first node.
+    pub declined: Vec<Refusal>,
+    pub record: Record,
+}
 
 /// A [`WorkloadInfo`] that is written when it is first read.
 pub(crate) struct LazyInfo {
     pub id: WorkloadId,
-    info: LazyLock<WorkloadInfo, Box<dyn FnOnce() -> WorkloadInfo + Send>>,
+    info: LazyLock<Box<WorkloadInfo>, Box<dyn FnOnce() -> Box<WorkloadInfo> + Send>>,
 }
 
 impl LazyInfo {
     pub(super) fn new(id: WorkloadId, write: impl FnOnce() -> WorkloadInfo + Send + 'static) -> Arc<Self> {
-        Arc::new(Self { id, info: LazyLock::new(Box::new(write)) })
+        Arc::new(Self { id, info: LazyLock::new(Box::new(|| Box::new(write()))) })
+    }
+
+    /// That of a new workload with the shapes of this graph. The workload is reported to `tracing`.
+    pub(super) fn of(id: WorkloadId, subject: Arc<Subject>, assigned: Arc<Assigned>) -> Arc<Self> {
+        let info = Self::new(id, move || record(id, &subject, &assigned));
+        if trace::wants_workloads() {
+            trace::workload_created(&info);
+        }
+        info
     }
 
     /// Writes it now, which lets go of the graph that it is written from.
@@ -38,19 +58,10 @@ impl Deref for LazyInfo {
     }
 }
 
-/// Records the workload that a backend has made for the nodes at some positions.
-pub(super) fn record(
-    assigned: &Assigned,
-    positions: &[usize],
-    backend: &dyn Backend,
-    id: WorkloadId,
-    record: Record,
-) -> WorkloadInfo {
-    let Assigned { graph, aliases, .. } = assigned;
-    let nodes: Vec<_> = positions.iter().map(|&position| &*assigned.nodes[position].node).collect();
+fn record(id: WorkloadId, subject: &Subject, Assigned { graph, aliases, .. }: &Assigned) -> WorkloadInfo {
+    let Subject { nodes, backend, declined, record } = subject;
     let operations: Vec<_> = nodes.iter().map(|node| graph.operation(node)).collect();
     let (last, inner) = operations.split_last().expect("a chain has at least one operation");
-    let choice = assigned.nodes[positions[0]].choice.as_ref();
 
     // The chain's inputs are those of its operations, once each, apart from what passes between them.
     let mut input_ids = ValueSet::default();
@@ -71,10 +82,10 @@ pub(super) fn record(
     WorkloadInfo {
         id,
         layers: nodes.iter().map(|node| node.layer.clone()).collect(),
-        origins: merged_origins(&nodes),
+        origins: merged_origins(nodes),
         backend: backend.name().to_owned(),
-        declined: choice.map_or_else(Vec::new, |choice| choice.declined.clone()),
-        record,
+        declined: declined.clone(),
+        record: record.clone(),
         inputs,
         outputs: last.outputs.iter().map(|output| aliases.value_info(graph, output)).collect(),
         flops: operations.iter().map(Operation::flops).fold(0, u64::saturating_add),
@@ -93,7 +104,7 @@ fn bytes_read_of_input(operation: &Operation<'_>, position: usize) -> usize {
 }
 
 /// The layers of the model's file that some nodes came from, in order and once each.
-fn merged_origins(nodes: &[&Node]) -> Vec<Arc<Origin>> {
+fn merged_origins(nodes: &[Arc<Node>]) -> Vec<Arc<Origin>> {
     let mut origins = nodes[0].origins.clone();
     for origin in nodes[1..].iter().flat_map(|node| &node.origins) {
         if !origins.iter().any(|known| Arc::ptr_eq(known, origin)) {

@@ -21,6 +21,7 @@ use std::sync::Arc;
 use inferrite_core::backend::{DeviceWorkload, Domain, Footprint, Unsupported, WeightStore, Workload};
 use inferrite_core::{AlignedBytes, Constant, ConstantData, Error, ErrorKind, Result, StaticGraph, ValueId};
 use inferrite_registry::Registry;
+use smallvec::smallvec;
 
 use super::aliases::Aliases;
 use super::buffers::{BufferAddresses, BufferId, BufferSet};
@@ -32,7 +33,7 @@ use super::prepare::{PreparedWorkload, SharedImplementation};
 use super::record::LazyInfo;
 use super::states::{Accesses, Change, LinkedState, ResolvedStates};
 use crate::description::WorkloadInfo;
-use crate::memory::{BlockRange, HostOperands};
+use crate::memory::{BlockRange, Few, HostOperands};
 use crate::pool::RunTimes;
 use crate::value_map::ValueMap;
 
@@ -62,7 +63,7 @@ pub(super) fn schedule(
         store_of: ValueMap::default(),
         for_spares: Vec::new(),
         next_of: ValueMap::default(),
-        commands: Vec::new(),
+        commands: Vec::with_capacity(workloads.len()),
         undo: Vec::new(),
     };
     let outputs = &graph.outputs[states.iter().filter(|state| state.next.is_some()).count()..];
@@ -103,8 +104,8 @@ enum PendingCommand {
 struct PendingCall {
     /// Its position in [`Plan::workloads`].
     workload: usize,
-    reads: Vec<BufferId>,
-    writes: Vec<BufferId>,
+    reads: Few<BufferId>,
+    writes: Few<BufferId>,
     scratch_len: usize,
 }
 
@@ -250,7 +251,8 @@ impl Scheduler<'_> {
         buffers.keep_until(saved, usize::MAX);
         buffers.keep_until(offsets, usize::MAX);
         call.writes.push(saved);
-        let undo = PendingCall { reads: vec![nothing, saved, offsets], writes: vec![state], ..call };
+        let undo =
+            PendingCall { reads: smallvec![nothing, saved, offsets], writes: smallvec![state], ..call };
         (call, Some(undo))
     }
 
@@ -271,7 +273,7 @@ impl Scheduler<'_> {
         scratch_len: usize,
     ) -> Result<PendingCall> {
         self.check_size(space, scratch_len)?;
-        let reads: Vec<_> = inputs.iter().map(|&input| self.fetch(space, input)).collect::<Result<_>>()?;
+        let reads: Few<_> = inputs.iter().map(|&input| self.fetch(space, input)).collect::<Result<_>>()?;
         let writes = outputs.iter().map(|&output| self.allocate(space, output)).collect::<Result<_>>()?;
 
         // Copies for later inputs may have come since an earlier one was fetched.

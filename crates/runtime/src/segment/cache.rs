@@ -285,7 +285,7 @@ fn sort_newest_first(segments: &mut [Arc<Segment>]) {
 /// The size of the packed constants that no eviction can free. Each counts once, however many plans share it.
 fn packed_bytes_always_kept(segments: &SegmentsByStart, pinned: Option<&Arc<Segment>>) -> usize {
     let kept = segments.values().flat_map(|list| list.iter().take(ALWAYS_KEPT)).chain(pinned);
-    let size_by_address: HashMap<_, _> = kept.flat_map(|segment| &segment.plan.footprint.packed).collect();
+    let size_by_address: HashMap<_, _> = kept.flat_map(|segment| segment.packed()).collect();
     size_by_address.into_values().sum()
 }
 

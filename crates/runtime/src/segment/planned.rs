@@ -59,7 +59,8 @@ impl Segment {
         let _span = tracing::debug_span!(target: TARGET, PLAN).entered();
         let (attempt, has_symbols) = match sibling {
             Some(Self { family, template: Some(template), .. }) if family.admits(request, member) => {
-                (Self::from_template(family.clone(), template.clone(), false, member, planner, stop), true)
+                let plan = template.plan(&member.evaluated, &family.states, planner, stop);
+                (plan.map(|plan| Self::with_plan(family.clone(), Some(template.clone()), member, plan)), true)
             }
             _ => {
                 let trace = Trace::start();
@@ -92,29 +93,24 @@ impl Segment {
             return Err(inferrite_core::Error::new(ErrorKind::Internal, message).into());
         }
         if family.sizes(member).len() > 0 {
-            let template = Template::new(graph, planner, stop)?;
-            return Self::from_template(Arc::new(family), Arc::new(template), true, member, planner, stop);
+            let (template, plan) = Template::new(graph, &member.evaluated, &family.states, planner, stop)?;
+            return Ok(Self::with_plan(Arc::new(family), Some(Arc::new(template)), member, plan));
         }
         let plan = planner.plan(graph, &family.states, stop)?;
         Ok(Self::with_plan(Arc::new(family), None, member, plan))
     }
 
-    fn from_template(
-        family: Arc<Family>,
-        template: Arc<Template>,
-        is_first: bool,
-        member: &Member,
-        planner: &Planner,
-        stop: StopCheck<'_>,
-    ) -> Result<Self> {
-        let plan = template.plan(&member.evaluated, &family.states, is_first, planner, stop)?;
-        Ok(Self::with_plan(family, Some(template), member, plan))
-    }
-
     fn with_plan(family: Arc<Family>, template: Option<Arc<Template>>, member: &Member, plan: Plan) -> Self {
-        let own_bytes = plan.own_bytes().saturating_add(family.held_bytes());
+        let table_bytes = template.as_ref().map_or(0, |template| template.footprint.table_bytes);
+        let own_bytes = plan.own_bytes().saturating_add(family.held_bytes()).saturating_add(table_bytes);
         let sizes = family.sizes(member).collect();
         Self { family, template, sizes, plan, last_used: AtomicU64::new(0), own_bytes }
+    }
+
+    /// The address and the size of each packed constant that it keeps alive. One may occur twice.
+    pub(super) fn packed(&self) -> impl Iterator<Item = (&usize, &usize)> {
+        let shared = self.template.iter().flat_map(|template| &template.footprint.packed);
+        self.plan.footprint.packed.iter().chain(shared)
     }
 
     /// Whether the program ends with this segment.

@@ -4,16 +4,20 @@
 //! column. It also takes in an addition before it, as after a transformer's residual connection. Any other case is
 //! a [`Sequence`] of simpler layers.
 
+use std::sync::Arc;
+
 use bytemuck::{cast_slice, cast_slice_mut};
-use inferrite_core::backend::Operation;
+use inferrite_core::backend::{Buffers, Executor, Operation, RowWise, RowWorkload, Workload};
 use inferrite_core::layer::{BinaryOp, LayerNorm, Reduce, ReduceOp, UnaryOp};
-use inferrite_core::{DataType, Layer, Result, Shape};
+use inferrite_core::{DataType, Layer, Result, Shape, ValueId};
+use inferrite_kernels::MatMut;
 use inferrite_kernels::binary::{self, Operator};
 use inferrite_kernels::normalize::Normalization;
 
 use super::encoding::all_operands_are;
 use super::sequence::{Buffer, Sequence, widened};
-use super::workload::{LayerContext, LayerWorkload};
+use super::workload::{LayerContext, LayerWorkload, for_each_region, split_rows_up_to};
+use crate::cpu::CpuModel;
 use crate::parallel::Split;
 
 /// The indices of the layer's optional inputs.
@@ -68,56 +72,113 @@ fn kernel_row_len(norm: &LayerNorm, operation: &Operation<'_>) -> Option<usize> 
     (scale_and_bias_fit && all_operands_are(DataType::F32, operation)).then_some(len)
 }
 
-/// The kernel's workload. It reads `x` or the two terms of the addition, and then any scale and bias.
+/// A chain in which the kernel normalises the last axis alone, with the same scale and bias for any rows.
+pub(super) fn create_row_wise(
+    cpu: &CpuModel,
+    norm: &LayerNorm,
+    chain: &[Operation<'_>],
+) -> Option<Box<dyn RowWise>> {
+    let operation = chain.last()?;
+    let len = kernel_row_len(norm, operation)?;
+    let is_last_axis = norm.axes.iter().map(|axis| axis + 1).eq([operation.output().info.rank()]);
+    is_last_axis.then(|| Box::new(RowKernel::new(cpu, norm, len, chain).0) as _)
+}
+
+/// The kernel's workload.
 fn rows(context: LayerContext, norm: &LayerNorm, len: usize, chain: &[Operation<'_>]) -> LayerWorkload {
-    /// Besides about half a cycle for each element.
-    const CYCLES_PER_ROW: usize = 20;
-
-    let isa = context.cpu.isa;
-    let LayerNorm { epsilon, center, .. } = *norm;
-    let operation = &chain[chain.len() - 1];
-    let adds = chain.len() == 2;
-    let mut reads = vec![chain[0].input(0).id];
-    if adds {
-        reads.push(chain[0].input(1).id);
+    let (kernel, reads) = RowKernel::new(context.cpu, norm, len, chain);
+    let rows = chain[chain.len() - 1].output().info.elements() / len.max(1);
+    let workload = kernel.over(rows, context.executor);
+    let scratch_bytes = workload.split.scratch_bytes();
+    LayerWorkload {
+        algorithm: "rows",
+        arithmetic: DataType::F32,
+        reads,
+        scratch_bytes,
+        workload: Box::new(workload),
     }
-    let mut read_if_present = |index| {
-        reads.push(operation.optional(index)?.id);
-        Some(reads.len() - 1)
-    };
-    let scale_position = read_if_present(SCALE);
-    let bias_position = read_if_present(BIAS);
+}
 
-    let elements = operation.output().info.elements();
-    let rows = elements / len.max(1);
-    let cycles = elements / 2 + CYCLES_PER_ROW * rows;
-    let split = if adds {
-        // A region's sums are made in scratch, which stays in the first-level cache beside the region's output.
-        let row_bytes = len * size_of::<f32>();
-        let max_region_rows = (context.cpu.l1_block_bytes / 2 / row_bytes.max(1)).max(1);
-        Split {
-            scratch: max_region_rows * row_bytes,
-            ..context.split_rows_up_to(max_region_rows, rows, cycles)
-        }
-    } else {
-        context.split_rows(rows, cycles)
-    };
+/// What the kernel does to each row.
+#[derive(Clone, Copy)]
+struct RowKernel {
+    cpu: CpuModel,
+    norm: LayerNorm,
+    /// The elements in a row.
+    len: usize,
+    /// Whether it normalises the sum of its first two inputs.
+    adds: bool,
+    /// The positions of these among its inputs.
+    scale: Option<usize>,
+    bias: Option<usize>,
+}
 
-    let workload = LayerWorkload::by_regions("rows", operation, rows, split, move |inputs, region| {
-        let floats = |position: usize| cast_slice::<_, f32>(inputs[position]);
-        let start = region.first_row * len;
-        let count = region.bytes.rows() * len;
-        let mut from = &floats(0)[start..][..count];
+/// The kernel over all the rows of a tensor.
+struct NormalizedRows {
+    kernel: RowKernel,
+    rows: usize,
+    split: Split,
+}
+
+impl RowKernel {
+    /// The kernel and what it reads: `x` or the two terms of the addition, and then any scale and bias.
+    fn new(cpu: &CpuModel, norm: &LayerNorm, len: usize, chain: &[Operation<'_>]) -> (Self, Vec<ValueId>) {
+        let operation = &chain[chain.len() - 1];
+        let adds = chain.len() == 2;
+        let mut reads = vec![chain[0].input(0).id];
         if adds {
-            let sums = &mut cast_slice_mut(region.scratch)[..count];
-            binary::floats(isa, Operator::Add, from, &floats(1)[start..], sums, None);
-            from = sums;
+            reads.push(chain[0].input(1).id);
         }
-        let (scale, bias) = (scale_position.map(floats), bias_position.map(floats));
-        let kernel = Normalization { len, epsilon, center, scale, bias };
-        region.bytes.cast().for_each_run(|to| kernel.rows(isa, from, to));
-    });
-    LayerWorkload { reads, ..workload }
+        let [scale, bias] = [SCALE, BIAS].map(|index| {
+            reads.push(operation.optional(index)?.id);
+            Some(reads.len() - 1)
+        });
+        (Self { cpu: *cpu, norm: *norm, len, adds, scale, bias }, reads)
+    }
+
+    fn over(self, rows: usize, executor: &dyn Executor) -> NormalizedRows {
+        /// Besides about half a cycle for each element.
+        const CYCLES_PER_ROW: usize = 20;
+
+        // A region's sums are made in scratch, which stays in the first-level cache beside the region's output.
+        let row_bytes = self.len * size_of::<f32>();
+        let rows_in_cache = (self.cpu.l1_block_bytes / 2 / row_bytes.max(1)).max(1);
+        let (max_region_rows, scratch) =
+            if self.adds { (rows_in_cache, rows_in_cache * row_bytes) } else { (usize::MAX, 0) };
+        let cycles = rows * self.len / 2 + CYCLES_PER_ROW * rows;
+        let split = Split { scratch, ..split_rows_up_to(&self.cpu, executor, max_region_rows, rows, cycles) };
+        NormalizedRows { kernel: self, rows, split }
+    }
+}
+
+impl RowWise for RowKernel {
+    fn with_rows(&self, rows: usize, executor: &dyn Executor) -> RowWorkload {
+        let workload = self.over(rows, executor);
+        RowWorkload { scratch_bytes: workload.split.scratch_bytes(), workload: Arc::new(workload) }
+    }
+}
+
+impl Workload for NormalizedRows {
+    fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
+        let Buffers { inputs, outputs, scratch } = buffers;
+        let RowKernel { cpu: CpuModel { isa, .. }, norm, len, adds, scale, bias } = self.kernel;
+        let floats = |position: usize| cast_slice::<_, f32>(inputs[position]);
+        let LayerNorm { epsilon, center, .. } = norm;
+        let kernel = Normalization { len, epsilon, center, scale: scale.map(floats), bias: bias.map(floats) };
+        let output = MatMut::new(outputs[0], self.rows, len * size_of::<f32>());
+        for_each_region(&self.split, executor, output, scratch, |region| {
+            let start = region.first_row * len;
+            let count = region.bytes.rows() * len;
+            let mut from = &floats(0)[start..][..count];
+            if adds {
+                let sums = &mut cast_slice_mut(region.scratch)[..count];
+                binary::floats(isa, Operator::Add, from, &floats(1)[start..], sums, None);
+                from = sums;
+            }
+            region.bytes.cast().for_each_run(|to| kernel.rows(isa, from, to));
+        });
+        Ok(())
+    }
 }
 
 /// Normalises `f32` first, and then applies the scale and the bias, which may broadcast in any way.

@@ -34,7 +34,7 @@ mod update;
 mod view;
 mod workload;
 
-use inferrite_core::backend::{Context, Operation, Prepared, Unsupported};
+use inferrite_core::backend::{Context, Operation, Prepared, RowWise, Unsupported};
 use inferrite_core::{Layer, Result};
 
 pub(crate) use self::function::function;
@@ -60,6 +60,12 @@ pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<
         tables: &context.tables(),
     };
     Ok(workload_for(context, chain)?.into_prepared(cpu.isa))
+}
+
+/// The row-wise form of a claimed chain, if it has one.
+pub(crate) fn create_row_wise(cpu: &CpuModel, chain: &[Operation<'_>]) -> Option<Box<dyn RowWise>> {
+    let Layer::LayerNorm(norm) = chain.last()?.layer else { return None };
+    layer_norm::create_row_wise(cpu, norm, chain)
 }
 
 /// A chain's last layer tells its kind: a fused addition comes before its normalisation.

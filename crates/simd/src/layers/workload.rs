@@ -36,13 +36,7 @@ impl LayerContext<'_> {
 
     /// How many of `count` items make one task, if all of them together take this many cycles.
     pub fn items_per_task(self, count: usize, cycles: usize) -> usize {
-        /// With several tasks each, threads can even out their loads.
-        const TASKS_PER_THREAD: usize = 4;
-
-        match self.cpu.threads_for(cycles, self.executor) {
-            1 => count,
-            threads => count.div_ceil(TASKS_PER_THREAD * threads),
-        }
+        items_per_task(count, self.cpu.threads_for(cycles, self.executor))
     }
 
     /// Divides work of this many cycles into regions of a given size, whose columns are bytes.
@@ -57,8 +51,7 @@ impl LayerContext<'_> {
 
     /// Like [`Self::split_rows`], with at most `max_region_rows` in a region.
     pub fn split_rows_up_to(self, max_region_rows: usize, rows: usize, cycles: usize) -> Split {
-        let region_rows = self.items_per_task(rows, cycles).min(max_region_rows).max(1);
-        self.split_regions(RegionSize::whole_rows(region_rows), cycles)
+        split_rows_up_to(self.cpu, self.executor, max_region_rows, rows, cycles)
     }
 
     /// Divides work of this many cycles on an output that is seen as a single row.
@@ -66,6 +59,26 @@ impl LayerContext<'_> {
         let region_elements = self.items_per_task(elements, cycles).next_multiple_of(REGION_ALIGNMENT);
         self.split_regions(RegionSize { rows: 1, columns: region_elements * element_size }, cycles)
     }
+}
+
+fn items_per_task(count: usize, threads: usize) -> usize {
+    /// With several tasks each, threads can even out their loads.
+    const TASKS_PER_THREAD: usize = 4;
+
+    if threads == 1 { count } else { count.div_ceil(TASKS_PER_THREAD * threads) }
+}
+
+/// Divides work of this many cycles into regions of at most `max_region_rows` whole rows.
+pub(super) fn split_rows_up_to(
+    cpu: &CpuModel,
+    executor: &dyn Executor,
+    max_region_rows: usize,
+    rows: usize,
+    cycles: usize,
+) -> Split {
+    let threads = cpu.threads_for(cycles, executor);
+    let region_rows = items_per_task(rows, threads).min(max_region_rows).max(1);
+    Split { region: RegionSize::whole_rows(region_rows), threads, scratch: 0 }
 }
 
 /// One region of an output, and the scratch of the thread that computes it.

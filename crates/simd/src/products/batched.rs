@@ -20,7 +20,7 @@ use inferrite_kernels::{MatMut, RegionOrigin, RegionSize};
 use super::arithmetic::Arithmetic;
 use super::epilogue::byte_range;
 use super::scratch::{take, total_bytes};
-use super::stage;
+use super::{few_rows, stage};
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
 use crate::ranges::cut_offsets;
@@ -63,7 +63,7 @@ impl<'a> BatchedProduct<'a> {
 
 /// One side of the product, seen as *vectors* of length `k`: the rows of `a`, or the columns of `b`. These are
 /// the vectors of linear algebra, and not registers.
-struct Factor {
+pub(super) struct Factor {
     info: TensorInfo,
     /// The length of a vector.
     k: usize,
@@ -83,6 +83,16 @@ enum Order {
 }
 
 impl Factor {
+    /// A product's `a` and `b`.
+    pub fn both(matmul: &MatMul, dims: &MatMulDims, operation: &Operation<'_>) -> Result<[Self; 2]> {
+        let a_order = if matmul.transpose_a { Order::Interleaved } else { Order::VectorByVector };
+        let b_order = if matmul.transpose_b { Order::VectorByVector } else { Order::Interleaved };
+        Ok([
+            Self::new(operation.input(0).info, dims, dims.m, a_order)?,
+            Self::new(operation.input(1).info, dims, dims.n, b_order)?,
+        ])
+    }
+
     /// A factor whose matrices each have this many `vectors`.
     fn new(info: &TensorInfo, dims: &MatMulDims, vectors: usize, order: Order) -> Result<Self> {
         let batch = Shape::new(&info.shape()[..info.rank() - 2])?.broadcast_strides(&dims.batch);
@@ -100,7 +110,7 @@ impl Factor {
     }
 
     /// The data from the start of the matrix that broadcasts to matrix `index` of the output.
-    fn matrix<'d>(&self, data: &'d [u8], batch: &Shape, mut index: usize) -> &'d [u8] {
+    pub fn matrix<'d>(&self, data: &'d [u8], batch: &Shape, mut index: usize) -> &'d [u8] {
         let mut start = 0;
         for (size, stride) in batch.iter().zip(&self.batch_strides).rev() {
             start += index % size * stride;
@@ -169,13 +179,13 @@ pub(super) fn create(
     context: &Context<'_>,
 ) -> Result<Prepared> {
     let BatchedProduct { matmul, dims, arithmetic, operation } = product;
+    if few_rows::applies(matmul, dims, operation) {
+        return few_rows::create(cpu, matmul, *dims, operation, context);
+    }
     let MatMulDims { batch, m, k, n } = *dims;
     let is_float = *arithmetic == Arithmetic::Float;
     let format = if is_float { ProductFormat::f32(cpu.isa) } else { ProductFormat::int16(cpu.isa) };
-    let a_order = if matmul.transpose_a { Order::Interleaved } else { Order::VectorByVector };
-    let b_order = if matmul.transpose_b { Order::VectorByVector } else { Order::Interleaved };
-    let a = Factor::new(operation.input(0).info, dims, m, a_order)?;
-    let b = Factor::new(operation.input(1).info, dims, n, b_order)?;
+    let [a, b] = Factor::both(matmul, dims, operation)?;
     let requantization = match (arithmetic, b.info.quantization()) {
         (Arithmetic::Requantize { input, output }, Some(weights)) => Some(Requantization {
             multipliers: (0..n)

@@ -20,9 +20,11 @@ use crate::ranges::cut_offsets;
 /// The estimated cost of measuring and quantizing a vector of input.
 const QUANTIZE_CYCLES: usize = 4;
 
-struct DynamicProduct {
+pub(super) struct DynamicProduct {
     isa: Isa,
     product: SingleStage,
+    /// How many pairs of a scale and a zero point the input has.
+    scales: usize,
     /// How many neighbouring input elements share a scale and zero point.
     elements_per_scale: usize,
     /// How many output pixels are computed from those.
@@ -40,24 +42,41 @@ pub(super) fn create(
     pixels_per_scale: usize,
     context: &Context<'_>,
 ) -> Result<Prepared> {
-    let elements = product.input.info.elements();
     let scales = product.geometry.input_pixels() / pixels_per_scale;
-    let workload = DynamicProduct {
-        isa: cpu.isa,
-        product: SingleStage::new(cpu, product, context)?,
-        elements_per_scale: elements / scales,
-        output_pixels_per_scale: product.geometry.output_pixels() / scales,
-        signed: ProductFormat::int8(cpu.isa).operand() == OperandType::I8,
-        threads: cpu.threads_for(QUANTIZE_CYCLES * elements / cpu.isa.lanes(), context.executor),
-    };
-    let scratch_bytes =
-        total_bytes([scales * size_of::<DynamicQuantParams>(), elements]) + workload.product.scratch_bytes();
+    let stage = SingleStage::new(cpu, product, context)?;
+    let workload = DynamicProduct::new(cpu, stage, product.input.info.elements(), scales, context.executor);
+    let scratch_bytes = workload.scratch_bytes();
     let mut record = workload.product.record();
     record.algorithm = format!("dynamic quantization; {}", record.algorithm).into();
     Ok(stage::prepared(workload, product.reads(), scratch_bytes, record))
 }
 
 impl DynamicProduct {
+    /// For an input of so many `elements`.
+    pub fn new(
+        cpu: &CpuModel,
+        product: SingleStage,
+        elements: usize,
+        scales: usize,
+        executor: &dyn Executor,
+    ) -> Self {
+        Self {
+            isa: cpu.isa,
+            scales,
+            elements_per_scale: elements / scales,
+            output_pixels_per_scale: product.output_pixels() / scales,
+            product,
+            signed: ProductFormat::int8(cpu.isa).operand() == OperandType::I8,
+            threads: cpu.threads_for(QUANTIZE_CYCLES * elements / cpu.isa.lanes(), executor),
+        }
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        let quantized =
+            [self.scales * size_of::<DynamicQuantParams>(), self.scales * self.elements_per_scale];
+        total_bytes(quantized) + self.product.scratch_bytes()
+    }
+
     /// Gives each thread an equal part of `output`, and calls `task` with the part's first index and its elements.
     fn in_parallel<T: bytemuck::Pod + Send>(
         &self,
@@ -111,8 +130,7 @@ impl Workload for DynamicProduct {
     fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
         let input = buffers.input::<f32>(0)?;
         let Buffers { inputs, outputs, mut scratch } = buffers;
-        let params =
-            take(&mut scratch, input.len() / self.elements_per_scale * size_of::<DynamicQuantParams>());
+        let params = take(&mut scratch, self.scales * size_of::<DynamicQuantParams>());
         let bytes = take(&mut scratch, input.len());
         self.choose_params(input, params, executor);
         self.quantize(input, params, bytes, executor);

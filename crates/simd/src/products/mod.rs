@@ -23,8 +23,9 @@
 //! | `single.rs` | One stage, split over threads |
 //! | `bands.rs` | A depthwise stage with the one before or after it, a few lines at a time |
 //! | `dynamic.rs`, `int16.rs`, `transposed.rs` | A `SingleStage`, with passes of their own before or after it |
-//! | `batched.rs`, `attention/` | No stage: their operands change in each run, and they call the kernels themselves |
+//! | `batched.rs`, `few_rows.rs`, `attention/` | No stage: their operands change in each run, and they call the kernels themselves |
 //!
+//! `row_wise.rs` shares a matrix product's stage between all numbers of rows.
 //! `recurrent/` has the loops of LSTMs, GRUs and RNNs, whose steps are products too.
 //!
 //! # Reading guide: a 3x3 `int8` convolution, on an Arm core with dot products
@@ -70,6 +71,7 @@ mod depthwise;
 mod dots;
 mod dynamic;
 mod epilogue;
+mod few_rows;
 mod fused;
 mod gemm;
 mod geometry;
@@ -77,6 +79,7 @@ mod int16;
 mod partition;
 mod patches;
 pub(crate) mod recurrent;
+mod row_wise;
 mod scratch;
 mod single;
 mod stage;
@@ -87,7 +90,7 @@ mod transposed;
 mod weights;
 mod winograd;
 
-use inferrite_core::backend::{Context, Operation, Precision, Prepared, Unsupported};
+use inferrite_core::backend::{Context, Operation, Precision, Prepared, RowWise, Unsupported};
 use inferrite_core::{Layer, Result};
 
 use self::arithmetic::Arithmetic;
@@ -176,6 +179,18 @@ pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<
             },
             products => bands::create(cpu, products, context),
         },
+    }
+}
+
+/// The row-wise form of a claimed chain that starts with a `MatMul`, if its weights are constant.
+pub(crate) fn create_row_wise(
+    cpu: &CpuModel,
+    chain: &[Operation<'_>],
+    context: &Context<'_>,
+) -> Result<Option<Box<dyn RowWise>>> {
+    match leading_products(chain, 1).pop() {
+        Some(product) if product.layer_count == chain.len() => row_wise::create(cpu, product, context),
+        _ => Ok(None),
     }
 }
 

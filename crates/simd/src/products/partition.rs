@@ -57,6 +57,17 @@ impl WorkEstimate {
         Self { granule, cycles, weight_cycles: 0, input_cycles: 0, recopy_cycles: 0 }
     }
 
+    /// The estimate for a pointwise stage with `to` pixels, if this one is for `from`.
+    pub fn scaled(&self, from: usize, to: usize) -> Self {
+        let scale = |cycles: usize| cycles.saturating_mul(to) / from;
+        Self {
+            cycles: scale(self.cycles),
+            input_cycles: scale(self.input_cycles),
+            recopy_cycles: scale(self.recopy_cycles),
+            ..*self
+        }
+    }
+
     /// The size of the tasks with which `threads` threads finish the output soonest.
     pub fn task_size(&self, cpu: &CpuModel, output: BlockSize, threads: usize) -> BlockSize {
         let share = self.best_share(output, threads);

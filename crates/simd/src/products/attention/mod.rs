@@ -31,7 +31,7 @@ use crate::parallel::Split;
 use crate::ranges::{cut_at_multiples, cut_offsets};
 
 /// Packing a key and its value pays once it serves more than this many queries, of all the heads in its group.
-const MAX_DIRECT_ROWS: usize = 12;
+pub(super) const MAX_DIRECT_ROWS: usize = 12;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Algorithm {
