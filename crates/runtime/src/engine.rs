@@ -211,7 +211,7 @@ impl EngineParts {
         let plans = || segments.iter().map(|segment| &segment.plan);
         Description {
             workloads: plans()
-                .flat_map(|plan| plan.workloads.iter().map(|workload| (***workload).clone()))
+                .flat_map(|plan| plan.workloads.iter().map(|workload| (**workload).clone()))
                 .collect(),
             complete: segments.iter().any(|segment| segment.is_last()),
             weight_bytes: self.planner.weights.bytes(),

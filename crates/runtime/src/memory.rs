@@ -213,6 +213,8 @@ fn refuse(range: &BlockRange) -> ! {
 
 #[cfg(test)]
 mod tests {
+    use smallvec::smallvec;
+
     use super::*;
 
     fn range(block: usize, offset: usize, len: usize) -> BlockRange {
@@ -221,7 +223,9 @@ mod tests {
 
     #[test]
     fn overlap_with_anything_written_is_refused() {
-        let check = |read, write, scratch| HostOperands::new(vec![read, read], vec![write], scratch).is_ok();
+        let check = |read, write, scratch| {
+            HostOperands::new(smallvec![read, read], smallvec![write], scratch).is_ok()
+        };
         assert!(check(range(0, 0, 8), range(0, 8, 8), range(0, 16, 8)));
         assert!(check(range(0, 0, 8), range(1, 0, 8), range(0, 4, 0)));
         assert!(!check(range(0, 0, 9), range(0, 8, 8), range(0, 16, 8)));
@@ -233,7 +237,7 @@ mod tests {
     #[test]
     fn a_plan_that_overlaps_is_a_bug_and_no_fault_of_the_model() {
         let both = range(0, 0, 8);
-        let error = HostOperands::new(vec![both], vec![both], BlockRange::default()).err();
+        let error = HostOperands::new(smallvec![both], smallvec![both], BlockRange::default()).err();
         assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Internal));
     }
 
@@ -245,7 +249,7 @@ mod tests {
         let mut blocks = HostBlocks::new(&mut lists);
         blocks.push(&shared);
         blocks.push_mut(&mut own);
-        let operands = HostOperands::new(vec![from], vec![to], BlockRange::default()).unwrap();
+        let operands = HostOperands::new(smallvec![from], smallvec![to], BlockRange::default()).unwrap();
         blocks.lend(&operands, |buffers| buffers.outputs[0].copy_from_slice(buffers.inputs[0]));
         own
     }

@@ -58,7 +58,10 @@ impl Placement {
 ///
 /// A block is longer than `max_block_len` only if one padded buffer is.
 pub(super) fn place(requests: &[ArenaRequest], alignment: usize, max_block_len: usize) -> Placement {
-    let in_order = in_order_of_use(requests, alignment, max_block_len);
+    let (in_order, peak_len) = in_order_of_use(requests, alignment, max_block_len);
+    if in_order.total_len() == peak_len {
+        return in_order;
+    }
     match largest_first(requests, alignment) {
         Some(packed) if packed.total_len() <= max_block_len && packed.total_len() < in_order.total_len() => {
             packed
@@ -108,7 +111,9 @@ fn largest_first(requests: &[ArenaRequest], alignment: usize) -> Option<Placemen
 }
 
 /// Goes through the commands, and allocates and frees as a heap would.
-fn in_order_of_use(requests: &[ArenaRequest], alignment: usize, max_block_len: usize) -> Placement {
+///
+/// It also gives the most bytes that are alive at once, which no arena can be smaller than.
+fn in_order_of_use(requests: &[ArenaRequest], alignment: usize, max_block_len: usize) -> (Placement, usize) {
     /// A command's outputs are allocated before its inputs are freed, so the two never overlap.
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum Change {
@@ -135,6 +140,7 @@ fn in_order_of_use(requests: &[ArenaRequest], alignment: usize, max_block_len: u
 
     let mut ranges = vec![BlockRange::default(); requests.len()];
     let mut heap = Heap::new(max_block_len);
+    let (mut live_len, mut peak_len) = (0usize, 0);
     for Event { change, request, .. } in events {
         let len = requests[request].len;
         let padded_len = len.div_ceil(alignment).saturating_mul(alignment);
@@ -143,11 +149,16 @@ fn in_order_of_use(requests: &[ArenaRequest], alignment: usize, max_block_len: u
             Change::Allocate => {
                 let Address { block, offset } = heap.allocate(padded_len);
                 *range = BlockRange { block, offset, len };
+                live_len = live_len.saturating_add(padded_len);
+                peak_len = peak_len.max(live_len);
             }
-            Change::Free => heap.free(Address { block: range.block, offset: range.offset }, padded_len),
+            Change::Free => {
+                heap.free(Address { block: range.block, offset: range.offset }, padded_len);
+                live_len = live_len.saturating_sub(padded_len);
+            }
         }
     }
-    Placement { ranges, block_lens: heap.block_lens }
+    (Placement { ranges, block_lens: heap.block_lens }, peak_len)
 }
 
 /// A byte of the arena.
@@ -282,7 +293,7 @@ mod tests {
     fn small_buffers_do_not_split_the_space_of_a_large_one() {
         let requests =
             [request(1, 0, 1), request(1, 1, 2), request(4, 2, 3), request(4, 3, 4), request(1, 4, 5)];
-        assert_eq!(in_order_of_use(&requests, 1, usize::MAX).block_lens, [10]);
+        assert_eq!(in_order_of_use(&requests, 1, usize::MAX).0.block_lens, [10]);
         assert_eq!(place(&requests, 1, usize::MAX).block_lens, [8]);
     }
 

@@ -29,7 +29,7 @@ pub(crate) struct Plan {
     pub states: Vec<StateAccess>,
     pub padded_inputs: Vec<PaddedInput>,
     /// The record of each workload, on the host or on a device.
-    pub workloads: Vec<Arc<LazyInfo>>,
+    pub workloads: Vec<LazyInfo>,
     /// The type and shape of each tensor that it writes for its caller.
     pub outputs: Vec<TensorInfo>,
     /// The constants that host workloads read as they are. Packed weights belong to their workloads instead.

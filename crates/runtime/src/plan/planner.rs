@@ -15,6 +15,7 @@ use super::folding::FoldingBackend;
 use super::fuse::fuse;
 use super::narrow::narrow;
 use super::prepare::{Preparation, PreparedWorkload};
+use super::record::LazyInfo;
 use super::schedule::schedule;
 use super::states::{ResolvedStates, StateLinks};
 use crate::error::{Error, Result, node_label};
@@ -119,9 +120,9 @@ impl Planner {
         let part = Part { aliases: Aliases::new(&graph), graph, nodes, passed: &[], packs: true };
         let resources = self.resources();
         let (assigned, workloads) = self.make_workloads(part, &resources, stop)?;
-        let plan = self.schedule(&assigned, &Vec::from_iter(&workloads), states, &resources)?;
+        let mut plan = self.schedule(&assigned, &Vec::from_iter(&workloads), states, &resources)?;
         // The graph's constants must not stay in memory beside their packed forms.
-        plan.workloads.iter().for_each(|info| info.write());
+        plan.workloads.iter_mut().for_each(LazyInfo::write);
         Ok(plan)
     }
 

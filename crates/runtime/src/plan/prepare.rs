@@ -36,7 +36,6 @@ const MIN_BYTES_AHEAD: usize = 8 << 10;
 const MAX_BYTES_AT_ONCE: usize = 32 << 20;
 
 /// A workload whose operands have no memory yet. Several plans may share it.
-#[derive(Clone)]
 pub(super) struct PreparedWorkload {
     pub implementation: SharedImplementation,
     /// See [`Prepared::reads`].
@@ -50,11 +49,10 @@ pub(super) struct PreparedWorkload {
     /// Whether it is an `Update` alone, which may be able to work in place.
     pub is_update: bool,
     pub subject: Arc<Subject>,
-    pub info: Arc<LazyInfo>,
+    pub info: LazyInfo,
 }
 
 /// An [`Implementation`] that commands can share.
-#[derive(Clone)]
 pub(super) enum SharedImplementation {
     Host(Arc<dyn Workload>),
     Device(Arc<dyn DeviceWorkload>),
@@ -188,7 +186,7 @@ impl Preparation<'_> {
             outputs: last.outputs.iter().map(|output| output.id).collect(),
             place: *place,
             is_update: inner.is_empty() && matches!(last.layer, Layer::Update(_)),
-            info: LazyInfo::of(id, subject.clone(), self.assigned.clone()),
+            info: LazyInfo::new(id, subject.clone(), self.assigned.clone()),
             subject,
         })
     }

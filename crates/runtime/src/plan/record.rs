@@ -4,7 +4,7 @@
 //! many in its family waits until it is asked.
 
 use std::ops::Deref;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, OnceLock};
 
 use inferrite_core::backend::{Backend, Operation, Record, WorkloadId};
 use inferrite_core::{Node, Origin};
@@ -25,28 +25,42 @@ pub(super) struct Subject {
 }
 
 /// A [`WorkloadInfo`] that is written when it is first read.
+#[derive(Clone)]
 pub(crate) struct LazyInfo {
     pub id: WorkloadId,
-    info: LazyLock<Box<WorkloadInfo>, Box<dyn FnOnce() -> Box<WorkloadInfo> + Send>>,
+    source: Option<Source>,
+    written: OnceLock<Arc<WorkloadInfo>>,
+}
+
+/// What a record is written from.
+#[derive(Clone)]
+struct Source {
+    subject: Arc<Subject>,
+    /// It has the shapes.
+    assigned: Arc<Assigned>,
 }
 
 impl LazyInfo {
-    pub(super) fn new(id: WorkloadId, write: impl FnOnce() -> WorkloadInfo + Send + 'static) -> Arc<Self> {
-        Arc::new(Self { id, info: LazyLock::new(Box::new(|| Box::new(write()))) })
-    }
-
-    /// That of a new workload with the shapes of this graph. The workload is reported to `tracing`.
-    pub(super) fn of(id: WorkloadId, subject: Arc<Subject>, assigned: Arc<Assigned>) -> Arc<Self> {
-        let info = Self::new(id, move || record(id, &subject, &assigned));
+    /// That of a new workload, which is reported to `tracing`.
+    pub(super) fn new(id: WorkloadId, subject: Arc<Subject>, assigned: Arc<Assigned>) -> Self {
+        let info = Self { id, source: Some(Source { subject, assigned }), written: OnceLock::new() };
         if trace::wants_workloads() {
             trace::workload_created(&info);
         }
         info
     }
 
-    /// Writes it now, which lets go of the graph that it is written from.
-    pub(super) fn write(&self) {
-        LazyLock::force(&self.info);
+    /// That of the same `Update` when it works in place, and so moves only so many bytes.
+    pub(super) fn in_place(&self, bytes: u64) -> Self {
+        let mut info = WorkloadInfo { bytes, ..WorkloadInfo::clone(self) };
+        info.record.algorithm += " in place";
+        Self { id: self.id, source: None, written: Arc::new(info).into() }
+    }
+
+    /// Writes it now, and lets go of the graph that it is written from.
+    pub(super) fn write(&mut self) {
+        let _: &WorkloadInfo = self;
+        self.source = None;
     }
 }
 
@@ -54,7 +68,11 @@ impl Deref for LazyInfo {
     type Target = WorkloadInfo;
 
     fn deref(&self) -> &WorkloadInfo {
-        &self.info
+        self.written.get_or_init(|| {
+            let Source { subject, assigned } =
+                self.source.as_ref().expect("it is kept until this is written");
+            Arc::new(record(self.id, subject, assigned))
+        })
     }
 }
 

@@ -6,18 +6,24 @@
 use std::sync::Arc;
 
 use inferrite_core::backend::{Context, Executor, RowWise, RowWorkload, WorkloadId};
-use inferrite_core::{GraphFamily, Node, Shape};
+use inferrite_core::{GraphFamily, Node, Shape, ValueId};
+use smallvec::smallvec;
 
 use super::assign::Assigned;
 use super::prepare::{PreparedWorkload, SharedImplementation, reserve_workload_ids};
-use super::record::LazyInfo;
+use super::record::{LazyInfo, Subject};
 use crate::error::Result;
+use crate::memory::Few;
 
 /// A chain whose workload can be had for any member of its family.
 pub(super) struct RowWiseChain {
     row_wise: Box<dyn RowWise>,
-    /// Its workload in the family's first plan.
-    first: PreparedWorkload,
+    // The rest are as in a `PreparedWorkload`.
+    subject: Arc<Subject>,
+    reads: Few<ValueId>,
+    output: ValueId,
+    backend: usize,
+    place: ValueId,
 }
 
 impl RowWiseChain {
@@ -27,40 +33,41 @@ impl RowWiseChain {
     pub fn new(
         family: &GraphFamily,
         assigned: &Assigned,
-        workload: &PreparedWorkload,
+        workload: PreparedWorkload,
         context: &Context<'_>,
     ) -> Result<Option<Self>> {
-        let subject = &workload.subject;
+        let PreparedWorkload { subject, reads, outputs, backend, place, .. } = workload;
         // An earlier backend that has declined these sizes may take others.
         if !subject.declined.is_empty() || !only_rows_vary(family, assigned, &subject.nodes) {
             return Ok(None);
         }
         let chain: Vec<_> = subject.nodes.iter().map(|node| assigned.graph.operation(node)).collect();
         let row_wise = subject.backend.create_row_wise(&chain, context)?;
-        Ok(row_wise.map(|row_wise| Self { row_wise, first: workload.clone() }))
+        Ok(row_wise.map(|row_wise| Self { row_wise, subject, reads, output: outputs[0], backend, place }))
     }
 
     pub fn nodes(&self) -> &[Arc<Node>] {
-        &self.first.subject.nodes
+        &self.subject.nodes
     }
 
     /// Its workload for the member whose graph this is, unless that has no rows.
     pub fn at(&self, assigned: &Arc<Assigned>, executor: &dyn Executor) -> Option<PreparedWorkload> {
-        let output = assigned.graph.info(self.first.outputs[0]).shape();
+        let output = assigned.graph.info(self.output).shape();
         let rows = output[..output.rank() - 1].iter().product();
         if rows == 0 {
             return None;
         }
         let RowWorkload { workload, scratch_bytes } = self.row_wise.with_rows(rows, executor);
-        let PreparedWorkload { subject, reads, outputs, .. } = &self.first;
         Some(PreparedWorkload {
             implementation: SharedImplementation::Host(workload),
+            reads: self.reads.clone(),
             scratch_bytes,
-            info: LazyInfo::of(WorkloadId(reserve_workload_ids(1)), subject.clone(), assigned.clone()),
-            subject: subject.clone(),
-            reads: reads.clone(),
-            outputs: outputs.clone(),
-            ..self.first
+            backend: self.backend,
+            outputs: smallvec![self.output],
+            place: self.place,
+            is_update: false,
+            subject: self.subject.clone(),
+            info: LazyInfo::new(WorkloadId(reserve_workload_ids(1)), self.subject.clone(), assigned.clone()),
         })
     }
 }

@@ -32,7 +32,6 @@ use super::commands::{
 use super::prepare::{PreparedWorkload, SharedImplementation};
 use super::record::LazyInfo;
 use super::states::{Accesses, Change, LinkedState, ResolvedStates};
-use crate::description::WorkloadInfo;
 use crate::memory::{BlockRange, Few, HostOperands};
 use crate::pool::RunTimes;
 use crate::value_map::ValueMap;
@@ -71,16 +70,11 @@ pub(super) fn schedule(
     let output_buffers = scheduler.add_inputs_and_outputs(outputs);
     let mut infos = Vec::with_capacity(workloads.len());
     for &workload in workloads {
-        let mut info = workload.info.clone();
         let in_place = changes.get(&infos.len()).copied();
-        if in_place.is_some() {
-            let bytes = 2 * graph.info(workload.reads[1]).byte_len() as u64;
-            info = LazyInfo::new(info.id, move || {
-                let mut in_place = WorkloadInfo { bytes, ..(**info).clone() };
-                in_place.record.algorithm += " in place";
-                in_place
-            });
-        }
+        let info = match in_place {
+            Some(_) => workload.info.in_place(2 * graph.info(workload.reads[1]).byte_len() as u64),
+            None => workload.info.clone(),
+        };
         scheduler.add_workload(infos.len(), workload, in_place).map_err(|error| info.name_in(error))?;
         infos.push(info);
     }
@@ -471,7 +465,7 @@ impl Scheduler<'_> {
     /// The second pass: places the buffers of each memory, and writes the commands with their addresses.
     fn into_plan(
         self,
-        workloads: Vec<Arc<LazyInfo>>,
+        workloads: Vec<LazyInfo>,
         outputs: &[ValueId],
         padded_inputs: Vec<PaddedInput>,
     ) -> Result<Plan> {

@@ -78,8 +78,8 @@ impl Template {
         let part =
             Part { graph, aliases, passed: &passed_between(&steady, &varying), nodes: steady, packs: true };
         let resources = planner.resources();
-        let (assigned, steady) = planner.make_workloads(part, &resources, stop)?;
-        steady.iter().for_each(|workload| workload.info.write());
+        let (assigned, mut steady) = planner.make_workloads(part, &resources, stop)?;
+        steady.iter_mut().for_each(|workload| workload.info.write());
         let mut template = Self {
             family: GraphFamily::new(assigned.graph.clone()),
             steady,
@@ -93,7 +93,7 @@ impl Template {
         let made = template.make_workloads(first, true, planner, stop)?;
         let plan = template.schedule(&made, first, states, planner)?;
         if is_typical && !narrows {
-            template.find_row_wise(&made, &resources, planner)?;
+            template.find_row_wise(made, &resources, planner)?;
         }
         template.footprint = resources.footprint();
         Ok((template, plan))
@@ -102,17 +102,17 @@ impl Template {
     /// Takes the chains that are row-wise out of the varying nodes.
     fn find_row_wise(
         &mut self,
-        first: &MemberWorkloads,
+        first: MemberWorkloads,
         resources: &PlanResources,
         planner: &Planner,
     ) -> Result<()> {
         let context = planner.context(resources);
         // Other nodes were made for this member: they are substitutes, or their descriptors hold its sizes.
         let own: HashSet<_> = self.varying.iter().map(Arc::as_ptr).collect();
-        let has_own_nodes = |workload: &&PreparedWorkload| {
+        let has_own_nodes = |workload: &PreparedWorkload| {
             workload.subject.nodes.iter().all(|node| own.contains(&Arc::as_ptr(node)))
         };
-        for workload in first.workloads.iter().filter(has_own_nodes) {
+        for workload in first.workloads.into_iter().filter(has_own_nodes) {
             self.row_wise.extend(RowWiseChain::new(&self.family, &first.assigned, workload, &context)?);
         }
         let taken: Vec<_> = self.row_wise.iter().flat_map(RowWiseChain::nodes).cloned().collect();
@@ -120,6 +120,15 @@ impl Template {
         self.varying.retain(|node| !results.contains(&node.outputs[0]));
         self.passed.retain(|value| !results.contains(value));
         self.passed.extend(passed_between(&self.varying, &taken));
+
+        // The aliases have every view, so a plan needs one only as a link between its own nodes.
+        let read: ValueSet =
+            self.varying.iter().flat_map(|node| node.inputs.iter().flatten().copied()).collect();
+        for view in
+            self.varying.extract_if(.., |node| node.layer.is_view() && !read.contains(&node.outputs[0]))
+        {
+            self.passed.extend(view.inputs[0]);
+        }
         Ok(())
     }
 

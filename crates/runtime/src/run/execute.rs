@@ -1,7 +1,5 @@
 //! Carries out the commands of one plan, on a runner's memory and the caller's tensors.
 
-use std::sync::Arc;
-
 use inferrite_core::backend::trace::{DOWNLOAD, TARGET, UPLOAD, WORKLOAD, field};
 use inferrite_core::backend::{Buffers, Executor, Sequential, Workload, WorkloadId};
 use inferrite_core::{AlignedBytes, ErrorKind, Tensor, TensorInfo, TensorMut, TensorView};
@@ -260,7 +258,7 @@ impl Execution<'_, '_> {
 }
 
 /// A kernel's failure shows only when the host waits for the device. This names the workload that its queue blames.
-fn name_queued_workload(workloads: &[Arc<LazyInfo>], error: inferrite_core::Error) -> inferrite_core::Error {
+fn name_queued_workload(workloads: &[LazyInfo], error: inferrite_core::Error) -> inferrite_core::Error {
     let inferrite_core::Error::InWorkload { workload: id, .. } = error else { return error };
     match workloads.iter().find(|workload| workload.id == id) {
         Some(workload) => workload.name_in(error),

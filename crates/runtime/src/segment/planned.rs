@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use inferrite_core::backend::trace::{PLAN, TARGET};
 use inferrite_core::symbolic::Trace;
 use inferrite_core::{ErrorKind, ValueId};
+use smallvec::SmallVec;
 
 use super::family::{Family, Member};
 use crate::error::{Error, Result};
@@ -37,7 +38,7 @@ pub(crate) struct Segment {
     /// What the family's other plans are made from, if it can have any.
     template: Option<Arc<Template>>,
     /// See [`Family::sizes`].
-    sizes: Box<[i64]>,
+    sizes: SmallVec<[i64; 4]>,
     pub plan: Plan,
     /// When it was last used, by the cache's clock.
     pub(super) last_used: AtomicU64,
