@@ -41,10 +41,7 @@ fn check_sizes(
     for &size in sizes {
         // Scales along the open axis fit only one size.
         let Ok(feeds) = feeds(size) else { continue };
-        let run = |engine: &Engine| {
-            let named = feeds.iter().enumerate().map(|(position, feed)| (position.to_string(), feed));
-            engine.runner().run(named).map(|outputs| outputs.into_tensors())
-        };
+        let run = |engine: &Engine| run(engine, &feeds);
         match (run(&family), engine(size.into(), false).and_then(|alone| run(&alone))) {
             (Ok(found), Ok(expected)) => {
                 tolerance.check(&format!("the family at size {size}"), &found, &expected)?;
@@ -58,6 +55,11 @@ fn check_sizes(
         }
     }
     Ok(())
+}
+
+fn run(engine: &Engine, feeds: &[Tensor]) -> inferrite_runtime::Result<Vec<Tensor>> {
+    let named = feeds.iter().enumerate().map(|(position, feed)| (position.to_string(), feed));
+    engine.runner().run(named).map(|outputs| outputs.into_tensors())
 }
 
 /// A graph as a model that has `dim` wherever an input had `size`. Reshapes, broadcasts and slices follow suit.
@@ -210,4 +212,54 @@ fn arithmetic_on_shapes_holds_for_every_size() {
         };
         check_sizes(&[7, 12, 2, 3, 8, 0, 1, 6, 5, 4, 13, 9], model, counting, &Tolerance::EXACT)
     });
+}
+
+/// The SIMD backend's workloads for a size give the same bits, whichever sizes their engine has met before.
+#[cfg(feature = "simd")]
+mod simd {
+    use inferrite_core::backend::Backend;
+    use inferrite_simd::{Isa, Simd};
+
+    use super::*;
+    use crate::harness::Kind;
+    use crate::layers;
+
+    /// Opens the last axis but one of the first input, which has the rows of a matrix product.
+    fn forgets_earlier_sizes(case: &Case) -> TestCaseResult {
+        let Some(&size) = case.feeds[0].info().shape().iter().nth_back(1) else { return Ok(()) };
+        let engine = || {
+            let model = stretched_model(&case.graph, size, Dim::symbol("n"))?;
+            let backends: Vec<Arc<dyn Backend>> =
+                vec![Arc::new(Simd::with_isa(Isa::best())), Arc::new(Reference)];
+            Engine::new(
+                model,
+                backends,
+                Settings::default().with_threads(case.threads).with_precision(case.precision),
+            )
+        };
+        let family = engine()?;
+        // The last has more rows than one block of a product.
+        for new_size in [size, size + 1, 2, 131] {
+            let feeds = case.feeds.iter().map(|feed| resized(feed, size, new_size));
+            let Ok(feeds) = feeds.collect::<Result<Vec<_>>>() else { continue };
+            let (found, first) = (run(&family, &feeds), run(&engine()?, &feeds));
+            prop_assert_eq!(found.is_ok(), first.is_ok());
+            if let (Ok(found), Ok(first)) = (found, first) {
+                Tolerance::EXACT.check(&format!("size {new_size} after others"), &found, &first)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn products() {
+        for kind in [Kind::F32, Kind::Lowered, Kind::Q8, Kind::Dynamic] {
+            for_all(24, |case| layers::matmul_chain(case, kind), forgets_earlier_sizes);
+        }
+    }
+
+    #[test]
+    fn normalisations() {
+        for_all(48, |case| layers::layer_norm(case, Kind::F32), forgets_earlier_sizes);
+    }
 }
