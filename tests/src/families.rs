@@ -227,6 +227,12 @@ mod simd {
     /// Opens the last axis but one of the first input, which has the rows of a matrix product.
     fn forgets_earlier_sizes(case: &Case) -> TestCaseResult {
         let Some(&size) = case.feeds[0].info().shape().iter().nth_back(1) else { return Ok(()) };
+        // Several axes that grow together would take too long.
+        let has_it_twice =
+            |feed: &Tensor| feed.info().shape().iter().filter(|&&other| other == size).count() > 1;
+        if case.feeds.iter().any(has_it_twice) {
+            return Ok(());
+        }
         let engine = || {
             let model = stretched_model(&case.graph, size, Dim::symbol("n"))?;
             let backends: Vec<Arc<dyn Backend>> =

@@ -229,5 +229,5 @@ fn reduce(op: ReduceOp, list: &[Extent]) -> Option<Extent> {
 
 /// Whether no sum or product of two such numbers overflows. An extent would saturate where a tensor wraps.
 fn is_moderate(x: Extent) -> bool {
-    x >= i32::MIN && x <= i32::MAX
+    (Extent::from(i32::MIN)..=i32::MAX.into()).contains(&x)
 }

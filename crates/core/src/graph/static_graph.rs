@@ -62,12 +62,21 @@ pub struct StaticGraph {
     /// What those tables take so far.
     table_bytes: usize,
     pub(super) values: Values,
-    /// The values that runs supply, by their types and the expressions for their shapes and contents.
-    pub(super) supplied: HashMap<(DataType, Vec<(TermId, i64)>, usize), ValueId>,
+    /// The values that runs supply.
+    pub(super) supplied: HashMap<SuppliedKey, ValueId>,
     /// Computes the layers whose inputs are all constants.
     folding_backend: Arc<dyn Backend>,
     /// Present while a lowering runs: see `lowering/rounding.rs`.
     pub(crate) roundings: Option<Roundings>,
+}
+
+/// What tells one supplied value from another.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct SuppliedKey {
+    dtype: DataType,
+    rank: usize,
+    /// The term and the present value of each extent of its shape, and then of its contents.
+    extents: Vec<(TermId, i64)>,
 }
 
 impl StaticGraph {
@@ -386,7 +395,8 @@ impl StaticGraph {
     /// The value that runs supply in this way. Equal ones are one value, so that what reads them can be merged too.
     pub(crate) fn supplied(&mut self, info: TensorInfo, supplied: Supplied) -> ValueId {
         let extents = info.shape().extents().chain(supplied.extents().iter().copied());
-        let key = (info.dtype(), extents.map(|extent| (extent.term, extent.present)).collect(), info.rank());
+        let extents = extents.map(|extent| (extent.term, extent.present)).collect();
+        let key = SuppliedKey { dtype: info.dtype(), rank: info.rank(), extents };
         if let Some(&known) = self.supplied.get(&key) {
             return known;
         }

@@ -86,15 +86,12 @@ impl GridSample {
     pub(super) fn infer(inputs: Operands) -> Result<TensorInfo> {
         let [x, grid] = inputs.exactly()?;
         operands::real(x).and(operands::real(grid))?;
-        let misfit = || invalid!("grid {grid} does not fit {x}");
-        let [batch, ref input @ .., channels] = **x.shape() else { return Err(misfit()) };
-        let [grids, ref output @ .., coordinates] = **grid.shape() else { return Err(misfit()) };
-        let spatial_rank = input.len();
-        let ranks_agree = spatial_rank > 0 && output.len() == spatial_rank && coordinates == spatial_rank;
-        if grids != batch || !ranks_agree {
-            return Err(misfit());
-        }
-        x.with_shape(&[&[batch], output, &[channels]].concat())
+        let (image, points) = (x.shape(), grid.shape());
+        let last = image.rank().saturating_sub(1);
+        let ranks_agree =
+            image.rank() > 2 && points.rank() == image.rank() && points.extent(last) == last - 1;
+        ensure!(ranks_agree && points.extent(0) == image.extent(0), "grid {grid} does not fit {x}");
+        x.with_shape(&points.with(last, image.extent(last))?)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{ExpandDims, Inputs};
 use crate::layer::{BinaryOp, Dft};
-use crate::{DataType, Result, StaticGraph, ValueId, ensure, invalid};
+use crate::{DataType, Extent, Result, StaticGraph, ValueId, ensure};
 
 impl_lowering!(Stft, Rfft2d);
 
@@ -25,9 +25,8 @@ impl Stft {
         let signal = graph.to_float(signal)?;
         let shape = graph.shape(signal);
         let Self { frame_len, step, onesided } = *self;
-        let [_, samples, _] = *shape else {
-            return Err(invalid!("the signal's shape {shape} must be [batch, samples, 1 or 2]"));
-        };
+        ensure!(shape.rank() == 3, "the signal's shape {shape} must be [batch, samples, 1 or 2]");
+        let samples = shape.extent(1);
         ensure!(step > 0, "the frame step must not be zero");
         ensure!(samples >= frame_len, "the frame length {frame_len} exceeds the signal's {samples} samples");
         let frame_count = (samples - frame_len) / step + 1;
@@ -35,7 +34,7 @@ impl Stft {
         // Sample `i` of frame `f` is sample `f * step + i` of the signal.
         let step = graph.scalar(DataType::I64, step as f64)?;
         let starts = graph.multiples(step, frame_count)?;
-        let starts = graph.reshape(starts, &[frame_count, 1])?;
+        let starts = graph.reshape(starts, &[frame_count, Extent::ONE])?;
         let offsets = graph.iota(frame_len, 0)?;
         let sample_indices = graph.add(starts, offsets)?;
         let frames = graph.gather(signal, 1, sample_indices)?;

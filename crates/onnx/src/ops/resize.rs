@@ -146,11 +146,20 @@ fn unchanged_axes(
 
 /// Multiplies each size by its scale, and rounds down.
 fn set_scales(axes: &mut [ResizeAxis], scales: &[f32]) {
+    const MAX_HALVINGS: u32 = 8;
+
     for (axis, &scale) in axes.iter_mut().zip(scales) {
-        // A whole scale keeps a symbolic size, as far as the product is exact in `f32`.
-        let exact = axis.len * (scale as i32);
-        let is_exact = scale.fract() == 0.0 && scale >= 1.0 && exact <= 1 << f32::MANTISSA_DIGITS;
-        axis.len = if is_exact { exact } else { scaled(axis.len, |len| len * scale) };
+        // A scale such as 2 or 0.5 keeps a symbolic size, as far as the product is exact in `f32`.
+        let as_fraction = (0..=MAX_HALVINGS).find_map(|halvings| {
+            let denominator = 1 << halvings;
+            let numerator = scale * denominator as f32;
+            (numerator.fract() == 0.0 && numerator >= 1.0)
+                .then(|| (axis.len * (numerator as i32), denominator))
+        });
+        axis.len = match as_fraction {
+            Some((product, denominator)) if product <= 1 << f32::MANTISSA_DIGITS => product / denominator,
+            _ => scaled(axis.len, |len| len * scale),
+        };
         axis.scale = Some(scale);
     }
 }

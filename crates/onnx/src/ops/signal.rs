@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use inferrite_core::layer::Dft;
 use inferrite_core::lowering::Stft;
-use inferrite_core::{DataType, ensure};
+use inferrite_core::{DataType, Extent, ensure};
 
 use super::Operator;
 use super::common::table;
@@ -41,14 +41,14 @@ fn stft(node: &mut OnnxNode) -> Outputs {
     let onesided = node.attr_or("onesided", true)?;
     node.lower(move |graph, [mut signal, step], [window, frame_len]| {
         // Exporters leave out the last axis of a real signal.
-        if let [batch, samples] = *graph.shape(signal) {
-            signal = graph.reshape(signal, &[batch, samples, 1])?;
+        if let Ok([batch, samples]) = graph.dim_extents(signal) {
+            signal = graph.reshape(signal, &[batch, samples, Extent::ONE])?;
         }
-        let [_, samples, _] = graph.dims(signal)?;
+        let [_, samples, _] = graph.dim_extents(signal)?;
         let frame_len = match (frame_len, window) {
             (Some(frame_len), _) => graph.size(frame_len, "frame_length")?,
             (None, Some(window)) => graph.info(window).elements(),
-            (None, None) => samples,
+            (None, None) => samples.get(),
         };
         let step = graph.size(step, "frame_step")?;
         graph.layer(Stft { frame_len, step, onesided }, [Some(signal), window])

@@ -5,6 +5,7 @@
 mod control;
 mod decoding;
 mod error_kinds;
+mod families;
 mod grouped_attention;
 mod half_precision;
 mod harness;
@@ -20,7 +21,6 @@ mod outline;
 mod qlinear;
 mod quantized;
 mod random;
-mod recurrent;
 mod resampling;
 
 use std::collections::{BTreeMap, BTreeSet};

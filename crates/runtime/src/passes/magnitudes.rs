@@ -89,7 +89,7 @@ impl Editor<'_> {
         let Some(weights) = weights else { return true };
         let suits_any_weights =
             greatest <= MAX_UNCHECKED_FACTOR && (may_underflow || least >= MAX_UNCHECKED_FACTOR.recip());
-        if self.info(weights).elements() > MAX_READ_WEIGHTS && !suits_any_weights {
+        if !suits_any_weights && self.info(weights).volume() > MAX_READ_WEIGHTS {
             return false;
         }
         self.all_weights(weights, |weight| {

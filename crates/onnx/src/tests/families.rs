@@ -1,4 +1,4 @@
-//! Operators that go through a sequence are lowered once, whatever its length and the size of its batch.
+//! Operators are lowered and rewritten once, whatever the length of their input and the size of its batch.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -75,4 +75,28 @@ fn linear_attention_is_lowered_once() {
         .with("q_num_heads", 1)
         .with("kv_num_heads", 1);
     assert_lowered_once(&graph("x", [attention], "y").into_model(27));
+}
+
+#[test]
+fn a_spectrogram_is_lowered_once() {
+    let stft = graph("x", [node("y = STFT x step _ frame")], "y")
+        .store("step", ints(&[2]))
+        .store("frame", ints(&[4]));
+    assert_lowered_once(&stft.into_model(21));
+}
+
+#[test]
+fn halving_and_sampling_are_lowered_once() {
+    let halved = graph("x", [node("y = Resize x _ scales").with("mode", "linear")], "y");
+    assert_lowered_once(&halved.store("scales", floats(&[3], &[0.5, 1.5, 1.0])).into_model(21));
+
+    let nodes = [node("image = Unsqueeze x first"), node("y = GridSample image image")];
+    assert_lowered_once(&graph("x", nodes, "y").store("first", ints(&[0])).into_model(21));
+}
+
+#[test]
+fn a_scaled_product_of_two_inputs_is_rewritten_once() {
+    let nodes =
+        [node("t = Transpose x").with("perm", [0, 2, 1]), node("p = MatMul x t"), node("y = Mul p half")];
+    assert_lowered_once(&graph("x", nodes, "y").store("half", floats(&[], &[0.5])).into_model(21));
 }
