@@ -17,6 +17,7 @@ from engines import NATIVE, Tensors
 
 HERE = Path(__file__).parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
+FOLDER = TARGET / "bench/models"
 TOKENS = 128
 
 
@@ -109,15 +110,15 @@ SOURCES: dict[str, Callable[[Path], None]] = {
 }
 
 
-def fetch(name: str, folder: Path) -> Path:
-    """The path of a model of SOURCES, which is made unless the folder has it."""
-    if not (folder / name).exists():
+def fetch(name: str, make: Callable[[Path], None]) -> Path:
+    """The path of a model in FOLDER, which `make` writes unless it is there."""
+    if not (FOLDER / name).exists():
         print(f"getting {name}", file=sys.stderr)
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder) as scratch:
-            SOURCES[name](Path(scratch, name))
-            Path(scratch, name).rename(folder / name)
-    return folder / name
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=FOLDER) as scratch:
+            make(Path(scratch, name))
+            Path(scratch, name).rename(FOLDER / name)
+    return FOLDER / name
 
 
 def select(pattern: str) -> list[Path]:
@@ -127,7 +128,7 @@ def select(pattern: str) -> list[Path]:
     names = fnmatch.filter(SOURCES, pattern)
     if not names:
         sys.exit(f"{pattern} is no model file, and matches none of: {', '.join(SOURCES)}")
-    return [fetch(name, TARGET / "bench/models") for name in names]
+    return [fetch(name, SOURCES[name]) for name in names]
 
 
 def declared_inputs(model: Path) -> list[tuple[str, np.dtype, list[int]]]:

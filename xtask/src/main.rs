@@ -8,7 +8,7 @@
 //! | `install`, `pack` | `dist` |
 //! | `lint`, `fuzz`, `kernels` | The module of that name |
 //! | `demo`, `codegen`, and the `conformance` suite | Programs of their own in this package, behind features |
-//! | `bench`, `bench-layers`, `bench-delegate`, `bench-arm` | The Python scripts in `xtask/bench`, which `bench.rs` starts |
+//! | `bench`, `bench-layers`, `bench-steps`, `bench-delegate`, `bench-arm` | The Python scripts in `xtask/bench`, which `bench.rs` starts |
 
 #![forbid(unsafe_code)]
 
@@ -81,6 +81,13 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<String>,
     },
+    /// Time decoders, speech and recurrences, whose shapes change at every step, beside ONNX Runtime
+    #[command(disable_help_flag = true)]
+    BenchSteps {
+        /// Jobs and options: see `cargo xtask bench-steps --help`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<String>,
+    },
     /// Time LiteRT with the delegate, beside `inferrite bench` and LiteRT alone
     #[command(disable_help_flag = true)]
     BenchDelegate {
@@ -123,6 +130,7 @@ fn main() -> Result<()> {
         }
         Task::Bench { arguments } => bench::script("race", &arguments),
         Task::BenchLayers { arguments } => bench::script("layers", &arguments),
+        Task::BenchSteps { arguments } => bench::script("steps", &arguments),
         Task::BenchDelegate { arguments } => bench::script("delegate", &arguments),
         Task::BenchArm { arguments } => bench::arm(arguments),
     }
