@@ -292,7 +292,7 @@ impl Padder<'_> {
         self.graph.shape(value).extents().any(|extent| self.is_length(extent))
     }
 
-    /// The capacity is not compared, since the step that fills the store would then be in a family of its own.
+    /// The capacity is not compared with the length, which would be one more condition on the family.
     fn is_length(&self, extent: Extent) -> bool {
         !extent.is_fixed() && !extent.is_identical(self.cache.capacity) && extent == self.cache.length
     }

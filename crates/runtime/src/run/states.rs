@@ -25,6 +25,10 @@ use crate::ties::{Start, StatePort};
 /// The least room that a state gets if the user has stated no capacity. It spares short sequences a few plans.
 const MIN_CAPACITY: usize = 32;
 
+/// A store has this many rows beyond its capacity. Sizes that are equal share a symbol, so otherwise the step that fills
+/// it would be in a family of its own.
+const SPARE_ROWS: usize = 1;
+
 /// The states of one graph, in the order of its [`StatePort`]s.
 ///
 /// They are two lists because a run reads the shapes while it writes the memory.
@@ -95,8 +99,8 @@ impl StateShapes {
         let outline = port.start.info(inputs, earlier)?;
         let store = match port.axis {
             Some(axis) => {
-                let kept = earlier.map_or(0, |shape| shape[axis]);
-                with_length(&outline, axis, settings.state_capacity.unwrap_or(kept.max(MIN_CAPACITY)))?
+                let kept = earlier.map_or(0, |shape| shape[axis].saturating_sub(SPARE_ROWS));
+                store_for(&outline, axis, settings.state_capacity.unwrap_or(kept.max(MIN_CAPACITY)))?
             }
             None => outline.clone(),
         };
@@ -251,7 +255,7 @@ impl States {
             check_tensor("state", &port.port, tensor.info())?
         };
         port.check("state", &port.port.name, &info)?;
-        check_capacity(port, &info, settings)?;
+        check_capacity(port, &info, 0, settings)?;
         let current = StateBuffer::on_host(Tensor::from_bytes(info.clone(), tensor.bytes())?);
         *shapes = StateShapes { store: info.clone(), outline: info };
         self.memory[position] =
@@ -272,10 +276,16 @@ impl RunStates<'_> {
             let (port, shapes, memory) =
                 (&self.ports[*state], &self.shapes[*state], &mut self.memory[*state]);
             let mut next_store = &shapes.store;
-            if let Some(StateChange::Replaced { info, .. }) = change {
-                port.check("output", port.output.as_ref().unwrap_or(&port.port.name), info)?;
-                check_capacity(port, info, settings)?;
-                next_store = info;
+            match change {
+                Some(StateChange::Replaced { info, .. }) => {
+                    port.check("output", port.output.as_ref().unwrap_or(&port.port.name), info)?;
+                    check_capacity(port, info, 0, settings)?;
+                    next_store = info;
+                }
+                Some(StateChange::Appended { rows }) => {
+                    check_capacity(port, &shapes.outline, *rows, settings)?
+                }
+                None => {}
             }
             if let Some(space) = *current {
                 let backend = plan.backend_of(space);
@@ -348,7 +358,7 @@ impl StateMemory {
 
 /// The store that a state should move to before a run, unless the one that it has will do.
 ///
-/// Without a stated capacity, it is a power of two long. So each row is moved twice on average, and the plans for one
+/// Unless the user has stated it, the capacity is a power of two. So each row is moved twice on average, and the plans for one
 /// sequence serve the next.
 fn better_store(
     port: &StatePort,
@@ -365,11 +375,11 @@ fn better_store(
     let needed = outline.shape()[axis].saturating_add(expected_rows);
     let doubled = needed.checked_next_power_of_two().unwrap_or(needed).max(MIN_CAPACITY);
     let capacity = settings.state_capacity.unwrap_or(doubled);
-    if needed.min(capacity) <= store.shape()[axis] {
+    if expected_rows == 0 || needed.min(capacity).saturating_add(SPARE_ROWS) <= store.shape()[axis] {
         return Ok(None);
     }
     // A store above the limit is no error, since the state itself may stay below it.
-    Ok(Some(with_length(outline, axis, capacity)?).filter(|store| store.byte_len() <= settings.limits.memory))
+    Ok(Some(store_for(outline, axis, capacity)?).filter(|store| store.byte_len() <= settings.limits.memory))
 }
 
 /// Copies a state from its `store` to the start of a new tensor, which is at least as long along each axis.
@@ -393,13 +403,17 @@ pub(super) fn copy_start(part: &TensorInfo, from: &TensorInfo, from_bytes: &[u8]
     }
 }
 
+fn store_for(outline: &TensorInfo, axis: usize, capacity: usize) -> Result<TensorInfo> {
+    with_length(outline, axis, capacity.saturating_add(SPARE_ROWS))
+}
+
 fn with_length(info: &TensorInfo, axis: usize, length: usize) -> Result<TensorInfo> {
     Ok(info.with_shape(&info.shape().with(axis, length)?)?)
 }
 
-/// Refuses a state that is longer than the capacity that the user has stated.
-fn check_capacity(port: &StatePort, info: &TensorInfo, settings: &Settings) -> Result<()> {
-    match (port.axis.map(|axis| info.shape()[axis]), settings.state_capacity) {
+/// Refuses a state that, with some `added` rows, is longer than the capacity that the user has stated.
+fn check_capacity(port: &StatePort, info: &TensorInfo, added: usize, settings: &Settings) -> Result<()> {
+    match (port.axis.map(|axis| info.shape()[axis] + added), settings.state_capacity) {
         (Some(length), Some(capacity)) if length > capacity => {
             Err(Error::Capacity { name: port.port.name.clone(), length, capacity })
         }
