@@ -27,6 +27,7 @@
 //! | `hostile` | Extreme sizes and settings give a result or a clear error, at once |
 //! | `families` | A graph that was rewritten for one shape is right at every other |
 //! | `history` | Results do not depend on the shapes that an engine has run before |
+//! | `compact_weights` | Keeping weights in 16 bits changes no bit of a result |
 //! | `recurrences` | A long recurrence has a small plan, and can be stopped |
 //! | `shared_device` | Threads that share an OpenCL device get the results that one does |
 //! | `subjects` | The backends under test |
@@ -42,6 +43,8 @@
 #![deny(unsafe_code)]
 
 mod backends;
+#[cfg(feature = "simd")]
+mod compact_weights;
 mod engines;
 mod families;
 mod harness;

@@ -52,6 +52,17 @@ pub(crate) fn widen(halves: uint16x8_t) -> [float32x4_t; 2] {
     [low, high]
 }
 
+/// Four `f16` as `f32`.
+#[inline(always)]
+pub(crate) fn widen_four(halves: uint16x4_t) -> float32x4_t {
+    let floats;
+    // SAFETY: it only converts registers, with an instruction that is part of the target.
+    unsafe {
+        asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) floats, in(vreg) halves, options(pure, nomem, nostack));
+    }
+    floats
+}
+
 pub fn f32_to_f16(_: Isa, from: &[f32], to: &mut [u16]) -> usize {
     let done = convert_vectors(from, to, |[a, b]: [[float32x4_t; 2]; 2]| Some([narrow(a), narrow(b)]));
     let one_vector = instruction!("fcvtn {:v}.4h, {:v}.4s", float32x4_t => uint16x4_t);
@@ -60,8 +71,7 @@ pub fn f32_to_f16(_: Isa, from: &[f32], to: &mut [u16]) -> usize {
 
 pub fn f16_to_f32(_: Isa, from: &[u16], to: &mut [f32]) -> usize {
     let done = convert_vectors(from, to, |[a, b]: [uint16x8_t; 2]| Some([widen(a), widen(b)]));
-    let one_vector = instruction!("fcvtl {:v}.4s, {:v}.4h", uint16x4_t => float32x4_t);
-    done + convert_vectors(&from[done..], &mut to[done..], one_vector)
+    done + convert_vectors(&from[done..], &mut to[done..], |halves| Some(widen_four(halves)))
 }
 
 pub fn f32_to_bf16(isa: Isa, from: &[f32], to: &mut [u16]) -> usize {

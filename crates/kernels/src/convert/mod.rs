@@ -26,7 +26,7 @@ pub use encoding::{Encoding, convert};
 use half::f16;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 #[cfg(target_arch = "aarch64")]
-pub(crate) use hardware::widen;
+pub(crate) use hardware::{widen, widen_four};
 
 use crate::Isa;
 use crate::vector::dispatch;

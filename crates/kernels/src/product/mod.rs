@@ -36,12 +36,13 @@
 //! 5. `instruction`: the innermost loops. That of `sdot` is `by_lane`, in `instruction/neon/loops.rs`.
 //! 6. `requantize` and `bytes`: the epilogue that turns `i32` sums into bytes.
 //!
-//! The rest can be read alone: `depthwise`, [`winograd`], `dots` (very few columns), `saturation` (exact bytes on
-//! AVX2), `activations` (converting bytes for an instruction), `epilogue` and `dequantize` (epilogues that run from
-//! memory).
+//! The rest can be read alone: `depthwise`, [`winograd`], `dots` (very few columns), `compact` (`f32` weights in
+//! 16 bits), `saturation` (exact bytes on AVX2), `activations` (converting bytes for an instruction), `epilogue` and
+//! `dequantize` (epilogues that run from memory).
 
 mod activations;
 mod bytes;
+mod compact;
 mod depthwise;
 mod dequantize;
 mod dots;
@@ -61,6 +62,7 @@ mod words;
 
 pub use activations::{flip, interleave_pairs, interleave_quads, widen};
 pub use bytes::ByteRange;
+pub use compact::HalfType;
 pub use depthwise::{DepthwiseInput, DepthwiseKernel, DepthwiseLine, DepthwiseOutput};
 #[cfg(target_arch = "aarch64")]
 pub use depthwise::{DirectDepthwise, DirectEpilogue, DirectInput, DirectWeights};
@@ -68,7 +70,10 @@ pub use dequantize::{DequantizeColumns, DynamicQuantParams, dequantize_sums};
 pub use dots::dot_products;
 pub use epilogue::{Clamp, StridedRows, ZeroPointCorrection, add_rows, clamp, correct_zero_points};
 pub use format::{OperandType, ProductFormat};
-pub use gemm::{FloatEpilogue, multiply_floats, multiply_halves, multiply_integers, multiply_to_bytes};
+pub use gemm::{
+    FloatEpilogue, multiply_compact, multiply_floats, multiply_halves, multiply_integers, multiply_to_bytes,
+    widening_buffer_len,
+};
 pub use lhs::Lhs;
 pub use pack::{Panels, pack_columns, pack_rows};
 pub use prefetch::prefetch;

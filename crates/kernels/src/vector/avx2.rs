@@ -61,6 +61,18 @@ impl SimdToken for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn read_f16(self, from: *const u16) -> F32x8 {
+        // SAFETY: the token proves its tier, and the caller vouches for the memory.
+        unsafe { F32x8(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bf16(self, from: *const u16) -> F32x8 {
+        // SAFETY: the token proves its tier, and the caller vouches for the memory.
+        unsafe { I32x8(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))) }.shift_left(16).as_f32()
+    }
+
+    #[inline(always)]
     fn load_partial(self, from: &[f32]) -> F32x8 {
         // SAFETY: the token proves its tier, and the mask keeps within the slice.
         unsafe { F32x8(_mm256_maskload_ps(from.as_ptr(), first_lanes(from.len()))) }

@@ -59,6 +59,18 @@ impl SimdToken for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn read_f16(self, from: *const u16) -> F32x16 {
+        // SAFETY: the token proves its tier, and the caller vouches for the memory.
+        unsafe { F32x16(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bf16(self, from: *const u16) -> F32x16 {
+        // SAFETY: the token proves its tier, and the caller vouches for the memory.
+        unsafe { I32x16(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))) }.shift_left(16).as_f32()
+    }
+
+    #[inline(always)]
     fn load_partial(self, from: &[f32]) -> F32x16 {
         // SAFETY: the token proves its tier, and the mask keeps within the slice.
         unsafe { F32x16(_mm512_maskz_loadu_ps(first_lanes(from.len()), from.as_ptr())) }

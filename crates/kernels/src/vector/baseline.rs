@@ -56,6 +56,23 @@ impl SimdToken for Baseline {
     }
 
     #[inline(always)]
+    unsafe fn read_f16(self, from: *const u16) -> f32x4 {
+        // SAFETY: the caller vouches for the memory.
+        let halves = unsafe { from.cast::<[u16; 4]>().read_unaligned() };
+        #[cfg(target_arch = "aarch64")]
+        return cast(crate::convert::widen_four(cast(halves)));
+        #[cfg(not(target_arch = "aarch64"))]
+        f32x4::from(halves.map(|bits| half::f16::from_bits(bits).to_f32()))
+    }
+
+    #[inline(always)]
+    unsafe fn read_bf16(self, from: *const u16) -> f32x4 {
+        // SAFETY: the caller vouches for the memory.
+        let [a, b, c, d] = unsafe { from.cast::<[u16; 4]>().read_unaligned() };
+        cast(i32x4::from([a.into(), b.into(), c.into(), d.into()]) << 16)
+    }
+
+    #[inline(always)]
     fn load_partial(self, from: &[f32]) -> f32x4 {
         f32x4::from(padded(from))
     }

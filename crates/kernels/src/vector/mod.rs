@@ -77,6 +77,18 @@ pub(crate) trait SimdToken: Copy {
     /// [`Self::LANES`] elements must be readable.
     unsafe fn read(self, from: *const f32) -> Self::F32;
 
+    /// [`Self::read`] for elements of `f16`, which are widened.
+    ///
+    /// # Safety
+    /// As for `read`.
+    unsafe fn read_f16(self, from: *const u16) -> Self::F32;
+
+    /// [`Self::read`] for elements of `bf16`, which are widened.
+    ///
+    /// # Safety
+    /// As for `read`.
+    unsafe fn read_bf16(self, from: *const u16) -> Self::F32;
+
     /// Up to [`Self::LANES`] elements, then zeros.
     fn load_partial(self, from: &[f32]) -> Self::F32;
 

@@ -16,8 +16,9 @@ use inferrite_core::Result;
 use inferrite_core::backend::{Context, Record};
 use inferrite_kernels::MatMut;
 use inferrite_kernels::product::{
-    ByteEpilogue, FloatEpilogue, Lhs, Panels, ProductFormat, StridedRows, Word, ZeroPointCorrection,
-    correct_zero_points, multiply_floats, multiply_halves, multiply_integers, multiply_to_bytes,
+    ByteEpilogue, FloatEpilogue, HalfType, Lhs, Panels, ProductFormat, StridedRows, Word,
+    ZeroPointCorrection, correct_zero_points, multiply_compact, multiply_floats, multiply_halves,
+    multiply_integers, multiply_to_bytes, widening_buffer_len,
 };
 
 use super::epilogue::{Epilogue, Results};
@@ -43,12 +44,14 @@ pub(super) struct ImplicitGemm {
     epilogue: Epilogue,
 }
 
-/// A thread's buffers for the sums of one block of patches and one panel. They are empty where sums go straight to
-/// the output.
-struct SumBuffers<'a> {
+/// A thread's buffers for one block of patches and one panel. Those that a product does not need are empty.
+struct BlockBuffers<'a> {
+    /// The sums, unless they go straight to the output.
     sums: &'a mut [i32],
     /// The sum of each patch, if the packed weights have zero points.
     row_sums: &'a mut [i32],
+    /// Some of the weights as `f32`, if the panels are compact.
+    widened: &'a mut [f32],
 }
 
 impl ImplicitGemm {
@@ -76,7 +79,7 @@ impl ImplicitGemm {
         &self.weights
     }
 
-    /// The rows of the [`SumBuffers`]: none if the kernel's sums are the results.
+    /// The rows of sums in the [`BlockBuffers`]: none if the kernel's sums are the results.
     fn buffered_rows(&self) -> usize {
         if self.sums_are_results() { 0 } else { self.patches.block_pixels }
     }
@@ -97,6 +100,12 @@ impl ImplicitGemm {
         self.buffered_rows() * self.weights.layout.panel_width * size_of::<i32>()
     }
 
+    fn widened_bytes(&self) -> usize {
+        self.weights
+            .half_type
+            .map_or(0, |_| widening_buffer_len(self.weights.layout.format.isa()) * size_of::<f32>())
+    }
+
     /// Multiplies one group's part of a block of patches by that group's panels, for the channels of `output`.
     #[inline(never)] // Inlined, every epilogue would be set up ahead of the loop, which small layers cannot repay.
     fn run_group(
@@ -105,7 +114,7 @@ impl ImplicitGemm {
         patches: &Lhs<'_>,
         at: OutputIndex,
         output: MatMut<'_, u8>,
-        buffers: &mut SumBuffers<'_>,
+        buffers: &mut BlockBuffers<'_>,
     ) {
         let layout = &self.weights.layout;
         let format = layout.format;
@@ -129,7 +138,19 @@ impl ImplicitGemm {
         }
         match &epilogue.results {
             Results::Floats => {
-                multiply_floats(format, patches, panels, &epilogue.for_floats(inputs, at), output.cast());
+                let (in_registers, output) = (epilogue.for_floats(inputs, at), output.cast());
+                match self.weights.half_type {
+                    Some(half_type) => multiply_compact(
+                        format.isa(),
+                        half_type,
+                        patches,
+                        panels,
+                        &in_registers,
+                        buffers.widened,
+                        output,
+                    ),
+                    None => multiply_floats(format, patches, panels, &in_registers, output),
+                }
             }
             Results::Halves => {
                 let in_registers = FloatEpilogue {
@@ -168,7 +189,7 @@ impl ImplicitGemm {
         panels: Panels<'_>,
         at: OutputIndex,
         output: MatMut<'_, u8>,
-        buffers: &mut SumBuffers<'_>,
+        buffers: &mut BlockBuffers<'_>,
     ) {
         let format = self.weights.layout.format;
         let mut output = output.cast::<Word>();
@@ -204,9 +225,10 @@ impl Stage for ImplicitGemm {
         mut scratch: &mut [u8],
     ) {
         let patch_scratch = take(&mut scratch, self.patches.scratch_bytes());
-        let mut buffers = SumBuffers {
+        let mut buffers = BlockBuffers {
             sums: take(&mut scratch, self.sums_bytes()),
             row_sums: take(&mut scratch, self.row_sums_bytes()),
+            widened: take(&mut scratch, self.widened_bytes()),
         };
         let group_channels = self.weights.layout.group_columns;
         let group_bytes = group_channels * self.output_size;
@@ -238,7 +260,12 @@ impl Stage for ImplicitGemm {
     }
 
     fn scratch_bytes(&self) -> usize {
-        total_bytes([self.patches.scratch_bytes(), self.sums_bytes(), self.row_sums_bytes()])
+        total_bytes([
+            self.patches.scratch_bytes(),
+            self.sums_bytes(),
+            self.row_sums_bytes(),
+            self.widened_bytes(),
+        ])
     }
 
     fn estimate(&self, cpu: &CpuModel) -> WorkEstimate {
@@ -256,7 +283,7 @@ impl Stage for ImplicitGemm {
                 channels: if geometry.groups == 1 { layout.panel_width } else { layout.group_columns },
             },
             cycles: (multiply_adds / layout.format.rate()).saturating_add(EPILOGUE_CYCLES * result_vectors),
-            weight_cycles: layout.total_bytes() / cpu.shared_cache_bytes_per_cycle,
+            weight_cycles: self.weights.stored_bytes() / cpu.shared_cache_bytes_per_cycle,
             input_cycles: input_bytes / cpu.peer_bytes_per_cycle,
             recopy_cycles: copied_bytes / cpu.shared_cache_bytes_per_cycle,
         }
@@ -265,6 +292,11 @@ impl Stage for ImplicitGemm {
     fn record(&self) -> Record {
         let layout = &self.weights.layout;
         let name = if self.geometry.is_pointwise() { "gemm" } else { "implicit gemm" };
-        stage::record(format!("{name}, panels of {}", layout.panel_width), layout.format)
+        let kept_as = match self.weights.half_type {
+            Some(HalfType::BF16) => ", weights exact in bf16",
+            Some(HalfType::F16) => ", weights exact in f16",
+            None => "",
+        };
+        stage::record(format!("{name}, panels of {}{kept_as}", layout.panel_width), layout.format)
     }
 }

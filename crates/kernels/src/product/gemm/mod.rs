@@ -22,13 +22,15 @@ mod word_writer;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+pub use self::schedule::widening_buffer_len;
 use self::schedule::{Gemm, PanelWriters};
 pub(super) use self::tile::TileWriter;
 use self::word_writer::WordWriter;
+use super::instruction::widening::{Discard, TILE_ROWS, Widening};
 use super::instruction::{Instruction, SumType, with_instruction};
 use super::requantize::ByteEpilogue;
-use super::{Clamp, Lhs, Panels, ProductFormat, StridedRows, Word};
-use crate::MatMut;
+use super::{Clamp, HalfType, Lhs, OperandType, Panels, ProductFormat, StridedRows, Word};
+use crate::{Isa, MatMut};
 
 /// What is done to float sums while they are in registers, in the order of the fields. `T` is the sums' type.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,6 +53,26 @@ pub fn multiply_floats(
 ) {
     assert!(format.sum_type() == SumType::F32, "the format's sums are not `f32`");
     multiply_to_words(format, lhs, panels, &as_words(epilogue), output.cast());
+}
+
+/// Like [`multiply_floats`] in the [`f32`](ProductFormat::f32) format, and with the same results, for panels that have
+/// been [narrowed](HalfType::narrow). `buffer` needs [`widening_buffer_len`] elements.
+pub fn multiply_compact(
+    isa: Isa,
+    half_type: HalfType,
+    lhs: &Lhs<'_>,
+    panels: Panels<'_>,
+    epilogue: &FloatEpilogue<'_>,
+    buffer: &mut [f32],
+    output: MatMut<'_, f32>,
+) {
+    if !is_empty(&output) {
+        let (epilogue, output) = (&as_words(epilogue), output.cast());
+        with_instruction!(ProductFormat::f32(isa), instruction => match half_type {
+            HalfType::BF16 => run_compact::<_, true>(instruction, lhs, panels, epilogue, buffer, output),
+            HalfType::F16 => run_compact::<_, false>(instruction, lhs, panels, epilogue, buffer, output),
+        });
+    }
 }
 
 /// Like [`multiply_floats`], in the [`f16`](ProductFormat::f16) format. Each element of the output and the epilogue
@@ -150,6 +172,29 @@ fn run_to_words<I: Instruction>(
             PanelWriters { earlier_passes: Some(last_pass.without_epilogue()), last_pass }
         });
     }
+}
+
+fn run_compact<I: Instruction, const IS_BF16: bool>(
+    instruction: I,
+    lhs: &Lhs<'_>,
+    panels: Panels<'_>,
+    epilogue: &FloatEpilogue<'_, Word>,
+    buffer: &mut [f32],
+    mut output: MatMut<'_, Word>,
+) {
+    // This keeps the tiles below from being compiled for other operands.
+    if const { !matches!(I::OPERAND, OperandType::F32) } {
+        return;
+    }
+    // For two tiles, widening twice costs less than storing the weights.
+    if output.rows() <= 2 * TILE_ROWS || lhs.row_steps() == 0 {
+        let widening = Widening::<I, _, IS_BF16> { instruction, keeper: Discard };
+        return run_to_words(widening, lhs, panels, epilogue, output);
+    }
+    let gemm = Gemm::new(instruction, lhs, panels, epilogue.bias, output.rows(), output.columns());
+    let writer = WordWriter::with_epilogue::<I>(&mut output, &FloatEpilogue { bias: None, ..*epilogue });
+    // SAFETY: the writer was made for the product's rows and columns.
+    unsafe { gemm.run_widened::<IS_BF16>(buffer, &writer) };
 }
 
 /// Requantizes each tile in registers, with every part of the epilogue.

@@ -10,11 +10,13 @@
 pub(super) mod neon;
 #[cfg(not(target_arch = "aarch64"))]
 pub(super) mod portable;
+pub(super) mod widening;
 #[cfg(target_arch = "x86_64")]
 pub(super) mod x86;
 
 use std::ops::Range;
 
+use super::OperandType;
 use super::bytes::ByteOps;
 use super::prefetch::Prefetcher;
 use super::words::{Register, Word, broadcast_word};
@@ -51,7 +53,7 @@ impl SumType {
 
 /// The bytes that one step of a panel has for each vector of sums.
 pub(super) const fn weight_bytes_per_vector<I: Instruction>() -> usize {
-    I::Token::LANES * I::SUMS.per_word() * I::STEP_BYTES
+    I::Token::LANES * I::SUMS.per_word() * I::WEIGHT_STEP_BYTES
 }
 
 /// A multiplying instruction. A value of the type is a token: it proves that the CPU has the instruction.
@@ -62,7 +64,9 @@ pub(super) trait Instruction: Copy {
     /// The instruction set, as `inspect` and the profiler show it.
     const NAME: &'static str;
 
-    const SUMS: SumType;
+    const OPERAND: OperandType;
+
+    const SUMS: SumType = Self::OPERAND.sum_type();
 
     /// Whether it is exact only together with a panel's [deferred weights](super::DeferredWeights).
     const SATURATES: bool = false;
@@ -72,6 +76,9 @@ pub(super) trait Instruction: Copy {
 
     /// The bytes of a row or column that one step takes.
     const STEP_BYTES: usize = 4;
+
+    /// The same for a column in a panel, which differs if the weights are widened as they are loaded.
+    const WEIGHT_STEP_BYTES: usize = Self::STEP_BYTES;
 
     /// The most rows that fit the registers in a tile that is one, two, three or four vectors wide; 0 if there
     /// is no tile of that width.
@@ -97,6 +104,16 @@ pub(super) trait Instruction: Copy {
     /// The vector must be readable.
     #[inline(always)]
     unsafe fn load_bias(self, from: *const Word) -> Vector<Self> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.token().read(from.cast()) }
+    }
+
+    /// Loads a vector of one step's weights, for the default [`Self::accumulate`].
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(always)]
+    unsafe fn load_weights(self, from: *const u8) -> Vector<Self> {
         // SAFETY: the caller vouches for the memory.
         unsafe { self.token().read(from.cast()) }
     }
@@ -136,14 +153,14 @@ pub(super) trait Instruction: Copy {
         prefetcher: &mut Prefetcher,
     ) {
         let s = self.token();
-        let vector_bytes = Self::Token::LANES * Self::STEP_BYTES;
+        let vector_bytes = weight_bytes_per_vector::<Self>();
         let mut add_step = inlined(
             #[inline(always)]
             |offset: usize| {
                 let mut weights = [s.splat(0.0); VECTORS];
                 for (v, weights) in weights.iter_mut().enumerate() {
                     // SAFETY: the caller vouches for the panel.
-                    *weights = unsafe { s.read(panel.add(v * vector_bytes).cast()) };
+                    *weights = unsafe { self.load_weights(panel.add(v * vector_bytes)) };
                 }
                 panel = panel.wrapping_add(VECTORS * vector_bytes);
                 for (sums, row) in tile.iter_mut().zip(rows) {

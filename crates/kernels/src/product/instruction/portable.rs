@@ -1,6 +1,7 @@
 //! Multiplying through the `wide` crate: SSE2 on x86-64, and the only choice on architectures with no module here.
 
-use super::{Instruction, MAX_TILE_VECTORS, SumType, Vector, dot_i16_pairs, outlined};
+use super::{Instruction, MAX_TILE_VECTORS, Vector, dot_i16_pairs, outlined};
+use crate::product::OperandType;
 use crate::vector::Floats;
 use crate::vector::baseline::Baseline;
 
@@ -14,7 +15,7 @@ pub(in crate::product) struct PortableF32;
 impl Instruction for PortableF32 {
     type Token = Baseline;
     const NAME: &'static str = "baseline";
-    const SUMS: SumType = SumType::F32;
+    const OPERAND: OperandType = OperandType::F32;
     const MAX_ROWS: [usize; MAX_TILE_VECTORS] = MAX_ROWS;
     const UNROLL: usize = 4;
 
@@ -39,7 +40,7 @@ pub(in crate::product) struct PortableI16;
 impl Instruction for PortableI16 {
     type Token = Baseline;
     const NAME: &'static str = "baseline";
-    const SUMS: SumType = SumType::I32;
+    const OPERAND: OperandType = OperandType::I16;
     const MAX_ROWS: [usize; MAX_TILE_VECTORS] = MAX_ROWS;
     // With more, the compiler reorders the additions and spills.
     const UNROLL: usize = 1;

@@ -18,7 +18,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Instruction, MAX_TILE_VECTORS, SumType, Vector};
+use super::{Instruction, MAX_TILE_VECTORS, Vector};
 use crate::product::{OperandType, ProductFormat};
 use crate::vector::avx2::{Avx2, F32x8};
 use crate::vector::avx512::{Avx512, F32x16, I32x16};
@@ -50,7 +50,7 @@ macro_rules! instruction {
         impl Instruction for $token {
             type Token = $simd;
             const NAME: &'static str = $name;
-            const SUMS: SumType = OperandType::$operand.sum_type();
+            const OPERAND: OperandType = OperandType::$operand;
             $(const SATURATES: bool = $saturates;)?
             const MAX_ROWS: [usize; MAX_TILE_VECTORS] = $max_rows;
             const UNROLL: usize = if <$simd as SimdToken>::LANES == 16 { 1 } else { 4 };
@@ -124,7 +124,7 @@ instruction!(Fma256 {
     simd: Avx2,
     operand: F32,
     name: "avx2",
-    features: "avx2,fma,bmi2",
+    features: "avx2,fma,f16c,bmi2",
     max_rows: [8, 6, 4, 0],
     dot: |sums, a, w| fma(sums, a, w),
 });

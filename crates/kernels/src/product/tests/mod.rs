@@ -1,5 +1,6 @@
 //! The product kernels against sums of scalars, on every tier that this CPU has.
 
+mod compact;
 #[cfg(target_arch = "aarch64")]
 mod direct_depthwise;
 mod gemm;

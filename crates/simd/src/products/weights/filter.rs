@@ -12,6 +12,8 @@ pub(in crate::products) struct Filter<'a> {
     /// 1, except in a [transposed convolution](crate::products::transposed), where each tap of a channel is a column.
     /// A group's columns then go tap by tap, and within each tap, channel by channel.
     pub columns_per_channel: usize,
+    /// Whether it is a matrix product's. Those may meet only a few rows, and then take as long as reading it does.
+    pub is_of_matmul: bool,
 }
 
 impl Filter<'_> {

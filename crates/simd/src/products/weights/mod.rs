@@ -23,9 +23,12 @@ mod pages;
 
 use std::sync::{Arc, OnceLock};
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::Context;
 use inferrite_core::{AlignedBytes, Result};
-use inferrite_kernels::product::{DeferredWeights, Panels, ProductFormat, pack_columns};
+use inferrite_kernels::product::{
+    DeferredWeights, HalfType, OperandType, Panels, ProductFormat, pack_columns,
+};
 use inferrite_kernels::{MatMut, RegionSize};
 
 pub(super) use self::filter::Filter;
@@ -36,13 +39,20 @@ pub(super) use self::pages::WeightMemory;
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
 
+/// Smaller matrices of `f32` stay in a core's own cache, and would gain little from being kept in 16 bits.
+const MIN_BYTES_TO_COMPACT: usize = 256 << 10;
+
 /// A packed filter. Integer weights are packed less their zero point, unless they then overflow a byte: see
 /// [`WeightZeroPoints`].
 pub(super) struct PackedWeights {
     /// The layout that was asked for, perhaps with a faster format.
     pub layout: PanelLayout,
-    /// Every group's panels, [`PanelLayout::panel_bytes`] apart.
+    /// Every group's panels.
     bytes: WeightMemory,
+    /// The distance between them: [`PanelLayout::panel_bytes`], or half of that if they are compact.
+    pitch: usize,
+    /// The type in which weights of `f32` are kept, if 16 bits hold them all exactly. The panels are then *compact*.
+    pub half_type: Option<HalfType>,
     /// The weights that were taken out of each panel, for a format that saturates.
     deferred: Vec<Vec<DeferredWeights>>,
     pub column_sums: WeightSums,
@@ -101,13 +111,14 @@ impl PackedWeights {
             layout.groups,
             layout.spans,
             usize::from(filter.is_row_major),
+            usize::from(may_compact(filter, &layout)),
             filter.columns_per_channel,
         ];
         context.weights.get_or_pack([filter.constant.id()], &key.map(|number| number as u64), || {
             let weights = Self::pack(cpu, filter, layout, context)?;
             let deferred_bytes: usize =
                 weights.deferred.iter().map(|deferred| size_of_val(&deferred[..])).sum();
-            let bytes = weights.layout.total_bytes() + deferred_bytes;
+            let bytes = weights.stored_bytes() + deferred_bytes;
             Ok((weights, bytes))
         })
     }
@@ -115,13 +126,23 @@ impl PackedWeights {
     /// The panels from one on, which is counted through all groups.
     #[inline]
     pub fn panels_from(&self, first: usize) -> Panels<'_> {
-        let PanelLayout { panel_width: width, panel_bytes: pitch, .. } = self.layout;
-        Panels { packed: &self.bytes, width, pitch, deferred: &self.deferred }.skip(first)
+        let width = self.layout.panel_width;
+        Panels { packed: &self.bytes, width, pitch: self.pitch, deferred: &self.deferred }.skip(first)
+    }
+
+    /// The size of all the panels.
+    pub fn stored_bytes(&self) -> usize {
+        self.layout.total_panels() * self.pitch
     }
 
     fn pack(cpu: &CpuModel, filter: Filter<'_>, layout: PanelLayout, context: &Context<'_>) -> Result<Self> {
         let data = filter.constant.read()?;
         let plain = Packer { filter, layout, stored: data.bytes(), zero_points: None };
+        if may_compact(filter, &layout)
+            && let Some(half_type) = HalfType::holding(cpu.isa, cast_slice(plain.stored))
+        {
+            return Self::pack_compact(cpu, plain, half_type, context);
+        }
         let stats =
             if filter.quantization().is_some() { plain.column_stats() } else { ColumnStats::default() };
         let packer = choose_packer(plain, stats.zero_points.as_deref())?;
@@ -139,6 +160,8 @@ impl PackedWeights {
         Ok(Self {
             layout,
             bytes,
+            pitch: layout.panel_bytes,
+            half_type: None,
             deferred: deferred.into_iter().filter_map(OnceLock::into_inner).collect(),
             zero_points: packer
                 .zero_points
@@ -147,6 +170,45 @@ impl PackedWeights {
             column_sums: stats.sums,
         })
     }
+
+    /// Packs each panel as `f32` in scratch, and narrows it from there.
+    fn pack_compact(
+        cpu: &CpuModel,
+        packer: Packer<'_>,
+        half_type: HalfType,
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        let layout = packer.layout;
+        let pitch = layout.panel_bytes / 2;
+        let sizes =
+            PanelSizes { count: layout.total_panels(), bytes: pitch, scratch_bytes: layout.panel_bytes };
+        let bytes = pack_in_parallel(cpu, sizes, context, &|index, compact, panel| {
+            // A matrix of `f32` is packed without scratch of the packer's own.
+            packer.pack_panel(index, panel, &mut []);
+            half_type.narrow(
+                cpu.isa,
+                cast_slice(&panel[..layout.used_bytes(index)]),
+                cast_slice_mut(compact),
+            );
+        })?;
+        Ok(Self {
+            layout,
+            bytes,
+            pitch,
+            half_type: Some(half_type),
+            deferred: Vec::new(),
+            column_sums: WeightSums::default(),
+            zero_points: None,
+        })
+    }
+}
+
+/// Whether a filter is kept in 16 bits if its values allow. That cannot depend on the number of rows, since a
+/// decoder's prompt and its tokens share their weights.
+fn may_compact(filter: Filter<'_>, layout: &PanelLayout) -> bool {
+    filter.is_of_matmul
+        && layout.format.operand() == OperandType::F32
+        && layout.total_bytes() >= MIN_BYTES_TO_COMPACT
 }
 
 /// Decides whether integer weights are packed as bytes, which keep any `zero_points`, or in 16 bits, which need

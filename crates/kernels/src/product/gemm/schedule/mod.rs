@@ -1,11 +1,13 @@
 //! Cutting a product into panels, passes and tiles.
 
 mod one_row;
+mod widened;
 
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+pub use self::widened::widening_buffer_len;
 use super::tile::{DeferredByVector, Pass, RowCursor, Spans, TileShape, TileWriter, run_tiles};
 use super::word_writer::WordWriter;
 use crate::product::instruction::{Instruction, MAX_TILE_VECTORS, weight_bytes_per_vector};
@@ -65,11 +67,11 @@ struct Schedule {
 
 impl Schedule {
     #[inline(always)]
-    fn new<I: Instruction>(rows: usize, vectors: usize, steps: usize) -> Self {
+    fn new<I: Instruction>(rows: usize, vectors: usize, steps: usize, pass_bytes: usize) -> Self {
         let max_rows = I::MAX_ROWS[vectors - 1];
         assert!(max_rows > 0, "the output is wider than a panel");
         let step_bytes = vectors * weight_bytes_per_vector::<I>();
-        let passes = (steps * step_bytes).div_ceil(pass_bytes(I::Token::LANES));
+        let passes = (steps * step_bytes).div_ceil(pass_bytes);
         let steps_per_pass =
             if passes > 1 { steps.div_ceil(passes).next_multiple_of(I::UNROLL) } else { steps };
         let tiles = if rows <= max_rows { 1 } else { rows.div_ceil(max_rows) };
@@ -174,8 +176,9 @@ impl<'a, I: Instruction> Gemm<'a, I> {
             let vectors = panel.columns.div_ceil(I::Token::LANES);
             // Only the last panel may need another.
             schedule.take_if(|known: &mut Schedule| known.vectors != vectors);
-            let schedule =
-                schedule.get_or_insert_with(|| Schedule::new::<I>(self.rows, vectors, self.lhs.row_steps()));
+            let schedule = schedule.get_or_insert_with(|| {
+                Schedule::new::<I>(self.rows, vectors, self.lhs.row_steps(), pass_bytes(I::Token::LANES))
+            });
             // SAFETY: the caller vouches for the writers.
             unsafe { panel.run_panel(schedule, writers_for(first..first + panel.columns)) };
             first += panel.columns;

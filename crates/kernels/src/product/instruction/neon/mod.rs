@@ -29,7 +29,7 @@ use wide::f32x4;
 pub(in crate::product) use self::byte_pairs::arrange_pairs;
 use self::intrinsics::*;
 use self::loops::{BlockMultiply, LaneMultiply, STEPS_PER_LOAD, by_blocks, by_lane};
-use super::{Instruction, MAX_TILE_VECTORS, SumType, Tile, outlined};
+use super::{Instruction, MAX_TILE_VECTORS, Tile, outlined};
 use crate::isa::Tier;
 use crate::product::prefetch::Prefetcher;
 use crate::product::{OperandType, ProductFormat, Word};
@@ -65,7 +65,7 @@ macro_rules! instruction {
         impl Instruction for $token {
             type Token = Baseline;
             const NAME: &'static str = $name;
-            const SUMS: SumType = OperandType::$operand.sum_type();
+            const OPERAND: OperandType = OperandType::$operand;
             const STEP_BYTES: usize = $step_bytes;
             const MAX_ROWS: [usize; MAX_TILE_VECTORS] = $max_rows;
             const UNROLL: usize = $unroll;

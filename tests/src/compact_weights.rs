@@ -1,0 +1,74 @@
+//! The SIMD backend keeps weights of `f32` in 16 bits if those hold them exactly, which changes no result.
+
+use std::sync::Arc;
+
+use inferrite_core::layer::MatMul;
+use inferrite_core::{DataType, Dim, GraphBuilder, Tensor};
+use inferrite_runtime::{Engine, Result, Settings};
+use inferrite_simd::{Isa, Simd};
+
+const DEPTH: usize = 261;
+const COLUMNS: usize = 267;
+
+/// Floats whose sums round differently in different orders.
+fn numbers(count: usize) -> Vec<f32> {
+    (0..count).map(|at| (at * 7919 % 1009) as f32 / 333.0 - 1.5).collect()
+}
+
+fn product(isa: Isa, weights: &[f32], transpose_b: bool, threads: usize) -> Result<Engine> {
+    let mut builder = GraphBuilder::new();
+    let x = builder.input("x", DataType::F32, [Dim::symbol("rows"), DEPTH.into()]);
+    let dims = if transpose_b { [COLUMNS, DEPTH] } else { [DEPTH, COLUMNS] };
+    let weights = builder.constant(Tensor::from_slice(&dims, weights)?);
+    let bias = builder.constant(Tensor::from_slice(&[COLUMNS], &numbers(COLUMNS))?);
+    let y = builder.layer(MatMul { transpose_b, ..MatMul::default() }, [x, weights, bias]);
+    builder.output("y", y);
+    let settings = Settings::default().with_threads(threads);
+    Engine::new(builder.finish()?, vec![Arc::new(Simd::with_isa(isa))], settings)
+}
+
+/// The product's algorithm, and the bits of all its columns but the last.
+fn run(engine: &Engine, rows: usize) -> Result<(String, Vec<u32>)> {
+    let x = Tensor::from_slice(&[rows, DEPTH], &numbers(rows * DEPTH))?;
+    let mut runner = engine.runner();
+    let algorithm = runner.describe([("x", &x)])?.workloads[0].record.algorithm.to_string();
+    let outputs = runner.run([("x", &x)])?;
+    let results = outputs[0].values::<f32>()?.chunks(COLUMNS).flat_map(|row| &row[..COLUMNS - 1]);
+    Ok((algorithm, results.map(|result| result.to_bits()).collect()))
+}
+
+/// Compares weights that `round` has made exact in a type with the same ones, of which the last is not.
+fn check(isa: Isa, type_name: &str, round: fn(f32) -> f32) -> Result<()> {
+    let exact: Vec<_> = numbers(DEPTH * COLUMNS).into_iter().map(round).collect();
+    let inexact = [&exact[..exact.len() - 1], &[0.1]].concat();
+    for transpose_b in [false, true] {
+        let compact = product(isa, &exact, transpose_b, 3)?;
+        let plain = product(isa, &inexact, transpose_b, 1)?;
+        for rows in [1, 5, 17, 131] {
+            let (algorithm, found) = run(&compact, rows)?;
+            assert!(algorithm.ends_with(&format!("exact in {type_name}")), "{algorithm}");
+            let (algorithm, expected) = run(&plain, rows)?;
+            assert!(!algorithm.contains("exact"), "{algorithm}");
+            assert!(found == expected, "{isa}, {rows} rows");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn weights_from_bf16_are_kept_in_bf16() -> Result<()> {
+    for isa in Isa::available() {
+        check(isa, "bf16", |x| f32::from_bits(x.to_bits() & 0xffff_0000))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn weights_from_f16_are_kept_in_f16_where_the_cpu_widens_it() -> Result<()> {
+    for isa in Isa::available() {
+        if cfg!(target_arch = "aarch64") || isa != Isa::BASELINE {
+            check(isa, "f16", |x| (x * 1024.0).round() / 1024.0)?;
+        }
+    }
+    Ok(())
+}
