@@ -43,17 +43,21 @@ pub fn multiply(isa: Isa, data: &mut [f32], factors: &[f32]) {
 
 /// `sums += a * b`
 pub fn add_products(isa: Isa, sums: &mut [f32], a: &[f32], b: &[f32]) {
-    update!(isa, sums, [a, b], |sum| a.mul_add(b, sum));
+    update!(isa, sums, [a, b], |sum| Floats::mul_add(a, b, sum));
 }
 
 /// An LSTM's `cell = forget * cell + input * candidate`.
 pub fn update_cell(isa: Isa, cell: &mut [f32], forget: &[f32], input: &[f32], candidate: &[f32]) {
-    update!(isa, cell, [forget, input, candidate], |cell| cell.mul_add(forget, input * candidate));
+    update!(isa, cell, [forget, input, candidate], |cell| Floats::mul_add(cell, forget, input * candidate));
 }
 
 /// A GRU's `hidden = update * (hidden - candidate) + candidate`.
 pub fn update_hidden(isa: Isa, hidden: &mut [f32], update: &[f32], candidate: &[f32]) {
-    update!(isa, hidden, [update, candidate], |hidden| (hidden - candidate).mul_add(update, candidate));
+    update!(isa, hidden, [update, candidate], |hidden| Floats::mul_add(
+        hidden - candidate,
+        update,
+        candidate
+    ));
 }
 
 /// All that follows the products in a step of an LSTM with four gates, sigmoids and `tanh`.

@@ -79,9 +79,10 @@ fn linear_attention_is_lowered_once() {
 
 #[test]
 fn a_spectrogram_is_lowered_once() {
+    // Every input has at least two frames, since a size of 1 makes a family of its own.
     let stft = graph("x", [node("y = STFT x step _ frame")], "y")
         .store("step", ints(&[2]))
-        .store("frame", ints(&[4]));
+        .store("frame", ints(&[3]));
     assert_lowered_once(&stft.into_model(21));
 }
 
