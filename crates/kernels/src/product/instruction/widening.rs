@@ -54,8 +54,14 @@ impl<I: Instruction, K: Keeper, const IS_BF16: bool> Instruction for Widening<I,
     const OPERAND: OperandType = OperandType::F32;
     const WEIGHT_STEP_BYTES: usize = size_of::<u16>();
     const MAX_ROWS: [usize; MAX_TILE_VECTORS] = {
-        let widest = if I::MAX_ROWS[MAX_TILE_VECTORS - 1] > 0 { TILE_ROWS } else { 0 };
-        [TILE_ROWS, TILE_ROWS, widest, widest]
+        // It takes the instruction's own panels, so it needs a tile of each width that the instruction has.
+        let mut max_rows = [0; MAX_TILE_VECTORS];
+        let mut index = 0;
+        while index < MAX_TILE_VECTORS && I::MAX_ROWS[index] > 0 {
+            max_rows[index] = TILE_ROWS;
+            index += 1;
+        }
+        max_rows
     };
     const UNROLL: usize = I::UNROLL;
 
