@@ -28,8 +28,7 @@ impl HalfType {
         /// Weights that were trained in `f32` show it in their first block.
         const BLOCK: usize = 1024;
 
-        let widens_f16 = cfg!(target_arch = "aarch64") || isa != Isa::BASELINE;
-        let (mut is_bf16, mut is_f16) = (true, widens_f16);
+        let (mut is_bf16, mut is_f16) = (true, widens_f16(isa.lanes()));
         for block in values.chunks(BLOCK) {
             dispatch!(isa, _s => {
                 is_bf16 = is_bf16 && block.iter().fold(true, |all, &value| all & fits_bf16(value));
@@ -49,6 +48,11 @@ impl HalfType {
             Self::F16 => convert::f32_to_f16(isa, panel, compact),
         }
     }
+}
+
+/// Whether the tier with this many lanes has an instruction that widens `f16`. Every tier widens `bf16`, by a shift.
+pub(super) const fn widens_f16(lanes: usize) -> bool {
+    cfg!(target_arch = "aarch64") || lanes > 4
 }
 
 #[inline(always)]

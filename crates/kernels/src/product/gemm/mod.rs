@@ -26,10 +26,12 @@ pub use self::schedule::widening_buffer_len;
 use self::schedule::{Gemm, PanelWriters};
 pub(super) use self::tile::TileWriter;
 use self::word_writer::WordWriter;
+use super::compact::widens_f16;
 use super::instruction::widening::{Discard, TILE_ROWS, Widening};
 use super::instruction::{Instruction, SumType, with_instruction};
 use super::requantize::ByteEpilogue;
 use super::{Clamp, HalfType, Lhs, OperandType, Panels, ProductFormat, StridedRows, Word};
+use crate::vector::SimdToken;
 use crate::{Isa, MatMut};
 
 /// What is done to float sums while they are in registers, in the order of the fields. `T` is the sums' type.
@@ -56,7 +58,8 @@ pub fn multiply_floats(
 }
 
 /// Like [`multiply_floats`] in the [`f32`](ProductFormat::f32) format, and with the same results, for panels that have
-/// been [narrowed](HalfType::narrow). `buffer` needs [`widening_buffer_len`] elements.
+/// been [narrowed](HalfType::narrow) to the type that [`HalfType::holding`] gave for the tier. `buffer` needs
+/// [`widening_buffer_len`] elements.
 pub fn multiply_compact(
     isa: Isa,
     half_type: HalfType,
@@ -182,9 +185,9 @@ fn run_compact<I: Instruction, const IS_BF16: bool>(
     buffer: &mut [f32],
     mut output: MatMut<'_, Word>,
 ) {
-    // This keeps the tiles below from being compiled for other operands.
-    if const { !matches!(I::OPERAND, OperandType::F32) } {
-        return;
+    // As a constant, this also keeps the tiles below from being compiled where they are of no use.
+    if const { !matches!(I::OPERAND, OperandType::F32) || !(IS_BF16 || widens_f16(I::Token::LANES)) } {
+        panic!("the tier does not widen this type");
     }
     // For two tiles, widening twice costs less than storing the weights.
     if output.rows() <= 2 * TILE_ROWS || lhs.row_steps() == 0 {

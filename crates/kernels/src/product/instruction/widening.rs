@@ -1,6 +1,6 @@
 //! Multiplying [compact](crate::product::compact) panels as they are, by widening each vector that a tile loads.
 
-use super::{Instruction, MAX_TILE_VECTORS, Vector};
+use super::{Instruction, MAX_TILE_VECTORS, Vector, has_32_registers};
 use crate::product::OperandType;
 use crate::product::prefetch::CACHE_LINE_BYTES;
 use crate::vector::{Floats, SimdToken};
@@ -63,7 +63,12 @@ impl<I: Instruction, K: Keeper, const IS_BF16: bool> Instruction for Widening<I,
         }
         max_rows
     };
-    const UNROLL: usize = I::UNROLL;
+    /// With more steps of 128 bits, the compiler widens them all ahead, and spills.
+    const UNROLL: usize = match I::Token::LANES {
+        4 if has_32_registers::<I>() => 2,
+        4 => 1,
+        _ => I::UNROLL,
+    };
 
     #[inline(always)]
     fn token(self) -> I::Token {
