@@ -68,8 +68,13 @@ impl SimdToken for Baseline {
     #[inline(always)]
     unsafe fn read_bf16(self, from: *const u16) -> f32x4 {
         // SAFETY: the caller vouches for the memory.
-        let [a, b, c, d] = unsafe { from.cast::<[u16; 4]>().read_unaligned() };
-        cast(i32x4::from([a.into(), b.into(), c.into(), d.into()]) << 16)
+        let halves = unsafe { from.cast::<u64>().read_unaligned() };
+        // Each becomes the upper half of a word, in one instruction. Plain shifts would compile to scalar code.
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: every aarch64 CPU has NEON.
+        return cast(unsafe { std::arch::aarch64::vshll_n_u16::<16>(cast(halves)) });
+        #[cfg(not(target_arch = "aarch64"))]
+        cast(i16x8::ZERO.interleave_low(cast([halves, 0])))
     }
 
     #[inline(always)]
