@@ -39,9 +39,9 @@ pub use half::{bf16, f16};
 pub use layer::Layer;
 pub use symbolic::Extent;
 pub use tensor::{
-    AlignedBytes, AxisSplit, Backing, Constant, ConstantData, ConstantId, DataType, Element, ElementType,
-    Quantization, Shape, SharedBytes, StatedQuantization, Tensor, TensorInfo, TensorMut, TensorView, ToShape,
-    WeightFile,
+    AlignedBytes, AxisSplit, Backing, BitPacking, BlockData, BlockQuantization, Blocks, Constant,
+    ConstantData, ConstantId, DataType, Element, ElementType, Quantization, Shape, SharedBytes,
+    StatedQuantization, Tensor, TensorInfo, TensorMut, TensorView, ToShape, WeightFile,
 };
 
 /// Locks a mutex, poisoned or not: nothing that this crate guards is left half-changed by a panic.

@@ -77,6 +77,19 @@ pub fn product_multiplier(input_scale: f32, weight_scale: f32, output_scale: f32
     (exact as f32).min(f32::MAX)
 }
 
+/// Rounds a [group](crate::layer::MatMul::rounded_group) of activations to whole steps from -127 to 127, and gives
+/// the size of a step. That is NaN if any of them is not finite, so that the fault reaches the results.
+pub fn round_group(group: &[f32], steps: &mut [i8]) -> f32 {
+    let greatest = group.iter().fold(0.0f32, |greatest, x| greatest.max(x.abs()));
+    // The lower bound keeps the reciprocal finite.
+    let step = (greatest * (1.0 / 127.0)).max(f32::MIN_POSITIVE);
+    let steps_per_unit = 1.0 / step;
+    for (steps, x) in steps.iter_mut().zip(group) {
+        *steps = (x * steps_per_unit).round_ties_even() as i8;
+    }
+    if group.iter().all(|x| x.is_finite()) { step } else { f32::NAN }
+}
+
 /// A unary function on an 8-bit tensor as a lookup table: from the input's stored byte to the output's.
 pub fn unary_table(
     op: UnaryOp,

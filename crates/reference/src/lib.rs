@@ -82,7 +82,7 @@ impl Backend for Reference {
         Ok(())
     }
 
-    fn create_workload(&self, chain: &[Operation<'_>], _context: &Context<'_>) -> Result<Prepared> {
+    fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
         let [operation] = chain else {
             let message = format!("the reference backend runs one layer at a time, not {}", chain.len());
             return Err(Error::new(ErrorKind::Internal, message));
@@ -94,7 +94,7 @@ impl Backend for Reference {
         let arithmetic =
             first_operand.ok_or_else(|| unsupported!("{operation} has no operands"))?.info.dtype();
         Ok(Prepared {
-            implementation: Implementation::Host(Box::new(LayerWorkload::new(operation))),
+            implementation: Implementation::Host(Box::new(LayerWorkload::new(operation, context.precision))),
             reads: inputs().map(|input| input.id).collect(),
             scratch_bytes: 0,
             record: Record { algorithm: "direct".into(), instruction_set: "scalar".into(), arithmetic },

@@ -4,24 +4,42 @@
 //! Each output element is then the dot product of a row of one with a row of the other.
 
 use inferrite_core::layer::{DynamicRange, MatMul, MatMulDims};
-use inferrite_core::{Result, Shape, Tensor, TensorInfo};
+use inferrite_core::quantized::round_group;
+use inferrite_core::{DataType, Result, Shape, Tensor, TensorInfo};
 
 use crate::movement::copy_strided;
 use crate::product::{Product, ProductGeometry, ProductInputs, Term, dot};
 use crate::tensor::{InputTensor, OutputTensor};
 use crate::walk::StridedLayout;
 
-pub fn matmul(matmul: &MatMul, inputs: ProductInputs, y: &mut OutputTensor) -> Result<()> {
+/// With a [`rounded_group`](MatMul::rounded_group), the rows of `a` are rounded to 8 bits first.
+pub fn matmul(
+    matmul: &MatMul,
+    rounded_group: Option<usize>,
+    inputs: ProductInputs,
+    y: &mut OutputTensor,
+) -> Result<()> {
     let ProductInputs { x: a, weights: b, bias } = inputs;
     let dims @ MatMulDims { batch, m, k, n } = matmul.dims(a.shape(), b.shape())?;
     let b_batch = &b.shape()[..b.info.rank() - 2];
     let a_rows =
         RowMajor { batch: &batch, rows: m, columns: k, is_stored_transposed: matmul.transpose_a }.copy(a)?;
+    let (a_rows, a_info) = match rounded_group {
+        Some(group) => {
+            let rounded = round_groups(&a_rows, k, group)?;
+            let info = rounded.info().clone();
+            (rounded, info)
+        }
+        None => {
+            let info = a.info.with_shape(a_rows.info().shape())?;
+            (a_rows, info)
+        }
+    };
     let b_rows = RowMajor { batch: b_batch, rows: n, columns: k, is_stored_transposed: !matmul.transpose_b }
         .copy(b)?;
     let product = Product {
         inputs: ProductInputs {
-            x: InputTensor { info: &a.info.with_shape(a_rows.info().shape())?, bytes: a_rows.bytes(), ..a },
+            x: InputTensor { info: &a_info, bytes: a_rows.bytes(), ..a },
             // `b` keeps its own info. `Product` takes only the number of elements, the scales and the zero points
             // from it, which the copy has not changed.
             weights: InputTensor { bytes: b_rows.bytes(), ..b },
@@ -33,11 +51,24 @@ pub fn matmul(matmul: &MatMul, inputs: ProductInputs, y: &mut OutputTensor) -> R
         },
         weights_per_channel: k,
         dynamic_range_parts: match matmul.dynamic_range {
-            DynamicRange::PerRow => batch.elements() * m,
+            DynamicRange::PerRow | DynamicRange::PerBlock => batch.elements() * m,
             DynamicRange::PerTensor => 1,
         },
     };
     product.compute(y)
+}
+
+/// The numbers that float rows stand for once each group is rounded to 8 bits. `f64` holds them exactly.
+fn round_groups(rows: &Tensor, row_len: usize, group_size: usize) -> Result<Tensor> {
+    let mut rounded = Tensor::zeros(TensorInfo::plain(DataType::F64, *rows.info().shape()))?;
+    let numbers = rounded.values_mut::<f64>()?;
+    InputTensor::new(rows.info(), rows.bytes()).read(0, numbers);
+    let mut steps = vec![0; group_size];
+    for group in numbers.chunks_mut(row_len.max(1)).flat_map(|row| row.chunks_mut(group_size)) {
+        let step = round_group(&Vec::from_iter(group.iter().map(|&x| x as f32)), &mut steps);
+        group.iter_mut().zip(&steps).for_each(|(x, &steps)| *x = f64::from(steps) * f64::from(step));
+    }
+    Ok(rounded)
 }
 
 /// The shape `[batch.., rows, columns]` that an operand is copied to.

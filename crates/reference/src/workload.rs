@@ -3,7 +3,7 @@
 //! Those functions rely on two things. The layer's shape rule has validated its operands, so their types and
 //! shapes fit. And some output has elements, because a layer whose outputs are all empty is skipped here.
 
-use inferrite_core::backend::{Buffers, Executor, Operation, Unsupported, Workload};
+use inferrite_core::backend::{Buffers, Executor, Operation, Precision, Unsupported, Workload};
 use inferrite_core::layer::CustomLayer;
 use inferrite_core::{Error, ErrorKind, Layer, Result, TensorInfo, TensorMut, TensorView};
 
@@ -21,11 +21,18 @@ pub struct LayerWorkload {
     /// `None` for an optional input that is absent.
     inputs: Vec<Option<TensorInfo>>,
     outputs: Vec<TensorInfo>,
+    /// See [`MatMul::rounded_group`](inferrite_core::layer::MatMul::rounded_group).
+    rounded_group: Option<usize>,
 }
 
 impl LayerWorkload {
-    pub fn new(operation: &Operation<'_>) -> Self {
+    pub fn new(operation: &Operation<'_>, precision: Precision) -> Self {
+        let rounded_group = match (operation.layer, operation.optional(1).and_then(|b| b.constant)) {
+            (Layer::MatMul(matmul), Some(weights)) => matmul.rounded_group(weights, precision),
+            _ => None,
+        };
         Self {
+            rounded_group,
             layer: operation.layer.clone(),
             inputs: operation.inputs.iter().map(|input| input.map(|input| input.info.clone())).collect(),
             outputs: operation.outputs.iter().map(|output| output.info.clone()).collect(),
@@ -51,7 +58,7 @@ impl Workload for LayerWorkload {
         if outputs.iter().all(|output| output.bytes.is_empty()) {
             return Ok(());
         }
-        compute(&self.layer, &inputs, &mut outputs)
+        compute(self, &inputs, &mut outputs)
     }
 }
 
@@ -68,7 +75,12 @@ macro_rules! widened {
 }
 
 /// Runs a layer. The match has no wildcard, so a new layer does not compile until it has a reference here.
-fn compute(layer: &Layer, inputs: &[Option<InputTensor>], outputs: &mut [OutputTensor]) -> Result<()> {
+fn compute(
+    workload: &LayerWorkload,
+    inputs: &[Option<InputTensor>],
+    outputs: &mut [OutputTensor],
+) -> Result<()> {
+    let layer = &workload.layer;
     // A custom layer comes first, because it alone may have no inputs.
     if let Layer::Custom(custom) = layer {
         return run_custom(&**custom, inputs, outputs);
@@ -88,7 +100,7 @@ fn compute(layer: &Layer, inputs: &[Option<InputTensor>], outputs: &mut [OutputT
 
         Layer::Conv(descriptor) => conv::conv(descriptor, product()?, y)?,
         Layer::TransposeConv(descriptor) => conv::transpose_conv(descriptor, product()?, y)?,
-        Layer::MatMul(descriptor) => matmul::matmul(descriptor, product()?, y)?,
+        Layer::MatMul(descriptor) => matmul::matmul(descriptor, workload.rounded_group, product()?, y)?,
         Layer::Attention(descriptor) => {
             attention::attention(descriptor, [x, input(1)?, input(2)?], optional, y)?
         }

@@ -13,6 +13,9 @@ pub enum Precision {
     F16,
     /// Operands may be `bf16`.
     BF16,
+    /// Activations may be [rounded to 8 bits](crate::layer::DynamicRange::PerBlock) where they multiply weights that
+    /// are quantized in blocks. Everything else stays in `f32`.
+    Int8,
 }
 
 impl std::str::FromStr for Precision {
@@ -23,7 +26,11 @@ impl std::str::FromStr for Precision {
             "f32" => Ok(Self::F32),
             "f16" => Ok(Self::F16),
             "bf16" => Ok(Self::BF16),
-            _ => Err(Error::new(ErrorKind::Settings, format!("precision {name:?} is not f32, f16 or bf16"))),
+            "int8" => Ok(Self::Int8),
+            _ => Err(Error::new(
+                ErrorKind::Settings,
+                format!("precision {name:?} is not f32, f16, bf16 or int8"),
+            )),
         }
     }
 }

@@ -21,10 +21,13 @@ pub(super) fn fold(
     inputs: Vec<Option<Constant>>,
     outputs: Vec<TensorInfo>,
 ) -> Result<Vec<Constant>> {
-    if layer.is_view()
-        && let ([Some(input)], [output]) = (&inputs[..], &outputs[..])
-    {
-        return Ok(vec![input.reinterpreted(output.clone())?]);
+    if let ([Some(input)], [output]) = (&inputs[..], &outputs[..]) {
+        if layer.is_view() {
+            return Ok(vec![input.reinterpreted(output.clone())?]);
+        }
+        if let Some(still_in_blocks) = input.blocks_through(&layer, output)? {
+            return Ok(vec![still_in_blocks]);
+        }
     }
     let is_small = outputs.iter().all(|output| output.byte_len() <= SMALL_BYTES);
     if is_small && let Some(list) = fold_list_directly(&layer, &inputs, &outputs)? {

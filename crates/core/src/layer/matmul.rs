@@ -1,7 +1,8 @@
 //! Matrix products.
 
 use super::operands::{self, Operands};
-use crate::{Extent, Result, Shape, TensorInfo, ensure, invalid};
+use crate::backend::Precision;
+use crate::{Blocks, Constant, Extent, Result, Shape, TensorInfo, ensure, invalid};
 
 /// Dynamic quantization: a float operand is quantized in each run, by the range of its values, to multiply it by
 /// 8-bit weights. This says which of its elements then share a scale and zero point.
@@ -12,6 +13,10 @@ pub enum DynamicRange {
     PerRow,
     /// All of them, as in ONNX's `DynamicQuantizeLinear`.
     PerTensor,
+    /// As `PerRow` for weights of a quantized type. For [block-quantized](crate::BlockQuantization) ones, which are
+    /// otherwise multiplied in floats, it *permits* a backend to [round](crate::quantized::round_group) each
+    /// [group](MatMul::rounded_group) of a row to 8 bits. That is ONNX Runtime's `accuracy_level` 4.
+    PerBlock,
 }
 
 /// The matrix product `[..., m, k] x [..., k, n] + [n]`. Leading dimensions broadcast.
@@ -50,6 +55,19 @@ impl MatMul {
     /// A fully connected layer, whose weights are `[outputs, inputs]`.
     pub const FULLY_CONNECTED: Self =
         Self { transpose_a: false, transpose_b: true, dynamic_range: DynamicRange::PerRow };
+
+    /// The blocks of a matrix `b` that is quantized in blocks along `k`. Its lines are the result's columns.
+    pub fn weight_blocks<'a>(&self, b: &'a Constant) -> Option<&'a Blocks> {
+        let k_axis = b.info().rank().checked_sub(if self.transpose_b { 1 } else { 2 })?;
+        b.blocks_along(k_axis)
+    }
+
+    /// How many consecutive elements of a row share a scale, if `a` may be rounded to 8 bits for these weights.
+    pub fn rounded_group(&self, b: &Constant, precision: Precision) -> Option<usize> {
+        let is_permitted = self.dynamic_range == DynamicRange::PerBlock || precision == Precision::Int8;
+        let blocks = self.weight_blocks(b).filter(|blocks| is_permitted && blocks.codebook().is_none())?;
+        blocks.group_size()
+    }
 
     /// The sizes of the product of two shapes.
     pub fn dims(&self, a: &Shape, b: &Shape) -> Result<MatMulDims> {

@@ -283,7 +283,7 @@ macro_rules! words {
 
 words! {
     Direction { Forward => "forward", Backward => "backward", Both => "both" }
-    DynamicRange { PerRow => "per row", PerTensor => "per tensor" }
+    DynamicRange { PerRow => "per row", PerTensor => "per tensor", PerBlock => "per block" }
     Extreme { Min => "smallest", Max => "largest" }
     Outside { Zeros => "zeros", Border => "border", Reflection => "reflection" }
     PadMode {

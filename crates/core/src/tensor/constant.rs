@@ -27,8 +27,10 @@ use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::blocks::BlockView;
 use super::dense::{check_layout, check_length};
 use super::in_file::InFile;
+use super::packed::Packed;
 use crate::{Element, Result, SharedBytes, Tensor, TensorInfo, TensorView};
 
 /// Constants up to this size are identified by their contents, and computed as soon as they are folded.
@@ -43,7 +45,7 @@ pub struct ConstantId([u64; 2]);
 
 impl ConstantId {
     /// Two 64-bit hashes of the key, each with another prefix, so that collisions can be ignored.
-    fn of(key: impl Hash) -> Self {
+    pub(super) fn of(key: impl Hash) -> Self {
         Self([0u8, 1].map(|half| {
             let mut hasher = DefaultHasher::new();
             (half, &key).hash(&mut hasher);
@@ -68,6 +70,8 @@ struct Inner {
     info: TensorInfo,
     /// Empty at first if it is a hash of the contents, which is computed only when it is asked for.
     id: OnceLock<ConstantId>,
+    /// The id of the constant that this one reinterprets, if it does.
+    original: Option<ConstantId>,
     storage: Storage,
     /// See [`Constant::held_bytes`].
     held_bytes: usize,
@@ -93,6 +97,14 @@ struct Derivation {
     layers_per_read: usize,
     /// Present where the result is kept once it has been computed.
     kept: Option<OnceLock<SharedBytes>>,
+    /// Present where `compute` expands a compact form, which a backend may use as it is.
+    encoding: Option<Encoding>,
+}
+
+/// A form that takes less memory than the constant's type.
+pub(super) enum Encoding {
+    Packed(Arc<Packed>),
+    Blocks(BlockView),
 }
 
 impl Derivation {
@@ -141,28 +153,50 @@ impl Constant {
     ) -> Result<Self> {
         let ids: Vec<_> = sources.iter().map(|source| source.as_ref().map(Self::id)).collect();
         let id = ConstantId::of((recipe, ids, &info));
+        Self::from_derivation(info, id, sources.iter().flatten(), None, Box::new(compute))
+    }
 
-        let derived_sources = || sources.iter().flatten().filter_map(Self::derivation);
+    /// Like [`Self::derived`], where `expand` decodes the bytes of `sources`, whatever their types and shapes.
+    pub(super) fn encoded(
+        info: TensorInfo,
+        recipe: impl Hash,
+        sources: &[Constant],
+        encoding: Encoding,
+        expand: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let id = ConstantId::of((recipe, Vec::from_iter(sources.iter().map(Self::bytes_id)), &info));
+        Self::from_derivation(info, id, sources.iter(), Some(encoding), Box::new(expand))
+    }
+
+    fn from_derivation<'a>(
+        info: TensorInfo,
+        id: ConstantId,
+        sources: impl Iterator<Item = &'a Constant> + Clone,
+        encoding: Option<Encoding>,
+        compute: Box<dyn Fn() -> Result<Tensor> + Send + Sync>,
+    ) -> Result<Self> {
+        let derived_sources = || sources.clone().filter_map(Self::derivation);
         let layers = 1 + derived_sources().map(|source| source.layers_per_read).sum::<usize>();
         let is_kept = layers > Derivation::MAX_LAYERS_PER_READ;
         let derivation = Derivation {
-            compute: Box::new(compute),
+            compute,
             depth: 1 + derived_sources().map(|source| source.depth).max().unwrap_or(0),
             layers_per_read: if is_kept { 0 } else { layers },
             kept: is_kept.then(OnceLock::new),
+            encoding,
         };
         let len = info.byte_len();
         if derivation.depth > Derivation::MAX_DEPTH {
             return Ok(Self::from_parts(info, id.into(), Storage::Bytes(derivation.read()?), len));
         }
-        let held = sources.iter().flatten().map(Self::held_bytes);
+        let held = sources.map(Self::held_bytes);
         let held_bytes = held.fold(if is_kept { len } else { 0 }, usize::saturating_add);
         Ok(Self::from_parts(info, id.into(), Storage::Derived(Arc::new(derivation)), held_bytes))
     }
 
     fn from_parts(info: TensorInfo, id: OnceLock<ConstantId>, storage: Storage, held_bytes: usize) -> Self {
         // A constant may outlive the trace in which it was made.
-        Self(Arc::new(Inner { info: info.pinned(), id, storage, held_bytes }))
+        Self(Arc::new(Inner { info: info.pinned(), id, original: None, storage, held_bytes }))
     }
 
     fn derivation(&self) -> Option<&Derivation> {
@@ -172,11 +206,21 @@ impl Constant {
     /// The same bytes under another description of the same size.
     pub fn reinterpreted(&self, info: TensorInfo) -> Result<Self> {
         crate::ensure!(info.byte_len() == self.info().byte_len(), "{} cannot be read as {info}", self.info());
-        let id = match self.0.storage {
-            Storage::Bytes(_) if info.byte_len() <= SMALL_BYTES => OnceLock::new(),
-            _ => ConstantId::of((self.id(), &info)).into(),
+        let (id, original) = match self.0.storage {
+            Storage::Bytes(_) if info.byte_len() <= SMALL_BYTES => (OnceLock::new(), None),
+            _ => (ConstantId::of((self.bytes_id(), &info)).into(), Some(self.bytes_id())),
         };
-        Ok(Self::from_parts(info, id, self.0.storage.clone(), self.held_bytes()))
+        let (storage, held_bytes) = (self.0.storage.clone(), self.held_bytes());
+        Ok(Self(Arc::new(Inner { info: info.pinned(), id, original, storage, held_bytes })))
+    }
+
+    /// An id that a large constant shares with all its [reinterpretations](Self::reinterpreted).
+    pub(super) fn bytes_id(&self) -> ConstantId {
+        self.0.original.unwrap_or_else(|| self.id())
+    }
+
+    pub(super) fn encoding(&self) -> Option<&Encoding> {
+        self.derivation()?.encoding.as_ref()
     }
 
     /// The type and shape.
@@ -260,6 +304,11 @@ pub struct ConstantData {
 }
 
 impl ConstantData {
+    /// The type and shape.
+    pub fn info(&self) -> &TensorInfo {
+        &self.info
+    }
+
     /// Borrows the tensor.
     pub fn view(&self) -> TensorView<'_> {
         TensorView::new_unchecked(self.info.clone(), &self.bytes)

@@ -1,7 +1,7 @@
 //! Folds neighbouring layers into convolutions and matrix products: transposes, biases and batch norms.
 
 use inferrite_core::layer::{BinaryOp, MatMul, UnaryOp};
-use inferrite_core::{Layer, Shape, ValueId};
+use inferrite_core::{Constant, Layer, Shape, ValueId};
 
 use super::affine::Affine;
 use super::editor::Editor;
@@ -160,6 +160,10 @@ impl PerChannelOp {
         let mut weights = inputs[1]?;
         let bias = editor.operand(x, 2);
         let is_scaling = matches!(op, BinaryOp::Mul | BinaryOp::Div);
+        // Scaled weights would no longer be in blocks, and so take several times the memory.
+        if is_scaling && editor.known(weights).is_some_and(Constant::is_block_quantized) {
+            return None;
+        }
         let is_safe = if is_scaling {
             editor.can_scale_weights(Some(weights), bias, op, constant, underflow)
         } else {

@@ -127,7 +127,7 @@ fn sliced_inputs(editor: &Editor, node: &Node, axis: usize) -> Option<Vec<Sliced
         layer if layer.is_elementwise() => Some(every_input()),
         Layer::LayerNorm(norm) if !norm.axes.contains(axis) => Some(every_input()),
         Layer::MatMul(matmul) => {
-            let keeps_rows_apart = !matmul.transpose_a && matmul.dynamic_range == DynamicRange::PerRow;
+            let keeps_rows_apart = !matmul.transpose_a && matmul.dynamic_range != DynamicRange::PerTensor;
             (from_end == ROWS_FROM_END && keeps_rows_apart)
                 .then(|| Vec::from_iter(input_axis(0, ROWS_FROM_END)))
         }

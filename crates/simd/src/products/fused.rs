@@ -108,7 +108,7 @@ impl<'a> FusedProduct<'a> {
         let input = operation.input(0).info.shape();
         let output = operation.output().info.shape();
         let AxisSplit { outer: rows, len: depth, .. } = input.around(input.rank() - 1);
-        let rows_per_scale = if matmul.dynamic_range == DynamicRange::PerRow { 1 } else { rows };
+        let rows_per_scale = if matmul.dynamic_range == DynamicRange::PerTensor { rows } else { 1 };
         let geometry = Geometry::matrix(rows, depth, output[output.rank() - 1]);
         let mut product = Self::new(operation, geometry, Arithmetic::of(operation, rows_per_scale)?)?;
         product.filter = Filter { is_row_major: !matmul.transpose_b, is_of_matmul: true, ..product.filter };

@@ -214,7 +214,9 @@ impl GemmProblem {
             batch,
             weight_channels: Shape::collect(b_batch.iter().copied().chain([1, n]))?,
             dynamic_ranges: match matmul.dynamic_range {
-                DynamicRange::PerRow => Shape::collect(a_batch.iter().copied().chain([m, 1]))?,
+                DynamicRange::PerRow | DynamicRange::PerBlock => {
+                    Shape::collect(a_batch.iter().copied().chain([m, 1]))?
+                }
                 DynamicRange::PerTensor => Shape::SCALAR,
             },
         })
