@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import four_bit
 import numpy as np
 from engines import NATIVE, Tensors
 
@@ -89,6 +90,13 @@ TINY: dict[str, Callable[[Path], None]] = {
     ),
 }
 
+# Single products with 4-bit weights: one row, as in decoding, and 128, as in reading a prompt.
+PRODUCTS: dict[str, Callable[[Path], None]] = {
+    f"matmul4_level{level}_rows{rows}.onnx": partial(four_bit.write_product, rows, level)
+    for level in (4, 0)
+    for rows in (1, 128)
+}
+
 # Each model's file name, and the function that writes it to a path.
 SOURCES: dict[str, Callable[[Path], None]] = {
     "mobilenet_v2.tflite": partial(convert, "mobilenet_v2", "f32"),
@@ -107,6 +115,7 @@ SOURCES: dict[str, Callable[[Path], None]] = {
     "resnet50_int8.onnx": partial(quantize, "resnet50"),
     "minilm_int8.onnx": partial(from_hub, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     **TINY,
+    **PRODUCTS,
 }
 
 

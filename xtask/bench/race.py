@@ -21,7 +21,7 @@ from models import TARGET
 from results import OURS, Result, chart, table
 
 RUST_ENGINES = TARGET / "release/rust-engines"
-DEFAULT_MODELS = [name for name in models.SOURCES if name not in models.TINY]
+DEFAULT_MODELS = [name for name in models.SOURCES if name not in models.TINY | models.PRODUCTS]
 # What the engines' JSON may hold. Each is also a field of `Result`.
 FIGURES = {"median_ms", "first_result_ms", "peak_memory_bytes"}
 
