@@ -6,8 +6,6 @@ import importlib.metadata
 import importlib.util
 import json
 import os
-import platform
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +16,7 @@ import models
 import numpy as np
 from engines import NATIVE, PACKAGES
 from models import TARGET
-from results import OURS, Result, chart, table
+from results import OURS, Result, chart, processors, table
 
 RUST_ENGINES = TARGET / "release/rust-engines"
 DEFAULT_MODELS = [name for name in models.SOURCES if name not in models.TINY | models.PRODUCTS]
@@ -27,7 +25,8 @@ FIGURES = {"median_ms", "first_result_ms", "peak_memory_bytes"}
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("cargo xtask bench", description=__doc__)
+    epilog = "For language models, see `cargo xtask bench generate --help` and `generate-3b --help`."
+    parser = argparse.ArgumentParser("cargo xtask bench", description=__doc__, epilog=epilog)
     add = parser.add_argument
     add(
         "models",
@@ -124,9 +123,8 @@ def measure(args: argparse.Namespace, model: Path, scratch: Path) -> list[Result
 
 def machine() -> str:
     """The CPU and the other engines' versions, for the report."""
-    cpus = re.findall(r"Model name:\s*(.+)", subprocess.getoutput("LC_ALL=C lscpu")) or [platform.machine()]
     versions = ", ".join(f"{engine} {importlib.metadata.version(name)}" for engine, name in PACKAGES.items())
-    return f"{' and '.join(cpus)}, {os.cpu_count()} CPUs; {versions}"
+    return f"{processors()}; {versions}"
 
 
 def main() -> None:

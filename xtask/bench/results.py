@@ -1,7 +1,11 @@
 """The benchmark's results as a table and as a chart."""
 
 import math
+import os
+import platform
+import re
 import statistics
+import subprocess
 from dataclasses import dataclass, field
 from html import escape
 
@@ -112,3 +116,9 @@ def chart(results: list[Result], machine: str) -> str:
             "</svg>\n",
         ]
     )
+
+
+def processors() -> str:
+    """This machine's CPUs, for a report."""
+    names = re.findall(r"Model name:\s*(.+)", subprocess.getoutput("LC_ALL=C lscpu")) or [platform.machine()]
+    return f"{' and '.join(names)}, {os.cpu_count()} CPUs"

@@ -12,6 +12,17 @@ pub fn script(name: &str, arguments: &[String]) -> Result<()> {
     run(call.args(arguments).env("CARGO_TARGET_DIR", target_dir()))
 }
 
+/// `cargo xtask bench`: the race of models, or the benchmark of text generation that the first argument names.
+/// Without arguments, both races.
+pub fn race(arguments: &[String]) -> Result<()> {
+    match arguments {
+        [] => script("race", &[]).and_then(|()| script("generate", &[])),
+        [first, options @ ..] if first == "generate" => script("generate", options),
+        [first, options @ ..] if first == "generate-3b" => script("generate_3b", options),
+        _ => script("race", arguments),
+    }
+}
+
 /// `cargo xtask bench-arm`: builds the C library for aarch64, unless the arguments name one, and models its runs.
 pub fn arm(mut arguments: Vec<String>) -> Result<()> {
     let has_option = |name: &str| arguments.iter().any(|argument| argument.split('=').next() == Some(name));

@@ -67,7 +67,8 @@ enum Task {
     Fuzz(fuzz::Fuzz),
     /// Check the hot loops' machine code for calls and spills
     Kernels,
-    /// Time Inferrite beside LiteRT, ONNX Runtime, OpenVINO, tract and rten
+    /// Time Inferrite beside LiteRT, ONNX Runtime, OpenVINO, tract and rten, and `generate` beside
+    /// onnxruntime-genai and llama.cpp
     #[command(disable_help_flag = true)]
     Bench {
         /// Models and options: see `cargo xtask bench --help`
@@ -128,7 +129,7 @@ fn main() -> Result<()> {
             }
             Ok(())
         }
-        Task::Bench { arguments } => bench::script("race", &arguments),
+        Task::Bench { arguments } => bench::race(&arguments),
         Task::BenchLayers { arguments } => bench::script("layers", &arguments),
         Task::BenchSteps { arguments } => bench::script("steps", &arguments),
         Task::BenchDelegate { arguments } => bench::script("delegate", &arguments),
