@@ -41,6 +41,14 @@ impl HalfType {
         Some(if is_bf16 { Self::BF16 } else { Self::F16 })
     }
 
+    /// Whether [`Self::holding`] could give this type for these values.
+    pub fn holds(self, isa: Isa, values: &[f32]) -> bool {
+        match self {
+            Self::BF16 => values.iter().all(|&value| fits_bf16(value)),
+            Self::F16 => widens_f16(isa.lanes()) && values.iter().all(|&value| fits_f16(value)),
+        }
+    }
+
     /// Writes the compact form of a panel of `f32`.
     pub fn narrow(self, isa: Isa, panel: &[f32], compact: &mut [u16]) {
         match self {

@@ -36,11 +36,13 @@
 //! 5. `instruction`: the innermost loops. That of `sdot` is `by_lane`, in `instruction/neon/loops.rs`.
 //! 6. `requantize` and `bytes`: the epilogue that turns `i32` sums into bytes.
 //!
-//! The rest can be read alone: `depthwise`, [`winograd`], `dots` (very few columns), `compact` (`f32` weights in
+//! The rest can be read alone: `depthwise`, [`winograd`], [`blocks`] (weights of 2, 4 or 8 bits),
+//! `dots` (very few columns), `compact` (`f32` weights in
 //! 16 bits), `saturation` (exact bytes on AVX2), `activations` (converting bytes for an instruction), `epilogue` and
 //! `dequantize` (epilogues that run from memory).
 
 mod activations;
+pub mod blocks;
 mod bytes;
 mod compact;
 mod depthwise;

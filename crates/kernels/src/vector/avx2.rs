@@ -106,6 +106,17 @@ impl SimdToken for Avx2 {
     }
 
     #[inline(always)]
+    fn look_up(self, table: &[f32; 16], indices: I32x8) -> F32x8 {
+        // SAFETY: the token proves AVX2.
+        unsafe {
+            let low = _mm256_permutevar8x32_ps(self.load(table).0, indices.0);
+            let high = _mm256_permutevar8x32_ps(self.load(&table[8..]).0, indices.0);
+            // The fourth bit chooses between those, from the place of the sign.
+            F32x8(_mm256_blendv_ps(low, high, indices.shift_left(28).as_f32().0))
+        }
+    }
+
+    #[inline(always)]
     fn mask_bits(self, mask: __m256) -> u32 {
         // SAFETY: the token proves its tier.
         unsafe { _mm256_movemask_ps(mask) as u32 }

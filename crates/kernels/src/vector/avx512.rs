@@ -105,6 +105,12 @@ impl SimdToken for Avx512 {
     }
 
     #[inline(always)]
+    fn look_up(self, table: &[f32; 16], indices: I32x16) -> F32x16 {
+        // SAFETY: the token proves AVX-512.
+        F32x16(unsafe { _mm512_permutexvar_ps(indices.0, self.load(table).0) })
+    }
+
+    #[inline(always)]
     fn mask_bits(self, mask: __mmask16) -> u32 {
         mask.into()
     }

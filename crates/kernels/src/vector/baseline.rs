@@ -123,6 +123,22 @@ impl SimdToken for Baseline {
         to[..16].copy_from_slice(&(u8x16::narrow_i16x8(low, high) ^ u8x16::splat(flip)).to_array());
     }
 
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    fn look_up(self, table: &[f32; 16], indices: i32x4) -> f32x4 {
+        use std::arch::aarch64::*;
+        // The instruction looks up bytes, so each index becomes those of its entry's four.
+        let bytes = (indices & i32x4::splat(15)) * i32x4::splat(0x0404_0404) + i32x4::splat(0x0302_0100);
+        // SAFETY: NEON is part of the target.
+        cast(unsafe { vqtbl4q_u8(cast(*table), cast(bytes)) })
+    }
+
+    #[cfg(not(target_arch = "aarch64"))]
+    #[inline(always)]
+    fn look_up(self, table: &[f32; 16], indices: i32x4) -> f32x4 {
+        f32x4::from(indices.to_array().map(|index| table[index as usize % 16]))
+    }
+
     #[inline(always)]
     fn mask_bits(self, mask: f32x4) -> u32 {
         mask.to_bitmask()

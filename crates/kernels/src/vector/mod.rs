@@ -109,6 +109,9 @@ pub(crate) trait SimdToken: Copy {
     /// Saturates each lane to `u8`, XORs it with `flip`, and stores it.
     fn store_byte_quad(self, quad: [Self::I32; 4], flip: u8, to: &mut [u8]);
 
+    /// For each lane, the entry of `table` that the lowest four bits of that lane name.
+    fn look_up(self, table: &[f32; 16], indices: Self::I32) -> Self::F32;
+
     /// A bit for each lane of a comparison, with the first lane in the lowest bit.
     fn mask_bits(self, mask: Self::Mask) -> u32;
 

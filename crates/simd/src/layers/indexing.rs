@@ -12,15 +12,18 @@
 //! each element. `GatherND` has several indices for each block.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use inferrite_core::backend::{Buffers, Operation, Unsupported};
+use inferrite_core::backend::{Buffers, Executor, Operation, Unsupported};
 use inferrite_core::layer::{Gather, Scatter, ScatterOp};
 use inferrite_core::{DataType, Error, Result, Shape};
-use inferrite_kernels::copy;
+use inferrite_kernels::{convert, copy};
 
 use super::view::StridedView;
 use super::workload::{LayerContext, LayerWorkload, as_rows, for_each_region};
+use crate::parallel::Split;
+use crate::products::{PackableBlocks, PackedBlocks};
 
 /// The most blocks whose starts are worked out at a time, on the stack.
 const CHUNK_BLOCKS: usize = 128;
@@ -44,6 +47,58 @@ pub(super) fn gather(context: LayerContext, layer: &Gather, operation: &Operatio
         });
         Ok(())
     })
+}
+
+/// A gather of whole lines from a table that is quantized in blocks along its last axis, such as 4-bit embeddings. The
+/// table stays packed. It gives `None` for any other gather.
+pub(super) fn gather_packed(
+    context: LayerContext,
+    layer: &Gather,
+    operation: &Operation<'_>,
+    pack: impl FnOnce(PackableBlocks<'_>) -> Result<Arc<PackedBlocks>>,
+) -> Result<Option<LayerWorkload>> {
+    const CYCLES_PER_ELEMENT: usize = 4;
+
+    let x = operation.input(0);
+    let Some(quantized) = x.constant.and_then(|table| table.blocks_along(x.info.rank().checked_sub(1)?))
+    else {
+        return Ok(None);
+    };
+    let (blocks, line_len) = (IndexedBlocks::new(layer, operation), quantized.line_len());
+    let Some(packable) = PackableBlocks::new(quantized).filter(|_| blocks.len.is_multiple_of(line_len))
+    else {
+        return Ok(None);
+    };
+    let table = pack(packable)?;
+    let (isa, dtype) = (context.cpu.isa, x.info.dtype());
+    let cycles = CYCLES_PER_ELEMENT * operation.output().info.elements();
+    let split = Split {
+        scratch: line_len * size_of::<f32>(),
+        ..context.split_rows_up_to(CHUNK_BLOCKS, blocks.count, cycles)
+    };
+    let run = move |Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, executor: &dyn Executor| {
+        let indices = inputs[0];
+        blocks.check_indices(indices)?;
+        for_each_region(&split, executor, as_rows(outputs[0], blocks.count), scratch, |mut region| {
+            let starts = &mut [0; CHUNK_BLOCKS][..region.bytes.rows()];
+            blocks.find_starts(indices, region.first_row, starts);
+            let floats = cast_slice_mut(&mut region.scratch[..split.scratch]);
+            for (row, start) in starts.iter().enumerate() {
+                let lines = region.bytes.row(row).chunks_exact_mut(line_len * dtype.size());
+                for (line, to) in (start / line_len..).zip(lines) {
+                    table.panels().dequantize_column(line, floats);
+                    match dtype {
+                        DataType::F16 => convert::f32_to_f16(isa, floats, cast_slice_mut(to)),
+                        DataType::BF16 => convert::f32_to_bf16(isa, floats, cast_slice_mut(to)),
+                        _ => to.copy_from_slice(cast_slice(floats)),
+                    }
+                }
+            }
+        });
+        Ok(())
+    };
+    let workload = LayerWorkload::new("lookup in packed blocks", operation, split.scratch_bytes(), run);
+    Ok(Some(LayerWorkload { reads: vec![operation.input(1).id], ..workload }))
 }
 
 pub(crate) fn check_scatter(layer: &Scatter, operation: &Operation<'_>) -> Result<(), Unsupported> {

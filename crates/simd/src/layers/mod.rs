@@ -53,13 +53,19 @@ pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
 
 /// Makes the workload for one supported layer, or for a chain that was [claimed](claim).
 pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
-    let context = LayerContext {
+    let layer_context = LayerContext {
         cpu,
         executor: context.executor,
         precision: context.precision,
         tables: &context.tables(),
     };
-    Ok(workload_for(context, chain)?.into_prepared(cpu.isa))
+    let packed_lookup = match chain[0].layer {
+        Layer::Gather(layer) => {
+            indexing::gather_packed(layer_context, layer, &chain[0], |blocks| blocks.shared(cpu, context))?
+        }
+        _ => None,
+    };
+    Ok(packed_lookup.map_or_else(|| workload_for(layer_context, chain), Ok)?.into_prepared(cpu.isa))
 }
 
 /// The row-wise form of a claimed chain, if it has one.

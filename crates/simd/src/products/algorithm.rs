@@ -6,6 +6,7 @@ use inferrite_kernels::Isa;
 use inferrite_kernels::product::ProductFormat;
 
 use super::arithmetic::Arithmetic;
+use super::blocks::BlockGemm;
 use super::depthwise::{self, Depthwise};
 use super::dots::DotProducts;
 use super::fused::FusedProduct;
@@ -27,6 +28,9 @@ pub(super) fn create_stage(
     if Depthwise::applies(product) {
         return depthwise::create_stage(cpu.isa, product, context);
     }
+    if let Some(stage) = BlockGemm::new(cpu, product, context)? {
+        return Ok(Box::new(stage));
+    }
     if DotProducts::is_faster(cpu.isa, product) {
         return Ok(Box::new(DotProducts::new(cpu.isa, product, context)?));
     }
@@ -46,6 +50,9 @@ pub(super) fn reserve_memory(cpu: &CpuModel, product: &FusedProduct<'_>, context
 /// Whether a product of `f16` tensors has kernels on this tier that are faster than the best ones for `f32`.
 pub(super) fn is_faster_in_half(cpu: &CpuModel, product: &FusedProduct<'_>) -> bool {
     let Some(format) = ProductFormat::f16(cpu.isa) else { return false };
+    if product.filter.constant.is_block_quantized() {
+        return false;
+    }
     let geometry = &product.geometry;
     // The kernels move `f16` results in words of two.
     if Depthwise::applies(product) {

@@ -111,7 +111,8 @@ impl<'a> FusedProduct<'a> {
         let rows_per_scale = if matmul.dynamic_range == DynamicRange::PerTensor { rows } else { 1 };
         let geometry = Geometry::matrix(rows, depth, output[output.rank() - 1]);
         let mut product = Self::new(operation, geometry, Arithmetic::of(operation, rows_per_scale)?)?;
-        product.filter = Filter { is_row_major: !matmul.transpose_b, is_of_matmul: true, ..product.filter };
+        product.filter =
+            Filter { is_row_major: !matmul.transpose_b, matmul: Some(*matmul), ..product.filter };
         Ok(product)
     }
 
@@ -138,12 +139,7 @@ impl<'a> FusedProduct<'a> {
             geometry,
             arithmetic,
             input,
-            filter: Filter {
-                constant: weights,
-                is_row_major: false,
-                columns_per_channel: 1,
-                is_of_matmul: false,
-            },
+            filter: Filter { constant: weights, is_row_major: false, columns_per_channel: 1, matmul: None },
             bias,
             residual: None,
             clamp: None,

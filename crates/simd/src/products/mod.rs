@@ -16,6 +16,7 @@
 //! | `gemm.rs` | Any product: the implicit GEMM |
 //! | `winograd/` | Some 3x3 convolutions |
 //! | `depthwise/` | Depthwise convolutions |
+//! | `blocks.rs` | Matrix products with weights that are quantized in blocks |
 //! | `dots.rs` | Floats, with fewer output channels than a vector has lanes |
 //!
 //! | A workload is one of | It runs |
@@ -67,6 +68,7 @@ mod arithmetic;
 mod attention;
 mod bands;
 mod batched;
+mod blocks;
 mod depthwise;
 mod dots;
 mod dynamic;
@@ -99,6 +101,7 @@ use self::batched::BatchedProduct;
 use self::fused::FusedProduct;
 use self::single::SingleStage;
 use self::transposed::TransposedProduct;
+pub(crate) use self::weights::{PackableBlocks, PackedBlocks};
 use crate::cpu::CpuModel;
 
 /// A layer that this module supports, sorted by how it is computed.

@@ -1,5 +1,6 @@
 //! A filter as the model stores it.
 
+use inferrite_core::layer::MatMul;
 use inferrite_core::{Constant, DataType, Quantization};
 
 /// Constant weights, seen as a matrix with a column for each output channel.
@@ -12,8 +13,8 @@ pub(in crate::products) struct Filter<'a> {
     /// 1, except in a [transposed convolution](crate::products::transposed), where each tap of a channel is a column.
     /// A group's columns then go tap by tap, and within each tap, channel by channel.
     pub columns_per_channel: usize,
-    /// Whether it is a matrix product's. Those may meet only a few rows, and then take as long as reading it does.
-    pub is_of_matmul: bool,
+    /// The layer, if it is a matrix product. Those may meet only a few rows, and then take as long as reading it does.
+    pub matmul: Option<MatMul>,
 }
 
 impl Filter<'_> {

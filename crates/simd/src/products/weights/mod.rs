@@ -14,8 +14,10 @@
 //! ```
 //!
 //! `layout` has those sizes, `filter` reads the stored weights, and `packer` writes one panel. The result does not
-//! depend on the image's size or on the threads, so all of an engine's plans share it.
+//! depend on the image's size or on the threads, so all of an engine's plans share it. `blocks` does the same for
+//! weights that are quantized in blocks.
 
+mod blocks;
 mod filter;
 mod layout;
 mod packer;
@@ -31,6 +33,7 @@ use inferrite_kernels::product::{
 };
 use inferrite_kernels::{MatMut, RegionSize};
 
+pub(crate) use self::blocks::{PackableBlocks, PackedBlocks};
 pub(super) use self::filter::Filter;
 pub(super) use self::layout::PanelLayout;
 use self::packer::ColumnStats;
@@ -206,7 +209,7 @@ impl PackedWeights {
 /// Whether a filter is kept in 16 bits if its values allow. That cannot depend on the number of rows, since a
 /// decoder's prompt and its tokens share their weights.
 fn may_compact(filter: Filter<'_>, layout: &PanelLayout) -> bool {
-    filter.is_of_matmul
+    filter.matmul.is_some()
         && layout.format.operand() == OperandType::F32
         && layout.total_bytes() >= MIN_BYTES_TO_COMPACT
 }

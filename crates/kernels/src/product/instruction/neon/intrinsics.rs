@@ -49,7 +49,7 @@ pub(super) unsafe fn load(from: *const u8, bytes: usize) -> Neon {
 /// # Safety
 /// Its 16 bytes must be readable.
 #[inline(always)]
-pub(super) unsafe fn load_unmerged(from: *const u8) -> Neon {
+pub(in crate::product) unsafe fn load_unmerged(from: *const u8) -> Neon {
     let register;
     // SAFETY: the caller vouches for the memory.
     unsafe {
@@ -127,7 +127,7 @@ pub(super) fn dot_i16(sums: Neon, a: Neon, b: Neon) -> Neon {
 
 /// `sdot` in Armv8.0's instructions.
 #[inline(always)]
-pub(super) fn dot_i8(sums: Neon, a: Neon, b: Neon) -> Neon {
+pub(in crate::product) fn dot_i8(sums: Neon, a: Neon, b: Neon) -> Neon {
     // SAFETY: NEON is part of the target.
     unsafe {
         let (a, b) = (vreinterpretq_s8_f32(a), vreinterpretq_s8_f32(b));
