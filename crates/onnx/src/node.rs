@@ -73,6 +73,11 @@ impl OnnxNode<'_> {
         self.builder.graph().constant(self.input(index)?)
     }
 
+    /// The width of an input's integers, if they are narrower than a byte. Its type is then `u8` or `i8`.
+    pub fn input_bits(&self, index: usize) -> Option<usize> {
+        self.scope.narrow.bits(self.input(index)?)
+    }
+
     /// Whether the model names an output. Nothing can read the others, so a lowering may give any value for them.
     pub fn wants_output(&self, index: usize) -> bool {
         self.proto.output.get(index).is_some_and(|name| !name.is_empty())

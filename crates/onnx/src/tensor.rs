@@ -8,6 +8,8 @@
 //! | Raw bytes in a file of external data | A constant that shares that file's bytes |
 //! | A list of numbers in the model | A copy |
 //!
+//! Integers of 2 or 4 bits [stay packed](Constant::packed) in any of them.
+//!
 //! A sparse tensor is two such tensors, and a layer that scatters the values to their indices.
 
 use std::cell::RefCell;
@@ -17,8 +19,8 @@ use std::io;
 use inferrite_core::layer::{Gather, Scatter, ScatterOp};
 use inferrite_core::lowering::non_negative;
 use inferrite_core::{
-    Constant, DataType, Dim, ElementType, GraphBuilder, Layer, SharedBytes, Tensor, TensorInfo, ValueId,
-    ensure, ensure_supported, invalid, unsupported,
+    BitPacking, Constant, DataType, Dim, ElementType, GraphBuilder, Layer, SharedBytes, Tensor, TensorInfo,
+    ValueId, ensure, ensure_supported, invalid, unsupported,
 };
 
 use crate::{Error, ExternalData, Result, proto};
@@ -46,9 +48,24 @@ pub fn data_type(code: i64) -> Result<DataType> {
         8 => return refuse("string"),
         14 | 15 => return refuse("complex"),
         17..=20 | 24 => return refuse("8-bit float"),
-        21..=23 | 25 | 26 => return refuse("sub-byte"),
+        21 | 22 | 25 | 26 => {
+            let reason = "is supported only in constants and between QuantizeLinear and DequantizeLinear";
+            return Err(unsupported!("data type {code} (sub-byte integer) {reason}").into());
+        }
+        23 | 27 | 28 => return refuse("sub-byte float"),
         _ => return refuse("unknown"),
     })
+}
+
+/// For ONNX's integers that are narrower than a byte: the type that holds one, and their width in bits.
+pub fn narrow_type(code: i64) -> Option<(DataType, usize)> {
+    match code {
+        21 => Some((DataType::U8, 4)),
+        22 => Some((DataType::I8, 4)),
+        25 => Some((DataType::U8, 2)),
+        26 => Some((DataType::I8, 2)),
+        _ => None,
+    }
 }
 
 /// Like [`data_type`], where 0 means that the type is left open.
@@ -110,7 +127,18 @@ impl<'a> TensorReader<'a> {
 
     /// A dense tensor. An error names it.
     pub fn read(&self, tensor: &proto::Tensor) -> Result<Constant> {
-        self.contents(tensor).map_err(|error| error.within(format!("tensor {:?}", tensor.name)))
+        let contents =
+            tensor_info(tensor.data_type, &tensor.dims).and_then(|info| self.contents(tensor, info));
+        contents.map_err(|error| in_tensor(tensor, error))
+    }
+
+    /// Like [`Self::read`], but it also takes integers that are narrower than a byte, and then gives their width.
+    pub fn read_with_bits(&self, tensor: &proto::Tensor) -> Result<(Constant, Option<usize>)> {
+        let Some((dtype, bits)) = narrow_type(tensor.data_type.into()) else {
+            return Ok((self.read(tensor)?, None));
+        };
+        let integers = self.packed_contents(tensor, dtype, bits).map_err(|error| in_tensor(tensor, error))?;
+        Ok((integers, Some(bits)))
     }
 
     /// Adds a sparse tensor to a graph, as a dense one.
@@ -135,11 +163,18 @@ impl<'a> TensorReader<'a> {
         Ok(builder.layer(densify, [indices, values]))
     }
 
-    fn contents(&self, tensor: &proto::Tensor) -> Result<Constant> {
+    /// Narrow integers are stored as a tensor of their bytes would be, in a list too.
+    fn packed_contents(&self, tensor: &proto::Tensor, dtype: DataType, bits: usize) -> Result<Constant> {
+        let info = TensorInfo::new(dtype, &sizes(&tensor.dims)?)?;
+        let bytes =
+            self.contents(tensor, TensorInfo::new(DataType::U8, &[info.elements().div_ceil(8 / bits)])?)?;
+        Ok(Constant::packed(info, &bytes, BitPacking::dense(bits))?)
+    }
+
+    fn contents(&self, tensor: &proto::Tensor, info: TensorInfo) -> Result<Constant> {
         /// ONNX's `DataLocation::EXTERNAL`.
         const EXTERNAL: i32 = 1;
 
-        let info = tensor_info(tensor.data_type, &tensor.dims)?;
         let bytes = match &tensor.raw_data {
             _ if tensor.data_location == EXTERNAL => self.external_bytes(&tensor.external_data, &info)?,
             Some(raw) if !raw.is_empty() => self.model_file.share(raw),
@@ -183,10 +218,18 @@ impl<'a> TensorReader<'a> {
     }
 }
 
+fn in_tensor(tensor: &proto::Tensor, error: Error) -> Error {
+    error.within(format!("tensor {:?}", tensor.name))
+}
+
 fn tensor_info(type_code: i32, dims: &[i64]) -> Result<TensorInfo> {
-    let sizes: Result<Vec<usize>, _> = dims.iter().map(|&dim| non_negative(dim, "dimension")).collect();
-    let sizes = sizes.map_err(|_| invalid!("shape {dims:?} has a negative dimension"))?;
+    let sizes = sizes(dims)?;
     Ok(TensorInfo::new(data_type(type_code.into())?, &sizes)?)
+}
+
+fn sizes(dims: &[i64]) -> Result<Vec<usize>> {
+    let sizes: Result<_, _> = dims.iter().map(|&dim| non_negative(dim, "dimension")).collect();
+    Ok(sizes.map_err(|_| invalid!("shape {dims:?} has a negative dimension"))?)
 }
 
 /// A tensor that is stored as a list of numbers. Its type says which of the lists that is.

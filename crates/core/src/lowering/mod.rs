@@ -31,6 +31,7 @@
 //! | Make a constant | `scalar`, `full`, `zeros`, `iota`, `positions`, `multiples`, `extent_list`, `computed`, `constant` |
 //! | Convert numbers | `cast`, `convert`, `convert_like`, `dequantize`, `to_float`, `widen` |
 //! | Keep bits, and change their type | `reinterpret`, `strip_quantization`, `unpack_bits` |
+//! | Read weights of a few bits | `unpack_integers`, `dequantize_blocks` |
 //! | Compute | `add`, `sub`, `mul`, `div`, `unary`, `binary`, `clamp`, `compare`, `select`, `reduce`, `sum_over` |
 //! | Apply an optional parameter | `scale`, `add_bias`, `apply_parameter` |
 //! | Change a shape | `reshape`, `flatten`, `broadcast`, `along_axis` |

@@ -23,14 +23,16 @@ use crate::{
 };
 
 /// Floats as `(integer - zero_point) * scale`, computed in `f32`, where each block has its own scale and zero point.
+///
+/// The parts are constants, or [values of a graph](crate::StaticGraph::dequantize_blocks).
 #[derive(Clone, Debug)]
-pub struct BlockQuantization {
+pub struct BlockQuantization<Part = Constant> {
     /// Plain `u8` or `i8` in the shape of the floats. Those of 2 or 4 bits are [`Constant::packed`].
-    pub integers: Constant,
+    pub integers: Part,
     /// Floats in that shape, but with one for each block along `axis`; or a single one for all blocks.
-    pub scales: Constant,
+    pub scales: Part,
     /// Integers or floats, in the shape of the blocks or a single one. Without them, they are zero.
-    pub zero_points: Option<Constant>,
+    pub zero_points: Option<Part>,
     /// For unsigned integers of 4 bits without zero points: the number that each stands for before it is scaled, in
     /// formats whose levels are not evenly spaced, such as NF4.
     pub codebook: Option<[f32; 16]>,
@@ -150,7 +152,31 @@ impl BlockView {
     }
 }
 
+impl<Part> BlockQuantization<Part> {
+    /// Checks that the scales and zero points fit the blocks.
+    pub(crate) fn check_shapes<'a>(&'a self, info: impl Fn(&'a Part) -> &'a TensorInfo) -> Result<()> {
+        let (integers, axis, block_size) = (info(&self.integers), self.axis, self.block_size);
+        ensure!(axis < integers.rank(), "{integers} has no axis {axis} to divide into blocks");
+        ensure!(block_size > 0, "the block size must not be zero");
+        let shape = integers.shape().with(axis, integers.shape()[axis].div_ceil(block_size))?;
+        for (name, part) in [("scales", Some(&self.scales)), ("zero points", self.zero_points.as_ref())] {
+            let Some(info) = part.map(&info) else { continue };
+            let fits = (*info.shape() == shape || info.is_single()) && !info.is_quantized();
+            ensure!(fits, "{integers} in blocks of {block_size} needs {name} of shape {shape}, not {info}");
+        }
+        Ok(())
+    }
+}
+
 impl BlockQuantization {
+    /// Whether there are any integers, and the types are ones that blocks of these floats can have.
+    pub(crate) fn can_hold(&self, floats: DataType) -> bool {
+        let integers = self.integers.info();
+        matches!(integers.dtype(), DataType::U8 | DataType::I8)
+            && !integers.is_empty()
+            && [floats, self.scales.info().dtype()].into_iter().all(is_narrow_float)
+    }
+
     fn constants(&self) -> Vec<Constant> {
         [&self.integers, &self.scales].into_iter().chain(&self.zero_points).cloned().collect()
     }
@@ -162,15 +188,8 @@ impl Blocks {
         let integers = parts.integers.info();
         let is_bytes = matches!(integers.dtype(), DataType::U8 | DataType::I8) && !integers.is_quantized();
         ensure!(is_bytes, "blocks are made of plain u8 or i8, not of {integers}");
-        ensure!(axis < integers.rank(), "{integers} has no axis {axis} to divide into blocks");
-        ensure!(block_size > 0, "the block size must not be zero");
+        parts.check_shapes(Constant::info)?;
         let stored = integers.shape().around(axis);
-        let shape = integers.shape().with(axis, stored.len.div_ceil(block_size))?;
-        for (name, part) in [("scales", Some(&parts.scales)), ("zero points", parts.zero_points.as_ref())] {
-            let Some(info) = part.map(Constant::info) else { continue };
-            let fits = (*info.shape() == shape || info.is_single()) && !info.is_quantized();
-            ensure!(fits, "{integers} in blocks of {block_size} needs {name} of shape {shape}, not {info}");
-        }
         ensure!(is_narrow_float(parts.scales.info().dtype()), "scales cannot be {}", parts.scales.info());
         let is_indices = integers.dtype() == DataType::U8 && parts.integers.stored_bits() == 4;
         ensure!(

@@ -24,6 +24,18 @@ impl BitPacking {
     pub const fn dense(bits: usize) -> Self {
         Self { bits, row_padding: 0, high_first: false }
     }
+
+    /// The number and the length of the rows of `info`, which must fill exactly the `found` bytes.
+    pub(crate) fn rows(self, info: &TensorInfo, found: usize) -> Result<[usize; 2]> {
+        let Self { bits, row_padding, .. } = self;
+        ensure!(matches!(info.dtype(), DataType::U8 | DataType::I8), "{info} cannot be packed into bits");
+        ensure!(matches!(bits, 2 | 4 | 8), "integers are packed in 2, 4 or 8 bits, not in {bits}");
+        let row_len = info.shape().last().copied().unwrap_or(1).max(1);
+        let rows = info.elements() / row_len;
+        let needed = rows.saturating_mul(row_len.saturating_add(row_padding)).div_ceil(8 / bits);
+        ensure!(needed == found, "{info} in {bits} bits takes {needed} bytes, but there are {found}");
+        Ok([rows, row_len])
+    }
 }
 
 /// What a packed constant is made from.
@@ -39,14 +51,7 @@ impl Constant {
     ///
     /// The type is `u8` or `i8`, and may be quantized.
     pub fn packed(info: TensorInfo, bytes: &Self, packing: BitPacking) -> Result<Self> {
-        let BitPacking { bits, row_padding, .. } = packing;
-        ensure!(matches!(info.dtype(), DataType::U8 | DataType::I8), "{info} cannot be packed into bits");
-        ensure!(matches!(bits, 2 | 4 | 8), "integers are packed in 2, 4 or 8 bits, not in {bits}");
-        let row_len = info.shape().last().copied().unwrap_or(1).max(1);
-        let places = (info.elements() / row_len).saturating_mul(row_len.saturating_add(row_padding));
-        let (needed, found) = (places.div_ceil(8 / bits), bytes.info().byte_len());
-        ensure!(needed == found, "{info} in {bits} bits takes {needed} bytes, but there are {found}");
-
+        let [_, row_len] = packing.rows(&info, bytes.info().byte_len())?;
         let packed = Arc::new(Packed { bytes: bytes.clone(), packing, row_len, dtype: info.dtype() });
         let encoding = Encoding::Packed(packed.clone());
         Self::encoded(info.clone(), ("packed", packing), std::slice::from_ref(bytes), encoding, move || {

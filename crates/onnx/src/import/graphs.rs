@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use inferrite_core::{Graph, GraphBuilder, Port, ValueId, ensure};
+use inferrite_core::{Graph, GraphBuilder, Port, ValueId, ensure, ensure_supported};
 
+use super::narrow::NarrowValues;
 use super::{Importer, Scope};
 use crate::tensor::DeclaredType;
 use crate::{Result, order, proto};
@@ -26,6 +27,7 @@ impl Importer<'_> {
         let arguments = &HashMap::new();
         let mut scope = Scope {
             values: HashMap::new(),
+            narrow: &NarrowValues::default(),
             arguments,
             opset,
             depth: 0,
@@ -81,7 +83,8 @@ impl Importer<'_> {
     ) -> Result<Graph> {
         let mut builder = GraphBuilder::new();
         let depth = self.nested_depth(outer_scope)?;
-        let mut scope = Scope { values: HashMap::new(), depth, in_subgraph: true, ..*outer_scope };
+        let narrow = &NarrowValues::default();
+        let mut scope = Scope { values: HashMap::new(), narrow, depth, in_subgraph: true, ..*outer_scope };
         for input in &graph.input {
             // Exporters often declare the shape of the first iteration only, so none is kept.
             scope.define(&input.name, Some(builder.declare_input(&input.name, None, None)))?;
@@ -91,9 +94,12 @@ impl Importer<'_> {
         // A name that only the other branch captures may mean something else in this one.
         let own_captures = order::captures(graph);
         for &Capture { name, value } in captures {
-            let inner = value.map(|value| match outer.constant(value) {
-                Some(constant) => builder.constant(constant.clone()),
-                None => builder.declare_input(name, None, None),
+            let inner = value.map(|value| {
+                let inner = match outer.constant(value) {
+                    Some(constant) => builder.constant(constant.clone()),
+                    None => builder.declare_input(name, None, None),
+                };
+                narrow.note(inner, outer_scope.narrow.bits(value))
             });
             if own_captures.contains(name) {
                 scope.define(name, inner)?;
@@ -111,10 +117,11 @@ impl Importer<'_> {
         scope: &mut Scope<'s>,
     ) -> Result<()> {
         for tensor in &graph.initializer {
-            let constant = self.tensors.read(tensor)?;
-            let value = match replaceable.get(tensor.name.as_str()) {
+            let (constant, bits) = self.tensors.read_with_bits(tensor)?;
+            // No input can be narrower than a byte, so no run could replace such weights.
+            let value = match replaceable.get(tensor.name.as_str()).filter(|_| bits.is_none()) {
                 Some(input) => builder.optional_input(&tensor.name, input_type(input)?.dims, constant),
-                None => builder.constant(constant),
+                None => scope.narrow.note(builder.constant(constant), bits),
             };
             builder.name(value, &tensor.name);
             scope.define(&tensor.name, Some(value))?;
@@ -152,5 +159,10 @@ fn input_type(input: &proto::ValueInfo) -> Result<DeclaredType> {
 
 fn output_port(output: &proto::ValueInfo, scope: &Scope) -> Result<Port> {
     let DeclaredType { element, dims } = DeclaredType::of(output)?;
-    Ok(Port::new(output.name.clone(), scope.value(&output.name)?, element, dims))
+    let value = scope.value(&output.name)?;
+    ensure_supported!(
+        scope.narrow.bits(value).is_none(),
+        "integers narrower than a byte cannot leave a graph"
+    );
+    Ok(Port::new(output.name.clone(), value, element, dims))
 }

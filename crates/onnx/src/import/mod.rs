@@ -12,6 +12,7 @@
 //! limit.
 
 mod graphs;
+mod narrow;
 mod nodes;
 mod scope;
 

@@ -51,6 +51,7 @@ impl Importer<'_> {
             Definition::Operator((op_type, import)) => {
                 let is_sequence_in_function = scope.in_function && ops::sequence::has_operator(op_type);
                 ensure_supported!(!is_sequence_in_function, "sequences are not supported in functions");
+                let moved_bits = scope.narrow.through(op_type, &inputs)?;
                 let mut node = OnnxNode {
                     op_type,
                     opset: scope.opset,
@@ -65,7 +66,7 @@ impl Importer<'_> {
                 if let Some(unread) = node.unread_attributes.first() {
                     return Err(unsupported!("attribute {:?} is not supported", unread.name).into());
                 }
-                outputs
+                outputs.into_iter().map(|output| scope.narrow.note(output, moved_bits)).collect()
             }
         };
 

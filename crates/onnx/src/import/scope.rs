@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use inferrite_core::{ValueId, ensure, invalid};
 
+use super::narrow::NarrowValues;
 use crate::{Result, proto};
 
 /// The attributes of a function call, by the names that the function gives them.
@@ -14,6 +15,8 @@ pub(super) type Arguments<'a> = HashMap<&'a str, &'a proto::Attribute>;
 pub struct Scope<'a> {
     /// `None` is an optional input that a function's caller left out.
     pub(super) values: HashMap<&'a str, Option<ValueId>>,
+    /// Which values of the graph that its layers go into are narrower than a byte.
+    pub narrow: &'a NarrowValues,
     /// Those of the innermost function call around this scope.
     pub(super) arguments: &'a Arguments<'a>,
     /// The version of the standard operator set, which a function may choose for itself.

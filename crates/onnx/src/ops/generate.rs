@@ -20,7 +20,8 @@ pub const OPERATORS: &[Operator] = &[
 fn constant(node: &mut OnnxNode) -> Outputs {
     node.expect_inputs(0, 0)?;
     let constant: Constant = if let Some(tensor) = node.attr("value")? {
-        node.importer.tensors.read(tensor)?
+        let (constant, bits) = node.importer.tensors.read_with_bits(tensor)?;
+        return Ok(vec![node.scope.narrow.note(node.builder.constant(constant), bits)]);
     } else if let Some(value) = node.attr::<f32>("value_float")? {
         Tensor::scalar(value).into()
     } else if let Some(value) = node.attr::<i64>("value_int")? {

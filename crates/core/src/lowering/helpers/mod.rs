@@ -5,6 +5,7 @@
 //! without effect, such as a conversion to the type that a value has, returns its operand instead.
 
 mod arithmetic;
+mod compact;
 mod constants;
 mod conversions;
 mod movement;

@@ -21,7 +21,11 @@
 //! | `qgemm.rs` | `QGemm` |
 //! | `integer.rs` | Products of 8-bit integers that give their `i32` sums, or floats |
 //! | `n_bits.rs` | `MatMulNBits`, whose weights have 2, 4 or 8 bits |
+//! | `bnb4.rs` | `MatMulBnb4`, whose weights are 4-bit floats |
+//! | `gather.rs` | `GatherBlockQuantized`, which picks from a table of 2, 4 or 8 bits |
 
+mod bnb4;
+mod gather;
 pub mod integer;
 mod linear;
 mod n_bits;
@@ -46,6 +50,8 @@ pub const OPERATORS: &[Operator] = &[
 pub const MICROSOFT_OPERATORS: &[Operator] = &[
     ("DequantizeLinear", linear::dequantize_linear),
     ("DynamicQuantizeMatMul", integer::dynamic_quantize_matmul),
+    ("GatherBlockQuantized", gather::gather_block_quantized),
+    ("MatMulBnb4", bnb4::matmul_bnb4),
     ("MatMulIntegerToFloat", integer::matmul_integer_to_float),
     ("MatMulNBits", n_bits::matmul_n_bits),
     ("QGemm", qgemm::qgemm),

@@ -6,41 +6,84 @@
 //! weights[output, block, i] = (fields[output, block, i] - zero_point[output, block]) * scale[output, block]
 //! ```
 //!
-//! The fields are packed into bytes, the first in the lowest bits. No layer multiplies by them as they are. The
-//! layers that unpack them read only constants, so they run once, when a backend packs the weights.
+//! The fields are packed into bytes, the first in the lowest bits. They become a constant that
+//! [stays in those blocks](BlockQuantization), and the operator a plain `MatMul`.
 
-use inferrite_core::layer::MatMul;
-use inferrite_core::{DataType, StaticGraph, ValueId, ensure, ensure_supported};
+use inferrite_core::layer::{DynamicRange, MatMul};
+use inferrite_core::{
+    BitPacking, BlockQuantization, DataType, Shape, StaticGraph, TensorInfo, ValueId, ensure,
+    ensure_supported,
+};
 
+use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
 use crate::ops::matmul::multiply;
 
 pub fn matmul_n_bits(node: &mut OnnxNode) -> Outputs {
-    const GROUP_INDICES: usize = 4;
+    /// The `accuracy_level` that permits rounding the activations to 8 bits. The others permit 16-bit floats at most.
+    const INT8_ACCURACY: i64 = 4;
 
-    // This only permits less precise arithmetic.
-    node.ignore_attr("accuracy_level");
-    let weights = BlockWeights {
+    let mut layer = MatMul::FULLY_CONNECTED;
+    if node.attr("accuracy_level")? == Some(INT8_ACCURACY) {
+        layer.dynamic_range = DynamicRange::PerBlock;
+    }
+    // The other layouts are those of particular GPUs.
+    node.supports_only("weight_prepacked", 0i64)?;
+    let layout = Layout {
         depth: node.required_attr("K")?,
         outputs: node.required_attr("N")?,
-        bits: node.attr_or("bits", 4)?,
+        bits: read_bits(node)?,
         block_size: node.required_attr("block_size")?,
     };
-    ensure!(weights.block_size > 0, "block_size must not be zero");
-    ensure_supported!(
-        matches!(weights.bits, 2 | 4 | 8),
-        "weights of {} bits are not supported",
-        weights.bits
+    let Layout { depth, outputs, bits, block_size } = layout;
+    ensure!(block_size > 0, "block_size must not be zero");
+    ensure!(
+        block_size.is_multiple_of(8 / bits),
+        "blocks of {block_size} in {bits} bits do not fill whole bytes"
     );
-    ensure_supported!(!node.has_input(GROUP_INDICES), "g_idx is not supported");
-    node.lower(move |graph, [a, packed, scales], [zero_points, _group_indices, bias]| {
-        let matrix = weights.dequantize(graph, packed, scales, zero_points)?;
-        multiply(graph, MatMul::FULLY_CONNECTED, a, matrix, bias)
+    node.lower(move |graph, [a, packed, scales], [zero_points, group_indices, bias]| {
+        // Empty weights stand for a projection that is left out, such as an adapter that is not loaded.
+        if graph.info(packed).is_empty() {
+            return bias_alone(graph, a, [outputs, depth], bias);
+        }
+        let mut blocks = layout.blocks(graph, packed, scales, zero_points)?;
+        if let Some(group_indices) = group_indices {
+            regroup(graph, &mut blocks, group_indices)?;
+        }
+        let weights = graph.dequantize_blocks(blocks, graph.dtype(a))?;
+        multiply(graph, layer, a, weights, bias)
     })
 }
 
+/// The attribute `bits`.
+pub fn read_bits(node: &mut OnnxNode) -> Result<usize> {
+    let bits = node.attr_or("bits", 4)?;
+    ensure_supported!(matches!(bits, 2 | 4 | 8), "weights of {bits} bits are not supported");
+    Ok(bits)
+}
+
+/// The zero points of blocks in this `shape`, for weights that are packed into `u8`.
+///
+/// Those `given` are floats, or are packed as the weights are, with whole bytes for each row. The default is the
+/// middle of the range.
+pub fn zero_points_of_bytes(
+    graph: &mut StaticGraph,
+    given: Option<ValueId>,
+    shape: &Shape,
+    bits: usize,
+) -> Lowered {
+    let Some(given) = given else { return graph.scalar(DataType::U8, f64::from(1 << (bits - 1))) };
+    if graph.dtype(given).is_float() {
+        return graph.reshape(given, shape);
+    }
+    let row_len = shape.last().copied().unwrap_or(1);
+    let packing =
+        BitPacking { row_padding: row_len.next_multiple_of(8 / bits) - row_len, ..BitPacking::dense(bits) };
+    graph.unpack_integers(given, TensorInfo::new(DataType::U8, shape)?, packing)
+}
+
 #[derive(Clone, Copy)]
-struct BlockWeights {
+struct Layout {
     /// The number of weights for each output. The last block is padded.
     depth: usize,
     outputs: usize,
@@ -48,51 +91,75 @@ struct BlockWeights {
     block_size: usize,
 }
 
-impl BlockWeights {
-    fn fields_per_byte(self) -> usize {
-        8 / self.bits
-    }
-
-    /// `[outputs, depth]`. The weights are rounded to the type of their scales, which may take half the memory of
-    /// `f32`.
-    fn dequantize(
+impl Layout {
+    /// The weights as `[outputs, depth]`.
+    fn blocks(
         self,
         graph: &mut StaticGraph,
         packed: ValueId,
         scales: ValueId,
         zero_points: Option<ValueId>,
-    ) -> Lowered {
+    ) -> Lowered<BlockQuantization<ValueId>> {
         let Self { depth, outputs, bits, block_size } = self;
-        let blocks = depth.div_ceil(block_size);
-        let dtype = graph.dtype(scales);
+        let packing =
+            BitPacking { row_padding: depth.next_multiple_of(block_size) - depth, ..BitPacking::dense(bits) };
+        let integers =
+            graph.unpack_integers(packed, TensorInfo::new(DataType::U8, &[outputs, depth])?, packing)?;
+        let shape = Shape::new(&[outputs, depth.div_ceil(block_size)])?;
+        let found = graph.info(scales);
+        ensure!(
+            found.dtype().is_float() && found.elements() == shape.elements(),
+            "expected scales for {shape} blocks, found {found}"
+        );
+        Ok(BlockQuantization {
+            integers,
+            scales: graph.reshape(scales, &shape)?,
+            zero_points: Some(zero_points_of_bytes(graph, zero_points, &shape, bits)?),
+            codebook: None,
+            axis: 1,
+            block_size,
+        })
+    }
+}
 
-        // The default zero point is the middle of the range, and is subtracted while unpacking.
-        let default_zero_point = if zero_points.is_some() { 0 } else { 1 << (bits - 1) };
-        let steps = self.unpack(graph, packed, dtype, default_zero_point)?;
-        let mut steps = graph.reshape(steps, &[outputs, blocks, block_size])?;
-        if let Some(mut zero_points) = zero_points {
-            // They are floats, or packed as the weights are, with whole bytes for each output.
-            if graph.dtype(zero_points) != dtype {
-                zero_points = self.unpack(graph, zero_points, dtype, 0)?;
-                zero_points = graph
-                    .reshape(zero_points, &[outputs, blocks.next_multiple_of(self.fields_per_byte())])?;
-                zero_points = graph.slice(zero_points, 1, 0..blocks)?;
-            }
-            let zero_points = graph.reshape(zero_points, &[outputs, blocks, 1])?;
-            steps = graph.sub(steps, zero_points)?;
-            steps = graph.as_stored(steps);
+/// Applies `g_idx`, which names the block whose scale and zero point each position along the depth takes. GPTQ writes
+/// it when it quantizes the positions in another order.
+fn regroup(
+    graph: &mut StaticGraph,
+    blocks: &mut BlockQuantization<ValueId>,
+    group_indices: ValueId,
+) -> Lowered<()> {
+    let [_, depth] = graph.dims(blocks.integers)?;
+    let [count] = graph.dims(group_indices)?;
+    let is_padded = count == depth.next_multiple_of(blocks.block_size);
+    ensure!(count == depth || is_padded, "g_idx has {count} entries, but K is {depth}");
+    let group_indices = graph.slice(group_indices, 0, 0..depth)?;
+    if graph.has_contents(group_indices) {
+        let in_order = (0..depth).map(|position| (position / blocks.block_size) as i64);
+        if graph.ints(group_indices)?.into_iter().eq(in_order) {
+            return Ok(());
         }
-
-        let scales = graph.reshape(scales, &[outputs, blocks, 1])?;
-        let weights = graph.mul(steps, scales)?;
-        let weights = graph.as_stored(weights);
-        let padded_depth = blocks * block_size;
-        let weights = graph.reshape(weights, &[outputs, padded_depth])?;
-        if depth < padded_depth { graph.slice(weights, 1, 0..depth) } else { Ok(weights) }
     }
-
-    /// Each byte's fields less `zero_point`, along a new last axis.
-    fn unpack(self, graph: &mut StaticGraph, bytes: ValueId, dtype: DataType, zero_point: u8) -> Lowered {
-        graph.unpack_bits(bytes, self.bits, dtype, |field| f64::from(field) - f64::from(zero_point))
+    // Neighbours no longer share a scale, so each weight is a block of its own.
+    for part in [&mut blocks.scales].into_iter().chain(&mut blocks.zero_points) {
+        if graph.rank(*part) > 0 {
+            *part = graph.gather(*part, 1, group_indices)?;
+        }
     }
+    blocks.block_size = 1;
+    Ok(())
+}
+
+/// The result of a product with weights that are all zero.
+fn bias_alone(
+    graph: &mut StaticGraph,
+    a: ValueId,
+    [outputs, depth]: [usize; 2],
+    bias: Option<ValueId>,
+) -> Lowered {
+    let shape = graph.shape(a);
+    let last = shape.axis(-1)?;
+    ensure!(shape.extent(last) == depth, "the rows of shape {shape} do not have {depth} elements");
+    let zeros = graph.zeros(graph.dtype(a), &shape.with(last, outputs)?)?;
+    graph.add_bias(zeros, bias)
 }
