@@ -10,7 +10,7 @@
 use inferrite_core::{Constant, Graph, GraphBuilder, Layer, StaticGraph, Tensor, ValueId, ensure};
 
 use crate::attributes::NamedAttribute;
-use crate::import::{Importer, Scope};
+use crate::import::{Importer, Scope, WeightUses};
 use crate::{Result, proto};
 
 /// What an import function gives: a value for each of the node's outputs.
@@ -32,6 +32,7 @@ pub struct OnnxNode<'a> {
     pub proto: &'a proto::Node,
     pub builder: &'a mut GraphBuilder,
     pub scope: &'a Scope<'a>,
+    pub weight_uses: &'a WeightUses<'a>,
     pub importer: &'a Importer<'a>,
 }
 

@@ -20,7 +20,7 @@ use inferrite_core::{DataType, ElementType, StaticGraph, ValueId};
 use crate::operator::{FileOperator, TranslateFn, VariableUpdate, lowering_of};
 use crate::tensor::FileTensor;
 use crate::translator::BoundTensor;
-use crate::{CoreResult, Result};
+use crate::{CoreResult, Result, weights};
 
 /// What LiteRT's kernel for an operator makes of quantized tensors.
 enum QuantizedSemantics {
@@ -81,6 +81,7 @@ fn semantics(op: &FileOperator) -> QuantizedSemantics {
 
 /// Calls an operator's function from `ops`, with inputs and outputs that mean what they do in LiteRT.
 pub fn translate(op: &mut FileOperator, translate_fn: TranslateFn) -> Result<Vec<ValueId>> {
+    weights::keep_packed(op)?;
     match semantics(op) {
         QuantizedSemantics::RealValues => on_real_values(op, translate_fn),
         QuantizedSemantics::StoredValues => on_stored_values(op, translate_fn),

@@ -166,7 +166,7 @@ fn read_quantization<'a>(
 ) -> Result<Option<StatedQuantization>> {
     match table.details()? {
         None => {}
-        // `weights::load` dequantizes these.
+        // `weights::load` makes floats of these.
         Some(QuantizationDetailsRef::Blockwise(_)) => return Ok(None),
         Some(_) => return Err(unsupported!("custom and multi-axis quantization are not supported").into()),
     }

@@ -169,11 +169,9 @@ impl<Part> BlockQuantization<Part> {
 }
 
 impl BlockQuantization {
-    /// Whether there are any integers, and the types are ones that blocks of these floats can have.
+    /// Whether the types are ones that blocks of these floats can have.
     pub(crate) fn can_hold(&self, floats: DataType) -> bool {
-        let integers = self.integers.info();
-        matches!(integers.dtype(), DataType::U8 | DataType::I8)
-            && !integers.is_empty()
+        matches!(self.integers.info().dtype(), DataType::U8 | DataType::I8)
             && [floats, self.scales.info().dtype()].into_iter().all(is_narrow_float)
     }
 

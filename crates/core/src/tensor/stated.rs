@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use crate::layer::BinaryOp;
 use crate::{
-    Constant, DataType, ElementType, Error, Layer, Quantization, Result, StaticGraph, Tensor, TensorInfo,
-    ValueId, ensure,
+    BlockQuantization, Constant, DataType, ElementType, Error, Layer, Quantization, Result, StaticGraph,
+    Tensor, TensorInfo, ValueId, ensure,
 };
 
 /// Stands in where every scale is zero. It is small, so that such a tensor's zero point cannot swamp the other
@@ -33,6 +33,12 @@ pub struct StatedQuantization {
     signs: Option<Arc<[Ordering]>>,
 }
 
+impl From<Quantization> for StatedQuantization {
+    fn from(magnitudes: Quantization) -> Self {
+        Self { magnitudes, signs: None }
+    }
+}
+
 impl StatedQuantization {
     /// A scale and zero point for each index along `axis`. A single pair counts as per-tensor.
     pub fn per_axis(axis: usize, scales: &[f32], zero_points: &[i32]) -> Result<Self> {
@@ -51,6 +57,11 @@ impl StatedQuantization {
     /// The same scales along another axis.
     pub fn along(&self, axis: usize) -> Self {
         Self { magnitudes: self.magnitudes.along(axis), signs: self.signs.clone() }
+    }
+
+    /// The axis that the scales run along, if there are several.
+    pub fn axis(&self) -> Option<usize> {
+        self.magnitudes.axis()
     }
 
     /// The quantization itself, if every scale is positive and so nothing needs restating.
@@ -83,6 +94,42 @@ impl StatedQuantization {
         let element = self.restated_type(graph.info(stored).dtype())?;
         let restated = self.convert_integers(graph, stored)?;
         graph.layer(Layer::Reinterpret(element), [restated])
+    }
+
+    /// The floats of type `to` that `stored` stands for, [in blocks](StaticGraph::dequantize_blocks) that are whole
+    /// lines along `axis`, so that a packed constant stays packed. The scales must not run along that axis.
+    pub fn dequantize_lines(
+        &self,
+        graph: &mut StaticGraph,
+        stored: ValueId,
+        axis: usize,
+        to: DataType,
+    ) -> Result<ValueId> {
+        let shape = graph.shape(stored);
+        shape.check_axis(axis)?;
+        self.magnitudes.check(graph.dtype(stored), &shape)?;
+        ensure!(self.axis() != Some(axis), "a line along axis {axis} has more than one scale");
+        let mut for_each_line = |values: Tensor| {
+            let values = graph.constant(values);
+            let Some(channels) = self.axis() else { return Ok(values) };
+            let values = graph.along_axis(values, channels, shape.rank())?;
+            graph.broadcast(values, &shape.with(axis, 1)?)
+        };
+        let mut scales = self.magnitudes.scales().to_vec();
+        for (scale, &sign) in scales.iter_mut().zip(self.signs.as_deref().unwrap_or_default()) {
+            *scale *= f32::from(sign as i8);
+        }
+        let scales = for_each_line(Tensor::from_slice(&[scales.len()], &scales)?)?;
+        let zero_points = match self.zero_points() {
+            points if points.iter().all(|&point| point == 0) => None,
+            points => Some(for_each_line(Tensor::from_slice(&[points.len()], points)?)?),
+        };
+        let integers = graph.strip_quantization(stored)?;
+        let block_size = shape[axis].max(1);
+        graph.dequantize_blocks(
+            BlockQuantization { integers, scales, zero_points, codebook: None, axis, block_size },
+            to,
+        )
     }
 
     /// The inverse of [`Self::restate`]: the plain integers that the file means. A scale of zero holds only

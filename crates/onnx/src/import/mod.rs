@@ -15,6 +15,7 @@ mod graphs;
 mod narrow;
 mod nodes;
 mod scope;
+mod weight_uses;
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -22,6 +23,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use inferrite_core::{Graph, SharedBytes, invalid};
 
 pub use self::scope::Scope;
+pub use self::weight_uses::WeightUses;
 use crate::ops::canonical_domain;
 use crate::tensor::TensorReader;
 use crate::{Error, LATEST_OPSET, Options, Result, ops, order, proto};

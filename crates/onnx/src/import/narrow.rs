@@ -40,7 +40,7 @@ impl NarrowValues {
                 ("Cast" | "CastLike" | "Shape" | "Size", 0)
                 | ("DequantizeLinear", 0 | 2)
                 | ("GatherBlockQuantized", 0 | 3)
-                | ("Pad", 2) => {}
+                | ("Pad" | "QuantizeLinear", 2) => {}
                 _ => return Err(unsupported!("input {index} cannot be integers of {bits} bits").into()),
             }
         }

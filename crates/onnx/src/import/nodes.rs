@@ -6,7 +6,7 @@ use inferrite_core::{GraphBuilder, Origin, ValueId, ensure, ensure_supported, in
 use prost::Message;
 
 use super::scope::Arguments;
-use super::{Definition, Importer, Scope, standard_opset};
+use super::{Definition, Importer, Scope, WeightUses, standard_opset};
 use crate::attributes::NamedAttribute;
 use crate::node::{OnnxNode, Outputs};
 use crate::{Result, ops, order, proto};
@@ -24,11 +24,12 @@ impl Importer<'_> {
         scope: &mut Scope<'s>,
     ) -> Result<()> {
         self.count_nodes(nodes.len())?;
+        let weight_uses = WeightUses::among(nodes);
         for index in order::needed_in_order(nodes, outputs)? {
             let node = &nodes[index];
             let name = display_name(node);
             builder.origin(Origin { index, name: name.into(), op: node.op_type.clone() });
-            self.add_node(node, builder, scope)
+            self.add_node(node, &weight_uses, builder, scope)
                 .map_err(|error| error.within(format!("node {name:?} ({})", node.op_type.escape_debug())))?;
         }
         Ok(())
@@ -37,6 +38,7 @@ impl Importer<'_> {
     fn add_node<'s>(
         &self,
         proto: &'s proto::Node,
+        weight_uses: &WeightUses,
         builder: &mut GraphBuilder,
         scope: &mut Scope<'s>,
     ) -> Result<()> {
@@ -60,6 +62,7 @@ impl Importer<'_> {
                     proto,
                     builder,
                     scope,
+                    weight_uses,
                     importer: self,
                 };
                 let outputs = import(&mut node)?;

@@ -4,10 +4,11 @@
 //! |---|---|---|---|
 //! | Floats | Floats | Floats | In the input's type |
 //! | `f32` | Quantized bytes | Floats | "Dynamic range": see [`ByteWeights`] |
+//! | `f32` | 2 or 4 bits | Floats | On the packed blocks, for which the input may be rounded to 8 bits |
 //! | Quantized | Quantized | `i32` or `i64` | In integers, requantized to the output's scale and zero point |
 //! | Plain integers | Plain integers | Integers | In integers, summed in the output's type |
 
-use inferrite_core::layer::MatMul;
+use inferrite_core::layer::{DynamicRange, MatMul};
 use inferrite_core::lowering::FullyConnected;
 use inferrite_core::{
     DataType, ElementType, Layer, Quantization, StaticGraph, ValueId, ensure, ensure_supported,
@@ -30,19 +31,41 @@ fn fully_connected(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     );
     let keep_dims = options.keep_dims()?;
     let output_type = op.output_type()?;
+    let matmul = MatMul { dynamic_range: dynamic_range(op)?, ..MatMul::FULLY_CONNECTED };
     let y = op.lower_with_optional(move |graph, [x, weights], [bias]| {
+        let weights = weights_for_input(graph, x, weights, ByteWeights::Keep)?;
+        let operands = ProductOperands { x, weights, bias };
         // `FullyConnected` puts reshapes around its product. Without those, a backend can fuse it with what
         // follows.
         let needs_no_reshape = keep_dims && graph.rank(x) >= 2 && graph.rank(weights) == 2;
-        let layer: Layer = if needs_no_reshape {
-            MatMul::FULLY_CONNECTED.into()
+        if needs_no_reshape {
+            add_product(graph, matmul, operands, &output_type)
+        } else if matmul == MatMul::FULLY_CONNECTED || graph.info(weights).is_empty() {
+            add_product(graph, FullyConnected { keep_dims }, operands, &output_type)
         } else {
-            FullyConnected { keep_dims }.into()
-        };
-        let weights = weights_for_input(graph, x, weights, ByteWeights::Keep)?;
-        add_product(graph, layer, ProductOperands { x, weights, bias }, &output_type)
+            // `FullyConnected` cannot permit rounding, so its reshapes are spelled out.
+            let (shape, [outputs, depth]) = (graph.shape(x), graph.dim_extents(weights)?);
+            let fits =
+                if keep_dims { shape.extents().eq([depth]) } else { shape.volume().is_multiple_of(depth) };
+            ensure!(fits, "weights of shape {} do not fit shape {shape}", graph.shape(weights));
+            let x = graph.reshape(x, &[shape.volume() / depth, depth])?;
+            let y = add_product(graph, matmul, ProductOperands { x, ..operands }, &output_type)?;
+            if keep_dims { graph.reshape(y, &[outputs]) } else { Ok(y) }
+        }
     })?;
     op.activate(y, options.activation()?)
+}
+
+/// LiteRT quantizes an `f32` input in each run to multiply it by weights of 2 or 4 bits, so such a file permits
+/// that. Weights that reach the product through a `DEQUANTIZE` are floats to it, and permit nothing.
+fn dynamic_range(op: &FileOperator) -> Result<DynamicRange> {
+    let (x, weights) = (op.input(0)?.tensor, op.input(1)?.tensor);
+    let is_in_blocks = weights.sub_byte_range()?.is_some() && !weights.info.is_quantized();
+    Ok(if x.info.dtype() == DataType::F32 && is_in_blocks {
+        DynamicRange::PerBlock
+    } else {
+        DynamicRange::PerRow
+    })
 }
 
 fn batch_matmul(op: &mut FileOperator) -> Result<Vec<ValueId>> {
@@ -50,7 +73,7 @@ fn batch_matmul(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     let matmul = MatMul {
         transpose_a: options.transpose_a()?,
         transpose_b: options.transpose_b()?,
-        ..MatMul::default()
+        dynamic_range: dynamic_range(op)?,
     };
     let output_type = op.output_type()?;
     op.lower(move |graph, [a, b]| {

@@ -1,23 +1,24 @@
 //! Weights that have a scale, and perhaps a zero point, for each block of values.
 //!
-//! No layer takes these, so they become `f32` weights: `(stored - zero_point) * scale`. The scales and zero points
-//! are tensors of their own, with an element for each block, and must be made to broadcast against the weights:
+//! They become `f32` weights that [stay in their blocks](BlockQuantization). The scales and zero points are tensors
+//! of their own, with an element for each block. A file's blocks may span several axes, and a graph's lie along one,
+//! so the scales are repeated along the others:
 //!
 //! ```text
-//! weights    [rows, columns]                    in blocks of [2, 32]
-//! reshaped   [rows, columns / 32, 32]           the last axis is split, so that it needs no copies of a scale
+//! weights    [rows, columns]            in blocks of [2, 32]
 //! scales     [rows / 2, columns / 32]
-//! expanded   [rows, columns / 32, 1]            along the other axes, a gather repeats each scale
+//! repeated   [rows, columns / 32]       for blocks of 32 along the last axis
 //! ```
 
-use inferrite_core::layer::{BinaryOp, Gather};
-use inferrite_core::{DataType, GraphBuilder, Layer, Shape, Tensor, TensorInfo, ValueId, ensure};
+use inferrite_core::{
+    BlockQuantization, DataType, GraphBuilder, Layer, Shape, StaticGraph, TensorInfo, ValueId, ensure,
+};
 
 use super::add_stored_values;
-use crate::Result;
 use crate::file::ModelFile;
 use crate::schema::{BlockwiseRef, SubgraphRef};
-use crate::tensor::{FileTensor, signed_dims};
+use crate::tensor::FileTensor;
+use crate::{CoreResult, Result};
 
 /// Adds the `f32` weights that `values`, of the type and shape `info`, stand for.
 pub fn dequantize<'a>(
@@ -32,16 +33,23 @@ pub fn dequantize<'a>(
     let scales = FileTensor::read(file, subgraph, raw.scales()?)?;
     let zero_points = read_zero_points(file, subgraph, raw, &blocks)?;
 
-    let values = builder.layer(Layer::Reshape(blocks.split_dims()), [values]);
-    let mut weights = builder.layer(Layer::Cast(DataType::F32), [values]);
-    for (function, parameters) in [(BinaryOp::Sub, zero_points), (BinaryOp::Mul, Some(scales))] {
-        if let Some(tensor) = parameters {
-            let expanded =
-                blocks.expand(file, &tensor, builder).map_err(|error| error.in_tensor(&tensor.name))?;
-            weights = builder.layer(function, [weights, expanded]);
-        }
-    }
-    Ok(builder.layer(Layer::Reshape(signed_dims(info.shape())), [weights]))
+    let mut add = |tensor: FileTensor<'a>| {
+        blocks.add_parameters(file, &tensor, builder).map_err(|error| error.in_tensor(&tensor.name))
+    };
+    let inputs = [Some(values), Some(add(scales)?), zero_points.map(add).transpose()?];
+    let dequantize = Layer::lowering("Dequantize", 1, move |graph, inputs| {
+        let ([integers, scales], [zero_points]) = graph.unpack_inputs(inputs)?;
+        let parts = BlockQuantization {
+            integers,
+            scales: blocks.repeat(graph, scales)?,
+            zero_points: zero_points.map(|points| blocks.repeat(graph, points)).transpose()?,
+            codebook: None,
+            axis: blocks.axis,
+            block_size: blocks.block[blocks.axis],
+        };
+        Ok(vec![graph.dequantize_blocks(parts, DataType::F32)?])
+    });
+    Ok(builder.layer(dequantize, inputs))
 }
 
 /// The tensor of zero points, if there is one. The file gives its index, which is negative if there is none.
@@ -72,8 +80,8 @@ struct BlockPartition {
     block: Shape,
     /// How many blocks lie along each axis.
     counts: Shape,
-    /// The extent that is split off the last axis: a block's, or 1 if blocks do not divide that axis evenly.
-    split_extent: usize,
+    /// The axis that the graph's blocks lie along: the last in which a block has several elements.
+    axis: usize,
 }
 
 impl BlockPartition {
@@ -90,16 +98,8 @@ impl BlockPartition {
         let block = Shape::collect(block.into_iter().map(|extent| extent as usize))?;
         let counts =
             Shape::collect(tensor.iter().zip(block.iter()).map(|(whole, &part)| whole.div_ceil(part)))?;
-        let split_extent = if tensor[last].is_multiple_of(block[last]) { block[last] } else { 1 };
-        Ok(Self { tensor: *tensor, block, counts, split_extent })
-    }
-
-    /// The tensor's dimensions, with the last axis split in two.
-    fn split_dims(&self) -> Vec<i64> {
-        let mut dims = signed_dims(&self.tensor);
-        dims[self.tensor.rank() - 1] /= self.split_extent as i64;
-        dims.push(self.split_extent as i64);
-        dims
+        let axis = block.iter().rposition(|&extent| extent > 1).unwrap_or(last);
+        Ok(Self { tensor: *tensor, block, counts, axis })
     }
 
     /// The shape to read scales or zero points in. An extent of 1 serves all blocks along its axis.
@@ -117,28 +117,33 @@ impl BlockPartition {
         Ok(self.counts)
     }
 
-    /// Adds scales or zero points as `f32` that broadcast to [`Self::split_dims`].
-    fn expand<'a>(
+    /// Adds scales or zero points in their [shape](Self::parameter_shape).
+    fn add_parameters<'a>(
         &self,
         file: &ModelFile<'a>,
         parameters: &FileTensor<'a>,
         builder: &mut GraphBuilder,
     ) -> Result<ValueId> {
-        let shape = self.parameter_shape(&parameters.info)?;
-        let info = TensorInfo::new(parameters.info.dtype(), &[&shape[..], &[1]].concat())?;
-        let mut expanded =
-            add_stored_values(parameters, file.buffer(parameters.raw.buffer()?)?, &info, builder)?;
-        for axis in 0..shape.rank() {
-            let split_off = if axis == shape.rank() - 1 { self.split_extent } else { 1 };
-            let extent = self.tensor[axis] / split_off;
-            let repeats = self.block[axis] / split_off;
-            if shape[axis] > 1 && repeats > 1 {
-                file.charge_work(extent)?;
-                let block_of_index: Vec<_> = (0..extent).map(|index| (index / repeats) as i32).collect();
-                let block_of_index = builder.constant(Tensor::from_slice(&[extent], &block_of_index)?);
-                expanded = builder.layer(Gather::Slices { axis, batch_dims: 0 }, [expanded, block_of_index]);
+        let info = TensorInfo::new(parameters.info.dtype(), &self.parameter_shape(&parameters.info)?)?;
+        add_stored_values(parameters, file.buffer(parameters.raw.buffer()?)?, &info, builder)
+    }
+
+    /// Repeats scales or zero points, so that there is one for each block along [`Self::axis`] alone.
+    fn repeat(&self, graph: &mut StaticGraph, mut parameters: ValueId) -> CoreResult<ValueId> {
+        if graph.info(parameters).is_single() {
+            return Ok(parameters);
+        }
+        let shape = self.tensor.with(self.axis, self.counts[self.axis])?;
+        if shape.elements() == 0 {
+            return graph.zeros(graph.dtype(parameters), &shape);
+        }
+        for axis in (0..self.axis).filter(|&axis| self.block[axis] > 1) {
+            if graph.shape(parameters)[axis] > 1 {
+                let positions = graph.iota(shape[axis], 0)?;
+                let blocks = graph.div(positions, self.block[axis] as f64)?;
+                parameters = graph.gather(parameters, axis, blocks)?;
             }
         }
-        Ok(builder.layer(Layer::Cast(DataType::F32), [expanded]))
+        graph.broadcast(parameters, &shape)
     }
 }

@@ -1,22 +1,24 @@
 //! The contents of constant tensors.
 //!
-//! A plain constant points into the file. One that is [sparse], [quantized in blocks](blockwise) or packed into
-//! fewer than 8 bits is added as its stored bytes, followed by layers that expand them. The graph folds those
-//! layers lazily, so the expanded weights exist only while a backend packs them.
+//! A plain constant points into the file. One that has [fewer than 8 bits](narrow) or is
+//! [quantized in blocks](blockwise) does too, and keeps that form for the backends that compute on it. One that is
+//! [sparse] is added as its stored values, followed by layers that the graph folds lazily. So expanded weights exist
+//! only while a backend packs them.
 
 mod blockwise;
+mod narrow;
 mod sparse;
 
 use inferrite_core::{
-    Constant, DataType, GraphBuilder, Layer, StaticGraph, Tensor, TensorInfo, ValueId, ensure_supported,
+    BitPacking, Constant, DataType, GraphBuilder, Tensor, TensorInfo, ValueId, ensure_supported,
 };
+pub use narrow::keep_packed;
 pub use sparse::read_indices;
 
+use crate::Result;
 use crate::file::ModelFile;
-use crate::operator::lowering_of;
 use crate::schema::{QuantizationDetailsRef, SubgraphRef, TensorType};
 use crate::tensor::FileTensor;
-use crate::{CoreResult, Result};
 
 /// Adds a tensor's contents to the graph, or gives `None` if the file has none for it.
 pub fn load<'a>(
@@ -60,10 +62,11 @@ fn add_stored_values(
         _ => return Ok(builder.constant(typed_constant(bytes, info)?)),
     };
     let packed_info = TensorInfo::new(DataType::U8, &[info.elements().div_ceil(8 / bits)])?;
-    let packed = builder.constant(typed_constant(bytes, &packed_info)?);
-    let info = info.clone();
-    let unpack = lowering_of("Unpack", move |graph, [packed]| widen_to_bytes(graph, packed, bits, &info));
-    Ok(builder.layer(unpack, [packed]))
+    let bytes = typed_constant(bytes, &packed_info)?;
+    // The scales are attached afterwards, so that tensors which share a buffer share these integers too.
+    let integers =
+        Constant::packed(TensorInfo::new(info.dtype(), info.shape())?, &bytes, BitPacking::dense(bits))?;
+    Ok(builder.constant(integers.reinterpreted(info.clone())?))
 }
 
 /// A buffer's bytes as a constant of this type and shape, which they must fill exactly.
@@ -77,30 +80,4 @@ fn typed_constant(bytes: Option<Constant>, info: &TensorInfo) -> Result<Constant
         // The tensor is empty.
         None => Tensor::zeros(info.clone())?.into(),
     })
-}
-
-/// Widens elements of `bits` bits to a byte each. The first is in the lowest bits of its packed byte.
-fn widen_to_bytes(
-    graph: &mut StaticGraph,
-    packed: ValueId,
-    bits: usize,
-    info: &TensorInfo,
-) -> CoreResult<ValueId> {
-    let dtype = info.dtype();
-    let unused_bits = 8 - bits;
-    let elements = graph.unpack_bits(packed, bits, dtype, |field| {
-        // The two shifts extend the sign.
-        if dtype == DataType::I8 {
-            ((field << unused_bits) as i8 >> unused_bits).into()
-        } else {
-            field.into()
-        }
-    })?;
-    let mut elements = graph.flatten(elements)?;
-    // The last byte may be only partly used.
-    if graph.info(elements).elements() > info.elements() {
-        elements = graph.slice(elements, 0, 0..info.elements())?;
-    }
-    let elements = graph.reshape(elements, info.shape())?;
-    graph.layer(Layer::Reinterpret(info.element().clone()), [elements])
 }

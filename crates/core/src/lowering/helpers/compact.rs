@@ -50,6 +50,9 @@ impl StaticGraph {
     /// It also takes integers and floats that are wider than blocks can hold, and expands those by layers.
     pub fn dequantize_blocks(&mut self, parts: BlockQuantization<ValueId>, to: DataType) -> Result<ValueId> {
         parts.check_shapes(|&part| self.info(part))?;
+        if self.info(parts.integers).is_empty() {
+            return self.zeros(to, &self.shape(parts.integers));
+        }
         if let Some(constants) = self.as_constants(&parts).filter(|parts| parts.can_hold(to)) {
             let floats = Constant::block_quantized(to, constants)?;
             return Ok(self.constant(floats));

@@ -5,26 +5,37 @@
 //! ```
 //!
 //! Where the parameters are known and a quantized type can hold them, each is one `Quantize` or `Dequantize` layer,
-//! which the runtime's rewrites look for. Parameters that a run computes, and those for blocks, are applied by
-//! plain arithmetic.
+//! which the runtime's rewrites look for. Parameters that a run computes are applied by plain arithmetic.
+//!
+//! Weights that have scales for blocks stay [in those blocks](BlockQuantization). So do matrices of 2 or 4 bits,
+//! unless [their reader](crate::import::WeightUses) multiplies integers.
 
 use inferrite_core::layer::{Axes, BinaryOp, CompareOp, ReduceOp, UnaryOp};
-use inferrite_core::{DataType, Layer, StatedQuantization, StaticGraph, TensorInfo, ValueId, ensure};
+use inferrite_core::{
+    BlockQuantization, DataType, Layer, StatedQuantization, StaticGraph, TensorInfo, ValueId, ensure,
+};
 
 use super::params::{BoundParams, ImportedParams, in_tensor};
 use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
-use crate::tensor::optional_data_type;
+use crate::tensor::{narrow_type, optional_data_type};
 
 pub fn quantize_linear(node: &mut OnnxNode) -> Outputs {
     // This only applies to 8-bit floats, which are refused as types.
     node.ignore_attr("saturate");
     let conversion = LinearConversion::read(node, node.proto.output.first())?;
+    let code = node.attr_or("output_dtype", 0)?;
+    let (stated_type, stated_bits) = match narrow_type(code) {
+        Some((dtype, bits)) => (Some(dtype), Some(bits)),
+        None => (optional_data_type(code)?, None),
+    };
+    let bits = if node.has_input(2) { node.input_bits(2) } else { stated_bits };
+    ensure!(stated_type.is_none() || bits == stated_bits, "output_dtype is not the type of the zero point");
     let stated_precision = optional_data_type(node.attr_or("precision", 0)?)?;
-    node.lower(move |graph, [mut x, scale], [zero_point]| {
+    let outputs = node.lower(move |graph, [mut x, scale], [zero_point]| {
         let zero_point_type = zero_point.map(|zero_point| graph.dtype(zero_point));
-        let output_type = zero_point_type.or(conversion.output_type).unwrap_or(DataType::U8);
-        let is_as_stated = conversion.output_type.is_none_or(|stated| stated == output_type);
+        let output_type = zero_point_type.or(stated_type).unwrap_or(DataType::U8);
+        let is_as_stated = stated_type.is_none_or(|stated| stated == output_type);
         ensure!(output_type.is_integer() && is_as_stated, "cannot quantize to {output_type}");
 
         // The division is in the scale's type, unless the file states a precision. Only a stated one rounds the
@@ -41,23 +52,55 @@ pub fn quantize_linear(node: &mut OnnxNode) -> Outputs {
             && stated.as_positive().is_some()
         {
             let y = graph.layer(Layer::Quantize(stated.restated_type(output_type)?), [x])?;
-            return stated.store(graph, y);
+            let y = stated.store(graph, y)?;
+            return saturate_to_bits(graph, y, bits);
         }
         let scale = conversion.broadcastable(graph, x, scale, precision)?;
         let zero_point =
             zero_point.map(|zero| conversion.broadcastable(graph, x, zero, DataType::F32)).transpose()?;
         let steps = graph.div(x, scale)?;
-        round_and_saturate(graph, steps, zero_point, output_type)
-    })
+        let y = round_and_saturate(graph, steps, zero_point, output_type)?;
+        saturate_to_bits(graph, y, bits)
+    })?;
+    Ok(outputs.into_iter().map(|y| node.scope.narrow.note(y, bits)).collect())
+}
+
+/// Keeps plain `u8` or `i8` within the range of a narrower type, if they stand for one.
+fn saturate_to_bits(graph: &mut StaticGraph, x: ValueId, bits: Option<usize>) -> Lowered {
+    let Some(bits) = bits else { return Ok(x) };
+    let levels = f32::from(1u8 << bits);
+    let least = if graph.dtype(x) == DataType::I8 { -levels / 2.0 } else { 0.0 };
+    graph.clamp(x, least, least + levels - 1.0)
 }
 
 pub fn dequantize_linear(node: &mut OnnxNode) -> Outputs {
     let conversion = LinearConversion::read(node, node.proto.input.first())?;
+    let stated_type = optional_data_type(node.attr_or("output_dtype", 0)?)?;
+    let narrow_result = node.proto.output.first().filter(|_| node.input_bits(0).is_some());
+    let line_axis = narrow_result.and_then(|name| node.weight_uses.block_axis(name));
     node.lower(move |graph, [x, scale], [zero_point]| {
-        let output_type = conversion.output_type.unwrap_or(graph.dtype(scale));
+        let output_type = stated_type.unwrap_or(graph.dtype(scale));
+        if let Some(block_size) = conversion.block_size
+            && graph.rank(x) > 0
+        {
+            let axis = conversion.scale_axis(graph.info(x), graph.info(scale).elements())?;
+            let blocks = BlockQuantization {
+                integers: x,
+                scales: scale,
+                zero_points: zero_point,
+                codebook: None,
+                axis,
+                block_size,
+            };
+            return graph.dequantize_blocks(blocks, output_type);
+        }
         if let Some(stated) =
             conversion.as_quantization(graph, x, conversion.params.bind(scale, zero_point))?
         {
+            let is_constant_matrix = graph.known(x).is_some() && graph.rank(x) == 2;
+            if let Some(axis) = line_axis.filter(|&axis| is_constant_matrix && stated.axis() != Some(axis)) {
+                return stated.dequantize_lines(graph, x, axis, output_type);
+            }
             let x = stated.restate(graph, x)?;
             return graph.layer(Layer::Dequantize(output_type), [x]);
         }
@@ -124,7 +167,6 @@ struct LinearConversion {
     axis: i64,
     /// How many neighbours along the axis share a scale, if the scales are for blocks.
     block_size: Option<usize>,
-    output_type: Option<DataType>,
 }
 
 impl LinearConversion {
@@ -136,8 +178,7 @@ impl LinearConversion {
             None => ImportedParams::read(node, 1, tensor_name)?,
             Some(_) => ImportedParams::default(),
         };
-        let output_type = optional_data_type(node.attr_or("output_dtype", 0)?)?;
-        let conversion = Self { params, axis, block_size, output_type };
+        let conversion = Self { params, axis, block_size };
         if let Some(weights) = node.constant_input(0) {
             conversion.check_scale_count(weights.info()).map_err(|error| in_tensor(tensor_name, error))?;
         }
