@@ -2,6 +2,7 @@
 //!
 //! ONNX's node tests, which `cargo xtask test conformance` runs, cover each operator's newest version.
 
+mod blocks;
 mod control;
 mod decoding;
 mod error_kinds;
