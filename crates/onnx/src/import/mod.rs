@@ -8,6 +8,8 @@
 //!        └─ a function of the model: its nodes are added in the call's place   nodes.rs
 //! ```
 //!
+//! `narrow.rs` and `weight_uses.rs` hold what operators need to know about integers of 2 or 4 bits.
+//!
 //! Calls can make a small file expand without bound, so everything that is expanded counts against the `nodes`
 //! limit.
 

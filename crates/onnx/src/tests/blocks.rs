@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use inferrite_core::backend::{Backend, Context, Operation, Precision, Prepared, Unsupported};
-use inferrite_core::{Blocks, ConstantId, DataType, ErrorKind, Layer, SharedBytes, Tensor, TensorInfo};
+use inferrite_core::{
+    BitPacking, Blocks, ConstantId, DataType, ErrorKind, GraphBuilder, Layer, SharedBytes, Tensor, TensorInfo,
+};
 use inferrite_reference::Reference;
 use inferrite_runtime::{Engine, Limits, Settings};
 
@@ -179,6 +181,31 @@ fn empty_n_bit_weights_leave_the_bias() {
     let inputs = [noise(&[2, 32], 1), bytes(&[0, 1, 16]), floats(&[0], &[]), floats(&[2], &[3.0, 4.0])];
     let y = run_node(21, product("MatMulNBits x w s _ _ b", 32, 2, 32), inputs);
     assert_eq!(y, floats(&[2, 2], &[3.0, 4.0, 3.0, 4.0]));
+
+    let misshapen =
+        one_node_model(21, product("MatMulNBits x w s", 32, 2, 32), [bytes(&[0]), floats(&[0], &[])]);
+    let x = noise(&[2, 32], 1);
+    assert_fails(misshapen.fix_input_like(&x).try_run(&[x]), ErrorKind::Model, "but there are 0");
+}
+
+/// No operator of a file gives signed bytes in a run, but an application's own may.
+#[test]
+fn layers_unpack_signed_integers_as_constants_do() {
+    let packing = BitPacking { bits: 2, row_padding: 1, high_first: true };
+    let unpack = Layer::lowering("Unpack", 1, move |graph, inputs| {
+        let [bytes] = graph.required(inputs)?;
+        Ok(vec![graph.unpack_integers(bytes, TensorInfo::new(DataType::I8, &[2, 2])?, packing)?])
+    });
+    let bytes = tensor(&[2], &[0b0110_0011u8, 0b0001_0101]);
+    let mut builder = GraphBuilder::new();
+    let sources =
+        [("given", builder.input("x", DataType::U8, [2])), ("stored", builder.constant(bytes.clone()))];
+    for (name, source) in sources {
+        let integers = builder.layer(unpack.clone(), [source]);
+        builder.output(name, integers);
+    }
+    let outputs = execute(builder.finish().unwrap(), &[bytes], Limits::default()).unwrap();
+    assert_eq!(outputs, vec![tensor(&[2, 2], &[1i8, -2, -1, 0]); 2]);
 }
 
 /// This is the form that onnxruntime-genai writes. Small constants are recognised in another way than large ones.

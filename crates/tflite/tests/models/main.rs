@@ -3,6 +3,7 @@
 //! Most are written as text in `cases/`, a file for each topic, with their known answers. `notation.rs`
 //! explains that text, and `writer.rs` makes a `.tflite` file of it. The other test modules reuse those models.
 
+mod blocks;
 mod export;
 mod fields;
 mod files;

@@ -42,8 +42,7 @@ pub fn matmul_n_bits(node: &mut OnnxNode) -> Outputs {
         "blocks of {block_size} in {bits} bits do not fill whole bytes"
     );
     node.lower(move |graph, [a, packed, scales], [zero_points, group_indices, bias]| {
-        // Empty weights stand for a projection that is left out, such as an adapter that is not loaded.
-        if graph.info(packed).is_empty() {
+        if layout.is_left_out(&graph.shape(packed)) {
             return bias_alone(graph, a, [outputs, depth], bias);
         }
         let mut blocks = layout.blocks(graph, packed, scales, zero_points)?;
@@ -92,6 +91,14 @@ struct Layout {
 }
 
 impl Layout {
+    /// Whether packed weights of this shape stand for a projection that is left out, such as an adapter that is not
+    /// loaded. Those have a zero in the place of one or more of their dimensions.
+    fn is_left_out(self, packed: &Shape) -> bool {
+        let whole = [self.outputs, self.depth.div_ceil(self.block_size), self.block_size / (8 / self.bits)];
+        let is_zero_or_whole = |(&dim, whole)| dim == 0 || dim == whole;
+        packed.rank() == whole.len() && packed.contains(&0) && packed.iter().zip(whole).all(is_zero_or_whole)
+    }
+
     /// The weights as `[outputs, depth]`.
     fn blocks(
         self,
