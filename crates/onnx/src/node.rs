@@ -10,7 +10,7 @@
 use inferrite_core::{Constant, Graph, GraphBuilder, Layer, StaticGraph, Tensor, ValueId, ensure};
 
 use crate::attributes::NamedAttribute;
-use crate::import::{Importer, Scope};
+use crate::import::{Importer, Scope, WeightUses};
 use crate::{Result, proto};
 
 /// What an import function gives: a value for each of the node's outputs.
@@ -32,6 +32,7 @@ pub struct OnnxNode<'a> {
     pub proto: &'a proto::Node,
     pub builder: &'a mut GraphBuilder,
     pub scope: &'a Scope<'a>,
+    pub weight_uses: &'a WeightUses<'a>,
     pub importer: &'a Importer<'a>,
 }
 
@@ -71,6 +72,11 @@ impl OnnxNode<'_> {
     /// An input's contents, if it is an initializer or comes from a `Constant` node.
     pub fn constant_input(&self, index: usize) -> Option<&Constant> {
         self.builder.graph().constant(self.input(index)?)
+    }
+
+    /// The width of an input's integers, if they are narrower than a byte. Its type is then `u8` or `i8`.
+    pub fn input_bits(&self, index: usize) -> Option<usize> {
+        self.scope.narrow.bits(self.input(index)?)
     }
 
     /// Whether the model names an output. Nothing can read the others, so a lowering may give any value for them.

@@ -8,12 +8,16 @@
 //!        └─ a function of the model: its nodes are added in the call's place   nodes.rs
 //! ```
 //!
+//! `narrow.rs` and `weight_uses.rs` hold what operators need to know about integers of 2 or 4 bits.
+//!
 //! Calls can make a small file expand without bound, so everything that is expanded counts against the `nodes`
 //! limit.
 
 mod graphs;
+mod narrow;
 mod nodes;
 mod scope;
+mod weight_uses;
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -21,6 +25,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use inferrite_core::{Graph, SharedBytes, invalid};
 
 pub use self::scope::Scope;
+pub use self::weight_uses::WeightUses;
 use crate::ops::canonical_domain;
 use crate::tensor::TensorReader;
 use crate::{Error, LATEST_OPSET, Options, Result, ops, order, proto};
