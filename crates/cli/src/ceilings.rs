@@ -26,7 +26,8 @@ pub fn measure(options: &ModelOptions, threads: usize, report: &Report) -> Resul
     if ran_on("opencl") {
         use inferrite::opencl::{CacheDir, CompileContext, Options};
 
-        let device = Options { device: options.device.clone(), cache: CacheDir::Off, ..Options::default() };
+        let device =
+            Options { device: options.engine.device.clone(), cache: CacheDir::Off, ..Options::default() };
         let context = CompileContext::new(&device)?;
         let measured = context.ceilings()?;
         let device = Ceilings::new(&context.device().name, ["opencl"])
@@ -146,8 +147,8 @@ mod arithmetic {
         graph.output("y", product);
 
         let mut options = options.clone();
-        options.backends = vec!["simd".into(), "reference".into()];
-        let mut runner = options.engine_builder().build(graph.finish()?)?.runner();
+        options.engine.backends = vec!["simd".into(), "reference".into()];
+        let mut runner = options.engine.builder().build(graph.finish()?)?.runner();
         let x = ones(&[rows, DEPTH])?;
         let mut y = ones(&[rows, COLUMNS])?;
         let inputs = [x.view()];

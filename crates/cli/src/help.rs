@@ -13,6 +13,13 @@ Examples:
   inferrite run resnet.onnx --input photos/ --normalize imagenet --resize crop --top 1 > classes.jsonl
   inferrite run bert.onnx --input input_ids=ids.npy --input attention_mask=mask.npy --output outputs.npz";
 
+#[cfg(feature = "generate")]
+pub const GENERATE: &str = "\
+Examples:
+  inferrite generate SmolLM2-135M-Instruct --prompt Hello
+  inferrite generate hf:HuggingFaceTB/SmolLM2-135M-Instruct/onnx/model_q4.onnx --temperature 0.7 --seed 1
+  inferrite generate gpt2 --prompt-file story.txt --raw --max-tokens 64 --json";
+
 pub const BENCH: &str = "\
 Examples:
   inferrite bench model.tflite --threads 1
@@ -38,7 +45,7 @@ Examples:
   inferrite completions fish > ~/.config/fish/completions/inferrite.fish
   source <(inferrite completions zsh)";
 
-#[cfg(all(test, feature = "opencl", feature = "simd"))]
+#[cfg(all(test, feature = "generate", feature = "opencl", feature = "simd"))]
 mod tests {
     use clap::Parser;
 
@@ -46,7 +53,7 @@ mod tests {
 
     #[test]
     fn every_example_is_a_valid_command_line() {
-        let all = [OVERVIEW, RUN, BENCH, PROFILE, COMPARE, INSPECT, COMPLETIONS].join("\n");
+        let all = [OVERVIEW, RUN, GENERATE, BENCH, PROFILE, COMPARE, INSPECT, COMPLETIONS].join("\n");
         for (_, line) in all.lines().filter_map(|line| line.split_once("inferrite ")) {
             let words = line.split(['>', '|', ')']).next().unwrap().split_whitespace();
             if let Err(error) = crate::Command::try_parse_from(["inferrite"].into_iter().chain(words)) {

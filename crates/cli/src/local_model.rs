@@ -32,7 +32,8 @@ impl LocalModel {
         let hub = inferrite_hub::Hub::from_env()?;
         let mut model = Self { path: hub.fetch(name)?, options };
         let mut data_files = Vec::new();
-        while let Some(file) = model.missing_data_file()
+        while let Err(error) = Model::open_with(&model.path, &model.options)
+            && let Some(file) = error.missing_external_data().map(String::from)
             && !data_files.contains(&file)
         {
             data_files.push(file);
@@ -44,25 +45,5 @@ impl LocalModel {
     #[cfg(not(feature = "hub"))]
     fn download(name: &str, _: LoadOptions) -> Result<Self> {
         anyhow::bail!("cannot download {name}: this build does not have the feature `hub`")
-    }
-
-    /// The file of external data whose absence keeps the model from loading.
-    #[cfg(feature = "hub")]
-    fn missing_data_file(&self) -> Option<String> {
-        #[cfg(feature = "onnx")]
-        if let Err(inferrite::Error::Load { cause: inferrite::LoadError::Onnx(mut error), .. }) =
-            Model::open_with(&self.path, &self.options)
-        {
-            use inferrite::onnx::Error;
-            while let Error::In { cause, .. } = *error {
-                error = cause;
-            }
-            if let Error::ExternalData { location, cause } = *error
-                && cause.kind() == std::io::ErrorKind::NotFound
-            {
-                return Some(location);
-            }
-        }
-        None
     }
 }

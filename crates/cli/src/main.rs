@@ -15,6 +15,8 @@ mod ceilings;
 mod commands;
 mod help;
 mod inputs;
+#[cfg(feature = "generate")]
+mod interruption;
 mod local_model;
 mod npy;
 mod options;
@@ -36,6 +38,10 @@ enum Command {
     /// Run a model once, and write or summarise its outputs
     #[command(after_help = help::RUN)]
     Run(run::Arguments),
+    /// Generate text with a language model, or hold a conversation with one
+    #[cfg(feature = "generate")]
+    #[command(after_help = help::GENERATE)]
+    Generate(commands::generate::Arguments),
     /// Time whole runs of a model
     #[command(after_help = help::BENCH)]
     Bench(bench::Arguments),
@@ -58,6 +64,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::main(&arguments),
+        #[cfg(feature = "generate")]
+        Command::Generate(arguments) => commands::generate::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),
         Command::Profile(arguments) => profile::main(&arguments),
         Command::Compare(arguments) => compare::main(&arguments),

@@ -31,6 +31,15 @@ pub struct ModelOptions {
     #[arg(long, value_name = "KEY")]
     signature: Option<String>,
 
+    #[command(flatten)]
+    pub engine: EngineOptions,
+    #[command(flatten)]
+    pub photos: crate::photo::PhotoOptions,
+}
+
+// The doc comments of the fields are the text of `--help`.
+#[derive(clap::Args, Clone)]
+pub struct EngineOptions {
     /// The backends that may run layers, in order of preference
     #[arg(long, help_heading = "Engine", value_name = "LIST", value_delimiter = ',')]
     #[arg(default_value = DEFAULT_BACKENDS, value_parser = backend_parser())]
@@ -72,9 +81,6 @@ pub struct ModelOptions {
     /// Neither read nor write compiled kernels and tuning results on disk
     #[arg(long, help_heading = "OpenCL")]
     no_cache: bool,
-
-    #[command(flatten)]
-    pub photos: crate::photo::PhotoOptions,
 }
 
 /// The value of one `--shape`.
@@ -89,28 +95,48 @@ impl ModelOptions {
     /// Loads the model and builds its engine.
     pub fn open_engine(&self) -> Result<Engine> {
         let model = self.find_model(&[])?.load()?;
-        Ok(self.engine_builder().build(model).inspect(note_absent_backends)?)
+        Ok(self.engine.builder().build(model).inspect(note_absent_backends)?)
     }
 
     /// Finds the model's file, downloading it if need be.
     ///
     /// Options that no backend would use are refused first. `other_backends` are in use besides `--backends`.
     pub fn find_model(&self, other_backends: &[String]) -> Result<LocalModel> {
+        self.engine.check(other_backends)?;
+        let options = LoadOptions {
+            signature: self.signature.clone(),
+            limits: self.engine.limits(),
+            ..LoadOptions::default()
+        };
+        LocalModel::find(&self.model, options)
+    }
+
+    /// The files that the command reads: those of the inputs, and the model's.
+    pub fn files_read<'a>(&'a self, ports: &'a [Port]) -> impl Iterator<Item = &'a Path> {
+        let inputs = self.inputs.iter().map(|argument| InputArgument::parse(argument, ports).path);
+        inputs.chain([&*self.model])
+    }
+
+    /// What the last `--shape` for an input says.
+    pub fn shape_of(&self, port: &Port) -> Option<&[usize]> {
+        let applies = |shape: &&InputShape| shape.input.as_ref().is_none_or(|input| *input == port.name);
+        self.shapes.iter().rfind(applies).map(|shape| &*shape.dims)
+    }
+}
+
+impl EngineOptions {
+    /// Refuses options that no backend would use. `other_backends` are in use besides `--backends`.
+    pub fn check(&self, other_backends: &[String]) -> Result<()> {
         let uses_opencl = self.backends.iter().chain(other_backends).any(|name| name == "opencl");
         if !uses_opencl && (self.device.is_some() || self.tune) {
             return Err(usage_error(
                 "--device and --tune are for OpenCL: add --backends opencl,simd,reference",
             ));
         }
-        let options = LoadOptions {
-            signature: self.signature.clone(),
-            limits: self.limits(),
-            ..LoadOptions::default()
-        };
-        LocalModel::find(&self.model, options)
+        Ok(())
     }
 
-    pub fn engine_builder(&self) -> EngineBuilder {
+    pub fn builder(&self) -> EngineBuilder {
         let mut builder = Engine::builder()
             .backends(&self.backends)
             .tune(self.tune)
@@ -140,12 +166,6 @@ impl ModelOptions {
         builder
     }
 
-    /// The files that the command reads: those of the inputs, and the model's.
-    pub fn files_read<'a>(&'a self, ports: &'a [Port]) -> impl Iterator<Item = &'a Path> {
-        let inputs = self.inputs.iter().map(|argument| InputArgument::parse(argument, ports).path);
-        inputs.chain([&*self.model])
-    }
-
     /// The default limits, changed by `--max-memory` and `--max-iterations`, and then by each `--limit`.
     pub fn limits(&self) -> Limits {
         let mut limits = Limits::default();
@@ -157,12 +177,6 @@ impl ModelOptions {
         }
         limits.set_listed(&self.limits.join(",")).expect("`parse_limits` has tried each");
         limits
-    }
-
-    /// What the last `--shape` for an input says.
-    pub fn shape_of(&self, port: &Port) -> Option<&[usize]> {
-        let applies = |shape: &&InputShape| shape.input.as_ref().is_none_or(|input| *input == port.name);
-        self.shapes.iter().rfind(applies).map(|shape| &*shape.dims)
     }
 }
 
@@ -195,7 +209,7 @@ pub fn parse_seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
-/// Checks a list of limits, so that a mistake in it is wrong usage. [`ModelOptions::limits`] applies it.
+/// Checks a list of limits, so that a mistake in it is wrong usage. [`EngineOptions::limits`] applies it.
 fn parse_limits(text: &str) -> Result<String> {
     Limits::default().set_listed(text)?;
     Ok(text.into())

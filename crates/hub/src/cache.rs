@@ -1,6 +1,6 @@
 //! Where files are kept, in one of two layouts.
 //!
-//! The standard one is Hugging Face's, to which only `former-main` is added:
+//! The standard one is Hugging Face's, to which only `former-main` and `absent` are added:
 //!
 //! ```text
 //! models--OWNER--REPO/
@@ -8,6 +8,7 @@
 //!     refs/former-main/COMMIT    each commit that a download moved it from
 //!     blobs/ETAG                 the contents of a file
 //!     snapshots/COMMIT/PATH      a link to its blob
+//!     absent/COMMIT/PATH         an empty file, for one that the repository lacks
 //! ```
 //!
 //! The plain one is `OWNER/REPO/PATH`. It holds files from a mirror that names no commit, and those that release 0.1
@@ -78,6 +79,26 @@ impl Cache {
     /// Whether a file lies in the checkout that further downloads from its repository would join.
     pub fn has_in_current_checkout(&self, name: &FileName) -> bool {
         self.own_checkouts(name).next().is_some_and(|checkout| holds(&checkout, name))
+    }
+
+    /// Whether the hub has said that the main branch lacks a file, since the branch last moved.
+    pub fn is_known_absent(&self, name: &FileName) -> bool {
+        self.absence_marker(name).is_some_and(|marker| marker.is_file())
+    }
+
+    pub fn note_absent(&self, name: &FileName) -> io::Result<()> {
+        let Some(marker) = self.absence_marker(name) else { return Ok(()) };
+        create_parent(&marker)?;
+        fs::write(marker, "")
+    }
+
+    /// `None` while nothing of the repository is cached. So one that is yet to be published is not taken for empty.
+    fn absence_marker(&self, name: &FileName) -> Option<PathBuf> {
+        let folder = match main_snapshot(&self.root, name) {
+            Some(snapshot) => repository_folder(&self.root, name).join("absent").join(snapshot.file_name()?),
+            None => Some(self.plain_checkout(name)).filter(|checkout| checkout.is_dir())?.join(".absent"),
+        };
+        Some(folder.join(&name.path))
     }
 
     /// The checkouts that downloads go to: the main branch's snapshot, if there is one, and then the plain one.

@@ -78,6 +78,25 @@ impl Hub {
         self.fetch_with(name, &[])
     }
 
+    /// Like [`fetch`](Self::fetch), for a file that a repository may lack. Offline, it lacks all that is not cached.
+    ///
+    /// The cache remembers an absent file too, so that the hub is asked about it once.
+    pub fn fetch_if_present(&self, name: &str) -> Result<Option<PathBuf>, Error> {
+        let file = FileName::parse(name)?;
+        if !self.cache.has(&file) && (self.offline || self.cache.is_known_absent(&file)) {
+            return Ok(None);
+        }
+        match self.fetch(name) {
+            // The other statuses say that the repository is hidden, and nothing about the file.
+            Err(Error::NotFound { status: 404, .. }) => {
+                // Where the cache cannot be written, the only loss is that the hub is asked again.
+                let _ = self.cache.note_absent(&file);
+                Ok(None)
+            }
+            fetched => fetched.map(Some),
+        }
+    }
+
     /// Like [`fetch`](Self::fetch), for a file that needs others beside it, as a model needs its external data.
     ///
     /// The paths of `companions` start at the file's folder, in the repository and on this machine alike. If the

@@ -66,6 +66,27 @@ impl Error {
             Self::Runtime(error) => error.kind(),
         }
     }
+
+    /// The file of external data whose absence keeps an ONNX model from loading, as the model names it.
+    ///
+    /// A program that downloads models fetches that file, and opens the model again.
+    pub fn missing_external_data(&self) -> Option<&str> {
+        #[cfg(feature = "onnx")]
+        if let Self::Load { cause: LoadError::Onnx(error), .. } = self {
+            use crate::onnx::Error::{ExternalData, In};
+
+            let mut error = &**error;
+            while let In { cause, .. } = error {
+                error = cause;
+            }
+            if let ExternalData { location, cause } = error
+                && cause.kind() == std::io::ErrorKind::NotFound
+            {
+                return Some(location);
+            }
+        }
+        None
+    }
 }
 
 impl From<crate::core::Error> for Error {

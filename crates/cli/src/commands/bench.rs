@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::inputs::Inputs;
 use crate::options::{ModelOptions, note_absent_backends, parse_seconds, running_backends};
 use crate::output::{megabytes, note, print, print_json};
-use crate::timing::{RunBudget, install_profiler, milliseconds, record_profile, time_model};
+use crate::timing::{RunBudget, install_profiler, milliseconds, peak_memory, record_profile, time_model};
 
 /// The share of the time from which a fallback backend is worth a remark.
 const NOTABLE_SHARE: f64 = 0.05;
@@ -53,7 +53,7 @@ struct Measurements {
 pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
     let model = options.find_model(&[])?;
     let start = Instant::now();
-    let engine = options.engine_builder().build(model.load()?)?;
+    let engine = options.engine.builder().build(model.load()?)?;
     let load = start.elapsed();
     note_absent_backends(&engine);
 
@@ -115,7 +115,7 @@ fn fallback_shares(
         return Ok(shares);
     }
     let profiler = install_profiler()?;
-    let engine = options.engine_builder().build(options.find_model(&[])?.load()?)?;
+    let engine = options.engine.builder().build(options.find_model(&[])?.load()?)?;
     let profile = record_profile(&profiler, &engine, inputs, Duration::ZERO)?;
     for operator in profile.report(&[]).operators {
         if operator.backend != preferred {
@@ -138,11 +138,4 @@ impl Measurements {
             memory.unwrap_or_default(),
         )
     }
-}
-
-/// The most bytes that this process has had resident, on Linux.
-fn peak_memory() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(line.trim_end_matches("kB").trim().parse::<usize>().ok()? * 1024)
 }

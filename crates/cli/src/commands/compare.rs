@@ -31,12 +31,12 @@ pub struct Arguments {
 pub fn main(Arguments { against, against_precision, tolerance, json, options }: &Arguments) -> Result<()> {
     let model = options.find_model(against)?.load()?;
     let mut trusted_options = options.clone();
-    trusted_options.backends.clone_from(against);
-    trusted_options.precision = *against_precision;
+    trusted_options.engine.backends.clone_from(against);
+    trusted_options.engine.precision = *against_precision;
     // Without fusion, the trusted engine has every tensor that the tested one can have.
     let trusted =
-        trusted_options.engine_builder().fusion(false).build(&model).inspect(note_absent_backends)?;
-    let tested = options.engine_builder().build(model).inspect(note_absent_backends)?;
+        trusted_options.engine.builder().fusion(false).build(&model).inspect(note_absent_backends)?;
+    let tested = options.engine.builder().build(model).inspect(note_absent_backends)?;
     let inputs = Inputs::read_or_generate(options, tested.graph())?;
     let comparison = compare(&tested, &trusted, &inputs.named(), *tolerance)?;
 

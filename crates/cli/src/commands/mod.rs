@@ -7,6 +7,8 @@ pub mod compare;
 pub mod devices;
 mod dot;
 mod dump;
+#[cfg(feature = "generate")]
+pub mod generate;
 pub mod inspect;
 mod json;
 pub mod profile;

@@ -36,7 +36,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { output, dump, json, ranking, options, more_inputs }: &Arguments) -> Result<()> {
     let mut options = options.clone();
-    options.no_optimize |= dump.is_some();
+    options.engine.no_optimize |= dump.is_some();
     options.inputs.extend_from_slice(more_inputs);
     let ranking = Ranking::new(ranking)?;
     let engine = options.open_engine()?;

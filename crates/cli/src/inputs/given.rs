@@ -114,7 +114,7 @@ fn read_arrays(
         let tensor = Preprocessing::announce(port, options)?.read(argument.path)?;
         return Ok(vec![NamedArray { name: Some(port.name.clone()), tensor }]);
     }
-    let mut arrays = npy::read(argument.path, options.limits().memory)?;
+    let mut arrays = npy::read(argument.path, options.engine.limits().memory)?;
     if let Some(name) = argument.name
         && arrays.len() != 1
     {

@@ -89,7 +89,7 @@ fn generate_input(port: &Port, options: &ModelOptions, chooser: &mut ShapeChoose
         Some(dims) => ChosenShape { dims: dims.to_vec(), is_guessed: false },
         None => chooser.choose(port)?,
     };
-    let tensor = generate::tensor(port, &shape.dims, options.limits().memory)?;
+    let tensor = generate::tensor(port, &shape.dims, options.engine.limits().memory)?;
     if shape.is_guessed {
         note(&format!("note: taking input {:?} to be {}; --shape changes that", port.name, tensor.info()));
     }

@@ -48,7 +48,7 @@ impl Preprocessing {
             "it is quantized along an axis, which needs an .npy file"
         );
         let working_bytes = info.elements().saturating_mul(WORKING_BYTES_PER_ELEMENT);
-        inferrite::core::Error::check_limit("memory", working_bytes, options.limits().memory)?;
+        inferrite::core::Error::check_limit("memory", working_bytes, options.engine.limits().memory)?;
         Ok(Self { info, layout, resize: photos.resize, bgr: photos.bgr, scaling })
     }
 
