@@ -48,7 +48,7 @@ struct Family {
 /// The arguments of `inferrite.Engine` that are not about reading the model, from a dict.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct EngineArguments {
+pub struct EngineArguments {
     backends: Option<Vec<String>>,
     threads: Option<usize>,
     precision: String,
@@ -228,12 +228,8 @@ impl Engine {
         builder: EngineBuilder,
         recorder: Option<Recorder>,
     ) -> PyResult<Self> {
-        // The build stops when its caller has given up, and later runs when a signal's handler has raised.
         let abandoned = Arc::new(AtomicBool::new(false));
-        let builder = builder.interrupt({
-            let abandoned = abandoned.clone();
-            move || abandoned.load(Ordering::Relaxed) || signals::should_stop()
-        });
+        let builder = interruptible(builder, abandoned.clone());
         let build = {
             let recorder = recorder.clone();
             move || {
@@ -297,7 +293,7 @@ impl Drop for Engine {
 }
 
 impl EngineArguments {
-    fn into_builder(self) -> PyResult<EngineBuilder> {
+    pub fn into_builder(self) -> PyResult<EngineBuilder> {
         let precision = self.precision.parse::<Precision>().map_err(to_exception)?;
         let mut builder =
             inferrite::Engine::builder().precision(precision).passes(self.optimize).fusion(self.optimize);
@@ -336,6 +332,11 @@ impl EngineArguments {
         }
         Ok(builder.tune(self.tune).disk_cache(self.disk_cache))
     }
+}
+
+/// Makes a build stop when its caller has given up, and later runs when a signal's handler has raised.
+pub fn interruptible(builder: EngineBuilder, abandoned: Arc<AtomicBool>) -> EngineBuilder {
+    builder.interrupt(move || abandoned.load(Ordering::Relaxed) || signals::should_stop())
 }
 
 /// The name of each absent backend, and the reason.

@@ -32,15 +32,20 @@ pub fn to_exception(error: impl Into<inferrite::Error>) -> PyErr {
             ExternalDataError::new_err(message)
         }
         (ErrorKind::Limit, Load { .. }) => LoadLimitError::new_err(message),
+        (kind, _) => exception_of_kind(kind, message),
+    }
+}
 
-        (ErrorKind::Io, _) => PyOSError::new_err(message),
-        (ErrorKind::Model, _) => ModelError::new_err(message),
-        (ErrorKind::Unsupported, _) => UnsupportedError::new_err(message),
-        (ErrorKind::Input, _) => InputError::new_err(message),
-        (ErrorKind::Settings, _) => PyValueError::new_err(message),
-        (ErrorKind::Device, _) => DeviceError::new_err(message),
-        (ErrorKind::Limit, _) => LimitError::new_err(message),
-        (ErrorKind::Internal, _) => InternalError::new_err(message),
+pub fn exception_of_kind(kind: ErrorKind, message: String) -> PyErr {
+    match kind {
+        ErrorKind::Io => PyOSError::new_err(message),
+        ErrorKind::Model => ModelError::new_err(message),
+        ErrorKind::Unsupported => UnsupportedError::new_err(message),
+        ErrorKind::Input => InputError::new_err(message),
+        ErrorKind::Settings => PyValueError::new_err(message),
+        ErrorKind::Device => DeviceError::new_err(message),
+        ErrorKind::Limit => LimitError::new_err(message),
+        ErrorKind::Internal => InternalError::new_err(message),
         // Only a signal cancels a call, and then its handler's exception is raised in place of this one.
         _ => Error::new_err(message),
     }

@@ -10,6 +10,8 @@ mod contents;
 mod delegate;
 mod engine;
 mod error;
+#[cfg(feature = "generate")]
+mod generate;
 mod model;
 mod opencl;
 mod profile;
@@ -27,6 +29,12 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<contents::Contents>()?;
     module.add_class::<delegate::Delegate>()?;
     module.add_class::<engine::Engine>()?;
+    #[cfg(feature = "generate")]
+    {
+        module.add_class::<generate::LanguageModel>()?;
+        module.add_class::<generate::Conversation>()?;
+        module.add_class::<generate::Generation>()?;
+    }
     module.add_class::<arrays::OwnedArray>()?;
     module.add_class::<profile::Profile>()
 }

@@ -69,10 +69,7 @@ impl Model {
         mmap: bool,
         changed_limits: HashMap<String, usize>,
     ) -> PyResult<Self> {
-        let mut limits = Limits::default();
-        for (name, value) in changed_limits {
-            limits.set(&name, value).map_err(to_exception)?;
-        }
+        let limits = limits_with(changed_limits)?;
         let options = LoadOptions { signature, limits, ..LoadOptions::default() };
         let parse = move || match source {
             BytesOrPath::Bytes(bytes) => inferrite::Model::from_bytes_with(PythonBytes(bytes), &options),
@@ -91,6 +88,15 @@ impl Model {
     fn to_bytes(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
         py.detach(|| self.model.to_bytes()).map_err(to_exception)
     }
+}
+
+/// The default limits, with some changed by name.
+pub fn limits_with(changed: HashMap<String, usize>) -> PyResult<Limits> {
+    let mut limits = Limits::default();
+    for (name, value) in changed {
+        limits.set(&name, value).map_err(to_exception)?;
+    }
+    Ok(limits)
 }
 
 impl DeclaredPort {

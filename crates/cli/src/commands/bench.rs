@@ -57,11 +57,12 @@ pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
     let load = start.elapsed();
     note_absent_backends(&engine);
 
-    let inputs = Inputs::read_or_generate(options, engine.graph())?;
-    let start = Instant::now();
     let mut runner = engine.runner();
-    let mut outputs = runner.run(inputs.named())?.into_tensors();
-    let first_result = load + start.elapsed();
+    let (inputs, (mut outputs, first_result)) = Inputs::try_generated(options, engine.graph(), |inputs| {
+        let start = Instant::now();
+        let outputs = runner.run(inputs.named())?.into_tensors();
+        Ok((outputs, load + start.elapsed()))
+    })?;
 
     let budget = RunBudget { time: *seconds, max_runs: MAX_RUNS };
     let mut times = time_model(&mut runner, &inputs, &mut outputs, budget)?;

@@ -37,8 +37,9 @@ pub fn main(Arguments { against, against_precision, tolerance, json, options }: 
     let trusted =
         trusted_options.engine.builder().fusion(false).build(&model).inspect(note_absent_backends)?;
     let tested = options.engine.builder().build(model).inspect(note_absent_backends)?;
-    let inputs = Inputs::read_or_generate(options, tested.graph())?;
-    let comparison = compare(&tested, &trusted, &inputs.named(), *tolerance)?;
+    let (_, comparison) = Inputs::try_generated(options, tested.graph(), |inputs| {
+        Ok(compare(&tested, &trusted, &inputs.named(), *tolerance)?)
+    })?;
 
     let first = comparison.first_beyond_tolerance();
     let worst = comparison.worst().filter(|worst| worst.error > 0.0);

@@ -25,8 +25,9 @@ pub struct Arguments {
 
 pub fn main(Arguments { json, dot, options }: &Arguments) -> Result<()> {
     let engine = options.open_engine()?;
-    let description = match describe(&engine, options) {
-        Ok(description) => description,
+    let description = match Inputs::try_generated(options, engine.graph(), |inputs| describe(&engine, inputs))
+    {
+        Ok((_, description)) => description,
         Err(error) => {
             // Someone whose shapes do not fit needs the declared ones most of all.
             if !json && !dot {
@@ -44,8 +45,7 @@ pub fn main(Arguments { json, dot, options }: &Arguments) -> Result<()> {
     }
 }
 
-fn describe(engine: &Engine, options: &ModelOptions) -> Result<Description> {
-    let inputs = Inputs::read_or_generate(options, engine.graph())?;
+fn describe(engine: &Engine, inputs: &Inputs) -> Result<Description> {
     // Only a run takes optional inputs.
     if inputs.has_optional {
         return Ok(engine.runner().describe(inputs.named())?);

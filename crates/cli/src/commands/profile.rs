@@ -49,8 +49,9 @@ enum Grouping {
 pub fn main(Arguments { by, sort, seconds, json, trace, html, options }: &Arguments) -> Result<()> {
     let profiler = install_profiler()?;
     let engine = options.open_engine()?;
-    let inputs = Inputs::read_or_generate(options, engine.graph())?;
-    let profile = record_profile(&profiler, &engine, &inputs, *seconds)?;
+    let (_, profile) = Inputs::try_generated(options, engine.graph(), |inputs| {
+        record_profile(&profiler, &engine, inputs, *seconds)
+    })?;
     let ceilings = ceilings::measure(options, engine.threads(), &profile.report(&[]))?;
 
     let mut files = StagedFiles::new(options.files_read(engine.inputs()));

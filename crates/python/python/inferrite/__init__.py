@@ -20,6 +20,7 @@ from ._errors import (
     ShapeError,
     UnsupportedError,
 )
+from ._generate import Conversation, Generation, GenerationOptions, LanguageModel
 from ._ports import Port, Quantization
 from ._profile import Profile
 from .interpreter import Interpreter, OpResolverType, SignatureRunner
@@ -32,14 +33,18 @@ BACKENDS: tuple[str, ...] = tuple(_native.BACKENDS)
 __all__ = [
     "BACKENDS",
     "AbsentBackendWarning",
+    "Conversation",
     "Delegate",
     "DeviceError",
     "Engine",
     "Error",
     "ExternalDataError",
+    "Generation",
+    "GenerationOptions",
     "InputError",
     "InternalError",
     "Interpreter",
+    "LanguageModel",
     "LimitError",
     "LoadLimitError",
     "ModelError",

@@ -86,7 +86,7 @@ class Engine:
         limits: Mapping[str, float] | None = None,
     ) -> None:
         counts = {"threads": threads, "max_memory": max_memory, "max_iterations": max_iterations}
-        _check_not_negative({**counts, "state_capacity": state_capacity, **(limits or {})})
+        check_not_negative({**counts, "state_capacity": state_capacity, **(limits or {})})
         all_limits = {"memory": max_memory, "loop_iterations": max_iterations, **(limits or {})}
         if isinstance(backends, str):
             backends = backends.split(",")
@@ -111,9 +111,7 @@ class Engine:
             "optimize": optimize,
             "profile": profile,
             "mmap": mmap,
-            "limits": {
-                name: int(min(value, sys.maxsize)) for name, value in all_limits.items() if value is not None
-            },
+            "limits": native_limits(all_limits),
         }
         if isinstance(model, bytes | bytearray | memoryview):
             self._load(bytes(model))
@@ -264,7 +262,7 @@ class Engine:
         self._model = _native.Model(source, settings["signature"], settings["mmap"], settings["limits"])
         self._source = source
 
-    def _use(self, native: PerProcess) -> None:
+    def _use(self, native: PerProcess[_native.Engine]) -> None:
         """Makes this object stand for one signature of the extension module's engine."""
         engine = native.get()
         self._native = native
@@ -286,11 +284,16 @@ def _with_axes(tie: Mapping[str, str | tuple[str, int | None]]) -> dict[str, tup
     if not isinstance(tie, Mapping):
         raise TypeError(f"tie is a dict from outputs to inputs, such as {{'h_out': 'h_in'}}, not {tie!r}")
     ties = {output: (to, None) if isinstance(to, str) else (to[0], to[1]) for output, to in tie.items()}
-    _check_not_negative({f"the axis of {output!r}": axis for output, (_, axis) in ties.items()})
+    check_not_negative({f"the axis of {output!r}": axis for output, (_, axis) in ties.items()})
     return ties
 
 
-def _check_not_negative(counts: Mapping[str, float | None]) -> None:
+def native_limits(limits: Mapping[str, float | None]) -> dict[str, int]:
+    """The limits that are set, as the integers that the extension module takes."""
+    return {name: int(min(value, sys.maxsize)) for name, value in limits.items() if value is not None}
+
+
+def check_not_negative(counts: Mapping[str, float | None]) -> None:
     for name, count in counts.items():
         if count is not None and count < 0:
             raise ValueError(f"{name} cannot be {count}; None gives its default")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, TypedDict, final, type_check_only
+from typing import Any, Literal, TypedDict, final, type_check_only
 
 from ._ports import FlatArray
 
@@ -57,6 +57,16 @@ class TensorEntry(TypedDict):
     axis: int
     block_size: int
     sparsity: SparsityEntry | None
+
+@type_check_only
+class Progress(TypedDict):
+    text: str
+    tokens: list[int]
+    stop_reason: Literal["stop_token", "max_tokens", "context_full"] | None
+    prompt_tokens: int
+    cached_tokens: int
+    prompt_tokens_per_second: float | None
+    tokens_per_second: float | None
 
 @final
 class Contents:
@@ -115,6 +125,33 @@ class Engine:
     def backends(self) -> list[str]: ...
     @property
     def absent_backends(self) -> list[tuple[str, str]]: ...
+
+@final
+class LanguageModel:
+    def __new__(
+        cls, source: str, settings: Mapping[str, object], changed_limits: dict[str, int]
+    ) -> LanguageModel: ...
+    def complete(self, text: str, options: Mapping[str, object]) -> Generation: ...
+    def reply(self, messages: Sequence[Mapping[str, str]], options: Mapping[str, object]) -> Generation: ...
+    def conversation(self, messages: Sequence[Mapping[str, str]]) -> Conversation: ...
+    @property
+    def process(self) -> int: ...
+    @property
+    def has_chat_template(self) -> bool: ...
+    @property
+    def context_length(self) -> int | None: ...
+    @property
+    def absent_backends(self) -> list[tuple[str, str]]: ...
+
+@final
+class Conversation:
+    def send(self, text: str, options: Mapping[str, object]) -> Generation: ...
+    def messages(self) -> list[dict[str, str]]: ...
+
+@final
+class Generation:
+    def next_piece(self) -> str | None: ...
+    def progress(self) -> Progress: ...
 
 @final
 class OwnedArray:

@@ -232,7 +232,7 @@ class _SharedEngine:
         self._build = build
         self._first_subgraph = PerProcess(partial(build, None))
         # If Inferrite cannot read the first subgraph, the engine is built with a signature that it can.
-        self._stand_in: PerProcess | None = None
+        self._stand_in: PerProcess[_native.Engine] | None = None
 
     def signature(self, key: str | None) -> _native.Engine:
         """`None` is the first subgraph."""
