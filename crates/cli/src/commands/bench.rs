@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::inputs::Inputs;
 use crate::options::{ModelOptions, note_absent_backends, parse_seconds, running_backends};
 use crate::output::{megabytes, note, print, print_json};
-use crate::timing::{RunBudget, install_profiler, milliseconds, record_profile, time_model};
+use crate::timing::{RunBudget, install_profiler, milliseconds, peak_memory, record_profile, time_model};
 
 /// The share of the time from which a fallback backend is worth a remark.
 const NOTABLE_SHARE: f64 = 0.05;
@@ -53,15 +53,16 @@ struct Measurements {
 pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
     let model = options.find_model(&[])?;
     let start = Instant::now();
-    let engine = options.engine_builder().build(model.load()?)?;
+    let engine = options.engine.builder().build(model.load()?)?;
     let load = start.elapsed();
     note_absent_backends(&engine);
 
-    let inputs = Inputs::read_or_generate(options, engine.graph())?;
-    let start = Instant::now();
     let mut runner = engine.runner();
-    let mut outputs = runner.run(inputs.named())?.into_tensors();
-    let first_result = load + start.elapsed();
+    let (inputs, (mut outputs, first_result)) = Inputs::try_generated(options, engine.graph(), |inputs| {
+        let start = Instant::now();
+        let outputs = runner.run(inputs.named())?.into_tensors();
+        Ok((outputs, load + start.elapsed()))
+    })?;
 
     let budget = RunBudget { time: *seconds, max_runs: MAX_RUNS };
     let mut times = time_model(&mut runner, &inputs, &mut outputs, budget)?;
@@ -115,7 +116,7 @@ fn fallback_shares(
         return Ok(shares);
     }
     let profiler = install_profiler()?;
-    let engine = options.engine_builder().build(options.find_model(&[])?.load()?)?;
+    let engine = options.engine.builder().build(options.find_model(&[])?.load()?)?;
     let profile = record_profile(&profiler, &engine, inputs, Duration::ZERO)?;
     for operator in profile.report(&[]).operators {
         if operator.backend != preferred {
@@ -138,11 +139,4 @@ impl Measurements {
             memory.unwrap_or_default(),
         )
     }
-}
-
-/// The most bytes that this process has had resident, on Linux.
-fn peak_memory() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(line.trim_end_matches("kB").trim().parse::<usize>().ok()? * 1024)
 }
