@@ -58,6 +58,7 @@ families! {
     matmul_q16: matmul(Q16), 40, declines;
     matmul_dynamic: matmul(Dynamic), 60, 25;
     matmul_integer: matmul(Integer), declines, declines;
+    block_matmul_f32: block_matmul(F32), 100, 100;
     attention_f32: attention(F32), 100, 75;
     attention_half: attention(Half), 100, 75;
     attention_lowered: attention(Lowered), 100, 75;
@@ -113,6 +114,8 @@ families! {
     concat: concat(Any), 100, 50;
     pad: pad(Any), 100, 50;
     gather: gather(Any), 100, 50;
+    block_gather_f32: block_gather(F32), 100, 100;
+    block_gather_half: block_gather(Half), 100, 100;
     scatter: scatter(Any), 75, declines;
     update: update(Any), 100, 50;
     non_zero: non_zero(Any), declines, declines;

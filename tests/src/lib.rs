@@ -28,6 +28,7 @@
 //! | `families` | A graph that was rewritten for one shape is right at every other |
 //! | `history` | Results do not depend on the shapes that an engine has run before |
 //! | `compact_weights` | Keeping weights in 16 bits changes no bit of a result |
+//! | `block_weights` | Weights in blocks stay packed, and activations are rounded only where that is permitted |
 //! | `recurrences` | A long recurrence has a small plan, and can be stopped |
 //! | `shared_device` | Threads that share an OpenCL device get the results that one does |
 //! | `subjects` | The backends under test |
@@ -43,6 +44,8 @@
 #![deny(unsafe_code)]
 
 mod backends;
+#[cfg(feature = "simd")]
+mod block_weights;
 #[cfg(feature = "simd")]
 mod compact_weights;
 mod engines;

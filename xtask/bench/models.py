@@ -92,8 +92,13 @@ TINY: dict[str, Callable[[Path], None]] = {
 
 # Single products with 4-bit weights: one row, as in decoding, and 128, as in reading a prompt.
 PRODUCTS: dict[str, Callable[[Path], None]] = {
-    f"matmul4_level{level}_rows{rows}.onnx": partial(four_bit.write_product, rows, level)
-    for level in (4, 0)
+    f"matmul4_{name}_rows{rows}.onnx": partial(write, rows=rows)
+    for name, write in {
+        "level4": partial(four_bit.write_product),
+        "level4_zero_points": partial(four_bit.write_product, has_zero_points=True),
+        "level4_block128": partial(four_bit.write_product, block_size=128),
+        "level0": partial(four_bit.write_product, accuracy_level=0),
+    }.items()
     for rows in (1, 128)
 }
 

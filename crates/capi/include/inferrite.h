@@ -84,7 +84,7 @@ typedef struct InferriteOptions {
   const char *backends;
   // The OpenCL device: its number, or a part of its name. The default is the first GPU.
   const char *device;
-  // The lowest precision that float layers may be computed in: "f32", the default, "f16" or "bf16".
+  // The lowest precision that float layers may be computed in: "f32", the default, "f16", "bf16" or "int8".
   const char *precision;
   // The signature to start with, of a TFLite model that has several. `inferrite_runner_select` chooses another.
   const char *signature;

@@ -36,7 +36,7 @@ pub struct InferriteOptions {
     pub backends: *const c_char,
     /// The OpenCL device: its number, or a part of its name. The default is the first GPU.
     pub device: *const c_char,
-    /// The lowest precision that float layers may be computed in: "f32", the default, "f16" or "bf16".
+    /// The lowest precision that float layers may be computed in: "f32", the default, "f16", "bf16" or "int8".
     pub precision: *const c_char,
     /// The signature to start with, of a TFLite model that has several. `inferrite_runner_select` chooses another.
     pub signature: *const c_char,

@@ -202,7 +202,7 @@ pub fn backend_parser() -> PossibleValuesParser {
 }
 
 pub fn precision_parser() -> impl TypedValueParser<Value = Precision> {
-    PossibleValuesParser::new(["f32", "f16", "bf16"]).try_map(|name| name.parse::<Precision>())
+    PossibleValuesParser::new(["f32", "f16", "bf16", "int8"]).try_map(|name| name.parse::<Precision>())
 }
 
 pub fn parse_seconds(text: &str) -> Result<Duration> {

@@ -46,7 +46,7 @@ fn add_residual(case: &mut Case, x: ValueId) -> Result<ValueId> {
 }
 
 /// Ends a case with the activations and residual additions that a backend may fuse into the product `x`.
-fn epilogue(case: &mut Case, mut x: ValueId, products: usize) -> Result<()> {
+pub(super) fn epilogue(case: &mut Case, mut x: ValueId, products: usize) -> Result<()> {
     x = activate(case, x)?;
     for _ in 0..case.pick(&[1, 1, 1, 0, 2]) {
         x = add_residual(case, x)?;

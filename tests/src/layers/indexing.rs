@@ -7,7 +7,7 @@ use super::movement::movable_input;
 use crate::harness::{Case, Kind, Tolerance, Values};
 
 /// A kind of gather from a tensor of this shape, and valid indices for it, some of which count from the end.
-fn places(case: &mut Case, dims: &[usize]) -> Result<(Gather, ValueId)> {
+pub(super) fn places(case: &mut Case, dims: &[usize]) -> Result<(Gather, ValueId)> {
     let axis = case.below(dims.len());
     let batch_dims = if case.one_in(4) { case.range(0..=axis) } else { 0 };
     let rank = case.below(3);

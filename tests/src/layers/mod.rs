@@ -6,6 +6,7 @@
 //! generators of larger graphs too.
 
 mod attention;
+mod blocks;
 mod catalog;
 mod chains;
 mod detection;
@@ -18,6 +19,7 @@ mod recurrent;
 mod reductions;
 
 pub use attention::*;
+pub use blocks::*;
 pub use chains::*;
 pub use detection::*;
 pub use elementwise::*;

@@ -71,7 +71,14 @@ impl Constant {
     /// Whether these are floats that are quantized in blocks. Anything that is derived from them takes several times
     /// their memory.
     pub fn is_block_quantized(&self) -> bool {
-        (0..self.info().rank()).any(|axis| self.blocks_along(axis).is_some())
+        self.bytes_in_blocks().is_some()
+    }
+
+    /// The size of the integers, scales and zero points, if these are floats that are quantized in blocks.
+    pub fn bytes_in_blocks(&self) -> Option<usize> {
+        let blocks = (0..self.info().rank()).find_map(|axis| self.blocks_along(axis))?;
+        let bytes = |part: &Constant| part.info().byte_len().div_ceil(8 / part.stored_bits());
+        Some(blocks.parts.constants().iter().map(bytes).sum())
     }
 
     /// The blocks that these floats are quantized in, if they divide this axis.

@@ -69,7 +69,7 @@ class Engine:
         threads: int | None = None,
         spin: float | None = None,
         affinity: Iterable[int] | None = None,
-        precision: Literal["f32", "f16", "bf16"] = "f32",
+        precision: Literal["f32", "f16", "bf16", "int8"] = "f32",
         device: str | int | None = None,
         tune: bool = False,
         cache_dir: str | os.PathLike[str] | None = None,

@@ -126,7 +126,7 @@ class LanguageModel:
         threads: int | None = None,
         spin: float | None = None,
         affinity: Iterable[int] | None = None,
-        precision: Literal["f32", "f16", "bf16"] = "f32",
+        precision: Literal["f32", "f16", "bf16", "int8"] = "f32",
         device: str | int | None = None,
         limits: Mapping[str, float] | None = None,
     ) -> None:

@@ -113,7 +113,9 @@ fn record(id: WorkloadId, subject: &Subject, Assigned { graph, aliases, .. }: &A
 
 /// How much of its input at `position` an operation must read.
 fn bytes_read_of_input(operation: &Operation<'_>, position: usize) -> usize {
-    let whole = operation.input(position).info.byte_len();
+    let input = operation.input(position);
+    let whole =
+        input.constant.and_then(|constant| constant.bytes_in_blocks()).unwrap_or(input.info.byte_len());
     if position == 0 && operation.layer.reads_part_of_input() {
         whole.min(operation.output().info.byte_len())
     } else {

@@ -3,6 +3,8 @@
 //! Each weight is computed as dequantizing would, and each sum takes its terms in order. So the results are those of
 //! the same product with dense weights, bit for bit.
 
+#![allow(unsafe_code, reason = "checking each store of a dequantized vector would take as long as computing it")]
+
 use bytemuck::cast_slice;
 
 use super::layout::lowest_bit;
@@ -97,17 +99,18 @@ fn dequantize_panel<S: SimdToken, const BITS: usize>(
     step_len: usize,
     first_column: usize,
 ) {
-    let has_second_vector = first_column + S::LANES < step_len;
+    assert!(first_column + S::LANES <= step_len);
+    // A second vector that does not fit goes where the first then overwrites it, which spares the loop a branch.
+    let second_column = if first_column + VECTORS * S::LANES <= step_len { first_column + S::LANES } else { first_column };
     decoder.for_each_weight(
         panel,
         dense.chunks_exact_mut(UNIT * step_len),
         #[inline(always)]
-        |steps, index, [first, second]| {
-            let step = &mut steps[index * step_len + first_column..];
-            first.store(step);
-            if has_second_vector {
-                second.store(&mut step[S::LANES..]);
-            }
+        // SAFETY: there is a step for each index in a unit, and both vectors lie within a step.
+        |steps, index, [first, second]| unsafe {
+            let step = steps.as_mut_ptr().add(index * step_len);
+            second.write(step.add(second_column));
+            first.write(step.add(first_column));
         },
     );
 }
