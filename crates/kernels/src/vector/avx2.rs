@@ -117,6 +117,19 @@ impl SimdToken for Avx2 {
     }
 
     #[inline(always)]
+    fn sixteen_bytes(self, [low, high, ..]: &[I32x8; 4]) -> [i8; 16] {
+        // SAFETY: the token proves AVX2.
+        unsafe {
+            // Packing works within each half of a register, which the permutation undoes.
+            let halves = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(low.0, high.0));
+            bytemuck::cast(_mm_packs_epi16(
+                _mm256_castsi256_si128(halves),
+                _mm256_extracti128_si256::<1>(halves),
+            ))
+        }
+    }
+
+    #[inline(always)]
     fn mask_bits(self, mask: __m256) -> u32 {
         // SAFETY: the token proves its tier.
         unsafe { _mm256_movemask_ps(mask) as u32 }

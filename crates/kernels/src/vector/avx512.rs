@@ -111,6 +111,12 @@ impl SimdToken for Avx512 {
     }
 
     #[inline(always)]
+    fn sixteen_bytes(self, [all, ..]: &[I32x16; 4]) -> [i8; 16] {
+        // SAFETY: the token proves AVX-512.
+        bytemuck::cast(unsafe { _mm512_cvtepi32_epi8(all.0) })
+    }
+
+    #[inline(always)]
     fn mask_bits(self, mask: __mmask16) -> u32 {
         mask.into()
     }

@@ -140,6 +140,12 @@ impl SimdToken for Baseline {
     }
 
     #[inline(always)]
+    fn sixteen_bytes(self, &[a, b, c, d]: &[i32x4; 4]) -> [i8; 16] {
+        let halves = [i16x8::from_i32x8_saturate(cast([a, b])), i16x8::from_i32x8_saturate(cast([c, d]))];
+        wide::i8x16::from_i16x16_saturate(cast(halves)).to_array()
+    }
+
+    #[inline(always)]
     fn mask_bits(self, mask: f32x4) -> u32 {
         mask.to_bitmask()
     }

@@ -109,6 +109,9 @@ pub(crate) trait SimdToken: Copy {
     /// Saturates each lane to `u8`, XORs it with `flip`, and stores it.
     fn store_byte_quad(self, quad: [Self::I32; 4], flip: u8, to: &mut [u8]);
 
+    /// The first 16 lanes of some vectors, as bytes. Each must lie within the range of `i8`.
+    fn sixteen_bytes(self, vectors: &[Self::I32; 4]) -> [i8; 16];
+
     /// For each lane, the entry of `table` that the lowest four bits of that lane name.
     fn look_up(self, table: &[f32; 16], indices: Self::I32) -> Self::F32;
 

@@ -7,10 +7,13 @@
 //! factors    │ group 0 of row 0 │ group 0 of row 1 │ ... │ group 1 of row 0 │ ...
 //! ```
 
+use std::ops::Add;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::dot::{ByteDot, Operands};
 use super::{BlockLayout, UNIT};
+use crate::vector::{Floats, Ints, SimdToken};
 
 /// The most activations in a group.
 const MAX_GROUP_SIZE: usize = 256;
@@ -42,7 +45,7 @@ impl<'a, const ROWS: usize> RoundedRows<'a, ROWS> {
 
     /// Rounds `rows` into the start of `scratch`. The last tile is filled up with rows of zeros.
     #[inline(always)]
-    pub fn new<D: ByteDot>(layout: &BlockLayout, rows: &[f32], scratch: &'a mut [u8]) -> Self {
+    pub fn new<D: ByteDot>(dot: D, layout: &BlockLayout, rows: &[f32], scratch: &'a mut [u8]) -> Self {
         let (groups, units_per_group) = (layout.groups(), layout.group_size / UNIT);
         let count = rows.len() / layout.depth;
         let padded_rows = count.next_multiple_of(ROWS);
@@ -64,11 +67,17 @@ impl<'a, const ROWS: usize> RoundedRows<'a, ROWS> {
             let factors = &mut rounded.factors[first_group..];
             for ((group, units), factors) in row.chunks(layout.group_size).zip(units).zip(factors) {
                 factors[r % ROWS] = if group.len() == layout.group_size {
-                    round_group::<D, ROWS>(group, operands, units, r % ROWS)
+                    round_group::<D, ROWS>(dot.token(), group, operands, units, r % ROWS)
                 } else {
                     let mut padded = [0.0; MAX_GROUP_SIZE];
                     padded[..group.len()].copy_from_slice(group);
-                    round_group::<D, ROWS>(&padded[..layout.group_size], operands, units, r % ROWS)
+                    round_group::<D, ROWS>(
+                        dot.token(),
+                        &padded[..layout.group_size],
+                        operands,
+                        units,
+                        r % ROWS,
+                    )
                 };
             }
         }
@@ -79,38 +88,35 @@ impl<'a, const ROWS: usize> RoundedRows<'a, ROWS> {
 /// Rounds one group into one row of a tile's `units`.
 #[inline(always)]
 fn round_group<D: ByteDot, const ROWS: usize>(
+    s: D::Token,
     group: &[f32],
     Operands { gain, shift }: Operands,
     units: &mut [[[i8; UNIT]; ROWS]],
     row: usize,
 ) -> GroupFactors {
-    /// Adding this rounds a small float to a whole number, which is then the lowest bits of the sum.
-    const ROUNDER: f32 = (3 << 22) as f32;
-
-    // The loops have a variable for each place in a unit, so that the compiler vectorises them across those.
-    // Magnitudes are compared as integers, among which the infinities and NaN are the greatest.
-    let group = group.as_chunks::<UNIT>().0;
-    let mut magnitudes = [0; UNIT];
+    let (group, vectors_per_unit) = (group.as_chunks::<UNIT>().0, UNIT / D::Token::LANES);
+    let mut magnitudes = s.splat(0.0);
     for unit in group {
-        for (greatest, x) in magnitudes.iter_mut().zip(unit) {
-            *greatest = (x.to_bits() as i32 & i32::MAX).max(*greatest);
+        for v in 0..vectors_per_unit {
+            let magnitude = s.load(&unit[v * D::Token::LANES..]).to_bits() & s.splat_i32(i32::MAX);
+            magnitudes = magnitudes.maximum(magnitude.as_f32());
         }
     }
-    let greatest = f32::from_bits(magnitudes.into_iter().fold(0, i32::max) as u32);
+    let greatest = magnitudes.across(Floats::maximum).first_lane();
     let step = (greatest * (1.0 / 127.0)).max(f32::MIN_POSITIVE);
-    let steps_per_unit = 1.0 / step;
+    let reciprocal = s.splat(1.0 / step);
 
-    let mut sums = [0i32; UNIT];
+    let mut sums = s.splat_i32(0);
     for (unit, tile_unit) in group.iter().zip(units) {
-        let mut bytes = [0; UNIT];
-        for ((byte, sum), x) in bytes.iter_mut().zip(&mut sums).zip(unit) {
-            let steps = (x * steps_per_unit + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
-            *byte = steps as i8;
-            *sum = sum.wrapping_add(steps);
+        let mut steps = [sums; UNIT / 4];
+        for v in 0..vectors_per_unit {
+            steps[v] = (s.load(&unit[v * D::Token::LANES..]) * reciprocal).round_to_i32();
+            sums = sums + steps[v];
         }
-        D::place(tile_unit, row, bytes);
+        D::place(tile_unit, row, s.sixteen_bytes(&steps));
     }
-    let sum = sums.into_iter().fold(0, i32::wrapping_add);
+    // Whole numbers of this size are exact as floats.
+    let sum = sums.to_f32().across(Add::add).first_lane();
 
     let step = match greatest {
         // The least step would make subnormal products, which some cores take a hundred cycles for.
@@ -119,8 +125,8 @@ fn round_group<D: ByteDot, const ROWS: usize>(
         _ => f32::NAN,
     };
     GroupFactors {
-        start: sum.wrapping_mul(-shift),
-        per_offset: sum.wrapping_mul(-gain) as f32,
+        start: (sum as i32).wrapping_mul(-shift),
+        per_offset: -gain as f32 * sum,
         scale: step * (1.0 / gain as f32),
     }
 }

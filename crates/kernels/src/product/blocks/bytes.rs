@@ -10,13 +10,30 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::activations::{GroupFactors, RoundedRows};
 use super::dot::{ByteDot, PanelInts, STEPS_PER_UNIT, with_byte_dot};
-use super::{BlockLayout, BlockProduct, FEW_ROWS, UNIT, VECTORS, load_columns, store_columns};
+use super::{
+    BlockLayout, BlockProduct, FEW_ROWS, UNIT, VECTORS, load_columns, prefetch_ahead, store_columns,
+};
 use crate::product::{HalfType, prefetch};
 use crate::vector::{Floats, Ints, SimdToken};
 use crate::{Isa, MatMut};
 
-/// The group size of most models. Loops are compiled for it apart, with each group as straight code.
-const USUAL_GROUP_SIZE: usize = 32;
+/// Evaluates `$body` with the target features of `$dot`, and with `$layout` bound to a copy in which the fields of the
+/// first case that it matches are constants. So each case gets a loop of its own, with fixed strides and no branches.
+macro_rules! with_constants {
+    ($dot:ident, $layout:ident => $body:expr; $({ $($field:ident: $value:expr),* })*) => {
+        $(if true $(&& $layout.$field == $value)* {
+            $dot.enable(
+                #[inline(always)]
+                move || {
+                    let $layout = &BlockLayout { $($field: $value,)* ..$layout };
+                    $body
+                },
+            )
+        } else)* {
+            unreachable!("no case matches {:?}", $layout)
+        }
+    };
+}
 
 /// The instructions that [`multiply_rounded`] uses on a tier, as `inspect` and the profiler show them.
 pub fn rounded_instruction_name(isa: Isa) -> &'static str {
@@ -61,14 +78,10 @@ fn round_rows<'a, D: ByteDot, const ROWS: usize>(
     scratch: &'a mut [u8],
 ) -> RoundedRows<'a, ROWS> {
     let (layout, rows) = (*product.panels.layout, product.rows);
-    dot.enable(
-        #[inline(always)]
-        move || match layout.group_size {
-            USUAL_GROUP_SIZE => {
-                RoundedRows::new::<D>(&BlockLayout { group_size: USUAL_GROUP_SIZE, ..layout }, rows, scratch)
-            }
-            _ => RoundedRows::new::<D>(&layout, rows, scratch),
-        },
+    with_constants!(dot, layout => RoundedRows::new(dot, layout, rows, scratch);
+        { group_size: 32 }
+        { group_size: 128 }
+        {}
     )
 }
 
@@ -80,36 +93,27 @@ fn multiply_rows_apart<D: ByteDot>(
 ) {
     let rows = &round_rows::<D, 1>(dot, product, scratch);
     let layout = *product.panels.layout;
-    // The usual layouts get copies of the loop in which these fields are constants.
-    macro_rules! run {
-        ($bits:literal $(, $field:ident: $value:expr)*) => {
-            dot.enable(
-                #[inline(always)]
-                move || {
-                    let layout = BlockLayout { bits: $bits, $($field: $value,)* ..layout };
-                    decode_and_multiply::<D, $bits>(dot, &layout, rows, product, output)
-                },
-            )
-        };
-    }
-    macro_rules! run_usual {
-        ($scale_type:expr) => {
-            run!(4, group_size: USUAL_GROUP_SIZE, has_offsets: false, scale_type: $scale_type)
-        };
-    }
-    match (layout.bits, layout.group_size, layout.has_offsets, layout.scale_type) {
-        (4, USUAL_GROUP_SIZE, false, None) => run_usual!(None),
-        (4, USUAL_GROUP_SIZE, false, Some(HalfType::BF16)) => run_usual!(Some(HalfType::BF16)),
-        (4, USUAL_GROUP_SIZE, false, Some(HalfType::F16)) => run_usual!(Some(HalfType::F16)),
-        (2, ..) => run!(2),
-        (4, ..) => run!(4),
-        _ => run!(8),
-    }
+    // Whole zero points are exact in `bf16`.
+    const BF16: Option<HalfType> = Some(HalfType::BF16);
+    const F16: Option<HalfType> = Some(HalfType::F16);
+    with_constants!(dot, layout => decode_and_multiply(dot, layout, rows, product, output);
+        { bits: 4, group_size: 32, has_offsets: false, scale_type: None }
+        { bits: 4, group_size: 32, has_offsets: false, scale_type: BF16 }
+        { bits: 4, group_size: 32, has_offsets: false, scale_type: F16 }
+        { bits: 4, group_size: 32, has_offsets: true, offset_type: BF16, scale_type: None }
+        { bits: 4, group_size: 32, has_offsets: true, offset_type: BF16, scale_type: BF16 }
+        { bits: 4, group_size: 32, has_offsets: true, offset_type: BF16, scale_type: F16 }
+        { bits: 4, group_size: 64 }
+        { bits: 4, group_size: 128 }
+        { bits: 4 }
+        { bits: 2 }
+        { bits: 8 }
+    );
 }
 
 /// Multiplies each panel by each row in turn, straight from its packed form.
 #[inline(always)]
-fn decode_and_multiply<D: ByteDot, const BITS: usize>(
+fn decode_and_multiply<D: ByteDot>(
     dot: D,
     layout: &BlockLayout,
     rows: &RoundedRows<'_, 1>,
@@ -125,10 +129,11 @@ fn decode_and_multiply<D: ByteDot, const BITS: usize>(
             for ((group, units), factors) in
                 layout.groups_of(panel, width).zip(units).zip(&rows.factors[r * groups..])
             {
-                group.prefetch_ahead();
+                prefetch_ahead(group.scales);
                 let mut sums = starting_sums(dot, factors);
-                for (codes, unit) in group.codes.chunks_exact(BITS / 2 * width).zip(units) {
-                    dot.add_unit(&mut sums, &decode_unit::<D, BITS>(dot, codes), unit, BITS == 8);
+                for (codes, unit) in group.codes.chunks_exact(layout.bits / 2 * width).zip(units) {
+                    prefetch_ahead(codes);
+                    dot.add_unit(&mut sums, &decode_unit(dot, layout.bits, codes), unit, layout.bits == 8);
                 }
                 let offsets = if layout.has_offsets { Some(group.offsets(s, layout)) } else { None };
                 add_scaled(s, &mut totals, sums, factors, group.scales(s, layout), offsets);
@@ -140,13 +145,13 @@ fn decode_and_multiply<D: ByteDot, const BITS: usize>(
 
 /// The operands of each step of a unit.
 #[inline(always)]
-fn decode_unit<D: ByteDot, const BITS: usize>(dot: D, codes: &[i32]) -> [PanelInts<D>; STEPS_PER_UNIT] {
-    let (s, steps_per_word) = (dot.token(), 8 / BITS);
+fn decode_unit<D: ByteDot>(dot: D, bits: usize, codes: &[i32]) -> [PanelInts<D>; STEPS_PER_UNIT] {
+    let (s, steps_per_word) = (dot.token(), 8 / bits);
     let mut operands = [[s.splat_i32(0); VECTORS]; STEPS_PER_UNIT];
     for (step, operands) in operands.iter_mut().enumerate() {
         for (v, operands) in operands.iter_mut().enumerate() {
             let words = s.load_i32(&codes[(step / steps_per_word * VECTORS + v) * D::Token::LANES..]);
-            *operands = dot.decode::<BITS>(words, step % steps_per_word);
+            *operands = dot.decode(words, bits, step % steps_per_word);
         }
     }
     operands
@@ -208,14 +213,7 @@ fn multiply_in_tiles<D: ByteDot, const ROWS: usize>(
     for first in (0..columns).step_by(width) {
         let (Some(panel), next_panel) = (panels.next(), panels.peek()) else { break };
         let to = &mut *expanded;
-        dot.enable(
-            #[inline(always)]
-            move || match layout.bits {
-                2 => expand::<D, 2>(dot, &layout, panel, to),
-                4 => expand::<D, 4>(dot, &layout, panel, to),
-                _ => expand::<D, 8>(dot, &layout, panel, to),
-            },
-        );
+        with_constants!(dot, layout => expand(dot, layout, panel, to); { bits: 4, group_size: 32 } { bits: 4 } { bits: 2 } { bits: 8 });
         let tiles = PanelTiles {
             rows: rounded,
             expanded,
@@ -223,34 +221,33 @@ fn multiply_in_tiles<D: ByteDot, const ROWS: usize>(
             next_panel: next_panel.map_or(&[], |&panel| cast_slice(panel)),
         };
         let output = output.block(0..rows, first..columns.min(first + width));
-        // As above, each case has a copy of the loop in which the fields are constants.
-        macro_rules! run {
-            ($is_wide:literal $(, $field:ident: $value:expr)*) => {
-                dot.enable(
-                    #[inline(always)]
-                    move || tiles.multiply(dot, &BlockLayout { $($field: $value,)* ..layout }, $is_wide, output),
-                )
-            };
+        if D::SUMS_IN_16_BITS && layout.bits == 8 {
+            with_constants!(dot, layout => tiles.multiply(dot, layout, true, output); {});
+            continue;
         }
-        match (layout.group_size, layout.has_offsets) {
-            _ if D::SUMS_IN_16_BITS && layout.bits == 8 => run!(true),
-            (USUAL_GROUP_SIZE, false) => run!(false, group_size: USUAL_GROUP_SIZE, has_offsets: false),
-            (USUAL_GROUP_SIZE, true) => run!(false, group_size: USUAL_GROUP_SIZE, has_offsets: true),
-            _ => run!(false),
-        }
+        with_constants!(dot, layout => tiles.multiply(dot, layout, false, output);
+            { group_size: 32, has_offsets: false }
+            { group_size: 32, has_offsets: true }
+            { group_size: 64, has_offsets: false }
+            { group_size: 128, has_offsets: false }
+            { group_size: 128, has_offsets: true }
+            {}
+        );
     }
 }
 
 #[inline(always)]
-fn expand<D: ByteDot, const BITS: usize>(dot: D, layout: &BlockLayout, panel: &[i32], expanded: &mut [f32]) {
+fn expand<D: ByteDot>(dot: D, layout: &BlockLayout, panel: &[i32], expanded: &mut [f32]) {
     let (s, width) = (dot.token(), VECTORS * D::Token::LANES);
     let expanded_groups = expanded.chunks_exact_mut(expanded_group_words(layout, width));
     for (group, expanded) in layout.groups_of(panel, width).zip(expanded_groups) {
         let (units, params) = expanded.split_at_mut(layout.group_size / size_of::<i32>() * width);
-        for (codes, unit) in
-            group.codes.chunks_exact(BITS / 2 * width).zip(units.chunks_exact_mut(STEPS_PER_UNIT * width))
+        for (codes, unit) in group
+            .codes
+            .chunks_exact(layout.bits / 2 * width)
+            .zip(units.chunks_exact_mut(STEPS_PER_UNIT * width))
         {
-            let steps = dot.arrange(decode_unit::<D, BITS>(dot, codes));
+            let steps = dot.arrange(decode_unit(dot, layout.bits, codes));
             for (step, [first, second]) in steps.into_iter().enumerate() {
                 store_columns::<D::Token>(
                     [first.as_f32(), second.as_f32()],

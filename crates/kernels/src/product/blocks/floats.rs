@@ -3,12 +3,17 @@
 //! Each weight is computed as dequantizing would, and each sum takes its terms in order. So the results are those of
 //! the same product with dense weights, bit for bit.
 
-#![allow(unsafe_code, reason = "checking each store of a dequantized vector would take as long as computing it")]
+#![allow(
+    unsafe_code,
+    reason = "checking each store of a dequantized vector would take as long as computing it"
+)]
 
 use bytemuck::cast_slice;
 
 use super::layout::lowest_bit;
-use super::{BlockLayout, BlockProduct, FEW_ROWS, UNIT, VECTORS, load_columns, store_columns};
+use super::{
+    BlockLayout, BlockProduct, FEW_ROWS, UNIT, VECTORS, load_columns, prefetch_ahead, store_columns,
+};
 use crate::MatMut;
 use crate::product::{FloatEpilogue, Lhs, Panels, ProductFormat, multiply_floats};
 use crate::vector::{Floats, Ints, SimdToken, dispatch};
@@ -101,7 +106,8 @@ fn dequantize_panel<S: SimdToken, const BITS: usize>(
 ) {
     assert!(first_column + S::LANES <= step_len);
     // A second vector that does not fit goes where the first then overwrites it, which spares the loop a branch.
-    let second_column = if first_column + VECTORS * S::LANES <= step_len { first_column + S::LANES } else { first_column };
+    let second_column =
+        if first_column + VECTORS * S::LANES <= step_len { first_column + S::LANES } else { first_column };
     decoder.for_each_weight(
         panel,
         dense.chunks_exact_mut(UNIT * step_len),
@@ -169,11 +175,12 @@ impl<S: SimdToken, const BITS: usize> Decoder<'_, S, BITS> {
         let Self { s, layout, .. } = self;
         let (width, weights_per_word) = (VECTORS * S::LANES, 32 / BITS);
         for group in layout.groups_of(panel, width) {
-            group.prefetch_ahead();
+            prefetch_ahead(group.scales);
             let scales = group.scales(s, layout);
             let offsets = if self.has_offsets { group.offsets(s, layout) } else { scales };
             for codes in group.codes.chunks_exact(UNIT / weights_per_word * width) {
                 let Some(mut unit) = units.next() else { return };
+                prefetch_ahead(codes);
                 // A loop would not be unrolled, and so would leave the shifts as variables.
                 macro_rules! at_each {
                     ($($index:literal)*) => {$(

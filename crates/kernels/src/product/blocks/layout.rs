@@ -22,7 +22,6 @@ use half::{bf16, f16};
 use super::{UNIT, VECTORS};
 use crate::Isa;
 use crate::product::HalfType;
-use crate::product::prefetch::{CACHE_LINE_BYTES, Prefetcher};
 use crate::vector::SimdToken;
 
 /// All that decides where a weight lies in the panels, and what it stands for.
@@ -68,7 +67,7 @@ pub struct BlockPanels<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Group<'a> {
     pub codes: &'a [i32],
-    scales: &'a [i32],
+    pub scales: &'a [i32],
     offsets: &'a [i32],
 }
 
@@ -232,20 +231,6 @@ impl Group<'_> {
     #[inline(always)]
     pub fn offsets<S: SimdToken>(&self, s: S, layout: &BlockLayout) -> [S::F32; VECTORS] {
         load_params(s, layout.offset_type, self.offsets)
-    }
-
-    /// Asks for as much memory as this group takes, some way ahead. A core that reads on its own keeps too few
-    /// requests in flight to get all that the memory can give.
-    #[inline(always)]
-    pub fn prefetch_ahead(&self) {
-        const DISTANCE_BYTES: usize = 4096;
-
-        let next = self.codes.as_ptr().cast::<u8>().wrapping_add(DISTANCE_BYTES);
-        let mut prefetcher = Prefetcher { next, stride: CACHE_LINE_BYTES };
-        let bytes = size_of_val(self.codes) + size_of_val(self.scales) + size_of_val(self.offsets);
-        for _ in 0..bytes.div_ceil(CACHE_LINE_BYTES) {
-            prefetcher.advance();
-        }
     }
 }
 

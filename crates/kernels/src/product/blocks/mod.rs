@@ -33,6 +33,7 @@ pub use bytes::{multiply_rounded, rounded_instruction_name, rounded_scratch_byte
 pub use floats::{multiply_unrounded, unrounded_scratch_bytes};
 pub use layout::{BlockLayout, BlockPanels, GroupParams};
 
+use super::prefetch::{CACHE_LINE_BYTES, Prefetcher};
 use crate::vector::{Floats, SimdToken};
 
 /// The weights in a unit.
@@ -74,5 +75,18 @@ fn store_columns<S: SimdToken>([first, second]: [S::F32; VECTORS], to: &mut [f32
     } else {
         first.store_partial(to);
         second.store_partial(to.get_mut(S::LANES..).unwrap_or_default());
+    }
+}
+
+/// Asks for as much of the panels as `words` is, some way ahead of it. A core that reads on its own keeps too few
+/// requests in flight to get all that the memory can give.
+#[inline(always)]
+fn prefetch_ahead(words: &[i32]) {
+    const DISTANCE_BYTES: usize = 4096;
+
+    let next = words.as_ptr().cast::<u8>().wrapping_add(DISTANCE_BYTES);
+    let mut prefetcher = Prefetcher { next, stride: CACHE_LINE_BYTES };
+    for _ in 0..size_of_val(words).div_ceil(CACHE_LINE_BYTES) {
+        prefetcher.advance();
     }
 }

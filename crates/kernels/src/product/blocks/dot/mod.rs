@@ -74,8 +74,8 @@ pub(super) trait ByteDot: Copy {
 
     fn operands(bits: usize) -> Operands;
 
-    /// The bytes of one of the steps in a vector of packed words.
-    fn decode<const BITS: usize>(self, words: Int<Self>, step: usize) -> Int<Self>;
+    /// The bytes of one of the steps in a vector of packed words. `bits` and `step` should be constants.
+    fn decode(self, words: Int<Self>, bits: usize, step: usize) -> Int<Self>;
 
     /// Sums that start from a [`GroupFactors::start`](super::activations::GroupFactors::start).
     #[inline(always)]

@@ -47,8 +47,8 @@ fn shift_bytes(bytes: i32x4, count: i8) -> i32x4 {
 
 /// Moves one step of packed words to the highest bits of each byte, with the earlier steps still below it.
 #[inline(always)]
-fn raise<const BITS: usize>(words: i32x4, step: usize) -> i32x4 {
-    shift_bytes(words, (8 - BITS - step * BITS) as i8)
+fn raise(words: i32x4, bits: usize, step: usize) -> i32x4 {
+    shift_bytes(words, (8 - bits - step * bits) as i8)
 }
 
 /// Zeros, from memory: clearing a register takes a turn of a pipe that multiplies, while the load pipes are idle.
@@ -83,8 +83,8 @@ impl ByteDot for Smlal {
     }
 
     #[inline(always)]
-    fn decode<const BITS: usize>(self, words: i32x4, step: usize) -> i32x4 {
-        shift_bytes(raise::<BITS>(words, step), BITS as i8 - 8)
+    fn decode(self, words: i32x4, bits: usize, step: usize) -> i32x4 {
+        shift_bytes(raise(words, bits, step), bits as i8 - 8)
     }
 
     #[inline(always)]
@@ -148,9 +148,9 @@ impl ByteDot for Sdot {
     }
 
     #[inline(always)]
-    fn decode<const BITS: usize>(self, words: i32x4, step: usize) -> i32x4 {
-        let raised = raise::<BITS>(words, step);
-        if step == 0 { raised } else { raised & i32x4::splat(in_each_byte(u8::MAX << (8 - BITS))) }
+    fn decode(self, words: i32x4, bits: usize, step: usize) -> i32x4 {
+        let raised = raise(words, bits, step);
+        if step == 0 { raised } else { raised & i32x4::splat(in_each_byte(u8::MAX << (8 - bits))) }
     }
 
     #[inline(always)]
@@ -207,8 +207,8 @@ impl ByteDot for Smmla {
     }
 
     #[inline(always)]
-    fn decode<const BITS: usize>(self, words: i32x4, step: usize) -> i32x4 {
-        self.0.decode::<BITS>(words, step)
+    fn decode(self, words: i32x4, bits: usize, step: usize) -> i32x4 {
+        self.0.decode(words, bits, step)
     }
 
     #[inline(always)]

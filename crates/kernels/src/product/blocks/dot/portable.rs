@@ -40,8 +40,8 @@ impl ByteDot for WidenedPairs {
     }
 
     #[inline(always)]
-    fn decode<const BITS: usize>(self, words: i32x4, step: usize) -> i32x4 {
-        (words << (8 - BITS - step * BITS) as u32) & i32x4::splat(in_each_byte(u8::MAX << (8 - BITS)))
+    fn decode(self, words: i32x4, bits: usize, step: usize) -> i32x4 {
+        (words << (8 - bits - step * bits) as u32) & i32x4::splat(in_each_byte(u8::MAX << (8 - bits)))
     }
 
     #[inline(always)]

@@ -56,12 +56,12 @@ macro_rules! byte_dot {
             }
 
             #[inline(always)]
-            fn decode<const BITS: usize>(self, words: Int<Self>, step: usize) -> Int<Self> {
+            fn decode(self, words: Int<Self>, bits: usize, step: usize) -> Int<Self> {
                 // Flipping the highest bit of each level gives its code.
-                let highest_bits = (u8::MAX / (u8::MAX >> (8 - BITS))) << (BITS - 1);
+                let highest_bits = (u8::MAX / (u8::MAX >> (8 - bits))) << (bits - 1);
                 let codes = words ^ self.0.splat_i32(in_each_byte(highest_bits));
-                codes.shift_right((step * BITS) as u32)
-                    & self.0.splat_i32(in_each_byte(u8::MAX >> (8 - BITS)))
+                codes.shift_right((step * bits) as u32)
+                    & self.0.splat_i32(in_each_byte(u8::MAX >> (8 - bits)))
             }
 
             #[inline(always)]
