@@ -31,18 +31,30 @@ impl Decoder {
         let builder =
             caches.into_iter().fold(builder.clone(), |builder, cache| builder.tie(cache.present, cache.past));
         let decoder = Self { engine: builder.build(graph)?, feeds: feeds.into(), reading };
-        decoder.warm_up()?;
+        decoder.warm_up(config.context_length)?;
         Ok(decoder)
     }
 
-    /// Reads a short prompt and one more token. An engine packs its weights and finds what it cannot run only in its
-    /// first runs, and both belong to loading.
-    fn warm_up(&self) -> Result<()> {
-        const TEXT: [u32; 4] = [0; 4];
+    /// Reads a short prompt and one more token, and plans for a longer prompt.
+    ///
+    /// An engine packs its weights, rewrites its graph and finds what it cannot run only when it meets each kind of
+    /// run. All that belongs to loading.
+    fn warm_up(&self, context_length: Option<usize>) -> Result<()> {
+        const SHORT_TEXT: [u32; 4] = [0; 4];
+        /// More than a new cache has room for, which makes it another kind of run.
+        const LONGER_PROMPT: [u32; 40] = [0; 40];
 
         let mut cache = self.new_cache();
-        cache.read(&TEXT[1..])?;
-        cache.read(&TEXT)
+        cache.read(&SHORT_TEXT[1..])?;
+        cache.read(&SHORT_TEXT)?;
+        if self.reading == Reading::Chunks
+            && context_length.is_some_and(|length| length > LONGER_PROMPT.len())
+        {
+            cache.buffers.fill(0, &LONGER_PROMPT);
+            let infos = self.feeds.iter().map(|&feed| Ok(cache.buffers.view(feed)?.info().clone()));
+            self.engine.outputs_for(&infos.collect::<Result<Vec<_>>>()?)?;
+        }
+        Ok(())
     }
 
     pub fn has_kv_cache(&self) -> bool {

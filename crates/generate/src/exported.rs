@@ -63,9 +63,10 @@ pub struct Wrapped {
 }
 
 pub fn wrap(exported: &Graph, config: &Config) -> Result<Wrapped> {
-    let logits = output_position(exported, config.port_name("logits")).ok_or_else(|| {
+    let logits_name = config.port_name("logits");
+    let logits = output_position(exported, logits_name).ok_or_else(|| {
         let outputs: Vec<_> = exported.outputs().iter().map(|port| &port.name).collect();
-        Error::Unsupported(format!("it has no output \"logits\" as a decoder has, but {outputs:?}"))
+        Error::Unsupported(format!("it has no output {logits_name:?} as a decoder has, but {outputs:?}"))
     })?;
 
     let mut builder = GraphBuilder::new();
@@ -92,7 +93,7 @@ pub fn wrap(exported: &Graph, config: &Config) -> Result<Wrapped> {
 
     let outputs = builder.inline(exported, &inputs)?;
     let next_logits = builder.layer(last_position(), [outputs[logits]]);
-    builder.output(&exported.outputs()[logits].name, next_logits);
+    builder.output(logits_name, next_logits);
     for (cache, position) in caches.iter().zip(cache_outputs) {
         builder.output(&cache.present, outputs[position]);
     }

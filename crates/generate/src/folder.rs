@@ -88,12 +88,21 @@ impl Folder {
     }
 
     /// The path on this machine of a file that the folder may have, which is downloaded if need be.
-    pub fn find(&self, file: impl AsRef<Path>) -> Result<Option<PathBuf>> {
+    fn find(&self, file: impl AsRef<Path>) -> Result<Option<PathBuf>> {
         #[cfg(feature = "hub")]
         if let Some(hub) = &self.hub {
             return Ok(hub.fetch_if_present(&self.name_on_hub(file.as_ref()))?);
         }
         Ok(Some(self.path.join(file)).filter(|path| path.is_file()))
+    }
+
+    /// Like [`Self::find`], for a file that the folder must have.
+    pub fn require(&self, file: &Path) -> Result<PathBuf> {
+        #[cfg(feature = "hub")]
+        if let Some(hub) = &self.hub {
+            return Ok(hub.fetch(&self.name_on_hub(file))?);
+        }
+        self.find(file)?.ok_or_else(|| self.lacks(file.display()))
     }
 
     /// The contents of a text file that the folder may have.
@@ -115,7 +124,7 @@ impl Folder {
             (None, Some(file)) => self.check_inside(file)?,
             (None, None) => self.choose_model()?,
         };
-        let path = self.find(&file)?.ok_or_else(|| self.lacks(file.display()))?;
+        let path = self.require(&file)?;
         let opened = Model::open_with(path, options);
         #[cfg(feature = "hub")]
         if let Some(hub) = &self.hub {
@@ -133,7 +142,7 @@ impl Folder {
     }
 
     /// The error for a file that the folder should have.
-    pub fn lacks(&self, wanted: impl fmt::Display) -> Error {
+    fn lacks(&self, wanted: impl fmt::Display) -> Error {
         #[cfg(feature = "hub")]
         if self.hub.is_some() {
             return Error::Missing {

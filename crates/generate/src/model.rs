@@ -40,9 +40,9 @@ impl LanguageModel {
     /// Like [`Self::open`], with the engine's backends, threads and limits, and the options for reading the ONNX file.
     pub fn open_with(source: impl AsRef<Path>, engine: &EngineBuilder, load: &LoadOptions) -> Result<Self> {
         let folder = Folder::open(source.as_ref())?;
-        let mut config = Config::read(&folder)?;
         // Reading a tokenizer takes far more memory than keeping it, so it comes before the weights.
         let tokenizer = Tokenizer::read(&folder)?;
+        let mut config = Config::read(&folder)?;
         // A model that was tuned for chat often has the token that ends its turn only in the tokenizer's configuration.
         config
             .stop_tokens

@@ -9,7 +9,7 @@ pub struct Tokenizer(tokenizers::Tokenizer);
 
 impl Tokenizer {
     pub fn read(folder: &Folder) -> Result<Self> {
-        let path = folder.find(TOKENIZER_FILE)?.ok_or_else(|| folder.lacks(TOKENIZER_FILE))?;
+        let path = folder.require(TOKENIZER_FILE.as_ref())?;
         let tokenizer = tokenizers::from_str(&read_text(&path)?);
         tokenizer.map(Self).map_err(|error| Error::Corrupt { path, reason: error.to_string() })
     }
@@ -82,5 +82,57 @@ impl Detokenizer {
             // A tokenizer that falls back to bytes garbles a whole run of them if its end is not valid.
             None => tokenizer.decode(pending),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The pieces that tokens give after a `context`, and then what is left at the end.
+    fn pieces(decoder: &Value, vocabulary: &[String], context: &[&str], tokens: &[&str]) -> Vec<String> {
+        let is_byte_level = decoder["type"] == "ByteLevel";
+        let ids: serde_json::Map<_, _> = vocabulary.iter().cloned().zip((0..).map(Value::from)).collect();
+        let file = json!({
+            "version": "1.0",
+            "pre_tokenizer": is_byte_level.then_some(decoder),
+            "decoder": decoder,
+            "model": {"type": "BPE", "vocab": ids, "merges": [], "byte_fallback": !is_byte_level},
+        });
+        let tokenizer = Tokenizer(tokenizers::from_str(&file.to_string()).unwrap());
+        let id = |token: &&str| vocabulary.iter().position(|known| known == token).unwrap() as u32;
+        let mut stream = Detokenizer::after(&context.iter().map(id).collect::<Vec<_>>());
+        let mut pieces: Vec<_> =
+            tokens.iter().map(|token| stream.push(id(token), &tokenizer).unwrap()).collect();
+        pieces.push(stream.finish(&tokenizer).unwrap());
+        pieces
+    }
+
+    #[test]
+    fn a_character_is_held_back_until_its_last_byte() {
+        // Such a vocabulary spells bytes as letters. The two bytes of `é` are `Ã©`.
+        let bytes = ('!'..='~').chain('¡'..='¬').chain('®'..='Ń');
+        let vocabulary: Vec<_> = bytes.map(String::from).chain(["aÃ".into()]).collect();
+        let decoder =
+            json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true});
+        assert_eq!(pieces(&decoder, &vocabulary, &[], &["aÃ", "©", "b", "aÃ"]), ["", "aé", "b", "", "a"]);
+    }
+
+    #[test]
+    fn only_the_space_that_starts_a_text_is_dropped() {
+        let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
+        let vocabulary: Vec<_> = bytes.chain(["▁a".into(), "▁b".into()]).collect();
+        let decoder = json!({"type": "Sequence", "decoders": [
+            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+            {"type": "ByteFallback"},
+            {"type": "Fuse"},
+            {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+        ]});
+        let pieces = |context, tokens| pieces(&decoder, &vocabulary, context, tokens);
+        assert_eq!(pieces(&[], &["▁a", "▁b", "<0xC3>", "<0xA9>"]), ["a", " b", "", "é", ""]);
+        assert_eq!(pieces(&["▁a"], &["▁b"]), [" b", ""]);
+        assert_eq!(pieces(&[], &["<0x0A>", "<0xC3>", "▁a"]), ["\n", "", "\u{FFFD} a", ""]);
     }
 }

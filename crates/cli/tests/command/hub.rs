@@ -16,8 +16,8 @@ fn repository() -> [(&'static str, Vec<u8>); 2] {
     [("model.onnx", dense_model_with_external_data("weights.bin")), ("weights.bin", weights())]
 }
 
-/// A server that has the files of [`repository`].
-struct MockHub {
+/// A server that has one repository, `me/repo`.
+pub struct MockHub {
     endpoint: String,
     /// The token of each `GET`, if it had one.
     tokens: Receiver<Option<String>>,
@@ -25,6 +25,11 @@ struct MockHub {
 
 impl MockHub {
     fn start() -> Self {
+        let [(_, model), (_, weights)] = repository();
+        Self::serving(vec![("onnx/model.onnx", model), ("onnx/weights.bin", weights)])
+    }
+
+    pub fn serving(files: Vec<(&'static str, Vec<u8>)>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let (sender, tokens) = channel();
@@ -38,25 +43,32 @@ impl MockHub {
                     sender.send(token.map(Into::into)).unwrap();
                 }
 
-                let is_asked_for =
-                    |name| request[0].contains(&format!(" /me/repo/resolve/main/onnx/{name} "));
-                let (name, contents) =
-                    repository().into_iter().find(|(name, _)| is_asked_for(*name)).unwrap();
-                let headers = format!("X-Repo-Commit: {COMMIT}\r\nETag: \"{:040}\"", name.len());
+                let is_asked_for = |name| request[0].contains(&format!(" /me/repo/resolve/main/{name} "));
+                let Some(number) = files.iter().position(|(name, _)| is_asked_for(*name)) else {
+                    write!(stream, "HTTP/1.1 404 Not Found\r\nConnection: close\r\n\r\n").unwrap();
+                    continue;
+                };
+                let (_, contents) = &files[number];
+                let headers = format!("X-Repo-Commit: {COMMIT}\r\nETag: \"{number:040}\"");
                 let length = format!("Content-Length: {}", contents.len());
                 write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n{headers}\r\n{length}\r\n\r\n")
                     .unwrap();
                 if is_get {
-                    stream.write_all(&contents).unwrap();
+                    stream.write_all(contents).unwrap();
                 }
             }
         });
         Self { endpoint, tokens }
     }
 
-    /// A command that runs the model, with `home` as Hugging Face's folder and none of the user's settings.
+    /// A command that runs the model.
     fn command(&self, folder: &Folder) -> Command {
-        let mut command = folder.command("run hf:me/repo/onnx/model.onnx -i x.npy -o y.npy");
+        self.command_for(folder, "run hf:me/repo/onnx/model.onnx -i x.npy -o y.npy")
+    }
+
+    /// A command with `home` as Hugging Face's folder and none of the user's settings.
+    pub fn command_for(&self, folder: &Folder, line: &str) -> Command {
+        let mut command = folder.command(line);
         for (name, _) in std::env::vars_os() {
             if ["HF_", "HUGGING"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);
@@ -67,7 +79,7 @@ impl MockHub {
     }
 
     /// The tokens of the `GET`s since the last call.
-    fn requests(&self) -> Vec<Option<String>> {
+    pub fn requests(&self) -> Vec<Option<String>> {
         self.tokens.try_iter().collect()
     }
 }

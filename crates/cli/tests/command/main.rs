@@ -6,6 +6,8 @@
 mod devices;
 mod explain;
 mod fixture;
+#[cfg(feature = "generate")]
+mod generate;
 #[cfg(feature = "hub")]
 mod hub;
 #[cfg(unix)]

@@ -127,3 +127,24 @@ fn errors_have_kinds_and_causes() {
 
     assert_eq!(Hub { offline: true, ..hub }.fetch(MODEL).unwrap_err().kind(), ErrorKind::Io);
 }
+
+#[test]
+fn an_absent_file_is_asked_for_once_and_a_hidden_one_is_an_error() {
+    let server = Server::start(|request| match request.path.rsplit('/').next() {
+        Some("absent.json") => Reply::new(404, &[], b""),
+        Some("hidden.json") => Reply::new(401, &[], b""),
+        _ => as_the_hub(request, CONTENTS),
+    });
+    let (hub, _cache) = client_of(&server);
+    let offline = Hub { offline: true, ..hub.clone() };
+    assert_eq!(offline.fetch_if_present(MODEL).unwrap(), None);
+    let path = hub.fetch_if_present(MODEL).unwrap().unwrap();
+    assert_eq!(offline.fetch_if_present(MODEL).unwrap(), Some(path));
+
+    let requests_before = server.requests().len();
+    for _ in 0..2 {
+        assert_eq!(hub.fetch_if_present("me/repo/absent.json").unwrap(), None);
+        assert_eq!(server.requests().len(), requests_before + 1);
+    }
+    assert!(matches!(hub.fetch_if_present("me/repo/hidden.json"), Err(Error::NotFound { status: 401, .. })));
+}
