@@ -1,5 +1,6 @@
 """Small ONNX models, written without the onnx package. The numbers of fields are those in `onnx.proto`."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -98,6 +99,39 @@ def decoder() -> bytes:
         port("out", "logits", FLOAT, ["batch", "new", 8]),
         port("out", "present.0.key", FLOAT, ["batch", "all", 8]),
     )
+
+
+LETTERS = "abcdefghijklmnopqrstuvwxyz"
+
+
+def language_model(folder: Path) -> Path:
+    """Fills a folder with a decoder of `LETTERS`, whose template puts each role's initial before its text."""
+    size = len(LETTERS)
+    scores = field(1, size) * 2 + field(2, FLOAT) + field(9, np.eye(size, dtype="<f4").tobytes())
+    graph = model(
+        field(5, scores + field(8, "scores")),
+        field(5, field(2, INT64) + field(8, "size") + field(7, size)),
+        field(5, field(1, 1) + field(2, INT64) + field(8, "one") + field(7, 1)),
+        node("Add", "input_ids one", "terms"),
+        node("Concat", "past.0 terms", "present.0", axis=1),
+        node("ReduceSum", "present.0 one", "sum"),
+        node("Mod", "sum size", "next"),
+        node("Gather", "scores next", "logits"),
+        port("in", "input_ids", INT64, [1, "new"]),
+        port("in", "past.0", INT64, [1, "past"]),
+        port("out", "logits", FLOAT),
+        port("out", "present.0", INT64),
+    )
+    tokens = {"type": "BPE", "vocab": {letter: LETTERS.index(letter) for letter in LETTERS}, "merges": []}
+    tokenizer = {"version": "1.0", "model": tokens, "decoder": {"type": "Fuse"}}
+    folder.mkdir(exist_ok=True)
+    (folder / "model.onnx").write_bytes(graph)
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "config.json").write_text('{"max_position_embeddings": 3000}')
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.role[0] + m.content }}{% endfor %}a"
+    )
+    return folder
 
 
 def detector(element: int = FLOAT) -> bytes:

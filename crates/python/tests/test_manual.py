@@ -37,3 +37,11 @@ def test_the_examples_with_state_run(tmp_path: Path, monkeypatch: pytest.MonkeyP
     names: dict[str, Any] = {}
     exec("\n".join(python_blocks("docs/state.md")), names)
     assert (names["score"].tolist(), names["other"].state_length) == ([[-3, -3]], 4)
+
+
+def test_the_example_that_generates_runs(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+    samples.language_model(Path("SmolLM2-135M-Instruct"))
+    names: dict[str, Any] = {}
+    exec("\n".join(python_blocks("docs/generate.md")), names)
+    assert len(names["chat"].messages) == 5

@@ -1,7 +1,7 @@
 //! `inferrite generate`, and the inputs that the other commands make up for a decoder.
 
 #[path = "../../../generate/tests/generating/folder.rs"]
-mod language_model;
+pub mod language_model;
 
 use std::fs::File;
 

@@ -12,7 +12,7 @@ mod generate;
 mod hub;
 #[cfg(unix)]
 mod interrupt;
-#[cfg(all(unix, feature = "hub"))]
+#[cfg(all(unix, feature = "generate", feature = "hub"))]
 mod manual;
 mod onnx_file;
 mod photos;

@@ -7,13 +7,15 @@ use std::process::Command;
 use image::{Rgb, RgbImage};
 
 use crate::fixture::{Folder, npy, npz};
+use crate::generate::language_model::{Export, write_folder};
 use crate::onnx_file::{FLOAT, UINT8, field, input, integer, model_file, node, output};
 
-const PAGES: [&str; 7] = [
+const PAGES: [&str; 8] = [
     "README.md",
     "crates/cli/README.md",
     "docs/cli.md",
     "docs/from-armnn.md",
+    "docs/generate.md",
     "docs/opencl.md",
     "docs/photos.md",
     "docs/profiling.md",
@@ -48,6 +50,12 @@ fn stand_ins() -> Folder {
         RgbImage::from_pixel(3, 3, Rgb([0, 255, 0])).save(folder.path(name)).unwrap();
     }
     folder.write("labels.txt", b"red\ngreen\nblue\n");
+    folder.write("prompt.txt", b"hello");
+    let repository = folder.path("cache/hub/HuggingFaceTB/SmolLM2-135M-Instruct");
+    write_folder(&folder.path("SmolLM2-135M-Instruct"), Export::Optimum);
+    write_folder(&repository, Export::Optimum);
+    fs::create_dir(repository.join("onnx")).unwrap();
+    fs::copy(repository.join("model.onnx"), repository.join("onnx/model_q4.onnx")).unwrap();
     folder
 }
 
@@ -66,6 +74,7 @@ fn run_lines(is_chosen: impl Fn(&str) -> bool) {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("\"$0\" {line} {hurry}"), env!("CARGO_BIN_EXE_inferrite")]);
         shell.current_dir(folder.path("")).env("INFERRITE_CACHE_DIR", folder.path("cache"));
+        shell.env("HF_HUB_CACHE", folder.path("absent")).env("HF_HUB_OFFLINE", "1");
         let output = shell.output().unwrap();
         assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
     }

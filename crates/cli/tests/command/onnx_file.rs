@@ -2,7 +2,7 @@
 
 /// ONNX's numbers for the types of elements.
 pub const FLOAT: u8 = 1;
-#[cfg(all(unix, feature = "hub"))]
+#[cfg(all(unix, feature = "generate", feature = "hub"))]
 pub const UINT8: u8 = 2;
 
 /// The name of the first layer of [`dense_model`], with everything that needs escaping in HTML or Graphviz.

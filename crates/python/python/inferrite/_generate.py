@@ -1,4 +1,4 @@
-"""`LanguageModel`: text from a decoder, streamed by `Generation` and kept from turn to turn by `Conversation`."""
+"""`LanguageModel`, with `Generation` for one answer and `Conversation` for a chat."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,7 +32,7 @@ class GenerationOptions(TypedDict, total=False):
 
 
 class Generation:
-    """One answer, as an iterator over its pieces of text. The model runs while the next piece is asked for."""
+    """One answer, as an iterator over its pieces of text. The model runs as each is asked for."""
 
     def __init__(self, native: "_native.Generation") -> None:
         self._native = native
@@ -110,7 +110,7 @@ class Conversation:
 
 
 class LanguageModel:
-    """A decoder with its tokenizer, chat template and stop tokens. Any number of threads may generate at once.
+    """A decoder with its tokenizer, chat template and stop tokens. Threads may share it.
 
     Args:
         folder: A folder from Optimum or onnxruntime-genai, one of its ONNX files, or `hf:OWNER/REPO[/PATH]`.
