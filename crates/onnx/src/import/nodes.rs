@@ -6,7 +6,7 @@ use inferrite_core::{GraphBuilder, Origin, ValueId, ensure, ensure_supported, in
 use prost::Message;
 
 use super::scope::Arguments;
-use super::{Definition, Importer, Scope, standard_opset};
+use super::{Definition, Importer, Scope, WeightUses, standard_opset};
 use crate::attributes::NamedAttribute;
 use crate::node::{OnnxNode, Outputs};
 use crate::{Result, ops, order, proto};
@@ -24,11 +24,12 @@ impl Importer<'_> {
         scope: &mut Scope<'s>,
     ) -> Result<()> {
         self.count_nodes(nodes.len())?;
+        let weight_uses = WeightUses::among(nodes);
         for index in order::needed_in_order(nodes, outputs)? {
             let node = &nodes[index];
             let name = display_name(node);
             builder.origin(Origin { index, name: name.into(), op: node.op_type.clone() });
-            self.add_node(node, builder, scope)
+            self.add_node(node, &weight_uses, builder, scope)
                 .map_err(|error| error.within(format!("node {name:?} ({})", node.op_type.escape_debug())))?;
         }
         Ok(())
@@ -37,6 +38,7 @@ impl Importer<'_> {
     fn add_node<'s>(
         &self,
         proto: &'s proto::Node,
+        weight_uses: &WeightUses,
         builder: &mut GraphBuilder,
         scope: &mut Scope<'s>,
     ) -> Result<()> {
@@ -51,6 +53,7 @@ impl Importer<'_> {
             Definition::Operator((op_type, import)) => {
                 let is_sequence_in_function = scope.in_function && ops::sequence::has_operator(op_type);
                 ensure_supported!(!is_sequence_in_function, "sequences are not supported in functions");
+                let moved_bits = scope.narrow.through(op_type, &inputs)?;
                 let mut node = OnnxNode {
                     op_type,
                     opset: scope.opset,
@@ -59,13 +62,14 @@ impl Importer<'_> {
                     proto,
                     builder,
                     scope,
+                    weight_uses,
                     importer: self,
                 };
                 let outputs = import(&mut node)?;
                 if let Some(unread) = node.unread_attributes.first() {
                     return Err(unsupported!("attribute {:?} is not supported", unread.name).into());
                 }
-                outputs
+                outputs.into_iter().map(|output| scope.narrow.note(output, moved_bits)).collect()
             }
         };
 
