@@ -9,6 +9,7 @@
 //! An exported decoder scores the vocabulary at every position of a prompt, of which only the last is wanted. The
 //! engine moves the slice of that position above the vocabulary's matrix product, so the others are never computed.
 
+use inferrite::layer::SliceAxis;
 use inferrite::{DataType, Dim, Graph, GraphBuilder, Layer, Port, Tensor, TensorInfo, ValueId};
 
 use crate::config::Config;
@@ -216,8 +217,11 @@ fn last_position() -> Layer {
         let [mut logits] = graph.required(inputs)?;
         // Some exports keep only the last position themselves, and drop its axis.
         if graph.info(logits).rank() == 3 {
-            let positions = graph.shape(logits).extent(1);
-            logits = graph.slice(logits, 1, positions - 1..positions)?;
+            // `graph.slice` would gather from a start that moves, and the engine hoists only a true slice.
+            let mut axes = SliceAxis::all_of(&graph.shape(logits));
+            let positions = axes[1].len;
+            axes[1] = SliceAxis::range(positions - 1..positions);
+            logits = graph.layer(Layer::Slice(axes), [logits])?;
         }
         Ok(vec![graph.cast(logits, DataType::F32)?])
     })

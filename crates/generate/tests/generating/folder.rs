@@ -126,8 +126,8 @@ fn model_file(export: Export) -> Vec<u8> {
         ("input_ids", "past_key_values.0.key", "present.0.key")
     };
     let (integers, cache_type, head_size) = if is_genai { (I32, F16, "width") } else { (I64, F32, "1") };
-    // The likeliest token has the logit 2, and all others 0.
-    let scores = (0..VOCABULARY.pow(2)).map(|index| if index % (VOCABULARY + 1) == 0 { 2f32 } else { 0.0 });
+    // It is applied twice, so the likeliest token has the logit 2.25, and all others 0.
+    let scores = (0..VOCABULARY.pow(2)).map(|index| if index % (VOCABULARY + 1) == 0 { 1.5f32 } else { 0.0 });
     let mut graph = vec![
         constant(
             "scores",
@@ -187,7 +187,8 @@ fn model_file(export: Export) -> Vec<u8> {
     graph.extend([
         node("Add", "totals length", "checksums", &[]),
         node("Mod", "checksums vocabulary", "next", &[]),
-        node("Gather", "scores next", "logits", &[]),
+        node("Gather", "scores next", "hidden", &[]),
+        node("MatMul", "hidden scores", "logits", &[]),
         port(OUTPUT, "logits", F32, "batch new 23"),
     ]);
     [number(1, 8), field(7, &graph.concat()), field(8, &number(2, 17))].concat()

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use folder::{END, Export, expected, expected_text, write_folder, write_json};
-use inferrite::{Engine, ErrorKind, LoadOptions};
+use inferrite::{DataType, Engine, ErrorKind, LoadOptions, TensorInfo};
 use inferrite_generate::{Conversation, Error, LanguageModel, Message, Options, Result, StopReason};
 use serde_json::json;
 use tempfile::TempDir;
@@ -49,6 +49,16 @@ fn every_export_continues_short_and_long_texts() -> Result<()> {
             "one <s> is enough"
         );
     }
+    Ok(())
+}
+
+#[test]
+fn a_prompt_has_logits_only_for_its_last_position() -> Result<()> {
+    let model = LanguageModel::open(folder_of(Export::Optimum))?;
+    let prompt = TensorInfo::new(DataType::I64, &[1, 100])?;
+    let workloads = model.engine().describe(&[prompt.clone(), prompt.clone(), prompt])?.workloads;
+    let product = workloads.iter().find(|workload| workload.op() == "MatMul").unwrap();
+    assert_eq!(product.outputs[0].info.elements(), 23);
     Ok(())
 }
 
