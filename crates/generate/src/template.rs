@@ -79,6 +79,8 @@ fn environment() -> Result<Environment<'static>, minijinja::Error> {
     jinja.add_function("raise_exception", raise_exception);
     jinja.add_function("strftime_now", strftime_now);
     jinja.add_filter("tojson", to_json);
+    // Templates ask this of `tools`, and in Python `None` is not iterable.
+    jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     Ok(jinja)
 }
 
@@ -172,6 +174,14 @@ mod tests {
             ("a {%- generation -%} generation {% endgeneration %}", "ageneration "),
             ("{% if tools is none and add_generation_prompt %}go{% endif %}", "go"),
             ("{{ strftime_now('%d %b %Y') | length }}", "11"),
+            ("{% if tools is iterable and tools | length > 0 %}tools{% endif %}", ""),
+            (
+                "{% set n = namespace(i=0) %}{% for m in messages %}{% set n.i = n.i + 1 %}{% endfor %}{{ n.i }}",
+                "2",
+            ),
+            ("{{ messages | selectattr('role', 'equalto', 'user') | list | length }}", "1"),
+            ("{% if messages[0].content is string and not messages[0].tool_calls %}text{% endif %}", "text"),
+            ("{{ messages[0].get('name', 'nobody') }} {{ 'role' in messages[0] }}", "nobody True"),
         ];
         for (template, expected) in cases {
             assert_eq!(rendered(template).unwrap(), expected, "{template}");

@@ -42,7 +42,7 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
 
-    /// Higher gives more varied text, and 0 always the likeliest token [default: the folder's, or else 0]
+    /// Higher gives more varied text, and 0 always the likeliest token [default: as the folder says, or else 0]
     #[arg(long, help_heading = "Sampling", value_name = "T", allow_negative_numbers = true)]
     temperature: Option<f32>,
     /// Sample among the K likeliest tokens; 0 keeps all [default: the folder's, or else 0]
