@@ -9,6 +9,7 @@
 //! An exported decoder scores the vocabulary at every position of a prompt, of which only the last is wanted. The
 //! engine moves the slice of that position above the vocabulary's matrix product, so the others are never computed.
 
+use inferrite::layer::SliceAxis;
 use inferrite::{DataType, Dim, Graph, GraphBuilder, Layer, Port, Tensor, TensorInfo, ValueId};
 
 use crate::config::Config;
@@ -63,9 +64,10 @@ pub struct Wrapped {
 }
 
 pub fn wrap(exported: &Graph, config: &Config) -> Result<Wrapped> {
-    let logits = output_position(exported, config.port_name("logits")).ok_or_else(|| {
+    let logits_name = config.port_name("logits");
+    let logits = output_position(exported, logits_name).ok_or_else(|| {
         let outputs: Vec<_> = exported.outputs().iter().map(|port| &port.name).collect();
-        Error::Unsupported(format!("it has no output \"logits\" as a decoder has, but {outputs:?}"))
+        Error::Unsupported(format!("it has no output {logits_name:?} as a decoder has, but {outputs:?}"))
     })?;
 
     let mut builder = GraphBuilder::new();
@@ -92,7 +94,7 @@ pub fn wrap(exported: &Graph, config: &Config) -> Result<Wrapped> {
 
     let outputs = builder.inline(exported, &inputs)?;
     let next_logits = builder.layer(last_position(), [outputs[logits]]);
-    builder.output(&exported.outputs()[logits].name, next_logits);
+    builder.output(logits_name, next_logits);
     for (cache, position) in caches.iter().zip(cache_outputs) {
         builder.output(&cache.present, outputs[position]);
     }
@@ -215,8 +217,11 @@ fn last_position() -> Layer {
         let [mut logits] = graph.required(inputs)?;
         // Some exports keep only the last position themselves, and drop its axis.
         if graph.info(logits).rank() == 3 {
-            let positions = graph.shape(logits).extent(1);
-            logits = graph.slice(logits, 1, positions - 1..positions)?;
+            // `graph.slice` would gather from a start that moves, and the engine hoists only a true slice.
+            let mut axes = SliceAxis::all_of(&graph.shape(logits));
+            let positions = axes[1].len;
+            axes[1] = SliceAxis::range(positions - 1..positions);
+            logits = graph.layer(Layer::Slice(axes), [logits])?;
         }
         Ok(vec![graph.cast(logits, DataType::F32)?])
     })

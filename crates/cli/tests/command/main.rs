@@ -6,11 +6,13 @@
 mod devices;
 mod explain;
 mod fixture;
+#[cfg(feature = "generate")]
+mod generate;
 #[cfg(feature = "hub")]
 mod hub;
 #[cfg(unix)]
 mod interrupt;
-#[cfg(all(unix, feature = "hub"))]
+#[cfg(all(unix, feature = "generate", feature = "hub"))]
 mod manual;
 mod onnx_file;
 mod photos;
