@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use inferrite_core::layer::MatMul;
-use inferrite_core::{DataType, Dim, GraphBuilder, Tensor};
+use inferrite_core::layer::{Gather, MatMul, Transpose};
+use inferrite_core::{DataType, Dim, GraphBuilder, Layer, Tensor, TensorInfo, f16};
 use inferrite_runtime::{Engine, Result, Settings};
 use inferrite_simd::{Isa, Simd};
 
@@ -68,6 +68,45 @@ fn weights_from_f16_are_kept_in_f16_where_the_cpu_widens_it() -> Result<()> {
     for isa in Isa::available() {
         if cfg!(target_arch = "aarch64") || isa != Isa::BASELINE {
             check(isa, "f16", |x| (x * 1024.0).round() / 1024.0)?;
+        }
+    }
+    Ok(())
+}
+
+/// Every finite `f16`, and as many numbers of `bf16`, goes through a lookup and through a product by the identity.
+#[test]
+fn weights_that_are_stored_in_16_bits_stay_so() -> Result<()> {
+    const SIDE: usize = 256;
+
+    let number = |at: usize| Some(f16::from_bits(at as u16)).filter(|x| x.is_finite()).map_or(1.0, f64::from);
+    let identity =
+        Tensor::from_fn(TensorInfo::new(DataType::F32, &[SIDE, SIDE])?, |at| (at % (SIDE + 1) == 0).into())?;
+    let ids = Tensor::from_fn(TensorInfo::new(DataType::I32, &[SIDE])?, |at| at as f64)?;
+    for dtype in [DataType::F16, DataType::BF16] {
+        let stored = Tensor::from_fn(TensorInfo::new(dtype, &[SIDE, SIDE])?, number)?;
+        for (isa, transpose_b) in Isa::available().into_iter().flat_map(|isa| [(isa, false), (isa, true)]) {
+            let mut builder = GraphBuilder::new();
+            let x = builder.input("x", DataType::F32, [SIDE, SIDE]);
+            let rows = builder.input("ids", DataType::I32, [SIDE]);
+            let halves = builder.constant(stored.clone());
+            let wide = builder.layer(Layer::Cast(DataType::F32), [halves]);
+            let b = if transpose_b { builder.layer(Transpose::from_sources(&[1, 0]), [wide]) } else { wide };
+            let product = builder.layer(MatMul { transpose_b, ..MatMul::default() }, [x, b]);
+            let looked_up = builder.layer(Gather::Slices { axis: 0, batch_dims: 0 }, [wide, rows]);
+            builder.output("product", product);
+            builder.output("looked up", looked_up);
+            let engine =
+                Engine::new(builder.finish()?, vec![Arc::new(Simd::with_isa(isa))], Settings::default())?;
+
+            let inputs = [("x", &identity), ("ids", &ids)];
+            let outputs = engine.runner().run(inputs)?;
+            assert!(
+                (0..2).all(|index| outputs[index].view().to_f64s() == stored.view().to_f64s()),
+                "{isa}, {dtype}"
+            );
+            // The product and the lookup each hold the weights, and there is a bias of zeros.
+            let held = engine.runner().describe(inputs)?.weight_bytes;
+            assert!(held <= 2 * stored.bytes().len() + 4 * SIDE, "{isa}, {dtype}: {held} bytes");
         }
     }
     Ok(())

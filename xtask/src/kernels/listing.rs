@@ -28,6 +28,7 @@ const CALLS: [&str; 3] = ["bl", "blr", "callq"];
 /// The modules of `inferrite-kernels` whose loops are checked.
 const GEMM_MODULE: &str = "product::gemm";
 const DEPTHWISE_MODULE: &str = "product::depthwise";
+const BLOCKS_MODULE: &str = "product::blocks";
 
 /// An innermost loop that multiplies.
 pub struct HotLoop {
@@ -67,7 +68,7 @@ pub fn hot_loops(library: &str) -> Result<Vec<HotLoop>> {
     for paragraph in listing.split("\n\n") {
         let Some((heading, body)) = paragraph.split_once(">:\n") else { continue };
         let Some((_, function)) = heading.split_once('<') else { continue };
-        if !function.contains(GEMM_MODULE) && !function.contains(DEPTHWISE_MODULE) {
+        if ![GEMM_MODULE, DEPTHWISE_MODULE, BLOCKS_MODULE].iter().any(|module| function.contains(module)) {
             continue;
         }
         for code in straight_loops(body) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::backend::{Backend, Operand, Operation, Sequential, evaluate};
 use crate::layer::Gather;
 use crate::tensor::SMALL_BYTES;
-use crate::{Constant, Layer, Result, Tensor, TensorInfo, ValueId};
+use crate::{Constant, DataType, Layer, Result, Tensor, TensorInfo, ValueId};
 
 /// The outputs of a layer whose inputs are all constants.
 ///
@@ -28,6 +28,17 @@ pub(super) fn fold(
         if let Some(still_in_blocks) = input.blocks_through(&layer, output)? {
             return Ok(vec![still_in_blocks]);
         }
+        // Transposing first and widening after keeps the 16-bit weights within a backend's reach.
+        if let (Layer::Transpose(_), Some(halves)) = (&layer, input.halves()) {
+            let info = TensorInfo::plain(halves.info().dtype(), *output.shape());
+            let transposed = fold(backend, layer, vec![Some(halves)], vec![info])?;
+            return fold(
+                backend,
+                Layer::Cast(DataType::F32),
+                transposed.into_iter().map(Some).collect(),
+                outputs,
+            );
+        }
     }
     let is_small = outputs.iter().all(|output| output.byte_len() <= SMALL_BYTES);
     if is_small && let Some(list) = fold_list_directly(&layer, &inputs, &outputs)? {
@@ -38,13 +49,18 @@ pub(super) fn fold(
     let Some(key) = key else {
         return Ok(compute(&**backend, &layer, &inputs, &outputs)?.into_iter().map(Constant::from).collect());
     };
+    let compute_later = |index: usize| {
+        let (backend, layer, sources, outputs) =
+            (backend.clone(), layer.clone(), inputs.clone(), outputs.clone());
+        move || Ok(compute(&*backend, &layer, &sources, &outputs)?.swap_remove(index))
+    };
+    if let (Layer::Cast(DataType::F32), [Some(input)]) = (&layer, &inputs[..])
+        && matches!(input.info().dtype(), DataType::F16 | DataType::BF16)
+    {
+        return Ok(vec![Constant::widened(input, compute_later(0))?]);
+    }
     let derive = |(index, info): (usize, &TensorInfo)| {
-        let backend = backend.clone();
-        let layer = layer.clone();
-        let sources = inputs.clone();
-        let outputs = outputs.clone();
-        let compute_later = move || Ok(compute(&*backend, &layer, &sources, &outputs)?.swap_remove(index));
-        Constant::derived(info.clone(), (&key, index), &inputs, compute_later)
+        Constant::derived(info.clone(), (&key, index), &inputs, compute_later(index))
     };
     outputs.iter().enumerate().map(derive).collect()
 }

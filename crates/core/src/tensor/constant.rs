@@ -31,7 +31,7 @@ use super::blocks::BlockView;
 use super::dense::{check_layout, check_length};
 use super::in_file::InFile;
 use super::packed::Packed;
-use crate::{Element, Result, SharedBytes, Tensor, TensorInfo, TensorView};
+use crate::{DataType, Element, Result, SharedBytes, Tensor, TensorInfo, TensorView};
 
 /// Constants up to this size are identified by their contents, and computed as soon as they are folded.
 pub(crate) const SMALL_BYTES: usize = 512;
@@ -105,6 +105,8 @@ struct Derivation {
 pub(super) enum Encoding {
     Packed(Arc<Packed>),
     Blocks(BlockView),
+    /// `f32` that was cast from this constant of `f16` or `bf16`.
+    Halves(Constant),
 }
 
 impl Derivation {
@@ -166,6 +168,24 @@ impl Constant {
     ) -> Result<Self> {
         let id = ConstantId::of((recipe, Vec::from_iter(sources.iter().map(Self::bytes_id)), &info));
         Self::from_derivation(info, id, sources.iter(), Some(encoding), Box::new(expand))
+    }
+
+    /// The `f32` that `widen` makes of a constant of 16-bit floats. It remembers them: see [`Self::halves`].
+    pub(crate) fn widened(
+        halves: &Self,
+        widen: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let info = TensorInfo::plain(DataType::F32, *halves.info().shape());
+        let (recipe, encoding) = (halves.info().dtype(), Encoding::Halves(halves.clone()));
+        Self::encoded(info, recipe, std::slice::from_ref(halves), encoding, widen)
+    }
+
+    /// The same numbers in `f16` or `bf16`, if these are `f32` that were cast from those. Reading them takes half the
+    /// memory, and no arithmetic.
+    pub fn halves(&self) -> Option<Self> {
+        let Some(Encoding::Halves(halves)) = self.encoding() else { return None };
+        let info = TensorInfo::plain(halves.info().dtype(), *self.info().shape());
+        halves.reinterpreted(info).ok().filter(|_| self.info().dtype() == DataType::F32)
     }
 
     fn from_derivation<'a>(
@@ -334,7 +354,6 @@ impl Drop for ConstantData {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::DataType;
 
     #[test]
     fn unaligned_bytes_are_read_as_values() -> Result<()> {

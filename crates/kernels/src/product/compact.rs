@@ -59,7 +59,7 @@ impl HalfType {
 }
 
 /// Whether the tier with this many lanes has an instruction that widens `f16`. Every tier widens `bf16`, by a shift.
-pub(super) const fn widens_f16(lanes: usize) -> bool {
+const fn widens_f16(lanes: usize) -> bool {
     cfg!(target_arch = "aarch64") || lanes > 4
 }
 

@@ -62,7 +62,16 @@ impl SimdToken for Baseline {
         #[cfg(target_arch = "aarch64")]
         return cast(crate::convert::widen_four(cast(halves)));
         #[cfg(not(target_arch = "aarch64"))]
-        f32x4::from(halves.map(|bits| half::f16::from_bits(bits).to_f32()))
+        {
+            const LEAST_NORMAL: f32 = 1.0 / (1 << 14) as f32;
+            let bits: i32x4 = cast(i16x8::ZERO.interleave_low(cast([halves, [0; 4]])));
+            let sign = bits & i32x4::splat(i32::MIN);
+            // This moves the fraction into place, and adds the difference between the two types' exponent biases.
+            let if_normal: f32x4 = cast(((bits ^ sign) >> 3) + i32x4::splat((127 - 15) << 23));
+            // A subnormal number lacks the leading one. This takes it out again, and is the lesser only for those.
+            let if_subnormal = if_normal + if_normal - f32x4::splat(LEAST_NORMAL);
+            if_normal.fast_min(if_subnormal) | cast::<_, f32x4>(sign)
+        }
     }
 
     #[inline(always)]

@@ -77,7 +77,7 @@ pub(crate) trait SimdToken: Copy {
     /// [`Self::LANES`] elements must be readable.
     unsafe fn read(self, from: *const f32) -> Self::F32;
 
-    /// [`Self::read`] for elements of `f16`, which are widened.
+    /// [`Self::read`] for finite elements of `f16`, which are widened.
     ///
     /// # Safety
     /// As for `read`.

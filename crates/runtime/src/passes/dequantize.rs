@@ -108,6 +108,17 @@ fn sink_below_per_axis_gather(
     editor.build(|graph| graph.convert(reals, &result_dtype.into()))
 }
 
+/// `gather(cast(halves), indices)  =>  cast(gather(halves, indices))`, so that an embedding table stays in 16 bits.
+///
+/// The graph has folded that cast already, but the constant remembers it.
+pub fn gather_before_widening(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let (Layer::Gather(_), table) = editor.layer_and_input(y)? else { return None };
+    let halves = editor.known(table)?.halves()?;
+    let halves = editor.build(|graph| Ok(graph.constant(halves)))?;
+    let rows = editor.add_copy_on(y, halves)?;
+    editor.add(Layer::Cast(DataType::F32), [rows])
+}
+
 /// `layer(constants)  =>  constant`
 ///
 /// The graph folds every other layer as it is added, but leaves `Dequantize` for the quantization passes to find.

@@ -81,6 +81,7 @@ const RECOGNIZE: &[Rule] = &[
 /// quantization passes, because it folds the dequantized constants that those look for.
 const ABSORB_MOVEMENT: &[Rule] = &[
     dequantize::fold_constant,
+    dequantize::gather_before_widening,
     windows::absorb_padding,
     windows::global_pool_to_reduce,
     products::absorb_transposed_operands,

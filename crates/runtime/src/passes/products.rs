@@ -160,8 +160,9 @@ impl PerChannelOp {
         let mut weights = inputs[1]?;
         let bias = editor.operand(x, 2);
         let is_scaling = matches!(op, BinaryOp::Mul | BinaryOp::Div);
-        // Scaled weights would no longer be in blocks, and so take several times the memory.
-        if is_scaling && editor.known(weights).is_some_and(Constant::is_block_quantized) {
+        // Backends keep a matrix in blocks or in 16 bits as it is. Once scaled, it would be dense `f32`.
+        let is_compact = |weights: &Constant| weights.is_block_quantized() || weights.halves().is_some();
+        if is_scaling && matches!(layer, Layer::MatMul(_)) && editor.known(weights).is_some_and(is_compact) {
             return None;
         }
         let is_safe = if is_scaling {

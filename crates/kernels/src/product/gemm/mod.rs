@@ -26,7 +26,6 @@ pub use self::schedule::widening_buffer_len;
 use self::schedule::{Gemm, PanelWriters};
 pub(super) use self::tile::TileWriter;
 use self::word_writer::WordWriter;
-use super::compact::widens_f16;
 use super::instruction::widening::{Discard, TILE_ROWS, Widening};
 use super::instruction::{Instruction, SumType, with_instruction};
 use super::requantize::ByteEpilogue;
@@ -58,7 +57,7 @@ pub fn multiply_floats(
 }
 
 /// Like [`multiply_floats`] in the [`f32`](ProductFormat::f32) format, and with the same results, for panels that have
-/// been [narrowed](HalfType::narrow) to the type that [`HalfType::holding`] gave for the tier. `buffer` needs
+/// been [narrowed](HalfType::narrow) to 16 bits. Those of `f16` must be finite. `buffer` needs
 /// [`widening_buffer_len`] elements.
 pub fn multiply_compact(
     isa: Isa,
@@ -186,8 +185,8 @@ fn run_compact<I: Instruction, const IS_BF16: bool>(
     mut output: MatMut<'_, Word>,
 ) {
     // As a constant, this also keeps the tiles below from being compiled where they are of no use.
-    if const { !matches!(I::OPERAND, OperandType::F32) || !(IS_BF16 || widens_f16(I::Token::LANES)) } {
-        panic!("the tier does not widen this type");
+    if const { !matches!(I::OPERAND, OperandType::F32) } {
+        unreachable!("compact panels are multiplied in `f32`");
     }
     // For two tiles, widening twice costs less than storing the weights.
     if output.rows() <= 2 * TILE_ROWS || lhs.row_steps() == 0 {

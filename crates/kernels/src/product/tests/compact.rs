@@ -3,7 +3,6 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::Operands;
-use crate::product::compact::widens_f16;
 use crate::product::{
     Clamp, FloatEpilogue, HalfType, Lhs, Panels, ProductFormat, StridedRows, multiply_compact,
     multiply_floats, widening_buffer_len,
@@ -50,8 +49,7 @@ fn check(isa: Isa, half_type: HalfType, rows: usize, columns: usize, depth: usiz
 #[test]
 fn every_tile_and_pass_gives_the_same_bits() {
     for isa in Isa::available() {
-        let f16 = widens_f16(isa.lanes()).then_some(HalfType::F16);
-        for half_type in f16.into_iter().chain([HalfType::BF16]) {
+        for half_type in [HalfType::F16, HalfType::BF16] {
             for vectors in [1, 2, 3, 4, 9, 10] {
                 let columns = vectors * isa.lanes();
                 for rows in [1, 2, 3, 4, 7, 8, 9, 20] {

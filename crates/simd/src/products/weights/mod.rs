@@ -27,7 +27,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::Context;
-use inferrite_core::{AlignedBytes, Result};
+use inferrite_core::{AlignedBytes, Constant, ConstantData, Result, f16};
 use inferrite_kernels::product::{
     DeferredWeights, HalfType, OperandType, Panels, ProductFormat, pack_columns,
 };
@@ -114,7 +114,7 @@ impl PackedWeights {
             layout.groups,
             layout.spans,
             usize::from(filter.is_row_major),
-            usize::from(may_compact(filter, &layout)),
+            usize::from(may_compact(filter, &layout) || stored_halves(filter, &layout).is_some()),
             filter.columns_per_channel,
         ];
         context.weights.get_or_pack([filter.constant.id()], &key.map(|number| number as u64), || {
@@ -139,6 +139,12 @@ impl PackedWeights {
     }
 
     fn pack(cpu: &CpuModel, filter: Filter<'_>, layout: PanelLayout, context: &Context<'_>) -> Result<Self> {
+        if let Some(halves) = stored_halves(filter, &layout)
+            && let Some(compact) =
+                Self::pack_halves(cpu, &halves.read()?, filter.is_row_major, layout, context)?
+        {
+            return Ok(compact);
+        }
         let data = filter.constant.read()?;
         let plain = Packer { filter, layout, stored: data.bytes(), zero_points: None };
         if may_compact(filter, &layout)
@@ -182,9 +188,11 @@ impl PackedWeights {
         context: &Context<'_>,
     ) -> Result<Self> {
         let layout = packer.layout;
-        let pitch = layout.panel_bytes / 2;
-        let sizes =
-            PanelSizes { count: layout.total_panels(), bytes: pitch, scratch_bytes: layout.panel_bytes };
+        let sizes = PanelSizes {
+            count: layout.total_panels(),
+            bytes: layout.panel_bytes / 2,
+            scratch_bytes: layout.panel_bytes,
+        };
         let bytes = pack_in_parallel(cpu, sizes, context, &|index, compact, panel| {
             // A matrix of `f32` is packed without scratch of the packer's own.
             packer.pack_panel(index, panel, &mut []);
@@ -194,19 +202,64 @@ impl PackedWeights {
                 cast_slice_mut(compact),
             );
         })?;
-        Ok(Self {
+        Ok(Self::compact(layout, bytes, half_type))
+    }
+
+    /// Packs a matrix that is stored in 16 bits as it is. Not every tier widens an `f16` that is not finite.
+    fn pack_halves(
+        cpu: &CpuModel,
+        data: &ConstantData,
+        is_row_major: bool,
+        layout: PanelLayout,
+        context: &Context<'_>,
+    ) -> Result<Option<Self>> {
+        let half_type = match data.values::<f16>() {
+            Ok(values) if values.iter().fold(true, |all, value| all & value.is_finite()) => HalfType::F16,
+            Ok(_) => return Ok(None),
+            Err(_) => HalfType::BF16,
+        };
+        let (stored, depth): (&[u16], _) = (cast_slice(data.bytes()), layout.column_len());
+        let sizes =
+            PanelSizes { count: layout.total_panels(), bytes: layout.panel_bytes / 2, scratch_bytes: 0 };
+        let bytes = pack_in_parallel(cpu, sizes, context, &|index, panel, _| {
+            let columns = layout.columns_of(index);
+            let step_len = columns.len().next_multiple_of(layout.format.lanes());
+            for (k, step) in
+                cast_slice_mut::<_, u16>(panel).chunks_exact_mut(step_len).take(depth).enumerate()
+            {
+                if is_row_major {
+                    step[..columns.len()]
+                        .copy_from_slice(&stored[k * layout.group_columns..][columns.clone()]);
+                } else {
+                    step.iter_mut()
+                        .zip(columns.clone())
+                        .for_each(|(to, column)| *to = stored[column * depth + k]);
+                }
+            }
+        })?;
+        Ok(Some(Self::compact(layout, bytes, half_type)))
+    }
+
+    fn compact(layout: PanelLayout, bytes: WeightMemory, half_type: HalfType) -> Self {
+        Self {
             layout,
             bytes,
-            pitch,
+            pitch: layout.panel_bytes / 2,
             half_type: Some(half_type),
             deferred: Vec::new(),
             column_sums: WeightSums::default(),
             zero_points: None,
-        })
+        }
     }
 }
 
-/// Whether a filter is kept in 16 bits if its values allow. That cannot depend on the number of rows, since a
+/// The weights of a matrix product in `f32`, if the model stores them in 16 bits.
+fn stored_halves(filter: Filter<'_>, layout: &PanelLayout) -> Option<Constant> {
+    let is_f32_matmul = filter.matmul.is_some() && layout.format.operand() == OperandType::F32;
+    filter.constant.halves().filter(|_| is_f32_matmul)
+}
+
+/// Whether a filter that is stored in `f32` is kept in 16 bits if its values allow. That cannot depend on the number of rows, since a
 /// decoder's prompt and its tokens share their weights.
 fn may_compact(filter: Filter<'_>, layout: &PanelLayout) -> bool {
     filter.matmul.is_some()
