@@ -88,6 +88,20 @@ fn tied_embeddings_are_held_once_and_packed() -> Result<()> {
 }
 
 #[test]
+fn a_transposed_input_leaves_the_weights_packed() -> Result<()> {
+    let mut builder = GraphBuilder::new();
+    let x = builder.input("x", DataType::F32, [DEPTH, 5]);
+    let rows = builder.layer(Transpose::from_sources(&[1, 0]), [x]);
+    let weights = builder.constant(embeddings(DataType::F32)?);
+    let y = builder.layer(MatMul::FULLY_CONNECTED, [rows, weights]);
+    builder.output("y", y);
+    let engine = Engine::new(builder.finish()?, vec![Arc::new(Simd::new()?)], Settings::default())?;
+    let x = Tensor::zeros(TensorInfo::new(DataType::F32, &[DEPTH, 5])?)?;
+    assert!(engine.runner().describe([("x", &x)])?.weight_bytes < WORDS * DEPTH);
+    Ok(())
+}
+
+#[test]
 fn activations_are_rounded_only_where_the_file_or_the_user_permits() -> Result<()> {
     let packed = embeddings(DataType::F32)?;
     let dense = Constant::from(packed.read()?.view().to_tensor());

@@ -24,6 +24,8 @@ pub struct Config {
     pub port_names: BTreeMap<String, Value>,
     pub architectures: Vec<String>,
     pub context_length: Option<usize>,
+    /// LongRoPE, as in Phi-3, rotates all keys by other angles once a text has more tokens than this.
+    pub short_rope_length: Option<usize>,
     pub key_value_heads: Option<usize>,
     pub head_size: Option<usize>,
     pub stop_tokens: Vec<u32>,
@@ -65,6 +67,12 @@ impl Config {
             model_file: filename,
             port_names: inputs.into_iter().chain(outputs).collect(),
             context_length: model.context_length,
+            // The file has no field for this. Like onnxruntime-genai, go by the architecture.
+            short_rope_length: match model.architecture.as_deref() {
+                Some("phi3" | "phimoe") => Some(4096),
+                Some("phi3small") => Some(8192),
+                _ => None,
+            },
             key_value_heads: num_key_value_heads,
             head_size,
             stop_tokens: model.eos_token_id.map(TokenIds::into_vec).unwrap_or_default(),
@@ -81,12 +89,13 @@ impl Config {
         let architectures = outer.architectures.take().unwrap_or_default();
         let outer_stop_tokens = outer.eos_token_id.take();
         let model = outer.text_config.take().map_or(outer, |text| *text);
-        let heads = model.num_attention_heads;
+        let (heads, short_rope_length) = (model.num_attention_heads, model.short_rope_length());
         let (samples, sampling) = (generation.do_sample == Some(true), generation.sampling());
         let stop_tokens = generation.eos_token_id.or(outer_stop_tokens).or(model.eos_token_id);
         Ok(Self {
             architectures,
             context_length: model.max_position_embeddings.or(model.n_positions).or(model.max_seq_len),
+            short_rope_length,
             key_value_heads: model.num_key_value_heads.or(heads),
             head_size: model.head_dim.or_else(|| model.hidden_size?.checked_div(heads?)),
             stop_tokens: stop_tokens.map(TokenIds::into_vec).unwrap_or_default(),
@@ -122,6 +131,8 @@ struct GenaiConfig {
 
 #[derive(Deserialize)]
 struct GenaiModel {
+    #[serde(rename = "type")]
+    architecture: Option<String>,
     context_length: Option<usize>,
     eos_token_id: Option<TokenIds>,
     decoder: GenaiDecoder,
@@ -153,6 +164,19 @@ struct ModelConfig {
     num_key_value_heads: Option<usize>,
     /// The decoder's part of a model that also takes images or sound.
     text_config: Option<Box<ModelConfig>>,
+    original_max_position_embeddings: Option<usize>,
+    /// Older files have the first of these two, and newer ones the second.
+    rope_scaling: Option<Value>,
+    rope_parameters: Option<Value>,
+}
+
+impl ModelConfig {
+    fn short_rope_length(&self) -> Option<usize> {
+        let mut ropes = self.rope_scaling.iter().chain(&self.rope_parameters);
+        let long_rope = ropes.find(|rope| rope.get("long_factor").is_some())?;
+        let stated_within = || long_rope.get("original_max_position_embeddings")?.as_u64()?.try_into().ok();
+        self.original_max_position_embeddings.or_else(stated_within)
+    }
 }
 
 /// `generation_config.json`, or the part `search` of `genai_config.json`.

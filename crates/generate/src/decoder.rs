@@ -9,13 +9,10 @@ use inferrite::{DataType, Engine, EngineBuilder, Graph, Runner, Tensor, TensorIn
 
 use crate::Result;
 use crate::config::Config;
-use crate::exported::{Feed, Reading, Wrapped, wrap};
+use crate::exported::{FEEDS, Feed, Reading, Wrapped, wrap};
 
 /// The most tokens of a prompt that one run reads. Intermediate tensors grow with it, and speed no longer does.
 const CHUNK_TOKENS: usize = 512;
-
-/// One for each kind of [`Feed`].
-const MAX_FEEDS: usize = 6;
 
 /// A decoder's engine, which all texts share.
 #[derive(Clone)]
@@ -23,6 +20,8 @@ pub struct Decoder {
     pub engine: Engine,
     feeds: Arc<[Feed]>,
     reading: Reading,
+    /// See [`Config::short_rope_length`].
+    short_rope_length: usize,
 }
 
 impl Decoder {
@@ -30,7 +29,8 @@ impl Decoder {
         let Wrapped { graph, feeds, caches, reading } = wrap(exported, config)?;
         let builder =
             caches.into_iter().fold(builder.clone(), |builder, cache| builder.tie(cache.present, cache.past));
-        let decoder = Self { engine: builder.build(graph)?, feeds: feeds.into(), reading };
+        let short_rope_length = config.short_rope_length.unwrap_or(usize::MAX);
+        let decoder = Self { engine: builder.build(graph)?, feeds: feeds.into(), reading, short_rope_length };
         decoder.warm_up(config.context_length)?;
         Ok(decoder)
     }
@@ -89,7 +89,9 @@ impl Cache {
     pub fn keep_start_of(&mut self, text: &[u32]) -> Result<usize> {
         let reusable = &text[..text.len().saturating_sub(1)];
         let common = self.tokens.iter().zip(reusable).take_while(|(cached, new)| cached == new).count();
+        let is_long = |length: usize| length > self.decoder.short_rope_length;
         let can_go_on = match self.decoder.reading {
+            _ if is_long(self.tokens.len()) && !is_long(common) => false,
             Reading::Chunks | Reading::SingleTokens => true,
             Reading::PromptThenSingleTokens => common == reusable.len(),
             Reading::WholeText => false,
@@ -101,10 +103,14 @@ impl Cache {
             self.runner.truncate_state(common)?;
             self.tokens.truncate(common);
         } else {
-            self.runner.reset_state();
-            self.tokens.clear();
+            self.clear();
         }
         Ok(self.tokens.len())
+    }
+
+    fn clear(&mut self) {
+        self.runner.reset_state();
+        self.tokens.clear();
     }
 
     /// Whether the states can be cut back. Those of recurrent layers and of sliding windows cannot.
@@ -121,6 +127,15 @@ impl Cache {
             Reading::PromptThenSingleTokens => usize::MAX,
             Reading::WholeText => return self.run(text),
         };
+        // A run chooses its rotary angles by the length that it reaches. So a text that has outgrown the short ones
+        // is read again from its start, in one run as far as it must.
+        let short_length = self.decoder.short_rope_length;
+        if self.tokens.len() <= short_length && text.len() > short_length && chunk_tokens > 1 {
+            self.clear();
+            let start = &text[..text.len().min(chunk_tokens.max(short_length + 1))];
+            self.run(start)?;
+            self.tokens.extend_from_slice(start);
+        }
         for chunk in text[self.tokens.len()..].chunks(chunk_tokens) {
             self.run(chunk)?;
             self.tokens.extend_from_slice(chunk);
@@ -137,7 +152,7 @@ impl Cache {
         self.buffers.fill(self.tokens.len(), new_tokens);
         let feeds = &self.decoder.feeds;
         let unused = TensorView::new::<i64>(&[0], &[])?;
-        let mut inputs: [_; MAX_FEEDS] = std::array::from_fn(|_| unused.clone());
+        let mut inputs: [_; FEEDS.len()] = std::array::from_fn(|_| unused.clone());
         for (input, &feed) in inputs.iter_mut().zip(feeds.iter()) {
             *input = self.buffers.view(feed)?;
         }

@@ -35,6 +35,16 @@ pub enum Feed {
     HasPast,
 }
 
+/// The usual name of each feed's port.
+pub const FEEDS: [(&str, Feed); 6] = [
+    ("input_ids", Feed::Tokens),
+    ("position_ids", Feed::Positions),
+    ("cache_position", Feed::FlatPositions),
+    ("attention_mask", Feed::Mask),
+    ("token_type_ids", Feed::TokenTypes),
+    ("use_cache_branch", Feed::HasPast),
+];
+
 /// How many tokens the model can read in one run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reading {
@@ -140,18 +150,10 @@ fn cache_dims(port: &Port, config: &Config) -> Option<Vec<Dim>> {
 }
 
 fn feed_of(port: &Port, config: &Config) -> Result<Feed> {
-    let known = [
-        ("input_ids", Feed::Tokens),
-        ("position_ids", Feed::Positions),
-        ("cache_position", Feed::FlatPositions),
-        ("attention_mask", Feed::Mask),
-        ("token_type_ids", Feed::TokenTypes),
-        ("use_cache_branch", Feed::HasPast),
-    ];
     let fits = |&(key, feed): &(&str, Feed)| {
         config.port_name(key) == port.name && rank(port).is_none_or(|rank| rank == feed.dims().len())
     };
-    known.into_iter().find(fits).map(|(_, feed)| feed).ok_or_else(|| {
+    FEEDS.into_iter().find(fits).map(|(_, feed)| feed).ok_or_else(|| {
         Error::Unsupported(format!(
             "its input {:?} ({port}) is not one that a decoder of text has",
             port.name
@@ -222,6 +224,11 @@ fn last_position() -> Layer {
             let positions = axes[1].len;
             axes[1] = SliceAxis::range(positions - 1..positions);
             logits = graph.layer(Layer::Slice(axes), [logits])?;
+        }
+        let shape = graph.shape(logits);
+        if shape.extents().rev().skip(1).any(|extent| extent != 1) {
+            let message = format!("logits of shape {shape} are not [batch, positions, vocabulary]");
+            return Err(inferrite::core::Error::new(inferrite::ErrorKind::Unsupported, message));
         }
         Ok(vec![graph.cast(logits, DataType::F32)?])
     })

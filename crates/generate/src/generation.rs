@@ -102,7 +102,8 @@ impl Generation {
         }
     }
 
-    /// Generates the rest of the answer, and gives all of it.
+    /// Generates the rest of the answer, and gives all of it. An error ends the answer, so a call after one gives
+    /// the text as far as it got.
     pub fn finish(&mut self) -> Result<&str> {
         self.try_for_each(|piece| piece.map(drop))?;
         Ok(&self.text)

@@ -99,9 +99,12 @@ impl Options {
     pub(crate) fn sampler(&self, config: &Config) -> Sampler {
         let recommended = config.sampling;
         let samples = config.samples || self.top_k.is_some() || self.top_p.is_some();
+        // Some folders state greedy decoding as a `top_k` of 1, which must not undo a caller's request to sample.
+        let asks_to_sample = self.temperature.is_some() || self.top_p.is_some();
+        let default_top_k = if asks_to_sample && recommended.top_k == 1 { 0 } else { recommended.top_k };
         let sampling = Sampling {
             temperature: self.temperature.unwrap_or(if samples { recommended.temperature } else { 0.0 }),
-            top_k: self.top_k.unwrap_or(recommended.top_k),
+            top_k: self.top_k.unwrap_or(default_top_k),
             top_p: self.top_p.unwrap_or(recommended.top_p),
         };
         // Forked processes share the hasher's random keys, so the time is mixed in.

@@ -131,7 +131,7 @@ impl Arguments {
         }
         if self.json {
             outcome?;
-            return print_to_reader(&(serde_json::to_string(&Answer::of(generation))? + "\n"));
+            return print_to_reader(&(Answer::of(generation).to_json()? + "\n"));
         }
         // The line is ended first, so that an error or a note starts on its own.
         let reader = print_to_reader("\n")?;
@@ -159,6 +159,12 @@ fn print_piece(piece: &str) -> Result<Reader> {
 }
 
 impl<'a> Answer<'a> {
+    /// JSON may hold the control characters from U+007F on as they are, but a terminal could obey them.
+    fn to_json(&self) -> Result<String> {
+        let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+        Ok(serde_json::to_string(self)?.chars().map(escape).collect())
+    }
+
     fn of(generation: &'a Generation) -> Self {
         let statistics = generation.statistics();
         Self {

@@ -22,11 +22,11 @@ pub(super) fn fold(
     outputs: Vec<TensorInfo>,
 ) -> Result<Vec<Constant>> {
     if let ([Some(input)], [output]) = (&inputs[..], &outputs[..]) {
-        if layer.is_view() {
-            return Ok(vec![input.reinterpreted(output.clone())?]);
-        }
         if let Some(still_in_blocks) = input.blocks_through(&layer, output)? {
             return Ok(vec![still_in_blocks]);
+        }
+        if layer.is_view() {
+            return Ok(vec![input.reinterpreted(output.clone())?]);
         }
         // Transposing first and widening after keeps the 16-bit weights within a backend's reach.
         if let (Layer::Transpose(_), Some(halves)) = (&layer, input.halves()) {

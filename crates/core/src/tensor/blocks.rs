@@ -18,8 +18,8 @@ use std::sync::Arc;
 use super::constant::Encoding;
 use super::packed::Codes;
 use crate::{
-    AxisSplit, Constant, ConstantData, ConstantId, DataType, Element, Layer, Result, Tensor, TensorInfo,
-    ensure, with_element,
+    AxisSplit, Constant, ConstantData, ConstantId, DataType, Element, Layer, Result, Shape, Tensor,
+    TensorInfo, ensure, with_element,
 };
 
 /// Floats as `(integer - zero_point) * scale`, computed in `f32`, where each block has its own scale and zero point.
@@ -94,17 +94,23 @@ impl Constant {
             .then_some(view)
     }
 
-    /// The `output` of a layer on this constant, as the same blocks, if the layer keeps their lines in order.
+    /// The `output` of a layer on this constant, still in blocks, if the layer keeps each block in one piece.
     ///
-    /// A cast from 16 bits to `f32` gives the floats as they were before rounding.
+    /// Casts do not add up: one to `f32` gives the floats as they were before any rounding.
     pub(crate) fn blocks_through(&self, layer: &Layer, output: &TensorInfo) -> Result<Option<Self>> {
         let find = |axis| Some((axis, self.view_along(axis)?));
         let Some((axis, view)) = (0..self.info().rank()).find_map(find) else { return Ok(None) };
-        let view = match layer {
-            Layer::Cast(DataType::F32) => BlockView { dtype: DataType::F32, ..view.clone() },
-            Layer::Transpose(transpose) if transpose.sources.iter().filter(|&&s| s != axis).is_sorted() => {
+        let view = match *layer {
+            Layer::Cast(dtype) if is_narrow_float(dtype) => BlockView { dtype, ..view.clone() },
+            Layer::Transpose(ref transpose)
+                if transpose.sources.iter().filter(|&&s| s != axis).is_sorted() =>
+            {
                 let moved_axis = transpose.inverse().sources[axis];
                 BlockView { lines: output.shape().around(moved_axis), ..view.clone() }
+            }
+            Layer::Reshape(_) if view.lines.inner == 1 => {
+                let parts = view.blocks.with_other_lines(output.shape())?;
+                return parts.map(|parts| Self::block_quantized(view.dtype, parts)).transpose();
             }
             _ => return Ok(None),
         };
@@ -208,6 +214,29 @@ impl Blocks {
         let codebook = codebook.map(|levels| levels.map(f32::to_bits));
         let id = ConstantId::of((contents, codebook, stored.len, stored.inner, block_size));
         Ok(Self { parts, stored, id })
+    }
+
+    /// The same blocks in a shape whose lines have another length, if whole blocks fill the old lines and the new.
+    /// Exporters write `[outputs, blocks, block_size]`, and then reshape that to a matrix.
+    fn with_other_lines(&self, shape: &Shape) -> Result<Option<BlockQuantization>> {
+        let (block_size, line_len) = (self.block_size(), shape.last().copied().unwrap_or(1));
+        let are_whole = [self.line_len(), line_len].iter().all(|len| len.is_multiple_of(block_size));
+        if self.stored.inner != 1 || line_len == self.line_len() || !are_whole {
+            return Ok(None);
+        }
+        let Some(axis) = shape.rank().checked_sub(1) else { return Ok(None) };
+        let reshaped = |part: &Constant, shape: &Shape| part.reinterpreted(part.info().with_shape(shape)?);
+        let blocks_shape = shape.with(axis, line_len / block_size)?;
+        let for_each_block = |part: &Constant| {
+            if part.info().is_single() { Ok(part.clone()) } else { reshaped(part, &blocks_shape) }
+        };
+        Ok(Some(BlockQuantization {
+            integers: reshaped(&self.parts.integers, shape)?,
+            scales: for_each_block(&self.parts.scales)?,
+            zero_points: self.parts.zero_points.as_ref().map(for_each_block).transpose()?,
+            axis,
+            ..self.parts
+        }))
     }
 
     /// The key under which to store anything prepared from these. Transposed, reshaped and widened views share it.
@@ -380,6 +409,21 @@ mod tests {
         assert_eq!(id(&transposed, 0), id(&halves, 1));
         assert_eq!(id(&wide.reinterpreted(info(&[1, 2, 3])?)?, 2), id(&halves, 1));
         assert!(!wide.reinterpreted(info(&[3, 2])?)?.is_block_quantized());
+        Ok(())
+    }
+
+    #[test]
+    fn a_reshape_may_join_lines_of_whole_blocks() -> Result<()> {
+        let scales = Tensor::from_slice(&[2, 1], &[1.0f32, 10.0])?.into();
+        let parts = BlockQuantization { scales, zero_points: None, block_size: 3, ..parts()? };
+        let lines = Constant::block_quantized(DataType::F32, parts)?;
+        let reshaped = |dims: &[usize]| {
+            lines.blocks_through(&Layer::Reshape(vec![]), &TensorInfo::new(DataType::F32, dims)?)
+        };
+        let joined = reshaped(&[1, 6])?.unwrap();
+        assert_eq!(joined.blocks_along(1).map(Blocks::line_len), Some(6));
+        assert_eq!(joined.read()?.values::<f32>()?, [1.0, -1.0, -8.0, 20.0, 30.0, 70.0]);
+        assert!(reshaped(&[3, 2])?.is_none());
         Ok(())
     }
 

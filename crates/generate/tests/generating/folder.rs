@@ -20,11 +20,16 @@ pub const TEMPLATE: &str = "{% for m in messages %}{{ bos_token + m.role[0] + m.
 
 /// The tokens that the model greedily puts after a text, whatever they are.
 pub fn expected(prompt: &str, count: usize) -> Vec<u32> {
+    expected_of(Export::Optimum, prompt, count)
+}
+
+pub fn expected_of(export: Export, prompt: &str, count: usize) -> Vec<u32> {
     let prompt = prompt.replace("<s>", "v").replace("</s>", "w");
     let mut tokens: Vec<_> = prompt.bytes().map(|letter| u32::from(letter - b'a')).collect();
     for _ in 0..count {
         let checksum: u32 = (0..).zip(&tokens).map(|(position, token)| token * (position % 3 + 1)).sum();
-        tokens.push((checksum + tokens.len() as u32) % VOCABULARY);
+        let factor = if export == Export::LongRope && tokens.len() > SHORT_ROPE_LENGTH { 2 } else { 1 };
+        tokens.push((factor * checksum + tokens.len() as u32) % VOCABULARY);
     }
     tokens.split_off(prompt.len())
 }
@@ -44,7 +49,11 @@ pub enum Export {
     /// With `use_cache_branch`, and a second branch that takes only one token.
     Merged,
     WithoutCache,
+    /// A run that reaches beyond [`SHORT_ROPE_LENGTH`] doubles what it adds to the cache, as LongRoPE turns its keys.
+    LongRope,
 }
+
+pub const SHORT_ROPE_LENGTH: usize = 600;
 
 /// Writes a whole folder. The model's context holds 2000 tokens.
 pub fn write_folder(folder: &Path, export: Export) {
@@ -69,13 +78,17 @@ pub fn write_folder(folder: &Path, export: Export) {
             json!({"model": {"context_length": 2000, "decoder": decoder}}),
         );
     } else {
-        let config = json!({"architectures": ["TinyForCausalLM"], "max_position_embeddings": 2000});
+        let mut config = json!({"architectures": ["TinyForCausalLM"], "max_position_embeddings": 2000});
+        if export == Export::LongRope {
+            config["rope_scaling"] =
+                json!({"long_factor": [2], "original_max_position_embeddings": SHORT_ROPE_LENGTH});
+        }
         write_json(folder, "config.json", config);
     }
     let file = match export {
         Export::Genai => "tiny.onnx",
         Export::Merged => "decoder_model_merged.onnx",
-        Export::Optimum | Export::WithoutCache => "model.onnx",
+        Export::Optimum | Export::WithoutCache | Export::LongRope => "model.onnx",
     };
     fs::write(folder.join(file), model_file(export)).unwrap();
 }
@@ -149,11 +162,19 @@ fn model_file(export: Export) -> Vec<u8> {
         cast("position_ids", "positions", I64),
         node("Mod", "positions three", "places", &[]),
         node("Add", "places one", "factors", &[]),
-        node("Mul", "tokens factors", "terms", &[]),
+        node("Mul", "tokens factors", "short_terms", &[]),
+        node("Add", "short_terms short_terms", "long_terms", &[]),
+        node("ReduceSum", "mask axis_1", "length", &[]),
+        integers_named(
+            "short",
+            &[],
+            &[if export == Export::LongRope { SHORT_ROPE_LENGTH as i64 } else { i64::MAX }],
+        ),
+        node("Greater", "length short", "is_long", &[]),
+        node("Where", "is_long long_terms short_terms", "terms", &[]),
         node("Unsqueeze", "terms axes_1_3", "wide_terms", &[]),
         cast("wide_terms", "rows", cache_type),
         node("CumSum", "terms one", "sums", &[]),
-        node("ReduceSum", "mask axis_1", "length", &[]),
     ];
     let add_past = |sums: &str, cache: &str, total: &str| {
         [
@@ -165,7 +186,7 @@ fn model_file(export: Export) -> Vec<u8> {
         .concat()
     };
     match export {
-        Export::Optimum | Export::Genai => graph.push(add_past("sums", present, "totals")),
+        Export::Optimum | Export::Genai | Export::LongRope => graph.push(add_past("sums", present, "totals")),
         Export::WithoutCache => graph.push(node("Identity", "sums", "totals", &[])),
         Export::Merged => {
             let branch = |name: &str, nodes: &[Vec<u8>]| {

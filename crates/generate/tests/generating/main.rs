@@ -6,7 +6,9 @@ mod opening;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use folder::{END, Export, expected, expected_text, write_folder, write_json};
+use folder::{
+    END, Export, SHORT_ROPE_LENGTH, expected, expected_of, expected_text, write_folder, write_json,
+};
 use inferrite::{DataType, Engine, ErrorKind, LoadOptions, TensorInfo};
 use inferrite_generate::{Conversation, Error, LanguageModel, Message, Options, Result, StopReason};
 use serde_json::json;
@@ -48,6 +50,21 @@ fn every_export_continues_short_and_long_texts() -> Result<()> {
             expected("<s>hello", 5),
             "one <s> is enough"
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_text_that_outgrows_its_rotary_angles_is_read_again() -> Result<()> {
+    let folder = folder_of(Export::LongRope);
+    std::fs::write(folder.path().join("chat_template.jinja"), "<s>{{ messages[-1].content }}").unwrap();
+    let mut chat = Conversation::new(&LanguageModel::open(&folder)?, [])?;
+    // The first crosses the length while it is decoded, the next two start beyond it, and the last is short again.
+    for length in [SHORT_ROPE_LENGTH - 10, 1300, 700, 20] {
+        let text = &"abcde".repeat(300)[..length];
+        let answer = chat.send(text, &exactly(20))?;
+        answer.finish()?;
+        assert_eq!(answer.tokens(), expected_of(Export::LongRope, &format!("<s>{text}"), 20), "{length}");
     }
     Ok(())
 }
@@ -173,6 +190,9 @@ fn sampling_follows_the_seed_the_options_and_the_folder() -> Result<()> {
     write_json(folder.path(), "generation_config.json", json!({"do_sample": true, "top_k": -1}));
     let model = LanguageModel::open(&folder)?;
     assert_eq!(tokens_after(&model, "hi", &seeded)?, sampled);
-    assert_eq!(tokens_after(&model, "hi", &seeded.with_temperature(0.0))?, greedy);
+    assert_eq!(tokens_after(&model, "hi", &seeded.clone().with_temperature(0.0))?, greedy);
+
+    write_json(folder.path(), "generation_config.json", json!({"top_k": 1}));
+    assert_eq!(tokens_after(&LanguageModel::open(&folder)?, "hi", &seeded.with_temperature(1.0))?, sampled);
     Ok(())
 }

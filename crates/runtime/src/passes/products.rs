@@ -1,7 +1,7 @@
 //! Folds neighbouring layers into convolutions and matrix products: transposes, biases and batch norms.
 
 use inferrite_core::layer::{BinaryOp, MatMul, UnaryOp};
-use inferrite_core::{Constant, Layer, Shape, ValueId};
+use inferrite_core::{Layer, Shape, ValueId};
 
 use super::affine::Affine;
 use super::editor::Editor;
@@ -10,11 +10,13 @@ use super::matching::output_channel_axis;
 
 /// `matmul(transpose(a), b)  =>  matmul(a, b) with transpose_a flipped`, and the same for `b`.
 ///
-/// The transpose must swap the last two axes and no others. The same terms are summed, in any type.
+/// The transpose must swap the last two axes and no others. The same terms are summed, in any type. That of `a` stays
+/// if the weights are [compact](is_compact).
 pub fn absorb_transposed_operands(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (&Layer::MatMul(mut matmul), a) = editor.layer_and_input(y)? else { return None };
     let b = editor.operand(y, 1)?;
     let [untransposed_a, untransposed_b] = [a, b].map(|operand| matrix_transpose_input(editor, operand));
+    let untransposed_a = untransposed_a.filter(|_| matmul.transpose_a || !is_compact(editor, b));
     if untransposed_a.is_none() && untransposed_b.is_none() {
         return None;
     }
@@ -22,6 +24,12 @@ pub fn absorb_transposed_operands(editor: &mut Editor, y: ValueId) -> Option<Val
     matmul.transpose_b ^= untransposed_b.is_some();
     let bias = editor.operand(y, 2);
     editor.add_like(y, matmul, [untransposed_a.or(Some(a)), untransposed_b.or(Some(b)), bias])
+}
+
+/// Whether a matrix is stored in blocks or in 16 bits. Backends keep it so only as it is, and for an `a` in rows.
+/// Otherwise it becomes dense `f32`, at several times the size.
+fn is_compact(editor: &Editor, weights: ValueId) -> bool {
+    editor.known(weights).is_some_and(|weights| weights.is_block_quantized() || weights.halves().is_some())
 }
 
 /// `transpose(matmul(a, b))  =>  matmul(b, a) with both operands transposed`
@@ -160,9 +168,7 @@ impl PerChannelOp {
         let mut weights = inputs[1]?;
         let bias = editor.operand(x, 2);
         let is_scaling = matches!(op, BinaryOp::Mul | BinaryOp::Div);
-        // Backends keep a matrix in blocks or in 16 bits as it is. Once scaled, it would be dense `f32`.
-        let is_compact = |weights: &Constant| weights.is_block_quantized() || weights.halves().is_some();
-        if is_scaling && matches!(layer, Layer::MatMul(_)) && editor.known(weights).is_some_and(is_compact) {
+        if is_scaling && matches!(layer, Layer::MatMul(_)) && is_compact(editor, weights) {
             return None;
         }
         let is_safe = if is_scaling {

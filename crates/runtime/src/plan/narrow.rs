@@ -90,10 +90,7 @@ impl Narrower<'_> {
     /// Adds a node's 16-bit form, if it may have one and its backend takes that, and returns whether it did.
     fn try_narrow(&mut self, node: &Node, choice: &Choice, storage: DataType) -> Result<bool> {
         let has_f32_input = node.inputs.iter().flatten().any(|&input| is_f32(self.graph, input));
-        // Weights in blocks are smaller as they are.
-        let mut constants = node.inputs.iter().flatten().filter_map(|&input| self.graph.known(input));
-        let reads_blocks = constants.any(|constant| constant.is_block_quantized());
-        if storage == DataType::F32 || !has_f32_input || reads_blocks || !self.may_narrow(node) {
+        if storage == DataType::F32 || !has_f32_input || !self.may_narrow(node) {
             return Ok(false);
         }
 

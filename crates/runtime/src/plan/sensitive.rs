@@ -47,12 +47,7 @@ impl SensitiveValues {
             if is_f32(graph, input)
                 && let Some(constant) = graph.known(input)
             {
-                // A table in blocks is too large to expand just for this, and so is assumed to hold anything.
-                let largest = if constant.is_block_quantized() {
-                    f32::MAX
-                } else {
-                    largest_finite(constant.read()?.values()?)
-                };
+                let largest = largest_finite(constant.read()?.values()?);
                 self.may_leave_range[input.0] = is_out_of_range(&[largest]);
                 self.may_overflow[input.0] = largest > SAFE_MAGNITUDE;
             }

@@ -64,8 +64,8 @@ pub(super) fn gather_packed(
     else {
         return Ok(None);
     };
-    let (blocks, line_len) = (IndexedBlocks::new(layer, operation), quantized.line_len());
-    let Some(packable) = PackableBlocks::new(quantized).filter(|_| blocks.len.is_multiple_of(line_len))
+    let (slices, line_len) = (IndexedBlocks::new(layer, operation), quantized.line_len());
+    let Some(packable) = PackableBlocks::new(quantized).filter(|_| slices.len.is_multiple_of(line_len))
     else {
         return Ok(None);
     };
@@ -74,14 +74,14 @@ pub(super) fn gather_packed(
     let cycles = CYCLES_PER_ELEMENT * operation.output().info.elements();
     let split = Split {
         scratch: line_len * size_of::<f32>(),
-        ..context.split_rows_up_to(CHUNK_BLOCKS, blocks.count, cycles)
+        ..context.split_rows_up_to(CHUNK_BLOCKS, slices.count, cycles)
     };
     let run = move |Buffers { inputs, outputs, scratch }: Buffers<'_, '_>, executor: &dyn Executor| {
         let indices = inputs[0];
-        blocks.check_indices(indices)?;
-        for_each_region(&split, executor, as_rows(outputs[0], blocks.count), scratch, |mut region| {
+        slices.check_indices(indices)?;
+        for_each_region(&split, executor, as_rows(outputs[0], slices.count), scratch, |mut region| {
             let starts = &mut [0; CHUNK_BLOCKS][..region.bytes.rows()];
-            blocks.find_starts(indices, region.first_row, starts);
+            slices.find_starts(indices, region.first_row, starts);
             let floats = cast_slice_mut(&mut region.scratch[..split.scratch]);
             for (row, start) in starts.iter().enumerate() {
                 let lines = region.bytes.row(row).chunks_exact_mut(line_len * dtype.size());

@@ -22,9 +22,9 @@ use super::weights::{PackableBlocks, PackedBlocks, WeightSums};
 use crate::cpu::CpuModel;
 use crate::ranges::cut_into;
 
-/// Each block of rows decodes all the weights again, which this many rows repay.
-const MIN_BLOCK_ROWS: usize = 48;
-const MAX_BLOCK_ROWS: usize = 256;
+/// Each strip of rows decodes all the weights again, which this many rows repay.
+const MIN_STRIP_ROWS: usize = 48;
+const MAX_STRIP_ROWS: usize = 256;
 
 /// The estimated cost of rounding a vector of activations.
 const ROUNDING_CYCLES: usize = 8;
@@ -34,8 +34,8 @@ pub(super) struct BlockGemm {
     weights: Arc<PackedBlocks>,
     /// Whether activations are rounded to 8 bits.
     rounds: bool,
-    /// The most rows that go through all panels together. They stay in the second-level cache meanwhile.
-    block_rows: usize,
+    /// The most rows in a *strip*, which goes through all panels together. It stays in the second-level cache meanwhile.
+    strip_rows: usize,
     /// The rows in a tile.
     tile_rows: usize,
     epilogue: Epilogue,
@@ -49,12 +49,12 @@ impl BlockGemm {
         let rounds = matmul.rounded_group(product.filter.constant, context.precision).is_some();
         let row_bytes = geometry.input_channels * if rounds { 1 } else { size_of::<f32>() };
         let tile_rows = if rounds { blocks::rounded_tile_rows(cpu.isa) } else { 1 };
-        let block_rows = (2 * cpu.l2_block_bytes / row_bytes).clamp(MIN_BLOCK_ROWS, MAX_BLOCK_ROWS);
+        let strip_rows = (2 * cpu.l2_block_bytes / row_bytes).clamp(MIN_STRIP_ROWS, MAX_STRIP_ROWS);
         Ok(Some(Self {
             geometry,
             weights: blocks.shared(cpu, context)?,
             rounds,
-            block_rows: block_rows.next_multiple_of(tile_rows),
+            strip_rows: strip_rows.next_multiple_of(tile_rows),
             tile_rows,
             epilogue: Epilogue::new(cpu.isa, product, OperandType::F32, &WeightSums::default(), context)?,
         }))
@@ -69,16 +69,16 @@ impl BlockGemm {
 impl Stage for BlockGemm {
     fn run(&self, inputs: &StageInputs<'_>, at: OutputIndex, mut output: MatMut<'_, u8>, scratch: &mut [u8]) {
         let (rows, row_bytes) = (output.rows(), output.columns());
-        // Equal blocks, so that the last is not left with a few rows.
-        let block_rows = rows.div_ceil(rows.div_ceil(self.block_rows)).next_multiple_of(self.tile_rows);
-        for block in cut_into(rows, block_rows) {
-            let at = at.plus_pixels(block.start);
+        // Equal strips, so that the last is not left with a few rows.
+        let strip_rows = rows.div_ceil(rows.div_ceil(self.strip_rows)).next_multiple_of(self.tile_rows);
+        for strip in cut_into(rows, strip_rows) {
+            let at = at.plus_pixels(strip.start);
             let product = BlockProduct {
                 rows: cast_slice(inputs.input.starting_at(at.pixel)),
                 panels: self.weights.panels().from_column(at.channel),
                 bias: &self.epilogue.terms.float_bias[at.channel..],
             };
-            let mut results = output.block(block, 0..row_bytes);
+            let mut results = output.block(strip, 0..row_bytes);
             if self.rounds {
                 blocks::multiply_rounded(&product, scratch, results.reborrow().cast());
             } else {
@@ -93,7 +93,7 @@ impl Stage for BlockGemm {
     fn scratch_bytes(&self) -> usize {
         // A stage of many rows also serves any greater number: see `row_wise.rs`.
         let rows = self.geometry.output_pixels();
-        let rows = if rows < MIN_BLOCK_ROWS { rows } else { self.block_rows };
+        let rows = if rows < MIN_STRIP_ROWS { rows } else { self.strip_rows };
         let bytes = if self.rounds { blocks::rounded_scratch_bytes } else { blocks::unrounded_scratch_bytes };
         bytes(&self.weights.layout, rows)
     }

@@ -24,14 +24,15 @@ use crate::Isa;
 use crate::product::HalfType;
 use crate::vector::SimdToken;
 
-/// All that decides where a weight lies in the panels, and what it stands for.
+/// All that decides where a weight lies in the panels, and what it stands for. Functions panic on a layout whose
+/// fields are outside the ranges that are given here.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BlockLayout {
     /// The tier that multiplies the panels.
     pub isa: Isa,
     /// The width of a code: 2, 4 or 8.
     pub bits: usize,
-    /// The weights in a column.
+    /// The weights in a column: at least one.
     pub depth: usize,
     /// The weights in a group: a multiple of 16, up to 256.
     pub group_size: usize,

@@ -30,7 +30,6 @@ use super::instruction::widening::{Discard, TILE_ROWS, Widening};
 use super::instruction::{Instruction, SumType, with_instruction};
 use super::requantize::ByteEpilogue;
 use super::{Clamp, HalfType, Lhs, OperandType, Panels, ProductFormat, StridedRows, Word};
-use crate::vector::SimdToken;
 use crate::{Isa, MatMut};
 
 /// What is done to float sums while they are in registers, in the order of the fields. `T` is the sums' type.

@@ -275,12 +275,14 @@ impl ByteDot for Smmla {
 macro_rules! select {
     ($isa:expr, $dot:ident, $rows:ident => $body:expr) => {{
         use $crate::product::blocks::dot::neon::{Sdot, Smlal, Smmla};
-        const $rows: usize = 4;
         if let Some($dot) = Smmla::new($isa) {
+            const $rows: usize = 4;
             $body
         } else if let Some($dot) = Sdot::new($isa) {
+            const $rows: usize = 4;
             $body
         } else {
+            const $rows: usize = 2;
             let $dot = Smlal;
             $body
         }
