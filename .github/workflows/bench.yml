@@ -21,8 +21,10 @@ jobs:
           python-version: "3.11"
       - run: rustup toolchain install stable --profile minimal && rustup default stable
       - run: cargo xtask bench
-      - run: cat target/bench/results.md >> "$GITHUB_STEP_SUMMARY"
+      - run: cat target/bench/results.md target/bench/generate.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         with:
           name: results-${{ matrix.runner }}
-          path: target/bench/results.*
+          path: |
+            target/bench/results.*
+            target/bench/generate.*
