@@ -111,3 +111,42 @@ fn weights_that_are_stored_in_16_bits_stay_so() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn tied_embeddings_are_held_once() -> Result<()> {
+    const WORDS: usize = 2051;
+
+    let ids = Tensor::from_slice(&[1, 3], &[5i64, -1, 2040])?;
+    for (dtype, first) in
+        [(DataType::F32, 0.1), (DataType::BF16, 0.1), (DataType::F16, 0.1), (DataType::F16, f64::INFINITY)]
+    {
+        let number = |at: usize| if at == 0 { first } else { (at * 7919 % 1009) as f64 / 3333.0 - 0.15 };
+        let table = Tensor::from_fn(TensorInfo::new(dtype, &[WORDS, DEPTH])?, number)?;
+        for (isa, transpose_b) in Isa::available().into_iter().flat_map(|isa| [(isa, false), (isa, true)]) {
+            let engine = |optimize: bool| {
+                let mut builder = GraphBuilder::new();
+                let ids = builder.input("ids", DataType::I64, [1.into(), Dim::symbol("tokens")]);
+                let table = builder.constant(table.clone());
+                let embedded = builder.layer(Gather::Slices { axis: 0, batch_dims: 0 }, [table, ids]);
+                let b = if transpose_b {
+                    table
+                } else {
+                    builder.layer(Transpose::from_sources(&[1, 0]), [table])
+                };
+                let logits = builder.layer(MatMul { transpose_b, ..MatMul::default() }, [embedded, b]);
+                builder.output("embedded", embedded);
+                builder.output("logits", logits);
+                let settings = Settings::default().with_passes(optimize);
+                Engine::new(builder.finish()?, vec![Arc::new(Simd::with_isa(isa))], settings)
+            };
+            let (mut once, mut twice) = (engine(true)?.runner(), engine(false)?.runner());
+            let (found, expected) = (once.run([("ids", &ids)])?, twice.run([("ids", &ids)])?);
+            assert!((0..2).all(|index| found[index].bytes() == expected[index].bytes()), "{isa}, {dtype}");
+            let saved =
+                twice.describe([("ids", &ids)])?.weight_bytes - once.describe([("ids", &ids)])?.weight_bytes;
+            assert_eq!(saved, table.bytes().len(), "{isa}, {dtype}");
+            assert!(once.run([("ids", &Tensor::from_slice(&[1, 1], &[WORDS as i64])?)]).is_err());
+        }
+    }
+    Ok(())
+}

@@ -26,6 +26,8 @@ pub struct Config {
     pub context_length: Option<usize>,
     /// LongRoPE, as in Phi-3, rotates all keys by other angles once a text has more tokens than this.
     pub short_rope_length: Option<usize>,
+    /// The fixed size of the caches that hold only a sliding window, as some of Gemma's do.
+    pub sliding_cache_length: Option<usize>,
     pub key_value_heads: Option<usize>,
     pub head_size: Option<usize>,
     pub stop_tokens: Vec<u32>,
@@ -62,7 +64,8 @@ impl Config {
         if model.encoder.is_some() {
             return Err(encoder_decoder_error());
         }
-        let GenaiDecoder { filename, head_size, num_key_value_heads, inputs, outputs } = model.decoder;
+        let GenaiDecoder { filename, head_size, num_key_value_heads, inputs, outputs, sliding_window } =
+            model.decoder;
         Ok(Self {
             model_file: filename,
             port_names: inputs.into_iter().chain(outputs).collect(),
@@ -73,6 +76,8 @@ impl Config {
                 Some("phi3small") => Some(8192),
                 _ => None,
             },
+            sliding_cache_length: sliding_window
+                .and_then(|window| window.window_size.checked_add(window.cache_slack?)),
             key_value_heads: num_key_value_heads,
             head_size,
             stop_tokens: model.eos_token_id.map(TokenIds::into_vec).unwrap_or_default(),
@@ -147,6 +152,14 @@ struct GenaiDecoder {
     num_key_value_heads: Option<usize>,
     inputs: BTreeMap<String, Value>,
     outputs: BTreeMap<String, Value>,
+    sliding_window: Option<GenaiWindow>,
+}
+
+#[derive(Deserialize)]
+struct GenaiWindow {
+    window_size: usize,
+    /// The room beyond the window. Only exports whose caches evict old tokens state it.
+    cache_slack: Option<usize>,
 }
 
 /// `config.json`. Architectures have different words for the context length.

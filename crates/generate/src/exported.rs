@@ -138,9 +138,15 @@ fn present_of(input: &str, graph: &Graph, config: &Config) -> Option<usize> {
 /// The dimensions of a cache, with the sizes that the file leaves open and the configuration knows.
 fn cache_dims(port: &Port, config: &Config) -> Option<Vec<Dim>> {
     let mut dims = port.dims.clone()?;
-    if let [batch, heads, Dim::Symbolic { .. }, head_size] = &mut dims[..] {
-        for (dim, size) in [(batch, Some(1)), (heads, config.key_value_heads), (head_size, config.head_size)]
-        {
+    if let [batch, heads, steps @ Dim::Symbolic { .. }, head_size] = &mut dims[..] {
+        let is_sliding = matches!(steps, Dim::Symbolic { name, .. } if name.contains("sliding"));
+        let sizes = [
+            (batch, Some(1)),
+            (heads, config.key_value_heads),
+            (steps, config.sliding_cache_length.filter(|_| is_sliding)),
+            (head_size, config.head_size),
+        ];
+        for (dim, size) in sizes {
             if let (Dim::Symbolic { .. }, Some(size)) = (&dim, size) {
                 *dim = Dim::Fixed(size);
             }
@@ -232,4 +238,26 @@ fn last_position() -> Layer {
         }
         Ok(vec![graph.cast(logits, DataType::F32)?])
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_sliding_cache_gets_a_fixed_length() {
+        let config = Config { sliding_cache_length: Some(512), head_size: Some(64), ..Config::default() };
+        let dims_with = |steps: &str| {
+            let dims = vec![Dim::symbol("batch"), 2.into(), Dim::symbol(steps), Dim::symbol("width")];
+            let mut builder = GraphBuilder::new();
+            let past = builder.input("past", DataType::F32, dims);
+            builder.output("present", past);
+            cache_dims(&builder.finish().unwrap().inputs()[0], &config)
+        };
+        assert_eq!(dims_with("past_sliding_length"), Some([1, 2, 512, 64].map(Dim::Fixed).into()));
+        assert_eq!(
+            dims_with("past_length"),
+            Some(vec![1.into(), 2.into(), Dim::symbol("past_length"), 64.into()])
+        );
+    }
 }

@@ -124,6 +124,9 @@ impl Backend for Simd {
         if first.layer.multiplies_matrices() {
             return products::create(&self.cpu, chain, context);
         }
+        if let Some(prepared) = products::tied::create(&self.cpu, first, context)? {
+            return Ok(prepared);
+        }
         chain.iter().try_for_each(support::check)?;
         layers::create(&self.cpu, chain, context)
     }

@@ -38,7 +38,9 @@ impl Role {
             Self::Batch | Self::NewTokens => &[1],
             Self::Channels => &[USUAL_CHANNELS, 1, 4],
             Self::ImageSide => &[USUAL_SIDE, 256, 384, 512, 640],
-            Self::Tokens | Self::PastTokens => &[128, 64, 16],
+            Self::Tokens => &[128, 64, 16],
+            // A cache for a sliding window must hold all of that.
+            Self::PastTokens => &[128, 64, 16, 1024, 4096],
             // 30 seconds of speech have 3000 frames.
             Self::Frames => &[128, 3000, 1024],
             Self::Features => &[80, 128, 64, 40],

@@ -59,6 +59,12 @@ pub(super) fn fold(
     {
         return Ok(vec![Constant::widened(input, compute_later(0))?]);
     }
+    if let (Layer::Transpose(transpose), [Some(matrix)]) = (&layer, &inputs[..])
+        && transpose.sources == [1, 0]
+        && matrix.info().dtype().is_float()
+    {
+        return Ok(vec![Constant::transposed(matrix, outputs[0].clone(), compute_later(0))?]);
+    }
     let derive = |(index, info): (usize, &TensorInfo)| {
         Constant::derived(info.clone(), (&key, index), &inputs, compute_later(index))
     };

@@ -97,16 +97,18 @@ struct Derivation {
     layers_per_read: usize,
     /// Present where the result is kept once it has been computed.
     kept: Option<OnceLock<SharedBytes>>,
-    /// Present where `compute` expands a compact form, which a backend may use as it is.
+    /// Present where `compute` only decodes another form, which a backend may use as it is.
     encoding: Option<Encoding>,
 }
 
-/// A form that takes less memory than the constant's type.
+/// A form that a constant is stored in, and that is cheaper to read than the constant itself.
 pub(super) enum Encoding {
     Packed(Arc<Packed>),
     Blocks(BlockView),
     /// `f32` that was cast from this constant of `f16` or `bf16`.
     Halves(Constant),
+    /// The transpose of this matrix.
+    Transposed(Constant),
 }
 
 impl Derivation {
@@ -188,6 +190,30 @@ impl Constant {
         halves.reinterpreted(info).ok().filter(|_| self.info().dtype() == DataType::F32)
     }
 
+    /// What `transpose` makes of a matrix. It remembers that: see [`Self::untransposed`].
+    pub(crate) fn transposed(
+        matrix: &Self,
+        info: TensorInfo,
+        transpose: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::encoded(
+            info,
+            "transposed",
+            std::slice::from_ref(matrix),
+            Encoding::Transposed(matrix.clone()),
+            transpose,
+        )
+    }
+
+    /// The matrix that this one is the transpose of, if it was made that way.
+    pub fn untransposed(&self) -> Option<&Self> {
+        let Some(Encoding::Transposed(matrix)) = self.encoding() else { return None };
+        let (info, original) = (self.info(), matrix.info());
+        let is_as_made =
+            info.element() == original.element() && info.shape().iter().eq(original.shape().iter().rev());
+        is_as_made.then_some(matrix)
+    }
+
     fn from_derivation<'a>(
         info: TensorInfo,
         id: ConstantId,
@@ -226,6 +252,9 @@ impl Constant {
     /// The same bytes under another description of the same size.
     pub fn reinterpreted(&self, info: TensorInfo) -> Result<Self> {
         crate::ensure!(info.byte_len() == self.info().byte_len(), "{} cannot be read as {info}", self.info());
+        if info == *self.info() {
+            return Ok(self.clone());
+        }
         let (id, original) = match self.0.storage {
             Storage::Bytes(_) if info.byte_len() <= SMALL_BYTES => (OnceLock::new(), None),
             _ => (ConstantId::of((self.bytes_id(), &info)).into(), Some(self.bytes_id())),

@@ -47,6 +47,7 @@ mod rows;
 mod simplify;
 mod softmax;
 mod statistics;
+mod tied;
 mod transposes;
 mod uniform;
 mod windows;
@@ -119,5 +120,6 @@ pub fn optimize(graph: &mut StaticGraph) -> Result<()> {
         editor.apply(&[uniform::split_convolution]);
     }
     duplicates::apply_and_deduplicate(&mut editor, SIMPLIFY);
+    tied::share_with_products(&mut editor);
     Ok(())
 }

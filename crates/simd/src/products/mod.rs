@@ -27,6 +27,7 @@
 //! | `batched.rs`, `few_rows.rs`, `attention/` | No stage: their operands change in each run, and they call the kernels themselves |
 //!
 //! `row_wise.rs` shares a matrix product's stage between all numbers of rows.
+//! `tied.rs` looks up embeddings in a product's packed weights.
 //! `recurrent/` has the loops of LSTMs, GRUs and RNNs, whose steps are products too.
 //!
 //! # Reading guide: a 3x3 `int8` convolution, on an Arm core with dot products
@@ -88,6 +89,7 @@ mod stage;
 mod terms;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tied;
 mod transposed;
 mod weights;
 mod winograd;

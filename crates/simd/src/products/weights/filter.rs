@@ -13,7 +13,7 @@ pub(in crate::products) struct Filter<'a> {
     /// 1, except in a [transposed convolution](crate::products::transposed), where each tap of a channel is a column.
     /// A group's columns then go tap by tap, and within each tap, channel by channel.
     pub columns_per_channel: usize,
-    /// The layer, if it is a matrix product. Those may meet only a few rows, and then take as long as reading it does.
+    /// The layer, if it is a matrix product.
     pub matmul: Option<MatMul>,
 }
 

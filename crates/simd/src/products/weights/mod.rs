@@ -13,37 +13,34 @@
 //! a step      │ 4 bytes of channel 0 │ 4 bytes of channel 1 │ ... │ 4 bytes of channel 15 │
 //! ```
 //!
-//! `layout` has those sizes, `filter` reads the stored weights, and `packer` writes one panel. The result does not
+//! `layout` has those sizes, `filter` reads the stored weights, and `packer` writes one panel. `matrix` keeps a
+//! matrix product's floats in 16 bits where it can. The result does not
 //! depend on the image's size or on the threads, so all of an engine's plans share it. `blocks` does the same for
 //! weights that are quantized in blocks.
 
 mod blocks;
 mod filter;
 mod layout;
+mod matrix;
 mod packer;
 mod pages;
 
 use std::sync::{Arc, OnceLock};
 
-use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::Context;
-use inferrite_core::{AlignedBytes, Constant, ConstantData, Result, f16};
-use inferrite_kernels::product::{
-    DeferredWeights, HalfType, OperandType, Panels, ProductFormat, pack_columns,
-};
+use inferrite_core::{AlignedBytes, Result};
+use inferrite_kernels::product::{DeferredWeights, HalfType, Panels, ProductFormat, pack_columns};
 use inferrite_kernels::{MatMut, RegionSize};
 
 pub(crate) use self::blocks::{PackableBlocks, PackedBlocks};
 pub(super) use self::filter::Filter;
 pub(super) use self::layout::PanelLayout;
+use self::matrix::StoredMatrix;
 use self::packer::ColumnStats;
 pub(super) use self::packer::Packer;
 pub(super) use self::pages::WeightMemory;
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
-
-/// Smaller matrices of `f32` stay in a core's own cache, and would gain little from being kept in 16 bits.
-const MIN_BYTES_TO_COMPACT: usize = 256 << 10;
 
 /// A packed filter. Integer weights are packed less their zero point, unless they then overflow a byte: see
 /// [`WeightZeroPoints`].
@@ -104,6 +101,8 @@ impl PackedWeights {
         layout: PanelLayout,
         context: &Context<'_>,
     ) -> Result<Arc<Self>> {
+        let stored = filter.is_f32_matrix(&layout).then(|| StoredMatrix::behind(filter));
+        let filter = stored.as_ref().map_or(filter, |stored| stored.in_place_of(filter));
         let key = [
             layout.format.operand() as usize,
             layout.format.step_bytes(),
@@ -114,7 +113,7 @@ impl PackedWeights {
             layout.groups,
             layout.spans,
             usize::from(filter.is_row_major),
-            usize::from(may_compact(filter, &layout) || stored_halves(filter, &layout).is_some()),
+            usize::from(filter.is_f32_matrix(&layout)),
             filter.columns_per_channel,
         ];
         context.weights.get_or_pack([filter.constant.id()], &key.map(|number| number as u64), || {
@@ -139,19 +138,17 @@ impl PackedWeights {
     }
 
     fn pack(cpu: &CpuModel, filter: Filter<'_>, layout: PanelLayout, context: &Context<'_>) -> Result<Self> {
-        if let Some(halves) = stored_halves(filter, &layout)
-            && let Some(compact) =
-                Self::pack_halves(cpu, &halves.read()?, filter.is_row_major, layout, context)?
-        {
-            return Ok(compact);
-        }
         let data = filter.constant.read()?;
         let plain = Packer { filter, layout, stored: data.bytes(), zero_points: None };
-        if may_compact(filter, &layout)
-            && let Some(half_type) = HalfType::holding(cpu.isa, cast_slice(plain.stored))
-        {
-            return Self::pack_compact(cpu, plain, half_type, context);
+        if filter.is_f32_matrix(&layout) {
+            return Self::pack_matrix(cpu, plain, context);
         }
+        Self::pack_in_full(cpu, plain, context)
+    }
+
+    /// Packs weights in the type that the instruction takes.
+    fn pack_in_full(cpu: &CpuModel, plain: Packer<'_>, context: &Context<'_>) -> Result<Self> {
+        let filter = plain.filter;
         let stats =
             if filter.quantization().is_some() { plain.column_stats() } else { ColumnStats::default() };
         let packer = choose_packer(plain, stats.zero_points.as_deref())?;
@@ -179,92 +176,6 @@ impl PackedWeights {
             column_sums: stats.sums,
         })
     }
-
-    /// Packs each panel as `f32` in scratch, and narrows it from there.
-    fn pack_compact(
-        cpu: &CpuModel,
-        packer: Packer<'_>,
-        half_type: HalfType,
-        context: &Context<'_>,
-    ) -> Result<Self> {
-        let layout = packer.layout;
-        let sizes = PanelSizes {
-            count: layout.total_panels(),
-            bytes: layout.panel_bytes / 2,
-            scratch_bytes: layout.panel_bytes,
-        };
-        let bytes = pack_in_parallel(cpu, sizes, context, &|index, compact, panel| {
-            // A matrix of `f32` is packed without scratch of the packer's own.
-            packer.pack_panel(index, panel, &mut []);
-            half_type.narrow(
-                cpu.isa,
-                cast_slice(&panel[..layout.used_bytes(index)]),
-                cast_slice_mut(compact),
-            );
-        })?;
-        Ok(Self::compact(layout, bytes, half_type))
-    }
-
-    /// Packs a matrix that is stored in 16 bits as it is. Not every tier widens an `f16` that is not finite.
-    fn pack_halves(
-        cpu: &CpuModel,
-        data: &ConstantData,
-        is_row_major: bool,
-        layout: PanelLayout,
-        context: &Context<'_>,
-    ) -> Result<Option<Self>> {
-        let half_type = match data.values::<f16>() {
-            Ok(values) if values.iter().fold(true, |all, value| all & value.is_finite()) => HalfType::F16,
-            Ok(_) => return Ok(None),
-            Err(_) => HalfType::BF16,
-        };
-        let (stored, depth): (&[u16], _) = (cast_slice(data.bytes()), layout.column_len());
-        let sizes =
-            PanelSizes { count: layout.total_panels(), bytes: layout.panel_bytes / 2, scratch_bytes: 0 };
-        let bytes = pack_in_parallel(cpu, sizes, context, &|index, panel, _| {
-            let columns = layout.columns_of(index);
-            let step_len = columns.len().next_multiple_of(layout.format.lanes());
-            for (k, step) in
-                cast_slice_mut::<_, u16>(panel).chunks_exact_mut(step_len).take(depth).enumerate()
-            {
-                if is_row_major {
-                    step[..columns.len()]
-                        .copy_from_slice(&stored[k * layout.group_columns..][columns.clone()]);
-                } else {
-                    step.iter_mut()
-                        .zip(columns.clone())
-                        .for_each(|(to, column)| *to = stored[column * depth + k]);
-                }
-            }
-        })?;
-        Ok(Some(Self::compact(layout, bytes, half_type)))
-    }
-
-    fn compact(layout: PanelLayout, bytes: WeightMemory, half_type: HalfType) -> Self {
-        Self {
-            layout,
-            bytes,
-            pitch: layout.panel_bytes / 2,
-            half_type: Some(half_type),
-            deferred: Vec::new(),
-            column_sums: WeightSums::default(),
-            zero_points: None,
-        }
-    }
-}
-
-/// The weights of a matrix product in `f32`, if the model stores them in 16 bits.
-fn stored_halves(filter: Filter<'_>, layout: &PanelLayout) -> Option<Constant> {
-    let is_f32_matmul = filter.matmul.is_some() && layout.format.operand() == OperandType::F32;
-    filter.constant.halves().filter(|_| is_f32_matmul)
-}
-
-/// Whether a filter that is stored in `f32` is kept in 16 bits if its values allow. That cannot depend on the number of rows, since a
-/// decoder's prompt and its tokens share their weights.
-fn may_compact(filter: Filter<'_>, layout: &PanelLayout) -> bool {
-    filter.matmul.is_some()
-        && layout.format.operand() == OperandType::F32
-        && layout.total_bytes() >= MIN_BYTES_TO_COMPACT
 }
 
 /// Decides whether integer weights are packed as bytes, which keep any `zero_points`, or in 16 bits, which need

@@ -1,0 +1,48 @@
+//! Lets an embedding table and the product that gives the logits share their weights, where a model ties the two.
+//!
+//! A backend packs a product's weights in an order of its own, in which it can look up a column but has no rows. So the
+//! lookup is turned into one of columns. Tables in blocks need none of this: backends pack them for lookups too.
+
+use inferrite_core::layer::Gather;
+use inferrite_core::{Constant, ConstantId, Layer, ValueId};
+
+use super::editor::Editor;
+
+/// A lookup of columns is slower than one of rows, which only the memory of a large table repays.
+const MIN_TABLE_BYTES: usize = 1 << 20;
+
+/// `gather(table, indices)  =>  move_axis(gather(transpose(table), indices, axis 1))`, if a product multiplies by that
+/// transpose. The same elements are picked.
+pub fn share_with_products(editor: &mut Editor) {
+    let tables = Vec::from_iter(editor.nodes.iter().filter_map(|node| {
+        let Layer::MatMul(matmul) = node.layer else { return None };
+        table_behind(editor.known(node.inputs[1]?)?, matmul.transpose_b)
+    }));
+    if !tables.is_empty() {
+        editor.sweep(|editor, y| gather_columns(editor, y, &tables));
+    }
+}
+
+/// The stored matrix that has a row for each column of a product's result.
+fn table_behind(weights: &Constant, is_transposed: bool) -> Option<ConstantId> {
+    let halves = weights.halves();
+    let stored = halves.as_ref().unwrap_or(weights);
+    let table = if is_transposed { stored } else { stored.untransposed()? };
+    let info = table.info();
+    let is_large_matrix = info.rank() == 2 && info.byte_len() >= MIN_TABLE_BYTES;
+    (is_large_matrix && info.dtype().is_float() && !table.is_block_quantized()).then(|| table.id())
+}
+
+fn gather_columns(editor: &mut Editor, y: ValueId, tables: &[ConstantId]) -> Option<ValueId> {
+    let (Layer::Gather(Gather::Slices { axis: 0, batch_dims: 0 }), table) = editor.layer_and_input(y)? else {
+        return None;
+    };
+    let is_tied =
+        |table: &Constant| table.info().byte_len() >= MIN_TABLE_BYTES && tables.contains(&table.id());
+    editor.known(table).filter(|table| is_tied(table))?;
+    let indices = editor.operand(y, 1)?;
+    let columns = editor.transpose(table, &[1, 0])?;
+    let picked = editor.add(Gather::Slices { axis: 1, batch_dims: 0 }, [columns, indices])?;
+    let last_axis = editor.info(picked).rank() - 1;
+    editor.build(|graph| graph.move_axis(picked, 0, last_axis))
+}
