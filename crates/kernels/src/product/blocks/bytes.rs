@@ -10,12 +10,13 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::activations::{GroupFactors, RoundedRows};
 use super::dot::{ByteDot, PanelInts, STEPS_PER_UNIT, with_byte_dot};
-use super::{
-    BlockLayout, BlockProduct, FEW_ROWS, UNIT, VECTORS, load_columns, prefetch_ahead, store_columns,
-};
+use super::{BlockLayout, BlockProduct, UNIT, VECTORS, load_columns, prefetch_ahead, store_columns};
 use crate::product::{HalfType, prefetch};
 use crate::vector::{Floats, Ints, SimdToken};
 use crate::{Isa, MatMut};
+
+/// With up to this many rows, decoding the weights again for each costs less than storing them.
+const FEW_ROWS: usize = 4;
 
 /// Evaluates `$body` with the target features of `$dot`, and with `$layout` bound to a copy in which the fields of the
 /// first case that it matches are constants. So each case gets a loop of its own, with fixed strides and no branches.

@@ -11,12 +11,13 @@
 use bytemuck::cast_slice;
 
 use super::layout::lowest_bit;
-use super::{
-    BlockLayout, BlockProduct, FEW_ROWS, UNIT, VECTORS, load_columns, prefetch_ahead, store_columns,
-};
+use super::{BlockLayout, BlockProduct, UNIT, VECTORS, load_columns, prefetch_ahead, store_columns};
 use crate::MatMut;
 use crate::product::{FloatEpilogue, Lhs, Panels, ProductFormat, multiply_floats};
 use crate::vector::{Floats, Ints, SimdToken, dispatch};
+
+/// With up to this many rows, decoding the weights again for each costs less than storing them.
+const FEW_ROWS: usize = 2;
 
 /// The scratch that [`multiply_unrounded`] needs for up to this many rows.
 pub fn unrounded_scratch_bytes(layout: &BlockLayout, rows: usize) -> usize {
@@ -204,6 +205,17 @@ impl<S: SimdToken, const BITS: usize> Decoder<'_, S, BITS> {
         let (bits, lowest_bit) = (BITS as u32, lowest_bit(BITS, index) as u32);
         match self.table {
             Some(table) => self.s.look_up(table, words.shift_right(lowest_bit)),
+            // On x86, shifts and conversions take turns from the pipes that multiply, and masks do not. So the code
+            // stays where it is, as the fraction of a float in which its lowest bit counts 1.
+            None if cfg!(target_arch = "x86_64") => {
+                let (half, place) =
+                    (if lowest_bit < 16 { words } else { words.shift_right(16) }, lowest_bit % 16);
+                let base = (1 << (23 - place)) as f32;
+                let middle_code = 1 << (bits - 1);
+                let stored = half & self.s.splat_i32(((1 << bits) - 1) << place);
+                let base_plus_code = stored ^ self.s.splat_i32(base.to_bits() as i32 | middle_code << place);
+                base_plus_code.as_f32() - self.s.splat(base + middle_code as f32)
+            }
             // The two shifts extend the sign.
             None => words.shift_left(32 - bits - lowest_bit).shift_right(32 - bits).to_f32(),
         }

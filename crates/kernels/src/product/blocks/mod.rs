@@ -3,7 +3,7 @@
 //! A language model's products have one row for each new token, or hundreds for a prompt. The first kind takes as long
 //! as reading the weights does, and the second as long as the arithmetic:
 //!
-//! | Activations | A row or two | More rows | In |
+//! | Activations | A few rows | More rows | In |
 //! |---|---|---|---|
 //! | Stay `f32` | Weights become floats in registers | A panel becomes floats in a buffer, for the ordinary GEMM | `floats` |
 //! | Are rounded to bytes | Weights become bytes in registers | A panel becomes bytes in a buffer, for tiles of rows | `bytes` |
@@ -41,9 +41,6 @@ const UNIT: usize = 16;
 
 /// The vectors of columns in a panel. With more, a tile's integer and float sums would not fit the registers.
 const VECTORS: usize = 2;
-
-/// With up to this many rows, decoding the weights again for each costs less than storing them.
-const FEW_ROWS: usize = 2;
 
 /// Rows of activations, and what to multiply them by.
 #[derive(Clone, Copy, Debug)]

@@ -130,7 +130,7 @@ fn products_and_lookups_match_the_unpacked_weights() {
                     "{found} is not {expected}: {layout:?}"
                 );
             }
-            for count in 1..=FEW_ROWS {
+            for count in [1, 2, 4] {
                 let apart = matrix.multiply(&rows[..count * layout.depth], &bias, rounds);
                 assert_eq!(apart, results[..count * columns], "{count} rows alone differ: {layout:?}");
             }
@@ -144,7 +144,7 @@ fn the_greatest_sums_do_not_overflow() {
         for (code, activation) in [(0, 127.0), (0, -127.0), (u8::MAX >> (8 - layout.bits), -127.0)] {
             let matrix = Matrix::new(layout, 1, |_| code);
             let expected = activation * matrix.weights.iter().sum::<f32>();
-            for count in [1, 4] {
+            for count in [1, 5] {
                 let found = matrix.multiply(&vec![activation; count * layout.depth], &[0.0], true)[0];
                 assert!(
                     (found - expected).abs() <= 1e-5 * expected.abs(),

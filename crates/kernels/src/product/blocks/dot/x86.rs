@@ -201,7 +201,7 @@ macro_rules! pairs {
 pairs!(Maddubsw512, I32x16 in zmm_reg, "avx512bw", _mm512_maddubs_epi16, _mm512_madd_epi16);
 pairs!(Maddubsw256, I32x8 in ymm_reg, "avx2", _mm256_maddubs_epi16, _mm256_madd_epi16);
 
-/// Codes of up to 4 bits cannot overflow 16 bits within a unit. Those of 8 bits could, and so go as two halves.
+/// Codes of up to 4 bits cannot overflow 16 bits within a unit.
 #[inline(always)]
 fn add_pairs<D: Pairs, const ROWS: usize>(
     dot: D,
@@ -210,34 +210,54 @@ fn add_pairs<D: Pairs, const ROWS: usize>(
     activations: &[[i8; UNIT]; ROWS],
     is_wide: bool,
 ) {
+    if is_wide {
+        return add_wide_pairs(dot, sums, weights, activations);
+    }
     let s = dot.token();
-    for lowest_bit in [0, 4] {
-        let mut pairs = *sums;
-        for (step, mut weights) in weights.iter().copied().enumerate() {
-            if is_wide {
-                for weights in &mut weights {
-                    *weights = weights.shift_right(lowest_bit) & s.splat_i32(in_each_byte(0x0F));
-                }
-            }
-            for (pairs, activations) in pairs.iter_mut().zip(activations) {
-                let activations = s.splat_i32(step_of(activations, step));
-                for v in 0..VECTORS {
-                    let products = dot.multiply(weights[v], activations);
-                    pairs[v] = if step == 0 { products } else { dot.add_16(pairs[v], products) };
-                }
-            }
-        }
-        let factors = s.splat_i32(0x0001_0001 << lowest_bit);
-        for (sums, pairs) in sums.iter_mut().zip(pairs) {
+    let mut pairs = *sums;
+    for (step, weights) in weights.iter().enumerate() {
+        for (pairs, activations) in pairs.iter_mut().zip(activations) {
+            let activations = s.splat_i32(step_of(activations, step));
             for v in 0..VECTORS {
-                sums[v] = dot.add_32(sums[v], dot.widen(pairs[v], factors));
+                let products = dot.multiply(weights[v], activations);
+                pairs[v] = if step == 0 { products } else { dot.add_16(pairs[v], products) };
             }
         }
-        if !is_wide {
-            break;
+    }
+    for (sums, pairs) in sums.iter_mut().zip(pairs) {
+        for v in 0..VECTORS {
+            sums[v] = dot.add_32(sums[v], dot.widen(pairs[v], s.splat_i32(ONE_IN_EACH_HALF)));
         }
     }
 }
+
+/// Two codes of 8 bits could overflow even one sum of 16. So the even bytes and the odd ones are widened first.
+#[inline(always)]
+fn add_wide_pairs<D: Pairs, const ROWS: usize>(
+    dot: D,
+    sums: &mut [PanelInts<D>; ROWS],
+    weights: &[PanelInts<D>; STEPS_PER_UNIT],
+    activations: &[[i8; UNIT]; ROWS],
+) {
+    let s = dot.token();
+    for (step, &[first, second]) in weights.iter().enumerate() {
+        let even_bytes = s.splat_i32(0x00FF_00FF);
+        let even = [first & even_bytes, second & even_bytes];
+        let odd = [first.shift_right(8) & even_bytes, second.shift_right(8) & even_bytes];
+        for (sums, activations) in sums.iter_mut().zip(activations) {
+            let activations = s.splat_i32(step_of(activations, step));
+            // Multiplying by a one and a zero extends the sign of a byte.
+            let even_activations = dot.multiply(s.splat_i32(ONE_IN_EACH_HALF), activations);
+            let odd_activations = dot.multiply(s.splat_i32(ONE_IN_EACH_HALF << 8), activations);
+            for v in 0..VECTORS {
+                sums[v] = dot.add_32(sums[v], dot.widen(even[v], even_activations));
+                sums[v] = dot.add_32(sums[v], dot.widen(odd[v], odd_activations));
+            }
+        }
+    }
+}
+
+const ONE_IN_EACH_HALF: i32 = 0x0001_0001;
 
 /// See [`ByteDot`]. A tile has as many rows as leave its integer and float sums in registers.
 macro_rules! select {
