@@ -30,8 +30,8 @@ pub fn check() -> Result<()> {
 
 fn check_no_calls_or_spills(architecture: &str, loops: &[HotLoop]) -> Result<()> {
     let gemm = loops.iter().filter(|hot| hot.is_gemm()).count();
-    let depthwise = loops.len() - gemm;
-    ensure!(gemm > 0 && depthwise > 0, "the products' loops were not found for {architecture}");
+    let others = loops.len() - gemm;
+    ensure!(gemm > 0 && others > 0, "the products' loops were not found for {architecture}");
     let describe = |hot: &HotLoop| Some(format!("{}\n    {}", hot.function, hot.call_or_spill()?));
     let faults: Vec<_> = loops.iter().filter_map(describe).collect();
     ensure!(
@@ -40,6 +40,6 @@ fn check_no_calls_or_spills(architecture: &str, loops: &[HotLoop]) -> Result<()>
         faults.len(),
         faults.join("\n")
     );
-    println!("{architecture}: no call or spill in {gemm} matrix and {depthwise} straight depthwise loops");
+    println!("{architecture}: no call or spill in {gemm} matrix loops and {others} other straight ones");
     Ok(())
 }

@@ -11,6 +11,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::activations::{GroupFactors, RoundedRows};
 use super::dot::{ByteDot, PanelInts, STEPS_PER_UNIT, with_byte_dot};
 use super::{BlockLayout, BlockProduct, UNIT, VECTORS, load_columns, prefetch_ahead, store_columns};
+use crate::product::instruction::inlined;
 use crate::product::{HalfType, prefetch};
 use crate::vector::{Floats, Ints, SimdToken};
 use crate::{Isa, MatMut};
@@ -134,7 +135,14 @@ fn decode_and_multiply<D: ByteDot>(
                 let mut sums = starting_sums(dot, factors);
                 for (codes, unit) in group.codes.chunks_exact(layout.bits / 2 * width).zip(units) {
                     prefetch_ahead(codes);
-                    dot.add_unit(&mut sums, &decode_unit(dot, layout.bits, codes), unit, layout.bits == 8);
+                    let steps = decode_unit(dot, layout.bits, codes);
+                    dot.add_unit(
+                        &mut sums,
+                        #[inline(always)]
+                        |step| steps[step],
+                        unit,
+                        layout.bits == 8,
+                    );
                 }
                 let offsets = if layout.has_offsets { Some(group.offsets(s, layout)) } else { None };
                 add_scaled(s, &mut totals, sums, factors, group.scales(s, layout), offsets);
@@ -291,12 +299,14 @@ impl<const ROWS: usize> PanelTiles<'_, ROWS> {
                 let (weights, params) = group.split_at(units_per_group * STEPS_PER_UNIT * width);
                 let mut sums = starting_sums(dot, factors);
                 for (weights, unit) in weights.chunks_exact(STEPS_PER_UNIT * width).zip(units) {
-                    let mut steps = [sums[0]; STEPS_PER_UNIT];
-                    for (step, operands) in steps.iter_mut().enumerate() {
-                        let [first, second] = load_columns(s, &weights[step * width..][..width]);
-                        *operands = [first.to_bits(), second.to_bits()];
-                    }
-                    dot.add_unit(&mut sums, &steps, unit, is_wide);
+                    let weights_of = inlined(
+                        #[inline(always)]
+                        |step: usize| {
+                            let [first, second] = load_columns(s, &weights[step * width..][..width]);
+                            [first.to_bits(), second.to_bits()]
+                        },
+                    );
+                    dot.add_unit(&mut sums, weights_of, unit, is_wide);
                 }
                 let offsets =
                     if layout.has_offsets { Some(load_columns(s, &params[width..][..width])) } else { None };

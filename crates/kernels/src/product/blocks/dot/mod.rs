@@ -83,11 +83,12 @@ pub(super) trait ByteDot: Copy {
         self.token().splat_i32(*start)
     }
 
-    /// Adds the products of one unit. `is_wide` says that the weights have 8 bits, and should be a constant.
+    /// Adds the products of one unit. It asks for each step's weights when it needs them, since 16 registers have no
+    /// room for all. `is_wide` says that the weights have 8 bits, and should be a constant.
     fn add_unit<const ROWS: usize>(
         self,
         sums: &mut [PanelInts<Self>; ROWS],
-        weights: &[PanelInts<Self>; STEPS_PER_UNIT],
+        weights_of: impl Fn(usize) -> PanelInts<Self>,
         activations: &[[i8; UNIT]; ROWS],
         is_wide: bool,
     );

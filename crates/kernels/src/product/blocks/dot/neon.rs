@@ -1,8 +1,12 @@
 //! Multiplying bytes on AArch64, where both operands are signed.
 
-#![allow(unsafe_code, reason = "intrinsics are unsafe; an instruction's token proves that the CPU has it")]
+#![allow(
+    unsafe_code,
+    reason = "intrinsics and `asm!` are unsafe; an instruction's token proves that the CPU has it"
+)]
 
 use std::arch::aarch64::*;
+use std::arch::asm;
 
 use bytemuck::cast;
 use wide::i32x4;
@@ -59,6 +63,30 @@ fn loaded_zeros() -> i32x4 {
     cast(unsafe { load_unmerged(ZEROS.as_ptr()) })
 }
 
+/// Adds the products of four steps of weights and activations, whose sums fit 16 bits. Given intrinsics, the compiler
+/// would move the high halves to registers of their own, and run out of those.
+#[inline(always)]
+fn add_narrow_steps(sums: i32x4, steps: [(i32x4, i32x4); STEPS_PER_UNIT]) -> i32x4 {
+    let mut sums: int32x4_t = cast(sums);
+    let [w0, a0, w1, a1, w2, a2, w3, a3]: [int8x16_t; 8] = cast(steps.map(<[i32x4; 2]>::from));
+    // SAFETY: NEON is part of the target, and the instructions touch only these registers.
+    unsafe {
+        // `low` has the products of the first two columns, and `high` those of the other two.
+        asm!(
+            "smull {low:v}.8h, {w0:v}.8b, {a0:v}.8b", "smull2 {high:v}.8h, {w0:v}.16b, {a0:v}.16b",
+            "smlal {low:v}.8h, {w1:v}.8b, {a1:v}.8b", "smlal2 {high:v}.8h, {w1:v}.16b, {a1:v}.16b",
+            "smlal {low:v}.8h, {w2:v}.8b, {a2:v}.8b", "smlal2 {high:v}.8h, {w2:v}.16b, {a2:v}.16b",
+            "smlal {low:v}.8h, {w3:v}.8b, {a3:v}.8b", "smlal2 {high:v}.8h, {w3:v}.16b, {a3:v}.16b",
+            "addp {low:v}.8h, {low:v}.8h, {high:v}.8h", "sadalp {sums:v}.4s, {low:v}.8h",
+            sums = inout(vreg) sums, low = out(vreg) _, high = out(vreg) _,
+            w0 = in(vreg) w0, w1 = in(vreg) w1, w2 = in(vreg) w2, w3 = in(vreg) w3,
+            a0 = in(vreg) a0, a1 = in(vreg) a1, a2 = in(vreg) a2, a3 = in(vreg) a3,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    cast(sums)
+}
+
 impl ByteDot for Smlal {
     type Token = Baseline;
     type ForOneRow = Self;
@@ -96,29 +124,20 @@ impl ByteDot for Smlal {
     fn add_unit<const ROWS: usize>(
         self,
         sums: &mut [PanelInts<Self>; ROWS],
-        weights: &[PanelInts<Self>; STEPS_PER_UNIT],
+        weights_of: impl Fn(usize) -> PanelInts<Self>,
         activations: &[[i8; UNIT]; ROWS],
         is_wide: bool,
     ) {
+        let weights = [weights_of(0), weights_of(1), weights_of(2), weights_of(3)];
         for (sums, activations) in sums.iter_mut().zip(activations) {
             for (v, sums) in sums.iter_mut().enumerate() {
-                // SAFETY: NEON is part of the target.
-                unsafe {
-                    // The products of the first two columns, and of the other two.
-                    let (mut low, mut high) = (vdupq_n_s16(0), vdupq_n_s16(0));
-                    for (step, weights) in weights.iter().enumerate() {
-                        let (w, a) = (weights[v], i32x4::splat(step_of(activations, step)));
-                        if is_wide {
-                            *sums = cast(dot_i8(cast(*sums), cast(w), cast(a)));
-                        } else {
-                            low = vmlal_s8(low, vget_low_s8(cast(w)), vget_low_s8(cast(a)));
-                            high = vmlal_high_s8(high, cast(w), cast(a));
-                        }
-                    }
-                    if !is_wide {
-                        *sums = cast(vpadalq_s16(cast(*sums), vpaddq_s16(low, high)));
-                    }
-                }
+                let operands = |step: usize| (weights[step][v], i32x4::splat(step_of(activations, step)));
+                let steps = [operands(0), operands(1), operands(2), operands(3)];
+                *sums = if is_wide {
+                    steps.into_iter().fold(*sums, |sums, (w, a)| cast(dot_i8(cast(sums), cast(w), cast(a))))
+                } else {
+                    add_narrow_steps(*sums, steps)
+                };
             }
         }
     }
@@ -162,15 +181,16 @@ impl ByteDot for Sdot {
     fn add_unit<const ROWS: usize>(
         self,
         sums: &mut [PanelInts<Self>; ROWS],
-        weights: &[PanelInts<Self>; STEPS_PER_UNIT],
+        weights_of: impl Fn(usize) -> PanelInts<Self>,
         activations: &[[i8; UNIT]; ROWS],
         _is_wide: bool,
     ) {
         macro_rules! add_steps {
             ($($step:literal)*) => {$(
+                let weights = weights_of($step);
                 for (sums, &activations) in sums.iter_mut().zip(activations) {
                     for v in 0..VECTORS {
-                        let [old, w, a] = [cast(sums[v]), cast(weights[$step][v]), cast(activations)];
+                        let [old, w, a] = [cast(sums[v]), cast(weights[v]), cast(activations)];
                         // SAFETY: the token proves the instruction.
                         sums[v] = cast(unsafe { sdot_lane::<$step>(old, w, a) });
                     }
@@ -220,15 +240,16 @@ impl ByteDot for Smmla {
     fn add_unit<const ROWS: usize>(
         self,
         sums: &mut [PanelInts<Self>; ROWS],
-        weights: &[PanelInts<Self>; STEPS_PER_UNIT],
+        weights_of: impl Fn(usize) -> PanelInts<Self>,
         activations: &[[i8; UNIT]; ROWS],
         _is_wide: bool,
     ) {
         for half in 0..2 {
+            let weights = [weights_of(2 * half), weights_of(2 * half + 1)];
             for (sums, activations) in
                 sums.as_chunks_mut::<2>().0.iter_mut().zip(activations.as_chunks::<2>().0)
             {
-                for (sums, weights) in sums.iter_mut().zip(&weights[2 * half..]) {
+                for (sums, weights) in sums.iter_mut().zip(weights) {
                     for v in 0..VECTORS {
                         // SAFETY: the token proves the instruction.
                         sums[v] =

@@ -48,11 +48,12 @@ impl ByteDot for WidenedPairs {
     fn add_unit<const ROWS: usize>(
         self,
         sums: &mut [PanelInts<Self>; ROWS],
-        weights: &[PanelInts<Self>; STEPS_PER_UNIT],
+        weights_of: impl Fn(usize) -> PanelInts<Self>,
         activations: &[[i8; UNIT]; ROWS],
         _is_wide: bool,
     ) {
-        for (step, &[first, second]) in weights.iter().enumerate() {
+        for step in 0..STEPS_PER_UNIT {
+            let [first, second] = weights_of(step);
             let weights = [even_and_odd_bytes(first), even_and_odd_bytes(second)];
             for (sums, activations) in sums.iter_mut().zip(activations) {
                 let [even, odd] = even_and_odd_bytes(i32x4::splat(step_of(activations, step)));

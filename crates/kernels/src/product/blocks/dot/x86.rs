@@ -68,11 +68,11 @@ macro_rules! byte_dot {
             fn add_unit<const ROWS: usize>(
                 self,
                 sums: &mut [PanelInts<Self>; ROWS],
-                weights: &[PanelInts<Self>; STEPS_PER_UNIT],
+                weights_of: impl Fn(usize) -> PanelInts<Self>,
                 activations: &[[i8; UNIT]; ROWS],
                 is_wide: bool,
             ) {
-                $add_unit(self, sums, weights, activations, is_wide);
+                $add_unit(self, sums, weights_of, activations, is_wide);
             }
         }
     };
@@ -152,11 +152,12 @@ impl Quads for Dpbusd256 {
 fn add_quads<D: Quads, const ROWS: usize>(
     dot: D,
     sums: &mut [PanelInts<D>; ROWS],
-    weights: &[PanelInts<D>; STEPS_PER_UNIT],
+    weights_of: impl Fn(usize) -> PanelInts<D>,
     activations: &[[i8; UNIT]; ROWS],
     _is_wide: bool,
 ) {
-    for (step, weights) in weights.iter().enumerate() {
+    for step in 0..STEPS_PER_UNIT {
+        let weights = weights_of(step);
         for (sums, activations) in sums.iter_mut().zip(activations) {
             let activations = dot.token().splat_i32(step_of(activations, step));
             for v in 0..VECTORS {
@@ -206,16 +207,17 @@ pairs!(Maddubsw256, I32x8 in ymm_reg, "avx2", _mm256_maddubs_epi16, _mm256_madd_
 fn add_pairs<D: Pairs, const ROWS: usize>(
     dot: D,
     sums: &mut [PanelInts<D>; ROWS],
-    weights: &[PanelInts<D>; STEPS_PER_UNIT],
+    weights_of: impl Fn(usize) -> PanelInts<D>,
     activations: &[[i8; UNIT]; ROWS],
     is_wide: bool,
 ) {
     if is_wide {
-        return add_wide_pairs(dot, sums, weights, activations);
+        return add_wide_pairs(dot, sums, weights_of, activations);
     }
     let s = dot.token();
     let mut pairs = *sums;
-    for (step, weights) in weights.iter().enumerate() {
+    for step in 0..STEPS_PER_UNIT {
+        let weights = weights_of(step);
         for (pairs, activations) in pairs.iter_mut().zip(activations) {
             let activations = s.splat_i32(step_of(activations, step));
             for v in 0..VECTORS {
@@ -236,11 +238,12 @@ fn add_pairs<D: Pairs, const ROWS: usize>(
 fn add_wide_pairs<D: Pairs, const ROWS: usize>(
     dot: D,
     sums: &mut [PanelInts<D>; ROWS],
-    weights: &[PanelInts<D>; STEPS_PER_UNIT],
+    weights_of: impl Fn(usize) -> PanelInts<D>,
     activations: &[[i8; UNIT]; ROWS],
 ) {
     let s = dot.token();
-    for (step, &[first, second]) in weights.iter().enumerate() {
+    for step in 0..STEPS_PER_UNIT {
+        let [first, second] = weights_of(step);
         let even_bytes = s.splat_i32(0x00FF_00FF);
         let even = [first & even_bytes, second & even_bytes];
         let odd = [first.shift_right(8) & even_bytes, second.shift_right(8) & even_bytes];
@@ -259,7 +262,8 @@ fn add_wide_pairs<D: Pairs, const ROWS: usize>(
 
 const ONE_IN_EACH_HALF: i32 = 0x0001_0001;
 
-/// See [`ByteDot`]. A tile has as many rows as leave its integer and float sums in registers.
+/// See [`ByteDot`]. A tile has as many rows as leave its integer and float sums in registers. With 16 of those, some
+/// float sums lie on the stack, where each is updated only once for a group.
 macro_rules! select {
     ($isa:expr, $dot:ident, $rows:ident => $body:expr) => {
         $crate::product::blocks::dot::x86::select!($isa, $dot, $rows => $body;
