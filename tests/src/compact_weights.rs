@@ -121,18 +121,21 @@ fn tied_embeddings_are_held_once() -> Result<()> {
         [(DataType::F32, 0.1), (DataType::BF16, 0.1), (DataType::F16, 0.1), (DataType::F16, f64::INFINITY)]
     {
         let number = |at: usize| if at == 0 { first } else { (at * 7919 % 1009) as f64 / 3333.0 - 0.15 };
-        let table = Tensor::from_fn(TensorInfo::new(dtype, &[WORDS, DEPTH])?, number)?;
-        for (isa, transpose_b) in Isa::available().into_iter().flat_map(|isa| [(isa, false), (isa, true)]) {
+        // The model stores the table or its transpose, and the product reads either.
+        let forms = [(false, false), (false, true), (true, false), (true, true)];
+        for (isa, (stores_table, transpose_b)) in
+            Isa::available().into_iter().flat_map(|isa| forms.map(|form| (isa, form)))
+        {
+            let dims = if stores_table { [WORDS, DEPTH] } else { [DEPTH, WORDS] };
+            let weights = Tensor::from_fn(TensorInfo::new(dtype, &dims)?, number)?;
             let engine = |optimize: bool| {
                 let mut builder = GraphBuilder::new();
                 let ids = builder.input("ids", DataType::I64, [1.into(), Dim::symbol("tokens")]);
-                let table = builder.constant(table.clone());
+                let stored = builder.constant(weights.clone());
+                let transposed = builder.layer(Transpose::from_sources(&[1, 0]), [stored]);
+                let (table, columns) = if stores_table { (stored, transposed) } else { (transposed, stored) };
                 let embedded = builder.layer(Gather::Slices { axis: 0, batch_dims: 0 }, [table, ids]);
-                let b = if transpose_b {
-                    table
-                } else {
-                    builder.layer(Transpose::from_sources(&[1, 0]), [table])
-                };
+                let b = if transpose_b { table } else { columns };
                 let logits = builder.layer(MatMul { transpose_b, ..MatMul::default() }, [embedded, b]);
                 builder.output("embedded", embedded);
                 builder.output("logits", logits);
@@ -144,7 +147,7 @@ fn tied_embeddings_are_held_once() -> Result<()> {
             assert!((0..2).all(|index| found[index].bytes() == expected[index].bytes()), "{isa}, {dtype}");
             let saved =
                 twice.describe([("ids", &ids)])?.weight_bytes - once.describe([("ids", &ids)])?.weight_bytes;
-            assert_eq!(saved, table.bytes().len(), "{isa}, {dtype}");
+            assert_eq!(saved, weights.bytes().len(), "{isa}, {dtype}");
             assert!(once.run([("ids", &Tensor::from_slice(&[1, 1], &[WORDS as i64])?)]).is_err());
         }
     }

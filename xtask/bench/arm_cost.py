@@ -39,7 +39,12 @@ def parse_arguments() -> argparse.Namespace:
     patterns = f"files, or patterns for: {', '.join(models.SOURCES)} (default: {', '.join(DEFAULT_MODELS)})"
     add("models", nargs="*", default=DEFAULT_MODELS, help=patterns)
     add("--core", choices=CORES, action="append", help="may be repeated (default: all)")
-    add("--precision", choices=["f32", "f16", "bf16", "int8"], default="f32", help="Inferrite's (default: f32)")
+    add(
+        "--precision",
+        choices=["f32", "f16", "bf16", "int8"],
+        default="f32",
+        help="Inferrite's (default: f32)",
+    )
     add("--functions", type=int, default=0, metavar="N", help="list Inferrite's N costliest functions")
     add("--show", type=int, default=0, metavar="N", help="print each engine's N costliest blocks")
     add("--mean", type=float, default=0, help="fail if the geometric mean of the ratios is lower")

@@ -16,7 +16,9 @@ class Weights(NamedTuple):
     scales: np.ndarray
 
 
-def random_weights(random: np.random.Generator, depth: int, channels: int, block_size: int = BLOCK_SIZE) -> Weights:
+def random_weights(
+    random: np.random.Generator, depth: int, channels: int, block_size: int = BLOCK_SIZE
+) -> Weights:
     """A matrix whose product is about as large as its input, so that a chain of them stays finite."""
     blocks = (channels, depth // block_size)
     packed = random.integers(0, 256, (*blocks, block_size // 2), np.uint8)
@@ -25,13 +27,19 @@ def random_weights(random: np.random.Generator, depth: int, channels: int, block
     return Weights(packed, scales.astype(np.float32))
 
 
-def product_attributes(depth: int, channels: int, accuracy_level: int, block_size: int = BLOCK_SIZE) -> dict[str, int]:
+def product_attributes(
+    depth: int, channels: int, accuracy_level: int, block_size: int = BLOCK_SIZE
+) -> dict[str, int]:
     """Accuracy level 4 lets an engine round the input to 8 bits, and level 0 keeps it in `f32`."""
     return {"K": depth, "N": channels, "bits": 4, "block_size": block_size, "accuracy_level": accuracy_level}
 
 
 def write_product(
-    target: Path, rows: int, accuracy_level: int = 4, block_size: int = BLOCK_SIZE, has_zero_points: bool = False
+    target: Path,
+    rows: int,
+    accuracy_level: int = 4,
+    block_size: int = BLOCK_SIZE,
+    has_zero_points: bool = False,
 ) -> None:
     """Writes a model that is one product, of `rows` rows with a matrix of 1024 by 1024."""
     import onnx

@@ -63,6 +63,9 @@ pub(super) fn fold(
         && transpose.sources == [1, 0]
         && matrix.info().dtype().is_float()
     {
+        if let Some(original) = matrix.untransposed() {
+            return Ok(vec![original.clone()]);
+        }
         return Ok(vec![Constant::transposed(matrix, outputs[0].clone(), compute_later(0))?]);
     }
     let derive = |(index, info): (usize, &TensorInfo)| {

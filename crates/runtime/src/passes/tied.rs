@@ -14,32 +14,42 @@ const MIN_TABLE_BYTES: usize = 1 << 20;
 /// `gather(table, indices)  =>  move_axis(gather(transpose(table), indices, axis 1))`, if a product multiplies by that
 /// transpose. The same elements are picked.
 pub fn share_with_products(editor: &mut Editor) {
-    let tables = Vec::from_iter(editor.nodes.iter().filter_map(|node| {
+    let products = Vec::from_iter(editor.nodes.iter().filter_map(|node| {
         let Layer::MatMul(matmul) = node.layer else { return None };
-        table_behind(editor.known(node.inputs[1]?)?, matmul.transpose_b)
+        StoredMatrix::behind(editor.known(node.inputs[1]?)?, matmul.transpose_b)
     }));
-    if !tables.is_empty() {
-        editor.sweep(|editor, y| gather_columns(editor, y, &tables));
+    if !products.is_empty() {
+        editor.sweep(|editor, y| gather_columns(editor, y, &products));
     }
 }
 
-/// The stored matrix that has a row for each column of a product's result.
-fn table_behind(weights: &Constant, is_transposed: bool) -> Option<ConstantId> {
-    let halves = weights.halves();
-    let stored = halves.as_ref().unwrap_or(weights);
-    let table = if is_transposed { stored } else { stored.untransposed()? };
-    let info = table.info();
-    let is_large_matrix = info.rank() == 2 && info.byte_len() >= MIN_TABLE_BYTES;
-    (is_large_matrix && info.dtype().is_float() && !table.is_block_quantized()).then(|| table.id())
+/// A large matrix of floats as the model stores it, before any cast or transpose.
+#[derive(PartialEq)]
+struct StoredMatrix {
+    id: ConstantId,
+    /// Whether it has a row for each word of the vocabulary, and not a column.
+    has_words_in_rows: bool,
 }
 
-fn gather_columns(editor: &mut Editor, y: ValueId, tables: &[ConstantId]) -> Option<ValueId> {
+impl StoredMatrix {
+    fn behind(matrix: &Constant, has_words_in_rows: bool) -> Option<Self> {
+        let matrix = matrix.halves().unwrap_or_else(|| matrix.clone());
+        let info = matrix.info();
+        let is_large = info.rank() == 2 && info.byte_len() >= MIN_TABLE_BYTES;
+        (is_large && info.dtype().is_float() && !matrix.is_block_quantized()).then(|| {
+            match matrix.untransposed() {
+                Some(original) => Self { id: original.id(), has_words_in_rows: !has_words_in_rows },
+                None => Self { id: matrix.id(), has_words_in_rows },
+            }
+        })
+    }
+}
+
+fn gather_columns(editor: &mut Editor, y: ValueId, products: &[StoredMatrix]) -> Option<ValueId> {
     let (Layer::Gather(Gather::Slices { axis: 0, batch_dims: 0 }), table) = editor.layer_and_input(y)? else {
         return None;
     };
-    let is_tied =
-        |table: &Constant| table.info().byte_len() >= MIN_TABLE_BYTES && tables.contains(&table.id());
-    editor.known(table).filter(|table| is_tied(table))?;
+    StoredMatrix::behind(editor.known(table)?, true).filter(|stored| products.contains(stored))?;
     let indices = editor.operand(y, 1)?;
     let columns = editor.transpose(table, &[1, 0])?;
     let picked = editor.add(Gather::Slices { axis: 1, batch_dims: 0 }, [columns, indices])?;

@@ -1,4 +1,4 @@
-//! Looking up the columns of a transposed matrix of floats, in the panels that a product multiplies by.
+//! Looking up the columns of a large constant matrix of floats, in the panels that a product multiplies by.
 //!
 //! The runtime writes the embedding of a model that ties it to its last product in this form. The two then hold the
 //! weights once.
@@ -16,6 +16,9 @@ use super::stage;
 use super::weights::{Filter, PackedWeights};
 use crate::cpu::CpuModel;
 
+/// A smaller matrix is not worth sharing, and the runtime leaves it as it is.
+const MIN_MATRIX_BYTES: usize = 1 << 20;
+
 struct ColumnLookup {
     weights: Arc<PackedWeights>,
     dtype: DataType,
@@ -31,10 +34,9 @@ pub(crate) fn create(
     let Layer::Gather(Gather::Slices { axis: 1, batch_dims: 0 }) = operation.layer else { return Ok(None) };
     let (matrix, indices) = (operation.input(0), operation.input(1));
     let dtype = matrix.info.dtype();
-    let fits_panels =
-        matches!(dtype, DataType::F32 | DataType::F16 | DataType::BF16) && !matrix.info.is_empty();
-    let Some(constant) = matrix.constant.filter(|matrix| fits_panels && matrix.untransposed().is_some())
-    else {
+    let is_large_matrix = matrix.info.rank() == 2 && matrix.info.byte_len() >= MIN_MATRIX_BYTES;
+    let fits_panels = is_large_matrix && matches!(dtype, DataType::F32 | DataType::F16 | DataType::BF16);
+    let Some(constant) = matrix.constant.filter(|matrix| fits_panels && !matrix.is_block_quantized()) else {
         return Ok(None);
     };
     let filter =
