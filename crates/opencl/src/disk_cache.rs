@@ -8,8 +8,8 @@
 //! contents    digest(device, key, value), 16 bytes | value
 //! ```
 //!
-//! The device stands for its platform, its name and its driver's version, so a new driver starts afresh. The
-//! second digest makes a damaged file a miss, since a driver may crash on a damaged binary.
+//! The device stands for its platform, its name, its version and its driver's, so a new driver starts afresh.
+//! The second digest makes a damaged file a miss, since a driver may crash on a damaged binary.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
@@ -48,7 +48,7 @@ impl DiskCache {
             CacheDir::At(folder) => Some(folder.clone()),
             CacheDir::Off => None,
         };
-        Self { folder, device: digest((&device.platform, &device.name, &device.driver)) }
+        Self { folder, device: digest((&device.platform, &device.name, &device.version, &device.driver)) }
     }
 
     pub fn is_on(&self) -> bool {

@@ -36,12 +36,16 @@ pub struct DeviceInfo {
     pub platform: String,
     /// The driver's version.
     pub driver: String,
+    /// The device's OpenCL version, and whatever its driver adds to that. Arm's names its release only here.
+    pub version: String,
     /// What sort of processor it is.
     pub kind: DeviceKind,
     /// Its cores or multiprocessors.
     pub compute_units: usize,
     /// The size of its memory, in bytes.
     pub global_memory: u64,
+    /// Whether that memory is the host's, as it is for a phone's or an integrated GPU.
+    pub has_unified_memory: bool,
     /// The size of the largest buffer, in bytes.
     pub max_allocation: usize,
     /// The local memory of a work-group, in bytes.
@@ -122,7 +126,7 @@ fn is_usable<E>(is_available: Result<bool, E>, has_compiler: Result<bool, E>) ->
 }
 
 /// Asks the driver about a device. Its index is set once the devices are sorted.
-fn describe(platform: &Platform, device: &Device) -> opencl3::Result<DeviceInfo> {
+pub(super) fn describe(platform: &Platform, device: &Device) -> opencl3::Result<DeviceInfo> {
     let size = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
     // Other implementations answer NVIDIA's queries too, but do not compile its assembly.
     let compute_capability = if platform.name()?.starts_with("NVIDIA") {
@@ -137,6 +141,7 @@ fn describe(platform: &Platform, device: &Device) -> opencl3::Result<DeviceInfo>
         vendor: device.vendor()?,
         platform: platform.name()?,
         driver: device.driver_version()?,
+        version: device.version()?,
         kind: match device.dev_type()? {
             kind if kind & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
             kind if kind & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
@@ -144,6 +149,8 @@ fn describe(platform: &Platform, device: &Device) -> opencl3::Result<DeviceInfo>
         },
         compute_units: device.max_compute_units()?.max(1) as usize,
         global_memory: device.global_mem_size()?,
+        // OpenCL 2.0 deprecated the query, so a driver need not answer it.
+        has_unified_memory: device.host_unified_memory().unwrap_or(false),
         max_allocation: size(device.max_mem_alloc_size()?),
         local_memory: size(device.local_mem_size()?),
         max_work_group_size: device.max_work_group_size()?.min(along_first_axis).max(1),

@@ -1,14 +1,19 @@
 //! What the property tests cannot reach: every variant of a product, sizes that take several stages, the cache,
 //! and failures. These need a device.
 
+mod block_weights;
 mod context;
 mod extremes;
 mod failures;
 mod fusion;
+mod indexing;
+mod interop;
+mod phone;
 mod products;
 mod recurrent;
 mod reductions;
 mod small;
+mod work_groups;
 mod worked_example;
 
 use std::sync::{Arc, LazyLock};

@@ -1,0 +1,105 @@
+//! Programs that the driver has built, and their kernels with the arguments set.
+
+use std::sync::Arc;
+
+use opencl3::kernel::Kernel;
+use opencl3::memory::ClMem;
+use opencl3::program::Program;
+
+use super::{Buffer, OpenDevice};
+use crate::Error;
+use crate::error::DriverResult;
+
+/// `-w` turns warnings off, which some drivers print to the application's terminal.
+const BUILD_OPTIONS: &str = "-cl-std=CL1.2 -w";
+
+/// How many work-items a kernel is launched with. Every launch has one dimension.
+#[derive(Clone, Copy)]
+pub(crate) struct WorkSize {
+    /// The number of work-groups. With none, the launch is skipped.
+    pub groups: usize,
+    /// The work-items in each.
+    pub group_size: usize,
+}
+
+/// A program that the driver has compiled.
+pub(crate) struct BuiltProgram(Program);
+
+/// A kernel with its arguments set, and the memory that they point to.
+pub(crate) struct BoundKernel {
+    pub(super) name: &'static str,
+    pub(super) kernel: Kernel,
+    pub(super) work: WorkSize,
+    /// The index of the next argument to be pushed.
+    next_argument: u32,
+    /// Setting an argument does not keep its buffer alive, so this does.
+    buffers: Vec<Arc<Buffer>>,
+    /// The index of the two arguments that [`Self::reserve_fault_arguments`] left for the queue to set.
+    pub(super) fault_argument: Option<u32>,
+}
+
+impl OpenDevice {
+    /// Compiles the text of a program. The `kernel`'s name is only for the error.
+    pub fn compile(&self, kernel: &'static str, source: &str) -> Result<BuiltProgram, Error> {
+        let mut program =
+            Program::create_from_source(&self.context, source).or_could_not("create a program")?;
+        match program.build(self.context.devices(), BUILD_OPTIONS) {
+            Ok(()) => Ok(BuiltProgram(program)),
+            Err(code) => {
+                let log = program.get_build_log(self.context.default_device()).unwrap_or_default();
+                Err(Error::Build { kernel, log: format!("{code}\n{log}").trim().to_owned() })
+            }
+        }
+    }
+
+    /// The program that gave this [binary](BuiltProgram::binary), unless the driver refuses it.
+    pub fn load(&self, binary: &[u8]) -> Option<BuiltProgram> {
+        Program::create_and_build_from_binary(&self.context, &[binary], BUILD_OPTIONS).ok().map(BuiltProgram)
+    }
+}
+
+impl BuiltProgram {
+    /// The compiled form that [`OpenDevice::load`] takes, if the driver gives one out.
+    pub fn binary(&self) -> Option<Vec<u8>> {
+        self.0.get_binaries().ok()?.pop().filter(|binary| !binary.is_empty())
+    }
+
+    /// A kernel whose arguments are yet to be pushed, in the order of its parameters.
+    pub fn kernel(&self, name: &'static str, work: WorkSize) -> Result<BoundKernel, Error> {
+        let kernel = Kernel::create(&self.0, name).or_could_not("create a kernel")?;
+        Ok(BoundKernel { name, kernel, work, next_argument: 0, buffers: Vec::new(), fault_argument: None })
+    }
+}
+
+impl BoundKernel {
+    /// Sets the next argument to a number or a vector.
+    pub fn push<T: bytemuck::Pod>(&mut self, value: T) -> Result<(), Error> {
+        self.set(self.next_argument, value)?;
+        self.next_argument += 1;
+        Ok(())
+    }
+
+    /// Sets the next argument to the start of a buffer.
+    pub fn push_buffer(&mut self, buffer: Arc<Buffer>) -> Result<(), Error> {
+        self.set_buffer(self.next_argument, &buffer)?;
+        self.next_argument += 1;
+        self.buffers.push(buffer);
+        Ok(())
+    }
+
+    /// Skips two arguments, which the queue sets at each launch: its fault record, and the launch's number.
+    pub fn reserve_fault_arguments(&mut self) {
+        self.fault_argument = Some(self.next_argument);
+        self.next_argument += 2;
+    }
+
+    pub(super) fn set<T: bytemuck::Pod>(&self, index: u32, value: T) -> Result<(), Error> {
+        // SAFETY: a kernel's parameters are generated from its arguments, so this one is a value like `T`.
+        unsafe { self.kernel.set_arg(index, &value) }.or_could_not("set a kernel's argument")
+    }
+
+    pub(super) fn set_buffer(&self, index: u32, buffer: &Buffer) -> Result<(), Error> {
+        // SAFETY: the parameter was generated as a global pointer, and the handle is a live buffer's.
+        unsafe { self.kernel.set_arg(index, &buffer.memory.get()) }.or_could_not("set a kernel's argument")
+    }
+}
