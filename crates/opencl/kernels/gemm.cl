@@ -19,13 +19,15 @@
 //
 //     | row 0 | row 1 | ... | row TILE_ROWS - 1 | first column slot | ... | last column slot |
 //
-// `gemm_portable.cl` or `gemm_tensor.cl` is included before this file. It says which sums a work-item holds
-// (`row_of`, `column_of`) and which column is in a slot (`column_in_slot`), and it has `multiply`.
+// `gemm_portable.cl`, `gemm_tensor.cl` or `gemm_warpgroup.cl` is included before this file. It says which sums a
+// work-item holds (`row_of`, `column_of`) and which column is in a slot (`column_in_slot`), and it has `multiply`.
 //
 // Work-groups are numbered as [matrix][part][row tile][column tile]. The epilogue takes WIDTH columns of a row.
 //
 // Macros
 //   TILE_ROWS, TILE_COLUMNS, TILE_DEPTH, ITEM_ROWS, ITEM_COLUMNS, STAGES
+//   IN_BACKGROUND            whether `multiply` only starts a step
+//   AHEAD                    how many steps are copied ahead: STAGES - 1, or one fewer to multiply two at once
 //   SPLIT                    whether `parts` groups share a tile's depth. `combine.cl` then adds their sums up
 //   WINDOWED                 whether a row is an output pixel, whose depth is gathered from under a window
 //   HAS_WEIGHT_ZERO_POINTS   whether `w_zero_points` has one for each column, to be subtracted from the weights
@@ -50,27 +52,29 @@
 #define COPIES (X_COPIES + TILE_COLUMNS / SLOTS_PER_PASS)
 #define STAGE_SIZE (COPIES * GROUP)
 
-// COPY starts copy i into a stage: of the chunk at `from` if that exists and is `wanted`, or else of `otherwise`.
+// COPY starts copy i into a stage: of the chunk at `from` if that exists and is `wanted`, or else of the word
+// `padding` four times. That is zero unless PADS, as it may be for the bytes under a window.
 #if PTX >= 80
-// Copies go straight to local memory, several steps ahead.
-#define COPY(i, stage, wanted, from, otherwise) \
-    if (origins->exists[i] & (wanted)) { \
-        __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16;" \
-            :: "r"((uint)(size_t)&destination[(stage) * STAGE_SIZE + (i) * GROUP]), "l"(from) : "memory"); \
-    } else { \
-        destination[(stage) * STAGE_SIZE + (i) * GROUP] = otherwise; \
-    }
+// Copies go straight to local memory. The first-level cache helps where windows overlap, or steps share its lines.
+#define COPY(i, stage, wanted, from, PADS, padding) { \
+    local uint4* to = &destination[(stage) * STAGE_SIZE + (i) * GROUP]; \
+    const bool is_read = origins->exists[i] & (wanted); \
+    if (PADS && !is_read) *to = (uint4)(padding); \
+    else if ((WINDOWED && i < X_COPIES) || TILE_DEPTH < 8) COPY_ASYNC("ca", to, from, is_read); \
+    else COPY_ASYNC("cg", to, from, is_read); \
+}
 #define LAND_COPIES(stage)
-#define COMMIT_COPIES __asm__ volatile("cp.async.commit_group;" ::: "memory")
-#define AWAIT_OLDEST_COPIES __asm__ volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory")
 #else
 // Copies wait in registers while the step before is multiplied, and LAND_COPIES then stores them.
-#define COPY(i, stage, wanted, from, otherwise) \
-    in_flight[i] = origins->exists[i] & (wanted) ? *(from) : (otherwise);
+#define COPY(i, stage, wanted, from, PADS, padding) \
+    in_flight[i] = origins->exists[i] & (wanted) ? *(from) : (uint4)(padding);
 #define LAND_COPIES(stage) \
     UNROLL for (int i = 0; i < COPIES; i++) destination[(stage) * STAGE_SIZE + i * GROUP] = in_flight[i]
-#define COMMIT_COPIES
-#define AWAIT_OLDEST_COPIES
+#endif
+#if defined(TERMS_U8) || defined(TERMS_I8)
+#define PADS_WINDOW true
+#else
+#define PADS_WINDOW false
 #endif
 
 // Where a work-item's copies come from, apart from what changes with each step.
@@ -133,29 +137,34 @@ INLINE void start_copies(
 #endif
         // A negative position has wrapped to a large one, so one comparison checks both ends.
         COPY(i, stage, within & is_on_stride & (at_y < inputs_y) & (at_x < inputs_x),
-            x + (origins->starts[i] + (pixel * x_pitch + channel)), (uint4)(within ? origins->padding[i] : 0))
+            x + (origins->starts[i] + (pixel * x_pitch + channel)), PADS_WINDOW, within ? origins->padding[i] : 0)
     }
 #else
-    UNROLL for (int i = 0; i < X_COPIES; i++) COPY(i, stage, within, x + (origins->starts[i] + chunk), (uint4)0)
+    UNROLL for (int i = 0; i < X_COPIES; i++) COPY(i, stage, within, x + (origins->starts[i] + chunk), false, 0)
 #endif
     UNROLL for (int i = X_COPIES; i < COPIES; i++)
-        COPY(i, stage, within, w + (origins->starts[i] + chunk), (uint4)0)
+        COPY(i, stage, within, w + (origins->starts[i] + chunk), false, 0)
 }
 
 KERNEL {
+#if IN_BACKGROUND
+    // The tensor cores undo the swizzle by the bits of an address.
+    local uint4 stages[STAGES * STAGE_SIZE] __attribute__((aligned(1024)));
+#else
     local uint4 stages[STAGES * STAGE_SIZE];
+#endif
     uint matrix = get_group_id(0);
     const uint first_column = pop_coordinate(&matrix, column_tiles) * TILE_COLUMNS;
     const uint first_row = pop_coordinate(&matrix, row_tiles) * TILE_ROWS;
     const uint part = SPLIT ? pop_coordinate(&matrix, parts) : 0;
     const uint first = part * steps, end = min(first + steps, ((uint)depth + TILE_DEPTH - 1) / TILE_DEPTH);
 
-    // Start the copies for all stages but one.
+    // Start the copies for the first steps.
     CopyOrigins origins;
     find_origins(ARGUMENTS, matrix, first_row, first_column, &origins);
     local uint4* destination = stages + chunk_at(get_local_id(0) / TILE_DEPTH, get_local_id(0) % TILE_DEPTH);
     uint4 in_flight[COPIES];
-    UNROLL for (uint stage = 0; stage < STAGES - 1; stage++) {
+    UNROLL for (uint stage = 0; stage < AHEAD; stage++) {
         if (first + stage < end) {
             start_copies(ARGUMENTS, &origins, first + stage, stage, destination, in_flight);
             LAND_COPIES(stage);
@@ -168,45 +177,57 @@ KERNEL {
         sums.x_sum[i] = 0;
         UNROLL for (int j = 0; j < ITEM_COLUMNS; j++) sums.at[i][j] = 0;
     }
-    // Multiply the stage that is ready, while the one that was multiplied last is filled again.
-    uint ready = 0, vacant = STAGES - 1;
+    // Multiply the stage that is ready, while one that has been multiplied is filled again.
+    uint ready = 0, vacant = AHEAD;
     _Pragma("unroll 1") for (uint step = first; step < end; step++) {
-        AWAIT_OLDEST_COPIES;
+        local const uint4* stage = stages + ready * STAGE_SIZE;
+        const bool more = step + AHEAD < end;
+        AWAIT_COPIES(AHEAD - 1);
+#if IN_BACKGROUND
+        PUBLISH_COPIES;
         barrier(CLK_LOCAL_MEM_FENCE);
-        const bool more = step + STAGES - 1 < end;
-        if (more) start_copies(ARGUMENTS, &origins, step + STAGES - 1, vacant, destination, in_flight);
+        multiply(stage, stage + TILE_ROWS * TILE_DEPTH, &sums);
+        if (more) start_copies(ARGUMENTS, &origins, step + AHEAD, vacant, destination, in_flight);
         COMMIT_COPIES;
-        multiply(stages + ready * STAGE_SIZE, stages + ready * STAGE_SIZE + TILE_ROWS * TILE_DEPTH, &sums);
+        AWAIT_PRODUCTS(STAGES - AHEAD - 1);
+#else
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (more) start_copies(ARGUMENTS, &origins, step + AHEAD, vacant, destination, in_flight);
+        COMMIT_COPIES;
+        multiply(stage, stage + TILE_ROWS * TILE_DEPTH, &sums);
         if (more) LAND_COPIES(vacant);
-        vacant = ready;
-        ready = ready == STAGES - 1 ? 0 : ready + 1;
-    }
-
-    // Hand the sums to the epilogue, WIDTH columns at a time.
-    const uint origin = part * part_size + matrix * y_matrix;
-    UNROLL for (int j = 0; j < ITEM_COLUMNS; j += WIDTH) {
-        const uint column = first_column + column_of(j);
-        if (column >= columns) continue;
-#if HAS_WEIGHT_ZERO_POINTS
-        // The sum of x * (w - zero_point) is that of x * w, less zero_point times that of x.
-        EACH_LANE {
-            const uint zero_point = w_zero_points[w_matrix(matrix) + column + lane];
-            UNROLL for (int i = 0; i < ITEM_ROWS; i++) sums.at[i][j + lane] -= zero_point * sums.x_sum[i];
-        }
 #endif
-        // The loads for four rows go out together, before the first store. Beyond the edge, the last row's are
-        // repeated.
-        UNROLL for (int batch = 0; batch < ITEM_ROWS; batch += 4) {
-            Fetched fetched[4];
-            UNROLL for (int i = batch; i < batch + 4 && i < ITEM_ROWS; i++) {
-                const uint row = min(first_row + row_of(i), (uint)rows - 1);
-                epilogue_fetch(ARGUMENTS, origin + row * y_pitch + column, &fetched[i - batch]);
-            }
-            UNROLL for (int i = batch; i < batch + 4 && i < ITEM_ROWS; i++) {
-                const uint row = first_row + row_of(i);
-                if (row < rows)
-                    epilogue_finish(ARGUMENTS, origin + row * y_pitch + column, &fetched[i - batch], &sums.at[i][j]);
-            }
+        ready = ready == STAGES - 1 ? 0 : ready + 1;
+        vacant = vacant == STAGES - 1 ? 0 : vacant + 1;
+    }
+#if IN_BACKGROUND
+    await_sums(&sums);
+#endif
+
+#if HAS_WEIGHT_ZERO_POINTS
+    // The sum of x * (w - zero_point) is that of x * w, less zero_point times that of x.
+    UNROLL for (int j = 0; j < ITEM_COLUMNS; j++) {
+        const uint zero_point = w_zero_points[w_matrix(matrix) + min(first_column + column_of(j), (uint)columns - 1)];
+        UNROLL for (int i = 0; i < ITEM_ROWS; i++) sums.at[i][j] -= zero_point * sums.x_sum[i];
+    }
+#endif
+    // Hand the sums to the epilogue in runs of WIDTH columns, numbered down each column first. The loads for a batch
+    // of runs go out together, before the first store. Beyond the edge, those of the last row or column are repeated.
+#define RUNS (ITEM_ROWS * ITEM_COLUMNS / WIDTH)
+#define EACH_RUN_OF_BATCH UNROLL for (int run = batch; run < batch + 4 && run < RUNS; run++)
+    const uint origin = part * part_size + matrix * y_matrix;
+    UNROLL for (int batch = 0; batch < RUNS; batch += 4) {
+        Fetched fetched[4];
+        EACH_RUN_OF_BATCH {
+            const uint row = min(first_row + row_of(run % ITEM_ROWS), (uint)rows - 1);
+            const uint column = min(first_column + column_of(run / ITEM_ROWS * WIDTH), (uint)columns - WIDTH);
+            epilogue_fetch(ARGUMENTS, origin + row * y_pitch + column, &fetched[run - batch]);
+        }
+        EACH_RUN_OF_BATCH {
+            const int i = run % ITEM_ROWS, j = run / ITEM_ROWS * WIDTH;
+            const uint row = first_row + row_of(i), column = first_column + column_of(j);
+            if (row < rows && column < columns)
+                epilogue_finish(ARGUMENTS, origin + row * y_pitch + column, &fetched[run - batch], &sums.at[i][j]);
         }
     }
 }

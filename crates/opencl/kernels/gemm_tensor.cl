@@ -1,9 +1,7 @@
 // Multiplies a tile of `gemm.cl` on NVIDIA's tensor cores.
 //
-// The tile is cut into rectangles of WARP_ROWS by WARP_COLUMNS, one for each warp of 32 work-items. One `mma`
-// takes 16 rows by 8 columns by two chunks, whatever the type. In it, the warp is 8 by 4 work-items, each of which
-// gets two neighbouring columns of two rows that are 8 apart. Four `mma`s side by side give work-item 0 these
-// sums:
+// The tile is cut into rectangles of WARP_ROWS by WARP_COLUMNS, one for each warp of 32 work-items. Four `mma`s
+// side by side give work-item 0 these sums:
 //
 //                column 0                        32
 //     row 0      ########........................
@@ -11,45 +9,18 @@
 //     row 8      ########........................
 //                ................................
 //
-// Macros, besides those of `gemm.cl`
-//   TERMS_F16, TERMS_BF16, TERMS_U8 or TERMS_I8   the type of x. Weights that are bytes are signed
-//   PTX_TERMS                                     "f", "bf", "u" or "s", as PTX names that type
+// It expects the macros of `gemm.cl` and `mma.cl`.
 
 #define WARP_ROWS (8 * ITEM_ROWS)
 #define WARP_COLUMNS (4 * ITEM_COLUMNS)
 
-INLINE uint in_warp() { return (uint)get_local_id(0) % 32; }
 INLINE uint warp_top() { return (uint)get_local_id(0) / 32 / (TILE_COLUMNS / WARP_COLUMNS) * WARP_ROWS; }
 INLINE uint warp_left() { return (uint)get_local_id(0) / 32 % (TILE_COLUMNS / WARP_COLUMNS) * WARP_COLUMNS; }
 
-// The row and the column in the tile of a work-item's sum at[i][j]. Columns are dealt to the slots so that its
-// pairs from four `mma`s make a run of eight.
+// The row and the column in the tile of a work-item's sum at[i][j].
 INLINE uint row_of(uint i) { return warp_top() + in_warp() / 4 + i * 8; }
 INLINE uint column_of(uint j) { return warp_left() + j / 8 * 32 + in_warp() % 4 * 8 + j % 8; }
-INLINE uint column_in_slot(uint slot) { return slot / 32 * 32 + slot / 2 % 4 * 8 + slot / 8 % 4 * 2 + slot % 2; }
-
-// Reads four blocks of eight chunks, each work-item naming one chunk.
-INLINE uint4 load_blocks(local const uint4* chunk) {
-    uint a, b, c, d;
-    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)(size_t)chunk) : "memory");
-    return (uint4)(a, b, c, d);
-}
-
-#if defined(TERMS_U8) || defined(TERMS_I8)
-#define MMA "mma.sync.aligned.m16n8k32.row.col.s32." PTX_TERMS "8.s8.s32"
-#define SUM "+r"
-#else
-#define MMA "mma.sync.aligned.m16n8k16.row.col.f32." PTX_TERMS "16." PTX_TERMS "16.f32"
-#define SUM "+f"
-#endif
-
-// Adds to a work-item's pair of sums in the upper eight rows, and to its pair in the lower eight.
-INLINE void mma(uint4 x, uint2 w, Result* upper, Result* lower) {
-    __asm__ volatile(MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : SUM(upper[0]), SUM(upper[1]), SUM(lower[0]), SUM(lower[1])
-        : "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w), "r"(w.x), "r"(w.y));
-}
+INLINE uint column_in_slot(uint slot) { return column_for_tensor_cores(slot); }
 
 // Adds one step to a work-item's sums. x and w are the slots of a stage.
 INLINE void multiply(local const uint4* x, local const uint4* w, Sums* sums) {

@@ -144,6 +144,27 @@ INLINE float clamp_keeping_nan(float x, float least, float greatest) {
 
 INLINE float sigmoid(float x) { return 1.0f / (1.0f + exp(-x)); }
 
+// These are as accurate as `exp2` and `/`, but take subnormal numbers for zero, which makes each one instruction.
+#if PTX
+INLINE float quick_exp2(float x) { __asm__("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+INLINE float quick_reciprocal(float x) { __asm__("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+#else
+INLINE float quick_exp2(float x) { return exp2(x); }
+INLINE float quick_reciprocal(float x) { return 1.0f / x; }
+#endif
+
+// x times the normal distribution's integral up to x. Drivers' `erfc` branches, and takes longer than the product
+// whose epilogue it is in. So the tail beyond |x| is taken as t * 2^(P(t)) * exp(-x²/2) for t = 1 / (1 + |x|/4),
+// where P is a minimax polynomial that leaves a relative error of 1.6e-7.
+INLINE float gelu(float x) {
+    const float t = quick_reciprocal(mad(fabs(x), 0.25f, 1.0f));
+    float p = mad(t, -0.327759624f, 1.81772959f);
+    p = mad(t, mad(t, mad(t, p, -3.81843305f), 3.77434659f), -2.16995907f);
+    p = mad(t, mad(t, mad(t, mad(t, p, 1.14245903f), 0.442454100f), 1.46614778f), -3.32698536f);
+    const float tail = t * quick_exp2(mad(x * x, -0.5f * M_LOG2E_F, p));
+    return x * (x < 0.0f ? tail : 1.0f - tail);
+}
+
 // A quotient just below a whole number must not round up to it.
 INLINE float floor_divide(float a, float b) {
     // `fma` may flush subnormal operands and results, so tiny operands are scaled up, which keeps their quotient.

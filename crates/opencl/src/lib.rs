@@ -27,7 +27,8 @@
 //! While a plan is made:
 //!
 //! 1. `is_supported` takes or declines each layer (`layers/support.rs`).
-//! 2. `claim` says how many layers of a chain become one workload (`layers/fusion.rs`).
+//! 2. `claim` says how many layers of a chain become one workload, and `joins` adds those that would only
+//!    be copied into it or from it (`layers/fusion.rs`).
 //! 3. `create_workload` makes a `ClaimedChain`, whose head picks the `.cl` files, macros and arguments
 //!    (`layers/`).
 //! 4. An `Epilogue` turns the tail into two C functions, and adds their arguments to the kernel's
@@ -75,7 +76,7 @@ pub use layers::is_supported;
 
 use crate::codegen::KernelSequence;
 use crate::error::broken_contract;
-use crate::layers::ClaimedChain;
+use crate::layers::{ClaimedChain, Producers};
 use crate::workload::OpenClWorkload;
 
 /// The backend named `opencl`.
@@ -104,15 +105,17 @@ impl OpenCl {
     /// [`forced_variant`](ClaimedChain::forced_variant).
     fn kernels_for(
         &self,
-        chain: &[Operation<'_>],
+        operations: &[Operation<'_>],
         context: &Context<'_>,
         forced_variant: Option<usize>,
     ) -> Result<KernelSequence> {
-        for operation in chain {
+        for operation in operations.iter().filter(|operation| !operation.layer.is_view()) {
             self.is_supported(operation)?;
         }
-        if chain.is_empty() || layers::claim(chain) != chain.len() {
-            return Err(broken_contract(format!("these {} layers cannot be one workload", chain.len())));
+        let (producers, chain) = Producers::split(operations);
+        let is_claimed = !chain.is_empty() && layers::claim(chain) == chain.len();
+        if !is_claimed || !producers.iter().all(|producer| layers::joins(producer, chain)) {
+            return Err(broken_contract(format!("these {} layers cannot be one workload", operations.len())));
         }
         let claimed = ClaimedChain {
             context: &self.context,
@@ -120,6 +123,8 @@ impl OpenCl {
             tables: &context.tables(),
             head: &chain[0],
             tail: &chain[1..],
+            producers,
+            destination: None,
             forced_variant,
         };
         claimed.kernels()
@@ -148,6 +153,10 @@ impl Backend for OpenCl {
 
     fn claim(&self, chain: &[Operation<'_>], _context: &Context<'_>) -> usize {
         layers::claim(chain)
+    }
+
+    fn joins(&self, producer: &[Operation<'_>], reader: &[Operation<'_>]) -> bool {
+        layers::joins(producer, reader)
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {

@@ -60,7 +60,17 @@ pub trait Backend: Send + Sync {
         1
     }
 
-    /// Makes the workload for one supported operation, or for exactly those that [`Self::claim`] took.
+    /// Whether one claimed chain, the `producer`, becomes a part of the workload of another, the `reader`. That lets a
+    /// backend write a concatenation's parts in place, or read a slice where it lies.
+    ///
+    /// Nothing but the reader's first operation reads the producer's result. Any reshapes between the two end
+    /// `producer`. Several chains may join one reader, which then joins no other.
+    fn joins(&self, _producer: &[Operation<'_>], _reader: &[Operation<'_>]) -> bool {
+        false
+    }
+
+    /// Makes the workload for one supported operation, or for exactly those that [`Self::claim`] took. The chains that
+    /// have [joined](Self::joins) them come first.
     ///
     /// It writes the outputs of the last operation.
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared>;

@@ -79,6 +79,25 @@ impl AccessPattern {
         Self { offset: self.offset * record_len, axes: self.axes.iter().map(scaled).collect() }
     }
 
+    /// The stride of each axis of an output of this `shape`, if each has just one, and none is negative.
+    pub fn strides_as(&self, shape: &Shape) -> Option<Vec<usize>> {
+        let mut axes = self.axes.iter().copied();
+        // What the shape's inner axes have left of one of the pattern's.
+        let mut rest = StridedAxis { extent: 1, stride: 0 };
+        let mut strides = vec![0; shape.rank()];
+        for (stride, &extent) in strides.iter_mut().zip(shape.iter()).rev().filter(|(_, extent)| **extent != 1) {
+            if rest.extent == 1 {
+                rest = axes.next()?;
+            }
+            if extent == 0 || !rest.extent.is_multiple_of(extent) {
+                return None;
+            }
+            *stride = rest.stride.try_into().ok()?;
+            rest = StridedAxis { extent: rest.extent / extent, stride: rest.stride * extent as isize };
+        }
+        Some(strides)
+    }
+
     /// Whether each aligned run of `width` indices maps to a single element.
     pub fn repeats(&self, width: usize) -> bool {
         self.axes

@@ -50,6 +50,14 @@ pub struct Epilogue<'a> {
     variable_count: usize,
 }
 
+/// The place of a chain's result within the workload's output, of which it is only a part.
+pub struct Destination {
+    /// Where each element of the result goes.
+    pub pattern: AccessPattern,
+    /// The size of the whole output.
+    pub bytes: usize,
+}
+
 /// The output of the layer before, which is in a variable and never reaches memory.
 #[derive(Clone, Copy)]
 pub struct FusedValue<'a> {
@@ -80,12 +88,13 @@ impl<'a> Epilogue<'a> {
     }
 
     /// Ends the epilogue: takes `stored`, an element of the head's output, through each layer of `tail`, and
-    /// stores the last one's in the workload's output.
+    /// stores the last one's in the workload's output, or at a `destination` within that.
     pub fn finish_chain(
         mut self,
         stored: &str,
         head_output: Operand<'_>,
         tail: &[Operation<'_>],
+        destination: Option<&Destination>,
     ) -> Result<()> {
         let mut stored = stored.to_owned();
         let mut output = head_output;
@@ -93,12 +102,28 @@ impl<'a> Epilogue<'a> {
             stored = self.apply(operation, Some(FusedValue { id: output.id, stored: &stored }))?;
             output = operation.output();
         }
-        self.finish_into(&stored, output.info.dtype(), BufferRef::Output { bytes: output.info.byte_len() });
+        let dtype = output.info.dtype();
+        let Some(Destination { pattern, bytes }) = destination else {
+            self.finish_into(&stored, dtype, BufferRef::Output { bytes: output.info.byte_len() });
+            return Ok(());
+        };
+        self.kernel.define_access("y_at", pattern);
+        let store = if pattern.is_vectorised(self.width) {
+            "STORE(y, y_at(index), finished)"
+        } else {
+            "EACH_LANE y[y_at(index + lane)] = finished.lanes[lane]"
+        };
+        self.finish(&stored, dtype, BufferRef::Output { bytes: *bytes }, store);
         Ok(())
     }
 
     /// Ends the epilogue by storing `stored` in a buffer, which becomes the kernel's argument `y`.
     pub fn finish_into(self, stored: &str, dtype: DataType, buffer: BufferRef) {
+        self.finish(stored, dtype, buffer, "STORE(y, index, finished)");
+    }
+
+    /// Writes the two functions. `store` is the statement that takes the lanes from `finished` to `y`.
+    fn finish(self, stored: &str, dtype: DataType, buffer: BufferRef, store: &str) {
         let Self { kernel, width, result_type, fields, loads, statements, .. } = self;
         kernel.define("WIDTH", width).define("Result", result_type);
         kernel.define_vector_type("y", dtype, width).pass_output("y", stored_type(dtype), buffer);
@@ -113,7 +138,7 @@ INLINE void epilogue_finish(PARAMETERS, uint index, const Fetched* fetched, cons
         const Result result = results[lane];
 {statements}        finished.lanes[lane] = {stored};
     }}
-    STORE(y, index, finished);
+    {store};
 }}
 "
         );

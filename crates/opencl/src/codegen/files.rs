@@ -1,8 +1,15 @@
 //! The files in `kernels/`, compiled into the crate. Each starts by saying what it computes and what it expects.
 
+pub const ASYNC_COPY: &str = include_str!("../../kernels/async_copy.cl");
+pub const ATTENTION: &str = include_str!("../../kernels/attention.cl");
+pub const ATTENTION_MERGE: &str = include_str!("../../kernels/attention_merge.cl");
+pub const ATTENTION_ROW: &str = include_str!("../../kernels/attention_row.cl");
+pub const ATTENTION_TENSOR: &str = include_str!("../../kernels/attention_tensor.cl");
+pub const ATTENTION_TILE: &str = include_str!("../../kernels/attention_tile.cl");
 pub const CEILINGS: &str = include_str!("../../kernels/ceilings.cl");
 pub const COMBINE: &str = include_str!("../../kernels/combine.cl");
 pub const CONCAT: &str = include_str!("../../kernels/concat.cl");
+pub const COPY: &str = include_str!("../../kernels/copy.cl");
 pub const DEPTHWISE: &str = include_str!("../../kernels/depthwise.cl");
 pub const ELEMENTWISE: &str = include_str!("../../kernels/elementwise.cl");
 pub const FAULT: &str = include_str!("../../kernels/fault.cl");
@@ -11,7 +18,9 @@ pub const GEMM: &str = include_str!("../../kernels/gemm.cl");
 pub const GEMM_PORTABLE: &str = include_str!("../../kernels/gemm_portable.cl");
 pub const GEMM_TENSOR: &str = include_str!("../../kernels/gemm_tensor.cl");
 pub const GEMM_TILE: &str = include_str!("../../kernels/gemm_tile.cl");
+pub const GEMM_WARPGROUP: &str = include_str!("../../kernels/gemm_warpgroup.cl");
 pub const INTEGER_LSTM: &str = include_str!("../../kernels/integer_lstm.cl");
+pub const MMA: &str = include_str!("../../kernels/mma.cl");
 pub const NORMALIZE: &str = include_str!("../../kernels/normalize.cl");
 pub const PACK: &str = include_str!("../../kernels/pack.cl");
 pub const PAD: &str = include_str!("../../kernels/pad.cl");

@@ -73,7 +73,7 @@ pub fn float_unary(op: UnaryOp) -> UnaryFormula<f32> {
         Sigmoid => "sigmoid({a})",
         Silu => "{a} * sigmoid({a})",
         Softplus => "fmax({a}, 0.0f) + log1p(exp(-fabs({a})))",
-        Gelu => "0.5f * {a} * erfc({a} * -M_SQRT1_2_F)",
+        Gelu => "gelu({a})",
         // (1 + tanh(u)) / 2 is sigmoid(2u), and the constants are those of 2u = 2√(2/π) (x + 0.044715 x³).
         GeluTanh => "{a} * sigmoid({a} * mad({a} * {a}, 0.0713548163f, 1.59576912f))",
         HardSwish => "{a} * clamp_keeping_nan(({a} + 3.0f) * (1.0f / 6.0f), 0.0f, 1.0f)",

@@ -83,6 +83,20 @@ impl Kernel {
         self.define(name, u8::from(is_on))
     }
 
+    /// Defines the `TERMS_…` flag of the type that is multiplied, and `PTX_TERMS`: a C string with the start of the
+    /// type's name in PTX, such as the `bf` of `bf16`.
+    pub fn define_term_type(&mut self, dtype: DataType) -> &mut Self {
+        let (flag, ptx_prefix) = match dtype {
+            DataType::U8 => ("TERMS_U8", "u"),
+            DataType::I8 => ("TERMS_I8", "s"),
+            DataType::BF16 => ("TERMS_BF16", "bf"),
+            DataType::F16 => ("TERMS_F16", "f"),
+            // No other type is multiplied.
+            _ => ("TERMS_F32", "f"),
+        };
+        self.define_flag(flag, true).define("PTX_TERMS", format!("\"{ptx_prefix}\""))
+    }
+
     /// Declares `<name>_vector`: `width` stored elements that move in one access. See `DECLARE_VECTOR` in
     /// `prelude.cl`.
     pub fn define_vector_type(&mut self, name: &str, dtype: DataType, width: usize) -> &mut Self {

@@ -92,8 +92,8 @@
 //!    split along its depth, the epilogue goes to `combine.cl` instead, which adds the parts up.)
 //!
 //! ```c
-//! epilogue_fetch(ARGUMENTS, origin + row * y_pitch + column, &fetched[i - batch]);
-//! epilogue_finish(ARGUMENTS, origin + row * y_pitch + column, &fetched[i - batch], &sums.at[i][j]);
+//! epilogue_fetch(ARGUMENTS, origin + row * y_pitch + column, &fetched[run - batch]);
+//! epilogue_finish(ARGUMENTS, origin + row * y_pitch + column, &fetched[run - batch], &sums.at[i][j]);
 //! ```
 //!
 //! 7. The whole text is the program's key, in memory (`programs.rs`) and on disk (`disk_cache.rs`). The program is
@@ -116,7 +116,7 @@ mod types;
 pub(crate) use access::{AccessPattern, StridedAxis};
 pub(crate) use arguments::{KernelArgument, WORDS_PER_VECTOR};
 pub(crate) use buffers::{ALIGNMENT, BufferRef, TypedBuffer};
-pub(crate) use epilogue::Epilogue;
+pub(crate) use epilogue::{Destination, Epilogue};
 pub(crate) use kernel::Kernel;
 pub(crate) use sequence::KernelSequence;
 pub(crate) use types::{

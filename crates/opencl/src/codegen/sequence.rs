@@ -37,6 +37,12 @@ impl KernelSequence {
         self
     }
 
+    /// Appends kernels that exchange nothing with these, so that both can use the same scratch memory.
+    pub fn append(&mut self, other: Self) {
+        self.kernels.extend(other.kernels);
+        self.scratch_bytes = self.scratch_bytes.max(other.scratch_bytes);
+    }
+
     /// Reserves scratch memory, which no other part of this workload uses.
     pub fn allocate_scratch(&mut self, bytes: usize) -> BufferRef {
         let offset = self.scratch_bytes;

@@ -13,6 +13,10 @@ use crate::error::DriverResult;
 /// `-w` turns warnings off, which some drivers print to the application's terminal.
 const BUILD_OPTIONS: &str = "-cl-std=CL1.2 -w";
 
+/// A source that defines this macro uses instructions that only Hopper has. Its value is how many work-groups one
+/// compute unit must have registers for.
+pub(crate) const HOPPER_GROUPS_MACRO: &str = "HOPPER_GROUPS";
+
 /// How many work-items a kernel is launched with. Every launch has one dimension.
 #[derive(Clone, Copy)]
 pub(crate) struct WorkSize {
@@ -43,13 +47,24 @@ impl OpenDevice {
     pub fn compile(&self, kernel: &'static str, source: &str) -> Result<BuiltProgram, Error> {
         let mut program =
             Program::create_from_source(&self.context, source).or_could_not("create a program")?;
-        match program.build(self.context.devices(), BUILD_OPTIONS) {
-            Ok(()) => Ok(BuiltProgram(program)),
-            Err(code) => {
-                let log = program.get_build_log(self.context.default_device()).unwrap_or_default();
-                Err(Error::Build { kernel, log: format!("{code}\n{log}").trim().to_owned() })
-            }
-        }
+        let outcome = program.build(self.context.devices(), BUILD_OPTIONS);
+        let program = BuiltProgram(program);
+        let Err(code) = outcome else { return Ok(program) };
+        self.rebuild_for_hopper(&program, source).ok_or_else(|| {
+            let log = program.0.get_build_log(self.context.default_device()).unwrap_or_default();
+            Error::Build { kernel, log: format!("{code}\n{log}").trim().to_owned() }
+        })
+    }
+
+    /// Completes a program with Hopper's own instructions, which only the target `sm_90a` has.
+    ///
+    /// NVIDIA's compiler always names `sm_90`, so its assembler has refused them. But the program's binary is the
+    /// assembly as text, which loads once it names the right target.
+    fn rebuild_for_hopper(&self, refused: &BuiltProgram, source: &str) -> Option<BuiltProgram> {
+        let groups = source.split_once(&format!("#define {HOPPER_GROUPS_MACRO} "))?.1.lines().next()?;
+        let assembly = String::from_utf8(refused.binary()?).ok()?;
+        let assembly = assembly.replacen(".target sm_90,", ".target sm_90a,", 1);
+        self.load(assembly.replacen(".reqntid", &format!(".minnctapersm {groups}\n.reqntid"), 1).as_bytes())
     }
 
     /// The program that gave this [binary](BuiltProgram::binary), unless the driver refuses it.

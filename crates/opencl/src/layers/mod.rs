@@ -11,6 +11,8 @@
 //! | A stored element of its output | [`ClaimedChain::finish_with_stored`] |
 //! | An element of its input, unchanged | [`ClaimedChain::finish_with_copy`] |
 
+mod attention;
+mod concat;
 mod fusion;
 mod gather;
 mod limits;
@@ -28,7 +30,7 @@ mod support;
 mod update;
 mod window;
 
-pub(crate) use fusion::claim;
+pub(crate) use fusion::{Producers, claim, joins};
 use inferrite_core::backend::{Operand, Operation, TableBudget, Unsupported, WeightStore};
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, Layer, Result, Tensor, TensorInfo};
@@ -36,7 +38,7 @@ pub(crate) use support::check_allocations;
 pub use support::is_supported;
 
 use crate::codegen::{
-    BufferRef, Epilogue, Kernel, KernelSequence, TypedBuffer, computes_in_float, files, stored_type,
+    BufferRef, Destination, Epilogue, Kernel, KernelSequence, TypedBuffer, computes_in_float, files, stored_type,
     unsigned_of_same_size,
 };
 use crate::{CompileContext, DeviceInfo};
@@ -51,6 +53,10 @@ pub(crate) struct ClaimedChain<'a> {
     pub head: &'a Operation<'a>,
     /// The elementwise layers after it, which go into the epilogue.
     pub tail: &'a [Operation<'a>],
+    /// The layers before the head that have [joined](joins) its workload.
+    pub producers: Producers<'a>,
+    /// Where the result goes, if these layers have joined a concatenation.
+    pub destination: Option<&'a Destination>,
     /// For tests: the index of the variant that a product takes in place of the fastest. With any index, a long
     /// softmax is cut into parts even on a CPU.
     pub forced_variant: Option<usize>,
@@ -62,6 +68,7 @@ impl<'a> ClaimedChain<'a> {
         match self.head.layer {
             layer if layer.is_elementwise() => self.elementwise(),
             layer if layer.is_product() => self.product(),
+            Layer::Attention(attention) => self.attention(attention),
             Layer::Recurrence(recurrence) => self.recurrence(recurrence),
             Layer::IntegerLstm(lstm) => self.integer_lstm(lstm),
             Layer::Pool(pool) => self.pool(pool),
@@ -125,7 +132,7 @@ impl<'a> ClaimedChain<'a> {
 
     /// Ends an epilogue that has the head's output as a stored element.
     fn finish_with_stored(self, epilogue: Epilogue<'_>, stored: &str) -> Result<()> {
-        epilogue.finish_chain(stored, self.head.output(), self.tail)
+        epilogue.finish_chain(stored, self.head.output(), self.tail, self.destination)
     }
 
     /// Ends an epilogue that has the head's output as a number, which is first rounded to the output's type.
@@ -136,7 +143,7 @@ impl<'a> ClaimedChain<'a> {
 
     /// Ends an epilogue that has an element of [`Self::input_to_copy`].
     fn finish_with_copy(self, epilogue: Epilogue<'_>, stored: &str) -> Result<()> {
-        if !self.tail.is_empty() {
+        if !self.ends_with_head() {
             return self.finish_with_stored(epilogue, stored);
         }
         let output = BufferRef::Output { bytes: self.output().byte_len() };
@@ -144,15 +151,19 @@ impl<'a> ClaimedChain<'a> {
         Ok(())
     }
 
-    /// The input of a head that only moves elements. Without a tail, nothing looks at them, so they pass as plain
-    /// bits.
+    /// The input of a head that only moves elements. If nothing looks at them, they pass as plain bits.
     fn input_to_copy(self) -> TypedBuffer {
         let input = self.input();
-        if self.tail.is_empty() {
+        if self.ends_with_head() {
             TypedBuffer::new(BufferRef::input(input), unsigned_of_same_size(input.info.dtype()))
         } else {
             TypedBuffer::input(input)
         }
+    }
+
+    /// Whether the head's output is the workload's.
+    fn ends_with_head(self) -> bool {
+        self.tail.is_empty() && self.destination.is_none()
     }
 
     /// Completes a kernel that only moves elements, by giving it the input `x` and an epilogue.

@@ -1,14 +1,13 @@
 //! Layers that rearrange elements by a fixed rule.
 //!
 //! Broadcasts, slices and most transposes are a *strided copy*: an epilogue that reads the input through an
-//! [`AccessPattern`]. A transpose that changes the innermost axis goes through tiles (`transpose.cl`), and a
-//! concatenation copies each part into place (`concat.cl`).
+//! [`AccessPattern`]. A transpose that changes the innermost axis goes through tiles (`transpose.cl`).
 
-use inferrite_core::Result;
+use inferrite_core::{Result, Shape};
 use inferrite_core::layer::{SliceAxis, Transpose};
 
 use super::ClaimedChain;
-use crate::codegen::{AccessPattern, BufferRef, Epilogue, Kernel, KernelSequence, StridedAxis, files};
+use crate::codegen::{AccessPattern, Epilogue, Kernel, KernelSequence, StridedAxis, files};
 use crate::driver::WorkSize;
 
 impl ClaimedChain<'_> {
@@ -17,14 +16,7 @@ impl ClaimedChain<'_> {
     }
 
     pub(super) fn slice(self, axes: &[SliceAxis]) -> Result<KernelSequence> {
-        let strides = self.input().info.shape().strides();
-        let with_strides = || axes.iter().zip(&strides);
-        let start = with_strides().map(|(axis, stride)| axis.start.get() * stride).sum();
-        let steps = with_strides().map(|(axis, &stride)| StridedAxis {
-            extent: axis.len.get(),
-            stride: axis.step * stride as isize,
-        });
-        self.strided_copy(&AccessPattern::from_axes(steps).offset_by(start))
+        self.strided_copy(&slice_pattern(self.input().info.shape(), axes))
     }
 
     fn strided_copy(self, pattern: &AccessPattern) -> Result<KernelSequence> {
@@ -39,9 +31,7 @@ impl ClaimedChain<'_> {
         /// With a shorter side, the cache does better than mostly empty tiles.
         const MIN_TILED_SIDE: usize = 12;
 
-        let input_strides = self.input().info.shape().strides();
-        let strides: Vec<_> = transpose.sources.iter().map(|&axis| input_strides[axis]).collect();
-        let pattern = AccessPattern::new(self.output().shape(), &strides);
+        let pattern = transpose_pattern(self.input().info.shape(), transpose);
         // The pattern's axis 0 is contiguous in the output. If a different axis is contiguous in the input, the two
         // span the matrices to transpose. Otherwise whole rows move as they are.
         match pattern.axes.iter().position(|axis| axis.stride == 1) {
@@ -93,29 +83,23 @@ impl ClaimedChain<'_> {
         let large_fits = large_bytes <= self.device().local_memory.min(MAX_LOCAL_BYTES) && group_size == 256;
         if large_fits && shorter_side > SMALL { LARGE } else { SMALL.min(group_size) }
     }
+}
 
-    /// Seen as bytes, the output is a matrix, and each part is a band of its columns. Each part gets a kernel.
-    pub(super) fn concat(self, axis: usize) -> Result<KernelSequence> {
-        let rows = self.output().shape().around(axis).outer;
-        let output_bytes = self.output().byte_len();
-        let output_row_bytes = output_bytes / rows;
-        let mut sequence = KernelSequence::new("strided copy", self.output().dtype());
-        let mut start = 0;
-        for &part in self.head.inputs.iter().flatten().filter(|part| part.info.elements() > 0) {
-            let row_bytes = part.info.byte_len() / rows;
-            // The type's size must divide the band's start, its width and the output's width.
-            let (size, c_type) = widest_type_dividing(start | row_bytes | output_row_bytes);
-            let band = AccessPattern::new(&[rows, row_bytes / size], &[output_row_bytes / size, 1]);
-            let mut kernel =
-                Kernel::with_work_items("concat", files::CONCAT, self.device(), rows * row_bytes / size);
-            kernel.pass_input("x", c_type, BufferRef::input(part));
-            kernel.define_access("y_at", &band.offset_by(start / size));
-            kernel.pass_output("y", c_type, BufferRef::Output { bytes: output_bytes });
-            sequence.kernels.push(kernel);
-            start += row_bytes;
-        }
-        Ok(sequence)
-    }
+/// Where each element of a slice lies in its input, which has this shape.
+pub(super) fn slice_pattern(input: &Shape, axes: &[SliceAxis]) -> AccessPattern {
+    let strides = input.strides();
+    let with_strides = || axes.iter().zip(&strides);
+    let start = with_strides().map(|(axis, stride)| axis.start.get() * stride).sum();
+    let steps = with_strides()
+        .map(|(axis, &stride)| StridedAxis { extent: axis.len.get(), stride: axis.step * stride as isize });
+    AccessPattern::from_axes(steps).offset_by(start)
+}
+
+/// The same for a transpose.
+pub(super) fn transpose_pattern(input: &Shape, transpose: &Transpose) -> AccessPattern {
+    let strides = input.strides();
+    let strided = |&axis: &usize| StridedAxis { extent: input[axis], stride: strides[axis] as isize };
+    AccessPattern::from_axes(transpose.sources.iter().map(strided))
 }
 
 /// The size and the name of the widest type in which this many bytes can be copied.

@@ -26,6 +26,7 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
     let type_check = match operation.layer {
         Unary(_) | Binary(_) | Compare(_) | Cast(_) | Quantize(_) | Dequantize(_) => TypeCheck::AllTensors,
         Reduce(_) | ArgReduce(_) | Softmax(_) | LayerNorm(_) => TypeCheck::AllTensors,
+        Attention(_) => TypeCheck::AllTensors,
         Select | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) => TypeCheck::NotNeeded,
         Gather(_) | Update(_) => TypeCheck::NotNeeded,
         Conv(_) | TransposeConv(_) | MatMul(_) => {
@@ -51,7 +52,7 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
         }
 
         // The runtime then offers the parts of these, which are supported.
-        Attention(_) | Rotary(_)
+        Rotary(_)
         // These have no kernels.
         | GridSample(_) | RoiAlign(_) | Dft(_) | Cumulative(_) | TopK(_) | Scatter(_) | NonZero
         | NonMaxSuppression(_) | DetectionPostProcess(_) | Custom(_)

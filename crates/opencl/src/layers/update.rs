@@ -22,8 +22,8 @@ impl ClaimedChain<'_> {
         sequence.updated_bytes = Some(rows.info.byte_len());
 
         let all_vectors = x.info.byte_len() / size;
-        let mut copy = Kernel::with_work_items("copy", files::CONCAT, self.device(), all_vectors);
-        copy.pass_input("x", c_type, BufferRef::input(x)).define("y_at(index)", "(index)");
+        let mut copy = Kernel::with_work_items("copy", files::COPY, self.device(), all_vectors);
+        copy.pass_input("x", c_type, BufferRef::input(x));
         copy.pass_output("y", c_type, y.clone());
 
         let row_count = rows.info.shape()[axis];

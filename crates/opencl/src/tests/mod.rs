@@ -1,6 +1,7 @@
 //! What the property tests cannot reach: every variant of a product, sizes that take several stages, the cache,
 //! and failures. These need a device.
 
+mod attention;
 mod block_weights;
 mod context;
 mod extremes;

@@ -68,6 +68,9 @@ pub fn sink_transposes(editor: &mut Editor) {
         if replacement.is_none() && users.reaches_channels_last && !users.needs_this_layout {
             replacement = transposes::shuffle_channels_last(editor, y);
         }
+        if replacement.is_none() && users.reaches_transpose_freely && !users.needs_this_layout {
+            replacement = transposes::swap_with_product(editor, y);
+        }
         let replacement = replacement?;
         // The replacement takes over the direct users of `y`.
         downstream.resize(editor.value_count(), Downstream::default());

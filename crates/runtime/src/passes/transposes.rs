@@ -94,6 +94,31 @@ pub fn swap_with_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     add_view(editor, view.base, &one_dim_per_axis(&view.axes)?)
 }
 
+/// `matmul(transpose(x), w)  =>  transpose(matmul(x, w))`, with or without a reshape after the transpose.
+///
+/// The transpose must only reorder whole rows, and `w` be one matrix, whose bias is the same for every row. PyTorch's
+/// `MultiheadAttention` puts the sequence first for its projections, and back again after them.
+pub fn swap_with_product(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let (&Layer::MatMul(matmul), rows) = editor.layer_and_input(y)? else { return None };
+    let (weights, bias) = (editor.operand(y, 1)?, editor.operand(y, 2));
+    let treats_rows_alike = editor.info(weights).rank() == 2 && bias.is_none_or(|bias| editor.info(bias).rank() <= 1);
+    if matmul.transpose_a || !treats_rows_alike || !editor.is_single_use(rows) {
+        return None;
+    }
+    let StridedView { base, mut axes } = StridedView::of_transpose(editor, rows)?;
+    let [depth] = axes.pop()?[..] else { return None };
+    let row_dims = coalesce(axes.into_iter().flatten());
+    if depth.stride != 1 || row_dims.len() < 2 {
+        return None;
+    }
+    let transposed = add_view(editor, base, &[&row_dims[..], &[depth]].concat())?;
+    let (sources, in_order) = editor.transposed(transposed)?;
+    let sources = sources.to_vec();
+    let product = editor.add_like(y, matmul, [Some(in_order), Some(weights), bias])?;
+    let reordered = editor.build(|graph| graph.transpose(product, &sources))?;
+    editor.reshape(reordered, &editor.shape(y))
+}
+
 /// `y  =>  to_channels_first(to_channels_last(y))`, where `y` is a reshape of a transpose, as in a
 /// channel shuffle.
 ///
@@ -121,8 +146,13 @@ struct StridedView {
 impl StridedView {
     /// Matches `reshape(transpose(base))`, with one reshape or two.
     fn of_reshaped_transpose(editor: &Editor, value: ValueId) -> Option<Self> {
-        let (Layer::Reshape(_), transposed) = editor.layer_and_input(value)? else { return None };
-        let (sources, base) = editor.transposed(editor.skip_reshape(transposed))?;
+        let (Layer::Reshape(_), _) = editor.layer_and_input(value)? else { return None };
+        Self::of_transpose(editor, value)
+    }
+
+    /// The same, with no reshape too.
+    fn of_transpose(editor: &Editor, value: ValueId) -> Option<Self> {
+        let (sources, base) = editor.transposed(editor.skip_reshape(editor.skip_reshape(value)))?;
         let shape = editor.info(base).shape();
         if editor.info(base).is_empty() {
             return None;

@@ -9,12 +9,13 @@
 //! claimed   └─ one workload ─┘  └─ the next offer starts here
 //! ```
 //!
-//! The tensors inside a claimed chain never get memory of their own.
+//! The tensors inside a claimed chain never get memory of their own. Nor does the result of a chain that
+//! [joins](inferrite_core::backend::Backend::joins) its only reader.
 
 use std::collections::VecDeque;
 
 use inferrite_core::backend::{Context, Operation};
-use inferrite_core::{StaticGraph, ValueId};
+use inferrite_core::{Layer, StaticGraph, ValueId};
 use inferrite_registry::{Choice, Registry};
 
 use super::assign::{Assigned, AssignedNode};
@@ -89,7 +90,54 @@ pub(super) fn fuse<'a>(
             results.find(|result| result.0 < aliases.rewritten_value_count).unwrap_or(ValueId(usize::MAX));
         chains_by_last_node[last] = Some(FusedChain { nodes: claimed, operations, choice, place });
     }
-    chains_by_last_node.into_iter().flatten().collect()
+    let chains = chains_by_last_node.into_iter().flatten().collect();
+    if settings.fusion { join(chains, graph, nodes, &readers, registry) } else { chains }
+}
+
+/// Puts each chain that its backend wishes in front of its only reader, with any reshapes between them.
+fn join<'a>(
+    mut chains: Vec<FusedChain<'a>>,
+    graph: &'a StaticGraph,
+    nodes: &'a [AssignedNode],
+    readers: &[Readers],
+    registry: &Registry,
+) -> Vec<FusedChain<'a>> {
+    let mut chains_by_first_node = vec![None; nodes.len()];
+    for (index, chain) in chains.iter().enumerate() {
+        chains_by_first_node[chain.nodes[0]] = Some(index);
+    }
+    // How many operations have joined each chain.
+    let mut joined = vec![0; chains.len()];
+    for index in 0..chains.len() {
+        let (earlier, later) = chains.split_at_mut(index + 1);
+        let producer = &mut earlier[index];
+        let claimed = producer.nodes.len();
+        let next = |&position: &usize| only_reader(nodes, readers, position);
+        let followers = std::iter::successors(next(&producer.nodes[claimed - 1]), next);
+        let is_reshape = |&position: &usize| matches!(nodes[position].node.layer, Layer::Reshape(_));
+        let first_of_reader = followers.clone().find(|position| !is_reshape(position));
+        let Some(target) = first_of_reader.and_then(|position| chains_by_first_node[position]) else { continue };
+        let reader = &mut later[target - index - 1];
+        if joined[index] > 0 || reader.choice.backend != producer.choice.backend {
+            continue;
+        }
+
+        for position in followers.take_while(is_reshape) {
+            producer.nodes.push(position);
+            producer.operations.push(graph.operation(&nodes[position].node));
+        }
+        let at = joined[target];
+        if registry.backends()[reader.choice.backend].joins(&producer.operations, &reader.operations[at..]) {
+            joined[target] += producer.nodes.len();
+            reader.nodes.splice(at..at, producer.nodes.drain(..));
+            reader.operations.splice(at..at, producer.operations.drain(..));
+        } else {
+            producer.nodes.truncate(claimed);
+            producer.operations.truncate(claimed);
+        }
+    }
+    chains.retain(|chain| !chain.nodes.is_empty());
+    chains
 }
 
 /// Who reads a value.
@@ -120,8 +168,14 @@ fn find_readers(graph: &StaticGraph, nodes: &[AssignedNode], passed: &[ValueId])
 
 /// The position of the node that may follow the one at `position` in a chain.
 fn successor(nodes: &[AssignedNode], readers: &[Readers], position: usize) -> Option<usize> {
-    let [output] = nodes[position].node.outputs[..] else { return None };
-    let Readers::One(reader) = readers[output.0] else { return None };
+    let reader = only_reader(nodes, readers, position)?;
     let backend = |position: usize| nodes[position].choice.as_ref().map(|choice| choice.backend);
     (backend(reader) == backend(position)).then_some(reader)
+}
+
+/// The position of the only reader of the only output of the node at `position`.
+fn only_reader(nodes: &[AssignedNode], readers: &[Readers], position: usize) -> Option<usize> {
+    let [output] = nodes[position].node.outputs[..] else { return None };
+    let Readers::One(reader) = readers[output.0] else { return None };
+    Some(reader)
 }

@@ -17,7 +17,7 @@
 use std::collections::HashMap;
 
 use inferrite_core::backend::{Narrowing, Precision};
-use inferrite_core::layer::{Attention, Family, UnaryOp};
+use inferrite_core::layer::{Attention, CompareOp, Family, UnaryOp};
 use inferrite_core::{DataType, Layer, Node, Result, StaticGraph, ValueId};
 use inferrite_registry::{Choice, Registry};
 
@@ -37,7 +37,7 @@ pub(super) fn narrow(
     }
 
     let sensitive = SensitiveValues::find(graph, nodes)?;
-    let mut narrower = Narrower { graph, registry, sensitive, copies: Copies::new(), nodes: Vec::new() };
+    let mut narrower = Narrower { graph, registry, sensitive, copies: Copies::new(), clamped_masks: HashMap::new(), new_mask: None, nodes: Vec::new() };
     for AssignedNode { node, choice } in std::mem::take(nodes) {
         narrower.graph.origins.clone_from(&node.origins);
         let is_replaced = match &choice {
@@ -72,6 +72,13 @@ struct CopyOf {
     storage: DataType,
 }
 
+/// Names a mask's clamped form. That is no true copy, so only attentions may share it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ClampedMask {
+    copy_of: CopyOf,
+    keeps_infinity: bool,
+}
+
 /// The value that each 16-bit copy has in the graph.
 type Copies = HashMap<CopyOf, ValueId>;
 
@@ -82,6 +89,10 @@ struct Narrower<'a> {
     sensitive: SensitiveValues,
     /// The copies that `nodes` write.
     copies: Copies,
+    /// The clamped masks that `nodes` write.
+    clamped_masks: HashMap<ClampedMask, ValueId>,
+    /// One that was made for the node in hand. It counts only if the backend accepts that.
+    new_mask: Option<(ClampedMask, ValueId)>,
     /// The result so far.
     nodes: Vec<AssignedNode>,
 }
@@ -97,6 +108,7 @@ impl Narrower<'_> {
         // These count only if the backend accepts the nodes that write them.
         let mut new_copies = Copies::new();
         let inputs = self.narrow_inputs(node, storage, &mut new_copies)?;
+        let new_mask = self.new_mask.take();
         let results = self.graph.node(node.layer.clone(), inputs, &[])?;
         let mut replacement = std::mem::take(&mut self.graph.nodes);
         for (result, &output) in results.into_iter().zip(&node.outputs) {
@@ -127,6 +139,7 @@ impl Narrower<'_> {
             return Ok(false);
         }
         self.copies.extend(new_copies);
+        self.clamped_masks.extend(new_mask);
         self.nodes.extend(
             replacement
                 .into_iter()
@@ -154,13 +167,6 @@ impl Narrower<'_> {
         if layer.is_conversion() || layer.family() == Family::Custom {
             return false;
         }
-        // Clamping a mask leaves no -∞, so the weights that this attention is to replace would not be NaN.
-        let input = |position: usize| node.inputs.get(position).copied().flatten();
-        if let Layer::Attention(attention) = layer
-            && (attention.zero_if_masked || input(Attention::NAN_WEIGHT).is_some())
-        {
-            return input(Attention::MASK).is_none_or(|mask| !self.sensitive.contains(mask));
-        }
         let mut operands = node.inputs.iter().flatten().chain(&node.outputs).copied();
         if layer.multiplies_matrices() {
             // These gain the most, so only an operand that may overflow keeps them in `f32`. A mask is clamped.
@@ -187,10 +193,7 @@ impl Narrower<'_> {
             let key = CopyOf { original, storage };
             let is_mask = matches!(node.layer, Layer::Attention(_)) && position == Attention::MASK;
             let copy = if is_mask && self.sensitive.contains(original) {
-                // A clamped mask is no true copy, so no other layer may use it.
-                let clamp = UnaryOp::Clamp { min: -SAFE_MAGNITUDE, max: SAFE_MAGNITUDE };
-                let clamped = self.graph.layer(clamp, [original])?;
-                self.graph.layer(Layer::Cast(storage), [clamped])?
+                self.clamped_mask(node, key)?
             } else if let Some(&copy) = self.copies.get(&key).or(new_copies.get(&key)) {
                 copy
             } else {
@@ -201,6 +204,27 @@ impl Narrower<'_> {
             *input = Some(copy);
         }
         Ok(inputs)
+    }
+
+    /// A 16-bit form of an attention's mask whose large numbers stay finite.
+    fn clamped_mask(&mut self, attention: &Node, copy_of: CopyOf) -> Result<ValueId> {
+        // Such an attention treats a query differently if all its scores are -∞, so those must stay.
+        let keeps_infinity = matches!(attention.layer, Layer::Attention(layer) if layer.zero_if_masked)
+            || attention.inputs.get(Attention::NAN_WEIGHT).is_some_and(Option::is_some);
+        let key = ClampedMask { copy_of, keeps_infinity };
+        if let Some(&known) = self.clamped_masks.get(&key) {
+            return Ok(known);
+        }
+        let mask = copy_of.original;
+        let mut clamped = self.graph.layer(UnaryOp::Clamp { min: -SAFE_MAGNITUDE, max: SAFE_MAGNITUDE }, [mask])?;
+        if keeps_infinity {
+            let infinity = self.graph.scalar(DataType::F32, f64::NEG_INFINITY)?;
+            let is_infinite = self.graph.compare(CompareOp::Equal, mask, infinity)?;
+            clamped = self.graph.select(is_infinite, infinity, clamped)?;
+        }
+        let narrowed = self.graph.layer(Layer::Cast(copy_of.storage), [clamped])?;
+        self.new_mask = Some((key, narrowed));
+        Ok(narrowed)
     }
 
     /// Applies a `Reshape` to the copies of its input too, so that no cast is needed around it.

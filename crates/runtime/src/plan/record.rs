@@ -99,7 +99,7 @@ fn record(id: WorkloadId, subject: &Subject, Assigned { graph, aliases, .. }: &A
     let bytes_written = last.outputs.iter().map(|output| output.info.byte_len() as u64);
     WorkloadInfo {
         id,
-        layers: nodes.iter().map(|node| node.layer.clone()).collect(),
+        layers: nodes.iter().map(|node| &node.layer).filter(|layer| !layer.is_view()).cloned().collect(),
         origins: merged_origins(nodes),
         backend: backend.name().to_owned(),
         declined: declined.clone(),

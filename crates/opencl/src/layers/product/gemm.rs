@@ -1,6 +1,6 @@
 //! Every product but the depthwise ones, as tiles of a matrix product. `gemm.cl` has a diagram of the tiles.
 
-use inferrite_core::{DataType, Result};
+use inferrite_core::Result;
 
 use super::problem::{ImplicitIm2col, ProductKind};
 use super::tiles::{GemmTile, GemmVariant, Hardware, variants};
@@ -8,7 +8,7 @@ use super::{ProductChain, QuantBuffers};
 use crate::codegen::{
     AccessPattern, BufferRef, Epilogue, Kernel, KernelSequence, TypedBuffer, files, stored_type,
 };
-use crate::driver::WorkSize;
+use crate::driver::{HOPPER_GROUPS_MACRO, WorkSize};
 use crate::layers::width_dividing;
 
 /// What every variant of a product reads. Both operands are rows of whole chunks.
@@ -64,6 +64,8 @@ impl ProductChain<'_> {
         sequence.record.algorithm = variant.to_string().into();
         if tile.hardware == Hardware::TensorCores {
             sequence.record.instruction_set = "mma.sync".into();
+        } else if tile.hardware == Hardware::Warpgroups {
+            sequence.record.instruction_set = "wgmma".into();
         } else if device.has_dp4a() && self.problem.kind != ProductKind::Float {
             sequence.record.instruction_set = "dp4a".into();
         }
@@ -99,7 +101,7 @@ impl ProductChain<'_> {
         let work = WorkSize { groups: tile.count_in(problem) * parts, group_size: tile.group_size() };
         let mut kernel = Kernel::new("gemm", files::GEMM, work);
         define_tile(&mut kernel, &tile);
-        define_term_type(&mut kernel, problem.term_type());
+        kernel.define_term_type(problem.term_type());
 
         kernel.pass_input("x", "uint4", operands.input.clone());
         kernel.pass_input("w", "uint4", operands.weights.clone());
@@ -167,28 +169,28 @@ impl ProductChain<'_> {
 
 /// Includes the files that multiply a tile, and defines its sizes.
 fn define_tile(kernel: &mut Kernel, tile: &GemmTile) {
-    kernel.include(files::GEMM_TILE).include(match tile.hardware {
-        Hardware::Portable => files::GEMM_PORTABLE,
-        Hardware::TensorCores => files::GEMM_TENSOR,
-    });
+    kernel.include(files::ASYNC_COPY).include(files::GEMM_TILE);
+    match tile.hardware {
+        Hardware::Portable => kernel.include(files::GEMM_PORTABLE),
+        Hardware::TensorCores => kernel.include(files::MMA).include(files::GEMM_TENSOR),
+        Hardware::Warpgroups => define_wgmma(kernel.include(files::GEMM_WARPGROUP), tile),
+    };
     kernel
         .define("TILE_ROWS", tile.rows)
         .define("TILE_COLUMNS", tile.columns)
         .define("TILE_DEPTH", tile.depth);
     kernel.define("ITEM_ROWS", tile.item_rows).define("ITEM_COLUMNS", tile.item_columns);
-    kernel.define("STAGES", tile.stages);
+    kernel.define("STAGES", tile.stages).define("AHEAD", tile.steps_ahead());
+    kernel.define_flag("IN_BACKGROUND", tile.hardware == Hardware::Warpgroups);
 }
 
-/// Defines one of the `TERMS_…` flags, and `PTX_TERMS`: a C string with the start of the type's name in PTX, such
-/// as the `bf` of `bf16`.
-fn define_term_type(kernel: &mut Kernel, dtype: DataType) {
-    let (flag, ptx_prefix) = match dtype {
-        DataType::U8 => ("TERMS_U8", "u"),
-        DataType::I8 => ("TERMS_I8", "s"),
-        DataType::BF16 => ("TERMS_BF16", "bf"),
-        DataType::F16 => ("TERMS_F16", "f"),
-        // `GemmProblem` admits no other type.
-        _ => ("TERMS_F32", "f"),
-    };
-    kernel.define_flag(flag, true).define("PTX_TERMS", format!("\"{ptx_prefix}\""));
+/// Defines the parts of the assembly in `gemm_warpgroup.cl`, which names each of a work-item's sums in two rows.
+fn define_wgmma<'a>(kernel: &'a mut Kernel, tile: &GemmTile) -> &'a mut Kernel {
+    let count = 2 * tile.item_columns;
+    let sums: Vec<_> = (0..count).map(|operand| format!("%{operand}")).collect();
+    let pairs: Vec<_> = (0..tile.item_columns).step_by(2).map(|j| format!("DO(i, {j})")).collect();
+    kernel.define(HOPPER_GROUPS_MACRO, tile.groups_per_unit);
+    kernel.define("WGMMA_SHAPE", format!("\"m64n{}k16\"", tile.columns));
+    kernel.define("WGMMA_OPERANDS", format!("\"{{{}}}, %{count}, %{}\"", sums.join(", "), count + 1));
+    kernel.define("EACH_PAIR(DO, i)", pairs.join(", "))
 }

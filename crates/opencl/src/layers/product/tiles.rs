@@ -8,7 +8,7 @@ use std::fmt;
 
 use inferrite_core::DataType;
 
-use self::Hardware::{Portable, TensorCores};
+use self::Hardware::{Portable, TensorCores, Warpgroups};
 use super::problem::{CHUNK_BYTES, GemmProblem};
 use crate::{DeviceInfo, DeviceKind};
 
@@ -19,6 +19,8 @@ pub(super) enum Hardware {
     Portable,
     /// NVIDIA's tensor cores: `gemm_tensor.cl`.
     TensorCores,
+    /// Hopper's, driven by four warps at a time: `gemm_warpgroup.cl`.
+    Warpgroups,
 }
 
 /// The part of the output that one work-group makes, and how it goes about it. `gemm.cl` has a diagram.
@@ -35,6 +37,7 @@ pub(super) struct GemmTile {
     pub item_columns: usize,
     /// The steps whose operands local memory holds at once.
     pub stages: usize,
+    pub groups_per_unit: usize,
 }
 
 /// One way of running `gemm.cl`.
@@ -48,7 +51,7 @@ pub(super) struct GemmVariant {
 /// The tile that every device can run.
 #[rustfmt::skip]
 const SMALLEST_TILE: GemmTile =
-    GemmTile { hardware: Portable, rows: 32, columns: 32, depth: 4, item_rows: 4, item_columns: 4, stages: 2 };
+    GemmTile { hardware: Portable, rows: 32, columns: 32, depth: 4, item_rows: 4, item_columns: 4, stages: 2, groups_per_unit: 1 };
 
 /// Twice as high as the smallest.
 const TALL_TILE: GemmTile = GemmTile { rows: 64, ..SMALLEST_TILE };
@@ -60,17 +63,54 @@ const COMMON_TILES: &[GemmTile] =
 /// For NVIDIA GPUs that copy to local memory asynchronously, and so gain from more stages.
 #[rustfmt::skip]
 const NVIDIA_TILES: &[GemmTile] = &[
-    GemmTile { hardware: Portable,    rows: 128, columns: 64,  depth: 4, item_rows: 8, item_columns: 8,  stages: 3 },
-    GemmTile { hardware: Portable,    rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 4,  stages: 2 },
-    GemmTile { hardware: Portable,    rows: 64,  columns: 32,  depth: 4, item_rows: 4, item_columns: 4,  stages: 3 },
-    GemmTile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 4, item_columns: 4,  stages: 3 },
-    GemmTile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 4,  stages: 4 },
-    GemmTile { hardware: TensorCores, rows: 128, columns: 128, depth: 4, item_rows: 8, item_columns: 16, stages: 3 },
-    GemmTile { hardware: TensorCores, rows: 128, columns: 64,  depth: 8, item_rows: 8, item_columns: 8,  stages: 2 },
-    GemmTile { hardware: TensorCores, rows: 128, columns: 32,  depth: 4, item_rows: 4, item_columns: 8,  stages: 2 },
-    GemmTile { hardware: TensorCores, rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 8,  stages: 3 },
-    GemmTile { hardware: TensorCores, rows: 64,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 3 },
-    GemmTile { hardware: TensorCores, rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 5 },
+    GemmTile { hardware: Portable,    rows: 128, columns: 64,  depth: 4, item_rows: 8, item_columns: 8,  stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: Portable,    rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 4,  stages: 2, groups_per_unit: 1 },
+    GemmTile { hardware: Portable,    rows: 64,  columns: 32,  depth: 4, item_rows: 4, item_columns: 4,  stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 4, item_columns: 4,  stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 4,  stages: 4, groups_per_unit: 1 },
+    GemmTile { hardware: TensorCores, rows: 128, columns: 128, depth: 4, item_rows: 8, item_columns: 16, stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: TensorCores, rows: 128, columns: 64,  depth: 8, item_rows: 8, item_columns: 8,  stages: 2, groups_per_unit: 1 },
+    GemmTile { hardware: TensorCores, rows: 128, columns: 32,  depth: 4, item_rows: 4, item_columns: 8,  stages: 2, groups_per_unit: 1 },
+    GemmTile { hardware: TensorCores, rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 8,  stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: TensorCores, rows: 64,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: TensorCores, rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 5, groups_per_unit: 1 },
+];
+
+#[rustfmt::skip]
+const HOPPER_TILES: &[GemmTile] = &[
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 256, depth: 8, item_rows: 2, item_columns: 64, stages: 4, groups_per_unit: 1 },
+    GemmTile { hardware: Warpgroups, rows: 256, columns: 128, depth: 8, item_rows: 4, item_columns: 32, stages: 4, groups_per_unit: 1 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 192, depth: 8, item_rows: 2, item_columns: 48, stages: 5, groups_per_unit: 1 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 3, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 4, item_columns: 32, stages: 3, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 6, groups_per_unit: 1 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 96, depth: 8, item_rows: 2, item_columns: 24, stages: 4, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 96, depth: 8, item_rows: 2, item_columns: 24, stages: 3, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 4, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 3, groups_per_unit: 3 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 2, groups_per_unit: 4 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 3, groups_per_unit: 3 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 5, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 3, groups_per_unit: 3 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 4, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 96, depth: 8, item_rows: 2, item_columns: 24, stages: 5, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 6, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 3, groups_per_unit: 4 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 8, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 4, groups_per_unit: 4 },
+    GemmTile { hardware: Warpgroups, rows: 256, columns: 64, depth: 8, item_rows: 4, item_columns: 16, stages: 2, groups_per_unit: 2 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 2, groups_per_unit: 2 },
+    GemmTile { hardware: Portable, rows: 128, columns: 128, depth: 4, item_rows: 8, item_columns: 8, stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: Portable, rows: 128, columns: 128, depth: 8, item_rows: 8, item_columns: 8, stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: Portable, rows: 128, columns: 128, depth: 4, item_rows: 8, item_columns: 16, stages: 4, groups_per_unit: 1 },
+    GemmTile { hardware: Portable, rows: 128, columns: 64, depth: 8, item_rows: 8, item_columns: 8, stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: Portable, rows: 64, columns: 64, depth: 4, item_rows: 8, item_columns: 8, stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: Portable, rows: 64, columns: 64, depth: 4, item_rows: 8, item_columns: 4, stages: 4, groups_per_unit: 1 },
+    GemmTile { hardware: Portable, rows: 64, columns: 128, depth: 4, item_rows: 8, item_columns: 8, stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: Portable, rows: 64, columns: 64, depth: 8, item_rows: 8, item_columns: 4, stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: Portable, rows: 128, columns: 32, depth: 4, item_rows: 8, item_columns: 4, stages: 3, groups_per_unit: 1 },
+    GemmTile { hardware: Portable, rows: 64, columns: 32, depth: 8, item_rows: 4, item_columns: 4, stages: 4, groups_per_unit: 1 },
+    GemmTile { hardware: Portable, rows: 32, columns: 32, depth: 8, item_rows: 2, item_columns: 4, stages: 8, groups_per_unit: 1 },
 ];
 
 /// What the parts of a product take on one compute unit, in nanoseconds, as fitted to timings on a Hopper GPU.
@@ -95,7 +135,7 @@ impl Hardware {
     pub fn neighbouring_columns(self) -> usize {
         match self {
             Self::Portable => 4,
-            Self::TensorCores => 8,
+            Self::TensorCores | Self::Warpgroups => 8,
         }
     }
 
@@ -109,7 +149,7 @@ impl Hardware {
                 step_latency: 120.0,
                 output_latency: 53.0,
             },
-            Self::TensorCores => TileCosts {
+            Self::TensorCores | Self::Warpgroups => TileCosts {
                 product: 0.0001,
                 read: 0.025,
                 output: 0.1,
@@ -134,6 +174,11 @@ impl GemmTile {
     /// How many steps cover a problem's depth.
     pub fn steps_in(&self, problem: &GemmProblem) -> usize {
         problem.depth().div_ceil(self.depth)
+    }
+
+    /// How many steps are copied before their turn. With stages to spare, warpgroups multiply two at once.
+    pub fn steps_ahead(&self) -> usize {
+        self.stages - if self.hardware == Warpgroups && self.stages > 3 { 2 } else { 1 }
     }
 
     fn sums_per_item(&self) -> usize {
@@ -173,7 +218,9 @@ pub(super) fn variants(problem: &GemmProblem, device: &DeviceInfo) -> Vec<GemmVa
     let tiles = if device.has_tensor_cores() { NVIDIA_TILES } else { COMMON_TILES };
 
     let mut variants = Vec::new();
-    for &tile in tiles.iter().filter(|tile| tile.hardware == hardware && tile.fits(device)) {
+    let hop = if problem.term_type().size() == 2 { Warpgroups } else if problem.term_type().size() == 4 { Portable } else { TensorCores };
+    let extra = HOPPER_TILES.iter().filter(|t| device.compute_capability == 90 && t.hardware == hop);
+    for &tile in tiles.iter().filter(|tile| tile.hardware == hardware && tile.fits(device)).chain(extra) {
         let candidates = PART_COUNTS.into_iter().map(|parts| GemmVariant { tile, parts });
         variants.extend(
             candidates.filter(|variant| variant.parts == 1 || variant.is_worth_splitting(problem, device)),
