@@ -110,7 +110,7 @@ pub mod backend {
     //! | Record a span that the profiler reads | The names in [`trace`] |
 
     pub use inferrite_core::backend::{
-        Backend, Buffers, Context, DeviceBuffer, DeviceWorkload, Domain, Executor, Implementation,
+        Backend, Buffers, Built, Context, DeviceBuffer, DeviceWorkload, Domain, Executor, Implementation,
         KernelTiming, Launch, LayerBuilder, Operand, Operation, Precision, Prepared, PreparedLayer, Queue,
         Record, Region, RowWise, RowWorkload, Sequential, TableBudget, Unsupported, WeightStore, Workload,
         WorkloadId, evaluate, evaluate_chain, run_layer, trace,

@@ -40,7 +40,7 @@ pub struct Startup {
     pub rewrite_ms: f64,
     /// Choosing algorithms and packing weights, summed over the threads that do it.
     pub prepare_ms: f64,
-    /// All of planning, which includes replaying, rewriting and preparing.
+    /// All of planning but for compiling. It includes replaying, rewriting and preparing.
     pub plan_ms: f64,
     /// Compiling kernels for a device, and binding them to a runner's memory.
     pub bind_ms: f64,

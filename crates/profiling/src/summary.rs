@@ -61,8 +61,8 @@ impl Profile {
             replay_ms: phase_ms(trace::REPLAY),
             rewrite_ms: phase_ms(trace::REWRITE),
             prepare_ms: phase_ms(trace::PREPARE),
-            plan_ms: phase_ms(trace::PLAN),
-            bind_ms: phase_ms(trace::BIND),
+            plan_ms: phase_ms(trace::PLAN) - phase_ms(trace::BUILD),
+            bind_ms: phase_ms(trace::BUILD) + phase_ms(trace::BIND),
         }
     }
 }

@@ -13,7 +13,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::WorkloadId;
+use super::{Context, WorkloadId};
 use crate::Result;
 
 /// An allocation on a device. Only the backend that made it knows its type.
@@ -62,6 +62,13 @@ pub trait Queue: Any + Send {
 
 /// One or more layers, compiled for a device.
 pub trait DeviceWorkload: Send + Sync {
+    /// Compiles its kernels, and says whether the device can run them. It must be cheap once that is known.
+    ///
+    /// The runtime makes many workloads before it builds any, so the first call can compile for them all at once.
+    fn build(&self, _context: &Context<'_>) -> Result<Built> {
+        Ok(Built::Ready)
+    }
+
     /// Fixes the memory to run on, once for each runner and plan. `inputs` follow
     /// [`Prepared::reads`](super::Prepared::reads).
     fn bind(&self, inputs: &[Region], outputs: &[Region], scratch: &Region) -> Result<Box<dyn Launch>>;
@@ -71,6 +78,23 @@ pub trait DeviceWorkload: Send + Sync {
     fn can_update_in_place(&self) -> bool {
         false
     }
+}
+
+/// What came of [`DeviceWorkload::build`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Built {
+    /// The workload can be bound.
+    Ready,
+    /// A kernel does not build or fit, and the backend has noted that. Its next
+    /// [`create_workload`](super::Backend::create_workload) for the same chain gives another variant, or else fails
+    /// with [`Unsupported::Build`](super::Unsupported::Build).
+    MakeAgain,
+}
+
+impl Built {
+    /// How often workloads are made before a backend that never settles is an error.
+    pub const MAX_ATTEMPTS: usize = 100;
 }
 
 /// A [`DeviceWorkload`] with its arguments set.

@@ -7,6 +7,7 @@
 //! for each set of input shapes    is_supported     one layer: can you run this?
 //!                                 claim            a chain of your layers: how many do you fuse?
 //!                                 create_workload  choose kernels, pack weights
+//!                                 build            on a device: compile them, and check that they fit
 //! for each run                    Workload::run    compute, in memory that the engine provides
 //! ```
 //!
@@ -30,7 +31,7 @@ mod workload;
 
 pub use budget::TableBudget;
 pub use context::{Context, Footprint, PlanResources};
-pub use device::{DeviceBuffer, DeviceWorkload, Domain, KernelTiming, Launch, Queue, Region};
+pub use device::{Built, DeviceBuffer, DeviceWorkload, Domain, KernelTiming, Launch, Queue, Region};
 pub use executor::{Executor, Sequential};
 pub use operation::{Operand, Operation};
 pub use precision::Precision;
@@ -39,7 +40,7 @@ pub use unsupported::Unsupported;
 pub use weights::{WeightCache, WeightStore};
 pub use workload::{Buffers, Implementation, Prepared, Record, RowWise, RowWorkload, Workload, WorkloadId};
 
-use crate::{DataType, Result};
+use crate::{DataType, Error, ErrorKind, Result};
 
 /// A way of running layers.
 pub trait Backend: Send + Sync {
@@ -62,7 +63,8 @@ pub trait Backend: Send + Sync {
 
     /// Makes the workload for one supported operation, or for exactly those that [`Self::claim`] took.
     ///
-    /// It writes the outputs of the last operation.
+    /// It writes the outputs of the last operation. After [`Unsupported::Build`], the runtime offers the operations
+    /// one at a time, and treats a single one as declined.
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared>;
 
     /// Prepares a chain, for which it has just made a workload, to run on any number of rows. That makes a new batch
@@ -111,6 +113,25 @@ impl dyn Backend + '_ {
         let is_narrow =
             storage != DataType::F32 && first_input.is_some_and(|input| input.info.dtype() == storage);
         if is_narrow && self.narrowing(operation) == Narrowing::Gains { Ok(()) } else { Err(reason) }
+    }
+
+    /// [`Backend::create_workload`], repeated until the workload [builds](DeviceWorkload::build).
+    pub(crate) fn create_built_workload(
+        &self,
+        chain: &[Operation<'_>],
+        context: &Context<'_>,
+    ) -> Result<Prepared> {
+        let mut prepared = self.create_workload(chain, context)?;
+        for _ in 0..Built::MAX_ATTEMPTS {
+            match &prepared.implementation {
+                Implementation::Device(workload) if workload.build(context)? == Built::MakeAgain => {
+                    // The old one lives until the new one is made, which so finds the packed weights.
+                    prepared = self.create_workload(chain, context)?;
+                }
+                _ => return Ok(prepared),
+            }
+        }
+        Err(Error::new(ErrorKind::Internal, format!("{} keeps asking to make a workload again", self.name())))
     }
 }
 

@@ -8,15 +8,17 @@ pub const TARGET: &str = "inferrite";
 
 /// `DEBUG` span: reading and parsing a model.
 pub const LOAD: &str = "load";
-/// `DEBUG` span: making the plan for new shapes. [`REPLAY`], [`REWRITE`] and [`PREPARE`] lie inside it.
+/// `DEBUG` span: making the plan for new shapes. [`REPLAY`], [`REWRITE`], [`PREPARE`] and [`BUILD`] lie inside it.
 pub const PLAN: &str = "plan";
 /// `DEBUG` span: expanding the graph for concrete shapes, and folding constants.
 pub const REPLAY: &str = "replay";
 /// `DEBUG` span: the graph passes.
 pub const REWRITE: &str = "rewrite";
-/// `DEBUG` span: a backend packs weights or compiles kernels for the workload [`field::ID`].
+/// `DEBUG` span: a backend chooses kernels and packs weights for the workload [`field::ID`].
 pub const PREPARE: &str = "prepare";
-/// `DEBUG` span: a runner fixes the memory of a plan's device workloads. Their kernels may be compiled here.
+/// `DEBUG` span: devices compile the kernels of the workloads that have been prepared.
+pub const BUILD: &str = "build";
+/// `DEBUG` span: a runner fixes the memory of a plan's device workloads.
 pub const BIND: &str = "bind";
 
 /// `TRACE` span: one run of a model.

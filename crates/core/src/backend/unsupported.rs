@@ -48,6 +48,11 @@ pub enum Unsupported {
         /// The most that is possible.
         limit: usize,
     },
+    /// No variant of its kernels builds and fits on its device. The text says why, with the compiler's log.
+    ///
+    /// This alone may come from [`create_workload`](super::Backend::create_workload), for layers that were accepted.
+    #[error("{0}")]
+    Build(String),
 }
 
 impl Unsupported {

@@ -7,10 +7,11 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use inferrite_core::backend::{Backend, Precision, Unsupported};
-use inferrite_core::{Node, StaticGraph};
+use inferrite_core::{ErrorKind, Node, StaticGraph};
 use inferrite_registry::{Choice, Registry};
 
 use super::aliases::Aliases;
+use super::setbacks::Setbacks;
 use super::substitute::substitute;
 use crate::error::{Error, Result, UnsupportedLayer, node_label};
 
@@ -53,6 +54,7 @@ pub(super) fn assign(
     graph: &mut StaticGraph,
     mut nodes: Vec<Arc<Node>>,
     registry: &Registry,
+    setbacks: &Setbacks,
     precision: Precision,
     max_tensor_bytes: usize,
 ) -> Result<Vec<AssignedNode>> {
@@ -66,8 +68,9 @@ pub(super) fn assign(
             assigned.push(AssignedNode { node, choice: None });
             continue;
         }
-        match registry.choose_with(|backend| offer(graph, backend, &node, precision, MAX_SUBSTITUTION_DEPTH))
-        {
+        let chosen = registry
+            .choose_with(|backend| offer(graph, backend, &node, setbacks, precision, MAX_SUBSTITUTION_DEPTH));
+        match chosen {
             Ok((choice, Accepted::AsItIs)) => assigned.push(AssignedNode { node, choice: Some(choice) }),
             Ok((choice, Accepted::Substituted(parts))) => {
                 for node in parts {
@@ -78,7 +81,15 @@ pub(super) fn assign(
             Err(declined) => unsupported.push(UnsupportedLayer { layer: node_label(graph, &node), declined }),
         }
     }
-    if unsupported.is_empty() { Ok(assigned) } else { Err(Error::Unsupported(unsupported)) }
+    if unsupported.is_empty() { Ok(assigned) } else { Err(error_for(unsupported)) }
+}
+
+/// The error for layers that no backend takes. Where a kernel did not build, the device is at fault and not the model.
+fn error_for(layers: Vec<UnsupportedLayer>) -> Error {
+    let mut refusals = layers.iter().flat_map(|layer| &layer.declined.refusals);
+    let blames_device = refusals.any(|refusal| matches!(refusal.reason, Unsupported::Build(_)));
+    let error = Error::Unsupported(layers);
+    if blames_device { inferrite_core::Error::backend(ErrorKind::Device, error).into() } else { error }
 }
 
 /// Takes the nodes out of a graph, for [`assign`].
@@ -95,17 +106,21 @@ fn check_tensor_sizes(graph: &StaticGraph, node: &Node, max_bytes: usize) -> Res
     Ok(())
 }
 
-/// Offers a node to a backend, and if that is declined its substitute. The error is the reason for the node itself.
+/// Offers a node to a backend, and if that is declined its substitute.
+///
+/// The error is the reason for the node itself, unless only a kernel that does not build is in the way of a substitute.
 fn offer(
     graph: &mut StaticGraph,
     backend: &dyn Backend,
     node: &Node,
+    setbacks: &Setbacks,
     precision: Precision,
     depth_left: usize,
 ) -> Result<Accepted, Unsupported> {
-    let Err(reason) = backend.is_supported_at(precision, &graph.operation(node)) else {
-        return Ok(Accepted::AsItIs);
-    };
+    let operation = graph.operation(node);
+    let verdict =
+        backend.is_supported_at(precision, &operation).and_then(|()| setbacks.check(backend, &operation));
+    let Err(reason) = verdict else { return Ok(Accepted::AsItIs) };
     if depth_left == 0 {
         return Err(reason);
     }
@@ -120,9 +135,12 @@ fn offer(
             accepted.push(part);
             continue;
         }
-        match offer(graph, backend, &part, precision, depth_left - 1) {
+        match offer(graph, backend, &part, setbacks, precision, depth_left - 1) {
             Ok(Accepted::AsItIs) => accepted.push(part),
             Ok(Accepted::Substituted(smaller_parts)) => accepted.extend(smaller_parts),
+            Err(of_part @ Unsupported::Build(_)) if !matches!(reason, Unsupported::Build(_)) => {
+                return Err(of_part);
+            }
             Err(_) => return Err(reason),
         }
     }

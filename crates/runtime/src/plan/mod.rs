@@ -10,6 +10,8 @@
 //! | [`prepare`] | The kernels and packed weights of each workload, and its [`record`] | `PreparedWorkload`s |
 //! | [`schedule`] | The copies between memories, and each tensor's [buffer](buffers) in an [`arena`] | The `Plan` |
 //!
+//! If a device cannot build a workload, the first four are repeated with what the [`setbacks`] have shown.
+//!
 //! Before all that, while the graph is built and rewritten, its constants are folded by [`folding`], which
 //! remembers costly results in [`fold_cache`]. Then [`appends`] finds the runner's [`states`] in it, and
 //! [`padding`] frees it of their length.
@@ -37,6 +39,7 @@ mod record;
 mod row_wise;
 mod schedule;
 mod sensitive;
+mod setbacks;
 mod states;
 mod substitute;
 mod template;

@@ -23,12 +23,14 @@ use inferrite_registry::{Choice, Registry};
 
 use super::assign::AssignedNode;
 use super::sensitive::{SAFE_MAGNITUDE, SensitiveValues, is_f32};
+use super::setbacks::Setbacks;
 
 /// Narrows `nodes`, and gives the `f32` original of each 16-bit copy that it has added to the graph.
 pub(super) fn narrow(
     graph: &mut StaticGraph,
     nodes: &mut Vec<AssignedNode>,
     registry: &Registry,
+    setbacks: &Setbacks,
     precision: Precision,
 ) -> Result<HashMap<ValueId, ValueId>> {
     let storage = |choice: &Choice| registry.backends()[choice.backend].float_storage(precision);
@@ -37,7 +39,8 @@ pub(super) fn narrow(
     }
 
     let sensitive = SensitiveValues::find(graph, nodes)?;
-    let mut narrower = Narrower { graph, registry, sensitive, copies: Copies::new(), nodes: Vec::new() };
+    let mut narrower =
+        Narrower { graph, registry, setbacks, sensitive, copies: Copies::new(), nodes: Vec::new() };
     for AssignedNode { node, choice } in std::mem::take(nodes) {
         narrower.graph.origins.clone_from(&node.origins);
         let is_replaced = match &choice {
@@ -79,6 +82,7 @@ struct Narrower<'a> {
     /// Used only to build new layers, which are moved out of it at once. Between layers it has no nodes.
     graph: &'a mut StaticGraph,
     registry: &'a Registry,
+    setbacks: &'a Setbacks,
     sensitive: SensitiveValues,
     /// The copies that `nodes` write.
     copies: Copies,
@@ -118,10 +122,14 @@ impl Narrower<'_> {
         replacement.retain(|node| !self.graph.operation(node).has_empty_outputs());
         let backend = &self.registry.backends()[choice.backend];
         let has_narrow_inputs = self.has_narrow_inputs(node, storage);
-        let is_accepted = |node: &Node| match backend.narrowing(&self.graph.operation(node)) {
-            Narrowing::Gains => true,
-            Narrowing::FollowsInputs => node.layer.is_conversion() || has_narrow_inputs,
-            _ => false,
+        let is_accepted = |node: &Node| {
+            let operation = self.graph.operation(node);
+            let is_wanted = match backend.narrowing(&operation) {
+                Narrowing::Gains => true,
+                Narrowing::FollowsInputs => node.layer.is_conversion() || has_narrow_inputs,
+                _ => false,
+            };
+            is_wanted && self.setbacks.check(&**backend, &operation).is_ok()
         };
         if !replacement.iter().all(is_accepted) {
             return Ok(false);

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use inferrite_core::backend::trace::{REWRITE, TARGET};
-use inferrite_core::backend::{Backend, Context, PlanResources, Precision, WeightCache};
-use inferrite_core::{Extent, Layer, Node, StaticGraph, ValueId};
+use inferrite_core::backend::{Backend, Built, Context, PlanResources, Precision, WeightCache};
+use inferrite_core::{ErrorKind, Extent, Layer, Node, StaticGraph, ValueId};
 use inferrite_registry::Registry;
 
 use super::aliases::Aliases;
@@ -14,9 +14,10 @@ use super::commands::Plan;
 use super::folding::FoldingBackend;
 use super::fuse::fuse;
 use super::narrow::narrow;
-use super::prepare::{Preparation, PreparedWorkload};
+use super::prepare::{Attempt, Preparation, PreparedWorkload};
 use super::record::LazyInfo;
 use super::schedule::schedule;
+use super::setbacks::Setbacks;
 use super::states::{ResolvedStates, StateLinks};
 use crate::error::{Error, Result, node_label};
 use crate::limits::Limits;
@@ -47,11 +48,19 @@ pub(crate) struct Planner {
 pub(super) struct Part<'a> {
     pub graph: StaticGraph,
     pub nodes: Vec<Arc<Node>>,
-    pub aliases: Aliases,
+    pub aliases: &'a Aliases,
     /// Their results that the graph's other nodes read.
     pub passed: &'a [ValueId],
     /// Whether their weights may still need packing.
     pub packs: bool,
+}
+
+/// The workloads of a [`Part`].
+pub(super) struct Workloads {
+    pub assigned: Arc<Assigned>,
+    pub workloads: Vec<PreparedWorkload>,
+    /// What they were made with.
+    pub resources: PlanResources,
 }
 
 impl Planner {
@@ -117,46 +126,57 @@ impl Planner {
     pub fn plan(&self, mut graph: StaticGraph, states: &StateLinks, stop: StopCheck<'_>) -> Result<Plan> {
         let nodes = take_nodes(&mut graph);
         let states = states.resolve(&graph, Extent::get);
-        let part = Part { aliases: Aliases::new(&graph), graph, nodes, passed: &[], packs: true };
-        let resources = self.resources();
-        let (assigned, workloads) = self.make_workloads(part, &resources, stop)?;
+        let part = Part { aliases: &Aliases::new(&graph), graph, nodes, passed: &[], packs: true };
+        let Workloads { assigned, workloads, resources } = self.make_workloads(part, stop)?;
         let mut plan = self.schedule(&assigned, &Vec::from_iter(&workloads), states, &resources)?;
         // The graph's constants must not stay in memory beside their packed forms.
         plan.workloads.iter_mut().for_each(LazyInfo::write);
         Ok(plan)
     }
 
-    /// What the workloads of a new plan are made with.
-    pub(super) fn resources(&self) -> PlanResources {
-        PlanResources::new(&self.weights, self.settings.limits.memory)
-    }
-
     pub(super) fn context<'a>(&'a self, resources: &'a PlanResources) -> Context<'a> {
         resources.context(self.settings.precision, &*self.threads.pool)
     }
 
-    /// Takes some nodes through every stage but the last.
+    /// Takes some nodes through every stage but the last, again and again until all their workloads build.
     pub(super) fn make_workloads(
         &self,
-        Part { mut graph, nodes, mut aliases, passed, packs }: Part<'_>,
-        resources: &PlanResources,
+        Part { mut graph, nodes, aliases, passed, packs }: Part<'_>,
         stop: StopCheck<'_>,
-    ) -> Result<(Arc<Assigned>, Vec<PreparedWorkload>)> {
+    ) -> Result<Workloads> {
         let Self { registry, settings, weights, .. } = self;
-        let output_count = graph.outputs.len();
-        graph.outputs.extend(passed);
-        let mut nodes = assign(&mut graph, nodes, registry, settings.precision, settings.limits.memory)?;
-        aliases.narrowed_from = narrow(&mut graph, &mut nodes, registry, settings.precision)?;
-        aliases.add_views(&graph, &nodes);
-        graph.outputs.truncate(output_count);
-        let assigned = Arc::new(Assigned { graph, nodes, aliases });
+        let mut setbacks = Setbacks::default();
+        // The workloads of the attempt before, which keep their packed weights in the cache.
+        let mut _abandoned = Vec::new();
+        for _ in 0..Built::MAX_ATTEMPTS {
+            let output_count = graph.outputs.len();
+            graph.outputs.extend(passed);
+            let Settings { precision, limits, .. } = settings;
+            let mut nodes =
+                assign(&mut graph, nodes.clone(), registry, &setbacks, *precision, limits.memory)?;
+            let mut aliases = aliases.clone();
+            aliases.narrowed_from = narrow(&mut graph, &mut nodes, registry, &setbacks, *precision)?;
+            aliases.add_views(&graph, &nodes);
+            graph.outputs.truncate(output_count);
+            let assigned = Arc::new(Assigned { graph, nodes, aliases });
 
-        let context = &self.context(resources);
-        let chains = fuse(&assigned, passed, registry, context, settings);
-        let workloads =
-            Preparation { assigned: &assigned, registry, context, weights, packs, stop }.prepare(&chains)?;
-        drop(chains);
-        Ok((assigned, workloads))
+            let resources = PlanResources::new(weights, limits.memory);
+            let context = &self.context(&resources);
+            let mut unfused = setbacks.unfused_values(&assigned, registry);
+            unfused.extend(passed);
+            let chains = fuse(&assigned, &unfused, registry, context, settings);
+            let preparation = Preparation { assigned: &assigned, registry, context, weights, packs, stop };
+            let attempt = preparation.prepare(&chains, &mut setbacks)?;
+            drop(chains);
+            match attempt {
+                Attempt::Complete(workloads) => return Ok(Workloads { assigned, workloads, resources }),
+                Attempt::Incomplete(made) => _abandoned = made,
+            }
+            // The stages have only added values to it, which nothing will read.
+            graph = assigned.graph.clone();
+        }
+        let message = "a backend keeps asking to make a workload again";
+        Err(inferrite_core::Error::new(ErrorKind::Internal, message).into())
     }
 
     /// The last stage.
@@ -177,6 +197,7 @@ impl Planner {
 }
 
 /// Checks that one of `backends` takes each layer of a graph, as an engine would, but prepares nothing.
+/// So it cannot know of a kernel that a device will fail to build.
 ///
 /// It is for a caller that has another way to run what Inferrite cannot. The graph loses its nodes, and those of its
 /// outputs that are dequantized constants become constants.
@@ -188,7 +209,15 @@ pub fn check_supported(
 ) -> Result<()> {
     fold_dequantized_constants(graph)?;
     let nodes = take_nodes(graph);
-    assign(graph, nodes, &Registry::new(backends.iter().cloned()), precision, limits.memory).map(drop)
+    assign(
+        graph,
+        nodes,
+        &Registry::new(backends.iter().cloned()),
+        &Setbacks::default(),
+        precision,
+        limits.memory,
+    )
+    .map(drop)
 }
 
 /// Folds each `Dequantize` of a constant, and whatever becomes constant through that.

@@ -6,17 +6,20 @@
 //! 1. The heavy ones, one at a time and the heaviest first, while little memory is taken. Each has the whole pool.
 //! 2. The light ones, side by side, which spreads their reading and folding over the threads too.
 //!
-//! Then all workloads are collected and recorded in the model's order, and the rest are made on the way. In later
-//! plans the backends find their packed weights in the engine's cache, so step 2 is skipped.
+//! Then all workloads are collected in the model's order, and the rest are made on the way. In later plans the
+//! backends find their packed weights in the engine's cache, so step 2 is skipped.
+//!
+//! Only then are the devices' workloads built, so that their programs are compiled side by side. They are recorded
+//! once all have built.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use inferrite_core::backend::trace::{PREPARE, TARGET, field};
+use inferrite_core::backend::trace::{BUILD, PREPARE, TARGET, field};
 use inferrite_core::backend::{
-    Context, DeviceWorkload, Implementation, Prepared, WeightCache, Workload, WorkloadId,
+    Built, Context, DeviceWorkload, Implementation, Prepared, Unsupported, WeightCache, Workload, WorkloadId,
 };
 use inferrite_core::{Error, ErrorKind, Layer, ValueId};
 use inferrite_registry::Registry;
@@ -25,6 +28,7 @@ use tracing::{Dispatch, Span, dispatcher};
 use super::assign::Assigned;
 use super::fuse::FusedChain;
 use super::record::{LazyInfo, Subject};
+use super::setbacks::Setbacks;
 use crate::error::{Result, node_label};
 use crate::memory::Few;
 use crate::mutex::lock;
@@ -70,6 +74,14 @@ pub(super) struct Preparation<'a> {
     pub stop: StopCheck<'a>,
 }
 
+/// What came of making the workloads.
+pub(super) enum Attempt {
+    /// The workload of each chain, in order.
+    Complete(Vec<PreparedWorkload>),
+    /// A device cannot build some of them. These were made, and hold packed weights for the next attempt.
+    Incomplete(Vec<Prepared>),
+}
+
 /// What a backend gave for a chain.
 type Created = inferrite_core::Result<Prepared>;
 
@@ -81,8 +93,10 @@ struct WeightedChain {
 }
 
 impl Preparation<'_> {
-    /// The workload of each chain, in order. If several fail, the error is that of the first.
-    pub fn prepare(&self, chains: &[FusedChain<'_>]) -> Result<Vec<PreparedWorkload>> {
+    /// Makes and builds the workload of each chain. If several fail, the error is that of the first.
+    ///
+    /// The chains that a backend has no way to build are added to `setbacks`.
+    pub fn prepare(&self, chains: &[FusedChain<'_>], setbacks: &mut Setbacks) -> Result<Attempt> {
         let first_id = reserve_workload_ids(chains.len());
         let id = |position: usize| WorkloadId(first_id + position as u64);
         let plan_span = Span::current();
@@ -93,17 +107,48 @@ impl Preparation<'_> {
         };
 
         let mut made_ahead = if self.packs { self.create_ahead(chains, &create) } else { HashMap::new() };
-        let mut workloads = Vec::with_capacity(chains.len());
+        let mut made = Vec::with_capacity(chains.len());
         for (position, chain) in chains.iter().enumerate() {
             self.stop.check()?;
-            let created = made_ahead.remove(&position).unwrap_or_else(|| create(position));
-            let workload = created.and_then(|prepared| self.with_record(chain, id(position), prepared));
-            let Assigned { graph, nodes, .. } = &**self.assigned;
-            workloads.push(
-                workload.map_err(|error| error.in_layer(node_label(graph, &nodes[chain.nodes[0]].node)))?,
-            );
+            match made_ahead.remove(&position).unwrap_or_else(|| create(position)) {
+                Ok(prepared) => made.push(prepared),
+                Err(Error::Unsupported(reason @ Unsupported::Build(_))) => {
+                    setbacks.add(&*self.registry.backends()[chain.choice.backend], &chain.operations, reason);
+                }
+                Err(error) => return Err(self.in_layer(error, chain).into()),
+            }
         }
-        Ok(workloads)
+        if made.len() < chains.len() || !self.build(chains, &made)? {
+            return Ok(Attempt::Incomplete(made));
+        }
+
+        let mut workloads = Vec::with_capacity(chains.len());
+        for (position, (chain, prepared)) in chains.iter().zip(made).enumerate() {
+            let workload = self.with_record(chain, id(position), prepared);
+            workloads.push(workload.map_err(|error| self.in_layer(error, chain))?);
+        }
+        Ok(Attempt::Complete(workloads))
+    }
+
+    /// Builds the devices' workloads, and says whether all are ready.
+    fn build(&self, chains: &[FusedChain<'_>], made: &[Prepared]) -> Result<bool> {
+        let mut span = None;
+        let mut are_ready = true;
+        for (chain, prepared) in chains.iter().zip(made) {
+            if let Implementation::Device(workload) = &prepared.implementation {
+                span.get_or_insert_with(|| tracing::debug_span!(target: TARGET, BUILD).entered());
+                self.stop.check()?;
+                let built = workload.build(self.context).map_err(|error| self.in_layer(error, chain))?;
+                are_ready &= built == Built::Ready;
+            }
+        }
+        Ok(are_ready)
+    }
+
+    /// Names a chain's first layer in an error.
+    fn in_layer(&self, error: Error, chain: &FusedChain<'_>) -> Error {
+        let Assigned { graph, nodes, .. } = &**self.assigned;
+        error.in_layer(node_label(graph, &nodes[chain.nodes[0]].node))
     }
 
     /// Makes workloads that have weights, and gives them by position. It makes no more after a failure or a stop.

@@ -18,9 +18,9 @@ use inferrite_core::symbolic::Evaluated;
 use inferrite_core::{DataType, GraphFamily, Layer, Node, StaticGraph, ValueId};
 
 use super::aliases::Aliases;
-use super::assign::{Assigned, take_nodes};
+use super::assign::take_nodes;
 use super::commands::Plan;
-use super::planner::{Part, Planner};
+use super::planner::{Part, Planner, Workloads};
 use super::prepare::PreparedWorkload;
 use super::row_wise::RowWiseChain;
 use super::states::StateLinks;
@@ -39,13 +39,6 @@ pub(crate) struct Template {
     aliases: Aliases,
     /// What the steady workloads and the row-wise chains hold.
     pub footprint: Footprint,
-}
-
-/// What one member's plan is scheduled from, beside the steady workloads.
-struct MemberWorkloads {
-    assigned: Arc<Assigned>,
-    workloads: Vec<PreparedWorkload>,
-    resources: PlanResources,
 }
 
 impl Template {
@@ -75,10 +68,14 @@ impl Template {
             .partition(|node| narrows || graph.varies(node) || matches!(node.layer, Layer::Update(_)));
 
         let passed = passed_between(&varying, &steady);
-        let part =
-            Part { graph, aliases, passed: &passed_between(&steady, &varying), nodes: steady, packs: true };
-        let resources = planner.resources();
-        let (assigned, mut steady) = planner.make_workloads(part, &resources, stop)?;
+        let part = Part {
+            graph,
+            aliases: &aliases,
+            passed: &passed_between(&steady, &varying),
+            nodes: steady,
+            packs: true,
+        };
+        let Workloads { assigned, workloads: mut steady, resources } = planner.make_workloads(part, stop)?;
         steady.iter_mut().for_each(|workload| workload.info.write());
         let mut template = Self {
             family: GraphFamily::new(assigned.graph.clone()),
@@ -102,7 +99,7 @@ impl Template {
     /// Takes the chains that are row-wise out of the varying nodes.
     fn find_row_wise(
         &mut self,
-        first: MemberWorkloads,
+        first: Workloads,
         resources: &PlanResources,
         planner: &Planner,
     ) -> Result<()> {
@@ -143,6 +140,8 @@ impl Template {
         self.schedule(&self.make_workloads(member, false, planner, stop)?, member, states, planner)
     }
 
+    /// What one member's plan is scheduled from, beside the steady workloads.
+    ///
     /// `packs` says that no other plan of the family holds the varying nodes' packed weights.
     fn make_workloads(
         &self,
@@ -150,25 +149,24 @@ impl Template {
         packs: bool,
         planner: &Planner,
         stop: StopCheck<'_>,
-    ) -> Result<MemberWorkloads> {
+    ) -> Result<Workloads> {
         let graph = self.family.at(member)?;
         let mut nodes = Vec::with_capacity(self.varying.len());
         for node in &self.varying {
             nodes.push(node.at(member)?.map_or_else(|| node.clone(), Arc::new));
         }
         debug_assert!(nodes.iter().all(|node| graph.obeys_shape_rule(node)));
-        let part = Part { graph, nodes, aliases: self.aliases.clone(), passed: &self.passed, packs };
-        let resources = planner.resources();
-        let (assigned, mut workloads) = planner.make_workloads(part, &resources, stop)?;
+        let part = Part { graph, nodes, aliases: &self.aliases, passed: &self.passed, packs };
+        let Workloads { assigned, mut workloads, resources } = planner.make_workloads(part, stop)?;
         workloads.reserve(self.row_wise.len());
         workloads
             .extend(self.row_wise.iter().filter_map(|chain| chain.at(&assigned, &*planner.threads.pool)));
-        Ok(MemberWorkloads { assigned, workloads, resources })
+        Ok(Workloads { assigned, workloads, resources })
     }
 
     fn schedule(
         &self,
-        MemberWorkloads { assigned, workloads, resources }: &MemberWorkloads,
+        Workloads { assigned, workloads, resources }: &Workloads,
         member: &Evaluated,
         states: &StateLinks,
         planner: &Planner,

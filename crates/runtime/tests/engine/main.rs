@@ -1,6 +1,7 @@
 //! The runtime from outside, on the reference backend and on backends that these tests define.
 
 mod assignment;
+mod building;
 mod control;
 mod devices;
 mod errors;

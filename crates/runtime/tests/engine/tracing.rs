@@ -63,6 +63,7 @@ fn one_id_links_a_workload_to_its_layers_runs_and_kernels() -> Result<()> {
         "replay",
         "rewrite",
         "prepare ID",
+        "build",
         concat!(
             r#"created ID op="Add+Clamp" descriptor="Add; Clamp(min: 0.0, max: 6.0)" "#,
             r#"inputs="f32[2]" outputs="f32[2]" "#,

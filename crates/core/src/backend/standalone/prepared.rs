@@ -97,7 +97,7 @@ impl<'a> PreparedLayer<'a> {
         let locate = |id: ValueId| Read::locate(id, chain, variables);
 
         let work = if last.needs_workload() {
-            let prepared = backend.create_workload(chain, context)?;
+            let prepared = backend.create_built_workload(chain, context)?;
             let reads = prepared.reads.into_iter().map(locate).collect::<Result<Vec<_>>>()?;
             match prepared.implementation {
                 Implementation::Host(workload) => {
