@@ -73,7 +73,7 @@ impl CompileContext {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let device = Arc::new(OpenDevice::open(options.device.as_deref())?);
         let disk_cache = Arc::new(DiskCache::new(&options.cache, &device.info));
-        let programs = ProgramCache::new(device.clone(), disk_cache.clone());
+        let programs = ProgramCache::new(device.clone(), disk_cache.clone())?;
         let tuner_lock = options.tune.then(Mutex::default);
         Ok(Self(Arc::new(Shared { device, disk_cache, programs, tuner_lock })))
     }

@@ -31,6 +31,21 @@ pub enum Error {
         /// What the compiler said.
         log: String,
     },
+    /// A kernel has built, but the device cannot launch it.
+    #[error("the OpenCL kernel {kernel} needs {needed} {resource} in a work-group, but its limit is {limit}")]
+    DoesNotFit {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// What it has too many of: work-items, or bytes of local memory.
+        resource: &'static str,
+        /// How many it needs.
+        needed: usize,
+        /// How many the driver allows it.
+        limit: usize,
+    },
+    /// `INFERRITE_OPENCL_MAX_GROUP` has this value, which is not a number of work-items.
+    #[error("INFERRITE_OPENCL_MAX_GROUP must be a whole number above zero, but is {0:?}")]
+    BadGroupLimit(String),
     /// A buffer would be larger than the device allows.
     #[error("cannot allocate {bytes} bytes on the OpenCL device, whose limit is {limit}")]
     TooLarge {
@@ -62,8 +77,10 @@ impl Error {
     /// Where its cause lies.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::NoDevice | Self::Build { .. } | Self::Driver { .. } => ErrorKind::Device,
-            Self::NoSuchDevice { .. } => ErrorKind::Settings,
+            Self::NoDevice | Self::Build { .. } | Self::DoesNotFit { .. } | Self::Driver { .. } => {
+                ErrorKind::Device
+            }
+            Self::NoSuchDevice { .. } | Self::BadGroupLimit(_) => ErrorKind::Settings,
             Self::TooLarge { .. } => ErrorKind::Limit,
             Self::Earlier { cause, .. } => cause.kind(),
         }

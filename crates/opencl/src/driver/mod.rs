@@ -16,7 +16,7 @@ pub use discovery::{DeviceInfo, DeviceKind, devices};
 use inferrite_core::backend::Region;
 use opencl3::context::Context;
 use opencl3::memory;
-pub(crate) use program::{BoundKernel, BuiltProgram, WorkSize};
+pub(crate) use program::{BoundKernel, BuiltProgram, KernelLimits, WorkSize};
 pub(crate) use queue::Queue;
 
 use crate::Error;

@@ -45,6 +45,10 @@ use crate::{CompileContext, DeviceInfo};
 #[derive(Clone, Copy)]
 pub(crate) struct ClaimedChain<'a> {
     pub context: &'a CompileContext,
+    /// The context's device, or one with [lower limits](crate::fitting) if kernels for that do not build or fit.
+    pub device: &'a DeviceInfo,
+    /// How many programs the tuner may compile at once.
+    pub threads: usize,
     pub weights: &'a WeightStore,
     pub tables: &'a TableBudget,
     /// The first layer, which decides the kernels.
@@ -92,7 +96,7 @@ impl<'a> ClaimedChain<'a> {
     }
 
     fn device(self) -> &'a DeviceInfo {
-        self.context.device()
+        self.device
     }
 
     /// The head's first input, which kernels call `x`.

@@ -45,7 +45,7 @@ pub(super) struct GemmVariant {
     pub parts: usize,
 }
 
-/// The tile that every device can run.
+/// The smallest tile that is worth choosing.
 #[rustfmt::skip]
 const SMALLEST_TILE: GemmTile =
     GemmTile { hardware: Portable, rows: 32, columns: 32, depth: 4, item_rows: 4, item_columns: 4, stages: 2 };
@@ -56,6 +56,14 @@ const TALL_TILE: GemmTile = GemmTile { rows: 64, ..SMALLEST_TILE };
 /// For any device. These need few registers, at most 128 work-items and at most 16 KiB of local memory.
 const COMMON_TILES: &[GemmTile] =
     &[SMALLEST_TILE, TALL_TILE, GemmTile { columns: 64, item_rows: 8, ..TALL_TILE }];
+
+/// For where no other tile fits: those of 16 and 4 work-items, and of one. Steps of one chunk are not swizzled, so
+/// they work with any number of work-items.
+const LAST_RESORTS: [GemmTile; 3] = [
+    GemmTile { rows: 16, columns: 16, depth: 1, ..SMALLEST_TILE },
+    GemmTile { rows: 8, columns: 8, depth: 1, ..SMALLEST_TILE },
+    GemmTile { rows: 4, columns: 4, depth: 1, ..SMALLEST_TILE },
+];
 
 /// For NVIDIA GPUs that copy to local memory asynchronously, and so gain from more stages.
 #[rustfmt::skip]
@@ -179,7 +187,7 @@ pub(super) fn variants(problem: &GemmProblem, device: &DeviceInfo) -> Vec<GemmVa
             candidates.filter(|variant| variant.parts == 1 || variant.is_worth_splitting(problem, device)),
         );
     }
-    if uses_tensor_cores && problem.term_type().size() == 1 {
+    if uses_tensor_cores && problem.term_type().size() == 1 && TALL_TILE.fits(device) {
         // Shallow products of bytes can be as fast with `dp4a`, which the tuner finds out.
         variants.push(GemmVariant { tile: TALL_TILE, parts: 1 });
     }
@@ -189,7 +197,9 @@ pub(super) fn variants(problem: &GemmProblem, device: &DeviceInfo) -> Vec<GemmVa
         variants.sort_by_key(|variant| (variant.tile != SMALLEST_TILE, variant.parts > 1));
     }
     if variants.is_empty() {
-        variants.push(GemmVariant { tile: SMALLEST_TILE, parts: 1 });
+        let [larger @ .., least] = LAST_RESORTS;
+        let tile = [SMALLEST_TILE].into_iter().chain(larger).find(|tile| tile.fits(device)).unwrap_or(least);
+        variants.push(GemmVariant { tile, parts: 1 });
     }
     variants
 }

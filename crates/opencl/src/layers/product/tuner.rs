@@ -1,7 +1,7 @@
 //! Chooses among the variants of one product, by timing them if the user has asked for that.
 //!
-//! The winner's name goes into the disk cache, under the crate's version, the product's sizes and the names of the
-//! fused layers. Later processes use it whether they tune or not.
+//! The winner's name goes into the disk cache, under the crate's version, the product's sizes, the names of the
+//! fused layers and the limits that the variants had to keep to. Later processes use it whether they tune or not.
 
 use std::fmt::Debug;
 
@@ -50,10 +50,13 @@ impl ProductChain<'_> {
 
     fn tuning_key(self) -> String {
         let fused: Vec<_> = self.chain.tail.iter().map(|operation| operation.layer.name()).collect();
-        format!("{} {:?} {fused:?}", env!("CARGO_PKG_VERSION"), self.problem)
+        let device = self.chain.device();
+        let group_size = device.max_work_group_size.min(self.chain.context.programs().stand_in_limit());
+        let limits = (group_size, device.local_memory, device.compute_capability);
+        format!("{} {:?} {fused:?} {limits:?}", env!("CARGO_PKG_VERSION"), self.problem)
     }
 
-    /// The fastest variant. One that does not build or run just loses. If none does, the first run will say why.
+    /// The fastest variant. One that does not build, fit or run just loses.
     fn time_variants<V: Copy>(
         self,
         variants: &[V],
@@ -63,8 +66,9 @@ impl ProductChain<'_> {
         // All are made before any is timed, so that their programs are compiled side by side.
         let mut workloads = Vec::new();
         for &variant in variants.iter().take(MAX_TIMED_VARIANTS) {
-            workloads.push(OpenClWorkload::new(context, kernels_of(variant)?)?);
+            workloads.push(OpenClWorkload::new(context, self.chain.device(), kernels_of(variant)?)?);
         }
+        context.programs().build_all_waiting(self.chain.threads);
         let mut bench = TestBench::new(context, &workloads)?;
         let times = workloads.iter().map(|workload| bench.time(workload));
         let timed = times.zip(variants).filter_map(|(time, &variant)| Some((time.ok()?, variant)));
