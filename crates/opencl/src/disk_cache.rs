@@ -1,7 +1,7 @@
 //! Compiled programs and tuning results on disk, so that a later process neither compiles nor tunes again.
 //!
-//! The cache maps a text to some bytes: a program's whole source to the driver's binary, or the description of a
-//! product to the name of its fastest variant. Each entry is one file.
+//! The cache maps a text to some bytes: a program's whole source to the driver's binary, or to the compiler's log if
+//! it does not build; and the description of a product to the name of its fastest variant. Each entry is one file.
 //!
 //! ```text
 //! file name   digest(device, key), in hexadecimal

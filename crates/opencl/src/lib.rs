@@ -34,11 +34,11 @@
 //!    (`codegen/epilogue.rs`).
 //! 5. Each `Kernel` becomes the text of a program (`codegen/source_text.rs`), which is looked up among the
 //!    context's programs, or added to them uncompiled (`programs.rs`).
+//! 6. Once all workloads are made, `build` loads the waiting programs from disk, or compiles them (`programs.rs`,
+//!    `disk_cache.rs`). If one does not build or fit, the steps are repeated for lower limits (`fitting.rs`).
 //!
-//! When a runner first uses the plan:
-//!
-//! 6. `bind` loads the waiting programs from disk, or compiles them (`programs.rs`, `disk_cache.rs`).
-//! 7. It sets each kernel's arguments, now that the tensors have addresses (`workload.rs`).
+//! When a runner first uses the plan, `bind` sets each kernel's arguments, now that the tensors have addresses
+//! (`workload.rs`).
 //!
 //! In every run, `enqueue` just launches the bound kernels (`driver/queue.rs`).
 //!
@@ -54,6 +54,7 @@ mod disk_cache;
 #[expect(unsafe_code, reason = "the one module that hands pointers to the driver")]
 mod driver;
 mod error;
+mod fitting;
 mod layers;
 mod mutex;
 mod programs;
@@ -68,7 +69,8 @@ pub use disk_cache::CacheDir;
 pub use driver::{DeviceInfo, DeviceKind, devices};
 pub use error::Error;
 use inferrite_core::backend::{
-    Backend, Context, Domain, Implementation, Operation, Precision, Prepared, Unsupported,
+    Backend, Context, Domain, Implementation, Operation, PlanResources, Precision, Prepared, TableBudget,
+    Unsupported,
 };
 use inferrite_core::{DataType, Result};
 pub use layers::is_supported;
@@ -76,7 +78,6 @@ pub use layers::is_supported;
 use crate::codegen::KernelSequence;
 use crate::error::broken_contract;
 use crate::layers::ClaimedChain;
-use crate::workload::OpenClWorkload;
 
 /// The backend named `opencl`.
 #[derive(Clone, Debug)]
@@ -100,12 +101,14 @@ impl OpenCl {
         &self.context
     }
 
-    /// The kernels for a chain that [`Backend::claim`] took. Only tests give a
+    /// The kernels for a chain that [`Backend::claim`] took, within the limits of `device`. Only tests give a
     /// [`forced_variant`](ClaimedChain::forced_variant).
-    fn kernels_for(
+    fn kernels_within(
         &self,
+        device: &DeviceInfo,
         chain: &[Operation<'_>],
         context: &Context<'_>,
+        tables: &TableBudget,
         forced_variant: Option<usize>,
     ) -> Result<KernelSequence> {
         for operation in chain {
@@ -116,8 +119,10 @@ impl OpenCl {
         }
         let claimed = ClaimedChain {
             context: &self.context,
+            device,
+            threads: context.executor.threads(),
             weights: context.weights,
-            tables: &context.tables(),
+            tables,
             head: &chain[0],
             tail: &chain[1..],
             forced_variant,
@@ -125,14 +130,28 @@ impl OpenCl {
         claimed.kernels()
     }
 
-    /// Wraps kernels as the workload that the runtime keeps in its plan.
-    fn prepare(&self, sequence: KernelSequence) -> Result<Prepared> {
-        let scratch_bytes = sequence.scratch_bytes();
-        let record = sequence.record.clone();
-        let workload = OpenClWorkload::new(&self.context, sequence)?;
-        let reads = workload.reads().to_vec();
-        let implementation = Implementation::Device(Box::new(workload));
-        Ok(Prepared { implementation, reads, scratch_bytes, record })
+    /// The workload that the runtime keeps in its plan: the best for `device` that is not known to fail.
+    fn prepare_within(
+        &self,
+        device: &DeviceInfo,
+        chain: &[Operation<'_>],
+        context: &Context<'_>,
+        forced_variant: Option<usize>,
+    ) -> Result<Prepared> {
+        let mut plan_tables = Some(context.tables());
+        let workload = fitting::first_that_may_run(&self.context, device, |device| {
+            // Each variant has the same tables, so only the first counts them against the plan's budget.
+            let tables = plan_tables.take().unwrap_or_else(|| {
+                PlanResources::default().context(context.precision, context.executor).tables()
+            });
+            self.kernels_within(device, chain, context, &tables, forced_variant)
+        })?;
+        Ok(Prepared {
+            reads: workload.reads().to_vec(),
+            scratch_bytes: workload.sizes().scratch,
+            record: workload.record().clone(),
+            implementation: Implementation::Device(Box::new(workload)),
+        })
     }
 }
 
@@ -151,7 +170,7 @@ impl Backend for OpenCl {
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
-        self.prepare(self.kernels_for(chain, context, None)?)
+        self.prepare_within(self.context.device(), chain, context, None)
     }
 
     fn domain(&self) -> Option<&dyn Domain> {

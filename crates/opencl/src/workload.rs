@@ -11,14 +11,15 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use inferrite_core::backend::{self, DeviceWorkload, Launch, Region, WorkloadId};
+use inferrite_core::backend::{self, Built, Context, DeviceWorkload, Launch, Record, Region, WorkloadId};
 use inferrite_core::{Result, ValueId};
 
-use crate::CompileContext;
 use crate::codegen::{ALIGNMENT, BufferRef, KernelArgument, KernelSequence, WORDS_PER_VECTOR};
-use crate::driver::{BoundKernel, Buffer, Queue, WorkSize};
+use crate::driver::{BoundKernel, Buffer, BuiltProgram, Queue, WorkSize};
 use crate::error::broken_contract;
-use crate::programs::LazyProgram;
+use crate::fitting::check_fit;
+use crate::programs::{LazyProgram, MeasuredProgram};
+use crate::{CompileContext, DeviceInfo, Error};
 
 /// The kernels of a chain of layers, independent of any runner's memory.
 pub(crate) struct OpenClWorkload {
@@ -30,6 +31,9 @@ pub(crate) struct OpenClWorkload {
     sizes: RegionSizes,
     /// See [`KernelSequence::updated_bytes`].
     updated_bytes: Option<usize>,
+    record: Record,
+    /// The programs of the variants that have failed before this one.
+    passed_over: Vec<Arc<LazyProgram>>,
 }
 
 /// The least size, in bytes, of each region that a workload is bound to.
@@ -60,8 +64,9 @@ struct Regions<'a> {
 struct BoundWorkload(Vec<BoundKernel>);
 
 impl OpenClWorkload {
-    /// Registers each kernel's program, uploads its tables, and notes which tensors it reads.
-    pub fn new(context: &CompileContext, sequence: KernelSequence) -> Result<Self> {
+    /// Registers each kernel's program, uploads its tables, and notes which tensors it reads. The kernels were
+    /// generated for `device`, which is the context's or a [lesser one](crate::fitting).
+    pub fn new(context: &CompileContext, device: &DeviceInfo, sequence: KernelSequence) -> Result<Self> {
         let scratch_bytes = sequence.scratch_bytes();
         let mut workload = Self {
             context: context.clone(),
@@ -74,9 +79,11 @@ impl OpenClWorkload {
                 scratch: scratch_bytes,
             },
             updated_bytes: sequence.updated_bytes,
+            record: sequence.record,
+            passed_over: Vec::new(),
         };
         for kernel in sequence.kernels {
-            let program = context.programs().register(kernel.name, kernel.source_text(context.device()));
+            let program = context.programs().register(kernel.name, kernel.source_text(device));
             let work = kernel.work;
             let mut arguments = kernel.into_arguments();
             for argument in &mut arguments {
@@ -120,10 +127,59 @@ impl OpenClWorkload {
         &self.sizes
     }
 
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// Notes that it stands in for a variant that has failed.
+    pub fn in_place_of(mut self, failed: Self) -> Self {
+        self.passed_over = failed.passed_over;
+        self.passed_over.extend(failed.kernels.into_iter().map(|kernel| kernel.program));
+        self
+    }
+
+    /// Why its first kernel that cannot run cannot, if that is known without compiling.
+    pub fn known_failure(&self) -> Option<Error> {
+        for kernel in &self.kernels {
+            let checked = match kernel.program.outcome()? {
+                Ok(built) => self.check_fit(kernel, built),
+                Err(error) => Err(error.clone()),
+            };
+            if checked.is_err() {
+                return checked.err();
+            }
+        }
+        None
+    }
+
+    /// Builds the programs that are still to be built, on up to so many threads, and says whether all kernels can run.
+    pub fn build_on(&self, threads: usize) -> Built {
+        if self.kernels.iter().any(|kernel| self.runnable_program(kernel, threads).is_err()) {
+            return Built::MakeAgain;
+        }
+        self.passed_over.iter().for_each(|program| self.context.programs().save_failure(program));
+        Built::Ready
+    }
+
+    /// A kernel's program, if it builds and fits.
+    fn runnable_program<'a>(
+        &self,
+        kernel: &'a UnboundKernel,
+        threads: usize,
+    ) -> Result<&'a BuiltProgram, Error> {
+        let built = self.context.programs().built(&kernel.program, threads)?;
+        self.check_fit(kernel, built)?;
+        Ok(&built.program)
+    }
+
+    fn check_fit(&self, kernel: &UnboundKernel, built: &MeasuredProgram) -> Result<(), Error> {
+        check_fit(&self.context, kernel.program.kernel_name, built.limits, kernel.work.group_size)
+    }
+
     /// Builds a kernel's program if that is still to do, and sets its arguments: the buffers first, and then all
     /// numbers, packed into vectors. `codegen/arguments.rs` describes that convention.
     fn bind_kernel(&self, kernel: &UnboundKernel, regions: &Regions<'_>) -> Result<BoundKernel> {
-        let program = self.context.programs().built(&kernel.program)?;
+        let program = self.runnable_program(kernel, 1)?;
         let mut bound = program.kernel(kernel.program.kernel_name, kernel.work)?;
         let mut words = Vec::new();
         for argument in &kernel.arguments {
@@ -183,6 +239,10 @@ impl RegionSizes {
 }
 
 impl DeviceWorkload for OpenClWorkload {
+    fn build(&self, context: &Context<'_>) -> Result<Built> {
+        Ok(self.build_on(context.executor.threads()))
+    }
+
     fn bind(&self, inputs: &[Region], outputs: &[Region], scratch: &Region) -> Result<Box<dyn Launch>> {
         let mut sizes = self.sizes.clone();
         let mut kernels = &self.kernels[..];

@@ -25,6 +25,15 @@ pub(crate) struct WorkSize {
 /// A program that the driver has compiled.
 pub(crate) struct BuiltProgram(Program);
 
+/// What the driver says of a kernel that it has built.
+#[derive(Clone, Copy)]
+pub(crate) struct KernelLimits {
+    /// The most work-items in one of its work-groups, which falls as the registers of each rise.
+    pub max_group_size: usize,
+    /// The local memory that one of its work-groups takes, in bytes.
+    pub local_bytes: usize,
+}
+
 /// A kernel with its arguments set, and the memory that they point to.
 pub(crate) struct BoundKernel {
     pub(super) name: &'static str,
@@ -55,6 +64,27 @@ impl OpenDevice {
     /// The program that gave this [binary](BuiltProgram::binary), unless the driver refuses it.
     pub fn load(&self, binary: &[u8]) -> Option<BuiltProgram> {
         Program::create_and_build_from_binary(&self.context, &[binary], BUILD_OPTIONS).ok().map(BuiltProgram)
+    }
+
+    /// Asks the driver about a program's kernel.
+    pub fn kernel_limits(&self, program: &BuiltProgram, name: &str) -> Result<KernelLimits, Error> {
+        /// What NVIDIA's driver gives as the limit of kernels that run in larger groups too.
+        const NVIDIA_NOMINAL_LIMIT: usize = 256;
+
+        let device = self.context.default_device();
+        let kernel = Kernel::create(&program.0, name).or_could_not("create a kernel")?;
+        let mut max_group_size = kernel.get_work_group_size(device).or_could_not("ask a kernel's limits")?;
+        let local_bytes = kernel.get_local_mem_size(device).or_could_not("ask a kernel's limits")?;
+        let mut local_bytes = usize::try_from(local_bytes).unwrap_or(usize::MAX);
+        if self.info.compute_capability > 0 {
+            // NVIDIA's compiler fits the registers to the group, and refuses a kernel with too much local memory. The
+            // driver adds a few bytes of its own to the size, so a kernel that just fits would seem not to.
+            local_bytes = local_bytes.min(self.info.local_memory);
+            if max_group_size == NVIDIA_NOMINAL_LIMIT {
+                max_group_size = self.info.max_work_group_size;
+            }
+        }
+        Ok(KernelLimits { max_group_size, local_bytes })
     }
 }
 

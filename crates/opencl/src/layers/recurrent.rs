@@ -17,9 +17,8 @@ use crate::DeviceKind;
 use crate::codegen::{BufferRef, Kernel, KernelSequence, files, stored_type};
 use crate::driver::WorkSize;
 
-/// The 32-bit words of local memory that a group may use: the 32 KiB that every device has, less a margin for the
-/// driver's own use.
-const MAX_LOCAL_WORDS: usize = 7 << 10;
+/// The most 32-bit words of local memory that a group counts on: the 32 KiB that nearly every device has.
+const MAX_LOCAL_WORDS: usize = 8 << 10;
 /// Local memory is declared in multiples of this, so that few sizes need programs of their own.
 const LOCAL_WORDS_GRANULE: usize = 1 << 10;
 
@@ -140,8 +139,11 @@ impl ClaimedChain<'_> {
 
         // The gates, the hidden state, and the input of a second product.
         let shared_words = dims.width() + outputs + units;
-        if shared_words <= MAX_LOCAL_WORDS {
-            kernel.define("LOCAL_WORDS", shared_words.next_multiple_of(LOCAL_WORDS_GRANULE));
+        let local_words = shared_words.next_multiple_of(LOCAL_WORDS_GRANULE);
+        let available_words = (self.device().local_memory / size_of::<u32>()).min(MAX_LOCAL_WORDS);
+        // One granule is left for the driver's own use.
+        if local_words + LOCAL_WORDS_GRANULE <= available_words {
+            kernel.define("LOCAL_WORDS", local_words);
         } else {
             kernel.define("LOCAL_WORDS", 0).pass_int("shared_words", shared_words);
             kernel.pass_output(

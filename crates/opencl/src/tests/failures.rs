@@ -79,7 +79,7 @@ fn failures_have_their_kinds_and_say_what_went_wrong() -> Outcome {
     check(context.allocate(limit + 1).err(), ErrorKind::Limit, &limit.to_string());
     let broken =
         context.programs().register("broken", "kernel void broken() { undeclared_name = 1; }".into());
-    check(context.programs().built(&broken).err(), ErrorKind::Device, "undeclared_name");
+    check(context.programs().built(&broken, 1).err(), ErrorKind::Device, "undeclared_name");
     Ok(())
 }
 

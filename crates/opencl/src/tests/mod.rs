@@ -25,6 +25,7 @@ use inferrite_core::backend::{
 use inferrite_core::{ElementType, Result, StaticGraph, Tensor, TensorInfo, ValueId};
 use inferrite_reference::Reference;
 
+use crate::codegen::KernelSequence;
 use crate::{CacheDir, CompileContext, OpenCl, Options};
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -35,6 +36,18 @@ static BACKEND: LazyLock<OpenCl> = LazyLock::new(|| {
     let context = CompileContext::new(&Options::default().with_cache(CacheDir::Off));
     OpenCl::new(context.unwrap_or_else(|error| panic!("{error}")))
 });
+
+impl OpenCl {
+    /// The kernels that a chain gets first, for tests that read their source.
+    fn kernels_for(
+        &self,
+        chain: &[Operation<'_>],
+        context: &Context<'_>,
+        forced_variant: Option<usize>,
+    ) -> Result<KernelSequence> {
+        self.kernels_within(self.context.device(), chain, context, &context.tables(), forced_variant)
+    }
+}
 
 /// A chain of layers with made-up operands.
 struct Case {
@@ -132,7 +145,7 @@ impl Backend for Forced {
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
-        BACKEND.prepare(BACKEND.kernels_for(chain, context, Some(self.0))?)
+        BACKEND.prepare_within(BACKEND.context().device(), chain, context, Some(self.0))
     }
 
     fn domain(&self) -> Option<&dyn Domain> {
