@@ -1,7 +1,8 @@
 // Multiplies a tile of `gemm.cl` on ordinary arithmetic units.
 //
 // Work-items form a rectangle of DOWN by ACROSS, both multiples of eight unless TILE_DEPTH is 1. Each has rows that
-// are DOWN apart, and runs of four columns that are 4 * ACROSS apart. So work-item (0, 0) holds the sums that are marked:
+// are DOWN apart, and runs of four columns that are 4 * ACROSS apart. So work-item (0, 0) holds the sums that
+// are marked:
 //
 //                column 0     4 * ACROSS
 //     row 0      ####.........####.........

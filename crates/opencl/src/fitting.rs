@@ -79,7 +79,7 @@ fn lesser_device(device: &DeviceInfo, failure: &Error) -> Option<DeviceInfo> {
     };
     let group_size = device.default_group_size();
     match *failure {
-        // The limit may have been met already, if the layer has no smaller kernel. Then it still falls, to end the search.
+        // The size falls even if the layer has ignored the last one, so that the search ends.
         Error::DoesNotFit { resource: WORK_ITEMS, limit, .. } => {
             with_limits(limit.min(device.max_work_group_size - 1), device.local_memory)
         }
@@ -99,7 +99,9 @@ fn with_fewer_features(device: &DeviceInfo) -> Option<DeviceInfo> {
     /// The first compute capability with the tensor cores that the kernels use.
     const AMPERE: u32 = 80;
 
-    let compute_capability = if device.compute_capability > AMPERE { AMPERE } else { 0 };
-    let plainer = DeviceInfo { compute_capability, ..device.clone() };
-    (plainer != *device).then_some(plainer)
+    if device.compute_capability > AMPERE {
+        return Some(DeviceInfo { compute_capability: AMPERE, ..device.clone() });
+    }
+    let plain = DeviceInfo { compute_capability: 0, ..device.clone() };
+    (plain != *device).then_some(plain)
 }

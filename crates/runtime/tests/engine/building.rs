@@ -106,7 +106,7 @@ fn a_workload_that_does_not_build_takes_its_next_variant_and_later_plans_know() 
     let device = failing_on(|program| program.ends_with("variant 0"));
     let graph = chain_of(2, &[UnaryOp::Neg, UnaryOp::Tan]);
     for _ in 0..2 {
-        let description = check(&on(&graph, &[device.clone()])?, &graph, 2, 0.0)?;
+        let description = check(&on(&graph, &[device.clone() as _])?, &graph, 2, 0.0)?;
         assert_eq!(description.workloads[0].record.algorithm, "Neg(f32[2])+Tan(f32[2]) variant 1");
     }
     assert_eq!(device.compiler.failures.load(Ordering::Relaxed), 1);
@@ -174,7 +174,7 @@ fn each_member_of_a_family_finds_out_for_itself() -> Result<()> {
 #[test]
 fn a_backend_that_never_settles_is_an_internal_error() {
     let device = failing_on(|_| true);
-    let error = on(&chain_of(2, &[UnaryOp::Cos]), &[device.clone()]).map(drop).unwrap_err();
+    let error = on(&chain_of(2, &[UnaryOp::Cos]), &[device.clone() as _]).map(drop).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Internal);
     let error = run_layer(&*device, UnaryOp::Cos, &[floats(&[1.0]).view()]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Internal);
