@@ -183,15 +183,13 @@ KERNEL {
         local const uint4* stage = stages + ready * STAGE_SIZE;
         const bool more = step + AHEAD < end;
         AWAIT_COPIES(AHEAD - 1);
-#if IN_BACKGROUND
-        PUBLISH_COPIES;
         barrier(CLK_LOCAL_MEM_FENCE);
+#if IN_BACKGROUND
         multiply(stage, stage + TILE_ROWS * TILE_DEPTH, &sums);
         if (more) start_copies(ARGUMENTS, &origins, step + AHEAD, vacant, destination, in_flight);
         COMMIT_COPIES;
         AWAIT_PRODUCTS(STAGES - AHEAD - 1);
 #else
-        barrier(CLK_LOCAL_MEM_FENCE);
         if (more) start_copies(ARGUMENTS, &origins, step + AHEAD, vacant, destination, in_flight);
         COMMIT_COPIES;
         multiply(stage, stage + TILE_ROWS * TILE_DEPTH, &sums);

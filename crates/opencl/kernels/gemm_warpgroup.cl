@@ -34,6 +34,9 @@ INLINE ulong descriptor(local const uint4* first_slot) {
     "+f"(sums->at[i][j]), "+f"(sums->at[i][j + 1]), "+f"(sums->at[i + 1][j]), "+f"(sums->at[i + 1][j + 1])
 
 // Starts to add one step to the sums. x and w are the slots of a stage.
+//
+// Only asynchronous copies that have been waited for have written those. Ordinary stores would need a
+// `fence.proxy.async` first, which also waits for the copies of all later steps.
 INLINE void multiply(local const uint4* x, local const uint4* w, Sums* sums) {
     const ulong rows = descriptor(x + warpgroup_top() * TILE_DEPTH), columns = descriptor(w);
     __asm__ volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -48,8 +51,6 @@ INLINE void multiply(local const uint4* x, local const uint4* w, Sums* sums) {
     __asm__ volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Lets the tensor cores see the copies that this work-item has waited for.
-#define PUBLISH_COPIES __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory")
 // Waits until only so many steps are still being multiplied.
 #define AWAIT_PRODUCTS(pending) __asm__ volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(pending) : "memory")
 

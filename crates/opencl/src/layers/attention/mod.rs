@@ -95,16 +95,14 @@ impl AttentionChain<'_> {
         // Smaller tiles read more for each output, but are better than idle compute units.
         let tile_count = |rows: usize| self.sequences() * self.rows().div_ceil(rows);
         let is_plenty = |rows: usize| tile_count(rows) >= 2 * device.compute_units;
-        let mut item_rows = if 4 * item_vectors <= MAX_SUMS && is_plenty(32) { 4 } else { 2 };
-        if let Ok(v) = std::env::var("DEV_ROWS") { item_rows = v.parse().unwrap(); } // DEV
+        let item_rows = if 4 * item_vectors <= MAX_SUMS && is_plenty(32) { 4 } else { 2 };
         let tile_rows = |group_size: usize| group_size / ACROSS * item_rows;
         let fits = |&group_size: &usize| {
             let row_vectors = (depth_vectors + 1) + (ACROSS + 1) + ACROSS / LANES;
             let vectors = tile_rows(group_size) * row_vectors + KEYS * (depth_vectors.max(width_vectors) + 1);
             group_size <= device.max_work_group_size && vectors * VECTOR_BYTES <= device.local_memory
         };
-        let mut preferred = if is_plenty(tile_rows(128)) { 128 } else { 64 };
-        if let Ok(v) = std::env::var("DEV_GROUP") { preferred = v.parse().unwrap(); } // DEV
+        let preferred = if is_plenty(tile_rows(128)) { 128 } else { 64 };
         let Some(group_size) = [preferred, 64, 32].into_iter().find(fits) else { return Ok(None) };
 
         let mut kernel = self.tiled_kernel(files::ATTENTION_TILE, tile_rows(group_size), group_size);
@@ -126,6 +124,9 @@ impl AttentionChain<'_> {
     }
 
     fn row_by_row(self) -> Result<KernelSequence> {
+        /// The most rows whose sums a work-item holds.
+        const MAX_ROWS: usize = 4;
+
         let device = self.chain.device();
         let group_size = device.default_group_size();
         let widest = 16 / self.chain.output().dtype().size();
@@ -133,13 +134,19 @@ impl AttentionChain<'_> {
         let vectors = self.dims.width / lanes;
         let block_vectors = vectors.next_power_of_two().min(group_size);
         let feature_blocks = vectors.div_ceil(block_vectors);
-        let all_rows = self.sequences() * self.rows();
-        let parts = self.parts(all_rows * feature_blocks);
+        // Rows that share a work-group read the cache once for all, which pays if the device stays busy.
+        let groups_for = |rows: usize| self.sequences() * self.rows().div_ceil(rows) * feature_blocks;
+        let mut rows = self.rows().div_ceil(self.rows().div_ceil(MAX_ROWS));
+        if groups_for(rows) * self.parts(groups_for(rows)) < device.compute_units {
+            rows = 1;
+        }
+        let parts = self.parts(groups_for(rows));
 
-        let work = WorkSize { groups: all_rows * feature_blocks * parts, group_size };
+        let work = WorkSize { groups: groups_for(rows) * parts, group_size };
         let mut kernel = Kernel::new("attention", files::ATTENTION_ROW, work);
-        kernel.define("DEPTH_LANES", lanes).define_flag("SPLIT", parts > 1);
-        kernel.pass_int("vector_bits", block_vectors.ilog2() as usize).pass_divisor("row_count", self.rows());
+        kernel.define("ROWS", rows).define_flag("SPLIT", parts > 1);
+        kernel.pass_int("vector_bits", block_vectors.ilog2() as usize);
+        kernel.pass_divisor("row_tiles", self.rows().div_ceil(rows));
         kernel.pass_divisor("feature_blocks", feature_blocks).pass_divisor("parts", parts);
         self.operands.pass_to(&mut kernel, lanes);
         if parts == 1 {
@@ -150,7 +157,7 @@ impl AttentionChain<'_> {
         let mut sequence = KernelSequence::new(format!("fused attention by row, {parts} parts"), DataType::F32);
         let outputs = self.chain.output().elements();
         let sums = sequence.allocate_scratch(parts * outputs * size_of::<f32>());
-        let totals = sequence.allocate_scratch(parts * all_rows * size_of::<[f32; 2]>());
+        let totals = sequence.allocate_scratch(parts * self.sequences() * self.rows() * size_of::<[f32; 2]>());
         kernel.define("WIDTH", lanes).pass_int("output_count", outputs);
         kernel.pass_output("partial_sums", "float", sums.clone());
         kernel.pass_output("partial_totals", "float2", totals.clone());

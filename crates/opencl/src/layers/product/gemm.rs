@@ -189,7 +189,7 @@ fn define_wgmma<'a>(kernel: &'a mut Kernel, tile: &GemmTile) -> &'a mut Kernel {
     let count = 2 * tile.item_columns;
     let sums: Vec<_> = (0..count).map(|operand| format!("%{operand}")).collect();
     let pairs: Vec<_> = (0..tile.item_columns).step_by(2).map(|j| format!("DO(i, {j})")).collect();
-    kernel.define(HOPPER_GROUPS_MACRO, tile.groups_per_unit);
+    kernel.define(HOPPER_GROUPS_MACRO, tile.resident_groups());
     kernel.define("WGMMA_SHAPE", format!("\"m64n{}k16\"", tile.columns));
     kernel.define("WGMMA_OPERANDS", format!("\"{{{}}}, %{count}, %{}\"", sums.join(", "), count + 1));
     kernel.define("EACH_PAIR(DO, i)", pairs.join(", "))
