@@ -26,8 +26,7 @@
 //
 // Macros
 //   TILE_ROWS, TILE_COLUMNS, TILE_DEPTH, ITEM_ROWS, ITEM_COLUMNS, STAGES
-//   IN_BACKGROUND            whether `multiply` only starts a step
-//   AHEAD                    how many steps are copied ahead: STAGES - 1, or one fewer to multiply two at once
+//   IN_BACKGROUND            whether there are `start_multiplying` and `await_sums`, in place of `multiply`
 //   SPLIT                    whether `parts` groups share a tile's depth. `combine.cl` then adds their sums up
 //   WINDOWED                 whether a row is an output pixel, whose depth is gathered from under a window
 //   HAS_WEIGHT_ZERO_POINTS   whether `w_zero_points` has one for each column, to be subtracted from the weights
@@ -159,12 +158,12 @@ KERNEL {
     const uint part = SPLIT ? pop_coordinate(&matrix, parts) : 0;
     const uint first = part * steps, end = min(first + steps, ((uint)depth + TILE_DEPTH - 1) / TILE_DEPTH);
 
-    // Start the copies for the first steps.
+    // Start the copies for all stages but one.
     CopyOrigins origins;
     find_origins(ARGUMENTS, matrix, first_row, first_column, &origins);
     local uint4* destination = stages + chunk_at(get_local_id(0) / TILE_DEPTH, get_local_id(0) % TILE_DEPTH);
     uint4 in_flight[COPIES];
-    UNROLL for (uint stage = 0; stage < AHEAD; stage++) {
+    UNROLL for (uint stage = 0; stage < STAGES - 1; stage++) {
         if (first + stage < end) {
             start_copies(ARGUMENTS, &origins, first + stage, stage, destination, in_flight);
             LAND_COPIES(stage);
@@ -177,30 +176,27 @@ KERNEL {
         sums.x_sum[i] = 0;
         UNROLL for (int j = 0; j < ITEM_COLUMNS; j++) sums.at[i][j] = 0;
     }
-    // Multiply the stage that is ready, while one that has been multiplied is filled again.
-    uint ready = 0, vacant = AHEAD;
+    // Multiply the stage that is ready, while the one that was multiplied last is filled again.
+    uint ready = 0, vacant = STAGES - 1;
     _Pragma("unroll 1") for (uint step = first; step < end; step++) {
-        local const uint4* stage = stages + ready * STAGE_SIZE;
-        const bool more = step + AHEAD < end;
-        AWAIT_COPIES(AHEAD - 1);
+        local const uint4 *x_slots = stages + ready * STAGE_SIZE, *w_slots = x_slots + TILE_ROWS * TILE_DEPTH;
+        AWAIT_COPIES(STAGES - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
 #if IN_BACKGROUND
-        multiply(stage, stage + TILE_ROWS * TILE_DEPTH, &sums);
-        if (more) start_copies(ARGUMENTS, &origins, step + AHEAD, vacant, destination, in_flight);
-        COMMIT_COPIES;
-        AWAIT_PRODUCTS(STAGES - AHEAD - 1);
-#else
-        if (more) start_copies(ARGUMENTS, &origins, step + AHEAD, vacant, destination, in_flight);
-        COMMIT_COPIES;
-        multiply(stage, stage + TILE_ROWS * TILE_DEPTH, &sums);
-        if (more) LAND_COPIES(vacant);
+        start_multiplying(x_slots, w_slots, &sums);
 #endif
-        ready = ready == STAGES - 1 ? 0 : ready + 1;
-        vacant = vacant == STAGES - 1 ? 0 : vacant + 1;
-    }
+        const bool more = step + STAGES - 1 < end;
+        if (more) start_copies(ARGUMENTS, &origins, step + STAGES - 1, vacant, destination, in_flight);
+        COMMIT_COPIES;
 #if IN_BACKGROUND
-    await_sums(&sums);
+        await_sums(&sums);
+#else
+        multiply(x_slots, w_slots, &sums);
 #endif
+        if (more) LAND_COPIES(vacant);
+        vacant = ready;
+        ready = ready == STAGES - 1 ? 0 : ready + 1;
+    }
 
 #if HAS_WEIGHT_ZERO_POINTS
     // The sum of x * (w - zero_point) is that of x * w, less zero_point times that of x.

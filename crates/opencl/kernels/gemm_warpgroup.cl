@@ -37,7 +37,7 @@ INLINE ulong descriptor(local const uint4* first_slot) {
 //
 // Only asynchronous copies that have been waited for have written those. Ordinary stores would need a
 // `fence.proxy.async` first, which also waits for the copies of all later steps.
-INLINE void multiply(local const uint4* x, local const uint4* w, Sums* sums) {
+INLINE void start_multiplying(local const uint4* x, local const uint4* w, Sums* sums) {
     const ulong rows = descriptor(x + warpgroup_top() * TILE_DEPTH), columns = descriptor(w);
     __asm__ volatile("wgmma.fence.sync.aligned;" ::: "memory");
     UNROLL for (uint c = 0; c < TILE_DEPTH; c += 2) {
@@ -51,12 +51,9 @@ INLINE void multiply(local const uint4* x, local const uint4* w, Sums* sums) {
     __asm__ volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits until only so many steps are still being multiplied.
-#define AWAIT_PRODUCTS(pending) __asm__ volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(pending) : "memory")
-
-// Waits for the last step. The empty statements keep the compiler from reading a sum before that.
+// Waits for that step. The empty statements keep the compiler from reading a sum before that.
 INLINE void await_sums(Sums* sums) {
-    AWAIT_PRODUCTS(0);
+    __asm__ volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     UNROLL for (int i = 0; i < ITEM_ROWS; i += 2) __asm__ volatile("" : EACH_PAIR(SUM_OPERANDS, i));
 }
 

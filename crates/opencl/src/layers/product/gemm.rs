@@ -180,7 +180,7 @@ fn define_tile(kernel: &mut Kernel, tile: &GemmTile) {
         .define("TILE_COLUMNS", tile.columns)
         .define("TILE_DEPTH", tile.depth);
     kernel.define("ITEM_ROWS", tile.item_rows).define("ITEM_COLUMNS", tile.item_columns);
-    kernel.define("STAGES", tile.stages).define("AHEAD", tile.steps_ahead());
+    kernel.define("STAGES", tile.stages);
     kernel.define_flag("IN_BACKGROUND", tile.hardware == Hardware::Warpgroups);
 }
 

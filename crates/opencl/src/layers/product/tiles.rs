@@ -71,9 +71,12 @@ const LAST_RESORTS: [GemmTile; 3] = [
 #[rustfmt::skip]
 const NVIDIA_TILES: &[GemmTile] = &[
     GemmTile { hardware: Portable,    rows: 128, columns: 64,  depth: 4, item_rows: 8, item_columns: 8,  stages: 3 },
+    GemmTile { hardware: Portable,    rows: 128, columns: 32,  depth: 4, item_rows: 8, item_columns: 4,  stages: 3 },
     GemmTile { hardware: Portable,    rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 4,  stages: 2 },
+    GemmTile { hardware: Portable,    rows: 64,  columns: 32,  depth: 8, item_rows: 4, item_columns: 4,  stages: 4 },
     GemmTile { hardware: Portable,    rows: 64,  columns: 32,  depth: 4, item_rows: 4, item_columns: 4,  stages: 3 },
     GemmTile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 4, item_columns: 4,  stages: 3 },
+    GemmTile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 4,  stages: 6 },
     GemmTile { hardware: Portable,    rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 4,  stages: 4 },
     GemmTile { hardware: TensorCores, rows: 128, columns: 128, depth: 4, item_rows: 8, item_columns: 16, stages: 3 },
     GemmTile { hardware: TensorCores, rows: 128, columns: 64,  depth: 8, item_rows: 8, item_columns: 8,  stages: 2 },
@@ -83,32 +86,21 @@ const NVIDIA_TILES: &[GemmTile] = &[
     GemmTile { hardware: TensorCores, rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 5 },
 ];
 
+/// For 16-bit floats on Hopper, whose programs may take more local memory than its driver reports. Of two tiles that
+/// the model rates alike, the first has more stages, which help with weights that are not in the cache.
 #[rustfmt::skip]
 const HOPPER_TILES: &[GemmTile] = &[
     GemmTile { hardware: Warpgroups, rows: 128, columns: 256, depth: 8, item_rows: 2, item_columns: 64, stages: 4 },
-    GemmTile { hardware: Warpgroups, rows: 256, columns: 128, depth: 8, item_rows: 4, item_columns: 32, stages: 4 },
-    GemmTile { hardware: Warpgroups, rows: 128, columns: 192, depth: 8, item_rows: 2, item_columns: 48, stages: 5 },
-    GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 3 },
     GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 4, item_columns: 32, stages: 3 },
-    GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 6 },
-    GemmTile { hardware: Warpgroups, rows: 128, columns: 96, depth: 8, item_rows: 2, item_columns: 24, stages: 4 },
-    GemmTile { hardware: Warpgroups, rows: 128, columns: 96, depth: 8, item_rows: 2, item_columns: 24, stages: 3 },
-    GemmTile { hardware: Warpgroups, rows: 128, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 4 },
-    GemmTile { hardware: Warpgroups, rows: 128, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 3 },
-    GemmTile { hardware: Warpgroups, rows: 128, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 3 },
-    GemmTile { hardware: Warpgroups, rows: 128, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 5 },
-    GemmTile { hardware: Warpgroups, rows: 64, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 3 },
-    GemmTile { hardware: Warpgroups, rows: 64, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 4 },
-    GemmTile { hardware: Warpgroups, rows: 64, columns: 96, depth: 8, item_rows: 2, item_columns: 24, stages: 5 },
-    GemmTile { hardware: Warpgroups, rows: 64, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 6 },
-    GemmTile { hardware: Warpgroups, rows: 64, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 3 },
-    GemmTile { hardware: Warpgroups, rows: 64, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 4 },
-    GemmTile { hardware: Warpgroups, rows: 64, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 8 },
-    GemmTile { hardware: Warpgroups, rows: 64, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 4 },
-    GemmTile { hardware: Warpgroups, rows: 256, columns: 64, depth: 8, item_rows: 4, item_columns: 16, stages: 2 },
-    GemmTile { hardware: Portable, rows: 64, columns: 32, depth: 8, item_rows: 4, item_columns: 4, stages: 4 },
-    GemmTile { hardware: Portable, rows: 32, columns: 32, depth: 8, item_rows: 2, item_columns: 4, stages: 6 },
-    GemmTile { hardware: Portable, rows: 128, columns: 32, depth: 4, item_rows: 8, item_columns: 4, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 96,  depth: 8, item_rows: 2, item_columns: 24, stages: 4 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 64,  depth: 8, item_rows: 2, item_columns: 16, stages: 6 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 64,  depth: 8, item_rows: 2, item_columns: 16, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 64,  columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 64,  columns: 64,  depth: 8, item_rows: 2, item_columns: 16, stages: 6 },
+    GemmTile { hardware: Warpgroups, rows: 64,  columns: 64,  depth: 8, item_rows: 2, item_columns: 16, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 64,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 8 },
 ];
 
 /// What the parts of a product take on one compute unit, in nanoseconds, as fitted to timings on a Hopper GPU.
@@ -139,22 +131,9 @@ impl Hardware {
 
     fn costs(self) -> TileCosts {
         match self {
-            Self::Portable => TileCosts {
-                product: 0.016,
-                read: 0.028,
-                output: 0.044,
-                product_latency: 2.1,
-                step_latency: 120.0,
-                output_latency: 53.0,
-            },
-            Self::TensorCores | Self::Warpgroups => TileCosts {
-                product: 0.0001,
-                read: 0.025,
-                output: 0.1,
-                product_latency: 0.3,
-                step_latency: 210.0,
-                output_latency: 19.0,
-            },
+            Self::Portable => TileCosts { product: 0.012, read: 0.03, output: 0.039, product_latency: 2.0, step_latency: 110.0, output_latency: 83.0 },
+            Self::TensorCores => TileCosts { product: 0.0001, read: 0.042, output: 0.059, product_latency: 0.18, step_latency: 150.0, output_latency: 17.0 },
+            Self::Warpgroups => TileCosts { product: 0.0001, read: 0.0006, output: 0.057, product_latency: 0.08, step_latency: 120.0, output_latency: 12.0 },
         }
     }
 }
@@ -172,11 +151,6 @@ impl GemmTile {
     /// How many steps cover a problem's depth.
     pub fn steps_in(&self, problem: &GemmProblem) -> usize {
         problem.depth().div_ceil(self.depth)
-    }
-
-    /// How many steps are copied before their turn. With stages to spare, warpgroups multiply two at once.
-    pub fn steps_ahead(&self) -> usize {
-        self.stages - if self.hardware == Warpgroups && self.stages > 3 { 2 } else { 1 }
     }
 
     fn sums_per_item(&self) -> usize {
@@ -211,6 +185,8 @@ impl GemmTile {
 /// The variants that can run, the one expected to be fastest first. There is at least one.
 pub(super) fn variants(problem: &GemmProblem, device: &DeviceInfo) -> Vec<GemmVariant> {
     const PART_COUNTS: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];
+    /// Later GPUs lack its instructions.
+    const HOPPER: u32 = 90;
 
     // Tensor cores would round `f32` to TF32.
     let uses_tensor_cores = device.has_tensor_cores() && problem.term_type() != DataType::F32;
@@ -218,9 +194,10 @@ pub(super) fn variants(problem: &GemmProblem, device: &DeviceInfo) -> Vec<GemmVa
     let tiles = if device.has_tensor_cores() { NVIDIA_TILES } else { COMMON_TILES };
 
     let mut variants = Vec::new();
-    let hop = if problem.term_type().size() == 2 { Warpgroups } else if problem.term_type().size() == 4 { Portable } else { TensorCores };
-    let extra = HOPPER_TILES.iter().filter(|t| device.compute_capability == 90 && t.hardware == hop);
-    for &tile in tiles.iter().filter(|tile| tile.hardware == hardware && tile.fits(device)).chain(extra) {
+    let has_warpgroups = device.compute_capability == HOPPER && problem.term_type().size() == 2;
+    let for_warpgroups =
+        HOPPER_TILES.iter().filter(|tile| has_warpgroups && tile.group_size() <= device.max_work_group_size);
+    for &tile in tiles.iter().filter(|tile| tile.hardware == hardware && tile.fits(device)).chain(for_warpgroups) {
         let candidates = PART_COUNTS.into_iter().map(|parts| GemmVariant { tile, parts });
         variants.extend(
             candidates.filter(|variant| variant.parts == 1 || variant.is_worth_splitting(problem, device)),
@@ -261,6 +238,8 @@ impl GemmVariant {
     fn estimated_ns(&self, problem: &GemmProblem, device: &DeviceInfo) -> f64 {
         /// The wait for a work-group's first operands.
         const FIRST_LOAD_NS: f64 = 1100.0;
+        /// Copying a chunk to local memory.
+        const COPY_NS: f64 = 0.28;
 
         let tile = &self.tile;
         let costs = tile.hardware.costs();
@@ -270,7 +249,8 @@ impl GemmVariant {
         let reads = (tile.item_rows + tile.item_columns) as f64;
 
         let item_work = steps * depth * (sums * costs.product + reads * costs.read) + sums * costs.output;
-        let group_work = tile.group_size() as f64 * item_work;
+        let copies = steps * depth * (tile.rows + tile.columns) as f64;
+        let group_work = tile.group_size() as f64 * item_work + copies * COPY_NS;
         let group_latency = FIRST_LOAD_NS
             + steps * (depth * sums * costs.product_latency + costs.step_latency)
             + sums * costs.output_latency;
@@ -284,8 +264,8 @@ impl GemmVariant {
 
     /// An estimate of the time of `combine.cl`, in nanoseconds.
     fn combining_ns(&self, problem: &GemmProblem, device: &DeviceInfo) -> f64 {
-        const LAUNCH_NS: f64 = 10_000.0;
-        const PARTIAL_SUM_NS: f64 = 0.1;
+        const LAUNCH_NS: f64 = 11_000.0;
+        const PARTIAL_SUM_NS: f64 = 0.28;
 
         if self.parts == 1 {
             return 0.0;
