@@ -91,6 +91,8 @@ pub(crate) struct OpenClSettings {
     pub tune: bool,
     pub cache_dir: Option<PathBuf>,
     pub is_disk_cache_off: bool,
+    #[cfg(feature = "opencl")]
+    pub queue: Option<crate::opencl::ExternalQueue>,
 }
 
 /// Starts each backend of a list. One that finds no device is left out, unless no other is listed.
@@ -98,6 +100,11 @@ pub(crate) fn start(choices: &[BackendChoice], opencl: &OpenClSettings) -> Resul
     let is_opencl = |choice: &BackendChoice| matches!(choice, BackendChoice::Named(name) if name == "opencl");
     if opencl.device.is_some() && !choices.iter().any(is_opencl) {
         let message = "a device was chosen, but `opencl` is not among the backends";
+        return Err(runtime::Error::Settings(message.into()).into());
+    }
+    #[cfg(feature = "opencl")]
+    if opencl.queue.is_some() && !choices.iter().any(is_opencl) {
+        let message = "an OpenCL queue was given, but `opencl` is not among the backends";
         return Err(runtime::Error::Settings(message.into()).into());
     }
     let mut started = StartedBackends::default();
@@ -144,6 +151,8 @@ impl OpenClSettings {
             Some(folder) => CacheDir::At(folder.join("opencl")),
             None => CacheDir::Default,
         };
-        CompileContext::new(&Options { device: self.device.clone(), cache, tune: self.tune }).map(OpenCl::new)
+        let options =
+            Options { device: self.device.clone(), cache, tune: self.tune, queue: self.queue.clone() };
+        CompileContext::new(&options).map(OpenCl::new)
     }
 }

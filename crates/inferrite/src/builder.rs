@@ -44,6 +44,15 @@ impl EngineBuilder {
         self
     }
 
+    /// Makes the backend named `opencl` work on a command queue of your own, and so on its context and its device.
+    ///
+    /// [`Runner::start`](crate::Runner::start) then takes the buffers of that context as inputs and outputs.
+    #[cfg(feature = "opencl")]
+    pub fn opencl_queue(mut self, queue: crate::opencl::ExternalQueue) -> Self {
+        self.opencl.queue = Some(queue);
+        self
+    }
+
     /// Whether the backend named `opencl` times the variants of each convolution and matrix product, and keeps the
     /// fastest. The default is `false`. Results that are on disk already are used in any case.
     pub fn tune(mut self, on: bool) -> Self {

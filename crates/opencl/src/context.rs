@@ -5,14 +5,14 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use inferrite_core::backend::{self, DeviceBuffer, Domain};
+use inferrite_core::backend::{self, DeviceBuffer, Domain, Region};
 
 use crate::codegen::ALIGNMENT;
 use crate::disk_cache::DiskCache;
 use crate::driver::{OpenDevice, Queue};
 use crate::mutex::lock;
 use crate::programs::ProgramCache;
-use crate::{CacheDir, DeviceInfo, Error};
+use crate::{CacheDir, DeviceInfo, Error, ExternalQueue};
 
 /// The settings of a [`CompileContext`].
 ///
@@ -34,6 +34,9 @@ pub struct Options {
     /// Whether the variants of each convolution and matrix product are timed, unless the cache knows the
     /// fastest. What the cache knows is used in any case.
     pub tune: bool,
+    /// A command queue of your own for all runners, on its context and its device. Without it, the backend makes
+    /// a context, and each runner a queue. It rules out [`device`](Self::device).
+    pub queue: Option<ExternalQueue>,
 }
 
 impl Options {
@@ -54,6 +57,12 @@ impl Options {
     pub fn with_tune(self, tune: bool) -> Self {
         Self { tune, ..self }
     }
+
+    /// Sets [`queue`](Self::queue).
+    #[must_use]
+    pub fn with_queue(self, queue: ExternalQueue) -> Self {
+        Self { queue: Some(queue), ..self }
+    }
 }
 
 /// A device and the programs compiled for it. Cloning shares both, so that several engines compile once.
@@ -66,16 +75,23 @@ struct Shared {
     programs: ProgramCache,
     /// Held while kernels are timed. It is `None` unless [`Options::tune`] is set.
     tuner_lock: Option<Mutex<()>>,
+    /// See [`Options::queue`].
+    external_queue: Option<ExternalQueue>,
 }
 
 impl CompileContext {
     /// Opens a device.
     pub fn new(options: &Options) -> Result<Self, Error> {
-        let device = Arc::new(OpenDevice::open(options.device.as_deref())?);
+        let external_queue = options.queue.clone();
+        let device = Arc::new(match (&external_queue, options.device.as_deref()) {
+            (None, wanted) => OpenDevice::open(wanted)?,
+            (Some(queue), None) => OpenDevice::of_queue(queue)?,
+            (Some(_), Some(_)) => return Err(Error::UnusableQueue("it has its own device, so choose none")),
+        });
         let disk_cache = Arc::new(DiskCache::new(&options.cache, &device.info));
         let programs = ProgramCache::new(device.clone(), disk_cache.clone());
         let tuner_lock = options.tune.then(Mutex::default);
-        Ok(Self(Arc::new(Shared { device, disk_cache, programs, tuner_lock })))
+        Ok(Self(Arc::new(Shared { device, disk_cache, programs, tuner_lock, external_queue })))
     }
 
     /// The device that it opened.
@@ -119,7 +135,14 @@ impl Domain for CompileContext {
     }
 
     fn queue(&self, timed: bool) -> inferrite_core::Result<Box<dyn backend::Queue>> {
-        Ok(Box::new(Queue::new(self.driver(), timed)?))
+        Ok(Box::new(match &self.0.external_queue {
+            Some(queue) => Queue::external(self.driver(), queue, timed)?,
+            None => Queue::new(self.driver(), timed)?,
+        }))
+    }
+
+    fn check_callers_region(&self, region: &Region, is_output: bool) -> inferrite_core::Result<()> {
+        Ok(self.driver().check_callers_region(region, is_output)?)
     }
 }
 

@@ -23,6 +23,12 @@ pub enum Error {
         /// Each device's index and name.
         available: Vec<String>,
     },
+    /// A caller's command queue cannot be used, for this reason.
+    #[error("cannot use the OpenCL queue: {0}")]
+    UnusableQueue(&'static str),
+    /// A caller's buffer cannot be used, for this reason.
+    #[error("cannot use the OpenCL buffer: {0}")]
+    UnusableBuffer(&'static str),
     /// The driver's compiler refused a kernel.
     #[error("the OpenCL kernel {kernel} did not build: {log}")]
     Build {
@@ -63,7 +69,8 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::NoDevice | Self::Build { .. } | Self::Driver { .. } => ErrorKind::Device,
-            Self::NoSuchDevice { .. } => ErrorKind::Settings,
+            Self::NoSuchDevice { .. } | Self::UnusableQueue(_) => ErrorKind::Settings,
+            Self::UnusableBuffer(_) => ErrorKind::Input,
             Self::TooLarge { .. } => ErrorKind::Limit,
             Self::Earlier { cause, .. } => cause.kind(),
         }

@@ -65,7 +65,7 @@ mod workload;
 pub use ceilings::Ceilings;
 pub use context::{CompileContext, Options};
 pub use disk_cache::CacheDir;
-pub use driver::{DeviceInfo, DeviceKind, devices};
+pub use driver::{DeviceInfo, DeviceKind, ExternalQueue, devices};
 pub use error::Error;
 use inferrite_core::backend::{
     Backend, Context, Domain, Implementation, Operation, Precision, Prepared, Unsupported,

@@ -11,10 +11,11 @@
 //! [`DeviceBuffer`]s, and copies them only where they pass to or from another backend.
 
 use std::any::Any;
+use std::num::NonZero;
 use std::sync::Arc;
 
-use super::WorkloadId;
-use crate::Result;
+use super::{Executor, WorkloadId};
+use crate::{AlignedBytes, Error, ErrorKind, Result};
 
 /// An allocation on a device. Only the backend that made it knows its type.
 pub type DeviceBuffer = Arc<dyn Any + Send + Sync>;
@@ -24,7 +25,7 @@ pub type DeviceBuffer = Arc<dyn Any + Send + Sync>;
 pub struct Region {
     /// The allocation.
     pub buffer: DeviceBuffer,
-    /// The first byte, at a multiple of [`Domain::alignment`].
+    /// The first byte. For a workload, it is at a multiple of [`Domain::alignment`].
     pub offset: usize,
     /// The size in bytes, which may be zero.
     pub len: usize,
@@ -46,6 +47,12 @@ pub trait Domain: Send + Sync {
 
     /// Makes a runner's queue. With `timed`, it records [`KernelTiming`]s.
     fn queue(&self, timed: bool) -> Result<Box<dyn Queue>>;
+
+    /// Checks that its queues can copy from a region which the caller of a run gives, or to it if it `is_output`. No
+    /// workload is bound to such a region. By default, none is accepted.
+    fn check_callers_region(&self, _region: &Region, _is_output: bool) -> Result<()> {
+        Err(Error::new(ErrorKind::Input, "the backend takes no memory from its caller"))
+    }
 }
 
 /// One runner's commands to a device, which take effect in order.
@@ -53,8 +60,33 @@ pub trait Queue: Any + Send {
     /// Copies to the device. It has finished with `from` when it returns.
     fn upload(&mut self, from: &[u8], to: &Region) -> Result<()>;
 
+    /// [`Self::upload`], with threads that may share the work. The runtime calls this one for a run's tensors.
+    fn upload_on(&mut self, from: &[u8], to: &Region, _executor: &dyn Executor) -> Result<()> {
+        self.upload(from, to)
+    }
+
     /// Waits for earlier commands, and copies from the device.
     fn download(&mut self, from: &Region, to: &mut [u8]) -> Result<()>;
+
+    /// Copies between two buffers of the device. Each region is cut into so many equal `rows`, and as much of the
+    /// start of each row is copied as both have. The rest of `to` is then unspecified.
+    ///
+    /// By default, this goes through the host.
+    fn copy(&mut self, from: &Region, to: &Region, rows: NonZero<usize>) -> Result<()> {
+        let (from_pitch, to_pitch) = (from.len / rows, to.len / rows);
+        let row_len = from_pitch.min(to_pitch);
+        let (mut source, mut target) = (AlignedBytes::zeroed(from.len)?, AlignedBytes::zeroed(to.len)?);
+        self.download(from, &mut source)?;
+        for row in 0..rows.get() {
+            target[row * to_pitch..][..row_len].copy_from_slice(&source[row * from_pitch..][..row_len]);
+        }
+        self.upload(&target, to)
+    }
+
+    /// Makes sure that the device carries out all commands so far, although nobody waits for them.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Waits for all commands, and gives the timings recorded since the last call.
     fn finish(&mut self) -> Result<Vec<KernelTiming>>;

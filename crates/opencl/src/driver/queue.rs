@@ -7,18 +7,19 @@
 //! - A gather or an update met an index that is out of range. A kernel cannot fail, so it wrote a [`Fault`] for the
 //!   host to read.
 
+use std::num::NonZero;
 use std::ptr;
 use std::sync::Arc;
 
 use inferrite_core::Result;
-use inferrite_core::backend::{self, KernelTiming, Region, WorkloadId};
+use inferrite_core::backend::{self, Executor, KernelTiming, Region, Sequential, WorkloadId};
 use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
 use opencl3::event::Event;
 use opencl3::types::cl_event;
 
-use super::staging::Staging;
-use super::{BoundKernel, Buffer, OpenDevice};
+use super::transfers::{Address, Rows, Transfers};
+use super::{BoundKernel, Buffer, DeviceInfo, DeviceKind, ExternalQueue, OpenDevice};
 use crate::Error;
 use crate::error::{DriverResult, broken_contract};
 
@@ -33,7 +34,7 @@ struct Fault {
     index: i64,
     /// The length of the indexed axis.
     len: usize,
-    /// The launch's position in [`Queue::may_fault`].
+    /// The position of the launch's workload in [`Queue::may_fault`].
     launch: usize,
 }
 
@@ -52,17 +53,26 @@ struct TimedLaunch {
     timing: KernelTiming,
 }
 
+/// The unit of a device's event times, as a fraction of nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Tick {
+    numerator: u128,
+    denominator: u128,
+}
+
 /// One runner's commands.
 pub(crate) struct Queue {
     commands: Arc<CommandQueue>,
-    staging: Staging,
+    transfers: Transfers,
     /// Counts towards the next flush.
     launches: usize,
     /// The launches since the last `finish`, if this queue times them.
     timed: Option<Vec<TimedLaunch>>,
+    tick: Tick,
     /// All zeros, until a kernel writes a [`Fault`] to it.
     fault_record: Buffer,
-    /// The workload of each launch that may have written to `fault_record` since it was last read.
+    /// The workloads that may have written to `fault_record` since it was last read. Each is listed once, since a
+    /// caller may start any number of runs without waiting.
     may_fault: Vec<WorkloadId>,
     pending: Option<Pending>,
 }
@@ -73,14 +83,27 @@ impl Queue {
         let properties = if timed { CL_QUEUE_PROFILING_ENABLE } else { 0 };
         let commands =
             CommandQueue::create_default(&device.context, properties).or_could_not("make a queue")?;
-        let commands = Arc::new(commands);
+        Self::with_commands(device, Arc::new(commands), timed)
+    }
+
+    /// Like [`Self::new`], on a caller's queue for this device. It gives times only if that records them.
+    pub fn external(device: &Arc<OpenDevice>, queue: &ExternalQueue, timed: bool) -> Result<Self, Error> {
+        Self::with_commands(device, queue.commands.clone(), timed && queue.is_timed)
+    }
+
+    fn with_commands(
+        device: &Arc<OpenDevice>,
+        commands: Arc<CommandQueue>,
+        timed: bool,
+    ) -> Result<Self, Error> {
         let mut fault_record = device.allocate(FAULT_RECORD_LEN * size_of::<i64>())?;
         fill(&commands, &mut fault_record, 0)?;
         Ok(Self {
-            staging: Staging::new(device.clone(), commands.clone()),
+            transfers: Transfers::new(device.clone(), commands.clone()),
             commands,
             launches: 0,
             timed: timed.then(Vec::new),
+            tick: Tick::of(&device.info),
             fault_record,
             may_fault: Vec::new(),
             pending: None,
@@ -91,6 +114,7 @@ impl Queue {
     pub fn launch(&mut self, kernels: &[BoundKernel], workload: WorkloadId) -> Result<(), Error> {
         let before = self.pending.map_or(0, |pending| pending.before + 1);
         self.pending = Some(Pending { last: workload, before });
+        self.transfers.note_launch();
         kernels.iter().try_for_each(|kernel| self.launch_kernel(kernel, workload))
     }
 
@@ -100,8 +124,11 @@ impl Queue {
         }
         if let Some(index) = kernel.fault_argument {
             kernel.set_buffer(index, &self.fault_record)?;
-            kernel.set(index + 1, self.may_fault.len() as u32)?;
-            self.may_fault.push(workload);
+            let position = self.may_fault.iter().position(|&known| known == workload).unwrap_or_else(|| {
+                self.may_fault.push(workload);
+                self.may_fault.len() - 1
+            });
+            kernel.set(index + 1, position as u32)?;
         }
         if let Some(timed) = &mut self.timed {
             let mut event = ptr::null_mut();
@@ -124,8 +151,13 @@ impl Queue {
 
     /// Takes the outcome of a wait, and reports what went wrong in the workloads that were waited for.
     pub fn check_wait(&mut self, outcome: Result<(), Error>) -> Result<()> {
+        let checked = self.find_failure(outcome);
+        self.may_fault.clear();
+        checked
+    }
+
+    fn find_failure(&mut self, outcome: Result<(), Error>) -> Result<()> {
         let pending = self.pending.take();
-        let may_fault = std::mem::take(&mut self.may_fault);
         if let Err(error) = outcome {
             // Only an event for each launch would tell which one lost the device.
             return Err(match pending {
@@ -136,9 +168,9 @@ impl Queue {
                 }
             });
         }
-        if !may_fault.is_empty()
+        if !self.may_fault.is_empty()
             && let Some(Fault { index, len, launch }) = self.read_fault()?
-            && let Some(&workload) = may_fault.get(launch)
+            && let Some(&workload) = self.may_fault.get(launch)
         {
             fill(&self.commands, &mut self.fault_record, 0)?;
             return Err(blame(workload, inferrite_core::Error::IndexOutOfRange { index, len }));
@@ -148,9 +180,34 @@ impl Queue {
 
     fn read_fault(&mut self) -> Result<Option<Fault>, Error> {
         let mut record = [0i64; FAULT_RECORD_LEN];
-        self.staging.download(&self.fault_record, 0, bytemuck::bytes_of_mut(&mut record))?;
+        let start = Address { buffer: &self.fault_record, offset: 0 };
+        self.transfers.download(start, bytemuck::bytes_of_mut(&mut record))?;
         let [raised, index, len, launch] = record;
         Ok((raised != 0).then_some(Fault { index, len: len as usize, launch: launch as usize }))
+    }
+
+    /// The size of the memory through which it has staged copies.
+    #[cfg(test)]
+    pub fn staging_capacity(&self) -> usize {
+        self.transfers.staging.capacity()
+    }
+}
+
+impl Tick {
+    /// What OpenCL specifies.
+    const NANOSECOND: Self = Self { numerator: 1, denominator: 1 };
+    /// One cycle of the 24 MHz clock of Apple silicon.
+    const MACH: Self = Self { numerator: 125, denominator: 3 };
+
+    /// Apple's driver gives the times of Apple's own GPUs in the ticks of `mach_absolute_time`. On Intel Macs those
+    /// are nanoseconds. `mach_timebase_info` is no help, since under Rosetta it too says that they are.
+    fn of(device: &DeviceInfo) -> Self {
+        let is_apples = device.platform == "Apple" && device.vendor == "Apple";
+        if is_apples && device.kind == DeviceKind::Gpu { Self::MACH } else { Self::NANOSECOND }
+    }
+
+    fn to_nanoseconds(self, ticks: u64) -> u64 {
+        u64::try_from(u128::from(ticks) * self.numerator / self.denominator).unwrap_or(u64::MAX)
     }
 }
 
@@ -169,11 +226,11 @@ impl TimedLaunch {
     }
 
     /// Reads the times. The kernel must have ended.
-    fn complete(self) -> opencl3::Result<KernelTiming> {
+    fn complete(self, tick: Tick) -> opencl3::Result<KernelTiming> {
         Ok(KernelTiming {
-            queued_ns: self.event.profiling_command_queued()?,
-            start_ns: self.event.profiling_command_start()?,
-            end_ns: self.event.profiling_command_end()?,
+            queued_ns: tick.to_nanoseconds(self.event.profiling_command_queued()?),
+            start_ns: tick.to_nanoseconds(self.event.profiling_command_start()?),
+            end_ns: tick.to_nanoseconds(self.event.profiling_command_end()?),
             ..self.timing
         })
     }
@@ -183,7 +240,11 @@ impl TimedLaunch {
 ///
 /// This calls the library directly, because `opencl3` makes an event for each launch, which costs more than the
 /// launch.
-fn enqueue(commands: &CommandQueue, kernel: &BoundKernel, event: Option<&mut cl_event>) -> Result<(), Error> {
+pub(super) fn enqueue(
+    commands: &CommandQueue,
+    kernel: &BoundKernel,
+    event: Option<&mut cl_event>,
+) -> Result<(), Error> {
     const DIMENSIONS: u32 = 1;
 
     let global_size = kernel.work.groups * kernel.work.group_size;
@@ -220,25 +281,70 @@ fn fill(commands: &CommandQueue, buffer: &mut Buffer, byte: u8) -> Result<(), Er
 
 impl backend::Queue for Queue {
     fn upload(&mut self, from: &[u8], to: &Region) -> Result<()> {
+        self.upload_on(from, to, &Sequential)
+    }
+
+    fn upload_on(&mut self, from: &[u8], to: &Region, executor: &dyn Executor) -> Result<()> {
         if from.len() > to.len {
             return Err(broken_contract(format!("{} bytes do not fit in {to:?}", from.len())));
         }
-        Ok(self.staging.upload(from, &*Buffer::of(to)?, to.offset)?)
+        Ok(self.transfers.upload(from, Address { buffer: &*Buffer::of(to)?, offset: to.offset }, executor)?)
     }
 
     fn download(&mut self, from: &Region, to: &mut [u8]) -> Result<()> {
         if to.len() > from.len {
             return Err(broken_contract(format!("{from:?} does not hold {} bytes", to.len())));
         }
-        let outcome = self.staging.download(&*Buffer::of(from)?, from.offset, to);
+        let outcome =
+            self.transfers.download(Address { buffer: &*Buffer::of(from)?, offset: from.offset }, to);
         self.check_wait(outcome)
+    }
+
+    fn copy(&mut self, from: &Region, to: &Region, rows: NonZero<usize>) -> Result<()> {
+        let rows = Rows { count: rows.get(), from_pitch: from.len / rows, to_pitch: to.len / rows };
+        let source = Address { buffer: &*Buffer::of(from)?, offset: from.offset };
+        let target = Address { buffer: &*Buffer::of(to)?, offset: to.offset };
+        Ok(self.transfers.copy(source, target, &rows)?)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(self.commands.flush().or_could_not("start its work")?)
     }
 
     fn finish(&mut self) -> Result<Vec<KernelTiming>> {
         let launches = self.timed.as_mut().map(std::mem::take).unwrap_or_default();
-        let outcome = self.staging.wait();
+        let outcome = self.transfers.wait();
         self.check_wait(outcome)?;
-        let timings: opencl3::Result<_> = launches.into_iter().map(TimedLaunch::complete).collect();
+        let timings: opencl3::Result<_> =
+            launches.into_iter().map(|launch| launch.complete(self.tick)).collect();
         Ok(timings.or_could_not("time a kernel")?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_apples_own_gpus_count_in_mach_ticks() -> Result<(), Error> {
+        let mut device = crate::devices()?.swap_remove(0);
+        for (platform, vendor, kind, tick) in [
+            ("Apple", "Apple", DeviceKind::Gpu, Tick::MACH),
+            ("Apple", "AMD", DeviceKind::Gpu, Tick::NANOSECOND),
+            ("Apple", "Intel", DeviceKind::Cpu, Tick::NANOSECOND),
+            // Mesa's driver, on Asahi Linux.
+            ("rusticl", "Apple", DeviceKind::Gpu, Tick::NANOSECOND),
+        ] {
+            (device.platform, device.vendor, device.kind) = (platform.into(), vendor.into(), kind);
+            assert_eq!(Tick::of(&device), tick, "{platform}, {vendor}");
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn ticks_become_nanoseconds_without_overflow() {
+        assert_eq!(Tick::MACH.to_nanoseconds(24_000_000), 1_000_000_000);
+        assert_eq!(Tick::MACH.to_nanoseconds(3 << 56), 125 << 56);
+        assert_eq!(Tick::NANOSECOND.to_nanoseconds(u64::MAX - 1), u64::MAX - 1);
     }
 }

@@ -1,7 +1,7 @@
 //! Copies between the host and the device, through memory that the device can read directly.
 //!
 //! A GPU on a bus cannot reach ordinary memory, so one copy on the host is unavoidable. Making it here lets an
-//! upload return before the transfer, and lets several threads share a large one.
+//! upload return before the transfer, and lets the engine's threads share a large one.
 //!
 //! Each copy takes the next free bytes of one pinned buffer. When they run out, the host waits for the queue,
 //! which frees all of them, and the buffer grows unless it is at its greatest size.
@@ -11,30 +11,26 @@
 //! 0                                                    in_flight               capacity
 //! ```
 
-use std::num::NonZero;
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex};
-use std::{slice, thread};
+use std::slice;
+use std::sync::Arc;
 
+use inferrite_core::backend::Executor;
 use opencl3::command_queue::{CommandQueue, enqueue_read_buffer, enqueue_write_buffer};
 use opencl3::event::Event;
 use opencl3::memory::{CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
+use super::mapping::{map, unmap};
+use super::pieces::copy_in_pieces;
 use super::{Buffer, OpenDevice};
 use crate::Error;
 use crate::error::DriverResult;
-use crate::mutex::lock;
 
 /// The size of the pinned buffer is a power of two from this to [`MAX_CAPACITY`].
 const MIN_CAPACITY: usize = 64 << 10;
 /// A larger copy goes through the buffer in several rounds.
 const MAX_CAPACITY: usize = 32 << 20;
-/// An upload is cut into pieces of this size, so that one is on its way to the device while the next is copied.
-const PIECE_BYTES: usize = 1 << 20;
-/// An upload gets a thread for every so many pieces, up to [`MAX_THREADS`].
-const PIECES_PER_THREAD: usize = 2;
-const MAX_THREADS: usize = 6;
 /// Each copy starts on a cache line of its own.
 const CACHE_LINE: usize = 64;
 
@@ -46,7 +42,6 @@ pub(super) struct Staging {
     pinned: Option<Pinned>,
     /// How many leading bytes of `pinned` the queued transfers may still be reading.
     in_flight: usize,
-    max_threads: usize,
 }
 
 /// A buffer in host memory that the device can reach, mapped for as long as it lives.
@@ -61,8 +56,7 @@ unsafe impl Send for Pinned {}
 
 impl Staging {
     pub fn new(device: Arc<OpenDevice>, commands: Arc<CommandQueue>) -> Self {
-        let max_threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-        Self { device, commands, pinned: None, in_flight: 0, max_threads }
+        Self { device, commands, pinned: None, in_flight: 0 }
     }
 
     /// Waits for all commands.
@@ -72,43 +66,51 @@ impl Staging {
         Ok(())
     }
 
+    /// Notes that the host has waited for all uploads so far in some other way.
+    pub fn note_waited(&mut self) {
+        self.in_flight = 0;
+    }
+
     /// Queues a copy to `offset` in a buffer. `from` is not needed once this returns.
-    pub fn upload(&mut self, from: &[u8], to: &Buffer, offset: usize) -> Result<(), Error> {
+    pub fn upload(
+        &mut self,
+        from: &[u8],
+        to: &Buffer,
+        offset: usize,
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
         for (round, from) in from.chunks(MAX_CAPACITY).enumerate() {
-            self.upload_round(from, to, offset + round * MAX_CAPACITY)?;
+            self.upload_round(from, to, offset + round * MAX_CAPACITY, executor)?;
         }
         Ok(())
     }
 
     /// Uploads at most [`MAX_CAPACITY`] bytes. Each thread takes a piece, stages it and queues its transfer.
-    fn upload_round(&mut self, from: &[u8], to: &Buffer, offset: usize) -> Result<(), Error> {
-        let threads = self.max_threads.min(from.len() / (PIECE_BYTES * PIECES_PER_THREAD));
+    fn upload_round(
+        &mut self,
+        from: &[u8],
+        to: &Buffer,
+        offset: usize,
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
         let commands = self.commands.clone();
-        let reserved = self.reserve(from.len())?;
-        let pieces = Mutex::new(from.chunks(PIECE_BYTES).zip(reserved.chunks_mut(PIECE_BYTES)).enumerate());
-        let next_piece = || lock(&pieces).next();
-        run_on_threads(threads, || {
-            while let Some((index, (piece, staged))) = next_piece() {
-                staged.copy_from_slice(piece);
-                let at = offset + index * PIECE_BYTES;
-                // SAFETY: reserved bytes are neither written again nor unmapped until the queue is idle.
-                let event = unsafe {
-                    enqueue_write_buffer(
-                        commands.get(),
-                        to.memory.get(),
-                        CL_NON_BLOCKING,
-                        at,
-                        staged.len(),
-                        staged.as_ptr().cast(),
-                        0,
-                        ptr::null(),
-                    )
-                };
-                // Wrapping the event releases it.
-                event.map(Event::new).or_could_not("copy to the device")?;
-                commands.flush().or_could_not("copy to the device")?;
-            }
-            Ok(())
+        copy_in_pieces(from, self.reserve(from.len())?, executor, |piece_offset, staged| {
+            // SAFETY: reserved bytes are neither written again nor unmapped until the queue is idle.
+            let event = unsafe {
+                enqueue_write_buffer(
+                    commands.get(),
+                    to.memory.get(),
+                    CL_NON_BLOCKING,
+                    offset + piece_offset,
+                    staged.len(),
+                    staged.as_ptr().cast(),
+                    0,
+                    ptr::null(),
+                )
+            };
+            // Wrapping the event releases it.
+            event.map(Event::new).or_could_not("copy to the device")?;
+            commands.flush().or_could_not("copy to the device")
         })
     }
 
@@ -139,9 +141,14 @@ impl Staging {
         Ok(())
     }
 
+    /// The size of the pinned buffer, or zero if nothing has been staged.
+    pub fn capacity(&self) -> usize {
+        self.pinned.as_ref().map_or(0, |pinned| pinned.buffer.len)
+    }
+
     /// Bytes that no queued transfer uses. `len` is at most [`MAX_CAPACITY`].
     fn reserve(&mut self, len: usize) -> Result<&mut [u8], Error> {
-        let capacity = self.pinned.as_ref().map_or(0, |pinned| pinned.buffer.len);
+        let capacity = self.capacity();
         let needed = self.in_flight + len;
         if needed > capacity {
             self.wait()?;
@@ -164,37 +171,12 @@ impl Staging {
     }
 }
 
-/// Runs `work` on this thread and on `threads - 1` others, or on as many as can be started.
-fn run_on_threads(threads: usize, work: impl Fn() -> Result<(), Error> + Copy + Send) -> Result<(), Error> {
-    if threads < 2 {
-        return work();
-    }
-    thread::scope(|scope| {
-        let helpers: Vec<_> =
-            (1..threads).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
-        let mut outcome = work();
-        for helper in helpers {
-            outcome = outcome.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        outcome
-    })
-}
-
 impl Pinned {
     fn new(device: &OpenDevice, commands: &Arc<CommandQueue>, len: usize) -> Result<Self, Error> {
-        let access = CL_MAP_READ | CL_MAP_WRITE;
-        let mut start = ptr::null_mut();
-        // SAFETY: there is no host pointer, and the range that is mapped is the buffer's.
-        let buffer = unsafe {
-            let buffer = device.create(CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, len, ptr::null_mut())?;
-            let mapped =
-                commands.enqueue_map_buffer(&buffer.memory, CL_BLOCKING, access, 0, len, &mut start, &[]);
-            mapped.or_could_not("map memory")?;
-            buffer
-        };
-        let start = NonNull::new(start.cast())
-            .ok_or(opencl3::error_codes::CL_MAP_FAILURE)
-            .or_could_not("map memory")?;
+        // SAFETY: there is no host pointer.
+        let buffer =
+            unsafe { device.create(CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, len, ptr::null_mut()) }?;
+        let start = map(commands, &buffer, CL_MAP_READ | CL_MAP_WRITE, 0, len)?;
         Ok(Self { buffer, start, commands: commands.clone() })
     }
 }
@@ -202,10 +184,8 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: this is the buffer's mapping, and the queue unmaps it after the transfers that read it.
-        unsafe {
-            self.commands.enqueue_unmap_mem_object(self.buffer.memory.get(), self.start.as_ptr().cast(), &[])
+        if unsafe { unmap(&self.commands, &self.buffer, self.start) }.is_ok() {
+            self.commands.finish().ok();
         }
-        .and_then(|_| self.commands.finish())
-        .ok();
     }
 }

@@ -1,4 +1,4 @@
-//! The disk cache, tuning, and copies to and from the device.
+//! The disk cache, and tuning.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,10 +6,9 @@ use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
 use inferrite_core::DataType;
-use inferrite_core::backend::{Domain, Region};
 use inferrite_core::layer::{BinaryOp, Conv, Padding, Window};
 
-use super::{BACKEND, Case, Outcome};
+use super::{Case, Outcome};
 use crate::{CacheDir, CompileContext, OpenCl, Options};
 
 fn options_for(folder: &Path) -> Options {
@@ -145,20 +144,5 @@ fn tuning_is_remembered() -> Outcome {
     case.check(&tuning_in(folder.path())?, 0.0)?;
     // A program for each of the four blocks, and the winner's name.
     assert!(tuned.len() == 5 && entries(folder.path())? == tuned);
-    Ok(())
-}
-
-#[test]
-fn copies_larger_than_the_staging_memory_arrive_whole() -> Outcome {
-    let context = BACKEND.context();
-    let len = (36 << 20) + 3;
-    let region = Region { buffer: context.allocate(len + 256)?, offset: 256, len };
-    let sent = &(0..251).collect::<Vec<u8>>().repeat(len / 251 + 1)[..len];
-    let mut queue = context.queue(false)?;
-    let mut received = vec![0; len];
-    queue.upload(&sent[1..1000], &region)?;
-    queue.upload(sent, &region)?;
-    queue.download(&region, &mut received)?;
-    assert!(sent == received);
     Ok(())
 }

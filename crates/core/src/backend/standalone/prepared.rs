@@ -155,7 +155,7 @@ impl<'a> PreparedLayer<'a> {
                 let mut outputs: Vec<_> = outputs.iter_mut().map(aligned_bytes_mut).collect();
                 workload.run(Buffers { inputs: &inputs, outputs: &mut outputs, scratch }, self.executor)
             }
-            Work::Device(device) => device.run(inputs, outputs),
+            Work::Device(device) => device.run(inputs, outputs, self.executor),
         }
     }
 }
@@ -240,9 +240,14 @@ impl OnDevice {
         Ok(Self { launch, queue, uploads, outputs, _workload: workload, _inputs_and_scratch: regions })
     }
 
-    fn run(&mut self, inputs: &[TensorView<'_>], outputs: &mut [TensorMut<'_>]) -> Result<()> {
+    fn run(
+        &mut self,
+        inputs: &[TensorView<'_>],
+        outputs: &mut [TensorMut<'_>],
+        executor: &dyn Executor,
+    ) -> Result<()> {
         for Upload { input, to } in &self.uploads {
-            self.queue.upload(inputs[*input].bytes(), to)?;
+            self.queue.upload_on(inputs[*input].bytes(), to, executor)?;
         }
         self.launch.enqueue(&mut *self.queue, WorkloadId(0))?;
         self.outputs.iter().zip(outputs).try_for_each(|(from, to)| self.queue.download(from, to.bytes_mut()))
