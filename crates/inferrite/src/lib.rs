@@ -38,6 +38,7 @@
 //! | Run a model | One [`Engine`], shared between threads, and a [`Runner`] for each thread |
 //! | Run several signatures of a TFLite model | [`Runner::select`], [`Engine::signature`] |
 //! | Pass data | [`Tensor`] owns it; [`TensorView`] and [`TensorMut`] borrow it |
+//! | Pass buffers on the GPU, and not wait | [`Runner::start`], with [`DeviceTensor`]s |
 //! | Handle a failure | [`Error::kind`] |
 //! | See what runs where | [`Engine::describe`], [`Runner::observe`] |
 //! | Build a model in code | [`GraphBuilder`], with the operators in [`layer`] and [`lowering`] |
@@ -88,7 +89,8 @@ pub use inferrite_core::{
     layer, lowering, quantized, unsupported,
 };
 pub use inferrite_runtime::{
-    Canceller, Description, Limits, Observed, Outputs, Refusal, Runner, StatePort, ValueInfo, WorkloadInfo,
+    Canceller, Description, DeviceTensor, Input, Limits, Observed, Output, Outputs, Refusal, Runner,
+    StatePort, ValueInfo, WorkloadInfo,
 };
 pub use model::{LoadOptions, Model};
 
@@ -154,7 +156,8 @@ pub mod opencl {
     //! The backend named `opencl`. Make it yourself to set its [`Options`], or to share it between engines.
 
     pub use inferrite_opencl::{
-        CacheDir, Ceilings, CompileContext, DeviceInfo, DeviceKind, Error, OpenCl, Options, devices,
+        CacheDir, Ceilings, CompileContext, DeviceInfo, DeviceKind, Error, ExternalQueue, OpenCl, Options,
+        devices,
     };
 }
 

@@ -45,11 +45,12 @@
 //! | `ports` | Corrects what a model declares about its outputs |
 //! | `limits`, `stop` | Bounds on a model, and cancellation |
 //! | `memory` | Turns a plan's addresses into slices |
-//! | `error`, `mutex`, `outputs`, `value_map` | Small types and helpers |
+//! | `device_tensor`, `error`, `mutex`, `outputs`, `value_map` | Small types and helpers |
 
 #![deny(unsafe_code)]
 
 mod description;
+mod device_tensor;
 mod engine;
 mod error;
 mod inputs;
@@ -76,6 +77,7 @@ mod trace;
 mod value_map;
 
 pub use description::{Description, Observed, ValueInfo, WorkloadInfo};
+pub use device_tensor::{DeviceTensor, Input, Output};
 pub use engine::Engine;
 pub use error::{Error, Result, UnsupportedLayer};
 pub use inferrite_registry::{Declined, Refusal};

@@ -5,6 +5,10 @@
 //!
 //! Its fields are those of one signature. [`Runner::select`] sets it aside whole, for the runner of another, which
 //! takes over what signatures share. So a run never asks which signature it is.
+//!
+//! [`start`] adds the runs on tensors in a device's memory.
+
+mod start;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -14,7 +18,9 @@ use std::sync::Arc;
 use inferrite_core::backend::trace::{RUN, TARGET};
 use inferrite_core::{OptionalInput, Tensor, TensorInfo, TensorMut, TensorView, ValueId};
 
+use self::start::{Backlog, DeviceTensors};
 use crate::description::{Description, Observed};
+use crate::device_tensor::Input;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::inputs::{blame_inputs, check_input, check_required_inputs};
@@ -28,7 +34,8 @@ use crate::stop::Canceller;
 
 /// One thread's means of running an [`Engine`]: its intermediate tensors, state tensors and device queues.
 ///
-/// A run that fails or is cancelled leaves the state as it was, and the runner usable.
+/// A run that fails or is cancelled leaves the state as it was, and the runner usable. The one exception is a
+/// failure that shows only after [`Self::start`] has returned.
 pub struct Runner {
     engine: Engine,
     interpreter: Interpreter,
@@ -42,6 +49,8 @@ pub struct Runner {
     canceller: Canceller,
     /// The runners of the signatures that were selected earlier.
     set_aside: Vec<Runner>,
+    device_tensors: DeviceTensors,
+    backlog: Backlog,
 }
 
 /// The tensors that a caller gives to one run.
@@ -51,6 +60,14 @@ struct GivenInputs<'a> {
     required: &'a [TensorView<'a>],
     /// In the model's order, as far as the last that is given.
     optional: &'a [Option<TensorView<'a>>],
+}
+
+/// The inputs of a run, as one of the two kinds of call gives them.
+#[derive(Clone, Copy)]
+enum Given<'a> {
+    OnHost(GivenInputs<'a>),
+    /// The required ones, from [`Runner::start`].
+    Anywhere(&'a [Input<'a>]),
 }
 
 impl Engine {
@@ -65,6 +82,8 @@ impl Engine {
             results: Vec::new(),
             canceller: Canceller::for_first_run(),
             set_aside: Vec::new(),
+            device_tensors: DeviceTensors::default(),
+            backlog: Backlog::Empty,
         }
     }
 }
@@ -93,6 +112,7 @@ impl Runner {
         let wanted = &mut set_aside[position];
         swap(&mut self.workspace, &mut wanted.workspace);
         swap(&mut self.canceller, &mut wanted.canceller);
+        swap(&mut self.backlog, &mut wanted.backlog);
         swap(self, wanted);
         set_aside.iter_mut().for_each(|other| self.take_shared_states(other));
         self.set_aside = set_aside;
@@ -185,6 +205,7 @@ impl Runner {
     /// A copy of a [state](Engine::states), without the room that it has to grow in.
     pub fn state(&mut self, name: &str) -> Result<Tensor> {
         let position = self.state_position(name)?;
+        self.wait()?;
         let engine = &*self.engine.shared;
         let mut access =
             DeviceAccess { devices: &mut self.workspace.devices, registry: &engine.planner.registry };
@@ -290,9 +311,9 @@ impl Runner {
         observer: Observer<'_>,
     ) -> Result<()> {
         let _span = tracing::trace_span!(target: TARGET, RUN).entered();
+        self.wait()?;
         self.check_inputs(inputs)?;
-        let engine = &*self.engine.shared;
-        let output_count = engine.output_names.len();
+        let output_count = self.engine.output_names().len();
         let result_count = match &output_buffers {
             None => output_count,
             Some(buffers) if buffers.len() == output_count => 0,
@@ -301,6 +322,27 @@ impl Runner {
             }
         };
         self.results.resize_with(result_count, Tensor::default);
+        let ran = self.run_program(Given::OnHost(inputs), output_buffers, observer);
+
+        let (engine, devices) = (&*self.engine.shared, &mut self.workspace.devices);
+        if let Err(error) = ran {
+            // The run's own error says more than any that its leftover kernels add.
+            let _ = devices.drain(&engine.planner.registry);
+            return Err(blame_inputs(&engine.graph, &self.input_infos, error));
+        }
+        devices.report_timings(&engine.planner.registry)?;
+        self.states.commit(&engine.states)
+    }
+
+    /// Has the interpreter run the program on inputs that have been checked. It commits no state.
+    #[inline]
+    fn run_program(
+        &mut self,
+        inputs: Given<'_>,
+        output_buffers: Option<&mut [TensorMut<'_>]>,
+        observer: Observer<'_>,
+    ) -> Result<()> {
+        let engine = &*self.engine.shared;
         let mut access =
             DeviceAccess { devices: &mut self.workspace.devices, registry: &engine.planner.registry };
         let states =
@@ -308,11 +350,16 @@ impl Runner {
 
         let program_inputs = ProgramInputs {
             given: inputs,
+            device_tensors: &self.device_tensors,
             infos: &self.input_infos,
             optional_ports: engine.graph.optional_inputs(),
             states: states.shapes,
         };
-        let targets = OutputTargets { owned: &mut self.results, callers: output_buffers.unwrap_or_default() };
+        let targets = OutputTargets {
+            owned: &mut self.results,
+            callers: output_buffers.unwrap_or_default(),
+            on_device: &self.device_tensors.outputs,
+        };
         let mut run = RunContext {
             planner: &engine.planner,
             segments: &engine.segments,
@@ -322,17 +369,10 @@ impl Runner {
             observer,
             stop: engine.planner.stop_check(Some(&self.canceller)),
             loop_iterations: 0,
+            device_inputs: &self.device_tensors.inputs,
+            is_started: matches!(inputs, Given::Anywhere(_)),
         };
-        let ran = self.interpreter.run(&engine.program, &program_inputs, targets, &mut run);
-
-        let devices = &mut self.workspace.devices;
-        if let Err(error) = ran {
-            // The run's own error says more than any that its leftover kernels add.
-            let _ = devices.drain(&engine.planner.registry);
-            return Err(blame_inputs(&engine.graph, &self.input_infos, error));
-        }
-        devices.report_timings(&engine.planner.registry)?;
-        self.states.commit(&engine.states)
+        self.interpreter.run(&engine.program, &program_inputs, targets, &mut run)
     }
 
     /// Checks the given tensors against the model's ports, and fills [`Self::input_infos`].
@@ -357,7 +397,8 @@ impl fmt::Debug for Runner {
 
 /// What the model's program takes: the required inputs, then the optional ones, then two values for each state.
 struct ProgramInputs<'a> {
-    given: GivenInputs<'a>,
+    given: Given<'a>,
+    device_tensors: &'a DeviceTensors,
     /// The checked type and shape for each entry of `given`.
     infos: &'a [TensorInfo],
     optional_ports: &'a [OptionalInput],
@@ -366,18 +407,25 @@ struct ProgramInputs<'a> {
 
 impl ValueLookup for ProgramInputs<'_> {
     fn value(&self, ValueId(position): ValueId) -> RunValue<'_> {
-        let first_optional = self.given.required.len();
+        let first_optional = match self.given {
+            Given::OnHost(inputs) => inputs.required.len(),
+            Given::Anywhere(inputs) => inputs.len(),
+        };
         let first_state = first_optional + self.optional_ports.len();
         if let Some(index) = position.checked_sub(first_state) {
             return self.states[index / 2].values()[index % 2];
         }
-        let tensor = if position < first_optional {
-            &self.given.required[position]
-        } else if let Some(Some(tensor)) = self.given.optional.get(position - first_optional) {
-            tensor
-        } else {
-            return RunValue::Constant(&self.optional_ports[position - first_optional].default);
+        let tensor = match (self.given, position.checked_sub(first_optional)) {
+            (Given::OnHost(inputs), None) => Some(&inputs.required[position]),
+            (Given::OnHost(inputs), Some(index)) => inputs.optional.get(index).and_then(Option::as_ref),
+            (Given::Anywhere(inputs), None) => {
+                return self.device_tensors.value(position, &inputs[position], &self.infos[position]);
+            }
+            (Given::Anywhere(_), Some(_)) => None,
         };
-        RunValue::Tensor { info: &self.infos[position], bytes: tensor.bytes() }
+        match tensor {
+            Some(tensor) => RunValue::Tensor { info: &self.infos[position], bytes: tensor.bytes() },
+            None => RunValue::Constant(&self.optional_ports[position - first_optional].default),
+        }
     }
 }

@@ -8,6 +8,8 @@ mod examples;
 mod loading;
 #[cfg(feature = "onnx")]
 mod onnx_file;
+#[cfg(feature = "opencl")]
+mod opencl_buffers;
 mod release_0_1;
 
 /// The result of a test that meets errors of several types.

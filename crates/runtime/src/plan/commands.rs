@@ -35,6 +35,8 @@ pub(crate) struct Plan {
     /// The constants that host workloads read as they are. Packed weights belong to their workloads instead.
     pub host_constants: Vec<Arc<ConstantData>>,
     pub host_arena_bytes: usize,
+    /// What the commands do with each of the host's blocks. It is empty if the plan uses no device.
+    pub host_uses: BlockUses,
     /// Its part on each device that it uses. A plan that runs wholly on the host has none.
     pub devices: Vec<DevicePlan>,
     /// The packed weights and lookup tables that it holds, by which the cache of segments judges its size.
@@ -62,14 +64,39 @@ pub(crate) enum Command {
     Run { workload: usize, implementation: Arc<dyn Workload>, operands: HostOperands },
     /// Queues the workload at this position in [`DevicePlan::launches`].
     Launch { device: usize, launch: usize },
-    /// Copies a tensor from the host to a device.
-    Upload { device: usize, from: HostOperands, to: BlockRange },
-    /// Waits for a device, and copies a tensor from it to the host.
-    Download { device: usize, from: BlockRange, to: HostOperands },
+    /// Copies a tensor from the host, where it is in this `block`, to a device.
+    Upload { device: usize, block: usize, from: HostOperands, to: BlockRange },
+    /// Waits for a device, and copies a tensor from it to this `block` of the host's.
+    Download { device: usize, block: usize, from: BlockRange, to: HostOperands },
     /// Copies within the host, to an output that is also an input, a constant or another output.
     Copy(HostOperands),
     /// Waits for a device whose last workloads only write states, since they may yet fail.
     Wait { device: usize },
+}
+
+/// The [`BlockUse`] of each of the host's blocks, up to the last that is used.
+#[derive(Default)]
+pub(crate) struct BlockUses(Vec<BlockUse>);
+
+/// What a plan does with one of the host's blocks, which decides whether a tensor on a device can take its place.
+#[derive(Default)]
+pub(crate) struct BlockUse {
+    /// Whether a workload on the host reads or writes it, or a copy within the host.
+    pub is_used_on_host: bool,
+    /// Positions in [`Plan::devices`].
+    pub uploaded_to: Few<usize>,
+    pub downloaded_from: Option<usize>,
+}
+
+impl BlockUses {
+    pub fn get(&self, block: usize) -> Option<&BlockUse> {
+        self.0.get(block)
+    }
+
+    pub(super) fn entry(&mut self, block: usize) -> &mut BlockUse {
+        self.0.resize_with(self.0.len().max(block + 1), BlockUse::default);
+        &mut self.0[block]
+    }
 }
 
 /// An input that a plan takes with zeros after it, as [`padding`](super::padding) explains.

@@ -26,8 +26,8 @@ use smallvec::smallvec;
 use super::aliases::Aliases;
 use super::buffers::{BufferAddresses, BufferId, BufferSet};
 use super::commands::{
-    Command, DeviceConstant, DeviceLaunch, DevicePlan, MemorySpace, PaddedInput, Plan, PlanId, StateAccess,
-    Undo,
+    BlockUses, Command, DeviceConstant, DeviceLaunch, DevicePlan, MemorySpace, PaddedInput, Plan, PlanId,
+    StateAccess, Undo,
 };
 use super::prepare::{PreparedWorkload, SharedImplementation};
 use super::record::LazyInfo;
@@ -482,6 +482,7 @@ impl Scheduler<'_> {
             outputs: outputs.iter().map(|&output| self.graph.info(output).clone()).collect(),
             host_constants: self.host_constants,
             host_arena_bytes: on_host.arena_blocks[0],
+            host_uses: BlockUses::default(),
             devices,
             footprint: Footprint::default(),
             times: RunTimes::default(),
@@ -493,6 +494,9 @@ impl Scheduler<'_> {
             self.max_bytes,
         )?;
 
+        if !plan.devices.is_empty() {
+            self.commands.iter().for_each(|pending| pending.note_uses(&on_host, &mut plan.host_uses));
+        }
         for pending in self.commands {
             let command = pending.resolve(&on_host, &on_devices, &mut plan.devices)?;
             plan.commands.push(command);
@@ -525,6 +529,20 @@ impl UsedDevice<'_> {
 }
 
 impl PendingCommand {
+    /// Records what it does with the host's blocks.
+    fn note_uses(&self, on_host: &BufferAddresses, uses: &mut BlockUses) {
+        let use_on_host = |&buffer: &BufferId| uses.entry(on_host[buffer].block).is_used_on_host = true;
+        match self {
+            Self::Run { call, .. } => call.reads.iter().chain(&call.writes).for_each(use_on_host),
+            Self::Copy { from, to } => [from, to].into_iter().for_each(use_on_host),
+            Self::Upload { device, from, .. } => uses.entry(on_host[*from].block).uploaded_to.push(*device),
+            Self::Download { device, to, .. } => {
+                uses.entry(on_host[*to].block).downloaded_from = Some(*device)
+            }
+            Self::Launch { .. } | Self::Wait { .. } => {}
+        }
+    }
+
     /// Replaces its buffers by their addresses. A device's workload is added to the launches in `devices`.
     fn resolve(
         self,
@@ -557,10 +575,12 @@ impl PendingCommand {
                 Command::Launch { device, launch: launches.len() - 1 }
             }
             Self::Upload { device, from, to } => {
-                Command::Upload { device, from: for_copy(&[from], &[])?, to: on_devices[device][to] }
+                let block = on_host[from].block;
+                Command::Upload { device, block, from: for_copy(&[from], &[])?, to: on_devices[device][to] }
             }
             Self::Download { device, from, to } => {
-                Command::Download { device, from: on_devices[device][from], to: for_copy(&[], &[to])? }
+                let block = on_host[to].block;
+                Command::Download { device, block, from: on_devices[device][from], to: for_copy(&[], &[to])? }
             }
             Self::Wait { device } => Command::Wait { device },
             Self::Copy { from, to } => Command::Copy(for_copy(&[from], &[to])?),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use inferrite_core::{AlignedBytes, Tensor, TensorMut};
 
 use super::device::Devices;
+use super::shortcuts::OnDevice;
 use super::states::RunStates;
 use crate::description::Observed;
 use crate::memory::PointerLists;
@@ -24,6 +25,10 @@ pub(crate) struct RunContext<'a, 'b> {
     pub stop: StopCheck<'a>,
     /// The iterations of all loops so far, which have a limit.
     pub loop_iterations: usize,
+    /// The inputs that the caller keeps on a device, by position. It is empty within a loop's body.
+    pub device_inputs: &'a [Option<OnDevice>],
+    /// Whether the caller has only [started](crate::Runner::start) the run, which may return while devices work on it.
+    pub is_started: bool,
 }
 
 /// The memory and device queues that a runner keeps from run to run.
@@ -54,10 +59,12 @@ pub(crate) struct OutputTargets<'a, 'b> {
     pub owned: &'a mut [Tensor],
     /// The buffers that were passed to `run_into`, which must have the right types and shapes already.
     pub callers: &'a mut [TensorMut<'b>],
+    /// Where the caller wants some of `owned` on a device. Those tensors are then only a stop on the way, if that.
+    pub on_device: &'a [Option<OnDevice>],
 }
 
 impl<'a> OutputTargets<'a, '_> {
     pub(super) fn all_owned(owned: &'a mut [Tensor]) -> Self {
-        Self { owned, callers: &mut [] }
+        Self { owned, callers: &mut [], on_device: &[] }
     }
 }

@@ -6,25 +6,32 @@
 //!
 //! A plan is bound to the buffers of its states too. Those that change places in each run give it two bindings.
 
+use std::num::NonZero;
 use std::sync::{Arc, Weak};
 
 use inferrite_core::backend::trace::{BIND, TARGET};
-use inferrite_core::backend::{DeviceBuffer, Domain, Launch, Queue, Region, WorkloadId};
+use inferrite_core::backend::{DeviceBuffer, Domain, Executor, Launch, Queue, Region, WorkloadId};
 use inferrite_core::{Error, ErrorKind, Result};
 use inferrite_registry::Registry;
 
 use super::state_buffer::DeviceStore;
 use super::states::RunStates;
 use crate::memory::BlockRange;
-use crate::plan::{DevicePlan, Plan, PlanId};
+use crate::plan::{DevicePlan, LazyInfo, Plan, PlanId};
+use crate::segment::Segment;
 use crate::trace;
 
 /// The most bindings of one plan. States that change places at different times could otherwise need ever more.
 const MAX_BINDINGS: usize = 4;
 
-/// A runner's state on each device that it has used, by the position of the device's backend in the registry.
+/// A runner's state on each device that it has used.
 #[derive(Default)]
-pub(crate) struct Devices(Vec<Option<DeviceState>>);
+pub(crate) struct Devices {
+    /// By the position of the device's backend in the registry.
+    opened: Vec<Option<DeviceState>>,
+    /// The segments of the runs that nobody has waited for, in which a failure's layer is looked up.
+    unfinished: Vec<Weak<Segment>>,
+}
 
 /// A runner's state on one device.
 pub(super) struct DeviceState {
@@ -73,15 +80,15 @@ impl Devices {
     }
 
     /// The queue on the device of the backend at this position in the registry.
-    pub(super) fn queue(&mut self, registry: &Registry, backend: usize) -> Result<&mut dyn Queue> {
+    pub fn queue(&mut self, registry: &Registry, backend: usize) -> Result<&mut dyn Queue> {
         Ok(&mut *self.open(registry, backend)?.queue)
     }
 
     fn open(&mut self, registry: &Registry, backend: usize) -> Result<&mut DeviceState> {
         let domain = domain_of(registry, backend)?;
-        self.0.resize_with(registry.backends().len(), || None);
+        self.opened.resize_with(registry.backends().len(), || None);
         let is_timed = trace::wants_kernel_timings();
-        let device = match &mut self.0[backend] {
+        let device = match &mut self.opened[backend] {
             Some(device) => device,
             unused => unused.insert(DeviceState {
                 queue: domain.queue(is_timed)?,
@@ -101,7 +108,7 @@ impl Devices {
 
     /// The state of the device that a part of the [active](Self::activate) plan runs on.
     pub(super) fn get(&mut self, part: &DevicePlan) -> &mut DeviceState {
-        self.0[part.backend].as_mut().expect("a plan is activated before it runs")
+        self.opened[part.backend].as_mut().expect("a plan is activated before it runs")
     }
 
     /// Ends a run that succeeded. It has waited for its outputs, so only timings can be left to collect.
@@ -114,9 +121,35 @@ impl Devices {
         self.finish_queues(registry, |_| true)
     }
 
+    /// Ends a run that nobody waits for yet.
+    pub fn flush(&mut self) -> Result<()> {
+        self.opened.iter_mut().flatten().try_for_each(|device| device.queue.flush())
+    }
+
+    /// Notes a segment of such a run.
+    pub(super) fn note_unfinished(&mut self, segment: &Arc<Segment>) {
+        if !self.unfinished.iter().any(|known| known.as_ptr() == Arc::as_ptr(segment)) {
+            self.unfinished.retain(|known| known.strong_count() > 0);
+            self.unfinished.push(Arc::downgrade(segment));
+        }
+    }
+
+    /// Waits for all such runs.
+    pub fn finish(&mut self, registry: &Registry) -> Result<()> {
+        let finished = self.drain(registry).map_err(|error| self.name_unfinished(error));
+        self.unfinished.clear();
+        finished
+    }
+
+    /// Names the workload that a queue blames for an error, if it is one of such a run.
+    pub fn name_unfinished(&self, error: Error) -> Error {
+        let segments = self.unfinished.iter().filter_map(Weak::upgrade);
+        segments.fold(error, |error, segment| name_queued_workload(&segment.plan.workloads, error))
+    }
+
     /// Waits for the chosen devices, and traces any timings that they have recorded.
     fn finish_queues(&mut self, registry: &Registry, is_chosen: impl Fn(&DeviceState) -> bool) -> Result<()> {
-        for (device, backend) in self.0.iter_mut().zip(registry.backends()) {
+        for (device, backend) in self.opened.iter_mut().zip(registry.backends()) {
             if let Some(device) = device
                 && is_chosen(device)
             {
@@ -124,6 +157,15 @@ impl Devices {
             }
         }
         Ok(())
+    }
+}
+
+/// A kernel's failure shows only when the host waits for the device. This names the workload that its queue blames.
+pub(super) fn name_queued_workload(workloads: &[LazyInfo], error: Error) -> Error {
+    let Error::InWorkload { workload: id, .. } = error else { return error };
+    match workloads.iter().find(|workload| workload.id == id) {
+        Some(workload) => workload.name_in(error),
+        None => error,
     }
 }
 
@@ -235,8 +277,24 @@ impl DeviceState {
         self.bound_plans[running].launches[launch].enqueue(&mut *self.queue, id)
     }
 
-    pub fn upload(&mut self, part: &DevicePlan, from: &[u8], to: &BlockRange) -> Result<()> {
-        self.queue.upload(from, &self.running_region(part, to))
+    pub fn upload(
+        &mut self,
+        part: &DevicePlan,
+        from: &[u8],
+        to: &BlockRange,
+        executor: &dyn Executor,
+    ) -> Result<()> {
+        self.queue.upload_on(from, &self.running_region(part, to), executor)
+    }
+
+    /// Queues a copy from the caller's memory on this device.
+    pub fn copy_in(&mut self, part: &DevicePlan, from: &Region, to: &BlockRange) -> Result<()> {
+        self.queue.copy(from, &self.running_region(part, to), NonZero::<usize>::MIN)
+    }
+
+    /// Queues a copy to the caller's memory on this device.
+    pub fn copy_out(&mut self, part: &DevicePlan, from: &BlockRange, to: &Region) -> Result<()> {
+        self.queue.copy(&self.running_region(part, from), to, NonZero::<usize>::MIN)
     }
 
     pub fn download(&mut self, part: &DevicePlan, from: &BlockRange, to: &mut [u8]) -> Result<()> {

@@ -2,23 +2,26 @@
 
 use inferrite_core::backend::trace::{DOWNLOAD, TARGET, UPLOAD, WORKLOAD, field};
 use inferrite_core::backend::{Buffers, Executor, Sequential, Workload, WorkloadId};
-use inferrite_core::{AlignedBytes, ErrorKind, Tensor, TensorInfo, TensorMut, TensorView};
+use inferrite_core::{AlignedBytes, ErrorKind, Tensor, TensorInfo, TensorView};
 use inferrite_registry::Registry;
+use smallvec::smallvec;
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, trace_span};
 
 use super::context::{Observer, OutputTargets, RunContext, Workspace};
-use super::device::Devices;
+use super::device::{Devices, name_queued_workload};
+use super::shortcuts::Shortcuts;
 use super::state_buffer::DeviceAccess;
 use super::states::copy_start;
 use crate::description::Observed;
 use crate::error::{Error, Result};
-use crate::memory::{HostBlocks, HostOperands};
+use crate::memory::{BlockRange, Few, HostBlocks, HostOperands};
 use crate::plan::{Command, DevicePlan, LazyInfo, PaddedInput, Plan};
 use crate::pool::{Pool, Turn};
 use crate::program::ValueLookup;
 use crate::segment::Segment;
 use crate::stop::{StopCheck, Stoppable};
+use crate::trace;
 
 /// Runs a segment's plan, which reads its inputs from `values`, and then from `supplied`.
 pub(super) fn execute(
@@ -29,6 +32,10 @@ pub(super) fn execute(
     run: &mut RunContext<'_, '_>,
 ) -> Result<()> {
     let plan = &segment.plan;
+    let shortcuts = Shortcuts::new(segment, supplied, run.device_inputs, targets.on_device);
+    if !run.device_inputs.is_empty() {
+        shortcuts.require_inputs(values)?;
+    }
     let Workspace { arena, pointer_lists, padded_inputs, devices } = &mut *run.workspace;
     arena.reuse(plan.host_arena_bytes)?;
     let registry = &run.planner.registry;
@@ -54,12 +61,19 @@ pub(super) fn execute(
     }
     supplied.iter().for_each(|tensor| blocks.push(tensor));
     let (owned_infos, callers_infos) = plan.outputs.split_at(targets.owned.len());
-    for (tensor, info) in targets.owned.iter_mut().zip(owned_infos) {
+    for (position, (tensor, info)) in targets.owned.iter_mut().zip(owned_infos).enumerate() {
+        if let Some(Some(output)) = targets.on_device.get(position) {
+            check_output(&run.output_names[position], &output.info, info)?;
+            if shortcuts.bypasses_host(shortcuts.output_block(position)) {
+                blocks.push(&[]);
+                continue;
+            }
+        }
         tensor.reuse(info)?;
         blocks.push_mut(tensor.bytes_mut());
     }
     for ((tensor, info), name) in targets.callers.iter_mut().zip(callers_infos).zip(run.output_names) {
-        check_output(name, tensor, info)?;
+        check_output(name, tensor.info(), info)?;
         blocks.push_mut(tensor.bytes_mut());
     }
     for constant in &plan.host_constants {
@@ -67,8 +81,17 @@ pub(super) fn execute(
     }
     blocks.push_mut(arena);
 
-    let mut execution =
-        Execution { plan, blocks, devices, registry, turn: turn.as_ref(), stop, observer: &mut run.observer };
+    let mut execution = Execution {
+        plan,
+        blocks,
+        devices,
+        registry,
+        shortcuts,
+        is_started: run.is_started,
+        turn: turn.as_ref(),
+        stop,
+        observer: &mut run.observer,
+    };
     // In a small model, even a span that nobody listens to costs as much as a layer.
     let is_watched =
         Level::TRACE <= LevelFilter::current() || matches!(execution.observer, Observer::Tensors(_));
@@ -85,7 +108,11 @@ pub(super) fn execute(
             return Err(error);
         }
     }
-    if let Some(turn) = turn {
+    if !targets.on_device.is_empty() {
+        execution.upload_outputs().inspect_err(|_| execution.undo_before(plan.commands.len()))?;
+    }
+    // The time that it takes to queue a plan says nothing about the runs that wait for it.
+    if let Some(turn) = turn.filter(|_| !run.is_started || plan.devices.is_empty()) {
         turn.finish();
     }
     Ok(())
@@ -119,8 +146,7 @@ fn executor_for(pool: Option<&Pool>) -> &dyn Executor {
 }
 
 /// Checks that a buffer of the caller's has the type and shape of the output that is to be written to it.
-fn check_output(name: &str, given: &TensorMut<'_>, expected: &TensorInfo) -> Result<()> {
-    let found = given.info();
+fn check_output(name: &str, found: &TensorInfo, expected: &TensorInfo) -> Result<()> {
     if found.dtype() == expected.dtype() && found.shape() == expected.shape() {
         return Ok(());
     }
@@ -138,6 +164,9 @@ struct Execution<'a, 'b> {
     blocks: HostBlocks<'a>,
     devices: &'a mut Devices,
     registry: &'a Registry,
+    shortcuts: Shortcuts<'a>,
+    /// See [`RunContext::is_started`].
+    is_started: bool,
     turn: Option<&'a Turn<'a>>,
     stop: StopCheck<'a>,
     observer: &'a mut Observer<'b>,
@@ -152,25 +181,10 @@ impl Execution<'_, '_> {
                 self.run_on_host(&plan.workloads[*workload], &**implementation, operands)?;
             }
             Command::Launch { device, launch } => self.launch(&plan.devices[*device], *launch)?,
-            Command::Upload { device, from, to } => {
-                let _span = trace_span!(target: TARGET, UPLOAD, { field::BYTES } = to.len as u64).entered();
-                let part = &plan.devices[*device];
-                let device = self.devices.get(part);
-                self.blocks.lend(from, |host| device.upload(part, host.inputs[0], to))?;
-            }
-            Command::Download { device, from, to } => {
-                let bytes = from.len as u64;
-                let _span = trace_span!(target: TARGET, DOWNLOAD, { field::BYTES } = bytes).entered();
-                let part = &plan.devices[*device];
-                let device = self.devices.get(part);
-                let mut download =
-                    || self.blocks.lend(to, |host| device.download(part, from, host.outputs[0]));
-                let downloaded = match self.turn {
-                    Some(turn) => turn.while_waiting(download),
-                    None => download(),
-                };
-                downloaded.map_err(|error| name_queued_workload(&plan.workloads, error))?;
-            }
+            Command::Upload { device, block, from, to } => self.upload(*device, *block, from, to)?,
+            Command::Download { device, block, from, to } => self.download(*device, *block, from, to)?,
+            // With a profiler the run waits at its end anyway, and only a failure that shows here is undone.
+            Command::Wait { .. } if self.is_started && !trace::wants_kernel_timings() => {}
             Command::Wait { device } => {
                 let part = &plan.devices[*device];
                 let backend = self.registry.backends()[part.backend].name();
@@ -182,6 +196,52 @@ impl Execution<'_, '_> {
             Command::Copy(operands) => {
                 self.blocks.lend(operands, |host| host.outputs[0].copy_from_slice(host.inputs[0]));
             }
+        }
+        Ok(())
+    }
+
+    fn upload(&mut self, device: usize, block: usize, from: &HostOperands, to: &BlockRange) -> Result<()> {
+        let part = &self.plan.devices[device];
+        let state = self.devices.get(part);
+        if let Some(source) = self.shortcuts.source(block, device) {
+            return Ok(state.copy_in(part, source, to)?);
+        }
+        let _span = trace_span!(target: TARGET, UPLOAD, { field::BYTES } = to.len as u64).entered();
+        let executor = executor_for(self.turn.and_then(Turn::helpers));
+        Ok(self.blocks.lend(from, |host| state.upload(part, host.inputs[0], to, executor))?)
+    }
+
+    fn download(&mut self, device: usize, block: usize, from: &BlockRange, to: &HostOperands) -> Result<()> {
+        let part = &self.plan.devices[device];
+        let state = self.devices.get(part);
+        if let Some(target) = self.shortcuts.target(block, device) {
+            state.copy_out(part, from, target)?;
+            if self.shortcuts.bypasses_host(block) {
+                return Ok(());
+            }
+        }
+        let _span = trace_span!(target: TARGET, DOWNLOAD, { field::BYTES } = from.len as u64).entered();
+        let mut download = || self.blocks.lend(to, |host| state.download(part, from, host.outputs[0]));
+        let downloaded = match self.turn {
+            Some(turn) => turn.while_waiting(download),
+            None => download(),
+        };
+        Ok(downloaded.map_err(|error| name_queued_workload(&self.plan.workloads, error))?)
+    }
+
+    /// Uploads the outputs that the caller wants on a device, and that the plan has left on the host alone.
+    fn upload_outputs(&mut self) -> Result<()> {
+        let executor = executor_for(self.turn.and_then(Turn::helpers));
+        for (block, output) in self.shortcuts.outputs() {
+            let len = output.region.len;
+            if len == 0 || self.shortcuts.has_target(block) {
+                continue;
+            }
+            let _span = trace_span!(target: TARGET, UPLOAD, { field::BYTES } = len as u64).entered();
+            let whole = smallvec![BlockRange { block, offset: 0, len }];
+            let from = HostOperands::new(whole, Few::new(), BlockRange::default())?;
+            let queue = self.devices.queue(self.registry, output.backend)?;
+            self.blocks.lend(&from, |host| queue.upload_on(host.inputs[0], &output.region, executor))?;
         }
         Ok(())
     }
@@ -254,15 +314,6 @@ impl Execution<'_, '_> {
             observer(Observed { workload, value, tensor: copy.view() });
         }
         Ok(())
-    }
-}
-
-/// A kernel's failure shows only when the host waits for the device. This names the workload that its queue blames.
-fn name_queued_workload(workloads: &[LazyInfo], error: inferrite_core::Error) -> inferrite_core::Error {
-    let inferrite_core::Error::InWorkload { workload: id, .. } = error else { return error };
-    match workloads.iter().find(|workload| workload.id == id) {
-        Some(workload) => workload.name_in(error),
-        None => error,
     }
 }
 

@@ -61,6 +61,9 @@ impl Interpreter {
             if let Observer::Segments(observer) = &mut run.observer {
                 observer(&segment);
             }
+            if run.is_started {
+                run.workspace.devices.note_unfinished(&segment);
+            }
             let Some(next) = segment.family.next else {
                 self.result_forms.clone_from(&segment.family.forms);
                 let supplied = segment.family.supply(&mut self.recent_segments.member)?;
@@ -110,6 +113,11 @@ impl Interpreter {
         let Self { slots, being_written, loops, .. } = self;
         let instruction = &program.instructions[position];
         let nested = loops.entry(position).or_default();
+        // A loop keeps its tensors on the host.
+        for &id in instruction.inputs.iter().flatten().filter(|id| id.0 < run.device_inputs.len()) {
+            inputs.value(id).require_on_host(id)?;
+        }
+        let device_inputs = std::mem::take(&mut run.device_inputs);
 
         being_written.clear();
         being_written.extend(instruction.outputs.iter().map(|&value| slots.take(program, value, None)));
@@ -120,6 +128,7 @@ impl Interpreter {
             forms.clone_from(&nested.body.result_forms);
             Ok(())
         });
+        run.device_inputs = device_inputs;
         for (index, (&value, tensor)) in instruction.outputs.iter().zip(being_written.drain(..)).enumerate() {
             slots.put(value, tensor, nested.state.output_form(body, index));
         }

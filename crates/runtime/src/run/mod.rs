@@ -6,7 +6,8 @@
 //! | [`slots`] | Keeps the tensors that pass between segments, until their last reader |
 //! | [`loops`] | Runs a `Loop`: counts, carries values and stacks results |
 //! | [`execute`] | Carries out the commands of one segment's plan |
-//! | [`context`] | What those three share during a run, and the memory that a runner keeps for them |
+//! | [`shortcuts`] | Copies the caller's device tensors within their device, in place of uploads and downloads |
+//! | [`context`] | What those share during a run, and the memory that a runner keeps for them |
 //! | [`device`] | A runner's queue and arena on each device |
 //! | [`states`], [`state_buffer`] | A runner's states, and the memory that holds each |
 
@@ -15,11 +16,13 @@ mod device;
 mod execute;
 mod interpreter;
 mod loops;
+mod shortcuts;
 mod slots;
 mod state_buffer;
 mod states;
 
 pub(crate) use context::{Observer, OutputTargets, RunContext, Workspace};
 pub(crate) use interpreter::Interpreter;
+pub(crate) use shortcuts::OnDevice;
 pub(crate) use state_buffer::DeviceAccess;
 pub(crate) use states::{StateShapes, States};

@@ -3,6 +3,7 @@
 //! It is copied only when a plan wants it where it is not. So a state that only a device's workloads use never
 //! comes to the host.
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use inferrite_core::backend::{DeviceBuffer, Region};
@@ -98,6 +99,29 @@ impl StateBuffer {
             self.is_on_device = true;
         }
         Ok(())
+    }
+
+    /// A new buffer on the same device, which has as much of each of so many `lines` of this one as fits. It is `None`
+    /// unless the contents are on a device that has room for that.
+    pub fn resized_on_device(
+        &self,
+        info: &TensorInfo,
+        resized_info: &TensorInfo,
+        lines: usize,
+        access: &mut DeviceAccess<'_>,
+    ) -> Result<Option<Self>> {
+        let Some(store) = self.device.as_ref().filter(|_| self.is_on_device) else { return Ok(None) };
+        let (backend, len) = (store.backend, resized_info.byte_len());
+        let domain = super::device::domain_of(access.registry, backend)?;
+        if len > domain.max_allocation() {
+            return Ok(None);
+        }
+        let resized = DeviceStore { backend, buffer: domain.allocate(len)?, len };
+        if let Some(lines) = NonZero::new(lines) {
+            let queue = access.devices.queue(access.registry, backend)?;
+            queue.copy(&store.start(info.byte_len()), &resized.start(len), lines)?;
+        }
+        Ok(Some(Self { device: Some(Arc::new(resized)), is_on_device: true, ..Self::default() }))
     }
 
     fn reserve_on_device(&mut self, backend: usize, len: usize, access: &DeviceAccess<'_>) -> Result<()> {

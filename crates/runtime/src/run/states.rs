@@ -141,10 +141,7 @@ impl States {
             // Another signature may have set it.
             port.check("state", &port.port.name, &shapes.outline)?;
             if let Some(store) = better_store(port, shapes, memory.expected_rows, settings)? {
-                memory.current.fetch(None, &shapes.store, access)?;
-                memory.current =
-                    StateBuffer::on_host(copy_into(store.clone(), &memory.current.host, shapes)?);
-                memory.spare = StateBuffer::default();
+                memory.move_to(&store, shapes, access)?;
                 shapes.store = store;
             }
         }
@@ -336,6 +333,25 @@ impl RunStates<'_> {
 }
 
 impl StateMemory {
+    /// Moves the state to a store of another length, without leaving the device that it is on.
+    fn move_to(
+        &mut self,
+        store: &TensorInfo,
+        shapes: &StateShapes,
+        access: &mut DeviceAccess<'_>,
+    ) -> Result<()> {
+        let lines = common_lines(&shapes.outline, &shapes.store, store);
+        self.current = match self.current.resized_on_device(&shapes.store, store, lines, access)? {
+            Some(resized) => resized,
+            None => {
+                self.current.fetch(None, &shapes.store, access)?;
+                StateBuffer::on_host(copy_into(store.clone(), &self.current.host, shapes)?)
+            }
+        };
+        self.spare = StateBuffer::default();
+        Ok(())
+    }
+
     /// Brings the state to the device of a backend, or for `None` to the host. Its start is written only now, since
     /// many a first run does not read it.
     fn load(
@@ -394,13 +410,17 @@ pub(super) fn copy_start(part: &TensorInfo, from: &TensorInfo, from_bytes: &[u8]
     if part.is_empty() {
         return;
     }
-    let differs =
-        |&axis: &usize| [from, to.info()].iter().any(|whole| whole.shape()[axis] != part.shape()[axis]);
-    let lines = (0..part.rank()).find(differs).map_or(1, |axis| part.shape().around(axis).outer);
+    let lines = common_lines(part, from, to.info());
     let [used, from_len, to_len] = [part, from, to.info()].map(|info| info.byte_len() / lines);
     for (to, from) in to.bytes_mut().chunks_exact_mut(to_len).zip(from_bytes.chunks_exact(from_len)) {
         to[..used].copy_from_slice(&from[..used]);
     }
+}
+
+/// The number of positions before the one axis along which a `part` and two wholes may differ.
+fn common_lines(part: &TensorInfo, from: &TensorInfo, to: &TensorInfo) -> usize {
+    let differs = |&axis: &usize| [from, to].iter().any(|whole| whole.shape()[axis] != part.shape()[axis]);
+    (0..part.rank()).find(differs).map_or(1, |axis| part.shape().around(axis).outer)
 }
 
 fn store_for(outline: &TensorInfo, axis: usize, capacity: usize) -> Result<TensorInfo> {

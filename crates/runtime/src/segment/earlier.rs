@@ -80,6 +80,7 @@ impl<'a> EarlierValues<'a> {
     pub fn add_contents(&mut self, graph: &mut StaticGraph, input: ValueId) -> Result<ValueId> {
         let id = self.ids[&input];
         let value = self.request.values.value(id);
+        value.require_on_host(id)?;
         let info = value.info();
         // The new value has this very shape, so the family can have no other.
         graph.info(input).elements();

@@ -106,6 +106,7 @@ impl Guard {
                     && symbols.sizes_of(value.info(), *form).eq(sizes.iter().copied())
             }
             (_, RunValue::ShapeOnly(_)) => false,
+            _ if value.is_left_on_device() => false,
             (Expected::Contents(expected), _) => expected.bytes() == value.bytes(),
             (Expected::List { sizes, open }, _) => {
                 symbols.elements_of(value, *open).eq(sizes.iter().copied())

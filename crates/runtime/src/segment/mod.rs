@@ -27,16 +27,19 @@
 //!
 //! [`earlier`] gives a replay the values from before its start, and [`outputs`] describes those that it leaves for
 //! later. [`shapes`] looks past the cuts without planning, to tell the shapes of a model's outputs before it has run.
+//! [`left_on_device`] tells what happens if an input's contents are needed, and lie in the caller's device memory.
 
 mod cache;
 mod earlier;
 mod family;
 mod guard;
+mod left_on_device;
 mod outputs;
 mod planned;
 mod replay;
 mod shapes;
 
 pub(crate) use cache::{RecentSegments, SegmentCache};
+pub(crate) use left_on_device::input_wanted_on_host;
 pub(crate) use planned::{Segment, SegmentRequest};
 pub(crate) use shapes::possible_results;

@@ -1,5 +1,10 @@
 //! Backends with memory of their own.
 
+mod callers_memory;
+
+use std::num::NonZero;
+
+use inferrite_core::backend::{Domain, KernelTiming, Queue, Region};
 use inferrite_core::layer::{BinaryOp, UnaryOp};
 
 use crate::fake::{ALIGNMENT, Fake};
@@ -58,5 +63,42 @@ fn an_arena_spans_buffers_within_the_allocation_limit() -> Result<()> {
         message(on(&ladder(200), &[fake.shared()])),
         r#"layer "Neg_0" (Neg) with inputs f32[200]: an allocation on the device is 800, above the limit of 516"#
     );
+    Ok(())
+}
+
+#[test]
+fn an_upload_gets_the_engines_threads() -> Result<()> {
+    for threads in [1, 3] {
+        let fake = Fake::device(|_| true);
+        apply(&Engine::new(ladder(7), vec![fake.shared()], settings().with_threads(threads))?, &noise(&[7]))?;
+        assert_eq!(fake.log.count("upload threads"), threads);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_queue_without_a_copy_of_its_own_copies_through_the_host() -> inferrite_core::Result<()> {
+    struct Minimal(Box<dyn Queue>);
+    impl Queue for Minimal {
+        fn upload(&mut self, from: &[u8], to: &Region) -> inferrite_core::Result<()> {
+            self.0.upload(from, to)
+        }
+
+        fn download(&mut self, from: &Region, to: &mut [u8]) -> inferrite_core::Result<()> {
+            self.0.download(from, to)
+        }
+
+        fn finish(&mut self) -> inferrite_core::Result<Vec<KernelTiming>> {
+            self.0.finish()
+        }
+    }
+
+    let fake = Fake::device(|_| true);
+    let from = Region { buffer: fake.allocate_constant(&[1, 2, 3, 4, 5, 6])?, offset: 0, len: 6 };
+    let to = Region { buffer: fake.allocate(4)?, offset: 0, len: 4 };
+    let (mut queue, mut copied) = (Minimal(fake.queue(false)?), [0; 4]);
+    queue.copy(&from, &to, NonZero::new(2).unwrap())?;
+    queue.download(&to, &mut copied)?;
+    assert_eq!(copied, [1, 2, 4, 5]);
     Ok(())
 }

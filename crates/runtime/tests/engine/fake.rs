@@ -2,11 +2,13 @@
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::num::NonZero;
 use std::sync::{Arc, Mutex};
 
 use inferrite_core::backend::*;
-use inferrite_core::{AlignedBytes, DataType, Layer, Result, ValueId};
+use inferrite_core::{AlignedBytes, DataType, Error, ErrorKind, Layer, Result, Tensor, ValueId};
 use inferrite_reference::Reference;
+use inferrite_runtime::DeviceTensor;
 
 /// What the fake device wants offsets to be a multiple of.
 pub const ALIGNMENT: usize = 256;
@@ -24,6 +26,8 @@ pub struct Fake {
     pub chain: usize,
     /// The largest allocation of its device, if it has one.
     pub device: Option<usize>,
+    /// Whether a launch that fails leaves it to the next wait to say so, as a real device's does.
+    pub defers_faults: bool,
     pub log: Log,
 }
 
@@ -53,6 +57,7 @@ impl Fake {
             narrowing: |_| Narrowing::Gains,
             chain: 1,
             device: None,
+            defers_faults: false,
             log: Log::default(),
         }
     }
@@ -64,6 +69,24 @@ impl Fake {
     pub fn shared(&self) -> Arc<dyn Backend> {
         Arc::new(self.clone())
     }
+
+    /// A copy of a tensor in a caller's memory on this device.
+    pub fn put(&self, tensor: &Tensor) -> DeviceTensor {
+        let memory = CallersMemory { bytes: Mutex::new(tensor.bytes().to_vec()), device: self.log.clone() };
+        let region = Region { buffer: Arc::new(memory), offset: 0, len: tensor.bytes().len() };
+        DeviceTensor::new(tensor.info().clone(), region).unwrap()
+    }
+}
+
+/// The contents of what [`Fake::put`] gave.
+pub fn get(tensor: &DeviceTensor) -> Tensor {
+    access(tensor.region(), |bytes| Tensor::from_bytes(tensor.info().clone(), bytes)).unwrap()
+}
+
+struct CallersMemory {
+    bytes: Mutex<Vec<u8>>,
+    /// A device is known by its log.
+    device: Log,
 }
 
 impl Backend for Fake {
@@ -104,8 +127,13 @@ impl Backend for Fake {
             }
             _ => None,
         };
-        let work =
-            FakeWorkload { stages: stages.into(), reads: reads.clone(), update, log: self.log.clone() };
+        let work = FakeWorkload {
+            stages: stages.into(),
+            reads: reads.clone(),
+            update,
+            defers_faults: self.defers_faults,
+            log: self.log.clone(),
+        };
         let arithmetic = chain[0].output().info.dtype();
         Ok(Prepared {
             implementation: match self.device {
@@ -149,6 +177,7 @@ struct FakeWorkload {
     reads: Vec<ValueId>,
     /// Present for an `Update` with one `i64` offset, which it can do in place.
     update: Option<UpdatedLines>,
+    defers_faults: bool,
     log: Log,
 }
 
@@ -218,7 +247,8 @@ impl Workload for FakeWorkload {
 /// Lends a region of the fake device's memory.
 fn access<T>(region: &Region, with: impl FnOnce(&mut [u8]) -> T) -> T {
     assert!(region.offset.is_multiple_of(ALIGNMENT));
-    let mut memory = region.buffer.downcast_ref::<Mutex<Vec<u8>>>().unwrap().lock().unwrap();
+    let callers = region.buffer.downcast_ref::<CallersMemory>().map(|memory| &memory.bytes);
+    let mut memory = callers.or(region.buffer.downcast_ref()).unwrap().lock().unwrap();
     with(&mut memory[region.offset..][..region.len])
 }
 
@@ -243,13 +273,22 @@ impl Domain for Fake {
     }
 
     fn queue(&self, timed: bool) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(FakeQueue { log: self.log.clone(), timings: timed.then(Vec::new) }))
+        Ok(Box::new(FakeQueue { log: self.log.clone(), timings: timed.then(Vec::new), fault: None }))
+    }
+
+    fn check_callers_region(&self, region: &Region, _: bool) -> Result<()> {
+        match region.buffer.downcast_ref::<CallersMemory>() {
+            Some(memory) if Arc::ptr_eq(&memory.device.0, &self.log.0) => Ok(()),
+            _ => Err(Error::new(ErrorKind::Input, "it is on another device")),
+        }
     }
 }
 
 struct FakeQueue {
     log: Log,
     timings: Option<Vec<KernelTiming>>,
+    /// The first failure of a launch since the last wait.
+    fault: Option<Error>,
 }
 
 impl Queue for FakeQueue {
@@ -260,15 +299,40 @@ impl Queue for FakeQueue {
         Ok(())
     }
 
+    fn upload_on(&mut self, from: &[u8], to: &Region, executor: &dyn Executor) -> Result<()> {
+        self.log.add("upload threads", executor.threads());
+        self.upload(from, to)
+    }
+
+    fn copy(&mut self, from: &Region, to: &Region, rows: NonZero<usize>) -> Result<()> {
+        self.log.note("copy");
+        let (source, from_pitch, to_pitch) =
+            (access(from, |bytes| bytes.to_vec()), from.len / rows, to.len / rows);
+        let len = from_pitch.min(to_pitch);
+        access(to, |target| {
+            target.fill(POISON);
+            for row in 0..rows.get() {
+                target[row * to_pitch..][..len].copy_from_slice(&source[row * from_pitch..][..len]);
+            }
+        });
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.log.note("flush");
+        Ok(())
+    }
+
     fn download(&mut self, from: &Region, to: &mut [u8]) -> Result<()> {
         self.log.note("download");
         self.log.add("bytes copied", to.len());
         access(from, |bytes| to.copy_from_slice(bytes));
-        Ok(())
+        self.fault.take().map_or(Ok(()), Err)
     }
 
     fn finish(&mut self) -> Result<Vec<KernelTiming>> {
         self.log.note("finish");
+        self.fault.take().map_or(Ok(()), Err)?;
         Ok(self.timings.as_mut().map(std::mem::take).unwrap_or_default())
     }
 }
@@ -298,6 +362,7 @@ impl DeviceWorkload for FakeWorkload {
 
 impl Launch for FakeLaunch {
     fn enqueue(&mut self, queue: &mut dyn Queue, workload: WorkloadId) -> Result<()> {
+        let queue = (queue as &mut dyn Any).downcast_mut::<FakeQueue>().unwrap();
         let read = |region| access(region, |bytes| AlignedBytes::copy_of(bytes));
         let results = if self.work.is_in_place(self.inputs.first().map(|x| x.len)) {
             self.work.update(&read(&self.outputs[0]), &read(&self.inputs[1]), &read(&self.inputs[2]))?
@@ -307,12 +372,18 @@ impl Launch for FakeLaunch {
                 .iter()
                 .chain([&self.scratch])
                 .for_each(|region| access(region, |all| all.fill(POISON)));
-            self.work.compute(self.inputs.iter().map(read))?
+            match self.work.compute(self.inputs.iter().map(read)) {
+                Err(cause) if self.work.defers_faults => {
+                    queue.fault.get_or_insert(Error::InWorkload { workload, cause: cause.into() });
+                    Vec::new()
+                }
+                computed => computed?,
+            }
         };
         for (region, result) in self.outputs.iter().zip(results) {
             access(region, |bytes| bytes.copy_from_slice(&result));
         }
-        if let Some(timings) = &mut (queue as &mut dyn Any).downcast_mut::<FakeQueue>().unwrap().timings {
+        if let Some(timings) = &mut queue.timings {
             timings.push(KernelTiming {
                 workload,
                 kernel: "fake".into(),

@@ -2,9 +2,9 @@
 
 use inferrite_core::layer::{Axes, BinaryOp, Gather, If, Loop, Reduce, ReduceOp, UnaryOp, Update};
 use inferrite_core::{ElementType, ErrorKind, Layer, Port, Quantization};
-use inferrite_runtime::{Error, Outputs, Runner, SignatureSource, Tie};
+use inferrite_runtime::{Error, Input, Output, Outputs, Runner, SignatureSource, Tie};
 
-use crate::fake::Fake;
+use crate::fake::{Fake, get};
 use crate::*;
 
 /// Each kind of memory: the host's with and without updates in place, a device's, and a device's for updates alone or
@@ -324,6 +324,33 @@ fn a_state_stays_on_its_device() -> Result<()> {
     (0..5).try_for_each(|_| append(&mut runner, &ones(&[1, 1]), 0).map(drop))?;
     // In each step: `x`, `y`, the index and the length.
     assert!(fake.log.count("bytes copied") - copied <= 5 * (4 + 4 + 8 + 8));
+    Ok(())
+}
+
+#[test]
+fn a_state_outgrows_its_room_on_its_device() -> Result<()> {
+    let fake = Fake::device(|_| true);
+    let mut runner = tied(log(), &[fake.shared()], settings())?.runner();
+    for step in 0..140 {
+        append(&mut runner, &matrix(2, &[step as f32, -1.0]), 0)?;
+    }
+    // Only `y` has come to the host, while the room has doubled from 32 to 256.
+    assert_eq!(["download", "copy"].map(|event| fake.log.count(event)), [140, 3]);
+    let expected: Vec<_> = (0..140).map(|step| step as f32).chain([-1.0; 140]).collect();
+    assert_eq!(runner.state("state")?, matrix(2, &expected));
+    Ok(())
+}
+
+#[test]
+fn runs_that_are_only_started_pass_their_state_on_within_the_device() -> Result<()> {
+    let fake = Fake::device(|_| true);
+    let counts = || ["upload", "download", "finish"].map(|event| fake.log.count(event));
+    let mut runner = tied(accumulator(), &[fake.shared()], settings())?.runner();
+    let (x, y) = (fake.put(&ones(&[1, 256])), fake.put(&Tensor::scalar(0f32)));
+    (0..5).try_for_each(|_| runner.start(&[Input::Device(&x)], &mut [Output::Device(&y)]))?;
+    // The one upload is that of the zeros which the state starts as.
+    assert_eq!((counts(), get(&y)), ([1, 0, 0], Tensor::scalar(4.0 * 256f32)));
+    assert_eq!(runner.state("state")?.values::<f32>()?, [5.0; 256]);
     Ok(())
 }
 
