@@ -73,6 +73,30 @@ typedef struct InferriteBackend {
   const char *why_absent;
 } InferriteBackend;
 
+// A type and a shape.
+typedef struct InferriteInfo {
+  // An InferriteType.
+  int32_t dtype;
+  // The number of dimensions: how many of `dims` are used.
+  int32_t rank;
+  // The size of each dimension, outermost first.
+  int64_t dims[INFERRITE_MAX_RANK];
+} InferriteInfo;
+
+// An input or output of `inferrite_runner_start`: in an OpenCL buffer, or if `buffer` is NULL on the host.
+typedef struct InferriteDeviceTensor {
+  // Its type and shape. An output on the host needs none.
+  struct InferriteInfo info;
+  // A cl_mem in the context of the options' `opencl_queue`, with room for the elements: dense and row-major.
+  void *buffer;
+  // Where they start in `buffer`, which may be at any byte.
+  size_t offset;
+  // The elements of an input on the host, as in InferriteTensor.
+  const void *data;
+  // The number of bytes at `data`.
+  size_t size;
+} InferriteDeviceTensor;
+
 // How an engine is made. Zero or NULL in a field means its default.
 //
 // Releases may add fields at the end, so start from a zeroed struct.
@@ -117,17 +141,10 @@ typedef struct InferriteOptions {
   // The greatest length of the tied states that grow, for which room is made at once. By default, the room
   // doubles as needed.
   size_t state_capacity;
+  // An in-order cl_command_queue of your own, on which all runners work, and whose context and device the
+  // "opencl" backend takes. That must be among the `backends`. The engine holds a reference to it.
+  void *opencl_queue;
 } InferriteOptions;
-
-// A type and a shape.
-typedef struct InferriteInfo {
-  // An InferriteType.
-  int32_t dtype;
-  // The number of dimensions: how many of `dims` are used.
-  int32_t rank;
-  // The size of each dimension, outermost first.
-  int64_t dims[INFERRITE_MAX_RANK];
-} InferriteInfo;
 
 // An input, output or state, as the model declares it.
 typedef struct InferritePort {
@@ -188,6 +205,24 @@ void inferrite_canceller_cancel(const struct InferriteCanceller *canceller);
 
 // Frees a canceller, unless it is NULL.
 void inferrite_canceller_free(struct InferriteCanceller *canceller);
+
+// Starts a run on the options' `opencl_queue`. Its inputs and outputs are in the model's order, and no output
+// overlaps another of them. Each run may have other buffers, and you may release them once this returns.
+//
+// It waits only where the host needs a result: for an output or a layer on the host, or for a shape that depends
+// on a tensor's contents. `inferrite_runner_output` then gives the outputs on the host, and the others as empty.
+// Commands that you queue afterwards see the outputs in your buffers.
+enum InferriteStatus inferrite_runner_start(struct InferriteRunner *runner,
+                                            const struct InferriteDeviceTensor *inputs,
+                                            size_t input_count,
+                                            const struct InferriteDeviceTensor *outputs,
+                                            size_t output_count);
+
+// Waits for the runs that were started, and reports what went wrong on the device, such as an index that is out
+// of range. After such a failure, reset or set the runner's states.
+//
+// The other ways to run do this first. Freeing the runner waits too.
+enum InferriteStatus inferrite_runner_wait(struct InferriteRunner *runner);
 
 // `inferrite_engine_open`, for callers that cannot use this header's inline functions, such as bindings for
 // other languages. `options_size` is the size of the caller's InferriteOptions.

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use inferrite::{Engine, Model, Port};
 
 use crate::backends::ListedBackend;
+use crate::device_memory::CallersQueue;
 use crate::options::RustOptions;
 use crate::pointers::{Out, create_handle, free_handle, item_at, required, slice, text};
 use crate::status::{Result, c_string, guard};
@@ -18,6 +19,7 @@ pub struct InferriteEngine {
     pub(crate) backends: Vec<ListedBackend>,
     pub(crate) signatures: Vec<CString>,
     pub(crate) states: Vec<NamedPort>,
+    pub(crate) queue: CallersQueue,
     inputs: Vec<NamedPort>,
     /// Working out their shapes can take a while, so it waits until one is asked for.
     outputs: OnceLock<Vec<NamedPort>>,
@@ -58,9 +60,9 @@ pub unsafe extern "C" fn inferrite_engine_open_sized(
         // SAFETY: the caller keeps the crate's pointer rules.
         let path = required(unsafe { text(path, "path") }?, "path")?;
         // SAFETY: the caller keeps the crate's pointer rules.
-        let RustOptions { loading, builder } =
+        let RustOptions { loading, builder, queue } =
             unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
-        Ok(InferriteEngine::new(builder.build(Model::open_with(path, &loading)?)?))
+        Ok(InferriteEngine::new(builder.build(Model::open_with(path, &loading)?)?, queue))
     })
 }
 
@@ -77,9 +79,9 @@ pub unsafe extern "C" fn inferrite_engine_from_bytes_sized(
         // SAFETY: the caller keeps the crate's pointer rules.
         let bytes = unsafe { slice(data.cast::<u8>(), size, "data") }?;
         // SAFETY: the caller keeps the crate's pointer rules.
-        let RustOptions { loading, builder } =
+        let RustOptions { loading, builder, queue } =
             unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
-        Ok(InferriteEngine::new(builder.build(Model::from_bytes_with(bytes.to_vec(), &loading)?)?))
+        Ok(InferriteEngine::new(builder.build(Model::from_bytes_with(bytes.to_vec(), &loading)?)?, queue))
     })
 }
 
@@ -122,13 +124,14 @@ pub extern "C" fn inferrite_engine_output(
 }
 
 impl InferriteEngine {
-    pub(crate) fn new(engine: Engine) -> Self {
+    pub(crate) fn new(engine: Engine, queue: CallersQueue) -> Self {
         Self {
             backends: ListedBackend::all_of(&engine),
             signatures: engine.signatures().iter().map(|key| c_string(key)).collect(),
             states: engine.states().iter().map(|state| NamedPort::new(&state.port)).collect(),
             inputs: engine.inputs().iter().map(NamedPort::new).collect(),
             outputs: OnceLock::new(),
+            queue,
             engine,
         }
     }

@@ -17,6 +17,7 @@
 
 mod backends;
 mod canceller;
+mod device_memory;
 mod engine;
 mod options;
 mod pointers;
@@ -32,6 +33,7 @@ use std::ffi::c_char;
 
 pub use backends::*;
 pub use canceller::*;
+pub use device_memory::*;
 pub use engine::*;
 pub use options::{INFERRITE_NO_SPIN, InferriteOptions};
 pub use runner::*;

@@ -12,11 +12,12 @@
 //! So a new field goes at the end, has zero for its default, and is as wide as a pointer, so that the struct has no
 //! padding. Programs compiled with release 0.1's header, which passes no size, enter through `release_0_1`.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::time::Duration;
 
 use inferrite::{Engine, EngineBuilder, LoadOptions, Precision};
 
+use crate::device_memory::CallersQueue;
 use crate::pointers::{slice, text};
 use crate::status::{Failure, Result};
 
@@ -69,12 +70,16 @@ pub struct InferriteOptions {
     /// The greatest length of the tied states that grow, for which room is made at once. By default, the room
     /// doubles as needed.
     pub state_capacity: usize,
+    /// An in-order cl_command_queue of your own, on which all runners work, and whose context and device the
+    /// "opencl" backend takes. That must be among the `backends`. The engine holds a reference to it.
+    pub opencl_queue: *mut c_void,
 }
 
 /// The options as the Rust API takes them.
 pub(crate) struct RustOptions {
     pub loading: LoadOptions,
     pub builder: EngineBuilder,
+    pub queue: CallersQueue,
 }
 
 impl InferriteOptions {
@@ -106,7 +111,7 @@ impl InferriteOptions {
     }
 
     /// # Safety
-    /// Each string is null, or ends in a zero byte.
+    /// Each string is null, or ends in a zero byte. The queue is null, or alive.
     pub(crate) unsafe fn to_rust(self) -> Result<RustOptions> {
         let Self {
             backends,
@@ -124,6 +129,7 @@ impl InferriteOptions {
             ties,
             tie_caches,
             state_capacity,
+            opencl_queue,
         } = self;
         // SAFETY: the caller vouches for the strings, and this is given no other pointer.
         let text = |string, name| unsafe { text(string, name) };
@@ -172,7 +178,12 @@ impl InferriteOptions {
         if state_capacity > 0 {
             builder = builder.state_capacity(state_capacity);
         }
-        Ok(RustOptions { loading, builder })
+        let mut queue = CallersQueue::default();
+        if !opencl_queue.is_null() {
+            // SAFETY: the caller vouches for the queue.
+            (builder, queue) = unsafe { CallersQueue::give_to(builder, opencl_queue) }?;
+        }
+        Ok(RustOptions { loading, builder, queue })
     }
 }
 

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 
 use inferrite::{Runner, Tensor, TensorView};
 
+use crate::device_memory::CallersQueue;
 use crate::pointers::{create_handle, free_handle, item_at, required, slice, text};
 use crate::status::{Result, guard};
 use crate::{InferriteEngine, InferriteStatus, InferriteTensor, InferriteTensorMut};
@@ -13,9 +14,10 @@ use crate::{InferriteEngine, InferriteStatus, InferriteTensor, InferriteTensorMu
 pub struct InferriteRunner {
     pub(crate) runner: Runner,
     /// Those of the last run that succeeded, which `inferrite_runner_output` lends to the caller.
-    outputs: Vec<Tensor>,
+    pub(crate) outputs: Vec<Tensor>,
     /// What `inferrite_runner_state` has lent to the caller.
     pub(crate) copied_state: Tensor,
+    pub(crate) queue: CallersQueue,
 }
 
 /// Makes a runner, which shares its engine's weights and threads.
@@ -25,8 +27,9 @@ pub extern "C" fn inferrite_runner_new(
     runner: Option<&mut MaybeUninit<Option<Box<InferriteRunner>>>>,
 ) -> InferriteStatus {
     create_handle(runner, || {
-        let runner = required(engine, "engine")?.engine.runner();
-        Ok(InferriteRunner { runner, outputs: Vec::new(), copied_state: Tensor::default() })
+        let InferriteEngine { engine, queue, .. } = required(engine, "engine")?;
+        let (runner, queue) = (engine.runner(), queue.clone());
+        Ok(InferriteRunner { runner, outputs: Vec::new(), copied_state: Tensor::default(), queue })
     })
 }
 
@@ -129,7 +132,7 @@ unsafe fn input_views<'a>(inputs: *const InferriteTensor, count: usize) -> Resul
 }
 
 /// Converts each item of an array. A failure says which one it was, as in "input 2".
-fn convert_each<'a, T, V>(
+pub(crate) fn convert_each<'a, T, V>(
     items: &'a [T],
     role: &str,
     convert: impl Fn(&'a T) -> Result<V>,

@@ -40,7 +40,8 @@ pub unsafe extern "C" fn inferrite_engine_for_signature(
     create_handle(signature, || {
         // SAFETY: the caller keeps the crate's pointer rules.
         let key = unsafe { text(key, "key") }?;
-        Ok(InferriteEngine::new(required(engine, "engine")?.engine.signature(key)?))
+        let InferriteEngine { engine, queue, .. } = required(engine, "engine")?;
+        Ok(InferriteEngine::new(engine.signature(key)?, queue.clone()))
     })
 }
 

@@ -118,7 +118,7 @@ impl InferriteInfo {
     }
 
     /// Checks what the caller has filled in.
-    fn to_rust(self) -> Result<TensorInfo> {
+    pub(crate) fn to_rust(self) -> Result<TensorInfo> {
         let Some(dtype) = DataType::ALL.into_iter().find(|&dtype| type_number(dtype) == self.dtype) else {
             return Err(Failure::tensor(format!("{} is no InferriteType", self.dtype)));
         };
