@@ -1,5 +1,8 @@
 //! Whole runs on an application's own OpenCL queue and buffers.
 
+use std::sync::mpsc;
+use std::time::Duration;
+
 use inferrite::layer::{BinaryOp, Gather, UnaryOp};
 use inferrite::opencl::ExternalQueue;
 use inferrite::{
@@ -9,6 +12,7 @@ use inferrite::{
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::device::{CL_DEVICE_TYPE_ALL, Device};
+use opencl3::error_codes::ClError;
 use opencl3::event::{CL_COMPLETE, Event, create_user_event, set_user_event_status};
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::CL_BLOCKING;
@@ -65,16 +69,23 @@ impl Application {
         Ok(copy)
     }
 
-    /// Does something while no later command can run, as when a camera has yet to fill a frame. If that waits for
-    /// the queue, it never returns.
-    fn while_held_up<T>(&self, action: impl FnOnce() -> T) -> TestResult<T> {
-        let gate = Event::new(create_user_event(self.context.get()).map_err(opencl3::error_codes::ClError)?);
+    /// Does something while no later command can run, as when a camera has yet to fill a frame. It is an error if that
+    /// waits for the queue.
+    fn while_held_up<T: Send>(&self, action: impl FnOnce() -> T + Send) -> TestResult<T> {
+        /// Only keeps a failure from hanging the test.
+        const PATIENCE: Duration = Duration::from_secs(60);
+
+        let gate = Event::new(create_user_event(self.context.get()).map_err(ClError)?);
         let mut word = self.share(&Tensor::scalar(0u32))?.buffer;
         // SAFETY: the range is the buffer's, and the event is alive.
         unsafe { self.commands.enqueue_fill_buffer(&mut word, &[0], 0, 4, &[gate.get()]) }?;
-        let outcome = action();
-        set_user_event_status(gate.get(), CL_COMPLETE).map_err(opencl3::error_codes::ClError)?;
-        Ok(outcome)
+        let (sender, receiver) = mpsc::channel();
+        std::thread::scope(|scope| {
+            scope.spawn(|| _ = sender.send(action()));
+            let outcome = receiver.recv_timeout(PATIENCE);
+            set_user_event_status(gate.get(), CL_COMPLETE).map_err(ClError)?;
+            Ok(outcome.map_err(|_| "it has waited for the queue")?)
+        })
     }
 }
 
