@@ -32,7 +32,7 @@ use crate::error::{DriverResult, broken_contract};
 pub(crate) struct OpenDevice {
     pub info: DeviceInfo,
     context: Context,
-    /// `copy.cl`, which is compiled when a caller's buffer is first used.
+    /// `external_copy.cl`, which is compiled when a caller's buffer is first used.
     copy_program: OnceLock<Result<BuiltProgram, Error>>,
 }
 

@@ -27,9 +27,9 @@ use crate::error::DriverResult;
 /// waits for the driver's answer.
 const MIN_MAPPED_UPLOAD: usize = 64 << 10;
 
-const COPY_KERNEL: &str = "copy";
-const COPY_SOURCE: &str = include_str!("../../kernels/copy.cl");
-/// What each work-item of `copy.cl` moves.
+const COPY_KERNEL: &str = "external_copy";
+const COPY_SOURCE: &str = include_str!("../../kernels/external_copy.cl");
+/// What each work-item of `external_copy.cl` moves.
 const BYTES_PER_ITEM: usize = 16;
 const MAX_COPY_GROUP_SIZE: usize = 64;
 
@@ -149,7 +149,7 @@ impl Transfers {
         event.map(Event::new).map(drop).or_could_not("copy within the device")
     }
 
-    /// Queues `copy.cl`. It checks no bounds, so both buffers must have `len` bytes from their address on.
+    /// Queues `external_copy.cl`. It checks no bounds, so both buffers must have `len` bytes from their address on.
     fn copy_by_kernel(&mut self, from: Address<'_>, to: Address<'_>, len: usize) -> Result<(), Error> {
         if len == 0 {
             return Ok(());

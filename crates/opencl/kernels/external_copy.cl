@@ -7,7 +7,9 @@
 //   to, to_offset            the same for the target
 //   len                      the number of bytes
 
-kernel void copy(global const uchar* from, ulong from_offset, global uchar* to, ulong to_offset, ulong len) {
+kernel void external_copy(
+    global const uchar* from, ulong from_offset, global uchar* to, ulong to_offset, ulong len
+) {
     const ulong first = (ulong)get_global_id(0) * 16;
     if (first >= len) return;
     from += from_offset + first;
