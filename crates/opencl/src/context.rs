@@ -89,7 +89,7 @@ impl CompileContext {
             (Some(_), Some(_)) => return Err(Error::UnusableQueue("it has its own device, so choose none")),
         });
         let disk_cache = Arc::new(DiskCache::new(&options.cache, &device.info));
-        let programs = ProgramCache::new(device.clone(), disk_cache.clone());
+        let programs = ProgramCache::new(device.clone(), disk_cache.clone())?;
         let tuner_lock = options.tune.then(Mutex::default);
         Ok(Self(Arc::new(Shared { device, disk_cache, programs, tuner_lock, external_queue })))
     }

@@ -22,7 +22,7 @@ pub use external::ExternalQueue;
 use inferrite_core::backend::Region;
 use opencl3::context::Context;
 use opencl3::memory;
-pub(crate) use program::{BoundKernel, BuiltProgram, WorkSize};
+pub(crate) use program::{BoundKernel, BuiltProgram, HOPPER_GROUPS_MACRO, KernelLimits, WorkSize};
 pub(crate) use queue::Queue;
 
 use crate::Error;
