@@ -40,7 +40,7 @@ pub fn c() -> Result<()> {
     fs::rename(installed, &place.prefix)?;
     run(&mut command(place.prefix.join("bin/inferrite"), "--version"))?;
 
-    for source in ["api.cpp", "settings.cpp", "release_0_1/compiled_before.cpp"] {
+    for source in ["api.cpp", "settings.cpp", "device_memory.cpp", "release_0_1/compiled_before.cpp"] {
         run(place.compile(source)?.arg(&place.model))?;
     }
     run(place.compile("state.cpp")?.arg(root().join(LISTENER_FOLDER).join("listener.tflite")))?;

@@ -116,6 +116,7 @@ fn command_line(command: &Command) -> String {
 /// Makes doctests of the Rust examples in these pages of the manual.
 #[cfg(all(doctest, feature = "engine"))]
 #[doc = include_str!("../../docs/backends.md")]
+#[doc = include_str!("../../docs/device-memory.md")]
 #[doc = include_str!("../../docs/generate.md")]
 #[doc = include_str!("../../docs/opencl.md")]
 #[doc = include_str!("../../docs/profiling.md")]
