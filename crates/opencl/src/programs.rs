@@ -97,7 +97,6 @@ impl ProgramCache {
 
     /// The program with this source. A new one is not built yet.
     pub fn register(&self, kernel_name: &'static str, source: String) -> Arc<LazyProgram> {
-        if let Ok(d) = std::env::var("DEV_DUMP") { use std::hash::*; let mut h = DefaultHasher::new(); source.hash(&mut h); std::fs::write(format!("{d}/{kernel_name}-{:x}.cl", h.finish() as u32), &source).unwrap(); } // DEV
         let mut by_source = lock(&self.by_source);
         let program = by_source.entry(source.into()).or_insert_with_key(|source| {
             let program = Arc::new(LazyProgram {

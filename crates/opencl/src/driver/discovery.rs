@@ -134,7 +134,6 @@ pub(super) fn describe(platform: &Platform, device: &Device) -> opencl3::Result<
     } else {
         0
     };
-    let compute_capability = if std::env::var("DEV_CC").is_ok() { 90 } else { compute_capability }; // DEV
     let along_first_axis = device.max_work_item_sizes()?.first().copied().unwrap_or(1);
     Ok(DeviceInfo {
         index: 0,

@@ -11,7 +11,7 @@ use crate::mutex::lock;
 const PIECE_BYTES: usize = 1 << 20;
 /// It gets a thread for every so many pieces, up to [`MAX_THREADS`].
 const PIECES_PER_THREAD: usize = 2;
-const MAX_THREADS: usize = 6;
+const MAX_THREADS: usize = 8;
 
 /// Copies `from` to `to`, which is as long. The thread that has copied a piece calls `send` with its offset and its
 /// bytes in `to`.

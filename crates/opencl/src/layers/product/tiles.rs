@@ -90,7 +90,6 @@ const NVIDIA_TILES: &[GemmTile] = &[
 /// the model rates alike, the first has more stages, which help with weights that are not in the cache.
 #[rustfmt::skip]
 const HOPPER_TILES: &[GemmTile] = &[
-    GemmTile { hardware: Warpgroups, rows: 128, columns: 256, depth: 8, item_rows: 2, item_columns: 64, stages: 4 },
     GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 4, item_columns: 32, stages: 3 },
     GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 3 },
     GemmTile { hardware: Warpgroups, rows: 128, columns: 96,  depth: 8, item_rows: 2, item_columns: 24, stages: 4 },

@@ -57,7 +57,7 @@ impl ProductChain<'_> {
     }
 
     /// The fastest variant. One that does not build, fit or run just loses.
-    fn time_variants<V: Copy + Debug>(
+    fn time_variants<V: Copy>(
         self,
         variants: &[V],
         kernels_of: impl Fn(V) -> Result<KernelSequence>,
@@ -65,13 +65,12 @@ impl ProductChain<'_> {
         let context = self.chain.context;
         // All are made before any is timed, so that their programs are compiled side by side.
         let mut workloads = Vec::new();
-        for &variant in variants.iter().take(if std::env::var("DEV_SWEEP").is_ok() { 999 } else { MAX_TIMED_VARIANTS })/* DEV */ {
+        for &variant in variants.iter().take(MAX_TIMED_VARIANTS) {
             workloads.push(OpenClWorkload::new(context, self.chain.device(), kernels_of(variant)?)?);
         }
         context.programs().build_all_waiting(self.chain.threads);
         let mut bench = TestBench::new(context, &workloads)?;
         let times = workloads.iter().map(|workload| bench.time(workload));
-        let times = times.zip(variants).map(|(t, v)| { if std::env::var("DEV_SWEEP").is_ok() { let p = self.problem; eprintln!("T|{} {} {} {} {} {} {:?}|{v:?}|{:?}", p.term_type().size(), p.product_count(), p.rows, p.columns, p.depth(), p.taps, self.chain.tail.iter().map(|o| o.layer.name()).collect::<Vec<_>>(), t.as_ref().map(|t| t.as_nanos()).map_err(|e| e.to_string())); } t }); // DEV
         let timed = times.zip(variants).filter_map(|(time, &variant)| Some((time.ok()?, variant)));
         Ok(timed.min_by_key(|&(time, _)| time).map(|(_, variant)| variant))
     }
