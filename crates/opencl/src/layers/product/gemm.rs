@@ -29,6 +29,22 @@ impl ProductChain<'_> {
         })
     }
 
+    /// The product with `weights` that the kernels of `unpacking` leave in rows of whole chunks. It takes the variant
+    /// that suits `typical_rows`, however many it has.
+    pub(super) fn gemm_after(
+        self,
+        mut unpacking: KernelSequence,
+        weights: BufferRef,
+        typical_rows: usize,
+    ) -> Result<KernelSequence> {
+        let operands = PackedOperands { weights, ..self.pack_operands(&mut unpacking)? };
+        let mut typical = self.problem.clone();
+        typical.rows = typical_rows;
+        self.fastest_of(&variants(&typical, self.chain.device()), |variant| {
+            self.append_variant(unpacking.clone(), variant, &operands)
+        })
+    }
+
     /// Packs constant weights now. For the other operands, any kernels that pack them join the sequence.
     fn pack_operands(self, sequence: &mut KernelSequence) -> Result<PackedOperands> {
         let problem = self.problem;

@@ -60,6 +60,22 @@ impl ClaimedChain<'_> {
     }
 }
 
+impl ClaimedChain<'_> {
+    /// A matrix product whose weights earlier kernels unpack: see [`ProductChain::gemm_after`].
+    pub(super) fn product_after(
+        self,
+        unpacking: KernelSequence,
+        weights: BufferRef,
+        typical_rows: usize,
+    ) -> Result<KernelSequence> {
+        ProductChain { chain: self, problem: &GemmProblem::new(self.head)? }.gemm_after(
+            unpacking,
+            weights,
+            typical_rows,
+        )
+    }
+}
+
 impl<'a> ProductChain<'a> {
     fn weights(self) -> Operand<'a> {
         self.chain.head.input(1)
