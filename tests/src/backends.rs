@@ -59,6 +59,7 @@ families! {
     matmul_dynamic: matmul(Dynamic), 60, 25;
     matmul_integer: matmul(Integer), declines, declines;
     block_matmul_f32: block_matmul(F32), 100, 100;
+    block_matmul_half: block_matmul(Half), 100, 100;
     attention_f32: attention(F32), 100, 75;
     attention_half: attention(Half), 100, 75;
     attention_lowered: attention(Lowered), 100, 75;
@@ -99,8 +100,8 @@ families! {
     reduce_q16: reduce(Q16), 100, 75;
     reduce_integer: reduce(Integer), 75, 75;
     arg_reduce: arg_reduce(Any), 75, 40;
-    cumulative: cumulative(Any), 75, declines;
-    top_k: top_k(Any), 100, declines;
+    cumulative: cumulative(Any), 75, 75;
+    top_k: top_k(Any), 100, 100;
     softmax_f32: softmax(F32), 100, 60;
     softmax_half: softmax(Half), 100, 25;
     softmax_q8: softmax(Q8), 100, 60;
@@ -116,7 +117,7 @@ families! {
     gather: gather(Any), 100, 50;
     block_gather_f32: block_gather(F32), 100, 100;
     block_gather_half: block_gather(Half), 100, 100;
-    scatter: scatter(Any), 75, declines;
+    scatter: scatter(Any), 75, 75;
     update: update(Any), 100, 50;
     non_zero: non_zero(Any), declines, declines;
     grid_sample: grid_sample(F32), declines, declines;

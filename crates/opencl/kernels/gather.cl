@@ -1,30 +1,30 @@
 // Gathers slices or elements of x at positions that another tensor gives.
 //
-// Each of `count` work-items makes one vector of WIDTH outputs, in the output's order. It reads INDEXED_AXES
-// indices, of which negative ones count from the end. One that is out of range is reported, and gives zeros.
+// Each of `count` work-items makes one vector of WIDTH outputs, in the output's order. An index that is out of range
+// gives zeros.
 //
 // Macros
-//   INDEXED_AXES             the axes of x along which the indices choose
+//   IN_BLOCKS        whether x is the weights of `block_weights.cl`, which are unpacked to floats
+//   and those of `places.cl`
 // Arguments
-//   x, x_at(i)               the data, and where output i would come from if its indices were zero
-//   indices, indices_at(i)   the indices, and where those of output i start
-//   extents, strides         of each indexed axis of x
+//   x                the data, unless it is in blocks
+//   line_len, inner  for data in blocks: it stands for [outer, line_len, inner], whose axis 1 runs along the lines
 
 KERNEL {
     if (get_global_id(0) >= count) return;
-    const uint index = get_global_id(0) * WIDTH;
-    uint at = x_at(index);
-    bool inside = true;
-    UNROLL for (int axis = 0; axis < INDEXED_AXES; axis++) {
-        const long given = indices[indices_at(index) + axis], position = given < 0 ? given + extents[axis] : given;
-        if (position < 0 || position >= extents[axis]) {
-            report_fault(fault, fault_launch, given, extents[axis]);
-            inside = false;
-        }
-        at += (uint)position * strides[axis];
+    const uint index = get_global_id(0) * WIDTH, at = PLACE_OF(index);
+#if IN_BLOCKS
+    float weights[WIDTH];
+    EACH_LANE {
+        uint outer = at + lane;
+        const uint column = pop_coordinate(&outer, inner), position = pop_coordinate(&outer, line_len);
+        weights[lane] = at == NOWHERE ? 0.0f : weight_at(ARGUMENTS, outer * VALUE(inner) + column, position);
     }
+    RUN_EPILOGUE(index, weights);
+#else
     x_vector elements;
     elements.bits = 0;
-    if (inside) elements.bits = LOAD(x, at);
+    if (at != NOWHERE) elements.bits = LOAD(x, at);
     RUN_EPILOGUE(index, elements.lanes);
+#endif
 }

@@ -1,8 +1,12 @@
 //! The files in `kernels/`, compiled into the crate. Each starts by saying what it computes and what it expects.
 
+pub const BLOCK_PRODUCT: &str = include_str!("../../kernels/block_product.cl");
+pub const BLOCK_UNPACK: &str = include_str!("../../kernels/block_unpack.cl");
+pub const BLOCK_WEIGHTS: &str = include_str!("../../kernels/block_weights.cl");
 pub const CEILINGS: &str = include_str!("../../kernels/ceilings.cl");
 pub const COMBINE: &str = include_str!("../../kernels/combine.cl");
 pub const CONCAT: &str = include_str!("../../kernels/concat.cl");
+pub const CUMULATIVE: &str = include_str!("../../kernels/cumulative.cl");
 pub const DEPTHWISE: &str = include_str!("../../kernels/depthwise.cl");
 pub const ELEMENTWISE: &str = include_str!("../../kernels/elementwise.cl");
 pub const FAULT: &str = include_str!("../../kernels/fault.cl");
@@ -15,13 +19,20 @@ pub const INTEGER_LSTM: &str = include_str!("../../kernels/integer_lstm.cl");
 pub const NORMALIZE: &str = include_str!("../../kernels/normalize.cl");
 pub const PACK: &str = include_str!("../../kernels/pack.cl");
 pub const PAD: &str = include_str!("../../kernels/pad.cl");
+pub const PLACES: &str = include_str!("../../kernels/places.cl");
 pub const POOL: &str = include_str!("../../kernels/pool.cl");
 pub const PRELUDE: &str = include_str!("../../kernels/prelude.cl");
 pub const RECURRENCE: &str = include_str!("../../kernels/recurrence.cl");
 pub const RECURRENT_STEPS: &str = include_str!("../../kernels/recurrent_steps.cl");
 pub const REDUCE: &str = include_str!("../../kernels/reduce.cl");
 pub const RESIZE: &str = include_str!("../../kernels/resize.cl");
+pub const ROTARY: &str = include_str!("../../kernels/rotary.cl");
+pub const SCATTER: &str = include_str!("../../kernels/scatter.cl");
 pub const SOFTMAX_PARTS: &str = include_str!("../../kernels/softmax_parts.cl");
+pub const SORT_ENTRIES: &str = include_str!("../../kernels/sort_entries.cl");
+pub const SORT_MERGE: &str = include_str!("../../kernels/sort_merge.cl");
+pub const SORT_RUNS: &str = include_str!("../../kernels/sort_runs.cl");
 pub const STATISTICS: &str = include_str!("../../kernels/statistics.cl");
+pub const TOP_K: &str = include_str!("../../kernels/top_k.cl");
 pub const TRANSPOSE: &str = include_str!("../../kernels/transpose.cl");
 pub const UPDATE: &str = include_str!("../../kernels/update.cl");

@@ -19,8 +19,8 @@ const AXES_FOR_QUANTIZATION_TABLES: usize = 8;
 /// How many leading operations of a chain form one workload.
 pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
     let Some((head, followers)) = chain.split_first() else { return 0 };
-    // These run as a plain copy of each part, and those kernels have no epilogue.
-    if matches!(head.layer, Layer::Concat(_) | Layer::Update(_)) {
+    // The kernels of these only copy elements into place, and have no epilogue.
+    if matches!(head.layer, Layer::Concat(_) | Layer::Update(_) | Layer::TopK(_)) {
         return 1;
     }
     let mut claimed = 1;

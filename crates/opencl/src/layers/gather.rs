@@ -1,15 +1,16 @@
-//! The three kinds of gather, with `gather.cl`.
+//! The three kinds of gather, with `gather.cl`, and the [`Places`] that they share with scatters.
 //!
 //! For each, an output element's position in the data is the sum of two parts: one that follows from its position
 //! in the output, and one from the indices that it reads. Only the strides differ between the kinds.
 
 use std::ops::Range;
 
+use inferrite_core::backend::Operand;
 use inferrite_core::layer::Gather;
 use inferrite_core::{Result, Shape};
 
 use super::ClaimedChain;
-use crate::codegen::{AccessPattern, KernelSequence, TypedBuffer, files};
+use crate::codegen::{AccessPattern, Kernel, KernelSequence, TypedBuffer, files};
 
 /// How a gather's output axes relate to its two inputs.
 struct GatherStrides {
@@ -54,28 +55,60 @@ impl GatherStrides {
     }
 }
 
-impl ClaimedChain<'_> {
-    pub(super) fn gather(self, gather: Gather) -> Result<KernelSequence> {
-        let indices = self.head.input(1);
-        let data = self.input().info.shape();
-        let output = self.output().shape();
-        let GatherStrides { indexed_axes, in_data, in_indices } =
-            GatherStrides::new(gather, data, indices.info.shape(), output.rank());
-        // The neighbouring elements that one index picks.
-        let slice_len = match gather {
-            Gather::Elements { .. } => 1,
-            Gather::Slices { .. } | Gather::Nd { .. } => data[indexed_axes.end..].iter().product(),
-        };
-        let width = self.vector_width(slice_len);
+/// The places in a tensor that some indices name.
+pub(super) struct Places<'a> {
+    gather: Gather,
+    data: &'a Shape,
+    indices: Operand<'a>,
+    /// The shape of a gather's output, or of a scatter's updates.
+    picked: &'a Shape,
+    strides: GatherStrides,
+}
 
-        let mut kernel = self.kernel_over_output("gather", files::GATHER, width);
+impl Places<'_> {
+    /// The neighbouring elements that one index picks.
+    pub fn slice_len(&self) -> usize {
+        match self.gather {
+            Gather::Elements { .. } => 1,
+            Gather::Slices { .. } | Gather::Nd { .. } => {
+                self.data[self.strides.indexed_axes.end..].iter().product()
+            }
+        }
+    }
+
+    /// Includes `places.cl` in a kernel, with all that it needs.
+    pub fn pass_to(&self, kernel: &mut Kernel) {
+        let GatherStrides { indexed_axes, in_data, in_indices } = &self.strides;
         kernel.define("INDEXED_AXES", indexed_axes.len());
-        kernel.include(files::FAULT).pass_fault_record();
-        kernel.pass_vectors("indices", &TypedBuffer::input(indices), 1);
-        kernel.pass_int_array("extents", data[indexed_axes.clone()].iter().copied());
-        kernel.pass_int_array("strides", data.strides()[indexed_axes].iter().copied());
-        kernel.define_access("x_at", &AccessPattern::new(output, &in_data));
-        kernel.define_access("indices_at", &AccessPattern::new(output, &in_indices));
+        kernel.include(files::FAULT).include(files::PLACES).pass_fault_record();
+        kernel.pass_vectors("indices", &TypedBuffer::input(self.indices), 1);
+        kernel.pass_int_array("extents", self.data[indexed_axes.clone()].iter().copied());
+        kernel.pass_int_array("strides", self.data.strides()[indexed_axes.clone()].iter().copied());
+        kernel.define_access("x_at", &AccessPattern::new(self.picked, in_data));
+        kernel.define_access("indices_at", &AccessPattern::new(self.picked, in_indices));
+    }
+}
+
+impl<'a> ClaimedChain<'a> {
+    pub(super) fn gather(self, gather: Gather) -> Result<KernelSequence> {
+        let (mut kernel, width) = self.gather_kernel("gather", gather);
+        kernel.define_flag("IN_BLOCKS", false);
         self.complete_copying_kernel(kernel, width)
+    }
+
+    /// A kernel of `gather.cl` that lacks its data and its epilogue, and the width that the epilogue must have.
+    pub(super) fn gather_kernel(self, name: &'static str, gather: Gather) -> (Kernel, usize) {
+        let places = self.places(gather, self.output().shape());
+        let width = self.vector_width(places.slice_len());
+        let mut kernel = self.kernel_over_output(name, files::GATHER, width);
+        places.pass_to(&mut kernel);
+        (kernel, width)
+    }
+
+    /// The places in the head's first input that its second names, for elements in the shape `picked`.
+    pub(super) fn places(self, gather: Gather, picked: &'a Shape) -> Places<'a> {
+        let (data, indices) = (self.input().info.shape(), self.head.input(1));
+        let strides = GatherStrides::new(gather, data, indices.info.shape(), picked.rank());
+        Places { gather, data, indices, picked, strides }
     }
 }

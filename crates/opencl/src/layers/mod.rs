@@ -11,6 +11,8 @@
 //! | A stored element of its output | [`ClaimedChain::finish_with_stored`] |
 //! | An element of its input, unchanged | [`ClaimedChain::finish_with_copy`] |
 
+mod blocks;
+mod cumulative;
 mod fusion;
 mod gather;
 mod limits;
@@ -23,8 +25,12 @@ mod recurrent;
 mod reduce;
 mod reduction_tree;
 mod resize;
+mod rotary;
+mod scatter;
+mod sort;
 mod statistic;
 mod support;
+mod top_k;
 mod update;
 mod window;
 
@@ -35,6 +41,7 @@ use inferrite_core::{DataType, Layer, Result, Tensor, TensorInfo};
 pub(crate) use support::check_allocations;
 pub use support::is_supported;
 
+use self::blocks::PackedInput;
 use crate::codegen::{
     BufferRef, Epilogue, Kernel, KernelSequence, TypedBuffer, computes_in_float, files, stored_type,
     unsigned_of_same_size,
@@ -59,6 +66,11 @@ pub(crate) struct ClaimedChain<'a> {
 impl<'a> ClaimedChain<'a> {
     /// The kernels that compute the whole chain.
     pub fn kernels(self) -> Result<KernelSequence> {
+        match (self.head.layer, PackedInput::of(self.head)) {
+            (Layer::MatMul(matmul), Some(weights)) => return self.block_product(matmul, weights),
+            (Layer::Gather(gather), Some(table)) => return self.block_lookup(*gather, table),
+            _ => {}
+        }
         match self.head.layer {
             layer if layer.is_elementwise() => self.elementwise(),
             layer if layer.is_product() => self.product(),
@@ -76,6 +88,10 @@ impl<'a> ClaimedChain<'a> {
             Layer::Concat(axis) => self.concat(*axis),
             Layer::Pad(pad) => self.pad(pad),
             Layer::Gather(gather) => self.gather(*gather),
+            Layer::Scatter(scatter) => self.scatter(scatter),
+            Layer::TopK(top) => Ok(self.top_k(top)),
+            Layer::Cumulative(cumulative) => self.cumulative(cumulative),
+            Layer::Rotary(rotary) => self.rotary(rotary),
             Layer::Update(update) => Ok(self.update(update)),
             // `is_supported` has declined these already.
             layer => Err(Unsupported::Operator(layer.name().to_owned()).into()),

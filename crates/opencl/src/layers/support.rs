@@ -5,11 +5,13 @@
 //! [`ClaimedChain::kernels`](super::ClaimedChain::kernels).
 
 use inferrite_core::backend::{Operation, Unsupported};
+use inferrite_core::layer::ScatterOp;
 use inferrite_core::{Layer, TensorInfo};
 
-use super::limits::{MAX_ELEMENTS, at_most};
+use super::blocks::PackedInput;
+use super::limits::{MAX_ELEMENTS, MAX_SORTED_ELEMENTS, at_most};
 use super::product::GemmProblem;
-use super::{pad, pool, recurrent, resize};
+use super::{pad, pool, recurrent, resize, scatter};
 use crate::DeviceInfo;
 
 /// Whether a layer's tensors must all have types that the device [computes in](check_computable).
@@ -26,8 +28,22 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
     let type_check = match operation.layer {
         Unary(_) | Binary(_) | Compare(_) | Cast(_) | Quantize(_) | Dequantize(_) => TypeCheck::AllTensors,
         Reduce(_) | ArgReduce(_) | Softmax(_) | LayerNorm(_) => TypeCheck::AllTensors,
+        Cumulative(_) | Rotary(_) => TypeCheck::AllTensors,
         Select | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) => TypeCheck::NotNeeded,
         Gather(_) | Update(_) => TypeCheck::NotNeeded,
+        Scatter(descriptor) => {
+            at_most("the number of updates", operation.input(2).info.elements(), MAX_SORTED_ELEMENTS)?;
+            if descriptor.op == ScatterOp::Replace {
+                TypeCheck::NotNeeded
+            } else {
+                scatter::check_combinable(operation.input(0).info)?;
+                TypeCheck::AllTensors
+            }
+        }
+        TopK(_) => {
+            at_most("the number of elements to sort", operation.input(0).info.elements(), MAX_SORTED_ELEMENTS)?;
+            TypeCheck::NotNeeded
+        }
         Conv(_) | TransposeConv(_) | MatMul(_) => {
             check_computable("output", operation.output().info)?;
             GemmProblem::new(operation)?;
@@ -50,10 +66,10 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
             TypeCheck::NotNeeded
         }
 
-        // The runtime then offers the parts of these, which are supported.
-        Attention(_) | Rotary(_)
+        // The runtime then offers the parts of this, which are supported.
+        Attention(_)
         // These have no kernels.
-        | GridSample(_) | RoiAlign(_) | Dft(_) | Cumulative(_) | TopK(_) | Scatter(_) | NonZero
+        | GridSample(_) | RoiAlign(_) | Dft(_) | NonZero
         | NonMaxSuppression(_) | DetectionPostProcess(_) | Custom(_)
         // The runtime handles these itself.
         | Reshape(_) | Reinterpret(_) | If(_) | Loop(_) | Lowering(_) => {
@@ -72,8 +88,15 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
 
 /// Declines an operation with a tensor that is larger than the device's largest buffer.
 pub(crate) fn check_allocations(operation: &Operation<'_>, device: &DeviceInfo) -> Result<(), Unsupported> {
-    tensors(operation)
-        .try_for_each(|info| at_most("a tensor's size in bytes", info.byte_len(), device.max_allocation))
+    let packed = PackedInput::of(operation);
+    let inputs = operation.inputs.iter().enumerate().filter_map(|(position, input)| match packed {
+        Some(packed) if packed.position == position => Some(packed.largest_buffer_bytes()),
+        _ => input.map(|input| input.info.byte_len()),
+    });
+    let outputs = operation.outputs.iter().map(|output| output.info.byte_len());
+    inputs
+        .chain(outputs)
+        .try_for_each(|bytes| at_most("a tensor's size in bytes", bytes, device.max_allocation))
 }
 
 /// Declines `f64` and quantized 64-bit types, since real numbers are computed in `f32`.
