@@ -14,8 +14,8 @@
 //
 // Macros
 //   ROWS, PANELS
-//   STEP             the elements of x in 16 bytes
-//   IN_VECTORS       whether rows are contiguous and made of whole steps. Otherwise elements are `x_step` apart
+//   StoredFour       a vector of four elements of x
+//   IN_VECTORS       whether rows are contiguous and made of whole such vectors. Otherwise elements are `x_step` apart
 //   RAGGED           whether the last chunk of a line has padding
 //   and those of `block_weights.cl`
 // Arguments
@@ -26,7 +26,12 @@
 #define SUMS (ROWS * PANELS)
 #define EACH_ROW UNROLL for (int row = 0; row < ROWS; row++)
 #define EACH_PANEL UNROLL for (int panel = 0; panel < PANELS; panel++)
-#define EACH_TERM UNROLL for (int term = 0; term < STEP; term++)
+#if PTX
+#define UNROLL_WORDS UNROLL
+#else
+// Unrolled, the loop over a chunk's words loads more of x ahead than a phone's GPU has registers for.
+#define UNROLL_WORDS _Pragma("unroll 1")
+#endif
 
 // The first row (x) and the first column (y) of a work-item's sums.
 INLINE uint2 origin_of(PARAMETERS, uint item) {
@@ -35,43 +40,60 @@ INLINE uint2 origin_of(PARAMETERS, uint item) {
     return (uint2)((tile * VALUE(band) + in_band) * ROWS, column_tile * PANELS * PANEL + item % PANEL);
 }
 
-// Reads a step of the row that starts at `start`. Beyond the row's end, it gives zeros.
-INLINE void read_step(PARAMETERS, uint start, uint position, float* terms) {
+// Four elements of the row that starts at `start`. Beyond the row's end, they are zero.
+INLINE float4 read_four(PARAMETERS, uint start, uint position) {
 #if IN_VECTORS
-    x_vector elements;
-    elements.bits = 0;
-    if (!RAGGED || position < depth) elements.bits = LOAD(x, start + position);
-    EACH_TERM terms[term] = x_number(elements.lanes[term]);
+    if (RAGGED && position >= depth) return 0.0f;
+    // Not LOAD, whose union Mesa keeps in memory.
+    const StoredFour four = *(global const StoredFour*)(x + start + position);
+    return (float4)(x_number(four.x), x_number(four.y), x_number(four.z), x_number(four.w));
 #else
-    EACH_TERM terms[term] = position + term < depth ? x_number(x[start + (position + term) * x_step]) : 0.0f;
+#define TERM(i) (position + i < depth ? x_number(x[start + (position + i) * x_step]) : 0.0f)
+    return (float4)(TERM(0), TERM(1), TERM(2), TERM(3));
 #endif
+}
+
+// Adds the products of four elements of each row, from `position` on, with the codes from `first` on in the words.
+INLINE void add_four(
+    PARAMETERS, const uint* starts, uint position, const uint4* words, uint first, const float2* block, float* sums
+) {
+    float4 terms[ROWS];
+    EACH_ROW terms[row] = read_four(ARGUMENTS, starts[row], position);
+    EACH_PANEL {
+#define LEVEL(i) level_of(ARGUMENTS, words[panel].x, first + i, block[panel])
+        const float4 levels = (float4)(LEVEL(0), LEVEL(1), LEVEL(2), LEVEL(3));
+        EACH_ROW {
+            const float4 four = terms[row];
+            float* sum = &sums[row * PANELS + panel];
+            *sum = mad(four.w, levels.w, mad(four.z, levels.z, mad(four.y, levels.y, mad(four.x, levels.x, *sum))));
+        }
+    }
 }
 
 // Adds the products of one chunk of each of a work-item's lines to its sums.
 INLINE void add_chunk(PARAMETERS, uint2 origin, uint chunk, float* sums) {
     // Rows and lines beyond the last repeat it, and their sums are dropped.
 #define LINE min(origin.y + panel * PANEL, (uint)columns - 1)
-    Chunk packed[PANELS];
-    EACH_PANEL packed[panel].bits = codes[in_panels(LINE, chunk, chunks)];
+    uint starts[ROWS];
+    EACH_ROW starts[row] = x_row(min(origin.x + row, (uint)rows - 1));
+    uint4 words[PANELS];
+    EACH_PANEL words[panel] = codes[in_panels(LINE, chunk, chunks)];
     UNROLL for (int piece = 0; piece < CHUNK_CODES; piece += PIECE) {
+        const uint start = chunk * CHUNK_CODES + piece;
         float2 block[PANELS];
-        EACH_PANEL block[panel] = block_parameters(ARGUMENTS, LINE, chunk * CHUNK_CODES + piece);
+        EACH_PANEL block[panel] = block_parameters(ARGUMENTS, LINE, start);
         float unscaled[SUMS];
         EACH_ROW EACH_PANEL unscaled[row * PANELS + panel] = 0.0f;
-        UNROLL for (int first = piece; first < piece + PIECE; first += STEP) {
-            float levels[PANELS][STEP];
-            EACH_PANEL EACH_TERM {
-                const uint word = packed[panel].words[(first + term) / WORD_CODES];
-                levels[panel][term] = level_of(ARGUMENTS, word, (first + term) % WORD_CODES, block[panel]);
-            }
-            EACH_ROW {
-                float terms[STEP];
-                read_step(ARGUMENTS, x_row(min(origin.x + row, (uint)rows - 1)), chunk * CHUNK_CODES + first, terms);
-                EACH_PANEL EACH_TERM {
-                    const int sum = row * PANELS + panel;
-                    unscaled[sum] = mad(terms[term], levels[panel][term], unscaled[sum]);
-                }
-            }
+        UNROLL_WORDS for (int word = 0; word < PIECE; word += WORD_CODES) {
+            // Mesa would not unroll a loop over these, and its shifts would not be constants.
+#define ADD_FOUR(first) \
+    if (first < WORD_CODES) add_four(ARGUMENTS, starts, start + word + first, words, first, block, unscaled)
+            ADD_FOUR(0);
+            ADD_FOUR(4);
+            ADD_FOUR(8);
+            ADD_FOUR(12);
+            // An index would take the words out of their registers wherever this loop is not unrolled.
+            EACH_PANEL words[panel] = words[panel].yzwx;
         }
         EACH_ROW EACH_PANEL {
             const int sum = row * PANELS + panel;

@@ -13,14 +13,14 @@ KERNEL {
     const uint in_panel = pop_coordinate(&panel, panel_chunks);
     const uint line = panel * PANEL + in_panel % PANEL, start = in_panel / PANEL * CHUNK_CODES;
     if (line >= lines) return;
-    Chunk packed;
-    packed.bits = codes[get_global_id(0)];
+    const uint4 chunk = codes[get_global_id(0)];
+    const uint words[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
     UNROLL for (int first = 0; first < CHUNK_CODES; first += WIDTH) {
         const float2 block = block_parameters(ARGUMENTS, line, start + first / PIECE * PIECE);
         float weights[WIDTH];
         EACH_LANE {
-            const uint word = packed.words[(first + lane) / WORD_CODES];
-            weights[lane] = level_of(ARGUMENTS, word, (first + lane) % WORD_CODES, block) * block.x;
+            const uint code = first + lane;
+            weights[lane] = level_of(ARGUMENTS, words[code / WORD_CODES], code % WORD_CODES, block) * block.x;
         }
         RUN_EPILOGUE(line * chunks * CHUNK_CODES + start + first, weights);
     }

@@ -18,8 +18,6 @@
 #define WORD_CODES (32 / BITS)
 #define CHUNK_CODES (4 * WORD_CODES)
 
-typedef union { uint4 bits; uint words[4]; } Chunk;
-
 // Where a line has its item `number`, in an array with `count` items for each line.
 INLINE uint in_panels(uint line, uint number, uint count) {
     return (line / PANEL * count + number) * PANEL + line % PANEL;
@@ -33,16 +31,20 @@ INLINE float2 block_parameters(PARAMETERS, uint line, uint position) {
 
 // The level of a word's code with this number.
 INLINE float level_of(PARAMETERS, uint word, uint number, float2 block) {
-    const uint mask = (1 << BITS) - 1;
+    const uint mask = (1 << BITS) - 1, byte = number % 4, in_byte = number / 4 * BITS;
 #if HAS_CODEBOOK
-    return codebook[word >> number * BITS & mask];
-#else
-    // GPUs convert integers to floats at a fraction of their usual rate. So the code stays where it is in its half
-    // of the word, and gets the exponent that makes its lowest bit count as 1. That float is `offset + code`.
-    const uint shift = number * BITS % 16, half_word = word >> (number * BITS - shift);
+    return codebook[word >> (8 * byte + in_byte) & mask];
+#elif PTX
+    // NVIDIA's GPUs convert integers to floats at an eighth of their usual rate. So the code stays where it is in its
+    // half of the word, and gets the exponent that makes its lowest bit count as 1. That float is `offset + code`.
+    const uint shift = byte % 2 * 8 + in_byte, half_word = word >> byte / 2 * 16;
     const uint exponent = (127 + 23 - shift) << 23;
     const float offset = as_float(exponent), offset_code = as_float((half_word & mask << shift) | exponent);
     return WHOLE_ZERO_POINTS ? offset_code - (offset + block.y) : offset_code - offset - block.y;
+#else
+    // Four codes share one shift, which is slow on a Mali, and each is converted straight from its byte.
+    const uchar4 four = as_uchar4(word >> in_byte & mask * 0x01010101);
+    return (float)(byte == 0 ? four.x : byte == 1 ? four.y : byte == 2 ? four.z : four.w) - block.y;
 #endif
 }
 

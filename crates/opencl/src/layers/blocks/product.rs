@@ -14,7 +14,7 @@ use inferrite_core::{Blocks, DataType, Layer, Result};
 
 use super::PackedInput;
 use super::weights::{CHUNK_BYTES, Layout, PANEL_LINES};
-use crate::codegen::{AccessPattern, Epilogue, Kernel, KernelSequence, TypedBuffer, files};
+use crate::codegen::{AccessPattern, Epilogue, Kernel, KernelSequence, TypedBuffer, files, stored_type};
 use crate::driver::WorkSize;
 use crate::layers::ClaimedChain;
 use crate::{DeviceInfo, DeviceKind};
@@ -166,13 +166,10 @@ impl BlockProduct<'_> {
         } else {
             (AccessPattern::new(&[self.rows], &[depth]), 1)
         };
-        let step = CHUNK_BYTES / input.info.dtype().size();
-        let in_vectors = element_stride == 1 && depth.is_multiple_of(step);
-        kernel
-            .define("STEP", step)
-            .define_flag("IN_VECTORS", in_vectors)
-            .define_flag("RAGGED", self.is_ragged());
-        kernel.pass_numbers("x", &TypedBuffer::input(input), step).define_access("x_row", &row_starts);
+        kernel.define("StoredFour", format!("{}4", stored_type(input.info.dtype())));
+        kernel.define_flag("IN_VECTORS", element_stride == 1 && depth.is_multiple_of(4));
+        kernel.define_flag("RAGGED", self.is_ragged());
+        kernel.pass_numbers("x", &TypedBuffer::input(input), 1).define_access("x_row", &row_starts);
         kernel.pass_int("depth", depth).pass_int("x_step", element_stride);
     }
 

@@ -1,7 +1,8 @@
 //! Weights in blocks, as they lie on the device. `block_weights.cl` reads them.
 //!
-//! A line's codes are cut into *chunks* of 16 bytes, with the first code in the lowest bits. Eight lines make a
-//! *panel*, in which they lie side by side, so that eight work-items with a line each read one stretch of memory:
+//! A line's codes are cut into *chunks* of four words. A word has its first four codes in the lowest bits of its four
+//! bytes, the next four above those, and so on. Eight lines make a *panel*, in which they lie side by side, so that
+//! eight work-items with a line each read one stretch of memory:
 //!
 //! ```text
 //! codes                 [panel][chunk][line of the panel][16 bytes]
@@ -26,6 +27,8 @@ use crate::layers::limits::MAX_ELEMENTS;
 pub(super) const PANEL_LINES: usize = 8;
 /// The size of a chunk: one `uint4`.
 pub(super) const CHUNK_BYTES: usize = 16;
+/// The words of 32 bits in a chunk.
+const CHUNK_WORDS: usize = 4;
 
 /// Whether the kernels can read these blocks.
 pub(super) fn packable(blocks: &Blocks) -> bool {
@@ -203,12 +206,12 @@ impl ClaimedChain<'_> {
 fn pack_codes(blocks: &Blocks) -> Result<AlignedBytes> {
     let (layout, data) = (Layout::of(blocks), blocks.read()?);
     let pack_chunk = match blocks.bits() {
-        2 => pack_chunk::<4>,
-        4 => pack_chunk::<2>,
-        _ => pack_chunk::<1>,
+        2 => pack_chunk::<2>,
+        4 => pack_chunk::<4>,
+        _ => pack_chunk::<8>,
     };
     let mut packed = AlignedBytes::zeroed(layout.largest_buffer_bytes())?;
-    let (chunks, _) = packed.as_chunks_mut::<CHUNK_BYTES>();
+    let chunks: &mut [[u32; CHUNK_WORDS]] = bytemuck::cast_slice_mut(&mut packed);
     let padded_len = layout.chunks * layout.chunk_codes;
     let mut panel = AlignedBytes::zeroed(PANEL_LINES * padded_len)?;
     for first in (0..blocks.lines()).step_by(PANEL_LINES) {
@@ -223,11 +226,12 @@ fn pack_codes(blocks: &Blocks) -> Result<AlignedBytes> {
     Ok(packed)
 }
 
-/// Packs codes that have a byte each. The constant parameter lets the compiler vectorise the loop.
-fn pack_chunk<const PER_BYTE: usize>(codes: &[u8], chunk: &mut [u8; CHUNK_BYTES]) {
-    for (byte, codes) in chunk.iter_mut().zip(codes.as_chunks::<PER_BYTE>().0) {
-        for (place, code) in codes.iter().enumerate() {
-            *byte |= code << (place * 8 / PER_BYTE);
+/// Packs codes that have a byte each. The constant parameter lets the compiler unroll the loops.
+fn pack_chunk<const BITS: usize>(codes: &[u8], chunk: &mut [u32; CHUNK_WORDS]) {
+    let (fours, _) = codes.as_chunks::<4>();
+    for (word, fours) in chunk.iter_mut().zip(fours.chunks(8 / BITS)) {
+        for (place, &four) in fours.iter().enumerate() {
+            *word |= u32::from_le_bytes(four) << (place * BITS);
         }
     }
 }
