@@ -32,6 +32,14 @@
 // Unrolled, the loop over a chunk's words loads more of x ahead than a phone's GPU has registers for.
 #define UNROLL_WORDS _Pragma("unroll 1")
 #endif
+// Scaling a piece's sum saves a multiplication for each weight, but takes twice the sums, which spill on a phone.
+#if PTX || ROWS == 1
+#define SCALES_EACH 0
+#define PIECE_SUMS unscaled
+#else
+#define SCALES_EACH 1
+#define PIECE_SUMS sums
+#endif
 
 // The first row (x) and the first column (y) of a work-item's sums.
 INLINE uint2 origin_of(PARAMETERS, uint item) {
@@ -57,13 +65,14 @@ INLINE float4 read_four(PARAMETERS, uint start, uint position) {
 INLINE void add_four(
     PARAMETERS, const uint* starts, uint position, const uint4* words, uint first, const float2* block, float* sums
 ) {
-    float4 terms[ROWS];
-    EACH_ROW terms[row] = read_four(ARGUMENTS, starts[row], position);
-    EACH_PANEL {
+    float4 all_levels[PANELS];
 #define LEVEL(i) level_of(ARGUMENTS, words[panel].x, first + i, block[panel])
-        const float4 levels = (float4)(LEVEL(0), LEVEL(1), LEVEL(2), LEVEL(3));
-        EACH_ROW {
-            const float4 four = terms[row];
+    EACH_PANEL all_levels[panel] = (float4)(LEVEL(0), LEVEL(1), LEVEL(2), LEVEL(3));
+    if (SCALES_EACH) EACH_PANEL all_levels[panel] *= block[panel].x;
+    EACH_ROW {
+        const float4 four = read_four(ARGUMENTS, starts[row], position);
+        EACH_PANEL {
+            const float4 levels = all_levels[panel];
             float* sum = &sums[row * PANELS + panel];
             *sum = mad(four.w, levels.w, mad(four.z, levels.z, mad(four.y, levels.y, mad(four.x, levels.x, *sum))));
         }
@@ -87,7 +96,7 @@ INLINE void add_chunk(PARAMETERS, uint2 origin, uint chunk, float* sums) {
         UNROLL_WORDS for (int word = 0; word < PIECE; word += WORD_CODES) {
             // Mesa would not unroll a loop over these, and its shifts would not be constants.
 #define ADD_FOUR(first) \
-    if (first < WORD_CODES) add_four(ARGUMENTS, starts, start + word + first, words, first, block, unscaled)
+    if (first < WORD_CODES) add_four(ARGUMENTS, starts, start + word + first, words, first, block, PIECE_SUMS)
             ADD_FOUR(0);
             ADD_FOUR(4);
             ADD_FOUR(8);
@@ -95,7 +104,7 @@ INLINE void add_chunk(PARAMETERS, uint2 origin, uint chunk, float* sums) {
             // An index would take the words out of their registers wherever this loop is not unrolled.
             EACH_PANEL words[panel] = words[panel].yzwx;
         }
-        EACH_ROW EACH_PANEL {
+        if (!SCALES_EACH) EACH_ROW EACH_PANEL {
             const int sum = row * PANELS + panel;
             sums[sum] = mad(unscaled[sum], block[panel].x, sums[sum]);
         }
