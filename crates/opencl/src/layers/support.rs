@@ -28,7 +28,7 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
     let type_check = match operation.layer {
         Unary(_) | Binary(_) | Compare(_) | Cast(_) | Quantize(_) | Dequantize(_) => TypeCheck::AllTensors,
         Reduce(_) | ArgReduce(_) | Softmax(_) | LayerNorm(_) => TypeCheck::AllTensors,
-        Cumulative(_) | Rotary(_) => TypeCheck::AllTensors,
+        Cumulative(_) | Rotary(_) | Attention(_) => TypeCheck::AllTensors,
         Select | Transpose(_) | Broadcast(_) | Slice(_) | Concat(_) => TypeCheck::NotNeeded,
         Gather(_) | Update(_) => TypeCheck::NotNeeded,
         Scatter(descriptor) => {
@@ -66,10 +66,8 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
             TypeCheck::NotNeeded
         }
 
-        // The runtime then offers the parts of this, which are supported.
-        Attention(_)
         // These have no kernels.
-        | GridSample(_) | RoiAlign(_) | Dft(_) | NonZero
+        GridSample(_) | RoiAlign(_) | Dft(_) | NonZero
         | NonMaxSuppression(_) | DetectionPostProcess(_) | Custom(_)
         // The runtime handles these itself.
         | Reshape(_) | Reinterpret(_) | If(_) | Loop(_) | Lowering(_) => {

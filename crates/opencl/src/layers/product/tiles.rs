@@ -8,7 +8,7 @@ use std::fmt;
 
 use inferrite_core::DataType;
 
-use self::Hardware::{Portable, TensorCores};
+use self::Hardware::{Portable, TensorCores, Warpgroups};
 use super::problem::{CHUNK_BYTES, GemmProblem};
 use crate::{DeviceInfo, DeviceKind};
 
@@ -19,6 +19,8 @@ pub(super) enum Hardware {
     Portable,
     /// NVIDIA's tensor cores: `gemm_tensor.cl`.
     TensorCores,
+    /// Hopper's, driven by four warps at a time: `gemm_warpgroup.cl`.
+    Warpgroups,
 }
 
 /// The part of the output that one work-group makes, and how it goes about it. `gemm.cl` has a diagram.
@@ -45,7 +47,7 @@ pub(super) struct GemmVariant {
     pub parts: usize,
 }
 
-/// The tile that every device can run.
+/// The smallest tile that is worth choosing.
 #[rustfmt::skip]
 const SMALLEST_TILE: GemmTile =
     GemmTile { hardware: Portable, rows: 32, columns: 32, depth: 4, item_rows: 4, item_columns: 4, stages: 2 };
@@ -56,6 +58,14 @@ const TALL_TILE: GemmTile = GemmTile { rows: 64, ..SMALLEST_TILE };
 /// For any device. These need few registers, at most 128 work-items and at most 16 KiB of local memory.
 const COMMON_TILES: &[GemmTile] =
     &[SMALLEST_TILE, TALL_TILE, GemmTile { columns: 64, item_rows: 8, ..TALL_TILE }];
+
+/// For where no other tile fits: those of 16 and 4 work-items, and of one. Steps of one chunk are not swizzled, so
+/// they work with any number of work-items.
+const LAST_RESORTS: [GemmTile; 3] = [
+    GemmTile { rows: 16, columns: 16, depth: 1, ..SMALLEST_TILE },
+    GemmTile { rows: 8, columns: 8, depth: 1, ..SMALLEST_TILE },
+    GemmTile { rows: 4, columns: 4, depth: 1, ..SMALLEST_TILE },
+];
 
 /// For NVIDIA GPUs that copy to local memory asynchronously, and so gain from more stages.
 #[rustfmt::skip]
@@ -71,6 +81,34 @@ const NVIDIA_TILES: &[GemmTile] = &[
     GemmTile { hardware: TensorCores, rows: 64,  columns: 64,  depth: 8, item_rows: 4, item_columns: 8,  stages: 3 },
     GemmTile { hardware: TensorCores, rows: 64,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 3 },
     GemmTile { hardware: TensorCores, rows: 32,  columns: 32,  depth: 8, item_rows: 2, item_columns: 8,  stages: 5 },
+];
+
+#[rustfmt::skip]
+const HOPPER_TILES: &[GemmTile] = &[
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 256, depth: 8, item_rows: 2, item_columns: 64, stages: 4 },
+    GemmTile { hardware: Warpgroups, rows: 256, columns: 128, depth: 8, item_rows: 4, item_columns: 32, stages: 4 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 192, depth: 8, item_rows: 2, item_columns: 48, stages: 5 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 4, item_columns: 32, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 6 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 96, depth: 8, item_rows: 2, item_columns: 24, stages: 4 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 96, depth: 8, item_rows: 2, item_columns: 24, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 4 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 128, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 5 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 128, depth: 8, item_rows: 2, item_columns: 32, stages: 4 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 96, depth: 8, item_rows: 2, item_columns: 24, stages: 5 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 6 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 3 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 64, depth: 8, item_rows: 2, item_columns: 16, stages: 4 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 8 },
+    GemmTile { hardware: Warpgroups, rows: 64, columns: 32, depth: 8, item_rows: 2, item_columns: 8, stages: 4 },
+    GemmTile { hardware: Warpgroups, rows: 256, columns: 64, depth: 8, item_rows: 4, item_columns: 16, stages: 2 },
+    GemmTile { hardware: Portable, rows: 64, columns: 32, depth: 8, item_rows: 4, item_columns: 4, stages: 4 },
+    GemmTile { hardware: Portable, rows: 32, columns: 32, depth: 8, item_rows: 2, item_columns: 4, stages: 6 },
+    GemmTile { hardware: Portable, rows: 128, columns: 32, depth: 4, item_rows: 8, item_columns: 4, stages: 3 },
 ];
 
 /// What the parts of a product take on one compute unit, in nanoseconds, as fitted to timings on a Hopper GPU.
@@ -95,7 +133,7 @@ impl Hardware {
     pub fn neighbouring_columns(self) -> usize {
         match self {
             Self::Portable => 4,
-            Self::TensorCores => 8,
+            Self::TensorCores | Self::Warpgroups => 8,
         }
     }
 
@@ -109,7 +147,7 @@ impl Hardware {
                 step_latency: 120.0,
                 output_latency: 53.0,
             },
-            Self::TensorCores => TileCosts {
+            Self::TensorCores | Self::Warpgroups => TileCosts {
                 product: 0.0001,
                 read: 0.025,
                 output: 0.1,
@@ -136,6 +174,11 @@ impl GemmTile {
         problem.depth().div_ceil(self.depth)
     }
 
+    /// How many steps are copied before their turn. With stages to spare, warpgroups multiply two at once.
+    pub fn steps_ahead(&self) -> usize {
+        self.stages - if self.hardware == Warpgroups && self.stages > 3 { 2 } else { 1 }
+    }
+
     fn sums_per_item(&self) -> usize {
         self.item_rows * self.item_columns
     }
@@ -150,15 +193,17 @@ impl GemmTile {
 
     /// How many work-groups one compute unit of a Hopper GPU runs at once, as its registers and local memory
     /// allow.
-    fn resident_groups(&self, device: &DeviceInfo) -> usize {
+    pub fn resident_groups(&self) -> usize {
         const REGISTERS_PER_UNIT: usize = 65_536;
-        /// A unit has about this many times the local memory that one group may use.
-        const LOCAL_MEMORY_FACTOR: usize = 5;
+        const LOCAL_BYTES_PER_UNIT: usize = 228 << 10;
+        /// What the driver takes of that for each group.
+        const RESERVED_BYTES: usize = 2 << 10;
 
-        // An estimate: the sums, half as many again for operands, and a fixed number for addresses.
-        let registers_per_item = self.sums_per_item() * 3 / 2 + 64;
+        // An estimate: the sums, a fixed number for addresses, and any that hold operands.
+        let sums = self.sums_per_item();
+        let registers_per_item = if self.hardware == Warpgroups { sums + 48 } else { sums * 3 / 2 + 64 };
         let by_registers = REGISTERS_PER_UNIT / (self.group_size() * registers_per_item);
-        let by_local_memory = LOCAL_MEMORY_FACTOR * device.local_memory / self.local_bytes();
+        let by_local_memory = LOCAL_BYTES_PER_UNIT / (self.local_bytes() + RESERVED_BYTES);
         by_registers.min(by_local_memory).max(1)
     }
 }
@@ -173,13 +218,15 @@ pub(super) fn variants(problem: &GemmProblem, device: &DeviceInfo) -> Vec<GemmVa
     let tiles = if device.has_tensor_cores() { NVIDIA_TILES } else { COMMON_TILES };
 
     let mut variants = Vec::new();
-    for &tile in tiles.iter().filter(|tile| tile.hardware == hardware && tile.fits(device)) {
+    let hop = if problem.term_type().size() == 2 { Warpgroups } else if problem.term_type().size() == 4 { Portable } else { TensorCores };
+    let extra = HOPPER_TILES.iter().filter(|t| device.compute_capability == 90 && t.hardware == hop);
+    for &tile in tiles.iter().filter(|tile| tile.hardware == hardware && tile.fits(device)).chain(extra) {
         let candidates = PART_COUNTS.into_iter().map(|parts| GemmVariant { tile, parts });
         variants.extend(
             candidates.filter(|variant| variant.parts == 1 || variant.is_worth_splitting(problem, device)),
         );
     }
-    if uses_tensor_cores && problem.term_type().size() == 1 {
+    if uses_tensor_cores && problem.term_type().size() == 1 && TALL_TILE.fits(device) {
         // Shallow products of bytes can be as fast with `dp4a`, which the tuner finds out.
         variants.push(GemmVariant { tile: TALL_TILE, parts: 1 });
     }
@@ -189,7 +236,9 @@ pub(super) fn variants(problem: &GemmProblem, device: &DeviceInfo) -> Vec<GemmVa
         variants.sort_by_key(|variant| (variant.tile != SMALLEST_TILE, variant.parts > 1));
     }
     if variants.is_empty() {
-        variants.push(GemmVariant { tile: SMALLEST_TILE, parts: 1 });
+        let [larger @ .., least] = LAST_RESORTS;
+        let tile = [SMALLEST_TILE].into_iter().chain(larger).find(|tile| tile.fits(device)).unwrap_or(least);
+        variants.push(GemmVariant { tile, parts: 1 });
     }
     variants
 }
@@ -227,7 +276,7 @@ impl GemmVariant {
             + sums * costs.output_latency;
 
         let groups_per_unit = (tile.count_in(problem) * self.parts).div_ceil(device.compute_units);
-        let waves = groups_per_unit.div_ceil(tile.resident_groups(device));
+        let waves = groups_per_unit.div_ceil(tile.resident_groups());
         // The time lies above both bounds, and `hypot` is a smooth maximum.
         let multiplying = f64::hypot(groups_per_unit as f64 * group_work, waves as f64 * group_latency);
         multiplying + self.combining_ns(problem, device)
