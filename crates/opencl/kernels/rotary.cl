@@ -5,8 +5,8 @@
 // Macros
 //   INTERLEAVED      whether a pair is two neighbours. Otherwise it is features i and i + pairs
 // Arguments
-//   x, depth         the input, and the features in a row
-//   pairs
+//   x, x_at(i)       the input, and where it has element i
+//   depth, pairs     the features in a row, and the pairs among them
 //   cosines, sines   the tables
 //   table_row(i)     where the angles for row i of x start
 //   second_angles    how much later those for the pairs' second features start
@@ -17,7 +17,7 @@ KERNEL {
     uint row = index;
     const uint feature = pop_coordinate(&row, depth);
     x_vector own;
-    own.bits = LOAD(x, index);
+    own.bits = LOAD(x, x_at(index));
     float results[WIDTH];
     EACH_LANE results[lane] = x_number(own.lanes[lane]);
 
@@ -26,14 +26,14 @@ KERNEL {
         const uint angle = feature / 2;
 #define ANGLE_LANE (lane / 2)
 #define IS_SECOND ((feature + lane) % 2 == 1)
-#define PARTNER (WIDTH > 1 ? own.lanes[(lane ^ 1) % WIDTH] : x[IS_SECOND ? index - 1 : index + 1])
+#define PARTNER (WIDTH > 1 ? own.lanes[(lane ^ 1) % WIDTH] : x[x_at(IS_SECOND ? index - 1 : index + 1)])
 #else
 #define ANGLE_LANE lane
 #define IS_SECOND (feature >= pairs)
 #define PARTNER partners.lanes[lane]
         const uint angle = IS_SECOND ? feature - pairs + second_angles : feature;
         x_vector partners;
-        partners.bits = LOAD(x, IS_SECOND ? index - pairs : index + pairs);
+        partners.bits = LOAD(x, x_at(IS_SECOND ? index - pairs : index + pairs));
 #endif
         cosines_vector cosine;
         sines_vector sine;

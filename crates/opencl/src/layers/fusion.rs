@@ -8,8 +8,8 @@
 use inferrite_core::backend::{Operand, Operation};
 use inferrite_core::{Layer, ValueId};
 
-use super::attention;
 use super::support::tensors;
+use super::{attention, rotary};
 
 /// The most layers in a workload. With [`MAX_INDEXED_AXES`], it keeps a kernel's arguments within the 1,024 bytes
 /// that every device allows.
@@ -45,16 +45,22 @@ pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
 }
 
 /// Whether a chain becomes a part of the workload that reads its result: a concatenation that it can write in place,
-/// or an attention that can read its input instead.
+/// or an attention or a rotary embedding that can read its input instead.
 pub(crate) fn joins(producer: &[Operation<'_>], reader: &[Operation<'_>]) -> bool {
-    let ([first, ..], Some(last), [head, tail @ ..]) = (producer, producer.last(), reader) else { return false };
+    let ([first, ..], Some(last), [head, tail @ ..]) = (producer, producer.last(), reader) else {
+        return false;
+    };
     match head.layer {
         Layer::Attention(_) => attention::can_read_through(producer, head),
+        Layer::Rotary(_) => rotary::can_read_through(producer, head),
         Layer::Concat(_) => {
             use Layer::{Broadcast, Gather, Pad, Pool, Resize, Slice, Transpose};
             let ends_in_epilogue = first.layer.is_elementwise()
                 || first.layer.is_product()
-                || matches!(first.layer, Pool(_) | Resize(_) | Slice(_) | Transpose(_) | Broadcast(_) | Pad(_) | Gather(_));
+                || matches!(
+                    first.layer,
+                    Pool(_) | Resize(_) | Slice(_) | Transpose(_) | Broadcast(_) | Pad(_) | Gather(_)
+                );
             let uses = head.inputs.iter().flatten().filter(|input| input.id == last.output().id).count();
             ends_in_epilogue && uses == 1 && tail.is_empty() && head.inputs.len() <= MAX_JOINED_PARTS
         }

@@ -1,8 +1,10 @@
 //! TopK, Scatter and running sums that are large enough for several stages or parts, and Rotary.
 
-use inferrite_core::backend::{Backend, run_layer};
+use inferrite_core::backend::{Backend, PlanResources, Precision, Sequential, evaluate_chain, run_layer};
 use inferrite_core::layer::{Cumulative, Extreme, Gather, Rotary, Scatter, ScatterOp, TopK, UnaryOp};
-use inferrite_core::{DataType, ElementType, Error, Layer, Quantization, Result, Tensor, TensorInfo};
+use inferrite_core::{
+    DataType, ElementType, Error, Layer, Quantization, Result, Tensor, TensorInfo, TensorView,
+};
 use inferrite_reference::Reference;
 
 use super::{BACKEND, Case};
@@ -121,6 +123,31 @@ mod small {
     fn running_sums_in_parts() -> Result<()> {
         let x = tensor(DataType::F32, &[135, 17], |at| scrambled(at, 7))?;
         check_bits(Cumulative { axis: 0, product: false, exclusive: false, reverse: true }, &[x])
+    }
+
+    #[test]
+    fn a_rotation_reads_a_slice_where_it_lies() -> Result<()> {
+        // The second start is not that of a vector.
+        for start in [8, 3] {
+            let mut case = Case::new();
+            let joint = case.input(DataType::F32, &[3, 28])?;
+            let cosines = case.input(DataType::F32, &[3, 1, 4])?;
+            let sines = case.input(DataType::F32, &[3, 1, 4])?;
+            let keys = case.graph.slice(joint, 1, start..start + 16)?;
+            let heads = case.graph.reshape(keys, &[3, 2, 8])?;
+            case.graph.layer(Rotary { pairs: 4, interleaved: false }, [heads, cosines, sines])?;
+
+            let resources = PlanResources::default();
+            let context = resources.context(Precision::F32, &Sequential);
+            let operations = case.operations();
+            let mut feeds = Vec::from_iter(case.feeds.iter().map(|(id, tensor)| (*id, tensor.view())));
+            let found = evaluate_chain(&*BACKEND, &operations, &feeds, &context)?;
+            let copy = evaluate_chain(&Reference, &operations[..1], &feeds, &context)?.swap_remove(0);
+            feeds.push((heads, TensorView::from_bytes(case.graph.info(heads).clone(), copy.bytes())?));
+            let expected = evaluate_chain(&Reference, &operations[2..], &feeds, &context)?;
+            assert_eq!(found[0].view().to_f64s(), expected[0].view().to_f64s());
+        }
+        Ok(())
     }
 
     #[test]
