@@ -1,4 +1,4 @@
-//! The SIMD backend keeps block-quantized weights packed, and rounds activations only where that is permitted.
+//! Backends keep block-quantized weights packed, and round activations only where that is permitted.
 
 use std::sync::Arc;
 
@@ -83,6 +83,27 @@ fn tied_embeddings_are_held_once_and_packed() -> Result<()> {
                 assert!(rest.is_some_and(|rest| rest <= 4 * WORDS + 64), "{isa}, {dtype}: {held} bytes");
             }
         }
+    }
+    Ok(())
+}
+
+#[cfg(feature = "opencl")]
+#[test]
+fn opencl_holds_tied_embeddings_once_and_never_rounds_activations() -> Result<()> {
+    let in_4_bits_with_scales_in_16 = WORDS * DEPTH / 2 + WORDS * DEPTH / 32 * 2;
+    let table = embeddings(DataType::F32)?;
+    let exact = tied_model(table.clone(), DynamicRange::PerRow, Arc::new(Reference), Precision::F32)?;
+    for precision in [Precision::F32, Precision::F16] {
+        let opencl = crate::subjects::opencl()[0].backend.clone();
+        let engine = tied_model(table.clone(), DynamicRange::PerBlock, opencl, precision)?;
+        let found = logits(&engine, 7)?;
+        if precision == Precision::F32 {
+            assert_eq!(found, logits(&exact, 7)?);
+        }
+        let held = engine.runner().describe([("ids", &ids(1)?)])?.weight_bytes;
+        // What is left is the zero point, and the factor.
+        let rest = held.checked_sub(in_4_bits_with_scales_in_16);
+        assert!(rest.is_some_and(|rest| rest <= 64), "{precision:?}: {held} bytes");
     }
     Ok(())
 }
