@@ -260,7 +260,8 @@ impl EngineParts {
     ) -> Result<T> {
         let mut checked = Vec::new();
         check_required_inputs(&self.graph, inputs.iter(), &mut checked)?;
-        let at_start = |state| StateShapes::at_start(state, &checked, &self.planner.settings);
+        let at_start =
+            |state| StateShapes::at_start(state, &checked, &self.planner.settings, &self.planner.registry);
         let states: Vec<_> = self.states.iter().map(at_start).collect::<Result<_>>()?;
         let mut values: Vec<_> = checked.iter().map(RunValue::ShapeOnly).collect();
         values.extend(self.graph.optional_inputs().iter().map(|input| RunValue::Constant(&input.default)));

@@ -29,6 +29,8 @@ pub fn apply_and_deduplicate(editor: &mut Editor, rules: &[Rule]) {
 struct SeenValues {
     /// For an operand, the latest result in its group.
     latest: Vec<Option<ValueId>>,
+    /// The same for broadcasts of constants, such as the zeros that each of a decoder's caches is extended by.
+    latest_fill: Option<ValueId>,
     /// For a result, the one before it in its group.
     previous: Vec<Option<ValueId>>,
 }
@@ -37,20 +39,26 @@ impl SeenValues {
     /// A live value that is computed as `y` is, among the last few of its group. If there is none, `y` joins it.
     fn find_or_insert(&mut self, editor: &Editor, y: ValueId) -> Option<ValueId> {
         let node = editor.producer(y)?;
-        let operand = node.inputs.iter().flatten().find(|&&input| editor.known(input).is_none())?;
+        let operand = node.inputs.iter().flatten().find(|&&input| editor.known(input).is_none());
         self.latest.resize(editor.value_count(), None);
         self.previous.resize(editor.value_count(), None);
+
+        let latest = match (operand, &node.layer) {
+            (Some(operand), _) => &mut self.latest[operand.0],
+            (None, Layer::Broadcast(_)) => &mut self.latest_fill,
+            (None, _) => return None,
+        };
 
         let is_duplicate = |earlier: ValueId| {
             editor.uses(earlier) > 0
                 && editor.info(earlier) == editor.info(y)
                 && editor.producer(earlier).is_some_and(|other| computes_the_same(editor, node, other))
         };
-        let group = std::iter::successors(self.latest[operand.0], |earlier| self.previous[earlier.0]);
+        let group = std::iter::successors(*latest, |earlier| self.previous[earlier.0]);
         // A rule may have returned an earlier value, which is in the list already.
         let found = group.take(MAX_DEPTH).find(|&earlier| earlier == y || is_duplicate(earlier));
         if found.is_none() && node.outputs.len() == 1 {
-            self.previous[y.0] = self.latest[operand.0].replace(y);
+            self.previous[y.0] = latest.replace(y);
         }
         found
     }

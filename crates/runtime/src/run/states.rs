@@ -12,6 +12,7 @@ use std::mem::swap;
 use std::sync::Arc;
 
 use inferrite_core::{DataType, Error as CoreError, Shape, Tensor, TensorInfo, TensorView};
+use inferrite_registry::Registry;
 
 use super::state_buffer::{DeviceAccess, DeviceStore, StateBuffer};
 use crate::error::{Error, Result};
@@ -24,6 +25,12 @@ use crate::ties::{Start, StatePort};
 
 /// The least room that a state gets if the user has stated no capacity. It spares short sequences a few plans.
 const MIN_CAPACITY: usize = 32;
+
+/// The same where a backend has a device. A new store there costs allocations, a plan and the binding of all its
+/// kernels, which is the time of many steps.
+const MIN_DEVICE_CAPACITY: usize = 512;
+/// A state whose rows are so large that this room would take more bytes gets less.
+const MAX_UNASKED_BYTES: usize = 4 << 20;
 
 /// A store has this many rows beyond its capacity. Sizes that are equal share a symbol, so otherwise the step that fills
 /// it would be in a family of its own.
@@ -86,21 +93,33 @@ impl StateShapes {
     }
 
     /// The shapes of a state in the first run, if that has these inputs.
-    pub fn at_start(port: &StatePort, inputs: &[TensorInfo], settings: &Settings) -> Result<Self> {
+    pub fn at_start(
+        port: &StatePort,
+        inputs: &[TensorInfo],
+        settings: &Settings,
+        registry: &Registry,
+    ) -> Result<Self> {
         let mut shapes = Self::default();
-        shapes.restart(port, inputs, settings)?;
+        shapes.restart(port, inputs, settings, registry)?;
         Ok(shapes)
     }
 
     /// Goes back to the start. A state that grows keeps the store that it had, if the inputs suit that.
-    fn restart(&mut self, port: &StatePort, inputs: &[TensorInfo], settings: &Settings) -> Result<()> {
+    fn restart(
+        &mut self,
+        port: &StatePort,
+        inputs: &[TensorInfo],
+        settings: &Settings,
+        registry: &Registry,
+    ) -> Result<()> {
         let earlier =
             Some(self.store.shape()).filter(|shape| port.axis.is_some_and(|axis| axis < shape.rank()));
         let outline = port.start.info(inputs, earlier)?;
         let store = match port.axis {
             Some(axis) => {
                 let kept = earlier.map_or(0, |shape| shape[axis].saturating_sub(SPARE_ROWS));
-                store_for(&outline, axis, settings.state_capacity.unwrap_or(kept.max(MIN_CAPACITY)))?
+                let least = least_capacity(with_length(&outline, axis, 1)?.byte_len(), settings, registry);
+                store_for(&outline, axis, settings.state_capacity.unwrap_or(kept.max(least)))?
             }
             None => outline.clone(),
         };
@@ -134,7 +153,7 @@ impl States {
         for ((port, shapes), memory) in ports.iter().zip(&mut self.shapes).zip(&mut self.memory) {
             memory.pending = None;
             if !memory.is_set {
-                shapes.restart(port, inputs, settings)?;
+                shapes.restart(port, inputs, settings, access.registry)?;
                 memory.current.clear();
                 continue;
             }
@@ -370,6 +389,15 @@ impl StateMemory {
         }
         Ok(self.current.fetch(backend, &shapes.store, access)?)
     }
+}
+
+/// The room that a state starts with, if each of its rows has this size: a power of two.
+fn least_capacity(row_bytes: usize, settings: &Settings, registry: &Registry) -> usize {
+    if registry.backends().iter().all(|backend| backend.domain().is_none()) {
+        return MIN_CAPACITY;
+    }
+    let affordable = MAX_UNASKED_BYTES.min(settings.limits.memory / 2) / row_bytes.max(1);
+    1 << affordable.clamp(MIN_CAPACITY, MIN_DEVICE_CAPACITY).ilog2()
 }
 
 /// The store that a state should move to before a run, unless the one that it has will do.
