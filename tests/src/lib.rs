@@ -55,6 +55,8 @@ mod harness;
 mod history;
 #[cfg(feature = "simd")]
 mod hostile;
+#[cfg(feature = "opencl")]
+mod joins;
 mod layers;
 mod networks;
 #[cfg(feature = "simd")]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use inferrite_core::layer::{BinaryOp, MatMul, UnaryOp};
-use inferrite_core::{Constant, DataType, Origin, Result, StaticGraph, Tensor, TensorInfo, ValueId};
+use inferrite_core::{Constant, DataType, Layer, Origin, Result, StaticGraph, Tensor, TensorInfo, ValueId};
 use inferrite_reference::Reference;
 use inferrite_runtime::passes::optimize;
 
@@ -84,5 +84,22 @@ fn a_very_long_chain_merges_without_recursion() -> Result<()> {
     graph.outputs = vec![x];
     optimize(&mut graph)?;
     assert_eq!(layer_names(&graph), ["Clamp"]);
+    Ok(())
+}
+
+#[test]
+fn equal_fills_are_computed_once() -> Result<()> {
+    let (mut graph, x) = with_input(&[2, 3])?;
+    let mut parts = vec![x];
+    for number in [0.0, 1.0, 0.0] {
+        // A fill whose shape varies is not folded. Neither is one whose operand becomes a constant afterwards.
+        let [stand_in, number] =
+            [graph.input(TensorInfo::new(DataType::F32, &[])?), graph.scalar(DataType::F32, number)?];
+        parts.push(graph.layer(Layer::Broadcast(graph.shape(x)), [stand_in])?);
+        graph.nodes.last_mut().expect("the fill").inputs = vec![Some(number)];
+    }
+    graph.outputs = vec![graph.layer(Layer::Concat(0), parts)?];
+    optimize(&mut graph)?;
+    assert_eq!(layer_names(&graph), ["Broadcast", "Broadcast", "Concat"]);
     Ok(())
 }

@@ -126,6 +126,7 @@ rewrites! {
     halves_are_not_widened_around_one_layer: functions::widened,
     arithmetic_goes_into_weights: products::arithmetic,
     transposes_become_flags: products::transposed_operands,
+    rows_keep_their_order_through_products: products::sequence_first,
     padding_goes_into_convolutions: products::padded_conv,
     padding_goes_into_pools_where_it_is_the_same: products::padded_pool,
     pools_of_whole_images_are_reductions: products::whole_image,

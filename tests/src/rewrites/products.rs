@@ -169,3 +169,22 @@ pub fn uniform_channels(case: &mut Case) -> Result<()> {
     let total = case.graph.info(y).elements() + if splits { batch * 4 } else { 0 };
     finish_with(case, Goal::Elements { layer: "Conv", total })
 }
+
+/// A product on rows that were put sequence first, and are put back after it, as `MultiheadAttention` has them.
+pub fn sequence_first(case: &mut Case) -> Result<()> {
+    let [batch, length, depth, columns] = [2..=3, 4..=5, 6..=7, 8..=9].map(|sizes| case.range(sizes));
+    // In a near miss, the transpose makes the rows, and does not just reorder them.
+    let is_near_miss = case.one_in(4);
+    let (dims, sources) =
+        if is_near_miss { ([depth, length, batch], [1, 2, 0]) } else { ([batch, length, depth], [1, 0, 2]) };
+    let x = case.floats(&dims)?;
+    let mut rows = case.graph.transpose(x, &sources)?;
+    if case.flag() {
+        rows = case.graph.reshape(rows, &[length * batch, depth])?;
+    }
+    let operands = [rows, case.weights(&[depth, columns])?, case.weights(&[columns])?];
+    let product = case.graph.layer(MatMul::default(), operands)?;
+    let product = case.graph.reshape(product, &[length, batch, columns])?;
+    case.graph.transpose(product, &[1, 0, 2])?;
+    if is_near_miss { finish_with(case, Goal::Same) } else { becomes(case, &["MatMul"]) }
+}

@@ -7,12 +7,12 @@ use crate::harness::{Case, Values};
 
 impl Case {
     /// Adds an `f32` input.
-    pub(super) fn floats(&mut self, dims: &[usize]) -> Result<ValueId> {
+    pub fn floats(&mut self, dims: &[usize]) -> Result<ValueId> {
         self.input(&DataType::F32.into(), dims, Values::within(4.0))
     }
 
     /// Adds an `f32` constant near 1, which is safe to divide by.
-    pub(super) fn weights(&mut self, dims: &[usize]) -> Result<ValueId> {
+    pub fn weights(&mut self, dims: &[usize]) -> Result<ValueId> {
         self.constant(&DataType::F32.into(), dims, Values::Between(0.5, 1.5))
     }
 
@@ -22,12 +22,12 @@ impl Case {
     }
 
     /// Adds a layer with one input.
-    pub(super) fn apply(&mut self, layer: impl Into<Layer>, x: ValueId) -> Result<ValueId> {
+    pub fn apply(&mut self, layer: impl Into<Layer>, x: ValueId) -> Result<ValueId> {
         self.graph.layer(layer, [x])
     }
 
     /// `op(a, b)`, with the operands in either order if it is commutative.
-    pub(super) fn op(&mut self, op: BinaryOp, a: ValueId, b: ValueId) -> Result<ValueId> {
+    pub fn op(&mut self, op: BinaryOp, a: ValueId, b: ValueId) -> Result<ValueId> {
         use BinaryOp::*;
         let swap = matches!(op, Add | Mul | Min | Max | SquaredDifference) && self.flag();
         self.graph.layer(op, if swap { [b, a] } else { [a, b] })

@@ -68,6 +68,11 @@ pub trait Queue: Any + Send {
     /// Waits for earlier commands, and copies from the device.
     fn download(&mut self, from: &Region, to: &mut [u8]) -> Result<()>;
 
+    /// [`Self::download`], with threads likewise.
+    fn download_on(&mut self, from: &Region, to: &mut [u8], _executor: &dyn Executor) -> Result<()> {
+        self.download(from, to)
+    }
+
     /// Copies between two buffers of the device. Each region is cut into so many equal `rows`, and as much of the
     /// start of each row is copied as both have. The rest of `to` is then unspecified.
     ///

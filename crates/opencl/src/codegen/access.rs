@@ -85,7 +85,9 @@ impl AccessPattern {
         // What the shape's inner axes have left of one of the pattern's.
         let mut rest = StridedAxis { extent: 1, stride: 0 };
         let mut strides = vec![0; shape.rank()];
-        for (stride, &extent) in strides.iter_mut().zip(shape.iter()).rev().filter(|(_, extent)| **extent != 1) {
+        for (stride, &extent) in
+            strides.iter_mut().zip(shape.iter()).rev().filter(|(_, extent)| **extent != 1)
+        {
             if rest.extent == 1 {
                 rest = axes.next()?;
             }

@@ -39,12 +39,14 @@ pub(super) fn read(
     from: &Buffer,
     offset: usize,
     to: &mut [u8],
+    executor: &dyn Executor,
 ) -> Result<(), Error> {
     let start = map(commands, from, CL_MAP_READ, offset, to.len())?;
     // SAFETY: these bytes are mapped for reading until the `unmap` below, and no command writes them meanwhile.
-    to.copy_from_slice(unsafe { slice::from_raw_parts(start.as_ptr(), to.len()) });
-    // SAFETY: it is this buffer's mapping, and is not used again.
-    unsafe { unmap(commands, from, start) }
+    let mapped = unsafe { slice::from_raw_parts(start.as_ptr(), to.len()) };
+    let copied = copy_in_pieces(mapped, to, executor, |_, _| Ok(()));
+    // SAFETY: it is this buffer's mapping, and `mapped` is not used again.
+    copied.and(unsafe { unmap(commands, from, start) })
 }
 
 /// Waits for all commands, and maps `len` bytes.

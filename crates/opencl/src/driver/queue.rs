@@ -181,7 +181,7 @@ impl Queue {
     fn read_fault(&mut self) -> Result<Option<Fault>, Error> {
         let mut record = [0i64; FAULT_RECORD_LEN];
         let start = Address { buffer: &self.fault_record, offset: 0 };
-        self.transfers.download(start, bytemuck::bytes_of_mut(&mut record))?;
+        self.transfers.download(start, bytemuck::bytes_of_mut(&mut record), &Sequential)?;
         let [raised, index, len, launch] = record;
         Ok((raised != 0).then_some(Fault { index, len: len as usize, launch: launch as usize }))
     }
@@ -292,11 +292,18 @@ impl backend::Queue for Queue {
     }
 
     fn download(&mut self, from: &Region, to: &mut [u8]) -> Result<()> {
+        self.download_on(from, to, &Sequential)
+    }
+
+    fn download_on(&mut self, from: &Region, to: &mut [u8], executor: &dyn Executor) -> Result<()> {
         if to.len() > from.len {
             return Err(broken_contract(format!("{from:?} does not hold {} bytes", to.len())));
         }
-        let outcome =
-            self.transfers.download(Address { buffer: &*Buffer::of(from)?, offset: from.offset }, to);
+        let outcome = self.transfers.download(
+            Address { buffer: &*Buffer::of(from)?, offset: from.offset },
+            to,
+            executor,
+        );
         self.check_wait(outcome)
     }
 

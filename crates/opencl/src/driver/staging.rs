@@ -115,7 +115,13 @@ impl Staging {
     }
 
     /// Waits for all commands, and then fills `to` from `offset` on in a buffer.
-    pub fn download(&mut self, from: &Buffer, offset: usize, to: &mut [u8]) -> Result<(), Error> {
+    pub fn download(
+        &mut self,
+        from: &Buffer,
+        offset: usize,
+        to: &mut [u8],
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
         for (to, at) in to.chunks_mut(MAX_CAPACITY).zip((offset..).step_by(MAX_CAPACITY)) {
             let queue = self.commands.get();
             let staged = self.reserve(to.len())?;
@@ -134,7 +140,7 @@ impl Staging {
                 )
             };
             event.map(Event::new).or_could_not("finish its work and copy from the device")?;
-            to.copy_from_slice(staged);
+            copy_in_pieces(staged, to, executor, |_, _| Ok(()))?;
             // Commands take effect in order, so all earlier ones are done.
             self.in_flight = 0;
         }

@@ -95,7 +95,12 @@ impl Transfers {
     }
 
     /// Waits for all commands, and then fills `to`.
-    pub fn download(&mut self, from: Address<'_>, to: &mut [u8]) -> Result<(), Error> {
+    pub fn download(
+        &mut self,
+        from: Address<'_>,
+        to: &mut [u8],
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
         if to.is_empty() {
             return self.wait();
         }
@@ -103,13 +108,13 @@ impl Transfers {
             let stopover = self.stopover(to.len())?;
             let stop = Address { buffer: &stopover, offset: 0 };
             self.copy_by_kernel(from, stop, to.len())?;
-            return self.download(stop, to);
+            return self.download(stop, to, executor);
         }
         self.is_busy = false;
         if !self.device.info.has_unified_memory {
-            return self.staging.download(from.buffer, from.offset, to);
+            return self.staging.download(from.buffer, from.offset, to, executor);
         }
-        mapping::read(&self.commands, from.buffer, from.offset, to)?;
+        mapping::read(&self.commands, from.buffer, from.offset, to, executor)?;
         self.staging.note_waited();
         Ok(())
     }

@@ -8,7 +8,9 @@ use inferrite_core::backend::{Operand, Operation};
 
 use super::ClaimedChain;
 use super::fusion::Producers;
-use crate::codegen::{AccessPattern, BufferRef, Destination, Epilogue, Kernel, KernelSequence, files, stored_type};
+use crate::codegen::{
+    AccessPattern, BufferRef, Destination, Epilogue, Kernel, KernelSequence, files, stored_type,
+};
 
 /// The most parts that one kernel copies. It keeps the arguments within the 1,024 bytes that every device allows.
 const MAX_PARTS_PER_KERNEL: usize = 16;
@@ -33,7 +35,8 @@ impl ClaimedChain<'_> {
             let len = part.info.elements() / rows;
             if let Some(producer) = self.producers.of(part.id) {
                 let pattern = AccessPattern::new(&[rows, len], &[pitch, 1]).offset_by(start);
-                let written = self.write_in_place(producer, &Destination { pattern, bytes: self.output().byte_len() })?;
+                let written =
+                    self.write_in_place(producer, &Destination { pattern, bytes: self.output().byte_len() })?;
                 if !algorithms.contains(&written.record.algorithm) {
                     algorithms.push(written.record.algorithm.clone());
                 }
@@ -54,14 +57,11 @@ impl ClaimedChain<'_> {
     }
 
     /// The kernels of the layers that compute a part. Reshapes at their end move no element, and are left out.
-    fn write_in_place(
-        self,
-        producer: &[Operation<'_>],
-        destination: &Destination,
-    ) -> Result<KernelSequence> {
+    fn write_in_place(self, producer: &[Operation<'_>], destination: &Destination) -> Result<KernelSequence> {
         let layers = producer.iter().take_while(|operation| !operation.layer.is_view()).count();
         let (head, tail) = (&producer[0], &producer[1..layers]);
-        ClaimedChain { head, tail, producers: Producers::NONE, destination: Some(destination), ..self }.kernels()
+        ClaimedChain { head, tail, producers: Producers::NONE, destination: Some(destination), ..self }
+            .kernels()
     }
 
     fn copy_bands(self, bands: &[Band<'_>], rows: usize, pitch: usize) -> Result<Kernel> {
@@ -74,8 +74,12 @@ impl ClaimedChain<'_> {
         let vectors = bands.iter().map(|band| band.len / width).sum::<usize>();
         let is_large = rows / ITEM_ROWS * vectors >= self.device().compute_units * ITEMS_PER_UNIT;
         let item_rows = if is_large { ITEM_ROWS } else { 1 };
-        let mut kernel =
-            Kernel::with_work_items("concat", files::CONCAT, self.device(), rows.div_ceil(item_rows) * vectors);
+        let mut kernel = Kernel::with_work_items(
+            "concat",
+            files::CONCAT,
+            self.device(),
+            rows.div_ceil(item_rows) * vectors,
+        );
         kernel.define("ITEM_ROWS", item_rows).pass_divisor("vectors", vectors);
         kernel.pass_int("rows", rows).pass_int("y_pitch", pitch);
 

@@ -45,8 +45,8 @@ pub use support::is_supported;
 
 use self::blocks::PackedInput;
 use crate::codegen::{
-    BufferRef, Destination, Epilogue, Kernel, KernelSequence, TypedBuffer, computes_in_float, files, stored_type,
-    unsigned_of_same_size,
+    BufferRef, Destination, Epilogue, Kernel, KernelSequence, TypedBuffer, computes_in_float, files,
+    stored_type, unsigned_of_same_size,
 };
 use crate::{CompileContext, DeviceInfo};
 

@@ -3,8 +3,8 @@
 //! Broadcasts, slices and most transposes are a *strided copy*: an epilogue that reads the input through an
 //! [`AccessPattern`]. A transpose that changes the innermost axis goes through tiles (`transpose.cl`).
 
-use inferrite_core::{Result, Shape};
 use inferrite_core::layer::{SliceAxis, Transpose};
+use inferrite_core::{Result, Shape};
 
 use super::ClaimedChain;
 use crate::codegen::{AccessPattern, Epilogue, Kernel, KernelSequence, StridedAxis, files};

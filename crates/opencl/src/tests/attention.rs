@@ -23,7 +23,8 @@ fn attention(
     optional: impl Fn(&mut Case) -> Result<Vec<(usize, ValueId)>>,
 ) -> Result<Case> {
     let mut case = Case::new();
-    let cache = |features| if attention.heads_first { [2, 2, keys, features] } else { [2, keys, 2, features] };
+    let cache =
+        |features| if attention.heads_first { [2, 2, keys, features] } else { [2, keys, 2, features] };
     let mut inputs = vec![None; Attention::SINKS + 1];
     for (input, dims) in inputs.iter_mut().zip([[2, queries, 4, depth], cache(depth), cache(width)]) {
         *input = Some(case.input(dtype, &dims)?);
@@ -71,7 +72,8 @@ fn masked(dtype: DataType, sizes: Sizes) -> Result<Case> {
 
 #[test]
 fn tiles_attend_to_many_blocks_of_keys() -> Result<()> {
-    for (dtype, depth, width) in [(DataType::F32, 40, 24), (DataType::F16, 64, 64), (DataType::F16, 136, 72)] {
+    for (dtype, depth, width) in [(DataType::F32, 40, 24), (DataType::F16, 64, 64), (DataType::F16, 136, 72)]
+    {
         let sizes = Sizes { queries: 75, keys: 210, depth, width };
         check(&on_cache(dtype, sizes, KeyWindow::sliding(100), [201, 60])?, &*BACKEND)?;
         check(&masked(dtype, sizes)?, &*BACKEND)?;

@@ -69,3 +69,19 @@ fn roots_and_reciprocals_of_extreme_values() -> Result<()> {
     use UnaryOp::{Reciprocal, Rsqrt, Sqrt};
     [Reciprocal, Rsqrt, Sqrt].into_iter().try_for_each(|op| check(op, &[&[values().len()]]))
 }
+
+/// GELU is our own approximation, which must keep its digits far into the tail.
+#[test]
+fn gelu_is_accurate_throughout() -> Result<()> {
+    let xs: Vec<f32> = (-8000..8000).map(|step| step as f32 / 1000.0).collect();
+    let mut case = Case::new();
+    let x = case.feed(Tensor::from_slice(&[xs.len()], &xs)?);
+    case.graph.layer(UnaryOp::Gelu, [x])?;
+    let (found, expected) = (case.run(&*BACKEND)?, case.run(&Reference)?);
+    for ((x, found), expected) in xs.iter().zip(found.values::<f32>()?).zip(expected.values::<f32>()?) {
+        // The rounding of x² alone moves the tail by this much.
+        let tolerance = 1e-6 + x.min(0.0).powi(2) * f32::EPSILON;
+        assert!((found - expected).abs() <= tolerance * expected.abs(), "{x} gives {found}, not {expected}");
+    }
+    Ok(())
+}

@@ -26,6 +26,6 @@ fn a_tail_ends_where_the_epilogue_cannot_hold_more() -> Result<()> {
     assert_eq!(claimed(Softmax::along(1), &[scalar; 9])?, 8, "the most layers");
     assert_eq!(claimed(UnaryOp::Exp, &[broadcast; 7])?, 6, "the most axes to index");
     assert_eq!(claimed(UnaryOp::Exp, &[scalar, &[5], scalar])?, 2, "the second addition enlarges the output");
-    assert_eq!(claimed(Layer::Concat(0), &[scalar])?, 1, "a concatenation has no epilogue");
+    assert_eq!(claimed(Layer::Concat(0), &[scalar])?, 2, "a concatenation has an epilogue too");
     Ok(())
 }

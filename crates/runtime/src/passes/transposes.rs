@@ -96,13 +96,12 @@ pub fn swap_with_reshape(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
 
 /// `matmul(transpose(x), w)  =>  transpose(matmul(x, w))`, with or without a reshape after the transpose.
 ///
-/// The transpose must only reorder whole rows, and `w` be one matrix, whose bias is the same for every row. PyTorch's
+/// The transpose must only reorder whole rows, and `w` be one matrix. PyTorch's
 /// `MultiheadAttention` puts the sequence first for its projections, and back again after them.
 pub fn swap_with_product(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
     let (&Layer::MatMul(matmul), rows) = editor.layer_and_input(y)? else { return None };
     let (weights, bias) = (editor.operand(y, 1)?, editor.operand(y, 2));
-    let treats_rows_alike = editor.info(weights).rank() == 2 && bias.is_none_or(|bias| editor.info(bias).rank() <= 1);
-    if matmul.transpose_a || !treats_rows_alike || !editor.is_single_use(rows) {
+    if matmul.transpose_a || editor.info(weights).rank() != 2 || !editor.is_single_use(rows) {
         return None;
     }
     let StridedView { base, mut axes } = StridedView::of_transpose(editor, rows)?;

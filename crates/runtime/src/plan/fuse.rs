@@ -116,7 +116,9 @@ fn join<'a>(
         let followers = std::iter::successors(next(&producer.nodes[claimed - 1]), next);
         let is_reshape = |&position: &usize| matches!(nodes[position].node.layer, Layer::Reshape(_));
         let first_of_reader = followers.clone().find(|position| !is_reshape(position));
-        let Some(target) = first_of_reader.and_then(|position| chains_by_first_node[position]) else { continue };
+        let Some(target) = first_of_reader.and_then(|position| chains_by_first_node[position]) else {
+            continue;
+        };
         let reader = &mut later[target - index - 1];
         if joined[index] > 0 || reader.choice.backend != producer.choice.backend {
             continue;

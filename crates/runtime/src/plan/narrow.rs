@@ -39,7 +39,16 @@ pub(super) fn narrow(
     }
 
     let sensitive = SensitiveValues::find(graph, nodes)?;
-    let mut narrower = Narrower { graph, registry, setbacks, sensitive, copies: Copies::new(), clamped_masks: HashMap::new(), new_mask: None, nodes: Vec::new() };
+    let mut narrower = Narrower {
+        graph,
+        registry,
+        setbacks,
+        sensitive,
+        copies: Copies::new(),
+        clamped_masks: HashMap::new(),
+        new_mask: None,
+        nodes: Vec::new(),
+    };
     for AssignedNode { node, choice } in std::mem::take(nodes) {
         narrower.graph.origins.clone_from(&node.origins);
         let is_replaced = match &choice {
@@ -223,7 +232,8 @@ impl Narrower<'_> {
             return Ok(known);
         }
         let mask = copy_of.original;
-        let mut clamped = self.graph.layer(UnaryOp::Clamp { min: -SAFE_MAGNITUDE, max: SAFE_MAGNITUDE }, [mask])?;
+        let mut clamped =
+            self.graph.layer(UnaryOp::Clamp { min: -SAFE_MAGNITUDE, max: SAFE_MAGNITUDE }, [mask])?;
         if keeps_infinity {
             let infinity = self.graph.scalar(DataType::F32, f64::NEG_INFINITY)?;
             let is_infinite = self.graph.compare(CompareOp::Equal, mask, infinity)?;

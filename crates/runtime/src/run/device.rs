@@ -297,7 +297,13 @@ impl DeviceState {
         self.queue.copy(&self.running_region(part, from), to, NonZero::<usize>::MIN)
     }
 
-    pub fn download(&mut self, part: &DevicePlan, from: &BlockRange, to: &mut [u8]) -> Result<()> {
-        self.queue.download(&self.running_region(part, from), to)
+    pub fn download(
+        &mut self,
+        part: &DevicePlan,
+        from: &BlockRange,
+        to: &mut [u8],
+        executor: &dyn Executor,
+    ) -> Result<()> {
+        self.queue.download_on(&self.running_region(part, from), to, executor)
     }
 }

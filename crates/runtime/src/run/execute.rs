@@ -221,7 +221,9 @@ impl Execution<'_, '_> {
             }
         }
         let _span = trace_span!(target: TARGET, DOWNLOAD, { field::BYTES } = from.len as u64).entered();
-        let mut download = || self.blocks.lend(to, |host| state.download(part, from, host.outputs[0]));
+        let executor = executor_for(self.turn.and_then(Turn::helpers));
+        let mut download =
+            || self.blocks.lend(to, |host| state.download(part, from, host.outputs[0], executor));
         let downloaded = match self.turn {
             Some(turn) => turn.while_waiting(download),
             None => download(),
@@ -310,7 +312,9 @@ impl Execution<'_, '_> {
         let Observer::Tensors(observer) = self.observer else { return Ok(()) };
         for (value, range) in workload.outputs.iter().zip(&launch.writes) {
             let mut copy = Tensor::zeros(value.info.clone())?;
-            device.download(part, range, copy.bytes_mut()).map_err(|error| workload.name_in(error))?;
+            device
+                .download(part, range, copy.bytes_mut(), executor_for(None))
+                .map_err(|error| workload.name_in(error))?;
             observer(Observed { workload, value, tensor: copy.view() });
         }
         Ok(())

@@ -250,6 +250,13 @@ fn masks_squares_and_indices_are_safe_from_half_storage() -> Result<()> {
         b.layer(Attention::new(1.0), [zeros, x, x, mask])
     });
     assert!(narrowed(&attention, &noise(&[1, 2, 1, 2]), 0.01)?.contains(&"Attention f16".into()));
+    // Only a mask of -∞ leaves a query without weights, however large the other's is.
+    let guarded = function(&[1, 2, 1, 2], |b, x| {
+        let mask = b.constant(Tensor::from_slice(&[2, 1], &[f32::NEG_INFINITY, f32::MIN]).unwrap());
+        let zeros = b.layer(BinaryOp::Sub, [x, x]);
+        b.layer(Attention { zero_if_masked: true, ..Attention::new(1.0) }, [zeros, x, x, mask])
+    });
+    assert!(narrowed(&guarded, &noise(&[1, 2, 1, 2]), 0.01)?.contains(&"Attention f16".into()));
 
     let norm =
         function(&[1], |b, x| [UnaryOp::Square, UnaryOp::Sqrt].into_iter().fold(x, |x, op| b.layer(op, [x])));

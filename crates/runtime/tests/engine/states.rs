@@ -331,12 +331,12 @@ fn a_state_stays_on_its_device() -> Result<()> {
 fn a_state_outgrows_its_room_on_its_device() -> Result<()> {
     let fake = Fake::device(|_| true);
     let mut runner = tied(log(), &[fake.shared()], settings())?.runner();
-    for step in 0..140 {
+    for step in 0..1100 {
         append(&mut runner, &matrix(2, &[step as f32, -1.0]), 0)?;
     }
-    // Only `y` has come to the host, while the room has doubled from 32 to 256.
-    assert_eq!(["download", "copy"].map(|event| fake.log.count(event)), [140, 3]);
-    let expected: Vec<_> = (0..140).map(|step| step as f32).chain([-1.0; 140]).collect();
+    // Only `y` has come to the host, while the room has doubled from 512 to 2048.
+    assert_eq!(["download", "copy"].map(|event| fake.log.count(event)), [1100, 2]);
+    let expected: Vec<_> = (0..1100).map(|step| step as f32).chain([-1.0; 1100]).collect();
     assert_eq!(runner.state("state")?, matrix(2, &expected));
     Ok(())
 }

@@ -63,7 +63,8 @@ impl AttentionChain<'_> {
         if !(has_hardware && is_in_chunks && depth > 0 && depth.max(width) <= MAX_FEATURES) {
             return Ok(None);
         }
-        let [depth_chunks, width_chunks] = [depth, width].map(|len| (len / CHUNK_FEATURES).next_multiple_of(2));
+        let [depth_chunks, width_chunks] =
+            [depth, width].map(|len| (len / CHUNK_FEATURES).next_multiple_of(2));
         let keys = (BLOCK_CHUNKS / (depth_chunks + width_chunks).next_power_of_two()).min(64);
 
         let mut kernel = self.tiled_kernel(files::ATTENTION_TENSOR, TILE_ROWS, GROUP_SIZE);
@@ -154,10 +155,12 @@ impl AttentionChain<'_> {
             return Ok(KernelSequence::new("fused attention by row", DataType::F32).then(kernel));
         }
 
-        let mut sequence = KernelSequence::new(format!("fused attention by row, {parts} parts"), DataType::F32);
+        let mut sequence =
+            KernelSequence::new(format!("fused attention by row, {parts} parts"), DataType::F32);
         let outputs = self.chain.output().elements();
         let sums = sequence.allocate_scratch(parts * outputs * size_of::<f32>());
-        let totals = sequence.allocate_scratch(parts * self.sequences() * self.rows() * size_of::<[f32; 2]>());
+        let totals =
+            sequence.allocate_scratch(parts * self.sequences() * self.rows() * size_of::<[f32; 2]>());
         kernel.define("WIDTH", lanes).pass_int("output_count", outputs);
         kernel.pass_output("partial_sums", "float", sums.clone());
         kernel.pass_output("partial_totals", "float2", totals.clone());
@@ -183,7 +186,8 @@ impl AttentionChain<'_> {
         match self.chain.forced_variant {
             Some(variant) => variant + 1,
             None if keys <= MAX_UNSPLIT_KEYS => 1,
-            None => (GROUPS_PER_UNIT * self.chain.device().compute_units / groups).clamp(1, keys / MIN_KEYS_PER_PART),
+            None => (GROUPS_PER_UNIT * self.chain.device().compute_units / groups)
+                .clamp(1, keys / MIN_KEYS_PER_PART),
         }
     }
 

@@ -57,7 +57,8 @@ impl<'a> StridedHeads<'a> {
 /// Whether an attention can read the result of these layers from their input, in vectors as wide as ever.
 pub(in crate::layers) fn can_read_through(producer: &[Operation<'_>], attention: &Operation<'_>) -> bool {
     let Some(result) = producer.last().map(Operation::output) else { return false };
-    let is_other_input = attention.inputs[Attention::MASK..].iter().flatten().any(|input| input.id == result.id);
+    let is_other_input =
+        attention.inputs[Attention::MASK..].iter().flatten().any(|input| input.id == result.id);
     !is_other_input
         && StridedHeads::moved_by(producer).is_some_and(|StridedHeads { start, strides, .. }| {
             let alignment = 1 << result.info.shape()[3].trailing_zeros().min(3);
@@ -66,11 +67,16 @@ pub(in crate::layers) fn can_read_through(producer: &[Operation<'_>], attention:
 }
 
 impl<'a> AttentionOperands<'a> {
-    pub fn new(attention: &Attention, operation: &'a Operation<'a>, producers: Producers<'a>) -> Result<Self> {
+    pub fn new(
+        attention: &Attention,
+        operation: &'a Operation<'a>,
+        producers: Producers<'a>,
+    ) -> Result<Self> {
         let heads = |position: usize| {
             let input = operation.input(position);
             let Some(producer) = producers.of(input.id) else { return Ok(StridedHeads::whole(input)) };
-            StridedHeads::moved_by(producer).ok_or_else(|| broken_contract("an attention's input has no strides"))
+            StridedHeads::moved_by(producer)
+                .ok_or_else(|| broken_contract("an attention's input has no strides"))
         };
         let dims = attention.dims(|position| operation.optional(position).map(|input| input.info.shape()));
         Ok(Self { attention: *attention, operation, dims, heads: [heads(0)?, heads(1)?, heads(2)?] })
@@ -94,7 +100,9 @@ impl<'a> AttentionOperands<'a> {
                 (position, head) = (head, position);
             }
             kernel.pass_numbers(name, &TypedBuffer::input(heads.source), lanes);
-            for (part, value) in [("start", heads.start), ("item", item), ("position", position), ("head", head)] {
+            for (part, value) in
+                [("start", heads.start), ("item", item), ("position", position), ("head", head)]
+            {
                 kernel.pass_int(&format!("{name}_{part}"), value);
             }
         }
@@ -122,7 +130,9 @@ impl<'a> AttentionOperands<'a> {
         };
         for (name, input) in present([("mask", Attention::MASK), ("hidden", Attention::HIDDEN)]) {
             kernel.define_flag(&has(name), true).pass_numbers(name, &TypedBuffer::input(input), 1);
-            for (axis, stride) in ["key", "query", "head", "item"].into_iter().zip(score_strides(input.info.shape())) {
+            for (axis, stride) in
+                ["key", "query", "head", "item"].into_iter().zip(score_strides(input.info.shape()))
+            {
                 kernel.pass_int(&format!("{name}_{axis}"), stride);
             }
         }

@@ -130,9 +130,30 @@ impl Hardware {
 
     fn costs(self) -> TileCosts {
         match self {
-            Self::Portable => TileCosts { product: 0.012, read: 0.03, output: 0.039, product_latency: 2.0, step_latency: 110.0, output_latency: 83.0 },
-            Self::TensorCores => TileCosts { product: 0.0001, read: 0.042, output: 0.059, product_latency: 0.18, step_latency: 150.0, output_latency: 17.0 },
-            Self::Warpgroups => TileCosts { product: 0.0001, read: 0.0006, output: 0.057, product_latency: 0.08, step_latency: 120.0, output_latency: 12.0 },
+            Self::Portable => TileCosts {
+                product: 0.012,
+                read: 0.03,
+                output: 0.039,
+                product_latency: 2.0,
+                step_latency: 110.0,
+                output_latency: 83.0,
+            },
+            Self::TensorCores => TileCosts {
+                product: 0.0001,
+                read: 0.042,
+                output: 0.059,
+                product_latency: 0.18,
+                step_latency: 150.0,
+                output_latency: 17.0,
+            },
+            Self::Warpgroups => TileCosts {
+                product: 0.0001,
+                read: 0.0006,
+                output: 0.057,
+                product_latency: 0.08,
+                step_latency: 120.0,
+                output_latency: 12.0,
+            },
         }
     }
 }
@@ -196,7 +217,9 @@ pub(super) fn variants(problem: &GemmProblem, device: &DeviceInfo) -> Vec<GemmVa
     let has_warpgroups = device.compute_capability == HOPPER && problem.term_type().size() == 2;
     let for_warpgroups =
         HOPPER_TILES.iter().filter(|tile| has_warpgroups && tile.group_size() <= device.max_work_group_size);
-    for &tile in tiles.iter().filter(|tile| tile.hardware == hardware && tile.fits(device)).chain(for_warpgroups) {
+    for &tile in
+        tiles.iter().filter(|tile| tile.hardware == hardware && tile.fits(device)).chain(for_warpgroups)
+    {
         let candidates = PART_COUNTS.into_iter().map(|parts| GemmVariant { tile, parts });
         variants.extend(
             candidates.filter(|variant| variant.parts == 1 || variant.is_worth_splitting(problem, device)),
