@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use inferrite_core::layer::{BinaryOp, MatMul, UnaryOp};
-use inferrite_core::{Constant, DataType, Layer, Origin, Result, StaticGraph, Tensor, TensorInfo, ValueId};
+use inferrite_core::symbolic::{Source, Trace};
+use inferrite_core::{
+    Constant, DataType, Layer, Origin, Result, Shape, StaticGraph, Tensor, TensorInfo, ValueId,
+};
 use inferrite_reference::Reference;
 use inferrite_runtime::passes::optimize;
 
@@ -89,14 +92,14 @@ fn a_very_long_chain_merges_without_recursion() -> Result<()> {
 
 #[test]
 fn equal_fills_are_computed_once() -> Result<()> {
-    let (mut graph, x) = with_input(&[2, 3])?;
-    let mut parts = vec![x];
+    // Only a fill whose shape varies is not folded.
+    let trace = Trace::start();
+    let shape = Shape::collect([trace.symbol(5, Source::Shapes)])?;
+    let mut graph = StaticGraph::new(Arc::new(Reference));
+    let mut parts = vec![graph.input(TensorInfo::plain(DataType::F32, shape))];
     for number in [0.0, 1.0, 0.0] {
-        // A fill whose shape varies is not folded. Neither is one whose operand becomes a constant afterwards.
-        let [stand_in, number] =
-            [graph.input(TensorInfo::new(DataType::F32, &[])?), graph.scalar(DataType::F32, number)?];
-        parts.push(graph.layer(Layer::Broadcast(graph.shape(x)), [stand_in])?);
-        graph.nodes.last_mut().expect("the fill").inputs = vec![Some(number)];
+        let number = graph.scalar(DataType::F32, number)?;
+        parts.push(graph.layer(Layer::Broadcast(shape), [number])?);
     }
     graph.outputs = vec![graph.layer(Layer::Concat(0), parts)?];
     optimize(&mut graph)?;
