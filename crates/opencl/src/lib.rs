@@ -118,6 +118,7 @@ impl OpenCl {
             context: &self.context,
             weights: context.weights,
             tables: &context.tables(),
+            precision: context.precision,
             head: &chain[0],
             tail: &chain[1..],
             forced_variant,

@@ -29,7 +29,7 @@ mod update;
 mod window;
 
 pub(crate) use fusion::claim;
-use inferrite_core::backend::{Operand, Operation, TableBudget, Unsupported, WeightStore};
+use inferrite_core::backend::{Operand, Operation, Precision, TableBudget, Unsupported, WeightStore};
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, Layer, Result, Tensor, TensorInfo};
 pub(crate) use support::check_allocations;
@@ -47,6 +47,8 @@ pub(crate) struct ClaimedChain<'a> {
     pub context: &'a CompileContext,
     pub weights: &'a WeightStore,
     pub tables: &'a TableBudget,
+    /// How far the user lets arithmetic be lowered.
+    pub precision: Precision,
     /// The first layer, which decides the kernels.
     pub head: &'a Operation<'a>,
     /// The elementwise layers after it, which go into the epilogue.
