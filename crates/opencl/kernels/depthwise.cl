@@ -9,40 +9,64 @@
 //                       once, for all pixels that use it. Otherwise the block is one pixel
 //   HAS_MULTIPLIER      whether `multiplier` output channels read each input channel
 //   ZERO_POINT(image)   the stored value that stands for zero in an image. Defined only for a quantized input
+//   HALF_ARITHMETIC     whether f16 is multiplied and added as it is, and not as f32
+//   X_LANES, W_LANES    the types of WIDTH elements of x and of w, such as char4
 // Arguments
 //   x, x_pitch          the input, and the elements in one of its pixels
 //   w                   the weights as [tap][channel]. Integer ones have had their zero points subtracted
 //   channels            the vectors in an output pixel
 //   inputs_x, outputs_x, blocks_x, taps_x, stride_x, dilation_x, before_x (the padding), and the same with _y
 
+#if HALF_ARITHMETIC
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+typedef half Term;
+#define X_TERM as_half
+#define W_TERM as_half
+#else
+typedef Result Term;
+#define X_TERM x_number
+#define W_TERM w_number
+#endif
+
+// A lane of what LOAD gave. Mesa would take a union such as `x_vector` through memory at each tap.
+#if WIDTH == 1
+#define LANE(type, bits) AS_TYPE(type, bits)
+#else
+#define LANE(type, bits) \
+    (lane == 0 ? AS_TYPE(type, bits).x : lane == 1 ? AS_TYPE(type, bits).y : \
+     lane == 2 ? AS_TYPE(type, bits).z : AS_TYPE(type, bits).w)
+#endif
+#define AS_TYPE(type, bits) as_##type(bits)
+
 // The terms of the input at a position, or zeros in the padding.
-INLINE void load_pixel(PARAMETERS, uint image, uint at_y, uint at_x, uint channel, Result* terms) {
+INLINE void load_pixel(PARAMETERS, uint image, uint at_y, uint at_x, uint channel, Term* terms) {
     const bool inside = (at_y < inputs_y) & (at_x < inputs_x);
     // Some pixel is read in any case: without branches, all loads can be in flight at once.
     const uint pixel =
         ((image * inputs_y + min(at_y, (uint)inputs_y - 1)) * inputs_x + min(at_x, (uint)inputs_x - 1)) * x_pitch;
-    x_vector elements;
 #if HAS_MULTIPLIER
-    EACH_LANE elements.lanes[lane] = x[pixel + quotient(channel + lane, multiplier)];
+#define ELEMENT (inside ? x[pixel + quotient(channel + lane, multiplier)] : (x_stored)0)
 #else
-    elements.bits = LOAD(x, pixel + channel);
+    x_bits bits = LOAD(x, pixel + channel);
+#ifndef ZERO_POINT
+    bits &= (x_bits)(inside ? ~0u : 0u);
+#endif
+#define ELEMENT LANE(X_LANES, bits)
 #endif
 #ifdef ZERO_POINT
-    EACH_LANE terms[lane] = inside ? elements.lanes[lane] - (int)ZERO_POINT(image) : 0;
+    EACH_LANE terms[lane] = inside ? ELEMENT - (int)ZERO_POINT(image) : 0;
 #else
-    elements.bits &= (x_bits)(inside ? ~0u : 0u);
-    EACH_LANE terms[lane] = x_number(elements.lanes[lane]);
+    EACH_LANE terms[lane] = X_TERM((x_stored)ELEMENT);
 #endif
 }
 
 // Adds one tap's weights, times a pixel's terms, to the sums of an output pixel.
-INLINE void add_tap(PARAMETERS, uint tap, uint channel, const Result* terms, Result* sums) {
-    w_vector weights;
-    weights.bits = LOAD(w, tap * VALUE(channels) * WIDTH + channel);
+INLINE void add_tap(PARAMETERS, uint tap, uint channel, const Term* terms, Term* sums) {
+    const w_bits bits = LOAD(w, tap * VALUE(channels) * WIDTH + channel);
 #ifdef ZERO_POINT
-    EACH_LANE sums[lane] += mul24((int)terms[lane], (int)weights.lanes[lane]);
+    EACH_LANE sums[lane] += mul24((int)terms[lane], (int)LANE(W_LANES, bits));
 #else
-    EACH_LANE sums[lane] = mad(terms[lane], w_number(weights.lanes[lane]), sums[lane]);
+    EACH_LANE sums[lane] = mad(terms[lane], W_TERM((w_stored)LANE(W_LANES, bits)), sums[lane]);
 #endif
 }
 
@@ -56,7 +80,7 @@ KERNEL {
                first_y = pop_coordinate(&image, blocks_y) * BLOCK_Y;
     const int left = first_x * stride_x - before_x, top = first_y * stride_y - before_y;
 
-    Result sums[BLOCK_Y][BLOCK_X][WIDTH], terms[WIDTH];
+    Term sums[BLOCK_Y][BLOCK_X][WIDTH], terms[WIDTH];
     EACH_PIXEL EACH_LANE sums[i][j][lane] = 0;
 #if UNROLLED
     UNROLL for (int down = 0; down < (BLOCK_Y - 1) * stride_y + taps_y; down++) {
@@ -78,6 +102,10 @@ KERNEL {
     }
 #endif
 
+    // A compiler may decline to unroll a long epilogue. Then only this copy has to lie in memory, and not the sums.
+    Result results[BLOCK_Y][BLOCK_X][WIDTH];
+    EACH_PIXEL EACH_LANE results[i][j][lane] = sums[i][j][lane];
+
     // The epilogue's loads for the whole block go out before the first store.
 #define INDEX(at_y, at_x) (((image * outputs_y + (at_y)) * outputs_x + (at_x)) * VALUE(channels) * WIDTH + channel)
     Fetched fetched[BLOCK_Y][BLOCK_X];
@@ -86,6 +114,6 @@ KERNEL {
         epilogue_fetch(ARGUMENTS, INDEX(at_y, at_x), &fetched[i][j]);
     }
     EACH_PIXEL if (first_y + i < outputs_y && first_x + j < outputs_x) {
-        epilogue_finish(ARGUMENTS, INDEX(first_y + i, first_x + j), &fetched[i][j], sums[i][j]);
+        epilogue_finish(ARGUMENTS, INDEX(first_y + i, first_x + j), &fetched[i][j], results[i][j]);
     }
 }

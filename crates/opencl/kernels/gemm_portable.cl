@@ -9,9 +9,7 @@
 //     row DOWN   ####.........####.........
 //                ..........................
 //
-// Macros, besides those of `gemm.cl`
-//   TERMS_F32, TERMS_F16, TERMS_BF16, TERMS_U8 or TERMS_I8   the type of x. Weights that are bytes are signed
-//   PTX_TERMS                                                "u" or "s" for bytes, as PTX names their type
+// It expects the macros of `gemm.cl`, and `chunk_products.cl` is included before it.
 
 #define DOWN (TILE_ROWS / ITEM_ROWS)
 #define ACROSS (TILE_COLUMNS / ITEM_COLUMNS)
@@ -29,43 +27,6 @@ INLINE uint column_in_slot(uint slot) {
     return (slot / ACROSS / 4 * ACROSS + slot % ACROSS) * 4 + slot / ACROSS % 4;
 }
 
-// A chunk as TERMS terms: floats, or words of four bytes.
-#if defined(TERMS_F16) || defined(TERMS_BF16)
-#define TERMS 8
-#else
-#define TERMS 4
-#endif
-typedef struct { Result terms[TERMS]; } Chunk;
-
-INLINE void unpack(uint4 bits, Chunk* chunk) {
-#if defined(TERMS_F32)
-    vstore4(as_float4(bits), 0, chunk->terms);
-#elif defined(TERMS_F16)
-    vstore8(vload_half8(0, (const half*)&bits), 0, chunk->terms);
-#elif defined(TERMS_BF16)
-    vstore8(as_float8((uint8)(bits << 16, bits & 0xffff0000)), 0, chunk->terms);
-#else
-    vstore4(bits, 0, chunk->terms);
-#endif
-}
-
-// Adds the product of two floats, or the four products of two words of bytes.
-INLINE Result add_product(Result x, Result w, Result sum) {
-#if !defined(TERMS_U8) && !defined(TERMS_I8)
-    return mad(x, w, sum);
-#elif PTX >= 61
-    __asm__("dp4a." PTX_TERMS "32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(w));
-    return sum;
-#else
-#ifdef TERMS_U8
-    const int4 products = convert_int4(as_uchar4(x)) * convert_int4(as_char4(w));
-#else
-    const int4 products = convert_int4(as_char4(x)) * convert_int4(as_char4(w));
-#endif
-    return sum + (products.x + products.y + products.z + products.w);
-#endif
-}
-
 // Adds one step to a work-item's sums. x and w are the slots of a stage.
 INLINE void multiply(local const uint4* x, local const uint4* w, Sums* sums) {
 #if PTX
@@ -78,19 +39,13 @@ INLINE void multiply(local const uint4* x, local const uint4* w, Sums* sums) {
         UNROLL for (int i = 0; i < ITEM_ROWS; i++) {
             unpack((x + chunk_at(down(), c))[i * DOWN * TILE_DEPTH], &rows[i]);
 #if HAS_WEIGHT_ZERO_POINTS
-            // Multiplying by four ones adds up the bytes.
-            UNROLL for (int t = 0; t < TERMS; t++)
-                sums->x_sum[i] = add_product(rows[i].terms[t], 0x01010101, sums->x_sum[i]);
+            sums->x_sum[i] = add_bytes(&rows[i], sums->x_sum[i]);
 #endif
         }
         UNROLL for (int j = 0; j < ITEM_COLUMNS; j++) {
             Chunk column;
             unpack((w + chunk_at(across(), c))[j * ACROSS * TILE_DEPTH], &column);
-            UNROLL for (int t = 0; t < TERMS; t++) {
-                UNROLL for (int i = 0; i < ITEM_ROWS; i++) {
-                    sums->at[i][j] = add_product(rows[i].terms[t], column.terms[t], sums->at[i][j]);
-                }
-            }
+            add_column(rows, &column, j, sums->at);
         }
     }
 }

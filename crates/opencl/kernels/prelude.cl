@@ -5,6 +5,7 @@
 //
 //   PTX                      NVIDIA's compute capability times ten, such as 90. Zero on other drivers
 //   ON_CPU                   whether the device is a CPU
+//   FORCE_INLINING           whether the compiler has to be told to inline functions
 //   GROUP                    the work-items in a work-group. All launches have one dimension
 //   KERNEL                   the kernel's signature, and the unpacking of its arguments
 //   PARAMETERS, ARGUMENTS    declare and pass all arguments, so that a function sees what the kernel does
@@ -27,7 +28,11 @@
 
 // Oclgrind cannot run what inlining leaves behind, and is given another definition.
 #ifndef INLINE
+#if FORCE_INLINING
 #define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline
+#endif
 #endif
 #if ON_CPU
 // On a CPU the compiler copies the code around each barrier, and unrolled kernels take ten times as long to build.

@@ -24,6 +24,8 @@ pub struct Kernel {
     /// The files that come before it, in order.
     pub(super) includes: Vec<&'static str>,
     pub(super) arguments: Vec<NamedArgument>,
+    /// The position of the first argument that was passed after [`Self::defer_later_buffers`].
+    pub(super) first_deferred: usize,
     /// The lines that define macros and vector types.
     pub(super) definitions: String,
     /// The statements that gather arguments into arrays, at the start of the body.
@@ -41,6 +43,7 @@ impl Kernel {
             file,
             includes: Vec::new(),
             arguments: Vec::new(),
+            first_deferred: usize::MAX,
             definitions: String::new(),
             arrays: String::new(),
             epilogue: String::new(),
@@ -55,7 +58,13 @@ impl Kernel {
         device: &DeviceInfo,
         count: usize,
     ) -> Self {
-        let group_size = device.default_group_size();
+        /// What Arm advises. On a Mali, a larger group gains nothing, and may not fit a kernel with many registers.
+        const GROUP_SIZE_ON_PHONES: usize = 64;
+
+        let mut group_size = device.default_group_size();
+        if device.is_like_mali() {
+            group_size = group_size.min(GROUP_SIZE_ON_PHONES);
+        }
         let mut kernel = Self::new(name, file, WorkSize { groups: count.div_ceil(group_size), group_size });
         kernel.pass_int("count", count);
         kernel
@@ -69,6 +78,15 @@ impl Kernel {
     /// Adds a file of helpers, after those that were included earlier.
     pub fn include(&mut self, file: &'static str) -> &mut Self {
         self.includes.push(file);
+        self
+    }
+
+    /// The buffers that are passed from now on are not to be used before the file says `LOCATE_DEFERRED_BUFFERS`.
+    ///
+    /// A buffer's address takes two registers from where its offset is added, which is otherwise the kernel's
+    /// start. This keeps an epilogue's buffers, however many, from crowding the loop before it.
+    pub fn defer_later_buffers(&mut self) -> &mut Self {
+        self.first_deferred = self.arguments.len();
         self
     }
 

@@ -1,7 +1,7 @@
 //! Joins the parts of a [`Kernel`] into the text of a program, in this order:
 //!
 //! ```text
-//! #define PTX, ON_CPU, GROUP       the device, and the size of a work-group
+//! #define PTX, ON_CPU, …, GROUP    the device, and the size of a work-group
 //! prelude.cl
 //! #define …                        the kernel's macros and vector types, the epilogue's among them
 //! #define PARAMETERS, ARGUMENTS    every argument's type and name; every argument's name
@@ -13,6 +13,11 @@
 //! A function that is declared with `PARAMETERS` and called with `ARGUMENTS` sees every name that the kernel does.
 //! That is how the epilogue reaches its operands without the `.cl` file knowing of them. It costs nothing, since
 //! all functions are inlined.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::{env, fs};
 
 use super::arguments::NamedArgument;
 use super::{ALIGNMENT, Kernel, KernelArgument, WORDS_PER_VECTOR, files};
@@ -29,9 +34,10 @@ impl Kernel {
         };
         let parameters = list(|argument| format!("{} {}", argument.c_type, argument.name));
         let arguments = list(|argument| argument.name.clone());
-        [
+        let text = [
             &format!("#define PTX {}\n", device.compute_capability),
             &format!("#define ON_CPU {}\n", u8::from(device.kind == DeviceKind::Cpu)),
+            &format!("#define FORCE_INLINING {}\n", u8::from(needs_forced_inlining(device))),
             &format!("#define GROUP {}\n", self.work.group_size),
             files::PRELUDE,
             &self.definitions,
@@ -41,15 +47,18 @@ impl Kernel {
             &self.epilogue,
             &self.file.replace(KERNEL_PLACEHOLDER, &self.entry_point()),
         ]
-        .concat()
+        .concat();
+        save_for_user(self.name, &text);
+        text
     }
 
     /// The kernel's signature, and the statements that unpack its arguments as `arguments.rs` describes.
     fn entry_point(&self) -> String {
         let mut parameters = Vec::new();
         let mut unpacking = String::new();
+        let mut deferred = String::new();
         let mut words = WordReader::default();
-        for NamedArgument { c_type, name, value } in &self.arguments {
+        for (position, NamedArgument { c_type, name, value }) in self.arguments.iter().enumerate() {
             let statement = match value {
                 KernelArgument::Word(_) => format!("const {c_type} {name} = as_{c_type}({})", words.take(1)),
                 KernelArgument::Long(_) => {
@@ -68,7 +77,14 @@ impl Kernel {
                     String::new()
                 }
             };
-            unpacking += &format!("    {statement};\n");
+            if position >= self.first_deferred && matches!(value, KernelArgument::Buffer(_)) {
+                deferred += &format!(" {statement};");
+            } else {
+                unpacking += &format!("    {statement};\n");
+            }
+        }
+        if !deferred.is_empty() {
+            unpacking += &format!("#define LOCATE_DEFERRED_BUFFERS{deferred}\n");
         }
         parameters.extend(words.vector_parameters());
         format!(
@@ -77,6 +93,31 @@ impl Kernel {
             parameters.join(", "),
             self.arrays
         )
+    }
+}
+
+/// Whether functions are marked as `always_inline`.
+///
+/// Mesa inlines all of them itself, at a late stage. If its front end has done so first, it no longer sees the types
+/// of structs and arrays, and keeps them in memory: a product's sums too. A Mali gets the same text from either of
+/// its drivers, so that what is checked with Mesa's compiler is what runs.
+fn needs_forced_inlining(device: &DeviceInfo) -> bool {
+    device.platform != "rusticl" && !device.is_like_mali()
+}
+
+/// Writes a program to the folder that `INFERRITE_OPENCL_SOURCES` names, if it names one, for offline compilers.
+fn save_for_user(kernel_name: &str, text: &str) {
+    const VARIABLE: &str = "INFERRITE_OPENCL_SOURCES";
+    static FOLDER: LazyLock<Option<PathBuf>> =
+        LazyLock::new(|| env::var_os(VARIABLE).filter(|folder| !folder.is_empty()).map(PathBuf::from));
+
+    let Some(folder) = &*FOLDER else { return };
+    let mut hasher = DefaultHasher::new();
+    text.hash(&mut hasher);
+    let file = folder.join(format!("{kernel_name}_{:016x}.cl", hasher.finish()));
+    if let Err(error) = fs::create_dir_all(folder).and_then(|()| fs::write(&file, text)) {
+        // The model can run without the copy.
+        eprintln!("{VARIABLE}: cannot write {}: {error}", file.display());
     }
 }
 

@@ -4,39 +4,37 @@ use inferrite_core::backend::Unsupported;
 use inferrite_core::layer::{BinaryOp, Conv, MatMul, Padding, UnaryOp, Window};
 use inferrite_core::{DataType, ElementType, Error, Quantization, Result};
 
-use super::{BACKEND, Case, Forced};
+use super::phone::{DESKTOP, Variant};
+use super::{BACKEND, Case};
 
-/// Whichever tile and split is taken, the result is exact.
+/// Whichever tile of `gemm.cl` and split is taken, the result is exact. `phone.rs` has the other kernel's tests.
 fn check_variants(case: &Case) -> Result<()> {
-    for variant in 0.. {
-        match case.check(&Forced(variant), 0.0) {
-            Err(Error::Unsupported(Unsupported::Setting { .. })) if variant > 1 => break,
-            result => result?,
-        }
-    }
-    Ok(())
+    let variants = Variant::of(&DESKTOP, 0).and_later(case)?;
+    assert!(variants.len() > 1);
+    variants.iter().try_for_each(|(variant, _)| case.check(variant, 0.0))
 }
 
-fn quantized(dtype: DataType, scale: f32, zero_point: i32) -> Result<ElementType> {
+pub(super) fn quantized(dtype: DataType, scale: f32, zero_point: i32) -> Result<ElementType> {
     Ok(ElementType::quantized(dtype, Quantization::per_tensor(scale, zero_point)?))
 }
 
 /// The types of a convolution's tensors.
-struct ConvTypes {
-    input: ElementType,
-    filter: ElementType,
-    bias: ElementType,
-    output: ElementType,
+#[derive(Clone)]
+pub(super) struct ConvTypes {
+    pub input: ElementType,
+    pub filter: ElementType,
+    pub bias: ElementType,
+    pub output: ElementType,
 }
 
-struct Channels {
-    inputs: usize,
-    groups: usize,
-    outputs: usize,
+pub(super) struct Channels {
+    pub inputs: usize,
+    pub groups: usize,
+    pub outputs: usize,
 }
 
 /// A strided and padded convolution that overhangs every tile, with a bias, a residual and an activation.
-fn convolution(types: ConvTypes, Channels { inputs, groups, outputs }: Channels) -> Result<Case> {
+pub(super) fn convolution(types: ConvTypes, Channels { inputs, groups, outputs }: Channels) -> Result<Case> {
     let mut case = Case::new();
     let x = case.input(types.input, &[2, 9, 15, inputs])?;
     let filter = case.constant(types.filter, &[outputs, 3, 3, inputs / groups])?;
@@ -49,11 +47,11 @@ fn convolution(types: ConvTypes, Channels { inputs, groups, outputs }: Channels)
     Ok(case)
 }
 
-fn floats(dtype: DataType) -> ConvTypes {
+pub(super) fn floats(dtype: DataType) -> ConvTypes {
     ConvTypes { input: dtype.into(), filter: dtype.into(), bias: dtype.into(), output: dtype.into() }
 }
 
-fn bytes(dtype: DataType, filter_zero_point: i32) -> Result<ConvTypes> {
+pub(super) fn bytes(dtype: DataType, filter_zero_point: i32) -> Result<ConvTypes> {
     Ok(ConvTypes {
         input: quantized(dtype, 0.125, 7)?,
         filter: quantized(dtype, 0.001, filter_zero_point)?,

@@ -6,6 +6,8 @@ use inferrite_core::layer::{
 };
 use inferrite_core::{DataType, ElementType, Layer, Quantization, Result, Tensor, TensorInfo};
 
+use super::phone::{DESKTOP, PHONE, Variant, check_each_tile, transposed, two_inputs};
+use super::products::{Channels, bytes, convolution, floats};
 use super::{BACKEND, Case, Forced};
 
 /// A layer whose first operand is an input, and the others constants.
@@ -40,6 +42,17 @@ fn convolutions() -> Result<()> {
 }
 
 #[test]
+fn products_in_registers() -> Result<()> {
+    let phone = Variant::of(&PHONE, 0);
+    // The weights are in panels, of which the last is mostly padding.
+    let window = case(Conv { window: same(2), groups: 1 }, &[1, 3, 9, 6], &[&[17, 3, 3, 6], &[17]])?;
+    check_each_tile(phone, &window)?;
+    let narrow = convolution(bytes(DataType::U8, 140)?, Channels { inputs: 4, groups: 2, outputs: 6 })?;
+    let cases = [narrow, transposed(floats(DataType::F32), 3)?, two_inputs(DataType::F32)?];
+    cases.iter().try_for_each(|case| case.check(&phone, 0.0))
+}
+
+#[test]
 fn dynamic_quantization() -> Result<()> {
     let mut case = Case::new();
     let weights = ElementType::quantized(DataType::U8, Quantization::per_tensor(0.5, 9)?);
@@ -64,7 +77,8 @@ fn dynamic_quantization_of_each_image() -> Result<()> {
         let operands = [case.feed(images.clone()), case.constant(weights.clone(), &filter)?];
         case.graph.layer(Conv { window: same(1), groups }, operands)?;
         // On a CPU, the second variant is a split product, or an unrolled depthwise block.
-        (0..2).try_for_each(|variant| case.check(&Forced(variant), 0.0))?;
+        (0..2).try_for_each(|variant| case.check(&Variant::of(&DESKTOP, variant), 0.0))?;
+        case.check(&Variant::of(&PHONE, 0), 0.0)?;
     }
     Ok(())
 }

@@ -4,7 +4,8 @@ use inferrite_core::backend::{PlanResources, Precision, Sequential};
 use inferrite_core::layer::{BinaryOp, Conv, Padding, UnaryOp, Window};
 use inferrite_core::{DataType, Result};
 
-use super::{BACKEND, Case};
+use super::Case;
+use super::phone::DESKTOP;
 
 /// The program for a 3x3 convolution of an image of this size, an addition and an activation.
 fn program(height: usize, width: usize, activation: UnaryOp) -> Result<String> {
@@ -21,9 +22,9 @@ fn program(height: usize, width: usize, activation: UnaryOp) -> Result<String> {
     let resources = PlanResources::default();
     let context = resources.context(Precision::F32, &Sequential);
     // The first variant of so shallow a product is not split, on any device.
-    let sequence = BACKEND.kernels_for(&case.operations(), &context, Some(0))?;
+    let sequence = DESKTOP.kernels_for(&case.operations(), &context, Some(0))?;
     assert_eq!(sequence.kernels.len(), 1);
-    Ok(sequence.kernels[0].source_text(BACKEND.context().device()))
+    Ok(sequence.kernels[0].source_text(DESKTOP.context().device()))
 }
 
 /// The lines of each block of C in the module's documentation.

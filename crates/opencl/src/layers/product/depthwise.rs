@@ -2,15 +2,19 @@
 
 use inferrite_core::{Constant, DataType, Layer, Result};
 
+use super::arithmetic::record_float_arithmetic;
 use super::problem::{OperandRows, ProductKind};
 use super::{ProductChain, QuantBuffers};
 use crate::DeviceKind;
-use crate::codegen::{Kernel, KernelSequence, TypedBuffer, files};
+use crate::codegen::{Kernel, KernelSequence, TypedBuffer, files, stored_type};
 use crate::layers::width_dividing;
 use crate::layers::window::ImageWindow;
 
 /// Beyond this many taps, unrolled code outgrows the registers.
 const MAX_UNROLLED_TAPS: usize = 49;
+
+/// The most products that are added up in `f16`, where that is permitted. Larger windows are summed in `f32`.
+const MAX_HALF_TAPS: usize = 9;
 
 /// The block of output pixels that one work-item makes. Neighbours in a block share most of their loads.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +62,9 @@ impl<'a> ProductChain<'a> {
         let problem = self.problem;
         let input_channels = problem.groups;
         let mut packing = KernelSequence::unnamed(problem.term_type());
+        if problem.kind == ProductKind::Float {
+            record_float_arithmetic(&mut packing.record, self.sums_window_in_halves());
+        }
         let mut quant_buffers = QuantBuffers::default();
         // A row is a whole pixel here. The width divides it, so the input is copied only if it has to be
         // quantized.
@@ -81,6 +88,10 @@ impl<'a> ProductChain<'a> {
         })
     }
 
+    fn sums_window_in_halves(self) -> bool {
+        self.multiplies_halves() && self.problem.taps <= MAX_HALF_TAPS
+    }
+
     fn depthwise_kernel(self, variant: DepthwiseVariant, operands: &DepthwiseOperands) -> Result<Kernel> {
         let &DepthwiseOperands { window, width, .. } = operands;
         // Each input channel is a group, whose columns are the output channels that read it.
@@ -99,6 +110,11 @@ impl<'a> ProductChain<'a> {
             .define_flag("HAS_MULTIPLIER", depth_multiplier > 1)
             .pass_divisor("multiplier", depth_multiplier);
         kernel.pass_numbers("x", &operands.input, width).pass_numbers("w", &operands.weights, width);
+        for (name, tensor) in [("X_LANES", &operands.input), ("W_LANES", &operands.weights)] {
+            let stored = stored_type(tensor.element.dtype);
+            kernel.define(name, if width == 1 { stored.to_owned() } else { format!("{stored}{width}") });
+        }
+        kernel.define_flag("HALF_ARITHMETIC", self.sums_window_in_halves());
         kernel.pass_divisor("channels", channel_vectors).pass_int("x_pitch", self.problem.groups);
         for ((letter, axis), blocks) in window.lettered().into_iter().zip([blocks_down, blocks_across]) {
             kernel.pass_int(&format!("inputs_{letter}"), axis.input);

@@ -12,9 +12,9 @@ use crate::driver::WorkSize;
 use crate::layers::width_dividing;
 
 /// What every variant of a product reads. Both operands are rows of whole chunks.
-struct PackedOperands {
-    input: BufferRef,
-    weights: BufferRef,
+pub(super) struct PackedOperands {
+    pub input: BufferRef,
+    pub weights: BufferRef,
     /// The weights' zero point for each output channel, unless all are zero.
     weight_zero_points: Option<BufferRef>,
     quant_buffers: QuantBuffers,
@@ -30,13 +30,13 @@ impl ProductChain<'_> {
     }
 
     /// Packs constant weights now. For the other operands, any kernels that pack them join the sequence.
-    fn pack_operands(self, sequence: &mut KernelSequence) -> Result<PackedOperands> {
+    pub(super) fn pack_operands(self, sequence: &mut KernelSequence) -> Result<PackedOperands> {
         let problem = self.problem;
         let width = problem.terms_per_chunk();
         let mut quant_buffers = QuantBuffers::default();
         let input = self.packed_input(sequence, problem.input, width, &mut quant_buffers)?;
         let weights = match self.weights().constant {
-            Some(constant) => self.weights_in_rows(constant)?,
+            Some(constant) => self.packed_weights(constant)?,
             None => self.packed_operand(sequence, self.weights(), problem.weights, width),
         };
         let mut weight_zero_points = None;
@@ -60,17 +60,27 @@ impl ProductChain<'_> {
         operands: &PackedOperands,
     ) -> Result<KernelSequence> {
         let GemmVariant { tile, parts } = variant;
-        let device = self.chain.device();
         sequence.record.algorithm = variant.to_string().into();
         if tile.hardware == Hardware::TensorCores {
             sequence.record.instruction_set = "mma.sync".into();
-        } else if device.has_dp4a() && self.problem.kind != ProductKind::Float {
-            sequence.record.instruction_set = "dp4a".into();
+        } else {
+            self.record_chunk_products(&mut sequence.record);
         }
+        let kernel = self.gemm_kernel(variant, operands);
+        self.append_with_epilogue(sequence, kernel, parts, tile.hardware.neighbouring_columns(), operands)
+    }
 
-        let mut kernel = self.gemm_kernel(variant, operands);
+    /// Appends a kernel that has each sum in so many `parts`, and can hand its epilogue so many columns at once.
+    pub(super) fn append_with_epilogue(
+        self,
+        mut sequence: KernelSequence,
+        mut kernel: Kernel,
+        parts: usize,
+        neighbouring_columns: usize,
+        operands: &PackedOperands,
+    ) -> Result<KernelSequence> {
         if parts == 1 {
-            let width = width_dividing(self.problem.columns, tile.hardware.neighbouring_columns());
+            let width = width_dividing(self.problem.columns, neighbouring_columns);
             self.add_epilogue(&mut kernel, width, &operands.quant_buffers)?;
             return Ok(sequence.then(kernel));
         }
@@ -98,6 +108,9 @@ impl ProductChain<'_> {
         let problem = self.problem;
         let work = WorkSize { groups: tile.count_in(problem) * parts, group_size: tile.group_size() };
         let mut kernel = Kernel::new("gemm", files::GEMM, work);
+        if tile.hardware == Hardware::Portable {
+            self.include_chunk_products(&mut kernel);
+        }
         define_tile(&mut kernel, &tile);
         define_term_type(&mut kernel, problem.term_type());
 
@@ -112,7 +125,14 @@ impl ProductChain<'_> {
         kernel.define_flag("SPLIT", parts > 1).pass_divisor("parts", parts);
         kernel.pass_int("part_size", self.chain.output().elements());
         kernel.pass_int("steps", tile.steps_in(problem).div_ceil(parts));
-        self.pass_matrix_strides(&mut kernel);
+        self.pass_layout(&mut kernel, operands);
+        kernel
+    }
+
+    /// Gives a kernel the matrices' strides, the weights' zero points and the window.
+    pub(super) fn pass_layout(self, kernel: &mut Kernel, operands: &PackedOperands) {
+        let problem = self.problem;
+        self.pass_matrix_strides(kernel);
 
         kernel.define_flag("HAS_WEIGHT_ZERO_POINTS", operands.weight_zero_points.is_some());
         kernel.define_flag("WINDOWED", problem.im2col.is_some());
@@ -120,9 +140,8 @@ impl ProductChain<'_> {
             kernel.pass_input("w_zero_points", "int", zero_points.clone());
         }
         if let Some(im2col) = &problem.im2col {
-            self.pass_window(&mut kernel, im2col, &operands.quant_buffers);
+            self.pass_window(kernel, im2col, &operands.quant_buffers);
         }
-        kernel
     }
 
     /// Says where each product's matrices start, and how far apart their rows are.
@@ -181,7 +200,7 @@ fn define_tile(kernel: &mut Kernel, tile: &GemmTile) {
 
 /// Defines one of the `TERMS_…` flags, and `PTX_TERMS`: a C string with the start of the type's name in PTX, such
 /// as the `bf` of `bf16`.
-fn define_term_type(kernel: &mut Kernel, dtype: DataType) {
+pub(super) fn define_term_type(kernel: &mut Kernel, dtype: DataType) {
     let (flag, ptx_prefix) = match dtype {
         DataType::U8 => ("TERMS_U8", "u"),
         DataType::I8 => ("TERMS_I8", "s"),

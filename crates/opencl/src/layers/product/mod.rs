@@ -4,17 +4,20 @@
 //!
 //! 1. Any that bring the input into shape: a reduction and `pack.cl` to quantize it, or `pack.cl` to pad its rows
 //!    ([`input`]). Constant weights are packed on the host, once ([`weights`]).
-//! 2. `depthwise.cl` ([`depthwise`]), or `gemm.cl` for all other products ([`gemm`]). Both come in several
-//!    variants, of which a cost model ([`tiles`]) or the [`tuner`] picks one.
-//! 3. `combine.cl`, if `gemm.cl` split its sums into parts.
+//! 2. `depthwise.cl` ([`depthwise`]), or for all other products `gemm.cl` ([`gemm`]). A device without local memory
+//!    of its own gets `gemm_registers.cl` ([`registers`]) in place of that. All come in several variants, of which
+//!    a cost model (for `gemm.cl`, [`tiles`]) or the [`tuner`] picks one. [`arithmetic`] picks the instructions.
+//! 3. `combine.cl`, if the sums were split into parts.
 //!
 //! The last kernel has the [`epilogue`], which turns sums into the layer's output and goes on to the fused layers.
 
+mod arithmetic;
 mod depthwise;
 mod epilogue;
 mod gemm;
 mod input;
 mod problem;
+mod registers;
 mod tiles;
 mod tuner;
 mod weights;
@@ -25,6 +28,7 @@ use inferrite_core::quantized::QuantParams;
 pub(super) use problem::GemmProblem;
 
 use super::ClaimedChain;
+use crate::DeviceInfo;
 use crate::codegen::{BufferRef, Kernel, KernelSequence};
 
 /// A chain whose head is a product.
@@ -46,6 +50,7 @@ struct QuantBuffers {
 
 impl ClaimedChain<'_> {
     pub(super) fn product(self) -> Result<KernelSequence> {
+        DeviceInfo::check_forced_family()?;
         let product = ProductChain { chain: self, problem: &GemmProblem::new(self.head)? };
         if self.input().info.elements() == 0 || product.weights().info.elements() == 0 {
             // Every sum is empty, and so zero, which is the `result` that `elementwise.cl` gives its epilogue.
@@ -55,7 +60,8 @@ impl ClaimedChain<'_> {
         }
         match product.as_depthwise() {
             Some((window, filter)) => product.depthwise(window, filter),
-            None => product.gemm(),
+            None if self.device().has_own_local_memory => product.gemm(),
+            None => product.gemm_in_registers(),
         }
     }
 }

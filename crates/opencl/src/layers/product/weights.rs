@@ -1,9 +1,13 @@
 //! Constant weights, packed on the host and uploaded once. Plans share them through their `WeightStore`s.
 //!
 //! ```text
-//! for gemm.cl        [matrix][column][tap][input channel, padded to whole chunks]
-//! for depthwise.cl   [tap][output channel]
+//! in rows, for gemm.cl               [matrix][column][tap][input channel, padded to whole chunks]
+//! in panels, for gemm_registers.cl   [column / 16][chunk][column % 4][column / 4 % 4], of whole chunks
+//! by tap, for depthwise.cl           [tap][output channel]
 //! ```
+//!
+//! In a panel, what four neighbouring work-items load at the same moment is one cache line of 64 bytes: each has
+//! four neighbouring columns, and loads a chunk of one after another. The columns are counted through all matrices.
 //!
 //! Quantized weights are always signed on the device, so that kernels need no variants for `u8`. Subtracting 128
 //! from both a `u8` weight and its zero point leaves their difference as it is.
@@ -13,17 +17,21 @@ use std::sync::Arc;
 use inferrite_core::{AlignedBytes, Constant, DataType, Result, with_element};
 
 use super::ProductChain;
-use super::problem::{OperandRows, ProductKind};
+use super::problem::{CHUNK_BYTES, OperandRows, ProductKind};
 use crate::codegen::BufferRef;
 use crate::driver::Buffer;
 
 /// What is subtracted from a `u8` to bring it into the range of `i8`.
 const U8_TO_I8_SHIFT: i32 = 128;
 
+/// The columns in a panel.
+const PANEL_COLUMNS: usize = 16;
+
 /// What is made from a constant. It is part of the key in the `WeightStore`.
 #[derive(Clone, Copy)]
 enum WeightForm {
     Rows,
+    Panels,
     Sums,
     ByTap,
 }
@@ -32,15 +40,34 @@ enum WeightForm {
 type SizedBuffer = (Buffer, usize);
 
 impl ProductChain<'_> {
-    /// The weights for `gemm.cl`: contiguous rows of whole chunks.
-    pub(super) fn weights_in_rows(self, weights: &Constant) -> Result<BufferRef> {
+    /// Whether [`Self::packed_weights`] are in panels.
+    pub(super) fn has_weights_in_panels(self) -> bool {
+        /// The columns of the widest tile, which must not straddle two panels.
+        const TILE_COLUMNS: usize = 8;
+
+        let columns = self.problem.columns;
+        let all_columns = self.problem.weight_channels.elements();
+        !self.chain.device().has_own_local_memory
+            && self.weights().constant.is_some()
+            // Fewer would be mostly padding.
+            && all_columns >= PANEL_COLUMNS
+            && (all_columns == columns || columns.is_multiple_of(TILE_COLUMNS))
+    }
+
+    /// The weights as whole chunks, in rows or in panels.
+    pub(super) fn packed_weights(self, weights: &Constant) -> Result<BufferRef> {
         let OperandRows { matrices, rows, len, transposed } = self.problem.weights;
         let padded_len = len.next_multiple_of(self.problem.terms_per_chunk());
         let dtype = weights.info().dtype();
-        self.get_or_pack(weights, WeightForm::Rows, |bytes| {
+        let form = if self.has_weights_in_panels() { WeightForm::Panels } else { WeightForm::Rows };
+        let upload = |rows: &[u8]| match form {
+            WeightForm::Panels => self.upload(&rows_to_panels(rows, self.problem.depth())?),
+            _ => self.upload(rows),
+        };
+        self.get_or_pack(weights, form, |bytes| {
             let is_packed_already = !transposed && padded_len == len && dtype != DataType::U8;
             if is_packed_already {
-                return self.upload(bytes);
+                return upload(bytes);
             }
             let packed_matrix_bytes = rows * padded_len * dtype.size();
             let mut packed = AlignedBytes::zeroed(matrices * packed_matrix_bytes)?;
@@ -55,7 +82,7 @@ impl ProductChain<'_> {
             if self.problem.kind != ProductKind::Float {
                 self.make_signed_and_pad(&mut packed, padded_len);
             }
-            self.upload(&packed)
+            upload(&packed)
         })
     }
 
@@ -157,6 +184,20 @@ impl ProductChain<'_> {
 /// A quantized weight of this type, moved into the range of `i8`.
 fn signed(byte: u8, dtype: DataType) -> i32 {
     if dtype == DataType::U8 { i32::from(byte) - U8_TO_I8_SHIFT } else { (byte as i8).into() }
+}
+
+/// Weights in panels, from those that have a row of `depth` chunks for each column. Zeros fill the last panel.
+fn rows_to_panels(rows: &[u8], depth: usize) -> Result<AlignedBytes> {
+    let (chunks, _) = rows.as_chunks::<CHUNK_BYTES>();
+    let panel_len = PANEL_COLUMNS * depth;
+    let mut panels = AlignedBytes::zeroed(chunks.len().next_multiple_of(panel_len) * CHUNK_BYTES)?;
+    for (from, to) in chunks.chunks(panel_len).zip(panels.as_chunks_mut().0.chunks_mut(panel_len)) {
+        for (column, row) in from.chunks(depth).enumerate() {
+            let places = to[column % 4 * 4 + column / 4..].iter_mut().step_by(PANEL_COLUMNS);
+            places.zip(row).for_each(|(to, &from)| *to = from);
+        }
+    }
+    Ok(panels)
 }
 
 /// Copies each of the `rows` rows of `from` to the start of that row in `to`, whose rows may be longer.
