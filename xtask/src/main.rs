@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `test`, `ci` | `suites.rs`, with `needs.rs` for what a suite needs installed, `python.rs`, and `bindings.rs` for C |
 //! | `install`, `pack` | `dist` |
-//! | `lint`, `fuzz`, `kernels` | The module of that name |
+//! | `lint`, `fuzz`, `kernels`, `mali` | The module of that name |
 //! | `demo`, `codegen`, and the `conformance` suite | Programs of their own in this package, behind features |
 //! | `bench`, `bench-layers`, `bench-steps`, `bench-delegate`, `bench-arm` | The Python scripts in `xtask/bench`, which `bench.rs` starts |
 
@@ -18,6 +18,7 @@ mod dist;
 mod fuzz;
 mod kernels;
 mod lint;
+mod mali;
 mod needs;
 mod python;
 mod suites;
@@ -67,6 +68,11 @@ enum Task {
     Fuzz(fuzz::Fuzz),
     /// Check the hot loops' machine code for calls and spills
     Kernels,
+    /// Compile the OpenCL product kernels for two Mali GPUs, and check that none spills registers
+    Mali {
+        /// OpenCL programs to check instead
+        files: Vec<PathBuf>,
+    },
     /// Time Inferrite beside LiteRT, ONNX Runtime, OpenVINO, tract and rten, and `generate` beside
     /// onnxruntime-genai and llama.cpp
     #[command(disable_help_flag = true)]
@@ -119,6 +125,7 @@ fn main() -> Result<()> {
         }
         Task::Fuzz(fuzz) => fuzz.run(),
         Task::Kernels => kernels::check(),
+        Task::Mali { files } => mali::check(files),
         Task::Lint => lint::lint(),
         Task::Ci => lint::lint().and_then(|()| suites::test(&[], IfUnavailable::Fail)),
         Task::Codegen { check } => {

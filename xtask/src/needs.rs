@@ -12,7 +12,7 @@ use xtask::{cargo, command, read, target_dir};
 
 /// Rust's name for the aarch64 target.
 pub const ARM: &str = "aarch64-unknown-linux-gnu";
-const ARM_LINKER: &str = "aarch64-linux-gnu-gcc";
+pub const ARM_LINKER: &str = "aarch64-linux-gnu-gcc";
 /// Rust's name for the 32-bit Arm target.
 const ARM_32: &str = "armv7-unknown-linux-gnueabihf";
 
@@ -24,7 +24,7 @@ pub const EVERYTHING: &str = "--workspace --all-features";
 pub enum Need {
     OpenClDriver,
     Oclgrind,
-    /// The keys with which `.ci/rusticl` checks the packages that it downloads.
+    /// The keys with which `.ci/unpack-debian` checks the packages that it downloads.
     DebianKeys,
     /// The right to make a mount namespace, as `.ci/rusticl` does. By default Ubuntu gives it only to root.
     MountNamespace,

@@ -170,16 +170,28 @@ fn opencl(test: &TestProgram) -> Result<()> {
 
 /// Runs a program's OpenCL tests on Mesa's driver.
 fn rusticl(test: &TestProgram) -> Result<()> {
-    let mut call = command(root().join(".ci/rusticl"), "");
-    call.args([&test.path, "--quiet"]).current_dir(&test.folder);
+    /// The property tests of the layers that the two families of kernels run differently.
+    const PRODUCTS: &str = "opencl::conv opencl::depthwise opencl::transpose_conv opencl::matmul";
+
+    let call = |filters: &str| {
+        let mut call = command(root().join(".ci/rusticl"), "");
+        call.args([&test.path, "--quiet"]).args(filters.split_whitespace()).current_dir(&test.folder);
+        // No other driver of the suites has half arithmetic, and this one offers it only on request.
+        call.env("RUSTICL_FEATURES", "fp16");
+        // Nearly every case compiles a kernel, so there are fewer than usual unless the caller asks for more.
+        call.env("PROPTEST_CASES", std::env::var_os("PROPTEST_CASES").unwrap_or("6".into()));
+        call
+    };
     if test.is_of_opencl_crate() {
         // Kernels are unrolled only for GPUs, so the CPU poses as one for some tests, to cover both forms.
-        call.env("RUSTICL_DEVICE_TYPE", "gpu");
-    } else {
-        // Nearly every case compiles a kernel, so there are fewer than usual unless the caller asks for more.
-        call.arg("opencl").env("PROPTEST_CASES", std::env::var_os("PROPTEST_CASES").unwrap_or("6".into()));
+        return run(call("").env("RUSTICL_DEVICE_TYPE", "gpu"));
     }
-    run(&mut call)
+    // Left to itself, a CPU gets neither the tiles in local memory nor all of a phone's.
+    run(call("opencl").env("INFERRITE_OPENCL_KERNELS", "desktop"))?;
+    if test.name == PROPERTY_TESTS {
+        run(call(PRODUCTS).env("INFERRITE_OPENCL_KERNELS", "phone"))?;
+    }
+    Ok(())
 }
 
 /// Runs the OpenCL crate's small cases in Oclgrind's simulator, with the limits of a phone's GPU.

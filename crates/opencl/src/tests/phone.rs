@@ -1,5 +1,6 @@
 //! The two families of kernels for products, whichever the device would get, and the arithmetic of phones' GPUs.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs};
@@ -268,49 +269,60 @@ fn long_sums_of_halves_neither_overflow_nor_stall() -> Result<()> {
 #[test]
 #[ignore = "`cargo xtask mali` runs it"]
 fn write_programs_for_mali() -> Outcome {
+    /// Mesa lacks Arm's dot product. One multiplication of whole words needs the same registers.
+    const IN_PLACE_OF_ARMS: &str = "#define cl_arm_integer_dot_product_int8 1
+#define arm_dot(a, b) (as_uint(a) * as_uint(b))
+";
+
     let folder = PathBuf::from(env::var_os("INFERRITE_MALI_PROGRAMS").ok_or("no folder is named")?);
-    // As Mesa's driver describes it.
-    let mali = described_as(|device| {
+    let with_mesas_driver = described_as(|device| {
         device.pose_as_phone();
+        device.extensions = "cl_khr_fp16".into();
         device.has_fast_byte_products = false;
-        device.extensions = "cl_khr_fp16 cl_khr_integer_dot_product".into();
     });
+    let with_arms_driver = described_as(|device| {
+        device.pose_as_phone();
+        device.has_fast_byte_products = true;
+    });
+    let mesa = Variant::of(&with_mesas_driver, 0);
     let all_types = [
-        ("f32", floats(DataType::F32), Precision::F32),
-        ("f16", floats(DataType::F16), Precision::F32),
-        ("half", floats(DataType::F16), Precision::F16),
-        ("bf16", floats(DataType::BF16), Precision::F32),
-        ("i8", bytes(DataType::I8, 0)?, Precision::F32),
-        ("u8", bytes(DataType::U8, 140)?, Precision::F32),
-        ("dynamic", dynamic()?, Precision::F32),
+        ("f32", floats(DataType::F32), mesa, ""),
+        ("f16", floats(DataType::F16), mesa, ""),
+        ("half", floats(DataType::F16), mesa.with_precision(Precision::F16), ""),
+        ("bf16", floats(DataType::BF16), mesa, ""),
+        ("i8", bytes(DataType::I8, 0)?, mesa, ""),
+        ("u8", bytes(DataType::U8, 140)?, mesa, ""),
+        ("dynamic", dynamic()?, mesa, ""),
+        ("arm-i8", bytes(DataType::I8, 0)?, Variant::of(&with_arms_driver, 0), IN_PLACE_OF_ARMS),
+        ("arm-u8", bytes(DataType::U8, 140)?, Variant::of(&with_arms_driver, 0), IN_PLACE_OF_ARMS),
     ];
-    for (type_name, types, precision) in all_types {
-        let window =
-            |inputs, groups, outputs| convolution(types.clone(), Channels { inputs, groups, outputs });
-        // Every variant of the common cases, and the first tile and the largest of the rarer ones.
-        let mut cases = vec![
-            ("dense", dense(types.clone(), [8, 16, 32])?, true),
-            ("window", window(4, 1, 16)?, true),
-            ("depthwise", window(16, 16, 16)?, false),
-            ("narrow", window(64, 1, 7)?, false),
-        ];
-        if type_name != "dynamic" {
-            cases.push(("transposed", transposed(types.clone(), 2)?, false));
+    for (type_name, types, first, preamble) in all_types {
+        let window = |inputs, groups, outputs| convolution(types.clone(), Channels { inputs, groups, outputs });
+        let mut cases = vec![("window", window(4, 1, 16)?), ("narrow", window(64, 1, 7)?)];
+        if preamble.is_empty() {
+            cases.push(("depthwise", window(16, 16, 16)?));
         }
-        for (case_name, case, takes_all) in cases {
-            for (_, sequence) in Variant::of(&mali, 0).with_precision(precision).and_later(&case)? {
+        if ["f32", "half", "u8"].contains(&type_name) {
+            cases.push(("dense", dense(types.clone(), [8, 16, 32])?));
+            cases.push(("transposed", transposed(types.clone(), 2)?));
+        }
+        for (case_name, case) in cases {
+            let mut programs = BTreeMap::new();
+            for (_, sequence) in first.and_later(&case)? {
                 let algorithm = &sequence.record.algorithm;
                 let tile = algorithm.split([' ', ',']).find(|word| word.contains('x')).ok_or("no tile")?;
-                let _ = takes_all;
-                // The number of parts is an argument, so all splits of a tile have one program.
-                let split = if algorithm.contains("split") { "_split" } else { "" };
-                for kernel in &sequence.kernels {
-                    let name = match kernel.name {
-                        "register_gemm" | "depthwise" => format!("{type_name}_{case_name}_{tile}{split}.cl"),
-                        other => format!("{type_name}_{case_name}_{other}.cl"),
-                    };
-                    fs::write(folder.join(name), kernel.source_text(mali.context().device()))?;
+                let is_split = algorithm.contains("split");
+                let product = &sequence.kernels[sequence.kernels.len() - 1 - usize::from(is_split)];
+                // Only the narrow case is split, and only the tuner takes the largest depthwise block.
+                if is_split == (case_name == "narrow") && tile != "4x2" {
+                    programs.entry(tile.to_owned()).or_insert_with(|| product.clone());
                 }
+            }
+            // Each takes seconds to compile. So the other types have only their largest tile, which sorts last.
+            let wanted = if type_name == "f32" { programs.len() } else { 1 };
+            for (tile, kernel) in programs.iter().rev().take(wanted) {
+                let text = kernel.source_text(first.backend.context().device());
+                fs::write(folder.join(format!("{type_name}_{case_name}_{tile}.cl")), [preamble, &text].concat())?;
             }
         }
     }
