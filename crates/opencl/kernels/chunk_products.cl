@@ -7,6 +7,7 @@
 //   TERMS_F32, TERMS_F16, TERMS_BF16, TERMS_U8 or TERMS_I8   the type of x. Weights that are bytes are signed
 //   PTX_TERMS                                                "u" or "s" for bytes, as PTX names their type
 //   HALF_ARITHMETIC                                          whether f16 is multiplied as it is, and not as f32
+//   USE_<extension>                                          defined for the device's best dot product of bytes
 
 // A chunk as TERMS terms: floats, pairs of halves, or words of four bytes.
 #if HALF_ARITHMETIC
@@ -52,12 +53,10 @@ INLINE void unpack(uint4 bits, Chunk* chunk) {
 #define KHRONOS_DOT dot_4x8packed_ss_int
 #endif
 
-// The compiler's own macros say which instruction there is: a driver may list an extension, and yet not declare its
-// functions for OpenCL C 1.2. `DeviceInfo::byte_products` names them in the same order.
-#if defined(cl_arm_integer_dot_product_accumulate_int8)
+#if defined(USE_cl_arm_integer_dot_product_accumulate_int8)
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_accumulate_int8 : enable
 #define ARM_DOT(x, w, sum) arm_dot_acc(x, w, sum)
-#elif defined(cl_arm_integer_dot_product_int8)
+#elif defined(USE_cl_arm_integer_dot_product_int8)
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 #define ARM_DOT(x, w, sum) ((uint)(sum) + (uint)arm_dot(x, w))
 #endif
@@ -73,7 +72,8 @@ INLINE uint add_product(uint x, uint w, uint sum) {
     return ARM_DOT(as_uchar4(x), as_uchar4(w ^ 0x80808080), sum);
 #elif defined(ARM_DOT)
     return ARM_DOT(as_char4(x), as_char4(w), as_int(sum));
-#elif defined(cl_khr_integer_dot_product) && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+#elif defined(USE_cl_khr_integer_dot_product) && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+    // The second macro is the compiler's. A driver need not declare the function for OpenCL C 1.2.
     return sum + KHRONOS_DOT(x, w);
 #else
     const int4 products = convert_int4(AS_BYTES(x)) * convert_int4(as_char4(w));

@@ -75,7 +75,6 @@ impl DeviceInfo {
     }
 
     /// The name of the instruction or the extension that adds up four products of bytes, if it has one.
-    /// `chunk_products.cl` prefers them in the same order.
     pub(crate) fn byte_products(&self) -> Option<&'static str> {
         const EXTENSIONS: [&str; 3] = [
             "cl_arm_integer_dot_product_accumulate_int8",

@@ -26,6 +26,13 @@ fn described_as(change: fn(&mut DeviceInfo)) -> OpenCl {
     OpenCl::new(DeviceInfo::while_changed(change, open).unwrap_or_else(|error| panic!("{error}")))
 }
 
+/// Describes a Mali as Arm's own driver does.
+fn pose_with_arms_driver(device: &mut DeviceInfo) {
+    device.pose_as_phone();
+    device.extensions = "cl_arm_integer_dot_product_int8 cl_arm_integer_dot_product_accumulate_int8".into();
+    device.has_fast_byte_products = true;
+}
+
 /// A backend, made to take one variant of each product.
 #[derive(Clone, Copy)]
 pub(super) struct Variant<'a> {
@@ -203,29 +210,29 @@ fn register_tiles_take_every_type_and_kind_of_product() -> Result<()> {
 /// No driver that the tests meet has Arm's functions, so macros stand in. Like them, they refuse to mix signs.
 #[test]
 fn arms_dot_products_are_exact() -> Result<()> {
-    const PLAIN: &str = "cl_arm_integer_dot_product_int8";
-    const ACCUMULATING: &str = "cl_arm_integer_dot_product_accumulate_int8";
-    let macros_for = |extension| {
-        [
-            (extension, "1"),
-            ("SUM_OF_LANES(v)", "((v).x + (v).y + (v).z + (v).w)"),
-            ("arm_dot(a, b)", "SUM_OF_LANES(convert_int4(a) * convert_int4(1 ? (b) : (a)))"),
-            ("arm_dot_acc(a, b, sum)", "((uint)(sum) + (uint)arm_dot(a, b))"),
-        ]
-    };
-    let mali = described_as(|device| {
+    const MACROS: &[(&str, &str)] = &[
+        ("SUM_OF_LANES(v)", "((v).x + (v).y + (v).z + (v).w)"),
+        ("arm_dot(a, b)", "SUM_OF_LANES(convert_int4(a) * convert_int4(1 ? (b) : (a)))"),
+        ("arm_dot_acc(a, b, sum)", "((uint)(sum) + (uint)arm_dot(a, b))"),
+    ];
+
+    let newer = described_as(pose_with_arms_driver);
+    let older = described_as(|device| {
         device.pose_as_phone();
-        device.has_fast_byte_products = true;
-        device.extensions = format!("{PLAIN} {ACCUMULATING}");
+        device.pose_as_desktop();
+        device.extensions = "cl_arm_integer_dot_product_int8".into();
     });
     let case_of = |types| convolution(types, Channels { inputs: 20, groups: 1, outputs: 20 });
     let (unsigned, signed) = (case_of(bytes(DataType::U8, 140)?)?, case_of(bytes(DataType::I8, 0)?)?);
-
-    let accumulating = Variant { macros: &macros_for(ACCUMULATING), ..Variant::of(&mali, 0) };
-    assert_eq!(accumulating.kernels(&signed)?.record.instruction_set, ACCUMULATING);
-    assert!(check_each_tile(accumulating, &unsigned)? >= 5);
-    signed.check(&Variant { macros: &macros_for(PLAIN), ..accumulating }, 0.0)?;
-    unsigned.check(&Variant { macros: &macros_for(PLAIN), ..Variant::of(&DESKTOP, 0) }, 0.0)
+    for (backend, extension) in [(&newer, "accumulate_int8"), (&older, "product_int8")] {
+        let first = Variant { macros: MACROS, ..Variant::of(backend, 0) };
+        assert!(first.kernels(&signed)?.record.instruction_set.ends_with(extension));
+        signed.check(&first, 0.0)?;
+        unsigned.check(&first, 0.0)?;
+    }
+    // Only a fast dot product has tiles of several rows.
+    assert!(check_each_tile(Variant { macros: MACROS, ..Variant::of(&newer, 0) }, &unsigned)? >= 5);
+    Ok(())
 }
 
 #[test]
@@ -270,20 +277,15 @@ fn long_sums_of_halves_neither_overflow_nor_stall() -> Result<()> {
 #[ignore = "`cargo xtask mali` runs it"]
 fn write_programs_for_mali() -> Outcome {
     /// Mesa lacks Arm's dot product. One multiplication of whole words needs the same registers.
-    const IN_PLACE_OF_ARMS: &str = "#define cl_arm_integer_dot_product_int8 1
-#define arm_dot(a, b) (as_uint(a) * as_uint(b))
-";
+    const IN_PLACE_OF_ARMS: &str = "#define arm_dot_acc(a, b, sum) (as_uint(a) * as_uint(b) + (sum))\n";
 
     let folder = PathBuf::from(env::var_os("INFERRITE_MALI_PROGRAMS").ok_or("no folder is named")?);
     let with_mesas_driver = described_as(|device| {
         device.pose_as_phone();
-        device.extensions = "cl_khr_fp16".into();
+        device.extensions = "cl_khr_fp16 cl_khr_integer_dot_product".into();
         device.has_fast_byte_products = false;
     });
-    let with_arms_driver = described_as(|device| {
-        device.pose_as_phone();
-        device.has_fast_byte_products = true;
-    });
+    let with_arms_driver = described_as(pose_with_arms_driver);
     let mesa = Variant::of(&with_mesas_driver, 0);
     let all_types = [
         ("f32", floats(DataType::F32), mesa, ""),

@@ -22,6 +22,11 @@ impl ProductChain<'_> {
     /// Includes `chunk_products.cl`.
     pub(super) fn include_chunk_products(self, kernel: &mut Kernel) {
         kernel.include(CHUNK_PRODUCTS).define_flag("HALF_ARITHMETIC", self.multiplies_halves());
+        if self.problem.kind != ProductKind::Float
+            && let Some(instructions) = self.chain.device().byte_products()
+        {
+            kernel.define_flag(&format!("USE_{instructions}"), true);
+        }
     }
 
     /// Tells the profiler how `chunk_products.cl` multiplies.
