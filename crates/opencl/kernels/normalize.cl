@@ -49,6 +49,13 @@ KERNEL {
         EACH_LANE values[i][lane] = x_number(elements.lanes[lane]);
     }
 
+    // Where registers allow, the epilogue's operands are on their way while the team reduces.
+#define FETCHES_EARLY (PTX && VECTORS <= 4)
+#if FETCHES_EARLY
+    Fetched fetched[VECTORS];
+    EACH_VECTOR epilogue_fetch(ARGUMENTS, AT(min(member + i * team, (uint)length - 1)), &fetched[i]);
+#endif
+
     float sum = 0.0f;
 #if SOFTMAX
     float greatest = -INFINITY;
@@ -75,5 +82,11 @@ KERNEL {
     EACH_VECTOR EACH_LANE values[i][lane] *= factor;
 #endif
 
-    EACH_VECTOR if (IS_IN_LINE && line < lines) RUN_EPILOGUE(AT(member + i * team), values[i]);
+    EACH_VECTOR if (IS_IN_LINE && line < lines) {
+#if FETCHES_EARLY
+        epilogue_finish(ARGUMENTS, AT(member + i * team), &fetched[i], values[i]);
+#else
+        RUN_EPILOGUE(AT(member + i * team), values[i]);
+#endif
+    }
 }

@@ -102,6 +102,11 @@ fn with_fewer_features(device: &DeviceInfo) -> Option<DeviceInfo> {
     if device.compute_capability > AMPERE {
         return Some(DeviceInfo { compute_capability: AMPERE, ..device.clone() });
     }
-    let plain = DeviceInfo { compute_capability: 0, ..device.clone() };
+    let plain = DeviceInfo {
+        compute_capability: 0,
+        has_fast_byte_products: false,
+        extensions: String::new(),
+        ..device.clone()
+    };
     (plain != *device).then_some(plain)
 }

@@ -70,8 +70,7 @@ pub use disk_cache::CacheDir;
 pub use driver::{DeviceInfo, DeviceKind, ExternalQueue, devices};
 pub use error::Error;
 use inferrite_core::backend::{
-    Backend, Context, Domain, Implementation, Operation, PlanResources, Precision, Prepared, TableBudget,
-    Unsupported,
+    Backend, Context, Domain, Operation, PlanResources, Precision, Prepared, TableBudget, Unsupported,
 };
 use inferrite_core::{DataType, Result};
 pub use layers::is_supported;
@@ -126,6 +125,7 @@ impl OpenCl {
             threads: context.executor.threads(),
             weights: context.weights,
             tables,
+            precision: context.precision,
             head: &chain[0],
             tail: &chain[1..],
             producers,
@@ -151,12 +151,7 @@ impl OpenCl {
             });
             self.kernels_within(device, chain, context, &tables, forced_variant)
         })?;
-        Ok(Prepared {
-            reads: workload.reads().to_vec(),
-            scratch_bytes: workload.sizes().scratch,
-            record: workload.record().clone(),
-            implementation: Implementation::Device(Box::new(workload)),
-        })
+        Ok(workload.into())
     }
 }
 

@@ -11,7 +11,9 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use inferrite_core::backend::{self, Built, Context, DeviceWorkload, Launch, Record, Region, WorkloadId};
+use inferrite_core::backend::{
+    self, Built, Context, DeviceWorkload, Implementation, Launch, Prepared, Record, Region, WorkloadId,
+};
 use inferrite_core::{Result, ValueId};
 
 use crate::codegen::{ALIGNMENT, BufferRef, KernelArgument, KernelSequence, WORDS_PER_VECTOR};
@@ -282,5 +284,16 @@ impl Launch for BoundWorkload {
             return Err(broken_contract("the queue is not OpenCL's"));
         };
         Ok(queue.launch(&self.0, id)?)
+    }
+}
+
+impl From<OpenClWorkload> for Prepared {
+    fn from(workload: OpenClWorkload) -> Self {
+        Self {
+            reads: workload.reads().to_vec(),
+            scratch_bytes: workload.sizes().scratch,
+            record: workload.record().clone(),
+            implementation: Implementation::Device(Box::new(workload)),
+        }
     }
 }

@@ -106,7 +106,8 @@ impl OpenDevice {
 impl BuiltProgram {
     /// The compiled form that [`OpenDevice::load`] takes, if the driver gives one out.
     pub fn binary(&self) -> Option<Vec<u8>> {
-        self.0.get_binaries().ok()?.pop().filter(|binary| !binary.is_empty())
+        // A caller's context may have other devices, for which the program was not built.
+        self.0.get_binaries().ok()?.into_iter().find(|binary| !binary.is_empty())
     }
 
     /// A kernel whose arguments are yet to be pushed, in the order of its parameters.

@@ -96,7 +96,8 @@ impl AttentionChain<'_> {
         // Smaller tiles read more for each output, but are better than idle compute units.
         let tile_count = |rows: usize| self.sequences() * self.rows().div_ceil(rows);
         let is_plenty = |rows: usize| tile_count(rows) >= 2 * device.compute_units;
-        let item_rows = if 4 * item_vectors <= MAX_SUMS && is_plenty(32) { 4 } else { 2 };
+        let has_registers = 4 * item_vectors <= MAX_SUMS && !device.is_like_mali();
+        let item_rows = if has_registers && is_plenty(32) { 4 } else { 2 };
         let tile_rows = |group_size: usize| group_size / ACROSS * item_rows;
         let fits = |&group_size: &usize| {
             let row_vectors = (depth_vectors + 1) + (ACROSS + 1) + ACROSS / LANES;

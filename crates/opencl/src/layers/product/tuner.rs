@@ -52,7 +52,7 @@ impl ProductChain<'_> {
         let fused: Vec<_> = self.chain.tail.iter().map(|operation| operation.layer.name()).collect();
         let device = self.chain.device();
         let group_size = device.max_work_group_size.min(self.chain.context.programs().stand_in_limit());
-        let limits = (group_size, device.local_memory, device.compute_capability);
+        let limits = (group_size, device.local_memory, device.compute_capability, &device.extensions);
         format!("{} {:?} {fused:?} {limits:?}", env!("CARGO_PKG_VERSION"), self.problem)
     }
 
