@@ -38,7 +38,7 @@ fn attention(
 
 /// Values of up to 3 can cancel, so the error is bounded absolutely: by a few roundings of such a value.
 #[track_caller]
-fn check(case: &Case, backend: &dyn Backend) -> Result<()> {
+pub(super) fn check(case: &Case, backend: &dyn Backend) -> Result<()> {
     let found = case.run(backend)?;
     let tolerance = if found.info().dtype() == DataType::F32 { 4e-6 } else { 4e-3 };
     let expected = case.run(&Reference)?.view().to_f64s();
@@ -68,6 +68,11 @@ fn masked(dtype: DataType, sizes: Sizes) -> Result<Case> {
         let weight = Tensor::from_fn(TensorInfo::new(dtype, &[])?, |_| 0.25)?;
         Ok(vec![(Attention::MASK, case.feed(mask)), (Attention::NAN_WEIGHT, case.feed(weight))])
     })
+}
+
+/// A short prompt, for which a tile is worth it.
+pub(super) fn prompt() -> Result<Case> {
+    on_cache(DataType::F32, Sizes { queries: 9, keys: 35, depth: 4, width: 8 }, KeyWindow::CAUSAL, [34, 3])
 }
 
 #[test]
@@ -107,9 +112,9 @@ mod small {
 
     #[test]
     fn every_kernel_attends() -> Result<()> {
-        let sizes = |queries| Sizes { queries, keys: 35, depth: 4, width: 4 };
-        check(&on_cache(DataType::F32, sizes(9), KeyWindow::CAUSAL, [34, 3])?, &*BACKEND)?;
-        let decoding = on_cache(DataType::F32, sizes(1), KeyWindow::CAUSAL, [34, 3])?;
+        check(&prompt()?, &*BACKEND)?;
+        let sizes = Sizes { queries: 1, keys: 35, depth: 4, width: 4 };
+        let decoding = on_cache(DataType::F32, sizes, KeyWindow::CAUSAL, [34, 3])?;
         (0..2).try_for_each(|variant| check(&decoding, &Forced(variant)))
     }
 }

@@ -13,7 +13,7 @@ use inferrite_core::layer::{
 use inferrite_core::{DataType, ElementType, Error, Layer, Quantization, Result};
 
 use super::recurrent::whole_lstm;
-use super::{BACKEND, Case, Outcome};
+use super::{BACKEND, Case, Outcome, attention};
 use crate::codegen::{BufferRef, Kernel, KernelSequence};
 use crate::driver::WorkSize;
 use crate::fitting::first_that_may_run;
@@ -30,7 +30,8 @@ fn uncached() -> Options {
     Options::default().with_cache(CacheDir::Off)
 }
 
-/// The shared backend, starting from lower limits. That spares compiling the kernels that would not fit.
+/// The shared backend, starting from lower limits and with tiles in local memory.
+/// That spares compiling the kernels that would not fit.
 struct Lowered {
     device: DeviceInfo,
     forced_variant: Option<usize>,
@@ -38,8 +39,12 @@ struct Lowered {
 
 impl Lowered {
     fn to(max_work_group_size: usize) -> Self {
-        let device =
-            DeviceInfo { max_work_group_size, local_memory: 4 << 10, ..BACKEND.context().device().clone() };
+        let device = DeviceInfo {
+            max_work_group_size,
+            local_memory: 4 << 10,
+            has_own_local_memory: true,
+            ..BACKEND.context().device().clone()
+        };
         Self { device, forced_variant: None }
     }
 }
@@ -143,6 +148,7 @@ fn kernels_that_share_local_memory_are_right_in_small_groups() -> Result<()> {
         case_of(Transpose::from_sources(&[1, 0]), &[13, 35])?.check(&backend, 0.0)?;
         case_of(sum, &[3, 2, 5001])?.check(&backend, 0.0)?;
         layer_norm(&[3, 52])?.check(&backend, 1e-4)?;
+        attention::check(&attention::prompt()?, &backend)?;
         whole_lstm(3, 20, 3)?.check(&backend, 0.0)?;
         case_of(Softmax::along(0), &[300, 20])?
             .check(&Lowered { forced_variant: Some(0), ..backend }, 1e-5)?;
