@@ -86,7 +86,8 @@ INLINE uint add_product(uint x, uint w, uint sum) {
 
 // Adds the bytes of a chunk of x, by multiplying them by ones.
 INLINE uint add_bytes(const Chunk* x, uint sum) {
-    UNROLL for (int t = 0; t < TERMS; t++) sum = add_product(x->terms[t], (uchar)(1 - WEIGHT_OFFSET) * 0x01010101u, sum);
+    const uint ones = (uchar)(1 - WEIGHT_OFFSET) * 0x01010101u;
+    UNROLL for (int t = 0; t < TERMS; t++) sum = add_product(x->terms[t], ones, sum);
     return sum;
 }
 #else

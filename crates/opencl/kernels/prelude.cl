@@ -22,6 +22,9 @@
 //
 // No kernel returns or assigns a struct: functions fill them in through pointers. Mesa 25.0 loses the earlier
 // elements when a loop copies structs into an array.
+//
+// No kernel initializes an array with constants, such as `= {0}`. Mesa makes a buffer of those, which costs loads,
+// and which the stand-in device of `cargo xtask mali` cannot hold.
 
 // Quantized results are defined with every step rounded, so only `mad` and `fma` may fuse.
 #pragma OPENCL FP_CONTRACT OFF

@@ -48,7 +48,8 @@ pub fn check(files: Vec<PathBuf>) -> Result<()> {
     let mut spilling = Vec::new();
     for ((file, bifrost), valhall) in files.iter().zip(bifrost?).zip(valhall?) {
         let name = file.file_stem().unwrap_or_default().display();
-        for (gpu, Figures { instructions, has_full_occupancy, spills }) in GPUS.iter().zip([bifrost, valhall]) {
+        for (gpu, Figures { instructions, has_full_occupancy, spills }) in GPUS.iter().zip([bifrost, valhall])
+        {
             let occupancy = if has_full_occupancy { "full" } else { "half" };
             println!("| {name} | {} | {instructions} | {occupancy} | {spills} |", gpu.name);
             if spills > 0 {
@@ -79,7 +80,8 @@ fn install_mesa() -> Result<PathBuf> {
     // Programs look for their loader in /lib, which Debian's packages expect to be a link.
     run(command("ln", "--symbolic --force --no-target-directory usr/lib").arg(mesa.join("lib")))?;
     // The library needs a newer C library than the linker may have, and gets it when it runs.
-    let mut build = command(ARM_LINKER, "xtask/src/mali/compile.c -Wl,--unresolved-symbols=ignore-in-shared-libs");
+    let mut build =
+        command(ARM_LINKER, "xtask/src/mali/compile.c -Wl,--unresolved-symbols=ignore-in-shared-libs");
     run(build.arg(mesa.join(LIBRARIES).join("libOpenCL.so.1")).arg("-o").arg(mesa.join("compile")))?;
     Ok(mesa)
 }
@@ -112,7 +114,8 @@ impl Figures {
     fn worst_in(report: &str) -> Option<Self> {
         let lines = report.lines().filter_map(|line| Some(line.split_once(" shader: ")?.1));
         let all: Vec<_> = lines.map(Self::parse).collect::<Option<_>>()?;
-        all.into_iter().max_by_key(|figures| (figures.spills, !figures.has_full_occupancy, figures.instructions))
+        all.into_iter()
+            .max_by_key(|figures| (figures.spills, !figures.has_full_occupancy, figures.instructions))
     }
 
     fn parse(line: &str) -> Option<Self> {

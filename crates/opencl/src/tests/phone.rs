@@ -231,7 +231,7 @@ fn arms_dot_products_are_exact() -> Result<()> {
         unsigned.check(&first, 0.0)?;
     }
     // Only a fast dot product has tiles of several rows.
-    assert!(check_each_tile(Variant { macros: MACROS, ..Variant::of(&newer, 0) }, &unsigned)? >= 5);
+    assert!(check_each_tile(Variant { macros: MACROS, ..Variant::of(&newer, 0) }, &unsigned)? >= 4);
     Ok(())
 }
 
@@ -299,7 +299,8 @@ fn write_programs_for_mali() -> Outcome {
         ("arm-u8", bytes(DataType::U8, 140)?, Variant::of(&with_arms_driver, 0), IN_PLACE_OF_ARMS),
     ];
     for (type_name, types, first, preamble) in all_types {
-        let window = |inputs, groups, outputs| convolution(types.clone(), Channels { inputs, groups, outputs });
+        let window =
+            |inputs, groups, outputs| convolution(types.clone(), Channels { inputs, groups, outputs });
         let mut cases = vec![("window", window(4, 1, 16)?), ("narrow", window(64, 1, 7)?)];
         if preamble.is_empty() {
             cases.push(("depthwise", window(16, 16, 16)?));
@@ -324,7 +325,10 @@ fn write_programs_for_mali() -> Outcome {
             let wanted = if type_name == "f32" { programs.len() } else { 1 };
             for (tile, kernel) in programs.iter().rev().take(wanted) {
                 let text = kernel.source_text(first.backend.context().device());
-                fs::write(folder.join(format!("{type_name}_{case_name}_{tile}.cl")), [preamble, &text].concat())?;
+                fs::write(
+                    folder.join(format!("{type_name}_{case_name}_{tile}.cl")),
+                    [preamble, &text].concat(),
+                )?;
             }
         }
     }

@@ -6,8 +6,8 @@
 
 use std::{fmt, iter};
 
-use inferrite_core::Result;
 use inferrite_core::quantized::QuantParams;
+use inferrite_core::{DataType, Result};
 
 use super::ProductChain;
 use super::gemm::{PackedOperands, define_term_type};
@@ -115,11 +115,13 @@ impl ProductChain<'_> {
         }
         const TILES: [RegisterTile; 5] = [tile(4, 4), tile(2, 8), tile(2, 4), tile(1, 8), tile(1, 4)];
 
-        // Each row's chunk takes four registers as it is loaded, and one for each term once it is unpacked.
-        match self.problem.term_type().size() {
-            1 if !self.chain.device().has_fast_byte_products => &TILES[3..],
-            2 => &TILES[1..],
-            _ => &TILES,
+        match self.problem.term_type() {
+            // Without the instruction, each byte of a row's chunk is unpacked into a register of its own.
+            DataType::U8 | DataType::I8 if !self.chain.device().has_fast_byte_products => &TILES[3..],
+            DataType::F32 => &TILES,
+            DataType::I8 if self.signed_zero_points().iter().all(|&zero_point| zero_point == 0) => &TILES,
+            // A row needs more here: eight registers for 16-bit floats, or some for the sum of its bytes.
+            _ => &TILES[1..],
         }
     }
 
