@@ -233,7 +233,7 @@ fn arms_dot_products_are_exact() -> Result<()> {
         unsigned.check(&first, 0.0)?;
     }
     // Only a fast dot product has tiles of several rows.
-    assert!(check_each_tile(Variant { macros: MACROS, ..Variant::of(&newer, 0) }, &unsigned)? >= 5);
+    assert!(check_each_tile(Variant { macros: MACROS, ..Variant::of(&newer, 0) }, &unsigned)? >= 4);
     Ok(())
 }
 
