@@ -11,7 +11,8 @@ KERNEL {
     const uint index = get_global_id(0) * WIDTH;
     Fetched fetched;
     epilogue_fetch(ARGUMENTS, index, &fetched);
-    Result sums[WIDTH] = {0};
+    Result sums[WIDTH];
+    EACH_LANE sums[lane] = 0;
     UNROLL_BY_FOUR for (uint part = 0; part < parts; part++) {
         x_vector terms;
         terms.bits = LOAD(x, part * count * WIDTH + index);

@@ -3,6 +3,7 @@
 // Each of `count` work-items makes WIDTH neighbouring outputs. The results that it gives the epilogue are zero.
 
 KERNEL {
-    const Result zeros[WIDTH] = {0};
+    Result zeros[WIDTH];
+    EACH_LANE zeros[lane] = 0;
     if (get_global_id(0) < count) RUN_EPILOGUE(get_global_id(0) * WIDTH, zeros);
 }
