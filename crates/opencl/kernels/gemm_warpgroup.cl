@@ -35,8 +35,9 @@ INLINE ulong descriptor(local const uint4* first_slot) {
 
 // Starts to add one step to the sums. x and w are the slots of a stage.
 //
-// Only asynchronous copies that have been waited for have written those. Ordinary stores would need a
-// `fence.proxy.async` first, which also waits for the copies of all later steps.
+// PTX's memory model asks for a `fence.proxy.async` between writing those and this. It is left out, as Triton does
+// in such loops: only asynchronous copies write them, which have landed once they are waited for, and the fence would
+// wait for the later steps' copies too. An ordinary store to a stage would need it.
 INLINE void start_multiplying(local const uint4* x, local const uint4* w, Sums* sums) {
     const ulong rows = descriptor(x + warpgroup_top() * TILE_DEPTH), columns = descriptor(w);
     __asm__ volatile("wgmma.fence.sync.aligned;" ::: "memory");

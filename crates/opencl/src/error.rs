@@ -49,9 +49,14 @@ pub enum Error {
         /// How many the driver allows it.
         limit: usize,
     },
-    /// `INFERRITE_OPENCL_MAX_GROUP` has this value, which is not a number of work-items.
-    #[error("INFERRITE_OPENCL_MAX_GROUP must be a whole number above zero, but is {0:?}")]
-    BadGroupLimit(String),
+    /// An environment variable has a value that cannot be used.
+    #[error("{name}: {reason}")]
+    BadVariable {
+        /// The variable.
+        name: &'static str,
+        /// What is wrong with its value.
+        reason: String,
+    },
     /// A buffer would be larger than the device allows.
     #[error("cannot allocate {bytes} bytes on the OpenCL device, whose limit is {limit}")]
     TooLarge {
@@ -86,7 +91,7 @@ impl Error {
             Self::NoDevice | Self::Build { .. } | Self::DoesNotFit { .. } | Self::Driver { .. } => {
                 ErrorKind::Device
             }
-            Self::NoSuchDevice { .. } | Self::BadGroupLimit(_) | Self::UnusableQueue(_) => {
+            Self::NoSuchDevice { .. } | Self::BadVariable { .. } | Self::UnusableQueue(_) => {
                 ErrorKind::Settings
             }
             Self::UnusableBuffer(_) => ErrorKind::Input,

@@ -54,6 +54,7 @@ mod context;
 mod disk_cache;
 #[expect(unsafe_code, reason = "the one module that hands pointers to the driver")]
 mod driver;
+mod environment;
 mod error;
 mod fitting;
 mod layers;
@@ -70,7 +71,8 @@ pub use disk_cache::CacheDir;
 pub use driver::{DeviceInfo, DeviceKind, ExternalQueue, devices};
 pub use error::Error;
 use inferrite_core::backend::{
-    Backend, Context, Domain, Operation, PlanResources, Precision, Prepared, TableBudget, Unsupported,
+    Backend, Context, Domain, Narrowing, Operation, PlanResources, Precision, Prepared, TableBudget,
+    Unsupported,
 };
 use inferrite_core::{DataType, Result};
 pub use layers::is_supported;
@@ -179,6 +181,14 @@ impl Backend for OpenCl {
 
     fn domain(&self) -> Option<&dyn Domain> {
         Some(&self.context)
+    }
+
+    fn narrowing(&self, operation: &Operation<'_>) -> Narrowing {
+        match self.is_supported(operation) {
+            Err(_) => Narrowing::Declined,
+            Ok(()) if layers::gains_from_16_bits(operation) => Narrowing::Gains,
+            Ok(()) => Narrowing::FollowsInputs,
+        }
     }
 
     fn float_storage(&self, precision: Precision) -> DataType {

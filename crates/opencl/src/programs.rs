@@ -19,18 +19,15 @@ use std::collections::HashMap;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::{env, thread};
+use std::thread;
 
-use crate::Error;
 use crate::disk_cache::DiskCache;
 use crate::driver::{BuiltProgram, KernelLimits, OpenDevice};
 use crate::mutex::lock;
+use crate::{Error, environment};
 
 /// The stack of a thread that compiles. Compilers recurse deeply.
 const COMPILER_STACK_BYTES: usize = 8 << 20;
-
-/// The variable that caps the work-group limit of every kernel, to try on any device what a phone's driver may do.
-const STAND_IN_VARIABLE: &str = "INFERRITE_OPENCL_MAX_GROUP";
 
 /// Every program that has been generated for a device. None is ever dropped.
 pub(crate) struct ProgramCache {
@@ -73,8 +70,7 @@ impl LazyProgram {
 
 impl ProgramCache {
     pub fn new(device: Arc<OpenDevice>, disk_cache: Arc<DiskCache>) -> Result<Self, Error> {
-        let stand_in_limit =
-            parse_limit(&env::var_os(STAND_IN_VARIABLE).unwrap_or_default().to_string_lossy())?.into();
+        let stand_in_limit = environment::stand_in_limit()?.into();
         Ok(Self {
             device,
             disk_cache,
@@ -96,19 +92,21 @@ impl ProgramCache {
     }
 
     /// The program with this source. A new one is not built yet.
-    pub fn register(&self, kernel_name: &'static str, source: String) -> Arc<LazyProgram> {
+    pub fn register(&self, kernel_name: &'static str, source: String) -> Result<Arc<LazyProgram>, Error> {
         let mut by_source = lock(&self.by_source);
-        let program = by_source.entry(source.into()).or_insert_with_key(|source| {
-            let program = Arc::new(LazyProgram {
-                kernel_name,
-                source: source.clone(),
-                built: OnceLock::new(),
-                is_failure_saved: false.into(),
-            });
-            lock(&self.waiting).push(program.clone());
-            program
+        if let Some(known) = by_source.get(source.as_str()) {
+            return Ok(known.clone());
+        }
+        environment::save_source(kernel_name, &source)?;
+        let program = Arc::new(LazyProgram {
+            kernel_name,
+            source: source.into(),
+            built: OnceLock::new(),
+            is_failure_saved: false.into(),
         });
-        program.clone()
+        by_source.insert(program.source.clone(), program.clone());
+        lock(&self.waiting).push(program.clone());
+        Ok(program)
     }
 
     /// The built form of a program. If there is none yet, all waiting programs are built now, on up to `threads`.
@@ -189,26 +187,5 @@ impl ProgramCache {
             self.disk_cache.write(&program.source, &binary);
         }
         Ok(compiled)
-    }
-}
-
-/// The limit that a value of [`STAND_IN_VARIABLE`] sets. An empty one sets none.
-fn parse_limit(value: &str) -> Result<usize, Error> {
-    if value.is_empty() {
-        return Ok(usize::MAX);
-    }
-    value.parse().map(NonZero::get).map_err(|_| Error::BadGroupLimit(value.to_owned()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::parse_limit;
-
-    #[test]
-    fn a_stand_in_limit_is_a_number_above_zero() {
-        assert_eq!(["64", ""].map(|value| parse_limit(value).ok()), [Some(64), Some(usize::MAX)]);
-        for value in ["0", "-1", "many"] {
-            assert!(parse_limit(value).unwrap_err().to_string().ends_with(&format!("but is {value:?}")));
-        }
     }
 }

@@ -85,7 +85,7 @@ impl OpenClWorkload {
             passed_over: Vec::new(),
         };
         for kernel in sequence.kernels {
-            let program = context.programs().register(kernel.name, kernel.source_text(device));
+            let program = context.programs().register(kernel.name, kernel.source_text(device))?;
             let work = kernel.work;
             let mut arguments = kernel.into_arguments();
             for argument in &mut arguments {

@@ -37,7 +37,7 @@ pub struct WorkloadInfo {
     pub origins: Vec<Arc<Origin>>,
     /// The backend that runs it.
     pub backend: String,
-    /// Why each preferred backend declined its first layer.
+    /// Why each preferred backend declined the layer that it is [named](Self::name) after.
     pub declined: Vec<Refusal>,
     /// The algorithm, instruction set and arithmetic that the backend chose.
     pub record: Record,
@@ -57,7 +57,8 @@ impl WorkloadInfo {
         join(self.layers.iter().map(Layer::name), "+")
     }
 
-    /// The name of the first of the model's layers that it computes, or else of its operator.
+    /// The name of the first of the model's layers that it computes, or else of its operator. Layers that have
+    /// [joined](inferrite_core::backend::Backend::joins) it do not count as first.
     pub fn name(&self) -> &str {
         match self.origins.first() {
             Some(origin) => &origin.name,

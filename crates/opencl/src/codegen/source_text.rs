@@ -14,11 +14,6 @@
 //! That is how the epilogue reaches its operands without the `.cl` file knowing of them. It costs nothing, since
 //! all functions are inlined.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
-use std::sync::LazyLock;
-use std::{env, fs};
-
 use super::arguments::NamedArgument;
 use super::{ALIGNMENT, Kernel, KernelArgument, WORDS_PER_VECTOR, files};
 use crate::{DeviceInfo, DeviceKind};
@@ -34,7 +29,7 @@ impl Kernel {
         };
         let parameters = list(|argument| format!("{} {}", argument.c_type, argument.name));
         let arguments = list(|argument| argument.name.clone());
-        let text = [
+        [
             &format!("#define PTX {}\n", device.compute_capability),
             &format!("#define ON_CPU {}\n", u8::from(device.kind == DeviceKind::Cpu)),
             &format!("#define FORCE_INLINING {}\n", u8::from(needs_forced_inlining(device))),
@@ -47,9 +42,7 @@ impl Kernel {
             &self.epilogue,
             &self.file.replace(KERNEL_PLACEHOLDER, &self.entry_point()),
         ]
-        .concat();
-        save_for_user(self.name, &text);
-        text
+        .concat()
     }
 
     /// The kernel's signature, and the statements that unpack its arguments as `arguments.rs` describes.
@@ -103,22 +96,6 @@ impl Kernel {
 /// its drivers, so that what is checked with Mesa's compiler is what runs.
 fn needs_forced_inlining(device: &DeviceInfo) -> bool {
     device.platform != "rusticl" && !device.is_like_mali()
-}
-
-/// Writes a program to the folder that `INFERRITE_OPENCL_SOURCES` names, if it names one, for offline compilers.
-fn save_for_user(kernel_name: &str, text: &str) {
-    const VARIABLE: &str = "INFERRITE_OPENCL_SOURCES";
-    static FOLDER: LazyLock<Option<PathBuf>> =
-        LazyLock::new(|| env::var_os(VARIABLE).filter(|folder| !folder.is_empty()).map(PathBuf::from));
-
-    let Some(folder) = &*FOLDER else { return };
-    let mut hasher = DefaultHasher::new();
-    text.hash(&mut hasher);
-    let file = folder.join(format!("{kernel_name}_{:016x}.cl", hasher.finish()));
-    if let Err(error) = fs::create_dir_all(folder).and_then(|()| fs::write(&file, text)) {
-        // The model can run without the copy.
-        eprintln!("{VARIABLE}: cannot write {}: {error}", file.display());
-    }
 }
 
 /// Walks through the words of the vectors `words0`, `words1` and so on.

@@ -1,7 +1,7 @@
 //! Finds the OpenCL devices of all platforms, and picks the one that the options name.
 
 #[cfg(any(target_os = "android", all(test, target_os = "linux")))]
-mod android;
+pub(super) mod android;
 mod family;
 
 use std::cmp::Reverse;
@@ -133,8 +133,7 @@ pub(super) fn choose(wanted: Option<&str>) -> Result<(Device, DeviceInfo), Error
         wanted: wanted.to_owned(),
         available: found.iter().map(|(_, info)| format!("{} ({})", info.index, info.name)).collect(),
     })?;
-    let info = device.platform().and_then(|platform| describe(&Platform::new(platform), device));
-    Ok((*device, DeviceInfo { index: listed.index, ..info.or_could_not("describe the device")? }))
+    Ok((*device, listed.clone().with_forced_family()?))
 }
 
 /// The driver's handle and the description of each of the [`devices`].
@@ -183,8 +182,8 @@ fn is_usable<E>(is_available: Result<bool, E>, has_compiler: Result<bool, E>) ->
 }
 
 /// The description from which a device's kernels are chosen. Its index is zero.
-pub(super) fn describe(platform: &Platform, device: &Device) -> opencl3::Result<DeviceInfo> {
-    query(platform, device).map(DeviceInfo::with_forced_family)
+pub(super) fn describe(platform: &Platform, device: &Device) -> Result<DeviceInfo, Error> {
+    query(platform, device).or_could_not("describe the device")?.with_forced_family()
 }
 
 /// Asks the driver about a device. Its index is set once the devices are sorted.

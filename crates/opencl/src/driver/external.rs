@@ -42,6 +42,8 @@ impl ExternalQueue {
         if queue.is_null() {
             return Err(Error::UnusableQueue("it is null"));
         }
+        #[cfg(target_os = "android")]
+        discovery::android::load_library();
         // SAFETY: the caller vouches for the handle. `CommandQueue` releases this reference.
         unsafe { retain_command_queue(queue) }.or_could_not(ACTION)?;
         // Every launch has one dimension.
@@ -97,7 +99,7 @@ impl OpenDevice {
 
         let device = Device::new(queue.commands.device().or_could_not(ACTION)?);
         let platform = Platform::new(device.platform().or_could_not(ACTION)?);
-        let info = discovery::describe(&platform, &device).or_could_not(ACTION)?;
+        let info = discovery::describe(&platform, &device)?;
         let context = queue.commands.context().or_could_not(ACTION)?;
         // SAFETY: the queue keeps its context alive. `Context` releases this reference.
         unsafe { retain_context(context) }.or_could_not(ACTION)?;

@@ -88,7 +88,9 @@ impl Queue {
 
     /// Like [`Self::new`], on a caller's queue for this device. It gives times only if that records them.
     pub fn external(device: &Arc<OpenDevice>, queue: &ExternalQueue, timed: bool) -> Result<Self, Error> {
-        Self::with_commands(device, queue.commands.clone(), timed && queue.is_timed)
+        let mut external = Self::with_commands(device, queue.commands.clone(), timed && queue.is_timed)?;
+        external.transfers.is_shared = true;
+        Ok(external)
     }
 
     fn with_commands(

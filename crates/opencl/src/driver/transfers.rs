@@ -55,6 +55,8 @@ pub(super) struct Transfers {
     pub staging: Staging,
     /// Whether a kernel has been queued since the host last waited, so that mapping would wait for that.
     is_busy: bool,
+    /// Whether others queue commands too, so that it may be busy at any time.
+    pub is_shared: bool,
     /// Made by the first copy to or from a caller's buffer.
     copy_kernel: Option<BoundKernel>,
     /// Where tensors stop between the host and a caller's buffer. It grows to the largest.
@@ -64,7 +66,15 @@ pub(super) struct Transfers {
 impl Transfers {
     pub fn new(device: Arc<OpenDevice>, commands: Arc<CommandQueue>) -> Self {
         let staging = Staging::new(device.clone(), commands.clone());
-        Self { device, commands, staging, is_busy: false, copy_kernel: None, stopover: None }
+        Self {
+            device,
+            commands,
+            staging,
+            is_busy: false,
+            is_shared: false,
+            copy_kernel: None,
+            stopover: None,
+        }
     }
 
     /// Notes that a kernel has been queued.
@@ -85,7 +95,11 @@ impl Transfers {
             let stop = Address { buffer: &stopover, offset: 0 };
             self.upload(from, stop, executor)?;
             self.copy_by_kernel(stop, to, from.len())
-        } else if self.device.info.has_unified_memory && !self.is_busy && from.len() >= MIN_MAPPED_UPLOAD {
+        } else if self.device.info.has_unified_memory
+            && !self.is_busy
+            && !self.is_shared
+            && from.len() >= MIN_MAPPED_UPLOAD
+        {
             mapping::write(&self.commands, from, to.buffer, to.offset, executor)?;
             self.staging.note_waited();
             Ok(())

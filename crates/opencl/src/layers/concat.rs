@@ -29,6 +29,7 @@ impl ClaimedChain<'_> {
         let pitch = self.output().elements() / rows;
         let mut sequence = KernelSequence::new("strided copy", self.output().dtype());
         let mut algorithms = Vec::new();
+        let mut most_flops = 0;
         let mut copied = Vec::new();
         let mut start = 0;
         for &part in self.head.inputs.iter().flatten().filter(|part| part.info.elements() > 0) {
@@ -40,7 +41,11 @@ impl ClaimedChain<'_> {
                 if !algorithms.contains(&written.record.algorithm) {
                     algorithms.push(written.record.algorithm.clone());
                 }
-                sequence.record = written.record.clone();
+                // The profiler holds the workload against the ceiling of the part with the most arithmetic.
+                let flops = producer[0].flops();
+                if flops >= most_flops {
+                    (sequence.record, most_flops) = (written.record.clone(), flops);
+                }
                 sequence.append(written);
             } else {
                 copied.push(Band { part, start, len });

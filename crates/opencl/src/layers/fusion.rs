@@ -54,12 +54,13 @@ pub(crate) fn joins(producer: &[Operation<'_>], reader: &[Operation<'_>]) -> boo
         Layer::Attention(_) => attention::can_read_through(producer, head),
         Layer::Rotary(_) => rotary::can_read_through(producer, head),
         Layer::Concat(_) => {
-            use Layer::{Broadcast, Gather, Pad, Pool, Resize, Slice, Transpose};
+            // A gather stays apart, so that an index that is out of range is blamed on it.
+            use Layer::{Broadcast, Pad, Pool, Resize, Slice, Transpose};
             let ends_in_epilogue = first.layer.is_elementwise()
                 || first.layer.is_product()
                 || matches!(
                     first.layer,
-                    Pool(_) | Resize(_) | Slice(_) | Transpose(_) | Broadcast(_) | Pad(_) | Gather(_)
+                    Pool(_) | Resize(_) | Slice(_) | Transpose(_) | Broadcast(_) | Pad(_)
                 );
             let uses = head.inputs.iter().flatten().filter(|input| input.id == last.output().id).count();
             ends_in_epilogue && uses == 1 && tail.is_empty() && head.inputs.len() <= MAX_JOINED_PARTS
@@ -80,6 +81,9 @@ impl<'a> Producers<'a> {
     pub const NONE: Self = Self { operations: &[], inputs: &[] };
 
     /// Splits the operations of a workload into the producers, and the chain that they have joined.
+    ///
+    /// That chain's tail is elementwise, and nothing joins an elementwise head. So its head is the last layer of any
+    /// other kind, or else the first.
     pub fn split(operations: &'a [Operation<'a>]) -> (Self, &'a [Operation<'a>]) {
         let head = operations.iter().rposition(|operation| !operation.layer.is_elementwise()).unwrap_or(0);
         let (operations, chain) = operations.split_at(head);

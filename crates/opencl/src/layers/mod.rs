@@ -40,8 +40,8 @@ pub(crate) use fusion::{Producers, claim, joins};
 use inferrite_core::backend::{Operand, Operation, Precision, TableBudget, Unsupported, WeightStore};
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{DataType, Layer, Result, Tensor, TensorInfo};
-pub(crate) use support::check_allocations;
 pub use support::is_supported;
+pub(crate) use support::{check_allocations, gains_from_16_bits};
 
 use self::blocks::PackedInput;
 use crate::codegen::{

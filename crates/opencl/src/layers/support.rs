@@ -84,6 +84,16 @@ pub fn is_supported(operation: &Operation<'_>) -> Result<(), Unsupported> {
     Ok(())
 }
 
+/// Whether a layer is worth casting its inputs to 16 bits. Those that work on a KV cache are not, since that would
+/// cast the whole cache at every step.
+pub(crate) fn gains_from_16_bits(operation: &Operation<'_>) -> bool {
+    match operation.layer {
+        Layer::Update(_) => false,
+        Layer::Attention(_) => !super::attention::is_decoding(operation),
+        _ => true,
+    }
+}
+
 /// Declines an operation with a tensor that is larger than the device's largest buffer.
 pub(crate) fn check_allocations(operation: &Operation<'_>, device: &DeviceInfo) -> Result<(), Unsupported> {
     let packed = PackedInput::of(operation);

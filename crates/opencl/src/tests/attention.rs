@@ -1,6 +1,6 @@
 //! Attention over several blocks of keys and tiles of rows, which the property tests are too small for.
 
-use inferrite_core::backend::Backend;
+use inferrite_core::backend::{Backend, Narrowing};
 use inferrite_core::layer::{Attention, KeyWindow};
 use inferrite_core::{DataType, ErrorKind, Result, Tensor, TensorInfo, ValueId};
 use inferrite_reference::Reference;
@@ -104,6 +104,17 @@ fn a_length_beyond_the_cache_is_an_error() -> Result<()> {
         let outcome = on_cache(DataType::F16, sizes, KeyWindow::CAUSAL, [3, length])?.run(&*BACKEND);
         assert_eq!(outcome.err().map(|error| error.kind()), Some(ErrorKind::Input));
     }
+    Ok(())
+}
+
+#[test]
+fn only_a_prompt_is_worth_casting_its_cache_for() -> Result<()> {
+    let narrowing = |queries| -> Result<Narrowing> {
+        let sizes = Sizes { queries, keys: 40, depth: 8, width: 8 };
+        let case = on_cache(DataType::F16, sizes, KeyWindow::CAUSAL, [40, 40])?;
+        Ok(BACKEND.narrowing(&case.operations()[0]))
+    };
+    assert_eq!([narrowing(1)?, narrowing(30)?], [Narrowing::FollowsInputs, Narrowing::Gains]);
     Ok(())
 }
 

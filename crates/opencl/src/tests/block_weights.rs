@@ -6,6 +6,7 @@ use inferrite_core::{
     BitPacking, BlockQuantization, Constant, DataType, Result, Tensor, TensorInfo, ValueId,
 };
 
+use super::work_groups::{limited_to, uncached};
 use super::{BACKEND, Case, Forced};
 use crate::layers::check_allocations;
 
@@ -151,6 +152,13 @@ fn the_number_of_rows_changes_no_program() -> Result<()> {
         }
     }
     assert_eq!(programs(1, None)?.len(), 1, "a token's product is one launch");
+    Ok(())
+}
+
+#[test]
+fn a_group_too_small_for_a_panel_is_declined() -> Result<()> {
+    let outcome = USUAL.product(1, 64, 16)?.run(&limited_to(4, &uncached())?);
+    assert!(matches!(outcome, Err(inferrite_core::Error::Unsupported(_))), "{outcome:?}");
     Ok(())
 }
 

@@ -250,7 +250,7 @@ fn halves_are_multiplied_only_with_permission() -> Result<()> {
         let has_halves = backend.context().device().has_half_arithmetic();
         let record = permitted.kernels(&case)?.record;
         assert_eq!(record.instruction_set == "cl_khr_fp16", has_halves);
-        if record.instruction_set != "mma.sync" {
+        if !record.instruction_set.contains("mma") {
             assert_eq!(record.arithmetic, if has_halves { DataType::F16 } else { DataType::F32 });
         }
         assert_eq!(case.run(&permitted)?.view().to_f64s(), [if has_halves { 0.0 } else { 1.0 }]);

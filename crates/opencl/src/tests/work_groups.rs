@@ -20,13 +20,13 @@ use crate::fitting::first_that_may_run;
 use crate::{CacheDir, CompileContext, DeviceInfo, OpenCl, Options};
 
 /// A backend on which no kernel is allowed more work-items than this.
-fn limited_to(work_items: usize, options: &Options) -> Result<OpenCl> {
+pub(super) fn limited_to(work_items: usize, options: &Options) -> Result<OpenCl> {
     let context = CompileContext::new(options)?;
     context.programs().set_stand_in_limit(work_items);
     Ok(OpenCl::new(context))
 }
 
-fn uncached() -> Options {
+pub(super) fn uncached() -> Options {
     Options::default().with_cache(CacheDir::Off)
 }
 

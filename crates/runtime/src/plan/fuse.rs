@@ -30,7 +30,9 @@ pub(super) struct FusedChain<'a> {
     pub nodes: Vec<usize>,
     /// The same nodes, as the backend sees them.
     pub operations: Vec<Operation<'a>>,
-    /// The choice of backend for the first node.
+    /// How many of those belong to chains that have joined this one. They come before its own first node, its *head*.
+    pub joined: usize,
+    /// The choice of backend for the head.
     pub choice: &'a Choice,
     /// The result of the rewritten graph's node that its last node is, or stands in for. A closed graph numbers its
     /// results in order, so this tells where the chain runs among all of its family's.
@@ -88,7 +90,7 @@ pub(super) fn fuse<'a>(
         let mut results = nodes[last..].iter().map(|later| later.node.outputs[0]);
         let place =
             results.find(|result| result.0 < aliases.rewritten_value_count).unwrap_or(ValueId(usize::MAX));
-        chains_by_last_node[last] = Some(FusedChain { nodes: claimed, operations, choice, place });
+        chains_by_last_node[last] = Some(FusedChain { nodes: claimed, operations, joined: 0, choice, place });
     }
     let chains = chains_by_last_node.into_iter().flatten().collect();
     if settings.fusion { join(chains, graph, nodes, &readers, registry) } else { chains }
@@ -106,9 +108,8 @@ fn join<'a>(
     for (index, chain) in chains.iter().enumerate() {
         chains_by_first_node[chain.nodes[0]] = Some(index);
     }
-    // How many operations have joined each chain.
-    let mut joined = vec![0; chains.len()];
     for index in 0..chains.len() {
+        // A reader comes after its producer.
         let (earlier, later) = chains.split_at_mut(index + 1);
         let producer = &mut earlier[index];
         let claimed = producer.nodes.len();
@@ -120,7 +121,8 @@ fn join<'a>(
             continue;
         };
         let reader = &mut later[target - index - 1];
-        if joined[index] > 0 || reader.choice.backend != producer.choice.backend {
+        let is_reader_itself = producer.joined > 0;
+        if is_reader_itself || reader.choice.backend != producer.choice.backend {
             continue;
         }
 
@@ -128,9 +130,9 @@ fn join<'a>(
             producer.nodes.push(position);
             producer.operations.push(graph.operation(&nodes[position].node));
         }
-        let at = joined[target];
+        let at = reader.joined;
         if registry.backends()[reader.choice.backend].joins(&producer.operations, &reader.operations[at..]) {
-            joined[target] += producer.nodes.len();
+            reader.joined += producer.nodes.len();
             reader.nodes.splice(at..at, producer.nodes.drain(..));
             reader.operations.splice(at..at, producer.operations.drain(..));
         } else {

@@ -46,7 +46,6 @@ pub(super) fn narrow(
         sensitive,
         copies: Copies::new(),
         clamped_masks: HashMap::new(),
-        new_mask: None,
         nodes: Vec::new(),
     };
     for AssignedNode { node, choice } in std::mem::take(nodes) {
@@ -103,8 +102,6 @@ struct Narrower<'a> {
     copies: Copies,
     /// The clamped masks that `nodes` write.
     clamped_masks: HashMap<ClampedMask, ValueId>,
-    /// One that was made for the node in hand. It counts only if the backend accepts that.
-    new_mask: Option<(ClampedMask, ValueId)>,
     /// The result so far.
     nodes: Vec<AssignedNode>,
 }
@@ -119,8 +116,8 @@ impl Narrower<'_> {
 
         // These count only if the backend accepts the nodes that write them.
         let mut new_copies = Copies::new();
-        let inputs = self.narrow_inputs(node, storage, &mut new_copies)?;
-        let new_mask = self.new_mask.take();
+        let mut new_mask = None;
+        let inputs = self.narrow_inputs(node, storage, &mut new_copies, &mut new_mask)?;
         let results = self.graph.node(node.layer.clone(), inputs, &[])?;
         let mut replacement = std::mem::take(&mut self.graph.nodes);
         for (result, &output) in results.into_iter().zip(&node.outputs) {
@@ -202,6 +199,7 @@ impl Narrower<'_> {
         node: &Node,
         storage: DataType,
         new_copies: &mut Copies,
+        new_mask: &mut Option<(ClampedMask, ValueId)>,
     ) -> Result<Vec<Option<ValueId>>> {
         let mut inputs = node.inputs.clone();
         for (position, input) in inputs.iter_mut().enumerate() {
@@ -209,7 +207,7 @@ impl Narrower<'_> {
             let key = CopyOf { original, storage };
             let is_mask = matches!(node.layer, Layer::Attention(_)) && position == Attention::MASK;
             let copy = if is_mask && self.sensitive.contains(original) {
-                self.clamped_mask(node, key)?
+                new_mask.insert(self.clamped_mask(node, key)?).1
             } else if let Some(&copy) = self.copies.get(&key).or(new_copies.get(&key)) {
                 copy
             } else {
@@ -222,14 +220,14 @@ impl Narrower<'_> {
         Ok(inputs)
     }
 
-    /// A 16-bit form of an attention's mask whose large numbers stay finite.
-    fn clamped_mask(&mut self, attention: &Node, copy_of: CopyOf) -> Result<ValueId> {
+    /// A 16-bit form of an attention's mask whose large numbers stay finite, and its name.
+    fn clamped_mask(&mut self, attention: &Node, copy_of: CopyOf) -> Result<(ClampedMask, ValueId)> {
         // Such an attention treats a query differently if all its scores are -∞, so those must stay.
         let keeps_infinity = matches!(attention.layer, Layer::Attention(layer) if layer.zero_if_masked)
             || attention.inputs.get(Attention::NAN_WEIGHT).is_some_and(Option::is_some);
         let key = ClampedMask { copy_of, keeps_infinity };
         if let Some(&known) = self.clamped_masks.get(&key) {
-            return Ok(known);
+            return Ok((key, known));
         }
         let mask = copy_of.original;
         let mut clamped =
@@ -239,9 +237,7 @@ impl Narrower<'_> {
             let is_infinite = self.graph.compare(CompareOp::Equal, mask, infinity)?;
             clamped = self.graph.select(is_infinite, infinity, clamped)?;
         }
-        let narrowed = self.graph.layer(Layer::Cast(copy_of.storage), [clamped])?;
-        self.new_mask = Some((key, narrowed));
-        Ok(narrowed)
+        Ok((key, self.graph.layer(Layer::Cast(copy_of.storage), [clamped])?))
     }
 
     /// Applies a `Reshape` to the copies of its input too, so that no cast is needed around it.

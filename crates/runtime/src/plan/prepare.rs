@@ -148,7 +148,7 @@ impl Preparation<'_> {
     /// Names a chain's first layer in an error.
     fn in_layer(&self, error: Error, chain: &FusedChain<'_>) -> Error {
         let Assigned { graph, nodes, .. } = &**self.assigned;
-        error.in_layer(node_label(graph, &nodes[chain.nodes[0]].node))
+        error.in_layer(node_label(graph, &nodes[chain.nodes[chain.joined]].node))
     }
 
     /// Makes workloads that have weights, and gives them by position. It makes no more after a failure or a stop.
@@ -193,7 +193,7 @@ impl Preparation<'_> {
         id: WorkloadId,
         prepared: Prepared,
     ) -> inferrite_core::Result<PreparedWorkload> {
-        let FusedChain { nodes, operations, choice, place } = chain;
+        let FusedChain { nodes, operations, joined, choice, place } = chain;
         let backend = self.registry.backends()[choice.backend].clone();
         let Prepared { implementation, reads, scratch_bytes, record } = prepared;
         let (last, inner) = operations.split_last().expect("a chain has at least one operation");
@@ -215,6 +215,7 @@ impl Preparation<'_> {
 
         let subject = Arc::new(Subject {
             nodes: nodes.iter().map(|&position| self.assigned.nodes[position].node.clone()).collect(),
+            head: *joined,
             backend,
             declined: choice.declined.clone(),
             record,

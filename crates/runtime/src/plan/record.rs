@@ -13,13 +13,15 @@ use inferrite_registry::Refusal;
 use super::assign::Assigned;
 use crate::description::WorkloadInfo;
 use crate::trace;
-use crate::value_map::ValueSet;
+use crate::value_map::ValueMap;
 
 /// What a workload computes and how, apart from its shapes.
 pub(super) struct Subject {
     pub nodes: Vec<Arc<Node>>,
+    /// The position of the node that it is named after: the first, but for those that have joined it.
+    pub head: usize,
     pub backend: Arc<dyn Backend>,
-    /// Why each backend before that one declined the first node.
+    /// Why each backend before that one declined the head.
     pub declined: Vec<Refusal>,
     pub record: Record,
 }
@@ -77,30 +79,33 @@ impl Deref for LazyInfo {
 }
 
 fn record(id: WorkloadId, subject: &Subject, Assigned { graph, aliases, .. }: &Assigned) -> WorkloadInfo {
-    let Subject { nodes, backend, declined, record } = subject;
+    let Subject { nodes, head, backend, declined, record } = subject;
     let operations: Vec<_> = nodes.iter().map(|node| graph.operation(node)).collect();
     let (last, inner) = operations.split_last().expect("a chain has at least one operation");
 
     // The chain's inputs are those of its operations, once each, apart from what passes between them.
-    let mut input_ids = ValueSet::default();
+    let mut bytes_by_input = ValueMap::<usize>::default();
     let mut inputs = Vec::new();
-    let mut bytes_read = 0u64;
     for operation in &operations {
         for (position, input) in operation.inputs.iter().enumerate() {
             let Some(input) = input else { continue };
-            let is_internal = inner.iter().any(|earlier| earlier.output().id == input.id);
-            if !is_internal && input_ids.insert(input.id) {
-                inputs.push(aliases.value_info(graph, input));
-                bytes_read = bytes_read.saturating_add(bytes_read_of_input(operation, position) as u64);
+            if inner.iter().any(|earlier| earlier.output().id == input.id) {
+                continue;
             }
+            let bytes = bytes_by_input.entry(input.id).or_insert_with(|| {
+                inputs.push(aliases.value_info(graph, input));
+                0
+            });
+            *bytes = bytes_read_of_input(operation, position, *bytes);
         }
     }
+    let bytes_read = bytes_by_input.values().map(|&bytes| bytes as u64).fold(0, u64::saturating_add);
 
     let bytes_written = last.outputs.iter().map(|output| output.info.byte_len() as u64);
     WorkloadInfo {
         id,
         layers: nodes.iter().map(|node| &node.layer).filter(|layer| !layer.is_view()).cloned().collect(),
-        origins: merged_origins(nodes),
+        origins: merged_origins(nodes, *head),
         backend: backend.name().to_owned(),
         declined: declined.clone(),
         record: record.clone(),
@@ -111,22 +116,22 @@ fn record(id: WorkloadId, subject: &Subject, Assigned { graph, aliases, .. }: &A
     }
 }
 
-/// How much of its input at `position` an operation must read.
-fn bytes_read_of_input(operation: &Operation<'_>, position: usize) -> usize {
+/// How much of an operation's input at `position` must be read, if earlier operations have read some `already`.
+fn bytes_read_of_input(operation: &Operation<'_>, position: usize, already: usize) -> usize {
     let input = operation.input(position);
     let whole =
         input.constant.and_then(|constant| constant.bytes_in_blocks()).unwrap_or(input.info.byte_len());
     if position == 0 && operation.layer.reads_part_of_input() {
-        whole.min(operation.output().info.byte_len())
+        whole.min(already.saturating_add(operation.output().info.byte_len()))
     } else {
         whole
     }
 }
 
-/// The layers of the model's file that some nodes came from, in order and once each.
-fn merged_origins(nodes: &[Arc<Node>]) -> Vec<Arc<Origin>> {
-    let mut origins = nodes[0].origins.clone();
-    for origin in nodes[1..].iter().flat_map(|node| &node.origins) {
+/// The layers of the model's file that some nodes came from, once each, with the head's first.
+fn merged_origins(nodes: &[Arc<Node>], head: usize) -> Vec<Arc<Origin>> {
+    let mut origins = nodes[head].origins.clone();
+    for origin in nodes.iter().flat_map(|node| &node.origins) {
         if !origins.iter().any(|known| Arc::ptr_eq(known, origin)) {
             origins.push(origin.clone());
         }

@@ -12,7 +12,7 @@ const LIBRARY_VARIABLE: &str = "OPENCL_DYLIB_PATH";
 
 /// Loads the maker's library, unless the user has named one.
 #[cfg(target_os = "android")]
-pub(super) fn load_library() {
+pub(in crate::driver) fn load_library() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
         if env::var_os(LIBRARY_VARIABLE).is_none() {

@@ -2,37 +2,9 @@
 //!
 //! Kernels are chosen from a [`DeviceInfo`] alone, so it is enough to change that.
 
-use std::env;
-use std::sync::LazyLock;
-
-use inferrite_core::{Error, ErrorKind};
-
 use super::{DeviceInfo, DeviceKind};
-
-/// The environment variable that forces a [`Family`].
-const VARIABLE: &str = "INFERRITE_OPENCL_KERNELS";
-
-/// The family that the variable names, if it is set. The error is a value that names none.
-static FORCED: LazyLock<Result<Option<Family>, String>> =
-    LazyLock::new(|| Family::named(&env::var_os(VARIABLE).unwrap_or_default().to_string_lossy()));
-
-/// A set of kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Family {
-    Desktop,
-    Phone,
-}
-
-impl Family {
-    fn named(name: &str) -> Result<Option<Self>, String> {
-        match name {
-            "" => Ok(None),
-            "desktop" => Ok(Some(Self::Desktop)),
-            "phone" => Ok(Some(Self::Phone)),
-            _ => Err(name.to_owned()),
-        }
-    }
-}
+use crate::Error;
+use crate::environment::{Family, forced_family};
 
 #[cfg(test)]
 thread_local! {
@@ -41,25 +13,19 @@ thread_local! {
 }
 
 impl DeviceInfo {
-    /// Fails if the user has asked for a family of kernels that does not exist.
-    pub(crate) fn check_forced_family() -> inferrite_core::Result<()> {
-        let Err(name) = &*FORCED else { return Ok(()) };
-        Err(Error::new(ErrorKind::Settings, format!("{VARIABLE}: {name:?} is neither phone nor desktop")))
-    }
-
     /// The description from which kernels are chosen: the device's own, unless a family is forced.
-    pub(super) fn with_forced_family(mut self) -> Self {
+    pub(super) fn with_forced_family(mut self) -> Result<Self, Error> {
         #[cfg(test)]
         if let Some(change) = CHANGE.get() {
             change(&mut self);
-            return self;
+            return Ok(self);
         }
-        match *FORCED {
-            Ok(Some(Family::Desktop)) => self.pose_as_desktop(),
-            Ok(Some(Family::Phone)) => self.pose_as_phone(),
-            Ok(None) | Err(_) => {}
+        match forced_family()? {
+            Some(Family::Desktop) => self.pose_as_desktop(),
+            Some(Family::Phone) => self.pose_as_phone(),
+            None => {}
         }
-        self
+        Ok(self)
     }
 
     /// Makes products stage their tiles in local memory.

@@ -10,6 +10,7 @@
 
 mod operands;
 
+use inferrite_core::backend::Operation;
 use inferrite_core::layer::{Attention, AttentionDims};
 use inferrite_core::{DataType, Result};
 pub(super) use operands::can_read_through;
@@ -30,11 +31,16 @@ struct AttentionChain<'a> {
     dims: AttentionDims,
 }
 
+/// Whether an attention has so few queries that reading its keys and values is all its cost.
+pub(super) fn is_decoding(operation: &Operation<'_>) -> bool {
+    operation.input(0).info.shape()[1] < MIN_TILED_QUERIES
+}
+
 impl ClaimedChain<'_> {
     pub(super) fn attention(self, attention: &Attention) -> Result<KernelSequence> {
         let operands = AttentionOperands::new(attention, self.head, self.producers)?;
         let attention = AttentionChain { chain: self, operands: &operands, dims: operands.dims };
-        if attention.dims.queries >= MIN_TILED_QUERIES {
+        if !is_decoding(self.head) {
             if let Some(sequence) = attention.on_tensor_cores()? {
                 return Ok(sequence);
             }

@@ -12,6 +12,9 @@ use crate::error::broken_contract;
 use crate::layers::fusion::Producers;
 use crate::layers::movement::{slice_pattern, transpose_pattern};
 
+/// The most features that a kernel loads at once.
+const MAX_LANES: usize = 8;
+
 /// The inputs of an attention.
 pub(super) struct AttentionOperands<'a> {
     attention: Attention,
@@ -61,7 +64,10 @@ pub(in crate::layers) fn can_read_through(producer: &[Operation<'_>], attention:
         attention.inputs[Attention::MASK..].iter().flatten().any(|input| input.id == result.id);
     !is_other_input
         && StridedHeads::moved_by(producer).is_some_and(|StridedHeads { start, strides, .. }| {
-            let alignment = 1 << result.info.shape()[3].trailing_zeros().min(3);
+            // The widest vectors that divide a head must stay aligned, which `are_vectors_of` counts on.
+            let features = result.info.shape()[3];
+            let alignment =
+                [MAX_LANES, 4, 2].into_iter().find(|&lanes| features.is_multiple_of(lanes)).unwrap_or(1);
             strides.iter().chain([&start]).all(|offset| offset.is_multiple_of(alignment))
         })
 }
@@ -82,7 +88,7 @@ impl<'a> AttentionOperands<'a> {
         Ok(Self { attention: *attention, operation, dims, heads: [heads(0)?, heads(1)?, heads(2)?] })
     }
 
-    /// Whether each head of the queries, keys and values is made of aligned vectors of so many features, at most 8.
+    /// Whether each head of the queries, keys and values is made of aligned vectors of so many features.
     pub fn are_vectors_of(&self, lanes: usize) -> bool {
         self.dims.depth.is_multiple_of(lanes) && self.dims.width.is_multiple_of(lanes)
     }

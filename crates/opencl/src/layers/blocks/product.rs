@@ -17,6 +17,7 @@ use super::weights::{CHUNK_BYTES, Layout, PANEL_LINES};
 use crate::codegen::{AccessPattern, Epilogue, Kernel, KernelSequence, TypedBuffer, files, stored_type};
 use crate::driver::WorkSize;
 use crate::layers::ClaimedChain;
+use crate::layers::limits::at_most;
 use crate::{DeviceInfo, DeviceKind};
 
 /// The rows of a tile, if there is more than one.
@@ -121,13 +122,14 @@ impl BlockProduct<'_> {
         const MAX_BAND: usize = 8;
 
         let Self { chain, blocks, layout, rows, .. } = self;
+        let group_size = chain.device().default_group_size();
+        at_most("the work-items that share a panel of weights", PANEL_LINES, group_size)?;
         let row_tiles = rows.div_ceil(tile.rows);
         let bands = row_tiles.div_ceil(MAX_BAND);
         let band = row_tiles.div_ceil(bands);
         let column_tiles = layout.panels.div_ceil(tile.panels);
         let items_per_slice = bands * band * column_tiles * PANEL_LINES;
         let slices = self.slices(items_per_slice);
-        let group_size = chain.device().default_group_size();
         let work = WorkSize { groups: (items_per_slice * slices).div_ceil(group_size), group_size };
 
         let mut kernel = Kernel::new("block_product", files::BLOCK_PRODUCT, work);

@@ -6,12 +6,13 @@
 //!    ([`input`]). Constant weights are packed on the host, once ([`weights`]).
 //! 2. `depthwise.cl` ([`depthwise`]), or for all other products `gemm.cl` ([`gemm`]). A device without local memory
 //!    of its own gets `gemm_registers.cl` ([`registers`]) in place of that. All come in several variants, of which
-//!    a cost model (for `gemm.cl`, [`tiles`]) or the [`tuner`] picks one. [`arithmetic`] picks the instructions.
+//!    a cost model (for `gemm.cl`, [`costs`]) or the [`tuner`] picks one. [`arithmetic`] picks the instructions.
 //! 3. `combine.cl`, if the sums were split into parts.
 //!
 //! The last kernel has the [`epilogue`], which turns sums into the layer's output and goes on to the fused layers.
 
 mod arithmetic;
+mod costs;
 mod depthwise;
 mod epilogue;
 mod gemm;
@@ -28,7 +29,6 @@ use inferrite_core::quantized::QuantParams;
 pub(super) use problem::GemmProblem;
 
 use super::ClaimedChain;
-use crate::DeviceInfo;
 use crate::codegen::{BufferRef, Kernel, KernelSequence};
 
 /// A chain whose head is a product.
@@ -50,7 +50,6 @@ struct QuantBuffers {
 
 impl ClaimedChain<'_> {
     pub(super) fn product(self) -> Result<KernelSequence> {
-        DeviceInfo::check_forced_family()?;
         let product = ProductChain { chain: self, problem: &GemmProblem::new(self.head)? };
         if self.input().info.elements() == 0 || product.weights().info.elements() == 0 {
             // Every sum is empty, and so zero, which is the `result` that `elementwise.cl` gives its epilogue.
