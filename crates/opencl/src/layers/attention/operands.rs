@@ -163,6 +163,6 @@ fn has(argument: &str) -> String {
 
 /// The strides of a tensor that broadcasts to the scores, innermost first, and then zeros without end.
 fn score_strides(shape: &Shape) -> impl Iterator<Item = usize> {
-    let axes = shape.to_vec().into_iter().zip(shape.strides()).rev();
+    let axes = shape.iter().copied().zip(shape.strides()).rev();
     axes.map(|(extent, stride)| if extent == 1 { 0 } else { stride }).chain(std::iter::repeat(0))
 }
