@@ -78,7 +78,7 @@ fn failures_have_their_kinds_and_say_what_went_wrong() -> Outcome {
     let limit = context.max_allocation();
     check(context.allocate(limit + 1).err(), ErrorKind::Limit, &limit.to_string());
     let broken =
-        context.programs().register("broken", "kernel void broken() { undeclared_name = 1; }".into());
+        context.programs().register("broken", "kernel void broken() { undeclared_name = 1; }".into())?;
     check(context.programs().built(&broken, 1).err(), ErrorKind::Device, "undeclared_name");
     Ok(())
 }
