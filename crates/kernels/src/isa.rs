@@ -4,7 +4,7 @@
 //!
 //! ```text
 //!   x86-64    baseline ── avx2 ─┬─ avxvnni
-//!                               └─ avx512 ── avx512vnni ── avx512bf16
+//!                               └─ avx512 ── avx512vnni ── avx512bf16 ── amx
 //!   aarch64   baseline ── dotprod ── i8mm
 //! ```
 //!
@@ -42,6 +42,9 @@ pub(crate) enum Tier {
     /// Adds dot products of `bf16`, and VBMI's byte permutes.
     #[cfg(target_arch = "x86_64")]
     Avx512Bf16,
+    /// Adds Intel's matrix registers, and their products of bytes and of `bf16`.
+    #[cfg(target_arch = "x86_64")]
+    Amx,
     /// Adds `sdot` and half-precision arithmetic.
     #[cfg(target_arch = "aarch64")]
     NeonDot,
@@ -63,6 +66,8 @@ const TIERS: &[(Tier, &str)] = &[
     (Tier::Avx512Vnni, "avx512vnni"),
     #[cfg(target_arch = "x86_64")]
     (Tier::Avx512Bf16, "avx512bf16"),
+    #[cfg(target_arch = "x86_64")]
+    (Tier::Amx, "amx"),
     #[cfg(target_arch = "aarch64")]
     (Tier::NeonDot, "dotprod"),
     #[cfg(target_arch = "aarch64")]
@@ -94,11 +99,35 @@ impl Tier {
             Self::Avx512Vnni => Self::Avx512.detected() && has!("avx512vnni"),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512Bf16 => Self::Avx512Vnni.detected() && has!("avx512bf16") && has!("avx512vbmi"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Amx => Self::Avx512Bf16.detected() && may_use_amx(),
             #[cfg(target_arch = "aarch64")]
             Self::NeonDot => has!("dotprod") && has!("fp16"),
             #[cfg(target_arch = "aarch64")]
             Self::NeonMatrix => Self::NeonDot.detected() && has!("i8mm") && has!("bf16"),
         }
+    }
+}
+
+/// Whether the CPU has AMX, and the system lets this process use it. Linux wants to be asked, since the registers make
+/// each signal's frame 8 KiB larger. No other system has been tried.
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code, reason = "the standard library neither detects AMX nor asks for it")]
+fn may_use_amx() -> bool {
+    #[cfg(not(target_os = "linux"))]
+    return false;
+    #[cfg(target_os = "linux")]
+    {
+        /// The bits for `bf16`, the registers and bytes, in the features of CPUID's leaf 7.
+        const FEATURES: u32 = 1 << 22 | 1 << 24 | 1 << 25;
+        const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
+        const XFEATURE_XTILEDATA: libc::c_long = 18;
+        static IS_GRANTED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            std::arch::x86_64::__cpuid_count(7, 0).edx & FEATURES == FEATURES
+                // SAFETY: the call takes only numbers.
+                && unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) } == 0
+        });
+        *IS_GRANTED
     }
 }
 
@@ -120,7 +149,8 @@ impl Isa {
     /// [`Self::names`].
     pub fn capped(name: &str) -> Option<Self> {
         let (cap, _) = TIERS.iter().find(|(_, known)| *known == name)?;
-        Self::available().into_iter().rfind(|isa| isa.0 <= *cap)
+        // Tiers above the cap are not even detected, since that of AMX changes the process.
+        TIERS.iter().rfind(|(tier, _)| tier <= cap && tier.detected()).map(|&(tier, _)| Self(tier))
     }
 
     /// The names of this architecture's tiers, lowest first, whether or not this CPU has them.
@@ -150,7 +180,7 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Tier::Avx2 | Tier::AvxVnni => 8,
             #[cfg(target_arch = "x86_64")]
-            Tier::Avx512 | Tier::Avx512Vnni | Tier::Avx512Bf16 => 16,
+            Tier::Avx512 | Tier::Avx512Vnni | Tier::Avx512Bf16 | Tier::Amx => 16,
             _ => 4,
         }
     }

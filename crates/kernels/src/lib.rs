@@ -28,6 +28,7 @@
 //! | [`convert`], [`quantize`] | Conversions between stored types |
 //! | [`reduce`], [`softmax`], [`normalize`], [`rotary`] | Work along rows or columns |
 //! | [`copy`], [`transpose`], [`resample`] | Moving and interpolating |
+//! | [`subnormals`] | Flushing the smallest floats to zero, where they are slow |
 //! | [`peak`] | A measure of a core's arithmetic peak |
 //!
 //! Three types for writing outputs are here because they need `unsafe` code: [`MatMut`] is a strided matrix,
@@ -56,6 +57,7 @@ mod regions;
 pub mod resample;
 pub mod rotary;
 pub mod softmax;
+pub mod subnormals;
 pub mod table;
 pub mod transpose;
 pub mod unary;

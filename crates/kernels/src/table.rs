@@ -59,7 +59,7 @@ fn lookup_in_out(isa: Isa, table: &[u8; 256], mut data: InOut<'_, u8>) {
     let done = match isa.tier() {
         // SAFETY: the tier has these features.
         #[cfg(target_arch = "x86_64")]
-        Tier::Avx512Bf16 => unsafe { x86::permute_bytes(table, &mut data) },
+        Tier::Avx512Bf16 | Tier::Amx => unsafe { x86::permute_bytes(table, &mut data) },
         // SAFETY: the tier has these features.
         #[cfg(target_arch = "x86_64")]
         Tier::Avx512 | Tier::Avx512Vnni => unsafe { x86::permute_words(table, &mut data) },

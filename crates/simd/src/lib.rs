@@ -31,6 +31,7 @@ mod layers;
 mod parallel;
 mod products;
 mod ranges;
+mod subnormals;
 mod support;
 mod window;
 
@@ -119,10 +120,10 @@ impl Backend for Simd {
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
         let first = chain.first().ok_or_else(|| Error::new(ErrorKind::Internal, "the chain is empty"))?;
         if let Some(prepared) = products::recurrent::create(&self.cpu, chain, context) {
-            return prepared;
+            return Ok(subnormals::flush(first, prepared?));
         }
         if first.layer.multiplies_matrices() {
-            return products::create(&self.cpu, chain, context);
+            return Ok(subnormals::flush(first, products::create(&self.cpu, chain, context)?));
         }
         if let Some(prepared) = products::tied::create(&self.cpu, first, context)? {
             return Ok(prepared);
@@ -136,8 +137,11 @@ impl Backend for Simd {
         chain: &[Operation<'_>],
         context: &Context<'_>,
     ) -> Result<Option<Box<dyn RowWise>>> {
-        match chain.first().map(|first| first.layer) {
-            Some(Layer::MatMul(_)) => products::create_row_wise(&self.cpu, chain, context),
+        match chain.first() {
+            Some(first) if matches!(first.layer, Layer::MatMul(_)) => {
+                let product = products::create_row_wise(&self.cpu, chain, context)?;
+                Ok(product.map(|product| subnormals::flush_row_wise(first, product)))
+            }
             _ => Ok(layers::create_row_wise(&self.cpu, chain)),
         }
     }

@@ -50,6 +50,31 @@ impl OperandType {
 pub struct ProductFormat {
     isa: Isa,
     operand: OperandType,
+    loops: Loops,
+}
+
+/// The innermost loops that multiply a format's panels. All take the same panels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Loops {
+    /// Those that suit any product.
+    General,
+    /// See `instruction/step_pairs.rs`.
+    #[cfg(target_arch = "x86_64")]
+    StepPairs,
+    /// See `instruction/amx.rs`. Each instruction takes `depth` steps.
+    #[cfg(target_arch = "x86_64")]
+    Amx { depth: u8 },
+}
+
+/// The sizes of a product's weights, by which [`ProductFormat::specialised`] picks its loops.
+#[derive(Clone, Copy, Debug)]
+pub struct WeightSizes {
+    /// The columns in all panels together.
+    pub columns: usize,
+    /// The spans in a column.
+    pub spans: usize,
+    /// The steps in a span.
+    pub span_steps: usize,
 }
 
 impl ProductFormat {
@@ -57,18 +82,22 @@ impl ProductFormat {
     /// that of the operands.
     pub const F16_BLOCK_STEPS: usize = 32;
 
+    fn new(isa: Isa, operand: OperandType) -> Self {
+        Self { isa, operand, loops: Loops::General }
+    }
+
     /// Single precision.
     pub fn f32(isa: Isa) -> Self {
-        Self { isa, operand: OperandType::F32 }
+        Self::new(isa, OperandType::F32)
     }
 
     /// `bf16` operands, if the tier multiplies them.
     pub fn bf16(isa: Isa) -> Option<Self> {
         match isa.tier() {
             #[cfg(target_arch = "x86_64")]
-            Tier::Avx512Bf16 => Some(Self { isa, operand: OperandType::BF16 }),
+            Tier::Avx512Bf16 | Tier::Amx => Some(Self::new(isa, OperandType::BF16)),
             #[cfg(target_arch = "aarch64")]
-            Tier::NeonMatrix => Some(Self { isa, operand: OperandType::BF16 }),
+            Tier::NeonMatrix => Some(Self::new(isa, OperandType::BF16)),
             _ => None,
         }
     }
@@ -78,7 +107,7 @@ impl ProductFormat {
     pub fn f16(isa: Isa) -> Option<Self> {
         match isa.tier() {
             #[cfg(target_arch = "aarch64")]
-            Tier::NeonDot | Tier::NeonMatrix => Some(Self { isa, operand: OperandType::F16 }),
+            Tier::NeonDot | Tier::NeonMatrix => Some(Self::new(isa, OperandType::F16)),
             _ => None,
         }
     }
@@ -88,13 +117,13 @@ impl ProductFormat {
     pub fn int8(isa: Isa) -> Self {
         let operand = match isa.tier() {
             #[cfg(target_arch = "x86_64")]
-            Tier::AvxVnni | Tier::Avx512Vnni | Tier::Avx512Bf16 => OperandType::U8,
+            Tier::AvxVnni | Tier::Avx512Vnni | Tier::Avx512Bf16 | Tier::Amx => OperandType::U8,
             #[cfg(target_arch = "aarch64")]
             Tier::Baseline | Tier::NeonDot | Tier::NeonMatrix => OperandType::I8,
             #[cfg(not(target_arch = "aarch64"))]
             _ => OperandType::I16,
         };
-        Self { isa, operand }
+        Self::new(isa, operand)
     }
 
     /// A format for bytes that is faster than [`Self::int8`] but [saturates](Self::saturates), if the tier has
@@ -102,14 +131,63 @@ impl ProductFormat {
     pub fn saturating_int8(isa: Isa) -> Option<Self> {
         match isa.tier() {
             #[cfg(target_arch = "x86_64")]
-            Tier::Avx2 => Some(Self { isa, operand: OperandType::U8 }),
+            Tier::Avx2 => Some(Self::new(isa, OperandType::U8)),
             _ => None,
         }
     }
 
     /// `i16` operands, which every tier multiplies.
     pub fn int16(isa: Isa) -> Self {
-        Self { isa, operand: OperandType::I16 }
+        Self::new(isa, OperandType::I16)
+    }
+
+    /// The format with the fastest loops for weights of these sizes, and for no others. It takes the same panels, but
+    /// may add floats in another order.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    pub fn specialised(self, sizes: WeightSizes) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(loops) = self.special_loops(sizes) {
+            return Self { loops, ..self };
+        }
+        self
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn special_loops(self, WeightSizes { columns, spans, span_steps }: WeightSizes) -> Option<Loops> {
+        /// With fewer pairs, adding each column's two sums costs more than they save.
+        const MIN_STEP_PAIRS: usize = 4;
+        /// The estimated cycles of 16 rows and one vector: for each step on vectors, for each instruction of AMX, and
+        /// for moving the sums into and out of its registers.
+        const STEP_CYCLES: usize = 8;
+        const AMX_INSTRUCTION_CYCLES: usize = 16;
+        const AMX_MOVING_CYCLES: usize = 64;
+
+        match self.operand {
+            OperandType::F32 if self.isa.lanes() == 16 && columns <= 16 => {
+                (spans * (span_steps / 2) >= MIN_STEP_PAIRS).then_some(Loops::StepPairs)
+            }
+            OperandType::U8 | OperandType::BF16 if self.isa.tier() == Tier::Amx => {
+                let depth = super::instruction::amx::depth_for(span_steps);
+                let steps = spans * span_steps;
+                let amx_cycles = (steps / depth).saturating_mul(AMX_INSTRUCTION_CYCLES) + AMX_MOVING_CYCLES;
+                (amx_cycles < steps.saturating_mul(STEP_CYCLES)).then_some(Loops::Amx { depth: depth as u8 })
+            }
+            _ => None,
+        }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn pairs_steps(self) -> bool {
+        self.loops == Loops::StepPairs
+    }
+
+    /// The steps that each of AMX's instructions takes, if the format uses them.
+    pub(super) fn amx_depth(self) -> Option<usize> {
+        match self.loops {
+            #[cfg(target_arch = "x86_64")]
+            Loops::Amx { depth } => Some(depth.into()),
+            _ => None,
+        }
     }
 
     /// Whether the format's instruction adds pairs of products in 16 bits, which can overflow (`vpmaddubsw`). Its
@@ -145,7 +223,7 @@ impl ProductFormat {
 
     /// The instruction set, as `inspect` and the profiler show it.
     pub fn instruction_name(self) -> &'static str {
-        self.facts().name
+        if self.amx_depth().is_some() { "amx" } else { self.facts().name }
     }
 
     /// The bytes of a row or column that one step of a sum takes.
@@ -171,7 +249,9 @@ impl ProductFormat {
             // Two instructions start in a cycle, and each multiplies a word of operands in each lane.
             operand => 8 / operand.size(),
         };
-        per_lane * self.isa.lanes()
+        // AMX waits for its loads, and so reaches about half of its peak.
+        let speedup = self.amx_depth().map_or(1, |depth| depth.div_ceil(4));
+        speedup * per_lane * self.isa.lanes()
     }
 
     /// The columns in each panel of a weight matrix with this many. The last panel may have fewer.

@@ -71,7 +71,7 @@ pub use depthwise::{DirectDepthwise, DirectEpilogue, DirectInput, DirectWeights}
 pub use dequantize::{DequantizeColumns, DynamicQuantParams, dequantize_sums};
 pub use dots::dot_products;
 pub use epilogue::{Clamp, StridedRows, ZeroPointCorrection, add_rows, clamp, correct_zero_points};
-pub use format::{OperandType, ProductFormat};
+pub use format::{OperandType, ProductFormat, WeightSizes};
 pub use gemm::{
     FloatEpilogue, multiply_compact, multiply_floats, multiply_halves, multiply_integers, multiply_to_bytes,
     widening_buffer_len,

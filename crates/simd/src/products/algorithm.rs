@@ -4,6 +4,7 @@ use inferrite_core::Result;
 use inferrite_core::backend::{Context, Precision};
 use inferrite_kernels::Isa;
 use inferrite_kernels::product::ProductFormat;
+use inferrite_kernels::product::winograd::Variant;
 
 use super::arithmetic::Arithmetic;
 use super::blocks::BlockGemm;
@@ -35,7 +36,7 @@ pub(super) fn create_stage(
         return Ok(Box::new(DotProducts::new(cpu.isa, product, context)?));
     }
     let format = gemm_format(cpu.isa, product, context.precision);
-    if let Some(variant) = winograd::choose_variant(cpu, format, product, context) {
+    if let Some(variant) = choose_winograd(cpu, format, product, context) {
         return winograd::create_stage(cpu, variant, product, context);
     }
     Ok(Box::new(ImplicitGemm::new(cpu, format, product, context)?))
@@ -44,7 +45,18 @@ pub(super) fn create_stage(
 /// Takes the memory for Winograd's weights from the plan's budget, if the product will use them. Workloads are
 /// made in no fixed order, so the budget is shared out here, and [`create_stage`] later gets the same answer.
 pub(super) fn reserve_memory(cpu: &CpuModel, product: &FusedProduct<'_>, context: &Context<'_>) {
-    winograd::choose_variant(cpu, gemm_format(cpu.isa, product, context.precision), product, context);
+    choose_winograd(cpu, gemm_format(cpu.isa, product, context.precision), product, context);
+}
+
+/// The variant of Winograd's algorithm that beats the implicit GEMM in this format, if there is one.
+fn choose_winograd(
+    cpu: &CpuModel,
+    format: ProductFormat,
+    product: &FusedProduct<'_>,
+    context: &Context<'_>,
+) -> Option<Variant> {
+    let fastest_gemm = Patches::weight_layout(&product.geometry, format).specialised_format();
+    winograd::choose_variant(cpu, fastest_gemm, product, context)
 }
 
 /// Whether a product of `f16` tensors has kernels on this tier that are faster than the best ones for `f32`.

@@ -37,6 +37,7 @@ const EPILOGUE_CYCLES: usize = 4;
 /// The stage that suits every product.
 pub(super) struct ImplicitGemm {
     geometry: Geometry,
+    format: ProductFormat,
     /// The bytes of an output element.
     output_size: usize,
     patches: Patches,
@@ -65,11 +66,16 @@ impl ImplicitGemm {
         let weights =
             PackedWeights::shared(cpu, product.filter, Patches::weight_layout(&geometry, format), context)?;
         // Packing may have chosen another format.
-        let operand = weights.layout.format.operand();
+        let layout = &weights.layout;
+        let operand = layout.format.operand();
+        // A matrix must give the same bits whether or not it is compact, and compact ones have only the general loops.
+        let format =
+            if product.filter.is_f32_matrix(layout) { layout.format } else { layout.specialised_format() };
         Ok(Self {
             geometry,
+            format,
             output_size: product.arithmetic.output_size(),
-            patches: Patches::new(geometry, &weights.layout, &product.arithmetic),
+            patches: Patches::new(geometry, layout, &product.arithmetic),
             epilogue: Epilogue::new(cpu.isa, product, operand, &weights.column_sums, context)?,
             weights,
         })
@@ -117,7 +123,7 @@ impl ImplicitGemm {
         buffers: &mut BlockBuffers<'_>,
     ) {
         let layout = &self.weights.layout;
-        let format = layout.format;
+        let format = self.format;
         let epilogue = &self.epilogue;
         let panels = self.weights.panels_from(layout.panel_of(at.channel));
         if let Some(zero_points) = &self.weights.zero_points {
@@ -191,7 +197,7 @@ impl ImplicitGemm {
         output: MatMut<'_, u8>,
         buffers: &mut BlockBuffers<'_>,
     ) {
-        let format = self.weights.layout.format;
+        let format = self.format;
         let mut output = output.cast::<Word>();
         let (rows, channels) = (output.rows(), output.columns());
         for (index, offset) in (0..channels).step_by(panels.width).enumerate() {
@@ -282,7 +288,7 @@ impl Stage for ImplicitGemm {
                 pixels: self.patches.granule_pixels(),
                 channels: if geometry.groups == 1 { layout.panel_width } else { layout.group_columns },
             },
-            cycles: (multiply_adds / layout.format.rate()).saturating_add(EPILOGUE_CYCLES * result_vectors),
+            cycles: (multiply_adds / self.format.rate()).saturating_add(EPILOGUE_CYCLES * result_vectors),
             weight_cycles: self.weights.stored_bytes() / cpu.shared_cache_bytes_per_cycle,
             input_cycles: input_bytes / cpu.peer_bytes_per_cycle,
             recopy_cycles: copied_bytes / cpu.shared_cache_bytes_per_cycle,
@@ -297,6 +303,6 @@ impl Stage for ImplicitGemm {
             Some(HalfType::F16) => ", weights exact in f16",
             None => "",
         };
-        stage::record(format!("{name}, panels of {}{kept_as}", layout.panel_width), layout.format)
+        stage::record(format!("{name}, panels of {}{kept_as}", layout.panel_width), self.format)
     }
 }

@@ -149,9 +149,14 @@ fn multiply_to_words(
     epilogue: &FloatEpilogue<'_, Word>,
     output: MatMut<'_, Word>,
 ) {
-    if !is_empty(&output) {
-        with_instruction!(format, instruction => run_to_words(instruction, lhs, panels, epilogue, output));
+    if is_empty(&output) {
+        return;
     }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(instruction) = super::instruction::step_pairs::StepPairs::new(format) {
+        return run_to_words(instruction, lhs, panels, epilogue, output);
+    }
+    with_instruction!(format, instruction => run_to_words(instruction, lhs, panels, epilogue, output));
 }
 
 fn run_to_words<I: Instruction>(

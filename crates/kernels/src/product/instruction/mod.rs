@@ -6,10 +6,14 @@
 
 #![allow(unsafe_code, reason = "the innermost loops read through pointers, which their callers have checked")]
 
+#[cfg(target_arch = "x86_64")]
+pub(super) mod amx;
 #[cfg(target_arch = "aarch64")]
 pub(super) mod neon;
 #[cfg(not(target_arch = "aarch64"))]
 pub(super) mod portable;
+#[cfg(target_arch = "x86_64")]
+pub(super) mod step_pairs;
 pub(super) mod widening;
 #[cfg(target_arch = "x86_64")]
 pub(super) mod x86;
@@ -89,6 +93,13 @@ pub(super) trait Instruction: Copy {
     const UNROLL: usize;
 
     fn token(self) -> Self::Token;
+
+    /// AMX, if the format that this came from asks for it.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn amx(self) -> Option<amx::Amx> {
+        None
+    }
 
     /// Runs `body`, as a function of its own, with the instruction's target features enabled. Whatever uses the
     /// instruction must be inlined into `body`.

@@ -8,6 +8,7 @@
 //! | `I16` | `vpmaddwd` | `vpmaddwd` |
 //!
 //! Every step is one word, and a load can broadcast it, so all use the default [`Instruction::accumulate`].
+//! [`amx`](super::amx) and [`step_pairs`](super::step_pairs) have other loops for the panels of AVX-512.
 
 #![allow(
     unsafe_code,
@@ -18,6 +19,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use super::amx::Amx;
 use super::{Instruction, MAX_TILE_VECTORS, Vector};
 use crate::product::{OperandType, ProductFormat};
 use crate::vector::avx2::{Avx2, F32x8};
@@ -36,14 +38,17 @@ macro_rules! instruction {
         dot: |$sums:ident, $activations:ident, $weights:ident| $dot:expr,
     }) => {
         #[derive(Clone, Copy)]
-        pub(in crate::product) struct $token($simd);
+        pub(in crate::product) struct $token {
+            simd: $simd,
+            amx: Option<Amx>,
+        }
 
         impl $token {
             /// The token, if this instruction can multiply the format. A format has this operand type only on
             /// tiers with the features for it.
             pub fn new(format: ProductFormat) -> Option<Self> {
                 let fits = format.operand() == OperandType::$operand && format.saturates() == Self::SATURATES;
-                if fits { $simd::new(format.isa()).map(Self) } else { None }
+                if fits { $simd::new(format.isa()).map(|simd| Self { simd, amx: Amx::new(format) }) } else { None }
             }
         }
 
@@ -57,7 +62,12 @@ macro_rules! instruction {
 
             #[inline(always)]
             fn token(self) -> $simd {
-                self.0
+                self.simd
+            }
+
+            #[inline(always)]
+            fn amx(self) -> Option<Amx> {
+                self.amx
             }
 
             fn enable<R>(self, body: impl FnOnce() -> R) -> R {

@@ -5,7 +5,7 @@ use half::f16;
 use super::{Operands, formats};
 use crate::MatMut;
 use crate::product::{
-    Clamp, FloatEpilogue, OperandType, ProductFormat, StridedRows, multiply_floats, multiply_halves,
+    Clamp, FloatEpilogue, Lhs, OperandType, ProductFormat, StridedRows, multiply_floats, multiply_halves,
     multiply_integers,
 };
 
@@ -39,10 +39,18 @@ fn words(format: ProductFormat, values: impl Iterator<Item = i32>) -> Vec<u32> {
 
 /// Multiplies the operands, and compares the bits of the results. `f16` needs an even number of columns.
 fn check(operands: &Operands, extras: Extras) {
+    check_rows(operands, &operands.lhs(), extras);
+}
+
+/// [`check`], where `lhs` holds the operands' rows.
+fn check_rows(operands: &Operands, lhs: &Lhs<'_>, extras: Extras) {
+    operands.formats(lhs).into_iter().for_each(|format| check_format(format, operands, lhs, extras));
+}
+
+fn check_format(format: ProductFormat, operands: &Operands, lhs: &Lhs<'_>, extras: Extras) {
     /// Follows each row of the output, and must survive.
     const GUARD: u32 = 0xc29a_0000;
 
-    let format = operands.format;
     let is_integer = format.operand().is_integer();
     let extras = if is_integer { Extras { has_bias: extras.has_bias, ..Extras::default() } } else { extras };
     let (rows, columns) = (operands.row_count(), operands.column_count());
@@ -55,13 +63,13 @@ fn check(operands: &Operands, extras: Extras) {
     let mut output = vec![GUARD; rows * (width + 1)];
     let mut matrix = MatMut::new(&mut output, rows, width + 1);
     let target = matrix.block(0..rows, 0..width);
-    let (lhs, panels) = (operands.lhs(), operands.panels());
+    let panels = operands.panels();
     if is_integer {
-        multiply_integers(format, &lhs, panels, epilogue(extras, &bias, &residual).bias, target.cast());
+        multiply_integers(format, lhs, panels, epilogue(extras, &bias, &residual).bias, target.cast());
     } else if format.operand() == OperandType::F16 {
-        multiply_halves(format, &lhs, panels, &epilogue(extras, &bias, &residual), target);
+        multiply_halves(format, lhs, panels, &epilogue(extras, &bias, &residual), target);
     } else {
-        multiply_floats(format, &lhs, panels, &epilogue(extras, &bias, &residual), target.cast());
+        multiply_floats(format, lhs, panels, &epilogue(extras, &bias, &residual), target.cast());
     }
 
     let Clamp { min, max } = extras.clamp.unwrap_or(Clamp::UNBOUNDED);
@@ -114,6 +122,41 @@ fn every_epilogue_is_right_on_several_panels() {
                 let operands = Operands::small(format, rows, vectors * format.lanes(), 35);
                 EXTRAS.into_iter().for_each(|extras| check(&operands, extras));
             }
+        }
+    }
+}
+
+#[test]
+fn rows_may_lie_in_lines_and_spans() {
+    const SPANS: usize = 3;
+
+    // Deferred weights and pairs of bytes are packed for the spans, which these operands know nothing of.
+    for format in formats().filter(|format| !format.saturates() && !format.facts().panels_end_with_offsets) {
+        // Rows, rows in a line, steps in a span, and vectors. AMX cuts these lines into strips in all its ways.
+        let sizes =
+            [(21, 7, 16, 4), (75, 35, 12, 3), (53, 17, 18, 1), (40, 50, 9, 2), (5, 2, 32, 1), (1, 1, 8, 5)];
+        for (index, (rows, rows_per_line, span_steps, vectors)) in sizes.into_iter().enumerate() {
+            let span_bytes = span_steps * format.step_bytes();
+            let depth = SPANS * span_bytes / format.operand().size();
+            let columns = vectors * format.lanes() - columns_per_word(format);
+            let a = (0..rows * depth).map(|at| (at * at % 13 / 10) as i32).collect();
+            let b = (0..columns * depth).map(|at| (at * 5 % 13) as i32 % 3 - 1).collect();
+            let operands = Operands::new(format, depth, a, b);
+
+            // The spans lie in reverse, with gaps between everything.
+            let span_offsets: Vec<_> = (0..SPANS).rev().map(|span| span * (span_bytes + 8)).collect();
+            let row_pitch = SPANS * (span_bytes + 8);
+            let line_pitch = rows_per_line * row_pitch + 24;
+            let mut words = vec![u32::MAX; rows.div_ceil(rows_per_line) * line_pitch / 4];
+            let data: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
+            for (at, span) in operands.lhs().data.chunks(span_bytes).enumerate() {
+                let row = at / SPANS;
+                let start = row / rows_per_line * line_pitch + row % rows_per_line * row_pitch;
+                data[start + span_offsets[at % SPANS]..][..span_bytes].copy_from_slice(span);
+            }
+            let lhs =
+                Lhs { data, rows_per_line, row_pitch, line_pitch, span_offsets: &span_offsets, span_steps };
+            check_rows(&operands, &lhs, EXTRAS[index % EXTRAS.len()]);
         }
     }
 }

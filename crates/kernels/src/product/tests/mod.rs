@@ -9,8 +9,8 @@ mod requantize;
 use half::{bf16, f16};
 
 use super::{
-    ByteRange, DeferredWeights, Lhs, OperandType, Panels, ProductFormat, defer_saturating_weights,
-    pack_columns,
+    ByteRange, DeferredWeights, Lhs, OperandType, Panels, ProductFormat, WeightSizes,
+    defer_saturating_weights, pack_columns,
 };
 use crate::Isa;
 
@@ -75,6 +75,18 @@ impl Operands {
         }
         let stored_rows = encode(format.operand(), &rows, depth, pitch);
         Self { format, depth, rows, columns, stored_rows, packed, deferred }
+    }
+
+    /// The format, and the same with special loops if it has any for these rows.
+    fn formats(&self, lhs: &Lhs<'_>) -> Vec<ProductFormat> {
+        let sizes = WeightSizes {
+            columns: self.column_count(),
+            spans: lhs.span_offsets.len(),
+            span_steps: lhs.span_steps,
+        };
+        let mut formats = vec![self.format, self.format.specialised(sizes)];
+        formats.dedup();
+        formats
     }
 
     /// Small numbers, which every format holds and sums exactly unless it is `f16` and the sums are long.

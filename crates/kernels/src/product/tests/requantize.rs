@@ -3,7 +3,7 @@
 use super::{Operands, RANGES, formats, stored};
 use crate::MatMut;
 use crate::product::{
-    ByteEpilogue, ByteRange, QuantizedResidual, Requantize, StridedRows, ZeroPointCorrection,
+    ByteEpilogue, ByteRange, ProductFormat, QuantizedResidual, Requantize, StridedRows, ZeroPointCorrection,
     multiply_to_bytes,
 };
 
@@ -21,6 +21,10 @@ struct Settings {
 }
 
 fn check(operands: &Operands, settings: Settings) {
+    operands.formats(&operands.lhs()).into_iter().for_each(|format| check_format(format, operands, settings));
+}
+
+fn check_format(format: ProductFormat, operands: &Operands, settings: Settings) {
     /// Follows each row of the output, and must survive.
     const GUARD: u8 = 0xa5;
     const RESIDUAL_ZERO_POINT: i32 = 9;
@@ -52,7 +56,7 @@ fn check(operands: &Operands, settings: Settings) {
     let mut partial_sums = vec![0; rows * operands.panels().width];
     let target = matrix.block(0..rows, 0..columns);
     multiply_to_bytes(
-        operands.format,
+        format,
         &operands.lhs(),
         operands.panels(),
         Some(&bias),
@@ -72,11 +76,7 @@ fn check(operands: &Operands, settings: Settings) {
     };
     for (row, found) in output.chunks(columns + 1).enumerate() {
         let expected: Vec<_> = (0..columns).map(|column| expected(row, column)).chain([GUARD]).collect();
-        assert_eq!(
-            found, expected,
-            "{:?}, {rows} x {columns} x {}, {settings:?}",
-            operands.format, operands.depth
-        );
+        assert_eq!(found, expected, "{:?}, {rows} x {columns} x {}, {settings:?}", format, operands.depth);
     }
 }
 
@@ -96,7 +96,9 @@ fn all_settings() -> Vec<Settings> {
 #[test]
 fn every_epilogue_rounds_half_to_even_and_saturates() {
     for format in formats().filter(|format| format.operand().is_integer()) {
-        for (rows, columns, depth) in [(7, 9 * format.lanes(), 19), (1, 8 * format.lanes(), 8), (2, 23, 5)] {
+        for (rows, columns, depth) in
+            [(7, 9 * format.lanes(), 19), (1, 8 * format.lanes(), 8), (2, 23, 5), (35, 71, 64)]
+        {
             let operands = Operands::small(format, rows, columns, depth);
             all_settings().into_iter().for_each(|settings| check(&operands, settings));
         }

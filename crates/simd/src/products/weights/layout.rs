@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use inferrite_kernels::product::ProductFormat;
+use inferrite_kernels::product::{ProductFormat, WeightSizes};
 
 /// How a filter's columns are arranged for one multiplying instruction. Columns and panels are counted through all
 /// groups, and each group starts a new panel.
@@ -41,6 +41,12 @@ impl PanelLayout {
     /// The same columns, for another instruction.
     pub fn with_format(&self, format: ProductFormat) -> Self {
         Self::new(format, self.groups, self.group_columns, self.spans, self.span_len)
+    }
+
+    /// The format, with the fastest loops for one group's panels.
+    pub fn specialised_format(&self) -> ProductFormat {
+        let Self { group_columns: columns, spans, span_steps, .. } = *self;
+        self.format.specialised(WeightSizes { columns, spans, span_steps })
     }
 
     fn group_panels(&self) -> usize {

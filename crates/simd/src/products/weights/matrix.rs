@@ -17,7 +17,7 @@ const MIN_BYTES_TO_COMPACT: usize = 256 << 10;
 
 impl Filter<'_> {
     /// Whether these are such weights, when packed in this layout.
-    pub(super) fn is_f32_matrix(&self, layout: &PanelLayout) -> bool {
+    pub fn is_f32_matrix(&self, layout: &PanelLayout) -> bool {
         self.matmul.is_some() && layout.format.operand() == OperandType::F32
     }
 }

@@ -80,7 +80,7 @@ macro_rules! byte_dot {
 
 byte_dot!(Dpbusd512 {
     simd: Avx512,
-    tiers: Tier::Avx512Vnni | Tier::Avx512Bf16,
+    tiers: Tier::Avx512Vnni | Tier::Avx512Bf16 | Tier::Amx,
     name: "avx512vnni",
     features: "avx512bw,avx512dq,avx512vl,avx512vnni,f16c,bmi2",
     sums_in_16_bits: false,

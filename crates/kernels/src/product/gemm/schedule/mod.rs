@@ -1,5 +1,7 @@
 //! Cutting a product into panels, passes and tiles.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod one_row;
 mod widened;
 
@@ -10,6 +12,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 pub use self::widened::widening_buffer_len;
 use super::tile::{DeferredByVector, Pass, RowCursor, Spans, TileShape, TileWriter, run_tiles};
 use super::word_writer::WordWriter;
+#[cfg(target_arch = "x86_64")]
+use crate::product::OperandType;
 use crate::product::instruction::{Instruction, MAX_TILE_VECTORS, weight_bytes_per_vector};
 use crate::product::prefetch::{CACHE_LINE_BYTES, Prefetcher};
 use crate::product::words::MAX_LANES;
@@ -159,6 +163,14 @@ impl<'a, I: Instruction> Gemm<'a, I> {
     /// Those must be at the first of the product's rows, and have room for all of them and for those columns.
     #[inline(always)]
     pub unsafe fn run<W: TileWriter<I>>(&self, writers_for: impl Fn(Range<usize>) -> PanelWriters<W>) {
+        // The constant keeps AMX's loops from being compiled for instructions that it cannot stand in for.
+        #[cfg(target_arch = "x86_64")]
+        if const { I::Token::LANES == 16 && matches!(I::OPERAND, OperandType::U8 | OperandType::BF16) }
+            && let Some(amx) = self.amx()
+        {
+            // SAFETY: the caller vouches for the writers.
+            return unsafe { self.run_on_amx(amx, &writers_for) };
+        }
         let mut rest = *self;
         let mut first = 0;
         if self.rows == 1 && !I::SATURATES {
