@@ -160,10 +160,13 @@ impl ProductFormat {
         /// for moving the sums into and out of its registers.
         const STEP_CYCLES: usize = 8;
         const AMX_INSTRUCTION_CYCLES: usize = 16;
-        const AMX_MOVING_CYCLES: usize = 64;
+        const AMX_MOVING_CYCLES: usize = 80;
 
         match self.operand {
-            OperandType::F32 if self.isa.lanes() == 16 && columns <= 16 => {
+            // Cores with the later tiers load fast enough.
+            OperandType::F32
+                if matches!(self.isa.tier(), Tier::Avx512 | Tier::Avx512Vnni) && columns <= 16 =>
+            {
                 (spans * (span_steps / 2) >= MIN_STEP_PAIRS).then_some(Loops::StepPairs)
             }
             OperandType::U8 | OperandType::BF16 if self.isa.tier() == Tier::Amx => {
@@ -246,6 +249,9 @@ impl ProductFormat {
             OperandType::I8 if !self.has_byte_dot_product() => 2,
             // `vpmaddubsw` needs two more instructions.
             _ if self.saturates() => 4,
+            // Without AMX, the cores that have it multiply `bf16` at half the rate of `f32`.
+            #[cfg(target_arch = "x86_64")]
+            OperandType::BF16 if self.isa.tier() == Tier::Amx && self.amx_depth().is_none() => 1,
             // Two instructions start in a cycle, and each multiplies a word of operands in each lane.
             operand => 8 / operand.size(),
         };

@@ -44,6 +44,7 @@
 mod activations;
 pub mod blocks;
 mod bytes;
+mod channels;
 mod compact;
 mod depthwise;
 mod dequantize;
@@ -64,6 +65,7 @@ mod words;
 
 pub use activations::{flip, interleave_pairs, interleave_quads, widen};
 pub use bytes::ByteRange;
+pub use channels::{ChannelOperator, combine_channels};
 pub use compact::HalfType;
 pub use depthwise::{DepthwiseInput, DepthwiseKernel, DepthwiseLine, DepthwiseOutput};
 #[cfg(target_arch = "aarch64")]

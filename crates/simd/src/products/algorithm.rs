@@ -12,6 +12,7 @@ use super::depthwise::{self, Depthwise};
 use super::dots::DotProducts;
 use super::fused::FusedProduct;
 use super::gemm::ImplicitGemm;
+use super::geometry::Geometry;
 use super::patches::Patches;
 use super::stage::Stage;
 use super::winograd;
@@ -55,8 +56,12 @@ fn choose_winograd(
     product: &FusedProduct<'_>,
     context: &Context<'_>,
 ) -> Option<Variant> {
-    let fastest_gemm = Patches::weight_layout(&product.geometry, format).specialised_format();
-    winograd::choose_variant(cpu, fastest_gemm, product, context)
+    winograd::choose_variant(cpu, fastest_gemm(&product.geometry, format), product, context)
+}
+
+/// The format with the loops that the implicit GEMM would use.
+fn fastest_gemm(geometry: &Geometry, format: ProductFormat) -> ProductFormat {
+    Patches::weight_layout(geometry, format).specialised_format()
 }
 
 /// Whether a product of `f16` tensors has kernels on this tier that are faster than the best ones for `f32`.
@@ -86,7 +91,9 @@ fn gemm_format(isa: Isa, product: &FusedProduct<'_>, precision: Precision) -> Pr
     let narrower = match product.arithmetic {
         Arithmetic::Half => ProductFormat::f16(isa),
         Arithmetic::Float if precision == Precision::BF16 && geometry.sum_len() >= MIN_SUM_LEN_FOR_BF16 => {
-            ProductFormat::bf16(isa).filter(|&format| Patches::can_isolate_nans(geometry, format))
+            let is_faster = |format| fastest_gemm(geometry, format).rate() > ProductFormat::f32(isa).rate();
+            ProductFormat::bf16(isa)
+                .filter(|&format| Patches::can_isolate_nans(geometry, format) && is_faster(format))
         }
         // Under `Precision::F16`, the runtime has narrowed the tensors of every product that `f16` suits.
         Arithmetic::Float => None,

@@ -35,6 +35,9 @@ const LANES: usize = 16;
 
 const WORD_BYTES: usize = size_of::<Word>();
 
+/// The largest panel that stays in the first-level cache beside a block's rows.
+const MAX_CACHED_PANEL_BYTES: usize = 24 << 10;
+
 /// The steps that each instruction takes from spans of this many. A register's size cannot change within a sum, so
 /// they must divide the span.
 pub(in crate::product) fn depth_for(span_steps: usize) -> usize {
@@ -111,6 +114,18 @@ macro_rules! load {
     ($register:literal, $from:expr, $pitch:expr) => {
         asm!(concat!("tileloadd tmm", $register, ", [{} + {}]"), in(reg) $from, in(reg) $pitch,
             options(nostack, readonly, preserves_flags))
+    };
+}
+
+/// Loads weights. If the panel is too large to stay in the first-level cache, it does not push the rows out either.
+macro_rules! load_weights {
+    ($register:literal, $from:expr, $pitch:expr, $is_streamed:expr) => {
+        if $is_streamed {
+            asm!(concat!("tileloaddt1 tmm", $register, ", [{} + {}]"), in(reg) $from, in(reg) $pitch,
+                options(nostack, readonly, preserves_flags))
+        } else {
+            load!($register, $from, $pitch)
+        }
     };
 }
 
@@ -207,6 +222,7 @@ unsafe fn multiply_vectors<const IS_BF16: bool, const HAS_LOWER: bool, const HAS
     let Lhs { row_pitch, span_offsets, span_steps, .. } = *lhs;
     // The distance between the panel's steps, and between rows of sums.
     let pitch = block.vectors * LANES * WORD_BYTES;
+    let is_streamed = lhs.row_steps() * pitch > MAX_CACHED_PANEL_BYTES;
     let right = column + LANES;
     // A local copy stays in registers.
     let mut ahead = *prefetcher;
@@ -228,10 +244,10 @@ unsafe fn multiply_vectors<const IS_BF16: bool, const HAS_LOWER: bool, const HAS
             let mut offset = span;
             while offset < span + span_steps * WORD_BYTES {
                 load!(4, upper.first_row.add(offset), row_pitch);
-                load!(6, weights, pitch);
+                load_weights!(6, weights, pitch, is_streamed);
                 multiply!("tmm0, tmm4, tmm6");
                 if HAS_RIGHT {
-                    load!(7, weights.add(LANES * WORD_BYTES), pitch);
+                    load_weights!(7, weights.add(LANES * WORD_BYTES), pitch, is_streamed);
                     multiply!("tmm1, tmm4, tmm7");
                 }
                 if HAS_LOWER {
