@@ -1,14 +1,17 @@
 //! NumPy's memory as tensors, and the reverse, without copies.
 //!
-//! Neither direction links to NumPy: inputs come through Python's buffer protocol, and outputs go through NumPy's
-//! array interface. NumPy has no `bf16`, so Python gives and gets `f32` in its place, which takes a copy.
+//! Neither direction links to NumPy: both go through Python's buffer protocol. NumPy has no `bf16`, so Python gives and
+//! gets `f32` in its place, which takes a copy.
+
+use std::ffi::c_int;
 
 use inferrite::core::Result;
 use inferrite::{DataType, Tensor, TensorInfo, TensorView};
 use pyo3::buffer::PyUntypedBuffer;
-use pyo3::intern;
+use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyString, PyTuple, PyType};
 
 use crate::error::{InputError, to_exception};
 use crate::spares::WayBack;
@@ -25,7 +28,7 @@ pub struct HeldInput {
     as_bf16: Option<Tensor>,
 }
 
-/// A tensor whose memory `numpy.asarray` shares. It is never resized, so that memory stays where it is.
+/// A tensor whose memory NumPy's arrays share. It is never resized, so that memory stays where it is.
 #[pyclass(module = "inferrite._native")]
 pub struct OwnedArray {
     pub tensor: Tensor,
@@ -40,6 +43,29 @@ impl HeldInput {
             return Err(InputError::new_err("the array is not contiguous"));
         }
         Ok(Self { buffer, info, as_bf16: None })
+    }
+
+    /// The value as it is, if it is a dense array of this type, as nearly all inputs are. Python converts the others.
+    pub fn if_ready(value: &Bound<'_, PyAny>, dtype: DataType) -> Option<Self> {
+        if !value.is_exact_instance(ndarray(value.py()).ok()?) {
+            return None;
+        }
+        let buffer = PyUntypedBuffer::get(value).ok()?;
+        // These are the letters of Python's `struct`. Any other byte order than the machine's has a mark before them.
+        let kind = match buffer.format().to_bytes() {
+            b"e" | b"f" | b"d" => 'f',
+            b"b" | b"h" | b"i" | b"l" | b"q" => 'i',
+            b"B" | b"H" | b"I" | b"L" | b"Q" => 'u',
+            b"?" => 'b',
+            _ => return None,
+        };
+        let is_ready = dtype != DataType::BF16
+            && type_code(dtype).starts_with(kind)
+            && buffer.item_size() == dtype.size()
+            && buffer.is_c_contiguous()
+            && buffer.buf_ptr().addr().is_multiple_of(dtype.size());
+        let info = TensorInfo::new(dtype, buffer.shape()).ok().filter(|_| is_ready)?;
+        Some(Self { buffer, info, as_bf16: None })
     }
 
     /// Makes [`Self::view`] give `bf16`, if the array has floats.
@@ -73,6 +99,10 @@ impl OwnedArray {
         }
         Ok(Self { tensor, way_back })
     }
+
+    pub fn into_numpy(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        Self::to_numpy(&Bound::new(py, self)?)
+    }
 }
 
 impl From<Tensor> for OwnedArray {
@@ -96,19 +126,38 @@ impl OwnedArray {
         Tensor::zeros(tensor_info(type_code, &shape)?).map(Self::from).map_err(to_exception)
     }
 
-    /// Tells NumPy where the elements lie. The array that it makes keeps this object alive.
-    #[getter]
-    fn __array_interface__<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let address = self.tensor.bytes_mut().as_mut_ptr().expose_provenance();
-        let is_read_only = false;
-        let interface = PyDict::new(py);
-        interface.set_item(intern!(py, "version"), 3)?;
-        interface.set_item(intern!(py, "shape"), PyTuple::new(py, self.tensor.info().shape().iter())?)?;
-        // Without a mark for the byte order, it is the machine's own.
-        interface.set_item(intern!(py, "typestr"), type_code(self.tensor.info().dtype()))?;
-        interface.set_item(intern!(py, "data"), (address, is_read_only))?;
-        Ok(interface)
+    /// An array on the same memory, which keeps this object alive.
+    pub fn to_numpy<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let py = this.py();
+        let owned = this.try_borrow()?;
+        let info = owned.tensor.info();
+        let arguments = (PyTuple::new(py, info.shape().iter())?, numpy_type(py, info.dtype())?, this);
+        drop(owned);
+        ndarray(py)?.call1(arguments)
     }
+
+    /// Lends out the tensor's bytes.
+    #[expect(unsafe_code, reason = "Python describes a buffer by its address")]
+    unsafe fn __getbuffer__(this: Bound<'_, Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
+        let mut owned = this.try_borrow_mut()?;
+        let bytes = owned.tensor.bytes_mut();
+        let (start, len, is_read_only) = (bytes.as_mut_ptr().cast(), bytes.len().cast_signed(), 0);
+        // SAFETY: Python gives a view to fill in. That keeps this object alive, and so its memory in place.
+        let status = unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, len, is_read_only, flags) };
+        if status == 0 { Ok(()) } else { Err(PyErr::fetch(this.py())) }
+    }
+}
+
+fn ndarray(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
+    static NDARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    NDARRAY.import(py, "numpy", "ndarray")
+}
+
+/// NumPy's `dtype`, which is made once for each type.
+fn numpy_type(py: Python<'_>, dtype: DataType) -> PyResult<&Py<PyAny>> {
+    static TYPES: [PyOnceLock<Py<PyAny>>; DataType::ALL.len()] = [const { PyOnceLock::new() }; _];
+    let make = || py.import("numpy")?.call_method1("dtype", (type_code(dtype),)).map(Bound::unbind);
+    TYPES[dtype as usize].get_or_try_init(py, make)
 }
 
 /// A copy in another float type.

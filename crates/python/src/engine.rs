@@ -2,7 +2,7 @@
 //!
 //! Each object here is one signature with one state. Those that are made from it share its weights and threads.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,6 +14,7 @@ use inferrite::{AbsentBackend, DataType, EngineBuilder, Precision, Runner, Tenso
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyDict;
 
 use crate::arrays::{FlatArray, HeldInput, OwnedArray};
 use crate::error::to_exception;
@@ -32,8 +33,8 @@ pub struct Engine {
     signature: Option<String>,
     runners: Arc<Runners>,
     spares: Arc<Spares>,
-    /// The inputs and states that are `bf16`.
-    bf16_names: HashSet<String>,
+    /// The types of the inputs and states that declare one.
+    dtypes: BTreeMap<String, DataType>,
     family: Arc<Family>,
 }
 
@@ -88,21 +89,33 @@ impl Engine {
         Self::of(self.engine.clone(), self.signature.clone(), runners, self.family.clone())
     }
 
-    fn run(
+    /// Runs on a dict of values, and gives NumPy's arrays. `convert(name, value)` makes a [`FlatArray`] of any value that
+    /// cannot be read as it is.
+    fn run<'py>(
         &self,
-        py: Python<'_>,
-        names: Vec<PyBackedStr>,
-        arrays: Vec<FlatArray<'_>>,
-    ) -> PyResult<Vec<OwnedArray>> {
-        let mut inputs = arrays.into_iter().map(HeldInput::new).collect::<PyResult<Vec<_>>>()?;
-        self.with_a_runner(py, |runner| {
+        py: Python<'py>,
+        feed: &Bound<'py, PyDict>,
+        convert: &Bound<'py, PyAny>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let mut inputs = Vec::with_capacity(feed.len());
+        // Converting runs Python's code, which might change the dict.
+        for (key, value) in Vec::from_iter(feed) {
+            let name: PyBackedStr = key.extract()?;
+            let input = match self.dtypes.get(&*name).and_then(|&dtype| HeldInput::if_ready(&value, dtype)) {
+                Some(input) => input,
+                None => HeldInput::new(convert.call1((key, value))?.extract()?)?,
+            };
+            inputs.push((name, input));
+        }
+        let outputs = self.with_a_runner(py, |runner| {
             let mut named = Vec::with_capacity(inputs.len());
-            for (name, input) in names.iter().zip(&mut inputs) {
+            for (name, input) in &mut inputs {
                 self.convert(name, input)?;
                 named.push((&**name, input.view()?));
             }
             self.spares.reuse_in(runner, |runner| runner.run(named))
-        })
+        })?;
+        outputs.into_iter().map(|output| output.into_numpy(py)).collect()
     }
 
     /// Plans for inputs like these, and gives an array for each output whose shape follows from theirs.
@@ -158,8 +171,8 @@ impl Engine {
         self.engine.states().iter().map(|state| DeclaredPort::new(&state.port)).collect()
     }
 
-    fn state(&self, py: Python<'_>, name: &str) -> PyResult<OwnedArray> {
-        self.with_a_runner(py, |runner| Ok(OwnedArray::new(runner.state(name)?, None)?))
+    fn state<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+        self.with_a_runner(py, |runner| Ok(OwnedArray::new(runner.state(name)?, None)?))?.into_numpy(py)
     }
 
     fn set_state(&self, py: Python<'_>, name: &str, array: FlatArray<'_>) -> PyResult<()> {
@@ -252,9 +265,9 @@ impl Engine {
         let optional = engine.graph().optional_inputs().iter().map(|input| &input.port);
         let ports =
             engine.inputs().iter().chain(optional).chain(engine.states().iter().map(|state| &state.port));
-        let bf16_ports = ports.filter(|port| port.element == Some(DataType::BF16.into()));
-        let bf16_names = bf16_ports.map(|port| port.name.clone()).collect();
-        Self { engine, signature, runners, spares: Arc::default(), bf16_names, family }
+        let dtypes =
+            ports.filter_map(|port| Some((port.name.clone(), port.element.as_ref()?.dtype))).collect();
+        Self { engine, signature, runners, spares: Arc::default(), dtypes, family }
     }
 
     /// Does `work` without the GIL, where signals can stop it and the profile records it.
@@ -276,7 +289,7 @@ impl Engine {
 
     /// Gives an array the type of the input or state that it is for, where NumPy lacks that.
     fn convert(&self, name: &str, array: &mut HeldInput) -> Result<()> {
-        if self.bf16_names.contains(name) {
+        if self.dtypes.get(name) == Some(&DataType::BF16) {
             array.round_to_bf16()?;
         }
         Ok(())

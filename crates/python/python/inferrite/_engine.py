@@ -9,13 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._errors import Error, InputError, warn_of_absent
 from ._per_process import PerProcess
-from ._ports import Port, to_flat_array, to_port
+from ._ports import FlatArray, Port, to_flat_array, to_port
 from ._profile import Profile
 
 # A larger file is not kept in memory, where its weights would be a second time beside the packed ones.
@@ -136,17 +135,16 @@ class Engine:
         """
         if isinstance(output_names, str):
             raise TypeError(f"output_names is a list of names, such as [{output_names!r}]")
-        if not isinstance(input_feed, Mapping):
-            raise TypeError(f"input_feed is a dict of arrays, with the keys {[*self._inputs]}")
+        if type(input_feed) is not dict:
+            if not isinstance(input_feed, Mapping):
+                raise TypeError(f"input_feed is a dict of arrays, with the keys {[*self._inputs]}")
+            input_feed = dict(input_feed)
         positions = self._output_positions
         for name in output_names or ():
             if name not in positions:
                 raise InputError(f"the model has no output {name!r}; its outputs are {[*positions]}")
-        ports = self._ports
-        arrays = [to_flat_array(name, value, ports.get(name)) for name, value in input_feed.items()]
-        outputs = self._native.get().run([*input_feed], arrays)
-        chosen = [outputs[positions[name]] for name in output_names] if output_names else outputs
-        return [np.asarray(output) for output in chosen]
+        outputs = self._native.get().run(input_feed, self._convert_input)
+        return [outputs[positions[name]] for name in output_names] if output_names else outputs
 
     def signature(self, key: str) -> Self:
         """This engine, with the inputs and outputs of one of a TFLite model's `signatures`.
@@ -188,7 +186,7 @@ class Engine:
 
     def get_state(self, name: str) -> NDArray[Any]:
         """A copy of a state."""
-        return np.asarray(self._native.get().state(name))
+        return self._native.get().state(name)
 
     def set_state(self, name: str, value: ArrayLike) -> None:
         """Gives a state a copy of an array, which is converted as an input would be."""
@@ -271,6 +269,9 @@ class Engine:
         self._states = {port.name: port for port in map(to_port, engine.states())}
         self._ports = self._inputs | self._optional_inputs
         self._output_positions = {name: position for position, name in enumerate(engine.output_names())}
+
+    def _convert_input(self, name: str, value: ArrayLike) -> FlatArray:
+        return to_flat_array(name, value, self._ports.get(name))
 
     def _clone(self) -> Self:
         """Another object with the same fields. `copy.copy` would build an engine, as unpickling does."""

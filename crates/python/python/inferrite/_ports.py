@@ -94,7 +94,6 @@ def to_flat_array(name: str, value: ArrayLike, port: Port | None) -> FlatArray:
     `port` is `None` for a name that the model does not have, which the extension module then reports.
     """
     array = np.asarray(value)
-    # A decoder's step has dozens of inputs, nearly always of the right type. Those get the fewest checks.
     if port is None or port.dtype is None or array.dtype != port.dtype:
         try:
             array = _to_numbers(array, port, is_literal=not hasattr(value, "dtype"))

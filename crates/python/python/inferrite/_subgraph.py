@@ -162,7 +162,7 @@ class Subgraph:
 
     def _as_array(self, index: int, memory: _native.OwnedArray) -> NDArray[Any]:
         dtype = self._dtype(index)
-        array = np.asarray(memory)
+        array = memory.to_numpy()
         return array.view(dtype)[..., 0] if dtype.kind == "c" else array
 
     def _expose_outputs(self, memory: Sequence[_native.OwnedArray | None]) -> None:
