@@ -5,9 +5,10 @@
 use crate::Isa;
 use crate::vector::{Floats, InOut, Ints, SimdToken, dispatch, math};
 
-/// A function of one element, accurate to a few parts in 10⁷. NaN gives NaN.
+/// A function of one element. NaN gives NaN.
 ///
-/// Where the two GELUs are near zero, their error is that small only in absolute terms.
+/// Each is accurate to a few units in the last place, as `docs/numerics.md` states. Where the two GELUs are near
+/// zero, their error is that small only in absolute terms.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "most variants are the function of that name")]
 #[non_exhaustive]
@@ -35,6 +36,17 @@ pub enum Function {
     Reciprocal,
     Exp,
     Log,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Asinh,
+    Acosh,
+    Atanh,
     Tanh,
     Erf,
     Sigmoid,
@@ -42,6 +54,8 @@ pub enum Function {
     Silu,
     /// `ln(1 + exp(x))`
     Softplus,
+    /// `x / (1 + |x|)`
+    Softsign,
     Gelu,
     /// GELU's approximation through `tanh`.
     GeluTanh,
@@ -65,8 +79,6 @@ pub enum Function {
         scale: f32,
         offset: f32,
     },
-    /// Any other function, called for each element.
-    Scalar(fn(f64) -> f64),
 }
 
 impl Function {
@@ -74,7 +86,8 @@ impl Function {
     pub fn cycles(self) -> usize {
         use Function::*;
         match self {
-            Scalar(_) => 600,
+            Asinh | Acosh => 40,
+            Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Atanh => 18,
             Sqrt
             | Rsqrt
             | HalfPower
@@ -86,6 +99,7 @@ impl Function {
             | Sigmoid
             | Silu
             | Softplus
+            | Softsign
             | Gelu
             | GeluTanh
             | Elu { .. } => 12,
@@ -142,13 +156,23 @@ fn apply<S: SimdToken>(s: S, function: Function, mut data: InOut<'_, f32>) {
         Function::Reciprocal => each!(x => one / x),
         Function::Exp => each!(x => math::exp(s, x)),
         Function::Log => each!(x => math::ln(s, x)),
+        Function::Sin => each!(x => math::sin(s, x)),
+        Function::Cos => each!(x => math::cos(s, x)),
+        Function::Tan => each!(x => math::tan(s, x)),
+        Function::Asin => each!(x => math::asin(s, x)),
+        Function::Acos => each!(x => math::acos(s, x)),
+        Function::Atan => each!(x => math::atan(s, x)),
+        Function::Sinh => each!(x => math::sinh(s, x)),
+        Function::Cosh => each!(x => math::cosh(s, x)),
+        Function::Asinh => each!(x => math::asinh(s, x)),
+        Function::Acosh => each!(x => math::acosh(s, x)),
+        Function::Atanh => each!(x => math::atanh(s, x)),
         Function::Tanh => each!(x => math::tanh(s, x)),
         Function::Erf => each!(x => math::erf(s, x)),
         Function::Sigmoid => each!(x => one / math::logistic_divisor(s, x)),
         Function::Silu => each!(x => x / math::logistic_divisor(s, x)),
-        Function::Softplus => each!(x => {
-            x.at_least(zero) + math::ln_1p(s, math::exp_of_negative(s, math::negate(s, math::abs(s, x))))
-        }),
+        Function::Softplus => each!(x => math::softplus(s, x)),
+        Function::Softsign => each!(x => x / (math::abs(s, x) + one)),
         Function::Gelu => gelu(s, data),
         Function::GeluTanh => each!(x => {
             // `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, where `u = √(2 / π) * (x + 0.044715 * x³)`.
@@ -166,11 +190,6 @@ fn apply<S: SimdToken>(s: S, function: Function, mut data: InOut<'_, f32>) {
             each!(x => math::by_sign(s, x, s.splat(alpha) * math::exp_m1_of_negative(s, x), x));
         }
         Function::Linear { scale, offset } => each!(x => x.mul_add(s.splat(scale), s.splat(offset))),
-        Function::Scalar(function) => {
-            for at in 0..data.len() {
-                data.output()[at] = function(data.input()[at].into()) as f32;
-            }
-        }
     }
 }
 

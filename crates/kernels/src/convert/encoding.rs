@@ -1,10 +1,11 @@
 //! Conversion from any stored type to any other.
 //!
-//! Only some pairs have a loop of their own. The others go in steps through `f32`, `f64` or `i64`, a small buffer
-//! at a time: `i8 → i64 → f64`, or `f16 → f32 → f64 → u8`.
+//! The common pairs have a loop of their own. The others go in steps through `f32` or `i64`, a small buffer
+//! at a time: `i8 → i64 → f64`, or `f16 → f32 → u8`.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::truncate::Truncate;
 use crate::Isa;
 use crate::quantize::{ByteQuantization, dequantize, quantize};
 use crate::vector::dispatch;
@@ -48,6 +49,11 @@ impl Encoding {
             Self::F64 | Self::I64 | Self::U64 => 8,
         }
     }
+
+    fn is_integer(self) -> bool {
+        use Encoding::*;
+        matches!(self, I8 | U8 | I16 | U16 | I32 | U32 | I64 | U64)
+    }
 }
 
 /// Converts the elements of `source` to as many in `target`. Both must be aligned for their encodings.
@@ -59,11 +65,7 @@ pub fn convert(isa: Isa, from: Encoding, source: &[u8], to: Encoding, target: &m
     if source.is_empty() || convert_directly(isa, from, source, to, target) {
         return;
     }
-    let intermediate = match from {
-        F16 | BF16 | Quantized8(_) | Quantized16 { .. } | F64 | I64 | U64 => F32,
-        F32 => F64,
-        I8 | U8 | I16 | U16 | I32 | U32 | Bool => I64,
-    };
+    let intermediate = if to == F64 && (from.is_integer() || from == Bool) { I64 } else { F32 };
     let mut buffer = [0u64; 256];
     let count = size_of_val(&buffer) / intermediate.size();
     for (source, target) in source.chunks(count * from.size()).zip(target.chunks_mut(count * to.size())) {
@@ -91,8 +93,37 @@ fn convert_directly(isa: Isa, from: Encoding, source: &[u8], to: Encoding, targe
     macro_rules! each_per_tier {
         ($($conversion:tt)*) => { dispatch!(isa, move _s => each!($($conversion)*)) };
     }
+    // Only the size of an integer that is written matters, and only that of one that is narrowed.
+    if (from.is_integer() || from == Bool) && to.is_integer() {
+        match (from, to.size()) {
+            (Bool, 1) => each!(|x: u8| u8::from(x != 0)),
+            (Bool, 2) => each!(|x: u8| u16::from(x != 0)),
+            (Bool, 4) => each_per_tier!(|x: u8| u32::from(x != 0)),
+            (Bool, _) => each_per_tier!(|x: u8| u64::from(x != 0)),
+            (I8, 2) => each!(i8 => i16),
+            (I8, 4) => each_per_tier!(i8 => i32),
+            (I8, 8) => each_per_tier!(i8 => i64),
+            (U8, 2) => each!(u8 => u16),
+            (U8, 4) => each_per_tier!(u8 => u32),
+            (U8, 8) => each_per_tier!(u8 => u64),
+            (I16, 4) => each!(i16 => i32),
+            (I16, 8) => each!(i16 => i64),
+            (U16, 4) => each!(u16 => u32),
+            (U16, 8) => each!(u16 => u64),
+            (I32, 8) => each_per_tier!(i32 => i64),
+            (U32, 8) => each!(u32 => u64),
+            (I16 | U16, 1) => each!(u16 => u8),
+            (I32 | U32, 1) => each_per_tier!(u32 => u8),
+            (I32 | U32, 2) => each!(u32 => u16),
+            (I64 | U64, 1) => each_per_tier!(u64 => u8),
+            (I64 | U64, 2) => each!(u64 => u16),
+            (I64 | U64, 4) => each_per_tier!(u64 => u32),
+            _ => target.copy_from_slice(source),
+        }
+        return true;
+    }
     match (from, to) {
-        (Bool, Bool) => each!(|x: u8| u8::from(x != 0)),
+        (Bool | I8 | U8, Bool) => each!(|x: u8| u8::from(x != 0)),
         _ if from == to => target.copy_from_slice(source),
         (F16, F32) => super::f16_to_f32(isa, cast_slice(source), cast_slice_mut(target)),
         (F32, F16) => super::f32_to_f16(isa, cast_slice(source), cast_slice_mut(target)),
@@ -118,37 +149,39 @@ fn convert_directly(isa: Isa, from: Encoding, source: &[u8], to: Encoding, targe
                 ((scaled + ROUNDER).to_bits() as u16).wrapping_add(zero_point as u16)
             });
         }
-        (F32, F64) => each!(f32 => f64),
-        (F32, I32) => each!(f32 => i32),
-        (F32, Bool) => each!(|x: f32| u8::from(x != 0.0)),
-        (F64, F32) => each!(f64 => f32),
+        (F32, F64) => each_per_tier!(f32 => f64),
+        (F32, I8) => each_per_tier!(|x: f32| i8::truncate(x)),
+        (F32, U8) => each_per_tier!(|x: f32| u8::truncate(x)),
+        (F32, I16) => each_per_tier!(|x: f32| i16::truncate(x)),
+        (F32, U16) => each_per_tier!(|x: f32| u16::truncate(x)),
+        (F32, I32) => each_per_tier!(|x: f32| i32::truncate(x)),
+        (F32, U32) => each_per_tier!(|x: f32| u32::truncate(x)),
+        (F32, I64) => each_per_tier!(|x: f32| i64::truncate(x)),
+        (F32, U64) => each!(f32 => u64),
+        (F32, Bool) => each_per_tier!(|x: f32| u8::from(x != 0.0)),
+        (F64, F32) => each_per_tier!(f64 => f32),
         (F64, I8) => each!(f64 => i8),
         (F64, U8) => each!(f64 => u8),
         (F64, I16) => each!(f64 => i16),
         (F64, U16) => each!(f64 => u16),
-        (F64, I32) => each!(f64 => i32),
+        (F64, I32) => each_per_tier!(|x: f64| i32::truncate(x)),
         (F64, U32) => each!(f64 => u32),
-        (F64, I64) => each!(f64 => i64),
+        (F64, I64) => each_per_tier!(|x: f64| i64::truncate(x)),
         (F64, U64) => each!(f64 => u64),
         (F64, Bool) => each!(|x: f64| u8::from(x != 0.0)),
         (Bool, F32) => each_per_tier!(|x: u8| f32::from(x != 0)),
-        (Bool, I64) => each_per_tier!(|x: u8| i64::from(x != 0)),
-        (I8, I64) => each!(i8 => i64),
-        (U8, I64) => each!(u8 => i64),
-        (I16, I64) => each!(i16 => i64),
-        (U16, I64) => each!(u16 => i64),
-        (I32, I64) => each_per_tier!(i32 => i64),
-        (U32, I64) => each!(u32 => i64),
+        (I16, F32) => each_per_tier!(i16 => f32),
+        (U16, F32) => each_per_tier!(u16 => f32),
         (I32, F32) => each_per_tier!(i32 => f32),
+        (U32, F32) => each!(u32 => f32),
         (I64, F32) => each_per_tier!(i64 => f32),
         (U64, F32) => each!(u64 => f32),
-        (I64, F64) => each!(i64 => f64),
+        (I32, F64) => each!(i32 => f64),
+        (I64, F64) => each_per_tier!(i64 => f64),
         (U64, F64) => each!(u64 => f64),
+        (I16 | U16, Bool) => each!(|x: u16| u8::from(x != 0)),
+        (I32 | U32, Bool) => each_per_tier!(|x: u32| u8::from(x != 0)),
         (I64 | U64, Bool) => each_per_tier!(|x: u64| u8::from(x != 0)),
-        (I64 | U64, I8 | U8) => each!(u64 => u8),
-        (I64 | U64, I16 | U16) => each!(u64 => u16),
-        (I64 | U64, I32 | U32) => each_per_tier!(u64 => u32),
-        (I64 | U64, I64 | U64) => target.copy_from_slice(source),
         _ => return false,
     }
     true

@@ -19,6 +19,7 @@ mod hardware {
         0
     }
 }
+mod truncate;
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use bytemuck::Pod;

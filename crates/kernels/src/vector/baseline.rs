@@ -160,6 +160,11 @@ impl SimdToken for Baseline {
     }
 
     #[inline(always)]
+    fn any(self, mask: f32x4) -> bool {
+        mask.any()
+    }
+
+    #[inline(always)]
     fn sum_each(self, square: &[f32x4]) -> f32x4 {
         let [a, b, c, d] = f32x4::transpose([square[0], square[1], square[2], square[3]]);
         (a + b) + (c + d)

@@ -118,6 +118,12 @@ pub(crate) trait SimdToken: Copy {
     /// A bit for each lane of a comparison, with the first lane in the lowest bit.
     fn mask_bits(self, mask: Self::Mask) -> u32;
 
+    /// Whether a comparison holds in any lane.
+    #[inline(always)]
+    fn any(self, mask: Self::Mask) -> bool {
+        self.mask_bits(mask) != 0
+    }
+
     /// Transposes a square of [`Self::LANES`] vectors.
     fn transpose(self, square: &mut [Self::F32]);
 

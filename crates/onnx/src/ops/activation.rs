@@ -5,7 +5,7 @@ use inferrite_core::{Layer, StaticGraph, ValueId, unsupported};
 
 use super::Operator;
 use super::common::in_wide_floats;
-use super::elementwise::{expm1, wide_function};
+use super::elementwise::{expm1, in_exact_floats, wide_function};
 use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
 
@@ -116,7 +116,7 @@ fn shrink(node: &mut OnnxNode) -> Outputs {
     let bias: f32 = node.attr_or("bias", 0.0)?;
     let threshold: f32 = node.attr_or("lambd", 0.5)?;
     node.lower(move |graph, [x], []| {
-        in_wide_floats(graph, x, |graph, x| {
+        in_exact_floats(graph, x, |graph, x| {
             let if_high = graph.sub(x, bias)?;
             let if_low = graph.add(x, bias)?;
             let is_high = graph.compare(CompareOp::Greater, x, threshold)?;
@@ -129,10 +129,18 @@ fn shrink(node: &mut OnnxNode) -> Outputs {
 
 /// `x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere.
 fn celu(graph: &mut StaticGraph, x: ValueId, alpha: f32) -> Lowered {
+    if alpha == 1.0 && graph.dtype(x).is_float() {
+        return graph.unary(UnaryOp::Elu { alpha }, x);
+    }
     in_wide_floats(graph, x, |graph, x| {
         let exponent = graph.div(x, alpha)?;
-        let curve = expm1(graph, exponent)?;
-        let if_negative = graph.scale(curve, alpha)?;
+        // With a negative `alpha` the exponent is positive, where ELU is no exponential.
+        let if_negative = if alpha > 0.0 {
+            graph.unary(UnaryOp::Elu { alpha }, exponent)?
+        } else {
+            let curve = expm1(graph, exponent)?;
+            graph.scale(curve, alpha)?
+        };
         let is_positive = graph.compare(CompareOp::Greater, x, 0.0)?;
         graph.select(is_positive, x, if_negative)
     })

@@ -1,7 +1,8 @@
 //! How tensors are stored, in the kernels' terms, and what layers compute in.
 //!
-//! Arithmetic has loops for two types only: `f32` for floats and quantized tensors, and `i64` for integers and
-//! booleans. Other types are converted on the way in and out, a block at a time.
+//! Most arithmetic has loops for two types only: `f32` for floats and quantized tensors, and `i64` for integers and
+//! booleans. Other types are converted on the way in and out, a block at a time. Only elementwise layers work on
+//! integers in the width in which they are stored.
 
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::quantized::QuantParams;
@@ -61,11 +62,16 @@ pub(super) fn compute_type(info: &TensorInfo) -> DataType {
     if info.is_real() { DataType::F32 } else { DataType::I64 }
 }
 
-/// Declines operands that have no encoding, or whose numbers their [`compute_type`] cannot hold.
+/// Declines operands that have no encoding, or whose numbers the layer's arithmetic cannot hold.
 pub(crate) fn check_arithmetic(operation: &Operation<'_>) -> Result<(), Unsupported> {
     let inputs = operation.inputs.iter().flatten().map(|input| ("input", input.info));
     for (role, info) in inputs.chain([("output", operation.output().info)]) {
-        if matches!(of(info), Err(_) | Ok(Encoding::F64 | Encoding::U64)) {
+        let fits = match of(info) {
+            Err(_) | Ok(Encoding::F64) => false,
+            Ok(Encoding::U64) => operation.layer.is_elementwise(),
+            Ok(_) => true,
+        };
+        if !fits {
             return Err(Unsupported::element(role, info));
         }
     }

@@ -1,15 +1,15 @@
 //! Turning a chain of layers into a fused loop.
 //!
-//! Layers are taken in order. Most emit conversions of their inputs to `f32` or `i64`, one op, and a
+//! Layers are taken in order. Most of those on real numbers emit conversions of their inputs to `f32`, one op, and a
 //! conversion to their output's type. A layer that is a function of one quantized byte emits nothing: it becomes a
 //! *pending table* on its input, which following layers of that kind change further. The lookup is emitted
 //! when something needs the bytes themselves. [`tabulate`](super::tabulate) makes the tables.
 
 use inferrite_core::backend::{Operand, Operation, Precision, Unsupported};
-use inferrite_core::layer::{BinaryOp, CompareOp, UnaryOp};
+use inferrite_core::layer::{BinaryOp, CompareOp};
 use inferrite_core::{DataType, Element, Layer, Result, Shape, Tensor, TensorInfo, ValueId};
 use inferrite_kernels::Isa;
-use inferrite_kernels::binary::IntegerOperator;
+use inferrite_kernels::binary::{IntegerOperator, Operator};
 use inferrite_kernels::convert::Encoding;
 use inferrite_kernels::halves::{HalfFunction, HalfKernels};
 use inferrite_kernels::quantize::ByteArithmetic;
@@ -42,7 +42,7 @@ pub(super) struct ChainCompiler {
     pub isa: Isa,
     precision: Precision,
     /// The shape of every layer's output.
-    shape: Shape,
+    pub shape: Shape,
     inputs: Vec<LoopInput>,
     ops: Vec<LoopOp>,
     /// The inputs that come from the graph, as opposed to the loop's own constants.
@@ -113,17 +113,9 @@ impl ChainCompiler {
                 let result = self.unary_floats(function, x);
                 self.narrowed(result, y)
             }
-            Layer::Unary(op) => {
-                let result = self.unary_integers(op, operation)?;
-                self.narrowed(result, y)
-            }
+            Layer::Unary(op) => self.unary_integers(op, operation),
             Layer::Binary(op) if x.info.is_real() => self.binary_reals(op, operation),
-            Layer::Binary(op) => {
-                let operator = operators::on_integers(op).ok_or_else(|| no_kernel(operation))?;
-                let arguments = [self.widened(x)?, self.widened(operation.input(1))?];
-                let result = self.emit(SliceOp::BinaryIntegers(operator), &arguments);
-                self.narrowed(result, y)
-            }
+            Layer::Binary(op) => self.binary_integers(op, operation),
             _ => Err(no_kernel(operation).into()),
         }
     }
@@ -147,15 +139,14 @@ impl ChainCompiler {
 
     fn comparison(&mut self, op: CompareOp, a: Operand<'_>, b: Operand<'_>) -> Result<Argument> {
         let Comparison { relation, swaps_operands } = operators::comparison(op);
-        let mut arguments = [self.widened(a)?, self.widened(b)?];
+        let (op, mut arguments) = if a.info.is_real() {
+            (SliceOp::CompareFloats(relation), [self.widened(a)?, self.widened(b)?])
+        } else {
+            (SliceOp::CompareIntegers(relation, a.info.dtype()), [self.integers(a), self.integers(b)])
+        };
         if swaps_operands {
             arguments.reverse();
         }
-        let op = if a.info.is_real() {
-            SliceOp::CompareFloats(relation)
-        } else {
-            SliceOp::CompareIntegers(relation)
-        };
         Ok(self.emit(op, &arguments))
     }
 
@@ -171,15 +162,41 @@ impl ChainCompiler {
             let arguments = [self.stored(a), self.stored(b)];
             return Ok(self.emit(SliceOp::BinaryBytes(arithmetic), &arguments));
         }
-        let result = if let Some(UnaryForm { function, operand }) = operators::unary_form(op, a, b)? {
+        // Stored values with one scale and zero point are in the same order as the numbers that they stand for.
+        if matches!(op, BinaryOp::Min | BinaryOp::Max)
+            && a.info.is_quantized()
+            && a.info.element() == b.info.element()
+        {
+            let operator = if op == BinaryOp::Min { IntegerOperator::Min } else { IntegerOperator::Max };
+            let arguments = [self.stored(a), self.stored(b)];
+            let result = self.emit(SliceOp::BinaryIntegers(operator, a.info.dtype()), &arguments);
+            return Ok(self.convert(result, encoding::of(a.info)?, encoding::of(y)?));
+        }
+        let result = if let Some(UnaryForm { functions, operand }) = operators::unary_form(op, a, b)? {
             let x = self.widened(operand)?;
-            self.unary_floats(function, x)
+            functions.into_iter().fold(x, |x, function| self.unary_floats(function, x))
         } else {
             let left = self.widened(a)?;
             let right = if a.id == b.id { left } else { self.widened(b)? };
-            self.emit(SliceOp::BinaryFloats(operator), &[left, right])
+            self.binary_floats(operator, left, right)
         };
         self.narrowed(result, y)
+    }
+
+    /// Applies an operator. If that completes `a / (|a| + 1)`, one op replaces all three.
+    fn binary_floats(&mut self, operator: Operator, a: Argument, b: Argument) -> Argument {
+        if let (Operator::Div, [.., magnitude, divisor]) = (operator, &self.ops[..])
+            && matches!(magnitude.op, SliceOp::Unary(Function::Abs))
+            && matches!(divisor.op, SliceOp::Unary(Function::Linear { scale: 1.0, offset: 1.0 }))
+            && let first = self.ops.len() - 2
+            && (magnitude.arguments[0], divisor.arguments[0]) == (a, Argument::Result(first))
+            && b == Argument::Result(first + 1)
+        {
+            // Within a chain, each result has only one reader.
+            self.ops.truncate(first);
+            return self.emit(SliceOp::Unary(Function::Softsign), &[a]);
+        }
+        self.emit(SliceOp::BinaryFloats(operator), &[a, b])
     }
 
     /// Applies a function. If it adds a constant, and the op that made `x` is a multiplication by a constant, that
@@ -192,41 +209,6 @@ impl ChainCompiler {
             return x;
         }
         self.emit(SliceOp::Unary(function), &[x])
-    }
-
-    /// Integers have no unary kernels, so each function is a binary one with a constant.
-    fn unary_integers(&mut self, op: UnaryOp, operation: &Operation<'_>) -> Result<Argument> {
-        let dtype = operation.input(0).info.dtype();
-        let x = self.widened(operation.input(0))?;
-        match op {
-            UnaryOp::Abs => self.with_integer(IntegerOperator::Scalar(operators::integer_prelu), x, -1),
-            UnaryOp::Neg => self.with_integer(IntegerOperator::Mul, x, -1),
-            UnaryOp::Not => {
-                let all_bits = if dtype == DataType::Bool { 1 } else { -1 };
-                self.with_integer(IntegerOperator::Xor, x, all_bits)
-            }
-            UnaryOp::Square => Ok(self.emit(SliceOp::BinaryIntegers(IntegerOperator::Mul), &[x, x])),
-            UnaryOp::Sign => self.clamp_integers(x, -1, 1),
-            UnaryOp::Clamp { min, max } => {
-                // A bound beyond the type's range would wrap when it is stored. Of the types that come here, only
-                // `u32` has no quantized range.
-                let (least, greatest) = dtype.quantized_range().unwrap_or((0, u32::MAX.into()));
-                let in_range = |bound: f32| (bound as i64).clamp(least, greatest);
-                self.clamp_integers(x, in_range(min), in_range(max))
-            }
-            _ => Err(no_kernel(operation).into()),
-        }
-    }
-
-    pub fn clamp_integers(&mut self, x: Argument, min: i64, max: i64) -> Result<Argument> {
-        let at_least_min = self.with_integer(IntegerOperator::Max, x, min)?;
-        self.with_integer(IntegerOperator::Min, at_least_min, max)
-    }
-
-    /// Emits `operator(x, constant)`.
-    fn with_integer(&mut self, operator: IntegerOperator, x: Argument, constant: i64) -> Result<Argument> {
-        let constant = self.constant(&[constant], None)?;
-        Ok(self.emit(SliceOp::BinaryIntegers(operator), &[x, constant]))
     }
 
     /// Appends an op with one to three arguments, and gives its result.
@@ -261,17 +243,15 @@ impl ChainCompiler {
         Ok(Argument::Input(self.inputs.len() - 1))
     }
 
-    /// A tensor's elements in the type that they are computed in.
+    /// A tensor's real numbers, as `f32`.
     fn widened(&mut self, operand: Operand<'_>) -> Result<Argument> {
         let stored = self.stored(operand);
-        let wide = encoding::plain(encoding::compute_type(operand.info));
-        Ok(self.convert(stored, encoding::of(operand.info)?, wide))
+        Ok(self.convert(stored, encoding::of(operand.info)?, Encoding::F32))
     }
 
     /// The reverse of [`Self::widened`], for a layer's result.
     fn narrowed(&mut self, result: Argument, output: &TensorInfo) -> Result<Argument> {
-        let wide = encoding::plain(encoding::compute_type(output));
-        Ok(self.convert(result, wide, encoding::of(output)?))
+        Ok(self.convert(result, Encoding::F32, encoding::of(output)?))
     }
 
     /// A tensor's elements as they would be stored. This emits its pending lookup, if it has one.
@@ -318,6 +298,6 @@ fn same_size_integers(size: usize) -> Encoding {
 }
 
 /// The refusal of an operator on a type that it is not defined for.
-fn no_kernel(operation: &Operation<'_>) -> Unsupported {
+pub(super) fn no_kernel(operation: &Operation<'_>) -> Unsupported {
     Unsupported::Operator(operation.to_string())
 }

@@ -7,6 +7,8 @@
 //! Op `i` writes to temporary `i % 3`, and the last one to the output. No allocation of registers is needed,
 //! since the compiler uses every result within the next two ops.
 
+use std::ops::Range;
+
 use inferrite_core::DataType;
 use inferrite_kernels::{Isa, NonTemporal};
 
@@ -121,7 +123,7 @@ impl FusedLoop {
                     &input.bytes(reads)[position * input.element_size..][..len * input.element_size]
                 };
                 let (output_block, rest) = to.split_at_mut(len * size);
-                self.run_block(len, input_block, &mut temporaries, output_block, stores);
+                self.run_block(position..position + len, input_block, &mut temporaries, output_block, stores);
                 position += len;
                 to = rest;
             }
@@ -140,22 +142,29 @@ impl FusedLoop {
                 *block = input.block(self.isa, reads, position, len, buffer);
             }
             let (output_block, rest) = to.split_at_mut(len * size);
-            self.run_block(len, |index| input_blocks[index], &mut temporaries, output_block, stores);
+            self.run_block(
+                position..position + len,
+                |index| input_blocks[index],
+                &mut temporaries,
+                output_block,
+                stores,
+            );
             position += len;
             to = rest;
         }
     }
 
-    /// Runs every op on one block of `len` elements. `input_block` gives those of the input with an index.
+    /// Runs every op on one block, which has these positions. `input_block` gives the elements of the input with an index.
     #[inline(always)]
     fn run_block<'a>(
         &self,
-        len: usize,
+        positions: Range<usize>,
         input_block: impl Fn(usize) -> &'a [u8],
         temporaries: &mut [&mut [u8]; TEMPORARIES],
         output: &mut [u8],
         stores: Option<&NonTemporal>,
     ) {
+        let (position, len) = (positions.start, positions.len());
         for (index, LoopOp { op, arguments, result_size }) in self.ops.iter().enumerate() {
             let slot = index % TEMPORARIES;
             // Taking the target out of the array leaves the other temporaries free to be read.
@@ -170,9 +179,9 @@ impl FusedLoop {
                 };
             }
             if index + 1 == self.ops.len() {
-                op.run(self.isa, &slices, output, stores);
+                op.run(self.isa, position, &slices, output, stores);
             } else {
-                op.run(self.isa, &slices, &mut target[..len * result_size], None);
+                op.run(self.isa, position, &slices, &mut target[..len * result_size], None);
             }
             temporaries[slot] = target;
         }

@@ -45,7 +45,8 @@
 //! |---|---|
 //! | [`compile`] | Turns layers into ops |
 //! | [`conversion`], [`tabulate`] | Turn conversions, and functions of a quantized byte, into ops |
-//! | [`operators`] | Picks the kernel for each binary layer |
+//! | [`integers`] | Turns layers on integers and booleans into ops |
+//! | [`operators`] | Picks the kernel for each binary layer on real numbers |
 //! | [`slice_op`] | The ops |
 //! | [`input`] | Gives a block of a broadcast input as a dense slice |
 //! | [`fused_loop`] | Runs the ops, block by block |
@@ -54,6 +55,7 @@ mod compile;
 mod conversion;
 mod fused_loop;
 mod input;
+mod integers;
 mod operators;
 mod slice_op;
 mod tabulate;

@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::DataType;
-use inferrite_kernels::binary::{self, IntegerOperator, Operator, Relation};
+use inferrite_kernels::binary::{self, IntegerOperator, LogicOperator, Operator, Relation};
 use inferrite_kernels::convert::{Encoding, convert};
 use inferrite_kernels::halves::{HalfFunction, HalfKernels, HalfOperator};
 use inferrite_kernels::quantize::ByteArithmetic;
@@ -10,10 +10,15 @@ use inferrite_kernels::table::{self, ByteClamp};
 use inferrite_kernels::unary::{self, Function};
 use inferrite_kernels::{Isa, NonTemporal};
 
+use super::conversion::AxisConversion;
+use super::integers::integer_type;
+
 /// A function of one to three dense slices.
 pub(super) enum SliceOp {
     /// A cast, a quantization or a dequantization. Between equal encodings it copies.
     Convert { from: Encoding, to: Encoding },
+    /// A quantization or a dequantization with a scale for each index along an axis.
+    ConvertByAxis(AxisConversion),
     /// `f32 → f32`
     Unary(Function),
     /// `(f32, f32) → f32`
@@ -22,14 +27,16 @@ pub(super) enum SliceOp {
     UnaryHalves(HalfKernels, HalfFunction),
     /// `(f16, f16) → f16`
     BinaryHalves(HalfKernels, HalfOperator),
-    /// `(i64, i64) → i64`
-    BinaryIntegers(IntegerOperator),
+    /// `(T, T) → T`, for an integer type.
+    BinaryIntegers(IntegerOperator, DataType),
+    /// `(bool, bool) → bool`
+    Logic(LogicOperator),
     /// `(u8, u8) → u8`, or with `i8`: a sum, difference or multiplication of quantized bytes.
     BinaryBytes(ByteArithmetic),
     /// `(f32, f32) → bool`
     CompareFloats(Relation),
-    /// `(i64, i64) → bool`
-    CompareIntegers(Relation),
+    /// `(T, T) → bool`, for an integer type.
+    CompareIntegers(Relation, DataType),
     /// `(bool, T, T) → T`
     Select { element_size: usize },
     /// Looks each byte up in a table.
@@ -47,9 +54,11 @@ impl SliceOp {
             Self::Convert { to, .. } => to.size(),
             Self::Unary(_) | Self::BinaryFloats(_) => size_of::<f32>(),
             Self::UnaryHalves(..) | Self::BinaryHalves(..) => DataType::F16.size(),
-            Self::BinaryIntegers(_) | Self::RoundAndOffset => size_of::<i64>(),
+            Self::ConvertByAxis(conversion) => conversion.result_size(),
+            Self::BinaryIntegers(_, dtype) => dtype.size(),
+            Self::RoundAndOffset => size_of::<i64>(),
             Self::Select { element_size } => *element_size,
-            Self::CompareFloats(_) | Self::CompareIntegers(_) => 1,
+            Self::CompareFloats(_) | Self::CompareIntegers(..) | Self::Logic(_) => 1,
             Self::BinaryBytes(_) | Self::Table(_) | Self::ClampBytes(_) => 1,
         }
     }
@@ -61,8 +70,11 @@ impl SliceOp {
                 Some(DataType::F32)
             }
             Self::UnaryHalves(..) | Self::BinaryHalves(..) => Some(DataType::F16),
-            Self::BinaryIntegers(_) | Self::CompareIntegers(_) | Self::RoundAndOffset => Some(DataType::I64),
-            Self::Convert { .. } | Self::Select { .. } | Self::Table(_) | Self::ClampBytes(_) => None,
+            Self::BinaryIntegers(_, dtype) | Self::CompareIntegers(_, dtype) => Some(*dtype),
+            Self::Logic(_) => Some(DataType::Bool),
+            Self::RoundAndOffset => Some(DataType::I64),
+            Self::Convert { .. } | Self::ConvertByAxis(_) => None,
+            Self::Select { .. } | Self::Table(_) | Self::ClampBytes(_) => None,
         }
     }
 
@@ -70,18 +82,28 @@ impl SliceOp {
     pub fn cycles_per_16_elements(&self) -> usize {
         match self {
             Self::Unary(function) => function.cycles(),
-            // These are scalar loops.
-            Self::BinaryFloats(Operator::Scalar(_)) => 600,
-            Self::BinaryIntegers(IntegerOperator::Scalar(_)) | Self::RoundAndOffset => 100,
-            Self::Table(_) | Self::ClampBytes(_) => 1,
+            Self::BinaryFloats(operator) => operator.cycles(),
+            Self::BinaryIntegers(operator, dtype) => operator.cycles(integer_type(*dtype)),
+            // This is a scalar loop.
+            Self::RoundAndOffset => 100,
+            Self::Logic(_) | Self::Table(_) | Self::ClampBytes(_) => 1,
             _ => 4,
         }
     }
 
-    /// Fills `to` from as many of the three arguments as the op takes. Only `BinaryFloats` uses `stores`.
-    pub fn run(&self, isa: Isa, &[a, b, c]: &[&[u8]; 3], to: &mut [u8], stores: Option<&NonTemporal>) {
+    /// Fills `to` from as many of the three arguments as the op takes. `position` is that of the first element in the
+    /// output. Only `BinaryFloats` uses `stores`.
+    pub fn run(
+        &self,
+        isa: Isa,
+        position: usize,
+        &[a, b, c]: &[&[u8]; 3],
+        to: &mut [u8],
+        stores: Option<&NonTemporal>,
+    ) {
         match *self {
             Self::Convert { from, to: encoding } => convert(isa, from, a, encoding, to),
+            Self::ConvertByAxis(ref conversion) => conversion.run(isa, position, a, to),
             Self::Unary(function) => unary::map(isa, function, cast_slice(a), cast_slice_mut(to)),
             Self::BinaryFloats(operator) => {
                 binary::floats(isa, operator, cast_slice(a), cast_slice(b), cast_slice_mut(to), stores)
@@ -90,15 +112,16 @@ impl SliceOp {
             Self::BinaryHalves(kernels, operator) => {
                 kernels.zip(operator, cast_slice(a), cast_slice(b), cast_slice_mut(to))
             }
-            Self::BinaryIntegers(operator) => {
-                binary::integers(isa, operator, cast_slice(a), cast_slice(b), cast_slice_mut(to))
+            Self::BinaryIntegers(operator, dtype) => {
+                binary::integers(isa, operator, integer_type(dtype), a, b, to)
             }
+            Self::Logic(operator) => binary::logic(isa, operator, a, b, to),
             Self::BinaryBytes(arithmetic) => arithmetic.apply(isa, a, b, to),
             Self::CompareFloats(relation) => {
                 binary::compare_floats(isa, relation, cast_slice(a), cast_slice(b), to)
             }
-            Self::CompareIntegers(relation) => {
-                binary::compare_integers(isa, relation, cast_slice(a), cast_slice(b), to)
+            Self::CompareIntegers(relation, dtype) => {
+                binary::compare_integers(isa, relation, integer_type(dtype), a, b, to)
             }
             Self::Select { element_size } => binary::select(isa, element_size, a, b, c, to),
             Self::Table(ref entries) => table::lookup(isa, entries, a, to),

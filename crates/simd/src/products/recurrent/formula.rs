@@ -95,7 +95,7 @@ fn operator(op: BinaryOp) -> Option<Operator> {
         BinaryOp::Sub => Operator::Sub,
         BinaryOp::Mul => Operator::Mul,
         BinaryOp::Div => Operator::Div,
-        BinaryOp::Pow => Operator::Scalar(f64::powf),
+        BinaryOp::Pow => Operator::Pow,
         BinaryOp::Min => Operator::Min,
         BinaryOp::Max => Operator::Max,
         BinaryOp::SquaredDifference => Operator::SquaredDifference,

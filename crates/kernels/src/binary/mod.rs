@@ -2,8 +2,12 @@
 //!
 //! Each takes as many elements as its output has room for.
 
+mod doubles;
+mod integers;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+pub use self::integers::{IntegerOperator, IntegerType, LogicOperator, compare_integers, integers, logic};
 use crate::vector::{Floats, InOut, dispatch, math};
 use crate::{Isa, NonTemporal};
 
@@ -23,11 +27,30 @@ pub enum Operator {
     SquaredDifference,
     /// `a * b` where `a` is below zero, and `a` elsewhere.
     Prelu,
-    /// Any other function, called for each pair.
-    Scalar(fn(f64, f64) -> f64),
+    /// The quotient, rounded down.
+    FloorDiv,
+    /// The remainder with the dividend's sign.
+    Rem,
+    /// The remainder with the divisor's sign.
+    Mod,
+    Pow,
+    /// The angle of the point `(b, a)`.
+    Atan2,
 }
 
-/// Applies an operator to floats. With `non_temporal`, the results bypass the cache.
+impl Operator {
+    /// About how many cycles 16 elements take, for dividing work between threads.
+    pub fn cycles(self) -> usize {
+        match self {
+            Self::Pow => 70,
+            Self::FloorDiv | Self::Rem | Self::Mod => 32,
+            Self::Atan2 => 20,
+            _ => 4,
+        }
+    }
+}
+
+/// Applies an operator to floats. With `non_temporal`, the results of the cheap operators bypass the cache.
 pub fn floats(
     isa: Isa,
     operator: Operator,
@@ -67,8 +90,45 @@ pub fn floats(
         Operator::Max => each!(s, a, b => a.maximum(b)),
         Operator::SquaredDifference => each!(s, a, b => (a - b) * (a - b)),
         Operator::Prelu => each!(s, a, b => math::by_sign(s, a, a * b, a)),
-        Operator::Scalar(function) => zip(a, b, to, |a, b| function(a.into(), b.into()) as f32),
+        Operator::FloorDiv | Operator::Rem | Operator::Mod | Operator::Pow | Operator::Atan2 => {
+            costly_floats(isa, operator, a, b, to)
+        }
     });
+}
+
+/// The operators that take longer than their memory traffic. They are kept apart so that a call for a cheap one
+/// need not set up their stack frame.
+#[inline(never)]
+fn costly_floats(isa: Isa, operator: Operator, a: &[f32], b: &[f32], to: &mut [f32]) {
+    let (a, b) = (&a[..to.len()], &b[..to.len()]);
+    dispatch!(isa, move s => match operator {
+        Operator::Pow => zip(a, b, to, doubles::power),
+        Operator::FloorDiv => zip(a, b, to, doubles::floor_quotient),
+        Operator::Rem | Operator::Mod => {
+            remainders(a, b, to);
+            if matches!(operator, Operator::Mod) {
+                for (to, &b) in to.iter_mut().zip(b) {
+                    *to = doubles::with_divisors_sign(*to, b);
+                }
+            }
+        }
+        _ => InOut::between(a, to).map_with(s, [b], 0.0, #[inline(always)] |y, [x]| math::atan2(s, y, x)),
+    });
+}
+
+/// `a % b`. The standard library does the rare pairs that the vector loop leaves.
+#[inline(always)]
+fn remainders(a: &[f32], b: &[f32], to: &mut [f32]) {
+    let mut has_rare_pairs = false;
+    for ((to, &a), &b) in to.iter_mut().zip(a).zip(b) {
+        *to = doubles::remainder_unless_rare(a, b);
+        has_rare_pairs |= to.is_nan();
+    }
+    if has_rare_pairs {
+        for ((to, a), b) in to.iter_mut().zip(a).zip(b).filter(|((to, _), _)| to.is_nan()) {
+            *to = a % b;
+        }
+    }
 }
 
 /// A loop that the compiler vectorises, since it knows that all three slices have one length.
@@ -78,38 +138,6 @@ fn zip<A: Copy, B>(a: &[A], b: &[A], to: &mut [B], function: impl Fn(A, A) -> B)
     for at in 0..to.len() {
         to[at] = function(a[at], b[at]);
     }
-}
-
-/// A function of two integers. Arithmetic wraps.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs, reason = "most variants are the function of that name")]
-#[non_exhaustive]
-pub enum IntegerOperator {
-    Add,
-    Sub,
-    Mul,
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    /// Any other function, called for each pair.
-    Scalar(fn(i64, i64) -> i64),
-}
-
-/// Applies an operator to integers.
-pub fn integers(isa: Isa, operator: IntegerOperator, a: &[i64], b: &[i64], to: &mut [i64]) {
-    dispatch!(isa, move _s => match operator {
-        IntegerOperator::Add => zip(a, b, to, i64::wrapping_add),
-        IntegerOperator::Sub => zip(a, b, to, i64::wrapping_sub),
-        IntegerOperator::Mul => zip(a, b, to, i64::wrapping_mul),
-        IntegerOperator::Min => zip(a, b, to, i64::min),
-        IntegerOperator::Max => zip(a, b, to, i64::max),
-        IntegerOperator::And => zip(a, b, to, |a, b| a & b),
-        IntegerOperator::Or => zip(a, b, to, |a, b| a | b),
-        IntegerOperator::Xor => zip(a, b, to, |a, b| a ^ b),
-        IntegerOperator::Scalar(function) => zip(a, b, to, function),
-    });
 }
 
 /// How two numbers may be related. Only `NotEqual` holds for NaN.
@@ -125,22 +153,18 @@ pub enum Relation {
 
 /// Writes 1 where floats are so related, and 0 elsewhere.
 pub fn compare_floats(isa: Isa, relation: Relation, a: &[f32], b: &[f32], to: &mut [u8]) {
-    dispatch!(isa, move _s => compare(relation, a, b, to));
-}
-
-/// Writes 1 where integers are so related, and 0 elsewhere.
-pub fn compare_integers(isa: Isa, relation: Relation, a: &[i64], b: &[i64], to: &mut [u8]) {
-    dispatch!(isa, move _s => compare(relation, a, b, to));
-}
-
-#[inline(always)]
-fn compare<T: Copy + PartialOrd>(relation: Relation, a: &[T], b: &[T], to: &mut [u8]) {
     let negated = matches!(relation, Relation::NotEqual);
-    match relation {
-        Relation::Equal | Relation::NotEqual => zip(a, b, to, |a, b| u8::from((a == b) != negated)),
-        Relation::Less => zip(a, b, to, |a, b| u8::from(a < b)),
-        Relation::LessOrEqual => zip(a, b, to, |a, b| u8::from(a <= b)),
-    }
+    dispatch!(isa, move _s => match relation {
+        Relation::Equal | Relation::NotEqual => compare_by(a, b, to, negated, |a, b| a == b),
+        Relation::Less => compare_by(a, b, to, false, |a, b| a < b),
+        Relation::LessOrEqual => compare_by(a, b, to, false, |a, b| a <= b),
+    });
+}
+
+/// Writes 1 where `holds` does and 0 elsewhere, or the opposite if it is `negated`.
+#[inline(always)]
+fn compare_by<T: Copy>(a: &[T], b: &[T], to: &mut [u8], negated: bool, holds: impl Fn(T, T) -> bool) {
+    zip(a, b, to, |a, b| u8::from(holds(a, b) != negated));
 }
 
 /// Copies aligned elements of 1, 2, 4 or 8 bytes from `a` where the condition is not zero, and else from `b`.
