@@ -24,6 +24,7 @@
 //! | `networks`, `engines` | Generators of whole graphs, and their tests through the runtime |
 //! | `rewrites` | A generator for each of the runtime's rewrites |
 //! | `outliers` | NaNs and huge values in a convolution's input reach only the outputs whose windows hold them |
+//! | `edge_values` | Elementwise layers at the ends of every type's range, and the special forms that random ones seldom take |
 //! | `hostile` | Extreme sizes and settings give a result or a clear error, at once |
 //! | `families` | A graph that was rewritten for one shape is right at every other |
 //! | `history` | Results do not depend on the shapes that an engine has run before |
@@ -48,6 +49,8 @@ mod backends;
 mod block_weights;
 #[cfg(feature = "simd")]
 mod compact_weights;
+#[cfg(feature = "simd")]
+mod edge_values;
 mod engines;
 mod families;
 mod harness;

@@ -60,6 +60,12 @@ fn lookup_in_out(isa: Isa, table: &[u8; 256], mut data: InOut<'_, u8>) {
         // SAFETY: the tier has these features.
         #[cfg(target_arch = "x86_64")]
         Tier::Avx512Bf16 => unsafe { x86::permute_bytes(table, &mut data) },
+        // Ice Lake lacks BF16, but has VBMI.
+        #[cfg(target_arch = "x86_64")]
+        Tier::Avx512Vnni if is_x86_feature_detected!("avx512vbmi") => {
+            // SAFETY: the tier has the other features.
+            unsafe { x86::permute_bytes(table, &mut data) }
+        }
         // SAFETY: the tier has these features.
         #[cfg(target_arch = "x86_64")]
         Tier::Avx512 | Tier::Avx512Vnni => unsafe { x86::permute_words(table, &mut data) },

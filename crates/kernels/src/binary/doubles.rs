@@ -68,22 +68,36 @@ fn is_whole(x: f32) -> bool {
     (x >= INTEGRAL) | (x + INTEGRAL - INTEGRAL == x)
 }
 
-/// C's `powf`, with all its special cases.
+/// The first half of [`power`]: the binary logarithm of the result's magnitude.
 #[inline(always)]
-pub(super) fn power(base: f32, exponent: f32) -> f32 {
+pub(super) fn log2_of_power(base: f32, exponent: f32) -> f64 {
     let size = base.abs();
-    let is_finite = size < f32::INFINITY;
-    let is_ordinary = is_finite & (size != 0.0);
+    let is_ordinary = (size < f32::INFINITY) & (size != 0.0);
     let special_logarithm = select(size == 0.0, f32::NEG_INFINITY, size);
     // The logarithm of an ordinary number needs nothing added. For the others `log2` is finite, and gets lost.
     let logarithm = log2(size.into()) + f64::from(select(is_ordinary, 0.0, special_logarithm));
-    let magnitude = exp2(logarithm * f64::from(exponent)) as f32;
-    let magnitude = select((size == 1.0) | (exponent == 0.0), 1.0, magnitude);
+    logarithm * f64::from(exponent)
+}
 
+/// C's `powf`, with all its special cases, given [`log2_of_power`].
+#[inline(always)]
+pub(super) fn power(base: f32, exponent: f32, logarithm: f64) -> f32 {
+    let size = base.abs();
+    let magnitude = select((size == 1.0) | (exponent == 0.0), 1.0, exp2(logarithm) as f32);
     let has_whole_exponent = is_whole(exponent.abs());
     let has_odd_exponent = has_whole_exponent & !is_whole(0.5 * exponent.abs());
     let signed = magnitude.copysign(select(has_odd_exponent, base, 1.0));
-    select((base < 0.0) & is_finite & !has_whole_exponent, f32::NAN, signed)
+    select((base < 0.0) & (size < f32::INFINITY) & !has_whole_exponent, f32::NAN, signed)
+}
+
+/// `x` to a power below 16, by squaring.
+#[inline(always)]
+pub(super) fn whole_power(x: f64, exponent: u8) -> f64 {
+    let mut result = select(exponent & 8 == 0, 1.0, x);
+    for bit in [4, 2, 1] {
+        result = result * result * select(exponent & bit == 0, 1.0, x);
+    }
+    result
 }
 
 /// `floor(a / b)`. In `f32`, a quotient just below an integer could round up to it.

@@ -10,7 +10,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Not, Sub};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::doubles::ROUNDER;
-use super::{Relation, compare_by, zip};
+use super::{BATCH, Relation, compare_by, zip};
 use crate::Isa;
 use crate::vector::dispatch;
 
@@ -178,18 +178,13 @@ fn arithmetic<W: Word>(
     use IntegerOperator::*;
     let (a, b, to): (&[W], &[W], &mut [W]) = (cast_slice(a), cast_slice(b), cast_slice_mut(to));
     let sign = sign_bit::<W>(of);
-    // One loop serves `Min` and `Max`, since inverting every bit reverses the order. Another serves all divisions.
+    // One loop serves `Min` and `Max`, since inverting every bit reverses the order.
     let order = std::hint::black_box(sign ^ W::mask(operator == Max));
-    let division = std::hint::black_box(Division {
-        sign,
-        rounds_down: W::mask(matches!(operator, FloorDiv | Mod)),
-        gives_remainder: W::mask(matches!(operator, Rem | Mod)),
-    });
     dispatch!(isa, move _s => match operator {
         Add => zip(a, b, to, |a, b| a + b),
         Sub => zip(a, b, to, |a, b| a - b),
         Mul => zip(a, b, to, |a, b| a * b),
-        Div | FloorDiv | Rem | Mod => zip(a, b, to, #[inline(always)] |a, b| division.of(a, b)),
+        Div | FloorDiv | Rem | Mod => divide(operator, a, b, sign, to),
         Min | Max => zip(a, b, to, |a, b| select(a ^ order < b ^ order, a, b)),
         Prelu => zip(a, b, to, |a, b| select(a & sign == W::ZERO, a, a * b)),
         ShiftLeft => zip(a, b, to, W::shift_left),
@@ -202,37 +197,37 @@ fn arithmetic<W: Word>(
     });
 }
 
-/// One of the four kinds of division.
-#[derive(Clone, Copy)]
-struct Division<W> {
-    /// The [`sign_bit`].
-    sign: W,
-    /// A [mask](Word::mask). Otherwise the quotient is rounded towards zero.
-    rounds_down: W,
-    /// A mask. Otherwise the result is the quotient.
-    gives_remainder: W,
-}
-
-impl<W: Word> Division<W> {
-    #[inline(always)]
-    fn of(self, a: W, b: W) -> W {
-        let (a_negative, b_negative) = (W::mask(a & self.sign != W::ZERO), W::mask(b & self.sign != W::ZERO));
-        let signs_differ = a_negative ^ b_negative;
-        let divisor = b.negated_by(b_negative).max(W::ONE);
-        let quotient = a.negated_by(a_negative).quotient(divisor).negated_by(signs_differ);
-        let remainder = a - quotient * b;
-        // As a number, the mask is -1 where the quotient was rounded up but should have been rounded down.
-        let too_high = self.rounds_down & signs_differ & W::mask(remainder != W::ZERO);
-        let (quotient, remainder) = (quotient + too_high, remainder + (b & too_high));
-        (remainder & self.gives_remainder | quotient & !self.gives_remainder) & W::mask(b != W::ZERO)
+/// Does any of the four kinds of division. All start from the quotient that is rounded towards zero.
+#[inline(always)]
+fn divide<W: Word>(operator: IntegerOperator, a: &[W], b: &[W], sign: W, to: &mut [W]) {
+    use IntegerOperator::*;
+    let is_negative = |x: W| W::mask(x & sign != W::ZERO);
+    // As masks that the compiler cannot see through, these do not multiply the loops.
+    let [rounds_down, gives_remainder] = std::hint::black_box([
+        W::mask(matches!(operator, FloorDiv | Mod)),
+        W::mask(matches!(operator, Rem | Mod)),
+    ]);
+    for ((to, a), b) in to.chunks_mut(BATCH).zip(a.chunks(BATCH)).zip(b.chunks(BATCH)) {
+        zip(a, b, to, |a, b| {
+            let dividend = a.negated_by(is_negative(a)) & W::mask(b != W::ZERO);
+            dividend.quotient(b.negated_by(is_negative(b)).max(W::ONE)).negated_by(is_negative(a ^ b))
+        });
+        if operator == Div {
+            continue;
+        }
+        for ((to, &a), &b) in to.iter_mut().zip(a).zip(b) {
+            let remainder = (a - *to * b) & W::mask(b != W::ZERO);
+            // As a number, the mask is -1 where the quotient was rounded up but should have been rounded down.
+            let too_high = rounds_down & is_negative(a ^ b) & W::mask(remainder != W::ZERO);
+            let (quotient, remainder) = (*to + too_high, remainder + (b & too_high));
+            *to = remainder & gives_remainder | quotient & !gives_remainder;
+        }
     }
 }
 
 /// Exponentiation by squaring. A batch of elements takes each step together, until no exponent has a bit left.
 #[inline(always)]
 fn powers<W: Word>(bases: &[W], exponents: &[W], sign: W, to: &mut [W]) {
-    const BATCH: usize = 256;
-
     let (mut squares, mut bits) = ([W::ZERO; BATCH], [W::ZERO; BATCH]);
     for ((to, bases), exponents) in to.chunks_mut(BATCH).zip(bases.chunks(BATCH)).zip(exponents.chunks(BATCH))
     {

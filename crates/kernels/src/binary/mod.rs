@@ -11,6 +11,9 @@ pub use self::integers::{IntegerOperator, IntegerType, LogicOperator, compare_in
 use crate::vector::{Floats, InOut, dispatch, math};
 use crate::{Isa, NonTemporal};
 
+/// The elements that a kernel of several passes takes through all of them at a time.
+const BATCH: usize = 256;
+
 /// A function of two floats.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "most variants are the function of that name")]
@@ -102,7 +105,7 @@ pub fn floats(
 fn costly_floats(isa: Isa, operator: Operator, a: &[f32], b: &[f32], to: &mut [f32]) {
     let (a, b) = (&a[..to.len()], &b[..to.len()]);
     dispatch!(isa, move s => match operator {
-        Operator::Pow => zip(a, b, to, doubles::power),
+        Operator::Pow => powers(a, b, to),
         Operator::FloorDiv => zip(a, b, to, doubles::floor_quotient),
         Operator::Rem | Operator::Mod => {
             remainders(a, b, to);
@@ -114,6 +117,43 @@ fn costly_floats(isa: Isa, operator: Operator, a: &[f32], b: &[f32], to: &mut [f
         }
         _ => InOut::between(a, to).map_with(s, [b], 0.0, #[inline(always)] |y, [x]| math::atan2(s, y, x)),
     });
+}
+
+/// Takes two passes over each batch. In one pass, each vector would be a chain of dependent instructions too long
+/// for the CPU to overlap with the next vector's.
+#[inline(always)]
+fn powers(bases: &[f32], exponents: &[f32], to: &mut [f32]) {
+    let mut logarithms = [0.0; BATCH];
+    for ((to, bases), exponents) in to.chunks_mut(BATCH).zip(bases.chunks(BATCH)).zip(exponents.chunks(BATCH))
+    {
+        let (bases, exponents, logarithms) =
+            (&bases[..to.len()], &exponents[..to.len()], &mut logarithms[..to.len()]);
+        zip(bases, exponents, logarithms, doubles::log2_of_power);
+        for at in 0..to.len() {
+            to[at] = doubles::power(bases[at], exponents[at], logarithms[at]);
+        }
+    }
+}
+
+/// A small whole exponent, for which multiplying is faster than [`Operator::Pow`] and as accurate.
+#[derive(Clone, Copy, Debug)]
+pub struct WholeExponent(i8);
+
+impl WholeExponent {
+    /// `None` unless the exponent is a whole number from -15 to 15.
+    pub fn new(exponent: f32) -> Option<Self> {
+        (exponent.fract() == 0.0 && exponent.abs() < 16.0).then_some(Self(exponent as i8))
+    }
+
+    /// Writes each element of `from`, to this power, to `to`.
+    pub fn apply(self, isa: Isa, from: &[f32], to: &mut [f32]) {
+        let exponent = self.0.unsigned_abs();
+        dispatch!(isa, move _s => if self.0 < 0 {
+            zip(from, from, to, |x, _| doubles::whole_power(f64::from(x).recip(), exponent) as f32);
+        } else {
+            zip(from, from, to, |x, _| doubles::whole_power(x.into(), exponent) as f32);
+        });
+    }
 }
 
 /// `a % b`. The standard library does the rare pairs that the vector loop leaves.

@@ -5,7 +5,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::truncate::Truncate;
+use super::truncate::{self, Truncate};
 use crate::Isa;
 use crate::quantize::{ByteQuantization, dequantize, quantize};
 use crate::vector::dispatch;
@@ -156,7 +156,7 @@ fn convert_directly(isa: Isa, from: Encoding, source: &[u8], to: Encoding, targe
         (F32, U16) => each_per_tier!(|x: f32| u16::truncate(x)),
         (F32, I32) => each_per_tier!(|x: f32| i32::truncate(x)),
         (F32, U32) => each_per_tier!(|x: f32| u32::truncate(x)),
-        (F32, I64) => each_per_tier!(|x: f32| i64::truncate(x)),
+        (F32, I64) => dispatch!(isa, move _s => truncate::to_i64(cast_slice(source), cast_slice_mut(target))),
         (F32, U64) => each!(f32 => u64),
         (F32, Bool) => each_per_tier!(|x: f32| u8::from(x != 0.0)),
         (F64, F32) => each_per_tier!(f64 => f32),

@@ -5,7 +5,7 @@
 
 use std::f32::consts::{FRAC_2_PI, FRAC_PI_2, PI};
 
-use super::{Polynomial, abs, by_sign, square_for_series, times_sign};
+use super::{MANTISSA_BITS, Polynomial, abs, by_sign, square_for_series, times_sign};
 use crate::vector::{Addend, Floats, Ints, SimdToken};
 
 /// An angle in the form `n * π/2 + r`.
@@ -18,52 +18,72 @@ struct Quadrant<S: SimdToken> {
 }
 
 impl<S: SimdToken> Quadrant<S> {
-    /// The greatest angle that [`Self::of`] reduces accurately.
-    const LIMIT: f32 = if S::FUSED { 1_048_576.0 } else { 6400.0 };
-
     /// Reduces an angle that is not negative, by subtracting `n * π/2` a part at a time.
     #[inline(always)]
     fn of(s: S, angle: S::F32) -> Self {
         /// Adding this rounds to an integer, and leaves that in the low bits.
         const ROUNDER: f32 = (3 << 22) as f32;
+        /// The greatest angle for which the parts are precise enough.
+        const LIMIT: f32 = 1_048_576.0;
         const PARTS: &[f32] = &[FRAC_PI_2, -4.371139e-8, -1.7151245e-15];
         /// All but the last have 12 bits, like `n`, so that their products are exact without a fused multiply.
         const SHORT_PARTS: &[f32] = &[1.5708008, -4.4535846e-6, -8.706138e-10, 6.223372e-14];
+        const SHORT_LIMIT: f32 = 6400.0;
         // Both reach 0.83, since `n` can be one off near the middle between two multiples.
         const SIN: &Polynomial<3> = &Polynomial::new([-0.00019473335, 0.008331838, -0.1666665]);
         const COS: &Polynomial<5> = &Polynomial::new([2.4392233e-5, -0.0013886951, 0.041666638, -0.5, 1.0]);
 
         let rounded = angle.mul_add(s.splat(FRAC_2_PI), s.addend(&const { Addend::new(ROUNDER) }));
         let multiple = rounded - s.splat(ROUNDER);
-        let mut r = angle;
-        for &part in if S::FUSED { PARTS } else { SHORT_PARTS } {
+        let (parts, limit) = if S::FUSED { (PARTS, LIMIT) } else { (SHORT_PARTS, SHORT_LIMIT) };
+        let (mut n, mut r) = (rounded.to_bits(), angle);
+        for &part in parts {
             r = multiple.mul_add(s.splat(-part), r);
         }
-        let (n, square) = (rounded.to_bits(), square_for_series(s, r));
+        if s.any(s.splat(limit).less_than(angle)) {
+            let [mut angles, mut multiples, mut rests] = [[0.0; 16]; 3];
+            angle.store(&mut angles);
+            rounded.store(&mut multiples);
+            r.store(&mut rests);
+            reduce_huge_angles(&angles[..S::LANES], limit, &mut multiples, &mut rests);
+            (n, r) = (s.load(&multiples).to_bits(), s.load(&rests));
+        }
+        let square = square_for_series(s, r);
         let is_even = (n & s.splat_i32(1)).to_f32().equals(s.splat(0.0));
         Self { n, is_even, sin_r: SIN.odd_series(s, r, square), cos_r: COS.at(s, square) }
     }
+}
 
-    /// `result`, with the standard library's `function` of `x` in the lanes that are beyond [`Self::LIMIT`]. Those
-    /// need hundreds of bits of `π`.
-    #[inline(always)]
-    fn with_huge_angles(s: S, x: S::F32, result: S::F32, function: fn(f32) -> f32) -> S::F32 {
-        #[cold]
-        #[inline(never)]
-        fn recompute(angles: &[f32], limit: f32, function: fn(f32) -> f32, results: &mut [f32]) {
-            for (result, &angle) in results.iter_mut().zip(angles).filter(|(_, angle)| angle.abs() > limit) {
-                *result = function(angle);
-            }
-        }
+/// Payne and Hanek's reduction, for the finite angles above `limit`, which is at least 2⁹. It writes `n` as the bits
+/// of an element of `multiples`, and `r` to `rests`.
+///
+/// An angle is a 24-bit integer times a power of two. In its product with `2/π`, the earlier bits of that constant
+/// give only whole turns, and the later ones are negligible. So the exponent picks a window of them.
+#[cold]
+#[inline(never)]
+fn reduce_huge_angles(angles: &[f32], limit: f32, multiples: &mut [f32], rests: &mut [f32]) {
+    /// `2/π`, with 16 bits before the point.
+    const BITS: &[u8; 30] = b"\x00\x00\xa2\xf9\x83\x6e\x4e\x44\x15\x29\xfc\x27\x57\xd1\xf5\x34\
+                              \xdd\xc0\xdb\x62\x95\x99\x3c\x43\x90\x41\xfe\x51\x63\xab";
+    /// The biased exponent whose window starts at the first of those bits: that of 2⁹.
+    const FIRST_EXPONENT: u32 = 136;
+    const LEADING_ONE: u32 = 1 << MANTISSA_BITS;
+    /// The angle that a unit of the fraction stands for.
+    const UNIT: f64 = std::f64::consts::FRAC_PI_2 / (1u128 << 64) as f64;
 
-        if !s.any(s.splat(Self::LIMIT).less_than(abs(s, x))) {
-            return result;
+    for ((&angle, multiple), rest) in angles.iter().zip(multiples).zip(rests) {
+        if angle > limit && angle.is_finite() {
+            let start = (angle.to_bits() >> MANTISSA_BITS) - FIRST_EXPONENT;
+            let bytes = bytemuck::pod_read_unaligned(&BITS[start as usize / 8..][..16]);
+            let window = u128::from_be_bytes(bytes) << (start % 8);
+            let integer = (angle.to_bits() % LEADING_ONE) | LEADING_ONE;
+            // The angle in quadrants, with two bits before the point.
+            let quadrants = (window.wrapping_mul(integer.into()) >> 64) as u64;
+            // As a signed number, the fraction is the distance from the nearest multiple.
+            let fraction = (quadrants << 2) as i64;
+            *multiple = f32::from_bits((quadrants >> 62) as u32 + u32::from(fraction < 0));
+            *rest = (fraction as f64 * UNIT) as f32;
         }
-        let (mut angles, mut results) = ([0.0; 16], [0.0; 16]);
-        x.store(&mut angles);
-        result.store(&mut results);
-        recompute(&angles[..S::LANES], Self::LIMIT, function, &mut results);
-        s.load(&results)
     }
 }
 
@@ -72,7 +92,7 @@ pub(crate) fn sin<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     let Quadrant { n, is_even, sin_r, cos_r } = Quadrant::of(s, abs(s, x));
     // It is negative in quadrants 2 and 3.
     let sign = (n.shift_left(30) ^ x.to_bits()).as_f32();
-    Quadrant::with_huge_angles(s, x, times_sign(s, S::F32::select(is_even, sin_r, cos_r), sign), f32::sin)
+    times_sign(s, S::F32::select(is_even, sin_r, cos_r), sign)
 }
 
 #[inline(always)]
@@ -80,7 +100,7 @@ pub(crate) fn cos<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     let Quadrant { n, is_even, sin_r, cos_r } = Quadrant::of(s, abs(s, x));
     // It is the sine of the next quadrant.
     let sign = (n + s.splat_i32(1)).shift_left(30).as_f32();
-    Quadrant::with_huge_angles(s, x, times_sign(s, S::F32::select(is_even, cos_r, sin_r), sign), f32::cos)
+    times_sign(s, S::F32::select(is_even, cos_r, sin_r), sign)
 }
 
 #[inline(always)]
@@ -89,7 +109,7 @@ pub(crate) fn tan<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     // In odd quadrants it is `-cos(r) / sin(r)`.
     let ratio = S::F32::select(is_even, sin_r, cos_r) / S::F32::select(is_even, cos_r, sin_r);
     let sign = (n.shift_left(31) ^ x.to_bits()).as_f32();
-    Quadrant::with_huge_angles(s, x, times_sign(s, ratio, sign), f32::tan)
+    times_sign(s, ratio, sign)
 }
 
 /// What `asin` and `acos` share: whether `|x|` is above a half, and then `acos(|x|) / 2`, or else `asin(|x|)`.

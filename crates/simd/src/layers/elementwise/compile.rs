@@ -9,7 +9,7 @@ use inferrite_core::backend::{Operand, Operation, Precision, Unsupported};
 use inferrite_core::layer::{BinaryOp, CompareOp};
 use inferrite_core::{DataType, Element, Layer, Result, Shape, Tensor, TensorInfo, ValueId};
 use inferrite_kernels::Isa;
-use inferrite_kernels::binary::{IntegerOperator, Operator};
+use inferrite_kernels::binary::{IntegerOperator, Operator, WholeExponent};
 use inferrite_kernels::convert::Encoding;
 use inferrite_kernels::halves::{HalfFunction, HalfKernels};
 use inferrite_kernels::quantize::ByteArithmetic;
@@ -172,9 +172,14 @@ impl ChainCompiler {
             let result = self.emit(SliceOp::BinaryIntegers(operator, a.info.dtype()), &arguments);
             return Ok(self.convert(result, encoding::of(a.info)?, encoding::of(y)?));
         }
-        let result = if let Some(UnaryForm { functions, operand }) = operators::unary_form(op, a, b)? {
+        let result = if let Some(UnaryForm { function, operand }) = operators::unary_form(op, a, b)? {
             let x = self.widened(operand)?;
-            functions.into_iter().fold(x, |x, function| self.unary_floats(function, x))
+            self.unary_floats(function, x)
+        } else if op == BinaryOp::Pow
+            && let Some(exponent) = operators::scalar_constant(b)?.and_then(WholeExponent::new)
+        {
+            let x = self.widened(a)?;
+            self.emit(SliceOp::WholePower(exponent), &[x])
         } else {
             let left = self.widened(a)?;
             let right = if a.id == b.id { left } else { self.widened(b)? };

@@ -77,6 +77,10 @@ impl AxisConversion {
 impl ChainCompiler {
     /// Gives `x` the type of `y`.
     pub fn conversion(&mut self, x: Operand<'_>, y: &TensorInfo) -> Result<Argument> {
+        if x.info.dtype() == DataType::Bool && y.dtype() == DataType::Bool {
+            // Like any other layer, this must write 0 or 1.
+            return Ok(self.integers(x));
+        }
         let stored = self.stored(x);
         let (numbers, from) = match unencodable_quantization(x.info) {
             Some(quantization) => (self.dequantize(stored, x.info.dtype(), quantization)?, Encoding::F32),

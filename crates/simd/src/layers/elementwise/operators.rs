@@ -59,8 +59,7 @@ pub(super) fn comparison(op: CompareOp) -> Comparison {
 
 /// A binary layer as a function of one of its operands.
 pub(super) struct UnaryForm<'a> {
-    /// The functions to apply, one after the other.
-    pub functions: Vec<Function>,
+    pub function: Function,
     pub operand: Operand<'a>,
 }
 
@@ -69,24 +68,21 @@ pub(super) fn unary_form<'a>(op: BinaryOp, a: Operand<'a>, b: Operand<'a>) -> Re
     let linear = |scale, offset| Function::Linear { scale, offset };
     // Adding -0 changes no number, not even the sign of a zero.
     let times = |scale| linear(scale, -0.0);
-    let (functions, operand) = match (op, scalar_constant(a)?, scalar_constant(b)?) {
-        (BinaryOp::Add, _, Some(constant)) => (vec![linear(1.0, constant)], a),
-        (BinaryOp::Add, Some(constant), _) => (vec![linear(1.0, constant)], b),
-        (BinaryOp::Sub, _, Some(constant)) => (vec![linear(1.0, -constant)], a),
-        (BinaryOp::Sub, Some(constant), _) => (vec![linear(-1.0, constant)], b),
-        (BinaryOp::Mul, _, Some(constant)) => (vec![times(constant)], a),
-        (BinaryOp::Mul, Some(constant), _) => (vec![times(constant)], b),
-        (BinaryOp::Pow, _, Some(-2.0)) => (vec![Function::Reciprocal, Function::Square], a),
-        (BinaryOp::Pow, _, Some(-1.0)) => (vec![Function::Reciprocal], a),
-        (BinaryOp::Pow, _, Some(-0.5)) => (vec![Function::InverseHalfPower], a),
-        (BinaryOp::Pow, _, Some(0.5)) => (vec![Function::HalfPower], a),
-        (BinaryOp::Pow, _, Some(1.0)) => (vec![times(1.0)], a),
-        (BinaryOp::Pow, _, Some(2.0)) => (vec![Function::Square], a),
-        (BinaryOp::Pow, _, Some(3.0)) => (vec![Function::Cube], a),
-        (BinaryOp::Pow, _, Some(4.0)) => (vec![Function::Square, Function::Square], a),
+    let (function, operand) = match (op, scalar_constant(a)?, scalar_constant(b)?) {
+        (BinaryOp::Add, _, Some(constant)) => (linear(1.0, constant), a),
+        (BinaryOp::Add, Some(constant), _) => (linear(1.0, constant), b),
+        (BinaryOp::Sub, _, Some(constant)) => (linear(1.0, -constant), a),
+        (BinaryOp::Sub, Some(constant), _) => (linear(-1.0, constant), b),
+        (BinaryOp::Mul, _, Some(constant)) => (times(constant), a),
+        (BinaryOp::Mul, Some(constant), _) => (times(constant), b),
+        (BinaryOp::Pow, _, Some(-1.0)) => (Function::Reciprocal, a),
+        (BinaryOp::Pow, _, Some(-0.5)) => (Function::InverseHalfPower, a),
+        (BinaryOp::Pow, _, Some(0.5)) => (Function::HalfPower, a),
+        (BinaryOp::Pow, _, Some(2.0)) => (Function::Square, a),
+        (BinaryOp::Pow, _, Some(3.0)) => (Function::Cube, a),
         _ => return Ok(None),
     };
-    Ok(Some(UnaryForm { functions, operand }))
+    Ok(Some(UnaryForm { function, operand }))
 }
 
 /// The value of an operand that is one constant number, unless it is quantized.

@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::DataType;
-use inferrite_kernels::binary::{self, IntegerOperator, LogicOperator, Operator, Relation};
+use inferrite_kernels::binary::{self, IntegerOperator, LogicOperator, Operator, Relation, WholeExponent};
 use inferrite_kernels::convert::{Encoding, convert};
 use inferrite_kernels::halves::{HalfFunction, HalfKernels, HalfOperator};
 use inferrite_kernels::quantize::ByteArithmetic;
@@ -21,6 +21,8 @@ pub(super) enum SliceOp {
     ConvertByAxis(AxisConversion),
     /// `f32 → f32`
     Unary(Function),
+    /// `f32 → f32`: a power with a constant exponent.
+    WholePower(WholeExponent),
     /// `(f32, f32) → f32`
     BinaryFloats(Operator),
     /// `f16 → f16`
@@ -52,7 +54,7 @@ impl SliceOp {
     pub fn result_size(&self) -> usize {
         match self {
             Self::Convert { to, .. } => to.size(),
-            Self::Unary(_) | Self::BinaryFloats(_) => size_of::<f32>(),
+            Self::Unary(_) | Self::WholePower(_) | Self::BinaryFloats(_) => size_of::<f32>(),
             Self::UnaryHalves(..) | Self::BinaryHalves(..) => DataType::F16.size(),
             Self::ConvertByAxis(conversion) => conversion.result_size(),
             Self::BinaryIntegers(_, dtype) => dtype.size(),
@@ -66,9 +68,11 @@ impl SliceOp {
     /// The type that it does arithmetic in, unless it only converts, picks or looks up.
     pub fn arithmetic(&self) -> Option<DataType> {
         match self {
-            Self::Unary(_) | Self::BinaryFloats(_) | Self::BinaryBytes(_) | Self::CompareFloats(_) => {
-                Some(DataType::F32)
-            }
+            Self::Unary(_)
+            | Self::WholePower(_)
+            | Self::BinaryFloats(_)
+            | Self::BinaryBytes(_)
+            | Self::CompareFloats(_) => Some(DataType::F32),
             Self::UnaryHalves(..) | Self::BinaryHalves(..) => Some(DataType::F16),
             Self::BinaryIntegers(_, dtype) | Self::CompareIntegers(_, dtype) => Some(*dtype),
             Self::Logic(_) => Some(DataType::Bool),
@@ -82,6 +86,7 @@ impl SliceOp {
     pub fn cycles_per_16_elements(&self) -> usize {
         match self {
             Self::Unary(function) => function.cycles(),
+            Self::WholePower(_) => 12,
             Self::BinaryFloats(operator) => operator.cycles(),
             Self::BinaryIntegers(operator, dtype) => operator.cycles(integer_type(*dtype)),
             // This is a scalar loop.
@@ -105,6 +110,7 @@ impl SliceOp {
             Self::Convert { from, to: encoding } => convert(isa, from, a, encoding, to),
             Self::ConvertByAxis(ref conversion) => conversion.run(isa, position, a, to),
             Self::Unary(function) => unary::map(isa, function, cast_slice(a), cast_slice_mut(to)),
+            Self::WholePower(exponent) => exponent.apply(isa, cast_slice(a), cast_slice_mut(to)),
             Self::BinaryFloats(operator) => {
                 binary::floats(isa, operator, cast_slice(a), cast_slice(b), cast_slice_mut(to), stores)
             }
