@@ -37,7 +37,7 @@
 //! 6. `requantize` and `bytes`: the epilogue that turns `i32` sums into bytes.
 //!
 //! The rest can be read alone: `depthwise`, [`winograd`], [`blocks`] (weights of 2, 4 or 8 bits),
-//! `dots` (very few columns), `compact` (`f32` weights in
+//! `dots` (very few columns), `runs` (adding up a transposed convolution), `compact` (`f32` weights in
 //! 16 bits), `saturation` (exact bytes on AVX2), `activations` (converting bytes for an instruction), `epilogue` and
 //! `dequantize` (epilogues that run from memory).
 
@@ -56,6 +56,7 @@ mod lhs;
 mod pack;
 mod prefetch;
 mod requantize;
+mod runs;
 mod saturation;
 #[cfg(test)]
 mod tests;
@@ -65,11 +66,13 @@ mod words;
 pub use activations::{flip, interleave_pairs, interleave_quads, widen};
 pub use bytes::ByteRange;
 pub use compact::HalfType;
-pub use depthwise::{DepthwiseInput, DepthwiseKernel, DepthwiseLine, DepthwiseOutput};
+pub use depthwise::{
+    DepthwiseInput, DepthwiseKernel, DepthwiseLine, DepthwiseOutput, PixelTaps, TapInput, TapSteps,
+};
 #[cfg(target_arch = "aarch64")]
 pub use depthwise::{DirectDepthwise, DirectEpilogue, DirectInput, DirectWeights};
 pub use dequantize::{DequantizeColumns, DynamicQuantParams, dequantize_sums};
-pub use dots::dot_products;
+pub use dots::{dot_products, sliding_products};
 pub use epilogue::{Clamp, StridedRows, ZeroPointCorrection, add_rows, clamp, correct_zero_points};
 pub use format::{OperandType, ProductFormat};
 pub use gemm::{
@@ -80,5 +83,6 @@ pub use lhs::Lhs;
 pub use pack::{Panels, pack_columns, pack_rows};
 pub use prefetch::prefetch;
 pub use requantize::{ByteEpilogue, QuantizedResidual, Requantize, requantize};
+pub use runs::Runs;
 pub use saturation::{DeferredWeights, defer_saturating_weights};
 pub use words::Word;

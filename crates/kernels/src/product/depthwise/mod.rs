@@ -17,7 +17,7 @@
 //! ```
 //!
 //! Weights are packed as `[vector of channels][weight row][tap][lane]`. This file checks the buffers, and `tile`
-//! has the loops. On Arm, most filters of bytes take the kernel in `direct` instead.
+//! has the loops. On Arm, most filters of bytes take the kernel in `direct` instead. `pixels` is for very short lines.
 
 #![allow(
     unsafe_code,
@@ -26,12 +26,14 @@
 
 #[cfg(target_arch = "aarch64")]
 mod direct;
+mod pixels;
 mod tile;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
 #[cfg(target_arch = "aarch64")]
 pub use self::direct::{DirectDepthwise, DirectEpilogue, DirectInput, DirectWeights};
+pub use self::pixels::{PixelTaps, TapInput, TapSteps};
 use self::tile::{CheckedLine, TileOutput};
 use super::bytes::Narrowing;
 use super::epilogue::WordClamp;

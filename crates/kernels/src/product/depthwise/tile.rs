@@ -6,7 +6,7 @@ use super::{DepthwiseInput, DepthwiseKernel, vector_starts};
 use crate::product::Word;
 use crate::product::bytes::{ByteRows, Narrowing, VECTORS_PER_BYTE_VECTOR};
 use crate::product::epilogue::{WordClamp, with_clamp};
-use crate::product::instruction::{Instruction, Vector, has_32_registers, recomputed};
+use crate::product::instruction::{Instruction, Vector, has_32_registers, opaque, recomputed};
 use crate::product::words::{MAX_LANES, read_words, write_words};
 use crate::vector::{Floats, Ints, SimdToken};
 
@@ -243,6 +243,21 @@ impl CheckedLine<'_> {
     ) {
         let s = instruction.token();
         let DepthwiseKernel { channels, taps, stride, dilation, .. } = self.kernel;
+        let reach = stride.saturating_mul(PIXELS - 1).saturating_add(dilation.saturating_mul(taps - 1));
+        if origin < self.input.width && reach < self.input.width - origin {
+            // Away from the edges, no pixel needs a check.
+            for tap in 0..taps {
+                // SAFETY: the caller vouches for the weights, and for each pixel.
+                unsafe {
+                    let weight = s.read(weights.add(tap * I::Token::LANES).cast());
+                    let first = input.add(opaque((origin + tap * dilation) * channels));
+                    for (x, sum) in sums.iter_mut().enumerate() {
+                        *sum = instruction.dot(*sum, s.read(first.add(x * stride * channels).cast()), weight);
+                    }
+                }
+            }
+            return;
+        }
         for tap in 0..taps {
             // SAFETY: the caller vouches for the weights.
             let weight = unsafe { s.read(weights.add(tap * I::Token::LANES).cast()) };
