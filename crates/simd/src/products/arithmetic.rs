@@ -26,7 +26,6 @@ pub(super) enum Arithmetic {
         pixels_per_scale: usize,
     },
     /// From 16-bit activations, or to quantized results wider than a byte: see [`int16`](super::int16).
-    /// Quantized transposed convolutions of any width have it too, because they also need exact sums in memory.
     Int16,
 }
 

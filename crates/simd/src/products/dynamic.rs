@@ -3,13 +3,12 @@
 //! Each run finds the range of each image, row or whole matrix of the input, quantizes it to bytes with the scale
 //! and zero point that cover that range, and multiplies in integers. The stage's epilogue turns the sums into floats.
 
-use inferrite_core::Result;
-use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Workload};
+use inferrite_core::backend::{Buffers, Executor, Prepared, Record, Workload};
 use inferrite_core::quantized::QuantParams;
+use inferrite_core::{Result, TensorInfo, ValueId};
 use inferrite_kernels::product::{DynamicQuantParams, OperandType, ProductFormat};
 use inferrite_kernels::{Isa, MatMut, RegionSize, quantize};
 
-use super::fused::FusedProduct;
 use super::scratch::{take, total_bytes};
 use super::single::SingleStage;
 use super::stage::{self, DynamicScales, StageInputs};
@@ -20,35 +19,43 @@ use crate::ranges::cut_offsets;
 /// The estimated cost of measuring and quantizing a vector of input.
 const QUANTIZE_CYCLES: usize = 4;
 
-pub(super) struct DynamicProduct {
+/// Measures and quantizes an input that is not empty.
+pub(super) struct Quantizer {
     isa: Isa,
-    product: SingleStage,
     /// How many pairs of a scale and a zero point the input has.
-    scales: usize,
+    pub scales: usize,
     /// How many neighbouring input elements share a scale and zero point.
     elements_per_scale: usize,
-    /// How many output pixels are computed from those.
-    output_pixels_per_scale: usize,
     /// Whether the multiplying instruction takes signed bytes.
-    signed: bool,
-    /// The threads that measure and quantize the input.
+    pub signed: bool,
     threads: usize,
 }
 
-/// `pixels_per_scale` neighbouring input pixels share a scale and zero point.
+pub(super) struct DynamicProduct {
+    quantizer: Quantizer,
+    product: SingleStage,
+    /// How many output pixels are computed from the inputs that share a scale.
+    output_pixels_per_scale: usize,
+}
+
+/// Puts the quantization of an `input` before its product's stage, with a scale and zero point for each so many elements.
 pub(super) fn create(
     cpu: &CpuModel,
-    product: &FusedProduct<'_>,
-    pixels_per_scale: usize,
-    context: &Context<'_>,
-) -> Result<Prepared> {
-    let scales = product.geometry.input_pixels() / pixels_per_scale;
-    let stage = SingleStage::new(cpu, product, context)?;
-    let workload = DynamicProduct::new(cpu, stage, product.input.info.elements(), scales, context.executor);
+    (stage, reads): (SingleStage, Vec<ValueId>),
+    input: &TensorInfo,
+    elements_per_scale: usize,
+    executor: &dyn Executor,
+) -> Prepared {
+    let elements = input.elements();
+    let workload = DynamicProduct::new(cpu, stage, elements, elements / elements_per_scale, executor);
     let scratch_bytes = workload.scratch_bytes();
-    let mut record = workload.product.record();
-    record.algorithm = format!("dynamic quantization; {}", record.algorithm).into();
-    Ok(stage::prepared(workload, product.reads(), scratch_bytes, record))
+    let record = with_quantization(workload.product.record());
+    stage::prepared(workload, reads, scratch_bytes, record)
+}
+
+/// The record of a product whose input is quantized first.
+pub(super) fn with_quantization(record: Record) -> Record {
+    Record { algorithm: format!("dynamic quantization; {}", record.algorithm).into(), ..record }
 }
 
 impl DynamicProduct {
@@ -60,21 +67,44 @@ impl DynamicProduct {
         scales: usize,
         executor: &dyn Executor,
     ) -> Self {
+        let quantizer = Quantizer::new(cpu, elements, scales, executor);
+        Self { quantizer, output_pixels_per_scale: product.output_pixels() / scales, product }
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        total_bytes([self.quantizer.params_bytes(), self.quantizer.elements()]) + self.product.scratch_bytes()
+    }
+}
+
+impl Quantizer {
+    pub fn new(cpu: &CpuModel, elements: usize, scales: usize, executor: &dyn Executor) -> Self {
         Self {
             isa: cpu.isa,
             scales,
             elements_per_scale: elements / scales,
-            output_pixels_per_scale: product.output_pixels() / scales,
-            product,
             signed: ProductFormat::int8(cpu.isa).operand() == OperandType::I8,
             threads: cpu.threads_for(QUANTIZE_CYCLES * elements / cpu.isa.lanes(), executor),
         }
     }
 
-    pub fn scratch_bytes(&self) -> usize {
-        let quantized =
-            [self.scales * size_of::<DynamicQuantParams>(), self.scales * self.elements_per_scale];
-        total_bytes(quantized) + self.product.scratch_bytes()
+    pub fn params_bytes(&self) -> usize {
+        self.scales * size_of::<DynamicQuantParams>()
+    }
+
+    pub fn elements(&self) -> usize {
+        self.scales * self.elements_per_scale
+    }
+
+    /// Writes the scales and zero points, and the input as bytes.
+    pub fn run(
+        &self,
+        input: &[f32],
+        params: &mut [DynamicQuantParams],
+        bytes: &mut [u8],
+        executor: &dyn Executor,
+    ) {
+        self.choose_params(input, params, executor);
+        self.quantize(input, params, bytes, executor);
     }
 
     /// Gives each thread an equal part of `output`, and calls `task` with the part's first index and its elements.
@@ -130,14 +160,12 @@ impl Workload for DynamicProduct {
     fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
         let input = buffers.input::<f32>(0)?;
         let Buffers { inputs, outputs, mut scratch } = buffers;
-        let params = take(&mut scratch, self.scales * size_of::<DynamicQuantParams>());
+        let params = take(&mut scratch, self.quantizer.params_bytes());
         let bytes = take(&mut scratch, input.len());
-        self.choose_params(input, params, executor);
-        self.quantize(input, params, bytes, executor);
+        self.quantizer.run(input, params, bytes, executor);
 
         let scales = DynamicScales { params, output_pixels_per_scale: self.output_pixels_per_scale };
-        let residual = inputs.get(1).copied();
-        let inputs = StageInputs { dynamic: Some(scales), ..self.product.inputs(bytes, residual) };
+        let inputs = StageInputs { dynamic: Some(scales), ..self.product.inputs(bytes, inputs) };
         self.product.compute(&inputs, outputs[0], scratch, executor);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Validating a product with constant weights, and absorbing the elementwise layers after it into its epilogue.
+//! A product with constant weights, and absorbing the elementwise layers after it into its epilogue.
 //!
 //! An epilogue has a fixed order, and a layer is absorbed only if it comes after all that has been absorbed so far:
 //!
@@ -7,25 +7,17 @@
 //! bytes:   product ─> clamp ─> + residual ─> clamp ─> any activations, as one lookup table
 //! ```
 
-use inferrite_core::backend::{Operand, Operation, Unsupported};
-use inferrite_core::layer::{BinaryOp, Conv, DynamicRange, MatMul, UnaryOp};
+use inferrite_core::backend::{Operand, Operation};
+use inferrite_core::layer::{BinaryOp, UnaryOp};
 use inferrite_core::quantized::{QuantParams, unary_table};
-use inferrite_core::{AxisSplit, Constant, Layer, TensorInfo, ValueId};
+use inferrite_core::{Constant, Layer, TensorInfo, ValueId};
 use inferrite_kernels::product::Clamp;
 use inferrite_kernels::unary::Function;
 
 use super::arithmetic::{Arithmetic, QuantizedBytes};
-use super::geometry::{Geometry, receptive_field};
+use super::geometry::Geometry;
+use super::product::Product;
 use super::weights::Filter;
-use crate::window::shorten_idle_steps;
-
-/// Patches are copied to scratch with their padding, which must not dwarf the input. A padded image may have this
-/// many times the input's elements, or [`ALWAYS_ALLOWED_PADDED_ELEMENTS`] if that is more.
-const MAX_PADDING_FACTOR: usize = 64;
-const ALWAYS_ALLOWED_PADDED_ELEMENTS: usize = 1 << 24;
-
-/// The longest sum of a 16-bit product, whose high and low bytes are each summed in `i32`.
-const MAX_INT16_SUM_LEN: usize = i32::MAX as usize / (255 * 255);
 
 /// A quantized addition is absorbed only if its operands' scales are less than this many times its output's. It is
 /// done in `f32`, which beyond this could be off by more than one stored value.
@@ -71,81 +63,34 @@ pub(super) enum Activation {
 }
 
 impl<'a> FusedProduct<'a> {
-    pub fn conv(conv: &Conv, operation: &Operation<'a>) -> Result<Self, Unsupported> {
-        let input = operation.input(0).info;
-        let filter_shape = operation.input(1).info.shape();
-        let axes = conv
-            .window_axes(input.shape(), filter_shape)
-            .map(shorten_idle_steps)
-            .map_err(|_| Unsupported::setting("window", &conv.window))?;
-        let channels = input.shape()[input.rank() - 1];
-        let geometry = Geometry::conv(input.shape()[0], &axes, channels, filter_shape[0], conv.groups);
-
-        let padded_elements =
-            axes.iter().fold(channels, |size, axis| size.saturating_mul(receptive_field(axis, axis.output)));
-        let limit = input.elements().saturating_mul(MAX_PADDING_FACTOR).max(ALWAYS_ALLOWED_PADDED_ELEMENTS);
-        if padded_elements > limit {
-            return Err(Unsupported::Limit {
-                what: "the padded image's size",
-                value: padded_elements,
-                limit,
-            });
+    /// A product that has absorbed nothing yet. `None` unless the weights are one constant filter, any bias is
+    /// constant too, and there is something to sum.
+    pub fn new(product: &Product<'a>) -> Option<Self> {
+        let Product { geometry, arithmetic, input, output, columns_per_channel, .. } = *product;
+        if input.info.elements() == 0 || product.has_batch_of_weights() {
+            return None;
         }
-        let pixels_per_image = geometry.input_pixels() / geometry.batch.max(1);
-        Self::new(operation, geometry, Arithmetic::of(operation, pixels_per_image)?)
-    }
-
-    /// Whether a matrix product is of contiguous rows and one constant matrix, with any bias constant too.
-    pub fn takes_matmul(matmul: &MatMul, operation: &Operation<'_>) -> bool {
-        let is_constant = |index| operation.optional(index).is_none_or(|operand| operand.constant.is_some());
-        let weights = operation.input(1).info.shape();
-        let is_one_matrix =
-            weights.elements() > 0 && weights[..weights.rank() - 2].iter().all(|&size| size == 1);
-        is_constant(1) && is_constant(2) && is_one_matrix && !matmul.transpose_a
-    }
-
-    pub fn matmul(matmul: &MatMul, operation: &Operation<'a>) -> Result<Self, Unsupported> {
-        let input = operation.input(0).info.shape();
-        let output = operation.output().info.shape();
-        let AxisSplit { outer: rows, len: depth, .. } = input.around(input.rank() - 1);
-        let rows_per_scale = if matmul.dynamic_range == DynamicRange::PerTensor { rows } else { 1 };
-        let geometry = Geometry::matrix(rows, depth, output[output.rank() - 1]);
-        let mut product = Self::new(operation, geometry, Arithmetic::of(operation, rows_per_scale)?)?;
-        product.filter =
-            Filter { is_row_major: !matmul.transpose_b, matmul: Some(*matmul), ..product.filter };
-        Ok(product)
-    }
-
-    /// A product that has absorbed nothing yet, of a filter that stores each output channel in one piece.
-    pub fn new(
-        operation: &Operation<'a>,
-        geometry: Geometry,
-        arithmetic: Arithmetic,
-    ) -> Result<Self, Unsupported> {
-        let input = operation.input(0);
-        if input.info.elements() == 0 {
-            return Err(Unsupported::shape("input", input.info, "it must not be empty"));
-        }
-        if arithmetic == Arithmetic::Int16 && geometry.sum_len() > MAX_INT16_SUM_LEN {
-            let what = "the length of a 16-bit sum";
-            return Err(Unsupported::Limit { what, value: geometry.sum_len(), limit: MAX_INT16_SUM_LEN });
-        }
-        let weights = operation.input(1).constant.ok_or(Unsupported::NotConstant("the weights"))?;
-        let bias = match operation.optional(2) {
-            Some(bias) => Some(bias.constant.ok_or(Unsupported::NotConstant("the bias"))?),
+        let filter = Filter {
+            constant: product.weights.constant?,
+            is_row_major: product.is_row_major(),
+            columns_per_channel,
+            matmul: product.matmul.map(|(matmul, _)| matmul),
+        };
+        let bias = match product.bias {
+            Some(bias) => Some(bias.constant?),
             None => None,
         };
-        Ok(Self {
+        Some(Self {
             geometry,
             arithmetic,
             input,
-            filter: Filter { constant: weights, is_row_major: false, columns_per_channel: 1, matmul: None },
+            filter,
             bias,
             residual: None,
             clamp: None,
             quantized_add: None,
             activation: None,
-            output: operation.output(),
+            output,
             layer_count: 1,
         })
     }

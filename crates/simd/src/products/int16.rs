@@ -2,20 +2,19 @@
 //!
 //! A 16-bit activation is 256 times its signed high byte plus its unsigned low one. Each byte goes through the 8-bit
 //! kernels, whose sums are exact, and the two are joined in 64 bits. A scalar pass then adds the bias and
-//! requantizes. Quantized [transposed convolutions](super::transposed) also use [`ExactSums`] and [`ScalarEpilogue`].
+//! requantizes. Such [transposed convolutions](super::transposed) also use [`ExactSums`] and [`ScalarEpilogue`].
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::{Buffers, Context, Executor, Prepared, Record, Workload};
 use inferrite_core::quantized::{QuantParams, product_multiplier};
-use inferrite_core::{Error, ErrorKind, Result};
+use inferrite_core::{DataType, Error, ErrorKind, Result, ValueId};
 use inferrite_kernels::{MatMut, RegionSize};
 
 use super::arithmetic::{Arithmetic, QuantizedBytes};
-use super::fused::FusedProduct;
+use super::product::Product;
 use super::scratch::{take, total_bytes};
 use super::single::SingleStage;
 use super::stage;
-use super::terms::read_integer_bias;
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
 
@@ -30,28 +29,30 @@ pub(super) struct ExactSums {
     high: Option<SingleStage>,
     input_elements: usize,
     output_elements: usize,
+    /// The tensors that the products read.
+    pub reads: Vec<ValueId>,
 }
 
 impl ExactSums {
-    pub fn new(cpu: &CpuModel, product: &FusedProduct<'_>, context: &Context<'_>) -> Result<Self> {
+    pub fn new(cpu: &CpuModel, product: &Product<'_>, context: &Context<'_>) -> Result<Self> {
         let product_of = |input: QuantizedBytes| {
-            let part =
-                FusedProduct { arithmetic: Arithmetic::IntegerSums { input }, bias: None, ..product.clone() };
-            SingleStage::new(cpu, &part, context)
+            Product { arithmetic: Arithmetic::IntegerSums { input }, bias: None, ..*product }
+                .stage(cpu, context)
         };
         let input = product.input.info;
-        let (low, high) = if let Some(bytes) = QuantizedBytes::of(input) {
+        let ((low, reads), high) = if let Some(bytes) = QuantizedBytes::of(input) {
             (product_of(bytes)?, None)
         } else {
             // The zero point is split in the same way as the values. Sums have no use for a scale.
             let zero_point = input.quantization().map_or(0, |quantization| quantization.zero_point(0));
             let low = QuantizedBytes { signed: false, zero_point: zero_point & 0xff, scale: 1.0 };
             let high = QuantizedBytes { signed: true, zero_point: zero_point >> 8, scale: 1.0 };
-            (product_of(low)?, Some(product_of(high)?))
+            (product_of(low)?, Some(product_of(high)?.0))
         };
         Ok(Self {
             low,
             high,
+            reads,
             input_elements: input.elements(),
             output_elements: product.geometry.output_elements(),
         })
@@ -78,18 +79,20 @@ impl ExactSums {
     /// Computes the sums into `scratch`, and returns the function from an output element's index to its sum.
     pub fn compute<'a>(
         &self,
-        input: &[u8],
+        tensors: &[&[u8]],
         mut scratch: &'a mut [u8],
         executor: &dyn Executor,
     ) -> impl Fn(usize) -> i64 + use<'a> {
+        let input = tensors[0];
         let bytes = take::<u8>(&mut scratch, self.input_elements);
         let low_sums = take::<i32>(&mut scratch, self.low_sums_bytes());
         let high_sums = take::<i32>(&mut scratch, self.high_sums_bytes());
         let mut multiply = |product: &SingleStage, input: &[u8], sums: &mut [i32]| {
-            product.compute(&product.inputs(input, None), cast_slice_mut(sums), scratch, executor);
+            product.compute(&product.inputs(input, tensors), cast_slice_mut(sums), scratch, executor);
         };
         if let Some(high) = &self.high {
-            let values: &[u16] = cast_slice(input);
+            // An empty tensor need not be aligned.
+            let values: &[u16] = if input.is_empty() { &[] } else { cast_slice(input) };
             bytes.iter_mut().zip(values).for_each(|(byte, value)| *byte = *value as u8);
             multiply(&self.low, bytes, low_sums);
             bytes.iter_mut().zip(values).for_each(|(byte, value)| *byte = (value >> 8) as u8);
@@ -103,7 +106,8 @@ impl ExactSums {
 
 /// Turns exact sums into stored values of any width, one element at a time.
 pub(super) struct ScalarEpilogue {
-    biases: Vec<i64>,
+    /// The type of the bias, if there is one. It is the last tensor that the workload reads.
+    bias: Option<DataType>,
     multipliers: Vec<f32>,
     /// `None` if the sums are the results.
     output: Option<QuantParams>,
@@ -114,9 +118,10 @@ pub(super) struct ScalarEpilogue {
 }
 
 impl ScalarEpilogue {
-    pub fn new(product: &FusedProduct<'_>, channels: usize) -> Result<Self> {
+    pub fn new(product: &Product<'_>, channels: usize) -> Result<Self> {
         let input = product.input.info;
-        let (Some(activations), Some(weights)) = (input.quantization(), product.filter.quantization()) else {
+        let (Some(activations), Some(weights)) = (input.quantization(), product.weights.info.quantization())
+        else {
             return Err(Error::new(
                 ErrorKind::Internal,
                 format!("an integer product of {input} is not quantized"),
@@ -128,7 +133,7 @@ impl ScalarEpilogue {
             None => 1.0,
         };
         Ok(Self {
-            biases: read_integer_bias(product.bias, channels)?,
+            bias: product.bias.map(|bias| bias.info.dtype()),
             multipliers: (0..channels).map(multiplier).collect(),
             output,
             wraps: input.dtype().size() == 1,
@@ -137,9 +142,16 @@ impl ScalarEpilogue {
     }
 
     /// Writes one pixel, from the sum of each of its channels.
-    pub fn store(&self, sums: impl Iterator<Item = i64>, pixel: &mut [u8]) {
-        let results = sums.zip(&self.biases).zip(&self.multipliers).map(|((sum, &bias), &multiplier)| {
-            let sum = sum.wrapping_add(bias);
+    pub fn store(&self, sums: impl Iterator<Item = i64>, tensors: &[&[u8]], pixel: &mut [u8]) {
+        let bias = tensors[tensors.len() - 1];
+        let (narrow, wide): (&[i32], &[i64]) = match self.bias {
+            None => (&[], &[]),
+            Some(DataType::I64) => (&[], cast_slice(bias)),
+            Some(_) => (cast_slice(bias), &[]),
+        };
+        let results = sums.zip(&self.multipliers).enumerate().map(|(channel, (sum, &multiplier))| {
+            let bias = wide.get(channel).copied().or_else(|| narrow.get(channel).copied().map(i64::from));
+            let sum = sum.wrapping_add(bias.unwrap_or(0));
             let sum = if self.wraps { i64::from(sum as i32) } else { sum };
             self.output.map_or(sum, |output| output.requantize(sum, multiplier))
         });
@@ -165,12 +177,14 @@ struct Int16Product {
     split: Split,
 }
 
-pub(super) fn create(cpu: &CpuModel, product: &FusedProduct<'_>, context: &Context<'_>) -> Result<Prepared> {
+pub(super) fn create(cpu: &CpuModel, product: &Product<'_>, context: &Context<'_>) -> Result<Prepared> {
     let pixels = product.geometry.output_pixels();
     let channels = product.geometry.output_channels;
     let threads = cpu.threads_for(EPILOGUE_CYCLES * pixels * channels, context.executor);
+    let sums = ExactSums::new(cpu, product, context)?;
+    let reads = sums.reads.iter().copied().chain(product.bias.map(|bias| bias.id)).collect();
     let workload = Int16Product {
-        sums: ExactSums::new(cpu, product, context)?,
+        sums,
         epilogue: ScalarEpilogue::new(product, channels)?,
         pixels,
         channels,
@@ -179,18 +193,18 @@ pub(super) fn create(cpu: &CpuModel, product: &FusedProduct<'_>, context: &Conte
     let scratch_bytes = workload.sums.scratch_bytes();
     let mut record = workload.sums.record();
     record.algorithm = format!("{}, a byte at a time", record.algorithm).into();
-    Ok(stage::prepared(workload, product.reads(), scratch_bytes, record))
+    Ok(stage::prepared(workload, reads, scratch_bytes, record))
 }
 
 impl Workload for Int16Product {
     fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
         let Buffers { inputs, outputs, scratch } = buffers;
-        let sum_at = self.sums.compute(inputs[0], scratch, executor);
+        let sum_at = self.sums.compute(inputs, scratch, executor);
         let output = MatMut::new(outputs[0], self.pixels, self.channels * self.epilogue.output_size);
         self.split.run(executor, output, &mut [], &|origin, mut pixels, _| {
             for row in 0..pixels.rows() {
                 let first = (origin.row + row) * self.channels;
-                self.epilogue.store((first..first + self.channels).map(&sum_at), pixels.row(row));
+                self.epilogue.store((first..first + self.channels).map(&sum_at), inputs, pixels.row(row));
             }
         });
         Ok(())

@@ -8,7 +8,8 @@
 //! output on one thread. A workload runs one stage over the whole output, or a few of them depth-first.
 //!
 //! ```text
-//! chain of layers ──fused.rs──> FusedProduct ──algorithm.rs──> Stage ──> Workload
+//! layer ──product.rs──> Product ──fused.rs──> FusedProduct ──algorithm.rs──> Stage ──> Workload
+//!                          └───────────────────computed/────────────────────────┘
 //! ```
 //!
 //! | A stage is one of | For |
@@ -18,13 +19,15 @@
 //! | `depthwise/` | Depthwise convolutions |
 //! | `blocks.rs` | Matrix products with weights that are quantized in blocks |
 //! | `dots.rs` | Floats, with fewer output channels than a vector has lanes |
+//! | `computed/` | Weights that a run computes, and batches of matrices: they are packed in each run |
+//! | `late_bias.rs` | Constant weights with a bias that a run computes |
 //!
 //! | A workload is one of | It runs |
 //! |---|---|
 //! | `single.rs` | One stage, split over threads |
 //! | `bands.rs` | A depthwise stage with the one before or after it, a few lines at a time |
-//! | `dynamic.rs`, `int16.rs`, `transposed.rs` | A `SingleStage`, with passes of their own before or after it |
-//! | `batched.rs`, `few_rows.rs`, `attention/` | No stage: their operands change in each run, and they call the kernels themselves |
+//! | `dynamic.rs`, `int16.rs`, `transposed/`, `transposed_input.rs` | A `SingleStage`, with passes of their own before or after it |
+//! | `attention/` | No stage: it calls the kernels itself |
 //!
 //! `row_wise.rs` shares a matrix product's stage between all numbers of rows.
 //! `tied.rs` looks up embeddings in a product's packed weights.
@@ -37,7 +40,7 @@
 //!
 //! | File | What happens |
 //! |---|---|
-//! | `fused.rs` | The layer is validated, and absorbs a ReLU or a residual addition after it. Its [`Arithmetic`] is `Requantize` |
+//! | `product.rs`, `fused.rs` | The layer is validated, and absorbs a ReLU or a residual addition after it. Its [`Arithmetic`] is `Requantize` |
 //! | `algorithm.rs` | The format is `ProductFormat::int8`, whose operands are `I8` on this tier. The algorithm is the implicit GEMM, since Winograd's needs 16-bit operands, which `sdot` does not take |
 //! | `patches.rs` | Each output's patch (the input under its window) is three spans of 3 x channels bytes, and the weights are laid out to match |
 //! | `weights/` | The weights, less their zero point, are packed into panels of up to 16 output channels, once for all plans |
@@ -68,19 +71,21 @@ mod algorithm;
 mod arithmetic;
 mod attention;
 mod bands;
-mod batched;
 mod blocks;
+mod computed;
+mod conversion;
 mod depthwise;
 mod dots;
 mod dynamic;
 mod epilogue;
-mod few_rows;
 mod fused;
 mod gemm;
 mod geometry;
 mod int16;
+mod late_bias;
 mod partition;
 mod patches;
+mod product;
 pub(crate) mod recurrent;
 mod row_wise;
 mod scratch;
@@ -91,16 +96,18 @@ mod terms;
 mod tests;
 pub(crate) mod tied;
 mod transposed;
+mod transposed_input;
 mod weights;
 mod winograd;
 
 use inferrite_core::backend::{Context, Operation, Precision, Prepared, RowWise, Unsupported};
-use inferrite_core::{Layer, Result};
+use inferrite_core::{Layer, Result, TensorInfo, ValueId};
 
 use self::arithmetic::Arithmetic;
 use self::bands::Fusion;
-use self::batched::BatchedProduct;
 use self::fused::FusedProduct;
+use self::geometry::Geometry;
+use self::product::Product;
 use self::single::SingleStage;
 use self::transposed::TransposedProduct;
 pub(crate) use self::weights::{PackableBlocks, PackedBlocks};
@@ -109,7 +116,8 @@ use crate::cpu::CpuModel;
 /// A layer that this module supports, sorted by how it is computed.
 enum Supported<'a> {
     ConstantWeights(FusedProduct<'a>),
-    Batched(BatchedProduct<'a>),
+    /// A convolution or matrix product that takes on no layers after it.
+    Alone(Product<'a>),
     Transposed(TransposedProduct<'a>),
     Attention,
 }
@@ -117,14 +125,28 @@ enum Supported<'a> {
 impl<'a> Supported<'a> {
     fn new(operation: &Operation<'a>) -> Result<Self, Unsupported> {
         match operation.layer {
-            Layer::Conv(conv) => FusedProduct::conv(conv, operation).map(Self::ConstantWeights),
+            Layer::Conv(conv) => Self::of(Product::conv(conv, operation)?),
             Layer::TransposeConv(conv) => TransposedProduct::new(conv, operation).map(Self::Transposed),
-            Layer::MatMul(matmul) if FusedProduct::takes_matmul(matmul, operation) => {
-                FusedProduct::matmul(matmul, operation).map(Self::ConstantWeights)
-            }
-            Layer::MatMul(matmul) => BatchedProduct::new(matmul, operation).map(Self::Batched),
+            Layer::MatMul(matmul) => Self::of(Product::matmul(matmul, operation)?),
             Layer::Attention(_) => attention::check(operation).map(|()| Self::Attention),
             other => Err(Unsupported::Operator(other.name().into())),
+        }
+    }
+
+    fn of(product: Product<'a>) -> Result<Self, Unsupported> {
+        let input = product.input.info;
+        let is_one_stage = product.arithmetic != Arithmetic::Int16 && !product.has_transposed_input();
+        match FusedProduct::new(&product) {
+            Some(fused) if is_one_stage => Ok(Self::ConstantWeights(fused)),
+            _ if product.arithmetic == Arithmetic::Half => Err(Unsupported::element("input", input)),
+            // Over padding alone, the sums are zero unless a weight is NaN or infinite.
+            _ if input.elements() == 0
+                && product.geometry.multiply_adds() > 0
+                && !product.weights.info.is_quantized() =>
+            {
+                Err(Unsupported::shape("input", input, "an image of floats must not be padding alone"))
+            }
+            _ => Ok(Self::Alone(product)),
         }
     }
 }
@@ -149,7 +171,14 @@ pub(crate) fn is_faster_in_half(cpu: &CpuModel, operation: &Operation<'_>) -> bo
 /// How many layers from the start of the chain will run as one workload.
 pub(crate) fn claim(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
     let products = leading_products(chain, Fusion::MAX_PRODUCTS);
-    let Some(first) = products.first() else { return 1 };
+    let Some(first) = products.first() else {
+        if let Some(Ok(Supported::Alone(product))) = chain.first().map(Supported::new)
+            && let Some(packed) = product.before_bias()
+        {
+            algorithm::reserve_memory(cpu, &packed, context);
+        }
+        return 1;
+    };
     // Claims come in the model's order, and early layers gain the most from each byte of Winograd's budget.
     algorithm::reserve_memory(cpu, first, context);
     match Fusion::find(cpu, &products, context) {
@@ -166,25 +195,43 @@ pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<
         }
     }
     match Supported::new(&chain[0])? {
-        Supported::Batched(product) => batched::create(cpu, &product, context),
+        Supported::Alone(product) => {
+            let of_rows = match product.arithmetic {
+                Arithmetic::Int16 => int16::create(cpu, &product, context)?,
+                _ => with_stage(
+                    cpu,
+                    product.stage(cpu, context)?,
+                    product.arithmetic,
+                    &product.geometry,
+                    product.input.info,
+                    context,
+                ),
+            };
+            Ok(transposed_input::before(cpu, &product, of_rows, context.executor))
+        }
         Supported::Transposed(product) => transposed::create(cpu, &product, context),
         Supported::Attention => attention::create(cpu, &chain[0], context),
         Supported::ConstantWeights(_) => match &leading_products(chain, usize::MAX)[..] {
-            [product] => match product.arithmetic {
-                Arithmetic::Dynamic { pixels_per_scale } => {
-                    dynamic::create(cpu, product, pixels_per_scale, context)
-                }
-                Arithmetic::Int16 => int16::create(cpu, product, context),
-                Arithmetic::Float
-                | Arithmetic::Half
-                | Arithmetic::IntegerSums { .. }
-                | Arithmetic::Requantize { .. } => {
-                    Ok(SingleStage::new(cpu, product, context)?.into_prepared(product))
-                }
-            },
+            [product] => {
+                let stage = (SingleStage::new(cpu, product, context)?, product.reads());
+                Ok(with_stage(cpu, stage, product.arithmetic, &product.geometry, product.input.info, context))
+            }
             products => bands::create(cpu, products, context),
         },
     }
+}
+
+/// The workload of one stage and the tensors that it reads, after any dynamic quantization of its input.
+fn with_stage(
+    cpu: &CpuModel,
+    (stage, reads): (SingleStage, Vec<ValueId>),
+    arithmetic: Arithmetic,
+    geometry: &Geometry,
+    input: &TensorInfo,
+    context: &Context<'_>,
+) -> Prepared {
+    let Arithmetic::Dynamic { pixels_per_scale } = arithmetic else { return stage.into_prepared(reads) };
+    dynamic::create(cpu, (stage, reads), input, pixels_per_scale * geometry.input_channels, context.executor)
 }
 
 /// The row-wise form of a claimed chain that starts with a `MatMul`, if its weights are constant.

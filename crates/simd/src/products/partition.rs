@@ -74,6 +74,16 @@ impl WorkEstimate {
         if threads == 1 { share } else { self.cut_share(cpu, share, threads) }
     }
 
+    /// The same for a stage that packs weights in each task, and whose shares are therefore cut by channels only.
+    pub fn tall_task_size(&self, cpu: &CpuModel, output: BlockSize, threads: usize) -> BlockSize {
+        let share = self.best_share(output, threads);
+        if threads == 1 { share } else { self.cut_by_channels(share, self.tasks_per_share(cpu, threads)) }
+    }
+
+    fn tasks_per_share(&self, cpu: &CpuModel, threads: usize) -> usize {
+        (self.cycles / threads / cpu.min_cycles_per_task).min(MAX_TASKS_PER_SHARE)
+    }
+
     /// Tries each way to arrange the threads in rows and columns.
     fn best_share(&self, output: BlockSize, threads: usize) -> BlockSize {
         let cost = |share: &BlockSize| {
@@ -94,12 +104,16 @@ impl WorkEstimate {
     /// Cuts a share into tasks where that is nearly free: by pixels if each task still fills a block of patches,
     /// and otherwise by channels.
     fn cut_share(&self, cpu: &CpuModel, share: BlockSize, threads: usize) -> BlockSize {
-        let wanted = (self.cycles / threads / cpu.min_cycles_per_task).min(MAX_TASKS_PER_SHARE);
+        let wanted = self.tasks_per_share(cpu, threads);
         let min_task_pixels = MAX_BLOCK_PIXELS.max(2 * self.granule.pixels);
         let pixel_parts = wanted.min(share.pixels / min_task_pixels);
         if pixel_parts > 1 {
             return BlockSize { pixels: task_len(share.pixels, self.granule.pixels, pixel_parts), ..share };
         }
+        self.cut_by_channels(share, wanted)
+    }
+
+    fn cut_by_channels(&self, share: BlockSize, wanted: usize) -> BlockSize {
         let channel_parts = wanted.min(self.cycles / RECOPY_ALLOWANCE / self.recopy_cycles.max(1));
         BlockSize { channels: task_len(share.channels, self.granule.channels, channel_parts), ..share }
     }

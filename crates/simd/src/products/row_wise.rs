@@ -37,9 +37,6 @@ pub(super) fn create(
     let FusedProduct {
         arithmetic, geometry: Geometry { input_channels: depth, output_channels, .. }, ..
     } = product;
-    if arithmetic == Arithmetic::Int16 {
-        return Ok(None);
-    }
     product.geometry = Geometry::matrix(MAX_BLOCK_PIXELS, depth, output_channels);
     let block = SingleStage::new(cpu, &product, context)?;
     if block.stage().scratch_bytes() > MAX_SCRATCH_BYTES {

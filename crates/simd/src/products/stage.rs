@@ -1,9 +1,9 @@
-//! What all algorithms for a product with constant weights have in common.
+//! What all algorithms for a product have in common.
 //!
 //! A stage knows nothing of threads or of where its input comes from. That lets [`single`](super::single) run it
 //! from one whole tensor to another, and [`bands`](super::bands) from and to buffers of a few lines.
 
-use inferrite_core::backend::{Implementation, Prepared, Record, Workload};
+use inferrite_core::backend::{Executor, Implementation, Prepared, Record, Workload};
 use inferrite_core::{DataType, ValueId};
 use inferrite_kernels::MatMut;
 use inferrite_kernels::product::{DynamicQuantParams, OperandType, ProductFormat};
@@ -12,7 +12,7 @@ use super::arithmetic::InputEncoding;
 use super::partition::WorkEstimate;
 use crate::cpu::CpuModel;
 
-/// An algorithm for a [`FusedProduct`](super::fused::FusedProduct), with its weights packed.
+/// An algorithm for a [`Product`](super::product::Product), with its weights packed if they are constant.
 pub(super) trait Stage: Send + Sync {
     /// Computes a block of the output, whose first element is `at`. `output` has a row of bytes for each pixel.
     /// The block is made of whole [granules](WorkEstimate::granule), except at the output's end.
@@ -23,6 +23,20 @@ pub(super) trait Stage: Send + Sync {
 
     /// How the output may be divided, and what that costs.
     fn estimate(&self, cpu: &CpuModel) -> WorkEstimate;
+
+    /// The size of what [`Self::prepare`] writes.
+    fn prepared_bytes(&self) -> usize {
+        0
+    }
+
+    /// Makes what all blocks of a run need from weights that are not constant. They get it as
+    /// [`ComputedOperands::prepared`].
+    fn prepare(&self, _inputs: &StageInputs<'_>, _prepared: &mut [u8], _executor: &dyn Executor) {}
+
+    /// Whether each call of [`Self::run`] packs its channels' weights, so that calls should have many pixels.
+    fn packs_in_each_task(&self) -> bool {
+        false
+    }
 
     /// The algorithm and instructions, as `inspect` shows them.
     fn record(&self) -> Record;
@@ -54,6 +68,16 @@ pub(super) struct StageInputs<'a> {
     /// The whole residual tensor.
     pub residual: Option<&'a [u8]>,
     pub dynamic: Option<DynamicScales<'a>>,
+    pub computed: ComputedOperands<'a>,
+}
+
+/// The operands that a stage could not take in when it was made. Those that it has packed are left out.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ComputedOperands<'a> {
+    pub weights: &'a [u8],
+    pub bias: Option<&'a [u8]>,
+    /// What [`Stage::prepare`] made of them in this run.
+    pub prepared: &'a [u8],
 }
 
 /// The scales and zero points of an input that was quantized in this run.
@@ -66,7 +90,7 @@ pub(super) struct DynamicScales<'a> {
 
 impl<'a> StageInputs<'a> {
     pub fn new(input: Pixels<'a>, residual: Option<&'a [u8]>) -> Self {
-        Self { input, residual, dynamic: None }
+        Self { input, residual, dynamic: None, computed: ComputedOperands::default() }
     }
 
     /// The dynamic parameters for a block that starts at this output pixel: those of each pixel from there on, or

@@ -9,7 +9,7 @@ use inferrite_kernels::product::{
 };
 use inferrite_kernels::{Isa, MatMut};
 
-use super::{MAX_FILTER_ROWS, MAX_RUN_PIXELS, input_line_start};
+use super::{MAX_RUN_PIXELS, input_line_start};
 use crate::cpu::CpuModel;
 use crate::products::arithmetic::Arithmetic;
 use crate::products::epilogue::Epilogue;
@@ -21,6 +21,9 @@ use crate::products::weights::WeightSums;
 
 /// The estimated cost of a vector of results, apart from its taps, of which about three take a cycle.
 const EPILOGUE_CYCLES: usize = 3;
+
+/// The most rows in a filter. The list of their lines is on the stack.
+const MAX_FILTER_ROWS: usize = 32;
 
 pub(super) struct Direct {
     geometry: Geometry,
@@ -44,6 +47,7 @@ impl Direct {
         let Arithmetic::Requantize { input, .. } = product.arithmetic else { return Ok(None) };
         let has_suitable_size = channels == geometry.input_channels
             && channels >= DirectDepthwise::MIN_CHANNELS
+            && z.kernel * y.kernel <= MAX_FILTER_ROWS
             && geometry.taps() <= DirectDepthwise::MAX_TAPS;
         if !has_suitable_size {
             return Ok(None);

@@ -17,9 +17,13 @@ const TRANSFORM_CYCLES: usize = 4;
 
 /// Whether the algorithm can compute a product at all.
 pub(in crate::products) fn applies(isa: Isa, product: &FusedProduct<'_>) -> bool {
-    let geometry @ Geometry { y, x, .. } = product.geometry;
+    suits(isa, &product.geometry, &product.arithmetic)
+}
+
+pub(super) fn suits(isa: Isa, geometry: &Geometry, arithmetic: &Arithmetic) -> bool {
+    let Geometry { y, x, .. } = *geometry;
     let is_plain_3x3 = |axis: &WindowAxis| axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
-    let suits_arithmetic = match product.arithmetic {
+    let suits_arithmetic = match arithmetic {
         // A window over nothing but padding must sum to exactly zero, but would get its tile's rounding error.
         // The screen cannot find those, since it measures only the input's own pixels.
         Arithmetic::Float => [y, x].iter().all(|axis| axis.pad_before.max(axis.pad_after) < axis.kernel),
@@ -86,7 +90,7 @@ pub(in crate::products) fn beats(
 }
 
 /// The estimates are rough and the weights are larger, so a variant must save an eighth of the GEMM's cost.
-fn cycles_to_beat(geometry: &Geometry, gemm_format: ProductFormat) -> usize {
+pub(super) fn cycles_to_beat(geometry: &Geometry, gemm_format: ProductFormat) -> usize {
     geometry.multiply_adds() / geometry.batch / gemm_format.rate() / 8 * 7
 }
 
@@ -95,7 +99,7 @@ pub(super) fn transformed_format(isa: Isa, product: &FusedProduct<'_>) -> Produc
     if product.arithmetic == Arithmetic::Float { ProductFormat::f32(isa) } else { ProductFormat::int16(isa) }
 }
 
-fn transformed_weights(geometry: &Geometry, variant: Variant) -> usize {
+pub(super) fn transformed_weights(geometry: &Geometry, variant: Variant) -> usize {
     variant.positions() * geometry.input_channels * geometry.output_channels
 }
 

@@ -11,13 +11,13 @@ use super::screen::Screen;
 use crate::products::fused::FusedProduct;
 use crate::products::gemm::ImplicitGemm;
 use crate::products::geometry::Geometry;
-use crate::products::stage::{OutputIndex, Stage, StageInputs};
+use crate::products::stage::OutputIndex;
 
 /// What a float layer keeps beside its transformed weights, to find and recompute inaccurate tiles.
 pub(super) struct Fallback {
     /// The same layer, with the same epilogue.
     pub gemm: ImplicitGemm,
-    stats: Arc<Option<FilterStats>>,
+    stats: Arc<Option<FilterStats<Vec<f32>>>>,
 }
 
 impl Fallback {
@@ -30,35 +30,36 @@ impl Fallback {
     }
 
     /// What the screen needs, or `None` if the filter needs the fallback for every tile.
-    pub fn filter_stats(&self) -> Option<&FilterStats> {
-        (*self.stats).as_ref()
+    pub fn filter_stats(&self) -> Option<FilterStats<&[f32]>> {
+        (*self.stats).as_ref().map(FilterStats::borrowed)
     }
+}
 
-    /// Overwrites the marked tiles of `output`, which is whole lines of one image from `at` on.
-    pub fn recompute(
-        &self,
-        inputs: &StageInputs<'_>,
-        geometry: &Geometry,
-        screen: &Screen<'_>,
-        at: OutputIndex,
-        mut output: MatMut<'_, u8>,
-        scratch: &mut [u8],
-    ) {
-        let width = geometry.x.output;
-        let side = screen.tile_side();
-        let top = geometry.locate(at.pixel).line;
-        let bottom = top + output.rows() / width;
-        for tile_row in top / side..bottom.div_ceil(side) {
-            let lines = top.max(tile_row * side)..bottom.min((tile_row + 1) * side);
-            for columns in screen.marked_columns(tile_row) {
-                // Whole lines adjoin, and are then one run of pixels.
-                let lines_per_call = if columns.len() == width { lines.len() } else { 1 };
-                for line in lines.clone().step_by(lines_per_call) {
-                    let start = (line - top) * width + columns.start;
-                    let target =
-                        output.block(start..start + lines_per_call * columns.len(), 0..output.columns());
-                    self.gemm.run(inputs, at.plus_pixels(start), target, scratch);
-                }
+/// Computes a block of the output by direct sums, given its first element and the thread's scratch.
+pub(super) type DirectSums<'a> = dyn Fn(OutputIndex, MatMut<'_, u8>, &mut [u8]) + 'a;
+
+/// Overwrites the marked tiles of `output`, which is whole lines of one image from `at` on.
+pub(super) fn recompute(
+    direct_sums: &DirectSums<'_>,
+    geometry: &Geometry,
+    screen: &Screen<'_>,
+    at: OutputIndex,
+    mut output: MatMut<'_, u8>,
+    scratch: &mut [u8],
+) {
+    let width = geometry.x.output;
+    let side = screen.tile_side();
+    let top = geometry.locate(at.pixel).line;
+    let bottom = top + output.rows() / width;
+    for tile_row in top / side..bottom.div_ceil(side) {
+        let lines = top.max(tile_row * side)..bottom.min((tile_row + 1) * side);
+        for columns in screen.marked_columns(tile_row) {
+            // Whole lines adjoin, and are then one run of pixels.
+            let lines_per_call = if columns.len() == width { lines.len() } else { 1 };
+            for line in lines.clone().step_by(lines_per_call) {
+                let start = (line - top) * width + columns.start;
+                let target = output.block(start..start + lines_per_call * columns.len(), 0..output.columns());
+                direct_sums(at.plus_pixels(start), target, scratch);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! What a float filter means for the accuracy of Winograd's algorithm.
 //!
-//! The filter is examined once. Either it is refused, or the result tells the [screen](super::screen) how to weigh
+//! A filter is examined once, or in each run if it is computed. Either it is refused, or the result tells the [screen](super::screen) how to weigh
 //! the input's channels. Throughout, a *scaled* weight is a weight's magnitude over the largest of its
 //! output channel.
 
@@ -29,26 +29,30 @@ const IGNORED_RATIO: f32 = 65536.0;
 /// An output channel whose weights are all below this is dead, and has nothing to lose.
 const MIN_LIVE_WEIGHT: f32 = 1e-10;
 
+/// The output channels in the widest panel of any tier.
+const MAX_PANEL_WIDTH: usize = 64;
+
 /// What the [screen](super::screen) needs to know of a filter.
-pub(super) struct FilterStats {
+#[derive(Clone, Copy)]
+pub(super) struct FilterStats<Factors> {
     /// How much each input channel's square counts in a pixel's energy: the square of its largest scaled weight.
     /// A channel in large units and with weights to match then does not hide the outliers of the others.
-    pub channel_factors: Vec<f32>,
+    pub channel_factors: Factors,
     /// Whether an output channel ignores an input channel that others use. If that one is large everywhere,
     /// all pixels look alike, while an outlier in another channel still stands out for this output.
     pub has_ignored_channels: bool,
 }
 
-impl FilterStats {
+impl FilterStats<Vec<f32>> {
     /// `None` for a filter that the transforms cannot be trusted with, whatever the input.
     pub fn of(plain: &PackedWeights, input_channels: usize) -> Option<Self> {
         let layout = &plain.layout;
-        let mut usage = vec![ChannelUsage { factor: MIN_FACTOR, least: 1.0 }; input_channels];
+        let mut usage = vec![ChannelUsage::UNUSED; input_channels];
         for index in 0..layout.total_panels() {
-            let width = layout.columns_of(index).len().next_multiple_of(layout.format.isa().lanes());
-            let weights =
-                &cast_slice(plain.panels_from(index).packed)[..FILTER_TAPS * input_channels * width];
-            if !examine_panel(weights, width, &mut usage) {
+            if !examine_panel(
+                cast_slice(&plain.panels_from(index).packed[..layout.used_bytes(index)]),
+                &mut usage,
+            ) {
                 return None;
             }
         }
@@ -57,19 +61,35 @@ impl FilterStats {
             has_ignored_channels: usage.iter().any(ChannelUsage::is_ignored_by_some),
         })
     }
+
+    pub fn borrowed(&self) -> FilterStats<&[f32]> {
+        FilterStats {
+            channel_factors: &self.channel_factors,
+            has_ignored_channels: self.has_ignored_channels,
+        }
+    }
 }
 
 /// How much the output channels make of one input channel. Each is judged by its largest scaled weight for it.
-#[derive(Clone, Copy)]
-struct ChannelUsage {
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct ChannelUsage {
     /// The square of the most that any makes of it.
-    factor: f32,
+    pub factor: f32,
     /// The least that a live one makes of it.
     least: f32,
 }
 
 impl ChannelUsage {
-    fn is_ignored_by_some(&self) -> bool {
+    /// Before any output channel has been examined.
+    pub const UNUSED: Self = Self { factor: MIN_FACTOR, least: 1.0 };
+
+    /// The usage by two sets of output channels together.
+    pub fn with(self, other: Self) -> Self {
+        Self { factor: self.factor.max(other.factor), least: self.least.min(other.least) }
+    }
+
+    pub fn is_ignored_by_some(&self) -> bool {
         // A channel that no output uses adds nothing to the energy, and so hides nothing.
         let is_used = self.factor > MIN_FACTOR;
         is_used && self.least * IGNORED_RATIO < self.factor.sqrt()
@@ -78,11 +98,12 @@ impl ChannelUsage {
 
 /// Adds a panel to the `usage` of each input channel, and tells whether the transforms can be trusted with it.
 ///
-/// It has a row of `width` output channels for each tap and input channel. The loops run along those rows, so that
+/// It has a row of output channels for each tap and input channel. The loops run along those rows, so that
 /// the compiler vectorises them.
-fn examine_panel(weights: &[f32], width: usize, usage: &mut [ChannelUsage]) -> bool {
+pub(super) fn examine_panel(weights: &[f32], usage: &mut [ChannelUsage]) -> bool {
     let input_channels = usage.len();
-    let mut largest = vec![0; width];
+    let width = weights.len() / (FILTER_TAPS * input_channels);
+    let largest = &mut [0; MAX_PANEL_WIDTH][..width];
     for row in weights.chunks_exact(width) {
         for (largest, &weight) in largest.iter_mut().zip(row) {
             *largest = magnitude_bits(weight).max(*largest);
@@ -91,13 +112,16 @@ fn examine_panel(weights: &[f32], width: usize, usage: &mut [ChannelUsage]) -> b
     if largest.iter().any(|&bits| bits > magnitude_bits(MAX_GAIN / input_channels as f32)) {
         return false;
     }
-    let scales: Vec<_> = largest.iter().map(|&bits| 1.0 / from_bits(bits).max(f32::MIN_POSITIVE)).collect();
+    let scales = &mut [0.0; MAX_PANEL_WIDTH][..width];
+    for (scale, &bits) in scales.iter_mut().zip(&*largest) {
+        *scale = 1.0 / from_bits(bits).max(f32::MIN_POSITIVE);
+    }
 
     // For each output channel: how many of its weights are not zero, how many are not small, and its largest scaled
     // one for the current input channel.
-    let mut nonzero = vec![0u32; width];
-    let mut large = vec![0u32; width];
-    let mut uses = vec![0; width];
+    let nonzero = &mut [0u32; MAX_PANEL_WIDTH][..width];
+    let large = &mut [0u32; MAX_PANEL_WIDTH][..width];
+    let uses = &mut [0; MAX_PANEL_WIDTH][..width];
     for (channel, usage) in usage.iter_mut().enumerate() {
         uses.fill(0);
         for row in weights.chunks_exact(width).skip(channel).step_by(input_channels) {
@@ -114,10 +138,10 @@ fn examine_panel(weights: &[f32], width: usize, usage: &mut [ChannelUsage]) -> b
         let use_if_live = |(&used, &largest): (&i32, &i32)| {
             if largest >= magnitude_bits(MIN_LIVE_WEIGHT) { used } else { full_use }
         };
-        let least = uses.iter().zip(&largest).map(use_if_live).fold(full_use, i32::min);
+        let least = uses.iter().zip(&*largest).map(use_if_live).fold(full_use, i32::min);
         usage.least = usage.least.min(from_bits(least));
     }
-    nonzero.iter().zip(&large).all(|(nonzero, large)| nonzero / MAX_WEIGHTS_PER_LARGE_ONE <= *large)
+    nonzero.iter().zip(&*large).all(|(nonzero, large)| nonzero / MAX_WEIGHTS_PER_LARGE_ONE <= *large)
 }
 
 /// An integer that orders floats by magnitude, with NaN above infinity. The compiler vectorises maxima of these.

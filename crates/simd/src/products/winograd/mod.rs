@@ -15,11 +15,13 @@
 //! |---|---|
 //! | `choice`, `budget` | Whether the algorithm pays, and whether the plan has the memory for it |
 //! | `weights` | Transforming the filter |
+//! | `computed` | The stage for floats whose weights a run computes |
 //! | `output` | Transforming sums back into pixels |
 //! | `filter_stats`, `screen`, `fallback` | For floats: finding the tiles that it would get wrong, and recomputing them |
 
 mod budget;
 mod choice;
+mod computed;
 mod fallback;
 mod filter_stats;
 mod output;
@@ -40,11 +42,13 @@ use inferrite_kernels::product::{
 
 pub(super) use self::choice::{applies, beats, choose_variant};
 use self::choice::{cycles_per_image, transform_cycles, transformed_format};
-use self::fallback::Fallback;
+pub(super) use self::computed::ComputedWinograd;
+use self::fallback::{DirectSums, Fallback};
+use self::filter_stats::FilterStats;
 use self::output::PanelOutput;
 use self::screen::Screen;
-use self::weights::TransformedWeights;
-use super::arithmetic::InputEncoding;
+use self::weights::{TransformedPanels, TransformedWeights};
+use super::arithmetic::{Arithmetic, InputEncoding};
 use super::epilogue::Epilogue;
 use super::fused::FusedProduct;
 use super::gemm::ImplicitGemm;
@@ -60,16 +64,39 @@ use crate::ranges::{cut_offsets, even_part_len};
 /// enough to stay in the second-level cache.
 const MAX_BLOCK_TILES: usize = 32;
 
+/// The input's transform reads bytes as signed.
+const BYTE_OPERAND: OperandType = OperandType::I8;
+
+/// The sizes of the transforms and the products, for any weights.
 struct Winograd {
     geometry: Geometry,
     variant: Variant,
     format: ProductFormat,
+    /// The layout of the plain filter, with a span for each tap. A position's panel is like one such span.
+    layout: PanelLayout,
     encoding: InputEncoding,
     /// The bytes of an input or output element.
     element_size: usize,
+}
+
+/// What a run takes from the filter and the bias.
+struct RunFilter<'a> {
+    panels: TransformedPanels<'a>,
+    float_bias: &'a [f32],
+    /// `None` for computed weights, whose results are floats with nothing but a bias.
+    epilogue: Option<&'a Epilogue>,
+    /// `None` for bytes, whose transforms are exact.
+    stats: Option<FilterStats<&'a [f32]>>,
+    /// Recomputes the tiles that the screen marks.
+    direct_sums: &'a DirectSums<'a>,
+}
+
+/// The stage for constant weights.
+struct ConstantWinograd {
+    winograd: Winograd,
     weights: Arc<TransformedWeights>,
     epilogue: Epilogue,
-    /// `None` for bytes, whose transforms are exact.
+    /// `None` for bytes.
     fallback: Option<Fallback>,
 }
 
@@ -81,7 +108,6 @@ pub(super) fn create_stage(
     product: &FusedProduct<'_>,
     context: &Context<'_>,
 ) -> Result<Box<dyn Stage>> {
-    let geometry = product.geometry;
     let format = transformed_format(cpu.isa, product);
     let fallback = if format.operand().is_integer() {
         None
@@ -92,7 +118,8 @@ pub(super) fn create_stage(
         }
         Some(fallback)
     };
-    let layout = PanelLayout::new(format, 1, geometry.output_channels, FILTER_TAPS, geometry.input_channels);
+    let winograd @ Winograd { layout, .. } =
+        Winograd::new(product.geometry, &product.arithmetic, variant, format);
     let key = [variant.tile_side(), cpu.isa.lanes()].map(|number| number as u64);
     let weights = context.weights.get_or_pack([product.filter.constant.id()], &key, || {
         let weights = match &fallback {
@@ -104,18 +131,8 @@ pub(super) fn create_stage(
         let bytes = weights.bytes.len();
         Ok((weights, bytes))
     })?;
-    // The input's transform reads bytes as signed.
-    let operand = OperandType::I8;
-    Ok(Box::new(Winograd {
-        geometry,
-        variant,
-        format,
-        encoding: InputEncoding::new(&product.arithmetic, operand),
-        element_size: product.arithmetic.output_size(),
-        epilogue: Epilogue::new(cpu.isa, product, operand, &weights.column_sums, context)?,
-        weights,
-        fallback,
-    }))
+    let epilogue = Epilogue::new(cpu.isa, product, BYTE_OPERAND, &weights.column_sums, context)?;
+    Ok(Box::new(ConstantWinograd { winograd, weights, epilogue, fallback }))
 }
 
 /// The output pixel at which a tile starts.
@@ -133,12 +150,29 @@ fn position_stride(tile_bytes: usize) -> usize {
 }
 
 impl Winograd {
+    fn new(geometry: Geometry, arithmetic: &Arithmetic, variant: Variant, format: ProductFormat) -> Self {
+        Self {
+            geometry,
+            variant,
+            format,
+            layout: PanelLayout::new(
+                format,
+                1,
+                geometry.output_channels,
+                FILTER_TAPS,
+                geometry.input_channels,
+            ),
+            encoding: InputEncoding::new(arithmetic, BYTE_OPERAND),
+            element_size: arithmetic.output_size(),
+        }
+    }
+
     fn is_integer(&self) -> bool {
         self.format.operand().is_integer()
     }
 
     fn panel_width(&self) -> usize {
-        self.weights.layout.panel_width
+        self.layout.panel_width
     }
 
     /// The bytes of a tile's transformed input at one position.
@@ -172,11 +206,7 @@ impl Winograd {
     }
 
     fn screen_bytes(&self) -> usize {
-        if self.fallback.is_some() {
-            Screen::scratch_bytes(&self.geometry, self.variant.tile_side())
-        } else {
-            0
-        }
+        if self.is_integer() { 0 } else { Screen::scratch_bytes(&self.geometry, self.variant.tile_side()) }
     }
 
     fn tiles_across(&self) -> usize {
@@ -195,6 +225,7 @@ impl Winograd {
     fn run_image(
         &self,
         inputs: &StageInputs<'_>,
+        filter: &RunFilter<'_>,
         at: OutputIndex,
         mut output: MatMut<'_, u8>,
         scratch: &mut [u8],
@@ -207,7 +238,7 @@ impl Winograd {
         let channels = output.columns() / self.element_size;
 
         let (screen_scratch, scratch) = scratch.split_at_mut(self.screen_bytes());
-        let mut screen = self.fallback.as_ref().and_then(Fallback::filter_stats).map(|stats| {
+        let mut screen = filter.stats.map(|stats| {
             let isa = self.format.isa();
             Screen::new(
                 isa,
@@ -239,7 +270,13 @@ impl Winograd {
             self.transform_input(image, tiles.clone(), transformed);
             for offset in (0..channels).step_by(self.panel_width()) {
                 let end = channels.min(offset + self.panel_width());
-                self.multiply(transformed, tiles.len(), at.channel + offset..at.channel + end, sums);
+                self.multiply(
+                    filter.panels,
+                    transformed,
+                    tiles.len(),
+                    at.channel + offset..at.channel + end,
+                    sums,
+                );
                 let target = PanelOutput {
                     tiles: tiles.clone(),
                     lines: lines.clone(),
@@ -247,16 +284,18 @@ impl Winograd {
                     pixels: output
                         .block(0..output.rows(), offset * self.element_size..end * self.element_size),
                 };
-                if self.is_integer() {
-                    self.finish_bytes(inputs, cast_slice(sums), pixel_sums, target);
+                if let Some(epilogue) = filter.epilogue.filter(|_| self.is_integer()) {
+                    self.finish_bytes(inputs, epilogue, cast_slice(sums), pixel_sums, target);
                 } else {
-                    self.finish_floats(inputs, cast_slice(sums), target);
+                    self.finish_floats(inputs, filter, cast_slice(sums), target);
                 }
             }
         }
-        self.epilogue.activate(output.reborrow());
-        if let (Some(fallback), Some(screen)) = (&self.fallback, &screen) {
-            fallback.recompute(inputs, &self.geometry, screen, at, output, scratch);
+        if let Some(epilogue) = filter.epilogue {
+            epilogue.activate(output.reborrow());
+        }
+        if let Some(screen) = &screen {
+            fallback::recompute(filter.direct_sums, &self.geometry, screen, at, output, scratch);
         }
     }
 
@@ -287,17 +326,22 @@ impl Winograd {
     }
 
     /// At each position, multiplies the transformed input of this many tiles by the weights of one panel's channels.
-    fn multiply(&self, transformed: &[u8], tiles: usize, channels: Range<usize>, sums: &mut [Word]) {
+    fn multiply(
+        &self,
+        weights: TransformedPanels<'_>,
+        transformed: &[u8],
+        tiles: usize,
+        channels: Range<usize>,
+        sums: &mut [Word],
+    ) {
         let padded_channels = channels.len().next_multiple_of(self.format.isa().lanes());
         let tile_bytes = self.tile_input_bytes();
         let input_stride = self.input_stride();
         let sums_stride = self.sums_stride();
-        for (position, panel) in self.weights.panels(channels.start, channels.len()).enumerate() {
-            let lhs = Lhs::matrix(
-                &transformed[position * input_stride..],
-                tile_bytes,
-                self.weights.layout.span_steps,
-            );
+        for (position, panel) in weights.of(&self.layout, channels).take(self.variant.positions()).enumerate()
+        {
+            let lhs =
+                Lhs::matrix(&transformed[position * input_stride..], tile_bytes, self.layout.span_steps);
             let target = MatMut::new(&mut sums[position * sums_stride..], tiles, padded_channels);
             if self.is_integer() {
                 multiply_integers(self.format, &lhs, panel, None, target.cast());
@@ -306,13 +350,19 @@ impl Winograd {
             }
         }
     }
-}
 
-impl Stage for Winograd {
-    fn run(&self, inputs: &StageInputs<'_>, at: OutputIndex, mut output: MatMut<'_, u8>, scratch: &mut [u8]) {
+    fn run(
+        &self,
+        inputs: &StageInputs<'_>,
+        filter: &RunFilter<'_>,
+        at: OutputIndex,
+        mut output: MatMut<'_, u8>,
+        scratch: &mut [u8],
+    ) {
         for rows in cut_offsets(at.pixel, output.rows(), self.geometry.output_plane_pixels()) {
             self.run_image(
                 inputs,
+                filter,
                 at.plus_pixels(rows.start),
                 output.block(rows, 0..output.columns()),
                 scratch,
@@ -320,11 +370,16 @@ impl Stage for Winograd {
         }
     }
 
-    fn scratch_bytes(&self) -> usize {
+    /// `fallback` is the scratch of the direct sums.
+    fn scratch_bytes(&self, fallback: usize) -> usize {
         let transforms =
             total_bytes([self.transformed_input_bytes(), self.sums_bytes(), self.pixel_sums_bytes()]);
-        let fallback = self.fallback.as_ref().map_or(0, |fallback| fallback.gemm.scratch_bytes());
         self.screen_bytes() + transforms.max(fallback)
+    }
+
+    /// The size of all the positions that come from one plain panel.
+    fn transformed_panel_bytes(&self) -> usize {
+        weights::panel_sizes(&self.layout, self.variant, 0).bytes
     }
 
     fn estimate(&self, cpu: &CpuModel) -> WorkEstimate {
@@ -337,7 +392,8 @@ impl Stage for Winograd {
                 channels: self.panel_width(),
             },
             cycles: geometry.batch.saturating_mul(cycles_per_image(cpu, geometry, self.format, self.variant)),
-            weight_cycles: self.weights.bytes.len() / cpu.shared_cache_bytes_per_cycle,
+            weight_cycles: self.layout.total_panels() * self.transformed_panel_bytes()
+                / cpu.shared_cache_bytes_per_cycle,
             input_cycles,
             recopy_cycles: input_cycles,
         }
@@ -349,5 +405,35 @@ impl Stage for Winograd {
             format!("winograd F({side}x{side}, 3x3), panels of {}", self.panel_width()),
             self.format,
         )
+    }
+}
+
+impl Stage for ConstantWinograd {
+    fn run(&self, inputs: &StageInputs<'_>, at: OutputIndex, output: MatMut<'_, u8>, scratch: &mut [u8]) {
+        let filter = RunFilter {
+            panels: self.weights.panels(),
+            float_bias: &self.epilogue.terms.float_bias,
+            epilogue: Some(&self.epilogue),
+            stats: self.fallback.as_ref().and_then(Fallback::filter_stats),
+            direct_sums: &|at, output, scratch| {
+                if let Some(fallback) = &self.fallback {
+                    fallback.gemm.run(inputs, at, output, scratch);
+                }
+            },
+        };
+        self.winograd.run(inputs, &filter, at, output, scratch);
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.winograd
+            .scratch_bytes(self.fallback.as_ref().map_or(0, |fallback| fallback.gemm.scratch_bytes()))
+    }
+
+    fn estimate(&self, cpu: &CpuModel) -> WorkEstimate {
+        self.winograd.estimate(cpu)
+    }
+
+    fn record(&self) -> Record {
+        self.winograd.record()
     }
 }

@@ -6,7 +6,8 @@ use inferrite_kernels::MatMut;
 use inferrite_kernels::product::winograd::{floats, integers};
 use inferrite_kernels::product::{self, ByteEpilogue, Clamp, StridedRows};
 
-use super::Winograd;
+use super::{RunFilter, Winograd};
+use crate::products::epilogue::Epilogue;
 use crate::products::stage::{OutputIndex, StageInputs};
 use crate::ranges::cut_offsets;
 
@@ -24,7 +25,13 @@ pub(super) struct PanelOutput<'a> {
 
 impl Winograd {
     /// Transforms each tile's sums straight into the output.
-    pub(super) fn finish_floats(&self, inputs: &StageInputs<'_>, sums: &[f32], output: PanelOutput<'_>) {
+    pub(super) fn finish_floats(
+        &self,
+        inputs: &StageInputs<'_>,
+        filter: &RunFilter<'_>,
+        sums: &[f32],
+        output: PanelOutput<'_>,
+    ) {
         let PanelOutput { tiles, lines, at, pixels } = output;
         let mut pixels = pixels.cast::<f32>();
         let isa = self.format.isa();
@@ -40,9 +47,11 @@ impl Winograd {
             };
             let first_pixel = corner.line.saturating_sub(lines.start) * line_width + corner.column;
             let epilogue = floats::OutputEpilogue {
-                bias: &self.epilogue.terms.float_bias[at.channel..],
-                residual: self.epilogue.residual_rows(inputs, at.plus_pixels(first_pixel)),
-                clamp: self.epilogue.clamp.unwrap_or(Clamp::UNBOUNDED),
+                bias: &filter.float_bias[at.channel..],
+                residual: filter
+                    .epilogue
+                    .and_then(|epilogue| epilogue.residual_rows(inputs, at.plus_pixels(first_pixel))),
+                clamp: filter.epilogue.and_then(|epilogue| epilogue.clamp).unwrap_or(Clamp::UNBOUNDED),
             };
             let sums = StridedRows { data: &sums[index * padded_channels..], stride: self.sums_stride() };
             let target = pixels.block(first_pixel..pixels.rows(), 0..pixels.columns());
@@ -54,12 +63,13 @@ impl Winograd {
     pub(super) fn finish_bytes(
         &self,
         inputs: &StageInputs<'_>,
+        epilogue: &Epilogue,
         sums: &[i32],
         pixel_sums: &mut [i32],
         output: PanelOutput<'_>,
     ) {
         let PanelOutput { tiles, lines, at, mut pixels } = output;
-        let requantize = self.epilogue.requantize(at.channel).expect("integer results are bytes here");
+        let requantize = epilogue.requantize(at.channel).expect("integer results are bytes here");
         let isa = self.format.isa();
         let side = self.variant.tile_side();
         let line_width = self.geometry.x.output;
@@ -68,7 +78,7 @@ impl Winograd {
 
         let pixel_sums = &mut pixel_sums[..side * side * tiles.len() * padded_channels];
         let sums = StridedRows { data: sums, stride: self.sums_stride() };
-        let bias = &self.epilogue.terms.integer_bias[at.channel..][..channels];
+        let bias = &epilogue.terms.integer_bias[at.channel..][..channels];
         integers::transform_output(self.variant, isa, sums, bias, pixel_sums);
 
         for neighbours in cut_offsets(tiles.start, tiles.len(), self.tiles_across()) {
@@ -76,7 +86,7 @@ impl Winograd {
             let count = (side * neighbours.len()).min(line_width - corner.column);
             for y in (0..side).filter(|y| lines.contains(&(corner.line + y))) {
                 let first_pixel = (corner.line + y - lines.start) * line_width + corner.column;
-                let residual = self.epilogue.quantized_residual(inputs, at.plus_pixels(first_pixel));
+                let residual = epilogue.quantized_residual(inputs, at.plus_pixels(first_pixel));
                 let first_sum = side * (y * tiles.len() + neighbours.start) * padded_channels;
                 product::requantize(
                     isa,

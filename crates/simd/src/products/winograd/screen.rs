@@ -32,7 +32,7 @@ pub(super) struct Screen<'a> {
     /// The side of an output tile.
     side: usize,
     image: &'a [f32],
-    filter: &'a FilterStats,
+    filter: FilterStats<&'a [f32]>,
     /// The energies of the input lines under a row of tiles, as a ring.
     energies: &'a mut [f32],
     /// The least and the greatest of those in each column.
@@ -72,7 +72,7 @@ impl<'a> Screen<'a> {
         geometry: &'a Geometry,
         side: usize,
         image: &'a [f32],
-        filter: &'a FilterStats,
+        filter: FilterStats<&'a [f32]>,
         first_row: usize,
         mut scratch: &'a mut [u8],
     ) -> Self {
@@ -142,7 +142,7 @@ impl<'a> Screen<'a> {
             let energies = &mut self.energies[slot];
             if line >= self.next_line {
                 let pixels = &self.image[line * x.input * channels..];
-                pixel_energies(self.isa, pixels, &self.filter.channel_factors, energies);
+                pixel_energies(self.isa, pixels, self.filter.channel_factors, energies);
             }
             for ((least, greatest), &energy) in self.least.iter_mut().zip(&mut *self.greatest).zip(&*energies)
             {
@@ -219,8 +219,8 @@ mod tests {
             .map(|at| value(at / CHANNELS / SIZE, at / CHANNELS % SIZE, at % CHANNELS))
             .collect();
         let mut scratch = AlignedBytes::zeroed(Screen::scratch_bytes(&geometry, 4)).unwrap();
-        let filter = FilterStats { channel_factors: vec![1.0; CHANNELS], has_ignored_channels: false };
-        let mut screen = Screen::new(Isa::best(), &geometry, 4, &image, &filter, 0, &mut scratch);
+        let filter = FilterStats { channel_factors: &[1.0; CHANNELS][..], has_ignored_channels: false };
+        let mut screen = Screen::new(Isa::best(), &geometry, 4, &image, filter, 0, &mut scratch);
         screen.advance_to(16);
         (0..16).filter(|&tile| screen.is_marked(tile)).collect()
     }

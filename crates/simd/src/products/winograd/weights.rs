@@ -1,5 +1,7 @@
 //! Transforming a filter, from the nine taps of a plain panel to a panel for each position.
 
+use std::ops::Range;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::Result;
 use inferrite_core::backend::Context;
@@ -15,9 +17,8 @@ use crate::products::weights::{
 
 /// A transformed filter.
 pub(super) struct TransformedWeights {
-    /// The layout of the plain filter, with a span for each tap. A position's panel is like one such span.
-    pub layout: PanelLayout,
-    positions: usize,
+    /// See [`TransformedPanels::pitch`].
+    pitch: usize,
     /// `[panel of output channels][position]`.
     pub bytes: WeightMemory,
     /// For bytes, those of the plain weights.
@@ -38,7 +39,7 @@ impl TransformedWeights {
             let plain = &plain.panels_from(index).packed[..layout.used_bytes(index)];
             floats::transform_filter(variant, cpu.isa, cast_slice(plain), cast_slice_mut(panels));
         })?;
-        Ok(Self { layout, positions: variant.positions(), bytes, column_sums: WeightSums::default() })
+        Ok(Self { pitch: panel_sizes(&layout, variant, 0).bytes, bytes, column_sums: WeightSums::default() })
     }
 
     /// Transforms a stored filter of bytes. No run needs its plain panels, so each exists only in scratch.
@@ -58,22 +59,40 @@ impl TransformedWeights {
             let plain = &plain[..layout.used_bytes(index)];
             integers::transform_filter(variant, cpu.isa, cast_slice(plain), cast_slice_mut(panels));
         })?;
-        Ok(Self { layout, positions: variant.positions(), bytes, column_sums: packer.column_stats().sums })
+        Ok(Self {
+            pitch: panel_sizes(&layout, variant, 0).bytes,
+            bytes,
+            column_sums: packer.column_stats().sums,
+        })
     }
 
-    /// Each position's panel for `channels` output channels, which are those of one plain panel from `first` on.
-    pub fn panels(&self, first: usize, channels: usize) -> impl Iterator<Item = Panels<'_>> {
-        let PanelLayout { format, span_steps, .. } = self.layout;
-        let start = self.positions * format.packed_bytes(first, span_steps);
-        self.bytes[start..]
-            .chunks(format.packed_bytes(channels, span_steps))
-            .take(self.positions)
-            .map(Panels::single)
+    pub fn panels(&self) -> TransformedPanels<'_> {
+        TransformedPanels { bytes: &self.bytes, pitch: self.pitch }
+    }
+}
+
+/// A transformed filter, wherever it lies.
+#[derive(Clone, Copy)]
+pub(super) struct TransformedPanels<'a> {
+    pub bytes: &'a [u8],
+    /// The distance between the positions that come from one plain panel, and those from the next.
+    pub pitch: usize,
+}
+
+impl<'a> TransformedPanels<'a> {
+    /// Each position's panel for some output channels, which are those of one plain panel. More follow the last.
+    pub fn of(
+        self,
+        layout: &PanelLayout,
+        channels: Range<usize>,
+    ) -> impl Iterator<Item = Panels<'a>> + use<'a> {
+        let position_bytes = layout.format.packed_bytes(channels.len(), layout.span_steps);
+        self.bytes[layout.panel_of(channels.start) * self.pitch..].chunks(position_bytes).map(Panels::single)
     }
 }
 
 /// All the positions that come from one plain panel are packed together.
-fn panel_sizes(layout: &PanelLayout, variant: Variant, scratch_bytes: usize) -> PanelSizes {
+pub(super) fn panel_sizes(layout: &PanelLayout, variant: Variant, scratch_bytes: usize) -> PanelSizes {
     let bytes = layout.panel_bytes / FILTER_TAPS * variant.positions();
     PanelSizes { count: layout.total_panels(), bytes, scratch_bytes }
 }

@@ -1,0 +1,186 @@
+//! Packing one panel of weights during a run.
+//!
+//! The panels are those of [constant weights](crate::products::weights), but there is no time to look at the values
+//! first. So bytes only change their sign or their width, and always keep their zero points.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use inferrite_core::DataType;
+use inferrite_kernels::MatMut;
+use inferrite_kernels::product::{
+    OperandType, Word, flip, interleave_pairs, interleave_quads, pack_columns, pack_rows, widen,
+};
+use inferrite_kernels::transpose::transpose;
+
+use crate::products::product::Product;
+use crate::products::scratch::{take, total_bytes};
+use crate::products::weights::PanelLayout;
+
+/// The columns in the widest panel of any tier.
+const MAX_PANEL_WIDTH: usize = 64;
+
+pub(super) struct Packer {
+    pub layout: PanelLayout,
+    is_row_major: bool,
+    columns_per_channel: usize,
+    /// The bytes of a stored weight.
+    stored_size: usize,
+    /// XORed with each stored byte, to make it signed, or unsigned if it is then widened to 16 bits.
+    sign_flip: u8,
+    /// What that adds to its value.
+    shift: i32,
+}
+
+impl Packer {
+    pub fn new(product: &Product<'_>, layout: PanelLayout) -> Self {
+        let dtype = product.weights.info.dtype();
+        let shift = match (dtype, layout.format.operand()) {
+            (DataType::I8, OperandType::I16) => 128,
+            (DataType::U8, OperandType::U8 | OperandType::I8) => -128,
+            _ => 0,
+        };
+        Self {
+            layout,
+            is_row_major: product.is_row_major(),
+            columns_per_channel: product.columns_per_channel,
+            stored_size: dtype.size(),
+            sign_flip: shift as u8,
+            shift,
+        }
+    }
+
+    /// For each column, the packed weight that stands for zero. There are none for floats.
+    pub fn zero_points(&self, product: &Product<'_>) -> Vec<i32> {
+        let Some(quantization) = product.weights.info.quantization() else { return Vec::new() };
+        let columns = 0..self.layout.groups * self.layout.group_columns;
+        let channels = columns.map(|column| self.stored_index_of(column) / self.columns_per_channel);
+        channels.map(|channel| quantization.zero_point(channel) + self.shift).collect()
+    }
+
+    /// Whether the stored weights are floats in the panel's order of columns, and so need no scratch.
+    fn is_direct(&self) -> bool {
+        self.layout.format.operand() == OperandType::F32 && self.columns_per_channel == 1
+    }
+
+    fn converted_bytes(&self) -> usize {
+        if self.is_direct() { 0 } else { self.layout.panel_width * self.layout.column_bytes() }
+    }
+
+    fn gathered_bytes(&self) -> usize {
+        let is_gathered = self.is_row_major && !self.is_direct();
+        if is_gathered { self.layout.panel_width * self.layout.column_len() } else { 0 }
+    }
+
+    /// The scratch for [`Self::pack`]: a panel's columns as operands, and as they are stored.
+    pub fn scratch_bytes(&self) -> usize {
+        total_bytes([self.converted_bytes(), self.gathered_bytes()])
+    }
+
+    /// Writes the panel that holds these columns.
+    pub fn pack(&self, stored: &[u8], columns: Range<usize>, panel: &mut [u8], mut scratch: &mut [u8]) {
+        let layout @ PanelLayout { format, group_columns, .. } = &self.layout;
+        let (count, depth, steps) = (columns.len(), layout.column_len(), layout.column_steps());
+        let column_bytes = depth * self.stored_size;
+        if self.is_direct() && self.is_row_major {
+            return pack_rows(
+                *format,
+                &cast_slice(stored)[columns.start..],
+                *group_columns,
+                count,
+                depth,
+                panel,
+            );
+        }
+        if self.is_direct() {
+            return pack_columns(
+                *format,
+                &stored[columns.start * column_bytes..],
+                column_bytes,
+                count,
+                steps,
+                panel,
+            );
+        }
+        if self.is_row_major && self.can_interleave(count) {
+            return self.interleave_rows(stored, columns, cast_slice_mut(panel));
+        }
+
+        let converted = take::<u8>(&mut scratch, self.converted_bytes());
+        let gathered = take::<u8>(&mut scratch, self.gathered_bytes());
+        if self.is_row_major {
+            transpose(
+                format.isa(),
+                1,
+                &stored[columns.start..],
+                *group_columns,
+                MatMut::new(gathered, count, depth),
+            );
+        }
+        if !layout.has_whole_steps() {
+            converted.fill(0);
+        }
+        for (index, target) in converted.chunks_exact_mut(layout.column_bytes()).take(count).enumerate() {
+            let source = if self.is_row_major {
+                &gathered[index * column_bytes..]
+            } else {
+                &stored[self.stored_index_of(columns.start + index) * column_bytes..]
+            };
+            if layout.has_whole_steps() {
+                self.convert(&source[..column_bytes], target);
+            } else {
+                let stored_spans = source.chunks_exact(layout.span_len * self.stored_size);
+                layout.spans_of(target).zip(stored_spans).for_each(|(to, from)| self.convert(from, to));
+            }
+        }
+        pack_columns(*format, converted, layout.column_bytes(), count, steps, panel);
+    }
+
+    fn convert(&self, stored: &[u8], target: &mut [u8]) {
+        let format = self.layout.format;
+        match format.operand() {
+            OperandType::U8 | OperandType::I8 => flip(format.isa(), stored, self.sign_flip, target),
+            OperandType::I16 => widen(format.isa(), stored, self.sign_flip, target),
+            _ => target.copy_from_slice(stored),
+        }
+    }
+
+    /// Whether a panel of this many columns is nothing but steps of one word, and its rows fill a vector of bytes.
+    fn can_interleave(&self, columns: usize) -> bool {
+        let format = self.layout.format;
+        let has_plain_words = format.packed_bytes(1, 1) == format.lanes() * size_of::<Word>();
+        let fills_a_vector = columns * format.operand().size() >= format.lanes() * size_of::<Word>();
+        has_plain_words && fills_a_vector && columns <= MAX_PANEL_WIDTH
+    }
+
+    /// Packs the bytes of a matrix that is stored row by row. Each step is two or four rows, interleaved.
+    fn interleave_rows(&self, stored: &[u8], columns: Range<usize>, panel: &mut [Word]) {
+        let PanelLayout { format, group_columns, span_len: depth, span_steps, .. } = self.layout;
+        let zeros = [self.sign_flip; MAX_PANEL_WIDTH];
+        let row = |row: usize| {
+            if row < depth { &stored[row * group_columns + columns.start..] } else { &zeros[..] }
+        };
+        let steps = panel.chunks_exact_mut(columns.len().next_multiple_of(format.lanes())).take(span_steps);
+        for (step, words) in steps.enumerate() {
+            let words = &mut words[..columns.len()];
+            if format.operand() == OperandType::I16 {
+                interleave_pairs(format.isa(), row(2 * step), row(2 * step + 1), self.sign_flip, words);
+            } else {
+                let rows = [0, 1, 2, 3].map(|offset| row(4 * step + offset));
+                interleave_quads(format.isa(), rows, self.sign_flip, words);
+            }
+        }
+    }
+
+    /// A column's place in the filter, which goes channel by channel, and in a transposed convolution then tap by tap.
+    fn stored_index_of(&self, column: usize) -> usize {
+        if self.columns_per_channel == 1 {
+            return column;
+        }
+        let group_columns = self.layout.group_columns;
+        let group_channels = group_columns / self.columns_per_channel;
+        let (group, in_group) = (column / group_columns, column % group_columns);
+        let channel = group * group_channels + in_group % group_channels;
+        channel * self.columns_per_channel + in_group / group_channels
+    }
+}

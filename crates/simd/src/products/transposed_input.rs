@@ -1,0 +1,70 @@
+//! A matrix product whose left-hand matrices are stored transposed. They are put into rows in scratch first.
+
+use inferrite_core::Result;
+use inferrite_core::backend::{Buffers, Executor, Implementation, Prepared, Workload};
+use inferrite_core::layer::MatMulDims;
+use inferrite_kernels::transpose::transpose;
+use inferrite_kernels::{Isa, MatMut, RegionSize};
+
+use super::product::Product;
+use super::scratch::take;
+use super::stage;
+use crate::cpu::CpuModel;
+use crate::parallel::{Split, padded};
+use crate::ranges::cut_offsets;
+
+/// The two matrices and the bias.
+const MAX_OPERANDS: usize = 3;
+
+/// Threads divide the rows at multiples of this many, which are whole squares of the transposing kernels.
+const ROW_GRANULE: usize = 16;
+
+struct TransposedInput {
+    isa: Isa,
+    /// The workload that multiplies rows.
+    product: Box<dyn Workload>,
+    dims: MatMulDims,
+    /// The bytes of an input element.
+    size: usize,
+    split: Split,
+}
+
+/// Puts the transposition before the workload `of_rows`, if the product needs one.
+pub(super) fn before(
+    cpu: &CpuModel,
+    product: &Product<'_>,
+    of_rows: Prepared,
+    executor: &dyn Executor,
+) -> Prepared {
+    let (true, Some((_, dims))) = (product.has_transposed_input(), product.matmul) else { return of_rows };
+    let Implementation::Host(workload) = of_rows.implementation else { return of_rows };
+    let input = product.input.info;
+    let threads = cpu.threads_for(input.byte_len() / cpu.shared_cache_bytes_per_cycle, executor);
+    let rows = (input.elements() / dims.k).div_ceil(threads).next_multiple_of(ROW_GRANULE);
+    let split = Split { region: RegionSize::whole_rows(rows), threads, scratch: 0 };
+    let workload =
+        TransposedInput { isa: cpu.isa, product: workload, dims, size: input.dtype().size(), split };
+    stage::prepared(workload, of_rows.reads, padded(input.byte_len()) + of_rows.scratch_bytes, of_rows.record)
+}
+
+impl Workload for TransposedInput {
+    fn run(&self, buffers: Buffers<'_, '_>, executor: &dyn Executor) -> Result<()> {
+        let Buffers { inputs, outputs, mut scratch } = buffers;
+        let MatMulDims { m, k, .. } = self.dims;
+        let (stored, row_bytes) = (inputs[0], k * self.size);
+        let rows = take::<u8>(&mut scratch, stored.len());
+        let target = MatMut::new(rows, stored.len() / row_bytes, row_bytes);
+        self.split.run(executor, target, &mut [], &|origin, mut task, _| {
+            for part in cut_offsets(origin.row, task.rows(), m) {
+                let first = origin.row + part.start;
+                let from = &stored[(first / m * m * k + first % m) * self.size..];
+                transpose(self.isa, self.size, from, m * self.size, task.block(part, 0..row_bytes));
+            }
+        });
+
+        let mut operands = [&*rows; MAX_OPERANDS];
+        operands[1..inputs.len()].copy_from_slice(&inputs[1..]);
+        let outputs = &mut [&mut *outputs[0]];
+        self.product.run(Buffers { inputs: &operands[..inputs.len()], outputs, scratch }, executor)
+    }
+}
