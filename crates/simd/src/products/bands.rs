@@ -27,7 +27,7 @@ use inferrite_kernels::{MatMut, RegionSize};
 
 use super::algorithm::create_stage;
 use super::arithmetic::Arithmetic;
-use super::depthwise::Depthwise;
+use super::depthwise::{Depthwise, is_narrow};
 use super::fused::FusedProduct;
 use super::geometry::{Geometry, inputs_under, receptive_field};
 use super::scratch::{take, total_bytes};
@@ -65,7 +65,8 @@ impl<'p, 'a> Fusion<'p, 'a> {
             _ => return None,
         };
         let Geometry { batch, y, .. } = depthwise.geometry;
-        if !runs_on_lines(depthwise) || y.output < MIN_IMAGE_LINES {
+        // The stage for narrow images reads down their columns, which a ring would cut.
+        if !runs_on_lines(depthwise) || is_narrow(depthwise) || y.output < MIN_IMAGE_LINES {
             return None;
         }
         let threads = context.executor.threads();
