@@ -67,3 +67,5 @@ mod rewrites;
 #[cfg(feature = "opencl")]
 mod shared_device;
 mod subjects;
+#[cfg(feature = "simd")]
+mod unusual_products;

@@ -62,7 +62,7 @@ fn spoiled_image(case: &mut Case, channels: usize, outliers: &[f64]) -> Result<V
     Ok(case.feed(image))
 }
 
-/// Adds a convolution with this filter, a stride of 1 and a random bias.
+/// Adds a convolution with this filter, a stride of 1 and a random bias. Some filters are inputs of the run.
 fn convolve(
     case: &mut Case,
     image: ValueId,
@@ -71,7 +71,7 @@ fn convolve(
     groups: usize,
 ) -> Result<ValueId> {
     let bias = case.constant(&DataType::F32.into(), &filter.info().shape()[..1], Values::UNIT)?;
-    let filter = case.graph.constant(filter);
+    let filter = if case.one_in(3) { case.feed(filter) } else { case.graph.constant(filter) };
     case.graph.layer(Conv { window: Window::new(&[1, 1], padding), groups }, [image, filter, bias])
 }
 

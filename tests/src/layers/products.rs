@@ -7,18 +7,51 @@ use super::{SlidingWindow, sliding_window};
 use crate::harness::{Case, Kind, Tolerance, Values};
 
 /// What [`product`] needs to know to make a layer's weights.
-struct Weights<'a> {
-    dims: &'a [usize],
+pub struct Weights<'a> {
+    pub dims: &'a [usize],
     /// The axis of the output channels.
-    axis: usize,
+    pub axis: usize,
     /// The number of terms in each sum.
-    depth: usize,
-    /// Whether they and the bias are constants, which backends pack ahead of a run.
-    constant: bool,
+    pub depth: usize,
+    pub constants: Constants,
+}
+
+/// Which operands of a product are constants, which backends pack ahead of a run.
+#[derive(Clone, Copy)]
+pub struct Constants {
+    weights: bool,
+    bias: bool,
+}
+
+/// How a generator chooses the [`Constants`].
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operands {
+    /// Mostly both, as in most models.
+    Usual,
+    /// A run computes the weights, the bias or both.
+    #[cfg_attr(not(feature = "simd"), expect(dead_code, reason = "only that backend takes them all"))]
+    Computed,
+}
+
+impl Operands {
+    /// Of the usual ones, one in `odds` has no constants.
+    pub fn draw(self, case: &mut Case, odds: usize) -> Constants {
+        if self == Self::Usual {
+            return Constants::both(!case.one_in(odds));
+        }
+        let (weights, bias) = case.pick(&[(false, false), (false, true), (true, false)]);
+        Constants { weights, bias }
+    }
+}
+
+impl Constants {
+    fn both(are_constant: bool) -> Self {
+        Self { weights: are_constant, bias: are_constant }
+    }
 }
 
 /// Adds a product of `x`, with weights and mostly a bias, which keep its results near 1.
-fn product(case: &mut Case, kind: Kind, layer: Layer, x: ValueId, weights: Weights) -> Result<ValueId> {
+pub fn product(case: &mut Case, kind: Kind, layer: Layer, x: ValueId, weights: Weights) -> Result<ValueId> {
     let input_type = case.element_of(x);
     // Uniform weights of this magnitude have a variance of `1 / depth`.
     let magnitude = (3.0 / weights.depth.max(1) as f64).sqrt();
@@ -29,7 +62,7 @@ fn product(case: &mut Case, kind: Kind, layer: Layer, x: ValueId, weights: Weigh
         _ => input_type.clone(),
     };
     let values = if kind == Kind::Integer { Values::Hostile(20.0, &[]) } else { Values::within(magnitude) };
-    let filter = case.operand(weights.constant, &weight_type, weights.dims, values)?;
+    let filter = case.operand(weights.constants.weights, &weight_type, weights.dims, values)?;
     let (bias_type, bias_magnitude) = match (&input_type.quantization, &weight_type.quantization) {
         // An integer bias counts in units of the product of the two scales.
         (Some(a), Some(b)) => {
@@ -42,7 +75,7 @@ fn product(case: &mut Case, kind: Kind, layer: Layer, x: ValueId, weights: Weigh
     let bias = if case.one_in(4) {
         None
     } else {
-        Some(case.operand(weights.constant, &bias_type, &[channels], Values::within(bias_magnitude))?)
+        Some(case.operand(weights.constants.bias, &bias_type, &[channels], Values::within(bias_magnitude))?)
     };
     case.compute(layer, [Some(x), Some(filter), bias], 4.0)
 }
@@ -81,11 +114,22 @@ pub fn convolve(
     kernel: &[usize],
     outputs: usize,
 ) -> Result<ValueId> {
+    convolve_with(case, (kind, Operands::Usual), x, conv, kernel, outputs)
+}
+
+pub fn convolve_with(
+    case: &mut Case,
+    (kind, operands): (Kind, Operands),
+    x: ValueId,
+    conv: Conv,
+    kernel: &[usize],
+    outputs: usize,
+) -> Result<ValueId> {
     let per_group = case.dims_of(x)[kernel.len() + 1] / conv.groups;
     let dims = &[&[outputs], kernel, &[per_group]].concat();
     let depth = dims[1..].iter().product();
-    let constant = !case.one_in(16);
-    product(case, kind, conv.into(), x, Weights { dims, axis: 0, depth, constant })
+    let constants = operands.draw(case, 16);
+    product(case, kind, conv.into(), x, Weights { dims, axis: 0, depth, constants })
 }
 
 /// Adds an input of channels-last images.
@@ -97,6 +141,10 @@ pub fn images(case: &mut Case, kind: Kind, spatial: &[usize], channels: usize) -
 
 /// Adds an input and any convolution of it but a depthwise one.
 pub fn dense_conv(case: &mut Case, kind: Kind) -> Result<ValueId> {
+    dense_conv_with(case, kind, Operands::Usual)
+}
+
+pub fn dense_conv_with(case: &mut Case, kind: Kind, operands: Operands) -> Result<ValueId> {
     let large = case.large();
     let SlidingWindow { spatial, kernel, window } = sliding_window(case, if large { 400 } else { 80 });
     let groups = case.pick(&[1, 1, 1, 1, 1, 2, 3]);
@@ -106,22 +154,31 @@ pub fn dense_conv(case: &mut Case, kind: Kind) -> Result<ValueId> {
     let per_group = if case.one_in(6) { 3 } else { case.extent((2 * budget.isqrt()).min(600)) };
     let outputs = case.extent((budget / per_group).min(300));
     let x = images(case, kind, &spatial, per_group * groups)?;
-    convolve(case, kind, x, Conv { window, groups }, &kernel, outputs * groups)
+    convolve_with(case, (kind, operands), x, Conv { window, groups }, &kernel, outputs * groups)
 }
 
 /// Adds an input and a depthwise convolution of it.
 pub fn depthwise_conv(case: &mut Case, kind: Kind) -> Result<ValueId> {
+    depthwise_conv_with(case, kind, Operands::Usual)
+}
+
+pub fn depthwise_conv_with(case: &mut Case, kind: Kind, operands: Operands) -> Result<ValueId> {
     let large = case.large();
     let SlidingWindow { spatial, kernel, window } = sliding_window(case, if large { 900 } else { 120 });
     let groups = case.extent(if large { 200 } else { 70 });
     let multiplier = case.pick(&[1, 1, 1, 1, 2, 3]);
     let x = images(case, kind, &spatial, groups)?;
-    convolve(case, kind, x, Conv { window, groups }, &kernel, groups * multiplier)
+    convolve_with(case, (kind, operands), x, Conv { window, groups }, &kernel, groups * multiplier)
 }
 
 /// Adds an input and a matrix product of it: with weights, as in a fully connected layer, or another input.
 pub fn matrix_product(case: &mut Case, kind: Kind) -> Result<ValueId> {
-    let constant = kind == Kind::Dynamic || !case.one_in(3);
+    matrix_product_with(case, kind, Operands::Usual)
+}
+
+pub fn matrix_product_with(case: &mut Case, kind: Kind, operands: Operands) -> Result<ValueId> {
+    let is_packed = kind == Kind::Dynamic && operands == Operands::Usual;
+    let constants = if is_packed { Constants::both(true) } else { operands.draw(case, 3) };
     let layer = MatMul {
         transpose_a: case.one_in(6),
         transpose_b: case.flag(),
@@ -134,18 +191,18 @@ pub fn matrix_product(case: &mut Case, kind: Kind) -> Result<ValueId> {
     let k = if case.one_in(40) { 0 } else { case.extent((2 * (budget / m).isqrt()).min(2500)) };
     let n = case.extent((budget / m / k.max(1)).min(1100));
     let a_batch = if case.one_in(4) { case.broadcastable(&batch) } else { batch.clone() };
-    let b_batch = if constant && !case.one_in(6) { Vec::new() } else { case.broadcastable(&batch) };
+    let b_batch = if constants.weights && !case.one_in(6) { Vec::new() } else { case.broadcastable(&batch) };
     let element = case.element(kind, 2.0)?;
     let values = if kind == Kind::Integer { Values::within(20.0) } else { Values::UNIT };
     let a_dims = [a_batch, if layer.transpose_a { vec![k, m] } else { vec![m, k] }].concat();
     let a = case.input(&element, &a_dims, values)?;
     let dims = &[b_batch, if layer.transpose_b { vec![n, k] } else { vec![k, n] }].concat();
     let axis = dims.len() - if layer.transpose_b { 2 } else { 1 };
-    product(case, kind, layer.into(), a, Weights { dims, axis, depth: k, constant })
+    product(case, kind, layer.into(), a, Weights { dims, axis, depth: k, constants })
 }
 
 /// Ends a case of one product. Some quantized ones are changed to give their exact `i32` sums.
-fn finish_product(case: &mut Case, kind: Kind, y: ValueId) -> Result<()> {
+pub fn finish_product(case: &mut Case, kind: Kind, y: ValueId) -> Result<()> {
     if kind == Kind::Q8 && case.one_in(6) {
         let node = case.graph.nodes.remove(0);
         case.graph.layer_as(node.layer, node.inputs, &DataType::I32.into())?;
@@ -190,6 +247,10 @@ pub fn winograd(case: &mut Case, kind: Kind) -> Result<()> {
 }
 
 pub fn transpose_conv(case: &mut Case, kind: Kind) -> Result<()> {
+    transpose_conv_with(case, kind, Operands::Usual)
+}
+
+pub fn transpose_conv_with(case: &mut Case, kind: Kind, operands: Operands) -> Result<()> {
     let rank = case.pick(&[2, 2, 2, 2, 1, 3]);
     let groups = case.pick(&[1, 1, 1, 1, 2, 5]);
     let mut layer = TransposeConv {
@@ -218,7 +279,8 @@ pub fn transpose_conv(case: &mut Case, kind: Kind) -> Result<()> {
     let outputs = case.extent(36 / groups);
     let x = images(case, kind, &spatial, per_group * groups)?;
     let dims = &[&[outputs * groups], &kernel[..], &[per_group]].concat();
-    let weights = Weights { dims, axis: 0, depth: dims[1..].iter().product(), constant: !case.one_in(16) };
+    let weights =
+        Weights { dims, axis: 0, depth: dims[1..].iter().product(), constants: operands.draw(case, 16) };
     let y = product(case, kind, layer.into(), x, weights)?;
     finish_product(case, kind, y)
 }

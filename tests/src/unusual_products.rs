@@ -1,0 +1,155 @@
+//! The CPU backend takes every unusual convolution and matrix product, and agrees with the reference on it.
+
+use inferrite_core::Result;
+use inferrite_core::layer::{Conv, Padding, TransposeConv, Window};
+
+use crate::harness::{Case, Coverage, Kind, Tolerance, agrees_with_reference, for_all_covering};
+use crate::layers::{
+    Operands, WINOGRAD_ERROR_FACTOR, Weights, convolve_with, dense_conv_with, depthwise_conv_with,
+    finish_product, images, matrix_product_with, product, transpose_conv_with,
+};
+use crate::subjects;
+
+/// Any product whose weights or bias a run computes.
+fn computed_product(case: &mut Case, kind: Kind) -> Result<()> {
+    let y = match case.below(4) {
+        0 => dense_conv_with(case, kind, Operands::Computed)?,
+        1 => depthwise_conv_with(case, kind, Operands::Computed)?,
+        2 => matrix_product_with(case, kind, Operands::Computed)?,
+        _ => return transpose_conv_with(case, kind, Operands::Computed),
+    };
+    finish_product(case, kind, y)
+}
+
+/// A 3x3 convolution with enough pixels to repay transforming a computed filter for Winograd's algorithm.
+fn computed_winograd(case: &mut Case, kind: Kind) -> Result<()> {
+    let spatial = [case.range(16..=22), case.range(16..=22)];
+    let (inputs, outputs) = case.pick(&[(32, 32), (33, 47), (24, 80)]);
+    let x = images(case, kind, &spatial, inputs)?;
+    let conv =
+        Conv { window: Window::new(&[1, 1], case.pick(&[Padding::SameUpper, Padding::Valid])), groups: 1 };
+    let y = convolve_with(case, (kind, Operands::Computed), x, conv, &[3, 3], outputs)?;
+    case.finish(Tolerance::products(WINOGRAD_ERROR_FACTOR, case.element_of(y).dtype, case.precision))
+}
+
+/// A long filter over time, in a signal or a narrow image: depthwise, or over one channel. Many have only a few outputs,
+/// as a step of a streaming model has.
+fn filter_over_time(case: &mut Case, kind: Kind) -> Result<()> {
+    let taps = case.extent(40);
+    let (stride, dilation) = (case.pick(&[1, 1, 1, 2, 3]), case.pick(&[1, 1, 1, 2, 5]));
+    let (channels, outputs) = if case.one_in(4) {
+        (1, case.range(1..=4))
+    } else {
+        let channels = case.extent(130);
+        (channels, channels * case.pick(&[1, 1, 1, 1, 2, 4]))
+    };
+    let steps =
+        if case.flag() { case.range(1..=8) } else { case.extent((200_000 / (taps * outputs)).min(1200)) };
+    let padding = case.pick(&[Padding::Valid, Padding::SameUpper]);
+    let beyond_first = if padding == Padding::Valid { (taps - 1) * dilation } else { 0 };
+    let width = case.pick(&[1, 1, 1, 2, 3, 5]);
+    let mut spatial = [(steps - 1) * stride + 1 + beyond_first, width];
+    let mut kernel = [taps, case.pick(&[1, width.min(3)])];
+    let mut window = Window { dilations: vec![dilation, 1], ..Window::new(&[stride, 1], padding) };
+    if case.one_in(3) {
+        [&mut spatial[..], &mut kernel, &mut window.strides, &mut window.dilations]
+            .into_iter()
+            .for_each(<[_]>::reverse);
+    }
+    let operands = case.pick(&[Operands::Usual, Operands::Usual, Operands::Computed]);
+    let x = images(case, kind, &spatial, channels)?;
+    let y = convolve_with(case, (kind, operands), x, Conv { window, groups: channels }, &kernel, outputs)?;
+    finish_product(case, kind, y)
+}
+
+/// A transposed convolution with long filters and strides, as in vocoders and upsampling. Half are depthwise.
+fn upsampling(case: &mut Case, kind: Kind) -> Result<()> {
+    let rank = case.pick(&[1, 1, 2, 2, 3]);
+    let spatial = case.dims_within(rank, [150, 30, 12][rank - 1]);
+    let mut layer = TransposeConv {
+        strides: Vec::new(),
+        dilations: Vec::new(),
+        crop: Vec::new(),
+        output: Vec::new(),
+        groups: 1,
+    };
+    let mut kernel = Vec::new();
+    for &extent in &spatial {
+        let stride = case.range(1..=[9, 4, 2][rank - 1]);
+        let dilation = case.pick(&[1, 1, 1, 2]);
+        let taps = case.range(1..=2 * stride + 1);
+        let crop = case.range(0..=taps + 1).cast_signed() - 2;
+        let uncropped = (extent - 1) * stride + (taps - 1) * dilation + 1 + case.below(2);
+        kernel.push(taps);
+        layer.strides.push(stride);
+        layer.dilations.push(dilation);
+        layer.crop.push(crop);
+        layer.output.push((uncropped.saturating_add_signed(-2 * crop).max(1)).into());
+    }
+    let (per_group, outputs) = if case.flag() {
+        layer.groups = case.extent(100);
+        (1, layer.groups)
+    } else {
+        (case.extent(8), case.extent(40))
+    };
+    let x = images(case, kind, &spatial, per_group * layer.groups)?;
+    let dims = &[&[outputs], &kernel[..], &[per_group]].concat();
+    let constants = Operands::Usual.draw(case, 4);
+    let y = product(
+        case,
+        kind,
+        layer.into(),
+        x,
+        Weights { dims, axis: 0, depth: dims[1..].iter().product(), constants },
+    )?;
+    finish_product(case, kind, y)
+}
+
+/// A convolution or a transposed one with nothing to sum, whose results are its bias.
+fn empty_sums(case: &mut Case, kind: Kind) -> Result<()> {
+    let is_transposed = case.flag();
+    // Padding alone, under floats, is not among these.
+    let has_no_pixels = (is_transposed || kind != Kind::F32) && case.flag();
+    let (length, channels) = if has_no_pixels { (0, 3) } else { (case.extent(20), 0) };
+    let layer = if is_transposed {
+        let output = vec![(2 * length + 3).into()];
+        TransposeConv { strides: vec![2], dilations: vec![1], crop: vec![0], output, groups: 1 }.into()
+    } else {
+        Conv { window: Window::new(&[1], Padding::Explicit(vec![[2, 2]])), groups: 1 }.into()
+    };
+    let x = images(case, kind, &[length], channels)?;
+    let dims = &[case.extent(70), 3, channels];
+    let constants = Operands::Usual.draw(case, 2);
+    let y = product(case, kind, layer, x, Weights { dims, axis: 0, depth: 1, constants })?;
+    finish_product(case, kind, y)
+}
+
+/// A row is `test name: generator(kind of types), number of cases;`.
+macro_rules! families {
+    ($($name:ident: $generator:ident($kind:ident), $cases:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            let generate = |case: &mut Case| $generator(case, Kind::$kind);
+            let agrees = |case: &Case| agrees_with_reference(subjects::simd(), case);
+            for_all_covering($cases, Coverage::Percent(100), generate, agrees);
+        }
+    )*};
+}
+
+families! {
+    computed_f32: computed_product(F32), 64;
+    computed_half: computed_product(Half), 16;
+    computed_q8: computed_product(Q8), 64;
+    computed_q16: computed_product(Q16), 24;
+    computed_dynamic: computed_product(Dynamic), 48;
+    computed_winograd_f32: computed_winograd(F32), 8;
+    over_time_f32: filter_over_time(F32), 48;
+    over_time_q8: filter_over_time(Q8), 48;
+    over_time_dynamic: filter_over_time(Dynamic), 16;
+    upsampling_f32: upsampling(F32), 32;
+    upsampling_q8: upsampling(Q8), 32;
+    upsampling_dynamic: upsampling(Dynamic), 16;
+    empty_sums_f32: empty_sums(F32), 12;
+    empty_sums_q8: empty_sums(Q8), 12;
+    empty_sums_dynamic: empty_sums(Dynamic), 12;
+}
