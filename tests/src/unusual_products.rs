@@ -3,7 +3,7 @@
 use inferrite_core::Result;
 use inferrite_core::layer::{Conv, Padding, TransposeConv, Window};
 
-use crate::harness::{Case, Coverage, Kind, Tolerance, agrees_with_reference, for_all_covering};
+use crate::harness::{Case, Coverage, Kind, Tolerance, Values, agrees_with_reference, for_all_covering};
 use crate::layers::{
     Operands, WINOGRAD_ERROR_FACTOR, Weights, convolve_with, dense_conv_with, depthwise_conv_with,
     finish_product, images, matrix_product_with, product, transpose_conv_with,
@@ -30,6 +30,32 @@ fn computed_winograd(case: &mut Case, kind: Kind) -> Result<()> {
         Conv { window: Window::new(&[1, 1], case.pick(&[Padding::SameUpper, Padding::Valid])), groups: 1 };
     let y = convolve_with(case, (kind, Operands::Computed), x, conv, &[3, 3], outputs)?;
     case.finish(Tolerance::products(WINOGRAD_ERROR_FACTOR, case.element_of(y).dtype, case.precision))
+}
+
+/// A convolution whose computed filter is channels-first, as ONNX's are, and so comes from a transpose.
+fn channels_first_filter(case: &mut Case, kind: Kind) -> Result<()> {
+    let (size, taps) = case.pick(&[(20, 3), (5, 3), (6, 2), (7, 5)]);
+    let groups = case.pick(&[1, 1, 1, 2]);
+    let (inputs, outputs) = (case.extent(48), 8 + case.extent(72));
+    let x = images(case, kind, &[size, size], inputs * groups)?;
+    let magnitude = (3.0 / (inputs * taps * taps) as f64).sqrt();
+    let filter =
+        case.input(&case.element_of(x), &[outputs * groups, inputs, taps, taps], Values::within(magnitude))?;
+    let filter = case.graph.transpose(filter, &[0, 2, 3, 1])?;
+    case.graph.layer(Conv { window: Window::new(&[1, 1], Padding::SameUpper), groups }, [x, filter])?;
+    case.finish(Tolerance::products(WINOGRAD_ERROR_FACTOR, case.element_of(x).dtype, case.precision))
+}
+
+/// A dilated convolution of a signal that is long enough for some blocks of patches to reach no padding.
+fn long_signal(case: &mut Case, kind: Kind) -> Result<()> {
+    let window = Window {
+        dilations: vec![case.pick(&[1, 2, 40])],
+        ..Window::new(&[case.range(1..=2)], Padding::SameUpper)
+    };
+    let (steps, inputs, outputs) = (case.range(400..=900), case.extent(8), case.extent(20));
+    let x = images(case, kind, &[steps], inputs)?;
+    let y = convolve_with(case, (kind, Operands::Usual), x, Conv { window, groups: 1 }, &[3], outputs)?;
+    finish_product(case, kind, y)
 }
 
 /// A long filter over time, in a signal or a narrow image: depthwise, or over one channel. Many have only a few outputs,
@@ -143,6 +169,9 @@ families! {
     computed_q16: computed_product(Q16), 24;
     computed_dynamic: computed_product(Dynamic), 48;
     computed_winograd_f32: computed_winograd(F32), 8;
+    channels_first_f32: channels_first_filter(F32), 12;
+    long_signal_f32: long_signal(F32), 8;
+    long_signal_q8: long_signal(Q8), 8;
     over_time_f32: filter_over_time(F32), 48;
     over_time_q8: filter_over_time(Q8), 48;
     over_time_dynamic: filter_over_time(Dynamic), 16;

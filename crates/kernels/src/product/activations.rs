@@ -68,7 +68,7 @@ fn flip_with<S: SimdToken>(s: S, source: &[u8], sign_flip: u8, target: &mut [u8]
 }
 
 #[inline(always)]
-fn interleave_quads_with<S: ByteOps>(s: S, lines: [&[u8]; 4], sign_flip: u8, target: &mut [Word]) {
+pub(super) fn interleave_quads_with<S: ByteOps>(s: S, lines: [&[u8]; 4], sign_flip: u8, target: &mut [Word]) {
     let len = target.len();
     let [a, b, c, d] = [&lines[0][..len], &lines[1][..len], &lines[2][..len], &lines[3][..len]];
     let Some(starts) = vector_starts::<S>(len) else {

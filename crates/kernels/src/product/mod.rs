@@ -37,7 +37,8 @@
 //! 6. `requantize` and `bytes`: the epilogue that turns `i32` sums into bytes.
 //!
 //! The rest can be read alone: `depthwise`, [`winograd`], [`blocks`] (weights of 2, 4 or 8 bits),
-//! `dots` (very few columns), `runs` (adding up a transposed convolution), `compact` (`f32` weights in
+//! `dots` (very few columns), `plain` (wide integers),
+//! `runs` (adding up a transposed convolution), `compact` (`f32` weights in
 //! 16 bits), `saturation` (exact bytes on AVX2), `activations` (converting bytes for an instruction), `epilogue` and
 //! `dequantize` (epilogues that run from memory).
 
@@ -54,6 +55,7 @@ mod gemm;
 mod instruction;
 mod lhs;
 mod pack;
+mod plain;
 mod prefetch;
 mod requantize;
 mod runs;
@@ -80,7 +82,8 @@ pub use gemm::{
     widening_buffer_len,
 };
 pub use lhs::Lhs;
-pub use pack::{Panels, pack_columns, pack_rows};
+pub use pack::{Panels, pack_byte_rows, pack_channels_first, pack_columns, pack_rows};
+pub use plain::PlainFactors;
 pub use prefetch::prefetch;
 pub use requantize::{ByteEpilogue, QuantizedResidual, Requantize, requantize};
 pub use runs::Runs;

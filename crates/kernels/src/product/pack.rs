@@ -17,6 +17,8 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::activations::interleave_quads_with;
+use super::instruction::MAX_TILE_VECTORS;
 use super::words::MAX_LANES;
 use super::{DeferredWeights, ProductFormat, Word};
 use crate::vector::{Floats, SimdToken, dispatch};
@@ -67,7 +69,7 @@ pub fn pack_columns(
         4 => {
             let source = cast_slice(source);
             let panel = cast_slice_mut(panel);
-            dispatch!(format.isa(), s => transpose_words(s, source, pitch / 4, columns, steps, panel));
+            dispatch!(format.isa(), s => transpose_words(s, source, pitch / 4, columns, (steps, 1), panel));
         }
         2 => transpose_steps::<2>(source, pitch, columns, width, panel),
         _ => transpose_steps::<8>(source, pitch, columns, width, panel),
@@ -76,6 +78,41 @@ pub fn pack_columns(
     if format.facts().panels_end_with_offsets {
         super::instruction::neon::arrange_pairs(panel, cast_slice_mut(&mut _after_steps[..width * 4]));
     }
+}
+
+/// Packs `columns` output channels of an `f32` filter that is stored `[output][channel][tap]`. The panel's steps go
+/// `[tap][channel]`, as patches do.
+pub fn pack_channels_first(
+    format: ProductFormat,
+    source: &[f32],
+    columns: usize,
+    channels: usize,
+    taps: usize,
+    panel: &mut [u8],
+) {
+    let (source, panel) = (cast_slice(source), cast_slice_mut(panel));
+    dispatch!(format.isa(), s => transpose_words(s, source, channels * taps, columns, (channels, taps), panel));
+}
+
+/// Packs `columns` columns of a matrix of bytes whose `rows` rows lie `pitch` apart in `source`, and XORs each with
+/// `sign_flip`. The format must be one whose panels are nothing but steps of four bytes.
+pub fn pack_byte_rows(
+    format: ProductFormat,
+    source: &[u8],
+    pitch: usize,
+    columns: usize,
+    rows: usize,
+    sign_flip: u8,
+    panel: &mut [u8],
+) {
+    let zeros = [sign_flip; MAX_TILE_VECTORS * MAX_LANES];
+    let row = |row: usize| if row < rows { &source[row * pitch..] } else { &zeros[..] };
+    let width = columns.next_multiple_of(format.lanes());
+    let steps = cast_slice_mut::<_, Word>(panel).chunks_exact_mut(width).take(format.steps(rows));
+    dispatch!(format.isa(), move s => for (step, words) in steps.enumerate() {
+        let rows = [row(4 * step), row(4 * step + 1), row(4 * step + 2), row(4 * step + 3)];
+        interleave_quads_with(s, rows, sign_flip, &mut words[..columns]);
+    });
 }
 
 /// Packs `columns` columns of an `f32` matrix whose `rows` rows lie `pitch` elements apart in `source`. A step is
@@ -104,17 +141,20 @@ fn copy_rows<S: SimdToken>(s: S, source: &[f32], pitch: usize, columns: usize, p
 }
 
 /// Packs steps of one word, transposing a square of `LANES` columns by `LANES` steps at a time in registers.
+///
+/// A column is stored `[channel][tap]`, and packed `[tap][channel]`. With one tap, it keeps its order.
 #[inline(always)]
 fn transpose_words<S: SimdToken>(
     s: S,
     source: &[Word],
     pitch: usize,
     columns: usize,
-    steps: usize,
+    (channels, taps): (usize, usize),
     panel: &mut [Word],
 ) {
-    let width = columns.next_multiple_of(S::LANES);
+    let (width, steps) = (columns.next_multiple_of(S::LANES), channels * taps);
     for first_column in (0..width).step_by(S::LANES) {
+        let (mut channel, mut tap) = (0, 0);
         for first_step in (0..steps).step_by(S::LANES) {
             let mut square = [s.splat(0.0); MAX_LANES];
             let square = &mut square[..S::LANES];
@@ -123,8 +163,9 @@ fn transpose_words<S: SimdToken>(
                     s.load_partial(cast_slice(&source[column * pitch + first_step..column * pitch + steps]));
             }
             s.transpose(square);
-            for (step, vector) in (first_step..steps).zip(square.iter()) {
-                vector.store(cast_slice_mut(&mut panel[step * width + first_column..]));
+            for (_, vector) in (first_step..steps).zip(square.iter()) {
+                vector.store(cast_slice_mut(&mut panel[(tap * channels + channel) * width + first_column..]));
+                (channel, tap) = if tap + 1 == taps { (channel + 1, 0) } else { (channel, tap + 1) };
             }
         }
     }

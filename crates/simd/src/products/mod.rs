@@ -27,7 +27,7 @@
 //! | `single.rs` | One stage, split over threads |
 //! | `bands.rs` | A depthwise stage with the one before or after it, a few lines at a time |
 //! | `dynamic.rs`, `int16.rs`, `transposed/`, `transposed_input.rs` | A `SingleStage`, with passes of their own before or after it |
-//! | `attention/` | No stage: it calls the kernels itself |
+//! | `attention/`, `plain.rs` | No stage: they call the kernels themselves |
 //!
 //! `row_wise.rs` shares a matrix product's stage between all numbers of rows.
 //! `tied.rs` looks up embeddings in a product's packed weights.
@@ -85,6 +85,7 @@ mod int16;
 mod late_bias;
 mod partition;
 mod patches;
+mod plain;
 mod product;
 pub(crate) mod recurrent;
 mod row_wise;
@@ -101,10 +102,12 @@ mod weights;
 mod winograd;
 
 use inferrite_core::backend::{Context, Operation, Precision, Prepared, RowWise, Unsupported};
+use inferrite_core::layer::MatMul;
 use inferrite_core::{Layer, Result, TensorInfo, ValueId};
 
 use self::arithmetic::Arithmetic;
 use self::bands::Fusion;
+pub(crate) use self::computed::channels_first;
 use self::fused::FusedProduct;
 use self::geometry::Geometry;
 use self::product::Product;
@@ -119,6 +122,7 @@ enum Supported<'a> {
     /// A convolution or matrix product that takes on no layers after it.
     Alone(Product<'a>),
     Transposed(TransposedProduct<'a>),
+    PlainIntegers(&'a MatMul),
     Attention,
 }
 
@@ -127,6 +131,7 @@ impl<'a> Supported<'a> {
         match operation.layer {
             Layer::Conv(conv) => Self::of(Product::conv(conv, operation)?),
             Layer::TransposeConv(conv) => TransposedProduct::new(conv, operation).map(Self::Transposed),
+            Layer::MatMul(matmul) if plain::applies(operation) => Ok(Self::PlainIntegers(matmul)),
             Layer::MatMul(matmul) => Self::of(Product::matmul(matmul, operation)?),
             Layer::Attention(_) => attention::check(operation).map(|()| Self::Attention),
             other => Err(Unsupported::Operator(other.name().into())),
@@ -207,9 +212,19 @@ pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<
                     context,
                 ),
             };
-            Ok(transposed_input::before(cpu, &product, of_rows, context.executor))
+            Ok(match &product.matmul {
+                Some((matmul, dims)) => transposed_input::before(
+                    cpu,
+                    (matmul, dims),
+                    product.input.info,
+                    of_rows,
+                    context.executor,
+                ),
+                None => of_rows,
+            })
         }
         Supported::Transposed(product) => transposed::create(cpu, &product, context),
+        Supported::PlainIntegers(matmul) => plain::create(cpu, matmul, &chain[0], context),
         Supported::Attention => attention::create(cpu, &chain[0], context),
         Supported::ConstantWeights(_) => match &leading_products(chain, usize::MAX)[..] {
             [product] => {

@@ -20,6 +20,7 @@
 //! multiplies them by weights of zero. Such patches are always copied, so that those bytes exist.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use inferrite_core::layer::WindowAxis;
 use inferrite_kernels::convert;
 use inferrite_kernels::product::{self, Lhs, OperandType, ProductFormat};
 
@@ -45,6 +46,8 @@ pub(super) struct Patches {
     /// The most output pixels in a block: whole lines, or an equal part of one line that is too long.
     pub block_pixels: usize,
     is_copied: bool,
+    /// Whether the input is one line that is copied only for its padding, and so only at its ends.
+    is_padded_signal: bool,
     /// Whether floats are overread. A NaN or an infinity times zero is NaN, so neither may be overread.
     overreads_floats: bool,
     /// The distances between pixels, lines and planes in the memory that the kernel reads, in bytes.
@@ -93,6 +96,9 @@ impl Patches {
         let is_copied =
             !is_stored_as_operands || !layout.has_whole_steps() || needs_padding || !geometry.is_planar();
 
+        let is_line = geometry.is_planar() && y == WindowAxis::UNIT;
+        let is_padded_signal = is_copied && is_line && is_stored_as_operands && layout.has_whole_steps();
+
         let mut pixel_pitch = geometry.input_channels * operand.size();
         let block_pixels;
         let line_pitch;
@@ -130,6 +136,7 @@ impl Patches {
             encoding,
             block_pixels,
             is_copied,
+            is_padded_signal,
             overreads_floats,
             pixel_pitch,
             line_pitch,
@@ -168,7 +175,11 @@ impl Patches {
         let room =
             if place.column == 0 { (y.output - place.line) * x.output } else { x.output - place.column };
         let mut pixels = wanted.min(self.block_pixels).min(room);
-        let data = if self.is_copied {
+        let inside_signal = self.is_padded_signal.then(|| inputs_under(&x, place.column, pixels));
+        let data = if let Some(columns) = inside_signal.filter(|columns| columns.inside.len() == columns.len)
+        {
+            inputs.input.starting_at(place.plane * x.input + columns.inside.start)
+        } else if self.is_copied {
             let padding = inputs.padding_value(self.encoding, pixel);
             let overreads_only_finite = self.copy_lines(inputs, place, pixels, padding, scratch);
             if !overreads_only_finite {
@@ -242,15 +253,21 @@ impl Patches {
         scratch: &mut [u8],
     ) -> bool {
         let Geometry { z, y, x, .. } = self.geometry;
-        let lines = receptive_field(&y, pixels.div_ceil(x.output));
+        let output_lines = pixels.div_ceil(x.output);
+        let lines = receptive_field(&y, output_lines);
+        // A stride or a dilation may leave lines between the windows, or between their taps.
+        let reads_all_lines = y.stride <= y.kernel && y.dilation == 1;
+        let is_read = |line: usize| {
+            let mut starts = (0..y.kernel).map_while(|tap| line.checked_sub(tap * y.dilation));
+            starts.any(|start| start.is_multiple_of(y.stride) && start / y.stride < output_lines)
+        };
         let columns = inputs_under(&x, place.column, pixels.min(x.output));
         let stored_bytes =
             columns.inside.start * inputs.input.pixel_bytes..columns.inside.end * inputs.input.pixel_bytes;
         let mut overreads_only_finite = true;
         for (z_tap, plane) in scratch.chunks_exact_mut(self.plane_pitch).take(z.kernel).enumerate() {
             for (line, target) in plane.chunks_exact_mut(self.line_pitch).take(lines).enumerate() {
-                let is_skipped_by_stride = y.kernel == 1 && !line.is_multiple_of(y.stride);
-                if is_skipped_by_stride {
+                if !reads_all_lines && !is_read(line) {
                     continue;
                 }
                 let target = &mut target[..columns.len * self.pixel_pitch + SLACK_BYTES];

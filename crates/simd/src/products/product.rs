@@ -12,11 +12,11 @@ use inferrite_core::{Result, ValueId};
 
 use super::algorithm::create_stage;
 use super::arithmetic::Arithmetic;
-use super::computed;
 use super::fused::FusedProduct;
 use super::geometry::{Geometry, receptive_field};
 use super::late_bias::LateBias;
 use super::single::{OperandPlaces, SingleStage};
+use super::{computed, transposed_input};
 use crate::cpu::CpuModel;
 use crate::window::shorten_idle_steps;
 
@@ -40,6 +40,8 @@ pub(super) struct Product<'a> {
     pub output: Operand<'a>,
     /// See [`Filter::columns_per_channel`](super::weights::Filter::columns_per_channel).
     pub columns_per_channel: usize,
+    /// Whether a computed filter of floats is stored `[outputs, inputs, kernel...]`.
+    pub has_channels_first_filter: bool,
     /// The layer and its sizes, if it is a matrix product. A stage reads rows, so any `transpose_a` comes before it.
     pub matmul: Option<(MatMul, MatMulDims)>,
 }
@@ -105,6 +107,7 @@ impl<'a> Product<'a> {
             bias: operation.optional(2),
             output: operation.output(),
             columns_per_channel: 1,
+            has_channels_first_filter: false,
             matmul: None,
         })
     }
@@ -116,7 +119,7 @@ impl<'a> Product<'a> {
 
     /// Whether the input is stored as columns, and so must be transposed before a stage reads it.
     pub fn has_transposed_input(&self) -> bool {
-        self.matmul.is_some_and(|(matmul, dims)| matmul.transpose_a && dims.m > 1 && dims.k > 1)
+        self.matmul.is_some_and(|(matmul, dims)| transposed_input::is_needed(&matmul, &dims))
     }
 
     /// Whether the weights are several matrices.

@@ -1,12 +1,11 @@
 //! A matrix product whose left-hand matrices are stored transposed. They are put into rows in scratch first.
 
-use inferrite_core::Result;
 use inferrite_core::backend::{Buffers, Executor, Implementation, Prepared, Workload};
-use inferrite_core::layer::MatMulDims;
+use inferrite_core::layer::{MatMul, MatMulDims};
+use inferrite_core::{Result, TensorInfo};
 use inferrite_kernels::transpose::transpose;
 use inferrite_kernels::{Isa, MatMut, RegionSize};
 
-use super::product::Product;
 use super::scratch::take;
 use super::stage;
 use crate::cpu::CpuModel;
@@ -29,16 +28,23 @@ struct TransposedInput {
     split: Split,
 }
 
-/// Puts the transposition before the workload `of_rows`, if the product needs one.
+/// Whether the left-hand matrices lie otherwise than their rows would.
+pub(super) fn is_needed(matmul: &MatMul, dims: &MatMulDims) -> bool {
+    matmul.transpose_a && dims.m > 1 && dims.k > 1
+}
+
+/// Puts the transposition of the `input` before the workload `of_rows`, if the product needs one.
 pub(super) fn before(
     cpu: &CpuModel,
-    product: &Product<'_>,
+    (matmul, &dims): (&MatMul, &MatMulDims),
+    input: &TensorInfo,
     of_rows: Prepared,
     executor: &dyn Executor,
 ) -> Prepared {
-    let (true, Some((_, dims))) = (product.has_transposed_input(), product.matmul) else { return of_rows };
+    if !is_needed(matmul, &dims) {
+        return of_rows;
+    }
     let Implementation::Host(workload) = of_rows.implementation else { return of_rows };
-    let input = product.input.info;
     let threads = cpu.threads_for(input.byte_len() / cpu.shared_cache_bytes_per_cycle, executor);
     let rows = (input.elements() / dims.k).div_ceil(threads).next_multiple_of(ROW_GRANULE);
     let split = Split { region: RegionSize::whole_rows(rows), threads, scratch: 0 };

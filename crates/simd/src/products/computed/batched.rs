@@ -29,14 +29,14 @@ pub(super) struct Batched {
 }
 
 /// Which of an operand's matrices goes into each of the output's.
-enum Broadcast {
+pub(in crate::products) enum Broadcast {
     None,
     /// The distance between matrices along each axis of the batch, in matrices.
     Strides(Vec<usize>),
 }
 
 impl Broadcast {
-    fn new(operand: &TensorInfo, batch: &Shape) -> Result<Self> {
+    pub fn new(operand: &TensorInfo, batch: &Shape) -> Result<Self> {
         let own = Shape::new(&operand.shape()[..operand.rank() - 2])?;
         let is_whole = own.elements() == batch.elements();
         Ok(if is_whole {
@@ -47,7 +47,7 @@ impl Broadcast {
     }
 
     #[inline]
-    fn source_of(&self, mut matrix: usize, batch: &Shape) -> usize {
+    pub fn source_of(&self, mut matrix: usize, batch: &Shape) -> usize {
         let Self::Strides(strides) = self else { return matrix };
         let mut source = 0;
         for (&size, stride) in batch.iter().zip(strides).rev() {

@@ -6,7 +6,7 @@
 use bytemuck::cast_slice;
 use inferrite_core::backend::Record;
 use inferrite_kernels::attention::{Rows, scores, weighted_sums};
-use inferrite_kernels::product::{ProductFormat, StridedRows, add_rows};
+use inferrite_kernels::product::{Lhs, ProductFormat, StridedRows, add_rows, dot_products};
 use inferrite_kernels::{Isa, MatMut};
 
 use crate::cpu::CpuModel;
@@ -19,6 +19,9 @@ use crate::products::stage::{self, OutputIndex, Stage, StageInputs};
 
 /// Threads divide the larger matrix at multiples of this many rows or columns, which are whole tiles of both kernels.
 const GRANULE: usize = 64;
+
+/// Rows of this many floats are long enough for the hardware to prefetch them, which attention's kernel does itself.
+const MIN_LONG_ROW: usize = 256;
 
 pub(super) struct FewRows {
     isa: Isa,
@@ -34,6 +37,21 @@ impl FewRows {
         let suits = product.matmul.is_some() && product.arithmetic == Arithmetic::Float && is_thin;
         suits.then(|| Self { isa, geometry, is_row_major: product.is_row_major() })
     }
+
+    /// Writes the dot product of each of a matrix's rows with the vector at the start of `vector`.
+    fn times_vector(&self, matrix: Rows<'_>, vector: &[f32], results: &mut [f32]) {
+        let Rows { count, len, .. } = matrix;
+        if len < MIN_LONG_ROW {
+            return scores(
+                self.isa,
+                Rows { data: vector, count: 1, ..matrix },
+                matrix,
+                MatMut::new(results, 1, count),
+            );
+        }
+        let rows = Lhs::matrix(cast_slice(matrix.data), len * size_of::<f32>(), len);
+        dot_products(self.isa, &rows, &vector[..len], &[0.0], MatMut::new(results, count, 1));
+    }
 }
 
 impl Stage for FewRows {
@@ -44,9 +62,12 @@ impl Stage for FewRows {
         let a = Rows { data: cast_slice(inputs.input.starting_at(at.pixel)), count: rows, len: k, stride: k };
         let b: &[f32] = cast_slice(inputs.computed.weights);
         if n == 1 {
-            // One column lies in memory as one row does, so the operands can change places.
+            // One column lies in memory as one row does.
             let results = output.reborrow().into_dense().expect("the only column is dense");
-            scores(self.isa, Rows { data: b, count: 1, len: k, stride: k }, a, MatMut::new(results, 1, rows));
+            self.times_vector(a, b, results);
+        } else if self.geometry.output_pixels() == 1 && !self.is_row_major {
+            let b = Rows { data: &b[at.channel * k..], count: columns, len: k, stride: k };
+            self.times_vector(b, a.data, output.row(0));
         } else if self.is_row_major {
             let b = Rows { data: &b[at.channel..], count: k, len: columns, stride: n };
             weighted_sums(self.isa, a, b, output.reborrow());

@@ -39,6 +39,11 @@ use crate::ranges::divide;
 /// The estimated cost of the epilogue, for each vector of results.
 const EPILOGUE_CYCLES: usize = 4;
 
+/// Sums of up to this many terms, as in an outer product, take less time than storing them does. A block then has only
+/// as many rows as the hardware prefetches side by side.
+const MAX_SHORT_SUM_LEN: usize = 8;
+const MAX_STORED_STREAMS: usize = 12;
+
 /// The estimated bytes that are packed in a cycle.
 const PACKED_BYTES_PER_CYCLE: usize = 8;
 
@@ -48,6 +53,8 @@ pub(in crate::products) struct ComputedGemm {
     output_size: usize,
     packer: Packer,
     patches: Patches,
+    /// The most pixels that meet a panel before the next panel.
+    block_pixels: usize,
     /// The most panels that are packed at once.
     chunk_panels: usize,
     /// `None` for floats.
@@ -131,11 +138,26 @@ impl IntegerTerms {
 }
 
 impl ComputedGemm {
+    /// The stage whose panels are as wide as the kernels allow, while one still fits the second-level cache.
     pub fn new(cpu: &CpuModel, product: &Product<'_>) -> Result<Self> {
+        Self::with_panels_within(cpu, product, 2 * cpu.l2_block_bytes)
+    }
+
+    /// The stage whose panels are those of constant weights.
+    pub fn with_usual_panels(cpu: &CpuModel, product: &Product<'_>) -> Result<Self> {
+        Self::with_panels_within(cpu, product, usize::MAX)
+    }
+
+    fn with_panels_within(cpu: &CpuModel, product: &Product<'_>, max_panel_bytes: usize) -> Result<Self> {
         let geometry = product.geometry;
         let is_float = product.arithmetic == Arithmetic::Float;
         let format = if is_float { ProductFormat::f32(cpu.isa) } else { ProductFormat::int8(cpu.isa) };
-        let layout = Patches::weight_layout(&geometry, format);
+        let mut layout = Patches::weight_layout(&geometry, format);
+        if layout.panel_bytes > max_panel_bytes {
+            // A tile of one vector would load an input for each product. The width changes no result.
+            layout.panel_width = layout.panel_width.min(2 * format.lanes());
+            layout.panel_bytes = format.packed_bytes(layout.panel_width, layout.column_steps());
+        }
         let packer = Packer::new(product, layout);
         let patches = Patches::new(geometry, &layout, &product.arithmetic);
 
@@ -144,6 +166,8 @@ impl ComputedGemm {
         let is_one_block = geometry.output_pixels() <= patches.block_pixels && patches.scratch_bytes() == 0;
         let chunk_bytes = if is_one_block { cpu.l1_block_bytes } else { cpu.l2_block_bytes };
         let chunk_panels = (chunk_bytes / panel_pitch).clamp(1, layout.total_panels());
+        let is_mostly_stores =
+            geometry.is_pointwise() && geometry.sum_len() <= MAX_SHORT_SUM_LEN && chunk_panels > 2;
         let integer_bytes = |count: usize| if is_float { 0 } else { count * size_of::<i32>() };
         let sizes = BufferSizes {
             panel_pitch,
@@ -156,6 +180,7 @@ impl ComputedGemm {
             geometry,
             output_size: product.arithmetic.output_size(),
             integers: (!is_float).then(|| IntegerTerms::new(product, &packer)).transpose()?,
+            block_pixels: if is_mostly_stores { MAX_STORED_STREAMS } else { patches.block_pixels },
             packer,
             patches,
             chunk_panels,
@@ -254,7 +279,8 @@ impl ComputedGemm {
         let mut done = 0;
         while done < output.rows() {
             let pixel = first_pixel + done;
-            let block = self.patches.block_at(inputs, pixel, output.rows() - done, scratch);
+            let block =
+                self.patches.block_at(inputs, pixel, (output.rows() - done).min(self.block_pixels), scratch);
             let mut summed_group = None;
             for place in self.panels_of(chunk.channels.clone()) {
                 let patches =

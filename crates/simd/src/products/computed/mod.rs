@@ -9,9 +9,10 @@
 //! | `few_rows.rs`, [`dots`](super::dots) | Nothing |
 //! | Those of [`depthwise`] and [`winograd`] | The whole filter, before the tasks start |
 //!
-//! `batched.rs` runs a stage for each matrix of a batch.
+//! `batched.rs` runs a stage for each matrix of a batch, and `channels_first.rs` spares a filter its transpose.
 
 mod batched;
+pub(crate) mod channels_first;
 mod few_rows;
 mod gemm;
 mod packer;
@@ -19,6 +20,7 @@ mod packer;
 use inferrite_core::Result;
 
 use self::batched::Batched;
+pub(super) use self::batched::Broadcast;
 use self::few_rows::FewRows;
 pub(super) use self::gemm::ComputedGemm;
 use super::depthwise::{self, ComputedDepthwise};
@@ -50,9 +52,8 @@ fn stage_for_one_filter(cpu: &CpuModel, product: &Product<'_>) -> Result<Box<dyn
     if let Some(stage) = DotProducts::of_computed_weights(cpu.isa, product) {
         return Ok(Box::new(stage));
     }
-    let gemm = ComputedGemm::new(cpu, product)?;
     Ok(match ComputedWinograd::variant_for(cpu, product) {
-        Some(variant) => Box::new(ComputedWinograd::new(cpu, variant, product, gemm)),
-        None => Box::new(gemm),
+        Some(variant) => Box::new(ComputedWinograd::new(cpu, variant, product)?),
+        None => Box::new(ComputedGemm::new(cpu, product)?),
     })
 }

@@ -9,7 +9,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::DataType;
 use inferrite_kernels::MatMut;
 use inferrite_kernels::product::{
-    OperandType, Word, flip, interleave_pairs, interleave_quads, pack_columns, pack_rows, widen,
+    OperandType, Word, flip, interleave_pairs, pack_byte_rows, pack_channels_first, pack_columns, pack_rows,
+    widen,
 };
 use inferrite_kernels::transpose::transpose;
 
@@ -24,6 +25,8 @@ pub(super) struct Packer {
     pub layout: PanelLayout,
     is_row_major: bool,
     columns_per_channel: usize,
+    /// The taps of a filter that is stored channels-first.
+    channels_first_taps: Option<usize>,
     /// The bytes of a stored weight.
     stored_size: usize,
     /// XORed with each stored byte, to make it signed, or unsigned if it is then widened to 16 bits.
@@ -44,6 +47,7 @@ impl Packer {
             layout,
             is_row_major: product.is_row_major(),
             columns_per_channel: product.columns_per_channel,
+            channels_first_taps: product.has_channels_first_filter.then(|| product.geometry.taps()),
             stored_size: dtype.size(),
             sign_flip: shift as u8,
             shift,
@@ -82,6 +86,10 @@ impl Packer {
         let layout @ PanelLayout { format, group_columns, .. } = &self.layout;
         let (count, depth, steps) = (columns.len(), layout.column_len(), layout.column_steps());
         let column_bytes = depth * self.stored_size;
+        if let Some(taps) = self.channels_first_taps {
+            let first = cast_slice(&stored[columns.start * column_bytes..]);
+            return pack_channels_first(*format, first, count, depth / taps, taps, panel);
+        }
         if self.is_direct() && self.is_row_major {
             return pack_rows(
                 *format,
@@ -102,8 +110,21 @@ impl Packer {
                 panel,
             );
         }
+        let group_channels = group_columns / self.columns_per_channel;
+        if format.operand() == OperandType::F32 && columns.start % group_channels + count <= group_channels {
+            // The channels of one tap of a transposed convolution lie evenly apart.
+            let first = &stored[self.stored_index_of(columns.start) * column_bytes..];
+            return pack_columns(
+                *format,
+                first,
+                self.columns_per_channel * column_bytes,
+                count,
+                steps,
+                panel,
+            );
+        }
         if self.is_row_major && self.can_interleave(count) {
-            return self.interleave_rows(stored, columns, cast_slice_mut(panel));
+            return self.interleave_rows(stored, columns, panel);
         }
 
         let converted = take::<u8>(&mut scratch, self.converted_bytes());
@@ -154,21 +175,18 @@ impl Packer {
     }
 
     /// Packs the bytes of a matrix that is stored row by row. Each step is two or four rows, interleaved.
-    fn interleave_rows(&self, stored: &[u8], columns: Range<usize>, panel: &mut [Word]) {
+    fn interleave_rows(&self, stored: &[u8], columns: Range<usize>, panel: &mut [u8]) {
         let PanelLayout { format, group_columns, span_len: depth, span_steps, .. } = self.layout;
+        let first = &stored[columns.start..];
+        if format.operand().size() == 1 {
+            return pack_byte_rows(format, first, group_columns, columns.len(), depth, self.sign_flip, panel);
+        }
         let zeros = [self.sign_flip; MAX_PANEL_WIDTH];
-        let row = |row: usize| {
-            if row < depth { &stored[row * group_columns + columns.start..] } else { &zeros[..] }
-        };
-        let steps = panel.chunks_exact_mut(columns.len().next_multiple_of(format.lanes())).take(span_steps);
-        for (step, words) in steps.enumerate() {
+        let row = |row: usize| if row < depth { &first[row * group_columns..] } else { &zeros[..] };
+        let steps = cast_slice_mut(panel).chunks_exact_mut(columns.len().next_multiple_of(format.lanes()));
+        for (step, words) in steps.take(span_steps).enumerate() {
             let words = &mut words[..columns.len()];
-            if format.operand() == OperandType::I16 {
-                interleave_pairs(format.isa(), row(2 * step), row(2 * step + 1), self.sign_flip, words);
-            } else {
-                let rows = [0, 1, 2, 3].map(|offset| row(4 * step + offset));
-                interleave_quads(format.isa(), rows, self.sign_flip, words);
-            }
+            interleave_pairs(format.isa(), row(2 * step), row(2 * step + 1), self.sign_flip, words);
         }
     }
 

@@ -39,8 +39,11 @@ const OVERHEAD_CYCLES: usize = 5;
 /// About how many words of a signal are copied at once, so that they stay in the first-level cache.
 const SIGNAL_RUN_WORDS: usize = 4096;
 
-/// The fewest outputs of a signal that are done at once: a whole tile for each of the four taps in a word.
-const MIN_SIGNAL_RUN_PIXELS: usize = 32;
+/// The outputs in a tile of the kernel.
+const TILE_PIXELS: usize = 8;
+
+/// Threads divide a signal at multiples of this many outputs.
+const SIGNAL_GRANULE: usize = 4 * TILE_PIXELS;
 
 /// Declares `$name` as a list of `$len` lines on the stack. Clearing the longest would take as long as a short line does.
 macro_rules! lines_on_stack {
@@ -122,7 +125,9 @@ impl Lines {
             // Neighbouring runs both copy the words that one window reaches over.
             let fitting =
                 (SIGNAL_RUN_WORDS / kernel.channels).max(receptive_field(&words_axis, 1).saturating_mul(4));
-            let granule = MIN_SIGNAL_RUN_PIXELS * geometry.x.dilation.min(MAX_RUN_PIXELS);
+            // With several words in a window, a tile takes outputs that lie as far apart as those do.
+            let spacing = if kernel.taps > 1 { kernel.dilation.min(MAX_RUN_PIXELS) } else { 1 };
+            let granule = TILE_PIXELS * spacing;
             run_pixels = run_pixels.min(fitting.min(MAX_RUN_PIXELS).next_multiple_of(granule));
         }
         // A spare vector follows each line, since the kernel loads a whole one even at the last pixel.
@@ -335,7 +340,7 @@ impl Lines {
         let dots_per_vector = interleaving.word_lines * terms * kernel.taps;
         // Threads divide a signal anywhere, and an image between its lines.
         let is_signal = self.geometry.y.output == 1;
-        let pixels = self.run_pixels.min(if is_signal { MIN_SIGNAL_RUN_PIXELS } else { usize::MAX });
+        let pixels = self.geometry.x.output.min(if is_signal { SIGNAL_GRANULE } else { MAX_RUN_PIXELS });
         let granule = BlockSize { pixels, channels: self.geometry.output_channels };
         WorkEstimate::by_pixels_only(granule, vectors * (dots_per_vector / 2 + OVERHEAD_CYCLES))
     }

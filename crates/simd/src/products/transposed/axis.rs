@@ -77,7 +77,10 @@ impl ScatterAxis {
             Some(_) => (first_tap - taps.start) / tap_step + 1,
         };
         Contributions {
-            first: Contribution { input: (uncropped - first_tap * dilation) / stride, tap: first_tap },
+            first: Contribution {
+                input: highest.map_or(0, |tap| (uncropped - tap * dilation) / stride),
+                tap: first_tap,
+            },
             step: Contribution { input: tap_step * dilation / stride, tap: tap_step },
             count,
         }

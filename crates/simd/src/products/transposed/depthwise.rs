@@ -81,12 +81,10 @@ impl TransposedDepthwise {
                 let end =
                     if interior.contains(&column) { interior.end.min(part.columns.end) } else { column + 1 };
                 let along_x = x.contributions(column);
-                // Where nothing falls on a pixel, its positions may be anything, and are not used.
-                let first_pixel = input_line.wrapping_mul(x.input).wrapping_add(along_x.first.input);
                 let taps = PixelTaps {
                     pixels: (end - column).div_ceil(x.stride),
                     channels,
-                    first_input: first_pixel.wrapping_mul(channels),
+                    first_input: (input_line * x.input + along_x.first.input) * channels,
                     first_weight: (filter_row * x.kernel + along_x.first.tap) * channels,
                     axes: [outer[0], outer[1], steps(along_x, 1, 1)],
                     input_step: channels,

@@ -72,7 +72,7 @@ impl Gather {
                     count: inputs.len(),
                     len,
                     from_pitch: pixel_pitch,
-                    to_pitch: x.stride * self.channels,
+                    to_pitch: x.stride.saturating_mul(self.channels),
                 };
                 let from =
                     (row.pixel + inputs.start) * pixel_pitch + row.column + taps.start * group_channels;

@@ -2,6 +2,7 @@
 //! first, which pays if enough tiles then share it.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use inferrite_core::Result;
 use inferrite_core::backend::{Executor, Record};
 use inferrite_kernels::product::ProductFormat;
 use inferrite_kernels::product::winograd::{Variant, floats};
@@ -77,7 +78,8 @@ impl ComputedWinograd {
             .filter(|&variant| cycles(variant) < cycles_to_beat(geometry, format))
     }
 
-    pub fn new(cpu: &CpuModel, variant: Variant, product: &Product<'_>, gemm: ComputedGemm) -> Self {
+    pub fn new(cpu: &CpuModel, variant: Variant, product: &Product<'_>) -> Result<Self> {
+        let gemm = ComputedGemm::with_usual_panels(cpu, product)?;
         let geometry = product.geometry;
         let winograd = Winograd::new(geometry, &product.arithmetic, variant, ProductFormat::f32(cpu.isa));
         let plain_start = padded(winograd.transformed_panel_bytes());
@@ -85,7 +87,7 @@ impl ComputedWinograd {
         let verdict_start = usage_start + geometry.input_channels * size_of::<ChannelUsage>();
         let threads = (preparing_cycles(cpu, &geometry, variant) / cpu.min_cycles_per_thread).max(1);
         let split = Split { region: RegionSize::whole_rows(1), threads, scratch: 0 };
-        Self {
+        Ok(Self {
             winograd,
             gemm,
             plain_start,
@@ -93,7 +95,7 @@ impl ComputedWinograd {
             verdict_start,
             record_bytes: padded(verdict_start + 1),
             split,
-        }
+        })
     }
 
     fn records_bytes(&self) -> usize {
