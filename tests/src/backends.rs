@@ -57,7 +57,7 @@ families! {
     matmul_q8: matmul(Q8), 100, 50;
     matmul_q16: matmul(Q16), 40, declines;
     matmul_dynamic: matmul(Dynamic), 60, 25;
-    matmul_integer: matmul(Integer), declines, declines;
+    matmul_integer: matmul(Integer), 25, declines;
     block_matmul_f32: block_matmul(F32), 100, 100;
     block_matmul_half: block_matmul(Half), 100, 100;
     attention_f32: attention(F32), 100, 75;
