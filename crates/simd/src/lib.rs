@@ -111,6 +111,7 @@ impl Backend for Simd {
     fn claim(&self, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
         match chain.first() {
             _ if products::recurrent::fuses_input_product(chain) => 2,
+            _ if products::channels_first::fuses(&self.cpu, chain) => 2,
             Some(first) if first.layer.multiplies_matrices() => products::claim(&self.cpu, chain, context),
             _ => layers::claim(chain),
         }
@@ -119,6 +120,9 @@ impl Backend for Simd {
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
         let first = chain.first().ok_or_else(|| Error::new(ErrorKind::Internal, "the chain is empty"))?;
         if let Some(prepared) = products::recurrent::create(&self.cpu, chain, context) {
+            return prepared;
+        }
+        if let Some(prepared) = products::channels_first::create(&self.cpu, chain, context) {
             return prepared;
         }
         if first.layer.multiplies_matrices() {
