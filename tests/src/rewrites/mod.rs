@@ -127,6 +127,7 @@ rewrites! {
     arithmetic_goes_into_weights: products::arithmetic,
     transposes_become_flags: products::transposed_operands,
     rows_keep_their_order_through_products: products::sequence_first,
+    computed_pointwise_filters_need_no_transposes: products::channels_first_pointwise,
     padding_goes_into_convolutions: products::padded_conv,
     padding_goes_into_pools_where_it_is_the_same: products::padded_pool,
     pools_of_whole_images_are_reductions: products::whole_image,

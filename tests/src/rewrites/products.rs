@@ -67,6 +67,26 @@ pub fn transposed_operands(case: &mut Case) -> Result<()> {
     becomes(case, &["MatMul"])
 }
 
+/// A channels-first convolution with a computed filter. It is pointwise, but for the near misses.
+pub fn channels_first_pointwise(case: &mut Case) -> Result<()> {
+    let (taps, stride, groups) =
+        case.pick(&[(1, 1, 1), (1, 1, 1), (1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2)]);
+    let batch = case.range(1..=2);
+    let x = case.floats(&[batch, 6, 5, 7])?;
+    let filter = case.floats(&[4, 6 / groups, taps, taps])?;
+    let bias = if case.flag() { Some(case.floats(&[4])?) } else { None };
+    let x = case.graph.transpose(x, &[0, 2, 3, 1])?;
+    let filter = case.graph.transpose(filter, &[0, 2, 3, 1])?;
+    let conv = Conv { window: Window::new(&[stride; 2], Padding::Valid), groups };
+    let y = case.graph.layer(conv, [Some(x), Some(filter), bias])?;
+    case.graph.transpose(y, &[0, 3, 1, 2])?;
+    becomes(case, if bias.is_some() { &["MatMul", "Add"] } else { &["MatMul"] })?;
+    if (taps, stride, groups) != (1, 1, 1) {
+        case.goal = Goal::Same;
+    }
+    Ok(())
+}
+
 /// Pads the spatial axes with this stored value, or with real zeros if there is none.
 fn pad(case: &mut Case, x: ValueId, spatial: &[[usize; 2]], stored: Option<f64>) -> Result<ValueId> {
     let info = TensorInfo::new(case.element_of(x), &[])?;

@@ -85,6 +85,7 @@ const ABSORB_MOVEMENT: &[Rule] = &[
     dequantize::gather_before_widening,
     windows::absorb_padding,
     windows::global_pool_to_reduce,
+    windows::multiply_channels_first,
     products::absorb_transposed_operands,
     transposes::to_reshape,
     products::hoist_over_reshape,

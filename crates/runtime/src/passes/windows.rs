@@ -1,11 +1,12 @@
-//! Rules for the layers that slide a window: they absorb a `Pad` before them, and a global pool becomes
-//! a reduction.
+//! Rules for the layers that slide a window: they absorb a `Pad` before them, a global pool becomes
+//! a reduction, and a pointwise convolution of two computed tensors a matrix product.
 
 use inferrite_core::layer::{
-    Axes, Pad, PadMode, Padding, Pool, PoolKind, Reduce, ReduceOp, UnaryOp, WindowAxis,
+    Axes, BinaryOp, MatMul, Pad, PadMode, Padding, Pool, PoolKind, Reduce, ReduceOp, Transpose, UnaryOp,
+    WindowAxis,
 };
 use inferrite_core::quantized::QuantParams;
-use inferrite_core::{Extent, Layer, ValueId};
+use inferrite_core::{DataType, Extent, Layer, Shape, ValueId};
 
 use super::editor::Editor;
 
@@ -147,4 +148,38 @@ pub fn global_pool_to_reduce(editor: &mut Editor, y: ValueId) -> Option<ValueId>
     }
     let spatial_axes = Axes::new(1..=axes.len()).ok()?;
     editor.add_like(y, Reduce { op, axes: spatial_axes, keep_dims: true }, [x])
+}
+
+/// `to_channels_first(conv(to_channels_last(x), w, bias))  =>  w x + bias`, which needs neither transpose.
+///
+/// The convolution must be pointwise, in one group and in floats, so that only the order of its sums can change. Its
+/// filter must be computed, since a constant one gains more from being packed.
+pub fn multiply_channels_first(editor: &mut Editor, y: ValueId) -> Option<ValueId> {
+    let (to_first, convolved) = editor.transposed(y)?;
+    let (Layer::Conv(conv), images) = editor.layer_and_input(editor.single_use(convolved)?)? else {
+        return None;
+    };
+    let (to_last, x) = editor.transposed(editor.single_use(images)?)?;
+    let (filter, bias) = (editor.operand(convolved, 1)?, editor.operand(convolved, 2));
+    let is_pointwise = |axis: &WindowAxis<Extent>| axis.kernel == 1 && axis.stride == 1 && is_unpadded(axis);
+    let suits = to_last == Transpose::to_channels_last(to_last.len()).sources
+        && to_first == Transpose::to_channels_first(to_last.len()).sources
+        && conv.groups == 1
+        && editor.info(filter).dtype() == DataType::F32
+        && !editor.folds_to_constant(filter)
+        && conv.window_extents(&editor.shape(images), &editor.shape(filter)).ok()?.iter().all(is_pointwise);
+    if !suits {
+        return None;
+    }
+
+    let (shape, outputs) = (editor.shape(x), editor.shape(filter).extent(0));
+    let pixels = shape.extents().skip(2).fold(Extent::from(1), |pixels, extent| pixels * extent);
+    let matrices = editor.reshape(x, &Shape::collect([shape.extent(0), shape.extent(1), pixels]).ok()?)?;
+    let weights = editor.reshape(filter, &Shape::collect([outputs, shape.extent(1)]).ok()?)?;
+    let mut product = editor.add(MatMul::default(), [weights, matrices])?;
+    if let Some(bias) = bias {
+        let column = editor.reshape(bias, &Shape::collect([outputs, 1.into()]).ok()?)?;
+        product = editor.add(BinaryOp::Add, [product, column])?;
+    }
+    editor.reshape(product, &editor.shape(y))
 }
