@@ -27,6 +27,7 @@
 //! | `edge_values` | Elementwise layers at the ends of every type's range, and the special forms that random ones seldom take |
 //! | `hostile` | Extreme sizes and settings give a result or a clear error, at once |
 //! | `families` | A graph that was rewritten for one shape is right at every other |
+//! | `fusions`, `joins` | Layers that share a workload, on `simd` and on OpenCL |
 //! | `history` | Results do not depend on the shapes that an engine has run before |
 //! | `compact_weights` | Keeping weights in 16 bits changes no bit of a result |
 //! | `block_weights` | Weights in blocks stay packed, and activations are rounded only where that is permitted |
@@ -53,6 +54,8 @@ mod compact_weights;
 mod edge_values;
 mod engines;
 mod families;
+#[cfg(feature = "simd")]
+mod fusions;
 mod harness;
 #[cfg(feature = "simd")]
 mod history;

@@ -20,7 +20,7 @@
 //!
 //! Inside the crate, `support` says which layers the backend takes. `products` makes the workloads of
 //! convolutions, matrix products and attention, and `layers` all others. Both size their work by the model of the
-//! CPU in `cpu`, and hand it to threads through `parallel`.
+//! CPU in `cpu`, and hand it to threads through `parallel`. `subnormals` keeps the smallest floats from slowing products.
 
 // The one exception is a call to `sysctl` on Apple's systems.
 #![cfg_attr(not(target_vendor = "apple"), forbid(unsafe_code))]
@@ -43,6 +43,7 @@ pub use inferrite_kernels::Isa;
 use inferrite_kernels::product::ProductFormat;
 
 use self::cpu::{CacheSizes, CpuModel};
+use self::products::Prologue;
 
 /// The CPU backend, fixed to one tier of vector instructions and to this machine's cache sizes.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +82,18 @@ impl Simd {
     pub fn isa(&self) -> Isa {
         self.cpu.isa
     }
+
+    /// The workload of a chain, if that holds a product or a recurrence.
+    fn create_product(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Option<Result<Prepared>> {
+        let cpu = &self.cpu;
+        if products::concat::is_joined(chain) {
+            return Some(products::concat::create(cpu, chain, context));
+        }
+        products::recurrent::create(cpu, chain, context)
+            .or_else(|| products::channels_first::create(cpu, chain, context))
+            .or_else(|| Some(Prologue::find(cpu, chain, context)?.create(cpu, context)))
+            .or_else(|| chain[0].layer.multiplies_matrices().then(|| products::create(cpu, chain, context)))
+    }
 }
 
 impl Backend for Simd {
@@ -114,20 +127,21 @@ impl Backend for Simd {
             _ if products::recurrent::fuses_input_product(chain) => 2,
             _ if products::channels_first::fuses(&self.cpu, chain) => 2,
             Some(first) if first.layer.multiplies_matrices() => products::claim(&self.cpu, chain, context),
-            _ => layers::claim(chain),
+            _ => match Prologue::find(&self.cpu, chain, context) {
+                Some(prologue) => prologue.layer_count(),
+                None => layers::claim(chain),
+            },
         }
+    }
+
+    fn joins(&self, producer: &[Operation<'_>], reader: &[Operation<'_>]) -> bool {
+        products::concat::joins(producer, reader)
     }
 
     fn create_workload(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
         let first = chain.first().ok_or_else(|| Error::new(ErrorKind::Internal, "the chain is empty"))?;
-        if let Some(prepared) = products::recurrent::create(&self.cpu, chain, context) {
-            return Ok(subnormals::flush(first, prepared?));
-        }
-        if let Some(prepared) = products::channels_first::create(&self.cpu, chain, context) {
-            return prepared;
-        }
-        if first.layer.multiplies_matrices() {
-            return Ok(subnormals::flush(first, products::create(&self.cpu, chain, context)?));
+        if let Some(prepared) = self.create_product(chain, context) {
+            return Ok(subnormals::flush(chain, prepared?));
         }
         if let Some(prepared) = products::tied::create(&self.cpu, first, context)? {
             return Ok(prepared);
@@ -144,7 +158,7 @@ impl Backend for Simd {
         match chain.first() {
             Some(first) if matches!(first.layer, Layer::MatMul(_)) => {
                 let product = products::create_row_wise(&self.cpu, chain, context)?;
-                Ok(product.map(|product| subnormals::flush_row_wise(first, product)))
+                Ok(product.map(|product| subnormals::flush_row_wise(chain, product)))
             }
             _ => Ok(layers::create_row_wise(&self.cpu, chain)),
         }

@@ -9,16 +9,18 @@ use inferrite_core::backend::{
 };
 use inferrite_kernels::subnormals::flushed;
 
-/// Whether a chain that starts with this product or recurrence flushes. Integer products give the same bits on every
-/// machine, so they do not.
-fn flushes(first: &Operation<'_>) -> bool {
-    let is_quantized = first.inputs.iter().flatten().any(|input| input.info.is_quantized());
-    cfg!(target_arch = "x86_64") && first.input(0).info.dtype().is_float() && !is_quantized
+/// Whether a chain with a product or a recurrence flushes. Integer products give the same bits on every machine, so
+/// they do not.
+fn flushes(chain: &[Operation<'_>]) -> bool {
+    let mut inputs = chain.iter().flat_map(|operation| operation.inputs.iter().flatten());
+    cfg!(target_arch = "x86_64")
+        && chain[0].input(0).info.dtype().is_float()
+        && !inputs.any(|input| input.info.is_quantized())
 }
 
-/// The workload of a chain that starts with `first`, flushing if that should.
-pub(crate) fn flush(first: &Operation<'_>, mut product: Prepared) -> Prepared {
-    if flushes(first)
+/// The workload of such a chain, flushing if that should.
+pub(crate) fn flush(chain: &[Operation<'_>], mut product: Prepared) -> Prepared {
+    if flushes(chain)
         && let Implementation::Host(workload) = product.implementation
     {
         product.implementation = Implementation::Host(Box::new(Flushing(workload)));
@@ -27,8 +29,8 @@ pub(crate) fn flush(first: &Operation<'_>, mut product: Prepared) -> Prepared {
 }
 
 /// [`flush`] for each number of rows.
-pub(crate) fn flush_row_wise(first: &Operation<'_>, product: Box<dyn RowWise>) -> Box<dyn RowWise> {
-    if flushes(first) { Box::new(Flushing(product)) } else { product }
+pub(crate) fn flush_row_wise(chain: &[Operation<'_>], product: Box<dyn RowWise>) -> Box<dyn RowWise> {
+    if flushes(chain) { Box::new(Flushing(product)) } else { product }
 }
 
 /// A workload, a maker of workloads or an executor, all of whose work flushes.

@@ -28,6 +28,9 @@ pub struct Constants {
 pub enum Operands {
     /// Mostly both, as in most models.
     Usual,
+    /// Always both.
+    #[cfg_attr(not(feature = "simd"), expect(dead_code, reason = "only that backend's fusions need it"))]
+    Constant,
     /// A run computes the weights, the bias or both.
     #[cfg_attr(not(feature = "simd"), expect(dead_code, reason = "only that backend takes them all"))]
     Computed,
@@ -36,8 +39,8 @@ pub enum Operands {
 impl Operands {
     /// Of the usual ones, one in `odds` has no constants.
     pub fn draw(self, case: &mut Case, odds: usize) -> Constants {
-        if self == Self::Usual {
-            return Constants::both(!case.one_in(odds));
+        if self != Self::Computed {
+            return Constants::both(self == Self::Constant || !case.one_in(odds));
         }
         let (weights, bias) = case.pick(&[(false, false), (false, true), (true, false)]);
         Constants { weights, bias }

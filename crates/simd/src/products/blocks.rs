@@ -86,7 +86,7 @@ impl Stage for BlockGemm {
                 blocks::multiply_unrounded(&product, scratch, results.reborrow().cast());
             }
             self.epilogue.add_residual_and_clamp(inputs, at, results.reborrow().cast());
-            self.epilogue.activate(results);
+            self.epilogue.activate(at.channel, results);
         }
     }
 

@@ -115,7 +115,7 @@ impl Stage for DotProducts {
             multiply(self.isa, &block.lhs, cast_slice(weights), biases, target.reborrow().cast());
             if let Some((_, epilogue)) = &self.constants {
                 epilogue.add_residual_and_clamp(inputs, at.plus_pixels(done), target.reborrow().cast());
-                epilogue.activate(target);
+                epilogue.activate(at.channel, target);
             }
             done += block.pixels;
         }

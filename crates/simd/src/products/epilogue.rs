@@ -30,6 +30,7 @@ use inferrite_kernels::{Isa, MatMut, convert, table};
 use super::arithmetic::Arithmetic;
 use super::fused::{Activation, FusedProduct, QuantizedAdd};
 use super::stage::{OutputIndex, StageInputs};
+use super::steps::Steps;
 use super::terms::ChannelTerms;
 use super::weights::WeightSums;
 
@@ -43,7 +44,14 @@ pub(super) struct Epilogue {
     pub results: Results,
     /// The bounds of float results. Those of bytes are in their [`ByteRange`].
     pub clamp: Option<Clamp>,
-    activation: Option<Activation>,
+    last_pass: LastPass,
+}
+
+/// An [`Activation`] that is ready to run.
+enum LastPass {
+    None,
+    Table(Box<[u8; 256]>),
+    Steps(Steps),
 }
 
 /// What the sums become.
@@ -97,7 +105,11 @@ impl Epilogue {
             terms: ChannelTerms::shared(product, operand, weight_sums, context)?,
             results,
             clamp,
-            activation: product.activation.clone(),
+            last_pass: match &product.activation {
+                None => LastPass::None,
+                Some(Activation::Table(table)) => LastPass::Table(table.clone()),
+                Some(Activation::Float(steps)) => LastPass::Steps(Steps::new(isa, steps, channels)?),
+            },
         })
     }
 
@@ -182,20 +194,19 @@ impl Epilogue {
         }
     }
 
-    /// Applies the activation that comes last, to results that are still in the cache.
+    /// Applies what comes last, to results from `first_channel` on that are still in the cache.
     #[inline]
-    pub fn activate(&self, mut output: MatMut<'_, u8>) {
-        match &self.activation {
-            Some(Activation::Table(table)) => {
-                output.for_each_run(|run| table::lookup_in_place(self.isa, table, run))
+    pub fn activate(&self, first_channel: usize, mut output: MatMut<'_, u8>) {
+        match &self.last_pass {
+            LastPass::Table(table) => output.for_each_run(|run| table::lookup_in_place(self.isa, table, run)),
+            // Only functions are absorbed after results of `f16`.
+            LastPass::Steps(steps) if matches!(self.results, Results::Halves) => {
+                output.cast().for_each_run(|run| {
+                    steps.functions().for_each(|function| map_halves(self.isa, function, run))
+                })
             }
-            Some(Activation::Float(function)) if matches!(self.results, Results::Halves) => {
-                output.cast().for_each_run(|run| map_halves(self.isa, *function, run))
-            }
-            Some(Activation::Float(function)) => {
-                output.cast().for_each_run(|run| map_in_place(self.isa, *function, run))
-            }
-            None => {}
+            LastPass::Steps(steps) => steps.apply(first_channel, output.cast()),
+            LastPass::None => {}
         }
     }
 }

@@ -3,7 +3,7 @@
 //! An epilogue has a fixed order, and a layer is absorbed only if it comes after all that has been absorbed so far:
 //!
 //! ```text
-//! floats:  product ─> + residual ─> clamp ─> one other activation
+//! floats:  product ─> + residual ─> clamp ─> any activations, and arithmetic with a constant for each channel
 //! bytes:   product ─> clamp ─> + residual ─> clamp ─> any activations, as one lookup table
 //! ```
 
@@ -12,11 +12,11 @@ use inferrite_core::layer::{BinaryOp, UnaryOp};
 use inferrite_core::quantized::{QuantParams, unary_table};
 use inferrite_core::{Constant, Layer, TensorInfo, ValueId};
 use inferrite_kernels::product::Clamp;
-use inferrite_kernels::unary::Function;
 
 use super::arithmetic::{Arithmetic, QuantizedBytes};
 use super::geometry::Geometry;
 use super::product::Product;
+use super::steps::Step;
 use super::weights::Filter;
 
 /// A quantized addition is absorbed only if its operands' scales are less than this many times its output's. It is
@@ -54,10 +54,10 @@ pub(super) struct QuantizedAdd {
     pub clamp: Option<Clamp>,
 }
 
-/// An activation that is applied last, to results that have been stored but are still in the cache.
+/// What is applied last, to results that have been stored but are still in the cache.
 #[derive(Clone, Debug)]
 pub(super) enum Activation {
-    Float(Function),
+    Float(Vec<Step>),
     /// The result for each stored byte.
     Table(Box<[u8; 256]>),
 }
@@ -108,7 +108,7 @@ impl<'a> FusedProduct<'a> {
                 Layer::Unary(op) => self.absorb_unary(op, operation.output().info),
                 _ => false,
             };
-            if !absorbed {
+            if !(absorbed || self.absorb_step(operation)) {
                 return;
             }
             self.output = operation.output();
@@ -180,16 +180,24 @@ impl<'a> FusedProduct<'a> {
             }
             return is_ordered;
         }
-        let Some(activation) = self.activation_followed_by(op, result) else { return false };
-        self.activation = Some(activation);
+        let Some(table) = self.table_followed_by(op, result) else { return false };
+        self.activation = Some(table);
         true
     }
 
-    /// The one activation that does the current one, if any, and then `op`.
-    fn activation_followed_by(&self, op: UnaryOp, result: &TensorInfo) -> Option<Activation> {
-        if self.has_float_results() && self.activation.is_none() {
-            return crate::layers::function(op).map(Activation::Float);
+    fn absorb_step(&mut self, operation: &Operation<'a>) -> bool {
+        let Some(step) = Step::of(operation, self.output.id).filter(|_| self.has_float_results()) else {
+            return false;
+        };
+        match &mut self.activation {
+            Some(Activation::Float(steps)) => steps.push(step),
+            _ => self.activation = Some(Activation::Float(vec![step])),
         }
+        true
+    }
+
+    /// The one table that does the current one, if any, and then `op`.
+    fn table_followed_by(&self, op: UnaryOp, result: &TensorInfo) -> Option<Activation> {
         if !self.has_byte_results() || result.dtype().size() != 1 {
             return None;
         }

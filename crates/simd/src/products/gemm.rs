@@ -245,22 +245,28 @@ impl Stage for ImplicitGemm {
         while done < output.rows() {
             let block = self.patches.block_at(inputs, at.pixel + done, output.rows() - done, patch_scratch);
             let rows = done..done + block.pixels;
-            let mut at = at.plus_pixels(done);
+            let mut group_at = at.plus_pixels(done);
             let mut patches =
                 Lhs { data: &block.lhs.data[first_group * self.patches.group_pitch..], ..block.lhs };
             // `output` is whole groups, or a part of the only one.
             let mut offset = 0;
             loop {
                 let end = row_bytes.min(offset + group_bytes);
-                self.run_group(inputs, &patches, at, output.block(rows.clone(), offset..end), &mut buffers);
+                self.run_group(
+                    inputs,
+                    &patches,
+                    group_at,
+                    output.block(rows.clone(), offset..end),
+                    &mut buffers,
+                );
                 if end == row_bytes {
                     break;
                 }
                 offset = end;
-                at = at.plus_channels(group_channels);
+                group_at = group_at.plus_channels(group_channels);
                 patches.data = &patches.data[self.patches.group_pitch..];
             }
-            self.epilogue.activate(output.block(rows, 0..row_bytes));
+            self.epilogue.activate(at.channel, output.block(rows, 0..row_bytes));
             done += block.pixels;
         }
     }

@@ -21,11 +21,13 @@
 //! | `dots.rs` | Floats, with fewer output channels than a vector has lanes |
 //! | `computed/` | Weights that a run computes, and batches of matrices: they are packed in each run |
 //! | `late_bias.rs` | Constant weights with a bias that a run computes |
+//! | `prologue.rs` | A pointwise convolution whose input is scaled on its way in, as in squeeze-and-excite |
 //!
 //! | A workload is one of | It runs |
 //! |---|---|
 //! | `single.rs` | One stage, split over threads |
 //! | `bands.rs` | A depthwise stage with the one before or after it, a few lines at a time |
+//! | `concat.rs` | Several stages, each into its part of a concatenation |
 //! | `dynamic.rs`, `int16.rs`, `transposed/`, `transposed_input.rs` | A `SingleStage`, with passes of their own before or after it |
 //! | `attention/`, `plain.rs` | No stage: they call the kernels themselves |
 //!
@@ -73,6 +75,7 @@ mod attention;
 mod bands;
 mod blocks;
 mod computed;
+pub(crate) mod concat;
 mod conversion;
 mod depthwise;
 mod dots;
@@ -87,11 +90,13 @@ mod partition;
 mod patches;
 mod plain;
 mod product;
+mod prologue;
 pub(crate) mod recurrent;
 mod row_wise;
 mod scratch;
 mod single;
 mod stage;
+mod steps;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -111,6 +116,7 @@ pub(crate) use self::computed::channels_first;
 use self::fused::FusedProduct;
 use self::geometry::Geometry;
 use self::product::Product;
+pub(crate) use self::prologue::Prologue;
 use self::single::SingleStage;
 use self::transposed::TransposedProduct;
 pub(crate) use self::weights::{PackableBlocks, PackedBlocks};

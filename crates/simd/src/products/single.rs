@@ -35,6 +35,7 @@ pub(super) struct OperandPlaces {
     pub residual: Option<usize>,
     pub weights: Option<usize>,
     pub bias: Option<usize>,
+    pub gate: Option<usize>,
 }
 
 impl SingleStage {
@@ -106,10 +107,11 @@ impl SingleStage {
     #[inline]
     pub fn inputs<'a>(&self, input: &'a [u8], tensors: &[&'a [u8]]) -> StageInputs<'a> {
         let tensor = |place: Option<usize>| place.map(|place| tensors[place]);
-        let OperandPlaces { residual, weights, bias } = self.places;
+        let OperandPlaces { residual, weights, bias, gate } = self.places;
         let computed = ComputedOperands {
             weights: tensor(weights).unwrap_or_default(),
             bias: tensor(bias),
+            gate: tensor(gate).unwrap_or_default(),
             prepared: &[],
         };
         StageInputs {
@@ -118,10 +120,24 @@ impl SingleStage {
         }
     }
 
+    #[inline]
     pub fn compute(
         &self,
         inputs: &StageInputs<'_>,
         output: &mut [u8],
+        scratch: &mut [u8],
+        executor: &dyn Executor,
+    ) {
+        let output = MatMut::new(output, self.output.pixels, self.output.channels * self.output_size);
+        self.compute_into(inputs, output, scratch, executor);
+    }
+
+    /// [`Self::compute`] for an output with a row for each pixel. Some stages need those to adjoin.
+    #[inline]
+    pub fn compute_into(
+        &self,
+        inputs: &StageInputs<'_>,
+        output: MatMut<'_, u8>,
         mut scratch: &mut [u8],
         executor: &dyn Executor,
     ) {
@@ -135,7 +151,6 @@ impl SingleStage {
                 StageInputs { computed: ComputedOperands { prepared, ..inputs.computed }, ..*inputs };
             &with_prepared
         };
-        let output = MatMut::new(output, self.output.pixels, self.output.channels * self.output_size);
         self.split.run(executor, output, scratch, &|origin, block, scratch| {
             let at = OutputIndex { pixel: origin.row, channel: origin.column / self.output_size };
             self.stage.run(inputs, at, block, scratch);

@@ -76,6 +76,8 @@ pub(super) struct StageInputs<'a> {
 pub(super) struct ComputedOperands<'a> {
     pub weights: &'a [u8],
     pub bias: Option<&'a [u8]>,
+    /// The factors of a [prologue](super::prologue)'s gate.
+    pub gate: &'a [u8],
     /// What [`Stage::prepare`] made of them in this run.
     pub prepared: &'a [u8],
 }

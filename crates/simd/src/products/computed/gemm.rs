@@ -49,6 +49,7 @@ const PACKED_BYTES_PER_CYCLE: usize = 8;
 
 pub(in crate::products) struct ComputedGemm {
     geometry: Geometry,
+    format: ProductFormat,
     /// The bytes of an output element.
     output_size: usize,
     packer: Packer,
@@ -178,6 +179,7 @@ impl ComputedGemm {
         };
         Ok(Self {
             geometry,
+            format: layout.specialised_format(),
             output_size: product.arithmetic.output_size(),
             integers: (!is_float).then(|| IntegerTerms::new(product, &packer)).transpose()?,
             block_pixels: if is_mostly_stores { MAX_STORED_STREAMS } else { patches.block_pixels },
@@ -274,7 +276,7 @@ impl ComputedGemm {
         scratch: &mut [u8],
         mut integers: Option<(&IntegerTerms, &mut IntegerBuffers<'_>)>,
     ) {
-        let format = self.layout().format;
+        let format = self.format;
         let offset = |channel: usize| (channel - chunk.channels.start) * self.output_size;
         let mut done = 0;
         while done < output.rows() {
@@ -312,7 +314,7 @@ impl ComputedGemm {
         (panel, place): (Panels<'_>, &PanelPlace),
         output: MatMut<'_, u8>,
     ) {
-        let PanelLayout { format, panel_width, .. } = *self.layout();
+        let (format, panel_width) = (self.format, self.layout().panel_width);
         let (first, channel) = (place.slot * panel_width, place.columns.start);
         let bias = Some(&buffers.biases[first..]);
         let correction = terms.has_zero_points.then(|| ZeroPointCorrection {
@@ -410,7 +412,7 @@ impl Stage for ComputedGemm {
                 pixels: self.patches.granule_pixels(),
                 channels: if geometry.groups == 1 { layout.panel_width } else { layout.group_columns },
             },
-            cycles: (multiply_adds / layout.format.rate()).saturating_add(EPILOGUE_CYCLES * result_vectors),
+            cycles: (multiply_adds / self.format.rate()).saturating_add(EPILOGUE_CYCLES * result_vectors),
             weight_cycles: layout.total_bytes() / PACKED_BYTES_PER_CYCLE,
             input_cycles: input_bytes / cpu.shared_cache_bytes_per_cycle,
             recopy_cycles: copied_bytes / cpu.shared_cache_bytes_per_cycle,
@@ -424,6 +426,6 @@ impl Stage for ComputedGemm {
     fn record(&self) -> Record {
         let layout = self.layout();
         let name = if self.geometry.is_pointwise() { "gemm" } else { "implicit gemm" };
-        stage::record(format!("{name}, packing panels of {}", layout.panel_width), layout.format)
+        stage::record(format!("{name}, packing panels of {}", layout.panel_width), self.format)
     }
 }

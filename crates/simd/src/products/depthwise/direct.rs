@@ -125,7 +125,7 @@ impl Stage for Direct {
             };
             let mut target = output.block(done..done + len, 0..output.columns());
             self.kernel.run(&input, weights, &self.packed_epilogue, target.reborrow());
-            self.epilogue.activate(target);
+            self.epilogue.activate(0, target);
             place = geometry.advance(place, len);
             done += len;
         }

@@ -181,7 +181,7 @@ impl Stage for Depthwise {
             scratch,
             |run, input, target, sums| {
                 self.compute(inputs, run, input, target, sums);
-                self.epilogue.activate(MatMut::new(target, run.len, pixel_bytes));
+                self.epilogue.activate(0, MatMut::new(target, run.len, pixel_bytes));
             },
         );
     }

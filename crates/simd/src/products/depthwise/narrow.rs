@@ -244,7 +244,7 @@ impl Stage for Narrow {
                 self.sum(input, place.plane, place.line, lines, results);
                 self.epilogue.add_residual_and_clamp(inputs, at.plus_pixels(done), target.reborrow().cast());
             }
-            self.epilogue.activate(target);
+            self.epilogue.activate(0, target);
             done += lines * x.output;
         }
     }

@@ -292,7 +292,7 @@ impl Winograd {
             }
         }
         if let Some(epilogue) = filter.epilogue {
-            epilogue.activate(output.reborrow());
+            epilogue.activate(at.channel, output.reborrow());
         }
         if let Some(screen) = &screen {
             fallback::recompute(filter.direct_sums, &self.geometry, screen, at, output, scratch);
@@ -338,15 +338,17 @@ impl Winograd {
         let tile_bytes = self.tile_input_bytes();
         let input_stride = self.input_stride();
         let sums_stride = self.sums_stride();
+        // Each position is a product of its own, of one span.
+        let format = PanelLayout { spans: 1, ..self.layout }.specialised_format();
         for (position, panel) in weights.of(&self.layout, channels).take(self.variant.positions()).enumerate()
         {
             let lhs =
                 Lhs::matrix(&transformed[position * input_stride..], tile_bytes, self.layout.span_steps);
             let target = MatMut::new(&mut sums[position * sums_stride..], tiles, padded_channels);
             if self.is_integer() {
-                multiply_integers(self.format, &lhs, panel, None, target.cast());
+                multiply_integers(format, &lhs, panel, None, target.cast());
             } else {
-                multiply_floats(self.format, &lhs, panel, &FloatEpilogue::default(), target.cast());
+                multiply_floats(format, &lhs, panel, &FloatEpilogue::default(), target.cast());
             }
         }
     }

@@ -1,0 +1,133 @@
+//! The layers that `simd` runs in a convolution's workload: activations after it, scales before it, and a concatenation.
+
+use inferrite_core::backend::run_layer;
+use inferrite_core::layer::{BinaryOp, Conv, MatMul, Padding, UnaryOp, Window};
+use inferrite_core::{DataType, Layer, Result, Tensor, ValueId};
+use proptest::prelude::*;
+use proptest::test_runner::TestCaseResult;
+
+use crate::harness::{Case, Kind, Passes, Tolerance, Values, check_engine, engine, for_all};
+use crate::layers::{Operands, WINOGRAD_ERROR_FACTOR, combine, convolve_with, images};
+use crate::subjects;
+
+/// The property that a case runs as one workload on every tier, and gives the reference's outputs.
+fn is_one_workload(case: &Case) -> TestCaseResult {
+    let expected = case.expected()?;
+    let inputs: Vec<_> = case.feeds.iter().map(|feed| feed.info().clone()).collect();
+    for subject in subjects::simd() {
+        let engine = engine(case, &[subject], Passes::Off)?;
+        check_engine(&subject.name, &engine, case, &expected)?;
+        prop_assert_eq!(engine.describe(&inputs)?.workloads.len(), 1);
+    }
+    Ok(())
+}
+
+/// Adds a convolution with constant weights that keeps the images' size.
+fn convolve(case: &mut Case, x: ValueId, taps: usize, groups: usize, outputs: usize) -> Result<ValueId> {
+    let conv = Conv { window: Window::new(&[1, 1], Padding::SameUpper), groups };
+    let kind = if case.element_of(x).quantization.is_some() { Kind::Q8 } else { Kind::F32 };
+    convolve_with(case, (kind, Operands::Constant), x, conv, &[taps; 2], outputs)
+}
+
+/// Adds arithmetic with a constant for each channel, or one for them all.
+fn per_channel(case: &mut Case, x: ValueId) -> Result<ValueId> {
+    let channels = case.dims_of(x)[3];
+    let dims = case.pick(&[vec![channels], vec![1, 1, 1, channels], vec![]]);
+    let numbers = case.weights(&dims)?;
+    match case.pick(&[BinaryOp::Prelu, BinaryOp::Mul, BinaryOp::Add]) {
+        BinaryOp::Prelu => case.op(BinaryOp::Prelu, x, numbers),
+        op => combine(case, op, x, numbers),
+    }
+}
+
+fn finish(case: &mut Case) -> Result<()> {
+    let dtype = case.element_of(case.graph.inputs[0]).dtype;
+    case.finish(Tolerance::products(WINOGRAD_ERROR_FACTOR, dtype, case.precision))
+}
+
+#[test]
+fn activations_and_arithmetic_for_each_channel_follow_in_the_cache() {
+    let generate = |case: &mut Case| {
+        let (side, channels) = (case.range(1..=14), case.pick(&[3, 16, 24, 70]));
+        let x = images(case, Kind::F32, &[side, side + 3], channels)?;
+        let outputs = case.pick(&[1, 5, 16, 24, 130, 260]);
+        let mut y = match case.below(3) {
+            0 => convolve(case, x, 3, channels, channels)?,
+            1 => convolve(case, x, 3, 1, outputs.min(70))?,
+            _ => convolve(case, x, 1, 1, outputs)?,
+        };
+        for _ in 0..case.range(1..=3) {
+            let function =
+                case.pick(&[UnaryOp::HardSwish, UnaryOp::RELU, UnaryOp::Linear { scale: 0.5, offset: 1.0 }]);
+            y = if case.flag() { per_channel(case, y)? } else { case.apply(function, y)? };
+        }
+        finish(case)
+    };
+    for_all(24, generate, is_one_workload);
+}
+
+#[test]
+fn channels_are_scaled_on_their_way_into_a_pointwise_convolution() {
+    let generate = |case: &mut Case| {
+        let (side, channels) = (case.range(1..=14), case.pick(&[3, 16, 24, 270]));
+        let mut x = images(case, Kind::F32, &[side, side + 3], channels)?;
+        let batch = case.dims_of(x)[0];
+        x = if case.flag() {
+            let dims = case.pick(&[vec![batch, 1, 1, channels], vec![1, 1, 1, channels], vec![channels]]);
+            let gate = case.input(&DataType::F32.into(), &dims, Values::Between(0.0, 1.0))?;
+            combine(case, BinaryOp::Mul, x, gate)?
+        } else {
+            per_channel(case, x)?
+        };
+        if case.flag() {
+            x = per_channel(case, x)?;
+            x = case.apply(UnaryOp::RELU, x)?;
+        }
+        let outputs = case.pick(&[2, 16, 140]);
+        let y = convolve(case, x, 1, 1, outputs)?;
+        if case.flag() {
+            let residual = case.floats(&case.dims_of(y))?;
+            case.op(BinaryOp::Add, y, residual)?;
+        }
+        finish(case)
+    };
+    for_all(24, generate, is_one_workload);
+}
+
+#[test]
+fn convolutions_write_their_parts_of_a_concatenation_in_place() {
+    let generate = |case: &mut Case| {
+        case.exact_scales = true;
+        let kind = case.pick(&[Kind::F32, Kind::F32, Kind::Q8]);
+        let (side, channels) = (case.range(1..=16), case.pick(&[4, 32]));
+        let x = images(case, kind, &[side, side + 3], channels)?;
+        let mut parts = Vec::new();
+        for _ in 0..case.range(1..=3) {
+            let (taps, outputs) = (case.pick(&[1, 3]), case.pick(&[1, 3, 18, 32]));
+            let y = convolve(case, x, taps, 1, outputs)?;
+            // The parts must have one scale, which a table gives them.
+            let like = case.element_of(x);
+            parts.push(case.graph.layer_as(UnaryOp::Abs, [y], &like)?);
+        }
+        parts.insert(case.below(parts.len() + 1), x);
+        case.graph.layer(Layer::Concat(3), parts)?;
+        finish(case)
+    };
+    for_all(24, generate, is_one_workload);
+}
+
+#[test]
+fn only_products_on_x86_take_subnormal_numbers_as_zero() -> Result<()> {
+    const SUBNORMAL: f32 = f32::MIN_POSITIVE / 4.0;
+    let (small, large) =
+        (Tensor::from_slice(&[1, 1], &[SUBNORMAL])?, Tensor::from_slice(&[1, 1], &[8.0f32])?);
+    for subject in subjects::simd() {
+        let run = |layer: Layer| -> Result<f32> {
+            Ok(run_layer(&*subject.backend, layer, &[small.view(), large.view()])?[0].values::<f32>()?[0])
+        };
+        let exact = 2.0 * f32::MIN_POSITIVE;
+        assert_eq!(run(MatMul::default().into())?, if cfg!(target_arch = "x86_64") { 0.0 } else { exact });
+        assert_eq!(run(BinaryOp::Mul.into())?, exact);
+    }
+    Ok(())
+}
