@@ -1,166 +1,105 @@
-"""Times single layers beside ONNX Runtime, along inner and outer axes, in the cache and far beyond it."""
+"""Times every operator of both formats beside the format's own engine, and checks its answers."""
 
 import argparse
-import fnmatch
-import json
-import math
 import os
+import statistics
 import subprocess
 import sys
-import timeit
-from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import engines
-import numpy as np
-import onnxruntime as ort
-from onnx import TensorProto, helper, numpy_helper, save
+from sweep import memory
+from sweep.case import Case
+from sweep.formats import FORMATS, Format
+from sweep.timing import Failure, race
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
-# A megabyte of f32. For the large runs, every dimension grows by the same factor.
-IN_CACHE = (32, 64, 128)
-
-
-@dataclass
-class Case:
-    """A model of one ONNX operator."""
-
-    op: str
-    attributes: dict[str, Any] = field(default_factory=dict)
-    # The axes along which a second operand is broadcast. `None` if there is no second operand.
-    repeated: tuple[int, ...] | None = None
-    # The axes of a reduction.
-    reduced: tuple[int, ...] | None = None
-
-    def shapes(self, dims: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-        """Each input's shape, given that of the first."""
-        if self.repeated is None:
-            return {"x": dims}
-        return {"x": dims, "z": tuple(1 if axis in self.repeated else n for axis, n in enumerate(dims))}
-
-    def write(self, dims: tuple[int, ...], path: Path) -> None:
-        inputs = [
-            helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in self.shapes(dims).items()
-        ]
-        axes = [numpy_helper.from_array(np.array(self.reduced, np.int64), "axes")] if self.reduced else []
-        names = [operand.name for operand in inputs] + [operand.name for operand in axes]
-        node = helper.make_node(self.op, names, ["y"], **self.attributes)
-        output = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
-        graph = helper.make_graph([node], "layer", inputs, [output], axes)
-        save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), path)
-
-
-CASES = {
-    "add": Case("Add", repeated=()),
-    "add-repeat-inner": Case("Add", repeated=(2,)),
-    "add-repeat-outer": Case("Add", repeated=(0, 1)),
-    "sum-inner": Case("ReduceSum", reduced=(2,)),
-    "sum-middle": Case("ReduceSum", reduced=(1,)),
-    "sum-outer": Case("ReduceSum", reduced=(0,)),
-    "mean-all": Case("ReduceMean", reduced=(0, 1, 2)),
-    "max-inner": Case("ReduceMax", reduced=(2,)),
-    "max-outer": Case("ReduceMax", reduced=(0,)),
-    "softmax-inner": Case("Softmax", {"axis": 2}),
-    "softmax-outer": Case("Softmax", {"axis": 0}),
-    "permute-inner": Case("Transpose", {"perm": (0, 2, 1)}),
-    "permute-outer": Case("Transpose", {"perm": (1, 0, 2)}),
-    "permute-all": Case("Transpose", {"perm": (2, 1, 0)}),
-}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("cargo xtask bench-layers", description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", default=["*"], help=f"patterns for: {', '.join(CASES)}")
-    add("--size", choices=["cache", "memory"], action="append", help="may be repeated (default: both)")
-    add("--threads", type=int, action="append", help="may be repeated (default: 1 and 2)")
-    add("--rounds", type=int, default=3, help="each engine's best one counts (default: 3)")
-    add("--seconds", type=float, default=0.2, help="for each round and engine (default: 0.2)")
+    add("patterns", nargs="*", default=["*"], help="for cases or operators: 'onnx/*', 'pad-*', Gather")
+    add("--list", action="store_true", help="name the cases, and time nothing")
+    add("--threads", type=int, action="append", help="may be repeated (default: 1; with --memory, 1 and 2)")
+    add("--rounds", type=int, default=2, help="each engine's best one counts (default: 2)")
+    add("--seconds", type=float, default=0.03, help="for each round and engine (default: 0.03)")
+    add("--worst", type=float, default=0, metavar="RATIO", help="fail if a case is slower than this")
+    add("--keep", type=Path, metavar="FOLDER", help="leave each case's model and inputs in here")
     add("--binary", type=Path, help="time this inferrite, and do not build one")
+    add(
+        "--memory", action="store_true", help=f"time these in and beyond the cache: {', '.join(memory.CASES)}"
+    )
+    add("--size", choices=["cache", "memory"], action="append", help="with --memory (default: both)")
     return parser.parse_args()
 
 
-def beyond_cache() -> tuple[int, ...]:
-    """A shape whose f32 elements take ten times the size of the largest cache."""
-    listing = subprocess.check_output(["lscpu", "--caches=ONE-SIZE", "--bytes", "--json"])
-    caches = json.loads(listing)["caches"]
-    growth = 10 * max(int(cache["one-size"]) for cache in caches) / (4 * math.prod(IN_CACHE))
-    return tuple(math.ceil(extent * growth ** (1 / 3)) for extent in IN_CACHE)
+def matches(args: argparse.Namespace, *names: str) -> bool:
+    return any(fnmatchcase(name, pattern) for name in names for pattern in args.patterns)
 
 
-def onnxruntime_ms(model: Path, inputs: engines.Tensors, threads: int, seconds: float) -> float:
-    """The median time of a run. Buffers are bound ahead, so that it allocates and copies nothing."""
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    binding = session.io_binding()
-    for name, value in inputs.items():
-        bound = ort.OrtValue.ortvalue_from_shape_and_type(value.shape, np.float32)
-        bound.update_inplace(value)
-        binding.bind_ortvalue_input(name, bound)
-    shape = session.get_outputs()[0].shape
-    binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_shape_and_type(shape, np.float32))
-    timer = timeit.Timer(lambda: session.run_with_iobinding(binding))
-    repeats = max(5, int(seconds / min(timer.repeat(2, 1))))
-    return 1e3 * float(np.median(timer.repeat(repeats, 1)))
+def selected(args: argparse.Namespace, format: Format) -> list[Case]:
+    return [
+        case for case in format.cases if matches(args, format.full_name(case), case.name, *case.operators)
+    ]
 
 
-def race(
-    args: argparse.Namespace, case: Case, dims: tuple[int, ...], threads: int, model: Path
-) -> np.ndarray:
-    """The milliseconds that Inferrite and ONNX Runtime take."""
-    case.write(dims, model)
-    command = [args.binary, "bench", model, "--threads", threads, "--seconds", args.seconds, "--json"]
-    inputs = random_inputs(case, dims)
-    times = []
-    for _ in range(args.rounds):
-        ours = json.loads(subprocess.check_output([str(word) for word in command]))["median_ms"]
-        times.append([ours, onnxruntime_ms(model, inputs, threads, args.seconds)])
-    return np.min(times, axis=0)
-
-
-def random_inputs(case: Case, dims: tuple[int, ...]) -> engines.Tensors:
-    random = np.random.default_rng(0)
-    return {name: random.random(shape, np.float32) for name, shape in case.shapes(dims).items()}
-
-
-def check(binary: Path, case: Case, model: Path) -> None:
-    """Fails unless Inferrite's output matches ONNX Runtime's."""
-    case.write(IN_CACHE, model)
-    inputs = random_inputs(case, IN_CACHE)
-    feed = model.with_name("x.npz")
-    produced = model.with_name("y.npz")
-    np.savez(feed, allow_pickle=False, **inputs)
-    subprocess.run([binary, "run", model, "--input", feed, "--output", produced], check=True)
-    np.testing.assert_allclose(
-        np.load(produced)["y"], engines.onnxruntime(model, inputs, 1).answer()["y"], rtol=1e-4
-    )
+def sweep(args: argparse.Namespace, format: Format, threads: int, scratch: Path) -> list[str]:
+    """Prints a table of the format's selected cases, and gives what is wrong with them."""
+    engine = engines.NATIVE[format.suffix]
+    print(f"\n{format.name}, threads: {threads}. Microseconds a run:\n")
+    print(f"| Case | Inferrite | {engine} | Ratio |\n|---|--:|--:|--:|")
+    ratios, faults = {}, []
+    for case in selected(args, format):
+        name = format.full_name(case)
+        folder = args.keep / name if args.keep else scratch
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            times = race(args, case, folder / f"model{format.suffix}", threads)
+        except Failure as failure:
+            faults.append(f"{name}: {' '.join(str(failure).split())}")
+            print(f"| {case.name} | | | {str(failure).partition(':')[0]} |", flush=True)
+            continue
+        ratios[case.name] = times.ratio
+        cells = f"{1e3 * times.ours:.1f} | {1e3 * times.theirs:.1f} | {times.ratio:.2f}x"
+        print(f"| {case.name} | {cells} |", flush=True)
+        if times.ratio < args.worst:
+            faults.append(f"{name}: {times.ratio:.2f}x is under {args.worst}x")
+    if ratios:
+        mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+        print(f"\nGeometric mean of {len(ratios)} cases: {mean:.2f}x. Worst: {worst}, {ratios[worst]:.2f}x.")
+    if forgotten := format.forgotten():
+        print(f"\nOperators with neither a case nor a reason for having none: {', '.join(forgotten)}")
+    return faults
 
 
 def main() -> None:
     args = parse_arguments()
-    names = [name for pattern in args.cases for name in fnmatch.filter(CASES, pattern)]
+    if args.memory:
+        names = [name for name in memory.CASES if matches(args, name)]
+    else:
+        names = [format.full_name(case) for format in FORMATS for case in selected(args, format)]
     if not names:
-        sys.exit(f"{' '.join(args.cases)} matches none of: {', '.join(CASES)}")
+        sys.exit(f"{' '.join(args.patterns)} matches no case: --list names them")
+    if args.list:
+        print("\n".join(names))
+        return
     if not args.binary:
         subprocess.run(["cargo", "build", "--release", "--package", "inferrite-cli"], check=True)
         args.binary = TARGET / "release/inferrite"
-    ort.disable_telemetry_events()
-    print("Microseconds a run, less those of the same call on a single element:\n")
-    print("| Layer | Shape | Threads | Inferrite | ONNX Runtime | Ratio |\n|---|---|--:|--:|--:|--:|")
+    if args.memory:
+        memory.report(args, names)
+        return
+    faults = []
     with TemporaryDirectory() as scratch:
-        model = Path(scratch) / "layer.onnx"
-        for name in names:
-            check(args.binary, CASES[name], model)
-            overhead = race(args, CASES[name], (1, 1, 1), 1, model)
-            for size in args.size or ["cache", "memory"]:
-                dims = IN_CACHE if size == "cache" else beyond_cache()
-                for threads in args.threads or [1, 2]:
-                    ours, theirs = 1e3 * (race(args, CASES[name], dims, threads, model) - overhead)
-                    cells = f"{name} | {'x'.join(map(str, dims))} | {threads} | {ours:.1f} | {theirs:.1f}"
-                    print(f"| {cells} | {theirs / ours:.2f}x |", flush=True)
+        for threads in args.threads or [1]:
+            for format in FORMATS:
+                if selected(args, format):
+                    faults += sweep(args, format, threads, Path(scratch))
+    if faults:
+        sys.exit("\n".join(["", *faults]))
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<String>,
     },
-    /// Time Add, Reduce, Softmax and Permute beside ONNX Runtime
+    /// Time every operator of both formats beside the format's own engine
     #[command(disable_help_flag = true)]
     BenchLayers {
         /// Cases and options: see `cargo xtask bench-layers --help`
