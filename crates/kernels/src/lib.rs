@@ -23,6 +23,7 @@
 //! | [`product`] | Matrix products and convolutions |
 //! | [`attention`] | The products of a few queries with keys and values that are not packed |
 //! | [`recurrent`] | The steps of LSTMs, GRUs and RNNs |
+//! | [`indexing`] | The places that gathers and scatters name |
 //! | [`unary`], [`binary`], [`table`] | Functions of single elements |
 //! | [`halves`] | The same on `f16`, where the tier has arithmetic for it |
 //! | [`convert`], [`quantize`] | Conversions between stored types |
@@ -43,6 +44,7 @@ pub mod copy;
 pub mod halves;
 #[cfg(target_os = "linux")]
 mod huge_pages;
+pub mod indexing;
 mod isa;
 mod matrix;
 mod non_temporal;

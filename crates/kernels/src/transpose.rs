@@ -5,11 +5,12 @@
 //! | An image with two to four channels | Loops that the compiler vectorises with shuffles |
 //! | Aligned elements of 4 bytes | Squares of the tier's vectors, transposed in registers |
 //! | Elements of 1, 2, 4 or 8 bytes | The same with 128-bit vectors |
-//! | Any other, or one smaller than a square | An element at a time |
+//! | Elements of 1 or 2 bytes, and thinner than a square | The same with fewer vectors, or only a part of each |
+//! | Any other | An element at a time |
 //!
 //! `rows` and `columns` are always those of the output.
 
-use bytemuck::{Pod, cast_slice};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use wide::{u8x16, u16x8, u32x4, u64x2};
 
 use crate::copy::{self, Strided};
@@ -30,6 +31,13 @@ pub fn transpose(isa: Isa, size: usize, from: &[u8], stride: usize, mut to: MatM
             squares::<$vector, $side>(from, stride, to, |a, b| [a.interleave_low(b), a.interleave_high(b)])
         };
     }
+    macro_rules! thin {
+        ($vector:ty, $side:literal, $thickness:literal) => {
+            thin::<$vector, $side, $thickness>(isa, from, stride, to, |a, b| {
+                [a.interleave_low(b), a.interleave_high(b)]
+            })
+        };
+    }
     match size {
         4 if shorter > 4 && rows_are_aligned::<f32>(from, stride, &mut to) => {
             // Whatever the elements' type, loads, shuffles and stores of `f32` keep their bits.
@@ -40,14 +48,26 @@ pub fn transpose(isa: Isa, size: usize, from: &[u8], stride: usize, mut to: MatM
         2 if shorter >= 8 => squares!(u16x8, 8),
         4 if shorter >= 4 => squares!(u32x4, 4),
         8 if shorter >= 2 => squares!(u64x2, 2),
-        _ if rows > columns => (0..columns).for_each(|column| {
+        1 if shorter > 8 => thin!(u8x16, 16, 16),
+        1 if shorter > 4 => thin!(u8x16, 16, 8),
+        2 if shorter > 4 => thin!(u16x8, 8, 8),
+        _ => elements(isa, size, from, stride, to),
+    }
+}
+
+/// Transposes an element at a time, along the longer side.
+fn elements(isa: Isa, size: usize, from: &[u8], stride: usize, mut to: MatMut<'_, u8>) {
+    let (rows, columns) = (to.rows(), to.columns() / size);
+    if rows > columns {
+        for column in 0..columns {
             let from = Strided { bytes: from, start: column * stride, stride: size as isize };
             copy::rows(isa, from, to.block(0..rows, column * size..(column + 1) * size));
-        }),
-        _ => (0..rows).for_each(|row| {
+        }
+    } else if columns > 0 {
+        for row in 0..rows {
             let from = Strided { bytes: from, start: row * size, stride: stride as isize };
             copy::rows(isa, from, MatMut::new(to.row(row), columns, size));
-        }),
+        }
     }
 }
 
@@ -118,15 +138,7 @@ fn squares<V: Pod, const SIDE: usize>(
             for (index, vector) in square.iter_mut().enumerate() {
                 *vector = bytemuck::pod_read_unaligned(&from[index * stride..][..16]);
             }
-            // An element's position is the bits of its row, then those of its column. Interleaving the upper rows
-            // with the lower ones rotates those bits by one, so this many rounds swap row and column.
-            for _ in 0..SIDE.ilog2() {
-                let before = square;
-                for index in 0..SIDE / 2 {
-                    [square[2 * index], square[2 * index + 1]] =
-                        interleave(before[index], before[index + SIDE / 2]);
-                }
-            }
+            let square = swap_sides::<V, SIDE, SIDE>(square, &interleave);
             let mut to = to.block(row..row + SIDE, column * size..column * size + 16);
             for (index, vector) in square.iter().enumerate() {
                 to.row(index).copy_from_slice(bytemuck::bytes_of(vector));
@@ -135,16 +147,96 @@ fn squares<V: Pod, const SIDE: usize>(
     }
 }
 
+/// Transposes the matrix of `ROWS` rows that `N` vectors hold.
+///
+/// An element's position is the bits of its row, then those of its column. Interleaving the first half of the
+/// vectors with the second rotates those bits by one, so a round for each bit of the row swaps row and column.
+#[inline(always)]
+fn swap_sides<V: Copy, const N: usize, const ROWS: usize>(
+    mut vectors: [V; N],
+    interleave: impl Fn(V, V) -> [V; 2],
+) -> [V; N] {
+    for _ in 0..ROWS.ilog2() {
+        let before = vectors;
+        for index in 0..N / 2 {
+            [vectors[2 * index], vectors[2 * index + 1]] = interleave(before[index], before[index + N / 2]);
+        }
+    }
+    vectors
+}
+
+/// Transposes a matrix whose shorter side is at most `THICKNESS`, in `THICKNESS` vectors of `SIDE` elements.
+///
+/// Its short lines are read or written as if they had that many elements, and so reach into the lines after them.
+/// Where that cannot be, the elements go one at a time.
+fn thin<V: Pod, const SIDE: usize, const THICKNESS: usize>(
+    isa: Isa,
+    from: &[u8],
+    stride: usize,
+    mut to: MatMut<'_, u8>,
+    interleave: impl Fn(V, V) -> [V; 2],
+) {
+    let size = 16 / SIDE;
+    let line_bytes = THICKNESS * size;
+    let (rows, row_bytes) = (to.rows(), to.columns());
+    let columns = row_bytes / size;
+    let mut vectors = [V::zeroed(); THICKNESS];
+    let mut done = 0;
+    if rows <= columns {
+        while done + SIDE <= columns && (done + SIDE - 1) * stride + line_bytes <= from.len() {
+            let lines = cast_slice_mut::<_, u8>(&mut vectors);
+            if stride == line_bytes {
+                lines.copy_from_slice(&from[done * stride..][..SIDE * line_bytes]);
+            } else {
+                for (index, line) in lines.chunks_exact_mut(line_bytes).enumerate() {
+                    line.copy_from_slice(&from[(done + index) * stride..][..line_bytes]);
+                }
+            }
+            for (row, vector) in swap_sides::<V, THICKNESS, SIDE>(vectors, &interleave).iter().enumerate() {
+                if row < rows {
+                    to.row(row)[done * size..][..16].copy_from_slice(bytemuck::bytes_of(vector));
+                }
+            }
+            done += SIDE;
+        }
+        let rest = from.get(done * stride..).unwrap_or_default();
+        return elements(isa, size, rest, stride, to.block(0..rows, done * size..row_bytes));
+    }
+    if let Some(to) = to.reborrow().into_dense() {
+        while (done + SIDE - 1) * row_bytes + line_bytes <= to.len() {
+            for (column, vector) in vectors.iter_mut().enumerate() {
+                *vector = bytemuck::pod_read_unaligned(
+                    &from[column.min(columns - 1) * stride + done * size..][..16],
+                );
+            }
+            let lines = swap_sides::<V, THICKNESS, THICKNESS>(vectors, &interleave);
+            let lines = cast_slice::<_, u8>(&lines);
+            if row_bytes == line_bytes {
+                to[done * row_bytes..][..lines.len()].copy_from_slice(lines);
+            } else {
+                for (index, line) in lines.chunks_exact(line_bytes).enumerate() {
+                    to[(done + index) * row_bytes..][..line_bytes].copy_from_slice(line);
+                }
+            }
+            done += SIDE;
+        }
+    }
+    elements(isa, size, &from[done * size..], stride, to.block(done..rows, 0..row_bytes));
+}
+
 /// Converts an image between planes and pixels of a few channels. Does nothing, and gives false, for
 /// other matrices.
 fn transpose_channels(isa: Isa, size: usize, from: &[u8], stride: usize, to: &mut MatMut<'_, u8>) -> bool {
+    fn of_type<T: Pod>(isa: Isa, from: &[u8], stride: usize, to: &mut MatMut<'_, u8>) -> bool {
+        try_channels::<T, 2>(isa, from, stride, to)
+            || try_channels::<T, 3>(isa, from, stride, to)
+            || try_channels::<T, 4>(isa, from, stride, to)
+    }
+
     match size {
-        1 => {
-            try_channels::<u8, 2>(isa, from, stride, to)
-                || try_channels::<u8, 3>(isa, from, stride, to)
-                || try_channels::<u8, 4>(isa, from, stride, to)
-        }
-        4 => try_channels::<u32, 2>(isa, from, stride, to) || try_channels::<u32, 3>(isa, from, stride, to),
+        1 => of_type::<u8>(isa, from, stride, to),
+        2 => of_type::<u16>(isa, from, stride, to),
+        4 => of_type::<u32>(isa, from, stride, to),
         _ => false,
     }
 }

@@ -11,7 +11,8 @@ pub(super) fn places(case: &mut Case, dims: &[usize]) -> Result<(Gather, ValueId
     let axis = case.below(dims.len());
     let batch_dims = if case.one_in(4) { case.range(0..=axis) } else { 0 };
     let rank = case.below(3);
-    let mut shape = [&dims[..batch_dims], &case.dims_within(rank, 20)].concat();
+    let most = if case.large() { 700 } else { 20 };
+    let mut shape = [&dims[..batch_dims], &case.dims_within(rank, most)].concat();
     let (gather, indexed_dims) = match case.below(4) {
         0 | 1 => (Gather::Slices { axis, batch_dims }, &dims[axis..=axis]),
         2 => {
@@ -26,7 +27,15 @@ pub(super) fn places(case: &mut Case, dims: &[usize]) -> Result<(Gather, ValueId
     };
     let info = TensorInfo::new(case.pick(&[DataType::I64, DataType::I32]), &shape)?;
     let mut noise = case.noise();
-    let index = |at: usize| ((2.0 * noise() - 1.0) * indexed_dims[at % indexed_dims.len()] as f64).floor();
+    // Slices and windows give evenly spaced indices, for which a backend may have other loops.
+    let step = case.one_in(3).then(|| case.pick(&[1, 1, 2, 0]));
+    let index = |at: usize| {
+        let extent = indexed_dims[at % indexed_dims.len()];
+        match step {
+            Some(step) => (at / indexed_dims.len() * step % extent) as f64,
+            None => ((2.0 * noise() - 1.0) * extent as f64).floor(),
+        }
+    };
     let indices = Tensor::from_fn(info, index)?;
     Ok((gather, if case.one_in(3) { case.graph.constant(indices) } else { case.feed(indices) }))
 }
@@ -59,8 +68,8 @@ pub fn scatter(case: &mut Case, kind: Kind) -> Result<()> {
     let (places, indices) = places(case, &dims)?;
     let picked = Layer::from(places).infer(&[Some(case.graph.info(x)), Some(case.graph.info(indices))])?;
     let updates = case.any_operand(&element, picked[0].shape(), Values::Coarse(2.0))?;
-    // Narrow types may round after each update or only once, so they get no sums or products.
-    let is_wide = element.quantization.is_none() && element.dtype.size() >= 4;
+    // Narrow real types may round after each update or only once, so they get no sums or products.
+    let is_wide = element.quantization.is_none() && (element.dtype.size() >= 4 || element.dtype.is_integer());
     let op = case.pick(if is_wide {
         &[Replace, Replace, Min, Max, Add, Mul]
     } else {

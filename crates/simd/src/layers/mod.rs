@@ -93,7 +93,7 @@ fn workload_for(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerW
         Layer::Concat(axis) => Ok(movement::concat(context, *axis, last)),
         Layer::Pad(layer) => pad::create(context, layer, last),
         Layer::Gather(layer) => Ok(indexing::gather(context, layer, last)),
-        Layer::Scatter(layer) => Ok(indexing::scatter(layer, last)),
+        Layer::Scatter(layer) => indexing::scatter(context, layer, last),
         Layer::Update(layer) => Ok(match *chain[0].layer {
             Layer::Concat(axis) => update::after(movement::concat(context, axis, &chain[0]), layer, last),
             _ => update::create(layer, last),

@@ -9,6 +9,9 @@
 //!   reflect        c b a b c d c b      two border runs: from c, and from c again, with a step of -1
 //!   edge           a a a b c d d d      two border runs: from a, and from d, with a step of 0
 //! ```
+//!
+//! One call of a kernel goes down many rows. Those are neighbours, or, in a stack of small planes, the same row of
+//! each plane.
 
 use std::ops::Range;
 
@@ -46,7 +49,14 @@ pub(super) fn create(context: LayerContext, pad: &Pad, operation: &Operation<'_>
     let rows = outer_axes.iter().map(|axis| axis.output).product();
     let max_region_rows = context.cpu.l1_block_bytes / (row_axis.output * cell_bytes).max(1);
     let cycles = context.cycles_to_move(2 * y.byte_len()) + CYCLES_PER_ROW * rows;
-    let split = context.split_rows_up_to(max_region_rows, rows, cycles);
+    let mut split = context.split_rows_up_to(max_region_rows, rows, cycles);
+    // Plane by plane, each takes about three sets of calls. Across them, each of their rows takes one.
+    let height = outer_axes.first().map_or(1, |axis| axis.output).max(1);
+    let planes = split.region.rows / height;
+    let across_planes = outer_axes.len() > 1 && 2 * planes > height;
+    if across_planes {
+        split.region.rows = planes * height;
+    }
 
     let mut border_runs = Vec::new();
     if pad.mode != PadMode::Constant {
@@ -58,6 +68,7 @@ pub(super) fn create(context: LayerContext, pad: &Pad, operation: &Operation<'_>
         isa: context.cpu.isa,
         mode: pad.mode,
         outer_axes,
+        across_planes,
         row_axis,
         border_runs,
         cell_bytes,
@@ -119,6 +130,14 @@ impl PaddedAxis {
         mode.source(index as isize - self.before as isize, self.input)
     }
 
+    /// How many output indices, from this one on, are known to show consecutive input indices: at least one.
+    fn consecutive_from(&self, index: usize) -> usize {
+        match index.checked_sub(self.before) {
+            Some(index) if index < self.input => self.input - index,
+            _ => 1,
+        }
+    }
+
     /// The padding at both ends, in as few runs as a greedy search finds.
     fn border_runs(&self, mode: PadMode) -> Vec<BorderRun> {
         let mut runs: Vec<BorderRun> = Vec::new();
@@ -153,6 +172,8 @@ struct Padder {
     mode: PadMode,
     /// The axes outside the rows, innermost first.
     outer_axes: Vec<PaddedAxis>,
+    /// Whether regions are whole planes, along the second of those axes, and are filled across them.
+    across_planes: bool,
     row_axis: PaddedAxis,
     /// Empty in the constant mode.
     border_runs: Vec<BorderRun>,
@@ -163,28 +184,39 @@ struct Padder {
 }
 
 impl Padder {
-    fn fill_region(&self, inputs: &[&[u8]], mut region: OutputRegion<'_>) {
-        let value = Strided::same(inputs.get(1).copied().unwrap_or(&self.default_value));
-        let input_row_bytes = self.row_axis.input * self.cell_bytes;
-        let mut done = 0;
-        while done < region.bytes.rows() {
-            let row = region.first_row + done;
-            let end = region.bytes.rows().min(done + self.consecutive_rows(row));
-            let to = region.bytes.block(done..end, 0..region.bytes.columns());
-            match self.source_row(row) {
-                Some(source) => self.pad_rows(&inputs[0][source * input_row_bytes..], value, to),
-                None => copy::repeat(self.isa, self.element_size, value, to),
-            }
-            done = end;
+    fn fill_region(&self, inputs: &[&[u8]], region: OutputRegion<'_>) {
+        if !self.across_planes {
+            return self.fill_along(0, inputs, region.first_row, region.bytes);
+        }
+        let (height, row_bytes) = (self.outer_axes[0].output, region.bytes.columns());
+        let count = region.bytes.rows() / height;
+        let bytes = region.bytes.into_dense().expect("regions are whole rows");
+        let mut planes = MatMut::new(bytes, count, height * row_bytes);
+        for row in 0..height {
+            let to = planes.block(0..count, row * row_bytes..(row + 1) * row_bytes);
+            self.fill_along(1, inputs, region.first_row + row, to);
         }
     }
 
-    /// How many output rows, from this one on, are known to show consecutive input rows: at least one.
-    fn consecutive_rows(&self, row: usize) -> usize {
-        let Some(axis) = self.outer_axes.first() else { return 1 };
-        match (row % axis.output).checked_sub(axis.before) {
-            Some(index) if index < axis.input => axis.input - index,
-            _ => 1,
+    /// Fills the output rows that follow each other along one of the outer axes, from `first_row` on.
+    fn fill_along(&self, axis: usize, inputs: &[&[u8]], first_row: usize, mut to: MatMut<'_, u8>) {
+        let value = Strided::same(inputs.get(1).copied().unwrap_or(&self.default_value));
+        let input_row_bytes = self.row_axis.input * self.cell_bytes;
+        let inside = if axis == 0 { PaddedAxis::UNIT } else { self.outer_axes[0] };
+        let along = self.outer_axes.get(axis).unwrap_or(&PaddedAxis::UNIT);
+        let mut done = 0;
+        while done < to.rows() {
+            let row = first_row + done * inside.output;
+            let end = to.rows().min(done + along.consecutive_from(row / inside.output % along.output));
+            let block = to.block(done..end, 0..to.columns());
+            match self.source_row(row) {
+                Some(source) => {
+                    let stride = inside.input * input_row_bytes;
+                    self.pad_rows(&inputs[0][source * input_row_bytes..], stride, value, block);
+                }
+                None => copy::repeat(self.isa, self.element_size, value, block),
+            }
+            done = end;
         }
     }
 
@@ -200,13 +232,13 @@ impl Padder {
         Some(source)
     }
 
-    /// Fills `to` from the consecutive input rows at the start of `from`.
-    fn pad_rows(&self, from: &[u8], value: Strided<'_>, mut to: MatMut<'_, u8>) {
+    /// Fills `to` from the input rows that start `stride` apart in `from`.
+    fn pad_rows(&self, from: &[u8], stride: usize, value: Strided<'_>, mut to: MatMut<'_, u8>) {
         let Self { isa, cell_bytes, .. } = *self;
         let rows = to.rows();
         let left = self.row_axis.before * cell_bytes;
         let width = self.row_axis.input * cell_bytes;
-        let input_rows = Strided { bytes: from, start: 0, stride: width as isize };
+        let input_rows = Strided { bytes: from, start: 0, stride: stride as isize };
         copy::rows(isa, input_rows, to.block(0..rows, left..left + width));
 
         if self.mode == PadMode::Constant {
@@ -215,11 +247,23 @@ impl Padder {
             }
         }
         for BorderRun { cells, source, step } in &self.border_runs {
-            for row in 0..rows {
-                let start = row * width + source * cell_bytes;
-                let sources = Strided { bytes: from, start, stride: step * cell_bytes as isize };
-                let border = &mut to.row(row)[cells.start * cell_bytes..];
-                copy::rows(isa, sources, MatMut::new(border, cells.len(), cell_bytes));
+            let step = step * cell_bytes as isize;
+            // A call of the kernel runs along the border or down it, whichever is longer.
+            if cells.len() < rows {
+                for (index, cell) in (0..).zip(cells.clone()) {
+                    let sources = Strided {
+                        start: (source * cell_bytes).wrapping_add_signed(index * step),
+                        ..input_rows
+                    };
+                    copy::rows(isa, sources, to.block(0..rows, cell * cell_bytes..(cell + 1) * cell_bytes));
+                }
+            } else {
+                for row in 0..rows {
+                    let sources =
+                        Strided { bytes: from, start: row * stride + source * cell_bytes, stride: step };
+                    let border = &mut to.row(row)[cells.start * cell_bytes..];
+                    copy::rows(isa, sources, MatMut::new(border, cells.len(), cell_bytes));
+                }
             }
         }
     }

@@ -33,6 +33,11 @@ use crate::ranges::cut_at_multiples;
 const LARGE_CELL_BYTES: usize = 128;
 /// A matrix with fewer cells does not repay a call of the kernel.
 const MIN_MATRIX_CELLS: usize = 32;
+/// The same for many matrices that follow each other whole in the output, of which a strided copy takes several at a
+/// time. The kernel gains sooner on cells of four bytes, for which it has partial vectors.
+const fn min_batched_matrix_cells(cell_bytes: usize) -> usize {
+    if cell_bytes == 4 { 100 } else { 256 }
+}
 /// The side of the largest square that the kernel transposes in registers.
 const SQUARE_SIDE: usize = 16;
 
@@ -92,6 +97,8 @@ struct Transposer {
 impl Transposer {
     /// `None` where a plain strided copy is as fast.
     fn new(cpu: &CpuModel, view: StridedView, elements: usize, element_size: usize) -> Option<Self> {
+        const MIN_BATCH: usize = 16;
+
         let (cell_elements, axes) = match view.axes() {
             [ViewAxis { extent, stride: 1 }, others @ ..] => (*extent, others),
             all => (1, all),
@@ -99,7 +106,10 @@ impl Transposer {
         let cell_bytes = cell_elements * element_size;
         let input_innermost = axes.iter().position(|axis| axis.stride == cell_elements as isize)?;
         let (matrix_rows, matrix_columns) = (axes[input_innermost].extent, axes[0].extent);
-        if cell_bytes >= LARGE_CELL_BYTES || matrix_rows * matrix_columns < MIN_MATRIX_CELLS {
+        let is_batched =
+            input_innermost == 1 && elements / MIN_BATCH >= matrix_rows * matrix_columns * cell_elements;
+        let min_cells = if is_batched { min_batched_matrix_cells(cell_bytes) } else { MIN_MATRIX_CELLS };
+        if cell_bytes >= LARGE_CELL_BYTES || matrix_rows * matrix_columns < min_cells {
             return None;
         }
         let columns = axes[..input_innermost].iter().map(|axis| axis.extent).product();

@@ -8,8 +8,12 @@
 //!   two pieces of 8       └─────────────┘
 //!                                   └─────────────┘     The last overlaps the one before.
 //! ```
+//!
+//! Rows of a few bytes each go faster still, several at a time, in the private module `shuffle`.
 
 #![allow(unsafe_code, reason = "checking the bounds of each short run would cost more than copying it")]
+
+mod shuffle;
 
 use crate::vector::dispatch;
 use crate::{Isa, MatMut};
@@ -31,9 +35,15 @@ impl<'a> Strided<'a> {
         Self { bytes, start: 0, stride: 0 }
     }
 
+    /// The runs after the first `count`.
+    #[inline(always)]
+    fn skip(self, count: usize) -> Self {
+        Self { start: self.start.wrapping_add_signed(count as isize * self.stride), ..self }
+    }
+
     #[inline(always)]
     fn at(&self, index: usize) -> &'a [u8] {
-        &self.bytes[self.start.wrapping_add_signed(index as isize * self.stride)..]
+        &self.bytes[self.skip(index).start..]
     }
 
     /// Whether this many runs, at least one, lie within the slice. They do if the first and the last do.
@@ -95,7 +105,7 @@ pub fn run(isa: Isa, from: &[u8], to: &mut [u8]) {
 }
 
 /// Fills each row of `to` with the bytes that start at its offset in `from`.
-pub fn rows(isa: Isa, from: Strided<'_>, to: MatMut<'_, u8>) {
+pub fn rows(isa: Isa, from: Strided<'_>, mut to: MatMut<'_, u8>) {
     #[inline(always)]
     fn in_pieces<const N: usize>(from: Strided<'_>, mut to: MatMut<'_, u8>) {
         let first = from.bytes.as_ptr().wrapping_add(from.start);
@@ -111,7 +121,66 @@ pub fn rows(isa: Isa, from: Strided<'_>, to: MatMut<'_, u8>) {
         return;
     }
     assert!(from.holds(to.rows(), to.columns()), "the runs do not fit");
+    if to.columns() == 4
+        && from.stride == -4
+        && let Some(to) = to.reborrow().into_dense()
+    {
+        return reverse_words(&from.bytes[from.start + 4 - to.len()..from.start + 4], to);
+    }
+    let done = shuffle::leading_rows(isa, from, &[0], to.columns(), to.reborrow());
+    let (from, to) = (from.skip(done), to.block(done..to.rows(), 0..to.columns()));
     dispatch!(isa, move _s => with_piece!(to.columns(), PIECE => in_pieces::<PIECE>(from, to)));
+}
+
+/// Copies elements of four bytes in the opposite order. It needs no table, and so suits the short borders that
+/// reflect an image.
+fn reverse_words(from: &[u8], to: &mut [u8]) {
+    let (from_rest, from_vectors) = from.as_rchunks::<16>();
+    let (to_vectors, to_rest) = to.as_chunks_mut::<16>();
+    for (to, &from) in to_vectors.iter_mut().zip(from_vectors.iter().rev()) {
+        let [a, b, c, d]: [u32; 4] = bytemuck::cast(from);
+        *to = bytemuck::cast([d, c, b, a]);
+    }
+    for (to, from) in to_rest.as_chunks_mut::<4>().0.iter_mut().zip(from_rest.as_chunks().0.iter().rev()) {
+        *to = *from;
+    }
+}
+
+/// Fills each row of `to` with a run of `width` bytes for each of `offsets`, which count from the row's own offset
+/// in `from`.
+pub fn pattern(isa: Isa, from: Strided<'_>, offsets: &[usize], width: usize, mut to: MatMut<'_, u8>) {
+    #[inline(always)]
+    fn in_pieces<const N: usize>(from: Strided<'_>, offsets: &[usize], width: usize, mut to: MatMut<'_, u8>) {
+        for row in 0..to.rows() {
+            let (source, target) = (from.at(row).as_ptr(), to.row(row).as_mut_ptr());
+            for (index, &offset) in offsets.iter().enumerate() {
+                // SAFETY: `pattern` has checked that all runs lie within the slice, and that they fill a row.
+                unsafe {
+                    let run = std::slice::from_raw_parts(source.add(offset), width);
+                    copy::<N>(run, std::slice::from_raw_parts_mut(target.add(index * width), width));
+                }
+            }
+        }
+    }
+
+    assert!(offsets.len().checked_mul(width) == Some(to.columns()), "the runs do not fill a row");
+    if to.rows() == 0 || to.columns() == 0 {
+        return;
+    }
+    let greatest =
+        dispatch!(isa, move _s => offsets.iter().fold(0, |greatest, &offset| offset.max(greatest)));
+    assert!(from.holds(to.rows(), greatest.saturating_add(width)), "the runs do not fit");
+    if offsets.windows(2).all(|pair| pair[1] == pair[0] + width) {
+        return rows(isa, Strided { start: from.start + offsets[0], ..from }, to);
+    }
+    let done = shuffle::leading_rows(isa, from, offsets, width, to.reborrow());
+    let (from, to) = (from.skip(done), to.block(done..to.rows(), 0..to.columns()));
+    // A width that the compiler knows makes each run one load and one store.
+    dispatch!(isa, move _s => with_piece!(width, PIECE => if PIECE <= 16 && width == PIECE {
+        in_pieces::<PIECE>(from, offsets, PIECE, to)
+    } else {
+        in_pieces::<PIECE>(from, offsets, width, to)
+    }));
 }
 
 /// Fills run `i` of `to`, which has `width` bytes, from the offset `indices[i] * index_bytes` of `from`.
