@@ -1,7 +1,7 @@
 //! Operators that make a tensor by a pattern: a repeated value or tensor, a range, or a comparison of positions.
 
 use super::{ExpandDims, Inputs};
-use crate::layer::{BinaryOp, CompareOp};
+use crate::layer::CompareOp;
 use crate::{DataType, Extent, Layer, Result, StaticGraph, ValueId, ensure};
 
 impl_lowering!(Fill, Range, Tile, OneHot, Trilu);
@@ -137,15 +137,16 @@ impl OneHot {
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
         let [indices, on, off] = graph.exact_inputs(inputs)?;
         let indices = graph.cast(indices, DataType::I64)?;
-        let indices = graph.layer(ExpandDims { axes: vec![self.axis] }, [indices])?;
+        let mut indices = graph.layer(ExpandDims { axes: vec![self.axis] }, [indices])?;
         let axis = graph.shape(indices).axis(self.axis)?;
         let positions = graph.iota(self.depth, graph.rank(indices) - axis - 1)?;
-        let mut is_hot = graph.compare(CompareOp::Equal, indices, positions)?;
         if self.wrap_negative {
-            let from_end = graph.sub(positions, self.depth as f64)?;
-            let is_hot_from_end = graph.compare(CompareOp::Equal, indices, from_end)?;
-            is_hot = graph.binary(BinaryOp::Or, is_hot, is_hot_from_end)?;
+            // Only the indices are wrapped, since there are fewer of them than results.
+            let is_negative = graph.compare(CompareOp::Less, indices, 0)?;
+            let wrapped = graph.add(indices, self.depth as f64)?;
+            indices = graph.select(is_negative, wrapped, indices)?;
         }
+        let is_hot = graph.compare(CompareOp::Equal, indices, positions)?;
         let on = graph.reshape(on, &[])?;
         let off = graph.reshape(off, &[])?;
         graph.select(is_hot, on, off)

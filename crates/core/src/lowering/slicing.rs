@@ -2,7 +2,7 @@
 
 use super::{ExpandDims, Inputs};
 use crate::layer::{Axes, CompareOp, Gather, Lowering, SliceAxis};
-use crate::{DataType, Extent, Layer, Result, StaticGraph, ValueId, ensure, invalid};
+use crate::{DataType, Extent, Layer, Result, Shape, StaticGraph, ValueId, ensure, invalid};
 
 impl_lowering!(Stack, Reverse, ReverseSequence);
 
@@ -187,14 +187,35 @@ impl ReverseSequence {
         let lengths = graph.cast(lengths, DataType::I64)?;
         let batch = shape.extent(batch_axis);
         ensure!(graph.info(lengths).volume() == batch, "{} is not {batch} lengths", graph.info(lengths));
-        let lengths = graph.along_axis(lengths, batch_axis, shape.rank())?;
 
-        let steps = graph.iota(shape.extent(time_axis), shape.rank() - time_axis - 1)?;
+        // Both axes and those between them become one, along which whole slices are gathered.
+        let [first, last] = [batch_axis.min(time_axis), batch_axis.max(time_axis)];
+        let [outer, first_len, _] = shape.extents_around(first);
+        let [_, last_len, inner] = shape.extents_around(last);
+        let between = shape.extents().take(last).skip(first + 1).product();
+        let grid = Shape::collect([first_len, between, last_len])?;
+        let (grid_batch_axis, grid_time_axis) = if batch_axis < time_axis { (0, 2) } else { (2, 0) };
+
+        let lengths = graph.along_axis(lengths, grid_batch_axis, grid.rank())?;
+        let steps = graph.iota(shape.extent(time_axis), grid.rank() - grid_time_axis - 1)?;
         let last_steps = graph.sub(lengths, 1)?;
         let mirrored = graph.sub(last_steps, steps)?;
         let is_in_sequence = graph.compare(CompareOp::Less, steps, lengths)?;
-        let sources = graph.select(is_in_sequence, mirrored, steps)?;
-        let sources = graph.layer(Layer::Broadcast(shape), [sources])?;
-        graph.layer(Gather::Elements { axis: time_axis }, [x, sources])
+        let source_steps = graph.select(is_in_sequence, mirrored, steps)?;
+        let source_steps = graph.broadcast(source_steps, &grid)?;
+
+        let along_time = Gather::Elements { axis: grid_time_axis };
+        let y = if last - first + 1 == shape.rank() {
+            // The slices are single elements.
+            let x = graph.reshape(x, &grid)?;
+            graph.layer(along_time, [x, source_steps])?
+        } else {
+            let slices = graph.iota(grid.volume(), 0)?;
+            let slices = graph.reshape(slices, &grid)?;
+            let source_slices = graph.layer(along_time, [slices, source_steps])?;
+            let x = graph.reshape(x, &[outer, grid.volume(), inner])?;
+            graph.gather(x, 1, source_slices)?
+        };
+        graph.reshape(y, &shape)
     }
 }

@@ -91,15 +91,15 @@ pub fn reverse_axes(graph: &mut StaticGraph, x: ValueId) -> Lowered {
 
 /// Computes a formula in wide floats, and casts its result back to the type of `x`.
 ///
-/// ONNX defines many functions of real numbers on integers too. Those are computed in `f64`, and 16-bit floats in
-/// `f32`.
+/// ONNX defines many functions of real numbers on integers too. A type is computed in `f32` if that holds all its
+/// values, and otherwise in `f64`.
 pub fn in_wide_floats(
     graph: &mut StaticGraph,
     x: ValueId,
     formula: impl FnOnce(&mut StaticGraph, ValueId) -> Lowered,
 ) -> Lowered {
     let dtype = graph.dtype(x);
-    let fits_f32 = matches!(dtype, DataType::F16 | DataType::BF16 | DataType::F32);
+    let fits_f32 = dtype.size() <= 2 || dtype == DataType::F32;
     let wide = graph.cast(x, if fits_f32 { DataType::F32 } else { DataType::F64 })?;
     let result = formula(graph, wide)?;
     graph.cast(result, dtype)

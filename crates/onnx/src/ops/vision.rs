@@ -1,8 +1,8 @@
 //! Sampling images at computed positions, rearranging their pixels, and picking detections.
 
-use inferrite_core::Shape;
-use inferrite_core::layer::{GridSample, MatMul, NonMaxSuppression, Outside, RoiAlign, Sampling};
+use inferrite_core::layer::{GridSample, NonMaxSuppression, Outside, RoiAlign, Sampling};
 use inferrite_core::lowering::{DepthOrder, DepthToSpace, SpaceToDepth, non_negative};
+use inferrite_core::{StaticGraph, ensure};
 
 use super::Operator;
 use super::common::{apply_to_image, in_wide_floats, shape_from, spatial_dims, table, unless_empty};
@@ -59,31 +59,41 @@ fn grid_sample(node: &mut OnnxNode) -> Outputs {
 }
 
 /// The positions for a `GridSample`: each pixel's homogeneous coordinates, times each image's matrix `theta`.
+///
+/// That is the matrix's last column plus a term for each axis, so only the last addition has the size of the result.
 fn affine_grid(node: &mut OnnxNode) -> Outputs {
     let align_corners = node.attr_or("align_corners", false)?;
     node.lower(move |graph, [theta, size], []| {
         let shape = shape_from(graph, size)?;
-        let image = Shape::new(spatial_dims(&shape)?)?;
-        let rank = image.rank();
-        // A pixel's row is `x, y, 1` or `x, y, z, 1`, so it starts with the last axis.
-        let coordinates = table(graph, graph.dtype(theta), &[image.elements(), rank + 1], |index| {
-            let pixel = index / (rank + 1);
-            let column = index % (rank + 1);
-            if column == rank {
-                return 1.0;
+        let image = spatial_dims(&shape)?;
+        let rank = image.len();
+        let expected = [shape[0], rank, rank + 1];
+        ensure!(*graph.shape(theta) == expected, "{} must have shape {expected:?}", graph.info(theta));
+        in_wide_floats(graph, theta, |graph, theta| {
+            let column_dims = [&shape[..1], &vec![1; rank], &[rank]].concat();
+            let column = |graph: &mut StaticGraph, index: usize| {
+                let column = graph.slice(theta, 2, index..index + 1)?;
+                graph.reshape(column, &column_dims)
+            };
+            let mut grid = column(graph, rank)?;
+            for (axis, &len) in image.iter().enumerate() {
+                let dims = [vec![len], vec![1; rank - axis]].concat();
+                let coordinates = table(graph, graph.dtype(theta), &dims, |position| {
+                    let (position, len) = (position as f64, len as f64);
+                    // -1 and 1 are the centres of the outermost pixels, or else their outer edges.
+                    if align_corners {
+                        2.0 * position / (len - 1.0).max(1.0) - 1.0
+                    } else {
+                        (2.0 * position + 1.0) / len - 1.0
+                    }
+                })?;
+                // The columns are for `x, y, 1` or `x, y, z, 1`, so they start with the last axis.
+                let factors = column(graph, rank - 1 - axis)?;
+                let term = graph.mul(factors, coordinates)?;
+                grid = graph.add(grid, term)?;
             }
-            let axis = image.around(rank - 1 - column);
-            let position = (pixel / axis.inner % axis.len) as f64;
-            let len = axis.len as f64;
-            // -1 and 1 are the centres of the outermost pixels, or else their outer edges.
-            if align_corners {
-                2.0 * position / (len - 1.0).max(1.0) - 1.0
-            } else {
-                (2.0 * position + 1.0) / len - 1.0
-            }
-        })?;
-        let grid = graph.layer(MatMul::FULLY_CONNECTED, [coordinates, theta])?;
-        graph.reshape(grid, &[&shape[..1], &image, &[rank]].concat())
+            Ok(grid)
+        })
     })
 }
 

@@ -196,3 +196,16 @@ fn rows_choose_their_matrices_whether_they_are_few_or_many() {
     let many = product(floats(&[2, 1], &[1.0, 10.0]), tensor(&[2, 2], &[2i64, 0, 1, 2]));
     assert_eq!(many, floats(&[2, 2, 1], &[3.0, 1.0, 20.0, 30.0]));
 }
+
+#[test]
+fn col2im_joins_patches_and_adds_overlaps() {
+    let col2im = |stride: i64, pads: [i64; 4], image: &[i64]| {
+        let col2im = node("y = Col2Im x image block").with("strides", [stride; 2]).with("pads", pads);
+        run_node(18, col2im, [counting(&[1, 4, 2]), ints(image), ints(&[2, 2])])
+    };
+    // The two windows hold 1 3 / 5 7 and 2 4 / 6 8.
+    assert_eq!(col2im(2, [0; 4], &[2, 4]), floats(&[1, 1, 2, 4], &[1.0, 3.0, 2.0, 4.0, 5.0, 7.0, 6.0, 8.0]));
+    assert_eq!(col2im(1, [0; 4], &[2, 3]), floats(&[1, 1, 2, 3], &[1.0, 5.0, 4.0, 5.0, 13.0, 8.0]));
+    assert_eq!(col2im(2, [0, 0, 0, 1], &[2, 3]), floats(&[1, 1, 2, 3], &[1.0, 3.0, 2.0, 5.0, 7.0, 6.0]));
+    assert_eq!(col2im(2, [1, 1, 0, 0], &[1, 3]), floats(&[1, 1, 1, 3], &[7.0, 6.0, 8.0]));
+}

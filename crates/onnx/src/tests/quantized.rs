@@ -111,3 +111,17 @@ fn a_quantized_convolution_has_a_scale_for_each_output() {
     let y = run_node(21, node("y = QLinearConv x xs xz w ws wz ys yz bias"), inputs);
     assert_eq!(y, tensor(&[1, 2, 1], &[17u8, 58]));
 }
+
+#[test]
+fn a_run_may_give_a_zero_point_for_each_output() {
+    // Less their zero points, the input is (-200, 55), and the weights are (100, -100) and (3, 4).
+    let product = |text: &str, x_dims: &[usize], weights: Tensor| {
+        let inputs = [tensor(x_dims, &[0u8, 255]), weights, Tensor::scalar(200u8), tensor(&[2], &[27i8, -2])];
+        let sums = graph("x w zx zw", [node(text)], "y").into_model(21).run(&inputs).remove(0);
+        sums.values::<i32>().unwrap().to_vec()
+    };
+    let matrix = tensor(&[2, 2], &[127i8, 1, -73, 2]);
+    assert_eq!(product("y = MatMulInteger x w zx zw", &[1, 2], matrix), [-25_500, -380]);
+    let filters = tensor(&[2, 1, 2], &[127i8, -73, 1, 2]);
+    assert_eq!(product("y = ConvInteger x w zx zw", &[1, 1, 2], filters), [-25_500, -380]);
+}

@@ -69,6 +69,21 @@ fn splitting_and_stacking() {
         &["f32[3,2,2] ..", "i64[2] 3 2"],
         "f32[3,2,2] 8 9 6 7 4 5 2 3 0 1 10 11",
     );
+    check(
+        ReverseSequence { batch_axis: 0, time_axis: 1 },
+        &["i32[2,3] ..", "i64[2] 2 3"],
+        "i32[2,3] 1 0 2 5 4 3",
+    );
+    check(
+        ReverseSequence { batch_axis: 1, time_axis: 3 },
+        &["i32[2,2,2,3] ..", "i64[2] 3 2"],
+        "i32[2,2,2,3] 2 1 0 5 4 3 7 6 8 10 9 11 14 13 12 17 16 15 19 18 20 22 21 23",
+    );
+    check(
+        ReverseSequence { batch_axis: 2, time_axis: 0 },
+        &["i32[2,2,2,2] ..", "i64[2] 1 2"],
+        "i32[2,2,2,2] 0 1 10 11 4 5 14 15 8 9 2 3 12 13 6 7",
+    );
 }
 
 #[test]
@@ -193,6 +208,10 @@ fn linear_layers() {
 fn einsum() {
     let einsum = |equation: &str| Einsum { equation: equation.into() };
     check(einsum("ba"), &["i32[2,3] ~0"], "i32[3,2] -5 5 2 1 -2 -3");
+    check(einsum("nd,dn->n"), &["i32[2,3] ..", "i32[3,2] .."], "i32[2] 10 40");
+    check(einsum("bji,bj->bi"), &["i32[2,3,2] ..", "i32[2,3] .."], "i32[2,2] 10 13 100 112");
+    check(einsum("jb,bij->ib"), &["i32[3,2] ..", "i32[2,2,3] .."], "i32[2,2] 10 67 28 94");
+    check(einsum("bji,bj->bi"), &["i32[2,40,2] ..", "i32[2,40] .."], "i32[2,2] 41080 41860 293880 296260");
     check(einsum("ii"), &["i32[3,3] ~0"], "i32[] -8");
     check(einsum("iji->ji"), &["i32[2,3,2] ~0"], "i32[3,2] -5 0 -2 3 1 -5");
     check(

@@ -19,9 +19,13 @@ use crate::{Error, ErrorKind, Layer, Result, StaticGraph, ValueId, invalid};
 
 impl_lowering!(Einsum);
 
+/// A matrix of up to this many elements is not worth a [`MatMul`] with a vector.
+const MAX_TINY_MATRIX: usize = 64;
+
 /// `(x, ...)`: a sum of products in NumPy's Einstein notation, such as `...ij,...jk->...ik`.
 ///
-/// Operands are contracted from left to right, each step as one [`MatMul`].
+/// Operands are contracted from left to right, each step as one [`MatMul`], or as a multiplication and a sum where
+/// that is faster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Einsum {
     /// The equation. Without `->`, the result has `...` and then the letters that occur once, in order.
@@ -123,6 +127,19 @@ impl Labelled {
     }
 }
 
+/// [`contract`] for dot products and tiny matrices, where `left` has all the labels and stays as it lies.
+fn multiply_and_sum(
+    graph: &mut StaticGraph,
+    equation: &Equation,
+    left: Labelled,
+    right: &Labelled,
+    needed: &[Label],
+) -> Result<Labelled> {
+    let size = |label: &Label| if right.labels.contains(label) { equation.sizes(&[*label])[0] } else { 1 };
+    let factors = right.arrange(graph, &left.labels, &Vec::from_iter(left.labels.iter().map(size)))?;
+    Labelled { value: graph.mul(left.value, factors)?, ..left }.sum_all_but(graph, needed)
+}
+
 /// Multiplies two tensors, and sums over the labels that are not `needed` afterwards.
 fn contract(
     graph: &mut StaticGraph,
@@ -137,6 +154,19 @@ fn contract(
         left.labels.iter().partition(|label| right.labels.contains(label));
     let (batch, inner): (Vec<Label>, Vec<Label>) = shared.iter().partition(|label| needed.contains(label));
     let columns: Vec<_> = right.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
+
+    let volume = |group: &[Label]| equation.sizes(group).iter().product::<usize>();
+    if !inner.is_empty() && (rows.is_empty() || columns.is_empty()) {
+        let is_tiny = volume(&rows) * volume(&columns) * volume(&inner) <= MAX_TINY_MATRIX;
+        match (rows.is_empty(), columns.is_empty()) {
+            (true, true) => return multiply_and_sum(graph, equation, left, &right, needed),
+            (false, _) if is_tiny => return multiply_and_sum(graph, equation, left, &right, needed),
+            (true, _) if is_tiny => return multiply_and_sum(graph, equation, right, &left, needed),
+            // Backends are fastest on a matrix and a vector when the vector is a row.
+            (false, _) => return contract(graph, equation, right, left, needed),
+            (true, _) => {}
+        }
+    }
 
     // Each operand keeps its last axis last, which often leaves it nothing to move.
     let transpose_a = !inner.is_empty() && left.ends_in(&rows);

@@ -9,13 +9,13 @@ use inferrite_core::layer::{
 };
 use inferrite_core::{DataType, Shape, StaticGraph, ValueId, ensure};
 
-use super::{read_pool, window_axes};
+use super::{last_window_overhang, read_pool, window_axes};
 use crate::node::{Lowered, OnnxNode, Outputs};
 use crate::ops::common::{reverse_axes, shape_from, spatial_dims};
 use crate::ops::window::WindowAttributes;
 
-/// `[windows, taps]`: the position under each tap. A tap in the padding gets the plane's area, which is the
-/// position of a spare element that callers append.
+/// `[taps, windows]`: the position under each tap. A tap in the padding gets the plane's area, which is one more
+/// than any other.
 fn tap_positions(graph: &mut StaticGraph, axes: &[WindowAxis]) -> Lowered {
     // These two cover the axes so far.
     let mut positions = graph.zeros(DataType::I64, &[1, 1])?;
@@ -24,22 +24,22 @@ fn tap_positions(graph: &mut StaticGraph, axes: &[WindowAxis]) -> Lowered {
         area *= axis.input as f64;
         let coordinates = tap_coordinates(graph, axis, area)?;
 
-        // `[windows, this axis's windows, taps, this axis's taps]`. A tap that is in the padding along any axis
+        // `[taps, this axis's taps, windows, this axis's windows]`. A tap that is in the padding along any axis
         // comes to at least `area`.
-        let [windows, taps] = graph.dims(positions)?;
-        let rows = graph.reshape(positions, &[windows, 1, taps, 1])?;
+        let [taps, windows] = graph.dims(positions)?;
+        let rows = graph.reshape(positions, &[taps, 1, windows, 1])?;
         let row_starts = graph.mul(rows, axis.input as f64)?;
         let extended = graph.add(row_starts, coordinates)?;
         let extended = graph.binary(BinaryOp::Min, extended, area)?;
-        positions = graph.reshape(extended, &[windows * axis.output, taps * axis.kernel])?;
+        positions = graph.reshape(extended, &[taps * axis.kernel, windows * axis.output])?;
     }
     Ok(positions)
 }
 
-/// `[windows, 1, taps]`: the coordinate under each tap along one axis, or `if_outside` for a tap in the padding.
+/// `[taps, 1, windows]`: the coordinate under each tap along one axis, or `if_outside` for a tap in the padding.
 fn tap_coordinates(graph: &mut StaticGraph, axis: &WindowAxis, if_outside: f64) -> Lowered {
-    let windows = graph.iota(axis.output, 2)?;
-    let taps = graph.iota(axis.kernel, 0)?;
+    let windows = graph.iota(axis.output, 0)?;
+    let taps = graph.iota(axis.kernel, 2)?;
     let starts = graph.mul(windows, axis.stride as f64)?;
     let offsets = graph.mul(taps, axis.dilation as f64)?;
     let starts = graph.sub(starts, axis.pad_before as f64)?;
@@ -64,20 +64,26 @@ pub fn indices_of_maxima(
     let planes = shape[0] * shape[1];
     let area = image.elements();
     let positions = tap_positions(graph, &window_axes(pool, &image)?)?;
-    let [windows, _] = graph.dims(positions)?;
+    let [_, windows] = graph.dims(positions)?;
+    if area == 0 {
+        return graph.zeros(DataType::I64, &graph.shape(maxima));
+    }
 
+    // A tap in the padding may read any element, since its position never wins.
     let x = graph.reshape(x, &[planes, area])?;
-    let spare = graph.zeros(graph.dtype(x), &[planes, 1])?;
-    let x = graph.concat(&[x, spare], 1)?;
-    let under_taps = graph.gather(x, 1, positions)?;
-    let window_maxima = graph.reshape(maxima, &[planes, windows, 1])?;
+    let readable = graph.binary(BinaryOp::Min, positions, (area - 1) as f64)?;
+    let under_taps = graph.gather(x, 1, readable)?;
+    let window_maxima = graph.reshape(maxima, &[planes, 1, windows])?;
 
     // Taps below the maximum get the same position as those in the padding, so the least position is the one
-    // sought.
+    // sought. Backends are fastest on `f32`, which holds the positions of all but huge images exactly.
+    let position_type = if area <= 1 << f32::MANTISSA_DIGITS { DataType::F32 } else { DataType::I64 };
+    let positions = graph.cast(positions, position_type)?;
     let is_lower = graph.compare(CompareOp::Less, under_taps, window_maxima)?;
-    let spare_position = graph.scalar(DataType::I64, area as f64)?;
-    let candidates = graph.select(is_lower, spare_position, positions)?;
-    let mut found = graph.reduce(ReduceOp::Min, candidates, Axes::new([2])?)?;
+    let padding_position = graph.scalar(position_type, area as f64)?;
+    let candidates = graph.select(is_lower, padding_position, positions)?;
+    let found = graph.reduce(ReduceOp::Min, candidates, Axes::new([1])?)?;
+    let mut found = graph.cast(found, DataType::I64)?;
     if column_major {
         let renumbering = column_major_positions(graph, &image)?;
         found = graph.gather(renumbering, 0, found)?;
@@ -147,16 +153,37 @@ pub fn col2im(node: &mut OnnxNode) -> Outputs {
         ensure!(block.rank() == image.rank(), "block {block} does not fit image {image}");
 
         let axes = (0..image.rank()).map(|axis| one_window_axis(&window, axis, block[axis], image[axis]));
-        let positions = tap_positions(graph, &axes.collect::<Lowered<Vec<_>>>()?)?;
-        let positions = graph.transpose(positions, &[1, 0])?;
+        let axes = axes.collect::<Lowered<Vec<_>>>()?;
         let updates = graph.reshape(x, &[batch, channels, taps, windows])?;
-        // The spare element collects what falls into the padding.
-        let zeros = graph.zeros(graph.dtype(x), &[batch, channels, area + 1])?;
+        let output_dims = [&[batch, channels], &*image].concat();
+        if axes.iter().all(covers_each_pixel_once) && 2 * axes.len() < Shape::MAX_RANK {
+            return join_patches(graph, updates, &axes, &output_dims);
+        }
+
+        let positions = tap_positions(graph, &axes)?;
+        // A spare element after each plane collects what falls into the padding.
+        let is_padded = axes.iter().any(|axis| axis.pad_before > 0 || last_window_overhang(axis) > 0);
+        let zeros = graph.zeros(graph.dtype(x), &[batch, channels, area + usize::from(is_padded)])?;
         let scatter = Scatter { places: Gather::Slices { axis: 2, batch_dims: 0 }, op: ScatterOp::Add };
         let sums = graph.layer(scatter, [zeros, positions, updates])?;
-        let sums = graph.slice(sums, 2, 0..area)?;
-        graph.reshape(sums, &[&[batch, channels], &*image].concat())
+        let sums = if is_padded { graph.slice(sums, 2, 0..area)? } else { sums };
+        graph.reshape(sums, &output_dims)
     })
+}
+
+fn covers_each_pixel_once(axis: &WindowAxis) -> bool {
+    let adjoin = axis.dilation == 1 && axis.stride == axis.kernel;
+    adjoin && axis.pad_before == 0 && axis.output.checked_mul(axis.kernel) == Some(axis.input)
+}
+
+/// `Col2Im` for windows that tile the image: `[planes, taps..., windows...]` is transposed to put each axis's taps
+/// after its windows.
+fn join_patches(graph: &mut StaticGraph, x: ValueId, axes: &[WindowAxis], output_dims: &[usize]) -> Lowered {
+    let (taps, windows) = (axes.iter().map(|axis| axis.kernel), axes.iter().map(|axis| axis.output));
+    let split: Vec<_> = [output_dims[0] * output_dims[1]].into_iter().chain(taps).chain(windows).collect();
+    let pairs = (1..=axes.len()).flat_map(|axis| [axes.len() + axis, axis]);
+    let sources: Vec<_> = [0].into_iter().chain(pairs).collect();
+    graph.rearrange(x, &split, &sources, output_dims)
 }
 
 /// Resolves one axis of a window by itself, since `Col2Im` may have more axes than a pool takes.

@@ -1,11 +1,11 @@
 //! Products of 8-bit integers that give their exact `i32` sums, or those sums as floats.
 //!
-//! The sums are those of `(x - x_zero) * (w - w_zero)`. There are three ways to get them, from the fastest down:
+//! The sums are those of `(x - x_zero) * (w - w_zero)`. One layer on bytes gives them, or the most of them:
 //!
-//! 1. Both zero points are known: each operand gets a quantized type of scale 1, and one layer does it.
-//! 2. That of `x` is computed by the run, as in a dynamically quantized model, or differs between rows. The layer
-//!    then takes `x` as it is, and `x_zero * sum(w - w_zero)` is subtracted afterwards.
-//! 3. No type can hold that of `w`: both operands are widened to `i32`, and multiplied as such.
+//! - A zero point that is known becomes a part of its operand's quantized type, whose scale is 1.
+//! - If that of `x` is computed by the run, as in a dynamically quantized model, or differs between rows, the layer
+//!   takes `x` as it is, and `x_zero * sum(w - w_zero)` is subtracted afterwards.
+//! - If no type can hold that of `w`, the layer takes `w` as it is, and `w_zero * sum(x - x_zero)` is subtracted.
 
 use inferrite_core::layer::{Axes, Conv, DynamicRange, MatMul, Pad, PadMode, Padding, ReduceOp};
 use inferrite_core::{DataType, ElementType, Quantization, StaticGraph, ValueId, ensure};
@@ -117,17 +117,20 @@ enum IntegerProduct {
 }
 
 impl IntegerProduct {
-    /// The exact sums, in whichever of the module's three ways applies.
+    /// The exact sums.
     fn sums(&self, graph: &mut StaticGraph, x: Factor, weights: Factor) -> Lowered {
+        if let Some(zero) = weights.zero_point
+            && (graph.known(zero).is_none() || graph.rank(zero) > 1)
+        {
+            let sums = self.sums(graph, x, Factor { zero_point: None, ..weights })?;
+            let correction = self.weight_zero_terms(graph, x, weights, zero)?;
+            return graph.sub(sums, correction);
+        }
         let fits_a_type = |zero| graph.known(zero).is_some() && matches!(*graph.shape(zero), [] | [1]);
         let subtracted_later = x.zero_point.filter(|&zero| !fits_a_type(zero));
         let x_for_layer = if subtracted_later.is_some() { Factor { zero_point: None, ..x } } else { x };
 
-        let (Some(typed_x), Some(typed_weights)) = (x_for_layer.typed(graph)?, weights.typed(graph)?) else {
-            let x = x.centered(graph)?;
-            let weights = weights.centered(graph)?;
-            return self.multiply(graph, x, weights);
-        };
+        let (typed_x, typed_weights) = (x_for_layer.typed(graph)?, weights.typed(graph)?);
         let sums = self.multiply(graph, typed_x, typed_weights)?;
         let Some(x_zero) = subtracted_later else { return Ok(sums) };
         let x_zero = x.wide_zero_point(graph, x_zero)?;
@@ -141,6 +144,31 @@ impl IntegerProduct {
         match self {
             Self::MatMul => graph.layer_as(MatMul::default(), [x, weights], &INTEGER_SUMS),
             Self::Conv(conv) => graph.layer_as(conv.clone(), [x, weights], &INTEGER_SUMS),
+        }
+    }
+
+    /// `w_zero * sum(x - x_zero)`, over the inputs of each result, in a shape that broadcasts to the product.
+    fn weight_zero_terms(
+        &self,
+        graph: &mut StaticGraph,
+        x: Factor,
+        weights: Factor,
+        zero: ValueId,
+    ) -> Lowered {
+        let zero = weights.wide_zero_point(graph, zero)?;
+        match self {
+            Self::MatMul => {
+                let x = x.centered(graph)?;
+                let row_sums = graph.reduce(ReduceOp::Sum, x, Axes::resolve(&[-1], &graph.shape(x))?)?;
+                graph.mul(row_sums, zero)
+            }
+            Self::Conv(_) => {
+                let ones = graph.full(graph.dtype(weights.integers), &graph.shape(weights.integers), 1.0)?;
+                let window_sums =
+                    self.sums(graph, x, Factor { integers: ones, zero_point: None, ..weights })?;
+                let zero = graph.flatten(zero)?;
+                graph.mul(window_sums, zero)
+            }
         }
     }
 
@@ -167,14 +195,12 @@ struct Factor {
 }
 
 impl Factor {
-    /// The integers with their zero points in their type. `None` if those are not known, or not one number or
-    /// vector.
-    fn typed(self, graph: &mut StaticGraph) -> Lowered<Option<ValueId>> {
+    /// The integers with their zero points in their type. Those must be known, and one number or a vector.
+    fn typed(self, graph: &mut StaticGraph) -> Lowered {
         let info = graph.info(self.integers);
         ensure!(info.dtype().is_integer() && info.dtype().size() == 1, "needs 8-bit integers, not {info}");
         let zero_points = match self.zero_point {
             None => vec![0],
-            Some(zero) if graph.known(zero).is_none() || graph.rank(zero) > 1 => return Ok(None),
             Some(zero) => {
                 ensure!(
                     graph.dtype(zero) == info.dtype(),
@@ -184,7 +210,7 @@ impl Factor {
                 graph.ints(zero)?.into_iter().map(|zero| zero as i32).collect()
             }
         };
-        with_zero_points(graph, self.integers, self.axis, &zero_points).map(Some)
+        with_zero_points(graph, self.integers, self.axis, &zero_points)
     }
 
     /// The integers less their zero points, as `i32`.

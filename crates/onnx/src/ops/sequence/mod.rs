@@ -146,7 +146,19 @@ fn common_shape(shapes: &[Shape]) -> Option<Shape> {
 
 /// The item of this shape that starts at an offset in a sequence's data.
 fn item_at(graph: &mut StaticGraph, data: ValueId, offset: Extent, shape: &Shape) -> Lowered {
-    let vector = graph.slice(data, 0, offset..offset + shape.volume())?;
+    let (len, total) = (shape.volume(), graph.info(data).volume());
+    // An offset that moves is gathered from, which goes faster for one row than for each of its elements.
+    let is_row = !offset.is_fixed()
+        && len.is_fixed()
+        && len > 1
+        && offset.is_multiple_of(len)
+        && total.is_multiple_of(len);
+    let vector = if is_row {
+        let rows = graph.reshape(data, &[total / len, len])?;
+        graph.slice(rows, 0, offset / len..offset / len + 1)?
+    } else {
+        graph.slice(data, 0, offset..offset + len)?
+    };
     graph.reshape(vector, shape)
 }
 
