@@ -27,6 +27,11 @@ def places(count: int, *extents: int) -> Drawn:
     )
 
 
+def everywhere(*extents: int) -> np.ndarray:
+    """The coordinates of each element of a tensor, as exporters spell an assignment to a slice."""
+    return np.moveaxis(np.indices(extents), 0, -1)
+
+
 TRANSPOSES = {
     "matrix": (X, [0, 2, 1]),
     "heads": (noise(1, 256, 12, 64), [0, 2, 1, 3]),
@@ -37,6 +42,10 @@ TRANSPOSES = {
     "to-planes-u8": (uint8(*PIXELS), [0, 3, 1, 2]),
     "to-pixels": (noise(*PHOTO), [0, 2, 3, 1]),
     "to-pixels-u8": (uint8(*PHOTO), [0, 2, 3, 1]),
+    "to-pixels-f16": (noise(1, 4, 200, 200, dtype=np.float16), [0, 2, 3, 1]),
+    "eight-planes-u8": (uint8(1, 200, 200, 8), [0, 3, 1, 2]),
+    "twelve-channels-u8": (uint8(1, 12, 200, 200), [0, 2, 3, 1]),
+    "small-matrices": (noise(4000, 7, 7), [0, 2, 1]),
     "pairs": (PAIRS, [1, 0, 2]),
     "shuffle": (noise(1, 2, 58, 28, 28), [0, 2, 1, 3, 4]),
     "shuffle-channels-last": (noise(1, 28, 28, 2, 58), [0, 1, 2, 4, 3]),
@@ -77,6 +86,8 @@ CASES = [
         for mode in ["constant", "reflect", "edge", "wrap"]
         for name, operands in PADS.items()
     ),
+    case("pad-reflect-wide", "Pad", noise(1, 3, 256, 256), [0, 0, 40, 40] * 2, mode="reflect"),
+    case("pad-edge-7x7", "Pad", noise(1, 2048, 7, 7), BORDER, mode="edge"),
     case("pad-channels", "Pad", MAPS, [0, 0, 0, 0, 0, 32, 0, 0]),
     case("pad-alpha", "Pad", noise(*PIXELS), [0] * 7 + [1], 1.0),
     case("center-crop-pad", "CenterCropPad", noise(256, 341, 3), [288, 288], axes=[0, 1]),
@@ -126,13 +137,12 @@ CASES = [
     ),
     case("scatter-nd-rows", "ScatterND", noise(56, 56, 64), places(1000, 56, 56), noise(1000, 64)),
     case("scatter-nd-elements", "ScatterND", MAPS, places(30000, *IMAGE), noise(30000)),
+    # No row repeats, since ONNX Runtime's threads would race for it.
     case(
-        "scatter-nd-add",
-        "ScatterND",
-        noise(1000, 64),
-        indices(1000, 4000, 1),
-        noise(4000, 64),
-        reduction="add",
+        "scatter-nd-add", "ScatterND", noise(3000, 64), places(2000, 3000), noise(2000, 64), reduction="add"
+    ),
+    case(
+        "scatter-nd-slice", "ScatterND", noise(3, 40, 40, 10), everywhere(3, 40, 40, 2), noise(3, 40, 40, 2)
     ),
     case("tensor-scatter", "TensorScatter", noise(1, 8, 512, 64), noise(1, 8, 16, 64), given([100])),
     case("compress-rows", "Compress", noise(8400, 84), flags(8400), axis=0),

@@ -41,6 +41,8 @@ EINSUMS = {
     "relative": ("bhwc,hkc->bhwk", noise(12, 14, 14, 64), weights(14, 14, 64)),
     "outer": ("i,j->ij", noise(2048), noise(64)),
     "row-dots": ("bij,bij->bi", noise(1, 512, 384), noise(1, 512, 384)),
+    "channel-weights": ("bchw,bc->bhw", noise(2, 64, 56, 56), noise(2, 64)),
+    "rotations": ("bij,bj->bi", noise(10000, 3, 3), noise(10000, 3)),
     "transpose": ("bhid->bihd", HEADS),
     "diagonal": ("bii->bi", noise(256, 32, 32)),
 }

@@ -91,6 +91,7 @@ CASES = [
     ),
     linear("qgemm", MS + "QGemm", ROWS, *NARROW, MATRIX, *SYMMETRIC, None, *WIDE),
     case("conv-integer", "ConvInteger", SMALL_MAPS, stored(uint8(64, 64, 3, 3)), uint8(), np.uint8(128)),
+    case("mat-mul-integer-computed", "MatMulInteger", uint8(6, 128, 64), uint8(6, 64, 128), uint8(), uint8()),
     case("mat-mul-integer", "MatMulInteger", ROWS, MATRIX, uint8()),
     case(
         "mat-mul-integer-to-float",
