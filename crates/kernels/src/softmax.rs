@@ -141,14 +141,32 @@ fn group_of_rows<S: SimdToken>(
 
     data.continue_in_place();
     to_normalizers(s, &mut sums[..rows.next_multiple_of(S::LANES)], log);
+    let least_power = least_power(s, len);
     for (row, &normalizer) in sums[..rows].iter().enumerate() {
         let normalizer = s.splat(normalizer);
         data.part(row * len, len).map(
             s,
             0.0,
             #[inline(always)]
-            |x| if log { x - normalizer } else { x * normalizer },
+            |x| if log { x - normalizer } else { probability(s, x, normalizer, least_power) },
         );
+    }
+}
+
+/// The least power that is sure to stay a normal number when it is divided by the sum of `len` powers.
+#[inline(always)]
+fn least_power<S: SimdToken>(s: S, len: usize) -> S::F32 {
+    s.splat(f32::MIN_POSITIVE * len as f32)
+}
+
+/// `power * reciprocal_sum`. On x86 that is zero for a power below `least`, since Intel's cores take a hundred times
+/// as long over a product that is subnormal.
+#[inline(always)]
+fn probability<S: SimdToken>(s: S, power: S::F32, reciprocal_sum: S::F32, least: S::F32) -> S::F32 {
+    if cfg!(target_arch = "x86_64") {
+        S::F32::select(power.less_than(least), s.splat(0.0), power) * reciprocal_sum
+    } else {
+        power * reciprocal_sum
     }
 }
 
@@ -201,11 +219,12 @@ pub fn columns(
         }
 
         to_normalizers(s, totals, log);
+        let least_power = least_power(s, rows);
         for row in 0..rows {
             let to = to.row(row);
             lanes!(s, width, at => {
                 let (x, normalizer) = (at.load(to), at.load(totals));
-                at.store(if log { x - normalizer } else { x * normalizer }, to);
+                at.store(if log { x - normalizer } else { probability(s, x, normalizer, least_power) }, to);
             });
         }
     });

@@ -12,6 +12,21 @@ fn axes(case: &mut Case, rank: usize) -> Result<Axes> {
     if case.one_in(4) { Axes::new(rank.checked_sub(1)) } else { Axes::new((0..rank).filter(|_| case.flag())) }
 }
 
+/// Any shape, or many rows of a length that has loops of its own: very short, or around a few vectors. Some have a
+/// last axis of a few columns.
+fn dims_or_rows(case: &mut Case, min_rank: usize) -> Vec<usize> {
+    if !case.one_in(4) {
+        return case.dims(min_rank);
+    }
+    let longest = case.pick(&[4, 33, 130, 1100]);
+    let len = case.range(1..=longest);
+    let mut dims = vec![case.range(1..=(6000 / len).min(700)), len];
+    if len < 40 && case.flag() {
+        dims.push(case.range(2..=8));
+    }
+    dims
+}
+
 /// For `count` terms of random sign up to 1: their sum, and so its error, grows as the root of the count.
 fn sum_tolerance(count: usize) -> Tolerance {
     Tolerance { relative: 4e-6, ..Tolerance::ROUNDING }.with_terms((count as f64).sqrt())
@@ -34,7 +49,7 @@ pub fn reduce(case: &mut Case, kind: Kind) -> Result<()> {
     let element = case.element(kind, 1.0)?;
     // A long product of quantized values leaves the range of `f32` on the way.
     let short = op == Product && element.quantization.is_some();
-    let dims = if short { case.dims_within(3, 16) } else { case.dims(0) };
+    let dims = if short { case.dims_within(3, 16) } else { dims_or_rows(case, 0) };
     let axes = axes(case, dims.len())?;
     let count = axes.elements(&Shape::new(&dims)?);
     let (values, tolerance, result_magnitude) = match op {
@@ -52,7 +67,7 @@ pub fn reduce(case: &mut Case, kind: Kind) -> Result<()> {
 }
 
 pub fn arg_reduce(case: &mut Case, kind: Kind) -> Result<()> {
-    let dims: Vec<_> = case.dims(0).into_iter().map(|dim| dim.max(1)).collect();
+    let dims: Vec<_> = dims_or_rows(case, 0).into_iter().map(|dim| dim.max(1)).collect();
     let layer = ArgReduce {
         extreme: case.pick(&[Extreme::Max, Extreme::Min]),
         axes: axes(case, dims.len())?,
@@ -87,18 +102,21 @@ pub fn cumulative(case: &mut Case, kind: Kind) -> Result<()> {
 }
 
 pub fn top_k(case: &mut Case, kind: Kind) -> Result<()> {
-    let dims = case.dims(1);
+    let dims = dims_or_rows(case, 1);
     let element = case.element(kind, 1.0)?;
     let axis = dims.len() - 1 - case.below(dims.len());
-    let k = case.extent(dims[axis]).min(dims[axis]);
+    let most = case.pick(&[dims[axis], dims[axis] / 8]);
+    let k = case.extent(most).min(dims[axis]);
     let layer = TopK { axis, k, extreme: case.pick(&[Extreme::Max, Extreme::Min]) };
-    let x = case.input(&element, &dims, Values::HostileCoarse(20.0, Values::NOT_FINITE))?;
+    // Many equal elements, or few.
+    let magnitude = case.pick(&[20.0, 2000.0]);
+    let x = case.input(&element, &dims, Values::HostileCoarse(magnitude, Values::NOT_FINITE))?;
     case.graph.node(layer.into(), vec![Some(x)], &[])?;
     case.finish(Tolerance::EXACT)
 }
 
 pub fn softmax(case: &mut Case, kind: Kind) -> Result<()> {
-    let dims = case.dims(1);
+    let dims = dims_or_rows(case, 1);
     let axis = if case.flag() { case.below(dims.len()) } else { dims.len() - 1 };
     let layer = Softmax { axis, beta: case.pick(&[1.0, 1.0, 0.3, 2.5, -1.0, 1e-6]), log: case.one_in(4) };
     let magnitude = case.pick(&[4.0, 4.0, 4.0, 100.0]);
@@ -130,18 +148,53 @@ pub fn softmax(case: &mut Case, kind: Kind) -> Result<()> {
     case.finish(if layer.log { tolerance.with_terms(1.0) } else { tolerance })
 }
 
+/// What a normalisation works on.
+struct Normalized {
+    dims: Vec<usize>,
+    axes: Axes,
+    /// The shape of the scale and the bias, or `None` for any that broadcast.
+    parameter_dims: Option<Vec<usize>>,
+}
+
+impl Normalized {
+    fn draw(case: &mut Case) -> Result<Self> {
+        if case.one_in(4) {
+            return Self::images(case);
+        }
+        let dims = case.dims(1);
+        let last = dims.len() - 1;
+        Ok(if case.one_in(3) {
+            Self { axes: axes(case, dims.len())?, parameter_dims: None, dims }
+        } else {
+            Self { axes: Axes::new([last])?, parameter_dims: Some(vec![dims[last]]), dims }
+        })
+    }
+
+    /// Groups of channels, as in GroupNorm and InstanceNorm, with the channels first or last.
+    fn images(case: &mut Case) -> Result<Self> {
+        let batch = case.range(1..=2);
+        let groups = case.extent(20);
+        let group_len = case.pick(&[1, 1, 2, 5]);
+        let pixels = case.range(8..=(20_000 / (groups * group_len)).min(3000));
+        let factors_in_group = case.pick(&[group_len, 1]);
+        let (dims, axes, parameter_dims) = if case.flag() {
+            (vec![batch, pixels, groups, group_len], [1, 3], vec![groups, factors_in_group])
+        } else {
+            (vec![batch, groups, group_len, pixels], [2, 3], vec![groups, factors_in_group, 1])
+        };
+        Ok(Self { dims, axes: Axes::new(axes)?, parameter_dims: Some(parameter_dims) })
+    }
+}
+
 pub fn layer_norm(case: &mut Case, kind: Kind) -> Result<()> {
-    let dims = case.dims(1);
+    let Normalized { dims, axes, parameter_dims } = Normalized::draw(case)?;
     let element = case.element(kind, 2.0)?;
-    let rank = dims.len();
-    let usual = !case.one_in(3);
-    let axes = if usual { Axes::new([rank - 1])? } else { axes(case, rank)? };
     // An offset shows whether the variance is computed in a way that cancels.
     let offset = if kind == Kind::F32 { case.pick(&[0.0, 0.0, 30.0]) } else { 0.0 };
     let mut inputs = vec![Some(case.input(&element, &dims, Values::Between(offset - 2.0, offset + 2.0))?)];
     // The scale, and then the bias.
     for _ in 0..2 {
-        let parameter_dims = if usual { vec![dims[rank - 1]] } else { case.broadcastable(&dims) };
+        let parameter_dims = parameter_dims.clone().unwrap_or_else(|| case.broadcastable(&dims));
         let element = case.similar(&element, 1.0)?;
         let constant = !case.one_in(8);
         let parameter = case.operand(constant, &element, &parameter_dims, Values::UNIT)?;

@@ -12,16 +12,26 @@
 //!   combined at the end.
 //! ```
 //!
+//! [`Search`] gives the position of an extreme, [`Shortlist`] those of the candidates for the top `k`, and [`Scan`]
+//! running totals.
+//!
 //! The order in which floats are combined follows from a call's sizes and the vector width, and from nothing else.
 
+mod byte_extremes;
+mod byte_lanes;
+mod byte_sums;
 mod floats;
 pub(crate) mod fold;
 mod integers;
+mod scan;
 mod search;
+mod shortlist;
 
+pub use byte_sums::{BYTE_SUM_LEN, BYTE_SUM_WIDTH, byte_row_sums, byte_sums};
 use bytemuck::{cast_slice, cast_slice_mut};
-pub use integers::{BYTE_SUM_WIDTH, byte_sums};
+pub use scan::{Scan, ScanType};
 pub use search::Search;
+pub use shortlist::Shortlist;
 
 use crate::halves::HalfKernels;
 use crate::{Isa, WriteMode};
@@ -105,7 +115,7 @@ impl Reduction {
             Self::Integers(combine) => {
                 integers::rows(isa, combine, cast_slice(from), len, cast_slice_mut(to))
             }
-            Self::ExtremeByte { flip } => integers::byte_rows(isa, flip, from, len, to),
+            Self::ExtremeByte { flip } => byte_extremes::rows(isa, flip, from, len, to),
             Self::GreatestHalf(_) => {
                 let terms = Terms { width: 1, count: len, term_stride: 1, row_stride: len };
                 self.columns(isa, from, terms, WriteMode::Overwrite, to);
@@ -152,7 +162,7 @@ impl Reduction {
             Self::Integers(combine) => {
                 integers::columns(isa, combine, cast_slice(from), terms, mode, cast_slice_mut(to))
             }
-            Self::ExtremeByte { flip } => integers::byte_columns(isa, flip, from, terms, mode, to),
+            Self::ExtremeByte { flip } => byte_extremes::columns(isa, flip, from, terms, mode, to),
             Self::GreatestHalf(kernels) => {
                 kernels.greatest_in_columns(cast_slice(from), terms, mode, cast_slice_mut(to))
             }

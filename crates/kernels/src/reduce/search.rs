@@ -1,5 +1,6 @@
 //! The positions of extreme elements, for ArgMin and ArgMax.
 
+use super::byte_extremes;
 use super::fold::{Max, Min, fold_row};
 use crate::Isa;
 use crate::vector::{Floats, SimdToken, dispatch};
@@ -41,6 +42,17 @@ impl Search {
         unreachable!("the extreme is one of the elements")
     }
 
+    /// The shortest row that [`Self::byte_rows`] takes.
+    pub const MIN_BYTE_LEN: usize = byte_extremes::VECTOR;
+
+    /// [`Self::rows`] for `i8` if `signed`, and otherwise `u8`, in rows of at least [`Self::MIN_BYTE_LEN`].
+    pub fn byte_rows(self, isa: Isa, signed: bool, from: &[u8], len: usize, to: &mut [u32]) {
+        let flip = if signed { 0x80 } else { 0 } ^ self.inverting_mask() as u8;
+        dispatch!(isa, move _s => for (to, row) in to.iter_mut().zip(from.chunks_exact(len)) {
+            *to = byte_extremes::position(row, byte_extremes::extreme(row, flip), self.last) as u32;
+        });
+    }
+
     /// Writes the position of the extreme in each column of `rows` rows, at least one, that start `stride` apart.
     pub fn columns(self, isa: Isa, from: &[f32], rows: usize, stride: usize, to: &mut [u32]) {
         let invert = self.inverting_mask();
@@ -57,6 +69,36 @@ impl Search {
     pub fn integer_columns(self, isa: Isa, from: &[i64], rows: usize, stride: usize, to: &mut [u32]) {
         let invert = i64::from(self.inverting_mask());
         dispatch!(isa, move _s => self.columns_by_key(from, rows, stride, to, #[inline(always)] |x| x ^ invert));
+    }
+
+    /// [`Self::rows`] for integers.
+    pub fn integer_rows(self, isa: Isa, from: &[i64], len: usize, to: &mut [u32]) {
+        let invert = i64::from(self.inverting_mask());
+        dispatch!(isa, move _s => for (to, row) in to.iter_mut().zip(from.chunks_exact(len)) {
+            let mut best_key = i64::MIN;
+            for x in row {
+                best_key = best_key.max(x ^ invert);
+            }
+            let is_best = |x: &i64| *x == best_key ^ invert;
+            let position = if self.last { row.iter().rposition(is_best) } else { row.iter().position(is_best) };
+            *to = position.expect("the extreme is one of the elements") as u32;
+        });
+    }
+
+    /// [`Self::integer_columns`] for whole matrices of `rows` rows, whose `width` is too little for vectors.
+    pub fn narrow_integer_columns(self, from: &[i64], rows: usize, width: usize, to: &mut [u32]) {
+        let invert = i64::from(self.inverting_mask());
+        for (matrix, to) in from.chunks_exact(rows * width).zip(to.chunks_exact_mut(width)) {
+            for (column, to) in to.iter_mut().enumerate() {
+                let mut best = (0, i64::MIN);
+                for row in 0..rows {
+                    let key = matrix[row * width + column] ^ invert;
+                    let wins = if self.last { key >= best.1 } else { key > best.1 };
+                    best = std::hint::select_unpredictable(wins, (row as u32, key), best);
+                }
+                *to = best.0;
+            }
+        }
     }
 
     /// All ones if the least element is sought. Inverting an integer's bits reverses the order.

@@ -14,9 +14,13 @@ use inferrite_core::layer::ReduceOp;
 use inferrite_core::{DataType, Result, TensorInfo};
 use inferrite_kernels::convert::{Encoding, convert};
 use inferrite_kernels::halves::HalfKernels;
-use inferrite_kernels::reduce::{BYTE_SUM_WIDTH, Combine, Reduction, Terms, byte_sums};
+use inferrite_kernels::quantize::ByteQuantization;
+use inferrite_kernels::reduce::{
+    BYTE_SUM_LEN, BYTE_SUM_WIDTH, Combine, Reduction, Terms, byte_row_sums, byte_sums,
+};
+use inferrite_kernels::transpose::transpose;
 use inferrite_kernels::unary::{Function, map_in_place};
-use inferrite_kernels::{Isa, WriteMode};
+use inferrite_kernels::{Isa, MatMut, WriteMode};
 
 use super::encoding::{self, EncodedElement};
 
@@ -103,17 +107,53 @@ impl Combiner {
         if self.converts_input() { BUFFER_BYTES / self.accumulator.size() } else { usize::MAX }
     }
 
+    /// The quantization of the elements, if they are bytes that are added up.
+    fn summed_bytes(&self) -> Option<ByteQuantization> {
+        match (self.stored, self.reduction) {
+            (Encoding::Quantized8(quantization), Reduction::Floats(Combine::Sum)) => Some(quantization),
+            _ => None,
+        }
+    }
+
     /// [`Reduction::rows`] on stored elements.
     pub fn rows(&self, from: &[u8], len: usize, to: &mut [u8], buffer: &mut [u8]) {
         if !self.converts_input() {
-            return self.reduction.rows(self.isa, from, len, to);
+            return self.converted_rows(from, len, to);
+        }
+        if let Some(quantization) = self.summed_bytes()
+            && len >= BYTE_SUM_LEN
+        {
+            return byte_row_sums(self.isa, quantization, from, len, cast_slice_mut(to));
         }
         let batch_rows = self.max_row_len() / len;
         let batches = from.chunks(batch_rows * len * self.stored.size());
         for (from, to) in batches.zip(to.chunks_mut(batch_rows * self.accumulator.size())) {
             let converted = &mut buffer[..to.len() * len];
             self.convert_input(from, converted);
-            self.reduction.rows(self.isa, converted, len, to);
+            self.converted_rows(converted, len, to);
+        }
+    }
+
+    /// [`Reduction::rows`] on elements of the accumulator's type. Very short rows are first turned into columns.
+    fn converted_rows(&self, from: &[u8], len: usize, to: &mut [u8]) {
+        const SHORT_LEN: usize = 4;
+        const BATCH_BYTES: usize = 1 << 10;
+
+        let size = self.accumulator.size();
+        if !(2..=SHORT_LEN).contains(&len) || size > size_of::<f32>() {
+            return self.reduction.rows(self.isa, from, len, to);
+        }
+        let mut columns = [0f32; SHORT_LEN * BATCH_BYTES / size_of::<f32>()];
+        let columns = cast_slice_mut(&mut columns);
+        for (from, to) in from.chunks(len * BATCH_BYTES).zip(to.chunks_mut(BATCH_BYTES)) {
+            transpose(self.isa, size, from, len * size, MatMut::new(columns, len, to.len()));
+            self.reduction.columns(
+                self.isa,
+                columns,
+                Terms::dense(to.len() / size, len),
+                WriteMode::Overwrite,
+                to,
+            );
         }
     }
 
@@ -122,8 +162,7 @@ impl Combiner {
         if !self.converts_input() {
             return self.reduction.columns(self.isa, from, terms, mode, to);
         }
-        if let (Encoding::Quantized8(quantization), Reduction::Floats(Combine::Sum)) =
-            (self.stored, self.reduction)
+        if let Some(quantization) = self.summed_bytes()
             && terms.width >= BYTE_SUM_WIDTH
         {
             return byte_sums(self.isa, quantization, from, terms, mode, cast_slice_mut(to));
@@ -137,6 +176,18 @@ impl Combiner {
         }
         let size = self.accumulator.size();
         let strip_width = self.max_row_len();
+        // Small matrices that adjoin are converted several at a time.
+        let matrix_len = terms.count * terms.width;
+        if terms.term_stride == terms.width && terms.row_stride == matrix_len && matrix_len <= strip_width {
+            let batch_rows = strip_width / matrix_len;
+            let batches = from.chunks(batch_rows * matrix_len * self.stored.size());
+            for (from, to) in batches.zip(to.chunks_mut(batch_rows * terms.width * size)) {
+                let converted = &mut buffer[..to.len() * terms.count];
+                self.convert_input(from, converted);
+                self.reduction.columns(self.isa, converted, terms, mode, to);
+            }
+            return;
+        }
         for (row, to) in to.chunks_exact_mut(terms.width * size).enumerate() {
             for (strip, to) in to.chunks_mut(strip_width * size).enumerate() {
                 let start = row * terms.row_stride + strip * strip_width;

@@ -2,19 +2,22 @@
 //!
 //! The input is seen as `[outer, len, inner]`, with `len` along the axis. If `inner` is 1, each softmax is a row,
 //! and vectors run along it. Otherwise each is a column, and vectors run across neighbouring ones. Where neither
-//! way fills a vector, the axis is first moved.
+//! way fills a vector, the input is first transposed.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::Operation;
 use inferrite_core::layer::Softmax;
 use inferrite_core::{AxisSplit, DataType, Result, TensorInfo};
-use inferrite_kernels::RegionSize;
 use inferrite_kernels::softmax::{self, SoftmaxParams};
+use inferrite_kernels::transpose::transpose;
+use inferrite_kernels::{MatMut, RegionSize};
 
 use super::encoding::all_operands_are;
 use super::sequence::{Sequence, widened};
 use super::workload::{LayerContext, LayerWorkload};
 use crate::parallel::Split;
+
+const FLOAT: usize = size_of::<f32>();
 
 pub(super) fn create(
     context: LayerContext,
@@ -25,47 +28,35 @@ pub(super) fn create(
         return widened(context, operation);
     }
     let dims = operation.input(0).info.shape().around(layer.axis);
-    if let Some(axis) = faster_axis(dims) {
-        return transposed(context, layer, dims, axis, operation);
-    }
+    let AxisSplit { outer, len, inner } = dims;
     let params = SoftmaxParams { scale: layer.beta, log: layer.log };
-    Ok(if dims.inner == 1 {
+    let has_few_columns = (2..8).contains(&inner);
+    let is_small = if inner == 1 { len < 2 * context.cpu.isa.lanes() } else { has_few_columns && len <= 32 };
+    Ok(if is_small && len > 0 && outer >= 64 {
+        in_batches(context, params, dims, operation)
+    } else if has_few_columns && len >= 16 {
+        return transposed(context, layer, dims, operation);
+    } else if inner == 1 {
         rows(context, params, dims, operation)
     } else {
         columns(context, params, dims, operation)
     })
 }
 
-/// The position in `[outer, len, inner]` to which `len` should move, if vectors would be mostly empty as it is.
-fn faster_axis(AxisSplit { outer, len, inner }: AxisSplit) -> Option<usize> {
-    let has_short_rows = inner == 1 && len < 8;
-    let has_few_columns = (2..8).contains(&inner);
-    if has_few_columns && len >= 16 {
-        // Innermost, it makes long rows.
-        Some(2)
-    } else if (has_short_rows || has_few_columns) && outer >= 64 {
-        // Outermost, it makes many columns.
-        Some(0)
-    } else {
-        None
-    }
-}
-
-/// Swaps the middle axis of `[outer, len, inner]` with `axis`, runs the softmax there, and swaps them back.
+/// For a few long columns: makes rows of them, runs the softmax there, and turns them back.
 fn transposed(
     context: LayerContext,
     layer: &Softmax,
     AxisSplit { outer, len, inner }: AxisSplit,
-    axis: usize,
     operation: &Operation<'_>,
 ) -> Result<LayerWorkload> {
-    let mut swap = [0, 1, 2];
-    swap.swap(1, axis);
+    const SWAP: [usize; 3] = [0, 2, 1];
+
     let mut sequence = Sequence::new(context, operation);
     let x = sequence.input().viewed_as(TensorInfo::new(DataType::F32, &[outer, len, inner])?);
-    let moved = sequence.transpose(&x, &swap)?;
-    let result = sequence.add(Softmax { axis, ..*layer }, [&moved])?;
-    let restored = sequence.transpose(&result, &swap)?;
+    let moved = sequence.transpose(&x, &SWAP)?;
+    let result = sequence.add(Softmax { axis: 2, ..*layer }, [&moved])?;
+    let restored = sequence.transpose(&result, &SWAP)?;
     sequence.finish("transposed", &restored)
 }
 
@@ -87,6 +78,37 @@ fn rows(
     })
 }
 
+/// For many small matrices. A region is a batch of them, which is transposed to `[len, inner, batch]` and back within
+/// the first-level cache. That makes one matrix of many columns.
+fn in_batches(
+    context: LayerContext,
+    params: SoftmaxParams,
+    AxisSplit { outer, len, inner }: AxisSplit,
+    operation: &Operation<'_>,
+) -> LayerWorkload {
+    const BATCH_ELEMENTS: usize = 1536;
+    const CYCLES_PER_ELEMENT: usize = 2;
+
+    let isa = context.cpu.isa;
+    let matrix_len = len * inner;
+    let max_batch = (BATCH_ELEMENTS / matrix_len).next_multiple_of(isa.lanes());
+    let batch_bytes = max_batch * matrix_len * FLOAT;
+    let split = Split {
+        scratch: 2 * batch_bytes + softmax::COLUMN_SCRATCH_ROWS * inner * max_batch * FLOAT,
+        ..context.split_rows_up_to(max_batch, outer, CYCLES_PER_ELEMENT * outer * matrix_len)
+    };
+    LayerWorkload::by_regions("columns", operation, outer, split, move |inputs, region| {
+        let batch = region.bytes.rows();
+        let (scores, rest) = region.scratch.split_at_mut(batch_bytes);
+        let (results, scratch) = rest.split_at_mut(batch_bytes);
+        let from = &inputs[0][region.first_row * matrix_len * FLOAT..];
+        transpose(isa, FLOAT, from, matrix_len * FLOAT, MatMut::new(scores, matrix_len, batch * FLOAT));
+        let to = MatMut::new(cast_slice_mut(results), len, inner * batch);
+        softmax::columns(isa, params, cast_slice(scores), inner * batch, to, cast_slice_mut(scratch));
+        transpose(isa, FLOAT, results, batch * FLOAT, region.bytes);
+    })
+}
+
 /// A region is a strip of whole columns.
 fn columns(
     context: LayerContext,
@@ -94,7 +116,6 @@ fn columns(
     AxisSplit { outer, len, inner }: AxisSplit,
     operation: &Operation<'_>,
 ) -> LayerWorkload {
-    const FLOAT: usize = size_of::<f32>();
     /// The floats in a vector of the widest tier.
     const MAX_LANES: usize = 16;
 

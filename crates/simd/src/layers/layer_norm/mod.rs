@@ -1,8 +1,10 @@
 //! Layer and RMS normalisation.
 //!
 //! One kernel does the common case: `f32`, normalised along the last axes, with a scale and a bias for each
-//! column. It also takes in an addition before it, as after a transformer's residual connection. Any other case is
-//! a [`Sequence`] of simpler layers.
+//! column. It also takes in an addition before it, as after a transformer's residual connection. Images have
+//! loops of their own, in [`channels`]. Any other case is a [`Sequence`] of simpler layers.
+
+mod channels;
 
 use std::sync::Arc;
 
@@ -46,7 +48,9 @@ pub(super) fn create(
     let operation = &chain[chain.len() - 1];
     match kernel_row_len(norm, operation) {
         Some(len) => Ok(rows(context, norm, len, chain)),
-        None if all_operands_are(DataType::F32, operation) => in_parts(context, norm, operation),
+        None if all_operands_are(DataType::F32, operation) => {
+            channels::create(context, norm, operation).map_or_else(|| in_parts(context, norm, operation), Ok)
+        }
         None => widened(context, operation),
     }
 }
@@ -186,9 +190,10 @@ fn in_parts(context: LayerContext, norm: &LayerNorm, operation: &Operation<'_>) 
     let shape = operation.input(0).info.shape();
     let mut sequence = Sequence::new(context, operation);
     let x = sequence.input();
-    let mut result = match row_len(norm, shape) {
-        Some(_) => sequence.add(*norm, [&x])?,
-        None => normalize_any_axes(&mut sequence, norm, x, norm.axes.elements(shape))?,
+    let mut result = if row_len(norm, shape).is_some() || channels::are_last(norm, shape) {
+        sequence.add(*norm, [&x])?
+    } else {
+        normalize_any_axes(&mut sequence, norm, x, norm.axes.elements(shape))?
     };
     for (op, index) in [(BinaryOp::Mul, SCALE), (BinaryOp::Add, BIAS)] {
         if let Some(input) = sequence.optional_input(index) {
