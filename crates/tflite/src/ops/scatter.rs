@@ -1,13 +1,15 @@
 //! Operators that write elements at given indices, into a copy of a tensor or into a new one.
 
-use inferrite_core::layer::{BinaryOp, CompareOp, Gather, Scatter, ScatterOp, UnaryOp, Update};
-use inferrite_core::lowering::{OneHot, Stack};
+use inferrite_core::layer::{
+    Axes, BinaryOp, CompareOp, Gather, ReduceOp, Scatter, ScatterOp, UnaryOp, Update,
+};
+use inferrite_core::lowering::{OneHot, non_negative};
 use inferrite_core::{
     DataType, Layer, Shape, StaticGraph, Tensor, ValueId, ensure, ensure_supported, invalid,
 };
 
 use super::{OperatorDef, def};
-use crate::operator::{FileOperator, builtin_options};
+use crate::operator::{FileOperator, builtin_options, lowering_of};
 use crate::{CoreResult, Result};
 
 pub(super) const OPERATORS: &[OperatorDef] = &[
@@ -64,8 +66,7 @@ fn sparse_to_dense(op: &mut FileOperator) -> Result<Vec<ValueId>> {
 /// Overwrites a block of `x`, which begins at `starts` or as near to them as it fits. This updates KV caches.
 ///
 /// The starts usually change with every run. So the lowering does not read them, which would take a plan for each,
-/// but computes from them the offset of an `Update`, or for a block that is short along several axes, the coordinates
-/// of a scatter.
+/// but computes from them the offsets of `Update` layers.
 fn dynamic_update_slice(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     op.lower(|graph, [x, update, starts]| {
         let whole = graph.shape(x);
@@ -78,31 +79,37 @@ fn dynamic_update_slice(op: &mut FileOperator) -> Result<Vec<ValueId>> {
             "an update {part} at {} does not fit shape {whole}",
             graph.info(starts)
         );
-        // Trailing axes that the update fills need no coordinates: the scatter writes them whole.
-        let Some(last_partial_axis) = (0..whole.rank()).rfind(|&axis| part[axis] < whole[axis]) else {
-            return Ok(update);
-        };
-        let indexed_axes = last_partial_axis + 1;
-
+        // Along an axis that the update fills, it can only start at 0.
+        let partial_axes: Vec<_> = (0..whole.rank()).filter(|&axis| part[axis] < whole[axis]).collect();
         let greatest_starts: Vec<_> =
-            (0..indexed_axes).map(|axis| (whole[axis] - part[axis]) as i64).collect();
-        let greatest_starts = graph.constant(Tensor::from_slice(&[indexed_axes], &greatest_starts)?);
-        let starts = graph.slice(starts, 0, 0..indexed_axes)?;
+            (0..whole.rank()).map(|axis| (whole[axis] - part[axis]) as i64).collect();
+        let greatest_starts = graph.constant(Tensor::from_slice(&[whole.rank()], &greatest_starts)?);
         let starts = graph.layer_as(UnaryOp::RELU, [starts], &DataType::I64.into())?;
         let starts = graph.layer_as(BinaryOp::Min, [starts, greatest_starts], &DataType::I32.into())?;
-        if part[..last_partial_axis] == whole[..last_partial_axis] {
-            let offset = graph.slice(starts, 0, last_partial_axis..indexed_axes)?;
-            return graph.layer(Update { axis: last_partial_axis }, [x, update, offset]);
-        }
-
-        let mut offsets_by_axis = Vec::new();
-        for axis in 0..indexed_axes {
-            offsets_by_axis.push(graph.positions(DataType::I32, &part[..indexed_axes], axis)?);
-        }
-        let offsets = graph.layer(Stack { axis: -1 }, offsets_by_axis)?;
-        let coordinates = graph.add(offsets, starts)?;
-        graph.layer(scatter_at_coordinates(ScatterOp::Replace), [x, coordinates, update])
+        update_block(graph, x, update, starts, &partial_axes)
     })
+}
+
+/// Writes `update` into `x` at `starts`. It is shorter than `x` along `partial_axes`, which are in ascending order.
+///
+/// An `Update` takes only one such axis. With more, the slab of `x` that the block lies in along the first is taken
+/// out, gets the block along the others, and is put back. So whole runs are copied, and never single elements.
+fn update_block(
+    graph: &mut StaticGraph,
+    x: ValueId,
+    mut update: ValueId,
+    starts: ValueId,
+    partial_axes: &[usize],
+) -> CoreResult<ValueId> {
+    let [axis, ref inner_axes @ ..] = *partial_axes else { return Ok(update) };
+    let start = graph.slice(starts, 0, axis..axis + 1)?;
+    if !inner_axes.is_empty() {
+        let offsets = graph.positions(DataType::I32, &[graph.shape(update)[axis]], 0)?;
+        let indices = graph.add(offsets, start)?;
+        let slab = graph.gather(x, axis, indices)?;
+        update = update_block(graph, slab, update, starts, inner_axes)?;
+    }
+    graph.layer(Update { axis }, [x, update, start])
 }
 
 /// Makes a square matrix of each vector along the last axis.
@@ -163,12 +170,31 @@ impl SegmentReduction {
 }
 
 /// The greatest id gives the number of segments.
+///
+/// The ids may change with every run, and a lowering that read them would take a plan for each. So layers find their
+/// range first, and the lowering reads only that.
 fn segment_sum(op: &mut FileOperator) -> Result<Vec<ValueId>> {
-    op.lower(|graph, [x, ids]| {
-        let segment_count =
-            graph.sizes(ids, "the segment")?.into_iter().max().map_or(0, |greatest| greatest + 1);
+    let ids = op.input(1)?.value;
+    let range =
+        op.builder().layer(lowering_of("SEGMENT_SUM", |graph, [ids]| range_of_ids(graph, ids)), [ids]);
+    let inputs = [op.input(0)?.value, ids, range];
+    let sum = lowering_of("SEGMENT_SUM", |graph, [x, ids, range]| {
+        let bounds = graph.ints(range)?;
+        non_negative(bounds[0], "the segment")?;
+        let segment_count = non_negative(bounds[1].saturating_add(1), "the number of segments")?;
         SegmentReduction::SUM.apply(graph, x, ids, segment_count)
-    })
+    });
+    let sums = op.builder().layer(sum, inputs);
+    Ok(op.with_output_types(vec![sums]))
+}
+
+/// A vector of the least id, or 0 if none is negative, and the greatest, or -1 if there is none.
+fn range_of_ids(graph: &mut StaticGraph, ids: ValueId) -> CoreResult<ValueId> {
+    let ids = graph.flatten(ids)?;
+    let least = graph.reduce(ReduceOp::Min, ids, Axes::new([0])?)?;
+    let greatest = graph.reduce(ReduceOp::Max, ids, Axes::new([0])?)?;
+    let bounds = [graph.clamp(least, f32::NEG_INFINITY, 0.0)?, graph.clamp(greatest, -1.0, f32::INFINITY)?];
+    graph.concat(&bounds, 0)
 }
 
 fn unsorted_segments(op: &mut FileOperator, reduction: SegmentReduction) -> Result<Vec<ValueId>> {
