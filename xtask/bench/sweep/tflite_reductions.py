@@ -79,6 +79,14 @@ OPERATORS = [
         for variant, shape in [("", (2048, 100)), ("rows-4", (32768, 4))]
     ),
     *(search("ARG_MAX", variant, x, axis) for variant, (x, axis) in SINGLE_AXES.items()),
+    Operator(
+        "ARG_MAX",
+        [integers(2000, 77, below=900), setting([1])],
+        options("ArgMax", outputType=2),
+        "int32",
+        None,
+        [np.int32],
+    ),
     search("ARG_MIN", "", *SINGLE_AXES["rows-384"]),
     *(
         Operator("CUMSUM", [x, setting(axis)], options("Cumsum"), variant)
@@ -100,6 +108,9 @@ OPERATORS = [
             ("vocabulary", ROWS["vocabulary"], [1, 40, 5000]),
         ]
         for k in counts
+    ),
+    Operator(
+        "TOPK_V2", [floats(64, 4000, between=(0, 0)), setting(10)], None, "ties", None, [np.float32, np.int32]
     ),
     *(
         Operator("L2_NORMALIZATION", [ROWS[name]], options("L2Norm"), name, Quantization(1 / 128))
