@@ -4,7 +4,7 @@
 //! tensor, and its draws are a hash of its seed, that count and the element's index. A runner's draws then differ
 //! from run to run, and start again when its state is reset.
 
-use std::f64::consts::TAU;
+use std::f32::consts::TAU;
 use std::sync::Arc;
 
 use inferrite_core::layer::{BinaryOp, CompareOp, CustomLayer};
@@ -84,15 +84,15 @@ impl Distribution {
         const DENOMINATOR: u64 = 1 << FRACTION_BITS;
 
         // Two independent numbers in `0..1`, from the highest and the lowest bits.
-        let first = (bits >> (u64::BITS - FRACTION_BITS)) as f64 / DENOMINATOR as f64;
-        let second = (bits % DENOMINATOR) as f64 / DENOMINATOR as f64;
+        let first = (bits >> (u64::BITS - FRACTION_BITS)) as f32 / DENOMINATOR as f32;
+        let second = (bits % DENOMINATOR) as f32 / DENOMINATOR as f32;
         match self {
             // Rounding must not give `high` itself.
-            Self::Uniform { low, high } => (low + (high - low) * first as f32).min(high.next_down()).max(low),
+            Self::Uniform { low, high } => (low + (high - low) * first).min(high.next_down()).max(low),
             // The Box-Muller transform.
             Self::Normal { mean, deviation } => {
                 let radius = (-2.0 * (1.0 - first).ln()).sqrt();
-                mean + deviation * (radius * (TAU * second).cos()) as f32
+                mean + deviation * radius * (TAU * second).cos()
             }
         }
     }

@@ -5,6 +5,8 @@
 //! each group is then gathered.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use inferrite_core::layer::CustomLayer;
@@ -69,49 +71,87 @@ impl CustomLayer for GroupRows {
             return Err(wrong_operands());
         };
         let AxisSplit { outer: rows, len: width, .. } = x.info().shape().around(1);
-        let mut order =
-            bytemuck::try_zeroed_vec(rows).map_err(|()| Error::OutOfMemory(rows * size_of::<usize>()))?;
-        let mut groups =
-            with_element!(x.info().dtype(), T => equal_rows(x.values::<T>()?, width, &mut order)?);
-        if !self.sorted {
-            groups.sort_unstable_by_key(|group| group[0]);
-        }
-
-        let first_rows = first_rows.values_mut()?;
         let row_groups = row_groups.values_mut()?;
-        let group_sizes = group_sizes.values_mut()?;
+        let groups = with_element!(x.info().dtype(), T => {
+            let values = x.values::<T>()?;
+            let row = |index: usize| Row(&values[index * width..][..width]);
+            let mut groups = group_rows((0..rows).map(row), row_groups)?;
+            if self.sorted {
+                groups.sort_unstable_by(|a, b| compare_rows(row(a.first_row).0, row(b.first_row).0));
+            }
+            groups
+        });
+
+        let first_rows = first_rows.values_mut::<i64>()?;
+        let group_sizes = group_sizes.values_mut::<i64>()?;
+        // Until the sizes are written, their list maps the number that each group had to its place in the order.
+        for (place, group) in groups.iter().enumerate() {
+            group_sizes[row_groups[group.first_row] as usize] = place as i64;
+        }
+        row_groups.iter_mut().for_each(|group| *group = group_sizes[*group as usize]);
         first_rows.fill(0);
         group_sizes.fill(0);
-        for (index, &group) in groups.iter().enumerate() {
-            first_rows[index] = group[0] as i64;
-            group_sizes[index] = group.len() as i64;
-            for &row in group {
-                row_groups[row] = index as i64;
-            }
+        for (place, group) in groups.iter().enumerate() {
+            first_rows[place] = group.first_row as i64;
+            group_sizes[place] = group.size as i64;
         }
         group_count.values_mut()?[0] = groups.len() as i64;
         Ok(())
     }
 }
 
-/// The groups of equal rows, in ascending order, each as its row indices in ascending order.
-///
-/// The groups are parts of `order`, which has an entry for each row.
-fn equal_rows<'a, T: Element>(
-    values: &[T],
-    width: usize,
-    order: &'a mut [usize],
-) -> Result<Vec<&'a [usize]>> {
-    let row = |index: usize| &values[index * width..][..width];
-    for (index, entry) in order.iter_mut().enumerate() {
-        *entry = index;
-    }
-    order.sort_unstable_by(|&a, &b| compare_rows(row(a), row(b)).then(a.cmp(&b)));
+/// Some equal rows.
+struct Group {
+    first_row: usize,
+    size: usize,
+}
+
+/// The groups of equal rows, in the order of their first rows. `row_groups` gets the number of each row's group.
+fn group_rows<'a, T: Element>(
+    rows: impl Iterator<Item = Row<'a, T>>,
+    row_groups: &mut [i64],
+) -> Result<Vec<Group>> {
+    let mut numbers = HashMap::new();
     let mut groups = Vec::new();
-    groups.try_reserve(order.len()).map_err(|_| Error::OutOfMemory(order.len() * size_of::<&[usize]>()))?;
-    groups.extend(order.chunk_by(|&a, &b| compare_rows(row(a), row(b)).is_eq()));
+    for (index, (row, row_group)) in rows.zip(row_groups).enumerate() {
+        let out_of_memory = |_| Error::OutOfMemory(index.saturating_mul(size_of::<(Row<T>, usize, Group)>()));
+        numbers.try_reserve(1).and(groups.try_reserve(1)).map_err(out_of_memory)?;
+        let number = *numbers.entry(row).or_insert_with(|| {
+            groups.push(Group { first_row: index, size: 0 });
+            groups.len() - 1
+        });
+        groups[number].size += 1;
+        *row_group = number as i64;
+    }
     Ok(groups)
 }
+
+/// A row as a key, which equals those that [`compare_rows`] finds equal.
+struct Row<'a, T>(&'a [T]);
+
+impl<T: Element> Hash for Row<'_, T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        if !T::DATA_TYPE.is_float() {
+            return state.write(bytemuck::cast_slice(self.0));
+        }
+        for value in self.0.iter().map(|value| value.to_f64()) {
+            // Zeros and NaNs have several bit patterns.
+            state.write_u64(if value == 0.0 || value.is_nan() {
+                value.is_nan().into()
+            } else {
+                value.to_bits()
+            });
+        }
+    }
+}
+
+impl<T: Element> PartialEq for Row<'_, T> {
+    fn eq(&self, other: &Self) -> bool {
+        compare_rows(self.0, other.0).is_eq()
+    }
+}
+
+impl<T: Element> Eq for Row<'_, T> {}
 
 /// Lexicographic order, in which NaNs are equal and come last.
 fn compare_rows<T: Element>(left: &[T], right: &[T]) -> Ordering {
