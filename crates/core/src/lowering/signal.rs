@@ -2,7 +2,7 @@
 
 use super::{ExpandDims, Inputs};
 use crate::layer::{BinaryOp, Dft};
-use crate::{DataType, Extent, Result, StaticGraph, ValueId, ensure};
+use crate::{Extent, Result, StaticGraph, ValueId, ensure};
 
 impl_lowering!(Stft, Rfft2d);
 
@@ -31,13 +31,23 @@ impl Stft {
         ensure!(samples >= frame_len, "the frame length {frame_len} exceeds the signal's {samples} samples");
         let frame_count = (samples - frame_len) / step + 1;
 
-        // Sample `i` of frame `f` is sample `f * step + i` of the signal.
-        let step = graph.scalar(DataType::I64, step as f64)?;
-        let starts = graph.multiples(step, frame_count)?;
-        let starts = graph.reshape(starts, &[frame_count, Extent::ONE])?;
-        let offsets = graph.iota(frame_len, 0)?;
-        let sample_indices = graph.add(starts, offsets)?;
-        let frames = graph.gather(signal, 1, sample_indices)?;
+        // A step beyond the signal is never taken, and must not make the blocks vast.
+        let step = if samples >= step { step } else { frame_len.max(1) };
+
+        // The signal is cut into blocks of one step, so that whole blocks are copied and not single samples.
+        // Frame `f` is then the start of a few blocks, from number `f` on.
+        let blocks_per_frame = frame_len.div_ceil(step);
+        let block_count = frame_count + blocks_per_frame - 1;
+        let [batch, parts] = [0, 2].map(|axis| shape.extent(axis));
+        let padded = graph.pad_end_to(signal, 1, samples + step, None)?;
+        let blocks = graph.slice(padded, 1, Extent::ZERO..block_count * step)?;
+        let blocks = graph.reshape(blocks, &[batch, block_count, step.into(), parts])?;
+        let first_blocks = graph.iota(frame_count, 1)?;
+        let offsets = graph.iota(blocks_per_frame, 0)?;
+        let block_indices = graph.add(first_blocks, offsets)?;
+        let frames = graph.gather(blocks, 1, block_indices)?;
+        let frames = graph.reshape(frames, &[batch, frame_count, (blocks_per_frame * step).into(), parts])?;
+        let frames = graph.slice(frames, 2, 0..frame_len)?;
 
         let window = window.map(|window| graph.reshape(window, &[frame_len, 1])).transpose()?;
         let frames = graph.apply_parameter(BinaryOp::Mul, frames, window)?;

@@ -6,7 +6,7 @@
 
 use inferrite_core::layer::{BinaryOp, UnaryOp};
 use inferrite_core::lowering::{Rfft2d, Stack, Unstack};
-use inferrite_core::{GraphBuilder, ValueId, ensure, invalid, unsupported};
+use inferrite_core::{Extent, GraphBuilder, Layer, ValueId, ensure, invalid, unsupported};
 
 use super::{OperatorDef, def};
 use crate::Result;
@@ -22,9 +22,8 @@ pub(super) const OPERATORS: &[OperatorDef] = &[
 /// Operators that do the same to the real and to the imaginary parts.
 #[rustfmt::skip]
 const PARTWISE: &[&str] = &[
-    "ADD", "BROADCAST_TO", "CAST", "CONCATENATION", "EXPAND_DIMS", "GATHER", "MIRROR_PAD", "PACK", "PAD", "RANK",
-    "RESHAPE", "REVERSE_V2", "SHAPE", "SLICE", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "SUB", "SUM", "TILE",
-    "TRANSPOSE", "UNPACK",
+    "ADD", "BROADCAST_TO", "CAST", "CONCATENATION", "GATHER", "MIRROR_PAD", "PACK", "PAD", "RANK", "REVERSE_V2",
+    "SHAPE", "SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "SUB", "SUM", "TILE", "TRANSPOSE", "UNPACK",
 ];
 
 /// Translates an operator that has a complex input or output. `translate_fn` is its function from the table.
@@ -35,6 +34,7 @@ pub fn translate(op: &mut FileOperator, translate_fn: TranslateFn) -> Result<Vec
         name if OPERATORS.iter().any(|def| def.name == name) => translate_fn(op),
         "CAST" if !op.input(0)?.tensor.is_complex => cast_from_real(op, translate_fn),
         "MUL" => multiply(op),
+        "EXPAND_DIMS" | "RESHAPE" | "SQUEEZE" => reshape(op, translate_fn),
         name if PARTWISE.contains(&name) => partwise(op, translate_fn),
         _ => Err(unsupported!("complex numbers are not supported").into()),
     }
@@ -82,6 +82,23 @@ fn partwise(op: &mut FileOperator, translate_fn: TranslateFn) -> Result<Vec<Valu
     let imaginary_outputs = translate_fn(op)?;
     let both = real_outputs.into_iter().zip(imaginary_outputs);
     Ok(both.map(|(real, imaginary)| ComplexParts { real, imaginary }.join(op.builder())).collect())
+}
+
+/// Translates an operator that moves no element. It is applied to the real parts only to find the new shape.
+fn reshape(op: &mut FileOperator, translate_fn: TranslateFn) -> Result<Vec<ValueId>> {
+    let numbers = op.input(0)?.value;
+    let real = split_input(op, 0)?.real;
+    op.replace_input_value(0, real);
+    let reshaped_real = translate_fn(op)?[0];
+    if !op.output()?.is_complex {
+        return Ok(vec![reshaped_real]);
+    }
+    let reshape_like = Layer::lowering(op.name, 1, |graph, inputs| {
+        let [numbers, like] = graph.exact_inputs(inputs)?;
+        let extents: Vec<_> = graph.shape(like).extents().chain([Extent::from(2)]).collect();
+        Ok(vec![graph.reshape(numbers, &extents[..])?])
+    });
+    Ok(vec![op.builder().layer(reshape_like, [numbers, reshaped_real])])
 }
 
 /// Casts real numbers to floats, and gives them an imaginary part of zero.
