@@ -27,7 +27,8 @@
 //! | [`halves`] | The same on `f16`, where the tier has arithmetic for it |
 //! | [`convert`], [`quantize`] | Conversions between stored types |
 //! | [`reduce`], [`softmax`], [`normalize`], [`rotary`] | Work along rows or columns |
-//! | [`copy`], [`transpose`], [`resample`] | Moving and interpolating |
+//! | [`copy`], [`transpose`], [`resample`], [`grid`] | Moving and interpolating |
+//! | [`boxes`] | The searches of non-maximum suppression |
 //! | [`peak`] | A measure of a core's arithmetic peak |
 //!
 //! Three types for writing outputs are here because they need `unsafe` code: [`MatMut`] is a strided matrix,
@@ -38,8 +39,10 @@
 
 pub mod attention;
 pub mod binary;
+pub mod boxes;
 pub mod convert;
 pub mod copy;
+pub mod grid;
 pub mod halves;
 #[cfg(target_os = "linux")]
 mod huge_pages;

@@ -1,14 +1,13 @@
 //! The post-processing of a single-shot detector: decodes boxes against their anchors, and picks the best.
 //!
-//! [`DetectionPostProcess`] documents the tensors, and `suppression.rs` does the picking. No other backend runs
-//! this layer and it has many scores, so it reads and decodes only what it needs.
+//! [`DetectionPostProcess`] documents the tensors, and `suppression.rs` does the picking.
 
-use inferrite_core::layer::{DetectionPostProcess, NonMaxSuppression};
-use inferrite_core::{Element, Result, with_element};
+use inferrite_core::Result;
+use inferrite_core::layer::{BoundingBox, DetectionPostProcess};
 
 use crate::memory::{try_collect, try_zeros};
 use crate::number::WideNumber;
-use crate::suppression::{BoundingBox, PickedBox, read_box, suppress};
+use crate::suppression::{PickedBox, read_box, suppress};
 use crate::tensor::{InputTensor, OutputTensor};
 use crate::walk::StridedRun;
 
@@ -42,7 +41,7 @@ pub fn post_process(
     let rows_per_image = boxes.shape()[1];
     // The layer's format has `f32` classes and counts.
     let mut write_row = |row: usize, Detection { bounds, class, score }: Detection| {
-        boxes.stored()[row] = [bounds.top, bounds.left, bounds.bottom, bounds.right];
+        boxes.stored()[row] = bounds.sides();
         classes.stored()[row] = class as f32;
         scores.stored()[row] = score;
     };
@@ -54,7 +53,7 @@ pub fn post_process(
             (first_row..).zip(&detections).for_each(|(row, &detection)| write_row(row, detection));
             detections.len()
         } else {
-            let picked = image.suppress(settings.max_detections, &image.best_score_of_each_anchor()?)?;
+            let picked = image.suppress(&image.best_score_of_each_anchor()?)?;
             for (position, &picked) in picked.iter().enumerate() {
                 let rows = first_row + position * settings.classes_per_detection..;
                 rows.zip(image.best_classes(picked)?).for_each(|(row, detection)| write_row(row, detection));
@@ -78,14 +77,13 @@ struct ImagePredictions<'a> {
 impl ImagePredictions<'_> {
     /// "Regular" NMS: suppresses within each class, and keeps the best detections of all classes.
     fn suppress_each_class(&self) -> Result<Vec<Detection>> {
-        let limit = self.settings.detections_per_class.min(self.settings.max_detections);
         let mut best = Vec::new();
         for class in 0..self.settings.classes {
             let column =
                 StridedRun { start: self.score_offset(0, class), step: self.score_row_len() as isize };
             let mut scores = try_zeros(self.anchors)?;
             f64::load(&self.inputs.scores, column, &mut scores);
-            for PickedBox { score, bounds, .. } in self.suppress(limit, &scores)? {
+            for PickedBox { score, bounds, .. } in self.suppress(&scores)? {
                 best.push(Detection { bounds, class, score });
             }
             keep_best(&mut best, self.settings.max_detections);
@@ -93,45 +91,22 @@ impl ImagePredictions<'_> {
         Ok(best)
     }
 
-    /// Picks at most `limit` boxes, given one score for each anchor.
-    fn suppress(&self, limit: usize, scores: &[f64]) -> Result<Vec<PickedBox>> {
-        let settings = NonMaxSuppression {
-            max_per_class: limit,
-            iou_threshold: self.settings.iou_threshold,
-            // This layer keeps a score that equals its threshold, and `NonMaxSuppression` does not.
-            score_threshold: self.settings.score_threshold.next_down(),
-            soft_sigma: 0.0,
-            centered: false,
-        };
-        suppress(&settings, scores, |anchor| self.decode_box(anchor))
-    }
-
-    /// An encoding moves its anchor's centre by fractions of the anchor's size, and scales that size
-    /// exponentially.
-    fn decode_box(&self, anchor: usize) -> BoundingBox {
+    /// Picks boxes, given one score for each anchor.
+    fn suppress(&self, scores: &[f64]) -> Result<Vec<PickedBox>> {
         let DetectorInputs { encodings, anchors, .. } = &self.inputs;
-        let encoding = read_box(encodings, (self.first_row + anchor) * encodings.shape()[2]);
-        let [dy, dx, log_height, log_width] =
-            std::array::from_fn(|i| f64::from(encoding[i]) / f64::from(self.settings.scales[i]));
-        let [y, x, height, width] = read_box(anchors, anchor * 4).map(f64::from);
-        let decoded = [y + dy * height, x + dx * width, log_height.exp() * height, log_width.exp() * width];
-        BoundingBox::from_center(decoded.map(|real| real as f32))
+        suppress(&self.settings.suppression(), scores, |anchor| {
+            let encoding = read_box(encodings, (self.first_row + anchor) * encodings.shape()[2]);
+            self.settings.decode(encoding, read_box(anchors, anchor * 4))
+        })
     }
 
     /// The scores with which boxes compete in "fast" NMS, which suppresses once for all classes.
-    ///
-    /// It searches the stored values, since widening all scores would take longer than the rest of the layer.
     fn best_score_of_each_anchor(&self) -> Result<Vec<f64>> {
-        let scores = self.inputs.scores;
-        let row_len = self.score_row_len();
-        let first_class = row_len - self.settings.classes;
-        let mut reals = try_zeros::<f64>(self.anchors)?;
-        with_element!(scores.info.dtype(), T => {
-            let rows = &scores.stored::<T>()[self.first_row * row_len..][..self.anchors * row_len];
-            let best = try_collect(rows.chunks_exact(row_len).map(|row| maximum(&row[first_class..])))?;
-            InputTensor { bytes: bytemuck::cast_slice(&best), ..scores }.read(0, &mut reals);
-        });
-        Ok(reals)
+        let mut scores = try_zeros::<f64>(self.settings.classes)?;
+        try_collect((0..self.anchors).map(|anchor| {
+            self.inputs.scores.read(self.score_offset(anchor, 0), &mut scores);
+            scores.iter().copied().fold(f64::NEG_INFINITY, f64::max)
+        }))
     }
 
     /// A picked box's detections: one for each of its best classes.
@@ -160,20 +135,4 @@ impl ImagePredictions<'_> {
 fn keep_best(detections: &mut Vec<Detection>, count: usize) {
     detections.sort_by(|a, b| b.score.total_cmp(&a.score));
     detections.truncate(count);
-}
-
-/// The greatest element of a row that is not empty, in a form that the compiler vectorizes.
-fn maximum<T: Element>(row: &[T]) -> T {
-    const LANES: usize = 16;
-
-    let greater = |a: T, b: T| if b > a { b } else { a };
-    // The lanes start as the row's last elements, which covers what whole chunks leave. Seeing one
-    // twice is harmless.
-    let Some(mut lanes) = row.last_chunk::<LANES>().copied() else {
-        return row.iter().copied().fold(row[0], greater);
-    };
-    for chunk in row.as_chunks::<LANES>().0 {
-        lanes.iter_mut().zip(chunk).for_each(|(lane, &next)| *lane = greater(*lane, next));
-    }
-    lanes.into_iter().fold(row[0], greater)
 }

@@ -1,7 +1,7 @@
 //! The discrete Fourier transform, `X[k] = sum(x[j] * exp(-2πi * j * k / len))`, in `O(len log len)`.
 //!
-//! No other backend runs it, so the plain sum would be too slow for audio models. A power of two takes the radix-2
-//! FFT, and any other length Bluestein's algorithm, which is built on that.
+//! The plain sum would be too slow for checking audio models against. A power of two takes the radix-2 FFT,
+//! and any other length Bluestein's algorithm, which is built on that.
 
 use std::f64::consts::PI;
 

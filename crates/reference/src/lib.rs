@@ -30,7 +30,7 @@
 //! `window.rs`, for their taps.
 //!
 //! Speed comes second to plainness. The exceptions, each marked where it is made, are the layers that fold a
-//! model's weights as it loads, and those that no faster backend runs.
+//! model's weights as it loads.
 
 #![forbid(unsafe_code)]
 
@@ -61,7 +61,7 @@ mod workload;
 
 use inferrite_core::backend::{Backend, Context, Implementation, Operation, Prepared, Record, Unsupported};
 use inferrite_core::layer::Family;
-use inferrite_core::{Error, ErrorKind, Result, unsupported};
+use inferrite_core::{Error, ErrorKind, Layer, Result};
 
 use workload::LayerWorkload;
 
@@ -88,14 +88,13 @@ impl Backend for Reference {
             return Err(Error::new(ErrorKind::Internal, message));
         };
         self.is_supported(operation)?;
-        let inputs = || operation.inputs.iter().flatten();
-        // A custom layer may have no inputs.
-        let first_operand = inputs().chain(&operation.outputs).next();
-        let arithmetic =
-            first_operand.ok_or_else(|| unsupported!("{operation} has no operands"))?.info.dtype();
+        if let Layer::Custom(custom) = operation.layer {
+            return Prepared::custom(custom, operation);
+        }
+        let arithmetic = operation.input(0).info.dtype();
         Ok(Prepared {
             implementation: Implementation::Host(Box::new(LayerWorkload::new(operation, context.precision))),
-            reads: inputs().map(|input| input.id).collect(),
+            reads: operation.inputs.iter().flatten().map(|input| input.id).collect(),
             scratch_bytes: 0,
             record: Record { algorithm: "direct".into(), instruction_set: "scalar".into(), arithmetic },
         })

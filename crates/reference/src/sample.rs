@@ -5,7 +5,7 @@
 //! pixel among all images.
 
 use inferrite_core::layer::{GridSample, RoiAlign, Tap};
-use inferrite_core::{Error, ErrorKind, Result};
+use inferrite_core::{Error, Result};
 
 use crate::memory::try_zeros;
 use crate::tensor::{InputTensor, OutputTensor};
@@ -48,9 +48,6 @@ fn combine_taps(outer: Tap, size: usize, inner: Tap) -> Tap {
     Tap { index: outer.index * size + inner.index, weight: outer.weight * inner.weight }
 }
 
-/// A bilinear sample has two taps along each axis.
-const TAPS_PER_SAMPLE: usize = 2;
-
 pub fn roi_align(
     align: &RoiAlign,
     x: InputTensor,
@@ -71,9 +68,9 @@ pub fn roi_align(
             Ok(index) if index < batch => Tap { index, weight: 1.0 },
             _ => return Err(Error::IndexOutOfRange { index: image as i64, len: batch }),
         };
-        let down = RegionAxis::new(align, top, bottom, bins_down, height)?;
-        let across = RegionAxis::new(align, left, right, bins_across, width)?;
-        let samples = down.samples_per_bin * across.samples_per_bin;
+        let down = align.region_axis([top as f32, bottom as f32], bins_down, height)?;
+        let across = align.region_axis([left as f32, right as f32], bins_across, width)?;
+        let samples = down.samples_per_bin() * across.samples_per_bin();
         for bin in 0..bins_down * bins_across {
             let columns: Vec<_> = across.taps(bin % bins_across).collect();
             pooled.fill(if align.max && samples > 0 { f64::NEG_INFINITY } else { 0.0 });
@@ -90,53 +87,4 @@ pub fn roi_align(
         }
     }
     Ok(())
-}
-
-/// A region along one axis of its image, divided into bins that each have evenly spaced samples.
-///
-/// Positions are in pixels, and in `f32` as in ONNX Runtime. That decides the number of samples, which is rounded
-/// up, and the side of the image's border on which each falls.
-struct RegionAxis {
-    start: f32,
-    bin_size: f32,
-    samples_per_bin: usize,
-    image_size: usize,
-}
-
-impl RegionAxis {
-    /// `start` and `end` are as the regions' tensor has them.
-    fn new(align: &RoiAlign, start: f64, end: f64, bins: usize, image_size: usize) -> Result<Self> {
-        let pixel_offset = if align.half_pixel { 0.5 } else { 0.0 };
-        let [start, end] = [start, end].map(|edge| edge as f32 * align.spatial_scale - pixel_offset);
-        let region_size = if align.half_pixel { end - start } else { (end - start).max(1.0) };
-        let bin_size = region_size / bins as f32;
-        let samples_per_bin =
-            if align.sampling_ratio > 0 { align.sampling_ratio } else { bin_size.ceil() as usize };
-        if samples_per_bin > RoiAlign::MAX_SAMPLES {
-            let message = format!("a region from {start} to {end} is too large to sample");
-            return Err(Error::new(ErrorKind::Input, message));
-        }
-        Ok(Self { start, bin_size, samples_per_bin, image_size })
-    }
-
-    /// The taps of all samples of a bin.
-    fn taps(&self, bin: usize) -> impl Iterator<Item = Tap> {
-        let bin_start = self.start + bin as f32 * self.bin_size;
-        (0..self.samples_per_bin).flat_map(move |sample| {
-            let position = bin_start + (sample as f32 + 0.5) * self.bin_size / self.samples_per_bin as f32;
-            self.linear_taps(position.into())
-        })
-    }
-
-    /// The two pixels around a position. One that is more than a pixel outside the image has weights of zero.
-    fn linear_taps(&self, position: f64) -> [Tap; TAPS_PER_SAMPLE] {
-        if !(-1.0..=self.image_size as f64).contains(&position) {
-            return [Tap { index: 0, weight: 0.0 }; TAPS_PER_SAMPLE];
-        }
-        let last = self.image_size - 1;
-        let position = position.clamp(0.0, last as f64);
-        let index = position as usize;
-        let fraction = position.fract();
-        [Tap { index, weight: 1.0 - fraction }, Tap { index: (index + 1).min(last), weight: fraction }]
-    }
 }

@@ -6,7 +6,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
 use inferrite_core::Result;
-use inferrite_core::layer::NonMaxSuppression;
+use inferrite_core::layer::{BoundingBox, NonMaxSuppression};
 
 use crate::memory::try_collect;
 use crate::tensor::{InputTensor, OutputTensor};
@@ -18,12 +18,11 @@ pub fn non_max_suppression(
     [picked_indices, picked_scores, picked_count]: &mut [OutputTensor; 3],
 ) -> Result<()> {
     let [_, classes, boxes_per_image] = std::array::from_fn(|axis| scores.shape()[axis]);
-    let decode = if settings.centered { BoundingBox::from_center } else { BoundingBox::from_corners };
     let mut count = 0;
     for (row, scores) in scores.read_all::<f64>()?.chunks_exact(boxes_per_image.max(1)).enumerate() {
         let image = row / classes;
         let class = row % classes;
-        let bounds = |index: usize| decode(read_box(&boxes, (image * boxes_per_image + index) * 4));
+        let bounds = |index: usize| settings.bounds(read_box(&boxes, (image * boxes_per_image + index) * 4));
         for picked in suppress(settings, scores, bounds)? {
             picked_indices.write(count * 3, &[image, class, picked.index].map(|index| index as i128));
             picked_scores.write(count, &[f64::from(picked.score)]);
@@ -42,47 +41,6 @@ pub fn read_box(tensor: &InputTensor, start: usize) -> [f32; 4] {
     let mut reals = [0f64; 4];
     tensor.read(start, &mut reals);
     reals.map(|real| real as f32)
-}
-
-/// A box whose sides are parallel to the axes.
-#[derive(Clone, Copy)]
-pub struct BoundingBox {
-    pub top: f32,
-    pub left: f32,
-    pub bottom: f32,
-    pub right: f32,
-}
-
-impl BoundingBox {
-    /// From any two opposite corners.
-    fn from_corners([y1, x1, y2, x2]: [f32; 4]) -> Self {
-        Self { top: y1.min(y2), left: x1.min(x2), bottom: y1.max(y2), right: x1.max(x2) }
-    }
-
-    pub fn from_center([y, x, height, width]: [f32; 4]) -> Self {
-        Self {
-            top: y - height / 2.0,
-            left: x - width / 2.0,
-            bottom: y + height / 2.0,
-            right: x + width / 2.0,
-        }
-    }
-
-    fn area(self) -> f32 {
-        (self.bottom - self.top).max(0.0) * (self.right - self.left).max(0.0)
-    }
-
-    /// It is zero if either box has no area.
-    fn intersection_over_union(self, other: Self) -> f32 {
-        let intersection = Self {
-            top: self.top.max(other.top),
-            left: self.left.max(other.left),
-            bottom: self.bottom.min(other.bottom),
-            right: self.right.min(other.right),
-        };
-        let shared = intersection.area();
-        if shared > 0.0 { shared / (self.area() + other.area() - shared) } else { 0.0 }
-    }
 }
 
 /// A box that has survived suppression.
@@ -135,13 +93,7 @@ fn score_after_overlaps(
 ) -> Option<f32> {
     let mut score = candidate.score;
     for other in better {
-        let overlap = other.bounds.intersection_over_union(candidate.bounds);
-        if overlap > settings.iou_threshold {
-            return None;
-        }
-        if settings.soft_sigma != 0.0 {
-            score *= (-0.5 * overlap * overlap / settings.soft_sigma).exp();
-        }
+        score = settings.score_after(score, other.bounds.intersection_over_union(candidate.bounds))?;
     }
     Some(score)
 }

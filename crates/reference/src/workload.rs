@@ -4,8 +4,7 @@
 //! shapes fit. And some output has elements, because a layer whose outputs are all empty is skipped here.
 
 use inferrite_core::backend::{Buffers, Executor, Operation, Precision, Unsupported, Workload};
-use inferrite_core::layer::CustomLayer;
-use inferrite_core::{Error, ErrorKind, Layer, Result, TensorInfo, TensorMut, TensorView};
+use inferrite_core::{Error, ErrorKind, Layer, Result, TensorInfo};
 
 use crate::detection::DetectorInputs;
 use crate::product::ProductInputs;
@@ -81,10 +80,6 @@ fn compute(
     outputs: &mut [OutputTensor],
 ) -> Result<()> {
     let layer = &workload.layer;
-    // A custom layer comes first, because it alone may have no inputs.
-    if let Layer::Custom(custom) = layer {
-        return run_custom(&**custom, inputs, outputs);
-    }
     let optional = |index: usize| inputs.get(index).copied().flatten();
     let input = |index: usize| optional(index).ok_or_else(|| missing_operand(layer));
     let x = input(0)?;
@@ -161,18 +156,4 @@ fn all_outputs<'a, 'b, const N: usize>(
 /// The error for a layer that has reached the backend without being validated.
 fn missing_operand(layer: &Layer) -> Error {
     Error::new(ErrorKind::Internal, format!("{} lacks an input or an output that it requires", layer.name()))
-}
-
-fn run_custom(
-    custom: &dyn CustomLayer,
-    inputs: &[Option<InputTensor>],
-    outputs: &mut [OutputTensor],
-) -> Result<()> {
-    let inputs: Vec<_> = inputs
-        .iter()
-        .map(|input| input.map(|x| TensorView::from_bytes(x.info.clone(), x.bytes)).transpose())
-        .collect::<Result<_>>()?;
-    let mut outputs: Vec<_> =
-        outputs.iter_mut().map(|y| TensorMut::from_bytes(y.info.clone(), y.bytes)).collect::<Result<_>>()?;
-    custom.run(&inputs, &mut outputs)
 }

@@ -1,11 +1,11 @@
-//! Generators of the layers that pool, resize and sample images, and of the windows that convolutions
+//! Generators of the layers that pool, resize, sample and transform images, and of the windows that convolutions
 //! share with them.
 
 use inferrite_core::layer::{
-    Coordinates, GridSample, Interpolation, Outside, Padding, Pool, PoolKind, Resize, ResizeAxis, RoiAlign,
-    Rounding, Sampling, Window,
+    Coordinates, Dft, GridSample, Interpolation, Outside, Padding, Pool, PoolKind, Resize, ResizeAxis,
+    RoiAlign, Rounding, Sampling, Transpose, Window,
 };
-use inferrite_core::{DataType, Result};
+use inferrite_core::{DataType, Result, ValueId};
 
 use crate::harness::{Case, Kind, Tolerance, Values};
 
@@ -103,24 +103,112 @@ pub fn resize(case: &mut Case, kind: Kind) -> Result<()> {
     case.finish(Tolerance::FUNCTION.with_terms(2.0))
 }
 
+/// A resize of many pixels with few channels, in either layout, that may shrink them a long way.
+///
+/// Plain integers and some quantized values are first converted to `f32`, unless they are only copied.
+pub fn picture_resize(case: &mut Case, kind: Kind) -> Result<()> {
+    use Coordinates::*;
+    let nearest = Interpolation::Nearest(Rounding::Floor);
+    let interpolation = case.pick(&[nearest, Interpolation::Linear, Interpolation::Cubic(-0.5)]);
+    let coordinates = case.pick(&[Asymmetric, Asymmetric, HalfPixel, Crop(-0.3, 1.2), Crop(1.1, 0.4)]);
+    let rank = case.pick(&[2, 2, 2, 1, 3]);
+    let max_side = [300, 50, 12][rank - 1];
+    let spatial: Vec<_> = (0..rank).map(|_| case.range(1..=max_side)).collect();
+    let channels = [case.pick(&[1, 3, 3, 4])];
+    let first_axis = case.range(1..=2);
+    let dims = match first_axis {
+        1 => [&[case.pick(&[1, 2, 20 / rank.pow(2)])], &spatial[..], &channels].concat(),
+        _ => [&[1], &channels, &spatial[..]].concat(),
+    };
+    let axes = (first_axis..).zip(spatial).map(|(axis, size)| {
+        let any_len = case.range(1..=max_side);
+        let len = case.pick(&[2 * size, 4 * size.min(max_side / 2), size.div_ceil(7), any_len, any_len]);
+        ResizeAxis { axis, len: len.into(), scale: None, coordinates }
+    });
+    let axes = axes.collect();
+    let layer =
+        Resize { axes, interpolation, antialias: case.flag(), exclude_outside: case.flag(), fill: 1.0 };
+    let element = case.element(kind, 2.0)?;
+    let mut x = case.input(&element, &dims, Values::Between(0.0, 2.4))?;
+    if interpolation != nearest && (kind == Kind::Integer || case.flag()) {
+        x = case.graph.convert(x, &DataType::F32.into())?;
+    }
+    case.graph.layer(layer, [x])?;
+    case.finish(Tolerance::FUNCTION.with_terms(2.0))
+}
+
 pub fn grid_sample(case: &mut Case, kind: Kind) -> Result<()> {
+    let rank = case.pick(&[2, 2, 1, 3]);
+    let spatial = case.dims_within(rank, 60);
+    let channels = case.extent(90);
+    let x = super::images(case, kind, &spatial, channels)?;
+    sample_at_random_points(case, x)?;
+    case.finish(Tolerance::FUNCTION.with_terms(4.0))
+}
+
+/// A `GridSample` with one or both of the transposes that a channels-first model has around it.
+pub fn planar_grid_sample(case: &mut Case, kind: Kind) -> Result<()> {
+    let rank = case.pick(&[2, 2, 1, 3]);
+    let spatial = case.dims_within(rank, 60);
+    let channels = case.extent(40);
+    let (before, after) = case.pick(&[(true, true), (true, false), (false, true)]);
+    let x = match before {
+        true => transposed_images(case, kind, &spatial, channels)?,
+        false => super::images(case, kind, &spatial, channels)?,
+    };
+    let y = sample_at_random_points(case, x)?;
+    if after {
+        case.graph.layer(Transpose::to_channels_first(rank + 2), [y])?;
+    }
+    case.finish(Tolerance::FUNCTION.with_terms(4.0))
+}
+
+/// Adds a channels-first input, and its transpose to channels-last.
+fn transposed_images(case: &mut Case, kind: Kind, spatial: &[usize], channels: usize) -> Result<ValueId> {
+    let dims = [&[case.range(1..=3), channels], spatial].concat();
+    let element = case.element(kind, 2.0)?;
+    let x = case.input(&element, &dims, Values::UNIT)?;
+    case.graph.layer(Transpose::to_channels_last(dims.len()), [x])
+}
+
+fn sample_at_random_points(case: &mut Case, x: ValueId) -> Result<ValueId> {
     let layer = GridSample {
         interpolation: case.pick(&[Sampling::Linear, Sampling::Nearest, Sampling::Cubic]),
         outside: case.pick(&[Outside::Zeros, Outside::Border, Outside::Reflection]),
         align_corners: case.flag(),
     };
-    let rank = case.pick(&[2, 2, 1, 3]);
-    let spatial = case.dims_within(rank, 60);
-    let channels = case.extent(20);
-    let x = super::images(case, kind, &spatial, channels)?;
-    let grid_dims = [&case.dims_of(x)[..1], &case.dims_within(rank, 40), &[rank]].concat();
-    // The image reaches from -1 to 1, so some points lie outside it.
-    let grid = case.any_operand(&case.element_of(x), &grid_dims, Values::within(1.5))?;
-    case.graph.layer(layer, [x, grid])?;
-    case.finish(Tolerance::FUNCTION.with_terms(4.0))
+    let rank = case.dims_of(x).len() - 2;
+    let mut points = case.dims_within(rank, 40);
+    if case.one_in(3) {
+        points = [vec![case.range(100..=300)], vec![1; rank - 1]].concat();
+    }
+    let grid_dims = [&case.dims_of(x)[..1], &points, &[rank]].concat();
+    // The image reaches from -1 to 1, so some points lie outside it. Coarse ones lie on pixels, or just between two.
+    let far: &[f64] = match layer.outside {
+        Outside::Reflection => &[f64::NAN, 1001.25, -77.5],
+        Outside::Zeros | Outside::Border => &[f64::NAN, f64::INFINITY, -1e30],
+    };
+    let values = case.pick(&[Values::Hostile(1.5, far), Values::HostileCoarse(6.0, far)]);
+    let grid = case.any_operand(&case.element_of(x), &grid_dims, values)?;
+    case.graph.layer(layer, [x, grid])
 }
 
 pub fn roi_align(case: &mut Case, kind: Kind) -> Result<()> {
+    let spatial = case.dims_within(2, 100);
+    let channels = case.extent(90);
+    let x = super::images(case, kind, &spatial, channels)?;
+    pool_random_regions(case, x)
+}
+
+/// A `RoiAlign` of channels-first images, of which it often reads only a little.
+pub fn planar_roi_align(case: &mut Case, kind: Kind) -> Result<()> {
+    let spatial = [case.range(8..=40), case.range(8..=40)];
+    let channels = case.extent(6);
+    let x = transposed_images(case, kind, &spatial, channels)?;
+    pool_random_regions(case, x)
+}
+
+fn pool_random_regions(case: &mut Case, x: ValueId) -> Result<()> {
     let layer = RoiAlign {
         output: [case.range(1..=4), case.range(1..=4)],
         sampling_ratio: case.below(3),
@@ -128,15 +216,27 @@ pub fn roi_align(case: &mut Case, kind: Kind) -> Result<()> {
         half_pixel: case.flag(),
         max: case.one_in(4),
     };
-    let spatial = case.dims_within(2, 100);
-    let channels = case.extent(20);
-    let x = super::images(case, kind, &spatial, channels)?;
     let count = case.range(1..=5);
     let last_image = case.dims_of(x)[0] - 1;
     // Some regions reach outside the image, and some end before they start.
     let regions = case.any_operand(&case.element_of(x), &[count, 4], Values::Between(-2.0, 12.0))?;
-    let images =
-        case.any_operand(&DataType::I64.into(), &[count], Values::Between(0.0, last_image as f64 + 0.4))?;
+    let index_type = case.pick(&[DataType::I64, DataType::I32]).into();
+    let images = case.any_operand(&index_type, &[count], Values::Between(0.0, last_image as f64 + 0.4))?;
     case.graph.layer(layer, [x, regions, images])?;
     case.finish(Tolerance::FUNCTION.with_terms(4.0))
+}
+
+/// Transforms of the lengths that models have, or of any other, and enough of them for several threads.
+pub fn large_dft(case: &mut Case, kind: Kind) -> Result<()> {
+    let any_len = case.range(100..=600);
+    let len = case.pick(&[256, 400, 509, any_len]);
+    let layer = Dft { axis: 1, len, inverse: case.flag(), onesided: case.flag() };
+    let [outer, inner] = case.pick(&[[7, 1], [2, 3], [1, 18]]);
+    let dims = [outer, case.pick(&[len, len, len / 2 + 1, len + 9]), inner, case.range(1..=2)];
+    let element = case.element(kind, 1.0)?;
+    let x = case.input(&element, &dims, Values::UNIT)?;
+    case.graph.layer(layer, [x])?;
+    // The results are about as large as this, and errors grow only with the logarithm of the length.
+    let size = (len as f64).powf(if layer.inverse { -0.5 } else { 0.5 });
+    case.finish(Tolerance::FUNCTION.with_terms(size))
 }

@@ -18,6 +18,7 @@
 mod budget;
 mod context;
 mod cost;
+mod custom;
 mod device;
 mod executor;
 mod operation;

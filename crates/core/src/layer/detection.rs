@@ -3,6 +3,60 @@
 use super::operands::{self, Operands};
 use crate::{DataType, Result, Shape, TensorInfo, ensure, invalid};
 
+/// A box whose sides are parallel to the axes.
+///
+/// Its arithmetic is in `f32`, as in other engines, so that an overlap falls on the same side of a threshold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(missing_docs, reason = "each field is the coordinate of the side that it names")]
+pub struct BoundingBox {
+    pub top: f32,
+    pub left: f32,
+    pub bottom: f32,
+    pub right: f32,
+}
+
+impl BoundingBox {
+    /// From any two opposite corners.
+    #[inline]
+    fn from_corners([y1, x1, y2, x2]: [f32; 4]) -> Self {
+        Self { top: y1.min(y2), left: x1.min(x2), bottom: y1.max(y2), right: x1.max(x2) }
+    }
+
+    #[inline]
+    fn from_center([y, x, height, width]: [f32; 4]) -> Self {
+        Self {
+            top: y - height / 2.0,
+            left: x - width / 2.0,
+            bottom: y + height / 2.0,
+            right: x + width / 2.0,
+        }
+    }
+
+    /// `[top, left, bottom, right]`
+    #[inline]
+    pub fn sides(self) -> [f32; 4] {
+        [self.top, self.left, self.bottom, self.right]
+    }
+
+    #[inline]
+    fn area(self) -> f32 {
+        (self.bottom - self.top).max(0.0) * (self.right - self.left).max(0.0)
+    }
+
+    /// The overlap of two boxes. It is zero if either has no area.
+    #[inline]
+    pub fn intersection_over_union(self, other: Self) -> f32 {
+        let intersection = Self {
+            top: self.top.max(other.top),
+            left: self.left.max(other.left),
+            bottom: self.bottom.min(other.bottom),
+            right: self.right.min(other.right),
+        };
+        let shared = intersection.area();
+        if shared > 0.0 { shared / (self.area() + other.area() - shared) } else { 0.0 }
+    }
+}
+
 /// Picks boxes in order of score, dropping those that overlap a picked one of the same image and class.
 ///
 /// The boxes are `[batch, boxes, 4]` and the scores `[batch, classes, boxes]`. The outputs are
@@ -25,6 +79,24 @@ pub struct NonMaxSuppression {
 }
 
 impl NonMaxSuppression {
+    /// The box that four numbers of the first input stand for.
+    #[inline]
+    pub fn bounds(&self, numbers: [f32; 4]) -> BoundingBox {
+        if self.centered { BoundingBox::from_center(numbers) } else { BoundingBox::from_corners(numbers) }
+    }
+
+    /// What is left of a box's score if it has this overlap with a picked box, or `None` if it is dropped.
+    #[inline]
+    pub fn score_after(&self, score: f32, overlap: f32) -> Option<f32> {
+        if overlap > self.iou_threshold {
+            None
+        } else if self.soft_sigma == 0.0 {
+            Some(score)
+        } else {
+            Some(score * (-0.5 * overlap * overlap / self.soft_sigma).exp())
+        }
+    }
+
     pub(super) fn infer(&self, inputs: Operands) -> Result<Vec<TensorInfo>> {
         let [boxes, scores] = inputs.exactly()?;
         operands::real(boxes).and(operands::real(scores))?;
@@ -71,6 +143,30 @@ pub struct DetectionPostProcess {
 }
 
 impl DetectionPostProcess {
+    /// An encoding moves its anchor's centre by fractions of the anchor's size, and scales that size exponentially.
+    #[inline]
+    pub fn decode(&self, encoding: [f32; 4], anchor: [f32; 4]) -> BoundingBox {
+        let [dy, dx, log_height, log_width] =
+            std::array::from_fn(|i| f64::from(encoding[i]) / f64::from(self.scales[i]));
+        let [y, x, height, width] = anchor.map(f64::from);
+        let decoded = [y + dy * height, x + dx * width, log_height.exp() * height, log_width.exp() * width];
+        BoundingBox::from_center(decoded.map(|real| real as f32))
+    }
+
+    /// How boxes are picked: within each class if `regular`, and otherwise once, by their best scores that are
+    /// not NaN.
+    pub fn suppression(&self) -> NonMaxSuppression {
+        let per_class = if self.regular { self.detections_per_class } else { usize::MAX };
+        NonMaxSuppression {
+            max_per_class: per_class.min(self.max_detections),
+            iou_threshold: self.iou_threshold,
+            // This layer keeps a score that equals its threshold, and `NonMaxSuppression` does not.
+            score_threshold: self.score_threshold.next_down(),
+            soft_sigma: 0.0,
+            centered: false,
+        }
+    }
+
     pub(super) fn infer(&self, inputs: Operands) -> Result<Vec<TensorInfo>> {
         let [encodings, scores, anchors] = inputs.exactly()?;
         [encodings, scores, anchors].into_iter().try_for_each(operands::real)?;

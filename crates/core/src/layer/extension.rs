@@ -90,7 +90,7 @@ impl<F> fmt::Debug for Closure<F> {
 
 /// An operator with its own shape rule and arithmetic.
 ///
-/// The reference backend runs it through [`Self::run`]. Another backend can recognise it by downcasting.
+/// The CPU backends run it through [`Self::run`]. Another backend can recognise it by downcasting.
 pub trait CustomLayer: Any + fmt::Debug + Send + Sync {
     /// The operator's name, for people.
     fn name(&self) -> &str;

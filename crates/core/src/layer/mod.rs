@@ -45,7 +45,7 @@ pub use accuracy::OutputRange;
 pub use attention::{Attention, AttentionDims, KeyWindow};
 pub use control::{If, Loop};
 pub use conv::{Conv, Pool, PoolKind, TransposeConv};
-pub use detection::{DetectionPostProcess, NonMaxSuppression};
+pub use detection::{BoundingBox, DetectionPostProcess, NonMaxSuppression};
 pub use elementwise::{BinaryOp, CompareOp, UnaryOp};
 pub use extension::{CustomLayer, Lowering};
 pub use facts::Family;
@@ -63,7 +63,7 @@ pub use recurrence::{Cell, Coupling, Direction, Recurrence, RecurrenceDims, Recu
 pub use reduce::{ArgReduce, Axes, Cumulative, Extreme, Reduce, ReduceOp, TopK};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, Tap};
 pub use rotary::Rotary;
-pub use sample::{GridSample, Outside, RoiAlign, Sampling};
+pub use sample::{GridSample, Outside, RegionAxis, RoiAlign, Sampling};
 pub use update::Update;
 pub use window::{Padding, Window, WindowAxis};
 

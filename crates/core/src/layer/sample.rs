@@ -3,7 +3,7 @@
 use super::operands::{self, Operands};
 use super::resize::kernel_weight;
 use super::{PadMode, Tap};
-use crate::{Result, TensorInfo, ensure, invalid};
+use crate::{Error, ErrorKind, Result, TensorInfo, ensure, invalid};
 
 /// How a [`GridSample`] makes a value between pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,6 +118,25 @@ impl RoiAlign {
     /// The most samples along one side of a bin. A region that needs more is an error at run time.
     pub const MAX_SAMPLES: usize = 1 << 12;
 
+    /// Divides one axis of a region into `bins`. `edges` are its start and end, as the regions' tensor has them.
+    ///
+    /// # Errors
+    /// If a bin needs more than [`Self::MAX_SAMPLES`].
+    #[inline]
+    pub fn region_axis(&self, edges: [f32; 2], bins: usize, image_size: usize) -> Result<RegionAxis> {
+        let pixel_offset = if self.half_pixel { 0.5 } else { 0.0 };
+        let [start, end] = edges.map(|edge| edge * self.spatial_scale - pixel_offset);
+        let region_size = if self.half_pixel { end - start } else { (end - start).max(1.0) };
+        let bin_size = region_size / bins as f32;
+        let samples_per_bin =
+            if self.sampling_ratio > 0 { self.sampling_ratio } else { bin_size.ceil() as usize };
+        if samples_per_bin > Self::MAX_SAMPLES {
+            let message = format!("a region from {start} to {end} is too large to sample");
+            return Err(Error::new(ErrorKind::Input, message));
+        }
+        Ok(RegionAxis { start, bin_size, samples_per_bin, image_size })
+    }
+
     pub(super) fn infer(&self, inputs: Operands) -> Result<TensorInfo> {
         let [x, regions, images] = inputs.exactly()?;
         operands::real(x).and(operands::real(regions)).and(operands::indices(images))?;
@@ -134,5 +153,48 @@ impl RoiAlign {
             }
             _ => Err(invalid!("regions {regions} and indices {images} do not fit {x}")),
         }
+    }
+}
+
+/// A region of a [`RoiAlign`] along one axis of its image, divided into bins that each have evenly spaced samples.
+///
+/// Positions are in pixels, and in `f32` as in ONNX Runtime. That decides the number of samples, which is rounded
+/// up, and the side of the image's border on which each falls.
+#[derive(Clone, Copy, Debug)]
+pub struct RegionAxis {
+    start: f32,
+    bin_size: f32,
+    samples_per_bin: usize,
+    image_size: usize,
+}
+
+impl RegionAxis {
+    /// How many samples each bin has along this axis.
+    #[inline]
+    pub fn samples_per_bin(&self) -> usize {
+        self.samples_per_bin
+    }
+
+    /// The taps of all samples of a bin: two for each.
+    #[inline]
+    pub fn taps(&self, bin: usize) -> impl Iterator<Item = Tap> {
+        let bin_start = self.start + bin as f32 * self.bin_size;
+        (0..self.samples_per_bin).flat_map(move |sample| {
+            let position = bin_start + (sample as f32 + 0.5) * self.bin_size / self.samples_per_bin as f32;
+            self.linear_taps(position.into())
+        })
+    }
+
+    /// The two pixels around a position. One that is more than a pixel outside the image has weights of zero.
+    #[inline]
+    fn linear_taps(&self, position: f64) -> [Tap; 2] {
+        if !(-1.0..=self.image_size as f64).contains(&position) {
+            return [Tap { index: 0, weight: 0.0 }; 2];
+        }
+        let last = self.image_size - 1;
+        let position = position.clamp(0.0, last as f64);
+        let index = position as usize;
+        let fraction = position - index as f64;
+        [Tap { index, weight: 1.0 - fraction }, Tap { index: (index + 1).min(last), weight: fraction }]
     }
 }

@@ -1,11 +1,11 @@
 //! `Resize` and `Upsample`. The [`Resize`] layer does the resampling: these work out each axis's new size and
 //! scale.
 
-use inferrite_core::layer::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
-use inferrite_core::{Extent, Shape, StaticGraph, Tensor, ValueId, ensure, invalid};
+use inferrite_core::layer::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, UnaryOp};
+use inferrite_core::{DataType, Extent, Shape, StaticGraph, Tensor, ValueId, ensure, invalid};
 
 use super::Operator;
-use super::common::{in_wide_floats, listed_axes, shape_from, unless_empty};
+use super::common::{listed_axes, shape_from, unless_empty};
 use crate::node::{Lowered, OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[("Resize", resize), ("Upsample", upsample)];
@@ -217,7 +217,32 @@ fn add_resize(graph: &mut StaticGraph, x: ValueId, mut resize: Resize) -> Lowere
     }
     let blends_elements = matches!(resize.interpolation, Interpolation::Linear | Interpolation::Cubic(_));
     if blends_elements && !graph.dtype(x).is_float() {
-        return in_wide_floats(graph, x, |graph, x| graph.layer(resize, [x]));
+        return blend_integers(graph, x, resize);
     }
     graph.layer(resize, [x])
+}
+
+/// As in ONNX Runtime, integers are interpolated in `f32`, and then rounded if the resize antialiases and truncated
+/// if not. It has no resize of 64-bit integers, for which this takes `f64`.
+fn blend_integers(graph: &mut StaticGraph, x: ValueId, resize: Resize) -> Lowered {
+    /// More than the relative error of an interpolation in `f32`.
+    const MARGIN: f32 = 1.0 / (1 << 20) as f32;
+    /// Keeps the margin of a large number from reaching the next integer.
+    const MAX_MARGIN: f32 = 0.25;
+
+    let dtype = graph.dtype(x);
+    let rounds = resize.antialias;
+    let reals = graph.cast(x, if dtype.size() < 8 { DataType::F32 } else { DataType::F64 })?;
+    let y = graph.layer(resize, [reals])?;
+    // Without a margin, a blend of equal pixels could come out just under their value, and be truncated.
+    let y = if rounds {
+        graph.unary(UnaryOp::Round, y)?
+    } else if dtype.size() <= 2 {
+        graph.scale(y, 1.0 + MARGIN)?
+    } else {
+        let margin = graph.scale(y, MARGIN)?;
+        let margin = graph.clamp(margin, -MAX_MARGIN, MAX_MARGIN)?;
+        graph.add(y, margin)?
+    };
+    graph.cast(y, dtype)
 }

@@ -15,17 +15,21 @@
 pub(crate) mod arg_reduce;
 mod combiner;
 mod cumulative;
+pub(crate) mod detection;
 mod elementwise;
 pub(crate) mod encoding;
+mod fourier;
 mod function;
 pub(crate) mod indexing;
 mod layer_norm;
 mod movement;
+mod non_zero;
 pub(crate) mod pad;
 pub(crate) mod pool;
 mod reduce;
 pub(crate) mod resize;
 pub(crate) mod rotary;
+pub(crate) mod sample;
 mod sequence;
 mod softmax;
 mod top_k;
@@ -38,14 +42,18 @@ use inferrite_core::backend::{Context, Operation, Prepared, RowWise, Unsupported
 use inferrite_core::{Layer, Result};
 
 pub(crate) use self::function::function;
+use self::sample::SamplingChain;
 use self::workload::{LayerContext, LayerWorkload};
 use crate::cpu::CpuModel;
 
 /// How many layers at the start of a chain run as one workload: an addition and the normalisation after it, a
-/// concatenation and its update, several elementwise layers, or else the first layer alone.
+/// concatenation and its update, a conversion and its resize, a sampling layer and its transposes, several
+/// elementwise layers, or else the first layer alone.
 pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
-    if layer_norm::fuses_addition(chain) || update::fuses_concat(chain) {
+    if layer_norm::fuses_addition(chain) || update::fuses_concat(chain) || resize::fuses_conversion(chain) {
         2
+    } else if let Some(sampling) = SamplingChain::leading(chain) {
+        sampling.layer_count()
     } else {
         elementwise::claim(chain)
     }
@@ -53,6 +61,9 @@ pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
 
 /// Makes the workload for one supported layer, or for a chain that was [claimed](claim).
 pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<'_>) -> Result<Prepared> {
+    if let Layer::Custom(custom) = chain[0].layer {
+        return Prepared::custom(custom, &chain[0]);
+    }
     let layer_context = LayerContext {
         cpu,
         executor: context.executor,
@@ -74,8 +85,11 @@ pub(crate) fn create_row_wise(cpu: &CpuModel, chain: &[Operation<'_>]) -> Option
     layer_norm::create_row_wise(cpu, norm, chain)
 }
 
-/// A chain's last layer tells its kind: a fused addition comes before its normalisation.
+/// But for sampling, a chain's last layer tells its kind: a fused addition comes before its normalisation.
 fn workload_for(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerWorkload> {
+    if let Some(sampling) = SamplingChain::leading(chain) {
+        return sampling.create(context);
+    }
     let last = &chain[chain.len() - 1];
     match last.layer {
         Layer::Reduce(layer) => reduce::create(context, layer.op, layer.axes, last),
@@ -86,7 +100,11 @@ fn workload_for(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerW
         Layer::LayerNorm(layer) => layer_norm::create(context, layer, chain),
         Layer::Rotary(layer) => rotary::create(context, layer, last),
         Layer::Pool(layer) => pool::create(context, layer, last),
-        Layer::Resize(layer) => resize::create(context, layer, last),
+        Layer::Resize(layer) => resize::create(context, layer, chain),
+        Layer::Dft(layer) => fourier::create(context, layer, last),
+        Layer::NonZero => Ok(non_zero::create(context, last)),
+        Layer::NonMaxSuppression(layer) => detection::suppression(context, *layer, last),
+        Layer::DetectionPostProcess(layer) => detection::post_process::create(context, *layer, last),
         Layer::Transpose(layer) => Ok(transpose::create(context, layer, last)),
         Layer::Broadcast(_) => Ok(movement::broadcast(context, last)),
         Layer::Slice(axes) => Ok(movement::slice(context, axes, last)),

@@ -129,8 +129,8 @@ impl<'a> Sequence<'a> {
         Ok(result)
     }
 
-    /// Adds an elementwise layer that runs in one loop with the next, which must be elementwise, have the same
-    /// shape, and be the only reader of its result.
+    /// Adds a layer that runs in one workload with the next, which must be the only reader of its result. The two
+    /// must be a chain that the backend [claims](super::claim), such as elementwise layers of one shape.
     pub fn add_fused<'b>(
         &mut self,
         layer: impl Into<Layer>,
@@ -152,15 +152,7 @@ impl<'a> Sequence<'a> {
 
     /// Adds a conversion, unless `x` has this type.
     pub fn convert(&mut self, x: &Buffer, to: &ElementType) -> Result<Buffer> {
-        if x.info.element() == to {
-            return Ok(x.clone());
-        }
-        let layer = match (&x.info.element().quantization, &to.quantization) {
-            (_, Some(_)) => Layer::Quantize(to.clone()),
-            (Some(_), None) => Layer::Dequantize(to.dtype),
-            (None, None) => Layer::Cast(to.dtype),
-        };
-        self.add(layer, [x])
+        conversion(x.info.element(), to).map_or_else(|| Ok(x.clone()), |layer| self.add(layer, [x]))
     }
 
     /// Makes one workload of the queued layers, if there are any, and gives its result a place.
@@ -193,6 +185,16 @@ impl<'a> Sequence<'a> {
     }
 }
 
+/// The layer that converts between two types, if they differ.
+pub(super) fn conversion(from: &ElementType, to: &ElementType) -> Option<Layer> {
+    match (&from.quantization, &to.quantization) {
+        _ if from == to => None,
+        (_, Some(_)) => Some(Layer::Quantize(to.clone())),
+        (Some(_), None) => Some(Layer::Dequantize(to.dtype)),
+        (None, None) => Some(Layer::Cast(to.dtype)),
+    }
+}
+
 /// The first `buffer_bytes` of the scratch hold the results of all parts but the last.
 fn run_parts(
     parts: &[Part],
@@ -218,14 +220,20 @@ fn run_parts(
     Ok(())
 }
 
-/// Converts a layer's inputs to their [`compute_type`], runs it on that, and converts its result back.
+/// Converts a layer's inputs to their [`compute_type`], runs it on that, and converts its result back. Integers
+/// among the inputs of a layer on real numbers are indices, and stay as they are.
 pub(super) fn widened(context: LayerContext, operation: &Operation<'_>) -> Result<LayerWorkload> {
+    let is_real = operation.input(0).info.is_real();
     let wide = compute_type(operation.input(0).info).into();
     let mut sequence = Sequence::new(context, operation);
     let mut inputs = Vec::new();
     for index in 0..operation.inputs.len() {
         let input = sequence.optional_input(index);
-        inputs.push(input.map(|input| sequence.convert(&input, &wide)).transpose()?);
+        let widen = |input: Buffer| match is_real && !input.info.is_real() {
+            true => Ok(input),
+            false => sequence.convert(&input, &wide),
+        };
+        inputs.push(input.map(widen).transpose()?);
     }
     let result = sequence.add(operation.layer.clone(), &inputs)?;
     sequence.finish("widened", &result)

@@ -8,8 +8,10 @@ use inferrite_core::backend::{
     Buffers, Executor, Implementation, Operation, Precision, Prepared, Record, TableBudget, Workload,
 };
 use inferrite_core::{DataType, Result, ValueId};
+use inferrite_kernels::copy::{self, Strided};
 use inferrite_kernels::{Isa, MatMut, RegionOrigin, RegionSize};
 
+use super::encoding::EncodedElement;
 use crate::cpu::CpuModel;
 use crate::parallel::Split;
 
@@ -134,6 +136,14 @@ impl LayerWorkload {
         })
     }
 
+    /// For a layer that has nothing to read, and whose results are then all zero bytes.
+    pub fn zeros(operation: &Operation<'_>) -> Self {
+        Self::new("zeros", operation, 0, |buffers, _| {
+            buffers.outputs.iter_mut().for_each(|output| output.fill(0));
+            Ok(())
+        })
+    }
+
     pub fn into_prepared(self, isa: Isa) -> Prepared {
         let Self { algorithm, arithmetic, reads, scratch_bytes, workload } = self;
         let record =
@@ -146,6 +156,11 @@ impl LayerWorkload {
 pub(super) fn as_rows(output: &mut [u8], rows: usize) -> MatMut<'_, u8> {
     let row_bytes = output.len().checked_div(rows).unwrap_or(0);
     MatMut::new(output, rows, row_bytes)
+}
+
+/// Fills `to` with copies of an element.
+pub(super) fn fill_with(isa: Isa, element: EncodedElement, to: &mut [u8]) {
+    copy::repeat(isa, element.bytes().len(), Strided::same(element.bytes()), as_rows(to, 1));
 }
 
 /// Runs `task` on each region of `output`.

@@ -7,19 +7,25 @@
 //! |---|---|
 //! | Each output element is one of the input's | [`nearest`] copies them, whatever their type |
 //! | One axis changes, or two neighbouring ones | [`separable`] interpolates in `f32` |
-//! | Any other | A [`Sequence`] of resizes along one axis each |
+//! | Any other | A [`Sequence`] of resizes along one or two axes each |
+//!
+//! Interpolation converts only the rows that it reads, so it takes in a conversion to `f32` before it.
 
+mod corners;
+mod lines;
 mod nearest;
 mod separable;
+mod strips;
 
 use inferrite_core::backend::{Operation, Unsupported};
 use inferrite_core::layer::{Coordinates, Interpolation, Resize, ResizeAxis};
-use inferrite_core::{DataType, Result};
+use inferrite_core::{DataType, Layer, Result};
 use inferrite_kernels::resample::{Tap, Taps};
 
-use super::encoding;
-use super::sequence::Sequence;
+use super::encoding::{self, EncodedElement};
+use super::sequence::{self, Sequence};
 use super::workload::{LayerContext, LayerWorkload};
+use crate::ranges::divide;
 
 pub(crate) fn check(resize: &Resize, operation: &Operation<'_>) -> Result<(), Unsupported> {
     /// Bounds the table of an axis's taps, and keeps their indices within `u32`.
@@ -29,28 +35,41 @@ pub(crate) fn check(resize: &Resize, operation: &Operation<'_>) -> Result<(), Un
     let value = resize.axes.iter().map(|axis| axis.len.get().max(x.shape()[axis.axis])).max().unwrap_or(0);
     if value > LIMIT {
         Err(Unsupported::Limit { what: "the size of a resized dimension", value, limit: LIMIT })
-    } else if only_copies(resize, operation) {
-        Ok(())
-    } else if x.is_real() {
+    } else if !only_copies(resize, operation) {
         encoding::check_arithmetic(operation)
+    } else if crops(resize) {
+        // The fill value must be encoded.
+        encoding::of(x).map(drop)
     } else {
-        // Integers are only ever resized by nearest neighbours, which is a plain copy unless the layer also crops.
-        Err(Unsupported::element("cropped input", x))
+        Ok(())
     }
 }
 
-/// Whether each output element is one of the input's, bit for bit. A crop may also give the fill value.
+/// Whether each output element is one of the input's, bit for bit, or else the fill value.
 fn only_copies(resize: &Resize, operation: &Operation<'_>) -> bool {
     matches!(resize.interpolation, Interpolation::Nearest(_))
         && operation.input(0).info.element() == operation.output().info.element()
-        && !resize.axes.iter().any(|axis| matches!(axis.coordinates, Coordinates::Crop(..)))
 }
 
+fn crops(resize: &Resize) -> bool {
+    resize.axes.iter().any(|axis| matches!(axis.coordinates, Coordinates::Crop(..)))
+}
+
+/// Whether a chain starts with a conversion to `f32`, and a resize that interpolates its result.
+pub(super) fn fuses_conversion(chain: &[Operation<'_>]) -> bool {
+    let [conversion, Operation { layer: Layer::Resize(resize), .. }, ..] = chain else { return false };
+    matches!(conversion.layer, Layer::Cast(DataType::F32) | Layer::Dequantize(DataType::F32))
+        && encoding::of(conversion.input(0).info).is_ok()
+        && !matches!(resize.interpolation, Interpolation::Nearest(_))
+}
+
+/// `chain` is the resize, after any conversion that it takes in.
 pub(super) fn create(
     context: LayerContext,
     resize: &Resize,
-    operation: &Operation<'_>,
+    chain: &[Operation<'_>],
 ) -> Result<LayerWorkload> {
+    let operation = &Operation { inputs: chain[0].inputs.clone(), ..chain[chain.len() - 1].clone() };
     let mut changed = Vec::new();
     for axis in &resize.axes {
         let axis = AxisTaps::new(context, resize, *axis, operation.input(0).info.shape()[axis.axis])?;
@@ -61,7 +80,11 @@ pub(super) fn create(
     changed.sort_by_key(AxisTaps::index);
 
     if only_copies(resize, operation) {
-        return Ok(nearest::create(context, &changed, operation));
+        let fill = match crops(resize) {
+            true => Some(EncodedElement::new(resize.fill, encoding::of(operation.output().info)?)),
+            false => None,
+        };
+        return Ok(nearest::create(context, &changed, fill, operation));
     }
     let is_separable = match &changed[..] {
         [] | [_] => true,
@@ -81,12 +104,22 @@ fn axis_by_axis(
     mut changed: Vec<AxisTaps>,
     operation: &Operation<'_>,
 ) -> Result<LayerWorkload> {
-    // With the axes that shrink first, no buffer is larger than both the input and the output.
-    changed.sort_by_key(|axis| axis.output_len() > axis.input_len);
+    // With the axes that shrink first, no buffer is larger than both the input and the output. Inner axes cost the
+    // most, so they come where the tensor is smallest.
+    let grows = |axis: &AxisTaps| axis.output_len > axis.input_len;
+    changed.sort_by_key(|axis| (grows(axis), if grows(axis) { !axis.index() } else { axis.index() }));
     let mut sequence = Sequence::new(context, operation);
-    let mut x = sequence.convert(&sequence.input(), &DataType::F32.into())?;
-    for axis in changed {
-        x = sequence.add(Resize { axes: vec![axis.settings], ..resize.clone() }, [&x])?;
+    let mut x = sequence.input();
+    if let Some(conversion) = sequence::conversion(operation.input(0).info.element(), &DataType::F32.into()) {
+        x = sequence.add_fused(conversion, [&x])?;
+    }
+    let mut rest = &changed[..];
+    while !rest.is_empty() {
+        let is_pair = matches!(rest, [first, second, ..] if first.index().abs_diff(second.index()) == 1);
+        let (axes, later) = rest.split_at(if is_pair { 2 } else { 1 });
+        x = sequence
+            .add(Resize { axes: axes.iter().map(|axis| axis.settings).collect(), ..resize.clone() }, [&x])?;
+        rest = later;
     }
     sequence.finish("axis by axis", &x)
 }
@@ -95,6 +128,7 @@ fn axis_by_axis(
 struct AxisTaps {
     settings: ResizeAxis,
     input_len: usize,
+    output_len: usize,
     taps: Taps,
 }
 
@@ -107,7 +141,8 @@ impl AxisTaps {
             let taps = resize.taps(&settings, input_len, output).into_iter();
             taps.map(|tap| Tap { index: tap.index as u32, weight: tap.weight as f32 })
         };
-        Ok(Self { settings, input_len, taps: Taps::new((0..settings.len.get()).map(taps_of)) })
+        let output_len = settings.len.get();
+        Ok(Self { settings, input_len, output_len, taps: Taps::new((0..output_len).map(taps_of)) })
     }
 
     /// Which of the tensor's axes this is.
@@ -115,12 +150,19 @@ impl AxisTaps {
         self.settings.axis
     }
 
-    fn output_len(&self) -> usize {
-        self.settings.len.get()
+    /// How many taps all outputs have together.
+    fn tap_count(&self) -> usize {
+        (0..self.output_len).map(|output| self.taps.of(output).len()).sum()
+    }
+
+    /// For an output row of a batch of images of this height: its image's first input row, and its taps.
+    fn taps_in_batch(&self, row: usize) -> (usize, &[Tap]) {
+        let (image, row) = divide(row, self.output_len);
+        (image * self.input_len, self.taps.of(row))
     }
 
     fn is_identity(&self) -> bool {
         let keeps = |position: usize| self.taps.of(position) == [Tap { index: position as u32, weight: 1.0 }];
-        self.output_len() == self.input_len && (0..self.input_len).all(keeps)
+        self.output_len == self.input_len && (0..self.input_len).all(keeps)
     }
 }
