@@ -176,11 +176,13 @@ fn axis_taps<S: SimdToken, const TAPS: usize>(
     const FAR: f32 = 1.5 * MAX_EXTENT as f32;
 
     let (zero, half, one) = (s.splat(0.0), s.splat(0.5), s.splat(1.0));
-    let is_number = coordinate.equals(coordinate);
-    let coordinate = clamp(s, S::F32::select(is_number, coordinate, zero), -FAR, FAR);
     let last = extent - 1.0;
     // The pixels between the coordinates -1 and 1.
     let span = if grid.align_corners { last } else { extent };
+    // An infinite coordinate has no position either, if the span is zero.
+    let offset = coordinate * s.splat(span);
+    let is_number = offset.equals(offset);
+    let coordinate = clamp(s, S::F32::select(is_number, coordinate, zero), -FAR, FAR);
 
     // Near halfway between two pixels, rounding errors decide which is nearest. These are ONNX Runtime's.
     let position = match grid.align_corners {

@@ -137,14 +137,12 @@ impl Picker {
         others: Range<usize>,
     ) -> Option<f32> {
         let bounding_box = |[top, left, bottom, right]: [f32; 4]| BoundingBox { top, left, bottom, right };
-        if !others.is_empty() {
-            // Under a negative threshold, even boxes that are apart suppress each other.
-            self.rule.score_after(1.0, 0.0)?;
-        }
+        // Under a negative threshold, even boxes that are apart suppress each other.
+        let regardless = if self.rule.iou_threshold < 0.0 { u32::MAX } else { 0 };
         for part in cut_at_multiples(others, GROUP_LEN) {
             let group = &picked[part.start / GROUP_LEN];
             let wanted = u32::MAX >> (GROUP_LEN - part.len()) << (part.start % GROUP_LEN);
-            let mut met = boxes::meeting(self.isa, group, &sides) & wanted;
+            let mut met = (boxes::meeting(self.isa, group, &sides) | regardless) & wanted;
             while met != 0 {
                 let other = bounding_box(group.each_ref().map(|list| list[met.trailing_zeros() as usize]));
                 score = self.rule.score_after(score, other.intersection_over_union(bounding_box(sides)))?;
