@@ -112,9 +112,6 @@ pub(crate) fn blend<S: SimdToken>(
     to: &mut [f32],
     tap: impl Fn(usize, usize) -> Option<(usize, f32)>,
 ) {
-    /// This many vectors share the work of finding a tap, and hide the latency of each other's sums.
-    const VECTORS: usize = 4;
-
     let nothing = s.splat(if pooling == Pooling::Max { f32::NEG_INFINITY } else { 0.0 });
     macro_rules! for_each_tap {
         ($start:ident, $weight:ident => $body:expr) => {
@@ -129,19 +126,26 @@ pub(crate) fn blend<S: SimdToken>(
         };
     }
     let mut done = 0;
-    while done + VECTORS * S::LANES <= to.len() {
-        let mut pooled = [nothing; VECTORS];
-        for_each_tap!(start, weight => {
-            let from = &from[start + done..][..VECTORS * S::LANES];
-            for (index, pooled) in pooled.iter_mut().enumerate() {
-                *pooled = include::<S>(pooling, *pooled, s.load(&from[index * S::LANES..]), weight);
+    // Several vectors share the work of finding a tap, and hide the latency of each other's sums.
+    macro_rules! in_steps_of {
+        ($vectors:literal) => {
+            while done + $vectors * S::LANES <= to.len() {
+                let mut pooled = [nothing; $vectors];
+                for_each_tap!(start, weight => {
+                    let from = &from[start + done..][..$vectors * S::LANES];
+                    for (index, pooled) in pooled.iter_mut().enumerate() {
+                        *pooled = include::<S>(pooling, *pooled, s.load(&from[index * S::LANES..]), weight);
+                    }
+                });
+                for pooled in pooled {
+                    pooled.store(&mut to[done..]);
+                    done += S::LANES;
+                }
             }
-        });
-        for pooled in pooled {
-            pooled.store(&mut to[done..]);
-            done += S::LANES;
-        }
+        };
     }
+    in_steps_of!(4);
+    in_steps_of!(2);
     let (from, to) = (&from[done..], &mut to[done..]);
     lanes!(s, to.len(), at => {
         let mut pooled = nothing;

@@ -229,6 +229,10 @@ fn spectra() {
         &["f32[1,8,1] ~0", "f32[4] 1 2 3 4"],
         "f32[1,2,3,2] 3.25 0 0.25 4 -8.75 0 3.5 0 3.5 3.5 -5.5 0",
     );
+    // Frames with gaps between them, and a step that is never taken.
+    let signal = "f32[1,7,1] 1 2 3 4 5 6 8";
+    check(Stft { frame_len: 2, step: 5, onesided: true }, &[signal], "f32[1,2,2,2] 3 0 -1 0 14 0 -2 0");
+    check(Stft { frame_len: 2, step: usize::MAX / 4, onesided: true }, &[signal], "f32[1,1,2,2] 3 0 -1 0");
     check(
         Rfft2d { lengths: [2, 4] },
         &["f32[1,3,3] ~0"],

@@ -1,7 +1,7 @@
 //! Interpolation along one axis or two neighbouring ones, which are called the height and the width here.
 //!
-//! [`lines`] does the width first, [`strips`] the height, and [`corners`](super::corners) both at once. They round
-//! differently, so the choice between them follows from the shapes alone, and is the same on every machine.
+//! [`lines`] does the width first, [`strips`] the height, and [`Corners`] both at once. They round differently, so the
+//! choice between them follows from the shapes alone, and is the same on every machine.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::Operation;

@@ -64,7 +64,10 @@ pub(super) struct SamplingChain<'a, 'b> {
 impl<'a, 'b> SamplingChain<'a, 'b> {
     /// The one that a chain starts with, if any.
     pub fn leading(chain: &'a [Operation<'b>]) -> Option<Self> {
-        let transposes = |operation: &Operation<'_>, wanted: fn(usize) -> Transpose| matches!(operation.layer, Layer::Transpose(found) if *found == wanted(found.sources.len()));
+        let transposes = |operation: &Operation<'_>, wanted: fn(usize) -> Transpose| match operation.layer {
+            Layer::Transpose(found) => *found == wanted(found.sources.len()),
+            _ => false,
+        };
         let before = chain.first().filter(|first| transposes(first, Transpose::to_channels_last));
         let (sample, rest) = chain[usize::from(before.is_some())..].split_first()?;
         let reads_planes = match sample.layer {
