@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use inferrite::layer::{
-    Attention, Axes, BinaryOp, Cell, Conv, Coupling, Direction, Formula, Gather, LayerNorm, Loop, MatMul,
-    Padding, Pool, PoolKind, Recurrence, Reduce, ReduceOp, Softmax, Transpose, UnaryOp, Window,
+    Attention, Axes, BinaryOp, Cell, Conv, Coordinates, Coupling, CustomLayer, DetectionPostProcess, Dft,
+    Direction, Formula, Gather, GridSample, Interpolation, LayerNorm, Loop, MatMul, Outside, Padding, Pool,
+    PoolKind, Recurrence, Reduce, ReduceOp, Resize, RoiAlign, Sampling, Softmax, Transpose, UnaryOp, Window,
 };
 use inferrite::{
-    DataType, Dim, Engine, Graph, GraphBuilder, Layer, Result, Tensor, TensorInfo, TensorMut, ValueId,
+    DataType, Dim, Engine, Graph, GraphBuilder, Layer, Result, Tensor, TensorInfo, TensorMut, TensorView,
+    ValueId, core,
 };
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -126,9 +128,75 @@ fn main() -> Result<()> {
         (0..3).try_for_each(|_| runner.run_reusing(&[images[0].view()], &mut outputs))?;
         assert_eq!(ALLOCATIONS.load(Ordering::Relaxed) - before, 0, "allocations for reused outputs");
     }
+    sampling_and_searching()?;
     #[cfg(feature = "tflite")]
     signatures_take_turns()?;
     println!("a warm run allocates nothing");
+    Ok(())
+}
+
+/// A custom layer that allocates nothing itself.
+#[derive(Debug)]
+struct Duplicate;
+
+impl CustomLayer for Duplicate {
+    fn name(&self) -> &str {
+        "Duplicate"
+    }
+
+    fn infer(&self, inputs: &[Option<&TensorInfo>]) -> core::Result<Vec<TensorInfo>> {
+        Ok(inputs.iter().flatten().copied().cloned().collect())
+    }
+
+    fn run(&self, inputs: &[Option<TensorView>], outputs: &mut [TensorMut]) -> core::Result<()> {
+        inputs.iter().flatten().zip(outputs).for_each(|(x, y)| y.bytes_mut().copy_from_slice(x.bytes()));
+        Ok(())
+    }
+}
+
+/// The layers that resize, sample, transform and search `[1, 400, 20, 2]`, and a custom one.
+fn sampling_and_searching() -> Result<()> {
+    let mut b = GraphBuilder::new();
+    let x = b.input("x", DataType::F32, [1, 400, 20, 2].map(Dim::from));
+    let boxes = b.layer(Layer::Reshape(vec![1, -1, 4]), [x]);
+    let regions = b.layer(Layer::Reshape(vec![-1, 4]), [x]);
+    let scores = b.layer(Layer::Reshape(vec![1, 4, -1]), [x]);
+    let images = b.constant(Tensor::from_slice(&[4000], &[0; 4000])?);
+    let sample =
+        GridSample { interpolation: Sampling::Linear, outside: Outside::Zeros, align_corners: false };
+    let align =
+        RoiAlign { output: [1, 1], sampling_ratio: 1, spatial_scale: 1.0, half_pixel: true, max: false };
+    let detect = DetectionPostProcess {
+        max_detections: 10,
+        classes_per_detection: 1,
+        detections_per_class: 10,
+        classes: 4,
+        score_threshold: 0.1,
+        iou_threshold: 0.5,
+        scales: [1.0; 4],
+        regular: false,
+    };
+    let layers: [(Layer, &[ValueId]); 9] = [
+        (Resize::image([50, 9], Interpolation::Linear, Coordinates::HalfPixel).into(), &[x]),
+        (sample.into(), &[x, x]),
+        (align.into(), &[x, regions, images]),
+        (Dft { axis: 1, len: 397, inverse: false, onesided: false }.into(), &[x]),
+        (detect.suppression().into(), &[boxes, scores]),
+        (detect.into(), &[boxes, boxes, regions]),
+        (DetectionPostProcess { regular: true, ..detect }.into(), &[boxes, boxes, regions]),
+        (Layer::NonZero, &[x]),
+        (Layer::Custom(Arc::new(Duplicate)), &[x]),
+    ];
+    for (index, (layer, inputs)) in layers.into_iter().enumerate() {
+        let result = b.node(layer, inputs.iter().copied())[0];
+        b.output(format!("y{index}"), result);
+    }
+    let mut runner = Engine::builder().backends(["simd"]).threads(3).build(b.finish()?)?.runner();
+    let (x, mut outputs) = (noise(&[1, 400, 20, 2]), Vec::new());
+    (0..2).try_for_each(|_| runner.run_reusing(&[x.view()], &mut outputs))?;
+    let before = ALLOCATIONS.load(Ordering::Relaxed);
+    (0..2).try_for_each(|_| runner.run_reusing(&[x.view()], &mut outputs))?;
+    assert_eq!(ALLOCATIONS.load(Ordering::Relaxed) - before, 0, "allocations in sampling and searching");
     Ok(())
 }
 

@@ -112,8 +112,16 @@ impl Backend for Simd {
 
     /// Only products gain from `f16`. Other layers may have to convert it, so they just pass it on.
     fn narrowing(&self, operation: &Operation<'_>) -> Narrowing {
+        use Layer::{DetectionPostProcess, Dft, GridSample, NonMaxSuppression, RoiAlign};
+
         let is_product = operation.layer.multiplies_matrices();
-        if is_product && products::is_faster_in_half(&self.cpu, operation) {
+        // Coordinates need more bits than `f16` has, and a spectrum more range.
+        if matches!(
+            operation.layer,
+            GridSample(_) | RoiAlign(_) | NonMaxSuppression(_) | DetectionPostProcess(_) | Dft(_)
+        ) {
+            Narrowing::Declined
+        } else if is_product && products::is_faster_in_half(&self.cpu, operation) {
             Narrowing::Gains
         } else if !is_product && support::check(operation).is_ok() {
             Narrowing::FollowsInputs

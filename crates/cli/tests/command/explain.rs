@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fixture::{Folder, Outcome, npy};
-use crate::onnx_file::{HOSTILE_NAME, dense_model};
+use crate::onnx_file::{FLOAT, HOSTILE_NAME, dense_model, field, input, integer, model_file, node, output};
 
 #[test]
 fn bench_gives_ordered_percentiles() {
@@ -22,9 +22,19 @@ fn bench_gives_ordered_percentiles() {
 #[test]
 fn a_fallback_is_explained_and_can_be_forbidden() {
     let folder = Folder::new();
-    folder.write("rare.onnx", &dense_model("NonZero"));
+    // The `simd` backend does not compute in `f64`.
+    let cast_to = |element| field(5, &[field(1, b"to"), integer(3, element)].concat());
+    let nodes = [
+        node("Cast", &["in/x:0"], "wide", &cast_to(11)),
+        node("Atan", &["wide"], "angle", &field(3, b"last")),
+        node("Cast", &["angle"], "out:0", &cast_to(FLOAT)),
+    ];
+    folder.write(
+        "rare.onnx",
+        &model_file(&[nodes.concat(), input("in/x:0", FLOAT, "batchx2"), output("out:0")]),
+    );
     let layers = folder.json("inspect rare.onnx")["layers"].take();
-    let last = layers.as_array().unwrap().iter().find(|layer| layer["op"] == "NonZero").unwrap();
+    let last = layers.as_array().unwrap().iter().find(|layer| layer["op"] == "Atan").unwrap();
     assert_eq!(
         [&last["name"], &last["backend"], &last["declined"][0]["backend"]],
         ["last", "reference", "simd"]

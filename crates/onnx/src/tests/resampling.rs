@@ -74,3 +74,22 @@ fn a_grid_is_rounded_before_its_nearest_pixel_is_picked() {
     let y = run_node(20, node("y = GridSample x grid").with("mode", "nearest"), [x, grid]);
     assert_eq!(y, floats(&[1, 1, 1, 2], &[1.0, 2.0]));
 }
+
+/// Resizes a row of integers linearly.
+fn blended<T: inferrite_core::Element>(row: &[T], len: i64, antialias: i64) -> Vec<T> {
+    let resize = node("y = Resize x _ _ sizes").with("mode", "linear").with("antialias", antialias);
+    run_node(19, resize, [tensor(&[1, row.len()], row), ints(&[1, len])]).values().unwrap().to_vec()
+}
+
+#[test]
+fn integers_are_truncated_unless_the_resize_antialiases() {
+    assert_eq!(blended(&[0u8, 7], 4, 0), [0, 1, 5, 7]);
+    assert_eq!(blended(&[0i32, -7], 4, 0), [0, -1, -5, -7]);
+    assert_eq!(blended(&[0u8, 7], 4, 1), [0, 2, 5, 7]);
+}
+
+#[test]
+fn equal_integers_keep_their_value() {
+    assert_eq!(blended(&[255u8; 7], 45, 0), [255; 45]);
+    assert_eq!(blended(&[-3_000_001i32; 7], 45, 0), [-3_000_001; 45]);
+}
