@@ -94,6 +94,50 @@ fn channels_are_scaled_on_their_way_into_a_pointwise_convolution() {
     for_all(24, generate, is_one_workload);
 }
 
+/// The property that a case gives the reference's outputs on every tier, after the runtime's rewrites.
+fn is_right(case: &Case) -> TestCaseResult {
+    let expected = case.expected()?;
+    subjects::simd().iter().try_for_each(|subject| {
+        check_engine(&subject.name, &engine(case, &[subject], Passes::On)?, case, &expected)
+    })
+}
+
+/// A depthwise layer reads whole lines, which a block of scaled pixels is not.
+#[test]
+fn a_gate_may_come_before_a_depthwise_layer_of_one_tap() {
+    let generate = |case: &mut Case| {
+        let x = images(case, Kind::F32, &[2, 130], 32)?;
+        let gate = case.floats(&[32])?;
+        let gated = case.op(BinaryOp::Mul, x, gate)?;
+        convolve(case, gated, 1, 32, 32)?;
+        finish(case)
+    };
+    for_all(2, generate, is_right);
+}
+
+#[test]
+fn a_subnormal_number_still_guards_a_logarithm_after_a_product() {
+    const GUARD: f32 = 1e-38;
+
+    for guard in 0..4 {
+        let generate = |case: &mut Case| {
+            let silence = case.feed(Tensor::from_slice(&[1, 2, 2, 3], &[0f32; 12])?);
+            let filter = case.weights(&[4, 1, 1, 3])?;
+            let conv = Conv { window: Window::new(&[1, 1], Padding::Valid), groups: 1 };
+            let y = case.graph.layer(conv, [silence, filter])?;
+            let guarded = match guard {
+                0 => case.graph.add(y, GUARD)?,
+                1 => case.graph.clamp(y, GUARD, f32::INFINITY)?,
+                2 => case.apply(UnaryOp::Linear { scale: 2.0, offset: GUARD }, y)?,
+                _ => case.graph.add(y, GUARD.ln()).and_then(|y| case.apply(UnaryOp::Exp, y))?,
+            };
+            case.apply(UnaryOp::Log, guarded)?;
+            finish(case)
+        };
+        for_all(1, generate, is_right);
+    }
+}
+
 #[test]
 fn convolutions_write_their_parts_of_a_concatenation_in_place() {
     let generate = |case: &mut Case| {

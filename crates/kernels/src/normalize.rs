@@ -116,12 +116,13 @@ impl Normalization<'_> {
     }
 }
 
-/// Writes the mean of each column of a dense matrix, and the sum of its squared distances from that mean.
-pub fn column_moments(isa: Isa, from: &[f32], means: &mut [f32], squares: &mut [f32]) {
+/// Writes the mean of each column of a dense matrix, and the sum of its squared distances from that mean. Unless
+/// it is to `center` them, the means are zero.
+pub fn column_moments(isa: Isa, center: bool, from: &[f32], means: &mut [f32], squares: &mut [f32]) {
     let width = means.len();
     let rows = from.len() / width;
     dispatch!(isa, move s => lanes!(s, width, at => {
-        let mean = sum_column(Sum, at, from, rows, width) / s.splat(rows as f32);
+        let mean = if center { sum_column(Sum, at, from, rows, width) / s.splat(rows as f32) } else { s.splat(0.0) };
         at.store(mean, means);
         at.store(sum_column(Squares(mean), at, from, rows, width), squares);
     }));

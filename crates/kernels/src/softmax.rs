@@ -140,10 +140,10 @@ fn group_of_rows<S: SimdToken>(
     }
 
     data.continue_in_place();
-    to_normalizers(s, &mut sums[..rows.next_multiple_of(S::LANES)], log);
-    let least_power = least_power(s, len);
-    for (row, &normalizer) in sums[..rows].iter().enumerate() {
-        let normalizer = s.splat(normalizer);
+    let mut normalizers = sums;
+    to_normalizers(s, &mut normalizers[..rows.next_multiple_of(S::LANES)], log);
+    for row in 0..rows {
+        let (normalizer, least_power) = (s.splat(normalizers[row]), least_power(s, s.splat(sums[row])));
         data.part(row * len, len).map(
             s,
             0.0,
@@ -153,10 +153,10 @@ fn group_of_rows<S: SimdToken>(
     }
 }
 
-/// The least power that is sure to stay a normal number when it is divided by the sum of `len` powers.
+/// The least power that is sure to stay a normal number when it is divided by `sum`, whatever the rounding.
 #[inline(always)]
-fn least_power<S: SimdToken>(s: S, len: usize) -> S::F32 {
-    s.splat(f32::MIN_POSITIVE * len as f32)
+fn least_power<S: SimdToken>(s: S, sum: S::F32) -> S::F32 {
+    sum * s.splat(f32::MIN_POSITIVE * (1.0 + 4.0 * f32::EPSILON))
 }
 
 /// `power * reciprocal_sum`. On x86 that is zero for a power below `least`, since Intel's cores take a hundred times
@@ -218,13 +218,14 @@ pub fn columns(
             totals.iter_mut().zip(&*partial_sums).for_each(|(total, sum)| *total += sum);
         }
 
+        let least_powers = partial_sums;
+        lanes!(s, width, at => at.store(least_power(s, at.load(totals)), least_powers));
         to_normalizers(s, totals, log);
-        let least_power = least_power(s, rows);
         for row in 0..rows {
             let to = to.row(row);
             lanes!(s, width, at => {
                 let (x, normalizer) = (at.load(to), at.load(totals));
-                at.store(if log { x - normalizer } else { probability(s, x, normalizer, least_power) }, to);
+                at.store(if log { x - normalizer } else { probability(s, x, normalizer, at.load(least_powers)) }, to);
             });
         }
     });

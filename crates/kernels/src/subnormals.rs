@@ -6,8 +6,18 @@
 /// Runs `body` with this thread's float instructions reading and giving zero in place of subnormal numbers, on x86.
 /// The thread's own mode is back afterwards, even after a panic.
 pub fn flushed(body: &mut dyn FnMut()) {
+    in_mode(true, body);
+}
+
+/// The opposite of [`flushed`], for calling other people's code from within that.
+pub fn unflushed(body: &mut dyn FnMut()) {
+    in_mode(false, body);
+}
+
+#[inline]
+fn in_mode(_flushes: bool, body: &mut dyn FnMut()) {
     #[cfg(target_arch = "x86_64")]
-    let _mode = x86::Flushing::start();
+    let _mode = x86::ChangedMode::new(_flushes);
     // The compiler takes no account of the mode, and might move arithmetic across its change if it saw any.
     std::hint::black_box(body)();
 }
@@ -21,22 +31,23 @@ mod x86 {
     const FLUSH: u32 = 1 << 15 | 1 << 6;
 
     /// Holds the mode to go back to.
-    pub struct Flushing(u32);
+    pub struct ChangedMode(u32);
 
-    impl Flushing {
-        /// `None` if the thread flushes already.
-        pub fn start() -> Option<Self> {
+    impl ChangedMode {
+        /// `None` if the thread is in that mode already.
+        pub fn new(flushes: bool) -> Option<Self> {
             let mut mode = 0u32;
             // SAFETY: the instruction writes those four bytes, and every x86-64 has it.
             unsafe { asm!("stmxcsr [{}]", in(reg) &mut mode, options(nostack, preserves_flags)) };
-            (mode & FLUSH != FLUSH).then(|| {
-                set_mode(mode | FLUSH);
+            let wanted = if flushes { mode | FLUSH } else { mode & !FLUSH };
+            (wanted != mode).then(|| {
+                set_mode(wanted);
                 Self(mode)
             })
         }
     }
 
-    impl Drop for Flushing {
+    impl Drop for ChangedMode {
         fn drop(&mut self) {
             set_mode(self.0);
         }
@@ -53,7 +64,7 @@ mod x86 {
 mod tests {
     use std::hint::black_box;
 
-    use super::flushed;
+    use super::{flushed, unflushed};
 
     #[test]
     fn only_the_body_flushes_even_if_it_nests_or_panics() {
@@ -61,6 +72,7 @@ mod tests {
         let subnormal = half_of_least();
         flushed(&mut || {
             flushed(&mut || {});
+            unflushed(&mut || assert_eq!(half_of_least(), subnormal));
             assert_eq!(half_of_least(), if cfg!(target_arch = "x86_64") { 0 } else { subnormal });
         });
         assert!(std::panic::catch_unwind(|| flushed(&mut || panic!("on purpose"))).is_err());

@@ -39,6 +39,13 @@ impl Split {
         self.threads * padded(self.scratch)
     }
 
+    /// The same, with no more threads than an output of this size has regions. The others would only waste scratch.
+    pub fn within(self, rows: usize, columns: usize) -> Self {
+        let region = self.region.nonempty();
+        let regions = rows.div_ceil(region.rows).saturating_mul(columns.div_ceil(region.columns));
+        Self { threads: self.threads.min(regions.max(1)), ..self }
+    }
+
     /// Calls `task` for each region of `output`.
     #[inline(always)]
     pub fn run<T: Pod + Send>(

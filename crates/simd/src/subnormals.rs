@@ -3,11 +3,12 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use inferrite_core::Result;
 use inferrite_core::backend::{
     Buffers, Executor, Implementation, Operation, Prepared, RowWise, RowWorkload, Workload,
 };
-use inferrite_kernels::subnormals::flushed;
+use inferrite_core::layer::UnaryOp;
+use inferrite_core::{Layer, Result};
+use inferrite_kernels::subnormals::{flushed, unflushed};
 
 /// Whether a chain with a product or a recurrence flushes. Integer products give the same bits on every machine, so
 /// they do not.
@@ -16,6 +17,23 @@ fn flushes(chain: &[Operation<'_>]) -> bool {
     cfg!(target_arch = "x86_64")
         && chain[0].input(0).info.dtype().is_float()
         && !inputs.any(|input| input.info.is_quantized())
+        && !chain.iter().any(needs_subnormals)
+}
+
+/// Whether a layer makes subnormal numbers on purpose, mostly to keep a logarithm after it finite.
+fn needs_subnormals(operation: &Operation<'_>) -> bool {
+    match *operation.layer {
+        Layer::Unary(UnaryOp::Exp) => true,
+        Layer::Unary(UnaryOp::Clamp { min: a, max: b } | UnaryOp::Linear { scale: a, offset: b }) => {
+            a.is_subnormal() || b.is_subnormal()
+        }
+        Layer::Binary(_) => {
+            let scalars = operation.inputs.iter().flatten().filter(|input| input.info.elements() == 1);
+            let mut constants = scalars.filter_map(|scalar| scalar.constant?.read().ok());
+            constants.any(|scalar| scalar.values::<f32>().is_ok_and(|value| value[0].is_subnormal()))
+        }
+        _ => false,
+    }
 }
 
 /// The workload of such a chain, flushing if that should.
@@ -62,6 +80,9 @@ impl Executor for Flushing<&dyn Executor> {
     }
 
     fn should_stop(&self) -> bool {
-        self.0.should_stop()
+        // That may call the application, and any thread that it starts would keep the mode for good.
+        let mut should_stop = false;
+        unflushed(&mut || should_stop = self.0.should_stop());
+        should_stop
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use inferrite_core::backend::{Sequential, Unsupported, evaluate, run_layer};
 use inferrite_core::layer::{
-    Axes, BinaryOp, Conv, Gather, Padding, Pool, PoolKind, Reduce, ReduceOp, Softmax, Transpose, Window,
+    Axes, BinaryOp, Conv, Coordinates, Gather, Interpolation, LayerNorm, Padding, Pool, PoolKind, Reduce,
+    ReduceOp, Resize, ResizeAxis, Softmax, Transpose, Window,
 };
 use inferrite_core::quantized::QuantParams;
 use inferrite_core::{
@@ -168,5 +169,74 @@ fn floats_too_many_for_any_cache_are_added_and_summed() -> Result<()> {
     let sums = run_layer(&simd, reduce(ReduceOp::Sum, 1)?, &[table.view()])?.remove(0);
     let total: f32 = row.iter().sum();
     assert_eq!(sums.values::<f32>()?, column.iter().map(|y| total + y * COLUMNS as f32).collect::<Vec<_>>());
+    Ok(())
+}
+
+#[test]
+fn a_long_softmax_keeps_its_least_normal_results() -> Result<()> {
+    const LEN: usize = 20_000;
+    for (dims, axis) in [([1, LEN], 1), ([LEN, 2], 0)] {
+        let scores =
+            Tensor::from_fn(TensorInfo::new(DataType::F32, &dims)?, |at| if at < 2 { 0.0 } else { -82.0 })?;
+        for y in run(Softmax::along(axis), &[&scores])? {
+            let y = y.values::<f32>()?;
+            assert!((y[2] / y[0] / (-82f32).exp() - 1.0).abs() < 1e-5, "{:e} in {dims:?}", y[2]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_infinity_makes_zeros_of_its_column_in_an_rms_norm() -> Result<()> {
+    let info = TensorInfo::new(DataType::F32, &[1, 100, 4])?;
+    let x = Tensor::from_fn(info, |at| if at == 4 { f64::INFINITY } else { 1.0 })?;
+    for y in run(LayerNorm { axes: Axes::new([1])?, epsilon: 0.0, center: false }, &[&x])? {
+        assert_eq!(y.values::<f32>()?[..4], [0.0, 1.0, 1.0, 1.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_fill_value_of_a_crop_is_not_interpolated() -> Result<()> {
+    // Shrinking goes by the height first, growing by the width, and axes that are apart one by one.
+    for (axes, len) in [([0, 1], 7), ([0, 1], 45), ([0, 2], 7)] {
+        let x = Tensor::from_fn(TensorInfo::new(DataType::F32, &[20, 20, 20])?, |_| 1.0)?;
+        let coordinates = Coordinates::Crop(-0.3, 1.2);
+        let resize = Resize {
+            axes: axes.map(|axis| ResizeAxis { axis, len: len.into(), scale: None, coordinates }).into(),
+            interpolation: Interpolation::Cubic(-0.75),
+            antialias: false,
+            exclude_outside: false,
+            fill: f32::INFINITY,
+        };
+        for y in run(resize, &[&x])? {
+            let y = y.values::<f32>()?;
+            assert!(y[0] == f32::INFINITY && y.iter().all(|&y| y == f32::INFINITY || (y - 1.0).abs() < 1e-5));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_filter_over_one_channel_adds_its_terms_in_order() -> Result<()> {
+    const TAPS: usize = 64;
+    // In order, the ones before the large term's negative are lost, and the last one is not.
+    let term = |tap| {
+        [1e9, -1e9, 1.0][if tap == 0 {
+            0
+        } else if tap == TAPS - 2 {
+            1
+        } else {
+            2
+        }]
+    };
+    let filter = Tensor::from_fn(TensorInfo::new(DataType::F32, &[1, TAPS, 1])?, term)?;
+    let signal = Tensor::from_fn(TensorInfo::new(DataType::F32, &[1, 200, 1])?, |_| 1.0)?;
+    for stride in [1, 2] {
+        for y in run(Conv { window: Window::new(&[stride], Padding::Valid), groups: 1 }, &[&signal, &filter])?
+        {
+            assert!(y.values::<f32>()?.iter().all(|&sum| sum == 1.0), "stride {stride}");
+        }
+    }
     Ok(())
 }

@@ -39,7 +39,7 @@
 //! The rest can be read alone: `depthwise`, [`winograd`], [`blocks`] (weights of 2, 4 or 8 bits),
 //! `dots` (very few columns), `plain` (wide integers),
 //! `runs` (adding up a transposed convolution), `compact` (`f32` weights in
-//! 16 bits), `saturation` (exact bytes on AVX2), `activations` (converting bytes for an instruction), `epilogue` and
+//! 16 bits), `saturation` (exact bytes on AVX2), `activations` (converting bytes for an instruction), `channels`, `epilogue` and
 //! `dequantize` (epilogues that run from memory).
 
 mod activations;

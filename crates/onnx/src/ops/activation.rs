@@ -5,7 +5,7 @@ use inferrite_core::{Layer, StaticGraph, ValueId, unsupported};
 
 use super::Operator;
 use super::common::in_wide_floats;
-use super::elementwise::{expm1, in_exact_floats, wide_function};
+use super::elementwise::{expm1, wide_function};
 use crate::Result;
 use crate::node::{Lowered, OnnxNode, Outputs};
 
@@ -116,7 +116,7 @@ fn shrink(node: &mut OnnxNode) -> Outputs {
     let bias: f32 = node.attr_or("bias", 0.0)?;
     let threshold: f32 = node.attr_or("lambd", 0.5)?;
     node.lower(move |graph, [x], []| {
-        in_exact_floats(graph, x, |graph, x| {
+        in_wide_floats(graph, x, |graph, x| {
             let if_high = graph.sub(x, bias)?;
             let if_low = graph.add(x, bias)?;
             let is_high = graph.compare(CompareOp::Greater, x, threshold)?;

@@ -77,18 +77,6 @@ pub fn wide_function(node: &mut OnnxNode, formula: fn(&mut StaticGraph, ValueId)
     node.lower(move |graph, [x], []| in_wide_floats(graph, x, formula))
 }
 
-/// [`in_wide_floats`], except that integers of up to 16 bits are computed in `f32`, which holds them exactly.
-pub fn in_exact_floats(
-    graph: &mut StaticGraph,
-    x: ValueId,
-    formula: impl FnOnce(&mut StaticGraph, ValueId) -> Lowered,
-) -> Lowered {
-    let dtype = graph.dtype(x);
-    let x = if dtype.size() <= 2 { graph.cast(x, DataType::F32)? } else { x };
-    let result = in_wide_floats(graph, x, formula)?;
-    graph.cast(result, dtype)
-}
-
 /// `exp(x) - 1`, as `tanh(x / 2) * (exp(x) + 1)`, which keeps its precision near zero.
 pub fn expm1(graph: &mut StaticGraph, x: ValueId) -> Lowered {
     let half = graph.mul(x, 0.5)?;
@@ -166,7 +154,7 @@ fn clamp_bound(graph: &StaticGraph, bound: Option<ValueId>, if_absent: f32) -> O
 pub fn binarizer(node: &mut OnnxNode) -> Outputs {
     let threshold: f32 = node.attr_or("threshold", 0.0)?;
     node.lower(move |graph, [x], []| {
-        in_exact_floats(graph, x, |graph, x| graph.compare(CompareOp::Greater, x, threshold))
+        in_wide_floats(graph, x, |graph, x| graph.compare(CompareOp::Greater, x, threshold))
     })
 }
 
@@ -191,11 +179,11 @@ fn pow(node: &mut OnnxNode) -> Outputs {
             graph.binary(BinaryOp::Pow, base, exponent)
         };
         let same_type = graph.dtype(base) == graph.dtype(exponent);
-        // Exporters write `x ** 2` with a float exponent, whatever the type of `x`.
-        let is_small_count = |number: f64| number.fract() == 0.0 && (0.0..64.0).contains(&number);
+        // Exporters write `x ** 2` with a float exponent, whatever the type of `x`. Up to cubes, ONNX Runtime wraps too.
+        let is_small_count = |number: f64| number.fract() == 0.0 && (0.0..=3.0).contains(&number);
         let stays_in_integers = graph.dtype(base).is_integer()
             && (graph.dtype(exponent).is_integer() || graph.float(exponent).is_ok_and(is_small_count));
-        if same_type || stays_in_integers { power(graph, base) } else { in_exact_floats(graph, base, power) }
+        if same_type || stays_in_integers { power(graph, base) } else { in_wide_floats(graph, base, power) }
     })
 }
 

@@ -227,8 +227,8 @@ fn add_resize(graph: &mut StaticGraph, x: ValueId, mut resize: Resize) -> Lowere
 fn blend_integers(graph: &mut StaticGraph, x: ValueId, resize: Resize) -> Lowered {
     /// More than the relative error of an interpolation in `f32`.
     const MARGIN: f32 = 1.0 / (1 << 20) as f32;
-    /// Keeps the margin of a large number from reaching the next integer.
-    const MAX_MARGIN: f32 = 0.25;
+    /// Keeps the margin of a large number from carrying a real fraction over to the next integer.
+    const MAX_MARGIN: f32 = 1.0 / 256.0;
 
     let dtype = graph.dtype(x);
     let rounds = resize.antialias;
@@ -237,7 +237,7 @@ fn blend_integers(graph: &mut StaticGraph, x: ValueId, resize: Resize) -> Lowere
     // Without a margin, a blend of equal pixels could come out just under their value, and be truncated.
     let y = if rounds {
         graph.unary(UnaryOp::Round, y)?
-    } else if dtype.size() <= 2 {
+    } else if dtype.size() == 1 {
         graph.scale(y, 1.0 + MARGIN)?
     } else {
         let margin = graph.scale(y, MARGIN)?;

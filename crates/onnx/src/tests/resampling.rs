@@ -85,11 +85,12 @@ fn blended<T: inferrite_core::Element>(row: &[T], len: i64, antialias: i64) -> V
 fn integers_are_truncated_unless_the_resize_antialiases() {
     assert_eq!(blended(&[0u8, 7], 4, 0), [0, 1, 5, 7]);
     assert_eq!(blended(&[0i32, -7], 4, 0), [0, -1, -5, -7]);
+    assert_eq!(blended(&[600_000i32, 600_001], 4, 0), [600_000, 600_000, 600_000, 600_001]);
     assert_eq!(blended(&[0u8, 7], 4, 1), [0, 2, 5, 7]);
 }
 
 #[test]
 fn equal_integers_keep_their_value() {
     assert_eq!(blended(&[255u8; 7], 45, 0), [255; 45]);
-    assert_eq!(blended(&[-3_000_001i32; 7], 45, 0), [-3_000_001; 45]);
+    assert_eq!(blended(&[-4001i32; 7], 45, 0), [-4001; 45]);
 }

@@ -174,7 +174,9 @@ impl PerChannelOp {
         let is_safe = if is_scaling {
             editor.can_scale_weights(Some(weights), bias, op, constant, underflow)
         } else {
-            editor.is_small_bias(constant, 1.0) && bias.is_none_or(|bias| editor.can_add_to_bias(bias))
+            editor.is_small_bias(constant, 1.0)
+                && !is_subnormal_scalar(editor, constant)
+                && bias.is_none_or(|bias| editor.can_add_to_bias(bias))
         };
         if !is_safe {
             return None;
@@ -198,6 +200,11 @@ impl PerChannelOp {
         };
         editor.add(layer, [inputs[0], Some(weights), bias])
     }
+}
+
+/// Such a term guards a logarithm, and a backend may take it for zero if it is a product's bias.
+fn is_subnormal_scalar(editor: &Editor, term: ValueId) -> bool {
+    editor.info(term).elements() == 1 && editor.floats(term).is_ok_and(|term| (term[0] as f32).is_subnormal())
 }
 
 /// The bias for a product that has none, where `op` adds or subtracts `terms`: one in all, or one for

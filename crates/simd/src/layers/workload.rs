@@ -128,6 +128,7 @@ impl LayerWorkload {
         task: impl Fn(&[&[u8]], OutputRegion<'_>) + Send + Sync + 'static,
     ) -> Self {
         let row_bytes = operation.output().info.byte_len().checked_div(rows).unwrap_or(0);
+        let split = split.within(rows, row_bytes);
         Self::new(algorithm, operation, split.scratch_bytes(), move |buffers, executor| {
             let Buffers { inputs, outputs, scratch } = buffers;
             let output = MatMut::new(outputs[0], rows, row_bytes);

@@ -13,6 +13,7 @@ use inferrite_kernels::{Isa, MatMut};
 use super::arithmetic::Arithmetic;
 use super::epilogue::Epilogue;
 use super::fused::FusedProduct;
+use super::gemm::is_signal_filter;
 use super::geometry::Geometry;
 use super::partition::{BlockSize, WorkEstimate};
 use super::patches::Patches;
@@ -58,9 +59,7 @@ fn cycles_per_pixel(isa: Isa, geometry: &Geometry) -> usize {
 
 /// Whether the algorithm beats the implicit GEMM, for floats whose filter has each output channel in one piece.
 fn beats_gemm(isa: Isa, geometry: &Geometry) -> bool {
-    // A filter over one channel is signal processing, whose quiet results are often put through a logarithm.
-    // That magnifies rounding, so these keep the order of summation that other engines have.
-    let may_reorder_sums = geometry.input_channels > 1;
+    let may_reorder_sums = !is_signal_filter(geometry, ProductFormat::f32(isa));
     // A GEMM tile that is one vector wide does two steps in a cycle, however few of its lanes are used.
     let gemm_cycles_per_pixel = geometry.sum_len() / 2;
     geometry.groups == 1

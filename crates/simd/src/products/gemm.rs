@@ -16,7 +16,7 @@ use inferrite_core::Result;
 use inferrite_core::backend::{Context, Record};
 use inferrite_kernels::MatMut;
 use inferrite_kernels::product::{
-    ByteEpilogue, FloatEpilogue, HalfType, Lhs, Panels, ProductFormat, StridedRows, Word,
+    ByteEpilogue, FloatEpilogue, HalfType, Lhs, OperandType, Panels, ProductFormat, StridedRows, Word,
     ZeroPointCorrection, correct_zero_points, multiply_compact, multiply_floats, multiply_halves,
     multiply_integers, multiply_to_bytes, widening_buffer_len,
 };
@@ -69,8 +69,8 @@ impl ImplicitGemm {
         let layout = &weights.layout;
         let operand = layout.format.operand();
         // A matrix must give the same bits whether or not it is compact, and compact ones have only the general loops.
-        let format =
-            if product.filter.is_f32_matrix(layout) { layout.format } else { layout.specialised_format() };
+        let sums_in_order = product.filter.is_f32_matrix(layout) || is_signal_filter(&geometry, format);
+        let format = if sums_in_order { layout.format } else { layout.specialised_format() };
         Ok(Self {
             geometry,
             format,
@@ -220,6 +220,12 @@ impl ImplicitGemm {
             self.epilogue.finish_sums(inputs, at, StridedRows { data: sums, stride }, target.cast());
         }
     }
+}
+
+/// Whether a product of `f32` has one input channel. Such a filter nearly cancels outside its band, and audio models take the
+/// logarithm of what is left. That magnifies rounding, so it must add its terms in order, as other engines do.
+pub(super) fn is_signal_filter(geometry: &Geometry, format: ProductFormat) -> bool {
+    format.operand() == OperandType::F32 && geometry.input_channels == 1
 }
 
 impl Stage for ImplicitGemm {

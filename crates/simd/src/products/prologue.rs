@@ -15,7 +15,9 @@ use inferrite_kernels::product::{ChannelOperator, combine_channels};
 use inferrite_kernels::{Isa, MatMut};
 
 use super::algorithm::create_stage;
+use super::arithmetic::Arithmetic;
 use super::bands::Fusion;
+use super::depthwise::Depthwise;
 use super::fused::FusedProduct;
 use super::leading_products;
 use super::partition::WorkEstimate;
@@ -65,7 +67,8 @@ impl<'a> Prologue<'a> {
         let products = leading_products(rest, Fusion::MAX_PRODUCTS);
         let product = products.first()?;
         let fits = product.geometry.is_pointwise()
-            && product.arithmetic == super::Arithmetic::Float
+            && !Depthwise::applies(product)
+            && product.arithmetic == Arithmetic::Float
             && product.input.id == x
             && product.residual != Some(x);
         // Bands save more.

@@ -1,6 +1,6 @@
 //! Elementwise layers of floats that run on a block of pixels while it is in the cache, just after or before a product.
 //!
-//! Each layer is a pass of its own over a few kilobytes, and so rounds as it would alone.
+//! Each layer is a pass of its own over a few kilobytes, and so rounds as it would alone, but for subnormal numbers.
 
 use inferrite_core::backend::{Operand, Operation};
 use inferrite_core::layer::BinaryOp;

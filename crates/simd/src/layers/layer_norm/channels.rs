@@ -189,7 +189,13 @@ impl Columns {
                     let image = &from[chunk / chunks * rows * width..][..rows * width];
                     let rest = &image[chunk % chunks * chunk_rows * width..];
                     let (means, squares) = to.row(index).split_at_mut(width);
-                    column_moments(isa, &rest[..rest.len().min(chunk_rows * width)], means, squares);
+                    column_moments(
+                        isa,
+                        self.norm.center,
+                        &rest[..rest.len().min(chunk_rows * width)],
+                        means,
+                        squares,
+                    );
                 }
             });
 

@@ -38,7 +38,7 @@ use self::windows::{DivisorRun, covers_whole_input, divisor, divisor_runs, footp
 use super::combiner::{Combiner, empty_result};
 use super::encoding::{self, EncodedElement, elements_in};
 use super::reduce;
-use super::workload::{LayerContext, LayerWorkload, OutputRegion};
+use super::workload::{LayerContext, LayerWorkload, OutputRegion, fill_with};
 use crate::parallel::{Split, padded};
 use crate::ranges::cut_at_multiples;
 use crate::window::shorten_idle_steps;
@@ -304,7 +304,7 @@ impl Pooler {
         let row_divisor =
             divisor(depth, at.plane, *count_padding).saturating_mul(divisor(height, at.row, *count_padding));
         if row_divisor == 0 {
-            return self.fill(&self.empty, to);
+            return fill_with(self.combiner.isa, self.empty, to);
         }
 
         let line = &mut scratch.line[..footprint(width, pixels.len()) * self.pixel_bytes()];
@@ -318,7 +318,7 @@ impl Pooler {
         });
         for run in self.divisor_runs_within(pixels).filter(|run| run.divisor == 0) {
             let bytes = run.pixels.start * output_pixel_bytes..run.pixels.end * output_pixel_bytes;
-            self.fill(&self.empty, &mut to[bytes]);
+            fill_with(self.combiner.isa, self.empty, &mut to[bytes]);
         }
     }
 
@@ -328,8 +328,8 @@ impl Pooler {
         let byte_in_line =
             |position: usize| (position.saturating_sub(start) * self.pixel_bytes()).min(line.len());
         let unpadded = byte_in_line(width.pad_before)..byte_in_line(width.pad_before + width.input);
-        self.fill(&self.neutral, &mut line[..unpadded.start]);
-        self.fill(&self.neutral, &mut line[unpadded.end..]);
+        fill_with(self.combiner.isa, self.neutral, &mut line[..unpadded.start]);
+        fill_with(self.combiner.isa, self.neutral, &mut line[unpadded.end..]);
         if unpadded.is_empty() {
             return;
         }
@@ -420,14 +420,5 @@ impl Pooler {
                 divisor: run.divisor,
             }
         })
-    }
-
-    /// Fills `to` with copies of one element.
-    fn fill(&self, element: &EncodedElement, to: &mut [u8]) {
-        let element = element.bytes();
-        let len = to.len();
-        if len > 0 {
-            copy::repeat(self.combiner.isa, element.len(), Strided::same(element), MatMut::new(to, 1, len));
-        }
     }
 }

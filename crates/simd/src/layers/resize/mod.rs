@@ -17,14 +17,17 @@ mod nearest;
 mod separable;
 mod strips;
 
-use inferrite_core::backend::{Operation, Unsupported};
+use std::ops::Range;
+
+use inferrite_core::backend::{Buffers, Operation, Unsupported};
 use inferrite_core::layer::{Coordinates, Interpolation, Resize, ResizeAxis};
-use inferrite_core::{DataType, Layer, Result};
+use inferrite_core::{DataType, Layer, Result, TensorInfo};
+use inferrite_kernels::Isa;
 use inferrite_kernels::resample::{Tap, Taps};
 
 use super::encoding::{self, EncodedElement};
 use super::sequence::{self, Sequence};
-use super::workload::{LayerContext, LayerWorkload};
+use super::workload::{LayerContext, LayerWorkload, fill_with};
 use crate::ranges::divide;
 
 pub(crate) fn check(resize: &Resize, operation: &Operation<'_>) -> Result<(), Unsupported> {
@@ -91,11 +94,59 @@ pub(super) fn create(
         [outer, inner] => outer.index() + 1 == inner.index(),
         _ => false,
     };
-    if is_separable {
-        separable::create(context, changed, resize.fill, operation)
+    // Along one axis, nothing comes after the fill value that could blend it.
+    let outside =
+        if changed.len() > 1 { outside_positions(&changed, operation.output().info) } else { Vec::new() };
+    let workload = if is_separable {
+        separable::create(context, changed, resize.fill, operation)?
     } else {
-        axis_by_axis(context, resize, changed, operation)
+        axis_by_axis(context, resize, changed, operation)?
+    };
+    if outside.is_empty() {
+        return Ok(workload);
     }
+    let fill = EncodedElement::new(resize.fill, encoding::of(operation.output().info)?);
+    Ok(then_fill(context.cpu.isa, workload, outside, fill, operation))
+}
+
+/// The outputs at one position along an axis, where a crop lies outside the input.
+struct Outside {
+    /// Their bytes in each `period` bytes of the output.
+    bytes: Range<usize>,
+    period: usize,
+}
+
+fn outside_positions(axes: &[AxisTaps], output: &TensorInfo) -> Vec<Outside> {
+    let of_axis = |axis: &AxisTaps| {
+        let step = output.shape().around(axis.index()).inner * output.dtype().size();
+        let outside = (0..axis.output_len).filter(|&position| axis.taps.of(position).is_empty());
+        Vec::from_iter(
+            outside.map(|at| Outside { bytes: at * step..(at + 1) * step, period: axis.output_len * step }),
+        )
+    };
+    axes.iter().flat_map(of_axis).collect()
+}
+
+/// Writes the fill value again at the end. The later axis has blended it, which rounds it, and makes NaN of an infinity.
+fn then_fill(
+    isa: Isa,
+    resize: LayerWorkload,
+    outside: Vec<Outside>,
+    fill: EncodedElement,
+    operation: &Operation<'_>,
+) -> LayerWorkload {
+    let LayerWorkload { algorithm, arithmetic, scratch_bytes, workload, .. } = resize;
+    let filling = LayerWorkload::new(algorithm, operation, scratch_bytes, move |buffers, executor| {
+        let Buffers { inputs, outputs, scratch } = buffers;
+        workload.run(Buffers { inputs, outputs, scratch }, executor)?;
+        for Outside { bytes, period } in outside.iter().filter(|outside| outside.period > 0) {
+            outputs[0]
+                .chunks_exact_mut(*period)
+                .for_each(|part| fill_with(isa, fill, &mut part[bytes.clone()]));
+        }
+        Ok(())
+    });
+    LayerWorkload { arithmetic, ..filling }
 }
 
 fn axis_by_axis(
@@ -121,7 +172,7 @@ fn axis_by_axis(
             .add(Resize { axes: axes.iter().map(|axis| axis.settings).collect(), ..resize.clone() }, [&x])?;
         rest = later;
     }
-    sequence.finish("axis by axis", &x)
+    Ok(LayerWorkload { arithmetic: DataType::F32, ..sequence.finish("axis by axis", &x)? })
 }
 
 /// One resized axis, with the taps of each of its output positions.

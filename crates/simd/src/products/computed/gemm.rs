@@ -27,6 +27,7 @@ use crate::cpu::CpuModel;
 use crate::parallel::padded;
 use crate::products::arithmetic::{Arithmetic, InputEncoding};
 use crate::products::conversion::Conversion;
+use crate::products::gemm::is_signal_filter;
 use crate::products::geometry::Geometry;
 use crate::products::partition::{BlockSize, WorkEstimate};
 use crate::products::patches::Patches;
@@ -179,7 +180,7 @@ impl ComputedGemm {
         };
         Ok(Self {
             geometry,
-            format: layout.specialised_format(),
+            format: if is_signal_filter(&geometry, format) { format } else { layout.specialised_format() },
             output_size: product.arithmetic.output_size(),
             integers: (!is_float).then(|| IntegerTerms::new(product, &packer)).transpose()?,
             block_pixels: if is_mostly_stores { MAX_STORED_STREAMS } else { patches.block_pixels },
