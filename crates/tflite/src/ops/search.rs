@@ -6,8 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use inferrite_core::layer::{Axes, CompareOp, CustomLayer};
-use inferrite_core::lowering::ExpandDims;
+use inferrite_core::layer::{CompareOp, CustomLayer};
 use inferrite_core::{
     DataType, Error, ErrorKind, Layer, Shape, Tensor, TensorInfo, TensorMut, TensorView, ValueId, ensure,
     invalid,
@@ -20,19 +19,30 @@ use crate::{CoreResult, Result};
 pub(super) const OPERATORS: &[OperatorDef] =
     &[def("BUCKETIZE", 1..=1, bucketize), def("UNIQUE", 1..=1, unique), def("WHERE", 1..=1, nonzero)];
 
-/// Gives the number of boundaries that each element has reached, by comparing it with all of them along a new
-/// axis.
+/// Gives the number of boundaries that each element is not below, by a binary search for all elements at once.
 fn bucketize(op: &mut FileOperator) -> Result<Vec<ValueId>> {
     let boundaries = op.file().list(builtin_options!(op, Bucketize).boundaries())?;
     ensure!(boundaries.is_sorted(), "the boundaries are not in order");
     op.lower(move |graph, [x]| {
-        let new_axis = Axes::new([graph.rank(x)])?;
         let dtype = if graph.dtype(x) == DataType::F64 { DataType::F64 } else { DataType::F32 };
-        let boundaries = graph.constant(Tensor::from_slice(&[boundaries.len()], &boundaries)?);
-        let boundaries = graph.cast(boundaries, dtype)?;
-        let x = graph.layer_as(ExpandDims { axes: vec![-1] }, [x], &dtype.into())?;
-        let reached = graph.layer_as(CompareOp::GreaterOrEqual, [x, boundaries], &DataType::I32.into())?;
-        graph.sum_over(reached, new_axis)
+        let table = graph.constant(Tensor::from_slice(&[boundaries.len()], &boundaries)?);
+        let table = graph.cast(table, dtype)?;
+        let x = graph.dequantize(x)?;
+        let x = graph.cast(x, dtype)?;
+        // Each element's bucket is among `candidates` neighbouring ones, from `first` on.
+        let mut first = graph.scalar(DataType::I32, 0.0)?;
+        let mut candidates = boundaries.len() + 1;
+        while candidates > 1 {
+            let half = candidates / 2;
+            let ends_of_lower_halves = graph.slice(table, 0, half - 1..boundaries.len())?;
+            let boundary = graph.gather(ends_of_lower_halves, 0, first)?;
+            let is_below = graph.compare(CompareOp::Less, x, boundary)?;
+            let zero = graph.scalar(DataType::I32, 0.0)?;
+            let skipped = graph.select(is_below, zero, half as f64)?;
+            first = graph.add(skipped, first)?;
+            candidates -= half;
+        }
+        graph.broadcast(first, &graph.shape(x))
     })
 }
 
