@@ -102,6 +102,19 @@ impl Tensor {
         Ok(())
     }
 
+    /// Adds `item` in place as one more slice along the first axis, which `item` lacks. Like [`Self::append`], that
+    /// takes time for the item alone.
+    pub fn push(&mut self, item: &Self) -> Result<()> {
+        let shape = self.info.shape();
+        let fits = item.info.element() == self.info.element()
+            && shape.split_first().is_some_and(|(_, slice)| slice == &**item.info.shape());
+        ensure!(fits, "{} is not a slice of {}", item.info, self.info);
+        let info = self.info.with_shape(&shape.with(0, shape[0] + 1)?)?;
+        self.bytes.append(&item.bytes)?;
+        self.info = info;
+        Ok(())
+    }
+
     /// Borrows the tensor.
     pub fn view(&self) -> TensorView<'_> {
         TensorView { info: self.info.clone(), bytes: &self.bytes }

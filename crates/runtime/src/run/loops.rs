@@ -47,8 +47,6 @@ pub(super) struct LoopState {
     /// The body's outputs: the condition, the carried values and the scanned ones.
     results: Vec<Tensor>,
     result_forms: Vec<Form>,
-    /// One for each scanned output.
-    stacks: Vec<ScanStack>,
 }
 
 impl LoopState {
@@ -60,8 +58,13 @@ impl LoopState {
         run: &mut RunContext<'_, '_>,
         run_body: &mut RunBody<'_>,
     ) -> Result<()> {
-        let iterated = self.iterate(call, run, run_body);
-        let written = iterated.and_then(|iterations| self.write_outputs(call.body, iterations, outputs));
+        let (carried, stacks) = outputs.split_at_mut(call.body.carried);
+        let written = self.iterate(call, stacks, run, run_body).and_then(|()| {
+            for (output, value) in carried.iter_mut().zip(&self.arguments[LoopBody::FIRST_CARRIED_INPUT..]) {
+                copy_into(output, RunValue::from(value))?;
+            }
+            Ok(())
+        });
         written.map_err(|error| match error {
             Error::Core(error) => error.in_layer(layer_label(&call.instruction.origins, "Loop", [])).into(),
             other => other,
@@ -82,13 +85,14 @@ impl LoopState {
         Form::open_where(|axis| axis == 0 || item.is_open(axis - 1))
     }
 
-    /// Runs the body until the trip count is reached or the condition fails, and gives the number of iterations.
+    /// Runs the body until the trip count is reached or the condition fails. Scanned values go to `stacks`.
     fn iterate(
         &mut self,
         call: LoopCall<'_>,
+        stacks: &mut [Tensor],
         run: &mut RunContext<'_, '_>,
         run_body: &mut RunBody<'_>,
-    ) -> Result<usize> {
+    ) -> Result<()> {
         let limits = &run.planner.settings.limits;
         let trip_count = match call.input(LoopBody::COUNT_INPUT) {
             Some(count) => single_integer("trip count", count)?,
@@ -105,28 +109,25 @@ impl LoopState {
             run_body(&inputs, &mut self.results, &mut self.result_forms, run)?;
 
             self.carry_results_over(call, limits.memory)?;
-            for (stack, item) in self.stacks.iter_mut().zip(&self.results[call.body.first_scanned_output()..])
-            {
-                stack.push(item, limits.memory)?;
+            for (stack, item) in stacks.iter_mut().zip(&self.results[call.body.first_scanned_output()..]) {
+                if iteration == 0 {
+                    stack.reuse(&empty_stack(item.info())?)?;
+                }
+                push_scanned(stack, item, limits.memory)?;
             }
             iteration += 1;
         }
-        if iteration == 0 && !self.stacks.is_empty() {
-            self.infer_scanned_shapes(call, run)?;
+        if iteration == 0 && !stacks.is_empty() {
+            self.write_empty_stacks(call, stacks, run)?;
         }
-        Ok(iteration as usize)
+        Ok(())
     }
 
-    /// Empties the stacks, and sets the arguments for the first iteration.
+    /// Sets the arguments for the first iteration.
     fn reset(&mut self, call: LoopCall<'_>) -> Result<()> {
         let body = call.body;
         self.arguments.resize_with(LoopBody::FIRST_CARRIED_INPUT + body.carried, Tensor::default);
         self.results.resize_with(body.first_scanned_output() + body.empty_stacks.len(), Tensor::default);
-        self.stacks.resize_with(body.empty_stacks.len(), ScanStack::default);
-        for stack in &mut self.stacks {
-            stack.item = None;
-            stack.bytes.clear();
-        }
         self.result_forms.clear();
         self.argument_forms.clear();
         let forms = (0..self.arguments.len()).map(|position| call.form_of_input(position));
@@ -183,37 +184,27 @@ impl LoopState {
     ///
     /// There need not be one: the body may be cut, or make no sense for these arguments. The declared shapes are
     /// used then, so a failure to plan is no error.
-    fn infer_scanned_shapes(&mut self, call: LoopCall<'_>, run: &RunContext<'_, '_>) -> Result<()> {
+    fn write_empty_stacks(
+        &self,
+        call: LoopCall<'_>,
+        stacks: &mut [Tensor],
+        run: &RunContext<'_, '_>,
+    ) -> Result<()> {
         let inputs = BodyInputs { arguments: &self.arguments, forms: &self.argument_forms, call };
         let request = SegmentRequest { program: &call.body.program, start: 0, values: &inputs };
         match run.segments.get_or_plan(request, run.planner, run.stop) {
             Ok(segment) if segment.is_last() => {
                 let scanned = &segment.plan.outputs[call.body.first_scanned_output()..];
-                for (stack, info) in self.stacks.iter_mut().zip(scanned) {
-                    stack.item = Some(info.clone());
+                for (stack, item) in stacks.iter_mut().zip(scanned) {
+                    stack.reuse(&empty_stack(item)?)?;
                 }
-                Ok(())
             }
-            Err(Error::Cancelled) => Err(Error::Cancelled),
-            Ok(_) | Err(_) => Ok(()),
-        }
-    }
-
-    /// Copies the last carried values and the stacks to the loop's outputs.
-    fn write_outputs(&self, body: &LoopBody, iterations: usize, outputs: &mut [Tensor]) -> Result<()> {
-        let (carried, stacked) = outputs.split_at_mut(body.carried);
-        for (output, value) in carried.iter_mut().zip(&self.arguments[LoopBody::FIRST_CARRIED_INPUT..]) {
-            copy_into(output, RunValue::from(value))?;
-        }
-        for ((output, stack), empty) in stacked.iter_mut().zip(&self.stacks).zip(&body.empty_stacks) {
-            let info = match &stack.item {
-                Some(item) => {
-                    let dims = std::iter::once(iterations).chain(item.shape().iter().copied());
-                    item.with_shape(&Shape::collect(dims)?)?
+            Err(Error::Cancelled) => return Err(Error::Cancelled),
+            Ok(_) | Err(_) => {
+                for (stack, declared) in stacks.iter_mut().zip(&call.body.empty_stacks) {
+                    stack.reuse(declared)?;
                 }
-                None => empty.clone(),
-            };
-            copy_into(output, RunValue::Tensor { info: &info, bytes: &stack.bytes })?;
+            }
         }
         Ok(())
     }
@@ -239,24 +230,19 @@ impl ValueLookup for BodyInputs<'_> {
     }
 }
 
-/// One scanned value of every iteration so far, end to end.
-#[derive(Default)]
-struct ScanStack {
-    /// The type and shape of each, once they are known.
-    item: Option<TensorInfo>,
-    bytes: Vec<u8>,
+/// A stack of no such items.
+fn empty_stack(item: &TensorInfo) -> Result<TensorInfo, CoreError> {
+    item.with_shape(&Shape::collect(std::iter::once(0).chain(item.shape().iter().copied()))?)
 }
 
-impl ScanStack {
-    fn push(&mut self, item: &Tensor, max_bytes: usize) -> Result<(), CoreError> {
-        let first = self.item.get_or_insert_with(|| item.info().clone());
-        ensure!(first == item.info(), "a scanned value changes from {first} to {}", item.info());
-        let total = self.bytes.len() + item.bytes().len();
-        CoreError::check_limit("memory", total, max_bytes)?;
-        self.bytes.try_reserve(item.bytes().len()).map_err(|_| CoreError::OutOfMemory(total))?;
-        self.bytes.extend_from_slice(item.bytes());
-        Ok(())
-    }
+/// Adds one iteration's scanned value to those before it.
+fn push_scanned(stack: &mut Tensor, item: &Tensor, max_bytes: usize) -> Result<(), CoreError> {
+    let (stacked, info) = (stack.info(), item.info());
+    let dims = &stacked.shape()[1..];
+    let is_alike = stacked.element() == info.element() && dims == &**info.shape();
+    ensure!(is_alike, "a scanned value changes from {} to {info}", stacked.with_shape(dims)?);
+    CoreError::check_limit("memory", stack.bytes().len() + item.bytes().len(), max_bytes)?;
+    stack.push(item)
 }
 
 /// Makes `to` a copy of the tensor `from`, in the memory that it has if that is large enough.
