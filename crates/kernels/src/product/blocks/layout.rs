@@ -22,7 +22,7 @@ use half::{bf16, f16};
 use super::{UNIT, VECTORS};
 use crate::Isa;
 use crate::product::HalfType;
-use crate::vector::SimdToken;
+use crate::vector::{SimdToken, dispatch};
 
 /// All that decides where a weight lies in the panels, and what it stands for. Functions panic on a layout whose
 /// fields are outside the ranges that are given here.
@@ -250,19 +250,41 @@ impl<'a> BlockPanels<'a> {
 
     /// Writes the weights of one column, which is how an embedding is looked up.
     pub fn dequantize_column(self, column: usize, weights: &mut [f32]) {
+        dispatch!(self.layout.isa, move _s => match self.layout.bits {
+            2 => self.dequantize_words::<16>(column, weights),
+            4 => self.dequantize_words::<8>(column, weights),
+            _ => self.dequantize_words::<4>(column, weights),
+        });
+    }
+
+    /// [`Self::dequantize_column`] for words of `CODES` codes, which the compiler decodes as one vector.
+    #[inline(always)]
+    fn dequantize_words<const CODES: usize>(self, column: usize, weights: &mut [f32]) {
         let layout = self.layout;
-        let (width, bits) = (layout.panel_width(), layout.bits);
+        let (width, bits) = (layout.panel_width(), 32 / CODES);
         let groups = layout.groups_of(self.from_column(column).words, width);
         let column = column % width;
         for (group, weights) in groups.zip(weights.chunks_mut(layout.group_size)) {
             let scale = read_param(layout.scale_type, group.scales, column);
             let offset =
                 if layout.has_offsets { read_param(layout.offset_type, group.offsets, column) } else { 0.0 };
-            let words = group.codes[column..].iter().step_by(width);
-            for (word, weights) in words.zip(weights.chunks_mut(32 / bits)) {
-                for (index, weight) in weights.iter_mut().enumerate() {
-                    *weight = (layout.level((word >> lowest_bit(bits, index)) as u8) - offset) * scale;
+            let mut done = 0;
+            if layout.codebook.is_none() {
+                for (step, weights) in weights.as_chunks_mut::<CODES>().0.iter_mut().enumerate() {
+                    let word = group.codes[column + step * width];
+                    for (index, weight) in weights.iter_mut().enumerate() {
+                        // What is stored is the level in two's complement.
+                        let level = word << (32 - bits - lowest_bit(bits, index)) >> (32 - bits);
+                        *weight = (level as f32 - offset) * scale;
+                    }
+                    // Vectors across the words, which lie far apart, would be slower.
+                    std::hint::black_box(());
+                    done += CODES;
                 }
+            }
+            for (index, weight) in weights.iter_mut().enumerate().skip(done) {
+                let word = group.codes[column + index / CODES * width];
+                *weight = (layout.level((word >> lowest_bit(bits, index % CODES)) as u8) - offset) * scale;
             }
         }
     }
