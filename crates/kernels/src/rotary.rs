@@ -3,7 +3,7 @@
 //! A pair `(a, b)` of `from` becomes `(a * cos - b * sin, b * cos + a * sin)` in `to`.
 
 use crate::Isa;
-use crate::vector::{dispatch, lanes};
+use crate::vector::{Floats, SimdToken, dispatch, lanes};
 
 /// Pairs the first half of `from` with its second. The tables are as long as one half, or as both.
 pub fn halves(isa: Isa, from: &[f32], cos: &[f32], sin: &[f32], to: &mut [f32]) {
@@ -22,7 +22,44 @@ pub fn halves(isa: Isa, from: &[f32], cos: &[f32], sin: &[f32], to: &mut [f32]) 
 pub fn neighbours(isa: Isa, from: &[f32], cos: &[f32], sin: &[f32], to: &mut [f32]) {
     let (from, to) = (from.as_chunks::<2>().0, to.as_chunks_mut::<2>().0);
     let (cos, sin, to) = (&cos[..from.len()], &sin[..from.len()], &mut to[..from.len()]);
-    dispatch!(isa, move _s => for (pair, &[a, b]) in from.iter().enumerate() {
-        to[pair] = [a * cos[pair] - b * sin[pair], b * cos[pair] + a * sin[pair]];
+    dispatch!(isa, move s => {
+        let done = whole_groups(s, from, cos, sin, to);
+        for (pair, &[a, b]) in from.iter().enumerate().skip(done) {
+            to[pair] = [a * cos[pair] - b * sin[pair], b * cos[pair] + a * sin[pair]];
+        }
     });
+}
+
+/// Rotates as many pairs as fill the widest vectors, and says how many. The compiler turns the arrays into shuffles,
+/// whereas it would vectorise a plain loop only for rows much longer than a head.
+#[inline(always)]
+fn whole_groups<S: SimdToken>(
+    s: S,
+    from: &[[f32; 2]],
+    cos: &[f32],
+    sin: &[f32],
+    to: &mut [[f32; 2]],
+) -> usize {
+    const PAIRS: usize = 8;
+
+    let (from, to) = (from.as_chunks::<PAIRS>().0, to.as_chunks_mut::<PAIRS>().0);
+    let (cos, sin) = (cos.as_chunks::<PAIRS>().0, sin.as_chunks::<PAIRS>().0);
+    let signs = [[-1.0, 1.0]; PAIRS];
+    for (group, from) in from.iter().enumerate() {
+        let [mut swapped, mut cosines, mut sines] = [[[0.0; 2]; PAIRS]; 3];
+        for (pair, &[a, b]) in from.iter().enumerate() {
+            swapped[pair] = [b, a];
+            cosines[pair] = [cos[group][pair]; 2];
+            sines[pair] = [sin[group][pair]; 2];
+        }
+        for vector in 0..2 * PAIRS / S::LANES {
+            let first = vector * S::LANES / 2;
+            let straight = s.load(from[first..].as_flattened()) * s.load(cosines[first..].as_flattened());
+            let crossed = s.load(swapped[first..].as_flattened()) * s.load(sines[first..].as_flattened());
+            crossed
+                .mul_add(s.load(signs.as_flattened()), straight)
+                .store(to[group][first..].as_flattened_mut());
+        }
+    }
+    from.len() * PAIRS
 }
