@@ -228,7 +228,7 @@ fn half_power<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
 
 /// Rounds half to even.
 #[inline(always)]
-fn round<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
+pub(crate) fn round<S: SimdToken>(s: S, x: S::F32) -> S::F32 {
     // From 2²³ on, every float is an integer. So adding that rounds a smaller number, and larger ones stay.
     let integral = s.splat((1 << 23) as f32);
     let magnitude = math::abs(s, x);

@@ -32,6 +32,7 @@ mod neon {
 
 use crate::Isa;
 use crate::binary::Operator;
+use crate::unary::round;
 use crate::vector::lane_loop::lane_count;
 use crate::vector::{Floats, Ints, SimdToken, dispatch};
 
@@ -187,6 +188,34 @@ pub fn quantize(isa: Isa, from: &[f32], quantization: ByteQuantization, to: &mut
             *scaled = Floats::select(least.less_than(x), x, least).at_most(s.splat(SATURATED));
         }
         store_quad(s, scaled, quantization, &mut to[range]);
+    }));
+}
+
+/// [`quantize`], with a scale and a zero point for each element. Where a zero point is not whole, the sum is rounded
+/// down.
+pub fn quantize_each(
+    isa: Isa,
+    from: &[f32],
+    scales: &[f32],
+    zero_points: &[f32],
+    signed: bool,
+    to: &mut [u8],
+) {
+    let unit = ByteQuantization { scale: 1.0, zero_point: 0, signed };
+    let least = -f32::from(unit.flip());
+    dispatch!(isa, move s => quads!(s, to.len(), range => {
+        let (from, scales, zero_points) = (&from[range.clone()], &scales[range.clone()], &zero_points[range.clone()]);
+        let (least, greatest) = (s.splat(least), s.splat(least + 255.0));
+        let mut quad = [least; 4];
+        for (index, stored) in quad.iter_mut().enumerate() {
+            let start = from.len().min(index * lane_count(&s));
+            let steps = s.load_up_to(&from[start..]) / s.load_up_to(&scales[start..]);
+            let sum = round(s, steps) + s.load_up_to(&zero_points[start..]);
+            let bounded = Floats::select(least.less_than(sum), sum, least).at_most(greatest);
+            let nearest = bounded.round_to_i32().to_f32();
+            *stored = Floats::select(bounded.less_than(nearest), nearest - s.splat(1.0), nearest);
+        }
+        store_quad(s, quad, unit, &mut to[range]);
     }));
 }
 

@@ -125,3 +125,16 @@ fn a_run_may_give_a_zero_point_for_each_output() {
     let filters = tensor(&[2, 1, 2], &[127i8, -73, 1, 2]);
     assert_eq!(product("y = ConvInteger x w zx zw", &[1, 1, 2], filters), [-25_500, -380]);
 }
+
+#[test]
+fn computed_scales_for_blocks_reach_a_short_last_block() {
+    let x = floats(&[2, 3], &[1.0, -300.0, 6.0, f32::NAN, 2.5, 1000.0]);
+    let inputs = [x, floats(&[2, 2], &[0.5, 2.0, 1.0, 4.0]), tensor(&[2, 2], &[1i8, -1, 0, 3])];
+    let nodes = ["q = QuantizeLinear x s z", "y = DequantizeLinear q s z"];
+    let nodes = nodes.map(|text| node(text).with("block_size", 2));
+    let expected = [
+        tensor(&[2, 3], &[3i8, -128, 2, -128, 2, 127]),
+        floats(&[2, 3], &[1.0, -64.5, 6.0, -128.0, 2.0, 496.0]),
+    ];
+    assert_eq!(graph("x s z", nodes, "q y").into_model(21).run(&inputs), expected);
+}

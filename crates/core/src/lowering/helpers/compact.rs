@@ -4,7 +4,8 @@
 //! compute. Otherwise it adds layers that expand it in each run.
 
 use crate::{
-    BitPacking, BlockQuantization, Constant, DataType, Result, StaticGraph, TensorInfo, ValueId, ensure,
+    BitPacking, BlockQuantization, Constant, DataType, Extent, Result, StaticGraph, TensorInfo, ValueId,
+    ensure,
 };
 
 impl StaticGraph {
@@ -58,23 +59,69 @@ impl StaticGraph {
             return Ok(self.constant(floats));
         }
 
-        let mut steps = match parts.codebook {
+        let integers = match parts.codebook {
             Some(levels) => {
                 let info = TensorInfo::new(DataType::F32, &[levels.len()])?;
                 let levels = self.computed(info, |index| levels[index].into())?;
                 let indices = self.cast(parts.integers, DataType::I32)?;
                 self.gather(levels, 0, indices)?
             }
-            None => self.cast(parts.integers, DataType::F32)?,
+            None => parts.integers,
         };
-        if let Some(zero_points) = parts.zero_points {
-            let zero_points = self.repeat_over_blocks(zero_points, &parts)?;
-            steps = self.sub(steps, zero_points)?;
-        }
-        let scales = self.repeat_over_blocks(parts.scales, &parts)?;
-        let floats = self.mul(steps, scales)?;
-        let floats = self.cast(floats, to)?;
+        let BlockQuantization { axis, block_size, .. } = parts;
+        let floats = self.in_blocks(integers, axis, block_size, |graph, integers, per_block| {
+            let mut steps = graph.cast(integers, DataType::F32)?;
+            if let Some(zero_points) = parts.zero_points {
+                let zero_points = graph.cast(zero_points, DataType::F32)?;
+                let zero_points = per_block(graph, zero_points)?;
+                steps = graph.sub(steps, zero_points)?;
+            }
+            let scales = graph.cast(parts.scales, DataType::F32)?;
+            let scales = per_block(graph, scales)?;
+            let floats = graph.mul(steps, scales)?;
+            graph.cast(floats, to)
+        })?;
         Ok(self.as_stored(floats))
+    }
+
+    /// Applies an elementwise `formula` to `x`, with parameters that each block along an axis shares.
+    ///
+    /// The formula gets `x` with an axis for the places in a block. It also gets a function that reshapes a
+    /// parameter to broadcast against that: a single number, or `x`'s shape with one entry for each block.
+    pub fn in_blocks(
+        &mut self,
+        x: ValueId,
+        axis: usize,
+        block_size: usize,
+        formula: impl FnOnce(
+            &mut Self,
+            ValueId,
+            &dyn Fn(&mut Self, ValueId) -> Result<ValueId>,
+        ) -> Result<ValueId>,
+    ) -> Result<ValueId> {
+        let shape = self.shape(x);
+        shape.check_axis(axis)?;
+        let len = shape[axis];
+        // With this bound, filling up the last block at most doubles the tensor.
+        let block_size = block_size.min(len).max(1);
+        let blocks = len.div_ceil(block_size);
+        let [outer, _, inner] = shape.extents_around(axis);
+        let for_blocks = shape.with(axis, blocks)?;
+        let per_block = |graph: &mut Self, parameter: ValueId| {
+            if graph.info(parameter).is_single() {
+                return graph.reshape(parameter, &[]);
+            }
+            ensure!(
+                graph.shape(parameter) == for_blocks,
+                "scales and zero points for blocks must have shape {for_blocks}"
+            );
+            graph.reshape(parameter, &[outer, blocks.into(), Extent::ONE, inner])
+        };
+        let padded = self.pad_end_to(x, axis, blocks * block_size, None)?;
+        let split = self.reshape(padded, &[outer, blocks.into(), block_size.into(), inner])?;
+        let y = formula(self, split, &per_block)?;
+        let y = self.reshape(y, &self.shape(padded))?;
+        if padded == x { Ok(y) } else { self.slice(y, axis, 0..len) }
     }
 
     fn as_constants(&self, parts: &BlockQuantization<ValueId>) -> Option<BlockQuantization> {
@@ -86,20 +133,5 @@ impl StaticGraph {
         };
         let (integers, scales) = (known(parts.integers)?, known(parts.scales)?);
         Some(BlockQuantization { integers, scales, zero_points, codebook, axis, block_size })
-    }
-
-    /// Scales or zero points as `f32`, in a shape that broadcasts to that of the integers.
-    fn repeat_over_blocks(
-        &mut self,
-        per_block: ValueId,
-        parts: &BlockQuantization<ValueId>,
-    ) -> Result<ValueId> {
-        let per_block = self.cast(per_block, DataType::F32)?;
-        if self.info(per_block).is_single() {
-            return self.reshape(per_block, &[]);
-        }
-        let positions = self.iota(self.shape(parts.integers)[parts.axis], 0)?;
-        let blocks = self.div(positions, parts.block_size as f64)?;
-        self.gather(per_block, parts.axis, blocks)
     }
 }

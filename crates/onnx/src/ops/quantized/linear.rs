@@ -55,11 +55,25 @@ pub fn quantize_linear(node: &mut OnnxNode) -> Outputs {
             let y = stated.store(graph, y)?;
             return saturate_to_bits(graph, y, bits);
         }
-        let scale = conversion.broadcastable(graph, x, scale, precision)?;
-        let zero_point =
-            zero_point.map(|zero| conversion.broadcastable(graph, x, zero, DataType::F32)).transpose()?;
-        let steps = graph.div(x, scale)?;
-        let y = round_and_saturate(graph, steps, zero_point, output_type)?;
+        let y = if let Some(block_size) = conversion.block_size
+            && graph.rank(x) > 0
+        {
+            let axis = conversion.scale_axis(graph.info(x), graph.info(scale).elements())?;
+            let scale = graph.cast(scale, precision)?;
+            let zero_point = zero_point.map(|zero| graph.cast(zero, DataType::F32)).transpose()?;
+            graph.in_blocks(x, axis, block_size, |graph, x, per_block| {
+                let scale = per_block(graph, scale)?;
+                let zero_point = zero_point.map(|zero| per_block(graph, zero)).transpose()?;
+                let steps = graph.div(x, scale)?;
+                round_and_saturate(graph, steps, zero_point, output_type)
+            })?
+        } else {
+            let scale = conversion.broadcastable(graph, x, scale, precision)?;
+            let zero_point =
+                zero_point.map(|zero| conversion.broadcastable(graph, x, zero, DataType::F32)).transpose()?;
+            let steps = graph.div(x, scale)?;
+            round_and_saturate(graph, steps, zero_point, output_type)?
+        };
         saturate_to_bits(graph, y, bits)
     })?;
     Ok(outputs.into_iter().map(|y| node.scope.narrow.note(y, bits)).collect())
@@ -150,6 +164,14 @@ pub fn round_and_saturate(
     zero_point: Option<ValueId>,
     to: DataType,
 ) -> Lowered {
+    if to == DataType::I8 {
+        // An `i8` is the `u8` that is greater by 128, with its top bit inverted. That way NaN needs no test.
+        let offset = graph.scalar(DataType::F32, 128.0)?;
+        let zero_point = graph.add_bias(offset, zero_point)?;
+        let unsigned = round_and_saturate(graph, steps, Some(zero_point), DataType::U8)?;
+        let inverted = graph.binary(BinaryOp::Xor, unsigned, 128)?;
+        return graph.cast(inverted, to);
+    }
     let steps = graph.unary(UnaryOp::Round, steps)?;
     let mut steps = graph.cast(steps, DataType::F32)?;
     // NaN, such as zero over a scale of zero, becomes the least stored value. The cast would make it 0.
@@ -216,7 +238,7 @@ impl LinearConversion {
         Ok(Some(stated.along(axis)))
     }
 
-    /// Scales or zero points as `dtype`, in a shape that broadcasts to `x`.
+    /// Scales or zero points as `dtype`, in a shape that broadcasts to `x`. They are not for blocks.
     fn broadcastable(
         &self,
         graph: &mut StaticGraph,
@@ -231,14 +253,7 @@ impl LinearConversion {
         }
         let shape = graph.shape(x);
         let axis = self.scale_axis(graph.info(x), count)?;
-        let Some(block_size) = self.block_size else {
-            ensure!(count == shape[axis], "{count} scales do not match axis {axis} of shape {shape}");
-            return graph.along_axis(params, axis, shape.rank());
-        };
-        let blocks = shape.with(axis, shape[axis].div_ceil(block_size))?;
-        ensure!(graph.shape(params) == blocks, "scales and zero points for blocks must have shape {blocks}");
-        let positions = graph.iota(shape[axis], 0)?;
-        let block_indices = graph.div(positions, block_size as f64)?;
-        graph.gather(params, axis, block_indices)
+        ensure!(count == shape[axis], "{count} scales do not match axis {axis} of shape {shape}");
+        graph.along_axis(params, axis, shape.rank())
     }
 }

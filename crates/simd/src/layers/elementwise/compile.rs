@@ -15,6 +15,7 @@ use inferrite_kernels::halves::{HalfFunction, HalfKernels};
 use inferrite_kernels::quantize::ByteArithmetic;
 use inferrite_kernels::unary::Function;
 
+use super::by_axis::AxisLinear;
 use super::fused_loop::{Argument, FusedLoop, LoopOp, TEMPORARIES};
 use super::input::{InputData, LoopInput};
 use super::operators::{self, Comparison, UnaryForm};
@@ -180,6 +181,9 @@ impl ChainCompiler {
         {
             let x = self.widened(a)?;
             self.emit(SliceOp::WholePower(exponent), &[x])
+        } else if let Some(linear) = AxisLinear::new(op, b, &self.shape)? {
+            let x = self.widened(a)?;
+            self.linear_by_axis(linear, x)
         } else {
             let left = self.widened(a)?;
             let right = if a.id == b.id { left } else { self.widened(b)? };
@@ -216,6 +220,44 @@ impl ChainCompiler {
         self.emit(SliceOp::Unary(function), &[x])
     }
 
+    /// Like [`Self::unary_floats`], for a function that varies along an axis.
+    fn linear_by_axis(&mut self, linear: AxisLinear, x: Argument) -> Argument {
+        if let Argument::Result(producer) = x
+            && let SliceOp::LinearByAxis(earlier) = &mut self.ops[producer].op
+            && earlier.try_append(&linear)
+        {
+            return x;
+        }
+        self.emit(SliceOp::LinearByAxis(linear), &[x])
+    }
+
+    /// Casts floats to `u8`. If they are `round(x / scale) + zero_point`, as in a quantization whose parameters a run
+    /// computes, one op replaces all four.
+    fn cast_to_bytes(&mut self, floats: Argument) -> Argument {
+        if let [.., quotient, rounded, sum] = &self.ops[..]
+            && matches!(quotient.op, SliceOp::BinaryFloats(Operator::Div))
+            && matches!(rounded.op, SliceOp::Unary(Function::Round))
+            && let first = self.ops.len() - 3
+            && [rounded.arguments[0], sum.arguments[0], floats]
+                == [0, 1, 2].map(|op| Argument::Result(first + op))
+        {
+            let (x, scale) = (quotient.arguments[0], quotient.arguments[1]);
+            let zero_point = match (&sum.op, &sum.arguments[..]) {
+                (SliceOp::BinaryFloats(Operator::Add), &[_, input @ Argument::Input(_)]) => Some(input),
+                (&SliceOp::Unary(Function::Linear { scale: 1.0, offset }), _) => {
+                    self.constant(&[offset], None).ok()
+                }
+                _ => None,
+            };
+            if let Some(zero_point) = zero_point {
+                // Within a chain, each result has only one reader.
+                self.ops.truncate(first);
+                return self.emit(SliceOp::Quantize { signed: false }, &[x, scale, zero_point]);
+            }
+        }
+        self.emit(SliceOp::Convert { from: Encoding::F32, to: Encoding::U8 }, &[floats])
+    }
+
     /// Appends an op with one to three arguments, and gives its result.
     pub fn emit(&mut self, op: SliceOp, arguments: &[Argument]) -> Argument {
         let index = self.ops.len();
@@ -230,7 +272,11 @@ impl ChainCompiler {
 
     /// Emits a conversion, unless the encodings are the same.
     pub fn convert(&mut self, x: Argument, from: Encoding, to: Encoding) -> Argument {
-        if from == to { x } else { self.emit(SliceOp::Convert { from, to }, &[x]) }
+        match (from, to) {
+            _ if from == to => x,
+            (Encoding::F32, Encoding::U8) => self.cast_to_bytes(x),
+            _ => self.emit(SliceOp::Convert { from, to }, &[x]),
+        }
     }
 
     /// Adds an input that the loop owns: a single value, or one for each index along an axis.

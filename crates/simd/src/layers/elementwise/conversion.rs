@@ -142,6 +142,12 @@ impl ChainCompiler {
             return Ok(self.emit(SliceOp::ConvertByAxis(by_runs), &[reals]));
         }
         let scales = self.constant(quantization.scales(), quantization.axis())?;
+        if dtype.size() == 1 {
+            let zero_points = self.zero_points(quantization, |zero| zero as f32)?;
+            return Ok(
+                self.emit(SliceOp::Quantize { signed: dtype == DataType::I8 }, &[reals, scales, zero_points])
+            );
+        }
         let scaled = self.emit(SliceOp::BinaryFloats(Operator::Div), &[reals, scales]);
         // Up to 16 bits, quantizing with a scale of 1 does the saturation, and sends NaN to the least value.
         if let Some(saturating) = encoding::quantized(dtype, 1.0, 0) {

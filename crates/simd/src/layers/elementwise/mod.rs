@@ -45,12 +45,14 @@
 //! |---|---|
 //! | [`compile`] | Turns layers into ops |
 //! | [`conversion`], [`tabulate`] | Turn conversions, and functions of a quantized byte, into ops |
+//! | [`by_axis`] | Arithmetic with a constant for each channel, where channels come first |
 //! | [`integers`] | Turns layers on integers and booleans into ops |
 //! | [`operators`] | Picks the kernel for each binary layer on real numbers |
 //! | [`slice_op`] | The ops |
 //! | [`input`] | Gives a block of a broadcast input as a dense slice |
 //! | [`fused_loop`] | Runs the ops, block by block |
 
+mod by_axis;
 mod compile;
 mod conversion;
 mod fused_loop;

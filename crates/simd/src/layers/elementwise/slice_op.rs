@@ -5,11 +5,12 @@ use inferrite_core::DataType;
 use inferrite_kernels::binary::{self, IntegerOperator, LogicOperator, Operator, Relation, WholeExponent};
 use inferrite_kernels::convert::{Encoding, convert};
 use inferrite_kernels::halves::{HalfFunction, HalfKernels, HalfOperator};
-use inferrite_kernels::quantize::ByteArithmetic;
+use inferrite_kernels::quantize::{ByteArithmetic, quantize_each};
 use inferrite_kernels::table::{self, ByteClamp};
 use inferrite_kernels::unary::{self, Function};
 use inferrite_kernels::{Isa, NonTemporal};
 
+use super::by_axis::AxisLinear;
 use super::conversion::AxisConversion;
 use super::integers::integer_type;
 
@@ -19,6 +20,10 @@ pub(super) enum SliceOp {
     Convert { from: Encoding, to: Encoding },
     /// A quantization or a dequantization with a scale for each index along an axis.
     ConvertByAxis(AxisConversion),
+    /// `(f32, f32, f32) → u8`, or `i8`: a quantization of numbers, each with its scale and zero point.
+    Quantize { signed: bool },
+    /// `f32 → f32`: a factor and a term for each index along an axis.
+    LinearByAxis(AxisLinear),
     /// `f32 → f32`
     Unary(Function),
     /// `f32 → f32`: a power with a constant exponent.
@@ -54,7 +59,10 @@ impl SliceOp {
     pub fn result_size(&self) -> usize {
         match self {
             Self::Convert { to, .. } => to.size(),
-            Self::Unary(_) | Self::WholePower(_) | Self::BinaryFloats(_) => size_of::<f32>(),
+            Self::Quantize { .. } => 1,
+            Self::Unary(_) | Self::LinearByAxis(_) | Self::WholePower(_) | Self::BinaryFloats(_) => {
+                size_of::<f32>()
+            }
             Self::UnaryHalves(..) | Self::BinaryHalves(..) => DataType::F16.size(),
             Self::ConvertByAxis(conversion) => conversion.result_size(),
             Self::BinaryIntegers(_, dtype) => dtype.size(),
@@ -69,6 +77,8 @@ impl SliceOp {
     pub fn arithmetic(&self) -> Option<DataType> {
         match self {
             Self::Unary(_)
+            | Self::LinearByAxis(_)
+            | Self::Quantize { .. }
             | Self::WholePower(_)
             | Self::BinaryFloats(_)
             | Self::BinaryBytes(_)
@@ -86,7 +96,7 @@ impl SliceOp {
     pub fn cycles_per_16_elements(&self) -> usize {
         match self {
             Self::Unary(function) => function.cycles(),
-            Self::WholePower(_) => 12,
+            Self::WholePower(_) | Self::Quantize { .. } => 12,
             Self::BinaryFloats(operator) => operator.cycles(),
             Self::BinaryIntegers(operator, dtype) => operator.cycles(integer_type(*dtype)),
             // This is a scalar loop.
@@ -109,6 +119,10 @@ impl SliceOp {
         match *self {
             Self::Convert { from, to: encoding } => convert(isa, from, a, encoding, to),
             Self::ConvertByAxis(ref conversion) => conversion.run(isa, position, a, to),
+            Self::Quantize { signed } => {
+                quantize_each(isa, cast_slice(a), cast_slice(b), cast_slice(c), signed, to)
+            }
+            Self::LinearByAxis(ref linear) => linear.run(isa, position, cast_slice(a), cast_slice_mut(to)),
             Self::Unary(function) => unary::map(isa, function, cast_slice(a), cast_slice_mut(to)),
             Self::WholePower(exponent) => exponent.apply(isa, cast_slice(a), cast_slice_mut(to)),
             Self::BinaryFloats(operator) => {
