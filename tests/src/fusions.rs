@@ -11,7 +11,7 @@ use crate::layers::{Operands, WINOGRAD_ERROR_FACTOR, combine, convolve_with, ima
 use crate::subjects;
 
 /// The property that a case runs as one workload on every tier, and gives the reference's outputs.
-fn is_one_workload(case: &Case) -> TestCaseResult {
+pub(crate) fn is_one_workload(case: &Case) -> TestCaseResult {
     let expected = case.expected()?;
     let inputs: Vec<_> = case.feeds.iter().map(|feed| feed.info().clone()).collect();
     for subject in subjects::simd() {

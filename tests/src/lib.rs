@@ -63,6 +63,8 @@ mod history;
 mod hostile;
 #[cfg(feature = "opencl")]
 mod joins;
+#[cfg(feature = "simd")]
+mod layer_fusions;
 mod layers;
 mod networks;
 #[cfg(feature = "simd")]

@@ -46,6 +46,27 @@ impl IndexedAxis {
     }
 }
 
+/// Whether each index is the one before it plus `step`, wrapping.
+pub fn are_evenly_spaced(isa: Isa, indices: &[i64], step: i64) -> bool {
+    /// The loop over this many has no early exit, so that the compiler can vectorise it.
+    const BATCH: usize = 512;
+
+    let Some(&first) = indices.first() else { return true };
+    dispatch!(isa, move _s => {
+        let (mut expected, mut differences) = (first, 0);
+        for batch in indices.chunks(BATCH) {
+            for &index in batch {
+                differences |= index ^ expected;
+                expected = expected.wrapping_add(step);
+            }
+            if differences != 0 {
+                break;
+            }
+        }
+        differences == 0
+    })
+}
+
 /// Neighbouring blocks of updates whose places are evenly spaced.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {

@@ -2,7 +2,7 @@
 
 use super::{ExpandDims, Inputs};
 use crate::layer::CompareOp;
-use crate::{DataType, Extent, Layer, Result, StaticGraph, ValueId, ensure};
+use crate::{DataType, Extent, Layer, Result, Shape, StaticGraph, ValueId, ensure};
 
 impl_lowering!(Fill, Range, Tile, OneHot, Trilu);
 
@@ -101,20 +101,34 @@ pub struct Tile {
 }
 
 impl Tile {
-    /// Broadcasts along a new axis before each repeated one. Taking one at a time keeps the rank low.
+    /// Broadcasts along a new axis before each repeated one, from the last, for several axes at a time.
     fn expand(&self, graph: &mut StaticGraph, inputs: Inputs) -> Result<ValueId> {
+        /// Runs of fewer bytes are slow to copy, so they are lengthened first, while the tensor is small.
+        const LONG_RUN: usize = 512;
+
         let [mut x] = graph.exact_inputs(inputs)?;
         let mut shape = graph.shape(x);
         ensure!(self.repeats.len() == shape.rank(), "repeats {:?} do not fit shape {shape}", self.repeats);
+        // The axes of the next broadcast, innermost first, and the extent that is not yet among them.
+        let (mut from, mut to, mut run) = (Vec::new(), Vec::new(), Extent::ONE);
         for (axis, &repeats) in self.repeats.iter().enumerate().rev() {
             ensure!(repeats >= 0, "the number of repeats {repeats} is negative");
+            let [outer, len, _] = shape.extents_around(axis);
+            run = run * len;
             if repeats == 1 {
                 continue;
             }
-            let [outer, len, inner] = shape.extents_around(axis);
-            x = graph.reshape(x, &[outer, Extent::ONE, len * inner])?;
-            x = graph.broadcast(x, &[outer, repeats, len * inner])?;
+            let is_short = from.is_empty() && run.is_fixed() && run < LONG_RUN / graph.dtype(x).size();
+            from.extend([run, Extent::ONE]);
+            to.extend([run, repeats]);
             shape = shape.with(axis, len * repeats)?;
+            run = Extent::ONE;
+            let is_last = self.repeats[..axis].iter().all(|&repeats| repeats == 1);
+            if is_short || is_last || from.len() + 2 >= Shape::MAX_RANK {
+                x = graph.reshape(x, &Shape::collect(from.drain(..).chain([outer]).rev())?)?;
+                x = graph.broadcast(x, &Shape::collect(to.drain(..).chain([outer]).rev())?)?;
+                run = len * repeats * shape.extents_around(axis)[2];
+            }
         }
         graph.reshape(x, &shape)
     }

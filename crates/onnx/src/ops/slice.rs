@@ -136,13 +136,17 @@ fn pad_or_crop(
 ) -> Lowered {
     let cut = |margin: Extent| if margin < 0 { -margin } else { Extent::ZERO };
     let added = |margin: Extent| margin.max(0);
+    let mut kept = SliceAxis::all_of(&graph.shape(x));
     for (axis, &Margins { before, after }) in margins.iter().enumerate() {
         if before < 0 || after < 0 {
             let size = graph.shape(x).extent(axis);
             let removed = cut(before) + cut(after);
             ensure!(removed <= size, "pads [{before}, {after}] remove more than {size} elements");
-            x = graph.slice(x, axis, cut(before)..size - cut(after))?;
+            kept[axis] = SliceAxis::range(cut(before)..size - cut(after));
         }
+    }
+    if margins.iter().any(|margins| margins.before < 0 || margins.after < 0) {
+        x = graph.slice_axes(x, kept)?;
     }
     if margins.iter().all(|margins| margins.before <= 0 && margins.after <= 0) {
         return Ok(x);

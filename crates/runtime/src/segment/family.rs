@@ -43,6 +43,8 @@ pub(crate) struct Member {
     pub(super) evaluated: Evaluated,
     /// The contents of the family's supplied tensors, and perhaps spare buffers after them.
     supplied: Vec<AlignedBytes>,
+    /// For each of those that holds positions, how many. They can be long, and seldom change from run to run.
+    position_counts: Vec<Option<i64>>,
 }
 
 impl Family {
@@ -106,12 +108,18 @@ impl Family {
 
     /// Writes the tensors that a plan takes after [`Self::inputs`].
     pub fn supply<'a>(&self, member: &'a mut Member) -> Result<&'a [AlignedBytes]> {
-        let Member { evaluated, supplied: buffers, .. } = member;
+        let Member { evaluated, supplied: buffers, position_counts, .. } = member;
         if buffers.len() < self.supplied.len() {
             buffers.resize_with(self.supplied.len(), AlignedBytes::default);
+            position_counts.resize(buffers.len(), None);
         }
-        for (supplied, buffer) in self.supplied.iter().zip(&mut *buffers) {
-            supplied.write(evaluated, buffer)?;
+        for ((supplied, buffer), held) in self.supplied.iter().zip(&mut *buffers).zip(position_counts) {
+            let count =
+                if let Supplied::Positions { len } = supplied { Some(evaluated.of(*len)) } else { None };
+            if held.take() != count || count.is_none() {
+                supplied.write(evaluated, buffer)?;
+            }
+            *held = count;
         }
         Ok(&buffers[..self.supplied.len()])
     }

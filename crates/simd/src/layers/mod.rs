@@ -42,18 +42,25 @@ use inferrite_core::backend::{Context, Operation, Prepared, RowWise, Unsupported
 use inferrite_core::{Layer, Result};
 
 pub(crate) use self::function::function;
+use self::indexing::SliceChain;
 use self::sample::SamplingChain;
 use self::workload::{LayerContext, LayerWorkload};
 use crate::cpu::CpuModel;
 
 /// How many layers at the start of a chain run as one workload: an addition and the normalisation after it, a
-/// concatenation and its update, a conversion and its resize, a sampling layer and its transposes, several
-/// elementwise layers, or else the first layer alone.
+/// concatenation and its update, a conversion and its resize, the gathers of a slice, a crop and its
+/// padding, a sampling layer and its transposes, several elementwise layers, or else the first layer alone.
 pub(crate) fn claim(chain: &[Operation<'_>]) -> usize {
-    if layer_norm::fuses_addition(chain) || update::fuses_concat(chain) || resize::fuses_conversion(chain) {
+    if layer_norm::fuses_addition(chain)
+        || update::fuses_concat(chain)
+        || resize::fuses_conversion(chain)
+        || pad::fuses_crop(chain)
+    {
         2
     } else if let Some(sampling) = SamplingChain::leading(chain) {
         sampling.layer_count()
+    } else if let Some(slice) = SliceChain::leading(chain) {
+        slice.layer_count()
     } else {
         elementwise::claim(chain)
     }
@@ -85,10 +92,13 @@ pub(crate) fn create_row_wise(cpu: &CpuModel, chain: &[Operation<'_>]) -> Option
     layer_norm::create_row_wise(cpu, norm, chain)
 }
 
-/// But for sampling, a chain's last layer tells its kind: a fused addition comes before its normalisation.
+/// But for sampling and slices, a chain's last layer tells its kind: a fused addition comes before its normalisation.
 fn workload_for(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerWorkload> {
     if let Some(sampling) = SamplingChain::leading(chain) {
         return sampling.create(context);
+    }
+    if let Some(slice) = SliceChain::leading(chain) {
+        return Ok(slice.create(context));
     }
     let last = &chain[chain.len() - 1];
     match last.layer {
@@ -109,7 +119,7 @@ fn workload_for(context: LayerContext, chain: &[Operation<'_>]) -> Result<LayerW
         Layer::Broadcast(_) => Ok(movement::broadcast(context, last)),
         Layer::Slice(axes) => Ok(movement::slice(context, axes, last)),
         Layer::Concat(axis) => Ok(movement::concat(context, *axis, last)),
-        Layer::Pad(layer) => pad::create(context, layer, last),
+        Layer::Pad(layer) => pad::create(context, layer, chain),
         Layer::Gather(layer) => Ok(indexing::gather(context, layer, last)),
         Layer::Scatter(layer) => indexing::scatter(context, layer, last),
         Layer::Update(layer) => Ok(match *chain[0].layer {

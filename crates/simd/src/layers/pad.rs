@@ -16,8 +16,8 @@
 use std::ops::Range;
 
 use inferrite_core::backend::{Operation, Unsupported};
-use inferrite_core::layer::{Pad, PadMode};
-use inferrite_core::{Result, Shape};
+use inferrite_core::layer::{Pad, PadMode, SliceAxis};
+use inferrite_core::{Layer, Result, Shape};
 use inferrite_kernels::copy::{self, Strided};
 use inferrite_kernels::{Isa, MatMut};
 
@@ -35,12 +35,37 @@ pub(crate) fn check(pad: &Pad) -> Result<(), Unsupported> {
     }
 }
 
-pub(super) fn create(context: LayerContext, pad: &Pad, operation: &Operation<'_>) -> Result<LayerWorkload> {
+/// Whether a chain starts with a crop and the padding of its result, as for padding by negative amounts.
+pub(super) fn fuses_crop(chain: &[Operation<'_>]) -> bool {
+    let [crop, padding, ..] = chain else { return false };
+    let (Layer::Slice(axes), Layer::Pad(pad)) = (crop.layer, padding.layer) else { return false };
+    let cropped = crop.output();
+    let mut readers = padding.inputs.iter().flatten().map(|input| input.id == cropped.id);
+    // Rows run along the innermost axis that changes. Cropping further in would only make them shorter.
+    let row_axis = pad.amounts.iter().rposition(|&amounts| amounts != [0, 0]).unwrap_or(0);
+    axes.iter().all(|axis| axis.step == 1)
+        && cropped
+            .info
+            .shape()
+            .iter()
+            .zip(crop.input(0).info.shape().iter())
+            .skip(row_axis + 1)
+            .all(|(a, b)| a == b)
+        && !cropped.info.is_empty()
+        && readers.next() == Some(true)
+        && !readers.any(|is_cropped| is_cropped)
+        && check(pad).is_ok()
+}
+
+/// The workload of a padding, which may follow a [fused](fuses_crop) crop.
+pub(super) fn create(context: LayerContext, pad: &Pad, chain: &[Operation<'_>]) -> Result<LayerWorkload> {
     const CYCLES_PER_ROW: usize = 4;
 
+    let (operation, source) = (&chain[chain.len() - 1], chain[0].input(0));
+    let crop: &[SliceAxis] = if let Layer::Slice(axes) = chain[0].layer { axes } else { &[] };
     let (x, y) = (operation.input(0).info, operation.output().info);
     let element_size = x.dtype().size();
-    let mut axes = merged_axes(pad, x.shape(), y.shape()).into_iter();
+    let mut axes = merged_axes(pad, source.info.shape(), x.shape(), y.shape()).into_iter();
     let cell_bytes = axes.next().unwrap_or(PaddedAxis::UNIT).input * element_size;
     let row_axis = axes.next().unwrap_or(PaddedAxis::UNIT);
     let outer_axes: Vec<_> = axes.collect();
@@ -64,8 +89,11 @@ pub(super) fn create(context: LayerContext, pad: &Pad, operation: &Operation<'_>
         border_runs = row_axis.border_runs(pad.mode);
     }
     let zero_point = x.quantization().map_or(0, |quantization| quantization.zero_point(0));
+    let starts =
+        crop.iter().zip(source.info.shape().strides()).map(|(axis, stride)| axis.start.get() * stride);
     let padder = Padder {
         isa: context.cpu.isa,
+        first_byte: starts.sum::<usize>() * element_size,
         mode: pad.mode,
         outer_axes,
         across_planes,
@@ -75,9 +103,12 @@ pub(super) fn create(context: LayerContext, pad: &Pad, operation: &Operation<'_>
         element_size,
         default_value: i64::from(zero_point).to_le_bytes(),
     };
-    Ok(LayerWorkload::by_regions("copy and fill", operation, rows, split, move |inputs, region| {
-        padder.fill_region(inputs, region)
-    }))
+    let mut workload =
+        LayerWorkload::by_regions("copy and fill", operation, rows, split, move |inputs, region| {
+            padder.fill_region(inputs, region)
+        });
+    workload.reads[0] = source.id;
+    Ok(workload)
 }
 
 /// One axis, or several neighbouring ones without padding.
@@ -85,6 +116,8 @@ pub(super) fn create(context: LayerContext, pad: &Pad, operation: &Operation<'_>
 struct PaddedAxis {
     /// The padding before the first input element.
     before: usize,
+    /// The input's extent before any crop.
+    stored: usize,
     /// The input's extent.
     input: usize,
     /// The output's extent.
@@ -101,14 +134,15 @@ struct BorderRun {
     step: isize,
 }
 
-/// The axes, innermost first, where neighbours without padding are merged. The first is never padded, and its
+/// The axes, innermost first, where neighbours that do not change are merged. The first never does, and its
 /// extent is the elements in a cell.
-fn merged_axes(pad: &Pad, input: &Shape, output: &Shape) -> Vec<PaddedAxis> {
+fn merged_axes(pad: &Pad, stored: &Shape, input: &Shape, output: &Shape) -> Vec<PaddedAxis> {
     let mut axes = vec![PaddedAxis::UNIT];
     for (index, &[before, _]) in pad.amounts.iter().enumerate().rev() {
-        let axis = PaddedAxis { before, input: input[index], output: output[index] };
+        let axis = PaddedAxis { before, stored: stored[index], input: input[index], output: output[index] };
         match axes.last_mut() {
-            Some(inner) if !inner.is_padded() && !axis.is_padded() => {
+            Some(inner) if !inner.changes() && !axis.changes() => {
+                inner.stored *= axis.stored;
                 inner.input *= axis.input;
                 inner.output *= axis.output;
             }
@@ -119,10 +153,10 @@ fn merged_axes(pad: &Pad, input: &Shape, output: &Shape) -> Vec<PaddedAxis> {
 }
 
 impl PaddedAxis {
-    const UNIT: Self = Self { before: 0, input: 1, output: 1 };
+    const UNIT: Self = Self { before: 0, stored: 1, input: 1, output: 1 };
 
-    fn is_padded(&self) -> bool {
-        self.input != self.output
+    fn changes(&self) -> bool {
+        self.stored != self.input || self.input != self.output
     }
 
     /// The input index that an output index shows, unless it shows the padding value.
@@ -169,6 +203,8 @@ impl BorderRun {
 /// Everything that padding one region needs.
 struct Padder {
     isa: Isa,
+    /// Where a crop starts in the input.
+    first_byte: usize,
     mode: PadMode,
     /// The axes outside the rows, innermost first.
     outer_axes: Vec<PaddedAxis>,
@@ -201,7 +237,7 @@ impl Padder {
     /// Fills the output rows that follow each other along one of the outer axes, from `first_row` on.
     fn fill_along(&self, axis: usize, inputs: &[&[u8]], first_row: usize, mut to: MatMut<'_, u8>) {
         let value = Strided::same(inputs.get(1).copied().unwrap_or(&self.default_value));
-        let input_row_bytes = self.row_axis.input * self.cell_bytes;
+        let input_row_bytes = self.row_axis.stored * self.cell_bytes;
         let inside = if axis == 0 { PaddedAxis::UNIT } else { self.outer_axes[0] };
         let along = self.outer_axes.get(axis).unwrap_or(&PaddedAxis::UNIT);
         let mut done = 0;
@@ -211,8 +247,13 @@ impl Padder {
             let block = to.block(done..end, 0..to.columns());
             match self.source_row(row) {
                 Some(source) => {
-                    let stride = inside.input * input_row_bytes;
-                    self.pad_rows(&inputs[0][source * input_row_bytes..], stride, value, block);
+                    let stride = inside.stored * input_row_bytes;
+                    self.pad_rows(
+                        &inputs[0][self.first_byte + source * input_row_bytes..],
+                        stride,
+                        value,
+                        block,
+                    );
                 }
                 None => copy::repeat(self.isa, self.element_size, value, block),
             }
@@ -227,7 +268,7 @@ impl Padder {
         for axis in &self.outer_axes {
             source += axis.source(self.mode, row % axis.output)? * stride;
             row /= axis.output;
-            stride *= axis.input;
+            stride *= axis.stored;
         }
         Some(source)
     }

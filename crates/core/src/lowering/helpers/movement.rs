@@ -43,7 +43,7 @@ impl StaticGraph {
         for (axis, kept) in axes.iter_mut().enumerate().filter(|(_, kept)| moves(kept)) {
             let start = self.extent_list(DataType::I64, &[], &[kept.start])?;
             let positions = self.iota(kept.len, 0)?;
-            let offsets = self.mul(positions, kept.step as f64)?;
+            let offsets = if kept.step == 1 { positions } else { self.mul(positions, kept.step as f64)? };
             let indices = self.add(offsets, start)?;
             x = self.gather(x, axis, indices)?;
             *kept = SliceAxis::whole(kept.len);
@@ -71,14 +71,16 @@ impl StaticGraph {
         let pad = Pad { amounts: amounts.iter().map(|ends| ends.map(fixed)).collect(), mode };
         x = self.layer(pad, [Some(x), fill])?;
         for (axis, ends) in amounts.iter().enumerate() {
+            let mut parts = vec![x];
             for (end, &amount) in ends.iter().enumerate().filter(|(_, amount)| grows(**amount)) {
                 let scalar = match fill {
                     Some(fill) => self.reshape(fill, &[])?,
                     None => self.zeros(self.element_type(x), &[])?,
                 };
                 let block = self.broadcast(scalar, &self.shape(x).with(axis, amount)?)?;
-                x = self.concat(&if end == 0 { [block, x] } else { [x, block] }, axis)?;
+                parts.insert(if end == 0 { 0 } else { parts.len() }, block);
             }
+            x = self.concat(&parts, axis)?;
         }
         Ok(x)
     }

@@ -87,8 +87,13 @@ pub(in crate::layers) fn scatter(
 fn find_runs(context: LayerContext, blocks: &IndexedBlocks, indices: &[u8]) -> Result<Option<Vec<Run>>> {
     /// With this, the runs also take less memory than the indices that they replace.
     const MIN_MEAN_BLOCKS: usize = 6;
+    /// Where this many slabs share the work of resolving the indices, runs must fill a vector to be faster.
+    const MANY_SLABS: usize = 16;
+    const VECTOR_BLOCKS: usize = 16;
 
     let slabs = blocks.slabs;
+    let min_mean_blocks =
+        if slabs.count >= MANY_SLABS && blocks.len == 1 { VECTOR_BLOCKS } else { MIN_MEAN_BLOCKS };
     if slabs.count * slabs.blocks != blocks.count {
         return Ok(None);
     }
@@ -104,7 +109,7 @@ fn find_runs(context: LayerContext, blocks: &IndexedBlocks, indices: &[u8]) -> R
                 runs.push(Run { start, step: 0, blocks: 1 });
             }
         }
-        if runs.len() > slabs.blocks / MIN_MEAN_BLOCKS {
+        if runs.len() > slabs.blocks / min_mean_blocks {
             return Ok(None);
         }
     }

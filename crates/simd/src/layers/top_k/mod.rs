@@ -29,6 +29,8 @@ use crate::ranges::cut_into;
 
 /// The most columns that are transposed at a time.
 const STRIP: usize = 16;
+/// The best of up to this many elements are selected where they lie, with no transpose and no shortlist.
+const MAX_SCANNED_LEN: usize = 24;
 
 pub(super) fn create(context: LayerContext, layer: &TopK, operation: &Operation<'_>) -> LayerWorkload {
     const CYCLES_PER_RESULT: usize = 50;
@@ -144,6 +146,23 @@ impl Selector {
 
         let first = region.first_row / k * len * inner + region.first_byte / size_of::<u64>();
         let mut to = region.bytes.cast::<u64>();
+        if len <= MAX_SCANNED_LEN {
+            let input = cast_slice::<_, Bits>(input);
+            for matrix in 0..to.rows() / k {
+                for (column, top) in (first + matrix * len * inner..).take(to.columns()).enumerate() {
+                    let candidate = |at: usize| C::new(self.order.key(input[top + at * inner].into()), at);
+                    if k == 1 {
+                        to.row(matrix)[column] = (0..len).map(candidate).fold(C::WORST, C::min).position();
+                        continue;
+                    }
+                    let best = select::best((0..len).map(candidate), k, scratch.candidates);
+                    for (rank, candidate) in best.iter().enumerate() {
+                        to.row(matrix * k + rank)[column] = candidate.position();
+                    }
+                }
+            }
+            return;
+        }
         for matrix in 0..to.rows() / k {
             for columns in cut_into(to.columns(), STRIP) {
                 let mut rows = &input[(first + matrix * len * inner + columns.start) * size..];
