@@ -22,6 +22,10 @@ pub fn binary<N: WideNumber>(op: BinaryOp, a: InputTensor, b: InputTensor, y: &m
     match op {
         // This is what folds a batch norm into weights. Naming the operation lets the compiler vectorize it.
         BinaryOp::Mul => map_pairs(a, b, y, |a: N, b| a.binary(BinaryOp::Mul, b)),
+        // These are most of the arithmetic in `f64`, which other backends leave to this one.
+        BinaryOp::Add => map_pairs(a, b, y, |a: N, b| a.binary(BinaryOp::Add, b)),
+        BinaryOp::Sub => map_pairs(a, b, y, |a: N, b| a.binary(BinaryOp::Sub, b)),
+        BinaryOp::Div => map_pairs(a, b, y, |a: N, b| a.binary(BinaryOp::Div, b)),
         _ => map_pairs(a, b, y, |a: N, b| a.binary(op, b)),
     }
 }

@@ -1,7 +1,7 @@
 //! Activation functions: as operators, and by the names that the attributes of recurrent and fused operators use.
 
 use inferrite_core::layer::{BinaryOp, CompareOp, UnaryOp};
-use inferrite_core::{Layer, StaticGraph, ValueId, unsupported};
+use inferrite_core::{DataType, Layer, StaticGraph, ValueId, unsupported};
 
 use super::Operator;
 use super::common::in_wide_floats;
@@ -116,15 +116,24 @@ fn shrink(node: &mut OnnxNode) -> Outputs {
     let bias: f32 = node.attr_or("bias", 0.0)?;
     let threshold: f32 = node.attr_or("lambd", 0.5)?;
     node.lower(move |graph, [x], []| {
-        in_exact_floats(graph, x, |graph, x| {
-            let if_high = graph.sub(x, bias)?;
-            let if_low = graph.add(x, bias)?;
-            let is_high = graph.compare(CompareOp::Greater, x, threshold)?;
-            let is_low = graph.compare(CompareOp::Less, x, -threshold)?;
-            let unless_low = graph.select(is_high, if_high, 0.0)?;
-            graph.select(is_low, if_low, unless_low)
-        })
+        // Truncating a result towards zero is rounding the bias up, unless the bias takes the result across zero.
+        let stays_in_integers = matches!(graph.dtype(x), DataType::I32 | DataType::I64)
+            && [bias, threshold].iter().all(|number| (0.0..i32::MAX as f32).contains(number))
+            && (bias == bias.ceil() || bias <= threshold.floor() + 1.0);
+        if stays_in_integers {
+            return shrink_by(graph, x, bias.ceil(), threshold.floor());
+        }
+        in_exact_floats(graph, x, |graph, x| shrink_by(graph, x, bias, threshold))
     })
+}
+
+fn shrink_by(graph: &mut StaticGraph, x: ValueId, bias: f32, threshold: f32) -> Lowered {
+    let if_high = graph.sub(x, bias)?;
+    let if_low = graph.add(x, bias)?;
+    let is_high = graph.compare(CompareOp::Greater, x, threshold)?;
+    let is_low = graph.compare(CompareOp::Less, x, -threshold)?;
+    let unless_low = graph.select(is_high, if_high, 0.0)?;
+    graph.select(is_low, if_low, unless_low)
 }
 
 /// `x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere.

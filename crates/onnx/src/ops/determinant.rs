@@ -1,10 +1,11 @@
 //! `Det`. No other layers can compute a determinant, so it is a custom layer.
 
+use std::ops::{Div, Mul, Sub};
 use std::sync::Arc;
 
 use inferrite_core::layer::CustomLayer;
 use inferrite_core::{
-    Element, Error, Layer, Result, TensorInfo, TensorMut, TensorView, invalid, with_element,
+    DataType, Element, Error, Layer, Result, TensorInfo, TensorMut, TensorView, invalid, with_element,
 };
 
 use super::common::wrong_operands;
@@ -14,7 +15,15 @@ pub fn det(node: &mut OnnxNode) -> Outputs {
     node.lower(|graph, [x], []| graph.layer(Layer::Custom(Arc::new(Determinant)), [x]))
 }
 
-/// The determinant of each square matrix, which is computed in `f64`.
+/// Matrices of up to this many elements are worked on in `f64`, and without allocating.
+const SMALL: usize = 16 * 16;
+
+/// A type in which rows are eliminated.
+trait Real: Element + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {}
+impl Real for f32 {}
+impl Real for f64 {}
+
+/// The determinant of each square matrix. Larger ones of up to 32 bits are eliminated in `f32`, which is twice as fast.
 #[derive(Debug)]
 struct Determinant;
 
@@ -36,37 +45,45 @@ impl CustomLayer for Determinant {
     }
 
     fn run(&self, inputs: &[Option<TensorView>], outputs: &mut [TensorMut]) -> Result<()> {
-        /// Matrices of up to this many elements are worked on without allocating.
-        const SMALL: usize = 16 * 16;
-
         let ([Some(x)], [y]) = (inputs, outputs) else { return Err(wrong_operands()) };
         let side = x.info().shape()[x.info().rank() - 1];
         let len = side * side;
-        let (mut small, mut large);
-        let matrix = if len <= SMALL {
-            small = [0.0; SMALL];
-            &mut small[..len]
+        if len <= SMALL {
+            fill_determinants(x, side, &mut [0f64; SMALL][..len], y)
+        } else if matches!(x.info().dtype(), DataType::F32 | DataType::F16 | DataType::BF16) {
+            fill_determinants::<f32>(x, side, &mut try_zeros(len)?, y)
         } else {
-            large = bytemuck::try_zeroed_vec(len)
-                .map_err(|()| Error::OutOfMemory(len.saturating_mul(size_of::<f64>())))?;
-            &mut large[..]
-        };
-        with_element!(x.info().dtype(), T => {
-            let matrices = x.values::<T>()?;
-            for (index, result) in y.values_mut::<T>()?.iter_mut().enumerate() {
-                for (wide, &stored) in matrix.iter_mut().zip(&matrices[index * len..]) {
-                    *wide = Element::to_f64(stored);
-                }
-                *result = Element::from_f64(determinant(matrix, side));
-            }
-        });
-        Ok(())
+            fill_determinants::<f64>(x, side, &mut try_zeros(len)?, y)
+        }
     }
+}
+
+fn try_zeros<R: Real>(len: usize) -> Result<Vec<R>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory(len.saturating_mul(size_of::<R>())))
+}
+
+/// Copies each matrix of `x` to `matrix`, and writes its determinant to `y`.
+fn fill_determinants<R: Real>(
+    x: &TensorView,
+    side: usize,
+    matrix: &mut [R],
+    y: &mut TensorMut,
+) -> Result<()> {
+    with_element!(x.info().dtype(), T => {
+        let matrices = x.values::<T>()?;
+        for (index, result) in y.values_mut::<T>()?.iter_mut().enumerate() {
+            for (number, &stored) in matrix.iter_mut().zip(&matrices[index * side * side..]) {
+                *number = R::from_f64(Element::to_f64(stored));
+            }
+            *result = Element::from_f64(determinant(matrix, side));
+        }
+    });
+    Ok(())
 }
 
 /// Gaussian elimination. A row's pivot is its largest element, whose column is swapped onto the
 /// diagonal. The determinant is the product of the pivots, and each swap negates it.
-fn determinant(matrix: &mut [f64], side: usize) -> f64 {
+fn determinant<R: Real>(matrix: &mut [R], side: usize) -> f64 {
     /// This many finished rows are subtracted together from those below, which saves loads and stores.
     const ROWS_PER_PASS: usize = 4;
 
@@ -76,14 +93,15 @@ fn determinant(matrix: &mut [f64], side: usize) -> f64 {
         let pending = index % ROWS_PER_PASS;
         if pending == 0 && index > 0 {
             let first = index - ROWS_PER_PASS;
-            rest.chunks_exact_mut(side).for_each(|row| eliminate::<ROWS_PER_PASS>(above, first, row));
+            rest.chunks_exact_mut(side).for_each(|row| eliminate::<R, ROWS_PER_PASS>(above, first, row));
         }
         let row = &mut rest[..side];
-        (index - pending..index).for_each(|first| eliminate::<1>(above, first, row));
+        (index - pending..index).for_each(|first| eliminate::<R, 1>(above, first, row));
 
         // The bits of a magnitude are in its order, with NaN above all.
-        let largest = (index..side).max_by_key(|&column| row[column].abs().to_bits()).unwrap_or(index);
-        let pivot = row[largest];
+        let largest =
+            (index..side).max_by_key(|&column| row[column].to_f64().abs().to_bits()).unwrap_or(index);
+        let pivot = row[largest].to_f64();
         if pivot == 0.0 {
             return 0.0;
         }
@@ -95,12 +113,11 @@ fn determinant(matrix: &mut [f64], side: usize) -> f64 {
 
 /// Subtracts from `row` the multiples of `N` rows, from number `first` on, that make it zero under their pivots.
 /// Those zeros are not written, since nothing reads them.
-fn eliminate<const N: usize>(above: &[f64], first: usize, row: &mut [f64]) {
+fn eliminate<R: Real, const N: usize>(above: &[R], first: usize, row: &mut [R]) {
     let side = row.len();
     let row = &mut row[first..];
-    let rows: [&[f64]; N] =
-        std::array::from_fn(|index| &above[(first + index) * side + first..][..row.len()]);
-    let mut factors = [0.0; N];
+    let rows: [&[R]; N] = std::array::from_fn(|index| &above[(first + index) * side + first..][..row.len()]);
+    let mut factors = [R::from_f64(0.0); N];
     for column in 0..N {
         let left = (0..column).fold(row[column], |left, index| left - factors[index] * rows[index][column]);
         factors[column] = left / rows[column][column];
@@ -126,6 +143,8 @@ mod tests {
             };
             let mut matrix: Vec<_> = (0..side * side).map(|at| product(at / side, at % side)).collect();
             let expected: f64 = (0..side).map(|row| upper(row, row)).product();
+            let mut singles: Vec<_> = matrix.iter().map(|&number| number as f32).collect();
+            assert!((determinant(&mut singles, side) / expected - 1.0).abs() < 1e-3, "a side of {side}");
             let found = determinant(&mut matrix, side);
             assert!((found / expected - 1.0).abs() < 1e-9, "{found} for a side of {side}, not {expected}");
         }

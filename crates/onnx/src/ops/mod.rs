@@ -31,6 +31,7 @@ mod signal;
 mod slice;
 mod unique;
 mod vision;
+mod wide_reduce;
 mod window;
 
 use inferrite_core::unsupported;

@@ -8,6 +8,7 @@ use inferrite_core::{DataType, StaticGraph, Tensor, ValueId};
 
 use super::Operator;
 use super::common::{in_wide_floats, int_list, unless_empty};
+use super::wide_reduce::{self, WideReduction, has_wide_integers};
 use crate::node::{Lowered, OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -64,6 +65,9 @@ fn l1_norm(graph: &mut StaticGraph, x: ValueId, sum: Reduce) -> Lowered {
 
 /// `sqrt(sum(x^2))`
 fn l2_norm(graph: &mut StaticGraph, x: ValueId, sum_of_squares: Reduce) -> Lowered {
+    if has_wide_integers(graph, x) {
+        return wide_reduce::apply(graph, WideReduction::L2, x, sum_of_squares);
+    }
     in_wide_floats(graph, x, |graph, x| {
         let total = graph.layer(sum_of_squares, [x])?;
         graph.unary(UnaryOp::Sqrt, total)
@@ -72,6 +76,9 @@ fn l2_norm(graph: &mut StaticGraph, x: ValueId, sum_of_squares: Reduce) -> Lower
 
 /// `log(sum(x))`
 fn log_sum(graph: &mut StaticGraph, x: ValueId, sum: Reduce) -> Lowered {
+    if has_wide_integers(graph, x) {
+        return wide_reduce::apply(graph, WideReduction::LogSum, x, sum);
+    }
     in_wide_floats(graph, x, |graph, x| {
         let total = graph.layer(sum, [x])?;
         graph.unary(UnaryOp::Log, total)
@@ -80,6 +87,9 @@ fn log_sum(graph: &mut StaticGraph, x: ValueId, sum: Reduce) -> Lowered {
 
 /// `log(sum(exp(x - peak))) + peak`. With the greatest element as the peak, `exp` cannot overflow.
 fn log_sum_exp(graph: &mut StaticGraph, x: ValueId, sum: Reduce) -> Lowered {
+    if has_wide_integers(graph, x) {
+        return wide_reduce::apply(graph, WideReduction::LogSumExp, x, sum);
+    }
     in_wide_floats(graph, x, |graph, x| {
         let peak = graph.reduce(ReduceOp::Max, x, sum.axes)?;
         // Subtracting an infinite peak would give NaN.

@@ -1,13 +1,15 @@
 //! Sampling images at computed positions, rearranging their pixels, and picking detections.
 
-use inferrite_core::layer::{GridSample, NonMaxSuppression, Outside, RoiAlign, Sampling};
+use inferrite_core::layer::{
+    Axes, CompareOp, GridSample, NonMaxSuppression, Outside, ReduceOp, RoiAlign, Sampling, UnaryOp,
+};
 use inferrite_core::lowering::{DepthOrder, DepthToSpace, SpaceToDepth, non_negative};
-use inferrite_core::{StaticGraph, ensure};
+use inferrite_core::{DataType, Layer, StaticGraph, ValueId, ensure};
 
 use super::Operator;
 use super::common::{apply_to_image, in_wide_floats, shape_from, spatial_dims, table, unless_empty};
 use crate::Result;
-use crate::node::{OnnxNode, Outputs};
+use crate::node::{Lowered, OnnxNode, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
     ("AffineGrid", affine_grid),
@@ -116,9 +118,16 @@ fn roi_align(node: &mut OnnxNode) -> Outputs {
 /// A row of `(image, class, box)` for each box that is picked.
 fn non_max_suppression(node: &mut OnnxNode) -> Outputs {
     let centered = node.attr_or("center_point_box", false)?;
+    node.expect_inputs(2, 3)?;
+    node.inputs.resize(5, None);
+    let limit = Layer::lowering("NonMaxSuppression", 1, |graph, inputs| {
+        let ([scores], [stated, threshold]) = graph.unpack_inputs(inputs)?;
+        Ok(vec![limit_per_class(graph, scores, stated, threshold)?])
+    });
+    node.inputs[2] = Some(node.builder.layer(limit, [node.inputs[1], node.inputs[2], node.inputs[4]]));
     let rows_and_count =
-        node.lower(move |graph, [boxes, scores], [max_per_class, iou_threshold, score_threshold]| {
-            let max_per_class = unless_empty(graph, max_per_class).map_or(Ok(0), |most| graph.int(most))?;
+        node.lower(move |graph, [boxes, scores, max_per_class], [iou_threshold, score_threshold]| {
+            let max_per_class = graph.int(max_per_class)?;
             let float_or =
                 |input, default| unless_empty(graph, input).map_or(Ok(default), |input| graph.float(input));
             let layer = NonMaxSuppression {
@@ -133,4 +142,48 @@ fn non_max_suppression(node: &mut OnnxNode) -> Outputs {
             Ok([outputs[0], outputs[2]])
         })?;
     Ok(vec![node.builder.leading_rows(rows_and_count[0], rows_and_count[1])])
+}
+
+/// The most boxes that a class may get: the `stated` number, or a lower one that the scores cannot exceed.
+///
+/// Exporters state a huge number to mean no limit. The layer would then fill millions of rows to use a few, so the
+/// run first counts the boxes whose score passes the threshold in any class.
+fn limit_per_class(
+    graph: &mut StaticGraph,
+    scores: ValueId,
+    stated: Option<ValueId>,
+    threshold: Option<ValueId>,
+) -> Lowered {
+    /// Fewer rows than this are filled sooner than the boxes are counted.
+    const MANY_ROWS: usize = 1 << 16;
+    /// The count is rounded up to one of these, since each limit takes a plan of its own.
+    const LIMITS: [i64; 3] = [4096, 1024, 256];
+
+    let Some(stated) = unless_empty(graph, stated) else { return graph.scalar(DataType::I64, 0.0) };
+    let Some(threshold) = unless_empty(graph, threshold).filter(|_| graph.rank(scores) == 3) else {
+        return Ok(stated);
+    };
+    let shape = graph.shape(scores);
+    let most = graph.int(stated)?.clamp(0, i32::MAX.into());
+    let [batch, classes, boxes] = [0, 1, 2].map(|axis| shape.extent(axis));
+    if most <= LIMITS[2] || batch * classes * boxes.min(most) < MANY_ROWS {
+        return Ok(stated);
+    }
+
+    let best = graph.reduce(ReduceOp::Max, scores, Axes::new([0, 1])?)?;
+    let best = graph.cast(best, DataType::F32)?;
+    let threshold = graph.cast(threshold, DataType::F32)?;
+    let threshold = graph.reshape(threshold, &[])?;
+    // A NaN hides the box's other scores, so it must count as passing.
+    let fails = graph.compare(CompareOp::LessOrEqual, best, threshold)?;
+    let passes = graph.unary(UnaryOp::Not, fails)?;
+    let passes = graph.cast(passes, DataType::I64)?;
+    let count = graph.sum_over(passes, Axes::all(&shape))?;
+
+    let mut limit = graph.scalar(DataType::I64, most as f64)?;
+    for lower in LIMITS.into_iter().filter(|&lower| lower < most) {
+        let is_too_low = graph.compare(CompareOp::Greater, count, lower as f64)?;
+        limit = graph.select(is_too_low, limit, lower as f64)?;
+    }
+    Ok(limit)
 }

@@ -209,3 +209,57 @@ fn col2im_joins_patches_and_adds_overlaps() {
     assert_eq!(col2im(2, [0, 0, 0, 1], &[2, 3]), floats(&[1, 1, 2, 3], &[1.0, 3.0, 2.0, 5.0, 7.0, 6.0]));
     assert_eq!(col2im(2, [1, 1, 0, 0], &[1, 3]), floats(&[1, 1, 1, 3], &[7.0, 6.0, 8.0]));
 }
+
+#[test]
+fn tiles_repeat_along_any_number_of_axes() {
+    for (dims, repeats) in [([2, 1, 3, 2, 2], [2, 3, 2, 2, 3]), ([2, 3, 2, 2, 130], [1, 2, 1, 3, 2])] {
+        let tiled =
+            run_node(13, node("y = Tile x repeats"), [counting(&dims), ints(&repeats.map(|n| n as i64))]);
+        let sizes: Vec<_> = dims.iter().zip(repeats).map(|(len, count)| len * count).collect();
+        let source = |position: usize| {
+            let coordinate =
+                |axis: usize| position / sizes[axis + 1..].iter().product::<usize>() % dims[axis];
+            (0..dims.len()).fold(0, |offset, axis| offset * dims[axis] + coordinate(axis))
+        };
+        let expected: Vec<_> =
+            (0..sizes.iter().product()).map(|position| source(position) as f32 + 1.0).collect();
+        assert_eq!(tiled, floats(&sizes, &expected));
+    }
+}
+
+#[test]
+fn formulas_on_wide_integers_are_truncated_and_saturated() {
+    let x = tensor(&[2, 3], &[3, 1, i32::MAX, -4, 1, i32::MIN]);
+    assert_eq!(
+        run_node(18, node("y = ReduceL2 x axes"), [x, ints(&[0])]),
+        tensor(&[1, 3], &[5, 1, i32::MAX])
+    );
+    let reduce = |text, row: &[i64]| run_node(18, node(text), [ints(row)]);
+    assert_eq!(reduce("y = ReduceLogSum x", &[1, 2, 3, 4, 11]), ints(&[3]));
+    assert_eq!(reduce("y = ReduceLogSumExp x", &[900, 900, 899, 899, -900]), ints(&[901]));
+    assert_eq!(reduce("y = ReduceLogSumExp x", &[-5, -500]), ints(&[-5]));
+    for (bias, expected) in [(1.5f32, [-3, 0, 0, 0, 3]), (2.5, [-2, 0, 0, 0, 2]), (3.5, [-1, 1, 0, -1, 1])] {
+        let shrink = node("y = Shrink x").with("lambd", 1.5f32).with("bias", bias);
+        assert_eq!(run_node(9, shrink, [ints(&[-5, -2, 1, 2, 5])]), ints(&expected));
+    }
+}
+
+#[test]
+fn suppression_without_a_limit_keeps_every_box_that_passes() {
+    const BOXES: usize = 300;
+    const CLASSES: usize = 220;
+
+    // No two boxes overlap, and only the last class has scores above the threshold.
+    let sides: Vec<_> =
+        (0..BOXES).flat_map(|at| [0, 2 * at, 1, 2 * at + 1].map(|side| side as f32)).collect();
+    for passing in [0, 256, 257] {
+        let mut scores = vec![0.0; CLASSES * BOXES];
+        scores[(CLASSES - 1) * BOXES..][..passing].fill(1.0);
+        let (boxes, scores) = (floats(&[1, BOXES, 4], &sides), floats(&[1, CLASSES, BOXES], &scores));
+        let inputs = [boxes, scores, ints(&[i64::MAX]), floats(&[1], &[0.5]), floats(&[1], &[0.5])];
+        let suppression = node("y = NonMaxSuppression boxes scores most overlap least");
+        let picked = graph("boxes scores most overlap least", [suppression], "y").into_model(11).run(&inputs);
+        let rows: Vec<_> = (0..passing).flat_map(|at| [0, CLASSES as i64 - 1, at as i64]).collect();
+        assert_eq!(picked, [tensor(&[passing, 3], &rows)]);
+    }
+}
