@@ -61,6 +61,8 @@ SLICES = {
     "column": (BOXES, [3], [4], [2]),
     "every-other": (noise(*PHOTO), [0, 1], [END, END], [2, 3], [2, 2]),
     "every-other-u8": (uint8(*PIXELS), [0, 1], [END, END], [1, 2], [2, 2]),
+    "computed-start": (noise(2, 80000), given([100]), given([64100]), [1]),
+    "computed-crop": (noise(*PHOTO), given([20, 30]), given([244, 254]), [2, 3]),
     "reverse": (X, [-1], [-END], [2], [-1]),
     "reverse-rgb-u8": (uint8(*PIXELS), [-1], [-END], [3], [-1]),
 }
@@ -88,6 +90,7 @@ CASES = [
     ),
     case("pad-reflect-wide", "Pad", noise(1, 3, 256, 256), [0, 0, 40, 40] * 2, mode="reflect"),
     case("pad-edge-7x7", "Pad", noise(1, 2048, 7, 7), BORDER, mode="edge"),
+    case("pad-and-crop", "Pad", MAPS, [0, 0, 2, -2, 0, 0, -2, 2]),
     case("pad-channels", "Pad", MAPS, [0, 0, 0, 0, 0, 32, 0, 0]),
     case("pad-alpha", "Pad", noise(*PIXELS), [0] * 7 + [1], 1.0),
     case("center-crop-pad", "CenterCropPad", noise(256, 341, 3), [288, 288], axes=[0, 1]),
@@ -108,6 +111,7 @@ CASES = [
     case("tile-outer", "Tile", noise(1, 300, 256), [4, 1, 1]),
     case("tile-inner", "Tile", noise(256, 64), [1, 8]),
     case("tile-short", "Tile", noise(25200, 2), [1, 2]),
+    case("tile-three-axes", "Tile", noise(16, 20, 24), [3, 4, 5]),
     case("tile-indices", "Tile", indices(8400, 1, 300, 1), [1, 1, 256]),
     case("depth-to-space", "DepthToSpace", MAPS, blocksize=2),
     case("depth-to-space-crd", "DepthToSpace", MAPS, blocksize=2, mode="CRD"),
@@ -168,6 +172,7 @@ CASES = [
     ),
     case("col2im", "Col2Im", noise(1, 32 * 9, 62 * 62), [64, 64], [3, 3]),
     case("col2im-patches", "Col2Im", noise(1, 3 * 256, 14 * 14), [224, 224], [16, 16], strides=[16, 16]),
+    case("col2im-7x7", "Col2Im", noise(1, 8 * 49, 58 * 58), [64, 64], [7, 7]),
     case(
         "col2im-strided", "Col2Im", noise(1, 64 * 9, 28 * 28), [56, 56], [3, 3], strides=[2, 2], pads=[1] * 4
     ),
