@@ -106,6 +106,7 @@ fn add_runs_in_vectors<S: SimdToken>(s: S, runs: &[Run], mut updates: &[f32], ta
             // Four lanes would take too few of these to gain.
             2 if S::LANES > 4 => add_spaced::<_, 2>(s, updates, blocks, target),
             3 if S::LANES > 4 => add_spaced::<_, 3>(s, updates, blocks, target),
+            4 if S::LANES > 8 => add_spaced::<_, 4>(s, updates, blocks, target),
             _ => 0,
         };
         for index in done..blocks {

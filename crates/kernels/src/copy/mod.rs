@@ -194,6 +194,23 @@ pub fn gather(isa: Isa, from: &[u8], indices: &[usize], index_bytes: usize, widt
 
 /// Fills each row of `to` with repeats of the element at its offset in `from`. `size` is 1, 2, 4 or 8 bytes.
 pub fn repeat(isa: Isa, size: usize, from: Strided<'_>, mut to: MatMut<'_, u8>) {
+    /// Rows of up to this many words of four bytes are filled by two stores of a length that the compiler knows.
+    const MAX_SHORT_ROW: usize = 32;
+
+    let (rows, words) = (to.rows(), to.columns() / 4);
+    if (size, from.stride) == (4, 4) && rows > 1 && (1..=MAX_SHORT_ROW).contains(&words) {
+        // A column of floats, such as a factor for each short row.
+        let column = &from.at(0).as_chunks::<4>().0[..rows];
+        return dispatch!(isa, move _s => with_piece!(to.columns(), PIECE => {
+            for (row, &word) in column.iter().enumerate() {
+                let words = [u32::from_ne_bytes(word); PIECE.div_ceil(4)];
+                let (piece, to) = (&bytemuck::bytes_of(&words)[..PIECE], to.row(row));
+                let last = to.len() - PIECE;
+                to[..PIECE].copy_from_slice(piece);
+                to[last..].copy_from_slice(piece);
+            }
+        }));
+    }
     dispatch!(isa, move _s => with_piece!(to.columns(), PIECE => {
         let mut pattern = 0;
         for row in 0..to.rows() {
