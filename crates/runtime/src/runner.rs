@@ -358,6 +358,7 @@ impl Runner {
         let targets = OutputTargets {
             owned: &mut self.results,
             callers: output_buffers.unwrap_or_default(),
+            stacks: None,
             on_device: &self.device_tensors.outputs,
         };
         let mut run = RunContext {

@@ -53,18 +53,18 @@ impl AlignedBytes {
         Ok(())
     }
 
-    /// Adds bytes at the end. Its room doubles when that runs out, so each byte is moved only once on average.
-    pub(super) fn append(&mut self, more: &[u8]) -> Result<()> {
+    /// Adds bytes at the end, and gives them to be written. Its room doubles when that runs out, so each byte is moved
+    /// only once on average.
+    pub(super) fn grow(&mut self, more: usize) -> Result<&mut [u8]> {
         let old_len = self.len();
-        let len = old_len + more.len();
+        let len = old_len + more;
         if len > self.storage.len() - self.range.start {
             let mut larger = Self::zeroed(len.saturating_mul(2))?;
             larger[..old_len].copy_from_slice(self);
             *self = larger;
         }
         self.range.end = self.range.start + len;
-        self[old_len..].copy_from_slice(more);
-        Ok(())
+        Ok(&mut self[old_len..])
     }
 }
 

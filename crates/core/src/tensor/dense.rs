@@ -97,22 +97,20 @@ impl Tensor {
             && shape[..axis].iter().all(|&size| size == 1);
         ensure!(fits, "{} cannot be appended to {} along axis {axis}", tail.info, self.info);
         let info = self.info.with_shape(&shape.with(axis, shape[axis] + tail.info.shape()[axis])?)?;
-        self.bytes.append(&tail.bytes)?;
+        self.bytes.grow(tail.bytes.len())?.copy_from_slice(&tail.bytes);
         self.info = info;
         Ok(())
     }
 
-    /// Adds `item` in place as one more slice along the first axis, which `item` lacks. Like [`Self::append`], that
-    /// takes time for the item alone.
-    pub fn push(&mut self, item: &Self) -> Result<()> {
+    /// Lengthens the first axis by one in place, like [`Self::append`]. It gives the bytes of the new slice, which are
+    /// arbitrary.
+    pub fn add_slice(&mut self) -> Result<&mut [u8]> {
         let shape = self.info.shape();
-        let fits = item.info.element() == self.info.element()
-            && shape.split_first().is_some_and(|(_, slice)| slice == &**item.info.shape());
-        ensure!(fits, "{} is not a slice of {}", item.info, self.info);
+        shape.check_axis(0)?;
         let info = self.info.with_shape(&shape.with(0, shape[0] + 1)?)?;
-        self.bytes.append(&item.bytes)?;
+        let slice = self.bytes.grow(info.byte_len() - self.info.byte_len())?;
         self.info = info;
-        Ok(())
+        Ok(slice)
     }
 
     /// Borrows the tensor.

@@ -122,6 +122,9 @@ impl<'a> Scan<'a> {
         let mut outputs = builder.node(layer, loop_inputs);
 
         for (stacked, &axis) in outputs[self.states..].iter_mut().zip(&self.output_axes) {
+            if axis.axis == 0 && !axis.backwards {
+                continue;
+            }
             let restore_order = Layer::lowering("Scan", 1, move |graph, inputs| {
                 let [x] = graph.required(inputs)?;
                 Ok(vec![axis.out_of_loop_order(graph, x)?])

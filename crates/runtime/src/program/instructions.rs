@@ -121,6 +121,20 @@ impl Program {
         self.instructions.last().into_iter().flat_map(|last| last.inputs.iter().flatten().copied())
     }
 
+    /// Whether it is a model without states that does nothing after this instruction but name its outputs, and
+    /// return them.
+    pub fn ends_with_outputs_of(&self, position: usize) -> bool {
+        let [last, naming @ Instruction { action: Action::Move, .. }, _] = &self.instructions[position..]
+        else {
+            return false;
+        };
+        self.caller_input_count > 0
+            && self.states.is_empty()
+            && naming.inputs.iter().flatten().eq(&last.outputs)
+            && naming.outputs.iter().all(|output| self.values[output.0].declared_type.is_none())
+            && self.results().eq(naming.outputs.iter().copied())
+    }
+
     /// These values, and all that they are computed from.
     pub fn dependencies(&self, values: impl IntoIterator<Item = ValueId>) -> HashSet<ValueId> {
         let mut found: HashSet<_> = values.into_iter().collect();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use inferrite_core::{AlignedBytes, Tensor, TensorMut};
 
 use super::device::Devices;
+use super::loop_outputs::Stacks;
 use super::shortcuts::OnDevice;
 use super::states::RunStates;
 use crate::description::Observed;
@@ -53,18 +54,20 @@ pub(crate) enum Observer<'a> {
     Segments(&'a mut dyn FnMut(&Arc<Segment>)),
 }
 
-/// Where a plan writes its outputs: the first ones to `owned`, and the rest to `callers`.
+/// Where a plan writes its outputs: the first ones to `owned`, and the rest to `callers` or `stacks`.
 pub(crate) struct OutputTargets<'a, 'b> {
     /// Tensors of the runner's, which are given the right types and shapes.
     pub owned: &'a mut [Tensor],
     /// The buffers that were passed to `run_into`, which must have the right types and shapes already.
     pub callers: &'a mut [TensorMut<'b>],
+    /// For a loop's body, the stacks of its scanned values.
+    pub stacks: Option<Stacks<'a, 'b>>,
     /// Where the caller wants some of `owned` on a device. Those tensors are then only a stop on the way, if that.
     pub on_device: &'a [Option<OnDevice>],
 }
 
 impl<'a> OutputTargets<'a, '_> {
     pub(super) fn all_owned(owned: &'a mut [Tensor]) -> Self {
-        Self { owned, callers: &mut [], on_device: &[] }
+        Self { owned, callers: &mut [], stacks: None, on_device: &[] }
     }
 }

@@ -76,6 +76,9 @@ pub(super) fn execute(
         check_output(name, tensor.info(), info)?;
         blocks.push_mut(tensor.bytes_mut());
     }
+    if let Some(stacks) = targets.stacks {
+        stacks.push_blocks(callers_infos, &mut blocks)?;
+    }
     for constant in &plan.host_constants {
         blocks.push(constant.bytes());
     }
@@ -146,7 +149,7 @@ fn executor_for(pool: Option<&Pool>) -> &dyn Executor {
 }
 
 /// Checks that a buffer of the caller's has the type and shape of the output that is to be written to it.
-fn check_output(name: &str, found: &TensorInfo, expected: &TensorInfo) -> Result<()> {
+pub(super) fn check_output(name: &str, found: &TensorInfo, expected: &TensorInfo) -> Result<()> {
     if found.dtype() == expected.dtype() && found.shape() == expected.shape() {
         return Ok(());
     }

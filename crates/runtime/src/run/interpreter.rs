@@ -8,6 +8,7 @@ use inferrite_core::{Tensor, ValueId};
 
 use super::context::{Observer, OutputTargets, RunContext};
 use super::execute::execute;
+use super::loop_outputs::LoopOutputs;
 use super::loops::{LoopCall, LoopState};
 use super::slots::Slots;
 use crate::error::Result;
@@ -50,7 +51,18 @@ impl Interpreter {
             run.stop.check()?;
             self.slots.release_before(position);
             if let Action::Loop(body) = &program.instructions[position].action {
-                self.run_loop(program, position, body, inputs, run)?;
+                // A model that only returns the loop's outputs needs no last segment to copy them.
+                if program.ends_with_outputs_of(position)
+                    && matches!(run.observer, Observer::None)
+                    && targets.on_device.iter().all(Option::is_none)
+                {
+                    let outputs = match targets.callers {
+                        [] => LoopOutputs::Owned(targets.owned),
+                        buffers => LoopOutputs::Callers(buffers, run.output_names),
+                    };
+                    return self.run_loop(program, position, body, inputs, outputs, run);
+                }
+                self.run_loop_into_slots(program, position, body, inputs, run)?;
                 position += 1;
                 continue;
             }
@@ -102,7 +114,7 @@ impl Interpreter {
     }
 
     /// Runs the loop at `position`, and keeps its results for the segments that follow.
-    fn run_loop(
+    fn run_loop_into_slots(
         &mut self,
         program: &Program,
         position: usize,
@@ -110,7 +122,30 @@ impl Interpreter {
         inputs: &dyn ValueLookup,
         run: &mut RunContext<'_, '_>,
     ) -> Result<()> {
-        let Self { slots, being_written, loops, .. } = self;
+        let values = &program.instructions[position].outputs;
+        let mut tensors = std::mem::take(&mut self.being_written);
+        tensors.clear();
+        tensors.extend(values.iter().map(|&value| self.slots.take(program, value, None)));
+        let ran = self.run_loop(program, position, body, inputs, LoopOutputs::Owned(&mut tensors), run);
+        let state = &self.loops.entry(position).or_default().state;
+        for (index, (&value, tensor)) in values.iter().zip(tensors.drain(..)).enumerate() {
+            self.slots.put(value, tensor, state.output_form(body, index));
+        }
+        self.being_written = tensors;
+        ran
+    }
+
+    /// Runs the loop at `position`, and writes its results to `outputs`.
+    fn run_loop(
+        &mut self,
+        program: &Program,
+        position: usize,
+        body: &LoopBody,
+        inputs: &dyn ValueLookup,
+        outputs: LoopOutputs<'_, '_>,
+        run: &mut RunContext<'_, '_>,
+    ) -> Result<()> {
+        let Self { slots, loops, .. } = self;
         let instruction = &program.instructions[position];
         let nested = loops.entry(position).or_default();
         // A loop keeps its tensors on the host.
@@ -119,19 +154,13 @@ impl Interpreter {
         }
         let device_inputs = std::mem::take(&mut run.device_inputs);
 
-        being_written.clear();
-        being_written.extend(instruction.outputs.iter().map(|&value| slots.take(program, value, None)));
-
         let call = LoopCall { instruction, body, outer: &ValuesSoFar { program, inputs, slots } };
-        let ran = nested.state.run(call, being_written, run, &mut |arguments, results, forms, run| {
-            nested.body.run(&body.program, arguments, OutputTargets::all_owned(results), run)?;
+        let ran = nested.state.run(call, outputs, run, &mut |arguments, targets, forms, run| {
+            nested.body.run(&body.program, arguments, targets, run)?;
             forms.clone_from(&nested.body.result_forms);
             Ok(())
         });
         run.device_inputs = device_inputs;
-        for (index, (&value, tensor)) in instruction.outputs.iter().zip(being_written.drain(..)).enumerate() {
-            slots.put(value, tensor, nested.state.output_form(body, index));
-        }
         ran
     }
 }

@@ -9,7 +9,8 @@ use inferrite_core::{
     with_element,
 };
 
-use super::context::RunContext;
+use super::context::{OutputTargets, RunContext};
+use super::loop_outputs::{LoopOutputs, Stacks, stack_of};
 use crate::error::{Error, Result, layer_label};
 use crate::program::{Form, Instruction, LoopBody, RunValue, ValueLookup};
 use crate::segment::SegmentRequest;
@@ -33,9 +34,9 @@ impl<'a> LoopCall<'a> {
     }
 }
 
-/// Runs one iteration: it takes the body's inputs, the tensors for its outputs, and a list for their forms.
-type RunBody<'a> =
-    dyn FnMut(&dyn ValueLookup, &mut [Tensor], &mut Vec<Form>, &mut RunContext<'_, '_>) -> Result<()> + 'a;
+/// Runs one iteration: it takes the body's inputs, where its outputs go, and a list for their forms.
+type RunBody<'a> = dyn FnMut(&dyn ValueLookup, OutputTargets<'_, '_>, &mut Vec<Form>, &mut RunContext<'_, '_>) -> Result<()>
+    + 'a;
 
 /// The tensors of one loop. A runner keeps them, so that their memory is reused.
 #[derive(Default)]
@@ -44,8 +45,9 @@ pub(super) struct LoopState {
     arguments: Vec<Tensor>,
     /// For each of those, the axes that were open as the loop began, or that have changed since.
     argument_forms: Vec<Form>,
-    /// The body's outputs: the condition, the carried values and the scanned ones.
+    /// The body's first outputs: the condition and the carried values.
     results: Vec<Tensor>,
+    /// For those, and then for the scanned values.
     result_forms: Vec<Form>,
 }
 
@@ -54,16 +56,13 @@ impl LoopState {
     pub fn run(
         &mut self,
         call: LoopCall<'_>,
-        outputs: &mut [Tensor],
+        mut outputs: LoopOutputs<'_, '_>,
         run: &mut RunContext<'_, '_>,
         run_body: &mut RunBody<'_>,
     ) -> Result<()> {
-        let (carried, stacks) = outputs.split_at_mut(call.body.carried);
-        let written = self.iterate(call, stacks, run, run_body).and_then(|()| {
-            for (output, value) in carried.iter_mut().zip(&self.arguments[LoopBody::FIRST_CARRIED_INPUT..]) {
-                copy_into(output, RunValue::from(value))?;
-            }
-            Ok(())
+        let written = self.iterate(call, outputs.skip(call.body.carried), run, run_body).and_then(|()| {
+            let mut carried = self.arguments[LoopBody::FIRST_CARRIED_INPUT..].iter().enumerate();
+            carried.try_for_each(|(position, value)| outputs.write(position, value.into()))
         });
         written.map_err(|error| match error {
             Error::Core(error) => error.in_layer(layer_label(&call.instruction.origins, "Loop", [])).into(),
@@ -89,7 +88,7 @@ impl LoopState {
     fn iterate(
         &mut self,
         call: LoopCall<'_>,
-        stacks: &mut [Tensor],
+        mut stacks: LoopOutputs<'_, '_>,
         run: &mut RunContext<'_, '_>,
         run_body: &mut RunBody<'_>,
     ) -> Result<()> {
@@ -106,28 +105,26 @@ impl LoopState {
             CoreError::check_limit("loop_iterations", run.loop_iterations, limits.loop_iterations)?;
             self.arguments[LoopBody::COUNT_INPUT].bytes_mut().copy_from_slice(&iteration.to_ne_bytes());
             let inputs = BodyInputs { arguments: &self.arguments, forms: &self.argument_forms, call };
-            run_body(&inputs, &mut self.results, &mut self.result_forms, run)?;
+            let stacks =
+                Stacks { outputs: stacks.skip(0), iteration: iteration as usize, max_bytes: limits.memory };
+            let targets =
+                OutputTargets { stacks: Some(stacks), ..OutputTargets::all_owned(&mut self.results) };
+            run_body(&inputs, targets, &mut self.result_forms, run)?;
 
             self.carry_results_over(call, limits.memory)?;
-            for (stack, item) in stacks.iter_mut().zip(&self.results[call.body.first_scanned_output()..]) {
-                if iteration == 0 {
-                    stack.reuse(&empty_stack(item.info())?)?;
-                }
-                push_scanned(stack, item, limits.memory)?;
-            }
             iteration += 1;
         }
-        if iteration == 0 && !stacks.is_empty() {
-            self.write_empty_stacks(call, stacks, run)?;
+        if iteration == 0 && !call.body.empty_stacks.is_empty() {
+            return self.write_empty_stacks(call, stacks, run);
         }
-        Ok(())
+        stacks.check_filled(iteration as usize)
     }
 
     /// Sets the arguments for the first iteration.
     fn reset(&mut self, call: LoopCall<'_>) -> Result<()> {
         let body = call.body;
         self.arguments.resize_with(LoopBody::FIRST_CARRIED_INPUT + body.carried, Tensor::default);
-        self.results.resize_with(body.first_scanned_output() + body.empty_stacks.len(), Tensor::default);
+        self.results.resize_with(body.first_scanned_output(), Tensor::default);
         self.result_forms.clear();
         self.argument_forms.clear();
         let forms = (0..self.arguments.len()).map(|position| call.form_of_input(position));
@@ -187,7 +184,7 @@ impl LoopState {
     fn write_empty_stacks(
         &self,
         call: LoopCall<'_>,
-        stacks: &mut [Tensor],
+        mut stacks: LoopOutputs<'_, '_>,
         run: &RunContext<'_, '_>,
     ) -> Result<()> {
         let inputs = BodyInputs { arguments: &self.arguments, forms: &self.argument_forms, call };
@@ -195,14 +192,14 @@ impl LoopState {
         match run.segments.get_or_plan(request, run.planner, run.stop) {
             Ok(segment) if segment.is_last() => {
                 let scanned = &segment.plan.outputs[call.body.first_scanned_output()..];
-                for (stack, item) in stacks.iter_mut().zip(scanned) {
-                    stack.reuse(&empty_stack(item)?)?;
+                for (position, item) in scanned.iter().enumerate() {
+                    stacks.write(position, RunValue::Tensor { info: &stack_of(0, item)?, bytes: &[] })?;
                 }
             }
             Err(Error::Cancelled) => return Err(Error::Cancelled),
             Ok(_) | Err(_) => {
-                for (stack, declared) in stacks.iter_mut().zip(&call.body.empty_stacks) {
-                    stack.reuse(declared)?;
+                for (position, info) in call.body.empty_stacks.iter().enumerate() {
+                    stacks.write(position, RunValue::Tensor { info, bytes: &[] })?;
                 }
             }
         }
@@ -228,21 +225,6 @@ impl ValueLookup for BodyInputs<'_> {
     fn form(&self, id: ValueId) -> Form {
         self.forms.get(id.0).copied().unwrap_or_else(|| self.call.form_of_input(id.0))
     }
-}
-
-/// A stack of no such items.
-fn empty_stack(item: &TensorInfo) -> Result<TensorInfo, CoreError> {
-    item.with_shape(&Shape::collect(std::iter::once(0).chain(item.shape().iter().copied()))?)
-}
-
-/// Adds one iteration's scanned value to those before it.
-fn push_scanned(stack: &mut Tensor, item: &Tensor, max_bytes: usize) -> Result<(), CoreError> {
-    let (stacked, info) = (stack.info(), item.info());
-    let dims = &stacked.shape()[1..];
-    let is_alike = stacked.element() == info.element() && dims == &**info.shape();
-    ensure!(is_alike, "a scanned value changes from {} to {info}", stacked.with_shape(dims)?);
-    CoreError::check_limit("memory", stack.bytes().len() + item.bytes().len(), max_bytes)?;
-    stack.push(item)
 }
 
 /// Makes `to` a copy of the tensor `from`, in the memory that it has if that is large enough.

@@ -15,6 +15,7 @@ mod context;
 mod device;
 mod execute;
 mod interpreter;
+mod loop_outputs;
 mod loops;
 mod shortcuts;
 mod slots;

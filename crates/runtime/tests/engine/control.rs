@@ -1,7 +1,7 @@
 //! Plans that depend on the contents of tensors.
 
 use inferrite_core::layer::{BinaryOp, CompareOp, Gather, If, Loop, UnaryOp};
-use inferrite_core::{Layer, TensorView};
+use inferrite_core::{Layer, TensorMut, TensorView};
 
 use crate::fake::Fake;
 use crate::*;
@@ -162,6 +162,33 @@ fn a_loop_carries_growing_values_and_stacks_scanned_ones() -> Result<()> {
                 assert_eq!(outputs["steps"], Tensor::from_slice(&[done], &[0i64, 1, 2, 3, 4][..done])?);
             }
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_loop_stacks_in_the_callers_buffers_if_they_fit() -> Result<()> {
+    for fake in [Fake::host(|_| true), Fake::device(|_| true)] {
+        let mut runner = on(&doubling(false)?, &[fake.shared()])?.runner();
+        let mut run = |trips: usize, room: usize| -> Result<Vec<i64>> {
+            let (mut x, mut history, mut steps) = ([0f32], vec![0f32; trips], vec![-1i64; room]);
+            let mut outputs = [
+                TensorMut::new(&[1], &mut x)?,
+                TensorMut::new(&[trips], &mut history)?,
+                TensorMut::new(&[room], &mut steps)?,
+            ];
+            runner.run_into(&[floats(&[3.0]).view(), Tensor::scalar(trips as i64).view()], &mut outputs)?;
+            assert_eq!((x[0], &history[..]), ((3 << trips) as f32, &[3.0, 6.0, 12.0][..trips]));
+            Ok(steps)
+        };
+        assert_eq!(message(run(3, 4)), r#"output "steps" is i64[4], but must be i64[3]"#);
+        assert_eq!(message(run(0, 1)), r#"output "steps" is i64[1], but must be i64[0]"#);
+        assert_eq!(
+            message(run(3, 1)),
+            r#"output "steps" is i64[1], but must be i64[2], or longer if the loop goes on"#
+        );
+        assert_eq!(run(3, 3)?, [0, 1, 2]);
+        assert_eq!(run(0, 0)?, []);
     }
     Ok(())
 }
