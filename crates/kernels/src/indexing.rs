@@ -46,6 +46,27 @@ impl IndexedAxis {
     }
 }
 
+/// Whether each index is the one before it plus `step`, wrapping.
+pub fn are_evenly_spaced(isa: Isa, indices: &[i64], step: i64) -> bool {
+    /// The loop over this many has no early exit, so that the compiler can vectorise it.
+    const BATCH: usize = 512;
+
+    let Some(&first) = indices.first() else { return true };
+    dispatch!(isa, move _s => {
+        let (mut expected, mut differences) = (first, 0);
+        for batch in indices.chunks(BATCH) {
+            for &index in batch {
+                differences |= index ^ expected;
+                expected = expected.wrapping_add(step);
+            }
+            if differences != 0 {
+                break;
+            }
+        }
+        differences == 0
+    })
+}
+
 /// Neighbouring blocks of updates whose places are evenly spaced.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
@@ -85,6 +106,7 @@ fn add_runs_in_vectors<S: SimdToken>(s: S, runs: &[Run], mut updates: &[f32], ta
             // Four lanes would take too few of these to gain.
             2 if S::LANES > 4 => add_spaced::<_, 2>(s, updates, blocks, target),
             3 if S::LANES > 4 => add_spaced::<_, 3>(s, updates, blocks, target),
+            4 if S::LANES > 8 => add_spaced::<_, 4>(s, updates, blocks, target),
             _ => 0,
         };
         for index in done..blocks {

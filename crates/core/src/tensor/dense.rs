@@ -97,9 +97,20 @@ impl Tensor {
             && shape[..axis].iter().all(|&size| size == 1);
         ensure!(fits, "{} cannot be appended to {} along axis {axis}", tail.info, self.info);
         let info = self.info.with_shape(&shape.with(axis, shape[axis] + tail.info.shape()[axis])?)?;
-        self.bytes.append(&tail.bytes)?;
+        self.bytes.grow(tail.bytes.len())?.copy_from_slice(&tail.bytes);
         self.info = info;
         Ok(())
+    }
+
+    /// Lengthens the first axis by one in place, like [`Self::append`]. It gives the bytes of the new slice, which are
+    /// arbitrary.
+    pub fn add_slice(&mut self) -> Result<&mut [u8]> {
+        let shape = self.info.shape();
+        shape.check_axis(0)?;
+        let info = self.info.with_shape(&shape.with(0, shape[0] + 1)?)?;
+        let slice = self.bytes.grow(info.byte_len() - self.info.byte_len())?;
+        self.info = info;
+        Ok(slice)
     }
 
     /// Borrows the tensor.

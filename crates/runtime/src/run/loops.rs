@@ -9,7 +9,8 @@ use inferrite_core::{
     with_element,
 };
 
-use super::context::RunContext;
+use super::context::{OutputTargets, RunContext};
+use super::loop_outputs::{LoopOutputs, Stacks, stack_of};
 use crate::error::{Error, Result, layer_label};
 use crate::program::{Form, Instruction, LoopBody, RunValue, ValueLookup};
 use crate::segment::SegmentRequest;
@@ -33,9 +34,9 @@ impl<'a> LoopCall<'a> {
     }
 }
 
-/// Runs one iteration: it takes the body's inputs, the tensors for its outputs, and a list for their forms.
-type RunBody<'a> =
-    dyn FnMut(&dyn ValueLookup, &mut [Tensor], &mut Vec<Form>, &mut RunContext<'_, '_>) -> Result<()> + 'a;
+/// Runs one iteration: it takes the body's inputs, where its outputs go, and a list for their forms.
+type RunBody<'a> = dyn FnMut(&dyn ValueLookup, OutputTargets<'_, '_>, &mut Vec<Form>, &mut RunContext<'_, '_>) -> Result<()>
+    + 'a;
 
 /// The tensors of one loop. A runner keeps them, so that their memory is reused.
 #[derive(Default)]
@@ -44,11 +45,10 @@ pub(super) struct LoopState {
     arguments: Vec<Tensor>,
     /// For each of those, the axes that were open as the loop began, or that have changed since.
     argument_forms: Vec<Form>,
-    /// The body's outputs: the condition, the carried values and the scanned ones.
+    /// The body's first outputs: the condition and the carried values.
     results: Vec<Tensor>,
+    /// For those, and then for the scanned values.
     result_forms: Vec<Form>,
-    /// One for each scanned output.
-    stacks: Vec<ScanStack>,
 }
 
 impl LoopState {
@@ -56,12 +56,14 @@ impl LoopState {
     pub fn run(
         &mut self,
         call: LoopCall<'_>,
-        outputs: &mut [Tensor],
+        mut outputs: LoopOutputs<'_, '_>,
         run: &mut RunContext<'_, '_>,
         run_body: &mut RunBody<'_>,
     ) -> Result<()> {
-        let iterated = self.iterate(call, run, run_body);
-        let written = iterated.and_then(|iterations| self.write_outputs(call.body, iterations, outputs));
+        let written = self.iterate(call, outputs.skip(call.body.carried), run, run_body).and_then(|()| {
+            let mut carried = self.arguments[LoopBody::FIRST_CARRIED_INPUT..].iter().enumerate();
+            carried.try_for_each(|(position, value)| outputs.write(position, value.into()))
+        });
         written.map_err(|error| match error {
             Error::Core(error) => error.in_layer(layer_label(&call.instruction.origins, "Loop", [])).into(),
             other => other,
@@ -82,13 +84,14 @@ impl LoopState {
         Form::open_where(|axis| axis == 0 || item.is_open(axis - 1))
     }
 
-    /// Runs the body until the trip count is reached or the condition fails, and gives the number of iterations.
+    /// Runs the body until the trip count is reached or the condition fails. Scanned values go to `stacks`.
     fn iterate(
         &mut self,
         call: LoopCall<'_>,
+        mut stacks: LoopOutputs<'_, '_>,
         run: &mut RunContext<'_, '_>,
         run_body: &mut RunBody<'_>,
-    ) -> Result<usize> {
+    ) -> Result<()> {
         let limits = &run.planner.settings.limits;
         let trip_count = match call.input(LoopBody::COUNT_INPUT) {
             Some(count) => single_integer("trip count", count)?,
@@ -102,31 +105,26 @@ impl LoopState {
             CoreError::check_limit("loop_iterations", run.loop_iterations, limits.loop_iterations)?;
             self.arguments[LoopBody::COUNT_INPUT].bytes_mut().copy_from_slice(&iteration.to_ne_bytes());
             let inputs = BodyInputs { arguments: &self.arguments, forms: &self.argument_forms, call };
-            run_body(&inputs, &mut self.results, &mut self.result_forms, run)?;
+            let stacks =
+                Stacks { outputs: stacks.skip(0), iteration: iteration as usize, max_bytes: limits.memory };
+            let targets =
+                OutputTargets { stacks: Some(stacks), ..OutputTargets::all_owned(&mut self.results) };
+            run_body(&inputs, targets, &mut self.result_forms, run)?;
 
             self.carry_results_over(call, limits.memory)?;
-            for (stack, item) in self.stacks.iter_mut().zip(&self.results[call.body.first_scanned_output()..])
-            {
-                stack.push(item, limits.memory)?;
-            }
             iteration += 1;
         }
-        if iteration == 0 && !self.stacks.is_empty() {
-            self.infer_scanned_shapes(call, run)?;
+        if iteration == 0 && !call.body.empty_stacks.is_empty() {
+            return self.write_empty_stacks(call, stacks, run);
         }
-        Ok(iteration as usize)
+        stacks.check_filled(iteration as usize)
     }
 
-    /// Empties the stacks, and sets the arguments for the first iteration.
+    /// Sets the arguments for the first iteration.
     fn reset(&mut self, call: LoopCall<'_>) -> Result<()> {
         let body = call.body;
         self.arguments.resize_with(LoopBody::FIRST_CARRIED_INPUT + body.carried, Tensor::default);
-        self.results.resize_with(body.first_scanned_output() + body.empty_stacks.len(), Tensor::default);
-        self.stacks.resize_with(body.empty_stacks.len(), ScanStack::default);
-        for stack in &mut self.stacks {
-            stack.item = None;
-            stack.bytes.clear();
-        }
+        self.results.resize_with(body.first_scanned_output(), Tensor::default);
         self.result_forms.clear();
         self.argument_forms.clear();
         let forms = (0..self.arguments.len()).map(|position| call.form_of_input(position));
@@ -183,37 +181,27 @@ impl LoopState {
     ///
     /// There need not be one: the body may be cut, or make no sense for these arguments. The declared shapes are
     /// used then, so a failure to plan is no error.
-    fn infer_scanned_shapes(&mut self, call: LoopCall<'_>, run: &RunContext<'_, '_>) -> Result<()> {
+    fn write_empty_stacks(
+        &self,
+        call: LoopCall<'_>,
+        mut stacks: LoopOutputs<'_, '_>,
+        run: &RunContext<'_, '_>,
+    ) -> Result<()> {
         let inputs = BodyInputs { arguments: &self.arguments, forms: &self.argument_forms, call };
         let request = SegmentRequest { program: &call.body.program, start: 0, values: &inputs };
         match run.segments.get_or_plan(request, run.planner, run.stop) {
             Ok(segment) if segment.is_last() => {
                 let scanned = &segment.plan.outputs[call.body.first_scanned_output()..];
-                for (stack, info) in self.stacks.iter_mut().zip(scanned) {
-                    stack.item = Some(info.clone());
+                for (position, item) in scanned.iter().enumerate() {
+                    stacks.write(position, RunValue::Tensor { info: &stack_of(0, item)?, bytes: &[] })?;
                 }
-                Ok(())
             }
-            Err(Error::Cancelled) => Err(Error::Cancelled),
-            Ok(_) | Err(_) => Ok(()),
-        }
-    }
-
-    /// Copies the last carried values and the stacks to the loop's outputs.
-    fn write_outputs(&self, body: &LoopBody, iterations: usize, outputs: &mut [Tensor]) -> Result<()> {
-        let (carried, stacked) = outputs.split_at_mut(body.carried);
-        for (output, value) in carried.iter_mut().zip(&self.arguments[LoopBody::FIRST_CARRIED_INPUT..]) {
-            copy_into(output, RunValue::from(value))?;
-        }
-        for ((output, stack), empty) in stacked.iter_mut().zip(&self.stacks).zip(&body.empty_stacks) {
-            let info = match &stack.item {
-                Some(item) => {
-                    let dims = std::iter::once(iterations).chain(item.shape().iter().copied());
-                    item.with_shape(&Shape::collect(dims)?)?
+            Err(Error::Cancelled) => return Err(Error::Cancelled),
+            Ok(_) | Err(_) => {
+                for (position, info) in call.body.empty_stacks.iter().enumerate() {
+                    stacks.write(position, RunValue::Tensor { info, bytes: &[] })?;
                 }
-                None => empty.clone(),
-            };
-            copy_into(output, RunValue::Tensor { info: &info, bytes: &stack.bytes })?;
+            }
         }
         Ok(())
     }
@@ -236,26 +224,6 @@ impl ValueLookup for BodyInputs<'_> {
 
     fn form(&self, id: ValueId) -> Form {
         self.forms.get(id.0).copied().unwrap_or_else(|| self.call.form_of_input(id.0))
-    }
-}
-
-/// One scanned value of every iteration so far, end to end.
-#[derive(Default)]
-struct ScanStack {
-    /// The type and shape of each, once they are known.
-    item: Option<TensorInfo>,
-    bytes: Vec<u8>,
-}
-
-impl ScanStack {
-    fn push(&mut self, item: &Tensor, max_bytes: usize) -> Result<(), CoreError> {
-        let first = self.item.get_or_insert_with(|| item.info().clone());
-        ensure!(first == item.info(), "a scanned value changes from {first} to {}", item.info());
-        let total = self.bytes.len() + item.bytes().len();
-        CoreError::check_limit("memory", total, max_bytes)?;
-        self.bytes.try_reserve(item.bytes().len()).map_err(|_| CoreError::OutOfMemory(total))?;
-        self.bytes.extend_from_slice(item.bytes());
-        Ok(())
     }
 }
 
