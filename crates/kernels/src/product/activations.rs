@@ -48,7 +48,7 @@ fn vector_starts<S: SimdToken>(len: usize) -> Option<impl Iterator<Item = usize>
 }
 
 #[inline(always)]
-fn load_flipped<S: SimdToken>(s: S, bytes: &[u8], at: usize, sign_flip: u8) -> S::I32 {
+pub(super) fn load_flipped<S: SimdToken>(s: S, bytes: &[u8], at: usize, sign_flip: u8) -> S::I32 {
     // SAFETY: slicing checks the length.
     let words = unsafe { s.read(bytes[at..at + vector_bytes::<S>()].as_ptr().cast()) };
     words.to_bits() ^ s.splat_i32(i32::from_ne_bytes([sign_flip; 4]))
@@ -68,7 +68,7 @@ fn flip_with<S: SimdToken>(s: S, source: &[u8], sign_flip: u8, target: &mut [u8]
 }
 
 #[inline(always)]
-pub(super) fn interleave_quads_with<S: ByteOps>(s: S, lines: [&[u8]; 4], sign_flip: u8, target: &mut [Word]) {
+fn interleave_quads_with<S: ByteOps>(s: S, lines: [&[u8]; 4], sign_flip: u8, target: &mut [Word]) {
     let len = target.len();
     let [a, b, c, d] = [&lines[0][..len], &lines[1][..len], &lines[2][..len], &lines[3][..len]];
     let Some(starts) = vector_starts::<S>(len) else {

@@ -44,6 +44,7 @@
 
 mod activations;
 pub mod blocks;
+mod byte_rows;
 mod bytes;
 mod channels;
 mod compact;
@@ -57,6 +58,7 @@ mod instruction;
 mod lhs;
 mod pack;
 mod plain;
+mod planes;
 mod prefetch;
 mod requantize;
 mod runs;
@@ -67,6 +69,7 @@ pub mod winograd;
 mod words;
 
 pub use activations::{flip, interleave_pairs, interleave_quads, widen};
+pub use byte_rows::add_byte_rows;
 pub use bytes::ByteRange;
 pub use channels::{ChannelOperator, combine_channels};
 pub use compact::HalfType;
@@ -86,6 +89,7 @@ pub use gemm::{
 pub use lhs::Lhs;
 pub use pack::{Panels, pack_byte_rows, pack_channels_first, pack_columns, pack_rows};
 pub use plain::PlainFactors;
+pub use planes::{PlaneSums, PlaneTerm, copy_spaced};
 pub use prefetch::prefetch;
 pub use requantize::{ByteEpilogue, QuantizedResidual, Requantize, requantize};
 pub use runs::Runs;

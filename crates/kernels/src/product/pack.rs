@@ -17,11 +17,11 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::activations::interleave_quads_with;
-use super::instruction::MAX_TILE_VECTORS;
+use super::activations::load_flipped;
+use super::bytes::ByteOps;
 use super::words::MAX_LANES;
 use super::{DeferredWeights, ProductFormat, Word};
-use crate::vector::{Floats, SimdToken, dispatch};
+use crate::vector::{Floats, Ints, SimdToken, dispatch};
 
 /// The right-hand side of one GEMM call: packed panels that lie side by side.
 #[derive(Clone, Copy, Debug)]
@@ -96,6 +96,8 @@ pub fn pack_channels_first(
 
 /// Packs `columns` columns of a matrix of bytes whose `rows` rows lie `pitch` apart in `source`, and XORs each with
 /// `sign_flip`. The format must be one whose panels are nothing but steps of four bytes.
+///
+/// The columns that pad the last vector get the bytes that follow in `source`, and so their sums mean nothing.
 pub fn pack_byte_rows(
     format: ProductFormat,
     source: &[u8],
@@ -105,14 +107,44 @@ pub fn pack_byte_rows(
     sign_flip: u8,
     panel: &mut [u8],
 ) {
-    let zeros = [sign_flip; MAX_TILE_VECTORS * MAX_LANES];
-    let row = |row: usize| if row < rows { &source[row * pitch..] } else { &zeros[..] };
     let width = columns.next_multiple_of(format.lanes());
-    let steps = cast_slice_mut::<_, Word>(panel).chunks_exact_mut(width).take(format.steps(rows));
-    dispatch!(format.isa(), move s => for (step, words) in steps.enumerate() {
-        let rows = [row(4 * step), row(4 * step + 1), row(4 * step + 2), row(4 * step + 3)];
-        interleave_quads_with(s, rows, sign_flip, &mut words[..columns]);
-    });
+    let panel = &mut cast_slice_mut(panel)[..width * format.steps(rows)];
+    dispatch!(format.isa(), move s => interleave_rows(s, source, (pitch, rows), width, sign_flip, panel));
+}
+
+#[inline(always)]
+fn interleave_rows<S: ByteOps>(
+    s: S,
+    source: &[u8],
+    (pitch, rows): (usize, usize),
+    width: usize,
+    sign_flip: u8,
+    panel: &mut [f32],
+) {
+    let vector_bytes = size_of::<Word>() * S::LANES;
+    for (step, words) in panel.chunks_exact_mut(width).enumerate() {
+        for (index, words) in words.chunks_mut(vector_bytes).enumerate() {
+            let mut lines = [s.splat_i32(0); 4];
+            for (row, line) in (4 * step..).zip(&mut lines) {
+                let start = row * pitch + index * vector_bytes;
+                if row >= rows {
+                    continue;
+                }
+                *line = if start + vector_bytes <= source.len() {
+                    load_flipped(s, source, start, sign_flip)
+                } else {
+                    let mut last = [0; size_of::<Word>() * MAX_LANES];
+                    last[..source.len() - start].copy_from_slice(&source[start..]);
+                    load_flipped(s, &last, 0, sign_flip)
+                };
+            }
+            for (v, vector) in s.interleave(lines).into_iter().enumerate() {
+                if let Some(to) = words.get_mut(v * S::LANES..(v + 1) * S::LANES) {
+                    vector.as_f32().store(to);
+                }
+            }
+        }
+    }
 }
 
 /// Packs `columns` columns of an `f32` matrix whose `rows` rows lie `pitch` elements apart in `source`. A step is

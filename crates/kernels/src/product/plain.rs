@@ -1,11 +1,14 @@
-//! Matrix products of plain integers of 32 or 64 bits, which wrap around. Models use them for bookkeeping, so the
-//! matrices are read where they lie, in loops that the compiler vectorises.
+//! Matrix products of `f64`, and of plain integers of 32 or 64 bits, which wrap around. Models use them for bookkeeping,
+//! so the matrices are read where they lie, in loops that the compiler vectorises.
 
-use crate::vector::dispatch;
+use crate::vector::{SimdToken, dispatch};
 use crate::{Isa, MatMut};
 
 /// The rows of `b` that are added to a row of sums in one pass over it.
 const ROWS_PER_PASS: usize = 4;
+
+/// The rows of a tile of `f64`, which stays in registers.
+const TILE_ROWS: usize = 4;
 
 /// An unsigned integer. Sums of signed ones have the same bits.
 pub trait PlainInteger: bytemuck::Pod {
@@ -49,6 +52,64 @@ impl PlainFactors<'_, u64> {
     /// Adds the product to `sums`, which have all its columns.
     pub fn add_product(self, isa: Isa, sums: MatMut<'_, u64>) {
         dispatch!(isa, move _s => self.add_to(sums));
+    }
+}
+
+impl PlainFactors<'_, f64> {
+    /// Adds the product to `sums`, which have all its columns. `b` must be stored row by row.
+    pub fn add_product(self, isa: Isa, sums: MatMut<'_, f64>) {
+        assert!(!self.transpose_b, "the columns of `b` must be put into rows first");
+        dispatch!(isa, move s => self.add_tiles(s, sums));
+    }
+
+    #[inline(always)]
+    fn add_tiles<S: SimdToken>(self, _: S, mut sums: MatMut<'_, f64>) {
+        let mut done = 0;
+        macro_rules! add_columns {
+            ($($width:literal)*) => {$(
+                // A tile is up to two vectors wide.
+                while $width <= S::LANES && sums.columns() - done >= $width {
+                    let whole = sums.rows() / TILE_ROWS * TILE_ROWS;
+                    for row in (0..whole).step_by(TILE_ROWS) {
+                        self.add_tile::<S, TILE_ROWS, $width>(row, done, &mut sums);
+                    }
+                    for row in whole..sums.rows() {
+                        self.add_tile::<S, 1, $width>(row, done, &mut sums);
+                    }
+                    done += $width;
+                }
+            )*};
+        }
+        add_columns!(16 8 4 1);
+    }
+
+    #[inline(always)]
+    fn add_tile<S: SimdToken, const ROWS: usize, const WIDTH: usize>(
+        self,
+        row: usize,
+        column: usize,
+        sums: &mut MatMut<'_, f64>,
+    ) {
+        let has_fma = S::LANES > 4 || cfg!(target_arch = "aarch64");
+        let n = sums.columns();
+        let mut tile = [[0.0; WIDTH]; ROWS];
+        let mut rows = [self.a; ROWS];
+        for r in 0..ROWS {
+            rows[r] = &self.a[(row + r) * self.depth..][..self.depth];
+            tile[r].copy_from_slice(&sums.row(row + r)[column..][..WIDTH]);
+        }
+        for step in 0..self.depth {
+            let b: [f64; WIDTH] = *self.b[step * n + column..].first_chunk().expect("`b` is too short");
+            for r in 0..ROWS {
+                let a = rows[r][step];
+                for c in 0..WIDTH {
+                    tile[r][c] = if has_fma { a.mul_add(b[c], tile[r][c]) } else { a * b[c] + tile[r][c] };
+                }
+            }
+        }
+        for (r, tile) in tile.iter().enumerate() {
+            sums.row(row + r)[column..][..WIDTH].copy_from_slice(tile);
+        }
     }
 }
 
