@@ -6,6 +6,9 @@ use inferrite_core::{Result, TensorInfo};
 use inferrite_kernels::transpose::transpose;
 use inferrite_kernels::{Isa, MatMut, RegionSize};
 
+use super::arithmetic::Arithmetic;
+use super::geometry::Geometry;
+use super::product::Product;
 use super::scratch::take;
 use super::stage;
 use crate::cpu::CpuModel;
@@ -31,6 +34,25 @@ struct TransposedInput {
 /// Whether the left-hand matrices lie otherwise than their rows would.
 pub(super) fn is_needed(matmul: &MatMul, dims: &MatMulDims) -> bool {
     matmul.transpose_a && dims.m > 1 && dims.k > 1
+}
+
+/// A product of floats whose right-hand matrices are one column, as the product of that row and the stored left-hand
+/// matrices. It has the same results, and needs no transposition. Any other product stays as it is.
+pub(super) fn avoid(product: Product<'_>) -> Product<'_> {
+    let Some((matmul, dims)) = product.matmul else { return product };
+    let is_plain =
+        product.arithmetic == Arithmetic::Float && product.bias.is_none() && product.input.constant.is_none();
+    if !(is_plain && dims.n == 1 && is_needed(&matmul, &dims)) {
+        return product;
+    }
+    let matmul = MatMul { transpose_a: false, transpose_b: false, ..matmul };
+    Product {
+        geometry: Geometry::matrix(dims.batch.elements(), dims.k, dims.m),
+        input: product.weights,
+        weights: product.input,
+        matmul: Some((matmul, MatMulDims { m: 1, n: dims.m, ..dims })),
+        ..product
+    }
 }
 
 /// Puts the transposition of the `input` before the workload `of_rows`, if the product needs one.

@@ -34,7 +34,12 @@ impl FewRows {
     pub fn new(isa: Isa, product: &Product<'_>) -> Option<Self> {
         let geometry = product.geometry;
         let is_thin = geometry.output_pixels() <= MAX_DIRECT_ROWS || geometry.output_channels == 1;
-        let suits = product.matmul.is_some() && product.arithmetic == Arithmetic::Float && is_thin;
+        // Short dot products take longer to add up across their lanes than the columns take to pack.
+        let has_short_dots = !product.is_row_major()
+            && geometry.output_channels >= isa.lanes()
+            && geometry.input_channels < geometry.output_pixels() * isa.lanes() / 4;
+        let suits =
+            product.matmul.is_some() && product.arithmetic == Arithmetic::Float && is_thin && !has_short_dots;
         suits.then(|| Self { isa, geometry, is_row_major: product.is_row_major() })
     }
 

@@ -256,13 +256,20 @@ impl ComputedGemm {
             );
         }
         let bias = inputs.computed.bias.filter(|_| !is_dynamic);
-        for ((column, sum), start) in place.columns.clone().zip(weight_sums).zip(&mut buffers.biases[first..])
-        {
-            *sum = sum.wrapping_sub(terms.zero_points[column].wrapping_mul(layout.column_len() as i32));
-            *start = terms
-                .conversion
-                .integer_bias(bias, column)
-                .wrapping_sub(sum.wrapping_mul(terms.input_zero_point));
+        let biases = &mut buffers.biases[first..][..count];
+        match bias {
+            Some(_) => terms.conversion.copy_integer_bias(bias, place.columns.start, biases),
+            None => biases.fill(0),
+        }
+        if terms.has_zero_points {
+            for (sum, zero_point) in weight_sums.iter_mut().zip(&terms.zero_points[place.columns.clone()]) {
+                *sum = sum.wrapping_sub(zero_point.wrapping_mul(layout.column_len() as i32));
+            }
+        }
+        if terms.input_zero_point != 0 {
+            for (start, sum) in biases.iter_mut().zip(weight_sums) {
+                *start = start.wrapping_sub(sum.wrapping_mul(terms.input_zero_point));
+            }
         }
     }
 

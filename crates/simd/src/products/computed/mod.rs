@@ -6,12 +6,13 @@
 //! | Stage | Packs |
 //! |---|---|
 //! | `gemm.rs`, with `packer.rs` | A few panels at a time in each task, just before it multiplies them |
-//! | `few_rows.rs`, [`dots`](super::dots) | Nothing |
+//! | `few_rows.rs`, `byte_row.rs`, [`dots`](super::dots) | Nothing |
 //! | Those of [`depthwise`] and [`winograd`] | The whole filter, before the tasks start |
 //!
 //! `batched.rs` runs a stage for each matrix of a batch, and `channels_first.rs` spares a filter its transpose.
 
 mod batched;
+mod byte_row;
 pub(crate) mod channels_first;
 mod few_rows;
 mod gemm;
@@ -21,6 +22,7 @@ use inferrite_core::Result;
 
 use self::batched::Batched;
 pub(super) use self::batched::Broadcast;
+use self::byte_row::ByteRow;
 use self::few_rows::FewRows;
 pub(super) use self::gemm::ComputedGemm;
 use super::depthwise::{self, ComputedDepthwise};
@@ -47,6 +49,9 @@ fn stage_for_one_filter(cpu: &CpuModel, product: &Product<'_>) -> Result<Box<dyn
         return Ok(Box::new(ComputedDepthwise::new(cpu.isa, product)));
     }
     if let Some(stage) = FewRows::new(cpu.isa, product) {
+        return Ok(Box::new(stage));
+    }
+    if let Some(stage) = ByteRow::new(cpu.isa, product) {
         return Ok(Box::new(stage));
     }
     if let Some(stage) = DotProducts::of_computed_weights(cpu.isa, product) {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::DataType;
 use inferrite_kernels::MatMut;
+use inferrite_kernels::copy::{self, Strided};
 use inferrite_kernels::product::{
     OperandType, Word, flip, interleave_pairs, pack_byte_rows, pack_channels_first, pack_columns, pack_rows,
     widen,
@@ -45,7 +46,8 @@ impl Packer {
         };
         Self {
             layout,
-            is_row_major: product.is_row_major(),
+            // A matrix of one row lies the same either way.
+            is_row_major: product.is_row_major() || (product.matmul.is_some() && layout.column_len() == 1),
             columns_per_channel: product.columns_per_channel,
             channels_first_taps: product.has_channels_first_filter.then(|| product.geometry.taps()),
             stored_size: dtype.size(),
@@ -76,9 +78,13 @@ impl Packer {
         if is_gathered { self.layout.panel_width * self.layout.column_len() } else { 0 }
     }
 
-    /// The scratch for [`Self::pack`]: a panel's columns as operands, and as they are stored.
+    fn unpadded_bytes(&self) -> usize {
+        if self.layout.has_whole_steps() { 0 } else { self.converted_bytes() }
+    }
+
+    /// The scratch for [`Self::pack`]: a panel's columns as operands with and without padding, and as they are stored.
     pub fn scratch_bytes(&self) -> usize {
-        total_bytes([self.converted_bytes(), self.gathered_bytes()])
+        total_bytes([self.converted_bytes(), self.unpadded_bytes(), self.gathered_bytes()])
     }
 
     /// Writes the panel that holds these columns.
@@ -128,6 +134,7 @@ impl Packer {
         }
 
         let converted = take::<u8>(&mut scratch, self.converted_bytes());
+        let unpadded = take::<u8>(&mut scratch, self.unpadded_bytes());
         let gathered = take::<u8>(&mut scratch, self.gathered_bytes());
         if self.is_row_major {
             transpose(
@@ -138,21 +145,24 @@ impl Packer {
                 MatMut::new(gathered, count, depth),
             );
         }
-        if !layout.has_whole_steps() {
-            converted.fill(0);
-        }
-        for (index, target) in converted.chunks_exact_mut(layout.column_bytes()).take(count).enumerate() {
-            let source = if self.is_row_major {
-                &gathered[index * column_bytes..]
-            } else {
-                &stored[self.stored_index_of(columns.start + index) * column_bytes..]
-            };
-            if layout.has_whole_steps() {
-                self.convert(&source[..column_bytes], target);
-            } else {
-                let stored_spans = source.chunks_exact(layout.span_len * self.stored_size);
-                layout.spans_of(target).zip(stored_spans).for_each(|(to, from)| self.convert(from, to));
+        let operand_bytes = depth * format.operand().size();
+        let operands = if layout.has_whole_steps() { &mut *converted } else { &mut *unpadded };
+        let operands = &mut operands[..count * operand_bytes];
+        if self.columns_per_channel == 1 {
+            let source = if self.is_row_major { gathered } else { &stored[columns.start * column_bytes..] };
+            self.convert(&source[..count * column_bytes], operands);
+        } else {
+            for (column, target) in columns.zip(operands.chunks_exact_mut(operand_bytes)) {
+                self.convert(&stored[self.stored_index_of(column) * column_bytes..][..column_bytes], target);
             }
+        }
+        if !layout.has_whole_steps() {
+            let (spans, span_bytes) = (count * layout.spans, operand_bytes / layout.spans);
+            let padded = &mut converted[..count * layout.column_bytes()];
+            padded.fill(0);
+            let mut padded = MatMut::new(padded, spans, layout.column_bytes() / layout.spans);
+            let from = Strided { bytes: unpadded, start: 0, stride: span_bytes.cast_signed() };
+            copy::rows(format.isa(), from, padded.block(0..spans, 0..span_bytes));
         }
         pack_columns(*format, converted, layout.column_bytes(), count, steps, panel);
     }
@@ -166,12 +176,13 @@ impl Packer {
         }
     }
 
-    /// Whether a panel of this many columns is nothing but steps of one word, and its rows fill a vector of bytes.
+    /// Whether a panel of this many columns is nothing but steps of one word, and its rows are worth interleaving.
     fn can_interleave(&self, columns: usize) -> bool {
         let format = self.layout.format;
         let has_plain_words = format.packed_bytes(1, 1) == format.lanes() * size_of::<Word>();
-        let fills_a_vector = columns * format.operand().size() >= format.lanes() * size_of::<Word>();
-        has_plain_words && fills_a_vector && columns <= MAX_PANEL_WIDTH
+        // Bytes are interleaved a whole vector at a time, however few there are. Pairs must fill one.
+        let min_columns = if format.operand().size() == 1 { format.lanes() / 4 } else { 2 * format.lanes() };
+        has_plain_words && (min_columns..=MAX_PANEL_WIDTH).contains(&columns)
     }
 
     /// Packs the bytes of a matrix that is stored row by row. Each step is two or four rows, interleaved.

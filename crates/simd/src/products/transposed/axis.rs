@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// One spatial axis, along which input `i` and tap `k` fall on output `i * stride + k * dilation - crop`.
 #[derive(Clone, Copy)]
-pub(super) struct ScatterAxis {
+pub(in crate::products) struct ScatterAxis {
     pub input: usize,
     pub output: usize,
     pub kernel: usize,
@@ -55,7 +55,7 @@ impl ScatterAxis {
 
     /// All that falls on an output, in the order of the input. The taps that fit the stride are evenly spaced, so
     /// the two highest are found by trial, and the rest follow from the distance between those.
-    pub fn contributions(&self, output: usize) -> Contributions {
+    pub(super) fn contributions(&self, output: usize) -> Contributions {
         let &Self { stride, dilation, .. } = self;
         // The output's position before cropping, and the taps for which the input's position would be in range.
         let (uncropped, taps) = match output.checked_add_signed(self.crop) {
@@ -92,8 +92,13 @@ impl ScatterAxis {
         cropped((self.kernel - 1) * self.dilation)..cropped(self.input.saturating_sub(1) * self.stride + 1)
     }
 
+    /// The inputs whose windows reach into `outputs`.
+    pub fn inputs_of(&self, outputs: &Range<usize>) -> Range<usize> {
+        self.targets_of(self.kernel - 1, outputs).inputs.start..self.targets_of(0, outputs).inputs.end
+    }
+
     /// The inputs that `tap` puts within `outputs`.
-    pub fn targets_of(&self, tap: usize, outputs: &Range<usize>) -> TapTargets {
+    pub(super) fn targets_of(&self, tap: usize, outputs: &Range<usize>) -> TapTargets {
         // An output plus this is its input's position times the stride.
         let shift = self.crop - (tap * self.dilation) as isize;
         let first_input_from = |output: usize| output.saturating_add_signed(shift).div_ceil(self.stride);

@@ -8,6 +8,7 @@ use inferrite_kernels::Isa;
 use inferrite_kernels::product::{PixelTaps, ProductFormat, TapInput, TapSteps, Word};
 
 use super::axis::Contributions;
+use super::parts::conversion;
 use super::{Axes, LinePart, OutputParts, TransposedProduct};
 use crate::products::arithmetic::Arithmetic;
 use crate::products::conversion::Conversion;
@@ -45,7 +46,7 @@ pub(super) fn create(isa: Isa, layer: &TransposedProduct<'_>, parts: OutputParts
         axes: layer.axes(),
         arithmetic: product.arithmetic,
         filter: product.weights.info.clone(),
-        conversion: Conversion::new(isa, product),
+        conversion: conversion(isa, layer),
         parts,
     };
     let scratch_bytes = total_bytes(workload.buffer_bytes()) + workload.parts.split.scratch_bytes();
@@ -114,7 +115,7 @@ impl Workload for TransposedDepthwise {
         self.conversion.copy_integer_bias(inputs.get(2).copied(), 0, bias);
 
         let (input, bias) = (tap_input(&self.arithmetic, inputs[0]), cast_slice(bias));
-        self.parts.for_each(outputs[0], scratch, executor, |part, pixels, mut scratch| {
+        self.parts.for_each(outputs[0], scratch, executor, |part, pixels, mut scratch, _| {
             if !matches!(self.arithmetic, Arithmetic::Requantize { .. }) {
                 return self.sum(input, weights, bias, part, cast_slice_mut(pixels));
             }

@@ -10,58 +10,82 @@
 //! input 1                      t0   t1   t2
 //! ```
 //!
-//! `axis` has that arithmetic, and `gather` the adding up. Depthwise layers have no matrix product: see `depthwise`.
+//! `axis` has that arithmetic, and `gather` the adding up. Large layers compute their partial sums in a `window`, a
+//! few lines at a time, and those with few input channels first turn into `phases`, which do not overlap. Depthwise layers have
+//! no matrix product: see `depthwise`. Floats with few output channels in a group go to [`planes`](super::planes).
 
 mod axis;
 mod depthwise;
 mod gather;
+mod parts;
+mod phases;
+mod window;
 
-use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use inferrite_core::backend::{Buffers, Context, Executor, Operation, Prepared, Unsupported, Workload};
 use inferrite_core::layer::TransposeConv;
-use inferrite_core::{AxisSplit, Result};
-use inferrite_kernels::product::{DynamicQuantParams, StridedRows};
-use inferrite_kernels::{Isa, MatMut, RegionSize};
+use inferrite_core::{AxisSplit, DataType, Result};
+use inferrite_kernels::Isa;
+use inferrite_kernels::product::{DynamicQuantParams, ProductFormat};
 
-use self::axis::ScatterAxis;
+pub(super) use self::axis::ScatterAxis;
 use self::gather::Gather;
+use self::parts::{LinePart, OutputParts};
+use self::phases::Phases;
+use self::window::{Window, pixels_under};
 use super::arithmetic::{Arithmetic, QuantizedBytes};
-use super::conversion::{Conversion, sums_bytes};
+use super::conversion::Conversion;
 use super::dynamic::{Quantizer, with_quantization};
 use super::geometry::Geometry;
 use super::int16::{ExactSums, ScalarEpilogue};
+use super::patches::Patches;
 use super::product::Product;
 use super::scratch::{take, total_bytes};
 use super::single::SingleStage;
 use super::stage;
+use super::steps::Step;
+use super::trimmed::RearrangedFilter;
 use crate::cpu::CpuModel;
-use crate::parallel::{Split, padded};
-use crate::ranges::{cut_into, cut_offsets};
+use crate::parallel::padded;
 
 /// The most partial sums of a layer, since they are all in scratch at once. With 32-bit addresses, there are
 /// fewer, so that their bytes can be counted.
 const MAX_PARTIAL_SUMS: usize = 1 << if usize::BITS < 64 { 27 } else { 32 };
 
-/// About how many outputs are added up at once, so that they stay in the first-level cache from tap to tap.
-const PART_ELEMENTS: usize = 4096;
-
-/// The estimated partial sums that are added up in a cycle.
-const SUMS_PER_CYCLE: usize = 4;
-
 /// A validated transposed convolution.
 pub(super) struct TransposedProduct<'a> {
     conv: &'a TransposeConv,
     /// The matrix product that gives the partial sums, but with the layer's own arithmetic and bias.
-    product: Product<'a>,
+    pub product: Product<'a>,
 }
 
 #[derive(Clone, Copy)]
-struct Axes {
+pub(super) struct Axes {
     z: ScatterAxis,
     y: ScatterAxis,
     x: ScatterAxis,
+}
+
+impl Axes {
+    /// The same as one long line, if each input falls on the output in the same place.
+    fn joined(self) -> Self {
+        let Self { z, y, x } = self;
+        let is_pointwise = |axis: &ScatterAxis| {
+            [axis.kernel, axis.stride] == [1; 2] && axis.crop == 0 && axis.input == axis.output
+        };
+        if [z, y, x].iter().all(is_pointwise) {
+            let pixels = z.input * y.input * x.input;
+            let x = ScatterAxis { input: pixels, output: pixels, ..ScatterAxis::UNIT };
+            return Self { z: ScatterAxis::UNIT, y: ScatterAxis::UNIT, x };
+        }
+        self
+    }
+
+    pub fn all(&self) -> [ScatterAxis; 3] {
+        [self.z, self.y, self.x]
+    }
 }
 
 impl<'a> TransposedProduct<'a> {
@@ -89,12 +113,42 @@ impl<'a> TransposedProduct<'a> {
         })
     }
 
+    /// The steps of as many of the following layers as are taken in.
+    pub fn steps(&self, following: &[Operation<'_>]) -> Vec<Step> {
+        let mut value = self.product.output;
+        let step = |operation: &Operation<'_>| {
+            let step = Step::of(operation, value.id).filter(|_| value.info.dtype() == DataType::F32);
+            value.id = operation.output().id;
+            step
+        };
+        following.iter().map_while(step).collect()
+    }
+
+    /// The estimated cycles of a layer of floats.
+    pub fn cycles(&self, isa: Isa) -> f32 {
+        /// The costs of starting on a line of the output, and for a depthwise layer, on a pixel and on a tap.
+        const LINE: f32 = 150.0;
+        const PIXEL: f32 = 10.0;
+        const TAP: f32 = 1.2;
+
+        let Product { geometry, output, columns_per_channel: taps, .. } = self.product;
+        let (pixels, vectors) =
+            (output.info.elements() / self.channels(), self.channels().div_ceil(isa.lanes()));
+        let sums = if depthwise::applies(self) {
+            TAP * geometry.input_pixels() as f32 * taps as f32 * (vectors + 1) as f32 + PIXEL * pixels as f32
+        } else {
+            cycles(&geometry, &self.axes(), ProductFormat::f32(isa))
+        };
+        sums + LINE * (pixels / self.axes().x.output) as f32
+            + 2.0 * (output.info.elements() / isa.lanes()) as f32
+    }
+
     fn channels(&self) -> usize {
         self.product.weights.info.shape()[0]
     }
 
     /// The spatial axes. Those along which nothing happens are left out, so that a signal is one long line.
-    fn axes(&self) -> Axes {
+    pub fn axes(&self) -> Axes {
         let conv = self.conv;
         let all = (0..conv.output.len()).map(|axis| ScatterAxis {
             input: self.product.input.info.shape()[axis + 1],
@@ -107,86 +161,29 @@ impl<'a> TransposedProduct<'a> {
         let matters = |axis: &ScatterAxis| [axis.input, axis.output, axis.kernel] != [1; 3] || axis.crop != 0;
         let mut from_last = all.rev().filter(matters).map(ScatterAxis::without_idle_stride);
         let [x, y, z] = [(); 3].map(|()| from_last.next().unwrap_or(ScatterAxis::UNIT));
-        Axes { z, y, x }
+        Axes { z, y, x }.joined()
     }
 }
 
-/// How the output is divided into threads' shares, and those into parts of lines.
-struct OutputParts {
-    pixels: usize,
-    /// The pixels in a line, and the most in a part.
-    width: usize,
-    part_pixels: usize,
-    channels: usize,
-    /// Each thread's scratch holds two sets of a part's integer sums.
-    split: Split,
-    sums_bytes: usize,
-}
+/// The estimated cycles of a product that gives partial sums, and of adding those up along `axes`.
+fn cycles(product: &Geometry, axes: &Axes, format: ProductFormat) -> f32 {
+    /// The costs of storing or adding a vector of partial sums, and of starting on a run of additions.
+    const VECTOR: f32 = 3.0;
+    const RUN: f32 = 60.0;
 
-/// Some pixels of one output line.
-struct LinePart {
-    /// Counted through all planes and images.
-    line: usize,
-    columns: Range<usize>,
-}
+    let (Axes { z, y, x }, lanes) = (axes, format.isa().lanes());
+    let group_columns = product.output_channels / product.groups;
+    let layout = Patches::weight_layout(product, format);
+    let multiplying = (layout.column_bytes() / format.operand().size() * lanes) as f32 / format.rate() as f32;
+    let multiplying =
+        group_columns.div_ceil(lanes) as f32 * (multiplying + layout.spans as f32 / 2.0 + VECTOR);
 
-impl OutputParts {
-    fn new(cpu: &CpuModel, layer: &TransposedProduct<'_>, executor: &dyn Executor) -> Self {
-        let Product { geometry, arithmetic, output, .. } = layer.product;
-        let (channels, x) = (layer.channels(), layer.axes().x);
-        let pixels = output.info.elements() / channels;
-        // Each part has two ends, at which the taps are added one by one.
-        let part_pixels = (PART_ELEMENTS / channels).max(x.kernel.saturating_mul(16)).min(x.output);
-        let sums_bytes =
-            if arithmetic == Arithmetic::Float { 0 } else { sums_bytes(cpu.isa, part_pixels * channels) };
-        let threads = cpu.threads_for(geometry.output_elements() / SUMS_PER_CYCLE, executor);
-        let region = RegionSize::whole_rows(pixels.div_ceil(threads));
-        let split = Split { region, threads, scratch: total_bytes([sums_bytes; 2]) };
-        Self { pixels, width: x.output, part_pixels, channels, split, sums_bytes }
-    }
-
-    /// Calls `write`, on several threads, for parts that cover the output, with their pixels and the thread's scratch.
-    fn for_each(
-        &self,
-        output: &mut [u8],
-        scratch: &mut [u8],
-        executor: &dyn Executor,
-        write: impl Fn(&LinePart, &mut [u8], &mut [u8]) + Sync,
-    ) {
-        let pixel_bytes = output.len() / self.pixels;
-        self.split.run(
-            executor,
-            MatMut::new(output, self.pixels, pixel_bytes),
-            scratch,
-            &|origin, task, scratch| {
-                let count = task.rows();
-                let task = task.into_dense().expect("a task has all channels");
-                for piece in cut_offsets(origin.row, count, self.width) {
-                    let first = origin.row + piece.start;
-                    let (line, column) = (first / self.width, first % self.width);
-                    for part in cut_into(piece.len(), self.part_pixels) {
-                        let pixels =
-                            &mut task[(piece.start + part.start) * pixel_bytes..][..part.len() * pixel_bytes];
-                        write(
-                            &LinePart { line, columns: column + part.start..column + part.end },
-                            pixels,
-                            scratch,
-                        );
-                    }
-                }
-            },
-        );
-    }
-
-    /// Stores integer sums that hold their bias, as the results of some pixels.
-    fn store(&self, conversion: &Conversion, sums: &[i32], part: &LinePart, pixels: &mut [u8]) {
-        let (count, stride) = (part.columns.len(), self.channels);
-        conversion.store(
-            StridedRows { data: sums, stride },
-            0,
-            MatMut::new(pixels, count, pixels.len() / count),
-        );
-    }
+    let joined = if product.groups == 1 && x.dilation == 1 { x.stride.min(x.kernel) } else { 1 };
+    let runs = z.kernel * y.kernel * x.kernel.div_ceil(joined);
+    let run_len = group_columns.div_ceil(runs);
+    let pieces = run_len / lanes + (run_len % lanes).count_ones() as usize;
+    let adding = runs as f32 * (pieces as f32 * VECTOR + RUN / x.input as f32);
+    product.output_pixels() as f32 * product.groups as f32 * (multiplying + adding)
 }
 
 /// What computes the partial sums, and what finishes their totals.
@@ -206,29 +203,39 @@ struct TransposedConv {
     parts: OutputParts,
     /// Whether the last tensor that it reads is a bias.
     has_bias: bool,
+    /// `None` if all partial sums are computed before any are added up.
+    window: Option<Window>,
+    _filter: Option<Arc<RearrangedFilter>>,
 }
 
 pub(super) fn create(
     cpu: &CpuModel,
     layer: &TransposedProduct<'_>,
+    following: &[Operation<'_>],
     context: &Context<'_>,
 ) -> Result<Prepared> {
-    let parts = OutputParts::new(cpu, layer, context.executor);
+    let parts_along = |axes| OutputParts::new(cpu, layer, &axes, &layer.steps(following), context.executor);
     if depthwise::applies(layer) {
-        return Ok(depthwise::create(cpu.isa, layer, parts));
+        return Ok(depthwise::create(cpu.isa, layer, parts_along(layer.axes())?));
     }
     let product = &layer.product;
-    let mut geometry = product.geometry;
-    let stage =
-        |geometry, arithmetic| Product { geometry, arithmetic, bias: None, ..*product }.stage(cpu, context);
-    let conversion = Conversion::new(cpu.isa, product);
+    let (mut geometry, mut axes, mut filter) = (product.geometry, layer.axes(), None);
+    let mut stage = |arithmetic| -> Result<_> {
+        let product = Product { arithmetic, bias: None, ..*product };
+        let Some(phases) = Phases::new(cpu, layer, &product, context)? else {
+            return product.stage(cpu, context);
+        };
+        (geometry, axes, filter) = (phases.geometry, phases.axes, Some(phases.filter));
+        Ok((phases.stage, vec![product.input.id]))
+    };
+    let conversion = parts::conversion(cpu.isa, layer);
     let (partial_sums, mut reads) = match product.arithmetic {
         Arithmetic::Float | Arithmetic::Half => {
-            let (stage, reads) = stage(geometry, Arithmetic::Float)?;
+            let (stage, reads) = stage(Arithmetic::Float)?;
             (PartialSums::Floats(stage), reads)
         }
         Arithmetic::IntegerSums { input } | Arithmetic::Requantize { input, .. } => {
-            let (stage, reads) = stage(geometry, Arithmetic::IntegerSums { input })?;
+            let (stage, reads) = stage(Arithmetic::IntegerSums { input })?;
             (PartialSums::Bytes(stage, conversion), reads)
         }
         Arithmetic::Dynamic { .. } => {
@@ -241,7 +248,9 @@ pub(super) fn create(
                 geometry.output_channels,
             );
             geometry = Geometry { groups: geometry.groups, ..matrix };
-            let (stage, reads) = stage(geometry, Arithmetic::IntegerSums { input })?;
+            let arithmetic = Arithmetic::IntegerSums { input };
+            let (stage, reads) =
+                Product { geometry, arithmetic, bias: None, ..*product }.stage(cpu, context)?;
             (PartialSums::Dynamic(stage, conversion, quantizer), reads)
         }
         Arithmetic::Int16 => {
@@ -252,9 +261,25 @@ pub(super) fn create(
     };
     reads.extend(product.bias.map(|bias| bias.id));
 
-    let gather = Gather { axes: layer.axes(), product: geometry, channels: layer.channels() };
-    let with_stage = |stage: &SingleStage| {
-        padded(partial_sums_bytes(&gather)) + stage.scratch_bytes().max(parts.split.scratch_bytes())
+    let gather = Gather { axes, product: geometry, channels: layer.channels() };
+    let mut parts = parts_along(axes)?;
+    let mut window = None;
+    // A window needs a stage that packs nothing, and that can start at any pixel.
+    if let PartialSums::Floats(stage) | PartialSums::Bytes(stage, _) = &partial_sums
+        && product.weights.constant.is_some()
+        && product.input.info.elements() > 0
+        && !(geometry.is_depthwise() && product.columns_per_channel == 1)
+    {
+        let threads =
+            cpu.threads_for(stage.stage().estimate(cpu).cycles, context.executor).max(parts.split.threads);
+        window = Window::new(cpu, &gather, parts.part_pixels, threads);
+        if let Some(window) = window {
+            parts.share(threads, window.scratch_bytes(stage));
+        }
+    }
+    let with_stage = |stage: &SingleStage| match window {
+        Some(_) => parts.split.scratch_bytes(),
+        None => padded(partial_sums_bytes(&gather)) + stage.scratch_bytes().max(parts.split.scratch_bytes()),
     };
     let (scratch_bytes, mut record) = match &partial_sums {
         PartialSums::Floats(stage) | PartialSums::Bytes(stage, _) => (with_stage(stage), stage.record()),
@@ -268,8 +293,15 @@ pub(super) fn create(
         }
     };
     record.algorithm = format!("{}; gathered by output", record.algorithm).into();
-    let workload =
-        TransposedConv { isa: cpu.isa, partial_sums, gather, parts, has_bias: product.bias.is_some() };
+    let workload = TransposedConv {
+        isa: cpu.isa,
+        partial_sums,
+        gather,
+        parts,
+        has_bias: product.bias.is_some(),
+        window,
+        _filter: filter,
+    };
     Ok(stage::prepared(workload, reads, scratch_bytes, record))
 }
 
@@ -302,10 +334,44 @@ impl TransposedConv {
         partial_sums
     }
 
+    /// Calls `finish` for each part, with its pixels, room for its integer sums, and partial sums that include those that
+    /// fall on it. They come with the index, among all partial sums, of their first.
+    fn for_each_part<T: bytemuck::Pod + Sync>(
+        &self,
+        stage: &SingleStage,
+        Buffers { inputs, outputs, mut scratch }: Buffers<'_, '_>,
+        executor: &dyn Executor,
+        finish: impl Fn(&LinePart, &mut [u8], &mut [i32], (&[T], usize)) + Sync,
+    ) {
+        let all = match self.window {
+            Some(_) => &[],
+            None => self.multiply(stage, inputs[0], inputs, &mut scratch, executor),
+        };
+        let operands = stage.inputs(inputs[0], inputs);
+        self.parts.for_each(outputs[0], scratch, executor, |part, pixels, mut scratch, held| {
+            let sums = take(&mut scratch, self.parts.sums_bytes);
+            let partial_sums = self.window.map_or(all, |window| {
+                cast_slice(window.cover(
+                    (stage, &operands),
+                    pixels_under(&self.gather.axes, part),
+                    held,
+                    scratch,
+                ))
+            });
+            finish(part, pixels, sums, (partial_sums, held.start * self.gather.product.output_channels));
+        });
+    }
+
     /// Adds the integer partial sums that fall on a part of a line to `sums`.
-    fn add_integers(&self, partial_sums: &[i32], pixel_pitch: usize, part: &LinePart, sums: &mut [i32]) {
+    fn add_integers(
+        &self,
+        (partial_sums, first): (&[i32], usize),
+        pixel_pitch: usize,
+        part: &LinePart,
+        sums: &mut [i32],
+    ) {
         self.gather.for_each_addition(part, pixel_pitch, |runs, from, to| {
-            runs.add_integers(self.isa, &partial_sums[from..], &mut sums[to..]);
+            runs.add_integers(self.isa, &partial_sums[from - first..], &mut sums[to..]);
         });
     }
 
@@ -325,14 +391,14 @@ impl TransposedConv {
         let of_ones = &partial_sums[partial_sums.len() - product.output_channels..];
         let bias: Option<&[f32]> = self.has_bias.then(|| cast_slice(inputs[inputs.len() - 1]));
 
-        self.parts.for_each(outputs[0], scratch, executor, |part, pixels, mut scratch| {
+        self.parts.for_each(outputs[0], scratch, executor, |part, pixels, mut scratch, _| {
             let results: &mut [f32] = cast_slice_mut(pixels);
             let [sums, weight_sums] =
                 [(); 2].map(|()| &mut take(&mut scratch, self.parts.sums_bytes)[..results.len()]);
             sums.fill(0);
             weight_sums.fill(0);
-            self.add_integers(partial_sums, product.output_channels, part, sums);
-            self.add_integers(of_ones, 0, part, weight_sums);
+            self.add_integers((partial_sums, 0), product.output_channels, part, sums);
+            self.add_integers((of_ones, 0), 0, part, weight_sums);
             let DynamicQuantParams { scale, zero_point } =
                 params[part.line / (axes.z.output * axes.y.output)];
             let totals = sums.chunks_exact(channels).zip(weight_sums.chunks_exact(channels));
@@ -354,8 +420,8 @@ impl Workload for TransposedConv {
         let bias = self.has_bias.then(|| inputs[inputs.len() - 1]);
         match &self.partial_sums {
             PartialSums::Floats(stage) => {
-                let partial_sums = self.multiply::<f32>(stage, inputs[0], inputs, &mut scratch, executor);
-                self.parts.for_each(outputs[0], scratch, executor, |part, pixels, _| {
+                let buffers = Buffers { inputs, outputs, scratch };
+                self.for_each_part(stage, buffers, executor, |part, pixels, _, (partial_sums, first)| {
                     let sums: &mut [f32] = cast_slice_mut(pixels);
                     match bias {
                         Some(bias) => sums[..channels].copy_from_slice(cast_slice(bias)),
@@ -363,14 +429,13 @@ impl Workload for TransposedConv {
                     }
                     repeat_first_pixel(sums, channels);
                     self.gather.for_each_addition(part, pixel_pitch, |runs, from, to| {
-                        runs.add_floats(self.isa, &partial_sums[from..], &mut sums[to..]);
+                        runs.add_floats(self.isa, &partial_sums[from - first..], &mut sums[to..]);
                     });
                 });
             }
             PartialSums::Bytes(stage, conversion) => {
-                let partial_sums = self.multiply::<i32>(stage, inputs[0], inputs, &mut scratch, executor);
-                self.parts.for_each(outputs[0], scratch, executor, |part, pixels, mut scratch| {
-                    let sums = take::<i32>(&mut scratch, self.parts.sums_bytes);
+                let buffers = Buffers { inputs, outputs, scratch };
+                self.for_each_part(stage, buffers, executor, |part, pixels, sums, partial_sums| {
                     conversion.copy_integer_bias(bias, 0, &mut sums[..channels]);
                     repeat_first_pixel(&mut sums[..part.columns.len() * channels], channels);
                     self.add_integers(partial_sums, pixel_pitch, part, sums);
@@ -387,7 +452,7 @@ impl Workload for TransposedConv {
             PartialSums::Wide(sums, epilogue) => {
                 let for_parts = take(&mut scratch, self.parts.split.scratch_bytes());
                 let partial_sum = sums.compute(inputs, scratch, executor);
-                self.parts.for_each(outputs[0], for_parts, executor, |part, pixels, _| {
+                self.parts.for_each(outputs[0], for_parts, executor, |part, pixels, _, _| {
                     self.gather.add_up_wide(&partial_sum, epilogue, inputs, part, pixels);
                 });
             }
