@@ -43,7 +43,7 @@ pub use inferrite_kernels::Isa;
 use inferrite_kernels::product::ProductFormat;
 
 use self::cpu::{CacheSizes, CpuModel};
-use self::products::Prologue;
+use self::products::{Planar, Prologue};
 
 /// The CPU backend, fixed to one tier of vector instructions and to this machine's cache sizes.
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +89,9 @@ impl Simd {
         if products::concat::is_joined(chain) {
             return Some(products::concat::create(cpu, chain, context));
         }
+        if let Some(planar) = Planar::find(cpu, chain).filter(|planar| planar.layer_count() == chain.len()) {
+            return Some(Ok(planar.create(cpu, context)));
+        }
         products::recurrent::create(cpu, chain, context)
             .or_else(|| products::channels_first::create(cpu, chain, context))
             .or_else(|| Some(Prologue::find(cpu, chain, context)?.create(cpu, context)))
@@ -131,6 +134,9 @@ impl Backend for Simd {
     }
 
     fn claim(&self, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
+        if let Some(planar) = Planar::find(&self.cpu, chain) {
+            return planar.layer_count();
+        }
         match chain.first() {
             _ if products::recurrent::fuses_input_product(chain) => 2,
             _ if products::channels_first::fuses(&self.cpu, chain) => 2,

@@ -15,7 +15,7 @@ use super::gemm::ImplicitGemm;
 use super::geometry::Geometry;
 use super::patches::Patches;
 use super::stage::Stage;
-use super::winograd;
+use super::{trimmed, winograd};
 use crate::cpu::CpuModel;
 
 /// Shorter sums spend their time outside the multiplying loop, where `bf16` would only add a conversion.
@@ -33,13 +33,28 @@ pub(super) fn create_stage(
     if let Some(stage) = BlockGemm::new(cpu, product, context)? {
         return Ok(Box::new(stage));
     }
+    let format = gemm_format(cpu.isa, product, context.precision);
+    if !DotProducts::is_faster(cpu.isa, product)
+        && let Some(variant) = choose_winograd(cpu, format, product, context)
+    {
+        return winograd::create_stage(cpu, variant, product, context);
+    }
+    match trimmed::create_stage(cpu, product, context)? {
+        Some(stage) => Ok(stage),
+        None => create_direct_stage(cpu, product, context),
+    }
+}
+
+/// A stage that multiplies a product's patches as they are. It can start and end a block at any pixel.
+pub(super) fn create_direct_stage(
+    cpu: &CpuModel,
+    product: &FusedProduct<'_>,
+    context: &Context<'_>,
+) -> Result<Box<dyn Stage>> {
     if DotProducts::is_faster(cpu.isa, product) {
         return Ok(Box::new(DotProducts::new(cpu.isa, product, context)?));
     }
     let format = gemm_format(cpu.isa, product, context.precision);
-    if let Some(variant) = choose_winograd(cpu, format, product, context) {
-        return winograd::create_stage(cpu, variant, product, context);
-    }
     Ok(Box::new(ImplicitGemm::new(cpu, format, product, context)?))
 }
 

@@ -21,6 +21,7 @@
 //! | `dots.rs` | Floats, with fewer output channels than a vector has lanes |
 //! | `computed/` | Weights that a run computes, and batches of matrices: they are packed in each run |
 //! | `late_bias.rs` | Constant weights with a bias that a run computes |
+//! | `trimmed.rs` | Filters with many taps that meet only padding: they are cut off |
 //! | `prologue.rs` | A pointwise convolution whose input is scaled on its way in, as in squeeze-and-excite |
 //!
 //! | A workload is one of | It runs |
@@ -29,7 +30,7 @@
 //! | `bands.rs` | A depthwise stage with the one before or after it, a few lines at a time |
 //! | `concat.rs` | Several stages, each into its part of a concatenation |
 //! | `dynamic.rs`, `int16.rs`, `transposed/`, `transposed_input.rs` | A `SingleStage`, with passes of their own before or after it |
-//! | `attention/`, `plain.rs` | No stage: they call the kernels themselves |
+//! | `attention/`, `plain.rs`, `planes/` | No stage: they call the kernels themselves |
 //!
 //! `row_wise.rs` shares a matrix product's stage between all numbers of rows.
 //! `tied.rs` looks up embeddings in a product's packed weights.
@@ -89,6 +90,7 @@ mod late_bias;
 mod partition;
 mod patches;
 mod plain;
+mod planes;
 mod product;
 mod prologue;
 pub(crate) mod recurrent;
@@ -103,6 +105,7 @@ mod tests;
 pub(crate) mod tied;
 mod transposed;
 mod transposed_input;
+mod trimmed;
 mod weights;
 mod winograd;
 
@@ -115,6 +118,7 @@ use self::bands::Fusion;
 pub(crate) use self::computed::channels_first;
 use self::fused::FusedProduct;
 use self::geometry::Geometry;
+pub(crate) use self::planes::Planar;
 use self::product::Product;
 pub(crate) use self::prologue::Prologue;
 use self::single::SingleStage;
@@ -128,7 +132,7 @@ enum Supported<'a> {
     /// A convolution or matrix product that takes on no layers after it.
     Alone(Product<'a>),
     Transposed(TransposedProduct<'a>),
-    PlainIntegers(&'a MatMul),
+    Plain(&'a MatMul),
     Attention,
 }
 
@@ -137,8 +141,8 @@ impl<'a> Supported<'a> {
         match operation.layer {
             Layer::Conv(conv) => Self::of(Product::conv(conv, operation)?),
             Layer::TransposeConv(conv) => TransposedProduct::new(conv, operation).map(Self::Transposed),
-            Layer::MatMul(matmul) if plain::applies(operation) => Ok(Self::PlainIntegers(matmul)),
-            Layer::MatMul(matmul) => Self::of(Product::matmul(matmul, operation)?),
+            Layer::MatMul(matmul) if plain::applies(operation) => Ok(Self::Plain(matmul)),
+            Layer::MatMul(matmul) => Self::of(transposed_input::avoid(Product::matmul(matmul, operation)?)),
             Layer::Attention(_) => attention::check(operation).map(|()| Self::Attention),
             other => Err(Unsupported::Operator(other.name().into())),
         }
@@ -183,10 +187,14 @@ pub(crate) fn is_faster_in_half(cpu: &CpuModel, operation: &Operation<'_>) -> bo
 pub(crate) fn claim(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
     let products = leading_products(chain, Fusion::MAX_PRODUCTS);
     let Some(first) = products.first() else {
-        if let Some(Ok(Supported::Alone(product))) = chain.first().map(Supported::new)
-            && let Some(packed) = product.before_bias()
-        {
-            algorithm::reserve_memory(cpu, &packed, context);
+        match chain.first().map(Supported::new) {
+            Some(Ok(Supported::Alone(product))) => {
+                if let Some(packed) = product.before_bias() {
+                    algorithm::reserve_memory(cpu, &packed, context);
+                }
+            }
+            Some(Ok(Supported::Transposed(product))) => return 1 + product.steps(&chain[1..]).len(),
+            _ => {}
         }
         return 1;
     };
@@ -229,8 +237,8 @@ pub(crate) fn create(cpu: &CpuModel, chain: &[Operation<'_>], context: &Context<
                 None => of_rows,
             })
         }
-        Supported::Transposed(product) => transposed::create(cpu, &product, context),
-        Supported::PlainIntegers(matmul) => plain::create(cpu, matmul, &chain[0], context),
+        Supported::Transposed(product) => transposed::create(cpu, &product, &chain[1..], context),
+        Supported::Plain(matmul) => plain::create(cpu, matmul, &chain[0], context),
         Supported::Attention => attention::create(cpu, &chain[0], context),
         Supported::ConstantWeights(_) => match &leading_products(chain, usize::MAX)[..] {
             [product] => {
