@@ -26,12 +26,19 @@ CONVOLUTIONS: dict[str, tuple[Drawn, Drawn, dict[str, Any]]] = {
     "1d-depthwise": (noise(1, 256, 200), weights(256, 1, 31), {"group": 256, "pads": [15, 15]}),
     "3d": (noise(1, 16, 8, 28, 28), weights(16, 16, 3, 3, 3), {}),
     "computed-weights": (MAPS, noise(64, 64, 3, 3), SAME),
+    "1d-depthwise-3-taps": (noise(1, 512, 1000), weights(512, 1, 3), {"group": 512, "pads": [1, 1]}),
+    "grouped-1x1": (noise(8, 16, 28, 28), weights(16, 4, 1, 1), {"group": 4}),
+    "groups-2-to-1": (noise(1, 16, 64, 64), weights(8, 2, 3, 3), {"group": 8, **SAME}),
+    "tiny-image": (noise(32, 256, 1, 1), weights(256, 256, 3, 3), SAME),
     "correlation": (noise(1, 256, 29, 29), noise(256, 1, 5, 5), {"group": 256}),
 }
 TRANSPOSED: dict[str, tuple[Drawn, Drawn, dict[str, Any]]] = {
     "2x2": (MAPS, weights(64, 32, 2, 2), {"strides": [2, 2]}),
     "4x4": (MAPS, weights(64, 32, 4, 4), {"strides": [2, 2], **SAME}),
     "depthwise": (MAPS, weights(64, 1, 4, 4), {"strides": [2, 2], "group": 64, **SAME}),
+    "one-channel": (noise(1, 16, 128, 128), weights(16, 1, 2, 2), {"strides": [2, 2]}),
+    "grouped": (noise(1, 8, 64, 64), weights(8, 2, 4, 4), {"strides": [2, 2], "group": 4, **SAME}),
+    "few-inputs": (noise(1, 3, 64, 64), weights(3, 32, 4, 4), SAME),
     "1d": (noise(1, 128, 200), weights(128, 64, 16), {"strides": [8]}),
     "computed-weights": (MAPS, noise(64, 32, 3, 3), {"strides": [2, 2]}),
 }
@@ -81,6 +88,9 @@ CASES = [
     case("mat-mul-computed", "MatMul", HEADS, noise(1, 6, 64, 128)),
     case("mat-mul-tiny", "MatMul", noise(5000, 3, 3), noise(5000, 3, 3)),
     case("mat-mul-points", "MatMul", noise(50000, 3), noise(3, 3)),
+    case("mat-mul-f64", "MatMul", *[uniform(-1, 1, 128, 128, dtype=np.float64)] * 2),
+    case("gemm-transposed-column", "Gemm", noise(16, 10000), noise(16, 1), transA=1),
+    case("gemm-short-sums", "Gemm", noise(8, 3), noise(8192, 3), transB=1),
     case("gemm", "Gemm", noise(128, 384), MATRIX, ROW, transB=1),
     case(
         "gemm-scaled",

@@ -90,6 +90,13 @@ CONVOLUTIONS = [
         )
         for side in [2, 4]
     ),
+    Operator(
+        "TRANSPOSE_CONV",
+        [setting([1, 40, 40, 32]), weights(32, 4, 4, 4), floats(1, 40, 40, 4), bias(32)],
+        options("TransposeConv", strideW=1, strideH=1),
+        "few-inputs",
+        OWN,
+    ),
 ]
 
 PRODUCTS = [
@@ -106,6 +113,7 @@ PRODUCTS = [
     Operator("BATCH_MATMUL", [floats(6, 128, 128), floats(6, 128, 64)], options("BatchMatMul"), int8=OWN),
     Operator("BATCH_MATMUL", [floats(6, 128, 64)] * 2, options("BatchMatMul", adjY=True), "scores", OWN),
     Operator("BATCH_MATMUL", [floats(2048, 4, 4)] * 2, options("BatchMatMul"), "small"),
+    Operator("BATCH_MATMUL", [floats(1, 1, 1024), floats(1, 1024, 1024)], options("BatchMatMul"), "one-row", OWN),
 ]
 
 SEQUENCE = floats(1, STEPS, FEATURES)
