@@ -113,7 +113,9 @@ PRODUCTS = [
     Operator("BATCH_MATMUL", [floats(6, 128, 128), floats(6, 128, 64)], options("BatchMatMul"), int8=OWN),
     Operator("BATCH_MATMUL", [floats(6, 128, 64)] * 2, options("BatchMatMul", adjY=True), "scores", OWN),
     Operator("BATCH_MATMUL", [floats(2048, 4, 4)] * 2, options("BatchMatMul"), "small"),
-    Operator("BATCH_MATMUL", [floats(1, 1, 1024), floats(1, 1024, 1024)], options("BatchMatMul"), "one-row", OWN),
+    Operator(
+        "BATCH_MATMUL", [floats(1, 1, 1024), floats(1, 1024, 1024)], options("BatchMatMul"), "one-row", OWN
+    ),
 ]
 
 SEQUENCE = floats(1, STEPS, FEATURES)

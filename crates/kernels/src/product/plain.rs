@@ -98,8 +98,8 @@ impl PlainFactors<'_, f64> {
             rows[r] = &self.a[(row + r) * self.depth..][..self.depth];
             tile[r].copy_from_slice(&sums.row(row + r)[column..][..WIDTH]);
         }
-        for step in 0..self.depth {
-            let b: [f64; WIDTH] = *self.b[step * n + column..].first_chunk().expect("`b` is too short");
+        for (step, b) in self.b.chunks_exact(n).take(self.depth).enumerate() {
+            let b: [f64; WIDTH] = *b[column..].first_chunk().expect("the tile lies within the row");
             for r in 0..ROWS {
                 let a = rows[r][step];
                 for c in 0..WIDTH {

@@ -181,7 +181,10 @@ impl Packer {
         let format = self.layout.format;
         let has_plain_words = format.packed_bytes(1, 1) == format.lanes() * size_of::<Word>();
         // Bytes are interleaved a whole vector at a time, however few there are. Pairs must fill one.
-        let min_columns = if format.operand().size() == 1 { format.lanes() / 4 } else { 2 * format.lanes() };
+        let min_columns = match format.operand().size() {
+            1 => (self.layout.span_steps / 4).min(format.lanes() / 4),
+            _ => 2 * format.lanes(),
+        };
         has_plain_words && (min_columns..=MAX_PANEL_WIDTH).contains(&columns)
     }
 

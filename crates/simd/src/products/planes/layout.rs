@@ -196,6 +196,8 @@ impl Layout {
                 (true, _, 1) if is_dense => {
                     channels * (CALL / self.lines as f32 + 2.0 * len as f32 / lanes as f32)
                 }
+                // Partial vectors are slow to store, and to read again.
+                (true, _, 1) if len < lanes => channels * (2.0 * LINE + 2.0 * CALL / self.lines as f32),
                 (true, _, 1) => channels * (LINE + CALL / self.lines as f32 + 2.0 * vectors(len)),
                 (true, _, 2..=4) => channels * (3.0 * LINE + (2 * step) as f32 * vectors(len)),
                 (false, 2..=4, 1) => CALL + channels * (2.0 * LINE + 3.0 * vectors(len)),
