@@ -33,6 +33,6 @@ fn a_chain_that_was_not_claimed_is_an_internal_error() -> Result<()> {
 
 #[test]
 fn a_declined_type_is_unsupported() -> Result<()> {
-    assert_eq!(error_kind(Tensor::from_slice(&[2, 2], &[1f64; 4])?, 1)?, Some(ErrorKind::Unsupported));
+    assert_eq!(error_kind(Tensor::from_slice(&[2, 2], &[1i16; 4])?, 1)?, Some(ErrorKind::Unsupported));
     Ok(())
 }
