@@ -22,6 +22,9 @@ use crate::products::weights::PanelLayout;
 /// The columns in the widest panel of any tier.
 const MAX_PANEL_WIDTH: usize = 64;
 
+/// Columns of up to this many floats are transposed by shuffles, since they would leave most of a square idle.
+const MAX_SHORT_DEPTH: usize = 4;
+
 pub(super) struct Packer {
     pub layout: PanelLayout,
     is_row_major: bool,
@@ -104,6 +107,16 @@ impl Packer {
                 count,
                 depth,
                 panel,
+            );
+        }
+        if self.is_direct() && depth <= MAX_SHORT_DEPTH && count.is_multiple_of(format.lanes()) {
+            let rows = MatMut::new(&mut panel[..count * column_bytes], depth, count * self.stored_size);
+            return transpose(
+                format.isa(),
+                self.stored_size,
+                &stored[columns.start * column_bytes..],
+                column_bytes,
+                rows,
             );
         }
         if self.is_direct() {
