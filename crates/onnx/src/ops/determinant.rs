@@ -103,7 +103,7 @@ fn determinant<R: Real>(matrix: &mut [R], side: usize) -> f64 {
             (index..side).max_by_key(|&column| row[column].to_f64().abs().to_bits()).unwrap_or(index);
         let pivot = row[largest].to_f64();
         if pivot == 0.0 {
-            return 0.0;
+            return if matrix.iter().any(|value| value.to_f64().is_nan()) { f64::NAN } else { 0.0 };
         }
         product *= if largest == index { pivot } else { -pivot };
         matrix[(index - pending) * side..].chunks_exact_mut(side).for_each(|row| row.swap(index, largest));
@@ -148,6 +148,11 @@ mod tests {
             let found = determinant(&mut matrix, side);
             assert!((found / expected - 1.0).abs() < 1e-9, "{found} for a side of {side}, not {expected}");
         }
+    }
+
+    #[test]
+    fn a_row_of_zeros_does_not_hide_a_nan() {
+        assert!(determinant(&mut [0.0, 0.0, f64::NAN, 1.0], 2).is_nan());
     }
 
     #[test]

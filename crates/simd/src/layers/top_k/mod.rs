@@ -65,7 +65,8 @@ pub(super) fn create(context: LayerContext, layer: &TopK, operation: &Operation<
     let region =
         RegionSize { rows: context.items_per_task(outer, cycles) * k, columns: columns * size_of::<u64>() };
     let split =
-        Split { scratch: selector.scratch_parts().iter().sum(), ..context.split_regions(region, cycles) };
+        Split { scratch: selector.scratch_parts().iter().sum(), ..context.split_regions(region, cycles) }
+            .within(rows, inner * size_of::<u64>());
     LayerWorkload::new("selection", operation, split.scratch_bytes(), move |buffers, executor| {
         let Buffers { inputs, outputs, scratch } = buffers;
         let [values, positions] = outputs else { unreachable!("TopK has two outputs") };
