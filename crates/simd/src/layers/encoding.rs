@@ -105,3 +105,18 @@ impl EncodedElement {
         &bytemuck::bytes_of(&self.storage)[..self.size]
     }
 }
+
+/// Stored elements as `f32`: themselves if they are, and else converted into `buffer`, which must be as long.
+#[inline]
+pub(super) fn as_floats<'a>(
+    isa: Isa,
+    encoding: Encoding,
+    stored: &'a [u8],
+    buffer: &'a mut [f32],
+) -> &'a [f32] {
+    if encoding == Encoding::F32 {
+        return bytemuck::cast_slice(stored);
+    }
+    convert(isa, encoding, stored, Encoding::F32, bytemuck::cast_slice_mut(buffer));
+    buffer
+}

@@ -28,7 +28,7 @@ use super::partition::{BlockSize, WorkEstimate};
 use super::patches::Patches;
 use super::scratch::{take, total_bytes};
 use super::stage::{self, OutputIndex, Stage, StageInputs};
-use super::weights::PackedWeights;
+use super::weights::{PackedWeights, PanelLayout};
 use crate::cpu::CpuModel;
 
 /// The estimated cost of the epilogue, for each vector of results.
@@ -36,7 +36,6 @@ const EPILOGUE_CYCLES: usize = 4;
 
 /// The stage that suits every product.
 pub(super) struct ImplicitGemm {
-    geometry: Geometry,
     format: ProductFormat,
     /// The bytes of an output element.
     output_size: usize,
@@ -72,7 +71,6 @@ impl ImplicitGemm {
         let sums_in_order = product.filter.is_f32_matrix(layout) || is_signal_filter(&geometry, format);
         let format = if sums_in_order { layout.format } else { layout.specialised_format() };
         Ok(Self {
-            geometry,
             format,
             output_size: product.arithmetic.output_size(),
             patches: Patches::new(geometry, layout, &product.arithmetic),
@@ -228,6 +226,32 @@ pub(super) fn is_signal_filter(geometry: &Geometry, format: ProductFormat) -> bo
     format.operand() == OperandType::F32 && geometry.input_channels == 1
 }
 
+/// The cost of multiplying patches by panels, apart from fetching those.
+pub(super) fn estimate(
+    cpu: &CpuModel,
+    patches: &Patches,
+    layout: &PanelLayout,
+    format: ProductFormat,
+) -> WorkEstimate {
+    let geometry = &patches.geometry;
+    let operand_size = format.operand().size();
+    // The padding in the panels is multiplied too.
+    let multiply_adds = geometry.output_pixels().saturating_mul(layout.total_bytes() / operand_size);
+    let result_vectors = geometry.output_pixels() * geometry.output_channels.div_ceil(cpu.isa.lanes());
+    let input_bytes = geometry.input_pixels() * geometry.input_channels * operand_size;
+    let copied_bytes = if patches.scratch_bytes() > 0 { input_bytes } else { 0 };
+    WorkEstimate {
+        granule: BlockSize {
+            pixels: patches.granule_pixels(),
+            channels: if geometry.groups == 1 { layout.panel_width } else { layout.group_columns },
+        },
+        cycles: (multiply_adds / format.rate()).saturating_add(EPILOGUE_CYCLES * result_vectors),
+        weight_cycles: 0,
+        input_cycles: input_bytes / cpu.peer_bytes_per_cycle,
+        recopy_cycles: copied_bytes / cpu.shared_cache_bytes_per_cycle,
+    }
+}
+
 impl Stage for ImplicitGemm {
     fn run(
         &self,
@@ -287,29 +311,13 @@ impl Stage for ImplicitGemm {
     }
 
     fn estimate(&self, cpu: &CpuModel) -> WorkEstimate {
-        let geometry = &self.geometry;
-        let layout = &self.weights.layout;
-        let operand_size = layout.format.operand().size();
-        // The padding in the panels is multiplied too.
-        let multiply_adds = geometry.output_pixels().saturating_mul(layout.total_bytes() / operand_size);
-        let result_vectors = geometry.output_pixels() * geometry.output_channels.div_ceil(cpu.isa.lanes());
-        let input_bytes = geometry.input_pixels() * geometry.input_channels * operand_size;
-        let copied_bytes = if self.patches.scratch_bytes() > 0 { input_bytes } else { 0 };
-        WorkEstimate {
-            granule: BlockSize {
-                pixels: self.patches.granule_pixels(),
-                channels: if geometry.groups == 1 { layout.panel_width } else { layout.group_columns },
-            },
-            cycles: (multiply_adds / self.format.rate()).saturating_add(EPILOGUE_CYCLES * result_vectors),
-            weight_cycles: self.weights.stored_bytes() / cpu.shared_cache_bytes_per_cycle,
-            input_cycles: input_bytes / cpu.peer_bytes_per_cycle,
-            recopy_cycles: copied_bytes / cpu.shared_cache_bytes_per_cycle,
-        }
+        let weight_cycles = self.weights.stored_bytes() / cpu.shared_cache_bytes_per_cycle;
+        WorkEstimate { weight_cycles, ..estimate(cpu, &self.patches, &self.weights.layout, self.format) }
     }
 
     fn record(&self) -> Record {
         let layout = &self.weights.layout;
-        let name = if self.geometry.is_pointwise() { "gemm" } else { "implicit gemm" };
+        let name = if self.patches.geometry.is_pointwise() { "gemm" } else { "implicit gemm" };
         let kept_as = match self.weights.half_type {
             Some(HalfType::BF16) => ", weights exact in bf16",
             Some(HalfType::F16) => ", weights exact in f16",

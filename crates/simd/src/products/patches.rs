@@ -40,7 +40,7 @@ const SLACK_BYTES: usize = 8;
 
 /// Where one layer's patches lie: in the input itself, or in a copy of it in scratch.
 pub(super) struct Patches {
-    geometry: Geometry,
+    pub geometry: Geometry,
     format: ProductFormat,
     encoding: InputEncoding,
     /// The most output pixels in a block: whole lines, or an equal part of one line that is too long.

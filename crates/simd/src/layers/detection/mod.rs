@@ -46,11 +46,7 @@ impl Reals {
     fn read<'a>(self, tensor: &'a [u8], start: usize, buffer: &'a mut [f32]) -> &'a [f32] {
         let size = self.encoding.size();
         let stored = &tensor[start * size..][..buffer.len() * size];
-        if self.encoding == Encoding::F32 {
-            return cast_slice(stored);
-        }
-        convert(self.isa, self.encoding, stored, Encoding::F32, cast_slice_mut(buffer));
-        buffer
+        encoding::as_floats(self.isa, self.encoding, stored, buffer)
     }
 
     fn read_box(self, tensor: &[u8], start: usize) -> [f32; 4] {

@@ -100,11 +100,7 @@ impl StoredRow {
     /// A row's numbers, which are put in `buffer` if they need converting.
     #[inline]
     pub fn floats<'a>(self, isa: Isa, tensor: &'a [u8], row: usize, buffer: &'a mut [f32]) -> &'a [f32] {
-        if self.encoding == Encoding::F32 {
-            return cast_slice(self.bytes(tensor, row));
-        }
-        convert(isa, self.encoding, self.bytes(tensor, row), Encoding::F32, cast_slice_mut(buffer));
-        buffer
+        encoding::as_floats(isa, self.encoding, self.bytes(tensor, row), buffer)
     }
 
     /// Fills some rows with the numbers that `compute` writes, by way of `buffer` if they need converting.

@@ -27,18 +27,15 @@ use crate::cpu::CpuModel;
 use crate::parallel::padded;
 use crate::products::arithmetic::{Arithmetic, InputEncoding};
 use crate::products::conversion::Conversion;
-use crate::products::gemm::is_signal_filter;
+use crate::products::gemm::{self, is_signal_filter};
 use crate::products::geometry::Geometry;
-use crate::products::partition::{BlockSize, WorkEstimate};
+use crate::products::partition::WorkEstimate;
 use crate::products::patches::Patches;
 use crate::products::product::Product;
 use crate::products::scratch::{take, total_bytes};
 use crate::products::stage::{self, OutputIndex, Stage, StageInputs};
 use crate::products::weights::PanelLayout;
 use crate::ranges::divide;
-
-/// The estimated cost of the epilogue, for each vector of results.
-const EPILOGUE_CYCLES: usize = 4;
 
 /// Sums of up to this many terms, as in an outer product, take less time than storing them does. A block then has only
 /// as many rows as the hardware prefetches side by side.
@@ -409,21 +406,12 @@ impl Stage for ComputedGemm {
     }
 
     fn estimate(&self, cpu: &CpuModel) -> WorkEstimate {
-        let (geometry, layout) = (&self.geometry, self.layout());
-        let operand_size = layout.format.operand().size();
-        let multiply_adds = geometry.output_pixels().saturating_mul(layout.total_bytes() / operand_size);
-        let result_vectors = geometry.output_pixels() * geometry.output_channels.div_ceil(cpu.isa.lanes());
-        let input_bytes = geometry.input_pixels() * geometry.input_channels * operand_size;
-        let copied_bytes = if self.patches.scratch_bytes() > 0 { input_bytes } else { 0 };
+        let estimate = gemm::estimate(cpu, &self.patches, self.layout(), self.format);
         WorkEstimate {
-            granule: BlockSize {
-                pixels: self.patches.granule_pixels(),
-                channels: if geometry.groups == 1 { layout.panel_width } else { layout.group_columns },
-            },
-            cycles: (multiply_adds / self.format.rate()).saturating_add(EPILOGUE_CYCLES * result_vectors),
-            weight_cycles: layout.total_bytes() / PACKED_BYTES_PER_CYCLE,
-            input_cycles: input_bytes / cpu.shared_cache_bytes_per_cycle,
-            recopy_cycles: copied_bytes / cpu.shared_cache_bytes_per_cycle,
+            weight_cycles: self.layout().total_bytes() / PACKED_BYTES_PER_CYCLE,
+            // Dividing the pixels would repeat the packing, so the input counts as cheap to share.
+            input_cycles: estimate.input_cycles * cpu.peer_bytes_per_cycle / cpu.shared_cache_bytes_per_cycle,
+            ..estimate
         }
     }
 
