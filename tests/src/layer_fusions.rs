@@ -1,10 +1,12 @@
 //! The chains without a product that `simd` runs in loops of their own.
 
-use inferrite_core::layer::{BinaryOp, Pad, PadMode, SliceAxis, UnaryOp};
+use inferrite_core::layer::{BinaryOp, Gather, Pad, PadMode, SliceAxis, UnaryOp};
 use inferrite_core::{DataType, Tensor};
+use proptest::prelude::*;
 
 use crate::fusions::is_one_workload;
-use crate::harness::{Case, Tolerance, Values, for_all};
+use crate::harness::{Case, Passes, Tolerance, Values, engine, for_all};
+use crate::subjects;
 
 const MOVED: [DataType; 3] = [DataType::U8, DataType::F32, DataType::I64];
 
@@ -92,4 +94,23 @@ fn constants_for_each_channel_apply_to_long_runs() {
         case.finish(Tolerance::EXACT)
     };
     for_all(32, generate, is_one_workload);
+}
+
+#[test]
+fn an_index_that_is_shifted_out_of_range_is_blamed_on_its_gather() {
+    let generate = |case: &mut Case| {
+        let x = case.floats(&[40])?;
+        let positions = case.feed(Tensor::from_slice(&[40], &Vec::from_iter(0..40i64))?);
+        let shift = case.feed(Tensor::scalar(1i64));
+        let indices = case.graph.add(positions, shift)?;
+        case.graph.layer(Gather::Slices { axis: 0, batch_dims: 0 }, [x, indices])?;
+        case.finish(Tolerance::EXACT)
+    };
+    for_all(1, generate, |case| {
+        let engine = engine(case, &[&subjects::simd()[0]], Passes::Off)?;
+        let feeds = case.feeds.iter().enumerate().map(|(position, feed)| (position.to_string(), feed));
+        let message = engine.runner().run(feeds).err().map(|error| error.to_string()).unwrap_or_default();
+        prop_assert!(message.contains("(Gather)") && message.contains("index 40"), "{message}");
+        Ok(())
+    });
 }

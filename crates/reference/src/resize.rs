@@ -21,6 +21,15 @@ pub fn resize(resize: &Resize, x: InputTensor, y: &mut OutputTensor) -> Result<(
         reals = resize_axis(resize, axis, &reals, &shape)?;
         shape = shape.with(axis.axis, axis.len)?;
     }
+    // An output that lies outside the input along any axis is the fill value, which later axes must not blend.
+    for axis in &resize.axes {
+        let AxisSplit { len, inner, .. } = shape.around(axis.axis);
+        for index in (0..len).filter(|&index| resize.taps(axis, x.shape()[axis.axis], index).is_empty()) {
+            for row in reals.chunks_exact_mut(inner.max(1)).skip(index).step_by(len) {
+                row.fill(resize.fill.into());
+            }
+        }
+    }
     y.write(0, &reals);
     Ok(())
 }
@@ -34,9 +43,6 @@ fn resize_axis(resize: &Resize, axis: &ResizeAxis, reals: &[f64], shape: &Shape)
         let taps = resize.taps(axis, input_len, index);
         for block in 0..outer {
             let row = &mut resized[(block * axis.len.get() + index) * inner..][..inner];
-            if taps.is_empty() {
-                row.fill(resize.fill.into());
-            }
             for tap in &taps {
                 let input_row = &reals[(block * input_len + tap.index) * inner..];
                 row.iter_mut().zip(input_row).for_each(|(sum, x)| *sum += tap.weight * x);

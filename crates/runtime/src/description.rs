@@ -69,6 +69,11 @@ impl WorkloadInfo {
     /// Names this workload in an error that arose in it.
     pub(crate) fn name_in(&self, error: inferrite_core::Error) -> inferrite_core::Error {
         let inputs = self.inputs.iter().map(|input| &input.info);
+        // Of layers that are fused, only a gather can fail in a run, and it need not be the first.
+        let has_later_gather = self.layers.iter().skip(1).any(|layer| matches!(layer, Layer::Gather(_)));
+        if has_later_gather && !self.origins.is_empty() {
+            return error.in_layer(layer_label(&[], &join(&self.origins, " or "), inputs));
+        }
         error.in_layer(layer_label(&self.origins, &self.op(), inputs))
     }
 }

@@ -109,11 +109,17 @@ impl Tile {
         let [mut x] = graph.exact_inputs(inputs)?;
         let mut shape = graph.shape(x);
         ensure!(self.repeats.len() == shape.rank(), "repeats {:?} do not fit shape {shape}", self.repeats);
+        let is_empty = shape.extents().any(|extent| extent.is_fixed() && extent == 0);
         // The axes of the next broadcast, innermost first, and the extent that is not yet among them.
         let (mut from, mut to, mut run) = (Vec::new(), Vec::new(), Extent::ONE);
         for (axis, &repeats) in self.repeats.iter().enumerate().rev() {
             ensure!(repeats >= 0, "the number of repeats {repeats} is negative");
-            let [outer, len, _] = shape.extents_around(axis);
+            let len = shape.extent(axis);
+            // An empty tensor only changes its shape, and its other extents may be too large to multiply.
+            if is_empty {
+                shape = shape.with(axis, len * repeats)?;
+                continue;
+            }
             run = run * len;
             if repeats == 1 {
                 continue;
@@ -125,9 +131,10 @@ impl Tile {
             run = Extent::ONE;
             let is_last = self.repeats[..axis].iter().all(|&repeats| repeats == 1);
             if is_short || is_last || from.len() + 2 >= Shape::MAX_RANK {
+                let [outer, _, inner] = shape.extents_around(axis);
                 x = graph.reshape(x, &Shape::collect(from.drain(..).chain([outer]).rev())?)?;
                 x = graph.broadcast(x, &Shape::collect(to.drain(..).chain([outer]).rev())?)?;
-                run = len * repeats * shape.extents_around(axis)[2];
+                run = len * repeats * inner;
             }
         }
         graph.reshape(x, &shape)

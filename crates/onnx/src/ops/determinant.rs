@@ -49,12 +49,14 @@ impl CustomLayer for Determinant {
         let side = x.info().shape()[x.info().rank() - 1];
         let len = side * side;
         if len <= SMALL {
-            fill_determinants(x, side, &mut [0f64; SMALL][..len], y)
-        } else if matches!(x.info().dtype(), DataType::F32 | DataType::F16 | DataType::BF16) {
-            fill_determinants::<f32>(x, side, &mut try_zeros(len)?, y)
-        } else {
-            fill_determinants::<f64>(x, side, &mut try_zeros(len)?, y)
+            return fill_determinants(x, side, &mut [0f64; SMALL][..len], y).map(drop);
         }
+        // `f32` is faster, but overflows on rows of very different sizes.
+        let is_narrow = matches!(x.info().dtype(), DataType::F32 | DataType::F16 | DataType::BF16);
+        if !(is_narrow && fill_determinants::<f32>(x, side, &mut try_zeros(len)?, y)?) {
+            fill_determinants::<f64>(x, side, &mut try_zeros(len)?, y)?;
+        }
+        Ok(())
     }
 }
 
@@ -62,13 +64,14 @@ fn try_zeros<R: Real>(len: usize) -> Result<Vec<R>> {
     bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory(len.saturating_mul(size_of::<R>())))
 }
 
-/// Copies each matrix of `x` to `matrix`, and writes its determinant to `y`.
+/// Copies each matrix of `x` to `matrix`, and writes its determinant to `y`. Says whether all stayed finite.
 fn fill_determinants<R: Real>(
     x: &TensorView,
     side: usize,
     matrix: &mut [R],
     y: &mut TensorMut,
-) -> Result<()> {
+) -> Result<bool> {
+    let mut is_finite = true;
     with_element!(x.info().dtype(), T => {
         let matrices = x.values::<T>()?;
         for (index, result) in y.values_mut::<T>()?.iter_mut().enumerate() {
@@ -76,9 +79,10 @@ fn fill_determinants<R: Real>(
                 *number = R::from_f64(Element::to_f64(stored));
             }
             *result = Element::from_f64(determinant(matrix, side));
+            is_finite &= matrix.iter().all(|number| number.to_f64().is_finite());
         }
     });
-    Ok(())
+    Ok(is_finite)
 }
 
 /// Gaussian elimination. A row's pivot is its largest element, whose column is swapped onto the

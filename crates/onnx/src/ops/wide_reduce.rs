@@ -41,7 +41,7 @@ pub fn apply(
     graph.reshape(y, result.shape())
 }
 
-/// `exp(-index)`. The last entry stands for all later ones, which no sum in `f64` would notice beside the first.
+/// `exp(-index)`. Larger indices use the last entry, which is too small to change a sum of at least 1.
 static POWERS: LazyLock<[f64; 80]> = LazyLock::new(|| std::array::from_fn(|index| (-(index as f64)).exp()));
 
 impl WideReduction {

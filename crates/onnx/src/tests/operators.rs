@@ -263,3 +263,18 @@ fn suppression_without_a_limit_keeps_every_box_that_passes() {
         assert_eq!(picked, [tensor(&[passing, 3], &rows)]);
     }
 }
+
+#[test]
+fn a_large_determinant_survives_rows_of_very_different_sizes() {
+    // The identity, but for a first block of [[1e-20, 0], [1e20, 1e20]].
+    let mut matrix: Vec<_> = (0..400).map(|at| if at % 21 == 0 { 1.0 } else { 0.0 }).collect();
+    [matrix[0], matrix[20], matrix[21]] = [1e-20, 1e20, 1e20];
+    let y = run_node(19, node("y = Det x"), [floats(&[20, 20], &matrix)]);
+    assert!((y.values::<f32>().unwrap()[0] - 1.0).abs() < 1e-5);
+}
+
+#[test]
+fn an_empty_tensor_may_be_tiled_any_number_of_times() {
+    let y = run_node(19, node("y = Tile x repeats"), [floats(&[0, 3], &[]), ints(&[1 << 30, 1 << 20])]);
+    assert_eq!(**y.info().shape(), [0, 3 << 20]);
+}

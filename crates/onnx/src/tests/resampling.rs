@@ -94,3 +94,14 @@ fn equal_integers_keep_their_value() {
     assert_eq!(blended(&[255u8; 7], 45, 0), [255; 45]);
     assert_eq!(blended(&[-4001i32; 7], 45, 0), [-4001; 45]);
 }
+
+#[test]
+fn outputs_outside_a_crop_are_exactly_the_fill_value() {
+    let resize = node("y = Resize x roi _ sizes")
+        .with("mode", "cubic")
+        .with("coordinate_transformation_mode", "tf_crop_and_resize")
+        .with("extrapolation_value", f32::INFINITY);
+    let inputs = [floats(&[5, 5], &[1.0; 25]), floats(&[4], &[-0.3, -0.3, 1.3, 1.3]), ints(&[7, 7])];
+    let y = run_node(19, resize, inputs);
+    assert_eq!(y.values::<f32>().unwrap().iter().filter(|&&y| y == f32::INFINITY).count(), 40);
+}
