@@ -3,10 +3,11 @@
 use inferrite_core::backend::run_layer;
 use inferrite_core::layer::{BinaryOp, Conv, MatMul, Padding, UnaryOp, Window};
 use inferrite_core::{DataType, Layer, Result, Tensor, ValueId};
+use inferrite_runtime::{Engine, Settings};
 use proptest::prelude::*;
 use proptest::test_runner::TestCaseResult;
 
-use crate::harness::{Case, Kind, Passes, Tolerance, Values, check_engine, engine, for_all};
+use crate::harness::{Case, Kind, Passes, Tolerance, Values, check_engine, engine, for_all, to_model};
 use crate::layers::{Operands, WINOGRAD_ERROR_FACTOR, combine, convolve_with, images};
 use crate::subjects;
 
@@ -138,6 +139,29 @@ fn a_subnormal_number_still_guards_a_logarithm_after_a_product() {
     }
 }
 
+/// On several threads, the last two layers are worth running in bands. On one, a narrow group runs by planes.
+#[test]
+fn fusing_for_more_threads_changes_no_bit() {
+    let generate = |case: &mut Case| {
+        let x = case.floats(&[1, 32, 32, 24])?;
+        let filtered = convolve(case, x, 3, 24, 24)?;
+        let y = convolve(case, filtered, 1, 3, 24)?;
+        case.apply(UnaryOp::Exp, y)?;
+        finish(case)
+    };
+    for_all(1, generate, |case| {
+        for subject in subjects::simd() {
+            let run = |threads| -> inferrite_runtime::Result<Vec<u8>> {
+                let settings = Settings::default().with_threads(threads);
+                let engine = Engine::new(to_model(&case.graph)?, vec![subject.backend.clone()], settings)?;
+                Ok(engine.runner().run([("0", &case.feeds[0])])?[0].bytes().to_vec())
+            };
+            prop_assert!(run(1)? == run(2)?, "{}", subject.name);
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn convolutions_write_their_parts_of_a_concatenation_in_place() {
     let generate = |case: &mut Case| {
@@ -172,6 +196,9 @@ fn only_products_on_x86_take_subnormal_numbers_as_zero() -> Result<()> {
         let exact = 2.0 * f32::MIN_POSITIVE;
         assert_eq!(run(MatMul::default().into())?, if cfg!(target_arch = "x86_64") { 0.0 } else { exact });
         assert_eq!(run(BinaryOp::Mul.into())?, exact);
+        let double = Tensor::from_slice(&[1, 1], &[1e-155f64])?;
+        let square = run_layer(&*subject.backend, MatMul::default(), &[double.view(), double.view()])?;
+        assert_eq!(square[0].values::<f64>()?, [1e-155 * 1e-155]);
     }
     Ok(())
 }

@@ -83,6 +83,27 @@ impl Simd {
         self.cpu.isa
     }
 
+    /// How many layers at the start of a chain run as one workload, if that holds a product or a recurrence.
+    fn claim_product(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Option<usize> {
+        let cpu = &self.cpu;
+        let chain = &chain[..chain.iter().position(subnormals::are_needed).unwrap_or(chain.len())];
+        if let Some(planar) = Planar::find(cpu, chain) {
+            return Some(planar.layer_count());
+        }
+        if products::recurrent::fuses_input_product(chain) || products::channels_first::fuses(cpu, chain) {
+            return Some(2);
+        }
+        // Whether convolutions are fused depends on the threads. So one that would run by planes, which rounds
+        // differently, is left to do that.
+        let convolutions = (1..chain.len()).filter(|&at| matches!(chain[at].layer, Layer::Conv(_)));
+        let by_planes = convolutions.take(2).find(|&at| Planar::find(cpu, &chain[at..]).is_some());
+        let chain = &chain[..by_planes.unwrap_or(chain.len())];
+        if chain.first()?.layer.multiplies_matrices() {
+            return Some(products::claim(cpu, chain, context));
+        }
+        Prologue::find(cpu, chain, context).map(|prologue| prologue.layer_count())
+    }
+
     /// The workload of a chain, if that holds a product or a recurrence.
     fn create_product(&self, chain: &[Operation<'_>], context: &Context<'_>) -> Option<Result<Prepared>> {
         let cpu = &self.cpu;
@@ -134,18 +155,7 @@ impl Backend for Simd {
     }
 
     fn claim(&self, chain: &[Operation<'_>], context: &Context<'_>) -> usize {
-        if let Some(planar) = Planar::find(&self.cpu, chain) {
-            return planar.layer_count();
-        }
-        match chain.first() {
-            _ if products::recurrent::fuses_input_product(chain) => 2,
-            _ if products::channels_first::fuses(&self.cpu, chain) => 2,
-            Some(first) if first.layer.multiplies_matrices() => products::claim(&self.cpu, chain, context),
-            _ => match Prologue::find(&self.cpu, chain, context) {
-                Some(prologue) => prologue.layer_count(),
-                None => layers::claim(chain),
-            },
-        }
+        self.claim_product(chain, context).unwrap_or_else(|| layers::claim(chain))
     }
 
     fn joins(&self, producer: &[Operation<'_>], reader: &[Operation<'_>]) -> bool {

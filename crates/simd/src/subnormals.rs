@@ -7,21 +7,24 @@ use inferrite_core::backend::{
     Buffers, Executor, Implementation, Operation, Prepared, RowWise, RowWorkload, Workload,
 };
 use inferrite_core::layer::UnaryOp;
-use inferrite_core::{Layer, Result};
+use inferrite_core::{DataType, Layer, Result};
 use inferrite_kernels::subnormals::{flushed, unflushed};
 
 /// Whether a chain with a product or a recurrence flushes. Integer products give the same bits on every machine, so
-/// they do not.
+/// they do not. Nor do those of `f64`, which a model chooses for its range.
 fn flushes(chain: &[Operation<'_>]) -> bool {
     let mut inputs = chain.iter().flat_map(|operation| operation.inputs.iter().flatten());
     cfg!(target_arch = "x86_64")
-        && chain[0].input(0).info.dtype().is_float()
+        && chain[0].input(0).info.dtype() == DataType::F32
         && !inputs.any(|input| input.info.is_quantized())
-        && !chain.iter().any(needs_subnormals)
 }
 
-/// Whether a layer makes subnormal numbers on purpose, mostly to keep a logarithm after it finite.
-fn needs_subnormals(operation: &Operation<'_>) -> bool {
+/// Whether a layer makes subnormal numbers on purpose, mostly to keep a logarithm after it finite. It must then not
+/// share a product's workload.
+pub(crate) fn are_needed(operation: &Operation<'_>) -> bool {
+    if !(cfg!(target_arch = "x86_64") && operation.output().info.dtype() == DataType::F32) {
+        return false;
+    }
     match *operation.layer {
         Layer::Unary(UnaryOp::Exp) => true,
         Layer::Unary(UnaryOp::Clamp { min: a, max: b } | UnaryOp::Linear { scale: a, offset: b }) => {

@@ -37,7 +37,7 @@ pub fn check_engine(name: &str, engine: &Engine, case: &Case, expected: &[Tensor
 }
 
 /// The same layers as a model, whose inputs and outputs are named by their positions.
-fn to_model(graph: &StaticGraph) -> Result<Graph> {
+pub fn to_model(graph: &StaticGraph) -> Result<Graph> {
     to_model_with(graph, Dim::from, |builder, node, inputs| builder.node(node.layer.clone(), inputs))
 }
 

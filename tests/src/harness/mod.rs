@@ -36,7 +36,7 @@ pub use case::{Case, Goal};
 use choices::Choices;
 use coverage::Tally;
 pub use coverage::{Coverage, Outcome};
-pub use engine::{Passes, check_engine, engine, to_model_with};
+pub use engine::{Passes, check_engine, engine, to_model, to_model_with};
 pub use interpret::interpret;
 use poison::{GuardSide, Poison, Poisoned};
 pub use tolerance::Tolerance;

@@ -36,11 +36,15 @@
 //! 5. `instruction`: the innermost loops. That of `sdot` is `by_lane`, in `instruction/neon/loops.rs`.
 //! 6. `requantize` and `bytes`: the epilogue that turns `i32` sums into bytes.
 //!
-//! The rest can be read alone: `depthwise`, [`winograd`], [`blocks`] (weights of 2, 4 or 8 bits),
-//! `dots` (very few columns), `plain` (wide integers),
-//! `runs` (adding up a transposed convolution), `compact` (`f32` weights in
-//! 16 bits), `saturation` (exact bytes on AVX2), `activations` (converting bytes for an instruction), `channels`, `epilogue` and
-//! `dequantize` (epilogues that run from memory).
+//! The rest can be read alone:
+//!
+//! | Modules | Hold |
+//! |---|---|
+//! | `depthwise`, [`winograd`], `planes` | Other ways to convolve |
+//! | `dots`, `byte_rows`, `plain` | Products of very few columns, of one row of bytes, and of wide integers or `f64` |
+//! | [`blocks`], `compact` | Weights of 2, 4 or 8 bits, and `f32` weights in 16 bits |
+//! | `activations`, `saturation` | Converting bytes for an instruction, and keeping them exact on AVX2 |
+//! | `epilogue`, `dequantize`, `channels`, `runs` | Work on sums in memory, such as adding up a transposed convolution |
 
 mod activations;
 pub mod blocks;
