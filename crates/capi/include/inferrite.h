@@ -183,7 +183,7 @@ typedef struct InferriteTensorMut {
 extern "C" {
 #endif // __cplusplus
 
-// The library's version, such as "0.1.0".
+// The library's version, such as "0.2.0".
 const char *inferrite_version(void);
 
 // The number of backends that were listed, whether they run or are absent.

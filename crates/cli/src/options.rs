@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use inferrite::{Engine, EngineBuilder, Limits, LoadOptions, Port, Precision};
+use inferrite::{Engine, EngineBuilder, Limits, LoadOptions, Model, Port, Precision};
+#[cfg(feature = "media")]
+use inferrite_media::metadata::Metadata;
 
 use crate::inputs::InputArgument;
 use crate::local_model::LocalModel;
@@ -30,6 +32,10 @@ pub struct ModelOptions {
     /// The signature to run, of a TFLite model that has several
     #[arg(long, value_name = "KEY")]
     signature: Option<String>,
+    /// Ignore what the model's file says of its labels, scaling and sample rate
+    #[cfg(feature = "media")]
+    #[arg(long)]
+    no_metadata: bool,
 
     #[command(flatten)]
     pub engine: EngineOptions,
@@ -93,9 +99,19 @@ pub struct InputShape {
 
 impl ModelOptions {
     /// Loads the model and builds its engine.
-    pub fn open_engine(&self) -> Result<Engine> {
+    pub fn open(&self) -> Result<(Model, Engine)> {
         let model = self.find_model(&[])?.load()?;
-        Ok(self.engine.builder().build(model).inspect(note_absent_backends)?)
+        let engine = self.engine.builder().build(&model).inspect(note_absent_backends)?;
+        Ok((model, engine))
+    }
+
+    /// What the model's file says of itself, unless that is to be ignored.
+    #[cfg(feature = "media")]
+    pub fn metadata(&self, model: &Model) -> Result<Metadata> {
+        if self.no_metadata {
+            return Ok(Metadata::empty_for(model));
+        }
+        Metadata::of(model).context("cannot read the model's metadata, which --no-metadata ignores")
     }
 
     /// Finds the model's file, downloading it if need be.

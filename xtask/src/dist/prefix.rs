@@ -3,7 +3,7 @@
 //! ```text
 //! bin/inferrite
 //! include/inferrite.h
-//! lib/libinferrite_c.so -> libinferrite_c.so.0 -> libinferrite_c.so.0.1.0
+//! lib/libinferrite_c.so -> libinferrite_c.so.0 -> libinferrite_c.so.0.2.0
 //! lib/libinferrite_c.a
 //! lib/libinferrite_delegate.so
 //! lib/cmake/inferrite/inferrite-config.cmake, inferrite-config-version.cmake

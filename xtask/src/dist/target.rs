@@ -123,7 +123,7 @@ impl Target {
 
 /// The names of a shared library besides the one that linkers look for, which has no version.
 pub struct VersionedNames {
-    /// The file itself, such as `libinferrite_c.so.0.1.0`.
+    /// The file itself, such as `libinferrite_c.so.0.2.0`.
     pub file: String,
     /// The link that the loader looks for, such as `libinferrite_c.so.0`.
     pub soname: String,

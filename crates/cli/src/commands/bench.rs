@@ -51,14 +51,15 @@ struct Measurements {
 }
 
 pub fn main(Arguments { seconds, json, options }: &Arguments) -> Result<()> {
-    let model = options.find_model(&[])?;
+    let file = options.find_model(&[])?;
     let start = Instant::now();
-    let engine = options.engine.builder().build(model.load()?)?;
+    let model = file.load()?;
+    let engine = options.engine.builder().build(&model)?;
     let load = start.elapsed();
     note_absent_backends(&engine);
 
     let mut runner = engine.runner();
-    let (inputs, (mut outputs, first_result)) = Inputs::try_generated(options, engine.graph(), |inputs| {
+    let (inputs, (mut outputs, first_result)) = Inputs::try_generated(options, &model, |inputs| {
         let start = Instant::now();
         let outputs = runner.run(inputs.named())?.into_tensors();
         Ok((outputs, load + start.elapsed()))

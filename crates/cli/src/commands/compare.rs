@@ -36,8 +36,8 @@ pub fn main(Arguments { against, against_precision, tolerance, json, options }: 
     // Without fusion, the trusted engine has every tensor that the tested one can have.
     let trusted =
         trusted_options.engine.builder().fusion(false).build(&model).inspect(note_absent_backends)?;
-    let tested = options.engine.builder().build(model).inspect(note_absent_backends)?;
-    let (_, comparison) = Inputs::try_generated(options, tested.graph(), |inputs| {
+    let tested = options.engine.builder().build(&model).inspect(note_absent_backends)?;
+    let (_, comparison) = Inputs::try_generated(options, &model, |inputs| {
         Ok(compare(&tested, &trusted, &inputs.named(), *tolerance)?)
     })?;
 

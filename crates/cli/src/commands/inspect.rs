@@ -24,8 +24,8 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { json, dot, options }: &Arguments) -> Result<()> {
-    let engine = options.open_engine()?;
-    let description = match Inputs::try_generated(options, engine.graph(), |inputs| describe(&engine, inputs))
+    let (model, engine) = options.open()?;
+    let description = match Inputs::try_generated(options, &model, |inputs| describe(&engine, inputs))
     {
         Ok((_, description)) => description,
         Err(error) => {

@@ -48,8 +48,8 @@ enum Grouping {
 
 pub fn main(Arguments { by, sort, seconds, json, trace, html, options }: &Arguments) -> Result<()> {
     let profiler = install_profiler()?;
-    let engine = options.open_engine()?;
-    let (_, profile) = Inputs::try_generated(options, engine.graph(), |inputs| {
+    let (model, engine) = options.open()?;
+    let (_, profile) = Inputs::try_generated(options, &model, |inputs| {
         record_profile(&profiler, &engine, inputs, *seconds)
     })?;
     let ceilings = ceilings::measure(options, engine.threads(), &profile.report(&[]))?;

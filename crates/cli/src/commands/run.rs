@@ -39,17 +39,17 @@ pub fn main(Arguments { output, dump, json, ranking, options, more_inputs }: &Ar
     options.engine.no_optimize |= dump.is_some();
     options.inputs.extend_from_slice(more_inputs);
     let ranking = Ranking::new(ranking)?;
-    let engine = options.open_engine()?;
+    let (model, engine) = options.open()?;
     if let Some(photos) = PhotoSet::find(&options, engine.inputs(), *json)? {
         if output.is_some() || dump.is_some() {
             return Err(usage_error(
                 "--output and --dump are for one photo; several get JSON lines on standard output",
             ));
         }
-        return photos.run(&engine, ranking.as_ref());
+        return photos.run(&model, &engine, ranking.as_ref());
     }
 
-    let inputs = Inputs::read(&options, engine.graph())?;
+    let inputs = Inputs::read(&options, &model)?;
     let mut runner = engine.runner();
     let mut files = StagedFiles::new(options.files_read(engine.inputs()));
     let outputs = match dump {

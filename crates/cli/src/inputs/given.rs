@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use inferrite::{Graph, Port, Tensor};
+use inferrite::{Model, Port, Tensor};
 
 use super::convert;
 use crate::npy::{self, NamedArray};
@@ -53,7 +53,8 @@ pub struct InputSlot<'a> {
 }
 
 impl<'a> GivenInputs<'a> {
-    pub fn read(options: &ModelOptions, graph: &'a Graph) -> Result<Self> {
+    pub fn read(options: &ModelOptions, model: &'a Model) -> Result<Self> {
+        let graph = model.graph();
         for shape in &options.shapes {
             find_input(graph.inputs(), shape.input.as_deref()).context("--shape")?;
         }

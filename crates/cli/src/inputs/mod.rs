@@ -12,7 +12,7 @@ mod shapes;
 use anyhow::{Context, Result, bail};
 use generate::Lengths;
 pub use given::{GivenInputs, InputArgument, find_input};
-use inferrite::{Dim, ErrorKind, Graph, Port, Tensor, TensorInfo, TensorView};
+use inferrite::{Dim, ErrorKind, Model, Port, Tensor, TensorInfo, TensorView};
 use shapes::{ChosenShape, Guess, ShapeChooser};
 
 use crate::options::ModelOptions;
@@ -29,8 +29,8 @@ pub struct Inputs {
 
 impl Inputs {
     /// Reads every input from the files given.
-    pub fn read(options: &ModelOptions, graph: &Graph) -> Result<Self> {
-        Self::complete(GivenInputs::read(options, graph)?, |port| {
+    pub fn read(options: &ModelOptions, model: &Model) -> Result<Self> {
+        Self::complete(GivenInputs::read(options, model)?, |port| {
             let name = &port.name;
             bail!("input {name:?} ({port}) is missing: give it with --input {name}=FILE.npy")
         })
@@ -42,11 +42,11 @@ impl Inputs {
     /// that of the first.
     pub fn try_generated<T>(
         options: &ModelOptions,
-        graph: &Graph,
+        model: &Model,
         mut work: impl FnMut(&Self) -> Result<T>,
     ) -> Result<(Self, T)> {
-        let given = GivenInputs::read(options, graph)?;
-        let mut chooser = ShapeChooser::new(graph.inputs());
+        let given = GivenInputs::read(options, model)?;
+        let mut chooser = ShapeChooser::new(model.inputs());
         let (mut generated, mut shapeless) = (Vec::new(), Vec::new());
         for (position, slot) in given.required.iter().enumerate() {
             let shape_in_file = slot.tensor.as_ref().map(|tensor| &**tensor.info().shape());
@@ -57,7 +57,7 @@ impl Inputs {
             generated.extend(slot.tensor.is_none().then_some(position));
         }
         let mut inputs = Self::complete(given, |_| Ok(Tensor::default()))?;
-        let maker = InputMaker { options, ports: graph.inputs(), generated, chooser };
+        let maker = InputMaker { options, ports: model.inputs(), generated, chooser };
 
         let mut first_failure = None;
         for guess in maker.chooser.guesses(shapeless.into_iter()) {

@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use inferrite::{Engine, Outputs, Port, Tensor};
+use inferrite::{Engine, Model, Outputs, Port, Tensor};
 use inferrite_profiling::real_values;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -88,9 +88,9 @@ impl PhotoSet {
     }
 
     /// Runs every photo. One that cannot be read gets a line that says so, and makes this fail at the end.
-    pub fn run(&self, engine: &Engine, ranking: Option<&Ranking>) -> Result<()> {
+    pub fn run(&self, model: &Model, engine: &Engine, ranking: Option<&Ranking>) -> Result<()> {
         let port = &engine.inputs()[self.input];
-        let other_inputs = GivenInputs::read(&self.options, engine.graph())?;
+        let other_inputs = GivenInputs::read(&self.options, model)?;
         let preprocessing = Preprocessing::announce(port, &self.options)?;
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} photos, {eta} left")?;
         let progress = ProgressBar::new(self.photos.len() as u64).with_style(style);
