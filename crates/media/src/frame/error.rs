@@ -44,7 +44,7 @@ pub enum Error {
     #[error("it is quantized along an axis other than its channels")]
     QuantizedAlongAxis,
 
-    #[error("it takes {0}, and no scaling of pixels is known for that")]
+    #[error("it takes {0}, and how its pixels are scaled is not known")]
     NoScaling(ElementType),
     #[error("it takes plain {0} pixels, which cannot be scaled")]
     PlainIntegers(DataType),
@@ -55,7 +55,7 @@ pub enum Error {
 
     #[error("the input takes {expected}, but the place for it has {found}")]
     Destination { expected: String, found: String },
-    #[error("there is no memory for {0} bytes of pixels")]
+    #[error("resizing the picture would take {0} bytes of memory, which is too much")]
     Memory(usize),
     #[error(transparent)]
     Tensor(#[from] inferrite::core::Error),

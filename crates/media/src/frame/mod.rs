@@ -24,6 +24,9 @@
 //! # }
 //! ```
 
+mod antialiased;
+mod bilinear;
+mod colour;
 mod converter;
 mod error;
 mod format;
@@ -31,6 +34,9 @@ mod layout;
 mod options;
 mod pixels;
 mod placement;
+mod scaling;
+mod stated;
+mod store;
 
 pub use converter::Converter;
 pub use error::Error;
@@ -39,6 +45,14 @@ pub use layout::takes_picture;
 pub use options::{Filter, Layout, Options, Resize, Scaling};
 pub use pixels::{Frame, Plane};
 pub use placement::{Placement, Region, Size};
+
+/// Sets a buffer's length, and keeps its memory if that is less.
+fn resize_buffer<T: Clone + Default>(buffer: &mut Vec<T>, length: usize) -> Result<(), Error> {
+    let no_memory = |_| Error::Memory(length.saturating_mul(size_of::<T>()));
+    buffer.try_reserve_exact(length.saturating_sub(buffer.len())).map_err(no_memory)?;
+    buffer.resize(length, T::default());
+    Ok(())
+}
 
 /// Gives an enum `Display` and a `FromStr` that ignores case, for the names that bindings and options use.
 macro_rules! named {

@@ -10,7 +10,8 @@ use crate::metadata::Normalization;
 pub struct Options {
     /// How a frame gets the proportions of the input. Otherwise it is stretched.
     pub resize: Option<Resize>,
-    /// How new pixels are made of the frame's. Otherwise [`Filter::Antialiased`].
+    /// How new pixels are made of the frame's. Otherwise [`Filter::Bilinear`] for a camera's frame, where time
+    /// counts, and [`Filter::Antialiased`] for a photo's file.
     pub filter: Option<Filter>,
     /// The red, green and blue of a letterbox's bars. Otherwise black.
     pub bar_colour: Option<[u8; 3]>,
@@ -44,7 +45,7 @@ named!(Resize, "way to resize", { Stretch = "stretch", Crop = "crop", Letterbox 
 pub enum Filter {
     /// Bilinear, and widened to cover all the pixels that a new one replaces, as in Pillow and torchvision.
     Antialiased,
-    /// From the nearest two by two pixels, as OpenCV's `INTER_LINEAR` and TensorFlow. It is the faster.
+    /// From the nearest two by two pixels, as OpenCV's `INTER_LINEAR` and TensorFlow. It is many times faster.
     Bilinear,
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::format::PlaneShape;
-use super::{Error, PixelFormat, Region, Size, YuvMatrix, YuvRange};
+use super::{Error, Filter, PixelFormat, Region, Size, YuvMatrix, YuvRange};
 
 /// One plane of a frame.
 #[derive(Clone, Copy, Default)]
@@ -24,6 +24,8 @@ pub struct Frame<'a> {
     pub(super) matrix: YuvMatrix,
     pub(super) range: YuvRange,
     pub(super) region: Region,
+    /// The filter if neither the options nor the model choose one.
+    pub(crate) usual_filter: Filter,
 }
 
 impl<'a> Frame<'a> {
@@ -89,6 +91,7 @@ impl<'a> Frame<'a> {
             matrix: YuvMatrix::default(),
             range: YuvRange::default(),
             region: Region::whole(size),
+            usual_filter: Filter::Bilinear,
         })
     }
 
