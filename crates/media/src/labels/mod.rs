@@ -192,3 +192,11 @@ pub enum Error {
     #[error("there are {labels} labels, but the model has {classes} classes; the first is {first:?}")]
     Count { labels: usize, classes: usize, first: String },
 }
+
+/// A list in which each name's position is its number. A number without a name is null.
+impl serde::Serialize for Labels {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let highest = self.names.keys().next_back().copied().unwrap_or_default();
+        serializer.collect_seq((0..=highest).map(|class| self.get(class)))
+    }
+}

@@ -1,11 +1,18 @@
 //! What a model's file says of itself: how its inputs are prepared, and what its outputs mean.
 
+mod calibration;
+mod tensor;
+
 use std::collections::BTreeMap;
+
+pub use calibration::{ScoreCalibration, ScoreTransformation, Sigmoid};
+use serde::Serialize;
+pub use tensor::{BoxFormat, BoxKind, ColorSpace, Content, Normalization, Stats, TensorMetadata};
 
 use crate::labels::Labels;
 
 /// What a model's file says of itself. Anything may be absent.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Metadata {
     /// What its author calls the model.
@@ -18,6 +25,8 @@ pub struct Metadata {
     pub author: Option<String>,
     /// The terms of its use.
     pub license: Option<String>,
+    /// The program that wrote an ONNX file, and its version.
+    pub producer: Option<String>,
     /// One for each of the model's inputs, in their order.
     pub inputs: Vec<TensorMetadata>,
     /// One for each of the model's outputs, in their order.
@@ -26,50 +35,12 @@ pub struct Metadata {
     pub properties: BTreeMap<String, String>,
     /// Class names that belong to no particular output, as Ultralytics' `names` do.
     pub labels: Option<Labels>,
-}
-
-/// What a file says of one input or output.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct TensorMetadata {
-    /// Its role, such as `image` or `score`. That need not be the tensor's name.
-    pub name: Option<String>,
-    /// What it holds, in prose.
-    pub description: Option<String>,
-    /// What it holds.
-    pub content: Option<Content>,
-    /// How a pixel, from 0 to 255, becomes the real number that the model takes.
-    pub normalization: Option<Normalization>,
-    /// The names of the classes along its last axis, or of the class numbers that it holds.
-    pub labels: Option<Labels>,
-    /// The score below which a result should be dropped.
-    pub score_threshold: Option<f32>,
-}
-
-/// The kind of data in a tensor.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Content {
-    /// A picture.
-    Image,
-    /// A waveform.
-    Audio {
-        /// Samples a second, in each channel.
-        sample_rate: u32,
-        /// The channels, which are interleaved.
-        channels: u32,
-    },
-    /// The boxes around objects.
-    Boxes,
-}
-
-/// A value becomes `(value - mean) / std`. Each has one number, or one for each channel.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Normalization {
-    /// What is subtracted.
-    pub mean: Vec<f64>,
-    /// The standard deviation, which the difference is divided by.
-    pub std: Vec<f64>,
+    /// The names of the files that are packed into a TFLite model.
+    pub files: Vec<String>,
+    /// The names of entries that are meant for one library and are not read, such as MediaPipe's `DETECTOR_METADATA`.
+    pub custom_entries: Vec<String>,
+    /// What the file says that does not fit the model and was left out, each as a sentence.
+    pub notes: Vec<String>,
 }
 
 impl Metadata {
