@@ -6,6 +6,8 @@ pub mod answer;
 #[cfg(feature = "audio")]
 pub mod audio;
 pub mod bundle;
+#[cfg(feature = "photo")]
+mod draw;
 pub mod frame;
 pub mod labels;
 pub mod metadata;

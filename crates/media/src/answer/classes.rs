@@ -85,7 +85,8 @@ fn seems_to_hold_scores(decoder: &Decoder, output: &Output<'_>, length: usize) -
 fn rank(decoder: &Decoder, output: &Output<'_>, classes: usize, names: Option<&Names<'_>>) -> Vec<Class> {
     let count = decoder.options.top.unwrap_or(DEFAULT_COUNT);
     let threshold = decoder.threshold(output);
-    let values = output.reals();
+    let calibrated = |(index, score)| decoder.calibrated(output, index % classes, score);
+    let values: Vec<_> = output.reals().into_iter().enumerate().map(calibrated).collect();
     let has_several_rows = values.len() > classes;
     let mut best = Vec::new();
     for (row, scores) in values.chunks(classes).enumerate() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
-use super::{Decoder, Error, Output, as_class, highest, is_probability, name_of};
+use super::{Decoder, Error, Output, as_class, highest, is_probability, name_of, sides};
 use crate::frame::Placement;
 
 /// Without labels, a grid that is coarser than this many pixels a cell is taken for a map of features.
@@ -46,7 +46,7 @@ impl Mask {
     /// The class at a point `[x, y]` of the frame, unless that was cropped away.
     pub fn class_at(&self, point: [f32; 2]) -> Option<usize> {
         let [x, y] = self.placement.to_input(point);
-        let [width, height] = super::input_size(self.placement);
+        let [width, height] = sides(self.placement.input_size());
         let cell = |fraction: f32, cells: usize| {
             (0.0..1.0).contains(&fraction).then(|| ((fraction * cells as f32) as usize).min(cells - 1))
         };
@@ -80,7 +80,7 @@ impl Grid {
         };
         let channels_first = Self { rows: middle, columns: last, channels: first, has_channels_last: false };
         let channels_last = Self { rows: first, columns: middle, channels: last, has_channels_last: true };
-        let [width, height] = super::input_size(placement);
+        let [width, height] = sides(placement.input_size());
         let fits = |grid: &Self| {
             // Rounding a side up or down costs up to a cell.
             let expected_rows = grid.columns as f32 * height / width;
@@ -105,7 +105,7 @@ pub fn decode(decoder: &Decoder, outputs: &[Output<'_>], placement: Placement) -
     let Some(output) = outputs.first() else { return Ok(None) };
     let Some(grid) = Grid::of(output, placement) else { return Ok(None) };
     let labels = decoder.labels(output);
-    let [width, _] = super::input_size(placement);
+    let [width, _] = sides(placement.input_size());
     let is_fine = width <= MAX_STRIDE * grid.columns as f32 && grid.channels <= MAX_UNNAMED_CLASSES;
     let is_named = labels.is_some_and(|labels| labels.for_classes(grid.channels).is_ok());
     if !(is_fine || is_named) || outputs.iter().any(|other| other.dims() != output.dims()) {
@@ -151,8 +151,8 @@ fn seems_to_be_foreground(decoder: &Decoder, output: &Output<'_>) -> bool {
 
 /// Each class's share of the cells. Those on a letterbox's bars do not count.
 fn shares(classes: &[usize], grid: Grid, placement: Placement) -> impl Iterator<Item = (usize, f32)> {
-    let [input_width, input_height] = super::input_size(placement);
-    let [frame_width, frame_height] = super::frame_size(placement);
+    let [input_width, input_height] = sides(placement.input_size());
+    let [frame_width, frame_height] = sides(placement.frame_size());
     let mut counts = BTreeMap::<usize, usize>::new();
     for (cell, &class) in classes.iter().enumerate() {
         let centre = |position: usize, cells: usize, side: f32| (position as f32 + 0.5) / cells as f32 * side;

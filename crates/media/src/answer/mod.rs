@@ -23,7 +23,7 @@ pub use mask::{Mask, Segment};
 pub use objects::{Bounds, Object};
 use serde::Serialize;
 
-use crate::frame::{self, Placement};
+use crate::frame::{self, Placement, Resize, Size};
 use crate::labels::{self, Labels};
 use crate::metadata::Metadata;
 
@@ -87,7 +87,8 @@ pub struct Decoder {
 impl Decoder {
     /// A decoder for a model, whose file has said this of itself.
     pub fn new(model: &Model, metadata: &Metadata, options: Options) -> Self {
-        let whole_input = model.inputs().iter().find_map(frame::whole_input);
+        let whole_input = model.inputs().iter().find_map(frame::fixed_picture_size);
+        let whole_input = whole_input.map(|size| Placement::new(size, size, Resize::Stretch));
         Self { metadata: metadata.clone(), options, endings: Endings::of(model.graph()), whole_input }
     }
 
@@ -138,6 +139,12 @@ impl Decoder {
         names.map_err(|cause| Error::Labels { output: output.name.into(), cause })
     }
 
+    /// A class's score in an output, after any calibration that the model's file asks for.
+    fn calibrated(&self, output: &Output<'_>, class: usize, score: f32) -> f32 {
+        let calibration = self.metadata.outputs.get(output.index).and_then(|about| about.score_calibration.as_ref());
+        calibration.map_or(score, |calibration| calibration.apply(class, score))
+    }
+
     /// The lowest score that counts in an output, if the options or the model give one.
     fn threshold(&self, output: &Output<'_>) -> Option<f32> {
         self.options.threshold.or(self.metadata.outputs.get(output.index)?.score_threshold)
@@ -172,6 +179,11 @@ impl Output<'_> {
             Err(_) => real_values(&self.tensor.view()).map(|value| value as f32).collect(),
         }
     }
+}
+
+/// The width and the height.
+fn sides(Size { width, height }: Size) -> [f32; 2] {
+    [width as f32, height as f32]
 }
 
 /// The class that a number stands for. Detectors give theirs as floats.

@@ -3,7 +3,7 @@
 use inferrite::layer::BoundingBox;
 use serde::Serialize;
 
-use super::{Decoder, Names, name_of};
+use super::{Decoder, Names, name_of, sides};
 use crate::frame::Placement;
 
 /// Something that a detector has found.
@@ -46,7 +46,7 @@ pub fn sort_best_first(detections: &mut [Detection]) {
 
 /// A box in pixels, from one in fractions of the input's sides.
 pub fn from_fractions(bounds: BoundingBox, placement: Placement) -> BoundingBox {
-    let [width, height] = super::input_size(placement);
+    let [width, height] = sides(placement.input_size());
     let BoundingBox { top, left, bottom, right } = bounds;
     BoundingBox { top: top * height, left: left * width, bottom: bottom * height, right: right * width }
 }
@@ -58,7 +58,7 @@ pub fn finish(
     names: Option<&Names<'_>>,
     placement: Placement,
 ) -> Vec<Object> {
-    let [width, height] = super::frame_size(placement);
+    let [width, height] = sides(placement.frame_size());
     let in_frame = |point: [f32; 2]| {
         let [x, y] = placement.to_frame(point);
         [x.clamp(0.0, width), y.clamp(0.0, height)]

@@ -5,6 +5,7 @@ use inferrite::layer::BoundingBox;
 use super::objects::{Detection, Object, finish, from_fractions};
 use super::{Decoder, Error, Names, Output, as_class};
 use crate::frame::Placement;
+use crate::labels::is_background;
 
 /// That of TFLite's own examples. These models fill all their rows, the last with noise.
 const DEFAULT_THRESHOLD: f32 = 0.5;
@@ -28,10 +29,11 @@ pub fn decode(
 
     let sides = boxes.reals();
     let rows = sides.as_chunks().0.iter().zip(classes.reals()).zip(scores.reals());
-    let detections = rows.filter(|&(_, score)| score >= threshold).filter_map(|((sides, class), score)| {
-        let [top, left, bottom, right] = *sides;
+    let detections = rows.filter_map(|((&[top, left, bottom, right], class), score)| {
+        let class = as_class(class.round())?;
+        let score = decoder.calibrated(scores, class, score);
         let bounds = from_fractions(BoundingBox { top, left, bottom, right }, placement);
-        Some(Detection { class: as_class(class.round())?, score, bounds })
+        (score >= threshold).then_some(Detection { class, score, bounds })
     });
     Ok(Some(finish(decoder, detections.collect(), names.as_ref(), placement)))
 }
@@ -47,8 +49,9 @@ fn names<'a>(
     let Some((output, labels)) = with_labels else { return Ok(None) };
 
     // The label maps of TensorFlow's Object Detection API count from 1, and keep 0 for the background.
-    if labels.is_numbered() && labels.iter().all(|(number, _)| (1..=classes).contains(&number)) {
-        return Ok(Some(labels.iter().map(|(number, name)| (number - 1, name)).collect()));
+    let objects = labels.iter().filter(|&(number, name)| number > 0 || !is_background(name));
+    if labels.is_numbered() && objects.clone().all(|(number, _)| (1..=classes).contains(&number)) {
+        return Ok(Some(objects.map(|(number, name)| (number - 1, name)).collect()));
     }
     match decoder.names(output, classes) {
         // A model that was retrained on fewer classes may keep the operator's old count. Its own labels are still right.

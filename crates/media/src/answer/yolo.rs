@@ -4,7 +4,7 @@ use inferrite::layer::BoundingBox;
 
 use super::objects::{Detection, Object, finish, from_fractions, sort_best_first};
 use super::{Decoder, Error, Output, as_class, highest, is_probability};
-use crate::frame::Placement;
+use crate::frame::{Placement, Size};
 
 // These three are Ultralytics' own defaults.
 const DEFAULT_THRESHOLD: f32 = 0.25;
@@ -105,7 +105,7 @@ fn recognise(
             let evidence = Evidence {
                 labels: decoder.labels(output).map(|labels| labels.len()),
                 trailing_fields: trailing_fields(decoder, outputs),
-                input_size: super::input_size(placement).map(|side| side as usize),
+                input_size: placement.input_size(),
             };
             let both_ways = [(rows, columns, false), (columns, rows, true)].into_iter();
             let readings = both_ways.flat_map(|(count, fields, is_transposed)| {
@@ -136,7 +136,7 @@ fn trailing_fields(decoder: &Decoder, outputs: &[Output<'_>]) -> usize {
 struct Evidence {
     labels: Option<usize>,
     trailing_fields: usize,
-    input_size: [usize; 2],
+    input_size: Size,
 }
 
 impl Evidence {
@@ -163,7 +163,7 @@ impl Evidence {
 
     /// Whether the grids over the input have so many candidates, at `per_cell` in each cell.
     fn is_cell_count(&self, count: usize, per_cell: usize) -> bool {
-        let [width, height] = self.input_size;
+        let Size { width, height } = self.input_size;
         let cells = |stride: &usize| width.div_ceil(*stride) * height.div_ceil(*stride);
         STRIDES.iter().any(|strides| strides.iter().map(cells).sum::<usize>() * per_cell == count)
     }

@@ -12,15 +12,17 @@ const DARK: Rgb<u8> = Rgb([32, 32, 32]);
 /// How much of a mask's colour covers the photo, out of 255.
 const MASK_OPACITY: u8 = 150;
 
-/// The photo with a box around each object, with a mask and its legend, or with a list of the best classes.
-pub fn draw(photo: Photo, answer: &Answer) -> Photo {
-    let mut canvas = Canvas::new(photo.into_pixels());
-    match answer {
-        Answer::Classes(classes) => legend(&mut canvas, classes.iter().map(|class| (class_caption(class), DARK))),
-        Answer::Objects(objects) => draw_objects(&mut canvas, objects),
-        Answer::Mask(mask) => draw_mask(&mut canvas, mask),
+impl Answer {
+    /// The photo with a box around each object, with a mask and its legend, or with a list of the best classes.
+    pub fn drawn_on(&self, photo: Photo) -> Photo {
+        let mut canvas = Canvas::new(photo.pixels);
+        match self {
+            Self::Classes(classes) => legend(&mut canvas, classes.iter().map(|class| (class_caption(class), DARK))),
+            Self::Objects(objects) => draw_objects(&mut canvas, objects),
+            Self::Mask(mask) => draw_mask(&mut canvas, mask),
+        }
+        Photo { pixels: canvas.into_pixels() }
     }
-    Photo::from_pixels(canvas.into_pixels())
 }
 
 fn class_caption(Class { class, label, score, softmax, .. }: &Class) -> String {
