@@ -1,5 +1,7 @@
 //! Starts the benchmarks, which are the Python scripts in `xtask/bench`.
 
+use std::path::Path;
+
 use anyhow::Result;
 use xtask::{command, python_environment, run, target_dir};
 
@@ -7,8 +9,16 @@ use crate::needs::{self, Need, arm_cargo};
 
 /// Runs a script in a Python environment that has the other engines.
 pub fn script(name: &str, arguments: &[String]) -> Result<()> {
-    let python = python_environment("bench", "xtask/bench/requirements.txt")?.join("python");
-    let mut call = command(python, &format!("-B xtask/bench/{name}.py"));
+    script_in(&python_environment("bench", "xtask/bench/requirements.txt")?, name, arguments)
+}
+
+/// `cargo xtask bench-frames`, which needs OpenCV and none of the engines.
+pub fn frames(arguments: &[String]) -> Result<()> {
+    script_in(&python_environment("frames", "xtask/bench/frames-requirements.txt")?, "frames", arguments)
+}
+
+fn script_in(environment: &Path, name: &str, arguments: &[String]) -> Result<()> {
+    let mut call = command(environment.join("python"), &format!("-B xtask/bench/{name}.py"));
     run(call.args(arguments).env("CARGO_TARGET_DIR", target_dir()))
 }
 

@@ -8,7 +8,7 @@
 //! | `install`, `pack` | `dist` |
 //! | `lint`, `fuzz`, `kernels`, `mali` | The module of that name |
 //! | `demo`, `codegen`, and the `conformance` suite | Programs of their own in this package, behind features |
-//! | `bench`, `bench-layers`, `bench-steps`, `bench-delegate`, `bench-arm` | The Python scripts in `xtask/bench`, which `bench.rs` starts |
+//! | `bench`, `bench-layers`, `bench-steps`, `bench-delegate`, `bench-frames`, `bench-arm` | The Python scripts in `xtask/bench`, which `bench.rs` starts |
 
 #![forbid(unsafe_code)]
 
@@ -102,6 +102,13 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<String>,
     },
+    /// Time camera frames on their way to an input, beside OpenCV
+    #[command(disable_help_flag = true)]
+    BenchFrames {
+        /// Options: see `cargo xtask bench-frames --help`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<String>,
+    },
     /// Model the cycles of whole runs on Arm cores, beside LiteRT and ONNX Runtime
     #[command(disable_help_flag = true)]
     BenchArm {
@@ -140,6 +147,7 @@ fn main() -> Result<()> {
         Task::BenchLayers { arguments } => bench::script("layers", &arguments),
         Task::BenchSteps { arguments } => bench::script("steps", &arguments),
         Task::BenchDelegate { arguments } => bench::script("delegate", &arguments),
+        Task::BenchFrames { arguments } => bench::frames(&arguments),
         Task::BenchArm { arguments } => bench::arm(arguments),
     }
 }

@@ -72,7 +72,8 @@ impl Photo {
         let mut file = File::open(&path)?;
         let mut bytes = read_signature(&mut file)?;
         let is_tga = ImageFormat::from_path(path).is_ok_and(|format| format == ImageFormat::Tga);
-        let format = format_of(&bytes).or_else(|error| if is_tga { Ok(ImageFormat::Tga) } else { Err(error) })?;
+        let format =
+            format_of(&bytes).or_else(|error| if is_tga { Ok(ImageFormat::Tga) } else { Err(error) })?;
         if file.metadata()?.len() > MAX_BYTES {
             return Err(Error::LargeFile);
         }
@@ -99,7 +100,8 @@ impl Photo {
             ImageError::IoError(error) if error.kind() == io::ErrorKind::UnexpectedEof => cut_short(),
             other => Error::Undecodable { format: name_of(format), reason: other.to_string() },
         };
-        let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(explain)?;
+        let mut decoder =
+            ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(explain)?;
 
         // A small file can declare a huge picture.
         let (width, height) = decoder.dimensions();

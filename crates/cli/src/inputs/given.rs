@@ -67,7 +67,7 @@ impl<'a> GivenInputs<'a> {
         for argument in &options.inputs {
             let argument = InputArgument::parse(argument, &all_ports);
             given
-                .add_file(&argument, graph.inputs(), options)
+                .add_file(&argument, model, options)
                 .with_context(|| argument.path.display().to_string())?;
         }
         Ok(given)
@@ -85,10 +85,11 @@ impl<'a> GivenInputs<'a> {
     fn add_file(
         &mut self,
         argument: &InputArgument<'_>,
-        required: &[Port],
+        model: &Model,
         options: &ModelOptions,
     ) -> Result<()> {
-        for array in read_arrays(argument, required, options)? {
+        let required = model.inputs();
+        for array in read_arrays(argument, model, options)? {
             let name = argument.name.or(array.name.as_deref());
             let slot = match self.optional.iter_mut().find(|slot| Some(&*slot.port.name) == name) {
                 Some(slot) => slot,
@@ -107,12 +108,13 @@ impl<'a> GivenInputs<'a> {
 /// The arrays that one `--input` stands for. With `NAME=`, that is exactly one.
 fn read_arrays(
     argument: &InputArgument<'_>,
-    required: &[Port],
+    model: &Model,
     options: &ModelOptions,
 ) -> Result<Vec<NamedArray>> {
+    let required = model.inputs();
     if photo::is_photo(argument.path) {
         let port = &required[photo::find_image_input(required, argument.name)?];
-        let tensor = Preprocessing::announce(port, options)?.read(argument.path)?;
+        let tensor = Preprocessing::announce(model, port, options)?.read(argument.path)?.tensor;
         return Ok(vec![NamedArray { name: Some(port.name.clone()), tensor }]);
     }
     let mut arrays = npy::read(argument.path, options.engine.limits().memory)?;

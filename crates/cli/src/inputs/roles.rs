@@ -2,7 +2,6 @@
 
 use inferrite::{Dim, Port};
 
-use crate::photo::{USUAL_CHANNELS, USUAL_SIDE};
 
 /// What a dynamic dimension is for. All that have one role are guessed to have one size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,8 +35,8 @@ impl Role {
         match self {
             // A decoder spends most of its time on steps of one token.
             Self::Batch | Self::NewTokens => &[1],
-            Self::Channels => &[USUAL_CHANNELS, 1, 4],
-            Self::ImageSide => &[USUAL_SIDE, 256, 384, 512, 640],
+            Self::Channels => &[3, 1, 4],
+            Self::ImageSide => &[224, 256, 384, 512, 640],
             Self::Tokens => &[128, 64, 16],
             // A cache for a sliding window must hold all of that.
             Self::PastTokens => &[128, 64, 16, 1024, 4096],

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::ranking::RankedClass;
-use super::{Preprocessing, Ranking, find_image_input, is_photo};
+use super::{Prepared, Preprocessing, Ranking, find_image_input, is_photo};
 use crate::inputs::{GivenInputs, InputArgument};
 use crate::options::ModelOptions;
 use crate::output::{Reader, error_message, print_to_reader};
@@ -91,7 +91,7 @@ impl PhotoSet {
     pub fn run(&self, model: &Model, engine: &Engine, ranking: Option<&Ranking>) -> Result<()> {
         let port = &engine.inputs()[self.input];
         let other_inputs = GivenInputs::read(&self.options, model)?;
-        let preprocessing = Preprocessing::announce(port, &self.options)?;
+        let preprocessing = Preprocessing::announce(model, port, &self.options)?;
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} photos, {eta} left")?;
         let progress = ProgressBar::new(self.photos.len() as u64).with_style(style);
         let mut runner = engine.runner();
@@ -101,7 +101,7 @@ impl PhotoSet {
         for paths in self.photos.chunks(decoders) {
             for (path, tensor) in paths.iter().zip(read_in_parallel(&preprocessing, paths)) {
                 let line = match tensor {
-                    Ok(tensor) => {
+                    Ok(Prepared { tensor, .. }) => {
                         let inputs = other_inputs.iter().chain([(port, &tensor)]);
                         runner.reset_state();
                         let outputs = runner.run(inputs.map(|(port, tensor)| (&port.name, tensor)))?;
@@ -124,9 +124,9 @@ impl PhotoSet {
 }
 
 /// Reads each photo on a thread of its own.
-fn read_in_parallel(preprocessing: &Preprocessing, paths: &[PathBuf]) -> Vec<Result<Tensor>> {
+fn read_in_parallel(preprocessing: &Preprocessing, paths: &[PathBuf]) -> Vec<Result<Prepared>> {
     thread::scope(|scope| {
-        let threads: Vec<_> = paths.iter().map(|path| scope.spawn(|| preprocessing.read(path))).collect();
+        let threads: Vec<_> = paths.iter().map(|path| scope.spawn(|| preprocessing.clone().read(path))).collect();
         threads.into_iter().map(|thread| thread.join().ok().context("the decoder failed")?).collect()
     })
 }

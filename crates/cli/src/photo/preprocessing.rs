@@ -1,102 +1,72 @@
-//! Everything that is done to a photo for one input: worked out once from the model and the options, and then
-//! applied to any number of photos.
+//! Takes photos' files to one input, as the options and the model's metadata say.
 
-use std::fmt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use image::Rgb;
-use inferrite::{Port, Tensor, TensorInfo};
+use anyhow::{Context, Result, anyhow};
+use inferrite::{Model, Port, Tensor};
+use inferrite_media::frame::{Converter, Error, Placement};
+use inferrite_media::photo::Photo;
 
-use super::decode;
-use super::layout::{ChannelOrder, ImageLayout};
-use super::resize::{ImageSize, ResizeMode, resize};
-use super::scaling::PixelScaling;
+use crate::inputs::find_input;
 use crate::options::ModelOptions;
 use crate::output::note;
 
 /// Resizing holds up to four floats for each element of the input.
 const WORKING_BYTES_PER_ELEMENT: usize = 4 * size_of::<f32>();
 
-pub struct Preprocessing {
-    /// The tensor that a photo becomes.
-    info: TensorInfo,
-    layout: ImageLayout,
-    resize: ResizeMode,
-    /// Whether blue comes first.
-    bgr: bool,
-    scaling: PixelScaling,
+const SCALING_ADVICE: &str = ". Add one of
+  --normalize imagenet  for torchvision, timm and most ONNX classifiers
+  --normalize signed    for -1 to 1, as Keras's MobileNets take
+  --normalize unit      for 0 to 1
+  --normalize pixels    for 0 to 255
+  --mean LIST --std LIST";
+
+/// Each thread that reads photos needs a clone of its own, which is cheap.
+#[derive(Clone)]
+pub struct Preprocessing(Converter);
+
+/// A photo, and what it has become.
+pub struct Prepared {
+    pub tensor: Tensor,
+    pub photo: Photo,
+    /// Where the photo lies in the tensor.
+    pub placement: Placement,
 }
 
 impl Preprocessing {
     /// Works the steps out, and tells the user what they are.
-    pub fn announce(port: &Port, options: &ModelOptions) -> Result<Self> {
-        let preprocessing = Self::new(port, options).with_context(|| format!("input {:?}", port.name))?;
-        note(&format!("input {:?}: {preprocessing}", port.name));
-        Ok(preprocessing)
+    pub fn announce(model: &Model, port: &Port, options: &ModelOptions) -> Result<Self> {
+        let input = || format!("input {:?}", port.name);
+        let index = find_input(model.inputs(), Some(&port.name))?;
+        let chosen = options.photos.for_frames(options.shape_of(port));
+        let converter = Converter::for_input(model, index, &options.metadata(model)?, &chosen)
+            .map_err(with_advice)
+            .with_context(input)?;
+        let working_bytes = converter.info().elements().saturating_mul(WORKING_BYTES_PER_ELEMENT);
+        inferrite::core::Error::check_limit("memory", working_bytes, options.engine.limits().memory)
+            .with_context(input)?;
+        let hint = if converter.is_size_open() { "; --shape changes the size" } else { "" };
+        note(&format!("{}: {converter}{hint}", input()));
+        Ok(Self(converter))
     }
 
-    fn new(port: &Port, options: &ModelOptions) -> Result<Self> {
-        let photos = &options.photos;
-        let element = port.element.clone().context("the model does not declare its type")?;
-        let layout = ImageLayout::of(port, options.shape_of(port), photos.layout)?;
-        let scaling = PixelScaling::new(photos, &element, layout.channels)?;
-        let info = TensorInfo::new(element, &layout.dims)?;
-        ensure!(port.accepts(&info), "expected {port}, but --shape says {}", info.shape());
-        ensure!(
-            info.quantization().is_none_or(|quantization| quantization.axis().is_none()),
-            "it is quantized along an axis, which needs an .npy file"
-        );
-        let working_bytes = info.elements().saturating_mul(WORKING_BYTES_PER_ELEMENT);
-        inferrite::core::Error::check_limit("memory", working_bytes, options.engine.limits().memory)?;
-        Ok(Self { info, layout, resize: photos.resize, bgr: photos.bgr, scaling })
-    }
-
-    /// The input's tensor for a photo's file.
-    pub fn read(&self, path: &Path) -> Result<Tensor> {
-        let photo = resize(&decode::open(path)?, self.layout.size, self.resize);
-        let (pixels, _) = photo.as_raw().as_chunks();
-        Ok(Tensor::from_fn(self.info.clone(), |index| {
-            let sample = self.layout.locate(index);
-            let value = self.channel_value(Rgb(pixels[sample.pixel]), sample.channel);
-            self.scaling.stored_value(value, sample.channel)
-        })?)
-    }
-
-    /// One of the input's channels, from 0 to 255. A fourth channel is alpha, and opaque.
-    fn channel_value(&self, Rgb([red, green, blue]): Rgb<u8>, channel: usize) -> u8 {
-        if self.layout.channels == 1 {
-            // The weights of ITU-R BT.601 in thousandths, as in Pillow, OpenCV and TensorFlow.
-            let thousandths = 299 * u32::from(red) + 587 * u32::from(green) + 114 * u32::from(blue);
-            ((thousandths + 500) / 1000) as u8
-        } else if self.bgr {
-            [blue, green, red, u8::MAX][channel]
-        } else {
-            [red, green, blue, u8::MAX][channel]
-        }
+    pub fn read(&mut self, path: &Path) -> Result<Prepared> {
+        let photo = Photo::open(path)?;
+        let mut tensor = Tensor::zeros(self.0.info().clone())?;
+        let placement = self.0.convert(&photo.frame(), &mut tensor)?;
+        Ok(Prepared { tensor, photo, placement })
     }
 }
 
-/// As in "stretched to 224x224, RGB in NCHW, pixel / 255, as f32".
-impl fmt::Display for Preprocessing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let resized = match self.resize {
-            ResizeMode::Stretch => "stretched",
-            ResizeMode::Crop => "cropped and scaled",
-            ResizeMode::Pad => "scaled and padded",
-        };
-        let ImageSize { width, height } = self.layout.size;
-        let hint = if self.layout.is_size_guessed { " (--shape changes that)" } else { "" };
-        let colours = match self.layout.channels {
-            1 => "grey",
-            channels if self.bgr => &"BGRA"[..channels],
-            channels => &"RGBA"[..channels],
-        };
-        let order = match self.layout.order {
-            ChannelOrder::Nhwc => "NHWC",
-            ChannelOrder::Nchw => "NCHW",
-        };
-        let element = self.info.element();
-        write!(f, "{resized} to {width}x{height}{hint}, {colours} in {order}, {}, as {element}", self.scaling)
-    }
+/// Adds the option that helps, which the library cannot know of.
+fn with_advice(error: Error) -> anyhow::Error {
+    let advice = match error {
+        Error::NoScaling(_) => SCALING_ADVICE,
+        Error::OpenShape => ": give it with --shape",
+        Error::NoChannels { .. } => "; --shape can set open axes",
+        Error::Batch { .. } | Error::QuantizedAlongAxis => ", which needs an .npy file",
+        Error::WrongShape { .. } => " by --shape",
+        _ => return error.into(),
+    };
+    anyhow!("{error}{advice}")
 }

@@ -47,7 +47,9 @@ pub fn decode(decoder: &Decoder, outputs: &[Output<'_>]) -> Result<Vec<Class>, E
         let Some(classes) = list_length(output) else { continue };
         match decoder.names(output, classes) {
             Ok(None) if !seems_to_hold_scores(decoder, output, classes) => {}
-            Ok(names) => best.get_or_insert_with(Vec::new).extend(rank(decoder, output, classes, names.as_ref())),
+            Ok(names) => {
+                best.get_or_insert_with(Vec::new).extend(rank(decoder, output, classes, names.as_ref()))
+            }
             Err(mismatch) => _ = first_mismatch.get_or_insert(mismatch),
         }
     }
@@ -104,7 +106,8 @@ fn rank(decoder: &Decoder, output: &Output<'_>, classes: usize, names: Option<&N
             score: scores[class],
             softmax: softmax.as_ref().map(|shares| shares[class]),
         });
-        let counts = |class: &Class| threshold.is_none_or(|least| class.softmax.unwrap_or(class.score) >= least);
+        let counts =
+            |class: &Class| threshold.is_none_or(|least| class.softmax.unwrap_or(class.score) >= least);
         best.extend(ranked.filter(counts));
     }
     best

@@ -27,7 +27,9 @@ enum Ending {
     /// One of [`NORMALIZING`].
     Probabilities,
     /// TFLite's detection operator, of whose outputs this is the one at `position`.
-    Detection { position: usize },
+    Detection {
+        position: usize,
+    },
     Other,
 }
 

@@ -84,7 +84,9 @@ impl Grid {
         let fits = |grid: &Self| {
             // Rounding a side up or down costs up to a cell.
             let expected_rows = grid.columns as f32 * height / width;
-            grid.channels > 0 && grid.cells() > 1 && (grid.rows as f32 - expected_rows).abs() <= 1.0 + height / width
+            grid.channels > 0
+                && grid.cells() > 1
+                && (grid.rows as f32 - expected_rows).abs() <= 1.0 + height / width
         };
         [channels_first, channels_last].into_iter().filter(fits).max_by_key(Self::cells)
     }
@@ -95,13 +97,18 @@ impl Grid {
 
     /// The channels of one cell, among an output's values.
     fn cell(&self, values: &[f32], cell: usize) -> impl Iterator<Item = f32> {
-        let (first, step) = if self.has_channels_last { (cell * self.channels, 1) } else { (cell, self.cells()) };
+        let (first, step) =
+            if self.has_channels_last { (cell * self.channels, 1) } else { (cell, self.cells()) };
         values[first..].iter().step_by(step).take(self.channels).copied()
     }
 }
 
 /// `None` unless the model has one mask. Further outputs of the same shape, which only help in training, are ignored.
-pub fn decode(decoder: &Decoder, outputs: &[Output<'_>], placement: Placement) -> Result<Option<Mask>, Error> {
+pub fn decode(
+    decoder: &Decoder,
+    outputs: &[Output<'_>],
+    placement: Placement,
+) -> Result<Option<Mask>, Error> {
     let Some(output) = outputs.first() else { return Ok(None) };
     let Some(grid) = Grid::of(output, placement) else { return Ok(None) };
     let labels = decoder.labels(output);
@@ -115,7 +122,10 @@ pub fn decode(decoder: &Decoder, outputs: &[Output<'_>], placement: Placement) -
     let values = output.reals();
     let (classes, names) = if grid.channels > 1 {
         // Three or four channels that are neither named nor probabilities are likelier to be a picture.
-        if matches!(grid.channels, 3 | 4) && labels.is_none() && !decoder.endings.gives_probabilities(output.index) {
+        if matches!(grid.channels, 3 | 4)
+            && labels.is_none()
+            && !decoder.endings.gives_probabilities(output.index)
+        {
             return Ok(None);
         }
         let best = |cell| highest(grid.cell(&values, cell)).map_or(0, |(class, _)| class);
@@ -146,7 +156,9 @@ pub fn decode(decoder: &Decoder, outputs: &[Output<'_>], placement: Placement) -
 
 /// Whether one channel of numbers from 0 to 1 is the probability of the foreground. It could be a grey picture too.
 fn seems_to_be_foreground(decoder: &Decoder, output: &Output<'_>) -> bool {
-    decoder.endings.gives_probabilities(output.index) || decoder.labels(output).is_some() || decoder.threshold(output).is_some()
+    decoder.endings.gives_probabilities(output.index)
+        || decoder.labels(output).is_some()
+        || decoder.threshold(output).is_some()
 }
 
 /// Each class's share of the cells. Those on a letterbox's bars do not count.

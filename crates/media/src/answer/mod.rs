@@ -102,7 +102,8 @@ impl Decoder {
         placement: Option<Placement>,
     ) -> Result<Answer, Error> {
         let numbered = outputs.into_iter().enumerate();
-        let outputs: Vec<_> = numbered.map(|(index, (name, tensor))| Output { index, name, tensor }).collect();
+        let outputs: Vec<_> =
+            numbered.map(|(index, (name, tensor))| Output { index, name, tensor }).collect();
         let expected = self.endings.output_count();
         if outputs.len() != expected {
             return Err(Error::OutputCount { expected, found: outputs.len() });
@@ -141,7 +142,8 @@ impl Decoder {
 
     /// A class's score in an output, after any calibration that the model's file asks for.
     fn calibrated(&self, output: &Output<'_>, class: usize, score: f32) -> f32 {
-        let calibration = self.metadata.outputs.get(output.index).and_then(|about| about.score_calibration.as_ref());
+        let calibration =
+            self.metadata.outputs.get(output.index).and_then(|about| about.score_calibration.as_ref());
         calibration.map_or(score, |calibration| calibration.apply(class, score))
     }
 

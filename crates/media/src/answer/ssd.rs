@@ -17,8 +17,10 @@ pub fn decode(
     placement: Placement,
 ) -> Result<Option<Vec<Object>>, Error> {
     // The fourth output, the count, is not needed: rows beyond it are zeros, and a box without area is dropped.
-    let found = [0, 1, 2].map(|position| decoder.endings.detection_output(position).map(|index| &outputs[index]));
-    let (Some(settings), [Some(boxes), Some(classes), Some(scores)]) = (decoder.endings.detection, found) else {
+    let found =
+        [0, 1, 2].map(|position| decoder.endings.detection_output(position).map(|index| &outputs[index]));
+    let (Some(settings), [Some(boxes), Some(classes), Some(scores)]) = (decoder.endings.detection, found)
+    else {
         return Ok(None);
     };
     if !matches!(boxes.dims(), [1, _, 4] | [_, 4]) {

@@ -46,7 +46,11 @@ struct Candidates {
 
 impl Candidates {
     fn field(&self, candidate: usize, field: usize) -> f32 {
-        self.values[if self.is_transposed { field * self.count + candidate } else { candidate * self.fields + field }]
+        self.values[if self.is_transposed {
+            field * self.count + candidate
+        } else {
+            candidate * self.fields + field
+        }]
     }
 
     fn column(&self, field: usize) -> impl Iterator<Item = f32> {
@@ -72,8 +76,11 @@ pub fn decode(
         // The number of classes is not known, so the labels are taken as they are.
         Form::Final | Form::FinalWithPicture => decoder.labels(output).map(|labels| labels.iter().collect()),
     };
-    let mut detections = read(decoder, &candidates, form, decoder.threshold(output).unwrap_or(DEFAULT_THRESHOLD));
-    let is_small = |Detection { bounds, .. }: &Detection| (bounds.left + bounds.right).max(bounds.top + bounds.bottom) / 2.0 < MAX_FRACTION;
+    let mut detections =
+        read(decoder, &candidates, form, decoder.threshold(output).unwrap_or(DEFAULT_THRESHOLD));
+    let is_small = |Detection { bounds, .. }: &Detection| {
+        (bounds.left + bounds.right).max(bounds.top + bounds.bottom) / 2.0 < MAX_FRACTION
+    };
     if detections.iter().all(is_small) {
         detections.iter_mut().for_each(|found| found.bounds = from_fractions(found.bounds, placement));
     }
@@ -96,7 +103,8 @@ fn recognise(
     outputs: &[Output<'_>],
     placement: Placement,
 ) -> Option<(Candidates, Form)> {
-    let table = |count, fields, is_transposed| Candidates { values: output.reals(), count, fields, is_transposed };
+    let table =
+        |count, fields, is_transposed| Candidates { values: output.reals(), count, fields, is_transposed };
     let readings = match *output.dims() {
         [count, fields @ 7] if decoder.endings.suppresses_boxes => {
             vec![(table(count, fields, false), Form::FinalWithPicture)]
@@ -142,7 +150,8 @@ struct Evidence {
 impl Evidence {
     /// The forms that `count` candidates of so many fields could have, the likeliest first.
     fn forms(&self, count: usize, fields: usize, is_transposed: bool) -> Vec<Form> {
-        let Some(after_box @ 1..) = fields.checked_sub(self.trailing_fields.saturating_add(BOX_FIELDS)) else {
+        let Some(after_box @ 1..) = fields.checked_sub(self.trailing_fields.saturating_add(BOX_FIELDS))
+        else {
             return Vec::new();
         };
         let has_cells = self.is_cell_count(count, 1);
@@ -153,7 +162,9 @@ impl Evidence {
         }
         // Labels tell whether the first score is the objectness, unless the anchors do. Without either, only the
         // anchor-free models' own layout, with a row for each field, is certain.
-        if after_box > 1 && (has_anchors || self.labels == Some(after_box - 1) && !(has_cells && is_transposed)) {
+        if after_box > 1
+            && (has_anchors || self.labels == Some(after_box - 1) && !(has_cells && is_transposed))
+        {
             forms.push(Form::Objectness { classes: after_box - 1 });
         } else if has_cells && is_transposed || self.labels == Some(after_box) {
             forms.push(Form::Scores { classes: after_box });
@@ -171,14 +182,17 @@ impl Evidence {
 
 /// Whether the numbers are what a form holds. Those of an export that leaves its boxes encoded, as YOLOX does, are not.
 fn suits(candidates: &Candidates, form: Form) -> bool {
-    let are_scores = |mut fields: std::ops::Range<usize>| fields.all(|field| candidates.column(field).all(is_probability));
+    let are_scores =
+        |mut fields: std::ops::Range<usize>| fields.all(|field| candidates.column(field).all(is_probability));
     let are_classes = |field| candidates.column(field).all(|number| as_class(number).is_some());
     let are_sizes = || [2, 3].into_iter().all(|field| candidates.column(field).all(|size| size >= 0.0));
     match form {
         Form::Scores { classes } => are_sizes() && are_scores(BOX_FIELDS..BOX_FIELDS + classes),
         Form::Objectness { classes } => are_sizes() && are_scores(BOX_FIELDS..BOX_FIELDS + 1 + classes),
         Form::Final => are_scores(4..5) && are_classes(5),
-        Form::FinalWithPicture => candidates.column(0).all(|picture| picture == 0.0) && are_classes(5) && are_scores(6..7),
+        Form::FinalWithPicture => {
+            candidates.column(0).all(|picture| picture == 0.0) && are_classes(5) && are_scores(6..7)
+        }
     }
 }
 

@@ -70,14 +70,18 @@ impl Canvas {
     pub fn caption(&mut self, text: &str, [left, top]: [u32; 2], ground: Rgb<u8>) {
         let ink = if ground.to_luma()[0] > 140 { Rgb([0; 3]) } else { Rgb([255; 3]) };
         let spaced = [' '].into_iter().chain(text.chars().take(MAX_CHARACTERS)).chain([' ']);
-        let glyphs: Vec<_> = spaced.filter_map(|character| get_raster(character, WEIGHT, self.font)).collect();
+        let glyphs: Vec<_> =
+            spaced.filter_map(|character| get_raster(character, WEIGHT, self.font)).collect();
         let dot = self.magnification;
         let advance = get_raster_width(WEIGHT, self.font) as u32 * dot;
         let left = left.min(self.pixels.width().saturating_sub(advance * glyphs.len() as u32));
         for (glyph_left, glyph) in (left..).step_by(advance as usize).zip(glyphs) {
             for (top, row) in (top..=u32::MAX - dot).step_by(dot as usize).zip(glyph.rows()) {
                 for (left, &coverage) in (glyph_left..).step_by(dot as usize).zip(row) {
-                    self.fill(Area { left, top, right: left + dot, bottom: top + dot }, blend(ground, ink, coverage));
+                    self.fill(
+                        Area { left, top, right: left + dot, bottom: top + dot },
+                        blend(ground, ink, coverage),
+                    );
                 }
             }
         }
@@ -104,5 +108,7 @@ impl Canvas {
 /// `over` on `under`, with an opacity out of 255.
 fn blend(under: Rgb<u8>, over: Rgb<u8>, opacity: u8) -> Rgb<u8> {
     let opacity = u16::from(opacity);
-    under.map2(&over, |under, over| ((u16::from(under) * (255 - opacity) + u16::from(over) * opacity) / 255) as u8)
+    under.map2(&over, |under, over| {
+        ((u16::from(under) * (255 - opacity) + u16::from(over) * opacity) / 255) as u8
+    })
 }

@@ -17,7 +17,9 @@ impl Answer {
     pub fn drawn_on(&self, photo: Photo) -> Photo {
         let mut canvas = Canvas::new(photo.pixels);
         match self {
-            Self::Classes(classes) => legend(&mut canvas, classes.iter().map(|class| (class_caption(class), DARK))),
+            Self::Classes(classes) => {
+                legend(&mut canvas, classes.iter().map(|class| (class_caption(class), DARK)))
+            }
             Self::Objects(objects) => draw_objects(&mut canvas, objects),
             Self::Mask(mask) => draw_mask(&mut canvas, mask),
         }
@@ -44,7 +46,11 @@ fn draw_objects(canvas: &mut Canvas, objects: &[Object]) {
         let Area { left, top, .. } = area(*bounds);
         // A caption stands on its box, or hangs inside it where there is no room above.
         let top = top.checked_sub(canvas.line_height()).unwrap_or(top);
-        canvas.caption(&format!("{} {score:.2}", name(*class, label.as_deref())), [left, top], colour(*class));
+        canvas.caption(
+            &format!("{} {score:.2}", name(*class, label.as_deref())),
+            [left, top],
+            colour(*class),
+        );
     }
 }
 
@@ -58,7 +64,8 @@ fn draw_mask(canvas: &mut Canvas, mask: &Mask) {
         mask.segments().iter().map(|segment| (segment.class, segment_colour(segment))).collect();
     canvas.tint(MASK_OPACITY, |point| colours.get(&mask.class_at(point)?).copied());
     let entry = |segment: &Segment| {
-        let caption = format!("{} {:.1}%", name(segment.class, segment.label.as_deref()), 100.0 * segment.share);
+        let caption =
+            format!("{} {:.1}%", name(segment.class, segment.label.as_deref()), 100.0 * segment.share);
         (caption, segment_colour(segment))
     };
     legend(canvas, mask.segments().iter().map(entry));

@@ -57,7 +57,8 @@ impl Antialiased {
         let plan = match &mut self.plan {
             Some(plan) if plan.from == from && plan.to == to => plan,
             stale => {
-                let resizer = Resizer::new(from.width, from.height, to.width, to.height, Rgbx, Type::Triangle);
+                let resizer =
+                    Resizer::new(from.width, from.height, to.width, to.height, Rgbx, Type::Triangle);
                 stale.insert(Plan { from, to, resizer: resizer.map_err(|_| no_memory())? })
             }
         };

@@ -107,7 +107,9 @@ impl Bilinear {
         self.read.read(frame, row, &self.columns);
         for (samples, read) in line.samples.0.iter_mut().zip(&self.read.0) {
             let (left, right) = read.split_at(self.weights.len());
-            for (((new, &left), &right), &weight) in samples.iter_mut().zip(left).zip(right).zip(&self.weights) {
+            for (((new, &left), &right), &weight) in
+                samples.iter_mut().zip(left).zip(right).zip(&self.weights)
+            {
                 *new = blend(left, right, weight);
             }
         }

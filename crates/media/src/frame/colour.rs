@@ -121,7 +121,8 @@ impl YuvWeights {
         };
         let red_v = 2.0 * (1.0 - red) * chroma_gain;
         let blue_u = 2.0 * (1.0 - blue) * chroma_gain;
-        let fixed = |weight: f32, shift: u32| (weight * (1 << (16 + FRACTION_BITS - shift)) as f32 + 0.5) as i16;
+        let fixed =
+            |weight: f32, shift: u32| (weight * (1 << (16 + FRACTION_BITS - shift)) as f32 + 0.5) as i16;
         Self {
             black,
             luma: fixed(luma_gain, 7),

@@ -54,7 +54,12 @@ impl Converter {
     }
 
     /// For a model's input at a position. What the options leave open comes from the metadata.
-    pub fn for_input(model: &Model, index: usize, metadata: &Metadata, options: &Options) -> Result<Self, Error> {
+    pub fn for_input(
+        model: &Model,
+        index: usize,
+        metadata: &Metadata,
+        options: &Options,
+    ) -> Result<Self, Error> {
         let ports = model.inputs();
         let port = ports.get(index).ok_or(Error::NoSuchInput { index, count: ports.len() })?;
         Self::with_stated(port, options, &Stated::of(metadata, index))

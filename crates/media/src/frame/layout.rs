@@ -37,14 +37,16 @@ impl PictureShape {
             return Err(Error::Batch { input });
         }
 
-        let layout = options.layout.or_else(|| guess_layout(first, last)).ok_or(Error::NoChannels { input })?;
+        let layout =
+            options.layout.or_else(|| guess_layout(first, last)).ok_or(Error::NoChannels { input })?;
         let (height_dim, width_dim, channel_dim) = match layout {
             Layout::Nhwc => (first, middle, last),
             Layout::Nchw => (middle, last, first),
         };
         let channels =
             channel_count(channel_dim).ok_or_else(|| Error::Channels { found: channel_dim.to_string() })?;
-        let height = side_length(height_dim, trained_size.map(|size| size.height)).unwrap_or(USUAL_SIZE.height);
+        let height =
+            side_length(height_dim, trained_size.map(|size| size.height)).unwrap_or(USUAL_SIZE.height);
         let width = side_length(width_dim, trained_size.map(|size| size.width)).unwrap_or(USUAL_SIZE.width);
 
         let picture = match layout {

@@ -37,12 +37,21 @@ enum Origin {
 
 impl PixelScaling {
     /// A scaling that the caller asks for, which is followed to the letter.
-    pub fn chosen(normalization: Normalization, element: &ElementType, channels: usize) -> Result<Self, Error> {
+    pub fn chosen(
+        normalization: Normalization,
+        element: &ElementType,
+        channels: usize,
+    ) -> Result<Self, Error> {
         check(&normalization, channels)?;
-        let quantization: Vec<_> = (0..channels).filter_map(|channel| QuantParams::at(element, channel)).collect();
+        let quantization: Vec<_> =
+            (0..channels).filter_map(|channel| QuantParams::at(element, channel)).collect();
         if quantization.is_empty() && !element.dtype.is_float() {
             let changes_nothing = normalization.mean == [0.0] && normalization.std == [1.0];
-            return if changes_nothing { Self::unscaled(element) } else { Err(Error::PlainIntegers(element.dtype)) };
+            return if changes_nothing {
+                Self::unscaled(element)
+            } else {
+                Err(Error::PlainIntegers(element.dtype))
+            };
         }
         Ok(Self { normalization, quantization, origin: Origin::NotTheFile })
     }
@@ -51,7 +60,11 @@ impl PixelScaling {
     ///
     /// TFLite's Task library gives an input of bytes the pixels themselves whatever the metadata says, so files exist
     /// whose scaling has nothing to do with their quantization. It is followed only where the two fit together.
-    pub fn stated(normalization: Normalization, element: &ElementType, channels: usize) -> Result<Self, Error> {
+    pub fn stated(
+        normalization: Normalization,
+        element: &ElementType,
+        channels: usize,
+    ) -> Result<Self, Error> {
         let Ok(unscaled) = Self::unscaled(element) else {
             return Ok(Self { origin: Origin::File, ..Self::chosen(normalization, element, channels)? });
         };
@@ -106,7 +119,8 @@ fn check(Normalization { mean, std }: &Normalization, channels: usize) -> Result
     if let Some(found) = [mean.len(), std.len()].into_iter().find(|&count| count != 1 && count != channels) {
         return Err(Error::ScalingChannels { channels, found });
     }
-    let is_valid = mean.iter().chain(std).all(|value| value.is_finite()) && std.iter().all(|&value| value > 0.0);
+    let is_valid =
+        mean.iter().chain(std).all(|value| value.is_finite()) && std.iter().all(|&value| value > 0.0);
     if is_valid { Ok(()) } else { Err(Error::ScalingValues) }
 }
 

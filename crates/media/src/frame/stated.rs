@@ -1,7 +1,7 @@
 //! What a model's metadata says of the pictures that it takes.
 
 use super::{Filter, Options, Resize, Scaling, Size};
-use crate::metadata::Metadata;
+use crate::metadata::{ColorSpace, Metadata};
 
 /// The grey of Ultralytics' letterbox.
 const ULTRALYTICS_BARS: [u8; 3] = [114; 3];
@@ -16,27 +16,24 @@ pub(super) struct Stated {
 
 impl Stated {
     pub fn of(metadata: &Metadata, input: usize) -> Self {
-        // ONNX's keys and values for pictures ignore case.
-        let property = |key: &str| {
-            let (_, value) = metadata.properties.iter().find(|(name, _)| name.eq_ignore_ascii_case(key))?;
-            Some(value.to_lowercase())
-        };
+        let property = |key: &str| metadata.properties.get(key).map(String::as_str);
         let mut stated = Self::default();
         let options = &mut stated.options;
-        options.bgr = property("Image.BitmapPixelFormat").map(|format| format.starts_with("bgr"));
-        let normalization = metadata.inputs.get(input).and_then(|input| input.normalization.clone());
-        options.scaling = normalization.map(Scaling::Custom);
+        if let Some(input) = metadata.inputs.get(input) {
+            options.bgr = input.color_space.map(|space| matches!(space, ColorSpace::Bgr | ColorSpace::Bgra));
+            options.scaling = input.normalization.clone().map(Scaling::Custom);
+        }
 
         if metadata.is_ultralytics() {
             options.scaling.get_or_insert(Scaling::Unit);
             options.bar_colour = Some(ULTRALYTICS_BARS);
-            if property("task").as_deref() == Some("classify") {
+            if property("task") == Some("classify") {
                 options.resize = Some(Resize::Crop);
             } else {
                 options.resize = Some(Resize::Letterbox);
                 options.filter = Some(Filter::Bilinear);
             }
-            stated.size = property("imgsz").as_deref().and_then(parse_size);
+            stated.size = property("imgsz").and_then(parse_size);
         }
         stated
     }

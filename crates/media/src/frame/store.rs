@@ -28,13 +28,23 @@ impl Tables {
         }
     }
 
-    fn store_sized<const BYTES: usize>(&self, levels: [&[u8]; 4], y: usize, shape: &PictureShape, input: &mut [u8]) {
+    fn store_sized<const BYTES: usize>(
+        &self,
+        levels: [&[u8]; 4],
+        y: usize,
+        shape: &PictureShape,
+        input: &mut [u8],
+    ) {
         let (tables, _) = self.0.bytes().as_chunks::<BYTES>().0.as_chunks::<LEVELS>();
         let (values, _) = input.as_chunks_mut::<BYTES>();
         let (width, height) = (shape.size.width, shape.size.height);
         match (shape.layout, shape.channels) {
-            (Layout::Nhwc, 3) => interleave::<_, 3>(tables, &levels, &mut values[y * width * 3..][..width * 3]),
-            (Layout::Nhwc, 4) => interleave::<_, 4>(tables, &levels, &mut values[y * width * 4..][..width * 4]),
+            (Layout::Nhwc, 3) => {
+                interleave::<_, 3>(tables, &levels, &mut values[y * width * 3..][..width * 3])
+            }
+            (Layout::Nhwc, 4) => {
+                interleave::<_, 4>(tables, &levels, &mut values[y * width * 4..][..width * 4])
+            }
             _ => {
                 for channel in 0..shape.channels {
                     let row = &mut values[(channel * height + y) * width..][..width];
