@@ -22,8 +22,11 @@ mod npy;
 mod options;
 mod output;
 mod photo;
+#[cfg(feature = "media")]
+mod recording;
 mod staged_files;
 mod temporary;
+mod tensor_files;
 mod timing;
 
 use std::process::ExitCode;

@@ -7,9 +7,7 @@
 //! `npyz` parses and writes the header. The elements are handled here, as bytes, whatever their type.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{Cursor, Read, Write};
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use inferrite::{DataType, Shape, Tensor, TensorInfo, TensorView};
@@ -18,7 +16,8 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
-const ZIP_MAGIC: &[u8] = b"PK";
+/// The start of an archive with entries, and that of an empty one.
+const ZIP_MAGICS: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
 
 /// An array of a file.
 pub struct NamedArray {
@@ -27,19 +26,22 @@ pub struct NamedArray {
     pub tensor: Tensor,
 }
 
-/// The arrays of a file of either kind, whatever its extension.
+/// Whether a file that starts like this is of either kind.
+pub fn is_numpy(start: &[u8]) -> bool {
+    start.starts_with(MAGIC) || ZIP_MAGICS.iter().any(|magic| start.starts_with(magic))
+}
+
+/// The arrays of a file of either kind.
 ///
 /// They may take `max_bytes` in all, since a small compressed file can hold any amount.
-pub fn read(path: &Path, max_bytes: usize) -> Result<Vec<NamedArray>> {
+pub fn read(mut file: impl Read, max_bytes: usize) -> Result<Vec<NamedArray>> {
     let mut bytes_left = max_bytes;
-    // The file may be a pipe, so its start is kept and not read again.
-    let mut file = File::open(path)?;
     let mut contents = Vec::new();
-    Read::by_ref(&mut file).take(MAGIC.len() as u64).read_to_end(&mut contents)?;
+    file.by_ref().take(MAGIC.len() as u64).read_to_end(&mut contents)?;
     if contents == MAGIC {
         return Ok(vec![NamedArray { name: None, tensor: read_array(MAGIC.chain(file), &mut bytes_left)? }]);
     }
-    ensure!(contents.starts_with(ZIP_MAGIC), "it is not a NumPy file (.npy or .npz)");
+    ensure!(is_numpy(&contents), "it is not a NumPy file (.npy or .npz)");
     file.read_to_end(&mut contents)?;
     let mut archive = ZipArchive::new(Cursor::new(contents)).context("the .npz file is damaged")?;
     let mut arrays = Vec::new();

@@ -23,7 +23,7 @@ pub struct ModelOptions {
     /// A .tflite or .onnx file, or hf:OWNER/REPO/PATH for one on Hugging Face
     #[arg(help_heading = None)]
     pub model: PathBuf,
-    /// An .npz file whose keys are input names, or an .npy, PNG or JPEG file for one input; may be repeated
+    /// An .npz file whose keys are input names, or for one input a photo, a WAV, .npy, text or raw .bin file, or values such as sr=16000; may be repeated
     #[arg(long = "input", short, value_name = "[NAME=]FILE", value_hint = clap::ValueHint::AnyPath)]
     pub inputs: Vec<String>,
     /// The shape of an input that is generated, such as input=1x3x224x224; may be repeated
@@ -41,6 +41,9 @@ pub struct ModelOptions {
     pub engine: EngineOptions,
     #[command(flatten)]
     pub photos: crate::photo::PhotoOptions,
+    #[cfg(feature = "media")]
+    #[command(flatten)]
+    pub recordings: crate::recording::RecordingOptions,
 }
 
 // The doc comments of the fields are the text of `--help`.

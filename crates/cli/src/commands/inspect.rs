@@ -25,8 +25,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { json, dot, options }: &Arguments) -> Result<()> {
     let (model, engine) = options.open()?;
-    let description = match Inputs::try_generated(options, &model, |inputs| describe(&engine, inputs))
-    {
+    let description = match Inputs::try_generated(options, &model, |inputs| describe(&engine, inputs)) {
         Ok((_, description)) => description,
         Err(error) => {
             // Someone whose shapes do not fit needs the declared ones most of all.

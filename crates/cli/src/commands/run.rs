@@ -1,24 +1,23 @@
 //! `inferrite run`: runs a model on real inputs, and writes, summarises or ranks its outputs.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use inferrite::{Outputs, Tensor};
 use inferrite_profiling::{Table, real_values};
 
 use super::dump;
 use crate::inputs::Inputs;
-use crate::npy;
 use crate::options::{ModelOptions, usage_error};
 use crate::output::print;
 use crate::photo::{PhotoSet, Ranking, RankingOptions};
-use crate::staged_files::{StagedFiles, path_ending_in};
+use crate::staged_files::StagedFiles;
+use crate::tensor_files::OutputFiles;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Write the outputs to an .npz file, or a single one to an .npy file
-    #[arg(long, short, value_name = "FILE", value_parser = path_ending_in(&["npz", "npy"]))]
-    output: Option<PathBuf>,
+    #[command(flatten)]
+    output: OutputFiles,
     /// Write every intermediate tensor into a folder; implies --no-optimize
     #[arg(long, value_name = "FOLDER")]
     dump: Option<PathBuf>,
@@ -41,7 +40,7 @@ pub fn main(Arguments { output, dump, json, ranking, options, more_inputs }: &Ar
     let ranking = Ranking::new(ranking)?;
     let (model, engine) = options.open()?;
     if let Some(photos) = PhotoSet::find(&options, engine.inputs(), *json)? {
-        if output.is_some() || dump.is_some() {
+        if !output.is_empty() || dump.is_some() {
             return Err(usage_error(
                 "--output and --dump are for one photo; several get JSON lines on standard output",
             ));
@@ -49,6 +48,7 @@ pub fn main(Arguments { output, dump, json, ranking, options, more_inputs }: &Ar
         return photos.run(&model, &engine, ranking.as_ref());
     }
 
+    output.check(engine.outputs())?;
     let inputs = Inputs::read(&options, &model)?;
     let mut runner = engine.runner();
     let mut files = StagedFiles::new(options.files_read(engine.inputs()));
@@ -56,25 +56,13 @@ pub fn main(Arguments { output, dump, json, ranking, options, more_inputs }: &Ar
         Some(folder) => dump::run(&mut runner, &inputs, folder, &mut files)?,
         None => runner.run(inputs.named())?,
     };
-    if let Some(path) = output {
-        files.add(path, &output_file(path, &outputs)?)?;
-    }
+    output.stage(outputs.iter(), &mut files)?;
     if let Some(ranking) = ranking {
         print(&ranking.tables(&outputs)?)?;
-    } else if output.is_none() {
+    } else if output.is_empty() {
         print(&summary(&outputs).to_string())?;
     }
     files.commit()
-}
-
-/// The contents of an `.npy` file if `path` ends that way, and otherwise of an `.npz` file.
-fn output_file(path: &Path, outputs: &Outputs) -> Result<Vec<u8>> {
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
-        ensure!(outputs.len() == 1, "the model has {} outputs, which need an .npz file", outputs.len());
-        npy::to_npy(&outputs[0].view())
-    } else {
-        npy::to_npz(outputs.iter())
-    }
 }
 
 fn summary(outputs: &Outputs) -> Table {

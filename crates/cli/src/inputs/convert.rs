@@ -19,17 +19,18 @@ pub fn to_type_of(port: &Port, array: Tensor) -> Result<Tensor> {
         return Ok(array.reinterpreted(to)?);
     }
     match (from.dtype().is_float(), to.dtype().is_float()) {
-        (true, true) => convert_floats(&array, to),
-        (true, false) if to.is_quantized() => quantize(&array, to),
-        (false, false) => convert_integers(&array, to),
+        (true, _) if to.is_real() => from_reals(&array.view().to_f64s(), to),
+        (false, false) => from_integers(&integers_of(&array)?, to),
         _ => bail!("expected {port}, found {from}"),
     }
 }
 
-/// Rounds, and fails if a finite value overflows.
-fn convert_floats(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
+/// Quantizes or rounds. It fails if a finite value overflows a float type.
+pub fn from_reals(values: &[f64], to: TensorInfo) -> Result<Tensor> {
+    if to.is_quantized() {
+        return quantize(values, to);
+    }
     let dtype = to.dtype();
-    let values = array.view().to_f64s();
     let converted = Tensor::from_fn(to, |index| values[index])?;
     for (value, rounded) in values.iter().zip(converted.view().to_f64s()) {
         ensure!(rounded.is_finite() || !value.is_finite(), "{value:e} does not fit in {dtype}");
@@ -38,25 +39,27 @@ fn convert_floats(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
 }
 
 /// Applies the input's scale and zero point, or those of each of its channels.
-fn quantize(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
-    let values = array.view().to_f64s();
+fn quantize(values: &[f64], to: TensorInfo) -> Result<Tensor> {
     ensure!(!values.iter().any(|value| value.is_nan()), "NaN cannot be quantized");
     // With one scale for the whole tensor, all of it is one channel.
     let axis = to.quantization().and_then(|quantization| quantization.axis());
     let AxisSplit { len: channels, inner, .. } = axis.map_or(AxisSplit::UNIT, |axis| to.shape().around(axis));
     let params: Vec<_> = (0..channels).filter_map(|channel| QuantParams::at(to.element(), channel)).collect();
-    Ok(Tensor::from_fn(to, |index| {
-        let channel = index / inner % channels;
-        params[channel].quantize(values[index] as f32) as f64
-    })?)
+    let params_at = |index: usize| params[index / inner % channels];
+    super::range::check(values, to.dtype(), params_at)?;
+    Ok(Tensor::from_fn(to, |index| params_at(index).quantize(values[index] as f32) as f64)?)
 }
 
-/// Keeps each value exactly, or fails. They go through `i128`, which unlike `f64` holds every one.
-fn convert_integers(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
-    let values: Vec<i128> = match array.values::<u64>() {
+/// The values as `i128`, which unlike `f64` holds every one.
+fn integers_of(array: &Tensor) -> Result<Vec<i128>> {
+    Ok(match array.values::<u64>() {
         Ok(values) => values.iter().map(|&value| value.into()).collect(),
         Err(_) => array.view().to_i64s()?.into_iter().map(Into::into).collect(),
-    };
+    })
+}
+
+/// Keeps each value exactly, or fails.
+pub fn from_integers(values: &[i128], to: TensorInfo) -> Result<Tensor> {
     let dtype = to.dtype();
     let size = dtype.size();
     let range = integer_range(dtype);
@@ -64,7 +67,7 @@ fn convert_integers(array: &Tensor, to: TensorInfo) -> Result<Tensor> {
         if cfg!(target_endian = "little") { 0..size } else { size_of::<i128>() - size..size_of::<i128>() };
     let mut tensor = Tensor::zeros(to)?;
     for (slot, value) in tensor.bytes_mut().chunks_exact_mut(size).zip(values) {
-        ensure!(range.contains(&value), "{value} does not fit in {dtype}");
+        ensure!(range.contains(value), "{value} does not fit in {dtype}");
         slot.copy_from_slice(&value.to_ne_bytes()[low_bytes.clone()]);
     }
     Ok(tensor)
@@ -103,7 +106,7 @@ mod tests {
     #[test]
     fn floats_are_quantized_and_integers_are_taken_as_stored() -> Result<()> {
         let element = ElementType::quantized(DataType::I8, Quantization::per_tensor(0.5, 3)?);
-        assert_eq!(convert(&[1.0, 0.25, -900.0], element.clone())?.values::<i8>()?, [5, 3, -128]);
+        assert_eq!(convert(&[1.0, 0.25, -90.0], element.clone())?.values::<i8>()?, [5, 3, -128]);
         assert_eq!(convert(&[1i64, -128], element)?.values::<i8>()?, [1, -128]);
         Ok(())
     }

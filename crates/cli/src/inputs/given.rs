@@ -6,9 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use inferrite::{Model, Port, Tensor};
 
 use super::convert;
-use crate::npy::{self, NamedArray};
+use crate::npy::NamedArray;
 use crate::options::ModelOptions;
 use crate::photo::{self, Preprocessing};
+#[cfg(feature = "media")]
+use crate::recording::{self, Listening};
+use crate::tensor_files::{self, Target};
 
 /// The value of one `--input`.
 pub struct InputArgument<'a> {
@@ -53,7 +56,21 @@ pub struct InputSlot<'a> {
 }
 
 impl<'a> GivenInputs<'a> {
+    /// Of a recording, this takes the first window, with the sample rate and the states that go with it.
     pub fn read(options: &ModelOptions, model: &'a Model) -> Result<Self> {
+        #[cfg_attr(not(feature = "media"), expect(unused_mut))]
+        let mut given = Self::read_all_but_recordings(options, model)?;
+        #[cfg(feature = "media")]
+        {
+            let mut first_inputs = Listening::first_inputs(options, model, &given)?;
+            for slot in given.required.iter_mut().filter(|slot| slot.tensor.is_none()) {
+                slot.tensor = first_inputs.remove(&slot.port.name);
+            }
+        }
+        Ok(given)
+    }
+
+    pub fn read_all_but_recordings(options: &ModelOptions, model: &'a Model) -> Result<Self> {
         let graph = model.graph();
         for shape in &options.shapes {
             find_input(graph.inputs(), shape.input.as_deref()).context("--shape")?;
@@ -66,6 +83,10 @@ impl<'a> GivenInputs<'a> {
         let all_ports: Vec<_> = given.slots().map(|slot| slot.port.clone()).collect();
         for argument in &options.inputs {
             let argument = InputArgument::parse(argument, &all_ports);
+            #[cfg(feature = "media")]
+            if recording::is_recording(argument.path) {
+                continue;
+            }
             given
                 .add_file(&argument, graph.inputs(), options)
                 .with_context(|| argument.path.display().to_string())?;
@@ -88,7 +109,9 @@ impl<'a> GivenInputs<'a> {
         required: &[Port],
         options: &ModelOptions,
     ) -> Result<()> {
-        for array in read_arrays(argument, required, options)? {
+        let optional =
+            self.optional.iter().map(|slot| slot.port).find(|port| Some(&*port.name) == argument.name);
+        for array in read_arrays(argument, required, optional, options)? {
             let name = argument.name.or(array.name.as_deref());
             let slot = match self.optional.iter_mut().find(|slot| Some(&*slot.port.name) == name) {
                 Some(slot) => slot,
@@ -105,17 +128,27 @@ impl<'a> GivenInputs<'a> {
 }
 
 /// The arrays that one `--input` stands for. With `NAME=`, that is exactly one.
+///
+/// `optional` is the optional input that it names, if it does.
 fn read_arrays(
     argument: &InputArgument<'_>,
     required: &[Port],
+    optional: Option<&Port>,
     options: &ModelOptions,
 ) -> Result<Vec<NamedArray>> {
-    if photo::is_photo(argument.path) {
+    if !tensor_files::is_named_as_tensor(argument.path) && photo::is_photo(argument.path) {
         let port = &required[photo::find_image_input(required, argument.name)?];
         let tensor = Preprocessing::announce(port, options)?.read(argument.path)?;
         return Ok(vec![NamedArray { name: Some(port.name.clone()), tensor }]);
     }
-    let mut arrays = npy::read(argument.path, options.engine.limits().memory)?;
+    let max_bytes = options.engine.limits().memory;
+    let mut arrays = tensor_files::read(argument.path, max_bytes, || {
+        let port = match optional {
+            Some(port) => port,
+            None => &required[find_input(required, argument.name)?],
+        };
+        Ok(Target { port, shape: options.shape_of(port), max_bytes })
+    })?;
     if let Some(name) = argument.name
         && arrays.len() != 1
     {

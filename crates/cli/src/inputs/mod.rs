@@ -1,15 +1,17 @@
 //! From `--input` and `--shape` to the tensors that a model takes.
 //!
-//! `given` reads the files, `convert` gives their arrays the inputs' types, and the others make up the inputs that
-//! no file holds, for the commands that need no real data: `roles` and `shapes` their shapes, `generate` their values.
+//! `given` reads the files, `convert` gives their arrays the inputs' types, and `range` checks those that it quantizes.
+//! The others make up the inputs that no file holds,
+//! for the commands that need no real data: `roles` and `shapes` their shapes, `generate` their values.
 
-mod convert;
+pub mod convert;
 mod generate;
 mod given;
+mod range;
 mod roles;
 mod shapes;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use generate::Lengths;
 pub use given::{GivenInputs, InputArgument, find_input};
 use inferrite::{Dim, ErrorKind, Model, Port, Tensor, TensorInfo, TensorView};
@@ -30,10 +32,7 @@ pub struct Inputs {
 impl Inputs {
     /// Reads every input from the files given.
     pub fn read(options: &ModelOptions, model: &Model) -> Result<Self> {
-        Self::complete(GivenInputs::read(options, model)?, |port| {
-            let name = &port.name;
-            bail!("input {name:?} ({port}) is missing: give it with --input {name}=FILE.npy")
-        })
+        Self::complete(GivenInputs::read(options, model)?, |port| Err(missing_input(port)))
     }
 
     /// Reads the inputs that are given, makes up the others, and does some `work` that plans or runs the model with them.
@@ -118,6 +117,12 @@ impl Inputs {
     pub fn views(&self) -> Vec<TensorView<'_>> {
         self.tensors.iter().map(Tensor::view).collect()
     }
+}
+
+/// The error for an input that is needed and not given.
+pub fn missing_input(port: &Port) -> anyhow::Error {
+    let name = &port.name;
+    anyhow!("input {name:?} ({port}) is missing: give it with --input {name}=FILE.npy")
 }
 
 /// Makes up the inputs that no file holds.

@@ -49,7 +49,7 @@ fn bad_input_is_named_and_leaves_the_files_alone() {
         ("misnamed.npz", &npz("image", &x)),
         ("wide.npy", &npy(&[1, 3], &[0.0f32; 3])),
         ("bytes.npy", &npy(&[1, 2], &[0u8; 2])),
-        ("notes.txt", b"1, 2"),
+        ("notes.txt", b"1, two"),
     ];
     files.iter().for_each(|(name, contents)| folder.write(name, contents));
     let before = folder.list(".");
@@ -63,7 +63,7 @@ fn bad_input_is_named_and_leaves_the_files_alone() {
         ("odd.onnx -i x.npy", &["Frobnicate"]),
         ("model.onnx", &["in/x:0", "f32[batch, 2]", "missing"]),
         ("model.onnx -i absent.npy", &["absent.npy"]),
-        ("model.onnx -i notes.txt", &["notes.txt", "not a NumPy file"]),
+        ("model.onnx -i notes.txt", &["notes.txt", "\"two\" is not a number"]),
         ("model.onnx -i cut.npy", &["cut.npy", "cut short"]),
         ("model.onnx -i cut.npz", &["cut.npz", "damaged"]),
         ("model.onnx -i misnamed.npz", &["no input \"image\"", "in/x:0"]),

@@ -1,0 +1,110 @@
+//! Tells what the other inputs of a model that listens are for, from their names and shapes.
+
+use inferrite::{Dim, Port};
+
+/// An input that gets, for each window, what an output was for the window before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CarriedState {
+    /// Its position among the model's inputs.
+    pub input: usize,
+    /// That of the output among its outputs.
+    pub output: usize,
+}
+
+/// Whether an input takes the sample rate: it is one number, and is called `sr`, `sample_rate` or the like.
+pub fn is_sample_rate(port: &Port) -> bool {
+    is_one_number(port) && has_word(port, &["sr", "fs", "rate", "samplerate"])
+}
+
+/// Whether an input takes the number of samples in the waveform.
+pub fn is_length(port: &Port) -> bool {
+    let is_integer = port.element.as_ref().is_some_and(|element| element.dtype.is_integer());
+    is_integer && is_one_number(port) && has_word(port, &["len", "lens", "length", "lengths"])
+}
+
+/// Whether an input's name says that it takes sound.
+pub fn is_named_as_sound(port: &Port) -> bool {
+    has_word(port, &["audio", "waveform", "wav", "samples", "signal", "speech", "pcm"])
+}
+
+/// Pairs the inputs at `candidates` with outputs: by their names, or else by a type and shape that only the two have.
+pub fn find_states(inputs: &[Port], outputs: &[Port], candidates: &[usize]) -> Vec<CarriedState> {
+    let mut states: Vec<CarriedState> = Vec::new();
+    for are_pair in [are_named_alike, are_shaped_alike] {
+        let free_inputs: Vec<_> = candidates
+            .iter()
+            .copied()
+            .filter(|&input| states.iter().all(|state| state.input != input))
+            .collect();
+        let free_outputs: Vec<_> =
+            (0..outputs.len()).filter(|&output| states.iter().all(|state| state.output != output)).collect();
+        for &input in &free_inputs {
+            let partners = free_outputs.iter().filter(|&&output| are_pair(&inputs[input], &outputs[output]));
+            if let Some(&output) = only(partners)
+                && only(free_inputs.iter().filter(|&&rival| are_pair(&inputs[rival], &outputs[output])))
+                    .is_some()
+            {
+                states.push(CarriedState { input, output });
+            }
+        }
+    }
+    states.sort_by_key(|state| state.input);
+    states
+}
+
+/// The item of an iterator that has exactly one.
+pub fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
+}
+
+/// An input's name, type and shape, for a message.
+pub fn describe(port: &Port) -> String {
+    format!("{:?} ({port})", port.name)
+}
+
+/// As are `state` and `stateN`, `h0` and `hn`, `h_in` and `h_out`, or `cache` and `new_cache`.
+fn are_named_alike(input: &Port, output: &Port) -> bool {
+    const DIRECTIONS: [&str; 14] = [
+        "in", "out", "input", "output", "identity", "old", "new", "prev", "next", "past", "present",
+        "updated", "serving", "default",
+    ];
+
+    let stem = |port| words(port).filter(|word| !DIRECTIONS.contains(&&**word)).collect::<String>();
+    let (before, after) = (stem(input), stem(output));
+    let is_last_step = after
+        .strip_suffix('n')
+        .is_some_and(|after| after == before || Some(after) == before.strip_suffix('0'));
+    let may_be_equal = |a: &Dim, b: &Dim| !matches!((a, b), (Dim::Fixed(a), Dim::Fixed(b)) if a != b);
+    !before.is_empty()
+        && (before == after || is_last_step)
+        && agree(input, output, may_be_equal).unwrap_or(true)
+}
+
+fn are_shaped_alike(input: &Port, output: &Port) -> bool {
+    // Of the two, one often has a batch of 1 and the other a dynamic one.
+    let size = |dim: &Dim| if let Dim::Fixed(size) = *dim { size } else { 1 };
+    !is_one_number(input) && agree(input, output, |a, b| size(a) == size(b)).unwrap_or(false)
+}
+
+/// Whether two ports have one stored type and rank, and dimensions that match. `None` if one does not declare them.
+fn agree(input: &Port, output: &Port, matches: impl Fn(&Dim, &Dim) -> bool) -> Option<bool> {
+    let has_same_type = input.element.as_ref()?.dtype == output.element.as_ref()?.dtype;
+    let (a, b) = (input.dims.as_ref()?, output.dims.as_ref()?);
+    Some(has_same_type && a.len() == b.len() && a.iter().zip(b).all(|(a, b)| matches(a, b)))
+}
+
+/// That includes one for each recording of a batch.
+fn is_one_number(port: &Port) -> bool {
+    let dims = port.dims.as_deref().unwrap_or_default();
+    matches!(dims, [Dim::Symbolic { .. }]) || dims.iter().all(|dim| *dim == Dim::Fixed(1))
+}
+
+fn has_word(port: &Port, known: &[&str]) -> bool {
+    words(port).any(|word| known.contains(&&*word))
+}
+
+/// The words of a name in lower case, without the `:0` that TensorFlow appends.
+fn words(port: &Port) -> impl Iterator<Item = String> {
+    let name = port.name.strip_suffix(":0").unwrap_or(&port.name);
+    name.split(|letter: char| !letter.is_alphanumeric()).map(str::to_lowercase)
+}
