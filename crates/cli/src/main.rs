@@ -11,6 +11,8 @@
 
 #![deny(unsafe_code)]
 
+#[cfg(feature = "media")]
+mod answers;
 mod ceilings;
 mod commands;
 mod help;
@@ -25,6 +27,7 @@ mod photo;
 #[cfg(feature = "media")]
 mod recording;
 mod staged_files;
+mod summary;
 mod temporary;
 mod tensor_files;
 mod timing;
@@ -38,7 +41,7 @@ use commands::{bench, compare, devices, inspect, profile, run};
 #[derive(Parser)]
 #[command(name = "inferrite", version, after_help = help::OVERVIEW)]
 enum Command {
-    /// Run a model once, and write or summarise its outputs
+    /// Run a model on photos, a recording or tensors, and show its answer or write its outputs
     #[command(after_help = help::RUN)]
     Run(run::Arguments),
     /// Generate text with a language model, or hold a conversation with one
@@ -66,7 +69,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Run(arguments) => run::main(&arguments),
+        Command::Run(arguments) => run::main(arguments),
         #[cfg(feature = "generate")]
         Command::Generate(arguments) => commands::generate::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use inferrite_profiling::printable;
 
 /// Whether anyone still reads standard output. A reader may leave early, as `head` does, which is no error.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Reader {
     Present,
     Gone,

@@ -15,6 +15,7 @@ pub use json::JsonLine;
 pub use tables::{Timeline, tables};
 
 use crate::options::ModelOptions;
+use crate::output::{error_message, note};
 use crate::staged_files::path_ending_in;
 
 /// A run's outputs with their names, in the model's order.
@@ -70,17 +71,23 @@ impl Answers {
         model: &Model,
         default_top: Option<usize>,
     ) -> Result<Self> {
-        if asked.raw {
-            return Ok(Self { decoder: None, is_expected: false });
-        }
+        let is_expected = asked.expect_answer();
+        let metadata = match (!asked.raw).then(|| options.metadata(model)) {
+            None => return Ok(Self { decoder: None, is_expected }),
+            // Damaged metadata must not keep a model from running on tensors.
+            Some(Err(error)) if !is_expected => {
+                note(&format!("note: {}", error_message(&error)));
+                return Ok(Self { decoder: None, is_expected });
+            }
+            Some(metadata) => metadata?,
+        };
         let read = |path: &PathBuf| Labels::read(path).with_context(|| path.display().to_string());
         let settings = answer::Options {
             labels: asked.labels.as_ref().map(read).transpose()?,
             top: asked.top.map(NonZeroUsize::get).or(default_top),
             threshold: asked.threshold,
         };
-        let decoder = Decoder::new(model, &options.metadata(model)?, settings);
-        Ok(Self { decoder: Some(decoder), is_expected: asked.expect_answer() })
+        Ok(Self { decoder: Some(Decoder::new(model, &metadata, settings)), is_expected })
     }
 
     /// `None` if the outputs are to be shown as they are.
