@@ -87,9 +87,7 @@ impl<'a> GivenInputs<'a> {
             if recording::is_recording(argument.path) {
                 continue;
             }
-            given
-                .add_file(&argument, model, options)
-                .with_context(|| argument.path.display().to_string())?;
+            given.add_file(&argument, model, options).with_context(|| argument.path.display().to_string())?;
         }
         Ok(given)
     }

@@ -32,6 +32,13 @@ fn pixels_arrive_in_the_order_and_size_of_the_input() {
     assert_eq!(seen(&folder, "1x2x2x1", "wide.png --resize crop"), [30., 40., 30., 40.]);
     let padded = seen(&folder, "1x6x6x1", "wide.png --resize pad");
     assert_eq!(padded.iter().step_by(6).copied().collect::<Vec<_>>(), [0., 0., 10., 10., 0., 0.]);
+    assert_eq!(seen(&folder, "1x6x6x1", "wide.png --resize letterbox"), padded);
+
+    GrayImage::from_fn(3, 1, |x, _| Luma([if x == 1 { 70 } else { 0 }]))
+        .save(folder.path("line.bmp"))
+        .unwrap();
+    assert_eq!(seen(&folder, "1x1x1x1", "line.bmp"), [30.]);
+    assert_eq!(seen(&folder, "1x1x1x1", "line.bmp --filter bilinear"), [70.]);
 
     RgbaImage::from_pixel(5, 5, Rgba([0, 255, 55, 51])).save(folder.path("clear.png")).unwrap();
     folder.write("unnamed", &folder.read("clear.png"));
@@ -106,7 +113,7 @@ fn many_photos_get_a_line_each_and_a_broken_one_stops_none() {
     assert!(status == 1 && stderr.contains("1 of 3 photos cannot be read"), "{stderr}");
     let [a, broken, b] = &*lines(&stdout) else { panic!("{stdout}") };
     assert_eq!([&a["top"][0]["label"], &b["top"][0]["label"]], ["green", "blue"]);
-    assert_eq!(broken["error"], "this is not a PNG or JPEG file");
+    assert_eq!(broken["error"], "this is not a JPEG, PNG, WebP, BMP, GIF, TIFF, PNM, QOI or TGA file");
 
     let both = lines(&folder.succeed("run colours.onnx -i album/a.png album/more/b.png --normalize unit"));
     assert_eq!(both[1]["outputs"], json!({ "y": { "shape": [1, 3, 1, 1], "values": [0.0, 0.0, 1.0] } }));

@@ -13,6 +13,12 @@ pub fn takes_picture(port: &Port) -> bool {
     PictureShape::of(port, &Options::default(), None).is_ok()
 }
 
+/// The size of the picture that an input takes, if it takes one and of one size only.
+pub(crate) fn fixed_picture_size(port: &Port) -> Option<Size> {
+    let shape = PictureShape::of(port, &Options::default(), None).ok()?;
+    (!shape.is_size_open).then_some(shape.size)
+}
+
 /// An input's shape, read as one picture.
 #[derive(Clone, Debug)]
 pub(super) struct PictureShape {

@@ -41,6 +41,7 @@ mod store;
 pub use converter::Converter;
 pub use error::Error;
 pub use format::{PixelFormat, YuvMatrix, YuvRange};
+pub(crate) use layout::fixed_picture_size;
 pub use layout::takes_picture;
 pub use options::{Filter, Layout, Options, Resize, Scaling};
 pub use pixels::{Frame, Plane};

@@ -23,7 +23,9 @@ fn scaled(scaling: Scaling) -> Options {
 /// The stored values for a row of RGB pixels.
 fn stored(mut converter: Converter, pixels: &[u8]) -> Vec<f32> {
     let mut input = Tensor::zeros(converter.info().clone()).unwrap();
-    converter.convert(&Frame::new(PixelFormat::Rgb, pixels.len() / 3, 1, pixels).unwrap(), &mut input).unwrap();
+    converter
+        .convert(&Frame::new(PixelFormat::Rgb, pixels.len() / 3, 1, pixels).unwrap(), &mut input)
+        .unwrap();
     input.view().to_f64s().into_iter().map(|value| value as f32).collect()
 }
 
@@ -35,7 +37,8 @@ fn black_and_white(
 ) -> Result<[f32; 2], Error> {
     let model = model(element, "1x1x2x3");
     let mut metadata = Metadata::empty_for(&model);
-    metadata.inputs[0].normalization = stated.map(|(mean, std)| Normalization { mean: vec![mean], std: vec![std] });
+    metadata.inputs[0].normalization =
+        stated.map(|(mean, std)| Normalization { mean: vec![mean], std: vec![std] });
     let values = stored(Converter::for_input(&model, 0, &metadata, options)?, &[0, 0, 0, 255, 255, 255]);
     Ok([values[0], values[3]])
 }
@@ -44,7 +47,8 @@ fn black_and_white(
 fn the_channels_are_found_and_dynamic_sizes_filled_in() {
     let shape = |dims: &str, shape: Option<&[usize]>| {
         let options = Options { shape: shape.map(Vec::from), ..Options::default() };
-        Converter::new(&model(DataType::U8, dims).inputs()[0], &options).map(|found| found.info().shape().to_vec())
+        Converter::new(&model(DataType::U8, dims).inputs()[0], &options)
+            .map(|found| found.info().shape().to_vec())
     };
     assert_eq!(shape("batchxnum_channelsxhxw", None).unwrap(), [1, 3, 224, 224]);
     assert_eq!(shape("1x28x28", None).unwrap(), [1, 28, 28]);
@@ -61,7 +65,10 @@ fn every_type_gets_every_layout() {
     for dtype in [U8, I16, F16, BF16, F32, I32, I64, F64] {
         let seen = |dims: &str, bgr: bool| {
             let options = Options { bgr: Some(bgr), ..scaled(Scaling::Pixels) };
-            stored(Converter::new(&model(dtype, dims).inputs()[0], &options).unwrap(), &[10, 20, 30, 40, 50, 60])
+            stored(
+                Converter::new(&model(dtype, dims).inputs()[0], &options).unwrap(),
+                &[10, 20, 30, 40, 50, 60],
+            )
         };
         assert_eq!(seen("1x1x2x3", true), [30., 20., 10., 60., 50., 40.]);
         assert_eq!(seen("1x1x2x4", false), [10., 20., 30., 255., 40., 50., 60., 255.]);
@@ -97,7 +104,10 @@ fn bytes_are_stored_as_they_are_unless_a_scaling_is_given() {
 
     let by_channel = Quantization::per_axis(3, &[1.0, 2.0, 4.0], &[0, 0, 5]).unwrap();
     let model = model(ElementType::quantized(DataType::I8, by_channel), "1x1x1x3");
-    assert_eq!(stored(Converter::new(&model.inputs()[0], &scaled(Scaling::Pixels)).unwrap(), &[40; 3]), [40., 20., 15.]);
+    assert_eq!(
+        stored(Converter::new(&model.inputs()[0], &scaled(Scaling::Pixels)).unwrap(), &[40; 3]),
+        [40., 20., 15.]
+    );
 }
 
 #[test]
@@ -116,7 +126,11 @@ fn the_files_scaling_is_followed_where_it_fits_the_input() {
         (quantized(U8, 1.0 / 200.0, 0), signed, [0.0, 255.0]),
         (U8.into(), signed, [0.0, 255.0]),
     ] {
-        assert_eq!(black_and_white(element.clone(), Some(stated), &Options::default()).unwrap(), expected, "{element}");
+        assert_eq!(
+            black_and_white(element.clone(), Some(stated), &Options::default()).unwrap(),
+            expected,
+            "{element}"
+        );
     }
     assert_eq!(black_and_white(F32, Some(signed), &scaled(Scaling::Unit)).unwrap(), [0.0, 1.0]);
 }

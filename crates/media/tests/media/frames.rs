@@ -10,11 +10,13 @@ pub const FORMATS: [PixelFormat; 9] = [Rgb, Bgr, Rgba, Bgra, Grey, Nv12, Nv21, I
 
 pub fn converter(width: usize, height: usize, options: &Options) -> Converter {
     let dims = [1, height, width, 3].map(Dim::Fixed);
-    Converter::new(&Port::new("x", ValueId(0), Some(DataType::U8.into()), Some(dims.into())), options).unwrap()
+    Converter::new(&Port::new("x", ValueId(0), Some(DataType::U8.into()), Some(dims.into())), options)
+        .unwrap()
 }
 
 pub fn noise(length: usize) -> Vec<u8> {
-    let states = std::iter::successors(Some(1_u32), |state| Some(state.wrapping_mul(1_664_525) ^ 0x9e37_79b9));
+    let states =
+        std::iter::successors(Some(1_u32), |state| Some(state.wrapping_mul(1_664_525) ^ 0x9e37_79b9));
     states.map(|state| (state >> 24) as u8).take(length).collect()
 }
 
@@ -49,7 +51,8 @@ fn exact_pixel(format: PixelFormat, bytes: &[u8], x: usize, y: usize) -> [f64; 3
         return samples;
     }
     let (luma, u, v) = (1.16438 * (samples[0] - 16.0).max(0.0), samples[1] - 128.0, samples[2] - 128.0);
-    [luma + 1.59603 * v, luma - 0.39176 * u - 0.81297 * v, luma + 2.01723 * u].map(|level| level.clamp(0.0, 255.0))
+    [luma + 1.59603 * v, luma - 0.39176 * u - 0.81297 * v, luma + 2.01723 * u]
+        .map(|level| level.clamp(0.0, 255.0))
 }
 
 /// The weight of each old pixel in a new one, along one axis.
@@ -68,8 +71,11 @@ fn every_format_region_and_filter_is_within_a_level_of_exact() {
     for filter in [Filter::Bilinear, Filter::Antialiased] {
         for (new_width, new_height) in [(12, 9), (5, 31), (41, 2), (1, 1)] {
             // One converter takes them all, so nothing may be left over from the frame before.
-            let mut converter = converter(new_width, new_height, &Options { filter: Some(filter), ..Options::default() });
-            for (format, (left, top, width, height)) in FORMATS.into_iter().flat_map(|f| regions.map(|r| (f, r))) {
+            let mut converter =
+                converter(new_width, new_height, &Options { filter: Some(filter), ..Options::default() });
+            for (format, (left, top, width, height)) in
+                FORMATS.into_iter().flat_map(|f| regions.map(|r| (f, r)))
+            {
                 let region = Region { left, top, width, height };
                 let frame = Frame::with_stride(format, WIDTH, HEIGHT, STRIDE, &bytes).unwrap();
                 let found = convert(&mut converter, &frame.with_region(region).unwrap());
@@ -83,8 +89,14 @@ fn every_format_region_and_filter_is_within_a_level_of_exact() {
                             exact = [0, 1, 2].map(|channel| exact[channel] + down * across * pixel[channel]);
                         }
                     }
-                    let is_near = found.iter().zip(exact).all(|(&found, exact)| (f64::from(found) - exact).abs() <= 1.0);
-                    assert!(is_near, "{format}, {region}, {converter}, pixel {index}: {found:?} for {exact:?}");
+                    let is_near = found
+                        .iter()
+                        .zip(exact)
+                        .all(|(&found, exact)| (f64::from(found) - exact).abs() <= 1.0);
+                    assert!(
+                        is_near,
+                        "{format}, {region}, {converter}, pixel {index}: {found:?} for {exact:?}"
+                    );
                 }
             }
         }
@@ -121,7 +133,8 @@ fn planes_may_lie_apart_with_strides_of_their_own() {
 
 #[test]
 fn a_letterbox_has_its_bars_and_leads_back_to_the_frame() {
-    let options = Options { resize: Some(Resize::Letterbox), bar_colour: Some([1, 2, 3]), ..Options::default() };
+    let options =
+        Options { resize: Some(Resize::Letterbox), bar_colour: Some([1, 2, 3]), ..Options::default() };
     let mut converter = converter(5, 5, &options);
     let mut input = Tensor::zeros(converter.info().clone()).unwrap();
     let frame = Frame::new(Grey, 100, 100, &[200; 10_000]).unwrap();
@@ -130,11 +143,15 @@ fn a_letterbox_has_its_bars_and_leads_back_to_the_frame() {
         let placement = converter.convert(&frame.with_region(region).unwrap(), &mut input).unwrap();
         let (left, top, columns, rows) = target;
         for (index, pixel) in input.bytes().chunks(3).enumerate() {
-            let is_inside = (left..left + columns).contains(&(index % 5)) && (top..top + rows).contains(&(index / 5));
+            let is_inside =
+                (left..left + columns).contains(&(index % 5)) && (top..top + rows).contains(&(index / 5));
             assert_eq!(pixel, if is_inside { [200; 3] } else { [1, 2, 3] }, "{index}");
         }
         assert_eq!(placement.to_frame([left as f32, top as f32]), [30.0, 40.0]);
-        assert_eq!(placement.to_input([30.0 + width as f32, 45.0]), [(left + columns) as f32, top as f32 + 0.5]);
+        assert_eq!(
+            placement.to_input([30.0 + width as f32, 45.0]),
+            [(left + columns) as f32, top as f32 + 0.5]
+        );
         assert_eq!(placement.frame_size(), Size { width: 100, height: 100 });
     }
 }
@@ -143,7 +160,10 @@ fn a_letterbox_has_its_bars_and_leads_back_to_the_frame() {
 fn a_buffer_must_reach_the_last_pixel_and_no_further() {
     for (format, needed) in [(Rgb, 49), (Bgra, 52), (Grey, 43), (Nv21, 84), (I420, 92), (Yuyv, 48)] {
         let bytes = noise(needed);
-        convert(&mut converter(7, 7, &Options::default()), &Frame::with_stride(format, 3, 3, 20, &bytes).unwrap());
+        convert(
+            &mut converter(7, 7, &Options::default()),
+            &Frame::with_stride(format, 3, 3, 20, &bytes).unwrap(),
+        );
         let error = Frame::with_stride(format, 3, 3, 20, &bytes[1..]).unwrap_err().to_string();
         assert!(error.contains(&format!("takes {needed} bytes, but there are {}", needed - 1)), "{error}");
     }
@@ -156,12 +176,18 @@ fn impossible_frames_are_errors() {
         assert!(matches!(Frame::new(format, 0, 2, &bytes), Err(Error::Size(_))));
         assert!(matches!(Frame::new(format, usize::MAX, usize::MAX, &bytes), Err(Error::Size(_))));
         assert!(matches!(Frame::with_stride(format, 4, 2, 3, &bytes), Err(Error::Stride { .. })));
-        assert!(matches!(Frame::with_stride(format, 2, 4, usize::MAX, &bytes), Err(Error::ShortBuffer { .. })));
+        assert!(matches!(
+            Frame::with_stride(format, 2, 4, usize::MAX, &bytes),
+            Err(Error::ShortBuffer { .. })
+        ));
     }
     let plane = Plane { bytes: &bytes, stride: 8 };
     assert!(matches!(Frame::from_planes(Nv12, 8, 8, &[plane]), Err(Error::PlaneCount { .. })));
     let short = Plane { bytes: &bytes[..31], stride: 8 };
-    assert!(matches!(Frame::from_planes(Nv12, 8, 8, &[plane, short]), Err(Error::ShortPlane { plane: 1, .. })));
+    assert!(matches!(
+        Frame::from_planes(Nv12, 8, 8, &[plane, short]),
+        Err(Error::ShortPlane { plane: 1, .. })
+    ));
 
     let frame = Frame::new(Grey, 8, 8, &bytes).unwrap();
     for (left, width) in [(0, 0), (1, 8), (8, 1), (1, usize::MAX)] {

@@ -31,7 +31,8 @@ fn pixels(photo: &Photo, width: usize, height: usize, filter: Option<Filter>) ->
 fn every_format_is_read_whole_and_refused_when_cut_short() {
     let folder = tempfile::tempdir().unwrap();
     for extension in FORMATS {
-        let (path, file) = (folder.path().join("photo").with_extension(extension), encoded(shades(), extension));
+        let (path, file) =
+            (folder.path().join("photo").with_extension(extension), encoded(shades(), extension));
         std::fs::write(&path, &file).unwrap();
         assert!(is_photo(&path));
         let found = pixels(&Photo::open(&path).unwrap(), 16, 12, None);
