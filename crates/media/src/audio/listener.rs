@@ -89,7 +89,7 @@ impl Listener {
         let input = (options
             .input
             .or_else(|| only((0..inputs.len()).filter(|&input| stated(input).is_some()))))
-        .or_else(|| find_input(model, &others))
+        .or_else(|| roles::find_sound_input(model, &others))
         .filter(|&input| input < inputs.len())
         .ok_or_else(|| Error::WhichInput(inputs.iter().map(describe).collect::<Vec<_>>().join(", ")))?;
         others.retain(|&other| other != input);
@@ -147,8 +147,8 @@ impl Listener {
 
     /// How a recording will be converted and cut.
     ///
-    /// A last window that would be more than three quarters silence is left out, since it would be heard as silence.
-    /// A model with state is following a stream, and gets all of it.
+    /// A last window with less than a sixth of its length, and less than half a second, is left out: once filled up, it
+    /// would be heard as silence. A model with state is following a stream, and gets all of it.
     pub fn framing<R: Read>(&self, recording: &Recording<R>) -> Result<Framing> {
         let Self { sample_rate, context, waveform: Waveform { channels, .. }, .. } = *self;
         let length = recording.frames_at(sample_rate);
@@ -156,7 +156,7 @@ impl Listener {
         self.check_size(window.saturating_add(context as u64).saturating_mul(channels as u64))?;
         let window = window as usize;
         let hop = self.hop.unwrap_or(window);
-        let least = if self.has_state { 1 } else { window.div_ceil(4) };
+        let least = if self.has_state { 1 } else { window.div_ceil(6).min(sample_rate as usize / 2) };
         Ok(Framing {
             sample_rate,
             channels,
@@ -236,20 +236,6 @@ impl Listener {
     fn check_size(&self, values: u64) -> Result<()> {
         if values > self.max_values { Err(Error::TooLarge(values)) } else { Ok(()) }
     }
-}
-
-/// Of the `candidates`, the only one, or the only one that is named as sound, or that is no state, or that could be a waveform.
-fn find_input(model: &Model, candidates: &[usize]) -> Option<usize> {
-    let inputs = model.inputs();
-    let states = roles::find_states(inputs, model.outputs(), candidates);
-    let only_one = |is_likely: &dyn Fn(usize) -> bool| {
-        only(candidates.iter().copied().filter(|&input| is_likely(input)))
-    };
-    let fits = |input: usize| Waveform::of(&inputs[input], None).is_ok();
-    only_one(&|_| true)
-        .or_else(|| only_one(&|input| fits(input) && roles::is_named_as_sound(&inputs[input])))
-        .or_else(|| only_one(&|input| states.iter().all(|state| state.input != input)))
-        .or_else(|| only_one(&fits))
 }
 
 /// The samples that go in front of each window.

@@ -1,6 +1,8 @@
-//! Tells what the other inputs of a model that listens are for, from their names and shapes.
+//! Tells what the inputs of a model that listens are for, from their names and shapes.
 
-use inferrite::{Dim, Port};
+use inferrite::{Dim, Model, Port};
+
+use super::waveform::Waveform;
 
 /// An input that gets, for each window, what an output was for the window before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +25,23 @@ pub fn is_length(port: &Port) -> bool {
 }
 
 /// Whether an input's name says that it takes sound.
-pub fn is_named_as_sound(port: &Port) -> bool {
+fn is_named_as_sound(port: &Port) -> bool {
     has_word(port, &["audio", "waveform", "wav", "samples", "signal", "speech", "pcm"])
+}
+
+/// The one of the `candidates` that takes the sound, if any of a few signs singles it out.
+pub fn find_sound_input(model: &Model, candidates: &[usize]) -> Option<usize> {
+    let (inputs, outputs) = (model.inputs(), model.outputs());
+    let fits = |port: &Port| Waveform::of(port, None).is_ok();
+    let signs: [&dyn Fn(&Port) -> bool; 5] = [
+        &|_| true,
+        &|port| fits(port) && is_named_as_sound(port),
+        &|port| !outputs.iter().any(|output| are_named_alike(port, output)),
+        &fits,
+        // This comes last, since a model that cleans sound up has an output of the same shape.
+        &|port| !outputs.iter().any(|output| are_shaped_alike(port, output)),
+    ];
+    signs.iter().find_map(|sign| only(candidates.iter().copied().filter(|&input| sign(&inputs[input]))))
 }
 
 /// Pairs the inputs at `candidates` with outputs: by their names, or else by a type and shape that only the two have.

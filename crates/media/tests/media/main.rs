@@ -1,0 +1,4 @@
+//! The crate, from outside.
+
+#[cfg(feature = "audio")]
+mod audio;
