@@ -107,6 +107,7 @@ mod tests {
     fn floats_are_quantized_and_integers_are_taken_as_stored() -> Result<()> {
         let element = ElementType::quantized(DataType::I8, Quantization::per_tensor(0.5, 3)?);
         assert_eq!(convert(&[1.0, 0.25, -90.0], element.clone())?.values::<i8>()?, [5, 3, -128]);
+        assert!(convert(&[-900.0], element.clone()).unwrap_err().to_string().contains("holds -65.5 to 62"));
         assert_eq!(convert(&[1i64, -128], element)?.values::<i8>()?, [1, -128]);
         Ok(())
     }

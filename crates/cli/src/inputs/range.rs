@@ -100,3 +100,51 @@ fn likely_cause(found: Range, are_whole: bool, dtype: DataType) -> String {
     };
     format!("{cause}. Scale them as the model expects{alternative}")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A thousand values, evenly from the first to the second.
+    fn spread(least: f64, greatest: f64) -> Vec<f64> {
+        (0..1000).map(|index| least + (greatest - least) * f64::from(index) / 999.0).collect()
+    }
+
+    fn rounded(values: Vec<f64>) -> Vec<f64> {
+        values.into_iter().map(f64::round).collect()
+    }
+
+    /// Zeros, but for `count` of a thousand.
+    fn sparse(count: usize, value: f64) -> Vec<f64> {
+        (0..1000).map(|index| if index < count { value } else { 0.0 }).collect()
+    }
+
+    /// Checks values for a `u8` input that holds -1 to 0.99, or 0 to 1.99 if its zero point is 0.
+    fn check_for(zero_point: i32, values: &[f64]) -> Result<()> {
+        check(values, DataType::U8, |_| QuantParams { scale: 1.0 / 128.0, zero_point, min: 0, max: 255 })
+    }
+
+    #[test]
+    fn overshoot_and_outliers_pass() {
+        for values in [spread(-1.0, 1.0), spread(-1.5, 1.5), sparse(10, 1e6), sparse(100, -5.0), Vec::new()] {
+            check_for(128, &values).unwrap();
+        }
+    }
+
+    #[test]
+    fn another_scaling_is_named() {
+        let cases = [
+            (128, rounded(spread(0.0, 255.0)), "from 0 to 255, but this quantized input holds -1 to 0.9922"),
+            (128, rounded(spread(0.0, 255.0)), "as u8 integers"),
+            (128, sparse(11, 200.5), "like pixels from 0 to 255"),
+            (128, spread(-2.1, 2.6), "ImageNet"),
+            (128, rounded(spread(-9000.0, 9000.0)), "16-bit samples"),
+            (128, sparse(101, -5.5), "another model"),
+            (0, spread(-1.0, 1.0), "50% of them would be clipped: they look scaled from -1 to 1"),
+        ];
+        for (zero_point, values, reason) in cases {
+            let error = check_for(zero_point, &values).unwrap_err().to_string();
+            assert!(error.contains(reason), "{error}");
+        }
+    }
+}

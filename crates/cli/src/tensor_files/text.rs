@@ -73,7 +73,7 @@ pub fn parse(text: &str, target: &Target<'_>) -> Result<Tensor> {
     let whole = |word| {
         integer(word)
             .or_else(|| whole_real(word))
-            .with_context(|| format!("{target} takes whole numbers, and {word:.30} is none"))
+            .with_context(|| format!("{target} takes whole numbers, not {word:.30}"))
     };
     convert::from_integers(&all_words().map(whole).collect::<Result<Vec<_>>>()?, info)
 }
@@ -121,4 +121,45 @@ fn to_words(tensor: &Tensor) -> Result<Vec<String>> {
         DataType::U64 => view.values::<u64>()?.iter().map(u64::to_string).collect(),
         _ => view.to_i64s()?.iter().map(i64::to_string).collect(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use inferrite::{ElementType, Port, Quantization, ValueId};
+
+    use super::*;
+
+    fn read(text: &str, element: impl Into<ElementType>) -> Result<Tensor> {
+        let port = Port::new("x", ValueId(0), Some(element.into()), None);
+        parse(&decode(text.as_bytes()), &Target { port: &port, shape: None, max_bytes: 1000 })
+    }
+
+    #[test]
+    fn a_quantized_input_takes_integers_as_stored_and_quantizes_other_numbers() -> Result<()> {
+        let element = ElementType::quantized(DataType::U8, Quantization::per_tensor(0.5, 10)?);
+        assert_eq!(read("1 2", element.clone())?.bytes(), [1, 2]);
+        assert_eq!(read("1 2.0", element)?.bytes(), [12, 14]);
+        Ok(())
+    }
+
+    #[test]
+    fn every_type_is_read_as_it_was_written() -> Result<()> {
+        for dtype in DataType::ALL {
+            let extremes = if dtype == DataType::Bool { [0.0, 1.0, 1.0] } else { [-1e300, 1.0 / 3.0, 1e300] };
+            let tensor = Tensor::from_fn(TensorInfo::new(dtype, &[3])?, |index| extremes[index])?;
+            assert_eq!(read(&to_line("a: b\n7:0", &tensor)?, dtype)?, tensor);
+            assert_eq!(read(&to_csv(&tensor)?, dtype)?, tensor);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn no_short_text_causes_a_panic() {
+        const PIECES: [&str; 10] = ["1", "-", ".", "e9", ":", " ", "\n", "#", "\u{feff}", "é"];
+
+        for number in 0..PIECES.len().pow(4) {
+            let text: String = (0..4).map(|place| PIECES[number / PIECES.len().pow(place) % PIECES.len()]).collect();
+            assert!(read(&text, DataType::I8).is_err() || text.contains('1'), "{text:?}");
+        }
+    }
 }

@@ -112,6 +112,17 @@ pub fn npz(name: &str, npy: &[u8]) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
+/// A WAV file of one channel.
+#[cfg(feature = "media")]
+pub fn wav(sample_rate: u32, samples: &[i16]) -> Vec<u8> {
+    let chunk = |id: &[u8], body: &[u8]| [id, &(body.len() as u32).to_le_bytes(), body].concat();
+    let (pcm_and_mono, two_bytes_of_16_bits) = ([1, 0, 1, 0], [2, 0, 16, 0]);
+    let format =
+        [pcm_and_mono, sample_rate.to_le_bytes(), (2 * sample_rate).to_le_bytes(), two_bytes_of_16_bits];
+    let samples: Vec<_> = samples.iter().flat_map(|sample| sample.to_le_bytes()).collect();
+    chunk(b"RIFF", &[b"WAVE".into(), chunk(b"fmt ", &format.concat()), chunk(b"data", &samples)].concat())
+}
+
 pub fn floats(npy: impl Read) -> Vec<f32> {
     NpyFile::new(npy).unwrap().into_vec().unwrap()
 }

@@ -16,4 +16,7 @@ mod interrupt;
 mod manual;
 mod onnx_file;
 mod photos;
+#[cfg(feature = "media")]
+mod recordings;
 mod run;
+mod tensor_files;

@@ -2,8 +2,8 @@
 
 /// ONNX's numbers for the types of elements.
 pub const FLOAT: u8 = 1;
-#[cfg(all(unix, feature = "generate", feature = "hub"))]
 pub const UINT8: u8 = 2;
+pub const INT64: u8 = 7;
 
 /// The name of the first layer of [`dense_model`], with everything that needs escaping in HTML or Graphviz.
 pub const HOSTILE_NAME: &str = "\"]; <script>alert('x')</script> \\N &lt;";
@@ -41,6 +41,11 @@ pub fn input(name: &str, element: u8, shape: &str) -> Vec<u8> {
 /// An output of floats, whose shape is not declared.
 pub fn output(name: &str) -> Vec<u8> {
     port(12, name, &integer(1, FLOAT))
+}
+
+/// An output that declares only its name.
+pub fn untyped_output(name: &str) -> Vec<u8> {
+    field(12, &field(1, name.as_bytes()))
 }
 
 fn port(number: u8, name: &str, tensor_type: &[u8]) -> Vec<u8> {
