@@ -9,6 +9,9 @@ use super::{Error, Result};
 /// A longer axis is not one of channels, unless the metadata says so.
 const MAX_CHANNELS: usize = 8;
 
+/// The most that the metadata is believed for. Each takes memory in the resampler.
+const MAX_STATED_CHANNELS: usize = 64;
+
 /// What a full-scale sample is in 16-bit PCM.
 const PCM_FULL_SCALE: f32 = 32_768.0;
 
@@ -39,6 +42,9 @@ impl Waveform {
         };
         let quantization = sample_quantization(element).map_err(refuse)?;
         let max_channels = stated_channels.unwrap_or(0).max(MAX_CHANNELS);
+        if max_channels > MAX_STATED_CHANNELS {
+            return Err(refuse("its metadata states an implausible number of channels"));
+        }
         let time_axis = time_axis(declared, max_channels).ok_or_else(|| refuse("it holds too few values"))?;
 
         let mut dims = vec![1; declared.len()];
