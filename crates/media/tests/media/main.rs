@@ -1,5 +1,8 @@
 //! The crate's tests, in one program because each takes time to link.
 
+mod answers;
+#[cfg(feature = "audio")]
+mod audio;
 mod frame_allocation;
 mod frame_inputs;
 mod frames;
