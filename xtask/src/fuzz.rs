@@ -29,6 +29,12 @@ pub enum Fuzz {
     Tflite(FuzzSearch),
     /// Fuzz ONNX files, through parsing, planning and a run
     Onnx(FuzzSearch),
+    /// Fuzz the metadata of TFLite and ONNX files
+    Metadata(FuzzSearch),
+    /// Fuzz files of labels
+    Labels(FuzzSearch),
+    /// Fuzz MediaPipe's bundles
+    Bundle(FuzzSearch),
     /// Run damaged copies of real models with the `inferrite` command, each within 4 GB and 10 s
     Damage {
         /// How many copies to make in all
@@ -57,6 +63,9 @@ impl Fuzz {
         match self {
             Self::Tflite(search) => search.run("tflite"),
             Self::Onnx(search) => search.run("onnx"),
+            Self::Metadata(search) => search.run("metadata"),
+            Self::Labels(search) => search.run("labels"),
+            Self::Bundle(search) => search.run("bundle"),
             Self::Damage { copies, command, models } => damage(copies, command, &models),
         }
     }
@@ -111,11 +120,17 @@ fn program(name: &str) -> Result<Command> {
     Ok(Command::new(folder(host.trim())?.join("release").join(name)))
 }
 
-/// The folder of inputs that earlier searches found. If it is empty, it is seeded with the models of the parser's
+/// The folder of inputs that earlier searches found. If it is empty, it is seeded with the files of the reader's
 /// tests, and for ONNX with ONNX's own node tests too.
 fn corpus(target: &str) -> Result<PathBuf> {
     let corpus = folder(&format!("corpus/{target}"))?;
     if fs::read_dir(&corpus)?.next().is_some() {
+        return Ok(corpus);
+    }
+    if !["onnx", "tflite"].contains(&target) {
+        // Each of these tests writes its files if the folder has the name of its fuzzer.
+        run(cargo("test --quiet --package inferrite-media --test media mutation")
+            .env("INFERRITE_SEEDS", &corpus))?;
         return Ok(corpus);
     }
     // The TFLite tests write whole files. The ONNX tests write test cases, which the `seeds` program converts.

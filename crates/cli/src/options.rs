@@ -20,7 +20,7 @@ const DEFAULT_BACKENDS: &str = if cfg!(feature = "simd") { "simd,reference" } el
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Model and inputs")]
 pub struct ModelOptions {
-    /// A .tflite or .onnx file, or hf:OWNER/REPO/PATH for one on Hugging Face
+    /// A .tflite or .onnx file, a MediaPipe .task bundle, or hf:OWNER/REPO/PATH for one on Hugging Face
     #[arg(help_heading = None)]
     pub model: PathBuf,
     /// An .npz file whose keys are input names, or an .npy, PNG or JPEG file for one input; may be repeated
@@ -29,6 +29,10 @@ pub struct ModelOptions {
     /// The shape of an input that is generated, such as input=1x3x224x224; may be repeated
     #[arg(long = "shape", value_name = "[NAME=]SHAPE", value_parser = parse_shape)]
     pub shapes: Vec<InputShape>,
+    /// The model to use, of a bundle that has several; `inspect` lists them
+    #[cfg(feature = "media")]
+    #[arg(long = "model", value_name = "NAME")]
+    model_in_bundle: Option<String>,
     /// The signature to run, of a TFLite model that has several
     #[arg(long, value_name = "KEY")]
     signature: Option<String>,
@@ -100,7 +104,12 @@ pub struct InputShape {
 impl ModelOptions {
     /// Loads the model and builds its engine.
     pub fn open(&self) -> Result<(Model, Engine)> {
-        let model = self.find_model(&[])?.load()?;
+        self.open_file(&self.find_model(&[])?)
+    }
+
+    /// Like [`Self::open`], once the file has been found.
+    pub fn open_file(&self, file: &LocalModel) -> Result<(Model, Engine)> {
+        let model = file.load()?;
         let engine = self.engine.builder().build(&model).inspect(note_absent_backends)?;
         Ok((model, engine))
     }
@@ -124,7 +133,10 @@ impl ModelOptions {
             limits: self.engine.limits(),
             ..LoadOptions::default()
         };
-        LocalModel::find(&self.model, options)
+        let file = LocalModel::find(&self.model, options)?;
+        #[cfg(feature = "media")]
+        let file = file.choosing(self.model_in_bundle.clone());
+        Ok(file)
     }
 
     /// The files that the command reads: those of the inputs, and the model's.

@@ -30,7 +30,9 @@ impl Format {
             _ if is_lfs_pointer(start) => Err(LoadError::LfsPointer),
             [first, ..] if ONNX_FIRST_BYTES.contains(first) => Ok(Self::Onnx),
             [] => Err(LoadError::Foreign("an empty file")),
-            [b'P', b'K', 3, 4, ..] => Err(LoadError::Foreign("a zip archive")),
+            _ if is_zip(start) => Err(LoadError::Foreign(
+                "a zip archive: if it is a MediaPipe .task bundle, one of the models in it must be chosen",
+            )),
             [0x1f, 0x8b, ..] => Err(LoadError::Foreign("a gzip archive")),
             [b'<', ..] => Err(LoadError::Foreign("HTML or XML")),
             _ => Err(LoadError::Foreign("something else")),
@@ -45,6 +47,11 @@ impl fmt::Display for Format {
             Self::Tflite => "TFLite",
         })
     }
+}
+
+/// Whether a file is a zip archive. MediaPipe puts zeros in front of its own, to align the models in them.
+fn is_zip(start: &[u8]) -> bool {
+    start.iter().skip_while(|&&byte| byte == 0).take(4).eq(b"PK\x03\x04")
 }
 
 /// Whether a file is the few lines of text that a clone without Git LFS has in place of a large file.

@@ -70,6 +70,7 @@ mod error;
 mod file;
 mod format;
 mod model;
+mod raw_metadata;
 #[cfg(feature = "tflite")]
 mod signatures;
 
@@ -79,6 +80,7 @@ pub use backends::{AbsentBackend, BACKENDS, BackendChoice, StartedBackends};
 pub use builder::EngineBuilder;
 pub use engine::Engine;
 pub use error::{Error, LoadError, Result};
+pub use file::FileReader;
 pub use format::Format;
 pub use inferrite_core::backend::Precision;
 pub use inferrite_core::{
@@ -93,6 +95,7 @@ pub use inferrite_runtime::{
     StatePort, ValueInfo, WorkloadInfo,
 };
 pub use model::{LoadOptions, Model};
+pub use raw_metadata::RawMetadata;
 
 pub mod backend {
     //! What a backend of your own implements, and how to run one layer on any backend.

@@ -18,8 +18,9 @@ use crate::{Backing, CustomOperators, Error, Format, Graph, Limits, LoadError, P
 pub struct Model {
     pub(crate) graph: Arc<Graph>,
     format: Option<Format>,
-    /// Present if all of it is from one file.
-    whole_file: Option<Reopenable>,
+    /// Absent if it was built in code.
+    pub(crate) file: Option<Reopenable>,
+    has_external_data: bool,
     /// Present if it is from a file that has any.
     #[cfg(feature = "tflite")]
     signatures: Option<Arc<FileSignatures>>,
@@ -161,7 +162,8 @@ impl Model {
     /// A copy of its file as that was when it was opened, even if it has been deleted since. It is `None` for a model
     /// that has external data, or was built in code.
     pub fn to_bytes(&self) -> Result<Option<Vec<u8>>> {
-        let bytes = self.whole_file.as_ref().map(Reopenable::to_vec).transpose();
+        let bytes =
+            self.file.as_ref().filter(|_| !self.has_external_data).map(Reopenable::to_vec).transpose();
         bytes.map_err(|cause| Error::Load { path: None, cause: cause.into() })
     }
 
@@ -176,7 +178,8 @@ impl From<Graph> for Model {
         Self {
             graph: Arc::new(graph),
             format: None,
-            whole_file: None,
+            file: None,
+            has_external_data: false,
             #[cfg(feature = "tflite")]
             signatures: None,
         }
@@ -225,8 +228,8 @@ fn parse_onnx(
         max_depth: options.limits.subgraph_depth,
     };
     let graph = crate::onnx::parse(bytes.clone(), &options).map_err(|error| LoadError::Onnx(error.into()))?;
-    let is_whole = !has_external_data.load(Ordering::Relaxed);
-    Ok(Model { whole_file: is_whole.then_some(source), ..graph.into() })
+    let has_external_data = has_external_data.load(Ordering::Relaxed);
+    Ok(Model { file: Some(source), has_external_data, ..graph.into() })
 }
 
 #[cfg(feature = "tflite")]
@@ -239,5 +242,5 @@ fn parse_tflite(source: Reopenable, bytes: &SharedBytes, options: &LoadOptions) 
         max_state_bytes: options.limits.memory,
     };
     let (graph, signatures) = FileSignatures::read_first(source.clone(), bytes, options)?;
-    Ok(Model { whole_file: Some(source), signatures: signatures.map(Arc::new), ..graph.into() })
+    Ok(Model { file: Some(source), signatures: signatures.map(Arc::new), ..graph.into() })
 }

@@ -1,8 +1,9 @@
 //! Takes photos, recordings and camera frames to a model, and its outputs to answers.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 pub mod answer;
+mod archive;
 #[cfg(feature = "audio")]
 pub mod audio;
 pub mod bundle;

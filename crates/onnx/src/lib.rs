@@ -47,6 +47,7 @@ mod attributes;
 mod error;
 mod idioms;
 mod import;
+mod metadata;
 mod node;
 mod ops;
 mod order;
@@ -62,6 +63,7 @@ use std::{fmt, io};
 
 pub use error::Error;
 use inferrite_core::{CustomOperators, Graph, SharedBytes};
+pub use metadata::{MetadataPlaces, metadata_places};
 pub use outline::weight_ranges;
 use prost::Message;
 use prost::bytes::Bytes;

@@ -65,15 +65,15 @@ pub fn weight_ranges(file: &mut (impl Read + Seek), min_len: u64) -> io::Result<
 }
 
 /// One field of a message.
-struct Field {
-    number: u64,
+pub struct Field {
+    pub number: u64,
     /// Empty for a number. The next field starts at its end.
-    contents: Range<u64>,
+    pub contents: Range<u64>,
 }
 
 impl Field {
     /// Reads the head of the field that `rest` of a message starts with.
-    fn read(file: &mut (impl Read + Seek), rest: Range<u64>) -> io::Result<Self> {
+    pub fn read(file: &mut (impl Read + Seek), rest: Range<u64>) -> io::Result<Self> {
         // Protocol Buffers' wire types.
         const VARINT: u64 = 0;
         const FIXED_64: u64 = 1;

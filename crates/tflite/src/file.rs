@@ -189,7 +189,7 @@ impl<'a> ModelFile<'a> {
         Ok(Some(self.weights.insert(index, Constant::new(info, bytes)?)))
     }
 
-    fn buffer_bytes(&self, index: u32) -> Result<SharedBytes> {
+    pub fn buffer_bytes(&self, index: u32) -> Result<SharedBytes> {
         if let Some(buffers) = self.given_buffers {
             let given =
                 buffers.get(index as usize).ok_or_else(|| invalid!("buffer {index} was not given"))?;

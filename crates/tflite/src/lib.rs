@@ -37,7 +37,8 @@
 //! | `quantization` | Applies LiteRT's rules for scales and zero points around each of those functions |
 //! | `variables` | Resource variables, as the graph's state |
 //! | `sharing` | The weights and variables that signatures have in common |
-//! | `flexbuffer`, `outline` | The options of custom operators; where in a file the weights lie |
+//! | `flexbuffer` | The options of custom operators |
+//! | `outline`, `metadata` | Where in a file the weights lie, and the metadata |
 //!
 //! ## An example: an `int8` `CONV_2D`
 //!
@@ -71,6 +72,7 @@ mod contents;
 mod error;
 mod file;
 mod flexbuffer;
+mod metadata;
 mod operator;
 mod ops;
 mod options;
@@ -96,6 +98,7 @@ use error::{CoreResult, Result};
 use file::ModelFile;
 pub use file::builtin_name;
 use inferrite_core::{Graph, SharedBytes};
+pub use metadata::{MetadataPlaces, metadata_places};
 pub use options::Options;
 pub use outline::weight_ranges;
 pub use sharing::Weights;

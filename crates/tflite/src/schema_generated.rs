@@ -35,6 +35,14 @@ impl<'a> ModelRef<'a> {
         self.0.access(4, "Model", "buffers")
     }
     #[inline]
+    pub fn metadata(
+        &self,
+    ) -> ::planus::Result<
+        ::core::option::Option<::planus::Vector<'a, ::planus::Result<self::MetadataEntryRef<'a>>>>,
+    > {
+        self.0.access(6, "Model", "metadata")
+    }
+    #[inline]
     pub fn signatures(
         &self,
     ) -> ::planus::Result<
@@ -239,6 +247,53 @@ impl<'a> ::planus::ReadAsRoot<'a> for SubgraphRef<'a> {
             0,
         )
         .map_err(|error_kind| error_kind.with_error_location("[SubgraphRef]", "read_as_root", 0))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct MetadataEntryRef<'a>(#[allow(dead_code)] ::planus::table_reader::Table<'a>);
+
+impl<'a> MetadataEntryRef<'a> {
+    #[inline]
+    pub fn name(&self) -> ::planus::Result<::core::option::Option<&'a [u8]>> {
+        self.0.access(0, "MetadataEntry", "name")
+    }
+    #[inline]
+    pub fn buffer(&self) -> ::planus::Result<u32> {
+        ::core::result::Result::Ok(self.0.access(1, "MetadataEntry", "buffer")?.unwrap_or(0))
+    }
+}
+
+impl<'a> ::planus::TableRead<'a> for MetadataEntryRef<'a> {
+    #[inline]
+    fn from_buffer(
+        buffer: ::planus::SliceWithStartOffset<'a>,
+        offset: usize,
+    ) -> ::core::result::Result<Self, ::planus::errors::ErrorKind> {
+        ::core::result::Result::Ok(Self(::planus::table_reader::Table::from_buffer(buffer, offset)?))
+    }
+}
+
+impl<'a> ::planus::VectorReadInner<'a> for MetadataEntryRef<'a> {
+    type Error = ::planus::Error;
+    const STRIDE: usize = 4;
+    unsafe fn from_buffer(
+        buffer: ::planus::SliceWithStartOffset<'a>,
+        offset: usize,
+    ) -> ::planus::Result<Self> {
+        ::planus::TableRead::from_buffer(buffer, offset).map_err(|error_kind| {
+            error_kind.with_error_location("[MetadataEntryRef]", "get", buffer.offset_from_start)
+        })
+    }
+}
+
+impl<'a> ::planus::ReadAsRoot<'a> for MetadataEntryRef<'a> {
+    fn read_as_root(slice: &'a [u8]) -> ::planus::Result<Self> {
+        ::planus::TableRead::from_buffer(
+            ::planus::SliceWithStartOffset { buffer: slice, offset_from_start: 0 },
+            0,
+        )
+        .map_err(|error_kind| error_kind.with_error_location("[MetadataEntryRef]", "read_as_root", 0))
     }
 }
 

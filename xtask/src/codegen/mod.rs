@@ -19,7 +19,7 @@ struct GeneratedFile {
 }
 
 fn main() -> Result<()> {
-    for generate in [header::generate, onnx::generate, tflite::generate] {
+    for generate in [header::generate, onnx::generate, tflite::generate, tflite::generate_for_metadata] {
         let GeneratedFile { path, contents } = generate()?;
         xtask::write_generated(path.as_ref(), &contents)?;
     }

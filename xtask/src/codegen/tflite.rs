@@ -1,4 +1,4 @@
-//! The FlatBuffers reader for TFLite files.
+//! The FlatBuffers readers for TFLite files, and for the metadata in them.
 //!
 //! Planus compiles the schema into readers, writers and owned copies of every table. Inferrite only reads, so the
 //! rest is cut from Planus's output, which would otherwise be most of the crate. The output is formatted, and so
@@ -8,24 +8,29 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::GeneratedFile;
 
-const SCHEMA: &str = "crates/tflite/schema.fbs";
-const READER: &str = "crates/tflite/src/schema_generated.rs";
-
 pub fn generate() -> Result<GeneratedFile> {
+    generate_reader("crates/tflite/schema.fbs", "crates/tflite/src/schema_generated.rs")
+}
+
+pub fn generate_for_metadata() -> Result<GeneratedFile> {
+    generate_reader("crates/media/metadata.fbs", "crates/media/src/metadata/schema_generated.rs")
+}
+
+fn generate_reader(schema: &str, path: &'static str) -> Result<GeneratedFile> {
     let declarations =
-        planus_translation::translate_files(&[xtask::root().join(SCHEMA)]).context("the schema is wrong")?;
+        planus_translation::translate_files(&[xtask::root().join(schema)]).context("the schema is wrong")?;
     let everything =
         planus_codegen::generate_rust(&declarations, true).map_err(|error| anyhow!("{error}"))?;
     let (head, module) = everything.split_once("mod root {\n").context("Planus made no root module")?;
     let version_check = head.lines().find(|line| line.starts_with("const _")).unwrap_or_default();
 
-    let mut reader = format!("// @generated from {SCHEMA} by `cargo xtask codegen`.\n\n{version_check}\n");
+    let mut reader = format!("// @generated from {schema} by `cargo xtask codegen`.\n\n{version_check}\n");
     for item in items(module) {
         if let Some(derives) = item.derives_if_needed() {
             reader += &format!("\n{derives}{}", item.code);
         }
     }
-    Ok(GeneratedFile { path: READER, contents: reader })
+    Ok(GeneratedFile { path, contents: reader })
 }
 
 /// A type or an `impl` block of Planus's output.

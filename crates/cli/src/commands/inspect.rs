@@ -1,10 +1,12 @@
-//! `inferrite inspect`: a model's inputs and outputs, and the workloads that it becomes for one set of shapes.
+//! `inferrite inspect`: a model's inputs, outputs and metadata, and the workloads that it becomes for one set of
+//! shapes.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use inferrite::{Description, Engine, Port};
+use inferrite::{Description, Engine, Model, Port};
 use inferrite_profiling::{Table, short_name};
+use serde_json::Value;
 
 use super::{dot, json};
 use crate::inputs::Inputs;
@@ -24,24 +26,72 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { json, dot, options }: &Arguments) -> Result<()> {
-    let (model, engine) = options.open()?;
-    let description = match Inputs::try_generated(options, &model, |inputs| describe(&engine, inputs))
-    {
+    let file = options.find_model(&[])?;
+    if !dot && let Some(models) = file.models_to_choose_from()? {
+        return list_models(&models, *json);
+    }
+    let (model, engine) = options.open_file(&file)?;
+    let metadata = ShownMetadata::of(&model, options);
+    let description = match Inputs::try_generated(options, &model, |inputs| describe(&engine, inputs)) {
         Ok((_, description)) => description,
         Err(error) => {
             // Someone whose shapes do not fit needs the declared ones most of all.
             if !json && !dot {
-                print(&port_table(&engine).to_string())?;
+                print(&format!("{}\n{}", port_table(&engine), metadata.text))?;
             }
             return Err(error);
         }
     };
     if *json {
-        print_json(&json::model(&engine, &description))
+        print_json(&json::model(&engine, &description, metadata.json))
     } else if *dot {
         print(&dot::draw(&description, &running_backends(&engine)))
     } else {
-        print(&format!("{}\n{}\n{}", port_table(&engine), layer_table(&description), totals(&description)))
+        let ports = port_table(&engine);
+        print(&format!("{ports}\n{}{}\n{}", metadata.text, layer_table(&description), totals(&description)))
+    }
+}
+
+fn list_models(models: &[String], as_json: bool) -> Result<()> {
+    if as_json {
+        return print_json(&serde_json::json!({ "version": 1, "models": models }));
+    }
+    let mut table = Table::new(&["models in the bundle, of which --model NAME chooses one"]);
+    models.iter().for_each(|model| table.row([model]));
+    print(&table.to_string())
+}
+
+/// A model's metadata in both forms, which are empty and null if it cannot be read.
+#[derive(Default)]
+struct ShownMetadata {
+    text: String,
+    json: Value,
+}
+
+impl ShownMetadata {
+    #[cfg(feature = "media")]
+    fn of(model: &Model, options: &ModelOptions) -> Self {
+        use crate::output::{error_message, note};
+
+        match options.metadata(model) {
+            Ok(metadata) => {
+                metadata.notes.iter().for_each(|text| note(&format!("note: the model's metadata: {text}")));
+                Self {
+                    text: super::metadata_table::text(&metadata, model),
+                    json: serde_json::json!(metadata),
+                }
+            }
+            // The rest of the model is worth seeing all the same.
+            Err(error) => {
+                note(&format!("note: {}", error_message(&error)));
+                Self::default()
+            }
+        }
+    }
+
+    #[cfg(not(feature = "media"))]
+    fn of(_: &Model, _: &ModelOptions) -> Self {
+        Self::default()
     }
 }
 

@@ -6,12 +6,13 @@ use inferrite::{
 };
 use serde_json::{Value, json};
 
-pub fn model(engine: &Engine, description: &Description) -> Value {
+pub fn model(engine: &Engine, description: &Description, metadata: Value) -> Value {
     json!({
         "version": 1,
         "inputs": list(engine.inputs(), port),
         "optional_inputs": list(engine.graph().optional_inputs(), |input| port(&input.port)),
         "outputs": list(engine.outputs(), port),
+        "metadata": metadata,
         "weight_bytes": description.weight_bytes,
         "arena_bytes": description.arena_bytes,
         "layers": list(&description.workloads, layer),

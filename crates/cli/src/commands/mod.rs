@@ -11,5 +11,7 @@ mod dump;
 pub mod generate;
 pub mod inspect;
 mod json;
+#[cfg(feature = "media")]
+mod metadata_table;
 pub mod profile;
 pub mod run;

@@ -14,6 +14,8 @@ mod hub;
 mod interrupt;
 #[cfg(all(unix, feature = "generate", feature = "hub"))]
 mod manual;
+#[cfg(feature = "media")]
+mod metadata;
 mod onnx_file;
 mod photos;
 mod run;

@@ -24,6 +24,15 @@ pub fn model_file(graph: &[Vec<u8>]) -> Vec<u8> {
     [integer(1, 8), field(7, &graph.concat()), field(8, &integer(2, 17))].concat()
 }
 
+/// A model's file with these keys and values added to its `metadata_props`.
+#[cfg(feature = "media")]
+pub fn with_properties(model: &[u8], properties: &[(&str, &str)]) -> Vec<u8> {
+    let entry = |(key, value): &(&str, &str)| {
+        field(14, &[field(1, key.as_bytes()), field(2, value.as_bytes())].concat())
+    };
+    model.iter().copied().chain(properties.iter().flat_map(entry)).collect()
+}
+
 /// A node. `more` is any further field, such as its name or an attribute.
 pub fn node(op: &str, inputs: &[&str], output: &str, more: &[u8]) -> Vec<u8> {
     let inputs: Vec<_> = inputs.iter().flat_map(|input| field(1, input.as_bytes())).collect();

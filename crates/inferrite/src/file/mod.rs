@@ -16,6 +16,7 @@ mod external;
 #[allow(unsafe_code)]
 mod mapped;
 mod outline;
+mod reader;
 
 use std::fmt;
 use std::fs::File;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 
 use checked::CheckedFile;
 use outline::Outline;
+pub use reader::FileReader;
 
 use crate::{Format, LoadError, SharedBytes};
 

@@ -13,11 +13,12 @@ fn a_file_that_is_no_model_is_named_for_what_it_is() -> TestResult {
         message.strip_prefix(&format!("{}: ", path.display())).unwrap().to_owned()
     };
     assert!(refusal().contains("os error 2"));
-    let cases: [(&[u8], &str); 5] = [
+    let cases: [(&[u8], &str); 6] = [
         (b"", "found an empty file"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS pointer"),
         (b"<!DOCTYPE html>", "found HTML or XML"),
         (b"PK\x03\x04", "found a zip archive"),
+        (b"\0\0PK\x03\x04", "MediaPipe .task bundle"),
         (b"\xff\xd8\xff", "expected a TFLite or ONNX model"),
     ];
     for (contents, expected) in cases {

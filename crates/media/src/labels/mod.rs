@@ -1,19 +1,43 @@
 //! Files of class names, in the forms that models come with.
+//!
+//! ```
+//! use inferrite_media::labels::Labels;
+//!
+//! let labels = Labels::parse(b"index,mid,display_name\n0,/m/09x0r,Speech\n1,/m/01h8n0,Conversation")?;
+//! assert_eq!(labels.get(1), Some("Conversation"));
+//! # Ok::<(), inferrite_media::labels::Error>(())
+//! ```
+//!
+//! The form is told from the text, and never from a file's name:
+//!
+//! | Form | Module |
+//! |---|---|
+//! | JSON, a Python literal or YAML | `document` makes a tree of each, and `tree` finds the names in it |
+//! | A `.pbtxt` label map | `label_map` |
+//! | CSV or TSV | `table` |
+//! | A name on each line | `lines` |
+
+pub(crate) mod document;
+mod label_map;
+mod lines;
+mod table;
+mod tokens;
+mod tree;
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
-use serde_json::Value;
+/// The size of the largest file. ImageNet's 21,000 classes take under 2 MiB in any form.
+pub(crate) const MAX_BYTES: usize = 8 << 20;
+/// The most lines in a file, which also bounds the numbers of its classes.
+const MAX_CLASSES: usize = 1_000_000;
 
 /// What label files call a first class that stands for nothing.
 const BACKGROUND_NAMES: [&str; 4] = ["background", "dummy", "???", "unlabeled"];
 
 const IMAGENET_CLASSES: usize = 1000;
-
-/// What may stand between a class's number and the name after it.
-const SEPARATORS: [char; 5] = [' ', '\t', ':', ',', ';'];
-/// What may stand between a name and the number after it. After only a space, a number is a part of the name.
-const SEPARATORS_AFTER_NAME: [char; 4] = ['\t', ':', ',', ';'];
 
 /// Names of classes, by their numbers.
 type Names = BTreeMap<usize, String>;
@@ -29,23 +53,41 @@ pub struct Labels {
 impl Labels {
     /// Reads a file. An error does not repeat its path.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::parse(&std::fs::read(path)?)
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        Self::parse(&bytes)
     }
 
-    /// Reads a file's contents, whose form is told from the text.
+    /// Reads a file's contents, in UTF-8, or in UTF-16 with a byte order mark.
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        // A byte order mark overrides the encoding.
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-        if malformed || text.contains('\0') {
-            return Err(Error::NotText);
+        let text = decode(bytes)?;
+        if tree::is_literal(&text) {
+            tree::read_literal(&text)
+        } else if tree::is_yaml(&text) {
+            tree::read_yaml(&text)
+        } else if label_map::is_label_map(&text) {
+            label_map::read(&text)
+        } else {
+            table::read(&text).unwrap_or_else(|| lines::read(&text))
         }
-        let labels = match serde_json::from_str(&text) {
-            Ok(json @ (Value::Array(_) | Value::Object(_))) => {
-                Self { names: from_json(&json).ok_or(Error::Empty)?, is_numbered: json.is_object() }
-            }
-            _ => from_lines(&text),
-        };
-        if labels.names.is_empty() { Err(Error::Empty) } else { Ok(labels) }
+    }
+
+    /// Takes each line for a name, whatever it looks like. TFLite's metadata prescribes that.
+    pub(crate) fn parse_plain(bytes: &[u8]) -> Result<Self, Error> {
+        Self::in_order(decode(bytes)?.trim_end().lines().map(|line| line.trim().into()))
+    }
+
+    fn numbered(names: Names) -> Result<Self, Error> {
+        match names.keys().next_back() {
+            None => Err(Error::Empty),
+            Some(&highest) if highest >= MAX_CLASSES => Err(Error::TooManyClasses),
+            Some(_) => Ok(Self { names, is_numbered: true }),
+        }
+    }
+
+    fn in_order(names: impl IntoIterator<Item = String>) -> Result<Self, Error> {
+        let labels = Self::numbered(names.into_iter().enumerate().collect())?;
+        Ok(Self { is_numbered: false, ..labels })
     }
 
     /// The name that the file gives this number, or else the one on this line, counting from 0.
@@ -101,102 +143,64 @@ impl Labels {
     }
 }
 
-/// Reads a list of names, an object whose keys are numbers, or the `id2label` of a Hugging Face configuration.
-fn from_json(json: &Value) -> Option<Names> {
-    match json.get("id2label").unwrap_or(json) {
-        Value::Array(list) => {
-            list.iter().enumerate().map(|(class, value)| Some((class, json_name(value)?))).collect()
-        }
-        Value::Object(map) => {
-            map.iter().map(|(class, value)| Some((class.parse().ok()?, json_name(value)?))).collect()
-        }
-        _ => None,
-    }
-}
-
-/// A string, or the last of a list, as in Keras's `["n01440764", "tench"]`.
-fn json_name(value: &Value) -> Option<String> {
-    let name = match value {
-        Value::Array(list) => list.last()?,
-        other => other,
-    };
-    name.as_str().map(String::from)
-}
-
-/// Reads one name from each line. Either all have a number beside them, under a heading or not, or none does.
-fn from_lines(text: &str) -> Labels {
-    let text = text.trim_end();
-    // A printed Python dict is a numbered list between braces.
-    let text = text.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).map_or(text, str::trim);
-    let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).map(str::trim).collect();
-
-    let filled: Vec<_> =
-        lines.iter().copied().filter(|line| !line.trim_matches(SEPARATORS).is_empty()).collect();
-    let below_heading = filled.get(1..).unwrap_or_default();
-    match from_numbered_lines(&filled).or_else(|| from_numbered_lines(below_heading)) {
-        Some(names) => Labels { names, is_numbered: true },
-        // Without numbers, an empty line is a class too.
-        None => Labels { names: lines.into_iter().map(bare_name).enumerate().collect(), is_numbered: false },
-    }
-}
-
-/// `None` unless each line has a number of its own and they start at 0 or 1, since a name such as "20 km/h" may
-/// start with a number too.
-fn from_numbered_lines(lines: &[&str]) -> Option<Names> {
-    let names: Names = lines.iter().map(|line| split_number(line)).collect::<Option<_>>()?;
-    let numbers_differ = names.len() == lines.len();
-    let starts_at_0_or_1 = matches!(names.keys().next(), Some(0 | 1));
-    (numbers_differ && starts_at_0_or_1 && names.len() > 1).then_some(names)
-}
-
-/// The number and the name on a line, which may come in either order.
-fn split_number(line: &str) -> Option<(usize, String)> {
-    let entry = |number: &str, name: &str| {
-        let number = bare_name(number.trim()).parse().ok()?;
-        Some((number, bare_name(name.trim_start_matches([' ', '\t', ':']))))
-    };
-    let number_first = line.split_once(SEPARATORS).and_then(|(number, name)| entry(number, name));
-    number_first
-        .or_else(|| line.rsplit_once(SEPARATORS_AFTER_NAME).and_then(|(name, number)| entry(number, name)))
-}
-
-/// A name without its quotes, a comma after it, or a WordNet id before it.
-fn bare_name(name: &str) -> String {
-    let name = name.trim_end_matches(',');
-    let unquoted = ['"', '\''].iter().find_map(|&quote| name.strip_prefix(quote)?.strip_suffix(quote));
-    let name = unquoted.unwrap_or(name);
-    match name.split_once([' ', '\t', ',']) {
-        Some((word, rest)) if is_wordnet_id(word) => rest.trim_start().into(),
-        _ => name.into(),
-    }
-}
-
-/// Whether a word is like `n01440764`, by which ImageNet names its classes.
-fn is_wordnet_id(word: &str) -> bool {
-    word.strip_prefix('n').is_some_and(|digits| digits.len() == 8 && digits.parse::<u32>().is_ok())
-}
-
-/// Why labels cannot be read, or do not fit a model.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "the messages say it")]
-pub enum Error {
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error("expected text: save it as UTF-8")]
-    NotText,
-    #[error("it has no labels")]
-    Empty,
-    #[error("there is a label for class {class}, but the model has {classes} classes")]
-    NoSuchClass { class: usize, classes: usize },
-    #[error("there are {labels} labels, but the model has {classes} classes; the first is {first:?}")]
-    Count { labels: usize, classes: usize, first: String },
-}
-
 /// A list in which each name's position is its number. A number without a name is null.
 impl serde::Serialize for Labels {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let highest = self.names.keys().next_back().copied().unwrap_or_default();
         serializer.collect_seq((0..=highest).map(|class| self.get(class)))
     }
+}
+
+/// The text of a file, with `\n` at the ends of its lines.
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, Error> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Error::TooLarge);
+    }
+    // A byte order mark overrides the encoding.
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed || text.contains('\0') {
+        return Err(Error::NotText);
+    }
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    if text.lines().nth(MAX_CLASSES).is_some() { Err(Error::TooManyLines) } else { Ok(text) }
+}
+
+/// Whether a word identifies a class without naming it, as WordNet's `n01440764` and Freebase's `/m/09x0r` do.
+pub(crate) fn is_class_id(word: &str) -> bool {
+    match word.as_bytes() {
+        [b'n', digits @ ..] => digits.len() == 8 && digits.iter().all(u8::is_ascii_digit),
+        [b'/', b'm' | b'g' | b't', b'/', code @ ..] => {
+            !code.is_empty() && code.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        }
+        _ => false,
+    }
+}
+
+/// Why labels cannot be read, or do not fit a model.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the messages say what each variant and field is")]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("it is larger than {} MiB, which no list of labels is", MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("it has more than {MAX_CLASSES} lines")]
+    TooManyLines,
+    #[error("it has a class whose number is {MAX_CLASSES} or more")]
+    TooManyClasses,
+    #[error("expected text: save it as UTF-8")]
+    NotText,
+    #[error("it has no labels")]
+    Empty,
+    #[error("cannot read it as {form}: {reason}")]
+    Malformed { form: &'static str, reason: String },
+    #[error(
+        "cannot tell which of the columns {columns:?} has the names: give that one alone the heading display_name"
+    )]
+    AmbiguousColumn { columns: Vec<String> },
+    #[error("there is a label for class {class}, but the model has {classes} classes")]
+    NoSuchClass { class: usize, classes: usize },
+    #[error("there are {labels} labels, but the model has {classes} classes; the first is {first:?}")]
+    Count { labels: usize, classes: usize, first: String },
 }

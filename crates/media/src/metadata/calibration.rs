@@ -2,6 +2,9 @@
 
 use serde::Serialize;
 
+use super::Error;
+use super::schema::CalibrationRef;
+
 /// A curve for each class, from the score that the model gives to the one that should be shown.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -40,6 +43,31 @@ pub struct Sigmoid {
 }
 
 impl ScoreCalibration {
+    /// `curves` has a line for each class: `scale,slope,offset`, with a `min_score` or without, or nothing.
+    pub(super) fn read(options: CalibrationRef<'_>, curves: &[u8]) -> Result<Self, Error> {
+        let transformation = match options.transformation()? {
+            0 => ScoreTransformation::Identity,
+            1 => ScoreTransformation::Log,
+            2 => ScoreTransformation::InverseLogistic,
+            other => return Err(Error::Damaged(format!("there is no score transformation {other}"))),
+        };
+        let mut classes = Vec::new();
+        for line in String::from_utf8_lossy(curves).lines() {
+            let faulty = || {
+                Error::Damaged(format!(
+                    "line {} of its score calibration is not 3 or 4 numbers",
+                    classes.len() + 1
+                ))
+            };
+            classes.push(if line.trim().is_empty() {
+                None
+            } else {
+                Some(Sigmoid::parse(line).ok_or_else(faulty)?)
+            });
+        }
+        Ok(Self { transformation, default_score: options.default_score()?, classes })
+    }
+
     /// The calibrated score of a class.
     pub fn apply(&self, class: usize, score: f32) -> f32 {
         let applies = |curve: &Sigmoid| curve.min_score.is_none_or(|min_score| score > min_score);
@@ -54,5 +82,14 @@ impl ScoreCalibration {
             ScoreTransformation::InverseLogistic => log(score) - log(1.0 - score),
         };
         curve.scale / (1.0 + (-(curve.slope * x + curve.offset)).exp())
+    }
+}
+
+impl Sigmoid {
+    fn parse(line: &str) -> Option<Self> {
+        let numbers: Option<Vec<f32>> =
+            line.splitn(4, ',').map(|number| number.trim().parse().ok()).collect();
+        let [scale, slope, offset, ref rest @ ..] = *numbers? else { return None };
+        Some(Self { scale, slope, offset, min_score: rest.first().copied() })
     }
 }

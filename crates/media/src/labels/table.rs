@@ -1,0 +1,213 @@
+//! CSV and TSV files, such as YAMNet's `index,mid,display_name`.
+//!
+//! Many plain lists have commas too, as in `tench, Tinca tinca`. So a text is a table only if it has a known
+//! heading, or three or more columns of which one is numbers.
+
+use super::{Error, Labels, Names, is_class_id};
+
+const DELIMITERS: [char; 3] = ['\t', ';', ','];
+
+/// The headings of a column of names, in lower case and without separators. An earlier group wins over a later one.
+const NAME_HEADINGS: [&[&str]; 3] = [
+    &["displayname"],
+    &["name", "names", "classname", "labelname", "categoryname", "commonname"],
+    &["label", "labels", "class", "category"],
+];
+
+/// The same for a column of class numbers. pandas gives its own no heading.
+const NUMBER_HEADINGS: [&[&str]; 4] = [
+    &["index", "idx", "classindex", "labelindex"],
+    &["id", "classid", "labelid", "categoryid", "number", "no"],
+    &["label", "class"],
+    &[""],
+];
+
+/// How many lines of titles may stand above the heading.
+const MAX_TITLE_ROWS: usize = 4;
+/// A text with more columns is no table of labels.
+const MAX_COLUMNS: usize = 256;
+
+struct Row {
+    line: u64,
+    cells: csv::StringRecord,
+}
+
+struct Table {
+    delimiter: char,
+    /// `None` if the first row is a class.
+    heading: Option<Row>,
+    /// There is at least one.
+    rows: Vec<Row>,
+}
+
+/// `None` if the text is not a table.
+pub fn read(text: &str) -> Option<Result<Labels, Error>> {
+    DELIMITERS.into_iter().find_map(|delimiter| Table::find(text, delimiter)).map(|table| table.labels())
+}
+
+impl Row {
+    fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).unwrap_or_default().trim()
+    }
+
+    /// The number of cells, up to the last that has something in it.
+    fn width(&self) -> usize {
+        (0..self.cells.len()).rfind(|&column| !self.cell(column).is_empty()).map_or(0, |last| last + 1)
+    }
+
+    /// A cell as the lists of headings have it.
+    fn as_heading(&self, column: usize) -> String {
+        self.cell(column).chars().filter(|letter| letter.is_alphanumeric()).collect::<String>().to_lowercase()
+    }
+
+    fn is_known_heading(&self) -> bool {
+        let is_known = |column| {
+            let heading = self.as_heading(column);
+            let mut groups = NAME_HEADINGS.iter().chain(&NUMBER_HEADINGS);
+            !heading.is_empty() && groups.any(|group| group.contains(&&*heading))
+        };
+        // `0,label` is a class that is called so.
+        (2..=MAX_COLUMNS).contains(&self.width())
+            && (0..self.width()).any(is_known)
+            && !(0..self.width()).any(|column| is_number(self.cell(column)))
+    }
+
+    fn malformed(&self, reason: &str) -> Error {
+        Error::Malformed { form: "a table", reason: format!("line {}: {reason}", self.line) }
+    }
+}
+
+impl Table {
+    fn find(text: &str, delimiter: char) -> Option<Self> {
+        if !text.contains(delimiter) {
+            return None;
+        }
+        let mut reader = csv::ReaderBuilder::new();
+        reader.delimiter(delimiter as u8).has_headers(false).flexible(true);
+        let records = reader.from_reader(text.as_bytes()).into_records().map_while(Result::ok);
+        let row =
+            |cells: csv::StringRecord| Row { line: cells.position().map_or(0, csv::Position::line), cells };
+        let mut rows: Vec<_> = records.map(row).filter(|row| row.width() > 0).collect();
+
+        if let Some(start) = rows.iter().take(MAX_TITLE_ROWS + 1).position(Row::is_known_heading) {
+            let below = &rows[start + 1..];
+            let full_rows = below.iter().filter(|row| row.cells.len() >= rows[start].width()).count();
+            let has_only_titles_above = rows[..start].iter().all(|row| row.width() < rows[start].width());
+            if has_only_titles_above && full_rows > 0 && full_rows * 2 >= below.len() {
+                let below = rows.split_off(start + 1);
+                return Some(Self { delimiter, heading: rows.pop(), rows: below });
+            }
+        }
+        Self::without_known_heading(rows, delimiter)
+    }
+
+    fn without_known_heading(mut rows: Vec<Row>, delimiter: char) -> Option<Self> {
+        let width = rows.get(1)?.width();
+        let is_even = (3..=MAX_COLUMNS).contains(&width) && rows.iter().all(|row| row.width() == width);
+        // In `0,tench, Tinca tinca`, the space tells the comma within the name from the other.
+        let is_spaced = |row: &Row, column| row.cells[column].starts_with(' ');
+        let is_prose = |row: &Row| (2..width).any(|column| is_spaced(row, column) != is_spaced(row, 1));
+        if !is_even || rows.iter().any(is_prose) {
+            return None;
+        }
+        let numbers = (0..width).find(|&column| rows[1..].iter().all(|row| is_number(row.cell(column))))?;
+        let heading = (!is_number(rows[0].cell(numbers))).then(|| rows.remove(0));
+        Some(Self { delimiter, heading, rows })
+    }
+
+    fn width(&self) -> usize {
+        self.heading.as_ref().unwrap_or(&self.rows[0]).width()
+    }
+
+    /// The columns among `candidates` that have a heading from the earliest group that any of them does.
+    fn headed(&self, candidates: &[usize], groups: &[&[&str]]) -> Option<Vec<usize>> {
+        let heading = self.heading.as_ref()?;
+        let in_group = |group: &&[&str]| -> Vec<usize> {
+            candidates
+                .iter()
+                .copied()
+                .filter(|&column| group.contains(&&*heading.as_heading(column)))
+                .collect()
+        };
+        groups.iter().map(in_group).find(|columns| !columns.is_empty())
+    }
+
+    fn name_column(&self) -> Result<usize, Error> {
+        let is_text = |cell: &str| !cell.is_empty() && !is_number(cell) && !is_class_id(cell);
+        let all: Vec<_> = (0..self.width()).collect();
+        let mut of_text = all.clone();
+        of_text.retain(|&column| self.rows.iter().any(|row| is_text(row.cell(column))));
+        // The names of digits or of speed limits are numbers.
+        let candidates = if of_text.is_empty() { &all } else { &of_text };
+        let columns = match self.headed(candidates, &NAME_HEADINGS) {
+            Some(columns) => columns,
+            None => {
+                let numbers = self.number_column(None);
+                candidates.iter().copied().filter(|&column| Some(column) != numbers).collect()
+            }
+        };
+        if let [only] = *columns {
+            return Ok(only);
+        }
+        let first_row = self.heading.as_ref().unwrap_or(&self.rows[0]);
+        Err(Error::AmbiguousColumn {
+            columns: columns.iter().map(|&column| first_row.cell(column).into()).collect(),
+        })
+    }
+
+    /// The column with a heading such as `index`, or else the first if it counts from 0 or 1.
+    fn number_column(&self, names: Option<usize>) -> Option<usize> {
+        let mut candidates: Vec<_> = (0..self.width()).filter(|&column| Some(column) != names).collect();
+        candidates.retain(|&column| self.rows.iter().any(|row| is_number(row.cell(column))));
+        let counts =
+            candidates.first() == Some(&0) && self.rows.iter().any(|row| matches!(row.cell(0), "0" | "1"));
+        self.headed(&candidates, &NUMBER_HEADINGS).map(|columns| columns[0]).or(counts.then_some(0))
+    }
+
+    fn labels(&self) -> Result<Labels, Error> {
+        let name_column = self.name_column()?;
+        let number_column = self.number_column(Some(name_column));
+        let width = self.width();
+        let mut names = Names::new();
+        for (position, row) in self.rows.iter().enumerate() {
+            let name = self.name_in(row, name_column, width)?;
+            let class = match number_column.map(|column| row.cell(column)) {
+                None => position,
+                Some(cell) => class_number(cell)
+                    .ok_or_else(|| row.malformed(&format!("{cell:?} is no class number")))?,
+            };
+            if names.insert(class, name).is_some() {
+                return Err(row.malformed(&format!("class {class} is listed twice")));
+            }
+        }
+        Ok(Labels { is_numbered: number_column.is_some(), ..Labels::numbered(names)? })
+    }
+
+    fn name_in(&self, row: &Row, column: usize, width: usize) -> Result<String, Error> {
+        if column >= row.cells.len() {
+            return Err(row.malformed("it ends before the column of names"));
+        }
+        if row.cells[column].trim_end().contains('\n') {
+            return Err(row.malformed("the name has no closing quote"));
+        }
+        if row.width() > width && column + 1 < width {
+            return Err(row.malformed("it has more columns than the heading: put the name in quotes"));
+        }
+        // In the last column, a name may have delimiters without being quoted.
+        let end = if column + 1 == width { row.width().max(width) } else { column + 1 };
+        let parts: Vec<_> = row.cells.iter().take(end).skip(column).collect();
+        let name = parts.join(&self.delimiter.to_string());
+        // The CSV reader does not see quotes that follow a space.
+        let name = name.trim();
+        Ok(name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(name).into())
+    }
+}
+
+fn is_number(cell: &str) -> bool {
+    cell.starts_with(|first: char| first.is_ascii_digit() || first == '-') && cell.parse::<f64>().is_ok()
+}
+
+/// pandas writes `3.0` for a number in a column that has gaps.
+fn class_number(cell: &str) -> Option<usize> {
+    cell.strip_suffix(".0").unwrap_or(cell).parse().ok()
+}
