@@ -127,13 +127,11 @@ impl Labels {
             }
             return Ok(self.names.keys().copied().zip(names).collect());
         }
-        let starts_with_background =
-            BACKGROUND_NAMES.contains(&first_name.trim_matches('_').to_lowercase().as_str());
         // TensorFlow's ImageNet models have a class of their own before the thousand.
         let may_lack_background = lowest == 1 || count == IMAGENET_CLASSES;
         if count == classes {
             Ok(names.enumerate().collect())
-        } else if count == classes + 1 && starts_with_background {
+        } else if count == classes + 1 && is_background(first_name) {
             Ok(names.skip(1).enumerate().collect())
         } else if count + 1 == classes && may_lack_background {
             Ok(["background"].into_iter().chain(names).enumerate().collect())
@@ -163,6 +161,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Error> {
     }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     if text.lines().nth(MAX_CLASSES).is_some() { Err(Error::TooManyLines) } else { Ok(text) }
+}
+
+/// Whether a name is one that label files give a class that stands for nothing.
+pub(crate) fn is_background(name: &str) -> bool {
+    BACKGROUND_NAMES.contains(&name.trim_matches('_').to_lowercase().as_str())
 }
 
 /// Whether a word identifies a class without naming it, as WordNet's `n01440764` and Freebase's `/m/09x0r` do.
