@@ -28,7 +28,7 @@ pub const FORMS: &[&str] = &[
     "index, mid, display_name\n0, /m/09x0r, tench\n1, /m/02, \"café, bar\"\n",
     "\u{feff}sep=;\r\nClasses;;;\r\nIndex;MID;Display Name;\r\n1;/m/02;café, bar;\r\n;;;\r\n0;/m/01;tench;\r\n",
     "name\tdisplay_name\tid\nt\ttench\t1\nc\tcafé, bar\t2",
-    ",label,name\n0,7,tench\n1,7,\"café, bar\"",
+    ",label,name\n0,1,\"café, bar\"\n1,0,tench",
     "name,r,g,b\ntench,0,0,1\n\"café, bar\",1,0,0",
     "LabelName,DisplayName\n/m/01,tench\n/m/02,\"café, bar\"",
     "Nr;Kennung;Klasse\n0;/m/01;tench\n1;/m/02;café, bar",
