@@ -195,15 +195,23 @@ fn open_archive(mut stream: Box<dyn Stream>) -> Result<Archive, Error> {
     if !Bundle::is_bundle_bytes(&start) {
         return Err(Error::NotZip);
     }
-    let mut archive = ZipArchive::new(stream).map_err(|cause| match cause {
+    let damaged = |cause| match cause {
         ZipError::Io(cause) if cause.kind() != ErrorKind::UnexpectedEof => Error::Io(cause),
         cause => Error::Damaged(cause.to_string()),
-    })?;
+    };
+    let mut archive = ZipArchive::new(stream).map_err(damaged)?;
     // An archive's list of files is at its end. If that is cut off, the list of an archive within it is found instead.
     let padding = start.iter().take_while(|&&byte| byte == 0).count() as u64;
     let lists_first_file = (0..archive.len())
         .any(|file| archive.by_index_raw(file).is_ok_and(|file| file.header_start() == padding));
-    if lists_first_file { Ok(archive) } else { Err(Error::Damaged("its list of files is missing".into())) }
+    if !lists_first_file {
+        return Err(Error::Damaged("its list of files is missing".into()));
+    }
+    // The start of each file is unpacked, which takes one pass over the archive only if no two share their bytes.
+    if archive.has_overlapping_files().map_err(damaged)? {
+        return Err(Error::Damaged("its files overlap".into()));
+    }
+    Ok(archive)
 }
 
 fn open_regular_file(path: &Path) -> io::Result<File> {

@@ -16,12 +16,12 @@ pub fn from_literal(text: &str) -> Result<Value, String> {
     })
 }
 
-/// What JSON's parser says of a Python literal is only that it is not JSON.
+/// JSON's parser stops at the first thing in a Python literal that is not JSON, and so does not see that it is cut short.
 fn error_of_literal(text: &str, json_error: &serde_json::Error) -> String {
-    if text.trim_end().ends_with(['}', ']']) {
-        json_error.to_string()
+    if text.matches(['{', '[']).count() > text.matches(['}', ']']).count() {
+        "a bracket is not closed, so it may be cut short".into()
     } else {
-        "it does not end with a closing bracket, so it may be cut short".into()
+        json_error.to_string()
     }
 }
 

@@ -30,13 +30,14 @@ const MAX_COLUMNS: usize = 256;
 struct Row {
     line: u64,
     cells: csv::StringRecord,
+    /// The number of cells, up to the last that has something in it.
+    width: usize,
 }
 
 struct Table {
     delimiter: char,
     /// `None` if the first row is a class.
     heading: Option<Row>,
-    /// There is at least one.
     rows: Vec<Row>,
 }
 
@@ -46,13 +47,14 @@ pub fn read(text: &str) -> Option<Result<Labels, Error>> {
 }
 
 impl Row {
-    fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).unwrap_or_default().trim()
+    fn new(cells: csv::StringRecord) -> Self {
+        let last_filled = (0..cells.len()).rfind(|&column| !cells[column].trim().is_empty());
+        let line = cells.position().map_or(0, csv::Position::line);
+        Self { line, width: last_filled.map_or(0, |last| last + 1), cells }
     }
 
-    /// The number of cells, up to the last that has something in it.
-    fn width(&self) -> usize {
-        (0..self.cells.len()).rfind(|&column| !self.cell(column).is_empty()).map_or(0, |last| last + 1)
+    fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).unwrap_or_default().trim()
     }
 
     /// A cell as the lists of headings have it.
@@ -67,9 +69,9 @@ impl Row {
             !heading.is_empty() && groups.any(|group| group.contains(&&*heading))
         };
         // `0,label` is a class that is called so.
-        (2..=MAX_COLUMNS).contains(&self.width())
-            && (0..self.width()).any(is_known)
-            && !(0..self.width()).any(|column| is_number(self.cell(column)))
+        (2..=MAX_COLUMNS).contains(&self.width)
+            && (0..self.width).any(is_known)
+            && !(0..self.width).any(|column| is_number(self.cell(column)))
     }
 
     fn malformed(&self, reason: &str) -> Error {
@@ -85,15 +87,13 @@ impl Table {
         let mut reader = csv::ReaderBuilder::new();
         reader.delimiter(delimiter as u8).has_headers(false).flexible(true);
         let records = reader.from_reader(text.as_bytes()).into_records().map_while(Result::ok);
-        let row =
-            |cells: csv::StringRecord| Row { line: cells.position().map_or(0, csv::Position::line), cells };
-        let mut rows: Vec<_> = records.map(row).filter(|row| row.width() > 0).collect();
+        let mut rows: Vec<_> = records.map(Row::new).filter(|row| row.width > 0).collect();
 
         if let Some(start) = rows.iter().take(MAX_TITLE_ROWS + 1).position(Row::is_known_heading) {
             let below = &rows[start + 1..];
-            let full_rows = below.iter().filter(|row| row.cells.len() >= rows[start].width()).count();
-            let has_only_titles_above = rows[..start].iter().all(|row| row.width() < rows[start].width());
-            if has_only_titles_above && full_rows > 0 && full_rows * 2 >= below.len() {
+            let full_rows = below.iter().filter(|row| row.cells.len() >= rows[start].width).count();
+            let has_only_titles_above = rows[..start].iter().all(|row| row.width < rows[start].width);
+            if has_only_titles_above && full_rows * 2 >= below.len() {
                 let below = rows.split_off(start + 1);
                 return Some(Self { delimiter, heading: rows.pop(), rows: below });
             }
@@ -102,8 +102,8 @@ impl Table {
     }
 
     fn without_known_heading(mut rows: Vec<Row>, delimiter: char) -> Option<Self> {
-        let width = rows.get(1)?.width();
-        let is_even = (3..=MAX_COLUMNS).contains(&width) && rows.iter().all(|row| row.width() == width);
+        let width = rows.get(1)?.width;
+        let is_even = (3..=MAX_COLUMNS).contains(&width) && rows.iter().all(|row| row.width == width);
         // In `0,tench, Tinca tinca`, the space tells the comma within the name from the other.
         let is_spaced = |row: &Row, column| row.cells[column].starts_with(' ');
         let is_prose = |row: &Row| (2..width).any(|column| is_spaced(row, column) != is_spaced(row, 1));
@@ -116,7 +116,7 @@ impl Table {
     }
 
     fn width(&self) -> usize {
-        self.heading.as_ref().unwrap_or(&self.rows[0]).width()
+        self.heading.as_ref().unwrap_or(&self.rows[0]).width
     }
 
     /// The columns among `candidates` that have a heading from the earliest group that any of them does.
@@ -165,6 +165,9 @@ impl Table {
     }
 
     fn labels(&self) -> Result<Labels, Error> {
+        if self.rows.is_empty() {
+            return Err(Error::Empty);
+        }
         let name_column = self.name_column()?;
         let number_column = self.number_column(Some(name_column));
         let width = self.width();
@@ -190,11 +193,11 @@ impl Table {
         if row.cells[column].trim_end().contains('\n') {
             return Err(row.malformed("the name has no closing quote"));
         }
-        if row.width() > width && column + 1 < width {
+        if row.width > width && column + 1 < width {
             return Err(row.malformed("it has more columns than the heading: put the name in quotes"));
         }
         // In the last column, a name may have delimiters without being quoted.
-        let end = if column + 1 == width { row.width().max(width) } else { column + 1 };
+        let end = if column + 1 == width { row.width.max(width) } else { column + 1 };
         let parts: Vec<_> = row.cells.iter().take(end).skip(column).collect();
         let name = parts.join(&self.delimiter.to_string());
         // The CSV reader does not see quotes that follow a space.

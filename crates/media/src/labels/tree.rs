@@ -1,5 +1,6 @@
 //! Finds the names in JSON, in a Python literal, or in Ultralytics' YAML.
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::document::{from_literal, from_yaml, to_text};
@@ -12,12 +13,15 @@ const EXPECTED: &str = "expected a list of names, or an object whose keys are cl
 
 /// Whether a text starts as JSON or a Python literal does. A line such as `[UNK]` or `{` may also start a plain list.
 pub fn is_literal(text: &str) -> bool {
-    let mut start = text.chars().filter(|character| !character.is_whitespace());
-    matches!(
-        (start.next(), start.next()),
-        (Some('['), Some('"' | '\'' | '[' | '{' | ']' | '0'..='9'))
-            | (Some('{'), Some('"' | '\'' | '}' | '0'..='9'))
-    )
+    // JSON has no comments, but with one it must not be taken for a list of names.
+    let is_comment = |line: &&str| ["# ", "//", "```"].iter().any(|mark| line.starts_with(mark));
+    let mut start =
+        text.lines().skip_while(is_comment).flat_map(str::chars).filter(|next| !next.is_whitespace());
+    match (start.next(), start.next()) {
+        (Some('['), Some('"' | '\'' | '[' | '{')) | (Some('{'), Some('"' | '\'' | '0'..='9')) => true,
+        (Some('[' | '{'), _) => serde_json::from_str::<IgnoredAny>(text).is_ok(),
+        _ => false,
+    }
 }
 
 pub fn read_literal(text: &str) -> Result<Labels, Error> {
