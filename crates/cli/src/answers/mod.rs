@@ -95,12 +95,18 @@ impl Answers {
         let Some(decoder) = &self.decoder else { return Ok(None) };
         match decoder.decode(outputs.iter().copied(), placement) {
             // Without labels, only the user knows whether a list or a grid of numbers holds scores for classes.
-            Ok(Answer::Classes(_) | Answer::Mask(_)) if !self.is_expected && !decoder.has_labels() => Ok(None),
+            Ok(Answer::Classes(_) | Answer::Mask(_)) if !self.is_expected && !decoder.has_labels() => {
+                Ok(None)
+            }
             Ok(answer) => Ok(Some(answer)),
             Err(_) if !self.is_expected => Ok(None),
             Err(error @ answer::Error::NotUnderstood(_)) => {
-                let shapes: Vec<_> = outputs.iter().map(|(name, tensor)| format!("{name:?} {}", tensor.info())).collect();
-                Err(anyhow!("{error}. They are {}; --raw shows them, and --output saves them", shapes.join(", ")))
+                let shapes: Vec<_> =
+                    outputs.iter().map(|(name, tensor)| format!("{name:?} {}", tensor.info())).collect();
+                Err(anyhow!(
+                    "{error}. They are {}; --raw shows them, and --output saves them",
+                    shapes.join(", ")
+                ))
             }
             Err(error) => Err(error.into()),
         }

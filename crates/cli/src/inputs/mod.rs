@@ -27,6 +27,9 @@ pub struct Inputs {
     tensors: Vec<Tensor>,
     /// Whether an optional input is among them, so that they can only be passed by name.
     pub has_optional: bool,
+    /// The first photo among them, which an answer's positions refer to.
+    #[cfg(feature = "media")]
+    pub photo: Option<crate::photo::GivenPhoto>,
 }
 
 impl Inputs {
@@ -86,7 +89,11 @@ impl Inputs {
 
     /// Asks `supply` for each required input that no file holds.
     fn complete(given: GivenInputs<'_>, mut supply: impl FnMut(&Port) -> Result<Tensor>) -> Result<Self> {
-        let mut inputs = Self::default();
+        let mut inputs = Self {
+            #[cfg(feature = "media")]
+            photo: given.photo,
+            ..Self::default()
+        };
         for slot in given.required {
             let tensor = match slot.tensor {
                 Some(tensor) => tensor,

@@ -2,7 +2,6 @@
 
 use inferrite::{Dim, Port};
 
-
 /// What a dynamic dimension is for. All that have one role are guessed to have one size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {

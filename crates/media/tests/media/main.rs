@@ -3,8 +3,13 @@
 mod answers;
 #[cfg(feature = "audio")]
 mod audio;
+mod bundle;
 mod frame_allocation;
 mod frame_inputs;
 mod frames;
+mod labels;
+mod metadata;
+mod model_files;
+mod mutation;
 #[cfg(feature = "photo")]
 mod photos;

@@ -26,7 +26,9 @@ pub fn run(arguments: &Arguments, model: &Model, engine: &Engine) -> Result<()> 
     match &Listening::find(options, model)?[..] {
         [] => single_run(arguments, model, engine),
         [_, _, ..] if !output.is_empty() => Err(usage_error("--output is for one recording")),
-        _ if dump.is_some() || asked.draw.is_some() => Err(usage_error("--dump and --draw are not for recordings")),
+        _ if dump.is_some() || asked.draw.is_some() => {
+            Err(usage_error("--dump and --draw are not for recordings"))
+        }
         recordings => listen(arguments, recordings, model, engine),
     }
 }
@@ -64,7 +66,8 @@ fn single_run(arguments: &Arguments, model: &Model, engine: &Engine) -> Result<(
 /// Prints each window's result as soon as it is known. Several recordings get lines of JSON, as several photos do.
 fn listen(arguments: &Arguments, recordings: &[Listening], model: &Model, engine: &Engine) -> Result<()> {
     let Arguments { output, answers: asked, options, .. } = arguments;
-    let answers = prints_results(arguments).then(|| Answers::new(asked, options, model, Some(1))).transpose()?;
+    let answers =
+        prints_results(arguments).then(|| Answers::new(asked, options, model, Some(1))).transpose()?;
     let prints_json = asked.json || recordings.len() > 1;
     let mut timeline = Timeline::default();
     let mut stacked = StackedOutputs::default();
@@ -73,7 +76,8 @@ fn listen(arguments: &Arguments, recordings: &[Listening], model: &Model, engine
     for recording in recordings {
         recording.run(engine, |span, outputs| {
             let numbered = outputs.iter().copied().enumerate();
-            let results: Vec<_> = numbered.filter_map(|(index, named)| (!recording.is_state(index)).then_some(named)).collect();
+            let results: Vec<_> =
+                numbered.filter_map(|(index, named)| (!recording.is_state(index)).then_some(named)).collect();
             if let Some(answers) = &answers {
                 let answer = answers.find(outputs, None)?;
                 reader = print_to_reader(&if prints_json {
