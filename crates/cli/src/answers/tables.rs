@@ -18,6 +18,7 @@ pub fn tables(answer: &Answer) -> String {
             objects.iter().map(object_row),
         ),
         Answer::Mask(mask) => labelled_table(&[">class", ">share"], mask.segments().iter().map(segment_row)),
+        _ => unreachable!("the command and the library are released together"),
     }
 }
 

@@ -2,6 +2,8 @@
 
 #![cfg(all(feature = "onnx", feature = "simd"))]
 
+#[cfg(feature = "media")]
+mod answers;
 #[cfg(all(target_os = "linux", feature = "opencl"))]
 mod devices;
 mod explain;
@@ -12,11 +14,12 @@ mod generate;
 mod hub;
 #[cfg(unix)]
 mod interrupt;
-#[cfg(all(unix, feature = "generate", feature = "hub"))]
+#[cfg(all(unix, feature = "generate", feature = "hub", feature = "media"))]
 mod manual;
 #[cfg(feature = "media")]
 mod metadata;
 mod onnx_file;
+#[cfg(feature = "media")]
 mod photos;
 #[cfg(feature = "media")]
 mod recordings;

@@ -34,7 +34,7 @@ pub struct Class {
 
 /// The best classes of each output that holds scores for classes.
 pub fn decode(decoder: &Decoder, outputs: &[Output<'_>]) -> Result<Vec<Class>, Error> {
-    let holds_boxes = |output: &Output<'_>| matches!(output.dims(), [_, 2.., 4]);
+    let holds_boxes = |output: &Output<'_>| matches!(output.dims(), [_, (2..), 4]);
     if decoder.endings.suppresses_boxes || outputs.iter().any(holds_boxes) {
         return Err(Error::NotUnderstood(
             "they seem to be a detector's, in a form that is neither TFLite's nor YOLO's".into(),

@@ -120,7 +120,7 @@ pub fn decode(
     }
 
     let values = output.reals();
-    let (classes, names) = if grid.channels > 1 {
+    let (classes, names): (Vec<_>, _) = if grid.channels > 1 {
         // Three or four channels that are neither named nor probabilities are likelier to be a picture.
         if matches!(grid.channels, 3 | 4)
             && labels.is_none()
