@@ -3,10 +3,11 @@
 //! Each subcommand is a module of `commands`. They share the same steps:
 //!
 //! ```text
-//! options ── local_model ──> Engine ─┐                      ┌─> output        standard output and error
-//!    └────── inputs ───────> Inputs ─┴─> run, or timing ────┴─> staged_files  files, whole or not at all
-//!               ├─ npy
-//!               └─ photo
+//! options ── local_model ──> Engine ─┐                      ┌─> answers, summary ──> output: the standard streams
+//!    └────── inputs ───────> Inputs ─┴─> run, or timing ────┴─> tensor_files ──────> staged_files: whole or not at all
+//!               ├─ tensor_files
+//!               ├─ photo
+//!               └─ recording
 //! ```
 
 #![deny(unsafe_code)]
@@ -23,6 +24,7 @@ mod local_model;
 mod npy;
 mod options;
 mod output;
+#[cfg(feature = "media")]
 mod photo;
 #[cfg(feature = "media")]
 mod recording;

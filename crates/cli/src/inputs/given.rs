@@ -8,7 +8,8 @@ use inferrite::{Model, Port, Tensor};
 use super::convert;
 use crate::npy::NamedArray;
 use crate::options::ModelOptions;
-use crate::photo::{self, Preprocessing};
+#[cfg(feature = "media")]
+use crate::photo::{self, GivenPhoto, Preprocessing};
 #[cfg(feature = "media")]
 use crate::recording::{self, Listening};
 use crate::tensor_files::{self, Target};
@@ -47,6 +48,9 @@ pub struct GivenInputs<'a> {
     pub required: Vec<InputSlot<'a>>,
     /// Those that have a default in the model. Only a name leads to one of these.
     pub optional: Vec<InputSlot<'a>>,
+    /// The first photo among them, which an answer's positions refer to.
+    #[cfg(feature = "media")]
+    pub photo: Option<GivenPhoto>,
 }
 
 /// An input, and its tensor if a file has held one.
@@ -79,6 +83,8 @@ impl<'a> GivenInputs<'a> {
         let mut given = Self {
             required: graph.inputs().iter().map(empty_slot).collect(),
             optional: graph.optional_inputs().iter().map(|input| empty_slot(&input.port)).collect(),
+            #[cfg(feature = "media")]
+            photo: None,
         };
         let all_ports: Vec<_> = given.slots().map(|slot| slot.port.clone()).collect();
         for argument in &options.inputs {
@@ -107,21 +113,34 @@ impl<'a> GivenInputs<'a> {
         model: &Model,
         options: &ModelOptions,
     ) -> Result<()> {
+        let required = model.inputs();
+        #[cfg(feature = "media")]
+        if photo::is_photo(argument.path) {
+            let slot = &mut self.required[photo::find_image_input(required, argument.name)?];
+            let (tensor, photo) = Preprocessing::announce(model, slot.port, options)?.read(argument.path)?;
+            self.photo.get_or_insert(photo);
+            return slot.fill(tensor, options);
+        }
         let optional =
             self.optional.iter().map(|slot| slot.port).find(|port| Some(&*port.name) == argument.name);
-        let required = model.inputs();
-        for array in read_arrays(argument, model, optional, options)? {
+        for array in read_arrays(argument, required, optional, options)? {
             let name = argument.name.or(array.name.as_deref());
             let slot = match self.optional.iter_mut().find(|slot| Some(&*slot.port.name) == name) {
                 Some(slot) => slot,
                 None => &mut self.required[find_input(required, name)?],
             };
-            let port = slot.port;
-            let tensor =
-                fit(array.tensor, port, options).with_context(|| format!("input {:?}", port.name))?;
-            ensure!(slot.tensor.is_none(), "input {:?} is given twice", port.name);
-            slot.tensor = Some(tensor);
+            slot.fill(array.tensor, options)?;
         }
+        Ok(())
+    }
+}
+
+impl InputSlot<'_> {
+    fn fill(&mut self, array: Tensor, options: &ModelOptions) -> Result<()> {
+        let name = &self.port.name;
+        let tensor = fit(array, self.port, options).with_context(|| format!("input {name:?}"))?;
+        ensure!(self.tensor.is_none(), "input {name:?} is given twice");
+        self.tensor = Some(tensor);
         Ok(())
     }
 }
@@ -131,16 +150,10 @@ impl<'a> GivenInputs<'a> {
 /// `optional` is the optional input that it names, if it does.
 fn read_arrays(
     argument: &InputArgument<'_>,
-    model: &Model,
+    required: &[Port],
     optional: Option<&Port>,
     options: &ModelOptions,
 ) -> Result<Vec<NamedArray>> {
-    let required = model.inputs();
-    if !tensor_files::is_named_as_tensor(argument.path) && photo::is_photo(argument.path) {
-        let port = &required[photo::find_image_input(required, argument.name)?];
-        let tensor = Preprocessing::announce(model, port, options)?.read(argument.path)?.tensor;
-        return Ok(vec![NamedArray { name: Some(port.name.clone()), tensor }]);
-    }
     let max_bytes = options.engine.limits().memory;
     let mut arrays = tensor_files::read(argument.path, max_bytes, || {
         let port = match optional {

@@ -1,25 +1,22 @@
-//! Photos as inputs, and class labels as answers.
-//!
-//! ```text
-//! file ─ preprocessing ─> tensor ─ the model ─> scores ─ ranking ─ labels ─> names
-//! ```
-//!
-//! `inferrite-media` does the work on pixels, as `options` says. `many` does all this for a folder.
+//! Photos as inputs. `inferrite-media` does the work on pixels, as `options` says. `many` runs a folder of them.
 
-mod labels;
 mod many;
 mod options;
 mod preprocessing;
-mod ranking;
+
+use std::path::Path;
 
 use anyhow::Result;
 use inferrite::Port;
 use inferrite_media::frame::takes_picture;
-pub use inferrite_media::photo::is_photo;
-pub use options::PhotoOptions;
 pub use many::PhotoSet;
-pub use preprocessing::{Prepared, Preprocessing};
-pub use ranking::{Ranking, RankingOptions};
+pub use options::PhotoOptions;
+pub use preprocessing::{GivenPhoto, Preprocessing};
+
+/// Whether a file is a photo, by its name or else by its first bytes.
+pub fn is_photo(path: &Path) -> bool {
+    !crate::tensor_files::is_named_as_tensor(path) && inferrite_media::photo::is_photo(path)
+}
 
 /// The position of the input that a photo is for: the one named, or else the only one that is shaped like an image.
 pub fn find_image_input(ports: &[Port], name: Option<&str>) -> Result<usize> {

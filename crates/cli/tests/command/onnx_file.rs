@@ -2,8 +2,8 @@
 
 /// ONNX's numbers for the types of elements.
 pub const FLOAT: u8 = 1;
-#[cfg(all(unix, feature = "generate", feature = "hub"))]
 pub const UINT8: u8 = 2;
+pub const INT64: u8 = 7;
 
 /// The name of the first layer of [`dense_model`], with everything that needs escaping in HTML or Graphviz.
 pub const HOSTILE_NAME: &str = "\"]; <script>alert('x')</script> \\N &lt;";
@@ -24,6 +24,15 @@ pub fn model_file(graph: &[Vec<u8>]) -> Vec<u8> {
     [integer(1, 8), field(7, &graph.concat()), field(8, &integer(2, 17))].concat()
 }
 
+/// A model's file with these keys and values added to its `metadata_props`.
+#[cfg(feature = "media")]
+pub fn with_properties(model: &[u8], properties: &[(&str, &str)]) -> Vec<u8> {
+    let entry = |(key, value): &(&str, &str)| {
+        field(14, &[field(1, key.as_bytes()), field(2, value.as_bytes())].concat())
+    };
+    model.iter().copied().chain(properties.iter().flat_map(entry)).collect()
+}
+
 /// A node. `more` is any further field, such as its name or an attribute.
 pub fn node(op: &str, inputs: &[&str], output: &str, more: &[u8]) -> Vec<u8> {
     let inputs: Vec<_> = inputs.iter().flat_map(|input| field(1, input.as_bytes())).collect();
@@ -41,6 +50,11 @@ pub fn input(name: &str, element: u8, shape: &str) -> Vec<u8> {
 /// An output of floats, whose shape is not declared.
 pub fn output(name: &str) -> Vec<u8> {
     port(12, name, &integer(1, FLOAT))
+}
+
+/// An output that declares only its name.
+pub fn untyped_output(name: &str) -> Vec<u8> {
+    field(12, &field(1, name.as_bytes()))
 }
 
 fn port(number: u8, name: &str, tensor_type: &[u8]) -> Vec<u8> {

@@ -55,7 +55,12 @@ fn letterbox() -> Option<Placement> {
     Some(Placement::new(Size { width: 128, height: 64 }, input, Resize::Letterbox))
 }
 
-fn decode_with(model: &Model, metadata: &Metadata, options: Options, outputs: &[Tensor]) -> Result<Answer, Error> {
+fn decode_with(
+    model: &Model,
+    metadata: &Metadata,
+    options: Options,
+    outputs: &[Tensor],
+) -> Result<Answer, Error> {
     let names = model.outputs().iter().map(|port| &*port.name);
     Decoder::new(model, metadata, options).decode(names.zip(outputs), letterbox())
 }
@@ -110,7 +115,9 @@ fn the_detection_operator_is_read_in_any_order_of_outputs() {
 fn a_detectors_labels_may_count_the_background() {
     let order = [0, 1, 2, 3];
     let found = |labels| decode(&ssd(order), labelled(labels), &ssd_outputs(order));
-    for labels in ["a\nb\nc", "???\na\nb\nc", "0 a\n2 c", "1 a\n2 b\n3 c", "1 a\n3 c", "0 background\n1 a\n3 c"] {
+    for labels in
+        ["a\nb\nc", "???\na\nb\nc", "0 a\n2 c", "1 a\n2 b\n3 c", "1 a\n3 c", "0 background\n1 a\n3 c"]
+    {
         assert_eq!(objects(found(labels)), ["c 0.75 64 0 128 32"], "{labels}");
     }
     assert!(matches!(found("a\nb"), Err(Error::Labels { .. })));
@@ -121,7 +128,8 @@ fn table(rows: &[&[f32]], count: usize, is_transposed: bool) -> Tensor {
     let fields = rows[0].len();
     let shape = if is_transposed { [1, fields, count] } else { [1, count, fields] };
     let value = |index: usize| {
-        let (row, field) = if is_transposed { (index % count, index / count) } else { (index / fields, index % fields) };
+        let (row, field) =
+            if is_transposed { (index % count, index / count) } else { (index / fields, index % fields) };
         rows.get(row).map_or(0.0, |row| row[field].into())
     };
     Tensor::from_fn(TensorInfo::new(DataType::F32, &shape).unwrap(), value).unwrap()
@@ -134,8 +142,11 @@ const SCORES: [&[f32]; 3] =
 
 #[test]
 fn each_of_yolos_forms_gives_the_same_objects() {
-    let objectness: [&[f32]; 3] =
-        [&[33., 32., 16., 16., 0.5, 0., 1.], &[32., 32., 16., 16., 1., 0., 0.75], &[32., 32., 16., 16., 0.5, 1., 0.]];
+    let objectness: [&[f32]; 3] = [
+        &[33., 32., 16., 16., 0.5, 0., 1.],
+        &[32., 32., 16., 16., 1., 0., 0.75],
+        &[32., 32., 16., 16., 0.5, 1., 0.],
+    ];
     let fractions: [&[f32]; 2] = [&[0.5, 0.5, 0.25, 0.25, 0., 0.75], &[0.5, 0.5, 0.25, 0.25, 0.5, 0.]];
     let corners: [&[f32]; 2] = [&[24., 24., 40., 40., 0.75, 1.], &[24., 24., 40., 40., 0.5, 0.]];
     let outputs = [
@@ -180,7 +191,8 @@ fn a_mask_covers_the_frame_and_not_the_bars() {
     // Class 1 holds the left quarter of the input, and class 0 the rest.
     let is_left = |cell: usize| cell % 16 < 4;
     let scores = |shape: &[usize], is_best: &dyn Fn(usize) -> bool| {
-        Tensor::from_fn(TensorInfo::new(DataType::F32, shape).unwrap(), |index| is_best(index).into()).unwrap()
+        Tensor::from_fn(TensorInfo::new(DataType::F32, shape).unwrap(), |index| is_best(index).into())
+            .unwrap()
     };
     let numbers: Vec<i64> = (0..256).map(|cell| is_left(cell).into()).collect();
     let outputs = [
@@ -191,9 +203,13 @@ fn a_mask_covers_the_frame_and_not_the_bars() {
     ];
     for output in outputs {
         let mask = mask(decode(&model(&["y"]), labelled("sky\ncat"), &[output]));
-        let segments: Vec<_> = mask.segments().iter().map(|segment| (segment.label.as_deref(), segment.share)).collect();
+        let segments: Vec<_> =
+            mask.segments().iter().map(|segment| (segment.label.as_deref(), segment.share)).collect();
         assert_eq!(segments, [(Some("sky"), 0.75), (Some("cat"), 0.25)]);
-        assert_eq!([[31.0, 0.0], [32.0, 63.0], [128.0, 0.0]].map(|point| mask.class_at(point)), [Some(1), Some(0), None]);
+        assert_eq!(
+            [[31.0, 0.0], [32.0, 63.0], [128.0, 0.0]].map(|point| mask.class_at(point)),
+            [Some(1), Some(0), None]
+        );
     }
 
     let only_on_the_top_bar = scores(&[1, 16, 16, 1], &|cell| cell < 64);
@@ -222,7 +238,8 @@ fn classes_come_only_from_outputs_that_are_known_to_hold_them() {
 #[test]
 fn quantized_logits_get_a_softmax() {
     let element = ElementType::quantized(DataType::I8, Quantization::per_tensor(3f32.ln(), 5).unwrap());
-    let logits = Tensor::from_fn(TensorInfo::new(element, &[1, 2]).unwrap(), |index| [5.0, 6.0][index]).unwrap();
+    let logits =
+        Tensor::from_fn(TensorInfo::new(element, &[1, 2]).unwrap(), |index| [5.0, 6.0][index]).unwrap();
     let Ok(Answer::Classes(classes)) = decode(&model(&["y"]), labelled("a\nb"), &[logits]) else { panic!() };
     assert_eq!((classes[0].label.as_deref(), classes[0].softmax), (Some("b"), Some(0.75)));
 }
@@ -249,7 +266,9 @@ fn what_only_resembles_an_answer_is_refused() {
 #[test]
 fn no_shape_or_value_makes_the_decoder_panic() {
     let sizes = [0, 1, 2, 6, 7, CELLS];
-    let shapes = sizes.iter().flat_map(|&a| sizes.map(|b| [vec![a, b], vec![1, a, b], vec![1, a, b, 2], vec![1, 0, a, b]]));
+    let shapes = sizes
+        .iter()
+        .flat_map(|&a| sizes.map(|b| [vec![a, b], vec![1, a, b], vec![1, a, b, 2], vec![1, 0, a, b]]));
     for shape in shapes.flatten() {
         for value in [0.0, 1.0, -1.0, f32::NAN, f32::INFINITY] {
             for options in [Options::default(), labelled("a\nb")] {
