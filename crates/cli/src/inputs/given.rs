@@ -87,9 +87,7 @@ impl<'a> GivenInputs<'a> {
             if recording::is_recording(argument.path) {
                 continue;
             }
-            given
-                .add_file(&argument, graph.inputs(), options)
-                .with_context(|| argument.path.display().to_string())?;
+            given.add_file(&argument, model, options).with_context(|| argument.path.display().to_string())?;
         }
         Ok(given)
     }
@@ -106,12 +104,13 @@ impl<'a> GivenInputs<'a> {
     fn add_file(
         &mut self,
         argument: &InputArgument<'_>,
-        required: &[Port],
+        model: &Model,
         options: &ModelOptions,
     ) -> Result<()> {
         let optional =
             self.optional.iter().map(|slot| slot.port).find(|port| Some(&*port.name) == argument.name);
-        for array in read_arrays(argument, required, optional, options)? {
+        let required = model.inputs();
+        for array in read_arrays(argument, model, optional, options)? {
             let name = argument.name.or(array.name.as_deref());
             let slot = match self.optional.iter_mut().find(|slot| Some(&*slot.port.name) == name) {
                 Some(slot) => slot,
@@ -132,13 +131,14 @@ impl<'a> GivenInputs<'a> {
 /// `optional` is the optional input that it names, if it does.
 fn read_arrays(
     argument: &InputArgument<'_>,
-    required: &[Port],
+    model: &Model,
     optional: Option<&Port>,
     options: &ModelOptions,
 ) -> Result<Vec<NamedArray>> {
+    let required = model.inputs();
     if !tensor_files::is_named_as_tensor(argument.path) && photo::is_photo(argument.path) {
         let port = &required[photo::find_image_input(required, argument.name)?];
-        let tensor = Preprocessing::announce(port, options)?.read(argument.path)?;
+        let tensor = Preprocessing::announce(model, port, options)?.read(argument.path)?.tensor;
         return Ok(vec![NamedArray { name: Some(port.name.clone()), tensor }]);
     }
     let max_bytes = options.engine.limits().memory;
