@@ -132,6 +132,13 @@ impl Photo {
         self.pixels.height() as usize
     }
 
+    /// The contents of a PNG file of it.
+    pub fn to_png(&self) -> io::Result<Vec<u8>> {
+        let mut file = Cursor::new(Vec::new());
+        self.pixels.write_to(&mut file, ImageFormat::Png).map_err(io::Error::other)?;
+        Ok(file.into_inner())
+    }
+
     /// Its pixels, for a [`Converter`](crate::frame::Converter). They are antialiased unless another filter is chosen.
     pub fn frame(&self) -> Frame<'_> {
         let frame = Frame::new(PixelFormat::Rgb, self.width(), self.height(), &self.pixels);

@@ -43,7 +43,10 @@ impl<'a> JsonLine<'a> {
     }
 
     pub fn about_window(recording: &Path, TimeSpan { start, end }: TimeSpan) -> Self {
-        Self { window: Some(Window { recording: recording.display().to_string(), start, end }), ..Self::default() }
+        Self {
+            window: Some(Window { recording: recording.display().to_string(), start, end }),
+            ..Self::default()
+        }
     }
 
     /// The line with an answer, or with the outputs if there is none.

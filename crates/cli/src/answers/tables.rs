@@ -13,9 +13,10 @@ pub fn tables(answer: &Answer) -> String {
         Answer::Classes(classes) if classes.is_empty() => "no class reaches the threshold\n".into(),
         Answer::Classes(classes) => class_tables(classes),
         Answer::Objects(objects) if objects.is_empty() => "no object reaches the threshold\n".into(),
-        Answer::Objects(objects) => {
-            labelled_table(&[">class", ">score", ">left", ">top", ">right", ">bottom"], objects.iter().map(object_row))
-        }
+        Answer::Objects(objects) => labelled_table(
+            &[">class", ">score", ">left", ">top", ">right", ">bottom"],
+            objects.iter().map(object_row),
+        ),
         Answer::Mask(mask) => labelled_table(&[">class", ">share"], mask.segments().iter().map(segment_row)),
     }
 }
@@ -25,7 +26,8 @@ type Row<'a> = (Vec<String>, Option<&'a str>);
 
 fn class_tables(classes: &[Class]) -> String {
     let table = |list: &[Class]| {
-        let headings: &[_] = if list[0].softmax.is_some() { &[">class", ">score", ">softmax"] } else { &[">class", ">score"] };
+        let headings: &[_] =
+            if list[0].softmax.is_some() { &[">class", ">score", ">softmax"] } else { &[">class", ">score"] };
         labelled_table(headings, list.iter().map(class_row))
     };
     let with_title = |list: &[Class]| match &list[0] {

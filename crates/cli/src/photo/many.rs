@@ -7,16 +7,13 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use inferrite::{Engine, Model, Outputs, Port, Tensor};
-use inferrite_profiling::real_values;
-use serde::Serialize;
-use serde_json::{Value, json};
+use inferrite::{Engine, Model, Port, Tensor};
 
-use super::ranking::RankedClass;
-use super::{Prepared, Preprocessing, Ranking, find_image_input, is_photo};
+use super::{GivenPhoto, Preprocessing, find_image_input, is_photo};
+use crate::answers::{Answers, JsonLine};
 use crate::inputs::{GivenInputs, InputArgument};
 use crate::options::ModelOptions;
-use crate::output::{Reader, error_message, print_to_reader};
+use crate::output::{Reader, print_to_reader};
 
 /// The most photos that are decoded at once. Each is held at its full size meanwhile.
 const MAX_DECODERS: usize = 8;
@@ -37,21 +34,9 @@ struct PhotoArgument<'a> {
     path: &'a Path,
 }
 
-/// What is printed for one photo. It has one of the optional fields.
-#[derive(Default, Serialize)]
-struct JsonLine<'a> {
-    photo: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    top: Option<Vec<RankedClass<'a>>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    outputs: Option<BTreeMap<&'a str, Value>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-}
-
 impl PhotoSet {
-    /// Finds the input that is given a folder or several photos. If `json` is asked for, a single photo counts too.
-    pub fn find(options: &ModelOptions, ports: &[Port], json: bool) -> Result<Option<Self>> {
+    /// Finds the input that is given a folder or several photos.
+    pub fn find(options: &ModelOptions, ports: &[Port]) -> Result<Option<Self>> {
         let mut arguments_by_input = BTreeMap::<usize, Vec<PhotoArgument<'_>>>::new();
         for text in &options.inputs {
             let InputArgument { name, path } = InputArgument::parse(text, ports);
@@ -65,9 +50,6 @@ impl PhotoSet {
             arguments_by_input.iter().filter(|(_, arguments)| is_several(arguments)).collect();
         let (&input, arguments) = match with_several[..] {
             [only] => only,
-            [] if json => {
-                arguments_by_input.first_key_value().context("--json is for photos, and none is given")?
-            }
             [] => return Ok(None),
             _ => bail!("only one input can be given several photos"),
         };
@@ -88,7 +70,7 @@ impl PhotoSet {
     }
 
     /// Runs every photo. One that cannot be read gets a line that says so, and makes this fail at the end.
-    pub fn run(&self, model: &Model, engine: &Engine, ranking: Option<&Ranking>) -> Result<()> {
+    pub fn run(&self, model: &Model, engine: &Engine, answers: &Answers) -> Result<()> {
         let port = &engine.inputs()[self.input];
         let other_inputs = GivenInputs::read(&self.options, model)?;
         let preprocessing = Preprocessing::announce(model, port, &self.options)?;
@@ -99,17 +81,19 @@ impl PhotoSet {
 
         let decoders = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_DECODERS);
         for paths in self.photos.chunks(decoders) {
-            for (path, tensor) in paths.iter().zip(read_in_parallel(&preprocessing, paths)) {
-                let line = match tensor {
-                    Ok(Prepared { tensor, .. }) => {
+            for (path, prepared) in paths.iter().zip(read_in_parallel(&preprocessing, paths)) {
+                let about = JsonLine::about_photo(path);
+                let line = match prepared {
+                    Ok((tensor, given)) => {
                         let inputs = other_inputs.iter().chain([(port, &tensor)]);
                         runner.reset_state();
                         let outputs = runner.run(inputs.map(|(port, tensor)| (&port.name, tensor)))?;
-                        JsonLine::of_outputs(path, &outputs, ranking)?.to_text()?
+                        let named: Vec<_> = outputs.iter().collect();
+                        about.with_result(answers.find(&named, Some(given.placement))?.as_ref(), &named)?
                     }
                     Err(error) => {
                         unreadable += 1;
-                        JsonLine { error: Some(error_message(&error)), ..JsonLine::about(path) }.to_text()?
+                        about.with_error(&error)?
                     }
                 };
                 if progress.suspend(|| print_to_reader(&line))? == Reader::Gone {
@@ -124,42 +108,12 @@ impl PhotoSet {
 }
 
 /// Reads each photo on a thread of its own.
-fn read_in_parallel(preprocessing: &Preprocessing, paths: &[PathBuf]) -> Vec<Result<Prepared>> {
+fn read_in_parallel(preprocessing: &Preprocessing, paths: &[PathBuf]) -> Vec<Result<(Tensor, GivenPhoto)>> {
     thread::scope(|scope| {
-        let threads: Vec<_> = paths.iter().map(|path| scope.spawn(|| preprocessing.clone().read(path))).collect();
+        let threads: Vec<_> =
+            paths.iter().map(|path| scope.spawn(|| preprocessing.clone().read(path))).collect();
         threads.into_iter().map(|thread| thread.join().ok().context("the decoder failed")?).collect()
     })
-}
-
-impl<'a> JsonLine<'a> {
-    fn about(photo: &Path) -> Self {
-        Self { photo: photo.display().to_string(), ..Self::default() }
-    }
-
-    fn of_outputs(photo: &Path, outputs: &'a Outputs, ranking: Option<&'a Ranking>) -> Result<Self> {
-        let mut line = Self::about(photo);
-        match ranking {
-            Some(ranking) => line.top = Some(ranking.best_classes(outputs)?),
-            None => {
-                line.outputs =
-                    Some(outputs.iter().map(|(name, tensor)| (name, output_json(tensor))).collect())
-            }
-        }
-        Ok(line)
-    }
-
-    fn to_text(&self) -> Result<String> {
-        Ok(serde_json::to_string(self)? + "\n")
-    }
-}
-
-/// A tensor's shape, and its values: integers as they are, and floats and quantized values as real numbers.
-fn output_json(tensor: &Tensor) -> Value {
-    let values = match tensor.view().to_i64s() {
-        Ok(integers) if !tensor.info().is_real() => json!(integers),
-        _ => real_values(&tensor.view()).collect(),
-    };
-    json!({ "shape": **tensor.info().shape(), "values": values })
 }
 
 /// The photos in a folder and those below it, sorted, without hidden ones.

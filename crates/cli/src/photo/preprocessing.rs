@@ -1,6 +1,6 @@
 //! Takes photos' files to one input, as the options and the model's metadata say.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use inferrite::{Model, Port, Tensor};
@@ -25,9 +25,9 @@ const SCALING_ADVICE: &str = ". Add one of
 #[derive(Clone)]
 pub struct Preprocessing(Converter);
 
-/// A photo, and what it has become.
-pub struct Prepared {
-    pub tensor: Tensor,
+/// The photo that a tensor was made from.
+pub struct GivenPhoto {
+    pub path: PathBuf,
     pub photo: Photo,
     /// Where the photo lies in the tensor.
     pub placement: Placement,
@@ -50,11 +50,11 @@ impl Preprocessing {
         Ok(Self(converter))
     }
 
-    pub fn read(&mut self, path: &Path) -> Result<Prepared> {
+    pub fn read(&mut self, path: &Path) -> Result<(Tensor, GivenPhoto)> {
         let photo = Photo::open(path)?;
         let mut tensor = Tensor::zeros(self.0.info().clone())?;
         let placement = self.0.convert(&photo.frame(), &mut tensor)?;
-        Ok(Prepared { tensor, photo, placement })
+        Ok((tensor, GivenPhoto { path: path.into(), photo, placement }))
     }
 }
 

@@ -158,7 +158,8 @@ mod tests {
         const PIECES: [&str; 10] = ["1", "-", ".", "e9", ":", " ", "\n", "#", "\u{feff}", "é"];
 
         for number in 0..PIECES.len().pow(4) {
-            let text: String = (0..4).map(|place| PIECES[number / PIECES.len().pow(place) % PIECES.len()]).collect();
+            let text: String =
+                (0..4).map(|place| PIECES[number / PIECES.len().pow(place) % PIECES.len()]).collect();
             assert!(read(&text, DataType::I8).is_err() || text.contains('1'), "{text:?}");
         }
     }
