@@ -29,6 +29,9 @@ const MAX_PARTS: usize = 256;
 /// How deeply bundles may lie within each other. MediaPipe's go one deep.
 const MAX_DEPTH: usize = 4;
 
+/// Enough for the zeros that align the first model to the largest usual page, and for the archive's start.
+const START_BYTES: u64 = 64 << 10;
+
 /// What a bundle of any size may unpack to.
 const BASE_UNPACKED_BYTES: u64 = 32 << 20;
 /// What each of its bytes adds to that. Weights compress far less, and MediaPipe does not compress them at all.
@@ -60,7 +63,8 @@ struct Place {
 impl Bundle {
     /// Whether a file starts as a bundle does. One that cannot be read does not.
     pub fn is_bundle(path: impl AsRef<Path>) -> bool {
-        open_regular_file(path.as_ref()).is_ok_and(|file| Self::is_bundle_bytes(&first_bytes(file)))
+        open_regular_file(path.as_ref())
+            .is_ok_and(|file| Self::is_bundle_bytes(&first_bytes(file, START_BYTES)))
     }
 
     /// Whether bytes start as a bundle does.
@@ -111,7 +115,7 @@ impl Bundle {
                 continue;
             }
             // The bundles of language models give them names without an extension.
-            let start = archives[archive].by_index(file).map(first_bytes).unwrap_or_default();
+            let start = archives[archive].by_index(file).map(|file| first_bytes(file, 8)).unwrap_or_default();
             if name.ends_with(".tflite") || name.ends_with(".onnx") || start.get(4..8) == Some(b"TFL3") {
                 self.models.push(format!("{prefix}{name}"));
                 self.places.push(Place { archive, file });
@@ -191,7 +195,7 @@ impl fmt::Debug for Bundle {
 
 fn open_archive(mut stream: Box<dyn Stream>) -> Result<Archive, Error> {
     stream.rewind()?;
-    let start = first_bytes(&mut stream);
+    let start = first_bytes(&mut stream, START_BYTES);
     if !Bundle::is_bundle_bytes(&start) {
         return Err(Error::NotZip);
     }
@@ -222,10 +226,10 @@ fn open_regular_file(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-/// Enough of a file's start to tell what it is, or as much of that as can be read.
-fn first_bytes(file: impl Read) -> Vec<u8> {
+/// The start of a file, or as much of that as can be read.
+fn first_bytes(file: impl Read, count: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
-    _ = file.take(64).read_to_end(&mut bytes);
+    _ = file.take(count).read_to_end(&mut bytes);
     bytes
 }
 

@@ -51,7 +51,8 @@ fn models_are_listed_and_chosen_by_any_unique_name() {
         );
         assert!(refusal(Some("geometry")).contains("no model \"geometry\""));
     }
-    let single = Bundle::from_bytes(stored(&[("a.tflite", &tflite(None, &[]))])).unwrap();
+    let page_aligned = [vec![0; 16_346], stored(&[("a.tflite", &tflite(None, &[]))])].concat();
+    let single = Bundle::from_bytes(page_aligned).unwrap();
     assert_eq!(single.choose(None).unwrap(), "a.tflite");
 }
 
