@@ -2,6 +2,7 @@
 
 pub const OVERVIEW: &str = "\
 Examples:
+  inferrite run ssd_mobilenet.tflite --input cat.jpg --draw boxes.png
   inferrite run mobilenet.onnx --input cat.jpg --normalize imagenet --labels labels.txt
   inferrite run model.tflite --input inputs.npz --output outputs.npz
   inferrite inspect hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx
@@ -9,7 +10,8 @@ Examples:
 
 pub const RUN: &str = "\
 Examples:
-  inferrite run mobilenet_uint8.tflite --input cat.jpg --labels labels.txt --top 5
+  inferrite run ssd_mobilenet.tflite --input cat.jpg --draw boxes.png
+  inferrite run yamnet.tflite --input speech.wav
   inferrite run resnet.onnx --input photos/ --normalize imagenet --resize crop --top 1 > classes.jsonl
   inferrite run bert.onnx --input input_ids=ids.npy --input attention_mask=mask.npy --output outputs.npz";
 

@@ -50,6 +50,8 @@ pub fn decode(decoder: &Decoder, outputs: &[Output<'_>]) -> Result<Vec<Class>, E
             Ok(names) => {
                 best.get_or_insert_with(Vec::new).extend(rank(decoder, output, classes, names.as_ref()))
             }
+            // A file may attach its labels to the wrong one of several outputs, which its user cannot help.
+            Err(_) if decoder.options.labels.is_none() && outputs.len() > 1 => {}
             Err(mismatch) => _ = first_mismatch.get_or_insert(mismatch),
         }
     }

@@ -67,7 +67,7 @@ pub fn decode(
     let mut tables = outputs.iter().filter(|output| output.dims().len() < 4);
     let (Some(output), None) = (tables.next(), tables.next()) else { return Ok(None) };
     // A rotated box would be wrong without its angle.
-    if !matches!(property(decoder, "task"), None | Some("detect" | "segment" | "pose")) {
+    if property(decoder, "task") == Some("obb") {
         return Ok(None);
     }
     let Some((candidates, form)) = recognise(decoder, output, outputs, placement) else { return Ok(None) };

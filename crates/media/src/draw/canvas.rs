@@ -18,6 +18,15 @@ pub struct Area {
     pub bottom: u32,
 }
 
+impl Area {
+    pub fn overlaps(self, other: Self) -> bool {
+        self.left < other.right
+            && other.left < self.right
+            && self.top < other.bottom
+            && other.top < self.bottom
+    }
+}
+
 pub struct Canvas {
     pixels: RgbImage,
     font: RasterHeight,
@@ -66,17 +75,21 @@ impl Canvas {
         sides.into_iter().for_each(|side| self.fill(side, colour));
     }
 
-    /// Writes a line on a coloured ground, from its top left corner. It moves left if it would run off the photo.
-    pub fn caption(&mut self, text: &str, [left, top]: [u32; 2], ground: Rgb<u8>) {
+    /// What a caption covers, given its top left corner. It moves left if it would run off the photo.
+    pub fn caption_area(&self, text: &str, [left, top]: [u32; 2]) -> Area {
+        let width = self.advance() * characters(text).count() as u32;
+        let left = left.min(self.pixels.width().saturating_sub(width));
+        Area { left, top, right: left + width, bottom: top + self.line_height() }
+    }
+
+    /// Writes a line on a coloured ground, in its [area](Self::caption_area).
+    pub fn caption(&mut self, text: &str, corner: [u32; 2], ground: Rgb<u8>) {
         let ink = if ground.to_luma()[0] > 140 { Rgb([0; 3]) } else { Rgb([255; 3]) };
-        let spaced = [' '].into_iter().chain(text.chars().take(MAX_CHARACTERS)).chain([' ']);
-        let glyphs: Vec<_> =
-            spaced.filter_map(|character| get_raster(character, WEIGHT, self.font)).collect();
-        let dot = self.magnification;
-        let advance = get_raster_width(WEIGHT, self.font) as u32 * dot;
-        let left = left.min(self.pixels.width().saturating_sub(advance * glyphs.len() as u32));
-        for (glyph_left, glyph) in (left..).step_by(advance as usize).zip(glyphs) {
-            for (top, row) in (top..=u32::MAX - dot).step_by(dot as usize).zip(glyph.rows()) {
+        let Area { left, top, .. } = self.caption_area(text, corner);
+        let (font, dot) = (self.font, self.magnification);
+        let glyphs = characters(text).filter_map(|character| get_raster(character, WEIGHT, font));
+        for (glyph_left, glyph) in (left..).step_by(self.advance() as usize).zip(glyphs) {
+            for (top, row) in (top..).step_by(dot as usize).zip(glyph.rows()) {
                 for (left, &coverage) in (glyph_left..).step_by(dot as usize).zip(row) {
                     self.fill(
                         Area { left, top, right: left + dot, bottom: top + dot },
@@ -96,6 +109,11 @@ impl Canvas {
         }
     }
 
+    /// The width of each character.
+    fn advance(&self) -> u32 {
+        get_raster_width(WEIGHT, self.font) as u32 * self.magnification
+    }
+
     fn fill(&mut self, area: Area, colour: Rgb<u8>) {
         for y in area.top..area.bottom.min(self.pixels.height()) {
             for x in area.left..area.right.min(self.pixels.width()) {
@@ -103,6 +121,11 @@ impl Canvas {
             }
         }
     }
+}
+
+/// A caption's characters, between the spaces that are its margins.
+fn characters(text: &str) -> impl Iterator<Item = char> {
+    [' '].into_iter().chain(text.chars().take(MAX_CHARACTERS)).chain([' '])
 }
 
 /// `over` on `under`, with an opacity out of 255.

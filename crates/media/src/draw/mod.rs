@@ -42,15 +42,20 @@ fn draw_objects(canvas: &mut Canvas, objects: &[Object]) {
     for object in objects.iter().rev() {
         canvas.outline(area(object.bounds), colour(object.class));
     }
-    for Object { class, label, score, bounds } in objects.iter().rev() {
-        let Area { left, top, .. } = area(*bounds);
-        // A caption stands on its box, or hangs inside it where there is no room above.
-        let top = top.checked_sub(canvas.line_height()).unwrap_or(top);
-        canvas.caption(
-            &format!("{} {score:.2}", name(*class, label.as_deref())),
-            [left, top],
-            colour(*class),
-        );
+    let mut captions: Vec<(String, Area, Rgb<u8>)> = Vec::new();
+    for Object { class, label, score, bounds } in objects {
+        let text = format!("{} {score:.2}", name(*class, label.as_deref()));
+        let Area { left, top, bottom, .. } = area(*bounds);
+        // A caption stands on its box. Where that is off the photo or taken, it goes inside, at the top or the bottom.
+        let tops =
+            [top.checked_sub(canvas.line_height()), Some(top), bottom.checked_sub(canvas.line_height())];
+        let mut places = tops.into_iter().flatten().map(|top| canvas.caption_area(&text, [left, top]));
+        let is_free = |place: &Area| captions.iter().all(|(_, taken, _)| !taken.overlaps(*place));
+        let place = places.clone().find(is_free).or(places.next());
+        captions.extend(place.map(|place| (text, place, colour(*class))));
+    }
+    for (text, place, colour) in captions.into_iter().rev() {
+        canvas.caption(&text, [place.left, place.top], colour);
     }
 }
 
