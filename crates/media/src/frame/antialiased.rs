@@ -2,8 +2,8 @@
 
 use resize::{PixelFormat, Resizer, Type};
 
-use super::colour::{Samples, level};
-use super::{Error, Frame, Placement, Size, resize_buffer};
+use super::colour::{self, Block, Columns, LANES};
+use super::{Error, Frame, Placement, Region, Size, resize_buffer};
 
 /// Red, green, blue, and a byte that makes a pixel fill a vector of four floats.
 type Pixel = [u8; 4];
@@ -15,8 +15,8 @@ const MAX_WORKING_BYTES: usize = 1 << 30;
 pub(super) struct Antialiased {
     /// That of the last frame.
     plan: Option<Plan>,
-    columns: Vec<u32>,
-    row: Samples,
+    columns: Vec<Columns>,
+    row: Vec<Block>,
     source: Vec<Pixel>,
     resized: Vec<Pixel>,
 }
@@ -40,20 +40,8 @@ impl Antialiased {
             return Err(no_memory());
         }
 
-        resize_buffer(&mut self.source, from.width * from.height)?;
+        self.read(frame, source)?;
         resize_buffer(&mut self.resized, to.width * to.height)?;
-        self.row.resize(from.width)?;
-        self.columns.clear();
-        self.columns.extend((source.left..source.left + from.width).map(|x| x as u32));
-        for (y, pixels) in self.source.chunks_exact_mut(from.width).enumerate() {
-            self.row.read(frame, source.top + y, &self.columns);
-            let [red, green, blue] = &self.row.0;
-            for (((pixel, &red), &green), &blue) in pixels.iter_mut().zip(red).zip(green).zip(blue) {
-                let [red, green, blue] = [red, green, blue].map(|sample| u32::from(level(sample)));
-                *pixel = (red | green << 8 | blue << 16).to_le_bytes();
-            }
-        }
-
         let plan = match &mut self.plan {
             Some(plan) if plan.from == from && plan.to == to => plan,
             stale => {
@@ -63,6 +51,25 @@ impl Antialiased {
             }
         };
         plan.resizer.resize(&self.source, &mut self.resized).map_err(|_| no_memory())
+    }
+
+    fn read(&mut self, frame: &Frame<'_>, Region { left, top, width, height }: Region) -> Result<(), Error> {
+        resize_buffer(&mut self.source, width * height)?;
+        resize_buffer(&mut self.row, width.div_ceil(LANES))?;
+        resize_buffer(&mut self.columns, width.div_ceil(LANES))?;
+        for (x, column) in self.columns.as_flattened_mut().iter_mut().enumerate() {
+            *column = (left + x.min(width - 1)) as u32;
+        }
+        for (y, pixels) in self.source.chunks_exact_mut(width).enumerate() {
+            colour::read(frame, top + y, &self.columns, &mut self.row);
+            for (pixels, block) in pixels.chunks_mut(LANES).zip(&self.row) {
+                let [red, green, blue] = block.map(colour::levels);
+                for (lane, pixel) in pixels.iter_mut().enumerate() {
+                    *pixel = [red[lane], green[lane], blue[lane], 0];
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Writes the red, green and blue of row `y` of the placement's target.

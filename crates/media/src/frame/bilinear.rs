@@ -2,7 +2,11 @@
 //!
 //! The libraries that have this filter either allocate on every call, or need the whole frame in RGB first.
 
-use super::colour::{Samples, high_product, level};
+use std::array;
+
+use wide::i16x8;
+
+use super::colour::{self, Block, Columns, LANES};
 use super::{Error, Frame, Placement, Region, resize_buffer};
 
 /// The weight that stands for 1.
@@ -13,11 +17,11 @@ const WHOLE: u64 = 1 << 14;
 pub(super) struct Bilinear {
     /// The frame's column on the left of each new pixel, and then the one on the right of each. If the width does not
     /// change, the second half is left out.
-    columns: Vec<u32>,
+    columns: Vec<Columns>,
     /// The weight of each new pixel's right column.
-    weights: Vec<i16>,
+    weights: Vec<i16x8>,
     /// The pixels at `columns`.
-    read: Samples,
+    read: Vec<Block>,
     /// The frame's rows above and below the new one, at the new width.
     lines: [Line; 2],
 }
@@ -26,10 +30,11 @@ pub(super) struct Bilinear {
 struct Line {
     /// Which of the frame's rows this is. In an enlargement, several new rows use it.
     row: Option<usize>,
-    samples: Samples,
+    blocks: Vec<Block>,
 }
 
 /// The two old pixels that a new one lies between, along one axis.
+#[derive(Clone, Copy)]
 struct Neighbours {
     before: usize,
     after: usize,
@@ -54,26 +59,34 @@ impl Bilinear {
     /// Gets ready for a new frame.
     pub fn start(&mut self, placement: &Placement) -> Result<(), Error> {
         let (source, width) = (placement.source(), placement.target().width);
+        let blocks = width.div_ceil(LANES);
         // The most that any frame needs is taken at once.
-        let widest = placement.input_size().width;
-        for (width, taps) in [(widest, 2), (width, if source.width == width { 1 } else { 2 })] {
-            resize_buffer(&mut self.columns, taps * width)?;
-            resize_buffer(&mut self.weights, width)?;
-            self.read.resize(taps * width)?;
-            for line in &mut self.lines {
-                line.row = None;
-                line.samples.resize(width)?;
-            }
-        }
-        for x in 0..width {
-            let Neighbours { before, after, weight } = Neighbours::of(x, source.width, width);
-            self.weights[x] = weight;
-            self.columns[x] = (source.left + before) as u32;
-            if let Some(right) = self.columns.get_mut(width + x) {
-                *right = (source.left + after) as u32;
+        self.resize_buffers(placement.input_size().width.div_ceil(LANES), 2)?;
+        self.resize_buffers(blocks, if source.width == width { 1 } else { 2 })?;
+        let column = |x: usize| (source.left + x) as u32;
+        for block in 0..blocks {
+            // Lanes beyond the end repeat the last pixel.
+            let lanes: [_; LANES] = array::from_fn(|lane| {
+                Neighbours::of((block * LANES + lane).min(width - 1), source.width, width)
+            });
+            self.weights[block] = i16x8::from_array(lanes.map(|lane| lane.weight));
+            self.columns[block] = lanes.map(|lane| column(lane.before));
+            if let Some(right) = self.columns.get_mut(blocks + block) {
+                *right = lanes.map(|lane| column(lane.after));
             }
         }
         Ok(())
+    }
+
+    /// `taps` is the number of columns that are read for each new pixel.
+    fn resize_buffers(&mut self, blocks: usize, taps: usize) -> Result<(), Error> {
+        for line in &mut self.lines {
+            line.row = None;
+            resize_buffer(&mut line.blocks, blocks)?;
+        }
+        resize_buffer(&mut self.weights, blocks)?;
+        resize_buffer(&mut self.columns, taps * blocks)?;
+        resize_buffer(&mut self.read, taps * blocks)
     }
 
     /// Writes the red, green and blue of row `y` of the placement's target.
@@ -88,10 +101,16 @@ impl Bilinear {
         if weight > 0 {
             self.load(1, frame, top + after);
         }
-        let [above, below] = self.lines.each_ref().map(|line| &line.samples.0);
-        for ((levels, above), below) in rgb.into_iter().zip(above).zip(below) {
-            for ((new, &above), &below) in levels.iter_mut().zip(above).zip(below) {
-                *new = level(blend(above, below, weight));
+        let weight = i16x8::splat(weight);
+        let [above, below] = &self.lines;
+        for (channel, row) in rgb.into_iter().enumerate() {
+            let pairs = above.blocks.iter().zip(&below.blocks);
+            let mut blended =
+                pairs.map(|(above, below)| colour::levels(blend(above[channel], below[channel], weight)));
+            let (whole, rest) = row.as_chunks_mut();
+            whole.iter_mut().zip(&mut blended).for_each(|(chunk, levels)| *chunk = levels);
+            if let Some(levels) = blended.next() {
+                rest.copy_from_slice(&levels[..rest.len()]);
             }
         }
     }
@@ -102,21 +121,20 @@ impl Bilinear {
             return;
         }
         if self.columns.len() == self.weights.len() {
-            return line.samples.read(frame, row, &self.columns);
+            return colour::read(frame, row, &self.columns, &mut line.blocks);
         }
-        self.read.read(frame, row, &self.columns);
-        for (samples, read) in line.samples.0.iter_mut().zip(&self.read.0) {
-            let (left, right) = read.split_at(self.weights.len());
-            for (((new, &left), &right), &weight) in
-                samples.iter_mut().zip(left).zip(right).zip(&self.weights)
-            {
-                *new = blend(left, right, weight);
-            }
+        colour::read(frame, row, &self.columns, &mut self.read);
+        let (left, right) = self.read.split_at(self.weights.len());
+        for (((block, left), right), &weights) in
+            line.blocks.iter_mut().zip(left).zip(right).zip(&self.weights)
+        {
+            *block = array::from_fn(|channel| blend(left[channel], right[channel], weights));
         }
     }
 }
 
-/// The sample that lies `weight / WHOLE` of the way from one to another.
-fn blend(from: i16, to: i16, weight: i16) -> i16 {
-    from + high_product((to - from) << 2, weight)
+/// The samples that lie `weight / WHOLE` of the way from some to others.
+#[inline]
+fn blend(from: i16x8, to: i16x8, weight: i16x8) -> i16x8 {
+    from + weight.mul_keep_high((to - from) << 2)
 }

@@ -1,110 +1,106 @@
 //! Reads chosen pixels of a frame's row as red, green and blue.
 //!
 //! Only the pixels that a filter asks for are converted: a sixth of them, from 1080p to 300x300. The arithmetic is in
-//! 16 bits and on one array for each channel, which the compiler vectorizes for any processor.
+//! 16 bits, on vectors that every x86-64 and 64-bit Arm processor has.
 
-use super::{Error, Frame, PixelFormat, YuvMatrix, YuvRange, resize_buffer};
+use wide::{i16x8, u8x16};
 
+use super::{Frame, PixelFormat, YuvMatrix, YuvRange};
+
+/// The pixels in a vector.
+pub(super) const LANES: usize = 8;
 /// The bits of a sample that are a fraction of a level. They leave room for colours beyond the range, and for a sign.
 const FRACTION_BITS: u32 = 5;
-const WHITE: i16 = 255 << FRACTION_BITS;
 
-/// Some pixels, with an array of samples for each channel.
-#[derive(Default)]
-pub(super) struct Samples(pub [Vec<i16>; 3]);
+/// The red, green and blue samples of [`LANES`] pixels.
+pub(super) type Block = [i16x8; 3];
+/// Where a block's pixels are in a frame's row.
+pub(super) type Columns = [u32; LANES];
 
-impl Samples {
-    pub fn resize(&mut self, pixels: usize) -> Result<(), Error> {
-        self.0.iter_mut().try_for_each(|channel| resize_buffer(channel, pixels))
-    }
-
-    /// Reads one pixel for each of `columns`. They and `row` lie within the frame.
-    pub fn read(&mut self, frame: &Frame<'_>, row: usize, columns: &[u32]) {
-        let row_of = |plane: usize| {
-            let row = if plane == 0 { row } else { row / 2 };
-            let row_bytes = frame.format.plane_shape(plane, frame.size).row_bytes;
-            &frame.planes[plane].bytes[row * frame.planes[plane].stride..][..row_bytes]
-        };
-        let first = row_of(0);
-        match frame.format {
-            PixelFormat::Rgb | PixelFormat::Bgr => {
-                let (pixels, _) = first.as_chunks();
-                self.gather(columns, |x| pixels[x]);
-            }
-            PixelFormat::Rgba | PixelFormat::Bgra => {
-                let (pixels, _) = first.as_chunks::<4>();
-                self.gather(columns, |x| [pixels[x][0], pixels[x][1], pixels[x][2]]);
-            }
-            PixelFormat::Grey => self.gather(columns, |x| [first[x]; 3]),
-            PixelFormat::Nv12 | PixelFormat::Nv21 => {
-                let (chroma, _) = row_of(1).as_chunks::<2>();
-                self.gather(columns, |x| [first[x], chroma[x / 2][0], chroma[x / 2][1]]);
-            }
-            PixelFormat::I420 => {
-                let (u, v) = (row_of(1), row_of(2));
-                self.gather(columns, |x| [first[x], u[x / 2], v[x / 2]]);
-            }
-            PixelFormat::Yuyv => {
-                let (pairs, _) = first.as_chunks::<4>();
-                self.gather(columns, |x| [pairs[x / 2][x % 2 * 2], pairs[x / 2][1], pairs[x / 2][3]]);
-            }
+/// Reads a block for each of `columns`. They and `row` lie within the frame.
+pub(super) fn read(frame: &Frame<'_>, row: usize, columns: &[Columns], blocks: &mut [Block]) {
+    let row_of = |plane: usize| {
+        let row = if plane == 0 { row } else { row / 2 };
+        let row_bytes = frame.format.plane_shape(plane, frame.size).row_bytes;
+        &frame.planes[plane].bytes[row * frame.planes[plane].stride..][..row_bytes]
+    };
+    let first = row_of(0);
+    let rgb = |levels: Block| levels.map(|levels| levels << FRACTION_BITS);
+    let bgr = |[blue, green, red]: Block| rgb([red, green, blue]);
+    let yuv = YuvWeights::new(frame.matrix, frame.range);
+    let of_three = |x: usize| {
+        let [first, second, third] = first.as_chunks().0[x];
+        (first, [second, third])
+    };
+    let of_four = |x: usize| {
+        let [first, second, third, _] = first.as_chunks().0[x];
+        (first, [second, third])
+    };
+    match frame.format {
+        PixelFormat::Rgb => gather(columns, blocks, of_three, rgb),
+        PixelFormat::Bgr => gather(columns, blocks, of_three, bgr),
+        PixelFormat::Rgba => gather(columns, blocks, of_four, rgb),
+        PixelFormat::Bgra => gather(columns, blocks, of_four, bgr),
+        PixelFormat::Grey => gather(columns, blocks, |x| (first[x], [0; 2]), |[grey, ..]| rgb([grey; 3])),
+        PixelFormat::Nv12 => {
+            let (chroma, _) = row_of(1).as_chunks();
+            gather(columns, blocks, |x| (first[x], chroma[x / 2]), |[y, u, v]| yuv.to_rgb(y, u, v));
         }
-        match frame.format {
-            PixelFormat::Bgr | PixelFormat::Bgra => self.0.swap(0, 2),
-            PixelFormat::Nv21 => self.0.swap(1, 2),
-            _ => {}
+        PixelFormat::Nv21 => {
+            let (chroma, _) = row_of(1).as_chunks();
+            gather(columns, blocks, |x| (first[x], chroma[x / 2]), |[y, v, u]| yuv.to_rgb(y, u, v));
         }
-        match frame.format {
-            PixelFormat::Nv12 | PixelFormat::Nv21 | PixelFormat::I420 | PixelFormat::Yuyv => {
-                self.yuv_to_rgb(YuvWeights::new(frame.matrix, frame.range));
-            }
-            _ => self.0.iter_mut().flatten().for_each(|sample| *sample <<= FRACTION_BITS),
+        PixelFormat::I420 => {
+            let (u, v) = (row_of(1), row_of(2));
+            gather(columns, blocks, |x| (first[x], [u[x / 2], v[x / 2]]), |[y, u, v]| yuv.to_rgb(y, u, v));
         }
-    }
-
-    fn gather(&mut self, columns: &[u32], pixel_at: impl Fn(usize) -> [u8; 3]) {
-        let [first, second, third] = &mut self.0;
-        for (((first, second), third), &x) in first.iter_mut().zip(second).zip(third).zip(columns) {
-            [*first, *second, *third] = pixel_at(x as usize).map(i16::from);
-        }
-    }
-
-    /// As in OpenCV, Y below black is black, and each pixel is clipped before any filter sees it.
-    fn yuv_to_rgb(&mut self, weights: YuvWeights) {
-        let [first, second, third] = &mut self.0;
-        for ((first, second), third) in first.iter_mut().zip(second).zip(third) {
-            let luma = high_product((*first - weights.black).max(0) << 7, weights.luma);
-            let (u, v) = ((*second - 128) << 8, (*third - 128) << 8);
-            let red = luma + high_product(v, weights.red_v);
-            let green = luma - high_product(u, weights.green_u) - high_product(v, weights.green_v);
-            let blue = luma + high_product(u, weights.blue_u);
-            [*first, *second, *third] = [red, green, blue].map(|sample| sample.clamp(0, WHITE));
+        PixelFormat::Yuyv => {
+            let (pairs, _) = first.as_chunks::<4>();
+            let pixel_at = |x: usize| (pairs[x / 2][x % 2 * 2], [pairs[x / 2][1], pairs[x / 2][3]]);
+            gather(columns, blocks, pixel_at, |[y, u, v]| yuv.to_rgb(y, u, v));
         }
     }
 }
 
-/// The nearest level to a sample.
-pub(super) fn level(sample: i16) -> u8 {
-    ((sample + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS).clamp(0, 255) as u8
+/// `pixel_at` gives a column's three bytes. The last two travel together, since they are mostly neighbours in memory.
+#[inline(never)]
+fn gather(
+    columns: &[Columns],
+    blocks: &mut [Block],
+    pixel_at: impl Fn(usize) -> (u8, [u8; 2]),
+    to_rgb: impl Fn(Block) -> Block,
+) {
+    let low_byte = i16x8::splat(0xff);
+    for (block, columns) in blocks.iter_mut().zip(columns) {
+        let (mut firsts, mut pairs) = ([0; LANES], [0; LANES]);
+        for lane in 0..LANES {
+            let (first, pair) = pixel_at(columns[lane] as usize);
+            (firsts[lane], pairs[lane]) = (first.into(), i16::from_le_bytes(pair));
+        }
+        let pairs = i16x8::from_array(pairs);
+        *block = to_rgb([i16x8::from_array(firsts), pairs & low_byte, (pairs >> 8) & low_byte]);
+    }
 }
 
-/// The upper 16 bits of a product, which is one vector instruction.
-pub(super) fn high_product(a: i16, b: i16) -> i16 {
-    ((i32::from(a) * i32::from(b)) >> 16) as i16
+/// The nearest level to each sample.
+#[inline]
+pub(super) fn levels(samples: i16x8) -> [u8; LANES] {
+    let rounded = (samples + i16x8::splat(1 << (FRACTION_BITS - 1))) >> FRACTION_BITS;
+    let bytes = u8x16::narrow_i16x8(rounded, rounded).to_array();
+    bytes.as_chunks().0[0]
 }
 
-/// What Y, U and V add to each colour, scaled so that [`high_product`] gives a sample.
-#[derive(Clone, Copy)]
+/// What Y, U and V add to each colour, scaled so that the upper half of a product is a sample.
 struct YuvWeights {
     /// The Y of black.
-    black: i16,
+    black: i16x8,
     /// For Y shifted left by 7 bits.
-    luma: i16,
+    luma: i16x8,
     // For U and V shifted left by 8 bits.
-    red_v: i16,
-    green_u: i16,
-    green_v: i16,
-    blue_u: i16,
+    red_v: i16x8,
+    green_u: i16x8,
+    green_v: i16x8,
+    blue_u: i16x8,
 }
 
 impl YuvWeights {
@@ -121,15 +117,28 @@ impl YuvWeights {
         };
         let red_v = 2.0 * (1.0 - red) * chroma_gain;
         let blue_u = 2.0 * (1.0 - blue) * chroma_gain;
-        let fixed =
-            |weight: f32, shift: u32| (weight * (1 << (16 + FRACTION_BITS - shift)) as f32 + 0.5) as i16;
+        let fixed = |weight: f32, shift: u32| {
+            i16x8::splat((weight * (1 << (16 + FRACTION_BITS - shift)) as f32 + 0.5) as i16)
+        };
         Self {
-            black,
+            black: i16x8::splat(black),
             luma: fixed(luma_gain, 7),
             red_v: fixed(red_v, 8),
             green_u: fixed(blue_u * blue / green, 8),
             green_v: fixed(red_v * red / green, 8),
             blue_u: fixed(blue_u, 8),
         }
+    }
+
+    /// As in OpenCV, Y below black is black, and each pixel is clipped before any filter sees it.
+    #[inline]
+    fn to_rgb(&self, y: i16x8, u: i16x8, v: i16x8) -> Block {
+        let [zero, neutral, white] = [0, 128, 255 << FRACTION_BITS].map(i16x8::splat);
+        let luma = i16x8::mul_keep_high((y - self.black).max(zero) << 7, self.luma);
+        let (u, v): (i16x8, i16x8) = ((u - neutral) << 8, (v - neutral) << 8);
+        let red = luma + v.mul_keep_high(self.red_v);
+        let green = luma - u.mul_keep_high(self.green_u) - v.mul_keep_high(self.green_v);
+        let blue = luma + u.mul_keep_high(self.blue_u);
+        [red, green, blue].map(|samples| samples.max(zero).min(white))
     }
 }
