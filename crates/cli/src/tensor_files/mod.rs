@@ -70,7 +70,8 @@ pub fn read<'a>(
     }
     let is_raw = format == Some(Format::Raw);
     if contents.get(8..12) == Some(b"WAVE") && !is_raw {
-        bail!("a recording must be a .wav file, not a pipe, and needs a build with the feature `media`");
+        ensure!(cfg!(feature = "media"), "this build reads no recordings: it lacks the feature `media`");
+        bail!("a recording cannot be read from a pipe, so save it first");
     }
     ensure!(
         is_raw || text::is_text(&contents),

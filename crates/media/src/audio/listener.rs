@@ -147,7 +147,7 @@ impl Listener {
 
     /// How a recording will be converted and cut.
     ///
-    /// A last window with less than a sixth of its length, and less than half a second, is left out: once filled up, it
+    /// A last window with less than a sixth of its length, and less than 0.2 s, is left out: once filled up, it
     /// would be heard as silence. A model with state is following a stream, and gets all of it.
     pub fn framing<R: Read>(&self, recording: &Recording<R>) -> Result<Framing> {
         let Self { sample_rate, context, waveform: Waveform { channels, .. }, .. } = *self;
@@ -156,7 +156,7 @@ impl Listener {
         self.check_size(window.saturating_add(context as u64).saturating_mul(channels as u64))?;
         let window = window as usize;
         let hop = self.hop.unwrap_or(window);
-        let least = if self.has_state { 1 } else { window.div_ceil(6).min(sample_rate as usize / 2) };
+        let least = if self.has_state { 1 } else { window.div_ceil(6).min(sample_rate as usize / 5) };
         Ok(Framing {
             sample_rate,
             channels,

@@ -29,19 +29,23 @@ fn is_named_as_sound(port: &Port) -> bool {
     has_word(port, &["audio", "waveform", "wav", "samples", "signal", "speech", "pcm"])
 }
 
-/// The one of the `candidates` that takes the sound, if any of a few signs singles it out.
+/// The one of the `candidates` that takes the sound, if a few signs single it out.
 pub fn find_sound_input(model: &Model, candidates: &[usize]) -> Option<usize> {
     let (inputs, outputs) = (model.inputs(), model.outputs());
-    let fits = |port: &Port| Waveform::of(port, None).is_ok();
-    let signs: [&dyn Fn(&Port) -> bool; 5] = [
-        &|_| true,
-        &|port| fits(port) && is_named_as_sound(port),
+    let signs: [&dyn Fn(&Port) -> bool; 4] = [
+        &|port| Waveform::of(port, None).is_ok(),
         &|port| !outputs.iter().any(|output| are_named_alike(port, output)),
-        &fits,
+        &is_named_as_sound,
         // This comes last, since a model that cleans sound up has an output of the same shape.
         &|port| !outputs.iter().any(|output| are_shaped_alike(port, output)),
     ];
-    signs.iter().find_map(|sign| only(candidates.iter().copied().filter(|&input| sign(&inputs[input]))))
+    let mut likely = candidates.to_vec();
+    for sign in signs {
+        if likely.iter().any(|&input| sign(&inputs[input])) {
+            likely.retain(|&input| sign(&inputs[input]));
+        }
+    }
+    only(likely.into_iter())
 }
 
 /// Pairs the inputs at `candidates` with outputs: by their names, or else by a type and shape that only the two have.

@@ -76,6 +76,13 @@ fn windows_have_their_times_and_the_last_is_filled_up_or_left_out() {
 }
 
 #[test]
+fn a_fifth_of_a_second_is_enough_for_a_long_window() {
+    for (length, count) in [(3199, 1), (3200, 2)] {
+        assert_eq!(listen(&echo(DataType::F32, "3000"), &at_rate(1000), &counting(length)).unwrap().len(), count);
+    }
+}
+
+#[test]
 fn samples_are_laid_out_as_the_input_says() {
     let stereo = float_wav(2, 1000, [1.0, 5.0, 2.0, 6.0, 3.0, 7.0]);
     let (mixed, interleaved) = (&[3.0, 4.0, 5.0][..], &[1.0, 5.0, 2.0, 6.0, 3.0, 7.0][..]);
