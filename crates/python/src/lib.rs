@@ -12,6 +12,8 @@ mod engine;
 mod error;
 #[cfg(feature = "generate")]
 mod generate;
+#[cfg(feature = "media")]
+mod media;
 mod model;
 mod opencl;
 mod profile;
@@ -35,6 +37,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add_class::<generate::Conversation>()?;
         module.add_class::<generate::Generation>()?;
     }
+    #[cfg(feature = "media")]
+    media::add_to(module)?;
     module.add_class::<arrays::OwnedArray>()?;
     module.add_class::<profile::Profile>()
 }

@@ -21,7 +21,7 @@ pub struct Model {
 }
 
 #[derive(FromPyObject)]
-enum BytesOrPath {
+pub enum BytesOrPath {
     Bytes(PyBackedBytes),
     Path(PathBuf),
 }
@@ -87,6 +87,14 @@ impl Model {
     /// Its file's contents, unless it has external data.
     fn to_bytes(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
         py.detach(|| self.model.to_bytes()).map_err(to_exception)
+    }
+
+    fn input_names(&self) -> Vec<&str> {
+        self.model.inputs().iter().map(|port| &*port.name).collect()
+    }
+
+    fn output_names(&self) -> Vec<&str> {
+        self.model.outputs().iter().map(|port| &*port.name).collect()
     }
 }
 

@@ -47,6 +47,17 @@ impl Spares {
         Ok(outputs.map(|(position, it)| self.lend(it, position, room(position))).collect::<Result<_>>()?)
     }
 
+    /// For the one result of a call that is no run: a spare tensor of this type and shape, or else a new one.
+    #[cfg(feature = "media")]
+    pub fn take_or_make(self: &Arc<Self>, info: &inferrite::TensorInfo) -> Result<(Tensor, WayBack)> {
+        let spare = self.0.try_lock().ok().and_then(|mut spares| spares.pop());
+        let tensor = match spare {
+            Some(Spare { tensor, .. }) if tensor.info() == info => tensor,
+            _ => Tensor::zeros(info.clone())?,
+        };
+        Ok((tensor, WayBack { spares: Arc::downgrade(self), position: 0, room: info.byte_len() }))
+    }
+
     /// `room` is that of the spare tensor that the output was written to.
     fn lend(self: &Arc<Self>, mut tensor: Tensor, position: usize, mut room: usize) -> Result<OwnedArray> {
         let len = tensor.bytes().len();

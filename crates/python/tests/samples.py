@@ -1,7 +1,9 @@
 """Small ONNX models, written without the onnx package. The numbers of fields are those in `onnx.proto`."""
 
+import io
 import json
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -168,3 +170,32 @@ def colours() -> bytes:
         port("in", "input", FLOAT, ["batch", 3, 224, 224]),
         port("out", "logits", FLOAT, ["batch", 3]),
     )
+
+
+def echo(element: int, **shapes: Sequence[int | str]) -> bytes:
+    """A model that gives each of its inputs back, with `_out` after its name."""
+    return model(
+        *(
+            node("Identity", name, f"{name}_out")
+            + port("in", name, element, shape)
+            + port("out", f"{name}_out", element, shape)
+            for name, shape in shapes.items()
+        )
+    )
+
+
+def properties(entries: Mapping[str, str]) -> bytes:
+    """The `metadata_props`, to append to a file."""
+    return b"".join(field(14, field(1, key) + field(2, value)) for key, value in entries.items())
+
+
+# Ultralytics' names are cut short.
+DAMAGED_METADATA = properties({"author": "Ultralytics", "names": "{0: 'cat"})
+
+
+def zip_of(files: Mapping[str, bytes]) -> bytes:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        for name, contents in files.items():
+            writer.writestr(name, contents)
+    return archive.getvalue()

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import described_samples
 import pytest
 import samples
 from PIL import Image
@@ -22,11 +23,16 @@ def test_the_examples_run(
     monkeypatch.chdir(tmp_path)
     Path("mobilenet_v2.onnx").write_bytes(samples.colours())
     Path("model.tflite").write_bytes((ROOT / "crates/tflite/tests/relu.tflite").read_bytes())
+    detector = described_samples.detector()
+    Path("ssd_mobilenet_v1.tflite").write_bytes(detector)
+    Path("hand_landmarker.task").write_bytes(samples.zip_of({"hand_detector.tflite": detector}))
     Path("labels.txt").write_text("red\ngreen\nblue\n")
     Image.new("RGB", (30, 20), "green").save("cat.jpg")
     # `on_ray.py` runs the one that needs Ray.
     exec("\n".join(block for block in python_blocks(page) if "import ray" not in block), {})
-    assert capsys.readouterr().out.startswith("green\n")
+    printed = capsys.readouterr().out
+    assert printed.startswith("green\n")
+    assert page != "docs/python.md" or "dog 960.0 0.0 1920.0 1080.0\n" in printed
 
 
 def test_the_examples_with_state_run(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:

@@ -5,6 +5,7 @@ engine = inferrite.Engine("model.onnx")
 """
 
 from . import _native
+from ._bundle import Bundle
 from ._delegate import Delegate, delegate_path, load_delegate
 from ._engine import Engine
 from ._errors import (
@@ -20,7 +21,9 @@ from ._errors import (
     ShapeError,
     UnsupportedError,
 )
+from ._frames import FrameConverter, Placement, Region
 from ._generate import Conversation, Generation, GenerationOptions, LanguageModel
+from ._metadata import BoxFormat, Metadata, Normalization, ScoreCalibration, Sigmoid, Stats, TensorMetadata
 from ._ports import Port, Quantization
 from ._profile import Profile
 from .interpreter import Interpreter, OpResolverType, SignatureRunner
@@ -33,12 +36,15 @@ BACKENDS: tuple[str, ...] = tuple(_native.BACKENDS)
 __all__ = [
     "BACKENDS",
     "AbsentBackendWarning",
+    "BoxFormat",
+    "Bundle",
     "Conversation",
     "Delegate",
     "DeviceError",
     "Engine",
     "Error",
     "ExternalDataError",
+    "FrameConverter",
     "Generation",
     "GenerationOptions",
     "InputError",
@@ -47,13 +53,21 @@ __all__ = [
     "LanguageModel",
     "LimitError",
     "LoadLimitError",
+    "Metadata",
     "ModelError",
+    "Normalization",
     "OpResolverType",
+    "Placement",
     "Port",
     "Profile",
     "Quantization",
+    "Region",
+    "ScoreCalibration",
     "ShapeError",
+    "Sigmoid",
     "SignatureRunner",
+    "Stats",
+    "TensorMetadata",
     "UnsupportedError",
     "delegate_path",
     "load_delegate",

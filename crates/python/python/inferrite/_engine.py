@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._errors import Error, InputError, warn_of_absent
+from ._metadata import Metadata, read_metadata
 from ._per_process import PerProcess
 from ._ports import FlatArray, Port, to_flat_array, to_port
 from ._profile import Profile
@@ -119,6 +121,7 @@ class Engine:
         # The engine as it was built, the one that has this object's state, and the one for its signature.
         self._built = self._state = PerProcess(partial(_native.Engine, self._model, self._settings))
         self._key: str | None = None
+        self._metadata: Metadata | None = None
         self._use(self._built)
         # These are the same in every process, and asking for them should not make a fork build its engine.
         built = self._built.get()
@@ -153,7 +156,7 @@ class Engine:
         """
         other, state = self._clone(), self._state
         other._settings = self._settings | {"signature": key}
-        other._key = key
+        other._key, other._metadata = key, None
         other._use(PerProcess(lambda: state.get().signature(key)))
         return other
 
@@ -179,6 +182,21 @@ class Engine:
     def get_outputs(self) -> list[Port]:
         """The name, type and shape of each array that a run gives, for inputs of the declared shapes."""
         return [to_port(port) for port in self._native.get().outputs()]
+
+    @property
+    def metadata(self) -> Metadata:
+        """What the model's file says of itself, such as how pixels are scaled and what classes are called.
+
+        It is read on first use. If it is damaged, this raises `ModelError`, and the engine still runs.
+        """
+        if self._metadata is None:
+            self._metadata = read_metadata(self._signature_model(), self._inputs, self._output_positions)
+        # Everything else in it is immutable.
+        return replace(self._metadata, properties=dict(self._metadata.properties))
+
+    def get_modelmeta(self) -> Metadata:
+        """The `metadata`, for programs that read ONNX Runtime's `get_modelmeta().custom_metadata_map`."""
+        return self.metadata
 
     def get_states(self) -> list[Port]:
         """The arrays that are kept between runs: the model's variables, and then the tied inputs."""
@@ -239,10 +257,7 @@ class Engine:
 
     def __reduce__(self) -> tuple[Callable[..., "Engine"], tuple[bytes | Path]]:
         """Pickles the settings and the model, or its path if it is mapped or in several files. No state."""
-        source = self._source
-        if isinstance(source, Path) and not self._settings["mmap"]:
-            source = self._model.to_bytes() or source
-        return partial(Engine, **self._settings), (source,)
+        return partial(Engine, **self._settings), (self._lasting_source(),)
 
     def _load_file(self, path: Path) -> None:
         """Prefers a small file's contents to its path, so that the engine does not need the file."""
@@ -269,6 +284,19 @@ class Engine:
         self._states = {port.name: port for port in map(to_port, engine.states())}
         self._ports = self._inputs | self._optional_inputs
         self._output_positions = {name: position for position, name in enumerate(engine.output_names())}
+
+    def _signature_model(self) -> _native.Model:
+        """The model, with the inputs and outputs of this object's signature."""
+        if self._key is None:
+            return self._model
+        settings = self._settings
+        return _native.Model(self._lasting_source(), self._key, settings["mmap"], settings["limits"])
+
+    def _lasting_source(self) -> bytes | Path:
+        """The model's contents, which outlast its file, or its path if it is mapped or in several files."""
+        if isinstance(self._source, Path) and not self._settings["mmap"]:
+            return self._model.to_bytes() or self._source
+        return self._source
 
     def _convert_input(self, name: str, value: ArrayLike) -> FlatArray:
         return to_flat_array(name, value, self._ports.get(name))

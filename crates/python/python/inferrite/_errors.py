@@ -24,7 +24,7 @@ class ExternalDataError(ModelError, OSError):
 
 
 class InputError(Error, ValueError):
-    """A tensor is missing, or has the wrong name, type, shape or values."""
+    """A tensor or a frame is missing, or has the wrong name, type, shape or values."""
 
 
 class ShapeError(InputError, ModelError):
