@@ -18,7 +18,7 @@ const RUN_PRINTS: &str =
     "input x: [1, 2], 8 bytes, starting with 0\noutput y: [1, 2], 8 bytes, starting with 0\n";
 
 /// What `examples/detect` prints for the files of `tests/write_detector.cpp`.
-const DETECT_PRINTS: &str = "class 3, score 0.90, from (40, 30) to (180, 80)\n";
+const DETECT_PRINTS: &str = "class 3 (cat), score 0.90, from (40, 30) to (180, 80)\n";
 
 /// The folder of `listener.tflite`, a model with several signatures.
 const LISTENER_FOLDER: &str = "crates/inferrite/tests/signatures";
@@ -40,10 +40,12 @@ pub fn c() -> Result<()> {
     fs::rename(installed, &place.prefix)?;
     run(&mut command(place.prefix.join("bin/inferrite"), "--version"))?;
 
-    for source in ["api.cpp", "settings.cpp", "device_memory.cpp", "release_0_1/compiled_before.cpp"] {
+    for source in ["api.cpp", "settings.cpp", "device_memory.cpp", "frames.cpp", "release_0_1/compiled_before.cpp"] {
         run(place.compile(source)?.arg(&place.model))?;
     }
-    run(place.compile("state.cpp")?.arg(root().join(LISTENER_FOLDER).join("listener.tflite")))?;
+    for source in ["state.cpp", "metadata.cpp"] {
+        run(place.compile(source)?.arg(root().join(LISTENER_FOLDER).join("listener.tflite")))?;
+    }
     place.run_the_manuals_example()?;
     let detector = ["detector.onnx", "photo.ppm"].map(|name| place.folder.join(name));
     run(place.compile("write_detector.cpp")?.args(&detector))?;

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
-use inferrite::{Engine, Model, Port};
+use inferrite::{Engine, LoadOptions, Model, Port};
 
 use crate::backends::ListedBackend;
 use crate::device_memory::CallersQueue;
@@ -20,9 +20,21 @@ pub struct InferriteEngine {
     pub(crate) signatures: Vec<CString>,
     pub(crate) states: Vec<NamedPort>,
     pub(crate) queue: CallersQueue,
+    pub(crate) origin: Origin,
     inputs: Vec<NamedPort>,
     /// Working out their shapes can take a while, so it waits until one is asked for.
     outputs: OnceLock<Vec<NamedPort>>,
+}
+
+/// What an engine was made from. Its metadata is read from this, and only on request.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "media"), expect(dead_code, reason = "only metadata needs it"))]
+pub(crate) struct Origin {
+    pub model: Model,
+    /// What the model was read with.
+    pub loading: LoadOptions,
+    /// The handle's signature, unless that is the one which the model was read for.
+    pub other_signature: Option<String>,
 }
 
 /// A port, and the C string that [`InferritePort::name`] points to.
@@ -60,9 +72,8 @@ pub unsafe extern "C" fn inferrite_engine_open_sized(
         // SAFETY: the caller keeps the crate's pointer rules.
         let path = required(unsafe { text(path, "path") }?, "path")?;
         // SAFETY: the caller keeps the crate's pointer rules.
-        let RustOptions { loading, builder, queue } =
-            unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
-        Ok(InferriteEngine::new(builder.build(Model::open_with(path, &loading)?)?, queue))
+        let options = unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
+        InferriteEngine::build(Model::open_with(path, &options.loading)?, options)
     })
 }
 
@@ -79,9 +90,8 @@ pub unsafe extern "C" fn inferrite_engine_from_bytes_sized(
         // SAFETY: the caller keeps the crate's pointer rules.
         let bytes = unsafe { slice(data.cast::<u8>(), size, "data") }?;
         // SAFETY: the caller keeps the crate's pointer rules.
-        let RustOptions { loading, builder, queue } =
-            unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
-        Ok(InferriteEngine::new(builder.build(Model::from_bytes_with(bytes.to_vec(), &loading)?)?, queue))
+        let options = unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
+        InferriteEngine::build(Model::from_bytes_with(bytes.to_vec(), &options.loading)?, options)
     })
 }
 
@@ -124,7 +134,12 @@ pub extern "C" fn inferrite_engine_output(
 }
 
 impl InferriteEngine {
-    pub(crate) fn new(engine: Engine, queue: CallersQueue) -> Self {
+    pub(crate) fn build(model: Model, RustOptions { loading, builder, queue }: RustOptions) -> Result<Self> {
+        let engine = builder.build(&model)?;
+        Ok(Self::new(engine, queue, Origin { model, loading, other_signature: None }))
+    }
+
+    pub(crate) fn new(engine: Engine, queue: CallersQueue, origin: Origin) -> Self {
         Self {
             backends: ListedBackend::all_of(&engine),
             signatures: engine.signatures().iter().map(|key| c_string(key)).collect(),
@@ -132,6 +147,7 @@ impl InferriteEngine {
             inputs: engine.inputs().iter().map(NamedPort::new).collect(),
             outputs: OnceLock::new(),
             queue,
+            origin,
             engine,
         }
     }

@@ -19,6 +19,8 @@ mod backends;
 mod canceller;
 mod device_memory;
 mod engine;
+#[cfg(feature = "media")]
+mod media;
 mod options;
 mod pointers;
 /// cbindgen:ignore
@@ -35,6 +37,8 @@ pub use backends::*;
 pub use canceller::*;
 pub use device_memory::*;
 pub use engine::*;
+#[cfg(feature = "media")]
+pub use media::*;
 pub use options::{INFERRITE_NO_SPIN, InferriteOptions};
 pub use runner::*;
 pub use signatures::*;

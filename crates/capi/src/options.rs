@@ -18,7 +18,7 @@ use std::time::Duration;
 use inferrite::{Engine, EngineBuilder, LoadOptions, Precision};
 
 use crate::device_memory::CallersQueue;
-use crate::pointers::{slice, text};
+use crate::pointers::{read_sized, text};
 use crate::status::{Failure, Result};
 
 /// The `spin_us` with which idle threads sleep at once.
@@ -88,26 +88,8 @@ impl InferriteOptions {
     /// # Safety
     /// `options` is null, or points to `size` bytes.
     pub(crate) unsafe fn read(options: *const Self, size: usize) -> Result<Self> {
-        let mut copy = Self::default();
-        if options.is_null() {
-            return Ok(copy);
-        }
-        // Any other size would cut a field in two.
-        if size == 0 || !size.is_multiple_of(size_of::<usize>()) {
-            return Err(Failure::argument(format!("no InferriteOptions has a size of {size} bytes")));
-        }
-        // SAFETY: the caller vouches for the size, and the struct has no padding.
-        let bytes = unsafe { slice(options.cast::<u8>(), size, "options") }?;
-        let (known, unknown) = bytes.split_at(size.min(size_of::<Self>()));
-        if unknown.iter().any(|&byte| byte != 0) {
-            let version = env!("CARGO_PKG_VERSION");
-            return Err(Failure::argument(format!(
-                "an option is set that Inferrite {version} does not have"
-            )));
-        }
-        // SAFETY: `known` is no longer than `copy`, whose pointers and integers may hold any bytes.
-        unsafe { known.as_ptr().copy_to_nonoverlapping((&raw mut copy).cast(), known.len()) };
-        Ok(copy)
+        // SAFETY: the caller vouches for the size, and the struct has only pointers and integers, with no padding.
+        unsafe { read_sized(options, size, "InferriteOptions") }
     }
 
     /// # Safety

@@ -96,3 +96,31 @@ pub(crate) unsafe fn text<'a>(start: *const c_char, name: &str) -> Result<Option
     let text = unsafe { CStr::from_ptr(start) };
     text.to_str().map(Some).map_err(|_| Failure::argument(format!("{name} is not UTF-8")))
 }
+
+/// Copies a struct that may be that of an older or a newer release, as the `options` module explains. Null gives the
+/// defaults. Here `name` is that of the type.
+///
+/// # Safety
+/// `start` is null, or points to `size` bytes. `T` has no padding, and its fields may hold any bytes.
+pub(crate) unsafe fn read_sized<T: Default>(start: *const T, size: usize, name: &str) -> Result<T> {
+    let mut copy = T::default();
+    if start.is_null() {
+        return Ok(copy);
+    }
+    // Any other size would cut a field in two.
+    if size == 0 || !size.is_multiple_of(size_of::<usize>()) {
+        return Err(Failure::argument(format!("no {name} has a size of {size} bytes")));
+    }
+    // SAFETY: the caller vouches for the size, and for the lack of padding.
+    let bytes = unsafe { slice(start.cast::<u8>(), size, name) }?;
+    let (known, unknown) = bytes.split_at(size.min(size_of::<T>()));
+    if unknown.iter().any(|&byte| byte != 0) {
+        let version = env!("CARGO_PKG_VERSION");
+        return Err(Failure::argument(format!(
+            "a field of {name} is set that Inferrite {version} does not have"
+        )));
+    }
+    // SAFETY: `known` is no longer than `copy`, whose fields may hold any bytes.
+    unsafe { known.as_ptr().copy_to_nonoverlapping((&raw mut copy).cast(), known.len()) };
+    Ok(copy)
+}

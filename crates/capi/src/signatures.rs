@@ -3,6 +3,7 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
+use crate::engine::Origin;
 use crate::pointers::{create_handle, item_at, required, text};
 use crate::status::guard;
 use crate::{InferriteEngine, InferriteRunner, InferriteStatus};
@@ -40,8 +41,9 @@ pub unsafe extern "C" fn inferrite_engine_for_signature(
     create_handle(signature, || {
         // SAFETY: the caller keeps the crate's pointer rules.
         let key = unsafe { text(key, "key") }?;
-        let InferriteEngine { engine, queue, .. } = required(engine, "engine")?;
-        Ok(InferriteEngine::new(engine.signature(key)?, queue.clone()))
+        let InferriteEngine { engine, queue, origin, .. } = required(engine, "engine")?;
+        let origin = Origin { other_signature: key.map(String::from), ..origin.clone() };
+        Ok(InferriteEngine::new(engine.signature(key)?, queue.clone(), origin))
     })
 }
 

@@ -21,7 +21,7 @@ pub enum InferriteStatus {
     Model = 3,
     /// The model needs an operator or a type that Inferrite lacks, or that no listed backend runs.
     Unsupported = 4,
-    /// A tensor is missing, or has the wrong type, shape, size, alignment or values.
+    /// A tensor or a frame is missing, or has the wrong type, shape, size, alignment or values.
     Tensor = 5,
     /// A backend cannot start, or its device has failed.
     Device = 6,

@@ -107,6 +107,10 @@ impl InferriteInfo {
         info
     }
 
+    pub(crate) fn of(info: &TensorInfo) -> Self {
+        Self::new(type_number(info.dtype()), info.shape().iter().map(|&size| size as i64))
+    }
+
     /// What a model declares about an input or output.
     pub(crate) fn declared(port: &Port) -> Self {
         let dtype = port.element.as_ref().map_or(UNKNOWN_TYPE, |element| type_number(element.dtype));
@@ -136,7 +140,7 @@ impl InferriteInfo {
     }
 
     /// Like [`Self::to_rust`], and checks the size of the caller's buffer before a slice is made of it.
-    fn to_rust_for_buffer(self, size: usize) -> Result<TensorInfo> {
+    pub(crate) fn to_rust_for_buffer(self, size: usize) -> Result<TensorInfo> {
         let info = self.to_rust()?;
         if info.byte_len() != size {
             return Err(inferrite::core::Error::ByteLength { info: info.into(), found: size }.into());
@@ -148,8 +152,7 @@ impl InferriteInfo {
 impl InferriteTensor {
     /// Points to a tensor, which must outlive every use of the result.
     pub(crate) fn of(tensor: &Tensor) -> Self {
-        let sizes = tensor.info().shape().iter().map(|&size| size as i64);
-        let info = InferriteInfo::new(type_number(tensor.info().dtype()), sizes);
+        let info = InferriteInfo::of(tensor.info());
         Self { info, data: tensor.bytes().as_ptr().cast(), size: tensor.bytes().len() }
     }
 

@@ -90,7 +90,7 @@ static void the_options_may_be_those_of_an_older_or_a_newer_header(const char *p
 
     SUCCEEDS(open_with_size(sizeof newer));
     newer.added_later = 1;
-    FAILS(open_with_size(sizeof newer), ARGUMENT, "an option is set");
+    FAILS(open_with_size(sizeof newer), ARGUMENT, "a field of InferriteOptions is set");
     SUCCEEDS(open_with_size(sizeof newer.known));
 
     newer.known.limits = "nodes=0";

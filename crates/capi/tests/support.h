@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <vector>
 
 #define CHECK(condition) \
     if (!(condition)) std::fprintf(stderr, "line %d: %s\n", __LINE__, inferrite_last_error()), std::exit(1)
@@ -27,5 +28,22 @@ inline std::string model_of(const std::string &op) {
     auto type = field(2, field(1, field(1, INFERRITE_TYPE_F32) + shape));
     auto node = field(1, field(1, "x") + field(1, "x") + field(2, "y") + field(4, op));
     auto graph = node + field(11, field(1, "x") + type) + field(12, field(1, "y") + type);
+    return field(1, 8) + field(7, graph) + field(8, field(2, 17));
+}
+
+// An entry of `metadata_props`, to append to an ONNX file.
+inline std::string property(const std::string &key, const std::string &value) {
+    return field(14, field(1, key) + field(2, value));
+}
+
+// An ONNX file that gives each of its inputs back, with "_out" after its name. A size of -1 is dynamic.
+inline std::string echo_model(const std::vector<std::string> &inputs, int dtype, const std::vector<int> &dims) {
+    std::string shape, graph;
+    for (int size : dims) shape += field(1, size < 0 ? std::string() : field(1, size));
+    const auto type = field(2, field(1, field(1, dtype) + field(2, shape)));
+    for (const auto &name : inputs) {
+        graph += field(1, field(1, name) + field(2, name + "_out") + field(4, "Identity")) +
+                 field(11, field(1, name) + type) + field(12, field(1, name + "_out") + type);
+    }
     return field(1, 8) + field(7, graph) + field(8, field(2, 17));
 }

@@ -39,7 +39,8 @@ int main(int argc, char **argv) {
     for (int size : {1, 2, 2, 3}) shape += field(1, field(1, size));
     graph += field(11, field(1, "photo") + field(2, field(1, field(1, INFERRITE_TYPE_U8) + field(2, shape))));
     for (const char *output : {"boxes", "classes", "scores", "count"}) graph += field(12, field(1, output));
-    std::ofstream(argv[1], std::ios::binary) << field(1, 8) + field(7, graph) + field(8, field(2, 17));
+    std::ofstream(argv[1], std::ios::binary) << field(1, 8) + field(7, graph) + field(8, field(2, 17)) +
+                                                    property("names", "{3: 'cat'}");
 
     // The first box scores too little, and the last is beyond the count. Each quarter of the photo is one pixel.
     const char bytes[] = {0, 0, 10, 10, /**/ 30, 20, 80, 90, /**/ 0, 0, 99, 99};

@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.21)
 project(detect C)
 
-find_package(Inferrite 0.1 REQUIRED)
+find_package(Inferrite 0.2 REQUIRED)
 
 add_executable(detect detect.c)
 target_compile_features(detect PRIVATE c_std_99)

@@ -1,9 +1,10 @@
-/* Finds objects in a photo with a quantized SSD detector, and prints a line for each.
+/* Finds objects in a photo with an SSD detector, and prints a line for each.
  *
- * The model takes bytes of the shape [1, height, width, 3], and ends in TFLite's detection post-processing, as
- * SSD MobileNet v1 does. The photo is a binary PPM file of any size. Every buffer gets its size from the model's
- * ports before the first run, as it would ahead of a camera's loop. */
+ * The model ends in TFLite's detection post-processing, as SSD MobileNet v1 does. Its metadata, if it has any, says
+ * how pixels are scaled and what the classes are called. The photo is a binary PPM file of any size. Every tensor gets
+ * its memory before the first run, as it would ahead of a camera's loop. */
 
+#include <ctype.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,12 +16,6 @@ enum { BOXES, CLASSES, SCORES, COUNT, OUTPUTS };
 
 enum { CHANNELS = 3, MAX_SIDE = 16384 };
 static const float MIN_SCORE = 0.5f;
-
-/* Rows of red, green and blue bytes. */
-typedef struct {
-    size_t width, height;
-    unsigned char *pixels;
-} Image;
 
 static void require(bool condition, const char *message) {
     if (!condition) {
@@ -39,40 +34,28 @@ static void *allocate(size_t size) {
     return memory;
 }
 
-static Image read_ppm(const char *path) {
+/* The caller frees the frame's one plane. */
+static InferriteFrame read_ppm(const char *path) {
     FILE *file = fopen(path, "rb");
     require(file != NULL, "cannot open the photo");
-    Image image;
+    InferriteFrame frame = {.format = INFERRITE_PIXEL_FORMAT_RGB};
     int brightest;
-    int fields = fscanf(file, "P6 %5zu %5zu %3d%*c", &image.width, &image.height, &brightest);
+    int fields = fscanf(file, "P6 %5zu %5zu %3d%*c", &frame.width, &frame.height, &brightest);
     require(fields == 3 && brightest == 255, "the photo must be an 8-bit binary PPM file without comments");
-    require(image.width > 0 && image.width <= MAX_SIDE && image.height > 0 && image.height <= MAX_SIDE,
+    require(frame.width > 0 && frame.width <= MAX_SIDE && frame.height > 0 && frame.height <= MAX_SIDE,
             "the photo is empty or too large");
-    size_t size = image.width * image.height * CHANNELS;
-    image.pixels = allocate(size);
-    require(fread(image.pixels, 1, size, file) == size, "the photo is cut short");
+    size_t stride = frame.width * CHANNELS, size = frame.height * stride;
+    void *pixels = allocate(size);
+    require(fread(pixels, 1, size, file) == size, "the photo is cut short");
     fclose(file);
-    return image;
+    frame.planes[0] = (InferritePlane){pixels, size, stride};
+    return frame;
 }
 
-/* Gives each pixel of `to` the colour at the same place in `from`. */
-static void resize(Image from, Image to) {
-    unsigned char *next = to.pixels;
-    for (size_t y = 0; y < to.height; y++) {
-        const unsigned char *row = from.pixels + y * from.height / to.height * from.width * CHANNELS;
-        for (size_t x = 0; x < to.width; x++) {
-            const unsigned char *pixel = row + x * from.width / to.width * CHANNELS;
-            for (int channel = 0; channel < CHANNELS; channel++) *next++ = pixel[channel];
-        }
-    }
-}
-
-/* A tensor of the type and shape that a port has. */
-static InferriteTensorMut tensor_for(InferritePort port, InferriteType dtype) {
-    size_t size = inferrite_info_size(&port.info);
-    require(size > 0, "the model must fix the shapes of its input and outputs");
-    require(port.info.dtype == (int32_t)dtype, "the model must take uint8 and give floats");
-    return (InferriteTensorMut){port.info, allocate(size), size};
+static InferriteTensorMut allocate_tensor(InferriteInfo info) {
+    size_t size = inferrite_info_size(&info);
+    require(size > 0, "the model must fix the shapes of its outputs");
+    return (InferriteTensorMut){info, allocate(size), size};
 }
 
 static void report_absent_backends(const InferriteEngine *engine) {
@@ -83,16 +66,29 @@ static void report_absent_backends(const InferriteEngine *engine) {
     }
 }
 
-static void print_objects(const InferriteTensorMut outputs[OUTPUTS], Image photo) {
+/* A label comes from the model's file, so its control characters are kept from the terminal. */
+static void print_label(const char *label) {
+    printf(" (");
+    for (; *label; label++) putchar(iscntrl((unsigned char)*label) ? '?' : *label);
+    printf(")");
+}
+
+static void print_objects(const InferriteTensorMut outputs[OUTPUTS], const InferriteMetadata *metadata,
+                          const InferritePlacement *placement) {
     const float *boxes = outputs[BOXES].data, *classes = outputs[CLASSES].data, *scores = outputs[SCORES].data;
     float found = *(const float *)outputs[COUNT].data;
     size_t room = outputs[SCORES].size / sizeof(float);
+    float width = (float)placement->input_width, height = (float)placement->input_height;
     for (size_t i = 0; i < room && i < found; i++) {
         if (scores[i] < MIN_SCORE) continue;
-        /* Top, left, bottom and right, as fractions of the photo. */
+        /* Top, left, bottom and right, as fractions of the input. */
         const float *box = &boxes[4 * i];
-        printf("class %.0f, score %.2f, from (%.0f, %.0f) to (%.0f, %.0f)\n", classes[i], scores[i],
-               box[1] * photo.width, box[0] * photo.height, box[3] * photo.width, box[2] * photo.height);
+        InferritePoint from = inferrite_placement_to_frame(placement, box[1] * width, box[0] * height);
+        InferritePoint to = inferrite_placement_to_frame(placement, box[3] * width, box[2] * height);
+        const char *label = inferrite_metadata_label(metadata, CLASSES, (size_t)classes[i]);
+        printf("class %.0f", classes[i]);
+        if (label) print_label(label);
+        printf(", score %.2f, from (%.0f, %.0f) to (%.0f, %.0f)\n", scores[i], from.x, from.y, to.x, to.y);
     }
 }
 
@@ -109,32 +105,38 @@ int main(int argc, char **argv) {
     check(inferrite_runner_new(engine, &runner));
     report_absent_backends(engine);
 
-    InferritePort port;
-    check(inferrite_engine_input(engine, 0, &port));
-    const int64_t *dims = port.info.dims;
-    require(port.info.rank == 4 && dims[0] == 1 && dims[3] == CHANNELS, "the input must be [1, height, width, 3]");
-    InferriteTensorMut pixels = tensor_for(port, INFERRITE_TYPE_U8);
-    Image frame = {.width = (size_t)dims[2], .height = (size_t)dims[1], .pixels = pixels.data};
+    InferriteMetadata *metadata;
+    InferriteConverter *converter;
+    InferriteInfo info;
+    check(inferrite_metadata_read(engine, &metadata));
+    check(inferrite_converter_new(engine, 0, NULL, &converter));
+    check(inferrite_converter_info(converter, &info));
+    InferriteTensorMut pixels = allocate_tensor(info);
 
     InferriteTensorMut outputs[OUTPUTS];
     require(inferrite_engine_output_count(engine) == OUTPUTS, "the model must have four outputs");
     for (size_t i = 0; i < OUTPUTS; i++) {
+        InferritePort port;
         check(inferrite_engine_output(engine, i, &port));
-        outputs[i] = tensor_for(port, INFERRITE_TYPE_F32);
+        require(port.info.dtype == INFERRITE_TYPE_F32, "the model must give floats");
+        outputs[i] = allocate_tensor(port.info);
     }
     require(outputs[BOXES].size == 4 * outputs[SCORES].size && outputs[CLASSES].size == outputs[SCORES].size,
             "the outputs must be the boxes, classes, scores and their count, in that order");
 
     /* A camera's program would repeat these lines for each frame. */
-    Image photo = read_ppm(argv[2]);
-    resize(photo, frame);
+    InferriteFrame frame = read_ppm(argv[2]);
+    InferritePlacement placement;
+    check(inferrite_converter_convert(converter, &frame, &pixels, &placement));
     InferriteTensor input = {pixels.info, pixels.data, pixels.size};
     check(inferrite_runner_run_into(runner, &input, 1, outputs, OUTPUTS));
-    print_objects(outputs, photo);
-    free(photo.pixels);
+    print_objects(outputs, metadata, &placement);
+    free((void *)frame.planes[0].data);
 
     for (size_t i = 0; i < OUTPUTS; i++) free(outputs[i].data);
     free(pixels.data);
+    inferrite_converter_free(converter);
+    inferrite_metadata_free(metadata);
     inferrite_runner_free(runner);
     inferrite_engine_free(engine);
     return 0;

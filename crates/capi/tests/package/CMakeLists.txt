@@ -22,6 +22,8 @@ math(EXPR next_minor "${Inferrite_VERSION_MINOR} + 1")
 expect_refusal(${Inferrite_VERSION_MAJOR}.${next_minor})
 expect_refusal(0.0.1...<${version})
 expect_refusal_of_other_pointers()
+# What projects for the first release ask for.
+find_package(Inferrite 0.1 REQUIRED)
 find_package(Inferrite ${version} EXACT REQUIRED)
 find_package(Inferrite 0.0.1...${version} REQUIRED)
 
