@@ -19,10 +19,10 @@ jobs:
           # Downloads need a Java runtime there, for the system's certificates.
           - runner: ubuntu-24.04
             target: aarch64-linux-android
-            packages: -p inferrite-cli -p inferrite-capi -p inferrite-delegate --no-default-features --features generate,onnx,opencl,simd,tflite
+            packages: -p inferrite-cli -p inferrite-capi -p inferrite-delegate --no-default-features --features generate,media,onnx,opencl,simd,tflite
           - runner: ubuntu-24.04
             target: armv7-linux-androideabi
-            packages: -p inferrite-cli -p inferrite-capi -p inferrite-delegate --no-default-features --features generate,onnx,opencl,simd,tflite
+            packages: -p inferrite-cli -p inferrite-capi -p inferrite-delegate --no-default-features --features generate,media,onnx,opencl,simd,tflite
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 20
     steps:

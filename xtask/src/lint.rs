@@ -12,7 +12,7 @@ const RUST_ENGINES: &str = "--manifest-path xtask/bench/rust-engines/Cargo.toml"
 
 /// What `cargo xtask install` builds, without the downloader, whose TLS library needs a C compiler for the target.
 const FOR_BOARDS: &str = "-p inferrite-capi -p inferrite-cli -p inferrite-delegate \
-                          --no-default-features --features generate,onnx,opencl,simd,tflite";
+                          --no-default-features --features generate,media,onnx,opencl,simd,tflite";
 
 /// Clippy's arguments, which make every warning an error.
 const DENY_WARNINGS: &str = "--all-targets -- -D warnings";

@@ -25,7 +25,7 @@ pub struct BuildOptions {
     /// The C compiler to link with, such as an SDK's or the NDK's [default: for Linux, Zig with glibc 2.28]
     #[arg(long, value_name = "PROGRAM")]
     linker: Option<PathBuf>,
-    /// Only these of generate, hub, onnx, opencl, simd and tflite [default: all, but for hub on Android]
+    /// Only these of generate, hub, media, onnx, opencl, simd and tflite [default: all, but for hub on Android]
     #[arg(long, value_name = "LIST")]
     features: Option<String>,
 }
@@ -64,8 +64,8 @@ pub fn build(target: &Target, options: &BuildOptions) -> Result<PathBuf> {
     let features = match &options.features {
         Some(features) => features,
         // Downloads need a Java runtime there, for the system's certificates.
-        None if target.system == System::Android => "generate,onnx,opencl,simd,tflite",
-        None => "generate,hub,onnx,opencl,simd,tflite",
+        None if target.system == System::Android => "generate,media,onnx,opencl,simd,tflite",
+        None => "generate,hub,media,onnx,opencl,simd,tflite",
     };
     build.args(["--release", "--locked"]).args(PACKAGES.split(' '));
     build.args(["--no-default-features", "--features", &format!("versioned-soname,{features}")]);
