@@ -1,13 +1,18 @@
 /* Inferrite's C API. `cargo xtask codegen` writes this file; docs/c.md explains it.
  *
  * A pointer must be NULL or point to what its type and any size beside it say. NULL is an error unless
- * a function says otherwise. A function that cannot make a handle leaves NULL in its place. */
+ * a function says otherwise. A function that cannot make a handle leaves NULL in its place.
+ *
+ * A library that is built without the feature `media` lacks the functions for metadata, bundles and frames. */
 
 #ifndef INFERRITE_H
 #define INFERRITE_H
 
 #include <stddef.h>
 #include <stdint.h>
+
+// The most planes that a frame can have.
+#define INFERRITE_MAX_PLANES 3
 
 // The `spin_us` with which idle threads sleep at once.
 #define INFERRITE_NO_SPIN -1
@@ -27,7 +32,7 @@ typedef enum InferriteStatus {
   INFERRITE_STATUS_MODEL = 3,
   // The model needs an operator or a type that Inferrite lacks, or that no listed backend runs.
   INFERRITE_STATUS_UNSUPPORTED = 4,
-  // A tensor is missing, or has the wrong type, shape, size, alignment or values.
+  // A tensor or a frame is missing, or has the wrong type, shape, size, alignment or values.
   INFERRITE_STATUS_TENSOR = 5,
   // A backend cannot start, or its device has failed.
   INFERRITE_STATUS_DEVICE = 6,
@@ -56,11 +61,56 @@ typedef enum InferriteType {
   INFERRITE_TYPE_BF16 = 16,
 } InferriteType;
 
+// How a frame's pixels are laid out. Every sample is a byte, and the names give their order in memory.
+typedef enum InferritePixelFormat {
+  // Red, green, blue.
+  INFERRITE_PIXEL_FORMAT_RGB = 1,
+  // Blue, green, red, as in OpenCV.
+  INFERRITE_PIXEL_FORMAT_BGR = 2,
+  // Red, green, blue, and a byte that is ignored.
+  INFERRITE_PIXEL_FORMAT_RGBA = 3,
+  // Blue, green, red, and a byte that is ignored.
+  INFERRITE_PIXEL_FORMAT_BGRA = 4,
+  // One byte, from 0 for black to 255 for white.
+  INFERRITE_PIXEL_FORMAT_GREY = 5,
+  // A plane of Y, and a plane with U and V in turn for each two by two pixels.
+  INFERRITE_PIXEL_FORMAT_NV12 = 6,
+  // As NV12, with V first.
+  INFERRITE_PIXEL_FORMAT_NV21 = 7,
+  // A plane of Y, then a plane of U and one of V for each two by two pixels.
+  INFERRITE_PIXEL_FORMAT_I420 = 8,
+  // Y, U, Y and V for each two pixels of a row.
+  INFERRITE_PIXEL_FORMAT_YUYV = 9,
+} InferritePixelFormat;
+
+// How YUV stands for colours. In the limited range Y goes from 16 to 235, and in the full range from 0 to 255.
+typedef enum InferriteYuv {
+  // Most webcams, and what OpenCV assumes.
+  INFERRITE_YUV_BT601_LIMITED = 0,
+  // JPEG, and Android's cameras.
+  INFERRITE_YUV_BT601_FULL = 1,
+  // Most HD video.
+  INFERRITE_YUV_BT709_LIMITED = 2,
+  // The weights of HD video, in the full range.
+  INFERRITE_YUV_BT709_FULL = 3,
+} InferriteYuv;
+
+// A file of several models, such as MediaPipe's .task. Any number of threads may use it at once.
+typedef struct InferriteBundle InferriteBundle;
+
 // Stops one run of a runner. Any thread may use it, also while the runner is busy or after it is freed.
 typedef struct InferriteCanceller InferriteCanceller;
 
+// Turns frames into one input of a model, on the calling thread. One thread may use it at a time.
+typedef struct InferriteConverter InferriteConverter;
+
 // A model, ready to run. Any number of threads may use it at once.
 typedef struct InferriteEngine InferriteEngine;
+
+// What a model's file says of itself. Any number of threads may use it at once.
+//
+// It numbers inputs and outputs as its engine does. The strings and arrays that it gives are valid as long as it is.
+typedef struct InferriteMetadata InferriteMetadata;
 
 // The memory and state for running an engine. One thread may use it at a time.
 typedef struct InferriteRunner InferriteRunner;
@@ -159,15 +209,80 @@ typedef struct InferritePort {
   int32_t zero_point;
 } InferritePort;
 
-// A tensor to be read. Quantized values are given as they are stored.
-typedef struct InferriteTensor {
-  // Its type and shape.
-  struct InferriteInfo info;
-  // Its elements: dense, row-major and aligned for their type.
+// How frames become an input. Zero or NULL in a field means what the model's metadata says, or else the default.
+//
+// Releases may add fields at the end, so start from a zeroed struct.
+typedef struct InferriteConverterOptions {
+  // How a frame gets the input's proportions: "stretch", the default, "crop" or "letterbox".
+  const char *resize;
+  // "bilinear", the default, as OpenCV's INTER_LINEAR, or "antialiased", as in Pillow, which is slower.
+  const char *filter;
+  // Three bytes: the red, green and blue of a letterbox's bars. The default is black.
+  const uint8_t *bar_colour;
+  // How pixels are scaled: "imagenet", "signed" (-1 to 1), "unit" (0 to 1), "pixels" (0 to 255) or "clip".
+  //
+  // By default, bytes get the pixels as they are, and signed bytes get them minus 128. Floats have no default.
+  const char *normalize;
+  // In place of `normalize`: `(pixel - mean) / std`, in the order of the model's channels. The numbers count out
+  // of 255 if any is above 1, and otherwise out of 1.
+  const double *mean;
+  // The standard deviations that go with `mean`.
+  const double *std;
+  // The length of `mean` and of `std`: 1, or the number of channels.
+  size_t mean_count;
+  // The order in which the model takes colours, whatever the frame's is: "rgb", the default, or "bgr".
+  const char *channel_order;
+  // Where the input has its channels, if its shape could be read both ways: "nhwc" or "nchw".
+  const char *layout;
+  // The `info` of the input's port, with its dynamic dimensions filled in. The default is the size that the file
+  // suggests, or else 224 by 224.
+  const struct InferriteInfo *shape;
+  // Unless it is zero, the metadata is not read, and so may be damaged.
+  size_t ignore_metadata;
+} InferriteConverterOptions;
+
+// Rows of a frame, from the top.
+typedef struct InferritePlane {
+  // The first row. It needs no alignment.
   const void *data;
-  // The number of bytes at `data`.
+  // The number of bytes at `data`. The last row needs no padding.
   size_t size;
-} InferriteTensor;
+  // The bytes from the start of one row to the start of the next.
+  size_t stride;
+} InferritePlane;
+
+// A rectangle of whole pixels.
+typedef struct InferriteRegion {
+  // Its first column.
+  size_t left;
+  // Its first row.
+  size_t top;
+  // The number of its columns.
+  size_t width;
+  // The number of its rows.
+  size_t height;
+} InferriteRegion;
+
+// A picture in the caller's memory.
+//
+// Releases may add fields at the end, so start from a zeroed struct.
+typedef struct InferriteFrame {
+  // An InferritePixelFormat.
+  int32_t format;
+  // An InferriteYuv. Formats without Y, U and V ignore it.
+  int32_t yuv;
+  // In pixels.
+  size_t width;
+  // In pixels.
+  size_t height;
+  // Each of the format's planes, or else only the first, as one buffer that holds them all.
+  //
+  // In one buffer, a stride of 0 means rows without padding. Each plane follows the last row of the one before, as
+  // in V4L2: the chroma of NV12 and NV21 has the same stride, and that of I420 has half of it.
+  struct InferritePlane planes[INFERRITE_MAX_PLANES];
+  // The part of the frame to use. If all of this is 0, that is the whole frame.
+  struct InferriteRegion region;
+} InferriteFrame;
 
 // A tensor to be written.
 typedef struct InferriteTensorMut {
@@ -178,6 +293,54 @@ typedef struct InferriteTensorMut {
   // The number of bytes at `data`.
   size_t size;
 } InferriteTensorMut;
+
+// Where a frame's pixels lie in an input.
+typedef struct InferritePlacement {
+  // The part of the frame that the input shows.
+  struct InferriteRegion source;
+  // The part of the input that shows it. The rest is a letterbox's bars.
+  struct InferriteRegion target;
+  // The width of the whole input, which turns a fraction of it into pixels.
+  size_t input_width;
+  // The height of the whole input.
+  size_t input_height;
+} InferritePlacement;
+
+// In pixels, from the top left corner of a picture's top left pixel.
+typedef struct InferritePoint {
+  // To the right.
+  float x;
+  // Downwards.
+  float y;
+} InferritePoint;
+
+// How a pixel, from 0 to 255, becomes the real number that a model takes: `(pixel - mean) / std`.
+typedef struct InferriteNormalization {
+  // The length of both arrays: 0 if the file does not say, and otherwise 1 or the number of channels.
+  size_t count;
+  // What is subtracted.
+  const double *mean;
+  // The standard deviation, which the difference is divided by.
+  const double *std;
+} InferriteNormalization;
+
+// The waveform that an input takes. Both numbers are 0 if the file does not say that it takes one.
+typedef struct InferriteAudio {
+  // Samples a second, in each channel.
+  uint32_t sample_rate;
+  // The channels, which are interleaved.
+  uint32_t channels;
+} InferriteAudio;
+
+// A tensor to be read. Quantized values are given as they are stored.
+typedef struct InferriteTensor {
+  // Its type and shape.
+  struct InferriteInfo info;
+  // Its elements: dense, row-major and aligned for their type.
+  const void *data;
+  // The number of bytes at `data`.
+  size_t size;
+} InferriteTensor;
 
 #ifdef __cplusplus
 extern "C" {
@@ -258,6 +421,95 @@ enum InferriteStatus inferrite_engine_input(const struct InferriteEngine *engine
 enum InferriteStatus inferrite_engine_output(const struct InferriteEngine *engine,
                                              size_t index,
                                              struct InferritePort *port);
+
+// Lists the models in a bundle's file, whose path is in UTF-8.
+enum InferriteStatus inferrite_bundle_open(const char *path, struct InferriteBundle **bundle);
+
+// Lists the models in a copy of a bundle's contents.
+enum InferriteStatus inferrite_bundle_from_bytes(const void *data,
+                                                 size_t size,
+                                                 struct InferriteBundle **bundle);
+
+// Frees a bundle, unless it is NULL. Its engines stay usable.
+void inferrite_bundle_free(struct InferriteBundle *bundle);
+
+// The number of models in a bundle, with those of the bundles within it.
+size_t inferrite_bundle_model_count(const struct InferriteBundle *bundle);
+
+// Gives the name of a model, which is text and no path to open. The string is valid as long as the bundle.
+enum InferriteStatus inferrite_bundle_model(const struct InferriteBundle *bundle,
+                                            size_t index,
+                                            const char **name);
+
+// `inferrite_engine_from_bundle`, with the `options_size` of `inferrite_engine_open_sized`.
+enum InferriteStatus inferrite_engine_from_bundle_sized(const struct InferriteBundle *bundle,
+                                                        const char *name,
+                                                        const struct InferriteOptions *options,
+                                                        size_t options_size,
+                                                        struct InferriteEngine **engine);
+
+// `inferrite_converter_new`, with the size of the caller's options, as for `inferrite_engine_open_sized`.
+enum InferriteStatus inferrite_converter_new_sized(const struct InferriteEngine *engine,
+                                                   size_t input,
+                                                   const struct InferriteConverterOptions *options,
+                                                   size_t options_size,
+                                                   struct InferriteConverter **converter);
+
+// Frees a converter, unless it is NULL.
+void inferrite_converter_free(struct InferriteConverter *converter);
+
+// Gives the type and shape of the tensor that a frame becomes.
+enum InferriteStatus inferrite_converter_info(const struct InferriteConverter *converter,
+                                              struct InferriteInfo *info);
+
+// `inferrite_converter_convert`, with the size of the caller's InferriteFrame, as for `inferrite_engine_open_sized`.
+enum InferriteStatus inferrite_converter_convert_sized(struct InferriteConverter *converter,
+                                                       const struct InferriteFrame *frame,
+                                                       size_t frame_size,
+                                                       const struct InferriteTensorMut *tensor,
+                                                       struct InferritePlacement *placement);
+
+// From a point in the input's pixels, such as the corner of a box, to the whole frame's. One in a bar falls outside
+// the `source`. If `placement` is NULL, both coordinates are NaN.
+struct InferritePoint inferrite_placement_to_frame(const struct InferritePlacement *placement,
+                                                   float x,
+                                                   float y);
+
+// Reads the metadata of an engine's model. A file that has none gives no error.
+//
+// Damaged metadata fails here with INFERRITE_STATUS_MODEL, and does not keep the engine from running.
+enum InferriteStatus inferrite_metadata_read(const struct InferriteEngine *engine,
+                                             struct InferriteMetadata **metadata);
+
+// Frees metadata, unless it is NULL.
+void inferrite_metadata_free(struct InferriteMetadata *metadata);
+
+// All of the metadata, as a JSON object.
+const char *inferrite_metadata_json(const struct InferriteMetadata *metadata);
+
+// The value that ONNX's `metadata_props`, or Ultralytics' file in a TFLite model, has for a key. NULL if it has none.
+const char *inferrite_metadata_property(const struct InferriteMetadata *metadata,
+                                        const char *key);
+
+// Says how an input's pixels are scaled.
+enum InferriteStatus inferrite_metadata_normalization(const struct InferriteMetadata *metadata,
+                                                      size_t input,
+                                                      struct InferriteNormalization *normalization);
+
+// Says which waveform an input takes.
+enum InferriteStatus inferrite_metadata_audio(const struct InferriteMetadata *metadata,
+                                              size_t input,
+                                              struct InferriteAudio *audio);
+
+// One more than the highest class of an output that has a name, or 0 if none has.
+//
+// An output without labels of its own has the model's, such as Ultralytics' `names`.
+size_t inferrite_metadata_label_count(const struct InferriteMetadata *metadata, size_t output);
+
+// The name of a class of an output, or NULL if it has none.
+const char *inferrite_metadata_label(const struct InferriteMetadata *metadata,
+                                     size_t output,
+                                     size_t class_number);
 
 // Makes a runner, which shares its engine's weights and threads.
 enum InferriteStatus inferrite_runner_new(const struct InferriteEngine *engine,
@@ -368,6 +620,35 @@ static inline InferriteStatus inferrite_engine_from_bytes(const void *data,
                                                           const InferriteOptions *options,
                                                           InferriteEngine **engine) {
   return inferrite_engine_from_bytes_sized(data, size, options, sizeof *options, engine);
+}
+
+// Makes an engine for one of a bundle's models, and does not need the bundle afterwards. `options` may be NULL.
+//
+// `name` may lack its folder and its extension if no other model then has it, and may be NULL for the only model.
+static inline InferriteStatus inferrite_engine_from_bundle(const InferriteBundle *bundle,
+                                                           const char *name,
+                                                           const InferriteOptions *options,
+                                                           InferriteEngine **engine) {
+  return inferrite_engine_from_bundle_sized(bundle, name, options, sizeof *options, engine);
+}
+
+// Makes a converter for one of an engine's inputs, and does not need the engine afterwards. `options` may be NULL.
+static inline InferriteStatus inferrite_converter_new(const InferriteEngine *engine,
+                                                      size_t input,
+                                                      const InferriteConverterOptions *options,
+                                                      InferriteConverter **converter) {
+  return inferrite_converter_new_sized(engine, input, options, sizeof *options, converter);
+}
+
+// Writes a frame into a tensor of the type and shape that `inferrite_converter_info` gives, which must not overlap
+// it. `placement` may be NULL.
+//
+// Only the first call allocates, and with the "antialiased" filter one whose frame or region has a new size.
+static inline InferriteStatus inferrite_converter_convert(InferriteConverter *converter,
+                                                          const InferriteFrame *frame,
+                                                          const InferriteTensorMut *tensor,
+                                                          InferritePlacement *placement) {
+  return inferrite_converter_convert_sized(converter, frame, sizeof *frame, tensor, placement);
 }
 
 #endif  /* INFERRITE_H */

@@ -61,16 +61,16 @@ static void inputs_are_numbered_as_the_engine_does() {
 }
 
 static void each_signature_has_its_own_inputs(const char *path) {
-    InferriteEngine *engine, *decode;
+    InferriteEngine *engine, *feed;
     SUCCEEDS(inferrite_engine_open(path, nullptr, &engine));
-    SUCCEEDS(inferrite_engine_for_signature(engine, "decode", &decode));
-    InferriteMetadata *of_first = read_and_free(engine), *of_decode = read_and_free(decode);
+    SUCCEEDS(inferrite_engine_for_signature(engine, "feed", &feed));
+    InferriteMetadata *of_first = read_and_free(engine), *of_feed = read_and_free(feed);
     InferriteNormalization scaling;
-    FAILS(inferrite_metadata_normalization(of_first, 1, &scaling), ARGUMENT, "only 1 of them");
-    SUCCEEDS(inferrite_metadata_normalization(of_decode, 1, &scaling));
-    CHECK(scaling.count == 0 && inferrite_metadata_label_count(of_decode, 0) == 0);
+    FAILS(inferrite_metadata_normalization(of_feed, 1, &scaling), ARGUMENT, "only 1 of them");
+    SUCCEEDS(inferrite_metadata_normalization(of_first, 1, &scaling));
+    CHECK(scaling.count == 0 && inferrite_metadata_label_count(of_first, 0) == 0);
     inferrite_metadata_free(of_first);
-    inferrite_metadata_free(of_decode);
+    inferrite_metadata_free(of_feed);
 }
 
 static void damaged_metadata_fails_only_when_it_is_read() {

@@ -1,5 +1,6 @@
 """`FrameConverter`. How pixels are resized and converted is tested in `crates/media`."""
 
+import ctypes
 import mmap
 import pickle
 import tracemalloc
@@ -69,7 +70,7 @@ def test_each_format_in_each_kind_of_memory(format: str) -> None:
     mapped.write(frame.tobytes())
     for same in [padded(frame)[:, :WIDTH], np.asfortranarray(frame), frame[::-1].copy()[::-1]]:
         assert (convert(same, format)[0] == pixels).all()
-    for flat in [frame.tobytes(), mapped, frame.reshape(1, -1)]:
+    for flat in [frame.tobytes(), ctypes.create_string_buffer(frame.tobytes()), mapped, frame.reshape(1, -1)]:
         assert (convert(flat, format, **size)[0] == pixels).all()
 
     wider = padded(frame)

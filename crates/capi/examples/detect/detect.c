@@ -14,7 +14,7 @@
 /* The model's outputs, all of floats: [1, n, 4], [1, n], [1, n] and [1]. */
 enum { BOXES, CLASSES, SCORES, COUNT, OUTPUTS };
 
-enum { CHANNELS = 3, MAX_SIDE = 16384 };
+enum { CHANNELS = 3, MAX_SIDE = 16384, MAX_CLASSES = 1000000 };
 static const float MIN_SCORE = 0.5f;
 
 static void require(bool condition, const char *message) {
@@ -85,8 +85,10 @@ static void print_objects(const InferriteTensorMut outputs[OUTPUTS], const Infer
         const float *box = &boxes[4 * i];
         InferritePoint from = inferrite_placement_to_frame(placement, box[1] * width, box[0] * height);
         InferritePoint to = inferrite_placement_to_frame(placement, box[3] * width, box[2] * height);
-        const char *label = inferrite_metadata_label(metadata, CLASSES, (size_t)classes[i]);
-        printf("class %.0f", classes[i]);
+        require(classes[i] >= 0 && classes[i] < MAX_CLASSES, "the second output must be class numbers");
+        size_t class_number = (size_t)(classes[i] + 0.5f);
+        const char *label = inferrite_metadata_label(metadata, CLASSES, class_number);
+        printf("class %zu", class_number);
         if (label) print_label(label);
         printf(", score %.2f, from (%.0f, %.0f) to (%.0f, %.0f)\n", scores[i], from.x, from.y, to.x, to.y);
     }

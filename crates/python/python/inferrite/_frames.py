@@ -162,6 +162,8 @@ class FrameConverter:
             region = Region(*region)
             if min(region) < 0:
                 raise InputError(f"{region} is not within the frame")
+        if out is not None and not isinstance(out, np.ndarray):
+            raise TypeError(f"out is a NumPy array, not {type(out).__name__}")
         if out is not None and (out.shape != self._shape or out.dtype != self.dtype):
             raise InputError(f"out must be {self.dtype} of {self._shape}, not {out.dtype} of {out.shape}")
         # NumPy has no `bfloat16`, so the `float32` that stands in for it is a copy.

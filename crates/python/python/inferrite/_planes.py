@@ -1,5 +1,7 @@
 """From the arrays and buffers that cameras' libraries give to a frame's size and planes, without a copy."""
 
+import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -33,7 +35,7 @@ def describe(
     """The arguments are those of `FrameConverter.convert`."""
     format = _native.pixel_format(format)
     for name, size in (("width", width), ("height", height), ("stride", stride)):
-        if size is not None and size <= 0:
+        if size is not None and not 0 < operator.index(size) <= sys.maxsize:
             raise InputError(f"a frame's {name} cannot be {size}")
 
     if isinstance(frame, list | tuple):
@@ -93,6 +95,9 @@ def _of_planes(planes: Sequence[Bytes], format: str) -> DescribedFrame:
 def _to_bytes(frame: Any) -> Bytes:
     # NumPy would take `bytes` for one string.
     array = np.asarray(memoryview(frame) if isinstance(frame, bytes) else frame)
+    # A buffer of C's `char`, as ctypes makes.
+    if array.dtype == "S1":
+        return array.view(np.uint8)
     if array.dtype != np.uint8:
         found = type(frame).__name__ if array.dtype == object else array.dtype
         raise InputError(f"a frame is an array or a buffer of uint8, not {found}")

@@ -27,7 +27,7 @@ impl HeldPlane {
         let has_bytes = buffer.item_size() == 1 && buffer.suboffsets().is_none();
         let (len, stride) = match (buffer.shape(), buffer.strides()) {
             (&[_, row_bytes], _) if has_bytes && buffer.is_c_contiguous() => (buffer.len_bytes(), row_bytes),
-            (&[rows @ 1.., row_bytes], &[stride @ 0.., step])
+            (&[rows @ (1..), row_bytes], &[stride @ (0..), step])
                 if has_bytes && (step == 1 || row_bytes == 1) =>
             {
                 ((rows - 1) * stride.cast_unsigned() + row_bytes, stride.cast_unsigned())
