@@ -19,7 +19,8 @@ void *realloc(void *memory, size_t size) noexcept { return allocations++, __libc
 }
 
 // The converter outlives its engine.
-static InferriteStatus make(const std::string &file, InferriteConverterOptions options, InferriteConverter **converter) {
+static InferriteStatus make(const std::string &file, InferriteConverterOptions options,
+                            InferriteConverter **converter) {
     InferriteEngine *engine;
     SUCCEEDS(inferrite_engine_from_bytes(file.data(), file.size(), nullptr, &engine));
     const auto status = inferrite_converter_new(engine, 0, &options, converter);
@@ -143,7 +144,9 @@ static void wrong_frames_and_tensors_are_refused() {
     SUCCEEDS(make(echo_model({"image"}, INFERRITE_TYPE_U8, {1, 2, 2, 3}), {}, &converter));
     uint8_t pixels[12];
     InferriteTensorMut tensor{{INFERRITE_TYPE_U8, 4, {1, 2, 2, 3}}, pixels, sizeof pixels};
-    const auto write = [&](InferriteFrame frame) { return inferrite_converter_convert(converter, &frame, &tensor, nullptr); };
+    const auto write = [&](InferriteFrame frame) {
+        return inferrite_converter_convert(converter, &frame, &tensor, nullptr);
+    };
     const Bytes bytes(6);
     const auto good = frame_of(INFERRITE_PIXEL_FORMAT_NV12, 2, 2, bytes);
     FAILS(inferrite_converter_convert(converter, nullptr, &tensor, nullptr), ARGUMENT, "frame is null");
