@@ -32,7 +32,7 @@ fn picture(folder: &Folder, name: &str) -> RgbImage {
 #[test]
 fn objects_are_given_in_the_photos_own_pixels() {
     let folder = detector();
-    let line = "run yolo.onnx -i photo.png -i rows=rows.npy";
+    let line = "run yolo.onnx -i images=photo.png -i rows=rows.npy";
     let table =
         "class   score  left  top  right  bottom  label\n    0  0.7500    32   64    224     128  dog\n";
     assert_eq!(folder.succeed(line), table);
@@ -43,13 +43,13 @@ fn objects_are_given_in_the_photos_own_pixels() {
     let bounds = json!({ "left": 32.0, "top": 64.0, "right": 224.0, "bottom": 128.0 });
     let objects = json!([{ "class": 0, "label": "dog", "score": 0.75, "box": bounds }]);
     assert_eq!(folder.json(line), json!({ "photo": "photo.png", "objects": objects }));
-    assert_eq!(folder.succeed(&format!("{line} photo.png")).matches(r#""label":"dog""#).count(), 2);
+    assert_eq!(folder.succeed(&format!("{line} images=photo.png")).matches(r#""label":"dog""#).count(), 2);
 }
 
 #[test]
 fn a_box_is_drawn_around_its_object_and_never_over_the_photos_file() {
     let folder = detector();
-    let line = "run yolo.onnx -i photo.png -i rows=rows.npy --draw";
+    let line = "run yolo.onnx -i images=photo.png -i rows=rows.npy --draw";
     folder.succeed(&format!("{line} out.png"));
     let drawn = picture(&folder, "out.png");
     assert_eq!(drawn.dimensions(), (256, 128));
@@ -59,7 +59,7 @@ fn a_box_is_drawn_around_its_object_and_never_over_the_photos_file() {
     assert!(has_lettering && drawn[(32, 48)] != GREY && drawn[(32, 47)] == GREY);
 
     assert!(folder.fail(&format!("{line} photo.png")).contains("this command also reads it"));
-    assert_eq!(folder.call(&format!("{line} out.png photo.png")).status, 2);
+    assert_eq!(folder.call(&format!("{line} out.png images=photo.png")).status, 2);
     assert_eq!(folder.call("run model.onnx -i x.npy --draw out.png").status, 2);
 }
 

@@ -6,16 +6,19 @@ use std::process::Command;
 
 use image::{Rgb, RgbImage};
 
-use crate::fixture::{Folder, npy, npz};
+use crate::fixture::{Folder, npy, npz, wav};
 use crate::generate::language_model::{Export, write_folder};
-use crate::onnx_file::{FLOAT, UINT8, field, input, integer, model_file, node, output};
+use crate::metadata::bundle;
+use crate::onnx_file::{FLOAT, UINT8, field, input, integer, model_file, node, output, with_properties};
 
-const PAGES: [&str; 8] = [
+const PAGES: [&str; 10] = [
     "README.md",
     "crates/cli/README.md",
+    "docs/audio.md",
     "docs/cli.md",
     "docs/from-armnn.md",
     "docs/generate.md",
+    "docs/metadata.md",
     "docs/opencl.md",
     "docs/photos.md",
     "docs/profiling.md",
@@ -43,10 +46,18 @@ fn stand_ins() -> Folder {
     for name in ["mobilenet_v2.onnx", "mobilenet_v2.tflite", &format!("{DOWNLOADED}/model.onnx")] {
         folder.write(name, &classifier(FLOAT));
     }
-    ["model.onnx", "model.tflite"].iter().for_each(|name| folder.write(name, &classifier(UINT8)));
+    for name in ["model.onnx", "model.tflite", "ssd_mobilenet.tflite"] {
+        folder.write(name, &classifier(UINT8));
+    }
+    folder.write("hand_landmarker.task", &bundle(&[("hand_detector.tflite", &classifier(UINT8))]));
+    let listener = model_file(&[node("Neg", &["x"], "y", &[]), input("x", FLOAT, "1x4"), output("y")]);
+    for name in ["yamnet.tflite", "silero_vad.onnx", "basic_pitch.onnx"] {
+        folder.write(name, &with_properties(&listener, &[("sample_rate", "16000")]));
+    }
+    ["speech.wav", "song.wav"].iter().for_each(|name| folder.write(name, &wav(16000, &[100; 8])));
     let arrays = npz("x", &npy(&[1, 3, 2, 2], &[7u8; 12]));
     ["inputs.npz", "x.npz"].iter().for_each(|name| folder.write(name, &arrays));
-    for name in ["cat.jpg", "cat.png", "photos/cat.jpg"] {
+    for name in ["cat.jpg", "cat.png", "coffee.png", "photos/cat.jpg"] {
         RgbImage::from_pixel(3, 3, Rgb([0, 255, 0])).save(folder.path(name)).unwrap();
     }
     folder.write("labels.txt", b"red\ngreen\nblue\n");

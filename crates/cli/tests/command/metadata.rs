@@ -9,7 +9,7 @@ use crate::fixture::{EXPECTED, Folder, floats_in};
 use crate::onnx_file::{dense_model, with_properties};
 
 /// A `.task` file, with MediaPipe's zeros in front.
-fn bundle(files: &[(&str, &[u8])]) -> Vec<u8> {
+pub fn bundle(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (name, contents) in files {
         archive.start_file(*name, SimpleFileOptions::default()).unwrap();

@@ -85,7 +85,7 @@ impl Grid {
             // Rounding a side up or down costs up to a cell.
             let expected_rows = grid.columns as f32 * height / width;
             grid.channels > 0
-                && grid.cells() > 1
+                && grid.rows.min(grid.columns) > 1
                 && (grid.rows as f32 - expected_rows).abs() <= 1.0 + height / width
         };
         [channels_first, channels_last].into_iter().filter(fits).max_by_key(Self::cells)

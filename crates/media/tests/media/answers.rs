@@ -233,6 +233,11 @@ fn classes_come_only_from_outputs_that_are_known_to_hold_them() {
     assert_eq!(sources(&["x", "y"], Options { threshold: Some(0.2), ..labelled("a\nb\nc") }), ["y 1", "y 0"]);
     assert!(sources(&["x", "y"], best.clone()).is_empty());
     assert!(sources(&["embedding"], best).is_empty());
+
+    for shape in [[1, 3, 1, 1], [1, 1, 1, 3]] {
+        let answer = decode(&model(&["y"]), labelled("a\nb\nc"), &[floats(&shape, &[0.0; 3])]);
+        assert!(matches!(answer, Ok(Answer::Classes(_))), "{answer:?}");
+    }
 }
 
 #[test]

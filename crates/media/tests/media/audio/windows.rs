@@ -78,7 +78,10 @@ fn windows_have_their_times_and_the_last_is_filled_up_or_left_out() {
 #[test]
 fn a_fifth_of_a_second_is_enough_for_a_long_window() {
     for (length, count) in [(3199, 1), (3200, 2)] {
-        assert_eq!(listen(&echo(DataType::F32, "3000"), &at_rate(1000), &counting(length)).unwrap().len(), count);
+        assert_eq!(
+            listen(&echo(DataType::F32, "3000"), &at_rate(1000), &counting(length)).unwrap().len(),
+            count
+        );
     }
 }
 
