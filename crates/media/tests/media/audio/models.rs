@@ -35,7 +35,7 @@ fn states_are_paired_by_name_or_else_by_shape() {
             &[["serving_default_input_1:0", "Identity_1", "1x4"], ["input_2", "Identity_2", "1x4"]],
             &[(1, 2), (2, 1)],
         ),
-        (&[["input_5", "stack", "1x2x128x2"], ["a", "b", "1x4x4"]], &[(1, 2), (2, 1)]),
+        (&[["input_5", "stack", "1x2x128x2"], ["a", "b", "1x16x16"]], &[(1, 2), (2, 1)]),
         // Nothing tells which is which.
         (&[["a", "b", "1x4"], ["c", "d", "1x4"]], &[]),
     ];

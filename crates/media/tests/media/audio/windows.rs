@@ -78,7 +78,10 @@ fn windows_have_their_times_and_the_last_is_filled_up_or_left_out() {
 #[test]
 fn a_fifth_of_a_second_is_enough_for_a_long_window() {
     for (length, count) in [(3199, 1), (3200, 2)] {
-        assert_eq!(listen(&echo(DataType::F32, "3000"), &at_rate(1000), &counting(length)).unwrap().len(), count);
+        assert_eq!(
+            listen(&echo(DataType::F32, "3000"), &at_rate(1000), &counting(length)).unwrap().len(),
+            count
+        );
     }
 }
 
@@ -133,8 +136,7 @@ fn what_does_not_suit_the_model_is_refused() {
     let floats = |shape| echo(DataType::F32, shape);
     let energies = ElementType::quantized(DataType::I8, Quantization::per_tensor(0.1, -128).unwrap());
     let window = |window| Options { window: Some(window), ..at_rate(1000) };
-    let mut limits = Limits::default();
-    limits.memory = 39;
+    let limits = Limits { memory: 39, ..Limits::default() };
     let cases = [
         (floats("1x1960"), Options::default(), "does not say"),
         (echo(energies, "1x1960"), at_rate(1000), "no negative numbers"),
