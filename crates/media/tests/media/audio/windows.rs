@@ -136,8 +136,7 @@ fn what_does_not_suit_the_model_is_refused() {
     let floats = |shape| echo(DataType::F32, shape);
     let energies = ElementType::quantized(DataType::I8, Quantization::per_tensor(0.1, -128).unwrap());
     let window = |window| Options { window: Some(window), ..at_rate(1000) };
-    let mut limits = Limits::default();
-    limits.memory = 39;
+    let limits = Limits { memory: 39, ..Limits::default() };
     let cases = [
         (floats("1x1960"), Options::default(), "does not say"),
         (echo(energies, "1x1960"), at_rate(1000), "no negative numbers"),
