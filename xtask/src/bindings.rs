@@ -40,7 +40,9 @@ pub fn c() -> Result<()> {
     fs::rename(installed, &place.prefix)?;
     run(&mut command(place.prefix.join("bin/inferrite"), "--version"))?;
 
-    for source in ["api.cpp", "settings.cpp", "device_memory.cpp", "frames.cpp", "release_0_1/compiled_before.cpp"] {
+    for source in
+        ["api.cpp", "settings.cpp", "device_memory.cpp", "frames.cpp", "release_0_1/compiled_before.cpp"]
+    {
         run(place.compile(source)?.arg(&place.model))?;
     }
     for source in ["state.cpp", "metadata.cpp"] {
