@@ -8,7 +8,7 @@ use super::{Error, Frame, Placement, Region, Size, resize_buffer};
 /// Red, green, blue, and a byte that makes a pixel fill a vector of four floats.
 type Pixel = [u8; 4];
 
-/// A very tall and narrow picture takes far more memory than its pixels, since its rows are widened first.
+/// The most for the frame's rows at the new width. A small file with a tall, narrow picture could ask for far more.
 const MAX_WORKING_BYTES: usize = 1 << 30;
 
 #[derive(Default)]
@@ -17,7 +17,8 @@ pub(super) struct Antialiased {
     plan: Option<Plan>,
     columns: Vec<Columns>,
     row: Vec<Block>,
-    source: Vec<Pixel>,
+    /// The pixels of the region, with each row filled up to whole blocks.
+    source: Vec<[Pixel; LANES]>,
     resized: Vec<Pixel>,
 }
 
@@ -50,24 +51,23 @@ impl Antialiased {
                 stale.insert(Plan { from, to, resizer: resizer.map_err(|_| no_memory())? })
             }
         };
-        plan.resizer.resize(&self.source, &mut self.resized).map_err(|_| no_memory())
+        let stride = from.width.next_multiple_of(LANES);
+        plan.resizer
+            .resize_stride(self.source.as_flattened(), stride, &mut self.resized)
+            .map_err(|_| no_memory())
     }
 
     fn read(&mut self, frame: &Frame<'_>, Region { left, top, width, height }: Region) -> Result<(), Error> {
-        resize_buffer(&mut self.source, width * height)?;
-        resize_buffer(&mut self.row, width.div_ceil(LANES))?;
-        resize_buffer(&mut self.columns, width.div_ceil(LANES))?;
+        let blocks = width.div_ceil(LANES);
+        resize_buffer(&mut self.source, blocks * height)?;
+        resize_buffer(&mut self.row, blocks)?;
+        resize_buffer(&mut self.columns, blocks)?;
         for (x, column) in self.columns.as_flattened_mut().iter_mut().enumerate() {
             *column = (left + x.min(width - 1)) as u32;
         }
-        for (y, pixels) in self.source.chunks_exact_mut(width).enumerate() {
+        for (y, row) in self.source.chunks_exact_mut(blocks).enumerate() {
             colour::read(frame, top + y, &self.columns, &mut self.row);
-            for (pixels, block) in pixels.chunks_mut(LANES).zip(&self.row) {
-                let [red, green, blue] = block.map(colour::levels);
-                for (lane, pixel) in pixels.iter_mut().enumerate() {
-                    *pixel = [red[lane], green[lane], blue[lane], 0];
-                }
-            }
+            row.iter_mut().zip(&self.row).for_each(|(pixels, &block)| *pixels = colour::pixels(block));
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! Only the pixels that a filter asks for are converted: a sixth of them, from 1080p to 300x300. The arithmetic is in
 //! 16 bits, on vectors that every x86-64 and 64-bit Arm processor has.
 
-use wide::{i16x8, u8x16};
+use wide::{i16x8, i32x8, u8x16};
 
 use super::{Frame, PixelFormat, YuvMatrix, YuvRange};
 
@@ -85,9 +85,21 @@ fn gather(
 /// The nearest level to each sample.
 #[inline]
 pub(super) fn levels(samples: i16x8) -> [u8; LANES] {
-    let rounded = (samples + i16x8::splat(1 << (FRACTION_BITS - 1))) >> FRACTION_BITS;
-    let bytes = u8x16::narrow_i16x8(rounded, rounded).to_array();
-    bytes.as_chunks().0[0]
+    let rounded = rounded(samples);
+    u8x16::narrow_i16x8(rounded, rounded).to_array().as_chunks().0[0]
+}
+
+/// The red, green and blue levels of each pixel, and a zero.
+#[inline]
+pub(super) fn pixels(block: Block) -> [[u8; 4]; LANES] {
+    let [red, green, blue] = block.map(|samples| i32x8::from(rounded(samples)));
+    let packed: i32x8 = red | green << 8 | blue << 16;
+    packed.to_array().map(i32::to_le_bytes)
+}
+
+#[inline]
+fn rounded(samples: i16x8) -> i16x8 {
+    (samples + i16x8::splat(1 << (FRACTION_BITS - 1))) >> FRACTION_BITS
 }
 
 /// What Y, U and V add to each colour, scaled so that the upper half of a product is a sample.
