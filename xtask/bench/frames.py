@@ -105,7 +105,7 @@ def main() -> None:
     cv2.setNumThreads(1)
 
     print(f"OpenCV {cv2.__version__}, and Pillow {Image.__version__} for the antialiased filter\n")
-    print("| Frame | Input | Filter | Ours, ms | Theirs, ms | Ours / theirs | Greatest difference |")
+    print("| Frame | Input | Filter | Inferrite, ms | OpenCV, ms | Ratio | Greatest difference |")
     print("|---|---|---|--:|--:|--:|--:|")
     for case in CASES:
         samples = frames(case)
@@ -118,7 +118,7 @@ def main() -> None:
         ]
         our_ms, their_ms = np.min(rounds, axis=0)
         size, new_size = (f"{width}x{height}" for width, height in (case.size, case.new_size))
-        times = f"{our_ms:.2f} | {their_ms:.2f} | {our_ms / their_ms:.2f}"
+        times = f"{our_ms:.2f} | {their_ms:.2f} | {their_ms / our_ms:.2f}x"
         print(f"| {size} {case.format} | {new_size} | {case.filter} | {times} | {difference} |", flush=True)
 
 
