@@ -5,6 +5,7 @@ mod tables;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Once;
 
 use anyhow::{Context, Result, anyhow};
 use inferrite::{Model, Tensor};
@@ -61,6 +62,8 @@ pub struct Answers {
     /// `None` with `--raw`.
     decoder: Option<Decoder>,
     is_expected: bool,
+    /// A fault in the model's own labels gets one note, however many runs there are.
+    noted: Once,
 }
 
 impl Answers {
@@ -73,11 +76,11 @@ impl Answers {
     ) -> Result<Self> {
         let is_expected = asked.expect_answer();
         let metadata = match (!asked.raw).then(|| options.metadata(model)) {
-            None => return Ok(Self { decoder: None, is_expected }),
+            None => return Ok(Self { decoder: None, is_expected, noted: Once::new() }),
             // Damaged metadata must not keep a model from running on tensors.
             Some(Err(error)) if !is_expected => {
                 note(&format!("note: {}", error_message(&error)));
-                return Ok(Self { decoder: None, is_expected });
+                return Ok(Self { decoder: None, is_expected, noted: Once::new() });
             }
             Some(metadata) => metadata?,
         };
@@ -87,7 +90,7 @@ impl Answers {
             top: asked.top.map(NonZeroUsize::get).or(default_top),
             threshold: asked.threshold,
         };
-        Ok(Self { decoder: Some(Decoder::new(model, &metadata, settings)), is_expected })
+        Ok(Self { decoder: Some(Decoder::new(model, &metadata, settings)), is_expected, noted: Once::new() })
     }
 
     /// `None` if the outputs are to be shown as they are.
@@ -99,12 +102,16 @@ impl Answers {
                 Ok(None)
             }
             Ok(answer) => Ok(Some(answer)),
-            Err(_) if !self.is_expected => Ok(None),
+            Err(answer::Error::NotUnderstood(_)) if !self.is_expected => Ok(None),
+            Err(error) if !self.is_expected => {
+                self.noted.call_once(|| note(&format!("note: {error}")));
+                Ok(None)
+            }
             Err(error @ answer::Error::NotUnderstood(_)) => {
                 let shapes: Vec<_> =
                     outputs.iter().map(|(name, tensor)| format!("{name:?} {}", tensor.info())).collect();
                 Err(anyhow!(
-                    "{error}. They are {}; --raw shows them, and --output saves them",
+                    "{error}. They are {}; --labels may tell what they hold, --raw shows them and --output saves them",
                     shapes.join(", ")
                 ))
             }

@@ -32,30 +32,44 @@ pub struct Class {
     pub softmax: Option<f32>,
 }
 
-/// The best classes of each output that holds scores for classes.
-pub fn decode(decoder: &Decoder, outputs: &[Output<'_>]) -> Result<Vec<Class>, Error> {
+/// The best classes of each output that holds scores for classes. `is_of_one_frame` rules out a batch.
+pub fn decode(decoder: &Decoder, outputs: &[Output<'_>], is_of_one_frame: bool) -> Result<Vec<Class>, Error> {
     let holds_boxes = |output: &Output<'_>| matches!(output.dims(), [_, (2..), 4]);
-    if decoder.endings.suppresses_boxes || outputs.iter().any(holds_boxes) {
-        return Err(Error::NotUnderstood(
-            "they seem to be a detector's, in a form that is neither TFLite's nor YOLO's".into(),
-        ));
+    let is_stated_detector = matches!(decoder.property("task"), Some("detect" | "obb" | "pose" | "segment"));
+    if is_stated_detector || decoder.endings.suppresses_boxes || outputs.iter().any(holds_boxes) {
+        return Err(Error::NotUnderstood("they seem to be a detector's, in a form that is not known".into()));
     }
     let mut best = None;
     // Labels that do not fit an output are an error only if no other output has classes.
     let mut first_mismatch = None;
     for output in outputs {
-        let Some(classes) = list_length(output) else { continue };
+        let Some(length) = list_length(output) else { continue };
+        if is_of_one_frame && length < output.tensor.info().elements() {
+            continue;
+        }
+        let mut scores = output.reals();
+        let mut classes = length;
+        // A classifier of two classes often gives only the second one's probability.
+        let has_two_labels = decoder.labels(output).is_some_and(|labels| labels.len() == 2);
+        if length == 1 && has_two_labels && scores.iter().copied().all(is_probability) {
+            scores = scores.into_iter().flat_map(|score| [1.0 - score, score]).collect();
+            classes = 2;
+        }
         match decoder.names(output, classes) {
             Ok(None) if !seems_to_hold_scores(decoder, output, classes) => {}
-            Ok(names) => {
-                best.get_or_insert_with(Vec::new).extend(rank(decoder, output, classes, names.as_ref()))
-            }
+            Ok(names) => best.get_or_insert_with(Vec::new).extend(rank(
+                decoder,
+                output,
+                scores,
+                classes,
+                names.as_ref(),
+            )),
             // A file may attach its labels to the wrong one of several outputs, which its user cannot help.
             Err(_) if decoder.options.labels.is_none() && outputs.len() > 1 => {}
             Err(mismatch) => _ = first_mismatch.get_or_insert(mismatch),
         }
     }
-    let no_scores = || Error::NotUnderstood("none is known to be a list of scores, boxes or a mask".into());
+    let no_scores = || Error::NotUnderstood("none is known to hold classes, boxes or a mask".into());
     best.ok_or_else(|| first_mismatch.unwrap_or_else(no_scores))
 }
 
@@ -82,15 +96,23 @@ fn seems_to_hold_scores(decoder: &Decoder, output: &Output<'_>, length: usize) -
     let is_named = |words: &[&str]| words.iter().any(|word| name.contains(word));
     let has_evidence = decoder.endings.gives_probabilities(output.index) || is_named(&SCORE_WORDS);
     let is_alone = decoder.endings.output_count() == 1;
-    (has_evidence && length > 1) || (is_alone && !is_named(&OTHER_WORDS))
+    let could_be_logits =
+        length > 1 && decoder.endings.may_give_scores(output.index) && !is_named(&OTHER_WORDS);
+    if is_alone { has_evidence || could_be_logits } else { has_evidence && length > 1 }
 }
 
 /// The best classes of each of an output's lists.
-fn rank(decoder: &Decoder, output: &Output<'_>, classes: usize, names: Option<&Names<'_>>) -> Vec<Class> {
+fn rank(
+    decoder: &Decoder,
+    output: &Output<'_>,
+    scores: Vec<f32>,
+    classes: usize,
+    names: Option<&Names<'_>>,
+) -> Vec<Class> {
     let count = decoder.options.top.unwrap_or(DEFAULT_COUNT);
     let threshold = decoder.threshold(output);
     let calibrated = |(index, score)| decoder.calibrated(output, index % classes, score);
-    let values: Vec<_> = output.reals().into_iter().enumerate().map(calibrated).collect();
+    let values: Vec<_> = scores.into_iter().enumerate().map(calibrated).collect();
     let has_several_rows = values.len() > classes;
     let mut best = Vec::new();
     for (row, scores) in values.chunks(classes).enumerate() {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use inferrite::layer::DetectionPostProcess;
-use inferrite::{Graph, Layer, Node, ValueId};
+use inferrite::{Graph, Layer, Node, Port, ValueId};
 
 /// Operators that change a tensor's shape or type, and not what its numbers mean.
 const PASSING: [&str; 10] = [
@@ -21,6 +21,19 @@ const PASSING: [&str; 10] = [
 /// Operators that turn scores for classes into probabilities.
 const NORMALIZING: [&str; 5] = ["logistic", "logsoftmax", "qlinearsoftmax", "sigmoid", "softmax"];
 
+/// Operators that end embeddings and tables of boxes, and no classifier.
+const NOT_SCORING: [&str; 9] = [
+    "concat",
+    "concatenation",
+    "div",
+    "gather",
+    "gathernd",
+    "l2normalization",
+    "layernormalization",
+    "lpnormalization",
+    "tanh",
+];
+
 /// The layer that an output comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
@@ -30,6 +43,8 @@ enum Ending {
     Detection {
         position: usize,
     },
+    /// One of [`NOT_SCORING`], or any other that gives the shape of an input back, as an autoencoder's does.
+    NoScores,
     Other,
 }
 
@@ -54,7 +69,7 @@ impl Endings {
         });
         let is_suppression = |node| operator(node).starts_with("nonmaxsuppression");
         Self {
-            endings: graph.outputs().iter().map(|port| ending(port.value, &producers)).collect(),
+            endings: graph.outputs().iter().map(|port| ending(port, graph, &producers)).collect(),
             detection,
             suppresses_boxes: detection.is_some() || nodes.iter().any(is_suppression),
         }
@@ -69,13 +84,21 @@ impl Endings {
         self.endings[output] == Ending::Probabilities
     }
 
+    /// Whether an output's last layer could be a classifier's.
+    pub fn may_give_scores(&self, output: usize) -> bool {
+        self.endings[output] != Ending::NoScores
+    }
+
     /// The model's output that is the detection operator's at `position`. Converters put them in different orders.
     pub fn detection_output(&self, position: usize) -> Option<usize> {
         self.endings.iter().position(|&ending| ending == Ending::Detection { position })
     }
 }
 
-fn ending(mut value: ValueId, producers: &HashMap<ValueId, &Node>) -> Ending {
+fn ending(output: &Port, graph: &Graph, producers: &HashMap<ValueId, &Node>) -> Ending {
+    let is_shaped_like_input =
+        output.dims.is_some() && graph.inputs().iter().any(|input| input.dims == output.dims);
+    let mut value = output.value;
     while let Some(node) = producers.get(&value) {
         if let Layer::DetectionPostProcess(_) = node.layer {
             let position = node.outputs.iter().position(|&output| output == value);
@@ -85,6 +108,7 @@ fn ending(mut value: ValueId, producers: &HashMap<ValueId, &Node>) -> Ending {
         match node.inputs.first() {
             _ if NORMALIZING.contains(&&*operator) => return Ending::Probabilities,
             Some(&Some(input)) if PASSING.contains(&&*operator) => value = input,
+            _ if is_shaped_like_input || NOT_SCORING.contains(&&*operator) => return Ending::NoScores,
             _ => break,
         }
     }

@@ -71,8 +71,9 @@ struct Grid {
 }
 
 impl Grid {
-    /// The reading in which the grid has the proportions of the input. If both have, it is the one with more cells.
-    fn of(output: &Output<'_>, placement: Placement) -> Option<Self> {
+    /// The reading in which the grid has the proportions of the input. If both have, it is the one that the labels fit,
+    /// or else the one with more cells, or else the format's usual one.
+    fn of(decoder: &Decoder, output: &Output<'_>, placement: Placement) -> Option<Self> {
         let [first, middle, last] = match *output.dims() {
             [1, first, middle, last] => [first, middle, last],
             [1, rows, columns] => [rows, columns, 1],
@@ -88,7 +89,18 @@ impl Grid {
                 && grid.rows.min(grid.columns) > 1
                 && (grid.rows as f32 - expected_rows).abs() <= 1.0 + height / width
         };
-        [channels_first, channels_last].into_iter().filter(fits).max_by_key(Self::cells)
+        [channels_first, channels_last].into_iter().filter(fits).max_by_key(|grid| {
+            (
+                grid.is_named(decoder, output),
+                grid.cells(),
+                grid.has_channels_last == decoder.has_channels_last,
+            )
+        })
+    }
+
+    /// Whether there is a label for each channel.
+    fn is_named(&self, decoder: &Decoder, output: &Output<'_>) -> bool {
+        matches!(decoder.names(output, self.channels), Ok(Some(_)))
     }
 
     fn cells(&self) -> usize {
@@ -110,12 +122,13 @@ pub fn decode(
     placement: Placement,
 ) -> Result<Option<Mask>, Error> {
     let Some(output) = outputs.first() else { return Ok(None) };
-    let Some(grid) = Grid::of(output, placement) else { return Ok(None) };
+    let Some(grid) = Grid::of(decoder, output, placement) else { return Ok(None) };
     let labels = decoder.labels(output);
     let [width, _] = sides(placement.input_size());
     let is_fine = width <= MAX_STRIDE * grid.columns as f32 && grid.channels <= MAX_UNNAMED_CLASSES;
-    let is_named = labels.is_some_and(|labels| labels.for_classes(grid.channels).is_ok());
-    if !(is_fine || is_named) || outputs.iter().any(|other| other.dims() != output.dims()) {
+    if !(is_fine || grid.is_named(decoder, output))
+        || outputs.iter().any(|other| other.dims() != output.dims())
+    {
         return Ok(None);
     }
 

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 
 pub use classes::Class;
 use endings::Endings;
-use inferrite::{Model, Tensor};
+use inferrite::{Format, Model, Tensor};
 use inferrite_profiling::real_values;
 pub use mask::{Mask, Segment};
 pub use objects::{Bounds, Object};
@@ -82,6 +82,8 @@ pub struct Decoder {
     endings: Endings,
     /// Stands in for a frame's placement when the picture was given as a tensor.
     whole_input: Option<Placement>,
+    /// Whether the model's format usually has channels last.
+    has_channels_last: bool,
 }
 
 impl Decoder {
@@ -89,7 +91,13 @@ impl Decoder {
     pub fn new(model: &Model, metadata: &Metadata, options: Options) -> Self {
         let whole_input = model.inputs().iter().find_map(frame::fixed_picture_size);
         let whole_input = whole_input.map(|size| Placement::new(size, size, Resize::Stretch));
-        Self { metadata: metadata.clone(), options, endings: Endings::of(model.graph()), whole_input }
+        Self {
+            metadata: metadata.clone(),
+            options,
+            endings: Endings::of(model.graph()),
+            whole_input,
+            has_channels_last: model.format() == Some(Format::Tflite),
+        }
     }
 
     /// The answer in a run's outputs, which are in the model's order, as `Outputs::iter` gives them.
@@ -119,13 +127,17 @@ impl Decoder {
                 return Ok(Answer::Mask(mask));
             }
         }
-        classes::decode(self, &outputs).map(Answer::Classes)
+        classes::decode(self, &outputs, placement.is_some()).map(Answer::Classes)
     }
 
     /// Whether there are names for any classes, from the options or from the model.
     pub fn has_labels(&self) -> bool {
         let mut of_outputs = self.metadata.outputs.iter().map(|output| &output.labels);
         self.options.labels.is_some() || self.metadata.labels.is_some() || of_outputs.any(Option::is_some)
+    }
+
+    fn property(&self, key: &str) -> Option<&str> {
+        self.metadata.properties.get(key).map(String::as_str)
     }
 
     /// The labels that may be for an output.

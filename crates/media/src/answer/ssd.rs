@@ -5,7 +5,7 @@ use inferrite::layer::BoundingBox;
 use super::objects::{Detection, Object, finish, from_fractions};
 use super::{Decoder, Error, Names, Output, as_class};
 use crate::frame::Placement;
-use crate::labels::is_background;
+use crate::labels::{self, is_background};
 
 /// That of TFLite's own examples. These models fill all their rows, the last with noise.
 const DEFAULT_THRESHOLD: f32 = 0.5;
@@ -26,7 +26,7 @@ pub fn decode(
     if !matches!(boxes.dims(), [1, _, 4] | [_, 4]) {
         return Ok(None);
     }
-    let names = names(decoder, [classes, scores], settings.classes)?;
+    let names = names(decoder, [classes, scores].into_iter().chain(outputs), settings.classes)?;
     let threshold = decoder.threshold(scores).unwrap_or(DEFAULT_THRESHOLD);
 
     let sides = boxes.reals();
@@ -41,23 +41,31 @@ pub fn decode(
 }
 
 /// The names of the operator's classes, which count from 0 and leave out the background. Metadata attaches the labels
-/// to either of `candidates`.
-fn names<'a>(
+/// to any one of the outputs, so the first of `candidates` that has some counts.
+fn names<'a, 'o>(
     decoder: &'a Decoder,
-    candidates: [&Output<'_>; 2],
+    mut candidates: impl Iterator<Item = &'o Output<'o>>,
     classes: usize,
 ) -> Result<Option<Names<'a>>, Error> {
-    let with_labels = candidates.into_iter().find_map(|output| Some((output, decoder.labels(output)?)));
+    let with_labels = candidates.find_map(|output| Some((output, decoder.labels(output)?)));
     let Some((output, labels)) = with_labels else { return Ok(None) };
+    // A model that was retrained on fewer classes may keep the operator's old count. Its own labels are still right.
+    let are_its_own = decoder.options.labels.is_none();
 
-    // The label maps of TensorFlow's Object Detection API count from 1, and keep 0 for the background.
+    // A list that starts with the background keeps 0 for it. So do the label maps of TensorFlow's Object Detection API,
+    // which count from 1.
     let objects = labels.iter().filter(|&(number, name)| number > 0 || !is_background(name));
-    if labels.is_numbered() && objects.clone().all(|(number, _)| (1..=classes).contains(&number)) {
-        return Ok(Some(objects.map(|(number, name)| (number - 1, name)).collect()));
-    }
-    match decoder.names(output, classes) {
-        // A model that was retrained on fewer classes may keep the operator's old count. Its own labels are still right.
-        Err(_) if decoder.options.labels.is_none() => Ok(Some(labels.iter().collect())),
-        fitted => fitted,
+    let counts_from_1 = objects.clone().all(|(number, _)| number > 0);
+    let highest = objects.clone().map(|(number, _)| number).max().unwrap_or_default();
+    if counts_from_1 && (highest == classes || are_its_own && labels.len() != classes) {
+        Ok(Some(objects.map(|(number, name)| (number - 1, name)).collect()))
+    } else if are_its_own {
+        Ok(Some(labels.iter().collect()))
+    } else if counts_from_1 && labels.len() != classes {
+        let first = labels.iter().next().map(|(_, name)| name.into()).unwrap_or_default();
+        let cause = labels::Error::Count { labels: labels.len(), classes, first };
+        Err(Error::Labels { output: output.name.into(), cause })
+    } else {
+        decoder.names(output, classes)
     }
 }

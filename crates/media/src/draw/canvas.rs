@@ -6,6 +6,8 @@ use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_wid
 const WEIGHT: FontWeight = FontWeight::Bold;
 /// A line of text is about this many times smaller than the photo's longer side.
 const LINES_PER_SIDE: u32 = 28;
+/// A photo that is not this many lines high gets smaller text, or none, which would hide too much of it.
+const MIN_LINES: u32 = 6;
 /// Longer captions, such as ImageNet's lists of synonyms, are cut.
 const MAX_CHARACTERS: usize = 48;
 
@@ -41,7 +43,8 @@ pub fn can_show(text: &str) -> bool {
 
 impl Canvas {
     pub fn new(pixels: RgbImage) -> Self {
-        let wanted_height = pixels.width().max(pixels.height()) / LINES_PER_SIDE;
+        let wanted_height =
+            (pixels.width().max(pixels.height()) / LINES_PER_SIDE).min(pixels.height() / MIN_LINES);
         let font = match wanted_height {
             ..20 => RasterHeight::Size16,
             20..32 => RasterHeight::Size24,
@@ -58,9 +61,9 @@ impl Canvas {
         self.font.val() as u32 * self.magnification
     }
 
-    /// Where each line of text starts, from the top down.
+    /// Where each line of text starts, in the upper half of the photo.
     pub fn line_tops(&self) -> impl Iterator<Item = u32> + use<> {
-        (0..self.pixels.height()).step_by(self.line_height() as usize)
+        (0..self.pixels.height() / 2).step_by(self.line_height() as usize)
     }
 
     /// Draws a line along the inside of an area's edge.
@@ -84,6 +87,9 @@ impl Canvas {
 
     /// Writes a line on a coloured ground, in its [area](Self::caption_area).
     pub fn caption(&mut self, text: &str, corner: [u32; 2], ground: Rgb<u8>) {
+        if self.pixels.height() < MIN_LINES * self.line_height() {
+            return;
+        }
         let ink = if ground.to_luma()[0] > 140 { Rgb([0; 3]) } else { Rgb([255; 3]) };
         let Area { left, top, .. } = self.caption_area(text, corner);
         let (font, dot) = (self.font, self.magnification);

@@ -1,6 +1,6 @@
 //! From outputs to answers. A decoder reads only a model's last layers, so the tests make up the outputs themselves.
 
-use inferrite::layer::{DetectionPostProcess, Softmax};
+use inferrite::layer::{BinaryOp, DetectionPostProcess, Softmax};
 use inferrite::{DataType, ElementType, GraphBuilder, Model, Quantization, Tensor, TensorInfo};
 use inferrite_media::answer::{Answer, Decoder, Error, Mask, Object, Options};
 use inferrite_media::frame::{Placement, Resize, Size};
@@ -11,12 +11,16 @@ use inferrite_media::metadata::Metadata;
 const SIDE: usize = 64;
 const CELLS: usize = 84;
 
-/// A model that takes a picture, and has outputs of these names. One called `softmax` comes from that layer.
+/// A model that takes a picture, and has outputs of these names. One called `softmax` or `div` comes from that layer.
 fn model(outputs: &[&str]) -> Model {
     let mut builder = GraphBuilder::new();
     let picture = builder.input("picture", DataType::F32, [1, SIDE, SIDE, 3]);
     for &name in outputs {
-        let value = if name == "softmax" { builder.layer(Softmax::along(3), [picture]) } else { picture };
+        let value = match name {
+            "softmax" => builder.layer(Softmax::along(3), [picture]),
+            "div" => builder.layer(BinaryOp::Div, [picture, picture]),
+            _ => picture,
+        };
         builder.output(name, value);
     }
     builder.finish().unwrap().into()
@@ -120,7 +124,16 @@ fn a_detectors_labels_may_count_the_background() {
     {
         assert_eq!(objects(found(labels)), ["c 0.75 64 0 128 32"], "{labels}");
     }
-    assert!(matches!(found("a\nb"), Err(Error::Labels { .. })));
+    for too_few in ["a\nb", "1 a\n2 b"] {
+        assert!(matches!(found(too_few), Err(Error::Labels { .. })), "{too_few}");
+    }
+
+    // The model's own may be fewer, and may be attached to any output.
+    let model = ssd(order);
+    let mut metadata = Metadata::empty_for(&model);
+    metadata.outputs[0].labels = labelled("???\na").labels;
+    let all = Options { threshold: Some(0.0), ..Options::default() };
+    assert_eq!(objects(decode_with(&model, &metadata, all, &ssd_outputs(order)))[1], "a 0.375 0 32 32 64");
 }
 
 /// A table of `count` candidates, all zeros after these, with a row for each candidate or else for each field.
@@ -154,18 +167,50 @@ fn each_of_yolos_forms_gives_the_same_objects() {
         table(&fractions, CELLS, true),
         table(&objectness, 3 * CELLS, false),
         table(&corners, 300, false),
+        table(&corners, CELLS, false),
+        table(&[SCORES[1], SCORES[2], &[9., 9., -1., 2., 0.5, 0.]], CELLS, true),
     ];
     for output in outputs {
         assert_eq!(objects(decode(&model(&["output0"]), Options::default(), &[output])), YOLO_OBJECTS);
     }
 
     // Labels stand in for a number of candidates that no usual grids have.
-    for output in [table(&SCORES, 50, true), table(&SCORES, 50, false), table(&objectness, 50, false)] {
+    for output in [
+        table(&SCORES, 6, true),
+        table(&SCORES, 7, true),
+        table(&corners, 6, false),
+        table(&SCORES, 50, false),
+        table(&objectness, 50, false),
+    ] {
         let found = objects(decode(&model(&["output0"]), labelled("a\nb"), &[output]));
         assert_eq!(found, ["b 0.75 48 16 80 48", "a 0.5 48 16 80 48"]);
     }
     let misfit = decode(&model(&["output0"]), labelled("a\nb\nc\nd"), &[table(&SCORES, CELLS, true)]);
     assert!(matches!(misfit, Err(Error::Labels { .. })), "{misfit:?}");
+}
+
+#[test]
+fn a_small_box_in_the_corner_is_not_taken_for_fractions() {
+    let whole = Placement::new(
+        Size { width: SIDE, height: SIDE },
+        Size { width: SIDE, height: SIDE },
+        Resize::Stretch,
+    );
+    let model = model(&["output0"]);
+    let decoder = Decoder::new(&model, &Metadata::empty_for(&model), Options::default());
+    let output = table(&[&[3., 3., 6., 6., 0.5]], CELLS, true);
+    assert_eq!(objects(decoder.decode([("output0", &output)], Some(whole))), ["#0 0.5 0 0 6 6"]);
+}
+
+#[test]
+fn one_probability_stands_for_two_classes() {
+    let Ok(Answer::Classes(classes)) =
+        decode(&model(&["y"]), labelled("cat\ndog"), &[floats(&[1, 1], &[0.25])])
+    else {
+        panic!()
+    };
+    let scores: Vec<_> = classes.iter().map(|class| (class.label.as_deref(), class.score)).collect();
+    assert_eq!(scores, [(Some("cat"), 0.75), (Some("dog"), 0.25)]);
 }
 
 #[test]
@@ -232,7 +277,8 @@ fn classes_come_only_from_outputs_that_are_known_to_hold_them() {
     assert_eq!(sources(&["x", "logits"], best.clone()), ["logits 1"]);
     assert_eq!(sources(&["x", "y"], Options { threshold: Some(0.2), ..labelled("a\nb\nc") }), ["y 1", "y 0"]);
     assert!(sources(&["x", "y"], best.clone()).is_empty());
-    assert!(sources(&["embedding"], best).is_empty());
+    assert!(sources(&["embedding"], best.clone()).is_empty());
+    assert!(sources(&["div"], best).is_empty());
 
     for shape in [[1, 3, 1, 1], [1, 1, 1, 3]] {
         let answer = decode(&model(&["y"]), labelled("a\nb\nc"), &[floats(&shape, &[0.0; 3])]);
@@ -258,6 +304,8 @@ fn what_only_resembles_an_answer_is_refused() {
         ("a map of features", vec![filled(&[1, 2, 2, 100], 0.5)]),
         ("token embeddings", vec![filled(&[1, 17, 32], 0.5)]),
         ("boxes that are still encoded", vec![table(&[&[0.5, 0.5, -1., 1., 1., 1., 0.]], 3 * CELLS, false)]),
+        ("one number", vec![filled(&[1, 1], 37.0)]),
+        ("a row for each object", vec![filled(&[5, 6], 0.5)]),
         ("an index", vec![Tensor::from_slice(&[1, 2], &[3i64, 4]).unwrap()]),
         ("another detector's boxes and scores", vec![filled(&[1, 10, 4], 0.5), filled(&[1, 10], 0.5)]),
     ];
