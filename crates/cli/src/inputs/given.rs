@@ -99,6 +99,7 @@ impl<'a> GivenInputs<'a> {
     }
 
     /// The inputs that are given.
+    #[cfg(feature = "media")]
     pub fn iter(&self) -> impl Iterator<Item = (&Port, &Tensor)> {
         self.slots().filter_map(|slot| Some((slot.port, slot.tensor.as_ref()?)))
     }

@@ -13,7 +13,9 @@ mod shapes;
 
 use anyhow::{Context, Result, anyhow};
 use generate::Lengths;
-pub use given::{GivenInputs, InputArgument, find_input};
+#[cfg(feature = "media")]
+pub use given::find_input;
+pub use given::{GivenInputs, InputArgument};
 use inferrite::{Dim, ErrorKind, Model, Port, Tensor, TensorInfo, TensorView};
 use shapes::{ChosenShape, Guess, ShapeChooser};
 

@@ -40,6 +40,7 @@ impl Format {
 }
 
 /// Whether a file's name says that it is text or raw bytes. By chance, those can start like a photo or a recording.
+#[cfg(feature = "media")]
 pub fn is_named_as_tensor(path: &Path) -> bool {
     matches!(Format::of(path), Some(Format::Text | Format::Csv | Format::Raw))
 }
