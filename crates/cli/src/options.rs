@@ -144,9 +144,9 @@ impl ModelOptions {
     }
 
     /// The files that the command reads: those of the inputs, and the model's.
-    pub fn files_read<'a>(&'a self, ports: &'a [Port]) -> impl Iterator<Item = &'a Path> {
-        let inputs = self.inputs.iter().map(|argument| InputArgument::parse(argument, ports).path);
-        inputs.chain([&*self.model])
+    pub fn files_read<'a>(&'a self, model: &'a Model) -> impl Iterator<Item = &'a Path> {
+        let inputs = self.inputs.iter().map(|argument| InputArgument::parse(argument, model.inputs()).path);
+        inputs.chain([&*self.model]).chain(model.external_files().iter().map(PathBuf::as_path))
     }
 
     /// What the last `--shape` for an input says.

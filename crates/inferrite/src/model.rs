@@ -2,7 +2,7 @@
 //!
 //! The `file` module opens files, `format` tells which reader they need, and this one calls that reader.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use inferrite_runtime::SignatureSource;
@@ -20,7 +20,7 @@ pub struct Model {
     format: Option<Format>,
     /// Absent if it was built in code.
     pub(crate) file: Option<Reopenable>,
-    has_external_data: bool,
+    external_files: Arc<[PathBuf]>,
     /// Present if it is from a file that has any.
     #[cfg(feature = "tflite")]
     signatures: Option<Arc<FileSignatures>>,
@@ -163,8 +163,13 @@ impl Model {
     /// that has external data, or was built in code.
     pub fn to_bytes(&self) -> Result<Option<Vec<u8>>> {
         let bytes =
-            self.file.as_ref().filter(|_| !self.has_external_data).map(Reopenable::to_vec).transpose();
+            self.file.as_ref().filter(|_| self.external_files.is_empty()).map(Reopenable::to_vec).transpose();
         bytes.map_err(|cause| Error::Load { path: None, cause: cause.into() })
+    }
+
+    /// The real paths of the files that hold an ONNX model's external data.
+    pub fn external_files(&self) -> &[PathBuf] {
+        &self.external_files
     }
 
     /// The format that it was read from, unless it was built in code.
@@ -179,7 +184,7 @@ impl From<Graph> for Model {
             graph: Arc::new(graph),
             format: None,
             file: None,
-            has_external_data: false,
+            external_files: Arc::default(),
             #[cfg(feature = "tflite")]
             signatures: None,
         }
@@ -218,18 +223,15 @@ fn parse_onnx(
     file: Option<ModelFile<'_>>,
     options: &LoadOptions,
 ) -> Result<Model, LoadError> {
-    use std::sync::atomic::{AtomicBool, Ordering};
-
-    let has_external_data = Arc::new(AtomicBool::new(false));
+    let (opened, external_files) = std::sync::mpsc::channel();
     let options = crate::onnx::Options {
         custom_operators: options.custom.clone(),
-        external_data: file.map(|file| file.external_data_reader(has_external_data.clone())),
+        external_data: file.map(|file| file.external_data_reader(opened)),
         max_nodes: options.limits.nodes,
         max_depth: options.limits.subgraph_depth,
     };
     let graph = crate::onnx::parse(bytes.clone(), &options).map_err(|error| LoadError::Onnx(error.into()))?;
-    let has_external_data = has_external_data.load(Ordering::Relaxed);
-    Ok(Model { file: Some(source), has_external_data, ..graph.into() })
+    Ok(Model { file: Some(source), external_files: external_files.try_iter().collect(), ..graph.into() })
 }
 
 #[cfg(feature = "tflite")]

@@ -28,7 +28,7 @@ pub type NamedOutputs<'a> = [(&'a str, &'a Tensor)];
 pub struct AnswerOptions {
     /// A file with the names of the classes, in place of the model's own: lines, CSV, JSON, YAML or .pbtxt
     #[arg(long, value_name = "FILE")]
-    labels: Option<PathBuf>,
+    pub labels: Option<PathBuf>,
     /// The most classes, objects or segments to show [default: 5 classes, or 1 for each window of a recording]
     #[arg(long, value_name = "K")]
     top: Option<NonZeroUsize>,

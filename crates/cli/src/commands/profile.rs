@@ -54,7 +54,7 @@ pub fn main(Arguments { by, sort, seconds, json, trace, html, options }: &Argume
     })?;
     let ceilings = ceilings::measure(options, engine.threads(), &profile.report(&[]))?;
 
-    let mut files = StagedFiles::new(options.files_read(engine.inputs()));
+    let mut files = StagedFiles::new(options.files_read(&model));
     if let Some(path) = trace {
         files.add(path, &serde_json::to_vec(&profile.chrome_trace(TRACED_RUNS))?)?;
     }

@@ -4,7 +4,9 @@ use image::{Rgb, RgbImage};
 use serde_json::json;
 
 use crate::fixture::{Folder, npy};
-use crate::onnx_file::{FLOAT, input, model_file, node, output, with_properties};
+use crate::onnx_file::{
+    FLOAT, dense_model_with_external_data, input, model_file, node, output, weights, with_properties,
+};
 
 const GREY: Rgb<u8> = Rgb([100; 3]);
 const ULTRALYTICS: [(&str, &str); 2] = [("author", "Ultralytics"), ("names", "{0: 'dog', 1: 'cat\x1b'}")];
@@ -98,4 +100,17 @@ fn a_models_own_labels_name_its_classes_unless_others_are_given() {
     assert!(folder.succeed(&format!("{line} --labels labels.txt")).contains("0  0.7500  hound"));
     assert!(folder.succeed(&format!("{line} --no-metadata")).contains("f32[1, 2]"));
     assert_eq!(folder.succeed(&format!("{line} -o y.npy")), "");
+}
+
+#[test]
+fn no_output_replaces_the_labels_or_a_models_weights() {
+    let folder = Folder::new();
+    folder.write("split.onnx", &dense_model_with_external_data("weights.bin"));
+    folder.write("weights.bin", &weights());
+    folder.write("labels.txt", b"a\nb\n");
+    for name in ["weights.bin", "labels.txt"] {
+        let stderr = folder.fail(&format!("run split.onnx -i x.npy --labels labels.txt -o {name}"));
+        assert!(stderr.contains("this command also reads it"), "{stderr}");
+    }
+    assert_eq!(folder.read("weights.bin"), weights());
 }

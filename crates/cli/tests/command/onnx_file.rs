@@ -67,7 +67,6 @@ pub fn dense_model(activation: &str) -> Vec<u8> {
 }
 
 /// [`dense_model`] with a ReLU, and with its weights in the file `location`.
-#[cfg(feature = "hub")]
 pub fn dense_model_with_external_data(location: &str) -> Vec<u8> {
     let entry = field(13, &[field(1, b"location"), field(2, location.as_bytes())].concat());
     let is_external = integer(14, 1);

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Sender;
 
 use super::checked::CheckedFile;
 use super::outline::Outline;
@@ -13,27 +13,27 @@ use crate::onnx::ExternalData;
 use crate::{LoadError, SharedBytes};
 
 impl ModelFile<'_> {
-    /// The function that the ONNX reader calls with the location of each file of external data. It sets
-    /// `was_called`.
-    pub fn external_data_reader(self, was_called: Arc<AtomicBool>) -> Arc<ExternalData> {
+    /// The function that the ONNX reader calls with the location of each file of external data. It sends each file's
+    /// real path to `opened`.
+    pub fn external_data_reader(self, opened: Sender<PathBuf>) -> Arc<ExternalData> {
         let model = self.path.to_owned();
         let access = self.access;
         Arc::new(move |location| {
-            was_called.store(true, Ordering::Relaxed);
-            read(&model, location, access)
+            let path = resolve(&model, Path::new(location))?;
+            _ = opened.send(path.clone());
+            read(&path, access)
         })
     }
 }
 
-fn read(model: &Path, location: &str, access: Access) -> io::Result<SharedBytes> {
-    let path = resolve(model, Path::new(location))?;
-    let file = open_regular_file(&path)?;
+fn read(path: &Path, access: Access) -> io::Result<SharedBytes> {
+    let file = open_regular_file(path)?;
     if is_lfs_pointer(&first_bytes(&file)?) {
         return Err(io::Error::new(ErrorKind::InvalidData, LoadError::LfsPointer));
     }
     match access {
         // The file holds nothing but weights, so none of it is loaded.
-        Access::Checked => Ok(SharedBytes::new(Outline::blank(CheckedFile::new(file, &path)?)?)),
+        Access::Checked => Ok(SharedBytes::new(Outline::blank(CheckedFile::new(file, path)?)?)),
         Access::Mapped(permission) => permission.map(&file),
     }
 }

@@ -45,7 +45,7 @@ fn single_run(arguments: &Arguments, model: &Model, engine: &Engine) -> Result<(
     if asked.draw.is_some() && inputs.photo.is_none() {
         return Err(usage_error("--draw needs a photo as an input"));
     }
-    let (outputs, mut files) = arguments.run_once(engine, &inputs)?;
+    let (outputs, mut files) = arguments.run_once(model, engine, &inputs)?;
     let Some(answers) = answers else { return files.commit() };
 
     let named: Vec<_> = outputs.iter().collect();
@@ -96,7 +96,7 @@ fn listen(arguments: &Arguments, recordings: &[Listening], model: &Model, engine
             break;
         }
     }
-    let mut files = arguments.no_files(engine);
+    let mut files = arguments.no_files(model);
     output.stage(stacked.finish()?.iter().map(|(name, tensor)| (name.as_str(), tensor)), &mut files)?;
     files.commit()
 }

@@ -6,7 +6,7 @@ mod media;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use inferrite::{Engine, Outputs};
+use inferrite::{Engine, Model, Outputs};
 
 use super::dump;
 use crate::inputs::Inputs;
@@ -42,7 +42,8 @@ pub fn main(mut arguments: Arguments) -> Result<()> {
 
     #[cfg(not(feature = "media"))]
     {
-        let (outputs, files) = arguments.run_once(&engine, &Inputs::read(&arguments.options, &model)?)?;
+        let (outputs, files) =
+            arguments.run_once(&model, &engine, &Inputs::read(&arguments.options, &model)?)?;
         if arguments.output.is_empty() {
             crate::output::print(&crate::summary::summary(&outputs))?;
         }
@@ -52,9 +53,9 @@ pub fn main(mut arguments: Arguments) -> Result<()> {
 
 impl Arguments {
     /// Runs the model, and stages the files of `--output` and `--dump`.
-    fn run_once(&self, engine: &Engine, inputs: &Inputs) -> Result<(Outputs, StagedFiles)> {
+    fn run_once(&self, model: &Model, engine: &Engine, inputs: &Inputs) -> Result<(Outputs, StagedFiles)> {
         let mut runner = engine.runner();
-        let mut files = self.no_files(engine);
+        let mut files = self.no_files(model);
         let outputs = match &self.dump {
             Some(folder) => dump::run(&mut runner, inputs, folder, &mut files)?,
             None => runner.run(inputs.named())?,
@@ -64,7 +65,10 @@ impl Arguments {
     }
 
     /// An empty set of files to write, which cannot replace those that the command reads.
-    fn no_files(&self, engine: &Engine) -> StagedFiles {
-        StagedFiles::new(self.options.files_read(engine.inputs()))
+    fn no_files(&self, model: &Model) -> StagedFiles {
+        let read = self.options.files_read(model);
+        #[cfg(feature = "media")]
+        let read = read.chain(self.answers.labels.as_deref());
+        StagedFiles::new(read)
     }
 }
