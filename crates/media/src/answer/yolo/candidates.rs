@@ -66,11 +66,11 @@ impl Candidates<'_> {
     }
 
     /// Those that have an area and whose scores reach the threshold, each with its best class.
-    pub fn detections(&self, threshold: f32) -> Vec<Detection> {
-        let counts = |Detection { score, bounds, .. }: &Detection| {
+    pub fn detections(&self, threshold: f32) -> impl Iterator<Item = Detection> {
+        let counts = move |Detection { score, bounds, .. }: &Detection| {
             *score >= threshold && bounds.left < bounds.right && bounds.top < bounds.bottom
         };
-        (0..self.count).filter_map(|candidate| self.detection(candidate)).filter(counts).collect()
+        (0..self.count).filter_map(|candidate| self.detection(candidate)).filter(counts)
     }
 
     fn detection(&self, candidate: usize) -> Option<Detection> {

@@ -46,15 +46,12 @@ pub fn decode(
     let threshold = decoder.threshold(output).unwrap_or(DEFAULT_THRESHOLD);
     let mut readings = readings(decoder, output, &values, outputs, placement.input_size());
     readings.retain(Candidates::suit_their_form);
-    // Rows of zeros suit any form, so one that finds something is preferred.
-    let read = |candidates: &Candidates<'_>| {
-        Some(candidates.detections(threshold)).filter(|found| !found.is_empty())
-    };
-    let fruitful = readings.iter().find_map(|candidates| Some((candidates, read(candidates)?)));
-    let Some((candidates, mut detections)) = fruitful.or(readings.first().map(|first| (first, Vec::new())))
-    else {
-        return Ok(None);
-    };
+    // Rows of zeros suit any form, so one in which anything scores is preferred. The threshold must have no say in
+    // this, or an empty scene would be read in a wrong form.
+    let has_content =
+        |candidates: &&Candidates<'_>| candidates.detections(f32::MIN_POSITIVE).next().is_some();
+    let Some(candidates) = readings.iter().find(has_content).or(readings.first()) else { return Ok(None) };
+    let mut detections: Vec<_> = candidates.detections(threshold).collect();
 
     let far_sides = detections.iter().flat_map(|found| [found.bounds.right, found.bounds.bottom]);
     if far_sides.chain(candidates.column(1)).all(|coordinate| coordinate < MAX_FRACTION) {
