@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
-use inferrite::{Engine, LoadOptions, Model, Port};
+use inferrite::{Engine, Limits, Model, Port};
 
 use crate::backends::ListedBackend;
 use crate::device_memory::CallersQueue;
@@ -28,11 +28,11 @@ pub struct InferriteEngine {
 
 /// What an engine was made from. Its metadata is read from this, and only on request.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "media"), expect(dead_code, reason = "only metadata needs it"))]
+#[cfg_attr(not(feature = "media"), expect(dead_code, reason = "only metadata and converters need it"))]
 pub(crate) struct Origin {
     pub model: Model,
-    /// What the model was read with.
-    pub loading: LoadOptions,
+    /// The engine's, which its converters keep to as well.
+    pub limits: Limits,
     /// The handle's signature, unless that is the one which the model was read for.
     pub other_signature: Option<String>,
 }
@@ -136,7 +136,7 @@ pub extern "C" fn inferrite_engine_output(
 impl InferriteEngine {
     pub(crate) fn build(model: Model, RustOptions { loading, builder, queue }: RustOptions) -> Result<Self> {
         let engine = builder.build(&model)?;
-        Ok(Self::new(engine, queue, Origin { model, loading, other_signature: None }))
+        Ok(Self::new(engine, queue, Origin { model, limits: loading.limits, other_signature: None }))
     }
 
     pub(crate) fn new(engine: Engine, queue: CallersQueue, origin: Origin) -> Self {

@@ -154,6 +154,9 @@ static void wrong_frames_and_tensors_are_refused() {
     FAILS(write(frame_of(INFERRITE_PIXEL_FORMAT_NV12, 2, 4, bytes)), TENSOR, "takes 12 bytes");
     FAILS(write(frame_of(INFERRITE_PIXEL_FORMAT_RGB, 2, 1, bytes, 2)), TENSOR, "stride");
     FAILS(write(frame_of(INFERRITE_PIXEL_FORMAT_RGB, SIZE_MAX, 1, bytes)), TENSOR, "cannot be");
+    const Bytes rgba(100 * 100 * 4);
+    FAILS(write(frame_of(INFERRITE_PIXEL_FORMAT_RGB, 100, 100, rgba)), TENSOR, "30000 bytes, but there are 40000");
+    SUCCEEDS(write(frame_of(INFERRITE_PIXEL_FORMAT_RGB, 100, 100, rgba, 300)));
     auto changed = good;
     changed.region = {1, 0, 2, 2};
     FAILS(write(changed), TENSOR, "region");
@@ -174,9 +177,22 @@ static void wrong_frames_and_tensors_are_refused() {
     inferrite_converter_free(converter);
 }
 
+static void a_size_from_the_file_keeps_to_the_limit_on_memory() {
+    const auto file = echo_model({"image"}, INFERRITE_TYPE_F32, {1, 3, -1, -1}) + property("author", "Ultralytics") +
+                      property("imgsz", "[8000, 8000]");
+    InferriteOptions options{};
+    options.max_memory = 10000000;
+    InferriteEngine *engine;
+    InferriteConverter *converter;
+    SUCCEEDS(inferrite_engine_from_bytes(file.data(), file.size(), &options, &engine));
+    FAILS(inferrite_converter_new(engine, 0, nullptr, &converter), LIMIT, "memory");
+    inferrite_engine_free(engine);
+}
+
 int main() {
     each_format_gives_its_colour();
     a_region_is_letterboxed_and_points_map_back();
     scaling_comes_from_the_options_and_then_from_the_metadata();
     wrong_frames_and_tensors_are_refused();
+    a_size_from_the_file_keeps_to_the_limit_on_memory();
 }

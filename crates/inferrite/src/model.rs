@@ -119,6 +119,25 @@ impl Model {
         read().map_err(|cause| Error::Load { path: Some(path.to_owned()), cause })
     }
 
+    /// The same model, as if it had been opened with this [`LoadOptions::signature`]. `None` gives a clone.
+    ///
+    /// The two share their file and their weights. To run a signature, use
+    /// [`Engine::signature`](crate::Engine::signature), which shares the packed weights too.
+    pub fn signature<'a>(&self, key: impl Into<Option<&'a str>>) -> Result<Self> {
+        let Some(key) = key.into() else { return Ok(self.clone()) };
+        #[cfg(feature = "tflite")]
+        if let Some(signatures) = &self.signatures {
+            let (graph, signatures) =
+                signatures.starting_with(key).map_err(|cause| Error::Load { path: None, cause })?;
+            return Ok(Self {
+                graph: Arc::new(graph),
+                signatures: Some(Arc::new(signatures)),
+                ..self.clone()
+            });
+        }
+        Err(crate::runtime::Error::UnknownSignature { name: key.into(), known: Vec::new() }.into())
+    }
+
     /// The same model with inputs that take any shape, even where its file fixes one.
     ///
     /// That runs a fully convolutional model on another size of image. A shape that the layers do not fit is an

@@ -43,12 +43,24 @@ impl FileSignatures {
         Ok((graph, Some(Self { file, file_len, options, weights, keys, has_resizable_inputs: false })))
     }
 
+    /// As [`read_first`](Self::read_first) would give for another key, but with the weights that these have.
+    pub fn starting_with(&self, key: &str) -> Result<(Graph, Self), LoadError> {
+        Ok((
+            self.read_graph(key)?,
+            Self { options: self.options.clone().with_signature(key), ..self.clone() },
+        ))
+    }
+
     fn read_graph(&self, key: &str) -> Result<Graph, LoadError> {
         let bytes = self.file.bytes()?;
         let options = self.options.clone().with_signature(key);
         let graph = inferrite_tflite::parse_sharing(bytes.clone(), &self.weights, &options);
         bytes.release();
-        graph.map_err(|error| LoadError::Tflite(error.into()))
+        let mut graph = graph.map_err(|error| LoadError::Tflite(error.into()))?;
+        if self.has_resizable_inputs {
+            graph.allow_any_input_shapes();
+        }
+        Ok(graph)
     }
 }
 
@@ -62,13 +74,8 @@ impl SignatureSource for FileSignatures {
     }
 
     fn read(&self, key: &str) -> core::Result<Graph> {
-        let mut graph = self
-            .read_graph(key)
-            .map_err(|error| core::Error::new(error.kind(), format!("signature {key:?}: {error}")))?;
-        if self.has_resizable_inputs {
-            graph.allow_any_input_shapes();
-        }
-        Ok(graph)
+        self.read_graph(key)
+            .map_err(|error| core::Error::new(error.kind(), format!("signature {key:?}: {error}")))
     }
 
     fn weight_bytes(&self) -> usize {

@@ -261,3 +261,17 @@ pub enum Error {
     #[error(transparent)]
     Model(#[from] inferrite::Error),
 }
+
+impl Error {
+    /// Whether the file, its contents or the choice of a model is at fault.
+    pub fn kind(&self) -> inferrite::ErrorKind {
+        match self {
+            Self::Model(error) => error.kind(),
+            Self::Io(_) => inferrite::ErrorKind::Io,
+            Self::NotChosen { .. } | Self::UnknownModel { .. } | Self::AmbiguousName { .. } => {
+                inferrite::ErrorKind::Settings
+            }
+            _ => inferrite::ErrorKind::Model,
+        }
+    }
+}

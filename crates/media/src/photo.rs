@@ -32,6 +32,8 @@ pub enum Error {
     NotAPhoto,
     #[error("{format} files cannot be read: convert it to JPEG or PNG")]
     Unsupported { format: String },
+    #[error("this kind of {format} file cannot be read: convert it to JPEG or PNG")]
+    UnsupportedKind { format: String },
     #[error("the file is larger than the {} MiB that a photo may be", MAX_BYTES >> 20)]
     LargeFile,
     #[error("a picture of {width}x{height} takes more than the {} MiB that a photo may", MAX_BYTES >> 20)]
@@ -58,7 +60,7 @@ pub fn is_photo(path: &Path) -> bool {
         return false;
     }
     let start = File::open(path).and_then(|mut file| read_signature(&mut file)).unwrap_or_default();
-    match image::guess_format(&start) {
+    match guess_format(&start) {
         Ok(ImageFormat::Jpeg | ImageFormat::Png | ImageFormat::WebP | ImageFormat::Gif) => true,
         // Text or a raw tensor may well start as these do, with "BM" or "P1", and cameras' raw files are TIFF.
         Ok(format) => format.reading_enabled() && extension.is_empty(),
@@ -98,6 +100,7 @@ impl Photo {
         }
         let explain = |error| match error {
             ImageError::IoError(error) if error.kind() == io::ErrorKind::UnexpectedEof => cut_short(),
+            ImageError::Unsupported(_) => Error::UnsupportedKind { format: name_of(format) },
             other => Error::Undecodable { format: name_of(format), reason: other.to_string() },
         };
         let mut decoder =
@@ -165,11 +168,17 @@ fn format_of(start: &[u8]) -> Result<ImageFormat, Error> {
     if let Some(b"ftypheic" | b"ftypheix" | b"ftypmif1") = start.get(4..12) {
         return Err(Error::Unsupported { format: "HEIC".into() });
     }
-    match image::guess_format(start) {
+    match guess_format(start) {
         Ok(format) if format.reading_enabled() => Ok(format),
         Ok(format) => Err(Error::Unsupported { format: name_of(format) }),
         Err(_) => Err(Error::NotAPhoto),
     }
+}
+
+/// The library decodes BigTIFF, but does not know its signature.
+fn guess_format(start: &[u8]) -> Result<ImageFormat, ImageError> {
+    let is_big_tiff = matches!(start.get(..4), Some(b"II+\0" | b"MM\0+"));
+    if is_big_tiff { Ok(ImageFormat::Tiff) } else { image::guess_format(start) }
 }
 
 fn name_of(format: ImageFormat) -> String {

@@ -84,6 +84,12 @@ impl Model {
         Ok(Self { model, limits })
     }
 
+    /// The same model with the inputs and outputs of a signature. `None` is the one that it was read for.
+    fn signature(&self, py: Python<'_>, key: Option<&str>) -> PyResult<Self> {
+        let model = py.detach(|| self.model.signature(key)).map_err(to_exception)?;
+        Ok(Self { model, limits: self.limits })
+    }
+
     /// Its file's contents, unless it has external data.
     fn to_bytes(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
         py.detach(|| self.model.to_bytes()).map_err(to_exception)

@@ -117,6 +117,14 @@ def test_damaged_metadata_can_be_ignored() -> None:
     assert FrameConverter(engine, normalize="unit", use_metadata=False).shape == (1, 3, 224, 224)
 
 
+def test_a_size_from_the_file_keeps_to_the_limit_on_memory() -> None:
+    stated = samples.properties({"author": "Ultralytics", "imgsz": "[8000, 8000]"})
+    engine = inferrite.Engine(samples.echo(samples.FLOAT, image=[1, 3, "h", "w"]) + stated, max_memory=10**7)
+    with pytest.raises(inferrite.LimitError, match="memory"):
+        FrameConverter(engine)
+    assert FrameConverter(engine, shape=(1, 3, 64, 64)).shape == (1, 3, 64, 64)
+
+
 def test_a_region_is_letterboxed_and_boxes_map_back() -> None:
     engine = inferrite.Engine(samples.echo(samples.UINT8, size=[2], image=[1, 1, "height", "width"]))
     converter = FrameConverter(engine, resize="letterbox", bar_colour=(7, 7, 7), shape=(1, 1, 4, 2))
@@ -180,13 +188,17 @@ RGB = noise(HEIGHT, WIDTH, 3)
         (RGB, "rgb", {"width": 9}, "8 columns"),
         (bytes(99), "rgb", {}, "needs its width and height"),
         (bytes(99), "rgb", {"width": 8, "height": 6}, "takes 144 bytes, but there are 99"),
+        (bytes(40000), "rgb", {"width": 100, "height": 100}, "30000 bytes, but there are 40000.*stride"),
         (b"", "rgb", {"width": 8, "height": 6}, "but there are 0"),
         (bytes(99), "rgb", {"width": 8, "height": 2, "stride": 8}, "a row takes 24"),
         (bytes(99), "rgb", {"width": -8, "height": 2}, "width cannot be -8"),
         ((noise(6, 8), noise(3, 4)), "nv12", {}, "3 rows of 8 bytes"),
-        ((noise(6, 8), noise(3, 4)), "i420", {}, "3 planes, not 2"),
+        ((noise(6, 8), noise(3, 4)), "i420", {}, "planes in I420 is 3, not 2"),
         (RGB, "rgb", {"region": (4, 0, 5, 1)}, "not within"),
         (RGB, "rgb", {"region": (-1, 0, 5, 1)}, "not within"),
+        (RGB, "rgb", {"region": (0, 0, 2**70, 1)}, "not within"),
+        (RGB, "rgb", {"region": (0.5, 0, 5, 1)}, "whole pixels"),
+        (RGB, "rgb", {"region": np.array([1, 1, 5])}, "left, top, width and height"),
         (RGB, "rgb", {"out": np.zeros((1, 6, 8, 3), np.int8)}, "out must be uint8"),
         (RGB, "rgb", {"out": np.zeros((1, 6, 8, 6), np.uint8)[..., ::2]}, "contiguous"),
         (RGB, "rgb", {"out": np.frombuffer(bytes(144), np.uint8).reshape(1, 6, 8, 3)}, "writable"),

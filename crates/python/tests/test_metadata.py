@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import described_samples
@@ -54,6 +55,19 @@ def test_entries_follow_the_ports_of_a_signature() -> None:
     look = engine.signature("look")
     assert [entry.name for entry in look.metadata.inputs] == [None]
     assert inferrite.FrameConverter(look, normalize="unit").input == "picture"
+
+
+def test_a_signatures_metadata_does_not_copy_the_file(tmp_path: Path) -> None:
+    path, size = tmp_path / "large.tflite", 33 << 20
+    with path.open("wb") as file:
+        file.write(described_samples.listener())
+        file.truncate(size)
+    look = inferrite.Engine(path).signature("look")
+    tracemalloc.start()
+    assert len(look.metadata.inputs) == 1
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < size / 10
 
 
 def test_tied_ports_have_no_entries() -> None:

@@ -3,8 +3,7 @@
 use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
 
-use inferrite::ErrorKind;
-use inferrite_media::bundle::{Bundle, Error};
+use inferrite_media::bundle::Bundle;
 
 use super::failure;
 use crate::pointers::{create_handle, free_handle, item_at, required, slice, text};
@@ -32,7 +31,7 @@ pub unsafe extern "C" fn inferrite_bundle_open(
     create_handle(bundle, || {
         // SAFETY: the caller keeps the crate's pointer rules.
         let path = required(unsafe { text(path, "path") }?, "path")?;
-        let opened = Bundle::open(path).map_err(|error| failure(kind_of(&error), format!("{path}: {error}")));
+        let opened = Bundle::open(path).map_err(|error| failure(error.kind(), format!("{path}: {error}")));
         opened.map(InferriteBundle::new)
     })
 }
@@ -49,7 +48,7 @@ pub unsafe extern "C" fn inferrite_bundle_from_bytes(
         let bytes = unsafe { slice(data.cast::<u8>(), size, "data") }?;
         Bundle::from_bytes(bytes.to_vec())
             .map(InferriteBundle::new)
-            .map_err(|error| failure(kind_of(&error), error))
+            .map_err(|error| failure(error.kind(), error))
     })
 }
 
@@ -95,17 +94,6 @@ pub unsafe extern "C" fn inferrite_engine_from_bundle_sized(
         // SAFETY: the caller keeps the crate's pointer rules.
         let options = unsafe { InferriteOptions::read(options, options_size)?.to_rust() }?;
         let model = bundle.choose(name).and_then(|name| bundle.model(name, &options.loading));
-        InferriteEngine::build(model.map_err(|error| failure(kind_of(&error), error))?, options)
+        InferriteEngine::build(model.map_err(|error| failure(error.kind(), error))?, options)
     })
-}
-
-fn kind_of(error: &Error) -> ErrorKind {
-    match error {
-        Error::Model(error) => error.kind(),
-        Error::Io(_) => ErrorKind::Io,
-        Error::NotChosen { .. } | Error::UnknownModel { .. } | Error::AmbiguousName { .. } => {
-            ErrorKind::Settings
-        }
-        _ => ErrorKind::Model,
-    }
 }

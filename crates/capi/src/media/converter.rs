@@ -6,7 +6,6 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::str::FromStr;
 
-use inferrite::ErrorKind;
 use inferrite_media::frame::{Converter, Error, Options, Scaling};
 use inferrite_media::metadata::Metadata;
 
@@ -76,14 +75,16 @@ pub unsafe extern "C" fn inferrite_converter_new_sized(
             if options.ignore_metadata == 0 { metadata::read(&model)? } else { Metadata::empty_for(&model) };
         // The model also counts the inputs that the engine has tied.
         let position = model.inputs().iter().take_while(|port| port.name != *name).count();
-        let converter = Converter::for_input(&model, position, &metadata, &chosen).map_err(|error| {
+        let explain = |error: Error| {
             let advice = match error {
                 Error::NoScaling(_) => ": set normalize, or mean and std",
                 Error::OpenShape => ": set shape",
                 _ => "",
             };
-            failure(kind_of(&error, ErrorKind::Settings), format!("input {name:?}: {error}{advice}"))
-        })?;
+            failure(error.kind(), format!("input {name:?}: {error}{advice}"))
+        };
+        let converter = Converter::for_input(&model, position, &metadata, &chosen).map_err(explain)?;
+        converter.check_limits(&origin.limits).map_err(explain)?;
         Ok(InferriteConverter { converter })
     })
 }
@@ -132,7 +133,7 @@ pub unsafe extern "C" fn inferrite_converter_convert_sized(
         // SAFETY: the caller keeps those rules, and the tensor does not overlap the frame.
         let bytes = unsafe { slice_mut(data.cast(), size, "data") }?;
         let placed = converter.convert_to_bytes(&frame, bytes);
-        let placed = placed.map_err(|error| failure(kind_of(&error, ErrorKind::Input), error))?;
+        let placed = placed.map_err(|error| failure(error.kind(), error))?;
         if let Some(placement) = placement {
             placement.write(InferritePlacement::of(&placed));
         }
@@ -184,10 +185,5 @@ impl InferriteConverterOptions {
 }
 
 fn parse<T: FromStr<Err = Error>>(name: Option<&str>) -> Result<Option<T>> {
-    name.map(str::parse).transpose().map_err(|error| failure(ErrorKind::Settings, error))
-}
-
-/// `usual` is the kind of whatever the call was given: its options, or its frame.
-fn kind_of(error: &Error, usual: ErrorKind) -> ErrorKind {
-    if matches!(error, Error::Memory(_)) { ErrorKind::Limit } else { usual }
+    name.map(str::parse).transpose().map_err(|error: Error| failure(error.kind(), error))
 }

@@ -92,6 +92,7 @@ pub struct InferriteFrame {
     ///
     /// In one buffer, a stride of 0 means rows without padding. Each plane follows the last row of the one before, as
     /// in V4L2: the chroma of NV12 and NV21 has the same stride, and that of I420 has half of it.
+    /// With a stride of 0, a buffer that is much longer than the frame is refused.
     pub planes: [InferritePlane; INFERRITE_MAX_PLANES],
     /// The part of the frame to use. If all of this is 0, that is the whole frame.
     pub region: InferriteRegion,

@@ -7,7 +7,7 @@ use std::ptr::null;
 
 use inferrite::{ErrorKind, Model, Port};
 use inferrite_media::labels::Labels;
-use inferrite_media::metadata::{Content, Error, Metadata, Normalization, TensorMetadata};
+use inferrite_media::metadata::{Content, Metadata, Normalization, TensorMetadata};
 
 use super::failure;
 use crate::engine::Origin;
@@ -185,21 +185,12 @@ impl Input {
 impl Origin {
     /// The model, with the inputs and outputs of the handle's signature.
     pub(super) fn signature_model(&self) -> Result<Model> {
-        if let Some(key) = &self.other_signature
-            && let Some(file) = self.model.to_bytes()?
-        {
-            return Ok(Model::from_bytes_with(file, &self.loading.clone().with_signature(key))?);
-        }
-        Ok(self.model.clone())
+        Ok(self.model.signature(self.other_signature.as_deref())?)
     }
 }
 
 pub(super) fn read(model: &Model) -> Result<Metadata> {
-    Metadata::of(model).map_err(|error| match error {
-        Error::Model(error) => error.into(),
-        Error::Io(_) => failure(ErrorKind::Io, error),
-        _ => failure(ErrorKind::Model, error),
-    })
+    Metadata::of(model).map_err(|error| failure(error.kind(), error))
 }
 
 /// The entries for the ports that an engine has. Those that it ties have become states.

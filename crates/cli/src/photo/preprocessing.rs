@@ -11,9 +11,6 @@ use crate::inputs::find_input;
 use crate::options::ModelOptions;
 use crate::output::note;
 
-/// Resizing holds up to four floats for each element of the input.
-const WORKING_BYTES_PER_ELEMENT: usize = 4 * size_of::<f32>();
-
 const SCALING_ADVICE: &str = ". Add one of
   --normalize imagenet  for torchvision, timm and most ONNX classifiers
   --normalize signed    for -1 to 1, as Keras's MobileNets take
@@ -42,9 +39,7 @@ impl Preprocessing {
         let converter = Converter::for_input(model, index, &options.metadata(model)?, &chosen)
             .map_err(with_advice)
             .with_context(input)?;
-        let working_bytes = converter.info().elements().saturating_mul(WORKING_BYTES_PER_ELEMENT);
-        inferrite::core::Error::check_limit("memory", working_bytes, options.engine.limits().memory)
-            .with_context(input)?;
+        converter.check_limits(&options.engine.limits()).with_context(input)?;
         let hint = if converter.is_size_open() { "; --shape changes the size" } else { "" };
         note(&format!("{}: {converter}{hint}", input()));
         Ok(Self(converter))

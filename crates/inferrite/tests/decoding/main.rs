@@ -1,40 +1,16 @@
 //! Decoding with a tied KV cache, against the same decoder with its cache passed through every run.
 
+mod counting;
 mod decoder;
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::ops::Range;
 
+use counting::ALLOCATIONS;
 use decoder::{DEPTH, KEY_HEADS, LAYERS, Masking, VOCABULARY, decoder};
 use inferrite::layer::{Gather, Update};
 use inferrite::{
     DataType, Engine, EngineBuilder, ErrorKind, GraphBuilder, Result, Runner, Tensor, TensorInfo,
 };
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-/// The system's allocator, with a count of each thread's allocations.
-struct Counting;
-
-// SAFETY: every call is passed on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller upholds the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller upholds the same contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 /// All of a run is on the thread that counts its allocations.
 fn builder() -> EngineBuilder {

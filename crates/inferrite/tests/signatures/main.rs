@@ -113,3 +113,20 @@ fn every_signature_of_a_resizable_model_is_resizable() -> Result<()> {
     assert_eq!(outputs(Model::open(PATH)?.with_resizable_inputs())?, rows.clone().map(Some));
     Ok(())
 }
+
+#[test]
+fn a_model_gives_another_signature_as_if_opened_with_it() -> Result<()> {
+    let model = Model::open(PATH)?;
+    for key in ["read", "decode"] {
+        let (found, opened) =
+            (model.signature(key)?, Model::open_with(PATH, &LoadOptions::default().with_signature(key))?);
+        let ports = |model: &Model| Vec::from_iter(model.inputs().iter().map(ToString::to_string));
+        let subgraph = |model: &Model| model.raw_metadata().unwrap().unwrap().subgraph;
+        assert_eq!((ports(&found), subgraph(&found)), (ports(&opened), subgraph(&opened)));
+    }
+    assert_gives_literts_results(&mut Engine::new(model.signature("read")?)?.runner())?;
+    for model in [Model::from(model.graph().clone()), model] {
+        assert_eq!(model.signature("absent").unwrap_err().kind(), ErrorKind::Settings);
+    }
+    Ok(())
+}

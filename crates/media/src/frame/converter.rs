@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use inferrite::{Model, Port, Tensor, TensorInfo};
+use inferrite::{Limits, Model, Port, Tensor, TensorInfo};
 
 use super::antialiased::Antialiased;
 use super::bilinear::Bilinear;
@@ -12,6 +12,9 @@ use super::stated::Stated;
 use super::store::Tables;
 use super::{Error, Filter, Frame, Options, Placement, Resize, Size, resize_buffer};
 use crate::metadata::Metadata;
+
+/// Resizing holds up to four floats for each element of the input.
+const WORKING_BYTES_PER_ELEMENT: usize = 4 * size_of::<f32>();
 
 /// Turns frames into one input of a model, on the calling thread.
 ///
@@ -110,6 +113,13 @@ impl Converter {
     /// Whether the model would take other sizes too, and [`Options::shape`] has not chosen one.
     pub fn is_size_open(&self) -> bool {
         self.shape.is_size_open
+    }
+
+    /// Refuses an input that would take more to make than the limit `memory` allows. Call it before allocating the
+    /// input, if the model is not trusted: a small file can state a huge size.
+    pub fn check_limits(&self, limits: &Limits) -> Result<(), Error> {
+        let working_bytes = self.info.elements().saturating_mul(WORKING_BYTES_PER_ELEMENT);
+        Ok(inferrite::core::Error::check_limit("memory", working_bytes, limits.memory)?)
     }
 
     /// Writes a frame into a tensor of the stored type and the shape of [`info`](Self::info).

@@ -1,6 +1,6 @@
 //! Why a frame cannot become an input.
 
-use inferrite::{DataType, ElementType};
+use inferrite::{DataType, ElementType, ErrorKind};
 
 use super::{PixelFormat, Region, Size};
 
@@ -14,12 +14,17 @@ pub enum Error {
 
     #[error("a picture cannot be {0}")]
     Size(Size),
-    #[error("{format} has {} planes, not {found}", format.planes())]
+    #[error("the number of planes in {format} is {}, not {found}", format.planes())]
     PlaneCount { format: PixelFormat, found: usize },
     #[error("the stride of plane {plane} is {stride} bytes, but a row takes {row_bytes}")]
     Stride { plane: usize, stride: usize, row_bytes: usize },
     #[error("a {size} frame in {format} with this stride takes {needed} bytes, but there are {found}")]
     ShortBuffer { format: PixelFormat, size: Size, needed: usize, found: usize },
+    #[error(
+        "a {size} frame in {format} takes {needed} bytes, but there are {found}: check the format and the size, or \
+         give the stride if its rows are padded"
+    )]
+    LongBuffer { format: PixelFormat, size: Size, needed: usize, found: usize },
     #[error("plane {plane} takes {needed} bytes, but it has {found}")]
     ShortPlane { plane: usize, needed: usize, found: usize },
     #[error("the region of {region} is empty, or not within the {frame} frame")]
@@ -33,6 +38,8 @@ pub enum Error {
     OpenShape,
     #[error("{input} is not the shape of a picture")]
     NotAPicture { input: String },
+    #[error("its picture cannot be {0}")]
+    InputSize(Size),
     #[error("{input} takes several pictures at once")]
     Batch { input: String },
     #[error("{input} has no axis of 1, 3 or 4 channels")]
@@ -48,10 +55,16 @@ pub enum Error {
     NoScaling(ElementType),
     #[error("it takes plain {0} pixels, which cannot be scaled")]
     PlainIntegers(DataType),
-    #[error("it has {channels} channels, but the scaling is for {found}")]
+    #[error("the scaling is for {found} channels, but it has {channels}")]
     ScalingChannels { channels: usize, found: usize },
     #[error("a scaling's mean must be finite, and its standard deviation finite and above 0")]
     ScalingValues,
+    #[error(
+        "the scaling gives values from {} to {}, but it holds only {} to {}: leave the scaling out, or choose one \
+         that fits",
+        rounded(scaled[0]), rounded(scaled[1]), rounded(held[0]), rounded(held[1])
+    )]
+    ScalingRange { scaled: [f64; 2], held: [f64; 2] },
 
     #[error("the input takes {expected}, but the place for it has {found}")]
     Destination { expected: String, found: String },
@@ -59,4 +72,28 @@ pub enum Error {
     Memory(usize),
     #[error(transparent)]
     Tensor(#[from] inferrite::core::Error),
+}
+
+impl Error {
+    /// Whether the frame, the choice of input and options, or a limit is at fault.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Size(_)
+            | Self::PlaneCount { .. }
+            | Self::Stride { .. }
+            | Self::ShortBuffer { .. }
+            | Self::LongBuffer { .. }
+            | Self::ShortPlane { .. }
+            | Self::Region { .. }
+            | Self::Destination { .. } => ErrorKind::Input,
+            Self::Memory(_) => ErrorKind::Limit,
+            Self::Tensor(error) if error.kind() == ErrorKind::Limit => ErrorKind::Limit,
+            _ => ErrorKind::Settings,
+        }
+    }
+}
+
+/// To four significant digits.
+fn rounded(value: f64) -> f64 {
+    format!("{value:.3e}").parse().unwrap_or(value)
 }

@@ -62,7 +62,7 @@ impl PictureShape {
         Ok(Self {
             dims: batch.iter().map(|_| 1).chain(picture).collect(),
             layout,
-            size: checked_size(width, height)?,
+            size: checked_size(width, height).map_err(|_| Error::InputSize(Size { width, height }))?,
             channels,
             is_size_open: [height_dim, width_dim].iter().any(|dim| matches!(dim, Dim::Symbolic { .. })),
         })

@@ -16,7 +16,7 @@ pub struct Options {
     /// The red, green and blue of a letterbox's bars. Otherwise black.
     pub bar_colour: Option<[u8; 3]>,
     /// How pixels are scaled. Otherwise bytes and plain integers get them as they are, `i8` gets them minus 128, and
-    /// any other type is an error.
+    /// any other type is an error. So is a scaling that lies far outside a quantized input's range.
     pub scaling: Option<Scaling>,
     /// Whether the model takes blue first. Otherwise it takes red first.
     pub bgr: Option<bool>,
@@ -72,7 +72,7 @@ pub enum Scaling {
     Signed,
     /// From 0 to 1: YOLO, TensorFlow Hub and most of MediaPipe.
     Unit,
-    /// From 0 to 255: models that do their own scaling.
+    /// From 0 to 255: models that do their own scaling. A plain `i8` cannot hold that, and gets each pixel minus 128.
     Pixels,
     /// CLIP's mean and deviation.
     Clip,

@@ -5,6 +5,9 @@ use std::fmt;
 use super::format::PlaneShape;
 use super::{Error, Filter, PixelFormat, Region, Size, YuvMatrix, YuvRange};
 
+/// What may follow a frame without padding, unless a row is longer. Drivers round their buffers up to a page.
+const MAX_SPARE_BYTES: usize = 4096;
+
 /// One plane of a frame.
 #[derive(Clone, Copy, Default)]
 pub struct Plane<'a> {
@@ -30,9 +33,19 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// A frame whose rows and planes follow each other without padding.
+    ///
+    /// At most 4096 bytes or one row may follow it, whichever is more. A longer buffer most likely has another format
+    /// or padded rows, so it needs [`with_stride`](Self::with_stride).
     pub fn new(format: PixelFormat, width: usize, height: usize, bytes: &'a [u8]) -> Result<Self, Error> {
-        let stride = format.plane_shape(0, Size { width, height }).row_bytes;
-        Self::with_stride(format, width, height, stride, bytes)
+        let size = Size { width, height };
+        let stride = format.plane_shape(0, size).row_bytes;
+        let frame = Self::with_stride(format, width, height, stride, bytes)?;
+        let shapes = (0..format.planes()).map(|plane| format.plane_shape(plane, size));
+        let needed: usize = shapes.map(|shape| shape.rows * shape.row_bytes).sum();
+        if bytes.len() - needed > stride.max(MAX_SPARE_BYTES) {
+            return Err(Error::LongBuffer { format, size, needed, found: bytes.len() });
+        }
+        Ok(frame)
     }
 
     /// A frame in one buffer, with `stride` bytes from the start of one row to the start of the next.

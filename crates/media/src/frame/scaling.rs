@@ -14,6 +14,9 @@ const SAME_WITHIN_STEPS: f64 = 2.0;
 const MAX_CLIPPED_STEPS: f64 = 32.0;
 /// The fewest steps from black to white in an input that was quantized for a scaling.
 const MIN_STEPS: f64 = 64.0;
+/// How far beyond a quantized range a chosen scaling may put black or white, in widths of that range. ImageNet's
+/// scaling on an input of -1 to 1 stays within it.
+const MAX_CLIPPED_WIDTHS: f64 = 1.0;
 
 /// Normalizes a level, and then quantizes it if the input is quantized.
 #[derive(Clone, Debug)]
@@ -36,7 +39,7 @@ enum Origin {
 }
 
 impl PixelScaling {
-    /// A scaling that the caller asks for, which is followed to the letter.
+    /// A scaling that the caller asks for, which is followed unless most pixels would be clipped.
     pub fn chosen(
         normalization: Normalization,
         element: &ElementType,
@@ -53,7 +56,22 @@ impl PixelScaling {
                 Err(Error::PlainIntegers(element.dtype))
             };
         }
-        Ok(Self { normalization, quantization, origin: Origin::NotTheFile })
+        let scaling = Self { normalization, quantization, origin: Origin::NotTheFile };
+        scaling.check_range()?;
+        Ok(scaling)
+    }
+
+    /// A scaling that was meant for another input saturates this one, and the answer is then confident and wrong.
+    fn check_range(&self) -> Result<(), Error> {
+        for (channel, quantization) in self.quantization.iter().enumerate() {
+            let scaled @ [black, white] = [0, 255].map(|level| self.real(level, channel));
+            let held @ [least, greatest] =
+                [quantization.min, quantization.max].map(|stored| f64::from(quantization.dequantize(stored)));
+            if (least - black).max(white - greatest) > MAX_CLIPPED_WIDTHS * (greatest - least) {
+                return Err(Error::ScalingRange { scaled, held });
+            }
+        }
+        Ok(())
     }
 
     /// The scaling in a model's metadata.

@@ -133,3 +133,14 @@ pub enum Error {
     #[error("the labels in {name:?}: {cause}")]
     Labels { name: String, cause: crate::labels::Error },
 }
+
+impl Error {
+    /// Whether the file cannot be read, or its contents are at fault.
+    pub fn kind(&self) -> inferrite::ErrorKind {
+        match self {
+            Self::Model(error) => error.kind(),
+            Self::Io(_) => inferrite::ErrorKind::Io,
+            _ => inferrite::ErrorKind::Model,
+        }
+    }
+}

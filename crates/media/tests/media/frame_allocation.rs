@@ -1,37 +1,13 @@
 //! Frames after the first allocate nothing.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+#[path = "../../../inferrite/tests/decoding/counting.rs"]
+mod counting;
 
+use counting::ALLOCATIONS;
 use inferrite::Tensor;
 use inferrite_media::frame::{Filter, Frame, Options, PixelFormat, Region, Resize};
 
 use crate::frames::{FORMATS, converter, noise};
-
-thread_local! {
-    /// For each thread, since other tests run meanwhile.
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-/// The system's allocator, with a count of its allocations.
-struct Counting;
-
-// SAFETY: every call is passed on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller upholds the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller upholds the same contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 fn allocations(work: impl FnOnce()) -> usize {
     let before = ALLOCATIONS.get();
@@ -41,14 +17,16 @@ fn allocations(work: impl FnOnce()) -> usize {
 
 #[test]
 fn only_the_first_frame_of_a_size_allocates() {
-    let bytes = noise(64 * 48 * 4);
+    let bytes = noise(64 * 48 * 4 * 2);
     for filter in [Filter::Bilinear, Filter::Antialiased] {
         for resize in [Resize::Stretch, Resize::Crop, Resize::Letterbox] {
             let options = Options { filter: Some(filter), resize: Some(resize), ..Options::default() };
             let mut converter = converter(20, 20, &options);
             let mut input = Tensor::zeros(converter.info().clone()).unwrap();
             let mut convert = |format| {
-                converter.convert(&Frame::new(format, 64, 48, &bytes).unwrap(), &mut input).unwrap();
+                converter
+                    .convert(&Frame::with_stride(format, 64, 48, 64 * 4, &bytes).unwrap(), &mut input)
+                    .unwrap();
             };
             assert!(allocations(|| convert(PixelFormat::Nv12)) > 0);
             assert_eq!(allocations(|| FORMATS.into_iter().for_each(convert)), 0, "{filter} {resize}");

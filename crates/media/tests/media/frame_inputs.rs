@@ -1,6 +1,6 @@
 //! What a frame becomes for each type and shape of input, with and without metadata.
 
-use inferrite::{DataType, Dim, ElementType, GraphBuilder, Model, Quantization, Tensor};
+use inferrite::{DataType, Dim, ElementType, ErrorKind, GraphBuilder, Limits, Model, Quantization, Tensor};
 use inferrite_media::frame::{Converter, Error, Frame, Options, PixelFormat, Region, Resize, Scaling};
 use inferrite_media::metadata::{ColorSpace, Metadata, Normalization};
 
@@ -55,7 +55,7 @@ fn the_channels_are_found_and_dynamic_sizes_filled_in() {
     assert_eq!(shape("nxcxhxw", Some(&[1, 3, 48, 320])).unwrap(), [1, 3, 48, 320]);
     assert!(shape("1x3x8x8", Some(&[1, 3, 9, 9])).is_err());
     for refused in ["1x1000", "8x3x32x32", "nxcxhxw", "1x0x8x3"] {
-        assert!(shape(refused, None).is_err(), "{refused}");
+        assert_eq!(shape(refused, None).unwrap_err().kind(), ErrorKind::Settings, "{refused}");
     }
 }
 
@@ -108,6 +108,34 @@ fn bytes_are_stored_as_they_are_unless_a_scaling_is_given() {
         stored(Converter::new(&model.inputs()[0], &scaled(Scaling::Pixels)).unwrap(), &[40; 3]),
         [40., 20., 15.]
     );
+}
+
+#[test]
+fn a_scaling_that_would_saturate_the_input_is_refused() {
+    let on_signed =
+        |scaling| black_and_white(quantized(DataType::U8, 1.0 / 128.0, 128), None, &scaled(scaling));
+    let error = on_signed(Scaling::Pixels).unwrap_err().to_string();
+    assert!(
+        error.contains("from 0 to 255, but it holds only -1 to 0.9922: leave the scaling out"),
+        "{error}"
+    );
+    assert!(matches!(on_signed(Scaling::from_statistics(&[255.0], &[2.0])), Err(Error::ScalingRange { .. })));
+    assert_eq!(on_signed(Scaling::Imagenet).unwrap(), [0.0, 255.0]);
+    assert_eq!(black_and_white(DataType::I8, None, &scaled(Scaling::Pixels)).unwrap(), [-128.0, 127.0]);
+
+    let grey = model(DataType::F32, "1x1x8x8");
+    let error = Converter::new(&grey.inputs()[0], &scaled(Scaling::Imagenet)).unwrap_err();
+    assert_eq!(error.to_string(), "the scaling is for 3 channels, but it has 1");
+}
+
+#[test]
+fn making_an_input_counts_against_the_limit_on_memory() {
+    let converter =
+        Converter::new(&model(DataType::U8, "1x10x10x3").inputs()[0], &Options::default()).unwrap();
+    let mut limits = Limits::default();
+    converter.check_limits(&limits).unwrap();
+    limits.set("memory", 1000).unwrap();
+    assert_eq!(converter.check_limits(&limits).unwrap_err().kind(), ErrorKind::Limit);
 }
 
 #[test]

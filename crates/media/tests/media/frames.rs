@@ -1,6 +1,6 @@
 //! Frames' pixels, against the same steps in floating point.
 
-use inferrite::{DataType, Dim, Port, Tensor, ValueId};
+use inferrite::{DataType, Dim, ErrorKind, Port, Tensor, ValueId};
 use inferrite_media::frame::PixelFormat::{self, *};
 use inferrite_media::frame::{
     Converter, Error, Filter, Frame, Options, Plane, Region, Resize, Size, YuvMatrix, YuvRange,
@@ -167,6 +167,24 @@ fn a_buffer_must_reach_the_last_pixel_and_no_further() {
         let error = Frame::with_stride(format, 3, 3, 20, &bytes[1..]).unwrap_err().to_string();
         assert!(error.contains(&format!("takes {needed} bytes, but there are {}", needed - 1)), "{error}");
     }
+}
+
+#[test]
+fn a_buffer_that_is_much_too_long_needs_a_stride() {
+    let bytes = [0; 20_000];
+    for (format, width, height, needed, spare) in
+        [(Rgb, 5, 3, 45, 4096), (Nv12, 5, 3, 27, 4096), (I420, 5, 3, 27, 4096), (Rgba, 1500, 2, 12_000, 6000)]
+    {
+        let found = needed + spare + 1;
+        Frame::new(format, width, height, &bytes[..found - 1]).unwrap();
+        let error = Frame::new(format, width, height, &bytes[..found]).unwrap_err();
+        assert!(
+            error.to_string().contains(&format!("takes {needed} bytes, but there are {found}")),
+            "{error}"
+        );
+        assert_eq!(error.kind(), ErrorKind::Input);
+    }
+    Frame::with_stride(Rgb, 5, 3, 15, &bytes).unwrap();
 }
 
 #[test]

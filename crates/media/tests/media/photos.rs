@@ -90,6 +90,33 @@ fn formats_without_a_decoder_say_what_to_do() {
     }
 }
 
+/// A BigTIFF file of one grey pixel of 100.
+fn big_tiff(compression: u64) -> Vec<u8> {
+    const SHORT: u16 = 3;
+    const PIXEL_OFFSET: u64 = 16;
+    // The width, the height, the bits, the compression, that 0 is black, and the strip's offset, rows and bytes.
+    let tags =
+        [(256, 1), (257, 1), (258, 8), (259, compression), (262, 1), (273, PIXEL_OFFSET), (278, 1), (279, 1)];
+    let mut file = b"II+\0\x08\0\0\0".to_vec();
+    // The directory's offset, the pixel, and then the directory.
+    file.extend([PIXEL_OFFSET + 8, 100, tags.len() as u64].into_iter().flat_map(u64::to_le_bytes));
+    for (tag, value) in tags {
+        file.extend([tag, SHORT].into_iter().flat_map(u16::to_le_bytes));
+        file.extend([1, value].into_iter().flat_map(u64::to_le_bytes));
+    }
+    file.extend([0; 8]);
+    file
+}
+
+#[test]
+fn big_tiff_is_read_and_rare_kinds_of_a_format_say_what_to_do() {
+    const UNCOMPRESSED: u64 = 1;
+    const JPEG_2000: u64 = 34712;
+    assert_eq!(pixels(&Photo::from_bytes(&big_tiff(UNCOMPRESSED)).unwrap(), 1, 1, None), [100; 3]);
+    let error = Photo::from_bytes(&big_tiff(JPEG_2000)).unwrap_err().to_string();
+    assert_eq!(error, "this kind of TIFF file cannot be read: convert it to JPEG or PNG");
+}
+
 #[test]
 fn other_files_that_start_like_a_picture_are_not_photos() {
     let folder = tempfile::tempdir().unwrap();

@@ -287,10 +287,7 @@ class Engine:
 
     def _signature_model(self) -> _native.Model:
         """The model, with the inputs and outputs of this object's signature."""
-        if self._key is None:
-            return self._model
-        settings = self._settings
-        return _native.Model(self._lasting_source(), self._key, settings["mmap"], settings["limits"])
+        return self._model.signature(self._key)
 
     def _lasting_source(self) -> bytes | Path:
         """The model's contents, which outlast its file, or its path if it is mapped or in several files."""

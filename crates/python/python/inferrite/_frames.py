@@ -1,5 +1,6 @@
 """`FrameConverter`: from a camera's frame to a model's input, and from the input's pixels back."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -152,16 +153,14 @@ class FrameConverter:
             width: The pixels in a row of a flat buffer, or of an array whose last columns are padding.
             height: The height of a frame in a flat buffer.
             stride: The bytes from the start of one row of a flat buffer to the next, if rows are padded.
-            region: The left, top, width and height of the part of the frame to use.
+                Without it, a buffer that is much longer than the frame is refused.
+            region: The left, top, width and height of the part of the frame to use, as integers.
             yuv_matrix: The weights that YUV was made with. Most HD video has `"bt709"`.
             yuv_range: Whether Y goes from 16 to 235, or from 0 to 255 as in JPEG and on Android.
             out: A C-contiguous array of this converter's `shape` and `dtype`, to write to and return.
         """
         described = describe(frame, format, width, height, stride)
-        if region is not None:
-            region = Region(*region)
-            if min(region) < 0:
-                raise InputError(f"{region} is not within the frame")
+        region = None if region is None else _to_region(region)
         if out is not None and not isinstance(out, np.ndarray):
             raise TypeError(f"out is a NumPy array, not {type(out).__name__}")
         if out is not None and (out.shape != self._shape or out.dtype != self.dtype):
@@ -195,3 +194,14 @@ class FrameConverter:
     def __reduce__(self) -> tuple[Callable[..., "FrameConverter"], tuple[Engine, str]]:
         """Pickles the settings and the engine."""
         return partial(FrameConverter, **self._settings), (self._engine, self.input)
+
+
+def _to_region(given: Sequence[int]) -> Region:
+    if len(given) != 4 or not all(isinstance(number, int | np.integer) for number in given):
+        raise InputError(
+            f"a region is a left, top, width and height in whole pixels, as integers, not {given}"
+        )
+    region = Region(*given)
+    if min(region) < 0 or max(region) > sys.maxsize:
+        raise InputError(f"{region} is not within the frame")
+    return region

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._errors import InputError
+from ._range import check_range
 
 if TYPE_CHECKING:
     from ._native import DeclaredPort
@@ -124,7 +125,9 @@ def _convert(
     is_float = array.dtype.kind == "f"
     wants_float = dtype.kind == "f"
     if is_float and quantization:
-        return quantization.quantize(array, dtype)
+        stored = quantization.quantize(array, dtype)
+        check_range(array, dtype, *quantization._broadcast(array.ndim))
+        return stored
     # An image of bytes that is given to a float model has almost always missed its scaling. But `[1, 2]` may
     # well mean floats, and an empty array means nothing.
     is_harmless = (is_literal and wants_float) or array.size == 0

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use inferrite::ErrorKind;
 use inferrite_media::bundle::{Bundle, Error};
 use pyo3::prelude::*;
 
@@ -40,10 +39,7 @@ fn with_bundle<T: Send>(
         match error {
             // The kind chooses the subclass, such as `FileNotFoundError`.
             Error::Io(error) => io::Error::new(error.kind(), message).into(),
-            Error::NotChosen { .. } | Error::UnknownModel { .. } | Error::AmbiguousName { .. } => {
-                exception_of_kind(ErrorKind::Settings, message)
-            }
-            _ => exception_of_kind(ErrorKind::Model, message),
+            _ => exception_of_kind(error.kind(), message),
         }
     })
 }

@@ -3,7 +3,6 @@
 use std::str::FromStr;
 use std::sync::{Arc, Mutex};
 
-use inferrite::ErrorKind;
 use inferrite_media::frame::{
     Converter, Error, Frame, Options, PixelFormat, Placement, Region, Scaling, Size,
 };
@@ -76,22 +75,21 @@ pub fn takes_picture(model: &Model, input: &str) -> bool {
 impl FrameConverter {
     #[new]
     fn new(py: Python<'_>, model: &Model, input: &str, settings: ConverterArguments) -> PyResult<Self> {
-        let model = &model.model;
+        let Model { model, limits } = model;
         let metadata =
             if settings.use_metadata { read_metadata(py, model)? } else { Metadata::empty_for(model) };
         let position = model.inputs().iter().take_while(|port| port.name != input).count();
+        let explain = |error: Error| {
+            let advice = match error {
+                Error::NoScaling(_) => ": give normalize, or mean and std",
+                Error::OpenShape => ": give shape",
+                _ => "",
+            };
+            exception_of_kind(error.kind(), format!("input {input:?}: {error}{advice}"))
+        };
         let original =
-            Converter::for_input(model, position, &metadata, &settings.into_options()?).map_err(|error| {
-                let advice = match error {
-                    Error::NoScaling(_) => ": give normalize, or mean and std",
-                    Error::OpenShape => ": give shape",
-                    _ => "",
-                };
-                exception_of_kind(
-                    kind_of(&error, ErrorKind::Settings),
-                    format!("input {input:?}: {error}{advice}"),
-                )
-            })?;
+            Converter::for_input(model, position, &metadata, &settings.into_options()?).map_err(explain)?;
+        original.check_limits(limits).map_err(explain)?;
         Ok(Self { original, idle: Mutex::default(), spares: Arc::default() })
     }
 
@@ -187,14 +185,9 @@ fn placement_fields(placement: Placement) -> PlacementFields {
 }
 
 fn parse<T: FromStr<Err = Error>>(name: &str) -> PyResult<T> {
-    name.parse().map_err(|error: Error| exception_of_kind(ErrorKind::Settings, error.to_string()))
+    name.parse().map_err(frame_exception)
 }
 
 fn frame_exception(error: Error) -> PyErr {
-    exception_of_kind(kind_of(&error, ErrorKind::Input), error.to_string())
-}
-
-/// `usual` is the kind of whatever the call was given: its settings, or its frame.
-fn kind_of(error: &Error, usual: ErrorKind) -> ErrorKind {
-    if matches!(error, Error::Memory(_)) { ErrorKind::Limit } else { usual }
+    exception_of_kind(error.kind(), error.to_string())
 }

@@ -32,6 +32,6 @@ fn read_metadata(py: Python<'_>, model: &inferrite::Model) -> PyResult<Metadata>
     py.detach(|| Metadata::of(model)).map_err(|error| match error {
         Error::Model(error) => to_exception(error),
         Error::Io(error) => error.into(),
-        _ => exception_of_kind(ErrorKind::Model, error.to_string()),
+        _ => exception_of_kind(error.kind(), error.to_string()),
     })
 }
