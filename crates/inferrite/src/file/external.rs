@@ -90,7 +90,8 @@ mod tests {
         let found = |model, location| fs::read(resolve(&at(model), Path::new(location))?);
         assert_eq!(found("plain/model", "./sub/data")?, b"plain/sub/data");
         assert_eq!(found("snapshot/model", "data")?, b"blobs/b");
-        let read = |model: &Path, location| read(model, location, Access::Checked);
+        let read =
+            |model: &Path, location: &str| read(&resolve(model, Path::new(location))?, Access::Checked);
         for location in ["../other", "sub/../../other", &absolute, "escape", "blob"] {
             let refused = read(&at("plain/model"), location).unwrap_err();
             assert_eq!(refused.kind(), ErrorKind::PermissionDenied, "{location}");
