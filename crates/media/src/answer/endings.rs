@@ -37,7 +37,7 @@ const NOT_SCORING: [&str; 9] = [
 /// The layer that an output comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
-    /// One of [`NORMALIZING`].
+    /// One of [`NORMALIZING`], or a softmax that is written out.
     Probabilities,
     /// TFLite's detection operator, of whose outputs this is the one at `position`.
     Detection {
@@ -98,6 +98,7 @@ impl Endings {
 fn ending(output: &Port, graph: &Graph, producers: &HashMap<ValueId, &Node>) -> Ending {
     let is_shaped_like_input =
         output.dims.is_some() && graph.inputs().iter().any(|input| input.dims == output.dims);
+    let is_exponential = |value| producers.get(value).is_some_and(|node| operator(node) == "exp");
     let mut value = output.value;
     while let Some(node) = producers.get(&value) {
         if let Layer::DetectionPostProcess(_) = node.layer {
@@ -107,6 +108,8 @@ fn ending(output: &Port, graph: &Graph, producers: &HashMap<ValueId, &Node>) -> 
         let operator = operator(node);
         match node.inputs.first() {
             _ if NORMALIZING.contains(&&*operator) => return Ending::Probabilities,
+            // Some converters write a softmax out, as exponentials over their sum.
+            Some(Some(input)) if operator == "div" && is_exponential(input) => return Ending::Probabilities,
             Some(&Some(input)) if PASSING.contains(&&*operator) => value = input,
             _ if is_shaped_like_input || NOT_SCORING.contains(&&*operator) => return Ending::NoScores,
             _ => break,

@@ -157,7 +157,7 @@ impl fmt::Display for PixelScaling {
         f.write_str(match self.origin {
             Origin::NotTheFile => "",
             Origin::File => " (the file's scaling)",
-            Origin::SameAsFile => " (which the file's scaling comes to)",
+            Origin::SameAsFile => " (the file's scaling, once quantized)",
             Origin::DespiteFile => " (the file's scaling does not fit its type)",
         })?;
         f.write_str(if self.quantization.is_empty() { "" } else { ", quantized" })

@@ -1,6 +1,6 @@
 //! From outputs to answers. A decoder reads only a model's last layers, so the tests make up the outputs themselves.
 
-use inferrite::layer::{BinaryOp, DetectionPostProcess, Softmax};
+use inferrite::layer::{BinaryOp, DetectionPostProcess, Softmax, UnaryOp};
 use inferrite::{DataType, ElementType, GraphBuilder, Model, Quantization, Tensor, TensorInfo};
 use inferrite_media::answer::{Answer, Decoder, Error, Mask, Object, Options};
 use inferrite_media::frame::{Placement, Resize, Size};
@@ -11,13 +11,17 @@ use inferrite_media::metadata::Metadata;
 const SIDE: usize = 64;
 const CELLS: usize = 84;
 
-/// A model that takes a picture, and has outputs of these names. One called `softmax` or `div` comes from that layer.
+/// A model that takes a picture, and has outputs of these names. One that is named for layers comes from them.
 fn model(outputs: &[&str]) -> Model {
     let mut builder = GraphBuilder::new();
     let picture = builder.input("picture", DataType::F32, [1, SIDE, SIDE, 3]);
     for &name in outputs {
         let value = match name {
             "softmax" => builder.layer(Softmax::along(3), [picture]),
+            "exp, div" => {
+                let exponentials = builder.layer(UnaryOp::Exp, [picture]);
+                builder.layer(BinaryOp::Div, [exponentials, picture])
+            }
             "div" => builder.layer(BinaryOp::Div, [picture, picture]),
             _ => picture,
         };
@@ -274,6 +278,7 @@ fn classes_come_only_from_outputs_that_are_known_to_hold_them() {
     let best = Options { top: Some(1), ..Options::default() };
     assert_eq!(sources(&["y"], best.clone()), ["y 1"]);
     assert_eq!(sources(&["x", "softmax"], best.clone()), ["softmax 1"]);
+    assert_eq!(sources(&["x", "exp, div"], best.clone()), ["exp, div 1"]);
     assert_eq!(sources(&["x", "logits"], best.clone()), ["logits 1"]);
     assert_eq!(sources(&["x", "y"], Options { threshold: Some(0.2), ..labelled("a\nb\nc") }), ["y 1", "y 0"]);
     assert!(sources(&["x", "y"], best.clone()).is_empty());

@@ -42,8 +42,8 @@ pub(crate) struct CpuModel {
     /// The tier of vector instructions.
     pub isa: Isa,
 
-    /// The least work that repays handing it to another thread. It is of the order of a fork and join, which was
-    /// measured at 0.7 to 1.0 µs on two virtual cores of a Zen 5 (`cargo bench -p inferrite --bench runtime`).
+    /// The least work that repays handing it to another thread. It is of the order of a fork and join, which takes
+    /// up to a microsecond (`cargo bench -p inferrite --bench runtime`).
     pub min_cycles_per_thread: usize,
     /// The least work in a task, when a thread's share is cut up so that a faster core can take a part over.
     pub min_cycles_per_task: usize,
