@@ -89,6 +89,7 @@ impl<'a> GivenInputs<'a> {
         let all_ports: Vec<_> = given.slots().map(|slot| slot.port.clone()).collect();
         for argument in &options.inputs {
             let argument = InputArgument::parse(argument, &all_ports);
+            ensure!(argument.path != Path::new(""), "an --input has neither a file nor a list of numbers");
             #[cfg(feature = "media")]
             if recording::is_recording(argument.path) {
                 continue;

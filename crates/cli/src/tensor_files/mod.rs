@@ -1,6 +1,7 @@
 //! Tensors in files: NumPy's, which `npy` handles, and text and raw bytes, which take their type and shape from the model.
 
 mod raw;
+mod rows;
 mod shape;
 mod text;
 mod write;
@@ -59,8 +60,12 @@ pub fn read<'a>(
     let named = |port: &Port, tensor: Tensor| vec![NamedArray { name: Some(port.name.clone()), tensor }];
     if let Some(literal) = path.to_str().filter(|text| text::is_literal(text) && !path.is_file()) {
         let target = target()?;
-        return Ok(named(target.port, text::parse(literal, &target)?));
+        return Ok(named(target.port, text::parse(literal, false, &target)?));
     }
+    let has_extension =
+        path.extension().is_some_and(|it| it.to_string_lossy().starts_with(char::is_alphabetic));
+    let may_be_literal = !has_extension && path.components().count() == 1;
+    ensure!(!may_be_literal || path.exists(), "there is no such file, and it is no list of numbers either");
     // The file may be a pipe, so its start is kept and not read again.
     let mut file = File::open(path)?;
     let mut contents = Vec::new();
@@ -90,10 +95,12 @@ pub fn read<'a>(
         file_bytes.max(contents.len() as u64) <= most,
         "it has more than {most} bytes, which is too large for {target} or for the memory limit"
     );
-    let as_text = |contents: &[u8]| text::parse(&text::decode(contents), &target);
+    let as_text =
+        |contents: &[u8]| text::parse(&text::decode(contents), format == Some(Format::Csv), &target);
+    // `ExecuteNetwork` read and wrote text under any name, and an open size fits many a text's bytes.
+    let is_raw = is_raw && (target.fixed_values().is_some() || !text::holds_numbers(&contents));
     let tensor = match is_raw.then(|| raw::info_for(contents.len() as u64, &target)) {
         Some(Ok(info)) => raw::parse(contents, info)?,
-        // `ExecuteNetwork` read and wrote text under any name.
         Some(Err(error)) => {
             text::is_text(&contents).then(|| as_text(&contents).ok()).flatten().ok_or(error)?
         }

@@ -45,13 +45,17 @@ impl Target<'_> {
         Ok(Pattern { dims, open_axis: open_axes.last().copied() })
     }
 
+    /// How many values it takes, unless a size is open.
+    pub(super) fn fixed_values(&self) -> Option<u64> {
+        self.pattern(1).ok().filter(|pattern| pattern.open_axis.is_none()).map(|pattern| pattern.step())
+    }
+
     /// The size above which a file cannot be meant for this input, in any format.
     pub(super) fn max_file_bytes(&self) -> u64 {
         const TEXT_BYTES_PER_VALUE: u64 = 64;
         const COMMENT_BYTES: u64 = 1 << 20;
 
-        let fixed = self.pattern(1).ok().filter(|pattern| pattern.open_axis.is_none());
-        let values = fixed.map_or(u64::MAX, |pattern| pattern.step());
+        let values = self.fixed_values().unwrap_or(u64::MAX);
         values.saturating_mul(TEXT_BYTES_PER_VALUE).saturating_add(COMMENT_BYTES).min(self.max_bytes as u64)
     }
 

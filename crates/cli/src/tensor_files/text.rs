@@ -1,14 +1,13 @@
 //! Tensors as text: numbers in row-major order, from a file or from the command line.
-//!
-//! Arm NN's `ExecuteNetwork` split them at spaces, tabs, commas and colons, and wrote `NAME: ` in front of an output's.
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use inferrite::{DataType, Tensor, TensorInfo};
 use inferrite_profiling::printable;
 
 use super::Target;
+use super::rows::{Rows, integer, real, words};
 use crate::inputs::convert;
 
 /// Whether a file's first bytes could be those of text.
@@ -22,35 +21,29 @@ pub fn is_literal(argument: &str) -> bool {
     words(argument).next().is_some() && words(argument).all(|word| real(word).is_some())
 }
 
-/// A file as UTF-8, or as what its byte order mark says, and without the name in front of its values.
+/// Whether a file holds nothing but numbers as text, which raw values hardly do by chance.
+pub fn holds_numbers(contents: &[u8]) -> bool {
+    is_text(contents) && {
+        let text = decode(contents);
+        is_literal(&text) || Rows::of(&text, false).is_ok()
+    }
+}
+
+/// A file as UTF-8, or as what its byte order mark says.
 pub fn decode(contents: &[u8]) -> Cow<'_, str> {
     let (text, ..) = encoding_rs::UTF_8.decode(contents);
-    // A name can be a number too. If more colons follow, they are all separators.
-    match text.lines().next().and_then(|line| line.split_once(": ")) {
-        Some((name, values)) if !name.starts_with('#') && !values.contains(':') => {
-            text[name.len() + 1..].to_owned().into()
-        }
-        _ => text,
-    }
+    // Excel for the Mac has ended lines with a carriage return alone.
+    if text.contains('\n') { text } else { text.replace('\r', "\n").into() }
 }
 
 /// Reads values as the type and shape of an input.
 ///
 /// For a quantized input, integers are the stored values. If any number has a point or an exponent, all are real numbers.
-pub fn parse(text: &str, target: &Target<'_>) -> Result<Tensor> {
-    let lines = || text.lines().enumerate().filter(|(_, line)| !line.starts_with('#'));
-    let all_words = || lines().flat_map(|(_, line)| words(line));
-    for (index, line) in lines() {
-        if let Some(word) = words(line).find(|word| real(word).is_none()) {
-            bail!("line {}: {:?} is not a number", index + 1, format!("{word:.30}"));
-        }
-    }
-    let line_lengths: Vec<_> =
-        lines().map(|(_, line)| words(line).count()).filter(|&length| length > 0).collect();
-    let count: usize = line_lengths.iter().sum();
-    ensure!(count > 0, "it has no values");
-    let is_table = line_lengths.iter().all(|&length| length > 1 && length == line_lengths[0]);
-    let pattern = target.pattern(if is_table { line_lengths.len() } else { 1 })?;
+pub fn parse(text: &str, is_csv: bool, target: &Target<'_>) -> Result<Tensor> {
+    let rows = Rows::of(text, is_csv)?;
+    let count: usize = rows.lengths.iter().sum();
+    let is_table = rows.lengths.iter().all(|&length| length > 1 && length == rows.lengths[0]);
+    let pattern = target.pattern(if is_table { rows.lengths.len() } else { 1 })?;
     let dims = pattern.dims_for(count as u64).with_context(|| {
         format!(
             "it has {count} value{}, and {target} takes {}",
@@ -58,16 +51,19 @@ pub fn parse(text: &str, target: &Target<'_>) -> Result<Tensor> {
             pattern.describe_size(1)
         )
     })?;
+    if is_csv && target.shape.is_none() {
+        check_columns(&rows.lengths, &dims, target)?;
+    }
     // One number, for an input that declares no shape, is a scalar.
     let dims =
         if count == 1 && target.port.dims.is_none() && target.shape.is_none() { Vec::new() } else { dims };
 
-    let are_integers = all_words().all(|word| integer(word).is_some());
+    let are_integers = rows.words().all(|word| integer(word).is_some());
     let undeclared = if are_integers { DataType::I64 } else { DataType::F32 };
     let element = target.port.element.clone().unwrap_or(undeclared.into());
     let info = target.check_size(TensorInfo::new(element, &dims)?)?;
     if info.dtype().is_float() || (info.is_quantized() && !are_integers) {
-        let reals: Vec<_> = all_words().filter_map(real).collect();
+        let reals: Vec<_> = rows.words().filter_map(real).collect();
         return convert::from_reals(&reals, info);
     }
     let whole = |word| {
@@ -75,21 +71,26 @@ pub fn parse(text: &str, target: &Target<'_>) -> Result<Tensor> {
             .or_else(|| whole_real(word))
             .with_context(|| format!("{target} takes whole numbers, not {word:.30}"))
     };
-    convert::from_integers(&all_words().map(whole).collect::<Result<Vec<_>>>()?, info)
+    convert::from_integers(&rows.words().map(whole).collect::<Result<Vec<_>>>()?, info)
 }
 
-fn words(line: &str) -> impl Iterator<Item = &str> {
-    line.split(|letter: char| letter.is_whitespace() || ",:[]".contains(letter))
-        .filter(|word| !word.is_empty())
-}
-
-fn integer(word: &str) -> Option<i128> {
-    let truth = || ["false", "true"].iter().position(|name| word.eq_ignore_ascii_case(name));
-    word.parse().ok().or_else(|| Some(truth()? as i128))
-}
-
-fn real(word: &str) -> Option<f64> {
-    word.parse().ok().or_else(|| Some(integer(word)? as f64))
+/// Fails if a table's rows would be cut up or joined. Each must fill the last axis, or the last few.
+fn check_columns(lengths: &[usize], dims: &[usize], target: &Target<'_>) -> Result<()> {
+    let (rows, columns) = (lengths.len(), lengths[0]);
+    if dims.len() < 2 || rows == 1 || lengths.iter().all(|&length| length == 1) {
+        return Ok(());
+    }
+    for (row, &length) in (1..).zip(lengths) {
+        ensure!(
+            length == columns,
+            "its rows differ in length: row 1 has {columns}, and row {row} has {length}"
+        );
+    }
+    ensure!(
+        (1..dims.len()).any(|axis| dims[axis..].iter().product::<usize>() == columns),
+        "its {rows} rows of {columns} columns do not fit {target}; --shape takes the values in their order"
+    );
+    Ok(())
 }
 
 /// An integer that is written as a float, which is how `numpy.savetxt` writes all.
@@ -99,9 +100,9 @@ fn whole_real(word: &str) -> Option<i128> {
     real(word).filter(|value| value.fract() == 0.0 && value.abs() < MAX_EXACT).map(|value| value as i128)
 }
 
-/// A line of the name and the stored values.
+/// A line of the name and the stored values, each with a space after it, as `ExecuteNetwork` wrote them.
 pub fn to_line(name: &str, tensor: &Tensor) -> Result<String> {
-    Ok(format!("{}: {}\n", printable(name).replace(": ", ":"), to_words(tensor)?.join(" ")))
+    Ok(format!("{}: {} \n", printable(name).replace(": ", ":"), to_words(tensor)?.join(" ")))
 }
 
 /// The stored values with commas between them, and a line for each run along the last axis.
@@ -131,7 +132,7 @@ mod tests {
 
     fn read(text: &str, element: impl Into<ElementType>) -> Result<Tensor> {
         let port = Port::new("x", ValueId(0), Some(element.into()), None);
-        parse(&decode(text.as_bytes()), &Target { port: &port, shape: None, max_bytes: 1000 })
+        parse(&decode(text.as_bytes()), false, &Target { port: &port, shape: None, max_bytes: 1000 })
     }
 
     #[test]
