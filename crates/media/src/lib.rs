@@ -49,3 +49,4 @@ pub mod labels;
 pub mod metadata;
 #[cfg(feature = "photo")]
 pub mod photo;
+mod spectrogram;

@@ -74,30 +74,41 @@ fn labelled_table<'a>(headings: &[&str], rows: impl Iterator<Item = Row<'a>> + C
 /// The table of a recording, which is printed window by window. Its cells are padded so that the windows line up.
 #[derive(Default)]
 pub struct Timeline {
-    has_started: bool,
+    /// Those that were printed last.
+    headings: Vec<&'static str>,
 }
 
 impl Timeline {
     /// The lines for one window: its classes, or else the first values of each output.
     pub fn lines(&mut self, span: TimeSpan, answer: Option<&Answer>, outputs: &NamedOutputs<'_>) -> String {
         let times = [span.start, span.end].map(|seconds| format!("{seconds:8.3}"));
+        let mut headings = vec![">start", ">end"];
         let mut table;
         if let Some(Answer::Classes(classes)) = answer {
-            table = Table::new(&[">start", ">end", ">class", ">score", "label"]);
-            for Class { class, score, softmax, label, .. } in classes {
+            let has_outputs = outputs.len() > 1;
+            let has_rows = self.headings.contains(&">row") || classes.iter().any(|class| class.row.is_some());
+            headings.extend(has_outputs.then_some("output").into_iter().chain(has_rows.then_some(">row")));
+            headings.extend([">class", ">score", "label"]);
+            table = Table::new(&headings);
+            for Class { output, row, class, score, softmax, label, .. } in classes {
+                let output = has_outputs.then_some(output);
+                let row = has_rows.then(|| row.unwrap_or(0).to_string());
                 let cells = [class.to_string(), format!("{:.4}", softmax.unwrap_or(*score))];
-                table.row(times.iter().chain(&cells).chain(label));
+                table.row(times.iter().chain(output).chain(&row).chain(&cells).chain(label));
             }
         } else {
-            table = Table::new(&[">start", ">end", "output", "values"]);
+            headings.extend(["output", "values"]);
+            table = Table::new(&headings);
             for &(name, tensor) in outputs {
                 table.row(times.iter().chain(&[name.into(), first_values(tensor)]));
             }
         }
         let text = table.to_string();
         let (_, rows) = text.split_once('\n').unwrap_or_default();
-        let lines = if self.has_started || rows.is_empty() { rows } else { &text };
-        self.has_started |= !rows.is_empty();
-        lines.into()
+        if rows.is_empty() || self.headings == headings {
+            return rows.into();
+        }
+        self.headings = headings;
+        text
     }
 }

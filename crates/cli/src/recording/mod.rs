@@ -162,7 +162,9 @@ fn with_advice(error: audio::Error) -> anyhow::Error {
         audio::Error::UnknownSampleRate(_) => {
             "if it does, give the rate that it was trained at with --sample-rate; if it takes a spectrogram, compute that and give it as an .npy file"
         }
-        audio::Error::UnsupportedFormat(_) => "convert it, as with `ffmpeg -i FILE out.wav`",
+        audio::Error::UnsupportedFormat(_) | audio::Error::TagInFront => {
+            "convert it, as with `ffmpeg -i FILE out.wav`"
+        }
         audio::Error::WhichInput(_) => "name it, with --input NAME=FILE",
         audio::Error::HopWithoutWindow => "add --window",
         audio::Error::TooLarge(_) => "give a shorter --window, or raise --max-memory",

@@ -40,7 +40,9 @@ impl RecordingOptions {
                 );
             }
         }
-        Ok(audio::Options { input, sample_rate, window: self.window, hop: self.hop, limits })
+        let given =
+            (0..given.required.len()).filter(|&input| given.required[input].tensor.is_some()).collect();
+        Ok(audio::Options { input, sample_rate, window: self.window, hop: self.hop, given, limits })
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fixture::{Folder, floats_in, wav};
-use crate::onnx_file::{FLOAT, INT64, input, model_file, node, output};
+use crate::onnx_file::{FLOAT, INT64, input, model_file, node, output, with_properties};
 
 /// A folder with `sound.wav`, which is six samples at 1 kHz, and with `sum.onnx`, which adds up windows of two in a state.
 fn folder() -> Folder {
@@ -71,6 +71,35 @@ fn each_recording_starts_afresh_and_its_windows_have_times() {
     assert_eq!(lines[..3], lines[3..]);
     assert_eq!([&lines[1]["start"], &lines[1]["end"]], [0.002, 0.004]);
     assert_eq!(lines[1]["outputs"], json!({ "y": { "shape": [1, 2], "values": [2.0, 2.0] } }));
+}
+
+#[test]
+fn features_are_not_taken_for_a_waveform() {
+    let folder = folder();
+    for (name, shape, is_vouched_for) in
+        [("x", "framesx80", false), ("mel", "batchxbandsxframes", true), ("input_features", "1x6", true)]
+    {
+        let graph = [node("Neg", &[name], "y", &[]), input(name, FLOAT, shape), output("y")];
+        folder.write("mel.onnx", &with_properties(&model_file(&graph), &[("sample_rate", "1000")]));
+        assert!(folder.fail("run mel.onnx sound.wav").contains("spectrogram"), "{name}");
+        assert_eq!(
+            folder.call("run mel.onnx sound.wav --sample-rate 1000").status == 0,
+            is_vouched_for,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn the_classes_of_several_outputs_and_rows_can_be_told_apart() {
+    let folder = folder();
+    let heads = [node("Abs", &["x"], "logits", &[]), node("Relu", &["x"], "probs", &[])];
+    let ports = [input("x", FLOAT, "3x2"), output("logits"), output("probs")];
+    folder.write("heads.onnx", &model_file(&[&heads[..], &ports].concat()));
+    let text = folder.succeed("run heads.onnx sound.wav --sample-rate 1000 --top 1");
+    let cells = |line: &str| line.split_whitespace().skip(2).take(2).collect::<Vec<_>>().join(" ");
+    let sources: Vec<_> = text.lines().take(7).map(cells).collect();
+    assert_eq!(sources, ["output row", "logits 0", "logits 1", "logits 2", "probs 0", "probs 1", "probs 2"]);
 }
 
 #[test]

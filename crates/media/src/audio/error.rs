@@ -10,8 +10,13 @@ pub enum Error {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     /// It holds sound in the named format, which is not decoded.
-    #[error("this is {0}, and only WAV files of PCM, float, A-law or mu-law samples are read")]
+    #[error(
+        "this is {0}, and only WAV files of PCM up to 32 bits, floats of 32 or 64, A-law or mu-law are read"
+    )]
     UnsupportedFormat(String),
+    /// A tagging program has put an ID3 tag where the WAV header belongs.
+    #[error("the WAV file has an ID3 tag in front of its header, which is not supported")]
+    TagInFront,
     /// It is no sound file at all.
     #[error("this is not a WAV file")]
     NotWav,
@@ -34,6 +39,17 @@ pub enum Error {
     NotFinite {
         /// The time of the first such sample.
         seconds: f64,
+    },
+    /// A float sample is far beyond full scale.
+    #[error(
+        "the sample at {seconds:.3} s is {sample}, and floats in a WAV file run from -1 to 1: \
+         integers were probably saved as floats without scaling, such as dividing 16-bit ones by 32768"
+    )]
+    NotScaled {
+        /// The time of the first such sample.
+        seconds: f64,
+        /// Its value.
+        sample: f32,
     },
     /// The recording or the model has an implausible sample rate.
     #[error("a sample rate of {0} Hz is not between {least} and {greatest}", least = SAMPLE_RATES.start(), greatest = SAMPLE_RATES.end())]

@@ -11,6 +11,7 @@ use super::waveform::Waveform;
 use super::windows::{Windows, count_windows};
 use super::{CarriedState, Error, Framing, Recording, Result, SAMPLE_RATES, TimeSpan};
 use crate::metadata::{Content, Metadata};
+use crate::spectrogram::is_named_as_features;
 
 /// What a model gets that takes its sample rate as an input.
 const USUAL_SAMPLE_RATE: u32 = 16_000;
@@ -51,6 +52,8 @@ pub struct Options {
     pub window: Option<Length>,
     /// From the start of one window to that of the next. The default is the window.
     pub hop: Option<Length>,
+    /// The positions of the inputs that will be given a value. Only a name makes one of those a state.
+    pub given: Vec<usize>,
     /// Its `memory` bounds each tensor that is made.
     pub limits: Limits,
 }
@@ -95,16 +98,19 @@ impl Listener {
         others.retain(|&other| other != input);
         let waveform = Waveform::of(&inputs[input], stated(input).map(|(_, channels)| channels))?;
 
+        // A model that takes features has these too, for the sound that they are computed from.
+        let implied_rate = (metadata.properties.get("sample_rate").and_then(|rate| rate.trim().parse().ok()))
+            .or(inputs.iter().any(roles::is_sample_rate).then_some(USUAL_SAMPLE_RATE))
+            .filter(|_| !is_named_as_features(&inputs[input]));
         let sample_rate =
             (options.sample_rate.or(stated(input).map(|(rate, _)| rate).filter(|&rate| rate != 0)))
-                .or_else(|| metadata.properties.get("sample_rate")?.trim().parse().ok())
-                .or(inputs.iter().any(roles::is_sample_rate).then_some(USUAL_SAMPLE_RATE))
+                .or(implied_rate)
                 .ok_or_else(|| Error::UnknownSampleRate(describe(&inputs[input])))?;
         if !SAMPLE_RATES.contains(&sample_rate) {
             return Err(Error::SampleRate(sample_rate));
         }
 
-        let states = roles::find_states(inputs, model.outputs(), &others);
+        let states = roles::find_states(inputs, model.outputs(), &others, &options.given);
         let has_state = !states.is_empty() || !model.graph().states().is_empty();
         let context = context_of(model, &states, &waveform, sample_rate)?;
         let asked = options.window.map(|window| window.at(sample_rate)).transpose()?;

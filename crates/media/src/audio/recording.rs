@@ -55,9 +55,7 @@ impl<R: Read + Seek> Recording<R> {
         reader.rewind()?;
         let start = signature(&mut reader)?;
         if !is_wav(&start) {
-            return Err(
-                other_format(&start).map_or(Error::NotWav, |name| Error::UnsupportedFormat(name.into()))
-            );
+            return Err(why_not_wav(reader, start)?);
         }
         let header = read_wav_header(HeaderReader::new(&mut reader)).map_err(|error| match error {
             WavError::InvalidHeader(reason) => Error::Damaged(reason),
@@ -102,6 +100,8 @@ impl<R: Read> Recording<R> {
     pub(super) fn read_block(&mut self, samples: &mut Vec<f32>) -> Result<()> {
         /// No frame is larger.
         const BLOCK_BYTES: u64 = 1 << 16;
+        /// Floats may go beyond 1, as a loud mix does, but not by 24 dB.
+        const MAX_SAMPLE: f32 = 16.0;
 
         let frame_bytes = u64::from(self.format.block_align);
         let frames = (self.frames - self.frames_read).min(BLOCK_BYTES / frame_bytes);
@@ -109,9 +109,14 @@ impl<R: Read> Recording<R> {
         self.reader.read_exact(&mut self.bytes)?;
         samples.clear();
         (self.decoder)(&self.bytes, samples);
-        if let Some(index) = samples.iter().position(|sample| !sample.is_finite()) {
+        if let Some(index) = samples.iter().position(|sample| !(-MAX_SAMPLE..=MAX_SAMPLE).contains(sample)) {
             let frame = self.frames_read + (index / self.channels()) as u64;
-            return Err(Error::NotFinite { seconds: frame as f64 / f64::from(self.sample_rate()) });
+            let (seconds, sample) = (frame as f64 / f64::from(self.sample_rate()), samples[index]);
+            return Err(if sample.is_finite() {
+                Error::NotScaled { seconds, sample }
+            } else {
+                Error::NotFinite { seconds }
+            });
         }
         self.frames_read += frames;
         Ok(())
@@ -127,6 +132,23 @@ fn signature(reader: impl Read) -> io::Result<Vec<u8>> {
 fn is_wav(signature: &[u8]) -> bool {
     [b"RIFF", b"RF64", b"BW64"].iter().any(|form| signature.starts_with(*form))
         && signature.get(8..) == Some(b"WAVE")
+}
+
+/// The error for a file that does not start as a WAV file does. An ID3 tag may stand in front of any format.
+fn why_not_wav(mut reader: impl Read + Seek, mut start: Vec<u8>) -> io::Result<Error> {
+    const TAG_HEADER_BYTES: u64 = 10;
+
+    if let [b'I', b'D', b'3', _, _, _, a, b, c, d, ..] = start[..] {
+        let tag_bytes = [a, b, c, d].iter().fold(0, |size, &seven_bits| size << 7 | u64::from(seven_bits));
+        reader.seek(SeekFrom::Start(TAG_HEADER_BYTES + tag_bytes))?;
+        let behind = signature(reader)?;
+        if is_wav(&behind) {
+            return Ok(Error::TagInFront);
+        } else if other_format(&behind).is_some() {
+            start = behind;
+        }
+    }
+    Ok(other_format(&start).map_or(Error::NotWav, |name| Error::UnsupportedFormat(name.into())))
 }
 
 /// What a file is that may have been taken for a WAV file.
@@ -181,6 +203,10 @@ fn decoder_for(format: &FmtChunk) -> Result<Decoder> {
         (FLOAT, 8, 64) => decode::<sample::F64_LE>,
         (A_LAW, 1, 8) => decode::<sample::ALAW>,
         (MU_LAW, 1, 8) => decode::<sample::MULAW>,
+        (_, bytes @ 1.., _) if bytes == bits.div_ceil(8) => {
+            let kind = if code == FLOAT { "floats" } else { "integers" };
+            return Err(Error::UnsupportedFormat(format!("a WAV file of {bits}-bit {kind}")));
+        }
         _ => return Err(misfit()),
     })
 }

@@ -15,7 +15,9 @@ pub struct CarriedState {
 
 /// Whether an input takes the sample rate: it is one number, and is called `sr`, `sample_rate` or the like.
 pub fn is_sample_rate(port: &Port) -> bool {
-    is_one_number(port) && has_word(port, &["sr", "fs", "rate", "samplerate"])
+    let stem = stem(port);
+    let is_rate = stem == "rate" || stem.contains("samplerate") || stem.contains("samplingrate");
+    is_one_number(port) && (is_rate || has_word(port, &["sr", "fs"]))
 }
 
 /// Whether an input takes the number of samples in the waveform.
@@ -48,13 +50,30 @@ pub fn find_sound_input(model: &Model, candidates: &[usize]) -> Option<usize> {
     only(likely.into_iter())
 }
 
-/// Pairs the inputs at `candidates` with outputs: by their names, or else by a type and shape that only the two have.
-pub fn find_states(inputs: &[Port], outputs: &[Port], candidates: &[usize]) -> Vec<CarriedState> {
+/// Pairs the inputs at `candidates` with outputs: by their names, or else by a number or a shape that only the two have.
+///
+/// Those two can be alike by chance, so they never pair an input that is `given`, nor all the outputs that are left.
+pub fn find_states(
+    inputs: &[Port],
+    outputs: &[Port],
+    candidates: &[usize],
+    given: &[usize],
+) -> Vec<CarriedState> {
+    let share_a_word = |input: &Port, output: &Port| {
+        are_named_alike(input, output) && stem(input).contains(char::is_alphabetic)
+    };
+    let signs = [
+        (share_a_word as fn(&Port, &Port) -> bool, true),
+        (are_named_alike, false),
+        (are_shaped_alike, false),
+    ];
     let mut states: Vec<CarriedState> = Vec::new();
-    for are_pair in [are_named_alike, are_shaped_alike] {
+    for (are_pair, is_sure) in signs {
+        let paired = states.len();
         let free_inputs: Vec<_> = candidates
             .iter()
             .copied()
+            .filter(|input| is_sure || !given.contains(input))
             .filter(|&input| states.iter().all(|state| state.input != input))
             .collect();
         let free_outputs: Vec<_> =
@@ -67,6 +86,9 @@ pub fn find_states(inputs: &[Port], outputs: &[Port], candidates: &[usize]) -> V
             {
                 states.push(CarriedState { input, output });
             }
+        }
+        if !is_sure && states.len() == outputs.len() {
+            states.truncate(paired);
         }
     }
     states.sort_by_key(|state| state.input);
@@ -85,12 +107,6 @@ pub fn describe(port: &Port) -> String {
 
 /// As are `state` and `stateN`, `h0` and `hn`, `h_in` and `h_out`, or `cache` and `new_cache`.
 fn are_named_alike(input: &Port, output: &Port) -> bool {
-    const DIRECTIONS: [&str; 14] = [
-        "in", "out", "input", "output", "identity", "old", "new", "prev", "next", "past", "present",
-        "updated", "serving", "default",
-    ];
-
-    let stem = |port| words(port).filter(|word| !DIRECTIONS.contains(&&**word)).collect::<String>();
     let (before, after) = (stem(input), stem(output));
     let is_last_step = after
         .strip_suffix('n')
@@ -104,7 +120,8 @@ fn are_named_alike(input: &Port, output: &Port) -> bool {
 fn are_shaped_alike(input: &Port, output: &Port) -> bool {
     // Of the two, one often has a batch of 1 and the other a dynamic one.
     let size = |dim: &Dim| if let Dim::Fixed(size) = *dim { size } else { 1 };
-    !is_one_number(input) && agree(input, output, |a, b| size(a) == size(b)).unwrap_or(false)
+    input.dims.iter().flatten().any(|dim| size(dim) > 1)
+        && agree(input, output, |a, b| size(a) == size(b)).unwrap_or(false)
 }
 
 /// Whether two ports have one stored type and rank, and dimensions that match. `None` if one does not declare them.
@@ -118,6 +135,16 @@ fn agree(input: &Port, output: &Port, matches: impl Fn(&Dim, &Dim) -> bool) -> O
 fn is_one_number(port: &Port) -> bool {
     let dims = port.dims.as_deref().unwrap_or_default();
     matches!(dims, [Dim::Symbolic { .. }]) || dims.iter().all(|dim| *dim == Dim::Fixed(1))
+}
+
+/// A name's words run together, without those that only say which way a tensor goes.
+fn stem(port: &Port) -> String {
+    const DIRECTIONS: [&str; 14] = [
+        "in", "out", "input", "output", "identity", "old", "new", "prev", "next", "past", "present",
+        "updated", "serving", "default",
+    ];
+
+    words(port).filter(|word| !DIRECTIONS.contains(&&**word)).collect()
 }
 
 fn has_word(port: &Port, known: &[&str]) -> bool {

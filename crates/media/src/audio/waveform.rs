@@ -5,6 +5,7 @@ use inferrite::{DataType, Dim, ElementType, Port, Tensor, TensorInfo};
 
 use super::roles::describe;
 use super::{Error, Result};
+use crate::spectrogram::{has_frames_and_bands, may_be_time};
 
 /// A longer axis is not one of channels, unless the metadata says so.
 const MAX_CHANNELS: usize = 8;
@@ -46,6 +47,9 @@ impl Waveform {
             return Err(refuse("its metadata states an implausible number of channels"));
         }
         let time_axis = time_axis(declared, max_channels).ok_or_else(|| refuse("it holds too few values"))?;
+        if has_frames_and_bands(declared, max_channels) {
+            return Err(refuse("it is shaped like the frames and the bands of a spectrogram"));
+        }
 
         let mut dims = vec![1; declared.len()];
         let mut channel_axis = None;
@@ -139,10 +143,4 @@ fn time_axis(dims: &[Dim], max_channels: usize) -> Option<usize> {
     let longest = (0..dims.len()).max_by_key(|&axis| size(axis))?;
     let dynamic = dims.iter().rposition(may_be_time).filter(|_| size(longest) <= max_channels);
     dynamic.or((size(longest) > 1).then_some(longest))
-}
-
-/// Whether a dimension is dynamic, and not named as something other than time.
-fn may_be_time(dim: &Dim) -> bool {
-    let Dim::Symbolic { name, .. } = dim else { return false };
-    !["batch", "channel"].iter().any(|word| name.to_lowercase().contains(word))
 }

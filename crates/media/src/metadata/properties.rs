@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::source::{Budget, PackedFiles};
 use super::{ColorSpace, Content, Error, Metadata, Normalization};
 use crate::labels::{self, Labels, document};
+use crate::spectrogram::{has_frames_and_bands, is_named_as_features};
 
 /// What Ultralytics' releases have called their file, from the newest to YOLOv5's. They hold JSON, YAML or Python.
 pub const ULTRALYTICS_FILES: [&str; 4] = ["metadata.json", "metadata.yaml", "temp_meta.txt", "meta.txt"];
@@ -134,7 +135,8 @@ impl Metadata {
             }
             Some(_) => false,
         };
-        if is_waveform {
+        let has_bands = port.dims.as_deref().is_some_and(|dims| has_frames_and_bands(dims, 2));
+        if is_waveform && !has_bands && !is_named_as_features(port) {
             self.inputs[0].content.get_or_insert(Content::Audio { sample_rate, channels: 1 });
         }
     }

@@ -67,13 +67,18 @@ fn samples_of_unknown_length_run_to_the_end() {
 fn bad_files_are_refused_with_the_reason() {
     let with_format = |format: Vec<u8>| wav(&format, &HALVES_AS_I16);
     let sound = with_format(format(PCM, 1, 8000, 16));
-    let cases: [(&[u8], _); 15] = [
+    let cases: [(&[u8], _); 20] = [
         (&sound[..47], "has 3 of its 6 bytes"),
         (&sound[..30], "damaged or cut short"),
         (b"", "not a WAV file"),
         (b"RIFF\0\0\0\0WEBP", "not a WAV file"),
         (b"ID3\x04", "an MP3"),
         (b"fLaC", "a FLAC"),
+        (&[b"ID3\x03\0\0\0\0\x01\x02", &[0; 130][..], &sound].concat(), "WAV file has an ID3 tag"),
+        (b"ID3\x03\0\0\0\0\0\0fLaC", "a FLAC"),
+        (&wav(&format(PCM, 1, 8000, 64), &[0; 8]), "this is a WAV file of 64-bit integers"),
+        (&wav(&format(FLOAT, 1, 8000, 16), &[0; 8]), "this is a WAV file of 16-bit floats"),
+        (&float_wav(1, 1000, [0.0, 16.0, -300.0]), "at 0.002 s is -300, and floats"),
         (b"OggS", "an Ogg"),
         (&with_format(format(0x11, 1, 8000, 4)), "compressed WAV file (format 0x0011)"),
         (&with_format(format(PCM, 1, 0, 16)), "0 Hz"),

@@ -13,6 +13,9 @@ use inferrite_media::metadata::Metadata;
 const PCM: u16 = 1;
 const FLOAT: u16 = 3;
 
+/// What samples count in, so that they stay below 1 and are exact.
+const STEP: f32 = 1.0 / 65_536.0;
+
 /// A chunk of a RIFF file, padded to an even length.
 fn chunk(id: &[u8; 4], body: &[u8]) -> Vec<u8> {
     [id, &(body.len() as u32).to_le_bytes(), body, &[0][..body.len() % 2]].concat()

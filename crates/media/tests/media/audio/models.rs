@@ -48,6 +48,46 @@ fn states_are_paired_by_name_or_else_by_shape() {
     }
 }
 
+/// A model of these names and shapes, whose outputs are never computed.
+fn interface(inputs: &[(&str, &str)], outputs: &[(&str, &str)]) -> Model {
+    let mut builder = GraphBuilder::new();
+    let values: Vec<_> =
+        inputs.iter().map(|(name, shape)| builder.input(*name, DataType::F32, dims(shape))).collect();
+    for (name, shape) in outputs {
+        builder.declare_output(Port::new(*name, values[0], Some(DataType::F32.into()), Some(dims(shape))));
+    }
+    builder.finish().unwrap().into()
+}
+
+#[test]
+fn an_ordinary_input_is_not_taken_for_a_state() {
+    // The second input, the outputs, whether that input is given, and whether it is a state.
+    let cases: [(_, &[_], _, _); 6] = [
+        (("speaker", "1x2"), &[("logits", "1x2")], false, false),
+        (("input_1", "1x2"), &[("output_1", "1x2")], false, false),
+        (("mask", "?x?"), &[("embedding", "?x?"), ("score", "5")], false, false),
+        (("speaker", "1x2"), &[("logits", "1x2"), ("score", "5")], true, false),
+        (("memory", "1x2"), &[("stack", "1x2"), ("score", "5")], false, true),
+        (("h", "1x2"), &[("hn", "1x2"), ("score", "5")], true, true),
+    ];
+    for (second, outputs, is_given, is_state) in cases {
+        let model = interface(&[("audio", "1x16"), second], outputs);
+        let options = Options { given: Vec::from_iter(is_given.then_some(1)), ..at_rate(1000) };
+        let listener = Listener::new(&model, &Metadata::empty_for(&model), &options).unwrap();
+        assert_eq!(listener.supplies(1), is_state, "{second:?} {outputs:?}");
+    }
+}
+
+#[test]
+fn only_the_rate_of_samples_is_supplied() {
+    let rates = ["rate", "serving_default_rate:0", "audio_sample_rate", "samplingRate", "sr"];
+    for name in rates.into_iter().chain(["dropout_rate", "rate_of_speech", "frame_rate"]) {
+        let model = interface(&[("audio", "1x16"), (name, "")], &[("y", "1x16")]);
+        let listener = Listener::new(&model, &Metadata::empty_for(&model), &at_rate(1000)).unwrap();
+        assert_eq!(listener.supplies(1), rates.contains(&name), "{name}");
+    }
+}
+
 #[test]
 fn a_model_like_silero_gets_its_context_and_its_state() {
     let model = counter("?x?", &[["state", "stateN", "2x?x128"]]);
@@ -56,8 +96,10 @@ fn a_model_like_silero_gets_its_context_and_its_state() {
     {
         let length = 2 * window + 1;
         let windows =
-            listen(&model, &options, &float_wav(1, rate, (1..=length).map(|value| value as f32))).unwrap();
-        let sample = |value: i32| if (1..=length).contains(&value) { f64::from(value) } else { 0.0 };
+            listen(&model, &options, &float_wav(1, rate, (1..=length).map(|value| value as f32 * STEP)))
+                .unwrap();
+        let sample =
+            |value: i32| if (1..=length).contains(&value) { f64::from(value as f32 * STEP) } else { 0.0 };
         let expected = [0, window, 2 * window]
             .map(|start| (start + 1 - context..=start + window).map(sample).collect::<Vec<_>>());
         assert_eq!(values(&windows, "heard"), expected);

@@ -8,9 +8,9 @@ use inferrite_media::metadata::Content;
 
 use super::*;
 
-/// The samples 1, 2, 3 and so on, at 1 kHz.
+/// Samples of 1, 2, 3 and more steps, at 1 kHz.
 fn counting(length: u16) -> Vec<u8> {
-    float_wav(1, 1000, (1..=length).map(f32::from))
+    float_wav(1, 1000, (1..=length).map(|count| f32::from(count) * STEP))
 }
 
 fn tone(hertz: f64, rate: u32) -> impl Iterator<Item = f64> {
@@ -64,7 +64,7 @@ fn windows_have_their_times_and_the_last_is_filled_up_or_left_out() {
         let windows = listen(&echo(DataType::F32, "1x12"), &options, &counting(length)).unwrap();
         assert_eq!(windows.len(), expected.len(), "{length} by {hop}");
         for ((span, outputs), &(first, last)) in windows.iter().zip(expected) {
-            let mut samples: Vec<_> = (first..=last).map(f32::from).collect();
+            let mut samples: Vec<_> = (first..=last).map(|count| f32::from(count) * STEP).collect();
             samples.resize(12, 0.0);
             assert_eq!(outputs["y"].values::<f32>().unwrap(), samples);
             assert_eq!(
@@ -141,6 +141,8 @@ fn what_does_not_suit_the_model_is_refused() {
         (floats("1x1960"), Options::default(), "does not say"),
         (echo(energies, "1x1960"), at_rate(1000), "no negative numbers"),
         (floats("1x49x10x1"), at_rate(1000), "spectrogram"),
+        (floats("framesx80"), at_rate(1000), "spectrogram"),
+        (floats("?x257"), at_rate(1000), "spectrogram"),
         (floats("?x80x?"), at_rate(1000), "spectrogram"),
         (echo(DataType::I64, "1x?"), at_rate(1000), "16-bit integers"),
         (floats("1x1"), at_rate(1000), "too few"),
