@@ -111,7 +111,7 @@ impl Bundle {
         archives.push(open_archive(stream)?);
         for (file, name) in file_names(&archives[archive])?.into_iter().enumerate() {
             // The archives that macOS makes have a file of attributes for each file, under almost its name.
-            if name.starts_with("__MACOSX/") {
+            if name.starts_with("__MACOSX/") || file_name(&name).starts_with("._") {
                 continue;
             }
             // The bundles of language models give them names without an extension.
@@ -143,7 +143,7 @@ impl Bundle {
 
     /// The full name of the model that `name` stands for, or without a name that of the only model.
     ///
-    /// What follows the last `/` is enough, with its extension or without, if only one model has it.
+    /// What follows the last `/` or `\` is enough, with its extension or without, if only one model has it.
     pub fn choose(&self, name: Option<&str>) -> Result<&str, Error> {
         match (name, &*self.models) {
             (Some(name), _) => Ok(&self.models[self.position(name)?]),
@@ -157,7 +157,7 @@ impl Bundle {
             return Ok(exact);
         }
         let fits = |&position: &usize| {
-            let file_name = self.models[position].rsplit('/').next().unwrap_or_default();
+            let file_name = file_name(&self.models[position]);
             file_name == name || file_name.rsplit_once('.').is_some_and(|(stem, _)| stem == name)
         };
         let fitting: Vec<_> = (0..self.models.len()).filter(fits).collect();
@@ -191,6 +191,11 @@ impl fmt::Debug for Bundle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Bundle").field("models", &self.models).finish_non_exhaustive()
     }
+}
+
+/// A name without its folders. Some of Windows' tools separate those with backslashes.
+fn file_name(name: &str) -> &str {
+    name.rsplit(['/', '\\']).next().unwrap_or_default()
 }
 
 fn open_archive(mut stream: Box<dyn Stream>) -> Result<Archive, Error> {

@@ -18,7 +18,7 @@ pub fn from_literal(text: &str) -> Result<Value, String> {
 
 /// JSON's parser stops at the first thing in a Python literal that is not JSON, and so does not see that it is cut short.
 fn error_of_literal(text: &str, json_error: &serde_json::Error) -> String {
-    if text.matches(['{', '[']).count() > text.matches(['}', ']']).count() {
+    if text.matches(['{', '[', '(']).count() > text.matches(['}', ']', ')']).count() {
         "a bracket is not closed, so it may be cut short".into()
     } else {
         json_error.to_string()

@@ -61,7 +61,9 @@ impl Labels {
     /// Reads a file's contents, in UTF-8, or in UTF-16 with a byte order mark.
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         let text = decode(bytes)?;
-        if tree::is_literal(&text) {
+        if let Some(literal) = tree::assigned_literal(&text) {
+            tree::read_literal(literal)
+        } else if tree::is_literal(&text) {
             tree::read_literal(&text)
         } else if tree::is_yaml(&text) {
             tree::read_yaml(&text)
@@ -202,6 +204,12 @@ pub enum Error {
         "cannot tell which of the columns {columns:?} has the names: give that one alone the heading display_name"
     )]
     AmbiguousColumn { columns: Vec<String> },
+    #[error(
+        "cannot tell which of the columns {columns:?} has the class numbers: give that one the heading index"
+    )]
+    AmbiguousNumbers { columns: Vec<String> },
+    #[error("the table has no column of names, only the ids of classes")]
+    NoNameColumn,
     #[error("there is a label for class {class}, but the model has {classes} classes")]
     NoSuchClass { class: usize, classes: usize },
     #[error("there are {labels} labels, but the model has {classes} classes; the first is {first:?}")]

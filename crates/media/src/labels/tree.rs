@@ -24,6 +24,19 @@ pub fn is_literal(text: &str) -> bool {
     }
 }
 
+/// The dict, list or tuple in a text such as `names = ['cat', 'dog']`, which may have comments above it and a type.
+pub fn assigned_literal(text: &str) -> Option<&str> {
+    let lines = text.split_inclusive('\n');
+    let comments = lines.take_while(|line| line.starts_with('#') || line.trim().is_empty());
+    let (variable, value) = text[comments.map(str::len).sum()..].split_once('=')?;
+    let is_variable = variable.trim_start().starts_with(|first: char| first.is_alphabetic() || first == '_')
+        && variable.chars().all(|next| next.is_alphanumeric() || "_ \t.:,[]".contains(next));
+    let value = value.trim().trim_end_matches(';');
+    let first_item = value.strip_prefix(['[', '{', '('])?.trim_start();
+    let is_item = first_item.starts_with(|first: char| first.is_ascii_digit() || "\"'#[(".contains(first));
+    (is_variable && is_item).then_some(value)
+}
+
 pub fn read_literal(text: &str) -> Result<Labels, Error> {
     const FORM: &str = "JSON or a Python literal";
     match from_literal(text) {

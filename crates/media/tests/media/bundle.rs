@@ -57,6 +57,16 @@ fn models_are_listed_and_chosen_by_any_unique_name() {
 }
 
 #[test]
+fn archives_from_macos_and_windows_have_their_usual_names() {
+    let model = tflite(None, &[]);
+    let files: [(_, &[u8]); 4] =
+        [("._a.tflite", b"attributes"), ("a.tflite", &model), ("m/._c.task", b""), ("m\\b.tflite", &model)];
+    let bundle = Bundle::from_bytes(stored(&files)).unwrap();
+    assert_eq!(bundle.models(), ["a.tflite", "m\\b.tflite"]);
+    assert_eq!(bundle.choose(Some("b")).unwrap(), "m\\b.tflite");
+}
+
+#[test]
 fn damaged_and_oversized_bundles_are_named() {
     let model = stored(&[("a.tflite", &tflite(None, &[]))]);
     let mut flipped = model.clone();

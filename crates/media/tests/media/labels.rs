@@ -29,7 +29,7 @@ pub const FORMS: &[&str] = &[
     "\u{feff}sep=;\r\nClasses;;;\r\nIndex;MID;Display Name;\r\n1;/m/02;café, bar;\r\n;;;\r\n0;/m/01;tench;\r\n",
     "name\tdisplay_name\tid\nt\ttench\t1\nc\tcafé, bar\t2",
     ",label,name\n0,1,\"café, bar\"\n1,0,tench",
-    "name,r,g,b\ntench,0,0,1\n\"café, bar\",1,0,0",
+    "name,r,g,b\ntench,0,0,255\n\"café, bar\",255,0,0",
     "LabelName,DisplayName\n/m/01,tench\n/m/02,\"café, bar\"",
     "Nr;Kennung;Klasse\n0;/m/01;tench\n1;/m/02;café, bar",
     "0,/m/01,tench\n1,/m/02,\"café, bar\"",
@@ -42,6 +42,15 @@ pub const FORMS: &[&str] = &[
     "---\nnames:\n- tench\n- café, bar\nkpt_names:\n  0: [nose]\n",
     "names:\n0: tench\n1: café, bar",
     "- tench\n- café, bar",
+    "labels = {0: 'tench',\n 1: 'café, bar'}\n",
+    "# Fish\n\nNAMES: list[str] = [  # all\n 'tench',\n 'café, bar',\n]",
+    "CLASSES=('tench', 'café, bar')",
+    "id,name\n0,'tench'\n1,'café, bar'",
+    "'id','name'\n'1','café, bar'\n'0','tench'",
+    "id,name\n0,n01440764 tench\n1,\"n01443537 café, bar\"",
+    "1 - café, bar\n0 - tench",
+    "café, bar - 1\ntench - 0",
+    "n01443537 2 café, bar\nn01440764 1 tench",
 ];
 
 fn names(file: impl AsRef<[u8]>, classes: usize) -> Result<String, Error> {
@@ -81,6 +90,31 @@ fn names_stay_with_their_classes() -> Result<(), Error> {
 }
 
 #[test]
+fn class_numbers_are_found_without_a_known_heading() -> Result<(), Error> {
+    let files = [
+        "name,target\nbird,2\ncat,0\ndog,1",
+        "label,encoded\nbird,3\ncat,1\ndog,2",
+        "class,count,code,copy\nbird,0,2,2\ncat,1,0,0\ndog,7,1,1",
+        "name,rank,index\nbird,1,2\ncat,2,0\ndog,3,1",
+        "name,count\ncat,3\ndog,1\nbird,1",
+        "bird,/m/0a,2\ncat,/m/0b,0\ndog,/m/0c,1",
+        "bird 2\ncat 0\ndog 1",
+    ];
+    for file in files {
+        assert_eq!(names(file, 3)?, "cat|dog|bird", "{file}");
+    }
+    Ok(())
+}
+
+#[test]
+fn rows_after_those_that_tell_the_delimiter_are_read() -> Result<(), Error> {
+    let rows = String::from_iter((0..100).rev().map(|class| format!("a, b\tc{class};{class}\n")));
+    let labels = Labels::parse(format!("name;target\n{rows}").as_bytes())?;
+    assert_eq!((labels.len(), labels.get(0)), (100, Some("a, b\tc0")));
+    Ok(())
+}
+
+#[test]
 fn names_that_look_like_syntax_stay_names() -> Result<(), Error> {
     let cases = [
         ("tench, Tinca tinca\ngoldfish, Carassius auratus", "tench, Tinca tinca|goldfish, Carassius auratus"),
@@ -89,6 +123,11 @@ fn names_that_look_like_syntax_stay_names() -> Result<(), Error> {
         ("0,label\n1,name", "label|name"),
         ("[UNK]\n[PAD]", "[UNK]|[PAD]"),
         ("[0] a\n[1] b", "[0] a|[1] b"),
+        ("a = [b]\nc", "a = [b]|c"),
+        ("0 -\n1 -1", "-|-1"),
+        ("Apollo 1\nVoyager 2", "Apollo 1|Voyager 2"),
+        ("id,name\n0,\",\"\n1,\"\"\"\"", ",|\""),
+        ("id,name\n0,n01440764\n1,n01443537", "n01440764|n01443537"),
         ("item\nbox", "item|box"),
         ("train: 0\nbus: 1", "train|bus"),
         ("names: [no, 1]", "no|1"),
@@ -120,6 +159,15 @@ fn a_faulty_file_is_refused_with_the_reason() {
         ("index,english,latin\n0,tench,Tinca\n1,carp,Cyprinus", r#"columns ["english", "latin"]"#),
         ("index,mid,display_name\n0,/m/01,a\n1,/m/0", "line 3: it ends before"),
         ("index,mid,display_name\n0,/m/01,\"a\n1,/m/02,b", "line 2: the name has no closing quote"),
+        ("index,mid,display_name\n0,/m/01,a\n1,/m/02,\"b, c", "line 3: the name has no closing quote"),
+        ("index\tname\n0\ta\n1\t\"b\n", "line 3: the name has no closing quote"),
+        ("index, name\n0, a\n1, \"b, c", "line 3: the name has no closing quote"),
+        ("index,name,note\n0,a,\"x\n1,b,y", "line 2: a cell has no closing quote"),
+        ("0,\"a\"\n1,\"b, c", "the last name has no closing quote"),
+        ("index,mid\n0,/m/09x0r\n1,/m/02", "no column of names"),
+        ("name,rank,target\na,0,1\nb,1,0", r#"columns ["rank", "target"] has the class numbers"#),
+        (",name,target\n0,a,1\n1,b,0", "has the class numbers"),
+        ("names = ('a',\n'b',", "cut short"),
         ("index,mid,display_name\n", "it has no labels"),
         ("// exported\n[\"a\", \"b\"]", "line 1 column 1"),
         ("index,name\n0,a\n0,b", "line 3: class 0 is listed twice"),

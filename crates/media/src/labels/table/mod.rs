@@ -3,29 +3,22 @@
 //! Many plain lists have commas too, as in `tench, Tinca tinca`. So a text is a table only if it has a known
 //! heading, or three or more columns of which one is numbers.
 
-use super::{Error, Labels, Names, is_class_id};
+mod columns;
+
+use std::io::Read;
+
+use self::columns::{NAME_HEADINGS, NUMBER_HEADINGS};
+use super::lines::{has_open_quote, unquoted, without_id};
+use super::{Error, Labels, Names};
 
 const DELIMITERS: [char; 3] = ['\t', ';', ','];
-
-/// The headings of a column of names, in lower case and without separators. An earlier group wins over a later one.
-const NAME_HEADINGS: [&[&str]; 3] = [
-    &["displayname"],
-    &["name", "names", "classname", "labelname", "categoryname", "commonname"],
-    &["label", "labels", "class", "category"],
-];
-
-/// The same for a column of class numbers. pandas gives its own no heading.
-const NUMBER_HEADINGS: [&[&str]; 4] = [
-    &["index", "idx", "classindex", "labelindex"],
-    &["id", "classid", "labelid", "categoryid", "number", "no"],
-    &["label", "class"],
-    &[""],
-];
 
 /// How many lines of titles may stand above the heading.
 const MAX_TITLE_ROWS: usize = 4;
 /// A text with more columns is no table of labels.
 const MAX_COLUMNS: usize = 256;
+/// How many rows tell whether a text is a table, and with which delimiter.
+const SAMPLE_ROWS: usize = 32;
 
 struct Row {
     line: u64,
@@ -43,7 +36,8 @@ struct Table {
 
 /// `None` if the text is not a table.
 pub fn read(text: &str) -> Option<Result<Labels, Error>> {
-    DELIMITERS.into_iter().find_map(|delimiter| Table::find(text, delimiter)).map(|table| table.labels())
+    let fits = |&delimiter: &char| Table::find(text, delimiter, SAMPLE_ROWS).is_some();
+    Some(Table::find(text, DELIMITERS.into_iter().find(fits)?, usize::MAX)?.labels())
 }
 
 impl Row {
@@ -54,7 +48,7 @@ impl Row {
     }
 
     fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).unwrap_or_default().trim()
+        unquoted(self.cells.get(column).unwrap_or_default().trim())
     }
 
     /// A cell as the lists of headings have it.
@@ -80,14 +74,16 @@ impl Row {
 }
 
 impl Table {
-    fn find(text: &str, delimiter: char) -> Option<Self> {
+    fn find(text: &str, delimiter: char, max_rows: usize) -> Option<Self> {
         if !text.contains(delimiter) {
             return None;
         }
         let mut reader = csv::ReaderBuilder::new();
         reader.delimiter(delimiter as u8).has_headers(false).flexible(true);
-        let records = reader.from_reader(text.as_bytes()).into_records().map_while(Result::ok);
-        let mut rows: Vec<_> = records.map(Row::new).filter(|row| row.width > 0).collect();
+        // The CSV reader closes an open quote at the end. It then takes this empty row into the cell, which shows it.
+        let input = text.as_bytes().chain(&b"\n\"\""[..]);
+        let records = reader.from_reader(input).into_records().map_while(Result::ok);
+        let mut rows: Vec<_> = records.map(Row::new).filter(|row| row.width > 0).take(max_rows).collect();
 
         if let Some(start) = rows.iter().take(MAX_TITLE_ROWS + 1).position(Row::is_known_heading) {
             let below = &rows[start + 1..];
@@ -115,53 +111,12 @@ impl Table {
         Some(Self { delimiter, heading, rows })
     }
 
+    fn first_row(&self) -> &Row {
+        self.heading.as_ref().unwrap_or(&self.rows[0])
+    }
+
     fn width(&self) -> usize {
-        self.heading.as_ref().unwrap_or(&self.rows[0]).width
-    }
-
-    /// The columns among `candidates` that have a heading from the earliest group that any of them does.
-    fn headed(&self, candidates: &[usize], groups: &[&[&str]]) -> Option<Vec<usize>> {
-        let heading = self.heading.as_ref()?;
-        let in_group = |group: &&[&str]| -> Vec<usize> {
-            candidates
-                .iter()
-                .copied()
-                .filter(|&column| group.contains(&&*heading.as_heading(column)))
-                .collect()
-        };
-        groups.iter().map(in_group).find(|columns| !columns.is_empty())
-    }
-
-    fn name_column(&self) -> Result<usize, Error> {
-        let is_text = |cell: &str| !cell.is_empty() && !is_number(cell) && !is_class_id(cell);
-        let all: Vec<_> = (0..self.width()).collect();
-        let mut of_text = all.clone();
-        of_text.retain(|&column| self.rows.iter().any(|row| is_text(row.cell(column))));
-        // The names of digits or of speed limits are numbers.
-        let candidates = if of_text.is_empty() { &all } else { &of_text };
-        let columns = match self.headed(candidates, &NAME_HEADINGS) {
-            Some(columns) => columns,
-            None => {
-                let numbers = self.number_column(None);
-                candidates.iter().copied().filter(|&column| Some(column) != numbers).collect()
-            }
-        };
-        if let [only] = *columns {
-            return Ok(only);
-        }
-        let first_row = self.heading.as_ref().unwrap_or(&self.rows[0]);
-        Err(Error::AmbiguousColumn {
-            columns: columns.iter().map(|&column| first_row.cell(column).into()).collect(),
-        })
-    }
-
-    /// The column with a heading such as `index`, or else the first if it counts from 0 or 1.
-    fn number_column(&self, names: Option<usize>) -> Option<usize> {
-        let mut candidates: Vec<_> = (0..self.width()).filter(|&column| Some(column) != names).collect();
-        candidates.retain(|&column| self.rows.iter().any(|row| is_number(row.cell(column))));
-        let counts =
-            candidates.first() == Some(&0) && self.rows.iter().any(|row| matches!(row.cell(0), "0" | "1"));
-        self.headed(&candidates, &NUMBER_HEADINGS).map(|columns| columns[0]).or(counts.then_some(0))
+        self.first_row().width
     }
 
     fn labels(&self) -> Result<Labels, Error> {
@@ -169,7 +124,7 @@ impl Table {
             return Err(Error::Empty);
         }
         let name_column = self.name_column()?;
-        let number_column = self.number_column(Some(name_column));
+        let number_column = self.number_column(Some(name_column))?;
         let width = self.width();
         let mut names = Names::new();
         for (position, row) in self.rows.iter().enumerate() {
@@ -193,6 +148,9 @@ impl Table {
         if row.cells[column].trim_end().contains('\n') {
             return Err(row.malformed("the name has no closing quote"));
         }
+        if row.cells.iter().any(|cell| cell.ends_with("\n\"")) {
+            return Err(row.malformed("a cell has no closing quote"));
+        }
         if row.width > width && column + 1 < width {
             return Err(row.malformed("it has more columns than the heading: put the name in quotes"));
         }
@@ -201,8 +159,10 @@ impl Table {
         let parts: Vec<_> = row.cells.iter().take(end).skip(column).collect();
         let name = parts.join(&self.delimiter.to_string());
         // The CSV reader does not see quotes that follow a space.
-        let name = name.trim();
-        Ok(name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(name).into())
+        if name.starts_with(' ') && has_open_quote(name.trim()) {
+            return Err(row.malformed("the name has no closing quote"));
+        }
+        Ok(without_id(name.trim()).into())
     }
 }
 
