@@ -119,7 +119,7 @@ impl Table {
         self.first_row().width
     }
 
-    fn labels(&self) -> Result<Labels, Error> {
+    fn labels(mut self) -> Result<Labels, Error> {
         if self.rows.is_empty() {
             return Err(Error::Empty);
         }
@@ -127,8 +127,9 @@ impl Table {
         let number_column = self.number_column(Some(name_column))?;
         let width = self.width();
         let mut names = Names::new();
-        for (position, row) in self.rows.iter().enumerate() {
-            let name = self.name_in(row, name_column, width)?;
+        // Each row is freed as it is read, so that its memory serves for the names.
+        for (position, row) in std::mem::take(&mut self.rows).into_iter().enumerate() {
+            let name = self.name_in(&row, name_column, width)?;
             let class = match number_column.map(|column| row.cell(column)) {
                 None => position,
                 Some(cell) => class_number(cell)
