@@ -78,7 +78,9 @@ impl Interpreter {
             }
             let Some(next) = segment.family.next else {
                 self.result_forms.clone_from(&segment.family.forms);
-                let supplied = segment.family.supply(&mut self.recent_segments.member)?;
+                let supplied = segment
+                    .family
+                    .supply(&mut self.recent_segments.member, run.planner.settings.limits.memory)?;
                 return execute(&segment, &values, supplied, targets, run);
             };
             self.execute_into_slots(program, &segment, inputs, run)?;
@@ -100,7 +102,7 @@ impl Interpreter {
         being_written.clear();
         being_written.extend(outputs.map(|(&value, info)| slots.take(program, value, Some(info.byte_len()))));
 
-        let supplied = family.supply(&mut recent_segments.member)?;
+        let supplied = family.supply(&mut recent_segments.member, run.planner.settings.limits.memory)?;
         let values = ValuesSoFar { program, inputs, slots };
         let executed = execute(segment, &values, supplied, OutputTargets::all_owned(being_written), run);
         for ((&value, tensor), &form) in family.outputs.iter().zip(being_written.drain(..)).zip(&family.forms)

@@ -1,7 +1,7 @@
 //! A [`Family`]: a stretch of a program, lowered and rewritten once for all the shapes that its guards admit.
 
 use inferrite_core::symbolic::{Evaluated, Formulas, Trace};
-use inferrite_core::{AlignedBytes, Constant, Extent, StaticGraph, Supplied, ValueId};
+use inferrite_core::{AlignedBytes, Constant, Error as CoreError, Extent, StaticGraph, Supplied, ValueId};
 
 use super::guard::{Guard, Symbols};
 use super::outputs::{ConstantOutput, output_forms, take_constant_outputs};
@@ -107,7 +107,9 @@ impl Family {
     }
 
     /// Writes the tensors that a plan takes after [`Self::inputs`].
-    pub fn supply<'a>(&self, member: &'a mut Member) -> Result<&'a [AlignedBytes]> {
+    ///
+    /// A plan checks only those that its workloads read against the memory limit, so this holds each to `max_bytes`.
+    pub fn supply<'a>(&self, member: &'a mut Member, max_bytes: usize) -> Result<&'a [AlignedBytes]> {
         let Member { evaluated, supplied: buffers, position_counts, .. } = member;
         if buffers.len() < self.supplied.len() {
             buffers.resize_with(self.supplied.len(), AlignedBytes::default);
@@ -117,6 +119,8 @@ impl Family {
             let count =
                 if let Supplied::Positions { len } = supplied { Some(evaluated.of(*len)) } else { None };
             if held.take() != count || count.is_none() {
+                let elements = usize::try_from(count.unwrap_or(0)).unwrap_or(usize::MAX);
+                CoreError::check_limit("memory", elements.saturating_mul(size_of::<i64>()), max_bytes)?;
                 supplied.write(evaluated, buffer)?;
             }
             *held = count;

@@ -1,7 +1,7 @@
 //! Each limit refuses by name, and can be raised.
 
 use inferrite_core::layer::{BinaryOp, If, Loop, UnaryOp};
-use inferrite_core::{Layer, Shape};
+use inferrite_core::{Extent, Layer, Shape};
 use inferrite_runtime::Limits;
 
 use crate::control::subgraph;
@@ -130,4 +130,21 @@ fn iterations_are_counted_over_nested_loops() {
     check("loop_iterations", function(&[1], |b, x| repeat(b, outer, x)), |limits| {
         limits.loop_iterations = 109
     });
+}
+
+#[test]
+fn memory_bounds_the_positions_that_a_run_writes_for_its_plan() -> Result<()> {
+    // No workload reads the positions, since the result is empty.
+    let no_rows = Layer::lowering("NoRows", 1, |graph, inputs| {
+        let [x] = graph.required(inputs)?;
+        let len = graph.info(x).volume() * 1000;
+        let positions = graph.iota(len, 0)?;
+        Ok(vec![graph.broadcast(positions, &[Extent::ZERO, len])?])
+    });
+    let graph = function(&[0], |b, x| b.layer(no_rows, [x]));
+    let limits = Limits { memory: 100_000, ..Limits::default() };
+    let engine = Engine::new(graph, vec![Arc::new(Reference)], settings().with_limits(limits))?;
+    apply(&engine, &floats(&[1.0; 2]))?;
+    assert!(message(apply(&engine, &floats(&[1.0; 100]))).contains("the `memory` limit is"));
+    Ok(())
 }
